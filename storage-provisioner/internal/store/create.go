@@ -1,0 +1,215 @@
+//go:build linux
+
+package store
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrNoFreePath means that every path offered to Create is taken.
+var ErrNoFreePath = errors.New("every path for it is taken")
+
+// Create makes an empty directory for the PV named volume at the first free one of paths, and
+// returns that path once the directory and its record are durable. The volume is pending until
+// Commit or Undo. Called again for the same volume, Create finishes the earlier attempt.
+func (s *Store) Create(volume string, claim Claim, paths []string) (string, error) {
+	if !validPath(volume) || strings.Contains(volume, "/") {
+		return "", fmt.Errorf("%q cannot name a volume", volume)
+	}
+	l, err := s.enter()
+	if err != nil {
+		return "", err
+	}
+	defer l.close()
+	if e, ok := s.entry(volume); ok {
+		if path, err := s.resume(l, volume, e); path != "" || err != nil {
+			return path, err
+		}
+	}
+	if err := checkRoom(l.root); err != nil {
+		return "", err
+	}
+	path, err := s.reserve(l, volume, claim.Namespace, paths)
+	if err != nil {
+		return "", err
+	}
+	record := Record{Version: formatVersion, Kind: kindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim}
+	if err := s.build(l, record); err != nil {
+		// If the path has appeared since it was reserved, it is somebody else's.
+		return "", errors.Join(err, s.undo(l, volume, path, errors.Is(err, fs.ErrExist)))
+	}
+	return path, nil
+}
+
+// resume returns the path of an earlier attempt that can be used, or clears the way for a new one.
+func (s *Store) resume(l layout, volume string, e entry) (string, error) {
+	record, err := readRecord(l.folderOf(e), volume+recordSuffix, volume)
+	if err != nil {
+		return "", err
+	}
+	err = l.root.inParent(record.Path, func(parent dir, name string) error {
+		empty, err := parent.isEmpty(name)
+		if err != nil || !e.pending {
+			return err
+		}
+		if !empty {
+			// No PV ever led here, so these files are not the claim's.
+			return fs.ErrExist
+		}
+		return s.finish(parent, name)
+	})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || errors.Is(err, errNotDirectory) {
+		return "", s.forget(l, volume)
+	}
+	if err != nil {
+		return "", err
+	}
+	return record.Path, nil
+}
+
+func (s *Store) reserve(l layout, volume, namespace string, paths []string) (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, path := range paths {
+		if !inNamespace(path, namespace) {
+			return "", fmt.Errorf("the path %q is not inside the folder of namespace %q", path, namespace)
+		}
+		exists, err := l.root.exists(path)
+		if err != nil {
+			return "", err
+		}
+		if !exists && s.index.overlaps(path) == 0 {
+			s.index.put(volume, entry{path: path, pending: true})
+			return path, nil
+		}
+	}
+	return "", ErrNoFreePath
+}
+
+// build writes the record first, so that no directory of ours is ever without one.
+func (s *Store) build(l layout, record Record) error {
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	if err := l.pending.writeFile(record.Volume+recordSuffix, append(data, '\n')); err != nil {
+		return err
+	}
+	s.step()
+	parent, name, err := l.root.descend(record.Path, func(d dir, name string) (dir, error) { return d.ensure(name, parentMode) })
+	if err != nil {
+		return err
+	}
+	defer parent.close()
+	s.step()
+	if err := parent.mkdir(name, volumeMode); err != nil {
+		return err
+	}
+	return s.finish(parent, name)
+}
+
+func (s *Store) finish(parent dir, name string) error {
+	s.step()
+	if err := parent.chmod(name, volumeMode); err != nil {
+		return err
+	}
+	s.step()
+	return parent.sync()
+}
+
+// Commit notes that a pending volume's PV exists. From then on only that PV can remove it.
+// The change is not synced: if it is lost, the next start sees the PV and commits again.
+func (s *Store) Commit(volume string) error {
+	return s.ifPending(volume, func(l layout, path string) error { return s.commit(l, volume, path) })
+}
+
+// Undo takes back a pending volume that will get no PV. If anything has been written to it,
+// it is kept instead, as an orphan.
+func (s *Store) Undo(volume string) error {
+	return s.ifPending(volume, func(l layout, path string) error { return s.undo(l, volume, path, false) })
+}
+
+// LetGo drops the record of a pending volume and leaves the directory to whoever else uses it.
+func (s *Store) LetGo(volume string) error {
+	return s.ifPending(volume, func(l layout, path string) error { return s.undo(l, volume, path, true) })
+}
+
+func (s *Store) ifPending(volume string, act func(l layout, path string) error) error {
+	path, pending := s.PendingPath(volume)
+	if !pending {
+		return nil
+	}
+	l, err := s.enter()
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	return act(l, path)
+}
+
+func (s *Store) commit(l layout, volume, path string) error {
+	if err := l.pending.rename(volume+recordSuffix, l.volumes, volume+recordSuffix); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.index.put(volume, entry{path: path})
+	return nil
+}
+
+func (s *Store) undo(l layout, volume, path string, keepDirectory bool) error {
+	if keepDirectory {
+		return s.forget(l, volume)
+	}
+	err := l.root.inParent(path, dir.rmdir)
+	if errors.Is(err, unix.ENOTEMPTY) {
+		return s.commit(l, volume, path)
+	}
+	if err != nil {
+		// On a read-only disk, rmdir fails even when there is nothing to remove.
+		if exists, _ := l.root.exists(path); exists {
+			return err
+		}
+	}
+	s.step()
+	if err := s.forget(l, volume); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pruneParents(l, path)
+	return nil
+}
+
+func (s *Store) forget(l layout, volume string) error {
+	e, _ := s.entry(volume)
+	folder, file := l.folderOf(e), volume+recordSuffix
+	exists, err := folder.exists(file)
+	if exists {
+		err = folder.unlink(file)
+	}
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.index.remove(volume)
+	return nil
+}
+
+// pruneParents removes the folders above path that are empty and that no volume in the making
+// needs. The caller holds s.mu.
+func (s *Store) pruneParents(l layout, path string) {
+	for parent := range parents(path) {
+		if s.index.overlaps(parent) > 0 || l.root.inParent(parent, dir.rmdir) != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,162 @@
+//go:build linux
+
+// Package store keeps one root: its volumes' directories, their records and the trash. It is the
+// only code that touches the disk, and it knows nothing of Kubernetes. The layout is described
+// in docs/data-safety.md.
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+)
+
+// Store is an open, locked root. It is safe for concurrent use, provided that the calls for any
+// one volume come one at a time.
+type Store struct {
+	path     string
+	id       string
+	lock     dir
+	locked   fs.FileInfo
+	problems []error
+
+	// step is called between the changes that make up an operation. Tests crash the store there.
+	step func()
+
+	mu    sync.Mutex
+	index index
+}
+
+// Open locks the root at path, making it if need be, and finishes what a kill left half done.
+func Open(path string) (*Store, error) {
+	lock, err := lockRoot(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{path: path, lock: lock, index: newIndex(), step: func() {}}
+	if err := s.load(); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Store) load() (err error) {
+	if s.locked, err = s.lock.file.Stat(); err != nil {
+		return err
+	}
+	meta, err := ensurePrivate(s.lock, metaFolder)
+	if err != nil {
+		return err
+	}
+	defer meta.close()
+	if s.id, err = ensureID(meta); err != nil {
+		return err
+	}
+	l, err := openLayout(s.lock, meta, ensurePrivate)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	if err := errors.Join(s.loadRecords(l.pending, true), s.loadRecords(l.volumes, false)); err != nil {
+		return err
+	}
+	return s.finishTrashing(l)
+}
+
+func (s *Store) loadRecords(folder dir, pending bool) error {
+	files, err := folder.file.Readdirnames(0)
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		if strings.HasSuffix(file, tempSuffix) {
+			_ = folder.unlink(file) // harmless if it stays
+		} else if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
+			record, err := readRecord(folder, file, volume)
+			if err != nil {
+				s.problems = append(s.problems, err)
+			}
+			s.index.put(volume, entry{path: record.Path, pending: pending && err == nil})
+		}
+	}
+	return nil
+}
+
+// enter opens the root again by its path, as a pod would reach it, and makes sure that it is
+// still this root. Every operation starts here, so none works on a disk that has been swapped.
+func (s *Store) enter() (_ layout, err error) {
+	defer func() {
+		if errors.Is(err, fs.ErrNotExist) {
+			err = ErrRootChanged
+		}
+	}()
+	root, err := openRoot(s.path)
+	if err != nil {
+		return layout{}, err
+	}
+	defer root.close()
+	meta, err := root.open(metaFolder)
+	if err != nil {
+		return layout{}, err
+	}
+	defer meta.close()
+	id, err := readID(meta)
+	if err != nil {
+		return layout{}, err
+	}
+	if info, err := root.file.Stat(); err != nil || id != s.id || !os.SameFile(info, s.locked) {
+		return layout{}, ErrRootChanged
+	}
+	return openLayout(root, meta, dir.open)
+}
+
+// Check reports ErrRootChanged once the store has to be closed and opened again.
+func (s *Store) Check() error {
+	l, err := s.enter()
+	l.close()
+	return err
+}
+
+// Close releases the root's lock.
+func (s *Store) Close() { s.lock.close() }
+
+// ID tells this root from any other that is, or was, at the same path.
+func (s *Store) ID() string { return s.id }
+
+// Problems lists the records that Open could not read. Their data is kept.
+func (s *Store) Problems() []error { return s.problems }
+
+// Has reports whether a record, readable or not, names the PV.
+func (s *Store) Has(volume string) bool {
+	_, ok := s.entry(volume)
+	return ok
+}
+
+// Pending lists the volumes that were made, wholly or in part, and whose PV has not been seen.
+func (s *Store) Pending() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var volumes []string
+	for volume, e := range s.index.entries {
+		if e.pending {
+			volumes = append(volumes, volume)
+		}
+	}
+	return volumes
+}
+
+// PendingPath returns the path of a volume that Pending lists.
+func (s *Store) PendingPath(volume string) (string, bool) {
+	e, _ := s.entry(volume)
+	return e.path, e.pending
+}
+
+func (s *Store) entry(volume string) (entry, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e, ok := s.index.entries[volume]
+	return e, ok
+}

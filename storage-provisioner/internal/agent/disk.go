@@ -1,0 +1,153 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+)
+
+const (
+	rootCheckPeriod  = 2 * time.Second
+	purgeRetryPeriod = time.Minute
+)
+
+// disk keeps the store open on whatever is at the root's path, which can change under a running agent.
+type disk struct {
+	root   string
+	purges chan struct{}
+
+	opening sync.Mutex
+	store   atomic.Pointer[store.Store]
+}
+
+func newDisk(root string) *disk { return &disk{root: root, purges: make(chan struct{}, 1)} }
+
+func (d *disk) open() (*store.Store, error) {
+	d.opening.Lock()
+	defer d.opening.Unlock()
+	if s := d.last(); s != nil {
+		if err := s.Check(); !errors.Is(err, store.ErrRootChanged) {
+			return s, err
+		}
+		klog.InfoS("The root was emptied, unmounted or replaced; opening it again", "root", d.root)
+		d.close()
+	}
+	s, err := store.Open(d.root)
+	if err != nil {
+		return nil, err
+	}
+	for _, problem := range s.Problems() {
+		klog.ErrorS(problem, "Serving all other volumes")
+	}
+	d.store.Store(s)
+	d.purgeSoon()
+	return s, nil
+}
+
+// last returns the store without touching the disk, or nil if the root could not be opened.
+func (d *disk) last() *store.Store { return d.store.Load() }
+
+func (d *disk) close() {
+	if s := d.store.Swap(nil); s != nil {
+		s.Close()
+	}
+}
+
+// await waits while another agent has the root. Any other fault is no reason to stay away from
+// the cluster, where the claims that it blocks can be told of it.
+func (d *disk) await(ctx context.Context) {
+	_, _ = patiently(ctx, "lock the root", func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
+}
+
+func (d *disk) purgeSoon() {
+	select {
+	case d.purges <- struct{}{}:
+	default:
+	}
+}
+
+// maintain purges the trash and watches the root until ctx ends. It calls changed each time the
+// root has been opened anew.
+func (d *disk) maintain(ctx context.Context, changed func()) {
+	var purging sync.WaitGroup
+	defer purging.Wait()
+	purging.Go(func() { d.purge(ctx) })
+
+	var fault faultLog
+	known := d.last()
+	for {
+		s, err := d.open()
+		fault.report(err, "The root cannot be used")
+		if err == nil && s != known {
+			known = s
+			changed()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(rootCheckPeriod):
+		}
+	}
+}
+
+func (d *disk) purge(ctx context.Context) {
+	var fault faultLog
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.purges:
+		case <-retry:
+		}
+		if s := d.last(); s != nil {
+			err := s.Purge(ctx)
+			if ctx.Err() == nil {
+				fault.report(err, "Some of the trash cannot be removed yet")
+			}
+			if err != nil {
+				retry = time.After(purgeRetryPeriod)
+			}
+		}
+	}
+}
+
+// faultLog logs a fault when it begins or changes, and not each time that it is met.
+type faultLog struct{ last string }
+
+func (f *faultLog) report(err error, message string) {
+	if err == nil {
+		f.last = ""
+	} else if err.Error() != f.last {
+		f.last = err.Error()
+		klog.ErrorSDepth(1, err, message)
+	}
+}
+
+// explain adds the cure to an error from the store.
+func (a *agent) explain(err error) error {
+	where := fmt.Sprintf("the root %q", a.root)
+	if a.node.Name != "" {
+		where += " on node " + a.node.Name
+	}
+	switch {
+	case err == nil, errors.Is(err, store.ErrDamaged), errors.Is(err, store.ErrNewerFormat):
+		return err
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		return fmt.Errorf("%s is full (%w). Free some space there; the provisioner keeps trying", where, err)
+	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%s is not writable (%w). Make it writable, or choose another with --root; the provisioner keeps trying", where, err)
+	}
+	return fmt.Errorf("%s has a fault (%w). Put that right, or choose another root with --root; the provisioner keeps trying", where, err)
+}

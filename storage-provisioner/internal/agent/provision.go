@@ -1,0 +1,177 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// cacheDelay is how long a saved PV is given to show in the cache before its claim is looked at again.
+const cacheDelay = 5 * time.Second
+
+var errStandingBy = &controller.IgnoredError{Reason: "this agent does not hold the lock"}
+
+// handOver marks a claim as ours without waiting for the controller manager, whose writes are
+// rate-limited. Its mark also says that no existing PV fits, so where one might, we do wait.
+func (a *agent) handOver(claim *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
+	class := a.caches.ourClass(claim)
+	if class == nil || volume.Serves(claim.Annotations[volume.AnnProvisioner]) || a.caches.existingMayFit(claim) {
+		return claim
+	}
+	claim = claim.DeepCopy()
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, volume.AnnProvisioner, class.Provisioner)
+	return claim
+}
+
+// ShouldProvision refuses here, and not in Provision, what trying again cannot cure. That way the
+// claim gets one event and no retries; a change to it or to a class brings it back.
+func (a *agent) ShouldProvision(_ context.Context, claim *v1.PersistentVolumeClaim) bool {
+	class := a.caches.ourClass(claim)
+	if class == nil || !volume.Waiting(claim) || !volume.Serves(claim.Annotations[volume.AnnProvisioner]) || !a.election.Held() {
+		return false
+	}
+	if _, err := volume.NewRequest(claim, class, a.node); err != nil {
+		a.events.warn(claim, claim.UID, reasonProvisioningFailed, err.Error())
+		return false
+	}
+	_, submitted := a.submitted.Load(volume.NameFor(claim))
+	return !submitted
+}
+
+// Provision makes the directory and describes its PV, which the library then passes to savePV.
+func (a *agent) Provision(ctx context.Context, options controller.ProvisionOptions) (*v1.PersistentVolume, controller.ProvisioningState, error) {
+	end, ok := a.begin(ctx, options.PVName)
+	if !ok {
+		return nil, controller.ProvisioningFinished, errStandingBy
+	}
+	defer end()
+	pv, err := a.makeVolume(ctx, options)
+	if err != nil {
+		return nil, controller.ProvisioningFinished, err
+	}
+	a.submitted.Store(pv.Name, true)
+	return pv, controller.ProvisioningFinished, nil
+}
+
+func (a *agent) makeVolume(ctx context.Context, options controller.ProvisionOptions) (*v1.PersistentVolume, error) {
+	request, err := volume.NewRequest(options.PVC, options.StorageClass, a.node)
+	if err != nil {
+		return nil, err
+	}
+	disk, err := a.disk.open()
+	if err != nil {
+		return nil, a.explain(err)
+	}
+	if disk.Has(options.PVName) {
+		// An earlier attempt may have got further than the cache shows.
+		if pv, err := a.fetchPV(ctx, options.PVName); err != nil {
+			return nil, err
+		} else if pv != nil {
+			return nil, &controller.IgnoredError{Reason: "the PV exists"}
+		}
+	}
+	var free []string
+	var obstacle string
+	for _, candidate := range request.Paths() {
+		if taker := a.takenBy(candidate); taker != nil {
+			obstacle = fmt.Sprintf(" (PV %s uses %q)", taker.Name, volume.Dir(taker))
+		} else {
+			free = append(free, candidate)
+		}
+	}
+	dir, err := disk.Create(options.PVName, describe(options), free)
+	if errors.Is(err, store.ErrNoFreePath) {
+		return nil, fmt.Errorf("there is no free path for it in %q%s. Move what is there, or make the claim in another namespace",
+			path.Join(a.root, options.PVC.Namespace), obstacle)
+	} else if err != nil {
+		return nil, a.explain(err)
+	}
+	return request.PV(path.Join(a.root, dir), disk.ID()), nil
+}
+
+// takenBy returns a PV that keeps a new volume from a path in the root. One that spans the whole
+// root, such as a hand-made PV for /tmp, does not.
+func (a *agent) takenBy(relative string) *v1.PersistentVolume {
+	return firstByName(a.caches.overlapping(path.Join(a.root, relative)), func(pv *v1.PersistentVolume) bool {
+		return isWithin(a.root, volume.Dir(pv))
+	})
+}
+
+func describe(options controller.ProvisionOptions) store.Claim {
+	claim := options.PVC
+	described := store.Claim{
+		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID),
+		Class: options.StorageClass.Name, Size: claim.Spec.Resources.Requests.Storage().String(),
+		Labels: claim.Labels, Annotations: claim.Annotations,
+	}
+	for _, mode := range claim.Spec.AccessModes {
+		described.AccessModes = append(described.AccessModes, string(mode))
+	}
+	return described
+}
+
+// savePV creates a PV. The library calls it until it succeeds, by which time the lock may be lost
+// or the volume undone.
+func (a *agent) savePV(ctx context.Context, pv *v1.PersistentVolume) error {
+	end, ok := a.begin(ctx, pv.Name)
+	if !ok {
+		return errStandingBy
+	}
+	defer end()
+	disk, err := a.disk.open()
+	if err != nil {
+		return err
+	}
+	if disk.ID() == volume.RootID(pv) && disk.Has(pv.Name) {
+		// The claim may have gone while its volume was being made, before there was anything to review.
+		defer a.reviewIfPending(pv.Name)
+		if err := a.createPV(ctx, pv); err != nil {
+			return err
+		}
+	}
+	time.AfterFunc(cacheDelay, func() {
+		a.submitted.Delete(pv.Name)
+		for _, claim := range a.caches.waitingClaims(pv.Name) {
+			a.claimChanged(claim)
+		}
+	})
+	return nil
+}
+
+// createPV counts a PV of that name as success. If it is a rival's, review undoes our volume.
+func (a *agent) createPV(ctx context.Context, pv *v1.PersistentVolume) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := a.api.core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	if !unreachable(err) {
+		a.events.warn(pv.Spec.ClaimRef, pv.Spec.ClaimRef.UID, reasonProvisioningFailed,
+			fmt.Sprintf("The API server did not accept the PV: %v. It will be offered again; check the cluster's admission rules and the provisioner's rights.", err))
+	}
+	return err
+}
+
+// fetchPV reads past the cache. It returns nil for a PV that does not exist.
+func (a *agent) fetchPV(ctx context.Context, name string) (*v1.PersistentVolume, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	pv, err := a.api.core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return pv, err
+}

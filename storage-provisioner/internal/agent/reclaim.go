@@ -1,0 +1,133 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+var errInUse = errors.New("the data is kept until that PV is deleted")
+
+// refusal is a reason to keep a volume that trying again will not change.
+type refusal struct{ reason, message string }
+
+func (r refusal) Error() string { return r.message }
+
+// Delete reclaims a Released PV's directory. When it returns nil, the library deletes the PV.
+func (a *agent) Delete(ctx context.Context, cached *v1.PersistentVolume) error {
+	end, ok := a.begin(ctx, cached.Name)
+	if !ok {
+		return errStandingBy
+	}
+	defer end()
+	// The cache may not show yet that somebody has just set Retain, or bound the PV again.
+	pv, err := a.fetchPV(ctx, cached.Name)
+	if err != nil {
+		return err
+	}
+	if pv == nil || pv.UID != cached.UID || !volume.Reclaimable(pv) {
+		return &controller.IgnoredError{Reason: "the PV has changed"}
+	}
+	err = a.reclaim(pv)
+	if refused, ok := errors.AsType[refusal](err); ok {
+		a.events.warn(pv, pv.UID, refused.reason, refused.message)
+		return &controller.IgnoredError{Reason: refused.message}
+	}
+	return err
+}
+
+// reclaimDeparted is Delete for a PV that is already gone. With no PV left to show that it is
+// waiting, data that cannot be removed now becomes an orphan.
+func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
+	err := a.reclaim(pv)
+	_, refused := errors.AsType[refusal](err)
+	if refused || errors.Is(err, errInUse) || errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat) {
+		klog.InfoS("Keeping the data of a deleted PV", "pv", pv.Name, "path", volume.Dir(pv), "reason", err)
+	} else if err != nil {
+		return err
+	}
+	a.departed.Delete(pv.Name)
+	a.reclaimed.Delete(pv.UID)
+	return nil
+}
+
+func (a *agent) reclaim(pv *v1.PersistentVolume) error {
+	if !a.node.MayHold(pv) {
+		return refusal{reasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
+			"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
+	}
+	disk, err := a.disk.open()
+	if err != nil {
+		return a.explain(err)
+	}
+	relative, ok := volume.Within(a.root, volume.Dir(pv))
+	if !ok {
+		return refusal{reasonFailedDelete, fmt.Sprintf("The PV's path %q is not a volume's place in the root %q, so nothing is removed. "+
+			"Start the provisioner with the --root that made it, or remove the data and the PV by hand.", volume.Dir(pv), a.root)}
+	}
+	if a.onOtherRoot(pv, disk) {
+		return refusal{reasonRootChanged, a.otherRootMessage(pv, disk)}
+	}
+	if err := a.settleWith(disk, pv); err != nil {
+		return a.explain(err)
+	}
+	// One at a time: two PVs on one path must not each leave the directory to the other.
+	a.reclaiming.Lock()
+	defer a.reclaiming.Unlock()
+	if _, done := a.reclaimed.Load(pv.UID); done {
+		return nil
+	}
+	if err := a.removeData(disk, pv, relative); err != nil {
+		return err
+	}
+	a.reclaimed.Store(pv.UID, true)
+	a.disk.purgeSoon()
+	return nil
+}
+
+// removeData returns nil once the PV has no further hold on the directory, be that trashed or not.
+func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative string) error {
+	other := firstByName(a.caches.overlapping(volume.Dir(pv)), func(other *v1.PersistentVolume) bool {
+		_, done := a.reclaimed.Load(other.UID)
+		return other.UID != pv.UID && !done
+	})
+	switch recorded := disk.Has(pv.Name); {
+	case recorded && other != nil:
+		// No other PV may remove this directory, so to let go now would leave it for ever.
+		return fmt.Errorf("PV %s points at %q, which overlaps this volume; %w", other.Name, volume.Dir(other), errInUse)
+	case recorded:
+		return a.explain(disk.Trash(pv.Name, relative))
+	case volume.RootID(pv) != "":
+		// It was trashed before a restart. Whatever is at its path now came later.
+		return nil
+	case other != nil:
+		klog.InfoS("Keeping a directory that another PV uses", "pv", pv.Name, "path", volume.Dir(pv), "usedBy", other.Name)
+		return nil
+	}
+	err := disk.TrashUnrecorded(relative)
+	if errors.Is(err, store.ErrShared) {
+		klog.InfoS("Keeping a directory that belongs to another volume", "pv", pv.Name, "path", volume.Dir(pv))
+		return nil
+	}
+	return a.explain(err)
+}
+
+// firstByName picks the same match every time, so that a message which names it stays the same.
+func firstByName(pvs []*v1.PersistentVolume, matches func(*v1.PersistentVolume) bool) *v1.PersistentVolume {
+	slices.SortFunc(pvs, func(a, b *v1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
+	if i := slices.IndexFunc(pvs, matches); i >= 0 {
+		return pvs[i]
+	}
+	return nil
+}

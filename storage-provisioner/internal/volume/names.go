@@ -1,0 +1,67 @@
+// Package volume turns a claim and its class into a checked request, and a request into a PV.
+// It also answers questions about existing PVs and classes. It does no I/O.
+package volume
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+)
+
+// The provisioner names that a class may use. Both are served alike.
+const (
+	MinikubeProvisioner = "k8s.io/minikube-hostpath"
+	LocalProvisioner    = "local.storage-provisioner"
+)
+
+// AnnRootID on a PV names the root that its directory was made in.
+const AnnRootID = "storage-provisioner/root-id"
+
+// Annotations that Kubernetes defines.
+const (
+	AnnProvisioner   = "volume.kubernetes.io/storage-provisioner"
+	annProvisionedBy = "pv.kubernetes.io/provisioned-by"
+	annSelectedNode  = "volume.kubernetes.io/selected-node"
+	annDefault       = "storageclass.kubernetes.io/is-default-class"
+	annBetaDefault   = "storageclass.beta.kubernetes.io/is-default-class"
+)
+
+// Serves reports whether provisioner is one of our names.
+func Serves(provisioner string) bool {
+	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner
+}
+
+// NameFor returns the name that the provisioner library gives to a claim's PV.
+func NameFor(claim *v1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+// Waiting reports whether a claim is in need of a volume.
+func Waiting(claim *v1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+}
+
+// ClassOf returns a claim's class, and whether the claim says anything about it: "" asks for none.
+func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
+	if name, ok := claim.Annotations[v1.BetaStorageClassAnnotation]; ok {
+		return name, true
+	}
+	if claim.Spec.StorageClassName != nil {
+		return *claim.Spec.StorageClassName, true
+	}
+	return "", false
+}
+
+// DefaultClass picks as Kubernetes does: the newest marked class, then the first by name.
+// It returns nil if none is marked.
+func DefaultClass(classes []*storagev1.StorageClass) *storagev1.StorageClass {
+	marked := slices.DeleteFunc(slices.Clone(classes), func(class *storagev1.StorageClass) bool {
+		return class.Annotations[annDefault] != "true" && class.Annotations[annBetaDefault] != "true"
+	})
+	if len(marked) == 0 {
+		return nil
+	}
+	return slices.MinFunc(marked, func(a, b *storagev1.StorageClass) int {
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+}

@@ -1,0 +1,58 @@
+package volume
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// Node is as much as an agent knows of the node that it runs on. The zero value knows nothing.
+type Node struct {
+	Name   string
+	Labels map[string]string
+}
+
+// NodeNamed describes a node whose object cannot be read. Its hostname label is taken to be its
+// name, as it is on minikube.
+func NodeNamed(name string) Node {
+	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
+		return Node{Name: name}
+	}
+	return Node{Name: name, Labels: map[string]string{v1.LabelHostname: name}}
+}
+
+// Hostname returns the label value that pins a PV to the node, or "" if it is unknown.
+func (n Node) Hostname() string { return n.Labels[v1.LabelHostname] }
+
+// MayHold reports whether a PV's path may be one on this node. Only an affinity that rules out
+// the node's hostname counts against that, since a wrong "no" would leave data unprotected.
+func (n Node) MayHold(pv *v1.PersistentVolume) bool {
+	if n.Hostname() == "" || pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
+		return true
+	}
+	excludes := func(r v1.NodeSelectorRequirement) bool {
+		return r.Key == v1.LabelHostname && r.Operator == v1.NodeSelectorOpIn && !slices.Contains(r.Values, n.Hostname())
+	}
+	return slices.ContainsFunc(pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchExpressions, excludes)
+	})
+}
+
+func (n Node) isIn(topologies []v1.TopologySelectorTerm) bool {
+	fails := func(r v1.TopologySelectorLabelRequirement) bool {
+		value, ok := n.Labels[r.Key]
+		return !ok || !slices.Contains(r.Values, value)
+	}
+	return len(topologies) == 0 || slices.ContainsFunc(topologies, func(term v1.TopologySelectorTerm) bool {
+		return len(term.MatchLabelExpressions) > 0 && !slices.ContainsFunc(term.MatchLabelExpressions, fails)
+	})
+}
+
+func (n Node) affinity() *v1.VolumeNodeAffinity {
+	return &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
+		MatchExpressions: []v1.NodeSelectorRequirement{{
+			Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{n.Hostname()},
+		}},
+	}}}}
+}

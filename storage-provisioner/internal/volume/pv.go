@@ -1,0 +1,75 @@
+package volume
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// Reclaimable reports whether a PV is one of ours, or of minikube's own provisioner, whose claim
+// is gone and whose policy is to delete the data.
+func Reclaimable(pv *v1.PersistentVolume) bool {
+	return Serves(pv.Annotations[annProvisionedBy]) &&
+		pv.Status.Phase == v1.VolumeReleased &&
+		pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete
+}
+
+// RootID returns the ID of the root that a PV was made on, or "" if we did not make the PV.
+func RootID(pv *v1.PersistentVolume) string { return pv.Annotations[AnnRootID] }
+
+// Dir returns the clean absolute path that a PV points at on a node, or "" if it is of another kind.
+func Dir(pv *v1.PersistentVolume) string {
+	switch {
+	case pv.Spec.Local != nil:
+		return path.Join("/", pv.Spec.Local.Path)
+	case pv.Spec.HostPath != nil:
+		return path.Join("/", pv.Spec.HostPath.Path)
+	}
+	return ""
+}
+
+// Within returns dir relative to root, if a volume could be there. Both must be clean.
+func Within(root, dir string) (relative string, ok bool) {
+	relative, ok = strings.CutPrefix(dir, root+"/")
+	return relative, ok && !strings.HasPrefix(relative, ".")
+}
+
+// Offer names the claims that Kubernetes may still bind a PV to: those of its class, or the one
+// it is reserved for. It is "" for a PV that is spoken for.
+func Offer(pv *v1.PersistentVolume) string {
+	switch ref := pv.Spec.ClaimRef; {
+	case pv.DeletionTimestamp != nil, pv.Status.Phase == v1.VolumeBound, pv.Status.Phase == v1.VolumeReleased:
+		return ""
+	case ref != nil:
+		return claimOffer(ref.Namespace, ref.Name)
+	}
+	if class, ok := pv.Annotations[v1.BetaStorageClassAnnotation]; ok {
+		return classOffer(class)
+	}
+	return classOffer(pv.Spec.StorageClassName)
+}
+
+// Offers returns the values of Offer that are open to a claim.
+func Offers(claim *v1.PersistentVolumeClaim) []string {
+	class, _ := ClassOf(claim)
+	return []string{claimOffer(claim.Namespace, claim.Name), classOffer(class)}
+}
+
+func claimOffer(namespace, name string) string { return "claim/" + namespace + "/" + name }
+
+func classOffer(class string) string { return "class/" + class }
+
+// MayFit reports whether a PV on offer to a claim could satisfy it. It errs towards yes, which
+// only leaves the decision to Kubernetes.
+func MayFit(pv *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) bool {
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		return ref.UID == "" || ref.UID == claim.UID
+	}
+	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, mode) }
+	return pv.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) >= 0 &&
+		!slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
+		ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem) == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
+}

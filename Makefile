@@ -1,0 +1,59 @@
+# component-base parses the version when the program starts, so it must be a semantic one.
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*.[0-9]*.[0-9]*' --dirty 2>/dev/null || echo v0.0.0-dev)
+COMMIT ?= $(shell git rev-parse -q --verify HEAD 2>/dev/null)
+SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
+IMAGE ?= localhost/storage-provisioner:dev
+
+# Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
+# Every target shares these flags, so that the dependencies are compiled once.
+export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-l
+export CGO_ENABLED := 0
+LDFLAGS := -s -w -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
+
+E2E := ./storage-provisioner/e2e
+SCRIPTS := .ci/run $(wildcard scripts/*)
+
+.PHONY: build image demo test unit e2e bench lint cross clean
+.NOTPARALLEL:
+
+build:
+	@echo "==> Building out/storage-provisioner (a first build takes a few minutes)"
+	@echo '$(VERSION)' | grep -Eq '^v(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$$' || \
+		{ echo 'VERSION must look like v1.2.3, not $(VERSION)' >&2; exit 1; }
+	@GOOS=$(GOOS) go build -ldflags '$(LDFLAGS)' -o out/storage-provisioner ./storage-provisioner
+
+# The image is for Linux, also when it is made on a Mac.
+image: GOOS := linux
+image: build
+	@echo "==> Packing out/image.tar as $(IMAGE)"
+	@GOOS= GOARCH= go run ./images -binary out/storage-provisioner -out out/image.tar -tag '$(IMAGE)' \
+		-version '$(VERSION)' -revision '$(COMMIT)' -created '$(SOURCE_DATE_EPOCH)'
+
+demo: build
+	@scripts/demo
+
+test: unit e2e
+
+unit:
+	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /e2e)
+
+e2e: image
+	scripts/tools cluster sandbox
+	go test -count=1 -timeout 20m -v -run '$(RUN)' $(E2E)
+
+bench: image
+	go test -count=1 -timeout 30m -v -run '^$$' -bench . -benchtime 1x $(E2E)
+
+lint:
+	scripts/tools lint
+	go vet ./...
+	.tools/bin/golangci-lint run
+	.tools/bin/shellcheck $(SCRIPTS)
+
+cross:
+	GOOS=darwin GOARCH=arm64 go build ./...
+	GOOS=windows GOARCH=amd64 go build ./...
+
+clean:
+	scripts/cluster down
+	rm -rf out .tools

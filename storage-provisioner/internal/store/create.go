@@ -142,8 +142,7 @@ func (s *Store) LetGo(volume string) error {
 }
 
 func (s *Store) ifPending(volume string, act func(l layout, path string) error) error {
-	path, pending := s.PendingPath(volume)
-	if !pending {
+	if _, pending := s.PendingPath(volume); !pending {
 		return nil
 	}
 	l, err := s.enter()
@@ -151,7 +150,11 @@ func (s *Store) ifPending(volume string, act func(l layout, path string) error) 
 		return err
 	}
 	defer l.close()
-	return act(l, path)
+	record, err := readRecord(l.pending, volume+recordSuffix, volume)
+	if err != nil {
+		return err
+	}
+	return act(l, record.Path)
 }
 
 func (s *Store) commit(l layout, volume, path string) error {
@@ -179,13 +182,11 @@ func (s *Store) undo(l layout, volume, path string, keepDirectory bool) error {
 		}
 	}
 	s.step()
-	if err := s.forget(l, volume); err != nil {
-		return err
-	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.pruneParents(l, path)
-	return nil
+	s.mu.Unlock()
+	s.step()
+	return s.forget(l, volume)
 }
 
 func (s *Store) forget(l layout, volume string) error {
@@ -204,11 +205,11 @@ func (s *Store) forget(l layout, volume string) error {
 	return nil
 }
 
-// pruneParents removes the folders above path that are empty and that no volume in the making
-// needs. The caller holds s.mu.
+// pruneParents removes the folders above path that are empty and that no other volume needs. It
+// comes before path's own record goes, so that a kill leaves no stray folder. The caller holds s.mu.
 func (s *Store) pruneParents(l layout, path string) {
 	for parent := range parents(path) {
-		if s.index.overlaps(parent) > 0 || l.root.inParent(parent, dir.rmdir) != nil {
+		if s.index.overlaps(parent) > s.index.at[path] || l.root.inParent(parent, dir.rmdir) != nil {
 			return
 		}
 	}

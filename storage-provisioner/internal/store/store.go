@@ -79,7 +79,7 @@ func (s *Store) loadRecords(folder dir, pending bool) error {
 			if err != nil {
 				s.problems = append(s.problems, err)
 			}
-			s.index.put(volume, entry{path: record.Path, pending: pending && err == nil})
+			s.index.put(volume, entry{path: record.Path, pending: pending})
 		}
 	}
 	return nil

@@ -74,14 +74,12 @@ func (s *Store) moveToTrash(l layout, volume, path string) error {
 		}
 	}
 	s.step()
-	if volume != "" {
-		if err := s.retire(l, volume, item); err != nil {
-			return err
-		}
-	}
-	s.step()
 	s.pruneParents(l, path)
-	return nil
+	s.step()
+	if volume == "" {
+		return nil
+	}
+	return s.retire(l, volume, item)
 }
 
 // retire moves a volume's record next to its data in the trash.
@@ -110,10 +108,10 @@ func (s *Store) finishTrashing(l layout) error {
 		if exists, err := l.root.exists(e.path); exists || err != nil {
 			continue
 		}
+		s.pruneParents(l, e.path)
 		if err := s.retire(l, volume, item); err != nil {
 			s.problems = append(s.problems, err)
 		}
-		s.pruneParents(l, e.path)
 	}
 	return nil
 }

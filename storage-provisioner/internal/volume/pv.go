@@ -41,7 +41,7 @@ func Within(root, dir string) (relative string, ok bool) {
 // it is reserved for. It is "" for a PV that is spoken for.
 func Offer(pv *v1.PersistentVolume) string {
 	switch ref := pv.Spec.ClaimRef; {
-	case pv.DeletionTimestamp != nil, pv.Status.Phase == v1.VolumeBound, pv.Status.Phase == v1.VolumeReleased:
+	case pv.DeletionTimestamp != nil, ref != nil && pv.Status.Phase == v1.VolumeBound:
 		return ""
 	case ref != nil:
 		return claimOffer(ref.Namespace, ref.Name)

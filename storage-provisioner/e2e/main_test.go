@@ -1,0 +1,116 @@
+//go:build linux
+
+// Package e2e tests the built binary against a real control plane, under minikube's stock rights.
+// Run it with `make e2e` or `make bench`, which build what it needs.
+package e2e
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// patience bounds every wait. It is there to end a broken test, not to measure speed.
+const patience = 90 * time.Second
+
+// One cluster serves all tests, one at a time, since there is one lock.
+var (
+	top, _     = filepath.Abs("../..")
+	binary     = filepath.Join(top, "out/storage-provisioner")
+	imageTar   = filepath.Join(top, "out/image.tar")
+	stateDir   string
+	admin      *kubernetes.Clientset
+	podConfig  *rest.Config // the stock pod's credentials
+	stockPod   *v1.Pod
+	home, away string // the stock pod's node, and the other one
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	scratch, err := os.MkdirTemp("", "storage-provisioner-e2e-")
+	if err != nil {
+		panic(err)
+	}
+	stateDir = scratch
+	code := 1
+	if err = startCluster(); err == nil {
+		code = m.Run()
+	}
+	_, downErr := cluster("down")
+	if err = errors.Join(err, downErr, os.RemoveAll(scratch)); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func startCluster() error {
+	if _, err := os.Stat(imageTar); err != nil {
+		return fmt.Errorf("%w; run these tests with `make e2e`", err)
+	}
+	if _, err := cluster("up", "2"); err != nil {
+		return err
+	}
+	podKubeconfig, err := cluster("stock")
+	if err != nil {
+		return err
+	}
+	if podConfig, err = clientcmd.BuildConfigFromFlags("", podKubeconfig); err != nil {
+		return err
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(stateDir, "admin.conf"))
+	if err != nil {
+		return err
+	}
+	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	admin = kubernetes.NewForConfigOrDie(config)
+	if stockPod, err = admin.CoreV1().Pods("kube-system").Get(context.Background(), "storage-provisioner", metav1.GetOptions{}); err != nil {
+		return err
+	}
+	if home, away = "node1", "node2"; stockPod.Spec.NodeName != home {
+		home, away = away, home
+	}
+	return nil
+}
+
+// cluster runs scripts/cluster and returns what it printed.
+func cluster(args ...string) (string, error) {
+	cmd := exec.Command(filepath.Join(top, "scripts/cluster"), args...)
+	cmd.Env = append(os.Environ(), "CLUSTER_STATE="+stateDir, "CLUSTER_OWNER="+strconv.Itoa(os.Getpid()))
+	// The benchmark runs at Kubernetes' defaults. Tests need not wait for its rate limit.
+	if flag.Lookup("test.bench").Value.String() == "" {
+		cmd.Env = append(cmd.Env, "KCM_FLAGS=--kube-api-qps=500 --kube-api-burst=500")
+	}
+	cmd.Stderr = os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("cluster %s: %w", strings.Join(args, " "), err)
+	}
+	return strings.TrimSpace(string(out)), err
+}
+
+// bubblewrap returns the path of a bwrap that works here, or skips the test.
+func bubblewrap(t testing.TB) string {
+	bwrap := filepath.Join(top, ".tools/bin/bwrap")
+	if out, err := exec.Command(bwrap, "--unshare-user", "--dev-bind", "/", "/", "true").CombinedOutput(); err != nil {
+		if os.Getenv("CI") != "" {
+			t.Fatalf("bubblewrap: %v: %s", err, out)
+		}
+		t.Skipf("needs bubblewrap and user namespaces: %v: %s", err, out)
+	}
+	return bwrap
+}

@@ -1,0 +1,89 @@
+//go:build linux
+
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// standIn answers the version checks of scripts/tools.
+func standIn(version string) []byte {
+	return fmt.Appendf(nil, "#!/bin/sh\necho 'Client Version: %s'\n", version)
+}
+
+// releases serves stand-ins in the layout of Kubernetes' and etcd's official releases.
+func (f *fixture) releases(tampered string) string {
+	folder := "etcd-v3.6.5-linux-" + runtime.GOARCH
+	program := standIn("v1.34.3")
+	var etcd bytes.Buffer
+	zipper := gzip.NewWriter(&etcd)
+	archive := tar.NewWriter(zipper)
+	f.must(archive.WriteHeader(&tar.Header{Name: folder + "/etcd", Size: int64(len(program))}))
+	f.do(archive.Write(program))
+	f.must(errors.Join(archive.Close(), zipper.Close()))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body := program
+		switch file := path.Base(r.URL.Path); {
+		case file == tampered:
+			body = []byte("tampered")
+		case file == "SHA256SUMS":
+			body = fmt.Appendf(nil, "0000  other.zip\n%x  %s.tar.gz\n", sha256.Sum256(etcd.Bytes()), folder)
+		case file == folder+".tar.gz":
+			body = etcd.Bytes()
+		case path.Ext(file) == ".sha256":
+			body = fmt.Appendf(nil, "%x", sha256.Sum256(program))
+		}
+		_, _ = w.Write(body)
+	}))
+	f.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestToolsComeFromPathThenFromVerifiedReleases(t *testing.T) {
+	f := newFixture(t)
+	onPath, tools := filepath.Join(f.scratch, "path"), filepath.Join(f.scratch, "tools")
+	f.must(os.Mkdir(onPath, 0o755))
+	for _, name := range strings.Fields("bash uname mkdir ln realpath curl sha256sum awk tar gzip mv rm chmod") {
+		found, err := exec.LookPath(name)
+		f.must(err)
+		f.must(os.Symlink(found, filepath.Join(onPath, name)))
+	}
+	f.must(os.WriteFile(filepath.Join(onPath, "kubectl"), standIn("v1.34.9"), 0o755))
+	f.must(os.WriteFile(filepath.Join(onPath, "kube-apiserver"), standIn("v1.30.0"), 0o755))
+	fetch := func(tampered string) (string, error) {
+		url := f.releases(tampered)
+		cmd := exec.Command(filepath.Join(top, "scripts/tools"), "cluster")
+		cmd.Env = []string{"PATH=" + onPath, "TOOLS_DIR=" + tools, "KUBERNETES_RELEASES=" + url, "ETCD_RELEASES=" + url}
+		out, err := cmd.CombinedOutput()
+		return string(out), err
+	}
+
+	for file, program := range map[string]string{"SHA256SUMS": "etcd", "kube-scheduler": "kube-scheduler"} {
+		f.must(os.RemoveAll(tools))
+		if out, err := fetch(file); err == nil || !strings.Contains(out, "checksum") || f.exists(filepath.Join(tools, "bin", program)) {
+			t.Fatalf("with %s tampered: %v: %s", file, err, out)
+		}
+	}
+	if out, err := fetch(""); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	for name, want := range map[string]string{"kubectl": "v1.34.9", "kube-apiserver": "v1.34.3", "kube-scheduler": "v1.34.3", "etcd": "v1.34.3"} {
+		if out, err := exec.Command(filepath.Join(tools, "bin", name)).Output(); err != nil || !strings.Contains(string(out), want) {
+			t.Errorf("%s: got %q (%v), want %s", name, out, err, want)
+		}
+	}
+}

@@ -1,0 +1,153 @@
+//go:build linux
+
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// failer is what *testing.T and *rapid.T share.
+type failer interface {
+	Helper()
+	Fatalf(string, ...any)
+}
+
+func must(t failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+func wantError(t failer, got, want error) {
+	t.Helper()
+	if !errors.Is(got, want) {
+		t.Fatalf("got error %v, want %v", got, want)
+	}
+}
+
+func open(t *testing.T, root string) *Store {
+	t.Helper()
+	s, err := Open(root)
+	must(t, err)
+	t.Cleanup(s.Close)
+	return s
+}
+
+func fresh(t *testing.T) (*Store, string) {
+	t.Helper()
+	root := filepath.Join(t.TempDir(), "root")
+	return open(t, root), root
+}
+
+func reopen(t *testing.T, s *Store) *Store {
+	t.Helper()
+	s.Close()
+	return open(t, s.path)
+}
+
+func create(s *Store, volume string, paths ...string) (string, error) {
+	namespace, name, _ := strings.Cut(paths[0], "/")
+	return s.Create(volume, Claim{Namespace: namespace, Name: name}, paths)
+}
+
+// filled makes a committed volume whose file "data" holds its name.
+func filled(t failer, s *Store, volume, path string) {
+	t.Helper()
+	_, err := create(s, volume, path)
+	must(t, err)
+	must(t, s.Commit(volume))
+	write(t, filepath.Join(s.path, path, "data"), volume)
+}
+
+func write(t failer, path, text string) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(t, os.WriteFile(path, []byte(text), 0o644))
+}
+
+func wantFile(t failer, path, want string) {
+	t.Helper()
+	if got, err := os.ReadFile(path); err != nil || string(got) != want {
+		t.Fatalf("%s holds %q (%v), want %q", path, got, err, want)
+	}
+}
+
+// wantTree compares everything in the root but the fixed parts of the layout, whose prefix is shown as "@".
+func wantTree(t failer, root string, want ...string) {
+	t.Helper()
+	var got []string
+	must(t, fs.WalkDir(os.DirFS(root), ".", func(path string, _ fs.DirEntry, err error) error {
+		path = strings.Replace(path, metaFolder, "@", 1)
+		if !slices.Contains([]string{".", "@", "@/root.json", "@/pending", "@/volumes", "@/trash"}, path) {
+			got = append(got, path)
+		}
+		return err
+	}))
+	slices.Sort(got)
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
+		t.Fatalf("the root holds %q, want %q", got, want)
+	}
+}
+
+// crashAt runs operation and stops it dead at its nth step. It reports whether it got that far.
+func crashAt(s *Store, n int, operation func()) (crashed bool) {
+	type crash struct{}
+	s.step = func() {
+		if n--; n < 0 {
+			panic(crash{})
+		}
+	}
+	defer func() {
+		s.step = func() {}
+		if r := recover(); r != nil {
+			if _, crashed = r.(crash); !crashed {
+				panic(r)
+			}
+		}
+	}()
+	operation()
+	return false
+}
+
+// outsideSandbox runs the test again as uid in new user and mount namespaces, and reports true.
+// In that second run it reports false. Its mounts end with it, and it needs no privilege.
+func outsideSandbox(t *testing.T, uid int) bool {
+	if os.Getenv("STORE_TEST_SANDBOX") != "" {
+		return false
+	}
+	command := func(args ...string) *exec.Cmd {
+		cmd := exec.Command("/proc/self/exe", args...)
+		cmd.Env = append(os.Environ(), "STORE_TEST_SANDBOX=1")
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Cloneflags:   syscall.CLONE_NEWUSER,
+			Unshareflags: syscall.CLONE_NEWNS,
+			UidMappings:  []syscall.SysProcIDMap{{ContainerID: uid, HostID: os.Getuid(), Size: 1}},
+			GidMappings:  []syscall.SysProcIDMap{{ContainerID: uid, HostID: os.Getgid(), Size: 1}},
+		}
+		return cmd
+	}
+	if err := command("-test.list", "^$").Run(); err != nil && os.Getenv("CI") == "" {
+		t.Skipf("this kernel does not let us make a user namespace: %v", err)
+	}
+	if out, err := command("-test.v", "-test.run", "^"+t.Name()+"$").CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return true
+}
+
+func mount(t *testing.T, source, target, kind string, flags uintptr, options string) {
+	t.Helper()
+	must(t, os.MkdirAll(target, 0o755))
+	must(t, syscall.Mount(source, target, kind, flags, options))
+	t.Cleanup(func() { _ = syscall.Unmount(target, syscall.MNT_DETACH) })
+}

@@ -1,0 +1,105 @@
+//go:build linux
+
+package store
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+)
+
+func TestRootAdmitsOneStoreAndKeepsItsID(t *testing.T) {
+	s, root := fresh(t)
+	_, err := Open(root)
+	wantError(t, err, ErrBusy)
+	other, _ := fresh(t)
+	if again := reopen(t, s); again.ID() != s.ID() || other.ID() == s.ID() {
+		t.Fatalf("IDs: first %q, opened again %q, another root %q", s.ID(), again.ID(), other.ID())
+	}
+}
+
+func TestSwappedRootIsNotWorkedOn(t *testing.T) {
+	for name, swap := range map[string]func(root string) error{
+		"removed": os.RemoveAll,
+		"emptied": func(root string) error { return os.RemoveAll(filepath.Join(root, metaFolder)) },
+		"replaced by another root": func(root string) error {
+			must(t, os.Rename(root, root+".old"))
+			s, err := Open(root)
+			must(t, err)
+			s.Close()
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, root := fresh(t)
+			filled(t, s, "pv", "ns/a")
+			must(t, swap(root))
+			write(t, filepath.Join(root, "ns/a/data"), "newcomer")
+			_, err := create(s, "pv2", "ns/b")
+			for _, err := range []error{err, s.Check(), s.Trash("pv", "ns/a"), s.TrashUnrecorded("ns/a"), s.Purge(t.Context())} {
+				wantError(t, err, ErrRootChanged)
+			}
+			wantFile(t, filepath.Join(root, "ns/a/data"), "newcomer")
+			if reopen(t, s).ID() == s.ID() {
+				t.Fatal("the new root has the old one's ID")
+			}
+		})
+	}
+}
+
+func TestUnreadableIdentityIsLeftAlone(t *testing.T) {
+	for text, want := range map[string]error{`{"version":2,"id":7}`: ErrNewerFormat, `{"version":1`: ErrDamaged, `{"version":1}`: ErrDamaged} {
+		root := t.TempDir()
+		file := filepath.Join(root, metaFolder, identityFile)
+		write(t, file, text)
+		_, err := Open(root)
+		wantError(t, err, want)
+		wantFile(t, file, text)
+	}
+}
+
+func TestFullDiskRefusesButStillDeletes(t *testing.T) {
+	if outsideSandbox(t, 0) {
+		return
+	}
+	for _, limit := range []string{"size=4m", "nr_inodes=64"} {
+		root := t.TempDir()
+		mount(t, "tmpfs", root, "tmpfs", 0, limit)
+		s := open(t, root)
+		filled(t, s, "pv", "ns/a")
+		var err error
+		for i := 0; err == nil; i++ {
+			err = os.WriteFile(fmt.Sprint(root, "/ns/a/", i), make([]byte, 64<<10), 0o644)
+		}
+		wantError(t, err, syscall.ENOSPC)
+		s = reopen(t, s)
+		_, err = create(s, "pv2", "other/b")
+		wantError(t, err, syscall.ENOSPC)
+		must(t, s.Trash("pv", "ns/a"))
+		must(t, s.Purge(t.Context()))
+		wantTree(t, root)
+		filled(t, s, "pv2", "other/b")
+	}
+}
+
+func TestReadOnlyDiskRefusesAndRecovers(t *testing.T) {
+	if outsideSandbox(t, 0) {
+		return
+	}
+	root := t.TempDir()
+	mount(t, "tmpfs", root, "tmpfs", 0, "")
+	s := open(t, root)
+	filled(t, s, "pv", "ns/a")
+	must(t, syscall.Mount("", root, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
+	s = reopen(t, s)
+	_, err := create(s, "pv2", "ns/b")
+	wantError(t, err, syscall.EROFS)
+	wantError(t, s.Trash("pv", "ns/a"), syscall.EROFS)
+	if s.Has("pv2") || !s.Has("pv") {
+		t.Fatal("a failed operation changed the records")
+	}
+	must(t, syscall.Mount("", root, "", syscall.MS_REMOUNT, ""))
+	filled(t, s, "pv2", "ns/b")
+}

@@ -3,6 +3,7 @@ VERSION ?= $(shell git describe --tags --match 'v[0-9]*.[0-9]*.[0-9]*' --dirty 2
 COMMIT ?= $(shell git rev-parse -q --verify HEAD 2>/dev/null)
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
 IMAGE ?= localhost/storage-provisioner:dev
+ROUNDS ?= 3
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
 # Every target shares these flags, so that the dependencies are compiled once.
@@ -42,7 +43,8 @@ e2e: image
 	go test -count=1 -timeout 20m -v -run '$(RUN)' $(E2E)
 
 bench: image
-	go test -count=1 -timeout 30m -v -run '^$$' -bench . -benchtime 1x $(E2E)
+	scripts/tools cluster
+	go test -count=1 -timeout 30m -v -run '^$$' -bench . -benchtime $(ROUNDS)x $(E2E)
 
 lint:
 	scripts/tools lint

@@ -26,6 +26,7 @@ type process struct {
 	pid     int // the agent's own, also when cmd is its sandbox
 	logFile string
 	exited  chan struct{}
+	ended   bool // by the test
 }
 
 // launch says how an agent differs from one with the stock pod's token and the fixture's root.
@@ -126,8 +127,11 @@ func (p *process) awaitServing() {
 // stop sends SIGTERM and wants a clean exit.
 func (p *process) stop() {
 	p.f.Helper()
-	if !p.running() {
+	if p.ended {
 		return
+	}
+	if p.ended = true; !p.running() {
+		p.f.Fatalf("the agent has exited by itself: %v", p.cmd.ProcessState)
 	}
 	p.f.must(syscall.Kill(p.pid, syscall.SIGTERM))
 	select {
@@ -141,6 +145,7 @@ func (p *process) stop() {
 }
 
 func (p *process) kill() {
+	p.ended = true
 	_ = p.cmd.Process.Kill()
 	<-p.exited
 }

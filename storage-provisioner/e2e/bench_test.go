@@ -1,0 +1,183 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/util/workqueue"
+)
+
+const (
+	singles      = 20
+	burst        = 200
+	burstClients = 16
+	restarts     = 5
+
+	// The pauses let the controller manager's rate limit fill up again, and events drain.
+	betweenClaims = 500 * time.Millisecond
+	betweenPhases = 3 * time.Second
+
+	floorName = "example.com/floor"
+)
+
+const (
+	toBound    = "Claim to Bound"
+	burstPVs   = "200 claims, until all PVs exist"
+	burstBound = "200 claims, until all are Bound"
+	deletion   = "Deleting 220, until all PVs are gone"
+	restart    = "Kill, start again, next claim Bound"
+	idleMemory = "Resident memory, idle"
+	busyMemory = "Resident memory, 220 volumes"
+)
+
+// samples holds milliseconds or megabytes, by measure.
+type samples map[string][]float64
+
+func (s samples) since(measure string, start time.Time) {
+	s[measure] = append(s[measure], time.Since(start).Seconds()*1000)
+}
+
+func (s samples) median(measure string) float64 {
+	sorted := slices.Sorted(slices.Values(s[measure]))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func (s samples) describe(measure string) string {
+	return fmt.Sprintf("%.0f ms (%.0f-%.0f)", s.median(measure), slices.Min(s[measure]), slices.Max(s[measure]))
+}
+
+type bench struct {
+	*fixture
+	seen        *tally
+	floor, ours samples
+}
+
+// BenchmarkAgainstTheFloor sets the agent beside the least that any provisioner could take: the
+// benchmark creating each PV itself right after its claim. No agent runs during the floor's turns.
+func BenchmarkAgainstTheFloor(b *testing.B) {
+	f := newFixture(b)
+	f.class("floor", func(c *storagev1.StorageClass) { c.Provisioner = floorName })
+	r := &bench{fixture: f, seen: watchTally(b.Context(), f), floor: samples{}, ours: samples{}}
+	turns := []func(){func() { r.workload(r.floor, r.floorClaim) }, r.agentTurn}
+	for b.Loop() {
+		turns[0]()
+		turns[1]()
+		slices.Reverse(turns)
+	}
+	r.report(b)
+}
+
+func (r *bench) floorClaim(name string) {
+	claim, err := admin.CoreV1().PersistentVolumeClaims(r.ns).Create(ctx, newClaim(name, inClass("floor")), create)
+	if err == nil {
+		_, err = admin.CoreV1().PersistentVolumes().Create(ctx, newPV(nameFor(claim), "/floor/"+name, provisionedFor(claim, floorName)), create)
+	}
+	if err != nil {
+		r.Error(err)
+	}
+}
+
+func (r *bench) agentClaim(name string) {
+	if _, err := admin.CoreV1().PersistentVolumeClaims(r.ns).Create(ctx, newClaim(name, inClass("standard")), create); err != nil {
+		r.Error(err)
+	}
+}
+
+func (r *bench) agentTurn() {
+	r.start()
+	time.Sleep(betweenPhases)
+	r.noteMemory(idleMemory)
+	r.workload(r.ours, r.agentClaim)
+	for i := range restarts {
+		time.Sleep(betweenClaims)
+		start := time.Now()
+		r.agent.kill()
+		r.launch()
+		r.agentClaim(fmt.Sprint("restart-", i))
+		r.seen.await(func(c counts) bool { return c.bound == i+1 })
+		r.ours.since(restart, start)
+	}
+	r.deleteAll()
+	r.agent.stop()
+}
+
+func (r *bench) workload(s samples, claim func(name string)) {
+	time.Sleep(betweenPhases)
+	for i := range singles {
+		time.Sleep(betweenClaims)
+		start := time.Now()
+		claim(fmt.Sprint("single-", i))
+		r.seen.await(func(c counts) bool { return c.bound == i+1 })
+		s.since(toBound, start)
+	}
+
+	time.Sleep(betweenPhases)
+	start := time.Now()
+	workqueue.ParallelizeUntil(ctx, burstClients, burst, func(i int) { claim(fmt.Sprint("burst-", i)) })
+	r.seen.await(func(c counts) bool { return c.volumes == singles+burst })
+	s.since(burstPVs, start)
+	r.seen.await(func(c counts) bool { return c.bound == singles+burst })
+	s.since(burstBound, start)
+
+	time.Sleep(betweenPhases)
+	if r.agent != nil && r.agent.running() {
+		r.noteMemory(busyMemory)
+	}
+	start = time.Now()
+	r.deleteAll()
+	s.since(deletion, start)
+}
+
+func (r *bench) deleteAll() {
+	r.deleteWorkloads()
+	r.seen.await(func(c counts) bool { return c == counts{} })
+}
+
+func (r *bench) noteMemory(measure string) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.agent.pid))
+	r.must(err)
+	_, rest, _ := strings.Cut(string(status), "VmRSS:")
+	var kibibytes float64
+	r.do(fmt.Sscan(rest, &kibibytes))
+	r.ours[measure] = append(r.ours[measure], kibibytes*1024/1e6)
+}
+
+func (r *bench) report(b *testing.B) {
+	var text strings.Builder
+	row := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
+	row("\nMedian (range) of %d rounds on %d cores\tFloor\tProvisioner\tRatio", b.N, runtime.NumCPU())
+	for _, measure := range []string{toBound, burstPVs, burstBound, deletion} {
+		row("%s\t%s\t%s\t%.2f", measure, r.floor.describe(measure), r.ours.describe(measure), r.ours.median(measure)/r.floor.median(measure))
+	}
+	row("%s\t\t%s\t%.1f of the floor's claim to Bound", restart, r.ours.describe(restart), r.ours.median(restart)/r.floor.median(toBound))
+	for _, measure := range []string{idleMemory, busyMemory} {
+		row("%s\t\t%.1f MB\t", measure, r.ours.median(measure))
+	}
+	layers, err := r.image().Layers()
+	r.must(err)
+	gzipped, err := layers[0].Size()
+	r.must(err)
+	row("Binary, stripped\t\t%.1f MB\t", r.megabytes(binary))
+	row("Binary, gzipped (the image's layer)\t\t%.1f MB\t", float64(gzipped)/1e6)
+	row("Image archive\t\t%.1f MB\t", r.megabytes(imageTar))
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	r.do(fmt.Fprintln(table, text.String()))
+	r.must(table.Flush())
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(r.ours.median(toBound)/r.floor.median(toBound), "bind/floor")
+}
+
+func (r *bench) megabytes(file string) float64 {
+	info, err := os.Stat(file)
+	r.must(err)
+	return float64(info.Size()) / 1e6
+}

@@ -28,7 +28,6 @@ var (
 	get    = metav1.GetOptions{}
 	list   = metav1.ListOptions{}
 	create = metav1.CreateOptions{}
-	update = metav1.UpdateOptions{}
 	now    = metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
 )
 

@@ -65,7 +65,7 @@ func Run(ctx context.Context, config Config) error {
 	defer a.disk.close()
 	a.disk.await(ctx)
 	if a.node, err = findNode(ctx, api, config.NodeName); err != nil {
-		return nil //nolint:nilerr // findNode gives up only when told to stop
+		return nil // findNode gives up only when told to stop
 	}
 	a.events = newEvents(api.core, a.node.Name)
 	defer a.events.close()

@@ -25,11 +25,9 @@ func TestSwappedRootIsNotWorkedOn(t *testing.T) {
 		"removed": os.RemoveAll,
 		"emptied": func(root string) error { return os.RemoveAll(filepath.Join(root, metaFolder)) },
 		"replaced by another root": func(root string) error {
-			must(t, os.Rename(root, root+".old"))
-			s, err := Open(root)
-			must(t, err)
-			s.Close()
-			return nil
+			err := os.Rename(root, root+".old")
+			open(t, root).Close()
+			return err
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -34,6 +34,7 @@ func bindRun(flags *pflag.FlagSet) action {
 	o.cluster.bind(flags)
 	// An array, so that a second --root is an error and does not silently replace the first.
 	flags.StringArrayVar(&o.roots, "root", []string{defaultRoot}, "`directory` that holds the volumes; the same path in the container as on the node")
+	flags.Lookup("root").DefValue = defaultRoot
 	flags.StringVar(&o.nodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
 	// The rest of component-base's flags need a feature gate that cannot be turned on here.
 	logging := pflag.NewFlagSet("", pflag.ContinueOnError)

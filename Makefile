@@ -40,6 +40,7 @@ unit:
 
 e2e: image
 	scripts/tools cluster sandbox
+	CGO_ENABLED=1 go build -race -o out/storage-provisioner-race ./storage-provisioner
 	go test -count=1 -timeout 20m -v -run '$(RUN)' $(E2E)
 
 bench: image

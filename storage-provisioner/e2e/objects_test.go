@@ -172,6 +172,11 @@ func (f *fixture) patchPV(volume *pv, patch string) {
 	f.do(admin.CoreV1().PersistentVolumes().Patch(ctx, volume.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))
 }
 
+func (f *fixture) setPolicy(volume *pv, policy v1.PersistentVolumeReclaimPolicy) {
+	f.Helper()
+	f.patchPV(volume, fmt.Sprintf(`{"spec":{"persistentVolumeReclaimPolicy":%q}}`, policy))
+}
+
 func newPV(name, dir string, changes ...func(*pv)) *pv {
 	return changed(&pv{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.PersistentVolumeSpec{
 		AccessModes: readWrite, Capacity: oneGi,

@@ -31,6 +31,7 @@ type process struct {
 
 // launch says how an agent differs from one with the stock pod's token and the fixture's root.
 type launch struct {
+	binary  string
 	config  *rest.Config
 	args    []string
 	env     []string
@@ -56,7 +57,7 @@ func (f *fixture) launch(how ...launch) *process {
 		Contexts:       map[string]*clientcmdapi.Context{"c": {Cluster: "c", AuthInfo: "u"}},
 		CurrentContext: "c",
 	}, kubeconfig))
-	command := slices.Concat([]string{binary, "--root", f.root}, l.args)
+	command := slices.Concat([]string{cmp.Or(l.binary, binary), "--root", f.root}, l.args)
 	if l.sandbox != nil {
 		command = slices.Concat([]string{"--dev-bind", "/", "/"}, l.sandbox, command)
 	}

@@ -159,7 +159,7 @@ func TestLongestNames(t *testing.T) {
 	if second := f.filled(name); dirOf(first) != f.path(name) || dirOf(second) == dirOf(first) {
 		t.Fatalf("got %s and %s", dirOf(first), dirOf(second))
 	}
-	f.patchPV(first, `{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
+	f.setPolicy(first, v1.PersistentVolumeReclaimDelete)
 }
 
 func TestClaimBeforeItsClass(t *testing.T) {
@@ -246,8 +246,7 @@ func TestOtherProvisionersAreLeftAlone(t *testing.T) {
 
 func TestIdleAgentIsSilentAndKeepsToItsRights(t *testing.T) {
 	f := newFixture(t)
-	p := f.newProxy()
-	f.start(launch{config: p.config, args: []string{"--logging-format", "json"}})
+	p := f.startBehindProxy(passAll, "--logging-format", "json")
 	f.roundTrip()
 	f.filled("data")
 	awaitRenewals := func(n int) {

@@ -22,12 +22,42 @@ import (
 
 // proxy stands between an agent and the real API server, to see its calls and to fail some.
 type proxy struct {
-	config    *rest.Config
-	refusePVs atomic.Bool // answer the creation of a PV with an error
-	refused   atomic.Int32
+	config  *rest.Config
+	server  *httptest.Server
+	rule    atomic.Pointer[rule]
+	refused atomic.Int32
 
 	mu    sync.Mutex
 	calls []string // "METHOD path status"
+}
+
+// rule returns the status with which to refuse a call, or 0 to pass it on.
+type rule func(*http.Request) int
+
+func (p *proxy) apply(r rule) { p.rule.Store(&r) }
+
+func passAll(*http.Request) int { return 0 }
+
+func isAboutPVs(r *http.Request) bool {
+	return strings.HasPrefix(r.URL.Path, "/api/v1/persistentvolumes")
+}
+
+// failPVs fails the calls about PVs that use an HTTP method.
+func failPVs(method string) rule {
+	return func(r *http.Request) int {
+		if r.Method == method && isAboutPVs(r) {
+			return http.StatusServiceUnavailable
+		}
+		return 0
+	}
+}
+
+// startBehindProxy starts an agent whose calls are subject to a rule.
+func (f *fixture) startBehindProxy(r rule, args ...string) *proxy {
+	p := f.newProxy()
+	p.apply(r)
+	f.start(launch{config: p.config, args: args})
+	return p
 }
 
 // newProxy passes the agent's own token on, so the rights stay the same.
@@ -46,9 +76,9 @@ func (f *fixture) newProxy() *proxy {
 		return nil
 	}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if p.refusePVs.Load() && r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/persistentvolumes") {
+		if status := (*p.rule.Load())(r); status != 0 {
 			p.refused.Add(1)
-			http.Error(w, "no PVs today", http.StatusInternalServerError)
+			http.Error(w, "refused by the test", status)
 			return
 		}
 		forward.ServeHTTP(w, r)
@@ -58,7 +88,7 @@ func (f *fixture) newProxy() *proxy {
 	server.TLS, server.EnableHTTP2 = &tls.Config{Certificates: []tls.Certificate{certificate}}, true
 	server.Config.ErrorLog = forward.ErrorLog
 	server.StartTLS()
-	p.config.Host = server.URL
+	p.server, p.config.Host = server, server.URL
 	f.proxies = append(f.proxies, server)
 	return p
 }

@@ -49,7 +49,7 @@ func TestRetainedVolumeBoundAgainByHand(t *testing.T) {
 	f.awaitReleased(volume)
 	f.patchPV(volume, `{"spec":{"claimRef":null}}`)
 	f.bound(f.claim("second", inClass("keep"), func(c *pvc) { c.Spec.VolumeName = volume.Name }))
-	f.patchPV(volume, `{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}`)
+	f.setPolicy(volume, v1.PersistentVolumeReclaimDelete)
 	f.roundTrip()
 	f.wantData(dirOf(volume), "first")
 }
@@ -165,11 +165,12 @@ func TestSwappedRoot(t *testing.T) {
 	f.awaitWarning(claim, "RootChanged", bound.Name, "Mount the disk")
 	f.deleteClaim("released")
 	f.awaitWarning(released, "RootChanged")
-	newcomer := f.filled("released")
-	if f.exists(dirOf(bound)) || f.exists(dirOf(released)) {
-		t.Fatalf("a directory was made again: %q", f.leftovers())
+	// The real disk may have old data under any plain name.
+	newcomer := f.filled("new")
+	if f.exists(dirOf(bound)) || f.exists(dirOf(released)) || f.exists(f.path("new")) {
+		t.Fatalf("the stand-in root holds %q", f.leftovers())
 	}
-	f.deleteClaim("released")
+	f.deleteClaim("new")
 	f.awaitReclaimed(newcomer)
 
 	// A mount covers the old root in one step, and so does this.
@@ -195,4 +196,51 @@ func TestNewerRecordIsLeftUntouched(t *testing.T) {
 	f.roundTrip()
 	f.wantData(dirOf(volume), "data")
 	f.must(os.WriteFile(record, original, 0o600))
+}
+
+func TestVolumeRemovedByHand(t *testing.T) {
+	f := newFixture(t)
+	f.start()
+	claim := f.claim("wiped")
+	wiped, unrecorded := f.bound(claim), f.filled("unrecorded")
+	f.await("the record is committed", func() bool { return f.exists(f.record("volumes", unrecorded.Name)) })
+	f.agent.stop()
+	f.must(os.Remove(dirOf(wiped)))
+	f.start()
+	f.awaitWarning(claim, "DirectoryMissing", dirOf(wiped), "delete the claim")
+
+	f.must(os.Remove(f.record("volumes", unrecorded.Name)))
+	f.deleteClaim("unrecorded")
+	f.awaitGone(unrecorded)
+	f.agent.awaitLog("it has no record")
+	f.keep(dirOf(unrecorded))
+}
+
+func TestOldVolumeWaitsForAPVThatSpansTheRoot(t *testing.T) {
+	f := newFixture(t)
+	f.plant(f.path("old"), "old")
+	spanning, old := f.handMadePV("spanning", f.scratch), f.strandedPV(f.path("old"))
+	f.start()
+	f.awaitWarning(old, "VolumeFailedDelete", "PV spanning")
+	f.wantData(dirOf(old), "old")
+	f.deletePV(spanning)
+	f.awaitReclaimed(old)
+}
+
+func TestWrongNodeNameNeitherLosesNorStrandsData(t *testing.T) {
+	f := newFixture(t)
+	f.start()
+	volume := f.filled("data")
+	f.agent.stop()
+	f.plant(f.path("shared"), "shared")
+	f.keep(f.path("shared"))
+	user := f.handMadePV("user", f.path("shared"), func(v *pv) { v.Spec.NodeAffinity = volume.Spec.NodeAffinity })
+	stranded := f.strandedPV(f.path("shared"))
+
+	f.start(launch{args: []string{"--node-name", "mistyped"}})
+	f.awaitGone(stranded)
+	f.wantData(f.path("shared"), "shared")
+	f.deleteClaim("data")
+	f.awaitReclaimed(volume)
+	f.deletePV(user)
 }

@@ -4,14 +4,18 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
+
+	storagev1 "k8s.io/api/storage/v1"
 )
 
 // stalled makes a claim and waits until its directory exists; the proxy keeps its PV from being made.
-func (f *fixture) stalled(name string) *pvc {
+func (f *fixture) stalled(name string, changes ...func(*pvc)) *pvc {
 	f.Helper()
-	claim := f.claim(name)
+	claim := f.claim(name, changes...)
 	f.awaitWarning(claim, "ProvisioningFailed", "did not accept the PV")
 	if !f.exists(f.record("pending", nameFor(claim))) || !f.exists(f.path(name)) {
 		f.Fatal("the PV was offered before its record and directory existed")
@@ -19,36 +23,43 @@ func (f *fixture) stalled(name string) *pvc {
 	return claim
 }
 
-func (f *fixture) startStalling() *proxy {
-	p := f.newProxy()
-	p.refusePVs.Store(true)
-	f.start(launch{config: p.config})
-	return p
-}
-
 func TestRejectedPVIsOfferedUntilAccepted(t *testing.T) {
 	f := newFixture(t)
-	p := f.startStalling()
-	claim := f.stalled("data")
+	f.class("mended")
+	p := f.startBehindProxy(failPVs(http.MethodPost))
+	claim := f.stalled("data", inClass("mended"))
 	f.await("the library's usual five attempts are used up", func() bool { return p.refused.Load() > 5 })
 	f.stalled("impatient")
 	f.deleteClaim("impatient")
 	f.await("the deleted claim's volume is undone", func() bool { return !f.exists(f.path("impatient")) })
-	p.refusePVs.Store(false)
-	f.wantEmpty(dirOf(f.bound(claim)))
+	f.must(admin.StorageV1().StorageClasses().Delete(ctx, "mended", now))
+	f.class("mended", func(c *storagev1.StorageClass) { c.MountOptions = []string{"noexec"} })
+	refused := p.refused.Load()
+	f.await("it has tried once more", func() bool { return p.refused.Load() > refused })
+	p.apply(passAll)
+	if volume := f.bound(claim); len(volume.Spec.MountOptions) != 1 {
+		t.Fatalf("the PV was made for the earlier class: %+v", volume.Spec)
+	}
 }
 
 func TestKillBetweenDirectoryAndPV(t *testing.T) {
 	f := newFixture(t)
-	f.startStalling()
+	f.startBehindProxy(failPVs(http.MethodPost))
 	finished, samePath, otherPath := f.stalled("finished"), f.stalled("same-path"), f.stalled("other-path")
 	f.stalled("undone")
-	written := f.stalled("written")
+	written, lost := f.stalled("written"), f.stalled("lost")
 	f.agent.kill()
 	f.deleteClaim("undone")
 	f.deleteClaim("written")
 	f.write(f.path("written"), "somebody's")
 	f.keep(f.path("written"), f.record("volumes", nameFor(written)))
+	// One claim gets its PV and loses it again. A pod may be using the directory.
+	forced := f.oldPV(lost, f.path("lost"))
+	f.bound(lost)
+	f.deletePV(forced)
+	f.patchPV(forced, `{"metadata":{"finalizers":null}}`)
+	f.awaitGone(forced)
+	f.keep(f.path("lost"), f.record("volumes", forced.Name))
 	// Meanwhile a rival serves two of the claims.
 	f.oldPV(samePath, f.path("same-path"))
 	f.oldPV(otherPath, f.path("rival"))
@@ -87,6 +98,40 @@ func TestKillsDuringABurst(t *testing.T) {
 	for range 3 {
 		f.agent.kill()
 		f.start()
+	}
+}
+
+func TestKillBetweenTrashAndPVDeletion(t *testing.T) {
+	f := newFixture(t)
+	p := f.startBehindProxy(failPVs(http.MethodDelete))
+	volume := f.filled("data")
+	f.deleteClaim("data")
+	f.await("the PV's deletion has failed", func() bool { return p.refused.Load() > 0 })
+	f.agent.kill()
+	f.plant(dirOf(volume), "came later")
+	f.keep(dirOf(volume))
+	f.start()
+	f.awaitGone(volume)
+	f.wantData(dirOf(volume), "came later")
+}
+
+func TestBusyAgentHasNoDataRace(t *testing.T) {
+	f := newFixture(t)
+	f.start(launch{binary: binary + "-race"})
+	for round := range 3 {
+		var claims []*pvc
+		for i := range 20 {
+			claims = append(claims, f.claim(fmt.Sprint("data-", round, "-", i)))
+			f.strandedPV(f.path(fmt.Sprint("data-", round, "-", i/2)))
+		}
+		f.class(fmt.Sprint("class-", round))
+		f.deletePV(f.bound(claims[0]))
+		f.deleteWorkloads()
+	}
+	f.roundTrip()
+	f.awaitNoPVs()
+	if strings.Contains(f.agent.log(), "DATA RACE") {
+		t.Fatal("the race detector has a finding")
 	}
 }
 

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"slices"
@@ -26,7 +27,8 @@ const (
 	byWaiting = "waiting" // claims in need of a volume, by their PV's name
 	byOffer   = "offer"   // PVs by volume.Offer
 	byDir     = "dir"     // PVs that may be on this node, by directory
-	byParent  = "parent"  // the same, by each directory between theirs and the root
+	byRoot    = "root"    // PVs that we made at this node's root, by the root's ID
+	byParent  = "parent"  // PVs that may be on this node, by each directory between theirs and the root
 )
 
 // caches is the agent's view of the cluster. Each lookup that is made per claim has an index.
@@ -54,6 +56,7 @@ func newCaches(api api, root string, node volume.Node) *caches {
 		volumes: newInformer(api.core.RESTClient(), "persistentvolumes", &v1.PersistentVolume{}, cache.Indexers{
 			byOffer: indexer(func(pv *v1.PersistentVolume) []string { return []string{volume.Offer(pv)} }),
 			byDir:   indexer(func(pv *v1.PersistentVolume) []string { return []string{localDir(pv)} }),
+			byRoot:  indexer(func(pv *v1.PersistentVolume) []string { return []string{localRootID(pv, root, node)} }),
 			byParent: indexer(func(pv *v1.PersistentVolume) []string {
 				return slices.DeleteFunc(parents(localDir(pv)), func(parent string) bool { return !isWithin(root, parent) })
 			}),
@@ -147,10 +150,26 @@ func (c *caches) existingMayFit(claim *v1.PersistentVolumeClaim) bool {
 		func(pv *v1.PersistentVolume) bool { return volume.MayFit(pv, claim) })
 }
 
-// overlapping returns the PVs that point at dir, above it or below it, on this node.
+// overlapping returns the PVs that point at dir, above it or below it, on this node. They are
+// sorted, so that a message which names the first stays the same.
 func (c *caches) overlapping(dir string) []*v1.PersistentVolume {
-	return append(find[v1.PersistentVolume](c.volumes, byDir, append(parents(dir), dir)...),
+	found := append(find[v1.PersistentVolume](c.volumes, byDir, append(parents(dir), dir)...),
 		find[v1.PersistentVolume](c.volumes, byParent, dir)...)
+	slices.SortFunc(found, func(a, b *v1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
+	return found
+}
+
+// knowsOtherRoot reports whether any PV was made at this node's root when that had another ID.
+func (c *caches) knowsOtherRoot(id string) bool {
+	return slices.ContainsFunc(c.volumes.GetIndexer().ListIndexFuncValues(byRoot), func(other string) bool { return other != id })
+}
+
+// localRootID returns the root ID of a PV that we made at this node's root, or "".
+func localRootID(pv *v1.PersistentVolume, root string, node volume.Node) string {
+	if node.Excluded(pv) || !isWithin(root, volume.Dir(pv)) {
+		return ""
+	}
+	return volume.RootID(pv)
 }
 
 // parents returns the directories above an absolute path.

@@ -18,6 +18,7 @@ import (
 const (
 	reasonProvisioningFailed = "ProvisioningFailed"
 	reasonFailedDelete       = "VolumeFailedDelete"
+	reasonDirectoryMissing   = "DirectoryMissing"
 	reasonRootChanged        = "RootChanged"
 )
 

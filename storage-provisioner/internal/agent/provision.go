@@ -7,19 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
-
-// cacheDelay is how long a saved PV is given to show in the cache before its claim is looked at again.
-const cacheDelay = 5 * time.Second
 
 var errStandingBy = &controller.IgnoredError{Reason: "this agent does not hold the lock"}
 
@@ -82,9 +77,14 @@ func (a *agent) makeVolume(ctx context.Context, options controller.ProvisionOpti
 			return nil, &controller.IgnoredError{Reason: "the PV exists"}
 		}
 	}
+	candidates := request.Paths()
+	if a.caches.knowsOtherRoot(disk.ID()) {
+		// If the real disk is mounted later, it may have old data under the plain name.
+		candidates = candidates[1:]
+	}
 	var free []string
 	var obstacle string
-	for _, candidate := range request.Paths() {
+	for _, candidate := range candidates {
 		if taker := a.takenBy(candidate); taker != nil {
 			obstacle = fmt.Sprintf(" (PV %s uses %q)", taker.Name, volume.Dir(taker))
 		} else {
@@ -101,12 +101,19 @@ func (a *agent) makeVolume(ctx context.Context, options controller.ProvisionOpti
 	return request.PV(path.Join(a.root, dir), disk.ID()), nil
 }
 
-// takenBy returns a PV that keeps a new volume from a path in the root. One that spans the whole
-// root, such as a hand-made PV for /tmp, does not.
+// takenBy returns a PV that keeps a new volume from a path in the root, or nil.
 func (a *agent) takenBy(relative string) *v1.PersistentVolume {
-	return firstByName(a.caches.overlapping(path.Join(a.root, relative)), func(pv *v1.PersistentVolume) bool {
-		return isWithin(a.root, volume.Dir(pv))
-	})
+	return a.firstInRoot(a.caches.overlapping(path.Join(a.root, relative)))
+}
+
+// firstInRoot passes over a PV that spans the whole root, such as a hand-made one for /tmp.
+func (a *agent) firstInRoot(pvs []*v1.PersistentVolume) *v1.PersistentVolume {
+	for _, pv := range pvs {
+		if isWithin(a.root, volume.Dir(pv)) {
+			return pv
+		}
+	}
+	return nil
 }
 
 func describe(options controller.ProvisionOptions) store.Claim {
@@ -120,58 +127,4 @@ func describe(options controller.ProvisionOptions) store.Claim {
 		described.AccessModes = append(described.AccessModes, string(mode))
 	}
 	return described
-}
-
-// savePV creates a PV. The library calls it until it succeeds, by which time the lock may be lost
-// or the volume undone.
-func (a *agent) savePV(ctx context.Context, pv *v1.PersistentVolume) error {
-	end, ok := a.begin(ctx, pv.Name)
-	if !ok {
-		return errStandingBy
-	}
-	defer end()
-	disk, err := a.disk.open()
-	if err != nil {
-		return err
-	}
-	if disk.ID() == volume.RootID(pv) && disk.Has(pv.Name) {
-		// The claim may have gone while its volume was being made, before there was anything to review.
-		defer a.reviewIfPending(pv.Name)
-		if err := a.createPV(ctx, pv); err != nil {
-			return err
-		}
-	}
-	time.AfterFunc(cacheDelay, func() {
-		a.submitted.Delete(pv.Name)
-		for _, claim := range a.caches.waitingClaims(pv.Name) {
-			a.claimChanged(claim)
-		}
-	})
-	return nil
-}
-
-// createPV counts a PV of that name as success. If it is a rival's, review undoes our volume.
-func (a *agent) createPV(ctx context.Context, pv *v1.PersistentVolume) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_, err := a.api.core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
-	if err == nil || apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	if !unreachable(err) {
-		a.events.warn(pv.Spec.ClaimRef, pv.Spec.ClaimRef.UID, reasonProvisioningFailed,
-			fmt.Sprintf("The API server did not accept the PV: %v. It will be offered again; check the cluster's admission rules and the provisioner's rights.", err))
-	}
-	return err
-}
-
-// fetchPV reads past the cache. It returns nil for a PV that does not exist.
-func (a *agent) fetchPV(ctx context.Context, name string) (*v1.PersistentVolume, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	pv, err := a.api.core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return pv, err
 }

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,13 +62,14 @@ func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
 }
 
 func (a *agent) reclaim(pv *v1.PersistentVolume) error {
-	if !a.node.MayHold(pv) {
-		return refusal{reasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
-			"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
-	}
 	disk, err := a.disk.open()
 	if err != nil {
 		return a.explain(err)
+	}
+	// A record here outweighs the affinity: the node's name or label may have changed since.
+	if recordedHere := volume.RootID(pv) == disk.ID() && disk.Has(pv.Name); !recordedHere && a.node.Excluded(pv) {
+		return refusal{reasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
+			"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
 	}
 	relative, ok := volume.Within(a.root, volume.Dir(pv))
 	if !ok {
@@ -98,36 +98,46 @@ func (a *agent) reclaim(pv *v1.PersistentVolume) error {
 
 // removeData returns nil once the PV has no further hold on the directory, be that trashed or not.
 func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative string) error {
-	other := firstByName(a.caches.overlapping(volume.Dir(pv)), func(other *v1.PersistentVolume) bool {
+	others := slices.DeleteFunc(a.caches.overlapping(volume.Dir(pv)), func(other *v1.PersistentVolume) bool {
 		_, done := a.reclaimed.Load(other.UID)
-		return other.UID != pv.UID && !done
+		return done || other.UID == pv.UID
 	})
-	switch recorded := disk.Has(pv.Name); {
-	case recorded && other != nil:
+	if disk.Has(pv.Name) {
 		// No other PV may remove this directory, so to let go now would leave it for ever.
-		return fmt.Errorf("PV %s points at %q, which overlaps this volume; %w", other.Name, volume.Dir(other), errInUse)
-	case recorded:
-		return a.explain(disk.Trash(pv.Name, relative))
+		if len(others) > 0 {
+			return inUseBy(others[0])
+		}
+		if err := disk.Trash(pv.Name, relative); !errors.Is(err, store.ErrNoRecord) {
+			return a.explain(err)
+		}
+	}
+	return a.removeUnrecorded(disk, pv, relative, others)
+}
+
+// removeUnrecorded deals with the old provisioner's volumes, where many PVs may share a directory.
+func (a *agent) removeUnrecorded(disk *store.Store, pv *v1.PersistentVolume, relative string, others []*v1.PersistentVolume) error {
+	letGo := func(why string) error {
+		klog.InfoS("Letting a PV go without removing any data", "pv", pv.Name, "path", volume.Dir(pv), "reason", why)
+		return nil
+	}
+	switch sharer := a.firstInRoot(others); {
+	case a.isMissing(disk, pv):
+		return letGo("nothing is at its path on this node")
 	case volume.RootID(pv) != "":
-		// It was trashed before a restart. Whatever is at its path now came later.
-		return nil
-	case other != nil:
-		klog.InfoS("Keeping a directory that another PV uses", "pv", pv.Name, "path", volume.Dir(pv), "usedBy", other.Name)
-		return nil
+		return letGo("it has no record, so what is at its path may have come after its data was trashed")
+	case sharer != nil:
+		return letGo("PV " + sharer.Name + " uses the directory")
+	case len(others) > 0:
+		// A PV that spans the whole root is no heir to this directory.
+		return inUseBy(others[0])
 	}
 	err := disk.TrashUnrecorded(relative)
 	if errors.Is(err, store.ErrShared) {
-		klog.InfoS("Keeping a directory that belongs to another volume", "pv", pv.Name, "path", volume.Dir(pv))
-		return nil
+		return letGo(err.Error())
 	}
 	return a.explain(err)
 }
 
-// firstByName picks the same match every time, so that a message which names it stays the same.
-func firstByName(pvs []*v1.PersistentVolume, matches func(*v1.PersistentVolume) bool) *v1.PersistentVolume {
-	slices.SortFunc(pvs, func(a, b *v1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
-	if i := slices.IndexFunc(pvs, matches); i >= 0 {
-		return pvs[i]
-	}
-	return nil
+func inUseBy(other *v1.PersistentVolume) error {
+	return fmt.Errorf("PV %s points at %q, which overlaps this volume; %w", other.Name, volume.Dir(other), errInUse)
 }

@@ -31,14 +31,30 @@ func (a *agent) review(ctx context.Context, name string) error {
 	if pv == nil {
 		return a.settleWithoutPV(ctx, disk, name)
 	}
-	if a.onOtherRoot(pv, disk) {
-		if ref := pv.Spec.ClaimRef; pv.Status.Phase == v1.VolumeBound && ref != nil {
-			a.events.warn(ref, ref.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
-		} else {
-			a.events.warn(pv, pv.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
-		}
-	}
+	a.warnIfLost(disk, pv)
 	return a.settleWith(disk, pv)
+}
+
+// warnIfLost says so when the data of a PV that we made is not where the PV points.
+func (a *agent) warnIfLost(disk *store.Store, pv *v1.PersistentVolume) {
+	claim := pv.Spec.ClaimRef
+	bound := pv.Status.Phase == v1.VolumeBound && claim != nil
+	switch {
+	case a.onOtherRoot(pv, disk) && bound:
+		a.events.warn(claim, claim.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
+	case a.onOtherRoot(pv, disk):
+		a.events.warn(pv, pv.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
+	case bound && volume.RootID(pv) == disk.ID() && a.isMissing(disk, pv):
+		a.events.warn(claim, claim.UID, reasonDirectoryMissing, fmt.Sprintf("The directory %q of volume %s is gone, and is not made again empty. "+
+			"Put it back from a backup; or, if the data is lost, delete the claim and make it again.", volume.Dir(pv), pv.Name))
+	}
+}
+
+// isMissing reports true only when it is certain that the root has nothing at a PV's path.
+func (a *agent) isMissing(disk *store.Store, pv *v1.PersistentVolume) bool {
+	relative, within := volume.Within(a.root, volume.Dir(pv))
+	exists, err := disk.Exists(relative)
+	return within && err == nil && !exists
 }
 
 // settleWith commits a pending volume if pv is the one made for it, and undoes it if a rival took the name.
@@ -85,7 +101,8 @@ func (a *agent) undo(disk *store.Store, name string, rival *v1.PersistentVolume)
 
 // onOtherRoot reports whether a PV of this node was made on a root that is not the present one.
 func (a *agent) onOtherRoot(pv *v1.PersistentVolume, disk *store.Store) bool {
-	return volume.RootID(pv) != "" && volume.RootID(pv) != disk.ID() && a.node.MayHold(pv) && isWithin(a.root, volume.Dir(pv))
+	id := localRootID(pv, a.root, a.node)
+	return id != "" && id != disk.ID()
 }
 
 func (a *agent) otherRootMessage(pv *v1.PersistentVolume, disk *store.Store) string {

@@ -18,20 +18,23 @@ func (a *agent) watch() error {
 		handle(a.caches.claims, a.claimChanged, a.claimDeleted),
 		handle(a.caches.volumes, a.volumeChanged, a.volumeDeleted),
 		// Neither the library nor Kubernetes looks at a waiting claim again when its class arrives.
-		handle(a.caches.classes, func(*storagev1.StorageClass) { a.revisitClaims() }, func(*storagev1.StorageClass) {}),
+		handle(a.caches.classes, func(*storagev1.StorageClass) { a.revisitClaims() }, func(*storagev1.StorageClass, bool) {}),
 	)
 }
 
-func handle[T any](informer cache.SharedIndexInformer, changed, deleted func(T)) error {
+// handle tells deleted whether it has the object's final state. After a gap in the watch, it has
+// only the last one that was cached.
+func handle[T any](informer cache.SharedIndexInformer, changed func(T), deleted func(last T, final bool)) error {
 	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { changed(obj.(T)) },
 		UpdateFunc: func(_, obj any) { changed(obj.(T)) },
 		DeleteFunc: func(obj any) {
-			if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
+			tombstone, missed := obj.(cache.DeletedFinalStateUnknown)
+			if missed {
 				obj = tombstone.Obj
 			}
 			if last, ok := obj.(T); ok {
-				deleted(last)
+				deleted(last, !missed)
 			}
 		},
 	})
@@ -48,7 +51,7 @@ func (a *agent) claimChanged(claim *v1.PersistentVolumeClaim) {
 	}
 }
 
-func (a *agent) claimDeleted(claim *v1.PersistentVolumeClaim) {
+func (a *agent) claimDeleted(claim *v1.PersistentVolumeClaim, _ bool) {
 	a.events.forget(claim.UID)
 	a.reviewIfPending(volume.NameFor(claim))
 }
@@ -57,18 +60,19 @@ func (a *agent) volumeChanged(pv *v1.PersistentVolume) {
 	if volume.Reclaimable(pv) {
 		a.library.offerVolume(pv)
 	}
-	if disk := a.disk.last(); disk != nil && a.onOtherRoot(pv, disk) {
+	if localRootID(pv, a.root, a.node) != "" {
 		a.reviews.add(pv.Name)
 	}
 	a.reviewIfPending(pv.Name)
 }
 
 // volumeDeleted catches the PV that was deleted before its claim, which the library never reclaims.
-func (a *agent) volumeDeleted(pv *v1.PersistentVolume) {
+func (a *agent) volumeDeleted(pv *v1.PersistentVolume, final bool) {
 	a.events.forget(pv.UID)
 	_, done := a.reclaimed.LoadAndDelete(pv.UID)
+	// A state that is not final may hide a change to Retain.
 	// While the old provisioner holds the lock, it deletes its own PVs and may use their paths again.
-	if !done && volume.Reclaimable(pv) && (volume.RootID(pv) != "" || a.election.Held()) {
+	if final && !done && volume.Reclaimable(pv) && (volume.RootID(pv) != "" || a.election.Held()) {
 		a.departed.Store(pv.Name, pv)
 		a.reviews.add(pv.Name)
 	}

@@ -50,8 +50,10 @@ func (s *Store) Create(volume string, claim Claim, paths []string) (string, erro
 
 // resume returns the path of an earlier attempt that can be used, or clears the way for a new one.
 func (s *Store) resume(l layout, volume string, e entry) (string, error) {
-	record, err := readRecord(l.folderOf(e), volume+recordSuffix, volume)
-	if err != nil {
+	record, err := s.record(l, volume)
+	if errors.Is(err, ErrNoRecord) {
+		return "", nil
+	} else if err != nil {
 		return "", err
 	}
 	err = l.root.inParent(record.Path, func(parent dir, name string) error {
@@ -150,8 +152,10 @@ func (s *Store) ifPending(volume string, act func(l layout, path string) error) 
 		return err
 	}
 	defer l.close()
-	record, err := readRecord(l.pending, volume+recordSuffix, volume)
-	if err != nil {
+	record, err := s.record(l, volume)
+	if errors.Is(err, ErrNoRecord) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return act(l, record.Path)

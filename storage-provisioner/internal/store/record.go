@@ -19,6 +19,8 @@ const (
 )
 
 var (
+	// ErrNoRecord means that no record names a PV.
+	ErrNoRecord = errors.New("the volume has no record")
 	// ErrNewerFormat marks a file that a later release wrote.
 	ErrNewerFormat = errors.New("was written by a newer storage-provisioner and is left untouched; run that version again")
 	// ErrDamaged marks a file of ours that cannot be understood.
@@ -102,6 +104,8 @@ func readRecord(folder dir, file, volume string) (Record, error) {
 func validPath(path string) bool {
 	return fs.ValidPath(path) && !strings.HasPrefix(path, ".") && !strings.ContainsRune(path, 0)
 }
+
+func invalidPath(path string) error { return fmt.Errorf("%q cannot be a volume's path", path) }
 
 func inNamespace(path, namespace string) bool {
 	first, _, nested := strings.Cut(path, "/")

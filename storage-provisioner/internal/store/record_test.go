@@ -76,3 +76,22 @@ func TestRepairedRecordWorksWithoutARestart(t *testing.T) {
 	must(t, s.Purge(t.Context()))
 	wantTree(t, root)
 }
+
+func TestRecordRemovedByHandFreesItsPath(t *testing.T) {
+	for name, notice := range map[string]func(*Store){
+		"trash":  func(s *Store) { wantError(t, s.Trash("pv", "ns/a"), ErrNoRecord) },
+		"undo":   func(s *Store) { must(t, s.Undo("pv")) },
+		"commit": func(s *Store) { must(t, s.Commit("pv")) },
+		"create": func(*Store) {},
+	} {
+		s, root := fresh(t)
+		_, err := create(s, "pv", "ns/a")
+		must(t, err)
+		must(t, os.Remove(filepath.Join(root, metaFolder, pendingFolder, "pv.json")))
+		must(t, os.Remove(filepath.Join(root, "ns/a")))
+		if notice(s); s.Has("pv") != (name == "create") {
+			t.Errorf("%s: the record is still indexed", name)
+		}
+		filled(t, s, "pv", "ns/a")
+	}
+}

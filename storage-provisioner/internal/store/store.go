@@ -154,6 +154,34 @@ func (s *Store) PendingPath(volume string) (string, bool) {
 	return e.path, e.pending
 }
 
+// Exists reports whether anything is at a path in the root.
+func (s *Store) Exists(path string) (bool, error) {
+	if !validPath(path) {
+		return false, invalidPath(path)
+	}
+	l, err := s.enter()
+	if err != nil {
+		return false, err
+	}
+	defer l.close()
+	return l.root.exists(path)
+}
+
+// record reads a volume's record afresh, since it may have been repaired or removed by hand.
+func (s *Store) record(l layout, volume string) (Record, error) {
+	e, _ := s.entry(volume)
+	record, err := readRecord(l.folderOf(e), volume+recordSuffix, volume)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if errors.Is(err, fs.ErrNotExist) {
+		s.index.remove(volume)
+		return Record{}, ErrNoRecord
+	} else if err == nil {
+		s.index.put(volume, entry{path: record.Path, pending: e.pending})
+	}
+	return record, err
+}
+
 func (s *Store) entry(volume string) (entry, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -21,8 +21,7 @@ func (s *Store) Trash(volume, path string) error {
 		return err
 	}
 	defer l.close()
-	e, _ := s.entry(volume)
-	record, err := readRecord(l.folderOf(e), volume+recordSuffix, volume)
+	record, err := s.record(l, volume)
 	if err != nil {
 		return err
 	}
@@ -35,7 +34,7 @@ func (s *Store) Trash(volume, path string) error {
 // TrashUnrecorded moves a directory that no record covers into the trash.
 func (s *Store) TrashUnrecorded(path string) error {
 	if !validPath(path) {
-		return fmt.Errorf("%q cannot be a volume's path", path)
+		return invalidPath(path)
 	}
 	l, err := s.enter()
 	if err != nil {
@@ -58,9 +57,7 @@ func (s *Store) moveToTrash(l layout, volume, path string) error {
 	defer s.mu.Unlock()
 	others := s.index.overlaps(path)
 	if volume != "" {
-		// The record may have been repaired since it was indexed.
-		s.index.put(volume, entry{path: path, pending: s.index.entries[volume].pending})
-		others = s.index.overlaps(path) - 1
+		others--
 	}
 	if others > 0 {
 		return l.root.wrap("remove", path, ErrShared)

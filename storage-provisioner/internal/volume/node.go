@@ -11,6 +11,8 @@ import (
 type Node struct {
 	Name   string
 	Labels map[string]string
+
+	guessed bool // the labels were not read from the Node
 }
 
 // NodeNamed describes a node whose object cannot be read. Its hostname label is taken to be its
@@ -19,22 +21,25 @@ func NodeNamed(name string) Node {
 	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
 		return Node{Name: name}
 	}
-	return Node{Name: name, Labels: map[string]string{v1.LabelHostname: name}}
+	return Node{Name: name, Labels: map[string]string{v1.LabelHostname: name}, guessed: true}
 }
 
 // Hostname returns the label value that pins a PV to the node, or "" if it is unknown.
 func (n Node) Hostname() string { return n.Labels[v1.LabelHostname] }
 
-// MayHold reports whether a PV's path may be one on this node. Only an affinity that rules out
-// the node's hostname counts against that, since a wrong "no" would leave data unprotected.
-func (n Node) MayHold(pv *v1.PersistentVolume) bool {
+// MayHold reports whether a PV's path may be one on this node. A wrong "no" would leave data
+// unprotected, so a guessed hostname never gives one.
+func (n Node) MayHold(pv *v1.PersistentVolume) bool { return n.guessed || !n.Excluded(pv) }
+
+// Excluded reports whether a PV's affinity rules out the node's hostname.
+func (n Node) Excluded(pv *v1.PersistentVolume) bool {
 	if n.Hostname() == "" || pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
-		return true
+		return false
 	}
 	excludes := func(r v1.NodeSelectorRequirement) bool {
 		return r.Key == v1.LabelHostname && r.Operator == v1.NodeSelectorOpIn && !slices.Contains(r.Values, n.Hostname())
 	}
-	return slices.ContainsFunc(pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
+	return !slices.ContainsFunc(pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, excludes)
 	})
 }

@@ -107,6 +107,7 @@ func TestNodeWhoseNameIsNoLabelValueGetsHostPaths(t *testing.T) {
 
 func TestMayHold(t *testing.T) {
 	pinned := plainRequest().PV("/r/shop/db", "id")
+	read := func(hostname string) Node { return Node{Labels: map[string]string{v1.LabelHostname: hostname}} }
 	zoned := pinned.DeepCopy()
 	zoned.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Key = "zone"
 	for name, c := range map[string]struct {
@@ -114,11 +115,12 @@ func TestMayHold(t *testing.T) {
 		pv   *v1.PersistentVolume
 		want bool
 	}{
-		"its node":        {NodeNamed("node1"), pinned, true},
-		"another node":    {NodeNamed("node2"), pinned, false},
-		"an unknown node": {Node{}, pinned, true},
-		"no affinity":     {NodeNamed("node2"), &v1.PersistentVolume{}, true},
-		"another label":   {NodeNamed("node2"), zoned, true},
+		"its node":                 {read("node1"), pinned, true},
+		"another node":             {read("node2"), pinned, false},
+		"another node, by a guess": {NodeNamed("node2"), pinned, true},
+		"an unknown node":          {Node{}, pinned, true},
+		"no affinity":              {read("node2"), &v1.PersistentVolume{}, true},
+		"another label":            {read("node2"), zoned, true},
 	} {
 		if got := c.node.MayHold(c.pv); got != c.want {
 			t.Errorf("%s: got %v", name, got)

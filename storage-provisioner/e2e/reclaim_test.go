@@ -78,7 +78,7 @@ func TestTakeOverFromTheOldProvisioner(t *testing.T) {
 	f := newFixture(t)
 	retain := func(v *pv) { v.Spec.PersistentVolumeReclaimPolicy = v1.PersistentVolumeReclaimRetain }
 	flat := f.root + "/flat" // where minikube 1.12 put a claim
-	for _, dir := range []string{f.path("live"), f.path("stranded"), f.path("retained"), flat} {
+	for _, dir := range []string{f.path("live"), f.path("stranded"), f.path("retained"), flat, flat + "/inner"} {
 		f.plant(dir, "old")
 	}
 	claim := f.claim("live")
@@ -87,7 +87,7 @@ func TestTakeOverFromTheOldProvisioner(t *testing.T) {
 	var stranded []*pv
 	for _, dir := range []string{
 		f.path("live"), f.path("live") + "/", f.path("live/data"), f.root + "/" + f.ns, f.path("retained"),
-		f.path("stranded"), f.path("stranded"), f.path("stranded"), f.path("missing"), flat,
+		f.path("stranded"), f.path("stranded"), f.path("stranded"), f.path("missing"), flat, flat + "/inner",
 	} {
 		stranded = append(stranded, f.strandedPV(dir))
 		f.awaitReleased(stranded[len(stranded)-1])

@@ -99,8 +99,7 @@ func (a *agent) reclaim(pv *v1.PersistentVolume) error {
 // removeData returns nil once the PV has no further hold on the directory, be that trashed or not.
 func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative string) error {
 	others := slices.DeleteFunc(a.caches.overlapping(volume.Dir(pv)), func(other *v1.PersistentVolume) bool {
-		_, done := a.reclaimed.Load(other.UID)
-		return done || other.UID == pv.UID
+		return other.UID == pv.UID || !a.stillHolds(other, volume.Dir(pv))
 	})
 	if disk.Has(pv.Name) {
 		// No other PV may remove this directory, so to let go now would leave it for ever.
@@ -112,6 +111,17 @@ func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative 
 		}
 	}
 	return a.removeUnrecorded(disk, pv, relative, others)
+}
+
+// stillHolds reports whether a PV that overlaps dir stands in the way of removing it.
+func (a *agent) stillHolds(other *v1.PersistentVolume, dir string) bool {
+	// In this order: a PV leaves the cache before it leaves the reclaimed set.
+	if _, done := a.reclaimed.Load(other.UID); done || get[v1.PersistentVolume](a.caches.volumes, other.Name) == nil {
+		return false
+	}
+	// A stranded PV on the same path removes the directory in its turn. One above or below may not.
+	stranded := volume.Reclaimable(other) && volume.RootID(other) == "" && isWithin(a.root, volume.Dir(other))
+	return !stranded || volume.Dir(other) == dir
 }
 
 // removeUnrecorded deals with the old provisioner's volumes, where many PVs may share a directory.

@@ -157,6 +157,19 @@ func (f *fixture) wantCleanRoot() {
 	}
 }
 
+func (f *fixture) awaitCleanRoot() {
+	f.Helper()
+	f.await("the root is clean", func() bool { return len(f.leftovers()) == 0 })
+}
+
+// committed waits until a PV's record has left the pending folder, and returns its path.
+func (f *fixture) committed(volume *pv) string {
+	f.Helper()
+	record := f.record("volumes", volume.Name)
+	f.await("the record is committed", func() bool { return f.exists(record) })
+	return record
+}
+
 func (f *fixture) deleteWorkloads() {
 	f.must(admin.CoreV1().Pods(f.ns).DeleteCollection(ctx, now, list))
 	f.must(admin.CoreV1().PersistentVolumeClaims(f.ns).DeleteCollection(ctx, now, list))
@@ -173,7 +186,7 @@ func (f *fixture) checkForLeaks() {
 	}
 	f.deleteWorkloads()
 	f.awaitNoPVs()
-	f.await("the root is clean", func() bool { return len(f.leftovers()) == 0 })
+	f.awaitCleanRoot()
 	for _, path := range f.kept {
 		if !f.exists(path) {
 			f.Errorf("%s is gone", path)

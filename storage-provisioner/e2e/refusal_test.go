@@ -38,7 +38,7 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 		}
 	}
 	f.wantNoPVs()
-	f.await("the root is clean", func() bool { return len(f.leftovers()) == 0 })
+	f.awaitCleanRoot()
 
 	f.must(admin.StorageV1().StorageClasses().Delete(ctx, "typo", now))
 	f.class("typo")

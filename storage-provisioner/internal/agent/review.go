@@ -39,10 +39,10 @@ func (a *agent) review(ctx context.Context, name string) error {
 func (a *agent) warnIfLost(disk *store.Store, pv *v1.PersistentVolume) {
 	claim := pv.Spec.ClaimRef
 	bound := pv.Status.Phase == v1.VolumeBound && claim != nil
-	switch {
-	case a.onOtherRoot(pv, disk) && bound:
+	switch otherRoot := a.onOtherRoot(pv, disk); {
+	case otherRoot && bound:
 		a.events.warn(claim, claim.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
-	case a.onOtherRoot(pv, disk):
+	case otherRoot:
 		a.events.warn(pv, pv.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
 	case bound && volume.RootID(pv) == disk.ID() && a.isMissing(disk, pv):
 		a.events.warn(claim, claim.UID, reasonDirectoryMissing, fmt.Sprintf("The directory %q of volume %s is gone, and is not made again empty. "+

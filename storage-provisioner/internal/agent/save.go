@@ -53,9 +53,8 @@ func (a *agent) withLatestClass(pv *v1.PersistentVolume) *v1.PersistentVolume {
 			continue
 		}
 		if request, err := volume.NewRequest(claim, class, a.node); err == nil {
-			latest := request.PV(volume.Dir(pv), volume.RootID(pv)).Spec
 			pv = pv.DeepCopy()
-			pv.Spec.PersistentVolumeReclaimPolicy, pv.Spec.MountOptions = latest.PersistentVolumeReclaimPolicy, latest.MountOptions
+			request.ApplyClass(pv)
 		}
 	}
 	return pv

@@ -41,9 +41,11 @@ func (s *Store) Create(volume string, claim Claim, paths []string) (string, erro
 		return "", err
 	}
 	record := Record{Version: formatVersion, Kind: kindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim}
-	if err := s.build(l, record); err != nil {
-		// If the path has appeared since it was reserved, it is somebody else's.
-		return "", errors.Join(err, s.undo(l, volume, path, errors.Is(err, fs.ErrExist)))
+	if err := s.build(l, record); errors.Is(err, fs.ErrExist) {
+		// The path has appeared since it was reserved, so it is somebody else's.
+		return "", errors.Join(err, s.forget(l, volume))
+	} else if err != nil {
+		return "", errors.Join(err, s.undo(l, volume, path))
 	}
 	return path, nil
 }
@@ -135,12 +137,12 @@ func (s *Store) Commit(volume string) error {
 // Undo takes back a pending volume that will get no PV. If anything has been written to it,
 // it is kept instead, as an orphan.
 func (s *Store) Undo(volume string) error {
-	return s.ifPending(volume, func(l layout, path string) error { return s.undo(l, volume, path, false) })
+	return s.ifPending(volume, func(l layout, path string) error { return s.undo(l, volume, path) })
 }
 
 // LetGo drops the record of a pending volume and leaves the directory to whoever else uses it.
 func (s *Store) LetGo(volume string) error {
-	return s.ifPending(volume, func(l layout, path string) error { return s.undo(l, volume, path, true) })
+	return s.ifPending(volume, func(l layout, _ string) error { return s.forget(l, volume) })
 }
 
 func (s *Store) ifPending(volume string, act func(l layout, path string) error) error {
@@ -171,10 +173,7 @@ func (s *Store) commit(l layout, volume, path string) error {
 	return nil
 }
 
-func (s *Store) undo(l layout, volume, path string, keepDirectory bool) error {
-	if keepDirectory {
-		return s.forget(l, volume)
-	}
+func (s *Store) undo(l layout, volume, path string) error {
 	err := l.root.inParent(path, dir.rmdir)
 	if errors.Is(err, unix.ENOTEMPTY) {
 		return s.commit(l, volume, path)

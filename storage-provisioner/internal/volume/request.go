@@ -125,13 +125,12 @@ func (r Request) PV(dir, rootID string) *v1.PersistentVolume {
 	pv := &v1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: NameFor(r.claim), Annotations: map[string]string{AnnRootID: rootID}},
 		Spec: v1.PersistentVolumeSpec{
-			AccessModes:                   r.claim.Spec.AccessModes,
-			Capacity:                      v1.ResourceList{v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage()},
-			PersistentVolumeReclaimPolicy: ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete),
-			MountOptions:                  r.class.MountOptions,
-			VolumeMode:                    new(v1.PersistentVolumeFilesystem),
+			AccessModes: r.claim.Spec.AccessModes,
+			Capacity:    v1.ResourceList{v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage()},
+			VolumeMode:  new(v1.PersistentVolumeFilesystem),
 		},
 	}
+	r.ApplyClass(pv)
 	if r.node.Hostname() == "" {
 		// With this type, a pod on the wrong node fails to start and is not given an empty directory.
 		pv.Spec.HostPath = &v1.HostPathVolumeSource{Path: dir, Type: new(v1.HostPathDirectory)}
@@ -140,4 +139,10 @@ func (r Request) PV(dir, rootID string) *v1.PersistentVolume {
 		pv.Spec.NodeAffinity = r.node.affinity()
 	}
 	return pv
+}
+
+// ApplyClass sets the fields of a PV that come from the class.
+func (r Request) ApplyClass(pv *v1.PersistentVolume) {
+	pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete)
+	pv.Spec.MountOptions = r.class.MountOptions
 }

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -16,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/keymutex"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -26,22 +27,21 @@ const volumeLockCount = 512
 // Config is all that an agent needs to be told.
 type Config struct {
 	API      *rest.Config
-	Root     string // clean and absolute
-	NodeName string // empty if unknown
+	Roots    []string // from volume.CleanRoots
+	NodeName string   // empty if unknown
 }
 
 type agent struct {
-	root     string
-	node     volume.Node
-	api      api
-	disk     *disk
-	caches   *caches
-	library  *library
-	election *leader.Election
-	events   *events
+	node    volume.Node // as it was at the start
+	role    role
+	api     *kube.API
+	disks   disks
+	caches  *caches
+	library *library
+	events  *kube.Events
 
-	reviews   *queue // of PV names, for review
-	classless *queue // of claim keys, for giveDefaultClass
+	reviews   *kube.Queue[string] // of PV names, for review
+	classless *kube.Queue[string] // of claim keys, for giveDefaultClass
 
 	working     sync.RWMutex // read-locked by all work, so that a stop can wait for it
 	volumeLocks keymutex.KeyMutex
@@ -52,44 +52,49 @@ type agent struct {
 	departed   sync.Map // name to PV, for those deleted by someone else before they were reclaimed
 }
 
-// Run serves until ctx ends. Once started, it outlasts any trouble with the API server or the disk.
+// Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
 func Run(ctx context.Context, config Config) error {
-	api, err := newAPI(config.API)
+	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err
 	}
-	a := &agent{root: config.Root, api: api, disk: newDisk(config.Root), volumeLocks: keymutex.NewHashed(volumeLockCount)}
-	if a.election, err = leader.NewElection(api.core, identity(config), a.revisitAll); err != nil {
-		return err
+	a := &agent{api: api, disks: newDisks(config), volumeLocks: keymutex.NewHashed(volumeLockCount)}
+	defer a.disks.close()
+	a.disks[0].await(ctx)
+	ctx, quit := context.WithCancelCause(ctx)
+	defer quit(nil)
+	if a.node, a.role = a.findRole(ctx, config, quit); a.role == nil {
+		return nil // it gives up only when told to stop
 	}
-	defer a.disk.close()
-	a.disk.await(ctx)
-	if a.node, err = findNode(ctx, api, config.NodeName); err != nil {
-		return nil // findNode gives up only when told to stop
-	}
-	a.events = newEvents(api.core, a.node.Name)
-	defer a.events.close()
-	a.caches = newCaches(api, a.root, a.node)
+	a.events = kube.NewEvents(api.Core, a.node.Name)
+	defer a.events.Close()
+	a.caches = newCaches(api, a.node)
 	a.library = newLibrary(ctx, a)
-	a.reviews, a.classless = newQueue(a.review), newQueue(a.giveDefaultClass)
-	if err := a.watch(); err != nil {
-		return err
-	}
+	a.reviews, a.classless = kube.NewQueue(a.review), kube.NewQueue(a.giveDefaultClass)
 	a.serve(ctx)
+	if cause := context.Cause(ctx); errors.Is(cause, errRenamed) {
+		return cause
+	}
 	return nil
 }
 
 func (a *agent) serve(ctx context.Context) {
+	informers := append(a.role.informers(), a.caches.claims, a.caches.volumes, a.caches.classes)
+	kube.Start(ctx, informers...)
+	if !kube.Synced(ctx, informers...) {
+		return
+	}
+	klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "roots", a.node.Roots)
+	a.watch(ctx)
 	var background sync.WaitGroup
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
-	background.Go(func() { a.election.Run(campaign) })
-	if a.caches.start(ctx) {
-		klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "root", a.root)
-		background.Go(func() { a.disk.maintain(ctx, a.revisitAll) })
-		background.Go(func() { a.reviews.run(ctx) })
-		background.Go(func() { a.classless.run(ctx) })
-		a.library.controller.Run(ctx)
+	background.Go(func() { a.role.Run(campaign) })
+	for _, d := range a.disks {
+		background.Go(func() { d.maintain(ctx, a.revisitAll) })
 	}
+	background.Go(func() { a.reviews.Run(ctx) })
+	background.Go(func() { a.classless.Run(ctx) })
+	a.library.controller.Run(ctx)
 	// The library does not wait for its workers, and the lock must outlast them.
 	a.working.Lock()
 	resign()
@@ -98,16 +103,16 @@ func (a *agent) serve(ctx context.Context) {
 	klog.InfoS("Stopped")
 }
 
-// begin admits one piece of work on a volume, unless the agent is stopping or lacks the lock.
-// What is turned away is not lost: revisitAll brings it back.
-func (a *agent) begin(ctx context.Context, name string) (end func(), ok bool) {
+// begin admits one piece of work on a volume, unless the agent is stopping or may not serve that
+// provisioner name now. What is turned away is not lost: revisitAll brings it back.
+func (a *agent) begin(ctx context.Context, name, provisioner string) (end func(), ok bool) {
 	a.working.RLock()
 	a.volumeLocks.LockKey(name)
 	end = func() {
 		_ = a.volumeLocks.UnlockKey(name)
 		a.working.RUnlock()
 	}
-	if ctx.Err() != nil || !a.election.Held() {
+	if ctx.Err() != nil || !a.role.MayServe(provisioner) {
 		end()
 		return nil, false
 	}
@@ -118,6 +123,6 @@ func (a *agent) begin(ctx context.Context, name string) (end func(), ok bool) {
 // own lock admits one process.
 func identity(config Config) string {
 	hostname, _ := os.Hostname()
-	root := sha256.Sum256([]byte(config.Root))
-	return fmt.Sprintf("storage-provisioner/%s/%x", cmp.Or(config.NodeName, hostname), root[:4])
+	root := sha256.Sum256([]byte(config.Roots[0]))
+	return fmt.Sprintf("%s/%x", cmp.Or(config.NodeName, hostname), root[:4])
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 )
 
@@ -24,14 +25,20 @@ const (
 
 // disk keeps the store open on whatever is at the root's path, which can change under a running agent.
 type disk struct {
-	root   string
-	purges chan struct{}
+	root, node string
+	purges     chan struct{}
+	fault      atomic.Pointer[string]
 
 	opening sync.Mutex
 	store   atomic.Pointer[store.Store]
 }
 
-func newDisk(root string) *disk { return &disk{root: root, purges: make(chan struct{}, 1)} }
+func (d *disk) String() string {
+	if d.node == "" {
+		return fmt.Sprintf("the root %q", d.root)
+	}
+	return fmt.Sprintf("the root %q on node %s", d.root, d.node)
+}
 
 func (d *disk) open() (*store.Store, error) {
 	d.opening.Lock()
@@ -55,8 +62,34 @@ func (d *disk) open() (*store.Store, error) {
 	return s, nil
 }
 
-// last returns the store without touching the disk, or nil if the root could not be opened.
-func (d *disk) last() *store.Store { return d.store.Load() }
+// last returns the store without touching the disk, or nil if d is nil or could not be opened.
+func (d *disk) last() *store.Store {
+	if d == nil {
+		return nil
+	}
+	return d.store.Load()
+}
+
+// check returns why no volume can be made in the root now, or "".
+func (d *disk) check() (fault string) {
+	s, err := d.open()
+	if err == nil {
+		err = s.CheckRoom()
+	}
+	if err != nil {
+		fault = d.explain(err).Error()
+	}
+	d.fault.Store(&fault)
+	return fault
+}
+
+// lastFault is check without touching the disk, once there has been a first.
+func (d *disk) lastFault() string {
+	if fault := d.fault.Load(); fault != nil {
+		return *fault
+	}
+	return d.check()
+}
 
 func (d *disk) close() {
 	if s := d.store.Swap(nil); s != nil {
@@ -67,32 +100,38 @@ func (d *disk) close() {
 // await waits while another agent has the root. Any other fault is no reason to stay away from
 // the cluster, where the claims that it blocks can be told of it.
 func (d *disk) await(ctx context.Context) {
-	_, _ = patiently(ctx, "lock the root", func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
+	_, _ = kube.Patiently(ctx, "lock the root", func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
 }
 
-func (d *disk) purgeSoon() {
+func (d *disk) purgeSoon() { nudge(d.purges) }
+
+// nudge wakes whoever waits on a channel of size one, and never blocks.
+func nudge(wake chan<- struct{}) {
 	select {
-	case d.purges <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
 
 // maintain purges the trash and watches the root until ctx ends. It calls changed each time the
-// root has been opened anew.
+// root has been opened anew, or has got over a fault.
 func (d *disk) maintain(ctx context.Context, changed func()) {
 	var purging sync.WaitGroup
 	defer purging.Wait()
 	purging.Go(func() { d.purge(ctx) })
 
-	var fault faultLog
+	var logged string
 	known := d.last()
 	for {
-		s, err := d.open()
-		fault.report(err, "The root cannot be used")
-		if err == nil && s != known {
+		earlier, fault := d.lastFault(), d.check()
+		if fault != "" && fault != logged {
+			klog.ErrorS(errors.New(fault), "No new volume can be made")
+		}
+		if s := d.last(); s != nil && s != known || fault == "" && earlier+logged != "" {
 			known = s
 			changed()
 		}
+		logged = fault
 		select {
 		case <-ctx.Done():
 			return
@@ -136,18 +175,16 @@ func (f *faultLog) report(err error, message string) {
 }
 
 // explain adds the cure to an error from the store.
-func (a *agent) explain(err error) error {
-	where := fmt.Sprintf("the root %q", a.root)
-	if a.node.Name != "" {
-		where += " on node " + a.node.Name
-	}
+func (d *disk) explain(err error) error {
 	switch {
 	case err == nil, errors.Is(err, store.ErrDamaged), errors.Is(err, store.ErrNewerFormat):
 		return err
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		return fmt.Errorf("%s is full (%w). Free some space there; the provisioner keeps trying", where, err)
+		return fmt.Errorf("%s is full (%w). Free some space there; the provisioner keeps trying", d, err)
+	case errors.Is(err, store.ErrOwner):
+		return fmt.Errorf("%s does not take the class's uid and gid (%w). Run the provisioner as root with CAP_CHOWN, or make the class again without them", d, err)
 	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%s is not writable (%w). Make it writable, or choose another with --root; the provisioner keeps trying", where, err)
+		return fmt.Errorf("%s is not writable (%w). Make it writable, or choose another with --root; the provisioner keeps trying", d, err)
 	}
-	return fmt.Errorf("%s has a fault (%w). Put that right, or choose another root with --root; the provisioner keeps trying", where, err)
+	return fmt.Errorf("%s has a fault (%w). Put that right, or choose another root with --root; the provisioner keeps trying", d, err)
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -31,15 +32,15 @@ func newLibrary(ctx context.Context, a *agent) *library {
 		claims:  &fedInformer{SharedIndexInformer: a.caches.claims, view: claimView{a.caches.claims.GetIndexer(), a.handOver}},
 		volumes: &fedInformer{SharedIndexInformer: a.caches.volumes, view: readOnlyView{a.caches.volumes.GetIndexer()}},
 	}
-	client := libraryClient{core: coreClient{a.api.core, func(pv *v1.PersistentVolume) error { return a.savePV(ctx, pv) }}}
+	client := libraryClient{core: coreClient{a.api.Core, func(pv *v1.PersistentVolume) error { return a.savePV(ctx, pv) }}}
 	l.controller = controller.NewProvisionController(klog.Background(), client, volume.MinikubeProvisioner, a,
 		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner}),
 		controller.LeaderElection(false), // its own ends the process when the lock is lost
 		controller.Threadiness(workers),
-		controller.RateLimiter(newBackoff[any]()),
+		controller.RateLimiter(kube.NewBackoff[any]()),
 		controller.FailedProvisionThreshold(0),
 		controller.FailedDeleteThreshold(0),
-		controller.CreateProvisionedPVLimiter(newBackoff[any]()), // otherwise it deletes a volume whose PV it cannot save
+		controller.CreateProvisionedPVLimiter(kube.NewBackoff[any]()), // otherwise it deletes a volume whose PV it cannot save
 		controller.ClaimsInformer(l.claims),
 		controller.VolumesInformer(l.volumes),
 		controller.ClassesInformer(a.caches.classes),

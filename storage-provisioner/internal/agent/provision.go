@@ -12,11 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-var errStandingBy = &controller.IgnoredError{Reason: "this agent does not hold the lock"}
+var errStandingBy = &controller.IgnoredError{Reason: "this agent is stopping, or another provisioner holds the lock"}
 
 // handOver marks a claim as ours without waiting for the controller manager, whose writes are
 // rate-limited. Its mark also says that no existing PV fits, so where one might, we do wait.
@@ -34,11 +35,15 @@ func (a *agent) handOver(claim *v1.PersistentVolumeClaim) *v1.PersistentVolumeCl
 // claim gets one event and no retries; a change to it or to a class brings it back.
 func (a *agent) ShouldProvision(_ context.Context, claim *v1.PersistentVolumeClaim) bool {
 	class := a.caches.ourClass(claim)
-	if class == nil || !volume.Waiting(claim) || !volume.Serves(claim.Annotations[volume.AnnProvisioner]) || !a.election.Held() {
+	if class == nil || !volume.Waiting(claim) || !volume.Serves(claim.Annotations[volume.AnnProvisioner]) || !a.role.MayServe(class.Provisioner) {
 		return false
 	}
-	if _, err := volume.NewRequest(claim, class, a.node); err != nil {
-		a.events.warn(claim, claim.UID, reasonProvisioningFailed, err.Error())
+	node, ours := a.role.takes(claim, class)
+	if !ours {
+		return false
+	}
+	if _, err := volume.NewRequest(claim, class, node); err != nil {
+		a.events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, err.Error())
 		return false
 	}
 	_, submitted := a.submitted.Load(volume.NameFor(claim))
@@ -47,27 +52,30 @@ func (a *agent) ShouldProvision(_ context.Context, claim *v1.PersistentVolumeCla
 
 // Provision makes the directory and describes its PV, which the library then passes to savePV.
 func (a *agent) Provision(ctx context.Context, options controller.ProvisionOptions) (*v1.PersistentVolume, controller.ProvisioningState, error) {
-	end, ok := a.begin(ctx, options.PVName)
+	end, ok := a.begin(ctx, options.PVName, options.StorageClass.Provisioner)
 	if !ok {
 		return nil, controller.ProvisioningFinished, errStandingBy
 	}
 	defer end()
-	pv, err := a.makeVolume(ctx, options)
+	node, _ := a.role.takes(options.PVC, options.StorageClass)
+	request, err := volume.NewRequest(options.PVC, options.StorageClass, node)
 	if err != nil {
 		return nil, controller.ProvisioningFinished, err
 	}
-	a.submitted.Store(pv.Name, true)
-	return pv, controller.ProvisioningFinished, nil
+	d := a.disks.at(request.Root())
+	pv, err := a.makeVolume(ctx, d, request, options)
+	if err == nil {
+		a.submitted.Store(pv.Name, true)
+	} else if _, ignored := errors.AsType[*controller.IgnoredError](err); !ignored && d.check() != "" && a.role.handBack(ctx, options.PVC) {
+		err = fmt.Errorf("%w. Meanwhile the claim is handed back, so that another node can take it", err)
+	}
+	return pv, controller.ProvisioningFinished, err
 }
 
-func (a *agent) makeVolume(ctx context.Context, options controller.ProvisionOptions) (*v1.PersistentVolume, error) {
-	request, err := volume.NewRequest(options.PVC, options.StorageClass, a.node)
+func (a *agent) makeVolume(ctx context.Context, d *disk, request volume.Request, options controller.ProvisionOptions) (*v1.PersistentVolume, error) {
+	disk, err := d.open()
 	if err != nil {
-		return nil, err
-	}
-	disk, err := a.disk.open()
-	if err != nil {
-		return nil, a.explain(err)
+		return nil, d.explain(err)
 	}
 	if disk.Has(options.PVName) {
 		// An earlier attempt may have got further than the cache shows.
@@ -78,38 +86,41 @@ func (a *agent) makeVolume(ctx context.Context, options controller.ProvisionOpti
 		}
 	}
 	candidates := request.Paths()
-	if a.caches.knowsOtherRoot(disk.ID()) {
+	if a.caches.knowsOtherRoot(d.root, disk.ID()) {
 		// If the real disk is mounted later, it may have old data under the plain name.
 		candidates = candidates[1:]
 	}
 	var free []string
 	var obstacle string
 	for _, candidate := range candidates {
-		if taker := a.takenBy(candidate); taker != nil {
+		if taker := a.takenBy(path.Join(d.root, candidate)); taker != nil {
 			obstacle = fmt.Sprintf(" (PV %s uses %q)", taker.Name, volume.Dir(taker))
 		} else {
 			free = append(free, candidate)
 		}
 	}
-	dir, err := disk.Create(options.PVName, describe(options), free)
+	var access store.Access
+	access.Mode, access.UID, access.GID = request.Access()
+	dir, err := disk.Create(options.PVName, describe(options), free, access)
 	if errors.Is(err, store.ErrNoFreePath) {
 		return nil, fmt.Errorf("there is no free path for it in %q%s. Move what is there, or make the claim in another namespace",
-			path.Join(a.root, options.PVC.Namespace), obstacle)
+			path.Join(d.root, options.PVC.Namespace), obstacle)
 	} else if err != nil {
-		return nil, a.explain(err)
+		return nil, d.explain(err)
 	}
-	return request.PV(path.Join(a.root, dir), disk.ID()), nil
+	a.warnIfLarger(options.PVC, disk)
+	return request.PV(path.Join(d.root, dir), disk.ID()), nil
 }
 
-// takenBy returns a PV that keeps a new volume from a path in the root, or nil.
-func (a *agent) takenBy(relative string) *v1.PersistentVolume {
-	return a.firstInRoot(a.caches.overlapping(path.Join(a.root, relative)))
+// takenBy returns a PV that keeps a new volume from dir, or nil.
+func (a *agent) takenBy(dir string) *v1.PersistentVolume {
+	return a.firstInRoot(a.caches.overlapping(dir))
 }
 
 // firstInRoot passes over a PV that spans the whole root, such as a hand-made one for /tmp.
 func (a *agent) firstInRoot(pvs []*v1.PersistentVolume) *v1.PersistentVolume {
 	for _, pv := range pvs {
-		if isWithin(a.root, volume.Dir(pv)) {
+		if a.disks.holding(volume.Dir(pv)) != nil {
 			return pv
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -23,9 +24,27 @@ type refusal struct{ reason, message string }
 
 func (r refusal) Error() string { return r.message }
 
+// ShouldDelete keeps each agent to its own PVs.
+func (a *agent) ShouldDelete(_ context.Context, pv *v1.PersistentVolume) bool {
+	return a.mayReclaim(pv)
+}
+
+// mayReclaim gives a PV that names no node, as the old provisioner's, to whoever has its directory.
+func (a *agent) mayReclaim(pv *v1.PersistentVolume) bool {
+	if a.role.owns(pv) {
+		return true
+	}
+	disk := a.disks.holding(volume.Dir(pv)).last()
+	if disk == nil || !volume.LocationOf(pv).Unknown() || volume.RootID(pv) != "" {
+		return false
+	}
+	relative, _ := volume.Within(disk.Path(), volume.Dir(pv))
+	return !a.isMissing(disk, pv) && !disk.Covers(relative)
+}
+
 // Delete reclaims a Released PV's directory. When it returns nil, the library deletes the PV.
 func (a *agent) Delete(ctx context.Context, cached *v1.PersistentVolume) error {
-	end, ok := a.begin(ctx, cached.Name)
+	end, ok := a.begin(ctx, cached.Name, volume.Provisioner(cached))
 	if !ok {
 		return errStandingBy
 	}
@@ -38,22 +57,34 @@ func (a *agent) Delete(ctx context.Context, cached *v1.PersistentVolume) error {
 	if pv == nil || pv.UID != cached.UID || !volume.Reclaimable(pv) {
 		return &controller.IgnoredError{Reason: "the PV has changed"}
 	}
-	err = a.reclaim(pv)
+	if err = a.reclaim(pv); err == nil {
+		return a.dropFinalizer(ctx, pv)
+	}
+	if volume.LocationOf(pv).Unknown() {
+		// Or the leader would conclude that no node has the directory. This is tried again with the rest.
+		_ = a.role.patch(ctx, pv, kube.Annotation(volume.AnnNode, a.node.Name))
+	}
 	if refused, ok := errors.AsType[refusal](err); ok {
-		a.events.warn(pv, pv.UID, refused.reason, refused.message)
+		a.events.Warn(pv, pv.UID, refused.reason, refused.message)
 		return &controller.IgnoredError{Reason: refused.message}
 	}
 	return err
 }
 
-// reclaimDeparted is Delete for a PV that is already gone. With no PV left to show that it is
-// waiting, data that cannot be removed now becomes an orphan.
-func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
+// reclaimOrOrphan is for a PV that somebody has deleted. With no PV to show that it is waiting,
+// data that cannot be removed now becomes an orphan.
+func (a *agent) reclaimOrOrphan(pv *v1.PersistentVolume) error {
 	err := a.reclaim(pv)
 	_, refused := errors.AsType[refusal](err)
 	if refused || errors.Is(err, errInUse) || errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat) {
 		klog.InfoS("Keeping the data of a deleted PV", "pv", pv.Name, "path", volume.Dir(pv), "reason", err)
-	} else if err != nil {
+		return nil
+	}
+	return err
+}
+
+func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
+	if err := a.reclaimOrOrphan(pv); err != nil {
 		return err
 	}
 	a.departed.Delete(pv.Name)
@@ -62,25 +93,28 @@ func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
 }
 
 func (a *agent) reclaim(pv *v1.PersistentVolume) error {
-	disk, err := a.disk.open()
+	elsewhere := refusal{kube.ReasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
+		"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
+	d := a.disks.holding(volume.Dir(pv))
+	if d == nil && a.node.Excluded(pv) {
+		return elsewhere
+	} else if d == nil {
+		return refusal{kube.ReasonFailedDelete, fmt.Sprintf("The PV's path %q is not a volume's place in the roots %q, so nothing is removed. "+
+			"Start the provisioner with the --root that made it, or remove the data and the PV by hand.", volume.Dir(pv), a.node.Roots)}
+	}
+	disk, err := d.open()
 	if err != nil {
-		return a.explain(err)
+		return d.explain(err)
 	}
 	// A record here outweighs the affinity: the node's name or label may have changed since.
 	if recordedHere := volume.RootID(pv) == disk.ID() && disk.Has(pv.Name); !recordedHere && a.node.Excluded(pv) {
-		return refusal{reasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
-			"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
-	}
-	relative, ok := volume.Within(a.root, volume.Dir(pv))
-	if !ok {
-		return refusal{reasonFailedDelete, fmt.Sprintf("The PV's path %q is not a volume's place in the root %q, so nothing is removed. "+
-			"Start the provisioner with the --root that made it, or remove the data and the PV by hand.", volume.Dir(pv), a.root)}
+		return elsewhere
 	}
 	if a.onOtherRoot(pv, disk) {
-		return refusal{reasonRootChanged, a.otherRootMessage(pv, disk)}
+		return refusal{kube.ReasonRootChanged, otherRootMessage(pv, disk)}
 	}
 	if err := a.settleWith(disk, pv); err != nil {
-		return a.explain(err)
+		return d.explain(err)
 	}
 	// One at a time: two PVs on one path must not each leave the directory to the other.
 	a.reclaiming.Lock()
@@ -88,16 +122,19 @@ func (a *agent) reclaim(pv *v1.PersistentVolume) error {
 	if _, done := a.reclaimed.Load(pv.UID); done {
 		return nil
 	}
-	if err := a.removeData(disk, pv, relative); err != nil {
+	if err := a.removeData(disk, pv); errors.Is(err, errInUse) {
 		return err
+	} else if err != nil {
+		return d.explain(err)
 	}
 	a.reclaimed.Store(pv.UID, true)
-	a.disk.purgeSoon()
+	d.purgeSoon()
 	return nil
 }
 
 // removeData returns nil once the PV has no further hold on the directory, be that trashed or not.
-func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative string) error {
+func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume) error {
+	relative, _ := volume.Within(disk.Path(), volume.Dir(pv))
 	others := slices.DeleteFunc(a.caches.overlapping(volume.Dir(pv)), func(other *v1.PersistentVolume) bool {
 		return other.UID == pv.UID || !a.stillHolds(other, volume.Dir(pv))
 	})
@@ -107,7 +144,7 @@ func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative 
 			return inUseBy(others[0])
 		}
 		if err := disk.Trash(pv.Name, relative); !errors.Is(err, store.ErrNoRecord) {
-			return a.explain(err)
+			return err
 		}
 	}
 	return a.removeUnrecorded(disk, pv, relative, others)
@@ -116,11 +153,11 @@ func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume, relative 
 // stillHolds reports whether a PV that overlaps dir stands in the way of removing it.
 func (a *agent) stillHolds(other *v1.PersistentVolume, dir string) bool {
 	// In this order: a PV leaves the cache before it leaves the reclaimed set.
-	if _, done := a.reclaimed.Load(other.UID); done || get[v1.PersistentVolume](a.caches.volumes, other.Name) == nil {
+	if _, done := a.reclaimed.Load(other.UID); done || kube.Get[v1.PersistentVolume](a.caches.volumes, other.Name) == nil {
 		return false
 	}
 	// A stranded PV on the same path removes the directory in its turn. One above or below may not.
-	stranded := volume.Reclaimable(other) && volume.RootID(other) == "" && isWithin(a.root, volume.Dir(other))
+	stranded := volume.Reclaimable(other) && volume.RootID(other) == "" && a.disks.holding(volume.Dir(other)) != nil
 	return !stranded || volume.Dir(other) == dir
 }
 
@@ -145,7 +182,7 @@ func (a *agent) removeUnrecorded(disk *store.Store, pv *v1.PersistentVolume, rel
 	if errors.Is(err, store.ErrShared) {
 		return letGo(err.Error())
 	}
-	return a.explain(err)
+	return err
 }
 
 func inUseBy(other *v1.PersistentVolume) error {

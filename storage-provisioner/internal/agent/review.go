@@ -4,55 +4,89 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// review holds what the disk says of one volume against what the cluster says.
+// review holds what the disks say of one volume against what the cluster says.
 func (a *agent) review(ctx context.Context, name string) error {
-	end, ok := a.begin(ctx, name)
+	pv := kube.Get[v1.PersistentVolume](a.caches.volumes, name)
+	// With no PV to go by, the old provisioner may be at work on the same path.
+	provisioner := volume.MinikubeProvisioner
+	if pv != nil {
+		provisioner = volume.Provisioner(pv)
+	}
+	end, ok := a.begin(ctx, name, provisioner)
 	if !ok {
 		return nil
 	}
 	defer end()
-	if pv, ok := a.departed.Load(name); ok {
-		return a.reclaimDeparted(pv.(*v1.PersistentVolume))
+	if departed, ok := a.departed.Load(name); ok {
+		return a.reclaimDeparted(departed.(*v1.PersistentVolume))
 	}
-	disk, err := a.disk.open()
+	var errs []error
+	for _, d := range a.disks.withPending(name) {
+		errs = append(errs, a.settle(ctx, d, name))
+	}
+	if pv != nil && a.tends(pv) {
+		errs = append(errs, a.expand(ctx, pv))
+		if a.role.owns(pv) {
+			errs = append(errs, a.warnIfLost(pv), a.keepFinalizer(ctx, pv))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// tends gives the leader those of our PVs that name no node, so that they too can be expanded.
+func (a *agent) tends(pv *v1.PersistentVolume) bool {
+	return volume.Serves(volume.Provisioner(pv)) && (a.role.owns(pv) || volume.LocationOf(pv).Unknown() && a.role.Leads())
+}
+
+func (a *agent) settle(ctx context.Context, d *disk, name string) error {
+	disk, err := d.open()
 	if err != nil {
-		return a.explain(err)
+		return d.explain(err)
 	}
-	pv := get[v1.PersistentVolume](a.caches.volumes, name)
-	if pv == nil {
-		return a.settleWithoutPV(ctx, disk, name)
+	if pv := kube.Get[v1.PersistentVolume](a.caches.volumes, name); pv != nil {
+		return a.settleWith(disk, pv)
 	}
-	a.warnIfLost(disk, pv)
-	return a.settleWith(disk, pv)
+	return a.settleWithoutPV(ctx, disk, name)
 }
 
 // warnIfLost says so when the data of a PV that we made is not where the PV points.
-func (a *agent) warnIfLost(disk *store.Store, pv *v1.PersistentVolume) {
+func (a *agent) warnIfLost(pv *v1.PersistentVolume) error {
+	if a.node.RootIDHere(pv) == "" {
+		return nil
+	}
+	d := a.disks.holding(volume.Dir(pv))
+	disk, err := d.open()
+	if err != nil {
+		return d.explain(err)
+	}
 	claim := pv.Spec.ClaimRef
 	bound := pv.Status.Phase == v1.VolumeBound && claim != nil
 	switch otherRoot := a.onOtherRoot(pv, disk); {
 	case otherRoot && bound:
-		a.events.warn(claim, claim.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
+		a.events.Warn(claim, claim.UID, kube.ReasonRootChanged, otherRootMessage(pv, disk))
 	case otherRoot:
-		a.events.warn(pv, pv.UID, reasonRootChanged, a.otherRootMessage(pv, disk))
+		a.events.Warn(pv, pv.UID, kube.ReasonRootChanged, otherRootMessage(pv, disk))
 	case bound && volume.RootID(pv) == disk.ID() && a.isMissing(disk, pv):
-		a.events.warn(claim, claim.UID, reasonDirectoryMissing, fmt.Sprintf("The directory %q of volume %s is gone, and is not made again empty. "+
+		a.events.Warn(claim, claim.UID, kube.ReasonDirectoryMissing, fmt.Sprintf("The directory %q of volume %s is gone, and is not made again empty. "+
 			"Put it back from a backup; or, if the data is lost, delete the claim and make it again.", volume.Dir(pv), pv.Name))
 	}
+	return nil
 }
 
 // isMissing reports true only when it is certain that the root has nothing at a PV's path.
 func (a *agent) isMissing(disk *store.Store, pv *v1.PersistentVolume) bool {
-	relative, within := volume.Within(a.root, volume.Dir(pv))
+	relative, within := volume.Within(disk.Path(), volume.Dir(pv))
 	exists, err := disk.Exists(relative)
 	return within && err == nil && !exists
 }
@@ -78,7 +112,7 @@ func (a *agent) settleWithoutPV(ctx context.Context, disk *store.Store, name str
 		return a.settleWith(disk, pv)
 	}
 	// A claim that has lost its PV may still have a pod in the directory.
-	if slices.ContainsFunc(all[v1.PersistentVolumeClaim](a.caches.claims), func(claim *v1.PersistentVolumeClaim) bool {
+	if slices.ContainsFunc(kube.All[v1.PersistentVolumeClaim](a.caches.claims), func(claim *v1.PersistentVolumeClaim) bool {
 		return claim.Spec.VolumeName == name
 	}) {
 		return disk.Commit(name)
@@ -93,7 +127,7 @@ func (a *agent) undo(disk *store.Store, name string, rival *v1.PersistentVolume)
 	if !pending {
 		return nil
 	}
-	if a.takenBy(relative) != nil || rival != nil && a.node.MayHold(rival) && volume.Dir(rival) == a.root+"/"+relative {
+	if dir := disk.Path() + "/" + relative; a.takenBy(dir) != nil || rival != nil && a.node.MayHold(rival) && volume.Dir(rival) == dir {
 		return disk.LetGo(name)
 	}
 	return disk.Undo(name)
@@ -101,12 +135,12 @@ func (a *agent) undo(disk *store.Store, name string, rival *v1.PersistentVolume)
 
 // onOtherRoot reports whether a PV of this node was made on a root that is not the present one.
 func (a *agent) onOtherRoot(pv *v1.PersistentVolume, disk *store.Store) bool {
-	id := localRootID(pv, a.root, a.node)
+	id := a.node.RootIDHere(pv)
 	return id != "" && id != disk.ID()
 }
 
-func (a *agent) otherRootMessage(pv *v1.PersistentVolume, disk *store.Store) string {
+func otherRootMessage(pv *v1.PersistentVolume, disk *store.Store) string {
 	return fmt.Sprintf("Volume %s was made on the root with ID %q, but %q now has ID %q: a disk is not mounted, or the folder was wiped. "+
 		"Nothing is removed or made again. Mount the disk; or, if the data is lost, delete the claim and the PV and make the claim again.",
-		pv.Name, volume.RootID(pv), a.root, disk.ID())
+		pv.Name, volume.RootID(pv), disk.Path(), disk.ID())
 }

@@ -3,40 +3,139 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
+	"sync"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// findNode learns as much of the node as the agent's rights allow. It is the one place where the
-// agent uses more than minikube's stock rights. It fails only when ctx ends.
-func findNode(ctx context.Context, api api, name string) (volume.Node, error) {
-	node, err := patiently(ctx, "find this node", always, func() (volume.Node, error) {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		return readNode(ctx, api, name)
-	})
-	if err == nil && node.Hostname() == "" {
-		klog.InfoS("The node's hostname is unknown, so PVs will be hostPath ones with no node affinity and no fsGroup; set --node-name or NODE_NAME to change that")
+type right = authorizationv1.ResourceAttributes
+
+var (
+	// Both sets of rights have this one.
+	lockRight = right{Verb: "update", Resource: "endpoints", Namespace: leader.LockNamespace, Name: leader.EndpointsName}
+	// Either of these shows that the addon was meant, even if the rest of its rights are missing.
+	addonSigns = []right{
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: leader.LockNamespace, Name: leader.LeaseName},
+		{Verb: "create", Resource: "configmaps", Namespace: roster.Namespace},
 	}
-	return node, err
+)
+
+// findRole asks what the agent may do, and waits until that is enough for one of the roles. It
+// returns a nil role only when ctx ends.
+func (a *agent) findRole(ctx context.Context, config Config, quit context.CancelCauseFunc) (volume.Node, role) {
+	var addon bool
+	node, err := kube.Patiently(ctx, "find this agent's rights and node", func(error) bool { return true }, func() (node volume.Node, err error) {
+		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+		defer cancel()
+		if addon, err = hasAddonRights(ctx, a.api, config.NodeName != ""); err != nil {
+			return node, err
+		}
+		if node, err = readNode(ctx, a.api, config.NodeName); err == nil && addon && node.Hostname() == "" {
+			err = fmt.Errorf("node %s has no label %s, which pins a volume to it; add one with `kubectl label node`", node.Name, v1.LabelHostname)
+		}
+		return node, err
+	})
+	node.Roots, node.OneOfMany = config.Roots, addon
+	switch {
+	case err != nil:
+		return node, nil
+	case addon:
+		return node, newMember(a, config, quit)
+	case node.Hostname() == "":
+		klog.InfoS("The node's hostname is unknown, so PVs will be hostPath ones with no node affinity and no fsGroup; set --node-name or NODE_NAME to change that")
+	default:
+		klog.InfoS("Serving one node with no expansion, since the addon's rights are missing", "lacks", describeRights(addonSigns))
+	}
+	return node, solo{leader.NewSolo(a.api, identity(config), a.revisitAll), node}
 }
 
-func readNode(ctx context.Context, api api, name string) (volume.Node, error) {
+// hasAddonRights fails if the rights are neither the addon's in full nor like minikube's.
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool) (bool, error) {
+	// In this order, rights that are being granted right now cannot pass for minikube's.
+	noLock, err := lacking(ctx, api, lockRight)
+	if err != nil {
+		return false, err
+	}
+	missing, err := lacking(ctx, api, addonSigns...)
+	if err != nil || len(noLock) == 0 && (len(missing) == len(addonSigns) || !knowsNode) {
+		return false, err
+	}
+	if missing, err = lacking(ctx, api, addonRights()...); err == nil && len(missing) > 0 {
+		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describeRights(missing))
+	}
+	return knowsNode, err
+}
+
+func addonRights() (rights []right) {
+	for _, role := range manifest.Roles() {
+		for _, rule := range role.Rules {
+			resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
+			for _, verb := range rule.Verbs {
+				rights = append(rights, right{
+					Verb: verb, Group: rule.APIGroups[0], Resource: resource, Subresource: subresource,
+					Namespace: role.Namespace, Name: cmp.Or(rule.ResourceNames...),
+				})
+			}
+		}
+	}
+	return rights
+}
+
+// lacking asks about rights all at once, so that the agent never makes a call that is forbidden.
+func lacking(ctx context.Context, api *kube.API, rights ...right) (missing []right, err error) {
+	allowed, errs := make([]bool, len(rights)), make([]error, len(rights))
+	var asking sync.WaitGroup
+	for i := range rights {
+		asking.Go(func() {
+			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &rights[i]}}
+			review, errs[i] = api.Authorization.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+			allowed[i] = errs[i] == nil && review.Status.Allowed
+		})
+	}
+	asking.Wait()
+	for i, r := range rights {
+		if !allowed[i] {
+			missing = append(missing, r)
+		}
+	}
+	return missing, cmp.Or(errs...)
+}
+
+func describeRights(rights []right) string {
+	var described []string
+	for _, r := range rights {
+		what := r.Verb + " " + strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")
+		if r.Namespace != "" {
+			what += " in " + r.Namespace
+		}
+		described = append(described, what)
+	}
+	return strings.Join(described, ", ")
+}
+
+func readNode(ctx context.Context, api *kube.API, name string) (volume.Node, error) {
 	if name == "" {
 		return volume.Node{}, nil
 	}
-	allowed, err := api.may(ctx, authorizationv1.ResourceAttributes{Verb: "get", Resource: "nodes", Name: name})
-	if err != nil || !allowed {
+	missing, err := lacking(ctx, api, right{Verb: "get", Resource: "nodes", Name: name})
+	if err != nil || len(missing) > 0 {
 		return volume.NodeNamed(name), err
 	}
-	node, err := api.core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	node, err := api.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		err = fmt.Errorf("%w; --node-name or NODE_NAME must be a name from `kubectl get nodes`", err)
 	}
@@ -44,12 +143,4 @@ func readNode(ctx context.Context, api api, name string) (volume.Node, error) {
 		return volume.Node{}, err
 	}
 	return volume.Node{Name: name, Labels: node.Labels}, nil
-}
-
-// may asks first, so that the agent never makes a call that is forbidden.
-func (a api) may(ctx context.Context, action authorizationv1.ResourceAttributes) (bool, error) {
-	review, err := a.authorization.SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-		Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &action},
-	}, metav1.CreateOptions{})
-	return err == nil && review.Status.Allowed, err
 }

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -20,19 +21,21 @@ const cacheDelay = 5 * time.Second
 // savePV creates a PV. The library calls it until it succeeds, by which time the lock may be lost
 // or the volume undone.
 func (a *agent) savePV(ctx context.Context, pv *v1.PersistentVolume) error {
-	end, ok := a.begin(ctx, pv.Name)
+	end, ok := a.begin(ctx, pv.Name, volume.Provisioner(pv))
 	if !ok {
 		return errStandingBy
 	}
 	defer end()
-	disk, err := a.disk.open()
+	disk, err := a.disks.holding(volume.Dir(pv)).open()
 	if err != nil {
 		return err
 	}
 	if disk.ID() == volume.RootID(pv) && disk.Has(pv.Name) {
 		// The claim may have gone while its volume was being made, before there was anything to review.
 		defer a.reviewIfPending(pv.Name)
-		if err := a.createPV(ctx, a.withLatestClass(pv)); err != nil {
+		pv := a.withLatestClass(pv.DeepCopy())
+		a.role.protect(pv)
+		if err := a.createPV(ctx, pv); err != nil {
 			return err
 		}
 	}
@@ -53,7 +56,6 @@ func (a *agent) withLatestClass(pv *v1.PersistentVolume) *v1.PersistentVolume {
 			continue
 		}
 		if request, err := volume.NewRequest(claim, class, a.node); err == nil {
-			pv = pv.DeepCopy()
 			request.ApplyClass(pv)
 		}
 	}
@@ -62,14 +64,14 @@ func (a *agent) withLatestClass(pv *v1.PersistentVolume) *v1.PersistentVolume {
 
 // createPV counts a PV of that name as success. If it is a rival's, review undoes our volume.
 func (a *agent) createPV(ctx context.Context, pv *v1.PersistentVolume) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
-	_, err := a.api.core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	_, err := a.api.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
 	if err == nil || apierrors.IsAlreadyExists(err) {
 		return nil
 	}
-	if !unreachable(err) {
-		a.events.warn(pv.Spec.ClaimRef, pv.Spec.ClaimRef.UID, reasonProvisioningFailed,
+	if !kube.Unreachable(err) {
+		a.events.Warn(pv.Spec.ClaimRef, pv.Spec.ClaimRef.UID, kube.ReasonProvisioningFailed,
 			fmt.Sprintf("The API server did not accept the PV: %v. It will be offered again; check the cluster's admission rules and the provisioner's rights.", err))
 	}
 	return err
@@ -77,9 +79,9 @@ func (a *agent) createPV(ctx context.Context, pv *v1.PersistentVolume) error {
 
 // fetchPV reads past the cache. It returns nil for a PV that does not exist.
 func (a *agent) fetchPV(ctx context.Context, name string) (*v1.PersistentVolume, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
-	pv, err := a.api.core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+	pv, err := a.api.Core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

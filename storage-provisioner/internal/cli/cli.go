@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/pflag"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
 const (
@@ -33,6 +35,9 @@ type usageError struct{ error }
 // verbs starts with the one that is used when none is named.
 var verbs = []verb{
 	{"run", "Serve claims on this node (the default)", bindRun},
+	{"install", "Install or upgrade the addon, and wait until it is serving", bindInstall},
+	{"uninstall", "Remove the addon, and keep all data", bindUninstall},
+	{"manifests", "Print or write the addon's manifests", bindManifests},
 	{"version", "Print the version", bindVersion},
 }
 
@@ -42,9 +47,13 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	message, code := oneLine(err.Error()), exitFailure
+	command := program
+	if len(args) > 0 && slices.ContainsFunc(verbs, func(v verb) bool { return v.name == args[0] }) {
+		command += " " + args[0]
+	}
+	message, code := text.OneLine(err.Error()), exitFailure
 	if _, ok := errors.AsType[usageError](err); ok {
-		message, code = fmt.Sprintf("%s (see `%s --help`)", message, program), exitUsage
+		message, code = fmt.Sprintf("%s (see `%s --help`)", message, command), exitUsage
 	}
 	_, _ = fmt.Fprintf(stderr, "%s: %s\n", program, message)
 	return code
@@ -91,20 +100,10 @@ func (v verb) help(flags *pflag.FlagSet) string {
 	var help strings.Builder
 	fmt.Fprintf(&help, "%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %[1]s [VERB] [FLAGS]\n\nVerbs:\n", program)
 	for _, v := range verbs {
-		fmt.Fprintf(&help, "  %-9s %s\n", v.name, v.summary)
+		fmt.Fprintf(&help, "  %-10s %s\n", v.name, v.summary)
 	}
 	if flags.HasFlags() {
 		fmt.Fprintf(&help, "\nFlags of %s:\n%s", v.name, flags.FlagUsagesWrapped(100))
 	}
 	return help.String()
-}
-
-// oneLine keeps text that came from the user or a file from steering the terminal.
-func oneLine(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,14 +32,23 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		code int
 		want []string
 	}{
-		{[]string{"rnu"}, 2, []string{`unknown verb "rnu"`, "run, version"}},
+		{[]string{"rnu"}, 2, []string{`unknown verb "rnu"`, "run, install, uninstall, manifests, version"}},
 		{[]string{"--rot\x1b[2J\n"}, 2, []string{"unknown flag: --rot", "--help"}},
 		{[]string{"-v", "2", "run"}, 2, []string{`unexpected argument "run"`}},
 		{[]string{"--root", "~/data", "--node-name", "a b"}, 2, []string{"absolute path", "kubectl get nodes"}},
 		{[]string{"--root="}, 2, []string{"absolute path"}},
 		{[]string{"--root", "/data/.."}, 2, []string{"of its own"}},
 		{[]string{"--root", "/data\r"}, 2, []string{`"/data\r"`}},
-		{[]string{"--root", "/a", "--root", "/b"}, 2, []string{"only once"}},
+		{[]string{"--root", "/a/b", "--root", "/a/"}, 2, []string{"overlaps", `"/a/b"`}},
+		{[]string{"--root", "/a", "--root", "/a"}, 2, []string{"overlaps"}},
+		{[]string{"install"}, 2, []string{"--image is required", "install --help"}},
+		{[]string{"install", "--image", "My Image", "--default-class", "locl", "--timeout=-1s"}, 2, []string{"not an image", "nearest is local", "--timeout"}},
+		{[]string{"install", "--image", "out/image.tar"}, 2, []string{"looks like a file"}},
+		{[]string{"install", "--image", " a/b:1\r\n", "--default-class", " Local "}, 1, []string{"no cluster is set"}},
+		{[]string{"uninstall"}, 1, []string{"no cluster is set"}},
+		{[]string{"manifests", "--image", "a", "--for", "kop"}, 2, []string{"nearest is kops"}},
+		{[]string{"manifests", "--image", "a\nkind: Pod"}, 2, []string{"not an image"}},
+		{[]string{"manifests", "--image", "a", "--output-dir", broken}, 1, []string{"--output-dir"}},
 		{[]string{"--logging-format", "xml"}, 2, []string{`"text" or "json"`}},
 		{[]string{"--logging-format", "json", "--vmodule", "a=1"}, 2, []string{"vmodule"}},
 		{[]string{"--log-flush-frequency", "0"}, 2, []string{"above zero"}},
@@ -67,20 +77,24 @@ func TestVersion(t *testing.T) {
 	}
 }
 
-func TestReferenceListsTheFlagsOfHelp(t *testing.T) {
+func TestReferenceListsTheFlagsOfEachVerb(t *testing.T) {
 	reference, err := os.ReadFile("../../../docs/reference.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	code, help, _ := invoke(t, "help")
-	flags := regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+) `).FindAllStringSubmatch(help, -1)
-	rows := regexp.MustCompile("(?m)^\\| `--").FindAll(reference, -1)
-	if code != 0 || len(flags) == 0 || len(flags) != len(rows) {
-		t.Fatalf("exit %d; the reference has %d flags and the help %d:\n%s", code, len(rows), len(flags), help)
-	}
-	for _, flag := range flags {
-		if !strings.Contains(string(reference), "\n| `"+flag[1]+"`") {
-			t.Errorf("the reference lacks %s", flag[1])
+	for _, v := range verbs {
+		var offered, documented []string
+		_, help, _ := invoke(t, "help", v.name)
+		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+) `).FindAllStringSubmatch(help, -1) {
+			offered = append(offered, flag[1])
+		}
+		for _, row := range regexp.MustCompile("(?m)^\\| `(--[\\w-]+)`[^|]*\\|([^|]*)\\|").FindAllStringSubmatch(string(reference), -1) {
+			if strings.Contains(row[2], "`"+v.name+"`") {
+				documented = append(documented, row[1])
+			}
+		}
+		if slices.Sort(documented); !slices.Equal(offered, documented) || len(offered) == 0 && v.name != "version" {
+			t.Errorf("%s has the flags %q, and the reference gives it %q", v.name, offered, documented)
 		}
 	}
 }

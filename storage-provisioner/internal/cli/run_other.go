@@ -9,6 +9,8 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-func runAgent(context.Context, *rest.Config, string, string) error {
-	return errors.New("volumes are served only on Linux; run the image in the cluster, and see --help for what works here")
-}
+var errNotLinux = errors.New("volumes are served only on Linux; run the image in the cluster, and see --help for what works here")
+
+func runAgent(context.Context, *rest.Config, []string, string) error { return errNotLinux }
+
+func checkReady(string) error { return errNotLinux }

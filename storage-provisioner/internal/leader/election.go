@@ -1,112 +1,133 @@
-// Package leader decides which process may serve claims. It shares its lock with minikube's own
-// provisioner, so the two never work at once.
+// Package leader elects one of the agents, and does that one's extra work: it places the claims
+// that the scheduler does not (place.go), and tidies after deleted nodes (tidy.go).
 package leader
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 )
 
-// These are the timings of minikube's provisioner.
 const (
-	leaseDuration = 15 * time.Second
-	renewDeadline = 10 * time.Second
-	retryPeriod   = 2 * time.Second
+	retryPeriod = 2 * time.Second
+	// The elector sets no time limit while it campaigns, and would hang on a dead connection.
+	requestTimeout = 5 * time.Second
+	releaseTimeout = 2 * time.Second
 )
 
-const releaseTimeout = 2 * time.Second
+type record = resourcelock.LeaderElectionRecord
 
-// Election campaigns for the lock.
-type Election struct {
-	lock    *endpointsLock
-	elector *leaderelection.LeaderElector
-	onHeld  func()
+// election is a lock that sees each of the elector's calls. The elector's own callbacks come
+// late: up to a whole deadline after somebody else has taken the lock.
+type election struct {
+	resourcelock.Interface
+	lease, deadline time.Duration
+
+	// Each of these may be nil.
+	yields  func(*record) bool  // whether another's hold may be taken without waiting
+	onOther func(holder string) // called each time that another's hold is read
+	onHeld  func()              // called whenever held turns true
 
 	mu        sync.Mutex
 	heldUntil time.Time
-	stranger  string
 }
 
-// NewElection prepares a campaign. A process that returns under the same identity takes the lock
-// back at once, so no two live ones may share it. onHeld is called whenever Held turns true.
-func NewElection(client corev1.EndpointsGetter, identity string, onHeld func()) (*Election, error) {
-	e := &Election{onHeld: onHeld}
-	e.lock = &endpointsLock{client: client.Endpoints(lockNamespace), identity: identity, saw: e.saw, wrote: e.wrote}
-	var err error
-	e.elector, err = leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock:          e.lock,
-		LeaseDuration: leaseDuration,
-		RenewDeadline: renewDeadline,
-		RetryPeriod:   retryPeriod,
-		// These come late: up to ten seconds after a stranger has taken the lock. Held does not.
-		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+// campaign returns when ctx ends or the lock is lost. It runs lead, which may be nil, for as long
+// as it has the lock. A process that returns under the same identity takes the lock back at once.
+func (e *election) campaign(ctx context.Context, lead func(context.Context)) {
+	var leading sync.Mutex
+	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+		Lock: e, LeaseDuration: e.lease, RenewDeadline: e.deadline, RetryPeriod: retryPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(ctx context.Context) {
+				leading.Lock()
+				defer leading.Unlock()
+				if lead != nil && ctx.Err() == nil {
+					lead(ctx)
+				}
+			},
+			OnStoppedLeading: func() {},
+		},
 	})
-	if err != nil {
-		return nil, fmt.Errorf("set up the election: %w", err)
-	}
-	return e, nil
+	leading.Lock() // the elector does not wait for its callback
+	defer leading.Unlock()
 }
 
-// Run campaigns until ctx ends, again after each loss, and then gives the lock up. End ctx only
-// when the work that the lock guards has stopped.
-func (e *Election) Run(ctx context.Context) {
+// persist campaigns until ctx ends, again after each loss.
+func (e *election) persist(ctx context.Context) {
 	for ctx.Err() == nil {
-		e.elector.Run(ctx)
-	}
-	if e.Held() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
-		defer cancel()
-		if err := e.release(ctx); err != nil {
-			klog.ErrorS(err, "Could not release the lock; it will expire", "after", leaseDuration)
-		}
+		e.campaign(ctx, nil)
 	}
 }
 
-// Held reports whether the lock is ours right now. It goes by the clock, so it is also right in a
-// process that was paused.
-func (e *Election) Held() bool {
+// held goes by the clock, so it is also right in a process that was paused.
+func (e *election) held() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return time.Now().Before(e.heldUntil)
 }
 
-func (e *Election) wrote(began time.Time) {
-	e.mu.Lock()
-	regained := !time.Now().Before(e.heldUntil)
-	e.heldUntil, e.stranger = began.Add(renewDeadline), ""
-	e.mu.Unlock()
-	if regained {
-		e.onHeld()
-	}
-}
-
-func (e *Election) saw(holder string) {
-	if holder == e.lock.identity {
-		return
-	}
+func (e *election) holdUntil(until time.Time) (regained bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if holder != "" && holder != e.stranger {
-		klog.InfoS("Another provisioner holds the lock; waiting until it stops renewing", "holder", holder, "lock", e.lock.Describe())
-	}
-	e.heldUntil, e.stranger = time.Time{}, holder
+	regained = !time.Now().Before(e.heldUntil)
+	e.heldUntil = until
+	return regained
 }
 
-func (e *Election) release(ctx context.Context) error {
-	record, _, err := e.lock.Get(ctx)
-	if err != nil || record.HolderIdentity != e.lock.identity {
-		return err
+func (e *election) Get(ctx context.Context) (*record, []byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	current, raw, err := e.Interface.Get(ctx)
+	if err != nil || current.HolderIdentity == e.Identity() {
+		return current, raw, err
 	}
-	now := metav1.Now()
-	return e.lock.Update(ctx, resourcelock.LeaderElectionRecord{
-		LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now, LeaderTransitions: record.LeaderTransitions,
-	})
+	e.holdUntil(time.Time{})
+	if e.yields != nil && e.yields(current) {
+		current.HolderIdentity = ""
+	} else if current.HolderIdentity != "" && e.onOther != nil {
+		e.onOther(current.HolderIdentity)
+	}
+	return current, raw, nil
+}
+
+func (e *election) Create(ctx context.Context, ours record) error {
+	return e.write(ctx, ours, e.Interface.Create)
+}
+
+func (e *election) Update(ctx context.Context, ours record) error {
+	return e.write(ctx, ours, e.Interface.Update)
+}
+
+func (e *election) write(ctx context.Context, ours record, call func(context.Context, record) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	began := time.Now()
+	err := call(ctx, ours)
+	if err == nil && e.holdUntil(began.Add(e.deadline)) && e.onHeld != nil {
+		e.onHeld()
+	}
+	return err
+}
+
+// release gives the lock up. Call it only when the work that the lock guards has stopped.
+func (e *election) release(ctx context.Context) {
+	if !e.held() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	current, _, err := e.Interface.Get(ctx)
+	if err == nil && current.HolderIdentity == e.Identity() {
+		now := metav1.Now()
+		err = e.Interface.Update(ctx, record{LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now, LeaderTransitions: current.LeaderTransitions})
+	}
+	if err != nil {
+		klog.ErrorS(err, "Could not release the lock; it will expire", "after", e.lease)
+	}
 }

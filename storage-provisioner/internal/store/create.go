@@ -13,13 +13,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrNoFreePath means that every path offered to Create is taken.
-var ErrNoFreePath = errors.New("every path for it is taken")
+var (
+	// ErrNoFreePath means that every path offered to Create is taken.
+	ErrNoFreePath = errors.New("every path for it is taken")
+	// ErrOwner means that a directory cannot be given the owner that was asked for.
+	ErrOwner = errors.New("its owner cannot be set")
+)
+
+// Access is the mode and owner of a new volume. An ID of -1 is left as the agent's own.
+type Access struct {
+	Mode     uint32
+	UID, GID int
+}
 
 // Create makes an empty directory for the PV named volume at the first free one of paths, and
 // returns that path once the directory and its record are durable. The volume is pending until
 // Commit or Undo. Called again for the same volume, Create finishes the earlier attempt.
-func (s *Store) Create(volume string, claim Claim, paths []string) (string, error) {
+func (s *Store) Create(volume string, claim Claim, paths []string, access Access) (string, error) {
 	if !validPath(volume) || strings.Contains(volume, "/") {
 		return "", fmt.Errorf("%q cannot name a volume", volume)
 	}
@@ -29,7 +39,7 @@ func (s *Store) Create(volume string, claim Claim, paths []string) (string, erro
 	}
 	defer l.close()
 	if e, ok := s.entry(volume); ok {
-		if path, err := s.resume(l, volume, e); path != "" || err != nil {
+		if path, err := s.resume(l, volume, e, access); path != "" || err != nil {
 			return path, err
 		}
 	}
@@ -41,7 +51,7 @@ func (s *Store) Create(volume string, claim Claim, paths []string) (string, erro
 		return "", err
 	}
 	record := Record{Version: formatVersion, Kind: kindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim}
-	if err := s.build(l, record); errors.Is(err, fs.ErrExist) {
+	if err := s.build(l, record, access); errors.Is(err, fs.ErrExist) {
 		// The path has appeared since it was reserved, so it is somebody else's.
 		return "", errors.Join(err, s.forget(l, volume))
 	} else if err != nil {
@@ -51,7 +61,7 @@ func (s *Store) Create(volume string, claim Claim, paths []string) (string, erro
 }
 
 // resume returns the path of an earlier attempt that can be used, or clears the way for a new one.
-func (s *Store) resume(l layout, volume string, e entry) (string, error) {
+func (s *Store) resume(l layout, volume string, e entry, access Access) (string, error) {
 	record, err := s.record(l, volume)
 	if errors.Is(err, ErrNoRecord) {
 		return "", nil
@@ -67,7 +77,7 @@ func (s *Store) resume(l layout, volume string, e entry) (string, error) {
 			// No PV ever led here, so these files are not the claim's.
 			return fs.ErrExist
 		}
-		return s.finish(parent, name)
+		return s.finish(parent, name, access)
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || errors.Is(err, errNotDirectory) {
 		return "", s.forget(l, volume)
@@ -85,11 +95,15 @@ func (s *Store) reserve(l layout, volume, namespace string, paths []string) (str
 		if !inNamespace(path, namespace) {
 			return "", fmt.Errorf("the path %q is not inside the folder of namespace %q", path, namespace)
 		}
+		// This comes first, so that no path is looked up inside a volume.
+		if s.index.overlaps(path) > 0 {
+			continue
+		}
 		exists, err := l.root.exists(path)
 		if err != nil {
 			return "", err
 		}
-		if !exists && s.index.overlaps(path) == 0 {
+		if !exists {
 			s.index.put(volume, entry{path: path, pending: true})
 			return path, nil
 		}
@@ -98,7 +112,7 @@ func (s *Store) reserve(l layout, volume, namespace string, paths []string) (str
 }
 
 // build writes the record first, so that no directory of ours is ever without one.
-func (s *Store) build(l layout, record Record) error {
+func (s *Store) build(l layout, record Record, access Access) error {
 	data, err := json.Marshal(record)
 	if err != nil {
 		return err
@@ -113,16 +127,31 @@ func (s *Store) build(l layout, record Record) error {
 	}
 	defer parent.close()
 	s.step()
-	if err := parent.mkdir(name, volumeMode); err != nil {
+	if err := parent.mkdir(name, privateMode); err != nil {
 		return err
 	}
-	return s.finish(parent, name)
+	return s.finish(parent, name, access)
 }
 
-func (s *Store) finish(parent dir, name string) error {
+func (s *Store) finish(parent dir, name string, access Access) error {
 	s.step()
-	if err := parent.chmod(name, volumeMode); err != nil {
+	volume, err := parent.open(name)
+	if err != nil {
 		return err
+	}
+	defer volume.close()
+	if access.Mode&unix.S_ISGID != 0 {
+		// Without CAP_FSETID, chmod drops this bit from a directory of another group.
+		_ = unix.Fchown(volume.fd, -1, unix.Getegid())
+	}
+	if err := unix.Fchmod(volume.fd, access.Mode); err != nil {
+		return parent.wrap("chmod", name, err)
+	}
+	s.step()
+	if access.UID != -1 || access.GID != -1 {
+		if err := unix.Fchown(volume.fd, access.UID, access.GID); err != nil {
+			return parent.wrap("chown", name, fmt.Errorf("%w: %w", ErrOwner, err))
+		}
 	}
 	s.step()
 	return parent.sync()

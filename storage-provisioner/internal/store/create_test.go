@@ -63,7 +63,7 @@ func TestVolumesDoNotNest(t *testing.T) {
 func TestCreateStaysInTheNamespace(t *testing.T) {
 	s, root := fresh(t)
 	for _, path := range []string{"other/a", "ns", "ns/", "ns/../other/a", "/ns/a", "ns//a", "../ns/a", ""} {
-		if _, err := s.Create("pv", Claim{Namespace: "ns"}, []string{path}); err == nil {
+		if _, err := s.Create("pv", Claim{Namespace: "ns"}, []string{path}, anyone); err == nil {
 			t.Errorf("%q was accepted", path)
 		}
 	}

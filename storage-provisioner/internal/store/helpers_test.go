@@ -54,9 +54,11 @@ func reopen(t *testing.T, s *Store) *Store {
 	return open(t, s.path)
 }
 
+var anyone = Access{Mode: 0o777, UID: -1, GID: -1}
+
 func create(s *Store, volume string, paths ...string) (string, error) {
 	namespace, name, _ := strings.Cut(paths[0], "/")
-	return s.Create(volume, Claim{Namespace: namespace, Name: name}, paths)
+	return s.Create(volume, Claim{Namespace: namespace, Name: name}, paths, anyone)
 }
 
 // filled makes a committed volume whose file "data" holds its name.

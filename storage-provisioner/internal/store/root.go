@@ -24,11 +24,6 @@ const (
 
 	privateMode = 0o700
 	parentMode  = 0o755
-	volumeMode  = 0o777
-
-	// With less than this, a volume could be made but nothing could be written to it.
-	minFreeBytes  = 1 << 20
-	minFreeInodes = 16
 )
 
 var (
@@ -141,17 +136,4 @@ func ensureID(meta dir) (string, error) {
 		return "", err
 	}
 	return id, meta.writeFile(identityFile, append(data, '\n'))
-}
-
-// checkRoom leaves out the blocks reserved for root, which a pod's user cannot have.
-func checkRoom(root dir) error {
-	var disk unix.Statfs_t
-	if err := unix.Fstatfs(root.fd, &disk); err != nil {
-		return root.wrap("statfs", "", err)
-	}
-	// A filesystem with no fixed number of blocks or inodes reports a total of zero.
-	if disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < minFreeBytes || disk.Files > 0 && disk.Ffree < minFreeInodes {
-		return root.wrap("write to", "", unix.ENOSPC)
-	}
-	return nil
 }

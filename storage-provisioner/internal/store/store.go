@@ -123,6 +123,9 @@ func (s *Store) Check() error {
 // Close releases the root's lock.
 func (s *Store) Close() { s.lock.close() }
 
+// Path returns the root's path, as it was given to Open.
+func (s *Store) Path() string { return s.path }
+
 // ID tells this root from any other that is, or was, at the same path.
 func (s *Store) ID() string { return s.id }
 
@@ -133,6 +136,13 @@ func (s *Store) Problems() []error { return s.problems }
 func (s *Store) Has(volume string) bool {
 	_, ok := s.entry(volume)
 	return ok
+}
+
+// Covers reports whether any record names path, or a directory above or below it.
+func (s *Store) Covers(path string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.index.overlaps(path) > 0
 }
 
 // Pending lists the volumes that were made, wholly or in part, and whose PV has not been seen.

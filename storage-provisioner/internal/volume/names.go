@@ -16,16 +16,23 @@ const (
 	LocalProvisioner    = "local.storage-provisioner"
 )
 
-// AnnRootID on a PV names the root that its directory was made in.
-const AnnRootID = "storage-provisioner/root-id"
+// What we put on a PV.
+const (
+	AnnRootID = "storage-provisioner/root-id" // the ID of the root that its directory was made in
+	AnnRoot   = "storage-provisioner/root"    // that root's path
+	AnnNode   = "storage-provisioner/node"    // the name of the node that has the data
+
+	// Finalizer keeps a PV that is deleted before its claim, until its data has been reclaimed.
+	Finalizer = "storage-provisioner/reclaim"
+)
 
 // Annotations that Kubernetes defines.
 const (
 	AnnProvisioner   = "volume.kubernetes.io/storage-provisioner"
+	AnnSelectedNode  = "volume.kubernetes.io/selected-node"
+	AnnDefault       = "storageclass.kubernetes.io/is-default-class"
+	AnnBetaDefault   = "storageclass.beta.kubernetes.io/is-default-class"
 	annProvisionedBy = "pv.kubernetes.io/provisioned-by"
-	annSelectedNode  = "volume.kubernetes.io/selected-node"
-	annDefault       = "storageclass.kubernetes.io/is-default-class"
-	annBetaDefault   = "storageclass.beta.kubernetes.io/is-default-class"
 )
 
 // Serves reports whether provisioner is one of our names.
@@ -52,11 +59,26 @@ func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
 	return "", false
 }
 
+// Outgrown reports whether a Bound claim asks for more than its status shows.
+func Outgrown(claim *v1.PersistentVolumeClaim) bool {
+	return claim.Status.Phase == v1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+}
+
+// WaitsForPod reports whether a class leaves the choice of node to the scheduler.
+func WaitsForPod(class *storagev1.StorageClass) bool {
+	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+}
+
+// IsDefault reports whether a class has either of the marks of a default class.
+func IsDefault(class *storagev1.StorageClass) bool {
+	return class.Annotations[AnnDefault] == "true" || class.Annotations[AnnBetaDefault] == "true"
+}
+
 // DefaultClass picks as Kubernetes does: the newest marked class, then the first by name.
 // It returns nil if none is marked.
 func DefaultClass(classes []*storagev1.StorageClass) *storagev1.StorageClass {
 	marked := slices.DeleteFunc(slices.Clone(classes), func(class *storagev1.StorageClass) bool {
-		return class.Annotations[annDefault] != "true" && class.Annotations[annBetaDefault] != "true"
+		return !IsDefault(class)
 	})
 	if len(marked) == 0 {
 		return nil

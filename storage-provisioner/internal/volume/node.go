@@ -7,12 +7,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Node is as much as an agent knows of the node that it runs on. The zero value knows nothing.
+// Node is as much as is known of a node with an agent. Its name and labels may be unknown.
 type Node struct {
 	Name   string
 	Labels map[string]string
+	Roots  []string // the first is for classes that name none
 
-	guessed bool // the labels were not read from the Node
+	OneOfMany bool // other nodes have agents too
+	guessed   bool // the labels were not read from the Node
 }
 
 // NodeNamed describes a node whose object cannot be read. Its hostname label is taken to be its
@@ -31,6 +33,15 @@ func (n Node) Hostname() string { return n.Labels[v1.LabelHostname] }
 // unprotected, so a guessed hostname never gives one.
 func (n Node) MayHold(pv *v1.PersistentVolume) bool { return n.guessed || !n.Excluded(pv) }
 
+// RootIDHere returns the root ID of a PV that we made at one of this node's roots, or "". Only an
+// agent that is alone can take a PV that names no node for its own.
+func (n Node) RootIDHere(pv *v1.PersistentVolume) string {
+	if n.Excluded(pv) || n.OneOfMany && !LocationOf(pv).Is(n) || RootOf(n.Roots, Dir(pv)) == "" {
+		return ""
+	}
+	return RootID(pv)
+}
+
 // Excluded reports whether a PV's affinity rules out the node's hostname.
 func (n Node) Excluded(pv *v1.PersistentVolume) bool {
 	if n.Hostname() == "" || pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
@@ -44,7 +55,8 @@ func (n Node) Excluded(pv *v1.PersistentVolume) bool {
 	})
 }
 
-func (n Node) isIn(topologies []v1.TopologySelectorTerm) bool {
+// IsIn reports whether the node is known to be in a class's allowedTopologies.
+func (n Node) IsIn(topologies []v1.TopologySelectorTerm) bool {
 	fails := func(r v1.TopologySelectorLabelRequirement) bool {
 		value, ok := n.Labels[r.Key]
 		return !ok || !slices.Contains(r.Values, value)

@@ -17,8 +17,10 @@ func size(text string) v1.ResourceList {
 }
 
 func plainRequest() Request {
+	node := NodeNamed("node1")
+	node.Roots = []string{"/r", "/mnt/SSD"}
 	return Request{
-		node:  NodeNamed("node1"),
+		node: node, parameters: parameters{pattern: defaultPattern},
 		class: &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "standard"}},
 		claim: &v1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "01234567-89ab-cdef-0123-456789abcdef"},
@@ -36,7 +38,7 @@ func topology(key, value string) []v1.TopologySelectorTerm {
 }
 
 func TestNewRequest(t *testing.T) {
-	sentTo := func(r *Request, node string) { r.claim.Annotations = map[string]string{annSelectedNode: node} }
+	sentTo := func(r *Request, node string) { r.claim.Annotations = map[string]string{AnnSelectedNode: node} }
 	for name, c := range map[string]struct {
 		change func(*Request)
 		want   []string // parts of the refusal; none if the claim is accepted
@@ -45,11 +47,11 @@ func TestNewRequest(t *testing.T) {
 		"empty selector":         {func(r *Request) { r.claim.Spec.Selector = &metav1.LabelSelector{} }, nil},
 		"empty attributes class": {func(r *Request) { r.claim.Spec.VolumeAttributesClassName = new("") }, nil},
 		"sent here":              {func(r *Request) { sentTo(r, "node1") }, nil},
-		"sent, node unknown":     {func(r *Request) { sentTo(r, "node2"); r.node = Node{} }, nil},
+		"sent, node unknown":     {func(r *Request) { sentTo(r, "node2"); r.node = Node{Roots: r.node.Roots} }, nil},
 		"sent elsewhere":         {func(r *Request) { sentTo(r, "node2") }, []string{`"node2"`, `runs on "node1"`, "full addon"}},
 		"mount options":          {func(r *Request) { r.class.MountOptions = []string{"noexec"} }, nil},
 		"mount options, node unknown": {
-			func(r *Request) { r.class.MountOptions, r.node = []string{"noexec"}, Node{} }, []string{"mountOptions", "--node-name"},
+			func(r *Request) { r.class.MountOptions, r.node = []string{"noexec"}, Node{Roots: r.node.Roots} }, []string{"mountOptions", "--node-name"},
 		},
 		"in the topology":     {func(r *Request) { r.class.AllowedTopologies = topology(v1.LabelHostname, "node1") }, nil},
 		"out of the topology": {func(r *Request) { r.class.AllowedTopologies = topology(v1.LabelHostname, "node2") }, []string{"allowedTopologies"}},
@@ -62,7 +64,7 @@ func TestNewRequest(t *testing.T) {
 		},
 		"every fault at once": {func(r *Request) {
 			r.claim.Spec.VolumeMode, r.class.Parameters = new(v1.PersistentVolumeBlock), map[string]string{"b": "", "a": ""}
-		}, []string{"volumeMode Block", `parameter "a", "b"`}},
+		}, []string{"volumeMode Block", `parameter "a"`, `parameter "b"`}},
 		"hostile parameters": {func(r *Request) {
 			r.class.Parameters = map[string]string{"\x1b[2J%s\n": "", strings.Repeat("a", 9999): "", "b": "", "c": "", "d": "", "e": "", "f": ""}
 		}, []string{`"\x1b[2J%s\n"`, "and 2 more"}},
@@ -177,7 +179,7 @@ func TestNewestDefaultClassWins(t *testing.T) {
 			Name: name, Annotations: map[string]string{annotation: "true"}, CreationTimestamp: metav1.NewTime(time.Unix(created, 0)),
 		}}
 	}
-	classes := []*storagev1.StorageClass{class("plain", "x", 9), class("a-old", annDefault, 1), class("c", annDefault, 2), class("b", annBetaDefault, 2)}
+	classes := []*storagev1.StorageClass{class("plain", "x", 9), class("a-old", AnnDefault, 1), class("c", AnnDefault, 2), class("b", AnnBetaDefault, 2)}
 	if got := DefaultClass(classes); got.Name != "b" {
 		t.Errorf("got %s", got.Name)
 	}

@@ -1,6 +1,4 @@
-//go:build linux
-
-package agent
+package kube
 
 import (
 	"testing"
@@ -8,7 +6,7 @@ import (
 )
 
 func TestRetriesStartWithinASecondAndStayFrequent(t *testing.T) {
-	backoff := newBackoff[string]()
+	backoff := NewBackoff[string]()
 	if first := backoff.When("claim"); first >= time.Second {
 		t.Errorf("the first retry comes after %v", first)
 	}

@@ -1,6 +1,4 @@
-//go:build linux
-
-package agent
+package kube
 
 import (
 	"sync"
@@ -14,19 +12,22 @@ import (
 	"k8s.io/client-go/tools/record"
 )
 
-// The library uses the first two as well, for the errors that Provision and Delete return.
+// The reasons of our warnings. The provisioner library uses the first two as well.
 const (
-	reasonProvisioningFailed = "ProvisioningFailed"
-	reasonFailedDelete       = "VolumeFailedDelete"
-	reasonDirectoryMissing   = "DirectoryMissing"
-	reasonRootChanged        = "RootChanged"
+	ReasonProvisioningFailed = "ProvisioningFailed"
+	ReasonFailedDelete       = "VolumeFailedDelete"
+	ReasonDirectoryMissing   = "DirectoryMissing"
+	ReasonRootChanged        = "RootChanged"
+	ReasonLargerThanDisk     = "LargerThanDisk"
+	ReasonResizeFailed       = "VolumeResizeFailed"
+	ReasonNodeGone           = "NodeGone"
 )
 
 // renewAfter keeps a standing warning in sight: the API server drops events after an hour.
 const renewAfter = 30 * time.Minute
 
-// events sends each warning once, however often its cause is met.
-type events struct {
+// Events sends each warning once, however often its cause is met.
+type Events struct {
 	broadcaster record.EventBroadcaster
 	recorder    record.EventRecorder
 
@@ -39,15 +40,17 @@ type warning struct {
 	at      time.Time
 }
 
-func newEvents(client corev1.EventsGetter, node string) *events {
+// NewEvents names node as the source of each event.
+func NewEvents(client corev1.EventsGetter, node string) *Events {
 	broadcaster := record.NewBroadcaster()
 	broadcaster.StartStructuredLogging(0)
 	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: client.Events(v1.NamespaceAll)})
 	recorder := broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "storage-provisioner", Host: node})
-	return &events{broadcaster: broadcaster, recorder: recorder, sent: map[types.UID]warning{}}
+	return &Events{broadcaster: broadcaster, recorder: recorder, sent: map[types.UID]warning{}}
 }
 
-func (e *events) warn(object runtime.Object, uid types.UID, reason, message string) {
+// Warn is silent if the object's last warning was the same, and recent.
+func (e *Events) Warn(object runtime.Object, uid types.UID, reason, message string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if last := e.sent[uid]; last.message != message || time.Since(last.at) > renewAfter {
@@ -56,10 +59,12 @@ func (e *events) warn(object runtime.Object, uid types.UID, reason, message stri
 	}
 }
 
-func (e *events) forget(uid types.UID) {
+// Forget is for an object that is gone, or whose trouble is over.
+func (e *Events) Forget(uid types.UID) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.sent, uid)
 }
 
-func (e *events) close() { e.broadcaster.Shutdown() }
+// Close drops the events that have not been sent.
+func (e *Events) Close() { e.broadcaster.Shutdown() }

@@ -1,0 +1,72 @@
+# An agent asks for each of these rights when it starts, and is not Ready without it.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  namespace: kube-system
+  name: storage-provisioner
+  labels: {app.kubernetes.io/name: storage-provisioner}
+---
+# minikube has a binding named storage-provisioner, and a binding's role cannot be changed.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: storage-provisioner-agent
+  labels: {app.kubernetes.io/name: storage-provisioner}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch, update, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: storage-provisioner-agent
+  labels: {app.kubernetes.io/name: storage-provisioner}
+subjects: [{kind: ServiceAccount, namespace: kube-system, name: storage-provisioner}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: storage-provisioner-agent}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: kube-system
+  name: storage-provisioner-locks
+  labels: {app.kubernetes.io/name: storage-provisioner}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [storage-provisioner], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [endpoints], resourceNames: [k8s.io-minikube-hostpath], verbs: [get, list, watch, update]}
+  # For a lock that was deleted. RBAC cannot limit this verb to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: kube-system
+  name: storage-provisioner-locks
+  labels: {app.kubernetes.io/name: storage-provisioner}
+subjects: [{kind: ServiceAccount, namespace: kube-system, name: storage-provisioner}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: storage-provisioner-locks}
+---
+# Each agent reports in a ConfigMap named for its node, so this right cannot list names. In
+# kube-system it would reach the settings of DNS and kube-proxy; nothing runs in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  namespace: kube-node-lease
+  name: storage-provisioner-reports
+  labels: {app.kubernetes.io/name: storage-provisioner}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  namespace: kube-node-lease
+  name: storage-provisioner-reports
+  labels: {app.kubernetes.io/name: storage-provisioner}
+subjects: [{kind: ServiceAccount, namespace: kube-system, name: storage-provisioner}]
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: storage-provisioner-reports}

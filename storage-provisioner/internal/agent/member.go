@@ -1,0 +1,96 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// member is the role of one agent of many. It keeps to its own node, and is silent on the rest.
+type member struct {
+	*leader.Team
+	agent    *agent
+	reporter *reporter
+	home     kube.Informer
+}
+
+func newMember(a *agent, config Config, quit context.CancelCauseFunc) *member {
+	return &member{
+		Team: leader.NewTeam(a.api, identity(config), a.revisitAll), agent: a,
+		reporter: newReporter(a, config.NodeName, quit), home: watchConfigMap(a.api, roster.HomeName),
+	}
+}
+
+func (m *member) informers() []kube.Informer {
+	return append(m.Informers(), m.home, m.reporter.node, m.reporter.published)
+}
+
+// Run signs off before it resigns, so that the next leader knows that this agent has gone.
+func (m *member) Run(ctx context.Context) {
+	a := m.agent
+	kube.Notify(ctx, m.home, func(*v1.ConfigMap) { a.revisitClaims() })
+	kube.Notify(ctx, m.reporter.node, func(*v1.Node) { a.revisitClaims() })
+	var campaigning sync.WaitGroup
+	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
+	campaigning.Go(func() {
+		m.Team.Run(campaign, leader.View{Claims: a.caches.claims, Volumes: a.caches.volumes, Classes: a.caches.classes, Events: a.events})
+	})
+	m.reporter.run(ctx)
+	resign()
+	campaigning.Wait()
+}
+
+func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Node, bool) {
+	node, object := m.agent.node, m.reporter.ownNode()
+	if object == nil {
+		return node, false
+	}
+	node.Labels = object.Labels
+	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
+		return node, selected == node.Name
+	}
+	home := roster.ReadHome(kube.Get[v1.ConfigMap](m.home, roster.Key(roster.HomeName)))
+	if volume.WaitsForPod(class) || home != node.Name || !roster.MayBeHome(object) {
+		return node, false
+	}
+	// What home cannot serve, the leader sends elsewhere or refuses.
+	request, err := volume.NewRequest(claim, class, node)
+	return node, err == nil && m.agent.disks.at(request.Root()).lastFault() == ""
+}
+
+func (m *member) handBack(ctx context.Context, claim *v1.PersistentVolumeClaim) bool {
+	m.reporter.soon()
+	if claim.Annotations[volume.AnnSelectedNode] == "" {
+		return true
+	}
+	claims := m.agent.api.Core.PersistentVolumeClaims(claim.Namespace)
+	return kube.Patch(ctx, claims, claim, kube.Annotation(volume.AnnSelectedNode, nil)) == nil
+}
+
+func (m *member) owns(pv *v1.PersistentVolume) bool {
+	if volume.LocationOf(pv).Is(m.agent.node) {
+		return true
+	}
+	// The node may have been renamed, or unknown when the PV was made.
+	disk := m.agent.disks.holding(volume.Dir(pv)).last()
+	return disk != nil && disk.ID() == volume.RootID(pv) && disk.Has(pv.Name)
+}
+
+func (m *member) protect(pv *v1.PersistentVolume) {
+	if pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete && !volume.Protected(pv) {
+		pv.Finalizers = append(pv.Finalizers, volume.Finalizer)
+	}
+}
+
+func (m *member) patch(ctx context.Context, pv *v1.PersistentVolume, change kube.Fields) error {
+	return kube.Patch(ctx, m.agent.api.Core.PersistentVolumes(), pv, change)
+}

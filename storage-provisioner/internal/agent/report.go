@@ -1,0 +1,122 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+)
+
+const (
+	// reportPause bounds the writes, even if two agents are given one node's name.
+	reportPause    = 100 * time.Millisecond
+	signOffTimeout = 2 * time.Second
+)
+
+// errRenamed ends the agent, whose caches are indexed by the hostname that it started with.
+var errRenamed = errors.New("start the agent again to use the new one")
+
+// reporter tells the leader, and the readiness probe, how the agent is.
+type reporter struct {
+	agent           *agent
+	node, published kube.Informer
+	wake            chan struct{}
+	quit            context.CancelCauseFunc
+}
+
+func newReporter(a *agent, node string, quit context.CancelCauseFunc) *reporter {
+	return &reporter{
+		agent: a, quit: quit, wake: make(chan struct{}, 1),
+		published: watchConfigMap(a.api, roster.ReportName(node)),
+		node: a.api.Informer(kube.Source{
+			Client: a.api.Core.RESTClient(), Resource: "nodes", Example: &v1.Node{}, Fields: kube.Named(node), Trim: roster.TrimNode,
+		}),
+	}
+}
+
+func watchConfigMap(api *kube.API, name string) kube.Informer {
+	return api.Informer(kube.Source{
+		Client: api.Core.RESTClient(), Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: roster.Namespace, Fields: kube.Named(name),
+	})
+}
+
+// ownNode returns nil while the Node is deleted.
+func (r *reporter) ownNode() *v1.Node { return kube.Get[v1.Node](r.node, r.agent.node.Name) }
+
+func (r *reporter) soon() { nudge(r.wake) }
+
+func (r *reporter) run(ctx context.Context) {
+	kube.Notify(ctx, r.published, func(*v1.ConfigMap) { r.soon() })
+	kube.Notify(ctx, r.node, func(*v1.Node) { r.soon() })
+	var fault faultLog
+	for ctx.Err() == nil {
+		// A write that is cut short might land after the last one.
+		if err := r.publish(context.WithoutCancel(ctx)); !kube.Overtaken(err) {
+			fault.report(errors.Join(err, r.setReady(err == nil && !r.agent.api.Stalled())), "Not ready")
+		}
+		time.Sleep(reportPause)
+		select {
+		case <-ctx.Done():
+		case <-r.wake:
+		case <-time.After(rootCheckPeriod):
+		}
+	}
+	r.signOff(ctx)
+}
+
+func (r *reporter) publish(ctx context.Context) error {
+	a, node := r.agent, r.ownNode()
+	if node == nil {
+		return fmt.Errorf("node %s was deleted; waiting until it is back", a.node.Name)
+	}
+	if hostname := node.Labels[v1.LabelHostname]; hostname != a.node.Hostname() {
+		r.quit(fmt.Errorf("the node's label %s has changed from %q to %q; %w", v1.LabelHostname, a.node.Hostname(), hostname, errRenamed))
+	}
+	report := roster.Report{Node: node.Name, State: roster.Serving}
+	for _, d := range a.disks {
+		report.Roots = append(report.Roots, roster.Root{Path: d.root, Fault: d.lastFault()})
+	}
+	return a.api.Publish(ctx, r.lastPublished(), report.ConfigMap(node))
+}
+
+func (r *reporter) lastPublished() *v1.ConfigMap {
+	return kube.Get[v1.ConfigMap](r.published, roster.Key(roster.ReportName(r.agent.node.Name)))
+}
+
+// setReady has nowhere to raise its flag while the first root cannot be opened, which is as it should be.
+func (r *reporter) setReady(ready bool) error {
+	if disk := r.agent.disks[0].last(); disk != nil {
+		return disk.SetReady(ready)
+	}
+	return nil
+}
+
+func (r *reporter) signOff(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), signOffTimeout)
+	defer cancel()
+	// This names no version: the cache has stopped, and the news is true whatever was written last.
+	report := &v1.ConfigMap{}
+	report.Name = roster.ReportName(r.agent.node.Name)
+	err := kube.Patch(ctx, r.agent.api.Core.ConfigMaps(roster.Namespace), report, kube.Fields{"data": kube.Fields{roster.StateKey: roster.Stopped}})
+	if err != nil {
+		klog.V(1).InfoS("Could not tell the leader of the stop", "err", err)
+	}
+}
+
+// CheckReady is the readiness probe. It takes the first root of an agent that has the addon's rights.
+func CheckReady(root string) error {
+	ready, err := store.IsReady(root)
+	if err == nil && !ready {
+		err = fmt.Errorf("no agent is serving %q with the addon's rights; its log says why", root)
+	}
+	return err
+}

@@ -1,0 +1,35 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// role is all that differs between minikube's stock rights (solo.go) and the addon's (member.go).
+type role interface {
+	// informers are synced before any other method is called.
+	informers() []kube.Informer
+	// Run takes part in the election until ctx ends.
+	Run(ctx context.Context)
+	Leads() bool
+	MayServe(provisioner string) bool
+
+	// takes reports whether a claim is this agent's to serve or refuse, and returns its node as it is now.
+	takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Node, bool)
+	// handBack is told that a root cannot take a claim, and reports whether another node may get it.
+	handBack(ctx context.Context, claim *v1.PersistentVolumeClaim) bool
+
+	// owns reports whether a PV is known to be this agent's to look after.
+	owns(pv *v1.PersistentVolume) bool
+	// protect adds to a new PV whatever keeps it from going before its data.
+	protect(pv *v1.PersistentVolume)
+	// patch changes a PV, or fails with errStockRights.
+	patch(ctx context.Context, pv *v1.PersistentVolume, change kube.Fields) error
+}

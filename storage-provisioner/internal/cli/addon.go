@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+)
+
+// imageReference is [host[:port]/]path[:tag][@digest], as a container runtime reads it.
+var imageReference = regexp.MustCompile(`^(([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/)?` +
+	`[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*(:\w[\w.-]*)?(@[a-z0-9]+:[0-9a-f]+)?$`)
+
+// addonFlags say what goes into the manifests, for install and for manifests.
+type addonFlags struct {
+	image, defaultClass string
+	roots               []string
+}
+
+func (a *addonFlags) bind(flags *pflag.FlagSet, defaultRoot string) {
+	flags.StringVar(&a.image, "image", "", "`reference` of the provisioner's image, such as localhost/storage-provisioner:dev (required)")
+	flags.StringArrayVar(&a.roots, "root", nil, "`directory` on each node that holds the volumes; repeat it for more disks (default: "+defaultRoot+")")
+}
+
+func (a *addonFlags) check(f *faults) {
+	switch a.image = strings.TrimSpace(a.image); {
+	case a.image == "":
+		f.add("--image is required, such as --image localhost/storage-provisioner:dev after `make image`")
+	case strings.HasSuffix(a.image, ".tar"):
+		f.add("--image %s looks like a file; load it on the nodes, and give its name, such as localhost/storage-provisioner:dev", text.Quote(a.image))
+	case !imageReference.MatchString(a.image):
+		f.add("--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case", text.Quote(a.image))
+	}
+	f.cleanRoots(&a.roots)
+	f.oneOf("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, install.None)
+}

@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// faults gathers all that is wrong with a command line, so that it is said at once.
+type faults []string
+
+func (f *faults) add(format string, args ...any) { *f = append(*f, fmt.Sprintf(format, args...)) }
+
+func (f *faults) cleanRoots(roots *[]string) {
+	var err error
+	if *roots, err = volume.CleanRoots(*roots); err != nil {
+		f.add("%v", err)
+	}
+}
+
+// oneOf forgives letter case and stray spaces in value.
+func (f *faults) oneOf(flag string, value *string, choices ...string) {
+	switch folded := text.Fold(*value); {
+	case slices.Contains(choices, folded):
+		*value = folded
+	case folded == "":
+		f.add("%s must be one of %s", flag, strings.Join(choices, ", "))
+	default:
+		f.add("%s %s must be one of %s (the nearest is %s)", flag, text.Quote(*value), strings.Join(choices, ", "), text.Nearest(*value, choices))
+	}
+}
+
+func (f faults) err() error {
+	if len(f) == 0 {
+		return nil
+	}
+	return usageError{errors.New(strings.Join(f, "; "))}
+}

@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func bindInstall(flags *pflag.FlagSet) action {
+	var target changeFlags
+	var addon addonFlags
+	target.bind(flags)
+	addon.bind(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot)
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto never takes the default from another class")
+	timeout := flags.Duration("timeout", 2*time.Minute, "how long to wait until it is serving; 0 does not wait")
+	return func(ctx context.Context, stdout io.Writer) error {
+		var f faults
+		addon.check(&f)
+		if *timeout < 0 {
+			f.add("--timeout cannot be below zero")
+		}
+		if err := f.err(); err != nil {
+			return err
+		}
+		cluster, err := target.connect(stdout)
+		if err != nil {
+			return err
+		}
+		return cluster.Install(ctx, install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Timeout: *timeout})
+	}
+}
+
+// changeFlags are those of a verb that changes a cluster.
+type changeFlags struct {
+	clusterFlags
+	dryRun bool
+}
+
+func (c *changeFlags) bind(flags *pflag.FlagSet) {
+	c.clusterFlags.bind(flags)
+	flags.BoolVar(&c.dryRun, "dry-run", false, "say what would be done, and change nothing")
+}
+
+func (c *changeFlags) connect(stdout io.Writer) (*install.Cluster, error) {
+	config, err := c.config()
+	if err != nil {
+		return nil, err
+	}
+	return install.Connect(config, stdout, c.dryRun)
+}

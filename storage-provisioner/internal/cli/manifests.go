@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func bindManifests(flags *pflag.FlagSet) action {
+	var addon addonFlags
+	var names []string
+	for _, target := range manifest.Targets {
+		names = append(names, target.Name)
+	}
+	addon.bind(flags, "minikube's for minikube, else "+volume.AddonRoot)
+	name := flags.String("for", names[0], "what will apply them: "+strings.Join(names, ", "))
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto is standard for minikube, none for kops, and local for the rest")
+	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
+	return func(_ context.Context, stdout io.Writer) error {
+		var f faults
+		addon.check(&f)
+		f.oneOf("--for", name, names...)
+		if err := f.err(); err != nil {
+			return err
+		}
+		target := manifest.Targets[slices.Index(names, *name)]
+		options := manifest.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass}
+		if len(options.Roots) == 0 {
+			options.Roots = []string{target.Root}
+		}
+		if options.DefaultClass == install.Auto {
+			options.DefaultClass = target.DefaultClass
+		}
+		files := target.Files(options, release())
+		if *dir == "" {
+			return printFiles(stdout, files)
+		}
+		return writeFiles(stdout, *dir, files)
+	}
+}
+
+func printFiles(stdout io.Writer, files []manifest.File) error {
+	var documents []string
+	for _, file := range files {
+		documents = append(documents, fmt.Sprintf("# %s\n%s\n", file.Name, bytes.TrimSpace(file.Data)))
+	}
+	_, err := io.WriteString(stdout, strings.Join(documents, "---\n"))
+	return err
+}
+
+// writeFiles replaces each file in one step: the addon manager would prune what half a file lacks.
+func writeFiles(stdout io.Writer, dir string, files []manifest.File) error {
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name)
+		temp := path + ".tmp"
+		err := os.MkdirAll(dir, 0o755)
+		if err == nil {
+			err = os.WriteFile(temp, file.Data, 0o644)
+		}
+		if err == nil {
+			err = os.Rename(temp, path)
+		}
+		if err != nil {
+			_ = os.Remove(temp)
+			return fmt.Errorf("cannot write %s: %w; choose another --output-dir", file.Name, err)
+		}
+		_, _ = fmt.Fprintln(stdout, "Wrote", text.OneLine(path))
+	}
+	return nil
+}

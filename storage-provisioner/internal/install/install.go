@@ -1,0 +1,133 @@
+package install
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// annTemplate tells this installation's pods from an earlier one's.
+const annTemplate = "storage-provisioner/template-hash"
+
+var errInterrupted = errors.New("interrupted; it is safe to run the command again")
+
+// Options are what the user asked for.
+type Options struct {
+	Image        string
+	Roots        []string // none to have them chosen
+	DefaultClass string   // Auto, None, or one of our classes
+	Timeout      time.Duration
+}
+
+// Install applies the addon and waits until it is serving. It writes nothing unless all is decided.
+func (c *Cluster) Install(ctx context.Context, options Options) error {
+	s, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	if s.stockPod {
+		return fmt.Errorf("minikube's own storage-provisioner Pod is there, so nothing was changed; run `%s`, which keeps all volumes, and install again", s.disableCommand())
+	}
+	roots, notes, err := s.chooseRoots(options.Roots)
+	if err != nil {
+		return err
+	}
+	classes, err := s.planClasses(options.DefaultClass)
+	if err != nil {
+		return err
+	}
+	c.say("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
+	var template string
+	for _, object := range manifest.Objects(manifest.Options{Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass}) {
+		if object.GetKind() == "StorageClass" && s.class(object.GetName()) != nil {
+			continue
+		}
+		if object.GetKind() == "DaemonSet" {
+			template = stamp(object)
+		}
+		if err := c.apply(ctx, object); err != nil {
+			return err
+		}
+	}
+	if err := c.edit(ctx, classes.edits); err != nil {
+		return err
+	}
+	for _, note := range append(notes, classes.notes...) {
+		c.say("%s", note)
+	}
+	c.warnOfAddonManager(s)
+	if c.dryRun {
+		c.say("This was a dry run, and nothing was changed.")
+	} else if options.Timeout > 0 {
+		if err := c.awaitServing(ctx, template, options.Timeout); err != nil {
+			return err
+		}
+	}
+	return c.nameStrandedClaims(ctx, s, classes.defaultClass)
+}
+
+func stamp(daemonSet *manifest.Object) string {
+	spec, _ := json.Marshal(daemonSet.Object["spec"]) // it was parsed from JSON
+	hash := manifest.Hash(spec)[:16]
+	_ = unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplate)
+	return hash
+}
+
+func (c *Cluster) edit(ctx context.Context, edits []edit) error {
+	for _, e := range edits {
+		if err := c.patch(ctx, types.MergePatchType, classesPath+"/"+e.class, e.patch); err != nil {
+			return fmt.Errorf("cannot change storageclass/%s: %w", e.class, err)
+		}
+		c.did("storageclass/"+e.class, e.what)
+	}
+	return nil
+}
+
+func (c *Cluster) warnOfAddonManager(s snapshot) {
+	if s.daemonSet.Labels[manifest.ModeLabel] != "" {
+		c.say("The addon manager has charge of this addon, and will undo this within a minute unless you change the file in its folder too.")
+	}
+}
+
+func (c *Cluster) nameStrandedClaims(ctx context.Context, s snapshot, defaultClass string) error {
+	claims, err := list[v1.PersistentVolumeClaim](ctx, c, "/api/v1/persistentvolumeclaims")
+	heading := "These claims are Pending with no class to serve them. Delete each and make it again with a storageClassName from `kubectl get storageclass`:"
+	for _, claim := range claims {
+		why := s.whyStranded(claim, defaultClass)
+		if why == "" {
+			continue
+		}
+		if heading != "" {
+			c.say("%s", heading)
+			heading = ""
+		}
+		c.say("  %s/%s: %s", claim.Namespace, claim.Name, why)
+	}
+	return err
+}
+
+// whyStranded leaves out a claim that names no class if there is a default, since it is given that.
+func (s snapshot) whyStranded(claim *v1.PersistentVolumeClaim, defaultClass string) string {
+	switch name, set := volume.ClassOf(claim); {
+	case !volume.Waiting(claim):
+	case !set && defaultClass == "":
+		return "it names no class, and there is no default"
+	case set && name == "":
+		return `it has storageClassName "", which only a hand-made PV can match`
+	case set && s.class(name) == nil && !slices.Contains(ourClasses, name):
+		return fmt.Sprintf("its class %s does not exist", text.Quote(name))
+	}
+	return ""
+}

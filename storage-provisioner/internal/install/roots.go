@@ -1,0 +1,83 @@
+package install
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	minikubePrefix  = "minikube.k8s.io/"
+	minikubeProfile = minikubePrefix + "name"
+)
+
+// isMinikube goes by the labels that minikube puts on its nodes, or else by its own class.
+func (s snapshot) isMinikube() bool {
+	return slices.ContainsFunc(s.nodes, func(node *v1.Node) bool {
+		for key := range node.Labels {
+			if strings.HasPrefix(key, minikubePrefix) {
+				return true
+			}
+		}
+		return false
+	}) || slices.ContainsFunc(s.classes, func(class *storagev1.StorageClass) bool {
+		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" && !madeByUs(class)
+	})
+}
+
+func (s snapshot) disableCommand() string {
+	command := "minikube addons disable storage-provisioner"
+	for _, node := range s.nodes {
+		if profile := node.Labels[minikubeProfile]; profile != "" && profile != "minikube" {
+			return command + " -p " + profile
+		}
+	}
+	return command
+}
+
+// chooseRoots never leaves out a root that a PV lies in, or that volume could not be reclaimed.
+func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error) {
+	var installed []string
+	for _, container := range s.daemonSet.Spec.Template.Spec.Containers {
+		installed = append(installed, manifest.RootsIn(container.Args)...)
+	}
+	switch {
+	case len(given) > 0:
+		roots = slices.Clone(given)
+	case len(installed) > 0:
+		roots = installed
+	case s.isMinikube():
+		roots, notes = []string{volume.MinikubeRoot}, []string{"This is minikube, so its root is kept."}
+	default:
+		roots = []string{volume.AddonRoot}
+	}
+	for _, pv := range s.volumes {
+		root := rootOf(pv)
+		if root == "" || slices.Contains(roots, root) {
+			continue
+		}
+		roots = append(roots, root)
+		if _, err := volume.CleanRoots(roots); err != nil {
+			return nil, nil, fmt.Errorf("PV %s lies in a root that has to stay, but %w", pv.Name, err)
+		}
+		notes = append(notes, fmt.Sprintf("The root %s is served as well, since PV %s lies there.", root, pv.Name))
+	}
+	return roots, notes, nil
+}
+
+// rootOf returns "" for a PV that is not ours or the old provisioner's.
+func rootOf(pv *v1.PersistentVolume) string {
+	if !volume.Serves(volume.Provisioner(pv)) {
+		return ""
+	}
+	if root := pv.Annotations[volume.AnnRoot]; root != "" {
+		return volume.RootOf([]string{root}, volume.Dir(pv))
+	}
+	return volume.RootOf([]string{volume.MinikubeRoot}, volume.Dir(pv))
+}

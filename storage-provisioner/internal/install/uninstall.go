@@ -1,0 +1,114 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	reportsPath = "/api/v1/namespaces/" + roster.Namespace + "/configmaps"
+	// revokeDelay is for the API server to act on rights that were deleted.
+	revokeDelay = time.Second
+)
+
+// Uninstall removes the addon's objects. It deletes no PV, no claim and no data.
+func (c *Cluster) Uninstall(ctx context.Context) error {
+	s, err := c.look(ctx)
+	if err != nil {
+		return err
+	}
+	c.say("Uninstalling from the cluster at %s", c.host)
+	if err := c.edit(ctx, s.planRestore()); err != nil {
+		return err
+	}
+	objects := manifest.Objects(manifest.Options{})
+	slices.Reverse(objects)
+	var locks []*manifest.Object
+	for _, object := range objects {
+		switch kind := object.GetKind(); {
+		case s.stockPod && (kind == "ServiceAccount" || kind == "Endpoints"): // it uses them too
+		case kind == "StorageClass" && (s.class(object.GetName()) == nil || !isOurClass(s.class(object.GetName()))):
+		case kind == "Lease" || kind == "Endpoints":
+			locks = append(locks, object)
+		default:
+			if err := c.removeIfOurs(ctx, object); err != nil {
+				return err
+			}
+		}
+	}
+	// Until its rights are gone, an agent that has not stopped yet would put all the rest back.
+	time.Sleep(revokeDelay)
+	for _, object := range locks {
+		if err := c.removeIfOurs(ctx, object); err != nil {
+			return err
+		}
+	}
+	if err := c.removeReports(ctx); err != nil {
+		return err
+	}
+	c.warnOfAddonManager(s)
+	return c.leaveVolumes(ctx)
+}
+
+func (c *Cluster) removeIfOurs(ctx context.Context, object *manifest.Object) error {
+	var existing metav1.PartialObjectMetadata
+	if found, err := c.read(ctx, pathOf(object), &existing); err != nil || !found || !madeByUs(&existing) {
+		return err
+	}
+	if err := c.remove(ctx, pathOf(object)); err != nil {
+		return fmt.Errorf("cannot delete %s: %w", nameOf(object), err)
+	}
+	c.did(nameOf(object), "deleted")
+	return nil
+}
+
+func (c *Cluster) removeReports(ctx context.Context) error {
+	reports, err := list[metav1.PartialObjectMetadata](ctx, c, reportsPath, "labelSelector", manifest.Selector)
+	for _, report := range reports {
+		if err := c.remove(ctx, reportsPath+"/"+report.Name); err != nil {
+			return err
+		}
+		c.did("configmap/"+report.Name, "deleted")
+	}
+	return err
+}
+
+// leaveVolumes takes our finalizer off each PV, since nobody is left to do that. Agents put it back.
+func (c *Cluster) leaveVolumes(ctx context.Context) error {
+	volumes, err := list[v1.PersistentVolume](ctx, c, volumesPath)
+	if err != nil {
+		return err
+	}
+	volumes = slices.DeleteFunc(volumes, func(pv *v1.PersistentVolume) bool { return !volume.Serves(volume.Provisioner(pv)) })
+	if len(volumes) == 0 {
+		c.say("No volume remains. Data that had no PV, if there was any, is still in the roots on the nodes.")
+		return nil
+	}
+	c.say("These volumes remain with their data, and pods can still use them. Nothing is reclaimed until you install again:")
+	for _, pv := range volumes {
+		if volume.Protected(pv) {
+			free := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
+			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, free); err != nil {
+				return fmt.Errorf("cannot take the finalizer off PV %s: %w; uninstall again, or run: %s", pv.Name, err, volume.FreeCommand(pv.Name))
+			}
+		}
+		claim := "no claim"
+		if ref := pv.Spec.ClaimRef; ref != nil {
+			claim = ref.Namespace + "/" + ref.Name
+		}
+		c.say("  %s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, cmp.Or(volume.LocationOf(pv).String(), "unknown node"), volume.Dir(pv))
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+)
+
+// resyncPeriod is how often a standing fault is looked at again, so that its event can be renewed.
+const resyncPeriod = 10 * time.Minute
+
+// Informer keeps a cache of one resource.
+type Informer = cache.SharedIndexInformer
+
+// Source says what an informer watches. Only the first three fields are needed.
+type Source struct {
+	Client   cache.Getter
+	Resource string
+	Example  runtime.Object
+
+	Namespace, Fields, Labels string
+
+	Indexers cache.Indexers
+	// Trim returns the part of an object that is worth keeping. It may be given its own result.
+	Trim func(obj any) any
+}
+
+// Named is the field selector for one object.
+func Named(name string) string { return "metadata.name=" + name }
+
+// Informer waits for an absent API server by itself: client-go would back off for up to a minute.
+func (a *API) Informer(s Source) Informer {
+	source := cache.NewFilteredListWatchFromClient(s.Client, s.Resource, s.Namespace, func(options *metav1.ListOptions) {
+		options.FieldSelector, options.LabelSelector = s.Fields, s.Labels
+	})
+	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return persist(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return source.ListWithContext(ctx, options) })
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return persist(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return source.WatchWithContext(ctx, options) })
+		},
+	}, s.Example, resyncPeriod, s.Indexers)
+	// This fails only on an informer that has started.
+	_ = informer.SetTransform(func(obj any) (any, error) {
+		// These take much of an object's memory, and an update that leaves them out keeps them.
+		if object, ok := obj.(metav1.Object); ok {
+			object.SetManagedFields(nil)
+		}
+		if s.Trim != nil {
+			obj = s.Trim(obj)
+		}
+		return obj, nil
+	})
+	return informer
+}
+
+// persist counts an informer as stalled from a call's first failure until it succeeds.
+func persist[T any](ctx context.Context, a *API, what string, call func() (T, error)) (T, error) {
+	if result, err := call(); err == nil || !notServing(err) {
+		return result, err
+	}
+	a.stalled.Add(1)
+	defer a.stalled.Add(-1)
+	return Patiently(ctx, what, notServing, call)
+}
+
+// Stalled reports whether any informer is being refused, or cannot reach the API server.
+func (a *API) Stalled() bool { return a.stalled.Load() > 0 }
+
+// Start runs informers until ctx ends.
+func Start(ctx context.Context, informers ...Informer) {
+	for _, informer := range informers {
+		go informer.RunWithContext(ctx)
+	}
+}
+
+// Synced waits until the caches are full, and reports false if ctx ended first.
+func Synced(ctx context.Context, informers ...Informer) bool {
+	var synced []cache.DoneChecker
+	for _, informer := range informers {
+		synced = append(synced, informer.HasSyncedChecker())
+	}
+	return cache.WaitFor(ctx, "", synced...)
+}
+
+// Handle calls its functions until ctx ends. It tells deleted whether it has the object's final
+// state: after a gap in the watch, it has only the last one that was cached.
+func Handle[T any](ctx context.Context, informer Informer, changed func(T), deleted func(last T, final bool)) {
+	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(obj any) { changed(obj.(T)) },
+		UpdateFunc: func(_, obj any) { changed(obj.(T)) },
+		DeleteFunc: func(obj any) {
+			tombstone, missed := obj.(cache.DeletedFinalStateUnknown)
+			if missed {
+				obj = tombstone.Obj
+			}
+			if last, ok := obj.(T); ok {
+				deleted(last, !missed)
+			}
+		},
+	})
+	// The only error is that the informer has stopped, and then there is nothing to handle.
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = informer.RemoveEventHandler(registration) })
+	}
+}
+
+// Notify is Handle for those who treat a deletion like any other change.
+func Notify[T any](ctx context.Context, informer Informer, changed func(T)) {
+	Handle(ctx, informer, changed, func(last T, _ bool) { changed(last) })
+}
+
+// Index leaves out empty keys.
+func Index[T any](keys func(T) []string) cache.IndexFunc {
+	return func(obj any) ([]string, error) {
+		return slices.DeleteFunc(keys(obj.(T)), func(key string) bool { return key == "" }), nil
+	}
+}
+
+// Get returns nil for an object that is not in the cache.
+func Get[T any](informer Informer, key string) *T {
+	obj, _, _ := informer.GetStore().GetByKey(key)
+	found, _ := obj.(*T)
+	return found
+}
+
+// Find returns the cached objects that an index has under any of keys.
+func Find[T any](informer Informer, index string, keys ...string) (found []*T) {
+	for _, key := range keys {
+		objs, _ := informer.GetIndexer().ByIndex(index, key)
+		found = append(found, as[T](objs)...)
+	}
+	return found
+}
+
+// All returns every cached object.
+func All[T any](informer Informer) []*T { return as[T](informer.GetStore().List()) }
+
+func as[T any](objs []any) []*T {
+	typed := make([]*T, len(objs))
+	for i, obj := range objs {
+		typed[i] = obj.(*T)
+	}
+	return typed
+}

@@ -1,0 +1,91 @@
+package leader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const agentAdvice = "`kubectl -n kube-system get pods -l app.kubernetes.io/name=storage-provisioner -o wide` shows the agents."
+
+// candidate is a node, with what its agent says.
+type candidate struct {
+	*v1.Node
+	report roster.Report
+}
+
+func (c candidate) asVolumeNode() volume.Node {
+	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.report.Paths()}
+}
+
+func (c candidate) serves() bool {
+	return c.report.Present() && roster.Readiness(c.Node) == v1.ConditionTrue
+}
+
+// obstacle returns why the node cannot make a claim's volume now, with the cure, or nil.
+func (c candidate) obstacle(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	if !c.report.Present() {
+		return fmt.Errorf("Node %s has no running storage-provisioner agent. %s", c.Name, agentAdvice)
+	}
+	if !c.asVolumeNode().IsIn(class.AllowedTopologies) {
+		return fmt.Errorf("Node %s is not in the allowedTopologies of class %q. Run the pod on a node that is, or use another class.", c.Name, class.Name)
+	}
+	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
+	if err != nil {
+		return err
+	}
+	if fault := c.report.Fault(request.Root()); fault != "" {
+		return fmt.Errorf("No volume can be made: %s.", fault)
+	}
+	return nil
+}
+
+// choice is where a claim that binds at once should go.
+type choice struct {
+	candidate
+	// better names a node that pods could use more freely, but that is not ready or has no agent.
+	better string
+}
+
+// choose prefers home, and then the oldest node, so that the answer outlasts restarts and new nodes.
+// It goes to a node of worse standing only if no better one is serving: a full disk can be cured,
+// but a volume where no pod may run cannot.
+func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (choice, error) {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(c candidate) bool { return !c.asVolumeNode().IsIn(class.AllowedTopologies) })
+	if len(nodes) == 0 && len(class.AllowedTopologies) > 0 {
+		return choice{}, fmt.Errorf("No node is in the allowedTopologies of class %q. Label a node to match, or make the class again without them.", class.Name)
+	}
+	away := func(c candidate) int {
+		if c.Name == home {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(nodes, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(roster.StandingOf(a.Node), roster.StandingOf(b.Node)), away(a)-away(b),
+			a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	first := slices.IndexFunc(nodes, candidate.serves)
+	if first < 0 {
+		return choice{}, errors.New("No node that the class allows is Ready and has a running storage-provisioner agent. " + agentAdvice)
+	}
+	var chosen choice
+	standing := roster.StandingOf(nodes[first].Node)
+	if roster.StandingOf(nodes[0].Node) < standing {
+		chosen.better = nodes[0].Name
+	}
+	for _, c := range nodes[first:] {
+		if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == nil {
+			chosen.candidate = c
+			return chosen, nil
+		}
+	}
+	return choice{}, nodes[first].obstacle(claim, class)
+}

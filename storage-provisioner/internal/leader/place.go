@@ -1,0 +1,132 @@
+package leader
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// agentGrace is how long an agent is given to start or come back, before a claim goes without it.
+	agentGrace = 15 * time.Second
+	// warnAfter lets agents that have just started make their first report.
+	warnAfter = time.Second
+)
+
+// place sees to it that a claim which needs a volume is with an agent that is alive.
+func (t *term) place(ctx context.Context, claim *v1.PersistentVolumeClaim, clock *stopwatch) error {
+	if claim == nil || !volume.Waiting(claim) || kube.Get[v1.PersistentVolume](t.Volumes, volume.NameFor(claim)) != nil {
+		return nil
+	}
+	name, _ := volume.ClassOf(claim)
+	class := kube.Get[storagev1.StorageClass](t.Classes, name)
+	if class == nil || !volume.Serves(class.Provisioner) {
+		return nil
+	}
+	if !t.team.MayServe(class.Provisioner) {
+		clock.againIn(retryPeriod)
+		return nil
+	}
+	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
+		return t.followUp(ctx, claim, class, selected, clock)
+	}
+	if volume.WaitsForPod(class) {
+		return t.sendToPod(ctx, claim, class)
+	}
+	// Kubernetes marks a claim once no existing PV fits it. A write before that would collide with
+	// its own, and draw a Warning from it.
+	if !volume.Serves(claim.Annotations[volume.AnnProvisioner]) {
+		return nil
+	}
+	return t.sendToBest(ctx, claim, class, clock)
+}
+
+// followUp takes a claim back from a node that is gone or has no agent.
+func (t *term) followUp(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, selected string, clock *stopwatch) error {
+	c, exists := t.candidate(selected)
+	switch {
+	case !exists:
+		t.warn(claim, fmt.Errorf("The claim was sent to node %q, which is gone. Another will be chosen.", selected))
+	case c.report.Present():
+		if c.obstacle(claim, class) != nil {
+			return nil // its agent says why
+		}
+		return t.expect(ctx, c, clock)
+	case !clock.lasted("no agent on "+selected, agentGrace):
+		return nil
+	default:
+		t.warn(claim, c.obstacle(claim, class))
+	}
+	return t.mark(ctx, claim, nil)
+}
+
+// sendToPod stands in for the scheduler, which a pod with a nodeName never meets.
+func (t *term) sendToPod(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	node := t.nodeOfPodUsing(claim)
+	if node == "" {
+		return nil
+	}
+	c, exists := t.candidate(node)
+	if !exists {
+		t.warn(claim, fmt.Errorf("The claim's pod has the nodeName %q, and there is no such node. Use a name from `kubectl get nodes`.", node))
+		return nil
+	}
+	if err := c.obstacle(claim, class); err != nil {
+		t.warn(claim, err)
+		return nil
+	}
+	return t.mark(ctx, claim, node)
+}
+
+// sendToBest writes nothing for the usual claim: the agent at home takes that by itself.
+func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, clock *stopwatch) error {
+	nodes, published := t.candidates(), kube.Get[v1.ConfigMap](t.roster, roster.Key(roster.HomeName))
+	home := roster.ReadHome(published)
+	chosen, err := choose(nodes, home, claim, class)
+	switch {
+	case err != nil:
+		if clock.lasted("no node fits", warnAfter) {
+			t.warn(claim, err)
+		}
+		return nil
+	case chosen.better != "" && !clock.lasted("a better node is away", agentGrace):
+		return nil
+	case !roster.MayBeHome(chosen.Node):
+	case chosen.Name == home:
+		return t.expect(ctx, chosen.candidate, clock)
+	default:
+		// Home moves only if any claim would have to go there, and not for one class's sake.
+		if usual, err := choose(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
+			return t.api.Publish(ctx, published, roster.Home(chosen.Name))
+		}
+	}
+	return t.mark(ctx, claim, chosen.Name)
+}
+
+// mark sends a claim to a node, or with nil takes it back.
+func (t *term) mark(ctx context.Context, claim *v1.PersistentVolumeClaim, node any) error {
+	return kube.Patch(ctx, t.api.Core.PersistentVolumeClaims(claim.Namespace), claim, kube.Annotation(volume.AnnSelectedNode, node))
+}
+
+func (t *term) warn(claim *v1.PersistentVolumeClaim, cause error) {
+	t.Events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, cause.Error())
+}
+
+func (t *term) candidate(name string) (c candidate, exists bool) {
+	node := kube.Get[v1.Node](t.nodes, name)
+	return candidate{node, roster.ReadReport(t.reportOf(name))}, node != nil
+}
+
+func (t *term) candidates() (all []candidate) {
+	for _, node := range kube.All[v1.Node](t.nodes) {
+		all = append(all, candidate{node, roster.ReadReport(t.reportOf(node.Name))})
+	}
+	return all
+}

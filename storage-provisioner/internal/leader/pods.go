@@ -1,0 +1,54 @@
+package leader
+
+import (
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+)
+
+const byClaim = "claim"
+
+// placedPod is the little that is kept of a pod that has a node and has not started. Only such a
+// pod can be waiting for a claim that the scheduler never saw.
+type placedPod struct {
+	metav1.ObjectMeta
+	node   string
+	claims []string // their keys
+}
+
+func newPodInformer(api *kube.API) kube.Informer {
+	return api.Informer(kube.Source{
+		Client: api.Core.RESTClient(), Resource: "pods", Example: &v1.Pod{},
+		Fields:   "spec.nodeName!=,status.phase=Pending",
+		Indexers: cache.Indexers{byClaim: kube.Index(func(pod *placedPod) []string { return pod.claims })},
+		Trim:     trimPod,
+	})
+}
+
+func trimPod(obj any) any {
+	pod, ok := obj.(*v1.Pod)
+	if !ok {
+		return obj
+	}
+	kept := &placedPod{node: pod.Spec.NodeName, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion}}
+	for _, used := range pod.Spec.Volumes {
+		switch {
+		case pod.DeletionTimestamp != nil:
+		case used.PersistentVolumeClaim != nil:
+			kept.claims = append(kept.claims, pod.Namespace+"/"+used.PersistentVolumeClaim.ClaimName)
+		case used.Ephemeral != nil:
+			kept.claims = append(kept.claims, pod.Namespace+"/"+pod.Name+"-"+used.Name)
+		}
+	}
+	return kept
+}
+
+// nodeOfPodUsing returns "" if no such pod uses the claim.
+func (t *term) nodeOfPodUsing(claim *v1.PersistentVolumeClaim) (node string) {
+	for _, pod := range kube.Find[placedPod](t.pods, byClaim, taskFor(claim).Key) {
+		node = max(node, pod.node) // the same answer in whatever order they come
+	}
+	return node
+}

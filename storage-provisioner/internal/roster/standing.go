@@ -1,0 +1,58 @@
+package roster
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// Standing says how good a place a node is for the volume of a pod that nobody has seen yet.
+type Standing int
+
+// From best to worst.
+const (
+	Open     Standing = iota // ordinary pods can use it
+	Paused                   // they can once it is uncordoned, or has got over some trouble
+	Reserved                 // it has a taint that somebody chose, as a control-plane node does
+)
+
+// StandingOf does not look at whether the node is ready.
+func StandingOf(node *v1.Node) Standing {
+	standing := Open
+	if node.Spec.Unschedulable {
+		standing = Paused
+	}
+	for _, taint := range node.Spec.Taints {
+		switch {
+		case taint.Effect == v1.TaintEffectPreferNoSchedule:
+		case strings.HasPrefix(taint.Key, "node.kubernetes.io/"), strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/"):
+			standing = Paused
+		default:
+			return Reserved
+		}
+	}
+	return standing
+}
+
+// Readiness is Unknown for a node whose kubelet has gone silent, and False also for one that only
+// lacks a pod network.
+func Readiness(node *v1.Node) v1.ConditionStatus {
+	if i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady }); i >= 0 {
+		return node.Status.Conditions[i].Status
+	}
+	return v1.ConditionUnknown
+}
+
+// MayBeHome reports whether a node is fit to take claims without the leader's word on each.
+func MayBeHome(node *v1.Node) bool {
+	return StandingOf(node) == Open && Readiness(node) == v1.ConditionTrue
+}
+
+// TrimNode drops the bulk of a Node that is to be cached.
+func TrimNode(obj any) any {
+	if node, ok := obj.(*v1.Node); ok {
+		node.Annotations, node.Status = nil, v1.NodeStatus{Conditions: node.Status.Conditions}
+	}
+	return obj
+}

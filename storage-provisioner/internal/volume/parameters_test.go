@@ -1,0 +1,106 @@
+package volume
+
+import (
+	"io/fs"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func withParameters(given map[string]string) (Request, error) {
+	r := plainRequest()
+	r.class.Parameters = given
+	return NewRequest(r.claim, r.class, r.node)
+}
+
+func TestParametersForgiveCaseAndSpaces(t *testing.T) {
+	r, err := withParameters(map[string]string{
+		" ROOT": " /mnt/ssd/ ", "pathpattern ": " { Namespace }/Data/{{ .PVC.Name }}-${pv.name}/", "Mode": "2750\r\n", "UID": "\u00a0999", "gid": "0",
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if mode, uid, gid := r.Access(); r.Root() != "/mnt/SSD" || r.Paths()[0] != "shop/Data/db-"+NameFor(r.claim) || mode != 0o2750 || uid != 999 || gid != 0 {
+		t.Fatalf("got %+v and %q", r.parameters, r.Paths())
+	}
+	r, _ = withParameters(nil)
+	if mode, uid, gid := r.Access(); r.Root() != "/r" || r.Paths()[0] != "shop/db" || mode != 0o777 || uid != -1 || gid != -1 {
+		t.Fatalf("the defaults are %+v", r.parameters)
+	}
+}
+
+func TestBadParameterNamesItsCure(t *testing.T) {
+	for _, c := range []struct{ name, value, want string }{
+		{"path", "x", "nearest is pathPattern"},
+		{"path_pattern", "x", "nearest is pathPattern"},
+		{"rootDir", "x", "nearest is root"},
+		{"mdoe", "x", "nearest is mode"},
+		{"gids", "x", "nearest is gid"},
+		{"root", "/mnt/sdd", `nearest is "/mnt/SSD"`},
+		{"root", "", "--root"},
+		{"mode", "rwx", `"0750"`},
+		{"mode", "493", `"0750"`},
+		{"mode", "7", `"0750"`},
+		{"mode", "17777", `"0750"`},
+		{"uid", "-1", `"1000"`},
+		{"uid", "postgres", `"1000"`},
+		{"gid", "2147483648", `"1000"`},
+		{"gid", "", `"1000"`},
+		{"pathPattern", "{claim}", "begin with {namespace}/"},
+		{"pathPattern", "/{namespace}/{claim}", "begin with {namespace}/"},
+		{"pathPattern", "{namespace}-{claim}", "begin with {namespace}/"},
+		{"pathPattern", "{namespace}", "{claim} or {pv}"},
+		{"pathPattern", "{namespace}/shared", "{claim} or {pv}"},
+		{"pathPattern", "{namespace}/../{claim}", `".."`},
+		{"pathPattern", "{namespace}//{claim}", "empty"},
+		{"pathPattern", "{namespace}/{claim", "only fields"},
+		{"pathPattern", "{namespace}/{claim}\x00", "only fields"},
+		{"pathPattern", "{namespace}/{clam}", "nearest is {claim}"},
+		{"pathPattern", "{namespace}/a/b/c/d/e/f/g/{pv}", "folders deep"},
+	} {
+		if _, err := withParameters(map[string]string{c.name: c.value}); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s=%q: got %v, want %s", c.name, c.value, err, c.want)
+		}
+	}
+	if _, err := withParameters(map[string]string{"uid": "1", "UID": "2"}); err == nil || !strings.Contains(err.Error(), "twice") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestMountOptionsAreHonouredOrRefused(t *testing.T) {
+	r := plainRequest()
+	r.class.MountOptions = []string{"NoExec, nosuid", "noatime"}
+	if r, err := NewRequest(r.claim, r.class, r.node); err != nil || !slices.Equal(r.PV("/r/a/b", "").Spec.MountOptions, []string{"noexec", "nosuid", "noatime"}) {
+		t.Errorf("got %q, %v", r.mountOptions, err)
+	}
+	for _, option := range []string{"discard", "uid=1000", "nfsvers=4", "noexec,noatme"} {
+		r.class.MountOptions = []string{option}
+		if _, err := NewRequest(r.claim, r.class, r.node); err == nil || !strings.Contains(err.Error(), "no effect on a directory") {
+			t.Errorf("%s: got %v", option, err)
+		}
+	}
+}
+
+func TestNoPatternLeavesTheNamespacesFolder(t *testing.T) {
+	pieces := rapid.SampledFrom([]string{"{namespace}", "{claim}", "{pv}", "/", "/", ".", "..", "a", " ", "{", "}", "$", "\\", "\n", strings.Repeat("x", 300)})
+	accepted := 0
+	rapid.Check(t, func(t *rapid.T) {
+		pattern := "{namespace}/" + strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "before"), "") + "{claim}" + strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "after"), "")
+		r, err := withParameters(map[string]string{"pathPattern": pattern})
+		if err != nil {
+			return
+		}
+		accepted++
+		for _, path := range r.Paths() {
+			tooLong := slices.ContainsFunc(strings.Split(path, "/"), func(element string) bool { return len(element) > 255 })
+			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") || tooLong || strings.ContainsAny(path, "{}$\\\n ") {
+				t.Fatalf("%q gives %q", pattern, path)
+			}
+		}
+	})
+	if accepted == 0 {
+		t.Fatal("no pattern was accepted")
+	}
+}

@@ -1,0 +1,94 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+)
+
+const (
+	maxFileName    = 255
+	maxFolders     = 8
+	shortUIDLength = 8
+
+	namespaceField = "{namespace}"
+	claimField     = "{claim}"
+	pvField        = "{pv}"
+)
+
+// pattern is a checked pathPattern, one element for each folder.
+type pattern []string
+
+var (
+	defaultPattern = pattern{namespaceField, claimField}
+
+	// fields also has the spellings of other provisioners, such as {{ .PVC.Name }} and ${pvc.name}.
+	fields = map[string]string{
+		"namespace": namespaceField, "pvcnamespace": namespaceField,
+		"claim": claimField, "pvcname": claimField,
+		"pv": pvField, "pvname": pvField,
+	}
+	anyField  = regexp.MustCompile(`\{\{[^{}]*\}\}|\$?\{[^{}]*\}`)
+	fieldTrim = strings.NewReplacer("{", "", "}", "", "$", "", ".", "", " ", "")
+	plainText = regexp.MustCompile(`^[\w.-]*$`)
+)
+
+func parsePattern(value string) (p pattern, err error) {
+	value = anyField.ReplaceAllStringFunc(value, func(typed string) string {
+		name := fieldTrim.Replace(text.Fold(typed))
+		field, known := fields[name]
+		if !known {
+			err = fmt.Errorf("whose field %s is unknown (the nearest is {%s})", text.Quote(typed), text.Nearest(name, []string{"namespace", "claim", "pv"}))
+		}
+		return field
+	})
+	for element := range strings.SplitSeq(strings.TrimSuffix(value, "/"), "/") {
+		p = append(p, strings.TrimSpace(element))
+	}
+	unfit := func(element string) bool {
+		return element == "" || element == "." || element == ".." || !plainText.MatchString(anyField.ReplaceAllString(element, ""))
+	}
+	switch {
+	case err != nil:
+	case p[0] != namespaceField:
+		err = errors.New("which must begin with {namespace}/, as in {namespace}/{claim}")
+	case slices.ContainsFunc(p, unfit):
+		err = errors.New(`whose folders may have only fields, letters, digits, ".", "-" and "_", and may not be empty, "." or ".."`)
+	case !strings.Contains(value, claimField) && !strings.Contains(value, pvField):
+		err = errors.New("which must have {claim} or {pv}, since volumes cannot share a directory")
+	case len(p) > maxFolders:
+		err = fmt.Errorf("which is more than %d folders deep", maxFolders)
+	}
+	return p, err
+}
+
+// paths lists where a claim's volume may go, relative to the root, best first. No claim's name has
+// an underscore, so with the default pattern a later path never takes another claim's first choice.
+func (p pattern) paths(claim *v1.PersistentVolumeClaim) []string {
+	fill := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField, NameFor(claim))
+	with := func(suffix string, at int) string {
+		elements := make([]string, len(p))
+		for i, element := range p {
+			element, end := fill.Replace(element), ""
+			if i == at {
+				end = suffix
+			}
+			elements[i] = element[:min(len(element), maxFileName-len(end))] + end
+		}
+		return strings.Join(elements, "/")
+	}
+	uid, last := string(claim.UID), len(p)-1
+	short := "_" + uid[:min(len(uid), shortUIDLength)]
+	paths := []string{with("", last), with(short, last), with("_"+uid, last)}
+	if last > 1 {
+		// A folder on the way may be another volume.
+		paths = append(paths, with(short, 1))
+	}
+	return paths
+}

@@ -4,6 +4,7 @@ COMMIT ?= $(shell git rev-parse -q --verify HEAD 2>/dev/null)
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
 IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
+OLDEST_KUBERNETES := 1.29.4
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
 # Every target shares these flags, so that the dependencies are compiled once.
@@ -14,7 +15,7 @@ LDFLAGS := -s -w -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.i
 E2E := ./storage-provisioner/e2e
 SCRIPTS := .ci/run $(wildcard scripts/*)
 
-.PHONY: build image demo test unit e2e bench lint cross clean
+.PHONY: build image demo test unit e2e e2e-oldest e2e-tools bench lint cross clean
 .NOTPARALLEL:
 
 build:
@@ -33,15 +34,21 @@ image: build
 demo: build
 	@scripts/demo
 
-test: unit e2e
+test: unit e2e e2e-oldest
 
 unit:
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /e2e)
 
-e2e: image
+e2e-tools: image
 	scripts/tools cluster sandbox
 	CGO_ENABLED=1 go build -race -o out/storage-provisioner-race ./storage-provisioner
+
+e2e: e2e-tools
 	go test -count=1 -timeout 20m -v -run '$(RUN)' $(E2E)
+
+e2e-oldest: e2e-tools
+	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
+		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(E2E)
 
 bench: image
 	scripts/tools cluster

@@ -45,16 +45,23 @@ type fixture struct {
 	kept    []string // what is meant to stay in the root
 }
 
+// newFixture is for a test under the stock manifest.
 func newFixture(t testing.TB) *fixture {
+	f := newBareFixture(t)
+	f.must(applyStock())
+	t.Cleanup(f.checkForLeaks)
+	f.setLock("")
+	return f
+}
+
+func newBareFixture(t testing.TB) *fixture {
 	scratch, err := os.MkdirTemp("", "storage-provisioner-test-")
 	f := &fixture{TB: t, scratch: scratch, root: filepath.Join(scratch, "root")}
 	f.must(err)
 	f.must(os.Chmod(scratch, 0o755))
 	t.Cleanup(func() { f.must(os.RemoveAll(scratch)) })
 	t.Cleanup(f.clearCluster)
-	t.Cleanup(f.checkForLeaks)
 	f.useNamespace("test-" + rand.String(8))
-	f.setLock("")
 	return f
 }
 

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -53,28 +52,18 @@ func (f *fixture) unpack(rootfs string) {
 
 func TestImageRunsAsTheStockPod(t *testing.T) {
 	f := newFixture(t)
-	const secrets = "/var/run/secrets/kubernetes.io/serviceaccount"
-	rootfs, hostTmp, mounted := f.scratch+"/rootfs", f.scratch+"/tmp", f.scratch+"/secrets"
+	rootfs, hostTmp := f.scratch+"/rootfs", f.scratch+"/tmp"
 	f.unpack(rootfs)
-	for _, dir := range []string{rootfs + "/tmp", rootfs + secrets, hostTmp, mounted} {
+	for _, dir := range []string{rootfs + "/tmp", rootfs + secretsPath, hostTmp} {
 		f.must(os.MkdirAll(dir, 0o755))
 	}
-	ca, err := os.ReadFile(podConfig.CAFile)
-	f.must(err)
-	for file, text := range map[string]string{"token": podConfig.BearerToken, "ca.crt": string(ca), "namespace": stockPod.Namespace} {
-		f.must(os.WriteFile(filepath.Join(mounted, file), []byte(text), 0o600))
-	}
-	server, err := url.Parse(podConfig.Host)
-	f.must(err)
 	container := stockPod.Spec.Containers[0]
 
 	f.root = "/tmp/hostpath-provisioner"
 	f.mounted = rootfs // never the machine's own /tmp, even if the sandbox fails
 	f.spawn(slices.Concat([]string{
-		"--uid", "0", "--gid", "0", "--ro-bind", rootfs, "/", "--bind", hostTmp, "/tmp", "--ro-bind", mounted, secrets, "--chdir", "/",
-	}, container.Command, container.Args), []string{
-		"KUBERNETES_SERVICE_HOST=" + server.Hostname(), "KUBERNETES_SERVICE_PORT=" + server.Port(), "HOME=/",
-	}, true).awaitServing()
+		"--unshare-user", "--uid", "0", "--gid", "0", "--ro-bind", rootfs, "/", "--bind", hostTmp, "/tmp", "--ro-bind", f.secretsOf(stockPod), secretsPath, "--chdir", "/",
+	}, container.Command, container.Args), f.environmentOf(stockPod), true).awaitServing()
 
 	volume := f.filled("data")
 	f.wantPinned(volume, home)

@@ -1,11 +1,10 @@
 //go:build linux
 
-// Package e2e tests the built binary against a real control plane, under minikube's stock rights.
-// Run it with `make e2e` or `make bench`, which build what it needs.
+// Package e2e tests the built binary against a real control plane: as the addon in the tests named
+// TestAddon, and under minikube's stock rights in the rest. Run it with `make e2e` or `make bench`, which build what it needs.
 package e2e
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -18,7 +17,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -29,14 +28,15 @@ const patience = 90 * time.Second
 
 // One cluster serves all tests, one at a time, since there is one lock.
 var (
-	top, _     = filepath.Abs("../..")
-	binary     = filepath.Join(top, "out/storage-provisioner")
-	imageTar   = filepath.Join(top, "out/image.tar")
-	stateDir   string
-	admin      *kubernetes.Clientset
-	podConfig  *rest.Config // the stock pod's credentials
-	stockPod   *v1.Pod
-	home, away string // the stock pod's node, and the other one
+	top, _      = filepath.Abs("../..")
+	binary      = filepath.Join(top, "out/storage-provisioner")
+	imageTar    = filepath.Join(top, "out/image.tar")
+	stateDir    string
+	admin       *kubernetes.Clientset
+	adminConfig *rest.Config
+	podConfig   *rest.Config // the stock pod's credentials
+	stockPod    *v1.Pod      // nil while the stock manifest is not applied
+	home, away  string       // the stock pod's node, and the other one
 )
 
 func TestMain(m *testing.M) {
@@ -62,8 +62,27 @@ func startCluster() error {
 	if _, err := os.Stat(imageTar); err != nil {
 		return fmt.Errorf("%w; run these tests with `make e2e`", err)
 	}
-	if _, err := cluster("up", "2"); err != nil {
+	_, err := cluster("up", "2")
+	if err != nil {
 		return err
+	}
+	if adminConfig, err = clientcmd.BuildConfigFromFlags("", filepath.Join(stateDir, "admin.conf")); err != nil {
+		return err
+	}
+	adminConfig.QPS, adminConfig.WarningHandler = -1, rest.NoWarnings{}
+	admin = kubernetes.NewForConfigOrDie(adminConfig)
+	return nil
+}
+
+// applyStock gives the cluster two nodes and minikube's manifest, unless it has them.
+func applyStock() error {
+	if stockPod != nil {
+		return nil
+	}
+	for _, name := range []string{"node1", "node2"} {
+		if _, err := admin.CoreV1().Nodes().Create(ctx, node(name), create); err != nil && !apierrors.IsAlreadyExists(err) {
+			return err
+		}
 	}
 	podKubeconfig, err := cluster("stock")
 	if err != nil {
@@ -72,19 +91,26 @@ func startCluster() error {
 	if podConfig, err = clientcmd.BuildConfigFromFlags("", podKubeconfig); err != nil {
 		return err
 	}
-	config, err := clientcmd.BuildConfigFromFlags("", filepath.Join(stateDir, "admin.conf"))
-	if err != nil {
-		return err
-	}
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
-	admin = kubernetes.NewForConfigOrDie(config)
-	if stockPod, err = admin.CoreV1().Pods("kube-system").Get(context.Background(), "storage-provisioner", metav1.GetOptions{}); err != nil {
+	if stockPod, err = admin.CoreV1().Pods("kube-system").Get(ctx, "storage-provisioner", get); err != nil {
 		return err
 	}
 	if home, away = "node1", "node2"; stockPod.Spec.NodeName != home {
 		home, away = away, home
 	}
 	return nil
+}
+
+// emptyCluster removes every node and class, and the pods of the provisioner with their rights.
+func emptyCluster() error {
+	var err error
+	if _, stockErr := admin.RbacV1().ClusterRoleBindings().Get(ctx, "storage-provisioner", get); stockErr == nil {
+		_, err = cluster("run", "kubectl", "delete", "--force", "--ignore-not-found", "-f", "testdata/minikube-stock.yaml")
+	}
+	stockPod = nil
+	return errors.Join(err,
+		admin.CoreV1().Nodes().DeleteCollection(ctx, now, list),
+		admin.CoreV1().Pods("kube-system").DeleteCollection(ctx, now, list),
+		admin.StorageV1().StorageClasses().DeleteCollection(ctx, now, list))
 }
 
 // cluster runs scripts/cluster and returns what it printed.

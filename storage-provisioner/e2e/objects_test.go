@@ -29,7 +29,9 @@ type (
 )
 
 var (
-	oneGi     = v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
+	quantity = resource.MustParse
+
+	oneGi     = v1.ResourceList{v1.ResourceStorage: quantity("1Gi")}
 	readWrite = []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
 
 	unschedulableByVolume = regexp.MustCompile(`(?i)volume.* node affinity`)
@@ -217,7 +219,7 @@ func (f *fixture) strandedPV(dir string, changes ...func(*pv)) *pv {
 }
 
 // pod makes a pod that uses a claim. With a node, the scheduler may put it only there.
-func (f *fixture) pod(name, claim, node string) {
+func (f *fixture) pod(name, claim, node string, changes ...func(*v1.Pod)) {
 	f.Helper()
 	f.await("the namespace has its service account", func() bool {
 		_, err := admin.CoreV1().ServiceAccounts(f.ns).Get(ctx, "default", get)
@@ -230,7 +232,7 @@ func (f *fixture) pod(name, claim, node string) {
 	if node != "" {
 		pod.Spec.NodeSelector = map[string]string{v1.LabelHostname: node}
 	}
-	f.do(admin.CoreV1().Pods(f.ns).Create(ctx, pod, create))
+	f.do(admin.CoreV1().Pods(f.ns).Create(ctx, changed(pod, changes), create))
 }
 
 // scheduled waits for the scheduler's verdict on a pod: a node, or "" if it has none to give.

@@ -59,7 +59,7 @@ func (f *fixture) launch(how ...launch) *process {
 	}, kubeconfig))
 	command := slices.Concat([]string{cmp.Or(l.binary, binary), "--root", f.root}, l.args)
 	if l.sandbox != nil {
-		command = slices.Concat([]string{"--dev-bind", "/", "/"}, l.sandbox, command)
+		command = slices.Concat([]string{"--unshare-user", "--dev-bind", "/", "/"}, l.sandbox, command)
 	}
 	return f.spawn(command, append(l.env, "KUBECONFIG="+kubeconfig), l.sandbox != nil)
 }
@@ -68,7 +68,7 @@ func (f *fixture) launch(how ...launch) *process {
 func (f *fixture) spawn(command, env []string, sandboxed bool) *process {
 	f.Helper()
 	if sandboxed {
-		command = append([]string{bubblewrap(f), "--unshare-user", "--die-with-parent", "--cap-drop", "ALL"}, command...)
+		command = append([]string{bubblewrap(f), "--die-with-parent", "--cap-drop", "ALL"}, command...)
 	}
 	log, err := os.CreateTemp(f.scratch, "log")
 	f.must(err)

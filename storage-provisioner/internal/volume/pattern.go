@@ -36,7 +36,7 @@ var (
 	}
 	anyField  = regexp.MustCompile(`\{\{[^{}]*\}\}|\$?\{[^{}]*\}`)
 	fieldTrim = strings.NewReplacer("{", "", "}", "", "$", "", ".", "", " ", "")
-	plainText = regexp.MustCompile(`^[\w.-]*$`)
+	folder    = regexp.MustCompile(`^([\w.-]|\{(namespace|claim|pv)\})+$`)
 )
 
 func parsePattern(value string) (p pattern, err error) {
@@ -52,7 +52,7 @@ func parsePattern(value string) (p pattern, err error) {
 		p = append(p, strings.TrimSpace(element))
 	}
 	unfit := func(element string) bool {
-		return element == "" || element == "." || element == ".." || !plainText.MatchString(anyField.ReplaceAllString(element, ""))
+		return element == "." || element == ".." || !folder.MatchString(element)
 	}
 	switch {
 	case err != nil:

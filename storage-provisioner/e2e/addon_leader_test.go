@@ -74,9 +74,12 @@ func TestAddonMakesOneVolumeUnderTwoLeaders(t *testing.T) {
 func TestAddonFindsOutADeadAgent(t *testing.T) {
 	c := newAddon(t, node("master", tainted), node("n1"), node("n2"))
 	c.install()
-	for _, name := range []string{"master", "n1"} {
+	for _, name := range []string{"master", "n1", "n2"} {
 		c.startAgent(name)
 	}
+	unattended := c.filledFor("n2", "unattended")
+	c.running["n2"].stop()
+	c.release("unattended")
 	c.filledOn("n1", c.claim("first", inClass("standard")))
 	reports := func() string {
 		return c.kubectl("get", "configmaps", "-n", "kube-node-lease", "-l", ourLabel, "-o", "yaml")
@@ -92,6 +95,7 @@ func TestAddonFindsOutADeadAgent(t *testing.T) {
 	atOnce := c.claim("at-once", inClass("standard"))
 	c.awaitWarning(sent, "ProvisioningFailed", "n2 has no running storage-provisioner agent")
 	c.await("the claim is taken back", func() bool { return c.latest(sent).Annotations[selectedNode] == "" })
+	c.awaitWarning(unattended, "VolumeFailedDelete", "n2 has no running", "kubectl delete node n2")
 	c.startAgent("n2")
 	c.filledOn("n2", atOnce)
 	c.startAgent("n1")

@@ -51,13 +51,12 @@ func pointers[T any](items []T) (all []*T) {
 }
 
 // startAgent runs a node's agent, waits until its readiness probe passes, and says so in its pod's status.
-func (c *addon) startAgent(node string, how ...podLaunch) *process {
+func (c *addon) startAgent(node string, how ...podLaunch) {
 	c.Helper()
 	pod := c.podOn(node)
 	p := c.launchFrom(pod, how...)
 	c.await("the agent on "+node+" is ready", func() bool { return c.probe(pod, p) })
 	c.setStatus(pod, `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`)
-	return p
 }
 
 func (c *addon) setStatus(pod *v1.Pod, status string) {

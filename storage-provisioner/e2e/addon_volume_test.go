@@ -75,7 +75,7 @@ func TestAddonClassParameters(t *testing.T) {
 	claim := c.claim("data", inClass("tuned"))
 	c.awaitWarning(claim, "ProvisioningFailed", `nearest is "/mnt/second disk"`, "nearest is pathPattern")
 	c.must(admin.StorageV1().StorageClasses().Delete(ctx, "tuned", now))
-	c.class("tuned", withParameters(map[string]string{" Root": "/mnt/second disk/", "pathpattern": "{namespace}/db/{claim}-{pv}", "MODE": " 0750"}))
+	c.class("tuned", withParameters(map[string]string{"Root": "/mnt/second disk/", "pathpattern": "{namespace}/db/{claim}-{pv}", "MODE": " 0750"}))
 	volume := c.filledOn("n1", claim)
 	if info, err := os.Stat(c.dir(volume)); err != nil || info.Mode().Perm() != 0o750 || dirOf(volume) != c.roots[1]+"/"+c.ns+"/db/data-"+volume.Name {
 		t.Fatalf("got %s: %v, %v", dirOf(volume), info, err)

@@ -1,7 +1,8 @@
 //go:build linux
 
 // Package e2e tests the built binary against a real control plane: as the addon in the tests named
-// TestAddon, and under minikube's stock rights in the rest. Run it with `make e2e` or `make bench`, which build what it needs.
+// TestAddon, and under minikube's stock rights in the rest. Run it with `make e2e` or `make bench`,
+// which build what it needs.
 package e2e
 
 import (

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -9,6 +10,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // imageReference is [host[:port]/]path[:tag][@digest], as a container runtime reads it.
@@ -36,5 +38,10 @@ func (a *addonFlags) check(f *faults) {
 		f.add("--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case", text.Quote(a.image))
 	}
 	f.cleanRoots(&a.roots)
+	for _, root := range a.roots {
+		if top, _, _ := strings.Cut(root[1:], "/"); slices.Contains([]string{program, "dev", "proc", "sys"}, top) || root == "/var" || root == "/var/run" {
+			f.add("--root %q would cover something that the container needs; choose another, such as %s", root, volume.AddonRoot)
+		}
+	}
 	f.oneOf("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, install.None)
 }

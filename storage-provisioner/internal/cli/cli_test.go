@@ -45,6 +45,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"install", "--image", "My Image", "--default-class", "locl", "--timeout=-1s"}, 2, []string{"not an image", "nearest is local", "--timeout"}},
 		{[]string{"install", "--image", "out/image.tar"}, 2, []string{"looks like a file"}},
 		{[]string{"install", "--image", " a/b:1\r\n", "--default-class", " Local "}, 1, []string{"no cluster is set"}},
+		{[]string{"install", "--image", "a", "--root", "/storage-provisioner", "--root", "/var"}, 2, []string{`"/storage-provisioner" would cover`, `"/var" would cover`}},
 		{[]string{"uninstall"}, 1, []string{"no cluster is set"}},
 		{[]string{"manifests", "--image", "a", "--for", "kop"}, 2, []string{"nearest is kops"}},
 		{[]string{"manifests", "--image", "a\nkind: Pod"}, 2, []string{"not an image"}},

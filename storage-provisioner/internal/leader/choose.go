@@ -2,7 +2,6 @@ package leader
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -29,22 +28,22 @@ func (c candidate) serves() bool {
 	return c.report.Present() && roster.Readiness(c.Node) == v1.ConditionTrue
 }
 
-// obstacle returns why the node cannot make a claim's volume now, with the cure, or nil.
-func (c candidate) obstacle(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+// obstacle returns why the node cannot make a claim's volume now, with the cure, or "".
+func (c candidate) obstacle(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) string {
 	if !c.report.Present() {
-		return fmt.Errorf("Node %s has no running storage-provisioner agent. %s", c.Name, agentAdvice)
+		return fmt.Sprintf("Node %s has no running storage-provisioner agent. %s", c.Name, agentAdvice)
 	}
 	if !c.asVolumeNode().IsIn(class.AllowedTopologies) {
-		return fmt.Errorf("Node %s is not in the allowedTopologies of class %q. Run the pod on a node that is, or use another class.", c.Name, class.Name)
+		return fmt.Sprintf("Node %s is not in the allowedTopologies of class %q. Run the pod on a node that is, or use another class.", c.Name, class.Name)
 	}
 	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
 	if err != nil {
-		return err
+		return err.Error()
 	}
 	if fault := c.report.Fault(request.Root()); fault != "" {
-		return fmt.Errorf("No volume can be made: %s.", fault)
+		return fmt.Sprintf("No volume can be made: %s.", fault)
 	}
-	return nil
+	return ""
 }
 
 // choice is where a claim that binds at once should go.
@@ -57,10 +56,10 @@ type choice struct {
 // choose prefers home, and then the oldest node, so that the answer outlasts restarts and new nodes.
 // It goes to a node of worse standing only if no better one is serving: a full disk can be cured,
 // but a volume where no pod may run cannot.
-func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (choice, error) {
+func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (chosen choice, obstacle string) {
 	nodes = slices.DeleteFunc(slices.Clone(nodes), func(c candidate) bool { return !c.asVolumeNode().IsIn(class.AllowedTopologies) })
 	if len(nodes) == 0 && len(class.AllowedTopologies) > 0 {
-		return choice{}, fmt.Errorf("No node is in the allowedTopologies of class %q. Label a node to match, or make the class again without them.", class.Name)
+		return choice{}, fmt.Sprintf("No node is in the allowedTopologies of class %q. Label a node to match, or make the class again without them.", class.Name)
 	}
 	away := func(c candidate) int {
 		if c.Name == home {
@@ -74,17 +73,16 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 	})
 	first := slices.IndexFunc(nodes, candidate.serves)
 	if first < 0 {
-		return choice{}, errors.New("No node that the class allows is Ready and has a running storage-provisioner agent. " + agentAdvice)
+		return choice{}, "No node that the class allows is Ready and has a running storage-provisioner agent. " + agentAdvice
 	}
-	var chosen choice
 	standing := roster.StandingOf(nodes[first].Node)
 	if roster.StandingOf(nodes[0].Node) < standing {
 		chosen.better = nodes[0].Name
 	}
 	for _, c := range nodes[first:] {
-		if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == nil {
+		if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == "" {
 			chosen.candidate = c
-			return chosen, nil
+			return chosen, ""
 		}
 	}
 	return choice{}, nodes[first].obstacle(claim, class)

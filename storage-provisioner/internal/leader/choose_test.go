@@ -74,9 +74,9 @@ func TestChoose(t *testing.T) {
 	} {
 		nodes := nodesFrom(c.nodes)
 		for range 2 {
-			got, err := choose(nodes, c.home, &v1.PersistentVolumeClaim{}, &c.class)
-			if err != nil && (c.refusal == "" || !strings.Contains(err.Error(), c.refusal)) || err == nil && (got.Name != c.want || got.better != c.better) {
-				t.Errorf("%s: got %+v, %v", name, got, err)
+			got, obstacle := choose(nodes, c.home, &v1.PersistentVolumeClaim{}, &c.class)
+			if (obstacle == "") != (c.refusal == "") || !strings.Contains(obstacle, c.refusal) || obstacle == "" && (got.Name != c.want || got.better != c.better) {
+				t.Errorf("%s: got %+v, %v", name, got, obstacle)
 			}
 			slices.Reverse(nodes)
 		}

@@ -53,9 +53,9 @@ func (t *term) followUp(ctx context.Context, claim *v1.PersistentVolumeClaim, cl
 	c, exists := t.candidate(selected)
 	switch {
 	case !exists:
-		t.warn(claim, fmt.Errorf("The claim was sent to node %q, which is gone. Another will be chosen.", selected))
+		t.warn(claim, fmt.Sprintf("The claim was sent to node %q, which is gone. Another will be chosen.", selected))
 	case c.report.Present():
-		if c.obstacle(claim, class) != nil {
+		if c.obstacle(claim, class) != "" {
 			return nil // its agent says why
 		}
 		return t.expect(ctx, c, clock)
@@ -75,11 +75,11 @@ func (t *term) sendToPod(ctx context.Context, claim *v1.PersistentVolumeClaim, c
 	}
 	c, exists := t.candidate(node)
 	if !exists {
-		t.warn(claim, fmt.Errorf("The claim's pod has the nodeName %q, and there is no such node. Use a name from `kubectl get nodes`.", node))
+		t.warn(claim, fmt.Sprintf("The claim's pod has the nodeName %q, and there is no such node. Use a name from `kubectl get nodes`.", node))
 		return nil
 	}
-	if err := c.obstacle(claim, class); err != nil {
-		t.warn(claim, err)
+	if obstacle := c.obstacle(claim, class); obstacle != "" {
+		t.warn(claim, obstacle)
 		return nil
 	}
 	return t.mark(ctx, claim, node)
@@ -89,11 +89,11 @@ func (t *term) sendToPod(ctx context.Context, claim *v1.PersistentVolumeClaim, c
 func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, clock *stopwatch) error {
 	nodes, published := t.candidates(), kube.Get[v1.ConfigMap](t.roster, roster.Key(roster.HomeName))
 	home := roster.ReadHome(published)
-	chosen, err := choose(nodes, home, claim, class)
+	chosen, obstacle := choose(nodes, home, claim, class)
 	switch {
-	case err != nil:
+	case obstacle != "":
 		if clock.lasted("no node fits", warnAfter) {
-			t.warn(claim, err)
+			t.warn(claim, obstacle)
 		}
 		return nil
 	case chosen.better != "" && !clock.lasted("a better node is away", agentGrace):
@@ -103,7 +103,7 @@ func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 		return t.expect(ctx, chosen.candidate, clock)
 	default:
 		// Home moves only if any claim would have to go there, and not for one class's sake.
-		if usual, err := choose(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
+		if usual, obstacle := choose(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); obstacle == "" && usual.Name == chosen.Name {
 			return t.api.Publish(ctx, published, roster.Home(chosen.Name))
 		}
 	}
@@ -115,8 +115,8 @@ func (t *term) mark(ctx context.Context, claim *v1.PersistentVolumeClaim, node a
 	return kube.Patch(ctx, t.api.Core.PersistentVolumeClaims(claim.Namespace), claim, kube.Annotation(volume.AnnSelectedNode, node))
 }
 
-func (t *term) warn(claim *v1.PersistentVolumeClaim, cause error) {
-	t.Events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, cause.Error())
+func (t *term) warn(claim *v1.PersistentVolumeClaim, message string) {
+	t.Events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, message)
 }
 
 func (t *term) candidate(name string) (c candidate, exists bool) {

@@ -32,7 +32,8 @@ func (t *term) tidy(ctx context.Context, pv *v1.PersistentVolume, clock *stopwat
 	if location.Unknown() {
 		return t.tidyUnplaced(ctx, pv, clock)
 	}
-	if t.exists(location) {
+	if node := t.nodeAt(location); node != nil {
+		t.warnIfUnattended(pv, node, clock)
 		return nil
 	}
 	switch claim := pv.Spec.ClaimRef; {
@@ -49,10 +50,24 @@ func (t *term) tidy(ctx context.Context, pv *v1.PersistentVolume, clock *stopwat
 	return nil
 }
 
-func (t *term) exists(location volume.Location) bool {
-	return kube.Get[v1.Node](t.nodes, location.Name) != nil || slices.ContainsFunc(kube.All[v1.Node](t.nodes), func(node *v1.Node) bool {
-		return location.Is(volume.Node{Name: node.Name, Labels: node.Labels})
-	})
+// nodeAt returns nil if the node has been deleted.
+func (t *term) nodeAt(location volume.Location) *v1.Node {
+	if node := kube.Get[v1.Node](t.nodes, location.Name); node != nil {
+		return node
+	}
+	for _, node := range kube.All[v1.Node](t.nodes) {
+		if location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) {
+			return node
+		}
+	}
+	return nil
+}
+
+func (t *term) warnIfUnattended(pv *v1.PersistentVolume, node *v1.Node, clock *stopwatch) {
+	if volume.Reclaimable(pv) && !roster.ReadReport(t.reportOf(node.Name)).Present() && clock.lasted("its agent is away", agentGrace) {
+		t.Events.Warn(pv, pv.UID, kube.ReasonFailedDelete, fmt.Sprintf("Node %s has no running storage-provisioner agent, so the volume waits for one. %s "+
+			"If the node is gone for good, run `kubectl delete node %[1]s`.", node.Name, agentAdvice))
+	}
 }
 
 // tidyUnplaced is for the old provisioner's PVs, which name no node. An agent that has the directory

@@ -55,7 +55,8 @@ spec:
                 - DAC_OVERRIDE # to remove what any user wrote
                 - FOWNER # the same, in a sticky directory
           volumeMounts:
-            - {name: root-0, mountPath: /var/lib/storage-provisioner}
+            # A disk that is mounted later must show here too, or volumes would be made beneath it.
+            - {name: root-0, mountPath: /var/lib/storage-provisioner, mountPropagation: HostToContainer}
       volumes:
         - name: root-0
           hostPath: {path: /var/lib/storage-provisioner, type: DirectoryOrCreate}

@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -274,8 +276,13 @@ func (c *addon) checkForLeaks() {
 		}
 	}
 	c.mounted = ""
-	for _, agent := range c.running {
-		if !agent.ended && trouble.MatchString(agent.log()) {
+	for _, path := range c.kept {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(c.hosts)), func(host string) bool { return c.exists(host + path) }) {
+			c.Errorf("%s is gone", path)
+		}
+	}
+	for _, agent := range c.agents {
+		if !agent.denied && trouble.MatchString(agent.log()) {
 			c.Errorf("an agent logged %q", trouble.FindAllString(agent.log(), 3))
 		}
 	}

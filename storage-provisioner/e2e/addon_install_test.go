@@ -74,9 +74,11 @@ func TestAddonInstallUpgradeUninstallAndAgain(t *testing.T) {
 	c.awaitFinalizer(volume, false)
 	c.wantData(c.dir(volume), "early")
 	c.running["n1"].kill()
+	c.running["n1"].denied = true
 	c.cli("uninstall")
 
-	c.wantText(c.install(), "The root /data/volumes is served as well")
+	c.wantText(c.install(), "with volumes in /data/volumes\n")
+	c.wantText(c.install("--root", addonRoot, "--dry-run"), "The root /data/volumes is served as well")
 	c.await("the pod is replaced", func() bool { return c.podOn("n1").UID != pod.UID })
 	c.startAgent("n1")
 	c.awaitFinalizer(volume, true)
@@ -127,9 +129,26 @@ func TestAddonDefaultClassIsTakenOnlyWhenAskedAndGivenBack(t *testing.T) {
 	c.wantNothingOfOurs()
 	c.wantText(c.install(), "standard belongs to example.com/theirs", "default class is local")
 	c.wantDefault("local")
+	c.install("--default-class", "none")
+	c.install()
+	c.wantDefault("")
 	if c.cli("uninstall"); classes() != found {
 		t.Fatalf("the classes were %s and are %s", found, classes())
 	}
+}
+
+func TestAddonUninstallSparesWhatWasThereBefore(t *testing.T) {
+	c := newAddon(t, node("minikube", labelled("minikube.k8s.io/name", "minikube")))
+	c.kubectl("create", "serviceaccount", "storage-provisioner", "-n", "kube-system")
+	c.install()
+	c.cli("uninstall")
+	c.wantDefault("")
+	c.kubectl("delete", "serviceaccount", "storage-provisioner", "-n", "kube-system")
+
+	c.class("standard")
+	c.kubectl("apply", "-k", top+"/addons/minikube")
+	c.cli("uninstall")
+	c.wantDefault("standard")
 }
 
 func TestAddonTakesOverFromTheStockManifest(t *testing.T) {
@@ -164,6 +183,7 @@ func TestAddonTakesOverFromTheStockManifest(t *testing.T) {
 		c.resize(claim, "2Gi")
 		c.awaitSize(claim, "2Gi")
 	}
+	c.awaitFinalizer(c.bound(ours), true)
 	c.wantData(dir, "ours")
 	c.wantData(c.hosts["dev"]+path("old"), "old")
 	if c.pv(stranded.Name) == nil {

@@ -4,12 +4,14 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 func TestAddonOutlivesItsLeader(t *testing.T) {
@@ -30,8 +32,9 @@ func TestAddonOutlivesItsLeader(t *testing.T) {
 	second := c.leaderBut("n1")
 	taken := c.lease().AcquireTime.Time
 	t.Logf("after a kill, the lease changed hands in %v", taken.Sub(killed))
-	if lapse := before.RenewTime.Add(15 * time.Second); taken.After(lapse) {
-		t.Fatalf("the old provisioner could have had its lock at %v, before the new leader came at %v", lapse, taken)
+	// The margin is one renewal, which is less than an elector that polled would need.
+	if lapse := before.RenewTime.Add(time.Duration(*before.LeaseDurationSeconds+2) * time.Second); taken.After(lapse) {
+		t.Fatalf("the lease was %+v, and the new leader came at %v", before, taken)
 	}
 	c.filledOn("n2", atOnce)
 
@@ -48,57 +51,70 @@ func TestAddonOutlivesItsLeader(t *testing.T) {
 }
 
 func TestAddonMakesOneVolumeUnderTwoLeaders(t *testing.T) {
-	c := installed(t, node("n1"), node("n2"))
+	c := installed(t, node("n1"), node("n2", labelled("zone", "east")))
+	c.class("east", inZone("east"))
 	c.filledOn(c.leaderBut(""), c.claim("first", inClass("standard")))
-	c.must(syscall.Kill(c.running["n1"].pid, syscall.SIGSTOP))
+	patch := metav1.PatchOptions{}
 	var claims []*pvc
-	for i := range 30 {
-		claims = append(claims, c.claim(fmt.Sprint("data-", i), inClass("standard")))
+	for i := range 60 {
+		// The follower takes a blank lease at once, and the leader learns of it only when it next renews.
+		c.do(admin.CoordinationV1().Leases("kube-system").Patch(ctx, "storage-provisioner", types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), patch))
+		claims = append(claims, c.claim(fmt.Sprint("east-", i), inClass("east")), c.claim(fmt.Sprint("data-", i), inClass("standard")))
+		// At worst the two disagree on home, and both agents start on the claim.
+		home := fmt.Appendf(nil, `{"data":{"home":"n%d"}}`, 2-i%2)
+		c.do(admin.CoreV1().ConfigMaps("kube-node-lease").Patch(ctx, "storage-provisioner", types.MergePatchType, home, patch))
 	}
-	// It wakes as the other takes over, still believing that it is home, with every claim in its queue.
-	c.await("the other agent leads", func() bool { return strings.Contains(*c.lease().HolderIdentity, "/n2/") })
-	c.await("the other agent has begun", func() bool { return c.exists(c.hosts["n2"] + addonRoot + "/" + c.ns) })
-	c.must(syscall.Kill(c.running["n1"].pid, syscall.SIGCONT))
 	for _, claim := range claims {
 		volume := c.bound(claim)
 		c.write(c.dir(volume), claim.Name)
 		c.await("only one node has "+claim.Name, func() bool {
-			return c.exists(c.hosts["n1"]+addonRoot+"/"+c.ns+"/"+claim.Name) != c.exists(c.hosts["n2"]+addonRoot+"/"+c.ns+"/"+claim.Name)
+			found, err := filepath.Glob(c.scratch + "/n?" + addonRoot + "/" + c.ns + "/" + claim.Name + "_*")
+			plain, _ := filepath.Glob(c.scratch + "/n?" + addonRoot + "/" + c.ns + "/" + claim.Name)
+			return err == nil && len(found)+len(plain) == 1
 		})
 	}
-	if volumes := c.allPVs(); len(volumes) != len(claims)+1 || c.leaderBut("") != "n2" {
-		t.Fatalf("got %d PVs, and the lease is %+v", len(volumes), c.lease())
+	attempts := 0
+	for _, agent := range c.running {
+		agent.awaitLog(`"Successfully acquired lease" lock="kube-system/storage-provisioner"`)
+		attempts += strings.Count(agent.log(), `reason="Provisioning"`)
+	}
+	if volumes := len(c.allPVs()); volumes != len(claims)+1 || attempts <= volumes {
+		t.Fatalf("want a race with one PV for each of %d claims; %d attempts made %d", len(claims)+1, attempts, volumes)
 	}
 }
 
-func TestAddonFindsOutADeadAgent(t *testing.T) {
-	c := newAddon(t, node("master", tainted), node("n1"), node("n2"))
-	c.install()
-	for _, name := range []string{"master", "n1", "n2"} {
-		c.startAgent(name)
-	}
-	unattended := c.filledFor("n2", "unattended")
-	c.running["n2"].stop()
-	c.release("unattended")
+func TestAddonFindsOutDeadAgents(t *testing.T) {
+	c := installed(t, node("master", tainted), node("n1"), node("n2"), node("n3"))
 	c.filledOn("n1", c.claim("first", inClass("standard")))
+	released := c.filledFor("n2", "released")
+	c.filledFor("n2", "grown")
 	reports := func() string {
 		return c.kubectl("get", "configmaps", "-n", "kube-node-lease", "-l", ourLabel, "-o", "yaml")
 	}
 	idle := reports()
-	sent := c.claim("sent", inClass("local"), func(c *pvc) { c.Annotations = map[string]string{selectedNode: "n2"} })
-	time.Sleep(4 * time.Second) // two of an agent's looks at itself
+	time.Sleep(3 * time.Second) // an agent looks at itself every two
 	if reports() != idle {
 		t.Fatalf("idle agents changed their reports from %s to %s", idle, reports())
 	}
 
-	c.running["n1"].kill()
-	atOnce := c.claim("at-once", inClass("standard"))
-	c.awaitWarning(sent, "ProvisioningFailed", "n2 has no running storage-provisioner agent")
+	// Each has its own kind of work left undone: a claim for home, a deletion, and a claim that it would refuse.
+	for _, name := range []string{"n1", "n2", "n3"} {
+		c.running[name].kill()
+	}
+	atOnce, grown := c.claim("at-once", inClass("standard")), c.claimNamed("grown")
+	c.release("released")
+	c.resize(grown, "2Gi")
+	sent := c.claim("sent", inClass("local"), func(c *pvc) {
+		c.Annotations, c.Spec.VolumeMode = map[string]string{selectedNode: "n3"}, new(v1.PersistentVolumeBlock)
+	})
+	c.awaitWarning(released, "VolumeFailedDelete", "n2 has no running", "kubectl delete node n2")
+	c.awaitWarning(grown, "VolumeResizeFailed", "n2 has no running")
+	c.awaitWarning(sent, "ProvisioningFailed", "n3 has no running storage-provisioner agent")
 	c.await("the claim is taken back", func() bool { return c.latest(sent).Annotations[selectedNode] == "" })
-	c.awaitWarning(unattended, "VolumeFailedDelete", "n2 has no running", "kubectl delete node n2")
-	c.startAgent("n2")
-	c.filledOn("n2", atOnce)
+	c.filledOn("master", atOnce)
+	c.awaitWarning(atOnce, "RestrictedNode", "node master")
 	c.startAgent("n1")
+	c.startAgent("n2")
 }
 
 func TestAddonLeavesAStrangerItsProvisionerName(t *testing.T) {
@@ -160,6 +176,13 @@ func TestAddonWithoutARightIsNotReady(t *testing.T) {
 	c.install()
 	c.await("the agent is ready again", func() bool { return c.probe(pod, agent) })
 	c.filledOn("n1", c.claim("data"))
+
+	// A ServiceAccount that is made again does not bring the old tokens back to life.
+	c.kubectl("delete", "serviceaccount", "storage-provisioner", "-n", "kube-system")
+	c.await("the agent is not ready", func() bool { return !c.probe(pod, agent) })
+	c.install()
+	c.await("the pod is replaced", func() bool { return c.podOn("n1").UID != pod.UID })
 	agent.kill()
+	agent.denied = true
 	c.startAgent("n1")
 }

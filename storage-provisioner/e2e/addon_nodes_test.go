@@ -57,7 +57,7 @@ func TestAddonOnACordonedMasterWithOneWorker(t *testing.T) {
 	c.wantText(c.install(), "default class is standard, since one node takes pods")
 	c.startAgent("a-master")
 	early := c.claim("early")
-	pause()
+	c.awaitWarning(early, "ProvisioningFailed", "The agent on node worker has not started")
 	c.wantNoPVs()
 	c.startAgent("worker")
 	c.filledOn("worker", early)
@@ -145,7 +145,14 @@ func TestAddonOnThreeNodes(t *testing.T) {
 	c.pod("west-later", claim.Name, "", onNode("n1"))
 	c.awaitWarning(claim, "ProvisioningFailed", "n1 is not in the allowedTopologies")
 
-	// Home moves off a cordoned node, and does not flit back.
+	// Home outlasts a restart of its agent.
+	c.running["n1"].stop()
+	claim = c.claim("together-still", inClass("standard"))
+	pause()
+	c.startAgent("n1")
+	c.filledOn("n1", claim)
+
+	// It moves off a cordoned node, and does not flit back.
 	c.kubectl("cordon", "n1")
 	c.filledOn("n2", c.claim("moved", inClass("standard")))
 	c.kubectl("uncordon", "n1")

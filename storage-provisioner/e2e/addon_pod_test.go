@@ -67,6 +67,9 @@ func (c *addon) setStatus(pod *v1.Pod, status string) {
 
 // probe runs the pod's readiness command on the agent's view of the files.
 func (c *addon) probe(pod *v1.Pod, p *process) bool {
+	if probe := pod.Spec.Containers[0].ReadinessProbe.Exec.Command[0]; probe != "/storage-provisioner" {
+		c.Fatalf("the image has no %s", probe)
+	}
 	var args []string
 	for _, arg := range pod.Spec.Containers[0].ReadinessProbe.Exec.Command[1:] {
 		args = append(args, strings.Replace(arg, "=/", fmt.Sprintf("=/proc/%d/root/", p.pid), 1))

@@ -27,6 +27,7 @@ type process struct {
 	logFile string
 	exited  chan struct{}
 	ended   bool // by the test
+	denied  bool // its rights, by the test
 }
 
 // launch says how an agent differs from one with the stock pod's token and the fixture's root.

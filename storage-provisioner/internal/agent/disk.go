@@ -100,7 +100,7 @@ func (d *disk) close() {
 // await waits while another agent has the root. Any other fault is no reason to stay away from
 // the cluster, where the claims that it blocks can be told of it.
 func (d *disk) await(ctx context.Context) {
-	_, _ = kube.Patiently(ctx, "lock the root", func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
+	_, _ = kube.Patiently(ctx, "lock the root", kube.PatientRetry, func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
 }
 
 func (d *disk) purgeSoon() { nudge(d.purges) }
@@ -183,6 +183,8 @@ func (d *disk) explain(err error) error {
 		return fmt.Errorf("%s is full (%w). Free some space there; the provisioner keeps trying", d, err)
 	case errors.Is(err, store.ErrOwner):
 		return fmt.Errorf("%s does not take the class's uid and gid (%w). Run the provisioner as root with CAP_CHOWN, or make the class again without them", d, err)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s, or a part of it, has been removed (%w). If this lasts, restart the provisioner's pod, which still sees the old folder", d, err)
 	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%s is not writable (%w). Make it writable, or choose another with --root; the provisioner keeps trying", d, err)
 	}

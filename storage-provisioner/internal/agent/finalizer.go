@@ -17,8 +17,14 @@ import (
 func (a *agent) keepFinalizer(ctx context.Context, pv *v1.PersistentVolume) error {
 	deleting, bound := pv.DeletionTimestamp != nil, pv.Status.Phase == v1.VolumeBound
 	switch {
+	case bound && volume.LocationOf(pv).Unknown():
+		// It was made where the node's name could not be learnt. Named, it is looked after like any other.
+		if err := a.role.patch(ctx, pv, kube.Annotation(volume.AnnNode, a.node.Name)); !errors.Is(err, errStockRights) {
+			return err
+		}
+		return nil
 	case !volume.Protected(pv):
-		if deleting || !bound || volume.LocationOf(pv).Unknown() {
+		if deleting || !bound {
 			return nil
 		}
 		// It was made under minikube's rights or with Retain, or the addon was uninstalled for a time.

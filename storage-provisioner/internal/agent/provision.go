@@ -67,7 +67,7 @@ func (a *agent) Provision(ctx context.Context, options controller.ProvisionOptio
 	if err == nil {
 		a.submitted.Store(pv.Name, true)
 	} else if _, ignored := errors.AsType[*controller.IgnoredError](err); !ignored && d.check() != "" && a.role.handBack(ctx, options.PVC) {
-		err = fmt.Errorf("%w. Meanwhile the claim is handed back, so that another node can take it", err)
+		err = fmt.Errorf("%w. Meanwhile the claim is handed back, so that another node can take it; if the scheduler keeps choosing this one, cordon it", err)
 	}
 	return pv, controller.ProvisioningFinished, err
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
@@ -21,6 +22,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
+
+// slowestInquiry keeps down the calls of agents that are waiting for a right or a node.
+const slowestInquiry = 5 * time.Second
 
 type right = authorizationv1.ResourceAttributes
 
@@ -38,10 +42,11 @@ var (
 // returns a nil role only when ctx ends.
 func (a *agent) findRole(ctx context.Context, config Config, quit context.CancelCauseFunc) (volume.Node, role) {
 	var addon bool
-	node, err := kube.Patiently(ctx, "find this agent's rights and node", func(error) bool { return true }, func() (node volume.Node, err error) {
+	unconfirmed := addonRights()
+	node, err := kube.Patiently(ctx, "find this agent's rights and node", slowestInquiry, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 		defer cancel()
-		if addon, err = hasAddonRights(ctx, a.api, config.NodeName != ""); err != nil {
+		if addon, err = hasAddonRights(ctx, a.api, config.NodeName != "", &unconfirmed); err != nil {
 			return node, err
 		}
 		if node, err = readNode(ctx, a.api, config.NodeName); err == nil && addon && node.Hostname() == "" {
@@ -63,8 +68,9 @@ func (a *agent) findRole(ctx context.Context, config Config, quit context.Cancel
 	return node, solo{leader.NewSolo(a.api, identity(config), a.revisitAll), node}
 }
 
-// hasAddonRights fails if the rights are neither the addon's in full nor like minikube's.
-func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool) (bool, error) {
+// hasAddonRights fails if the rights are neither the addon's in full nor like minikube's. It
+// leaves in unconfirmed those that it has to ask about again.
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfirmed *[]right) (bool, error) {
 	// In this order, rights that are being granted right now cannot pass for minikube's.
 	noLock, err := lacking(ctx, api, lockRight)
 	if err != nil {
@@ -74,8 +80,8 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool) (bool, e
 	if err != nil || len(noLock) == 0 && (len(missing) == len(addonSigns) || !knowsNode) {
 		return false, err
 	}
-	if missing, err = lacking(ctx, api, addonRights()...); err == nil && len(missing) > 0 {
-		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describeRights(missing))
+	if *unconfirmed, err = lacking(ctx, api, *unconfirmed...); err == nil && len(*unconfirmed) > 0 {
+		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describeRights(*unconfirmed))
 	}
 	return knowsNode, err
 }

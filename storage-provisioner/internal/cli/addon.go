@@ -39,7 +39,7 @@ func (a *addonFlags) check(f *faults) {
 	}
 	f.cleanRoots(&a.roots)
 	for _, root := range a.roots {
-		if top, _, _ := strings.Cut(root[1:], "/"); slices.Contains([]string{program, "dev", "proc", "sys"}, top) || root == "/var" || root == "/var/run" {
+		if top, _, _ := strings.Cut(root[1:], "/"); slices.Contains([]string{program, "dev", "etc", "proc", "sys"}, top) || root == "/var" || root == "/var/run" {
 			f.add("--root %q would cover something that the container needs; choose another, such as %s", root, volume.AddonRoot)
 		}
 	}

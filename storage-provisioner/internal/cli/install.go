@@ -2,12 +2,15 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
+	"strconv"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -38,12 +41,12 @@ func bindInstall(flags *pflag.FlagSet) action {
 // changeFlags are those of a verb that changes a cluster.
 type changeFlags struct {
 	clusterFlags
-	dryRun bool
+	dryRun dryRun
 }
 
 func (c *changeFlags) bind(flags *pflag.FlagSet) {
 	c.clusterFlags.bind(flags)
-	flags.BoolVar(&c.dryRun, "dry-run", false, "say what would be done, and change nothing")
+	flags.VarPF(&c.dryRun, "dry-run", "", "say what would be done, and change nothing").NoOptDefVal = "true"
 }
 
 func (c *changeFlags) connect(stdout io.Writer) (*install.Cluster, error) {
@@ -51,5 +54,27 @@ func (c *changeFlags) connect(stdout io.Writer) (*install.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return install.Connect(config, stdout, c.dryRun)
+	return install.Connect(config, stdout, bool(c.dryRun))
 }
+
+// dryRun also takes the values of kubectl's flag.
+type dryRun bool
+
+func (d *dryRun) Set(value string) error {
+	switch text.Fold(value) {
+	case "true", "server", "client":
+		*d = true
+	case "false", "none":
+		*d = false
+	default:
+		return errors.New("use --dry-run with no value")
+	}
+	return nil
+}
+
+func (d *dryRun) String() string { return strconv.FormatBool(bool(*d)) }
+
+func (*dryRun) Type() string { return "bool" }
+
+// IsBoolFlag keeps the default out of the help.
+func (*dryRun) IsBoolFlag() bool { return true }

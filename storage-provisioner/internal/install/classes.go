@@ -46,6 +46,7 @@ func annotate(class *storagev1.StorageClass, what string, annotations kube.Field
 
 type classPlan struct {
 	defaultClass string // ours or another's; "" if there will be none
+	declined     bool   // the user has asked that none of ours be the default
 	edits        []edit
 	notes        []string
 }
@@ -79,6 +80,7 @@ func (s snapshot) planClasses(wanted string) (p classPlan, err error) {
 		}
 	}
 	current := volume.DefaultClass(s.classes)
+	p.declined = wanted == None || wanted == Auto && s.daemonSet.Annotations[annDefaultClass] == None
 	switch {
 	case len(usable) == 0:
 		return p, errors.New("the classes standard and local both belong to other provisioners; delete one of them, which harms no volume, and install again")
@@ -87,6 +89,8 @@ func (s snapshot) planClasses(wanted string) (p classPlan, err error) {
 	case wanted == Auto && current != nil:
 		p.defaultClass = current.Name
 		p.notes = append(p.notes, fmt.Sprintf("The default class stays %s. To change that, use --default-class.", current.Name))
+	case p.declined:
+		p.notes = append(p.notes, "There is still no default class, as asked before. To change that, use --default-class.")
 	case wanted == Auto:
 		name, why := s.suitedClass(usable)
 		s.planDefault(&p, name)

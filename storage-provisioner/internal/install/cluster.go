@@ -97,6 +97,13 @@ func (c *Cluster) read(ctx context.Context, path string, into any, query ...stri
 	return true, c.explain(ctx, json.Unmarshal(data, into))
 }
 
+// metadataOf returns an empty result for an object that does not exist.
+func (c *Cluster) metadataOf(ctx context.Context, path string) (*metav1.PartialObjectMetadata, error) {
+	var object metav1.PartialObjectMetadata
+	_, err := c.read(ctx, path, &object)
+	return &object, err
+}
+
 func list[T any](ctx context.Context, c *Cluster, path string, query ...string) ([]*T, error) {
 	var listed struct{ Items []*T }
 	found, err := c.read(ctx, path, &listed, query...)

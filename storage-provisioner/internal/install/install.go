@@ -18,8 +18,12 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// annTemplate tells this installation's pods from an earlier one's.
-const annTemplate = "storage-provisioner/template-hash"
+const (
+	// annTemplate tells this installation's pods from an earlier one's.
+	annTemplate = "storage-provisioner/template-hash"
+	// annDefaultClass on the DaemonSet keeps an upgrade from undoing --default-class=none.
+	annDefaultClass = "storage-provisioner/default-class"
+)
 
 var errInterrupted = errors.New("interrupted; it is safe to run the command again")
 
@@ -49,17 +53,9 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 		return err
 	}
 	c.say("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
-	var template string
-	for _, object := range manifest.Objects(manifest.Options{Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass}) {
-		if object.GetKind() == "StorageClass" && s.class(object.GetName()) != nil {
-			continue
-		}
-		if object.GetKind() == "DaemonSet" {
-			template = stamp(object)
-		}
-		if err := c.apply(ctx, object); err != nil {
-			return err
-		}
+	template, err := c.applyAll(ctx, s, manifest.Options{Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass}, classes.declined)
+	if err != nil {
+		return err
 	}
 	if err := c.edit(ctx, classes.edits); err != nil {
 		return err
@@ -78,11 +74,46 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	return c.nameStrandedClaims(ctx, s, classes.defaultClass)
 }
 
-func stamp(daemonSet *manifest.Object) string {
+// applyAll returns the hash that the new pods will carry.
+func (c *Cluster) applyAll(ctx context.Context, s snapshot, options manifest.Options, noDefault bool) (template string, err error) {
+	for _, object := range manifest.Objects(options) {
+		switch object.GetKind() {
+		case "StorageClass":
+			if s.class(object.GetName()) != nil {
+				continue
+			}
+		case "ServiceAccount", "Endpoints":
+			// With our label on it, uninstall would delete what the user or minikube made.
+			if existing, err := c.metadataOf(ctx, pathOf(object)); err != nil {
+				return "", err
+			} else if existing.UID != "" && !madeByUs(existing) {
+				c.did(nameOf(object), "kept as it is")
+				continue
+			}
+		case "DaemonSet":
+			if noDefault {
+				object.SetAnnotations(map[string]string{annDefaultClass: None})
+			}
+			if template, err = c.stamp(ctx, object); err != nil {
+				return "", err
+			}
+		}
+		if err := c.apply(ctx, object); err != nil {
+			return "", err
+		}
+	}
+	return template, nil
+}
+
+// stamp counts the ServiceAccount in: if that was made again, the pods' tokens are dead and they must be replaced.
+func (c *Cluster) stamp(ctx context.Context, daemonSet *manifest.Object) (string, error) {
+	account, err := c.metadataOf(ctx, systemPath+"/serviceaccounts/"+manifest.Name)
+	if err != nil {
+		return "", err
+	}
 	spec, _ := json.Marshal(daemonSet.Object["spec"]) // it was parsed from JSON
-	hash := manifest.Hash(spec)[:16]
-	_ = unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplate)
-	return hash
+	hash := manifest.Hash(append(spec, account.UID...))[:16]
+	return hash, unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplate)
 }
 
 func (c *Cluster) edit(ctx context.Context, edits []edit) error {

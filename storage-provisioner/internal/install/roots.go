@@ -47,12 +47,15 @@ func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error)
 	for _, container := range s.daemonSet.Spec.Template.Spec.Containers {
 		installed = append(installed, manifest.RootsIn(container.Args)...)
 	}
+	minikube := s.isMinikube()
 	switch {
 	case len(given) > 0:
 		roots = slices.Clone(given)
 	case len(installed) > 0:
 		roots = installed
-	case s.isMinikube():
+	case !minikube && s.lastRoot() != "":
+		roots, notes = []string{s.lastRoot()}, []string{"The root of the volumes that are there is kept."}
+	case minikube:
 		roots, notes = []string{volume.MinikubeRoot}, []string{"This is minikube, so its root is kept."}
 	default:
 		roots = []string{volume.AddonRoot}
@@ -68,7 +71,19 @@ func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error)
 		}
 		notes = append(notes, fmt.Sprintf("The root %s is served as well, since PV %s lies there.", root, pv.Name))
 	}
-	return roots, notes, nil
+	roots, err = volume.CleanRoots(roots)
+	return roots, notes, err
+}
+
+// lastRoot returns the first root of an addon that was uninstalled, as far as its PVs tell, or "".
+func (s snapshot) lastRoot() string {
+	newest := &v1.PersistentVolume{}
+	for _, pv := range s.volumes {
+		if volume.RootID(pv) != "" && slices.Contains(ourClasses, pv.Spec.StorageClassName) && pv.CreationTimestamp.After(newest.CreationTimestamp.Time) {
+			newest = pv
+		}
+	}
+	return rootOf(newest)
 }
 
 // rootOf returns "" for a PV that is not ours or the old provisioner's.

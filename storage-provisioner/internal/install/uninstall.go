@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -30,6 +31,9 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 		return err
 	}
 	c.say("Uninstalling from the cluster at %s", c.host)
+	if s.daemonSet.UID == "" {
+		c.say("The addon's DaemonSet is not there; looking for anything else that it left.")
+	}
 	if err := c.edit(ctx, s.planRestore()); err != nil {
 		return err
 	}
@@ -40,6 +44,11 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 		switch kind := object.GetKind(); {
 		case s.stockPod && (kind == "ServiceAccount" || kind == "Endpoints"): // it uses them too
 		case kind == "StorageClass" && (s.class(object.GetName()) == nil || !isOurClass(s.class(object.GetName()))):
+		case kind == "StorageClass" && s.isMinikubesOwn(s.class(object.GetName())):
+			disown := kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{manifest.NameLabel: nil}}, "allowVolumeExpansion": nil}
+			if err := c.edit(ctx, []edit{{object.GetName(), "kept for minikube", disown}}); err != nil {
+				return err
+			}
 		case kind == "Lease" || kind == "Endpoints":
 			locks = append(locks, object)
 		default:
@@ -62,9 +71,15 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	return c.leaveVolumes(ctx)
 }
 
+// isMinikubesOwn reports whether a class has our label only because our files were applied over it.
+func (s snapshot) isMinikubesOwn(class *storagev1.StorageClass) bool {
+	return s.isMinikube() && class.Name == manifest.StandardClass && !slices.ContainsFunc(class.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == manifest.Name && entry.Operation == metav1.ManagedFieldsOperationApply
+	})
+}
+
 func (c *Cluster) removeIfOurs(ctx context.Context, object *manifest.Object) error {
-	var existing metav1.PartialObjectMetadata
-	if found, err := c.read(ctx, pathOf(object), &existing); err != nil || !found || !madeByUs(&existing) {
+	if existing, err := c.metadataOf(ctx, pathOf(object)); err != nil || !madeByUs(existing) {
 		return err
 	}
 	if err := c.remove(ctx, pathOf(object)); err != nil {
@@ -96,7 +111,7 @@ func (c *Cluster) leaveVolumes(ctx context.Context) error {
 		c.say("No volume remains. Data that had no PV, if there was any, is still in the roots on the nodes.")
 		return nil
 	}
-	c.say("These volumes remain with their data, and pods can still use them. Nothing is reclaimed until you install again:")
+	c.say("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
 	for _, pv := range volumes {
 		if volume.Protected(pv) {
 			free := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}

@@ -29,7 +29,7 @@ const (
 func (c *Cluster) awaitServing(ctx context.Context, template string, timeout time.Duration) error {
 	c.say("Waiting until the agents are serving")
 	began, said := time.Now(), map[string]bool{}
-	var firstFault time.Time
+	faultless := began
 	for {
 		r, err := c.lookAtRollout(ctx)
 		if err != nil {
@@ -42,14 +42,14 @@ func (c *Cluster) awaitServing(ctx context.Context, template string, timeout tim
 			}
 			said[line] = true
 		}
-		if len(p.faults) > 0 && firstFault.IsZero() {
-			firstFault = time.Now()
+		if len(p.faults) == 0 {
+			faultless = time.Now()
 		}
 		switch late := time.Since(began) > timeout; {
 		case len(p.faults)+len(p.delays) == 0:
 			c.say("storage-provisioner is serving.")
 			return nil
-		case len(p.faults) > 0 && (late || time.Since(firstFault) > faultGrace):
+		case len(p.faults) > 0 && (late || time.Since(faultless) > faultGrace):
 			return fmt.Errorf("the addon is applied but cannot start: %s", text.Some(p.faults, "; "))
 		case late:
 			return fmt.Errorf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", timeout, text.Some(p.delays, "; "))
@@ -148,7 +148,8 @@ func isReady(pod *v1.Pod) bool {
 
 func faultOf(pod *v1.Pod) string {
 	for _, c := range pod.Status.Conditions {
-		if c.Type == v1.PodScheduled && c.Reason == v1.PodReasonUnschedulable {
+		// With a nominated node, another pod is already making room for it.
+		if c.Type == v1.PodScheduled && c.Reason == v1.PodReasonUnschedulable && pod.Status.NominatedNodeName == "" {
 			return fmt.Sprintf("is unschedulable (%.300s); make room on the node", c.Message)
 		}
 	}

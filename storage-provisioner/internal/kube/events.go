@@ -20,6 +20,7 @@ const (
 	ReasonRootChanged        = "RootChanged"
 	ReasonLargerThanDisk     = "LargerThanDisk"
 	ReasonResizeFailed       = "VolumeResizeFailed"
+	ReasonRestrictedNode     = "RestrictedNode"
 	ReasonNodeGone           = "NodeGone"
 )
 

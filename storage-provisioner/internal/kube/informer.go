@@ -67,11 +67,11 @@ func persist[T any](ctx context.Context, a *API, what string, call func() (T, er
 	}
 	a.stalled.Add(1)
 	defer a.stalled.Add(-1)
-	return Patiently(ctx, what, notServing, call)
+	return Patiently(ctx, what, PatientRetry, notServing, call)
 }
 
-// Stalled reports whether any informer is being refused, or cannot reach the API server.
-func (a *API) Stalled() bool { return a.stalled.Load() > 0 }
+// Stalled reports whether the API server is refusing an informer or the credentials, or cannot be reached.
+func (a *API) Stalled() bool { return a.stalled.Load() > 0 || a.rejected.Load() }
 
 // Start runs informers until ctx ends.
 func Start(ctx context.Context, informers ...Informer) {

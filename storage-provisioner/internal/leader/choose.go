@@ -51,6 +51,8 @@ type choice struct {
 	candidate
 	// better names a node that pods could use more freely, but that is not ready or has no agent.
 	better string
+	// homeAway is set if home would do, but for its agent.
+	homeAway bool
 }
 
 // choose prefers home, and then the oldest node, so that the answer outlasts restarts and new nodes.
@@ -79,6 +81,7 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 	if roster.StandingOf(nodes[0].Node) < standing {
 		chosen.better = nodes[0].Name
 	}
+	chosen.homeAway = first > 0 && nodes[0].Name == home && roster.MayBeHome(nodes[0].Node)
 	for _, c := range nodes[first:] {
 		if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == "" {
 			chosen.candidate = c

@@ -55,9 +55,12 @@ func TestChoose(t *testing.T) {
 		class storagev1.StorageClass
 
 		want, better, refusal string
+		homeAway              bool
 	}{
 		"the oldest":                  {nodes: []string{"b", "a"}, want: "b"},
 		"home":                        {nodes: []string{"a", "b"}, home: "b", want: "b"},
+		"home may be restarting":      {nodes: []string{"a", "b agentless"}, home: "b", want: "a", homeAway: true},
+		"home is down":                {nodes: []string{"a", "b down"}, home: "b", want: "a"},
 		"not a cordoned home":         {nodes: []string{"a cordoned", "b"}, home: "a", want: "b"},
 		"a mere preference":           {nodes: []string{"a disliked", "b"}, want: "a"},
 		"a lone master":               {nodes: []string{"a master"}, want: "a"},
@@ -75,7 +78,7 @@ func TestChoose(t *testing.T) {
 		nodes := nodesFrom(c.nodes)
 		for range 2 {
 			got, obstacle := choose(nodes, c.home, &v1.PersistentVolumeClaim{}, &c.class)
-			if (obstacle == "") != (c.refusal == "") || !strings.Contains(obstacle, c.refusal) || obstacle == "" && (got.Name != c.want || got.better != c.better) {
+			if (obstacle == "") != (c.refusal == "") || !strings.Contains(obstacle, c.refusal) || obstacle == "" && (got.Name != c.want || got.better != c.better || got.homeAway != c.homeAway) {
 				t.Errorf("%s: got %+v, %v", name, got, obstacle)
 			}
 			slices.Reverse(nodes)

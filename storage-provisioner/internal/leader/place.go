@@ -16,6 +16,8 @@ import (
 const (
 	// agentGrace is how long an agent is given to start or come back, before a claim goes without it.
 	agentGrace = 15 * time.Second
+	// homeGrace covers the restart of one agent, which would otherwise part the claims of a pod.
+	homeGrace = 5 * time.Second
 	// warnAfter lets agents that have just started make their first report.
 	warnAfter = time.Second
 )
@@ -55,9 +57,6 @@ func (t *term) followUp(ctx context.Context, claim *v1.PersistentVolumeClaim, cl
 	case !exists:
 		t.warn(claim, fmt.Sprintf("The claim was sent to node %q, which is gone. Another will be chosen.", selected))
 	case c.report.Present():
-		if c.obstacle(claim, class) != "" {
-			return nil // its agent says why
-		}
 		return t.expect(ctx, c, clock)
 	case !clock.lasted("no agent on "+selected, agentGrace):
 		return nil
@@ -90,13 +89,22 @@ func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 	nodes, published := t.candidates(), kube.Get[v1.ConfigMap](t.roster, roster.Key(roster.HomeName))
 	home := roster.ReadHome(published)
 	chosen, obstacle := choose(nodes, home, claim, class)
+	if obstacle == "" && chosen.better != "" && t.agentIsStarting(chosen.better) {
+		obstacle = fmt.Sprintf("The agent on node %s has not started, and on node %s ordinary pods could not use the volume. %s", chosen.better, chosen.Name, agentAdvice)
+	}
 	switch {
 	case obstacle != "":
 		if clock.lasted("no node fits", warnAfter) {
 			t.warn(claim, obstacle)
 		}
 		return nil
-	case chosen.better != "" && !clock.lasted("a better node is away", agentGrace):
+	case chosen.better != "":
+		if !clock.lasted("a better node is away", agentGrace) {
+			return nil
+		}
+		t.Events.Warn(claim, claim.UID, kube.ReasonRestrictedNode, fmt.Sprintf("The volume goes to node %s, which is tainted or cordoned, since node %s is not Ready or has no agent. "+
+			"If its pod cannot run there, make the claim again once that node is back.", chosen.Name, chosen.better))
+	case chosen.homeAway && !clock.lasted("home is away", homeGrace):
 		return nil
 	case !roster.MayBeHome(chosen.Node):
 	case chosen.Name == home:

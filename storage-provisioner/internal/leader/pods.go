@@ -6,24 +6,38 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 )
 
-const byClaim = "claim"
+const (
+	byClaim      = "claim"
+	byAgentsNode = "agent"
+)
 
 // placedPod is the little that is kept of a pod that has a node and has not started. Only such a
 // pod can be waiting for a claim that the scheduler never saw.
 type placedPod struct {
 	metav1.ObjectMeta
-	node   string
-	claims []string // their keys
+	node    string
+	isAgent bool
+	claims  []string // their keys
 }
 
 func newPodInformer(api *kube.API) kube.Informer {
 	return api.Informer(kube.Source{
 		Client: api.Core.RESTClient(), Resource: "pods", Example: &v1.Pod{},
-		Fields:   "spec.nodeName!=,status.phase=Pending",
-		Indexers: cache.Indexers{byClaim: kube.Index(func(pod *placedPod) []string { return pod.claims })},
-		Trim:     trimPod,
+		Fields: "spec.nodeName!=,status.phase=Pending",
+		Indexers: cache.Indexers{
+			byClaim: kube.Index(func(pod *placedPod) []string { return pod.claims }),
+			byAgentsNode: kube.Index(func(pod *placedPod) []string {
+				if pod.isAgent {
+					return []string{pod.node}
+				}
+				return nil
+			}),
+		},
+		Trim: trimPod,
 	})
 }
 
@@ -33,6 +47,7 @@ func trimPod(obj any) any {
 		return obj
 	}
 	kept := &placedPod{node: pod.Spec.NodeName, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion}}
+	kept.isAgent = pod.Namespace == manifest.Namespace && pod.Labels[manifest.NameLabel] == manifest.Name
 	for _, used := range pod.Spec.Volumes {
 		switch {
 		case pod.DeletionTimestamp != nil:
@@ -51,4 +66,10 @@ func (t *term) nodeOfPodUsing(claim *v1.PersistentVolumeClaim) (node string) {
 		node = max(node, pod.node) // the same answer in whatever order they come
 	}
 	return node
+}
+
+// agentIsStarting reports whether a node is Ready and has an agent's pod that is yet to run, as during a slow pull.
+func (t *term) agentIsStarting(name string) bool {
+	node := kube.Get[v1.Node](t.nodes, name)
+	return node != nil && roster.Readiness(node) == v1.ConditionTrue && len(kube.Find[placedPod](t.pods, byAgentsNode, name)) > 0
 }

@@ -14,6 +14,7 @@ const (
 	askAfter   = 3 * time.Second  // of work left undone
 	answerTime = 5 * time.Second  // that an agent has to put its state back
 	askEvery   = 15 * time.Second // at most, of any one agent
+	askAgain   = 5 * time.Minute  // at most, for work that stays undone, such as a refused claim
 )
 
 // expect asks whether an agent is alive, once it has left a task's work undone for a while.
@@ -21,7 +22,10 @@ func (t *term) expect(ctx context.Context, c candidate, clock *stopwatch) error 
 	if !clock.lasted("up to "+c.Name, askAfter) {
 		return nil
 	}
-	clock.againIn(askEvery)
+	if asked := t.asked[c.Name]; asked.After(clock.earlier.since.Add(askAfter)) && time.Since(asked) < askAgain {
+		return nil
+	}
+	clock.againIn(askAfter) // in case it is too soon to ask
 	return t.ask(ctx, c.Name)
 }
 

@@ -76,7 +76,12 @@ func (t *term) run(ctx context.Context, fallen string) {
 }
 
 func (t *term) watch(ctx context.Context) {
-	kube.Notify(ctx, t.Claims, func(claim *v1.PersistentVolumeClaim) { t.queue.Add(taskFor(claim)) })
+	kube.Notify(ctx, t.Claims, func(claim *v1.PersistentVolumeClaim) {
+		t.queue.Add(taskFor(claim))
+		if volume.Outgrown(claim) {
+			t.queue.Add(task{volumeTask, claim.Spec.VolumeName})
+		}
+	})
 	kube.Notify(ctx, t.Volumes, func(pv *v1.PersistentVolume) {
 		t.queue.Add(task{volumeTask, pv.Name})
 		if claim := pv.Spec.ClaimRef; claim != nil {
@@ -84,6 +89,9 @@ func (t *term) watch(ctx context.Context) {
 		}
 	})
 	kube.Notify(ctx, t.pods, func(pod *placedPod) {
+		if pod.isAgent {
+			t.queue.Add(task{})
+		}
 		for _, key := range pod.claims {
 			t.queue.Add(task{claimTask, key})
 		}

@@ -33,8 +33,7 @@ func (t *term) tidy(ctx context.Context, pv *v1.PersistentVolume, clock *stopwat
 		return t.tidyUnplaced(ctx, pv, clock)
 	}
 	if node := t.nodeAt(location); node != nil {
-		t.warnIfUnattended(pv, node, clock)
-		return nil
+		return t.oversee(ctx, pv, candidate{node, roster.ReadReport(t.reportOf(node.Name))}, clock)
 	}
 	switch claim := pv.Spec.ClaimRef; {
 	case pv.Status.Phase == v1.VolumeBound && claim != nil:
@@ -63,11 +62,30 @@ func (t *term) nodeAt(location volume.Location) *v1.Node {
 	return nil
 }
 
-func (t *term) warnIfUnattended(pv *v1.PersistentVolume, node *v1.Node, clock *stopwatch) {
-	if volume.Reclaimable(pv) && !roster.ReadReport(t.reportOf(node.Name)).Present() && clock.lasted("its agent is away", agentGrace) {
-		t.Events.Warn(pv, pv.UID, kube.ReasonFailedDelete, fmt.Sprintf("Node %s has no running storage-provisioner agent, so the volume waits for one. %s "+
-			"If the node is gone for good, run `kubectl delete node %[1]s`.", node.Name, agentAdvice))
+// oversee says so when a deletion or an expansion waits for an agent that is not there.
+func (t *term) oversee(ctx context.Context, pv *v1.PersistentVolume, c candidate, clock *stopwatch) error {
+	var claim *v1.PersistentVolumeClaim
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		claim = kube.Get[v1.PersistentVolumeClaim](t.Claims, ref.Namespace+"/"+ref.Name)
 	}
+	toReclaim := volume.Reclaimable(pv) && (pv.DeletionTimestamp == nil || volume.Protected(pv))
+	toExpand := claim != nil && claim.Spec.VolumeName == pv.Name && volume.Outgrown(claim)
+	if !toReclaim && !toExpand {
+		return nil
+	}
+	if c.report.Present() {
+		return t.expect(ctx, c, clock)
+	}
+	if !clock.lasted("its agent is away", askAfter+answerTime) {
+		return nil
+	}
+	message := fmt.Sprintf("Node %s has no running storage-provisioner agent, so this waits for one. %s If the node is gone for good, run `kubectl delete node %[1]s`.", c.Name, agentAdvice)
+	if toReclaim {
+		t.Events.Warn(pv, pv.UID, kube.ReasonFailedDelete, message)
+	} else {
+		t.Events.Warn(claim, claim.UID, kube.ReasonResizeFailed, message)
+	}
+	return nil
 }
 
 // tidyUnplaced is for the old provisioner's PVs, which name no node. An agent that has the directory
@@ -78,6 +96,13 @@ func (t *term) tidyUnplaced(ctx context.Context, pv *v1.PersistentVolume, clock 
 	}
 	if !t.team.MayServe(volume.Provisioner(pv)) {
 		clock.againIn(retryPeriod)
+		return nil
+	}
+	if id := volume.RootID(pv); id != "" {
+		if clock.lasted("no agent has its record", holderGrace) {
+			t.Events.Warn(pv, pv.UID, kube.ReasonRootChanged, fmt.Sprintf("The PV names no node, and no running agent has the root with ID %q that it was made on. "+
+				"Mount that disk and start its agent; or, if the data is lost, delete the PV.", id))
+		}
 		return nil
 	}
 	nodes := t.candidates()

@@ -77,7 +77,7 @@ func configure(daemonSet *Object, options Options) {
 		name := fmt.Sprint("root-", i)
 		// In a container's arguments, $(NAME) stands for a variable and $$ for a dollar sign.
 		args = append(args, rootFlag+strings.ReplaceAll(root, "$", "$$"))
-		mounts = append(mounts, map[string]any{"name": name, "mountPath": root})
+		mounts = append(mounts, map[string]any{"name": name, "mountPath": root, "mountPropagation": "HostToContainer"})
 		volumes = append(volumes, map[string]any{"name": name, "hostPath": map[string]any{"path": root, "type": "DirectoryOrCreate"}})
 	}
 	container["image"], container["args"], container["volumeMounts"], pod["volumes"] = options.Image, args, mounts, volumes

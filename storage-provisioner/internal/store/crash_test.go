@@ -146,3 +146,20 @@ func TestRandomLivesKeepEveryVolumeToItself(t *testing.T) {
 		})
 	})
 }
+
+func TestModeAndOwnerSurviveACrashAtEveryStep(t *testing.T) {
+	access := Access{Mode: 0o2750, UID: os.Getuid(), GID: os.Getgid()}
+	for step, crashed := 0, true; crashed; step++ {
+		s, root := fresh(t)
+		create := func() {
+			_, err := s.Create("pv", Claim{Namespace: "ns"}, []string{"ns/a/b"}, access)
+			must(t, err)
+		}
+		crashed = crashAt(s, step, create)
+		s = reopen(t, s)
+		create()
+		if info, err := os.Stat(root + "/ns/a/b"); err != nil || info.Mode() != os.ModeDir|os.ModeSetgid|0o750 {
+			t.Fatalf("step %d: got %v, %v", step, info, err)
+		}
+	}
+}

@@ -99,7 +99,7 @@ func (s *Store) reserve(l layout, volume, namespace string, paths []string) (str
 		if s.index.overlaps(path) > 0 {
 			continue
 		}
-		exists, err := l.root.exists(path)
+		exists, err := l.root.exists(s.outermostNew(path))
 		if err != nil {
 			return "", err
 		}
@@ -109,6 +109,17 @@ func (s *Store) reserve(l layout, volume, namespace string, paths []string) (str
 		}
 	}
 	return "", ErrNoFreePath
+}
+
+// outermostNew returns the part of path that must not exist yet. A folder on the way that holds
+// none of our volumes may be somebody's data. The caller holds s.mu.
+func (s *Store) outermostNew(path string) string {
+	for parent := range parents(path) {
+		if strings.Contains(parent, "/") && s.index.below[parent] == 0 {
+			path = parent
+		}
+	}
+	return path
 }
 
 // build writes the record first, so that no directory of ours is ever without one.

@@ -136,3 +136,13 @@ func TestResumedCreateDoesNotHandOverStrangersFiles(t *testing.T) {
 	}
 	wantTree(t, root, "ns", "ns/a", "ns/a/data", "ns/a_1", "@/pending/pv.json")
 }
+
+func TestNoVolumeIsMadeInsideDataThatHasNoRecord(t *testing.T) {
+	s, root := fresh(t)
+	write(t, root+"/ns/old/data", "old")
+	for volume, paths := range map[string][]string{"a": {"ns/old/x/a", "ns/new/a"}, "b": {"ns/old/b", "ns/new/b"}} {
+		if got, err := create(s, volume, paths...); err != nil || got != paths[1] {
+			t.Fatalf("got %q, %v", got, err)
+		}
+	}
+}

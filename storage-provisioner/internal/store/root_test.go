@@ -101,3 +101,21 @@ func TestReadOnlyDiskRefusesAndRecovers(t *testing.T) {
 	must(t, syscall.Mount("", root, "", syscall.MS_REMOUNT, ""))
 	filled(t, s, "pv2", "ns/b")
 }
+
+func TestReadyFlagFallsWithTheStore(t *testing.T) {
+	s, root := fresh(t)
+	want := func(want bool) {
+		t.Helper()
+		if got, err := IsReady(root); got != want || err != nil {
+			t.Fatalf("got %v, %v", got, err)
+		}
+	}
+	want(false)
+	for _, ready := range []bool{true, false, true} {
+		must(t, s.SetReady(ready))
+		must(t, s.Check()) // closing another descriptor must not drop the lock
+		want(ready)
+	}
+	s.Close()
+	want(false)
+}

@@ -38,6 +38,8 @@ func rootFault(root string, others []string) string {
 		return "has a stray space or an unprintable character; remove it"
 	case !path.IsAbs(root):
 		return "must be an absolute path, such as " + AddonRoot
+	case strings.Contains(root, ",/"):
+		return "looks like a list; give --root once for each directory"
 	case clean == "/":
 		return "must be a directory of its own"
 	}

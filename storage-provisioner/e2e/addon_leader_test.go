@@ -78,6 +78,7 @@ func TestAddonMakesOneVolumeUnderTwoLeaders(t *testing.T) {
 		agent.awaitLog(`"Successfully acquired lease" lock="kube-system/storage-provisioner"`)
 		attempts += strings.Count(agent.log(), `reason="Provisioning"`)
 	}
+	t.Logf("%d attempts at %d claims", attempts, len(claims)+1)
 	if volumes := len(c.allPVs()); volumes != len(claims)+1 || attempts <= volumes {
 		t.Fatalf("want a race with one PV for each of %d claims; %d attempts made %d", len(claims)+1, attempts, volumes)
 	}

@@ -80,6 +80,10 @@ func (s *Store) resume(l layout, volume string, e entry, access Access) (string,
 		return s.finish(parent, name, access)
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || errors.Is(err, errNotDirectory) {
+		// An empty folder that was made on the way would pass for somebody's data.
+		s.mu.Lock()
+		s.pruneParents(l, record.Path)
+		s.mu.Unlock()
 		return "", s.forget(l, volume)
 	}
 	if err != nil {

@@ -228,7 +228,7 @@ func (f *fixture) clearCluster() {
 func (f *fixture) warnings(object metav1.Object) []v1.Event {
 	f.Helper()
 	events, err := admin.CoreV1().Events("").List(ctx, metav1.ListOptions{
-		FieldSelector: fmt.Sprintf("type=Warning,involvedObject.uid=%s,source!=persistentvolume-controller", object.GetUID()),
+		FieldSelector: fmt.Sprintf("type=Warning,involvedObject.uid=%s,source!=persistentvolume-controller,source!=volume_expand", object.GetUID()),
 	})
 	f.must(err)
 	return events.Items

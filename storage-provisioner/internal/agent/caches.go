@@ -68,15 +68,6 @@ func (c *caches) waitingClaims(names ...string) []*v1.PersistentVolumeClaim {
 	return kube.Find[v1.PersistentVolumeClaim](c.claims, byWaiting, names...)
 }
 
-// ourClass returns a claim's class, or nil if that is missing or another provisioner's.
-func (c *caches) ourClass(claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
-	name, _ := volume.ClassOf(claim)
-	if class := kube.Get[storagev1.StorageClass](c.classes, name); class != nil && volume.Serves(class.Provisioner) {
-		return class
-	}
-	return nil
-}
-
 // existingMayFit reports whether Kubernetes might bind the claim to a PV that is already there.
 func (c *caches) existingMayFit(claim *v1.PersistentVolumeClaim) bool {
 	return slices.ContainsFunc(kube.Find[v1.PersistentVolume](c.volumes, byOffer, volume.Offers(claim)...),

@@ -103,15 +103,7 @@ func (d *disk) await(ctx context.Context) {
 	_, _ = kube.Patiently(ctx, "lock the root", kube.PatientRetry, func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
 }
 
-func (d *disk) purgeSoon() { nudge(d.purges) }
-
-// nudge wakes whoever waits on a channel of size one, and never blocks.
-func nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
+func (d *disk) purgeSoon() { kube.Nudge(d.purges) }
 
 // maintain purges the trash and watches the root until ctx ends. It calls changed each time the
 // root has been opened anew, or has got over a fault.

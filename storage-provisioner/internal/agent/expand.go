@@ -18,12 +18,8 @@ import (
 // expand takes the next of two steps: the PV's capacity, then the claim's status. Each is decided
 // from the objects alone, so a crash between them needs no memory. A directory has nothing to grow.
 func (a *agent) expand(ctx context.Context, pv *v1.PersistentVolume) error {
-	ref := pv.Spec.ClaimRef
-	if ref == nil {
-		return nil
-	}
-	claim := kube.Get[v1.PersistentVolumeClaim](a.caches.claims, ref.Namespace+"/"+ref.Name)
-	if claim == nil || claim.UID != ref.UID || !volume.Outgrown(claim) {
+	claim := kube.OutgrownClaim(a.caches.claims, pv)
+	if claim == nil {
 		return nil
 	}
 	capacity, wanted := pv.Spec.Capacity.Storage(), claim.Spec.Resources.Requests.Storage()

@@ -49,22 +49,29 @@ func (m *member) Run(ctx context.Context) {
 	campaigning.Wait()
 }
 
-func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Node, bool) {
-	node, object := m.agent.node, m.reporter.ownNode()
-	if object == nil {
-		return node, false
+func (m *member) currentNode() volume.Node {
+	node := m.agent.node
+	if object := m.reporter.ownNode(); object != nil {
+		node.Labels = object.Labels
 	}
-	node.Labels = object.Labels
+	return node
+}
+
+func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	node := m.reporter.ownNode()
+	if node == nil {
+		return false
+	}
 	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
-		return node, selected == node.Name
+		return selected == node.Name
 	}
 	home := roster.ReadHome(kube.Get[v1.ConfigMap](m.home, roster.Key(roster.HomeName)))
-	if volume.WaitsForPod(class) || home != node.Name || !roster.MayBeHome(object) {
-		return node, false
+	if volume.WaitsForPod(class) || home != node.Name || !roster.MayBeHome(node) {
+		return false
 	}
 	// What home cannot serve, the leader sends elsewhere or refuses.
-	request, err := volume.NewRequest(claim, class, node)
-	return node, err == nil && m.agent.disks.at(request.Root()).lastFault() == ""
+	request, err := volume.NewRequest(claim, class, m.currentNode())
+	return err == nil && m.agent.disks.at(request.Root()).lastFault() == ""
 }
 
 func (m *member) handBack(ctx context.Context, claim *v1.PersistentVolumeClaim) bool {

@@ -22,7 +22,7 @@ var errStandingBy = &controller.IgnoredError{Reason: "this agent is stopping, or
 // handOver marks a claim as ours without waiting for the controller manager, whose writes are
 // rate-limited. Its mark also says that no existing PV fits, so where one might, we do wait.
 func (a *agent) handOver(claim *v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim {
-	class := a.caches.ourClass(claim)
+	class := kube.OurClass(a.caches.classes, claim)
 	if class == nil || volume.Serves(claim.Annotations[volume.AnnProvisioner]) || a.caches.existingMayFit(claim) {
 		return claim
 	}
@@ -34,15 +34,14 @@ func (a *agent) handOver(claim *v1.PersistentVolumeClaim) *v1.PersistentVolumeCl
 // ShouldProvision refuses here, and not in Provision, what trying again cannot cure. That way the
 // claim gets one event and no retries; a change to it or to a class brings it back.
 func (a *agent) ShouldProvision(_ context.Context, claim *v1.PersistentVolumeClaim) bool {
-	class := a.caches.ourClass(claim)
+	class := kube.OurClass(a.caches.classes, claim)
 	if class == nil || !volume.Waiting(claim) || !volume.Serves(claim.Annotations[volume.AnnProvisioner]) || !a.role.MayServe(class.Provisioner) {
 		return false
 	}
-	node, ours := a.role.takes(claim, class)
-	if !ours {
+	if !a.role.takes(claim, class) {
 		return false
 	}
-	if _, err := volume.NewRequest(claim, class, node); err != nil {
+	if _, err := volume.NewRequest(claim, class, a.role.currentNode()); err != nil {
 		a.events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, err.Error())
 		return false
 	}
@@ -57,8 +56,7 @@ func (a *agent) Provision(ctx context.Context, options controller.ProvisionOptio
 		return nil, controller.ProvisioningFinished, errStandingBy
 	}
 	defer end()
-	node, _ := a.role.takes(options.PVC, options.StorageClass)
-	request, err := volume.NewRequest(options.PVC, options.StorageClass, node)
+	request, err := volume.NewRequest(options.PVC, options.StorageClass, a.role.currentNode())
 	if err != nil {
 		return nil, controller.ProvisioningFinished, err
 	}

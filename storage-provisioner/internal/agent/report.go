@@ -52,7 +52,7 @@ func watchConfigMap(api *kube.API, name string) kube.Informer {
 // ownNode returns nil while the Node is deleted.
 func (r *reporter) ownNode() *v1.Node { return kube.Get[v1.Node](r.node, r.agent.node.Name) }
 
-func (r *reporter) soon() { nudge(r.wake) }
+func (r *reporter) soon() { kube.Nudge(r.wake) }
 
 func (r *reporter) run(ctx context.Context) {
 	kube.Notify(ctx, r.published, func(*v1.ConfigMap) { r.soon() })

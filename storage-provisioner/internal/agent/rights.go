@@ -42,11 +42,12 @@ var (
 // returns a nil role only when ctx ends.
 func (a *agent) findRole(ctx context.Context, config Config, quit context.CancelCauseFunc) (volume.Node, role) {
 	var addon bool
-	unconfirmed := addonRights()
+	// Under minikube's rights, the manifests need never be parsed.
+	unconfirmed := sync.OnceValue(func() *[]right { return new(addonRights()) })
 	node, err := kube.Patiently(ctx, "find this agent's rights and node", slowestInquiry, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 		defer cancel()
-		if addon, err = hasAddonRights(ctx, a.api, config.NodeName != "", &unconfirmed); err != nil {
+		if addon, err = hasAddonRights(ctx, a.api, config.NodeName != "", unconfirmed); err != nil {
 			return node, err
 		}
 		if node, err = readNode(ctx, a.api, config.NodeName); err == nil && addon && node.Hostname() == "" {
@@ -70,7 +71,7 @@ func (a *agent) findRole(ctx context.Context, config Config, quit context.Cancel
 
 // hasAddonRights fails if the rights are neither the addon's in full nor like minikube's. It
 // leaves in unconfirmed those that it has to ask about again.
-func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfirmed *[]right) (bool, error) {
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfirmed func() *[]right) (bool, error) {
 	// In this order, rights that are being granted right now cannot pass for minikube's.
 	noLock, err := lacking(ctx, api, lockRight)
 	if err != nil {
@@ -80,8 +81,9 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfir
 	if err != nil || len(noLock) == 0 && (len(missing) == len(addonSigns) || !knowsNode) {
 		return false, err
 	}
-	if *unconfirmed, err = lacking(ctx, api, *unconfirmed...); err == nil && len(*unconfirmed) > 0 {
-		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describeRights(*unconfirmed))
+	rest := unconfirmed()
+	if *rest, err = lacking(ctx, api, *rest...); err == nil && len(*rest) > 0 {
+		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describeRights(*rest))
 	}
 	return knowsNode, err
 }

@@ -21,8 +21,10 @@ type role interface {
 	Leads() bool
 	MayServe(provisioner string) bool
 
-	// takes reports whether a claim is this agent's to serve or refuse, and returns its node as it is now.
-	takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Node, bool)
+	// currentNode has the latest labels that are known.
+	currentNode() volume.Node
+	// takes reports whether a claim is this agent's to serve or refuse.
+	takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
 	// handBack is told that a root cannot take a claim, and reports whether another node may get it.
 	handBack(ctx context.Context, claim *v1.PersistentVolumeClaim) bool
 

@@ -51,7 +51,7 @@ func (a *agent) savePV(ctx context.Context, pv *v1.PersistentVolume) error {
 // withLatestClass lets a class that was made again cure a PV that the API server keeps rejecting.
 func (a *agent) withLatestClass(pv *v1.PersistentVolume) *v1.PersistentVolume {
 	for _, claim := range a.caches.waitingClaims(pv.Name) {
-		class := a.caches.ourClass(claim)
+		class := kube.OurClass(a.caches.classes, claim)
 		if class == nil {
 			continue
 		}

@@ -25,9 +25,9 @@ type solo struct {
 
 func (solo) informers() []kube.Informer { return nil }
 
-func (s solo) takes(*v1.PersistentVolumeClaim, *storagev1.StorageClass) (volume.Node, bool) {
-	return s.node, true
-}
+func (s solo) currentNode() volume.Node { return s.node }
+
+func (solo) takes(*v1.PersistentVolumeClaim, *storagev1.StorageClass) bool { return true }
 
 func (solo) handBack(context.Context, *v1.PersistentVolumeClaim) bool { return false }
 

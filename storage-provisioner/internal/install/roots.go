@@ -47,16 +47,15 @@ func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error)
 	for _, container := range s.daemonSet.Spec.Template.Spec.Containers {
 		installed = append(installed, manifest.RootsIn(container.Args)...)
 	}
-	minikube := s.isMinikube()
-	switch {
+	switch last := s.lastRoot(); {
 	case len(given) > 0:
 		roots = slices.Clone(given)
 	case len(installed) > 0:
 		roots = installed
-	case !minikube && s.lastRoot() != "":
-		roots, notes = []string{s.lastRoot()}, []string{"The root of the volumes that are there is kept."}
-	case minikube:
+	case s.isMinikube():
 		roots, notes = []string{volume.MinikubeRoot}, []string{"This is minikube, so its root is kept."}
+	case last != "":
+		roots, notes = []string{last}, []string{"The root of the volumes that are there is kept."}
 	default:
 		roots = []string{volume.AddonRoot}
 	}

@@ -49,3 +49,11 @@ func (q *Queue[K]) Run(ctx context.Context) {
 		q.Done(key)
 	}
 }
+
+// Nudge wakes whoever waits on a channel of size one, and never blocks.
+func Nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

@@ -27,9 +27,8 @@ func (t *term) place(ctx context.Context, claim *v1.PersistentVolumeClaim, clock
 	if claim == nil || !volume.Waiting(claim) || kube.Get[v1.PersistentVolume](t.Volumes, volume.NameFor(claim)) != nil {
 		return nil
 	}
-	name, _ := volume.ClassOf(claim)
-	class := kube.Get[storagev1.StorageClass](t.Classes, name)
-	if class == nil || !volume.Serves(class.Provisioner) {
+	class := kube.OurClass(t.Classes, claim)
+	if class == nil {
 		return nil
 	}
 	if !t.team.MayServe(class.Provisioner) {

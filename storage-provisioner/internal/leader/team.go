@@ -92,12 +92,7 @@ func (t *Team) Run(ctx context.Context, view View) {
 		}
 	})
 	renewals := make(chan struct{}, 1)
-	kube.Notify(ctx, t.lease, func(*coordinationv1.Lease) {
-		select {
-		case renewals <- struct{}{}:
-		default:
-		}
-	})
+	kube.Notify(ctx, t.lease, func(*coordinationv1.Lease) { kube.Nudge(renewals) })
 	for ctx.Err() == nil {
 		t.contend(ctx, view, t.awaitVacancy(ctx, renewals))
 		// Whoever won may not be in the cache yet.

@@ -64,13 +64,9 @@ func (t *term) nodeAt(location volume.Location) *v1.Node {
 
 // oversee says so when a deletion or an expansion waits for an agent that is not there.
 func (t *term) oversee(ctx context.Context, pv *v1.PersistentVolume, c candidate, clock *stopwatch) error {
-	var claim *v1.PersistentVolumeClaim
-	if ref := pv.Spec.ClaimRef; ref != nil {
-		claim = kube.Get[v1.PersistentVolumeClaim](t.Claims, ref.Namespace+"/"+ref.Name)
-	}
+	outgrown := kube.OutgrownClaim(t.Claims, pv)
 	toReclaim := volume.Reclaimable(pv) && (pv.DeletionTimestamp == nil || volume.Protected(pv))
-	toExpand := claim != nil && claim.Spec.VolumeName == pv.Name && volume.Outgrown(claim)
-	if !toReclaim && !toExpand {
+	if !toReclaim && outgrown == nil {
 		return nil
 	}
 	if c.report.Present() {
@@ -83,7 +79,7 @@ func (t *term) oversee(ctx context.Context, pv *v1.PersistentVolume, c candidate
 	if toReclaim {
 		t.Events.Warn(pv, pv.UID, kube.ReasonFailedDelete, message)
 	} else {
-		t.Events.Warn(claim, claim.UID, kube.ReasonResizeFailed, message)
+		t.Events.Warn(outgrown, outgrown.UID, kube.ReasonResizeFailed, message)
 	}
 	return nil
 }

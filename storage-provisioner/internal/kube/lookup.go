@@ -1,0 +1,30 @@
+package kube
+
+import (
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// OurClass returns a claim's class, or nil if that is missing or another provisioner's.
+func OurClass(classes Informer, claim *v1.PersistentVolumeClaim) *storagev1.StorageClass {
+	name, _ := volume.ClassOf(claim)
+	if class := Get[storagev1.StorageClass](classes, name); class != nil && volume.Serves(class.Provisioner) {
+		return class
+	}
+	return nil
+}
+
+// OutgrownClaim returns the claim that is bound to a PV if it waits to be expanded, or else nil.
+func OutgrownClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeClaim {
+	ref := pv.Spec.ClaimRef
+	if ref == nil {
+		return nil
+	}
+	claim := Get[v1.PersistentVolumeClaim](claims, ref.Namespace+"/"+ref.Name)
+	if claim == nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name || !volume.Outgrown(claim) {
+		return nil
+	}
+	return claim
+}

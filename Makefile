@@ -4,6 +4,7 @@ COMMIT ?= $(shell git rev-parse -q --verify HEAD 2>/dev/null)
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
 IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
+BENCH ?= Floor Doctor Measuring
 OLDEST_KUBERNETES := 1.29.4
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
@@ -50,9 +51,10 @@ e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
 		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(E2E)
 
+# Each benchmark gets a cluster of its own.
 bench: image
 	scripts/tools cluster
-	go test -count=1 -timeout 30m -v -run '^$$' -bench . -benchtime $(ROUNDS)x $(E2E)
+	set -e; for name in $(BENCH); do go test -count=1 -timeout 30m -v -run '^$$' -bench $$name -benchtime $(ROUNDS)x $(E2E); done
 
 lint:
 	scripts/tools lint

@@ -23,6 +23,7 @@ const secretsPath = "/var/run/secrets/kubernetes.io/serviceaccount"
 type podLaunch struct {
 	race      bool
 	smallDisk bool // each host path is a 4 MiB filesystem
+	noMount bool // the pod has no host path, and its own filesystem is writable
 }
 
 // podOn waits until the DaemonSet controller and the scheduler have put a pod on a node.
@@ -95,6 +96,7 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 		switch {
 		case mount.MountPath == secretsPath:
 			sandbox = append(sandbox, "--ro-bind", c.secretsOf(pod), secretsPath)
+		case l.noMount:
 		case l.smallDisk:
 			sandbox = append(sandbox, "--size", "4194304", "--tmpfs", mount.MountPath)
 		default:
@@ -108,7 +110,10 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 			sandbox = append(sandbox, "--cap-add", "CAP_"+string(capability))
 		}
 	}
-	p := c.spawn(slices.Concat(sandbox, []string{"--remount-ro", "/", "--chdir", "/"}, container.Command, container.Args), c.environmentOf(pod), true)
+	if !l.noMount {
+		sandbox = append(sandbox, "--remount-ro", "/")
+	}
+	p := c.spawn(slices.Concat(sandbox, []string{"--chdir", "/"}, container.Command, container.Args), c.environmentOf(pod), true)
 	if l.smallDisk {
 		c.hosts[node] = c.mounted
 	}

@@ -50,19 +50,27 @@ func (f *fixture) start(how ...launch) *process {
 func (f *fixture) launch(how ...launch) *process {
 	f.Helper()
 	l := append(how, launch{})[0]
-	config := cmp.Or(l.config, podConfig)
-	kubeconfig := filepath.Join(f.scratch, fmt.Sprint("kubeconfig", len(f.agents)))
-	f.must(clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"c": {Server: config.Host, CertificateAuthority: config.CAFile}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"u": {Token: config.BearerToken}},
-		Contexts:       map[string]*clientcmdapi.Context{"c": {Cluster: "c", AuthInfo: "u"}},
-		CurrentContext: "c",
-	}, kubeconfig))
+	kubeconfig := f.kubeconfig(cmp.Or(l.config, podConfig))
 	command := slices.Concat([]string{cmp.Or(l.binary, binary), "--root", f.root}, l.args)
 	if l.sandbox != nil {
 		command = slices.Concat([]string{"--unshare-user", "--dev-bind", "/", "/"}, l.sandbox, command)
 	}
 	return f.spawn(command, append(l.env, "KUBECONFIG="+kubeconfig), l.sandbox != nil)
+}
+
+// kubeconfig writes one, and returns its path.
+func (f *fixture) kubeconfig(config *rest.Config) string {
+	f.Helper()
+	dir, err := os.MkdirTemp(f.scratch, "kubeconfig")
+	f.must(err)
+	f.must(os.Chmod(dir, 0o755))
+	f.must(clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"c": {Server: config.Host, CertificateAuthority: config.CAFile}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"u": {Token: config.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{"c": {Cluster: "c", AuthInfo: "u"}},
+		CurrentContext: "c",
+	}, filepath.Join(dir, "config")))
+	return filepath.Join(dir, "config")
 }
 
 // spawn gives the agent the strictest umask, and nothing of the test's environment.

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -29,6 +30,7 @@ type Config struct {
 	API      *rest.Config
 	Roots    []string // from volume.CleanRoots
 	NodeName string   // empty if unknown
+	Listen   string   // the address for health and metrics, or empty
 }
 
 type agent struct {
@@ -39,6 +41,10 @@ type agent struct {
 	caches  *caches
 	library *library
 	events  *kube.Events
+	synced  atomic.Bool // all of the above are set, and the caches are full
+
+	meter      meter
+	operations operations
 
 	reviews   *kube.Queue[string] // of PV names, for review
 	classless *kube.Queue[string] // of claim keys, for giveDefaultClass
@@ -58,8 +64,16 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{api: api, disks: newDisks(config), volumeLocks: keymutex.NewHashed(volumeLockCount)}
+	a := &agent{api: api, disks: newDisks(config), volumeLocks: keymutex.NewHashed(volumeLockCount), operations: newOperations()}
+	a.meter.agent = a
 	defer a.disks.close()
+	if config.Listen != "" {
+		server, err := a.listen(config.Listen)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = server.Close() }()
+	}
 	a.disks[0].await(ctx)
 	ctx, quit := context.WithCancelCause(ctx)
 	defer quit(nil)
@@ -85,6 +99,7 @@ func (a *agent) serve(ctx context.Context) {
 		return
 	}
 	klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "roots", a.node.Roots)
+	a.synced.Store(true)
 	a.watch(ctx)
 	var background sync.WaitGroup
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
@@ -94,6 +109,7 @@ func (a *agent) serve(ctx context.Context) {
 	}
 	background.Go(func() { a.reviews.Run(ctx) })
 	background.Go(func() { a.classless.Run(ctx) })
+	background.Go(func() { a.takeStock(ctx) })
 	a.library.controller.Run(ctx)
 	// The library does not wait for its workers, and the lock must outlast them.
 	a.working.Lock()

@@ -124,10 +124,8 @@ func (d *disk) maintain(ctx context.Context, changed func()) {
 			changed()
 		}
 		logged = fault
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, rootCheckPeriod) {
 			return
-		case <-time.After(rootCheckPeriod):
 		}
 	}
 }

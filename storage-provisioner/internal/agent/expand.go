@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -26,7 +28,8 @@ func (a *agent) expand(ctx context.Context, pv *v1.PersistentVolume) error {
 	if capacity.Cmp(*wanted) >= 0 {
 		return kube.Patch(ctx, a.api.Core.PersistentVolumeClaims(claim.Namespace), claim, capacityPatch("status", capacity), "status")
 	}
-	err := a.role.patch(ctx, pv, capacityPatch("spec", wanted))
+	began := time.Now()
+	err := a.operations.count(opExpand, began, a.role.patch(ctx, pv, capacityPatch("spec", wanted)))
 	if errors.Is(err, errStockRights) {
 		a.events.Warn(claim, claim.UID, kube.ReasonResizeFailed, fmt.Sprintf("The new size cannot be recorded: %v. "+
 			"Sizes are not enforced, so the volume can grow all the same. To have it recorded, install the full addon with `storage-provisioner install`.", err))
@@ -43,16 +46,10 @@ func capacityPatch(part string, size *resource.Quantity) kube.Fields {
 }
 
 func (a *agent) warnIfLarger(claim *v1.PersistentVolumeClaim, disk *store.Store) {
-	if wanted, size := claim.Spec.Resources.Requests.Storage(), disk.Size(); size > 0 && wanted.CmpInt64(size) > 0 {
+	found, _ := store.FilesystemAt(disk.Path())
+	if wanted := claim.Spec.Resources.Requests.Storage(); found.Size > 0 && wanted.CmpInt64(found.Size) > 0 {
 		a.events.Warn(claim, claim.UID, kube.ReasonLargerThanDisk, fmt.Sprintf("The claim asks for %s, but the whole disk of %s is %s. "+
 			"It is served all the same, since sizes are not enforced; writes fail when the disk is full. If the data will grow that large, use a larger disk.",
-			wanted, a.disks.at(disk.Path()), roughly(size)))
+			wanted, a.disks.at(disk.Path()), text.Bytes(found.Size)))
 	}
-}
-
-func roughly(bytes int64) string {
-	if bytes < 1<<30 {
-		return fmt.Sprintf("%.1fMi", float64(bytes)/(1<<20))
-	}
-	return fmt.Sprintf("%.1fGi", float64(bytes)/(1<<30))
 }

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
@@ -47,6 +48,18 @@ func (m *member) Run(ctx context.Context) {
 	m.reporter.run(ctx)
 	resign()
 	campaigning.Wait()
+}
+
+func (m *member) whyNotReady() string {
+	if !m.reporter.ready.Load() {
+		return "it cannot report to the cluster; the log says why"
+	}
+	return ""
+}
+
+func (m *member) publish(i inventory.Inventory) {
+	m.reporter.inventory.Store(new(i.Encode(inventory.ReportLimit)))
+	m.reporter.soon()
 }
 
 func (m *member) currentNode() volume.Node {

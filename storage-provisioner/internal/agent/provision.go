@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,7 +43,9 @@ func (a *agent) ShouldProvision(_ context.Context, claim *v1.PersistentVolumeCla
 		return false
 	}
 	if _, err := volume.NewRequest(claim, class, a.role.currentNode()); err != nil {
-		a.events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, err.Error())
+		if a.events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, err.Error()) {
+			_ = a.operations.count(opProvision, time.Now(), err)
+		}
 		return false
 	}
 	_, submitted := a.submitted.Load(volume.NameFor(claim))
@@ -61,8 +64,9 @@ func (a *agent) Provision(ctx context.Context, options controller.ProvisionOptio
 		return nil, controller.ProvisioningFinished, err
 	}
 	d := a.disks.at(request.Root())
+	began := time.Now()
 	pv, err := a.makeVolume(ctx, d, request, options)
-	if err == nil {
+	if a.operations.count(opProvision, began, err) == nil {
 		a.submitted.Store(pv.Name, true)
 	} else if _, ignored := errors.AsType[*controller.IgnoredError](err); !ignored && d.check() != "" && a.role.handBack(ctx, options.PVC) {
 		err = fmt.Errorf("%w. Meanwhile the claim is handed back, so that another node can take it; if the scheduler keeps choosing this one, cordon it", err)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
@@ -93,6 +94,14 @@ func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
 }
 
 func (a *agent) reclaim(pv *v1.PersistentVolume) error {
+	if _, done := a.reclaimed.Load(pv.UID); done {
+		return nil
+	}
+	began := time.Now()
+	return a.operations.count(opReclaim, began, a.reclaimOnce(pv))
+}
+
+func (a *agent) reclaimOnce(pv *v1.PersistentVolume) error {
 	elsewhere := refusal{kube.ReasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
 		"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
 	d := a.disks.holding(volume.Dir(pv))
@@ -119,9 +128,6 @@ func (a *agent) reclaim(pv *v1.PersistentVolume) error {
 	// One at a time: two PVs on one path must not each leave the directory to the other.
 	a.reclaiming.Lock()
 	defer a.reclaiming.Unlock()
-	if _, done := a.reclaimed.Load(pv.UID); done {
-		return nil
-	}
 	if err := a.removeData(disk, pv); errors.Is(err, errInUse) {
 		return err
 	} else if err != nil {

@@ -6,10 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
@@ -31,6 +33,8 @@ type reporter struct {
 	node, published kube.Informer
 	wake            chan struct{}
 	quit            context.CancelCauseFunc
+	inventory       atomic.Pointer[string] // encoded; until there is one, the last run's stays
+	ready           atomic.Bool
 }
 
 func newReporter(a *agent, node string, quit context.CancelCauseFunc) *reporter {
@@ -81,7 +85,7 @@ func (r *reporter) publish(ctx context.Context) error {
 	if hostname := node.Labels[v1.LabelHostname]; hostname != a.node.Hostname() {
 		r.quit(fmt.Errorf("the node's label %s has changed from %q to %q; %w", v1.LabelHostname, a.node.Hostname(), hostname, errRenamed))
 	}
-	report := roster.Report{Node: node.Name, State: roster.Serving}
+	report := roster.Report{Node: node.Name, State: roster.Serving, Inventory: ptr.Deref(r.inventory.Load(), "")}
 	for _, d := range a.disks {
 		report.Roots = append(report.Roots, roster.Root{Path: d.root, Fault: d.lastFault()})
 	}
@@ -94,6 +98,7 @@ func (r *reporter) lastPublished() *v1.ConfigMap {
 
 // setReady has nowhere to raise its flag while the first root cannot be opened, which is as it should be.
 func (r *reporter) setReady(ready bool) error {
+	r.ready.Store(ready)
 	if disk := r.agent.disks[0].last(); disk != nil {
 		return disk.SetReady(ready)
 	}

@@ -26,14 +26,14 @@ import (
 // slowestInquiry keeps down the calls of agents that are waiting for a right or a node.
 const slowestInquiry = 5 * time.Second
 
-type right = authorizationv1.ResourceAttributes
+type right = manifest.Right
 
 var (
 	// Both sets of rights have this one.
-	lockRight = right{Verb: "update", Resource: "endpoints", Namespace: leader.LockNamespace, Name: leader.EndpointsName}
+	lockRight = right{Verb: "update", Resource: "endpoints", Namespace: roster.LockNamespace, Name: roster.EndpointsName}
 	// Either of these shows that the addon was meant, even if the rest of its rights are missing.
 	addonSigns = []right{
-		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: leader.LockNamespace, Name: leader.LeaseName},
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: roster.LockNamespace, Name: roster.LeaseName},
 		{Verb: "create", Resource: "configmaps", Namespace: roster.Namespace},
 	}
 )
@@ -43,7 +43,7 @@ var (
 func (a *agent) findRole(ctx context.Context, config Config, quit context.CancelCauseFunc) (volume.Node, role) {
 	var addon bool
 	// Under minikube's rights, the manifests need never be parsed.
-	unconfirmed := sync.OnceValue(func() *[]right { return new(addonRights()) })
+	unconfirmed := sync.OnceValue(func() *[]right { return new(manifest.Rights()) })
 	node, err := kube.Patiently(ctx, "find this agent's rights and node", slowestInquiry, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 		defer cancel()
@@ -88,21 +88,6 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfir
 	return knowsNode, err
 }
 
-func addonRights() (rights []right) {
-	for _, role := range manifest.Roles() {
-		for _, rule := range role.Rules {
-			resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
-			for _, verb := range rule.Verbs {
-				rights = append(rights, right{
-					Verb: verb, Group: rule.APIGroups[0], Resource: resource, Subresource: subresource,
-					Namespace: role.Namespace, Name: cmp.Or(rule.ResourceNames...),
-				})
-			}
-		}
-	}
-	return rights
-}
-
 // lacking asks about rights all at once, so that the agent never makes a call that is forbidden.
 func lacking(ctx context.Context, api *kube.API, rights ...right) (missing []right, err error) {
 	allowed, errs := make([]bool, len(rights)), make([]error, len(rights))
@@ -123,17 +108,7 @@ func lacking(ctx context.Context, api *kube.API, rights ...right) (missing []rig
 	return missing, cmp.Or(errs...)
 }
 
-func describeRights(rights []right) string {
-	var described []string
-	for _, r := range rights {
-		what := r.Verb + " " + strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")
-		if r.Namespace != "" {
-			what += " in " + r.Namespace
-		}
-		described = append(described, what)
-	}
-	return strings.Join(described, ", ")
-}
+func describeRights(rights []right) string { return strings.Join(manifest.Describe(rights), ", ") }
 
 func readNode(ctx context.Context, api *kube.API, name string) (volume.Node, error) {
 	if name == "" {

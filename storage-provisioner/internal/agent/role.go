@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -20,6 +21,10 @@ type role interface {
 	Run(ctx context.Context)
 	Leads() bool
 	MayServe(provisioner string) bool
+	// whyNotReady returns "" for an agent that is serving.
+	whyNotReady() string
+	// publish replaces the inventory in the cluster, soon.
+	publish(inventory.Inventory)
 
 	// currentNode has the latest labels that are known.
 	currentNode() volume.Node

@@ -35,7 +35,8 @@ func (a *agent) savePV(ctx context.Context, pv *v1.PersistentVolume) error {
 		defer a.reviewIfPending(pv.Name)
 		pv := a.withLatestClass(pv.DeepCopy())
 		a.role.protect(pv)
-		if err := a.createPV(ctx, pv); err != nil {
+		began := time.Now()
+		if err := a.operations.count(opCreatePV, began, a.createPV(ctx, pv)); err != nil {
 			return err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -24,6 +25,15 @@ type solo struct {
 }
 
 func (solo) informers() []kube.Informer { return nil }
+
+func (s solo) whyNotReady() string {
+	if !s.Leads() {
+		return "it does not hold the lock"
+	}
+	return ""
+}
+
+func (s solo) publish(i inventory.Inventory) { s.Attach(i.Encode(inventory.LockLimit)) }
 
 func (s solo) currentNode() volume.Node { return s.node }
 

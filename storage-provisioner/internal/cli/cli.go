@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -23,8 +25,8 @@ const (
 
 // verb adds its flags to a set and returns what to do once they are parsed.
 type verb struct {
-	name, summary string
-	bind          func(flags *pflag.FlagSet) action
+	name, operand, summary string // operand names the one argument that it may take
+	bind                   func(flags *pflag.FlagSet) action
 }
 
 type action func(ctx context.Context, stdout io.Writer) error
@@ -32,78 +34,157 @@ type action func(ctx context.Context, stdout io.Writer) error
 // usageError is a fault in what was typed.
 type usageError struct{ error }
 
+// exitError has an exit code of its own. With no error in it, all has been said already.
+type exitError struct {
+	code int
+	error
+}
+
 // verbs starts with the one that is used when none is named.
 var verbs = []verb{
-	{"run", "Serve claims on this node (the default)", bindRun},
-	{"install", "Install or upgrade the addon, and wait until it is serving", bindInstall},
-	{"uninstall", "Remove the addon, and keep all data", bindUninstall},
-	{"manifests", "Print or write the addon's manifests", bindManifests},
-	{"version", "Print the version", bindVersion},
+	{"run", "", "Serve claims on this node", bindRun},
+	{"doctor", "CLAIM", "Say why claims are stuck, and how to cure them", bindDoctor},
+	{"volumes", "", "List the volumes and disks, with the space in use", bindVolumes},
+	{"install", "", "Install or upgrade the addon, and wait until it is serving", bindInstall},
+	{"uninstall", "", "Remove the addon, and keep all data", bindUninstall},
+	{"manifests", "", "Print or write the addon's manifests", bindManifests},
+	{"version", "", "Print the version", bindVersion},
 }
 
 // Run carries out a command line and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	err := dispatch(ctx, args, stdout)
+	name, args := findVerb(args)
+	err := dispatch(ctx, name, args, stdout)
 	if err == nil {
 		return 0
 	}
-	command := program
-	if len(args) > 0 && slices.ContainsFunc(verbs, func(v verb) bool { return v.name == args[0] }) {
-		command += " " + args[0]
+	code, advice := exitFailure, ""
+	if exit, ok := errors.AsType[exitError](err); ok {
+		code, err = exit.code, exit.error
+	} else if _, ok := errors.AsType[usageError](err); ok {
+		command := calledAs()
+		if verbNamed(name) != nil {
+			command += " " + name
+		}
+		code, advice = exitUsage, " (see `"+command+" --help`)"
 	}
-	message, code := text.OneLine(err.Error()), exitFailure
-	if _, ok := errors.AsType[usageError](err); ok {
-		message, code = fmt.Sprintf("%s (see `%s --help`)", message, command), exitUsage
+	if err != nil {
+		_, _ = fmt.Fprintf(stderr, "%s: %s\n", program, text.OneLine(err.Error()+advice))
 	}
-	_, _ = fmt.Fprintf(stderr, "%s: %s\n", program, message)
 	return code
 }
 
-func dispatch(ctx context.Context, args []string, stdout io.Writer) error {
-	name := verbs[0].name
+// calledAs returns what the user types to run this program. kubectl finds the plugin for
+// `kubectl a-b c` under the name kubectl-a_b-c.
+func calledAs() string {
+	plugin, ok := strings.CutPrefix(strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe"), "kubectl-")
+	if !ok {
+		return program
+	}
+	return "kubectl " + strings.NewReplacer("-", " ", "_", "-").Replace(plugin)
+}
+
+func verbNamed(name string) *verb {
+	if i := slices.IndexFunc(verbs, func(v verb) bool { return v.name == name }); i >= 0 {
+		return &verbs[i]
+	}
+	return nil
+}
+
+// findVerb returns "" if there is none. As in kubectl, flags may come before it.
+func findVerb(args []string) (name string, rest []string) {
 	switch {
 	case len(args) == 0:
+		return "", nil
 	case args[0] == "help":
-		return dispatch(ctx, append(args[1:len(args):len(args)], "--help"), stdout)
+		return findVerb(append(slices.Clone(args[1:]), "--help"))
 	case args[0] == "--version":
-		name, args = "version", args[1:]
+		return "version", args[1:]
 	case !strings.HasPrefix(args[0], "-"):
-		name, args = args[0], args[1:]
+		return args[0], args[1:]
 	}
+	for i, arg := range args {
+		if v := verbNamed(arg); v != nil {
+			flags, _ := v.flags()
+			// Otherwise the word is a flag's value.
+			if _, wantsValue := errors.AsType[*pflag.ValueRequiredError](flags.Parse(args[:i])); !wantsValue {
+				return arg, slices.Delete(slices.Clone(args), i, i+1)
+			}
+		}
+	}
+	return "", args
+}
+
+func dispatch(ctx context.Context, name string, args []string, stdout io.Writer) error {
 	var names []string
 	for _, v := range verbs {
-		if v.name == name {
-			return v.execute(ctx, args, stdout)
-		}
 		names = append(names, v.name)
 	}
-	return usageError{fmt.Errorf("unknown verb %q; the verbs are %s", name, strings.Join(names, ", "))}
+	switch v := verbNamed(name); {
+	case v != nil:
+		return v.execute(ctx, args, stdout)
+	case name != "":
+		return usageError{fmt.Errorf("unknown verb %s (the nearest is %s); the verbs are %s", text.Quote(name), text.Nearest(name, names), strings.Join(names, ", "))}
+	case calledAs() == program:
+		return verbs[0].execute(ctx, args, stdout)
+	case len(args) == 0, slices.Contains(args, "--help"), slices.Contains(args, "-h"):
+		_, err := io.WriteString(stdout, overview())
+		return err
+	}
+	// Nobody who types a kubectl command means to serve volumes from their own machine.
+	return usageError{fmt.Errorf("name a verb: %s", strings.Join(names[1:], ", "))}
+}
+
+func (v verb) flags() (*pflag.FlagSet, action) {
+	flags := pflag.NewFlagSet(v.name, pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	return flags, v.bind(flags)
 }
 
 func (v verb) execute(ctx context.Context, args []string, stdout io.Writer) error {
-	flags := pflag.NewFlagSet(v.name, pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
-	act := v.bind(flags)
+	flags, act := v.flags()
 	switch err := flags.Parse(args); {
 	case errors.Is(err, pflag.ErrHelp):
 		_, err := io.WriteString(stdout, v.help(flags))
 		return err
 	case err != nil:
-		return usageError{err}
-	case flags.NArg() > 0:
-		return usageError{fmt.Errorf("unexpected argument %q; a verb comes before its flags, and %s takes only flags", flags.Arg(0), v.name)}
+		return usageError{withNearestFlag(err, flags)}
+	case v.operand == "" && flags.NArg() > 0:
+		return usageError{fmt.Errorf("unexpected argument %s; %s takes only flags", text.Quote(flags.Arg(0)), v.name)}
+	case flags.NArg() > 1:
+		return usageError{fmt.Errorf("unexpected argument %s; %s takes at most one %s", text.Quote(flags.Arg(1)), v.name, v.operand)}
 	}
 	return act(ctx, stdout)
 }
 
-func (v verb) help(flags *pflag.FlagSet) string {
-	var help strings.Builder
-	fmt.Fprintf(&help, "%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %[1]s [VERB] [FLAGS]\n\nVerbs:\n", program)
-	for _, v := range verbs {
-		fmt.Fprintf(&help, "  %-10s %s\n", v.name, v.summary)
+func withNearestFlag(err error, flags *pflag.FlagSet) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok || !flags.HasFlags() || unknown.GetSpecifiedShortnames() != "" {
+		return err
 	}
-	if flags.HasFlags() {
-		fmt.Fprintf(&help, "\nFlags of %s:\n%s", v.name, flags.FlagUsagesWrapped(100))
+	var names []string
+	flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return fmt.Errorf("%w; the nearest is --%s", err, text.Nearest(unknown.GetSpecifiedName(), names))
+}
+
+func overview() string {
+	var help strings.Builder
+	fmt.Fprintf(&help, "%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %s VERB [FLAGS]\n\nVerbs:\n", program, calledAs())
+	for i, v := range verbs {
+		if v.operand != "" {
+			v.name += " [" + v.operand + "]"
+		}
+		if i == 0 && calledAs() == program {
+			v.summary += " (the default)"
+		}
+		fmt.Fprintf(&help, "  %-15s %s\n", v.name, v.summary)
 	}
 	return help.String()
+}
+
+func (v verb) help(flags *pflag.FlagSet) string {
+	if !flags.HasFlags() {
+		return overview()
+	}
+	return fmt.Sprintf("%s\nFlags of %s:\n%s", overview(), v.name, flags.FlagUsagesWrapped(100))
 }

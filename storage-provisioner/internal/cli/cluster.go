@@ -21,15 +21,31 @@ func (c *clusterFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&c.context, "context", "", "context in the kubeconfig (default: its current one)")
 }
 
-func (c *clusterFlags) config() (*rest.Config, error) {
+// args are the flags as they were given.
+func (c *clusterFlags) args() (args []string) {
+	if c.kubeconfig != "" {
+		args = append(args, "--kubeconfig="+c.kubeconfig)
+	}
+	if c.context != "" {
+		args = append(args, "--context="+c.context)
+	}
+	return args
+}
+
+func (c *clusterFlags) loader() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
 	rules.MigrationRules = nil // they write to the user's home
 	rules.WarnIfAllMissing = false
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context}).ClientConfig()
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context})
+}
+
+func (c *clusterFlags) config() (*rest.Config, error) {
+	loader := c.loader()
+	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, fmt.Errorf("no cluster is set in %s, and there are no pod credentials; name one with --kubeconfig or --context",
-			strings.Join(rules.GetLoadingPrecedence(), ", "))
+			strings.Join(loader.ConfigAccess().GetLoadingPrecedence(), ", "))
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w; check --kubeconfig, KUBECONFIG and --context", err)
 	}

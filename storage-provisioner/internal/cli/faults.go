@@ -3,7 +3,9 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -19,6 +21,16 @@ func (f *faults) cleanRoots(roots *[]string) {
 	var err error
 	if *roots, err = volume.CleanRoots(*roots); err != nil {
 		f.add("%v", err)
+	}
+}
+
+// listenAddress takes no host name, which would differ from node to node.
+func (f *faults) listenAddress(address *string) {
+	*address = strings.TrimSpace(*address)
+	host, port, _ := net.SplitHostPort(*address)
+	_, badPort := strconv.ParseUint(port, 10, 16)
+	if *address != "" && (badPort != nil || host != "" && host != "localhost" && net.ParseIP(host) == nil) {
+		f.add("--listen %s must be a port after a colon, such as :9810 for all addresses or 127.0.0.1:9810 for one", text.Quote(*address))
 	}
 }
 

@@ -18,7 +18,7 @@ func bindInstall(flags *pflag.FlagSet) action {
 	var target changeFlags
 	var addon addonFlags
 	target.bind(flags)
-	addon.bind(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot)
+	addon.bind(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`)
 	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto never takes the default from another class")
 	timeout := flags.Duration("timeout", 2*time.Minute, "how long to wait until it is serving; 0 does not wait")
 	return func(ctx context.Context, stdout io.Writer) error {
@@ -34,7 +34,11 @@ func bindInstall(flags *pflag.FlagSet) action {
 		if err != nil {
 			return err
 		}
-		return cluster.Install(ctx, install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Timeout: *timeout})
+		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Timeout: *timeout}
+		if flags.Changed("listen") {
+			options.Listen = &addon.listen
+		}
+		return cluster.Install(ctx, options)
 	}
 }
 

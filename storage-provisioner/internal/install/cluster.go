@@ -74,7 +74,7 @@ func (c *Cluster) explain(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return errInterrupted
 	case kube.Unreachable(err):
-		return fmt.Errorf("cannot reach the cluster at %s: %w; check that it is running, and --kubeconfig and --context", c.host, err)
+		return kube.CannotReach(c.host, err)
 	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
 		return fmt.Errorf("%w; this command needs a cluster administrator's credentials", err)
 	}
@@ -199,6 +199,13 @@ func (c *Cluster) look(ctx context.Context) (s snapshot, err error) {
 	}
 	s.stockPod, err = c.read(ctx, systemPath+"/pods/"+manifest.Name, &v1.Pod{})
 	return s, err
+}
+
+func (s snapshot) installedArgs() (args []string) {
+	for _, container := range s.daemonSet.Spec.Template.Spec.Containers {
+		args = append(args, container.Args...)
+	}
+	return args
 }
 
 func madeByUs(object metav1.Object) bool {

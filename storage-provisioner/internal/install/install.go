@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -32,6 +33,7 @@ type Options struct {
 	Image        string
 	Roots        []string // none to have them chosen
 	DefaultClass string   // Auto, None, or one of our classes
+	Listen       *string  // nil to keep it as it is
 	Timeout      time.Duration
 }
 
@@ -53,7 +55,8 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 		return err
 	}
 	c.say("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
-	template, err := c.applyAll(ctx, s, manifest.Options{Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass}, classes.declined)
+	listen := ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs()))
+	template, err := c.applyAll(ctx, s, manifest.Options{Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass, Listen: listen}, classes.declined)
 	if err != nil {
 		return err
 	}

@@ -43,10 +43,7 @@ func (s snapshot) disableCommand() string {
 
 // chooseRoots never leaves out a root that a PV lies in, or that volume could not be reclaimed.
 func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error) {
-	var installed []string
-	for _, container := range s.daemonSet.Spec.Template.Spec.Containers {
-		installed = append(installed, manifest.RootsIn(container.Args)...)
-	}
+	installed := manifest.RootsIn(s.installedArgs())
 	switch last := s.lastRoot(); {
 	case len(given) > 0:
 		roots = slices.Clone(given)

@@ -6,17 +6,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 const (
@@ -93,7 +92,7 @@ func (r rollout) progress(template string) (p progress) {
 	}
 	current := map[string]*v1.Pod{} // nil for a node that has only an earlier pod
 	for _, pod := range r.pods {
-		if node := nodeOf(pod); pod.Annotations[annTemplate] == template && pod.DeletionTimestamp == nil {
+		if node := workload.Node(pod); pod.Annotations[annTemplate] == template && pod.DeletionTimestamp == nil {
 			current[node] = pod
 		} else if current[node] == nil {
 			current[node] = nil
@@ -102,7 +101,7 @@ func (r rollout) progress(template string) (p progress) {
 	serving := 0
 	for _, node := range slices.Sorted(maps.Keys(current)) {
 		switch pod := current[node]; {
-		case pod != nil && isReady(pod):
+		case pod != nil && workload.Ready(pod):
 			p.settled = append(p.settled, "node "+node+": serving")
 			serving++
 		case !r.isAlive(node):
@@ -126,44 +125,21 @@ func (r rollout) progress(template string) (p progress) {
 	return p
 }
 
-// nodeOf also knows the node of a DaemonSet's pod that has not been scheduled.
-func nodeOf(pod *v1.Pod) string {
-	if affinity := pod.Spec.Affinity; pod.Spec.NodeName == "" && affinity != nil && affinity.NodeAffinity != nil {
-		for _, term := range ptr.Deref(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms {
-			for _, field := range term.MatchFields {
-				return cmp.Or(field.Values...)
-			}
-		}
-	}
-	return pod.Spec.NodeName
-}
-
 func (r rollout) isAlive(name string) bool {
 	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && roster.Readiness(node) != v1.ConditionUnknown })
 }
 
-func isReady(pod *v1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c v1.PodCondition) bool { return c.Type == v1.PodReady && c.Status == v1.ConditionTrue })
-}
-
 func faultOf(pod *v1.Pod) string {
-	for _, c := range pod.Status.Conditions {
-		// With a nominated node, another pod is already making room for it.
-		if c.Type == v1.PodScheduled && c.Reason == v1.PodReasonUnschedulable && pod.Status.NominatedNodeName == "" {
-			return fmt.Sprintf("is unschedulable (%.300s); make room on the node", c.Message)
-		}
+	switch t := workload.TroubleOf(pod); t.Kind {
+	case workload.None:
+		return ""
+	case workload.Unschedulable:
+		return fmt.Sprintf("is unschedulable (%s); make room on the node", t.Detail)
+	case workload.NoImage:
+		return fmt.Sprintf("cannot get the image %s (%s); load it on the node or push it to a registry, or put --image right, and install again", t.Image, t.Detail)
+	default:
+		return fmt.Sprintf("does not run (%s); %s", t.Detail, seeLog(pod))
 	}
-	for _, container := range pod.Status.ContainerStatuses {
-		waiting := ptr.Deref(container.State.Waiting, v1.ContainerStateWaiting{})
-		switch {
-		case strings.Contains(waiting.Reason, "Image"):
-			return fmt.Sprintf("cannot get the image %s (%s: %.300s); load it on the node or push it to a registry, or put --image right, and install again",
-				pod.Spec.Containers[0].Image, waiting.Reason, waiting.Message)
-		case waiting.Reason != "" && waiting.Reason != "ContainerCreating":
-			return fmt.Sprintf("does not run (%s: %.300s); %s", waiting.Reason, waiting.Message, seeLog(pod))
-		}
-	}
-	return ""
 }
 
 func (r rollout) delayOf(pod *v1.Pod) string {

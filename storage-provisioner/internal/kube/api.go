@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"sync/atomic"
 	"time"
 
@@ -98,6 +99,14 @@ func Patiently[T any](ctx context.Context, what string, slowest time.Duration, r
 func Unreachable(err error) bool {
 	var status apierrors.APIStatus
 	return !errors.As(err, &status)
+}
+
+// CannotReach is what a command says of an Unreachable error.
+func CannotReach(host string, err error) error {
+	if call, ok := errors.AsType[*url.Error](err); ok {
+		err = call.Err
+	}
+	return fmt.Errorf("cannot reach the cluster at %s: %w; check that it is running, and --kubeconfig and --context", host, err)
 }
 
 // notServing also covers an API server that has just started, and refuses all until it has read its RBAC rules.

@@ -22,6 +22,8 @@ const (
 	ReasonResizeFailed       = "VolumeResizeFailed"
 	ReasonRestrictedNode     = "RestrictedNode"
 	ReasonNodeGone           = "NodeGone"
+	ReasonOverRequest        = "OverRequest"
+	ReasonDiskNearlyFull     = "DiskNearlyFull"
 )
 
 // renewAfter keeps a standing warning in sight: the API server drops events after an hour.
@@ -50,14 +52,21 @@ func NewEvents(client corev1.EventsGetter, node string) *Events {
 	return &Events{broadcaster: broadcaster, recorder: recorder, sent: map[types.UID]warning{}}
 }
 
-// Warn is silent if the object's last warning was the same, and recent.
-func (e *Events) Warn(object runtime.Object, uid types.UID, reason, message string) {
+// Warn is silent, and reports false, if the object's last warning was the same and recent.
+func (e *Events) Warn(object runtime.Object, uid types.UID, reason, message string) (sent bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if last := e.sent[uid]; last.message != message || time.Since(last.at) > renewAfter {
-		e.sent[uid] = warning{message, time.Now()}
-		e.recorder.Event(object, v1.EventTypeWarning, reason, message)
+	if last := e.sent[uid]; last.message == message && time.Since(last.at) <= renewAfter {
+		return false
 	}
+	e.sent[uid] = warning{message, time.Now()}
+	e.WarnNow(object, reason, message)
+	return true
+}
+
+// WarnNow is for a caller that keeps its own account of what it has said.
+func (e *Events) WarnNow(object runtime.Object, reason, message string) {
+	e.recorder.Event(object, v1.EventTypeWarning, reason, message)
 }
 
 // Forget is for an object that is gone, or whose trouble is over.

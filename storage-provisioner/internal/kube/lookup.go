@@ -16,15 +16,23 @@ func OurClass(classes Informer, claim *v1.PersistentVolumeClaim) *storagev1.Stor
 	return nil
 }
 
-// OutgrownClaim returns the claim that is bound to a PV if it waits to be expanded, or else nil.
-func OutgrownClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeClaim {
+// BoundClaim returns the claim that is bound to a PV, or nil.
+func BoundClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeClaim {
 	ref := pv.Spec.ClaimRef
 	if ref == nil {
 		return nil
 	}
 	claim := Get[v1.PersistentVolumeClaim](claims, ref.Namespace+"/"+ref.Name)
-	if claim == nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name || !volume.Outgrown(claim) {
+	if claim == nil || claim.UID != ref.UID || claim.Spec.VolumeName != pv.Name {
 		return nil
 	}
 	return claim
+}
+
+// OutgrownClaim returns the claim that is bound to a PV if it waits to be expanded, or else nil.
+func OutgrownClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeClaim {
+	if claim := BoundClaim(claims, pv); claim != nil && volume.Outgrown(claim) {
+		return claim
+	}
+	return nil
 }

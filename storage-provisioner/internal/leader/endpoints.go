@@ -12,14 +12,13 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 )
 
 // The lock of minikube's provisioner.
 const (
-	LockNamespace = metav1.NamespaceSystem
-	EndpointsName = "k8s.io-minikube-hostpath"
-
 	endpointsLease    = 15 * time.Second
 	endpointsDeadline = 10 * time.Second
 )
@@ -31,11 +30,13 @@ type endpointsLock struct {
 	client   corev1.EndpointsInterface
 	identity string
 	latest   *endpoints
+	// inventory rides on each write. With none, an earlier holder's is taken off.
+	inventory func() string
 }
 
-func newEndpointsElection(client corev1.EndpointsGetter, identity string) *election {
+func newEndpointsElection(client corev1.EndpointsGetter, identity string, inventory func() string) *election {
 	return &election{
-		Interface: &endpointsLock{client: client.Endpoints(LockNamespace), identity: identity},
+		Interface: &endpointsLock{client: client.Endpoints(roster.LockNamespace), identity: identity, inventory: inventory},
 		lease:     endpointsLease, deadline: endpointsDeadline,
 	}
 }
@@ -52,11 +53,11 @@ func recordIn(object *endpoints) (current record, raw []byte) {
 }
 
 func logStranger(holder string) {
-	klog.InfoS("Another provisioner holds the lock; waiting until it stops renewing", "holder", holder, "lock", LockNamespace+"/"+EndpointsName)
+	klog.InfoS("Another provisioner holds the lock; waiting until it stops renewing", "holder", holder, "lock", roster.LockNamespace+"/"+roster.EndpointsName)
 }
 
 func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
-	object, err := l.client.Get(ctx, EndpointsName, metav1.GetOptions{})
+	object, err := l.client.Get(ctx, roster.EndpointsName, metav1.GetOptions{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -66,7 +67,7 @@ func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
 }
 
 func (l *endpointsLock) Create(ctx context.Context, ours record) error {
-	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: LockNamespace, Name: EndpointsName, Labels: manifest.Labels()}}
+	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: roster.LockNamespace, Name: roster.EndpointsName, Labels: manifest.Labels()}}
 	return l.write(ctx, ours, true)
 }
 
@@ -85,6 +86,9 @@ func (l *endpointsLock) write(ctx context.Context, ours record, create bool) err
 	}
 	object := l.latest.DeepCopy()
 	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))
+	if object.Annotations[inventory.LockAnnotation] = l.inventory(); object.Annotations[inventory.LockAnnotation] == "" {
+		delete(object.Annotations, inventory.LockAnnotation)
+	}
 	if create {
 		object, err = l.client.Create(ctx, object, metav1.CreateOptions{})
 	} else {
@@ -100,4 +104,4 @@ func (l *endpointsLock) RecordEvent(string) {}
 
 func (l *endpointsLock) Identity() string { return l.identity }
 
-func (l *endpointsLock) Describe() string { return LockNamespace + "/" + EndpointsName }
+func (l *endpointsLock) Describe() string { return roster.LockNamespace + "/" + roster.EndpointsName }

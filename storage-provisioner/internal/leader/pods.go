@@ -8,6 +8,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 const (
@@ -48,14 +49,8 @@ func trimPod(obj any) any {
 	}
 	kept := &placedPod{node: pod.Spec.NodeName, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion}}
 	kept.isAgent = pod.Namespace == manifest.Namespace && pod.Labels[manifest.NameLabel] == manifest.Name
-	for _, used := range pod.Spec.Volumes {
-		switch {
-		case pod.DeletionTimestamp != nil:
-		case used.PersistentVolumeClaim != nil:
-			kept.claims = append(kept.claims, pod.Namespace+"/"+used.PersistentVolumeClaim.ClaimName)
-		case used.Ephemeral != nil:
-			kept.claims = append(kept.claims, pod.Namespace+"/"+pod.Name+"-"+used.Name)
-		}
+	if pod.DeletionTimestamp == nil {
+		kept.claims = workload.Claims(pod)
 	}
 	return kept
 }

@@ -2,18 +2,26 @@ package leader
 
 import (
 	"context"
+	"sync/atomic"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 )
 
 // Solo is the election under minikube's stock rights, where whoever holds the Endpoints lock
 // serves every claim, and nobody else serves any.
-type Solo struct{ election *election }
+type Solo struct {
+	election  *election
+	inventory atomic.Pointer[string]
+}
 
 // NewSolo prepares a campaign. No two live processes may share an id. changed is called whenever
 // the lock is gained.
 func NewSolo(api *kube.API, id string, changed func()) *Solo {
-	e := newEndpointsElection(api.Core, "storage-provisioner/"+id)
+	s := &Solo{}
+	e := newEndpointsElection(api.Core, roster.SoloPrefix+id, func() string { return ptr.Deref(s.inventory.Load(), "") })
 	var stranger string
 	e.onOther = func(holder string) {
 		if holder != stranger {
@@ -25,8 +33,12 @@ func NewSolo(api *kube.API, id string, changed func()) *Solo {
 		stranger = ""
 		changed()
 	}
-	return &Solo{e}
+	s.election = e
+	return s
 }
+
+// Attach sends an inventory with each renewal from now on. The lock is the one object that these rights can write.
+func (s *Solo) Attach(inventory string) { s.inventory.Store(&inventory) }
 
 // Run campaigns until ctx ends, and then gives the lock up.
 func (s *Solo) Run(ctx context.Context) {

@@ -12,15 +12,11 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// LeaseName names the lock among the addon's agents.
-const LeaseName = "storage-provisioner"
-
 const (
-	teamPrefix = "storage-provisioner-agent/"
-
 	// This is shorter than the Endpoints' lease, so that the next leader renews that one in time.
 	teamLease    = 10 * time.Second
 	teamDeadline = 7 * time.Second
@@ -42,17 +38,17 @@ func NewTeam(api *kube.API, id string, changed func()) *Team {
 		api: api, changed: changed,
 		election: &election{lease: teamLease, deadline: teamDeadline, onHeld: changed, Interface: &resourcelock.LeaseLock{
 			Client:     api.Coordination,
-			LeaseMeta:  metav1.ObjectMeta{Namespace: LockNamespace, Name: LeaseName},
+			LeaseMeta:  metav1.ObjectMeta{Namespace: roster.LockNamespace, Name: roster.LeaseName},
 			Labels:     manifest.Labels(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: teamPrefix + id},
+			LockConfig: resourcelock.ResourceLockConfig{Identity: roster.TeamPrefix + id},
 		}},
 		lease: api.Informer(kube.Source{
 			Client: api.Coordination.RESTClient(), Resource: "leases", Example: &coordinationv1.Lease{},
-			Namespace: LockNamespace, Fields: kube.Named(LeaseName),
+			Namespace: roster.LockNamespace, Fields: kube.Named(roster.LeaseName),
 		}),
 		endpoints: api.Informer(kube.Source{
 			Client: api.Core.RESTClient(), Resource: "endpoints", Example: &endpoints{},
-			Namespace: LockNamespace, Fields: kube.Named(EndpointsName),
+			Namespace: roster.LockNamespace, Fields: kube.Named(roster.EndpointsName),
 		}),
 	}
 }
@@ -70,7 +66,7 @@ func (t *Team) MayServe(provisioner string) bool {
 }
 
 func (t *Team) stranger() string {
-	if object := kube.Get[endpoints](t.endpoints, LockNamespace+"/"+EndpointsName); object != nil {
+	if object := kube.Get[endpoints](t.endpoints, roster.LockNamespace+"/"+roster.EndpointsName); object != nil {
 		if current, _ := recordIn(object); !isTeammate(&current) {
 			return current.HolderIdentity
 		}
@@ -78,7 +74,9 @@ func (t *Team) stranger() string {
 	return ""
 }
 
-func isTeammate(current *record) bool { return strings.HasPrefix(current.HolderIdentity, teamPrefix) }
+func isTeammate(current *record) bool {
+	return strings.HasPrefix(current.HolderIdentity, roster.TeamPrefix)
+}
 
 // Run campaigns until ctx ends, and does the leader's work on view in each term that it wins.
 func (t *Team) Run(ctx context.Context, view View) {
@@ -111,7 +109,7 @@ func (t *Team) awaitVacancy(ctx context.Context, renewals <-chan struct{}) (laps
 	var expiry <-chan time.Time
 	for {
 		var current record
-		if lease := kube.Get[coordinationv1.Lease](t.lease, LockNamespace+"/"+LeaseName); lease != nil {
+		if lease := kube.Get[coordinationv1.Lease](t.lease, roster.LockNamespace+"/"+roster.LeaseName); lease != nil {
 			current = *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
 		}
 		if current.HolderIdentity == "" || current.HolderIdentity == t.election.Identity() {
@@ -142,12 +140,12 @@ func (t *Team) contend(ctx context.Context, view View, lapsed record) {
 	t.election.onOther = func(string) { giveUp() }
 	t.election.campaign(ctx, func(ctx context.Context) {
 		// This lock is never released: the old provisioner would slip in between two leaders.
-		keepOut := newEndpointsElection(t.api.Core, t.election.Identity())
+		keepOut := newEndpointsElection(t.api.Core, t.election.Identity(), func() string { return "" })
 		keepOut.yields = isTeammate
 		var holding sync.WaitGroup
 		defer holding.Wait()
 		holding.Go(func() { keepOut.persist(ctx) })
-		fallen, _, _ := strings.Cut(strings.TrimPrefix(lapsed.HolderIdentity, teamPrefix), "/")
+		fallen, _ := roster.TeamHolder(lapsed.HolderIdentity)
 		newTerm(t, view).run(ctx, fallen)
 	})
 }

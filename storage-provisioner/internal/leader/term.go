@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -53,7 +54,7 @@ func newTerm(team *Team, view View) *term {
 		View: view, team: team, api: api, waits: map[task]wait{}, asked: map[string]time.Time{},
 		nodes: api.Informer(kube.Source{Client: core, Resource: "nodes", Example: &v1.Node{}, Trim: roster.TrimNode}),
 		roster: api.Informer(kube.Source{
-			Client: core, Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: roster.Namespace, Labels: manifest.Selector,
+			Client: core, Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: roster.Namespace, Labels: manifest.Selector, Trim: roster.TrimReport,
 		}),
 		pods: newPodInformer(api),
 	}
@@ -98,7 +99,16 @@ func (t *term) watch(ctx context.Context) {
 	})
 	kube.Notify(ctx, t.Classes, func(*storagev1.StorageClass) { t.queue.Add(task{}) })
 	kube.Notify(ctx, t.nodes, func(*v1.Node) { t.queue.Add(task{}) })
-	kube.Notify(ctx, t.roster, func(object *v1.ConfigMap) {
+	known := map[string]map[string]string{}
+	kube.Handle(ctx, t.roster, func(object *v1.ConfigMap) {
+		t.queue.Add(task{reportTask, roster.Key(object.Name)})
+		// Most changes are to the inventory alone, which is no reason to look at every PV.
+		if !maps.Equal(known[object.Name], object.Data) {
+			t.queue.Add(task{})
+		}
+		known[object.Name] = object.Data
+	}, func(object *v1.ConfigMap, _ bool) {
+		delete(known, object.Name)
 		t.queue.Add(task{reportTask, roster.Key(object.Name)})
 		t.queue.Add(task{})
 	})

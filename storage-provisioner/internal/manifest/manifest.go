@@ -3,14 +3,13 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
 
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -31,7 +30,8 @@ const (
 	// ModeLabel hands an object to the addon manager.
 	ModeLabel = "addonmanager.kubernetes.io/mode"
 
-	rootFlag = "--root="
+	rootFlag   = "--root="
+	listenFlag = "--listen="
 )
 
 // Labels are on every object of the addon, also on those that agents make.
@@ -45,6 +45,7 @@ type Options struct {
 	Image        string
 	Roots        []string
 	DefaultClass string // "" for none
+	Listen       string // "" for none
 }
 
 // Objects returns the addon, in the order in which to apply it.
@@ -80,38 +81,32 @@ func configure(daemonSet *Object, options Options) {
 		mounts = append(mounts, map[string]any{"name": name, "mountPath": root, "mountPropagation": "HostToContainer"})
 		volumes = append(volumes, map[string]any{"name": name, "hostPath": map[string]any{"path": root, "type": "DirectoryOrCreate"}})
 	}
-	container["image"], container["args"], container["volumeMounts"], pod["volumes"] = options.Image, args, mounts, volumes
 	if len(args) > 0 {
 		probe := within(container, "readinessProbe", "exec")["command"].([]any)
 		probe[len(probe)-1] = args[0]
 	}
+	if options.Listen != "" {
+		args = append(args, listenFlag+options.Listen)
+	}
+	container["image"], container["args"], container["volumeMounts"], pod["volumes"] = options.Image, args, mounts, volumes
 }
 
 // RootsIn returns the roots that an agent's arguments name.
-func RootsIn(args []string) (roots []string) {
-	for i, arg := range args {
-		if i > 0 && args[i-1]+"=" == rootFlag {
-			arg = rootFlag + arg
-		}
-		if root, ok := strings.CutPrefix(arg, rootFlag); ok {
-			roots = append(roots, strings.ReplaceAll(root, "$$", "$"))
-		}
-	}
-	return roots
-}
+func RootsIn(args []string) []string { return valuesOf(rootFlag, args) }
 
-// Roles returns the agent's rights. The ClusterRole is the one with no namespace.
-func Roles() (roles []rbacv1.Role) {
-	for _, object := range parse("rbac.yaml") {
-		if strings.HasSuffix(object.GetKind(), "Role") {
-			data, err := object.MarshalJSON()
-			must(err)
-			var role rbacv1.Role
-			must(json.Unmarshal(data, &role))
-			roles = append(roles, role)
+// ListenIn returns the address that an agent's arguments name, or "".
+func ListenIn(args []string) string { return cmp.Or(valuesOf(listenFlag, args)...) }
+
+func valuesOf(flag string, args []string) (values []string) {
+	for i, arg := range args {
+		if i > 0 && args[i-1]+"=" == flag {
+			arg = flag + arg
+		}
+		if value, ok := strings.CutPrefix(arg, flag); ok {
+			values = append(values, strings.ReplaceAll(value, "$$", "$"))
 		}
 	}
-	return roles
+	return values
 }
 
 // Hash returns the SHA-256 of data, in hexadecimal.

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 )
 
@@ -37,6 +38,8 @@ type Report struct {
 	Node  string
 	State string
 	Roots []Root
+
+	Inventory string // encoded
 }
 
 // Root is one of an agent's roots. Fault says why no volume can be made there now, with the cure.
@@ -60,7 +63,7 @@ func ReadReport(object *v1.ConfigMap) Report {
 	if object == nil {
 		return Report{State: Stopped}
 	}
-	report := Report{Node: object.Data["node"], State: object.Data[StateKey]}
+	report := Report{Node: object.Data["node"], State: object.Data[StateKey], Inventory: object.Data[inventory.ReportKey]}
 	if json.Unmarshal([]byte(object.Data["roots"]), &report.Roots) != nil || len(report.Roots) == 0 {
 		report.State = Stopped
 	}
@@ -92,8 +95,19 @@ func (r Report) Fault(path string) string {
 func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
 	roots, _ := json.Marshal(r.Roots) // strings cannot fail
 	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": string(roots)})
+	if r.Inventory != "" {
+		object.Data[inventory.ReportKey] = r.Inventory
+	}
 	object.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	return object
+}
+
+// TrimReport drops the inventory of a report that the leader is to cache.
+func TrimReport(obj any) any {
+	if object, ok := obj.(*v1.ConfigMap); ok && object.Data[inventory.ReportKey] != "" {
+		delete(object.Data, inventory.ReportKey)
+	}
+	return obj
 }
 
 // Home returns the ConfigMap that makes a node home.

@@ -23,15 +23,6 @@ func (s *Store) CheckRoom() error {
 	return checkRoom(l.root)
 }
 
-// Size returns the size in bytes of the root's filesystem, or 0 if that is unknown.
-func (s *Store) Size() int64 {
-	var disk unix.Statfs_t
-	if unix.Statfs(s.path, &disk) != nil {
-		return 0
-	}
-	return int64(disk.Blocks * uint64(disk.Frsize))
-}
-
 // checkRoom leaves out the blocks reserved for root, which a pod's user cannot have.
 func checkRoom(root dir) error {
 	var disk unix.Statfs_t

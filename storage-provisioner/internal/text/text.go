@@ -19,11 +19,36 @@ func Quote(text string) string { return fmt.Sprintf("%.120q", text) }
 // OneLine keeps text that came from a user, a file or a cluster from steering the terminal.
 func OneLine(text string) string {
 	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
+		if Steers(r) {
 			return ' '
 		}
 		return r
 	}, text)
+}
+
+// Steers reports whether a terminal would act on r: a control, a line break or a change of direction.
+func Steers(r rune) bool {
+	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// Bytes writes a size in Kubernetes' binary units, to one decimal.
+func Bytes(n int64) string {
+	if n < 1024 {
+		return fmt.Sprint(n)
+	}
+	size, units := float64(n)/1024, "KMGTPE"
+	for size >= 1023.95 {
+		size, units = size/1024, units[1:]
+	}
+	return fmt.Sprintf("%.1f%ci", size, units[0])
+}
+
+// Count puts a number before a noun that takes a plain s.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // Some joins the first few items, and says how many more there are.
@@ -49,6 +74,11 @@ func Nearest(typed string, choices []string) string {
 		return distance(typed, choice) * 2
 	}
 	return slices.MinFunc(choices, func(a, b string) int { return cost(a) - cost(b) })
+}
+
+// Near reports whether typed could be a slip for name.
+func Near(typed, name string) bool {
+	return len(typed) <= maxCompared && distance(Fold(typed), Fold(name)) <= min(2, len(name)/2)
 }
 
 // distance is Levenshtein's, over bytes.

@@ -1,0 +1,148 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// A walk works for a spell and pauses for three, so it takes at most a quarter of a core.
+	workSpell   = 5 * time.Millisecond
+	pauseFactor = 3
+	// A round is followed by a rest that is 50 times its work, which makes 2% of a core in the long run.
+	restFactor   = 50
+	shortestRest = 10 * time.Second
+	// A volume with more entries than this is walked apart, so that it does not hold up the others' figures.
+	largeVolume = 20_000
+)
+
+var errLarge = errors.New("the volume is a large one")
+
+// meter measures the volumes of this node, slowly and without a lock that other work needs.
+type meter struct {
+	agent *agent
+
+	mu     sync.Mutex
+	gauges map[string]gauge // by PV name
+}
+
+type gauge struct {
+	pv     *v1.PersistentVolume
+	usage  *inventory.Usage // nil until it is measured
+	large  bool
+	walked bool // since it was added, or found to be large
+}
+
+// follow sets the PVs to measure.
+func (m *meter) follow(pvs []*v1.PersistentVolume) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	earlier := m.gauges
+	m.gauges = make(map[string]gauge, len(pvs))
+	for _, pv := range pvs {
+		g := earlier[pv.Name]
+		g.pv = pv
+		m.gauges[pv.Name] = g
+	}
+}
+
+func (m *meter) read() map[string]gauge {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.gauges)
+}
+
+// run measures either the large volumes or the rest, until ctx ends. A new one does not wait for the next round.
+func (m *meter) run(ctx context.Context, large bool) {
+	var due time.Time
+	for ok := true; ok; ok = sleep(ctx, rootCheckPeriod) {
+		pace, whole := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(due)
+		for _, g := range m.read() {
+			if g.large == large && (whole || !g.walked) && pace.step() == nil {
+				m.update(g, pace)
+			}
+		}
+		if whole {
+			due = time.Now().Add(max(shortestRest, restFactor*(pace.worked+time.Since(pace.began))))
+		}
+	}
+}
+
+func (m *meter) update(g gauge, pace *pacer) {
+	entries := 0
+	usage, err := m.measure(g.pv, func() error {
+		if entries++; entries > largeVolume && !g.large {
+			return errLarge
+		}
+		return pace.step()
+	})
+	if g.large, g.walked = entries > largeVolume, err == nil; err == nil {
+		g.usage = &usage
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if current, followed := m.gauges[g.pv.Name]; followed {
+		g.pv = current.pv
+		m.gauges[g.pv.Name] = g
+	}
+}
+
+// measure fails only if pace stops it.
+func (m *meter) measure(pv *v1.PersistentVolume, pace func() error) (inventory.Usage, error) {
+	disk := m.agent.disks.holding(volume.Dir(pv)).last()
+	if disk == nil {
+		return inventory.Usage{Problem: inventory.Unreadable}, nil
+	}
+	if id := volume.RootID(pv); id != "" && id != disk.ID() {
+		return inventory.Usage{Problem: inventory.OtherRoot}, nil
+	}
+	relative, _ := volume.Within(disk.Path(), volume.Dir(pv))
+	switch found, err := disk.Measure(relative, pace); {
+	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
+		return inventory.Usage{}, err
+	case errors.Is(err, fs.ErrNotExist):
+		return inventory.Usage{Problem: inventory.Missing}, nil
+	case err != nil:
+		return inventory.Usage{Problem: inventory.Unreadable}, nil //nolint:nilerr // that is the result
+	case found.Partial:
+		return inventory.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: inventory.Partial}, nil
+	default:
+		return inventory.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
+	}
+}
+
+// pacer goes by the clock, so it also yields a slow disk to others.
+type pacer struct {
+	ctx    context.Context
+	began  time.Time
+	worked time.Duration
+}
+
+func (p *pacer) step() error {
+	if spell := time.Since(p.began); spell >= workSpell {
+		sleep(p.ctx, pauseFactor*spell)
+		p.began, p.worked = time.Now(), p.worked+spell
+	}
+	return p.ctx.Err()
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

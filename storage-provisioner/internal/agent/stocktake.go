@@ -1,0 +1,75 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// takeStock turns what the meter finds into an inventory and into warnings, until ctx ends.
+func (a *agent) takeStock(ctx context.Context) {
+	var measuring sync.WaitGroup
+	defer measuring.Wait()
+	a.meter.follow(a.volumesHere())
+	measuring.Go(func() { a.meter.run(ctx, false) })
+	measuring.Go(func() { a.meter.run(ctx, true) })
+
+	var published inventory.Inventory
+	var raised alerts
+	for sleep(ctx, rootCheckPeriod) {
+		a.meter.follow(a.volumesHere())
+		gauges := a.meter.read()
+		current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: map[string]inventory.Usage{}}
+		for _, d := range a.disks {
+			current.Disks = append(current.Disks, d.describe())
+		}
+		for name, g := range gauges {
+			if g.usage != nil {
+				current.Volumes[name] = *g.usage
+			}
+		}
+		if !current.Like(published) {
+			a.role.publish(current)
+			published = current
+		}
+		raised = a.alert(raised, gauges, current.Disks)
+	}
+}
+
+// volumesHere includes the old provisioner's, if their directories are on this node.
+func (a *agent) volumesHere() []*v1.PersistentVolume {
+	return slices.DeleteFunc(kube.All[v1.PersistentVolume](a.caches.volumes), func(pv *v1.PersistentVolume) bool {
+		if !volume.Serves(volume.Provisioner(pv)) || a.node.Excluded(pv) {
+			return true
+		}
+		disk := a.disks.holding(volume.Dir(pv)).last()
+		return disk == nil || !a.mayReclaim(pv)
+	})
+}
+
+func (d *disk) describe() inventory.Disk {
+	found, err := store.FilesystemAt(d.root)
+	described := inventory.Disk{
+		Root: d.root, Fault: d.lastFault(),
+		Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes,
+	}
+	// Not every container runtime uses overlayfs, but each pod has this variable.
+	contained := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+	if err == nil && contained && store.OnTopMount(d.root) {
+		described.Volatile = inventory.InContainer
+	} else if found.InMemory {
+		described.Volatile = inventory.InMemory
+	}
+	return described
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+)
+
+// lookFlags are those of a verb that only reads a cluster.
+type lookFlags struct {
+	clusterFlags
+	namespace, output string
+	all               bool
+}
+
+func (l *lookFlags) bind(flags *pflag.FlagSet) {
+	l.clusterFlags.bind(flags)
+	flags.StringVarP(&l.namespace, "namespace", "n", "", "namespace to look in (default: the context's)")
+	flags.BoolVarP(&l.all, "all-namespaces", "A", false, "look in every namespace")
+	flags.StringVarP(&l.output, "output", "o", "text", "`format`: text or json")
+}
+
+func (l *lookFlags) check(f *faults) {
+	f.oneOf("--output", &l.output, "text", "json")
+	typed := l.namespace
+	if l.namespace = text.Fold(typed); typed != "" && len(validation.IsDNS1123Label(l.namespace)) > 0 {
+		f.add("%s cannot be a namespace; give -n one from `kubectl get namespaces`", text.Quote(typed))
+	} else if typed != "" && l.all {
+		f.add("give -n or -A, not both")
+	}
+}
+
+// take leaves in l.namespace the one to report on, or "" for all.
+func (l *lookFlags) take(ctx context.Context, only ...string) (*snapshot.Snapshot, error) {
+	// client-go logs some errors as well as returning them.
+	ctx = klog.NewContext(ctx, klog.Logger{})
+	config, err := l.config()
+	if err != nil {
+		return nil, err
+	}
+	usual, _, _ := l.loader().Namespace()
+	l.namespace = cmp.Or(l.namespace, usual, "default")
+	s, err := snapshot.Take(ctx, config, l.namespace, only...)
+	if l.all {
+		l.namespace = ""
+	}
+	return s, err
+}
+
+func (l *lookFlags) scope() string {
+	if l.namespace == "" {
+		return "in the cluster"
+	}
+	return "in namespace " + l.namespace
+}
+
+// hintAtNamespaces helps someone who has looked in one that has no claims.
+func (l *lookFlags) hintAtNamespaces(p *page, s *snapshot.Snapshot) {
+	others := map[string]bool{}
+	for _, claim := range s.Claims {
+		others[claim.Namespace] = true
+	}
+	if len(others) > 0 && l.namespace != "" && !others[l.namespace] {
+		p.line(span{"There are claims in " + text.Some(slices.Sorted(maps.Keys(others)), ", ") + "; use -n or -A.", plain})
+	}
+}
+
+func printGaps(p *page, gaps []snapshot.Gap) {
+	var reasons []string
+	resources := map[string][]string{}
+	for _, gap := range gaps {
+		if resources[gap.Reason] == nil {
+			reasons = append(reasons, gap.Reason)
+		}
+		if gap.Except != "" {
+			gap.Resource += " outside " + gap.Except
+		}
+		resources[gap.Reason] = append(resources[gap.Reason], gap.Resource)
+	}
+	for _, reason := range reasons {
+		p.line(span{"Could not see ", yellow}, span{strings.Join(resources[reason], ", ") + " (" + reason + ").", plain})
+	}
+}
+
+func (l *lookFlags) mayNotListClaims() error {
+	return fmt.Errorf("you may not list the claims %s; choose a namespace of yours with -n, or ask for that right", l.scope())
+}

@@ -1,0 +1,172 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Class is a row of the table that doctor starts with.
+type Class struct {
+	Name        string   `json:"name"`
+	Provisioner string   `json:"provisioner"`
+	Default     bool     `json:"default"`
+	Outranked   bool     `json:"outranked,omitempty"` // it is marked as the default, but a newer class is too
+	State       string   `json:"state"`
+	ServedBy    []Server `json:"servedBy"`
+}
+
+func (e *exam) describeClasses() []Class {
+	rows, winner := []Class{}, volume.DefaultClass(e.Classes)
+	for _, class := range e.Classes {
+		p := e.provisioner(class.Provisioner)
+		rows = append(rows, Class{
+			Name: class.Name, Provisioner: class.Provisioner, Default: class == winner, Outranked: class != winner && volume.IsDefault(class),
+			State: p.state, ServedBy: append([]Server{}, p.servers...),
+		})
+	}
+	return rows
+}
+
+// bestClass returns the one to send claims to, or nil if none is known to work.
+func (e *exam) bestClass() (best *storagev1.StorageClass) {
+	winner, bestRank := volume.DefaultClass(e.Classes), 0
+	for _, class := range e.Classes {
+		rank := 0
+		for _, merit := range []bool{class == winner, volume.IsDefault(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(e.Nodes) > 1), true} {
+			if rank *= 2; merit {
+				rank++
+			}
+		}
+		if rank > bestRank && e.provisioner(class.Provisioner).works() {
+			best, bestRank = class, rank
+		}
+	}
+	return best
+}
+
+// checkClasses finds what would hold up the next claim, even if none waits now.
+func (e *exam) checkClasses() (found []Finding) {
+	winner := volume.DefaultClass(e.Classes)
+	for _, class := range e.Classes {
+		p := e.provisioner(class.Provisioner)
+		for _, fault := range p.faults {
+			found = append(found, fault.Finding)
+		}
+		if p.state == Down && p.doubt != nil && len(p.faults) == 0 {
+			f := *p.doubt
+			// Many clusters carry classes that nobody uses.
+			f.note = class != winner && !p.ours
+			if best := e.bestClass(); class == winner && best != nil {
+				found = append(found, Finding{
+					ID: "default-class-down", Cause: fmt.Sprintf("The default class %s has no working provisioner, so each claim that names no class will wait.", class.Name),
+					Evidence: []string{f.Cause}, Cure: "Make " + best.Name + " the default.", Commands: []string{e.unmarkDefault(class), e.markDefault(best)},
+				})
+				f.note = true
+			}
+			found = append(found, f)
+		}
+	}
+	if winner == nil && e.Sees(snapshot.Classes, "") {
+		found = append(found, note(e.noDefault())...)
+	}
+	return append(found, e.checkSeveralDefaults(winner)...)
+}
+
+func defaultMarks(class *storagev1.StorageClass) []string {
+	return slices.DeleteFunc([]string{volume.AnnDefault, volume.AnnBetaDefault}, func(mark string) bool { return class.Annotations[mark] != "true" })
+}
+
+func (e *exam) checkSeveralDefaults(winner *storagev1.StorageClass) []Finding {
+	f, kept := Finding{ID: "several-defaults"}, winner
+	if best := e.bestClass(); best != nil && volume.IsDefault(best) {
+		kept = best
+	}
+	for _, class := range e.Classes {
+		if !volume.IsDefault(class) {
+			continue
+		}
+		f.Evidence = append(f.Evidence, say("%s has %s.", class.Name, strings.Join(defaultMarks(class), " and "))...)
+		if class != kept {
+			f.Commands = append(f.Commands, e.unmarkDefault(class))
+		}
+	}
+	if len(f.Evidence) < 2 {
+		return nil
+	}
+	f.Cause = fmt.Sprintf("Several classes are marked as the default. Kubernetes gives claims the newest, %s.", winner.Name)
+	f.Cure = "Keep the mark on " + kept.Name + " alone."
+	return one(f)
+}
+
+func (e *exam) noDefault() Finding {
+	f := Finding{ID: "no-default-class", Cause: "There is no default class, so a claim that names none gets no volume.", Evidence: e.listClasses()}
+	best := e.bestClass()
+	if best == nil {
+		f.Cure = "Mark a class that works with the annotation " + volume.AnnDefault + "=true. " + e.installAdvice()
+		return f
+	}
+	f.Cure, f.Commands = "Make "+best.Name+" the default. Claims that are waiting then get it too.", []string{e.markDefault(best)}
+	return f
+}
+
+func (e *exam) classNames() []string { return slices.Sorted(maps.Keys(e.classes)) }
+
+func (e *exam) listClasses() []string {
+	return say("The classes are: %s.", cmp.Or(text.Some(e.classNames(), ", "), "none"))
+}
+
+func (e *exam) checkNoClassNamed(claim *v1.PersistentVolumeClaim) []Finding {
+	winner := volume.DefaultClass(e.Classes)
+	switch {
+	case winner == nil:
+		return one(e.noDefault())
+	case e.young(claim.CreationTimestamp.Time), e.young(winner.CreationTimestamp.Time):
+		return underWay()
+	}
+	return one(Finding{
+		ID: "default-not-given", Cause: "The claim is older than the default class, and Kubernetes has not yet given it that class.",
+		Evidence: say("%s has no storageClassName, and the default is %s.", snapshot.Key(claim), winner.Name),
+		Cure:     "Give it the class yourself. The controller manager does that within a minute, if it is running.",
+		Commands: []string{e.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "-p", compact(fields{"spec": fields{"storageClassName": winner.Name}}))},
+	})
+}
+
+func (e *exam) checkNoClassWanted(claim *v1.PersistentVolumeClaim) []Finding {
+	return one(e.moveToClass(Finding{
+		ID: "empty-class-name", Cause: `The claim has storageClassName "", which asks for a hand-made PV with no class and never for a new volume.`,
+		Evidence: e.whyNoneFits(claim), Cure: "Create such a PV. Or: ",
+	}, claim, e.bestClass()))
+}
+
+func (e *exam) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) []Finding {
+	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: e.listClasses()}
+	// Hand-made PVs need no class object.
+	if len(e.offered(claim)) > 0 {
+		f.Evidence = append(f.Evidence, e.whyNoneFits(claim)...)
+	}
+	best := e.bestClass()
+	if len(e.Classes) > 0 {
+		nearest := text.Nearest(name, e.classNames())
+		f.Evidence = append(f.Evidence, "The nearest name is "+nearest+".")
+		if text.Near(name, nearest) && e.provisioner(e.classes[nearest].Provisioner).state != Down {
+			return one(e.moveToClass(f, claim, e.classes[nearest]))
+		}
+	}
+	if best == nil || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return one(e.moveToClass(f, claim, best))
+	}
+	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", best.Name)
+	f.Commands = []string{e.copyClass(best, name)}
+	return one(f)
+}

@@ -1,0 +1,69 @@
+// Package doctor says why claims are stuck, whoever their provisioner is. It turns a snapshot into
+// findings and does no I/O. A claim's questions are asked in claims.go, in order.
+package doctor
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+)
+
+// grace is how long Kubernetes or a provisioner is given before a wait counts as a fault.
+const grace = 30 * time.Second
+
+// Options say what to look at, and how to write commands.
+type Options struct {
+	Namespace string // "" for all
+	Claim     string // "" for all
+
+	Program      string   // how the user calls this one
+	ClusterFlags []string // that chose the cluster, so that a cure goes to the same one
+}
+
+// exam is a snapshot with its indexes, so that the work per claim does not grow with the cluster.
+type exam struct {
+	*snapshot.Snapshot
+	options Options
+
+	claims  map[string]*v1.PersistentVolumeClaim
+	volumes map[string]*v1.PersistentVolume
+	classes map[string]*storagev1.StorageClass
+	nodes   map[string]*v1.Node
+	users   map[string][]*v1.Pod
+	offers  map[string][]*v1.PersistentVolume
+	helpers map[string]*v1.Pod
+	events  events
+	agents  snapshot.Agents
+
+	provisioners map[string]*provisioner
+}
+
+// Examine looks at the whole snapshot, and reports what options ask for.
+func Examine(s *snapshot.Snapshot, options Options) Report {
+	e := &exam{
+		Snapshot: s, options: options, provisioners: map[string]*provisioner{},
+		claims: snapshot.ByKey(s.Claims), volumes: snapshot.ByKey(s.Volumes), classes: snapshot.ByKey(s.Classes), nodes: snapshot.ByKey(s.Nodes),
+		users: s.PodsByClaim(), offers: indexOffers(s.Volumes), helpers: indexHelpers(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
+	}
+	var found []Finding
+	for _, claim := range s.Claims {
+		found = append(found, about(snapshot.Key(claim), e.checkClaim(claim))...)
+	}
+	for _, pod := range s.Pods {
+		found = append(found, e.checkPod(pod)...)
+	}
+	for _, pv := range s.Volumes {
+		found = append(found, e.checkReleased(pv)...)
+	}
+	found = append(found, e.checkClasses()...)
+	found = append(found, e.checkDisks()...)
+	return e.report(found)
+}
+
+func (e *exam) young(since time.Time) bool { return e.Now.Sub(since) < grace }
+
+func say(format string, args ...any) []string { return []string{fmt.Sprintf(format, args...)} }

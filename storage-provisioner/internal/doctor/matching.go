@@ -1,0 +1,173 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	noProvisioner = "kubernetes.io/no-provisioner"
+	maxMisfits    = 3
+)
+
+func indexOffers(pvs []*v1.PersistentVolume) map[string][]*v1.PersistentVolume {
+	offers := map[string][]*v1.PersistentVolume{}
+	for _, pv := range pvs {
+		offers[volume.Offer(pv)] = append(offers[volume.Offer(pv)], pv)
+	}
+	return offers
+}
+
+// offered returns the PVs that are free in a claim's class, or are reserved for its name.
+func (e *exam) offered(claim *v1.PersistentVolumeClaim) (pvs []*v1.PersistentVolume) {
+	for _, offer := range volume.Offers(claim) {
+		pvs = append(pvs, e.offers[offer]...)
+	}
+	return pvs
+}
+
+func (e *exam) fittingVolume(claim *v1.PersistentVolumeClaim) *v1.PersistentVolume {
+	for _, pv := range e.offered(claim) {
+		if volume.MayFit(pv, claim) && selects(claim, pv) {
+			return pv
+		}
+	}
+	return nil
+}
+
+func selects(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) bool {
+	selector, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector)
+	return claim.Spec.Selector == nil || pv.Spec.ClaimRef != nil || err == nil && selector.Matches(labels.Set(pv.Labels))
+}
+
+// differences returns how a PV falls short of a claim, and the values with which the claim would match it.
+func differences(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) (found []string, matching fields) {
+	matching = fields{}
+	differ := func(field string, wanted, offered, value any) {
+		found = append(found, fmt.Sprintf("the claim has %s %v and the PV %v", field[strings.LastIndex(field, "/")+1:], wanted, offered))
+		matching[field] = value
+	}
+	if wanted, offered := claim.Spec.Resources.Requests.Storage(), pv.Spec.Capacity.Storage(); wanted.Cmp(*offered) > 0 {
+		differ("resources/requests/storage", wanted, offered, offered)
+	}
+	wantedClass, _ := volume.ClassOf(claim)
+	if class := cmp.Or(pv.Annotations[v1.BetaStorageClassAnnotation], pv.Spec.StorageClassName); class != wantedClass {
+		differ("storageClassName", text.Quote(wantedClass), text.Quote(class), class)
+	}
+	if slices.ContainsFunc(claim.Spec.AccessModes, func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, mode) }) {
+		differ("accessModes", claim.Spec.AccessModes, pv.Spec.AccessModes, pv.Spec.AccessModes)
+	}
+	if wanted, offered := ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem), ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem); wanted != offered {
+		differ("volumeMode", wanted, offered, offered)
+	}
+	if wanted, offered := ptr.Deref(claim.Spec.VolumeAttributesClassName, ""), ptr.Deref(pv.Spec.VolumeAttributesClassName, ""); wanted != offered {
+		differ("volumeAttributesClassName", text.Quote(wanted), text.Quote(offered), pv.Spec.VolumeAttributesClassName)
+	}
+	return found, matching
+}
+
+func (e *exam) whyNoneFits(claim *v1.PersistentVolumeClaim) (evidence []string) {
+	class, _ := volume.ClassOf(claim)
+	pvs := e.offered(claim)
+	switch {
+	case !e.Sees(snapshot.Volumes, ""):
+		return say("The PVs cannot be seen.")
+	case len(pvs) == 0:
+		return say("No free PV has the class %s.", text.Quote(class))
+	}
+	for _, pv := range pvs[:min(len(pvs), maxMisfits)] {
+		found, _ := differences(claim, pv)
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" && ref.UID != claim.UID {
+			found = append(found, "it is still tied to an earlier claim of that name")
+		}
+		if !selects(claim, pv) {
+			found = append(found, "its labels are not those that the claim selects")
+		}
+		evidence = append(evidence, say("PV %s for %s: %s.", pv.Name, snapshot.Key(claim), cmp.Or(strings.Join(found, "; "), "it seems to fit"))...)
+	}
+	return evidence
+}
+
+func (e *exam) checkHandMadeClass(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
+	return one(e.moveToClass(Finding{
+		ID: "no-volume-fits", Cause: fmt.Sprintf("The class %s makes no volumes, and no hand-made PV has been bound to the claim.", class.Name),
+		Evidence: e.whyNoneFits(claim), Cure: "Create a PV that fits. Or: ",
+	}, claim, e.bestClass()))
+}
+
+// checkNamedVolume is for a Pending claim with a volumeName, which takes that PV or none.
+func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
+	key, pv := snapshot.Key(claim), e.volumes[claim.Spec.VolumeName]
+	named := say("%s has volumeName %s.", key, text.Quote(claim.Spec.VolumeName))
+	switch {
+	case !e.Sees(snapshot.Volumes, "") && e.young(claim.CreationTimestamp.Time):
+		return underWay()
+	case !e.Sees(snapshot.Volumes, ""):
+		return one(Finding{
+			ID: "cause-unknown", Cause: "The claim waits for the PV that it names, and the PVs cannot be seen.",
+			Evidence: named, Cure: "Run this again as someone who may list persistentvolumes.",
+		})
+	case pv == nil && claim.Spec.VolumeName == volume.NameFor(claim):
+		return underWay() // it was made between two of the lists
+	case pv == nil || pv.DeletionTimestamp != nil:
+		return one(e.withoutNamedVolume(claim, Finding{
+			ID: "named-volume-missing", Cause: "The claim names a PV that does not exist, or is being deleted.", Evidence: named, Cure: "Create that PV. Or: ",
+		}))
+	}
+	ref := pv.Spec.ClaimRef
+	if ref != nil && (ref.Namespace+"/"+ref.Name != key || ref.UID != "" && ref.UID != claim.UID) {
+		return one(e.namedVolumeTaken(claim, pv))
+	}
+	if found, matching := differences(claim, pv); ref == nil && len(found) > 0 {
+		return one(Finding{
+			ID: "named-volume-mismatch", Cause: "The claim does not match the PV that it names.",
+			Evidence: say("%s and PV %s: %s.", key, pv.Name, strings.Join(found, "; ")),
+			Cure:     "Make the claim again with the PV's values." + alsoInManifest, Commands: e.remake(claim, matching),
+		})
+	}
+	if e.young(claim.CreationTimestamp.Time) || e.young(pv.CreationTimestamp.Time) || ref != nil && ref.UID != "" {
+		return underWay()
+	}
+	return one(Finding{
+		ID: "cause-unknown", Cause: "The claim matches the PV that it names, and Kubernetes has not bound them.",
+		Evidence: named, Cure: "It looks every 15 seconds. If this lasts, check that the controller manager is running.",
+	})
+}
+
+func (e *exam) withoutNamedVolume(claim *v1.PersistentVolumeClaim, f Finding) Finding {
+	f.Cure += "To start with a new, empty volume, make the claim again without volumeName." + alsoInManifest
+	name, _ := volume.ClassOf(claim)
+	if class := cmp.Or(e.classes[name], e.bestClass()); class != nil {
+		f.Commands = e.remake(claim, fields{"volumeName": "", "storageClassName": class.Name})
+	}
+	return f
+}
+
+func (e *exam) namedVolumeTaken(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) Finding {
+	ref := pv.Spec.ClaimRef
+	evidence := say("%s names PV %s, which is %s and tied to %s/%s with UID %s.", snapshot.Key(claim), pv.Name, pv.Status.Phase, ref.Namespace, ref.Name, text.Quote(string(ref.UID)))
+	// No command hands data to another namespace, or takes a PV that may be being deleted.
+	if pv.Status.Phase != v1.VolumeReleased || ref.Namespace != claim.Namespace || pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
+		return e.withoutNamedVolume(claim, Finding{ID: "named-volume-taken", Cause: "The claim names a PV that belongs to another claim.", Evidence: evidence})
+	}
+	patch := []fields{
+		{"op": "test", "path": "/spec/claimRef/uid", "value": ref.UID},
+		{"op": "add", "path": "/spec/claimRef", "value": v1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}},
+	}
+	return Finding{
+		ID: "named-volume-released", Cause: "The claim names a PV that is still tied to a claim that was deleted.", Evidence: evidence,
+		Cure: "Reserve the PV for this claim, which then gets the old data.", Commands: []string{e.kubectl("patch", "pv", pv.Name, "--type=json", "-p", compact(patch))},
+	}
+}

@@ -1,0 +1,101 @@
+// Package inventory is what an agent publishes about its disks and its volumes. It does no I/O.
+package inventory
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// Where an inventory goes, and the most bytes that it may take there.
+const (
+	// ReportKey is in the agent's ConfigMap.
+	ReportKey   = "inventory"
+	ReportLimit = 512 << 10
+
+	// LockAnnotation is for minikube's stock rights. It is sent again with each renewal of the lock.
+	LockAnnotation = "storage-provisioner/inventory"
+	LockLimit      = 32 << 10
+)
+
+const formatVersion = 1
+
+// Inventory is one node's.
+type Inventory struct {
+	Version int              `json:"version"`
+	Node    string           `json:"node"` // empty if the agent does not know it
+	Time    time.Time        `json:"time"` // of the last change
+	Disks   []Disk           `json:"disks"`
+	Volumes map[string]Usage `json:"volumes,omitempty"` // by PV name; one that is yet to be measured is not here
+	Omitted int              `json:"omitted,omitempty"` // how many of the smallest volumes did not fit
+}
+
+// Usage is what one volume takes.
+type Usage struct {
+	Bytes   int64  `json:"bytes"`
+	Inodes  int64  `json:"inodes"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// The problems of a Usage. With any but Partial, it has no figures.
+const (
+	Partial    = "partial"
+	Unreadable = "unreadable"
+	Missing    = "missing"
+	OtherRoot  = "other-root"
+)
+
+// Known reports whether there are figures.
+func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
+
+// Encode leaves out the smallest volumes, if that is what it takes to stay within limit.
+func (i Inventory) Encode(limit int) string {
+	all := i.Volumes
+	i.Version, i.Volumes, i.Omitted = formatVersion, nil, len(all)
+	room := limit - len(marshal(i)) - len(`,"volumes":{}`)
+	i.Volumes = map[string]Usage{}
+	for _, name := range slices.SortedFunc(maps.Keys(all), func(a, b string) int {
+		return cmp.Or(cmp.Compare(all[b].Problem, all[a].Problem), cmp.Compare(all[b].Bytes, all[a].Bytes), cmp.Compare(a, b))
+	}) {
+		if room -= len(marshal(name)) + len(marshal(all[name])) + len(":,"); room < 0 {
+			break
+		}
+		i.Volumes[name] = all[name]
+		i.Omitted--
+	}
+	return string(marshal(i))
+}
+
+func marshal(value any) []byte {
+	data, _ := json.Marshal(value) // strings and whole numbers cannot fail
+	return data
+}
+
+// Decode says, in its error, what a reader can do.
+func Decode(encoded string) (Inventory, error) {
+	var i Inventory
+	err := json.Unmarshal([]byte(encoded), &i)
+	switch {
+	case i.Version > formatVersion:
+		return Inventory{}, fmt.Errorf("its figures are in the newer format %d, so upgrade this command", i.Version)
+	case err != nil || i.Version < 1:
+		return Inventory{}, errors.New("it has published no figures")
+	}
+	return i, nil
+}
+
+// Like reports whether two inventories are too close to be worth a write: no volume differs by a
+// hundredth of itself, and no disk by a hundredth of its size. A shared disk is never still.
+func (i Inventory) Like(other Inventory) bool {
+	near := func(a, b, whole int64) bool { return max(a-b, b-a) <= whole/100 }
+	return slices.EqualFunc(i.Disks, other.Disks, func(a, b Disk) bool {
+		return a.Root == b.Root && a.Fault == b.Fault && a.Volatile == b.Volatile && a.NearlyFull() == b.NearlyFull() &&
+			near(a.Size, b.Size, a.Size) && near(a.Free, b.Free, a.Used+a.Free) && near(a.FreeInodes, b.FreeInodes, a.Inodes)
+	}) && maps.EqualFunc(i.Volumes, other.Volumes, func(a, b Usage) bool {
+		return a.Problem == b.Problem && near(a.Bytes, b.Bytes, a.Bytes) && near(a.Inodes, b.Inodes, a.Inodes)
+	})
+}

@@ -1,0 +1,30 @@
+package roster
+
+import "strings"
+
+// The two locks.
+const (
+	LockNamespace = "kube-system"
+	LeaseName     = "storage-provisioner"      // among the addon's agents
+	EndpointsName = "k8s.io-minikube-hostpath" // shared with minikube's provisioner
+)
+
+// An agent holds a lock as one of these, then its node's name, a slash and a hash of its root.
+const (
+	TeamPrefix = "storage-provisioner-agent/" // under the addon
+	SoloPrefix = "storage-provisioner/"       // under minikube's stock rights
+)
+
+// TeamHolder returns the node of a lock's holder, if that is one of the addon's agents.
+func TeamHolder(identity string) (node string, ok bool) { return nodeAfter(TeamPrefix, identity) }
+
+// SoloHolder is TeamHolder for an agent under minikube's stock rights.
+func SoloHolder(identity string) (node string, ok bool) { return nodeAfter(SoloPrefix, identity) }
+
+func nodeAfter(prefix, identity string) (node string, ok bool) {
+	if rest, ok := strings.CutPrefix(identity, prefix); ok {
+		node, _, _ = strings.Cut(rest, "/")
+		return node, true
+	}
+	return "", false
+}

@@ -1,0 +1,61 @@
+package snapshot
+
+import (
+	"cmp"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Agent is what one of our agents has last said.
+type Agent struct {
+	Node  string
+	Stock bool // it has only minikube's rights
+	Away  bool // it is known to have stopped, so its figures may be old
+
+	Inventory inventory.Inventory
+	Unread    error // why there is no inventory
+}
+
+// Agents are those that have reported, whether or not they still run.
+type Agents []Agent
+
+// Agents reads the reports, and the lock that stands in for one under minikube's rights.
+func (s *Snapshot) Agents() (agents Agents) {
+	nodes, allGone := ByKey(s.Nodes), s.Lapsed(s.TeamLock())
+	for _, object := range s.Reports {
+		report := roster.ReadReport(object)
+		if report.Node == "" {
+			continue
+		}
+		node := nodes[report.Node]
+		agent := Agent{Node: report.Node, Away: allGone || !report.Present() || node != nil && roster.Readiness(node) == v1.ConditionUnknown}
+		agent.Inventory, agent.Unread = inventory.Decode(report.Inventory)
+		agents = append(agents, agent)
+	}
+	lock := s.StockLock()
+	if node, solo := roster.SoloHolder(lock.Holder); solo || lock.Holder == "" && lock.inventory != "" {
+		agent := Agent{Stock: true, Away: !s.Held(lock)}
+		agent.Inventory, agent.Unread = inventory.Decode(lock.inventory)
+		agent.Node = cmp.Or(agent.Inventory.Node, node, "unknown")
+		agents = append(agents, agent)
+	}
+	return agents
+}
+
+// Of returns the agent that has measured a PV, or else the one on its node, or nil.
+func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
+	location := volume.LocationOf(pv)
+	for i, agent := range all {
+		if _, measured := agent.Inventory.Volumes[pv.Name]; measured {
+			return &all[i]
+		}
+		if location.String() == agent.Node || location.Unknown() && len(all) == 1 {
+			found = &all[i]
+		}
+	}
+	return found
+}

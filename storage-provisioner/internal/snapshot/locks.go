@@ -1,0 +1,73 @@
+package snapshot
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+)
+
+// lockSlack covers a handover, and a holder whose clock is a little behind.
+const lockSlack = 5 * time.Second
+
+// Lock is a Lease, or an Endpoints object that is used as one.
+type Lock struct {
+	Resource, Namespace, Name string
+
+	Holder  string // empty if it was given up, or never taken
+	Renewed time.Time
+	Lease   time.Duration
+
+	inventory string
+}
+
+func newLock(resource string, object metav1.Object, record resourcelock.LeaderElectionRecord) Lock {
+	return Lock{
+		Resource: resource, Namespace: object.GetNamespace(), Name: object.GetName(),
+		Holder: record.HolderIdentity, Renewed: record.RenewTime.Time, Lease: time.Duration(record.LeaseDurationSeconds) * time.Second,
+		inventory: object.GetAnnotations()[inventory.LockAnnotation],
+	}
+}
+
+func locksIn(leases []coordinationv1.Lease, endpoints []v1.Endpoints) (locks []Lock) { //nolint:staticcheck // older provisioners lock these
+	for i, lease := range leases {
+		locks = append(locks, newLock(Leases, &leases[i], *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)))
+	}
+	for i, object := range endpoints {
+		var record resourcelock.LeaderElectionRecord
+		if json.Unmarshal([]byte(object.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]), &record) == nil {
+			locks = append(locks, newLock(Endpoints, &endpoints[i], record))
+		}
+	}
+	return locks
+}
+
+// Lapsed reports whether a lock has a holder that has stopped renewing it.
+func (s *Snapshot) Lapsed(lock Lock) bool {
+	return lock.Holder != "" && s.Now.Sub(lock.Renewed) > lock.Lease+lockSlack
+}
+
+// Held reports whether a lock's holder is alive.
+func (s *Snapshot) Held(lock Lock) bool { return lock.Holder != "" && !s.Lapsed(lock) }
+
+// TeamLock is the addon's Lease, or an empty lock.
+func (s *Snapshot) TeamLock() Lock { return s.lock(Leases, roster.LeaseName) }
+
+// StockLock is the one that minikube's provisioner uses too, or an empty lock.
+func (s *Snapshot) StockLock() Lock { return s.lock(Endpoints, roster.EndpointsName) }
+
+func (s *Snapshot) lock(resource, name string) Lock {
+	if i := slices.IndexFunc(s.Locks, func(l Lock) bool {
+		return l.Resource == resource && l.Namespace == roster.LockNamespace && l.Name == name
+	}); i >= 0 {
+		return s.Locks[i]
+	}
+	return Lock{}
+}

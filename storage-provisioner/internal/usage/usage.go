@@ -1,0 +1,187 @@
+// Package usage lists our volumes and disks from a snapshot. It does no I/O.
+package usage
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
+)
+
+// Resources are those that List reads.
+var Resources = []string{snapshot.Claims, snapshot.Volumes, snapshot.Pods, snapshot.Nodes, snapshot.Reports, snapshot.Leases, snapshot.Endpoints}
+
+// Listing is what the verb volumes prints.
+type Listing struct {
+	Volumes []Volume       `json:"volumes"`
+	Disks   []Disk         `json:"disks"`
+	Notes   []string       `json:"notes"` // on what is missing, and why
+	Unseen  []snapshot.Gap `json:"unseen"`
+}
+
+// Volume has empty or null fields for what is unknown.
+type Volume struct {
+	Namespace  string    `json:"namespace"`
+	Claim      string    `json:"claim"`
+	Volume     string    `json:"volume"`
+	Status     string    `json:"status"`
+	Node       string    `json:"node"`
+	Path       string    `json:"path"`
+	Requested  int64     `json:"requestedBytes"`
+	Used       *int64    `json:"usedBytes"`
+	UsedInodes *int64    `json:"usedInodes"`
+	Problem    string    `json:"problem,omitempty"`
+	Pods       []string  `json:"pods"`
+	Created    time.Time `json:"created"`
+}
+
+// Disk is one root of one node.
+type Disk struct {
+	Node string `json:"node"`
+	inventory.Disk
+	Full  bool `json:"nearlyFull"`
+	Stale bool `json:"stale"` // its agent is not running
+}
+
+type lister struct {
+	*snapshot.Snapshot
+	agents  snapshot.Agents
+	users   map[string][]*v1.Pod
+	listing Listing
+}
+
+// List takes "" for all namespaces. A PV whose claim is gone is listed too, since it still takes space.
+func List(s *snapshot.Snapshot, namespace string) Listing {
+	l := lister{s, s.Agents(), s.PodsByClaim(), Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
+	for _, agent := range l.agents {
+		l.addDisks(agent)
+	}
+	pvs, claimed := snapshot.ByKey(s.Volumes), map[string]bool{}
+	var unbound, others int
+	for _, claim := range s.Claims {
+		pv := pvs[claim.Spec.VolumeName]
+		switch {
+		case namespace != "" && claim.Namespace != namespace:
+		case claim.Status.Phase != v1.ClaimBound:
+			unbound++
+		case pv == nil && volume.Serves(claim.Annotations[volume.AnnProvisioner]), pv != nil && volume.Serves(volume.Provisioner(pv)):
+			claimed[claim.Spec.VolumeName] = true
+			l.add(l.ofClaim(claim), pv)
+		default:
+			others++
+		}
+	}
+	for _, pv := range s.Volumes {
+		ref := cmp.Or(pv.Spec.ClaimRef, &v1.ObjectReference{})
+		if volume.Serves(volume.Provisioner(pv)) && !claimed[pv.Name] && (namespace == "" || ref.Namespace == namespace) {
+			l.add(Volume{
+				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Status: string(pv.Status.Phase),
+				Requested: pv.Spec.Capacity.Storage().Value(), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
+			}, pv)
+		}
+	}
+	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))
+	})
+	if unbound > 0 {
+		l.note("Not listed: %s with no volume. The verb doctor says why.", text.Count(unbound, "claim"))
+	}
+	if others > 0 {
+		l.note("Not listed: %s with another provisioner's volume or a hand-made one.", text.Count(others, "claim"))
+	}
+	return l.listing
+}
+
+func (l *lister) ofClaim(claim *v1.PersistentVolumeClaim) Volume {
+	v := Volume{
+		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName, Status: string(v1.ClaimBound),
+		Requested: claim.Spec.Resources.Requests.Storage().Value(), Created: claim.CreationTimestamp.UTC(),
+	}
+	if claim.DeletionTimestamp != nil {
+		v.Status = "Terminating"
+	}
+	if l.Sees(snapshot.Pods, claim.Namespace) {
+		v.Pods = []string{}
+	}
+	for _, pod := range l.users[snapshot.Key(claim)] {
+		if !workload.Finished(pod) {
+			v.Pods = append(v.Pods, pod.Name)
+		}
+	}
+	return v
+}
+
+// add takes a nil pv for one that could not be read.
+func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
+	if pv == nil {
+		pv = &v1.PersistentVolume{}
+		pv.Name = v.Volume
+	}
+	v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
+	if agent := l.agents.Of(pv); agent != nil {
+		l.fill(&v, agent)
+	} else if l.Sees(snapshot.Reports, "") && l.Sees(snapshot.Endpoints, roster.LockNamespace) {
+		l.note("%s", l.whyUnmeasured(v.Node))
+	}
+	l.listing.Volumes = append(l.listing.Volumes, v)
+}
+
+func (l *lister) fill(v *Volume, agent *snapshot.Agent) {
+	used, measured := agent.Inventory.Volumes[v.Volume]
+	if !measured {
+		if agent.Unread == nil && !agent.Away && agent.Inventory.Omitted == 0 {
+			l.note("Some volumes have not been measured yet. A new one takes some seconds, and one with very many files takes minutes.")
+		}
+		return
+	}
+	v.Node, v.Problem = agent.Node, used.Problem
+	if used.Known() {
+		v.Used, v.UsedInodes = &used.Bytes, &used.Inodes
+	}
+	if used.Problem == inventory.Partial {
+		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
+	}
+}
+
+func (l *lister) whyUnmeasured(node string) string {
+	switch {
+	case node == "":
+		return "Some PVs name no node and no agent has measured them, so their usage is unknown."
+	case slices.ContainsFunc(l.agents, func(agent snapshot.Agent) bool { return agent.Stock }):
+		return "Usage on node " + node + " is unknown. The full addon would measure every node."
+	}
+	return "Usage on node " + node + " is unknown, since no agent has reported from there."
+}
+
+func (l *lister) addDisks(agent snapshot.Agent) {
+	for _, disk := range agent.Inventory.Disks {
+		l.listing.Disks = append(l.listing.Disks, Disk{agent.Node, disk, disk.NearlyFull(), agent.Away})
+	}
+	if agent.Stock {
+		l.note("Under minikube's stock rights only node %s is measured, so other nodes' disks and volumes have no figures.", agent.Node)
+	}
+	switch {
+	case agent.Unread != nil:
+		l.note("Usage on node %s is unknown: %v.", agent.Node, agent.Unread)
+	case agent.Away:
+		l.note("The agent on node %s is not running. Its figures last changed %s ago.", agent.Node, l.Age(agent.Inventory.Time))
+	}
+	if n := agent.Inventory.Omitted; n > 0 {
+		l.note("Node %s has too many volumes for its inventory, which leaves out the smallest %d. Its metrics have them all.", agent.Node, n)
+	}
+}
+
+func (l *lister) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !slices.Contains(l.listing.Notes, note) {
+		l.listing.Notes = append(l.listing.Notes, note)
+	}
+}

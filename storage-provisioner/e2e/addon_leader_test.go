@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -92,6 +93,10 @@ func TestAddonFindsOutDeadAgents(t *testing.T) {
 	reports := func() string {
 		return c.kubectl("get", "configmaps", "-n", "kube-node-lease", "-l", ourLabel, "-o", "yaml")
 	}
+	c.await("all is measured", func() bool {
+		l := c.volumes()
+		return len(l.Disks) == 4 && !slices.ContainsFunc(l.Volumes, func(v listedVolume) bool { return v.UsedBytes == nil || *v.UsedInodes < 2 })
+	})
 	idle := reports()
 	time.Sleep(3 * time.Second) // an agent looks at itself every two
 	if reports() != idle {

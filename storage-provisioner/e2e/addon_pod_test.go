@@ -23,7 +23,7 @@ const secretsPath = "/var/run/secrets/kubernetes.io/serviceaccount"
 type podLaunch struct {
 	race      bool
 	smallDisk bool // each host path is a 4 MiB filesystem
-	noMount bool // the pod has no host path, and its own filesystem is writable
+	noMount   bool // the pod has no host path, and its own filesystem is writable
 }
 
 // podOn waits until the DaemonSet controller and the scheduler have put a pod on a node.

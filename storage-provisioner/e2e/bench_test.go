@@ -143,12 +143,17 @@ func (r *bench) deleteAll() {
 }
 
 func (r *bench) noteMemory(measure string) {
+	r.ours[measure] = append(r.ours[measure], r.memory("VmRSS:"))
+}
+
+// memory returns a field of the agent's status, in megabytes.
+func (r *bench) memory(field string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.agent.pid))
 	r.must(err)
-	_, rest, _ := strings.Cut(string(status), "VmRSS:")
+	_, rest, _ := strings.Cut(string(status), field)
 	var kibibytes float64
 	r.do(fmt.Sscan(rest, &kibibytes))
-	r.ours[measure] = append(r.ours[measure], kibibytes*1024/1e6)
+	return kibibytes * 1024 / 1e6
 }
 
 func (r *bench) report(b *testing.B) {

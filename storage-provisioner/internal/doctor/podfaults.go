@@ -59,7 +59,7 @@ func (e *exam) ailmentOf(pod *v1.Pod) *ailment {
 		return &ailment{id: "node-down", what: "is on a node that does not answer", detail: "the kubelet of " + node.Name + " has stopped reporting", cure: "Start the node. If it is gone for good, delete it with `kubectl delete node`."}
 	case t.Kind == workload.Unschedulable:
 		cure, commands := e.makeRoom(pod, e.Nodes)
-		return &ailment{"unschedulable", "cannot be scheduled", t.Detail, cure, commands}
+		return &ailment{id: "unschedulable", what: "cannot be scheduled", detail: t.Detail, cure: cure, commands: commands}
 	case t.Kind == workload.NoImage:
 		return &ailment{id: "image", what: "cannot pull the image " + t.Image, detail: t.Detail, cure: "Put the image's name right, give the node access to its registry, or load it there, as with `minikube image load`."}
 	case t.Kind == workload.Crashing:

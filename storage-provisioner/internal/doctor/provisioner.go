@@ -70,7 +70,9 @@ func (p *provisioner) faultsOn(node string) (found []Finding) {
 	return found
 }
 
-func (p *provisioner) works() bool { return p.state == Serving && p.doubt == nil && p.faultsOn("") == nil }
+func (p *provisioner) works() bool {
+	return p.state == Serving && p.doubt == nil && p.faultsOn("") == nil
+}
 
 // title is the same for both of our names, so that their findings are grouped.
 func (p *provisioner) title() string {

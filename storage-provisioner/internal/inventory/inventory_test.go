@@ -1,0 +1,70 @@
+package inventory
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+)
+
+func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 50 {
+		all := Inventory{Node: "n", Disks: []Disk{{Root: "/data"}}, Volumes: map[string]Usage{"lost": {Problem: Missing}}}
+		for i := range random.IntN(200) {
+			all.Volumes[fmt.Sprint("pv-", i)] = Usage{Bytes: random.Int64N(1 << 40), Inodes: 1}
+		}
+		limit := 300 + random.IntN(8000)
+		encoded := all.Encode(limit)
+		got, err := Decode(encoded)
+		if err != nil || len(encoded) > limit || len(got.Volumes)+got.Omitted != len(all.Volumes) || got.Omitted > 0 && len(encoded) < limit-60 || got.Volumes["lost"].Known() {
+			t.Fatalf("within %d, %d volumes gave %s (%v)", limit, len(all.Volumes), encoded, err)
+		}
+		for name, left := range all.Volumes {
+			for _, kept := range got.Volumes {
+				if _, ok := got.Volumes[name]; !ok && kept.Known() && left.Bytes > kept.Bytes {
+					t.Fatalf("%v was left out for %v", left, kept)
+				}
+			}
+		}
+	}
+}
+
+func TestDecodeSaysWhyItCannot(t *testing.T) {
+	for encoded, want := range map[string]string{"": "no figures", "{": "no figures", `{"version":2,"disks":7}`: "upgrade"} {
+		if _, err := Decode(encoded); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", encoded, err, want)
+		}
+	}
+}
+
+func TestLikeIgnoresOnlyNoise(t *testing.T) {
+	with := func(free, bytes int64) Inventory {
+		return Inventory{Disks: []Disk{{Size: 10000, Used: 10000 - free, Free: free}}, Volumes: map[string]Usage{"pv": {Bytes: bytes}}}
+	}
+	for _, c := range []struct {
+		now  Inventory
+		like bool
+	}{
+		{with(1050, 1000), true}, {with(1140, 1009), true}, {with(1200, 1000), false}, {with(1050, 1020), false},
+		{with(1000, 1000), false}, // a small step, but now it is nearly full
+		{Inventory{Disks: with(1050, 0).Disks}, false},
+	} {
+		if got := c.now.Like(with(1050, 1000)); got != c.like {
+			t.Errorf("%+v: got %v", c.now, got)
+		}
+	}
+}
+
+func TestDiskGoesByWhatIsScarcer(t *testing.T) {
+	for disk, want := range map[Disk]string{
+		{}:                                     "false true 0 of its 0 is free",
+		{Size: 100, Used: 87, Free: 13}:        "false false 13 of its 100 is free",
+		{Size: 2048, Used: 950, Free: 50}:      "true false 50 of its 2.0Ki is free",
+		{Free: 9, Inodes: 1000, FreeInodes: 7}: "true false 7 of its 1000 inodes are free",
+	} {
+		if got := fmt.Sprint(disk.NearlyFull(), disk.Roomy(), " ", disk.Left()); got != want {
+			t.Errorf("%+v: got %q, want %q", disk, got, want)
+		}
+	}
+}

@@ -67,7 +67,6 @@ func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storage
 		return e.failing(p, snapshot.Key(claim), failures)
 	case p.doubt != nil && (p.doubt.ID != idNoProvisioner || begun == nil || volume.Serves(p.name)):
 		if f := *p.doubt; f.ID == idNoProvisioner || f.ID == idInTreeRemoved {
-			f.Cure += " Or: "
 			return one(e.moveToClass(f, claim, e.bestClass()))
 		}
 		return one(*p.doubt)

@@ -145,7 +145,7 @@ func (e *exam) checkNoClassNamed(claim *v1.PersistentVolumeClaim) []Finding {
 func (e *exam) checkNoClassWanted(claim *v1.PersistentVolumeClaim) []Finding {
 	return one(e.moveToClass(Finding{
 		ID: "empty-class-name", Cause: `The claim has storageClassName "", which asks for a hand-made PV with no class and never for a new volume.`,
-		Evidence: e.whyNoneFits(claim), Cure: "Create such a PV. Or: ",
+		Evidence: e.whyNoneFits(claim), Cure: "Create such a PV.",
 	}, claim, e.bestClass()))
 }
 

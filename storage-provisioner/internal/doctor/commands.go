@@ -66,13 +66,23 @@ func (e *exam) remake(claim *v1.PersistentVolumeClaim, spec fields) []string {
 
 const alsoInManifest = " Make the same change in the manifest or chart that it came from."
 
+// or adds a second way to a cure, if it has a first.
+func or(cure, other string) string {
+	if cure == "" {
+		return other
+	}
+	return cure + " Or " + strings.ToLower(other[:1]) + other[1:]
+}
+
 // moveToClass cures a finding by making the claim again in a class that works.
 func (e *exam) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Finding {
 	if class == nil {
-		f.Cure += "No class is known to work here. " + e.installAdvice() + " Then make the claim again in its class."
+		if f.Cure != e.installAdvice() {
+			f.Cure = or(f.Cure, "Make the claim again in a class that works, of which none is known here. "+e.installAdvice())
+		}
 		return f
 	}
-	f.Cure += fmt.Sprintf("Make the claim again with storageClassName %s; it has no data yet.", class.Name) + alsoInManifest
+	f.Cure = or(f.Cure, fmt.Sprintf("Make the claim again with storageClassName %s; it has no data yet.", class.Name)+alsoInManifest)
 	f.Commands = e.remake(claim, fields{"storageClassName": class.Name})
 	return f
 }

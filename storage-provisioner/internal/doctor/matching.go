@@ -103,7 +103,7 @@ func (e *exam) whyNoneFits(claim *v1.PersistentVolumeClaim) (evidence []string) 
 func (e *exam) checkHandMadeClass(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
 	return one(e.moveToClass(Finding{
 		ID: "no-volume-fits", Cause: fmt.Sprintf("The class %s makes no volumes, and no hand-made PV has been bound to the claim.", class.Name),
-		Evidence: e.whyNoneFits(claim), Cure: "Create a PV that fits. Or: ",
+		Evidence: e.whyNoneFits(claim), Cure: "Create a PV that fits.",
 	}, claim, e.bestClass()))
 }
 
@@ -123,7 +123,7 @@ func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
 		return underWay() // it was made between two of the lists
 	case pv == nil || pv.DeletionTimestamp != nil:
 		return one(e.withoutNamedVolume(claim, Finding{
-			ID: "named-volume-missing", Cause: "The claim names a PV that does not exist, or is being deleted.", Evidence: named, Cure: "Create that PV. Or: ",
+			ID: "named-volume-missing", Cause: "The claim names a PV that does not exist, or is being deleted.", Evidence: named, Cure: "Create that PV.",
 		}))
 	}
 	ref := pv.Spec.ClaimRef
@@ -147,7 +147,7 @@ func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
 }
 
 func (e *exam) withoutNamedVolume(claim *v1.PersistentVolumeClaim, f Finding) Finding {
-	f.Cure += "To start with a new, empty volume, make the claim again without volumeName." + alsoInManifest
+	f.Cure = or(f.Cure, "Make the claim again without volumeName, which gives it a new, empty volume."+alsoInManifest)
 	name, _ := volume.ClassOf(claim)
 	if class := cmp.Or(e.classes[name], e.bestClass()); class != nil {
 		f.Commands = e.remake(claim, fields{"volumeName": "", "storageClassName": class.Name})

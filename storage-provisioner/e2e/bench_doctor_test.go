@@ -54,7 +54,7 @@ func BenchmarkDoctor(b *testing.B) {
 	for b.Loop() {
 		for range doctorRuns {
 			kubectl := exec.Command(filepath.Join(top, ".tools/bin/kubectl"), "get", "pvc,pv,pods,events", "-A")
-			kubectl.Env = append(command().Env, "KUBECACHEDIR="+filepath.Join(stateDir, "cache"))
+			kubectl.Env = []string{"KUBECONFIG=" + filepath.Join(stateDir, "admin.conf"), "KUBECACHEDIR=" + filepath.Join(stateDir, "cache")}
 			turn("kubectl", kubectl, 0)
 			turn("doctor", command("doctor", "-A"), 1)
 		}

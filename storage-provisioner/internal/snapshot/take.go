@@ -53,7 +53,7 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 		warnings, provisioning v1.EventList
 		reports                v1.ConfigMapList
 		leases                 coordinationv1.LeaseList
-		endpoints              v1.EndpointsList //nolint:staticcheck // older provisioners lock these
+		endpoints              v1.EndpointsList
 		roles                  rbacv1.RoleList
 		roleBindings           rbacv1.RoleBindingList
 		clusterRoles           rbacv1.ClusterRoleList

@@ -14,7 +14,7 @@ import (
 // These bound what a measurement holds in memory, however many files there are.
 const (
 	maxMeasuredDepth = 128
-	maxLinkedFiles   = 1 << 14
+	maxLinkedFiles   = 4096
 	measureBatch     = 128
 )
 

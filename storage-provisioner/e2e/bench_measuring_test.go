@@ -25,7 +25,7 @@ func BenchmarkMeasuring(b *testing.B) {
 	f.filled("large")
 	f.agent.stop()
 	outside, inside := filepath.Join(f.scratch, "tree"), f.path("large/tree")
-	f.plantTree(outside)
+	f.plantTree(outside, treeFolders)
 
 	empty, walking := samples{}, samples{}
 	const walk = "From the start to the figure"
@@ -71,16 +71,16 @@ func BenchmarkMeasuring(b *testing.B) {
 	b.ReportMetric(walking.median(busyMemory)/empty.median(busyMemory), "memory/empty")
 }
 
-// plantTree makes a million names, of which a fifth are in pairs of hard links.
-func (f *fixture) plantTree(top string) {
-	for i := range treeFolders {
-		dir := fmt.Sprintf("%s/%d/", top, i)
-		f.must(os.MkdirAll(dir, 0o755))
+// plantTree makes a thousand names in each folder, of which a fifth are in pairs of hard links.
+func (f *fixture) plantTree(dir string, folders int) {
+	for i := range folders {
+		folder := fmt.Sprintf("%s/%d/", dir, i)
+		f.must(os.MkdirAll(folder, 0o755))
 		for j := range filesPerFolder {
 			if j%10 == 9 {
-				f.must(os.Link(fmt.Sprint(dir, j-1), fmt.Sprint(dir, j)))
+				f.must(os.Link(fmt.Sprint(folder, j-1), fmt.Sprint(folder, j)))
 			} else {
-				f.must(os.WriteFile(fmt.Sprint(dir, j), nil, 0o644))
+				f.must(os.WriteFile(fmt.Sprint(folder, j), nil, 0o644))
 			}
 		}
 	}

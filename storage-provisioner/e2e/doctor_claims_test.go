@@ -81,13 +81,22 @@ func TestDoctorCuresClaimsThatNameAPV(t *testing.T) {
 	f.deletePV(hand)
 
 	f.deleteClaim("thief")
-	f.class("manual", by("kubernetes.io/no-provisioner"))
 	small := f.handMadePV("small", "/small", func(v *pv) {
 		v.Spec.StorageClassName, v.Spec.Capacity = "manual", v1.ResourceList{v1.ResourceStorage: quantity("1Mi")}
 	})
 	large := f.claim("large", inClass("manual"))
-	f.cure(f.finds("no-volume-fits", "PV small", "1Mi"), large)
+	if found := f.finds("no-volume-fits", "PV small", "1Mi"); len(found.Commands) > 0 {
+		t.Fatalf("an empty volume is no cure for %v", found)
+	}
 	f.deletePV(small)
+	f.class("manual", by("kubernetes.io/no-provisioner"))
+	f.cure(f.finds("no-volume-fits", "No free PV"), large)
+
+	resume := f.pauseControllers()
+	queued := f.claim("queued")
+	f.notes("not-bound-yet", "/queued")
+	resume()
+	f.bound(queued)
 }
 
 func TestDoctorCuresClaimsThatWaitForAPod(t *testing.T) {
@@ -159,7 +168,8 @@ func TestDoctorExplainsVolumesOnTheWrongNodes(t *testing.T) {
 	c.finds("volumes-on-different-nodes", "/both", "first on a", "second on b")
 	c.must(admin.CoreV1().Pods(c.ns).Delete(ctx, "both", now))
 
-	c.kubectl("cordon", "a")
+	// With both nodes closed, the scheduler does not speak of the volume.
+	c.kubectl("cordon", "a", "b")
 	c.pod("follower", "first", "")
 	c.cure(c.finds("volume-node-unusable", "first on a", "uncordon a"))
 	c.findsNothing()

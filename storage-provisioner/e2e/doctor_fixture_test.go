@@ -5,7 +5,6 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -105,7 +104,7 @@ func (f *fixture) findsNothing() {
 }
 
 func shell(line string) (string, error) {
-	return cluster("run", "sh", "-c", `PATH="$0:$PATH"; `+line, filepath.Dir(binary))
+	return cluster("run", "sh", "-c", line)
 }
 
 // cure runs a finding's commands as they were printed, and waits until the claims are Bound.

@@ -120,6 +120,7 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	f.class("theirs", by("example.com/theirs"))
 	inherited := f.claim("inherited", inClass("theirs"))
 	f.plant(f.path("inherited"), "from before")
+	f.plantTree(f.path("inherited"), 21) // enough to be walked apart
 	f.oldPV(inherited, f.path("inherited"))
 
 	if got := f.awaitUsage("data", f.path("data")); got.Node != home || got.Path != f.path("data") || got.RequestedBytes != 4<<20 || !slices.Equal(got.Pods, []string{"app"}) {

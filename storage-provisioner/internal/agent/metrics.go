@@ -60,6 +60,12 @@ func (o operations) count(name string, began time.Time, err error) error {
 	return err
 }
 
+// refuse counts an attempt that took no time worth recording.
+func (o operations) refuse(name string) {
+	o.attempts.WithLabelValues(name).Inc()
+	o.errors.WithLabelValues(name).Inc()
+}
+
 // state is the gauges, which are read afresh for each scrape.
 type state struct{ agent *agent }
 
@@ -78,6 +84,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 		if found, err := store.FilesystemAt(d.root); err == nil {
 			gauge("root_size_bytes", "The size of a root's filesystem.", "root")(found.Size, d.root)
 			gauge("root_free_bytes", "What is free there, without what is reserved for root.", "root")(found.Free, d.root)
+			gauge("root_inodes", "The inodes that it has.", "root")(found.Inodes, d.root)
 			gauge("root_free_inodes", "The inodes that are free there.", "root")(found.FreeInodes, d.root)
 		}
 	}

@@ -44,7 +44,7 @@ func (a *agent) ShouldProvision(_ context.Context, claim *v1.PersistentVolumeCla
 	}
 	if _, err := volume.NewRequest(claim, class, a.role.currentNode()); err != nil {
 		if a.events.Warn(claim, claim.UID, kube.ReasonProvisioningFailed, err.Error()) {
-			_ = a.operations.count(opProvision, time.Now(), err)
+			a.operations.refuse(opProvision)
 		}
 		return false
 	}

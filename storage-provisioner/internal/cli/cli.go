@@ -84,6 +84,14 @@ func calledAs() string {
 	return "kubectl " + strings.NewReplacer("-", " ", "_", "-").Replace(plugin)
 }
 
+// commandWords is calledAs for a command that is to be run: this program may not be on PATH.
+func commandWords() []string {
+	if calledAs() == program {
+		return os.Args[:1]
+	}
+	return strings.Fields(calledAs())
+}
+
 func verbNamed(name string) *verb {
 	if i := slices.IndexFunc(verbs, func(v verb) bool { return v.name == name }); i >= 0 {
 		return &verbs[i]
@@ -111,6 +119,11 @@ func findVerb(args []string) (name string, rest []string) {
 				return arg, slices.Delete(slices.Clone(args), i, i+1)
 			}
 		}
+	}
+	// The default verb takes no argument, so a word that it is left with was meant for a verb.
+	flags, _ := verbs[0].flags()
+	if _ = flags.Parse(args); flags.NArg() > 0 {
+		return flags.Arg(0), nil
 	}
 	return "", args
 }

@@ -47,7 +47,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"manifests", "--image", "a", "--listen", "http://localhost:1"}, 2, []string{"such as :9810"}},
 		{[]string{"install", "--image", "a", "--listen", ":99999"}, 2, []string{"such as :9810"}},
 		{[]string{"--rot\x1b[2J\n"}, 2, []string{"unknown flag: --rot", "--help"}},
-		{[]string{"-v", "2", "rnu"}, 2, []string{`unexpected argument "rnu"`}},
+		{[]string{"-v", "2", "rnu"}, 2, []string{`unknown verb "rnu"`}},
 		{[]string{"--root", "~/data", "--node-name", "a b"}, 2, []string{"absolute path", "kubectl get nodes"}},
 		{[]string{"--root="}, 2, []string{"absolute path"}},
 		{[]string{"--root", "/data/.."}, 2, []string{"of its own"}},

@@ -38,7 +38,7 @@ func bindDoctor(flags *pflag.FlagSet) action {
 		if err != nil {
 			return exitError{exitBlind, err}
 		}
-		report := doctor.Examine(s, doctor.Options{Namespace: look.namespace, Claim: claim, Program: calledAs(), ClusterFlags: look.args()})
+		report := doctor.Examine(s, doctor.Options{Namespace: look.namespace, Claim: claim, Program: commandWords(), ClusterFlags: look.args()})
 		blind := len(s.Claims) == 0 && !s.Sees(snapshot.Claims, look.namespace)
 		if claim != "" && !blind && report.Examined+len(report.Findings)+len(report.Notes) == 0 {
 			return exitError{exitBlind, noSuchClaim(s, look.namespace, claim)}

@@ -27,6 +27,8 @@ func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 			Evidence: say("%s was bound to PV %s, which is gone or is now another claim's.", snapshot.Key(claim), text.Quote(claim.Spec.VolumeName)),
 			Cure:     "If the data still exists, make a PV of that name that points at it. Otherwise delete the claim and make it again, empty.",
 		})
+	case e.tied[claim.UID] != nil && slices.Contains([]string{"", e.tied[claim.UID].Name}, claim.Spec.VolumeName):
+		return e.checkTied(claim, e.tied[claim.UID])
 	case claim.Spec.VolumeName != "":
 		return e.checkNamedVolume(claim)
 	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "":
@@ -47,16 +49,16 @@ func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 }
 
 func underWay() []Finding {
-	return note(Finding{ID: "under-way", Cause: "This has only just begun, and nothing is seen to be in its way.", Cure: "Look again in half a minute."})
+	return note(Finding{ID: "under-way", Cause: "This has not waited long, and nothing is seen to be in its way.", Cure: "Look again in half a minute."})
 }
 
 // checkProvisioning is for a claim that its provisioner should be working on by now.
 func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
 	if class.Provisioner == noProvisioner {
-		return e.checkHandMadeClass(claim, class)
+		return e.checkHandMadeClass(claim, class.Name)
 	}
 	p, failures := e.provisioner(class.Provisioner), e.events.with(claim.UID, kube.ReasonProvisioningFailed)
-	if found := e.checkHelper(p, volume.NameFor(claim)); found != nil {
+	if found := e.checkHelper(p, volume.NameFor(claim), claim.CreationTimestamp.Time, last(failures)); found != nil {
 		return found
 	}
 	if found := p.faultsOn(claim.Annotations[volume.AnnSelectedNode]); found != nil {
@@ -70,7 +72,7 @@ func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storage
 			return one(e.moveToClass(f, claim, e.bestClass()))
 		}
 		return one(*p.doubt)
-	case e.young(e.waitingSince(claim)):
+	case e.young(e.waitingSince(claim)), e.young(e.lastMade[p.name]) && e.Now.Sub(e.waitingSince(claim)) < queueGrace:
 		return underWay()
 	default:
 		return one(e.silent(p, claim, begun))
@@ -142,5 +144,5 @@ func (e *exam) checkBound(claim *v1.PersistentVolumeClaim) (found []Finding) {
 	if pv == nil {
 		return found
 	}
-	return slices.Concat(found, e.checkNodeGone(pv), e.checkData(claim, pv))
+	return slices.Concat(found, e.checkNodeGone(claim, pv), e.checkData(claim, pv))
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
+const idEmptyClass = "empty-class-name"
+
 // Class is a row of the table that doctor starts with.
 type Class struct {
 	Name        string   `json:"name"`
@@ -59,28 +61,35 @@ func (e *exam) bestClass() (best *storagev1.StorageClass) {
 func (e *exam) checkClasses() (found []Finding) {
 	winner := volume.DefaultClass(e.Classes)
 	for _, class := range e.Classes {
-		p := e.provisioner(class.Provisioner)
-		for _, fault := range p.faults {
-			found = append(found, fault.Finding)
-		}
-		if p.state == Down && p.doubt != nil && len(p.faults) == 0 {
-			f := *p.doubt
-			// Many clusters carry classes that nobody uses.
-			f.note = class != winner && !p.ours
-			if best := e.bestClass(); class == winner && best != nil {
-				found = append(found, Finding{
-					ID: "default-class-down", Cause: fmt.Sprintf("The default class %s has no working provisioner, so each claim that names no class will wait.", class.Name),
-					Evidence: []string{f.Cause}, Cure: "Make " + best.Name + " the default.", Commands: []string{e.unmarkDefault(class), e.markDefault(best)},
-				})
-				f.note = true
-			}
-			found = append(found, f)
-		}
+		found = append(found, e.checkClass(class, class == winner)...)
 	}
 	if winner == nil && e.Sees(snapshot.Classes, "") {
 		found = append(found, note(e.noDefault())...)
 	}
 	return append(found, e.checkSeveralDefaults(winner)...)
+}
+
+func (e *exam) checkClass(class *storagev1.StorageClass, isDefault bool) (found []Finding) {
+	p := e.provisioner(class.Provisioner)
+	// Many clusters carry a class that nobody uses, and the lock of a provisioner that was removed.
+	leftOver := !isDefault && !p.ours
+	for _, f := range p.faults {
+		f.note = leftOver && len(p.pods) == 0
+		found = append(found, f.Finding)
+	}
+	if found != nil || p.doubt == nil || p.state == Serving {
+		return found
+	}
+	f := *p.doubt
+	f.note = leftOver || p.state == Unknown
+	if best := e.bestClass(); isDefault && best != nil {
+		found = one(Finding{
+			ID: "default-class-down", Cause: fmt.Sprintf("The default class %s has no provisioner that is seen to work, so each claim that names no class will wait.", class.Name),
+			Evidence: []string{f.Cause}, Cure: "Make " + best.Name + " the default.", Commands: []string{e.unmarkDefault(class), e.markDefault(best)}, note: f.note,
+		})
+		f.note = true
+	}
+	return append(found, f)
 }
 
 func defaultMarks(class *storagev1.StorageClass) []string {
@@ -143,18 +152,15 @@ func (e *exam) checkNoClassNamed(claim *v1.PersistentVolumeClaim) []Finding {
 }
 
 func (e *exam) checkNoClassWanted(claim *v1.PersistentVolumeClaim) []Finding {
-	return one(e.moveToClass(Finding{
-		ID: "empty-class-name", Cause: `The claim has storageClassName "", which asks for a hand-made PV with no class and never for a new volume.`,
-		Evidence: e.whyNoneFits(claim), Cure: "Create such a PV.",
-	}, claim, e.bestClass()))
+	return e.checkHandMade(claim, idEmptyClass, `The claim has storageClassName "", which asks for a hand-made PV with no class and never for a new volume.`)
 }
 
 func (e *exam) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) []Finding {
-	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: e.listClasses()}
 	// Hand-made PVs need no class object.
-	if len(e.offered(claim)) > 0 {
-		f.Evidence = append(f.Evidence, e.whyNoneFits(claim)...)
+	if slices.ContainsFunc(e.offered(claim), func(pv *v1.PersistentVolume) bool { return pv.Spec.StorageClassName == name }) {
+		return e.checkHandMadeClass(claim, name)
 	}
+	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: e.listClasses()}
 	best := e.bestClass()
 	if len(e.Classes) > 0 {
 		nearest := text.Nearest(name, e.classNames())
@@ -163,7 +169,7 @@ func (e *exam) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) [
 			return one(e.moveToClass(f, claim, e.classes[nearest]))
 		}
 	}
-	if best == nil || len(validation.IsDNS1123Subdomain(name)) > 0 {
+	if best == nil || !isPlain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return one(e.moveToClass(f, claim, best))
 	}
 	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", best.Name)

@@ -34,7 +34,7 @@ func (e *exam) kubectl(args ...string) string {
 }
 
 func (e *exam) program(args ...string) string {
-	return e.options.Program + " " + shellWords(slices.Concat(args, e.options.ClusterFlags)...)
+	return shellWords(slices.Concat(e.options.Program, args, e.options.ClusterFlags)...)
 }
 
 type fields = map[string]any
@@ -74,12 +74,22 @@ func or(cure, other string) string {
 	return cure + " Or " + strings.ToLower(other[:1]) + other[1:]
 }
 
+// isPlain reports whether a claim asks for nothing that some classes refuse.
+func isPlain(claim *v1.PersistentVolumeClaim) bool {
+	_, err := volume.NewRequest(&v1.PersistentVolumeClaim{Spec: claim.Spec}, &storagev1.StorageClass{}, volume.Node{Roots: []string{volume.AddonRoot}})
+	return err == nil
+}
+
 // moveToClass cures a finding by making the claim again in a class that works.
 func (e *exam) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Finding {
 	if class == nil {
 		if f.Cure != e.installAdvice() {
 			f.Cure = or(f.Cure, "Make the claim again in a class that works, of which none is known here. "+e.installAdvice())
 		}
+		return f
+	}
+	if !isPlain(claim) {
+		f.Cure = or(f.Cure, "Make the claim again in a class that takes its block mode, selector, data source or attributes class.")
 		return f
 	}
 	f.Cure = or(f.Cure, fmt.Sprintf("Make the claim again with storageClassName %s; it has no data yet.", class.Name)+alsoInManifest)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -13,7 +14,11 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-const claimProtection = "kubernetes.io/pvc-protection"
+const (
+	claimProtection = "kubernetes.io/pvc-protection"
+	// killTime is what a kubelet may take, after a pod's deadline, to kill it and say so.
+	killTime = 10 * time.Second
+)
 
 // holders returns the pods that keep a claim from being deleted: all that have a node, even finished ones.
 func (e *exam) holders(claim *v1.PersistentVolumeClaim) []*v1.Pod {
@@ -28,10 +33,10 @@ func (e *exam) checkTerminating(claim *v1.PersistentVolumeClaim) (found []Findin
 		case pod.DeletionTimestamp == nil:
 			found = append(found, Finding{
 				ID: "claim-held-by-pod", Cause: "The claim stays Terminating for as long as a pod uses it, even one that has finished.", Evidence: evidence,
-				Cure:     "Delete the pod. The claim then goes, and so does its data unless its PV has the policy Retain.",
+				Cure:     "Delete the pod. The claim then goes, and its data with it: to keep that, first set its PV's persistentVolumeReclaimPolicy to Retain.",
 				Commands: []string{e.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--wait=false")},
 			})
-		case e.Now.After(pod.DeletionTimestamp.Time):
+		case e.Now.Sub(pod.DeletionTimestamp.Time) > killTime:
 			found = append(found, Finding{
 				ID: "claim-held-by-pod", Cause: "The claim stays Terminating, held by a pod whose own time to stop has run out.", Evidence: evidence,
 				Cure:     "See why the pod's node does not answer. If you are sure that the pod no longer runs, remove it by force; the claim and, unless it is retained, its data then go.",
@@ -66,16 +71,16 @@ func (e *exam) checkReleased(pv *v1.PersistentVolume) (found []Finding) {
 	ref := cmp.Or(pv.Spec.ClaimRef, &v1.ObjectReference{})
 	since := cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time
 	evidence := fmt.Sprintf("PV %s, once of %s/%s, has been %s for %s.", pv.Name, ref.Namespace, ref.Name, pv.Status.Phase, e.Age(since))
-	for _, f := range e.whyReleased(pv, e.young(since)) {
+	for _, f := range e.whyReleased(pv, since) {
 		f.claim, f.Volumes, f.Evidence = ref.Namespace+"/"+ref.Name, []string{pv.Name}, append(slices.Clone(f.Evidence), evidence)
 		found = append(found, f)
 	}
 	return found
 }
 
-func (e *exam) whyReleased(pv *v1.PersistentVolume, young bool) []Finding {
+func (e *exam) whyReleased(pv *v1.PersistentVolume, since time.Time) []Finding {
 	const byHand = "remove its data by hand and then delete the PV."
-	name := volume.Provisioner(pv)
+	name, young := volume.Provisioner(pv), e.young(since)
 	switch {
 	case pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimRetain:
 		return note(Finding{
@@ -92,7 +97,7 @@ func (e *exam) whyReleased(pv *v1.PersistentVolume, young bool) []Finding {
 		})
 	}
 	p, failures := e.provisioner(name), e.events.with(pv.UID, kube.ReasonFailedDelete, kube.ReasonRootChanged)
-	if found := e.checkHelper(p, pv.Name); found != nil {
+	if found := e.checkHelper(p, pv.Name, since, last(failures)); found != nil {
 		return found
 	}
 	if found := p.faultsOn(volume.LocationOf(pv).Name); found != nil {

@@ -8,36 +8,43 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 )
 
-// grace is how long Kubernetes or a provisioner is given before a wait counts as a fault.
-const grace = 30 * time.Second
+const (
+	// grace is how long Kubernetes or a provisioner is given before a wait counts as a fault.
+	grace = 30 * time.Second
+	// queueGrace is for one that is seen to be at work. The controller manager binds about seven claims a second.
+	queueGrace = 5 * time.Minute
+)
 
 // Options say what to look at, and how to write commands.
 type Options struct {
 	Namespace string // "" for all
 	Claim     string // "" for all
 
-	Program      string   // how the user calls this one
+	Program      []string // how the user calls this one
 	ClusterFlags []string // that chose the cluster, so that a cure goes to the same one
 }
 
-// exam is a snapshot with its indexes, so that the work per claim does not grow with the cluster.
+// exam is a snapshot with its indexes.
 type exam struct {
 	*snapshot.Snapshot
 	options Options
 
-	claims  map[string]*v1.PersistentVolumeClaim
-	volumes map[string]*v1.PersistentVolume
-	classes map[string]*storagev1.StorageClass
-	nodes   map[string]*v1.Node
-	users   map[string][]*v1.Pod
-	offers  map[string][]*v1.PersistentVolume
-	helpers map[string]*v1.Pod
-	events  events
-	agents  snapshot.Agents
+	claims   map[string]*v1.PersistentVolumeClaim
+	volumes  map[string]*v1.PersistentVolume
+	classes  map[string]*storagev1.StorageClass
+	nodes    map[string]*v1.Node
+	users    map[string][]*v1.Pod
+	offers   map[string][]*v1.PersistentVolume
+	tied     map[types.UID]*v1.PersistentVolume // by the claim that each is for
+	lastMade map[string]time.Time               // by provisioner
+	helpers  map[string]*v1.Pod
+	events   events
+	agents   snapshot.Agents
 
 	provisioners map[string]*provisioner
 }
@@ -47,8 +54,9 @@ func Examine(s *snapshot.Snapshot, options Options) Report {
 	e := &exam{
 		Snapshot: s, options: options, provisioners: map[string]*provisioner{},
 		claims: snapshot.ByKey(s.Claims), volumes: snapshot.ByKey(s.Volumes), classes: snapshot.ByKey(s.Classes), nodes: snapshot.ByKey(s.Nodes),
-		users: s.PodsByClaim(), offers: indexOffers(s.Volumes), helpers: indexHelpers(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
+		users: s.PodsByClaim(), helpers: indexHelpers(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
 	}
+	e.indexVolumes()
 	var found []Finding
 	for _, claim := range s.Claims {
 		found = append(found, about(snapshot.Key(claim), e.checkClaim(claim))...)

@@ -19,8 +19,15 @@ import (
 // time to pass, or that differ from one of those by a detail.
 
 const (
-	old    = `creationTimestamp: "2030-01-01T11:00:00Z"`
-	recent = `creationTimestamp: "2030-01-01T11:59:55Z"`
+	old       = `creationTimestamp: "2030-01-01T11:00:00Z"`
+	recent    = `creationTimestamp: "2030-01-01T11:59:55Z"`
+	minuteAgo = `creationTimestamp: "2030-01-01T11:59:00Z"`
+
+	uid      = "00000000-0000-0000-0000-000000000000"
+	heldLock = `locks: [{name: example.com-thing, holder: thing_1, renewed: "2030-01-01T12:00:00Z"}]`
+	failure  = `{involvedObject: {uid: u}, reason: ProvisioningFailed, lastTimestamp: "2030-01-01T12:00:00Z"}`
+	zonal    = `claims: [{metadata: {namespace: ns, name: data}, spec: {volumeName: pv}, status: {phase: Bound}}], volumes: [{metadata: {name: pv},
+		spec: {nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: topology.kubernetes.io/zone, operator: In, values: [a]}]}]}}}}]`
 
 	theirClass = `classes: [{metadata: {name: c}, provisioner: example.com/thing}]`
 	theirPod   = `{metadata: {namespace: sys, name: thing}, spec: {nodeName: n1, containers: [{name: c, image: repo/thing-provisioner}]},
@@ -43,7 +50,7 @@ func examine(t *testing.T, parts ...string) Report {
 	if err := yaml.UnmarshalStrict([]byte("{"+strings.Join(parts, ", ")+"}"), s); err != nil {
 		t.Fatal(err)
 	}
-	return Examine(s, Options{Program: "storage-provisioner"})
+	return Examine(s, Options{Program: []string{"storage-provisioner"}})
 }
 
 func TestVerdicts(t *testing.T) {
@@ -80,6 +87,27 @@ func TestVerdicts(t *testing.T) {
 		"a pod that no scheduler takes": {[]string{waits, claim(old),
 			`pods: [{metadata: {namespace: ns, name: app, ` + old + `}, spec: {schedulerName: mine, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}]`,
 		}, "pod-not-scheduled"},
+		"nor for a pod that would not go there": {[]string{waits, claim(old), "nodes: [" + master + "]", "pods: [" + strings.Replace(stuck, "spec: {",
+			"spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: gpu, operator: Exists}]}]}}}, ", 1) + "]",
+		}, "pod-unschedulable"},
+		"a queue that moves is no fault": {[]string{theirClass, noRBAC, "pods: [" + theirPod + "]", claim(minuteAgo),
+			`volumes: [{metadata: {name: other, ` + recent + `, annotations: {pv.kubernetes.io/provisioned-by: example.com/thing}}}]`,
+		}, ""},
+		"a PV may wait to be bound":              {[]string{theirClass, claim(old), `volumes: [{metadata: {name: pv, ` + minuteAgo + `}, spec: {claimRef: {uid: u}}}]`}, ""},
+		"but not for ever":                       {[]string{theirClass, claim(old), `volumes: [{metadata: {name: pv, ` + old + `}, spec: {claimRef: {uid: u}}}]`}, "not-bound-yet"},
+		"a zone with no node is not a lost disk": {[]string{zonal}, ""},
+		"but holds up a pod":                     {[]string{zonal, "pods: [" + stuck + "]"}, "no-node-in-reach"},
+		"a crashing sidecar hides no error": {[]string{theirClass, noRBAC, claim(old), heldLock, "events: [" + failure + "]",
+			`pods: [{metadata: {name: thing}, spec: {containers: [{name: a}, {name: b}]}, status: {containerStatuses: [{name: b, state: {waiting: {reason: CrashLoopBackOff}}}]}}]`,
+		}, "provisioner-failing"},
+		"nor does a helper of long ago": {[]string{theirClass, strings.Replace(claim(old), "uid: u", "uid: "+uid, 1), "events: [" + strings.Replace(failure, "uid: u", "uid: "+uid, 1) +
+			`, {involvedObject: {kind: Pod, name: helper-pvc-` + uid + `}, reason: FailedMount, lastTimestamp: "2030-01-01T11:10:00Z"}]`,
+		}, "provisioner-failing"},
+		"what a removed provisioner left is no fault": {[]string{theirClass, strings.Replace(heldLock, "2030", "2029", 1)}, ""},
+		"a block claim is not moved to a class that may refuse it": {[]string{noRBAC, "pods: [" + theirPod + "]",
+			`classes: [{metadata: {name: works}, provisioner: example.com/thing}, {metadata: {name: c}, provisioner: kubernetes.io/aws-ebs}]`,
+			strings.Replace(claim(old), "spec: {", "spec: {volumeMode: Block, ", 1),
+		}, "in-tree-removed"},
 		"another's finalizer": {[]string{claim(`deletionTimestamp: "2030-01-01T11:00:00Z", finalizers: [example.com/hold]`)}, "claim-terminating"},
 		"a lost claim":        {[]string{`claims: [{metadata: {namespace: ns, name: data}, status: {phase: Lost}}]`}, "claim-lost"},
 		"a default that was not given": {[]string{`claims: [{metadata: {namespace: ns, name: data}}]`,

@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
@@ -18,16 +19,33 @@ import (
 )
 
 const (
-	noProvisioner = "kubernetes.io/no-provisioner"
-	maxMisfits    = 3
+	noProvisioner  = "kubernetes.io/no-provisioner"
+	idNoVolumeFits = "no-volume-fits"
+	maxMisfits     = 3
 )
 
-func indexOffers(pvs []*v1.PersistentVolume) map[string][]*v1.PersistentVolume {
-	offers := map[string][]*v1.PersistentVolume{}
-	for _, pv := range pvs {
-		offers[volume.Offer(pv)] = append(offers[volume.Offer(pv)], pv)
+func (e *exam) indexVolumes() {
+	e.offers, e.tied, e.lastMade = map[string][]*v1.PersistentVolume{}, map[types.UID]*v1.PersistentVolume{}, map[string]time.Time{}
+	for _, pv := range e.Volumes {
+		e.offers[volume.Offer(pv)] = append(e.offers[volume.Offer(pv)], pv)
+		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" {
+			e.tied[ref.UID] = pv
+		}
+		if by := volume.Provisioner(pv); pv.CreationTimestamp.After(e.lastMade[by]) {
+			e.lastMade[by] = pv.CreationTimestamp.Time
+		}
 	}
-	return offers
+}
+
+// checkTied is for a claim whose PV is there, so that only Kubernetes' own step is left.
+func (e *exam) checkTied(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
+	f := Finding{
+		ID: "not-bound-yet", Cause: "The claim's PV exists, and Kubernetes has yet to bind the two.",
+		Evidence: say("PV %s was made %s ago, and is for %s.", pv.Name, e.Age(pv.CreationTimestamp.Time), snapshot.Key(claim)),
+		Cure:     "After a burst of claims that can take minutes. If none is being bound, check that the controller manager is running.",
+	}
+	f.note = e.Now.Sub(pv.CreationTimestamp.Time) < queueGrace || e.young(claim.CreationTimestamp.Time)
+	return one(f)
 }
 
 // offered returns the PVs that are free in a claim's class, or are reserved for its name.
@@ -100,11 +118,19 @@ func (e *exam) whyNoneFits(claim *v1.PersistentVolumeClaim) (evidence []string) 
 	return evidence
 }
 
-func (e *exam) checkHandMadeClass(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
-	return one(e.moveToClass(Finding{
-		ID: "no-volume-fits", Cause: fmt.Sprintf("The class %s makes no volumes, and no hand-made PV has been bound to the claim.", class.Name),
-		Evidence: e.whyNoneFits(claim), Cure: "Create a PV that fits.",
-	}, claim, e.bestClass()))
+// checkHandMade is for a claim that only a hand-made PV can satisfy.
+func (e *exam) checkHandMade(claim *v1.PersistentVolumeClaim, id, cause string) []Finding {
+	f := Finding{ID: id, Cause: cause, Evidence: e.whyNoneFits(claim), Cure: "Create a PV that fits."}
+	if len(e.offered(claim)) == 0 {
+		return one(e.moveToClass(f, claim, e.bestClass()))
+	}
+	// The data that the user wants is likely in one of those, and another class would give an empty volume.
+	f.Cure = "Change the PV, or make the claim again, so that the two match."
+	return one(f)
+}
+
+func (e *exam) checkHandMadeClass(claim *v1.PersistentVolumeClaim, class string) []Finding {
+	return e.checkHandMade(claim, idNoVolumeFits, fmt.Sprintf("The class %s has only hand-made PVs, and none has been bound to the claim.", text.Quote(class)))
 }
 
 // checkNamedVolume is for a Pending claim with a volumeName, which takes that PV or none.
@@ -119,7 +145,7 @@ func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
 			ID: "cause-unknown", Cause: "The claim waits for the PV that it names, and the PVs cannot be seen.",
 			Evidence: named, Cure: "Run this again as someone who may list persistentvolumes.",
 		})
-	case pv == nil && claim.Spec.VolumeName == volume.NameFor(claim):
+	case pv == nil && claim.Spec.VolumeName == volume.NameFor(claim) && e.young(claim.CreationTimestamp.Time):
 		return underWay() // it was made between two of the lists
 	case pv == nil || pv.DeletionTimestamp != nil:
 		return one(e.withoutNamedVolume(claim, Finding{
@@ -137,7 +163,7 @@ func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
 			Cure:     "Make the claim again with the PV's values." + alsoInManifest, Commands: e.remake(claim, matching),
 		})
 	}
-	if e.young(claim.CreationTimestamp.Time) || e.young(pv.CreationTimestamp.Time) || ref != nil && ref.UID != "" {
+	if e.young(claim.CreationTimestamp.Time) || e.young(pv.CreationTimestamp.Time) {
 		return underWay()
 	}
 	return one(Finding{
@@ -149,7 +175,7 @@ func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
 func (e *exam) withoutNamedVolume(claim *v1.PersistentVolumeClaim, f Finding) Finding {
 	f.Cure = or(f.Cure, "Make the claim again without volumeName, which gives it a new, empty volume."+alsoInManifest)
 	name, _ := volume.ClassOf(claim)
-	if class := cmp.Or(e.classes[name], e.bestClass()); class != nil {
+	if class := cmp.Or(e.classes[name], e.bestClass()); class != nil && isPlain(claim) {
 		f.Commands = e.remake(claim, fields{"volumeName": "", "storageClassName": class.Name})
 	}
 	return f

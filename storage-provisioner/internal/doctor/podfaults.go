@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -110,12 +112,18 @@ func (e *exam) checkServer(p *provisioner, pod *v1.Pod) *Finding {
 	return nil
 }
 
-func (e *exam) checkHelper(p *provisioner, pv string) []Finding {
+// checkHelper takes the time at which the work became due, and its latest failure or nil.
+func (e *exam) checkHelper(p *provisioner, pv string, since time.Time, failure *v1.Event) []Finding {
+	var lastError []string
+	if failure != nil {
+		lastError = say("The provisioner's last error: %s", withoutNames(messageOf(failure), failure.InvolvedObject))
+		since = slices.MaxFunc([]time.Time{since, lastSeen(failure).Add(-queueGrace)}, time.Time.Compare)
+	}
 	var a *ailment
 	pod := e.helpers[pv]
 	if pod != nil {
 		a = e.ailmentOf(pod)
-	} else if event := last(e.events.byHelper[pv]); event != nil && len(p.faults) == 0 {
+	} else if event := last(e.events.byHelper[pv]); event != nil && len(p.faults) == 0 && !lastSeen(event).Before(since) {
 		// A helper that does not finish is deleted after two minutes, and its events stay.
 		pod = &v1.Pod{}
 		pod.Namespace, pod.Name = event.InvolvedObject.Namespace, event.InvolvedObject.Name
@@ -126,6 +134,6 @@ func (e *exam) checkHelper(p *provisioner, pv string) []Finding {
 	}
 	return one(Finding{
 		ID: "helper-pod-stuck", Cause: p.title() + " waits for a helper pod that " + a.what + ".",
-		Evidence: say("Pod %s: %s", snapshot.Key(pod), a.detail), Cure: a.cure, Commands: a.commands,
+		Evidence: append(say("Pod %s: %s", snapshot.Key(pod), a.detail), lastError...), Cure: a.cure, Commands: a.commands,
 	})
 }

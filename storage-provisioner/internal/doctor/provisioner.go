@@ -138,7 +138,8 @@ func (e *exam) assess(p *provisioner, pods []*v1.Pod, basis string, lock snapsho
 	sound := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return e.checkServer(p, pod) != nil })
 	ready := slices.DeleteFunc(slices.Clone(sound), func(pod *v1.Pod) bool { return !workload.Ready(pod) })
 	switch {
-	case len(pods) > 0 && len(sound) == 0:
+	// With the lock held, the container that fails may be one of the many beside the provisioner.
+	case len(pods) > 0 && len(sound) == 0 && (!e.Held(lock) || len(pods[0].Spec.Containers) < 2):
 		p.state = Down
 		for _, pod := range pods {
 			p.faults = append(p.faults, fault{Finding: *e.checkServer(p, pod)})
@@ -146,7 +147,7 @@ func (e *exam) assess(p *provisioner, pods []*v1.Pod, basis string, lock snapsho
 	case e.Held(lock):
 		p.state, p.servers = Serving, []Server{{Basis: "lock", Node: e.holderNode(lock)}}
 		if holder != nil {
-			p.servers = []Server{serverIn(holder, "lock")}
+			p.servers, p.doubt = []Server{serverIn(holder, "lock")}, e.checkServer(p, holder)
 		}
 	case e.Lapsed(lock) && (holder != nil || len(ready) == 0):
 		p.state, p.faults = Down, []fault{{Finding: e.lapsed(p, lock, holder)}}

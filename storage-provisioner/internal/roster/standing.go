@@ -26,13 +26,18 @@ func StandingOf(node *v1.Node) Standing {
 	for _, taint := range node.Spec.Taints {
 		switch {
 		case taint.Effect == v1.TaintEffectPreferNoSchedule:
-		case strings.HasPrefix(taint.Key, "node.kubernetes.io/"), strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/"):
+		case IsCondition(taint):
 			standing = Paused
 		default:
 			return Reserved
 		}
 	}
 	return standing
+}
+
+// IsCondition reports whether Kubernetes sets and lifts a taint by itself.
+func IsCondition(taint v1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
 }
 
 // Readiness is Unknown for a node whose kubelet has gone silent, and False also for one that only

@@ -138,7 +138,17 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 func (l *lister) fill(v *Volume, agent *snapshot.Agent) {
 	used, measured := agent.Inventory.Volumes[v.Volume]
 	if !measured {
-		if agent.Unread == nil && !agent.Away && agent.Inventory.Omitted == 0 {
+		inReach := slices.ContainsFunc(agent.Inventory.Disks, func(disk inventory.Disk) bool {
+			_, within := volume.Within(disk.Root, v.Path)
+			return within && disk.Fault == ""
+		})
+		switch {
+		case agent.Unread != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has said so
+		case !inReach:
+			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
+		case v.Node == "":
+			l.note("%s", l.whyUnmeasured(""))
+		default:
 			l.note("Some volumes have not been measured yet. A new one takes some seconds, and one with very many files takes minutes.")
 		}
 		return

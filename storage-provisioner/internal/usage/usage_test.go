@@ -1,0 +1,31 @@
+package usage
+
+import (
+	"strings"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+)
+
+func TestAMissingFigureIsExplained(t *testing.T) {
+	const pv = `{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: a}}, spec: {local: {path: /data/ns/x}}}`
+	for _, c := range []struct{ node, state, inventory, want string }{
+		{"a", "serving", `{"version":1,"disks":[{"root":"/data"}]}`, "not been measured yet"},
+		{"a", "serving", `{"version":1,"disks":[{"root":"/other"}]}`, "outside the working roots"},
+		{"a", "serving", `{"version":1,"omitted":3}`, "the smallest 3"},
+		{"a", "serving", `{"version":2}`, "upgrade this command"},
+		{"a", "stopped", `{"version":1}`, "not running"},
+		{"b", "serving", `{"version":1}`, "no agent has reported"},
+	} {
+		var s snapshot.Snapshot
+		report := `{data: {node: ` + c.node + `, state: ` + c.state + `, roots: '[{}]', inventory: '` + c.inventory + `'}}`
+		if err := yaml.UnmarshalStrict([]byte(`{volumes: [`+pv+`], reports: [`+report+`]}`), &s); err != nil {
+			t.Fatal(err)
+		}
+		if l := List(&s, ""); len(l.Volumes) != 1 || l.Volumes[0].Used != nil || len(l.Notes) != 1 || !strings.Contains(l.Notes[0], c.want) {
+			t.Errorf("%+v: got %+v", c, l)
+		}
+	}
+}

@@ -147,6 +147,7 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 
 	f.deleteWorkloads()
 	f.awaitNoPVs()
+	f.awaitCleanRoot()
 	f.await("the claims' series are gone", func() bool { return !strings.Contains(agent.awaitStatus("/metrics", http.StatusOK), f.ns) })
 	agent.stop()
 	if l := f.volumes(); len(l.Disks) != 1 || !l.Disks[0].Stale {

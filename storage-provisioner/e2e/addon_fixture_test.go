@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bytes"
 	"maps"
 	"os"
 	"os/exec"
@@ -106,13 +105,11 @@ func (c *addon) install(args ...string) string {
 // failedInstall wants exit code 1, and returns the error.
 func (c *addon) failedInstall(args ...string) string {
 	c.Helper()
-	var stderr bytes.Buffer
-	cmd := command(append([]string{"install", "--image", addonImage}, args...)...)
-	cmd.Stderr = &stderr
-	if out, _ := cmd.Output(); cmd.ProcessState.ExitCode() != 1 {
-		c.Fatalf("%q: %v: %s%s", args, cmd.ProcessState, out, &stderr)
+	code, stdout, stderr := c.run(append([]string{"install", "--image", addonImage}, args...)...)
+	if code != 1 {
+		c.Fatalf("%q: exit %d: %s%s", args, code, stdout, stderr)
 	}
-	return stderr.String()
+	return stderr
 }
 
 func (f *fixture) kubectl(args ...string) string {

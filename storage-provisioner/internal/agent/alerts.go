@@ -25,7 +25,7 @@ type alert struct {
 type alerts map[alert]bool
 
 // alert warns a claim once when a trouble begins, and again only after it has clearly been over.
-func (a *agent) alert(earlier alerts, gauges map[string]gauge, disks []inventory.Disk) alerts {
+func (a *agent) alert(earlier alerts, gauges map[string]gauge, current inventory.Inventory) alerts {
 	standing, sent := alerts{}, 0
 	for _, g := range gauges {
 		claim := kube.BoundClaim(a.caches.claims, g.pv)
@@ -48,11 +48,9 @@ func (a *agent) alert(earlier alerts, gauges map[string]gauge, disks []inventory
 			a.events.WarnNow(claim, kube.ReasonOverRequest, fmt.Sprintf("The volume holds %s, and the claim asks for %s. "+
 				"Sizes are not enforced, so it can go on to fill its node's disk. Remove some data, or raise the claim's request.", text.Bytes(used.Bytes), request))
 		}
-		for i, disk := range disks {
-			if _, here := volume.Within(disk.Root, volume.Dir(g.pv)); here && begins(kube.ReasonDiskNearlyFull, disk.NearlyFull(), disk.Roomy()) {
-				a.events.WarnNow(claim, kube.ReasonDiskNearlyFull, fmt.Sprintf("The disk of %s is nearly full: %s. Writes fail when it is full. "+
-					"Free some space there; `storage-provisioner volumes -A` shows what each volume takes.", a.disks[i], disk.Left()))
-			}
+		if disk, ok := current.DiskOf(volume.Dir(g.pv)); ok && begins(kube.ReasonDiskNearlyFull, disk.NearlyFull(), disk.Roomy()) {
+			a.events.WarnNow(claim, kube.ReasonDiskNearlyFull, fmt.Sprintf("The disk of %s is nearly full: %s. Writes fail when it is full. "+
+				"Free some space there; `storage-provisioner volumes -A` shows what each volume takes.", a.disks.at(disk.Root), disk.Left()))
 		}
 	}
 	return standing

@@ -124,7 +124,7 @@ func (d *disk) maintain(ctx context.Context, changed func()) {
 			changed()
 		}
 		logged = fault
-		if !sleep(ctx, rootCheckPeriod) {
+		if !kube.Sleep(ctx, rootCheckPeriod) {
 			return
 		}
 	}

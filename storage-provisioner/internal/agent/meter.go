@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -66,7 +67,7 @@ func (m *meter) read() map[string]gauge {
 // run measures either the large volumes or the rest, until ctx ends. A new one does not wait for the next round.
 func (m *meter) run(ctx context.Context, large bool) {
 	var due time.Time
-	for ok := true; ok; ok = sleep(ctx, rootCheckPeriod) {
+	for ok := true; ok; ok = kube.Sleep(ctx, rootCheckPeriod) {
 		pace, whole := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(due)
 		for _, g := range m.read() {
 			if g.large == large && (whole || !g.walked) && pace.step() == nil {
@@ -131,18 +132,8 @@ type pacer struct {
 
 func (p *pacer) step() error {
 	if spell := time.Since(p.began); spell >= workSpell {
-		sleep(p.ctx, pauseFactor*spell)
+		kube.Sleep(p.ctx, pauseFactor*spell)
 		p.began, p.worked = time.Now(), p.worked+spell
 	}
 	return p.ctx.Err()
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

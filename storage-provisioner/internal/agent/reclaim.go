@@ -98,10 +98,10 @@ func (a *agent) reclaim(pv *v1.PersistentVolume) error {
 		return nil
 	}
 	began := time.Now()
-	return a.operations.count(opReclaim, began, a.reclaimOnce(pv))
+	return a.operations.count(opReclaim, began, a.reclaimHere(pv))
 }
 
-func (a *agent) reclaimOnce(pv *v1.PersistentVolume) error {
+func (a *agent) reclaimHere(pv *v1.PersistentVolume) error {
 	elsewhere := refusal{kube.ReasonFailedDelete, fmt.Sprintf("The data is on another node, and this provisioner serves only node %q. "+
 		"Install the full addon, which runs on every node, or remove the directory and the PV by hand.", a.node.Name)}
 	d := a.disks.holding(volume.Dir(pv))

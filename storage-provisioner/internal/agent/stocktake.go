@@ -27,7 +27,7 @@ func (a *agent) takeStock(ctx context.Context) {
 
 	var published inventory.Inventory
 	var raised alerts
-	for sleep(ctx, rootCheckPeriod) {
+	for kube.Sleep(ctx, rootCheckPeriod) {
 		a.meter.follow(a.volumesHere())
 		gauges := a.meter.read()
 		current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: map[string]inventory.Usage{}}
@@ -43,7 +43,7 @@ func (a *agent) takeStock(ctx context.Context) {
 			a.role.publish(current)
 			published = current
 		}
-		raised = a.alert(raised, gauges, current.Disks)
+		raised = a.alert(raised, gauges, current)
 	}
 }
 

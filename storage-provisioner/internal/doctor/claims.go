@@ -69,7 +69,7 @@ func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storage
 		return e.failing(p, snapshot.Key(claim), failures)
 	case p.doubt != nil && (p.doubt.ID != idNoProvisioner || begun == nil || volume.Serves(p.name)):
 		if f := *p.doubt; f.ID == idNoProvisioner || f.ID == idInTreeRemoved {
-			return one(e.moveToClass(f, claim, e.bestClass()))
+			return one(e.moveToClass(f, claim, e.best))
 		}
 		return one(*p.doubt)
 	case e.young(e.waitingSince(claim)), e.young(e.lastMade[p.name]) && e.Now.Sub(e.waitingSince(claim)) < queueGrace:

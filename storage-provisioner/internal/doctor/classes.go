@@ -29,11 +29,11 @@ type Class struct {
 }
 
 func (e *exam) describeClasses() []Class {
-	rows, winner := []Class{}, volume.DefaultClass(e.Classes)
+	rows := []Class{}
 	for _, class := range e.Classes {
 		p := e.provisioner(class.Provisioner)
 		rows = append(rows, Class{
-			Name: class.Name, Provisioner: class.Provisioner, Default: class == winner, Outranked: class != winner && volume.IsDefault(class),
+			Name: class.Name, Provisioner: class.Provisioner, Default: class == e.winner, Outranked: class != e.winner && volume.IsDefault(class),
 			State: p.state, ServedBy: append([]Server{}, p.servers...),
 		})
 	}
@@ -42,10 +42,10 @@ func (e *exam) describeClasses() []Class {
 
 // bestClass returns the one to send claims to, or nil if none is known to work.
 func (e *exam) bestClass() (best *storagev1.StorageClass) {
-	winner, bestRank := volume.DefaultClass(e.Classes), 0
+	bestRank := 0
 	for _, class := range e.Classes {
 		rank := 0
-		for _, merit := range []bool{class == winner, volume.IsDefault(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(e.Nodes) > 1), true} {
+		for _, merit := range []bool{class == e.winner, volume.IsDefault(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(e.Nodes) > 1), true} {
 			if rank *= 2; merit {
 				rank++
 			}
@@ -59,20 +59,19 @@ func (e *exam) bestClass() (best *storagev1.StorageClass) {
 
 // checkClasses finds what would hold up the next claim, even if none waits now.
 func (e *exam) checkClasses() (found []Finding) {
-	winner := volume.DefaultClass(e.Classes)
 	for _, class := range e.Classes {
-		found = append(found, e.checkClass(class, class == winner)...)
+		found = append(found, e.checkClass(class)...)
 	}
-	if winner == nil && e.Sees(snapshot.Classes, "") {
+	if e.winner == nil && e.Sees(snapshot.Classes, "") {
 		found = append(found, note(e.noDefault())...)
 	}
-	return append(found, e.checkSeveralDefaults(winner)...)
+	return append(found, e.checkSeveralDefaults()...)
 }
 
-func (e *exam) checkClass(class *storagev1.StorageClass, isDefault bool) (found []Finding) {
+func (e *exam) checkClass(class *storagev1.StorageClass) (found []Finding) {
 	p := e.provisioner(class.Provisioner)
 	// Many clusters carry a class that nobody uses, and the lock of a provisioner that was removed.
-	leftOver := !isDefault && !p.ours
+	leftOver := class != e.winner && !p.ours
 	for _, f := range p.faults {
 		f.note = leftOver && len(p.pods) == 0
 		found = append(found, f.Finding)
@@ -82,30 +81,26 @@ func (e *exam) checkClass(class *storagev1.StorageClass, isDefault bool) (found 
 	}
 	f := *p.doubt
 	f.note = leftOver || p.state == Unknown
-	if best := e.bestClass(); isDefault && best != nil {
+	if class == e.winner && e.best != nil {
 		found = one(Finding{
 			ID: "default-class-down", Cause: fmt.Sprintf("The default class %s has no provisioner that is seen to work, so each claim that names no class will wait.", class.Name),
-			Evidence: []string{f.Cause}, Cure: "Make " + best.Name + " the default.", Commands: []string{e.unmarkDefault(class), e.markDefault(best)}, note: f.note,
+			Evidence: []string{f.Cause}, Cure: "Make " + e.best.Name + " the default.", Commands: []string{e.unmarkDefault(class), e.markDefault(e.best)}, note: f.note,
 		})
 		f.note = true
 	}
 	return append(found, f)
 }
 
-func defaultMarks(class *storagev1.StorageClass) []string {
-	return slices.DeleteFunc([]string{volume.AnnDefault, volume.AnnBetaDefault}, func(mark string) bool { return class.Annotations[mark] != "true" })
-}
-
-func (e *exam) checkSeveralDefaults(winner *storagev1.StorageClass) []Finding {
-	f, kept := Finding{ID: "several-defaults"}, winner
-	if best := e.bestClass(); best != nil && volume.IsDefault(best) {
-		kept = best
+func (e *exam) checkSeveralDefaults() []Finding {
+	f, kept := Finding{ID: "several-defaults"}, e.winner
+	if e.best != nil && volume.IsDefault(e.best) {
+		kept = e.best
 	}
 	for _, class := range e.Classes {
 		if !volume.IsDefault(class) {
 			continue
 		}
-		f.Evidence = append(f.Evidence, say("%s has %s.", class.Name, strings.Join(defaultMarks(class), " and "))...)
+		f.Evidence = append(f.Evidence, say("%s has %s.", class.Name, strings.Join(volume.DefaultMarks(class), " and "))...)
 		if class != kept {
 			f.Commands = append(f.Commands, e.unmarkDefault(class))
 		}
@@ -113,19 +108,18 @@ func (e *exam) checkSeveralDefaults(winner *storagev1.StorageClass) []Finding {
 	if len(f.Evidence) < 2 {
 		return nil
 	}
-	f.Cause = fmt.Sprintf("Several classes are marked as the default. Kubernetes gives claims the newest, %s.", winner.Name)
+	f.Cause = fmt.Sprintf("Several classes are marked as the default. Kubernetes gives claims the newest, %s.", e.winner.Name)
 	f.Cure = "Keep the mark on " + kept.Name + " alone."
 	return one(f)
 }
 
 func (e *exam) noDefault() Finding {
 	f := Finding{ID: "no-default-class", Cause: "There is no default class, so a claim that names none gets no volume.", Evidence: e.listClasses()}
-	best := e.bestClass()
-	if best == nil {
+	if e.best == nil {
 		f.Cure = "Mark a class that works with the annotation " + volume.AnnDefault + "=true. " + e.installAdvice()
 		return f
 	}
-	f.Cure, f.Commands = "Make "+best.Name+" the default. Claims that are waiting then get it too.", []string{e.markDefault(best)}
+	f.Cure, f.Commands = "Make "+e.best.Name+" the default. Claims that are waiting then get it too.", []string{e.markDefault(e.best)}
 	return f
 }
 
@@ -136,18 +130,17 @@ func (e *exam) listClasses() []string {
 }
 
 func (e *exam) checkNoClassNamed(claim *v1.PersistentVolumeClaim) []Finding {
-	winner := volume.DefaultClass(e.Classes)
 	switch {
-	case winner == nil:
+	case e.winner == nil:
 		return one(e.noDefault())
-	case e.young(claim.CreationTimestamp.Time), e.young(winner.CreationTimestamp.Time):
+	case e.young(claim.CreationTimestamp.Time), e.young(e.winner.CreationTimestamp.Time):
 		return underWay()
 	}
 	return one(Finding{
 		ID: "default-not-given", Cause: "The claim is older than the default class, and Kubernetes has not yet given it that class.",
-		Evidence: say("%s has no storageClassName, and the default is %s.", snapshot.Key(claim), winner.Name),
+		Evidence: say("%s has no storageClassName, and the default is %s.", snapshot.Key(claim), e.winner.Name),
 		Cure:     "Give it the class yourself. The controller manager does that within a minute, if it is running.",
-		Commands: []string{e.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "-p", compact(fields{"spec": fields{"storageClassName": winner.Name}}))},
+		Commands: []string{e.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "-p", compact(fields{"spec": fields{"storageClassName": e.winner.Name}}))},
 	})
 }
 
@@ -161,7 +154,6 @@ func (e *exam) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) [
 		return e.checkHandMadeClass(claim, name)
 	}
 	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: e.listClasses()}
-	best := e.bestClass()
 	if len(e.Classes) > 0 {
 		nearest := text.Nearest(name, e.classNames())
 		f.Evidence = append(f.Evidence, "The nearest name is "+nearest+".")
@@ -169,10 +161,10 @@ func (e *exam) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) [
 			return one(e.moveToClass(f, claim, e.classes[nearest]))
 		}
 	}
-	if best == nil || !isPlain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return one(e.moveToClass(f, claim, best))
+	if e.best == nil || !volume.Plain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return one(e.moveToClass(f, claim, e.best))
 	}
-	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", best.Name)
-	f.Commands = []string{e.copyClass(best, name)}
+	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", e.best.Name)
+	f.Commands = []string{e.copyClass(e.best, name)}
 	return one(f)
 }

@@ -74,12 +74,6 @@ func or(cure, other string) string {
 	return cure + " Or " + strings.ToLower(other[:1]) + other[1:]
 }
 
-// isPlain reports whether a claim asks for nothing that some classes refuse.
-func isPlain(claim *v1.PersistentVolumeClaim) bool {
-	_, err := volume.NewRequest(&v1.PersistentVolumeClaim{Spec: claim.Spec}, &storagev1.StorageClass{}, volume.Node{Roots: []string{volume.AddonRoot}})
-	return err == nil
-}
-
 // moveToClass cures a finding by making the claim again in a class that works.
 func (e *exam) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Finding {
 	if class == nil {
@@ -88,7 +82,7 @@ func (e *exam) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *st
 		}
 		return f
 	}
-	if !isPlain(claim) {
+	if !volume.Plain(claim) {
 		f.Cure = or(f.Cure, "Make the claim again in a class that takes its block mode, selector, data source or attributes class.")
 		return f
 	}
@@ -107,7 +101,7 @@ func (e *exam) markDefault(class *storagev1.StorageClass) string {
 
 func (e *exam) unmarkDefault(class *storagev1.StorageClass) string {
 	args := []string{"annotate", "storageclass", class.Name}
-	for _, mark := range defaultMarks(class) {
+	for _, mark := range volume.DefaultMarks(class) {
 		args = append(args, mark+"-")
 	}
 	return e.kubectl(args...)

@@ -109,7 +109,7 @@ func (e *exam) whyReleased(pv *v1.PersistentVolume, since time.Time) []Finding {
 	case p.doubt != nil:
 		return one(Finding{
 			ID: "volume-released", Cause: fmt.Sprintf("The PV stays Released, since its provisioner %s is not there to delete it.", text.Quote(name)),
-			Evidence: append([]string{p.doubt.Cause}, p.doubt.Evidence...), Cure: p.doubt.Cure + " Or " + byHand, Commands: p.doubt.Commands,
+			Evidence: append([]string{p.doubt.Cause}, p.doubt.Evidence...), Cure: or(p.doubt.Cure, byHand), Commands: p.doubt.Commands,
 		})
 	case young:
 		return underWay()

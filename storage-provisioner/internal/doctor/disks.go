@@ -82,10 +82,8 @@ func (e *exam) checkData(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolum
 	if agent == nil || agent.Away || !volume.Serves(volume.Provisioner(pv)) {
 		return nil
 	}
-	for _, disk := range agent.Inventory.Disks {
-		if _, here := volume.Within(disk.Root, volume.Dir(pv)); here {
-			found = e.checkDisk(agent, disk)
-		}
+	if disk, ok := agent.Inventory.DiskOf(volume.Dir(pv)); ok {
+		found = e.checkDisk(agent, disk)
 	}
 	key, request := snapshot.Key(claim), claim.Spec.Resources.Requests.Storage()
 	switch used := agent.Inventory.Volumes[pv.Name]; {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
@@ -47,6 +48,8 @@ type exam struct {
 	agents   snapshot.Agents
 
 	provisioners map[string]*provisioner
+	// The class that Kubernetes gives to claims, and the one to send them to. Either may be nil.
+	winner, best *storagev1.StorageClass
 }
 
 // Examine looks at the whole snapshot, and reports what options ask for.
@@ -57,6 +60,8 @@ func Examine(s *snapshot.Snapshot, options Options) Report {
 		users: s.PodsByClaim(), helpers: indexHelpers(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
 	}
 	e.indexVolumes()
+	e.winner = volume.DefaultClass(s.Classes)
+	e.best = e.bestClass()
 	var found []Finding
 	for _, claim := range s.Claims {
 		found = append(found, about(snapshot.Key(claim), e.checkClaim(claim))...)

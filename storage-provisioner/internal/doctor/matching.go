@@ -122,7 +122,7 @@ func (e *exam) whyNoneFits(claim *v1.PersistentVolumeClaim) (evidence []string) 
 func (e *exam) checkHandMade(claim *v1.PersistentVolumeClaim, id, cause string) []Finding {
 	f := Finding{ID: id, Cause: cause, Evidence: e.whyNoneFits(claim), Cure: "Create a PV that fits."}
 	if len(e.offered(claim)) == 0 {
-		return one(e.moveToClass(f, claim, e.bestClass()))
+		return one(e.moveToClass(f, claim, e.best))
 	}
 	// The data that the user wants is likely in one of those, and another class would give an empty volume.
 	f.Cure = "Change the PV, or make the claim again, so that the two match."
@@ -175,7 +175,7 @@ func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
 func (e *exam) withoutNamedVolume(claim *v1.PersistentVolumeClaim, f Finding) Finding {
 	f.Cure = or(f.Cure, "Make the claim again without volumeName, which gives it a new, empty volume."+alsoInManifest)
 	name, _ := volume.ClassOf(claim)
-	if class := cmp.Or(e.classes[name], e.bestClass()); class != nil && isPlain(claim) {
+	if class := cmp.Or(e.classes[name], e.best); class != nil && volume.Plain(claim) {
 		f.Commands = e.remake(claim, fields{"volumeName": "", "storageClassName": class.Name})
 	}
 	return f

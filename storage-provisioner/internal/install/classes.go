@@ -155,7 +155,7 @@ func (s snapshot) planNoDefault(p *classPlan, usable []string) {
 }
 
 func setDefault(class *storagev1.StorageClass, isDefault bool) edit {
-	marks := slices.DeleteFunc(slices.Clone(defaultMarks), func(mark string) bool { return class.Annotations[mark] != "true" })
+	marks := volume.DefaultMarks(class)
 	annotations := kube.Fields{}
 	if !isOurClass(class) && class.Annotations[annWasDefault] == "" {
 		annotations[annWasDefault] = cmp.Or(strings.Join(marks, ","), None)

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -53,10 +54,8 @@ func (c *Cluster) awaitServing(ctx context.Context, template string, timeout tim
 		case late:
 			return fmt.Errorf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", timeout, text.Some(p.delays, "; "))
 		}
-		select {
-		case <-ctx.Done():
+		if !kube.Sleep(ctx, pollPeriod) {
 			return errInterrupted
-		case <-time.After(pollPeriod):
 		}
 	}
 }

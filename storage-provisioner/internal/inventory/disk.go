@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Disk is the filesystem under one root. Its figures are zero if they are unknown.
@@ -16,6 +17,16 @@ type Disk struct {
 	FreeInodes int64  `json:"freeInodes"`
 	Volatile   string `json:"volatile,omitempty"` // why data would not last there
 	Fault      string `json:"fault,omitempty"`    // why no volume can be made there, with the cure
+}
+
+// DiskOf returns the disk on which a volume could be at dir.
+func (i Inventory) DiskOf(dir string) (Disk, bool) {
+	for _, disk := range i.Disks {
+		if _, ok := volume.Within(disk.Root, dir); ok {
+			return disk, true
+		}
+	}
+	return Disk{}, false
 }
 
 // The values of Volatile.

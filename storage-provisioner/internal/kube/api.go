@@ -87,10 +87,8 @@ func Patiently[T any](ctx context.Context, what string, slowest time.Duration, r
 			klog.ErrorS(err, "Cannot go on yet; trying again", "step", what)
 			logged = time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if !Sleep(ctx, pause) {
 			return result, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

@@ -57,3 +57,13 @@ func Nudge(wake chan<- struct{}) {
 	default:
 	}
 }
+
+// Sleep reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

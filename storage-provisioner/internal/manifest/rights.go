@@ -14,7 +14,7 @@ type Right = authorizationv1.ResourceAttributes
 
 // Rights returns all that the addon's roles grant.
 func Rights() (rights []Right) {
-	for _, role := range Roles() {
+	for _, role := range roles() {
 		for _, rule := range role.Rules {
 			resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
 			for _, verb := range rule.Verbs {
@@ -40,16 +40,16 @@ func Describe(rights []Right) (described []string) {
 	return described
 }
 
-// Roles returns the agent's rights. The ClusterRole is the one with no namespace.
-func Roles() (roles []rbacv1.Role) {
+// roles parses the addon's. The ClusterRole is the one with no namespace.
+func roles() (parsed []rbacv1.Role) {
 	for _, object := range parse("rbac.yaml") {
 		if strings.HasSuffix(object.GetKind(), "Role") {
 			data, err := object.MarshalJSON()
 			must(err)
 			var role rbacv1.Role
 			must(json.Unmarshal(data, &role))
-			roles = append(roles, role)
+			parsed = append(parsed, role)
 		}
 	}
-	return roles
+	return parsed
 }

@@ -138,13 +138,10 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 func (l *lister) fill(v *Volume, agent *snapshot.Agent) {
 	used, measured := agent.Inventory.Volumes[v.Volume]
 	if !measured {
-		inReach := slices.ContainsFunc(agent.Inventory.Disks, func(disk inventory.Disk) bool {
-			_, within := volume.Within(disk.Root, v.Path)
-			return within && disk.Fault == ""
-		})
+		disk, inRoot := agent.Inventory.DiskOf(v.Path)
 		switch {
 		case agent.Unread != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has said so
-		case !inReach:
+		case !inRoot, disk.Fault != "":
 			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
 		case v.Node == "":
 			l.note("%s", l.whyUnmeasured(""))

@@ -69,10 +69,13 @@ func WaitsForPod(class *storagev1.StorageClass) bool {
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
-// IsDefault reports whether a class has either of the marks of a default class.
-func IsDefault(class *storagev1.StorageClass) bool {
-	return class.Annotations[AnnDefault] == "true" || class.Annotations[AnnBetaDefault] == "true"
+// DefaultMarks returns the annotations by which a class is marked as the default.
+func DefaultMarks(class *storagev1.StorageClass) []string {
+	return slices.DeleteFunc([]string{AnnDefault, AnnBetaDefault}, func(mark string) bool { return class.Annotations[mark] != "true" })
 }
+
+// IsDefault reports whether a class has either of the marks of a default class.
+func IsDefault(class *storagev1.StorageClass) bool { return len(DefaultMarks(class)) > 0 }
 
 // DefaultClass picks as Kubernetes does: the newest marked class, then the first by name.
 // It returns nil if none is marked.

@@ -28,14 +28,16 @@ type Request struct {
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
 	r := Request{claim: claim, class: class, node: node}
 	classFaults := r.readClass()
-	if faults := slices.Concat(r.claimFaults(), classFaults, r.placementFaults()); len(faults) > 0 {
+	if faults := slices.Concat(claimFaults(claim.Spec), classFaults, r.placementFaults()); len(faults) > 0 {
 		return Request{}, errors.New(strings.Join(faults, " "))
 	}
 	return r, nil
 }
 
-func (r Request) claimFaults() (faults []string) {
-	spec := r.claim.Spec
+// Plain reports whether a claim asks for nothing that we, or other provisioners, may refuse.
+func Plain(claim *v1.PersistentVolumeClaim) bool { return len(claimFaults(claim.Spec)) == 0 }
+
+func claimFaults(spec v1.PersistentVolumeClaimSpec) (faults []string) {
 	if ptr.Deref(spec.VolumeMode, "") == v1.PersistentVolumeBlock {
 		faults = append(faults, "The claim asks for volumeMode Block, but volumes here are directories. "+
 			"Make the claim again with volumeMode Filesystem, or use a class that has block devices.")

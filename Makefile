@@ -4,6 +4,8 @@ COMMIT ?= $(shell git rev-parse -q --verify HEAD 2>/dev/null)
 SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 0)
 IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
+KILLS ?= 500
+FUZZTIME ?= 1m
 BENCH ?= Floor Doctor Measuring
 OLDEST_KUBERNETES := 1.29.4
 
@@ -16,7 +18,7 @@ LDFLAGS := -s -w -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.i
 E2E := ./storage-provisioner/e2e
 SCRIPTS := .ci/run $(wildcard scripts/*)
 
-.PHONY: build image demo test unit e2e e2e-oldest e2e-tools bench lint cross clean
+.PHONY: build image demo test unit e2e e2e-oldest e2e-tools soak fuzz bench bench-clone lint cross clean
 .NOTPARALLEL:
 
 build:
@@ -38,6 +40,7 @@ demo: build
 test: unit e2e e2e-oldest
 
 unit:
+	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /e2e)
 
 e2e-tools: image
@@ -50,6 +53,19 @@ e2e: e2e-tools
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
 		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(E2E)
+
+# The fault run of `make e2e`, at length. SEED=n makes other choices.
+soak: e2e-tools
+	KILLS=$(KILLS) SEED=$(SEED) go test -count=1 -timeout 4h -v -run '^TestFaultRun$$' $(E2E)
+
+fuzz:
+	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) ./storage-provisioner/internal/store
+	go test -run '^$$' -fuzz FuzzParameters -fuzztime $(FUZZTIME) ./storage-provisioner/internal/volume
+
+# This needs root. Its mounts and loop devices end with the mount namespace.
+bench-clone:
+	scripts/tools btrfs
+	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/store
 
 # Each benchmark gets a cluster of its own.
 bench: image

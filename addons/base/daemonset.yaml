@@ -54,6 +54,8 @@ spec:
                 - CHOWN # for a class's uid and gid
                 - DAC_OVERRIDE # to remove what any user wrote
                 - FOWNER # the same, in a sticky directory
+                - FSETID # for a clone to keep setgid bits, which fsGroup sets
+                - SETFCAP # and file capabilities
           volumeMounts:
             # A disk that is mounted later must show here too, or volumes would be made beneath it.
             - {name: root-0, mountPath: /var/lib/storage-provisioner, mountPropagation: HostToContainer}

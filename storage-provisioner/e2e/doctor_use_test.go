@@ -60,7 +60,7 @@ func TestDoctorOnAHealthyClusterMakesTheSameFewLists(t *testing.T) {
 		f.filled(name)
 		f.pod(name, name, "")
 	}
-	if after := calls(); !slices.Equal(before, after) || len(after) != 15 {
+	if after := calls(); !slices.Equal(before, after) || len(after) != 16 {
 		t.Fatalf("the calls were %q, and then %q", before, after)
 	}
 }

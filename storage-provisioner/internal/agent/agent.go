@@ -2,6 +2,7 @@
 
 // Package agent serves the claims of one node. A claim goes from watch.go, through the
 // provisioner library (library.go), to provision.go; a released PV goes the same way to reclaim.go.
+// A clone or a restore first gets its data, in arrivals.go.
 package agent
 
 import (
@@ -13,6 +14,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -31,6 +33,8 @@ type Config struct {
 	Roots    []string // from volume.CleanRoots
 	NodeName string   // empty if unknown
 	Listen   string   // the address for health and metrics, or empty
+
+	TrashRetention time.Duration // for a volume whose class does not say
 }
 
 type agent struct {
@@ -43,11 +47,16 @@ type agent struct {
 	events  *kube.Events
 	synced  atomic.Bool // all of the above are set, and the caches are full
 
+	retention  time.Duration
 	meter      meter
+	stocktakes chan struct{}
 	operations operations
 
 	reviews   *kube.Queue[string] // of PV names, for review
 	classless *kube.Queue[string] // of claim keys, for giveDefaultClass
+	discards  *kube.Queue[string] // of PV names, for discard
+	arrivals  *arrivals
+	copies    *copies
 
 	working     sync.RWMutex // read-locked by all work, so that a stop can wait for it
 	volumeLocks keymutex.KeyMutex
@@ -56,6 +65,7 @@ type agent struct {
 	reclaiming sync.Mutex
 	reclaimed  sync.Map // UIDs of PVs that still exist but no longer hold their directory
 	departed   sync.Map // name to PV, for those deleted by someone else before they were reclaimed
+	lastClaims sync.Map // PV name to its deleted claim, for as long as the PV exists
 }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
@@ -65,7 +75,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	a := &agent{api: api, disks: newDisks(config), volumeLocks: keymutex.NewHashed(volumeLockCount), operations: newOperations()}
-	a.meter.agent = a
+	a.meter.agent, a.retention, a.stocktakes, a.copies = a, config.TrashRetention, make(chan struct{}, 1), newCopies()
 	defer a.disks.close()
 	if config.Listen != "" {
 		server, err := a.listen(config.Listen)
@@ -85,6 +95,7 @@ func Run(ctx context.Context, config Config) error {
 	a.caches = newCaches(api, a.node)
 	a.library = newLibrary(ctx, a)
 	a.reviews, a.classless = kube.NewQueue(a.review), kube.NewQueue(a.giveDefaultClass)
+	a.discards, a.arrivals = kube.NewQueue(a.discard), newArrivals(a)
 	a.serve(ctx)
 	if cause := context.Cause(ctx); errors.Is(cause, errRenamed) {
 		return cause
@@ -106,9 +117,11 @@ func (a *agent) serve(ctx context.Context) {
 	background.Go(func() { a.role.Run(campaign) })
 	for _, d := range a.disks {
 		background.Go(func() { d.maintain(ctx, a.revisitAll) })
+		background.Go(func() { (&sweeper{agent: a, disk: d}).run(ctx) })
 	}
-	background.Go(func() { a.reviews.Run(ctx) })
-	background.Go(func() { a.classless.Run(ctx) })
+	for _, queue := range []*kube.Queue[string]{a.reviews, a.classless, a.discards, a.arrivals.queue} {
+		background.Go(func() { queue.Run(ctx) })
+	}
 	background.Go(func() { a.takeStock(ctx) })
 	a.library.controller.Run(ctx)
 	// The library does not wait for its workers, and the lock must outlast them.
@@ -116,6 +129,7 @@ func (a *agent) serve(ctx context.Context) {
 	resign()
 	a.working.Unlock()
 	background.Wait()
+	a.copies.all.Wait()
 	klog.InfoS("Stopped")
 }
 

@@ -28,7 +28,7 @@ type alerts map[alert]bool
 func (a *agent) alert(earlier alerts, gauges map[string]gauge, current inventory.Inventory) alerts {
 	standing, sent := alerts{}, 0
 	for _, g := range gauges {
-		claim := kube.BoundClaim(a.caches.claims, g.pv)
+		claim := g.claim(a.caches)
 		if claim == nil {
 			continue
 		}

@@ -18,16 +18,16 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 )
 
-const (
-	rootCheckPeriod  = 2 * time.Second
-	purgeRetryPeriod = time.Minute
-)
+const rootCheckPeriod = 2 * time.Second
 
 // disk keeps the store open on whatever is at the root's path, which can change under a running agent.
 type disk struct {
 	root, node string
 	purges     chan struct{}
 	fault      atomic.Pointer[string]
+
+	freeable atomic.Pointer[store.Usage] // by purging all the trash
+	wanted   atomic.Pointer[store.Usage] // by a claim that waits for the trash to make room
 
 	opening sync.Mutex
 	store   atomic.Pointer[store.Store]
@@ -76,7 +76,7 @@ func (d *disk) check() (fault string) {
 	if err == nil {
 		err = s.CheckRoom()
 	}
-	if err != nil {
+	if err != nil && d.trashWouldDo(err) == nil {
 		fault = d.explain(err).Error()
 	}
 	d.fault.Store(&fault)
@@ -105,13 +105,9 @@ func (d *disk) await(ctx context.Context) {
 
 func (d *disk) purgeSoon() { kube.Nudge(d.purges) }
 
-// maintain purges the trash and watches the root until ctx ends. It calls changed each time the
+// maintain watches the root until ctx ends. It calls changed each time the
 // root has been opened anew, or has got over a fault.
 func (d *disk) maintain(ctx context.Context, changed func()) {
-	var purging sync.WaitGroup
-	defer purging.Wait()
-	purging.Go(func() { d.purge(ctx) })
-
 	var logged string
 	known := d.last()
 	for {
@@ -126,28 +122,6 @@ func (d *disk) maintain(ctx context.Context, changed func()) {
 		logged = fault
 		if !kube.Sleep(ctx, rootCheckPeriod) {
 			return
-		}
-	}
-}
-
-func (d *disk) purge(ctx context.Context) {
-	var fault faultLog
-	var retry <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-d.purges:
-		case <-retry:
-		}
-		if s := d.last(); s != nil {
-			err := s.Purge(ctx)
-			if ctx.Err() == nil {
-				fault.report(err, "Some of the trash cannot be removed yet")
-			}
-			if err != nil {
-				retry = time.After(purgeRetryPeriod)
-			}
 		}
 	}
 }
@@ -167,7 +141,7 @@ func (f *faultLog) report(err error, message string) {
 // explain adds the cure to an error from the store.
 func (d *disk) explain(err error) error {
 	switch {
-	case err == nil, errors.Is(err, store.ErrDamaged), errors.Is(err, store.ErrNewerFormat):
+	case err == nil, isUnreadable(err):
 		return err
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return fmt.Errorf("%s is full (%w). Free some space there; the provisioner keeps trying", d, err)

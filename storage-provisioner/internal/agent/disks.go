@@ -45,6 +45,14 @@ func (all disks) withPending(name string) (found disks) {
 	return found
 }
 
+// copying reports whether any clone is yet to be filled from the named PV.
+func (all disks) copying(source string) bool {
+	return slices.ContainsFunc(all, func(d *disk) bool {
+		disk := d.last()
+		return disk != nil && disk.IsCopying(source)
+	})
+}
+
 func (all disks) close() {
 	for _, d := range all {
 		d.close()

@@ -75,6 +75,11 @@ func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.Storage
 	if node == nil {
 		return false
 	}
+	if volume.SeeksData(claim, class) {
+		if dataNode, decided := volume.Placed(claim); !decided || dataNode != "" && dataNode != node.Name {
+			return false
+		}
+	}
 	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
 		return selected == node.Name
 	}
@@ -89,6 +94,9 @@ func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.Storage
 
 func (m *member) handBack(ctx context.Context, claim *v1.PersistentVolumeClaim) bool {
 	m.reporter.soon()
+	if dataNode, _ := volume.Placed(claim); dataNode != "" {
+		return false
+	}
 	if claim.Annotations[volume.AnnSelectedNode] == "" {
 		return true
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -38,24 +40,60 @@ type meter struct {
 	gauges map[string]gauge // by PV name
 }
 
+// gauge is of a PV or else of a leftover.
 type gauge struct {
 	pv     *v1.PersistentVolume
+	left   leftover
 	usage  *inventory.Usage // nil until it is measured
 	large  bool
-	walked bool // since it was added, or found to be large
+	walked bool // since it was added, moved, or found to be large
 }
 
-// follow sets the PVs to measure.
-func (m *meter) follow(pvs []*v1.PersistentVolume) {
+func (g gauge) name() string {
+	if g.pv != nil {
+		return g.pv.Name
+	}
+	return g.left.Volume
+}
+
+func (g gauge) claim(c *caches) *v1.PersistentVolumeClaim {
+	if g.pv == nil {
+		return nil
+	}
+	return kube.BoundClaim(c.claims, g.pv)
+}
+
+// follow sets what is to be measured.
+func (m *meter) follow(pvs []*v1.PersistentVolume, leftovers []leftover) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	earlier := m.gauges
-	m.gauges = make(map[string]gauge, len(pvs))
+	m.gauges = make(map[string]gauge, len(pvs)+len(leftovers))
 	for _, pv := range pvs {
 		g := earlier[pv.Name]
-		g.pv = pv
+		g.pv, g.left = pv, leftover{}
 		m.gauges[pv.Name] = g
 	}
+	for _, left := range leftovers {
+		g := earlier[left.Volume]
+		if g.left.Item != left.Item {
+			g.usage, g.walked = nil, false
+		}
+		g.pv, g.left = nil, left
+		m.gauges[left.Volume] = g
+	}
+}
+
+// sum counts only the trash that has been measured.
+func (m *meter) sum(trash []leftover) (total store.Usage) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, left := range trash {
+		if g := m.gauges[left.Volume]; g.usage != nil && g.left.Item == left.Item {
+			total.Bytes, total.Inodes = total.Bytes+g.usage.Bytes, total.Inodes+g.usage.Inodes
+		}
+	}
+	return total
 }
 
 func (m *meter) read() map[string]gauge {
@@ -70,7 +108,8 @@ func (m *meter) run(ctx context.Context, large bool) {
 	for ok := true; ok; ok = kube.Sleep(ctx, rootCheckPeriod) {
 		pace, whole := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(due)
 		for _, g := range m.read() {
-			if g.large == large && (whole || !g.walked) && pace.step() == nil {
+			// Trash does not change.
+			if g.large == large && (whole && g.left.Item == "" || !g.walked) && pace.step() == nil {
 				m.update(g, pace)
 			}
 		}
@@ -82,7 +121,7 @@ func (m *meter) run(ctx context.Context, large bool) {
 
 func (m *meter) update(g gauge, pace *pacer) {
 	entries := 0
-	usage, err := m.measure(g.pv, func() error {
+	usage, err := m.measure(g, func() error {
 		if entries++; entries > largeVolume && !g.large {
 			return errLarge
 		}
@@ -93,23 +132,27 @@ func (m *meter) update(g gauge, pace *pacer) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if current, followed := m.gauges[g.pv.Name]; followed {
-		g.pv = current.pv
-		m.gauges[g.pv.Name] = g
+	if current, followed := m.gauges[g.name()]; followed && current.left.Item == g.left.Item {
+		g.pv, g.left = current.pv, current.left
+		m.gauges[g.name()] = g
 	}
 }
 
 // measure fails only if pace stops it.
-func (m *meter) measure(pv *v1.PersistentVolume, pace func() error) (inventory.Usage, error) {
-	disk := m.agent.disks.holding(volume.Dir(pv)).last()
+func (m *meter) measure(g gauge, pace func() error) (inventory.Usage, error) {
+	d, place := g.left.disk, g.left.Leftover
+	if g.pv != nil {
+		d = m.agent.disks.holding(volume.Dir(g.pv))
+		place.Path, _ = volume.Within(d.root, volume.Dir(g.pv))
+	}
+	disk := d.last()
 	if disk == nil {
 		return inventory.Usage{Problem: inventory.Unreadable}, nil
 	}
-	if id := volume.RootID(pv); id != "" && id != disk.ID() {
+	if g.pv != nil && !slices.Contains([]string{"", disk.ID()}, volume.RootID(g.pv)) {
 		return inventory.Usage{Problem: inventory.OtherRoot}, nil
 	}
-	relative, _ := volume.Within(disk.Path(), volume.Dir(pv))
-	switch found, err := disk.Measure(relative, pace); {
+	switch found, err := disk.MeasureLeftover(place, pace); {
 	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
 		return inventory.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):

@@ -21,6 +21,8 @@ const (
 	opCreatePV  = "create_pv"
 	opReclaim   = "reclaim"
 	opExpand    = "expand"
+	opClone     = "clone"
+	opRestore   = "restore"
 )
 
 // operations counts and times the agent's work.
@@ -39,7 +41,7 @@ func newOperations() operations {
 		}, labels),
 	}
 	// A series that begins at zero shows its first rise.
-	for _, name := range []string{opProvision, opCreatePV, opReclaim, opExpand} {
+	for _, name := range []string{opProvision, opCreatePV, opReclaim, opExpand, opClone, opRestore} {
 		o.attempts.WithLabelValues(name)
 		o.errors.WithLabelValues(name)
 		o.seconds.WithLabelValues(name)
@@ -102,7 +104,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	bytes := gauge("volume_used_bytes", "What a claim's volume takes on its disk.", labels...)
 	inodes := gauge("volume_used_inodes", "The inodes that it takes.", labels...)
 	for name, g := range a.meter.read() {
-		claim := kube.BoundClaim(a.caches.claims, g.pv)
+		claim := g.claim(a.caches)
 		if claim == nil {
 			continue
 		}

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-var errStandingBy = &controller.IgnoredError{Reason: "this agent is stopping, or another provisioner holds the lock"}
+var (
+	errStandingBy = &controller.IgnoredError{Reason: "this agent is stopping, or another provisioner holds the lock"}
+	errHasPV      = &controller.IgnoredError{Reason: "the PV exists"}
+)
 
 // handOver marks a claim as ours without waiting for the controller manager, whose writes are
 // rate-limited. Its mark also says that no existing PV fits, so where one might, we do wait.
@@ -65,7 +69,12 @@ func (a *agent) Provision(ctx context.Context, options controller.ProvisionOptio
 	}
 	d := a.disks.at(request.Root())
 	began := time.Now()
-	pv, err := a.makeVolume(ctx, d, request, options)
+	var pv *v1.PersistentVolume
+	if volume.HasOrigin(options.PVC) {
+		pv, err = a.describeArrival(ctx, request, options.PVName)
+	} else {
+		pv, err = a.makeVolume(ctx, d, request, options)
+	}
 	if a.operations.count(opProvision, began, err) == nil {
 		a.submitted.Store(pv.Name, true)
 	} else if _, ignored := errors.AsType[*controller.IgnoredError](err); !ignored && d.check() != "" && a.role.handBack(ctx, options.PVC) {
@@ -79,39 +88,82 @@ func (a *agent) makeVolume(ctx context.Context, d *disk, request volume.Request,
 	if err != nil {
 		return nil, d.explain(err)
 	}
-	if disk.Has(options.PVName) {
-		// An earlier attempt may have got further than the cache shows.
-		if pv, err := a.fetchPV(ctx, options.PVName); err != nil {
-			return nil, err
-		} else if pv != nil {
-			return nil, &controller.IgnoredError{Reason: "the PV exists"}
+	name, claim := options.PVName, describe(options.PVC, volume.RetentionOf(options.StorageClass))
+	var dir string
+	if disk.Has(name) {
+		err = a.checkNoPV(ctx, name)
+	} else if request.Reuses() {
+		dir, err = a.reuse(ctx, d, disk, request, name, claim)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if dir == "" {
+		var access store.Access
+		access.Mode, access.UID, access.GID = request.Access()
+		free, obstacle := a.freePaths(disk, request)
+		if dir, err = disk.Create(name, claim, free, access); d.makeRoom(err) {
+			return nil, &controller.IgnoredError{Reason: "trash is being purged to make room"}
+		} else if err != nil {
+			return nil, d.explainCreate(err, claim.Namespace, obstacle)
 		}
 	}
+	a.warnIfLarger(options.PVC, disk)
+	return request.PV(path.Join(d.root, dir), disk.ID()), nil
+}
+
+// describeArrival returns the PV of a clone or a restore, but only if all its data is in place.
+func (a *agent) describeArrival(ctx context.Context, request volume.Request, name string) (*v1.PersistentVolume, error) {
+	errNotWhole := &controller.IgnoredError{Reason: "its data is not in place yet"}
+	if a.copies.running(name) {
+		return nil, errNotWhole
+	}
+	found, err := a.earlierArrival(ctx, name)
+	disk := found.disk.last()
+	if err != nil || !found.whole || disk == nil {
+		return nil, cmp.Or[error](err, errNotWhole)
+	}
+	pv := request.In(disk.Path()).PV(path.Join(disk.Path(), found.record.Path), disk.ID())
+	switch origin := found.record.Origin; origin.Kind {
+	case store.Cloned:
+		pv.Annotations[volume.AnnClonedFrom] = origin.Volume
+	case store.Restored:
+		pv.Annotations[volume.AnnRestoredFrom] = origin.Volume
+	}
+	return pv, nil
+}
+
+// checkNoPV is for a volume that has a record: an earlier attempt may have got further than the cache shows.
+func (a *agent) checkNoPV(ctx context.Context, name string) error {
+	pv, err := a.fetchPV(ctx, name)
+	if pv != nil {
+		return errHasPV
+	}
+	return err
+}
+
+// freePaths returns the paths of a request that no PV has, and a few words on one that is taken.
+func (a *agent) freePaths(disk *store.Store, request volume.Request) (free []string, obstacle string) {
 	candidates := request.Paths()
-	if a.caches.knowsOtherRoot(d.root, disk.ID()) {
+	if a.caches.knowsOtherRoot(disk.Path(), disk.ID()) {
 		// If the real disk is mounted later, it may have old data under the plain name.
 		candidates = candidates[1:]
 	}
-	var free []string
-	var obstacle string
 	for _, candidate := range candidates {
-		if taker := a.takenBy(path.Join(d.root, candidate)); taker != nil {
+		if taker := a.takenBy(path.Join(disk.Path(), candidate)); taker != nil {
 			obstacle = fmt.Sprintf(" (PV %s uses %q)", taker.Name, volume.Dir(taker))
 		} else {
 			free = append(free, candidate)
 		}
 	}
-	var access store.Access
-	access.Mode, access.UID, access.GID = request.Access()
-	dir, err := disk.Create(options.PVName, describe(options), free, access)
+	return free, obstacle
+}
+
+func (d *disk) explainCreate(err error, namespace, obstacle string) error {
 	if errors.Is(err, store.ErrNoFreePath) {
-		return nil, fmt.Errorf("there is no free path for it in %q%s. Move what is there, or make the claim in another namespace",
-			path.Join(d.root, options.PVC.Namespace), obstacle)
-	} else if err != nil {
-		return nil, d.explain(err)
+		return fmt.Errorf("there is no free path for it in %q%s. Move what is there, or make the claim in another namespace", path.Join(d.root, namespace), obstacle)
 	}
-	a.warnIfLarger(options.PVC, disk)
-	return request.PV(path.Join(d.root, dir), disk.ID()), nil
+	return d.explain(err)
 }
 
 // takenBy returns a PV that keeps a new volume from dir, or nil.
@@ -127,17 +179,4 @@ func (a *agent) firstInRoot(pvs []*v1.PersistentVolume) *v1.PersistentVolume {
 		}
 	}
 	return nil
-}
-
-func describe(options controller.ProvisionOptions) store.Claim {
-	claim := options.PVC
-	described := store.Claim{
-		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID),
-		Class: options.StorageClass.Name, Size: claim.Spec.Resources.Requests.Storage().String(),
-		Labels: claim.Labels, Annotations: claim.Annotations,
-	}
-	for _, mode := range claim.Spec.AccessModes {
-		described.AccessModes = append(described.AccessModes, string(mode))
-	}
-	return described
 }

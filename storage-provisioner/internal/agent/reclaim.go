@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -18,7 +19,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-var errInUse = errors.New("the data is kept until that PV is deleted")
+var (
+	errInUse   = errors.New("the data is kept until that PV is deleted")
+	errCopying = errors.New("a clone is yet to be copied from it, so the data is kept until that clone is Bound or deleted")
+)
 
 // refusal is a reason to keep a volume that trying again will not change.
 type refusal struct{ reason, message string }
@@ -77,7 +81,7 @@ func (a *agent) Delete(ctx context.Context, cached *v1.PersistentVolume) error {
 func (a *agent) reclaimOrOrphan(pv *v1.PersistentVolume) error {
 	err := a.reclaim(pv)
 	_, refused := errors.AsType[refusal](err)
-	if refused || errors.Is(err, errInUse) || errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat) {
+	if refused || errors.Is(err, errInUse) || isUnreadable(err) {
 		klog.InfoS("Keeping the data of a deleted PV", "pv", pv.Name, "path", volume.Dir(pv), "reason", err)
 		return nil
 	}
@@ -90,6 +94,7 @@ func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
 	}
 	a.departed.Delete(pv.Name)
 	a.reclaimed.Delete(pv.UID)
+	a.takeStockSoon()
 	return nil
 }
 
@@ -128,6 +133,9 @@ func (a *agent) reclaimHere(pv *v1.PersistentVolume) error {
 	// One at a time: two PVs on one path must not each leave the directory to the other.
 	a.reclaiming.Lock()
 	defer a.reclaiming.Unlock()
+	if a.disks.copying(pv.Name) {
+		return errCopying
+	}
 	if err := a.removeData(disk, pv); errors.Is(err, errInUse) {
 		return err
 	} else if err != nil {
@@ -135,6 +143,7 @@ func (a *agent) reclaimHere(pv *v1.PersistentVolume) error {
 	}
 	a.reclaimed.Store(pv.UID, true)
 	d.purgeSoon()
+	a.takeStockSoon()
 	return nil
 }
 
@@ -144,16 +153,21 @@ func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume) error {
 	others := slices.DeleteFunc(a.caches.overlapping(volume.Dir(pv)), func(other *v1.PersistentVolume) bool {
 		return other.UID == pv.UID || !a.stillHolds(other, volume.Dir(pv))
 	})
-	if disk.Has(pv.Name) {
+	record, err := disk.Amend(pv.Name, func(known *store.Claim) { a.describeOwner(pv, known) })
+	switch {
+	case errors.Is(err, store.ErrNoRecord):
+		return a.removeUnrecorded(disk, pv, relative, others)
+	case err != nil && record.Claim.Namespace != ptr.Deref(pv.Spec.ClaimRef, v1.ObjectReference{}).Namespace, isUnreadable(err):
+		// A full disk may leave a record a little out of date, but not with another namespace's name on the data.
+		return err
+	case record.Adopted:
+		klog.InfoS("Letting a PV go without removing any data", "pv", pv.Name, "path", volume.Dir(pv), "reason", store.ErrAdopted)
+		return nil
+	case len(others) > 0:
 		// No other PV may remove this directory, so to let go now would leave it for ever.
-		if len(others) > 0 {
-			return inUseBy(others[0])
-		}
-		if err := disk.Trash(pv.Name, relative); !errors.Is(err, store.ErrNoRecord) {
-			return err
-		}
+		return inUseBy(others[0])
 	}
-	return a.removeUnrecorded(disk, pv, relative, others)
+	return disk.Trash(pv.Name, relative)
 }
 
 // stillHolds reports whether a PV that overlaps dir stands in the way of removing it.
@@ -184,7 +198,9 @@ func (a *agent) removeUnrecorded(disk *store.Store, pv *v1.PersistentVolume, rel
 		// A PV that spans the whole root is no heir to this directory.
 		return inUseBy(others[0])
 	}
-	err := disk.TrashUnrecorded(relative)
+	var claim store.Claim
+	a.describeOwner(pv, &claim)
+	err := disk.TrashUnrecorded(relative, pv.Name, pv.CreationTimestamp.UTC(), claim)
 	if errors.Is(err, store.ErrShared) {
 		return letGo(err.Error())
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -84,6 +85,13 @@ func (r *reporter) publish(ctx context.Context) error {
 	}
 	if hostname := node.Labels[v1.LabelHostname]; hostname != a.node.Hostname() {
 		r.quit(fmt.Errorf("the node's label %s has changed from %q to %q; %w", v1.LabelHostname, a.node.Hostname(), hostname, errRenamed))
+	}
+	if seen := r.lastPublished(); seen != nil && seen.Data[inventory.DiscardKey] != "" {
+		err := kube.Patch(ctx, a.api.Core.ConfigMaps(roster.Namespace), seen, kube.Fields{"data": kube.Fields{inventory.DiscardKey: nil}})
+		if err == nil {
+			a.askDiscard(seen.Data[inventory.DiscardKey])
+		}
+		return err // the change brings us round again
 	}
 	report := roster.Report{Node: node.Name, State: roster.Serving, Inventory: ptr.Deref(r.inventory.Load(), "")}
 	for _, d := range a.disks {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -38,7 +37,7 @@ func (a *agent) review(ctx context.Context, name string) error {
 	if pv != nil && a.tends(pv) {
 		errs = append(errs, a.expand(ctx, pv))
 		if a.role.owns(pv) {
-			errs = append(errs, a.warnIfLost(pv), a.keepFinalizer(ctx, pv))
+			errs = append(errs, a.keepRecord(pv), a.warnIfLost(pv), a.keepFinalizer(ctx, pv))
 		}
 	}
 	return errors.Join(errs...)
@@ -50,6 +49,12 @@ func (a *agent) tends(pv *v1.PersistentVolume) bool {
 }
 
 func (a *agent) settle(ctx context.Context, d *disk, name string) error {
+	if len(a.caches.waitingClaims(name)) == 0 {
+		a.copies.stop(name)
+	}
+	if a.copies.running(name) {
+		return nil // its end brings us back
+	}
 	disk, err := d.open()
 	if err != nil {
 		return d.explain(err)
@@ -112,9 +117,7 @@ func (a *agent) settleWithoutPV(ctx context.Context, disk *store.Store, name str
 		return a.settleWith(disk, pv)
 	}
 	// A claim that has lost its PV may still have a pod in the directory.
-	if slices.ContainsFunc(kube.All[v1.PersistentVolumeClaim](a.caches.claims), func(claim *v1.PersistentVolumeClaim) bool {
-		return claim.Spec.VolumeName == name
-	}) {
+	if a.lostClaims()[name] != nil {
 		return disk.Commit(name)
 	}
 	return a.undo(disk, name, nil)

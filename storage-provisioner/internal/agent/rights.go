@@ -66,7 +66,7 @@ func (a *agent) findRole(ctx context.Context, config Config, quit context.Cancel
 	default:
 		klog.InfoS("Serving one node with no expansion, since the addon's rights are missing", "lacks", describeRights(addonSigns))
 	}
-	return node, solo{leader.NewSolo(a.api, identity(config), a.revisitAll), node}
+	return node, solo{leader.NewSolo(a.api, identity(config), a.revisitAll, a.askDiscard), node}
 }
 
 // hasAddonRights fails if the rights are neither the addon's in full nor like minikube's. It

@@ -17,27 +17,49 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
+// stocktakePause bounds the writes while many claims are deleted. It is well within inventory.Lag.
+const stocktakePause = 500 * time.Millisecond
+
+// takeStockSoon is for a change to the leftovers, which somebody may be about to restore.
+func (a *agent) takeStockSoon() { kube.Nudge(a.stocktakes) }
+
+func (a *agent) awaitStocktake(ctx context.Context) bool {
+	kube.Sleep(ctx, stocktakePause)
+	select {
+	case <-ctx.Done():
+	case <-a.stocktakes:
+	case <-time.After(rootCheckPeriod - stocktakePause):
+	}
+	return ctx.Err() == nil
+}
+
 // takeStock turns what the meter finds into an inventory and into warnings, until ctx ends.
 func (a *agent) takeStock(ctx context.Context) {
 	var measuring sync.WaitGroup
 	defer measuring.Wait()
-	a.meter.follow(a.volumesHere())
+	a.meter.follow(a.volumesHere(), a.leftovers())
 	measuring.Go(func() { a.meter.run(ctx, false) })
 	measuring.Go(func() { a.meter.run(ctx, true) })
 
 	var published inventory.Inventory
 	var raised alerts
-	for kube.Sleep(ctx, rootCheckPeriod) {
-		a.meter.follow(a.volumesHere())
+	for a.awaitStocktake(ctx) {
+		leftovers := a.leftovers()
+		a.meter.follow(a.volumesHere(), leftovers)
 		gauges := a.meter.read()
 		current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: map[string]inventory.Usage{}}
 		for _, d := range a.disks {
 			current.Disks = append(current.Disks, d.describe())
 		}
 		for name, g := range gauges {
-			if g.usage != nil {
+			if g.pv != nil && g.usage != nil {
 				current.Volumes[name] = *g.usage
 			}
+		}
+		for _, left := range leftovers {
+			listed := a.listing(left)
+			listed.Usage = gauges[left.Volume].usage
+			current.Leftovers = append(current.Leftovers, listed)
 		}
 		if !current.Like(published) {
 			a.role.publish(current)

@@ -18,15 +18,19 @@ func (a *agent) watch(ctx context.Context) {
 	kube.Handle(ctx, a.caches.claims, a.claimChanged, a.claimDeleted)
 	kube.Handle(ctx, a.caches.volumes, a.volumeChanged, a.volumeDeleted)
 	// Neither the library nor Kubernetes looks at a waiting claim again when its class arrives.
-	kube.Notify(ctx, a.caches.classes, func(*storagev1.StorageClass) { a.revisitClaims() })
+	// Records take their trashRetention from it too.
+	kube.Notify(ctx, a.caches.classes, func(*storagev1.StorageClass) { a.revisitAll() })
 }
 
 func (a *agent) claimChanged(claim *v1.PersistentVolumeClaim) {
 	switch _, hasClass := volume.ClassOf(claim); {
-	case volume.Outgrown(claim):
-		a.reviews.Add(claim.Spec.VolumeName)
 	case !volume.Waiting(claim):
 		a.reviewIfPending(volume.NameFor(claim))
+		if claim.Status.Phase == v1.ClaimBound {
+			a.reviews.Add(claim.Spec.VolumeName)
+		}
+	case hasClass && volume.HasOrigin(claim):
+		a.arrivals.queue.Add(cache.MetaObjectToName(claim).String())
 	case hasClass:
 		a.library.offerClaim(claim)
 	default:
@@ -36,6 +40,13 @@ func (a *agent) claimChanged(claim *v1.PersistentVolumeClaim) {
 
 func (a *agent) claimDeleted(claim *v1.PersistentVolumeClaim, _ bool) {
 	a.events.Forget(claim.UID)
+	if name := claim.Spec.VolumeName; name != "" {
+		// In this order, so that one of this and volumeDeleted lets it go.
+		a.lastClaims.Store(name, claim)
+		if pv := kube.Get[v1.PersistentVolume](a.caches.volumes, name); pv == nil || !volume.Serves(volume.Provisioner(pv)) {
+			a.lastClaims.Delete(name)
+		}
+	}
 	a.reviewIfPending(volume.NameFor(claim))
 }
 
@@ -59,6 +70,9 @@ func (a *agent) volumeDeleted(pv *v1.PersistentVolume, final bool) {
 		a.departed.Store(pv.Name, pv)
 		a.reviews.Add(pv.Name)
 	}
+	a.lastClaims.Delete(pv.Name)
+	a.submitted.Delete(pv.Name)
+	a.takeStockSoon()
 	a.reviewIfPending(pv.Name)
 }
 

@@ -21,9 +21,11 @@ var imageReference = regexp.MustCompile(`^(([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\
 type addonFlags struct {
 	image, defaultClass, listen string
 	roots                       []string
+	retention                   retentionFlag
 }
 
-func (a *addonFlags) bind(flags *pflag.FlagSet, defaultRoot, defaultListen string) {
+func (a *addonFlags) bind(flags *pflag.FlagSet, defaultRoot, defaultListen, defaultRetention string) {
+	a.retention.bind(flags, defaultRetention)
 	flags.StringVar(&a.image, "image", "", "`reference` of the provisioner's image, such as localhost/storage-provisioner:dev (required)")
 	flags.StringArrayVar(&a.roots, "root", nil, "`directory` on each node that holds the volumes; repeat it for more disks (default: "+defaultRoot+")")
 	flags.StringVar(&a.listen, "listen", "", "`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+defaultListen+")")
@@ -39,6 +41,7 @@ func (a *addonFlags) check(f *faults) {
 		f.add("--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case", text.Quote(a.image))
 	}
 	f.listenAddress(&a.listen)
+	a.retention.check(f)
 	f.cleanRoots(&a.roots)
 	for _, root := range a.roots {
 		if top, _, _ := strings.Cut(root[1:], "/"); slices.Contains([]string{program, "dev", "etc", "proc", "sys"}, top) || root == "/var" || root == "/var/run" {

@@ -44,7 +44,9 @@ type exitError struct {
 var verbs = []verb{
 	{"run", "", "Serve claims on this node", bindRun},
 	{"doctor", "CLAIM", "Say why claims are stuck, and how to cure them", bindDoctor},
-	{"volumes", "", "List the volumes and disks, with the space in use", bindVolumes},
+	{"volumes", "", "List the volumes, the trash, orphans and disks, with the space in use", bindVolumes},
+	{"restore", "CLAIM", "Bring back a deleted or orphaned volume", bindRestore},
+	{"discard", "CLAIM", "Purge a deleted or orphaned volume for good", bindDiscard},
 	{"install", "", "Install or upgrade the addon, and wait until it is serving", bindInstall},
 	{"uninstall", "", "Remove the addon, and keep all data", bindUninstall},
 	{"manifests", "", "Print or write the addon's manifests", bindManifests},

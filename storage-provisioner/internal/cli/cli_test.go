@@ -32,7 +32,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		code int
 		want []string
 	}{
-		{[]string{"rnu"}, 2, []string{`unknown verb "rnu"`, "nearest is run", "run, doctor, volumes, install, uninstall, manifests, version"}},
+		{[]string{"rnu"}, 2, []string{`unknown verb "rnu"`, "nearest is run", "run, doctor, volumes, restore, discard, install, uninstall, manifests, version"}},
 		{[]string{"docter", "-A"}, 2, []string{"nearest is doctor"}},
 		{[]string{"doctor", "--namspace=a"}, 2, []string{"nearest is --namespace", "doctor --help"}},
 		{[]string{"doctor", "-o", "yaml", "-n", "a b", "Not a name"}, 2, []string{"text, json", "cannot be a namespace", "cannot be a claim's name"}},
@@ -41,6 +41,16 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"doctor", "a/b", "-n", "c"}, 2, []string{"not in the namespace"}},
 		{[]string{"doctor", " PVC/Data\r\n", "-ojson"}, 2, []string{"no cluster is set"}},
 		{[]string{"volumes", "-n", "a", "-A"}, 2, []string{"not both"}},
+		{[]string{"restore"}, 2, []string{"name a claim or a PV", "--all"}},
+		{[]string{"restore", ""}, 2, []string{"name a claim or a PV"}},
+		{[]string{"restore", "db", "--all"}, 2, []string{"neither a claim's name nor --as"}},
+		{[]string{"restore", "db", "--as", "other/db", "--include-trash"}, 2, []string{"stays in its namespace", "goes with --all"}},
+		{[]string{"restore", "db", "--as="}, 2, []string{"must be a name"}},
+		{[]string{"restore", " PV/pvc-1\r\n", "--as", " New "}, 1, []string{"no cluster is set"}},
+		{[]string{"discard", "--yes"}, 2, []string{"name a claim or a PV"}},
+		{[]string{"discard", "../db", "--timeout", "0"}, 2, []string{"cannot be a namespace", "above zero"}},
+		{[]string{"--trash-retention", "30"}, 2, []string{"with its unit"}},
+		{[]string{"install", "--image", "a", "--trash-retention=-1h"}, 2, []string{"with its unit"}},
 		{[]string{"volumes", "data"}, 2, []string{"takes only flags"}},
 		{[]string{"-n", "doctor", "volumes"}, 1, []string{"no cluster is set"}},
 		{[]string{"--listen", "9810"}, 2, []string{"such as :9810"}},

@@ -5,11 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/doctor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
@@ -30,7 +28,11 @@ func bindDoctor(flags *pflag.FlagSet) action {
 	look.bind(flags)
 	return func(ctx context.Context, stdout io.Writer) error {
 		var f faults
+		given := look.namespace
 		claim := look.checkClaim(&f, flags.Arg(0))
+		if look.all = look.all && look.namespace == given; look.all && claim != "" {
+			f.add("a claim is in one namespace, so give -n and not -A")
+		}
 		if look.check(&f); f != nil {
 			return f.err()
 		}
@@ -63,27 +65,6 @@ func bindDoctor(flags *pflag.FlagSet) action {
 		}
 		return nil
 	}
-}
-
-// checkClaim takes a name as kubectl or doctor prints it.
-func (l *lookFlags) checkClaim(f *faults, typed string) string {
-	name := text.Fold(typed)
-	switch before, after, found := strings.Cut(name, "/"); {
-	case !found:
-	case slices.Contains([]string{"pvc", "persistentvolumeclaim", "persistentvolumeclaims"}, before):
-		name = after
-	case l.namespace == "" || text.Fold(l.namespace) == before:
-		l.namespace, l.all, name = before, false, after
-	default:
-		f.add("%s is not in the namespace that -n gives; leave one of them out", text.Quote(typed))
-		return ""
-	}
-	if typed != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
-		f.add("%s cannot be a claim's name; give one from `kubectl get pvc`", text.Quote(typed))
-	} else if typed != "" && l.all {
-		f.add("a claim is in one namespace, so give -n and not -A")
-	}
-	return name
 }
 
 func noSuchClaim(s *snapshot.Snapshot, namespace, name string) error {

@@ -18,7 +18,7 @@ func bindInstall(flags *pflag.FlagSet) action {
 	var target changeFlags
 	var addon addonFlags
 	target.bind(flags)
-	addon.bind(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`)
+	addon.bind(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`, "as installed before, else 1h")
 	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto never takes the default from another class")
 	timeout := flags.Duration("timeout", 2*time.Minute, "how long to wait until it is serving; 0 does not wait")
 	return func(ctx context.Context, stdout io.Writer) error {
@@ -34,7 +34,7 @@ func bindInstall(flags *pflag.FlagSet) action {
 		if err != nil {
 			return err
 		}
-		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Timeout: *timeout}
+		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, TrashRetention: addon.retention.typed, Timeout: *timeout}
 		if flags.Changed("listen") {
 			options.Listen = &addon.listen
 		}
@@ -50,7 +50,7 @@ type changeFlags struct {
 
 func (c *changeFlags) bind(flags *pflag.FlagSet) {
 	c.clusterFlags.bind(flags)
-	flags.VarPF(&c.dryRun, "dry-run", "", "say what would be done, and change nothing").NoOptDefVal = "true"
+	c.dryRun.bind(flags)
 }
 
 func (c *changeFlags) connect(stdout io.Writer) (*install.Cluster, error) {
@@ -63,6 +63,10 @@ func (c *changeFlags) connect(stdout io.Writer) (*install.Cluster, error) {
 
 // dryRun also takes the values of kubectl's flag.
 type dryRun bool
+
+func (d *dryRun) bind(flags *pflag.FlagSet) {
+	flags.VarPF(d, "dry-run", "", "say what would be done, and change nothing").NoOptDefVal = "true"
+}
 
 func (d *dryRun) Set(value string) error {
 	switch text.Fold(value) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -9,48 +8,43 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
+// quietly keeps client-go from logging the errors that it also returns.
+func quietly(ctx context.Context) context.Context { return klog.NewContext(ctx, klog.Logger{}) }
+
 // lookFlags are those of a verb that only reads a cluster.
 type lookFlags struct {
-	clusterFlags
-	namespace, output string
-	all               bool
+	namespaceFlags
+	output string
+	all    bool
 }
 
 func (l *lookFlags) bind(flags *pflag.FlagSet) {
-	l.clusterFlags.bind(flags)
-	flags.StringVarP(&l.namespace, "namespace", "n", "", "namespace to look in (default: the context's)")
+	l.namespaceFlags.bind(flags, "namespace to look in (default: the context's)")
 	flags.BoolVarP(&l.all, "all-namespaces", "A", false, "look in every namespace")
 	flags.StringVarP(&l.output, "output", "o", "text", "`format`: text or json")
 }
 
 func (l *lookFlags) check(f *faults) {
 	f.oneOf("--output", &l.output, "text", "json")
-	typed := l.namespace
-	if l.namespace = text.Fold(typed); typed != "" && len(validation.IsDNS1123Label(l.namespace)) > 0 {
-		f.add("%s cannot be a namespace; give -n one from `kubectl get namespaces`", text.Quote(typed))
-	} else if typed != "" && l.all {
+	if l.checkNamespace(f); l.namespace != "" && l.all {
 		f.add("give -n or -A, not both")
 	}
 }
 
 // take leaves in l.namespace the one to report on, or "" for all.
 func (l *lookFlags) take(ctx context.Context, only ...string) (*snapshot.Snapshot, error) {
-	// client-go logs some errors as well as returning them.
-	ctx = klog.NewContext(ctx, klog.Logger{})
 	config, err := l.config()
 	if err != nil {
 		return nil, err
 	}
-	usual, _, _ := l.loader().Namespace()
-	l.namespace = cmp.Or(l.namespace, usual, "default")
-	s, err := snapshot.Take(ctx, config, l.namespace, only...)
+	l.namespace = l.namespaceOrUsual()
+	s, err := snapshot.Take(quietly(ctx), config, l.namespace, only...)
 	if l.all {
 		l.namespace = ""
 	}

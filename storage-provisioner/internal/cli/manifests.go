@@ -24,7 +24,7 @@ func bindManifests(flags *pflag.FlagSet) action {
 	for _, target := range manifest.Targets {
 		names = append(names, target.Name)
 	}
-	addon.bind(flags, "minikube's for minikube, else "+volume.AddonRoot, "none")
+	addon.bind(flags, "minikube's for minikube, else "+volume.AddonRoot, "none", "1h")
 	name := flags.String("for", names[0], "what will apply them: "+strings.Join(names, ", "))
 	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto is standard for minikube, none for kops, and local for the rest")
 	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
@@ -36,7 +36,7 @@ func bindManifests(flags *pflag.FlagSet) action {
 			return err
 		}
 		target := manifest.Targets[slices.Index(names, *name)]
-		options := manifest.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Listen: addon.listen}
+		options := manifest.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Listen: addon.listen, TrashRetention: addon.retention.typed}
 		if len(options.Roots) == 0 {
 			options.Roots = []string{target.Root}
 		}

@@ -22,6 +22,7 @@ type runOptions struct {
 	roots      []string
 	nodeName   string
 	listen     string
+	retention  retentionFlag
 	checkReady bool
 	logging    *logsapi.LoggingConfiguration
 }
@@ -34,6 +35,7 @@ func bindRun(flags *pflag.FlagSet) action {
 	flags.BoolVar(&o.checkReady, "check-ready", false, "serve nothing, and exit with 0 if the addon's agent on the first root is ready")
 	flags.StringVar(&o.nodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
 	flags.StringVar(&o.listen, "listen", "", "`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
+	o.retention.bind(flags, "1h")
 	// The rest of component-base's flags need a feature gate that cannot be turned on here.
 	logging := pflag.NewFlagSet("", pflag.ContinueOnError)
 	logsapi.AddFlags(o.logging, logging)
@@ -61,7 +63,7 @@ func (o *runOptions) run(ctx context.Context, _ io.Writer) error {
 		return err
 	}
 	klog.InfoS("Starting", "version", release(), "server", config.Host)
-	return runAgent(ctx, config, o.roots, cmp.Or(o.nodeName, nodeInToken(config)), o.listen)
+	return o.runAgent(ctx, config, cmp.Or(o.nodeName, nodeInToken(config)))
 }
 
 // validate reports all faults at once, and completes the node's name.
@@ -69,6 +71,7 @@ func (o *runOptions) validate() error {
 	var f faults
 	f.cleanRoots(&o.roots)
 	f.listenAddress(&o.listen)
+	o.retention.check(&f)
 	// The kubelet, too, trims and lowers the name that it is given.
 	o.nodeName = strings.ToLower(cmp.Or(strings.TrimSpace(o.nodeName), strings.TrimSpace(os.Getenv("NODE_NAME"))))
 	if o.nodeName != "" && len(validation.IsDNS1123Subdomain(o.nodeName)) > 0 {

@@ -11,6 +11,6 @@ import (
 
 var errNotLinux = errors.New("volumes are served only on Linux; run the image in the cluster, and see --help for what works here")
 
-func runAgent(context.Context, *rest.Config, []string, string, string) error { return errNotLinux }
+func (*runOptions) runAgent(context.Context, *rest.Config, string) error { return errNotLinux }
 
 func checkReady(string) error { return errNotLinux }

@@ -5,10 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
@@ -39,12 +41,17 @@ func bindVolumes(flags *pflag.FlagSet) action {
 			p.json(listing)
 			return p.flush(stdout)
 		}
-		if len(listing.Volumes) > 0 {
-			printVolumes(p, s, listing.Volumes, look.all)
+		if live := slices.DeleteFunc(slices.Clone(listing.Volumes), func(v usage.Volume) bool { return !v.HasPV() }); len(live) > 0 {
+			printVolumes(p, s, live, look.all)
 		} else {
-			p.line(span{"There are no volumes " + look.scope() + ".", plain})
+			inUse := ""
+			if len(listing.Volumes) > 0 {
+				inUse = "in use "
+			}
+			p.line(span{"There are no volumes " + inUse + look.scope() + ".", plain})
 			look.hintAtNamespaces(p, s)
 		}
+		printLeftovers(p, s, slices.DeleteFunc(listing.Volumes, usage.Volume.HasPV), look.all)
 		printDisks(p, listing.Disks)
 		if len(listing.Notes)+len(listing.Unseen) > 0 {
 			p.line()
@@ -58,10 +65,6 @@ func bindVolumes(flags *pflag.FlagSet) action {
 }
 
 func printVolumes(p *page, s *snapshot.Snapshot, volumes []usage.Volume, withNamespace bool) {
-	first := 1
-	if withNamespace {
-		first = 0
-	}
 	var rows [][]span
 	for _, v := range volumes {
 		claim, pods := cmp.Or(v.Claim, "-"), cmp.Or(text.Some(v.Pods, ","), "-")
@@ -74,9 +77,46 @@ func printVolumes(p *page, s *snapshot.Snapshot, volumes []usage.Volume, withNam
 		rows = append(rows, []span{
 			{cmp.Or(v.Namespace, "-"), plain}, {claim, plain}, {cmp.Or(v.Node, unknown), plain}, {cmp.Or(v.Path, unknown), plain},
 			{requested(v.Requested), plain}, used(p, v), {pods, plain}, {s.Age(v.Created), plain},
-		}[first:])
+		})
 	}
-	p.table([]string{"NAMESPACE", "CLAIM", "NODE", "PATH", "REQUESTED", "USED", "PODS", "AGE"}[first:], rows)
+	p.namespacedTable(withNamespace, []string{"NAMESPACE", "CLAIM", "NODE", "PATH", "REQUESTED", "USED", "PODS", "AGE"}, rows)
+}
+
+func printLeftovers(p *page, s *snapshot.Snapshot, leftovers []usage.Volume, withNamespace bool) {
+	if len(leftovers) == 0 {
+		return
+	}
+	var rows [][]span
+	for _, v := range leftovers {
+		deleted, expires, request := "-", "never", "-"
+		if !v.Deleted.IsZero() {
+			deleted = s.Age(v.Deleted) + " ago"
+		}
+		if !v.Expires.IsZero() {
+			expires = "in " + duration.HumanDuration(max(0, v.Expires.Sub(s.Now)))
+		}
+		if v.Requested > 0 {
+			request = requested(v.Requested)
+		}
+		rows = append(rows, []span{
+			{cmp.Or(v.Namespace, "-"), plain}, {cmp.Or(v.Claim, "-"), plain}, {v.Status, yellow}, {v.Node, plain},
+			{request, plain}, used(p, v), {deleted, plain}, {expires, plain}, {v.Volume, plain},
+		})
+	}
+	p.line()
+	p.namespacedTable(withNamespace, []string{"NAMESPACE", "CLAIM", "STATUS", "NODE", "REQUESTED", "USED", "DELETED", "EXPIRES", "VOLUME"}, rows)
+	p.line(span{"`" + calledAs() + " restore` brings one back, and `discard` purges it.", faint})
+}
+
+// namespacedTable leaves out the first column unless withNamespace is set.
+func (p *page) namespacedTable(withNamespace bool, headings []string, rows [][]span) {
+	if !withNamespace {
+		headings = headings[1:]
+		for i := range rows {
+			rows[i] = rows[i][1:]
+		}
+	}
+	p.table(headings, rows)
 }
 
 // requested gives back the spelling that the claim most likely had.
@@ -95,6 +135,9 @@ func used(p *page, v usage.Volume) span {
 	figure, colour := text.Bytes(*v.Used), plain
 	if v.Problem == inventory.Partial {
 		figure = ">" + figure
+	}
+	if !v.HasPV() {
+		return span{figure, plain}
 	}
 	if *v.Used > v.Requested {
 		colour = red

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -12,6 +13,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
+
+// cloneSilence is longer than an agent goes without a report on a copy.
+const cloneSilence = 6 * time.Minute
 
 // checkClaim follows a claim along the way that Kubernetes takes it, and stops at the first obstacle.
 func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
@@ -25,13 +29,14 @@ func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 		return one(Finding{
 			ID: "claim-lost", Cause: "The claim has lost its PV.",
 			Evidence: say("%s was bound to PV %s, which is gone or is now another claim's.", snapshot.Key(claim), text.Quote(claim.Spec.VolumeName)),
-			Cure:     "If the data still exists, make a PV of that name that points at it. Otherwise delete the claim and make it again, empty.",
+			Cure: "If `" + e.program("volumes", "-A") + "` lists its data as an orphan, delete the claim and restore it. " +
+				"If the data is elsewhere, make a PV of that name that points at it. Otherwise delete the claim and make it again, empty.",
 		})
 	case e.tied[claim.UID] != nil && slices.Contains([]string{"", e.tied[claim.UID].Name}, claim.Spec.VolumeName):
 		return e.checkTied(claim, e.tied[claim.UID])
 	case claim.Spec.VolumeName != "":
 		return e.checkNamedVolume(claim)
-	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "":
+	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && !(volume.Serves(class.Provisioner) && volume.HasOrigin(claim)):
 		return e.checkWaitForPod(claim, class)
 	case e.young(claim.CreationTimestamp.Time) && e.fittingVolume(claim) != nil:
 		return underWay()
@@ -64,7 +69,12 @@ func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storage
 	if found := p.faultsOn(claim.Annotations[volume.AnnSelectedNode]); found != nil {
 		return found
 	}
-	switch begun := last(e.events.with(claim.UID, "Provisioning")); {
+	switch begun, latest := last(e.events.with(claim.UID, "Provisioning")), last(e.events.with(claim.UID, kube.ReasonCloning, kube.ReasonProvisioningFailed)); {
+	case p.state != Down && latest != nil && latest.Reason == kube.ReasonCloning && e.Now.Sub(lastSeen(latest)) < cloneSilence:
+		return note(Finding{
+			ID: "cloning", Cause: "The claim is a clone, and its data is being copied.",
+			Evidence: say("%s, %s ago: %s", snapshot.Key(claim), e.Age(lastSeen(latest)), messageOf(latest)), Cure: "None is needed. It binds when the copy is whole.",
+		})
 	case len(failures) > 0 && (p.state != Down || !p.ours):
 		return e.failing(p, snapshot.Key(claim), failures)
 	case p.doubt != nil && (p.doubt.ID != idNoProvisioner || begun == nil || volume.Serves(p.name)):

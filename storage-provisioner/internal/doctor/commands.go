@@ -83,7 +83,7 @@ func (e *exam) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *st
 		return f
 	}
 	if !volume.Plain(claim) {
-		f.Cure = or(f.Cure, "Make the claim again in a class that takes its block mode, selector, data source or attributes class.")
+		f.Cure = or(f.Cure, "Make the claim again in a class that takes its block mode, selector, data source, restore or attributes class.")
 		return f
 	}
 	f.Cure = or(f.Cure, fmt.Sprintf("Make the claim again with storageClassName %s; it has no data yet.", class.Name)+alsoInManifest)

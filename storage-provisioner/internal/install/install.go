@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -35,6 +36,8 @@ type Options struct {
 	DefaultClass string   // Auto, None, or one of our classes
 	Listen       *string  // nil to keep it as it is
 	Timeout      time.Duration
+
+	TrashRetention string // "" to keep it as it is
 }
 
 // Install applies the addon and waits until it is serving. It writes nothing unless all is decided.
@@ -55,8 +58,11 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 		return err
 	}
 	c.say("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
-	listen := ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs()))
-	template, err := c.applyAll(ctx, s, manifest.Options{Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass, Listen: listen}, classes.declined)
+	template, err := c.applyAll(ctx, s, manifest.Options{
+		Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass,
+		Listen:         ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs())),
+		TrashRetention: cmp.Or(options.TrashRetention, manifest.RetentionIn(s.installedArgs())),
+	}, classes.declined)
 	if err != nil {
 		return err
 	}

@@ -42,6 +42,9 @@ const (
 	relieved   = 0.85
 )
 
+// Trash goes early well before that, and before the kubelet removes images at 85%.
+const tight = 0.80
+
 // Fullness counts as df does, without the blocks that are reserved for root.
 func (d Disk) Fullness() float64 { return fraction(d.Used, d.Used+d.Free) }
 
@@ -56,6 +59,9 @@ func fraction(part, whole int64) float64 {
 
 // NearlyFull goes by bytes or by inodes.
 func (d Disk) NearlyFull() bool { return d.tightest() >= nearlyFull }
+
+// Tight reports whether the disk has so little left that trash should go early.
+func (d Disk) Tight() bool { return d.tightest() > tight }
 
 // Roomy reports whether the disk is well clear of being nearly full.
 func (d Disk) Roomy() bool { return d.tightest() < relieved }

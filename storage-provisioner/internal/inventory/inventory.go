@@ -19,7 +19,7 @@ const (
 
 	// LockAnnotation is for minikube's stock rights. It is sent again with each renewal of the lock.
 	LockAnnotation = "storage-provisioner/inventory"
-	LockLimit      = 32 << 10
+	LockLimit      = 96 << 10
 )
 
 const formatVersion = 1
@@ -32,6 +32,9 @@ type Inventory struct {
 	Disks   []Disk           `json:"disks"`
 	Volumes map[string]Usage `json:"volumes,omitempty"` // by PV name; one that is yet to be measured is not here
 	Omitted int              `json:"omitted,omitempty"` // how many of the smallest volumes did not fit
+
+	Leftovers        []Leftover `json:"leftovers,omitempty"`
+	OmittedLeftovers int        `json:"omittedLeftovers,omitempty"`
 }
 
 // Usage is what one volume takes.
@@ -52,11 +55,14 @@ const (
 // Known reports whether there are figures.
 func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
 
-// Encode leaves out the smallest volumes, if that is what it takes to stay within limit.
+// Encode leaves out the oldest trash and the smallest volumes, if that is what it takes to stay within limit.
 func (i Inventory) Encode(limit int) string {
-	all := i.Volumes
+	all, leftovers := i.Volumes, i.Leftovers
+	i.Leftovers, i.OmittedLeftovers = nil, len(leftovers)
 	i.Version, i.Volumes, i.Omitted = formatVersion, nil, len(all)
-	room := limit - len(marshal(i)) - len(`,"volumes":{}`)
+	room := limit - len(marshal(i)) - len(`,"volumes":{},"leftovers":[]`)
+	kept, size := fitLeftovers(leftovers, room*3/4)
+	i.Leftovers, i.OmittedLeftovers, room = kept, len(leftovers)-len(kept), room-size
 	i.Volumes = map[string]Usage{}
 	for _, name := range slices.SortedFunc(maps.Keys(all), func(a, b string) int {
 		return cmp.Or(cmp.Compare(all[b].Problem, all[a].Problem), cmp.Compare(all[b].Bytes, all[a].Bytes), cmp.Compare(a, b))
@@ -92,10 +98,14 @@ func Decode(encoded string) (Inventory, error) {
 // hundredth of itself, and no disk by a hundredth of its size. A shared disk is never still.
 func (i Inventory) Like(other Inventory) bool {
 	near := func(a, b, whole int64) bool { return max(a-b, b-a) <= whole/100 }
+	alike := func(a, b Usage) bool {
+		return a.Problem == b.Problem && near(a.Bytes, b.Bytes, a.Bytes) && near(a.Inodes, b.Inodes, a.Inodes)
+	}
 	return slices.EqualFunc(i.Disks, other.Disks, func(a, b Disk) bool {
 		return a.Root == b.Root && a.Fault == b.Fault && a.Volatile == b.Volatile && a.NearlyFull() == b.NearlyFull() &&
 			near(a.Size, b.Size, a.Size) && near(a.Free, b.Free, a.Used+a.Free) && near(a.FreeInodes, b.FreeInodes, a.Inodes)
-	}) && maps.EqualFunc(i.Volumes, other.Volumes, func(a, b Usage) bool {
-		return a.Problem == b.Problem && near(a.Bytes, b.Bytes, a.Bytes) && near(a.Inodes, b.Inodes, a.Inodes)
+	}) && maps.EqualFunc(i.Volumes, other.Volumes, alike) && slices.EqualFunc(i.Leftovers, other.Leftovers, func(a, b Leftover) bool {
+		return a.Volume == b.Volume && a.Expires.Equal(b.Expires) && a.Obstacle == b.Obstacle && a.Kept == b.Kept &&
+			(a.Usage == nil) == (b.Usage == nil) && (a.Usage == nil || alike(*a.Usage, *b.Usage))
 	})
 }

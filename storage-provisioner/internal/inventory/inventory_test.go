@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
@@ -66,5 +67,19 @@ func TestDiskGoesByWhatIsScarcer(t *testing.T) {
 		if got := fmt.Sprint(disk.NearlyFull(), disk.Roomy(), " ", disk.Left()); got != want {
 			t.Errorf("%+v: got %q, want %q", disk, got, want)
 		}
+	}
+}
+
+func TestLeftoversThatDoNotFitAreCountedAndOrphansStay(t *testing.T) {
+	i := Inventory{Volumes: map[string]Usage{"live": {Bytes: 1}}}
+	for n := range 1000 {
+		i.Leftovers = append(i.Leftovers, Leftover{Volume: fmt.Sprint("trash-", n), Deleted: time.Unix(int64(n), 0)})
+	}
+	i.Leftovers = append(i.Leftovers, Leftover{Volume: "orphan"})
+	encoded := i.Encode(2000)
+	got, err := Decode(encoded)
+	if err != nil || len(encoded) > 2000 || len(got.Leftovers)+got.OmittedLeftovers != 1001 || len(got.Volumes) != 1 ||
+		got.Leftovers[0].Volume != "orphan" || got.Leftovers[1].Volume != "trash-999" {
+		t.Fatalf("got %s, %v", encoded, err)
 	}
 }

@@ -24,6 +24,14 @@ const (
 	ReasonNodeGone           = "NodeGone"
 	ReasonOverRequest        = "OverRequest"
 	ReasonDiskNearlyFull     = "DiskNearlyFull"
+	ReasonPurgedEarly        = "TrashPurgedEarly"
+	ReasonRecordUnreadable   = "RecordUnreadable"
+)
+
+// The reasons of our Normal events.
+const (
+	ReasonCloning  = "Cloning"
+	ReasonRestored = "Restored"
 )
 
 // renewAfter keeps a standing warning in sight: the API server drops events after an hour.
@@ -67,6 +75,11 @@ func (e *Events) Warn(object runtime.Object, uid types.UID, reason, message stri
 // WarnNow is for a caller that keeps its own account of what it has said.
 func (e *Events) WarnNow(object runtime.Object, reason, message string) {
 	e.recorder.Event(object, v1.EventTypeWarning, reason, message)
+}
+
+// Tell sends a Normal event.
+func (e *Events) Tell(object runtime.Object, reason, message string) {
+	e.recorder.Event(object, v1.EventTypeNormal, reason, message)
 }
 
 // Forget is for an object that is gone, or whose trouble is over.

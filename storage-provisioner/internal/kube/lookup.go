@@ -36,3 +36,20 @@ func OutgrownClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolum
 	}
 	return nil
 }
+
+// CloneSource returns the PV that a clone is to be copied from, or why there is none.
+func CloneSource(claims, volumes Informer, clone *v1.PersistentVolumeClaim) (*v1.PersistentVolume, error) {
+	name := volume.CloneOf(clone)
+	source := Get[v1.PersistentVolumeClaim](claims, clone.Namespace+"/"+name)
+	if source == nil {
+		return volume.CloneSource(name, nil, nil)
+	}
+	return volume.CloneSource(name, source, Get[v1.PersistentVolume](volumes, source.Spec.VolumeName))
+}
+
+// Lingering is volume.Lingering over the caches.
+func Lingering(claims, volumes Informer, namespace, name string) (pressing bool, why error) {
+	return volume.Lingering(All[v1.PersistentVolume](volumes), namespace, name, func(key string) *v1.PersistentVolumeClaim {
+		return Get[v1.PersistentVolumeClaim](claims, key)
+	})
+}

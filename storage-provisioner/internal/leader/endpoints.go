@@ -30,13 +30,18 @@ type endpointsLock struct {
 	client   corev1.EndpointsInterface
 	identity string
 	latest   *endpoints
-	// inventory rides on each write. With none, an earlier holder's is taken off.
-	inventory func() string
+	mail     mail
 }
 
-func newEndpointsElection(client corev1.EndpointsGetter, identity string, inventory func() string) *election {
+// mail is what rides on the lock.
+type mail struct {
+	inventory func() string        // goes with each write. With none, an earlier holder's is taken off
+	discard   func(volumes string) // is given each request that a write has taken off
+}
+
+func newEndpointsElection(client corev1.EndpointsGetter, identity string, m mail) *election {
 	return &election{
-		Interface: &endpointsLock{client: client.Endpoints(roster.LockNamespace), identity: identity, inventory: inventory},
+		Interface: &endpointsLock{client: client.Endpoints(roster.LockNamespace), identity: identity, mail: m},
 		lease:     endpointsLease, deadline: endpointsDeadline,
 	}
 }
@@ -86,9 +91,11 @@ func (l *endpointsLock) write(ctx context.Context, ours record, create bool) err
 	}
 	object := l.latest.DeepCopy()
 	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))
-	if object.Annotations[inventory.LockAnnotation] = l.inventory(); object.Annotations[inventory.LockAnnotation] == "" {
+	if object.Annotations[inventory.LockAnnotation] = l.mail.inventory(); object.Annotations[inventory.LockAnnotation] == "" {
 		delete(object.Annotations, inventory.LockAnnotation)
 	}
+	discard := object.Annotations[inventory.DiscardAnnotation]
+	delete(object.Annotations, inventory.DiscardAnnotation)
 	if create {
 		object, err = l.client.Create(ctx, object, metav1.CreateOptions{})
 	} else {
@@ -96,6 +103,7 @@ func (l *endpointsLock) write(ctx context.Context, ours record, create bool) err
 	}
 	if err == nil {
 		l.latest = object
+		l.mail.discard(discard)
 	}
 	return err
 }

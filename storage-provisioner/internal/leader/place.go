@@ -35,6 +35,13 @@ func (t *term) place(ctx context.Context, claim *v1.PersistentVolumeClaim, clock
 		clock.againIn(retryPeriod)
 		return nil
 	}
+	if volume.SeeksData(claim, class) {
+		if node, decided := volume.Placed(claim); !decided {
+			return t.sendToData(ctx, claim, class, clock)
+		} else if node != "" {
+			return t.keepWithData(ctx, claim, class, node, clock)
+		}
+	}
 	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
 		return t.followUp(ctx, claim, class, selected, clock)
 	}

@@ -18,10 +18,10 @@ type Solo struct {
 }
 
 // NewSolo prepares a campaign. No two live processes may share an id. changed is called whenever
-// the lock is gained.
-func NewSolo(api *kube.API, id string, changed func()) *Solo {
+// the lock is gained, and discard with each request that is left on it.
+func NewSolo(api *kube.API, id string, changed func(), discard func(volumes string)) *Solo {
 	s := &Solo{}
-	e := newEndpointsElection(api.Core, roster.SoloPrefix+id, func() string { return ptr.Deref(s.inventory.Load(), "") })
+	e := newEndpointsElection(api.Core, roster.SoloPrefix+id, mail{func() string { return ptr.Deref(s.inventory.Load(), "") }, discard})
 	var stranger string
 	e.onOther = func(holder string) {
 		if holder != stranger {

@@ -140,7 +140,7 @@ func (t *Team) contend(ctx context.Context, view View, lapsed record) {
 	t.election.onOther = func(string) { giveUp() }
 	t.election.campaign(ctx, func(ctx context.Context) {
 		// This lock is never released: the old provisioner would slip in between two leaders.
-		keepOut := newEndpointsElection(t.api.Core, t.election.Identity(), func() string { return "" })
+		keepOut := newEndpointsElection(t.api.Core, t.election.Identity(), mail{func() string { return "" }, func(string) {}})
 		keepOut.yields = isTeammate
 		var holding sync.WaitGroup
 		defer holding.Wait()

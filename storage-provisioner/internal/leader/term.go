@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
@@ -31,6 +32,8 @@ type term struct {
 	queue               *kube.Queue[task]
 	waits               map[task]wait
 	asked               map[string]time.Time // when each node's agent was last asked if it is alive
+
+	inventories map[string]inventory.Inventory // by node; nil unless a claim has needed them since a report changed
 }
 
 // task is an object to look at. The zero task stands for all of them.
@@ -132,6 +135,7 @@ func (t *term) work(ctx context.Context, next task) error {
 	case volumeTask:
 		return t.tidy(ctx, kube.Get[v1.PersistentVolume](t.Volumes, next.Key), clock)
 	case reportTask:
+		t.inventories = nil
 		return t.awaitAnswer(ctx, kube.Get[v1.ConfigMap](t.roster, next.Key), clock)
 	}
 	for _, claim := range kube.All[v1.PersistentVolumeClaim](t.Claims) {

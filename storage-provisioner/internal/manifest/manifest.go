@@ -30,8 +30,9 @@ const (
 	// ModeLabel hands an object to the addon manager.
 	ModeLabel = "addonmanager.kubernetes.io/mode"
 
-	rootFlag   = "--root="
-	listenFlag = "--listen="
+	rootFlag      = "--root="
+	listenFlag    = "--listen="
+	retentionFlag = "--trash-retention="
 )
 
 // Labels are on every object of the addon, also on those that agents make.
@@ -46,6 +47,8 @@ type Options struct {
 	Roots        []string
 	DefaultClass string // "" for none
 	Listen       string // "" for none
+
+	TrashRetention string // "" for the agent's default
 }
 
 // Objects returns the addon, in the order in which to apply it.
@@ -88,6 +91,9 @@ func configure(daemonSet *Object, options Options) {
 	if options.Listen != "" {
 		args = append(args, listenFlag+options.Listen)
 	}
+	if options.TrashRetention != "" {
+		args = append(args, retentionFlag+options.TrashRetention)
+	}
 	container["image"], container["args"], container["volumeMounts"], pod["volumes"] = options.Image, args, mounts, volumes
 }
 
@@ -96,6 +102,9 @@ func RootsIn(args []string) []string { return valuesOf(rootFlag, args) }
 
 // ListenIn returns the address that an agent's arguments name, or "".
 func ListenIn(args []string) string { return cmp.Or(valuesOf(listenFlag, args)...) }
+
+// RetentionIn returns the trash retention that an agent's arguments name, or "".
+func RetentionIn(args []string) string { return cmp.Or(valuesOf(retentionFlag, args)...) }
 
 func valuesOf(flag string, args []string) (values []string) {
 	for i, arg := range args {

@@ -10,6 +10,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
+// UnknownNode stands for the node of an agent that cannot learn its name.
+const UnknownNode = "unknown"
+
 // Agent is what one of our agents has last said.
 type Agent struct {
 	Node  string
@@ -40,7 +43,7 @@ func (s *Snapshot) Agents() (agents Agents) {
 	if node, solo := roster.SoloHolder(lock.Holder); solo || lock.Holder == "" && lock.inventory != "" {
 		agent := Agent{Stock: true, Away: !s.Held(lock)}
 		agent.Inventory, agent.Unread = inventory.Decode(lock.inventory)
-		agent.Node = cmp.Or(agent.Inventory.Node, node, "unknown")
+		agent.Node = cmp.Or(agent.Inventory.Node, node, UnknownNode)
 		agents = append(agents, agent)
 	}
 	return agents
@@ -58,4 +61,24 @@ func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
 		}
 	}
 	return found
+}
+
+// On prefers the agent that is running: one under other rights may have left its word behind.
+// If there is none, its Node is empty.
+func (all Agents) On(node string) (found Agent) {
+	for _, agent := range all {
+		if agent.Node == node && (found.Node == "" || found.Away) {
+			found = agent
+		}
+	}
+	return found
+}
+
+// Inventories returns one for each node.
+func (all Agents) Inventories() map[string]inventory.Inventory {
+	byNode := map[string]inventory.Inventory{}
+	for _, agent := range all {
+		byNode[agent.Node] = all.On(agent.Node).Inventory
+	}
+	return byNode
 }

@@ -44,7 +44,7 @@ type Snapshot struct {
 	Drivers []*storagev1.CSIDriver
 	Pods    []*v1.Pod
 	Nodes   []*v1.Node
-	Events  []*v1.Event // the warnings, and those that say who provisions a claim
+	Events  []*v1.Event // the warnings, and those that say who provisions a claim or how far a clone is
 	Reports []*v1.ConfigMap
 	Locks   []Lock
 

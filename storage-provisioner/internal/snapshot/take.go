@@ -51,6 +51,7 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 		pods                   v1.PodList
 		nodes                  v1.NodeList
 		warnings, provisioning v1.EventList
+		cloning                v1.EventList
 		reports                v1.ConfigMapList
 		leases                 coordinationv1.LeaseList
 		endpoints              v1.EndpointsList
@@ -68,6 +69,7 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 		{group: core, resource: Nodes, into: &nodes},
 		{group: core, resource: Events, into: &warnings, fallback: namespace, fields: "type=Warning"},
 		{group: core, resource: Events, into: &provisioning, fallback: namespace, fields: "type=Normal,reason=Provisioning"},
+		{group: core, resource: Events, into: &cloning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonCloning},
 		{group: core, resource: Reports, into: &reports, namespace: roster.Namespace, labels: manifest.Selector},
 		{group: coordination, resource: Leases, into: &leases, fallback: roster.LockNamespace},
 		{group: core, resource: Endpoints, into: &endpoints, fallback: roster.LockNamespace},
@@ -81,7 +83,7 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 	}
 	s.Claims, s.Volumes, s.Classes, s.Drivers = pointers(claims.Items), pointers(volumes.Items), pointers(classes.Items), pointers(drivers.Items)
 	s.Pods, s.Nodes, s.Reports = pointers(pods.Items), pointers(nodes.Items), pointers(reports.Items)
-	s.Events, s.Locks = append(pointers(warnings.Items), pointers(provisioning.Items)...), locksIn(leases.Items, endpoints.Items)
+	s.Events, s.Locks = pointers(slices.Concat(warnings.Items, provisioning.Items, cloning.Items)), locksIn(leases.Items, endpoints.Items)
 	s.Roles, s.RoleBindings = pointers(roles.Items), pointers(roleBindings.Items)
 	s.ClusterRoles, s.ClusterRoleBindings = pointers(clusterRoles.Items), pointers(clusterRoleBindings.Items)
 	return s, nil

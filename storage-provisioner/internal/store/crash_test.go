@@ -3,14 +3,12 @@
 package store
 
 import (
-	"flag"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
-
-	"pgregory.net/rapid"
 )
 
 // atEveryStep crashes operation at its first step, then at its second, and so on, each time on a
@@ -63,88 +61,76 @@ func TestHalfWrittenRecordIsSweptAway(t *testing.T) {
 	wantTree(t, root)
 }
 
-func TestCrashedDeleteIsFinished(t *testing.T) {
-	atEveryStep(t, func(s *Store) {
-		filled(t, s, "pv", "ns/a")
-		write(t, filepath.Join(s.path, "ns/a/x/y/z"), "")
-	}, func(s *Store) {
-		_ = s.Trash("pv", "ns/a")
-		_ = s.Purge(t.Context())
-	}, func(s *Store, root string) {
-		must(t, s.Purge(t.Context()))
-		wantTree(t, root)
-	})
+// operations are done to a root in which the volume "pv" at ns/a has the data, unless before changes that.
+var operations = map[string]struct {
+	before, do func(*testing.T, *Store) error
+	// The data's places once it is done, and those that it may have if the claim has gone meanwhile.
+	done   string
+	undone []string
+}{
+	"create": {nil, func(_ *testing.T, s *Store) error { _, err := create(s, "new", "ns/b/c"); return err }, "new:empty pv:data", []string{"pv:data"}},
+	"clone":  {nil, func(t *testing.T, s *Store) error { return clone(t.Context(), s, "new", "pv", "ns/b/c") }, "new:data pv:data", []string{"pv:data", "new:data pv:data"}},
+	"trash":  {nil, trashIfLive, "trash/pv:data", []string{"pv:data", "trash/pv:data"}},
+	"trash an old volume": {
+		func(_ *testing.T, s *Store) error { return forgetByHand(s) },
+		func(_ *testing.T, s *Store) error { return trashUnrecorded(s, "ns/a") }, "trash/old:data", []string{"ns/a:data", "trash/old:data"},
+	},
+	"restore from the trash": {
+		trashIfLive, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b/c") }, "new:data", []string{"trash/pv:data", "new:data"},
+	},
+	"restore an orphan": {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") }, "new:data", []string{"pv:data", "new:data"}},
+	"reuse":             {nil, func(_ *testing.T, s *Store) error { return adopt(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},
+	"discard": {nil, func(t *testing.T, s *Store) error {
+		if left := leftover(t, s, "pv"); left != nil {
+			return s.Discard(*left)
+		}
+		return nil
+	}, "", []string{"pv:data", "trash/pv:data", ""}},
+	"purge": {trashIfLive, func(t *testing.T, s *Store) error { return emptyTrash(t.Context(), s) }, "", []string{"trash/pv:data", ""}},
 }
 
-func TestRandomLivesKeepEveryVolumeToItself(t *testing.T) {
-	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		must(t, flag.Set("rapid.seed", "1"))
-		must(t, flag.Set("rapid.checks", "25"))
+func trashIfLive(_ *testing.T, s *Store) error {
+	if !s.Has("pv") {
+		return nil
 	}
-	scratch := t.TempDir()
-	rapid.Check(t, func(t *rapid.T) {
-		root, err := os.MkdirTemp(scratch, "")
-		must(t, err)
-		s, err := Open(root)
-		must(t, err)
-		defer func() { s.Close() }()
-		var live []string
-		paths, made := map[string]string{}, 0
-		// survive does what an agent does: after a crash it starts again and repeats the operation.
-		survive := func(t *rapid.T, operation func()) {
-			if crashAt(s, rapid.IntRange(0, 8).Draw(t, "crash at"), operation) {
-				s.Close()
-				s, err = Open(root)
-				must(t, err)
-				operation()
-			}
-		}
-		t.Repeat(map[string]func(*rapid.T){
-			"create": func(t *rapid.T) {
-				made++
-				volume := fmt.Sprint("pv", made)
-				first := rapid.SampledFrom([]string{"a/x", "a/y", "b/x"}).Draw(t, "path")
-				survive(t, func() {
-					paths[volume], err = create(s, volume, first, first+"_"+volume)
-					must(t, err)
-				})
-				if entries, err := os.ReadDir(filepath.Join(root, paths[volume])); err != nil || len(entries) > 0 {
-					t.Fatalf("a new volume holds %v (%v)", entries, err)
-				}
-				if rapid.Bool().Draw(t, "commit") {
-					must(t, s.Commit(volume))
-				}
-				write(t, filepath.Join(root, paths[volume], "data"), volume)
-				live = append(live, volume)
-			},
-			"undo": func(t *rapid.T) {
-				for _, volume := range s.Pending() {
-					must(t, s.Undo(volume))
-				}
-			},
-			"trash": func(t *rapid.T) {
-				if len(live) == 0 {
-					t.Skip("nothing to trash")
-				}
-				volume := rapid.SampledFrom(live).Draw(t, "volume")
-				survive(t, func() {
-					if s.Has(volume) {
-						must(t, s.Trash(volume, paths[volume]))
+	return s.Trash("pv", "ns/a")
+}
+
+func forgetByHand(s *Store) error {
+	err := os.Remove(filepath.Join(s.path, metaFolder, volumesFolder, "pv.json"))
+	_, _ = s.Record("pv")
+	return err
+}
+
+func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) {
+	for name, operation := range operations {
+		for _, wanted := range []bool{true, false} {
+			t.Run(fmt.Sprint(name, ", still wanted: ", wanted), func(t *testing.T) {
+				atEveryStep(t, func(s *Store) {
+					_, err := create(s, "pv", "ns/a")
+					must(t, errors.Join(err, s.Commit("pv")))
+					plant(t, filepath.Join(s.path, "ns/a"), "data")
+					if operation.before != nil {
+						must(t, operation.before(t, s))
+					}
+				}, func(s *Store) { must(t, operation.do(t, s)) }, func(s *Store, _ string) {
+					// A purge runs as soon as an agent has started.
+					must(t, s.Purge(t.Context()))
+					want, settle := operation.undone, s.Undo
+					if wanted {
+						must(t, operation.do(t, s))
+						want, settle = []string{operation.done}, s.Commit
+					}
+					for _, volume := range s.Pending() {
+						must(t, settle(volume))
+					}
+					if got := census(t, s); !slices.Contains(want, got) {
+						t.Fatalf("the root has %q, want one of %q", got, want)
 					}
 				})
-				live = slices.DeleteFunc(live, func(v string) bool { return v == volume })
-			},
-			"purge": func(t *rapid.T) { survive(t, func() { must(t, s.Purge(t.Context())) }) },
-			"": func(t *rapid.T) {
-				for _, volume := range live {
-					wantFile(t, filepath.Join(root, paths[volume], "data"), volume)
-				}
-				if dirs, _ := filepath.Glob(root + "/[ab]/*"); len(dirs) != len(live) || len(s.index.entries) != len(live) {
-					t.Fatalf("%d volumes, but directories %q and records %v", len(live), dirs, s.index.entries)
-				}
-			},
-		})
-	})
+			})
+		}
+	}
 }
 
 func TestModeAndOwnerSurviveACrashAtEveryStep(t *testing.T) {

@@ -3,12 +3,10 @@
 package store
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,8 +28,8 @@ type Access struct {
 // returns that path once the directory and its record are durable. The volume is pending until
 // Commit or Undo. Called again for the same volume, Create finishes the earlier attempt.
 func (s *Store) Create(volume string, claim Claim, paths []string, access Access) (string, error) {
-	if !validPath(volume) || strings.Contains(volume, "/") {
-		return "", fmt.Errorf("%q cannot name a volume", volume)
+	if err := checkName(volume); err != nil {
+		return "", err
 	}
 	l, err := s.enter()
 	if err != nil {
@@ -43,19 +41,19 @@ func (s *Store) Create(volume string, claim Claim, paths []string, access Access
 			return path, err
 		}
 	}
-	if err := checkRoom(l.root); err != nil {
+	if err := s.checkRoom(l.root, Usage{}); err != nil {
 		return "", err
 	}
 	path, err := s.reserve(l, volume, claim.Namespace, paths)
 	if err != nil {
 		return "", err
 	}
-	record := Record{Version: formatVersion, Kind: kindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim}
+	record := newRecord(volume, path, claim, Origin{})
 	if err := s.build(l, record, access); errors.Is(err, fs.ErrExist) {
 		// The path has appeared since it was reserved, so it is somebody else's.
 		return "", errors.Join(err, s.forget(l, volume))
 	} else if err != nil {
-		return "", errors.Join(err, s.undo(l, volume, path))
+		return "", errors.Join(err, s.undo(l, record))
 	}
 	return path, nil
 }
@@ -67,6 +65,12 @@ func (s *Store) resume(l layout, volume string, e entry, access Access) (string,
 		return "", nil
 	} else if err != nil {
 		return "", err
+	}
+	if record.Origin.Kind != "" {
+		if whole, err := s.finishArrival(l, record); whole || err != nil {
+			return record.Path, err
+		}
+		return "", s.abandon(l, record)
 	}
 	err = l.root.inParent(record.Path, func(parent dir, name string) error {
 		empty, err := parent.isEmpty(name)
@@ -80,11 +84,7 @@ func (s *Store) resume(l layout, volume string, e entry, access Access) (string,
 		return s.finish(parent, name, access)
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || errors.Is(err, errNotDirectory) {
-		// An empty folder that was made on the way would pass for somebody's data.
-		s.mu.Lock()
-		s.pruneParents(l, record.Path)
-		s.mu.Unlock()
-		return "", s.forget(l, volume)
+		return "", s.abandon(l, record)
 	}
 	if err != nil {
 		return "", err
@@ -128,15 +128,11 @@ func (s *Store) outermostNew(path string) string {
 
 // build writes the record first, so that no directory of ours is ever without one.
 func (s *Store) build(l layout, record Record, access Access) error {
-	data, err := json.Marshal(record)
-	if err != nil {
-		return err
-	}
-	if err := l.pending.writeFile(record.Volume+recordSuffix, append(data, '\n')); err != nil {
+	if err := writeRecord(l.pending, record.Volume+recordSuffix, record); err != nil {
 		return err
 	}
 	s.step()
-	parent, name, err := l.root.descend(record.Path, func(d dir, name string) (dir, error) { return d.ensure(name, parentMode) })
+	parent, name, err := l.root.descend(record.Path, ensureParent)
 	if err != nil {
 		return err
 	}
@@ -170,94 +166,4 @@ func (s *Store) finish(parent dir, name string, access Access) error {
 	}
 	s.step()
 	return parent.sync()
-}
-
-// Commit notes that a pending volume's PV exists. From then on only that PV can remove it.
-// The change is not synced: if it is lost, the next start sees the PV and commits again.
-func (s *Store) Commit(volume string) error {
-	return s.ifPending(volume, func(l layout, path string) error { return s.commit(l, volume, path) })
-}
-
-// Undo takes back a pending volume that will get no PV. If anything has been written to it,
-// it is kept instead, as an orphan.
-func (s *Store) Undo(volume string) error {
-	return s.ifPending(volume, func(l layout, path string) error { return s.undo(l, volume, path) })
-}
-
-// LetGo drops the record of a pending volume and leaves the directory to whoever else uses it.
-func (s *Store) LetGo(volume string) error {
-	return s.ifPending(volume, func(l layout, _ string) error { return s.forget(l, volume) })
-}
-
-func (s *Store) ifPending(volume string, act func(l layout, path string) error) error {
-	if _, pending := s.PendingPath(volume); !pending {
-		return nil
-	}
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	record, err := s.record(l, volume)
-	if errors.Is(err, ErrNoRecord) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	return act(l, record.Path)
-}
-
-func (s *Store) commit(l layout, volume, path string) error {
-	if err := l.pending.rename(volume+recordSuffix, l.volumes, volume+recordSuffix); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.index.put(volume, entry{path: path})
-	return nil
-}
-
-func (s *Store) undo(l layout, volume, path string) error {
-	err := l.root.inParent(path, dir.rmdir)
-	if errors.Is(err, unix.ENOTEMPTY) {
-		return s.commit(l, volume, path)
-	}
-	if err != nil {
-		// On a read-only disk, rmdir fails even when there is nothing to remove.
-		if exists, _ := l.root.exists(path); exists {
-			return err
-		}
-	}
-	s.step()
-	s.mu.Lock()
-	s.pruneParents(l, path)
-	s.mu.Unlock()
-	s.step()
-	return s.forget(l, volume)
-}
-
-func (s *Store) forget(l layout, volume string) error {
-	e, _ := s.entry(volume)
-	folder, file := l.folderOf(e), volume+recordSuffix
-	exists, err := folder.exists(file)
-	if exists {
-		err = folder.unlink(file)
-	}
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.index.remove(volume)
-	return nil
-}
-
-// pruneParents removes the folders above path that are empty and that no other volume needs. It
-// comes before path's own record goes, so that a kill leaves no stray folder. The caller holds s.mu.
-func (s *Store) pruneParents(l layout, path string) {
-	for parent := range parents(path) {
-		if s.index.overlaps(parent) > s.index.at[path] || l.root.inParent(parent, dir.rmdir) != nil {
-			return
-		}
-	}
 }

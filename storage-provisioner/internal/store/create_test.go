@@ -81,7 +81,7 @@ func TestLinkedNamespaceIsNotFollowed(t *testing.T) {
 	must(t, os.Symlink("victim", filepath.Join(root, "ns")))
 	_, err := create(s, "pv", "ns/b")
 	wantError(t, err, errNotDirectory)
-	wantError(t, s.TrashUnrecorded("ns/a"), errNotDirectory)
+	wantError(t, trashUnrecorded(s, "ns/a"), errNotDirectory)
 	wantTree(t, root, "ns", "victim", "victim/a", "victim/a/data")
 }
 
@@ -107,7 +107,7 @@ func TestConcurrentCreatesAndDeletesShareANamespace(t *testing.T) {
 		})
 	}
 	workers.Wait()
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 }
 

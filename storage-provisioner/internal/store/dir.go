@@ -53,21 +53,38 @@ func (d dir) wrap(op, name string, err error) error {
 
 // open refuses a link and a mount point.
 func (d dir) open(name string) (dir, error) {
-	const flags = openDirFlags | unix.O_NOFOLLOW
-	fd, err := unix.Openat2(d.fd, name, &unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_XDEV})
+	fd, err := d.openEntry(name, openDirFlags)
+	return d.opened(name, fd, err)
+}
+
+// openAcrossMounts refuses only a link. It is for looking at a directory, never for walking it.
+func (d dir) openAcrossMounts(name string) (dir, error) {
+	fd, err := unix.Openat(d.fd, name, openDirFlags|unix.O_NOFOLLOW, 0)
+	return d.opened(name, fd, err)
+}
+
+func (d dir) opened(name string, fd int, err error) (dir, error) {
+	if err == nil {
+		return dir{os.NewFile(uintptr(fd), d.path(name)), fd}, nil
+	}
+	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
+		err = errNotDirectory
+	}
+	return dir{}, d.wrap("open", name, err)
+}
+
+// openEntry opens a file of any type, but no link and no mount point.
+func (d dir) openEntry(name string, flags int) (int, error) {
+	flags |= unix.O_NOFOLLOW | unix.O_CLOEXEC
+	fd, err := unix.Openat2(d.fd, name, &unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_NO_XDEV})
 	// Kernels before 5.6 lack openat2, and older seccomp profiles forbid it.
 	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
 		fd, err = openOnSameDevice(d.fd, name, flags)
 	}
-	switch {
-	case err == nil:
-		return dir{os.NewFile(uintptr(fd), d.path(name)), fd}, nil
-	case errors.Is(err, unix.EXDEV):
+	if errors.Is(err, unix.EXDEV) {
 		err = errMount
-	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR):
-		err = errNotDirectory
 	}
-	return dir{}, d.wrap("open", name, err)
+	return fd, err
 }
 
 func openOnSameDevice(parent int, name string, flags int) (int, error) {
@@ -126,6 +143,22 @@ func (d dir) inParent(path string, act func(parent dir, name string) error) erro
 	}
 	defer parent.close()
 	return act(parent, name)
+}
+
+// openPath opens the directory at path, going down by step.
+func (d dir) openPath(path string, step func(dir, string) (dir, error)) (dir, error) {
+	found, _, err := d.descend(path+"/.", step)
+	return found, err
+}
+
+// names lists the directory from its start.
+func (d dir) names() ([]string, error) {
+	again, err := d.open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer again.close()
+	return again.file.Readdirnames(0)
 }
 
 func (d dir) exists(path string) (bool, error) {

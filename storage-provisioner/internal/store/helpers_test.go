@@ -3,6 +3,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 // failer is what *testing.T and *rapid.T share.
@@ -57,8 +59,12 @@ func reopen(t *testing.T, s *Store) *Store {
 var anyone = Access{Mode: 0o777, UID: -1, GID: -1}
 
 func create(s *Store, volume string, paths ...string) (string, error) {
-	namespace, name, _ := strings.Cut(paths[0], "/")
-	return s.Create(volume, Claim{Namespace: namespace, Name: name}, paths, anyone)
+	return s.Create(volume, claimAt(paths[0]), paths, anyone)
+}
+
+func claimAt(path string) Claim {
+	namespace, name, _ := strings.Cut(path, "/")
+	return Claim{Namespace: namespace, Name: name}
 }
 
 // filled makes a committed volume whose file "data" holds its name.
@@ -68,6 +74,76 @@ func filled(t failer, s *Store, volume, path string) {
 	must(t, err)
 	must(t, s.Commit(volume))
 	write(t, filepath.Join(s.path, path, "data"), volume)
+}
+
+func trashUnrecorded(s *Store, path string) error {
+	return s.TrashUnrecorded(path, "old", time.Now(), claimAt(path))
+}
+
+// emptyTrash is what happens once all of it has expired.
+func emptyTrash(ctx context.Context, s *Store) error {
+	trash, err := s.Trashed()
+	for _, left := range trash {
+		err = errors.Join(err, s.Condemn(left.Item))
+	}
+	return errors.Join(err, s.Purge(ctx))
+}
+
+func noPV(string) bool { return false }
+
+// leftover finds what a PV has left, in the trash or not. It returns nil if there is nothing.
+func leftover(t failer, s *Store, volume string) *Leftover {
+	t.Helper()
+	trash, err := s.Trashed()
+	must(t, err)
+	orphans, err := s.Orphans(noPV)
+	must(t, err)
+	for _, left := range append(trash, orphans...) {
+		if left.Volume == volume {
+			return &left
+		}
+	}
+	return nil
+}
+
+// clone does what an agent does, also after a crash.
+func clone(ctx context.Context, s *Store, volume, source string, paths ...string) error {
+	_, whole, err := s.Arrival(volume)
+	if errors.Is(err, ErrNoRecord) {
+		err = s.BeginClone(volume, claimAt(paths[0]), paths, source)
+	}
+	if whole || err != nil {
+		return err
+	}
+	record, err := s.Record(source)
+	if err != nil {
+		return err
+	}
+	return s.Copy(ctx, volume, s, record.Path, &Progress{})
+}
+
+// restore, too, does what an agent does.
+func restore(t failer, s *Store, volume, source string, paths ...string) error {
+	if _, _, err := s.Arrival(volume); !errors.Is(err, ErrNoRecord) {
+		return err
+	}
+	left := leftover(t, s, source)
+	if left == nil {
+		return ErrGone
+	}
+	return s.Restore(volume, claimAt(paths[0]), paths, *left)
+}
+
+func adopt(s *Store, volume, path string) error {
+	if s.Has(volume) {
+		_, err := create(s, volume, path)
+		return err
+	}
+	left, err := s.At(path, claimAt(path).Namespace)
+	if err != nil {
+		return err
+	}
+	return s.Adopt(volume, claimAt(path), left)
 }
 
 func write(t failer, path, text string) {

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,37 +20,63 @@ const (
 	batchSize = 512
 )
 
-// Purge empties the trash. It can be stopped anywhere and called again. An item that cannot be
-// removed is reported and does not hold up the others.
+// Condemn gives an item of the trash up to the next Purge, by removing its record. So an item with
+// a record is always whole. It fails with ErrGone if a restore has got there first.
+func (s *Store) Condemn(item string) error {
+	_, volume, ok := parseItem(item)
+	if !ok {
+		return ErrGone
+	}
+	l, err := s.enter()
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	release, err := s.hold(item)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if _, err := readRecord(l.trash, item+recordSuffix, volume); err != nil {
+		return missingIsGone(err)
+	}
+	s.step()
+	return l.trash.unlink(item + recordSuffix)
+}
+
+// Purge removes the items of the trash that have no record, and the records that have no item. It
+// can be stopped anywhere and called again. What cannot be removed does not hold up the rest.
 func (s *Store) Purge(ctx context.Context) error {
 	l, err := s.enter()
 	if err != nil {
 		return err
 	}
 	defer l.close()
-	// Under the lock, no item is seen between its two renames.
-	s.mu.Lock()
-	items, err := trashItems(l)
-	s.mu.Unlock()
-	errs := []error{err}
-	for item, volume := range items {
+	items, err := s.looseItems(l)
+	items = slices.DeleteFunc(items, func(i item) bool { return i.data && i.record })
+	if err != nil || len(items) == 0 {
+		return err
+	}
+	// Or a loss of power could bring a record back beside half of its data.
+	if err := l.trash.sync(); err != nil {
+		return err
+	}
+	var errs []error
+	for _, i := range items {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		errs = append(errs, s.purgeItem(ctx, l.trash, item, volume))
+		if i.data {
+			errs = append(errs, s.removeItem(ctx, l, i.name))
+		} else if _, err := readRecord(l.trash, i.name+recordSuffix, i.volume); err == nil {
+			errs = append(errs, l.trash.unlink(i.name+recordSuffix))
+		}
 	}
 	return errors.Join(errs...)
 }
 
-// purgeItem removes the record first, so that an item with a record is always whole.
-func (s *Store) purgeItem(ctx context.Context, trash dir, item, volume string) error {
-	if _, err := readRecord(trash, item+recordSuffix, volume); ignoreMissing(err) != nil {
-		return err
-	}
-	if err := ignoreMissing(trash.unlink(item + recordSuffix)); err != nil {
-		return err
-	}
-	return (&remover{ctx: ctx, step: s.step}).remove(trash, item, 0)
+func (s *Store) removeItem(ctx context.Context, l layout, item string) error {
+	return (&remover{ctx: ctx, step: s.step}).remove(l.trash, item, 0)
 }
 
 // remover deletes one untrusted tree.

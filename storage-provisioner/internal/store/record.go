@@ -35,6 +35,31 @@ type Record struct {
 	Path    string    `json:"path"`   // relative to the root
 	Created time.Time `json:"created"`
 	Claim   Claim     `json:"claim"`
+	Origin  Origin    `json:"origin,omitzero"`
+
+	// Adopted marks a directory that was there before its volume, and is never removed.
+	Adopted bool `json:"adopted,omitempty"`
+	// Displaced tells a path that is rightly outside the claim's namespace from a damaged one.
+	// An administrator can bind a PV to any claim.
+	Displaced bool `json:"displaced,omitempty"`
+}
+
+// Origin is where the data of a volume that did not start empty came from.
+type Origin struct {
+	Kind   string `json:"kind"`
+	Volume string `json:"volume,omitempty"` // the PV that had the data
+	Item   string `json:"item,omitempty"`   // the item of the trash that becomes the directory
+}
+
+// The kinds of Origin.
+const (
+	Cloned   = "clone"
+	Restored = "restore"
+	Reused   = "reuse"
+)
+
+func newRecord(volume, path string, claim Claim, origin Origin) Record {
+	return Record{Version: formatVersion, Kind: kindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim, Origin: origin}
 }
 
 // Claim is what it takes to make a volume's claim again without the cluster.
@@ -47,6 +72,12 @@ type Claim struct {
 	AccessModes []string          `json:"accessModes"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
+
+	// A manifest can be applied to a claim again only if these two are as they were.
+	CloneOf           string `json:"cloneOf,omitempty"`
+	ClassInAnnotation bool   `json:"classInAnnotation,omitempty"`
+
+	TrashRetention string `json:"trashRetention,omitempty"` // its class's, if that has one
 }
 
 // decode reads the version first, since a later format may give a field another type.
@@ -72,7 +103,7 @@ func parseRecord(data []byte, volume string) (Record, error) {
 	err := decode(data, &record)
 	switch {
 	case err != nil:
-	case record.Volume != volume, record.Kind == "", !inNamespace(record.Path, record.Claim.Namespace):
+	case record.Volume != volume, record.Kind == "", !record.staysInBounds():
 		err = ErrDamaged
 	case record.Kind != kindDirectory:
 		err = ErrNewerFormat
@@ -86,6 +117,22 @@ func parseRecord(data []byte, volume string) (Record, error) {
 		return Record{}, err
 	}
 	return Record{Path: salvaged.Path}, err
+}
+
+func (r Record) staysInBounds() bool {
+	if _, _, ok := parseItem(r.Origin.Item); !ok && r.Origin.Item != "" {
+		return false
+	}
+	return inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path)
+}
+
+func writeRecord(folder dir, file string, record Record) error {
+	record.Displaced = !inNamespace(record.Path, record.Claim.Namespace)
+	data, err := json.Marshal(record)
+	if err != nil {
+		return err
+	}
+	return folder.writeFile(file, append(data, '\n'))
 }
 
 func readRecord(folder dir, file, volume string) (Record, error) {
@@ -103,6 +150,13 @@ func readRecord(folder dir, file, volume string) (Record, error) {
 // validPath accepts clean relative paths that stay clear of the root's dot-names.
 func validPath(path string) bool {
 	return fs.ValidPath(path) && !strings.HasPrefix(path, ".") && !strings.ContainsRune(path, 0)
+}
+
+func checkName(volume string) error {
+	if !validPath(volume) || strings.Contains(volume, "/") {
+		return fmt.Errorf("%q cannot name a volume", volume)
+	}
+	return nil
 }
 
 func invalidPath(path string) error { return fmt.Errorf("%q cannot be a volume's path", path) }

@@ -3,9 +3,11 @@
 package store
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 )
@@ -62,7 +64,7 @@ func TestUnreadableRecordKeepsItsDataAndStopsNothingElse(t *testing.T) {
 func TestNewerRecordProtectsItsPathFromOtherPVs(t *testing.T) {
 	s, root := fresh(t)
 	write(t, filepath.Join(root, metaFolder, volumesFolder, "pv.json"), `{"version":2,"path":"ns/a"}`)
-	wantError(t, reopen(t, s).TrashUnrecorded("ns/a"), ErrShared)
+	wantError(t, trashUnrecorded(reopen(t, s), "ns/a"), ErrShared)
 }
 
 func TestRepairedRecordWorksWithoutARestart(t *testing.T) {
@@ -73,7 +75,7 @@ func TestRepairedRecordWorksWithoutARestart(t *testing.T) {
 	s = reopen(t, s)
 	write(t, file, version1Record)
 	must(t, s.Trash("pvc-1", "shop/db"))
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 }
 
@@ -94,4 +96,76 @@ func TestRecordRemovedByHandFreesItsPath(t *testing.T) {
 		}
 		filled(t, s, "pv", "ns/a")
 	}
+}
+
+func FuzzRecord(f *testing.F) {
+	for _, seed := range []string{
+		version1Record, version1Record[:60], "", "null", `{"version":2,"path":"shop/db"}`,
+		strings.Replace(version1Record, `"path":"shop/db"`, `"path":"bank/db"`, 1),
+		strings.Replace(version1Record, `"path":"shop/db"`, `"path":"../db","displaced":true`, 1),
+		strings.Replace(version1Record, `"kind"`, `"origin":{"kind":"restore","item":"1_a/../../x"},"kind"`, 1),
+		strings.Replace(version1Record, `"kind"`, `"origin":{"kind":"clone","volume":"pvc-0","item":"1_"},"adopted":true,"kind"`, 1),
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		record, err := parseRecord(data, "pvc-1")
+		if record.Path != "" && (!filepath.IsLocal(record.Path) || filepath.Clean(record.Path) != record.Path || record.Path[0] == '.') {
+			t.Fatalf("the path %q is taken for a volume's", record.Path)
+		}
+		if err != nil {
+			if !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrNewerFormat) {
+				t.Fatal(err)
+			}
+			return
+		}
+		if record.Version != 1 || record.Volume != "pvc-1" || strings.Contains(record.Origin.Item, "/") ||
+			!record.Displaced && !strings.HasPrefix(record.Path, record.Claim.Namespace+"/") {
+			t.Fatalf("accepted %+v", record)
+		}
+	})
+}
+
+func TestRecordFollowsItsClaimEvenToAnotherNamespace(t *testing.T) {
+	s, _ := fresh(t)
+	filled(t, s, "pv", "shop/db")
+	before := leftover(t, s, "pv")
+	_, err := s.Amend("pv", func(c *Claim) { c.Namespace, c.Size = "bank", "2Gi" })
+	must(t, err)
+	if after := leftover(t, s, "pv"); after.Claim.Size != "2Gi" {
+		t.Fatalf("got %+v", after)
+	}
+	wantError(t, s.Restore("new", claimAt("shop/db"), nil, *before), ErrOtherNamespace)
+	wantError(t, adopt(s, "new", "shop/db"), ErrOtherNamespace)
+	s = reopen(t, s)
+	must(t, s.Trash("pv", "shop/db"))
+	wantError(t, restore(t, s, "new", "pv", "shop/db"), ErrOtherNamespace)
+	must(t, restore(t, s, "new", "pv", "bank/db"))
+	wantFile(t, s.path+"/bank/db/data", "pv")
+}
+
+// The fixture is what a release wrote. It is never to be changed: add another for a later format.
+func TestRootOfVersion1OpensWhole(t *testing.T) {
+	root := filepath.Join(t.TempDir(), "root")
+	must(t, os.CopyFS(root, os.DirFS("testdata/root-v1")))
+	s := open(t, root)
+	if pending := s.Pending(); len(pending) != 1 || !s.IsCopying("pvc-bound") || s.ID() != "5sh7xbngpzvuutrcee4byccvvx" {
+		t.Fatalf("root %s has %q pending", s.ID(), pending)
+	}
+	must(t, errors.Join(clone(t.Context(), s, "pvc-half-cloned", "pvc-bound", "shop/half"), s.Commit("pvc-half-cloned")))
+	const want = "pvc-adopted:adopted pvc-bound:bound pvc-clone:bound pvc-half-cloned:bound pvc-restored:restored trash/pvc-deleted:deleted trash/pvc-old:old"
+	if got := census(t, s); got != want {
+		t.Fatalf("got %q", got)
+	}
+	deleted := leftover(t, s, "pvc-deleted")
+	claim, err := s.ClaimOf(*deleted)
+	if must(t, err); deleted.Deleted.Year() != 2026 || !reflect.DeepEqual(claim, Claim{
+		Namespace: "shop", Name: "deleted", UID: "deleted", Class: "standard", Size: "1Gi", AccessModes: []string{"ReadWriteOnce"},
+		Labels: map[string]string{"app": "db"}, Annotations: map[string]string{"note": "x"}, CloneOf: "bound", ClassInAnnotation: true, TrashRetention: "2h0m0s",
+	}) {
+		t.Fatalf("got %+v, deleted %v", claim, deleted.Deleted)
+	}
+	wantError(t, s.Trash("pvc-adopted", "shop/adopted"), ErrAdopted)
+	must(t, errors.Join(restore(t, s, "new", "pvc-old", "shop/old"), s.Trash("pvc-bound", "shop/bound")))
+	wantFile(t, root+"/shop/old/data", "old")
 }

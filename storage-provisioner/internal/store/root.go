@@ -73,6 +73,8 @@ func (l layout) folderOf(e entry) dir {
 
 func ensurePrivate(d dir, name string) (dir, error) { return d.ensure(name, privateMode) }
 
+func ensureParent(d dir, name string) (dir, error) { return d.ensure(name, parentMode) }
+
 // lockRoot locks the directory itself and not a file in it, which works on a full or read-only disk.
 func lockRoot(path string) (dir, error) {
 	if err := makeRoot(path); err != nil {

@@ -36,7 +36,7 @@ func TestSwappedRootIsNotWorkedOn(t *testing.T) {
 			must(t, swap(root))
 			write(t, filepath.Join(root, "ns/a/data"), "newcomer")
 			_, err := create(s, "pv2", "ns/b")
-			for _, err := range []error{err, s.Check(), s.Trash("pv", "ns/a"), s.TrashUnrecorded("ns/a"), s.Purge(t.Context())} {
+			for _, err := range []error{err, s.Check(), s.Trash("pv", "ns/a"), trashUnrecorded(s, "ns/a"), emptyTrash(t.Context(), s)} {
 				wantError(t, err, ErrRootChanged)
 			}
 			wantFile(t, filepath.Join(root, "ns/a/data"), "newcomer")
@@ -76,7 +76,7 @@ func TestFullDiskRefusesButStillDeletes(t *testing.T) {
 		_, err = create(s, "pv2", "other/b")
 		wantError(t, err, syscall.ENOSPC)
 		must(t, s.Trash("pv", "ns/a"))
-		must(t, s.Purge(t.Context()))
+		must(t, emptyTrash(t.Context(), s))
 		wantTree(t, root)
 		filled(t, s, "pv2", "other/b")
 	}

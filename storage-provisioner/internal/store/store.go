@@ -9,8 +9,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // Store is an open, locked root. It is safe for concurrent use, provided that the calls for any
@@ -27,6 +29,9 @@ type Store struct {
 
 	mu    sync.Mutex
 	index index
+
+	summaries sync.Map     // item or PV name to Record, for the leftovers that have been listed
+	reserved  atomic.Int64 // bytes that the disk keeps for root, or 0 if that has not been seen
 }
 
 // Open locks the root at path, making it if need be, and finishes what a kill left half done.
@@ -63,6 +68,8 @@ func (s *Store) load() (err error) {
 	if err := errors.Join(s.loadRecords(l.pending, true), s.loadRecords(l.volumes, false)); err != nil {
 		return err
 	}
+	removeUnfinishedWrites(l.pending, l.volumes, l.trash)
+	s.finishArrivals(l)
 	return s.finishTrashing(l)
 }
 
@@ -72,17 +79,26 @@ func (s *Store) loadRecords(folder dir, pending bool) error {
 		return err
 	}
 	for _, file := range files {
-		if strings.HasSuffix(file, tempSuffix) {
-			_ = folder.unlink(file) // harmless if it stays
-		} else if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
+		if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
 			record, err := readRecord(folder, file, volume)
 			if err != nil {
 				s.problems = append(s.problems, err)
 			}
-			s.index.put(volume, entry{path: record.Path, pending: pending})
+			s.index.put(volume, entryOf(record, pending))
 		}
 	}
 	return nil
+}
+
+func removeUnfinishedWrites(folders ...dir) {
+	for _, folder := range folders {
+		files, _ := folder.names()
+		for _, file := range files {
+			if strings.HasSuffix(file, recordSuffix+tempSuffix) {
+				_ = folder.unlink(file) // harmless if it stays
+			}
+		}
+	}
 }
 
 // enter opens the root again by its path, as a pod would reach it, and makes sure that it is
@@ -146,16 +162,20 @@ func (s *Store) Covers(path string) bool {
 }
 
 // Pending lists the volumes that were made, wholly or in part, and whose PV has not been seen.
-func (s *Store) Pending() []string {
+func (s *Store) Pending() []string { return s.volumes(func(e entry) bool { return e.pending }) }
+
+// Committed lists the other volumes.
+func (s *Store) Committed() []string { return s.volumes(func(e entry) bool { return !e.pending }) }
+
+func (s *Store) volumes(wanted func(entry) bool) (found []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var volumes []string
 	for volume, e := range s.index.entries {
-		if e.pending {
-			volumes = append(volumes, volume)
+		if wanted(e) {
+			found = append(found, volume)
 		}
 	}
-	return volumes
+	return found
 }
 
 // PendingPath returns the path of a volume that Pending lists.
@@ -177,6 +197,36 @@ func (s *Store) Exists(path string) (bool, error) {
 	return l.root.exists(path)
 }
 
+// Record returns a volume's record, or ErrNoRecord.
+func (s *Store) Record(volume string) (Record, error) { return s.Amend(volume, func(*Claim) {}) }
+
+// Amend keeps a record up with its claim. It writes only if change makes a difference, which must
+// replace the claim's maps and slices and not edit them.
+func (s *Store) Amend(volume string, change func(*Claim)) (Record, error) {
+	e, ok := s.entry(volume)
+	if !ok {
+		return Record{}, ErrNoRecord
+	}
+	l, err := s.enter()
+	if err != nil {
+		return Record{}, err
+	}
+	defer l.close()
+	record, err := s.record(l, volume)
+	if err != nil {
+		return Record{}, err
+	}
+	amended := record
+	if change(&amended.Claim); reflect.DeepEqual(amended, record) {
+		return record, nil
+	}
+	defer s.summaries.Delete(volume)
+	if err := writeRecord(l.folderOf(e), volume+recordSuffix, amended); err != nil {
+		return record, err
+	}
+	return amended, nil
+}
+
 // record reads a volume's record afresh, since it may have been repaired or removed by hand.
 func (s *Store) record(l layout, volume string) (Record, error) {
 	e, _ := s.entry(volume)
@@ -187,7 +237,7 @@ func (s *Store) record(l layout, volume string) (Record, error) {
 		s.index.remove(volume)
 		return Record{}, ErrNoRecord
 	} else if err == nil {
-		s.index.put(volume, entry{path: record.Path, pending: e.pending})
+		s.index.put(volume, entryOf(record, e.pending))
 	}
 	return record, err
 }

@@ -5,13 +5,17 @@ package store
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// ErrShared means that a directory is, holds or lies in another record's volume.
-var ErrShared = errors.New("another volume's record covers it")
+var (
+	// ErrShared means that a directory is, holds or lies in another record's volume.
+	ErrShared = errors.New("another volume's record covers it")
+	// ErrAdopted means that a directory was there before its volume, and so stays.
+	ErrAdopted = errors.New("the directory was adopted, and is never removed")
+)
 
 // Trash moves the volume that the PV's record names, and then the record, into the trash. It takes
 // two renames and no free space. The PV's idea of the path must agree with the record's.
@@ -21,18 +25,25 @@ func (s *Store) Trash(volume, path string) error {
 		return err
 	}
 	defer l.close()
-	record, err := s.record(l, volume)
-	if err != nil {
-		return err
-	}
-	if record.Path != path {
-		return fmt.Errorf("the PV points at %q but its record at %q", l.root.path(path), l.root.path(record.Path))
-	}
-	return s.trash(l, volume, path)
+	return s.trashRecorded(l, volume, path, newItem(volume))
 }
 
-// TrashUnrecorded moves a directory that no record covers into the trash.
-func (s *Store) TrashUnrecorded(path string) error {
+func (s *Store) trashRecorded(l layout, volume, path, item string) error {
+	record, err := s.record(l, volume)
+	switch {
+	case err != nil:
+		return err
+	case record.Path != path:
+		return fmt.Errorf("the PV points at %q but its record at %q", l.root.path(path), l.root.path(record.Path))
+	case record.Adopted:
+		return ErrAdopted
+	}
+	return s.trash(l, volume, path, item)
+}
+
+// TrashUnrecorded moves a directory that no record covers into the trash, with a record of what is
+// known of its PV. On a disk with no room even for that, the next Purge takes the directory.
+func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Claim) error {
 	if !validPath(path) {
 		return invalidPath(path)
 	}
@@ -41,18 +52,37 @@ func (s *Store) TrashUnrecorded(path string) error {
 		return err
 	}
 	defer l.close()
-	return s.trash(l, "", path)
+	if _, _, ok := parseItem(newItem(volume)); !ok || volume == "" {
+		volume = s.nameFor(path)
+	}
+	item := newItem(volume)
+	release, err := s.hold(item)
+	if err != nil {
+		return err
+	}
+	defer release()
+	record := newRecord(volume, path, claim, Origin{})
+	record.Created = created
+	if err := writeRecord(l.trash, item+recordSuffix, record); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
+		return err
+	}
+	s.step()
+	err = s.trash(l, "", path, item)
+	if moved, statErr := l.trash.exists(item); !moved && statErr == nil {
+		_ = l.trash.unlink(item + recordSuffix) // failing this, a purge takes it
+	}
+	return err
 }
 
 // trash takes an empty volume name for a directory without a record.
-func (s *Store) trash(l layout, volume, path string) error {
-	if err := s.moveToTrash(l, volume, path); err != nil {
+func (s *Store) trash(l layout, volume, path, item string) error {
+	if err := s.moveToTrash(l, volume, path, item); err != nil {
 		return err
 	}
 	return l.trash.sync()
 }
 
-func (s *Store) moveToTrash(l layout, volume, path string) error {
+func (s *Store) moveToTrash(l layout, volume, path, item string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	others := s.index.overlaps(path)
@@ -62,12 +92,21 @@ func (s *Store) moveToTrash(l layout, volume, path string) error {
 	if others > 0 {
 		return l.root.wrap("remove", path, ErrShared)
 	}
-	item := strconv.FormatInt(time.Now().UnixNano(), 10) + "_" + volume
 	err := l.root.inParent(path, func(parent dir, name string) error { return parent.moveDirectory(name, l.trash, item) })
 	if err != nil {
 		// "No such file" may also be said of a trash folder that has just been removed.
 		if exists, statErr := l.root.exists(path); exists || statErr != nil {
 			return err
+		}
+		// An earlier call may have moved the data and then failed to move the record.
+		items, err := listItems(l)
+		if err != nil {
+			return err
+		}
+		for _, earlier := range items {
+			if earlier.volume == volume && !earlier.record {
+				item = earlier.name
+			}
 		}
 	}
 	s.step()
@@ -84,46 +123,38 @@ func (s *Store) retire(l layout, volume, item string) error {
 	if err := l.folderOf(s.index.entries[volume]).rename(volume+recordSuffix, l.trash, item+recordSuffix); err != nil {
 		return err
 	}
+	s.summaries.Delete(volume)
 	s.index.remove(volume)
 	return nil
 }
 
 // finishTrashing retires the records whose data reached the trash just before a kill.
 func (s *Store) finishTrashing(l layout) error {
-	items, err := trashItems(l)
+	items, err := listItems(l)
 	if err != nil {
 		return err
 	}
-	for item, volume := range items {
-		e, live := s.index.entries[volume]
-		if !live {
+	// A directory without a record may have been the last to go, and have left an empty folder.
+	if last := len(items) - 1; last >= 0 {
+		if record, err := readRecord(l.trash, items[last].name+recordSuffix, items[last].volume); err == nil {
+			s.pruneParents(l, record.Path)
+		}
+	}
+	for _, i := range items {
+		e, live := s.index.entries[i.volume]
+		if !live || i.record {
 			continue
 		}
-		if _, err := readRecord(l.folderOf(e), volume+recordSuffix, volume); err != nil {
+		if _, err := readRecord(l.folderOf(e), i.volume+recordSuffix, i.volume); err != nil {
 			continue
 		}
 		if exists, err := l.root.exists(e.path); exists || err != nil {
 			continue
 		}
 		s.pruneParents(l, e.path)
-		if err := s.retire(l, volume, item); err != nil {
+		if err := s.retire(l, i.volume, i.name); err != nil {
 			s.problems = append(s.problems, err)
 		}
 	}
 	return nil
-}
-
-// trashItems maps each item, named <nanoseconds>_<PV name>, to that PV name. It passes over
-// files that the store did not put there.
-func trashItems(l layout) (map[string]string, error) {
-	names, err := l.trash.file.Readdirnames(0)
-	items := map[string]string{}
-	for _, name := range names {
-		item := strings.TrimSuffix(name, recordSuffix)
-		stamp, volume, ok := strings.Cut(item, "_")
-		if _, err := strconv.ParseUint(stamp, 10, 64); ok && err == nil {
-			items[item] = volume
-		}
-	}
-	return items, err
 }

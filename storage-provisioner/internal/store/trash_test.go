@@ -24,10 +24,11 @@ func TestTrashFreesThePathAndKeepsTheDataUntilPurged(t *testing.T) {
 	s, root := fresh(t)
 	filled(t, s, "pv", "ns/a")
 	must(t, s.Trash("pv", "ns/a"))
+	must(t, s.Purge(t.Context()))
 	wantFile(t, trashed(t, root, "*_pv/data"), "pv")
 	trashed(t, root, "*_pv.json")
 	filled(t, s, "next", "ns/a")
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root, "ns", "ns/a", "ns/a/data", "@/volumes/next.json")
 }
 
@@ -36,10 +37,10 @@ func TestOnlyTheRecordedPVRemovesAVolume(t *testing.T) {
 	filled(t, s, "pv", "ns/a")
 	filled(t, s, "other", "ns/b")
 	for _, path := range []string{"ns", "ns/a", "ns/a/data"} {
-		wantError(t, s.TrashUnrecorded(path), ErrShared)
+		wantError(t, trashUnrecorded(s, path), ErrShared)
 	}
 	for _, path := range []string{"", ".", "..", "../root/ns/a", "x/../ns/a", "/", metaFolder, metaFolder + "/volumes"} {
-		if s.TrashUnrecorded(path) == nil {
+		if trashUnrecorded(s, path) == nil {
 			t.Errorf("%q was accepted", path)
 		}
 	}
@@ -54,8 +55,8 @@ func TestMissingDirectoryIsNoObstacle(t *testing.T) {
 	filled(t, s, "pv", "ns/a")
 	must(t, os.RemoveAll(filepath.Join(root, "ns")))
 	must(t, s.Trash("pv", "ns/a"))
-	must(t, s.TrashUnrecorded("old/gone"))
-	must(t, s.Purge(t.Context()))
+	must(t, trashUnrecorded(s, "old/gone"))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 }
 
@@ -68,8 +69,8 @@ func TestPurgeFollowsNoLink(t *testing.T) {
 	must(t, syscall.Mkfifo(filepath.Join(root, "ns/a/pipe"), 0o644))
 	must(t, os.Symlink(outside, filepath.Join(root, "ns/old")))
 	must(t, s.Trash("pv", "ns/a"))
-	must(t, s.TrashUnrecorded("ns/old"))
-	must(t, s.Purge(t.Context()))
+	must(t, trashUnrecorded(s, "ns/old"))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 	wantFile(t, filepath.Join(outside, "precious"), "x")
 }
@@ -80,16 +81,17 @@ func TestPurgeWithstandsALinkSwappedIn(t *testing.T) {
 		outside := t.TempDir()
 		write(t, filepath.Join(outside, "sub/file"), "precious")
 		write(t, filepath.Join(root, "ns/a/dir/sub/file"), "x")
-		must(t, s.TrashUnrecorded("ns/a"))
+		must(t, trashUnrecorded(s, "ns/a"))
 		dir, steps := trashed(t, root, "*/dir"), 0
+		must(t, s.Condemn(leftover(t, s, "old").Item))
 		s.step = func() {
 			if steps++; steps-1 == at {
 				must(t, os.Rename(dir, dir+"-moved"))
 				must(t, os.Symlink(outside, dir))
 			}
 		}
-		_ = s.Purge(t.Context()) // it may trip over the swap once
-		must(t, s.Purge(t.Context()))
+		_ = emptyTrash(t.Context(), s) // it may trip over the swap once
+		must(t, emptyTrash(t.Context(), s))
 		wantTree(t, root)
 		wantFile(t, filepath.Join(outside, "sub/file"), "precious")
 	}
@@ -116,7 +118,7 @@ func TestPurgeOfDeepAndWideTreesNeedsFewDescriptors(t *testing.T) {
 	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 100, Max: limit.Max}))
 	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
 	must(t, s.Trash("pv", "ns/a"))
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 }
 
@@ -126,10 +128,11 @@ func TestPurgeStopsWhenToldAndResumes(t *testing.T) {
 	must(t, s.Trash("pv", "ns/a"))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
+	must(t, s.Condemn(leftover(t, s, "pv").Item))
 	s.step = cancel
 	wantError(t, s.Purge(ctx), context.Canceled)
 	wantFile(t, trashed(t, root, "*/data"), "pv")
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 }
 
@@ -140,8 +143,13 @@ func TestPurgeLeavesWhatItDoesNotKnow(t *testing.T) {
 	write(t, trash+"/1_pv.json", `{"version":2}`)
 	write(t, trash+"/notes", "x")
 	write(t, trash+"/2_/data", "x")
-	wantError(t, s.Purge(t.Context()), ErrNewerFormat)
-	wantTree(t, root, "@/trash/1_pv", "@/trash/1_pv/data", "@/trash/1_pv.json", "@/trash/notes")
+	write(t, trash+"/3_cut/data", "x")
+	write(t, trash+"/3_cut.json", version1Record[:60])
+	err := emptyTrash(t.Context(), s)
+	wantError(t, err, ErrNewerFormat)
+	wantError(t, err, ErrDamaged)
+	wantError(t, restore(t, s, "new", "cut", "ns/a"), ErrDamaged)
+	wantTree(t, root, "@/trash/1_pv", "@/trash/1_pv/data", "@/trash/1_pv.json", "@/trash/3_cut", "@/trash/3_cut/data", "@/trash/3_cut.json", "@/trash/notes")
 }
 
 func TestUnprivilegedPurgeOpensLockedDirectories(t *testing.T) {
@@ -156,7 +164,7 @@ func TestUnprivilegedPurgeOpensLockedDirectories(t *testing.T) {
 	must(t, os.Chmod(filepath.Join(root, "ns/a"), 0o555))
 	wantError(t, os.Remove(filepath.Join(root, "ns/a/data")), os.ErrPermission)
 	must(t, s.Trash("pv", "ns/a"))
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 	wantTree(t, root)
 }
 
@@ -174,17 +182,17 @@ func TestNoMountIsCrossed(t *testing.T) {
 	}
 	_, err := create(s, "new", "other/a")
 	wantError(t, err, errMount)
-	wantError(t, s.TrashUnrecorded("other/precious"), errMount)
+	wantError(t, trashUnrecorded(s, "other/precious"), errMount)
 	wantError(t, s.Trash("mounted", "ns/b"), syscall.EBUSY)
 
 	must(t, s.Trash("pv", "ns/a"))
-	wantError(t, s.Purge(t.Context()), errMount)
+	wantError(t, emptyTrash(t.Context(), s), errMount)
 	wantFile(t, filepath.Join(outside, "precious"), "x")
 	if rest := trashed(t, root, "*/*"); filepath.Base(rest) != "sub" {
 		t.Fatalf("%s was left beside the mount", rest)
 	}
 	must(t, syscall.Unmount(trashed(t, root, "*/sub/mnt"), 0))
-	must(t, s.Purge(t.Context()))
+	must(t, emptyTrash(t.Context(), s))
 }
 
 func TestOldKernelsOpenNeitherLinksNorOtherDevices(t *testing.T) {

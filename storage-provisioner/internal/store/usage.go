@@ -24,12 +24,27 @@ type Usage struct {
 	Partial       bool // some of it could not be read, or lies too deep
 }
 
+// Covers reports whether u is at least other, in bytes and in inodes.
+func (u Usage) Covers(other Usage) bool { return u.Bytes >= other.Bytes && u.Inodes >= other.Inodes }
+
 // Measure adds up the tree at a path in the root, and leaves out what is mounted inside it. It
 // calls pace before each entry, and stops with pace's error. It takes no lock.
 func (s *Store) Measure(path string, pace func() error) (Usage, error) {
 	if !validPath(path) {
 		return Usage{}, invalidPath(path)
 	}
+	return s.measure(path, pace)
+}
+
+// MeasureLeftover is Measure for data that may be in the trash.
+func (s *Store) MeasureLeftover(left Leftover, pace func() error) (Usage, error) {
+	if left.Item == "" {
+		return s.Measure(left.Path, pace)
+	}
+	return s.measure(metaFolder+"/"+trashFolder+"/"+left.Item, pace)
+}
+
+func (s *Store) measure(path string, pace func() error) (Usage, error) {
 	l, err := s.enter()
 	if err != nil {
 		return Usage{}, err
@@ -58,8 +73,7 @@ func (m *measurement) addDirectory(parent dir, name string, depth int) error {
 		return err
 	}
 	defer d.close()
-	// Being measured should not make a directory look used. This needs to own it, or CAP_FOWNER.
-	_, _ = unix.FcntlInt(uintptr(d.fd), unix.F_SETFL, unix.O_NOATIME)
+	keepAccessTime(d.fd)
 	if err := unix.Fstat(d.fd, &m.stat); err != nil {
 		return d.wrap("stat", "", err)
 	}
@@ -121,3 +135,6 @@ func (m *measurement) count(share float64) {
 	m.bytes += float64(m.stat.Blocks) * 512 * share
 	m.inodes += share
 }
+
+// keepAccessTime stops our reading from making a file look used. It needs to own it, or CAP_FOWNER.
+func keepAccessTime(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NOATIME) }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
@@ -42,7 +43,18 @@ type Volume struct {
 	Problem    string    `json:"problem,omitempty"`
 	Pods       []string  `json:"pods"`
 	Created    time.Time `json:"created"`
+	Deleted    time.Time `json:"deleted,omitzero"`
+	Expires    time.Time `json:"expires,omitzero"`
 }
+
+// The statuses of data that has no PV.
+const (
+	Trashed  = "Trashed"
+	Orphaned = "Orphaned"
+)
+
+// HasPV is false for trash and orphans.
+func (v Volume) HasPV() bool { return v.Status != Trashed && v.Status != Orphaned }
 
 // Disk is one root of one node.
 type Disk struct {
@@ -89,6 +101,7 @@ func List(s *snapshot.Snapshot, namespace string) Listing {
 			}, pv)
 		}
 	}
+	l.addLeftovers(namespace, pvs)
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))
 	})
@@ -150,12 +163,40 @@ func (l *lister) fill(v *Volume, agent *snapshot.Agent) {
 		}
 		return
 	}
-	v.Node, v.Problem = agent.Node, used.Problem
+	v.Node = agent.Node
+	l.setUsage(v, used)
+}
+
+func (l *lister) setUsage(v *Volume, used inventory.Usage) {
+	v.Problem = used.Problem
 	if used.Known() {
 		v.Used, v.UsedInodes = &used.Bytes, &used.Inodes
 	}
 	if used.Problem == inventory.Partial {
 		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
+	}
+}
+
+// addLeftovers lists the newest first. The inventory may be a moment behind the PVs.
+func (l *lister) addLeftovers(namespace string, pvs map[string]*v1.PersistentVolume) {
+	for _, left := range inventory.Search(l.agents.Inventories(), func(left inventory.Located) bool {
+		return (namespace == "" || left.Namespace == namespace) && pvs[left.Volume] == nil
+	}) {
+		size, _ := resource.ParseQuantity(left.Size)
+		v := Volume{
+			Namespace: left.Namespace, Claim: left.Claim, Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
+			Requested: size.Value(), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
+		}
+		if left.Trashed() {
+			v.Status = Trashed
+		}
+		if left.Usage != nil {
+			l.setUsage(&v, *left.Usage)
+		}
+		if left.Obstacle != "" {
+			l.note("%s cannot be restored. %s", left.Volume, left.Obstacle)
+		}
+		l.listing.Volumes = append(l.listing.Volumes, v)
 	}
 }
 
@@ -181,6 +222,9 @@ func (l *lister) addDisks(agent snapshot.Agent) {
 		l.note("Usage on node %s is unknown: %v.", agent.Node, agent.Unread)
 	case agent.Away:
 		l.note("The agent on node %s is not running. Its figures last changed %s ago.", agent.Node, l.Age(agent.Inventory.Time))
+	}
+	if n := agent.Inventory.OmittedLeftovers; n > 0 {
+		l.note("Node %s has too much trash or too many orphans for its inventory, which leaves out the oldest %d.", agent.Node, n)
 	}
 	if n := agent.Inventory.Omitted; n > 0 {
 		l.note("Node %s has too many volumes for its inventory, which leaves out the smallest %d. Its metrics have them all.", agent.Node, n)

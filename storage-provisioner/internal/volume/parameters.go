@@ -8,12 +8,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
 // ParameterNames lists what a class may have under parameters.
-var ParameterNames = []string{"root", "pathPattern", "mode", "uid", "gid"}
+var ParameterNames = []string{"root", "pathPattern", "mode", "uid", "gid", "trashRetention", "reuse"}
 
 // parameters is a class's parameters, checked and with the defaults filled in.
 type parameters struct {
@@ -21,6 +22,9 @@ type parameters struct {
 	pattern  pattern
 	mode     uint32
 	uid, gid int // -1 if not set
+
+	retention string // "" if not set
+	reuse     bool
 }
 
 // parseParameters returns every fault, as a clause that follows "The class has".
@@ -55,6 +59,13 @@ func (p *parameters) set(name, value string, roots []string) (err error) {
 		p.uid, err = parseID(value)
 	case "gid":
 		p.gid, err = parseID(value)
+	case "trashRetention":
+		var retention time.Duration
+		if retention, err = ParseRetention(value); err == nil {
+			p.retention = retention.String()
+		}
+	case "reuse":
+		p.reuse, err = parseSwitch(value)
 	}
 	return err
 }
@@ -79,6 +90,16 @@ func parseMode(value string) (uint32, error) {
 		return 0, errors.New(`which must be three or four octal digits in quotes, such as "0750"`)
 	}
 	return uint32(mode), nil
+}
+
+func parseSwitch(value string) (bool, error) {
+	switch text.Fold(value) {
+	case "true", "yes":
+		return true, nil
+	case "false", "no":
+		return false, nil
+	}
+	return false, errors.New(`which must be "true" or "false", in quotes`)
 }
 
 // parseID takes the range that a pod's securityContext does.

@@ -1,12 +1,16 @@
 package volume
 
 import (
+	"cmp"
 	"flag"
 	"io/fs"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+	"unicode"
 
+	v1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 )
 
@@ -108,4 +112,45 @@ func TestNoPatternLeavesTheNamespacesFolder(t *testing.T) {
 	if accepted == 0 {
 		t.Fatal("no pattern was accepted")
 	}
+}
+
+func TestRetention(t *testing.T) {
+	for typed, want := range map[string]time.Duration{
+		"0": 0, "0s": 0, " 30M\r\n": 30 * time.Minute, "1h 30m": 90 * time.Minute, "1.5h": 90 * time.Minute, "7d": 7 * day, "1d12h": 36 * time.Hour,
+		"": -1, "30": -1, "-1h": -1, "1d-1h": -1, "d": -1, "1.5d": -1, "2 days": -1, "forever": -1, "99999d": -1, "65535d2562047h": -1,
+	} {
+		if got, err := ParseRetention(typed); (err != nil) != (want < 0) || err == nil && got != want {
+			t.Errorf("%q: got %v, %v", typed, got, err)
+		}
+	}
+}
+
+func FuzzParameters(f *testing.F) {
+	for _, seed := range [][2]string{
+		{"pathPattern", "{namespace}/a/{claim}"}, {"PathPattern", "{{ .PVC.Namespace }}/${pv.name}/"}, {"pathPattern", "{namespace}/../{claim}"},
+		{"mode", "0o2770"}, {"uid", "1000"}, {"gid", "-1"}, {"root", "/R/"}, {"trashRetention", "1d2h"}, {"reuse", "True"}, {"x\x1b[2J", "\n"},
+	} {
+		f.Add(seed[0], seed[1])
+	}
+	claim := &v1.PersistentVolumeClaim{}
+	claim.Namespace, claim.Name, claim.UID = "shop", strings.Repeat("n", 253), "0123456789"
+	f.Fuzz(func(t *testing.T, name, value string) {
+		p, faults := parseParameters(map[string]string{name: value}, []string{"/r", "/other"})
+		if len(faults) > 0 {
+			if strings.ContainsFunc(faults[0], unicode.IsControl) || len(faults[0]) > 2000 {
+				t.Fatalf("the message is %q", faults[0])
+			}
+			return
+		}
+		for _, path := range p.pattern.paths(claim) {
+			tooLong := func(element string) bool { return len(element) > maxFileName }
+			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") || slices.ContainsFunc(strings.Split(path, "/"), tooLong) {
+				t.Fatalf("the path is %q", path)
+			}
+		}
+		retention, err := ParseRetention(cmp.Or(p.retention, "0"))
+		if err != nil || retention < 0 || p.mode > 0o7777 || min(p.uid, p.gid) < -1 || p.root != "/r" && p.root != "/other" {
+			t.Fatalf("got %+v, %v", p, err)
+		}
+	})
 }

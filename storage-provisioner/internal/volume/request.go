@@ -1,7 +1,6 @@
 package volume
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,16 +27,27 @@ type Request struct {
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
 	r := Request{claim: claim, class: class, node: node}
 	classFaults := r.readClass()
-	if faults := slices.Concat(claimFaults(claim.Spec), classFaults, r.placementFaults()); len(faults) > 0 {
-		return Request{}, errors.New(strings.Join(faults, " "))
+	if faults := slices.Concat(claimFaults(claim), classFaults, r.placementFaults()); len(faults) > 0 {
+		return Request{}, Refusal(strings.Join(faults, " "))
 	}
 	return r, nil
 }
 
 // Plain reports whether a claim asks for nothing that we, or other provisioners, may refuse.
-func Plain(claim *v1.PersistentVolumeClaim) bool { return len(claimFaults(claim.Spec)) == 0 }
+func Plain(claim *v1.PersistentVolumeClaim) bool {
+	return CheckClaim(claim) == nil && !HasOrigin(claim)
+}
 
-func claimFaults(spec v1.PersistentVolumeClaimSpec) (faults []string) {
+// CheckClaim returns the part of NewRequest's error that holds in any class and on any node.
+func CheckClaim(claim *v1.PersistentVolumeClaim) error {
+	if faults := claimFaults(claim); len(faults) > 0 {
+		return Refusal(strings.Join(faults, " "))
+	}
+	return nil
+}
+
+func claimFaults(claim *v1.PersistentVolumeClaim) (faults []string) {
+	spec := claim.Spec
 	if ptr.Deref(spec.VolumeMode, "") == v1.PersistentVolumeBlock {
 		faults = append(faults, "The claim asks for volumeMode Block, but volumes here are directories. "+
 			"Make the claim again with volumeMode Filesystem, or use a class that has block devices.")
@@ -46,25 +56,12 @@ func claimFaults(spec v1.PersistentVolumeClaimSpec) (faults []string) {
 		faults = append(faults, "The claim has a selector, which only an existing PV can match. "+
 			"Make the claim again without spec.selector, or create a PV with those labels.")
 	}
-	if source := dataSource(spec); source != "" {
-		faults = append(faults, fmt.Sprintf("The claim has a data source (%s), but only empty volumes can be made. "+
-			"Make the claim again without spec.dataSource and spec.dataSourceRef, and copy the data in.", source))
-	}
+	faults = append(faults, originFaults(claim)...)
 	if name := ptr.Deref(spec.VolumeAttributesClassName, ""); name != "" {
 		faults = append(faults, fmt.Sprintf("The claim names the volume attributes class %s, which needs a CSI driver. "+
 			"Make the claim again without spec.volumeAttributesClassName.", text.Quote(name)))
 	}
 	return faults
-}
-
-func dataSource(spec v1.PersistentVolumeClaimSpec) string {
-	switch {
-	case spec.DataSourceRef != nil:
-		return text.Quote(spec.DataSourceRef.Kind + "/" + spec.DataSourceRef.Name)
-	case spec.DataSource != nil:
-		return text.Quote(spec.DataSource.Kind + "/" + spec.DataSource.Name)
-	}
-	return ""
 }
 
 func (r *Request) readClass() (faults []string) {
@@ -99,6 +96,15 @@ func (r Request) placementFaults() []string {
 
 // Root returns the root that the volume belongs in.
 func (r Request) Root() string { return r.root }
+
+// In returns the request for a volume in another root: a restore stays on the disk that has its data.
+func (r Request) In(root string) Request {
+	r.root = root
+	return r
+}
+
+// Reuses reports whether the claim is to have the directory that is already at its first path.
+func (r Request) Reuses() bool { return r.reuse && !HasOrigin(r.claim) }
 
 // Paths lists where the volume may go, relative to the root, best first.
 func (r Request) Paths() []string { return r.pattern.paths(r.claim) }

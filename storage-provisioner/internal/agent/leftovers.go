@@ -1,0 +1,204 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// leftover is data on one of this node's disks that has no PV.
+type leftover struct {
+	store.Leftover
+	disk     *disk
+	expires  time.Time // zero for an orphan
+	obstacle string    // why it can be neither restored nor discarded, with the cure
+}
+
+// dir returns where an orphan is, or "".
+func (l leftover) dir() string {
+	if l.Item != "" || l.Path == "" {
+		return ""
+	}
+	return path.Join(l.disk.root, l.Path)
+}
+
+// leftovers lists the orphans, and the trash that has not expired, in an order that lasts.
+func (a *agent) leftovers() (all []leftover) {
+	for _, d := range a.disks {
+		// A disk that cannot be read is reported by its own watch.
+		trash, _ := a.trashOn(d)
+		all = append(all, slices.DeleteFunc(trash, leftover.expired)...)
+		all = append(all, a.orphansOn(d)...)
+	}
+	return all
+}
+
+func (l leftover) expired() bool { return !l.expires.IsZero() && !l.expires.After(time.Now()) }
+
+// trashOn returns the oldest first.
+func (a *agent) trashOn(d *disk) (trash []leftover, err error) {
+	disk := d.last()
+	if disk == nil {
+		return nil, nil
+	}
+	found, err := disk.Trashed()
+	for _, item := range found {
+		left := newLeftover(d, item)
+		if retention, err := volume.ParseRetention(item.Claim.TrashRetention); err == nil {
+			left.expires = item.Deleted.Add(retention)
+		} else if item.Err == nil {
+			left.expires = item.Deleted.Add(a.retention)
+		}
+		trash = append(trash, left)
+	}
+	return trash, err
+}
+
+func newLeftover(d *disk, found store.Leftover) leftover {
+	left := leftover{Leftover: found, disk: d}
+	if found.Err != nil {
+		left.obstacle = fmt.Sprintf("Its record cannot be used: %v.", found.Err)
+		left.Claim.Namespace, left.Claim.Name, _ = strings.Cut(found.Path, "/")
+	}
+	return left
+}
+
+func (a *agent) orphansOn(d *disk) (orphans []leftover) {
+	disk := d.last()
+	if disk == nil {
+		return nil
+	}
+	found, _ := disk.Orphans(a.hasPV)
+	lost := sync.OnceValue(a.lostClaims)
+	for _, orphan := range found {
+		left := newLeftover(d, orphan)
+		if left.Unrecorded && len(validation.IsDNS1123Label(left.Claim.Namespace)) > 0 || left.dir() != "" && a.takenBy(left.dir()) != nil {
+			continue
+		}
+		if claim := lost()[left.Volume]; claim != nil && left.obstacle == "" {
+			left.obstacle = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first; the data stays.", claim.Name)
+		}
+		orphans = append(orphans, left)
+	}
+	slices.SortFunc(orphans, func(x, y leftover) int { return strings.Compare(x.Volume, y.Volume) })
+	return orphans
+}
+
+// hasPV also counts a PV that is on its way here, or has just gone and is yet to be reclaimed.
+func (a *agent) hasPV(name string) bool {
+	_, submitted := a.submitted.Load(name)
+	_, departed := a.departed.Load(name)
+	return submitted || departed || kube.Get[v1.PersistentVolume](a.caches.volumes, name) != nil
+}
+
+// lostClaims returns those that name a PV which does not exist, by that name.
+func (a *agent) lostClaims() map[string]*v1.PersistentVolumeClaim {
+	lost := map[string]*v1.PersistentVolumeClaim{}
+	for _, claim := range kube.All[v1.PersistentVolumeClaim](a.caches.claims) {
+		if name := claim.Spec.VolumeName; name != "" && kube.Get[v1.PersistentVolume](a.caches.volumes, name) == nil {
+			lost[name] = claim
+		}
+	}
+	return lost
+}
+
+// confirmOrphan asks the API server before an orphan is given away or removed. The cache may be behind.
+func (a *agent) confirmOrphan(ctx context.Context, left store.Leftover) error {
+	if left.Item != "" || left.Unrecorded {
+		return nil
+	}
+	pv, err := a.fetchPV(ctx, left.Volume)
+	if pv != nil {
+		return volume.Refusef("The data belongs to PV %s.", pv.Name)
+	}
+	return err
+}
+
+// whyKept returns why a leftover that could be restored may not be discarded, or "".
+func (a *agent) whyKept(left leftover) string {
+	if left.dir() == "" {
+		return ""
+	}
+	if others := a.caches.overlapping(left.dir()); len(others) > 0 {
+		return fmt.Sprintf("PV %s points at %q, which overlaps it. Delete that PV first.", others[0].Name, volume.Dir(others[0]))
+	}
+	if a.disks.copying(left.Volume) {
+		return "It is being cloned. Wait for the clone, or delete it."
+	}
+	if disk := left.disk.last(); left.Adopted && disk != nil {
+		if exists, err := disk.Exists(left.Path); exists || err != nil {
+			return fmt.Sprintf("A class with reuse took over %q, and such a directory is never removed. Remove it on the node yourself, and then discard its record.", left.dir())
+		}
+	}
+	return ""
+}
+
+func (a *agent) listing(left leftover) inventory.Leftover {
+	claim := left.Claim
+	return inventory.Leftover{
+		Volume: left.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: left.dir(),
+		Created: left.Created, Deleted: left.Deleted.Truncate(time.Second), Expires: left.expires.Truncate(time.Second),
+		Obstacle: left.obstacle, Kept: a.whyKept(left),
+	}
+}
+
+func (a *agent) askDiscard(names string) {
+	for name := range strings.FieldsSeq(names) {
+		a.discards.Add(name)
+	}
+}
+
+// discard never fails, so that it is not tried again: whoever still wants it asks again.
+func (a *agent) discard(ctx context.Context, name string) error {
+	defer a.takeStockSoon()
+	all := a.leftovers()
+	i := slices.IndexFunc(all, func(left leftover) bool { return left.Volume == name })
+	if i < 0 {
+		klog.InfoS("Asked to discard what is neither trash nor an orphan", "pv", name)
+	} else if err := a.discardLeftover(ctx, all[i]); err != nil {
+		klog.ErrorS(err, "Not discarded", "pv", name)
+	} else {
+		klog.InfoS("Discarded on request", "pv", name, "namespace", all[i].Claim.Namespace, "claim", all[i].Claim.Name)
+	}
+	return nil
+}
+
+func (a *agent) discardLeftover(ctx context.Context, left leftover) error {
+	provisioner := volume.LocalProvisioner
+	if left.Unrecorded {
+		provisioner = volume.MinikubeProvisioner // which may have just made it
+	}
+	end, ok := a.begin(ctx, left.Volume, provisioner)
+	if !ok {
+		return errStandingBy
+	}
+	defer end()
+	disk, err := left.disk.open()
+	if err = cmp.Or(err, a.confirmOrphan(ctx, left.Leftover)); err != nil {
+		return err
+	}
+	a.reclaiming.Lock()
+	defer a.reclaiming.Unlock()
+	if why := cmp.Or(left.obstacle, a.whyKept(left)); why != "" {
+		return volume.Refusal(why)
+	}
+	defer left.disk.purgeSoon()
+	return disk.Discard(left.Leftover)
+}

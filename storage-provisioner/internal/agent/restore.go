@@ -1,0 +1,129 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// restore makes the newest leftover that a claim names into its volume.
+func (a *agent) restore(ctx context.Context, o order) error {
+	left, err := a.findLeftover(o.claim.Namespace, volume.OriginOf(o.claim).Restore)
+	if err != nil {
+		return err
+	}
+	disk, err := left.disk.open()
+	if err != nil {
+		return left.disk.explain(err)
+	}
+	former, err := disk.ClaimOf(left.Leftover)
+	if err != nil {
+		return explainRestore(left, err)
+	}
+	if ready, err := a.prepare(ctx, o, former); !ready {
+		return err
+	}
+	if err := a.confirmOrphan(ctx, left.Leftover); err != nil {
+		return err
+	}
+	began := time.Now()
+	free, _ := a.freePaths(disk, o.request)
+	if err := a.operations.count(opRestore, began, disk.Restore(volume.NameFor(o.claim), o.describe(), free, left.Leftover)); err != nil {
+		return explainRestore(left, err)
+	}
+	a.events.Tell(o.claim, kube.ReasonRestored, fmt.Sprintf("The volume has the data of claim %s, from %s.", text.Quote(left.Claim.Name), left.Volume))
+	a.takeStockSoon()
+	a.reviewIfPending(volume.NameFor(o.claim)) // the claim may have gone meanwhile
+	a.library.offerClaim(o.claim)
+	return nil
+}
+
+func (a *agent) findLeftover(namespace, name string) (leftover, error) {
+	pressing, held := kube.Lingering(a.caches.claims, a.caches.volumes, namespace, name)
+	if pressing {
+		return leftover{}, notYet{held}
+	}
+	found := slices.DeleteFunc(a.leftovers(), func(left leftover) bool {
+		return !inventory.Leftover{Volume: left.Volume, Namespace: left.Claim.Namespace, Claim: left.Claim.Name}.Answers(namespace, name)
+	})
+	if len(found) == 0 {
+		return leftover{}, notYet{cmp.Or(held, volume.NothingToRestore(namespace, name))}
+	}
+	newest := slices.MinFunc(found, func(x, y leftover) int { return inventory.Newer(a.listing(x), a.listing(y)) })
+	if newest.obstacle != "" {
+		return leftover{}, volume.Refusef("Volume %s cannot be restored. %s", newest.Volume, newest.obstacle)
+	}
+	return newest, nil
+}
+
+func explainRestore(left leftover, err error) error {
+	switch {
+	case errors.Is(err, store.ErrGone):
+		return volume.Refusef("Volume %s cannot be restored: %v. `storage-provisioner volumes -n %s` lists what there is.", left.Volume, err, left.Claim.Namespace)
+	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrNoFreePath):
+		return volume.Refusef("Volume %s cannot be restored: %v. Put that right in %s, and the restore goes on by itself.", left.Volume, err, left.disk)
+	}
+	return left.disk.explain(err)
+}
+
+// addMissing gives a claim the labels and annotations that a former one had, and reports whether it lacked any.
+func addMissing(claim *v1.PersistentVolumeClaim, former store.Claim) (changed bool) {
+	fill := func(into *map[string]string, from map[string]string) {
+		for key, value := range carried(from) {
+			// What kubectl last applied is of a claim by that name.
+			if _, has := (*into)[key]; has || key == v1.LastAppliedConfigAnnotation && claim.Name != former.Name {
+				continue
+			}
+			if *into == nil {
+				*into = map[string]string{}
+			}
+			(*into)[key], changed = value, true
+		}
+	}
+	fill(&claim.Labels, former.Labels)
+	fill(&claim.Annotations, former.Annotations)
+	return changed
+}
+
+// reuse adopts what is at a claim's first path, and returns that path, or "" if nothing is there.
+// While something else has that directory it fails, since the claim must not start empty beside it.
+func (a *agent) reuse(ctx context.Context, d *disk, disk *store.Store, request volume.Request, name string, claim store.Claim) (string, error) {
+	relative := request.Paths()[0]
+	dir := path.Join(d.root, relative)
+	left, err := disk.At(relative, claim.Namespace)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if taker := a.takenBy(dir); taker != nil {
+		return "", fmt.Errorf("its class reuses %q, but PV %s still points at %q. The claim gets the directory once that PV is deleted", dir, taker.Name, volume.Dir(taker))
+	}
+	if lost := a.lostClaims()[left.Volume]; lost != nil {
+		return "", fmt.Errorf("its class reuses %q, which a pod of claim %s may still be using. Delete that claim; the data stays", dir, lost.Name)
+	}
+	if err == nil {
+		err = a.confirmOrphan(ctx, left)
+	}
+	if err == nil {
+		err = disk.Adopt(name, claim, left)
+	}
+	if errors.Is(err, store.ErrUnusable) || errors.Is(err, store.ErrShared) || errors.Is(err, store.ErrOtherNamespace) {
+		return "", fmt.Errorf("its class reuses what is at its path, but %w. Move that away, or use another name", err)
+	}
+	a.takeStockSoon()
+	return relative, d.explain(err)
+}

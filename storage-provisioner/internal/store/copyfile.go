@@ -1,0 +1,138 @@
+//go:build linux
+
+package store
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// copyChunk is how much is copied between two looks at whether to stop.
+	copyChunk = 8 << 20
+	// A file that fits in one block has either data or a hole.
+	smallestBlock = 512
+	bufferSize    = 256 << 10
+	leasePause    = 20 * time.Millisecond
+)
+
+func (c *copier) copyFile(from, to dir, name string) error {
+	source, err := c.openFile(from, name)
+	if err != nil {
+		return whyNotOpened(from, name, from.wrap("open", name, err))
+	}
+	defer func() { _ = unix.Close(source) }()
+	var stat unix.Stat_t
+	if err := unix.Fstat(source, &stat); err != nil {
+		return from.wrap("stat", name, err)
+	}
+	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return errChanged
+	}
+	keepAccessTime(source)
+	return from.wrap("copy", name, c.copyOnce(to, name, &stat, func() error {
+		target, err := unix.Openat(to.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		if err != nil {
+			return err
+		}
+		if err = c.copyData(source, target, &stat); err == nil {
+			err = copyAttributes(source, target, to, name, &stat)
+		}
+		return errors.Join(err, unix.Close(target))
+	}))
+}
+
+// openFile cannot hang on a pipe that is swapped in. It waits for a lease, as Samba takes, to be broken.
+func (c *copier) openFile(from dir, name string) (int, error) {
+	for {
+		fd, err := from.openEntry(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+		if !errors.Is(err, unix.EWOULDBLOCK) || c.ctx.Err() != nil {
+			return fd, err
+		}
+		time.Sleep(leasePause)
+	}
+}
+
+// copyData copies the file at the size that it had when it was opened.
+func (c *copier) copyData(source, target int, stat *unix.Stat_t) error {
+	if stat.Size == 0 {
+		return nil
+	}
+	if !c.noReflink.Load() {
+		err := unix.IoctlFileClone(target, source)
+		if err == nil {
+			c.progress.Bytes.Add(stat.Blocks * 512)
+			return nil
+		}
+		// Any other refusal may be of this file alone.
+		if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTTY) {
+			c.noReflink.Store(true)
+		}
+	}
+	if err := c.beforeData(); err != nil {
+		return err
+	}
+	var done int64
+	for done < stat.Size {
+		start, end := nextData(source, done, stat)
+		if start >= end {
+			return unix.Ftruncate(target, stat.Size)
+		}
+		for done = start; done < end; {
+			n, err := c.copyRange(source, target, done, int(min(end-done, copyChunk)))
+			if err != nil || n == 0 { // with no error, the file has shrunk
+				return err
+			}
+			done += int64(n)
+			c.progress.Bytes.Add(int64(n))
+		}
+	}
+	return nil
+}
+
+// nextData returns the first stretch from offset on that is not a hole. A filesystem that cannot
+// tell has no holes.
+func nextData(fd int, offset int64, stat *unix.Stat_t) (start, end int64) {
+	if stat.Size <= smallestBlock && stat.Blocks > 0 {
+		return offset, stat.Size
+	}
+	start, err := unix.Seek(fd, offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		return stat.Size, stat.Size
+	} else if err != nil {
+		return offset, stat.Size
+	}
+	if end, err = unix.Seek(fd, start, unix.SEEK_HOLE); err != nil || end <= start {
+		return start, stat.Size
+	}
+	return start, min(end, stat.Size)
+}
+
+func (c *copier) copyRange(source, target int, offset int64, length int) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	if !c.noCopyRange.Load() {
+		from, to := offset, offset
+		n, err := unix.CopyFileRange(source, &from, target, &to, length, 0)
+		if err == nil && n > 0 {
+			if n == copyChunk {
+				// The disk can work on this while the rest is copied. The sync at the end reports any failure.
+				_ = unix.SyncFileRange(target, offset, int64(n), unix.SYNC_FILE_RANGE_WRITE)
+			}
+			return n, nil
+		}
+		// It fails between two filesystems, and in many ways on old kernels. A true fault shows again below.
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			c.noCopyRange.Store(true)
+		}
+	}
+	buffer := make([]byte, min(length, bufferSize))
+	n, err := unix.Pread(source, buffer, offset)
+	if err != nil || n == 0 {
+		return 0, err
+	}
+	return unix.Pwrite(target, buffer[:n], offset)
+}

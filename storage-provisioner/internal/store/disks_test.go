@@ -1,0 +1,84 @@
+//go:build linux
+
+package store
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// mkfs finds the program that makes a kind of filesystem, also among the project's tools.
+func mkfs(t testing.TB, kind string) string {
+	for _, name := range []string{"../../../.tools/bin/mkfs." + kind, "mkfs." + kind} {
+		if found, err := exec.LookPath(name); err == nil {
+			return found
+		}
+	}
+	lacks(t, "mkfs."+kind)
+	return ""
+}
+
+func lacks(t testing.TB, what string) {
+	if os.Getenv("CI") != "" {
+		t.Fatalf("needs %s", what)
+	}
+	t.Skipf("needs %s", what)
+}
+
+// outsideMountNamespace is outsideSandbox for loop devices, which take the real root. They too go with the second run.
+func outsideMountNamespace(t testing.TB) bool {
+	if os.Getenv("STORE_TEST_SANDBOX") != "" {
+		return false
+	}
+	if _, err := os.Stat("/dev/loop-control"); err != nil || os.Getuid() != 0 {
+		t.Skip("needs root and loop devices")
+	}
+	cmd := exec.Command("/proc/self/exe", "-test.v", "-test.run", "^"+t.Name()+"$")
+	cmd.Env, cmd.SysProcAttr = append(os.Environ(), "STORE_TEST_SANDBOX=1"), &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	out, err := cmd.CombinedOutput()
+	if strings.Contains(string(out), "--- SKIP") {
+		t.Skipf("%s", out)
+	} else if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return true
+}
+
+// mountImage returns where a new filesystem is mounted.
+func mountImage(t testing.TB, kind string, size int64, options ...string) string {
+	scratch := t.TempDir()
+	image, dir := filepath.Join(scratch, "image"), filepath.Join(scratch, "disk")
+	must(t, errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, size), os.Mkdir(dir, 0o755)))
+	run(t, mkfs(t, kind), append(options, "-q", image)...)
+	run(t, "mount", "-o", "loop", image, dir)
+	t.Cleanup(func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) })
+	return dir
+}
+
+func run(t testing.TB, name string, args ...string) {
+	if out, err := exec.Command(name, args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s %q: %v: %s", name, args, err, out)
+	}
+}
+
+func TestShortfallCountsWhatRootTookFromItsReserve(t *testing.T) {
+	if outsideMountNamespace(t) {
+		return
+	}
+	root := mountImage(t, "ext4", 64<<20, "-m", "20")
+	s := open(t, root)
+	must(t, s.CheckRoom())
+	if os.WriteFile(root+"/hog", make([]byte, 64<<20), 0o600) == nil {
+		t.Fatal("the disk did not fill")
+	}
+	noRoom, _ := errors.AsType[NoRoomError](s.CheckRoom())
+	hog, err := os.Stat(root + "/hog")
+	must(t, errors.Join(err, os.Truncate(root+"/hog", hog.Size()-noRoom.Short.Bytes+minFreeBytes/4), s.Flush()))
+	wantError(t, s.CheckRoom(), syscall.ENOSPC)
+	must(t, errors.Join(os.Truncate(root+"/hog", hog.Size()-noRoom.Short.Bytes-minFreeBytes/4), s.Flush(), s.CheckRoom()))
+}

@@ -1,0 +1,199 @@
+//go:build linux
+
+package store
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+// modelled is all that the model knows of a volume.
+type modelled struct {
+	namespace, mark  string
+	trashed, adopted bool
+}
+
+// machine runs a store beside a map from PV names to what they should hold.
+type machine struct {
+	s     *Store
+	model map[string]modelled
+	made  int
+}
+
+func TestRandomLivesMatchASimpleModel(t *testing.T) {
+	if flag.Lookup("rapid.seed").Value.String() == "0" {
+		must(t, flag.Set("rapid.seed", "1"))
+		must(t, flag.Set("rapid.checks", "25"))
+	}
+	scratch := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		root, err := os.MkdirTemp(scratch, "")
+		must(t, err)
+		m := &machine{model: map[string]modelled{}}
+		m.s, err = Open(root)
+		must(t, err)
+		defer func() { m.s.Close() }()
+		t.Repeat(map[string]func(*rapid.T){
+			"create": m.create, "write": m.write, "clone": m.clone, "trash": m.trash, "restore": m.restore,
+			"reuse": m.reuse, "discard": m.discard, "": m.check,
+		})
+	})
+}
+
+// survive does what an agent does: after each crash it starts again, purges, and repeats the operation.
+func (m *machine) survive(t *rapid.T, operation func()) {
+	for crashes := 0; crashes < 2; crashes++ {
+		if !crashAt(m.s, rapid.IntRange(0, 8).Draw(t, "crash at"), operation) {
+			return
+		}
+		m.s.Close()
+		var err error
+		m.s, err = Open(m.s.path)
+		must(t, err)
+		must(t, m.s.Purge(t.Context()))
+	}
+	operation()
+}
+
+func (m *machine) pick(t *rapid.T, fits func(modelled) bool) (string, modelled) {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(m.model)), func(name string) bool { return !fits(m.model[name]) })
+	if len(names) == 0 {
+		t.Skip("no volume fits")
+	}
+	name := rapid.SampledFrom(names).Draw(t, "volume")
+	return name, m.model[name]
+}
+
+func anywhere(modelled) bool { return true }
+
+func inPlace(v modelled) bool { return !v.trashed }
+
+// next draws from so few names that they collide often.
+func (m *machine) next(t *rapid.T, namespace string) (volume string, paths []string) {
+	m.made++
+	volume = fmt.Sprint("pv", m.made)
+	first := namespace + "/" + rapid.SampledFrom([]string{"x", "y"}).Draw(t, "claim")
+	return volume, []string{first, first + "_" + volume}
+}
+
+func anyNamespace(t *rapid.T) string {
+	return rapid.SampledFrom([]string{"a", "b"}).Draw(t, "namespace")
+}
+
+func (m *machine) dir(t *rapid.T, volume string) string {
+	record, err := m.s.Record(volume)
+	must(t, err)
+	return record.Path
+}
+
+func (m *machine) add(t *rapid.T, volume string, v modelled) {
+	must(t, m.s.Commit(volume))
+	m.model[volume] = v
+}
+
+func (m *machine) create(t *rapid.T) {
+	namespace := anyNamespace(t)
+	volume, paths := m.next(t, namespace)
+	m.survive(t, func() {
+		_, err := create(m.s, volume, paths...)
+		must(t, err)
+	})
+	if rapid.IntRange(0, 3).Draw(t, "claim deleted") == 3 {
+		m.survive(t, func() { must(t, m.s.Undo(volume)) })
+		return
+	}
+	m.add(t, volume, modelled{namespace: namespace, mark: "empty"})
+}
+
+func (m *machine) write(t *rapid.T) {
+	volume, v := m.pick(t, inPlace)
+	m.made++
+	v.mark = fmt.Sprint("data", m.made)
+	plant(t, filepath.Join(m.s.path, m.dir(t, volume)), v.mark)
+	m.model[volume] = v
+}
+
+func (m *machine) clone(t *rapid.T) {
+	source, v := m.pick(t, inPlace)
+	volume, paths := m.next(t, v.namespace)
+	m.survive(t, func() { must(t, clone(t.Context(), m.s, volume, source, paths...)) })
+	m.add(t, volume, modelled{namespace: v.namespace, mark: v.mark})
+}
+
+func (m *machine) trash(t *rapid.T) {
+	volume, v := m.pick(t, inPlace)
+	path := m.dir(t, volume)
+	if v.adopted {
+		wantError(t, m.s.Trash(volume, path), ErrAdopted)
+		return
+	}
+	m.survive(t, func() {
+		if m.s.Has(volume) {
+			must(t, m.s.Trash(volume, path))
+		}
+	})
+	v.trashed = true
+	m.model[volume] = v
+}
+
+func (m *machine) restore(t *rapid.T) {
+	source, v := m.pick(t, anywhere)
+	namespace := anyNamespace(t)
+	volume, paths := m.next(t, namespace)
+	if namespace != v.namespace {
+		wantError(t, restore(t, m.s, volume, source, paths...), ErrOtherNamespace)
+		return
+	}
+	m.survive(t, func() { must(t, restore(t, m.s, volume, source, paths...)) })
+	delete(m.model, source)
+	v.trashed = false
+	m.add(t, volume, v)
+}
+
+func (m *machine) reuse(t *rapid.T) {
+	source, v := m.pick(t, inPlace)
+	volume, _ := m.next(t, v.namespace)
+	path := m.dir(t, source)
+	m.survive(t, func() { must(t, adopt(m.s, volume, path)) })
+	delete(m.model, source)
+	v.adopted = true
+	m.add(t, volume, v)
+}
+
+// discard is also what expiry does to the trash.
+func (m *machine) discard(t *rapid.T) {
+	volume, v := m.pick(t, anywhere)
+	if v.adopted {
+		wantError(t, m.s.Discard(*leftover(t, m.s, volume)), ErrAdopted)
+		return
+	}
+	m.survive(t, func() {
+		if left := leftover(t, m.s, volume); left != nil {
+			must(t, m.s.Discard(*left))
+		}
+		must(t, m.s.Purge(t.Context()))
+	})
+	delete(m.model, volume)
+}
+
+func (m *machine) check(t *rapid.T) {
+	var want []string
+	for volume, v := range m.model {
+		if v.trashed {
+			volume = "trash/" + volume
+		}
+		want = append(want, volume+":"+v.mark)
+	}
+	slices.Sort(want)
+	if got := census(t, m.s); got != strings.Join(want, " ") {
+		t.Fatalf("the store has %q, and the model %q", got, want)
+	}
+}

@@ -88,11 +88,11 @@ func command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-func (c *addon) cli(args ...string) string {
-	c.Helper()
+func (f *fixture) cli(args ...string) string {
+	f.Helper()
 	out, err := command(args...).CombinedOutput()
 	if err != nil {
-		c.Fatalf("%q: %v: %s", args, err, out)
+		f.Fatalf("%q: %v: %s", args, err, out)
 	}
 	return string(out)
 }

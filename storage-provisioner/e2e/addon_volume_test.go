@@ -99,7 +99,7 @@ func TestAddonCapabilitiesSufficeForOtherUsersFiles(t *testing.T) {
 		t.Skip("needs root, since a user namespace of one's own has no second user")
 	}
 	c := installed(t, node("n1"))
-	c.class("postgres", withParameters(map[string]string{"uid": "999", "gid": "998", "mode": "2700"}))
+	c.class("postgres", withParameters(map[string]string{"uid": "999", "gid": "998", "mode": "2700", "trashRetention": "0"}))
 	volume := c.filledOn("n1", c.claim("data", inClass("postgres")))
 	var stat syscall.Stat_t
 	if c.must(syscall.Stat(c.dir(volume), &stat)); stat.Uid != 999 || stat.Gid != 998 || stat.Mode&0o7777 != 0o2700 {
@@ -112,4 +112,15 @@ func TestAddonCapabilitiesSufficeForOtherUsersFiles(t *testing.T) {
 		c.must(os.Chown(dir, 999, 999))
 		c.must(os.Chmod(dir, mode))
 	}
+	const bindsLowPorts = "\x01\x00\x00\x02\x00\x04\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+	c.must(syscall.Setxattr(c.dir(volume)+"/closed/data", "security.capability", []byte(bindsLowPorts), 0))
+	clone := c.dir(c.bound(c.claim("clone", cloneOf("data"))))
+	c.wantData(clone+"/closed", "theirs")
+	c.do(syscall.Getxattr(clone+"/closed/data", "security.capability", nil))
+	if c.must(syscall.Stat(clone, &stat)); stat.Uid != 999 || stat.Gid != 998 || stat.Mode&0o7777 != 0o2700 {
+		t.Fatalf("the clone has %d:%d with mode %o", stat.Uid, stat.Gid, stat.Mode)
+	}
+	c.release("data")
+	c.awaitGone(volume)
+	c.await("the trash is purged", func() bool { return len(c.trashOf(c.hosts["n1"]+addonRoot, volume)) == 0 })
 }

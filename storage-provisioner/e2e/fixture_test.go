@@ -141,13 +141,19 @@ func (f *fixture) record(folder, pv string) string {
 
 func (f *fixture) keep(paths ...string) { f.kept = append(f.kept, paths...) }
 
-// leftovers lists what is in the root, but for its fixed layout and what is meant to stay.
+// leftovers lists what is in the root, but for its fixed layout, trash that is whole, and what is meant to stay.
 func (f *fixture) leftovers() (found []string) {
 	fixed := []string{".", meta, meta + "/root.json", meta + "/pending", meta + "/volumes", meta + "/trash"}
 	_ = fs.WalkDir(os.DirFS(f.mounted+f.root), ".", func(path string, entry fs.DirEntry, _ error) error {
 		full := filepath.Join(f.root, path)
 		related := func(kept string) bool {
 			return strings.HasPrefix(kept+"/", full+"/") || strings.HasPrefix(full, kept+"/")
+		}
+		if item := strings.TrimSuffix(full, ".json"); filepath.Dir(path) == meta+"/trash" && f.exists(item) && f.exists(item+".json") {
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
 		}
 		if entry != nil && !slices.Contains(fixed, path) && !slices.ContainsFunc(f.kept, related) {
 			found = append(found, path)

@@ -42,29 +42,30 @@ var (
 
 func TestMain(m *testing.M) {
 	flag.Parse()
-	scratch, err := os.MkdirTemp("", "storage-provisioner-e2e-")
-	if err != nil {
-		panic(err)
-	}
-	stateDir = scratch
-	code := 1
-	if err = startCluster(); err == nil {
+	code, err := 1, startCluster()
+	if err == nil {
 		code = m.Run()
 	}
-	_, downErr := cluster("down")
-	if err = errors.Join(err, downErr, os.RemoveAll(scratch)); err != nil {
+	if err = errors.Join(err, stopCluster()); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		code = 1
 	}
 	os.Exit(code)
 }
 
-func startCluster() error {
+func stopCluster() error {
+	_, err := cluster("down")
+	return errors.Join(err, os.RemoveAll(stateDir))
+}
+
+func startCluster() (err error) {
+	if stateDir, err = os.MkdirTemp("", "storage-provisioner-e2e-"); err != nil {
+		panic(err)
+	}
 	if _, err := os.Stat(imageTar); err != nil {
 		return fmt.Errorf("%w; run these tests with `make e2e`", err)
 	}
-	_, err := cluster("up", "2")
-	if err != nil {
+	if _, err := cluster("up", "2"); err != nil {
 		return err
 	}
 	if adminConfig, err = clientcmd.BuildConfigFromFlags("", filepath.Join(stateDir, "admin.conf")); err != nil {

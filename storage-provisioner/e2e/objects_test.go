@@ -46,6 +46,18 @@ func changed[T any](object *T, changes []func(*T)) *T {
 
 func inClass(name string) func(*pvc) { return func(c *pvc) { c.Spec.StorageClassName = &name } }
 
+func annotated(key, value string) func(*pvc) {
+	return func(c *pvc) { metav1.SetMetaDataAnnotation(&c.ObjectMeta, key, value) }
+}
+
+func restoring(name string) func(*pvc) { return annotated("storage-provisioner/restore-from", name) }
+
+func cloneOf(name string) func(*pvc) {
+	return func(c *pvc) {
+		c.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: name}
+	}
+}
+
 func retained(c *storagev1.StorageClass) { c.ReclaimPolicy = new(v1.PersistentVolumeReclaimRetain) }
 
 func waiting(c *storagev1.StorageClass) {

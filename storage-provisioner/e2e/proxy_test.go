@@ -61,13 +61,15 @@ func (f *fixture) startBehindProxy(r rule, args ...string) *proxy {
 }
 
 // newProxy passes the agent's own token on, so the rights stay the same.
-func (f *fixture) newProxy() *proxy {
-	target, err := url.Parse(podConfig.Host)
+func (f *fixture) newProxy() *proxy { return f.newProxyFor(podConfig) }
+
+func (f *fixture) newProxyFor(config *rest.Config) *proxy {
+	target, err := url.Parse(config.Host)
 	f.must(err)
-	p := &proxy{config: rest.CopyConfig(podConfig)}
+	p := &proxy{config: rest.CopyConfig(config)}
 	forward := httputil.NewSingleHostReverseProxy(target)
 	forward.ErrorLog = log.New(io.Discard, "", 0)
-	forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(podConfig))
+	forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(config))
 	f.must(err)
 	forward.ModifyResponse = func(response *http.Response) error {
 		p.mu.Lock()
@@ -83,7 +85,7 @@ func (f *fixture) newProxy() *proxy {
 		}
 		forward.ServeHTTP(w, r)
 	}))
-	certificate, err := tls.LoadX509KeyPair(podConfig.CAFile, filepath.Join(stateDir, "api.key"))
+	certificate, err := tls.LoadX509KeyPair(config.CAFile, filepath.Join(stateDir, "api.key"))
 	f.must(err)
 	server.TLS, server.EnableHTTP2 = &tls.Config{Certificates: []tls.Certificate{certificate}}, true
 	server.Config.ErrorLog = forward.ErrorLog

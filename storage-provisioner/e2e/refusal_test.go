@@ -16,11 +16,12 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 	f.start()
 	f.class("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"type": "100%d"} })
 	claims := map[string]*pvc{
-		"volumeMode Filesystem": f.claim("block", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
-		"without spec.selector": f.claim("selector", func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}} }),
-		"PersistentVolumeClaim/src": f.claim("clone", func(c *pvc) {
-			c.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: "PersistentVolumeClaim", Name: "src"}
-		}),
+		"volumeMode Filesystem":  f.claim("block", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
+		"without spec.selector":  f.claim("selector", func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}} }),
+		`no claim "src"`:         f.claim("clone", cloneOf("src")),
+		"no trashed or orphaned": f.claim("restore", restoring("src")),
+		"or remove it":           f.claim("blank", restoring(" ")),
+		"looks like a slip":      f.claim("slip", annotated("storage-provisioner/restoreFrom", "src")),
 		"Import/src": f.claim("populated", func(c *pvc) {
 			c.Spec.DataSourceRef = &v1.TypedObjectReference{APIGroup: new("example.com"), Kind: "Import", Name: "src"}
 		}),

@@ -22,6 +22,8 @@ import (
 type (
 	listedVolume struct {
 		Claim, Node, Path, Status, Problem string
+		Volume                             string
+		Deleted, Expires                   time.Time
 		RequestedBytes                     int64
 		UsedBytes, UsedInodes              *int64
 		Pods                               []string

@@ -1,0 +1,219 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	shortRunKills = 25
+	// The API server is restarted, an agent is cut off and the disk fills up once in each round of kills.
+	longestRound = 50
+	userCount    = 6
+	smallNode    = "n3"
+)
+
+var faultNodes = []string{"n1", "n2", smallNode}
+
+// faultRun is a cluster under faults. Its agents are plain processes with the addon's token, each behind a proxy.
+type faultRun struct {
+	*addon
+	random  *rand.Rand
+	rootOn  map[string]string
+	through map[string]*proxy
+	counts  map[string]int
+}
+
+func setting(name string, usual int) int {
+	if value, err := strconv.Atoi(os.Getenv(name)); err == nil {
+		return value
+	}
+	return usual
+}
+
+func TestFaultRun(t *testing.T) {
+	kills, seed := setting("KILLS", shortRunKills), uint64(setting("SEED", 1))
+	r := newFaultRun(t, seed)
+	first := r.ns
+	r.useNamespace(first + "-b")
+	var users []*user
+	var working sync.WaitGroup
+	var calm atomic.Bool
+	defer working.Wait()
+	defer calm.Store(true)
+	for i := range userCount {
+		// Two users have the same names, in two namespaces.
+		u := &user{
+			namespace: []string{first, r.ns}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn,
+			random: rand.New(rand.NewPCG(seed, uint64(i+1))), live: map[string]holding{}, done: map[string]int{},
+		}
+		users = append(users, u)
+		working.Go(func() {
+			for !calm.Load() && !t.Failed() {
+				if err := u.act(); err != nil {
+					t.Errorf("%s/%s: %v", u.namespace, u.prefix, err)
+				}
+			}
+		})
+	}
+	r.inflict(kills)
+	calm.Store(true)
+	if working.Wait(); t.Failed() {
+		t.Log(r.kubectl("get", "pvc,events", "-n", first))
+		t.FailNow()
+	}
+	r.audit(users)
+	t.Logf("seed %d: %v", seed, r.counts)
+	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped"} {
+		if r.counts[what] == 0 {
+			t.Errorf("no claim was %s", what)
+		}
+	}
+}
+
+func newFaultRun(t *testing.T, seed uint64) *faultRun {
+	r := &faultRun{addon: newAddon(t), random: rand.New(rand.NewPCG(seed, 0)), rootOn: map[string]string{}, through: map[string]*proxy{}, counts: map[string]int{}}
+	r.install()
+	token, err := admin.CoreV1().ServiceAccounts("kube-system").CreateToken(ctx, "storage-provisioner",
+		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600))}}, create)
+	r.must(err)
+	config := rest.AnonymousClientConfig(adminConfig)
+	config.BearerToken = token.Status.Token
+	for _, name := range faultNodes {
+		r.addNode(node(name))
+		if r.rootOn[name] = filepath.Join(r.scratch, name); name == smallNode {
+			r.rootOn[name] = r.smallDisk()
+		}
+		r.through[name] = r.newProxyFor(config)
+		r.through[name].apply(passAll)
+		r.restart(name)
+	}
+	return r
+}
+
+// smallDisk returns a path into a filesystem that outlives the agents, and ends with the test.
+func (r *faultRun) smallDisk() string {
+	dir := filepath.Join(r.scratch, "small")
+	r.must(os.Mkdir(dir, 0o755))
+	holder := r.spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--size", "16777216", "--tmpfs", dir, "sh", "-c", "echo Starting; exec sleep 86400"}, []string{"PATH=" + os.Getenv("PATH")}, true)
+	holder.ended = true // it is no agent, and need not stop cleanly
+	dir, r.mounted = r.mounted+dir, ""
+	return dir + "/root"
+}
+
+func (r *faultRun) restart(node string, args ...string) {
+	if earlier := r.running[node]; earlier != nil {
+		if !earlier.running() {
+			r.Fatalf("the agent on %s has exited by itself", node)
+		}
+		earlier.kill()
+		time.Sleep(time.Duration(r.random.IntN(100)) * time.Millisecond)
+	}
+	command := append([]string{binary, "--node-name", node, "--root", r.rootOn[node]}, args...)
+	r.running[node] = r.spawn(command, []string{"KUBECONFIG=" + r.kubeconfig(r.through[node].config)}, false)
+	// An API server that has just started refuses all for a moment.
+	r.running[node].denied = true
+}
+
+// inflict goes on killing agents while the other faults last.
+func (r *faultRun) inflict(kills int) {
+	round, hog := min(kills, longestRound), filepath.Join(r.rootOn[smallNode], "../hog")
+	var cutOff *proxy
+	for kill := 0; kill < kills && !r.Failed(); kill++ {
+		switch kill % round {
+		case round / 5:
+			r.counts["full disks"]++
+			if os.WriteFile(hog, make([]byte, 32<<20), 0o600) == nil {
+				r.Fatal("the disk did not fill")
+			}
+		case 2 * round / 5:
+			r.must(os.Remove(hog))
+			r.counts["agents cut off"]++
+			cutOff = r.through[faultNodes[r.random.IntN(len(faultNodes))]]
+			cutOff.apply(func(*http.Request) int { return http.StatusServiceUnavailable })
+			cutOff.server.CloseClientConnections()
+		case 4 * round / 5:
+			cutOff.apply(passAll)
+		case round - 3:
+			r.counts["API server restarts"]++
+			r.do(cluster("stop-apiserver"))
+			r.do(cluster("start-apiserver"))
+		}
+		time.Sleep(time.Duration(100+r.random.IntN(900)) * time.Millisecond)
+		r.restart(faultNodes[r.random.IntN(len(faultNodes))])
+		r.counts["kills"]++
+	}
+	_ = os.Remove(hog)
+	for _, p := range r.through {
+		p.apply(passAll)
+	}
+}
+
+// audit holds the cluster and the disks against what the users know, and then empties them all.
+func (r *faultRun) audit(users []*user) {
+	var live int
+	mayStay := map[string]holding{}
+	for _, u := range users {
+		for what, n := range u.done {
+			r.counts[what] += n
+		}
+		for _, h := range u.live {
+			r.must(h.verify(h.dir))
+			live++
+		}
+		for _, h := range u.trash {
+			// Only a disk that was full may have given trash up.
+			if item := u.inTrash(h); item != "" || h.node != smallNode {
+				r.must(h.verify(item))
+			}
+		}
+		for _, h := range u.droppedClones {
+			mayStay[h.pv] = h
+		}
+	}
+	r.await(fmt.Sprint("there are ", live, " PVs"), func() bool { return len(r.allPVs()) == live })
+	for _, u := range users {
+		r.must(admin.CoreV1().PersistentVolumeClaims(u.namespace).DeleteCollection(ctx, now, list))
+	}
+	r.awaitNoPVs()
+	for _, node := range faultNodes {
+		r.restart(node, "--trash-retention", "0")
+	}
+	for _, node := range faultNodes {
+		r.root = r.rootOn[node]
+		r.await("nothing is pending on "+node, func() bool { return len(r.recordsIn("pending")) == 0 })
+		// A clone that was whole when its agent died, and whose claim went before it had a PV, cannot be
+		// told from one whose PV was deleted. It is an orphan, and has to be listed as one.
+		for _, record := range r.recordsIn("volumes") {
+			name := strings.TrimSuffix(filepath.Base(record), ".json")
+			if _, known := mayStay[name]; !known {
+				r.Fatalf("%s has leaked", record)
+			}
+			r.cli("discard", name, "--yes")
+			r.counts["orphaned clones"]++
+		}
+		r.await("the trash on "+node+" is purged", func() bool { return len(r.recordsIn("trash")) == 0 })
+		r.awaitCleanRoot()
+		r.running[node].awaitLog("Started provisioner controller")
+	}
+}
+
+func (r *faultRun) recordsIn(folder string) []string {
+	found, err := filepath.Glob(r.record(folder, "*"))
+	r.must(err)
+	return found
+}

@@ -1,0 +1,180 @@
+//go:build linux
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// trashOf lists a PV's directory and record in a root's trash.
+func (f *fixture) trashOf(root string, volume *pv) []string {
+	found, err := filepath.Glob(filepath.Join(root, meta, "trash", "*_"+volume.Name+"*"))
+	f.must(err)
+	return found
+}
+
+// deleted deletes a volume's claim, and waits until its PV is gone.
+func (f *fixture) deleted(volume *pv) *pv {
+	f.Helper()
+	f.deleteClaim(volume.Spec.ClaimRef.Name)
+	f.awaitGone(volume)
+	return volume
+}
+
+func (f *fixture) awaitPurged(volumes ...*pv) {
+	f.Helper()
+	for _, volume := range volumes {
+		f.await(volume.Name+" is purged", func() bool { return len(f.trashOf(f.mounted+f.root, volume)) == 0 })
+	}
+}
+
+func (f *fixture) wantTrashed(volumes ...*pv) {
+	f.Helper()
+	for _, volume := range volumes {
+		if found := f.trashOf(f.mounted+f.root, volume); len(found) != 2 {
+			f.Fatalf("the trash has %q of %s", found, volume.Spec.ClaimRef.Name)
+		}
+	}
+}
+
+// awaitListed waits until the verb volumes has a claim in a status, with its size.
+func (f *fixture) awaitListed(claim, status string) (found listedVolume) {
+	f.Helper()
+	f.await(claim+" is listed as "+status, func() bool {
+		time.Sleep(200 * time.Millisecond)
+		return slices.ContainsFunc(f.volumes().Volumes, func(v listedVolume) bool {
+			found = v
+			return v.Claim == claim && v.Status == status && v.UsedBytes != nil
+		})
+	})
+	return found
+}
+
+// refused wants exit code 1 and an error with each of parts.
+func (f *fixture) refused(args []string, parts ...string) {
+	f.Helper()
+	code, stdout, stderr := f.run(args...)
+	if code != 1 {
+		f.Fatalf("%q: exit %d: %s%s", args, code, stdout, stderr)
+	}
+	f.wantText(stdout+stderr, parts...)
+}
+
+func (f *fixture) pvOf(claim string) *pv {
+	f.Helper()
+	return f.pv(f.latest(newClaim(claim)).Spec.VolumeName)
+}
+
+func TestDiscard(t *testing.T) {
+	f := newFixture(t)
+	f.class("keep", retained)
+	f.start()
+	first, second, live := f.deleted(f.filled("db")), f.deleted(f.filled("db")), f.filled("live")
+	orphan := f.filled("orphan", inClass("keep"))
+	f.deleteClaim("orphan")
+	f.deletePV(orphan)
+	f.awaitGone(orphan)
+	// A request for a volume in use is dropped, and does not wait until that is deleted.
+	f.kubectl("annotate", "-n", "kube-system", "endpoints", lockName, "storage-provisioner/discard="+live.Name)
+	f.refused([]string{"discard", "db", "-n", f.ns, "--yes"}, "name one of them", first.Name, second.Name)
+	f.agent.awaitLog("neither trash nor an orphan")
+	f.deleted(live)
+
+	f.refused([]string{"discard", first.Name}, "for good? [y/N]", "nothing was discarded")
+	f.wantTrashed(first)
+	answered := command("discard", first.Name)
+	answered.Stdin = strings.NewReader("Y\n")
+	f.must(answered.Run())
+	f.cli("discard", orphan.Name, "--yes")
+	f.awaitPurged(first, orphan)
+	f.wantTrashed(second, live)
+	f.wantCleanRoot()
+}
+
+func TestDamagedRecordIsReportedAndItsDataKept(t *testing.T) {
+	f := newFixture(t)
+	f.start()
+	claim := f.claim("live")
+	live, trashed := f.bound(claim), f.deleted(f.filled("trashed"))
+	f.write(dirOf(live), "live")
+	records := []string{f.committed(live), f.trashOf(f.root, trashed)[1]}
+	f.agent.stop()
+	original, err := os.ReadFile(records[0])
+	f.must(errors.Join(err, os.Truncate(records[0], 40), os.Truncate(records[1], 0)))
+
+	f.start(launch{args: []string{"--trash-retention", "0"}})
+	f.awaitWarning(claim, "RecordUnreadable", records[0], "is damaged")
+	f.agent.awaitLog(records[1])
+	f.awaitPurged(f.deleted(f.filled("other")))
+	f.await("volumes tells of it", func() bool { return strings.Contains(f.cli("volumes", "-A"), records[1]) })
+	f.refused([]string{"discard", trashed.Name, "--yes"}, "is damaged")
+	f.wantData(f.trashOf(f.root, trashed)[0], "trashed")
+	f.wantData(dirOf(live), "live")
+	f.must(os.WriteFile(records[0], original, 0o600))
+}
+
+// age makes a volume seem to have been deleted earlier. At no moment is its data without a record.
+func (f *fixture) age(volume *pv, by time.Duration) {
+	item := f.trashOf(f.mounted+f.root, volume)[0]
+	aged := filepath.Join(filepath.Dir(item), fmt.Sprint(time.Now().Add(-by).UnixNano(), "_", volume.Name))
+	f.must(errors.Join(os.Link(item+".json", aged+".json"), os.Rename(item, aged), os.Remove(item+".json")))
+}
+
+func (f *fixture) awaitEarlyPurge(volume *pv, why string) {
+	f.Helper()
+	f.awaitPurged(volume)
+	f.await("the purge is told of", func() bool {
+		events, err := admin.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=TrashPurgedEarly,involvedObject.name=" + volume.Name})
+		return err == nil && len(events.Items) == 1 && strings.Contains(events.Items[0].Message, why)
+	})
+}
+
+func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
+	f := newFixture(t)
+	f.class("brief", withParameters(map[string]string{"trashRetention": "1s"}))
+	f.must(os.Mkdir(f.root, 0o755))
+	f.start(launch{args: []string{"--trash-retention", "2h"}, sandbox: []string{"--size", "33554432", "--tmpfs", f.root}})
+	trash := func(name string, size int, changes ...func(*pvc)) *pv {
+		volume := f.filled(name, changes...)
+		f.fill(f.mounted+dirOf(volume)+"/big", size)
+		return f.deleted(volume)
+	}
+	const mi = 1 << 20
+	expired, oldest, old := trash("expired", 0), trash("oldest", 4*mi), trash("old", 4*mi)
+	young, youngest := trash("young", 2*mi), trash("youngest", mi/4)
+	f.age(expired, 3*time.Hour)
+	f.age(oldest, 90*time.Minute)
+	f.age(old, 11*time.Minute)
+	f.age(young, 9*time.Minute)
+	f.awaitPurged(expired, trash("brief", 0, inClass("brief")))
+	f.wantTrashed(oldest, old, young, youngest)
+
+	hog := f.mounted + dirOf(f.filled("hog"))
+	f.fill(hog+"/a", 17*mi)
+	f.awaitEarlyPurge(oldest, "is free")
+	pause()
+	f.wantTrashed(old, young, youngest)
+	f.fill(hog+"/b", 8*mi)
+	f.awaitEarlyPurge(old, "is free")
+	f.fill(hog+"/c", 4*mi)
+	f.awaitListed("young", "Trashed")
+	f.awaitListed("youngest", "Trashed")
+	f.wantTrashed(young, youngest)
+
+	f.bound(f.claim("fits-then"))
+	f.awaitEarlyPurge(young, "would not fit otherwise")
+	if os.WriteFile(hog+"/d", make([]byte, 8*mi), 0o644) == nil {
+		t.Fatal("the disk did not fill")
+	}
+	f.awaitRetries(f.claim("fits-never"), "is full")
+	f.wantTrashed(youngest)
+}

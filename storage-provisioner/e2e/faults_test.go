@@ -196,7 +196,7 @@ func (r *faultRun) audit(users []*user) {
 	for _, node := range faultNodes {
 		r.root = r.rootOn[node]
 		r.await("nothing is pending on "+node, func() bool { return len(r.recordsIn("pending")) == 0 })
-		// A clone that was whole when its agent died, and whose claim went before it had a PV, cannot be
+		// A clone whose agent died in the middle of making its PV, and whose claim then went, cannot be
 		// told from one whose PV was deleted. It is an orphan, and has to be listed as one.
 		for _, record := range r.recordsIn("volumes") {
 			name := strings.TrimSuffix(filepath.Base(record), ".json")

@@ -123,6 +123,9 @@ func (a *agent) describeArrival(ctx context.Context, request volume.Request, nam
 	if err != nil || !found.whole || disk == nil {
 		return nil, cmp.Or[error](err, errNotWhole)
 	}
+	if err := disk.Offer(name); err != nil {
+		return nil, found.disk.explain(err)
+	}
 	pv := request.In(disk.Path()).PV(path.Join(disk.Path(), found.record.Path), disk.ID())
 	switch origin := found.record.Origin; origin.Kind {
 	case store.Cloned:

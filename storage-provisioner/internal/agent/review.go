@@ -133,6 +133,8 @@ func (a *agent) undo(disk *store.Store, name string, rival *v1.PersistentVolume)
 	if dir := disk.Path() + "/" + relative; a.takenBy(dir) != nil || rival != nil && a.node.MayHold(rival) && volume.Dir(rival) == dir {
 		return disk.LetGo(name)
 	}
+	defer a.takeStockSoon()
+	defer a.disks.at(disk.Path()).purgeSoon()
 	return disk.Undo(name)
 }
 

@@ -76,7 +76,7 @@ func (c *Cluster) survey(ctx context.Context, namespace string) (survey, error) 
 		return survey{}, err
 	}
 	agents := taken.Agents()
-	s := survey{taken, agents, agents.Inventories(), snapshot.ByKey(taken.Claims)}
+	s := survey{taken, agents, agents.Inventories(taken.Volumes), snapshot.ByKey(taken.Claims)}
 	if len(s.agents) == 0 && (!s.Sees(snapshot.Reports, "") || !s.Sees(snapshot.Endpoints, roster.LockNamespace)) {
 		return s, fmt.Errorf("you may not read what the agents publish, in the ConfigMaps of %s and the Endpoints of %s; "+
 			"to restore without that, make the claim with the annotation %s", roster.Namespace, roster.LockNamespace, volume.AnnRestoreFrom)

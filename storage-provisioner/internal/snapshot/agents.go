@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -74,11 +75,17 @@ func (all Agents) On(node string) (found Agent) {
 	return found
 }
 
-// Inventories returns one for each node.
-func (all Agents) Inventories() map[string]inventory.Inventory {
+// Inventories returns one for each node. It may be a moment behind, so what pvs show to be in use is left out.
+func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]inventory.Inventory {
+	inUse := map[string]bool{}
+	for _, pv := range pvs {
+		inUse[pv.Name], inUse[pv.Annotations[volume.AnnRestoredFrom]] = true, true
+	}
 	byNode := map[string]inventory.Inventory{}
 	for _, agent := range all {
-		byNode[agent.Node] = all.On(agent.Node).Inventory
+		i := all.On(agent.Node).Inventory
+		i.Leftovers = slices.DeleteFunc(slices.Clone(i.Leftovers), func(left inventory.Leftover) bool { return inUse[left.Volume] })
+		byNode[agent.Node] = i
 	}
 	return byNode
 }

@@ -39,6 +39,18 @@ func (s *Store) Arrival(volume string) (record Record, whole bool, err error) {
 	return Record{}, false, ErrNoRecord
 }
 
+// Offer notes that a volume whose data is in place is about to get a PV. From then on Undo keeps it.
+func (s *Store) Offer(volume string) error { return s.ifPending(volume, s.offer) }
+
+func (s *Store) offer(l layout, record Record) error {
+	if e, _ := s.entry(record.Volume); record.Origin.Offered || !e.pending {
+		return nil
+	}
+	s.step()
+	record.Origin.Offered = true
+	return s.savePending(l, record)
+}
+
 func (r Record) copying() bool { return r.Origin.Kind == Cloned && r.Origin.Item == "" }
 
 // hasArrived reports whether what is at a record's path, if anything, is the volume's own.

@@ -69,14 +69,18 @@ var operations = map[string]struct {
 	undone []string
 }{
 	"create": {nil, func(_ *testing.T, s *Store) error { _, err := create(s, "new", "ns/b/c"); return err }, "new:empty pv:data", []string{"pv:data"}},
-	"clone":  {nil, func(t *testing.T, s *Store) error { return clone(t.Context(), s, "new", "pv", "ns/b/c") }, "new:data pv:data", []string{"pv:data", "new:data pv:data"}},
-	"trash":  {nil, trashIfLive, "trash/pv:data", []string{"pv:data", "trash/pv:data"}},
+	"clone": {nil, func(t *testing.T, s *Store) error {
+		return errors.Join(clone(t.Context(), s, "new", "pv", "ns/b/c"), s.Offer("new"))
+	}, "new:data pv:data", []string{"pv:data", "pv:data trash/new:data", "new:data pv:data"}},
+	"trash": {nil, trashIfLive, "trash/pv:data", []string{"pv:data", "trash/pv:data"}},
 	"trash an old volume": {
 		func(_ *testing.T, s *Store) error { return forgetByHand(s) },
 		func(_ *testing.T, s *Store) error { return trashUnrecorded(s, "ns/a") }, "trash/old:data", []string{"ns/a:data", "trash/old:data"},
 	},
 	"restore from the trash": {
-		trashIfLive, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b/c") }, "new:data", []string{"trash/pv:data", "new:data"},
+		trashIfLive, func(t *testing.T, s *Store) error {
+			return errors.Join(restore(t, s, "new", "pv", "ns/b/c"), s.Offer("new"))
+		}, "new:data", []string{"trash/pv:data", "trash/new:data", "new:data"},
 	},
 	"restore an orphan": {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") }, "new:data", []string{"pv:data", "new:data"}},
 	"reuse":             {nil, func(_ *testing.T, s *Store) error { return adopt(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},

@@ -67,8 +67,10 @@ func (s *Store) resume(l layout, volume string, e entry, access Access) (string,
 		return "", err
 	}
 	if record.Origin.Kind != "" {
-		if whole, err := s.finishArrival(l, record); whole || err != nil {
-			return record.Path, err
+		if whole, err := s.finishArrival(l, record); err != nil {
+			return "", err
+		} else if whole {
+			return record.Path, s.offer(l, record)
 		}
 		return "", s.abandon(l, record)
 	}

@@ -49,6 +49,8 @@ type Origin struct {
 	Kind   string `json:"kind"`
 	Volume string `json:"volume,omitempty"` // the PV that had the data
 	Item   string `json:"item,omitempty"`   // the item of the trash that becomes the directory
+	// Offered is set before the PV is made. Without it, no pod can have written to the data.
+	Offered bool `json:"offered,omitempty"`
 }
 
 // The kinds of Origin.

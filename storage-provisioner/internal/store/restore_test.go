@@ -150,3 +150,20 @@ func TestOldVolumeWithAnyNameCanBeRestored(t *testing.T) {
 		}
 	}
 }
+
+func TestUndoKeepsDataThatAPodMayHaveSeen(t *testing.T) {
+	for offered, want := range map[bool]string{false: "trash/copy:data trash/new:data", true: "copy:data new:data"} {
+		s, root := fresh(t)
+		filled(t, s, "pv", "ns/a")
+		plant(t, root+"/ns/a", "data")
+		must(t, errors.Join(clone(t.Context(), s, "copy", "pv", "ns/b"), s.Trash("pv", "ns/a"), restore(t, s, "new", "pv", "ns/a")))
+		if offered {
+			must(t, errors.Join(s.Offer("copy"), s.Offer("new")))
+		}
+		s = reopen(t, s)
+		must(t, errors.Join(s.Undo("copy"), s.Undo("new")))
+		if got := census(t, s); got != want {
+			t.Errorf("offered: %v: got %q", offered, got)
+		}
+	}
+}

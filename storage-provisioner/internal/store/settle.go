@@ -14,8 +14,8 @@ func (s *Store) Commit(volume string) error {
 	return s.ifPending(volume, s.commit)
 }
 
-// Undo takes back a pending volume that will get no PV. If it holds anything but a half-made
-// copy, it is kept instead, as an orphan.
+// Undo takes back a pending volume that will get no PV. Data that came by way of the trash and was
+// never offered goes back there. Any other is kept, as an orphan.
 func (s *Store) Undo(volume string) error {
 	return s.ifPending(volume, s.undo)
 }
@@ -60,6 +60,8 @@ func (s *Store) undo(l layout, record Record) error {
 		return err
 	case !arrived:
 		return s.abandon(l, record)
+	case record.Origin.Item != "" && !record.Origin.Offered:
+		return s.trash(l, record.Volume, record.Path, newItem(record.Volume))
 	case record.Origin.Kind == Restored, record.Origin.Kind == Reused:
 		return s.commit(l, record)
 	}

@@ -101,7 +101,7 @@ func List(s *snapshot.Snapshot, namespace string) Listing {
 			}, pv)
 		}
 	}
-	l.addLeftovers(namespace, pvs)
+	l.addLeftovers(namespace)
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))
 	})
@@ -177,10 +177,10 @@ func (l *lister) setUsage(v *Volume, used inventory.Usage) {
 	}
 }
 
-// addLeftovers lists the newest first. The inventory may be a moment behind the PVs.
-func (l *lister) addLeftovers(namespace string, pvs map[string]*v1.PersistentVolume) {
-	for _, left := range inventory.Search(l.agents.Inventories(), func(left inventory.Located) bool {
-		return (namespace == "" || left.Namespace == namespace) && pvs[left.Volume] == nil
+// addLeftovers lists the newest first.
+func (l *lister) addLeftovers(namespace string) {
+	for _, left := range inventory.Search(l.agents.Inventories(l.Volumes), func(left inventory.Located) bool {
+		return namespace == "" || left.Namespace == namespace
 	}) {
 		size, _ := resource.ParseQuantity(left.Size)
 		v := Volume{

@@ -119,9 +119,23 @@ func TestAddonSendsClonesAndRestoresToTheirData(t *testing.T) {
 		return c.kubectl("get", "pod", "late", "-n", c.ns, "-o", "jsonpath={.spec.nodeName}") == "n2"
 	})
 
+	// The newest volume of a name is on a node whose agent dies before it can list it.
 	c.release("db")
-	wantCopy(c.claim("db", inClass("standard"), restoring("db")))
 	c.awaitGone(source)
+	c.deleted(c.filledOn("n1", c.claim("twice", inClass("standard"))))
+	c.awaitListed("twice", "Trashed")
+	reports := admin.CoreV1().ConfigMaps("kube-node-lease")
+	report, err := reports.Get(ctx, "storage-provisioner-n2", get)
+	c.must(err)
+	c.deleted(c.bound(c.claim("twice", inClass("standard"), restoring(source.Name))))
+	c.running["n2"].kill()
+	report.ResourceVersion = ""
+	c.do(reports.Update(ctx, report, metav1.UpdateOptions{}))
+	twice := c.claim("twice", inClass("standard"), restoring("twice"))
+	time.Sleep(2500 * time.Millisecond)
+	c.startAgent("n2")
+	wantCopy(twice)
+
 	discarded := c.deleted(c.pvOf("at-once"))
 	if listed := c.awaitListed("at-once", "Trashed"); listed.Node != "n2" || listed.Expires.Sub(listed.Deleted) != 48*time.Hour {
 		t.Fatalf("got %+v", listed)

@@ -44,29 +44,34 @@ func (a *agent) takeStock(ctx context.Context) {
 	var published inventory.Inventory
 	var raised alerts
 	for a.awaitStocktake(ctx) {
-		leftovers := a.leftovers()
-		a.meter.follow(a.volumesHere(), leftovers)
-		gauges := a.meter.read()
-		current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: map[string]inventory.Usage{}}
-		for _, d := range a.disks {
-			current.Disks = append(current.Disks, d.describe())
-		}
-		for name, g := range gauges {
-			if g.pv != nil && g.usage != nil {
-				current.Volumes[name] = *g.usage
-			}
-		}
-		for _, left := range leftovers {
-			listed := a.listing(left)
-			listed.Usage = gauges[left.Volume].usage
-			current.Leftovers = append(current.Leftovers, listed)
-		}
+		current, gauges := a.inventory()
 		if !current.Like(published) {
 			a.role.publish(current)
 			published = current
 		}
 		raised = a.alert(raised, gauges, current)
 	}
+}
+
+func (a *agent) inventory() (inventory.Inventory, map[string]gauge) {
+	leftovers := a.leftovers()
+	a.meter.follow(a.volumesHere(), leftovers)
+	gauges := a.meter.read()
+	current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: map[string]inventory.Usage{}}
+	for _, d := range a.disks {
+		current.Disks = append(current.Disks, d.describe())
+	}
+	for name, g := range gauges {
+		if g.pv != nil && g.usage != nil {
+			current.Volumes[name] = *g.usage
+		}
+	}
+	for _, left := range leftovers {
+		listed := a.listing(left)
+		listed.Usage = gauges[left.Volume].usage
+		current.Leftovers = append(current.Leftovers, listed)
+	}
+	return current, gauges
 }
 
 // volumesHere includes the old provisioner's, if their directories are on this node.

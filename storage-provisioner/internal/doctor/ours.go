@@ -29,8 +29,7 @@ func (e *exam) assessOurs(p *provisioner) {
 	}
 	lock := e.StockLock()
 	_, solo := roster.SoloHolder(lock.Holder)
-	_, team := roster.TeamHolder(lock.Holder)
-	stranger := lock.Holder != "" && !solo && !team
+	stranger := roster.IsStranger(lock.Holder)
 	hasAddon := len(agents) > 0 || slices.ContainsFunc(e.agents, func(agent snapshot.Agent) bool { return !agent.Stock && !agent.Away })
 	switch p.ours = true; {
 	case p.name == volume.MinikubeProvisioner && stranger && (e.Held(lock) || !hasAddon):

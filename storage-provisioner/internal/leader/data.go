@@ -24,6 +24,8 @@ const (
 	searchPeriod = 500 * time.Millisecond
 	// searchGrace lets a source that was applied with its clone become Bound.
 	searchGrace = 3 * time.Second
+	// silenceGrace is how long a search waits for a node that may have the data.
+	silenceGrace = 45 * time.Second
 )
 
 // sendToData decides, once, on the node of a clone, a restore or a reuse. It does not wait for a pod,
@@ -72,20 +74,24 @@ func (t *term) locate(ctx context.Context, claim *v1.PersistentVolumeClaim, clas
 		}
 		return nil, nil, nil
 	}
-	inventories, err := t.readInventories(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	found := inventory.Search(inventories, func(left inventory.Located) bool {
+	wanted := func(left inventory.Located) bool {
 		if origin.Restore != "" {
 			return left.Answers(claim.Namespace, origin.Restore)
 		}
 		return left.Namespace == claim.Namespace && left.Path != "" && left.Path == t.pathOn(left.Node, claim, class)
-	})
+	}
+	inventories, err := t.readInventories(ctx)
+	found := inventory.Search(inventories, wanted)
 	// Only a PV's name rules out newer data that is yet to be reported.
-	if exact := len(found) > 0 && found[0].Volume == origin.Restore; !exact && (!clock.lasted(searching, inventory.Lag) ||
-		t.awaitsInventory(inventories) && !clock.lasted(searching, agentGrace)) {
-		return nil, nil, nil
+	if exact := len(found) > 0 && found[0].Volume == origin.Restore; err == nil && !exact {
+		if !t.upToDate(ctx, claim, inventories, len(found) > 0 && origin.Restore != "", clock) {
+			return nil, nil, nil
+		}
+		inventories, err = t.readInventories(ctx)
+		found = inventory.Search(inventories, wanted)
+	}
+	if err != nil {
+		return nil, nil, err
 	}
 	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
 	case len(found) > 0:
@@ -119,12 +125,30 @@ func (t *term) locateSource(ctx context.Context, claim *v1.PersistentVolumeClaim
 	return nil, volume.Refusef("The PV of the claim to clone names no node, and no agent has found its directory %q yet. %s", volume.Dir(pv), agentAdvice), err
 }
 
-// awaitsInventory reports whether an agent has only just started for the first time.
-func (t *term) awaitsInventory(inventories map[string]inventory.Inventory) bool {
-	return slices.ContainsFunc(t.candidates(), func(c candidate) bool {
+// upToDate reports whether the inventories have had their time to show all that went before the claim.
+// To be sure of the newest volume it hears from every agent, since one may have died before it could report.
+func (t *term) upToDate(ctx context.Context, claim *v1.PersistentVolumeClaim, inventories map[string]inventory.Inventory, sure bool, clock *stopwatch) bool {
+	if !clock.lasted(searching, inventory.Lag) {
+		return false
+	}
+	if clock.lasted(searching, silenceGrace) {
+		return true
+	}
+	if slices.ContainsFunc(t.candidates(), func(c candidate) bool {
 		_, published := inventories[c.Name]
 		return c.serves() && !published
-	})
+	}) {
+		return false
+	}
+	if !sure {
+		return true
+	}
+	silent := t.callRoll(ctx, clock.earlier.since.Add(inventory.Lag))
+	if silent != "" && clock.lasted(searching, inventory.Lag+answerTime) {
+		t.warn(claim, fmt.Sprintf("The agent on node %s does not answer, and may have a newer volume of that name. After %v the restore goes on without it; "+
+			"to be sure of which data it gets, name a PV in %s.", silent, silenceGrace, volume.AnnRestoreFrom))
+	}
+	return silent == ""
 }
 
 // pathOn returns the directory that a claim would reuse on a node, or "".
@@ -165,7 +189,11 @@ func (t *term) markPlaced(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 
 // readInventories goes past the cache, which leaves them out because they are large and seldom needed.
 func (t *term) readInventories(ctx context.Context) (map[string]inventory.Inventory, error) {
-	if t.inventories != nil {
+	var versions []string
+	for _, report := range kube.All[v1.ConfigMap](t.roster) {
+		versions = append(versions, report.ResourceVersion)
+	}
+	if slices.Sort(versions); t.inventories != nil && slices.Equal(versions, t.inventoriesOf) {
 		return t.inventories, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
@@ -174,7 +202,7 @@ func (t *term) readInventories(ctx context.Context) (map[string]inventory.Invent
 	if err != nil {
 		return nil, err
 	}
-	t.inventories = map[string]inventory.Inventory{}
+	t.inventories, t.inventoriesOf = map[string]inventory.Inventory{}, versions
 	for i := range reports.Items {
 		report := roster.ReadReport(&reports.Items[i])
 		if report.Inventory != "" {

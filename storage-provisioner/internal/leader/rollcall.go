@@ -22,23 +22,48 @@ func (t *term) expect(ctx context.Context, c candidate, clock *stopwatch) error 
 	if !clock.lasted("up to "+c.Name, askAfter) {
 		return nil
 	}
-	if asked := t.asked[c.Name]; asked.After(clock.earlier.since.Add(askAfter)) && time.Since(asked) < askAgain {
+	if asked := t.asked[c.Name].at; asked.After(clock.earlier.since.Add(askAfter)) && time.Since(asked) < askAgain {
 		return nil
 	}
 	clock.againIn(askAfter) // in case it is too soon to ask
 	return t.ask(ctx, c.Name)
 }
 
+// question is the last time that an agent was asked, and the version of its report before that.
+type question struct {
+	at      time.Time
+	version string
+}
+
 func (t *term) ask(ctx context.Context, node string) error {
+	return t.askUnless(ctx, node, time.Now().Add(-askEvery))
+}
+
+func (t *term) askUnless(ctx context.Context, node string, askedSince time.Time) error {
 	report := t.reportOf(node)
-	if roster.ReadReport(report).State != roster.Serving || time.Since(t.asked[node]) < askEvery {
+	if roster.ReadReport(report).State != roster.Serving || t.asked[node].at.After(askedSince) {
 		return nil
 	}
 	err := t.setState(ctx, report, roster.Asked)
 	if err == nil {
-		t.asked[node] = time.Now()
+		t.asked[node] = question{time.Now(), report.ResourceVersion}
 	}
 	return err
+}
+
+// callRoll asks every agent that has ever reported, and returns one that has not answered since a time, or "".
+func (t *term) callRoll(ctx context.Context, since time.Time) (silent string) {
+	for _, c := range t.candidates() {
+		report := t.reportOf(c.Name)
+		if report == nil {
+			continue
+		}
+		_ = t.askUnless(ctx, c.Name, since) // failing this, it counts as silent and is asked again
+		if last := t.asked[c.Name]; last.at.Before(since) || last.version == report.ResourceVersion || roster.ReadReport(report).State != roster.Serving {
+			silent = max(silent, c.Name)
+		}
+	}
+	return silent
 }
 
 func (t *term) awaitAnswer(ctx context.Context, report *v1.ConfigMap, clock *stopwatch) error {

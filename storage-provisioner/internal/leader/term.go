@@ -31,9 +31,11 @@ type term struct {
 	nodes, roster, pods kube.Informer
 	queue               *kube.Queue[task]
 	waits               map[task]wait
-	asked               map[string]time.Time // when each node's agent was last asked if it is alive
+	asked               map[string]question // by node
 
-	inventories map[string]inventory.Inventory // by node; nil unless a claim has needed them since a report changed
+	// By node, and nil unless a claim has needed them since a report changed.
+	inventories   map[string]inventory.Inventory
+	inventoriesOf []string // the versions of the reports that they are at least as new as
 }
 
 // task is an object to look at. The zero task stands for all of them.
@@ -54,7 +56,7 @@ type wait struct {
 func newTerm(team *Team, view View) *term {
 	api, core := team.api, team.api.Core.RESTClient()
 	t := &term{
-		View: view, team: team, api: api, waits: map[task]wait{}, asked: map[string]time.Time{},
+		View: view, team: team, api: api, waits: map[task]wait{}, asked: map[string]question{},
 		nodes: api.Informer(kube.Source{Client: core, Resource: "nodes", Example: &v1.Node{}, Trim: roster.TrimNode}),
 		roster: api.Informer(kube.Source{
 			Client: core, Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: roster.Namespace, Labels: manifest.Selector, Trim: roster.TrimReport,

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -83,6 +84,8 @@ func (s survey) plan(left inventory.Located, name, class string) (step, error) {
 		next.noClass = s.Sees(snapshot.Classes, "")
 	case !volume.Serves(found.Provisioner):
 		return step{}, fmt.Errorf("the class %s of %s belongs to %s, which would make an empty volume; name one of ours with --class", class, left.Volume, text.Quote(found.Provisioner))
+	case found.Provisioner == volume.MinikubeProvisioner && s.Held(s.StockLock()) && roster.IsStranger(s.StockLock().Holder):
+		return step{}, fmt.Errorf("minikube's own provisioner is serving the class %s, and would not restore %s; stop it, or name another class with --class", class, left.Volume)
 	case !next.made && !volume.WaitsForPod(found):
 		return next, s.checkNoRival(next.claim)
 	}

@@ -155,11 +155,13 @@ func (c *Cluster) check(ctx context.Context, s step) (done bool, fault error) {
 		return true, fmt.Errorf("claim %s was deleted meanwhile; restore it again", key)
 	case err != nil:
 		return false, nil
-	case claim.Status.Phase == v1.ClaimBound && claim.Spec.VolumeName == volume.NameFor(claim):
+	case claim.Status.Phase == v1.ClaimBound:
+		pv, err := c.api.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+		if claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {
+			return true, fmt.Errorf("claim %s was given the PV %s, and not its data, which is untouched; restore %s with --as or --class", key, claim.Spec.VolumeName, s.from.Volume)
+		}
 		c.say("Claim %s is Bound.", key)
 		return true, nil
-	case claim.Status.Phase == v1.ClaimBound:
-		return true, fmt.Errorf("Kubernetes bound claim %s to the PV %s, and not to its data, which is untouched; restore %s with --as", key, claim.Spec.VolumeName, s.from.Volume)
 	}
 	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(claim.UID)})
 	if err != nil {

@@ -21,6 +21,11 @@ func TeamHolder(identity string) (node string, ok bool) { return nodeAfter(TeamP
 // SoloHolder is TeamHolder for an agent under minikube's stock rights.
 func SoloHolder(identity string) (node string, ok bool) { return nodeAfter(SoloPrefix, identity) }
 
+// IsStranger reports whether a lock has a holder that is no agent of ours.
+func IsStranger(identity string) bool {
+	return identity != "" && !strings.HasPrefix(identity, TeamPrefix) && !strings.HasPrefix(identity, SoloPrefix)
+}
+
 func nodeAfter(prefix, identity string) (node string, ok bool) {
 	if rest, ok := strings.CutPrefix(identity, prefix); ok {
 		node, _, _ = strings.Cut(rest, "/")

@@ -15,6 +15,9 @@ export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-l
 export CGO_ENABLED := 0
 LDFLAGS := -s -w -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
+# These wait on timers of ours, which no version of Kubernetes changes, so they run only on the newest.
+OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage|LeavesAStranger
+
 E2E := ./storage-provisioner/e2e
 SCRIPTS := .ci/run $(wildcard scripts/*)
 
@@ -52,7 +55,7 @@ e2e: e2e-tools
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
-		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(E2E)
+		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(if $(RUN),,-skip '$(OUR_TIMERS)') $(E2E)
 
 # The fault run of `make e2e`, at length. SEED=n makes other choices.
 soak: e2e-tools

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/url"
 	"time"
 
@@ -51,10 +50,10 @@ func (r *arrivals) work(ctx context.Context, key string) error {
 		return nil
 	}
 	err := r.fill(ctx, claim)
-	if err == nil || errors.Is(err, errHasPV) || ctx.Err() != nil {
+	if err == nil || errors.Is(err, errHasPV) {
 		return nil
 	}
-	if _, unreachable := errors.AsType[*url.Error](err); unreachable {
+	if _, unreachable := errors.AsType[*url.Error](err); unreachable || ctx.Err() != nil {
 		return err
 	}
 	if !failed {
@@ -164,5 +163,5 @@ func (a *agent) prepare(ctx context.Context, o order, former store.Claim) (ready
 	if kube.Overtaken(err) || err == nil {
 		return false, nil
 	}
-	return false, fmt.Errorf("The claim cannot be given its node, labels and annotations: %w. Check the cluster's admission rules; it will be tried again.", err)
+	return false, volume.Refusef("The claim cannot be given its node, labels and annotations: %v. Check the cluster's admission rules; it will be tried again.", err)
 }

@@ -124,7 +124,7 @@ func (a *agent) startCopy(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 		began := time.Now()
 		err = disk.Copy(ctx, name, from.disk, from.path, progress)
 		switch {
-		case err != nil && ctx.Err() != nil:
+		case errors.Is(err, context.Canceled):
 			return nil
 		case d.makeRoom(err):
 			return errMakingRoom

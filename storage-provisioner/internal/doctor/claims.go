@@ -36,7 +36,7 @@ func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 		return e.checkTied(claim, e.tied[claim.UID])
 	case claim.Spec.VolumeName != "":
 		return e.checkNamedVolume(claim)
-	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && !(volume.Serves(class.Provisioner) && volume.HasOrigin(claim)):
+	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && (!volume.Serves(class.Provisioner) || !volume.HasOrigin(claim)):
 		return e.checkWaitForPod(claim, class)
 	case e.young(claim.CreationTimestamp.Time) && e.fittingVolume(claim) != nil:
 		return underWay()

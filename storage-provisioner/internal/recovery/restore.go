@@ -154,7 +154,7 @@ func (c *Cluster) check(ctx context.Context, s step) (done bool, fault error) {
 	case apierrors.IsNotFound(err), err == nil && claim.UID != s.claim.UID:
 		return true, fmt.Errorf("claim %s was deleted meanwhile; restore it again", key)
 	case err != nil:
-		return false, nil
+		return false, nil //nolint:nilerr // the API server may be restarting
 	case claim.Status.Phase == v1.ClaimBound:
 		pv, err := c.api.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		if claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {

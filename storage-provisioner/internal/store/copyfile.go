@@ -48,8 +48,11 @@ func (c *copier) copyFile(from, to dir, name string) error {
 func (c *copier) openFile(from dir, name string) (int, error) {
 	for {
 		fd, err := from.openEntry(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
-		if !errors.Is(err, unix.EWOULDBLOCK) || c.ctx.Err() != nil {
+		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return fd, err
+		}
+		if err := c.ctx.Err(); err != nil {
+			return -1, err
 		}
 		time.Sleep(leasePause)
 	}

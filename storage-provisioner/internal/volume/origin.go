@@ -14,18 +14,17 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
+// What a claim that asks for data has, and its PV.
 const (
-	// AnnRestoreFrom, on a claim, names a deleted claim of its namespace, or that claim's PV.
-	AnnRestoreFrom = "storage-provisioner/restore-from"
-	// AnnPlaced, on a claim, is the leader's word on which node has the data that it asks for.
-	AnnPlaced = "storage-provisioner/placed"
-	// AnnRestoredFrom and AnnClonedFrom, on a PV, name the PV that its data came from.
-	AnnRestoredFrom = "storage-provisioner/restored-from"
-	AnnClonedFrom   = "storage-provisioner/cloned-from"
+	AnnRestoreFrom = "storage-provisioner/restore-from" // a deleted claim of its namespace, or that claim's PV
+	AnnPlaced      = "storage-provisioner/placed"       // the leader's word on which node has the data
 
-	// ClaimKind is the one kind of data source that can be served.
-	ClaimKind = "PersistentVolumeClaim"
+	AnnRestoredFrom = "storage-provisioner/restored-from" // the PV that had the data
+	AnnClonedFrom   = "storage-provisioner/cloned-from"
 )
+
+// ClaimKind is the one kind of data source that can be served.
+const ClaimKind = "PersistentVolumeClaim"
 
 // Origin is the data that a claim asks to start with. At most one field is set.
 type Origin struct {

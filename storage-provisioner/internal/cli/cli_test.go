@@ -49,6 +49,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"restore", " PV/pvc-1\r\n", "--as", " New "}, 1, []string{"no cluster is set"}},
 		{[]string{"discard", "--yes"}, 2, []string{"name a claim or a PV"}},
 		{[]string{"discard", "../db", "--timeout", "0"}, 2, []string{"cannot be a namespace", "above zero"}},
+		{[]string{"--trash-retention="}, 2, []string{"with its unit"}},
 		{[]string{"--trash-retention", "30"}, 2, []string{"with its unit"}},
 		{[]string{"install", "--image", "a", "--trash-retention=-1h"}, 2, []string{"with its unit"}},
 		{[]string{"volumes", "data"}, 2, []string{"takes only flags"}},

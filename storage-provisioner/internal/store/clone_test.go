@@ -149,12 +149,9 @@ func TestCloneWithstandsALinkSwappedIn(t *testing.T) {
 		for at, reached := 0, true; reached; at++ {
 			s, root := fresh(t)
 			outside := t.TempDir()
-			for _, dir := range []string{root, outside} {
-				if dir == root {
-					filled(t, s, "pv", "ns/a")
-				}
-				plant(t, dir+"/ns/a", map[string]string{root: "data", outside: "secret"}[dir])
-			}
+			filled(t, s, "pv", "ns/a")
+			plant(t, root+"/ns/a", "data")
+			plant(t, outside+"/ns/a", "secret")
 			steps := 0
 			s.step = func() {
 				if steps++; steps-1 == at {
@@ -173,6 +170,22 @@ func TestCloneWithstandsALinkSwappedIn(t *testing.T) {
 				t.Fatalf("with %s swapped at step %d, the outside has %v", swapped, at, entries)
 			}
 		}
+	}
+}
+
+func TestCloneDoesNotHangOnAPipeSwappedIn(t *testing.T) {
+	s, root := fresh(t)
+	filled(t, s, "pv", "ns/a")
+	steps := 0
+	s.step = func() {
+		// The second comes between the listing of the directory and the opening of its files.
+		if steps++; steps == 2 {
+			must(t, errors.Join(os.Remove(root+"/ns/a/data"), unix.Mkfifo(root+"/ns/a/data", 0o600)))
+		}
+	}
+	must(t, clone(t.Context(), s, "new", "pv", "ns/b"))
+	if got := markOf(t, root+"/ns/b"); got != "empty" {
+		t.Fatalf("got %q", got)
 	}
 }
 

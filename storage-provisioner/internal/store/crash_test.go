@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
 )
 
@@ -93,6 +94,14 @@ var operations = map[string]struct {
 	"purge": {trashIfLive, func(t *testing.T, s *Store) error { return emptyTrash(t.Context(), s) }, "", []string{"trash/pv:data", ""}},
 }
 
+func prepareFor(t *testing.T, s *Store, operation string) {
+	filled(t, s, "pv", "ns/a")
+	plant(t, filepath.Join(s.path, "ns/a"), "data")
+	if before := operations[operation].before; before != nil {
+		must(t, before(t, s))
+	}
+}
+
 func trashIfLive(_ *testing.T, s *Store) error {
 	if !s.Has("pv") {
 		return nil
@@ -110,14 +119,7 @@ func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) {
 	for name, operation := range operations {
 		for _, wanted := range []bool{true, false} {
 			t.Run(fmt.Sprint(name, ", still wanted: ", wanted), func(t *testing.T) {
-				atEveryStep(t, func(s *Store) {
-					_, err := create(s, "pv", "ns/a")
-					must(t, errors.Join(err, s.Commit("pv")))
-					plant(t, filepath.Join(s.path, "ns/a"), "data")
-					if operation.before != nil {
-						must(t, operation.before(t, s))
-					}
-				}, func(s *Store) { must(t, operation.do(t, s)) }, func(s *Store, _ string) {
+				atEveryStep(t, func(s *Store) { prepareFor(t, s, name) }, func(s *Store) { must(t, operation.do(t, s)) }, func(s *Store, _ string) {
 					// A purge runs as soon as an agent has started.
 					must(t, s.Purge(t.Context()))
 					want, settle := operation.undone, s.Undo
@@ -133,6 +135,27 @@ func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) {
 					}
 				})
 			})
+		}
+	}
+}
+
+func TestPurgeAtEveryStepHarmsNothing(t *testing.T) {
+	for _, name := range []string{"clone", "trash an old volume", "restore from the trash"} {
+		s, _ := fresh(t)
+		prepareFor(t, s, name)
+		var purging atomic.Bool
+		s.step = func() {
+			// Where the lock is held, a purge would have to wait.
+			if s.mu.TryLock() {
+				if s.mu.Unlock(); purging.CompareAndSwap(false, true) {
+					must(t, s.Purge(t.Context()))
+					purging.Store(false)
+				}
+			}
+		}
+		must(t, errors.Join(operations[name].do(t, s), s.Commit("new")))
+		if got := census(t, s); got != operations[name].done {
+			t.Errorf("%s: got %q", name, got)
 		}
 	}
 }

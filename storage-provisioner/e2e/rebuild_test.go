@@ -5,6 +5,9 @@ package e2e
 import (
 	"path/filepath"
 	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const shopManifest = `
@@ -35,7 +38,8 @@ func TestRebuild(t *testing.T) {
 	c.resize(newClaim("far"), "5Gi")
 	c.awaitSize(newClaim("far"), "5Gi")
 	c.deleted(c.filledOn("n1", c.claim("unwanted", inClass("standard"))))
-	c.plant(c.hosts["n2"]+addonRoot+"/"+c.ns+"/mounted", "the host's")
+	c.plant(c.hosts["n2"]+addonRoot+"/"+c.ns+"/plain", "nobody's")
+	c.plant(c.hosts["n2"]+addonRoot+"/host/mounted", "the host's")
 	for _, agent := range c.agents {
 		agent.kill()
 	}
@@ -47,8 +51,27 @@ func TestRebuild(t *testing.T) {
 	c.addNode(node("n2"))
 	c.install()
 	c.startAgent("n1")
+	// Home is n1, but a claim that reuses goes where its directory is, and waits to hear where that is.
+	c.do(admin.CoreV1().Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "host"}}, create))
+	shop := c.ns
+	c.ns = "host"
+	c.class("reuse", retained, withParameters(map[string]string{"reuse": "true"}))
+	claim := c.claim("mounted", inClass("reuse"))
+	c.awaitAnyWarning(claim, "ProvisioningFailed", "node n2, which may have it")
 	c.startAgent("n2")
-	c.refused([]string{"restore", "--all"}, "Made namespace "+c.ns, "class custom does not exist", "1 volume in the trash", "mounted\" on node n2 has no record", "1 of 4 volumes")
+	reused := c.bound(claim)
+	c.deleteClaim("mounted")
+	claim = c.claim("mounted", inClass("reuse"))
+	c.awaitAnyWarning(claim, "ProvisioningFailed", "once that PV is deleted")
+	c.deletePV(reused)
+	reused = c.bound(claim)
+	c.wantData(c.dir(reused), "the host's")
+	c.keep(dirOf(reused), filepath.Join(addonRoot, meta, "volumes", reused.Name+".json"), addonRoot+"/"+shop+"/plain")
+	c.setPolicy(reused, v1.PersistentVolumeReclaimDelete)
+	c.Cleanup(func() { _ = admin.CoreV1().PersistentVolumeClaims("host").DeleteCollection(ctx, now, list) })
+	c.ns = shop
+
+	c.refused([]string{"restore", "--all"}, "Made namespace "+c.ns, "class custom does not exist", "1 volume in the trash", "plain\" on node n2 has no record", "1 of 4 volumes")
 	c.class("custom")
 	c.apply(shopManifest)
 	for name, earlier := range before {
@@ -59,11 +82,6 @@ func TestRebuild(t *testing.T) {
 	}
 	c.awaitSize(newClaim("far"), "5Gi")
 	c.wantText(c.cli("restore", "--all", "--include-trash"), "Claim "+c.ns+"/unwanted is Bound")
-
-	// Home is n1, but a claim that reuses goes where its directory is.
-	c.class("reuse", withParameters(map[string]string{"reuse": "true"}))
-	fresh, reused := c.claim("fresh", inClass("reuse")), c.bound(c.claim("mounted", inClass("reuse")))
-	c.wantData(c.dir(reused), "the host's")
-	c.filledOn("n1", fresh)
-	c.keep(dirOf(reused), filepath.Join(addonRoot, meta, "volumes", reused.Name+".json"))
+	c.class("fresh", withParameters(map[string]string{"reuse": "true"}))
+	c.filledOn("n1", c.claim("fresh", inClass("fresh")))
 }

@@ -53,7 +53,7 @@ func TestUndelete(t *testing.T) {
 		t.Fatalf("got %+v", listed)
 	}
 	f.wantText(f.cli("volumes", "-n", f.ns), "db\tTrashed\t"+home+"\t1Gi\t", "in 59m\t"+older.Name)
-	f.refused([]string{"restore", older.Name}, "is taken by a new claim", "--as")
+	f.refused([]string{"restore", older.Name}, "is taken by a new claim", "--as", "run `restore "+older.Name+"`")
 	f.wantText(f.cli("restore", older.Name, "--as", "before", "--dry-run"), "Would restore "+f.ns+"/before")
 	f.wantTrashed(older)
 	f.cli("restore", older.Name, "--as", "before")
@@ -77,6 +77,10 @@ func TestOldProvisionersVolumesComeBackToo(t *testing.T) {
 	if f.wantData(dirOf(f.bound(claim)), "deleted"); f.latest(claim).Annotations["note"] != "kept" {
 		t.Fatalf("got %v", f.latest(claim).Annotations)
 	}
+	lost := f.claim("found", func(c *pvc) { c.Spec.VolumeName = "removed-by-force" })
+	f.await("the claim protects the directory", func() bool { return strings.Contains(f.cli("volumes", "-n", f.ns), "has lost its PV") })
+	f.deleteClaim(lost.Name)
+	f.await("it does no longer", func() bool { return !strings.Contains(f.cli("volumes", "-n", f.ns), "has lost its PV") })
 	f.cli("restore", f.awaitListed("found", "Orphaned").Volume)
 	f.wantData(dirOf(f.pvOf("found")), "never had a record")
 }

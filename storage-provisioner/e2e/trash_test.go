@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -117,6 +119,9 @@ func TestDamagedRecordIsReportedAndItsDataKept(t *testing.T) {
 	f.awaitPurged(f.deleted(f.filled("other")))
 	f.await("volumes tells of it", func() bool { return strings.Contains(f.cli("volumes", "-A"), records[1]) })
 	f.refused([]string{"discard", trashed.Name, "--yes"}, "is damaged")
+	f.plant(f.path("nameless"), "might be the damaged record's")
+	f.refused([]string{"discard", f.awaitListed("nameless", "Orphaned").Volume, "--yes"}, "a record that is damaged")
+	f.keep(f.path("nameless"))
 	f.wantData(f.trashOf(f.root, trashed)[0], "trashed")
 	f.wantData(dirOf(live), "live")
 	f.must(os.WriteFile(records[0], original, 0o600))
@@ -177,4 +182,29 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 	}
 	f.awaitRetries(f.claim("fits-never"), "is full")
 	f.wantTrashed(youngest)
+}
+
+func TestYoungTrashGoesOnlyWhenNoOtherNodeHasRoom(t *testing.T) {
+	c := newAddon(t, node("n1"))
+	c.install()
+	c.startAgent("n1", podLaunch{smallDisk: true})
+	young, hog := c.filledOn("n1", c.claim("young")), c.filledOn("n1", c.claim("hog"))
+	c.fill(c.dir(young)+"/big", 2<<20)
+	c.deleted(young)
+	c.awaitListed("young", "Trashed")
+	c.addNode(node("n2"))
+	c.startAgent("n2")
+	c.fill(c.dir(hog)+"/big", 3<<19)
+	c.await("n1 counts on its trash", func() bool {
+		return strings.Contains(c.kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-n1", "-o", "yaml"), "cramped")
+	})
+	c.filledOn("n2", c.claim("anywhere"))
+	c.mounted, c.root = c.hosts["n1"], addonRoot
+	c.wantTrashed(young)
+	c.class("only-n1", func(class *storagev1.StorageClass) {
+		class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: v1.LabelHostname, Values: []string{"n1"}}}}}
+	})
+	c.bound(c.claim("nowhere-else", inClass("only-n1")))
+	c.awaitEarlyPurge(young, "would not fit otherwise")
+	c.mounted = ""
 }

@@ -68,6 +68,10 @@ func (c *caches) waitingClaims(names ...string) []*v1.PersistentVolumeClaim {
 	return kube.Find[v1.PersistentVolumeClaim](c.claims, byWaiting, names...)
 }
 
+func (c *caches) allWaitingClaims() []*v1.PersistentVolumeClaim {
+	return c.waitingClaims(c.claims.GetIndexer().ListIndexFuncValues(byWaiting)...)
+}
+
 // existingMayFit reports whether Kubernetes might bind the claim to a PV that is already there.
 func (c *caches) existingMayFit(claim *v1.PersistentVolumeClaim) bool {
 	return slices.ContainsFunc(kube.Find[v1.PersistentVolume](c.volumes, byOffer, volume.Offers(claim)...),

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -143,7 +144,7 @@ func (a *agent) startCopy(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 	a.reviewIfPending(name) // the claim may have gone meanwhile
 }
 
-var errMakingRoom = notYet{volume.Refusal("The copy waits while trash is purged to make room for it.")}
+var errMakingRoom = notYet{volume.Refusal("The claim waits while trash is purged to make room for it.")}
 
 func explainCopy(d *disk, err error) error {
 	if noRoom, ok := errors.AsType[store.NoRoomError](err); ok {
@@ -151,7 +152,10 @@ func explainCopy(d *disk, err error) error {
 			d, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file"))
 	}
 	if errors.Is(err, store.ErrUncopyable) {
-		return volume.Refusef("No whole copy can be made: %v. Take that out of the source, and the copy starts again by itself; or delete this claim.", err)
+		return volume.Refusef("No whole copy can be made: %v. Once that is put right the copy starts again by itself; or delete this claim, and copy the data in by hand.", err)
+	}
+	if errors.Is(err, unix.ENOSPC) {
+		err = unix.ENOSPC // which file met it differs each time, and would make each warning a new one
 	}
 	return d.explain(err)
 }

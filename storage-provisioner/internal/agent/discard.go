@@ -69,7 +69,11 @@ func (a *agent) whyKept(left leftover) string {
 	if a.disks.copying(left.Volume) {
 		return "It is being cloned. Wait for the clone, or delete it."
 	}
-	if disk := left.disk.last(); left.Adopted && disk != nil {
+	disk := left.disk.last()
+	if left.Unrecorded && disk != nil && disk.HasPathlessRecord() {
+		return "It may belong to a record that is damaged, which the agent's log names. Repair or remove that record, and restart the agent."
+	}
+	if left.Adopted && disk != nil {
 		if exists, err := disk.Exists(left.Path); exists || err != nil {
 			return fmt.Sprintf("A class with reuse took over %q, and such a directory is never removed. Remove it on the node yourself, and then discard its record.", left.dir())
 		}

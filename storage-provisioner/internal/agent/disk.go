@@ -26,6 +26,7 @@ type disk struct {
 	purges     chan struct{}
 	fault      atomic.Pointer[string]
 
+	cramped  atomic.Bool                 // a new volume would cost some trash
 	freeable atomic.Pointer[store.Usage] // by purging all the trash
 	wanted   atomic.Pointer[store.Usage] // by a claim that waits for the trash to make room
 
@@ -76,7 +77,8 @@ func (d *disk) check() (fault string) {
 	if err == nil {
 		err = s.CheckRoom()
 	}
-	if err != nil && d.trashWouldDo(err) == nil {
+	cramped := d.trashWouldDo(err) != nil
+	if d.cramped.Store(cramped); err != nil && !cramped {
 		fault = d.explain(err).Error()
 	}
 	d.fault.Store(&fault)
@@ -111,11 +113,12 @@ func (d *disk) maintain(ctx context.Context, changed func()) {
 	var logged string
 	known := d.last()
 	for {
+		wasCramped := d.cramped.Load()
 		earlier, fault := d.lastFault(), d.check()
 		if fault != "" && fault != logged {
 			klog.ErrorS(errors.New(fault), "No new volume can be made")
 		}
-		if s := d.last(); s != nil && s != known || fault == "" && earlier+logged != "" {
+		if s := d.last(); s != nil && s != known || fault == "" && earlier+logged != "" || wasCramped && !d.cramped.Load() {
 			known = s
 			changed()
 		}

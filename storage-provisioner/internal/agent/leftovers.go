@@ -89,7 +89,11 @@ func (a *agent) orphansOn(d *disk) (orphans []leftover) {
 		if left.Unrecorded && len(validation.IsDNS1123Label(left.Claim.Namespace)) > 0 || left.dir() != "" && a.takenBy(left.dir()) != nil {
 			continue
 		}
-		if claim := lost()[left.Volume]; claim != nil && left.obstacle == "" {
+		key := left.Volume
+		if left.Unrecorded {
+			key = left.Claim.Namespace + "/" + left.Claim.Name
+		}
+		if claim := lost()[key]; claim != nil && left.obstacle == "" {
 			left.obstacle = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first; the data stays.", claim.Name)
 		}
 		orphans = append(orphans, left)
@@ -105,12 +109,12 @@ func (a *agent) hasPV(name string) bool {
 	return submitted || departed || kube.Get[v1.PersistentVolume](a.caches.volumes, name) != nil
 }
 
-// lostClaims returns those that name a PV which does not exist, by that name.
+// lostClaims returns those that name a PV which does not exist, by that name and by their own key.
 func (a *agent) lostClaims() map[string]*v1.PersistentVolumeClaim {
 	lost := map[string]*v1.PersistentVolumeClaim{}
 	for _, claim := range kube.All[v1.PersistentVolumeClaim](a.caches.claims) {
 		if name := claim.Spec.VolumeName; name != "" && kube.Get[v1.PersistentVolume](a.caches.volumes, name) == nil {
-			lost[name] = claim
+			lost[name], lost[claim.Namespace+"/"+claim.Name] = claim, claim
 		}
 	}
 	return lost

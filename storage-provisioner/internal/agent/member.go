@@ -93,7 +93,11 @@ func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.Storage
 	}
 	// What home cannot serve, the leader sends elsewhere or refuses.
 	request, err := volume.NewRequest(claim, class, m.currentNode())
-	return err == nil && m.agent.disks.at(request.Root()).lastFault() == ""
+	if err != nil {
+		return false
+	}
+	d := m.agent.disks.at(request.Root())
+	return d.lastFault() == "" && !d.cramped.Load()
 }
 
 func (m *member) handBack(ctx context.Context, claim *v1.PersistentVolumeClaim) bool {

@@ -102,14 +102,23 @@ func (a *agent) makeVolume(ctx context.Context, d *disk, request volume.Request,
 		var access store.Access
 		access.Mode, access.UID, access.GID = request.Access()
 		free, obstacle := a.freePaths(disk, request)
-		if dir, err = disk.Create(name, claim, free, access); d.makeRoom(err) {
-			return nil, &controller.IgnoredError{Reason: "trash is being purged to make room"}
+		if dir, err = disk.Create(name, claim, free, access); d.trashWouldDo(err) != nil {
+			a.findRoom(ctx, d, options.PVC, err)
+			return nil, &controller.IgnoredError{Reason: "it waits for room"}
 		} else if err != nil {
 			return nil, d.explainCreate(err, claim.Namespace, obstacle)
 		}
 	}
 	a.warnIfLarger(options.PVC, disk)
 	return request.PV(path.Join(d.root, dir), disk.ID()), nil
+}
+
+// findRoom gives trash up only for a claim that no other node can take: the leader looks at any other first.
+func (a *agent) findRoom(ctx context.Context, d *disk, claim *v1.PersistentVolumeClaim, noRoom error) {
+	d.check()
+	if claim.Annotations[volume.AnnSelectedNode] == "" && a.role.handBack(ctx, claim) || !d.makeRoom(noRoom) {
+		a.claimChanged(claim)
+	}
 }
 
 // describeArrival returns the PV of a clone or a restore, but only if all its data is in place.

@@ -95,7 +95,7 @@ func (r *reporter) publish(ctx context.Context) error {
 	}
 	report := roster.Report{Node: node.Name, State: roster.Serving, Inventory: ptr.Deref(r.inventory.Load(), "")}
 	for _, d := range a.disks {
-		report.Roots = append(report.Roots, roster.Root{Path: d.root, Fault: d.lastFault()})
+		report.Roots = append(report.Roots, roster.Root{Path: d.root, Fault: d.lastFault(), Cramped: d.cramped.Load()})
 	}
 	return a.api.Publish(ctx, r.lastPublished(), report.ConfigMap(node))
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
@@ -41,7 +42,10 @@ func (a *agent) restore(ctx context.Context, o order) error {
 	}
 	began := time.Now()
 	free, _ := a.freePaths(disk, o.request)
-	if err := a.operations.count(opRestore, began, disk.Restore(volume.NameFor(o.claim), o.describe(), free, left.Leftover)); err != nil {
+	err = disk.Restore(volume.NameFor(o.claim), o.describe(), free, left.Leftover)
+	if errors.Is(err, unix.ENOSPC) && left.disk.makeRoom(disk.CheckRoom()) {
+		return errMakingRoom // for its record
+	} else if a.operations.count(opRestore, began, err) != nil {
 		return explainRestore(left, err)
 	}
 	a.events.Tell(o.claim, kube.ReasonRestored, fmt.Sprintf("The volume has the data of claim %s, from %s.", text.Quote(left.Claim.Name), left.Volume))

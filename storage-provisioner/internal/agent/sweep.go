@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
@@ -63,6 +65,7 @@ func (s *sweeper) sweep(ctx context.Context, disk *store.Store) {
 	if !s.purgeDue.IsZero() && !s.purgeDue.After(time.Now()) {
 		s.purge(ctx, disk)
 	}
+	kept = s.withoutAskedFor(kept)
 	need := s.disk.wanted.Swap(nil)
 	for ; len(kept) > 0 && ctx.Err() == nil; kept = kept[1:] {
 		why := s.whyEarly(disk, kept, need)
@@ -75,6 +78,20 @@ func (s *sweeper) sweep(ctx context.Context, disk *store.Store) {
 	if need != nil {
 		s.agent.revisitClaims()
 	}
+}
+
+// withoutAskedFor spares from an early purge what a claim is waiting to restore.
+func (s *sweeper) withoutAskedFor(trash []leftover) []leftover {
+	if len(trash) == 0 {
+		return nil
+	}
+	asked := map[[2]string]bool{}
+	for _, claim := range s.agent.caches.allWaitingClaims() {
+		asked[[2]string{claim.Namespace, volume.OriginOf(claim).Restore}] = true
+	}
+	return slices.DeleteFunc(trash, func(left leftover) bool {
+		return asked[[2]string{left.Claim.Namespace, left.Claim.Name}] || asked[[2]string{left.Claim.Namespace, left.Volume}]
+	})
 }
 
 // whyEarly returns why the first of the trash has to go now, or "". need is that of a claim that has no room, or nil.

@@ -83,7 +83,7 @@ func (a *agent) reviewIfPending(name string) {
 }
 
 func (a *agent) revisitClaims() {
-	for _, claim := range a.caches.waitingClaims(a.caches.claims.GetIndexer().ListIndexFuncValues(byWaiting)...) {
+	for _, claim := range a.caches.allWaitingClaims() {
 		a.claimChanged(claim)
 	}
 }

@@ -46,6 +46,11 @@ func (c candidate) obstacle(claim *v1.PersistentVolumeClaim, class *storagev1.St
 	return ""
 }
 
+func (c candidate) isCramped(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
+	return err == nil && c.report.Root(request.Root()).Cramped
+}
+
 // choice is where a claim that binds at once should go.
 type choice struct {
 	candidate
@@ -53,6 +58,8 @@ type choice struct {
 	better string
 	// homeAway is set if home would do, but for its agent.
 	homeAway bool
+	// cramped is set if the node has to purge trash for the claim, which it does only when it is sent one.
+	cramped bool
 }
 
 // choose prefers home, and then the oldest node, so that the answer outlasts restarts and new nodes.
@@ -82,10 +89,12 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 		chosen.better = nodes[0].Name
 	}
 	chosen.homeAway = first > 0 && nodes[0].Name == home && roster.MayBeHome(nodes[0].Node)
-	for _, c := range nodes[first:] {
-		if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == "" {
-			chosen.candidate = c
-			return chosen, ""
+	for _, chosen.cramped = range []bool{false, true} {
+		for _, c := range nodes[first:] {
+			if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == "" && c.isCramped(claim, class) == chosen.cramped {
+				chosen.candidate = c
+				return chosen, ""
+			}
 		}
 	}
 	return choice{}, nodes[first].obstacle(claim, class)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -70,6 +71,11 @@ func (t *term) locate(ctx context.Context, claim *v1.PersistentVolumeClaim, clas
 		}
 		return nil, nil, nil
 	}
+	if origin.Restore == "" {
+		if node := t.nodeOfPVAtPath(claim, class); node != "" {
+			return &node, nil, nil // whose agent says that the claim waits for that PV
+		}
+	}
 	wanted := func(left inventory.Located) bool {
 		if origin.Restore != "" {
 			return left.Answers(claim.Namespace, origin.Restore)
@@ -93,6 +99,11 @@ func (t *term) locate(ctx context.Context, claim *v1.PersistentVolumeClaim, clas
 	case len(found) > 0:
 		return &found[0].Node, nil, nil
 	case origin.Restore == "":
+		if unheard := t.unheardNode(inventories); unheard != "" && !clock.lasted(searching, agentGrace) {
+			t.warn(claim, fmt.Sprintf("The claim's class reuses a directory, and node %s, which may have it, has not said what is on its disk. "+
+				"After %v the claim starts empty on another node. %s", unheard, agentGrace, agentAdvice))
+			return nil, nil, nil
+		}
 		return new(""), nil, nil
 	case inventories[selected].OmittedLeftovers > 0:
 		return &selected, nil, nil // only that node's agent can tell
@@ -119,6 +130,18 @@ func (t *term) locateSource(ctx context.Context, claim *v1.PersistentVolumeClaim
 		}
 	}
 	return nil, volume.Refusef("The PV of the claim to clone names no node, and no agent has found its directory %q yet. %s", volume.Dir(pv), agentAdvice), err
+}
+
+// nodeOfPVAtPath returns a node on which a PV points at the directory that a claim would reuse, or "".
+func (t *term) nodeOfPVAtPath(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) string {
+	pvs := kube.All[v1.PersistentVolume](t.Volumes)
+	for _, c := range t.candidates() {
+		dir, node := t.pathOn(c.Name, claim, class), c.asVolumeNode()
+		if dir != "" && slices.ContainsFunc(pvs, func(pv *v1.PersistentVolume) bool { return volume.Dir(pv) == dir && volume.LocationOf(pv).Is(node) }) {
+			return c.Name
+		}
+	}
+	return ""
 }
 
 // pathOn returns the directory that a claim would reuse on a node, or "".

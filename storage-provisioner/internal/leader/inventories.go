@@ -65,3 +65,13 @@ func (t *term) upToDate(ctx context.Context, claim *v1.PersistentVolumeClaim, in
 	}
 	return silent == ""
 }
+
+// unheardNode returns one that could have an agent and has no inventory, or "".
+func (t *term) unheardNode(inventories map[string]inventory.Inventory) (name string) {
+	for _, c := range t.candidates() {
+		if _, published := inventories[c.Name]; !published && c.Labels[v1.LabelOSStable] != "windows" {
+			name = max(name, c.Name)
+		}
+	}
+	return name
+}

@@ -112,7 +112,7 @@ func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 			"If its pod cannot run there, make the claim again once that node is back.", chosen.Name, chosen.better))
 	case chosen.homeAway && !clock.lasted("home is away", homeGrace):
 		return nil
-	case !roster.MayBeHome(chosen.Node):
+	case !roster.MayBeHome(chosen.Node), chosen.cramped:
 	case chosen.Name == home:
 		return t.expect(ctx, chosen.candidate, clock)
 	default:

@@ -93,7 +93,7 @@ func (s survey) plan(left inventory.Located, name, class string) (step, error) {
 }
 
 func nameTaken(s step) error {
-	return fmt.Errorf("the name %s is taken by a new claim; restore %s under another with `--as NAME`, or delete that claim first", snapshot.Key(s.claim), s.from.Volume)
+	return fmt.Errorf("the name %s is taken by a new claim; run `restore %s --as NAME`, or delete that claim and run `restore %[2]s`", snapshot.Key(s.claim), s.from.Volume)
 }
 
 // checkNoRival looks ahead, since Kubernetes gives a claim any free PV that fits before it asks a provisioner.

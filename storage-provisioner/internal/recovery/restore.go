@@ -39,8 +39,12 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	if err != nil {
 		return err
 	}
-	if older := len(s.find(o.Target)) - 1; older > 0 {
-		c.say("This is the newest of %d. To pick another, give its PV's name from `storage-provisioner volumes -n %s`.", older+1, next.claim.Namespace)
+	if found := s.find(o.Target); len(found) > 1 {
+		var older []string
+		for _, left := range found[1:] {
+			older = append(older, s.account(left))
+		}
+		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(found), text.Some(older, ", "))
 	}
 	return errors.Join(c.carryOut(ctx, s, []step{next}, o)...)
 }

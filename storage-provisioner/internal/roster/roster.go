@@ -46,6 +46,8 @@ type Report struct {
 type Root struct {
 	Path  string `json:"path"`
 	Fault string `json:"fault,omitempty"`
+	// Cramped means that a volume can be made only at the cost of trash that has not expired.
+	Cramped bool `json:"cramped,omitempty"`
 }
 
 // ReportName returns the name of a node's ConfigMap.
@@ -81,15 +83,18 @@ func (r Report) Paths() (paths []string) {
 	return paths
 }
 
-// Fault returns what is wrong with the root at path, or "".
-func (r Report) Fault(path string) string {
+// Root returns the root at path, or an empty one.
+func (r Report) Root(path string) Root {
 	for _, root := range r.Roots {
 		if root.Path == path {
-			return root.Fault
+			return root
 		}
 	}
-	return ""
+	return Root{}
 }
+
+// Fault returns what is wrong with the root at path, or "".
+func (r Report) Fault(path string) string { return r.Root(path).Fault }
 
 // ConfigMap makes node the report's owner, so that Kubernetes deletes the two together.
 func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {

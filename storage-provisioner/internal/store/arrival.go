@@ -15,14 +15,14 @@ import (
 // Arrival returns the record of an earlier attempt to give a volume data, and whether all the data
 // is in place. If there is none to go on with, it clears the way and returns ErrNoRecord.
 func (s *Store) Arrival(volume string) (record Record, whole bool, err error) {
-	if record, err = s.Record(volume); err != nil {
-		return Record{}, false, err
-	}
 	l, err := s.enter()
 	if err != nil {
 		return Record{}, false, err
 	}
 	defer l.close()
+	if record, err = s.record(l, volume); err != nil {
+		return Record{}, false, err
+	}
 	if record.Origin.Kind == "" {
 		// The claim has asked for data only since this was made.
 		if err := s.Undo(volume); err != nil || s.Has(volume) {

@@ -61,12 +61,19 @@ func (s *Store) Copy(ctx context.Context, volume string, from *Store, path strin
 		return fmt.Errorf("volume %s is not waiting for a copy", volume)
 	}
 	total, err := from.Measure(path, ctx.Err)
-	if err != nil {
+	if errors.Is(err, errMount) {
+		return fmt.Errorf("%q %w: it %w", from.path+"/"+path, ErrUncopyable, errMount)
+	} else if err != nil {
 		return err
 	}
 	progress.Total.Store(&total)
 	// A copy that cannot fit must not fill the disk under the pods that use it. Reflinks take no room.
-	c := newCopier(ctx, progress, s.step, sync.OnceValue(func() error { return s.checkRoom(l.root, total) }))
+	releaseRoom := func() {}
+	defer func() { releaseRoom() }()
+	c := newCopier(ctx, progress, s.step, sync.OnceValue(func() (err error) {
+		releaseRoom, err = s.promise(l.root, progress)
+		return err
+	}))
 	record.Origin.Item = newItem("")
 	release, err := s.hold(record.Origin.Item)
 	if err != nil {

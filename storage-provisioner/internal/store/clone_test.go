@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -155,7 +156,7 @@ func TestCloneWithstandsALinkSwappedIn(t *testing.T) {
 			steps := 0
 			s.step = func() {
 				if steps++; steps-1 == at {
-					must(t, errors.Join(os.Rename(root+"/"+swapped, root+"/moved"), os.Symlink(outside+"/"+swapped, root+"/"+swapped)))
+					must(t, errors.Join(os.Rename(root+"/"+swapped, root+"/moved"), linkTo(outside+"/"+swapped, root+"/"+swapped)))
 				}
 			}
 			_ = clone(t.Context(), s, "new", "pv", "ns/b") // it may refuse
@@ -225,7 +226,8 @@ func TestCloneRefusesWhatItCannotCopyWhole(t *testing.T) {
 			must(t, syscall.Mount(outside+"/file", dir+"/data", "", syscall.MS_BIND, ""))
 			t.Cleanup(func() { _ = syscall.Unmount(dir+"/data", 0) })
 		},
-		"deep": func(dir string) { must(t, os.MkdirAll(dir+strings.Repeat("/d", maxCopyDepth+1), 0o755)) },
+		"ns/a\" cannot be copied": func(dir string) { mount(t, outside, dir, "", syscall.MS_BIND, "") },
+		"deep":                    func(dir string) { must(t, os.MkdirAll(dir+strings.Repeat("/d", maxCopyDepth+1), 0o755)) },
 	} {
 		s, root := fresh(t)
 		filled(t, s, "pv", "ns/a")
@@ -253,4 +255,32 @@ func TestCloneThatCannotFitWritesNoData(t *testing.T) {
 		t.Fatalf("got %+v (%v), with %d bytes in use", noRoom.Short, ok, disk.Used)
 	}
 	wantNoClone(t, s)
+}
+
+func TestCopyReckonsWithThoseUnderWay(t *testing.T) {
+	if outsideSandbox(t, 0) {
+		return
+	}
+	root := t.TempDir()
+	mount(t, "tmpfs", root, "tmpfs", 0, "size=16m")
+	s := open(t, root)
+	filled(t, s, "pv", "ns/a")
+	for i := range 3 * copyBatch {
+		write(t, fmt.Sprint(root, "/ns/a/", i), string(make([]byte, 15<<10)))
+	}
+	var second error
+	steps := 0
+	s.step = func() {
+		// By now the first copy has written some of its 6 MiB, and the second alone would fit.
+		if steps++; steps == 3 {
+			for promised := false; !promised; runtime.Gosched() {
+				s.promised.Range(func(_, _ any) bool { promised = true; return false })
+			}
+			second = clone(t.Context(), s, "new", "pv", "ns/b")
+		}
+	}
+	must(t, clone(t.Context(), s, "first", "pv", "ns/c"))
+	if _, foreseen := errors.AsType[NoRoomError](second); !foreseen || s.withUnwritten(Usage{}) != (Usage{}) {
+		t.Fatalf("got %v", second)
+	}
 }

@@ -77,7 +77,9 @@ func (c *copier) copyData(source, target int, stat *unix.Stat_t) error {
 	if err := c.beforeData(); err != nil {
 		return err
 	}
-	var done int64
+	var done, copied int64
+	// The total is in blocks.
+	defer func() { c.progress.Bytes.Add(max(0, stat.Blocks*512-copied)) }()
 	for done < stat.Size {
 		start, end := nextData(source, done, stat)
 		if start >= end {
@@ -88,7 +90,7 @@ func (c *copier) copyData(source, target int, stat *unix.Stat_t) error {
 			if err != nil || n == 0 { // with no error, the file has shrunk
 				return err
 			}
-			done += int64(n)
+			done, copied = done+int64(n), copied+int64(n)
 			c.progress.Bytes.Add(int64(n))
 		}
 	}

@@ -111,7 +111,7 @@ func trashIfLive(_ *testing.T, s *Store) error {
 
 func forgetByHand(s *Store) error {
 	err := os.Remove(filepath.Join(s.path, metaFolder, volumesFolder, "pv.json"))
-	_, _ = s.Record("pv")
+	_, _ = s.Amend("pv", func(*Claim) {})
 	return err
 }
 

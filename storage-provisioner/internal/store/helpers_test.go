@@ -89,6 +89,12 @@ func emptyTrash(ctx context.Context, s *Store) error {
 	return errors.Join(err, s.Purge(ctx))
 }
 
+// linkTo makes a relative link, since the guard against mounts would stop an absolute one anyway.
+func linkTo(target, link string) error {
+	relative, err := filepath.Rel(filepath.Dir(link), target)
+	return errors.Join(err, os.Symlink(relative, link))
+}
+
 func noPV(string) bool { return false }
 
 // leftover finds what a PV has left, in the trash or not. It returns nil if there is nothing.

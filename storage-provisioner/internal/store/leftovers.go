@@ -126,7 +126,7 @@ func (s *Store) recordOf(l layout, left Leftover) (record Record, err error) {
 	case left.Item != "":
 		record, err = readRecord(l.trash, left.Item+recordSuffix, left.Volume)
 	default:
-		record, err = s.record(l, left.Volume)
+		record, err = s.peek(l, left.Volume)
 	}
 	return record, missingIsGone(err)
 }

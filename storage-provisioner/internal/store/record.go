@@ -31,9 +31,9 @@ var (
 type Record struct {
 	Version int       `json:"version"`
 	Kind    string    `json:"kind"`
-	Volume  string    `json:"volume"` // the PV's name
-	Path    string    `json:"path"`   // relative to the root
-	Created time.Time `json:"created"`
+	Volume  string    `json:"volume"`  // the PV's name
+	Path    string    `json:"path"`    // relative to the root
+	Created time.Time `json:"created"` // when its present claim got it
 	Claim   Claim     `json:"claim"`
 	Origin  Origin    `json:"origin,omitzero"`
 

@@ -4,10 +4,12 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -130,9 +132,9 @@ func TestRecordFollowsItsClaimEvenToAnotherNamespace(t *testing.T) {
 	s, _ := fresh(t)
 	filled(t, s, "pv", "shop/db")
 	before := leftover(t, s, "pv")
-	_, err := s.Amend("pv", func(c *Claim) { c.Namespace, c.Size = "bank", "2Gi" })
+	_, err := s.Amend("pv", func(c *Claim) { c.Namespace, c.UID, c.Size = "bank", "2", "2Gi" })
 	must(t, err)
-	if after := leftover(t, s, "pv"); after.Claim.Size != "2Gi" {
+	if after := leftover(t, s, "pv"); after.Claim.Size != "2Gi" || !after.Created.After(before.Created) {
 		t.Fatalf("got %+v", after)
 	}
 	wantError(t, s.Restore("new", claimAt("shop/db"), nil, *before), ErrOtherNamespace)
@@ -168,4 +170,21 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	wantError(t, s.Trash("pvc-adopted", "shop/adopted"), ErrAdopted)
 	must(t, errors.Join(restore(t, s, "new", "pvc-old", "shop/old"), s.Trash("pvc-bound", "shop/bound")))
 	wantFile(t, root+"/shop/old/data", "old")
+}
+
+func TestReadingARecordWhileItIsCommittedLosesNothing(t *testing.T) {
+	s, _ := fresh(t)
+	for i := range 50 {
+		volume := fmt.Sprint("pv", i)
+		_, err := create(s, volume, "ns/"+volume)
+		must(t, err)
+		var committing sync.WaitGroup
+		committing.Go(func() { _ = s.Commit(volume) })
+		for pending := true; pending && err == nil; _, pending = s.PendingPath(volume) {
+			_, err = s.Record(volume)
+		}
+		if committing.Wait(); err != nil || !s.Has(volume) {
+			t.Fatalf("%s: %v", volume, err)
+		}
+	}
 }

@@ -50,7 +50,7 @@ func (s *Store) At(path, namespace string) (Leftover, error) {
 		return Leftover{}, err
 	}
 	if recorded := s.volumes(func(e entry) bool { return e.path == path }); len(recorded) > 0 {
-		record, err := s.record(l, recorded[0])
+		record, err := s.peek(l, recorded[0])
 		return Leftover{Record: record}, err
 	}
 	return Leftover{Record: Record{Path: path, Claim: Claim{Namespace: namespace}}, Unrecorded: true}, nil

@@ -66,6 +66,9 @@ func (s *Store) shortfall(root dir, need Usage) (short Usage, err error) {
 		// A pod that runs as root eats into the reserve, which is refilled first. It is a twentieth by default.
 		free = min(0, bytes(disk.Bfree)-cmp.Or(s.reserved.Load(), bytes(disk.Blocks/20)))
 	}
+	if need != (Usage{}) {
+		need = s.withUnwritten(need)
+	}
 	// A filesystem with no fixed number of blocks or inodes reports a total of zero.
 	if disk.Blocks > 0 {
 		short.Bytes = max(0, need.Bytes+minFreeBytes-free)
@@ -74,4 +77,26 @@ func (s *Store) shortfall(root dir, need Usage) (short Usage, err error) {
 		short.Inodes = max(0, need.Inodes+minFreeInodes-int64(min(disk.Ffree, math.MaxInt64/2)))
 	}
 	return short, nil
+}
+
+// promise checks that a copy fits beside those under way, and has later ones reckon with it until release.
+func (s *Store) promise(root dir, copying *Progress) (release func(), err error) {
+	s.promising.Lock()
+	defer s.promising.Unlock()
+	if err := s.checkRoom(root, *copying.Total.Load()); err != nil {
+		return func() {}, err
+	}
+	s.promised.Store(copying, true)
+	return func() { s.promised.Delete(copying) }, nil
+}
+
+// withUnwritten adds what the copies under way are yet to write.
+func (s *Store) withUnwritten(need Usage) Usage {
+	for key := range s.promised.Range {
+		copying := key.(*Progress)
+		total := copying.Total.Load()
+		need.Bytes += max(0, total.Bytes-copying.Bytes.Load())
+		need.Inodes += max(0, total.Inodes-copying.Entries.Load())
+	}
+	return need
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,6 +31,8 @@ type Store struct {
 
 	summaries sync.Map     // item or PV name to Record, for the leftovers that have been listed
 	reserved  atomic.Int64 // bytes that the disk keeps for root, or 0 if that has not been seen
+	promising sync.Mutex
+	promised  sync.Map // the *Progress of each copy that has been found to fit
 }
 
 // Open locks the root at path, making it if need be, and finishes what a kill left half done.
@@ -161,6 +162,13 @@ func (s *Store) Covers(path string) bool {
 	return s.index.overlaps(path) > 0
 }
 
+// HasPathlessRecord reports whether a record is too damaged to tell which directory it protects.
+func (s *Store) HasPathlessRecord() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.index.at[""] > 0
+}
+
 // Pending lists the volumes that were made, wholly or in part, and whose PV has not been seen.
 func (s *Store) Pending() []string { return s.volumes(func(e entry) bool { return e.pending }) }
 
@@ -195,51 +203,6 @@ func (s *Store) Exists(path string) (bool, error) {
 	}
 	defer l.close()
 	return l.root.exists(path)
-}
-
-// Record returns a volume's record, or ErrNoRecord.
-func (s *Store) Record(volume string) (Record, error) { return s.Amend(volume, func(*Claim) {}) }
-
-// Amend keeps a record up with its claim. It writes only if change makes a difference, which must
-// replace the claim's maps and slices and not edit them.
-func (s *Store) Amend(volume string, change func(*Claim)) (Record, error) {
-	e, ok := s.entry(volume)
-	if !ok {
-		return Record{}, ErrNoRecord
-	}
-	l, err := s.enter()
-	if err != nil {
-		return Record{}, err
-	}
-	defer l.close()
-	record, err := s.record(l, volume)
-	if err != nil {
-		return Record{}, err
-	}
-	amended := record
-	if change(&amended.Claim); reflect.DeepEqual(amended, record) {
-		return record, nil
-	}
-	defer s.summaries.Delete(volume)
-	if err := writeRecord(l.folderOf(e), volume+recordSuffix, amended); err != nil {
-		return record, err
-	}
-	return amended, nil
-}
-
-// record reads a volume's record afresh, since it may have been repaired or removed by hand.
-func (s *Store) record(l layout, volume string) (Record, error) {
-	e, _ := s.entry(volume)
-	record, err := readRecord(l.folderOf(e), volume+recordSuffix, volume)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if errors.Is(err, fs.ErrNotExist) {
-		s.index.remove(volume)
-		return Record{}, ErrNoRecord
-	} else if err == nil {
-		s.index.put(volume, entryOf(record, e.pending))
-	}
-	return record, err
 }
 
 func (s *Store) entry(volume string) (entry, bool) {

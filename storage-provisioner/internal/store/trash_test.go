@@ -87,7 +87,7 @@ func TestPurgeWithstandsALinkSwappedIn(t *testing.T) {
 		s.step = func() {
 			if steps++; steps-1 == at {
 				must(t, os.Rename(dir, dir+"-moved"))
-				must(t, os.Symlink(outside, dir))
+				must(t, linkTo(outside, dir))
 			}
 		}
 		_ = emptyTrash(t.Context(), s) // it may trip over the swap once

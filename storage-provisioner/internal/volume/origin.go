@@ -91,15 +91,16 @@ func SeeksData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) b
 	return p.reuse || HasOrigin(claim)
 }
 
-// Placement returns the value of AnnPlaced. With the UID in it, a copy of the claim does not inherit it.
+// Placement returns the value of AnnPlaced. It does not hold for a copy of the claim, nor once the
+// claim asks for other data.
 func Placement(claim *v1.PersistentVolumeClaim, node string) string {
-	return node + "/" + string(claim.UID)
+	return strings.TrimSuffix(node+"/"+string(claim.UID)+"/"+OriginOf(claim).Restore, "/")
 }
 
 // Placed returns the node that has a claim's data. Once it is decided, "" means that none has.
 func Placed(claim *v1.PersistentVolumeClaim) (node string, decided bool) {
-	node, uid, _ := strings.Cut(claim.Annotations[AnnPlaced], "/")
-	if uid != string(claim.UID) || node == "" && HasOrigin(claim) {
+	placed := claim.Annotations[AnnPlaced]
+	if node, _, _ = strings.Cut(placed, "/"); placed != Placement(claim, node) {
 		return "", false
 	}
 	return node, true

@@ -187,3 +187,16 @@ func TestNewestDefaultClassWins(t *testing.T) {
 		t.Errorf("got %s", got.Name)
 	}
 }
+
+func TestPlacementHoldsForOneClaimAndOneOrigin(t *testing.T) {
+	claim := &v1.PersistentVolumeClaim{}
+	claim.UID, claim.Annotations = "1", map[string]string{AnnRestoreFrom: "db"}
+	claim.Annotations[AnnPlaced] = Placement(claim, "n1")
+	copied, edited := claim.DeepCopy(), claim.DeepCopy()
+	copied.UID, edited.Annotations[AnnRestoreFrom] = "2", "other"
+	for c, want := range map[*v1.PersistentVolumeClaim]string{claim: "n1", copied: "", edited: ""} {
+		if node, decided := Placed(c); node != want || decided != (want != "") {
+			t.Errorf("%v: got %q, %v", c.ObjectMeta, node, decided)
+		}
+	}
+}

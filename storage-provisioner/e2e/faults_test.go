@@ -23,7 +23,7 @@ const (
 	shortRunKills = 25
 	// The API server is restarted, an agent is cut off and the disk fills up once in each round of kills.
 	longestRound = 50
-	userCount    = 6
+	userCount    = 12
 	smallNode    = "n3"
 )
 

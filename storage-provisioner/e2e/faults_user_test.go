@@ -35,7 +35,7 @@ type holding struct {
 
 func (h holding) files() map[string][]byte {
 	source, files := rand.NewChaCha8(h.seed), map[string][]byte{}
-	for i := range 12 {
+	for i := range 8 {
 		data := make([]byte, source.Uint64()%(8<<10))
 		_, _ = source.Read(data)
 		files[fmt.Sprint("dir", i%3, "/", i)] = data
@@ -228,7 +228,7 @@ func (u *user) restore(name string) error {
 	u.done["restored"]++
 	at := len(u.trash) - 1 - u.random.IntN(min(3, len(u.trash)))
 	h, by := u.trash[at], u.trash[at].pv
-	if h.node != smallNode && !slices.ContainsFunc(u.trash[at+1:], func(later holding) bool { return later.name == h.name }) && u.random.IntN(2) == 0 {
+	if h.node != smallNode && !slices.ContainsFunc(u.trash[at+1:], func(later holding) bool { return later.name == h.name }) && u.random.IntN(4) == 0 {
 		by = h.name
 	}
 	u.trash = slices.Delete(u.trash, at, at+1)

@@ -273,7 +273,14 @@ func (f *fixture) lock() (record resourcelock.LeaderElectionRecord) {
 func (f *fixture) setLock(record string) {
 	f.Helper()
 	patch := fmt.Sprintf(`{"metadata":{"annotations":{%q:%q}}}`, resourcelock.LeaderElectionRecordAnnotationKey, record)
-	f.do(admin.CoreV1().Endpoints("kube-system").Patch(ctx, lockName, types.MergePatchType, []byte(patch), metav1.PatchOptions{}))
+	locks := admin.CoreV1().Endpoints("kube-system")
+	_, err := locks.Patch(ctx, lockName, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		// A controller manager that is still starting removes Endpoints that have neither a Service nor this annotation.
+		meta := metav1.ObjectMeta{Name: lockName, Annotations: map[string]string{resourcelock.LeaderElectionRecordAnnotationKey: record}}
+		_, err = locks.Create(ctx, &v1.Endpoints{ObjectMeta: meta}, create) //nolint:staticcheck // the lock is one
+	}
+	f.must(err)
 }
 
 // renewAsOld writes the lock as the old provisioner does.

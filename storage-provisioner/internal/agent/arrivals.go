@@ -7,11 +7,13 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"path"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -164,4 +166,28 @@ func (a *agent) prepare(ctx context.Context, o order, former store.Claim) (ready
 		return false, nil
 	}
 	return false, volume.Refusef("The claim cannot be given its node, labels and annotations: %v. Check the cluster's admission rules; it will be tried again.", err)
+}
+
+// describeArrival returns the PV of a clone or a restore, but only if all its data is in place.
+func (a *agent) describeArrival(ctx context.Context, request volume.Request, name string) (*v1.PersistentVolume, error) {
+	errNotWhole := &controller.IgnoredError{Reason: "its data is not in place yet"}
+	if a.copies.running(name) {
+		return nil, errNotWhole
+	}
+	found, err := a.earlierArrival(ctx, name)
+	disk := found.disk.last()
+	if err != nil || !found.whole || disk == nil {
+		return nil, cmp.Or[error](err, errNotWhole)
+	}
+	if err := disk.Offer(name); err != nil {
+		return nil, found.disk.explain(err)
+	}
+	pv := request.In(disk.Path()).PV(path.Join(disk.Path(), found.record.Path), disk.ID())
+	switch origin := found.record.Origin; origin.Kind {
+	case store.Cloned:
+		pv.Annotations[volume.AnnClonedFrom] = origin.Volume
+	case store.Restored:
+		pv.Annotations[volume.AnnRestoredFrom] = origin.Volume
+	}
+	return pv, nil
 }

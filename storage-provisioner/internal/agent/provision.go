@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -111,38 +110,6 @@ func (a *agent) makeVolume(ctx context.Context, d *disk, request volume.Request,
 	}
 	a.warnIfLarger(options.PVC, disk)
 	return request.PV(path.Join(d.root, dir), disk.ID()), nil
-}
-
-// findRoom gives trash up only for a claim that no other node can take: the leader looks at any other first.
-func (a *agent) findRoom(ctx context.Context, d *disk, claim *v1.PersistentVolumeClaim, noRoom error) {
-	d.check()
-	if claim.Annotations[volume.AnnSelectedNode] == "" && a.role.handBack(ctx, claim) || !d.makeRoom(noRoom) {
-		a.claimChanged(claim)
-	}
-}
-
-// describeArrival returns the PV of a clone or a restore, but only if all its data is in place.
-func (a *agent) describeArrival(ctx context.Context, request volume.Request, name string) (*v1.PersistentVolume, error) {
-	errNotWhole := &controller.IgnoredError{Reason: "its data is not in place yet"}
-	if a.copies.running(name) {
-		return nil, errNotWhole
-	}
-	found, err := a.earlierArrival(ctx, name)
-	disk := found.disk.last()
-	if err != nil || !found.whole || disk == nil {
-		return nil, cmp.Or[error](err, errNotWhole)
-	}
-	if err := disk.Offer(name); err != nil {
-		return nil, found.disk.explain(err)
-	}
-	pv := request.In(disk.Path()).PV(path.Join(disk.Path(), found.record.Path), disk.ID())
-	switch origin := found.record.Origin; origin.Kind {
-	case store.Cloned:
-		pv.Annotations[volume.AnnClonedFrom] = origin.Volume
-	case store.Restored:
-		pv.Annotations[volume.AnnRestoredFrom] = origin.Volume
-	}
-	return pv, nil
 }
 
 // checkNoPV is for a volume that has a record: an earlier attempt may have got further than the cache shows.

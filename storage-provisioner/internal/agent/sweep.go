@@ -160,3 +160,11 @@ func (d *disk) makeRoom(err error) bool {
 	}
 	return need != nil
 }
+
+// findRoom gives trash up only for a claim that no other node can take: the leader looks at any other first.
+func (a *agent) findRoom(ctx context.Context, d *disk, claim *v1.PersistentVolumeClaim, noRoom error) {
+	d.check()
+	if claim.Annotations[volume.AnnSelectedNode] == "" && a.role.handBack(ctx, claim) || !d.makeRoom(noRoom) {
+		a.claimChanged(claim)
+	}
+}

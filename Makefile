@@ -16,7 +16,7 @@ export CGO_ENABLED := 0
 LDFLAGS := -s -w -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
 # These wait on timers of ours, which no version of Kubernetes changes, so they run only on the newest.
-OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage|LeavesAStranger
+OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage
 
 E2E := ./storage-provisioner/e2e
 SCRIPTS := .ci/run $(wildcard scripts/*)

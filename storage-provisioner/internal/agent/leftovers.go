@@ -39,9 +39,7 @@ func (l leftover) dir() string {
 // leftovers lists the orphans, and the trash that has not expired, in an order that lasts.
 func (a *agent) leftovers() (all []leftover) {
 	for _, d := range a.disks {
-		// A disk that cannot be read is reported by its own watch.
-		trash, _ := a.trashOn(d)
-		all = append(all, slices.DeleteFunc(trash, leftover.expired)...)
+		all = append(all, slices.DeleteFunc(a.trashOn(d), leftover.expired)...)
 		all = append(all, a.orphansOn(d)...)
 	}
 	return all
@@ -49,13 +47,13 @@ func (a *agent) leftovers() (all []leftover) {
 
 func (l leftover) expired() bool { return !l.expires.IsZero() && !l.expires.After(time.Now()) }
 
-// trashOn returns the oldest first.
-func (a *agent) trashOn(d *disk) (trash []leftover, err error) {
+// trashOn returns the oldest first. A disk that cannot be read is reported by its own watch.
+func (a *agent) trashOn(d *disk) (trash []leftover) {
 	disk := d.last()
 	if disk == nil {
-		return nil, nil
+		return nil
 	}
-	found, err := disk.Trashed()
+	found, _ := disk.Trashed()
 	for _, item := range found {
 		left := newLeftover(d, item)
 		if retention, err := volume.ParseRetention(item.Claim.TrashRetention); err == nil {
@@ -65,7 +63,7 @@ func (a *agent) trashOn(d *disk) (trash []leftover, err error) {
 		}
 		trash = append(trash, left)
 	}
-	return trash, err
+	return trash
 }
 
 func newLeftover(d *disk, found store.Leftover) leftover {
@@ -132,12 +130,12 @@ func (a *agent) confirmOrphan(ctx context.Context, left store.Leftover) error {
 	return err
 }
 
-func (a *agent) listing(left leftover) inventory.Leftover {
-	claim := left.Claim
+// listing leaves out Usage and Kept, which take a look at the disk.
+func (l leftover) listing() inventory.Leftover {
+	claim := l.Claim
 	return inventory.Leftover{
-		Volume: left.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
-		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: left.dir(),
-		Created: left.Created, Deleted: left.Deleted.Truncate(time.Second), Expires: left.expires.Truncate(time.Second),
-		Obstacle: left.obstacle, Kept: a.whyKept(left),
+		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: l.dir(),
+		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.expires.Truncate(time.Second), Obstacle: l.obstacle,
 	}
 }

@@ -161,8 +161,7 @@ func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume) error {
 		// A full disk may leave a record a little out of date, but not with another namespace's name on the data.
 		return err
 	case record.Adopted:
-		klog.InfoS("Letting a PV go without removing any data", "pv", pv.Name, "path", volume.Dir(pv), "reason", store.ErrAdopted)
-		return nil
+		return letGo(pv, store.ErrAdopted.Error())
 	case len(others) > 0:
 		// No other PV may remove this directory, so to let go now would leave it for ever.
 		return inUseBy(others[0])
@@ -183,17 +182,13 @@ func (a *agent) stillHolds(other *v1.PersistentVolume, dir string) bool {
 
 // removeUnrecorded deals with the old provisioner's volumes, where many PVs may share a directory.
 func (a *agent) removeUnrecorded(disk *store.Store, pv *v1.PersistentVolume, relative string, others []*v1.PersistentVolume) error {
-	letGo := func(why string) error {
-		klog.InfoS("Letting a PV go without removing any data", "pv", pv.Name, "path", volume.Dir(pv), "reason", why)
-		return nil
-	}
 	switch sharer := a.firstInRoot(others); {
 	case a.isMissing(disk, pv):
-		return letGo("nothing is at its path on this node")
+		return letGo(pv, "nothing is at its path on this node")
 	case volume.RootID(pv) != "":
-		return letGo("it has no record, so what is at its path may have come after its data was trashed")
+		return letGo(pv, "it has no record, so what is at its path may have come after its data was trashed")
 	case sharer != nil:
-		return letGo("PV " + sharer.Name + " uses the directory")
+		return letGo(pv, "PV "+sharer.Name+" uses the directory")
 	case len(others) > 0:
 		// A PV that spans the whole root is no heir to this directory.
 		return inUseBy(others[0])
@@ -202,9 +197,15 @@ func (a *agent) removeUnrecorded(disk *store.Store, pv *v1.PersistentVolume, rel
 	a.describeOwner(pv, &claim)
 	err := disk.TrashUnrecorded(relative, pv.Name, pv.CreationTimestamp.UTC(), claim)
 	if errors.Is(err, store.ErrShared) {
-		return letGo(err.Error())
+		return letGo(pv, err.Error())
 	}
 	return err
+}
+
+// letGo ends a reclaim that removes nothing.
+func letGo(pv *v1.PersistentVolume, why string) error {
+	klog.InfoS("Letting a PV go without removing any data", "pv", pv.Name, "path", volume.Dir(pv), "reason", why)
+	return nil
 }
 
 func inUseBy(other *v1.PersistentVolume) error {

@@ -60,13 +60,11 @@ func (a *agent) findLeftover(namespace, name string) (leftover, error) {
 	if pressing {
 		return leftover{}, notYet{held}
 	}
-	found := slices.DeleteFunc(a.leftovers(), func(left leftover) bool {
-		return !inventory.Leftover{Volume: left.Volume, Namespace: left.Claim.Namespace, Claim: left.Claim.Name}.Answers(namespace, name)
-	})
+	found := slices.DeleteFunc(a.leftovers(), func(left leftover) bool { return !left.listing().Answers(namespace, name) })
 	if len(found) == 0 {
 		return leftover{}, notYet{cmp.Or(held, volume.NothingToRestore(namespace, name))}
 	}
-	newest := slices.MinFunc(found, func(x, y leftover) int { return inventory.Newer(a.listing(x), a.listing(y)) })
+	newest := slices.MinFunc(found, func(x, y leftover) int { return inventory.Newer(x.listing(), y.listing()) })
 	if newest.obstacle != "" {
 		return leftover{}, volume.Refusef("Volume %s cannot be restored. %s", newest.Volume, newest.obstacle)
 	}

@@ -67,8 +67,8 @@ func (a *agent) inventory() (inventory.Inventory, map[string]gauge) {
 		}
 	}
 	for _, left := range leftovers {
-		listed := a.listing(left)
-		listed.Usage = gauges[left.Volume].usage
+		listed := left.listing()
+		listed.Usage, listed.Kept = gauges[left.Volume].usage, a.whyKept(left)
 		current.Leftovers = append(current.Leftovers, listed)
 	}
 	return current, gauges

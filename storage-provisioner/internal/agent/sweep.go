@@ -48,10 +48,9 @@ func (s *sweeper) run(ctx context.Context) {
 }
 
 func (s *sweeper) sweep(ctx context.Context, disk *store.Store) {
-	all, _ := s.agent.trashOn(s.disk)
 	var kept []leftover
 	var faults []error
-	for _, left := range all {
+	for _, left := range s.agent.trashOn(s.disk) {
 		switch {
 		case left.Err != nil:
 			faults = append(faults, left.Err)

@@ -70,11 +70,7 @@ func (s survey) pickForDiscard(t Target) (inventory.Located, error) {
 	}
 	left := found[0]
 	if len(found) > 1 && left.Volume != t.Name {
-		var accounts []string
-		for _, left := range found {
-			accounts = append(accounts, s.account(left))
-		}
-		return left, fmt.Errorf("claim %s has left %d volumes, so name one of them: %s", t.Name, len(found), text.Some(accounts, ", "))
+		return left, fmt.Errorf("claim %s has left %d volumes, so name one of them: %s", t.Name, len(found), s.accounts(found))
 	}
 	if why := cmp.Or(left.Obstacle, left.Kept); why != "" {
 		return left, fmt.Errorf("%s cannot be discarded. %s", left.Volume, why)

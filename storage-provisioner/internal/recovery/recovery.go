@@ -195,3 +195,11 @@ func (s survey) account(left inventory.Located) string {
 	}
 	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
 }
+
+func (s survey) accounts(all []inventory.Located) string {
+	var each []string
+	for _, left := range all {
+		each = append(each, s.account(left))
+	}
+	return text.Some(each, ", ")
+}

@@ -40,11 +40,7 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 		return err
 	}
 	if found := s.find(o.Target); len(found) > 1 {
-		var older []string
-		for _, left := range found[1:] {
-			older = append(older, s.account(left))
-		}
-		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(found), text.Some(older, ", "))
+		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(found), s.accounts(found[1:]))
 	}
 	return errors.Join(c.carryOut(ctx, s, []step{next}, o)...)
 }

@@ -153,7 +153,7 @@ func (s *Store) supersede(l layout, record Record) error {
 
 // lookAt fails unless path leads to a directory through no link. That may be a mounted host folder.
 func lookAt(root dir, path string) error {
-	found, err := root.openPath(path, dir.openAcrossMounts)
+	found, _, err := root.descend(path+"/.", dir.openAcrossMounts)
 	found.close()
 	return err
 }

@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
 )
 
 // Progress is how far a copy has got. It may be read while the copy runs.
@@ -84,7 +82,7 @@ func (s *Store) Copy(ctx context.Context, volume string, from *Store, path strin
 		return err
 	}
 	s.step()
-	if err := errors.Join(l.trash.wrap("sync", "", unix.Syncfs(l.trash.fd)), ctx.Err()); err != nil {
+	if err := errors.Join(s.Flush(), ctx.Err()); err != nil {
 		return err
 	}
 	return s.arrive(l, record)

@@ -244,9 +244,7 @@ func TestCloneThatCannotFitWritesNoData(t *testing.T) {
 	if outsideSandbox(t, 0) {
 		return
 	}
-	root := t.TempDir()
-	mount(t, "tmpfs", root, "tmpfs", 0, "size=8m")
-	s := open(t, root)
+	s, root := freshOnTmpfs(t, "size=8m")
 	filled(t, s, "pv", "ns/a")
 	write(t, root+"/ns/a/big", string(make([]byte, 5<<20)))
 	noRoom, ok := errors.AsType[NoRoomError](clone(t.Context(), s, "new", "pv", "ns/b"))
@@ -261,9 +259,7 @@ func TestCopyReckonsWithThoseUnderWay(t *testing.T) {
 	if outsideSandbox(t, 0) {
 		return
 	}
-	root := t.TempDir()
-	mount(t, "tmpfs", root, "tmpfs", 0, "size=16m")
-	s := open(t, root)
+	s, root := freshOnTmpfs(t, "size=16m")
 	filled(t, s, "pv", "ns/a")
 	for i := range 3 * copyBatch {
 		write(t, fmt.Sprint(root, "/ns/a/", i), string(make([]byte, 15<<10)))

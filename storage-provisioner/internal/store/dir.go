@@ -145,12 +145,6 @@ func (d dir) inParent(path string, act func(parent dir, name string) error) erro
 	return act(parent, name)
 }
 
-// openPath opens the directory at path, going down by step.
-func (d dir) openPath(path string, step func(dir, string) (dir, error)) (dir, error) {
-	found, _, err := d.descend(path+"/.", step)
-	return found, err
-}
-
 // names lists the directory from its start.
 func (d dir) names() ([]string, error) {
 	again, err := d.open(".")

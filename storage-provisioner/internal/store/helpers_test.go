@@ -50,6 +50,14 @@ func fresh(t *testing.T) (*Store, string) {
 	return open(t, root), root
 }
 
+// freshOnTmpfs is for a test that runs in the sandbox.
+func freshOnTmpfs(t *testing.T, options string) (*Store, string) {
+	t.Helper()
+	root := t.TempDir()
+	mount(t, "tmpfs", root, "tmpfs", 0, options)
+	return open(t, root), root
+}
+
 func reopen(t *testing.T, s *Store) *Store {
 	t.Helper()
 	s.Close()

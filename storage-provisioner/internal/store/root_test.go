@@ -63,9 +63,7 @@ func TestFullDiskRefusesButStillDeletes(t *testing.T) {
 		return
 	}
 	for _, limit := range []string{"size=4m", "nr_inodes=64"} {
-		root := t.TempDir()
-		mount(t, "tmpfs", root, "tmpfs", 0, limit)
-		s := open(t, root)
+		s, root := freshOnTmpfs(t, limit)
 		filled(t, s, "pv", "ns/a")
 		var err error
 		for i := 0; err == nil; i++ {
@@ -86,9 +84,7 @@ func TestReadOnlyDiskRefusesAndRecovers(t *testing.T) {
 	if outsideSandbox(t, 0) {
 		return
 	}
-	root := t.TempDir()
-	mount(t, "tmpfs", root, "tmpfs", 0, "")
-	s := open(t, root)
+	s, root := freshOnTmpfs(t, "")
 	filled(t, s, "pv", "ns/a")
 	must(t, syscall.Mount("", root, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
 	s = reopen(t, s)

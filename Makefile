@@ -13,13 +13,13 @@ OLDEST_KUBERNETES := 1.29.4
 # Every target shares these flags, so that the dependencies are compiled once.
 export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-l
 export CGO_ENABLED := 0
-LDFLAGS := -s -w -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
+LDFLAGS := -s -w -funcalign=4 -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
 # These wait on timers of ours, which no version of Kubernetes changes, so they run only on the newest.
 OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage
 
 E2E := ./storage-provisioner/e2e
-SCRIPTS := .ci/run $(wildcard scripts/*)
+SCRIPTS := .ci/run $(filter-out scripts/slim,$(wildcard scripts/*))
 
 .PHONY: build image demo test unit e2e e2e-oldest e2e-tools soak fuzz bench bench-clone lint cross clean
 .NOTPARALLEL:
@@ -28,7 +28,7 @@ build:
 	@echo "==> Building out/storage-provisioner (a first build takes a few minutes)"
 	@echo '$(VERSION)' | grep -Eq '^v(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$$' || \
 		{ echo 'VERSION must look like v1.2.3, not $(VERSION)' >&2; exit 1; }
-	@GOOS=$(GOOS) go build -ldflags '$(LDFLAGS)' -o out/storage-provisioner ./storage-provisioner
+	@GOOS=$(GOOS) scripts/build out/storage-provisioner -ldflags '$(LDFLAGS)'
 
 # The image is for Linux, also when it is made on a Mac.
 image: GOOS := linux

@@ -92,7 +92,7 @@ func TestImageIsLabelledAndReproducible(t *testing.T) {
 	// The same sources in another place must give the same bytes.
 	checkout := filepath.Join(f.scratch, "checkout")
 	f.must(os.Mkdir(checkout, 0o755))
-	f.must(exec.Command("sh", "-c", `cd "$0" && cp -r Makefile go.mod go.sum addons images storage-provisioner "$1"`, top, checkout).Run())
+	f.must(exec.Command("sh", "-c", `cd "$0" && cp -r Makefile go.mod go.sum addons images scripts storage-provisioner "$1"`, top, checkout).Run())
 	if out, err := exec.Command("make", "-C", checkout, "image", "VERSION="+label("version"), "COMMIT="+label("revision"),
 		fmt.Sprint("SOURCE_DATE_EPOCH=", config.Created.Unix())).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

@@ -15,6 +15,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 )
 
 const secretsPath = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -149,4 +150,23 @@ func (f *fixture) environmentOf(pod *v1.Pod) []string {
 		env = append(env, variable.Name+"="+variable.Value)
 	}
 	return env
+}
+
+// agentConfig has the addon's token, for an agent that runs as a plain process.
+func (c *addon) agentConfig() *rest.Config {
+	c.Helper()
+	token, err := admin.CoreV1().ServiceAccounts("kube-system").CreateToken(ctx, "storage-provisioner",
+		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600))}}, create)
+	c.must(err)
+	config := rest.AnonymousClientConfig(adminConfig)
+	config.BearerToken = token.Status.Token
+	return config
+}
+
+// launchPlain runs a node's agent with no sandbox, and does not wait for it.
+func (c *addon) launchPlain(node, root string, config *rest.Config, args ...string) *process {
+	c.Helper()
+	command := append([]string{binary, "--node-name", node, "--root", root}, args...)
+	c.running[node] = c.spawn(command, []string{"KUBECONFIG=" + c.kubeconfig(config)}, false)
+	return c.running[node]
 }

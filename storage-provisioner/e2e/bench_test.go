@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -61,12 +62,15 @@ type bench struct {
 	floor, ours samples
 }
 
+func newBench(f *fixture) *bench {
+	f.class("floor", func(c *storagev1.StorageClass) { c.Provisioner = floorName })
+	return &bench{fixture: f, seen: watchTally(f.Context(), f), floor: samples{}, ours: samples{}}
+}
+
 // BenchmarkAgainstTheFloor sets the agent beside the least that any provisioner could take: the
 // benchmark creating each PV itself right after its claim. No agent runs during the floor's turns.
 func BenchmarkAgainstTheFloor(b *testing.B) {
-	f := newFixture(b)
-	f.class("floor", func(c *storagev1.StorageClass) { c.Provisioner = floorName })
-	r := &bench{fixture: f, seen: watchTally(b.Context(), f), floor: samples{}, ours: samples{}}
+	r := newBench(newFixture(b))
 	turns := []func(){func() { r.workload(r.floor, r.floorClaim) }, r.agentTurn}
 	for b.Loop() {
 		turns[0]()
@@ -92,7 +96,9 @@ func (r *bench) agentClaim(name string) {
 	}
 }
 
+// agentTurn starts on a new root, so that every round is alike.
 func (r *bench) agentTurn() {
+	r.root = filepath.Join(r.scratch, fmt.Sprint("root-", len(r.agents)))
 	r.start()
 	time.Sleep(betweenPhases)
 	r.noteMemory(idleMemory)
@@ -156,9 +162,14 @@ func (r *bench) memory(field string) float64 {
 	return kibibytes * 1024 / 1e6
 }
 
+// table takes rows whose cells are parted by tabs, and prints them aligned.
+func (f *fixture) table() (row func(format string, args ...any), flush func()) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	return func(format string, args ...any) { f.do(fmt.Fprintf(table, format+"\n", args...)) }, func() { f.must(table.Flush()) }
+}
+
 func (r *bench) report(b *testing.B) {
-	var text strings.Builder
-	row := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
+	row, flush := r.table()
 	row("\nMedian (range) of %d rounds on %d cores\tFloor\tProvisioner\tRatio", b.N, runtime.NumCPU())
 	for _, measure := range []string{toBound, burstPVs, burstBound, deletion} {
 		row("%s\t%s\t%s\t%.2f", measure, r.floor.describe(measure), r.ours.describe(measure), r.ours.median(measure)/r.floor.median(measure))
@@ -174,9 +185,7 @@ func (r *bench) report(b *testing.B) {
 	row("Binary, stripped\t\t%.1f MB\t", r.megabytes(binary))
 	row("Binary, gzipped (the image's layer)\t\t%.1f MB\t", float64(gzipped)/1e6)
 	row("Image archive\t\t%.1f MB\t", r.megabytes(imageTar))
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	r.do(fmt.Fprintln(table, text.String()))
-	r.must(table.Flush())
+	flush()
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(r.ours.median(toBound)/r.floor.median(toBound), "bind/floor")
 }

@@ -14,9 +14,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	authenticationv1 "k8s.io/api/authentication/v1"
-	"k8s.io/client-go/rest"
 )
 
 const (
@@ -88,11 +85,7 @@ func TestFaultRun(t *testing.T) {
 func newFaultRun(t *testing.T, seed uint64) *faultRun {
 	r := &faultRun{addon: newAddon(t), random: rand.New(rand.NewPCG(seed, 0)), rootOn: map[string]string{}, through: map[string]*proxy{}, counts: map[string]int{}}
 	r.install()
-	token, err := admin.CoreV1().ServiceAccounts("kube-system").CreateToken(ctx, "storage-provisioner",
-		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600))}}, create)
-	r.must(err)
-	config := rest.AnonymousClientConfig(adminConfig)
-	config.BearerToken = token.Status.Token
+	config := r.agentConfig()
 	for _, name := range faultNodes {
 		r.addNode(node(name))
 		if r.rootOn[name] = filepath.Join(r.scratch, name); name == smallNode {
@@ -123,10 +116,8 @@ func (r *faultRun) restart(node string, args ...string) {
 		earlier.kill()
 		time.Sleep(time.Duration(r.random.IntN(100)) * time.Millisecond)
 	}
-	command := append([]string{binary, "--node-name", node, "--root", r.rootOn[node]}, args...)
-	r.running[node] = r.spawn(command, []string{"KUBECONFIG=" + r.kubeconfig(r.through[node].config)}, false)
 	// An API server that has just started refuses all for a moment.
-	r.running[node].denied = true
+	r.launchPlain(node, r.rootOn[node], r.through[node].config, args...).denied = true
 }
 
 // inflict goes on killing agents while the other faults last.

@@ -120,7 +120,11 @@ func cluster(args ...string) (string, error) {
 	cmd := exec.Command(filepath.Join(top, "scripts/cluster"), args...)
 	cmd.Env = append(os.Environ(), "CLUSTER_STATE="+stateDir, "CLUSTER_OWNER="+strconv.Itoa(os.Getpid()))
 	// The floor is measured at Kubernetes' defaults. Nothing else need wait for its rate limit or resync.
-	if !strings.Contains(flag.Lookup("test.bench").Value.String(), "Floor") {
+	switch bench := flag.Lookup("test.bench").Value.String(); {
+	case strings.Contains(bench, "Floor"):
+	case strings.Contains(bench, "Scale"):
+		cmd.Env = append(cmd.Env, "KCM_FLAGS=--kube-api-qps=500 --kube-api-burst=500")
+	default:
 		cmd.Env = append(cmd.Env, "KCM_FLAGS=--kube-api-qps=500 --kube-api-burst=500 --pvclaimbinder-sync-period=2s")
 	}
 	cmd.Stderr = os.Stderr

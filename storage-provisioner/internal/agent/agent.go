@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -112,6 +113,8 @@ func (a *agent) serve(ctx context.Context) {
 	klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "roots", a.node.Roots)
 	a.synced.Store(true)
 	a.watch(ctx)
+	// An idle agent makes too little garbage to be rid of what it took to start.
+	time.AfterFunc(time.Second, debug.FreeOSMemory)
 	var background sync.WaitGroup
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
 	background.Go(func() { a.role.Run(campaign) })

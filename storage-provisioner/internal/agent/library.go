@@ -9,8 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/kubernetes"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
@@ -32,7 +30,7 @@ func newLibrary(ctx context.Context, a *agent) *library {
 		claims:  &fedInformer{SharedIndexInformer: a.caches.claims, view: claimView{a.caches.claims.GetIndexer(), a.handOver}},
 		volumes: &fedInformer{SharedIndexInformer: a.caches.volumes, view: readOnlyView{a.caches.volumes.GetIndexer()}},
 	}
-	client := libraryClient{core: coreClient{a.api.Core, func(pv *v1.PersistentVolume) error { return a.savePV(ctx, pv) }}}
+	client := newLibraryClient(a.api.Core, func(pv *v1.PersistentVolume) error { return a.savePV(ctx, pv) })
 	l.controller = controller.NewProvisionController(klog.Background(), client, volume.MinikubeProvisioner, a,
 		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner}),
 		controller.LeaderElection(false), // its own ends the process when the lock is lost
@@ -97,30 +95,3 @@ func (namedNodes) Get(name string) (*v1.Node, error) {
 }
 
 func (namedNodes) List(labels.Selector) ([]*v1.Node, error) { return nil, nil }
-
-// libraryClient has only the core group, which is all that the library calls when it is given
-// its informers. It sends the creation of PVs through the agent.
-type libraryClient struct {
-	kubernetes.Interface
-	core coreClient
-}
-
-func (c libraryClient) CoreV1() corev1.CoreV1Interface { return c.core }
-
-type coreClient struct {
-	corev1.CoreV1Interface
-	save func(*v1.PersistentVolume) error
-}
-
-func (c coreClient) PersistentVolumes() corev1.PersistentVolumeInterface {
-	return volumeClient{c.CoreV1Interface.PersistentVolumes(), c.save}
-}
-
-type volumeClient struct {
-	corev1.PersistentVolumeInterface
-	save func(*v1.PersistentVolume) error
-}
-
-func (c volumeClient) Create(_ context.Context, pv *v1.PersistentVolume, _ metav1.CreateOptions) (*v1.PersistentVolume, error) {
-	return pv, c.save(pv)
-}

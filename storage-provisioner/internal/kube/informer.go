@@ -17,33 +17,14 @@ const resyncPeriod = 10 * time.Minute
 // Informer keeps a cache of one resource.
 type Informer = cache.SharedIndexInformer
 
-// Source says what an informer watches. Only the first three fields are needed.
-type Source struct {
-	Client   cache.Getter
-	Resource string
-	Example  runtime.Object
-
-	Namespace, Fields, Labels string
-
-	Indexers cache.Indexers
-	// Trim returns the part of an object that is worth keeping. It may be given its own result.
-	Trim func(obj any) any
-}
-
-// Named is the field selector for one object.
-func Named(name string) string { return "metadata.name=" + name }
-
 // Informer waits for an absent API server by itself: client-go would back off for up to a minute.
 func (a *API) Informer(s Source) Informer {
-	source := cache.NewFilteredListWatchFromClient(s.Client, s.Resource, s.Namespace, func(options *metav1.ListOptions) {
-		options.FieldSelector, options.LabelSelector = s.Fields, s.Labels
-	})
 	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return persist(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return source.ListWithContext(ctx, options) })
+			return persist(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return s.list(ctx, options) })
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return persist(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return source.WatchWithContext(ctx, options) })
+			return persist(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return s.watch(ctx, options) })
 		},
 	}, s.Example, resyncPeriod, s.Indexers)
 	// This fails only on an informer that has started.

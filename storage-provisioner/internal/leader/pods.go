@@ -3,6 +3,7 @@ package leader
 import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -38,8 +39,14 @@ func newPodInformer(api *kube.API) kube.Informer {
 				return nil
 			}),
 		},
-		Trim: trimPod,
+		Keep: mayMatter, Trim: trimPod,
 	})
+}
+
+// mayMatter goes by the namespace for an agent's pod, since labels can change.
+func mayMatter(obj runtime.Object) bool {
+	pod, ok := obj.(*v1.Pod)
+	return ok && (pod.Namespace == manifest.Namespace || len(workload.Claims(pod)) > 0)
 }
 
 func trimPod(obj any) any {

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -26,12 +27,8 @@ const (
 	parentMode  = 0o755
 )
 
-var (
-	// ErrBusy means that another agent has the root open.
-	ErrBusy = errors.New("another storage-provisioner is using it")
-	// ErrRootChanged means that the root's path no longer leads to the root that was opened.
-	ErrRootChanged = errors.New("the root was emptied, unmounted or replaced")
-)
+// ErrBusy means that another agent has the root open.
+var ErrBusy = errors.New("another storage-provisioner is using it")
 
 type identity struct {
 	Version int    `json:"version"`
@@ -112,10 +109,19 @@ func makeRoot(path string) error {
 	return err
 }
 
-func readID(meta dir) (string, error) {
+func encodeID(id string) []byte {
+	data, _ := json.Marshal(identity{Version: formatVersion, ID: id}) // a string cannot fail
+	return append(data, '\n')
+}
+
+// readID runs in every operation, so it does not parse a file that is exactly as expected.
+func readID(meta dir, expected string) (string, error) {
 	data, err := meta.readFile(identityFile)
 	if err != nil {
 		return "", err
+	}
+	if expected != "" && bytes.Equal(data, encodeID(expected)) {
+		return expected, nil
 	}
 	var root identity
 	if err = decode(data, &root); err == nil && root.ID == "" {
@@ -128,14 +134,10 @@ func readID(meta dir) (string, error) {
 }
 
 func ensureID(meta dir) (string, error) {
-	id, err := readID(meta)
+	id, err := readID(meta, "")
 	if !errors.Is(err, fs.ErrNotExist) {
 		return id, err
 	}
 	id = strings.ToLower(rand.Text())
-	data, err := json.Marshal(identity{Version: formatVersion, ID: id})
-	if err != nil {
-		return "", err
-	}
-	return id, meta.writeFile(identityFile, append(data, '\n'))
+	return id, meta.writeFile(identityFile, encodeID(id))
 }

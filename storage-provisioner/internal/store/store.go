@@ -8,7 +8,6 @@ package store
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -100,41 +99,6 @@ func removeUnfinishedWrites(folders ...dir) {
 			}
 		}
 	}
-}
-
-// enter opens the root again by its path, as a pod would reach it, and makes sure that it is
-// still this root. Every operation starts here, so none works on a disk that has been swapped.
-func (s *Store) enter() (_ layout, err error) {
-	defer func() {
-		if errors.Is(err, fs.ErrNotExist) {
-			err = ErrRootChanged
-		}
-	}()
-	root, err := openRoot(s.path)
-	if err != nil {
-		return layout{}, err
-	}
-	defer root.close()
-	meta, err := root.open(metaFolder)
-	if err != nil {
-		return layout{}, err
-	}
-	defer meta.close()
-	id, err := readID(meta)
-	if err != nil {
-		return layout{}, err
-	}
-	if info, err := root.file.Stat(); err != nil || id != s.id || !os.SameFile(info, s.locked) {
-		return layout{}, ErrRootChanged
-	}
-	return openLayout(root, meta, dir.open)
-}
-
-// Check reports ErrRootChanged once the store has to be closed and opened again.
-func (s *Store) Check() error {
-	l, err := s.enter()
-	l.close()
-	return err
 }
 
 // Close releases the root's lock.

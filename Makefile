@@ -6,56 +6,81 @@ IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
 KILLS ?= 500
 FUZZTIME ?= 1m
-BENCH ?= Floor Doctor Measuring
+BENCH ?= Floor ScaleOfVolumes ScaleOfPods Doctor Measuring
 OLDEST_KUBERNETES := 1.29.4
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
 # Every target shares these flags, so that the dependencies are compiled once.
 export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-l
 export CGO_ENABLED := 0
+export VERSION COMMIT SOURCE_DATE_EPOCH IMAGE
 LDFLAGS := -s -w -funcalign=4 -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
 # These wait on timers of ours, which no version of Kubernetes changes, so they run only on the newest.
 OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage
 
+QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 E2E := ./storage-provisioner/e2e
 SCRIPTS := .ci/run $(filter-out scripts/slim,$(wildcard scripts/*))
 
-.PHONY: build image demo test unit e2e e2e-oldest e2e-tools soak fuzz bench bench-clone lint cross clean
+.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-release e2e-tools soak fuzz bench bench-clone lint clean
 .NOTPARALLEL:
 
-build:
-	@echo "==> Building out/storage-provisioner (a first build takes a few minutes)"
-	@echo '$(VERSION)' | grep -Eq '^v(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$$' || \
-		{ echo 'VERSION must look like v1.2.3, not $(VERSION)' >&2; exit 1; }
+version-check:
+	@echo "$$VERSION" | grep -Eq '^v(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$$' || \
+		{ echo "VERSION must look like v1.2.3, not $$VERSION" >&2; exit 1; }
+
+build: version-check
+	@echo "==> Building out/storage-provisioner (a first build takes a minute or two)"
 	@GOOS=$(GOOS) scripts/build out/storage-provisioner -ldflags '$(LDFLAGS)'
 
 # The image is for Linux, also when it is made on a Mac.
 image: GOOS := linux
 image: build
-	@echo "==> Packing out/image.tar as $(IMAGE)"
-	@GOOS= GOARCH= go run ./images -binary out/storage-provisioner -out out/image.tar -tag '$(IMAGE)' \
-		-version '$(VERSION)' -revision '$(COMMIT)' -created '$(SOURCE_DATE_EPOCH)'
+	@echo "==> Packing out/image.tar as $$IMAGE"
+	@GOOS= GOARCH= go run ./images -tag "$$IMAGE" -version '$(VERSION)' -revision '$(COMMIT)' -created '$(SOURCE_DATE_EPOCH)' \
+		save out/image.tar out/storage-provisioner
+
+release: version-check
+	@LDFLAGS='$(LDFLAGS)' scripts/release files
+
+cross: version-check
+	@LDFLAGS='$(LDFLAGS)' scripts/release compile
+
+push: version-check
+	@[ '$(origin IMAGE)' != file ] || { echo 'Say where to, as in: make push IMAGE=registry.example.com/storage-provisioner:v1' >&2; exit 1; }
+	@LDFLAGS='$(LDFLAGS)' scripts/release push
+
+smoke: build
+	@scripts/smoke
 
 demo: build
 	@scripts/demo
 
-test: unit e2e e2e-oldest
+test: unit arm64 e2e e2e-oldest e2e-release
 
 unit:
 	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /e2e)
+
+arm64:
+	scripts/tools qemu
+	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -exec $(QEMU) ./storage-provisioner/internal/store
 
 e2e-tools: image
 	scripts/tools cluster sandbox
 	CGO_ENABLED=1 go build -race -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools
-	go test -count=1 -timeout 20m -v -run '$(RUN)' $(E2E)
+	go test -count=1 -timeout 20m -v -run '$(RUN)' -skip '^TestRelease' $(E2E)
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
 		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(if $(RUN),,-skip '$(OUR_TIMERS)') $(E2E)
+
+e2e-release: e2e-tools release
+	scripts/tools qemu
+	go test -count=1 -timeout 20m -v -run '^TestRelease' $(E2E)
 
 # The fault run of `make e2e`, at length. SEED=n makes other choices.
 soak: e2e-tools
@@ -80,10 +105,7 @@ lint:
 	go vet ./...
 	.tools/bin/golangci-lint run
 	.tools/bin/shellcheck $(SCRIPTS)
-
-cross:
-	GOOS=darwin GOARCH=arm64 go build ./...
-	GOOS=windows GOARCH=amd64 go build ./...
+	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck
 
 clean:
 	scripts/cluster down

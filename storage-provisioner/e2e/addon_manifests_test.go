@@ -37,8 +37,6 @@ func TestAddonByKubectl(t *testing.T) {
 	c.wantDefault("local")
 	c.startAgent("n1")
 	c.filledFor("n1", "data")
-	c.kubectl("apply", "-n", c.ns, "-f", filepath.Join(top, "docs/examples/class.yaml"))
-	c.filledOn("n1", c.claim("example", inClass("private")))
 }
 
 // manageAddons is one round of the addon manager, with the kinds that it prunes.

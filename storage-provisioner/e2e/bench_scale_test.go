@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -59,7 +60,7 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 		r.ours, r.floor = samples{}, samples{}
 		ours, floor = append(ours, r.ours), append(floor, r.floor)
 		for r.volumes < count {
-			r.addVolumes("kept", r.agentClaim)
+			r.addVolumes("kept")
 		}
 		r.measureIdle()
 		r.measureSingles()
@@ -94,13 +95,23 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 	each("Resident memory, MB", "%.1f", of(idleMemory))
 	each("That for each volume, kB", "%.1f", perVolume(idleMemory))
 	each("Peak memory, MB", "%.1f", of(peakMemory))
+	row("Peak memory while all are deleted, MB\t\t\t%.1f\t", r.memory("VmHWM:"))
 	flush()
 }
 
 func (r *scale) claimName(kind string, i int) string { return fmt.Sprint(kind, "-", r.volumes+i) }
 
-func (r *scale) addVolumes(kind string, claim func(name string)) {
-	workqueue.ParallelizeUntil(ctx, burstClients, scaleBatch, func(i int) { claim(r.claimName(kind, i)) })
+// addVolumes makes claims that differ as real ones do, each with what `kubectl apply` notes on it.
+func (r *scale) addVolumes(kind string) {
+	workqueue.ParallelizeUntil(ctx, burstClients, scaleBatch, func(i int) {
+		claim := newClaim(r.claimName(kind, i), inClass("standard"), asking(fmt.Sprint(1+i%10, "Gi")))
+		claim.Labels = map[string]string{"app.kubernetes.io/name": "database", "app.kubernetes.io/instance": claim.Name}
+		applied, _ := json.Marshal(claim)
+		claim.Annotations = map[string]string{v1.LastAppliedConfigAnnotation: string(applied)}
+		if _, err := admin.CoreV1().PersistentVolumeClaims(r.ns).Create(ctx, claim, create); err != nil {
+			r.Error(err)
+		}
+	})
 	r.awaitVolumes(r.volumes + scaleBatch)
 }
 
@@ -139,7 +150,7 @@ func (r *scale) measureSingles() {
 
 // measureBatches goes by the agent's processor time. By the clock, it would time the controller manager.
 func (r *scale) measureBatches() {
-	r.ours[claimCPU] = []float64{r.processorTime(func() { r.addVolumes("batch", r.agentClaim) }) / scaleBatch}
+	r.ours[claimCPU] = []float64{r.processorTime(func() { r.addVolumes("batch") }) / scaleBatch}
 	r.ours[deletionCPU] = []float64{r.processorTime(func() { r.removeVolumes("batch") }) / scaleBatch}
 }
 

@@ -141,11 +141,7 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 		fmt.Sprintf("volume_used_bytes%s %g\n", labels, float64(f.du(f.path("data"), "-B1"))), "volume_used_inodes"+labels+" 3\n",
 		`operations_total{operation="provision"} 3`, `operation_errors_total{operation="provision"} 1`, `operations_total{operation="create_pv"} 2`,
 		`operation_duration_seconds_count{operation="reclaim"} 1`, `operation_errors_total{operation="reclaim"} 0`, fmt.Sprintf("root_free_bytes{root=%q}", f.root))
-	reference, err := os.ReadFile(top + "/docs/reference.md")
-	f.must(err)
-	for _, name := range regexp.MustCompile(`# TYPE storage_provisioner_(\w+)`).FindAllStringSubmatch(metrics, -1) {
-		f.wantText(string(reference), "`"+name[1]+"`")
-	}
+	f.wantMetricsAsDocumented(metrics)
 
 	f.deleteWorkloads()
 	f.awaitNoPVs()

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -71,6 +70,7 @@ type agent struct {
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
 func Run(ctx context.Context, config Config) error {
+	saveMemory()
 	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err
@@ -113,8 +113,6 @@ func (a *agent) serve(ctx context.Context) {
 	klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "roots", a.node.Roots)
 	a.synced.Store(true)
 	a.watch(ctx)
-	// An idle agent makes too little garbage to be rid of what it took to start.
-	time.AfterFunc(time.Second, debug.FreeOSMemory)
 	var background sync.WaitGroup
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
 	background.Go(func() { a.role.Run(campaign) })

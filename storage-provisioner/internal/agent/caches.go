@@ -58,8 +58,8 @@ func newCaches(api *kube.API, node volume.Node) *caches {
 	core := api.Core.RESTClient()
 	return &caches{
 		classes: api.Informer(kube.Source{Client: api.Storage.RESTClient(), Resource: "storageclasses", Example: &storagev1.StorageClass{}}),
-		claims:  api.Informer(kube.Source{Client: core, Resource: "persistentvolumeclaims", Example: &v1.PersistentVolumeClaim{}, Indexers: claimIndexes}),
-		volumes: api.Informer(kube.Source{Client: core, Resource: "persistentvolumes", Example: &v1.PersistentVolume{}, Indexers: volumeIndexes}),
+		claims:  api.Informer(kube.Source{Client: core, Resource: "persistentvolumeclaims", Example: &v1.PersistentVolumeClaim{}, Indexers: claimIndexes, Trim: kube.NewSharer()}),
+		volumes: api.Informer(kube.Source{Client: core, Resource: "persistentvolumes", Example: &v1.PersistentVolume{}, Indexers: volumeIndexes, Trim: kube.NewSharer()}),
 	}
 }
 

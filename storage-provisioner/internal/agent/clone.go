@@ -95,7 +95,6 @@ func (a *agent) findSource(pv *v1.PersistentVolume, namespace string) (source, e
 	}
 	relative, _ := volume.Within(d.root, dir)
 	folder, _, nested := strings.Cut(relative, "/")
-	_, reclaimed := a.reclaimed.Load(pv.UID)
 	record, err := disk.Record(pv.Name)
 	switch recorded := err == nil && volume.RootID(pv) == disk.ID(); {
 	case isUnreadable(err):
@@ -106,7 +105,7 @@ func (a *agent) findSource(pv *v1.PersistentVolume, namespace string) (source, e
 		return refuse("it is on node %s, and this agent serves node %s. With the full addon, make this claim again, and it goes there", volume.LocationOf(pv), a.node.Name)
 	case a.onOtherRoot(pv, disk):
 		return refuse("%s is not the one that it was made on. Mount that disk", d)
-	case reclaimed, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.Namespace != namespace, a.isMissing(disk, pv):
+	case a.isReclaimed(pv), pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.Namespace != namespace, a.isMissing(disk, pv):
 		return refuse("its data is gone. Restore its claim, and the copy starts by itself")
 	case recorded && record.Path != relative, !recorded && (volume.RootID(pv) != "" || disk.Covers(relative) || nested && folder != namespace):
 		return refuse("the directory %q is not known to be its own. Make this claim again without a data source, and copy the data in", dir)

@@ -54,6 +54,7 @@ func (a *agent) trashOn(d *disk) (trash []leftover) {
 		return nil
 	}
 	found, _ := disk.Trashed()
+	trash = slices.Grow(trash, len(found))
 	for _, item := range found {
 		left := newLeftover(d, item)
 		if retention, err := volume.ParseRetention(item.Claim.TrashRetention); err == nil {

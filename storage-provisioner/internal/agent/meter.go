@@ -43,17 +43,16 @@ type meter struct {
 // gauge is of a PV or else of a leftover.
 type gauge struct {
 	pv     *v1.PersistentVolume
-	left   leftover
+	place  place            // of a leftover
 	usage  *inventory.Usage // nil until it is measured
 	large  bool
 	walked bool // since it was added, moved, or found to be large
 }
 
-func (g gauge) name() string {
-	if g.pv != nil {
-		return g.pv.Name
-	}
-	return g.left.Volume
+// place is an item of a disk's trash, or else a path in it.
+type place struct {
+	disk       *disk
+	item, path string
 }
 
 func (g gauge) claim(c *caches) *v1.PersistentVolumeClaim {
@@ -71,15 +70,15 @@ func (m *meter) follow(pvs []*v1.PersistentVolume, leftovers []leftover) {
 	m.gauges = make(map[string]gauge, len(pvs)+len(leftovers))
 	for _, pv := range pvs {
 		g := earlier[pv.Name]
-		g.pv, g.left = pv, leftover{}
+		g.pv, g.place = pv, place{}
 		m.gauges[pv.Name] = g
 	}
 	for _, left := range leftovers {
 		g := earlier[left.Volume]
-		if g.left.Item != left.Item {
+		if g.place.item != left.Item {
 			g.usage, g.walked = nil, false
 		}
-		g.pv, g.left = nil, left
+		g.pv, g.place = nil, place{left.disk, left.Item, left.Path}
 		m.gauges[left.Volume] = g
 	}
 }
@@ -89,7 +88,7 @@ func (m *meter) sum(trash []leftover) (total store.Usage) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, left := range trash {
-		if g := m.gauges[left.Volume]; g.usage != nil && g.left.Item == left.Item {
+		if g := m.gauges[left.Volume]; g.usage != nil && g.place.item == left.Item {
 			total.Bytes, total.Inodes = total.Bytes+g.usage.Bytes, total.Inodes+g.usage.Inodes
 		}
 	}
@@ -104,22 +103,39 @@ func (m *meter) read() map[string]gauge {
 
 // run measures either the large volumes or the rest, until ctx ends. A new one does not wait for the next round.
 func (m *meter) run(ctx context.Context, large bool) {
-	var due time.Time
+	var nextRound time.Time
 	for ok := true; ok; ok = kube.Sleep(ctx, rootCheckPeriod) {
-		pace, whole := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(due)
-		for _, g := range m.read() {
-			// Trash does not change.
-			if g.large == large && (whole && g.left.Item == "" || !g.walked) && pace.step() == nil {
-				m.update(g, pace)
+		pace, whole := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
+		for _, name := range m.due(large, whole) {
+			if pace.step() == nil {
+				m.update(name, pace)
 			}
 		}
 		if whole {
-			due = time.Now().Add(max(shortestRest, restFactor*(pace.worked+time.Since(pace.began))))
+			nextRound = time.Now().Add(max(shortestRest, restFactor*(pace.worked+time.Since(pace.began))))
 		}
 	}
 }
 
-func (m *meter) update(g gauge, pace *pacer) {
+// due leaves trash out of a whole round, since that does not change.
+func (m *meter) due(large, whole bool) (names []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, g := range m.gauges {
+		if g.large == large && (whole && g.place.item == "" || !g.walked) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (m *meter) update(name string, pace *pacer) {
+	m.mu.Lock()
+	g, followed := m.gauges[name]
+	m.mu.Unlock()
+	if !followed {
+		return
+	}
 	entries := 0
 	usage, err := m.measure(g, func() error {
 		if entries++; entries > largeVolume && !g.large {
@@ -132,27 +148,27 @@ func (m *meter) update(g gauge, pace *pacer) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if current, followed := m.gauges[g.name()]; followed && current.left.Item == g.left.Item {
-		g.pv, g.left = current.pv, current.left
-		m.gauges[g.name()] = g
+	if current, followed := m.gauges[name]; followed && current.place.item == g.place.item {
+		g.pv, g.place = current.pv, current.place
+		m.gauges[name] = g
 	}
 }
 
 // measure fails only if pace stops it.
 func (m *meter) measure(g gauge, pace func() error) (inventory.Usage, error) {
-	d, place := g.left.disk, g.left.Leftover
+	at := g.place
 	if g.pv != nil {
-		d = m.agent.disks.holding(volume.Dir(g.pv))
-		place.Path, _ = volume.Within(d.root, volume.Dir(g.pv))
+		at.disk = m.agent.disks.holding(volume.Dir(g.pv))
+		at.path, _ = volume.Within(at.disk.root, volume.Dir(g.pv))
 	}
-	disk := d.last()
+	disk := at.disk.last()
 	if disk == nil {
 		return inventory.Usage{Problem: inventory.Unreadable}, nil
 	}
 	if g.pv != nil && !slices.Contains([]string{"", disk.ID()}, volume.RootID(g.pv)) {
 		return inventory.Usage{Problem: inventory.OtherRoot}, nil
 	}
-	switch found, err := disk.MeasureLeftover(place, pace); {
+	switch found, err := disk.MeasureLeftover(store.Leftover{Item: at.item, Record: store.Record{Path: at.path}}, pace); {
 	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
 		return inventory.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):

@@ -54,12 +54,13 @@ func (a *agent) Delete(ctx context.Context, cached *v1.PersistentVolume) error {
 		return errStandingBy
 	}
 	defer end()
+	done := a.isReclaimed(cached) // asked first, since that is forgotten when the PV goes
 	// The cache may not show yet that somebody has just set Retain, or bound the PV again.
 	pv, err := a.fetchPV(ctx, cached.Name)
 	if err != nil {
 		return err
 	}
-	if pv == nil || pv.UID != cached.UID || !volume.Reclaimable(pv) {
+	if pv == nil || pv.UID != cached.UID || !volume.Reclaimable(pv) || done && pv.DeletionTimestamp != nil {
 		return &controller.IgnoredError{Reason: "the PV has changed"}
 	}
 	if err = a.reclaim(pv); err == nil {
@@ -98,8 +99,13 @@ func (a *agent) reclaimDeparted(pv *v1.PersistentVolume) error {
 	return nil
 }
 
+func (a *agent) isReclaimed(pv *v1.PersistentVolume) bool {
+	_, done := a.reclaimed.Load(pv.UID)
+	return done
+}
+
 func (a *agent) reclaim(pv *v1.PersistentVolume) error {
-	if _, done := a.reclaimed.Load(pv.UID); done {
+	if a.isReclaimed(pv) {
 		return nil
 	}
 	began := time.Now()
@@ -172,7 +178,7 @@ func (a *agent) removeData(disk *store.Store, pv *v1.PersistentVolume) error {
 // stillHolds reports whether a PV that overlaps dir stands in the way of removing it.
 func (a *agent) stillHolds(other *v1.PersistentVolume, dir string) bool {
 	// In this order: a PV leaves the cache before it leaves the reclaimed set.
-	if _, done := a.reclaimed.Load(other.UID); done || kube.Get[v1.PersistentVolume](a.caches.volumes, other.Name) == nil {
+	if a.isReclaimed(other) || kube.Get[v1.PersistentVolume](a.caches.volumes, other.Name) == nil {
 		return false
 	}
 	// A stranded PV on the same path removes the directory in its turn. One above or below may not.

@@ -17,18 +17,23 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// stocktakePause bounds the writes while many claims are deleted. It is well within inventory.Lag.
-const stocktakePause = 500 * time.Millisecond
+const (
+	// stocktakePause bounds the writes while many claims are deleted. It is well within inventory.Lag.
+	stocktakePause = 500 * time.Millisecond
+	// With thousands of volumes, a routine stocktake rests this many times as long as it works, up to a limit.
+	stocktakeRestFactor = 500
+	slowestStocktake    = 15 * time.Second
+)
 
 // takeStockSoon is for a change to the leftovers, which somebody may be about to restore.
 func (a *agent) takeStockSoon() { kube.Nudge(a.stocktakes) }
 
-func (a *agent) awaitStocktake(ctx context.Context) bool {
+func (a *agent) awaitStocktake(ctx context.Context, lastTook time.Duration) bool {
 	kube.Sleep(ctx, stocktakePause)
 	select {
 	case <-ctx.Done():
 	case <-a.stocktakes:
-	case <-time.After(rootCheckPeriod - stocktakePause):
+	case <-time.After(min(max(rootCheckPeriod, stocktakeRestFactor*lastTook), slowestStocktake) - stocktakePause):
 	}
 	return ctx.Err() == nil
 }
@@ -43,8 +48,10 @@ func (a *agent) takeStock(ctx context.Context) {
 
 	var published inventory.Inventory
 	var raised alerts
-	for a.awaitStocktake(ctx) {
+	for took := time.Duration(0); a.awaitStocktake(ctx, took); {
+		began := time.Now()
 		current, gauges := a.inventory()
+		took = time.Since(began)
 		if !current.Like(published) {
 			a.role.publish(current)
 			published = current
@@ -57,7 +64,8 @@ func (a *agent) inventory() (inventory.Inventory, map[string]gauge) {
 	leftovers := a.leftovers()
 	a.meter.follow(a.volumesHere(), leftovers)
 	gauges := a.meter.read()
-	current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: map[string]inventory.Usage{}}
+	current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: make(map[string]inventory.Usage, len(gauges))}
+	current.Leftovers = slices.Grow(current.Leftovers, len(leftovers))
 	for _, d := range a.disks {
 		current.Disks = append(current.Disks, d.describe())
 	}

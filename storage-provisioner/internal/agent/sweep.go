@@ -21,6 +21,8 @@ const (
 	// youngTrash is spared by a disk that is merely tight: a mistake is usually noticed within minutes.
 	youngTrash       = 10 * time.Minute
 	purgeRetryPeriod = time.Minute
+	// Each deletion asks for a sweep. Without this rest, a large trash would be listed for every one.
+	listingRestFactor = 100
 )
 
 // sweeper empties one disk's trash: what has expired, and then what the disk cannot afford to keep.
@@ -35,7 +37,11 @@ type sweeper struct {
 func (s *sweeper) run(ctx context.Context) {
 	for {
 		if disk := s.disk.last(); disk != nil {
-			s.sweep(ctx, disk)
+			began := time.Now()
+			trash := s.agent.trashOn(s.disk)
+			rest := min(listingRestFactor*time.Since(began), rootCheckPeriod)
+			s.sweep(ctx, disk, trash)
+			kube.Sleep(ctx, rest)
 		}
 		select {
 		case <-ctx.Done():
@@ -47,10 +53,10 @@ func (s *sweeper) run(ctx context.Context) {
 	}
 }
 
-func (s *sweeper) sweep(ctx context.Context, disk *store.Store) {
-	var kept []leftover
+func (s *sweeper) sweep(ctx context.Context, disk *store.Store, trash []leftover) {
+	kept := trash[:0]
 	var faults []error
-	for _, left := range s.agent.trashOn(s.disk) {
+	for _, left := range trash {
 		switch {
 		case left.Err != nil:
 			faults = append(faults, left.Err)

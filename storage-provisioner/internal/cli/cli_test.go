@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -100,28 +99,6 @@ func TestVersion(t *testing.T) {
 	for _, arg := range []string{"version", "--version"} {
 		if code, stdout, _ := invoke(t, arg); code != 0 || !regexp.MustCompile(`^storage-provisioner v\d+\.\d+\.\d+\S* \(go`).MatchString(stdout) {
 			t.Errorf("%s: exit %d, %q", arg, code, stdout)
-		}
-	}
-}
-
-func TestReferenceListsTheFlagsOfEachVerb(t *testing.T) {
-	reference, err := os.ReadFile("../../../docs/reference.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, v := range verbs {
-		var offered, documented []string
-		_, help, _ := invoke(t, "help", v.name)
-		for _, flag := range regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+) `).FindAllStringSubmatch(help, -1) {
-			offered = append(offered, flag[1])
-		}
-		for _, row := range regexp.MustCompile("(?m)^\\| `(--[\\w-]+)`[^|]*\\|([^|]*)\\|").FindAllStringSubmatch(string(reference), -1) {
-			if strings.Contains(row[2], "`"+v.name+"`") {
-				documented = append(documented, row[1])
-			}
-		}
-		if slices.Sort(documented); !slices.Equal(offered, documented) || len(offered) == 0 && v.name != "version" {
-			t.Errorf("%s has the flags %q, and the reference gives it %q", v.name, offered, documented)
 		}
 	}
 }

@@ -69,7 +69,7 @@ func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storage
 	if found := p.faultsOn(claim.Annotations[volume.AnnSelectedNode]); found != nil {
 		return found
 	}
-	switch begun, latest := last(e.events.with(claim.UID, "Provisioning")), last(e.events.with(claim.UID, kube.ReasonCloning, kube.ReasonProvisioningFailed)); {
+	switch begun, latest := last(e.events.with(claim.UID, kube.ReasonProvisioning)), last(e.events.with(claim.UID, kube.ReasonCloning, kube.ReasonProvisioningFailed)); {
 	case p.state != Down && latest != nil && latest.Reason == kube.ReasonCloning && e.Now.Sub(lastSeen(latest)) < cloneSilence:
 		return note(Finding{
 			ID: "cloning", Cause: "The claim is a clone, and its data is being copied.",

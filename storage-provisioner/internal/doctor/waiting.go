@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -45,7 +46,7 @@ func (e *exam) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *storagev1
 		return e.checkBypass(claim, class, pods[placed])
 	}
 	// A provisioner that fails hands the claim back to the scheduler, again and again.
-	if workload.TroubleOf(pods[0]).Kind != workload.Unschedulable && len(e.events.with(claim.UID, "ProvisioningFailed")) > 0 ||
+	if workload.TroubleOf(pods[0]).Kind != workload.Unschedulable && len(e.events.with(claim.UID, kube.ReasonProvisioningFailed)) > 0 ||
 		class.Provisioner == noProvisioner && e.fittingVolume(claim) == nil {
 		return e.checkProvisioning(claim, class)
 	}

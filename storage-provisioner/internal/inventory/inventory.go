@@ -63,17 +63,32 @@ func (i Inventory) Encode(limit int) string {
 	room := limit - len(marshal(i)) - len(`,"volumes":{},"leftovers":[]`)
 	kept, size := fitLeftovers(leftovers, room*3/4)
 	i.Leftovers, i.OmittedLeftovers, room = kept, len(leftovers)-len(kept), room-size
-	i.Volumes = map[string]Usage{}
-	for _, name := range slices.SortedFunc(maps.Keys(all), func(a, b string) int {
-		return cmp.Or(cmp.Compare(all[b].Problem, all[a].Problem), cmp.Compare(all[b].Bytes, all[a].Bytes), cmp.Compare(a, b))
-	}) {
-		if room -= len(marshal(name)) + len(marshal(all[name])) + len(":,"); room < 0 {
+	i.Volumes = fitVolumes(all, room)
+	i.Omitted -= len(i.Volumes)
+	return string(marshal(i))
+}
+
+// fitVolumes keeps as many as fit in room: those with a problem first, and then the largest.
+func fitVolumes(all map[string]Usage, room int) map[string]Usage {
+	type named struct {
+		name string
+		Usage
+	}
+	ranked := make([]named, 0, len(all))
+	for name, usage := range all {
+		ranked = append(ranked, named{name, usage})
+	}
+	slices.SortFunc(ranked, func(a, b named) int {
+		return cmp.Or(cmp.Compare(b.Problem, a.Problem), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.name, b.name))
+	})
+	kept := map[string]Usage{}
+	for _, next := range ranked {
+		if room -= len(marshal(next.name)) + len(marshal(next.Usage)) + len(":,"); room < 0 {
 			break
 		}
-		i.Volumes[name] = all[name]
-		i.Omitted--
+		kept[next.name] = next.Usage
 	}
-	return string(marshal(i))
+	return kept
 }
 
 func marshal(value any) []byte {

@@ -28,10 +28,11 @@ const (
 	ReasonRecordUnreadable   = "RecordUnreadable"
 )
 
-// The reasons of our Normal events.
+// The reasons of our Normal events. The first is the library's.
 const (
-	ReasonCloning  = "Cloning"
-	ReasonRestored = "Restored"
+	ReasonProvisioning = "Provisioning"
+	ReasonCloning      = "Cloning"
+	ReasonRestored     = "Restored"
 )
 
 // renewAfter keeps a standing warning in sight: the API server drops events after an hour.

@@ -28,16 +28,7 @@ func (a *API) Informer(s Source) Informer {
 		},
 	}, s.Example, resyncPeriod, s.Indexers)
 	// This fails only on an informer that has started.
-	_ = informer.SetTransform(func(obj any) (any, error) {
-		// These take much of an object's memory, and an update that leaves them out keeps them.
-		if object, ok := obj.(metav1.Object); ok {
-			object.SetManagedFields(nil)
-		}
-		if s.Trim != nil {
-			obj = s.Trim(obj)
-		}
-		return obj, nil
-	})
+	_ = informer.SetTransform(func(obj any) (any, error) { return s.trim(obj), nil })
 	return informer
 }
 

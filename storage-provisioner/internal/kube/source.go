@@ -36,13 +36,10 @@ func (s Source) request(options metav1.ListOptions) *rest.Request {
 	return s.Client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
 }
 
+// list trims each page as it comes, so that a long list is never in memory whole.
 func (s Source) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	if s.Keep == nil {
-		return s.request(options).Do(ctx).Get()
-	}
-	// For this version the server ignores the page size, and all that is left out would be in memory at once.
 	if options.ResourceVersion == "0" {
-		options.ResourceVersion = ""
+		options.ResourceVersion = "" // or the server ignores the page size
 	}
 	page, err := s.request(options).Do(ctx).Get()
 	if err != nil {
@@ -52,7 +49,24 @@ func (s Source) list(ctx context.Context, options metav1.ListOptions) (runtime.O
 	if err != nil {
 		return nil, err
 	}
-	return page, meta.SetList(page, slices.DeleteFunc(items, func(obj runtime.Object) bool { return !s.Keep(obj) }))
+	items = slices.DeleteFunc(items, func(obj runtime.Object) bool { return !s.keeps(obj) })
+	for _, obj := range items {
+		s.trim(obj)
+	}
+	return page, meta.SetList(page, items)
+}
+
+func (s Source) keeps(obj runtime.Object) bool { return s.Keep == nil || s.Keep(obj) }
+
+func (s Source) trim(obj any) any {
+	// These take much of an object's memory, and an update that leaves them out keeps them.
+	if object, ok := obj.(metav1.Object); ok {
+		object.SetManagedFields(nil)
+	}
+	if s.Trim != nil {
+		return s.Trim(obj)
+	}
+	return obj
 }
 
 func (s Source) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -28,6 +29,7 @@ type Team struct {
 	api              *kube.API
 	election         *election
 	lease, endpoints kube.Informer
+	verdict          atomic.Pointer[verdict]
 	changed          func()
 }
 
@@ -65,13 +67,26 @@ func (t *Team) MayServe(provisioner string) bool {
 	return provisioner == volume.LocalProvisioner || t.stranger() == ""
 }
 
+// verdict is the stranger, or "", in one version of the Endpoints lock.
+type verdict struct {
+	lock     *endpoints
+	stranger string
+}
+
+// stranger is asked several times for each claim, so it parses each version of the lock only once.
 func (t *Team) stranger() string {
-	if object := kube.Get[endpoints](t.endpoints, roster.LockNamespace+"/"+roster.EndpointsName); object != nil {
-		if current, _ := recordIn(object); !isTeammate(&current) {
-			return current.HolderIdentity
-		}
+	latest := verdict{lock: kube.Get[endpoints](t.endpoints, roster.LockNamespace+"/"+roster.EndpointsName)}
+	if latest.lock == nil {
+		return ""
 	}
-	return ""
+	if known := t.verdict.Load(); known != nil && known.lock == latest.lock {
+		return known.stranger
+	}
+	if current, _ := recordIn(latest.lock); !isTeammate(&current) {
+		latest.stranger = current.HolderIdentity
+	}
+	t.verdict.Store(new(latest))
+	return latest.stranger
 }
 
 func isTeammate(current *record) bool {

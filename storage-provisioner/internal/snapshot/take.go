@@ -68,7 +68,7 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 		{group: core, resource: Pods, into: &pods, fallback: namespace},
 		{group: core, resource: Nodes, into: &nodes},
 		{group: core, resource: Events, into: &warnings, fallback: namespace, fields: "type=Warning"},
-		{group: core, resource: Events, into: &provisioning, fallback: namespace, fields: "type=Normal,reason=Provisioning"},
+		{group: core, resource: Events, into: &provisioning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonProvisioning},
 		{group: core, resource: Events, into: &cloning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonCloning},
 		{group: core, resource: Reports, into: &reports, namespace: roster.Namespace, labels: manifest.Selector},
 		{group: coordination, resource: Leases, into: &leases, fallback: roster.LockNamespace},

@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -217,24 +218,30 @@ func outsideSandbox(t *testing.T, uid int) bool {
 	if os.Getenv("STORE_TEST_SANDBOX") != "" {
 		return false
 	}
-	command := func(args ...string) *exec.Cmd {
-		cmd := exec.Command("/proc/self/exe", args...)
-		cmd.Env = append(os.Environ(), "STORE_TEST_SANDBOX=1")
-		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Cloneflags:   syscall.CLONE_NEWUSER,
-			Unshareflags: syscall.CLONE_NEWNS,
-			UidMappings:  []syscall.SysProcIDMap{{ContainerID: uid, HostID: os.Getuid(), Size: 1}},
-			GidMappings:  []syscall.SysProcIDMap{{ContainerID: uid, HostID: os.Getgid(), Size: 1}},
-		}
-		return cmd
+	flags := []string{"--user", fmt.Sprint("--map-user=", uid), fmt.Sprint("--map-group=", uid)}
+	if err := exec.Command("unshare", append(flags, "--mount", "true")...).Run(); err != nil {
+		lacks(t, fmt.Sprintf("user namespaces, and unshare from util-linux 2.35 or later (%v)", err))
 	}
-	if err := command("-test.list", "^$").Run(); err != nil && os.Getenv("CI") == "" {
-		t.Skipf("this kernel does not let us make a user namespace: %v", err)
+	runAgain(t, flags...)
+	return true
+}
+
+// runAgain runs a test in a new mount namespace. That is left to unshare, since an emulator cannot make one.
+func runAgain(t testing.TB, flags ...string) {
+	self, err := os.Executable()
+	must(t, err)
+	args := append(flags, "--mount")
+	if emulator := os.Getenv("STORE_TEST_EMULATOR"); emulator != "" {
+		args = append(args, emulator)
 	}
-	if out, err := command("-test.v", "-test.run", "^"+t.Name()+"$").CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
+	cmd := exec.Command("unshare", append(args, self, "-test.v", "-test.run", "^"+t.Name()+"$")...)
+	cmd.Env = append(os.Environ(), "STORE_TEST_SANDBOX=1")
+	out, err := cmd.CombinedOutput()
+	if strings.Contains(string(out), "--- SKIP") {
+		t.Skipf("%s", out)
+	} else if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	return true
 }
 
 func mount(t *testing.T, source, target, kind string, flags uintptr, options string) {

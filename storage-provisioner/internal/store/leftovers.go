@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 	"time"
 )
@@ -29,7 +30,7 @@ func (s *Store) Trashed() (found []Leftover, err error) {
 	}
 	defer l.close()
 	items, err := s.looseItems(l)
-	listed := map[string]bool{}
+	found, listed := slices.Grow(found, len(items)), make(map[string]bool, len(items))
 	for _, i := range items {
 		if !i.data || !i.record {
 			continue

@@ -68,11 +68,19 @@ func RootID(pv *v1.PersistentVolume) string { return pv.Annotations[AnnRootID] }
 func Dir(pv *v1.PersistentVolume) string {
 	switch {
 	case pv.Spec.Local != nil:
-		return path.Join("/", pv.Spec.Local.Path)
+		return absolute(pv.Spec.Local.Path)
 	case pv.Spec.HostPath != nil:
-		return path.Join("/", pv.Spec.HostPath.Path)
+		return absolute(pv.Spec.HostPath.Path)
 	}
 	return ""
+}
+
+// absolute allocates nothing for a path that is already as it should be.
+func absolute(dir string) string {
+	if !path.IsAbs(dir) {
+		dir = "/" + dir
+	}
+	return path.Clean(dir)
 }
 
 // Within returns dir relative to root, if a volume could be there. Both must be clean.

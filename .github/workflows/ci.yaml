@@ -1,0 +1,44 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version: "1.26"
+      - run: sudo apt-get update && sudo apt-get install -y bubblewrap btrfs-progs qemu-user shellcheck
+      # As root, so that the tests on loop devices and of other users' files run too.
+      - run: sudo env "PATH=$PATH" .ci/run
+
+  # The runner's image has kind, minikube and kubectl.
+  smoke:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - context: kind-kind
+            start: kind create cluster --wait 5m && kind load image-archive out/image.tar
+          - context: minikube
+            start: minikube start && minikube image load out/image.tar && minikube addons disable storage-provisioner
+    name: smoke (${{ matrix.context }})
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version: "1.26"
+      - run: make image
+      - run: ${{ matrix.start }}
+      - run: make smoke CONTEXT=${{ matrix.context }}

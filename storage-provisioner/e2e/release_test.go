@@ -1,0 +1,186 @@
+//go:build linux
+
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"debug/buildinfo"
+	"errors"
+	"io"
+	"io/fs"
+	"log"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	imagev1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/validate"
+)
+
+// The tests named TestRelease are of what `make release` has left in out/release. Run them with `make e2e-release`.
+
+const module = "github.com/storageprovisioner/storage-provisioner"
+
+var releaseDir = filepath.Join(top, "out/release")
+
+// in runs a command in a folder, with more in its environment, and returns what it printed.
+func (f *fixture) in(dir string, env []string, command ...string) string {
+	f.Helper()
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		f.Fatalf("%q: %v: %s", command, err, out)
+	}
+	return string(out)
+}
+
+// copyOfSources has no git history. make hands its version and date to the tests in their environment.
+func (f *fixture) copyOfSources() string {
+	checkout := filepath.Join(f.scratch, "another checkout")
+	f.must(os.Mkdir(checkout, 0o700))
+	f.in(top, nil, "cp", "-r", "LICENSE", "Makefile", "go.mod", "go.sum", "addons", "images", "scripts", "storage-provisioner", checkout)
+	return checkout
+}
+
+func (f *fixture) read(file string) []byte {
+	f.Helper()
+	data, err := os.ReadFile(file)
+	f.must(err)
+	return data
+}
+
+func (f *fixture) releasedImage() imagev1.ImageIndex {
+	dir := f.TempDir()
+	f.in(dir, nil, "tar", "-xf", releaseDir+"/storage-provisioner-image.tar")
+	outer, err := layout.ImageIndexFromPath(dir)
+	f.must(err)
+	f.must(validate.Index(outer))
+	listed, err := outer.IndexManifest()
+	f.must(err)
+	index, err := outer.ImageIndex(listed.Manifests[0].Digest)
+	f.must(err)
+	return index
+}
+
+func TestReleaseIsWholeAndReproducible(t *testing.T) {
+	f := newBareFixture(t)
+	var files []string
+	f.must(fs.WalkDir(os.DirFS(releaseDir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() && path != "SHA256SUMS" {
+			files = append(files, path+": OK\n")
+		}
+		return err
+	}))
+	checked := f.in(releaseDir, []string{"LC_ALL=C"}, "sha256sum", "--check", "SHA256SUMS")
+	if checked != strings.Join(files, "") {
+		t.Errorf("the checksums cover\n%sand the folder has\n%s", checked, strings.Join(files, ""))
+	}
+	f.wantText(checked, "/kubectl/", "/addon-manager/", "/minikube/", "/kops/storage-provisioner.yaml", "/kops/addon.yaml")
+
+	for _, platform := range []string{"linux-amd64", "linux-arm64", "linux-arm", "darwin-amd64", "darwin-arm64", "windows-amd64.exe"} {
+		build, err := buildinfo.ReadFile(releaseDir + "/storage-provisioner-" + platform)
+		f.must(err)
+		system, architecture, _ := strings.Cut(strings.TrimSuffix(platform, ".exe"), "-")
+		f.wantText(build.String(), "GOOS="+system+"\n", "GOARCH="+architecture+"\n")
+	}
+	f.wantText(f.in(releaseDir, nil, top+"/.tools/bin/qemu-aarch64", "storage-provisioner-linux-arm64", "version"), os.Getenv("VERSION"), "linux/arm64")
+
+	checkout := f.copyOfSources()
+	f.in(checkout, []string{"TZ=Asia/Tokyo", "GOAMD64=v3"}, "sh", "-c", "umask 077 && make release")
+	if first, second := f.read(releaseDir+"/SHA256SUMS"), f.read(checkout+"/out/release/SHA256SUMS"); !bytes.Equal(first, second) {
+		t.Errorf("one build gives\n%sand another\n%s", first, second)
+	}
+}
+
+func TestReleasedImageIsWhatPushSends(t *testing.T) {
+	f := newBareFixture(t)
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	tag, err := name.NewTag(server.Listener.Addr().String() + "/team/storage-provisioner:v1")
+	f.must(err)
+	// The user's own logins stay out of it.
+	f.must(os.WriteFile(f.scratch+"/config.json", []byte("{}"), 0o600))
+	said := f.in(top, []string{"DOCKER_CONFIG=" + f.scratch}, "make", "push", "IMAGE="+tag.String())
+
+	released, err := f.releasedImage().Digest()
+	f.must(err)
+	f.wantText(said, released.String())
+	pushed, err := remote.Index(tag)
+	f.must(err)
+	listed, err := pushed.IndexManifest()
+	f.must(err)
+	var platforms []string
+	for _, entry := range listed.Manifests {
+		platforms = append(platforms, entry.Platform.String())
+		image, err := pushed.Image(entry.Digest)
+		f.must(err)
+		if !bytes.Equal(f.programIn(image), f.read(releaseDir+"/storage-provisioner-linux-"+entry.Platform.Architecture)) {
+			t.Errorf("the image for %s does not hold the released binary", entry.Platform)
+		}
+	}
+	if want := []string{"linux/amd64", "linux/arm64", "linux/arm/v7"}; !slices.Equal(platforms, want) {
+		t.Errorf("got %q, want %q", platforms, want)
+	}
+}
+
+// programIn returns an image's one file.
+func (f *fixture) programIn(image imagev1.Image) []byte {
+	files := mutate.Extract(image)
+	defer func() { f.must(files.Close()) }()
+	archive := tar.NewReader(files)
+	header, err := archive.Next()
+	f.must(err)
+	data, err := io.ReadAll(archive)
+	f.must(err)
+	if next, err := archive.Next(); header.Name != "storage-provisioner" || header.Mode != 0o755 || !errors.Is(err, io.EOF) {
+		f.Fatalf("the image holds %v and %v", header, next)
+	}
+	return data
+}
+
+// servesAlone runs a program, in a folder with nothing else, as both the installer and the agent.
+func servesAlone(t *testing.T, program, version string) {
+	built := binary
+	binary = program
+	t.Cleanup(func() { binary = built })
+	c := newAddon(t, node("n1"))
+	asUser := []string{"KUBECONFIG=" + filepath.Join(stateDir, "admin.conf")}
+	c.wantText(c.in(filepath.Dir(program), asUser, program, "version"), " "+version+" ")
+	c.in(filepath.Dir(program), asUser, program, "install", "--image", addonImage, "--timeout", "0")
+	c.startAgent("n1")
+	c.filledOn("n1", c.claim("data"))
+}
+
+func TestReleasedBinaryInstallsAndServes(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "storage-provisioner")
+	newBareFixture(t).in(releaseDir, nil, "cp", "storage-provisioner-linux-"+runtime.GOARCH, program)
+	servesAlone(t, program, os.Getenv("VERSION"))
+}
+
+func TestReleaseByGoInstallInstallsAndServes(t *testing.T) {
+	f := newBareFixture(t)
+	repository, bin := f.copyOfSources(), t.TempDir()
+	// Every other module comes from the cache, and the cache is left as it is.
+	cache := strings.TrimSpace(f.in(top, nil, "go", "env", "GOMODCACHE"))
+	env := []string{
+		"GIT_CONFIG_GLOBAL=" + f.scratch + "/gitconfig", "GIT_ALLOW_PROTOCOL=file", "GOBIN=" + bin,
+		"GOMODCACHE=" + f.scratch + "/modules", "GOPROXY=file://" + cache + "/cache/download", "GONOPROXY=" + module, "GOSUMDB=off",
+	}
+	f.must(os.WriteFile(f.scratch+"/gitconfig", []byte("[user]\nname = test\nemail = test@example.com\n"+
+		`[url "file://`+repository+`"]`+"\ninsteadOf = https://"+module+"\n"), 0o600))
+	f.in(repository, env, "sh", "-c", "git init -q && git add . && git commit -qm sources && git tag v0.1.2")
+	f.in(bin, env, "go", "install", "-modcacherw", module+"/storage-provisioner@v0.1.2")
+	servesAlone(t, filepath.Join(bin, "storage-provisioner"), "v0.1.2")
+}

@@ -60,15 +60,17 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 		r.ours, r.floor = samples{}, samples{}
 		ours, floor = append(ours, r.ours), append(floor, r.floor)
 		for r.volumes < count {
-			r.addVolumes("kept")
+			r.addVolumes()
 		}
 		r.measureIdle()
 		r.measureSingles()
-		r.measureBatches()
+		if count > 0 {
+			r.measureBatches()
+		}
 		r.measureStartUp()
 	}
 	for r.volumes > 0 {
-		r.removeVolumes("kept")
+		r.removeVolumes()
 	}
 
 	row, flush := r.table()
@@ -99,12 +101,12 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 	flush()
 }
 
-func (r *scale) claimName(kind string, i int) string { return fmt.Sprint(kind, "-", r.volumes+i) }
+func (r *scale) claimName(i int) string { return fmt.Sprint("data-", r.volumes+i) }
 
 // addVolumes makes claims that differ as real ones do, each with what `kubectl apply` notes on it.
-func (r *scale) addVolumes(kind string) {
+func (r *scale) addVolumes() {
 	workqueue.ParallelizeUntil(ctx, burstClients, scaleBatch, func(i int) {
-		claim := newClaim(r.claimName(kind, i), inClass("standard"), asking(fmt.Sprint(1+i%10, "Gi")))
+		claim := newClaim(r.claimName(i), inClass("standard"), asking(fmt.Sprint(1+i%10, "Gi")))
 		claim.Labels = map[string]string{"app.kubernetes.io/name": "database", "app.kubernetes.io/instance": claim.Name}
 		applied, _ := json.Marshal(claim)
 		claim.Annotations = map[string]string{v1.LastAppliedConfigAnnotation: string(applied)}
@@ -115,8 +117,8 @@ func (r *scale) addVolumes(kind string) {
 	r.awaitVolumes(r.volumes + scaleBatch)
 }
 
-func (r *scale) removeVolumes(kind string) {
-	workqueue.ParallelizeUntil(ctx, burstClients, scaleBatch, func(i int) { r.dropClaim(r.claimName(kind, i-scaleBatch)) })
+func (r *scale) removeVolumes() {
+	workqueue.ParallelizeUntil(ctx, burstClients, scaleBatch, func(i int) { r.dropClaim(r.claimName(i - scaleBatch)) })
 	r.awaitVolumes(r.volumes - scaleBatch)
 }
 
@@ -148,10 +150,11 @@ func (r *scale) measureSingles() {
 	}
 }
 
-// measureBatches goes by the agent's processor time. By the clock, it would time the controller manager.
+// measureBatches replaces some of the volumes. It goes by the agent's processor time. By the
+// clock, it would time the controller manager.
 func (r *scale) measureBatches() {
-	r.ours[claimCPU] = []float64{r.processorTime(func() { r.addVolumes("batch") }) / scaleBatch}
-	r.ours[deletionCPU] = []float64{r.processorTime(func() { r.removeVolumes("batch") }) / scaleBatch}
+	r.ours[deletionCPU] = []float64{r.processorTime(r.removeVolumes) / scaleBatch}
+	r.ours[claimCPU] = []float64{r.processorTime(r.addVolumes) / scaleBatch}
 }
 
 func (r *scale) measureIdle() {

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -49,6 +50,9 @@ func (s samples) since(measure string, start time.Time) {
 
 func (s samples) median(measure string) float64 {
 	sorted := slices.Sorted(slices.Values(s[measure]))
+	if len(sorted) == 0 {
+		return math.NaN()
+	}
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 

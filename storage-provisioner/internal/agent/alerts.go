@@ -25,9 +25,9 @@ type alert struct {
 type alerts map[alert]bool
 
 // alert warns a claim once when a trouble begins, and again only after it has clearly been over.
-func (a *agent) alert(earlier alerts, gauges map[string]gauge, current inventory.Inventory) alerts {
+func (a *agent) alert(earlier alerts, current inventory.Inventory) alerts {
 	standing, sent := alerts{}, 0
-	for _, g := range gauges {
+	for _, g := range a.meter.all {
 		claim := g.claim(a.caches)
 		if claim == nil {
 			continue

@@ -55,10 +55,17 @@ func newCaches(api *kube.API, node volume.Node) *caches {
 			return nil
 		}),
 	}
+	share := kube.NewSharer()
+	trimClaim := func(obj any) any {
+		if claim, ok := obj.(*v1.PersistentVolumeClaim); ok {
+			packCarried(claim)
+		}
+		return share(obj)
+	}
 	core := api.Core.RESTClient()
 	return &caches{
 		classes: api.Informer(kube.Source{Client: api.Storage.RESTClient(), Resource: "storageclasses", Example: &storagev1.StorageClass{}}),
-		claims:  api.Informer(kube.Source{Client: core, Resource: "persistentvolumeclaims", Example: &v1.PersistentVolumeClaim{}, Indexers: claimIndexes, Trim: kube.NewSharer()}),
+		claims:  api.Informer(kube.Source{Client: core, Resource: "persistentvolumeclaims", Example: &v1.PersistentVolumeClaim{}, Indexers: claimIndexes, Trim: trimClaim}),
 		volumes: api.Informer(kube.Source{Client: core, Resource: "persistentvolumes", Example: &v1.PersistentVolume{}, Indexers: volumeIndexes, Trim: kube.NewSharer()}),
 	}
 }

@@ -39,8 +39,7 @@ func (l leftover) dir() string {
 // leftovers lists the orphans, and the trash that has not expired, in an order that lasts.
 func (a *agent) leftovers() (all []leftover) {
 	for _, d := range a.disks {
-		all = append(all, slices.DeleteFunc(a.trashOn(d), leftover.expired)...)
-		all = append(all, a.orphansOn(d)...)
+		all = slices.Concat(all, slices.DeleteFunc(a.trashOn(d), leftover.expired), a.orphansOn(d))
 	}
 	return all
 }

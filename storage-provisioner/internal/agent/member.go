@@ -46,7 +46,7 @@ func (m *member) Run(ctx context.Context) {
 		m.Team.Run(campaign, leader.View{Claims: a.caches.claims, Volumes: a.caches.volumes, Classes: a.caches.classes, Events: a.events})
 	})
 	// The last run may have died before it could list some trash, and the leader trusts what a live agent lists.
-	if first, _ := a.inventory(); len(first.Leftovers) > 0 {
+	if first := a.inventory(); len(first.Leftovers) > 0 {
 		m.reporter.inventory.CompareAndSwap(nil, new(first.Encode(inventory.ReportLimit)))
 	}
 	m.reporter.run(ctx)

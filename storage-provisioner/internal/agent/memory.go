@@ -14,8 +14,8 @@ import (
 // megabytes. A fixed GOGC would make a small heap collect too often, and a memory limit would make
 // a very large one collect without end.
 const (
-	garbageAllowance = 6 << 20
-	leastGCPercent   = 20
+	garbageAllowance = 5 << 20
+	leastGCPercent   = 10
 )
 
 // saveMemory is called once, at the start. It leaves the pace to a user who has set GOGC.

@@ -36,8 +36,9 @@ var errLarge = errors.New("the volume is a large one")
 type meter struct {
 	agent *agent
 
-	mu     sync.Mutex
-	gauges map[string]gauge // by PV name
+	mu         sync.Mutex
+	gauges     map[string]gauge // by PV name
+	generation int              // counts the calls of follow
 }
 
 // gauge is of a PV or else of a leftover.
@@ -47,6 +48,8 @@ type gauge struct {
 	usage  *inventory.Usage // nil until it is measured
 	large  bool
 	walked bool // since it was added, moved, or found to be large
+
+	generation int // in which it was last followed
 }
 
 // place is an item of a disk's trash, or else a path in it.
@@ -62,43 +65,51 @@ func (g gauge) claim(c *caches) *v1.PersistentVolumeClaim {
 	return kube.BoundClaim(c.claims, g.pv)
 }
 
-// follow sets what is to be measured.
+// follow sets what is to be measured. It changes the gauges in place, since there may be thousands.
 func (m *meter) follow(pvs []*v1.PersistentVolume, leftovers []leftover) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	earlier := m.gauges
-	m.gauges = make(map[string]gauge, len(pvs)+len(leftovers))
+	if m.generation++; m.gauges == nil {
+		m.gauges = map[string]gauge{}
+	}
 	for _, pv := range pvs {
-		g := earlier[pv.Name]
-		g.pv, g.place = pv, place{}
+		g := m.gauges[pv.Name]
+		g.pv, g.place, g.generation = pv, place{}, m.generation
 		m.gauges[pv.Name] = g
 	}
 	for _, left := range leftovers {
-		g := earlier[left.Volume]
+		g := m.gauges[left.Volume]
 		if g.place.item != left.Item {
 			g.usage, g.walked = nil, false
 		}
-		g.pv, g.place = nil, place{left.disk, left.Item, left.Path}
+		g.pv, g.place, g.generation = nil, place{left.disk, left.Item, left.Path}, m.generation
 		m.gauges[left.Volume] = g
 	}
+	maps.DeleteFunc(m.gauges, func(_ string, g gauge) bool { return g.generation != m.generation })
 }
 
 // sum counts only the trash that has been measured.
 func (m *meter) sum(trash []leftover) (total store.Usage) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	for _, left := range trash {
-		if g := m.gauges[left.Volume]; g.usage != nil && g.place.item == left.Item {
+		if g, _ := m.gauge(left.Volume); g.usage != nil && g.place.item == left.Item {
 			total.Bytes, total.Inodes = total.Bytes+g.usage.Bytes, total.Inodes+g.usage.Inodes
 		}
 	}
 	return total
 }
 
-func (m *meter) read() map[string]gauge {
+// all yields the gauges by name. It holds the meter's lock meanwhile.
+func (m *meter) all(yield func(string, gauge) bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return maps.Clone(m.gauges)
+	maps.All(m.gauges)(yield)
+}
+
+func (m *meter) gauge(name string) (g gauge, followed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	g, followed = m.gauges[name]
+	return g, followed
 }
 
 // run measures either the large volumes or the rest, until ctx ends. A new one does not wait for the next round.
@@ -119,9 +130,7 @@ func (m *meter) run(ctx context.Context, large bool) {
 
 // due leaves trash out of a whole round, since that does not change.
 func (m *meter) due(large, whole bool) (names []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for name, g := range m.gauges {
+	for name, g := range m.all {
 		if g.large == large && (whole && g.place.item == "" || !g.walked) {
 			names = append(names, name)
 		}
@@ -130,9 +139,7 @@ func (m *meter) due(large, whole bool) (names []string) {
 }
 
 func (m *meter) update(name string, pace *pacer) {
-	m.mu.Lock()
-	g, followed := m.gauges[name]
-	m.mu.Unlock()
+	g, followed := m.gauge(name)
 	if !followed {
 		return
 	}
@@ -149,7 +156,7 @@ func (m *meter) update(name string, pace *pacer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if current, followed := m.gauges[name]; followed && current.place.item == g.place.item {
-		g.pv, g.place = current.pv, current.place
+		g.pv, g.place, g.generation = current.pv, current.place, current.generation
 		m.gauges[name] = g
 	}
 }

@@ -103,7 +103,7 @@ func (s state) Collect(out chan<- prometheus.Metric) {
 	requested := gauge("volume_requested_bytes", "What a claim asks for.", labels...)
 	bytes := gauge("volume_used_bytes", "What a claim's volume takes on its disk.", labels...)
 	inodes := gauge("volume_used_inodes", "The inodes that it takes.", labels...)
-	for name, g := range a.meter.read() {
+	for name, g := range a.meter.all {
 		claim := g.claim(a.caches)
 		if claim == nil {
 			continue

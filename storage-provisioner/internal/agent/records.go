@@ -5,49 +5,29 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
-
-// These are of one binding or one cluster, and would mislead Kubernetes or us on another claim.
-var notCarried = []string{
-	"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "volume.alpha.kubernetes.io/",
-	"storage-provisioner/", manifest.ModeLabel,
-}
 
 // describe returns what it takes to make a claim again.
 func describe(claim *v1.PersistentVolumeClaim, retention string) store.Claim {
 	described := store.Claim{
 		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID),
 		Size: claim.Spec.Resources.Requests.Storage().String(), CloneOf: volume.CloneOf(claim),
-		Labels: carried(claim.Labels), Annotations: carried(claim.Annotations), TrashRetention: retention,
+		TrashRetention: retention,
 	}
+	described.Labels, described.Annotations = carriedBy(claim)
 	described.Class, _ = volume.ClassOf(claim)
 	_, described.ClassInAnnotation = claim.Annotations[v1.BetaStorageClassAnnotation]
 	for _, mode := range claim.Spec.AccessModes {
 		described.AccessModes = append(described.AccessModes, string(mode))
 	}
 	return described
-}
-
-func carried(all map[string]string) map[string]string {
-	kept := maps.Clone(all)
-	maps.DeleteFunc(kept, func(key, _ string) bool {
-		return slices.ContainsFunc(notCarried, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
-	})
-	if len(kept) == 0 {
-		return nil // as it is read back from a record
-	}
-	return kept
 }
 
 // describeOwner brings what is known of a PV's claim up to date. That may have been resized or

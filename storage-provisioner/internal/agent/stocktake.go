@@ -50,36 +50,38 @@ func (a *agent) takeStock(ctx context.Context) {
 	var raised alerts
 	for took := time.Duration(0); a.awaitStocktake(ctx, took); {
 		began := time.Now()
-		current, gauges := a.inventory()
+		current := a.inventory()
 		took = time.Since(began)
 		if !current.Like(published) {
 			a.role.publish(current)
 			published = current
 		}
-		raised = a.alert(raised, gauges, current)
+		raised = a.alert(raised, current)
 	}
 }
 
-func (a *agent) inventory() (inventory.Inventory, map[string]gauge) {
-	leftovers := a.leftovers()
-	a.meter.follow(a.volumesHere(), leftovers)
-	gauges := a.meter.read()
-	current := inventory.Inventory{Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second), Volumes: make(map[string]inventory.Usage, len(gauges))}
-	current.Leftovers = slices.Grow(current.Leftovers, len(leftovers))
+func (a *agent) inventory() inventory.Inventory {
+	pvs, leftovers := a.volumesHere(), a.leftovers()
+	a.meter.follow(pvs, leftovers)
+	current := inventory.Inventory{
+		Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second),
+		Volumes: make(map[string]inventory.Usage, len(pvs)), Leftovers: make([]inventory.Leftover, 0, len(leftovers)),
+	}
 	for _, d := range a.disks {
 		current.Disks = append(current.Disks, d.describe())
 	}
-	for name, g := range gauges {
+	for name, g := range a.meter.all {
 		if g.pv != nil && g.usage != nil {
 			current.Volumes[name] = *g.usage
 		}
 	}
 	for _, left := range leftovers {
 		listed := left.listing()
-		listed.Usage, listed.Kept = gauges[left.Volume].usage, a.whyKept(left)
+		measured, _ := a.meter.gauge(left.Volume)
+		listed.Usage, listed.Kept = measured.usage, a.whyKept(left)
 		current.Leftovers = append(current.Leftovers, listed)
 	}
-	return current, gauges
+	return current
 }
 
 // volumesHere includes the old provisioner's, if their directories are on this node.

@@ -2,7 +2,6 @@
 package inventory
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,47 +53,6 @@ const (
 
 // Known reports whether there are figures.
 func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
-
-// Encode leaves out the oldest trash and the smallest volumes, if that is what it takes to stay within limit.
-func (i Inventory) Encode(limit int) string {
-	all, leftovers := i.Volumes, i.Leftovers
-	i.Leftovers, i.OmittedLeftovers = nil, len(leftovers)
-	i.Version, i.Volumes, i.Omitted = formatVersion, nil, len(all)
-	room := limit - len(marshal(i)) - len(`,"volumes":{},"leftovers":[]`)
-	kept, size := fitLeftovers(leftovers, room*3/4)
-	i.Leftovers, i.OmittedLeftovers, room = kept, len(leftovers)-len(kept), room-size
-	i.Volumes = fitVolumes(all, room)
-	i.Omitted -= len(i.Volumes)
-	return string(marshal(i))
-}
-
-// fitVolumes keeps as many as fit in room: those with a problem first, and then the largest.
-func fitVolumes(all map[string]Usage, room int) map[string]Usage {
-	type named struct {
-		name string
-		Usage
-	}
-	ranked := make([]named, 0, len(all))
-	for name, usage := range all {
-		ranked = append(ranked, named{name, usage})
-	}
-	slices.SortFunc(ranked, func(a, b named) int {
-		return cmp.Or(cmp.Compare(b.Problem, a.Problem), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.name, b.name))
-	})
-	kept := map[string]Usage{}
-	for _, next := range ranked {
-		if room -= len(marshal(next.name)) + len(marshal(next.Usage)) + len(":,"); room < 0 {
-			break
-		}
-		kept[next.name] = next.Usage
-	}
-	return kept
-}
-
-func marshal(value any) []byte {
-	data, _ := json.Marshal(value) // strings and whole numbers cannot fail
-	return data
-}
 
 // Decode says, in its error, what a reader can do.
 func Decode(encoded string) (Inventory, error) {

@@ -71,20 +71,3 @@ func Search(byNode map[string]Inventory, wanted func(Located) bool) (found []Loc
 	slices.SortFunc(found, func(a, b Located) int { return cmp.Or(Newer(a.Leftover, b.Leftover), strings.Compare(a.Node, b.Node)) })
 	return found
 }
-
-// fitLeftovers keeps as many as fit in room: orphans first, and then the trash that came last.
-func fitLeftovers(all []Leftover, room int) (kept []Leftover, size int) {
-	for _, left := range slices.SortedStableFunc(slices.Values(all), func(a, b Leftover) int {
-		if a.Trashed() && b.Trashed() {
-			return b.Deleted.Compare(a.Deleted)
-		}
-		return cmp.Or(a.Deleted.Compare(b.Deleted), Newer(a, b))
-	}) {
-		more := len(marshal(left)) + len(",")
-		if size+more > room {
-			break
-		}
-		kept, size = append(kept, left), size+more
-	}
-	return kept, size
-}

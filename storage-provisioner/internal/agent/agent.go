@@ -1,17 +1,14 @@
 //go:build linux
 
 // Package agent serves the claims of one node. A claim goes from watch.go, through the
-// provisioner library (library.go), to provision.go; a released PV goes the same way to reclaim.go.
+// provisioner library (library.go), to provision.go and save.go; a released PV goes the same way to reclaim.go.
 // A clone or a restore first gets its data, in arrivals.go.
 package agent
 
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -75,8 +72,11 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{api: api, disks: newDisks(config), volumeLocks: keymutex.NewHashed(volumeLockCount), operations: newOperations()}
-	a.meter.agent, a.retention, a.stocktakes, a.copies = a, config.TrashRetention, make(chan struct{}, 1), newCopies()
+	a := &agent{
+		api: api, disks: newDisks(config), retention: config.TrashRetention, operations: newOperations(),
+		stocktakes: make(chan struct{}, 1), copies: newCopies(), volumeLocks: keymutex.NewHashed(volumeLockCount),
+	}
+	a.meter.agent = a
 	defer a.disks.close()
 	if config.Listen != "" {
 		server, err := a.listen(config.Listen)
@@ -148,12 +148,4 @@ func (a *agent) begin(ctx context.Context, name, provisioner string) (end func()
 		return nil, false
 	}
 	return end, true
-}
-
-// identity stays the same across restarts. That is safe because it names a root, and the root's
-// own lock admits one process.
-func identity(config Config) string {
-	hostname, _ := os.Hostname()
-	root := sha256.Sum256([]byte(config.Roots[0]))
-	return fmt.Sprintf("%s/%x", cmp.Or(config.NodeName, hostname), root[:4])
 }

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -73,6 +74,18 @@ func newCaches(api *kube.API, node volume.Node) *caches {
 // waitingClaims returns those that the named PVs would be for.
 func (c *caches) waitingClaims(names ...string) []*v1.PersistentVolumeClaim {
 	return kube.Find[v1.PersistentVolumeClaim](c.claims, byWaiting, names...)
+}
+
+// claimWithUID finds a claim that is waiting, or whose PV has been made. It returns nil for any other.
+func (c *caches) claimWithUID(uid types.UID) *v1.PersistentVolumeClaim {
+	name := volume.NameForUID(uid)
+	if waiting := c.waitingClaims(name); len(waiting) > 0 {
+		return waiting[0]
+	}
+	if pv := kube.Get[v1.PersistentVolume](c.volumes, name); pv != nil {
+		return kube.BoundClaim(c.claims, pv)
+	}
+	return nil
 }
 
 func (c *caches) allWaitingClaims() []*v1.PersistentVolumeClaim {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 )
 
 // These are of one binding or one cluster, and would mislead Kubernetes or us on another claim.
@@ -58,4 +59,23 @@ func carriedBy(claim *v1.PersistentVolumeClaim) (labels, annotations map[string]
 	var unpacked metav1.ObjectMeta
 	_ = unpacked.Unmarshal([]byte(packed)) // it is packCarried's own
 	return unpacked.Labels, unpacked.Annotations
+}
+
+// addMissing gives a claim the labels and annotations that a former one had, and reports whether it lacked any.
+func addMissing(claim *v1.PersistentVolumeClaim, former store.Claim) (changed bool) {
+	fill := func(into *map[string]string, from map[string]string) {
+		for key, value := range carried(from) {
+			// What kubectl last applied is of a claim by that name.
+			if _, has := (*into)[key]; has || key == v1.LastAppliedConfigAnnotation && claim.Name != former.Name {
+				continue
+			}
+			if *into == nil {
+				*into = map[string]string{}
+			}
+			(*into)[key], changed = value, true
+		}
+	}
+	fill(&claim.Labels, former.Labels)
+	fill(&claim.Annotations, former.Annotations)
+	return changed
 }

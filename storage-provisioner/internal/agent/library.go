@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
@@ -27,7 +28,7 @@ type library struct {
 
 func newLibrary(ctx context.Context, a *agent) *library {
 	l := &library{
-		claims:  &fedInformer{SharedIndexInformer: a.caches.claims, view: claimView{a.caches.claims.GetIndexer(), a.handOver}},
+		claims:  &fedInformer{SharedIndexInformer: a.caches.claims, view: claimView{a.caches.claims.GetIndexer(), a}},
 		volumes: &fedInformer{SharedIndexInformer: a.caches.volumes, view: readOnlyView{a.caches.volumes.GetIndexer()}},
 	}
 	client := newLibraryClient(a.api.Core, func(pv *v1.PersistentVolume) error { return a.savePV(ctx, pv) })
@@ -64,6 +65,9 @@ func (f *fedInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEven
 	return nil, nil
 }
 
+// AddIndexers declines the library's index of all claims by UID, which claimView does without.
+func (*fedInformer) AddIndexers(cache.Indexers) error { return nil }
+
 func (f *fedInformer) GetIndexer() cache.Indexer { return f.view }
 
 func (f *fedInformer) GetStore() cache.Store { return f.view }
@@ -71,15 +75,15 @@ func (f *fedInformer) GetStore() cache.Store { return f.view }
 // claimView changes claims as the library reads them, so that the cache itself stays true.
 type claimView struct {
 	cache.Indexer
-	change func(*v1.PersistentVolumeClaim) *v1.PersistentVolumeClaim
+	agent *agent
 }
 
-func (v claimView) ByIndex(index, key string) ([]any, error) {
-	objs, err := v.Indexer.ByIndex(index, key)
-	for i, obj := range objs {
-		objs[i] = v.change(obj.(*v1.PersistentVolumeClaim))
+// ByIndex is only ever asked for a claim by its UID.
+func (v claimView) ByIndex(_, uid string) ([]any, error) {
+	if claim := v.agent.caches.claimWithUID(types.UID(uid)); claim != nil {
+		return []any{v.agent.handOver(claim)}, nil
 	}
-	return objs, err
+	return nil, nil
 }
 
 // readOnlyView stops the library from writing a PV into the cache that is stale, or was never saved.

@@ -175,7 +175,11 @@ func (m *meter) measure(g gauge, pace func() error) (inventory.Usage, error) {
 	if g.pv != nil && !slices.Contains([]string{"", disk.ID()}, volume.RootID(g.pv)) {
 		return inventory.Usage{Problem: inventory.OtherRoot}, nil
 	}
-	switch found, err := disk.MeasureLeftover(store.Leftover{Item: at.item, Record: store.Record{Path: at.path}}, pace); {
+	walk, what := disk.Measure, at.path
+	if at.item != "" {
+		walk, what = disk.MeasureTrash, at.item
+	}
+	switch found, err := walk(what, pace); {
 	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
 		return inventory.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -79,23 +78,4 @@ func explainRestore(left leftover, err error) error {
 		return volume.Refusef("Volume %s cannot be restored: %v. Put that right in %s, and the restore goes on by itself.", left.Volume, err, left.disk)
 	}
 	return left.disk.explain(err)
-}
-
-// addMissing gives a claim the labels and annotations that a former one had, and reports whether it lacked any.
-func addMissing(claim *v1.PersistentVolumeClaim, former store.Claim) (changed bool) {
-	fill := func(into *map[string]string, from map[string]string) {
-		for key, value := range carried(from) {
-			// What kubectl last applied is of a claim by that name.
-			if _, has := (*into)[key]; has || key == v1.LastAppliedConfigAnnotation && claim.Name != former.Name {
-				continue
-			}
-			if *into == nil {
-				*into = map[string]string{}
-			}
-			(*into)[key], changed = value, true
-		}
-	}
-	fill(&claim.Labels, former.Labels)
-	fill(&claim.Annotations, former.Annotations)
-	return changed
 }

@@ -3,7 +3,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -39,4 +43,12 @@ type role interface {
 	protect(pv *v1.PersistentVolume)
 	// patch changes a PV, or fails with errStockRights.
 	patch(ctx context.Context, pv *v1.PersistentVolume, change kube.Fields) error
+}
+
+// identity stays the same across restarts. That is safe because it names a root, and the root's
+// own lock admits one process.
+func identity(config Config) string {
+	hostname, _ := os.Hostname()
+	root := sha256.Sum256([]byte(config.Roots[0]))
+	return fmt.Sprintf("%s/%x", cmp.Or(config.NodeName, hostname), root[:4])
 }

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -74,24 +72,6 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		_, _ = fmt.Fprintf(stderr, "%s: %s\n", program, text.OneLine(err.Error()+advice))
 	}
 	return code
-}
-
-// calledAs returns what the user types to run this program. kubectl finds the plugin for
-// `kubectl a-b c` under the name kubectl-a_b-c.
-func calledAs() string {
-	plugin, ok := strings.CutPrefix(strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe"), "kubectl-")
-	if !ok {
-		return program
-	}
-	return "kubectl " + strings.NewReplacer("-", " ", "_", "-").Replace(plugin)
-}
-
-// commandWords is calledAs for a command that is to be run: this program may not be on PATH.
-func commandWords() []string {
-	if calledAs() == program {
-		return os.Args[:1]
-	}
-	return strings.Fields(calledAs())
 }
 
 func verbNamed(name string) *verb {
@@ -180,26 +160,4 @@ func withNearestFlag(err error, flags *pflag.FlagSet) error {
 	var names []string
 	flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
 	return fmt.Errorf("%w; the nearest is --%s", err, text.Nearest(unknown.GetSpecifiedName(), names))
-}
-
-func overview() string {
-	var help strings.Builder
-	fmt.Fprintf(&help, "%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %s VERB [FLAGS]\n\nVerbs:\n", program, calledAs())
-	for i, v := range verbs {
-		if v.operand != "" {
-			v.name += " [" + v.operand + "]"
-		}
-		if i == 0 && calledAs() == program {
-			v.summary += " (the default)"
-		}
-		fmt.Fprintf(&help, "  %-15s %s\n", v.name, v.summary)
-	}
-	return help.String()
-}
-
-func (v verb) help(flags *pflag.FlagSet) string {
-	if !flags.HasFlags() {
-		return overview()
-	}
-	return fmt.Sprintf("%s\nFlags of %s:\n%s", overview(), v.name, flags.FlagUsagesWrapped(100))
 }

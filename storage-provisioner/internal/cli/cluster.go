@@ -14,7 +14,10 @@ import (
 )
 
 // clusterFlags find the cluster as kubectl does, and last of all from inside a pod.
-type clusterFlags struct{ kubeconfig, context string }
+type clusterFlags struct {
+	kubeconfig, context string
+	loaded              clientcmd.ClientConfig
+}
 
 func (c *clusterFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, then ~/.kube/config, then the pod's own credentials)")
@@ -33,11 +36,15 @@ func (c *clusterFlags) args() (args []string) {
 }
 
 func (c *clusterFlags) loader() clientcmd.ClientConfig {
+	if c.loaded != nil {
+		return c.loaded
+	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
 	rules.MigrationRules = nil // they write to the user's home
 	rules.WarnIfAllMissing = false
-	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context})
+	c.loaded = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context})
+	return c.loaded
 }
 
 func (c *clusterFlags) config() (*rest.Config, error) {

@@ -3,7 +3,6 @@
 package kube
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -17,16 +16,10 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 )
 
 // RequestTimeout bounds every call but a watch.
 const RequestTimeout = 10 * time.Second
-
-// PatientRetry is the first pause of Patiently.
-const PatientRetry = 500 * time.Millisecond
-
-const patientRelog = time.Minute
 
 // API holds the API groups in use. A whole clientset would link the clients of all the others.
 type API struct {
@@ -73,25 +66,6 @@ func (s rejectionSpotter) RoundTrip(request *http.Request) (*http.Response, erro
 }
 
 func (s rejectionSpotter) WrappedRoundTripper() http.RoundTripper { return s.next }
-
-// Patiently repeats call for as long as retry accepts its error, with pauses that grow to
-// slowest, and logs that once a minute.
-func Patiently[T any](ctx context.Context, what string, slowest time.Duration, retry func(error) bool, call func() (T, error)) (T, error) {
-	var logged time.Time
-	for pause := PatientRetry; ; pause = min(2*pause, slowest) {
-		result, err := call()
-		if err == nil || ctx.Err() != nil || !retry(err) {
-			return result, err
-		}
-		if time.Since(logged) > patientRelog {
-			klog.ErrorS(err, "Cannot go on yet; trying again", "step", what)
-			logged = time.Now()
-		}
-		if !Sleep(ctx, pause) {
-			return result, ctx.Err()
-		}
-	}
-}
 
 // Unreachable reports whether err came from anything but the API server.
 func Unreachable(err error) bool {

@@ -49,21 +49,3 @@ func (q *Queue[K]) Run(ctx context.Context) {
 		q.Done(key)
 	}
 }
-
-// Nudge wakes whoever waits on a channel of size one, and never blocks.
-func Nudge(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
-// Sleep reports false if ctx ended first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

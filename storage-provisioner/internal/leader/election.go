@@ -11,10 +11,12 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
 )
 
 const (
-	retryPeriod = 2 * time.Second
+	retryPeriod = roster.RenewPeriod
 	// The elector sets no time limit while it campaigns, and would hang on a dead connection.
 	requestTimeout = 5 * time.Second
 	releaseTimeout = 2 * time.Second

@@ -23,8 +23,6 @@ import (
 
 const (
 	pollPeriod = 250 * time.Millisecond
-	// lockRenewal is how much later a change shows under minikube's stock rights.
-	lockRenewal = 2 * time.Second
 	// firstReport is how long an agent that has just started is given to publish.
 	firstReport = 15 * time.Second
 )
@@ -111,7 +109,7 @@ func (c *Cluster) settle(ctx context.Context, t Target, deadline time.Time) (sur
 		lag, starting := inventory.Lag, len(s.agents) == 0
 		for _, agent := range s.agents {
 			if starting = starting || agent.Unread != nil && !agent.Away; agent.Stock {
-				lag = inventory.Lag + lockRenewal
+				lag = inventory.Lag + roster.RenewPeriod
 			}
 		}
 		found := s.find(t)

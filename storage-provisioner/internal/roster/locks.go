@@ -1,6 +1,9 @@
 package roster
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 // The two locks.
 const (
@@ -8,6 +11,9 @@ const (
 	LeaseName     = "storage-provisioner"      // among the addon's agents
 	EndpointsName = "k8s.io-minikube-hostpath" // shared with minikube's provisioner
 )
+
+// RenewPeriod is how often a lock's holder writes it.
+const RenewPeriod = 2 * time.Second
 
 // An agent holds a lock as one of these, then its node's name, a slash and a hash of its root.
 const (

@@ -68,7 +68,8 @@ func (s *Store) load() (err error) {
 	if err := errors.Join(s.loadRecords(l.pending, true), s.loadRecords(l.volumes, false)); err != nil {
 		return err
 	}
-	removeUnfinishedWrites(l.pending, l.volumes, l.trash)
+	inTrash, _ := l.trash.names()
+	removeUnfinishedWrites(l.trash, inTrash)
 	s.finishArrivals(l)
 	return s.finishTrashing(l)
 }
@@ -78,6 +79,7 @@ func (s *Store) loadRecords(folder dir, pending bool) error {
 	if err != nil {
 		return err
 	}
+	removeUnfinishedWrites(folder, files)
 	for _, file := range files {
 		if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
 			record, err := readRecord(folder, file, volume)
@@ -90,13 +92,10 @@ func (s *Store) loadRecords(folder dir, pending bool) error {
 	return nil
 }
 
-func removeUnfinishedWrites(folders ...dir) {
-	for _, folder := range folders {
-		files, _ := folder.names()
-		for _, file := range files {
-			if strings.HasSuffix(file, recordSuffix+tempSuffix) {
-				_ = folder.unlink(file) // harmless if it stays
-			}
+func removeUnfinishedWrites(folder dir, files []string) {
+	for _, file := range files {
+		if strings.HasSuffix(file, recordSuffix+tempSuffix) {
+			_ = folder.unlink(file) // harmless if it stays
 		}
 	}
 }

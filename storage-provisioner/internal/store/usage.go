@@ -36,12 +36,9 @@ func (s *Store) Measure(path string, pace func() error) (Usage, error) {
 	return s.measure(path, pace)
 }
 
-// MeasureLeftover is Measure for data that may be in the trash.
-func (s *Store) MeasureLeftover(left Leftover, pace func() error) (Usage, error) {
-	if left.Item == "" {
-		return s.Measure(left.Path, pace)
-	}
-	return s.measure(metaFolder+"/"+trashFolder+"/"+left.Item, pace)
+// MeasureTrash is Measure for an item that Trashed has listed.
+func (s *Store) MeasureTrash(item string, pace func() error) (Usage, error) {
+	return s.measure(metaFolder+"/"+trashFolder+"/"+item, pace)
 }
 
 func (s *Store) measure(path string, pace func() error) (Usage, error) {

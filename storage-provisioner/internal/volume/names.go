@@ -3,11 +3,8 @@
 package volume
 
 import (
-	"cmp"
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // The provisioner names that a class may use. Both are served alike.
@@ -41,7 +38,10 @@ func Serves(provisioner string) bool {
 }
 
 // NameFor returns the name that the provisioner library gives to a claim's PV.
-func NameFor(claim *v1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+func NameFor(claim *v1.PersistentVolumeClaim) string { return NameForUID(claim.UID) }
+
+// NameForUID is NameFor when only the claim's UID is known.
+func NameForUID(uid types.UID) string { return "pvc-" + string(uid) }
 
 // Waiting reports whether a claim is in need of a volume.
 func Waiting(claim *v1.PersistentVolumeClaim) bool {
@@ -62,31 +62,4 @@ func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
 // Outgrown reports whether a Bound claim asks for more than its status shows.
 func Outgrown(claim *v1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == v1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
-}
-
-// WaitsForPod reports whether a class leaves the choice of node to the scheduler.
-func WaitsForPod(class *storagev1.StorageClass) bool {
-	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
-}
-
-// DefaultMarks returns the annotations by which a class is marked as the default.
-func DefaultMarks(class *storagev1.StorageClass) []string {
-	return slices.DeleteFunc([]string{AnnDefault, AnnBetaDefault}, func(mark string) bool { return class.Annotations[mark] != "true" })
-}
-
-// IsDefault reports whether a class has either of the marks of a default class.
-func IsDefault(class *storagev1.StorageClass) bool { return len(DefaultMarks(class)) > 0 }
-
-// DefaultClass picks as Kubernetes does: the newest marked class, then the first by name.
-// It returns nil if none is marked.
-func DefaultClass(classes []*storagev1.StorageClass) *storagev1.StorageClass {
-	marked := slices.DeleteFunc(slices.Clone(classes), func(class *storagev1.StorageClass) bool {
-		return !IsDefault(class)
-	})
-	if len(marked) == 0 {
-		return nil
-	}
-	return slices.MinFunc(marked, func(a, b *storagev1.StorageClass) int {
-		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
 }

@@ -150,14 +150,6 @@ func NothingToRestore(namespace, name string) error {
 		namespace, text.Quote(name))
 }
 
-// Refusal gives cause and cure in whole sentences, for an event.
-type Refusal string
-
-func (r Refusal) Error() string { return string(r) }
-
-// Refusef formats a Refusal.
-func Refusef(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
-
 // SentTo returns a copy of a claim with node as its selected one.
 func SentTo(claim *v1.PersistentVolumeClaim, node string) *v1.PersistentVolumeClaim {
 	claim = claim.DeepCopy()

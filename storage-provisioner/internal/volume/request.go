@@ -142,3 +142,11 @@ func (r Request) ApplyClass(pv *v1.PersistentVolume) {
 	pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete)
 	pv.Spec.MountOptions = r.mountOptions
 }
+
+// Refusal gives cause and cure in whole sentences, for an event.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// Refusef formats a Refusal.
+func Refusef(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }

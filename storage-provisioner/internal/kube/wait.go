@@ -1,0 +1,50 @@
+package kube
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/klog/v2"
+)
+
+// PatientRetry is the first pause of Patiently.
+const PatientRetry = 500 * time.Millisecond
+
+const patientRelog = time.Minute
+
+// Patiently repeats call for as long as retry accepts its error, with pauses that grow to
+// slowest, and logs that once a minute.
+func Patiently[T any](ctx context.Context, what string, slowest time.Duration, retry func(error) bool, call func() (T, error)) (T, error) {
+	var logged time.Time
+	for pause := PatientRetry; ; pause = min(2*pause, slowest) {
+		result, err := call()
+		if err == nil || ctx.Err() != nil || !retry(err) {
+			return result, err
+		}
+		if time.Since(logged) > patientRelog {
+			klog.ErrorS(err, "Cannot go on yet; trying again", "step", what)
+			logged = time.Now()
+		}
+		if !Sleep(ctx, pause) {
+			return result, ctx.Err()
+		}
+	}
+}
+
+// Nudge wakes whoever waits on a channel of size one, and never blocks.
+func Nudge(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// Sleep reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -73,11 +73,12 @@ type eventClient struct {
 	savesSeen int64
 }
 
+// CreateWithEventNamespace is what client-go's event sink calls.
 func (c *eventClient) CreateWithEventNamespace(event *v1.Event) (*v1.Event, error) {
 	if event.Type == v1.EventTypeNormal {
 		c.awaitLull(event.LastTimestamp.Time)
 	}
-	return c.EventInterface.CreateWithEventNamespace(event)
+	return c.CreateWithEventNamespaceWithContext(context.Background(), event)
 }
 
 func (c *eventClient) awaitLull(happened time.Time) {

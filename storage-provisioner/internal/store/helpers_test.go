@@ -230,7 +230,7 @@ func outsideSandbox(t *testing.T, uid int) bool {
 func runAgain(t testing.TB, flags ...string) {
 	self, err := os.Executable()
 	must(t, err)
-	args := append(flags, "--mount")
+	args := append([]string{"--mount"}, flags...)
 	if emulator := os.Getenv("STORE_TEST_EMULATOR"); emulator != "" {
 		args = append(args, emulator)
 	}

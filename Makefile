@@ -57,7 +57,7 @@ smoke: build
 demo: build
 	@scripts/demo
 
-test: unit arm64 e2e e2e-oldest e2e-release
+test: unit e2e e2e-oldest e2e-release arm64
 
 unit:
 	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs
@@ -72,7 +72,7 @@ e2e-tools: image
 	CGO_ENABLED=1 go build -race -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools
-	go test -count=1 -timeout 20m -v -run '$(RUN)' -skip '^TestRelease' $(E2E)
+	go test -count=1 -timeout 20m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
@@ -80,7 +80,7 @@ e2e-oldest: e2e-tools
 
 e2e-release: e2e-tools release
 	scripts/tools qemu
-	go test -count=1 -timeout 20m -v -run '^TestRelease' $(E2E)
+	go test -count=1 -timeout 20m -v -run '^TestShipped' $(E2E)
 
 # The fault run of `make e2e`, at length. SEED=n makes other choices.
 soak: e2e-tools

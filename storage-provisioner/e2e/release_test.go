@@ -28,7 +28,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/validate"
 )
 
-// The tests named TestRelease are of what `make release` has left in out/release. Run them with `make e2e-release`.
+// The tests named TestShipped are of what `make release` has left in out/release. Run them with `make e2e-release`.
 
 const module = "github.com/storageprovisioner/storage-provisioner"
 
@@ -74,7 +74,7 @@ func (f *fixture) releasedImage() imagev1.ImageIndex {
 	return index
 }
 
-func TestReleaseIsWholeAndReproducible(t *testing.T) {
+func TestShippedFilesAreWholeAndReproducible(t *testing.T) {
 	f := newBareFixture(t)
 	var files []string
 	f.must(fs.WalkDir(os.DirFS(releaseDir), ".", func(path string, entry fs.DirEntry, err error) error {
@@ -104,7 +104,7 @@ func TestReleaseIsWholeAndReproducible(t *testing.T) {
 	}
 }
 
-func TestReleasedImageIsWhatPushSends(t *testing.T) {
+func TestShippedImageIsWhatPushSends(t *testing.T) {
 	f := newBareFixture(t)
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	defer server.Close()
@@ -163,13 +163,13 @@ func servesAlone(t *testing.T, program, version string) {
 	c.filledOn("n1", c.claim("data"))
 }
 
-func TestReleasedBinaryInstallsAndServes(t *testing.T) {
+func TestShippedBinaryInstallsAndServes(t *testing.T) {
 	program := filepath.Join(t.TempDir(), "storage-provisioner")
 	newBareFixture(t).in(releaseDir, nil, "cp", "storage-provisioner-linux-"+runtime.GOARCH, program)
 	servesAlone(t, program, os.Getenv("VERSION"))
 }
 
-func TestReleaseByGoInstallInstallsAndServes(t *testing.T) {
+func TestShippedSourceInstallsAndServesByGoInstall(t *testing.T) {
 	f := newBareFixture(t)
 	repository, bin := f.copyOfSources(), t.TempDir()
 	// Every other module comes from the cache, and the cache is left as it is.

@@ -80,7 +80,11 @@ func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.Storage
 		return false
 	}
 	if volume.SeeksData(claim, class) {
-		if dataNode, decided := volume.Placed(claim); !decided || dataNode != "" && dataNode != node.Name {
+		dataNode, decided := volume.Placed(claim)
+		if !decided {
+			m.agent.takeStockSoon() // the leader is about to look for a directory that may have just been made
+		}
+		if !decided || dataNode != "" && dataNode != node.Name {
 			return false
 		}
 	}

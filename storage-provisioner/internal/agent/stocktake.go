@@ -20,20 +20,21 @@ import (
 const (
 	// stocktakePause bounds the writes while many claims are deleted. It is well within inventory.Lag.
 	stocktakePause = 500 * time.Millisecond
-	// With thousands of volumes, a routine stocktake rests this many times as long as it works, up to a limit.
-	stocktakeRestFactor = 500
-	slowestStocktake    = 15 * time.Second
+	// A routine stocktake goes over every volume, so with thousands it comes less often.
+	stocktakeRestPerVolume = 3 * time.Millisecond
+	slowestStocktake       = 15 * time.Second
 )
 
 // takeStockSoon is for a change to the leftovers, which somebody may be about to restore.
 func (a *agent) takeStockSoon() { kube.Nudge(a.stocktakes) }
 
-func (a *agent) awaitStocktake(ctx context.Context, lastTook time.Duration) bool {
+func (a *agent) awaitStocktake(ctx context.Context, volumes int) bool {
+	period := min(max(rootCheckPeriod, time.Duration(volumes)*stocktakeRestPerVolume), slowestStocktake)
 	kube.Sleep(ctx, stocktakePause)
 	select {
 	case <-ctx.Done():
 	case <-a.stocktakes:
-	case <-time.After(min(max(rootCheckPeriod, stocktakeRestFactor*lastTook), slowestStocktake) - stocktakePause):
+	case <-time.After(period - stocktakePause):
 	}
 	return ctx.Err() == nil
 }
@@ -48,10 +49,8 @@ func (a *agent) takeStock(ctx context.Context) {
 
 	var published inventory.Inventory
 	var raised alerts
-	for took := time.Duration(0); a.awaitStocktake(ctx, took); {
-		began := time.Now()
+	for a.awaitStocktake(ctx, len(published.Volumes)+len(published.Leftovers)) {
 		current := a.inventory()
-		took = time.Since(began)
 		if !current.Like(published) {
 			a.role.publish(current)
 			published = current

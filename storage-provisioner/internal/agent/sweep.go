@@ -22,7 +22,7 @@ const (
 	youngTrash       = 10 * time.Minute
 	purgeRetryPeriod = time.Minute
 	// Each deletion asks for a sweep. Without this rest, a large trash would be listed for every one.
-	listingRestFactor = 100
+	sweepRestPerItem = time.Millisecond
 )
 
 // sweeper empties one disk's trash: what has expired, and then what the disk cannot afford to keep.
@@ -37,11 +37,9 @@ type sweeper struct {
 func (s *sweeper) run(ctx context.Context) {
 	for {
 		if disk := s.disk.last(); disk != nil {
-			began := time.Now()
 			trash := s.agent.trashOn(s.disk)
-			rest := min(listingRestFactor*time.Since(began), rootCheckPeriod)
 			s.sweep(ctx, disk, trash)
-			kube.Sleep(ctx, rest)
+			kube.Sleep(ctx, min(time.Duration(len(trash))*sweepRestPerItem, rootCheckPeriod))
 		}
 		select {
 		case <-ctx.Done():

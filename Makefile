@@ -32,14 +32,15 @@ version-check:
 
 build: version-check
 	@echo "==> Building out/storage-provisioner (a first build takes a minute or two)"
-	@GOOS=$(GOOS) scripts/build out/storage-provisioner -ldflags '$(LDFLAGS)'
+	@scripts/build out/storage-provisioner -ldflags '$(LDFLAGS)'
 
-# The image is for Linux, also when it is made on a Mac.
-image: GOOS := linux
-image: build
+# The image is for Linux and GOARCH. out/storage-provisioner stays one that runs here, as on a Mac.
+image:
+	@$(MAKE) --no-print-directory build GOOS= GOARCH=
+	@GOOS=linux scripts/build out/image/storage-provisioner -ldflags '$(LDFLAGS)'
 	@echo "==> Packing out/image.tar as $$IMAGE"
 	@GOOS= GOARCH= go run ./images -tag "$$IMAGE" -version '$(VERSION)' -revision '$(COMMIT)' -created '$(SOURCE_DATE_EPOCH)' \
-		save out/image.tar out/storage-provisioner
+		save out/image.tar out/image/storage-provisioner
 
 release: version-check
 	@LDFLAGS='$(LDFLAGS)' scripts/release files
@@ -95,10 +96,13 @@ bench-clone:
 	scripts/tools btrfs
 	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/store
 
-# Each benchmark gets a cluster of its own.
+# Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round.
 bench: image
 	scripts/tools cluster
-	set -e; for name in $(BENCH); do go test -count=1 -timeout 30m -v -run '^$$' -bench $$name -benchtime $(ROUNDS)x $(E2E); done
+	set -e; for name in $(BENCH); do \
+		case $$name in Scale*) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
+		go test -count=1 -timeout 30m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E); \
+	done
 
 lint:
 	scripts/tools lint

@@ -3,6 +3,7 @@
 //	images [flags] save FILE BINARY      one architecture, as `docker save` writes it
 //	images [flags] layout FILE BINARY... all architectures, as an OCI layout in a tar file
 //	images [flags] push BINARY...        the same, to the registry that -tag names
+//	images [flags] check [push]          only says whether -tag will do
 package main
 
 import (
@@ -10,6 +11,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -33,7 +36,13 @@ func run(typed string, r release, args []string) error {
 	if err != nil {
 		return fmt.Errorf("%q is not an image name such as registry.example.com/storage-provisioner:v1: %w", typed, err)
 	}
+	// A name with no host would go to Docker Hub, which the user may not mean.
+	if host, _, found := strings.Cut(typed, "/"); slices.Contains(args, "push") && (!found || !strings.ContainsAny(host, ".:")) {
+		return fmt.Errorf("%q names no registry; give one, such as IMAGE=docker.io/NAME/storage-provisioner:v1 or IMAGE=localhost:5000/storage-provisioner:dev", typed)
+	}
 	switch {
+	case len(args) > 0 && args[0] == "check":
+		return nil
 	case len(args) == 3 && args[0] == "save":
 		return save(args[1], tag, args[2], r)
 	case len(args) >= 3 && args[0] == "layout":

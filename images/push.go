@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -11,10 +10,6 @@ import (
 
 // push logs in as Docker or Podman would.
 func push(tag name.Tag, binaries []string, r release) error {
-	// A name with no host would go to Docker Hub, which the user may not mean.
-	if host, _, found := strings.Cut(tag.String(), "/"); !found || !strings.ContainsAny(host, ".:") {
-		return fmt.Errorf("%q names no registry; give one, such as IMAGE=docker.io/NAME/storage-provisioner:v1 or IMAGE=localhost:5000/storage-provisioner:dev", tag)
-	}
 	index, err := newIndex(binaries, r)
 	if err != nil {
 		return err

@@ -69,6 +69,11 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 		}
 		r.measureStartUp()
 	}
+	r.do(cluster("stop-apiserver"))
+	r.do(cluster("start-apiserver"))
+	r.agent.denied = true // an API server that has just started refuses all for a moment
+	r.timeClaim(samples{}, toBound, time.Now(), r.agentClaim)
+	afterOutage := r.memory("VmHWM:")
 	for r.volumes > 0 {
 		r.removeVolumes()
 	}
@@ -97,6 +102,7 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 	each("Resident memory, MB", "%.1f", of(idleMemory))
 	each("That for each volume, kB", "%.1f", perVolume(idleMemory))
 	each("Peak memory, MB", "%.1f", of(peakMemory))
+	row("Peak memory over a restart of the API server, MB\t\t\t%.1f\t", afterOutage)
 	row("Peak memory while all are deleted, MB\t\t\t%.1f\t", r.memory("VmHWM:"))
 	flush()
 }
@@ -202,7 +208,8 @@ func BenchmarkScaleOfPods(b *testing.B) {
 		time.Sleep(betweenPhases)
 		return r.memory("VmHWM:")
 	}
-	before := settled()
+	settled()
+	before := r.memory("VmRSS:")
 	r.kubectl("wait", "--for=create", "-n", r.ns, "serviceaccount/default")
 	workqueue.ParallelizeUntil(ctx, burstClients, podCount, func(i int) {
 		pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("idle-", i)}, Spec: v1.PodSpec{NodeName: "n1", Containers: []v1.Container{{Name: "app", Image: "app"}}}}
@@ -220,10 +227,10 @@ func BenchmarkScaleOfPods(b *testing.B) {
 	listed := settled()
 
 	row, flush := r.table()
-	row("\nThe leader's peak memory\tMB\tAdded")
+	row("\nThe leader's memory\tMB\tAdded")
 	row("With no pods\t%.1f\t", before)
-	row("After %d have been made\t%.1f\t%.1f", podCount, watched, watched-before)
-	row("Started with those there\t%.1f\t%.1f", listed, listed-before)
+	row("Peak while %d are made\t%.1f\t%.1f", podCount, watched, watched-before)
+	row("Peak when started with those there\t%.1f\t%.1f", listed, listed-before)
 	flush()
 	workqueue.ParallelizeUntil(ctx, burstClients, podCount, func(i int) { _ = admin.CoreV1().Pods(r.ns).Delete(ctx, fmt.Sprint("idle-", i), now) })
 }

@@ -104,8 +104,13 @@ func (r *bench) agentClaim(name string) {
 func (r *bench) agentTurn() {
 	r.root = filepath.Join(r.scratch, fmt.Sprint("root-", len(r.agents)))
 	r.start()
-	time.Sleep(betweenPhases)
-	r.noteMemory(idleMemory)
+	if r.ours[idleMemory] == nil {
+		// Go collects garbage at least every two minutes, so this sees a whole cycle.
+		for range 150 {
+			time.Sleep(time.Second)
+			r.noteMemory(idleMemory)
+		}
+	}
 	r.workload(r.ours, r.agentClaim)
 	for i := range restarts {
 		time.Sleep(betweenClaims)
@@ -179,9 +184,8 @@ func (r *bench) report(b *testing.B) {
 		row("%s\t%s\t%s\t%.2f", measure, r.floor.describe(measure), r.ours.describe(measure), r.ours.median(measure)/r.floor.median(measure))
 	}
 	row("%s\t\t%s\t%.1f of the floor's claim to Bound", restart, r.ours.describe(restart), r.ours.median(restart)/r.floor.median(toBound))
-	for _, measure := range []string{idleMemory, busyMemory} {
-		row("%s\t\t%.1f MB\t", measure, r.ours.median(measure))
-	}
+	row("%s\t\t%.1f MB, and at most %.1f\t", idleMemory, r.ours.median(idleMemory), slices.Max(r.ours[idleMemory]))
+	row("%s\t\t%.1f MB\t", busyMemory, r.ours.median(busyMemory))
 	layers, err := r.image().Layers()
 	r.must(err)
 	gzipped, err := layers[0].Size()

@@ -3,7 +3,10 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -84,4 +87,23 @@ func TestRebuild(t *testing.T) {
 	c.wantText(c.cli("restore", "--all", "--include-trash"), "Claim "+c.ns+"/unwanted is Bound")
 	c.class("fresh", withParameters(map[string]string{"reuse": "true"}))
 	c.filledOn("n1", c.claim("fresh", inClass("fresh")))
+}
+
+// With this many directories, the agent would not list a new one by itself for some seconds.
+func TestReuseFindsADirectoryJustMadeOnABusyNode(t *testing.T) {
+	c := installed(t, node("n1"), node("n2"))
+	c.filledOn("n1", c.claim("first", inClass("standard")))
+	c.class("reuse", withParameters(map[string]string{"reuse": "true"}))
+	root := c.hosts["n2"] + addonRoot
+	const crowd = 2000
+	for i := range crowd {
+		c.must(os.MkdirAll(fmt.Sprint(root, "/crowd/", i), 0o755))
+	}
+	c.await("they are listed", func() bool { return strings.Contains(c.cli("volumes", "-n", "crowd"), "Orphaned") })
+
+	c.plant(root+"/"+c.ns+"/late", "made by hand")
+	volume := c.bound(c.claim("late", inClass("reuse")))
+	c.wantData(c.dir(volume), "made by hand")
+	c.keep(dirOf(volume), filepath.Join(addonRoot, meta, "volumes", volume.Name+".json"))
+	c.must(os.RemoveAll(root + "/crowd"))
 }

@@ -55,7 +55,8 @@ func TestTwentyAgentsWriteNoMoreThanOne(t *testing.T) {
 		}
 		c.await("every agent has reported", func() bool { return len(c.volumes().Disks) == count })
 	}
-	// Each kind of claim is made and deleted. Locks and the inventory are written by the clock, not for a claim.
+	// Claims of both classes are made and deleted. The locks go by the clock, and how many changes share one
+	// write of the node's own report is a matter of timing.
 	lives := func(prefix string) map[string]int {
 		first.forget()
 		for i := range countedClaims {

@@ -67,7 +67,7 @@ type agent struct {
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
 func Run(ctx context.Context, config Config) error {
-	saveMemory()
+	go saveMemory(ctx)
 	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err

@@ -53,5 +53,8 @@ func (a *agent) alert(earlier alerts, current inventory.Inventory) alerts {
 				"Free some space there; `storage-provisioner volumes -A` shows what each volume takes.", a.disks.at(disk.Root), disk.Left()))
 		}
 	}
+	if sent == alertsAtOnce {
+		a.takeStockSoon() // for the rest
+	}
 	return standing
 }

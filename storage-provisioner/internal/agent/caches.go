@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -57,11 +58,9 @@ func newCaches(api *kube.API, node volume.Node) *caches {
 		}),
 	}
 	share := kube.NewSharer()
-	trimClaim := func(obj any) any {
-		if claim, ok := obj.(*v1.PersistentVolumeClaim); ok {
-			packCarried(claim)
-		}
-		return share(obj)
+	trimClaim := func(obj runtime.Object) {
+		packCarried(obj.(*v1.PersistentVolumeClaim))
+		share(obj)
 	}
 	core := api.Core.RESTClient()
 	return &caches{

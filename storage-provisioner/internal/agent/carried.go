@@ -41,7 +41,7 @@ const packedMark = "\x00"
 // so that goes from two maps into one string, in a field that is of no use once the claim exists.
 // No Bound claim is ever written back whole.
 func packCarried(claim *v1.PersistentVolumeClaim) {
-	if claim.Spec.VolumeName == "" || claim.Status.Phase != v1.ClaimBound || strings.HasPrefix(claim.GenerateName, packedMark) {
+	if claim.Spec.VolumeName == "" || claim.Status.Phase != v1.ClaimBound {
 		return
 	}
 	packed, _ := (&metav1.ObjectMeta{Labels: carried(claim.Labels), Annotations: carried(claim.Annotations)}).Marshal() // strings cannot fail

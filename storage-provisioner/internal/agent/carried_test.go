@@ -19,7 +19,6 @@ func TestPackingChangesNoRecord(t *testing.T) {
 		claim := &v1.PersistentVolumeClaim{ObjectMeta: meta, Spec: v1.PersistentVolumeClaimSpec{VolumeName: "pv"}, Status: v1.PersistentVolumeClaimStatus{Phase: v1.ClaimBound}}
 		want := describe(claim, "")
 		packCarried(claim)
-		packCarried(claim)
 		if got := describe(claim, ""); !reflect.DeepEqual(got, want) || carried(claim.Labels) != nil || carried(claim.Annotations) != nil {
 			t.Errorf("got %+v from %+v, want %+v", got, claim.ObjectMeta, want)
 		}

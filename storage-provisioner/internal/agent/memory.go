@@ -3,11 +3,14 @@
 package agent
 
 import (
+	"context"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 )
 
 // Go lets garbage grow as large as what is in use, which with thousands of cached claims is tens of
@@ -18,12 +21,20 @@ const (
 	leastGCPercent   = 10
 )
 
-// saveMemory is called once, at the start. It leaves the pace to a user who has set GOGC.
-func saveMemory() {
-	// An idle agent makes too little garbage to be rid of what it took to start.
-	time.AfterFunc(2*time.Second, debug.FreeOSMemory)
-	if os.Getenv("GOGC") == "" {
-		paceCollector(0)
+// An idle agent makes too little garbage to start a collection, and would keep it for minutes.
+const (
+	firstRelease  = 2 * time.Second
+	releasePeriod = 20 * time.Second
+)
+
+// saveMemory runs until ctx ends. It leaves the collector to a user who has set GOGC.
+func saveMemory(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	paceCollector(0)
+	for pause := firstRelease; kube.Sleep(ctx, pause); pause = releasePeriod {
+		debug.FreeOSMemory()
 	}
 }
 

@@ -40,6 +40,9 @@ func (a *agent) claimChanged(claim *v1.PersistentVolumeClaim) {
 
 func (a *agent) claimDeleted(claim *v1.PersistentVolumeClaim, _ bool) {
 	a.events.Forget(claim.UID)
+	if claim.Status.Phase == v1.ClaimLost {
+		a.takeStockSoon() // its data can now be restored
+	}
 	if name := claim.Spec.VolumeName; name != "" {
 		// In this order, so that one of this and volumeDeleted lets it go.
 		a.lastClaims.Store(name, claim)

@@ -18,17 +18,15 @@ const resyncPeriod = 10 * time.Minute
 type Informer = cache.SharedIndexInformer
 
 // Informer waits for an absent API server by itself: client-go would back off for up to a minute.
-func (a *API) Informer(s Source) Informer {
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return persist(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return s.list(ctx, options) })
+func (a *API) Informer(s Source) (informer Informer) {
+	informer = cache.NewSharedIndexInformer(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+			return persist(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return s.list(ctx, informer.GetStore()) })
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return persist(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return s.watch(ctx, options) })
+			return persist(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return s.watch(ctx, options, informer.GetStore()) })
 		},
 	}, s.Example, resyncPeriod, s.Indexers)
-	// This fails only on an informer that has started.
-	_ = informer.SetTransform(func(obj any) (any, error) { return s.trim(obj), nil })
 	return informer
 }
 

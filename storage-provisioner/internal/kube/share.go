@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // poolSize is more than a small cluster has nodes, or usual sizes.
@@ -16,7 +17,7 @@ const poolSize = 32
 
 // NewSharer returns a Trim for claims or PVs. Most of such an object's memory is in small maps and
 // strings that many others have too, and since nothing in a cache may be changed, one copy will do.
-func NewSharer() func(obj any) any {
+func NewSharer() func(runtime.Object) {
 	s := &sharer{}
 	s.annotations.equal, s.labels.equal = maps.Equal[texts, texts], maps.Equal[texts, texts]
 	s.finalizers.equal = slices.Equal[[]string]
@@ -37,7 +38,7 @@ type sharer struct {
 	words               pool[string]
 }
 
-func (s *sharer) trim(obj any) any {
+func (s *sharer) trim(obj runtime.Object) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch o := obj.(type) {
@@ -50,7 +51,6 @@ func (s *sharer) trim(obj any) any {
 		s.sizes.share(&o.Spec.Capacity)
 		s.affinities.share(&o.Spec.NodeAffinity)
 	}
-	return obj
 }
 
 func (s *sharer) shareMetadata(meta *metav1.ObjectMeta) {

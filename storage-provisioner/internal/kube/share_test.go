@@ -20,7 +20,8 @@ func TestSharingKeepsEachObjectAsItWas(t *testing.T) {
 		pv.Spec.Capacity = v1.ResourceList{v1.ResourceStorage: resource.MustParse([]string{"1Ki", "1024", "2Gi"}[i%3])}
 		pv.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: make([]v1.NodeSelectorTerm, i%4)}}
 		want = append(want, pv.DeepCopy())
-		trimmed = append(trimmed, trim(trim(pv)).(*v1.PersistentVolume))
+		trim(pv)
+		trimmed = append(trimmed, pv)
 	}
 	for i, pv := range trimmed {
 		if !equality.Semantic.DeepEqual(pv, want[i]) || pv.Spec.Capacity.Storage().String() != want[i].Spec.Capacity.Storage().String() {

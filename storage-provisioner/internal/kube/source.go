@@ -2,15 +2,17 @@ package kube
 
 import (
 	"context"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 )
+
+const pageSize = 250
 
 // Source says what an informer watches. Only the first three fields are needed.
 type Source struct {
@@ -21,8 +23,8 @@ type Source struct {
 	Namespace, Fields, Labels string
 
 	Indexers cache.Indexers
-	// Trim returns the part of an object that is worth keeping. It may be given its own result.
-	Trim func(obj any) any
+	// Trim takes out of a new object what is not worth its memory.
+	Trim func(obj runtime.Object)
 	// Keep leaves objects out of the cache altogether. Its answer for an object must never change.
 	Keep func(obj runtime.Object) bool
 }
@@ -36,46 +38,66 @@ func (s Source) request(options metav1.ListOptions) *rest.Request {
 	return s.Client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
 }
 
-// list trims each page as it comes, so that a long list is never in memory whole.
-func (s Source) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	if options.ResourceVersion == "0" {
-		options.ResourceVersion = "" // or the server ignores the page size
+// list reads the latest state in pages, whatever the informer asks for: from its own cache the server
+// ignores the page size, and all would be in memory at once, untrimmed.
+func (s Source) list(ctx context.Context, cached cache.Store) (runtime.Object, error) {
+	all := &metainternalversion.List{}
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		page, err := s.request(options).Do(ctx).Get()
+		if err != nil {
+			return nil, err
+		}
+		about, err := meta.ListAccessor(page)
+		if err != nil {
+			return nil, err
+		}
+		err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
+			if s.keeps(obj) {
+				all.Items = append(all.Items, s.admit(obj, cached))
+			}
+			return nil
+		})
+		if all.ResourceVersion, options.Continue = about.GetResourceVersion(), about.GetContinue(); err != nil || options.Continue == "" {
+			return all, err
+		}
 	}
-	page, err := s.request(options).Do(ctx).Get()
+}
+
+func (s Source) watch(ctx context.Context, options metav1.ListOptions, cached cache.Store) (watch.Interface, error) {
+	options.Watch = true
+	changes, err := s.request(options).Watch(ctx)
 	if err != nil {
 		return nil, err
 	}
-	items, err := meta.ExtractList(page)
-	if err != nil {
-		return nil, err
-	}
-	items = slices.DeleteFunc(items, func(obj runtime.Object) bool { return !s.keeps(obj) })
-	for _, obj := range items {
-		s.trim(obj)
-	}
-	return page, meta.SetList(page, items)
+	return watch.Filter(changes, func(e watch.Event) (watch.Event, bool) {
+		switch {
+		case e.Type == watch.Bookmark, e.Type == watch.Error:
+		case !s.keeps(e.Object):
+			return e, false
+		default:
+			e.Object = s.admit(e.Object, cached)
+		}
+		return e, true
+	}), nil
 }
 
 func (s Source) keeps(obj runtime.Object) bool { return s.Keep == nil || s.Keep(obj) }
 
-func (s Source) trim(obj any) any {
-	// These take much of an object's memory, and an update that leaves them out keeps them.
-	if object, ok := obj.(metav1.Object); ok {
-		object.SetManagedFields(nil)
+// admit returns what to cache of an object. That is the cached one if nothing has changed, or each
+// restart of the API server would build a second cache beside the first.
+func (s Source) admit(obj runtime.Object, cached cache.Store) runtime.Object {
+	object, ok := obj.(metav1.Object)
+	if !ok {
+		return obj
 	}
+	earlier, _, _ := cached.Get(obj)
+	if same, ok := earlier.(metav1.Object); ok && same.GetUID() == object.GetUID() && same.GetResourceVersion() == object.GetResourceVersion() {
+		return earlier.(runtime.Object)
+	}
+	// These take much of an object's memory, and an update that leaves them out keeps them.
+	object.SetManagedFields(nil)
 	if s.Trim != nil {
-		return s.Trim(obj)
+		s.Trim(obj)
 	}
 	return obj
-}
-
-func (s Source) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.Watch = true
-	changes, err := s.request(options).Watch(ctx)
-	if err != nil || s.Keep == nil {
-		return changes, err
-	}
-	return watch.Filter(changes, func(e watch.Event) (watch.Event, bool) {
-		return e, e.Type == watch.Bookmark || e.Type == watch.Error || s.Keep(e.Object)
-	}), nil
 }

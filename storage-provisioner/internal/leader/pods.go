@@ -2,7 +2,6 @@ package leader
 
 import (
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
@@ -17,24 +16,17 @@ const (
 	byAgentsNode = "agent"
 )
 
-// placedPod is the little that is kept of a pod that has a node and has not started. Only such a
-// pod can be waiting for a claim that the scheduler never saw.
-type placedPod struct {
-	metav1.ObjectMeta
-	node    string
-	isAgent bool
-	claims  []string // their keys
-}
-
+// newPodInformer has the pods that have a node and have not started. Only such a pod can be waiting
+// for a claim that the scheduler never saw.
 func newPodInformer(api *kube.API) kube.Informer {
 	return api.Informer(kube.Source{
 		Client: api.Core.RESTClient(), Resource: "pods", Example: &v1.Pod{},
 		Fields: "spec.nodeName!=,status.phase=Pending",
 		Indexers: cache.Indexers{
-			byClaim: kube.Index(func(pod *placedPod) []string { return pod.claims }),
-			byAgentsNode: kube.Index(func(pod *placedPod) []string {
-				if pod.isAgent {
-					return []string{pod.node}
+			byClaim: kube.Index(wantedClaims),
+			byAgentsNode: kube.Index(func(pod *v1.Pod) []string {
+				if isAgent(pod) {
+					return []string{pod.Spec.NodeName}
 				}
 				return nil
 			}),
@@ -49,23 +41,27 @@ func mayMatter(obj runtime.Object) bool {
 	return ok && (pod.Namespace == manifest.Namespace || len(workload.Claims(pod)) > 0)
 }
 
-func trimPod(obj any) any {
-	pod, ok := obj.(*v1.Pod)
-	if !ok {
-		return obj
+func trimPod(obj runtime.Object) {
+	pod := obj.(*v1.Pod)
+	pod.Annotations, pod.Spec, pod.Status = nil, v1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}, v1.PodStatus{}
+}
+
+func isAgent(pod *v1.Pod) bool {
+	return pod.Namespace == manifest.Namespace && pod.Labels[manifest.NameLabel] == manifest.Name
+}
+
+// wantedClaims returns their keys.
+func wantedClaims(pod *v1.Pod) []string {
+	if pod.DeletionTimestamp != nil {
+		return nil
 	}
-	kept := &placedPod{node: pod.Spec.NodeName, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion}}
-	kept.isAgent = pod.Namespace == manifest.Namespace && pod.Labels[manifest.NameLabel] == manifest.Name
-	if pod.DeletionTimestamp == nil {
-		kept.claims = workload.Claims(pod)
-	}
-	return kept
+	return workload.Claims(pod)
 }
 
 // nodeOfPodUsing returns "" if no such pod uses the claim.
 func (t *term) nodeOfPodUsing(claim *v1.PersistentVolumeClaim) (node string) {
-	for _, pod := range kube.Find[placedPod](t.pods, byClaim, taskFor(claim).Key) {
-		node = max(node, pod.node) // the same answer in whatever order they come
+	for _, pod := range kube.Find[v1.Pod](t.pods, byClaim, taskFor(claim).Key) {
+		node = max(node, pod.Spec.NodeName) // the same answer in whatever order they come
 	}
 	return node
 }
@@ -73,5 +69,5 @@ func (t *term) nodeOfPodUsing(claim *v1.PersistentVolumeClaim) (node string) {
 // agentIsStarting reports whether a node is Ready and has an agent's pod that is yet to run, as during a slow pull.
 func (t *term) agentIsStarting(name string) bool {
 	node := kube.Get[v1.Node](t.nodes, name)
-	return node != nil && roster.Readiness(node) == v1.ConditionTrue && len(kube.Find[placedPod](t.pods, byAgentsNode, name)) > 0
+	return node != nil && roster.Readiness(node) == v1.ConditionTrue && len(kube.Find[v1.Pod](t.pods, byAgentsNode, name)) > 0
 }

@@ -94,11 +94,11 @@ func (t *term) watch(ctx context.Context) {
 			t.queue.Add(task{claimTask, claim.Namespace + "/" + claim.Name})
 		}
 	})
-	kube.Notify(ctx, t.pods, func(pod *placedPod) {
-		if pod.isAgent {
+	kube.Notify(ctx, t.pods, func(pod *v1.Pod) {
+		if isAgent(pod) {
 			t.queue.Add(task{})
 		}
-		for _, key := range pod.claims {
+		for _, key := range wantedClaims(pod) {
 			t.queue.Add(task{claimTask, key})
 		}
 	})

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
@@ -108,12 +109,7 @@ func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
 }
 
 // TrimReport drops the inventory of a report that the leader is to cache.
-func TrimReport(obj any) any {
-	if object, ok := obj.(*v1.ConfigMap); ok && object.Data[inventory.ReportKey] != "" {
-		delete(object.Data, inventory.ReportKey)
-	}
-	return obj
-}
+func TrimReport(obj runtime.Object) { delete(obj.(*v1.ConfigMap).Data, inventory.ReportKey) }
 
 // Home returns the ConfigMap that makes a node home.
 func Home(node string) *v1.ConfigMap { return newConfigMap(HomeName, map[string]string{"home": node}) }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // Standing says how good a place a node is for the volume of a pod that nobody has seen yet.
@@ -55,9 +56,7 @@ func MayBeHome(node *v1.Node) bool {
 }
 
 // TrimNode drops the bulk of a Node that is to be cached.
-func TrimNode(obj any) any {
-	if node, ok := obj.(*v1.Node); ok {
-		node.Annotations, node.Status = nil, v1.NodeStatus{Conditions: node.Status.Conditions}
-	}
-	return obj
+func TrimNode(obj runtime.Object) {
+	node := obj.(*v1.Node)
+	node.Annotations, node.Status = nil, v1.NodeStatus{Conditions: node.Status.Conditions}
 }

@@ -67,7 +67,6 @@ type agent struct {
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
 func Run(ctx context.Context, config Config) error {
-	go saveMemory(ctx)
 	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err
@@ -113,6 +112,7 @@ func (a *agent) serve(ctx context.Context) {
 	klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "roots", a.node.Roots)
 	a.synced.Store(true)
 	a.watch(ctx)
+	go saveMemory(ctx) // not sooner, or filling the caches would take many collections
 	var background sync.WaitGroup
 	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
 	background.Go(func() { a.role.Run(campaign) })

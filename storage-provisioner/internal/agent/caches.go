@@ -4,8 +4,10 @@ package agent
 
 import (
 	"cmp"
+	"hash/crc32"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -21,7 +23,7 @@ import (
 const (
 	byWaiting = "waiting" // claims in need of a volume, by their PV's name
 	byOffer   = "offer"   // PVs by volume.Offer
-	byDir     = "dir"     // PVs that may be on this node, by directory
+	byDir     = "dir"     // PVs that may be on this node, by the bucketOf their directory
 	byRoot    = "root"    // PVs that we made at one of this node's roots, by the root's ID and path
 	byParent  = "parent"  // PVs that may be on this node, by each directory between theirs and the root
 )
@@ -46,7 +48,7 @@ func newCaches(api *kube.API, node volume.Node) *caches {
 	})}
 	volumeIndexes := cache.Indexers{
 		byOffer: kube.Index(func(pv *v1.PersistentVolume) []string { return []string{volume.Offer(pv)} }),
-		byDir:   kube.Index(func(pv *v1.PersistentVolume) []string { return []string{localDir(pv)} }),
+		byDir:   kube.Index(func(pv *v1.PersistentVolume) []string { return []string{bucketOf(localDir(pv))} }),
 		byParent: kube.Index(func(pv *v1.PersistentVolume) []string {
 			return slices.DeleteFunc(parents(localDir(pv)), func(parent string) bool { return volume.RootOf(node.Roots, parent) == "" })
 		}),
@@ -100,8 +102,14 @@ func (c *caches) existingMayFit(claim *v1.PersistentVolumeClaim) bool {
 // overlapping returns the PVs that point at dir, above it or below it, on this node. They are
 // sorted, so that a message which names the first stays the same.
 func (c *caches) overlapping(dir string) []*v1.PersistentVolume {
-	found := append(kube.Find[v1.PersistentVolume](c.volumes, byDir, append(parents(dir), dir)...),
-		kube.Find[v1.PersistentVolume](c.volumes, byParent, dir)...)
+	found := kube.Find[v1.PersistentVolume](c.volumes, byParent, dir)
+	for _, place := range append(parents(dir), dir) {
+		for _, pv := range kube.Find[v1.PersistentVolume](c.volumes, byDir, bucketOf(place)) {
+			if volume.Dir(pv) == place {
+				found = append(found, pv)
+			}
+		}
+	}
 	slices.SortFunc(found, func(a, b *v1.PersistentVolume) int { return cmp.Compare(a.Name, b.Name) })
 	return found
 }
@@ -112,6 +120,14 @@ func (c *caches) knowsOtherRoot(root, id string) bool {
 		otherID, otherRoot, _ := strings.Cut(key, " ")
 		return otherRoot == root && otherID != id
 	})
+}
+
+// bucketOf lets a few directories share a key, since an index spends 300 bytes on each of its keys.
+func bucketOf(dir string) string {
+	if dir == "" {
+		return ""
+	}
+	return strconv.Itoa(int(crc32.ChecksumIEEE([]byte(dir)) % 1024))
 }
 
 // parents returns the directories above an absolute path.

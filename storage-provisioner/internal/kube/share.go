@@ -23,6 +23,7 @@ func NewSharer() func(runtime.Object) {
 	s.finalizers.equal = slices.Equal[[]string]
 	s.sizes.equal = func(a, b v1.ResourceList) bool { return maps.EqualFunc(a, b, sameSpelling) }
 	s.affinities.equal = func(a, b *v1.VolumeNodeAffinity) bool { return reflect.DeepEqual(a, b) }
+	s.modes.equal = slices.Equal[[]v1.PersistentVolumeAccessMode]
 	s.words.equal = func(a, b string) bool { return a == b }
 	return s.trim
 }
@@ -35,6 +36,7 @@ type sharer struct {
 	finalizers          pool[[]string]
 	sizes               pool[v1.ResourceList]
 	affinities          pool[*v1.VolumeNodeAffinity]
+	modes               pool[[]v1.PersistentVolumeAccessMode]
 	words               pool[string]
 }
 
@@ -46,10 +48,26 @@ func (s *sharer) trim(obj runtime.Object) {
 		s.shareMetadata(&o.ObjectMeta)
 		s.sizes.share(&o.Spec.Resources.Requests)
 		s.sizes.share(&o.Status.Capacity)
+		s.modes.share(&o.Spec.AccessModes)
+		s.modes.share(&o.Status.AccessModes)
+		s.shareWords(&o.Namespace, o.Spec.StorageClassName, (*string)(o.Spec.VolumeMode), (*string)(&o.Status.Phase))
 	case *v1.PersistentVolume:
 		s.shareMetadata(&o.ObjectMeta)
 		s.sizes.share(&o.Spec.Capacity)
 		s.affinities.share(&o.Spec.NodeAffinity)
+		s.modes.share(&o.Spec.AccessModes)
+		s.shareWords(&o.Spec.StorageClassName, (*string)(o.Spec.VolumeMode), (*string)(&o.Spec.PersistentVolumeReclaimPolicy), (*string)(&o.Status.Phase))
+		if ref := o.Spec.ClaimRef; ref != nil {
+			s.shareWords(&ref.APIVersion, &ref.Kind, &ref.Namespace)
+		}
+	}
+}
+
+func (s *sharer) shareWords(words ...*string) {
+	for _, word := range words {
+		if word != nil {
+			s.words.share(word)
+		}
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-const pageSize = 250
+const pageSize = 500
 
 // Source says what an informer watches. Only the first three fields are needed.
 type Source struct {

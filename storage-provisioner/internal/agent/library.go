@@ -18,7 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-const workers = 16
+const workers = 32
 
 // library is the provisioner library's controller, with the adapters that steer it round its faults.
 type library struct {

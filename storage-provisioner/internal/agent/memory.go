@@ -47,5 +47,5 @@ func paceCollector(int) {
 }
 
 func gcPercent(liveBytes uint64) int {
-	return int(max(leastGCPercent, 100*garbageAllowance/max(liveBytes, garbageAllowance)))
+	return int(max(leastGCPercent, 100*garbageAllowance/max(liveBytes, garbageAllowance/2)))
 }

@@ -34,8 +34,7 @@ func (a *agent) review(ctx context.Context, name string) error {
 	for _, d := range a.disks.withPending(name) {
 		errs = append(errs, a.settle(ctx, d, name))
 	}
-	// Kubernetes changes a new PV's phase at once, and that brings it back.
-	if pv != nil && a.tends(pv) && (pv.Status.Phase != v1.VolumePending || pv.DeletionTimestamp != nil) {
+	if pv != nil && a.tends(pv) {
 		errs = append(errs, a.expand(ctx, pv))
 		if a.role.owns(pv) {
 			errs = append(errs, a.keepRecord(pv), a.warnIfLost(pv), a.keepFinalizer(ctx, pv))

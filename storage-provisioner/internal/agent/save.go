@@ -32,7 +32,7 @@ func (a *agent) savePV(ctx context.Context, pv *v1.PersistentVolume) error {
 	}
 	if disk.ID() == volume.RootID(pv) && disk.Has(pv.Name) {
 		// The claim may have gone while its volume was being made, before there was anything to review.
-		defer a.reviewIfPending(pv.Name)
+		defer a.reviews.AddAfter(pv.Name, newVolumeDelay)
 		pv := a.withLatestClass(pv.DeepCopy())
 		a.role.protect(pv)
 		began := time.Now()

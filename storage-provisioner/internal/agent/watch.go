@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -53,7 +54,15 @@ func (a *agent) claimDeleted(claim *v1.PersistentVolumeClaim, _ bool) {
 	a.reviewIfPending(volume.NameFor(claim))
 }
 
+// newVolumeDelay lets a burst of claims get their PVs before the records are committed.
+const newVolumeDelay = time.Second
+
 func (a *agent) volumeChanged(pv *v1.PersistentVolume) {
+	// No pod can use it yet, and Kubernetes changes its phase as soon as it gets to it.
+	if pv.Status.Phase == v1.VolumePending && pv.DeletionTimestamp == nil {
+		a.reviews.AddAfter(pv.Name, newVolumeDelay)
+		return
+	}
 	if volume.Reclaimable(pv) {
 		a.library.offerVolume(pv)
 	}

@@ -37,7 +37,7 @@ func carried(all map[string]string) map[string]string {
 // packedMark cannot begin a name.
 const packedMark = "\x00"
 
-// packCarried shrinks a Bound claim for the cache, by a third. Only its record needs what is carried,
+// packCarried shrinks a Bound claim for the cache. Only its record needs what is carried,
 // so that goes from two maps into one string, in a field that is of no use once the claim exists.
 // No Bound claim is ever written back whole.
 func packCarried(claim *v1.PersistentVolumeClaim) {

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"bytes"
 	"debug/buildinfo"
+	"fmt"
 	"os"
 	"os/exec"
 	"runtime"
@@ -49,7 +51,7 @@ func TestImageRunsAsTheStockPod(t *testing.T) {
 	}
 }
 
-func TestImageIsLabelled(t *testing.T) {
+func TestImageIsLabelledAndReproducible(t *testing.T) {
 	f := newFixture(t)
 	config, err := f.image().ConfigFile()
 	f.must(err)
@@ -64,5 +66,12 @@ func TestImageIsLabelled(t *testing.T) {
 	f.must(err)
 	if strings.Contains(build.String(), "go-containerregistry") {
 		t.Error("the image builder is linked into the binary")
+	}
+
+	// The same sources in another place must give the same bytes.
+	checkout := f.copyOfSources()
+	f.in(checkout, nil, "make", "image", "VERSION="+label("version"), "COMMIT="+label("revision"), fmt.Sprint("SOURCE_DATE_EPOCH=", config.Created.Unix()))
+	if !bytes.Equal(f.read(imageTar), f.read(checkout+"/out/image.tar")) {
+		t.Error("a second build differs")
 	}
 }

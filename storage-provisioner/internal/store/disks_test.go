@@ -37,7 +37,7 @@ func outsideMountNamespace(t testing.TB) bool {
 	if _, err := os.Stat("/dev/loop-control"); err != nil || os.Getuid() != 0 {
 		t.Skip("needs root and loop devices")
 	}
-	runAgain(t)
+	runAgain(t, true)
 	return true
 }
 

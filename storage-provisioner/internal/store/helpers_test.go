@@ -222,12 +222,12 @@ func outsideSandbox(t *testing.T, uid int) bool {
 	if err := exec.Command("unshare", append(flags, "--mount", "true")...).Run(); err != nil {
 		lacks(t, fmt.Sprintf("user namespaces, and unshare from util-linux 2.35 or later (%v)", err))
 	}
-	runAgain(t, flags...)
+	runAgain(t, false, flags...)
 	return true
 }
 
 // runAgain runs a test in a new mount namespace. That is left to unshare, since an emulator cannot make one.
-func runAgain(t testing.TB, flags ...string) {
+func runAgain(t testing.TB, maySkip bool, flags ...string) {
 	self, err := os.Executable()
 	must(t, err)
 	args := append([]string{"--mount"}, flags...)
@@ -237,7 +237,7 @@ func runAgain(t testing.TB, flags ...string) {
 	cmd := exec.Command("unshare", append(args, self, "-test.v", "-test.run", "^"+t.Name()+"$")...)
 	cmd.Env = append(os.Environ(), "STORE_TEST_SANDBOX=1")
 	out, err := cmd.CombinedOutput()
-	if strings.Contains(string(out), "--- SKIP") {
+	if maySkip && strings.Contains(string(out), "--- SKIP") {
 		t.Skipf("%s", out)
 	} else if err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, out)

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -25,7 +25,7 @@ type alert struct {
 type alerts map[alert]bool
 
 // alert warns a claim once when a trouble begins, and again only after it has clearly been over.
-func (a *agent) alert(earlier alerts, current inventory.Inventory) alerts {
+func (a *agent) alert(earlier alerts, current nodeapi.Inventory) alerts {
 	standing, sent := alerts{}, 0
 	for _, g := range a.meter.all {
 		claim := g.claim(a.caches)
@@ -48,7 +48,7 @@ func (a *agent) alert(earlier alerts, current inventory.Inventory) alerts {
 			a.events.WarnNow(claim, kube.ReasonOverRequest, fmt.Sprintf("The volume holds %s, and the claim asks for %s. "+
 				"Sizes are not enforced, so it can go on to fill its node's disk. Remove some data, or raise the claim's request.", text.Bytes(used.Bytes), request))
 		}
-		if disk, ok := current.DiskOf(volume.Dir(g.pv)); ok && begins(kube.ReasonDiskNearlyFull, disk.NearlyFull(), disk.Roomy()) {
+		if disk, ok := current.DiskOf(volume.Dir(g.pv)); ok && begins(kube.ReasonDiskNearlyFull, disk.NearlyFull(), disk.HasRecovered()) {
 			a.events.WarnNow(claim, kube.ReasonDiskNearlyFull, fmt.Sprintf("The disk of %s is nearly full: %s. Writes fail when it is full. "+
 				"Free some space there; `storage-provisioner volumes -A` shows what each volume takes.", a.disks.at(disk.Root), disk.Left()))
 		}

@@ -89,7 +89,7 @@ func (a *agent) fill(ctx context.Context, claim *v1.PersistentVolumeClaim) error
 	}
 	// Where the node's name is unknown any will do, but a class that waits needs one.
 	here := cmp.Or(a.node.Name, claim.Annotations[volume.AnnSelectedNode], "unknown")
-	request, err := volume.NewRequest(volume.SentTo(claim, here), class, a.role.currentNode())
+	request, err := volume.NewRequest(volume.WithSelectedNode(claim, here), class, a.role.currentNode())
 	if err != nil {
 		return err
 	}
@@ -152,7 +152,7 @@ func (a *agent) prepare(ctx context.Context, o order, former store.Claim) (ready
 	selected := claim.Annotations[volume.AnnSelectedNode]
 	switch {
 	case selected != o.here && (selected != "" || volume.WaitsForPod(o.class)):
-		claim = volume.SentTo(claim, o.here)
+		claim = volume.WithSelectedNode(claim, o.here)
 	case !volume.Serves(claim.Annotations[volume.AnnProvisioner]):
 		// Kubernetes marks it once no existing PV fits. Until then, it may bind the claim to one.
 		return false, nil
@@ -162,7 +162,7 @@ func (a *agent) prepare(ctx context.Context, o order, former store.Claim) (ready
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
 	_, err = a.api.Core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
-	if kube.Overtaken(err) || err == nil {
+	if kube.IsStaleWrite(err) || err == nil {
 		return false, nil
 	}
 	return false, volume.Refusef("The claim cannot be given its node, labels and annotations: %v. Check the cluster's admission rules; it will be tried again.", err)

@@ -22,7 +22,7 @@ import (
 
 const (
 	byWaiting = "waiting" // claims in need of a volume, by their PV's name
-	byOffer   = "offer"   // PVs by volume.Offer
+	byOffer   = "offer"   // PVs by volume.BindingKey
 	byDir     = "dir"     // PVs that may be on this node, by the bucketOf their directory
 	byRoot    = "root"    // PVs that we made at one of this node's roots, by the root's ID and path
 	byParent  = "parent"  // PVs that may be on this node, by each directory between theirs and the root
@@ -47,7 +47,7 @@ func newCaches(api *kube.API, node volume.Node) *caches {
 		return []string{volume.NameFor(claim)}
 	})}
 	volumeIndexes := cache.Indexers{
-		byOffer: kube.Index(func(pv *v1.PersistentVolume) []string { return []string{volume.Offer(pv)} }),
+		byOffer: kube.Index(func(pv *v1.PersistentVolume) []string { return []string{volume.BindingKey(pv)} }),
 		byDir:   kube.Index(func(pv *v1.PersistentVolume) []string { return []string{bucketOf(localDir(pv))} }),
 		byParent: kube.Index(func(pv *v1.PersistentVolume) []string {
 			return slices.DeleteFunc(parents(localDir(pv)), func(parent string) bool { return volume.RootOf(node.Roots, parent) == "" })
@@ -95,7 +95,7 @@ func (c *caches) allWaitingClaims() []*v1.PersistentVolumeClaim {
 
 // existingMayFit reports whether Kubernetes might bind the claim to a PV that is already there.
 func (c *caches) existingMayFit(claim *v1.PersistentVolumeClaim) bool {
-	return slices.ContainsFunc(kube.Find[v1.PersistentVolume](c.volumes, byOffer, volume.Offers(claim)...),
+	return slices.ContainsFunc(kube.Find[v1.PersistentVolume](c.volumes, byOffer, volume.BindingKeys(claim)...),
 		func(pv *v1.PersistentVolume) bool { return volume.MayFit(pv, claim) })
 }
 

@@ -36,7 +36,7 @@ func (a *agent) giveDefaultClass(ctx context.Context, key string) error {
 	claim.Spec.StorageClassName = &class.Name
 	_, err := a.api.Core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
 	// A claim that has changed comes round again. Before Kubernetes 1.26 the update is invalid.
-	if kube.Overtaken(err) || apierrors.IsInvalid(err) {
+	if kube.IsStaleWrite(err) || apierrors.IsInvalid(err) {
 		return nil
 	}
 	return err

@@ -102,10 +102,10 @@ func (d *disk) close() {
 // await waits while another agent has the root. Any other fault is no reason to stay away from
 // the cluster, where the claims that it blocks can be told of it.
 func (d *disk) await(ctx context.Context) {
-	_, _ = kube.Patiently(ctx, "lock the root", kube.PatientRetry, func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
+	_, _ = kube.Retry(ctx, "lock the root", kube.PatientRetry, func(err error) bool { return errors.Is(err, store.ErrBusy) }, d.open)
 }
 
-func (d *disk) purgeSoon() { kube.Nudge(d.purges) }
+func (d *disk) purgeSoon() { kube.Wake(d.purges) }
 
 // maintain watches the root until ctx ends. It calls changed each time the
 // root has been opened anew, or has got over a fault.

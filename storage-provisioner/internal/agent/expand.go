@@ -20,7 +20,7 @@ import (
 // expand takes the next of two steps: the PV's capacity, then the claim's status. Each is decided
 // from the objects alone, so a crash between them needs no memory. A directory has nothing to grow.
 func (a *agent) expand(ctx context.Context, pv *v1.PersistentVolume) error {
-	claim := kube.OutgrownClaim(a.caches.claims, pv)
+	claim := kube.ClaimToExpand(a.caches.claims, pv)
 	if claim == nil {
 		return nil
 	}

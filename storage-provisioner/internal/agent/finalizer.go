@@ -23,13 +23,13 @@ func (a *agent) keepFinalizer(ctx context.Context, pv *v1.PersistentVolume) erro
 			return err
 		}
 		return nil
-	case !volume.Protected(pv):
+	case !volume.HasFinalizer(pv):
 		if deleting || !bound {
 			return nil
 		}
 		// It was made under minikube's rights or with Retain, or the addon was uninstalled for a time.
 		protected := pv.DeepCopy()
-		if a.role.protect(protected); !volume.Protected(protected) {
+		if a.role.protect(protected); !volume.HasFinalizer(protected) {
 			return nil
 		}
 		return a.role.patch(ctx, pv, kube.Finalizers(protected.Finalizers))
@@ -49,7 +49,7 @@ func (a *agent) keepFinalizer(ctx context.Context, pv *v1.PersistentVolume) erro
 }
 
 func (a *agent) dropFinalizer(ctx context.Context, pv *v1.PersistentVolume) error {
-	if !volume.Protected(pv) {
+	if !volume.HasFinalizer(pv) {
 		return nil
 	}
 	err := a.role.patch(ctx, pv, kube.Finalizers(volume.OtherFinalizers(pv)))
@@ -58,7 +58,7 @@ func (a *agent) dropFinalizer(ctx context.Context, pv *v1.PersistentVolume) erro
 	}
 	if pv.DeletionTimestamp != nil {
 		a.events.Warn(pv, pv.UID, kube.ReasonFailedDelete, fmt.Sprintf("The PV is held only by a finalizer that the full addon put there, and %v. Free it with: %s",
-			err, volume.FreeCommand(pv.Name)))
+			err, volume.RemoveFinalizerCommand(pv.Name)))
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -130,12 +130,12 @@ func (a *agent) confirmOrphan(ctx context.Context, left store.Leftover) error {
 	return err
 }
 
-// listing leaves out Usage and Kept, which take a look at the disk.
-func (l leftover) listing() inventory.Leftover {
+// listing leaves out Usage and NotDiscardable, which take a look at the disk.
+func (l leftover) listing() nodeapi.Leftover {
 	claim := l.Claim
-	return inventory.Leftover{
+	return nodeapi.Leftover{
 		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: l.dir(),
-		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.expires.Truncate(time.Second), Obstacle: l.obstacle,
+		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.expires.Truncate(time.Second), NotRestorable: l.obstacle,
 	}
 }

@@ -9,10 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -27,7 +26,7 @@ type member struct {
 func newMember(a *agent, config Config, quit context.CancelCauseFunc) *member {
 	return &member{
 		Team: leader.NewTeam(a.api, identity(config), a.revisitAll), agent: a,
-		reporter: newReporter(a, config.NodeName, quit), home: watchConfigMap(a.api, roster.HomeName),
+		reporter: newReporter(a, config.NodeName, quit), home: watchConfigMap(a.api, nodeapi.HomeName),
 	}
 }
 
@@ -47,7 +46,7 @@ func (m *member) Run(ctx context.Context) {
 	})
 	// The last run may have died before it could list some trash, and the leader trusts what a live agent lists.
 	if first := a.inventory(); len(first.Leftovers) > 0 {
-		m.reporter.inventory.CompareAndSwap(nil, new(first.Encode(inventory.ReportLimit)))
+		m.reporter.inventory.CompareAndSwap(nil, new(first.Encode(nodeapi.ReportLimit)))
 	}
 	m.reporter.run(ctx)
 	resign()
@@ -61,8 +60,8 @@ func (m *member) whyNotReady() string {
 	return ""
 }
 
-func (m *member) publish(i inventory.Inventory) {
-	m.reporter.inventory.Store(new(i.Encode(inventory.ReportLimit)))
+func (m *member) publish(i nodeapi.Inventory) {
+	m.reporter.inventory.Store(new(i.Encode(nodeapi.ReportLimit)))
 	m.reporter.soon()
 }
 
@@ -79,7 +78,7 @@ func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.Storage
 	if node == nil {
 		return false
 	}
-	if volume.SeeksData(claim, class) {
+	if volume.NeedsExistingData(claim, class) {
 		dataNode, decided := volume.Placed(claim)
 		if !decided {
 			m.agent.takeStockSoon() // the leader is about to look for a directory that may have just been made
@@ -91,8 +90,8 @@ func (m *member) takes(claim *v1.PersistentVolumeClaim, class *storagev1.Storage
 	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
 		return selected == node.Name
 	}
-	home := roster.ReadHome(kube.Get[v1.ConfigMap](m.home, roster.Key(roster.HomeName)))
-	if volume.WaitsForPod(class) || home != node.Name || !roster.MayBeHome(node) {
+	home := nodeapi.ReadHome(kube.Get[v1.ConfigMap](m.home, nodeapi.CacheKey(nodeapi.HomeName)))
+	if volume.WaitsForPod(class) || home != node.Name || !nodeapi.MayBeHome(node) {
 		return false
 	}
 	// What home cannot serve, the leader sends elsewhere or refuses.
@@ -126,7 +125,7 @@ func (m *member) owns(pv *v1.PersistentVolume) bool {
 }
 
 func (m *member) protect(pv *v1.PersistentVolume) {
-	if pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete && !volume.Protected(pv) {
+	if pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete && !volume.HasFinalizer(pv) {
 		pv.Finalizers = append(pv.Finalizers, volume.Finalizer)
 	}
 }

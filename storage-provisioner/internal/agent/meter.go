@@ -13,8 +13,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -44,8 +44,8 @@ type meter struct {
 // gauge is of a PV or else of a leftover.
 type gauge struct {
 	pv     *v1.PersistentVolume
-	place  place            // of a leftover
-	usage  *inventory.Usage // nil until it is measured
+	place  place          // of a leftover
+	usage  *nodeapi.Usage // nil until it is measured
 	large  bool
 	walked bool // since it was added, moved, or found to be large
 
@@ -162,7 +162,7 @@ func (m *meter) update(name string, pace *pacer) {
 }
 
 // measure fails only if pace stops it.
-func (m *meter) measure(g gauge, pace func() error) (inventory.Usage, error) {
+func (m *meter) measure(g gauge, pace func() error) (nodeapi.Usage, error) {
 	at := g.place
 	if g.pv != nil {
 		at.disk = m.agent.disks.holding(volume.Dir(g.pv))
@@ -170,10 +170,10 @@ func (m *meter) measure(g gauge, pace func() error) (inventory.Usage, error) {
 	}
 	disk := at.disk.last()
 	if disk == nil {
-		return inventory.Usage{Problem: inventory.Unreadable}, nil
+		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil
 	}
 	if g.pv != nil && !slices.Contains([]string{"", disk.ID()}, volume.RootID(g.pv)) {
-		return inventory.Usage{Problem: inventory.OtherRoot}, nil
+		return nodeapi.Usage{Problem: nodeapi.OtherRoot}, nil
 	}
 	walk, what := disk.Measure, at.path
 	if at.item != "" {
@@ -181,15 +181,15 @@ func (m *meter) measure(g gauge, pace func() error) (inventory.Usage, error) {
 	}
 	switch found, err := walk(what, pace); {
 	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
-		return inventory.Usage{}, err
+		return nodeapi.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):
-		return inventory.Usage{Problem: inventory.Missing}, nil
+		return nodeapi.Usage{Problem: nodeapi.Missing}, nil
 	case err != nil:
-		return inventory.Usage{Problem: inventory.Unreadable}, nil //nolint:nilerr // that is the result
+		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil //nolint:nilerr // that is the result
 	case found.Partial:
-		return inventory.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: inventory.Partial}, nil
+		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: nodeapi.Partial}, nil
 	default:
-		return inventory.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
+		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
 	}
 }
 

@@ -56,7 +56,7 @@ func (o operations) count(name string, began time.Time, err error) error {
 	}
 	o.attempts.WithLabelValues(name).Inc()
 	o.seconds.WithLabelValues(name).Observe(time.Since(began).Seconds())
-	if err != nil && !kube.Overtaken(err) {
+	if err != nil && !kube.IsStaleWrite(err) {
 		o.errors.WithLabelValues(name).Inc()
 	}
 	return err

@@ -13,9 +13,8 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 )
 
@@ -41,23 +40,23 @@ type reporter struct {
 func newReporter(a *agent, node string, quit context.CancelCauseFunc) *reporter {
 	return &reporter{
 		agent: a, quit: quit, wake: make(chan struct{}, 1),
-		published: watchConfigMap(a.api, roster.ReportName(node)),
+		published: watchConfigMap(a.api, nodeapi.ReportName(node)),
 		node: a.api.Informer(kube.Source{
-			Client: a.api.Core.RESTClient(), Resource: "nodes", Example: &v1.Node{}, Fields: kube.Named(node), Trim: roster.TrimNode,
+			Client: a.api.Core.RESTClient(), Resource: "nodes", Example: &v1.Node{}, Fields: kube.Named(node), Trim: nodeapi.TrimNode,
 		}),
 	}
 }
 
 func watchConfigMap(api *kube.API, name string) kube.Informer {
 	return api.Informer(kube.Source{
-		Client: api.Core.RESTClient(), Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: roster.Namespace, Fields: kube.Named(name),
+		Client: api.Core.RESTClient(), Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: nodeapi.Namespace, Fields: kube.Named(name),
 	})
 }
 
 // ownNode returns nil while the Node is deleted.
 func (r *reporter) ownNode() *v1.Node { return kube.Get[v1.Node](r.node, r.agent.node.Name) }
 
-func (r *reporter) soon() { kube.Nudge(r.wake) }
+func (r *reporter) soon() { kube.Wake(r.wake) }
 
 func (r *reporter) run(ctx context.Context) {
 	kube.Notify(ctx, r.published, func(*v1.ConfigMap) { r.soon() })
@@ -65,7 +64,7 @@ func (r *reporter) run(ctx context.Context) {
 	var fault faultLog
 	for ctx.Err() == nil {
 		// A write that is cut short might land after the last one.
-		if err := r.publish(context.WithoutCancel(ctx)); !kube.Overtaken(err) {
+		if err := r.publish(context.WithoutCancel(ctx)); !kube.IsStaleWrite(err) {
 			fault.report(errors.Join(err, r.setReady(err == nil && !r.agent.api.Stalled())), "Not ready")
 		}
 		time.Sleep(reportPause)
@@ -86,22 +85,22 @@ func (r *reporter) publish(ctx context.Context) error {
 	if hostname := node.Labels[v1.LabelHostname]; hostname != a.node.Hostname() {
 		r.quit(fmt.Errorf("the node's label %s has changed from %q to %q; %w", v1.LabelHostname, a.node.Hostname(), hostname, errRenamed))
 	}
-	if seen := r.lastPublished(); seen != nil && seen.Data[inventory.DiscardKey] != "" {
-		err := kube.Patch(ctx, a.api.Core.ConfigMaps(roster.Namespace), seen, kube.Fields{"data": kube.Fields{inventory.DiscardKey: nil}})
+	if seen := r.lastPublished(); seen != nil && seen.Data[nodeapi.DiscardKey] != "" {
+		err := kube.Patch(ctx, a.api.Core.ConfigMaps(nodeapi.Namespace), seen, kube.Fields{"data": kube.Fields{nodeapi.DiscardKey: nil}})
 		if err == nil {
-			a.askDiscard(seen.Data[inventory.DiscardKey])
+			a.askDiscard(seen.Data[nodeapi.DiscardKey])
 		}
 		return err // the change brings us round again
 	}
-	report := roster.Report{Node: node.Name, State: roster.Serving, Inventory: ptr.Deref(r.inventory.Load(), "")}
+	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Inventory: ptr.Deref(r.inventory.Load(), "")}
 	for _, d := range a.disks {
-		report.Roots = append(report.Roots, roster.Root{Path: d.root, Fault: d.lastFault(), Cramped: d.cramped.Load()})
+		report.Roots = append(report.Roots, nodeapi.Root{Path: d.root, Fault: d.lastFault(), NeedsPurge: d.cramped.Load()})
 	}
 	return a.api.Publish(ctx, r.lastPublished(), report.ConfigMap(node))
 }
 
 func (r *reporter) lastPublished() *v1.ConfigMap {
-	return kube.Get[v1.ConfigMap](r.published, roster.Key(roster.ReportName(r.agent.node.Name)))
+	return kube.Get[v1.ConfigMap](r.published, nodeapi.CacheKey(nodeapi.ReportName(r.agent.node.Name)))
 }
 
 // setReady has nowhere to raise its flag while the first root cannot be opened, which is as it should be.
@@ -118,8 +117,8 @@ func (r *reporter) signOff(ctx context.Context) {
 	defer cancel()
 	// This names no version: the cache has stopped, and the news is true whatever was written last.
 	report := &v1.ConfigMap{}
-	report.Name = roster.ReportName(r.agent.node.Name)
-	err := kube.Patch(ctx, r.agent.api.Core.ConfigMaps(roster.Namespace), report, kube.Fields{"data": kube.Fields{roster.StateKey: roster.Stopped}})
+	report.Name = nodeapi.ReportName(r.agent.node.Name)
+	err := kube.Patch(ctx, r.agent.api.Core.ConfigMaps(nodeapi.Namespace), report, kube.Fields{"data": kube.Fields{nodeapi.StateKey: nodeapi.Stopped}})
 	if err != nil {
 		klog.V(1).InfoS("Could not tell the leader of the stop", "err", err)
 	}

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -55,15 +55,15 @@ func (a *agent) restore(ctx context.Context, o order) error {
 }
 
 func (a *agent) findLeftover(namespace, name string) (leftover, error) {
-	pressing, held := kube.Lingering(a.caches.claims, a.caches.volumes, namespace, name)
+	pressing, held := kube.RestoreBlocker(a.caches.claims, a.caches.volumes, namespace, name)
 	if pressing {
 		return leftover{}, notYet{held}
 	}
-	found := slices.DeleteFunc(a.leftovers(), func(left leftover) bool { return !left.listing().Answers(namespace, name) })
+	found := slices.DeleteFunc(a.leftovers(), func(left leftover) bool { return !left.listing().Matches(namespace, name) })
 	if len(found) == 0 {
 		return leftover{}, notYet{cmp.Or(held, volume.NothingToRestore(namespace, name))}
 	}
-	newest := slices.MinFunc(found, func(x, y leftover) int { return inventory.Newer(x.listing(), y.listing()) })
+	newest := slices.MinFunc(found, func(x, y leftover) int { return nodeapi.NewestFirst(x.listing(), y.listing()) })
 	if newest.obstacle != "" {
 		return leftover{}, volume.Refusef("Volume %s cannot be restored. %s", newest.Volume, newest.obstacle)
 	}

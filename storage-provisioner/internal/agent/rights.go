@@ -19,7 +19,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -30,11 +30,11 @@ type right = manifest.Right
 
 var (
 	// Both sets of rights have this one.
-	lockRight = right{Verb: "update", Resource: "endpoints", Namespace: roster.LockNamespace, Name: roster.EndpointsName}
+	lockRight = right{Verb: "update", Resource: "endpoints", Namespace: nodeapi.LockNamespace, Name: nodeapi.EndpointsName}
 	// Either of these shows that the addon was meant, even if the rest of its rights are missing.
 	addonSigns = []right{
-		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: roster.LockNamespace, Name: roster.LeaseName},
-		{Verb: "create", Resource: "configmaps", Namespace: roster.Namespace},
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: nodeapi.LockNamespace, Name: nodeapi.LeaseName},
+		{Verb: "create", Resource: "configmaps", Namespace: nodeapi.Namespace},
 	}
 )
 
@@ -44,7 +44,7 @@ func (a *agent) findRole(ctx context.Context, config Config, quit context.Cancel
 	var addon bool
 	// Under minikube's rights, the manifests need never be parsed.
 	unconfirmed := sync.OnceValue(func() *[]right { return new(manifest.Rights()) })
-	node, err := kube.Patiently(ctx, "find this agent's rights and node", slowestInquiry, func(error) bool { return true }, func() (node volume.Node, err error) {
+	node, err := kube.Retry(ctx, "find this agent's rights and node", slowestInquiry, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 		defer cancel()
 		if addon, err = hasAddonRights(ctx, a.api, config.NodeName != "", unconfirmed); err != nil {

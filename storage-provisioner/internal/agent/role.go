@@ -12,8 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -28,7 +28,7 @@ type role interface {
 	// whyNotReady returns "" for an agent that is serving.
 	whyNotReady() string
 	// publish replaces the inventory in the cluster, soon.
-	publish(inventory.Inventory)
+	publish(nodeapi.Inventory)
 
 	// currentNode has the latest labels that are known.
 	currentNode() volume.Node

@@ -9,9 +9,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -33,7 +33,7 @@ func (s solo) whyNotReady() string {
 	return ""
 }
 
-func (s solo) publish(i inventory.Inventory) { s.Attach(i.Encode(inventory.LockLimit)) }
+func (s solo) publish(i nodeapi.Inventory) { s.Attach(i.Encode(nodeapi.LockLimit)) }
 
 func (s solo) currentNode() volume.Node { return s.node }
 

@@ -11,14 +11,14 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
-	// stocktakePause bounds the writes while many claims are deleted. It is well within inventory.Lag.
+	// stocktakePause bounds the writes while many claims are deleted. It is well within nodeapi.InventoryLag.
 	stocktakePause = 500 * time.Millisecond
 	// A routine stocktake goes over every volume, so with thousands it comes less often.
 	stocktakeRestPerVolume = 3 * time.Millisecond
@@ -26,7 +26,7 @@ const (
 )
 
 // takeStockSoon is for a change to the leftovers, which somebody may be about to restore.
-func (a *agent) takeStockSoon() { kube.Nudge(a.stocktakes) }
+func (a *agent) takeStockSoon() { kube.Wake(a.stocktakes) }
 
 func (a *agent) awaitStocktake(ctx context.Context, volumes int) bool {
 	period := min(max(rootCheckPeriod, time.Duration(volumes)*stocktakeRestPerVolume), slowestStocktake)
@@ -47,7 +47,7 @@ func (a *agent) takeStock(ctx context.Context) {
 	measuring.Go(func() { a.meter.run(ctx, false) })
 	measuring.Go(func() { a.meter.run(ctx, true) })
 
-	var published inventory.Inventory
+	var published nodeapi.Inventory
 	var raised alerts
 	for a.awaitStocktake(ctx, len(published.Volumes)+len(published.Leftovers)) {
 		current := a.inventory()
@@ -59,12 +59,12 @@ func (a *agent) takeStock(ctx context.Context) {
 	}
 }
 
-func (a *agent) inventory() inventory.Inventory {
+func (a *agent) inventory() nodeapi.Inventory {
 	pvs, leftovers := a.volumesHere(), a.leftovers()
 	a.meter.follow(pvs, leftovers)
-	current := inventory.Inventory{
+	current := nodeapi.Inventory{
 		Node: a.node.Name, Time: time.Now().UTC().Truncate(time.Second),
-		Volumes: make(map[string]inventory.Usage, len(pvs)), Leftovers: make([]inventory.Leftover, 0, len(leftovers)),
+		Volumes: make(map[string]nodeapi.Usage, len(pvs)), Leftovers: make([]nodeapi.Leftover, 0, len(leftovers)),
 	}
 	for _, d := range a.disks {
 		current.Disks = append(current.Disks, d.describe())
@@ -77,7 +77,7 @@ func (a *agent) inventory() inventory.Inventory {
 	for _, left := range leftovers {
 		listed := left.listing()
 		measured, _ := a.meter.gauge(left.Volume)
-		listed.Usage, listed.Kept = measured.usage, a.whyKept(left)
+		listed.Usage, listed.NotDiscardable = measured.usage, a.whyKept(left)
 		current.Leftovers = append(current.Leftovers, listed)
 	}
 	return current
@@ -94,18 +94,18 @@ func (a *agent) volumesHere() []*v1.PersistentVolume {
 	})
 }
 
-func (d *disk) describe() inventory.Disk {
+func (d *disk) describe() nodeapi.Disk {
 	found, err := store.FilesystemAt(d.root)
-	described := inventory.Disk{
+	described := nodeapi.Disk{
 		Root: d.root, Fault: d.lastFault(),
 		Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes,
 	}
 	// Not every container runtime uses overlayfs, but each pod has this variable.
 	contained := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 	if err == nil && contained && store.OnTopMount(d.root) {
-		described.Volatile = inventory.InContainer
+		described.Volatile = nodeapi.InContainer
 	} else if found.InMemory {
-		described.Volatile = inventory.InMemory
+		described.Volatile = nodeapi.InMemory
 	}
 	return described
 }

@@ -105,7 +105,7 @@ func (s *sweeper) whyEarly(disk *store.Store, trash []leftover, need *store.Usag
 		}
 	}
 	if time.Since(trash[0].Deleted) >= youngTrash {
-		if state := s.disk.describe(); state.Tight() {
+		if state := s.disk.describe(); state.LowOnSpace() {
 			return "only " + state.Left()
 		}
 	}

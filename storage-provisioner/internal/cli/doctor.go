@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/doctor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
@@ -41,7 +41,7 @@ func bindDoctor(flags *pflag.FlagSet) action {
 			return exitError{exitBlind, err}
 		}
 		report := doctor.Examine(s, doctor.Options{Namespace: look.namespace, Claim: claim, Program: commandWords(), ClusterFlags: look.args()})
-		blind := len(s.Claims) == 0 && !s.Sees(snapshot.Claims, look.namespace)
+		blind := len(s.Claims) == 0 && !s.Sees(clusterstate.Claims, look.namespace)
 		if claim != "" && !blind && report.Examined+len(report.Findings)+len(report.Notes) == 0 {
 			return exitError{exitBlind, noSuchClaim(s, look.namespace, claim)}
 		}
@@ -49,7 +49,7 @@ func bindDoctor(flags *pflag.FlagSet) action {
 		if look.output == "json" {
 			p.json(report)
 		} else {
-			printClasses(p, report.Classes, s.Sees(snapshot.Classes, ""))
+			printClasses(p, report.Classes, s.Sees(clusterstate.Classes, ""))
 			printFindings(p, report)
 			if !blind {
 				look.printVerdict(p, s, report, claim)
@@ -67,7 +67,7 @@ func bindDoctor(flags *pflag.FlagSet) action {
 	}
 }
 
-func noSuchClaim(s *snapshot.Snapshot, namespace, name string) error {
+func noSuchClaim(s *clusterstate.State, namespace, name string) error {
 	var here, namesakes []string
 	for _, claim := range s.Claims {
 		if claim.Namespace == namespace {
@@ -162,7 +162,7 @@ func printFinding(p *page, label span, f doctor.Finding) {
 	section("", cyan, maxCommands, f.Commands...)
 }
 
-func (l *lookFlags) printVerdict(p *page, s *snapshot.Snapshot, report doctor.Report, claim string) {
+func (l *lookFlags) printVerdict(p *page, s *clusterstate.State, report doctor.Report, claim string) {
 	looked := fmt.Sprintf(" Looked at %s %s.", text.Count(report.Examined, "claim"), l.scope())
 	if claim != "" {
 		looked = fmt.Sprintf(" Looked at %s/%s.", l.namespace, claim)

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
@@ -38,13 +38,13 @@ func (l *lookFlags) check(f *faults) {
 }
 
 // take leaves in l.namespace the one to report on, or "" for all.
-func (l *lookFlags) take(ctx context.Context, only ...string) (*snapshot.Snapshot, error) {
+func (l *lookFlags) take(ctx context.Context, only ...string) (*clusterstate.State, error) {
 	config, err := l.config()
 	if err != nil {
 		return nil, err
 	}
 	l.namespace = l.namespaceOrUsual()
-	s, err := snapshot.Take(quietly(ctx), config, l.namespace, only...)
+	s, err := clusterstate.Read(quietly(ctx), config, l.namespace, only...)
 	if l.all {
 		l.namespace = ""
 	}
@@ -59,7 +59,7 @@ func (l *lookFlags) scope() string {
 }
 
 // hintAtNamespaces helps someone who has looked in one that has no claims.
-func (l *lookFlags) hintAtNamespaces(p *page, s *snapshot.Snapshot) {
+func (l *lookFlags) hintAtNamespaces(p *page, s *clusterstate.State) {
 	others := map[string]bool{}
 	for _, claim := range s.Claims {
 		others[claim.Namespace] = true
@@ -69,7 +69,7 @@ func (l *lookFlags) hintAtNamespaces(p *page, s *snapshot.Snapshot) {
 	}
 }
 
-func printGaps(p *page, gaps []snapshot.Gap) {
+func printGaps(p *page, gaps []clusterstate.Gap) {
 	var reasons []string
 	resources := map[string][]string{}
 	for _, gap := range gaps {

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/usage"
 )
@@ -33,7 +33,7 @@ func bindVolumes(flags *pflag.FlagSet) action {
 			return err
 		}
 		listing := usage.List(s, look.namespace)
-		if len(listing.Volumes)+len(s.Claims) == 0 && !s.Sees(snapshot.Claims, look.namespace) {
+		if len(listing.Volumes)+len(s.Claims) == 0 && !s.Sees(clusterstate.Claims, look.namespace) {
 			return look.mayNotListClaims()
 		}
 		p := newPage(stdout)
@@ -64,7 +64,7 @@ func bindVolumes(flags *pflag.FlagSet) action {
 	}
 }
 
-func printVolumes(p *page, s *snapshot.Snapshot, volumes []usage.Volume, withNamespace bool) {
+func printVolumes(p *page, s *clusterstate.State, volumes []usage.Volume, withNamespace bool) {
 	var rows [][]span
 	for _, v := range volumes {
 		claim, pods := cmp.Or(v.Claim, "-"), cmp.Or(text.Some(v.Pods, ","), "-")
@@ -82,7 +82,7 @@ func printVolumes(p *page, s *snapshot.Snapshot, volumes []usage.Volume, withNam
 	p.namespacedTable(withNamespace, []string{"NAMESPACE", "CLAIM", "NODE", "PATH", "REQUESTED", "USED", "PODS", "AGE"}, rows)
 }
 
-func printLeftovers(p *page, s *snapshot.Snapshot, leftovers []usage.Volume, withNamespace bool) {
+func printLeftovers(p *page, s *clusterstate.State, leftovers []usage.Volume, withNamespace bool) {
 	if len(leftovers) == 0 {
 		return
 	}
@@ -133,7 +133,7 @@ func used(p *page, v usage.Volume) span {
 		return span{cmp.Or(v.Problem, unknown), yellow}
 	}
 	figure, colour := text.Bytes(*v.Used), plain
-	if v.Problem == inventory.Partial {
+	if v.Problem == nodeapi.Partial {
 		figure = ">" + figure
 	}
 	if !v.HasPV() {

@@ -8,8 +8,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -28,7 +28,7 @@ func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 	case claim.Status.Phase == v1.ClaimLost:
 		return one(Finding{
 			ID: "claim-lost", Cause: "The claim has lost its PV.",
-			Evidence: say("%s was bound to PV %s, which is gone or is now another claim's.", snapshot.Key(claim), text.Quote(claim.Spec.VolumeName)),
+			Evidence: say("%s was bound to PV %s, which is gone or is now another claim's.", clusterstate.Key(claim), text.Quote(claim.Spec.VolumeName)),
 			Cure: "If `" + e.program("volumes", "-A") + "` lists its data as an orphan, delete the claim and restore it. " +
 				"If the data is elsewhere, make a PV of that name that points at it. Otherwise delete the claim and make it again, empty.",
 		})
@@ -42,7 +42,7 @@ func (e *exam) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 		return underWay()
 	case set && name == "":
 		return e.checkNoClassWanted(claim)
-	case !e.Sees(snapshot.Classes, ""):
+	case !e.Sees(clusterstate.Classes, ""):
 		return e.checkByEventsAlone(claim)
 	case !set:
 		return e.checkNoClassNamed(claim)
@@ -73,10 +73,10 @@ func (e *exam) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storage
 	case p.state != Down && latest != nil && latest.Reason == kube.ReasonCloning && e.Now.Sub(lastSeen(latest)) < cloneSilence:
 		return note(Finding{
 			ID: "cloning", Cause: "The claim is a clone, and its data is being copied.",
-			Evidence: say("%s, %s ago: %s", snapshot.Key(claim), e.Age(lastSeen(latest)), messageOf(latest)), Cure: "None is needed. It binds when the copy is whole.",
+			Evidence: say("%s, %s ago: %s", clusterstate.Key(claim), e.Age(lastSeen(latest)), messageOf(latest)), Cure: "None is needed. It binds when the copy is whole.",
 		})
 	case len(failures) > 0 && (p.state != Down || !p.ours):
-		return e.failing(p, snapshot.Key(claim), failures)
+		return e.failing(p, clusterstate.Key(claim), failures)
 	case p.doubt != nil && (p.doubt.ID != idNoProvisioner || begun == nil || volume.Serves(p.name)):
 		if f := *p.doubt; f.ID == idNoProvisioner || f.ID == idInTreeRemoved {
 			return one(e.moveToClass(f, claim, e.best))
@@ -112,11 +112,11 @@ func (e *exam) failing(p *provisioner, subject string, failures []*v1.Event) []F
 func (e *exam) silent(p *provisioner, claim *v1.PersistentVolumeClaim, begun *v1.Event) Finding {
 	f := Finding{
 		ID: "provisioner-silent", Cause: fmt.Sprintf("The provisioner %s has made no volume, and no error from it can be seen.", p.name),
-		Evidence: say("%s has been Pending for %s.", snapshot.Key(claim), e.Age(claim.CreationTimestamp.Time)),
+		Evidence: say("%s has been Pending for %s.", clusterstate.Key(claim), e.Age(claim.CreationTimestamp.Time)),
 		Cure:     "Check that the provisioner is running, and read its log.",
 	}
 	if begun != nil {
-		f.Evidence = append(f.Evidence, say("Work on %s began %s ago.", snapshot.Key(claim), e.Age(firstSeen(begun)))...)
+		f.Evidence = append(f.Evidence, say("Work on %s began %s ago.", clusterstate.Key(claim), e.Age(firstSeen(begun)))...)
 	} else if claim.Annotations[volume.AnnProvisioner] == "" {
 		f.Evidence = append(f.Evidence, "Kubernetes has not handed the claim to it, so the controller manager may not be running.")
 	}
@@ -130,7 +130,7 @@ func (e *exam) silent(p *provisioner, claim *v1.PersistentVolumeClaim, begun *v1
 func (e *exam) checkByEventsAlone(claim *v1.PersistentVolumeClaim) []Finding {
 	f := Finding{
 		ID: "cause-unknown", Cause: "The claim is Pending, and without seeing the classes the cause cannot be told.",
-		Evidence: say("%s has been Pending for %s.", snapshot.Key(claim), e.Age(claim.CreationTimestamp.Time)),
+		Evidence: say("%s has been Pending for %s.", clusterstate.Key(claim), e.Age(claim.CreationTimestamp.Time)),
 		Cure:     "Run this again as someone who may list storageclasses.",
 	}
 	if event := last(e.events.byObject[claim.UID]); event != nil {
@@ -143,11 +143,11 @@ func (e *exam) checkByEventsAlone(claim *v1.PersistentVolumeClaim) []Finding {
 }
 
 func (e *exam) checkBound(claim *v1.PersistentVolumeClaim) (found []Finding) {
-	if failure := last(e.events.with(claim.UID, kube.ReasonResizeFailed)); failure != nil && volume.Outgrown(claim) {
+	if failure := last(e.events.with(claim.UID, kube.ReasonResizeFailed)); failure != nil && volume.NeedsExpansion(claim) {
 		cause, cure := causeAndCure(messageOf(failure))
 		found = one(Finding{
 			ID: "resize-stuck", Cause: "The claim has not been expanded: " + cause, Cure: cure,
-			Evidence: say("%s asks for %s and has %s.", snapshot.Key(claim), claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()),
+			Evidence: say("%s asks for %s and has %s.", clusterstate.Key(claim), claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()),
 		})
 	}
 	pv := e.volumes[claim.Spec.VolumeName]

@@ -11,7 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -62,7 +62,7 @@ func (e *exam) checkClasses() (found []Finding) {
 	for _, class := range e.Classes {
 		found = append(found, e.checkClass(class)...)
 	}
-	if e.winner == nil && e.Sees(snapshot.Classes, "") {
+	if e.winner == nil && e.Sees(clusterstate.Classes, "") {
 		found = append(found, note(e.noDefault())...)
 	}
 	return append(found, e.checkSeveralDefaults()...)
@@ -138,7 +138,7 @@ func (e *exam) checkNoClassNamed(claim *v1.PersistentVolumeClaim) []Finding {
 	}
 	return one(Finding{
 		ID: "default-not-given", Cause: "The claim is older than the default class, and Kubernetes has not yet given it that class.",
-		Evidence: say("%s has no storageClassName, and the default is %s.", snapshot.Key(claim), e.winner.Name),
+		Evidence: say("%s has no storageClassName, and the default is %s.", clusterstate.Key(claim), e.winner.Name),
 		Cure:     "Give it the class yourself. The controller manager does that within a minute, if it is running.",
 		Commands: []string{e.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "-p", compact(fields{"spec": fields{"storageClassName": e.winner.Name}}))},
 	})

@@ -12,7 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -48,7 +48,7 @@ func compact(value any) string {
 // cannot be edited. Should the claim have been bound meanwhile, the command fails and deletes nothing.
 // There is none for a claim that a pod keeps from being deleted.
 func (e *exam) remake(claim *v1.PersistentVolumeClaim, spec fields) []string {
-	if len(e.holders(claim)) > 0 || !e.Sees(snapshot.Pods, claim.Namespace) {
+	if len(e.holders(claim)) > 0 || !e.Sees(clusterstate.Pods, claim.Namespace) {
 		return nil
 	}
 	patch := []fields{{"op": "test", "path": "/status/phase", "value": v1.ClaimPending}}

@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -22,11 +22,11 @@ const (
 
 // holders returns the pods that keep a claim from being deleted: all that have a node, even finished ones.
 func (e *exam) holders(claim *v1.PersistentVolumeClaim) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(e.users[snapshot.Key(claim)]), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" })
+	return slices.DeleteFunc(slices.Clone(e.users[clusterstate.Key(claim)]), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" })
 }
 
 func (e *exam) checkTerminating(claim *v1.PersistentVolumeClaim) (found []Finding) {
-	key, age := snapshot.Key(claim), e.Age(claim.DeletionTimestamp.Time)
+	key, age := clusterstate.Key(claim), e.Age(claim.DeletionTimestamp.Time)
 	for _, pod := range e.holders(claim) {
 		evidence := say("%s was deleted %s ago, and pod %s on node %s holds it.", key, age, pod.Name, pod.Spec.NodeName)
 		switch {
@@ -56,7 +56,7 @@ func (e *exam) checkTerminating(claim *v1.PersistentVolumeClaim) (found []Findin
 	case len(others) > 0:
 		f.Cause = "The claim stays Terminating, held by the finalizer " + text.Some(others, ", ") + "."
 		f.Cure = "Start the controller that owns the finalizer. If that is gone for good, take the finalizer off with `kubectl edit pvc`."
-	case !e.Sees(snapshot.Pods, claim.Namespace):
+	case !e.Sees(clusterstate.Pods, claim.Namespace):
 		f.Cause, f.Cure = "The claim stays Terminating, most likely held by a pod.", "Run this again as someone who may list pods."
 	default:
 		f.Cause, f.Cure = "The claim stays Terminating, though no pod uses it.", "Check that the controller manager is running."

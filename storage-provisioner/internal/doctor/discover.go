@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
@@ -19,7 +19,7 @@ import (
 var notInLockName = regexp.MustCompile(`[^a-z0-9-]`)
 
 // lockOf returns the lock for a name that was renewed last, or an empty one.
-func (e *exam) lockOf(name string) (found snapshot.Lock) {
+func (e *exam) lockOf(name string) (found clusterstate.Lock) {
 	plain := strings.ToLower(strings.ReplaceAll(name, "/", "-"))
 	ofCSI := notInLockName.ReplaceAllString(plain, "-")
 	for _, lock := range e.Locks {
@@ -31,22 +31,22 @@ func (e *exam) lockOf(name string) (found snapshot.Lock) {
 }
 
 // holderHost is a pod's name, or on the node's network the node's.
-func holderHost(lock snapshot.Lock) string {
-	if node, solo := roster.SoloHolder(lock.Holder); solo {
+func holderHost(lock clusterstate.Lock) string {
+	if node, solo := nodeapi.StockHolder(lock.Holder); solo {
 		return node
 	}
 	host, _, _ := strings.Cut(lock.Holder, "_")
 	return host
 }
 
-func (e *exam) holderNode(lock snapshot.Lock) string {
-	if _, solo := roster.SoloHolder(lock.Holder); solo || e.nodes[holderHost(lock)] != nil {
+func (e *exam) holderNode(lock clusterstate.Lock) string {
+	if _, solo := nodeapi.StockHolder(lock.Holder); solo || e.nodes[holderHost(lock)] != nil {
 		return holderHost(lock)
 	}
 	return ""
 }
 
-func holderAmong(pods []*v1.Pod, lock snapshot.Lock) *v1.Pod {
+func holderAmong(pods []*v1.Pod, lock clusterstate.Lock) *v1.Pod {
 	for _, pod := range pods {
 		if host := holderHost(lock); host != "" && (pod.Name == host || pod.Spec.HostNetwork && pod.Spec.NodeName == host) {
 			return pod
@@ -60,7 +60,7 @@ func holderAmong(pods []*v1.Pod, lock snapshot.Lock) *v1.Pod {
 }
 
 // podsOf returns the pods that the best evidence points to, and names that evidence.
-func (e *exam) podsOf(name string, lock snapshot.Lock) (pods []*v1.Pod, basis string) {
+func (e *exam) podsOf(name string, lock clusterstate.Lock) (pods []*v1.Pod, basis string) {
 	for _, clue := range []struct {
 		basis string
 		fits  func(*v1.Pod) bool

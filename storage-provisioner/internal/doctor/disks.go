@@ -6,8 +6,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
@@ -27,7 +27,7 @@ func (e *exam) checkDisks() (found []Finding) {
 	return found
 }
 
-func (e *exam) checkDisk(agent *snapshot.Agent, disk inventory.Disk) (found []Finding) {
+func (e *exam) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (found []Finding) {
 	if agent.Away {
 		return nil
 	}
@@ -40,9 +40,9 @@ func (e *exam) checkDisk(agent *snapshot.Agent, disk inventory.Disk) (found []Fi
 	}
 	var on, lostWhen string
 	switch {
-	case disk.Volatile == inventory.InContainer:
+	case disk.Volatile == nodeapi.InContainer:
 		on, lostWhen = "the container's own filesystem", "the container restarts, and other pods cannot see it at all"
-	case disk.Volatile == inventory.InMemory:
+	case disk.Volatile == nodeapi.InMemory:
 		on, lostWhen = "tmpfs", "the node restarts"
 	case e.inEmptyDir(agent, disk.Root):
 		on, lostWhen = "an emptyDir", "the pod is replaced, and other pods cannot see it at all"
@@ -56,7 +56,7 @@ func (e *exam) checkDisk(agent *snapshot.Agent, disk inventory.Disk) (found []Fi
 }
 
 // inEmptyDir finds what the agent cannot: to it, an emptyDir is a mount of the node's disk.
-func (e *exam) inEmptyDir(agent *snapshot.Agent, root string) bool {
+func (e *exam) inEmptyDir(agent *clusterstate.Agent, root string) bool {
 	for _, pod := range e.provisioner(volume.LocalProvisioner).pods {
 		if workload.Node(pod) != agent.Node {
 			continue
@@ -85,14 +85,14 @@ func (e *exam) checkData(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolum
 	if disk, ok := agent.Inventory.DiskOf(volume.Dir(pv)); ok {
 		found = e.checkDisk(agent, disk)
 	}
-	key, request := snapshot.Key(claim), claim.Spec.Resources.Requests.Storage()
+	key, request := clusterstate.Key(claim), claim.Spec.Resources.Requests.Storage()
 	switch used := agent.Inventory.Volumes[pv.Name]; {
-	case used.Problem == inventory.OtherRoot:
+	case used.Problem == nodeapi.OtherRoot:
 		return append(found, Finding{
 			ID: "root-changed", Cause: fmt.Sprintf("The root on node %s is not the one that the volume was made on: a disk is not mounted, or the folder was wiped.", agent.Node),
 			Evidence: say("%s should be at %s.", key, volume.Dir(pv)), Cure: "Mount the disk. If the data is lost, delete the claim and its PV, and make the claim again.",
 		})
-	case used.Problem == inventory.Missing:
+	case used.Problem == nodeapi.Missing:
 		return append(found, Finding{
 			ID: "directory-missing", Cause: fmt.Sprintf("The volume's directory is not on node %s.", agent.Node),
 			Evidence: say("%s should be at %s.", key, volume.Dir(pv)), Cure: "Put it back from a backup. If the data is lost, delete the claim and make it again.",

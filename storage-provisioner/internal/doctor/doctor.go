@@ -10,7 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -32,7 +32,7 @@ type Options struct {
 
 // exam is a snapshot with its indexes.
 type exam struct {
-	*snapshot.Snapshot
+	*clusterstate.State
 	options Options
 
 	claims   map[string]*v1.PersistentVolumeClaim
@@ -45,7 +45,7 @@ type exam struct {
 	lastMade map[string]time.Time               // by provisioner
 	helpers  map[string]*v1.Pod
 	events   events
-	agents   snapshot.Agents
+	agents   clusterstate.Agents
 
 	provisioners map[string]*provisioner
 	// The class that Kubernetes gives to claims, and the one to send them to. Either may be nil.
@@ -53,10 +53,10 @@ type exam struct {
 }
 
 // Examine looks at the whole snapshot, and reports what options ask for.
-func Examine(s *snapshot.Snapshot, options Options) Report {
+func Examine(s *clusterstate.State, options Options) Report {
 	e := &exam{
-		Snapshot: s, options: options, provisioners: map[string]*provisioner{},
-		claims: snapshot.ByKey(s.Claims), volumes: snapshot.ByKey(s.Volumes), classes: snapshot.ByKey(s.Classes), nodes: snapshot.ByKey(s.Nodes),
+		State: s, options: options, provisioners: map[string]*provisioner{},
+		claims: clusterstate.ByKey(s.Claims), volumes: clusterstate.ByKey(s.Volumes), classes: clusterstate.ByKey(s.Classes), nodes: clusterstate.ByKey(s.Nodes),
 		users: s.PodsByClaim(), helpers: indexHelpers(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
 	}
 	e.indexVolumes()
@@ -64,7 +64,7 @@ func Examine(s *snapshot.Snapshot, options Options) Report {
 	e.best = e.bestClass()
 	var found []Finding
 	for _, claim := range s.Claims {
-		found = append(found, about(snapshot.Key(claim), e.checkClaim(claim))...)
+		found = append(found, about(clusterstate.Key(claim), e.checkClaim(claim))...)
 	}
 	for _, pod := range s.Pods {
 		found = append(found, e.checkPod(pod)...)

@@ -12,7 +12,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 )
 
 // The end-to-end tests build each cause on a real control plane. These cases are those that need
@@ -46,7 +46,7 @@ func claim(metadata string) string {
 
 func examine(t *testing.T, parts ...string) Report {
 	t.Helper()
-	s := &snapshot.Snapshot{Now: time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)}
+	s := &clusterstate.State{Now: time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)}
 	if err := yaml.UnmarshalStrict([]byte("{"+strings.Join(parts, ", ")+"}"), s); err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -27,7 +27,7 @@ const (
 func (e *exam) indexVolumes() {
 	e.offers, e.tied, e.lastMade = map[string][]*v1.PersistentVolume{}, map[types.UID]*v1.PersistentVolume{}, map[string]time.Time{}
 	for _, pv := range e.Volumes {
-		e.offers[volume.Offer(pv)] = append(e.offers[volume.Offer(pv)], pv)
+		e.offers[volume.BindingKey(pv)] = append(e.offers[volume.BindingKey(pv)], pv)
 		if ref := pv.Spec.ClaimRef; ref != nil && ref.UID != "" {
 			e.tied[ref.UID] = pv
 		}
@@ -41,7 +41,7 @@ func (e *exam) indexVolumes() {
 func (e *exam) checkTied(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
 	f := Finding{
 		ID: "not-bound-yet", Cause: "The claim's PV exists, and Kubernetes has yet to bind the two.",
-		Evidence: say("PV %s was made %s ago, and is for %s.", pv.Name, e.Age(pv.CreationTimestamp.Time), snapshot.Key(claim)),
+		Evidence: say("PV %s was made %s ago, and is for %s.", pv.Name, e.Age(pv.CreationTimestamp.Time), clusterstate.Key(claim)),
 		Cure:     "After a burst of claims that can take minutes. If none is being bound, check that the controller manager is running.",
 	}
 	f.note = e.Now.Sub(pv.CreationTimestamp.Time) < queueGrace || e.young(claim.CreationTimestamp.Time)
@@ -50,7 +50,7 @@ func (e *exam) checkTied(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolum
 
 // offered returns the PVs that are free in a claim's class, or are reserved for its name.
 func (e *exam) offered(claim *v1.PersistentVolumeClaim) (pvs []*v1.PersistentVolume) {
-	for _, offer := range volume.Offers(claim) {
+	for _, offer := range volume.BindingKeys(claim) {
 		pvs = append(pvs, e.offers[offer]...)
 	}
 	return pvs
@@ -100,7 +100,7 @@ func (e *exam) whyNoneFits(claim *v1.PersistentVolumeClaim) (evidence []string) 
 	class, _ := volume.ClassOf(claim)
 	pvs := e.offered(claim)
 	switch {
-	case !e.Sees(snapshot.Volumes, ""):
+	case !e.Sees(clusterstate.Volumes, ""):
 		return say("The PVs cannot be seen.")
 	case len(pvs) == 0:
 		return say("No free PV has the class %s.", text.Quote(class))
@@ -113,7 +113,7 @@ func (e *exam) whyNoneFits(claim *v1.PersistentVolumeClaim) (evidence []string) 
 		if !selects(claim, pv) {
 			found = append(found, "its labels are not those that the claim selects")
 		}
-		evidence = append(evidence, say("PV %s for %s: %s.", pv.Name, snapshot.Key(claim), cmp.Or(strings.Join(found, "; "), "it seems to fit"))...)
+		evidence = append(evidence, say("PV %s for %s: %s.", pv.Name, clusterstate.Key(claim), cmp.Or(strings.Join(found, "; "), "it seems to fit"))...)
 	}
 	return evidence
 }
@@ -135,12 +135,12 @@ func (e *exam) checkHandMadeClass(claim *v1.PersistentVolumeClaim, class string)
 
 // checkNamedVolume is for a Pending claim with a volumeName, which takes that PV or none.
 func (e *exam) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding {
-	key, pv := snapshot.Key(claim), e.volumes[claim.Spec.VolumeName]
+	key, pv := clusterstate.Key(claim), e.volumes[claim.Spec.VolumeName]
 	named := say("%s has volumeName %s.", key, text.Quote(claim.Spec.VolumeName))
 	switch {
-	case !e.Sees(snapshot.Volumes, "") && e.young(claim.CreationTimestamp.Time):
+	case !e.Sees(clusterstate.Volumes, "") && e.young(claim.CreationTimestamp.Time):
 		return underWay()
-	case !e.Sees(snapshot.Volumes, ""):
+	case !e.Sees(clusterstate.Volumes, ""):
 		return one(Finding{
 			ID: "cause-unknown", Cause: "The claim waits for the PV that it names, and the PVs cannot be seen.",
 			Evidence: named, Cure: "Run this again as someone who may list persistentvolumes.",
@@ -183,7 +183,7 @@ func (e *exam) withoutNamedVolume(claim *v1.PersistentVolumeClaim, f Finding) Fi
 
 func (e *exam) namedVolumeTaken(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) Finding {
 	ref := pv.Spec.ClaimRef
-	evidence := say("%s names PV %s, which is %s and tied to %s/%s with UID %s.", snapshot.Key(claim), pv.Name, pv.Status.Phase, ref.Namespace, ref.Name, text.Quote(string(ref.UID)))
+	evidence := say("%s names PV %s, which is %s and tied to %s/%s with UID %s.", clusterstate.Key(claim), pv.Name, pv.Status.Phase, ref.Namespace, ref.Name, text.Quote(string(ref.UID)))
 	// No command hands data to another namespace, or takes a PV that may be being deleted.
 	if pv.Status.Phase != v1.VolumeReleased || ref.Namespace != claim.Namespace || pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
 		return e.withoutNamedVolume(claim, Finding{ID: "named-volume-taken", Cause: "The claim names a PV that belongs to another claim.", Evidence: evidence})

@@ -9,7 +9,7 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 func names(nodes []*v1.Node) (all []string) {
@@ -68,7 +68,7 @@ func (e *exam) makeRoom(pod *v1.Pod, nodes []*v1.Node) (cure string, commands []
 		if len(opening) == 0 {
 			return general, nil
 		}
-		if chosen == nil || roster.StandingOf(node) < roster.StandingOf(chosen) {
+		if chosen == nil || nodeapi.SchedulabilityOf(node) < nodeapi.SchedulabilityOf(chosen) {
 			chosen, commands = node, opening
 		}
 	}
@@ -95,7 +95,7 @@ func (e *exam) open(node *v1.Node, pod *v1.Pod) (commands []string) {
 		switch {
 		case taint.Key == v1.TaintNodeUnschedulable:
 			commands = append(commands, e.kubectl("uncordon", node.Name))
-		case roster.IsCondition(taint):
+		case nodeapi.IsConditionTaint(taint):
 			return nil
 		default:
 			commands = append(commands, e.kubectl("taint", "node", node.Name, taint.Key+":"+string(taint.Effect)+"-"))

@@ -8,9 +8,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
@@ -28,9 +28,9 @@ func (e *exam) assessOurs(p *provisioner) {
 		}
 	}
 	lock := e.StockLock()
-	_, solo := roster.SoloHolder(lock.Holder)
-	stranger := roster.IsStranger(lock.Holder)
-	hasAddon := len(agents) > 0 || slices.ContainsFunc(e.agents, func(agent snapshot.Agent) bool { return !agent.Stock && !agent.Away })
+	_, solo := nodeapi.StockHolder(lock.Holder)
+	stranger := nodeapi.IsOtherProvisioner(lock.Holder)
+	hasAddon := len(agents) > 0 || slices.ContainsFunc(e.agents, func(agent clusterstate.Agent) bool { return !agent.Stock && !agent.Away })
 	switch p.ours = true; {
 	case p.name == volume.MinikubeProvisioner && stranger && (e.Held(lock) || !hasAddon):
 		p.ours = false
@@ -40,7 +40,7 @@ func (e *exam) assessOurs(p *provisioner) {
 	case !stranger:
 		e.assess(p, stock, "name", lock)
 	}
-	if p.state == Unknown && e.Sees(snapshot.Pods, manifest.Namespace) && e.Sees(snapshot.Endpoints, roster.LockNamespace) {
+	if p.state == Unknown && e.Sees(clusterstate.Pods, manifest.Namespace) && e.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
 		p.state, p.doubt = Down, new(e.notInstalled())
 	}
 }
@@ -60,8 +60,8 @@ func (e *exam) notInstalled() Finding {
 
 func (e *exam) assessAddon(p *provisioner, pods []*v1.Pod) {
 	p.addon, p.pods, p.state = true, pods, Down
-	lock := e.TeamLock()
-	leader, _ := roster.TeamHolder(lock.Holder)
+	lock := e.AddonLock()
+	leader, _ := nodeapi.AddonHolder(lock.Holder)
 	// An agent that was killed is still there by its report, until the leader has cause to ask.
 	serving, podOn := map[string]bool{}, map[string]*v1.Pod{}
 	for _, agent := range e.agents {
@@ -70,7 +70,7 @@ func (e *exam) assessAddon(p *provisioner, pods []*v1.Pod) {
 	for _, pod := range pods {
 		node := workload.Node(pod)
 		podOn[node] = pod
-		if !e.Sees(snapshot.Reports, "") {
+		if !e.Sees(clusterstate.Reports, "") {
 			serving[node] = workload.Ready(pod) && !e.Lapsed(lock)
 		}
 		if f := e.checkServer(p, pod); f != nil {
@@ -83,7 +83,7 @@ func (e *exam) assessAddon(p *provisioner, pods []*v1.Pod) {
 		}
 		server := Server{Node: node, Leader: node == leader, Basis: "report"}
 		if pod := podOn[node]; pod != nil {
-			server.Pod = snapshot.Key(pod)
+			server.Pod = clusterstate.Key(pod)
 		}
 		if p.state = Serving; server.Leader {
 			p.servers = slices.Insert(p.servers, 0, server)

@@ -9,7 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
@@ -38,7 +38,7 @@ func (e *exam) checkPod(pod *v1.Pod) (found []Finding) {
 			places = append(places, fmt.Sprintf("%s on %s", claim.Name, text.Some(names(nodes), " or ")))
 		}
 	}
-	evidence := say("Pod %s uses %s.", snapshot.Key(pod), strings.Join(places, ", and "))
+	evidence := say("Pod %s uses %s.", clusterstate.Key(pod), strings.Join(places, ", and "))
 	mayRun := func(node *v1.Node) bool { return wants(pod, node) && len(barriers(node, pod)) == 0 }
 	var f Finding
 	switch trouble := workload.TroubleOf(pod); {
@@ -52,7 +52,7 @@ func (e *exam) checkPod(pod *v1.Pod) (found []Finding) {
 	case pod.Spec.NodeName != "" && !slices.Contains(names(usable), pod.Spec.NodeName):
 		f = Finding{
 			ID: "pod-on-wrong-node", Cause: "A pod has a nodeName that is not the node of its volume.",
-			Evidence: append(evidence, say("Pod %s has nodeName %s.", snapshot.Key(pod), pod.Spec.NodeName)...),
+			Evidence: append(evidence, say("Pod %s has nodeName %s.", clusterstate.Key(pod), pod.Spec.NodeName)...),
 			Cure:     "Make the pod again without nodeName. The scheduler then sends it to its volume.",
 		}
 	case trouble.Kind == workload.Unschedulable && (volumeConflict.MatchString(trouble.Detail) || !slices.ContainsFunc(usable, mayRun)):
@@ -69,17 +69,17 @@ func (e *exam) checkPod(pod *v1.Pod) (found []Finding) {
 
 func (e *exam) checkMissingClaim(pod *v1.Pod, key string) []Finding {
 	// A pod's claim is often applied just after it.
-	if !e.Sees(snapshot.Claims, pod.Namespace) || e.young(pod.CreationTimestamp.Time) && !strings.Contains(workload.TroubleOf(pod).Detail, "not found") {
+	if !e.Sees(clusterstate.Claims, pod.Namespace) || e.young(pod.CreationTimestamp.Time) && !strings.Contains(workload.TroubleOf(pod).Detail, "not found") {
 		return nil
 	}
 	return one(Finding{
-		ID: "claim-missing", Cause: "A pod uses a claim that does not exist.", Evidence: say("Pod %s uses %s.", snapshot.Key(pod), key),
+		ID: "claim-missing", Cause: "A pod uses a claim that does not exist.", Evidence: say("Pod %s uses %s.", clusterstate.Key(pod), key),
 		Cure: "Create the claim in the pod's namespace, or put the pod's claimName right.",
 	})
 }
 
 func (e *exam) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
-	if pv.Spec.NodeAffinity == nil || !e.Sees(snapshot.Nodes, "") || slices.ContainsFunc(e.Nodes, func(node *v1.Node) bool { return admits(pv, node) }) {
+	if pv.Spec.NodeAffinity == nil || !e.Sees(clusterstate.Nodes, "") || slices.ContainsFunc(e.Nodes, func(node *v1.Node) bool { return admits(pv, node) }) {
 		return nil
 	}
 	if !isOnOneNode(pv) {

@@ -10,8 +10,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
@@ -57,7 +57,7 @@ type ailment struct {
 
 func (e *exam) ailmentOf(pod *v1.Pod) *ailment {
 	switch t, node := workload.TroubleOf(pod), e.nodes[workload.Node(pod)]; {
-	case node != nil && roster.Readiness(node) == v1.ConditionUnknown:
+	case node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown:
 		return &ailment{id: "node-down", what: "is on a node that does not answer", detail: "the kubelet of " + node.Name + " has stopped reporting", cure: "Start the node. If it is gone for good, delete it with `kubectl delete node`."}
 	case t.Kind == workload.Unschedulable:
 		cure, commands := e.makeRoom(pod, e.Nodes)
@@ -101,12 +101,12 @@ func (e *exam) checkServer(p *provisioner, pod *v1.Pod) *Finding {
 	if a := e.ailmentOf(pod); a != nil {
 		return &Finding{
 			ID: "provisioner-" + a.id, Cause: p.title() + " has a pod that " + a.what + ".",
-			Evidence: say("Pod %s: %s", snapshot.Key(pod), a.detail), Cure: a.cure, Commands: a.commands,
+			Evidence: say("Pod %s: %s", clusterstate.Key(pod), a.detail), Cure: a.cure, Commands: a.commands,
 		}
 	}
 	if ready := workload.Condition(pod, v1.PodReady); pod.Status.Phase == v1.PodRunning && ready.Status == v1.ConditionFalse && !e.young(ready.LastTransitionTime.Time) {
 		f := e.notStarted(p, pod)
-		f.Evidence = say("Pod %s runs, and has not been Ready for %s.", snapshot.Key(pod), e.Age(ready.LastTransitionTime.Time))
+		f.Evidence = say("Pod %s runs, and has not been Ready for %s.", clusterstate.Key(pod), e.Age(ready.LastTransitionTime.Time))
 		return &f
 	}
 	return nil
@@ -134,6 +134,6 @@ func (e *exam) checkHelper(p *provisioner, pv string, since time.Time, failure *
 	}
 	return one(Finding{
 		ID: "helper-pod-stuck", Cause: p.title() + " waits for a helper pod that " + a.what + ".",
-		Evidence: append(say("Pod %s: %s", snapshot.Key(pod), a.detail), lastError...), Cure: a.cure, Commands: a.commands,
+		Evidence: append(say("Pod %s: %s", clusterstate.Key(pod), a.detail), lastError...), Cure: a.cure, Commands: a.commands,
 	})
 }

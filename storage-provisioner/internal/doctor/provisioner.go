@@ -9,7 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
@@ -123,7 +123,7 @@ func (e *exam) assessOther(p *provisioner, name string) {
 	e.assess(p, pods, basis, lock)
 	registered := slices.ContainsFunc(e.Drivers, func(driver *storagev1.CSIDriver) bool { return driver.Name == name })
 	// A cloud's drivers may run where they cannot be seen, so this leaves the state unknown.
-	if len(pods) == 0 && lock.Holder == "" && !registered && e.Sees(snapshot.Pods, "") && e.Sees(snapshot.Drivers, "") {
+	if len(pods) == 0 && lock.Holder == "" && !registered && e.Sees(clusterstate.Pods, "") && e.Sees(clusterstate.Drivers, "") {
 		p.doubt = &Finding{
 			ID: idNoProvisioner, Cause: fmt.Sprintf("Nobody seems to be running the provisioner %s.", p.name),
 			Evidence: say("No pod names it, nobody holds a lock for it, and it has no CSIDriver object."), Cure: "Install that provisioner, or start it again.",
@@ -132,7 +132,7 @@ func (e *exam) assessOther(p *provisioner, name string) {
 }
 
 // assess is for a provisioner of which one replica works at a time. lock may be empty.
-func (e *exam) assess(p *provisioner, pods []*v1.Pod, basis string, lock snapshot.Lock) {
+func (e *exam) assess(p *provisioner, pods []*v1.Pod, basis string, lock clusterstate.Lock) {
 	p.pods = pods
 	holder := holderAmong(pods, lock)
 	sound := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return e.checkServer(p, pod) != nil })
@@ -174,10 +174,10 @@ func (e *exam) assess(p *provisioner, pods []*v1.Pod, basis string, lock snapsho
 }
 
 func serverIn(pod *v1.Pod, basis string) Server {
-	return Server{Pod: snapshot.Key(pod), Node: pod.Spec.NodeName, Basis: basis}
+	return Server{Pod: clusterstate.Key(pod), Node: pod.Spec.NodeName, Basis: basis}
 }
 
-func (e *exam) lapsed(p *provisioner, lock snapshot.Lock, holder *v1.Pod) Finding {
+func (e *exam) lapsed(p *provisioner, lock clusterstate.Lock, holder *v1.Pod) Finding {
 	f := Finding{
 		ID: "lock-lapsed", Cause: p.title() + " has stopped renewing its lock, and nobody has taken over.",
 		Evidence: say("%s/%s in %s is held by %q, which last renewed it %s ago. It lasts %v.", lock.Resource, lock.Name, lock.Namespace, lock.Holder, e.Age(lock.Renewed), lock.Lease),
@@ -196,7 +196,7 @@ func (e *exam) lapsed(p *provisioner, lock snapshot.Lock, holder *v1.Pod) Findin
 func (e *exam) notStarted(p *provisioner, pod *v1.Pod) Finding {
 	return Finding{
 		ID: idNotReady, Cause: p.title() + " has a pod, but is not serving.",
-		Evidence: say("Pod %s on node %s is %s, %s after it was made.", snapshot.Key(pod), cmp.Or(workload.Node(pod), "unknown"), pod.Status.Phase, e.Age(pod.CreationTimestamp.Time)),
+		Evidence: say("Pod %s on node %s is %s, %s after it was made.", clusterstate.Key(pod), cmp.Or(workload.Node(pod), "unknown"), pod.Status.Phase, e.Age(pod.CreationTimestamp.Time)),
 		Cure:     "If it is new, give it a minute. Otherwise read its log: " + e.seeLog(pod) + ".",
 	}
 }

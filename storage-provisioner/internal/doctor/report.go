@@ -4,17 +4,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 )
 
 // Report is what the verb doctor prints.
 type Report struct {
-	Classes   []Class        `json:"classes"`
-	Findings  []Finding      `json:"findings"`
-	Notes     []Finding      `json:"notes"` // what is normal, or holds nothing up
-	Unseen    []snapshot.Gap `json:"unseen"`
-	Examined  int            `json:"claimsExamined"`
-	Elsewhere int            `json:"findingsElsewhere"` // in namespaces that were not asked for
+	Classes   []Class            `json:"classes"`
+	Findings  []Finding          `json:"findings"`
+	Notes     []Finding          `json:"notes"` // what is normal, or holds nothing up
+	Unseen    []clusterstate.Gap `json:"unseen"`
+	Examined  int                `json:"claimsExamined"`
+	Elsewhere int                `json:"findingsElsewhere"` // in namespaces that were not asked for
 }
 
 // Finding is one cause, with all that it holds up.

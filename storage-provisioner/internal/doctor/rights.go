@@ -8,23 +8,23 @@ import (
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
 // leastRights are those without which no provisioner works.
 var leastRights = []manifest.Right{
-	{Verb: "list", Resource: snapshot.Claims}, {Verb: "watch", Resource: snapshot.Claims},
-	{Verb: "list", Resource: snapshot.Volumes}, {Verb: "watch", Resource: snapshot.Volumes},
-	{Verb: "create", Resource: snapshot.Volumes}, {Verb: "delete", Resource: snapshot.Volumes},
-	{Verb: "list", Group: "storage.k8s.io", Resource: snapshot.Classes},
+	{Verb: "list", Resource: clusterstate.Claims}, {Verb: "watch", Resource: clusterstate.Claims},
+	{Verb: "list", Resource: clusterstate.Volumes}, {Verb: "watch", Resource: clusterstate.Volumes},
+	{Verb: "create", Resource: clusterstate.Volumes}, {Verb: "delete", Resource: clusterstate.Volumes},
+	{Verb: "list", Group: "storage.k8s.io", Resource: clusterstate.Classes},
 }
 
 // checkRights reads the RBAC objects itself. Asking the API server would take a call for each right.
-func (e *exam) checkRights(p *provisioner, pod *v1.Pod, lock snapshot.Lock) *Finding {
-	for _, resource := range []string{snapshot.Roles, snapshot.RoleBindings, snapshot.ClusterRoles, snapshot.ClusterRoleBindings} {
+func (e *exam) checkRights(p *provisioner, pod *v1.Pod, lock clusterstate.Lock) *Finding {
+	for _, resource := range []string{clusterstate.Roles, clusterstate.RoleBindings, clusterstate.ClusterRoles, clusterstate.ClusterRoleBindings} {
 		if !e.Sees(resource, "") {
 			return nil
 		}
@@ -44,10 +44,10 @@ func (e *exam) checkRights(p *provisioner, pod *v1.Pod, lock snapshot.Lock) *Fin
 			f.Commands = []string{e.kubectl("create", "clusterrolebinding", account+":provisions", "--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account)}
 		}
 		if p.ours {
-			lock.Resource, lock.Namespace, lock.Name = snapshot.Endpoints, roster.LockNamespace, roster.EndpointsName
+			lock.Resource, lock.Namespace, lock.Name = clusterstate.Endpoints, nodeapi.LockNamespace, nodeapi.EndpointsName
 		}
 		right := manifest.Right{Verb: "update", Resource: lock.Resource, Namespace: lock.Namespace, Name: lock.Name}
-		if lock.Resource == snapshot.Leases {
+		if lock.Resource == clusterstate.Leases {
 			right.Group = "coordination.k8s.io"
 		}
 		if lacks := lacking(right); lock.Name != "" && len(lacks) > 0 && (p.ours || !e.Held(lock)) {
@@ -66,7 +66,7 @@ func (e *exam) checkRights(p *provisioner, pod *v1.Pod, lock snapshot.Lock) *Fin
 
 // rulesFor returns a service account's rules by namespace, with those for the whole cluster under "".
 func (e *exam) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRule {
-	roles, clusterRoles := snapshot.ByKey(e.Roles), snapshot.ByKey(e.ClusterRoles)
+	roles, clusterRoles := clusterstate.ByKey(e.Roles), clusterstate.ByKey(e.ClusterRoles)
 	rules := map[string][]rbacv1.PolicyRule{}
 	add := func(in string, subjects []rbacv1.Subject, ref rbacv1.RoleRef) {
 		if !slices.ContainsFunc(subjects, func(s rbacv1.Subject) bool {

@@ -7,15 +7,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 func (e *exam) liveUsers(claim *v1.PersistentVolumeClaim) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(e.users[snapshot.Key(claim)]), func(pod *v1.Pod) bool { return workload.Finished(pod) || pod.DeletionTimestamp != nil })
+	return slices.DeleteFunc(slices.Clone(e.users[clusterstate.Key(claim)]), func(pod *v1.Pod) bool { return workload.Finished(pod) || pod.DeletionTimestamp != nil })
 }
 
 // waitingSince starts a claim's wait with its first pod, if that came later.
@@ -37,7 +37,7 @@ func (e *exam) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *storagev1
 			ID: "waiting-for-pod", Cause: "The claim waits for a pod to use it. That is normal: its class makes the volume where the pod will run.",
 			Evidence: say("The class %s has volumeBindingMode WaitForFirstConsumer.", class.Name), Cure: "None is needed. Start a pod that uses the claim.",
 		}
-		if !e.Sees(snapshot.Pods, claim.Namespace) {
+		if !e.Sees(clusterstate.Pods, claim.Namespace) {
 			f.Evidence = append(f.Evidence, "The pods cannot be seen, so there may be one that is stuck.")
 		}
 		return note(f)
@@ -62,20 +62,20 @@ func (e *exam) checkStuckUsers(claim *v1.PersistentVolumeClaim) (found []Finding
 		case trouble.Kind == workload.Unschedulable:
 			f := Finding{
 				ID: "pod-unschedulable", Cause: "The claim's class waits for a pod to be scheduled, and the pod cannot be.",
-				Evidence: say("Pod %s: %s", snapshot.Key(pod), trouble.Detail),
+				Evidence: say("Pod %s: %s", clusterstate.Key(pod), trouble.Detail),
 			}
 			f.Cure, f.Commands = e.makeRoom(pod, e.Nodes)
 			found = append(found, f)
 		case len(pod.Spec.SchedulingGates) > 0:
 			found = append(found, Finding{
 				ID: "pod-not-scheduled", Cause: "The claim's class waits for a pod to be scheduled, and the pod is held at a scheduling gate.",
-				Evidence: say("Pod %s has the gate %s.", snapshot.Key(pod), pod.Spec.SchedulingGates[0].Name),
+				Evidence: say("Pod %s has the gate %s.", clusterstate.Key(pod), pod.Spec.SchedulingGates[0].Name),
 				Cure:     "See why the controller that set the gate has not lifted it, or remove it from spec.schedulingGates.",
 			})
 		case pod.Spec.NodeName == "" && !e.young(pod.CreationTimestamp.Time):
 			found = append(found, Finding{
 				ID: "pod-not-scheduled", Cause: "The claim's class waits for a pod to be scheduled, and no scheduler has placed the pod.",
-				Evidence: say("Pod %s has waited %s for the scheduler %s.", snapshot.Key(pod), e.Age(pod.CreationTimestamp.Time), text.Quote(pod.Spec.SchedulerName)),
+				Evidence: say("Pod %s has waited %s for the scheduler %s.", clusterstate.Key(pod), e.Age(pod.CreationTimestamp.Time), text.Quote(pod.Spec.SchedulerName)),
 				Cure:     "Start that scheduler, or make the pod again with another schedulerName.",
 			})
 		}
@@ -94,11 +94,11 @@ func (e *exam) checkBypass(claim *v1.PersistentVolumeClaim, class *storagev1.Sto
 	}
 	f := Finding{
 		ID: "pod-bypasses-scheduler", Cause: "The claim's class waits for the scheduler to choose a node, and the pod has a nodeName, so the scheduler never sees it.",
-		Evidence: say("Pod %s has nodeName %s.", snapshot.Key(pod), node),
+		Evidence: say("Pod %s has nodeName %s.", clusterstate.Key(pod), node),
 		Cure:     "Make the pod again with a nodeSelector on " + v1.LabelHostname + " in place of nodeName.",
 	}
 	elsewhere := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
-	if class.Provisioner != noProvisioner && !elsewhere && (e.nodes[node] != nil || !e.Sees(snapshot.Nodes, "")) {
+	if class.Provisioner != noProvisioner && !elsewhere && (e.nodes[node] != nil || !e.Sees(clusterstate.Nodes, "")) {
 		f.Cure = "Name the node on the claim, as the scheduler would. In future, use a nodeSelector in place of nodeName."
 		f.Commands = []string{e.kubectl("-n", claim.Namespace, "annotate", "pvc", claim.Name, volume.AnnSelectedNode+"="+node)}
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -107,7 +107,7 @@ func (s snapshot) planClasses(wanted string) (p classPlan, err error) {
 // suitedClass counts a node that is not ready yet, as before a pod network is installed.
 func (s snapshot) suitedClass(usable []string) (name, why string) {
 	workers := slices.DeleteFunc(slices.Clone(s.nodes), func(node *v1.Node) bool {
-		return node.Spec.Unschedulable || roster.StandingOf(node) == roster.Reserved
+		return node.Spec.Unschedulable || nodeapi.SchedulabilityOf(node) == nodeapi.Tainted
 	})
 	switch {
 	case len(usable) == 1:

@@ -14,12 +14,12 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
-	reportsPath = "/api/v1/namespaces/" + roster.Namespace + "/configmaps"
+	reportsPath = "/api/v1/namespaces/" + nodeapi.Namespace + "/configmaps"
 	// revokeDelay is for the API server to act on rights that were deleted.
 	revokeDelay = time.Second
 )
@@ -113,10 +113,10 @@ func (c *Cluster) leaveVolumes(ctx context.Context) error {
 	}
 	c.say("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
 	for _, pv := range volumes {
-		if volume.Protected(pv) {
+		if volume.HasFinalizer(pv) {
 			free := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
 			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, free); err != nil {
-				return fmt.Errorf("cannot take the finalizer off PV %s: %w; uninstall again, or run: %s", pv.Name, err, volume.FreeCommand(pv.Name))
+				return fmt.Errorf("cannot take the finalizer off PV %s: %w; uninstall again, or run: %s", pv.Name, err, volume.RemoveFinalizerCommand(pv.Name))
 			}
 		}
 		claim := "no claim"

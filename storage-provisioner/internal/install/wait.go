@@ -14,7 +14,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
@@ -125,7 +125,7 @@ func (r rollout) progress(template string) (p progress) {
 }
 
 func (r rollout) isAlive(name string) bool {
-	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && roster.Readiness(node) != v1.ConditionUnknown })
+	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && nodeapi.Readiness(node) != v1.ConditionUnknown })
 }
 
 func faultOf(pod *v1.Pod) string {

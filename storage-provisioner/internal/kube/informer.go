@@ -37,7 +37,7 @@ func persist[T any](ctx context.Context, a *API, what string, call func() (T, er
 	}
 	a.stalled.Add(1)
 	defer a.stalled.Add(-1)
-	return Patiently(ctx, what, PatientRetry, notServing, call)
+	return Retry(ctx, what, PatientRetry, notServing, call)
 }
 
 // Stalled reports whether the API server is refusing an informer or the credentials, or cannot be reached.

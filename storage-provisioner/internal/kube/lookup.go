@@ -29,9 +29,9 @@ func BoundClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeCl
 	return claim
 }
 
-// OutgrownClaim returns the claim that is bound to a PV if it waits to be expanded, or else nil.
-func OutgrownClaim(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeClaim {
-	if claim := BoundClaim(claims, pv); claim != nil && volume.Outgrown(claim) {
+// ClaimToExpand returns the claim that is bound to a PV if it waits to be expanded, or else nil.
+func ClaimToExpand(claims Informer, pv *v1.PersistentVolume) *v1.PersistentVolumeClaim {
+	if claim := BoundClaim(claims, pv); claim != nil && volume.NeedsExpansion(claim) {
 		return claim
 	}
 	return nil
@@ -47,9 +47,9 @@ func CloneSource(claims, volumes Informer, clone *v1.PersistentVolumeClaim) (*v1
 	return volume.CloneSource(name, source, Get[v1.PersistentVolume](volumes, source.Spec.VolumeName))
 }
 
-// Lingering is volume.Lingering over the caches.
-func Lingering(claims, volumes Informer, namespace, name string) (pressing bool, why error) {
-	return volume.Lingering(All[v1.PersistentVolume](volumes), namespace, name, func(key string) *v1.PersistentVolumeClaim {
+// RestoreBlocker is volume.RestoreBlocker over the caches.
+func RestoreBlocker(claims, volumes Informer, namespace, name string) (pressing bool, why error) {
+	return volume.RestoreBlocker(All[v1.PersistentVolume](volumes), namespace, name, func(key string) *v1.PersistentVolumeClaim {
 		return Get[v1.PersistentVolumeClaim](claims, key)
 	})
 }

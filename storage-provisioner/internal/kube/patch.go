@@ -45,7 +45,7 @@ func Patch[T metav1.Object](ctx context.Context, client Patcher[T], seen T, chan
 	return err
 }
 
-// Overtaken reports whether a write failed because somebody else wrote first.
-func Overtaken(err error) bool {
+// IsStaleWrite reports whether a write failed because somebody else wrote first.
+func IsStaleWrite(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
 }

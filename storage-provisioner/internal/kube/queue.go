@@ -39,7 +39,7 @@ func (q *Queue[K]) Run(ctx context.Context) {
 			return
 		}
 		if err := q.work(ctx, key); err != nil && ctx.Err() == nil {
-			if !Overtaken(err) || q.NumRequeues(key) > 2 {
+			if !IsStaleWrite(err) || q.NumRequeues(key) > 2 {
 				klog.ErrorS(err, "Failed; trying again", "object", key)
 			}
 			q.AddRateLimited(key)

@@ -7,14 +7,14 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// PatientRetry is the first pause of Patiently.
+// PatientRetry is the first pause of Retry.
 const PatientRetry = 500 * time.Millisecond
 
 const patientRelog = time.Minute
 
-// Patiently repeats call for as long as retry accepts its error, with pauses that grow to
+// Retry repeats call for as long as retry accepts its error, with pauses that grow to
 // slowest, and logs that once a minute.
-func Patiently[T any](ctx context.Context, what string, slowest time.Duration, retry func(error) bool, call func() (T, error)) (T, error) {
+func Retry[T any](ctx context.Context, what string, slowest time.Duration, retry func(error) bool, call func() (T, error)) (T, error) {
 	var logged time.Time
 	for pause := PatientRetry; ; pause = min(2*pause, slowest) {
 		result, err := call()
@@ -31,8 +31,8 @@ func Patiently[T any](ctx context.Context, what string, slowest time.Duration, r
 	}
 }
 
-// Nudge wakes whoever waits on a channel of size one, and never blocks.
-func Nudge(wake chan<- struct{}) {
+// Wake wakes whoever waits on a channel of size one, and never blocks.
+func Wake(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:

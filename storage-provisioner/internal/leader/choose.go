@@ -8,7 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -17,7 +17,7 @@ const agentAdvice = "`kubectl -n kube-system get pods -l app.kubernetes.io/name=
 // candidate is a node, with what its agent says.
 type candidate struct {
 	*v1.Node
-	report roster.Report
+	report nodeapi.Report
 }
 
 func (c candidate) asVolumeNode() volume.Node {
@@ -25,7 +25,7 @@ func (c candidate) asVolumeNode() volume.Node {
 }
 
 func (c candidate) serves() bool {
-	return c.report.Present() && roster.Readiness(c.Node) == v1.ConditionTrue
+	return c.report.Present() && nodeapi.Readiness(c.Node) == v1.ConditionTrue
 }
 
 // obstacle returns why the node cannot make a claim's volume now, with the cure, or "".
@@ -48,7 +48,7 @@ func (c candidate) obstacle(claim *v1.PersistentVolumeClaim, class *storagev1.St
 
 func (c candidate) isCramped(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
-	return err == nil && c.report.Root(request.Root()).Cramped
+	return err == nil && c.report.Root(request.Root()).NeedsPurge
 }
 
 // choice is where a claim that binds at once should go.
@@ -77,21 +77,21 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 		return 1
 	}
 	slices.SortFunc(nodes, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(roster.StandingOf(a.Node), roster.StandingOf(b.Node)), away(a)-away(b),
+		return cmp.Or(cmp.Compare(nodeapi.SchedulabilityOf(a.Node), nodeapi.SchedulabilityOf(b.Node)), away(a)-away(b),
 			a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	first := slices.IndexFunc(nodes, candidate.serves)
 	if first < 0 {
 		return choice{}, "No node that the class allows is Ready and has a running storage-provisioner agent. " + agentAdvice
 	}
-	standing := roster.StandingOf(nodes[first].Node)
-	if roster.StandingOf(nodes[0].Node) < standing {
+	standing := nodeapi.SchedulabilityOf(nodes[first].Node)
+	if nodeapi.SchedulabilityOf(nodes[0].Node) < standing {
 		chosen.better = nodes[0].Name
 	}
-	chosen.homeAway = first > 0 && nodes[0].Name == home && roster.MayBeHome(nodes[0].Node)
+	chosen.homeAway = first > 0 && nodes[0].Name == home && nodeapi.MayBeHome(nodes[0].Node)
 	for _, chosen.cramped = range []bool{false, true} {
 		for _, c := range nodes[first:] {
-			if c.serves() && roster.StandingOf(c.Node) == standing && c.obstacle(claim, class) == "" && c.isCramped(claim, class) == chosen.cramped {
+			if c.serves() && nodeapi.SchedulabilityOf(c.Node) == standing && c.obstacle(claim, class) == "" && c.isCramped(claim, class) == chosen.cramped {
 				chosen.candidate = c
 				return chosen, ""
 			}

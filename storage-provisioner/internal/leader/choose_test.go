@@ -10,14 +10,14 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 // nodesFrom reads "name trait trait", oldest first.
 func nodesFrom(specs []string) (nodes []candidate) {
 	for age, spec := range specs {
 		words := strings.Fields(spec)
-		c := candidate{&v1.Node{}, roster.Report{State: roster.Serving, Roots: []roster.Root{{Path: "/r"}}}}
+		c := candidate{&v1.Node{}, nodeapi.Report{State: nodeapi.Serving, Roots: []nodeapi.Root{{Path: "/r"}}}}
 		c.Name, c.Labels, c.CreationTimestamp = words[0], map[string]string{}, metav1.NewTime(time.Unix(int64(age), 0))
 		c.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 		for _, trait := range words[1:] {
@@ -31,11 +31,11 @@ func nodesFrom(specs []string) (nodes []candidate) {
 			case "down":
 				c.Status.Conditions[0].Status = v1.ConditionUnknown
 			case "agentless":
-				c.report = roster.ReadReport(nil)
+				c.report = nodeapi.ReadReport(nil)
 			case "full":
 				c.report.Roots[0].Fault = "it is full"
 			case "ssd":
-				c.report.Roots = append(c.report.Roots, roster.Root{Path: "/ssd"})
+				c.report.Roots = append(c.report.Roots, nodeapi.Root{Path: "/ssd"})
 			default:
 				c.Labels["zone"] = trait
 			}

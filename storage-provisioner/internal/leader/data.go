@@ -11,8 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -64,7 +64,7 @@ func (t *term) locate(ctx context.Context, claim *v1.PersistentVolumeClaim, clas
 	if origin.Clone != "" {
 		return t.locateSource(ctx, claim)
 	}
-	pressing, held := kube.Lingering(t.Claims, t.Volumes, claim.Namespace, cmp.Or(origin.Restore, claim.Name))
+	pressing, held := kube.RestoreBlocker(t.Claims, t.Volumes, claim.Namespace, cmp.Or(origin.Restore, claim.Name))
 	if pressing {
 		if clock.lasted(lingering, searchGrace) {
 			t.warn(claim, held.Error())
@@ -76,21 +76,21 @@ func (t *term) locate(ctx context.Context, claim *v1.PersistentVolumeClaim, clas
 			return &node, nil, nil // whose agent says that the claim waits for that PV
 		}
 	}
-	wanted := func(left inventory.Located) bool {
+	wanted := func(left nodeapi.Located) bool {
 		if origin.Restore != "" {
-			return left.Answers(claim.Namespace, origin.Restore)
+			return left.Matches(claim.Namespace, origin.Restore)
 		}
 		return left.Namespace == claim.Namespace && left.Path != "" && left.Path == t.pathOn(left.Node, claim, class)
 	}
 	inventories, err := t.readInventories(ctx)
-	found := inventory.Search(inventories, wanted)
+	found := nodeapi.Search(inventories, wanted)
 	// Only a PV's name rules out newer data that is yet to be reported.
 	if exact := len(found) > 0 && found[0].Volume == origin.Restore; err == nil && !exact {
 		if !t.upToDate(ctx, claim, inventories, len(found) > 0 && origin.Restore != "", clock) {
 			return nil, nil, nil
 		}
 		inventories, err = t.readInventories(ctx)
-		found = inventory.Search(inventories, wanted)
+		found = nodeapi.Search(inventories, wanted)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -150,7 +150,7 @@ func (t *term) pathOn(node string, claim *v1.PersistentVolumeClaim, class *stora
 	if !exists || len(c.report.Roots) == 0 {
 		return ""
 	}
-	request, err := volume.NewRequest(volume.SentTo(claim, node), class, c.asVolumeNode())
+	request, err := volume.NewRequest(volume.WithSelectedNode(claim, node), class, c.asVolumeNode())
 	if err != nil {
 		return ""
 	}

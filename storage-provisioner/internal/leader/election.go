@@ -12,11 +12,11 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 const (
-	retryPeriod = roster.RenewPeriod
+	retryPeriod = nodeapi.RenewPeriod
 	// The elector sets no time limit while it campaigns, and would hang on a dead connection.
 	requestTimeout = 5 * time.Second
 	releaseTimeout = 2 * time.Second

@@ -12,9 +12,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 // The lock of minikube's provisioner.
@@ -41,7 +40,7 @@ type mail struct {
 
 func newEndpointsElection(client corev1.EndpointsGetter, identity string, m mail) *election {
 	return &election{
-		Interface: &endpointsLock{client: client.Endpoints(roster.LockNamespace), identity: identity, mail: m},
+		Interface: &endpointsLock{client: client.Endpoints(nodeapi.LockNamespace), identity: identity, mail: m},
 		lease:     endpointsLease, deadline: endpointsDeadline,
 	}
 }
@@ -58,11 +57,11 @@ func recordIn(object *endpoints) (current record, raw []byte) {
 }
 
 func logStranger(holder string) {
-	klog.InfoS("Another provisioner holds the lock; waiting until it stops renewing", "holder", holder, "lock", roster.LockNamespace+"/"+roster.EndpointsName)
+	klog.InfoS("Another provisioner holds the lock; waiting until it stops renewing", "holder", holder, "lock", nodeapi.LockNamespace+"/"+nodeapi.EndpointsName)
 }
 
 func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
-	object, err := l.client.Get(ctx, roster.EndpointsName, metav1.GetOptions{})
+	object, err := l.client.Get(ctx, nodeapi.EndpointsName, metav1.GetOptions{})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -72,7 +71,7 @@ func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
 }
 
 func (l *endpointsLock) Create(ctx context.Context, ours record) error {
-	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: roster.LockNamespace, Name: roster.EndpointsName, Labels: manifest.Labels()}}
+	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: nodeapi.LockNamespace, Name: nodeapi.EndpointsName, Labels: manifest.Labels()}}
 	return l.write(ctx, ours, true)
 }
 
@@ -91,11 +90,11 @@ func (l *endpointsLock) write(ctx context.Context, ours record, create bool) err
 	}
 	object := l.latest.DeepCopy()
 	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))
-	if object.Annotations[inventory.LockAnnotation] = l.mail.inventory(); object.Annotations[inventory.LockAnnotation] == "" {
-		delete(object.Annotations, inventory.LockAnnotation)
+	if object.Annotations[nodeapi.LockAnnotation] = l.mail.inventory(); object.Annotations[nodeapi.LockAnnotation] == "" {
+		delete(object.Annotations, nodeapi.LockAnnotation)
 	}
-	discard := object.Annotations[inventory.DiscardAnnotation]
-	delete(object.Annotations, inventory.DiscardAnnotation)
+	discard := object.Annotations[nodeapi.DiscardAnnotation]
+	delete(object.Annotations, nodeapi.DiscardAnnotation)
 	if create {
 		object, err = l.client.Create(ctx, object, metav1.CreateOptions{})
 	} else {
@@ -112,4 +111,4 @@ func (l *endpointsLock) RecordEvent(string) {}
 
 func (l *endpointsLock) Identity() string { return l.identity }
 
-func (l *endpointsLock) Describe() string { return roster.LockNamespace + "/" + roster.EndpointsName }
+func (l *endpointsLock) Describe() string { return nodeapi.LockNamespace + "/" + nodeapi.EndpointsName }

@@ -9,7 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -35,7 +35,7 @@ func (t *term) place(ctx context.Context, claim *v1.PersistentVolumeClaim, clock
 		clock.againIn(retryPeriod)
 		return nil
 	}
-	if volume.SeeksData(claim, class) {
+	if volume.NeedsExistingData(claim, class) {
 		if node, decided := volume.Placed(claim); !decided {
 			return t.sendToData(ctx, claim, class, clock)
 		} else if node != "" {
@@ -92,8 +92,8 @@ func (t *term) sendToPod(ctx context.Context, claim *v1.PersistentVolumeClaim, c
 
 // sendToBest writes nothing for the usual claim: the agent at home takes that by itself.
 func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, clock *stopwatch) error {
-	nodes, published := t.candidates(), kube.Get[v1.ConfigMap](t.roster, roster.Key(roster.HomeName))
-	home := roster.ReadHome(published)
+	nodes, published := t.candidates(), kube.Get[v1.ConfigMap](t.roster, nodeapi.CacheKey(nodeapi.HomeName))
+	home := nodeapi.ReadHome(published)
 	chosen, obstacle := choose(nodes, home, claim, class)
 	if obstacle == "" && chosen.better != "" && t.agentIsStarting(chosen.better) {
 		obstacle = fmt.Sprintf("The agent on node %s has not started, and on node %s ordinary pods could not use the volume. %s", chosen.better, chosen.Name, agentAdvice)
@@ -112,13 +112,13 @@ func (t *term) sendToBest(ctx context.Context, claim *v1.PersistentVolumeClaim, 
 			"If its pod cannot run there, make the claim again once that node is back.", chosen.Name, chosen.better))
 	case chosen.homeAway && !clock.lasted("home is away", homeGrace):
 		return nil
-	case !roster.MayBeHome(chosen.Node), chosen.cramped:
+	case !nodeapi.MayBeHome(chosen.Node), chosen.cramped:
 	case chosen.Name == home:
 		return t.expect(ctx, chosen.candidate, clock)
 	default:
 		// Home moves only if any claim would have to go there, and not for one class's sake.
 		if usual, obstacle := choose(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); obstacle == "" && usual.Name == chosen.Name {
-			return t.api.Publish(ctx, published, roster.Home(chosen.Name))
+			return t.api.Publish(ctx, published, nodeapi.Home(chosen.Name))
 		}
 	}
 	return t.mark(ctx, claim, chosen.Name)
@@ -135,12 +135,12 @@ func (t *term) warn(claim *v1.PersistentVolumeClaim, message string) {
 
 func (t *term) candidate(name string) (c candidate, exists bool) {
 	node := kube.Get[v1.Node](t.nodes, name)
-	return candidate{node, roster.ReadReport(t.reportOf(name))}, node != nil
+	return candidate{node, nodeapi.ReadReport(t.reportOf(name))}, node != nil
 }
 
 func (t *term) candidates() (all []candidate) {
 	for _, node := range kube.All[v1.Node](t.nodes) {
-		all = append(all, candidate{node, roster.ReadReport(t.reportOf(node.Name))})
+		all = append(all, candidate{node, nodeapi.ReadReport(t.reportOf(node.Name))})
 	}
 	return all
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
@@ -69,5 +69,5 @@ func (t *term) nodeOfPodUsing(claim *v1.PersistentVolumeClaim) (node string) {
 // agentIsStarting reports whether a node is Ready and has an agent's pod that is yet to run, as during a slow pull.
 func (t *term) agentIsStarting(name string) bool {
 	node := kube.Get[v1.Node](t.nodes, name)
-	return node != nil && roster.Readiness(node) == v1.ConditionTrue && len(kube.Find[v1.Pod](t.pods, byAgentsNode, name)) > 0
+	return node != nil && nodeapi.Readiness(node) == v1.ConditionTrue && len(kube.Find[v1.Pod](t.pods, byAgentsNode, name)) > 0
 }

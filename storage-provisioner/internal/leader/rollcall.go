@@ -7,7 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 const (
@@ -41,10 +41,10 @@ func (t *term) ask(ctx context.Context, node string) error {
 
 func (t *term) askUnless(ctx context.Context, node string, askedSince time.Time) error {
 	report := t.reportOf(node)
-	if roster.ReadReport(report).State != roster.Serving || t.asked[node].at.After(askedSince) {
+	if nodeapi.ReadReport(report).State != nodeapi.Serving || t.asked[node].at.After(askedSince) {
 		return nil
 	}
-	err := t.setState(ctx, report, roster.Asked)
+	err := t.setState(ctx, report, nodeapi.Asked)
 	if err == nil {
 		t.asked[node] = question{time.Now(), report.ResourceVersion}
 	}
@@ -59,7 +59,7 @@ func (t *term) callRoll(ctx context.Context, since time.Time) (silent string) {
 			continue
 		}
 		_ = t.askUnless(ctx, c.Name, since) // failing this, it counts as silent and is asked again
-		if last := t.asked[c.Name]; last.at.Before(since) || last.version == report.ResourceVersion || roster.ReadReport(report).State != roster.Serving {
+		if last := t.asked[c.Name]; last.at.Before(since) || last.version == report.ResourceVersion || nodeapi.ReadReport(report).State != nodeapi.Serving {
 			silent = max(silent, c.Name)
 		}
 	}
@@ -67,17 +67,17 @@ func (t *term) callRoll(ctx context.Context, since time.Time) (silent string) {
 }
 
 func (t *term) awaitAnswer(ctx context.Context, report *v1.ConfigMap, clock *stopwatch) error {
-	if roster.ReadReport(report).State != roster.Asked || !clock.lasted(report.ResourceVersion, answerTime) {
+	if nodeapi.ReadReport(report).State != nodeapi.Asked || !clock.lasted(report.ResourceVersion, answerTime) {
 		return nil
 	}
-	return t.setState(ctx, report, roster.Stopped)
+	return t.setState(ctx, report, nodeapi.Stopped)
 }
 
 func (t *term) setState(ctx context.Context, report *v1.ConfigMap, state string) error {
-	return kube.Patch(ctx, t.api.Core.ConfigMaps(roster.Namespace), report, kube.Fields{"data": kube.Fields{roster.StateKey: state}})
+	return kube.Patch(ctx, t.api.Core.ConfigMaps(nodeapi.Namespace), report, kube.Fields{"data": kube.Fields{nodeapi.StateKey: state}})
 }
 
 // reportOf returns nil for a node whose agent has never reported.
 func (t *term) reportOf(node string) *v1.ConfigMap {
-	return kube.Get[v1.ConfigMap](t.roster, roster.Key(roster.ReportName(node)))
+	return kube.Get[v1.ConfigMap](t.roster, nodeapi.CacheKey(nodeapi.ReportName(node)))
 }

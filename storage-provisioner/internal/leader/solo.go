@@ -7,7 +7,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 // Solo is the election under minikube's stock rights, where whoever holds the Endpoints lock
@@ -21,7 +21,7 @@ type Solo struct {
 // the lock is gained, and discard with each request that is left on it.
 func NewSolo(api *kube.API, id string, changed func(), discard func(volumes string)) *Solo {
 	s := &Solo{}
-	e := newEndpointsElection(api.Core, roster.SoloPrefix+id, mail{func() string { return ptr.Deref(s.inventory.Load(), "") }, discard})
+	e := newEndpointsElection(api.Core, nodeapi.StockPrefix+id, mail{func() string { return ptr.Deref(s.inventory.Load(), "") }, discard})
 	var stranger string
 	e.onOther = func(holder string) {
 		if holder != stranger {

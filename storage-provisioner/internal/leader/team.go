@@ -13,7 +13,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -40,17 +40,17 @@ func NewTeam(api *kube.API, id string, changed func()) *Team {
 		api: api, changed: changed,
 		election: &election{lease: teamLease, deadline: teamDeadline, onHeld: changed, Interface: &resourcelock.LeaseLock{
 			Client:     api.Coordination,
-			LeaseMeta:  metav1.ObjectMeta{Namespace: roster.LockNamespace, Name: roster.LeaseName},
+			LeaseMeta:  metav1.ObjectMeta{Namespace: nodeapi.LockNamespace, Name: nodeapi.LeaseName},
 			Labels:     manifest.Labels(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: roster.TeamPrefix + id},
+			LockConfig: resourcelock.ResourceLockConfig{Identity: nodeapi.AddonPrefix + id},
 		}},
 		lease: api.Informer(kube.Source{
 			Client: api.Coordination.RESTClient(), Resource: "leases", Example: &coordinationv1.Lease{},
-			Namespace: roster.LockNamespace, Fields: kube.Named(roster.LeaseName),
+			Namespace: nodeapi.LockNamespace, Fields: kube.Named(nodeapi.LeaseName),
 		}),
 		endpoints: api.Informer(kube.Source{
 			Client: api.Core.RESTClient(), Resource: "endpoints", Example: &endpoints{},
-			Namespace: roster.LockNamespace, Fields: kube.Named(roster.EndpointsName),
+			Namespace: nodeapi.LockNamespace, Fields: kube.Named(nodeapi.EndpointsName),
 		}),
 	}
 }
@@ -75,7 +75,7 @@ type verdict struct {
 
 // stranger is asked several times for each claim, so it parses each version of the lock only once.
 func (t *Team) stranger() string {
-	latest := verdict{lock: kube.Get[endpoints](t.endpoints, roster.LockNamespace+"/"+roster.EndpointsName)}
+	latest := verdict{lock: kube.Get[endpoints](t.endpoints, nodeapi.LockNamespace+"/"+nodeapi.EndpointsName)}
 	if latest.lock == nil {
 		return ""
 	}
@@ -90,7 +90,7 @@ func (t *Team) stranger() string {
 }
 
 func isTeammate(current *record) bool {
-	return strings.HasPrefix(current.HolderIdentity, roster.TeamPrefix)
+	return strings.HasPrefix(current.HolderIdentity, nodeapi.AddonPrefix)
 }
 
 // Run campaigns until ctx ends, and does the leader's work on view in each term that it wins.
@@ -105,7 +105,7 @@ func (t *Team) Run(ctx context.Context, view View) {
 		}
 	})
 	renewals := make(chan struct{}, 1)
-	kube.Notify(ctx, t.lease, func(*coordinationv1.Lease) { kube.Nudge(renewals) })
+	kube.Notify(ctx, t.lease, func(*coordinationv1.Lease) { kube.Wake(renewals) })
 	for ctx.Err() == nil {
 		t.contend(ctx, view, t.awaitVacancy(ctx, renewals))
 		// Whoever won may not be in the cache yet.
@@ -124,7 +124,7 @@ func (t *Team) awaitVacancy(ctx context.Context, renewals <-chan struct{}) (laps
 	var expiry <-chan time.Time
 	for {
 		var current record
-		if lease := kube.Get[coordinationv1.Lease](t.lease, roster.LockNamespace+"/"+roster.LeaseName); lease != nil {
+		if lease := kube.Get[coordinationv1.Lease](t.lease, nodeapi.LockNamespace+"/"+nodeapi.LeaseName); lease != nil {
 			current = *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
 		}
 		if current.HolderIdentity == "" || current.HolderIdentity == t.election.Identity() {
@@ -160,7 +160,7 @@ func (t *Team) contend(ctx context.Context, view View, lapsed record) {
 		var holding sync.WaitGroup
 		defer holding.Wait()
 		holding.Go(func() { keepOut.persist(ctx) })
-		fallen, _ := roster.TeamHolder(lapsed.HolderIdentity)
+		fallen, _ := nodeapi.AddonHolder(lapsed.HolderIdentity)
 		newTerm(t, view).run(ctx, fallen)
 	})
 }

@@ -9,10 +9,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -34,7 +33,7 @@ type term struct {
 	asked               map[string]question // by node
 
 	// By node, and nil unless a claim has needed them since a report changed.
-	inventories   map[string]inventory.Inventory
+	inventories   map[string]nodeapi.Inventory
 	inventoriesOf []string // the versions of the reports that they are at least as new as
 }
 
@@ -57,9 +56,9 @@ func newTerm(team *Team, view View) *term {
 	api, core := team.api, team.api.Core.RESTClient()
 	t := &term{
 		View: view, team: team, api: api, waits: map[task]wait{}, asked: map[string]question{},
-		nodes: api.Informer(kube.Source{Client: core, Resource: "nodes", Example: &v1.Node{}, Trim: roster.TrimNode}),
+		nodes: api.Informer(kube.Source{Client: core, Resource: "nodes", Example: &v1.Node{}, Trim: nodeapi.TrimNode}),
 		roster: api.Informer(kube.Source{
-			Client: core, Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: roster.Namespace, Labels: manifest.Selector, Trim: roster.TrimReport,
+			Client: core, Resource: "configmaps", Example: &v1.ConfigMap{}, Namespace: nodeapi.Namespace, Labels: manifest.Selector, Trim: nodeapi.TrimReport,
 		}),
 		pods: newPodInformer(api),
 	}
@@ -75,7 +74,7 @@ func (t *term) run(ctx context.Context, fallen string) {
 		return
 	}
 	if report := t.reportOf(fallen); report != nil {
-		_ = t.setState(ctx, report, roster.Stopped) // failing this, a roll call finds it out
+		_ = t.setState(ctx, report, nodeapi.Stopped) // failing this, a roll call finds it out
 	}
 	t.watch(ctx)
 	t.queue.Run(ctx)
@@ -84,7 +83,7 @@ func (t *term) run(ctx context.Context, fallen string) {
 func (t *term) watch(ctx context.Context) {
 	kube.Notify(ctx, t.Claims, func(claim *v1.PersistentVolumeClaim) {
 		t.queue.Add(taskFor(claim))
-		if volume.Outgrown(claim) {
+		if volume.NeedsExpansion(claim) {
 			t.queue.Add(task{volumeTask, claim.Spec.VolumeName})
 		}
 	})
@@ -106,7 +105,7 @@ func (t *term) watch(ctx context.Context) {
 	kube.Notify(ctx, t.nodes, func(*v1.Node) { t.queue.Add(task{}) })
 	known := map[string]map[string]string{}
 	kube.Handle(ctx, t.roster, func(object *v1.ConfigMap) {
-		t.queue.Add(task{reportTask, roster.Key(object.Name)})
+		t.queue.Add(task{reportTask, nodeapi.CacheKey(object.Name)})
 		// Most changes are to the inventory alone, which is no reason to look at every PV.
 		if !maps.Equal(known[object.Name], object.Data) {
 			t.queue.Add(task{})
@@ -114,7 +113,7 @@ func (t *term) watch(ctx context.Context) {
 		known[object.Name] = object.Data
 	}, func(object *v1.ConfigMap, _ bool) {
 		delete(known, object.Name)
-		t.queue.Add(task{reportTask, roster.Key(object.Name)})
+		t.queue.Add(task{reportTask, nodeapi.CacheKey(object.Name)})
 		t.queue.Add(task{})
 	})
 }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -33,7 +33,7 @@ func (t *term) tidy(ctx context.Context, pv *v1.PersistentVolume, clock *stopwat
 		return t.tidyUnplaced(ctx, pv, clock)
 	}
 	if node := t.nodeAt(location); node != nil {
-		return t.oversee(ctx, pv, candidate{node, roster.ReadReport(t.reportOf(node.Name))}, clock)
+		return t.oversee(ctx, pv, candidate{node, nodeapi.ReadReport(t.reportOf(node.Name))}, clock)
 	}
 	switch claim := pv.Spec.ClaimRef; {
 	case pv.Status.Phase == v1.VolumeBound && claim != nil:
@@ -64,8 +64,8 @@ func (t *term) nodeAt(location volume.Location) *v1.Node {
 
 // oversee says so when a deletion or an expansion waits for an agent that is not there.
 func (t *term) oversee(ctx context.Context, pv *v1.PersistentVolume, c candidate, clock *stopwatch) error {
-	outgrown := kube.OutgrownClaim(t.Claims, pv)
-	toReclaim := volume.Reclaimable(pv) && (pv.DeletionTimestamp == nil || volume.Protected(pv))
+	outgrown := kube.ClaimToExpand(t.Claims, pv)
+	toReclaim := volume.Reclaimable(pv) && (pv.DeletionTimestamp == nil || volume.HasFinalizer(pv))
 	if !toReclaim && outgrown == nil {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (t *term) tidyUnplaced(ctx context.Context, pv *v1.PersistentVolume, clock 
 		if err := t.ask(ctx, c.Name); err != nil {
 			return err
 		}
-		due = due && c.report.State == roster.Serving
+		due = due && c.report.State == nodeapi.Serving
 	}
 	if !due {
 		return nil
@@ -140,7 +140,7 @@ func (t *term) drop(ctx context.Context, pv *v1.PersistentVolume, why string) er
 		defer cancel()
 		return client.Delete(ctx, pv.Name, *metav1.NewRVDeletionPrecondition(pv.ResourceVersion))
 	}
-	if !volume.Protected(pv) {
+	if !volume.HasFinalizer(pv) {
 		return nil
 	}
 	return kube.Patch(ctx, client, pv, kube.Finalizers(volume.OtherFinalizers(pv)))

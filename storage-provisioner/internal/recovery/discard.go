@@ -11,10 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -50,7 +49,7 @@ func (c *Cluster) Discard(ctx context.Context, t Target, timeout time.Duration, 
 		if !kube.Sleep(ctx, pollPeriod) {
 			break
 		}
-		if s, err = c.survey(ctx, t.Namespace); err != nil || s.agents.On(left.Node).Unread != nil || s.agents.On(left.Node).Node == "" {
+		if s, err = c.survey(ctx, t.Namespace); err != nil || s.agents.On(left.Node).InventoryErr != nil || s.agents.On(left.Node).Node == "" {
 			continue
 		}
 		if len(s.find(exactly)) == 0 {
@@ -63,16 +62,16 @@ func (c *Cluster) Discard(ctx context.Context, t Target, timeout time.Duration, 
 	return fmt.Errorf("the agent on node %s has not discarded %s so far, and the request is withdrawn; its log says why", left.Node, left.Volume)
 }
 
-func (s survey) pickForDiscard(t Target) (inventory.Located, error) {
+func (s survey) pickForDiscard(t Target) (nodeapi.Located, error) {
 	found := s.find(t)
 	if len(found) == 0 {
-		return inventory.Located{}, s.notFound(t)
+		return nodeapi.Located{}, s.notFound(t)
 	}
 	left := found[0]
 	if len(found) > 1 && left.Volume != t.Name {
 		return left, fmt.Errorf("claim %s has left %d volumes, so name one of them: %s", t.Name, len(found), s.accounts(found))
 	}
-	if why := cmp.Or(left.Obstacle, left.Kept); why != "" {
+	if why := cmp.Or(left.NotRestorable, left.NotDiscardable); why != "" {
 		return left, fmt.Errorf("%s cannot be discarded. %s", left.Volume, why)
 	}
 	if s.agents.On(left.Node).Away {
@@ -82,7 +81,7 @@ func (s survey) pickForDiscard(t Target) (inventory.Located, error) {
 }
 
 // reportGone tells a discard from a restore that came first.
-func (c *Cluster) reportGone(s survey, left inventory.Located) error {
+func (c *Cluster) reportGone(s survey, left nodeapi.Located) error {
 	for _, pv := range s.Volumes {
 		if pv.Annotations[volume.AnnRestoredFrom] == left.Volume {
 			return fmt.Errorf("%s was restored meanwhile, as PV %s, so nothing was discarded", left.Volume, pv.Name)
@@ -95,7 +94,7 @@ func (c *Cluster) reportGone(s survey, left inventory.Located) error {
 // mailbox is where one agent looks for requests.
 type mailbox struct {
 	api   *kube.API
-	agent snapshot.Agent
+	agent clusterstate.Agent
 }
 
 // put adds a name to the request or takes it out, and keeps the names that others have asked for.
@@ -113,17 +112,17 @@ func (m mailbox) put(ctx context.Context, name string, wanted bool) error {
 	}
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		if m.agent.Stock {
-			locks := m.api.Core.Endpoints(roster.LockNamespace)
-			lock, err := locks.Get(ctx, roster.EndpointsName, metav1.GetOptions{})
-			if request, changed := edit(lock.Annotations[inventory.DiscardAnnotation]); err == nil && changed {
-				return kube.Patch(ctx, locks, lock, kube.Annotation(inventory.DiscardAnnotation, request))
+			locks := m.api.Core.Endpoints(nodeapi.LockNamespace)
+			lock, err := locks.Get(ctx, nodeapi.EndpointsName, metav1.GetOptions{})
+			if request, changed := edit(lock.Annotations[nodeapi.DiscardAnnotation]); err == nil && changed {
+				return kube.Patch(ctx, locks, lock, kube.Annotation(nodeapi.DiscardAnnotation, request))
 			}
 			return err
 		}
-		reports := m.api.Core.ConfigMaps(roster.Namespace)
-		report, err := reports.Get(ctx, roster.ReportName(m.agent.Node), metav1.GetOptions{})
-		if request, changed := edit(report.Data[inventory.DiscardKey]); err == nil && changed {
-			return kube.Patch(ctx, reports, report, kube.Fields{"data": kube.Fields{inventory.DiscardKey: request}})
+		reports := m.api.Core.ConfigMaps(nodeapi.Namespace)
+		report, err := reports.Get(ctx, nodeapi.ReportName(m.agent.Node), metav1.GetOptions{})
+		if request, changed := edit(report.Data[nodeapi.DiscardKey]); err == nil && changed {
+			return kube.Patch(ctx, reports, report, kube.Fields{"data": kube.Fields{nodeapi.DiscardKey: request}})
 		}
 		return err
 	})

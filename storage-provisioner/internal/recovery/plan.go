@@ -11,16 +11,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // step is one claim to make, or to wait for if an earlier run made it.
 type step struct {
-	from    inventory.Located
+	from    nodeapi.Located
 	claim   *v1.PersistentVolumeClaim
 	made    bool
 	noClass bool // it cannot bind until its class is applied
@@ -43,7 +42,7 @@ func (s survey) planAll(o RestoreOptions) (steps []step, notes []string, faults 
 		switch {
 		case left.Trashed() && !o.Trash:
 			trashed++
-		case left.Size == "" && left.Obstacle == "":
+		case left.Size == "" && left.NotRestorable == "":
 			notes = append(notes, fmt.Sprintf("Left alone: %q on node %s has no record, so it may be no volume at all. To restore it: restore %s", left.Path, left.Node, left.Volume))
 		case named[key], holder != nil && holder.Spec.VolumeName != "" && volume.OriginOf(holder).Restore != "":
 			notes = append(notes, fmt.Sprintf("Left alone: %s is another volume of %s. To restore it too: restore %s --as NAME", s.account(left), key, left.Volume))
@@ -62,29 +61,29 @@ func (s survey) planAll(o RestoreOptions) (steps []step, notes []string, faults 
 	return steps, notes, faults
 }
 
-func (s survey) plan(left inventory.Located, name, class string) (step, error) {
-	if left.Obstacle != "" {
-		return step{}, fmt.Errorf("%s cannot be restored. %s", left.Volume, left.Obstacle)
+func (s survey) plan(left nodeapi.Located, name, class string) (step, error) {
+	if left.NotRestorable != "" {
+		return step{}, fmt.Errorf("%s cannot be restored. %s", left.Volume, left.NotRestorable)
 	}
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return step{}, fmt.Errorf("%s cannot be a claim's name, so give %s one with --as", text.Quote(name), left.Volume)
 	}
 	next := step{from: left, claim: claimFor(left, name, cmp.Or(class, left.Class, s.usualClass()))}
-	if holder := s.claims[snapshot.Key(next.claim)]; holder != nil {
+	if holder := s.claims[clusterstate.Key(next.claim)]; holder != nil {
 		if holder.DeletionTimestamp != nil || volume.OriginOf(holder).Restore != left.Volume {
 			return step{}, nameTaken(next)
 		}
 		next.claim, next.made = holder, true
 	}
 	class, _ = volume.ClassOf(next.claim)
-	switch found := snapshot.ByKey(s.Classes)[class]; {
+	switch found := clusterstate.ByKey(s.Classes)[class]; {
 	case class == "":
 		return step{}, fmt.Errorf("%s has no class, and none of ours was found; name one with --class", left.Volume)
 	case found == nil:
-		next.noClass = s.Sees(snapshot.Classes, "")
+		next.noClass = s.Sees(clusterstate.Classes, "")
 	case !volume.Serves(found.Provisioner):
 		return step{}, fmt.Errorf("the class %s of %s belongs to %s, which would make an empty volume; name one of ours with --class", class, left.Volume, text.Quote(found.Provisioner))
-	case found.Provisioner == volume.MinikubeProvisioner && s.Held(s.StockLock()) && roster.IsStranger(s.StockLock().Holder):
+	case found.Provisioner == volume.MinikubeProvisioner && s.Held(s.StockLock()) && nodeapi.IsOtherProvisioner(s.StockLock().Holder):
 		return step{}, fmt.Errorf("minikube's own provisioner is serving the class %s, and would not restore %s; stop it, or name another class with --class", class, left.Volume)
 	case !next.made && !volume.WaitsForPod(found):
 		return next, s.checkNoRival(next.claim)
@@ -93,14 +92,14 @@ func (s survey) plan(left inventory.Located, name, class string) (step, error) {
 }
 
 func nameTaken(s step) error {
-	return fmt.Errorf("the name %s is taken by a new claim; run `restore %s --as NAME`, or delete that claim and run `restore %[2]s`", snapshot.Key(s.claim), s.from.Volume)
+	return fmt.Errorf("the name %s is taken by a new claim; run `restore %s --as NAME`, or delete that claim and run `restore %[2]s`", clusterstate.Key(s.claim), s.from.Volume)
 }
 
 // checkNoRival looks ahead, since Kubernetes gives a claim any free PV that fits before it asks a provisioner.
 func (s survey) checkNoRival(claim *v1.PersistentVolumeClaim) error {
 	for _, pv := range s.Volumes {
-		if slices.Contains(volume.Offers(claim), volume.Offer(pv)) && volume.MayFit(pv, claim) {
-			return fmt.Errorf("Kubernetes would bind %s to the free PV %s, and not to its data; delete that PV, or name another class with --class", snapshot.Key(claim), pv.Name)
+		if slices.Contains(volume.BindingKeys(claim), volume.BindingKey(pv)) && volume.MayFit(pv, claim) {
+			return fmt.Errorf("Kubernetes would bind %s to the free PV %s, and not to its data; delete that PV, or name another class with --class", clusterstate.Key(claim), pv.Name)
 		}
 	}
 	return nil
@@ -116,7 +115,7 @@ func (s survey) usualClass() string {
 }
 
 // claimFor names the PV, so that the claim gets this data or none.
-func claimFor(left inventory.Located, name, class string) *v1.PersistentVolumeClaim {
+func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClaim {
 	claim := &v1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: left.Namespace, Name: name, Annotations: map[string]string{volume.AnnRestoreFrom: left.Volume}},
 		Spec:       v1.PersistentVolumeClaimSpec{Resources: v1.VolumeResourceRequirements{Requests: v1.ResourceList{v1.ResourceStorage: sizeOf(left.Leftover)}}},
@@ -136,14 +135,14 @@ func claimFor(left inventory.Located, name, class string) *v1.PersistentVolumeCl
 		claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: left.CloneOf}
 	}
 	// A pod may be waiting for this claim, and the scheduler must not choose another node.
-	if left.Node != snapshot.UnknownNode {
+	if left.Node != clusterstate.UnknownNode {
 		claim.Annotations[volume.AnnSelectedNode] = left.Node
 	}
 	return claim
 }
 
 // sizeOf guesses the next whole Gi for a directory that has no record.
-func sizeOf(left inventory.Leftover) resource.Quantity {
+func sizeOf(left nodeapi.Leftover) resource.Quantity {
 	if size, err := resource.ParseQuantity(left.Size); err == nil {
 		return size
 	}

@@ -13,10 +13,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -27,7 +26,7 @@ const (
 	firstReport = 15 * time.Second
 )
 
-var resources = []string{snapshot.Claims, snapshot.Volumes, snapshot.Classes, snapshot.Nodes, snapshot.Reports, snapshot.Leases, snapshot.Endpoints}
+var resources = []string{clusterstate.Claims, clusterstate.Volumes, clusterstate.Classes, clusterstate.Nodes, clusterstate.Reports, clusterstate.Leases, clusterstate.Endpoints}
 
 // Cluster is where data is restored or discarded.
 type Cluster struct {
@@ -62,38 +61,38 @@ type Target struct {
 
 // survey is the cluster at one moment, with what each node has that no PV points at.
 type survey struct {
-	*snapshot.Snapshot
-	agents      snapshot.Agents
-	inventories map[string]inventory.Inventory
+	*clusterstate.State
+	agents      clusterstate.Agents
+	inventories map[string]nodeapi.Inventory
 	claims      map[string]*v1.PersistentVolumeClaim
 }
 
 func (c *Cluster) survey(ctx context.Context, namespace string) (survey, error) {
-	taken, err := snapshot.Take(ctx, c.config, namespace, resources...)
+	taken, err := clusterstate.Read(ctx, c.config, namespace, resources...)
 	if err != nil {
 		return survey{}, err
 	}
 	agents := taken.Agents()
-	s := survey{taken, agents, agents.Inventories(taken.Volumes), snapshot.ByKey(taken.Claims)}
-	if len(s.agents) == 0 && (!s.Sees(snapshot.Reports, "") || !s.Sees(snapshot.Endpoints, roster.LockNamespace)) {
+	s := survey{taken, agents, agents.Inventories(taken.Volumes), clusterstate.ByKey(taken.Claims)}
+	if len(s.agents) == 0 && (!s.Sees(clusterstate.Reports, "") || !s.Sees(clusterstate.Endpoints, nodeapi.LockNamespace)) {
 		return s, fmt.Errorf("you may not read what the agents publish, in the ConfigMaps of %s and the Endpoints of %s; "+
-			"to restore without that, make the claim with the annotation %s", roster.Namespace, roster.LockNamespace, volume.AnnRestoreFrom)
+			"to restore without that, make the claim with the annotation %s", nodeapi.Namespace, nodeapi.LockNamespace, volume.AnnRestoreFrom)
 	}
 	return s, nil
 }
 
 // find lets a PV's name stand for its namespace too, unless another was typed.
-func (s survey) find(t Target) []inventory.Located {
-	return inventory.Search(s.inventories, func(left inventory.Located) bool {
+func (s survey) find(t Target) []nodeapi.Located {
+	return nodeapi.Search(s.inventories, func(left nodeapi.Located) bool {
 		if t.Name == "" {
 			return !t.Chosen || left.Namespace == t.Namespace
 		}
-		return left.Answers(t.Namespace, t.Name) || !t.Chosen && left.Volume == t.Name
+		return left.Matches(t.Namespace, t.Name) || !t.Chosen && left.Volume == t.Name
 	})
 }
 
 func (s survey) lingering(t Target) (pressing bool, why error) {
-	return volume.Lingering(s.Volumes, t.Namespace, t.Name, func(key string) *v1.PersistentVolumeClaim { return s.claims[key] })
+	return volume.RestoreBlocker(s.Volumes, t.Namespace, t.Name, func(key string) *v1.PersistentVolumeClaim { return s.claims[key] })
 }
 
 // settle returns a survey that has all that was deleted before the command began. Otherwise a
@@ -106,10 +105,10 @@ func (c *Cluster) settle(ctx context.Context, t Target, deadline time.Time) (sur
 		if err != nil {
 			return s, err
 		}
-		lag, starting := inventory.Lag, len(s.agents) == 0
+		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0
 		for _, agent := range s.agents {
-			if starting = starting || agent.Unread != nil && !agent.Away; agent.Stock {
-				lag = inventory.Lag + roster.RenewPeriod
+			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
+				lag = nodeapi.InventoryLag + nodeapi.RenewPeriod
 			}
 		}
 		found := s.find(t)
@@ -141,8 +140,8 @@ func (c *Cluster) checkAgents(s survey) error {
 		}
 	}
 	for node := range s.inventories {
-		if agent := s.agents.On(node); agent.Unread != nil {
-			c.say("What is on node %s is unknown: %v.", node, agent.Unread)
+		if agent := s.agents.On(node); agent.InventoryErr != nil {
+			c.say("What is on node %s is unknown: %v.", node, agent.InventoryErr)
 		} else if agent.Away {
 			c.say("The agent on node %s is not running, so its list may be out of date.", node)
 		}
@@ -166,7 +165,7 @@ func (s survey) notFound(t Target) error {
 	for _, left := range s.find(Target{}) {
 		if left.Namespace == t.Namespace {
 			here = append(here, left.Claim)
-		} else if left.Answers(left.Namespace, t.Name) && !slices.Contains(elsewhere, left.Namespace) {
+		} else if left.Matches(left.Namespace, t.Name) && !slices.Contains(elsewhere, left.Namespace) {
 			elsewhere = append(elsewhere, left.Namespace)
 		}
 	}
@@ -183,7 +182,7 @@ func (s survey) notFound(t Target) error {
 }
 
 // account describes a leftover in a few words.
-func (s survey) account(left inventory.Located) string {
+func (s survey) account(left nodeapi.Located) string {
 	state := "orphaned"
 	if left.Trashed() {
 		state = "deleted " + s.Age(left.Deleted) + " ago"
@@ -194,7 +193,7 @@ func (s survey) account(left inventory.Located) string {
 	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
 }
 
-func (s survey) accounts(all []inventory.Located) string {
+func (s survey) accounts(all []nodeapi.Located) string {
 	var each []string
 	for _, left := range all {
 		each = append(each, s.account(left))

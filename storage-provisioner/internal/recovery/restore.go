@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -82,7 +82,7 @@ func (c *Cluster) restoreAll(ctx context.Context, s survey, o RestoreOptions) er
 func (c *Cluster) carryOut(ctx context.Context, s survey, steps []step, o RestoreOptions) (faults []error) {
 	var waiting []step
 	for _, next := range steps {
-		key := snapshot.Key(next.claim)
+		key := clusterstate.Key(next.claim)
 		if o.DryRun {
 			c.say("Would restore %s from %s.", key, s.account(next.from))
 			continue
@@ -119,7 +119,7 @@ func (c *Cluster) create(ctx context.Context, next *step) error {
 	case apierrors.IsAlreadyExists(err):
 		return nameTaken(*next)
 	case err != nil:
-		return fmt.Errorf("cannot make claim %s: %w; the data is untouched, so put that right and restore it again", snapshot.Key(next.claim), err)
+		return fmt.Errorf("cannot make claim %s: %w; the data is untouched, so put that right and restore it again", clusterstate.Key(next.claim), err)
 	}
 	next.claim = made
 	return nil
@@ -140,7 +140,7 @@ func (c *Cluster) await(ctx context.Context, waiting []step, timeout time.Durati
 			continue
 		}
 		claim := waiting[0].claim
-		faults = append(faults, fmt.Errorf("claim %s is not Bound yet, and goes on waiting for its data; `storage-provisioner doctor %[1]s` says why", snapshot.Key(claim)))
+		faults = append(faults, fmt.Errorf("claim %s is not Bound yet, and goes on waiting for its data; `storage-provisioner doctor %[1]s` says why", clusterstate.Key(claim)))
 		waiting = waiting[1:]
 	}
 	return faults
@@ -148,7 +148,7 @@ func (c *Cluster) await(ctx context.Context, waiting []step, timeout time.Durati
 
 // check passes on the claim's warnings. It takes back a claim whose data was purged first.
 func (c *Cluster) check(ctx context.Context, s step) (done bool, fault error) {
-	key, claims := snapshot.Key(s.claim), c.api.Core.PersistentVolumeClaims(s.claim.Namespace)
+	key, claims := clusterstate.Key(s.claim), c.api.Core.PersistentVolumeClaims(s.claim.Namespace)
 	claim, err := claims.Get(ctx, s.claim.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && claim.UID != s.claim.UID:

@@ -10,23 +10,22 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 // Resources are those that List reads.
-var Resources = []string{snapshot.Claims, snapshot.Volumes, snapshot.Pods, snapshot.Nodes, snapshot.Reports, snapshot.Leases, snapshot.Endpoints}
+var Resources = []string{clusterstate.Claims, clusterstate.Volumes, clusterstate.Pods, clusterstate.Nodes, clusterstate.Reports, clusterstate.Leases, clusterstate.Endpoints}
 
 // Listing is what the verb volumes prints.
 type Listing struct {
-	Volumes []Volume       `json:"volumes"`
-	Disks   []Disk         `json:"disks"`
-	Notes   []string       `json:"notes"` // on what is missing, and why
-	Unseen  []snapshot.Gap `json:"unseen"`
+	Volumes []Volume           `json:"volumes"`
+	Disks   []Disk             `json:"disks"`
+	Notes   []string           `json:"notes"` // on what is missing, and why
+	Unseen  []clusterstate.Gap `json:"unseen"`
 }
 
 // Volume has empty or null fields for what is unknown.
@@ -59,25 +58,25 @@ func (v Volume) HasPV() bool { return v.Status != Trashed && v.Status != Orphane
 // Disk is one root of one node.
 type Disk struct {
 	Node string `json:"node"`
-	inventory.Disk
+	nodeapi.Disk
 	Full  bool `json:"nearlyFull"`
 	Stale bool `json:"stale"` // its agent is not running
 }
 
 type lister struct {
-	*snapshot.Snapshot
-	agents  snapshot.Agents
+	*clusterstate.State
+	agents  clusterstate.Agents
 	users   map[string][]*v1.Pod
 	listing Listing
 }
 
 // List takes "" for all namespaces. A PV whose claim is gone is listed too, since it still takes space.
-func List(s *snapshot.Snapshot, namespace string) Listing {
+func List(s *clusterstate.State, namespace string) Listing {
 	l := lister{s, s.Agents(), s.PodsByClaim(), Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
 	for _, agent := range l.agents {
 		l.addDisks(agent)
 	}
-	pvs, claimed := snapshot.ByKey(s.Volumes), map[string]bool{}
+	pvs, claimed := clusterstate.ByKey(s.Volumes), map[string]bool{}
 	var unbound, others int
 	for _, claim := range s.Claims {
 		pv := pvs[claim.Spec.VolumeName]
@@ -122,10 +121,10 @@ func (l *lister) ofClaim(claim *v1.PersistentVolumeClaim) Volume {
 	if claim.DeletionTimestamp != nil {
 		v.Status = "Terminating"
 	}
-	if l.Sees(snapshot.Pods, claim.Namespace) {
+	if l.Sees(clusterstate.Pods, claim.Namespace) {
 		v.Pods = []string{}
 	}
-	for _, pod := range l.users[snapshot.Key(claim)] {
+	for _, pod := range l.users[clusterstate.Key(claim)] {
 		if !workload.Finished(pod) {
 			v.Pods = append(v.Pods, pod.Name)
 		}
@@ -142,18 +141,18 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 	v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
 	if agent := l.agents.Of(pv); agent != nil {
 		l.fill(&v, agent)
-	} else if l.Sees(snapshot.Reports, "") && l.Sees(snapshot.Endpoints, roster.LockNamespace) {
+	} else if l.Sees(clusterstate.Reports, "") && l.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
 		l.note("%s", l.whyUnmeasured(v.Node))
 	}
 	l.listing.Volumes = append(l.listing.Volumes, v)
 }
 
-func (l *lister) fill(v *Volume, agent *snapshot.Agent) {
+func (l *lister) fill(v *Volume, agent *clusterstate.Agent) {
 	used, measured := agent.Inventory.Volumes[v.Volume]
 	if !measured {
 		disk, inRoot := agent.Inventory.DiskOf(v.Path)
 		switch {
-		case agent.Unread != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has said so
+		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has said so
 		case !inRoot, disk.Fault != "":
 			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
 		case v.Node == "":
@@ -167,19 +166,19 @@ func (l *lister) fill(v *Volume, agent *snapshot.Agent) {
 	l.setUsage(v, used)
 }
 
-func (l *lister) setUsage(v *Volume, used inventory.Usage) {
+func (l *lister) setUsage(v *Volume, used nodeapi.Usage) {
 	v.Problem = used.Problem
 	if used.Known() {
 		v.Used, v.UsedInodes = &used.Bytes, &used.Inodes
 	}
-	if used.Problem == inventory.Partial {
+	if used.Problem == nodeapi.Partial {
 		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
 	}
 }
 
 // addLeftovers lists the newest first.
 func (l *lister) addLeftovers(namespace string) {
-	for _, left := range inventory.Search(l.agents.Inventories(l.Volumes), func(left inventory.Located) bool {
+	for _, left := range nodeapi.Search(l.agents.Inventories(l.Volumes), func(left nodeapi.Located) bool {
 		return namespace == "" || left.Namespace == namespace
 	}) {
 		size, _ := resource.ParseQuantity(left.Size)
@@ -193,8 +192,8 @@ func (l *lister) addLeftovers(namespace string) {
 		if left.Usage != nil {
 			l.setUsage(&v, *left.Usage)
 		}
-		if left.Obstacle != "" {
-			l.note("%s cannot be restored. %s", left.Volume, left.Obstacle)
+		if left.NotRestorable != "" {
+			l.note("%s cannot be restored. %s", left.Volume, left.NotRestorable)
 		}
 		l.listing.Volumes = append(l.listing.Volumes, v)
 	}
@@ -204,13 +203,13 @@ func (l *lister) whyUnmeasured(node string) string {
 	switch {
 	case node == "":
 		return "Some PVs name no node and no agent has measured them, so their usage is unknown."
-	case slices.ContainsFunc(l.agents, func(agent snapshot.Agent) bool { return agent.Stock }):
+	case slices.ContainsFunc(l.agents, func(agent clusterstate.Agent) bool { return agent.Stock }):
 		return "Usage on node " + node + " is unknown. The full addon would measure every node."
 	}
 	return "Usage on node " + node + " is unknown, since no agent has reported from there."
 }
 
-func (l *lister) addDisks(agent snapshot.Agent) {
+func (l *lister) addDisks(agent clusterstate.Agent) {
 	for _, disk := range agent.Inventory.Disks {
 		l.listing.Disks = append(l.listing.Disks, Disk{agent.Node, disk, disk.NearlyFull(), agent.Away})
 	}
@@ -218,8 +217,8 @@ func (l *lister) addDisks(agent snapshot.Agent) {
 		l.note("Under minikube's stock rights only node %s is measured, so other nodes' disks and volumes have no figures.", agent.Node)
 	}
 	switch {
-	case agent.Unread != nil:
-		l.note("Usage on node %s is unknown: %v.", agent.Node, agent.Unread)
+	case agent.InventoryErr != nil:
+		l.note("Usage on node %s is unknown: %v.", agent.Node, agent.InventoryErr)
 	case agent.Away:
 		l.note("The agent on node %s is not running. Its figures last changed %s ago.", agent.Node, l.Age(agent.Inventory.Time))
 	}

@@ -6,7 +6,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/snapshot"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 )
 
 func TestAMissingFigureIsExplained(t *testing.T) {
@@ -19,7 +19,7 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 		{"a", "stopped", `{"version":1}`, "not running"},
 		{"b", "serving", `{"version":1}`, "no agent has reported"},
 	} {
-		var s snapshot.Snapshot
+		var s clusterstate.State
 		report := `{data: {node: ` + c.node + `, state: ` + c.state + `, roots: '[{}]', inventory: '` + c.inventory + `'}}`
 		if err := yaml.UnmarshalStrict([]byte(`{volumes: [`+pv+`], reports: [`+report+`]}`), &s); err != nil {
 			t.Fatal(err)

@@ -59,7 +59,7 @@ func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
 	return "", false
 }
 
-// Outgrown reports whether a Bound claim asks for more than its status shows.
-func Outgrown(claim *v1.PersistentVolumeClaim) bool {
+// NeedsExpansion reports whether a Bound claim asks for more than its status shows.
+func NeedsExpansion(claim *v1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == v1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
 }

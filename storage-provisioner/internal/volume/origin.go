@@ -84,8 +84,8 @@ func originFaults(claim *v1.PersistentVolumeClaim) (faults []string) {
 	return faults
 }
 
-// SeeksData reports whether a claim has to go where some data is, if there is any.
-func SeeksData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+// NeedsExistingData reports whether a claim has to go where some data is, if there is any.
+func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	// A fault in another parameter is for whoever serves the claim to report.
 	p, _ := parseParameters(class.Parameters, []string{""})
 	return p.reuse || HasOrigin(claim)
@@ -119,9 +119,9 @@ func CloneSource(name string, source *v1.PersistentVolumeClaim, pv *v1.Persisten
 	return pv, nil
 }
 
-// Lingering returns why a restore of name has to wait for a PV whose claim is gone, or nil. Data that
+// RestoreBlocker returns why a restore of name has to wait for a PV whose claim is gone, or nil. Data that
 // is on its way to the trash is newer than any that is there, and so pressing is set.
-func Lingering(pvs []*v1.PersistentVolume, namespace, name string, claimAt func(key string) *v1.PersistentVolumeClaim) (pressing bool, why error) {
+func RestoreBlocker(pvs []*v1.PersistentVolume, namespace, name string, claimAt func(key string) *v1.PersistentVolumeClaim) (pressing bool, why error) {
 	for _, pv := range pvs {
 		ref := pv.Spec.ClaimRef
 		if ref == nil || ref.UID == "" || ref.Namespace != namespace || ref.Name != name && pv.Name != name || !Serves(Provisioner(pv)) {
@@ -150,8 +150,8 @@ func NothingToRestore(namespace, name string) error {
 		namespace, text.Quote(name))
 }
 
-// SentTo returns a copy of a claim with node as its selected one.
-func SentTo(claim *v1.PersistentVolumeClaim, node string) *v1.PersistentVolumeClaim {
+// WithSelectedNode returns a copy of a claim with node as its selected one.
+func WithSelectedNode(claim *v1.PersistentVolumeClaim, node string) *v1.PersistentVolumeClaim {
 	claim = claim.DeepCopy()
 	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, AnnSelectedNode, node)
 	return claim

@@ -47,16 +47,16 @@ func (l Location) Is(node Node) bool {
 // String returns the best name that there is for the node.
 func (l Location) String() string { return cmp.Or(l.Name, l.Hostname) }
 
-// Protected reports whether a PV has our finalizer.
-func Protected(pv *v1.PersistentVolume) bool { return slices.Contains(pv.Finalizers, Finalizer) }
+// HasFinalizer reports whether a PV has our finalizer.
+func HasFinalizer(pv *v1.PersistentVolume) bool { return slices.Contains(pv.Finalizers, Finalizer) }
 
 // OtherFinalizers returns a PV's finalizers without ours.
 func OtherFinalizers(pv *v1.PersistentVolume) []string {
 	return slices.DeleteFunc(slices.Clone(pv.Finalizers), func(name string) bool { return name == Finalizer })
 }
 
-// FreeCommand returns the command that takes our finalizer, and no other, off a PV.
-func FreeCommand(name string) string {
+// RemoveFinalizerCommand returns the command that takes our finalizer, and no other, off a PV.
+func RemoveFinalizerCommand(name string) string {
 	return `kubectl patch pv ` + name + ` -p '{"metadata":{"$deleteFromPrimitiveList/finalizers":["` + Finalizer + `"]}}'`
 }
 

@@ -167,7 +167,7 @@ func TestExistingPVMayFit(t *testing.T) {
 		pv := r.PV("/elsewhere", "")
 		pv.Spec.StorageClassName = "standard"
 		c.change(pv)
-		if got := slices.Contains(Offers(r.claim), Offer(pv)) && MayFit(pv, r.claim); got != c.want {
+		if got := slices.Contains(BindingKeys(r.claim), BindingKey(pv)) && MayFit(pv, r.claim); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

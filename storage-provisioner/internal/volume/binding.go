@@ -7,9 +7,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Offer names the claims that Kubernetes may still bind a PV to: those of its class, or the one
+// BindingKey names the claims that Kubernetes may still bind a PV to: those of its class, or the one
 // it is reserved for. It is "" for a PV that is spoken for.
-func Offer(pv *v1.PersistentVolume) string {
+func BindingKey(pv *v1.PersistentVolume) string {
 	switch ref := pv.Spec.ClaimRef; {
 	case pv.DeletionTimestamp != nil, ref != nil && pv.Status.Phase == v1.VolumeBound:
 		return ""
@@ -22,8 +22,8 @@ func Offer(pv *v1.PersistentVolume) string {
 	return classOffer(pv.Spec.StorageClassName)
 }
 
-// Offers returns the values of Offer that are open to a claim.
-func Offers(claim *v1.PersistentVolumeClaim) []string {
+// BindingKeys returns the values of BindingKey that are open to a claim.
+func BindingKeys(claim *v1.PersistentVolumeClaim) []string {
 	class, _ := ClassOf(claim)
 	return []string{claimOffer(claim.Namespace, claim.Name), classOffer(class)}
 }

@@ -1,4 +1,4 @@
-package snapshot
+package clusterstate
 
 import (
 	"cmp"
@@ -6,8 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -20,30 +19,30 @@ type Agent struct {
 	Stock bool // it has only minikube's rights
 	Away  bool // it is known to have stopped, so its figures may be old
 
-	Inventory inventory.Inventory
-	Unread    error // why there is no inventory
+	Inventory    nodeapi.Inventory
+	InventoryErr error // why there is no inventory
 }
 
 // Agents are those that have reported, whether or not they still run.
 type Agents []Agent
 
 // Agents reads the reports, and the lock that stands in for one under minikube's rights.
-func (s *Snapshot) Agents() (agents Agents) {
-	nodes, allGone := ByKey(s.Nodes), s.Lapsed(s.TeamLock())
+func (s *State) Agents() (agents Agents) {
+	nodes, allGone := ByKey(s.Nodes), s.Lapsed(s.AddonLock())
 	for _, object := range s.Reports {
-		report := roster.ReadReport(object)
+		report := nodeapi.ReadReport(object)
 		if report.Node == "" {
 			continue
 		}
 		node := nodes[report.Node]
-		agent := Agent{Node: report.Node, Away: allGone || !report.Present() || node != nil && roster.Readiness(node) == v1.ConditionUnknown}
-		agent.Inventory, agent.Unread = inventory.Decode(report.Inventory)
+		agent := Agent{Node: report.Node, Away: allGone || !report.Present() || node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown}
+		agent.Inventory, agent.InventoryErr = nodeapi.DecodeInventory(report.Inventory)
 		agents = append(agents, agent)
 	}
 	lock := s.StockLock()
-	if node, solo := roster.SoloHolder(lock.Holder); solo || lock.Holder == "" && lock.inventory != "" {
+	if node, solo := nodeapi.StockHolder(lock.Holder); solo || lock.Holder == "" && lock.inventory != "" {
 		agent := Agent{Stock: true, Away: !s.Held(lock)}
-		agent.Inventory, agent.Unread = inventory.Decode(lock.inventory)
+		agent.Inventory, agent.InventoryErr = nodeapi.DecodeInventory(lock.inventory)
 		agent.Node = cmp.Or(agent.Inventory.Node, node, UnknownNode)
 		agents = append(agents, agent)
 	}
@@ -76,15 +75,15 @@ func (all Agents) On(node string) (found Agent) {
 }
 
 // Inventories returns one for each node. It may be a moment behind, so what pvs show to be in use is left out.
-func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]inventory.Inventory {
+func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]nodeapi.Inventory {
 	inUse := map[string]bool{}
 	for _, pv := range pvs {
 		inUse[pv.Name], inUse[pv.Annotations[volume.AnnRestoredFrom]] = true, true
 	}
-	byNode := map[string]inventory.Inventory{}
+	byNode := map[string]nodeapi.Inventory{}
 	for _, agent := range all {
 		i := all.On(agent.Node).Inventory
-		i.Leftovers = slices.DeleteFunc(slices.Clone(i.Leftovers), func(left inventory.Leftover) bool { return inUse[left.Volume] })
+		i.Leftovers = slices.DeleteFunc(slices.Clone(i.Leftovers), func(left nodeapi.Leftover) bool { return inUse[left.Volume] })
 		byNode[agent.Node] = i
 	}
 	return byNode

@@ -1,4 +1,4 @@
-package inventory
+package nodeapi
 
 import (
 	"fmt"
@@ -17,6 +17,9 @@ type Disk struct {
 	FreeInodes int64  `json:"freeInodes"`
 	Volatile   string `json:"volatile,omitempty"` // why data would not last there
 	Fault      string `json:"fault,omitempty"`    // why no volume can be made there, with the cure
+
+	// Problem is Fault with its parts kept separate. An agent of the first release leaves it out.
+	Problem volume.Problem `json:"problem,omitzero"`
 }
 
 // DiskOf returns the disk on which a volume could be at dir.
@@ -60,11 +63,11 @@ func fraction(part, whole int64) float64 {
 // NearlyFull goes by bytes or by inodes.
 func (d Disk) NearlyFull() bool { return d.tightest() >= nearlyFull }
 
-// Tight reports whether the disk has so little left that trash should go early.
-func (d Disk) Tight() bool { return d.tightest() > tight }
+// LowOnSpace reports whether the disk has so little left that trash should go early.
+func (d Disk) LowOnSpace() bool { return d.tightest() > tight }
 
-// Roomy reports whether the disk is well clear of being nearly full.
-func (d Disk) Roomy() bool { return d.tightest() < relieved }
+// HasRecovered reports whether the disk is well clear of being nearly full.
+func (d Disk) HasRecovered() bool { return d.tightest() < relieved }
 
 // Left says how little there is of whichever is scarcer.
 func (d Disk) Left() string {

@@ -1,5 +1,6 @@
-// Package inventory is what an agent publishes about its disks and its volumes. It does no I/O.
-package inventory
+// Package nodeapi defines what agents, the leader and the commands tell each other: reports,
+// inventories, requests and results. It does no I/O.
+package nodeapi
 
 import (
 	"encoding/json"
@@ -54,8 +55,8 @@ const (
 // Known reports whether there are figures.
 func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
 
-// Decode says, in its error, what a reader can do.
-func Decode(encoded string) (Inventory, error) {
+// DecodeInventory says, in its error, what a reader can do.
+func DecodeInventory(encoded string) (Inventory, error) {
 	var i Inventory
 	err := json.Unmarshal([]byte(encoded), &i)
 	switch {
@@ -78,7 +79,7 @@ func (i Inventory) Like(other Inventory) bool {
 		return a.Root == b.Root && a.Fault == b.Fault && a.Volatile == b.Volatile && a.NearlyFull() == b.NearlyFull() &&
 			near(a.Size, b.Size, a.Size) && near(a.Free, b.Free, a.Used+a.Free) && near(a.FreeInodes, b.FreeInodes, a.Inodes)
 	}) && maps.EqualFunc(i.Volumes, other.Volumes, alike) && slices.EqualFunc(i.Leftovers, other.Leftovers, func(a, b Leftover) bool {
-		return a.Volume == b.Volume && a.Expires.Equal(b.Expires) && a.Obstacle == b.Obstacle && a.Kept == b.Kept &&
+		return a.Volume == b.Volume && a.Expires.Equal(b.Expires) && a.NotRestorable == b.NotRestorable && a.NotDiscardable == b.NotDiscardable &&
 			(a.Usage == nil) == (b.Usage == nil) && (a.Usage == nil || alike(*a.Usage, *b.Usage))
 	})
 }

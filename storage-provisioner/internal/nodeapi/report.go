@@ -1,6 +1,4 @@
-// Package roster is what agents and their leader tell each other, in ConfigMaps: each agent's
-// report, and which node is home to the claims that bind at once. It does no I/O.
-package roster
+package nodeapi
 
 import (
 	"crypto/sha256"
@@ -13,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 )
 
@@ -47,8 +44,8 @@ type Report struct {
 type Root struct {
 	Path  string `json:"path"`
 	Fault string `json:"fault,omitempty"`
-	// Cramped means that a volume can be made only at the cost of trash that has not expired.
-	Cramped bool `json:"cramped,omitempty"`
+	// NeedsPurge means that a volume can be made only at the cost of trash that has not expired.
+	NeedsPurge bool `json:"cramped,omitempty"`
 }
 
 // ReportName returns the name of a node's ConfigMap.
@@ -66,7 +63,7 @@ func ReadReport(object *v1.ConfigMap) Report {
 	if object == nil {
 		return Report{State: Stopped}
 	}
-	report := Report{Node: object.Data["node"], State: object.Data[StateKey], Inventory: object.Data[inventory.ReportKey]}
+	report := Report{Node: object.Data["node"], State: object.Data[StateKey], Inventory: object.Data[ReportKey]}
 	if json.Unmarshal([]byte(object.Data["roots"]), &report.Roots) != nil || len(report.Roots) == 0 {
 		report.State = Stopped
 	}
@@ -102,14 +99,14 @@ func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
 	roots, _ := json.Marshal(r.Roots) // strings cannot fail
 	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": string(roots)})
 	if r.Inventory != "" {
-		object.Data[inventory.ReportKey] = r.Inventory
+		object.Data[ReportKey] = r.Inventory
 	}
 	object.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	return object
 }
 
 // TrimReport drops the inventory of a report that the leader is to cache.
-func TrimReport(obj runtime.Object) { delete(obj.(*v1.ConfigMap).Data, inventory.ReportKey) }
+func TrimReport(obj runtime.Object) { delete(obj.(*v1.ConfigMap).Data, ReportKey) }
 
 // Home returns the ConfigMap that makes a node home.
 func Home(node string) *v1.ConfigMap { return newConfigMap(HomeName, map[string]string{"home": node}) }
@@ -122,8 +119,8 @@ func ReadHome(object *v1.ConfigMap) string {
 	return object.Data["home"]
 }
 
-// Key returns the key under which a cache has the named ConfigMap.
-func Key(name string) string { return Namespace + "/" + name }
+// CacheKey returns the key under which a cache has the named ConfigMap.
+func CacheKey(name string) string { return Namespace + "/" + name }
 
 func newConfigMap(name string, data map[string]string) *v1.ConfigMap {
 	return &v1.ConfigMap{

@@ -1,6 +1,6 @@
-// Package snapshot reads a cluster once, with a fixed number of list calls, for the commands that
+// Package clusterstate reads a cluster once, with a fixed number of list calls, for the commands that
 // only look. Nothing but take.go does I/O.
-package snapshot
+package clusterstate
 
 import (
 	"slices"
@@ -33,8 +33,8 @@ const (
 	ClusterRoleBindings = "clusterrolebindings"
 )
 
-// Snapshot is the cluster at about one moment. Each list is in the API server's order, by namespace and name.
-type Snapshot struct {
+// State is the cluster at about one moment. Each list is in the API server's order, by namespace and name.
+type State struct {
 	Now    time.Time // by the API server's clock, which is the one that stamps its objects
 	Unseen []Gap
 
@@ -62,22 +62,22 @@ type Gap struct {
 }
 
 // Sees reports whether all of a resource in a namespace was read. For all namespaces, give "".
-func (s *Snapshot) Sees(resource, namespace string) bool {
+func (s *State) Sees(resource, namespace string) bool {
 	return !slices.ContainsFunc(s.Unseen, func(gap Gap) bool {
 		return gap.Resource == resource && (gap.Except == "" || gap.Except != namespace)
 	})
 }
 
 // GapsFor leaves out the claims of other namespaces, which were not asked for.
-func (s *Snapshot) GapsFor(namespace string) []Gap {
+func (s *State) GapsFor(namespace string) []Gap {
 	return slices.DeleteFunc(append([]Gap{}, s.Unseen...), func(gap Gap) bool { return gap.Resource == Claims && s.Sees(Claims, namespace) })
 }
 
 // Age says how long ago something was, as kubectl would.
-func (s *Snapshot) Age(then time.Time) string { return duration.HumanDuration(max(0, s.Now.Sub(then))) }
+func (s *State) Age(then time.Time) string { return duration.HumanDuration(max(0, s.Now.Sub(then))) }
 
 // PodsByClaim returns the pods that use each claim, by its Key.
-func (s *Snapshot) PodsByClaim() map[string][]*v1.Pod {
+func (s *State) PodsByClaim() map[string][]*v1.Pod {
 	users := map[string][]*v1.Pod{}
 	for _, pod := range s.Pods {
 		for _, key := range workload.Claims(pod) {

@@ -1,4 +1,4 @@
-package snapshot
+package clusterstate
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 const callTimeout = 30 * time.Second
@@ -40,9 +40,9 @@ type source struct {
 	fields, labels      string
 }
 
-// Take makes all its calls at once, and takes what it may not list for a Gap. It reads only the
+// Read makes all its calls at once, and takes what it may not list for a Gap. It reads only the
 // named resources, if there are any. namespace is for a user who may not look at all of them.
-func Take(ctx context.Context, config *rest.Config, namespace string, only ...string) (*Snapshot, error) {
+func Read(ctx context.Context, config *rest.Config, namespace string, only ...string) (*State, error) {
 	var (
 		claims                 v1.PersistentVolumeClaimList
 		volumes                v1.PersistentVolumeList
@@ -70,9 +70,9 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 		{group: core, resource: Events, into: &warnings, fallback: namespace, fields: "type=Warning"},
 		{group: core, resource: Events, into: &provisioning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonProvisioning},
 		{group: core, resource: Events, into: &cloning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonCloning},
-		{group: core, resource: Reports, into: &reports, namespace: roster.Namespace, labels: manifest.Selector},
-		{group: coordination, resource: Leases, into: &leases, fallback: roster.LockNamespace},
-		{group: core, resource: Endpoints, into: &endpoints, fallback: roster.LockNamespace},
+		{group: core, resource: Reports, into: &reports, namespace: nodeapi.Namespace, labels: manifest.Selector},
+		{group: coordination, resource: Leases, into: &leases, fallback: nodeapi.LockNamespace},
+		{group: core, resource: Endpoints, into: &endpoints, fallback: nodeapi.LockNamespace},
 		{group: rbac, resource: Roles, into: &roles},
 		{group: rbac, resource: RoleBindings, into: &roleBindings},
 		{group: rbac, resource: ClusterRoles, into: &clusterRoles},
@@ -89,7 +89,7 @@ func Take(ctx context.Context, config *rest.Config, namespace string, only ...st
 	return s, nil
 }
 
-func listAll(ctx context.Context, config *rest.Config, sources []source) (*Snapshot, error) {
+func listAll(ctx context.Context, config *rest.Config, sources []source) (*State, error) {
 	var serverTime atomic.Pointer[time.Time]
 	config = rest.CopyConfig(config)
 	config.Timeout = callTimeout
@@ -108,7 +108,7 @@ func listAll(ctx context.Context, config *rest.Config, sources []source) (*Snaps
 	if err := errs[0]; err != nil && !apierrors.IsForbidden(err) || ctx.Err() != nil {
 		return nil, explain(ctx, config.Host, err)
 	}
-	return &Snapshot{Now: ptr.Deref(serverTime.Load(), time.Now()), Unseen: slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))}, nil
+	return &State{Now: ptr.Deref(serverTime.Load(), time.Now()), Unseen: slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))}, nil
 }
 
 func (s source) read(ctx context.Context, client rest.Interface) (Gap, error) {

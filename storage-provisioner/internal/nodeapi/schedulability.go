@@ -1,4 +1,4 @@
-package roster
+package nodeapi
 
 import (
 	"slices"
@@ -8,36 +8,36 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Standing says how good a place a node is for the volume of a pod that nobody has seen yet.
-type Standing int
+// Schedulability says how good a place a node is for the volume of a pod that nobody has seen yet.
+type Schedulability int
 
 // From best to worst.
 const (
-	Open     Standing = iota // ordinary pods can use it
-	Paused                   // they can once it is uncordoned, or has got over some trouble
-	Reserved                 // it has a taint that somebody chose, as a control-plane node does
+	Schedulable Schedulability = iota // ordinary pods can use it
+	Cordoned                          // they can once it is uncordoned, or has got over some trouble
+	Tainted                           // it has a taint that somebody chose, as a control-plane node does
 )
 
-// StandingOf does not look at whether the node is ready.
-func StandingOf(node *v1.Node) Standing {
-	standing := Open
+// SchedulabilityOf does not look at whether the node is ready.
+func SchedulabilityOf(node *v1.Node) Schedulability {
+	standing := Schedulable
 	if node.Spec.Unschedulable {
-		standing = Paused
+		standing = Cordoned
 	}
 	for _, taint := range node.Spec.Taints {
 		switch {
 		case taint.Effect == v1.TaintEffectPreferNoSchedule:
-		case IsCondition(taint):
-			standing = Paused
+		case IsConditionTaint(taint):
+			standing = Cordoned
 		default:
-			return Reserved
+			return Tainted
 		}
 	}
 	return standing
 }
 
-// IsCondition reports whether Kubernetes sets and lifts a taint by itself.
-func IsCondition(taint v1.Taint) bool {
+// IsConditionTaint reports whether Kubernetes sets and lifts a taint by itself.
+func IsConditionTaint(taint v1.Taint) bool {
 	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
 }
 
@@ -52,7 +52,7 @@ func Readiness(node *v1.Node) v1.ConditionStatus {
 
 // MayBeHome reports whether a node is fit to take claims without the leader's word on each.
 func MayBeHome(node *v1.Node) bool {
-	return StandingOf(node) == Open && Readiness(node) == v1.ConditionTrue
+	return SchedulabilityOf(node) == Schedulable && Readiness(node) == v1.ConditionTrue
 }
 
 // TrimNode drops the bulk of a Node that is to be cached.

@@ -1,4 +1,4 @@
-package inventory
+package nodeapi
 
 import (
 	"fmt"
@@ -17,7 +17,7 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 		}
 		limit := 300 + random.IntN(8000)
 		encoded := all.Encode(limit)
-		got, err := Decode(encoded)
+		got, err := DecodeInventory(encoded)
 		if err != nil || len(encoded) > limit || len(got.Volumes)+got.Omitted != len(all.Volumes) || got.Omitted > 0 && len(encoded) < limit-60 || got.Volumes["lost"].Known() {
 			t.Fatalf("within %d, %d volumes gave %s (%v)", limit, len(all.Volumes), encoded, err)
 		}
@@ -33,7 +33,7 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 
 func TestDecodeSaysWhyItCannot(t *testing.T) {
 	for encoded, want := range map[string]string{"": "no figures", "{": "no figures", `{"version":2,"disks":7}`: "upgrade"} {
-		if _, err := Decode(encoded); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := DecodeInventory(encoded); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", encoded, err, want)
 		}
 	}
@@ -64,7 +64,7 @@ func TestDiskGoesByWhatIsScarcer(t *testing.T) {
 		{Size: 2048, Used: 950, Free: 50}:      "true false 50 of its 2.0Ki is free",
 		{Free: 9, Inodes: 1000, FreeInodes: 7}: "true false 7 of its 1000 inodes are free",
 	} {
-		if got := fmt.Sprint(disk.NearlyFull(), disk.Roomy(), " ", disk.Left()); got != want {
+		if got := fmt.Sprint(disk.NearlyFull(), disk.HasRecovered(), " ", disk.Left()); got != want {
 			t.Errorf("%+v: got %q, want %q", disk, got, want)
 		}
 	}
@@ -77,7 +77,7 @@ func TestLeftoversThatDoNotFitAreCountedAndOrphansStay(t *testing.T) {
 	}
 	i.Leftovers = append(i.Leftovers, Leftover{Volume: "orphan"})
 	encoded := i.Encode(2000)
-	got, err := Decode(encoded)
+	got, err := DecodeInventory(encoded)
 	if err != nil || len(encoded) > 2000 || len(got.Leftovers)+got.OmittedLeftovers != 1001 || len(got.Volumes) != 1 ||
 		got.Leftovers[0].Volume != "orphan" || got.Leftovers[1].Volume != "trash-999" {
 		t.Fatalf("got %s, %v", encoded, err)

@@ -1,4 +1,4 @@
-package inventory
+package nodeapi
 
 import (
 	"cmp"
@@ -14,8 +14,8 @@ const (
 	DiscardAnnotation = "storage-provisioner/discard" // on the lock, under minikube's stock rights
 )
 
-// Lag is ample time for a change on a disk to show in a report. The lock takes one renewal more.
-const Lag = 1500 * time.Millisecond
+// InventoryLag is ample time for a change on a disk to show in a report. The lock takes one renewal more.
+const InventoryLag = 1500 * time.Millisecond
 
 // Leftover is data with no PV, and what it takes to make a claim for it. Labels and annotations stay
 // on the node; the agent puts them back.
@@ -36,20 +36,20 @@ type Leftover struct {
 	Expires time.Time `json:"expires,omitzero"`
 	Usage   *Usage    `json:"usage,omitempty"`
 
-	Obstacle string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
-	Kept     string `json:"kept,omitempty"`     // why it cannot be discarded
+	NotRestorable  string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
+	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
 }
 
 // Trashed tells trash from an orphan.
 func (l Leftover) Trashed() bool { return !l.Deleted.IsZero() }
 
-// Answers reports whether a restore of name in a namespace could mean this data.
-func (l Leftover) Answers(namespace, name string) bool {
+// Matches reports whether a restore of name in a namespace could mean this data.
+func (l Leftover) Matches(namespace, name string) bool {
 	return l.Namespace == namespace && (l.Claim == name || l.Volume == name)
 }
 
-// Newer orders the volumes of one claim name, which can only have been made one after another.
-func Newer(a, b Leftover) int {
+// NewestFirst orders the volumes of one claim name, which can only have been made one after another.
+func NewestFirst(a, b Leftover) int {
 	return cmp.Or(b.Created.Compare(a.Created), b.Deleted.Compare(a.Deleted), strings.Compare(a.Volume, b.Volume))
 }
 
@@ -68,6 +68,8 @@ func Search(byNode map[string]Inventory, wanted func(Located) bool) (found []Loc
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b Located) int { return cmp.Or(Newer(a.Leftover, b.Leftover), strings.Compare(a.Node, b.Node)) })
+	slices.SortFunc(found, func(a, b Located) int {
+		return cmp.Or(NewestFirst(a.Leftover, b.Leftover), strings.Compare(a.Node, b.Node))
+	})
 	return found
 }

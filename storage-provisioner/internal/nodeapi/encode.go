@@ -1,4 +1,4 @@
-package inventory
+package nodeapi
 
 import (
 	"cmp"
@@ -55,9 +55,9 @@ func rankLeftovers(all []Leftover) []*Leftover {
 	}
 	slices.SortFunc(ranked, func(a, b *Leftover) int {
 		if a.Trashed() && b.Trashed() {
-			return cmp.Or(b.Deleted.Compare(a.Deleted), Newer(*a, *b))
+			return cmp.Or(b.Deleted.Compare(a.Deleted), NewestFirst(*a, *b))
 		}
-		return cmp.Or(a.Deleted.Compare(b.Deleted), Newer(*a, *b))
+		return cmp.Or(a.Deleted.Compare(b.Deleted), NewestFirst(*a, *b))
 	})
 	return ranked
 }

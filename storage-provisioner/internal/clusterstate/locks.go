@@ -1,4 +1,4 @@
-package snapshot
+package clusterstate
 
 import (
 	"encoding/json"
@@ -10,8 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/inventory"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/roster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 // lockSlack covers a handover, and a holder whose clock is a little behind.
@@ -32,7 +31,7 @@ func newLock(resource string, object metav1.Object, record resourcelock.LeaderEl
 	return Lock{
 		Resource: resource, Namespace: object.GetNamespace(), Name: object.GetName(),
 		Holder: record.HolderIdentity, Renewed: record.RenewTime.Time, Lease: time.Duration(record.LeaseDurationSeconds) * time.Second,
-		inventory: object.GetAnnotations()[inventory.LockAnnotation],
+		inventory: object.GetAnnotations()[nodeapi.LockAnnotation],
 	}
 }
 
@@ -50,22 +49,22 @@ func locksIn(leases []coordinationv1.Lease, endpoints []v1.Endpoints) (locks []L
 }
 
 // Lapsed reports whether a lock has a holder that has stopped renewing it.
-func (s *Snapshot) Lapsed(lock Lock) bool {
+func (s *State) Lapsed(lock Lock) bool {
 	return lock.Holder != "" && s.Now.Sub(lock.Renewed) > lock.Lease+lockSlack
 }
 
 // Held reports whether a lock's holder is alive.
-func (s *Snapshot) Held(lock Lock) bool { return lock.Holder != "" && !s.Lapsed(lock) }
+func (s *State) Held(lock Lock) bool { return lock.Holder != "" && !s.Lapsed(lock) }
 
-// TeamLock is the addon's Lease, or an empty lock.
-func (s *Snapshot) TeamLock() Lock { return s.lock(Leases, roster.LeaseName) }
+// AddonLock is the addon's Lease, or an empty lock.
+func (s *State) AddonLock() Lock { return s.lock(Leases, nodeapi.LeaseName) }
 
 // StockLock is the one that minikube's provisioner uses too, or an empty lock.
-func (s *Snapshot) StockLock() Lock { return s.lock(Endpoints, roster.EndpointsName) }
+func (s *State) StockLock() Lock { return s.lock(Endpoints, nodeapi.EndpointsName) }
 
-func (s *Snapshot) lock(resource, name string) Lock {
+func (s *State) lock(resource, name string) Lock {
 	if i := slices.IndexFunc(s.Locks, func(l Lock) bool {
-		return l.Resource == resource && l.Namespace == roster.LockNamespace && l.Name == name
+		return l.Resource == resource && l.Namespace == nodeapi.LockNamespace && l.Name == name
 	}); i >= 0 {
 		return s.Locks[i]
 	}

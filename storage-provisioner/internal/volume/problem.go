@@ -1,0 +1,68 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Code identifies a kind of Problem. Programs compare codes and never the wording.
+type Code string
+
+// The codes. They appear in the annotations of our Warning events, so none may be renamed.
+const (
+	CodeUnknown Code = "Unknown" // an error that has no cure of its own
+
+	CodeUnsupportedClaim Code = "UnsupportedClaim"
+	CodeInvalidClass     Code = "InvalidClass"
+	CodeNoSuitableNode   Code = "NoSuitableNode"
+	CodeNodeGone         Code = "NodeGone"
+	CodeAgentUnavailable Code = "AgentUnavailable"
+	CodeOtherNode        Code = "OtherNode"
+	CodeMissingRights    Code = "MissingRights"
+	CodeRejectedByAPI    Code = "RejectedByAPI"
+
+	CodeRootFull         Code = "RootFull"
+	CodeRootFailed       Code = "RootFailed"
+	CodeRootChanged      Code = "RootChanged"
+	CodeOutsideRoots     Code = "OutsideRoots"
+	CodeNoFreePath       Code = "NoFreePath"
+	CodeDirectoryMissing Code = "DirectoryMissing"
+	CodeRecordUnreadable Code = "RecordUnreadable"
+	CodeDataInUse        Code = "DataInUse"
+	CodeOverRequest      Code = "OverRequest"
+	CodeLargerThanDisk   Code = "LargerThanDisk"
+
+	CodeSourceNotReady   Code = "SourceNotReady"
+	CodeSourceUnusable   Code = "SourceUnusable"
+	CodeNothingToRestore Code = "NothingToRestore"
+	CodeNothingToDiscard Code = "NothingToDiscard"
+)
+
+// Problem is a reason why a request cannot be met. Cause and Cure are whole sentences.
+type Problem struct {
+	Code  Code   `json:"code"`
+	Cause string `json:"cause"`
+	Cure  string `json:"cure,omitempty"`
+}
+
+// Problemf returns a Problem with a formatted cause. WithCure completes it.
+func Problemf(code Code, cause string, args ...any) Problem {
+	return Problem{Code: code, Cause: fmt.Sprintf(cause, args...)}
+}
+
+// WithCure returns the problem with a formatted sentence added to its cure.
+func (p Problem) WithCure(cure string, args ...any) Problem {
+	p.Cure = strings.TrimSpace(p.Cure + " " + fmt.Sprintf(cure, args...))
+	return p
+}
+
+func (p Problem) Error() string { return strings.TrimSpace(p.Cause + " " + p.Cure) }
+
+// AsProblem returns the Problem in err, or else one that has err's text as its cause.
+func AsProblem(err error) Problem {
+	if problem, ok := errors.AsType[Problem](err); ok {
+		return problem
+	}
+	return Problem{Code: CodeUnknown, Cause: err.Error()}
+}

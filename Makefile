@@ -66,7 +66,7 @@ unit:
 
 arm64:
 	scripts/tools qemu
-	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -exec $(QEMU) ./storage-provisioner/internal/store
+	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend)
 
 e2e-tools: image
 	scripts/tools cluster sandbox

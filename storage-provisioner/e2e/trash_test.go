@@ -86,7 +86,7 @@ func TestDiscard(t *testing.T) {
 	f.deletePV(orphan)
 	f.awaitGone(orphan)
 	// A request for a volume in use is dropped, and does not wait until that is deleted.
-	f.kubectl("annotate", "-n", "kube-system", "endpoints", lockName, "storage-provisioner/discard="+live.Name)
+	f.kubectl("annotate", "-n", "kube-system", "endpoints", lockName, `request.storage-provisioner/by-hand={"discard":{"volume":"`+live.Name+`"}}`)
 	f.refused([]string{"discard", "db", "-n", f.ns, "--yes"}, "name one of them", first.Name, second.Name)
 	f.agent.awaitLog("neither trash nor an orphan")
 	f.deleted(live)

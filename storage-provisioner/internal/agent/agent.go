@@ -1,28 +1,28 @@
 //go:build linux
 
-// Package agent serves the claims of one node. A claim goes from watch.go, through the
-// provisioner library (library.go), to provision.go and save.go; a released PV goes the same way to reclaim.go.
-// A clone or a restore first gets its data, in arrivals.go.
+// Package agent builds the parts that serve one node, and runs them. The parts are in its
+// subpackages, and lifecycle is the place to start reading.
 package agent
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
+	"fmt"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/keymutex"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 )
-
-// volumeLockCount is large enough that two busy workers seldom share a lock.
-const volumeLockCount = 512
 
 // Config is all that an agent needs to be told.
 type Config struct {
@@ -31,38 +31,7 @@ type Config struct {
 	NodeName string   // empty if unknown
 	Listen   string   // the address for health and metrics, or empty
 
-	TrashRetention time.Duration // for a volume whose class does not say
-}
-
-type agent struct {
-	node    volume.Node // as it was at the start
-	role    role
-	api     *kube.API
-	disks   disks
-	caches  *caches
-	library *library
-	events  *kube.Events
-	synced  atomic.Bool // all of the above are set, and the caches are full
-
-	retention  time.Duration
-	meter      meter
-	stocktakes chan struct{}
-	operations operations
-
-	reviews   *kube.Queue[string] // of PV names, for review
-	classless *kube.Queue[string] // of claim keys, for giveDefaultClass
-	discards  *kube.Queue[string] // of PV names, for discard
-	arrivals  *arrivals
-	copies    *copies
-
-	working     sync.RWMutex // read-locked by all work, so that a stop can wait for it
-	volumeLocks keymutex.KeyMutex
-	submitted   sync.Map // names of PVs that are on their way to the API server or back
-
-	reclaiming sync.Mutex
-	reclaimed  sync.Map // UIDs of PVs that still exist but no longer hold their directory
-	departed   sync.Map // name to PV, for those deleted by someone else before they were reclaimed
-	lastClaims sync.Map // PV name to its deleted claim, for as long as the PV exists
+	TrashRetention time.Duration // for a volume whose class has none
 }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
@@ -71,81 +40,63 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{
-		api: api, disks: newDisks(config), retention: config.TrashRetention, operations: newOperations(),
-		stocktakes: make(chan struct{}, 1), copies: newCopies(), volumeLocks: keymutex.NewHashed(volumeLockCount),
-	}
-	a.meter.agent = a
-	defer a.disks.close()
+	changes := workqueue.NewTypedDelayingQueue[string]()
+	defer changes.ShutDown()
+	all := roots.NewSet(config.Roots, config.NodeName, changes.Add)
+	defer all.Close()
+
+	// Health and metrics are served from the start, so that they can say why the agent is not ready.
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(monitor.RootGauges(config.Roots))
+	operations := monitor.NewOperations(metrics)
+	var started atomic.Pointer[parts]
 	if config.Listen != "" {
-		server, err := a.listen(config.Listen)
+		server, err := monitor.Listen(config.Listen, metrics, func() error { return started.Load().checkReady(api, all.All[0]) })
 		if err != nil {
 			return err
 		}
 		defer func() { _ = server.Close() }()
 	}
-	a.disks[0].await(ctx)
-	ctx, quit := context.WithCancelCause(ctx)
-	defer quit(nil)
-	if a.node, a.role = a.findRole(ctx, config, quit); a.role == nil {
-		return nil // it gives up only when told to stop
+
+	all.AwaitLock(ctx)
+	node, addon, err := rights.Detect(ctx, api, config.NodeName)
+	if err != nil {
+		return nil //nolint:nilerr // Detect fails only when the agent is told to stop
 	}
-	a.events = kube.NewEvents(api.Core, a.node.Name)
-	defer a.events.Close()
-	a.caches = newCaches(api, a.node)
-	a.library = newLibrary(ctx, a)
-	a.reviews, a.classless = kube.NewQueue(a.review), kube.NewQueue(a.giveDefaultClass)
-	a.discards, a.arrivals = kube.NewQueue(a.discard), newArrivals(a)
-	a.serve(ctx)
-	if cause := context.Cause(ctx); errors.Is(cause, errRenamed) {
-		return cause
+	node.Roots = config.Roots
+	p, err := newParts(ctx, api, node, addon, all, changes, operations, config.TrashRetention)
+	if err != nil {
+		return err
 	}
-	return nil
+	informers := append(p.rights.Informers(), p.view.Claims, p.view.Volumes, p.view.Classes)
+	if kube.Start(ctx, informers...); !kube.WaitForSync(ctx, informers...) {
+		return nil
+	}
+	klog.InfoS("Watching claims", "node", cmp.Or(node.Name, "unknown"), "roots", node.Roots)
+	metrics.MustRegister(monitor.VolumeGauges(p.view.Caches, p.tracker.Meter, node.Name, p.rights.Leads))
+	started.Store(p)
+	defer klog.InfoS("Stopped")
+	return p.run(ctx, api)
 }
 
-func (a *agent) serve(ctx context.Context) {
-	informers := append(a.role.informers(), a.caches.claims, a.caches.volumes, a.caches.classes)
-	kube.Start(ctx, informers...)
-	if !kube.Synced(ctx, informers...) {
-		return
+// checkReady is for /readyz. p is nil until the caches are full.
+func (p *parts) checkReady(api *kube.API, firstRoot *roots.Root) error {
+	switch {
+	case p == nil:
+		return errors.New("still starting; the log says what it waits for")
+	case api.Stalled():
+		return errors.New("the API server cannot be reached, or refuses the agent")
+	case firstRoot.Store() == nil && firstRoot.Status().Fault != "":
+		return firstRoot.Status().Problem
 	}
-	klog.InfoS("Watching claims", "node", cmp.Or(a.node.Name, "unknown"), "roots", a.node.Roots)
-	a.synced.Store(true)
-	a.watch(ctx)
-	go saveMemory(ctx) // not sooner, or filling the caches would take many collections
-	var background sync.WaitGroup
-	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
-	background.Go(func() { a.role.Run(campaign) })
-	for _, d := range a.disks {
-		background.Go(func() { d.maintain(ctx, a.revisitAll) })
-		background.Go(func() { (&sweeper{agent: a, disk: d}).run(ctx) })
-	}
-	for _, queue := range []*kube.Queue[string]{a.reviews, a.classless, a.discards, a.arrivals.queue} {
-		background.Go(func() { queue.Run(ctx) })
-	}
-	background.Go(func() { a.takeStock(ctx) })
-	a.library.controller.Run(ctx)
-	// The library does not wait for its workers, and the lock must outlast them.
-	a.working.Lock()
-	resign()
-	a.working.Unlock()
-	background.Wait()
-	a.copies.all.Wait()
-	klog.InfoS("Stopped")
+	return p.rights.CheckReady()
 }
 
-// begin admits one piece of work on a volume, unless the agent is stopping or may not serve that
-// provisioner name now. What is turned away is not lost: revisitAll brings it back.
-func (a *agent) begin(ctx context.Context, name, provisioner string) (end func(), ok bool) {
-	a.working.RLock()
-	a.volumeLocks.LockKey(name)
-	end = func() {
-		_ = a.volumeLocks.UnlockKey(name)
-		a.working.RUnlock()
+// CheckReady is the readiness probe of the addon's pod. It takes the agent's first root.
+func CheckReady(root string) error {
+	ready, err := store.IsReady(root)
+	if err == nil && !ready {
+		err = fmt.Errorf("no agent is serving %q with the addon's rights; its log says why", root)
 	}
-	if ctx.Err() != nil || !a.role.MayServe(provisioner) {
-		end()
-		return nil, false
-	}
-	return end, true
+	return err
 }

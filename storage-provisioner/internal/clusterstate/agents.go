@@ -13,11 +13,11 @@ import (
 // UnknownNode stands for the node of an agent that cannot learn its name.
 const UnknownNode = "unknown"
 
-// Agent is what one of our agents has last said.
+// Agent is what one of our agents last published.
 type Agent struct {
 	Node  string
-	Stock bool // it has only minikube's rights
-	Away  bool // it is known to have stopped, so its figures may be old
+	Stock bool // the agent has only minikube's rights
+	Away  bool // the agent is known to have stopped, so its figures may be old
 
 	Inventory    nodeapi.Inventory
 	InventoryErr error // why there is no inventory
@@ -26,21 +26,23 @@ type Agent struct {
 // Agents are those that have reported, whether or not they still run.
 type Agents []Agent
 
-// Agents reads the reports, and the lock that stands in for one under minikube's rights.
+// Agents reads the reports, and the Endpoints lock, which carries the inventory under minikube's rights.
 func (s *State) Agents() (agents Agents) {
-	nodes, allGone := ByKey(s.Nodes), s.Lapsed(s.AddonLock())
+	nodes, leaseExpired := ByKey(s.Nodes), s.Lapsed(s.AddonLock())
+	configMaps := ByKey(s.Reports)
+	shardNamed := func(name string) *v1.ConfigMap { return configMaps[nodeapi.CacheKey(name)] }
 	for _, object := range s.Reports {
 		report := nodeapi.ReadReport(object)
 		if report.Node == "" {
-			continue
+			continue // a shard, or the ConfigMap that names the home node
 		}
 		node := nodes[report.Node]
-		agent := Agent{Node: report.Node, Away: allGone || !report.Present() || node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown}
-		agent.Inventory, agent.InventoryErr = nodeapi.DecodeInventory(report.Inventory)
+		agent := Agent{Node: report.Node, Away: leaseExpired || !report.Present() || node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown}
+		agent.Inventory, agent.InventoryErr = nodeapi.ReadInventory(report, shardNamed)
 		agents = append(agents, agent)
 	}
 	lock := s.StockLock()
-	if node, solo := nodeapi.StockHolder(lock.Holder); solo || lock.Holder == "" && lock.inventory != "" {
+	if node, ours := nodeapi.StockHolder(lock.Holder); ours || lock.Holder == "" && lock.inventory != "" {
 		agent := Agent{Stock: true, Away: !s.Held(lock)}
 		agent.Inventory, agent.InventoryErr = nodeapi.DecodeInventory(lock.inventory)
 		agent.Node = cmp.Or(agent.Inventory.Node, node, UnknownNode)
@@ -49,7 +51,7 @@ func (s *State) Agents() (agents Agents) {
 	return agents
 }
 
-// Of returns the agent that has measured a PV, or else the one on its node, or nil.
+// Of returns the agent that has measured a PV, or else the agent on the PV's node, or nil.
 func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
 	location := volume.LocationOf(pv)
 	for i, agent := range all {
@@ -63,8 +65,8 @@ func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
 	return found
 }
 
-// On prefers the agent that is running: one under other rights may have left its word behind.
-// If there is none, its Node is empty.
+// On returns a node's agent, or the zero Agent. It prefers a running agent, because an earlier agent
+// with the other set of rights may have left its inventory behind.
 func (all Agents) On(node string) (found Agent) {
 	for _, agent := range all {
 		if agent.Node == node && (found.Node == "" || found.Away) {
@@ -74,7 +76,8 @@ func (all Agents) On(node string) (found Agent) {
 	return found
 }
 
-// Inventories returns one for each node. It may be a moment behind, so what pvs show to be in use is left out.
+// Inventories returns each node's inventory. An inventory lags behind the PVs, so the leftovers that
+// pvs show to be in use are left out.
 func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]nodeapi.Inventory {
 	inUse := map[string]bool{}
 	for _, pv := range pvs {

@@ -13,18 +13,18 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
-// lockSlack covers a handover, and a holder whose clock is a little behind.
+// lockSlack is added to a lease, to allow for a change of leader and for a holder whose clock is behind.
 const lockSlack = 5 * time.Second
 
 // Lock is a Lease, or an Endpoints object that is used as one.
 type Lock struct {
 	Resource, Namespace, Name string
 
-	Holder  string // empty if it was given up, or never taken
+	Holder  string // empty if the lock was released or never acquired
 	Renewed time.Time
 	Lease   time.Duration
 
-	inventory string
+	inventory string // encoded; only an agent with minikube's rights publishes it here
 }
 
 func newLock(resource string, object metav1.Object, record resourcelock.LeaderElectionRecord) Lock {
@@ -35,7 +35,7 @@ func newLock(resource string, object metav1.Object, record resourcelock.LeaderEl
 	}
 }
 
-func locksIn(leases []coordinationv1.Lease, endpoints []v1.Endpoints) (locks []Lock) { //nolint:staticcheck // older provisioners lock these
+func locksIn(leases []coordinationv1.Lease, endpoints []v1.Endpoints) (locks []Lock) { //nolint:staticcheck // older provisioners use Endpoints as locks
 	for i, lease := range leases {
 		locks = append(locks, newLock(Leases, &leases[i], *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)))
 	}
@@ -59,7 +59,7 @@ func (s *State) Held(lock Lock) bool { return lock.Holder != "" && !s.Lapsed(loc
 // AddonLock is the addon's Lease, or an empty lock.
 func (s *State) AddonLock() Lock { return s.lock(Leases, nodeapi.LeaseName) }
 
-// StockLock is the one that minikube's provisioner uses too, or an empty lock.
+// StockLock is the Endpoints lock that minikube's provisioner uses too, or an empty lock.
 func (s *State) StockLock() Lock { return s.lock(Endpoints, nodeapi.EndpointsName) }
 
 func (s *State) lock(resource, name string) Lock {

@@ -29,16 +29,16 @@ type API struct {
 	Coordination  *coordinationv1.CoordinationV1Client
 
 	stalled  atomic.Int32 // informers whose list or watch is failing
-	rejected atomic.Bool  // the last answer was that the credentials are no good
+	rejected atomic.Bool  // the last response was 401 Unauthorized
 }
 
-// NewAPI makes no call.
+// NewAPI builds the clients without contacting the server.
 func NewAPI(config *rest.Config) (*API, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1                                      // the workers bound the load, and the server has its own fairness
 	config.WarningHandlerWithContext = rest.NoWarnings{} // every call about Endpoints draws a deprecation warning
 	a := &API{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return rejectionSpotter{next, &a.rejected} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return unauthorizedDetector{next, &a.rejected} })
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", config.Host, err)
@@ -51,13 +51,13 @@ func NewAPI(config *rest.Config) (*API, error) {
 	return a, errors.Join(errs[:]...)
 }
 
-// rejectionSpotter sees what the informers cannot: a watch stays open after its token is revoked.
-type rejectionSpotter struct {
+// unauthorizedDetector notices a revoked token. The informers cannot, because an open watch outlasts its token.
+type unauthorizedDetector struct {
 	next     http.RoundTripper
 	rejected *atomic.Bool
 }
 
-func (s rejectionSpotter) RoundTrip(request *http.Request) (*http.Response, error) {
+func (s unauthorizedDetector) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := s.next.RoundTrip(request)
 	if err == nil {
 		s.rejected.Store(response.StatusCode == http.StatusUnauthorized)
@@ -65,7 +65,7 @@ func (s rejectionSpotter) RoundTrip(request *http.Request) (*http.Response, erro
 	return response, err
 }
 
-func (s rejectionSpotter) WrappedRoundTripper() http.RoundTripper { return s.next }
+func (s unauthorizedDetector) WrappedRoundTripper() http.RoundTripper { return s.next }
 
 // Unreachable reports whether err came from anything but the API server.
 func Unreachable(err error) bool {
@@ -73,7 +73,7 @@ func Unreachable(err error) bool {
 	return !errors.As(err, &status)
 }
 
-// CannotReach is what a command says of an Unreachable error.
+// CannotReach returns the message that a command prints for an Unreachable error.
 func CannotReach(host string, err error) error {
 	if call, ok := errors.AsType[*url.Error](err); ok {
 		err = call.Err
@@ -81,7 +81,7 @@ func CannotReach(host string, err error) error {
 	return fmt.Errorf("cannot reach the cluster at %s: %w; check that it is running, and --kubeconfig and --context", host, err)
 }
 
-// notServing also covers an API server that has just started, and refuses all until it has read its RBAC rules.
+// notServing includes Forbidden, which an API server answers at its start until it has read its RBAC rules.
 func notServing(err error) bool {
 	return Unreachable(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err)
 }

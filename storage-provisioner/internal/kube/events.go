@@ -1,18 +1,19 @@
 package kube
 
 import (
-	"sync"
+	"context"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// The reasons of our warnings. The provisioner library uses the first two as well.
+// The reasons of our Warning events.
 const (
 	ReasonProvisioningFailed = "ProvisioningFailed"
 	ReasonFailedDelete       = "VolumeFailedDelete"
@@ -35,60 +36,60 @@ const (
 	ReasonRestored     = "Restored"
 )
 
-// renewAfter keeps a standing warning in sight: the API server drops events after an hour.
+// The annotations in which our Warning events carry their Problem.
+const (
+	annCode  = "storage-provisioner/code"
+	annCause = "storage-provisioner/cause"
+	annCure  = "storage-provisioner/cure"
+)
+
+// renewAfter keeps the warning about a lasting problem visible: the API server drops events after an hour.
 const renewAfter = 30 * time.Minute
 
-// Events sends each warning once, however often its cause is met.
+// Events sends events about claims and PVs.
 type Events struct {
-	broadcaster record.EventBroadcaster
-	recorder    record.EventRecorder
-
-	mu   sync.Mutex
-	sent map[types.UID]warning
+	recorder record.EventRecorder
+	warned   *cache.Expiring // the last Problem of each object, by its UID
 }
 
-type warning struct {
-	message string
-	at      time.Time
-}
+// NewEvents sends events through recorder.
+func NewEvents(recorder record.EventRecorder) *Events { return &Events{recorder, cache.NewExpiring()} }
 
-// NewEvents names node as the source of each event.
-func NewEvents(client corev1.EventsGetter, node string) *Events {
-	broadcaster := record.NewBroadcaster()
+// NewRecorder logs events and sends them to the API server until ctx ends, with node as their source.
+func NewRecorder(ctx context.Context, client corev1.EventsGetter, node string) record.EventRecorder {
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	broadcaster.StartStructuredLogging(0)
 	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: client.Events(v1.NamespaceAll)})
-	recorder := broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "storage-provisioner", Host: node})
-	return &Events{broadcaster: broadcaster, recorder: recorder, sent: map[types.UID]warning{}}
+	return broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "storage-provisioner", Host: node})
 }
 
-// Warn is silent, and reports false, if the object's last warning was the same and recent.
-func (e *Events) Warn(object runtime.Object, uid types.UID, reason, message string) (sent bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if last := e.sent[uid]; last.message == message && time.Since(last.at) <= renewAfter {
+// WarnOnce is Warn, except that it sends nothing if the object was recently warned of the same problem.
+func (e *Events) WarnOnce(object volume.Meta, reason string, problem error) (sent bool) {
+	if last, _ := e.warned.Get(object.UID); last == problem.Error() {
 		return false
 	}
-	e.sent[uid] = warning{message, time.Now()}
-	e.WarnNow(object, reason, message)
+	e.warned.Set(object.UID, problem.Error(), renewAfter)
+	e.Warn(object, reason, problem)
 	return true
 }
 
-// WarnNow is for a caller that keeps its own account of what it has said.
-func (e *Events) WarnNow(object runtime.Object, reason, message string) {
-	e.recorder.Event(object, v1.EventTypeWarning, reason, message)
+// Warn sends a Warning event. Repeats of a problem raise the count of one event.
+func (e *Events) Warn(object volume.Meta, reason string, problem error) {
+	p := volume.AsProblem(problem)
+	annotations := map[string]string{annCode: string(p.Code), annCause: p.Cause, annCure: p.Cure}
+	e.recorder.AnnotatedEventf(object.Ref(), annotations, v1.EventTypeWarning, reason, "%v", p)
 }
 
-// Tell sends a Normal event.
-func (e *Events) Tell(object runtime.Object, reason, message string) {
-	e.recorder.Event(object, v1.EventTypeNormal, reason, message)
+// Inform sends a Normal event.
+func (e *Events) Inform(object volume.Meta, reason, message string) {
+	e.recorder.Event(object.Ref(), v1.EventTypeNormal, reason, message)
 }
 
-// Forget is for an object that is gone, or whose trouble is over.
-func (e *Events) Forget(uid types.UID) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	delete(e.sent, uid)
+// ProblemOf returns the Problem that an event reports. For an event of another program or of an
+// earlier release, the code is CodeUnknown, the cause is the whole message and there is no cure.
+func ProblemOf(event *v1.Event) volume.Problem {
+	if code := event.Annotations[annCode]; code != "" {
+		return volume.Problem{Code: volume.Code(code), Cause: event.Annotations[annCause], Cure: event.Annotations[annCure]}
+	}
+	return volume.Problem{Code: volume.CodeUnknown, Cause: event.Message}
 }
-
-// Close drops the events that have not been sent.
-func (e *Events) Close() { e.broadcaster.Shutdown() }

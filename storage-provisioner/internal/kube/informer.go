@@ -11,33 +11,34 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// resyncPeriod is how often a standing fault is looked at again, so that its event can be renewed.
+// resyncPeriod is how often every object is reconciled again, so that the events of lasting problems are renewed.
 const resyncPeriod = 10 * time.Minute
 
 // Informer keeps a cache of one resource.
 type Informer = cache.SharedIndexInformer
 
-// Informer waits for an absent API server by itself: client-go would back off for up to a minute.
+// Informer returns an informer that retries quickly while the API server is away. By default,
+// client-go would back off for up to a minute.
 func (a *API) Informer(s Source) (informer Informer) {
 	informer = cache.NewSharedIndexInformer(&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return persist(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return s.list(ctx, informer.GetStore()) })
+			return retryWhileAway(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return s.list(ctx, informer.GetStore()) })
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return persist(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return s.watch(ctx, options, informer.GetStore()) })
+			return retryWhileAway(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return s.watch(ctx, options, informer.GetStore()) })
 		},
-	}, s.Example, resyncPeriod, s.Indexers)
+	}, nil, resyncPeriod, s.Indexers)
 	return informer
 }
 
-// persist counts an informer as stalled from a call's first failure until it succeeds.
-func persist[T any](ctx context.Context, a *API, what string, call func() (T, error)) (T, error) {
+// retryWhileAway counts an informer as stalled from a call's first failure until it succeeds.
+func retryWhileAway[T any](ctx context.Context, a *API, what string, call func() (T, error)) (T, error) {
 	if result, err := call(); err == nil || !notServing(err) {
 		return result, err
 	}
 	a.stalled.Add(1)
 	defer a.stalled.Add(-1)
-	return Retry(ctx, what, PatientRetry, notServing, call)
+	return Retry(ctx, what, FirstRetryPause, notServing, call)
 }
 
 // Stalled reports whether the API server is refusing an informer or the credentials, or cannot be reached.
@@ -50,8 +51,8 @@ func Start(ctx context.Context, informers ...Informer) {
 	}
 }
 
-// Synced waits until the caches are full, and reports false if ctx ended first.
-func Synced(ctx context.Context, informers ...Informer) bool {
+// WaitForSync waits until the caches are full, and reports false if ctx ended first.
+func WaitForSync(ctx context.Context, informers ...Informer) bool {
 	var synced []cache.DoneChecker
 	for _, informer := range informers {
 		synced = append(synced, informer.HasSyncedChecker())
@@ -59,8 +60,8 @@ func Synced(ctx context.Context, informers ...Informer) bool {
 	return cache.WaitFor(ctx, "", synced...)
 }
 
-// Handle calls its functions until ctx ends. It tells deleted whether it has the object's final
-// state: after a gap in the watch, it has only the last one that was cached.
+// Handle calls changed and deleted until ctx ends. final is false if the deletion was missed in a
+// gap in the watch, so that last is only the last state that was cached.
 func Handle[T any](ctx context.Context, informer Informer, changed func(T), deleted func(last T, final bool)) {
 	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { changed(obj.(T)) },
@@ -81,12 +82,12 @@ func Handle[T any](ctx context.Context, informer Informer, changed func(T), dele
 	}
 }
 
-// Notify is Handle for those who treat a deletion like any other change.
+// Notify is Handle for a caller that treats a deletion like any other change.
 func Notify[T any](ctx context.Context, informer Informer, changed func(T)) {
 	Handle(ctx, informer, changed, func(last T, _ bool) { changed(last) })
 }
 
-// Index leaves out empty keys.
+// Index adapts a typed function to an index, and leaves out empty keys.
 func Index[T any](keys func(T) []string) cache.IndexFunc {
 	return func(obj any) ([]string, error) {
 		return slices.DeleteFunc(keys(obj.(T)), func(key string) bool { return key == "" }), nil

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -25,14 +27,19 @@ type Patcher[T any] interface {
 	Patch(ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (T, error)
 }
 
-// Patch changes an object only if it is still as it was seen, so that no decision outlives its grounds.
-func Patch[T metav1.Object](ctx context.Context, client Patcher[T], seen T, change Fields, subresources ...string) error {
+// Patch changes an object only if it still has the resource version at which it was seen, if it has
+// one. seen is an API object or a cached summary of one.
+func Patch[T any](ctx context.Context, client Patcher[T], seen runtime.Object, change Fields, subresources ...string) error {
+	object, err := meta.Accessor(seen)
+	if err != nil {
+		return err
+	}
 	metadata, ok := change["metadata"].(Fields)
 	if !ok {
 		metadata = Fields{}
 		change["metadata"] = metadata
 	}
-	if version := seen.GetResourceVersion(); version != "" {
+	if version := object.GetResourceVersion(); version != "" {
 		metadata["resourceVersion"] = version
 	}
 	data, err := json.Marshal(change)
@@ -41,7 +48,7 @@ func Patch[T metav1.Object](ctx context.Context, client Patcher[T], seen T, chan
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
-	_, err = client.Patch(ctx, seen.GetName(), types.MergePatchType, data, metav1.PatchOptions{}, subresources...)
+	_, err = client.Patch(ctx, object.GetName(), types.MergePatchType, data, metav1.PatchOptions{}, subresources...)
 	return err
 }
 

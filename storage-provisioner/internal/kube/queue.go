@@ -8,7 +8,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Retries start fast, slow down to a pace that a user who has just applied a cure will still wait for, and never stop.
+// Retries never stop. They stay frequent enough for a user who has just fixed the cause and is waiting.
 const (
 	firstRetry   = 250 * time.Millisecond
 	slowestRetry = 10 * time.Second
@@ -19,7 +19,7 @@ func NewBackoff[T comparable]() workqueue.TypedRateLimiter[T] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[T](firstRetry, slowestRetry)
 }
 
-// Queue works on one key at a time, and again later on each that fails.
+// Queue calls a function for each key that is added, and retries the keys for which it fails.
 type Queue[K comparable] struct {
 	workqueue.TypedRateLimitingInterface[K]
 	work func(ctx context.Context, key K) error
@@ -30,7 +30,7 @@ func NewQueue[K comparable](work func(context.Context, K) error) *Queue[K] {
 	return &Queue[K]{workqueue.NewTypedRateLimitingQueue(NewBackoff[K]()), work}
 }
 
-// Run returns when ctx has ended and the work in hand is done.
+// Run is one worker. It returns when ctx has ended and its current key is done.
 func (q *Queue[K]) Run(ctx context.Context) {
 	context.AfterFunc(ctx, q.ShutDown)
 	for {

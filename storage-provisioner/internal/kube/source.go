@@ -14,19 +14,24 @@ import (
 
 const pageSize = 500
 
-// Source says what an informer watches. Only the first three fields are needed.
+// Source says what an informer watches. Only the first two fields are required.
 type Source struct {
 	Client   cache.Getter
 	Resource string
-	Example  runtime.Object
 
 	Namespace, Fields, Labels string
 
 	Indexers cache.Indexers
-	// Trim takes out of a new object what is not worth its memory.
-	Trim func(obj runtime.Object)
+	// Summarize returns what to cache in place of an object. It runs before a list is complete, so
+	// that whole objects are never all in memory at once.
+	Summarize func(runtime.Object) runtime.Object
 	// Keep leaves objects out of the cache altogether. Its answer for an object must never change.
-	Keep func(obj runtime.Object) bool
+	Keep func(runtime.Object) bool
+}
+
+// Summarizer adapts a typed function to Source.Summarize.
+func Summarizer[From, To runtime.Object](summarize func(From) To) func(runtime.Object) runtime.Object {
+	return func(obj runtime.Object) runtime.Object { return summarize(obj.(From)) }
 }
 
 // Named is the field selector for one object.
@@ -38,8 +43,8 @@ func (s Source) request(options metav1.ListOptions) *rest.Request {
 	return s.Client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
 }
 
-// list reads the latest state in pages, whatever the informer asks for: from its own cache the server
-// ignores the page size, and all would be in memory at once, untrimmed.
+// list reads the latest state in pages, whatever version the informer asks for. The server ignores
+// the page size when it answers from its own cache.
 func (s Source) list(ctx context.Context, cached cache.Store) (runtime.Object, error) {
 	all := &metainternalversion.List{}
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
@@ -53,7 +58,7 @@ func (s Source) list(ctx context.Context, cached cache.Store) (runtime.Object, e
 		}
 		err = meta.EachListItemWithAlloc(page, func(obj runtime.Object) error {
 			if s.keeps(obj) {
-				all.Items = append(all.Items, s.admit(obj, cached))
+				all.Items = append(all.Items, s.toCached(obj, cached))
 			}
 			return nil
 		})
@@ -75,7 +80,7 @@ func (s Source) watch(ctx context.Context, options metav1.ListOptions, cached ca
 		case !s.keeps(e.Object):
 			return e, false
 		default:
-			e.Object = s.admit(e.Object, cached)
+			e.Object = s.toCached(e.Object, cached)
 		}
 		return e, true
 	}), nil
@@ -83,21 +88,21 @@ func (s Source) watch(ctx context.Context, options metav1.ListOptions, cached ca
 
 func (s Source) keeps(obj runtime.Object) bool { return s.Keep == nil || s.Keep(obj) }
 
-// admit returns what to cache of an object. That is the cached one if nothing has changed, or each
-// restart of the API server would build a second cache beside the first.
-func (s Source) admit(obj runtime.Object, cached cache.Store) runtime.Object {
+// toCached returns what to cache of an object. It reuses the cached value if the object has not
+// changed; otherwise each restart of the API server would build a second cache beside the first.
+func (s Source) toCached(obj runtime.Object, cached cache.Store) runtime.Object {
 	object, ok := obj.(metav1.Object)
 	if !ok {
 		return obj
 	}
 	earlier, _, _ := cached.Get(obj)
-	if same, ok := earlier.(metav1.Object); ok && same.GetUID() == object.GetUID() && same.GetResourceVersion() == object.GetResourceVersion() {
+	if same, err := meta.Accessor(earlier); err == nil && same.GetUID() == object.GetUID() && same.GetResourceVersion() == object.GetResourceVersion() {
 		return earlier.(runtime.Object)
 	}
-	// These take much of an object's memory, and an update that leaves them out keeps them.
+	// Managed fields take much of an object's memory, and an update that leaves them out keeps them.
 	object.SetManagedFields(nil)
-	if s.Trim != nil {
-		s.Trim(obj)
+	if s.Summarize != nil {
+		return s.Summarize(obj)
 	}
 	return obj
 }

@@ -2,7 +2,6 @@ package leader
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,9 +11,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-const agentAdvice = "`kubectl -n kube-system get pods -l app.kubernetes.io/name=storage-provisioner -o wide` shows the agents."
+const listAgentsCure = "`kubectl -n kube-system get pods -l app.kubernetes.io/name=storage-provisioner -o wide` shows the agents."
 
-// candidate is a node, with what its agent says.
+// candidate is a node, with its agent's report.
 type candidate struct {
 	*v1.Node
 	report nodeapi.Report
@@ -24,78 +23,98 @@ func (c candidate) asVolumeNode() volume.Node {
 	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.report.Paths()}
 }
 
-func (c candidate) serves() bool {
+// available reports whether the node is Ready and its agent is running.
+func (c candidate) available() bool {
 	return c.report.Present() && nodeapi.Readiness(c.Node) == v1.ConditionTrue
 }
 
-// obstacle returns why the node cannot make a claim's volume now, with the cure, or "".
-func (c candidate) obstacle(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) string {
+func (c candidate) schedulability() nodeapi.Schedulability { return nodeapi.SchedulabilityOf(c.Node) }
+
+// check returns why the node cannot make a claim's volume now, or nil.
+func (c candidate) check(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
 	if !c.report.Present() {
-		return fmt.Sprintf("Node %s has no running storage-provisioner agent. %s", c.Name, agentAdvice)
+		return noAgent(c.Name)
 	}
 	if !c.asVolumeNode().IsIn(class.AllowedTopologies) {
-		return fmt.Sprintf("Node %s is not in the allowedTopologies of class %q. Run the pod on a node that is, or use another class.", c.Name, class.Name)
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s is not in the allowedTopologies of class %q.", c.Name, class.Name).
+			WithCure("Run the pod on a node that is, or use another class.")
 	}
 	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
 	if err != nil {
-		return err.Error()
+		return err
 	}
-	if fault := c.report.Fault(request.Root()); fault != "" {
-		return fmt.Sprintf("No volume can be made: %s.", fault)
+	switch root := c.report.Root(request.Root()); {
+	case root.Problem.Code != "":
+		return root.Problem
+	case root.Fault != "": // from an agent of the first release
+		return volume.Problemf(volume.CodeRootFailed, "No volume can be made: %s.", root.Fault)
 	}
-	return ""
+	return nil
 }
 
-func (c candidate) isCramped(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+func noAgent(node string) volume.Problem {
+	return volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent.", node).WithCure(listAgentsCure)
+}
+
+// needsPurge reports whether the node would have to purge trash early to make a claim's volume.
+func (c candidate) needsPurge(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
 	return err == nil && c.report.Root(request.Root()).NeedsPurge
 }
 
-// choice is where a claim that binds at once should go.
+// choice is the node for a claim whose class has Immediate binding.
 type choice struct {
 	candidate
-	// better names a node that pods could use more freely, but that is not ready or has no agent.
-	better string
-	// homeAway is set if home would do, but for its agent.
-	homeAway bool
-	// cramped is set if the node has to purge trash for the claim, which it does only when it is sent one.
-	cramped bool
+	betterNode      string // a node that pods could use more freely, but that is not available
+	homeUnavailable bool   // the home node would be preferred if its agent were running
 }
 
-// choose prefers home, and then the oldest node, so that the answer outlasts restarts and new nodes.
-// It goes to a node of worse standing only if no better one is serving: a full disk can be cured,
-// but a volume where no pod may run cannot.
-func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (chosen choice, obstacle string) {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(c candidate) bool { return !c.asVolumeNode().IsIn(class.AllowedTopologies) })
-	if len(nodes) == 0 && len(class.AllowedTopologies) > 0 {
-		return choice{}, fmt.Sprintf("No node is in the allowedTopologies of class %q. Label a node to match, or make the class again without them.", class.Name)
+// choose filters the nodes and takes the best that remains. home is the node whose agent serves such
+// claims by default. A tainted or cordoned node is chosen only if no better node is available, even
+// one whose disk is full: space can be freed, but a volume cannot leave a node that its pod may not use.
+func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (choice, error) {
+	allowed := filter(nodes, func(c candidate) bool { return c.asVolumeNode().IsIn(class.AllowedTopologies) })
+	if len(allowed) == 0 && len(class.AllowedTopologies) > 0 {
+		return choice{}, volume.Problemf(volume.CodeNoSuitableNode, "No node is in the allowedTopologies of class %q.", class.Name).
+			WithCure("Label a node to match, or make the class again without them.")
 	}
-	away := func(c candidate) int {
-		if c.Name == home {
-			return 0
-		}
-		return 1
+	slices.SortFunc(allowed, byPreference(home))
+	available := filter(allowed, candidate.available)
+	if len(available) == 0 {
+		return choice{}, volume.Problemf(volume.CodeAgentUnavailable, "No node that the class allows is Ready and has a running storage-provisioner agent.").
+			WithCure(listAgentsCure)
 	}
-	slices.SortFunc(nodes, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(nodeapi.SchedulabilityOf(a.Node), nodeapi.SchedulabilityOf(b.Node)), away(a)-away(b),
-			a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	feasible := filter(available, func(c candidate) bool {
+		return c.schedulability() == available[0].schedulability() && c.check(claim, class) == nil
 	})
-	first := slices.IndexFunc(nodes, candidate.serves)
-	if first < 0 {
-		return choice{}, "No node that the class allows is Ready and has a running storage-provisioner agent. " + agentAdvice
+	if len(feasible) == 0 {
+		return choice{}, available[0].check(claim, class)
 	}
-	standing := nodeapi.SchedulabilityOf(nodes[first].Node)
-	if nodeapi.SchedulabilityOf(nodes[0].Node) < standing {
-		chosen.better = nodes[0].Name
+	if withRoom := filter(feasible, func(c candidate) bool { return !c.needsPurge(claim, class) }); len(withRoom) > 0 {
+		feasible = withRoom
 	}
-	chosen.homeAway = first > 0 && nodes[0].Name == home && nodeapi.MayBeHome(nodes[0].Node)
-	for _, chosen.cramped = range []bool{false, true} {
-		for _, c := range nodes[first:] {
-			if c.serves() && nodeapi.SchedulabilityOf(c.Node) == standing && c.obstacle(claim, class) == "" && c.isCramped(claim, class) == chosen.cramped {
-				chosen.candidate = c
-				return chosen, ""
-			}
-		}
+	ideal := allowed[0]
+	chosen := choice{candidate: feasible[0], homeUnavailable: ideal.Name == home && !ideal.available() && nodeapi.MayBeHome(ideal.Node)}
+	if ideal.schedulability() < chosen.schedulability() {
+		chosen.betterNode = ideal.Name
 	}
-	return choice{}, nodes[first].obstacle(claim, class)
+	return chosen, nil
+}
+
+// byPreference orders nodes by how freely pods can use them, then home first, and then oldest first,
+// so that the order stays the same across restarts and when nodes are added.
+func byPreference(home string) func(a, b candidate) int {
+	homeFirst := map[string]int{home: -1}
+	return func(a, b candidate) int {
+		return cmp.Or(
+			cmp.Compare(a.schedulability(), b.schedulability()),
+			cmp.Compare(homeFirst[a.Name], homeFirst[b.Name]),
+			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
+			cmp.Compare(a.Name, b.Name),
+		)
+	}
+}
+
+func filter(nodes []candidate, keep func(candidate) bool) []candidate {
+	return slices.DeleteFunc(slices.Clone(nodes), func(c candidate) bool { return !keep(c) })
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // nodesFrom reads "name trait trait", oldest first.
@@ -33,7 +34,11 @@ func nodesFrom(specs []string) (nodes []candidate) {
 			case "agentless":
 				c.report = nodeapi.ReadReport(nil)
 			case "full":
+				c.report.Roots[0].Problem = volume.Problemf(volume.CodeRootFull, "The root says that it is full.")
+			case "first-release-full":
 				c.report.Roots[0].Fault = "it is full"
+			case "needs-purge":
+				c.report.Roots[0].NeedsPurge = true
 			case "ssd":
 				c.report.Roots = append(c.report.Roots, nodeapi.Root{Path: "/ssd"})
 			default:
@@ -68,6 +73,9 @@ func TestChoose(t *testing.T) {
 		"past the unfit":              {nodes: []string{"a down", "b agentless", "c full", "d master", "e"}, want: "e"},
 		"a worker may yet come":       {nodes: []string{"a master", "b agentless"}, want: "a", better: "b"},
 		"a full worker is waited for": {nodes: []string{"a master", "b full"}, refusal: "it is full"},
+		"a fault without a code":      {nodes: []string{"a first-release-full"}, refusal: "No volume can be made: it is full."},
+		"room before home":            {nodes: []string{"a needs-purge", "b"}, home: "a", want: "b"},
+		"a purge before a taint":      {nodes: []string{"a master", "b needs-purge"}, want: "b"},
 		"no agent":                    {nodes: []string{"a agentless"}, refusal: "running storage-provisioner agent"},
 		"no node":                     {refusal: "running storage-provisioner agent"},
 		"topology":                    {nodes: []string{"a west", "b master east"}, home: "a", class: east, want: "b"},
@@ -77,9 +85,13 @@ func TestChoose(t *testing.T) {
 	} {
 		nodes := nodesFrom(c.nodes)
 		for range 2 {
-			got, obstacle := choose(nodes, c.home, &v1.PersistentVolumeClaim{}, &c.class)
-			if (obstacle == "") != (c.refusal == "") || !strings.Contains(obstacle, c.refusal) || obstacle == "" && (got.Name != c.want || got.better != c.better || got.homeAway != c.homeAway) {
-				t.Errorf("%s: got %+v, %v", name, got, obstacle)
+			got, err := choose(nodes, c.home, &v1.PersistentVolumeClaim{}, &c.class)
+			if c.refusal != "" {
+				if err == nil || !strings.Contains(err.Error(), c.refusal) || volume.AsProblem(err).Code == volume.CodeUnknown {
+					t.Errorf("%s: got %+v, %v", name, got, err)
+				}
+			} else if err != nil || got.Name != c.want || got.betterNode != c.better || got.homeUnavailable != c.homeAway {
+				t.Errorf("%s: got %+v, %v", name, got, err)
 			}
 			slices.Reverse(nodes)
 		}

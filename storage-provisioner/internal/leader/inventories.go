@@ -1,76 +1,92 @@
 package leader
 
 import (
-	"context"
-	"fmt"
+	"maps"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// readInventories goes past the cache, which leaves them out because they are large and seldom needed.
-func (t *term) readInventories(ctx context.Context) (map[string]nodeapi.Inventory, error) {
-	var versions []string
-	for _, report := range kube.All[v1.ConfigMap](t.roster) {
-		versions = append(versions, report.ResourceVersion)
+// leftoverKeys returns the keys by which a claim can ask for the leftovers in a report or a shard.
+func leftoverKeys(c *configMap) (keys []string) {
+	for _, left := range c.inventory.Leftovers {
+		keys = append(keys, left.Namespace+"/"+left.Volume, left.Namespace+"/"+left.Claim, left.Path)
 	}
-	if slices.Sort(versions); t.inventories != nil && slices.Equal(versions, t.inventoriesOf) {
-		return t.inventories, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-	defer cancel()
-	reports, err := t.api.Core.ConfigMaps(nodeapi.Namespace).List(ctx, metav1.ListOptions{LabelSelector: manifest.Selector})
-	if err != nil {
-		return nil, err
-	}
-	t.inventories, t.inventoriesOf = map[string]nodeapi.Inventory{}, versions
-	for i := range reports.Items {
-		report := nodeapi.ReadReport(&reports.Items[i])
-		if report.Inventory != "" {
-			t.inventories[report.Node], _ = nodeapi.DecodeInventory(report.Inventory) // one that cannot be read lists nothing
-		}
-	}
-	return t.inventories, nil
+	return keys
 }
 
-// upToDate reports whether the inventories have had their time to show all that went before the claim.
-// To be sure of the newest volume it hears from every agent, since one may have died before it could report.
-func (t *term) upToDate(ctx context.Context, claim *v1.PersistentVolumeClaim, inventories map[string]nodeapi.Inventory, sure bool, clock *stopwatch) bool {
-	if !clock.lasted(searching, nodeapi.InventoryLag) {
-		return false
-	}
-	if clock.lasted(searching, silenceGrace) {
-		return true
-	}
-	if slices.ContainsFunc(t.candidates(), func(c candidate) bool {
-		_, published := inventories[c.Name]
-		return c.serves() && !published
-	}) {
-		return false
-	}
-	if !sure {
-		return true
-	}
-	silent := t.callRoll(ctx, clock.earlier.since.Add(nodeapi.InventoryLag))
-	if silent != "" && clock.lasted(searching, nodeapi.InventoryLag+answerTime) {
-		t.warn(claim, fmt.Sprintf("The agent on node %s does not answer, and may have a newer volume of that name. After %v the restore goes on without it; "+
-			"to be sure of which data it gets, name a PV in %s.", silent, silenceGrace, volume.AnnRestoreFrom))
-	}
-	return silent == ""
+// findByName returns a namespace's leftovers whose claim or PV had the given name, newest first.
+func (r reportCache) findByName(namespace, name string) []nodeapi.Located {
+	query := nodeapi.Query{Namespace: namespace, Name: name}
+	return r.find([]string{namespace + "/" + name}, func(left nodeapi.Located) bool { return query.Matches(left.Leftover) })
 }
 
-// unheardNode returns one that could have an agent and has no inventory, or "".
-func (t *term) unheardNode(inventories map[string]nodeapi.Inventory) (name string) {
-	for _, c := range t.candidates() {
-		if _, published := inventories[c.Name]; !published && c.Labels[v1.LabelOSStable] != "windows" {
-			name = max(name, c.Name)
+// findByDir returns a namespace's orphans that are at the directory given for their node, newest first.
+func (r reportCache) findByDir(namespace string, dirByNode map[string]string) []nodeapi.Located {
+	return r.find(slices.Compact(slices.Sorted(maps.Values(dirByNode))), func(left nodeapi.Located) bool {
+		return left.Namespace == namespace && left.Path != "" && left.Path == dirByNode[left.Node]
+	})
+}
+
+// find reads only the shards that list one of keys, so its cost does not depend on the size of the trash.
+func (r reportCache) find(keys []string, wanted func(nodeapi.Located) bool) []nodeapi.Located {
+	byNode := map[string]nodeapi.Inventory{}
+	for _, part := range kube.Find[configMap](r, byLeftover, keys...) {
+		if node := r.nodeOf(part); node != "" {
+			byNode[node] = nodeapi.Inventory{Leftovers: append(byNode[node].Leftovers, part.inventory.Leftovers...)}
 		}
 	}
-	return name
+	return nodeapi.Search(byNode, wanted)
+}
+
+// nodeOf returns the node of a report or a shard. It returns "" for a shard that no report counts as its own.
+func (r reportCache) nodeOf(part *configMap) string {
+	for _, header := range kube.Find[configMap](r, reportsByOwner, part.owner) {
+		if part.shard <= header.inventory.Shards {
+			return header.report.Node
+		}
+	}
+	return ""
+}
+
+// nodeMeasuring returns the node whose inventory has the usage of a PV, or "".
+func (r reportCache) nodeMeasuring(pvName string) (node string) {
+	for _, part := range kube.All[configMap](r) {
+		if _, measured := part.inventory.Volumes[pvName]; measured {
+			node = max(node, r.nodeOf(part))
+		}
+	}
+	return node
+}
+
+func (r reportCache) hasInventory(node string) bool {
+	header := r.of(node)
+	return header != nil && header.published
+}
+
+// checkComplete returns a Problem if a published inventory may leave out some leftovers.
+func (r reportCache) checkComplete() error {
+	all, shards := kube.All[configMap](r), map[string][]int{}
+	for _, part := range all {
+		if part.readable && part.shard > 0 {
+			shards[part.owner] = append(shards[part.owner], part.shard)
+		}
+	}
+	var node string
+	for _, header := range all {
+		if header.report.Node == "" || !header.published {
+			continue
+		}
+		counted := slices.DeleteFunc(shards[header.owner], func(number int) bool { return number > header.inventory.Shards })
+		if !header.readable || header.inventory.Incomplete || len(counted) < header.inventory.Shards {
+			node = max(node, header.report.Node)
+		}
+	}
+	if node == "" {
+		return nil
+	}
+	return volume.Problemf(volume.CodeAgentUnavailable, "The list of trashed and orphaned volumes on node %s is incomplete, so it is not known which data the claim should get.", node).
+		WithCure("The claim goes on by itself once that node's agent has published the whole list. %s", listAgentsCure)
 }

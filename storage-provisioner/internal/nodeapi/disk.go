@@ -38,20 +38,22 @@ const (
 	InContainer = "container"
 )
 
-// By default the kubelet begins to evict pods at the first of these. The gap between the two keeps
-// a disk that hovers there from warning each time.
+// By default the kubelet begins to evict pods when a disk is nearly full. The lower figure keeps a
+// disk that stays close to that level from causing repeated warnings.
 const (
 	nearlyFull = 0.90
-	relieved   = 0.85
+	recovered  = 0.85
 )
 
-// Trash goes early well before that, and before the kubelet removes images at 85%.
-const tight = 0.80
+// Trash is purged early well before that, and before the kubelet removes images at 85%.
+const lowOnSpace = 0.80
 
 // Fullness counts as df does, without the blocks that are reserved for root.
 func (d Disk) Fullness() float64 { return fraction(d.Used, d.Used+d.Free) }
 
-func (d Disk) tightest() float64 { return max(d.Fullness(), fraction(d.Inodes-d.FreeInodes, d.Inodes)) }
+func (d Disk) usedFraction() float64 {
+	return max(d.Fullness(), fraction(d.Inodes-d.FreeInodes, d.Inodes))
+}
 
 func fraction(part, whole int64) float64 {
 	if whole <= 0 {
@@ -60,19 +62,26 @@ func fraction(part, whole int64) float64 {
 	return float64(part) / float64(whole)
 }
 
-// NearlyFull goes by bytes or by inodes.
-func (d Disk) NearlyFull() bool { return d.tightest() >= nearlyFull }
+// NearlyFull reports whether the disk is close to running out of bytes or of inodes.
+func (d Disk) NearlyFull() bool { return d.usedFraction() >= nearlyFull }
 
 // LowOnSpace reports whether the disk has so little left that trash should go early.
-func (d Disk) LowOnSpace() bool { return d.tightest() > tight }
+func (d Disk) LowOnSpace() bool { return d.usedFraction() > lowOnSpace }
 
 // HasRecovered reports whether the disk is well clear of being nearly full.
-func (d Disk) HasRecovered() bool { return d.tightest() < relieved }
+func (d Disk) HasRecovered() bool { return d.usedFraction() < recovered }
 
-// Left says how little there is of whichever is scarcer.
+// Left says how much is free, in bytes or in inodes, whichever is scarcer.
 func (d Disk) Left() string {
-	if d.tightest() > d.Fullness() {
+	if d.usedFraction() > d.Fullness() {
 		return fmt.Sprintf("%d of its %d inodes are free", d.FreeInodes, d.Inodes)
 	}
 	return fmt.Sprintf("%s of its %s is free", text.Bytes(d.Free), text.Bytes(d.Size))
+}
+
+// Like reports whether two descriptions differ too little to be worth a write. The free space of a
+// disk that is shared with other programs changes all the time.
+func (d Disk) Like(other Disk) bool {
+	return d.Root == other.Root && d.Fault == other.Fault && d.Volatile == other.Volatile && d.NearlyFull() == other.NearlyFull() &&
+		withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
 }

@@ -3,6 +3,7 @@
 package nodeapi
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,40 +12,50 @@ import (
 	"time"
 )
 
-// Where an inventory goes, and the most bytes that it may take there.
+// Where an inventory is published.
 const (
-	// ReportKey is in the agent's ConfigMap.
-	ReportKey   = "inventory"
-	ReportLimit = 512 << 10
+	// InventoryKey is the key in an agent's report, and in each of its shards.
+	InventoryKey = "inventory"
 
-	// LockAnnotation is for minikube's stock rights. It is sent again with each renewal of the lock.
+	// LockAnnotation is on the Endpoints lock, under minikube's stock rights. It is sent again with
+	// each renewal of the lock, so it is cut to LockLimit bytes.
 	LockAnnotation = "storage-provisioner/inventory"
 	LockLimit      = 96 << 10
 )
 
-const formatVersion = 1
+// InventoryLag is ample time for a change on a disk to show in a report. The lock takes one renewal more.
+const InventoryLag = 1500 * time.Millisecond
 
-// Inventory is one node's.
+// The formats of an inventory. A reader that knows only the first would miss the shards, so it must refuse the second.
+const (
+	singleFormat  = 1
+	shardedFormat = 2
+)
+
+// Inventory describes one node's disks, volumes, trash and orphans.
 type Inventory struct {
-	Version int              `json:"version"`
-	Node    string           `json:"node"` // empty if the agent does not know it
-	Time    time.Time        `json:"time"` // of the last change
-	Disks   []Disk           `json:"disks"`
-	Volumes map[string]Usage `json:"volumes,omitempty"` // by PV name; one that is yet to be measured is not here
-	Omitted int              `json:"omitted,omitempty"` // how many of the smallest volumes did not fit
+	Version int       `json:"version"`
+	Node    string    `json:"node,omitempty"` // empty if the agent does not know its node
+	Time    time.Time `json:"time,omitzero"`  // of the last change
+	Disks   []Disk    `json:"disks,omitempty"`
 
-	Leftovers        []Leftover `json:"leftovers,omitempty"`
-	OmittedLeftovers int        `json:"omittedLeftovers,omitempty"`
+	Volumes   map[string]Usage `json:"volumes,omitempty"` // by PV name; a volume appears once it has been measured
+	Leftovers []Leftover       `json:"leftovers,omitempty"`
+
+	Shards           int  `json:"shards,omitempty"`           // how many further ConfigMaps hold entries
+	Incomplete       bool `json:"incomplete,omitempty"`       // some leftovers are not listed, so only the agent can search them all
+	Omitted          int  `json:"omitted,omitempty"`          // how many of the smallest volumes did not fit on the lock
+	OmittedLeftovers int  `json:"omittedLeftovers,omitempty"` // how many of the oldest leftovers did not fit on the lock
 }
 
-// Usage is what one volume takes.
+// Usage is the space that one volume takes.
 type Usage struct {
 	Bytes   int64  `json:"bytes"`
 	Inodes  int64  `json:"inodes"`
 	Problem string `json:"problem,omitempty"`
 }
 
-// The problems of a Usage. With any but Partial, it has no figures.
+// The values of Usage.Problem. Only Partial comes with figures.
 const (
 	Partial    = "partial"
 	Unreadable = "unreadable"
@@ -55,31 +66,75 @@ const (
 // Known reports whether there are figures.
 func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
 
-// DecodeInventory says, in its error, what a reader can do.
+// Like reports whether two measurements differ too little to be worth a write.
+func (u Usage) Like(other Usage) bool {
+	return u.Problem == other.Problem && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes)
+}
+
+func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }
+
+// DecodeInventory decodes the inventory of a report, a shard or the lock. Its error is a clause about the agent.
 func DecodeInventory(encoded string) (Inventory, error) {
 	var i Inventory
 	err := json.Unmarshal([]byte(encoded), &i)
 	switch {
-	case i.Version > formatVersion:
+	case i.Version > shardedFormat:
 		return Inventory{}, fmt.Errorf("its figures are in the newer format %d, so upgrade this command", i.Version)
-	case err != nil || i.Version < 1:
+	case err != nil || i.Version < singleFormat:
 		return Inventory{}, errors.New("it has published no figures")
 	}
+	// The first release gives only the count.
+	i.Incomplete = i.Incomplete || i.OmittedLeftovers > 0
 	return i, nil
 }
 
-// Like reports whether two inventories are too close to be worth a write: no volume differs by a
-// hundredth of itself, and no disk by a hundredth of its size. A shared disk is never still.
-func (i Inventory) Like(other Inventory) bool {
-	near := func(a, b, whole int64) bool { return max(a-b, b-a) <= whole/100 }
-	alike := func(a, b Usage) bool {
-		return a.Problem == b.Problem && near(a.Bytes, b.Bytes, a.Bytes) && near(a.Inodes, b.Inodes, a.Inodes)
+// Encode returns the whole inventory as JSON.
+func (i Inventory) Encode() string {
+	if i.Version = singleFormat; i.Shards > 0 {
+		i.Version = shardedFormat
 	}
-	return slices.EqualFunc(i.Disks, other.Disks, func(a, b Disk) bool {
-		return a.Root == b.Root && a.Fault == b.Fault && a.Volatile == b.Volatile && a.NearlyFull() == b.NearlyFull() &&
-			near(a.Size, b.Size, a.Size) && near(a.Free, b.Free, a.Used+a.Free) && near(a.FreeInodes, b.FreeInodes, a.Inodes)
-	}) && maps.EqualFunc(i.Volumes, other.Volumes, alike) && slices.EqualFunc(i.Leftovers, other.Leftovers, func(a, b Leftover) bool {
-		return a.Volume == b.Volume && a.Expires.Equal(b.Expires) && a.NotRestorable == b.NotRestorable && a.NotDiscardable == b.NotDiscardable &&
-			(a.Usage == nil) == (b.Usage == nil) && (a.Usage == nil || alike(*a.Usage, *b.Usage))
+	return encode(i)
+}
+
+// EncodeWithin leaves out the oldest trash and the smallest volumes, if the inventory would
+// otherwise take more than limit bytes. It reorders i.Leftovers.
+func (i Inventory) EncodeWithin(limit int) string {
+	volumes, leftovers := i.Volumes, i.Leftovers
+	i.Volumes, i.Leftovers, i.Incomplete, i.Omitted, i.OmittedLeftovers = nil, nil, true, len(volumes), len(leftovers)
+	slices.SortFunc(leftovers, func(a, b Leftover) int {
+		if a.Trashed() && b.Trashed() {
+			return cmp.Or(b.Deleted.Compare(a.Deleted), NewestFirst(a, b))
+		}
+		return cmp.Or(a.Deleted.Compare(b.Deleted), NewestFirst(a, b)) // orphans come first
 	})
+	i.Leftovers, i.Volumes = fitting(leftovers, (limit-len(i.Encode()))*3/4), map[string]Usage{}
+	i.OmittedLeftovers -= len(i.Leftovers)
+	i.Incomplete = i.OmittedLeftovers > 0
+
+	room := limit - len(i.Encode()) - len(`"volumes":{},`)
+	for _, name := range slices.SortedFunc(maps.Keys(volumes), func(a, b string) int {
+		return cmp.Or(cmp.Compare(volumes[b].Problem, volumes[a].Problem), cmp.Compare(volumes[b].Bytes, volumes[a].Bytes), cmp.Compare(a, b))
+	}) {
+		if room -= len(encode(name)) + len(encode(volumes[name])) + len(":,"); room < 0 {
+			break
+		}
+		i.Volumes[name] = volumes[name]
+	}
+	i.Omitted -= len(i.Volumes)
+	return i.Encode()
+}
+
+// fitting returns as many of the first leftovers as fit in limit bytes of JSON.
+func fitting(all []Leftover, limit int) []Leftover {
+	for n, left := range all {
+		if limit -= len(encode(left)) + len(","); limit < 0 {
+			return all[:n]
+		}
+	}
+	return all
+}
+
+func encode(value any) string {
+	data, _ := json.Marshal(value) // strings, whole numbers and times cannot fail
+	return string(data)
 }

@@ -16,7 +16,7 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 			all.Volumes[fmt.Sprint("pv-", i)] = Usage{Bytes: random.Int64N(1 << 40), Inodes: 1}
 		}
 		limit := 300 + random.IntN(8000)
-		encoded := all.Encode(limit)
+		encoded := all.EncodeWithin(limit)
 		got, err := DecodeInventory(encoded)
 		if err != nil || len(encoded) > limit || len(got.Volumes)+got.Omitted != len(all.Volumes) || got.Omitted > 0 && len(encoded) < limit-60 || got.Volumes["lost"].Known() {
 			t.Fatalf("within %d, %d volumes gave %s (%v)", limit, len(all.Volumes), encoded, err)
@@ -32,7 +32,7 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 }
 
 func TestDecodeSaysWhyItCannot(t *testing.T) {
-	for encoded, want := range map[string]string{"": "no figures", "{": "no figures", `{"version":2,"disks":7}`: "upgrade"} {
+	for encoded, want := range map[string]string{"": "no figures", "{": "no figures", `{"version":3,"disks":7}`: "upgrade"} {
 		if _, err := DecodeInventory(encoded); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", encoded, err, want)
 		}
@@ -40,19 +40,16 @@ func TestDecodeSaysWhyItCannot(t *testing.T) {
 }
 
 func TestLikeIgnoresOnlyNoise(t *testing.T) {
-	with := func(free, bytes int64) Inventory {
-		return Inventory{Disks: []Disk{{Size: 10000, Used: 10000 - free, Free: free}}, Volumes: map[string]Usage{"pv": {Bytes: bytes}}}
+	disk := func(free int64) Disk { return Disk{Size: 10000, Used: 10000 - free, Free: free} }
+	// The last is a small step, but the disk is then nearly full.
+	for free, want := range map[int64]bool{1050: true, 1140: true, 1200: false, 1000: false} {
+		if got := disk(free).Like(disk(1050)); got != want {
+			t.Errorf("with %d free: got %v", free, got)
+		}
 	}
-	for _, c := range []struct {
-		now  Inventory
-		like bool
-	}{
-		{with(1050, 1000), true}, {with(1140, 1009), true}, {with(1200, 1000), false}, {with(1050, 1020), false},
-		{with(1000, 1000), false}, // a small step, but now it is nearly full
-		{Inventory{Disks: with(1050, 0).Disks}, false},
-	} {
-		if got := c.now.Like(with(1050, 1000)); got != c.like {
-			t.Errorf("%+v: got %v", c.now, got)
+	for usage, want := range map[Usage]bool{{Bytes: 1000}: true, {Bytes: 1009}: true, {Bytes: 1020}: false, {Bytes: 1000, Problem: Partial}: false} {
+		if got := usage.Like(Usage{Bytes: 1000}); got != want {
+			t.Errorf("%+v: got %v", usage, got)
 		}
 	}
 }
@@ -76,9 +73,9 @@ func TestLeftoversThatDoNotFitAreCountedAndOrphansStay(t *testing.T) {
 		i.Leftovers = append(i.Leftovers, Leftover{Volume: fmt.Sprint("trash-", n), Deleted: time.Unix(int64(n), 0)})
 	}
 	i.Leftovers = append(i.Leftovers, Leftover{Volume: "orphan"})
-	encoded := i.Encode(2000)
+	encoded := i.EncodeWithin(2000)
 	got, err := DecodeInventory(encoded)
-	if err != nil || len(encoded) > 2000 || len(got.Leftovers)+got.OmittedLeftovers != 1001 || len(got.Volumes) != 1 ||
+	if err != nil || len(encoded) > 2000 || len(got.Leftovers)+got.OmittedLeftovers != 1001 || len(got.Volumes) != 1 || !got.Incomplete ||
 		got.Leftovers[0].Volume != "orphan" || got.Leftovers[1].Volume != "trash-999" {
 		t.Fatalf("got %s, %v", encoded, err)
 	}

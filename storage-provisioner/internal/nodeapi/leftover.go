@@ -7,20 +7,10 @@ import (
 	"time"
 )
 
-// Where a discard is asked for: the Volume of each Leftover, with spaces between. The agent clears
-// the request before it acts, so that none lies in wait for later data.
-const (
-	DiscardKey        = "discard"                     // in the agent's ConfigMap
-	DiscardAnnotation = "storage-provisioner/discard" // on the lock, under minikube's stock rights
-)
-
-// InventoryLag is ample time for a change on a disk to show in a report. The lock takes one renewal more.
-const InventoryLag = 1500 * time.Millisecond
-
-// Leftover is data with no PV, and what it takes to make a claim for it. Labels and annotations stay
-// on the node; the agent puts them back.
+// Leftover is data that has no PV: an item of the trash, or an orphan. It has what a command needs
+// to make a claim for the data. The claim's labels and annotations stay on the node, and the agent restores them.
 type Leftover struct {
-	Volume    string   `json:"volume"` // the name that its PV had, or a stand-in
+	Volume    string   `json:"volume"` // the name that its PV had, or one derived from its path
 	Namespace string   `json:"namespace,omitempty"`
 	Claim     string   `json:"claim,omitempty"`
 	Class     string   `json:"class,omitempty"`
@@ -40,15 +30,10 @@ type Leftover struct {
 	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
 }
 
-// Trashed tells trash from an orphan.
+// Trashed is false for an orphan.
 func (l Leftover) Trashed() bool { return !l.Deleted.IsZero() }
 
-// Matches reports whether a restore of name in a namespace could mean this data.
-func (l Leftover) Matches(namespace, name string) bool {
-	return l.Namespace == namespace && (l.Claim == name || l.Volume == name)
-}
-
-// NewestFirst orders the volumes of one claim name, which can only have been made one after another.
+// NewestFirst orders leftovers by when their claim got them. Two claims of one name never exist at once.
 func NewestFirst(a, b Leftover) int {
 	return cmp.Or(b.Created.Compare(a.Created), b.Deleted.Compare(a.Deleted), strings.Compare(a.Volume, b.Volume))
 }

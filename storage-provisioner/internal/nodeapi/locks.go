@@ -15,7 +15,7 @@ const (
 // RenewPeriod is how often a lock's holder writes it.
 const RenewPeriod = 2 * time.Second
 
-// An agent holds a lock as one of these, then its node's name, a slash and a hash of its root.
+// An agent's identity in a lock is one of these prefixes, its node's name, a slash and a hash of its first root.
 const (
 	AddonPrefix = "storage-provisioner-agent/" // under the addon
 	StockPrefix = "storage-provisioner/"       // under minikube's stock rights

@@ -8,23 +8,24 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Namespace holds all of these ConfigMaps.
 const Namespace = v1.NamespaceNodeLease
 
-// HomeName names the ConfigMap in which the leader says which node is home.
+// HomeName names the ConfigMap in which the leader publishes the home node. The agent of that node
+// serves the claims of classes with Immediate binding, without a write by the leader for each.
 const HomeName = "storage-provisioner"
 
 // StateKey is where a report's ConfigMap has its state.
 const StateKey = "state"
 
-// An agent that is alive puts Serving back whenever it sees another state. So the leader can find
-// a dead one when it needs to, and an idle one writes nothing.
+// The states of a report. An agent that is alive writes Serving whenever it sees another state. So
+// the leader can write Asked to find out whether an agent is alive, and an idle agent writes nothing.
 const (
 	Serving = "serving"
 	Asked   = "asked"
@@ -40,11 +41,12 @@ type Report struct {
 	Inventory string // encoded
 }
 
-// Root is one of an agent's roots. Fault says why no volume can be made there now, with the cure.
+// Root is the state of one of an agent's roots.
 type Root struct {
-	Path  string `json:"path"`
-	Fault string `json:"fault,omitempty"`
-	// NeedsPurge means that a volume can be made only at the cost of trash that has not expired.
+	Path    string         `json:"path"`
+	Fault   string         `json:"fault,omitempty"`  // why no volume can be made there now, with the cure
+	Problem volume.Problem `json:"problem,omitzero"` // Fault in parts; an agent of the first release leaves it out
+	// NeedsPurge means that a volume can be made only after purging trash that has not expired.
 	NeedsPurge bool `json:"cramped,omitempty"`
 }
 
@@ -58,19 +60,19 @@ func ReportName(node string) string {
 	return name
 }
 
-// ReadReport takes a ConfigMap that is nil or garbled for that of a stopped agent.
+// ReadReport treats a ConfigMap that is nil or cannot be decoded as the report of a stopped agent.
 func ReadReport(object *v1.ConfigMap) Report {
 	if object == nil {
 		return Report{State: Stopped}
 	}
-	report := Report{Node: object.Data["node"], State: object.Data[StateKey], Inventory: object.Data[ReportKey]}
+	report := Report{Node: object.Data["node"], State: object.Data[StateKey], Inventory: object.Data[InventoryKey]}
 	if json.Unmarshal([]byte(object.Data["roots"]), &report.Roots) != nil || len(report.Roots) == 0 {
 		report.State = Stopped
 	}
 	return report
 }
 
-// Present reports whether the agent is there, as far as is known.
+// Present reports whether the agent is running, as far as is known.
 func (r Report) Present() bool { return r.State == Serving || r.State == Asked }
 
 // Paths lists the agent's roots.
@@ -91,22 +93,17 @@ func (r Report) Root(path string) Root {
 	return Root{}
 }
 
-// Fault returns what is wrong with the root at path, or "".
-func (r Report) Fault(path string) string { return r.Root(path).Fault }
-
-// ConfigMap makes node the report's owner, so that Kubernetes deletes the two together.
+// ConfigMap returns the ConfigMap that holds the report.
 func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
-	roots, _ := json.Marshal(r.Roots) // strings cannot fail
-	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": string(roots)})
-	if r.Inventory != "" {
-		object.Data[ReportKey] = r.Inventory
-	}
-	object.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), InventoryKey: r.Inventory})
+	object.OwnerReferences = ownedBy(node)
 	return object
 }
 
-// TrimReport drops the inventory of a report that the leader is to cache.
-func TrimReport(obj runtime.Object) { delete(obj.(*v1.ConfigMap).Data, ReportKey) }
+// ownedBy makes Kubernetes delete a ConfigMap together with its node.
+func ownedBy(node *v1.Node) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
+}
 
 // Home returns the ConfigMap that makes a node home.
 func Home(node string) *v1.ConfigMap { return newConfigMap(HomeName, map[string]string{"home": node}) }

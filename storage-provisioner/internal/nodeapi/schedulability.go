@@ -5,35 +5,34 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Schedulability says how good a place a node is for the volume of a pod that nobody has seen yet.
+// Schedulability says how likely it is that a future pod can be scheduled to a node.
 type Schedulability int
 
 // From best to worst.
 const (
 	Schedulable Schedulability = iota // ordinary pods can use it
-	Cordoned                          // they can once it is uncordoned, or has got over some trouble
+	Cordoned                          // ordinary pods can use it once it is uncordoned, or a condition has cleared
 	Tainted                           // it has a taint that somebody chose, as a control-plane node does
 )
 
 // SchedulabilityOf does not look at whether the node is ready.
 func SchedulabilityOf(node *v1.Node) Schedulability {
-	standing := Schedulable
+	result := Schedulable
 	if node.Spec.Unschedulable {
-		standing = Cordoned
+		result = Cordoned
 	}
 	for _, taint := range node.Spec.Taints {
 		switch {
 		case taint.Effect == v1.TaintEffectPreferNoSchedule:
 		case IsConditionTaint(taint):
-			standing = Cordoned
+			result = Cordoned
 		default:
 			return Tainted
 		}
 	}
-	return standing
+	return result
 }
 
 // IsConditionTaint reports whether Kubernetes sets and lifts a taint by itself.
@@ -50,13 +49,13 @@ func Readiness(node *v1.Node) v1.ConditionStatus {
 	return v1.ConditionUnknown
 }
 
-// MayBeHome reports whether a node is fit to take claims without the leader's word on each.
+// MayBeHome reports whether a node may be the home node, whose agent takes claims without being sent each one.
 func MayBeHome(node *v1.Node) bool {
 	return SchedulabilityOf(node) == Schedulable && Readiness(node) == v1.ConditionTrue
 }
 
 // TrimNode drops the bulk of a Node that is to be cached.
-func TrimNode(obj runtime.Object) {
-	node := obj.(*v1.Node)
+func TrimNode(node *v1.Node) *v1.Node {
 	node.Annotations, node.Status = nil, v1.NodeStatus{Conditions: node.Status.Conditions}
+	return node
 }

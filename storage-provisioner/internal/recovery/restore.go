@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -17,7 +17,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// RestoreOptions with no name in the Target restore every orphan.
+// RestoreOptions says what to restore. A Target with no name stands for every orphan, and with Trash for the trash too.
 type RestoreOptions struct {
 	Target
 	As, Class     string
@@ -27,8 +27,9 @@ type RestoreOptions struct {
 
 // Restore makes a claim for each volume, and waits until they are Bound.
 func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
-	deadline := time.Now().Add(o.Timeout)
-	s, err := c.settle(ctx, o.Target, deadline)
+	query := o.query()
+	query.SkipTrash = o.Name == "" && !o.Trash
+	s, err := c.readComplete(ctx, query, o.Timeout)
 	if err != nil {
 		return err
 	}
@@ -39,80 +40,66 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	if err != nil {
 		return err
 	}
-	if found := s.find(o.Target); len(found) > 1 {
-		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(found), s.accounts(found[1:]))
+	if found := s.find(o.query()); len(found) > 1 {
+		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(found), s.describeAll(found[1:]))
 	}
-	return errors.Join(c.carryOut(ctx, s, []step{next}, o)...)
+	return errors.Join(c.runSteps(ctx, s, []step{next}, o)...)
 }
 
-func (c *Cluster) restoreAll(ctx context.Context, s survey, o RestoreOptions) error {
-	var restored, failed int
-	for {
-		steps, notes, faults := s.planAll(o)
-		for _, note := range notes {
-			c.say("%s", note)
-		}
-		late := c.carryOut(ctx, s, steps, o)
-		for _, fault := range append(faults, late...) {
-			c.say("Not restored: %v", fault)
-		}
-		restored, failed = restored+len(steps)-len(late), len(faults)+len(late)
-		// Those that are restored make room in the inventories for those that were left out.
-		if s.omitted() == 0 || len(steps) == 0 || len(late) > 0 || o.DryRun || o.Timeout == 0 {
-			break
-		}
-		var err error
-		if s, err = c.settle(ctx, o.Target, time.Now()); err != nil {
-			return err
-		}
+func (c *Cluster) restoreAll(ctx context.Context, s snapshot, o RestoreOptions) error {
+	steps, notes, failures := s.planAll(o)
+	total := len(steps) + len(failures)
+	for _, note := range notes {
+		c.say("%s", note)
 	}
-	if s.omitted() > 0 {
-		c.say("The agents list only so many, and leave out %d; run this again once these are Bound.", s.omitted())
+	failures = append(failures, c.runSteps(ctx, s, steps, o)...)
+	for _, failure := range failures {
+		c.say("Not restored: %v", failure)
 	}
 	switch {
-	case failed > 0:
-		return fmt.Errorf("%d of %s did not come back, for the reasons above; no data was removed", failed, text.Count(restored+failed, "volume"))
-	case restored == 0:
+	case len(failures) > 0:
+		return fmt.Errorf("%d of %s did not come back, for the reasons above; no data was removed", len(failures), text.Count(total, "volume"))
+	case total == 0:
 		c.say("There is nothing to restore.")
 	}
 	return nil
 }
 
-// carryOut returns one error for each step that failed.
-func (c *Cluster) carryOut(ctx context.Context, s survey, steps []step, o RestoreOptions) (faults []error) {
+// runSteps returns one error for each step that failed.
+func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o RestoreOptions) (failures []error) {
 	var waiting []step
 	for _, next := range steps {
 		key := clusterstate.Key(next.claim)
 		if o.DryRun {
-			c.say("Would restore %s from %s.", key, s.account(next.from))
+			c.say("Would restore %s from %s.", key, s.describe(next.from))
 			continue
 		}
-		c.say("Restoring %s from %s.", key, s.account(next.from))
-		switch err := c.create(ctx, &next); {
+		c.say("Restoring %s from %s.", key, s.describe(next.from))
+		switch err := c.createClaim(ctx, &next); {
 		case err != nil:
-			faults = append(faults, err)
-		case next.noClass:
+			failures = append(failures, err)
+		case next.classMissing:
 			class, _ := volume.ClassOf(next.claim)
-			faults = append(faults, fmt.Errorf("claim %s was made, but its class %s does not exist; apply the class, and the claim binds by itself", key, class))
+			failures = append(failures, fmt.Errorf("claim %s was made, but its class %s does not exist; apply the class, and the claim binds by itself", key, class))
 		case o.Timeout > 0:
 			waiting = append(waiting, next)
 		}
 	}
-	return append(faults, c.await(ctx, waiting, o.Timeout)...)
+	return append(failures, c.waitUntilBound(ctx, waiting, o.Timeout)...)
 }
 
-func (c *Cluster) create(ctx context.Context, next *step) error {
-	if next.made {
+func (c *Cluster) createClaim(ctx context.Context, next *step) error {
+	if next.exists {
 		return nil
 	}
 	namespace := next.claim.Namespace
 	claims := c.api.Core.PersistentVolumeClaims(namespace)
-	made, err := claims.Create(ctx, next.claim, metav1.CreateOptions{})
+	created, err := claims.Create(ctx, next.claim, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = c.api.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			c.say("Made namespace %s.", namespace)
-			made, err = claims.Create(ctx, next.claim, metav1.CreateOptions{})
+			created, err = claims.Create(ctx, next.claim, metav1.CreateOptions{})
 		}
 	}
 	switch {
@@ -121,33 +108,35 @@ func (c *Cluster) create(ctx context.Context, next *step) error {
 	case err != nil:
 		return fmt.Errorf("cannot make claim %s: %w; the data is untouched, so put that right and restore it again", clusterstate.Key(next.claim), err)
 	}
-	next.claim = made
+	next.claim = created
 	return nil
 }
 
-// await gives up when no claim has been Bound for a whole timeout, and outlasts a restart of the API server.
-func (c *Cluster) await(ctx context.Context, waiting []step, timeout time.Duration) (faults []error) {
-	for deadline := time.Now().Add(timeout); len(waiting) > 0; {
-		// The first is likely to be done first, so a long list costs few calls.
-		done, fault := c.check(ctx, waiting[0])
+// waitUntilBound gives up when no claim has become Bound for a whole timeout. It polls one claim at a
+// time, in the order of their creation, so a long list costs few calls.
+func (c *Cluster) waitUntilBound(ctx context.Context, steps []step, timeout time.Duration) (failures []error) {
+	deadline := time.Now().Add(timeout)
+	for _, next := range steps {
+		var done bool
+		var failure error
+		_ = wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
+			done, failure = c.checkClaim(ctx, next)
+			return done || time.Now().After(deadline), nil
+		})
 		if done {
-			if waiting, deadline = waiting[1:], time.Now().Add(timeout); fault != nil {
-				faults = append(faults, fault)
-			}
-			continue
+			deadline = time.Now().Add(timeout)
+		} else {
+			failure = fmt.Errorf("claim %s is not Bound yet, and goes on waiting for its data; `storage-provisioner doctor %[1]s` says why", clusterstate.Key(next.claim))
 		}
-		if time.Now().Before(deadline) && kube.Sleep(ctx, pollPeriod) {
-			continue
+		if failure != nil {
+			failures = append(failures, failure)
 		}
-		claim := waiting[0].claim
-		faults = append(faults, fmt.Errorf("claim %s is not Bound yet, and goes on waiting for its data; `storage-provisioner doctor %[1]s` says why", clusterstate.Key(claim)))
-		waiting = waiting[1:]
 	}
-	return faults
+	return failures
 }
 
-// check passes on the claim's warnings. It takes back a claim whose data was purged first.
-func (c *Cluster) check(ctx context.Context, s step) (done bool, fault error) {
+// checkClaim prints the warnings of a claim that is still waiting, and deletes the claim if its data is gone.
+func (c *Cluster) checkClaim(ctx context.Context, s step) (done bool, failure error) {
 	key, claims := clusterstate.Key(s.claim), c.api.Core.PersistentVolumeClaims(s.claim.Namespace)
 	claim, err := claims.Get(ctx, s.claim.Name, metav1.GetOptions{})
 	switch {
@@ -168,7 +157,7 @@ func (c *Cluster) check(ctx context.Context, s step) (done bool, fault error) {
 		return false, nil //nolint:nilerr // the wait goes on without them
 	}
 	for _, event := range events.Items {
-		if !strings.HasSuffix(event.Message, volume.NothingToRestore(claim.Namespace, s.from.Volume).Error()) {
+		if kube.ProblemOf(&event).Code != volume.CodeNothingToRestore {
 			c.say("Waiting for %s. %s", key, event.Message)
 		} else if volume.Waiting(claim) && claims.Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil {
 			return true, fmt.Errorf("%s was purged, or restored by another claim, before claim %s could have it; that claim has been removed again", s.from.Volume, key)

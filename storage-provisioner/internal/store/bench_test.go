@@ -47,7 +47,7 @@ func compareWithCp(b *testing.B, kind string, fill func(dir string)) {
 	for round := 0; b.Loop(); round++ {
 		// ext4 is slow to hand out inodes that were freed just now, so nothing is removed between copies.
 		root := mountImage(b, kind, 16<<30)
-		s, err := Open(root)
+		s, err := Open(root, nil)
 		must(b, err)
 		filled(b, s, "pv", "ns/a")
 		fill(root + "/ns/a")

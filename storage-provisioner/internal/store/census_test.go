@@ -38,19 +38,20 @@ func markOf(t failer, dir string) string {
 	return string(mark)
 }
 
-// census purges what is condemned, and returns "place:mark" for all the data that the store lists. A place
+// census purges what was discarded, and returns "place:mark" for all the data that the store lists. A place
 // is a PV's name, that after "trash/", or the path of a directory with no record. It fails if
 // anything else is on the disk, or a volume is outside its namespace.
 func census(t failer, s *Store) string {
 	t.Helper()
 	must(t, s.Purge(context.Background()))
-	trash, err := s.Trashed()
-	must(t, err)
-	orphans, err := s.Orphans(noPV)
-	must(t, errors.Join(err, errors.Join(s.Problems()...)))
+	must(t, errors.Join(s.Problems()...))
+	var all []Leftover
+	for _, name := range s.Names() {
+		all = append(all, s.Leftovers(name)...)
+	}
 	var places []string
 	accounted := []string{metaFolder + "/" + identityFile, metaFolder + "/" + pendingFolder + "/.", metaFolder + "/" + volumesFolder + "/.", metaFolder + "/" + trashFolder + "/."}
-	for _, left := range append(trash, orphans...) {
+	for _, left := range all {
 		must(t, left.Err)
 		place, dir := left.Volume, left.Path
 		switch {

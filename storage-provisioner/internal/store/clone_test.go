@@ -19,6 +19,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 // portrait describes all that a clone has to keep of each entry of a tree.
@@ -37,10 +39,10 @@ func portrait(t *testing.T, root string) map[string]string {
 			must(t, err)
 			text += fmt.Sprintf(", %d names, sum %x, sparse %v", stat.Nlink, sha256.Sum256(data), stat.Blocks*512 < stat.Size/2)
 		}
-		buffer := make([]byte, maxXattr)
+		buffer := make([]byte, 64<<10)
 		n, _ := unix.Llistxattr(path, buffer)
 		for _, attribute := range slices.Sorted(strings.SplitSeq(string(buffer[:max(n, 0)]), "\x00")) {
-			if n, err := unix.Lgetxattr(path, attribute, buffer); err == nil && !strings.HasPrefix(attribute, xfsACLPrefix) {
+			if n, err := unix.Lgetxattr(path, attribute, buffer); err == nil && !strings.HasPrefix(attribute, "trusted.SGI_ACL_") {
 				text += fmt.Sprintf(", %s=%q", attribute, buffer[:n])
 			}
 		}
@@ -55,12 +57,12 @@ const defaultACL = "\x02\x00\x00\x00" + "\x01\x00\x07\x00\xff\xff\xff\xff" + "\x
 	"\x04\x00\x05\x00\xff\xff\xff\xff" + "\x10\x00\x07\x00\xff\xff\xff\xff" + "\x20\x00\x05\x00\xff\xff\xff\xff"
 
 func plantEveryKind(t *testing.T, dir, outside string) {
-	large := make([]byte, copyChunk+12345)
+	large := make([]byte, safefs.CopyChunk+12345)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
 	for name, text := range map[string]string{"empty": "", "large": string(large), "closed/in/file": "x", "acl/plain": "x", "setuid": "x", "odd \n\xff name": "x"} {
 		write(t, filepath.Join(dir, name), text)
 	}
-	for i := range 3 * copyBatch {
+	for i := range 3 * safefs.CopyBatch {
 		write(t, fmt.Sprint(dir, "/wide/", i), fmt.Sprint(i))
 		must(t, os.Link(fmt.Sprint(dir, "/wide/", i), fmt.Sprint(dir, "/closed/", i)))
 	}
@@ -97,7 +99,7 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 	t.Cleanup(func() {
 		_ = errors.Join(os.Chmod(from.path+"/ns/a/closed/in", 0o755), os.Chmod(to.path+"/ns/b/closed/in", 0o755))
 	})
-	want, progress := portrait(t, from.path+"/ns/a"), &Progress{}
+	want, progress := portrait(t, from.path+"/ns/a"), &safefs.Progress{}
 	must(t, to.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv"))
 	must(t, to.Copy(t.Context(), "new", from, "ns/a", progress))
 	for _, got := range []map[string]string{portrait(t, to.path+"/ns/b"), portrait(t, from.path+"/ns/a")} {
@@ -107,8 +109,8 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 			}
 		}
 	}
-	if progress.Entries.Load() != int64(len(want)-1) || progress.Bytes.Load() < copyChunk || to.IsCopying("pv") {
-		t.Errorf("%d entries and %d bytes were counted; still copying: %v", progress.Entries.Load(), progress.Bytes.Load(), to.IsCopying("pv"))
+	if progress.Entries.Load() != int64(len(want)-1) || progress.Bytes.Load() < safefs.CopyChunk || to.IsCloneSource("pv") {
+		t.Errorf("%d entries and %d bytes were counted; still copying: %v", progress.Entries.Load(), progress.Bytes.Load(), to.IsCloneSource("pv"))
 	}
 	write(t, to.path+"/ns/b/data", "changed")
 	wantFile(t, from.path+"/ns/a/data", "pv")
@@ -128,7 +130,7 @@ func TestCloneOnBtrfsSharesBlocksAndCrossesToAnotherDisk(t *testing.T) {
 	cloneEveryKind(t, s, s)
 	free := func() int64 {
 		must(t, s.Flush())
-		disk, err := FilesystemAt(root)
+		disk, err := safefs.FilesystemAt(root)
 		must(t, err)
 		return disk.Free
 	}
@@ -190,15 +192,15 @@ func TestCloneDoesNotHangOnAPipeSwappedIn(t *testing.T) {
 	}
 }
 
-// wantNoClone checks that a failed copy still holds its source, and leaves nothing once it is undone.
+// wantNoClone checks that a failed copy still holds its source, and leaves nothing once it is rolled back.
 func wantNoClone(t *testing.T, s *Store) {
 	t.Helper()
-	if _, whole, err := s.Arrival("new"); whole || err != nil || !s.IsCopying("pv") {
-		t.Fatalf("whole: %v, %v; the source is held: %v", whole, err, s.IsCopying("pv"))
+	if err := preparePV(s, "new"); !errors.Is(err, ErrFilling) || s.Phase("new") != Filling || !s.IsCloneSource("pv") {
+		t.Fatalf("phase: %v, %v; the source is held: %v", s.Phase("new"), err, s.IsCloneSource("pv"))
 	}
-	must(t, errors.Join(s.Undo("new"), s.Purge(t.Context())))
+	must(t, errors.Join(s.RollBack("new"), s.Purge(t.Context())))
 	trash, _ := os.ReadDir(filepath.Join(s.path, metaFolder, trashFolder))
-	if exists, _ := s.Exists("ns/b"); exists || len(trash) > 0 || s.Has("new") || s.IsCopying("pv") {
+	if exists, _ := s.Exists("ns/b"); exists || len(trash) > 0 || hasRecord(s, "new") || s.IsCloneSource("pv") {
 		t.Fatalf("something is left; the trash has %v", trash)
 	}
 }
@@ -227,13 +229,13 @@ func TestCloneRefusesWhatItCannotCopyWhole(t *testing.T) {
 			t.Cleanup(func() { _ = syscall.Unmount(dir+"/data", 0) })
 		},
 		"ns/a\" cannot be copied": func(dir string) { mount(t, outside, dir, "", syscall.MS_BIND, "") },
-		"deep":                    func(dir string) { must(t, os.MkdirAll(dir+strings.Repeat("/d", maxCopyDepth+1), 0o755)) },
+		"deep":                    func(dir string) { must(t, os.MkdirAll(dir+strings.Repeat("/d", safefs.MaxCopyDepth+1), 0o755)) },
 	} {
 		s, root := fresh(t)
 		filled(t, s, "pv", "ns/a")
 		spoil(root + "/ns/a")
 		err := clone(t.Context(), s, "new", "pv", "ns/b")
-		if wantError(t, err, ErrUncopyable); !strings.Contains(err.Error(), name) {
+		if wantError(t, err, safefs.ErrUncopyable); !strings.Contains(err.Error(), name) {
 			t.Errorf("want %q in %v", name, err)
 		}
 		wantNoClone(t, s)
@@ -248,7 +250,7 @@ func TestCloneThatCannotFitWritesNoData(t *testing.T) {
 	filled(t, s, "pv", "ns/a")
 	write(t, root+"/ns/a/big", string(make([]byte, 5<<20)))
 	noRoom, ok := errors.AsType[NoRoomError](clone(t.Context(), s, "new", "pv", "ns/b"))
-	disk, _ := FilesystemAt(root)
+	disk, _ := safefs.FilesystemAt(root)
 	if !ok || noRoom.Short.Bytes>>20 != 3 || disk.Used > 5<<20+64<<10 {
 		t.Fatalf("got %+v (%v), with %d bytes in use", noRoom.Short, ok, disk.Used)
 	}
@@ -261,7 +263,7 @@ func TestCopyReckonsWithThoseUnderWay(t *testing.T) {
 	}
 	s, root := freshOnTmpfs(t, "size=16m")
 	filled(t, s, "pv", "ns/a")
-	for i := range 3 * copyBatch {
+	for i := range 3 * safefs.CopyBatch {
 		write(t, fmt.Sprint(root, "/ns/a/", i), string(make([]byte, 15<<10)))
 	}
 	var second error
@@ -269,14 +271,14 @@ func TestCopyReckonsWithThoseUnderWay(t *testing.T) {
 	s.step = func() {
 		// By now the first copy has written some of its 6 MiB, and the second alone would fit.
 		if steps++; steps == 3 {
-			for promised := false; !promised; runtime.Gosched() {
-				s.promised.Range(func(_, _ any) bool { promised = true; return false })
+			for reserved := false; !reserved; runtime.Gosched() {
+				s.copies.Range(func(_, _ any) bool { reserved = true; return false })
 			}
 			second = clone(t.Context(), s, "new", "pv", "ns/b")
 		}
 	}
 	must(t, clone(t.Context(), s, "first", "pv", "ns/c"))
-	if _, foreseen := errors.AsType[NoRoomError](second); !foreseen || s.withUnwritten(Usage{}) != (Usage{}) {
+	if _, foreseen := errors.AsType[NoRoomError](second); !foreseen || s.withUnwritten(safefs.Usage{}) != (safefs.Usage{}) {
 		t.Fatalf("got %v", second)
 	}
 }

@@ -10,6 +10,9 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 // atEveryStep crashes operation at its first step, then at its second, and so on, each time on a
@@ -18,7 +21,7 @@ func atEveryStep(t *testing.T, prepare, operation func(*Store), check func(*Stor
 	for n := 0; ; n++ {
 		s, root := fresh(t)
 		prepare(s)
-		crashed := crashAt(s, n, func() { operation(s) })
+		crashed := crashAt(s, n, func() { audited(t, s, func() { operation(s) }) })
 		if n == 0 && !crashed {
 			t.Fatal("the operation has no steps")
 		}
@@ -41,13 +44,13 @@ func TestCrashedCreateIsFinished(t *testing.T) {
 	})
 }
 
-func TestCrashedCreateIsUndone(t *testing.T) {
+func TestCrashedCreateIsRolledBack(t *testing.T) {
 	atEveryStep(t, func(*Store) {}, func(s *Store) {
 		_, _ = create(s, "pv", "ns/a")
-		_ = s.Undo("pv")
+		_ = s.RollBack("pv")
 	}, func(s *Store, root string) {
-		for _, volume := range s.Pending() {
-			must(t, s.Undo(volume))
+		for _, volume := range s.Uncommitted() {
+			must(t, s.RollBack(volume))
 		}
 		wantTree(t, root)
 	})
@@ -55,7 +58,7 @@ func TestCrashedCreateIsUndone(t *testing.T) {
 
 func TestHalfWrittenRecordIsSweptAway(t *testing.T) {
 	s, root := fresh(t)
-	write(t, filepath.Join(root, metaFolder, pendingFolder, "pv.json"+tempSuffix), `{"vers`)
+	write(t, filepath.Join(root, metaFolder, pendingFolder, "pv.json"+safefs.TempSuffix), `{"vers`)
 	if s = reopen(t, s); len(s.Problems()) > 0 {
 		t.Fatal(s.Problems())
 	}
@@ -66,27 +69,27 @@ func TestHalfWrittenRecordIsSweptAway(t *testing.T) {
 var operations = map[string]struct {
 	before, do func(*testing.T, *Store) error
 	// The data's places once it is done, and those that it may have if the claim has gone meanwhile.
-	done   string
-	undone []string
+	done       string
+	rolledBack []string
 }{
 	"create": {nil, func(_ *testing.T, s *Store) error { _, err := create(s, "new", "ns/b/c"); return err }, "new:empty pv:data", []string{"pv:data"}},
 	"clone": {nil, func(t *testing.T, s *Store) error {
-		return errors.Join(clone(t.Context(), s, "new", "pv", "ns/b/c"), s.Offer("new"))
+		return errors.Join(clone(t.Context(), s, "new", "pv", "ns/b/c"), preparePV(s, "new"))
 	}, "new:data pv:data", []string{"pv:data", "pv:data trash/new:data", "new:data pv:data"}},
 	"trash": {nil, trashIfLive, "trash/pv:data", []string{"pv:data", "trash/pv:data"}},
 	"trash an old volume": {
-		func(_ *testing.T, s *Store) error { return forgetByHand(s) },
+		func(_ *testing.T, s *Store) error { return removeRecordByHand(s) },
 		func(_ *testing.T, s *Store) error { return trashUnrecorded(s, "ns/a") }, "trash/old:data", []string{"ns/a:data", "trash/old:data"},
 	},
 	"restore from the trash": {
 		trashIfLive, func(t *testing.T, s *Store) error {
-			return errors.Join(restore(t, s, "new", "pv", "ns/b/c"), s.Offer("new"))
+			return errors.Join(restore(t, s, "new", "pv", "ns/b/c"), preparePV(s, "new"))
 		}, "new:data", []string{"trash/pv:data", "trash/new:data", "new:data"},
 	},
 	"restore an orphan": {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") }, "new:data", []string{"pv:data", "new:data"}},
-	"reuse":             {nil, func(_ *testing.T, s *Store) error { return adopt(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},
-	"discard": {nil, func(t *testing.T, s *Store) error {
-		if left := leftover(t, s, "pv"); left != nil {
+	"reuse":             {nil, func(_ *testing.T, s *Store) error { return reuse(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},
+	"discard": {nil, func(_ *testing.T, s *Store) error {
+		if left := leftover(s, "pv"); left != nil {
 			return s.Discard(*left)
 		}
 		return nil
@@ -103,15 +106,15 @@ func prepareFor(t *testing.T, s *Store, operation string) {
 }
 
 func trashIfLive(_ *testing.T, s *Store) error {
-	if !s.Has("pv") {
+	if !hasRecord(s, "pv") {
 		return nil
 	}
 	return s.Trash("pv", "ns/a")
 }
 
-func forgetByHand(s *Store) error {
+func removeRecordByHand(s *Store) error {
 	err := os.Remove(filepath.Join(s.path, metaFolder, volumesFolder, "pv.json"))
-	_, _ = s.Amend("pv", func(*Claim) {})
+	_ = s.UpdateClaim("pv", Claim{})
 	return err
 }
 
@@ -121,14 +124,14 @@ func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) {
 			t.Run(fmt.Sprint(name, ", still wanted: ", wanted), func(t *testing.T) {
 				atEveryStep(t, func(s *Store) { prepareFor(t, s, name) }, func(s *Store) { must(t, operation.do(t, s)) }, func(s *Store, _ string) {
 					// A purge runs as soon as an agent has started.
-					must(t, s.Purge(t.Context()))
-					want, settle := operation.undone, s.Undo
+					audited(t, s, func() { must(t, s.Purge(t.Context())) })
+					want, end := operation.rolledBack, s.RollBack
 					if wanted {
-						must(t, operation.do(t, s))
-						want, settle = []string{operation.done}, s.Commit
+						audited(t, s, func() { must(t, operation.do(t, s)) })
+						want, end = []string{operation.done}, s.Commit
 					}
-					for _, volume := range s.Pending() {
-						must(t, settle(volume))
+					for _, volume := range s.Uncommitted() {
+						audited(t, s, func() { must(t, end(volume)) })
 					}
 					if got := census(t, s); !slices.Contains(want, got) {
 						t.Fatalf("the root has %q, want one of %q", got, want)
@@ -146,8 +149,8 @@ func TestPurgeAtEveryStepHarmsNothing(t *testing.T) {
 		var purging atomic.Bool
 		s.step = func() {
 			// Where the lock is held, a purge would have to wait.
-			if s.mu.TryLock() {
-				if s.mu.Unlock(); purging.CompareAndSwap(false, true) {
+			if s.ioMu.TryLock() {
+				if s.ioMu.Unlock(); purging.CompareAndSwap(false, true) {
 					must(t, s.Purge(t.Context()))
 					purging.Store(false)
 				}
@@ -161,7 +164,7 @@ func TestPurgeAtEveryStepHarmsNothing(t *testing.T) {
 }
 
 func TestModeAndOwnerSurviveACrashAtEveryStep(t *testing.T) {
-	access := Access{Mode: 0o2750, UID: os.Getuid(), GID: os.Getgid()}
+	access := backend.Access{Mode: 0o2750, UID: os.Getuid(), GID: os.Getgid()}
 	for step, crashed := 0, true; crashed; step++ {
 		s, root := fresh(t)
 		create := func() {

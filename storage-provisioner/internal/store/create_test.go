@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 func TestModesIgnoreTheUmask(t *testing.T) {
@@ -80,8 +82,8 @@ func TestLinkedNamespaceIsNotFollowed(t *testing.T) {
 	write(t, filepath.Join(root, "victim/a/data"), "theirs")
 	must(t, os.Symlink("victim", filepath.Join(root, "ns")))
 	_, err := create(s, "pv", "ns/b")
-	wantError(t, err, errNotDirectory)
-	wantError(t, trashUnrecorded(s, "ns/a"), errNotDirectory)
+	wantError(t, err, safefs.ErrNotDirectory)
+	wantError(t, trashUnrecorded(s, "ns/a"), safefs.ErrNotDirectory)
 	wantTree(t, root, "ns", "victim", "victim/a", "victim/a/data")
 }
 
@@ -111,7 +113,7 @@ func TestConcurrentCreatesAndDeletesShareANamespace(t *testing.T) {
 	wantTree(t, root)
 }
 
-func TestUndoRemovesOnlyAnEmptyPendingDirectory(t *testing.T) {
+func TestRollBackRemovesOnlyAnEmptyPendingDirectory(t *testing.T) {
 	s, root := fresh(t)
 	for _, name := range []string{"empty", "written", "committed", "shared"} {
 		_, err := create(s, name, name+"/a")
@@ -119,9 +121,9 @@ func TestUndoRemovesOnlyAnEmptyPendingDirectory(t *testing.T) {
 	}
 	write(t, filepath.Join(root, "written/a/data"), "x")
 	must(t, s.Commit("committed"))
-	must(t, s.LetGo("shared"))
+	must(t, s.DropRecord("shared"))
 	for _, name := range []string{"empty", "written", "committed", "shared"} {
-		must(t, s.Undo(name))
+		must(t, s.RollBack(name))
 	}
 	wantTree(t, root, "written", "written/a", "written/a/data", "@/volumes/written.json",
 		"committed", "committed/a", "@/volumes/committed.json", "shared", "shared/a")

@@ -15,6 +15,9 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 // failer is what *testing.T and *rapid.T share.
@@ -39,7 +42,7 @@ func wantError(t failer, got, want error) {
 
 func open(t *testing.T, root string) *Store {
 	t.Helper()
-	s, err := Open(root)
+	s, err := Open(root, nil)
 	must(t, err)
 	t.Cleanup(s.Close)
 	return s
@@ -65,7 +68,7 @@ func reopen(t *testing.T, s *Store) *Store {
 	return open(t, s.path)
 }
 
-var anyone = Access{Mode: 0o777, UID: -1, GID: -1}
+var anyone = backend.Access{Mode: 0o777, UID: -1, GID: -1}
 
 func create(s *Store, volume string, paths ...string) (string, error) {
 	return s.Create(volume, claimAt(paths[0]), paths, anyone)
@@ -91,9 +94,9 @@ func trashUnrecorded(s *Store, path string) error {
 
 // emptyTrash is what happens once all of it has expired.
 func emptyTrash(ctx context.Context, s *Store) error {
-	trash, err := s.Trashed()
-	for _, left := range trash {
-		err = errors.Join(err, s.Condemn(left.Item))
+	var err error
+	for _, left := range s.Trashed() {
+		err = errors.Join(err, s.Discard(left))
 	}
 	return errors.Join(err, s.Purge(ctx))
 }
@@ -104,61 +107,63 @@ func linkTo(target, link string) error {
 	return errors.Join(err, os.Symlink(relative, link))
 }
 
-func noPV(string) bool { return false }
-
 // leftover finds what a PV has left, in the trash or not. It returns nil if there is nothing.
-func leftover(t failer, s *Store, volume string) *Leftover {
-	t.Helper()
-	trash, err := s.Trashed()
-	must(t, err)
-	orphans, err := s.Orphans(noPV)
-	must(t, err)
-	for _, left := range append(trash, orphans...) {
-		if left.Volume == volume {
-			return &left
-		}
+func leftover(s *Store, volume string) *Leftover {
+	if found := s.Leftovers(volume); len(found) > 0 {
+		return &found[0]
 	}
 	return nil
 }
 
 // clone does what an agent does, also after a crash.
 func clone(ctx context.Context, s *Store, volume, source string, paths ...string) error {
-	_, whole, err := s.Arrival(volume)
+	_, err := s.PreparePV(volume)
 	if errors.Is(err, ErrNoRecord) {
-		err = s.BeginClone(volume, claimAt(paths[0]), paths, source)
-	}
-	if whole || err != nil {
+		if err := s.BeginClone(volume, claimAt(paths[0]), paths, source); err != nil {
+			return err
+		}
+	} else if !errors.Is(err, ErrFilling) {
 		return err
 	}
 	record, err := s.Record(source)
 	if err != nil {
 		return err
 	}
-	return s.Copy(ctx, volume, s, record.Path, &Progress{})
+	return s.Copy(ctx, volume, s, record.Path, &safefs.Progress{})
 }
 
 // restore, too, does what an agent does.
 func restore(t failer, s *Store, volume, source string, paths ...string) error {
-	if _, _, err := s.Arrival(volume); !errors.Is(err, ErrNoRecord) {
+	if record, err := s.PreparePV(volume); err == nil && record.Origin.Kind == "" {
+		// The claim has asked for data only since its empty volume was created.
+		must(t, s.RollBack(volume))
+	} else if !errors.Is(err, ErrNoRecord) {
 		return err
 	}
-	left := leftover(t, s, source)
+	left := leftover(s, source)
 	if left == nil {
 		return ErrGone
 	}
 	return s.Restore(volume, claimAt(paths[0]), paths, *left)
 }
 
-func adopt(s *Store, volume, path string) error {
-	if s.Has(volume) {
+func preparePV(s *Store, volume string) error {
+	_, err := s.PreparePV(volume)
+	return err
+}
+
+func hasRecord(s *Store, volume string) bool { return s.Phase(volume) != NoRecord }
+
+func reuse(s *Store, volume, path string) error {
+	if hasRecord(s, volume) {
 		_, err := create(s, volume, path)
 		return err
 	}
-	left, err := s.At(path, claimAt(path).Namespace)
+	left, err := s.LeftoverAt(path, claimAt(path).Namespace)
 	if err != nil {
 		return err
 	}
-	return s.Adopt(volume, claimAt(path), left)
+	return s.Reuse(volume, claimAt(path), left)
 }
 
 func write(t failer, path, text string) {

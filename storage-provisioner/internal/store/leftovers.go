@@ -3,120 +3,116 @@
 package store
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 )
 
-// Leftover is data that has no PV: an item of the trash, or an orphan.
+// Leftover is data that may have no PV: a trash item, a Committed volume or an unrecorded directory.
 type Leftover struct {
-	Record               // without the claim's labels and annotations
-	Item       string    // "" for an orphan
-	Deleted    time.Time // zero for an orphan
-	Unrecorded bool      // all that is known of it is its path
+	Record               // without the claim's labels and annotations; do not edit its AccessModes
+	Item       string    // its name in the trash, or "" if it is not in the trash
+	Deleted    time.Time // zero if it is not in the trash
+	Unrecorded bool      // only its path is known, and Volume is a stand-in name
 	Err        error     // why its record cannot be read
 }
 
-// Trashed lists what could be restored from the trash, oldest first.
-func (s *Store) Trashed() (found []Leftover, err error) {
-	l, err := s.enter()
-	if err != nil {
-		return nil, err
+// newLeftover guesses the claim from the path if the record does not name the claim.
+func newLeftover(volume string, record Record, err error) *Leftover {
+	record.Volume, record.Claim.Labels, record.Claim.Annotations = volume, nil, nil
+	if elements := strings.Split(record.Path, "/"); record.Version == 0 && len(elements) > 1 {
+		record.Claim.Namespace = elements[0]
+		record.Claim.Name, _, _ = strings.Cut(elements[1], "_") // a claim's name has no underscore
 	}
-	defer l.close()
-	items, err := s.looseItems(l)
-	found, listed := slices.Grow(found, len(items)), make(map[string]bool, len(items))
-	for _, i := range items {
-		if !i.data || !i.record {
-			continue
-		}
-		left := s.summarize(l.trash, i.name, i.volume)
-		if left.Item, left.Deleted = i.name, i.deleted; !errors.Is(left.Err, fs.ErrNotExist) {
-			found, listed[i.name] = append(found, left), true
-		}
-	}
-	for key := range s.summaries.Range {
-		if _, _, isItem := parseItem(key.(string)); isItem && !listed[key.(string)] {
-			s.summaries.Delete(key)
-		}
-	}
-	return found, err
+	return &Leftover{Record: record, Err: err}
 }
 
-// Orphans lists the committed volumes that have no PV, and then the directories that are where a
-// volume would be and that no record covers. Only the caller can know if a PV points at any of them.
-func (s *Store) Orphans(hasPV func(volume string) bool) (found []Leftover, err error) {
-	l, err := s.enter()
-	if err != nil {
-		return nil, err
-	}
-	defer l.close()
-	for _, volume := range s.Committed() {
-		if hasPV(volume) {
-			continue
-		}
-		if left := s.summarize(l.volumes, volume, volume); !errors.Is(left.Err, fs.ErrNotExist) {
-			found = append(found, left)
-		}
-	}
-	namespaces, err := l.root.names()
-	for _, namespace := range namespaces {
-		found = append(found, s.unrecordedIn(l, namespace)...)
-	}
-	return found, err
-}
-
-func (s *Store) unrecordedIn(l layout, namespace string) (found []Leftover) {
-	if !validPath(namespace) {
-		return nil
-	}
-	folder, err := l.root.openAcrossMounts(namespace)
-	if err != nil {
-		return nil
-	}
-	defer folder.close()
-	entries, _ := folder.file.ReadDir(0)
-	for _, entry := range entries {
-		if p := path.Join(namespace, entry.Name()); entry.IsDir() && !s.Covers(p) {
-			claim, _, _ := strings.Cut(entry.Name(), "_")
-			found = append(found, Leftover{Record: Record{Volume: s.nameFor(p), Path: p, Claim: Claim{Namespace: namespace, Name: claim}}, Unrecorded: true})
-		}
-	}
-	return found
-}
-
-// nameFor stands in for the PV's name of a directory that has no record.
-func (s *Store) nameFor(path string) string {
+// standInName replaces the PV name for a directory that has no record.
+func (s *Store) standInName(path string) string {
 	sum := sha256.Sum256([]byte(s.id + "/" + path))
 	return fmt.Sprintf("dir-%x", sum[:6])
 }
 
-// summarize reads a good record only once. A bad one may be repaired.
-func (s *Store) summarize(folder dir, name, volume string) Leftover {
-	if record, ok := s.summaries.Load(name); ok {
-		return Leftover{Record: record.(Record)}
-	}
-	record, err := readRecord(folder, name+recordSuffix, volume)
-	record.Volume, record.Claim.Labels, record.Claim.Annotations = volume, nil, nil
-	if err == nil {
-		s.summaries.Store(name, record)
-	}
-	return Leftover{Record: record, Err: err}
+// Leftovers returns the restorable trash items of a name, oldest first, and then its Committed record
+// or its unrecorded directory. Only the caller can tell whether a PV still points at the last two.
+func (s *Store) Leftovers(volume string) []Leftover {
+	return s.list(func(x *index) []*Leftover { return slices.Clone(x.byName[volume]) })
 }
 
-// ClaimOf returns all that is known of a leftover's claim.
-func (s *Store) ClaimOf(left Leftover) (Claim, error) {
-	l, err := s.enter()
-	if err != nil {
-		return Claim{}, err
+// Trashed lists the restorable trash items, oldest first.
+func (s *Store) Trashed() []Leftover {
+	return s.list(func(x *index) []*Leftover {
+		return slices.DeleteFunc(slices.Collect(maps.Values(x.leftovers)), func(left *Leftover) bool { return left.Item == "" })
+	})
+}
+
+// Names lists every name for which Leftovers may return something.
+func (s *Store) Names() []string {
+	return queryScanned(s, func(x *index) []string { return slices.Collect(maps.Keys(x.byName)) })
+}
+
+// NamesOfClaim lists, in sorted order, the names of the leftovers of a claim.
+func (s *Store) NamesOfClaim(namespace, claim string) (names []string) {
+	for _, left := range s.list(func(x *index) []*Leftover { return slices.Clone(x.byClaim[namespace+"/"+claim]) }) {
+		names = append(names, left.Volume)
 	}
-	defer l.close()
-	record, err := s.recordOf(l, left)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// queryScanned is query after the first Rescan. If that Rescan fails, the next lookup tries again.
+func queryScanned[T any](s *Store, get func(*index) T) T {
+	if !s.scanned.Load() {
+		_ = s.Rescan()
+	}
+	return query(s, get)
+}
+
+// list copies and sorts the leftovers that get selects, without the trash items that are held.
+func (s *Store) list(get func(*index) []*Leftover) []Leftover {
+	selected := queryScanned(s, func(x *index) []*Leftover {
+		return slices.DeleteFunc(get(x), func(left *Leftover) bool { return x.held[left.Item] > 0 })
+	})
+	slices.SortFunc(selected, func(a, b *Leftover) int {
+		if a.Item == "" || b.Item == "" {
+			return cmp.Compare(b.Item, a.Item)
+		}
+		return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.Item, b.Item))
+	})
+	found := make([]Leftover, len(selected))
+	for i, left := range selected {
+		found[i] = *left
+	}
+	return found
+}
+
+// LeftoverAt returns what Reuse would take at a path, or fs.ErrNotExist if nothing is on the disk
+// there. The caller must make sure that no PV points at the path.
+func (s *Store) LeftoverAt(path, namespace string) (Leftover, error) {
+	if !inNamespace(path, namespace) {
+		return Leftover{}, invalidPath(path)
+	}
+	return readLayout(s, func(l layout) (Leftover, error) {
+		if err := l.root.CheckDirectory(path); errors.Is(err, fs.ErrNotExist) {
+			return Leftover{}, err
+		}
+		if volumes := query(s, func(x *index) []string { return slices.Clone(x.at[path]) }); len(volumes) > 0 {
+			record, err := s.findRecord(l, volumes[0])
+			return Leftover{Record: record}, err
+		}
+		return Leftover{Record: Record{Path: path, Claim: Claim{Namespace: namespace}}, Unrecorded: true}, nil
+	})
+}
+
+// ClaimOf reads a leftover's claim from the disk, with its labels and annotations.
+func (s *Store) ClaimOf(left Leftover) (Claim, error) {
+	record, err := readLayout(s, func(l layout) (Record, error) { return s.recordOf(l, left) })
 	return record.Claim, err
 }
 
@@ -125,34 +121,16 @@ func (s *Store) recordOf(l layout, left Leftover) (record Record, err error) {
 	case left.Unrecorded:
 		record = left.Record
 	case left.Item != "":
-		record, err = readRecord(l.trash, left.Item+recordSuffix, left.Volume)
+		record, err = readItem(l, left.Item)
 	default:
-		record, err = s.peek(l, left.Volume)
+		record, err = s.findRecord(l, left.Volume)
 	}
 	return record, missingIsGone(err)
 }
 
-// Discard gives a leftover up to the next Purge. Of an adopted directory it drops the record, but
-// only once somebody else has removed the directory.
-func (s *Store) Discard(left Leftover) error {
-	if left.Item != "" {
-		return s.Condemn(left.Item)
+func missingIsGone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNoRecord) {
+		return ErrGone
 	}
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	if left.Unrecorded {
-		return s.trash(l, "", left.Path, newItem(""))
-	}
-	item := newItem(left.Volume)
-	err = s.trashRecorded(l, left.Volume, left.Path, item)
-	if errors.Is(err, ErrAdopted) && errors.Is(lookAt(l.root, left.Path), fs.ErrNotExist) {
-		return s.abandon(l, left.Record)
-	} else if err != nil {
-		return missingIsGone(err)
-	}
-	s.step()
-	return s.Condemn(item)
+	return err
 }

@@ -17,8 +17,8 @@ import (
 
 // modelled is all that the model knows of a volume.
 type modelled struct {
-	namespace, mark  string
-	trashed, adopted bool
+	namespace, mark      string
+	trashed, neverDelete bool
 }
 
 // machine runs a store beside a map from PV names to what they should hold.
@@ -38,7 +38,7 @@ func TestRandomLivesMatchASimpleModel(t *testing.T) {
 		root, err := os.MkdirTemp(scratch, "")
 		must(t, err)
 		m := &machine{model: map[string]modelled{}}
-		m.s, err = Open(root)
+		m.s, err = Open(root, nil)
 		must(t, err)
 		defer func() { m.s.Close() }()
 		t.Repeat(map[string]func(*rapid.T){
@@ -51,16 +51,16 @@ func TestRandomLivesMatchASimpleModel(t *testing.T) {
 // survive does what an agent does: after each crash it starts again, purges, and repeats the operation.
 func (m *machine) survive(t *rapid.T, operation func()) {
 	for crashes := 0; crashes < 2; crashes++ {
-		if !crashAt(m.s, rapid.IntRange(0, 8).Draw(t, "crash at"), operation) {
+		if !crashAt(m.s, rapid.IntRange(0, 8).Draw(t, "crash at"), func() { audited(t, m.s, operation) }) {
 			return
 		}
 		m.s.Close()
 		var err error
-		m.s, err = Open(m.s.path)
+		m.s, err = Open(m.s.path, nil)
 		must(t, err)
-		must(t, m.s.Purge(t.Context()))
+		audited(t, m.s, func() { must(t, m.s.Purge(t.Context())) })
 	}
-	operation()
+	audited(t, m.s, operation)
 }
 
 func (m *machine) pick(t *rapid.T, fits func(modelled) bool) (string, modelled) {
@@ -95,7 +95,7 @@ func (m *machine) dir(t *rapid.T, volume string) string {
 }
 
 func (m *machine) add(t *rapid.T, volume string, v modelled) {
-	must(t, m.s.Commit(volume))
+	audited(t, m.s, func() { must(t, m.s.Commit(volume)) })
 	m.model[volume] = v
 }
 
@@ -107,7 +107,7 @@ func (m *machine) create(t *rapid.T) {
 		must(t, err)
 	})
 	if rapid.IntRange(0, 3).Draw(t, "claim deleted") == 3 {
-		m.survive(t, func() { must(t, m.s.Undo(volume)) })
+		m.survive(t, func() { must(t, m.s.RollBack(volume)) })
 		return
 	}
 	m.add(t, volume, modelled{namespace: namespace, mark: "empty"})
@@ -131,12 +131,12 @@ func (m *machine) clone(t *rapid.T) {
 func (m *machine) trash(t *rapid.T) {
 	volume, v := m.pick(t, inPlace)
 	path := m.dir(t, volume)
-	if v.adopted {
-		wantError(t, m.s.Trash(volume, path), ErrAdopted)
+	if v.neverDelete {
+		wantError(t, m.s.Trash(volume, path), ErrNeverDelete)
 		return
 	}
 	m.survive(t, func() {
-		if m.s.Has(volume) {
+		if hasRecord(m.s, volume) {
 			must(t, m.s.Trash(volume, path))
 		}
 	})
@@ -162,21 +162,21 @@ func (m *machine) reuse(t *rapid.T) {
 	source, v := m.pick(t, inPlace)
 	volume, _ := m.next(t, v.namespace)
 	path := m.dir(t, source)
-	m.survive(t, func() { must(t, adopt(m.s, volume, path)) })
+	m.survive(t, func() { must(t, reuse(m.s, volume, path)) })
 	delete(m.model, source)
-	v.adopted = true
+	v.neverDelete = true
 	m.add(t, volume, v)
 }
 
 // discard is also what expiry does to the trash.
 func (m *machine) discard(t *rapid.T) {
 	volume, v := m.pick(t, anywhere)
-	if v.adopted {
-		wantError(t, m.s.Discard(*leftover(t, m.s, volume)), ErrAdopted)
+	if v.neverDelete {
+		wantError(t, m.s.Discard(*leftover(m.s, volume)), ErrNeverDelete)
 		return
 	}
 	m.survive(t, func() {
-		if left := leftover(t, m.s, volume); left != nil {
+		if left := leftover(m.s, volume); left != nil {
 			must(t, m.s.Discard(*left))
 		}
 		must(t, m.s.Purge(t.Context()))
@@ -185,6 +185,7 @@ func (m *machine) discard(t *rapid.T) {
 }
 
 func (m *machine) check(t *rapid.T) {
+	wantIndexMatchesDisk(t, m.s)
 	var want []string
 	for volume, v := range m.model {
 		if v.trashed {

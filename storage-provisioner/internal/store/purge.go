@@ -3,148 +3,101 @@
 package store
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"io"
+	"io/fs"
+	"maps"
 	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
-const (
-	// maxDepth bounds the directories that a purge holds open, however deep a tree is.
-	maxDepth = 32
-	// batchSize bounds its memory, however wide a directory is.
-	batchSize = 512
-)
-
-// Condemn gives an item of the trash up to the next Purge, by removing its record. So an item with
-// a record is always whole. It fails with ErrGone if a restore has got there first.
-func (s *Store) Condemn(item string) error {
-	_, volume, ok := parseItem(item)
-	if !ok {
-		return ErrGone
+// Discard leaves a leftover's data in the trash without a record, for the next Purge to remove. It
+// returns ErrGone if a restore came first. For a NeverDelete volume it returns ErrNeverDelete, unless
+// the directory has been removed by hand; then it drops the record.
+func (s *Store) Discard(left Leftover) error {
+	switch {
+	case left.Item != "":
+		return s.withLayout(func(l layout) error { return s.discardItem(l, left.Item) })
+	case left.Unrecorded:
+		return s.withLayout(func(l layout) error { return s.trash(l, newRecord("", left.Path, left.Claim, Origin{}), newItem("")) })
 	}
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	release, err := s.hold(item)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if _, err := readRecord(l.trash, item+recordSuffix, volume); err != nil {
-		return missingIsGone(err)
-	}
-	s.step()
-	return l.trash.unlink(item + recordSuffix)
-}
-
-// Purge removes the items of the trash that have no record, and the records that have no item. It
-// can be stopped anywhere and called again. What cannot be removed does not hold up the rest.
-func (s *Store) Purge(ctx context.Context) error {
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	items, err := s.looseItems(l)
-	items = slices.DeleteFunc(items, func(i item) bool { return i.data && i.record })
-	if err != nil || len(items) == 0 {
-		return err
-	}
-	// Or a loss of power could bring a record back beside half of its data.
-	if err := l.trash.sync(); err != nil {
-		return err
-	}
-	var errs []error
-	for _, i := range items {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if i.data {
-			errs = append(errs, s.removeItem(ctx, l, i.name))
-		} else if _, err := readRecord(l.trash, i.name+recordSuffix, i.volume); err == nil {
-			errs = append(errs, l.trash.unlink(i.name+recordSuffix))
-		}
-	}
-	return errors.Join(errs...)
-}
-
-func (s *Store) removeItem(ctx context.Context, l layout, item string) error {
-	return (&remover{ctx: ctx, step: s.step}).remove(l.trash, item, 0)
-}
-
-// remover deletes one untrusted tree.
-type remover struct {
-	ctx  context.Context
-	step func()
-	top  dir // the tree's own directory, to which subtrees at maxDepth are moved up
-}
-
-func (r *remover) remove(parent dir, name string, depth int) error {
-	r.step()
-	if err := parent.unlink(name); !errors.Is(err, unix.EISDIR) {
-		return ignoreMissing(err)
-	}
-	// Trying rmdir before going in finds every mount point, also on kernels where open cannot.
-	if err := parent.rmdir(name); errors.Is(err, unix.EBUSY) {
-		return parent.wrap("remove", name, errMount)
-	} else if !errors.Is(err, unix.ENOTEMPTY) {
-		return ignoreMissing(err)
-	}
-	if depth == maxDepth {
-		return parent.moveDirectory(name, r.top, rand.Text())
-	}
-	if err := r.empty(parent, name, depth); err != nil {
-		return ignoreMissing(err)
-	}
-	return ignoreMissing(parent.rmdir(name))
-}
-
-// empty reads a directory again until a pass removes nothing, because a listing may skip entries
-// while they are being removed, and because subtrees are moved up into the top one.
-func (r *remover) empty(parent dir, name string, depth int) error {
-	// Only an agent that is not root needs this; if it fails, the removal says why.
-	_ = parent.chmod(name, privateMode)
-	for {
-		d, err := parent.open(name)
-		if err != nil {
+	return missingIsGone(s.withRecord(left.Volume, func(l layout, record Record) error {
+		item := newItem(left.Volume)
+		err := s.checkAndTrash(l, record, left.Path, item)
+		if errors.Is(err, ErrNeverDelete) && errors.Is(l.root.CheckDirectory(left.Path), fs.ErrNotExist) {
+			return s.dropRecordAndParents(l, record)
+		} else if err != nil {
 			return err
 		}
-		if depth == 0 {
-			r.top = d
-		}
-		removed, err := r.pass(d, depth)
-		d.close()
-		if removed == 0 || r.ctx.Err() != nil {
-			return cmp.Or(r.ctx.Err(), err)
-		}
-	}
+		s.step()
+		return s.discardItem(l, item)
+	}))
 }
 
-// pass removes what it can of d's entries, and returns how many went and the first failure.
-func (r *remover) pass(d dir, depth int) (removed int, failure error) {
-	for {
-		names, err := d.file.Readdirnames(batchSize)
-		if errors.Is(err, io.EOF) {
-			return removed, failure
-		} else if err != nil {
-			return 0, err
-		}
-		for _, name := range names {
-			if err := r.ctx.Err(); err != nil {
-				return 0, err
-			}
-			if err := r.remove(d, name, depth+1); err != nil {
-				failure = cmp.Or(failure, err)
-			} else {
-				removed++
-			}
-		}
+// discardItem removes a trash item's record. That happens before Purge touches the data, so an item
+// with a record is always whole.
+func (s *Store) discardItem(l layout, item string) error {
+	defer s.step()
+	s.ioMu.Lock()
+	defer s.ioMu.Unlock()
+	if _, _, ok := parseItem(item); !ok || s.index.held[item] > 0 {
+		return ErrGone
 	}
+	_, err := readItem(l, item)
+	if err == nil {
+		err = l.trash.Unlink(item + recordSuffix)
+	}
+	return errors.Join(missingIsGone(err), s.refreshItem(l, item))
+}
+
+// Purge removes the trash items that are known to lack their record or their data. It can be
+// interrupted and called again. An item that cannot be removed does not stop the others.
+func (s *Store) Purge(ctx context.Context) error {
+	return s.withLayout(func(l layout) error {
+		items := query(s, func(x *index) map[string]parts {
+			items := maps.Clone(x.incomplete)
+			maps.DeleteFunc(items, func(item string, found parts) bool { return x.held[item] > 0 || x.awaitsRecord(item, found) })
+			return items
+		})
+		if len(items) == 0 {
+			return nil
+		}
+		// Without this sync, a power loss could bring a record back beside half of its data.
+		if err := l.trash.File.Sync(); err != nil {
+			return err
+		}
+		var errs []error
+		for _, item := range slices.Sorted(maps.Keys(items)) {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			if err := s.withHold(l, item, func() error { return s.purgeItem(ctx, l, item, items[item]) }); !errors.Is(err, ErrGone) {
+				errs = append(errs, err)
+			}
+		}
+		return errors.Join(errs...)
+	})
+}
+
+// awaitsRecord reports whether an item is the data of a volume whose record has yet to move to the trash.
+func (x *index) awaitsRecord(item string, found parts) bool {
+	_, volume, _ := parseItem(item)
+	return found.data && x.entries[volume].phase != NoRecord
+}
+
+// purgeItem removes a held item, unless the disk shows that the item is no longer as expected.
+func (s *Store) purgeItem(ctx context.Context, l layout, item string, expected parts) error {
+	s.ioMu.Lock()
+	err := s.refreshItem(l, item)
+	keep := err != nil || s.index.incomplete[item] != expected || s.index.awaitsRecord(item, expected)
+	s.ioMu.Unlock()
+	if keep {
+		return err
+	} else if expected.data {
+		return l.trash.RemoveTree(ctx, item, s.step)
+	}
+	// A record that cannot be read is left untouched.
+	if _, unreadable := readItem(l, item); unreadable == nil {
+		err = l.trash.Unlink(item + recordSuffix)
+	}
+	return err
 }

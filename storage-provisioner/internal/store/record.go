@@ -4,27 +4,18 @@ package store
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 const (
 	formatVersion = 1
-	kindDirectory = "directory"
 	recordSuffix  = ".json"
-	tempSuffix    = ".tmp"
-)
-
-var (
-	// ErrNoRecord means that no record names a PV.
-	ErrNoRecord = errors.New("the volume has no record")
-	// ErrNewerFormat marks a file that a later release wrote.
-	ErrNewerFormat = errors.New("was written by a newer storage-provisioner and is left untouched; run that version again")
-	// ErrDamaged marks a file of ours that cannot be understood.
-	ErrDamaged = errors.New("is damaged and is left untouched, with its data; restore the file from a backup")
 )
 
 // Record ties a directory to the one PV that may remove it.
@@ -33,14 +24,14 @@ type Record struct {
 	Kind    string    `json:"kind"`
 	Volume  string    `json:"volume"`  // the PV's name
 	Path    string    `json:"path"`    // relative to the root
-	Created time.Time `json:"created"` // when its present claim got it
+	Created time.Time `json:"created"` // when the current claim got the volume
 	Claim   Claim     `json:"claim"`
 	Origin  Origin    `json:"origin,omitzero"`
 
-	// Adopted marks a directory that was there before its volume, and is never removed.
-	Adopted bool `json:"adopted,omitempty"`
-	// Displaced tells a path that is rightly outside the claim's namespace from a damaged one.
-	// An administrator can bind a PV to any claim.
+	// NeverDelete marks a directory that existed before its volume and was taken over by Reuse.
+	NeverDelete bool `json:"adopted,omitempty"`
+	// Displaced says that Path is outside the claim's namespace because an administrator bound the
+	// PV to another claim, and not because the record is damaged.
 	Displaced bool `json:"displaced,omitempty"`
 }
 
@@ -48,9 +39,9 @@ type Record struct {
 type Origin struct {
 	Kind   string `json:"kind"`
 	Volume string `json:"volume,omitempty"` // the PV that had the data
-	Item   string `json:"item,omitempty"`   // the item of the trash that becomes the directory
-	// Offered is set before the PV is made. Without it, no pod can have written to the data.
-	Offered bool `json:"offered,omitempty"`
+	Item   string `json:"item,omitempty"`   // the trash item that is renamed to the volume's path
+	// PVRequested is set before the PV is created. While it is false, no pod can have used the data.
+	PVRequested bool `json:"offered,omitempty"`
 }
 
 // The kinds of Origin.
@@ -61,10 +52,12 @@ const (
 )
 
 func newRecord(volume, path string, claim Claim, origin Origin) Record {
-	return Record{Version: formatVersion, Kind: kindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim, Origin: origin}
+	return Record{Version: formatVersion, Kind: backend.KindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim, Origin: origin}
 }
 
-// Claim is what it takes to make a volume's claim again without the cluster.
+func (r Record) isFilling() bool { return r.Origin.Kind == Cloned && r.Origin.Item == "" }
+
+// Claim holds what is needed to recreate a volume's PersistentVolumeClaim without the cluster.
 type Claim struct {
 	Namespace   string            `json:"namespace"`
 	Name        string            `json:"name"`
@@ -75,18 +68,16 @@ type Claim struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 
-	// A manifest can be applied to a claim again only if these two are as they were.
+	// These two are immutable, so the original manifest applies to a recreated claim only if they match.
 	CloneOf           string `json:"cloneOf,omitempty"`
 	ClassInAnnotation bool   `json:"classInAnnotation,omitempty"`
 
-	TrashRetention string `json:"trashRetention,omitempty"` // its class's, if that has one
+	TrashRetention string `json:"trashRetention,omitempty"` // the class's trashRetention, as a Go duration
 }
 
 // decode reads the version first, since a later format may give a field another type.
 func decode(data []byte, into any) error {
-	var header struct {
-		Version int `json:"version"`
-	}
+	var header struct{ Version int }
 	switch err := json.Unmarshal(data, &header); {
 	case err != nil, header.Version < 1:
 		return ErrDamaged
@@ -98,58 +89,58 @@ func decode(data []byte, into any) error {
 	return nil
 }
 
-// parseRecord also returns the path of a record that it rejects, if one can be made out, so that
+// parseRecord also returns the path of a record that it rejects, if the path is readable, so that
 // the directory stays protected.
 func parseRecord(data []byte, volume string) (Record, error) {
 	var record Record
 	err := decode(data, &record)
 	switch {
 	case err != nil:
-	case record.Volume != volume, record.Kind == "", !record.staysInBounds():
+	case record.Volume != volume, record.Kind == "", !record.hasValidPaths():
 		err = ErrDamaged
-	case record.Kind != kindDirectory:
+	case backend.For(record.Kind, nil) == nil:
 		err = ErrNewerFormat
 	default:
 		return record, nil
 	}
-	var salvaged struct {
-		Path string `json:"path"`
-	}
+	var salvaged struct{ Path string }
 	if json.Unmarshal(data, &salvaged) != nil || !validPath(salvaged.Path) {
 		return Record{}, err
 	}
 	return Record{Path: salvaged.Path}, err
 }
 
-func (r Record) staysInBounds() bool {
-	if _, _, ok := parseItem(r.Origin.Item); !ok && r.Origin.Item != "" {
-		return false
-	}
-	return inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path)
+func (r Record) hasValidPaths() bool {
+	_, _, validItem := parseItem(r.Origin.Item)
+	return (validItem || r.Origin.Item == "") && (inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path))
 }
 
-func writeRecord(folder dir, file string, record Record) error {
+func writeRecord(folder safefs.Dir, file string, record Record) error {
 	record.Displaced = !inNamespace(record.Path, record.Claim.Namespace)
-	data, err := json.Marshal(record)
+	return writeJSON(folder, file, record)
+}
+
+func writeJSON(folder safefs.Dir, file string, value any) error {
+	data, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return folder.writeFile(file, append(data, '\n'))
+	return folder.WriteFile(file, append(data, '\n'))
 }
 
-func readRecord(folder dir, file, volume string) (Record, error) {
-	data, err := folder.readFile(file)
+func readRecord(folder safefs.Dir, file, volume string) (Record, error) {
+	data, err := folder.ReadFile(file)
 	if err != nil {
 		return Record{}, err
 	}
 	record, err := parseRecord(data, volume)
 	if err != nil {
-		err = fmt.Errorf("the record %s %w", folder.path(file), err)
+		err = fmt.Errorf("the record %s %w", folder.Path(file), err)
 	}
 	return record, err
 }
 
-// validPath accepts clean relative paths that stay clear of the root's dot-names.
+// validPath accepts clean relative paths that do not begin with a dot, as the store's own folder does.
 func validPath(path string) bool {
 	return fs.ValidPath(path) && !strings.HasPrefix(path, ".") && !strings.ContainsRune(path, 0)
 }

@@ -53,7 +53,7 @@ func TestUnreadableRecordKeepsItsDataAndStopsNothingElse(t *testing.T) {
 			_, err := create(s, "pvc-1", "shop/db")
 			wantError(t, err, want)
 			if folder == pendingFolder {
-				wantError(t, s.Undo("pvc-1"), want)
+				wantError(t, s.RollBack("pvc-1"), want)
 				wantError(t, s.Commit("pvc-1"), want)
 			}
 			filled(t, s, "pvc-3", "shop/other")
@@ -84,7 +84,7 @@ func TestRepairedRecordWorksWithoutARestart(t *testing.T) {
 func TestRecordRemovedByHandFreesItsPath(t *testing.T) {
 	for name, notice := range map[string]func(*Store){
 		"trash":  func(s *Store) { wantError(t, s.Trash("pv", "ns/a"), ErrNoRecord) },
-		"undo":   func(s *Store) { must(t, s.Undo("pv")) },
+		"undo":   func(s *Store) { must(t, s.RollBack("pv")) },
 		"commit": func(s *Store) { must(t, s.Commit("pv")) },
 		"create": func(*Store) {},
 	} {
@@ -93,7 +93,7 @@ func TestRecordRemovedByHandFreesItsPath(t *testing.T) {
 		must(t, err)
 		must(t, os.Remove(filepath.Join(root, metaFolder, pendingFolder, "pv.json")))
 		must(t, os.Remove(filepath.Join(root, "ns/a")))
-		if notice(s); s.Has("pv") != (name == "create") {
+		if notice(s); hasRecord(s, "pv") != (name == "create") {
 			t.Errorf("%s: the record is still indexed", name)
 		}
 		filled(t, s, "pv", "ns/a")
@@ -131,14 +131,13 @@ func FuzzRecord(f *testing.F) {
 func TestRecordFollowsItsClaimEvenToAnotherNamespace(t *testing.T) {
 	s, _ := fresh(t)
 	filled(t, s, "pv", "shop/db")
-	before := leftover(t, s, "pv")
-	_, err := s.Amend("pv", func(c *Claim) { c.Namespace, c.UID, c.Size = "bank", "2", "2Gi" })
-	must(t, err)
-	if after := leftover(t, s, "pv"); after.Claim.Size != "2Gi" || !after.Created.After(before.Created) {
+	before := leftover(s, "pv")
+	must(t, s.UpdateClaim("pv", Claim{Namespace: "bank", Name: "db", UID: "2", Size: "2Gi"}))
+	if after := leftover(s, "pv"); after.Claim.Size != "2Gi" || !after.Created.After(before.Created) {
 		t.Fatalf("got %+v", after)
 	}
 	wantError(t, s.Restore("new", claimAt("shop/db"), nil, *before), ErrOtherNamespace)
-	wantError(t, adopt(s, "new", "shop/db"), ErrOtherNamespace)
+	wantError(t, reuse(s, "new", "shop/db"), ErrOtherNamespace)
 	s = reopen(t, s)
 	must(t, s.Trash("pv", "shop/db"))
 	wantError(t, restore(t, s, "new", "pv", "shop/db"), ErrOtherNamespace)
@@ -151,7 +150,7 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "root")
 	must(t, os.CopyFS(root, os.DirFS("testdata/root-v1")))
 	s := open(t, root)
-	if pending := s.Pending(); len(pending) != 1 || !s.IsCopying("pvc-bound") || s.ID() != "5sh7xbngpzvuutrcee4byccvvx" {
+	if pending := s.Uncommitted(); len(pending) != 1 || !s.IsCloneSource("pvc-bound") || s.ID() != "5sh7xbngpzvuutrcee4byccvvx" {
 		t.Fatalf("root %s has %q pending", s.ID(), pending)
 	}
 	must(t, errors.Join(clone(t.Context(), s, "pvc-half-cloned", "pvc-bound", "shop/half"), s.Commit("pvc-half-cloned")))
@@ -159,7 +158,7 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	if got := census(t, s); got != want {
 		t.Fatalf("got %q", got)
 	}
-	deleted := leftover(t, s, "pvc-deleted")
+	deleted := leftover(s, "pvc-deleted")
 	claim, err := s.ClaimOf(*deleted)
 	if must(t, err); deleted.Deleted.Year() != 2026 || !reflect.DeepEqual(claim, Claim{
 		Namespace: "shop", Name: "deleted", UID: "deleted", Class: "standard", Size: "1Gi", AccessModes: []string{"ReadWriteOnce"},
@@ -167,7 +166,7 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	}) {
 		t.Fatalf("got %+v, deleted %v", claim, deleted.Deleted)
 	}
-	wantError(t, s.Trash("pvc-adopted", "shop/adopted"), ErrAdopted)
+	wantError(t, s.Trash("pvc-adopted", "shop/adopted"), ErrNeverDelete)
 	must(t, errors.Join(restore(t, s, "new", "pvc-old", "shop/old"), s.Trash("pvc-bound", "shop/bound")))
 	wantFile(t, root+"/shop/old/data", "old")
 }
@@ -180,10 +179,10 @@ func TestReadingARecordWhileItIsCommittedLosesNothing(t *testing.T) {
 		must(t, err)
 		var committing sync.WaitGroup
 		committing.Go(func() { _ = s.Commit(volume) })
-		for pending := true; pending && err == nil; _, pending = s.PendingPath(volume) {
+		for pending := true; pending && err == nil; pending = s.Phase(volume) == Pending {
 			_, err = s.Record(volume)
 		}
-		if committing.Wait(); err != nil || !s.Has(volume) {
+		if committing.Wait(); err != nil || !hasRecord(s, volume) {
 			t.Fatalf("%s: %v", volume, err)
 		}
 	}

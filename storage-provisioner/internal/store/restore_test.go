@@ -22,11 +22,11 @@ func TestRestoreThatRacesThePurgeGetsAllOrNothing(t *testing.T) {
 			filled(t, s, "pv", "ns/a")
 			plant(t, root+"/ns/a", "data")
 			must(t, s.Trash("pv", "ns/a"))
-			left := *leftover(t, s, "pv")
+			left := *leftover(s, "pv")
 			var restored error
 			outer := func() { restored = s.Restore("new", claimAt("ns/a"), []string{"ns/a"}, left) }
 			inner := func() {
-				_ = s.Condemn(left.Item)
+				_ = s.Discard(left)
 				must(t, s.Purge(t.Context()))
 			}
 			if !restoreFirst {
@@ -59,7 +59,7 @@ func TestOnlyOneOfManyClaimsRestoresTheSameData(t *testing.T) {
 		if trashed {
 			must(t, s.Trash("pv", "ns/a"))
 		}
-		left := *leftover(t, s, "pv")
+		left := *leftover(s, "pv")
 		var claims sync.WaitGroup
 		for i := range 8 {
 			claims.Go(func() {
@@ -89,8 +89,8 @@ func TestRestoreGivesNoLinkAndNothingEmpty(t *testing.T) {
 	for _, volume := range []string{"link", "trashed-link", "missing"} {
 		wantError(t, restore(t, s, "new", volume, "ns/new"), ErrUnusable)
 	}
-	wantError(t, adopt(s, "new", "ns/link"), ErrUnusable)
-	if s.Has("new") {
+	wantError(t, reuse(s, "new", "ns/link"), ErrUnusable)
+	if hasRecord(s, "new") {
 		t.Fatal("a record was made")
 	}
 }
@@ -118,18 +118,18 @@ func TestClaimThatAsksForDataLateIsNotGivenItsEmptyVolume(t *testing.T) {
 	wantFile(t, root+"/ns/a/data", "pv")
 }
 
-func TestAdoptedMountIsNeverRemoved(t *testing.T) {
+func TestReusedMountIsNeverRemoved(t *testing.T) {
 	if outsideSandbox(t, 0) {
 		return
 	}
 	s, root := fresh(t)
 	host := t.TempDir()
 	mount(t, host, root+"/ns/a", "", syscall.MS_BIND, "")
-	must(t, errors.Join(adopt(s, "pv", "ns/a"), s.Undo("pv"), restore(t, s, "new", "pv", "ns/b"), s.Commit("new")))
-	wantError(t, s.Trash("new", "ns/a"), ErrAdopted)
+	must(t, errors.Join(reuse(s, "pv", "ns/a"), s.RollBack("pv"), restore(t, s, "new", "pv", "ns/b"), s.Commit("new")))
+	wantError(t, s.Trash("new", "ns/a"), ErrNeverDelete)
 	wantError(t, trashUnrecorded(s, "ns/a"), ErrShared)
-	wantError(t, s.Discard(*leftover(t, s, "new")), ErrAdopted)
-	must(t, errors.Join(syscall.Unmount(root+"/ns/a", 0), os.Remove(root+"/ns/a"), s.Discard(*leftover(t, s, "new"))))
+	wantError(t, s.Discard(*leftover(s, "new")), ErrNeverDelete)
+	must(t, errors.Join(syscall.Unmount(root+"/ns/a", 0), os.Remove(root+"/ns/a"), s.Discard(*leftover(s, "new"))))
 	must(t, s.Purge(t.Context()))
 	wantTree(t, root)
 }
@@ -138,10 +138,11 @@ func TestOldVolumeWithAnyNameCanBeRestored(t *testing.T) {
 	for _, name := range []string{"pvc-1", "a.json", "a.json.tmp", strings.Repeat("long", 63)} {
 		s, root := fresh(t)
 		plant(t, root+"/flat", "data")
+		wantError(t, s.UpdateClaim(name, Claim{}), ErrNoRecord)
 		must(t, s.TrashUnrecorded("flat", name, time.Now(), claimAt("ns/flat")))
 		s = reopen(t, s)
-		trash, err := s.Trashed()
-		if must(t, errors.Join(err, s.Purge(t.Context()))); len(trash) != 1 {
+		trash := s.Trashed()
+		if must(t, s.Purge(t.Context())); len(trash) != 1 {
 			t.Fatalf("%s: the trash has %+v", name, trash)
 		}
 		must(t, errors.Join(s.Restore("new", claimAt("ns/a"), []string{"ns/a"}, trash[0]), s.Commit("new")))
@@ -151,19 +152,19 @@ func TestOldVolumeWithAnyNameCanBeRestored(t *testing.T) {
 	}
 }
 
-func TestUndoKeepsDataThatAPodMayHaveSeen(t *testing.T) {
-	for offered, want := range map[bool]string{false: "trash/copy:data trash/new:data", true: "copy:data new:data"} {
+func TestRollBackKeepsDataThatAPodMayHaveSeen(t *testing.T) {
+	for requested, want := range map[bool]string{false: "trash/copy:data trash/new:data", true: "copy:data new:data"} {
 		s, root := fresh(t)
 		filled(t, s, "pv", "ns/a")
 		plant(t, root+"/ns/a", "data")
 		must(t, errors.Join(clone(t.Context(), s, "copy", "pv", "ns/b"), s.Trash("pv", "ns/a"), restore(t, s, "new", "pv", "ns/a")))
-		if offered {
-			must(t, errors.Join(s.Offer("copy"), s.Offer("new")))
+		if requested {
+			must(t, errors.Join(preparePV(s, "copy"), preparePV(s, "new")))
 		}
 		s = reopen(t, s)
-		must(t, errors.Join(s.Undo("copy"), s.Undo("new")))
+		must(t, errors.Join(s.RollBack("copy"), s.RollBack("new")))
 		if got := census(t, s); got != want {
-			t.Errorf("offered: %v: got %q", offered, got)
+			t.Errorf("requested: %v: got %q", requested, got)
 		}
 	}
 }

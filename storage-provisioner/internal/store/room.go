@@ -4,99 +4,93 @@ package store
 
 import (
 	"cmp"
-	"math"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-// With less than this, a volume could be made but nothing could be written to it.
+// With less free space than this, a volume could be created but nothing could be written to it.
 const (
 	minFreeBytes  = 1 << 20
 	minFreeInodes = 16
 )
 
-// NoRoomError is ENOSPC, foreseen.
+// NoRoomError is an ENOSPC that was predicted before anything was written.
 type NoRoomError struct {
-	Need  Usage // what was to be written
-	Short Usage // what would have to be freed for it
+	Need  safefs.Usage // what was to be written
+	Short safefs.Usage // how much would have to be freed first
 }
 
 func (NoRoomError) Error() string { return unix.ENOSPC.Error() }
 
 func (NoRoomError) Unwrap() error { return unix.ENOSPC }
 
-// CheckRoom returns the reason, if there is one, why no volume can be made now. It writes nothing.
+// CheckRoom returns an error if no volume can be created now. It writes nothing.
 func (s *Store) CheckRoom() error {
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	if err := unix.Faccessat(l.root.fd, ".", unix.W_OK, 0); err != nil {
-		return l.root.wrap("write to", "", err)
-	}
-	return s.checkRoom(l.root, Usage{})
+	return s.withLayout(func(l layout) error {
+		return cmp.Or(l.root.Wrap("write to", "", unix.Faccessat(l.root.FD, ".", unix.W_OK, 0)), s.checkRoom(safefs.Usage{}))
+	})
 }
 
-// Shortfall returns what would have to be freed for a volume that takes need.
-func (s *Store) Shortfall(need Usage) (Usage, error) { return s.shortfall(s.lock, need) }
+// Shortfall returns how much would have to be freed for a volume of the size need.
+func (s *Store) Shortfall(need safefs.Usage) (safefs.Usage, error) {
+	return readLayout(s, func(layout) (safefs.Usage, error) { return s.shortfall(need) })
+}
 
-// Flush waits until the disk has caught up. Until then btrfs does not count removed files as free.
-func (s *Store) Flush() error { return s.lock.wrap("sync", "", unix.Syncfs(s.lock.fd)) }
+// Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
+func (s *Store) Flush() error { return s.withLayout(flush) }
 
-func (s *Store) checkRoom(root dir, need Usage) error {
-	short, err := s.shortfall(root, need)
-	if err == nil && short != (Usage{}) {
-		return root.wrap("write to", "", NoRoomError{need, short})
+func flush(l layout) error { return l.root.Wrap("sync", "", unix.Syncfs(l.root.FD)) }
+
+func (s *Store) checkRoom(need safefs.Usage) error {
+	short, err := s.shortfall(need)
+	if err == nil && short != (safefs.Usage{}) {
+		return s.lock.Wrap("write to", "", NoRoomError{need, short})
 	}
 	return err
 }
 
-// shortfall leaves out the blocks reserved for root, which a pod's user cannot have.
-func (s *Store) shortfall(root dir, need Usage) (short Usage, err error) {
-	var disk unix.Statfs_t
-	if err := unix.Fstatfs(root.fd, &disk); err != nil {
-		return Usage{}, root.wrap("statfs", "", err)
+// shortfall does not count the blocks reserved for the root user, which a pod's user cannot have.
+func (s *Store) shortfall(need safefs.Usage) (short safefs.Usage, err error) {
+	disk, err := safefs.FilesystemAt(s.path)
+	if disk.Free > 0 {
+		s.rootReserve.Store(disk.Size - disk.Used - disk.Free)
+	} else if disk.Ext4 {
+		// A pod that runs as root can use the reserve, and freed blocks refill that first. The default is 5%.
+		disk.Free = min(0, disk.Size-disk.Used-cmp.Or(s.rootReserve.Load(), disk.Size/20))
 	}
-	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(disk.Bsize)) }
-	free := bytes(disk.Bavail)
-	if free > 0 {
-		s.reserved.Store(bytes(disk.Bfree) - free)
-	} else if uint32(disk.Type) == unix.EXT4_SUPER_MAGIC {
-		// A pod that runs as root eats into the reserve, which is refilled first. It is a twentieth by default.
-		free = min(0, bytes(disk.Bfree)-cmp.Or(s.reserved.Load(), bytes(disk.Blocks/20)))
-	}
-	if need != (Usage{}) {
+	if need != (safefs.Usage{}) {
 		need = s.withUnwritten(need)
 	}
 	// A filesystem with no fixed number of blocks or inodes reports a total of zero.
-	if disk.Blocks > 0 {
-		short.Bytes = max(0, need.Bytes+minFreeBytes-free)
+	if disk.Size != 0 {
+		short.Bytes = max(0, need.Bytes+minFreeBytes-disk.Free)
 	}
-	if disk.Files > 0 {
-		short.Inodes = max(0, need.Inodes+minFreeInodes-int64(min(disk.Ffree, math.MaxInt64/2)))
+	if disk.Inodes != 0 {
+		short.Inodes = max(0, need.Inodes+minFreeInodes-disk.FreeInodes)
 	}
-	return short, nil
+	return short, s.lock.Wrap("statfs", "", err)
 }
 
-// promise checks that a copy fits beside those under way, and has later ones reckon with it until release.
-func (s *Store) promise(root dir, copying *Progress) (release func(), err error) {
-	s.promising.Lock()
-	defer s.promising.Unlock()
-	if err := s.checkRoom(root, *copying.Total.Load()); err != nil {
-		return func() {}, err
+// reserveRoom checks that a copy fits beside the running copies, and makes later checks count it.
+func (s *Store) reserveRoom(progress *safefs.Progress) error {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	err := s.checkRoom(*progress.Total.Load())
+	if err == nil {
+		s.copies.Store(progress, true)
 	}
-	s.promised.Store(copying, true)
-	return func() { s.promised.Delete(copying) }, nil
+	return err
 }
 
-// withUnwritten adds what the copies under way are yet to write.
-func (s *Store) withUnwritten(need Usage) Usage {
-	for key := range s.promised.Range {
-		copying := key.(*Progress)
-		total := copying.Total.Load()
-		need.Bytes += max(0, total.Bytes-copying.Bytes.Load())
-		need.Inodes += max(0, total.Inodes-copying.Entries.Load())
+// withUnwritten adds what the running copies have yet to write.
+func (s *Store) withUnwritten(need safefs.Usage) safefs.Usage {
+	for key := range s.copies.Range {
+		progress := key.(*safefs.Progress)
+		total := progress.Total.Load()
+		need.Bytes += max(0, total.Bytes-progress.Bytes.Load())
+		need.Inodes += max(0, total.Inodes-progress.Entries.Load())
 	}
 	return need
 }

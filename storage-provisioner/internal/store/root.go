@@ -3,9 +3,8 @@
 package store
 
 import (
-	"bytes"
+	"cmp"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 const (
@@ -27,117 +28,151 @@ const (
 	parentMode  = 0o755
 )
 
-// ErrBusy means that another agent has the root open.
-var ErrBusy = errors.New("another storage-provisioner is using it")
-
 type identity struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
 }
 
-// layout is a root's folders, open for the length of one operation.
-type layout struct {
-	root, pending, volumes, trash dir
-}
+// layout holds a root's folders open for the length of one operation.
+type layout struct{ root, meta, pending, volumes, trash safefs.Dir }
 
-func openLayout(root, meta dir, open func(dir, string) (dir, error)) (l layout, err error) {
-	var errs [4]error
-	l.root, errs[0] = root.open(".")
-	l.pending, errs[1] = open(meta, pendingFolder)
-	l.volumes, errs[2] = open(meta, volumesFolder)
-	l.trash, errs[3] = open(meta, trashFolder)
-	for _, err := range errs {
-		if err != nil {
-			l.close()
-			return layout{}, err
-		}
-	}
-	return l, nil
-}
-
-func (l layout) close() {
-	for _, d := range []dir{l.root, l.pending, l.volumes, l.trash} {
-		d.close()
-	}
-}
-
-func (l layout) folderOf(e entry) dir {
-	if e.pending {
+func (l layout) folderOf(phase Phase) safefs.Dir {
+	if phase.Uncommitted() {
 		return l.pending
 	}
 	return l.volumes
 }
 
-func ensurePrivate(d dir, name string) (dir, error) { return d.ensure(name, privateMode) }
+// Check returns ErrRootChanged if the store has to be closed and opened again, or else any error
+// that prevents opening the root's folders.
+func (s *Store) Check() error { return s.withLayout(func(layout) error { return nil }) }
 
-func ensureParent(d dir, name string) (dir, error) { return d.ensure(name, parentMode) }
-
-// lockRoot locks the directory itself and not a file in it, which works on a full or read-only disk.
-func lockRoot(path string) (dir, error) {
-	if err := makeRoot(path); err != nil {
-		return dir{}, err
-	}
-	root, err := openRoot(path)
-	if err != nil {
-		return dir{}, err
-	}
-	if err := unix.Flock(root.fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		root.close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			err = ErrBusy
+// withLayout runs an operation, and then reports the names that changed. It opens the root again by
+// its path, as a pod would, so that no operation works on a disk that was swapped or a closed store.
+func (s *Store) withLayout(operation func(layout) error) error {
+	var l layout
+	defer func() {
+		for _, folder := range []safefs.Dir{l.root, l.meta, l.pending, l.volumes, l.trash} {
+			folder.Close()
 		}
-		return dir{}, root.wrap("lock", "", err)
+		for name := range s.index.takeChanged() {
+			if s.changed != nil {
+				s.changed(name)
+			}
+		}
+	}()
+	if err := s.openLayout(&l); errors.Is(err, fs.ErrNotExist) {
+		return ErrRootChanged
+	} else if err != nil {
+		return err
 	}
-	return root, nil
+	return operation(l)
 }
 
-// makeRoot is os.MkdirAll, but durable and whatever the umask.
-func makeRoot(path string) error {
-	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+// readLayout is withLayout for an operation that has a result.
+func readLayout[T any](s *Store, operation func(layout) (T, error)) (result T, err error) {
+	err = s.withLayout(func(l layout) error {
+		result, err = operation(l)
+		return err
+	})
+	return result, err
+}
+
+func (s *Store) openLayout(l *layout) (err error) {
+	if l.root, err = safefs.OpenRoot(s.path); err != nil {
 		return err
 	}
-	if err := makeRoot(filepath.Dir(path)); err != nil {
+	if l.meta, err = l.root.Open(metaFolder); err != nil {
 		return err
 	}
-	parent, err := openRoot(filepath.Dir(path))
+	if id, err := readID(l.meta); id != s.id {
+		return cmp.Or(err, ErrRootChanged)
+	}
+	locked, err := s.lock.File.Stat()
 	if err != nil {
 		return err
 	}
-	defer parent.close()
-	root, err := parent.ensure(filepath.Base(path), parentMode)
-	root.close()
-	return err
+	if current, err := l.root.File.Stat(); err != nil || !os.SameFile(current, locked) {
+		return ErrRootChanged
+	}
+	var errs [3]error
+	l.pending, errs[0] = l.meta.Open(pendingFolder)
+	l.volumes, errs[1] = l.meta.Open(volumesFolder)
+	l.trash, errs[2] = l.meta.Open(trashFolder)
+	return cmp.Or(errs[:]...)
 }
 
-func encodeID(id string) []byte {
-	data, _ := json.Marshal(identity{Version: formatVersion, ID: id}) // a string cannot fail
-	return append(data, '\n')
-}
-
-// readID runs in every operation, so it does not parse a file that is exactly as expected.
-func readID(meta dir, expected string) (string, error) {
-	data, err := meta.readFile(identityFile)
+// ensureLayout creates whatever is missing of the store's own files, and returns the root's ID.
+func ensureLayout(root safefs.Dir) (string, error) {
+	meta, err := root.Ensure(metaFolder, privateMode)
 	if err != nil {
 		return "", err
 	}
-	if expected != "" && bytes.Equal(data, encodeID(expected)) {
-		return expected, nil
+	defer meta.Close()
+	id, err := readID(meta)
+	if errors.Is(err, fs.ErrNotExist) {
+		id = strings.ToLower(rand.Text())
+		err = writeJSON(meta, identityFile, identity{Version: formatVersion, ID: id})
+	}
+	for _, name := range []string{pendingFolder, volumesFolder, trashFolder} {
+		if err == nil {
+			var folder safefs.Dir
+			folder, err = meta.Ensure(name, privateMode)
+			folder.Close()
+		}
+	}
+	return id, err
+}
+
+// ensureRoot opens path. It creates missing directories durably, ignoring the umask.
+func ensureRoot(path string) (safefs.Dir, error) {
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return safefs.OpenRoot(path)
+	}
+	parent, err := ensureRoot(filepath.Dir(filepath.Clean(path)))
+	if err != nil {
+		return safefs.Dir{}, err
+	}
+	defer parent.Close()
+	return parent.Ensure(filepath.Base(path), parentMode)
+}
+
+func readID(meta safefs.Dir) (string, error) {
+	data, err := meta.ReadFile(identityFile)
+	if err != nil {
+		return "", err
 	}
 	var root identity
-	if err = decode(data, &root); err == nil && root.ID == "" {
-		err = ErrDamaged
-	}
-	if err != nil {
-		return "", fmt.Errorf("%s %w", meta.path(identityFile), err)
+	if err := decode(data, &root); err != nil || root.ID == "" {
+		return "", fmt.Errorf("%s %w", meta.Path(identityFile), cmp.Or(err, ErrDamaged))
 	}
 	return root.ID, nil
 }
 
-func ensureID(meta dir) (string, error) {
-	id, err := readID(meta, "")
-	if !errors.Is(err, fs.ErrNotExist) {
-		return id, err
+// SetReady sets or clears a flag that IsReady sees from another process. The flag is an fcntl lock
+// on the root, so it needs no port and no free space, and the kernel clears it when the agent dies.
+func (s *Store) SetReady(ready bool) error {
+	lock := unix.Flock_t{Type: unix.F_UNLCK}
+	if ready {
+		lock.Type = unix.F_RDLCK
 	}
-	id = strings.ToLower(rand.Text())
-	return id, meta.writeFile(identityFile, encodeID(id))
+	// Control keeps the descriptor valid if the store is closed during the call.
+	file, err := s.lock.File.SyscallConn()
+	if err != nil {
+		return err
+	}
+	closed := file.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_SETLK, &lock) })
+	return s.lock.Wrap("lock", "", cmp.Or(closed, err))
+}
+
+// IsReady reports whether an agent has the root at path open and has called SetReady.
+func IsReady(path string) (bool, error) {
+	root, err := safefs.OpenRoot(path)
+	if err != nil {
+		return false, err
+	}
+	defer root.Close()
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	err = unix.FcntlFlock(uintptr(root.FD), unix.F_OFD_GETLK, &lock)
+	return err == nil && lock.Type != unix.F_UNLCK, root.Wrap("test the lock on", "", err)
 }

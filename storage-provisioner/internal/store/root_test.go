@@ -4,15 +4,19 @@ package store
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 func TestRootAdmitsOneStoreAndKeepsItsID(t *testing.T) {
 	s, root := fresh(t)
-	_, err := Open(root)
+	_, err := Open(root, nil)
 	wantError(t, err, ErrBusy)
 	other, _ := fresh(t)
 	if again := reopen(t, s); again.ID() != s.ID() || other.ID() == s.ID() {
@@ -52,7 +56,7 @@ func TestUnreadableIdentityIsLeftAlone(t *testing.T) {
 		root := t.TempDir()
 		file := filepath.Join(root, metaFolder, identityFile)
 		write(t, file, text)
-		_, err := Open(root)
+		_, err := Open(root, nil)
 		wantError(t, err, want)
 		wantFile(t, file, text)
 	}
@@ -91,7 +95,7 @@ func TestReadOnlyDiskRefusesAndRecovers(t *testing.T) {
 	_, err := create(s, "pv2", "ns/b")
 	wantError(t, err, syscall.EROFS)
 	wantError(t, s.Trash("pv", "ns/a"), syscall.EROFS)
-	if s.Has("pv2") || !s.Has("pv") {
+	if hasRecord(s, "pv2") || !hasRecord(s, "pv") {
 		t.Fatal("a failed operation changed the records")
 	}
 	must(t, syscall.Mount("", root, "", syscall.MS_REMOUNT, ""))
@@ -114,4 +118,47 @@ func TestReadyFlagFallsWithTheStore(t *testing.T) {
 	}
 	s.Close()
 	want(false)
+}
+
+func TestClosedStoreUsesNoDescriptor(t *testing.T) {
+	s, root := fresh(t)
+	var users sync.WaitGroup
+	calls := []func() error{s.Flush, s.CheckRoom, s.Check, s.Rescan, func() error { return s.SetReady(true) }, func() error {
+		_, err := s.Shortfall(safefs.Usage{})
+		return err
+	}}
+	for _, call := range calls {
+		users.Go(func() { _ = call() })
+	}
+	s.Close()
+	users.Wait()
+	open(t, root) // this store is likely to get the same descriptor number
+	for i, call := range calls {
+		if call() == nil {
+			t.Errorf("call %d works on a closed store", i)
+		}
+	}
+	_, err := create(s, "pv", "ns/a")
+	wantError(t, err, fs.ErrClosed)
+	if ready, err := IsReady(root); ready || err != nil {
+		t.Fatalf("ready: %v, %v", ready, err)
+	}
+}
+
+func TestCheckRefusesAFolderThatOperationsCannotUse(t *testing.T) {
+	if outsideSandbox(t, 0) {
+		return
+	}
+	for _, folder := range []string{pendingFolder, volumesFolder, trashFolder} {
+		s, root := fresh(t)
+		path := filepath.Join(root, metaFolder, folder)
+		mount(t, t.TempDir(), path, "", syscall.MS_BIND, "")
+		wantError(t, s.Check(), safefs.ErrMount)
+		must(t, syscall.Unmount(path, 0))
+		must(t, s.Check())
+		must(t, os.Remove(path))
+		wantError(t, s.Check(), ErrRootChanged)
+		must(t, os.Symlink(".", path))
+		wantError(t, s.Check(), safefs.ErrNotDirectory)
+	}
 }

@@ -1,176 +1,140 @@
 //go:build linux
 
-// Package store keeps one root: its volumes' directories, their records and the trash. It is the
-// only code that touches the disk, and it knows nothing of Kubernetes. The layout is described
-// in docs/data-safety.md.
+// Package store manages one root: its volumes, their records and the trash. It is the only code
+// that changes a root, and it knows nothing of Kubernetes. docs/data-safety.md describes the layout.
 package store
 
 import (
 	"errors"
-	"io/fs"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-// Store is an open, locked root. It is safe for concurrent use, provided that the calls for any
-// one volume come one at a time.
+var (
+	// ErrBusy means that another agent has the root open.
+	ErrBusy = errors.New("another storage-provisioner is using it")
+	// ErrRootChanged means that the root's path no longer leads to the root that was opened.
+	ErrRootChanged = errors.New("the root was emptied, unmounted or replaced")
+	// ErrNoRecord means that no record names a PV.
+	ErrNoRecord = errors.New("the volume has no record")
+	// ErrNewerFormat marks a file that a later release wrote.
+	ErrNewerFormat = errors.New("was written by a newer storage-provisioner and is left untouched; run that version again")
+	// ErrDamaged marks a record or identity file that cannot be parsed.
+	ErrDamaged = errors.New("is damaged and is left untouched, with its data; restore the file from a backup")
+	// ErrNoFreePath means that all the candidate paths for a new volume are taken.
+	ErrNoFreePath = errors.New("every path for it is taken")
+	// ErrFilling means that a clone cannot have a PV yet.
+	ErrFilling = errors.New("the clone's copy is not complete")
+	// ErrShared means that a directory is at, above or below the path of another volume's record.
+	ErrShared = errors.New("another volume's record covers it")
+	// ErrNeverDelete means that a directory existed before its volume, and is therefore kept.
+	ErrNeverDelete = errors.New("the directory was adopted, and is never removed")
+	// ErrGone means that a leftover has been purged, or taken by another claim, since it was listed.
+	ErrGone = errors.New("it has just been purged, or restored for another claim")
+	// ErrUnusable means that a leftover's directory is missing, or has been replaced by a link or a file.
+	ErrUnusable = errors.New("is missing or is not a directory")
+	// ErrOtherNamespace means that a leftover belongs to another namespace than the claim that asks for it.
+	ErrOtherNamespace = errors.New("holds another namespace's data")
+)
+
+// Store is an open, locked root. It is safe for concurrent use, provided that the calls that change
+// any one volume come one at a time.
 type Store struct {
-	path     string
-	id       string
-	lock     dir
-	locked   fs.FileInfo
+	path, id string
+	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
 	problems []error
+	changed  func(volume string)
+	step     func() // called between the changes that make up an operation; tests simulate a crash there
 
-	// step is called between the changes that make up an operation. Tests crash the store there.
-	step func()
+	// ioMu makes one short step on the disk atomic with the matching update of the index.
+	// Lookups do not take ioMu, so they do not wait for a disk that hangs.
+	ioMu    sync.Mutex
+	index   *index
+	scanned atomic.Bool // whether a Rescan has succeeded
 
-	mu    sync.Mutex
-	index index
-
-	summaries sync.Map     // item or PV name to Record, for the leftovers that have been listed
-	reserved  atomic.Int64 // bytes that the disk keeps for root, or 0 if that has not been seen
-	promising sync.Mutex
-	promised  sync.Map // the *Progress of each copy that has been found to fit
+	rootReserve atomic.Int64 // the bytes that the filesystem keeps for the root user, or 0 if unknown
+	reserving   sync.Mutex   // makes checking a copy's room and adding it to copies one step
+	copies      sync.Map     // the *safefs.Progress of each running copy that has reserved room
 }
 
-// Open locks the root at path, making it if need be, and finishes what a kill left half done.
-func Open(path string) (*Store, error) {
-	lock, err := lockRoot(path)
+// Open locks the root at path, creating it if necessary, and finishes the moves that a crash
+// interrupted. Unless changed is nil, the store calls it with each name for which Phase or
+// Leftovers may have a new answer. Any method may make that call as it returns, with no lock held.
+func Open(path string, changed func(volume string)) (*Store, error) {
+	lock, err := ensureRoot(path)
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{path: path, lock: lock, index: newIndex(), step: func() {}}
-	if err := s.load(); err != nil {
+	// Locking the directory itself, and not a file in it, works on a full or read-only disk.
+	if err = syscall.Flock(lock.FD, syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
+		err = ErrBusy
+	}
+	if err != nil {
+		err = lock.Wrap("lock", "", err)
+	} else if s.id, err = ensureLayout(lock); err == nil {
+		err = s.withLayout(s.load)
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
+	s.changed, s.problems = changed, slices.DeleteFunc(s.problems, func(err error) bool { return err == nil })
 	return s, nil
 }
 
-func (s *Store) load() (err error) {
-	if s.locked, err = s.lock.file.Stat(); err != nil {
-		return err
-	}
-	meta, err := ensurePrivate(s.lock, metaFolder)
-	if err != nil {
-		return err
-	}
-	defer meta.close()
-	if s.id, err = ensureID(meta); err != nil {
-		return err
-	}
-	l, err := openLayout(s.lock, meta, ensurePrivate)
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	if err := errors.Join(s.loadRecords(l.pending, true), s.loadRecords(l.volumes, false)); err != nil {
-		return err
-	}
-	inTrash, _ := l.trash.names()
-	removeUnfinishedWrites(l.trash, inTrash)
-	s.finishArrivals(l)
-	return s.finishTrashing(l)
-}
-
-func (s *Store) loadRecords(folder dir, pending bool) error {
-	files, err := folder.file.Readdirnames(0)
-	if err != nil {
-		return err
-	}
-	removeUnfinishedWrites(folder, files)
-	for _, file := range files {
-		if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
-			record, err := readRecord(folder, file, volume)
-			if err != nil {
+// load runs before the store is shared, so it does not need ioMu.
+func (s *Store) load(l layout) error {
+	for _, phase := range []Phase{Pending, Committed} {
+		files, err := listAndClean(l.folderOf(phase))
+		if err != nil {
+			return err
+		}
+		for _, file := range files {
+			if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
+				record, err := readRecord(l.folderOf(phase), file, volume)
 				s.problems = append(s.problems, err)
+				s.setRecord(l, volume, phase, record, err)
 			}
-			s.index.put(volume, entryOf(record, pending))
 		}
 	}
-	return nil
+	for _, volume := range s.Uncommitted() {
+		if record, err := s.reload(l, volume); err == nil && record.Origin.Kind != "" {
+			_, err = s.finishMove(l, record)
+			s.problems = append(s.problems, err)
+		}
+	}
+	files, err := listAndClean(l.trash)
+	if err == nil {
+		s.finishTrashing(l, itemsOf(files))
+	}
+	return err
 }
 
-func removeUnfinishedWrites(folder dir, files []string) {
+// listAndClean lists a folder, and removes the temporary files of interrupted writes from it.
+func listAndClean(folder safefs.Dir) ([]string, error) {
+	files, err := folder.Names()
 	for _, file := range files {
-		if strings.HasSuffix(file, recordSuffix+tempSuffix) {
-			_ = folder.unlink(file) // harmless if it stays
+		if strings.HasSuffix(file, recordSuffix+safefs.TempSuffix) {
+			_ = folder.Unlink(file) // the file is harmless if it stays
 		}
 	}
+	return files, err
 }
 
-// Close releases the root's lock.
-func (s *Store) Close() { s.lock.close() }
+// Close releases the root's lock. Later calls that need the disk fail.
+func (s *Store) Close() { s.lock.Close() }
 
 // Path returns the root's path, as it was given to Open.
 func (s *Store) Path() string { return s.path }
 
-// ID tells this root from any other that is, or was, at the same path.
+// ID distinguishes this root from any other root that is, or was, at the same path.
 func (s *Store) ID() string { return s.id }
 
-// Problems lists the records that Open could not read. Their data is kept.
+// Problems lists the records that Open could not read or finish. Their data is kept.
 func (s *Store) Problems() []error { return s.problems }
-
-// Has reports whether a record, readable or not, names the PV.
-func (s *Store) Has(volume string) bool {
-	_, ok := s.entry(volume)
-	return ok
-}
-
-// Covers reports whether any record names path, or a directory above or below it.
-func (s *Store) Covers(path string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.index.overlaps(path) > 0
-}
-
-// HasPathlessRecord reports whether a record is too damaged to tell which directory it protects.
-func (s *Store) HasPathlessRecord() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.index.at[""] > 0
-}
-
-// Pending lists the volumes that were made, wholly or in part, and whose PV has not been seen.
-func (s *Store) Pending() []string { return s.volumes(func(e entry) bool { return e.pending }) }
-
-// Committed lists the other volumes.
-func (s *Store) Committed() []string { return s.volumes(func(e entry) bool { return !e.pending }) }
-
-func (s *Store) volumes(wanted func(entry) bool) (found []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for volume, e := range s.index.entries {
-		if wanted(e) {
-			found = append(found, volume)
-		}
-	}
-	return found
-}
-
-// PendingPath returns the path of a volume that Pending lists.
-func (s *Store) PendingPath(volume string) (string, bool) {
-	e, _ := s.entry(volume)
-	return e.path, e.pending
-}
-
-// Exists reports whether anything is at a path in the root.
-func (s *Store) Exists(path string) (bool, error) {
-	if !validPath(path) {
-		return false, invalidPath(path)
-	}
-	l, err := s.enter()
-	if err != nil {
-		return false, err
-	}
-	defer l.close()
-	return l.root.exists(path)
-}
-
-func (s *Store) entry(volume string) (entry, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e, ok := s.index.entries[volume]
-	return e, ok
-}

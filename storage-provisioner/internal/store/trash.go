@@ -5,156 +5,194 @@ package store
 import (
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-var (
-	// ErrShared means that a directory is, holds or lies in another record's volume.
-	ErrShared = errors.New("another volume's record covers it")
-	// ErrAdopted means that a directory was there before its volume, and so stays.
-	ErrAdopted = errors.New("the directory was adopted, and is never removed")
-)
-
-// Trash moves the volume that the PV's record names, and then the record, into the trash. It takes
-// two renames and no free space. The PV's idea of the path must agree with the record's.
+// Trash moves a volume, and then its record, into the trash. That takes two renames and no free
+// space. The path, which the caller takes from the PV, must match the record's.
 func (s *Store) Trash(volume, path string) error {
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
-	return s.trashRecorded(l, volume, path, newItem(volume))
+	return s.withRecord(volume, func(l layout, record Record) error { return s.checkAndTrash(l, record, path, newItem(volume)) })
 }
 
-func (s *Store) trashRecorded(l layout, volume, path, item string) error {
-	record, err := s.record(l, volume)
+func (s *Store) checkAndTrash(l layout, record Record, path, item string) error {
 	switch {
-	case err != nil:
-		return err
 	case record.Path != path:
-		return fmt.Errorf("the PV points at %q but its record at %q", l.root.path(path), l.root.path(record.Path))
-	case record.Adopted:
-		return ErrAdopted
+		return fmt.Errorf("the PV points at %q but its record at %q", l.root.Path(path), l.root.Path(record.Path))
+	case record.NeverDelete:
+		return ErrNeverDelete
 	}
-	return s.trash(l, volume, path, item)
+	return s.trash(l, record, item)
 }
 
-// TrashUnrecorded moves a directory that no record covers into the trash, with a record of what is
-// known of its PV. On a disk with no room even for that, the next Purge takes the directory.
+// TrashUnrecorded moves a directory that no record covers into the trash, and writes a record of its
+// PV there. If the disk has no room for that record, the next Purge removes the directory.
 func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Claim) error {
 	if !validPath(path) {
 		return invalidPath(path)
 	}
-	l, err := s.enter()
-	if err != nil {
-		return err
-	}
-	defer l.close()
 	if _, _, ok := parseItem(newItem(volume)); !ok || volume == "" {
-		volume = s.nameFor(path)
+		volume = s.standInName(path)
 	}
-	item := newItem(volume)
-	release, err := s.hold(item)
-	if err != nil {
-		return err
-	}
-	defer release()
-	record := newRecord(volume, path, claim, Origin{})
+	item, record := newItem(volume), newRecord(volume, path, claim, Origin{})
 	record.Created = created
-	if err := writeRecord(l.trash, item+recordSuffix, record); err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
-		return err
-	}
-	s.step()
-	err = s.trash(l, "", path, item)
-	if moved, statErr := l.trash.exists(item); !moved && statErr == nil {
-		_ = l.trash.unlink(item + recordSuffix) // failing this, a purge takes it
-	}
-	return err
+	return s.withLayout(func(l layout) error {
+		return s.withHold(l, item, func() error {
+			if err := writeRecord(l.trash, item+recordSuffix, record); err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+				return err
+			}
+			s.step()
+			err := s.trash(l, newRecord("", path, claim, Origin{}), item)
+			if moved, statErr := l.trash.Exists(item); !moved && statErr == nil {
+				_ = l.trash.Unlink(item + recordSuffix) // if this fails, Purge removes the record
+			}
+			return err
+		})
+	})
 }
 
-// trash takes an empty volume name for a directory without a record.
-func (s *Store) trash(l layout, volume, path, item string) error {
-	if err := s.moveToTrash(l, volume, path, item); err != nil {
+// trash moves a volume into the trash durably. For an unrecorded directory, record.Volume is empty.
+func (s *Store) trash(l layout, record Record, item string) error {
+	if err := s.moveToTrash(l, record, item); err != nil {
 		return err
 	}
-	return l.trash.sync()
+	return l.trash.File.Sync()
 }
 
-func (s *Store) moveToTrash(l layout, volume, path, item string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	others := s.index.overlaps(path)
-	if volume != "" {
+func (s *Store) moveToTrash(l layout, record Record, item string) error {
+	s.ioMu.Lock()
+	defer s.ioMu.Unlock()
+	others := s.index.overlaps(record.Path)
+	if record.Volume != "" {
 		others--
 	}
 	if others > 0 {
-		return l.root.wrap("remove", path, ErrShared)
+		return l.root.Wrap("remove", record.Path, ErrShared)
 	}
-	err := l.root.inParent(path, func(parent dir, name string) error { return parent.moveDirectory(name, l.trash, item) })
-	if err != nil {
-		// "No such file" may also be said of a trash folder that has just been removed.
-		if exists, statErr := l.root.exists(path); exists || statErr != nil {
-			return err
-		}
+	move := func(parent safefs.Dir, name string) error {
+		return s.backendOf(record).Move(parent, name, l.trash, item)
+	}
+	if err := l.root.InParent(record.Path, move); err == nil {
+		s.index.setLeftover(item, nil, parts{data: true})
+	} else if exists, statErr := l.root.Exists(record.Path); exists || statErr != nil {
+		// The error alone does not tell a missing volume from a trash folder that was just removed.
+		return err
+	} else {
 		// An earlier call may have moved the data and then failed to move the record.
-		items, err := listItems(l)
-		if err != nil {
-			return err
-		}
-		for _, earlier := range items {
-			if earlier.volume == volume && !earlier.record {
-				item = earlier.name
+		for earlier, found := range s.index.incomplete {
+			if _, volume, _ := parseItem(earlier); volume == record.Volume && found.data {
+				item = earlier
 			}
 		}
 	}
 	s.step()
-	s.pruneParents(l, path)
+	s.removeEmptyParents(l, record.Path)
 	s.step()
-	if volume == "" {
+	if record.Volume == "" {
+		s.refreshUnrecorded(l, record.Path)
 		return nil
 	}
-	return s.retire(l, volume, item)
+	return s.moveRecordToTrash(l, record.Volume, item)
 }
 
-// retire moves a volume's record next to its data in the trash.
-func (s *Store) retire(l layout, volume, item string) error {
-	if err := l.folderOf(s.index.entries[volume]).rename(volume+recordSuffix, l.trash, item+recordSuffix); err != nil {
+// moveRecordToTrash puts a volume's record beside its data in the trash. The caller holds ioMu.
+func (s *Store) moveRecordToTrash(l layout, volume, item string) error {
+	if err := l.folderOf(s.Phase(volume)).Rename(volume+recordSuffix, l.trash, item+recordSuffix); err != nil {
 		return err
 	}
-	s.summaries.Delete(volume)
-	s.index.remove(volume)
+	_ = s.refreshItem(l, item) // after a failure, the next Rescan corrects the index
+	s.setRecord(l, volume, NoRecord, Record{}, nil)
 	return nil
 }
 
-// finishTrashing retires the records whose data reached the trash just before a kill.
-func (s *Store) finishTrashing(l layout) error {
-	items, err := listItems(l)
-	if err != nil {
-		return err
-	}
-	// A directory without a record may have been the last to go, and have left an empty folder.
-	if last := len(items) - 1; last >= 0 {
-		if record, err := readRecord(l.trash, items[last].name+recordSuffix, items[last].volume); err == nil {
-			s.pruneParents(l, record.Path)
-		}
-	}
-	for _, i := range items {
-		e, live := s.index.entries[i.volume]
-		if !live || i.record {
+// finishTrashing indexes the incomplete trash items for Open, and moves the records whose data
+// reached the trash just before a crash.
+func (s *Store) finishTrashing(l layout, items map[string]parts) {
+	var newest string
+	for item, found := range items {
+		if newest = max(newest, item); found.data == found.record {
 			continue
 		}
-		if _, err := readRecord(l.folderOf(e), i.volume+recordSuffix, i.volume); err != nil {
-			continue
-		}
-		if exists, err := l.root.exists(e.path); exists || err != nil {
-			continue
-		}
-		s.pruneParents(l, e.path)
-		if err := s.retire(l, i.volume, i.name); err != nil {
-			s.problems = append(s.problems, err)
+		s.index.setLeftover(item, nil, found)
+		_, volume, _ := parseItem(item)
+		if e := s.entry(volume); found.data && e.phase != NoRecord && !e.unreadable {
+			if exists, err := l.root.Exists(e.path); !exists && err == nil {
+				s.removeEmptyParents(l, e.path)
+				s.problems = append(s.problems, s.moveRecordToTrash(l, volume, item))
+			}
 		}
 	}
-	return nil
+	// If TrashUnrecorded was interrupted, the newest item may have left an empty folder behind.
+	if record, err := readItem(l, newest); err == nil {
+		s.removeEmptyParents(l, record.Path)
+	}
+}
+
+// maxItemName leaves room in a file's name for the suffixes.
+const maxItemName = 240
+
+// parts says which of a trash item's two files exist.
+type parts struct{ data, record bool }
+
+// lastStamp keeps the names of trash items unique, however coarse the clock is.
+var lastStamp atomic.Int64
+
+// newItem returns a name for a trash item: <nanoseconds>_<PV name>.
+func newItem(volume string) string {
+	for {
+		last := lastStamp.Load()
+		if stamp := max(time.Now().UnixNano(), last+1); lastStamp.CompareAndSwap(last, stamp) {
+			return strconv.FormatInt(stamp, 10) + "_" + volume
+		}
+	}
+}
+
+func parseItem(name string) (deleted time.Time, volume string, ok bool) {
+	stamp, volume, ok := strings.Cut(name, "_")
+	nanoseconds, err := strconv.ParseUint(stamp, 10, 63)
+	ok = ok && err == nil && checkName(name) == nil && len(name) <= maxItemName &&
+		!strings.HasSuffix(name, recordSuffix) && !strings.HasSuffix(name, safefs.TempSuffix)
+	return time.Unix(0, int64(nanoseconds)).UTC(), volume, ok
+}
+
+func readItem(l layout, item string) (Record, error) {
+	_, volume, _ := parseItem(item)
+	return readRecord(l.trash, item+recordSuffix, volume)
+}
+
+// itemsOf groups a listing of the trash by item. It ignores files that the store did not put there.
+func itemsOf(files []string) map[string]parts {
+	items := make(map[string]parts, len(files)/2)
+	for _, file := range files {
+		item, isRecord := strings.CutSuffix(file, recordSuffix)
+		if _, _, ok := parseItem(item); ok {
+			items[item] = parts{items[item].data || !isRecord, items[item].record || isRecord}
+		}
+	}
+	return items
+}
+
+// withHold keeps other operations away from a trash item while act runs, and then updates the index
+// with what act did to the item. It returns ErrGone if the item is held already. An orphan has no item to hold.
+func (s *Store) withHold(l layout, item string, act func() error) error {
+	if item == "" {
+		return act()
+	}
+	s.ioMu.Lock()
+	if _, _, ok := parseItem(item); !ok || s.index.held[item] > 0 {
+		s.ioMu.Unlock()
+		return ErrGone
+	}
+	s.index.setHold(item, +1)
+	s.ioMu.Unlock()
+	defer s.locked(func() {
+		_ = s.refreshItem(l, item) // after a failure, the next Rescan corrects the index
+		s.index.setHold(item, -1)
+	})
+	return act()
 }

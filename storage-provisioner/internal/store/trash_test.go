@@ -4,11 +4,12 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 func trashed(t *testing.T, root, pattern string) string {
@@ -83,7 +84,7 @@ func TestPurgeWithstandsALinkSwappedIn(t *testing.T) {
 		write(t, filepath.Join(root, "ns/a/dir/sub/file"), "x")
 		must(t, trashUnrecorded(s, "ns/a"))
 		dir, steps := trashed(t, root, "*/dir"), 0
-		must(t, s.Condemn(leftover(t, s, "old").Item))
+		must(t, s.Discard(*leftover(s, "old")))
 		s.step = func() {
 			if steps++; steps-1 == at {
 				must(t, os.Rename(dir, dir+"-moved"))
@@ -97,38 +98,13 @@ func TestPurgeWithstandsALinkSwappedIn(t *testing.T) {
 	}
 }
 
-func TestPurgeOfDeepAndWideTreesNeedsFewDescriptors(t *testing.T) {
-	s, root := fresh(t)
-	filled(t, s, "pv", "ns/a")
-	for i := range 3 * batchSize {
-		write(t, fmt.Sprint(root, "/ns/a/wide/", i), "")
-	}
-	d, err := openRoot(filepath.Join(root, "ns/a"))
-	must(t, err)
-	for range 3000 { // far longer than PATH_MAX
-		must(t, d.mkdir("deep", 0o755))
-		next, err := d.open("deep")
-		must(t, err)
-		d.close()
-		d = next
-	}
-	d.close()
-	var limit syscall.Rlimit
-	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
-	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 100, Max: limit.Max}))
-	defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
-	must(t, s.Trash("pv", "ns/a"))
-	must(t, emptyTrash(t.Context(), s))
-	wantTree(t, root)
-}
-
 func TestPurgeStopsWhenToldAndResumes(t *testing.T) {
 	s, root := fresh(t)
 	filled(t, s, "pv", "ns/a")
 	must(t, s.Trash("pv", "ns/a"))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	must(t, s.Condemn(leftover(t, s, "pv").Item))
+	must(t, s.Discard(*leftover(s, "pv")))
 	s.step = cancel
 	wantError(t, s.Purge(ctx), context.Canceled)
 	wantFile(t, trashed(t, root, "*/data"), "pv")
@@ -181,32 +157,16 @@ func TestNoMountIsCrossed(t *testing.T) {
 		mount(t, outside, filepath.Join(root, path), "", syscall.MS_BIND, "")
 	}
 	_, err := create(s, "new", "other/a")
-	wantError(t, err, errMount)
-	wantError(t, trashUnrecorded(s, "other/precious"), errMount)
+	wantError(t, err, safefs.ErrMount)
+	wantError(t, trashUnrecorded(s, "other/precious"), safefs.ErrMount)
 	wantError(t, s.Trash("mounted", "ns/b"), syscall.EBUSY)
 
 	must(t, s.Trash("pv", "ns/a"))
-	wantError(t, emptyTrash(t.Context(), s), errMount)
+	wantError(t, emptyTrash(t.Context(), s), safefs.ErrMount)
 	wantFile(t, filepath.Join(outside, "precious"), "x")
 	if rest := trashed(t, root, "*/*"); filepath.Base(rest) != "sub" {
 		t.Fatalf("%s was left beside the mount", rest)
 	}
 	must(t, syscall.Unmount(trashed(t, root, "*/sub/mnt"), 0))
 	must(t, emptyTrash(t.Context(), s))
-}
-
-func TestOldKernelsOpenNeitherLinksNorOtherDevices(t *testing.T) {
-	if outsideSandbox(t, 0) {
-		return
-	}
-	root := t.TempDir()
-	mount(t, "tmpfs", filepath.Join(root, "mnt"), "tmpfs", 0, "")
-	must(t, os.Symlink(".", filepath.Join(root, "link")))
-	d, err := openRoot(root)
-	must(t, err)
-	defer d.close()
-	for name, want := range map[string]error{"mnt": syscall.EXDEV, "link": syscall.ENOTDIR, ".": nil} {
-		_, err := openOnSameDevice(d.fd, name, openDirFlags|syscall.O_NOFOLLOW)
-		wantError(t, err, want)
-	}
 }

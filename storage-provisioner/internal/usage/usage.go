@@ -1,4 +1,4 @@
-// Package usage lists our volumes and disks from a snapshot. It does no I/O.
+// Package usage lists our volumes and disks, for the verb volumes. It does no I/O.
 package usage
 
 import (
@@ -24,11 +24,11 @@ var Resources = []string{clusterstate.Claims, clusterstate.Volumes, clusterstate
 type Listing struct {
 	Volumes []Volume           `json:"volumes"`
 	Disks   []Disk             `json:"disks"`
-	Notes   []string           `json:"notes"` // on what is missing, and why
+	Notes   []string           `json:"notes"` // what is missing from the listing, and why
 	Unseen  []clusterstate.Gap `json:"unseen"`
 }
 
-// Volume has empty or null fields for what is unknown.
+// Volume is a PV, an item of the trash or an orphan. Its fields are empty or null for what is unknown.
 type Volume struct {
 	Namespace  string    `json:"namespace"`
 	Claim      string    `json:"claim"`
@@ -65,14 +65,16 @@ type Disk struct {
 
 type lister struct {
 	*clusterstate.State
-	agents  clusterstate.Agents
-	users   map[string][]*v1.Pod
-	listing Listing
+	agents      clusterstate.Agents
+	podsByClaim map[string][]*v1.Pod
+	noted       map[string]bool
+	listing     Listing
 }
 
-// List takes "" for all namespaces. A PV whose claim is gone is listed too, since it still takes space.
+// List lists the volumes of a namespace, or with "" of all namespaces. A PV whose claim is gone is
+// listed too, since it still takes space.
 func List(s *clusterstate.State, namespace string) Listing {
-	l := lister{s, s.Agents(), s.PodsByClaim(), Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
+	l := lister{s, s.Agents(), s.PodsByClaim(), map[string]bool{}, Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
 	for _, agent := range l.agents {
 		l.addDisks(agent)
 	}
@@ -86,7 +88,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 			unbound++
 		case pv == nil && volume.Serves(claim.Annotations[volume.AnnProvisioner]), pv != nil && volume.Serves(volume.Provisioner(pv)):
 			claimed[claim.Spec.VolumeName] = true
-			l.add(l.ofClaim(claim), pv)
+			l.add(l.volumeOf(claim), pv)
 		default:
 			others++
 		}
@@ -113,7 +115,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 	return l.listing
 }
 
-func (l *lister) ofClaim(claim *v1.PersistentVolumeClaim) Volume {
+func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 	v := Volume{
 		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName, Status: string(v1.ClaimBound),
 		Requested: claim.Spec.Resources.Requests.Storage().Value(), Created: claim.CreationTimestamp.UTC(),
@@ -124,7 +126,7 @@ func (l *lister) ofClaim(claim *v1.PersistentVolumeClaim) Volume {
 	if l.Sees(clusterstate.Pods, claim.Namespace) {
 		v.Pods = []string{}
 	}
-	for _, pod := range l.users[clusterstate.Key(claim)] {
+	for _, pod := range l.podsByClaim[clusterstate.Key(claim)] {
 		if !workload.Finished(pod) {
 			v.Pods = append(v.Pods, pod.Name)
 		}
@@ -132,7 +134,7 @@ func (l *lister) ofClaim(claim *v1.PersistentVolumeClaim) Volume {
 	return v
 }
 
-// add takes a nil pv for one that could not be read.
+// add lists a volume. pv is nil if the user may not read PVs.
 func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 	if pv == nil {
 		pv = &v1.PersistentVolume{}
@@ -140,19 +142,19 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 	}
 	v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
 	if agent := l.agents.Of(pv); agent != nil {
-		l.fill(&v, agent)
+		l.setMeasuredUsage(&v, agent)
 	} else if l.Sees(clusterstate.Reports, "") && l.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
 		l.note("%s", l.whyUnmeasured(v.Node))
 	}
 	l.listing.Volumes = append(l.listing.Volumes, v)
 }
 
-func (l *lister) fill(v *Volume, agent *clusterstate.Agent) {
+func (l *lister) setMeasuredUsage(v *Volume, agent *clusterstate.Agent) {
 	used, measured := agent.Inventory.Volumes[v.Volume]
 	if !measured {
 		disk, inRoot := agent.Inventory.DiskOf(v.Path)
 		switch {
-		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has said so
+		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has added a note
 		case !inRoot, disk.Fault != "":
 			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
 		case v.Node == "":
@@ -176,7 +178,7 @@ func (l *lister) setUsage(v *Volume, used nodeapi.Usage) {
 	}
 }
 
-// addLeftovers lists the newest first.
+// addLeftovers lists the trash and the orphans, newest first.
 func (l *lister) addLeftovers(namespace string) {
 	for _, left := range nodeapi.Search(l.agents.Inventories(l.Volumes), func(left nodeapi.Located) bool {
 		return namespace == "" || left.Namespace == namespace
@@ -209,6 +211,9 @@ func (l *lister) whyUnmeasured(node string) string {
 	return "Usage on node " + node + " is unknown, since no agent has reported from there."
 }
 
+const restoreFindsAll = "The verbs restore and discard still find them, by asking the agent."
+
+// addDisks lists an agent's disks, and notes what its inventory lacks.
 func (l *lister) addDisks(agent clusterstate.Agent) {
 	for _, disk := range agent.Inventory.Disks {
 		l.listing.Disks = append(l.listing.Disks, Disk{agent.Node, disk, disk.NearlyFull(), agent.Away})
@@ -223,7 +228,9 @@ func (l *lister) addDisks(agent clusterstate.Agent) {
 		l.note("The agent on node %s is not running. Its figures last changed %s ago.", agent.Node, l.Age(agent.Inventory.Time))
 	}
 	if n := agent.Inventory.OmittedLeftovers; n > 0 {
-		l.note("Node %s has too much trash or too many orphans for its inventory, which leaves out the oldest %d.", agent.Node, n)
+		l.note("Node %s has too much trash or too many orphans for its inventory, which leaves out the oldest %d. %s", agent.Node, n, restoreFindsAll)
+	} else if agent.Inventory.Incomplete {
+		l.note("The inventory of node %s is incomplete, so some of its trash and orphans may not be listed. %s", agent.Node, restoreFindsAll)
 	}
 	if n := agent.Inventory.Omitted; n > 0 {
 		l.note("Node %s has too many volumes for its inventory, which leaves out the smallest %d. Its metrics have them all.", agent.Node, n)
@@ -231,7 +238,8 @@ func (l *lister) addDisks(agent clusterstate.Agent) {
 }
 
 func (l *lister) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(l.listing.Notes, note) {
+	if note := fmt.Sprintf(format, args...); !l.noted[note] {
+		l.noted[note] = true
 		l.listing.Notes = append(l.listing.Notes, note)
 	}
 }

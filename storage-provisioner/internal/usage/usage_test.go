@@ -4,9 +4,11 @@ import (
 	"strings"
 	"testing"
 
+	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 func TestAMissingFigureIsExplained(t *testing.T) {
@@ -15,7 +17,7 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 		{"a", "serving", `{"version":1,"disks":[{"root":"/data"}]}`, "not been measured yet"},
 		{"a", "serving", `{"version":1,"disks":[{"root":"/other"}]}`, "outside the working roots"},
 		{"a", "serving", `{"version":1,"omitted":3}`, "the smallest 3"},
-		{"a", "serving", `{"version":2}`, "upgrade this command"},
+		{"a", "serving", `{"version":3}`, "upgrade this command"},
 		{"a", "stopped", `{"version":1}`, "not running"},
 		{"b", "serving", `{"version":1}`, "no agent has reported"},
 	} {
@@ -26,6 +28,23 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 		}
 		if l := List(&s, ""); len(l.Volumes) != 1 || l.Volumes[0].Used != nil || len(l.Notes) != 1 || !strings.Contains(l.Notes[0], c.want) {
 			t.Errorf("%+v: got %+v", c, l)
+		}
+	}
+}
+
+func TestAnIncompleteListIsNoted(t *testing.T) {
+	const shard = `{"version":1,"leftovers":[{"volume":"pv"}]}`
+	node := &v1.Node{}
+	node.Name = "a"
+	for header, incomplete := range map[string]bool{
+		`{"version":2,"shards":1}`:                      false,
+		`{"version":2,"shards":2}`:                      true,
+		`{"version":2,"shards":1,"omittedLeftovers":5}`: true,
+	} {
+		report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Roots: []nodeapi.Root{{}}, Inventory: header}
+		l := List(&clusterstate.State{Reports: []*v1.ConfigMap{report.ConfigMap(node), nodeapi.ShardConfigMap(node, 1, shard)}}, "")
+		if len(l.Volumes) != 1 || strings.Contains(strings.Join(l.Notes, " "), "restore and discard still find") != incomplete {
+			t.Errorf("%s: got %+v", header, l)
 		}
 	}
 }

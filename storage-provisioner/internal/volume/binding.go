@@ -7,39 +7,43 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// BindingKey names the claims that Kubernetes may still bind a PV to: those of its class, or the one
-// it is reserved for. It is "" for a PV that is spoken for.
+// BindingKey identifies the claims that Kubernetes may still bind a PV to: the claims of its class,
+// or the claim that it is reserved for. It is "" for a PV that is Bound or being deleted.
 func BindingKey(pv *v1.PersistentVolume) string {
 	switch ref := pv.Spec.ClaimRef; {
 	case pv.DeletionTimestamp != nil, ref != nil && pv.Status.Phase == v1.VolumeBound:
 		return ""
 	case ref != nil:
-		return claimOffer(ref.Namespace, ref.Name)
+		return claimKey(ref.Namespace, ref.Name)
 	}
 	if class, ok := pv.Annotations[v1.BetaStorageClassAnnotation]; ok {
-		return classOffer(class)
+		return classKey(class)
 	}
-	return classOffer(pv.Spec.StorageClassName)
+	return classKey(pv.Spec.StorageClassName)
 }
 
-// BindingKeys returns the values of BindingKey that are open to a claim.
+// BindingKeys returns the values of BindingKey under which a PV could be bound to a claim.
 func BindingKeys(claim *v1.PersistentVolumeClaim) []string {
 	class, _ := ClassOf(claim)
-	return []string{claimOffer(claim.Namespace, claim.Name), classOffer(class)}
+	return []string{claimKey(claim.Namespace, claim.Name), classKey(class)}
 }
 
-func claimOffer(namespace, name string) string { return "claim/" + namespace + "/" + name }
+func claimKey(namespace, name string) string { return "claim/" + namespace + "/" + name }
 
-func classOffer(class string) string { return "class/" + class }
+func classKey(class string) string { return "class/" + class }
 
-// MayFit reports whether a PV on offer to a claim could satisfy it. It errs towards yes, which
-// only leaves the decision to Kubernetes.
+// MayFit is PV.MayFit for a whole object.
 func MayFit(pv *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) bool {
-	if ref := pv.Spec.ClaimRef; ref != nil {
-		return ref.UID == "" || ref.UID == claim.UID
+	return SummarizePV(pv).MayFit(claim)
+}
+
+// MayFit reports whether a PV with one of the claim's BindingKeys could satisfy the claim. When in
+// doubt it reports true, which leaves the decision to Kubernetes.
+func (pv *PV) MayFit(claim *v1.PersistentVolumeClaim) bool {
+	if pv.Claim.Name != "" {
+		return pv.Claim.UID == "" || pv.Claim.UID == claim.UID
 	}
-	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Spec.AccessModes, mode) }
-	return pv.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) >= 0 &&
-		!slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
-		ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem) == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
+	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Modes, mode) }
+	return claim.Spec.Resources.Requests.Storage().Cmp(pv.Capacity) <= 0 && !slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
+		pv.volumeMode == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
 }

@@ -4,6 +4,7 @@ package volume
 
 import (
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -29,7 +30,7 @@ const (
 	AnnSelectedNode  = "volume.kubernetes.io/selected-node"
 	AnnDefault       = "storageclass.kubernetes.io/is-default-class"
 	AnnBetaDefault   = "storageclass.beta.kubernetes.io/is-default-class"
-	annProvisionedBy = "pv.kubernetes.io/provisioned-by"
+	AnnProvisionedBy = "pv.kubernetes.io/provisioned-by"
 )
 
 // Serves reports whether provisioner is one of our names.
@@ -43,7 +44,7 @@ func NameFor(claim *v1.PersistentVolumeClaim) string { return NameForUID(claim.U
 // NameForUID is NameFor when only the claim's UID is known.
 func NameForUID(uid types.UID) string { return "pvc-" + string(uid) }
 
-// Waiting reports whether a claim is in need of a volume.
+// Waiting reports whether a claim needs a volume.
 func Waiting(claim *v1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
 }
@@ -62,4 +63,17 @@ func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
 // NeedsExpansion reports whether a Bound claim asks for more than its status shows.
 func NeedsExpansion(claim *v1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == v1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+}
+
+// Annotated reports whether the controller manager has given a claim to one of our provisioner
+// names, which it does once no existing PV fits the claim.
+func Annotated(claim *v1.PersistentVolumeClaim) bool {
+	return Serves(claim.Annotations[AnnProvisioner])
+}
+
+// AwaitsAnnotation reports whether the controller manager is about to write a claim. Nothing of ours
+// may write the claim meanwhile: the controller manager would report the conflict as a Warning, and
+// try again only at its next resync.
+func AwaitsAnnotation(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	return !Annotated(claim) && (!WaitsForPod(class) || claim.Annotations[AnnSelectedNode] != "")
 }

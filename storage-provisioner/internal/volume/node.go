@@ -7,14 +7,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Node is as much as is known of a node with an agent. Its name and labels may be unknown.
+// Node describes a node that has an agent. Under minikube's stock rights, its name and labels may be unknown.
 type Node struct {
 	Name   string
 	Labels map[string]string
-	Roots  []string // the first is for classes that name none
+	Roots  []string // the first is for classes that name no root
 
-	OneOfMany bool // other nodes have agents too
-	guessed   bool // the labels were not read from the Node
+	guessed bool // the labels were not read from the Node
 }
 
 // NodeNamed describes a node whose object cannot be read. Its hostname label is taken to be its
@@ -29,30 +28,13 @@ func NodeNamed(name string) Node {
 // Hostname returns the label value that pins a PV to the node, or "" if it is unknown.
 func (n Node) Hostname() string { return n.Labels[v1.LabelHostname] }
 
-// MayHold reports whether a PV's path may be one on this node. A wrong "no" would leave data
-// unprotected, so a guessed hostname never gives one.
-func (n Node) MayHold(pv *v1.PersistentVolume) bool { return n.guessed || !n.Excluded(pv) }
+// MayHold reports whether a PV's path may be a path on this node. A wrong "no" would leave data
+// unprotected, so the answer is always "yes" when the hostname is a guess.
+func (n Node) MayHold(pv *PV) bool { return n.guessed || !n.ExcludedBy(pv) }
 
-// RootIDHere returns the root ID of a PV that we made at one of this node's roots, or "". Only an
-// agent that is alone can take a PV that names no node for its own.
-func (n Node) RootIDHere(pv *v1.PersistentVolume) string {
-	if n.Excluded(pv) || n.OneOfMany && !LocationOf(pv).Is(n) || RootOf(n.Roots, Dir(pv)) == "" {
-		return ""
-	}
-	return RootID(pv)
-}
-
-// Excluded reports whether a PV's affinity rules out the node's hostname.
-func (n Node) Excluded(pv *v1.PersistentVolume) bool {
-	if n.Hostname() == "" || pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
-		return false
-	}
-	excludes := func(r v1.NodeSelectorRequirement) bool {
-		return r.Key == v1.LabelHostname && r.Operator == v1.NodeSelectorOpIn && !slices.Contains(r.Values, n.Hostname())
-	}
-	return !slices.ContainsFunc(pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchExpressions, excludes)
-	})
+// ExcludedBy reports whether a PV's affinity rules out the node's hostname.
+func (n Node) ExcludedBy(pv *PV) bool {
+	return n.Hostname() != "" && pv.hostnames != nil && !slices.Contains(pv.hostnames, n.Hostname())
 }
 
 // IsIn reports whether the node is known to be in a class's allowedTopologies.

@@ -1,8 +1,6 @@
 package volume
 
 import (
-	"cmp"
-	"fmt"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,10 +12,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// What a claim that asks for data has, and its PV.
+// The annotations of a claim that asks for existing data, and of its PV.
 const (
 	AnnRestoreFrom = "storage-provisioner/restore-from" // a deleted claim of its namespace, or that claim's PV
-	AnnPlaced      = "storage-provisioner/placed"       // the leader's word on which node has the data
+	AnnPlaced      = "storage-provisioner/placed"       // written by the leader: the node that has the data
 
 	AnnRestoredFrom = "storage-provisioner/restored-from" // the PV that had the data
 	AnnClonedFrom   = "storage-provisioner/cloned-from"
@@ -32,7 +30,8 @@ type Origin struct {
 	Clone   string // the name of a claim
 }
 
-// OriginOf lets a restore outrank a clone: a restored clone has both, so that its manifest still fits it.
+// OriginOf prefers a restore to a clone. A restored clone keeps its data source, so that its
+// manifest can still be applied.
 func OriginOf(claim *v1.PersistentVolumeClaim) Origin {
 	if typed, ok := claim.Annotations[AnnRestoreFrom]; ok {
 		return Origin{Restore: strings.TrimPrefix(text.Fold(typed), claim.Namespace+"/")}
@@ -58,96 +57,54 @@ func dataSource(spec v1.PersistentVolumeClaimSpec) *v1.TypedObjectReference {
 	return spec.DataSourceRef
 }
 
-func originFaults(claim *v1.PersistentVolumeClaim) (faults []string) {
+func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
 	switch source := dataSource(claim.Spec); {
 	case source == nil:
 	case CloneOf(claim) == "":
-		faults = append(faults, fmt.Sprintf("The claim has the data source %s, but only another claim can be copied. "+
-			"Make the claim again without spec.dataSource and spec.dataSourceRef, and copy the data in.", text.Quote(source.Kind+"/"+source.Name)))
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has the data source %s, but only another claim can be copied.", text.Quote(source.Kind+"/"+source.Name)).
+			WithCure("Make the claim again without spec.dataSource and spec.dataSourceRef, and copy the data in."))
 	case ptr.Deref(source.Namespace, "") != "" && *source.Namespace != claim.Namespace:
-		faults = append(faults, fmt.Sprintf("The claim's data source is in namespace %s, and data never crosses namespaces. Make the clone there.", text.Quote(*source.Namespace)))
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim's data source is in namespace %s, and data never crosses namespaces.", text.Quote(*source.Namespace)).
+			WithCure("Make the clone there."))
 	}
 	typed, restores := claim.Annotations[AnnRestoreFrom]
 	if restores && len(validation.IsDNS1123Subdomain(OriginOf(claim).Restore)) > 0 {
-		faults = append(faults, fmt.Sprintf("The annotation %s is %s. It must be the name of a deleted claim of this namespace, or of that claim's PV, "+
-			"since data never crosses namespaces. Put it right, or remove it to get an empty volume.", AnnRestoreFrom, text.Quote(typed)))
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s is %s.", AnnRestoreFrom, text.Quote(typed)).
+			WithCure("It must be the name of a deleted claim of this namespace, or of that claim's PV, since data never crosses namespaces. Put it right, or remove it to get an empty volume."))
 	}
-	var slip string
+	var misspelt string
 	for key := range claim.Annotations {
 		if !restores && text.Near(key, AnnRestoreFrom) {
-			slip = max(slip, key)
+			misspelt = max(misspelt, key)
 		}
 	}
-	if slip != "" {
-		faults = append(faults, fmt.Sprintf("The annotation %s looks like a slip for %s. Put it right, or remove it to get an empty volume.", text.Quote(slip), AnnRestoreFrom))
+	if misspelt != "" {
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s looks like a slip for %s.", text.Quote(misspelt), AnnRestoreFrom).
+			WithCure("Put it right, or remove it to get an empty volume."))
 	}
-	return faults
+	return problems
 }
 
-// NeedsExistingData reports whether a claim has to go where some data is, if there is any.
+// NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the data.
 func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
-	// A fault in another parameter is for whoever serves the claim to report.
+	// The agent that serves the claim reports any invalid parameter.
 	p, _ := parseParameters(class.Parameters, []string{""})
 	return p.reuse || HasOrigin(claim)
 }
 
-// Placement returns the value of AnnPlaced. It does not hold for a copy of the claim, nor once the
-// claim asks for other data.
+// Placement returns the value of AnnPlaced. The value includes the UID and the origin, so that it is
+// void on a copy of the claim, and once the claim asks for other data.
 func Placement(claim *v1.PersistentVolumeClaim, node string) string {
 	return strings.TrimSuffix(node+"/"+string(claim.UID)+"/"+OriginOf(claim).Restore, "/")
 }
 
-// Placed returns the node that has a claim's data. Once it is decided, "" means that none has.
+// Placed returns the node that has a claim's data. If decided is set, "" means that no node has any.
 func Placed(claim *v1.PersistentVolumeClaim) (node string, decided bool) {
 	placed := claim.Annotations[AnnPlaced]
 	if node, _, _ = strings.Cut(placed, "/"); placed != Placement(claim, node) {
 		return "", false
 	}
 	return node, true
-}
-
-// CloneSource returns the PV of the claim named name, or why that cannot be copied. Both objects may be nil.
-func CloneSource(name string, source *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) (*v1.PersistentVolume, error) {
-	switch {
-	case source == nil:
-		return nil, Refusef("There is no claim %s in this namespace to clone. Create or restore it, and the copy then starts by itself.", text.Quote(name))
-	case source.Status.Phase != v1.ClaimBound, pv == nil, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != source.UID:
-		return nil, Refusef("The claim to clone, %s, is not Bound. The copy starts by itself once it is; `storage-provisioner doctor` says what it waits for.", text.Quote(name))
-	case !Serves(Provisioner(pv)):
-		return nil, Refusef("The claim to clone, %s, has a volume that storage-provisioner did not make. Make this claim again without a data source, and copy the data in.", text.Quote(name))
-	}
-	return pv, nil
-}
-
-// RestoreBlocker returns why a restore of name has to wait for a PV whose claim is gone, or nil. Data that
-// is on its way to the trash is newer than any that is there, and so pressing is set.
-func RestoreBlocker(pvs []*v1.PersistentVolume, namespace, name string, claimAt func(key string) *v1.PersistentVolumeClaim) (pressing bool, why error) {
-	for _, pv := range pvs {
-		ref := pv.Spec.ClaimRef
-		if ref == nil || ref.UID == "" || ref.Namespace != namespace || ref.Name != name && pv.Name != name || !Serves(Provisioner(pv)) {
-			continue
-		}
-		switch claim := claimAt(namespace + "/" + ref.Name); {
-		case claim != nil && claim.UID == ref.UID:
-			if claim.Spec.VolumeName != "" {
-				why = Refusef("Claim %s still exists and has its data, in PV %s. If it is being deleted, its pods have to go first; to copy it, make a clone.", ref.Name, pv.Name)
-			}
-			if claim.DeletionTimestamp != nil {
-				return true, cmp.Or(why, Refusef("Claim %s is still being deleted.", ref.Name))
-			}
-		case pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete:
-			return true, Refusef("The data of claim %s has not reached the trash yet. If this lasts, `kubectl describe pv %s` says why.", ref.Name, pv.Name)
-		default:
-			why = Refusef("The data of claim %s is still held by its PV, whose policy is Retain. Run `kubectl delete pv %s`, which keeps the data, and it can be restored.", ref.Name, pv.Name)
-		}
-	}
-	return false, why
-}
-
-// NothingToRestore says the same whether or not another namespace has such data.
-func NothingToRestore(namespace, name string) error {
-	return Refusef("Namespace %s has no trashed or orphaned volume of a claim or PV named %s. It may have been purged; `storage-provisioner volumes -n %[1]s` lists what there is.",
-		namespace, text.Quote(name))
 }
 
 // WithSelectedNode returns a copy of a claim with node as its selected one.

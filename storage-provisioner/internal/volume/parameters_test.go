@@ -78,7 +78,7 @@ func TestBadParameterNamesItsCure(t *testing.T) {
 func TestMountOptionsAreHonouredOrRefused(t *testing.T) {
 	r := plainRequest()
 	r.class.MountOptions = []string{"NoExec, nosuid", "noatime"}
-	if r, err := NewRequest(r.claim, r.class, r.node); err != nil || !slices.Equal(r.PV("/r/a/b", "").Spec.MountOptions, []string{"noexec", "nosuid", "noatime"}) {
+	if r, err := NewRequest(r.claim, r.class, r.node); err != nil || !slices.Equal(r.PV("/r/a/b", "", "shop/db").Spec.MountOptions, []string{"noexec", "nosuid", "noatime"}) {
 		t.Errorf("got %q, %v", r.mountOptions, err)
 	}
 	for _, option := range []string{"discard", "uid=1000", "nfsvers=4", "noexec,noatme"} {

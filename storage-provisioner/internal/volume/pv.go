@@ -9,31 +9,36 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// Reclaimable reports whether a PV is one of ours, or of minikube's own provisioner, whose claim
-// is gone and whose policy is to delete the data.
-func Reclaimable(pv *v1.PersistentVolume) bool {
-	return Serves(Provisioner(pv)) &&
-		pv.Status.Phase == v1.VolumeReleased &&
-		pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete
-}
-
 // Provisioner returns the name under which a PV was provisioned, or "" if it is hand-made.
-func Provisioner(pv *v1.PersistentVolume) string { return pv.Annotations[annProvisionedBy] }
+func Provisioner(pv *v1.PersistentVolume) string { return pv.Annotations[AnnProvisionedBy] }
 
-// Location is what a PV says of its node. The old provisioner's PVs say nothing.
+// Location is the node that a PV names. The PVs of minikube's provisioner name none.
 type Location struct{ Name, Hostname string }
 
-// LocationOf goes by an affinity only if that names one hostname.
+// LocationOf reads our annotation, and the PV's affinity if that allows exactly one hostname.
 func LocationOf(pv *v1.PersistentVolume) Location {
 	location := Location{Name: pv.Annotations[AnnNode]}
-	if affinity := pv.Spec.NodeAffinity; affinity != nil && affinity.Required != nil && len(affinity.Required.NodeSelectorTerms) == 1 {
-		for _, r := range affinity.Required.NodeSelectorTerms[0].MatchExpressions {
-			if r.Key == v1.LabelHostname && r.Operator == v1.NodeSelectorOpIn && len(r.Values) == 1 {
-				location.Hostname = r.Values[0]
-			}
-		}
+	if hostnames := allowedHostnames(pv); len(hostnames) == 1 {
+		location.Hostname = hostnames[0]
 	}
 	return location
+}
+
+// allowedHostnames returns nil unless every term of a PV's affinity lists hostnames.
+func allowedHostnames(pv *v1.PersistentVolume) (hostnames []string) {
+	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
+		return nil
+	}
+	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
+		i := slices.IndexFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool {
+			return r.Key == v1.LabelHostname && r.Operator == v1.NodeSelectorOpIn
+		})
+		if i < 0 {
+			return nil
+		}
+		hostnames = append(hostnames, term.MatchExpressions[i].Values...)
+	}
+	return hostnames
 }
 
 // Unknown reports whether the data could be on any node.
@@ -50,11 +55,6 @@ func (l Location) String() string { return cmp.Or(l.Name, l.Hostname) }
 // HasFinalizer reports whether a PV has our finalizer.
 func HasFinalizer(pv *v1.PersistentVolume) bool { return slices.Contains(pv.Finalizers, Finalizer) }
 
-// OtherFinalizers returns a PV's finalizers without ours.
-func OtherFinalizers(pv *v1.PersistentVolume) []string {
-	return slices.DeleteFunc(slices.Clone(pv.Finalizers), func(name string) bool { return name == Finalizer })
-}
-
 // RemoveFinalizerCommand returns the command that takes our finalizer, and no other, off a PV.
 func RemoveFinalizerCommand(name string) string {
 	return `kubectl patch pv ` + name + ` -p '{"metadata":{"$deleteFromPrimitiveList/finalizers":["` + Finalizer + `"]}}'`
@@ -67,19 +67,11 @@ func RootID(pv *v1.PersistentVolume) string { return pv.Annotations[AnnRootID] }
 func Dir(pv *v1.PersistentVolume) string {
 	switch {
 	case pv.Spec.Local != nil:
-		return absolute(pv.Spec.Local.Path)
+		return path.Join("/", pv.Spec.Local.Path)
 	case pv.Spec.HostPath != nil:
-		return absolute(pv.Spec.HostPath.Path)
+		return path.Join("/", pv.Spec.HostPath.Path)
 	}
 	return ""
-}
-
-// absolute allocates nothing for a path that is already as it should be.
-func absolute(dir string) string {
-	if !path.IsAbs(dir) {
-		dir = "/" + dir
-	}
-	return path.Clean(dir)
 }
 
 // Within returns dir relative to root, if a volume could be there. Both must be clean.

@@ -1,9 +1,7 @@
 package volume
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -23,12 +21,12 @@ type Request struct {
 	mountOptions []string
 }
 
-// NewRequest checks a claim. Its error gives every cause of refusal, each with its cure.
+// NewRequest checks a claim. Its error is a Problem that gives every cause of refusal, each with its cure.
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
 	r := Request{claim: claim, class: class, node: node}
-	classFaults := r.readClass()
-	if faults := slices.Concat(claimFaults(claim), classFaults, r.placementFaults()); len(faults) > 0 {
-		return Request{}, Refusal(strings.Join(faults, " "))
+	classProblems := r.readClass()
+	if err := joinProblems(slices.Concat(claimProblems(claim), classProblems, r.nodeProblems())); err != nil {
+		return Request{}, err
 	}
 	return r, nil
 }
@@ -39,69 +37,57 @@ func Plain(claim *v1.PersistentVolumeClaim) bool {
 }
 
 // CheckClaim returns the part of NewRequest's error that holds in any class and on any node.
-func CheckClaim(claim *v1.PersistentVolumeClaim) error {
-	if faults := claimFaults(claim); len(faults) > 0 {
-		return Refusal(strings.Join(faults, " "))
-	}
-	return nil
-}
+func CheckClaim(claim *v1.PersistentVolumeClaim) error { return joinProblems(claimProblems(claim)) }
 
-func claimFaults(claim *v1.PersistentVolumeClaim) (faults []string) {
+func claimProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
 	spec := claim.Spec
 	if ptr.Deref(spec.VolumeMode, "") == v1.PersistentVolumeBlock {
-		faults = append(faults, "The claim asks for volumeMode Block, but volumes here are directories. "+
-			"Make the claim again with volumeMode Filesystem, or use a class that has block devices.")
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim asks for volumeMode Block, but volumes here are directories.").
+			WithCure("Make the claim again with volumeMode Filesystem, or use a class that has block devices."))
 	}
 	if s := spec.Selector; s != nil && len(s.MatchLabels)+len(s.MatchExpressions) > 0 {
-		faults = append(faults, "The claim has a selector, which only an existing PV can match. "+
-			"Make the claim again without spec.selector, or create a PV with those labels.")
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has a selector, which only an existing PV can match.").
+			WithCure("Make the claim again without spec.selector, or create a PV with those labels."))
 	}
-	faults = append(faults, originFaults(claim)...)
+	problems = append(problems, originProblems(claim)...)
 	if name := ptr.Deref(spec.VolumeAttributesClassName, ""); name != "" {
-		faults = append(faults, fmt.Sprintf("The claim names the volume attributes class %s, which needs a CSI driver. "+
-			"Make the claim again without spec.volumeAttributesClassName.", text.Quote(name)))
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim names the volume attributes class %s, which needs a CSI driver.", text.Quote(name)).
+			WithCure("Make the claim again without spec.volumeAttributesClassName."))
 	}
-	return faults
+	return problems
 }
 
-func (r *Request) readClass() (faults []string) {
+func (r *Request) readClass() (problems []Problem) {
 	var badParameters, badOptions []string
 	r.parameters, badParameters = parseParameters(r.class.Parameters, r.node.Roots)
 	r.mountOptions, badOptions = parseMountOptions(r.class.MountOptions)
 	if bad := slices.Concat(badParameters, badOptions); len(bad) > 0 {
-		faults = append(faults, fmt.Sprintf("The class %q has %s. Make the class again with that put right; the claim then binds by itself.",
-			r.class.Name, text.Some(bad, "; ")))
+		problems = append(problems, Problemf(CodeInvalidClass, "The class %q has %s.", r.class.Name, text.Some(bad, "; ")).
+			WithCure("Make the class again with that put right; the claim then binds by itself."))
 	}
 	if len(r.class.MountOptions) > 0 && r.node.Hostname() == "" {
-		faults = append(faults, fmt.Sprintf("The class %q has mountOptions, which work only on a PV that is pinned to a node, "+
-			"and the provisioner does not know its node's hostname. Start it with --node-name, or make the class again without mountOptions.",
-			r.class.Name))
+		problems = append(problems, Problemf(CodeInvalidClass, "The class %q has mountOptions, which work only on a PV that is pinned to a node, "+
+			"and the provisioner does not know its node's hostname.", r.class.Name).
+			WithCure("Start it with --node-name, or make the class again without mountOptions."))
 	}
-	return faults
+	return problems
 }
 
-func (r Request) placementFaults() []string {
+func (r Request) nodeProblems() []Problem {
 	if selected := r.claim.Annotations[AnnSelectedNode]; selected != "" && r.node.Name != "" && selected != r.node.Name {
-		return []string{fmt.Sprintf("The claim was sent to node %s, but this provisioner serves only node %q. "+
-			"Install the full addon, which runs on every node, or make the claim again for a pod that runs on %[2]q.",
-			text.Quote(selected), r.node.Name)}
+		return []Problem{Problemf(CodeOtherNode, "The claim was sent to node %s, but this provisioner serves only node %q.", text.Quote(selected), r.node.Name).
+			WithCure("Install the full addon, which runs on every node, or make the claim again for a pod that runs on %q.", r.node.Name)}
 	}
-	// For a class that waits, the scheduler enforces the topologies.
+	// The scheduler enforces the topologies of a class that waits for a pod.
 	if !WaitsForPod(r.class) && !r.node.IsIn(r.class.AllowedTopologies) {
-		return []string{fmt.Sprintf("The provisioner's node is not known to be in the allowedTopologies of class %q. "+
-			"Make the class again without them, or with volumeBindingMode WaitForFirstConsumer.", r.class.Name)}
+		return []Problem{Problemf(CodeNoSuitableNode, "The provisioner's node is not known to be in the allowedTopologies of class %q.", r.class.Name).
+			WithCure("Make the class again without them, or with volumeBindingMode WaitForFirstConsumer.")}
 	}
 	return nil
 }
 
 // Root returns the root that the volume belongs in.
 func (r Request) Root() string { return r.root }
-
-// In returns the request for a volume in another root: a restore stays on the disk that has its data.
-func (r Request) In(root string) Request {
-	r.root = root
-	return r
-}
 
 // Reuses reports whether the claim is to have the directory that is already at its first path.
 func (r Request) Reuses() bool { return r.reuse && !HasOrigin(r.claim) }
@@ -112,18 +98,24 @@ func (r Request) Paths() []string { return r.pattern.paths(r.claim) }
 // Access returns the directory's mode and owner. An ID that the class does not set is -1.
 func (r Request) Access() (mode uint32, uid, gid int) { return r.mode, r.uid, r.gid }
 
-// PV describes the volume at the absolute path dir. The library adds the claim reference and the
-// class. The claim's labels are left off: with them, the addon manager might prune the PV.
-func (r Request) PV(dir, rootID string) *v1.PersistentVolume {
+// PV describes the volume at a path in a root, which for a restore is the root that has the data.
+// The claim's labels are left off: with them, the addon manager might prune the PV.
+func (r Request) PV(root, rootID, relative string) *v1.PersistentVolume {
+	dir := root + "/" + relative
 	pv := &v1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: NameFor(r.claim), Annotations: map[string]string{AnnRootID: rootID, AnnRoot: r.root}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name:        NameFor(r.claim),
+			Annotations: map[string]string{AnnRootID: rootID, AnnRoot: root, AnnProvisionedBy: r.class.Provisioner},
+		},
 		Spec: v1.PersistentVolumeSpec{
-			AccessModes: r.claim.Spec.AccessModes,
-			Capacity:    v1.ResourceList{v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage()},
-			VolumeMode:  new(v1.PersistentVolumeFilesystem),
+			StorageClassName:              r.class.Name,
+			AccessModes:                   r.claim.Spec.AccessModes,
+			Capacity:                      v1.ResourceList{v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage()},
+			VolumeMode:                    new(v1.PersistentVolumeFilesystem),
+			PersistentVolumeReclaimPolicy: ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete),
+			MountOptions:                  r.mountOptions,
 		},
 	}
-	r.ApplyClass(pv)
 	if r.node.Name != "" {
 		pv.Annotations[AnnNode] = r.node.Name
 	}
@@ -136,17 +128,3 @@ func (r Request) PV(dir, rootID string) *v1.PersistentVolume {
 	}
 	return pv
 }
-
-// ApplyClass sets the fields of a PV that come from the class.
-func (r Request) ApplyClass(pv *v1.PersistentVolume) {
-	pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete)
-	pv.Spec.MountOptions = r.mountOptions
-}
-
-// Refusal gives cause and cure in whole sentences, for an event.
-type Refusal string
-
-func (r Refusal) Error() string { return string(r) }
-
-// Refusef formats a Refusal.
-func Refusef(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }

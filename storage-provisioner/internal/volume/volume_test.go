@@ -102,13 +102,13 @@ func TestPathsFitAFileNameAtEveryLength(t *testing.T) {
 func TestNodeWhoseNameIsNoLabelValueGetsHostPaths(t *testing.T) {
 	r := plainRequest()
 	r.node = NodeNamed(strings.Repeat("n", 64))
-	if pv := r.PV("/r/shop/db", "id"); pv.Spec.HostPath == nil || pv.Spec.NodeAffinity != nil {
+	if pv := r.PV("/r", "id", "shop/db"); pv.Spec.HostPath == nil || pv.Spec.NodeAffinity != nil {
 		t.Fatalf("got %+v", pv.Spec)
 	}
 }
 
 func TestMayHold(t *testing.T) {
-	pinned := plainRequest().PV("/r/shop/db", "id")
+	pinned := plainRequest().PV("/r", "id", "shop/db")
 	read := func(hostname string) Node { return Node{Labels: map[string]string{v1.LabelHostname: hostname}} }
 	zoned := pinned.DeepCopy()
 	zoned.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions[0].Key = "zone"
@@ -124,7 +124,7 @@ func TestMayHold(t *testing.T) {
 		"no affinity":              {read("node2"), &v1.PersistentVolume{}, true},
 		"another label":            {read("node2"), zoned, true},
 	} {
-		if got := c.node.MayHold(c.pv); got != c.want {
+		if got := c.node.MayHold(SummarizePV(c.pv)); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -164,7 +164,7 @@ func TestExistingPVMayFit(t *testing.T) {
 		"being deleted":            {func(pv *v1.PersistentVolume) { pv.DeletionTimestamp = new(metav1.Now()) }, false},
 		"just freed by hand":       {func(pv *v1.PersistentVolume) { pv.Status.Phase = v1.VolumeReleased }, true},
 	} {
-		pv := r.PV("/elsewhere", "")
+		pv := r.PV("/elsewhere", "", "db")
 		pv.Spec.StorageClassName = "standard"
 		c.change(pv)
 		if got := slices.Contains(BindingKeys(r.claim), BindingKey(pv)) && MayFit(pv, r.claim); got != c.want {

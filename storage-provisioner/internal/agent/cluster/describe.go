@@ -1,0 +1,45 @@
+//go:build linux
+
+package cluster
+
+import (
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// DescribeClaim returns what a record keeps of a claim, which is enough to make the claim again.
+func DescribeClaim(claim *volume.Claim, retention string) store.Claim {
+	size := claim.Request // String writes to its receiver
+	described := store.Claim{
+		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: size.String(),
+		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf,
+		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention,
+	}
+	for _, mode := range claim.Modes {
+		described.AccessModes = append(described.AccessModes, string(mode))
+	}
+	return described
+}
+
+// CurrentClaim returns what a PV's record should say of its claim, given what it says now. The claim
+// may have been resized or labelled, or an administrator may have bound the PV to another claim.
+func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
+	if pv.Claim.UID == "" {
+		return recorded
+	}
+	if class := v.OurClass(pv.Class); class != nil {
+		recorded.TrashRetention = volume.RetentionOf(class)
+	}
+	claim := v.BoundClaim(pv)
+	if deleted := v.History(pv.Name).DeletedClaim; deleted != nil && deleted.UID == pv.Claim.UID {
+		claim = deleted
+	}
+	switch {
+	case claim != nil:
+	case recorded.UID == string(pv.Claim.UID):
+		return recorded
+	default:
+		claim = &volume.Claim{Meta: pv.Claim, Class: pv.Class, Modes: pv.Modes, Request: pv.Capacity}
+	}
+	return DescribeClaim(claim, recorded.TrashRetention)
+}

@@ -1,0 +1,55 @@
+//go:build linux
+
+package cluster
+
+import (
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Location says whether a PV is this agent's, and if so, whether the agent can reach its data.
+type Location uint8
+
+// This agent is responsible for a PV from FoundHere onwards.
+const (
+	OtherProvisioner Location = iota // the PV does not have one of our provisioner names
+	OtherAgent                       // it names another node, which has its own agent
+	Unlocated                        // it names no node, and this node does not have its data
+	FoundHere                        // it names no node, but its directory is here, with no record, as minikube's provisioner leaves it
+	OtherNode                        // its affinity excludes this node, and no other agent will answer for it
+	OutsideRoots                     // it is on this node, but its path is in none of the roots
+	OtherRoot                        // its path is in a root, but it was made when another root was at that path
+	Here                             // its path is in the root that it belongs to
+)
+
+// Responsible reports whether this agent reclaims the PV, or else says why it cannot.
+func (l Location) Responsible() bool { return l >= FoundHere }
+
+// Locate is the only answer to "is this volume ours, and on this node?".
+func (v *View) Locate(pv *volume.PV) Location {
+	root := v.roots.Containing(pv.Dir)
+	s := root.Store()
+	switch {
+	case !volume.Serves(pv.Provisioner):
+		return OtherProvisioner
+	case s != nil && s.ID() == pv.RootID && s.Phase(pv.Name) != store.NoRecord, v.IsReclaimed(pv):
+		// The record outranks the PV's node, which may have been renamed, or unknown when the PV was made.
+		return Here
+	case v.onlyAgent, pv.Location.Is(v.node):
+	case !pv.Location.Unknown():
+		return OtherAgent
+	case s != nil && pv.RootID == "" && !s.Covers(root.Relative(pv.Dir)) && !root.IsMissing(pv.Dir) && !v.node.ExcludedBy(pv):
+		return FoundHere
+	default:
+		return Unlocated
+	}
+	switch {
+	case v.node.ExcludedBy(pv):
+		return OtherNode
+	case root == nil:
+		return OutsideRoots
+	case s != nil && pv.RootID != "" && pv.RootID != s.ID():
+		return OtherRoot
+	}
+	return Here
+}

@@ -1,0 +1,171 @@
+//go:build linux
+
+// Package lifecycle takes each volume from a claim to a directory and a PV, and later to the trash.
+// Decide chooses each step, and the Reconciler gathers the facts for it and carries the step out.
+package lifecycle
+
+import (
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+)
+
+// Decide returns the next action for a volume. It does no I/O.
+func Decide(o Observed) Action {
+	switch {
+	case o.PV == PVDeleted && (o.Reclaimed || !o.needsReclaim()):
+		return Action{Step: ForgetPV}
+	case o.Progress == Copying && !o.claimNeedsVolume():
+		return Action{Step: StopCopy}
+	case o.Role == Standby, o.Progress == Copying: // the copy requeues this volume when it finishes
+		return Action{Step: Nothing}
+	case o.Record.Uncommitted() && (o.PV != NoPV || !o.claimNeedsVolume() || o.RecordState == RecordObsolete):
+		return commitOrRollBack(o)
+	case o.PV == NoPV:
+		return provision(o)
+	case o.needsReclaim():
+		return reclaim(o)
+	}
+	return maintain(o)
+}
+
+// provision is for a volume that has no PV.
+func provision(o Observed) Action {
+	switch {
+	case o.Claim == ClaimLacksClass && o.Role != Follower:
+		return Action{Step: SetDefaultClass}
+	case o.Claim == ClaimInvalid:
+		return Action{Step: Refuse}
+	case o.Claim != ClaimAssigned:
+		return Action{Step: Nothing}
+	case o.Progress == Populated && (o.Record == store.Pending || o.Record == store.Committed) && o.RecordState == RecordCurrent && o.Disk != RootFailed:
+		return Action{Step: CreatePV}
+	case o.Record != store.NoRecord && !o.Confirmed:
+		return Action{Step: ReadPV} // an earlier attempt may have created the PV
+	}
+	return Action{Step: Populate}
+}
+
+// commitOrRollBack is for an uncommitted volume that has got a PV, or will get none.
+func commitOrRollBack(o Observed) Action {
+	switch {
+	case o.Disk == RootFailed:
+		return Action{Retry, RootUnusable}
+	case o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending:
+		return Action{Step: Commit}
+	case !o.Confirmed:
+		return Action{Step: ReadPV}
+	case o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending:
+		return Action{Step: Commit} // the claim is Lost, and its pod may be using the directory
+	case o.Overlap == PVInRoot:
+		return Action{Step: DropRecord} // minikube's provisioner chooses the same path as we do
+	}
+	return Action{Step: RollBack}
+}
+
+// reclaim is for a Released PV with the policy Delete.
+func reclaim(o Observed) Action {
+	switch {
+	case o.Reclaimed && o.PV == PVExists && (!o.Finalizer || o.Role == Stock):
+		return Action{Step: DeletePV}
+	case !o.Confirmed:
+		return Action{Step: ReadPV} // somebody may have just set Retain, or bound the PV again
+	case o.Reclaimed && o.Role == Stock:
+		return Action{Warn, CannotFinalize}
+	case o.Reclaimed:
+		return Action{Step: RemoveFinalizer}
+	case o.Disk == RootFailed:
+		return hold(o, Action{Retry, RootUnusable})
+	case o.Location == cluster.OtherNode:
+		return keep(o, Action{Warn, OnOtherNode})
+	case o.Location == cluster.OutsideRoots:
+		return keep(o, Action{Warn, OutsideRoots})
+	case o.Location == cluster.OtherRoot:
+		return keep(o, Action{Warn, RootChanged})
+	case o.Progress == CloneSource:
+		return hold(o, Action{Retry, BeingCloned})
+	case o.Record == store.NoRecord:
+		return reclaimUnrecorded(o)
+	case o.RecordState == RecordUnreadable:
+		return keep(o, Action{Retry, BadRecord})
+	case o.RecordState == RecordOtherPath:
+		return keep(o, Action{Retry, PathMismatch})
+	case o.recordNeedsUpdate():
+		return Action{Step: UpdateRecord}
+	case o.NeverDelete:
+		return Action{Release, Reused}
+	case o.Overlap != NoOverlap:
+		// Only this PV may remove the directory, so it waits for the other PV to go.
+		return keep(o, Action{Retry, UsedByOtherPV})
+	}
+	return Action{Step: Trash}
+}
+
+// reclaimUnrecorded is mostly for the PVs of minikube's provisioner, many of which may share a directory.
+func reclaimUnrecorded(o Observed) Action {
+	switch {
+	case o.Disk == DirectoryMissing:
+		return Action{Release, NothingAtPath}
+	case o.RootID != NoRootID:
+		return Action{Release, RecordMissing}
+	case o.Overlap == PVInRoot:
+		return Action{Release, UsedByOtherPV} // the last PV on a directory removes it
+	case o.Overlap == PVAboveRoot:
+		return keep(o, Action{Retry, UsedByOtherPV})
+	case o.Overlap == OtherRecord:
+		return Action{Release, UsedByOtherRecord}
+	}
+	return Action{Step: TrashUnrecorded}
+}
+
+// keep is for data that must not be removed. If somebody has deleted the PV, the data becomes an orphan.
+func keep(o Observed, report Action) Action {
+	if o.PV != PVExists {
+		return Action{Release, report.Why}
+	}
+	return hold(o, report)
+}
+
+// hold is for a reclaim that has to wait. A PV that names no node gets this one first, or the leader
+// would conclude that no node has the data, and delete the PV.
+func hold(o Observed, report Action) Action {
+	if o.PV == PVExists && !o.NamesNode && o.Role != Stock {
+		return Action{Step: AnnotateNode}
+	}
+	return report
+}
+
+// maintain is for every other PV.
+func maintain(o Observed) Action {
+	ours := o.Location.Responsible() && o.Location != cluster.FoundHere
+	// Expanding needs no disk, so the leader does it for the PVs that name no node.
+	expands := ours || o.Role == Leader && (o.Location == cluster.Unlocated || o.Location == cluster.FoundHere)
+	mayPatch := ours && o.Role != Stock
+	finalizerIsObsolete := o.Finalizer && (!o.DeletePolicy || o.PV == PVDeleting && o.Phase != Bound)
+	switch {
+	case o.Location == cluster.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
+		return Action{Step: UpdateRecord} // a cluster can be wiped without notice, so this does not wait for the deletion
+	case mayPatch && o.Phase == Bound && !o.NamesNode:
+		return Action{Step: AnnotateNode}
+	case mayPatch && o.Phase == Bound && o.PV == PVExists && o.DeletePolicy && !o.Finalizer:
+		return Action{Step: AddFinalizer}
+	case mayPatch && finalizerIsObsolete:
+		return Action{Step: RemoveFinalizer}
+	case expands && o.Claim == ClaimExceedsPV && o.Role != Stock:
+		return Action{Step: ExpandPV}
+	case expands && o.Claim == ClaimStatusOld:
+		return Action{Step: UpdateClaimStatus}
+	case !ours:
+		return Action{Step: Nothing}
+	case o.PV == PVDeleting && finalizerIsObsolete:
+		return Action{Warn, CannotFinalize}
+	case o.Location == cluster.OtherRoot:
+		return Action{Warn, RootChanged}
+	case o.Phase == Bound && o.RootID == SameRootID && o.Disk == DirectoryMissing:
+		return Action{Warn, NothingAtPath}
+	case o.Phase == Bound && o.RecordState == RecordUnreadable:
+		return Action{Warn, BadRecord}
+	case o.Claim == ClaimExceedsPV:
+		return Action{Warn, CannotExpand}
+	}
+	return Action{Step: Nothing}
+}

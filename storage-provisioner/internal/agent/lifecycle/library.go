@@ -1,0 +1,105 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// libraryTimeout is how long a populated volume waits for the library's next call, or for its PV to
+// show in the cache, before it is populated and queued again. The library retries more often than this.
+const libraryTimeout = 15 * time.Second
+
+// ErrNotNow means that Decide no longer chooses the step that the library was asked to take.
+var ErrNotNow = errors.New("the volume or its claim has changed")
+
+// IsPopulated reports whether the library has been asked to create a volume's PV.
+func (r *Reconciler) IsPopulated(name string) bool {
+	_, populated := r.populated.Get(name)
+	return populated
+}
+
+// NewPV returns the PV for a populated volume. Its only error is ErrNotNow.
+func (r *Reconciler) NewPV(name string) (*v1.PersistentVolume, error) {
+	defer r.lock(name)()
+	return r.newPV(name)
+}
+
+func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
+	f := r.observe(&pass{name: name})
+	if Decide(f.Observed).Step == CreatePV {
+		record, err := f.store.PreparePV(name)
+		if err == nil {
+			r.populated.Set(name, true, libraryTimeout)
+			return r.describePV(f, record), nil
+		} else if !errors.Is(err, store.ErrNoRecord) {
+			r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.root.Explain(err))
+		}
+	}
+	r.populated.Delete(name)
+	r.queue.AddAfter(name, kube.FirstRetryPause)
+	return nil, ErrNotNow
+}
+
+func (r *Reconciler) describePV(f *facts, record store.Record) *v1.PersistentVolume {
+	pv := f.order.Request.PV(f.root.Path, f.store.ID(), record.Path)
+	switch record.Origin.Kind {
+	case store.Cloned:
+		pv.Annotations[volume.AnnClonedFrom] = record.Origin.Volume
+	case store.Restored:
+		pv.Annotations[volume.AnnRestoredFrom] = record.Origin.Volume
+	}
+	// Under minikube's stock rights, a finalizer could never be removed.
+	if f.Role != Stock && pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete {
+		pv.Finalizers = []string{volume.Finalizer}
+	}
+	return pv
+}
+
+// SavePV creates a volume's PV. The library calls it until it succeeds, so it describes the PV
+// afresh: the claim may be gone by now, or its class may have been corrected.
+func (r *Reconciler) SavePV(ctx context.Context, name string, claim *v1.ObjectReference) error {
+	defer r.lock(name)()
+	pv, err := r.newPV(name)
+	if err != nil {
+		return err
+	}
+	pv.Spec.ClaimRef = claim
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+	defer cancel()
+	began := time.Now()
+	_, err = r.API.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		err = nil // if another agent made that PV, the volume here is rolled back
+	}
+	if err != nil && !kube.Unreachable(err) {
+		r.Events.WarnOnce(volume.Meta{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}, kube.ReasonProvisioningFailed,
+			volume.Problemf(volume.CodeRejectedByAPI, "The API server did not accept the PV: %v.", err).
+				WithCure("It will be offered again; check the cluster's admission rules and the provisioner's rights."))
+	}
+	return r.Operations.Count(monitor.CreatePV, began, err)
+}
+
+// CheckDelete returns nil if the library may delete a PV, as the API server has it now.
+func (r *Reconciler) CheckDelete(ctx context.Context, name string) error {
+	defer r.lock(name)()
+	p := &pass{name: name}
+	if err := r.readPV(ctx, p); err != nil {
+		return err
+	}
+	if Decide(r.observe(p).Observed).Step != DeletePV {
+		return ErrNotNow
+	}
+	return nil
+}

@@ -1,0 +1,265 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// facts is an Observed together with the objects that it was taken from, which the steps need.
+type facts struct {
+	Observed
+	name   string
+	claim  *volume.Claim
+	order  populate.Order // of a claim that needs a volume
+	pv     *volume.PV
+	other  *volume.PV // the PV that Overlap is about
+	root   *roots.Root
+	store  *store.Store
+	record store.Record
+
+	refusal, rootErr, recordErr error
+}
+
+// pass is what one run of reconcile has learnt so far.
+type pass struct {
+	name      string
+	confirmed bool
+	livePV    *volume.PV // if confirmed
+
+	triedUpdate bool
+	updateErr   error
+}
+
+func (r *Reconciler) observe(p *pass) *facts {
+	f := &facts{name: p.name, Observed: Observed{Confirmed: p.confirmed}}
+	r.observePV(f, p)
+	r.observeClaim(f)
+	r.observeRole(f)
+	if r.chooseRoot(f); f.root != nil && f.Role != Standby {
+		r.observeRoot(f)
+	}
+	// A full disk may leave a record a little out of date, and that must not stop its data from being trashed.
+	if p.triedUpdate && f.RecordState == RecordStale {
+		f.RecordState = RecordCurrent
+	}
+	switch {
+	case r.Populator.IsCopying(f.name):
+		f.Progress = Copying
+	case f.pv == nil && r.IsPopulated(f.name):
+		f.Progress = Populated
+	case r.Roots.IsCloneSource(f.name):
+		f.Progress = CloneSource
+	}
+	return f
+}
+
+func (r *Reconciler) observePV(f *facts, p *pass) {
+	if f.pv = r.View.PV(f.name); p.confirmed {
+		f.pv = p.livePV
+	}
+	switch {
+	case f.pv != nil && f.pv.Deleting:
+		f.PV = PVDeleting
+	case f.pv != nil:
+		f.PV = PVExists
+	default:
+		if f.pv = r.View.History(f.name).DeletedPV; f.pv == nil {
+			return
+		}
+		f.PV = PVDeleted
+	}
+	switch f.pv.Phase {
+	case v1.VolumeBound:
+		f.Phase = Bound
+	case v1.VolumeReleased:
+		f.Phase = Released
+	}
+	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown()
+	f.Location, f.Reclaimed = r.View.Locate(f.pv), r.View.IsReclaimed(f.pv)
+}
+
+func (r *Reconciler) observeClaim(f *facts) {
+	if f.claim = r.View.WaitingClaim(f.name); f.claim != nil {
+		if f.Claim = ClaimWaiting; f.pv == nil {
+			f.Claim = r.observeOrder(f)
+		}
+		return
+	}
+	if f.claim = r.View.ClaimNaming(f.name); f.pv != nil {
+		f.claim = r.View.BoundClaim(f.pv)
+	}
+	switch {
+	case f.claim == nil:
+	case f.pv == nil || !f.claim.NeedsExpansion:
+		f.Claim = ClaimNamesPV
+	case new(f.claim.Request).Cmp(f.pv.Capacity) > 0:
+		f.Claim = ClaimExceedsPV
+	default:
+		f.Claim = ClaimStatusOld
+	}
+}
+
+// observeOrder finds out whether this agent is to serve a claim that needs a volume.
+func (r *Reconciler) observeOrder(f *facts) ClaimState {
+	claim := f.claim.Waiting
+	if _, hasClass := volume.ClassOf(claim); !hasClass {
+		class := volume.DefaultClass(kube.All[storagev1.StorageClass](r.View.Classes))
+		if class == nil || !volume.Serves(class.Provisioner) || r.View.ExistingPVMayFit(claim) {
+			return ClaimWaiting
+		}
+		f.order.Class = class
+		return ClaimLacksClass
+	}
+	class := r.View.OurClass(f.claim.Class)
+	if f.order.Class = class; class == nil || !r.Rights.Takes(claim, class) {
+		return ClaimWaiting
+	}
+	// The controller manager annotates a claim once no existing PV fits it. Its writes are
+	// rate-limited, so we wait for the annotation only when a PV might fit.
+	if !volume.Annotated(claim) && r.View.ExistingPVMayFit(claim) {
+		return ClaimWaiting
+	}
+	switch f.order, f.refusal = populate.NewOrder(f.claim, class, r.Rights.Node()); {
+	case f.refusal != nil:
+		return ClaimInvalid
+	case volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(claim):
+		return ClaimWaiting
+	}
+	return ClaimAssigned
+}
+
+func (r *Reconciler) observeRole(f *facts) {
+	// With neither a PV nor a class to go by, minikube's provisioner may be using the same path.
+	provisioner := volume.MinikubeProvisioner
+	if f.pv != nil {
+		provisioner = f.pv.Provisioner
+	} else if f.order.Class != nil {
+		provisioner = f.order.Class.Provisioner
+	}
+	switch {
+	case !r.Rights.MayServe(provisioner):
+		f.Role = Standby
+	case r.Rights.IsStock():
+		f.Role = Stock
+	case r.Rights.Leads():
+		f.Role = Leader
+	default:
+		f.Role = Follower
+	}
+}
+
+// chooseRoot leaves the root nil for a volume that is none of this node's business. A volume can
+// have uncommitted records in two roots, if its class was made again with another root.
+func (r *Reconciler) chooseRoot(f *facts) {
+	f.root = r.Roots.WithRecord(f.name, store.Filling, store.Pending)
+	switch {
+	case f.Claim == ClaimAssigned && !volume.HasOrigin(f.claim.Waiting):
+		f.root = r.Roots.At(f.order.Request.Root())
+	case f.root != nil:
+	case f.Claim == ClaimAssigned:
+		f.root = r.Roots.WithRecord(f.name, store.Committed)
+	case f.Location.Responsible():
+		f.root = r.Roots.Containing(f.pv.Dir)
+	}
+}
+
+func (r *Reconciler) observeRoot(f *facts) {
+	previous := f.root.Store()
+	if f.store, f.rootErr = f.root.Open(); f.rootErr != nil {
+		if f.Disk = RootFailed; f.store != nil {
+			f.Record = f.store.Phase(f.name)
+		}
+		return
+	}
+	r.observeRecord(f)
+	if f.pv != nil {
+		if f.store != previous {
+			f.Location = r.View.Locate(f.pv)
+		}
+		switch f.pv.RootID {
+		case "":
+		case f.store.ID():
+			f.RootID = SameRootID
+		default:
+			f.RootID = OtherRootID
+		}
+	}
+	switch {
+	case f.Record.Uncommitted():
+		r.observeOverlapOfUncommitted(f)
+	case f.pv == nil:
+	case f.root.IsMissing(f.pv.Dir):
+		f.Disk = DirectoryMissing
+		fallthrough
+	default:
+		if f.needsReclaim() {
+			r.observeOverlap(f)
+		}
+	}
+}
+
+func (r *Reconciler) observeRecord(f *facts) {
+	if f.Record = f.store.Phase(f.name); f.Record == store.NoRecord {
+		return
+	}
+	switch f.record, f.recordErr = f.store.Record(f.name); {
+	case errors.Is(f.recordErr, store.ErrNoRecord):
+		f.Record = store.NoRecord // it was removed by hand
+	case roots.IsUnreadable(f.recordErr):
+		f.RecordState = RecordUnreadable
+	case f.recordErr != nil:
+		f.Disk, f.rootErr = RootFailed, f.recordErr
+	case f.pv == nil:
+		if f.Claim == ClaimAssigned && r.Populator.IsObsolete(f.order, f.Record, f.record) {
+			f.RecordState = RecordObsolete
+		}
+	case f.root.Path+"/"+f.record.Path != f.pv.Dir:
+		f.RecordState = RecordOtherPath
+	default:
+		if current := r.View.CurrentClaim(f.pv, f.record.Claim); current.Namespace != f.record.Claim.Namespace {
+			f.RecordState = RecordOtherNamespace
+		} else if !reflect.DeepEqual(current, f.record.Claim) {
+			f.RecordState = RecordStale
+		}
+	}
+	f.NeverDelete = f.record.NeverDelete
+}
+
+// observeOverlapOfUncommitted also counts a PV of the volume's own name, which the cache may not have yet.
+func (r *Reconciler) observeOverlapOfUncommitted(f *facts) {
+	dir := f.root.Path + "/" + f.store.PathOf(f.name)
+	if r.View.PVUsing(dir) != nil || f.pv != nil && f.pv.Dir == dir && r.Rights.Node().MayHold(f.pv) {
+		f.Overlap = PVInRoot
+	}
+}
+
+func (r *Reconciler) observeOverlap(f *facts) {
+	others := slices.DeleteFunc(r.View.Overlapping(f.pv.Dir), func(other *volume.PV) bool {
+		// The order matters: a PV leaves the cache before its history is forgotten.
+		if other.UID == f.pv.UID || r.View.IsReclaimed(other) || r.View.PV(other.Name) == nil {
+			return true
+		}
+		// A Released PV of minikube's provisioner counts only on the same path, where it removes the directory in its turn.
+		return other.Reclaimable() && other.RootID == "" && r.Roots.Containing(other.Dir) != nil && other.Dir != f.pv.Dir
+	})
+	switch f.other = r.View.FirstInRoot(others); {
+	case f.other != nil:
+		f.Overlap = PVInRoot
+	case len(others) > 0:
+		f.Overlap, f.other = PVAboveRoot, others[0]
+	case f.Record == store.NoRecord && f.store.Covers(f.root.Relative(f.pv.Dir)):
+		f.Overlap = OtherRecord
+	}
+}

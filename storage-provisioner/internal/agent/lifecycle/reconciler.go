@@ -1,0 +1,223 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/keymutex"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	workers = 32
+	// lockCount is large enough that two busy workers seldom share a lock.
+	lockCount = 512
+	// maxSteps is more than any volume needs in one pass. It turns a mistake in Decide into an error.
+	maxSteps = 12
+)
+
+// Rights is what the reconciler has to know about the agent's rights and its place among the agents.
+type Rights interface {
+	IsStock() bool
+	Leads() bool
+	MayServe(provisioner string) bool
+	Node() volume.Node
+	Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
+}
+
+// Library is the provisioner library's controller. It answers with calls of NewPV, SavePV and CheckDelete.
+type Library interface {
+	QueueCreate(claim types.UID)
+	QueueDelete(pvName string)
+}
+
+// Config is what a Reconciler uses.
+type Config struct {
+	API        *kube.API
+	View       *cluster.View
+	Roots      *roots.Set
+	Rights     Rights
+	Populator  *populate.Populator
+	Events     *kube.Events
+	Operations *monitor.Operations
+}
+
+// Reconciler carries out Decide's actions, for one volume at a time. Its keys are PV names.
+type Reconciler struct {
+	Config
+	library   Library
+	queue     *kube.Queue[string]
+	locks     keymutex.KeyMutex
+	populated *utilcache.Expiring // the volumes that the library has been asked to create a PV for
+}
+
+// NewReconciler returns a reconciler that queues volumes at once, and works on them in Run.
+func NewReconciler(config Config) *Reconciler {
+	r := &Reconciler{Config: config, locks: keymutex.NewHashed(lockCount), populated: utilcache.NewExpiring()}
+	r.queue = kube.NewQueue(r.reconcile)
+	return r
+}
+
+// Run returns when ctx has ended and all steps in progress are done.
+func (r *Reconciler) Run(ctx context.Context, library Library) {
+	r.library = library
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() { r.queue.Run(ctx) })
+	}
+	running.Wait()
+}
+
+// Enqueue has a volume reconciled.
+func (r *Reconciler) Enqueue(name string) { r.queue.Add(name) }
+
+// EnqueueWaiting enqueues the volume of every claim that needs one.
+func (r *Reconciler) EnqueueWaiting() {
+	for _, claim := range r.View.WaitingClaims() {
+		r.Enqueue(claim.PVName())
+	}
+}
+
+// EnqueueAll enqueues every volume that the cluster or a root knows of, except trash and orphans.
+func (r *Reconciler) EnqueueAll() {
+	r.EnqueueWaiting()
+	names := r.View.Names()
+	for _, s := range r.Roots.Stores() {
+		names = append(names, s.Uncommitted()...)
+	}
+	for _, name := range names {
+		r.Enqueue(name)
+	}
+}
+
+// reconcile takes steps until one has to wait for something, such as the watch event of its own write.
+func (r *Reconciler) reconcile(ctx context.Context, name string) error {
+	defer r.lock(name)()
+	p := &pass{name: name}
+	for range maxSteps {
+		if again, err := r.step(ctx, p); err != nil || !again || ctx.Err() != nil {
+			return cmp.Or(err, p.updateErr)
+		}
+	}
+	return fmt.Errorf("volume %s still has work after %d steps", name, maxSteps)
+}
+
+// step observes a volume, decides and acts. It reports whether another step can follow at once.
+func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) {
+	f := r.observe(p)
+	action := Decide(f.Observed)
+	switch action.Step {
+	case ReadPV:
+		return true, r.readPV(ctx, p)
+	case ForgetPV:
+		r.View.Forget(f.pv)
+		r.populated.Delete(f.name)
+		return true, nil
+	case Populate:
+		return false, r.populate(ctx, f)
+	case StopCopy:
+		r.Populator.StopCopy(f.name)
+	case Commit, RollBack, DropRecord:
+		return true, r.endUncommitted(f, action.Step)
+	case UpdateRecord:
+		p.triedUpdate, p.updateErr = true, f.root.Explain(f.store.UpdateClaim(f.name, r.View.CurrentClaim(f.pv, f.record.Claim)))
+		return p.updateErr == nil || f.RecordState == RecordStale, nil
+	case Trash, TrashUnrecorded, Release:
+		return true, r.reclaim(p, action)
+	case CreatePV:
+		r.queue.AddAfter(f.name, libraryTimeout) // populate has queued the claim in the library
+	case DeletePV:
+		r.library.QueueDelete(f.name)
+	case Refuse:
+		if r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.refusal) {
+			r.Operations.CountRefusal(monitor.Provision)
+		}
+	case Warn, Retry:
+		return false, r.report(f, action)
+	case AnnotateNode, AddFinalizer, RemoveFinalizer, ExpandPV, UpdateClaimStatus, SetDefaultClass:
+		return false, r.write(ctx, f, action.Step)
+	}
+	return false, nil
+}
+
+func (r *Reconciler) populate(ctx context.Context, f *facts) error {
+	r.populated.Delete(f.name)
+	f.order.Root, f.order.Phase, f.order.Record = f.root, f.Record, f.record
+	done, retryAfter, err := r.Populator.Populate(ctx, f.order)
+	if done {
+		r.populated.Set(f.name, true, libraryTimeout)
+		r.library.QueueCreate(f.claim.UID)
+		retryAfter = libraryTimeout
+	}
+	if retryAfter > 0 {
+		r.queue.AddAfter(f.name, retryAfter)
+	}
+	return err
+}
+
+func (r *Reconciler) endUncommitted(f *facts, step Step) error {
+	r.populated.Delete(f.name)
+	switch step {
+	case Commit:
+		return f.root.Explain(f.store.Commit(f.name))
+	case DropRecord:
+		return f.root.Explain(f.store.DropRecord(f.name))
+	}
+	defer f.root.ScheduleSweep()
+	return f.root.Explain(f.store.RollBack(f.name))
+}
+
+// reclaim decides again under the lock that orders all changes of ownership. Otherwise two PVs on
+// one path could each leave the directory to the other, or a clone could begin from data that is being trashed.
+func (r *Reconciler) reclaim(p *pass, action Action) (err error) {
+	r.Roots.Ownership.Lock()
+	defer r.Roots.Ownership.Unlock()
+	f, began := r.observe(p), time.Now()
+	if Decide(f.Observed) != action {
+		return nil
+	}
+	switch action.Step {
+	case Release:
+		klog.InfoS("Letting a PV go without removing any data", "pv", f.name, "path", f.pv.Dir, "reason", action.Why)
+	case Trash:
+		err = f.store.Trash(f.name, f.root.Relative(f.pv.Dir))
+	case TrashUnrecorded:
+		err = f.store.TrashUnrecorded(f.root.Relative(f.pv.Dir), f.name, f.pv.Created, r.View.CurrentClaim(f.pv, store.Claim{}))
+	}
+	if f.rootErr = err; err != nil {
+		return r.report(f, Action{Retry, RootUnusable})
+	}
+	r.View.MarkReclaimed(f.pv)
+	if action.Step != Release {
+		f.root.ScheduleSweep()
+	}
+	return r.Operations.Count(monitor.Reclaim, began, nil)
+}
+
+func (r *Reconciler) readPV(ctx context.Context, p *pass) (err error) {
+	p.livePV, err = r.API.ReadPV(ctx, p.name)
+	p.confirmed = err == nil
+	return err
+}
+
+func (r *Reconciler) lock(name string) (unlock func()) {
+	r.locks.LockKey(name)
+	return func() { _ = r.locks.UnlockKey(name) }
+}

@@ -1,0 +1,86 @@
+//go:build linux
+
+package monitor
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// alertsPerSecond keeps a full disk with thousands of claims from flooding the API server.
+const alertsPerSecond = 50
+
+// Alerts warns a claim once when a problem begins, and again only after the problem has clearly ended.
+type Alerts struct {
+	events  *kube.Events
+	limiter flowcontrol.RateLimiter
+
+	mu    sync.Mutex
+	disks map[string]nodeapi.Disk // by root
+	sent  map[alert]types.UID     // the claim that was warned
+}
+
+type alert struct{ pv, reason string }
+
+// NewAlerts returns Alerts that have warned no claim yet.
+func NewAlerts(events *kube.Events) *Alerts {
+	return &Alerts{
+		events: events, limiter: flowcontrol.NewTokenBucketRateLimiter(alertsPerSecond, alertsPerSecond),
+		disks: map[string]nodeapi.Disk{}, sent: map[alert]types.UID{},
+	}
+}
+
+// setDisks reports whether a disk has become nearly full or has recovered, so that all claims need a check.
+func (a *Alerts) setDisks(disks []nodeapi.Disk) (changed bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, disk := range disks {
+		before := a.disks[disk.Root]
+		changed = changed || disk.NearlyFull() != before.NearlyFull() || disk.HasRecovered() != before.HasRecovered()
+		a.disks[disk.Root] = disk
+	}
+	return changed
+}
+
+// check reports false if a warning has to wait for the rate limit. claim is nil for a volume that has none.
+func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *nodeapi.Usage) (done bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	overRequest, diskFull := alert{pv, kube.ReasonOverRequest}, alert{pv, kube.ReasonDiskNearlyFull}
+	if claim == nil {
+		delete(a.sent, overRequest)
+		delete(a.sent, diskFull)
+		return true
+	}
+	done = true
+	isDue := func(key alert, present, ended bool) bool {
+		if ended {
+			delete(a.sent, key)
+		}
+		if !present || a.sent[key] == claim.UID {
+			return false
+		}
+		if done = done && a.limiter.TryAccept(); done {
+			a.sent[key] = claim.UID
+		}
+		return done
+	}
+	request := claim.Request
+	if used != nil && isDue(overRequest, request.CmpInt64(used.Bytes) < 0, used.Known() && request.CmpInt64(used.Bytes+used.Bytes/10) >= 0) {
+		a.events.Warn(claim.Meta, kube.ReasonOverRequest, volume.Problemf(volume.CodeOverRequest, "The volume holds %s, and the claim asks for %s.", text.Bytes(used.Bytes), &request).
+			WithCure("Sizes are not enforced, so it can go on to fill its node's disk. Remove some data, or raise the claim's request."))
+	}
+	if disk := a.disks[root.Path]; isDue(diskFull, disk.NearlyFull(), disk.HasRecovered()) {
+		a.events.Warn(claim.Meta, kube.ReasonDiskNearlyFull, volume.Problemf(volume.CodeRootFull, "The disk of the %s is nearly full: %s.", root, disk.Left()).
+			WithCure("Writes fail when it is full. Free some space there; `storage-provisioner volumes -A` shows what each volume takes."))
+	}
+	return done
+}

@@ -1,0 +1,114 @@
+//go:build linux
+
+package monitor
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+)
+
+// Inventory is this node's inventory, shared between the Tracker that fills it and whoever publishes it.
+type Inventory struct {
+	// Changed receives a value after each change.
+	Changed chan struct{}
+	// Ready is closed once every volume and leftover has been listed for the first time.
+	Ready chan struct{}
+
+	mu      sync.Mutex
+	header  nodeapi.Inventory
+	ledger  *nodeapi.Ledger
+	changed time.Time
+	bounded string // the last result of Bounded, or "" if there has been a change since
+}
+
+// NewInventory returns an empty inventory of a node.
+func NewInventory(node string) *Inventory {
+	return &Inventory{Changed: make(chan struct{}, 1), Ready: make(chan struct{}), header: nodeapi.Inventory{Node: node}, ledger: nodeapi.NewLedger()}
+}
+
+// Edit calls change with the ledger, under the inventory's lock.
+func (i *Inventory) Edit(change func(*nodeapi.Ledger)) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	change(i.ledger)
+}
+
+// set publishes usage only if it differs enough from the published usage. That also keeps the
+// figure of an earlier run while usage is nil.
+func (i *Inventory) set(name string, isVolume bool, leftovers []nodeapi.Leftover, usage *nodeapi.Usage) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	published := i.ledger.Get(name)
+	if len(published.Leftovers) > 0 {
+		published.Usage = published.Leftovers[0].Usage
+	}
+	if usage == nil || published.Usage != nil && usage.Like(*published.Usage) {
+		usage = published.Usage
+	}
+	entry := nodeapi.Entry{Leftovers: leftovers}
+	for n := range leftovers {
+		leftovers[n].Usage = usage
+	}
+	if isVolume {
+		entry.Usage = usage
+	}
+	if i.ledger.Set(name, entry) {
+		i.noteChange()
+	}
+}
+
+func (i *Inventory) setDisks(disks []nodeapi.Disk) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if !slices.EqualFunc(disks, i.header.Disks, nodeapi.Disk.Like) {
+		i.header.Disks = disks
+		i.noteChange()
+	}
+}
+
+func (i *Inventory) noteChange() {
+	i.changed, i.bounded = time.Now().UTC().Truncate(time.Second), ""
+	kube.Wake(i.Changed)
+}
+
+// FirstShard returns what goes in the agent's report.
+func (i *Inventory) FirstShard() nodeapi.Inventory {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	first := i.ledger.WithFirstShard(i.header)
+	// An exact time would make each change to another shard rewrite the report as well.
+	if first.Time = i.changed; first.Shards > 0 {
+		first.Time = first.Time.Truncate(time.Minute)
+	}
+	return first
+}
+
+// TakeChangedShard is nodeapi.Ledger.TakeChanged.
+func (i *Inventory) TakeChangedShard() (number int, shard nodeapi.Inventory, found bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.ledger.TakeChanged()
+}
+
+// All returns the whole inventory.
+func (i *Inventory) All() nodeapi.Inventory {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.ledger.WithAllShards(i.header)
+}
+
+// Bounded returns as much of the inventory as fits on the Endpoints lock, encoded.
+func (i *Inventory) Bounded() string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.bounded == "" {
+		all := i.ledger.WithAllShards(i.header)
+		all.Time = i.changed
+		i.bounded = all.EncodeWithin(nodeapi.LockLimit)
+	}
+	return i.bounded
+}

@@ -1,0 +1,181 @@
+//go:build linux
+
+package monitor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+)
+
+const (
+	// A walk works for workSlice and then pauses three times as long, so it takes at most a quarter of a core.
+	workSlice   = 5 * time.Millisecond
+	pauseFactor = 3
+	// A round is followed by a rest of 50 times its work, which makes 2% of a core in the long run.
+	restFactor   = 50
+	shortestRest = 10 * time.Second
+	// A volume with more entries than this is walked separately, so that it does not delay the other volumes' figures.
+	largeVolume = 20_000
+)
+
+var errLarge = errors.New("the volume is a large one")
+
+// target is a tree to measure: an item of a root's trash, or else a path in the root.
+type target struct {
+	root       *roots.Root
+	item, path string
+	otherRoot  bool // the PV was made on another root, so what is at its path is not its data
+}
+
+type measurement struct {
+	target
+	usage   *nodeapi.Usage // nil before the first walk
+	current bool           // usage is of this target, and not of the place that the data was moved from
+	large   bool
+}
+
+// Meter measures the volumes of this node, slowly and without a lock that other work needs.
+type Meter struct {
+	changed func(name string)
+
+	mu     sync.Mutex
+	byName map[string]measurement
+}
+
+// NewMeter calls changed with the PV name of each volume whose usage has changed.
+func NewMeter(changed func(name string)) *Meter {
+	return &Meter{changed: changed, byName: map[string]measurement{}}
+}
+
+// track sets what is measured under a name, and returns the last usage or nil. The zero target ends the tracking.
+func (m *Meter) track(name string, t target) *nodeapi.Usage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	known := m.byName[name]
+	if t == (target{}) {
+		delete(m.byName, name)
+		return nil
+	} else if t != known.target {
+		known.target, known.current = t, false
+		m.byName[name] = known
+	}
+	return known.usage
+}
+
+func (m *Meter) get(name string) measurement {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.byName[name]
+}
+
+// names returns the names of the measurements for which wanted holds.
+func (m *Meter) names(wanted func(measurement) bool) (names []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, known := range m.byName {
+		if wanted(known) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// TrashUsage returns zero for an item that has not been measured since it reached the trash.
+func (m *Meter) TrashUsage(left store.Leftover) safefs.Usage {
+	if known := m.get(left.Volume); known.current && known.item == left.Item {
+		return safefs.Usage{Bytes: known.usage.Bytes, Inodes: known.usage.Inodes}
+	}
+	return safefs.Usage{}
+}
+
+// Run measures either the large volumes or the others, until ctx ends. A new volume does not wait
+// for the next round. The trash does not change, so it is measured only once.
+func (m *Meter) Run(ctx context.Context, large bool) {
+	var nextRound time.Time
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
+		for _, name := range m.names(func(known measurement) bool {
+			return known.large == large && (!known.current || round && known.item == "")
+		}) {
+			if pace.step() == nil {
+				m.update(name, pace)
+			}
+		}
+		if round {
+			nextRound = time.Now().Add(max(shortestRest, restFactor*(pace.worked+time.Since(pace.began))))
+		}
+	}, roots.CheckPeriod)
+}
+
+func (m *Meter) update(name string, pace *pacer) {
+	before, entries := m.get(name), 0
+	usage, err := before.measure(func() error {
+		if entries++; entries > largeVolume && !before.large {
+			return errLarge
+		}
+		return pace.step()
+	})
+	after := before
+	if after.large, after.current = entries > largeVolume, err == nil; err == nil {
+		after.usage = &usage
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if known, tracked := m.byName[name]; tracked && known.target == before.target {
+		if m.byName[name] = after; err == nil && (before.usage == nil || *before.usage != usage) {
+			m.changed(name)
+		}
+	}
+}
+
+// measure fails only if pace stops it.
+func (t target) measure(pace func() error) (nodeapi.Usage, error) {
+	opened := t.root.Store()
+	if opened == nil {
+		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil
+	} else if t.otherRoot {
+		return nodeapi.Usage{Problem: nodeapi.OtherRoot}, nil
+	}
+	walk, what := opened.Measure, t.path
+	if t.item != "" {
+		walk, what = opened.MeasureTrash, t.item
+	}
+	switch found, err := walk(what, pace); {
+	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
+		return nodeapi.Usage{}, err
+	case errors.Is(err, fs.ErrNotExist):
+		return nodeapi.Usage{Problem: nodeapi.Missing}, nil
+	case err != nil:
+		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil //nolint:nilerr // that is the result
+	case found.Partial:
+		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: nodeapi.Partial}, nil
+	default:
+		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
+	}
+}
+
+// pacer counts elapsed time and not processor time, so it also leaves a slow disk to others.
+type pacer struct {
+	ctx    context.Context
+	began  time.Time
+	worked time.Duration
+}
+
+func (p *pacer) step() error {
+	if elapsed := time.Since(p.began); elapsed >= workSlice {
+		kube.Sleep(p.ctx, pauseFactor*elapsed)
+		p.began, p.worked = time.Now(), p.worked+elapsed
+	}
+	return p.ctx.Err()
+}

@@ -1,0 +1,126 @@
+//go:build linux
+
+package monitor
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const metricPrefix = "storage_provisioner_"
+
+// Operation is a value of the label "operation".
+type Operation string
+
+// The values of Operation.
+const (
+	Provision Operation = "provision"
+	CreatePV  Operation = "create_pv"
+	Reclaim   Operation = "reclaim"
+	Expand    Operation = "expand"
+	Clone     Operation = "clone"
+	Restore   Operation = "restore"
+)
+
+// Operations counts and times the agent's work.
+type Operations struct {
+	attempts, errors *prometheus.CounterVec
+	seconds          *prometheus.HistogramVec
+}
+
+// NewOperations adds the counters to registry.
+func NewOperations(registry prometheus.Registerer) *Operations {
+	labels := []string{"operation"}
+	o := &Operations{
+		attempts: prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operations_total", Help: "Attempts, whether or not they failed."}, labels),
+		errors:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operation_errors_total", Help: "Attempts that failed or were refused."}, labels),
+		seconds: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: metricPrefix + "operation_duration_seconds", Help: "How long an attempt took.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
+		}, labels),
+	}
+	// Prometheus sees a counter's first increase only if the series began at zero.
+	for _, name := range []Operation{Provision, CreatePV, Reclaim, Expand, Clone, Restore} {
+		o.attempts.WithLabelValues(string(name))
+		o.errors.WithLabelValues(string(name))
+		o.seconds.WithLabelValues(string(name))
+	}
+	registry.MustRegister(o.attempts, o.errors, o.seconds)
+	return o
+}
+
+// Count counts one attempt, and returns err.
+func (o *Operations) Count(name Operation, began time.Time, err error) error {
+	o.attempts.WithLabelValues(string(name)).Inc()
+	o.seconds.WithLabelValues(string(name)).Observe(time.Since(began).Seconds())
+	if err != nil && !kube.IsStaleWrite(err) {
+		o.errors.WithLabelValues(string(name)).Inc()
+	}
+	return err
+}
+
+// CountRefusal counts a failed attempt that has no duration.
+func (o *Operations) CountRefusal(name Operation) {
+	o.attempts.WithLabelValues(string(name)).Inc()
+	o.errors.WithLabelValues(string(name)).Inc()
+}
+
+// gauges is a collector whose values are read for each scrape.
+type gauges func(gauge func(name, help string, labels ...string) func(value int64, labelValues ...string))
+
+// Describe sends nothing, since the series come and go with the claims.
+func (gauges) Describe(chan<- *prometheus.Desc) {}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	g(func(name, help string, labels ...string) func(int64, ...string) {
+		desc := prometheus.NewDesc(metricPrefix+name, help, labels, nil)
+		return func(value int64, labelValues ...string) {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labelValues...)
+		}
+	})
+}
+
+// RootGauges collects the sizes of the roots' filesystems.
+func RootGauges(paths []string) prometheus.Collector {
+	return gauges(func(gauge func(string, string, ...string) func(int64, ...string)) {
+		for _, path := range paths {
+			if found, err := safefs.FilesystemAt(path); err == nil {
+				gauge("root_size_bytes", "The size of a root's filesystem.", "root")(found.Size, path)
+				gauge("root_free_bytes", "What is free there, without what is reserved for root.", "root")(found.Free, path)
+				gauge("root_inodes", "The inodes that it has.", "root")(found.Inodes, path)
+				gauge("root_free_inodes", "The inodes that are free there.", "root")(found.FreeInodes, path)
+			}
+		}
+	})
+}
+
+// VolumeGauges collects whether the agent leads, and the figures of each Bound volume on its node.
+func VolumeGauges(caches *kube.Caches, meter *Meter, node string, leads func() bool) prometheus.Collector {
+	return gauges(func(gauge func(string, string, ...string) func(int64, ...string)) {
+		var leader int64
+		if leads() {
+			leader = 1
+		}
+		gauge("leader", "1 if this agent leads.", "node")(leader, node)
+
+		labels := []string{"namespace", "persistentvolumeclaim", "persistentvolume"}
+		requested := gauge("volume_requested_bytes", "What a claim asks for.", labels...)
+		bytes := gauge("volume_used_bytes", "What a claim's volume takes on its disk.", labels...)
+		inodes := gauge("volume_used_inodes", "The inodes that it takes.", labels...)
+		for _, pv := range kube.All[volume.PV](caches.Volumes) {
+			claim, known := caches.BoundClaim(pv), meter.get(pv.Name)
+			if claim == nil || known.root == nil {
+				continue
+			}
+			requested(claim.Request.Value(), claim.Namespace, claim.Name, pv.Name)
+			if known.usage != nil && known.usage.Known() {
+				bytes(known.usage.Bytes, claim.Namespace, claim.Name, pv.Name)
+				inodes(known.usage.Inodes, claim.Namespace, claim.Name, pv.Name)
+			}
+		}
+	})
+}

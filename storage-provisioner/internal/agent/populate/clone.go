@@ -1,0 +1,166 @@
+//go:build linux
+
+package populate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// clone is the Source for a claim whose data source is another claim. The copy runs in the
+// background, so Fill never reports that it is done: the copy requeues the volume when it finishes.
+type clone struct{ *Populator }
+
+func (s clone) Fill(ctx context.Context, o Order) (bool, error) {
+	if o.Phase == store.NoRecord {
+		return false, s.begin(ctx, o)
+	}
+	if failure := s.copies.recentFailure(o.name()); failure != nil {
+		return false, failure
+	}
+	// A copy starts again from the PV that it began with, whose claim may be gone by now.
+	source := s.View.PV(o.Record.Origin.Volume)
+	if source == nil {
+		return false, nil // the next pass rolls the volume back
+	}
+	from, err := s.checkSource(source, o)
+	if err == nil {
+		s.startCopy(ctx, o, source, from)
+	}
+	return false, err
+}
+
+func (s clone) begin(ctx context.Context, o Order) error {
+	source, err := s.View.CloneSource(o.Claim.Waiting)
+	if err != nil {
+		return transient{err}
+	}
+	if _, err := s.checkSource(source, o); err != nil {
+		return err
+	}
+	if ready, err := s.prepareClaim(ctx, o, store.Claim{}); !ready {
+		return err
+	}
+	o.Root = s.Roots.At(o.Request.Root())
+	opened, err := o.Root.Open()
+	if err != nil {
+		return o.Root.Explain(err)
+	}
+	// Under this lock, the source has either been reclaimed already, or is kept until the copy ends.
+	s.Roots.Ownership.Lock()
+	defer s.Roots.Ownership.Unlock()
+	from, err := s.checkSource(source, o)
+	if err != nil {
+		return err
+	}
+	paths, user := s.freePaths(opened, o.Request)
+	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name); o.Root.RequestRoom(err) {
+		return nil
+	} else if err != nil {
+		return explainCreate(o.Root, err, o.Claim.Namespace, user)
+	}
+	s.startCopy(ctx, o, source, from)
+	return nil
+}
+
+// checkSource returns the store that has a PV's data. It trusts the PV's path no more than reclaiming does.
+func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
+	namespace := o.Claim.Namespace
+	const copyByHand = "Make this claim again without a data source, and copy the data in."
+	refuse := func(cure, cause string, args ...any) (*store.Store, error) {
+		return nil, volume.Problemf(volume.CodeSourceUnusable, "The source, PV %s, cannot be copied: %s.", pv.Name, fmt.Sprintf(cause, args...)).WithCure("%s", cure)
+	}
+	root := s.Roots.Containing(pv.Dir)
+	if root == nil {
+		return refuse(copyByHand, "its path %q is not a volume's place in the roots %q", pv.Dir, o.node.Roots)
+	}
+	opened, err := root.Open()
+	if err != nil {
+		return nil, root.Explain(err)
+	}
+	relative := root.Relative(pv.Dir)
+	folder, _, nested := strings.Cut(relative, "/")
+	record, err := opened.Record(pv.Name)
+	recorded := err == nil && pv.RootID == opened.ID()
+	switch location := s.View.Locate(pv); {
+	case roots.IsUnreadable(err):
+		return refuse("", "%v", err)
+	case err != nil && !errors.Is(err, store.ErrNoRecord):
+		return nil, root.Explain(err)
+	case location == cluster.OtherNode, location == cluster.OtherAgent:
+		return refuse("With the full addon, make this claim again, and it goes there.", "it is on node %s, and this agent serves node %s", pv.Location, o.node.Name)
+	case location == cluster.OtherRoot:
+		return refuse("Mount that disk.", "the %s is not the one that it was made on", root)
+	case s.View.IsReclaimed(pv), pv.Claim.Namespace != namespace, root.IsMissing(pv.Dir):
+		return refuse("Restore its claim, and the copy starts by itself.", "its data is gone")
+	case recorded && record.Path != relative, !recorded && (pv.RootID != "" || opened.Covers(relative) || nested && folder != namespace):
+		return refuse(copyByHand, "the directory %q is not known to be its own", pv.Dir)
+	}
+	return opened, nil
+}
+
+func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *store.Store) {
+	relative, _ := volume.Within(from.Path(), source.Dir)
+	s.copies.start(ctx, o.name(), job{
+		copy: func(ctx context.Context, progress *safefs.Progress) error {
+			opened, err := o.Root.Open()
+			if err != nil {
+				return o.Root.Explain(err)
+			}
+			began := time.Now()
+			switch err = opened.Copy(ctx, o.name(), from, relative, progress); {
+			case errors.Is(err, context.Canceled):
+				return nil
+			case o.Root.RequestRoom(err):
+				return errMakingRoom
+			}
+			return explainCopy(o.Root, s.Operations.Count(monitor.Clone, began, err))
+		},
+		report: func(progress *safefs.Progress) {
+			s.Events.Inform(o.Claim.Meta, kube.ReasonCloning, describeProgress(o.Claim.CloneOf, progress))
+		},
+		ended: func() {
+			o.Root.ScheduleSweep()
+			s.Requeue(o.name())
+			s.Requeue(source.Name)
+		},
+	})
+}
+
+func explainCopy(root *roots.Root, err error) error {
+	if noRoom, ok := errors.AsType[store.NoRoomError](err); ok {
+		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s: it takes %s, in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
+			WithCure("Free some space there, and it starts by itself; or delete this claim.")
+	}
+	if errors.Is(err, safefs.ErrUncopyable) {
+		return volume.Problemf(volume.CodeSourceUnusable, "No whole copy can be made: %v.", err).
+			WithCure("Once that is put right the copy starts again by itself; or delete this claim, and copy the data in by hand.")
+	}
+	if errors.Is(err, unix.ENOSPC) {
+		err = unix.ENOSPC // the file in the error differs each time, and would make each warning a new event
+	}
+	return root.Explain(err)
+}
+
+func describeProgress(source string, progress *safefs.Progress) string {
+	total := progress.Total.Load()
+	if total == nil {
+		return fmt.Sprintf("Getting ready to copy claim %s.", source)
+	}
+	return fmt.Sprintf("Copying claim %s: %s of about %s, and %d of about %d files.", source,
+		text.Bytes(progress.Bytes.Load()), text.Bytes(total.Bytes), progress.Entries.Load(), total.Inodes)
+}

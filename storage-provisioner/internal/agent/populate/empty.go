@@ -1,0 +1,76 @@
+//go:build linux
+
+package populate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// empty is the Source for an ordinary claim.
+type empty struct{ *Populator }
+
+func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
+	opened, err := o.Root.Open()
+	if err != nil {
+		return false, o.Root.Explain(err)
+	}
+	var access backend.Access
+	access.Mode, access.UID, access.GID = o.Request.Access()
+	paths, user := s.freePaths(opened, o.Request)
+	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access)
+	if o.Root.PurgeWouldHelp(err) {
+		s.waitForRoom(ctx, o, err)
+		return false, nil
+	} else if err != nil {
+		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
+	}
+	o.Root.WarnIfLarger(s.Events, o.Claim)
+	return true, nil
+}
+
+// waitForRoom gives up trash only for a claim that was sent to this node. The leader first looks
+// for another node for any other claim.
+func (s empty) waitForRoom(ctx context.Context, o Order, noRoom error) {
+	o.Root.Check()
+	claim := o.Claim.Waiting
+	if claim.Annotations[volume.AnnSelectedNode] == "" && s.HandBack(ctx, claim, o.Class) || !o.Root.RequestRoom(noRoom) {
+		s.Requeue(o.name())
+	}
+}
+
+// freePaths returns the paths of a request that no PV uses, and a PV that uses one of the others, or nil.
+func (p *Populator) freePaths(s *store.Store, request volume.Request) (free []string, user *volume.PV) {
+	candidates := request.Paths()
+	if p.View.RootHadOtherID(s) {
+		// If the real disk is mounted later, it may have old data under the first name.
+		candidates = candidates[1:]
+	}
+	for _, candidate := range candidates {
+		if pv := p.View.PVUsing(path.Join(s.Path(), candidate)); pv != nil {
+			user = pv
+		} else {
+			free = append(free, candidate)
+		}
+	}
+	return free, user
+}
+
+func explainCreate(root *roots.Root, err error, namespace string, user *volume.PV) error {
+	if !errors.Is(err, store.ErrNoFreePath) {
+		return root.Explain(err)
+	}
+	var detail string
+	if user != nil {
+		detail = fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
+	}
+	return volume.Problemf(volume.CodeNoFreePath, "There is no free path for the volume in %q%s.", path.Join(root.Path, namespace), detail).
+		WithCure("Move what is there, or make the claim in another namespace.")
+}

@@ -1,0 +1,82 @@
+//go:build linux
+
+package populate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// restore is the Source for a claim that names a deleted claim or its PV. It takes the newest such leftover.
+type restore struct{ *Populator }
+
+func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
+	left, err := s.find(o.Claim.Namespace, volume.OriginOf(o.Claim.Waiting).Restore)
+	if err != nil {
+		return false, err
+	}
+	opened, err := left.Root.Open()
+	if err != nil {
+		return false, left.Root.Explain(err)
+	}
+	former, err := opened.ClaimOf(left.Leftover)
+	if err != nil {
+		return false, explainRestore(left, err)
+	}
+	if ready, err := s.prepareClaim(ctx, o, former); !ready {
+		return false, err
+	}
+	if err := s.Leftovers.ConfirmOrphan(ctx, left.Leftover); err != nil {
+		return false, err
+	}
+	s.Roots.Ownership.Lock()
+	defer s.Roots.Ownership.Unlock()
+	began := time.Now()
+	paths, _ := s.freePaths(opened, o.Request)
+	err = opened.Restore(o.name(), o.recordedClaim(), paths, left.Leftover)
+	if errors.Is(err, unix.ENOSPC) && left.Root.RequestRoom(opened.CheckRoom()) {
+		return false, errMakingRoom // the new record needs a little
+	} else if s.Operations.Count(monitor.Restore, began, err) != nil {
+		return false, explainRestore(left, err)
+	}
+	s.Events.Inform(o.Claim.Meta, kube.ReasonRestored, fmt.Sprintf("The volume has the data of claim %s, from %s.", text.Quote(left.Claim.Name), left.Volume))
+	return true, nil
+}
+
+func (s restore) find(namespace, name string) (trash.Leftover, error) {
+	mustWait, blocker := s.View.RestoreBlocker(namespace, name)
+	if mustWait {
+		return trash.Leftover{}, transient{blocker}
+	}
+	left, found := s.Leftovers.Newest(namespace, name)
+	switch {
+	case !found:
+		return left, transient{cmp.Or[error](blocker, volume.NothingToRestore(namespace, name))}
+	case left.NotRestorable != "":
+		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).WithCure("%s", left.NotRestorable)
+	}
+	return left, nil
+}
+
+func explainRestore(left trash.Leftover, err error) error {
+	problem := volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored: %v.", left.Volume, err)
+	switch {
+	case errors.Is(err, store.ErrGone):
+		return problem.WithCure("`storage-provisioner volumes -n %s` lists what there is.", left.Claim.Namespace)
+	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrNoFreePath):
+		return problem.WithCure("Put that right in the %s, and the restore goes on by itself.", left.Root)
+	}
+	return left.Root.Explain(err)
+}

@@ -1,0 +1,55 @@
+//go:build linux
+
+package populate
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// reuse is the Source for a class with reuse. It takes over the directory at the claim's first path.
+// While something else has that directory it fails, since the claim must not start empty beside it.
+type reuse struct{ *Populator }
+
+func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
+	opened, err := o.Root.Open()
+	if err != nil {
+		return false, o.Root.Explain(err)
+	}
+	relative := o.Request.Paths()[0]
+	left, err := opened.LeftoverAt(relative, o.Claim.Namespace)
+	if errors.Is(err, fs.ErrNotExist) {
+		return empty(s).Fill(ctx, o)
+	}
+	dir := path.Join(o.Root.Path, relative)
+	if pv := s.View.PVUsing(dir); pv != nil {
+		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, but PV %s still points at %q.", dir, pv.Name, pv.Dir).
+			WithCure("The claim gets the directory once that PV is deleted.")
+	}
+	if lost := s.View.LostClaim(left); lost != nil {
+		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, which a pod of claim %s may still be using.", dir, lost.Name).
+			WithCure("Delete that claim; the data stays.")
+	}
+	if err == nil {
+		if err := s.Leftovers.ConfirmOrphan(ctx, left); err != nil {
+			return false, err
+		}
+		s.Roots.Ownership.Lock()
+		err = opened.Reuse(o.name(), o.recordedClaim(), left)
+		s.Roots.Ownership.Unlock()
+	}
+	switch {
+	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrOtherNamespace):
+		return false, volume.Problemf(volume.CodeSourceUnusable, "The claim's class reuses what is at its path, but %v.", err).
+			WithCure("Move that away, or use another name.")
+	case err != nil:
+		return false, o.Root.Explain(err)
+	}
+	o.Root.WarnIfLarger(s.Events, o.Claim)
+	return true, nil
+}

@@ -1,0 +1,154 @@
+//go:build linux
+
+// Package provisioner connects the reconciler to sig-storage-lib-external-provisioner, which creates
+// and deletes the PVs and sends the usual events. No other package imports that library.
+package provisioner
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const workers = 32
+
+// Volumes is the part of lifecycle.Reconciler that answers the library.
+type Volumes interface {
+	IsPopulated(name string) bool
+	NewPV(name string) (*v1.PersistentVolume, error)
+	SavePV(ctx context.Context, name string, claim *v1.ObjectReference) error
+	CheckDelete(ctx context.Context, name string) error
+}
+
+// Provisioner implements both the library's Provisioner and lifecycle.Library.
+type Provisioner struct {
+	volumes    Volumes
+	caches     *kube.Caches
+	controller *controller.ProvisionController
+	claims     *feed
+	pvs        *feed
+	calls      sync.RWMutex // read-locked during each call from the library, so that Run can wait for them
+}
+
+// New returns a provisioner that saves no PV once ctx has ended.
+func New(ctx context.Context, core corev1.CoreV1Interface, caches *kube.Caches, volumes Volumes) *Provisioner {
+	p := &Provisioner{volumes: volumes, caches: caches}
+	p.claims, p.pvs = &feed{lookup: p.claimWithUID}, &feed{lookup: p.pvNamed}
+	// The library reads a claim's selected Node, which we do not use and minikube's stock rights forbid.
+	nodes := &feed{lookup: func(string) any { return &v1.Node{} }}
+	save := func(pv *v1.PersistentVolume) error {
+		return p.call(ctx, func() error { return volumes.SavePV(ctx, pv.Name, pv.Spec.ClaimRef) })
+	}
+	p.controller = controller.NewProvisionController(klog.Background(), client{CoreV1Interface: core, save: save}, volume.MinikubeProvisioner, p,
+		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner}),
+		controller.LeaderElection(false), // the library's own election ends the process when the lock is lost
+		controller.Threadiness(workers),
+		controller.RateLimiter(kube.NewBackoff[any]()),
+		controller.FailedProvisionThreshold(0),
+		controller.FailedDeleteThreshold(0),
+		controller.CreateProvisionedPVLimiter(kube.NewBackoff[any]()), // without this, it deletes a volume whose PV it cannot save
+		controller.ClaimsInformer(p.claims),
+		controller.VolumesInformer(p.pvs),
+		controller.ClassesInformer(caches.Classes),
+		controller.NodesLister(corelisters.NewNodeLister(nodes)),
+	)
+	return p
+}
+
+// Run returns when ctx has ended and no call from the library is in progress. The library itself does not wait for its workers.
+func (p *Provisioner) Run(ctx context.Context) {
+	p.controller.Run(ctx)
+	p.calls.Lock()
+	defer p.calls.Unlock()
+}
+
+// QueueCreate has the library call Provision for a claim, and then save the PV.
+func (p *Provisioner) QueueCreate(claim types.UID) {
+	p.claims.handler.OnAdd(&metav1.ObjectMeta{UID: claim}, false)
+}
+
+// QueueDelete has the library call Delete for a PV, and then delete the PV.
+func (p *Provisioner) QueueDelete(name string) {
+	p.pvs.handler.OnAdd(&metav1.ObjectMeta{Name: name}, false)
+}
+
+// Provision returns the PV of a volume that the reconciler has populated.
+func (p *Provisioner) Provision(ctx context.Context, options controller.ProvisionOptions) (pv *v1.PersistentVolume, _ controller.ProvisioningState, err error) {
+	err = p.call(ctx, func() error {
+		pv, err = p.volumes.NewPV(options.PVName)
+		return err
+	})
+	return pv, controller.ProvisioningFinished, err
+}
+
+// Delete returns nil for a PV whose data the reconciler has reclaimed.
+func (p *Provisioner) Delete(ctx context.Context, pv *v1.PersistentVolume) error {
+	return p.call(ctx, func() error { return p.volumes.CheckDelete(ctx, pv.Name) })
+}
+
+// call turns lifecycle.ErrNotNow into the error for which the library sends no event and does not retry.
+func (p *Provisioner) call(ctx context.Context, work func() error) error {
+	p.calls.RLock()
+	defer p.calls.RUnlock()
+	if ctx.Err() == nil {
+		if err := work(); !errors.Is(err, lifecycle.ErrNotNow) {
+			return err
+		}
+	}
+	return &controller.IgnoredError{Reason: "the volume has changed, or the agent is stopping"}
+}
+
+// claimWithUID returns a claim that is to get a PV, or has just got one. The library needs the
+// second kind for its ProvisioningSucceeded event.
+func (p *Provisioner) claimWithUID(uid string) any {
+	name := volume.NameForUID(types.UID(uid))
+	claim, populated := p.caches.WaitingClaim(name), p.volumes.IsPopulated(name)
+	if claim != nil && populated {
+		return p.assumeProvisionerAnnotation(claim)
+	}
+	if pv := p.caches.PV(name); pv != nil {
+		return &v1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: pv.Claim.Namespace, Name: pv.Claim.Name, UID: pv.Claim.UID},
+			Spec:       v1.PersistentVolumeClaimSpec{VolumeName: name},
+		}
+	}
+	return nil
+}
+
+// assumeProvisionerAnnotation keeps the library from waiting for the controller manager. The
+// reconciler has checked that no existing PV fits the claim.
+func (p *Provisioner) assumeProvisionerAnnotation(claim *volume.Claim) *v1.PersistentVolumeClaim {
+	assumed := claim.Waiting.DeepCopy()
+	if class := p.caches.OurClass(claim.Class); class != nil {
+		metav1.SetMetaDataAnnotation(&assumed.ObjectMeta, volume.AnnProvisioner, class.Provisioner)
+	}
+	return assumed
+}
+
+// pvNamed returns the fields of a cached PV that the library reads.
+func (p *Provisioner) pvNamed(name string) any {
+	cached := p.caches.PV(name)
+	if cached == nil {
+		return nil
+	}
+	pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{
+		Name: name, UID: cached.UID, Finalizers: slices.Clone(cached.Finalizers), Annotations: map[string]string{volume.AnnProvisionedBy: cached.Provisioner},
+	}}
+	if cached.Reclaimable() && !cached.Deleting {
+		pv.Spec.PersistentVolumeReclaimPolicy, pv.Status.Phase = v1.PersistentVolumeReclaimDelete, v1.VolumeReleased
+	}
+	return pv
+}

@@ -1,0 +1,115 @@
+//go:build linux
+
+package rights
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/election"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/leader"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// addon is one agent of many. It serves only its own node, and sends no events about the others.
+type addon struct {
+	*election.Addon
+	config   Config
+	reporter *reporter
+	home     kube.Informer
+}
+
+// NewAddon returns the Rights of an agent of the addon's DaemonSet.
+func NewAddon(c Config) Rights {
+	return &addon{
+		Addon: election.NewAddon(c.API, c.identity(), c.RequeueAll), config: c, reporter: newReporter(c),
+		home: watchConfigMaps(c.API, kube.Named(nodeapi.HomeName), ""),
+	}
+}
+
+func (a *addon) Informers() []kube.Informer {
+	return append(a.Addon.Informers(), a.home, a.reporter.nodes, a.reporter.reports, a.reporter.shards)
+}
+
+func (a *addon) LoadInventory() { a.reporter.loadInventory() }
+func (*addon) IsStock() bool    { return false }
+
+// Run reports that the agent has stopped before it releases the Lease, so that the next leader knows.
+func (a *addon) Run(ctx context.Context) error {
+	c := a.config
+	kube.Notify(ctx, a.home, func(*v1.ConfigMap) { c.RequeueWaiting() })
+	kube.Notify(ctx, a.reporter.nodes, func(*v1.Node) { c.RequeueWaiting() })
+	var electing sync.WaitGroup
+	defer electing.Wait()
+	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
+	defer resign()
+	electing.Go(func() {
+		a.Addon.Run(electionCtx, func(ctx context.Context, expiredNode string) {
+			leader.Run(ctx, leader.Config{API: c.API, Caches: c.Caches, Events: c.Events, Election: a.Addon}, expiredNode)
+		})
+	})
+	return a.reporter.run(ctx)
+}
+
+func (a *addon) CheckReady() error {
+	if !a.reporter.ready.Load() {
+		return errors.New("it cannot report to the cluster; the log says why")
+	}
+	return nil
+}
+
+func (a *addon) Node() volume.Node {
+	node := a.config.Node
+	if object := a.reporter.ownNode(); object != nil {
+		node.Labels = object.Labels
+	}
+	return node
+}
+
+func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	node := a.reporter.ownNode()
+	if node == nil {
+		return false
+	}
+	if volume.NeedsExistingData(claim, class) {
+		dataNode, decided := volume.Placed(claim)
+		if !decided && !volume.HasOrigin(claim) {
+			a.config.Rescan() // the leader is about to look for a directory to reuse, which may have just been made
+		}
+		if !decided || dataNode != "" && dataNode != node.Name {
+			return false
+		}
+	}
+	if selected := claim.Annotations[volume.AnnSelectedNode]; selected != "" {
+		return selected == node.Name
+	}
+	home := nodeapi.ReadHome(kube.Get[v1.ConfigMap](a.home, nodeapi.CacheKey(nodeapi.HomeName)))
+	if volume.WaitsForPod(class) || home != node.Name || !nodeapi.MayBeHome(node) {
+		return false
+	}
+	// The leader refuses a claim that the home node cannot serve, or sends it to another node.
+	request, err := volume.NewRequest(claim, class, a.Node())
+	if err != nil {
+		return false
+	}
+	status := a.config.Roots.At(request.Root()).Status()
+	return status.Fault == "" && !status.NeedsPurge
+}
+
+func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	kube.Wake(a.reporter.wake)
+	if dataNode, _ := volume.Placed(claim); dataNode != "" {
+		return false
+	}
+	// The controller manager's annotation requeues the claim, and it is handed back then.
+	if claim.Annotations[volume.AnnSelectedNode] == "" || volume.AwaitsAnnotation(claim, class) {
+		return true
+	}
+	return kube.Patch(ctx, a.config.API.Core.PersistentVolumeClaims(claim.Namespace), claim, kube.Annotation(volume.AnnSelectedNode, nil)) == nil
+}

@@ -1,0 +1,120 @@
+//go:build linux
+
+package rights
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// slowestCheck limits the calls of an agent that is waiting for a right or for its node.
+const slowestCheck = 5 * time.Second
+
+var (
+	// Both sets of rights include this one.
+	lockRight = manifest.Right{Verb: "update", Resource: "endpoints", Namespace: nodeapi.LockNamespace, Name: nodeapi.EndpointsName}
+	// Either of these shows that the addon was installed, even if the rest of its rights are missing.
+	addonOnlyRights = []manifest.Right{
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: nodeapi.LockNamespace, Name: nodeapi.LeaseName},
+		{Verb: "create", Resource: "configmaps", Namespace: nodeapi.Namespace},
+	}
+)
+
+// Detect waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
+func Detect(ctx context.Context, api *kube.API, nodeName string) (node volume.Node, addon bool, err error) {
+	// Under minikube's rights, the manifests are never parsed.
+	unconfirmed := sync.OnceValue(func() *[]manifest.Right { return new(manifest.Rights()) })
+	node, err = kube.Retry(ctx, "find this agent's rights and node", slowestCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
+		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+		defer cancel()
+		if addon, err = hasAddonRights(ctx, api, nodeName != "", unconfirmed); err != nil {
+			return node, err
+		}
+		if node, err = readNode(ctx, api, nodeName); err == nil && addon && node.Hostname() == "" {
+			err = fmt.Errorf("node %s has no label %s, which pins a volume to it; add one with `kubectl label node`", node.Name, v1.LabelHostname)
+		}
+		return node, err
+	})
+	switch {
+	case err != nil, addon:
+	case node.Hostname() == "":
+		klog.InfoS("The node's hostname is unknown, so PVs will be hostPath ones with no node affinity and no fsGroup; set --node-name or NODE_NAME to change that")
+	default:
+		klog.InfoS("Serving one node with no expansion, since the addon's rights are missing", "lacks", describe(addonOnlyRights))
+	}
+	return node, addon, err
+}
+
+// hasAddonRights fails if the rights are neither all of the addon's nor minikube's. It leaves in
+// unconfirmed the rights that it has to ask about again.
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfirmed func() *[]manifest.Right) (bool, error) {
+	// In this order, the addon's rights cannot be mistaken for minikube's while they are being granted.
+	noLock, err := missing(ctx, api, lockRight)
+	if err != nil {
+		return false, err
+	}
+	noAddon, err := missing(ctx, api, addonOnlyRights...)
+	if err != nil || len(noLock) == 0 && (len(noAddon) == len(addonOnlyRights) || !knowsNode) {
+		return false, err
+	}
+	rest := unconfirmed()
+	if *rest, err = missing(ctx, api, *rest...); err == nil && len(*rest) > 0 {
+		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describe(*rest))
+	}
+	return knowsNode, err
+}
+
+// missing asks the API server about rights, so that the agent never makes a call that is forbidden.
+func missing(ctx context.Context, api *kube.API, wanted ...manifest.Right) (denied []manifest.Right, err error) {
+	allowed, errs := make([]bool, len(wanted)), make([]error, len(wanted))
+	var asking sync.WaitGroup
+	for i := range wanted {
+		asking.Go(func() {
+			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &wanted[i]}}
+			review, errs[i] = api.Authorization.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+			allowed[i] = errs[i] == nil && review.Status.Allowed
+		})
+	}
+	asking.Wait()
+	for i, right := range wanted {
+		if !allowed[i] {
+			denied = append(denied, right)
+		}
+	}
+	return denied, cmp.Or(errs...)
+}
+
+func describe(rights []manifest.Right) string { return strings.Join(manifest.Describe(rights), ", ") }
+
+func readNode(ctx context.Context, api *kube.API, name string) (volume.Node, error) {
+	if name == "" {
+		return volume.Node{}, nil
+	}
+	denied, err := missing(ctx, api, manifest.Right{Verb: "get", Resource: "nodes", Name: name})
+	if err != nil || len(denied) > 0 {
+		return volume.NodeNamed(name), err
+	}
+	node, err := api.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		err = fmt.Errorf("%w; --node-name or NODE_NAME must be a name from `kubectl get nodes`", err)
+	}
+	if err != nil {
+		return volume.Node{}, err
+	}
+	return volume.Node{Name: name, Labels: node.Labels}, nil
+}

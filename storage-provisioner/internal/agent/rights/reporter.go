@@ -1,0 +1,174 @@
+//go:build linux
+
+package rights
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// reportPause limits the writes, even if two agents are given the same node name.
+	reportPause = 100 * time.Millisecond
+	// inventoryPause lets changes to the inventory share a write. It is well within nodeapi.InventoryLag.
+	inventoryPause = 500 * time.Millisecond
+	// shardsAtOnce lets the agent answer the leader and the commands while it has many shards to write.
+	shardsAtOnce = 50
+	stopTimeout  = 2 * time.Second
+)
+
+// reporter publishes an agent's report and inventory, and tells the readiness probe whether that works.
+type reporter struct {
+	api       *kube.API
+	node      volume.Node
+	roots     *roots.Set
+	inventory *monitor.Inventory
+	mailbox   *nodeapi.Mailbox
+
+	nodes, reports, shards kube.Informer
+	wake                   chan struct{}
+	ready                  atomic.Bool
+}
+
+func newReporter(c Config) *reporter {
+	return &reporter{
+		api: c.API, node: c.Node, roots: c.Roots, inventory: c.Inventory, mailbox: c.Mailbox, wake: make(chan struct{}, 1),
+		nodes:   c.API.Informer(kube.Source{Client: c.API.Core.RESTClient(), Resource: "nodes", Fields: kube.Named(c.Node.Name), Summarize: kube.Summarizer(nodeapi.TrimNode)}),
+		reports: watchConfigMaps(c.API, kube.Named(nodeapi.ReportName(c.Node.Name)), ""),
+		shards:  watchConfigMaps(c.API, "", nodeapi.ShardLabel+"="+nodeapi.ShardOwner(c.Node.Name)),
+	}
+}
+
+func watchConfigMaps(api *kube.API, fields, labels string) kube.Informer {
+	return api.Informer(kube.Source{Client: api.Core.RESTClient(), Resource: "configmaps", Namespace: nodeapi.Namespace, Fields: fields, Labels: labels})
+}
+
+// ownNode returns nil while the Node is deleted.
+func (r *reporter) ownNode() *v1.Node { return kube.Get[v1.Node](r.nodes, r.node.Name) }
+
+func (r *reporter) loadInventory() {
+	r.inventory.Edit(func(ledger *nodeapi.Ledger) {
+		for _, object := range append(kube.All[v1.ConfigMap](r.shards), kube.All[v1.ConfigMap](r.reports)...) {
+			shard, _ := nodeapi.DecodeInventory(object.Data[nodeapi.InventoryKey]) // an unreadable shard is overwritten
+			ledger.Load(nodeapi.ShardNumber(object.Name), shard)
+		}
+	})
+}
+
+// run returns an error if the node's hostname changes, because the caches are indexed by the old one.
+func (r *reporter) run(ctx context.Context) error {
+	defer r.reportStopped(ctx)
+	kube.Notify(ctx, r.reports, func(*v1.ConfigMap) { kube.Wake(r.wake) })
+	kube.Notify(ctx, r.nodes, func(*v1.Node) { kube.Wake(r.wake) })
+	// This repairs a shard that somebody has changed or deleted. An unchanged shard is not written.
+	kube.Notify(ctx, r.shards, func(shard *v1.ConfigMap) {
+		r.inventory.Edit(func(ledger *nodeapi.Ledger) { ledger.MarkChanged(nodeapi.ShardNumber(shard.Name)) })
+	})
+	// The leader trusts a running agent's inventory, so the first report must list everything.
+	select {
+	case <-ctx.Done():
+	case <-r.inventory.Ready:
+	}
+	var log kube.ErrorLog
+	for ctx.Err() == nil {
+		node := r.ownNode()
+		if node != nil && node.Labels[v1.LabelHostname] != r.node.Hostname() {
+			return fmt.Errorf("the node's label %s has changed from %q to %q; start the agent again to use the new one", v1.LabelHostname, r.node.Hostname(), node.Labels[v1.LabelHostname])
+		}
+		// A write that is cancelled might still land, after the report that the agent has stopped.
+		if err := r.publish(context.WithoutCancel(ctx), node); !kube.IsStaleWrite(err) {
+			log.Report(errors.Join(err, r.setReady(err == nil && !r.api.Stalled())), "Not ready")
+		}
+		kube.Sleep(ctx, reportPause)
+		select {
+		case <-ctx.Done():
+		case <-r.wake:
+		case <-r.mailbox.Replied:
+		case <-r.inventory.Changed:
+			kube.Sleep(ctx, inventoryPause-reportPause)
+		case <-time.After(roots.CheckPeriod):
+		}
+	}
+	return nil
+}
+
+// publish writes the shards first, so that a report which is not Incomplete vouches for all of them.
+func (r *reporter) publish(ctx context.Context, node *v1.Node) error {
+	if node == nil {
+		return fmt.Errorf("node %s was deleted; waiting until it is back", r.node.Name)
+	}
+	seen := kube.Get[v1.ConfigMap](r.reports, nodeapi.CacheKey(nodeapi.ReportName(node.Name)))
+	first := r.inventory.FirstShard()
+	complete, shardErr := r.publishShards(ctx, node)
+	first.Incomplete = !complete
+	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Inventory: first.Encode()}
+	for _, root := range r.roots.All {
+		report.Roots = append(report.Roots, root.Status())
+	}
+	wanted := report.ConfigMap(node)
+	if wanted.Annotations = map[string]string{}; seen != nil {
+		maps.Copy(wanted.Annotations, seen.Annotations)
+	}
+	onWritten := r.mailbox.Exchange(wanted.Annotations)
+	if err := r.api.Publish(ctx, seen, wanted); err != nil {
+		return err
+	}
+	onWritten()
+	return shardErr
+}
+
+func (r *reporter) publishShards(ctx context.Context, node *v1.Node) (complete bool, err error) {
+	for written := 0; written < shardsAtOnce; {
+		number, shard, found := r.inventory.TakeChangedShard()
+		if !found {
+			return true, nil
+		}
+		wanted := nodeapi.ShardConfigMap(node, number, shard.Encode())
+		seen := kube.Get[v1.ConfigMap](r.shards, nodeapi.CacheKey(wanted.Name))
+		if kube.IsPublished(seen, wanted) {
+			continue
+		}
+		if err = r.api.Publish(ctx, seen, wanted); err != nil {
+			r.inventory.Edit(func(ledger *nodeapi.Ledger) { ledger.MarkChanged(number) })
+			break
+		}
+		written++
+	}
+	if err == nil || kube.IsStaleWrite(err) {
+		kube.Wake(r.wake)
+	}
+	return false, err
+}
+
+// setReady cannot set the store's flag while the first root cannot be opened, and the probe then rightly fails.
+func (r *reporter) setReady(ready bool) error {
+	r.ready.Store(ready)
+	if opened := r.roots.All[0].Store(); opened != nil {
+		return opened.SetReady(ready)
+	}
+	return nil
+}
+
+// reportStopped names no resource version, because the cache has stopped and the state is true whatever was written last.
+func (r *reporter) reportStopped(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	report := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: nodeapi.ReportName(r.node.Name)}}
+	if err := kube.Patch(ctx, r.api.Core.ConfigMaps(nodeapi.Namespace), report, kube.Fields{"data": kube.Fields{nodeapi.StateKey: nodeapi.Stopped}}); err != nil {
+		klog.V(1).InfoS("Could not tell the leader of the stop", "err", err)
+	}
+}

@@ -1,0 +1,130 @@
+//go:build linux
+
+package roots
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// CheckPeriod is how often a root and its disk are checked.
+const CheckPeriod = 2 * time.Second
+
+// Root keeps a store open on whatever is at a path, which can change while the agent runs.
+type Root struct {
+	Path string
+
+	node    string
+	changed func(volume string)
+	opening sync.Mutex
+	store   atomic.Pointer[store.Store]
+	status  atomic.Pointer[nodeapi.Root]
+
+	sweeps    chan struct{}
+	purgeable atomic.Pointer[safefs.Usage] // what purging all the trash would free
+	needed    atomic.Pointer[safefs.Usage] // what a claim that waits for room has to write
+}
+
+// String names the root in a message, after "the".
+func (r *Root) String() string {
+	if r.node == "" {
+		return fmt.Sprintf("root %q", r.Path)
+	}
+	return fmt.Sprintf("root %q on node %s", r.Path, r.node)
+}
+
+// Open returns the store, after opening it again if the root has been replaced.
+func (r *Root) Open() (*store.Store, error) {
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	if s := r.Store(); s != nil {
+		if err := s.Check(); !errors.Is(err, store.ErrRootChanged) {
+			return s, err
+		}
+		klog.InfoS("The root was emptied, unmounted or replaced; opening it again", "root", r.Path)
+		r.close()
+	}
+	s, err := store.Open(r.Path, r.changed)
+	if err != nil {
+		return nil, err
+	}
+	for _, problem := range s.Problems() {
+		klog.ErrorS(problem, "Serving all other volumes")
+	}
+	r.store.Store(s)
+	r.ScheduleSweep()
+	return s, nil
+}
+
+// Store returns the store that was last opened, without touching the disk. It returns nil if there
+// is none, or if r is nil.
+func (r *Root) Store() *store.Store {
+	if r == nil {
+		return nil
+	}
+	return r.store.Load()
+}
+
+func (r *Root) close() {
+	if s := r.store.Swap(nil); s != nil {
+		s.Close()
+	}
+}
+
+// Relative returns the path in the root of a directory that the root contains.
+func (r *Root) Relative(dir string) string {
+	relative, _ := volume.Within(r.Path, dir)
+	return relative
+}
+
+// IsMissing reports true only when it is certain that nothing is at a directory that the root contains.
+func (r *Root) IsMissing(dir string) bool {
+	s := r.Store()
+	if s == nil {
+		return false
+	}
+	exists, err := s.Exists(r.Relative(dir))
+	return err == nil && !exists
+}
+
+// IsUnreadable reports whether a store's error is about a record that is damaged or in a newer format.
+func IsUnreadable(err error) bool {
+	return errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat)
+}
+
+// Explain turns an error from the store into a Problem. It returns nil for nil.
+func (r *Root) Explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case IsUnreadable(err):
+		return volume.Problemf(volume.CodeRecordUnreadable, "A file in the %s cannot be used: %v.", r, err)
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		return volume.Problemf(volume.CodeRootFull, "The %s is full (%v).", r, err).
+			WithCure("Free some space there; the provisioner keeps trying.")
+	case errors.Is(err, backend.ErrOwner):
+		return volume.Problemf(volume.CodeRootFailed, "The %s does not take the class's uid and gid (%v).", r, err).
+			WithCure("Run the provisioner as root with CAP_CHOWN, or make the class again without them.")
+	case errors.Is(err, fs.ErrNotExist):
+		return volume.Problemf(volume.CodeRootFailed, "The %s, or a part of it, has been removed (%v).", r, err).
+			WithCure("If this lasts, restart the provisioner's pod, which still sees the old folder.")
+	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
+		return volume.Problemf(volume.CodeRootFailed, "The %s is not writable (%v).", r, err).
+			WithCure("Make it writable, or choose another with --root; the provisioner keeps trying.")
+	}
+	return volume.Problemf(volume.CodeRootFailed, "The %s has a fault (%v).", r, err).
+		WithCure("Put that right, or choose another root with --root; the provisioner keeps trying.")
+}

@@ -1,0 +1,135 @@
+//go:build linux
+
+// Package trash looks after data that has no PV. It lists that data, discards it on request, and
+// decides when the trash is purged.
+package trash
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Leftover is an item of the trash or an orphan, on this node.
+type Leftover struct {
+	store.Leftover
+	Root          *roots.Root
+	Expires       time.Time // zero for an orphan
+	NotRestorable string    // why it can be neither restored nor discarded, with the cure
+}
+
+// dir returns the path of an orphan, or "".
+func (l Leftover) dir() string {
+	if l.Item != "" || l.Path == "" {
+		return ""
+	}
+	return path.Join(l.Root.Path, l.Path)
+}
+
+func (l Leftover) expired() bool { return !l.Expires.IsZero() && !l.Expires.After(time.Now()) }
+
+// Catalog says which of the stores' data has no PV.
+type Catalog struct {
+	API       *kube.API
+	View      *cluster.View
+	Roots     *roots.Set
+	Retention time.Duration // for a volume whose class has no trashRetention
+}
+
+// Named returns the orphans and the unexpired trash that have a PV name. There is seldom more than one.
+func (c *Catalog) Named(name string) (found []Leftover) {
+	for _, root := range c.Roots.All {
+		opened := root.Store()
+		if opened == nil {
+			continue
+		}
+		for _, stored := range opened.Leftovers(name) {
+			if stored.Item == "" && !c.isOrphan(root, stored) {
+				continue
+			}
+			if left := c.describe(root, stored); !left.expired() {
+				found = append(found, left)
+			}
+		}
+	}
+	return found
+}
+
+// Newest returns the newest leftover of a namespace whose claim or PV had the given name.
+func (c *Catalog) Newest(namespace, name string) (newest Leftover, found bool) {
+	names := []string{name}
+	for _, opened := range c.Roots.Stores() {
+		names = append(names, opened.NamesOfClaim(namespace, name)...)
+	}
+	for _, candidate := range names {
+		for _, left := range c.Named(candidate) {
+			if (nodeapi.Query{Namespace: namespace, Name: name}).Matches(left.entry()) && (!found || nodeapi.NewestFirst(left.entry(), newest.entry()) < 0) {
+				newest, found = left, true
+			}
+		}
+	}
+	return newest, found
+}
+
+func (c *Catalog) isOrphan(root *roots.Root, stored store.Leftover) bool {
+	if c.View.IsReferenced(stored.Volume) || stored.Unrecorded && len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
+		return false
+	}
+	return stored.Path == "" || c.View.PVUsing(path.Join(root.Path, stored.Path)) == nil
+}
+
+func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
+	left := Leftover{Leftover: stored, Root: root}
+	switch {
+	case stored.Err != nil:
+		left.NotRestorable = fmt.Sprintf("Its record cannot be used: %v.", stored.Err)
+	case stored.Item != "":
+		left.Expires = stored.Deleted.Add(c.Retention)
+		if retention, err := volume.ParseRetention(stored.Claim.TrashRetention); err == nil {
+			left.Expires = stored.Deleted.Add(retention)
+		}
+	default:
+		if lost := c.View.LostClaim(stored); lost != nil {
+			left.NotRestorable = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first; the data stays.", lost.Name)
+		}
+	}
+	return left
+}
+
+// ConfirmOrphan asks the API server before an orphan is given away or removed, because the cache may be behind.
+func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error {
+	if left.Item != "" || left.Unrecorded {
+		return nil
+	}
+	pv, err := c.API.ReadPV(ctx, left.Volume)
+	if pv != nil {
+		return volume.Problemf(volume.CodeDataInUse, "The data belongs to PV %s.", pv.Name)
+	}
+	return err
+}
+
+// Entry returns what the inventory lists for a leftover, without its usage.
+func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
+	entry := left.entry()
+	entry.NotDiscardable = c.whyNotDiscardable(left)
+	return entry
+}
+
+func (l Leftover) entry() nodeapi.Leftover {
+	claim := l.Claim
+	return nodeapi.Leftover{
+		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: l.dir(), NotRestorable: l.NotRestorable,
+		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
+	}
+}

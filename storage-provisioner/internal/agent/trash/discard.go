@@ -1,0 +1,65 @@
+//go:build linux
+
+package trash
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Discard has a leftover purged now. mayServe reports whether a provisioner name is ours to serve right now.
+func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provisioner string) bool) error {
+	found := c.Named(name)
+	if len(found) > 0 {
+		if err := c.ConfirmOrphan(ctx, found[0].Leftover); err != nil {
+			return err
+		}
+	}
+	c.Roots.Ownership.Lock()
+	defer c.Roots.Ownership.Unlock()
+	// A restore may have taken the data meanwhile.
+	if current := c.Named(name); len(found) == 0 || len(current) == 0 || current[0].Item != found[0].Item {
+		return volume.Problemf(volume.CodeNothingToDiscard, "Volume %s is neither trash nor an orphan.", text.Quote(name))
+	}
+	left := found[0]
+	if left.Unrecorded && !mayServe(volume.MinikubeProvisioner) {
+		return volume.Problemf(volume.CodeDataInUse, "Another provisioner is running, and may have just made the directory.").WithCure("Stop that provisioner first.")
+	}
+	if why := cmp.Or(left.NotRestorable, c.whyNotDiscardable(left)); why != "" {
+		return volume.Problemf(volume.CodeDataInUse, "%s cannot be discarded.", name).WithCure("%s", why)
+	}
+	opened, err := left.Root.Open()
+	if err == nil {
+		err = opened.Discard(left.Leftover)
+	}
+	if err == nil {
+		klog.InfoS("Discarded on request", "pv", name, "namespace", left.Claim.Namespace, "claim", left.Claim.Name)
+	}
+	left.Root.ScheduleSweep()
+	return left.Root.Explain(err)
+}
+
+// whyNotDiscardable returns why an orphan that could be restored may not be discarded, or "".
+func (c *Catalog) whyNotDiscardable(left Leftover) string {
+	opened := left.Root.Store()
+	if left.dir() == "" || opened == nil {
+		return ""
+	}
+	switch others := c.View.Overlapping(left.dir()); {
+	case len(others) > 0:
+		return fmt.Sprintf("PV %s points at %q, which overlaps it. Delete that PV first.", others[0].Name, others[0].Dir)
+	case c.Roots.IsCloneSource(left.Volume):
+		return "It is being cloned. Wait for the clone, or delete it."
+	case left.Unrecorded && opened.HasPathlessRecord():
+		return "It may belong to a record that is damaged, which the agent's log names. Repair or remove that record, and restart the agent."
+	case left.NeverDelete && !left.Root.IsMissing(left.dir()):
+		return fmt.Sprintf("A class with reuse took over %q, and such a directory is never removed. Remove it on the node yourself, and then discard its record.", left.dir())
+	}
+	return ""
+}

@@ -1,0 +1,134 @@
+// Package election decides which agent leads, and keeps our agents and minikube's provisioner from
+// serving the same claims. Stock is for minikube's stock rights, and Addon is for the addon's.
+package election
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+)
+
+const (
+	// client-go sets no time limit while it tries to acquire a lock, and would hang on a dead connection.
+	requestTimeout = 5 * time.Second
+	releaseTimeout = 2 * time.Second
+)
+
+type record = resourcelock.LeaderElectionRecord
+
+// elector runs client-go's leader election, and wraps the lock so that it sees each read and write.
+// client-go's own callbacks come up to a whole renewDeadline after another process has taken the lock.
+type elector struct {
+	resourcelock.Interface
+	leaseDuration, renewDeadline time.Duration
+
+	// Each of these may be nil.
+	mayTakeOver   func(*record) bool  // whether the lock may be taken from its holder without waiting
+	onOtherHolder func(holder string) // called each time that a read shows another holder
+	onAcquired    func()              // called whenever holdsLock turns true
+
+	mu        sync.Mutex
+	heldUntil time.Time
+}
+
+// runUntilLost acquires the lock, and runs lead until ctx ends or the lock is lost. A process that
+// restarts under the same identity takes the lock back at once.
+func (e *elector) runUntilLost(ctx context.Context, lead func(context.Context)) {
+	var leading sync.Mutex
+	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+		Lock: e, LeaseDuration: e.leaseDuration, RenewDeadline: e.renewDeadline, RetryPeriod: nodeapi.RenewPeriod,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(ctx context.Context) {
+				leading.Lock()
+				defer leading.Unlock()
+				if ctx.Err() == nil {
+					lead(ctx)
+				}
+			},
+			OnStoppedLeading: func() {},
+		},
+	})
+	leading.Lock() // client-go does not wait for OnStartedLeading to return
+	defer leading.Unlock()
+}
+
+// run holds the lock until ctx ends, and acquires it again after each loss.
+func (e *elector) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		e.runUntilLost(ctx, func(context.Context) {})
+	}
+}
+
+// holdsLock compares times, so it is also right in a process that was paused.
+func (e *elector) holdsLock() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return time.Now().Before(e.heldUntil)
+}
+
+func (e *elector) setHeldUntil(until time.Time) (wasHeld bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	wasHeld = time.Now().Before(e.heldUntil)
+	e.heldUntil = until
+	return wasHeld
+}
+
+func (e *elector) Get(ctx context.Context) (*record, []byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	current, raw, err := e.Interface.Get(ctx)
+	if err != nil || current.HolderIdentity == e.Identity() {
+		return current, raw, err
+	}
+	e.setHeldUntil(time.Time{})
+	if e.mayTakeOver != nil && e.mayTakeOver(current) {
+		current.HolderIdentity = ""
+	} else if current.HolderIdentity != "" && e.onOtherHolder != nil {
+		e.onOtherHolder(current.HolderIdentity)
+	}
+	return current, raw, nil
+}
+
+func (e *elector) Create(ctx context.Context, ours record) error {
+	return e.write(ctx, ours, e.Interface.Create)
+}
+
+func (e *elector) Update(ctx context.Context, ours record) error {
+	return e.write(ctx, ours, e.Interface.Update)
+}
+
+func (e *elector) write(ctx context.Context, ours record, call func(context.Context, record) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	began := time.Now()
+	err := call(ctx, ours)
+	if err == nil && !e.setHeldUntil(began.Add(e.renewDeadline)) && e.onAcquired != nil {
+		e.onAcquired()
+	}
+	return err
+}
+
+// release gives the lock up. Call it only when the work that the lock guards has stopped.
+func (e *elector) release(ctx context.Context) {
+	if !e.holdsLock() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	current, _, err := e.Interface.Get(ctx)
+	if err == nil && current.HolderIdentity == e.Identity() {
+		now := metav1.Now()
+		err = e.Interface.Update(ctx, record{LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now, LeaderTransitions: current.LeaderTransitions})
+	}
+	if err != nil {
+		klog.ErrorS(err, "Could not release the lock; it will expire", "after", e.leaseDuration)
+	}
+}

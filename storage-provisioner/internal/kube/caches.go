@@ -1,0 +1,115 @@
+package kube
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	byPVName     = "pvName"     // claims, by volume.Claim.PVName
+	byWaiting    = "waiting"    // the claims that need a volume, all under this one key
+	byBindingKey = "bindingKey" // PVs that are not Bound
+	byClaimKey   = "claimKey"   // PVs, by the namespace and name in their claimRef
+)
+
+// Caches holds the cluster's claims, PVs and classes, for an agent and for the leader's work in it.
+// Each lookup that is made for one volume uses an index.
+type Caches struct {
+	Claims  Informer // of *volume.Claim
+	Volumes Informer // of *volume.PV
+	Classes Informer // of *storagev1.StorageClass
+}
+
+// NewCaches returns caches that are empty until their informers are started.
+func NewCaches(api *API) *Caches {
+	core := api.Core.RESTClient()
+	return &Caches{
+		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
+		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(volume.SummarizeClaim), Indexers: cache.Indexers{
+			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
+			byWaiting: Index(func(claim *volume.Claim) []string {
+				if claim.Waiting == nil {
+					return nil
+				}
+				return []string{byWaiting}
+			}),
+		}}),
+		Volumes: api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(volume.SummarizePV), Indexers: cache.Indexers{
+			byBindingKey: Index(func(pv *volume.PV) []string { return []string{pv.BindingKey} }),
+			byClaimKey:   Index(func(pv *volume.PV) []string { return []string{pv.Claim.Key()} }),
+		}}),
+	}
+}
+
+// PV returns nil if there is no PV with that name.
+func (c *Caches) PV(name string) *volume.PV { return Get[volume.PV](c.Volumes, name) }
+
+// Claim returns nil if there is no claim with that namespace/name.
+func (c *Caches) Claim(key string) *volume.Claim { return Get[volume.Claim](c.Claims, key) }
+
+// OurClass returns nil if the class is missing or belongs to another provisioner.
+func (c *Caches) OurClass(name string) *storagev1.StorageClass {
+	if class := Get[storagev1.StorageClass](c.Classes, name); class != nil && volume.Serves(class.Provisioner) {
+		return class
+	}
+	return nil
+}
+
+// WaitingClaims returns the claims that need a volume.
+func (c *Caches) WaitingClaims() []*volume.Claim {
+	return Find[volume.Claim](c.Claims, byWaiting, byWaiting)
+}
+
+// WaitingClaim returns the claim that needs the named PV to be made, or nil.
+func (c *Caches) WaitingClaim(pvName string) *volume.Claim {
+	return first(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.Waiting != nil })
+}
+
+// ClaimNaming returns a claim whose volumeName is pvName, or nil. That PV need not exist.
+func (c *Caches) ClaimNaming(pvName string) *volume.Claim {
+	return first(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.VolumeName != "" })
+}
+
+// BoundClaim returns the claim that is bound to a PV, or nil.
+func (c *Caches) BoundClaim(pv *volume.PV) *volume.Claim {
+	if claim := c.Claim(pv.Claim.Key()); claim != nil && claim.UID == pv.Claim.UID && claim.VolumeName == pv.Name {
+		return claim
+	}
+	return nil
+}
+
+// ExistingPVMayFit reports whether Kubernetes might bind a claim to a PV that exists already.
+func (c *Caches) ExistingPVMayFit(claim *v1.PersistentVolumeClaim) bool {
+	return slices.ContainsFunc(Find[volume.PV](c.Volumes, byBindingKey, volume.BindingKeys(claim)...), func(pv *volume.PV) bool { return pv.MayFit(claim) })
+}
+
+// CloneSource returns the PV that a clone is to be copied from, or why there is none.
+func (c *Caches) CloneSource(clone *v1.PersistentVolumeClaim) (pv *volume.PV, err error) {
+	name := volume.CloneOf(clone)
+	source := c.Claim(clone.Namespace + "/" + name)
+	if source != nil {
+		pv = c.PV(source.VolumeName)
+	}
+	return pv, volume.CheckCloneSource(name, source, pv)
+}
+
+// RestoreBlocker is volume.RestoreBlocker for the cached PVs and claims.
+func (c *Caches) RestoreBlocker(namespace, name string) (mustWait bool, why error) {
+	pvs := Find[volume.PV](c.Volumes, byClaimKey, namespace+"/"+name)
+	if pv := c.PV(name); pv != nil {
+		pvs = append(pvs, pv)
+	}
+	return volume.RestoreBlocker(pvs, namespace, name, c.Claim)
+}
+
+func first[T any](all []*T, wanted func(*T) bool) *T {
+	if i := slices.IndexFunc(all, wanted); i >= 0 {
+		return all[i]
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// agentGrace is how long a claim waits for an agent to start or restart, before it goes to another node.
+	agentGrace = 15 * time.Second
+	// homeGrace covers a restart of the home node's agent. Without it, the claims of one pod could land on different nodes.
+	homeGrace = 5 * time.Second
+	// firstReportGrace delays a warning until agents that have just started have published their reports.
+	firstReportGrace = time.Second
+)
+
+// pendingClaim is a claim of one of our classes that needs a volume.
+type pendingClaim struct {
+	*v1.PersistentVolumeClaim
+	class *storagev1.StorageClass
+	timer *waitTimer
+}
+
+// reconcileClaim makes sure that a claim which needs a volume is assigned to a running agent.
+func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer *waitTimer) error {
+	if cached == nil || cached.Waiting == nil || l.Caches.PV(cached.PVName()) != nil {
+		return nil
+	}
+	claim := pendingClaim{cached.Waiting, l.Caches.OurClass(cached.Class), timer}
+	// Every write of a claim comes after this check. The controller manager's write requeues the claim.
+	if claim.class == nil || volume.AwaitsAnnotation(cached.Waiting, claim.class) {
+		return nil
+	}
+	if !l.Election.MayServe(claim.class.Provisioner) {
+		timer.requeueAfter(nodeapi.RenewPeriod)
+		return nil
+	}
+	dataNode, decided := volume.Placed(cached.Waiting)
+	needsData := volume.NeedsExistingData(cached.Waiting, claim.class)
+	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
+	case needsData && !decided:
+		return l.selectDataNode(ctx, claim)
+	case needsData && dataNode != "":
+		return l.keepOnDataNode(ctx, claim, dataNode)
+	case selected != "":
+		return l.checkSelectedNode(ctx, claim, selected)
+	case volume.WaitsForPod(claim.class):
+		return l.selectPodNode(ctx, claim)
+	}
+	return l.selectBestNode(ctx, claim)
+}
+
+// selectDataNode decides, once, on the node of a clone, a restore or a reuse. It does not wait for a
+// pod. If it overrules the scheduler, the scheduler tries again and sends the pod to that node.
+func (l *leader) selectDataNode(ctx context.Context, claim pendingClaim) error {
+	if err := volume.CheckClaim(claim.PersistentVolumeClaim); err != nil {
+		l.warn(claim, err)
+		return nil
+	}
+	claim.timer.requeueAfter(searchPeriod)
+	node, decided := l.locateData(ctx, claim)
+	if !decided {
+		return nil
+	}
+	if podNode := l.nodeOfPodUsing(claim); node != "" && podNode != "" && podNode != node {
+		l.Events.Warn(volume.MetaOf(claim), kube.ReasonRestrictedNode,
+			volume.Problemf(volume.CodeOtherNode, "The claim's data is on node %s, but its pod has the nodeName %q and so cannot use it.", node, podNode).
+				WithCure("Make the pod again without nodeName."))
+	}
+	return l.markPlaced(ctx, claim, node)
+}
+
+// keepOnDataNode waits for the node that has a claim's data, because no other node can serve the claim.
+func (l *leader) keepOnDataNode(ctx context.Context, claim pendingClaim, node string) error {
+	switch c, exists := l.candidate(node); {
+	case !exists:
+		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim's data is on node %q, which is gone.", node).
+			WithCure("The claim binds by itself if that node joins again."))
+	case claim.Annotations[volume.AnnSelectedNode] != node:
+		return l.markPlaced(ctx, claim, node)
+	case c.report.Present():
+		return l.probeIfSlow(ctx, node, claim.timer)
+	case claim.timer.waited("no agent on "+node, searchGrace):
+		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim waits for the node that has its data. %s", noAgent(node).Cause).WithCure(listAgentsCure))
+	}
+	return nil
+}
+
+// checkSelectedNode clears a claim's selected node if that node is gone or has no agent.
+func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node string) error {
+	switch c, exists := l.candidate(node); {
+	case !exists:
+		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim was sent to node %q, which is gone.", node).WithCure("Another will be chosen."))
+	case c.report.Present():
+		return l.probeIfSlow(ctx, node, claim.timer)
+	case !claim.timer.waited("no agent on "+node, agentGrace):
+		return nil
+	default:
+		l.warn(claim, noAgent(node))
+	}
+	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: nil})
+}
+
+// selectPodNode does the scheduler's part for a pod that has a nodeName, which the scheduler never sees.
+func (l *leader) selectPodNode(ctx context.Context, claim pendingClaim) error {
+	node := l.nodeOfPodUsing(claim)
+	if node == "" {
+		return nil
+	}
+	c, exists := l.candidate(node)
+	if !exists {
+		l.warn(claim, volume.Problemf(volume.CodeNoSuitableNode, "The claim's pod has the nodeName %q, and there is no such node.", node).
+			WithCure("Use a name from `kubectl get nodes`."))
+		return nil
+	}
+	if err := c.check(claim.PersistentVolumeClaim, claim.class); err != nil {
+		l.warn(claim, err)
+		return nil
+	}
+	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: node})
+}
+
+// selectBestNode writes nothing for the usual claim, which the home node's agent serves by itself.
+func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
+	nodes, homeObject := l.candidates(), l.reports.home()
+	home := nodeapi.ReadHome(homeObject)
+	chosen, err := choose(nodes, home, claim.PersistentVolumeClaim, claim.class)
+	if chosen.betterNode != "" && l.agentIsStarting(chosen.betterNode) {
+		err = volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s has not started, and on node %s ordinary pods could not use the volume.", chosen.betterNode, chosen.Name).
+			WithCure(listAgentsCure)
+	}
+	switch {
+	case err != nil:
+		if claim.timer.waited("no node fits", firstReportGrace) {
+			l.warn(claim, err)
+		}
+		return nil
+	case chosen.betterNode != "":
+		if !claim.timer.waited("a better node is unavailable", agentGrace) {
+			return nil
+		}
+		l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonRestrictedNode,
+			volume.Problemf(volume.CodeNoSuitableNode, "The volume goes to node %s, which is tainted or cordoned, since node %s is not Ready or has no agent.", chosen.Name, chosen.betterNode).
+				WithCure("If its pod cannot run there, make the claim again once that node is back."))
+	case chosen.homeUnavailable && !claim.timer.waited("the home node is unavailable", homeGrace):
+		return nil
+	case !nodeapi.MayBeHome(chosen.Node), chosen.needsPurge(claim.PersistentVolumeClaim, claim.class):
+		// The agent of such a node serves only the claims that select it.
+	case chosen.Name == home:
+		return l.probeIfSlow(ctx, home, claim.timer)
+	default:
+		// The home node changes only if a claim with no constraints would also go to the chosen node.
+		if usual, err := choose(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
+			return l.API.Publish(ctx, homeObject, nodeapi.Home(chosen.Name))
+		}
+	}
+	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: chosen.Name})
+}
+
+// markPlaced records the node that has a claim's data, or with "" that no node has any.
+func (l *leader) markPlaced(ctx context.Context, claim pendingClaim, node string) error {
+	annotations := kube.Fields{volume.AnnPlaced: volume.Placement(claim.PersistentVolumeClaim, node)}
+	if node != "" {
+		annotations[volume.AnnSelectedNode] = node
+	}
+	return l.annotate(ctx, claim, annotations)
+}
+
+func (l *leader) annotate(ctx context.Context, claim pendingClaim, annotations kube.Fields) error {
+	return kube.Patch(ctx, l.API.Core.PersistentVolumeClaims(claim.Namespace), claim.PersistentVolumeClaim, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+}
+
+func (l *leader) warn(claim pendingClaim, problem error) {
+	l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonProvisioningFailed, problem)
+}

@@ -1,0 +1,157 @@
+package leader
+
+import (
+	"cmp"
+	"context"
+	"path"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// searchPeriod is how often a claim looks for its data in the caches.
+	searchPeriod = 500 * time.Millisecond
+	// searchGrace delays a warning, so that a source that was applied together with its clone can become Bound.
+	searchGrace = 3 * time.Second
+	// unresponsiveGrace is how long a search waits for an agent that may have the data and does not answer.
+	unresponsiveGrace = 45 * time.Second
+
+	searching = "searching for the claim's data" // a reason for waitTimer
+)
+
+// locateData returns the node that has the data for a clone, a restore or a reuse. The node is "" if
+// there is nothing to reuse. While decided is false the claim has to wait, and is warned if that lasts.
+func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node string, decided bool) {
+	origin := volume.OriginOf(claim.PersistentVolumeClaim)
+	if origin.Clone != "" {
+		return l.locateCloneSource(claim)
+	}
+	mustWait, blocker := l.Caches.RestoreBlocker(claim.Namespace, cmp.Or(origin.Restore, claim.Name))
+	switch {
+	case mustWait:
+		if claim.timer.waited("the data has not reached the trash", searchGrace) {
+			l.warn(claim, blocker)
+		}
+		return "", false
+	case origin.Restore == "":
+		return l.locateReused(claim)
+	}
+	found := l.reports.findByName(claim.Namespace, origin.Restore)
+	// A PV's name is unique. A claim's name may also belong to newer data that is not listed yet.
+	if len(found) > 0 && found[0].Volume == origin.Restore {
+		return found[0].Node, true
+	}
+	if !l.inventoriesAreCurrent(claim) || len(found) > 0 && !l.allAgentsAnswered(ctx, claim) {
+		return "", false
+	}
+	if err := l.reports.checkComplete(); err != nil {
+		return l.keepSearching(claim, err)
+	}
+	// The cache may have changed during those checks, so only a search after them counts.
+	latest := l.reports.findByName(claim.Namespace, origin.Restore)
+	if len(latest) == 0 {
+		return l.keepSearching(claim, cmp.Or[error](blocker, volume.NothingToRestore(claim.Namespace, origin.Restore)))
+	}
+	return latest[0].Node, len(found) > 0 // the agents were probed only if the first search found something
+}
+
+// keepSearching leaves a claim's node undecided, and warns of the reason once searchGrace has passed.
+func (l *leader) keepSearching(claim pendingClaim, reason error) (node string, decided bool) {
+	if claim.timer.waited(searching, searchGrace) {
+		l.warn(claim, reason)
+	}
+	return "", false
+}
+
+func (l *leader) locateCloneSource(claim pendingClaim) (node string, decided bool) {
+	pv, err := l.Caches.CloneSource(claim.PersistentVolumeClaim)
+	if err != nil {
+		return l.keepSearching(claim, err)
+	}
+	if !pv.Location.Unknown() {
+		if c, exists := l.candidateAt(pv.Location); exists {
+			return c.Name, true
+		}
+		return l.keepSearching(claim, volume.Problemf(volume.CodeNodeGone, "The claim to clone is on node %q, which is gone.", pv.Location).
+			WithCure("The copy starts by itself if that node joins again."))
+	}
+	// The PVs of minikube's provisioner name no node, but the agent that has the directory measures it.
+	if node := l.reports.nodeMeasuring(pv.Name); node != "" {
+		return node, true
+	}
+	return l.keepSearching(claim, volume.Problemf(volume.CodeSourceNotReady, "The PV of the claim to clone names no node, and no agent has found its directory %q yet.", pv.Dir).
+		WithCure(listAgentsCure))
+}
+
+func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
+	nodes, pvs, dirs := l.candidates(), kube.All[volume.PV](l.Caches.Volumes), map[string]string{}
+	for _, c := range nodes {
+		dir, node := reusedDir(claim, c), c.asVolumeNode()
+		if dir == "" {
+			continue
+		}
+		if slices.ContainsFunc(pvs, func(pv *volume.PV) bool { return pv.Dir == dir && pv.Location.Is(node) }) {
+			return c.Name, true // that node's agent warns that the claim waits for the PV to be deleted
+		}
+		dirs[c.Name] = dir
+	}
+	if !l.inventoriesAreCurrent(claim) {
+		return "", false
+	}
+	if err := l.reports.checkComplete(); err != nil {
+		return l.keepSearching(claim, err)
+	}
+	if found := l.reports.findByDir(claim.Namespace, dirs); len(found) > 0 {
+		return found[0].Node, true
+	}
+	unknown := filter(nodes, func(c candidate) bool {
+		return !l.reports.hasInventory(c.Name) && c.Labels[v1.LabelOSStable] != "windows"
+	})
+	if len(unknown) > 0 && !claim.timer.waited(searching, agentGrace) {
+		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim's class reuses a directory, and node %s, which may have it, has not said what is on its disk.", unknown[0].Name).
+			WithCure("After %v the claim starts empty on another node. %s", agentGrace, listAgentsCure))
+		return "", false
+	}
+	return "", true
+}
+
+// reusedDir returns the directory that a claim would reuse on a node, or "".
+func reusedDir(claim pendingClaim, c candidate) string {
+	if len(c.report.Roots) == 0 {
+		return ""
+	}
+	request, err := volume.NewRequest(volume.WithSelectedNode(claim.PersistentVolumeClaim, c.Name), claim.class, c.asVolumeNode())
+	if err != nil {
+		return ""
+	}
+	return path.Join(request.Root(), request.Paths()[0])
+}
+
+// inventoriesAreCurrent reports whether the agents have had time to publish all that happened before the search began.
+func (l *leader) inventoriesAreCurrent(claim pendingClaim) bool {
+	if !claim.timer.waited(searching, nodeapi.InventoryLag) {
+		return false
+	}
+	starting := func(c candidate) bool { return c.available() && !l.reports.hasInventory(c.Name) }
+	return claim.timer.waited(searching, unresponsiveGrace) || !slices.ContainsFunc(l.candidates(), starting)
+}
+
+// allAgentsAnswered probes every agent, because one may have died before it could list the newest
+// volume of a name. After unresponsiveGrace it reports true without the missing answers.
+func (l *leader) allAgentsAnswered(ctx context.Context, claim pendingClaim) bool {
+	if claim.timer.waited(searching, unresponsiveGrace) {
+		return true
+	}
+	unanswered := l.probeAll(ctx, claim.timer.since.Add(nodeapi.InventoryLag))
+	if unanswered != "" && claim.timer.waited(searching, nodeapi.InventoryLag+probeTimeout) {
+		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s does not answer, and may have a newer volume of that name.", unanswered).
+			WithCure("After %v the restore goes on without it; to be sure of which data it gets, name a PV in %s.", unresponsiveGrace, volume.AnnRestoreFrom))
+	}
+	return unanswered == ""
+}

@@ -1,0 +1,132 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// nodeGrace lets a deleted node register again and reclaim its own data, which would otherwise become an orphan.
+	nodeGrace = 20 * time.Second
+	// reclaimGrace is long enough to probe every agent, and for the agent that has a directory to reclaim it.
+	reclaimGrace = probeAfter + probeTimeout + 2*time.Second
+)
+
+// reconcileVolume handles the PVs that no agent will. It deletes only PVs, never data or a claim.
+func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV, timer *waitTimer) error {
+	if pv == nil || !volume.Serves(pv.Provisioner) {
+		return nil
+	}
+	if pv.Location.Unknown() {
+		return l.reconcileVolumeWithoutNode(ctx, pv, timer)
+	}
+	switch c, exists := l.candidateAt(pv.Location); {
+	case exists:
+		return l.warnIfAgentIsMissing(ctx, pv, c, timer)
+	case pv.Phase == v1.VolumeBound && pv.Claim.Name != "":
+		l.Events.WarnOnce(pv.Claim, kube.ReasonNodeGone,
+			volume.Problemf(volume.CodeNodeGone, "Node %q was deleted, and the data of this claim is gone with it.", pv.Location).
+				WithCure("If the node joins again under that name with its disk, the volume works again.").
+				WithCure("Otherwise delete the claim and its pods, and make the claim again to get an empty volume on another node."))
+	case !pv.Reclaimable() && !pv.Deleting:
+		l.Events.WarnOnce(pv.Meta, kube.ReasonNodeGone,
+			volume.Problemf(volume.CodeNodeGone, "Node %q was deleted, and the data of this volume is gone with it.", pv.Location).
+				WithCure("The PV is kept in case the node comes back; if it will not, run `kubectl delete pv %s`.", pv.Name))
+	case timer.waited("its node is gone", nodeGrace):
+		return l.deletePV(ctx, pv, "its node is gone")
+	}
+	return nil
+}
+
+// warnIfAgentIsMissing warns when a deletion or an expansion waits for an agent that is not running.
+func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c candidate, timer *waitTimer) error {
+	object, reason := pv.Meta, kube.ReasonFailedDelete
+	if needsReclaim := pv.Reclaimable() && (!pv.Deleting || pv.HasFinalizer()); !needsReclaim {
+		claim := l.Caches.BoundClaim(pv)
+		if claim == nil || !claim.NeedsExpansion {
+			return nil
+		}
+		object, reason = claim.Meta, kube.ReasonResizeFailed
+	}
+	if c.report.Present() {
+		return l.probeIfSlow(ctx, c.Name, timer)
+	}
+	if timer.waited("no agent on "+c.Name, probeAfter+probeTimeout) {
+		l.Events.WarnOnce(object, reason,
+			volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent, so this waits for one.", c.Name).
+				WithCure("%s If the node is gone for good, run `kubectl delete node %s`.", listAgentsCure, c.Name))
+	}
+	return nil
+}
+
+// reconcileVolumeWithoutNode is for the PVs of minikube's provisioner, which name no node. The agent
+// that has the directory deletes the PV or annotates it with its node. If every agent is running and
+// none does so, then no node has the directory.
+func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, timer *waitTimer) error {
+	if !pv.Reclaimable() {
+		return nil
+	}
+	if !l.Election.MayServe(pv.Provisioner) {
+		timer.requeueAfter(nodeapi.RenewPeriod)
+		return nil
+	}
+	if pv.RootID != "" {
+		if timer.waited("no agent has its root", reclaimGrace) {
+			l.Events.WarnOnce(pv.Meta, kube.ReasonRootChanged,
+				volume.Problemf(volume.CodeRootChanged, "The PV names no node, and no running agent has the root with ID %q that it was made on.", pv.RootID).
+					WithCure("Mount that disk and start its agent; or, if the data is lost, delete the PV."))
+		}
+		return nil
+	}
+	nodes := l.candidates()
+	unsearchable := filter(nodes, func(c candidate) bool {
+		root := c.report.Root(volume.RootOf(c.report.Paths(), pv.Dir))
+		return !c.report.Present() || root.Path == "" || root.Fault != "" || root.Problem.Code != ""
+	})
+	if len(unsearchable) > 0 {
+		if timer.waited("a node cannot be searched", reclaimGrace) {
+			l.Events.WarnOnce(pv.Meta, kube.ReasonFailedDelete,
+				volume.Problemf(volume.CodeAgentUnavailable, "The PV names no node, and node %s has no agent with a working root at %q, so its data may be there.", unsearchable[0].Name, pv.Dir).
+					WithCure("Start that agent with the --root that made the volume, or remove the data and the PV by hand."))
+		}
+		return nil
+	}
+	const notReclaimed = "no agent has reclaimed it"
+	if !timer.waited(notReclaimed, probeAfter) {
+		return nil
+	}
+	due := timer.waited(notReclaimed, reclaimGrace)
+	for _, c := range nodes {
+		if err := l.probeOnceSince(ctx, c.Name, time.Now().Add(-minProbePeriod)); err != nil {
+			return err
+		}
+		due = due && c.report.State == nodeapi.Serving
+	}
+	if !due {
+		return nil
+	}
+	return l.deletePV(ctx, pv, "no node has its directory")
+}
+
+// deletePV deletes a PV. If the PV has our finalizer, the next reconcile removes that.
+func (l *leader) deletePV(ctx context.Context, pv *volume.PV, reason string) error {
+	client := l.API.Core.PersistentVolumes()
+	if !pv.Deleting {
+		klog.InfoS("Deleting a PV without removing any data", "pv", pv.Name, "path", pv.Dir, "reason", reason)
+		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+		defer cancel()
+		return client.Delete(ctx, pv.Name, *metav1.NewRVDeletionPrecondition(pv.ResourceVersion))
+	}
+	if !pv.HasFinalizer() {
+		return nil
+	}
+	return kube.Patch(ctx, client, pv, kube.Finalizers(pv.OtherFinalizers()))
+}

@@ -1,0 +1,141 @@
+package recovery
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func orphan(pv, claim string, created int) nodeapi.Leftover {
+	return nodeapi.Leftover{Volume: pv, Namespace: "ns", Claim: claim, Size: "1Gi", Created: time.Unix(int64(created), 0)}
+}
+
+func trashed(pv, claim string, created int) nodeapi.Leftover {
+	left := orphan(pv, claim, created)
+	left.Deleted = left.Created.Add(time.Second)
+	return left
+}
+
+func agentListing(incomplete bool, listed ...nodeapi.Leftover) clusterstate.Agent {
+	return clusterstate.Agent{Node: "a", Inventory: nodeapi.Inventory{Incomplete: incomplete, Leftovers: listed}}
+}
+
+func snapshotOf(state clusterstate.State, agent clusterstate.Agent) snapshot {
+	state.Classes = append(state.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner})
+	return newSnapshot(&state, clusterstate.Agents{agent})
+}
+
+func quietCluster() *Cluster { return &Cluster{out: io.Discard, said: map[string]bool{}} }
+
+// answering is an agent that has the given leftovers. Its results go through JSON, as real ones do.
+func answering(all []nodeapi.Leftover) askFunc {
+	return func(_ clusterstate.Agent, request nodeapi.Request) (result nodeapi.Result, err error) {
+		encoded, _ := json.Marshal(request.Find.Page(all))
+		err = json.Unmarshal(encoded, &result)
+		return result, err
+	}
+}
+
+func replying(result nodeapi.Result, err error) askFunc {
+	return func(clusterstate.Agent, nodeapi.Request) (nodeapi.Result, error) { return result, err }
+}
+
+func TestPlanOne(t *testing.T) {
+	claim := func(restoreFrom string) []*v1.PersistentVolumeClaim {
+		return []*v1.PersistentVolumeClaim{claimFor(nodeapi.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
+	}
+	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
+	free.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db"}
+	db := Target{Name: "db", Namespace: "ns"}
+	for name, c := range map[string]struct {
+		target        Target
+		state         clusterstate.State
+		want, refusal string
+	}{
+		"the newest of a name":     {target: db, want: "new"},
+		"a PV of any namespace":    {target: Target{Name: "old", Namespace: "other"}, want: "old"},
+		"not beyond -n":            {target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns"},
+		"a misspelt name":          {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
+		"an earlier run's claim":   {target: db, state: clusterstate.State{Claims: claim("new")}, want: "new"},
+		"the name is taken":        {target: db, state: clusterstate.State{Claims: claim("other")}, refusal: "is taken by a new claim"},
+		"a free PV would be bound": {target: db, state: clusterstate.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "the free PV free"},
+	} {
+		got, err := snapshotOf(c.state, agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(RestoreOptions{Target: c.target})
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) || err == nil && got.claim.Annotations[volume.AnnRestoreFrom] != c.want {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
+	old, o := orphan("old", "db", 1), RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}}
+	s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agentListing(true, old)), o.query(), answering([]nodeapi.Leftover{old, trashed("new", "db", 2)}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := s.planOne(o); err != nil || got.from.Volume != "new" || got.from.Node != "a" {
+		t.Errorf("restore chose %+v, %v", got, err)
+	}
+	if _, err := s.pickForDiscard(o.query()); !strings.Contains(fmt.Sprint(err), "has left 2 volumes") {
+		t.Errorf("discard said %v", err)
+	}
+}
+
+func TestPlanAllFollowsPages(t *testing.T) {
+	const count = 3000
+	all := []nodeapi.Leftover{orphan("orphan", "kept", 0)}
+	for i := range count {
+		all = append(all, trashed(fmt.Sprint("pv-", i), fmt.Sprint("data-", i), i/10))
+	}
+	for _, c := range []struct {
+		trash bool
+		steps int
+		notes string
+	}{{true, count + 1, "[]"}, {false, 1, "3000 volumes in the trash"}} {
+		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true}, Trash: c.trash}
+		query := o.query()
+		query.SkipTrash = !c.trash
+		s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agentListing(true, all[:10]...)), query, answering(all))
+		if steps, notes, failures := s.planAll(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
+			t.Errorf("%+v: got %d steps, %q, %v, %v", c, len(steps), notes, failures, err)
+		}
+	}
+}
+
+func TestNoVolumeIsChosenWithoutACompleteAnswer(t *testing.T) {
+	unreadable := errors.New("it has published no figures")
+	for name, c := range map[string]struct {
+		incomplete, away bool
+		inventoryErr     error
+		ask              askFunc // nil if the agent must not be asked
+		refusal          string
+	}{
+		"complete":            {},
+		"complete and away":   {away: true},
+		"unreadable and away": {away: true, inventoryErr: unreadable},
+		"unreadable":          {inventoryErr: unreadable, refusal: "no figures"},
+		"incomplete and away": {incomplete: true, away: true, refusal: "not running"},
+		"no answer":           {incomplete: true, ask: replying(nodeapi.Result{}, errors.New("forbidden")), refusal: "forbidden"},
+		"a refusal":           {incomplete: true, ask: replying(nodeapi.Result{Problem: &volume.Problem{Cause: "The root hangs."}}, nil), refusal: "root hangs"},
+		"an empty page":       {incomplete: true, ask: replying(nodeapi.Result{Remaining: 1}, nil), refusal: "empty page"},
+	} {
+		agent := agentListing(c.incomplete, orphan("old", "db", 1))
+		agent.Away, agent.InventoryErr = c.away, c.inventoryErr
+		_, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agent), nodeapi.Query{Namespace: "ns", Name: "db"}, c.ask)
+		if (err != nil) != (c.refusal != "") || err != nil && (!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

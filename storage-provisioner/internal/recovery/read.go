@@ -1,0 +1,145 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// firstReportTimeout is how long an agent that has just started is given to publish its inventory.
+	firstReportTimeout = 15 * time.Second
+	// findTimeout is how long an agent is given for each page of its answer.
+	findTimeout = 20 * time.Second
+)
+
+var resources = []string{clusterstate.Claims, clusterstate.Volumes, clusterstate.Classes, clusterstate.Nodes, clusterstate.Reports, clusterstate.Leases, clusterstate.Endpoints}
+
+func (c *Cluster) read(ctx context.Context, namespace string) (snapshot, error) {
+	state, err := clusterstate.Read(ctx, c.config, namespace, resources...)
+	if err != nil {
+		return snapshot{}, err
+	}
+	s := newSnapshot(state, state.Agents())
+	if len(s.agents) == 0 && (!s.Sees(clusterstate.Reports, "") || !s.Sees(clusterstate.Endpoints, nodeapi.LockNamespace)) {
+		return s, fmt.Errorf("you may not read what the agents publish, in the ConfigMaps of %s and the Endpoints of %s; "+
+			"to restore without that, make the claim with the annotation %s", nodeapi.Namespace, nodeapi.LockNamespace, volume.AnnRestoreFrom)
+	}
+	return s, nil
+}
+
+// readComplete returns a snapshot that has every leftover which matches q, or else an error.
+func (c *Cluster) readComplete(ctx context.Context, q nodeapi.Query, timeout time.Duration) (snapshot, error) {
+	s, err := c.readAfterDeletions(ctx, q, timeout)
+	if err != nil || s.listsPV(q) {
+		return s, err
+	}
+	return c.completeLists(s, q, func(agent clusterstate.Agent, request nodeapi.Request) (nodeapi.Result, error) {
+		return c.ask(ctx, agent, request, findTimeout)
+	})
+}
+
+// readAfterDeletions waits until the inventories show all that was deleted before the command began.
+// Otherwise a restore straight after a deletion would find an older volume of the same name.
+func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeout time.Duration) (s snapshot, err error) {
+	began := time.Now()
+	lastBlocked := began
+	err = wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
+		readAt := time.Now()
+		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) {
+			return true, err
+		}
+		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0
+		for _, agent := range s.agents {
+			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
+				lag = nodeapi.InventoryLag + nodeapi.RenewPeriod
+			}
+		}
+		elapsed := readAt.Sub(began)
+		mustWait, why := s.restoreBlocker(q)
+		switch {
+		case !mustWait:
+			return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > firstReportTimeout), nil
+		case elapsed > max(lag, timeout):
+			return true, why
+		case elapsed > lag:
+			c.say("Waiting. %v", why)
+		}
+		lastBlocked = time.Now()
+		return false, nil
+	})
+	if ctx.Err() != nil {
+		err = errors.New("interrupted; nothing was changed")
+	}
+	return s, err
+}
+
+type askFunc func(clusterstate.Agent, nodeapi.Request) (nodeapi.Result, error)
+
+// completeLists asks each agent whose inventory is incomplete for the leftovers that match q. It fails
+// if it cannot get a whole list, and prints a notice about each node whose list may be old or absent.
+func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snapshot, error) {
+	if len(s.agents) == 0 {
+		return s, errors.New("no agent has reported, so nothing is known of any disk; run `storage-provisioner install` with the --root that has the data, or `storage-provisioner doctor`")
+	}
+	for _, node := range s.Nodes {
+		if _, reported := s.inventories[node.Name]; !reported && !s.agents[0].Stock {
+			c.say("Node %s has no agent, so what is on its disk is unknown.", node.Name)
+		}
+	}
+	var agents clusterstate.Agents
+	for _, node := range slices.Sorted(maps.Keys(s.inventories)) {
+		agent := s.agents.On(node)
+		switch {
+		case agent.InventoryErr != nil && !agent.Away:
+			return s, fmt.Errorf("the inventory of the agent on node %s cannot be read, so no volume was chosen: %w", node, agent.InventoryErr)
+		case agent.InventoryErr != nil:
+			c.say("What is on node %s is unknown: %v.", node, agent.InventoryErr)
+		case agent.Inventory.Incomplete:
+			found, skipped, err := c.findAll(agent, q, ask)
+			if err != nil {
+				return s, fmt.Errorf("the published list of node %s is incomplete, so no volume was chosen: %w", node, err)
+			}
+			// The listed leftovers that do not match stay, for the hints of notFound.
+			agent.Inventory.Leftovers = append(slices.DeleteFunc(slices.Clone(agent.Inventory.Leftovers), q.Matches), found...)
+			s.skippedTrash += skipped
+		case agent.Away:
+			c.say("The agent on node %s is not running, so its list may be out of date.", node)
+		}
+		agents = append(agents, agent)
+	}
+	s.inventories = agents.Inventories(s.Volumes)
+	return s, nil
+}
+
+// findAll gets every page of an agent's answer to q.
+func (c *Cluster) findAll(agent clusterstate.Agent, q nodeapi.Query, ask askFunc) (found []nodeapi.Leftover, skippedTrash int, err error) {
+	if agent.Away {
+		return nil, 0, errors.New("its agent is not running; `storage-provisioner doctor` says why")
+	}
+	c.say("Asking the agent on node %s, whose published list is incomplete.", agent.Node)
+	for {
+		page, err := ask(agent, nodeapi.Request{Find: &q})
+		found = append(found, page.Leftovers...)
+		switch {
+		case err != nil:
+			return nil, 0, err
+		case page.Problem != nil:
+			return nil, 0, *page.Problem
+		case page.Remaining == 0:
+			return found, page.SkippedTrash, nil
+		case len(page.Leftovers) == 0:
+			return nil, 0, errors.New("its agent sent an empty page before the end of its answer")
+		}
+		q.After = &found[len(found)-1]
+	}
+}

@@ -1,0 +1,79 @@
+package recovery
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+)
+
+// resendAfter is longer than the lock renewal that can pass between an agent taking a request and publishing the result.
+const resendAfter = 3 * nodeapi.RenewPeriod
+
+// ask sends a request to an agent and waits for the result.
+func (c *Cluster) ask(ctx context.Context, agent clusterstate.Agent, request nodeapi.Request, timeout time.Duration) (nodeapi.Result, error) {
+	if agent.Stock {
+		return exchange(ctx, c.api.Core.Endpoints(nodeapi.LockNamespace), nodeapi.EndpointsName, request, timeout)
+	}
+	return exchange(ctx, c.api.Core.ConfigMaps(nodeapi.Namespace), nodeapi.ReportName(agent.Node), request, timeout)
+}
+
+// objectClient is the part of a typed client that exchange needs.
+type objectClient[T metav1.Object] interface {
+	kube.Patcher[T]
+	Get(ctx context.Context, name string, options metav1.GetOptions) (T, error)
+}
+
+// exchange puts a request in the annotations of the named object, and polls those for the result.
+func exchange[T metav1.Object](ctx context.Context, client objectClient[T], name string, request nodeapi.Request, timeout time.Duration) (result nodeapi.Result, err error) {
+	encoded, err := json.Marshal(request)
+	if err != nil {
+		return result, err
+	}
+	id := rand.Text()
+	requestKey, resultKey := nodeapi.RequestPrefix+id, nodeapi.ResultPrefix+id
+	// Ctrl-C cancels no patch. A cancelled request could still arrive after its removal.
+	annotate := func(annotations kube.Fields) error {
+		object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		return kube.Patch(context.WithoutCancel(ctx), client, object, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+	}
+	// A request that stayed behind would be carried out whenever the agent is back.
+	defer func() { _ = annotate(kube.Fields{requestKey: nil, resultKey: nil}) }()
+	if err := annotate(kube.Fields{requestKey: string(encoded)}); err != nil {
+		return result, fmt.Errorf("cannot ask the agent: %w", err)
+	}
+	lastSeen := time.Now()
+	err = wait.PollUntilContextTimeout(ctx, pollPeriod, timeout, false, func(ctx context.Context) (bool, error) {
+		object, err := client.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return false, nil //nolint:nilerr // the API server may be restarting
+		}
+		switch annotations := object.GetAnnotations(); {
+		case annotations[resultKey] != "":
+			return true, json.Unmarshal([]byte(annotations[resultKey]), &result)
+		case annotations[requestKey] != "":
+			lastSeen = time.Now()
+		case time.Since(lastSeen) > resendAfter:
+			// The agent may have restarted. If it is only slow, it ignores the repeated ID.
+			_ = annotate(kube.Fields{requestKey: string(encoded)})
+			lastSeen = time.Now()
+		}
+		return false, nil
+	})
+	switch {
+	case err != nil && ctx.Err() != nil:
+		err = errors.New("interrupted, and the request is withdrawn")
+	case wait.Interrupted(err):
+		err = fmt.Errorf("the agent has not answered in %v, and the request is withdrawn; its log may say why", timeout)
+	}
+	return result, err
+}

@@ -1,0 +1,103 @@
+package recovery
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// snapshot is the cluster at one moment, with each node's trash and orphans. Its methods do no I/O.
+type snapshot struct {
+	*clusterstate.State
+	agents       clusterstate.Agents
+	inventories  map[string]nodeapi.Inventory // by node
+	skippedTrash int                          // how many trashed volumes the agents left out of their answers
+
+	claims          map[string]*v1.PersistentVolumeClaim
+	classes         map[string]*storagev1.StorageClass
+	pvs             []*volume.PV
+	pvsByBindingKey map[string][]*volume.PV
+}
+
+func newSnapshot(state *clusterstate.State, agents clusterstate.Agents) snapshot {
+	s := snapshot{
+		State: state, agents: agents, inventories: agents.Inventories(state.Volumes),
+		claims: clusterstate.ByKey(state.Claims), classes: clusterstate.ByKey(state.Classes), pvsByBindingKey: map[string][]*volume.PV{},
+	}
+	for _, object := range state.Volumes {
+		pv := volume.SummarizePV(object)
+		s.pvs, s.pvsByBindingKey[pv.BindingKey] = append(s.pvs, pv), append(s.pvsByBindingKey[pv.BindingKey], pv)
+	}
+	return s
+}
+
+// find returns the leftovers that match, newest first. It ignores q.SkipTrash.
+func (s snapshot) find(q nodeapi.Query) []nodeapi.Located {
+	return nodeapi.Search(s.inventories, func(left nodeapi.Located) bool { return q.Matches(left.Leftover) })
+}
+
+// listsPV reports whether q names the PV of a listed leftover. No unlisted or newer data can have that name.
+func (s snapshot) listsPV(q nodeapi.Query) bool {
+	found := s.find(q)
+	return len(found) > 0 && found[0].Volume == q.Name
+}
+
+// restoreBlocker is volume.RestoreBlocker for the snapshot's PVs and claims.
+func (s snapshot) restoreBlocker(q nodeapi.Query) (mustWait bool, why error) {
+	return volume.RestoreBlocker(s.pvs, q.Namespace, q.Name, func(key string) *volume.Claim {
+		if claim := s.claims[key]; claim != nil {
+			return volume.SummarizeClaim(claim)
+		}
+		return nil
+	})
+}
+
+// notFound returns the error for a name that matches no leftover, with the likeliest cause.
+func (s snapshot) notFound(q nodeapi.Query) error {
+	if _, why := s.restoreBlocker(q); why != nil {
+		return why
+	}
+	var claimsHere, otherNamespaces []string
+	for _, left := range s.find(nodeapi.Query{AnyNamespace: true}) {
+		if left.Namespace == q.Namespace {
+			claimsHere = append(claimsHere, left.Claim)
+		} else if (left.Claim == q.Name || left.Volume == q.Name) && !slices.Contains(otherNamespaces, left.Namespace) {
+			otherNamespaces = append(otherNamespaces, left.Namespace)
+		}
+	}
+	hint := "it may have expired or been purged, and `storage-provisioner volumes -A` lists what there is"
+	switch {
+	case len(otherNamespaces) > 0:
+		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so use -n; data never crosses namespaces"
+	case len(claimsHere) > 0:
+		hint += "; the nearest is " + text.Nearest(q.Name, claimsHere)
+	}
+	return fmt.Errorf("namespace %s has no trashed or orphaned volume of a claim or PV named %s; %s", q.Namespace, q.Name, hint)
+}
+
+// describe returns a leftover's PV name, size, age and node.
+func (s snapshot) describe(left nodeapi.Located) string {
+	state := "orphaned"
+	if left.Trashed() {
+		state = "deleted " + s.Age(left.Deleted) + " ago"
+	}
+	if left.Usage != nil && left.Usage.Known() {
+		state = text.Bytes(left.Usage.Bytes) + ", " + state
+	}
+	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
+}
+
+func (s snapshot) describeAll(all []nodeapi.Located) string {
+	var each []string
+	for _, left := range all {
+		each = append(each, s.describe(left))
+	}
+	return text.Some(each, ", ")
+}

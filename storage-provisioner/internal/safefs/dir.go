@@ -1,0 +1,285 @@
+//go:build linux
+
+// Package safefs walks, measures, copies and removes directory trees whose contents are untrusted.
+// It follows no symbolic link and crosses no mount point.
+package safefs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// TempSuffix ends the name of a file that WriteFile has not finished.
+	TempSuffix   = ".tmp"
+	openDirFlags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
+	privateMode  = 0o700
+	nameBatch    = 512
+)
+
+// These errors say why a directory was not entered.
+var (
+	ErrMount        = errors.New("is a mount point")
+	ErrNotDirectory = errors.New("is a link or a file, not a directory")
+)
+
+// Dir is an open directory. Its methods follow no link, so a link that is swapped in after a check
+// cannot lead outside the directory. A name is one path element. os.Root is not enough: it follows
+// links that stay inside the root, such as into another namespace, and it crosses mounts.
+type Dir struct {
+	File *os.File
+	FD   int
+}
+
+// OpenRoot opens a path that the administrator chose, and therefore follows links.
+func OpenRoot(path string) (Dir, error) {
+	fd, err := unix.Open(path, openDirFlags, 0)
+	if err != nil {
+		return Dir{}, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return Dir{os.NewFile(uintptr(fd), path), fd}, nil
+}
+
+// Close closes the directory. It does nothing to the zero Dir.
+func (d Dir) Close() { _ = d.File.Close() }
+
+// Path returns the full path of an entry, for messages.
+func (d Dir) Path(name string) string { return filepath.Join(d.File.Name(), name) }
+
+// Wrap adds the operation and the full path of an entry to err, unless err is nil.
+func (d Dir) Wrap(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: d.Path(name), Err: err}
+}
+
+// Open opens a subdirectory. It refuses a link and a mount point.
+func (d Dir) Open(name string) (Dir, error) {
+	fd, err := d.openEntry(name, openDirFlags)
+	return d.opened(name, fd, err)
+}
+
+// OpenAcrossMounts is like Open, but accepts a mount point. Never use it to walk a tree.
+func (d Dir) OpenAcrossMounts(name string) (Dir, error) {
+	fd, err := unix.Openat(d.FD, name, openDirFlags|unix.O_NOFOLLOW, 0)
+	return d.opened(name, fd, err)
+}
+
+func (d Dir) opened(name string, fd int, err error) (Dir, error) {
+	if err == nil {
+		return Dir{os.NewFile(uintptr(fd), d.Path(name)), fd}, nil
+	} else if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
+		err = ErrNotDirectory
+	}
+	return Dir{}, d.Wrap("open", name, err)
+}
+
+// openEntry opens a file of any type, but no link and no mount point.
+func (d Dir) openEntry(name string, flags int) (int, error) {
+	flags |= unix.O_NOFOLLOW | unix.O_CLOEXEC
+	fd, err := unix.Openat2(d.FD, name, &unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_NO_XDEV})
+	// Kernels before 5.6 lack openat2, and older seccomp profiles forbid it.
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) {
+		fd, err = openOnSameDevice(d.FD, name, flags)
+	}
+	if errors.Is(err, unix.EXDEV) {
+		err = ErrMount
+	}
+	return fd, err
+}
+
+func openOnSameDevice(parent int, name string, flags int) (int, error) {
+	fd, err := unix.Openat(parent, name, flags, 0)
+	if err != nil {
+		return -1, err
+	}
+	var above, below unix.Stat_t
+	if err = errors.Join(unix.Fstat(parent, &above), unix.Fstat(fd, &below)); err == nil && above.Dev != below.Dev {
+		err = unix.EXDEV
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
+}
+
+// Ensure opens a subdirectory. A missing one is created durably, with exactly mode, ignoring the umask.
+func (d Dir) Ensure(name string, mode uint32) (Dir, error) {
+	sub, err := d.Open(name)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return sub, err
+	}
+	if err := d.Mkdir(name, mode); err != nil && !errors.Is(err, fs.ErrExist) {
+		return Dir{}, err
+	}
+	if err := errors.Join(d.chmod(name, mode), d.File.Sync()); err != nil {
+		return Dir{}, err
+	}
+	return d.Open(name)
+}
+
+// InParent calls act on the directory that holds the last element of path.
+func (d Dir) InParent(path string, act func(parent Dir, name string) error) error {
+	return d.descend(path, Dir.Open, act)
+}
+
+// InEnsuredParent is like InParent, but first creates the missing directories on the way, with mode.
+func (d Dir) InEnsuredParent(path string, mode uint32, act func(parent Dir, name string) error) error {
+	return d.descend(path, func(d Dir, name string) (Dir, error) { return d.Ensure(name, mode) }, act)
+}
+
+func (d Dir) descend(path string, open func(Dir, string) (Dir, error), act func(Dir, string) error) error {
+	first, rest, nested := strings.Cut(path, "/")
+	if !nested {
+		return act(d, path)
+	}
+	sub, err := open(d, first)
+	if err != nil {
+		return err
+	}
+	defer sub.Close()
+	return sub.descend(rest, open, act)
+}
+
+// eachName calls act for each entry. It reads in batches, so that a huge directory needs little memory.
+func (d Dir) eachName(act func(name string) error) error {
+	for {
+		names, err := d.File.Readdirnames(nameBatch)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		for i := 0; err == nil && i < len(names); i++ {
+			err = act(names[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Names lists the whole directory, however much of File has been read.
+func (d Dir) Names() ([]string, error) {
+	again, err := d.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer again.Close()
+	return again.File.Readdirnames(0)
+}
+
+// Exists reports whether a file of any type is at path.
+func (d Dir) Exists(path string) (bool, error) {
+	err := d.InParent(path, func(parent Dir, name string) error {
+		return parent.Wrap("stat", name, unix.Fstatat(parent.FD, name, &unix.Stat_t{}, unix.AT_SYMLINK_NOFOLLOW))
+	})
+	return err == nil, IgnoreMissing(err)
+}
+
+// CheckDirectory fails unless path leads to a directory through no link. It accepts mount points.
+func (d Dir) CheckDirectory(path string) error {
+	return d.descend(path+"/.", Dir.OpenAcrossMounts, func(Dir, string) error { return nil })
+}
+
+// Mkdir creates a subdirectory.
+func (d Dir) Mkdir(name string, mode uint32) error {
+	return d.Wrap("mkdir", name, unix.Mkdirat(d.FD, name, mode))
+}
+
+// Rmdir removes an empty subdirectory.
+func (d Dir) Rmdir(name string) error {
+	return d.Wrap("remove", name, unix.Unlinkat(d.FD, name, unix.AT_REMOVEDIR))
+}
+
+// Unlink removes an entry that is not a directory.
+func (d Dir) Unlink(name string) error {
+	return d.Wrap("remove", name, unix.Unlinkat(d.FD, name, 0))
+}
+
+// Rename moves an entry within one filesystem.
+func (d Dir) Rename(name string, to Dir, newName string) error {
+	return d.Wrap("move", name, unix.Renameat(d.FD, name, to.FD, newName))
+}
+
+func (d Dir) chmod(name string, mode uint32) error {
+	if sub, err := d.Open(name); err == nil {
+		defer sub.Close()
+		return d.Wrap("chmod", name, unix.Fchmod(sub.FD, mode))
+	} else if !errors.Is(err, unix.EACCES) {
+		return err
+	}
+	// An unreadable directory is reached through /proc, because fchmodat follows links before Linux 6.6.
+	fd, err := unix.Openat(d.FD, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return d.Wrap("open", name, err)
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return d.Wrap("chmod", name, unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode))
+}
+
+// MoveDirectory is Rename for a directory that may be read-only. A move rewrites the ".." entry,
+// for which a process that is not root needs write permission.
+func (d Dir) MoveDirectory(name string, to Dir, newName string) error {
+	err := d.Rename(name, to, newName)
+	if errors.Is(err, unix.EACCES) && unix.Faccessat(d.FD, ".", unix.W_OK, 0) == nil && d.chmod(name, privateMode) == nil {
+		return d.Rename(name, to, newName)
+	}
+	return err
+}
+
+// CheckEmpty fails with fs.ErrExist if the directory has any entry.
+func (d Dir) CheckEmpty() error { return d.eachName(func(string) error { return fs.ErrExist }) }
+
+// IsNoDirectory reports whether err says that a path is missing, or is a link or a file.
+func IsNoDirectory(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNotDirectory)
+}
+
+// IgnoreMissing returns nil in place of fs.ErrNotExist.
+func IgnoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// ReadFile returns the contents of a file.
+func (d Dir) ReadFile(name string) ([]byte, error) {
+	// Without O_NONBLOCK, a named pipe here would hang the agent.
+	fd, err := unix.Openat(d.FD, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, d.Wrap("open", name, err)
+	}
+	file := os.NewFile(uintptr(fd), d.Path(name))
+	defer func() { _ = file.Close() }()
+	return io.ReadAll(file)
+}
+
+// WriteFile replaces a file atomically and durably. A crash can leave a file that ends in TempSuffix.
+func (d Dir) WriteFile(name string, data []byte) error {
+	temp := name + TempSuffix
+	fd, err := unix.Openat(d.FD, temp, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return d.Wrap("create", name, err)
+	}
+	file := os.NewFile(uintptr(fd), d.Path(name))
+	if _, err = file.Write(data); err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = d.Rename(temp, d, name)
+	}
+	if err != nil {
+		_ = d.Unlink(temp)
+		return err
+	}
+	return d.File.Sync()
+}

@@ -1,0 +1,47 @@
+package volume
+
+import (
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Keys with these prefixes describe one binding or one cluster, and would be wrong on another claim.
+var notRestored = []string{
+	"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "volume.alpha.kubernetes.io/",
+	"storage-provisioner/", "addonmanager.kubernetes.io/mode",
+}
+
+// restorable returns the labels or annotations that a record keeps, or nil if there are none.
+func restorable(all map[string]string) (kept map[string]string) {
+	for key, value := range all {
+		if !slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			if kept == nil {
+				kept = map[string]string{}
+			}
+			kept[key] = value
+		}
+	}
+	return kept
+}
+
+// RestoreMetadata gives a claim the labels and annotations of a former claim that it lacks, and
+// reports whether there were any.
+func RestoreMetadata(claim *v1.PersistentVolumeClaim, former metav1.ObjectMeta) (changed bool) {
+	for key, value := range restorable(former.Labels) {
+		if !metav1.HasLabel(claim.ObjectMeta, key) {
+			metav1.SetMetaDataLabel(&claim.ObjectMeta, key, value)
+			changed = true
+		}
+	}
+	for key, value := range restorable(former.Annotations) {
+		// The manifest that kubectl last applied contains the former claim's name.
+		if !metav1.HasAnnotation(claim.ObjectMeta, key) && (key != v1.LastAppliedConfigAnnotation || claim.Name == former.Name) {
+			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value)
+			changed = true
+		}
+	}
+	return changed
+}

@@ -79,7 +79,7 @@ func reclaim(o Observed) Action {
 		return keep(o, Action{Warn, OnOtherNode})
 	case o.Location == cluster.OutsideRoots:
 		return keep(o, Action{Warn, OutsideRoots})
-	case o.Location == cluster.OtherRoot:
+	case o.Location == cluster.OtherRoot, o.RootID == OtherRootID:
 		return keep(o, Action{Warn, RootChanged})
 	case o.Progress == CloneSource:
 		return hold(o, Action{Retry, BeingCloned})

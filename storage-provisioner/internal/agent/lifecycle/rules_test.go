@@ -1,0 +1,152 @@
+//go:build linux && !race
+
+// The race detector would make this test take minutes, so `make unit` runs it separately.
+
+package lifecycle
+
+import (
+	"reflect"
+	"testing"
+
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+)
+
+// brokenRule returns the rule in docs/data-safety.md that an action would break, or "".
+func brokenRule(o *Observed, step Step) string {
+	releasedForDeletion := o.PV != NoPV && o.Phase == Released && o.DeletePolicy
+	hasItsPV := o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending
+	isLost := o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending
+	if o.Role == Standby && step != Nothing && step != ForgetPV && step != StopCopy {
+		return "an agent without the lock changes nothing"
+	}
+	switch step {
+	case Trash, TrashUnrecorded:
+		switch {
+		case !releasedForDeletion || !o.Confirmed || o.Reclaimed:
+			return "data is removed only once, for a PV that the API server shows as Released with the policy Delete"
+		case o.Location != cluster.Here && o.Location != cluster.FoundHere:
+			return "data is removed only inside a root, by its own node's agent"
+		case o.RootID == OtherRootID || o.Disk == RootFailed:
+			return "nothing is reclaimed on a root that is not the PV's"
+		case o.Overlap != NoOverlap || o.Progress == CloneSource || o.Progress == Copying:
+			return "data that something else uses is not removed"
+		case o.NeverDelete:
+			return "a reused directory is never removed"
+		case step == Trash && (o.Record != store.Committed || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath):
+			return "only the PV that a readable record names may remove its directory"
+		case step == TrashUnrecorded && (o.Record != store.NoRecord || o.RootID != NoRootID):
+			return "only another provisioner's volume is removed without a record"
+		case o.RecordState == RecordOtherNamespace:
+			return "data is not trashed under another namespace's name"
+		}
+	case Release, DeletePV:
+		switch {
+		case !releasedForDeletion || !o.Location.Responsible():
+			return "only this node's Released PVs are let go"
+		case step == DeletePV && !o.Reclaimed, step == Release && !o.Confirmed:
+			return "a PV is deleted only after its reclaim"
+		}
+	case RollBack, DropRecord:
+		switch {
+		case !o.Record.Uncommitted() || !o.Confirmed || hasItsPV || isLost || o.Progress == Copying:
+			return "only a volume that certainly has no PV and no pod is undone"
+		case step == RollBack && o.Overlap == PVInRoot:
+			return "a directory that a PV points at is not rolled back"
+		}
+	case Commit:
+		if !hasItsPV && !isLost {
+			return "a record is committed only for a complete volume that has had its PV"
+		}
+	case Populate, CreatePV:
+		switch {
+		case o.PV != NoPV || o.Claim != ClaimAssigned || o.Progress == Copying:
+			return "a volume is made only for a claim that needs one, and never again for an existing PV"
+		case step == Populate && o.Record != store.NoRecord && !o.Confirmed:
+			return "an earlier attempt is touched only if it certainly has no PV"
+		case step == CreatePV && (o.Progress != Populated || o.Record == store.NoRecord || o.Record == store.Filling || o.RecordState != RecordCurrent):
+			return "a PV exists only for a complete volume with a durable record"
+		}
+	case UpdateRecord:
+		if o.PV == NoPV || !o.Location.Responsible() || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath {
+			return "a record is changed only by its own PV, and never if it cannot be read"
+		}
+	case AnnotateNode, AddFinalizer, RemoveFinalizer, ExpandPV:
+		switch {
+		case o.Role == Stock:
+			return "minikube's stock rights allow no change to a PV"
+		case !o.Location.Responsible() && (step != ExpandPV || o.Location != cluster.Unlocated):
+			return "only a PV's own node acts on it"
+		case step == RemoveFinalizer && o.DeletePolicy && o.Phase != Unbound && !o.Reclaimed:
+			return "the finalizer stays until the data is reclaimed"
+		}
+	case Nothing, ForgetPV:
+		switch {
+		case o.Progress == Copying, o.Role == Standby && step == Nothing:
+		case releasedForDeletion && o.Location.Responsible() && !o.Reclaimed && o.PV != PVDeleting:
+			return "a Released PV is reclaimed, or somebody is told why not"
+		case o.PV == NoPV && o.Claim == ClaimInvalid:
+			return "a claim that cannot be met is told why"
+		}
+	}
+	return ""
+}
+
+// times returns every combination of a list of states and the first count values of one more field.
+func times[T ~uint8 | ~int](states []Observed, count T, set func(*Observed, T)) (all []Observed) {
+	for _, o := range states {
+		for value := T(0); value < count; value++ {
+			set(&o, value)
+			all = append(all, o)
+		}
+	}
+	return all
+}
+
+func timesBool(states []Observed, field func(*Observed) *bool) []Observed {
+	return times(states, 2, func(o *Observed, value int) { *field(o) = value == 1 })
+}
+
+// TestNoStateBreaksARuleForData leaves out only the values of fields that describe a PV or a record
+// when there is none. It includes the many combinations that cannot occur.
+func TestNoStateBreaksARuleForData(t *testing.T) {
+	if fields := reflect.TypeFor[Observed]().NumField(); fields != 17 {
+		t.Fatalf("Observed has %d fields; add the new ones to this test", fields)
+	}
+	pvs := times([]Observed{{}}, PVDeleted, func(o *Observed, v PVState) { o.PV = v + 1 })
+	pvs = times(pvs, Released+1, func(o *Observed, v PVPhase) { o.Phase = v })
+	pvs = times(pvs, cluster.Here+1, func(o *Observed, v cluster.Location) { o.Location = v })
+	pvs = times(pvs, OtherRootID+1, func(o *Observed, v RootID) { o.RootID = v })
+	pvs = timesBool(pvs, func(o *Observed) *bool { return &o.DeletePolicy })
+	pvs = timesBool(pvs, func(o *Observed) *bool { return &o.Finalizer })
+	pvs = timesBool(pvs, func(o *Observed) *bool { return &o.NamesNode })
+	pvs = append(timesBool(pvs, func(o *Observed) *bool { return &o.Reclaimed }), Observed{})
+
+	rest := times([]Observed{{}}, store.Committed, func(o *Observed, v store.Phase) { o.Record = v + 1 })
+	rest = times(rest, RecordUnreadable+1, func(o *Observed, v RecordState) { o.RecordState = v })
+	rest = append(timesBool(rest, func(o *Observed) *bool { return &o.NeverDelete }), Observed{})
+	rest = times(rest, Leader+1, func(o *Observed, v Role) { o.Role = v })
+	rest = times(rest, ClaimAssigned+1, func(o *Observed, v ClaimState) { o.Claim = v })
+	rest = times(rest, CloneSource+1, func(o *Observed, v Progress) { o.Progress = v })
+	rest = times(rest, RootFailed+1, func(o *Observed, v DiskState) { o.Disk = v })
+	rest = times(rest, PVInRoot+1, func(o *Observed, v Overlap) { o.Overlap = v })
+	rest = timesBool(rest, func(o *Observed) *bool { return &o.Confirmed })
+
+	t.Logf("%d states", len(pvs)*len(rest))
+	workqueue.ParallelizeUntil(t.Context(), 8, len(pvs), func(i int) {
+		p := pvs[i]
+		for _, o := range rest {
+			o.PV, o.Phase, o.Location, o.RootID = p.PV, p.Phase, p.Location, p.RootID
+			o.DeletePolicy, o.Finalizer, o.NamesNode, o.Reclaimed = p.DeletePolicy, p.Finalizer, p.NamesNode, p.Reclaimed
+			action := Decide(o)
+			if rule := brokenRule(&o, action.Step); rule != "" {
+				if !t.Failed() {
+					t.Errorf("%v for %+v breaks the rule: %s", action, o, rule)
+				}
+				return
+			}
+		}
+	})
+}

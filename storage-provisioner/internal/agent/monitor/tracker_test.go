@@ -1,0 +1,89 @@
+//go:build linux
+
+package monitor
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
+	n, changes := agenttest.NewNode(t, false), workqueue.NewTypedDelayingQueue[string]()
+	t.Cleanup(changes.ShutDown)
+	return n, &Tracker{
+		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots, Retention: time.Hour},
+		Meter: NewMeter(changes.Add), Alerts: NewAlerts(n.Events), Inventory: NewInventory("n1"), Changes: changes,
+	}
+}
+
+func (t *Tracker) measure(name string) {
+	t.update(name)
+	t.Meter.update(name, &pacer{ctx: context.Background(), began: time.Now()})
+	t.update(name)
+}
+
+func (t *Tracker) changedShards() (count int) {
+	for _, _, found := t.Inventory.TakeChangedShard(); found; _, _, found = t.Inventory.TakeChangedShard() {
+		count++
+	}
+	return count
+}
+
+func TestADeletionChangesOneShardOnce(t *testing.T) {
+	n, tracker := newTracker(t)
+	var last *volume.PV
+	for i := range 70 {
+		last = n.Bound(fmt.Sprint("db-", i))
+		tracker.measure(last.Name)
+	}
+	if all := tracker.Inventory.All(); len(all.Volumes) != 70 || all.Volumes[last.Name].Inodes != 2 || tracker.changedShards() != 2 {
+		t.Fatalf("got %+v", all)
+	}
+	tracker.update(n.Trash(last).Name)
+	if all := tracker.Inventory.All(); len(all.Volumes) != 69 || len(all.Leftovers) != 1 || all.Leftovers[0].Usage == nil || tracker.changedShards() != 1 {
+		t.Fatalf("got %+v", all)
+	}
+	item := n.Store.Trashed()[0]
+	before := tracker.Meter.TrashUsage(item)
+	tracker.measure(last.Name)
+	if after := tracker.Meter.TrashUsage(item); before.Inodes != 0 || after.Inodes != 2 || tracker.changedShards() != 0 {
+		t.Errorf("measuring the trash gave %v and then %v, or changed a shard", before, after)
+	}
+}
+
+func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
+	n, tracker := newTracker(t)
+	live := n.Bound("db")
+	tracker.Inventory.Edit(func(ledger *nodeapi.Ledger) {
+		ledger.Load(0, nodeapi.Inventory{Volumes: map[string]nodeapi.Usage{live.Name: {Bytes: 7}}, Leftovers: []nodeapi.Leftover{{Volume: "purged"}}})
+	})
+	for _, name := range tracker.rescan() {
+		tracker.update(name)
+	}
+	if all := tracker.Inventory.All(); all.Volumes[live.Name].Bytes != 7 || len(all.Leftovers) > 0 {
+		t.Errorf("got %+v", all)
+	}
+}
+
+func TestAClaimIsWarnedAgainOnlyAfterItsProblemHasClearlyEnded(t *testing.T) {
+	n, tracker := newTracker(t)
+	claim := n.View.BoundClaim(n.Bound("db"))
+	for i, step := range []struct {
+		kibibytes int64
+		events    int
+	}{{1000, 0}, {1100, 1}, {1200, 0}, {1000, 0}, {1100, 0}, {500, 0}, {1100, 1}} {
+		tracker.Alerts.check(claim.VolumeName, claim, n.Root, &nodeapi.Usage{Bytes: step.kibibytes << 10})
+		if got := n.TakeEvents(); len(got) != step.events {
+			t.Errorf("step %d, at %d KiB of 1 MiB: got %q", i, step.kibibytes, got)
+		}
+	}
+}

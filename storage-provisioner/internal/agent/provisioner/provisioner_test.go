@@ -1,0 +1,63 @@
+//go:build linux
+
+package provisioner
+
+import (
+	"context"
+	"errors"
+	"io"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// answering is a reconciler that has populated every volume, and answers every call with err.
+type answering struct{ err error }
+
+func (answering) IsPopulated(string) bool                                     { return true }
+func (a answering) NewPV(string) (*v1.PersistentVolume, error)                { return nil, a.err }
+func (a answering) SavePV(context.Context, string, *v1.ObjectReference) error { return a.err }
+func (a answering) CheckDelete(context.Context, string) error                 { return a.err }
+
+func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
+	stopped, stop := context.WithCancel(t.Context())
+	stop()
+	for name, c := range map[string]struct {
+		ctx     context.Context
+		answer  error
+		ignored bool
+	}{
+		"wanted":     {t.Context(), nil, false},
+		"failed":     {t.Context(), io.EOF, false},
+		"not wanted": {t.Context(), lifecycle.ErrNotNow, true},
+		"stopping":   {stopped, nil, true},
+	} {
+		err := (&Provisioner{volumes: answering{c.answer}}).Delete(c.ctx, &v1.PersistentVolume{})
+		if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored != c.ignored || !ignored && !errors.Is(err, c.answer) {
+			t.Errorf("%s: got %v", name, err)
+		}
+		// Any error from Create makes the library try again.
+		_, retried := volumeClient{save: func(*v1.PersistentVolume) error { return err }}.Create(c.ctx, nil, metav1.CreateOptions{})
+		if (retried != nil) != (name == "failed") {
+			t.Errorf("%s: Create gave %v", name, retried)
+		}
+	}
+}
+
+func TestTheLibrarySeesAnAnnotatedCopyOfAClaim(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	p := &Provisioner{volumes: answering{}, caches: n.View.Caches}
+	cached := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = nil })
+	if seen := p.claimWithUID(string(cached.UID)).(*v1.PersistentVolumeClaim); !volume.Annotated(seen) || volume.Annotated(cached.Waiting) {
+		t.Errorf("the library sees %v, and the cache has %v", seen.Annotations, cached.Waiting.Annotations)
+	}
+	if unknown := p.claimWithUID("unknown"); unknown != nil {
+		t.Errorf("got %v", unknown)
+	}
+}

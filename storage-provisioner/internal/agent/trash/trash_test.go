@@ -1,0 +1,82 @@
+//go:build linux
+
+package trash
+
+import (
+	"os"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func newCatalog(t *testing.T) (*agenttest.Node, *Catalog) {
+	n := agenttest.NewNode(t, false)
+	return n, &Catalog{View: n.View, Roots: n.Roots, Retention: time.Hour}
+}
+
+func TestOnlyDataWithNoPVIsALeftover(t *testing.T) {
+	n, c := newCatalog(t)
+	live, orphan, trashed, lost := n.Bound("live"), n.Orphan(n.Bound("orphan")), n.Trash(n.Bound("trashed")), n.Bound("lost")
+	n.Must(n.View.Volumes.GetStore().Delete(lost))
+	for pv, want := range map[*volume.PV]string{live: "", orphan: "orphan", trashed: "trash", lost: "blocked"} {
+		var got string
+		for _, left := range c.Named(pv.Name) {
+			if got = "orphan"; left.NotRestorable != "" {
+				got = "blocked"
+			} else if left.Expires.Sub(left.Deleted) == time.Hour {
+				got = "trash"
+			}
+		}
+		if got != want {
+			t.Errorf("claim %s: got %q, want %q", pv.Claim.Name, got, want)
+		}
+	}
+}
+
+func TestNewestStaysInItsNamespace(t *testing.T) {
+	n, c := newCatalog(t)
+	older, newer := n.Trash(n.Bound("db")), n.Trash(n.Bound("db"))
+	for query, want := range map[[2]string]string{{"shop", "db"}: newer.Name, {"shop", older.Name}: older.Name, {"bank", "db"}: "", {"bank", older.Name}: ""} {
+		if got, _ := c.Newest(query[0], query[1]); got.Volume != want {
+			t.Errorf("%q: got %q, want %q", query, got.Volume, want)
+		}
+	}
+}
+
+func TestDiscardTakesOnlyALeftover(t *testing.T) {
+	n, c := newCatalog(t)
+	live, trashed := n.Bound("live"), n.Trash(n.Bound("db"))
+	n.Must(c.Discard(t.Context(), trashed.Name, nil))
+	for _, name := range []string{live.Name, trashed.Name} {
+		if err := c.Discard(t.Context(), name, nil); err == nil || volume.AsProblem(err).Code != volume.CodeNothingToDiscard {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	if n.Root.IsMissing(live.Dir) || len(n.Store.Trashed()) > 0 {
+		t.Error("the wrong volume was discarded")
+	}
+}
+
+func TestSweepPurgesWhatHasExpiredAndCountsWhatMayGoEarly(t *testing.T) {
+	n, c := newCatalog(t)
+	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: func(store.Leftover) safefs.Usage { return safefs.Usage{Bytes: 10} }}
+	n.Trash(n.Bound("plain"))
+	n.Trash(n.Bound("wanted"))
+	orphan := n.Orphan(n.Bound("orphan"))
+	n.Claim("again", func(claim *v1.PersistentVolumeClaim) { claim.Annotations[volume.AnnRestoreFrom] = "wanted" })
+	short := func(bytes int64) error { return store.NoRoomError{Short: safefs.Usage{Bytes: bytes}} }
+	if s.sweep(t.Context()); len(n.Store.Trashed()) != 2 || !n.Root.PurgeWouldHelp(short(10)) || n.Root.PurgeWouldHelp(short(11)) {
+		t.Error("want both items kept, and only the one that no claim asks for counted as purgeable")
+	}
+	c.Retention = 0
+	s.sweep(t.Context())
+	if left, err := os.ReadDir(n.Root.Path + "/.storage-provisioner/trash"); err != nil || len(left) > 0 || n.Root.IsMissing(orphan.Dir) {
+		t.Errorf("want an empty trash and the orphan kept, got %v, %v", left, err)
+	}
+}

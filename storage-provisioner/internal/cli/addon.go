@@ -13,25 +13,25 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// imageReference is [host[:port]/]path[:tag][@digest], as a container runtime reads it.
+// imageReference matches [host[:port]/]path[:tag][@digest], as a container runtime reads an image name.
 var imageReference = regexp.MustCompile(`^(([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\d+)?/)?` +
 	`[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*(:\w[\w.-]*)?(@[a-z0-9]+:[0-9a-f]+)?$`)
 
-// addonFlags say what goes into the manifests, for install and for manifests.
+// addonFlags are the flags that install and manifests share. They configure the addon's manifests.
 type addonFlags struct {
 	image, defaultClass, listen string
 	roots                       []string
 	retention                   retentionFlag
 }
 
-func (a *addonFlags) bind(flags *pflag.FlagSet, defaultRoot, defaultListen, defaultRetention string) {
-	a.retention.bind(flags, defaultRetention)
+func (a *addonFlags) addTo(flags *pflag.FlagSet, defaultRoot, defaultListen, defaultRetention string) {
+	a.retention.addTo(flags, defaultRetention)
 	flags.StringVar(&a.image, "image", "", "`reference` of the provisioner's image, such as localhost/storage-provisioner:dev (required)")
 	flags.StringArrayVar(&a.roots, "root", nil, "`directory` on each node that holds the volumes; repeat it for more disks (default: "+defaultRoot+")")
 	flags.StringVar(&a.listen, "listen", "", "`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+defaultListen+")")
 }
 
-func (a *addonFlags) check(f *faults) {
+func (a *addonFlags) validate(f *flagErrors) {
 	switch a.image = strings.TrimSpace(a.image); {
 	case a.image == "":
 		f.add("--image is required, such as --image localhost/storage-provisioner:dev after `make image`")
@@ -40,13 +40,13 @@ func (a *addonFlags) check(f *faults) {
 	case !imageReference.MatchString(a.image):
 		f.add("--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case", text.Quote(a.image))
 	}
-	f.listenAddress(&a.listen)
-	a.retention.check(f)
+	f.validateListenAddress(&a.listen)
+	a.retention.validate(f)
 	f.cleanRoots(&a.roots)
 	for _, root := range a.roots {
 		if top, _, _ := strings.Cut(root[1:], "/"); slices.Contains([]string{program, "dev", "etc", "proc", "sys"}, top) || root == "/var" || root == "/var/run" {
 			f.add("--root %q would cover something that the container needs; choose another, such as %s", root, volume.AddonRoot)
 		}
 	}
-	f.oneOf("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, install.None)
+	f.validateChoice("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, install.None)
 }

@@ -119,3 +119,24 @@ func TestNodeInToken(t *testing.T) {
 		}
 	}
 }
+
+func TestVerbIsFoundAmongFlags(t *testing.T) {
+	for line, want := range map[string]string{
+		"-A doctor":                "no cluster is set",
+		"-Ao json volumes":         "no cluster is set",
+		"--dry-run install":        "--image is required",
+		"--context doctor":         "--context",
+		"--bogus doctor":           "doctor --help",
+		"doctor --help --bogus":    "Flags of doctor",
+		"help restore":             "Flags of restore",
+		"help docter":              "nearest is doctor",
+		"completion bash":          "unknown verb",
+		"__complete do":            "unknown verb",
+		"--node-name n --context=": "no cluster is set",
+		"":                         "no cluster is set",
+	} {
+		if _, stdout, stderr := invoke(t, strings.Fields(line)...); !strings.Contains(stdout+stderr, want) {
+			t.Errorf("%q: %q lacks %q", line, stdout+stderr, want)
+		}
+	}
+}

@@ -1,11 +1,7 @@
 package cli
 
 import (
-	"encoding/base64"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -13,18 +9,18 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-// clusterFlags find the cluster as kubectl does, and last of all from inside a pod.
+// clusterFlags choose the cluster as kubectl does, and fall back to the pod's own credentials.
 type clusterFlags struct {
 	kubeconfig, context string
-	loaded              clientcmd.ClientConfig
+	loaded              clientcmd.ClientConfig // caches loader(), so that the kubeconfig is read once
 }
 
-func (c *clusterFlags) bind(flags *pflag.FlagSet) {
+func (c *clusterFlags) addTo(flags *pflag.FlagSet) {
 	flags.StringVar(&c.kubeconfig, "kubeconfig", "", "kubeconfig file (default: $KUBECONFIG, then ~/.kube/config, then the pod's own credentials)")
 	flags.StringVar(&c.context, "context", "", "context in the kubeconfig (default: its current one)")
 }
 
-// args are the flags as they were given.
+// args returns the flags that were set, for use in the commands that doctor suggests.
 func (c *clusterFlags) args() (args []string) {
 	if c.kubeconfig != "" {
 		args = append(args, "--kubeconfig="+c.kubeconfig)
@@ -41,7 +37,7 @@ func (c *clusterFlags) loader() clientcmd.ClientConfig {
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = c.kubeconfig
-	rules.MigrationRules = nil // they write to the user's home
+	rules.MigrationRules = nil // a migration would write to the user's home directory
 	rules.WarnIfAllMissing = false
 	c.loaded = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: c.context})
 	return c.loaded
@@ -56,27 +52,6 @@ func (c *clusterFlags) config() (*rest.Config, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w; check --kubeconfig, KUBECONFIG and --context", err)
 	}
-	config.UserAgent = program + "/" + release()
+	config.UserAgent = program + "/" + releaseVersion()
 	return config, nil
-}
-
-// nodeInToken returns the node that a pod's token names, as it does from Kubernetes 1.30, or "".
-// The signature is not checked: the token is our own.
-func nodeInToken(config *rest.Config) string {
-	token := config.BearerToken
-	if data, err := os.ReadFile(config.BearerTokenFile); err == nil {
-		token = string(data)
-	}
-	parts := strings.Split(token, ".")
-	if len(parts) != 3 {
-		return ""
-	}
-	var claims struct {
-		Kubernetes struct{ Node struct{ Name string } } `json:"kubernetes.io"`
-	}
-	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
-	if errors.Join(err, json.Unmarshal(payload, &claims)) != nil {
-		return ""
-	}
-	return claims.Kubernetes.Node.Name
 }

@@ -9,43 +9,46 @@ import (
 	"os"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-func bindDiscard(flags *pflag.FlagSet) action {
-	var target targetFlags
-	target.bind(flags, "how long to wait for the agent")
+func newDiscardCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "discard [CLAIM]", Short: "Purge a deleted or orphaned volume for good", Args: atMostOneClaim}
+	flags := cmd.Flags()
+	var common recoveryFlags
+	common.addTo(flags, "how long to wait for the agent")
 	yes := flags.BoolP("yes", "y", false, "do not ask before the data is removed for good")
-	return func(ctx context.Context, stdout io.Writer) error {
-		var f faults
-		name := target.check(&f, flags.Arg(0))
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		name := common.validate(&f, flags.Arg(0))
 		if flags.Arg(0) == "" {
-			f.add("name a claim or a PV from `%s volumes -A`", calledAs())
+			f.add("name a claim or a PV from `%s volumes -A`", commandName())
 		}
-		if target.timeout == 0 {
+		if common.timeout == 0 {
 			f.add("--timeout must be above zero, since the request is withdrawn when it ends")
 		}
 		if err := f.err(); err != nil {
 			return err
 		}
-		cluster, what, err := target.connect(name, stdout)
+		cluster, target, err := common.connect(name, cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		return cluster.Discard(quietly(ctx), what, target.timeout, func(data string) error {
+		return cluster.Discard(withoutClientLogs(cmd.Context()), target, common.timeout, func(data string) error {
 			if *yes {
-				_, err := fmt.Fprintf(stdout, "Discarding %s.\n", data)
+				_, err := fmt.Fprintf(cmd.OutOrStdout(), "Discarding %s.\n", data)
 				return err
 			}
-			_, _ = fmt.Fprintf(stdout, "Remove %s, for good? [y/N] ", data)
-			return confirmed(ctx, os.Stdin, stdout)
+			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Remove %s, for good? [y/N] ", data)
+			return readConfirmation(cmd.Context(), os.Stdin, cmd.OutOrStdout())
 		})
 	}
+	return cmd
 }
 
-func confirmed(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
+func readConfirmation(ctx context.Context, stdin io.Reader, stdout io.Writer) error {
 	answers := make(chan string, 1)
 	go func() {
 		line, _ := bufio.NewReader(stdin).ReadString('\n')

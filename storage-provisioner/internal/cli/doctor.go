@@ -2,12 +2,10 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"io"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/doctor"
@@ -15,77 +13,81 @@ import (
 )
 
 const (
-	exitFinding = 1
-	exitBlind   = 2
+	exitProblemFound = 1
+	exitCannotCheck  = 2
 
 	maxServers  = 3
 	maxEvidence = 5
 	maxCommands = 10
 )
 
-func bindDoctor(flags *pflag.FlagSet) action {
-	var look lookFlags
-	look.bind(flags)
-	return func(ctx context.Context, stdout io.Writer) error {
-		var f faults
-		given := look.namespace
-		claim := look.checkClaim(&f, flags.Arg(0))
-		if look.all = look.all && look.namespace == given; look.all && claim != "" {
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "doctor [CLAIM]", Short: "Say why claims are stuck, and how to cure them", Args: atMostOneClaim}
+	var query queryFlags
+	query.addTo(cmd.Flags())
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		namespaceFlag := query.namespace
+		claim := query.parseClaimName(&f, cmd.Flags().Arg(0))
+		if query.namespace != namespaceFlag {
+			query.all = false // NAMESPACE/CLAIM overrides -A
+		} else if query.all && claim != "" {
 			f.add("a claim is in one namespace, so give -n and not -A")
 		}
-		if look.check(&f); f != nil {
+		if query.validate(&f); f != nil {
 			return f.err()
 		}
-		s, err := look.take(ctx)
+		s, err := query.readCluster(cmd.Context())
 		if err != nil {
-			return exitError{exitBlind, err}
+			return exitError{exitCannotCheck, err}
 		}
-		report := doctor.Examine(s, doctor.Options{Namespace: look.namespace, Claim: claim, Program: commandWords(), ClusterFlags: look.args()})
-		blind := len(s.Claims) == 0 && !s.Sees(clusterstate.Claims, look.namespace)
-		if claim != "" && !blind && report.Examined+len(report.Findings)+len(report.Notes) == 0 {
-			return exitError{exitBlind, noSuchClaim(s, look.namespace, claim)}
+		report := doctor.Diagnose(s, doctor.Options{Namespace: query.namespace, Claim: claim, Program: commandArgs(), ClusterFlags: query.args()})
+		claimsForbidden := len(s.Claims) == 0 && !s.Sees(clusterstate.Claims, query.namespace)
+		if claim != "" && !claimsForbidden && report.ClaimsChecked+len(report.Findings)+len(report.Notes) == 0 {
+			return exitError{exitCannotCheck, errNoSuchClaim(s, query.namespace, claim)}
 		}
-		p := newPage(stdout)
-		if look.output == "json" {
+		p := newPrinter(cmd.OutOrStdout())
+		if query.output == "json" {
 			p.json(report)
 		} else {
 			printClasses(p, report.Classes, s.Sees(clusterstate.Classes, ""))
 			printFindings(p, report)
-			if !blind {
-				look.printVerdict(p, s, report, claim)
+			if !claimsForbidden {
+				query.printSummary(p, s, report, claim)
 			}
 		}
-		switch err := p.flush(stdout); {
+		switch err := p.flush(); {
 		case err != nil:
-			return exitError{exitBlind, err}
-		case blind:
-			return exitError{exitBlind, look.mayNotListClaims()}
+			return exitError{exitCannotCheck, err}
+		case claimsForbidden:
+			return exitError{exitCannotCheck, query.errClaimsForbidden()}
 		case len(report.Findings) > 0:
-			return exitError{code: exitFinding}
+			return exitError{code: exitProblemFound}
 		}
 		return nil
 	}
+	return cmd
 }
 
-func noSuchClaim(s *clusterstate.State, namespace, name string) error {
-	var here, namesakes []string
+func errNoSuchClaim(s *clusterstate.State, namespace, name string) error {
+	var sameNamespace, otherNamespaces []string
 	for _, claim := range s.Claims {
 		if claim.Namespace == namespace {
-			here = append(here, claim.Name)
+			sameNamespace = append(sameNamespace, claim.Name)
 		} else if claim.Name == name {
-			namesakes = append(namesakes, claim.Namespace)
+			otherNamespaces = append(otherNamespaces, claim.Namespace)
 		}
 	}
 	hint := "it has no claims, so try -n"
-	if len(namesakes) > 0 {
-		hint = "there is one in " + text.Some(namesakes, ", ") + ", so use -n"
-	} else if len(here) > 0 {
-		hint = "the nearest is " + text.Nearest(name, here)
+	if len(otherNamespaces) > 0 {
+		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so use -n"
+	} else if len(sameNamespace) > 0 {
+		hint = "the nearest is " + text.Nearest(name, sameNamespace)
 	}
 	return fmt.Errorf("there is no claim %s in namespace %s; %s", name, namespace, hint)
 }
 
-func printClasses(p *page, classes []doctor.Class, seen bool) {
+func printClasses(p *printer, classes []doctor.Class, visible bool) {
 	var rows [][]span
 	for _, class := range classes {
 		isDefault := "no"
@@ -94,23 +96,23 @@ func printClasses(p *page, classes []doctor.Class, seen bool) {
 		} else if class.Outranked {
 			isDefault = "outranked"
 		}
-		rows = append(rows, []span{{class.Name, plain}, {class.Provisioner, plain}, {isDefault, plain}, servedBy(class)})
+		rows = append(rows, []span{{class.Name, plain}, {class.Provisioner, plain}, {isDefault, plain}, servedByCell(class)})
 	}
 	p.table([]string{"CLASS", "PROVISIONER", "DEFAULT", "SERVED BY"}, rows)
-	if !seen {
+	if !visible {
 		p.line(span{"unknown", yellow})
 	} else if len(rows) == 0 {
 		p.line(span{"There are no classes.", plain})
 	}
 }
 
-func servedBy(class doctor.Class) span {
+func servedByCell(class doctor.Class) span {
 	switch class.State {
 	case doctor.Down:
 		return span{"nobody", red}
 	case doctor.Unknown:
 		return span{"unknown", yellow}
-	case doctor.HandMade:
+	case doctor.Static:
 		return span{"hand-made PVs only", plain}
 	}
 	var servers []string
@@ -118,7 +120,7 @@ func servedBy(class doctor.Class) span {
 		described := cmp.Or(server.Pod, "unknown pod") + " on " + cmp.Or(server.Node, "unknown node")
 		if server.Leader && len(class.ServedBy) > 1 {
 			described += " (leader)"
-		} else if server.Basis == "name" {
+		} else if server.Basis == doctor.ByName {
 			described += " (going by its name)"
 		}
 		servers = append(servers, described)
@@ -129,7 +131,7 @@ func servedBy(class doctor.Class) span {
 	return span{strings.Join(servers, ", "), green}
 }
 
-func printFindings(p *page, report doctor.Report) {
+func printFindings(p *printer, report doctor.Report) {
 	for _, f := range report.Findings {
 		printFinding(p, span{"Problem: ", red}, f)
 	}
@@ -140,7 +142,7 @@ func printFindings(p *page, report doctor.Report) {
 	printGaps(p, report.Unseen)
 }
 
-func printFinding(p *page, label span, f doctor.Finding) {
+func printFinding(p *printer, label span, f doctor.Finding) {
 	p.line()
 	p.line(label, span{f.Cause, bold}, span{" [" + f.ID + "]", faint})
 	section := func(heading string, style style, limit int, lines ...string) {
@@ -162,22 +164,22 @@ func printFinding(p *page, label span, f doctor.Finding) {
 	section("", cyan, maxCommands, f.Commands...)
 }
 
-func (l *lookFlags) printVerdict(p *page, s *clusterstate.State, report doctor.Report, claim string) {
-	looked := fmt.Sprintf(" Looked at %s %s.", text.Count(report.Examined, "claim"), l.scope())
+func (q *queryFlags) printSummary(p *printer, s *clusterstate.State, report doctor.Report, claim string) {
+	scope := fmt.Sprintf(" Looked at %s %s.", text.Count(report.ClaimsChecked, "claim"), q.scope())
 	if claim != "" {
-		looked = fmt.Sprintf(" Looked at %s/%s.", l.namespace, claim)
+		scope = fmt.Sprintf(" Looked at %s/%s.", q.namespace, claim)
 	}
 	switch {
 	case len(report.Findings) > 0:
-		p.line(span{text.Count(len(report.Findings), "problem") + ".", red}, span{looked, plain})
+		p.line(span{text.Count(len(report.Findings), "problem") + ".", red}, span{scope, plain})
 	case len(report.Unseen) > 0:
-		p.line(span{"No problem in what could be seen.", green}, span{looked, plain})
+		p.line(span{"No problem in what could be seen.", green}, span{scope, plain})
 	default:
-		p.line(span{"No problem found.", green}, span{looked, plain})
+		p.line(span{"No problem found.", green}, span{scope, plain})
 	}
-	if report.Elsewhere > 0 {
-		p.line(span{"Other namespaces have " + text.Count(report.Elsewhere, "problem") + "; use -A.", yellow})
+	if report.InOtherNamespaces > 0 {
+		p.line(span{"Other namespaces have " + text.Count(report.InOtherNamespaces, "problem") + "; use -A.", yellow})
 	} else {
-		l.hintAtNamespaces(p, s)
+		q.suggestNamespaces(p, s)
 	}
 }

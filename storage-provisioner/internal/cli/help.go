@@ -1,17 +1,16 @@
 package cli
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 )
 
-// calledAs returns what the user types to run this program. kubectl finds the plugin for
-// `kubectl a-b c` under the name kubectl-a_b-c.
-func calledAs() string {
+// commandName returns what the user types to run this program. kubectl finds the plugin for `kubectl a-b c` under the
+// file name kubectl-a_b-c.
+func commandName() string {
 	plugin, ok := strings.CutPrefix(strings.TrimSuffix(filepath.Base(os.Args[0]), ".exe"), "kubectl-")
 	if !ok {
 		return program
@@ -19,32 +18,35 @@ func calledAs() string {
 	return "kubectl " + strings.NewReplacer("-", " ", "_", "-").Replace(plugin)
 }
 
-// commandWords is calledAs for a command that is to be run: this program may not be on PATH.
-func commandWords() []string {
-	if calledAs() == program {
+func isPlugin() bool { return commandName() != program }
+
+// commandArgs returns the start of a command line that runs this program, even if the program is not on PATH.
+func commandArgs() []string {
+	if !isPlugin() {
 		return os.Args[:1]
 	}
-	return strings.Fields(calledAs())
+	return strings.Fields(commandName())
 }
 
-func overview() string {
-	var help strings.Builder
-	fmt.Fprintf(&help, "%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %s VERB [FLAGS]\n\nVerbs:\n", program, calledAs())
-	for i, v := range verbs {
-		if v.operand != "" {
-			v.name += " [" + v.operand + "]"
-		}
-		if i == 0 && calledAs() == program {
-			v.summary += " (the default)"
-		}
-		fmt.Fprintf(&help, "  %-15s %s\n", v.name, v.summary)
-	}
-	return help.String()
+// configureHelp prints the help with a function. A help template would make text/template reachable, and the linker
+// would then keep every exported method, which costs many MB.
+func configureHelp(root *cobra.Command) {
+	root.PersistentFlags().BoolP("help", "h", false, "")
+	root.PersistentFlags().Lookup("help").Hidden = true
+	root.SetHelpCommand(&cobra.Command{Hidden: true}) // moveVerbFirst handles `help VERB`
+	root.SetHelpFunc(printHelp)
 }
 
-func (v verb) help(flags *pflag.FlagSet) string {
-	if !flags.HasFlags() {
-		return overview()
+func printHelp(cmd *cobra.Command, _ []string) {
+	cmd.Printf("%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %s VERB [FLAGS]\n\nVerbs:\n", program, commandName())
+	for _, verb := range cmd.Root().Commands() {
+		if verb.Name() == "run" && !isPlugin() {
+			cmd.Printf("  %-15s %s (the default)\n", verb.Use, verb.Short)
+		} else if !verb.Hidden {
+			cmd.Printf("  %-15s %s\n", verb.Use, verb.Short)
+		}
 	}
-	return fmt.Sprintf("%s\nFlags of %s:\n%s", overview(), v.name, flags.FlagUsagesWrapped(100))
+	if cmd.HasAvailableFlags() && (cmd.HasParent() || !isPlugin()) {
+		cmd.Printf("\nFlags of %s:\n%s", cmd.Name(), cmd.Flags().FlagUsagesWrapped(100))
+	}
 }

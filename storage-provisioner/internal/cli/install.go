@@ -1,40 +1,62 @@
 package cli
 
 import (
-	"context"
 	"io"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-func bindInstall(flags *pflag.FlagSet) action {
-	var target changeFlags
+// installFlags are the flags that install and uninstall share.
+type installFlags struct {
+	clusterFlags
+	dryRun dryRunFlag
+}
+
+func (i *installFlags) addTo(flags *pflag.FlagSet) {
+	i.clusterFlags.addTo(flags)
+	i.dryRun.addTo(flags)
+}
+
+func (i *installFlags) connect(stdout io.Writer) (*install.Cluster, error) {
+	config, err := i.config()
+	if err != nil {
+		return nil, err
+	}
+	return install.Connect(config, stdout, bool(i.dryRun))
+}
+
+func newInstallCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "install", Short: "Install or upgrade the addon, and wait until it is serving", Args: noArgs}
+	flags := cmd.Flags()
+	var common installFlags
 	var addon addonFlags
-	target.bind(flags)
-	addon.bind(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`, "as installed before, else 1h")
+	common.addTo(flags)
+	addon.addTo(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`, "as installed before, else 1h")
 	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto never takes the default from another class")
 	timeout := flags.Duration("timeout", 2*time.Minute, "how long to wait until it is serving; 0 does not wait")
-	return func(ctx context.Context, stdout io.Writer) error {
-		var f faults
-		addon.check(&f)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		addon.validate(&f)
 		if *timeout < 0 {
 			f.add("--timeout cannot be below zero")
 		}
 		if err := f.err(); err != nil {
 			return err
 		}
-		cluster, err := target.connect(stdout)
+		cluster, err := common.connect(cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, TrashRetention: addon.retention.typed, Timeout: *timeout}
+		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, TrashRetention: addon.retention.text, Timeout: *timeout}
 		if flags.Changed("listen") {
 			options.Listen = &addon.listen
 		}
-		return cluster.Install(ctx, options)
+		return cluster.Install(cmd.Context(), options)
 	}
+	return cmd
 }

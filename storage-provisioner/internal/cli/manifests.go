@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -10,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
@@ -18,37 +17,40 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-func bindManifests(flags *pflag.FlagSet) action {
+func newManifestsCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "manifests", Short: "Print or write the addon's manifests", Args: noArgs}
+	flags := cmd.Flags()
 	var addon addonFlags
 	var names []string
 	for _, target := range manifest.Targets {
 		names = append(names, target.Name)
 	}
-	addon.bind(flags, "minikube's for minikube, else "+volume.AddonRoot, "none", "1h")
+	addon.addTo(flags, "minikube's for minikube, else "+volume.AddonRoot, "none", "1h")
 	name := flags.String("for", names[0], "what will apply them: "+strings.Join(names, ", "))
 	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto is standard for minikube, none for kops, and local for the rest")
 	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
-	return func(_ context.Context, stdout io.Writer) error {
-		var f faults
-		addon.check(&f)
-		f.oneOf("--for", name, names...)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		addon.validate(&f)
+		f.validateChoice("--for", name, names...)
 		if err := f.err(); err != nil {
 			return err
 		}
 		target := manifest.Targets[slices.Index(names, *name)]
-		options := manifest.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Listen: addon.listen, TrashRetention: addon.retention.typed}
+		options := manifest.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Listen: addon.listen, TrashRetention: addon.retention.text}
 		if len(options.Roots) == 0 {
 			options.Roots = []string{target.Root}
 		}
 		if options.DefaultClass == install.Auto {
 			options.DefaultClass = target.DefaultClass
 		}
-		files := target.Files(options, release())
+		files := target.Files(options, releaseVersion())
 		if *dir == "" {
-			return printFiles(stdout, files)
+			return printFiles(cmd.OutOrStdout(), files)
 		}
-		return writeFiles(stdout, *dir, files)
+		return writeFiles(cmd.OutOrStdout(), *dir, files)
 	}
+	return cmd
 }
 
 func printFiles(stdout io.Writer, files []manifest.File) error {
@@ -60,7 +62,8 @@ func printFiles(stdout io.Writer, files []manifest.File) error {
 	return err
 }
 
-// writeFiles replaces each file in one step: the addon manager would prune what half a file lacks.
+// writeFiles replaces each file atomically, because the addon manager would prune the objects that a half-written file
+// lacks.
 func writeFiles(stdout io.Writer, dir string, files []manifest.File) error {
 	for _, file := range files {
 		path := filepath.Join(dir, file.Name)

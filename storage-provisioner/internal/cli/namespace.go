@@ -11,27 +11,27 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// namespaceFlags are those of a verb that works in a namespace.
+// namespaceFlags are the flags of a verb that works in a namespace.
 type namespaceFlags struct {
 	clusterFlags
 	namespace string
 }
 
-func (n *namespaceFlags) bind(flags *pflag.FlagSet, usage string) {
-	n.clusterFlags.bind(flags)
+func (n *namespaceFlags) addTo(flags *pflag.FlagSet, usage string) {
+	n.clusterFlags.addTo(flags)
 	flags.StringVarP(&n.namespace, "namespace", "n", "", usage)
 }
 
-func (n *namespaceFlags) checkNamespace(f *faults) {
-	typed := n.namespace
-	if n.namespace = text.Fold(typed); typed != "" && len(validation.IsDNS1123Label(n.namespace)) > 0 {
-		f.add("%s cannot be a namespace; give -n one from `kubectl get namespaces`", text.Quote(typed))
+func (n *namespaceFlags) validateNamespace(f *flagErrors) {
+	input := n.namespace
+	if n.namespace = text.Fold(input); input != "" && len(validation.IsDNS1123Label(n.namespace)) > 0 {
+		f.add("%s cannot be a namespace; give -n one from `kubectl get namespaces`", text.Quote(input))
 	}
 }
 
-// checkClaim takes a name as kubectl or doctor prints it.
-func (n *namespaceFlags) checkClaim(f *faults, typed string) string {
-	name := text.Fold(typed)
+// parseClaimName accepts NAME, pvc/NAME or NAMESPACE/NAME, and returns NAME. The last form also sets the namespace.
+func (n *namespaceFlags) parseClaimName(f *flagErrors, input string) string {
+	name := text.Fold(input)
 	switch before, after, found := strings.Cut(name, "/"); {
 	case !found:
 	case slices.Contains([]string{"pvc", "persistentvolumeclaim", "persistentvolumeclaims"}, before):
@@ -39,16 +39,16 @@ func (n *namespaceFlags) checkClaim(f *faults, typed string) string {
 	case n.namespace == "" || text.Fold(n.namespace) == before:
 		n.namespace, name = before, after
 	default:
-		f.add("%s is not in the namespace that -n gives; leave one of them out", text.Quote(typed))
+		f.add("%s is not in the namespace that -n gives; leave one of them out", text.Quote(input))
 		return ""
 	}
-	if typed != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
-		f.add("%s cannot be a claim's name; give one from `kubectl get pvc`", text.Quote(typed))
+	if input != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+		f.add("%s cannot be a claim's name; give one from `kubectl get pvc`", text.Quote(input))
 	}
 	return name
 }
 
-func (n *namespaceFlags) namespaceOrUsual() string {
-	usual, _, _ := n.loader().Namespace()
-	return cmp.Or(n.namespace, usual, "default")
+func (n *namespaceFlags) namespaceOrDefault() string {
+	defaultValue, _, _ := n.loader().Namespace()
+	return cmp.Or(n.namespace, defaultValue, "default")
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// style is an SGR code.
+// style is the parameter of an ANSI colour escape sequence.
 type style string
 
 const (
@@ -28,25 +28,26 @@ const (
 	cyan   style = "36"
 )
 
-// span is a piece of a line, or a cell. Its text may come from anyone who can write to the cluster.
+// span is part of a line, or a table cell. Its text is untrusted, since it may come from any object in the cluster.
 type span struct {
 	text  string
 	style style
 }
 
-// page gathers output, and is the one place where text is made harmless and colour is added.
-type page struct {
+// printer buffers a verb's output. It is the only place that removes control characters and adds colour.
+type printer struct {
+	out              io.Writer
 	buffer           bytes.Buffer
 	terminal, colour bool
 }
 
-func newPage(out io.Writer) *page {
+func newPrinter(out io.Writer) *printer {
 	file, isFile := out.(*os.File)
 	terminal := isFile && term.IsTerminal(int(file.Fd()))
-	return &page{terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+	return &printer{out: out, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 
-func (p *page) put(s span) {
+func (p *printer) write(s span) {
 	if safe := text.OneLine(s.text); p.colour && s.style != plain && safe != "" {
 		fmt.Fprintf(&p.buffer, "\x1b[%sm%s\x1b[0m", s.style, safe)
 	} else {
@@ -54,15 +55,15 @@ func (p *page) put(s span) {
 	}
 }
 
-func (p *page) line(spans ...span) {
+func (p *printer) line(spans ...span) {
 	for _, s := range spans {
-		p.put(s)
+		p.write(s)
 	}
 	p.buffer.WriteByte('\n')
 }
 
-// table is aligned on a terminal. Elsewhere a tab parts its cells, since they may hold spaces.
-func (p *page) table(headings []string, rows [][]span) {
+// table aligns the columns on a terminal. Elsewhere it separates the cells with tabs, since a cell may contain spaces.
+func (p *printer) table(headings []string, rows [][]span) {
 	var head []span
 	for _, heading := range headings {
 		head = append(head, span{heading, bold})
@@ -76,7 +77,7 @@ func (p *page) table(headings []string, rows [][]span) {
 	}
 	for _, row := range rows {
 		for i, cell := range row {
-			switch p.put(cell); {
+			switch p.write(cell); {
 			case i == len(row)-1:
 				p.buffer.WriteByte('\n')
 			case p.terminal:
@@ -90,24 +91,25 @@ func (p *page) table(headings []string, rows [][]span) {
 
 const barWidth = 8
 
-// withBar puts a bar after a figure, on a terminal. It shows something for anything above zero.
-func (p *page) withBar(figure string, fraction float64) string {
+// withBar appends a bar chart to an amount, if the output is a terminal. Any fraction above zero fills at least one
+// block.
+func (p *printer) withBar(amount string, fraction float64) string {
 	if !p.terminal {
-		return figure
+		return amount
 	}
 	filled := int(math.Ceil(max(0, min(fraction, 1)) * barWidth))
-	return fmt.Sprintf("%-8s %s%s", figure, strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled))
+	return fmt.Sprintf("%-8s %s%s", amount, strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled))
 }
 
-// json escapes the control characters that the encoder lets through.
-func (p *page) json(value any) {
+// json prints a value as JSON, and also escapes the control characters that encoding/json leaves as they are.
+func (p *printer) json(value any) {
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(value) // our own types cannot fail
+	_ = encoder.Encode(value) // encoding our own types cannot fail
 	for _, r := range encoded.String() {
-		if r != '\n' && text.Steers(r) {
+		if r != '\n' && text.IsTerminalControl(r) {
 			fmt.Fprintf(&p.buffer, `\u%04x`, r)
 		} else {
 			p.buffer.WriteRune(r)
@@ -115,7 +117,7 @@ func (p *page) json(value any) {
 	}
 }
 
-func (p *page) flush(out io.Writer) error {
-	_, err := p.buffer.WriteTo(out)
+func (p *printer) flush() error {
+	_, err := p.buffer.WriteTo(p.out)
 	return err
 }

@@ -79,14 +79,14 @@ func TestReferenceListsWhatTheCodeHas(t *testing.T) {
 }
 
 func TestReferenceListsTheFlagsOfEachVerb(t *testing.T) {
-	for _, v := range verbs {
-		_, help, _ := invoke(t, "help", v.name)
+	for _, v := range newRootCommand(nil).Commands() {
+		_, help, _ := invoke(t, "help", v.Name())
 		var documented []string
 		for _, row := range tableRows(t, "Flag") {
-			if slices.Contains(namesIn(row[1]), v.name) {
+			if slices.Contains(namesIn(row[1]), v.Name()) {
 				documented = append(documented, namesIn(row[0])...)
 			}
 		}
-		wantSame(t, v.name, append(captures(`(?m)^ +(?:-\w, )?(--[\w-]+) `, help), captures(`(?m)^ +(-\w), `, help)...), documented)
+		wantSame(t, v.Name(), append(captures(`(?m)^ +(?:-\w, )?(--[\w-]+) `, help), captures(`(?m)^ +(-\w), `, help)...), documented)
 	}
 }

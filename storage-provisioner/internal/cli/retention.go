@@ -11,23 +11,23 @@ import (
 
 // retentionFlag is --trash-retention.
 type retentionFlag struct {
-	typed string // after check, in its usual spelling; "" if it was not given
+	text  string // normalised by validate; "" if the flag was not given
 	value time.Duration
 	flags *pflag.FlagSet
 }
 
-func (r *retentionFlag) bind(flags *pflag.FlagSet, usual string) {
+func (r *retentionFlag) addTo(flags *pflag.FlagSet, defaultValue string) {
 	r.flags = flags
-	flags.StringVar(&r.typed, "trash-retention", "", "`time` for which deleted data can be restored, unless its class says otherwise, such as 30m or 7d; 0 purges at once (default: "+usual+")")
+	flags.StringVar(&r.text, "trash-retention", "", "`time` for which deleted data can be restored, unless its class says otherwise, such as 30m or 7d; 0 purges at once (default: "+defaultValue+")")
 }
 
-func (r *retentionFlag) check(f *faults) {
+func (r *retentionFlag) validate(f *flagErrors) {
 	if r.value = volume.DefaultRetention; !r.flags.Changed("trash-retention") {
 		return
 	}
 	var err error
-	if r.value, err = volume.ParseRetention(r.typed); err != nil {
-		f.add("--trash-retention is %s, %v", text.Quote(r.typed), err)
+	if r.value, err = volume.ParseRetention(r.text); err != nil {
+		f.add("--trash-retention is %s, %v", text.Quote(r.text), err)
 	}
-	r.typed = r.value.String()
+	r.text = r.value.String()
 }

@@ -3,12 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
-	"io"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
 	"os"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	_ "k8s.io/component-base/logs/json/register" // adds --logging-format=json
@@ -27,15 +31,17 @@ type runOptions struct {
 	logging    *logsapi.LoggingConfiguration
 }
 
-func bindRun(flags *pflag.FlagSet) action {
+func newRunCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "run", Short: "Serve claims on this node", Args: noArgs}
+	flags := cmd.Flags()
 	o := &runOptions{logging: logsapi.NewLoggingConfiguration()}
-	o.cluster.bind(flags)
+	o.cluster.addTo(flags)
 	flags.StringArrayVar(&o.roots, "root", []string{volume.MinikubeRoot}, "`directory` that holds the volumes, the same in the container as on the node; repeat it for more disks")
 	flags.Lookup("root").DefValue = volume.MinikubeRoot
 	flags.BoolVar(&o.checkReady, "check-ready", false, "serve nothing, and exit with 0 if the addon's agent on the first root is ready")
 	flags.StringVar(&o.nodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
 	flags.StringVar(&o.listen, "listen", "", "`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
-	o.retention.bind(flags, "1h")
+	o.retention.addTo(flags, "1h")
 	// The rest of component-base's flags need a feature gate that cannot be turned on here.
 	logging := pflag.NewFlagSet("", pflag.ContinueOnError)
 	logsapi.AddFlags(o.logging, logging)
@@ -43,10 +49,11 @@ func bindRun(flags *pflag.FlagSet) action {
 		flags.AddFlag(logging.Lookup(name))
 	}
 	flags.Lookup("logging-format").Usage = `"text" or "json"`
-	return o.run
+	cmd.RunE = func(*cobra.Command, []string) error { return o.run(cmd.Context()) }
+	return cmd
 }
 
-func (o *runOptions) run(ctx context.Context, _ io.Writer) error {
+func (o *runOptions) run(ctx context.Context) error {
 	if err := o.validate(); err != nil {
 		return err
 	}
@@ -62,17 +69,17 @@ func (o *runOptions) run(ctx context.Context, _ io.Writer) error {
 	if err := logsapi.ValidateAndApply(o.logging, nil); err != nil {
 		return err
 	}
-	klog.InfoS("Starting", "version", release(), "server", config.Host)
+	klog.InfoS("Starting", "version", releaseVersion(), "server", config.Host)
 	return o.runAgent(ctx, config, cmp.Or(o.nodeName, nodeInToken(config)))
 }
 
-// validate reports all faults at once, and completes the node's name.
+// validate reports all mistakes in the flags at once. It also fills in the node name from the environment.
 func (o *runOptions) validate() error {
-	var f faults
+	var f flagErrors
 	f.cleanRoots(&o.roots)
-	f.listenAddress(&o.listen)
-	o.retention.check(&f)
-	// The kubelet, too, trims and lowers the name that it is given.
+	f.validateListenAddress(&o.listen)
+	o.retention.validate(&f)
+	// The kubelet also trims its node name and converts the name to lower case.
 	o.nodeName = strings.ToLower(cmp.Or(strings.TrimSpace(o.nodeName), strings.TrimSpace(os.Getenv("NODE_NAME"))))
 	if o.nodeName != "" && len(validation.IsDNS1123Subdomain(o.nodeName)) > 0 {
 		f.add("%q cannot be a node's name; set --node-name or NODE_NAME to one from `kubectl get nodes`", o.nodeName)
@@ -86,4 +93,25 @@ func (o *runOptions) validate() error {
 		f.add("--log-flush-frequency must be above zero")
 	}
 	return f.err()
+}
+
+// nodeInToken returns the node name in a pod's service account token, or "". Tokens carry the name from Kubernetes
+// 1.30. The signature is not checked, because the token is our own.
+func nodeInToken(config *rest.Config) string {
+	token := config.BearerToken
+	if data, err := os.ReadFile(config.BearerTokenFile); err == nil {
+		token = string(data)
+	}
+	parts := strings.Split(token, ".")
+	if len(parts) != 3 {
+		return ""
+	}
+	var claims struct {
+		Kubernetes struct{ Node struct{ Name string } } `json:"kubernetes.io"`
+	}
+	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	if errors.Join(err, json.Unmarshal(payload, &claims)) != nil {
+		return ""
+	}
+	return claims.Kubernetes.Node.Name
 }

@@ -1,20 +1,19 @@
 package cli
 
 import (
-	"context"
-	"io"
-
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 )
 
-func bindUninstall(flags *pflag.FlagSet) action {
-	var target changeFlags
-	target.bind(flags)
-	return func(ctx context.Context, stdout io.Writer) error {
-		cluster, err := target.connect(stdout)
+func newUninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "uninstall", Short: "Remove the addon, and keep all data", Args: noArgs}
+	var common installFlags
+	common.addTo(cmd.Flags())
+	cmd.RunE = func(*cobra.Command, []string) error {
+		cluster, err := common.connect(cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		return cluster.Uninstall(ctx)
+		return cluster.Uninstall(cmd.Context())
 	}
+	return cmd
 }

@@ -1,26 +1,27 @@
 package cli
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"runtime/debug"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 	"k8s.io/component-base/version"
 )
 
-func bindVersion(*pflag.FlagSet) action {
-	return func(_ context.Context, stdout io.Writer) error {
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Args: noArgs}
+	cmd.RunE = func(*cobra.Command, []string) error {
 		info := version.Get()
-		_, err := fmt.Fprintf(stdout, "%s %s (%s, %s)\n", program, release(), info.GoVersion, info.Platform)
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", program, releaseVersion(), info.GoVersion, info.Platform)
 		return err
 	}
+	return cmd
 }
 
-// release prefers the version that make links in. A binary from `go install` has only its module's.
-func release() string {
+// releaseVersion prefers the version that make passes to the linker. A binary from `go install` has only its module's
+// version.
+func releaseVersion() string {
 	linked := version.Get().GitVersion
 	if !strings.HasPrefix(linked, "v0.0.0-master") {
 		return linked

@@ -2,13 +2,11 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -20,38 +18,39 @@ import (
 
 const unknown = "unknown"
 
-func bindVolumes(flags *pflag.FlagSet) action {
-	var look lookFlags
-	look.bind(flags)
-	return func(ctx context.Context, stdout io.Writer) error {
-		var f faults
-		if look.check(&f); f != nil {
+func newVolumesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "volumes", Short: "List the volumes, the trash, orphans and disks, with the space in use", Args: noArgs}
+	var query queryFlags
+	query.addTo(cmd.Flags())
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		if query.validate(&f); f != nil {
 			return f.err()
 		}
-		s, err := look.take(ctx, usage.Resources...)
+		s, err := query.readCluster(cmd.Context(), usage.Resources...)
 		if err != nil {
 			return err
 		}
-		listing := usage.List(s, look.namespace)
-		if len(listing.Volumes)+len(s.Claims) == 0 && !s.Sees(clusterstate.Claims, look.namespace) {
-			return look.mayNotListClaims()
+		listing := usage.List(s, query.namespace)
+		if len(listing.Volumes)+len(s.Claims) == 0 && !s.Sees(clusterstate.Claims, query.namespace) {
+			return query.errClaimsForbidden()
 		}
-		p := newPage(stdout)
-		if look.output == "json" {
+		p := newPrinter(cmd.OutOrStdout())
+		if query.output == "json" {
 			p.json(listing)
-			return p.flush(stdout)
+			return p.flush()
 		}
 		if live := slices.DeleteFunc(slices.Clone(listing.Volumes), func(v usage.Volume) bool { return !v.HasPV() }); len(live) > 0 {
-			printVolumes(p, s, live, look.all)
+			printVolumes(p, s, live, query.all)
 		} else {
 			inUse := ""
 			if len(listing.Volumes) > 0 {
 				inUse = "in use "
 			}
-			p.line(span{"There are no volumes " + inUse + look.scope() + ".", plain})
-			look.hintAtNamespaces(p, s)
+			p.line(span{"There are no volumes " + inUse + query.scope() + ".", plain})
+			query.suggestNamespaces(p, s)
 		}
-		printLeftovers(p, s, slices.DeleteFunc(listing.Volumes, usage.Volume.HasPV), look.all)
+		printTrashAndOrphans(p, s, slices.DeleteFunc(listing.Volumes, usage.Volume.HasPV), query.all)
 		printDisks(p, listing.Disks)
 		if len(listing.Notes)+len(listing.Unseen) > 0 {
 			p.line()
@@ -60,11 +59,12 @@ func bindVolumes(flags *pflag.FlagSet) action {
 			p.line(span{note, plain})
 		}
 		printGaps(p, listing.Unseen)
-		return p.flush(stdout)
+		return p.flush()
 	}
+	return cmd
 }
 
-func printVolumes(p *page, s *clusterstate.State, volumes []usage.Volume, withNamespace bool) {
+func printVolumes(p *printer, s *clusterstate.State, volumes []usage.Volume, withNamespace bool) {
 	var rows [][]span
 	for _, v := range volumes {
 		claim, pods := cmp.Or(v.Claim, "-"), cmp.Or(text.Some(v.Pods, ","), "-")
@@ -76,13 +76,13 @@ func printVolumes(p *page, s *clusterstate.State, volumes []usage.Volume, withNa
 		}
 		rows = append(rows, []span{
 			{cmp.Or(v.Namespace, "-"), plain}, {claim, plain}, {cmp.Or(v.Node, unknown), plain}, {cmp.Or(v.Path, unknown), plain},
-			{requested(v.Requested), plain}, used(p, v), {pods, plain}, {s.Age(v.Created), plain},
+			{formatRequest(v.Requested), plain}, usedCell(p, v), {pods, plain}, {s.Age(v.Created), plain},
 		})
 	}
 	p.namespacedTable(withNamespace, []string{"NAMESPACE", "CLAIM", "NODE", "PATH", "REQUESTED", "USED", "PODS", "AGE"}, rows)
 }
 
-func printLeftovers(p *page, s *clusterstate.State, leftovers []usage.Volume, withNamespace bool) {
+func printTrashAndOrphans(p *printer, s *clusterstate.State, leftovers []usage.Volume, withNamespace bool) {
 	if len(leftovers) == 0 {
 		return
 	}
@@ -96,20 +96,20 @@ func printLeftovers(p *page, s *clusterstate.State, leftovers []usage.Volume, wi
 			expires = "in " + duration.HumanDuration(max(0, v.Expires.Sub(s.Now)))
 		}
 		if v.Requested > 0 {
-			request = requested(v.Requested)
+			request = formatRequest(v.Requested)
 		}
 		rows = append(rows, []span{
 			{cmp.Or(v.Namespace, "-"), plain}, {cmp.Or(v.Claim, "-"), plain}, {v.Status, yellow}, {v.Node, plain},
-			{request, plain}, used(p, v), {deleted, plain}, {expires, plain}, {v.Volume, plain},
+			{request, plain}, usedCell(p, v), {deleted, plain}, {expires, plain}, {v.Volume, plain},
 		})
 	}
 	p.line()
 	p.namespacedTable(withNamespace, []string{"NAMESPACE", "CLAIM", "STATUS", "NODE", "REQUESTED", "USED", "DELETED", "EXPIRES", "VOLUME"}, rows)
-	p.line(span{"`" + calledAs() + " restore` brings one back, and `discard` purges it.", faint})
+	p.line(span{"`" + commandName() + " restore` brings one back, and `discard` purges it.", faint})
 }
 
 // namespacedTable leaves out the first column unless withNamespace is set.
-func (p *page) namespacedTable(withNamespace bool, headings []string, rows [][]span) {
+func (p *printer) namespacedTable(withNamespace bool, headings []string, rows [][]span) {
 	if !withNamespace {
 		headings = headings[1:]
 		for i := range rows {
@@ -119,8 +119,8 @@ func (p *page) namespacedTable(withNamespace bool, headings []string, rows [][]s
 	p.table(headings, rows)
 }
 
-// requested gives back the spelling that the claim most likely had.
-func requested(bytes int64) string {
+// formatRequest writes a size in binary or decimal units, whichever is shorter, since the claim most likely used those.
+func formatRequest(bytes int64) string {
 	binary, decimal := resource.NewQuantity(bytes, resource.BinarySI).String(), resource.NewQuantity(bytes, resource.DecimalSI).String()
 	if len(decimal) < len(binary) {
 		return decimal
@@ -128,37 +128,41 @@ func requested(bytes int64) string {
 	return binary
 }
 
-func used(p *page, v usage.Volume) span {
+func usedCell(p *printer, v usage.Volume) span {
 	if v.Used == nil {
 		return span{cmp.Or(v.Problem, unknown), yellow}
 	}
-	figure, colour := text.Bytes(*v.Used), plain
+	amount, colour := text.Bytes(*v.Used), plain
 	if v.Problem == nodeapi.Partial {
-		figure = ">" + figure
+		amount = ">" + amount
 	}
 	if !v.HasPV() {
-		return span{figure, plain}
+		return span{amount, plain}
 	}
 	if *v.Used > v.Requested {
 		colour = red
 	}
-	return span{p.withBar(figure, float64(*v.Used)/float64(max(v.Requested, 1))), colour}
+	return span{p.withBar(amount, float64(*v.Used)/float64(max(v.Requested, 1))), colour}
 }
 
-func printDisks(p *page, disks []usage.Disk) {
+func printDisks(p *printer, disks []usage.Disk) {
 	if len(disks) == 0 {
 		return
 	}
 	var rows [][]span
 	for _, disk := range disks {
 		var remarks []string
-		for _, remark := range []struct {
-			holds bool
-			text  string
-		}{{disk.Full, "nearly full"}, {disk.Volatile != "", "not durable (" + disk.Volatile + ")"}, {disk.Fault != "", "takes no new volume"}, {disk.Stale, "agent not running"}} {
-			if remark.holds {
-				remarks = append(remarks, remark.text)
-			}
+		if disk.Full {
+			remarks = append(remarks, "nearly full")
+		}
+		if disk.Volatile != "" {
+			remarks = append(remarks, "not durable ("+disk.Volatile+")")
+		}
+		if disk.Fault != "" {
+			remarks = append(remarks, "takes no new volume")
+		}
+		if disk.Stale {
+			remarks = append(remarks, "agent not running")
 		}
 		state := span{"ok", green}
 		if len(remarks) > 0 {

@@ -14,6 +14,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -23,7 +24,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
-const callTimeout = 30 * time.Second
+// CallTimeout bounds each request that a command makes.
+const CallTimeout = 30 * time.Second
 
 const (
 	core         = "/api/v1"
@@ -32,110 +34,96 @@ const (
 	rbac         = "/apis/rbac.authorization.k8s.io/v1"
 )
 
-// source is one list call. If that is forbidden, it is made again in the namespace fallback.
-type source struct {
-	group, resource     string
-	into                runtime.Object
-	namespace, fallback string
-	fields, labels      string
+// query is one list. If the user may not list the resource in all namespaces, it is listed in fallbackNamespace.
+type query struct {
+	group, resource              string
+	namespace, fallbackNamespace string
+	fields, labels               string
+	list                         listFunc
 }
 
-// Read makes all its calls at once, and takes what it may not list for a Gap. It reads only the
-// named resources, if there are any. namespace is for a user who may not look at all of them.
+type listFunc func(ctx context.Context, newRequest func() *rest.Request, options metav1.ListOptions) error
+
+// into returns a listFunc that stores the items that it lists.
+func into[T any](items *[]*T, emptyList runtime.Object) listFunc {
+	return func(ctx context.Context, newRequest func() *rest.Request, options metav1.ListOptions) (err error) {
+		*items, err = List[T](ctx, newRequest, emptyList, options)
+		return err
+	}
+}
+
+// Read lists the named resources concurrently, or all of them if none is named. A resource that cannot be listed
+// becomes a Gap. If the user may not list all namespaces, Read falls back to the given namespace.
 func Read(ctx context.Context, config *rest.Config, namespace string, only ...string) (*State, error) {
 	var (
-		claims                 v1.PersistentVolumeClaimList
-		volumes                v1.PersistentVolumeList
-		classes                storagev1.StorageClassList
-		drivers                storagev1.CSIDriverList
-		pods                   v1.PodList
-		nodes                  v1.NodeList
-		warnings, provisioning v1.EventList
-		cloning                v1.EventList
-		reports                v1.ConfigMapList
-		leases                 coordinationv1.LeaseList
-		endpoints              v1.EndpointsList
-		roles                  rbacv1.RoleList
-		roleBindings           rbacv1.RoleBindingList
-		clusterRoles           rbacv1.ClusterRoleList
-		clusterRoleBindings    rbacv1.ClusterRoleBindingList
+		s                               State
+		warnings, provisioning, cloning []*v1.Event
+		leases                          []*coordinationv1.Lease
+		endpoints                       []*v1.Endpoints //nolint:staticcheck // older provisioners lock these
 	)
-	s, err := listAll(ctx, config, slices.DeleteFunc([]source{
-		{group: core, resource: Claims, into: &claims, fallback: namespace},
-		{group: core, resource: Volumes, into: &volumes},
-		{group: storage, resource: Classes, into: &classes},
-		{group: storage, resource: Drivers, into: &drivers},
-		{group: core, resource: Pods, into: &pods, fallback: namespace},
-		{group: core, resource: Nodes, into: &nodes},
-		{group: core, resource: Events, into: &warnings, fallback: namespace, fields: "type=Warning"},
-		{group: core, resource: Events, into: &provisioning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonProvisioning},
-		{group: core, resource: Events, into: &cloning, fallback: namespace, fields: "type=Normal,reason=" + kube.ReasonCloning},
-		{group: core, resource: Reports, into: &reports, namespace: nodeapi.Namespace, labels: manifest.Selector},
-		{group: coordination, resource: Leases, into: &leases, fallback: nodeapi.LockNamespace},
-		{group: core, resource: Endpoints, into: &endpoints, fallback: nodeapi.LockNamespace},
-		{group: rbac, resource: Roles, into: &roles},
-		{group: rbac, resource: RoleBindings, into: &roleBindings},
-		{group: rbac, resource: ClusterRoles, into: &clusterRoles},
-		{group: rbac, resource: ClusterRoleBindings, into: &clusterRoleBindings},
-	}, func(s source) bool { return len(only) > 0 && !slices.Contains(only, s.resource) }))
-	if err != nil {
-		return nil, err
-	}
-	s.Claims, s.Volumes, s.Classes, s.Drivers = pointers(claims.Items), pointers(volumes.Items), pointers(classes.Items), pointers(drivers.Items)
-	s.Pods, s.Nodes, s.Reports = pointers(pods.Items), pointers(nodes.Items), pointers(reports.Items)
-	s.Events, s.Locks = pointers(slices.Concat(warnings.Items, provisioning.Items, cloning.Items)), locksIn(leases.Items, endpoints.Items)
-	s.Roles, s.RoleBindings = pointers(roles.Items), pointers(roleBindings.Items)
-	s.ClusterRoles, s.ClusterRoleBindings = pointers(clusterRoles.Items), pointers(clusterRoleBindings.Items)
-	return s, nil
-}
+	queries := slices.DeleteFunc([]query{
+		{group: core, resource: Claims, list: into(&s.Claims, &v1.PersistentVolumeClaimList{}), fallbackNamespace: namespace},
+		{group: core, resource: Volumes, list: into(&s.Volumes, &v1.PersistentVolumeList{})},
+		{group: storage, resource: Classes, list: into(&s.Classes, &storagev1.StorageClassList{})},
+		{group: storage, resource: Drivers, list: into(&s.Drivers, &storagev1.CSIDriverList{})},
+		{group: core, resource: Pods, list: into(&s.Pods, &v1.PodList{}), fallbackNamespace: namespace},
+		{group: core, resource: Nodes, list: into(&s.Nodes, &v1.NodeList{})},
+		{group: core, resource: Events, list: into(&warnings, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Warning"},
+		{group: core, resource: Events, list: into(&provisioning, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Normal,reason=" + kube.ReasonProvisioning},
+		{group: core, resource: Events, list: into(&cloning, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Normal,reason=" + kube.ReasonCloning},
+		{group: core, resource: Reports, list: into(&s.Reports, &v1.ConfigMapList{}), namespace: nodeapi.Namespace, labels: manifest.Selector},
+		{group: coordination, resource: Leases, list: into(&leases, &coordinationv1.LeaseList{}), fallbackNamespace: nodeapi.LockNamespace},
+		{group: core, resource: Endpoints, list: into(&endpoints, &v1.EndpointsList{}), fallbackNamespace: nodeapi.LockNamespace},
+		{group: rbac, resource: Roles, list: into(&s.Roles, &rbacv1.RoleList{})},
+		{group: rbac, resource: RoleBindings, list: into(&s.RoleBindings, &rbacv1.RoleBindingList{})},
+		{group: rbac, resource: ClusterRoles, list: into(&s.ClusterRoles, &rbacv1.ClusterRoleList{})},
+		{group: rbac, resource: ClusterRoleBindings, list: into(&s.ClusterRoleBindings, &rbacv1.ClusterRoleBindingList{})},
+	}, func(q query) bool { return len(only) > 0 && !slices.Contains(only, q.resource) })
 
-func listAll(ctx context.Context, config *rest.Config, sources []source) (*State, error) {
 	var serverTime atomic.Pointer[time.Time]
 	config = rest.CopyConfig(config)
-	config.Timeout = callTimeout
+	config.Timeout = CallTimeout
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return clockReader{next, &serverTime} })
 	api, err := kube.NewAPI(config)
 	if err != nil {
 		return nil, err
 	}
-	gaps, errs := make([]Gap, len(sources)), make([]error, len(sources))
-	var listing sync.WaitGroup
-	for i, from := range sources {
-		listing.Go(func() { gaps[i], errs[i] = from.read(ctx, api.Core.RESTClient()) })
+	gaps, errs := make([]Gap, len(queries)), make([]error, len(queries))
+	var running sync.WaitGroup
+	for i, q := range queries {
+		running.Go(func() { gaps[i], errs[i] = q.run(ctx, api.Core.RESTClient()) })
 	}
-	listing.Wait()
-	// The claims are what both commands are about.
+	running.Wait()
+	// The first query is for the claims, without which no command has anything to report.
 	if err := errs[0]; err != nil && !apierrors.IsForbidden(err) || ctx.Err() != nil {
-		return nil, explain(ctx, config.Host, err)
+		return nil, explainError(ctx, config.Host, err)
 	}
-	return &State{Now: ptr.Deref(serverTime.Load(), time.Now()), Unseen: slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))}, nil
+	s.Now = ptr.Deref(serverTime.Load(), time.Now())
+	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
+	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning), locksIn(values(leases), values(endpoints))
+	return &s, nil
 }
 
-func (s source) read(ctx context.Context, client rest.Interface) (Gap, error) {
-	list := func(namespace string) error {
-		request := client.Get().UseProtobufAsDefault().AbsPath(s.group).NamespaceIfScoped(namespace, namespace != "").Resource(s.resource)
-		if s.fields != "" {
-			request.Param("fieldSelector", s.fields)
-		}
-		if s.labels != "" {
-			request.Param("labelSelector", s.labels)
-		}
-		// The default, ten a second apart, makes a dead tunnel look like a hang.
-		return request.MaxRetries(1).Do(ctx).Into(s.into)
+func (q query) run(ctx context.Context, client rest.Interface) (Gap, error) {
+	listIn := func(namespace string) error {
+		return q.list(ctx, func() *rest.Request {
+			// client-go's default of ten retries, a second apart, makes a dead tunnel look like a hang.
+			return client.Get().AbsPath(q.group).NamespaceIfScoped(namespace, namespace != "").Resource(q.resource).MaxRetries(1)
+		}, metav1.ListOptions{FieldSelector: q.fields, LabelSelector: q.labels})
 	}
-	switch err := list(s.namespace); {
+	switch err := listIn(q.namespace); {
 	case err == nil:
 		return Gap{}, nil
 	case !apierrors.IsForbidden(err):
-		return Gap{Resource: s.resource, Reason: fmt.Sprintf("%.200s", err)}, err
-	case s.fallback != "" && list(s.fallback) == nil:
-		return Gap{Resource: s.resource, Except: s.fallback, Reason: "forbidden"}, nil
+		return Gap{Resource: q.resource, Reason: fmt.Sprintf("%.200s", err)}, err
+	case q.fallbackNamespace != "" && listIn(q.fallbackNamespace) == nil:
+		return Gap{Resource: q.resource, Except: q.fallbackNamespace, Reason: "forbidden"}, nil
 	default:
-		return Gap{Resource: s.resource, Reason: "forbidden"}, err
+		return Gap{Resource: q.resource, Reason: "forbidden"}, err
 	}
 }
 
-func explain(ctx context.Context, host string, err error) error {
+func explainError(ctx context.Context, host string, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return fmt.Errorf("interrupted: %w", ctx.Err())
@@ -147,7 +135,8 @@ func explain(ctx context.Context, host string, err error) error {
 	return fmt.Errorf("the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context", host, err.Error())
 }
 
-// clockReader matters for a cluster in a virtual machine, whose clock is often wrong after a sleep.
+// clockReader records the API server's time from the Date header. A cluster in a virtual machine often has the wrong
+// time after its host has slept.
 type clockReader struct {
 	next http.RoundTripper
 	now  *atomic.Pointer[time.Time]
@@ -156,7 +145,7 @@ type clockReader struct {
 func (c clockReader) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := c.next.RoundTrip(request)
 	if err == nil {
-		// The earliest, since a lock that was read then would seem to have lapsed by the end of a slow list.
+		// Keep the earliest time. By the end of a slow list, a lock that was read early would seem to have expired.
 		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 			c.now.CompareAndSwap(nil, &date)
 		}
@@ -166,10 +155,10 @@ func (c clockReader) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func (c clockReader) WrappedRoundTripper() http.RoundTripper { return c.next }
 
-func pointers[T any](items []T) []*T {
-	all := make([]*T, len(items))
-	for i := range items {
-		all[i] = &items[i]
+// values adapts a list to locksIn, which takes its objects by value.
+func values[T any](pointers []*T) (items []T) {
+	for _, item := range pointers {
+		items = append(items, *item)
 	}
-	return all
+	return items
 }

@@ -1,5 +1,5 @@
-// Package clusterstate reads a cluster once, with a fixed number of list calls, for the commands that
-// only look. Nothing but take.go does I/O.
+// Package clusterstate reads a cluster once for the commands, with a fixed number of lists, and answers questions about
+// the result. Only read.go and list.go do I/O.
 package clusterstate
 
 import (
@@ -35,7 +35,7 @@ const (
 
 // State is the cluster at about one moment. Each list is in the API server's order, by namespace and name.
 type State struct {
-	Now    time.Time // by the API server's clock, which is the one that stamps its objects
+	Now    time.Time // by the API server's clock, which also sets the objects' timestamps
 	Unseen []Gap
 
 	Claims  []*v1.PersistentVolumeClaim
@@ -44,7 +44,7 @@ type State struct {
 	Drivers []*storagev1.CSIDriver
 	Pods    []*v1.Pod
 	Nodes   []*v1.Node
-	Events  []*v1.Event // the warnings, and those that say who provisions a claim or how far a clone is
+	Events  []*v1.Event // the Warning events, and the Normal events Provisioning and Cloning
 	Reports []*v1.ConfigMap
 	Locks   []Lock
 
@@ -57,37 +57,37 @@ type State struct {
 // Gap is a resource that could not be listed.
 type Gap struct {
 	Resource string `json:"resource"`
-	Except   string `json:"exceptNamespace,omitempty"` // where it could be
+	Except   string `json:"exceptNamespace,omitempty"` // the only namespace in which the resource could be listed
 	Reason   string `json:"reason"`
 }
 
-// Sees reports whether all of a resource in a namespace was read. For all namespaces, give "".
+// Sees reports whether a resource could be listed in a namespace. The namespace "" means all namespaces.
 func (s *State) Sees(resource, namespace string) bool {
 	return !slices.ContainsFunc(s.Unseen, func(gap Gap) bool {
 		return gap.Resource == resource && (gap.Except == "" || gap.Except != namespace)
 	})
 }
 
-// GapsFor leaves out the claims of other namespaces, which were not asked for.
+// GapsFor returns the gaps that matter to a report on one namespace. Claims in other namespaces do not matter.
 func (s *State) GapsFor(namespace string) []Gap {
 	return slices.DeleteFunc(append([]Gap{}, s.Unseen...), func(gap Gap) bool { return gap.Resource == Claims && s.Sees(Claims, namespace) })
 }
 
-// Age says how long ago something was, as kubectl would.
+// Age formats the time since then, as kubectl does.
 func (s *State) Age(then time.Time) string { return duration.HumanDuration(max(0, s.Now.Sub(then))) }
 
-// PodsByClaim returns the pods that use each claim, by its Key.
+// PodsByClaim returns the pods that use each claim, indexed by the claim's Key.
 func (s *State) PodsByClaim() map[string][]*v1.Pod {
-	users := map[string][]*v1.Pod{}
+	pods := map[string][]*v1.Pod{}
 	for _, pod := range s.Pods {
 		for _, key := range workload.Claims(pod) {
-			users[key] = append(users[key], pod)
+			pods[key] = append(pods[key], pod)
 		}
 	}
-	return users
+	return pods
 }
 
-// Key is namespace/name, or the name alone.
+// Key returns namespace/name, or only the name of a cluster-scoped object.
 func Key(object metav1.Object) string {
 	if object.GetNamespace() == "" {
 		return object.GetName()
@@ -95,7 +95,7 @@ func Key(object metav1.Object) string {
 	return object.GetNamespace() + "/" + object.GetName()
 }
 
-// ByKey indexes a list.
+// ByKey indexes objects by their Key.
 func ByKey[T metav1.Object](objects []T) map[string]T {
 	index := make(map[string]T, len(objects))
 	for _, object := range objects {

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -23,148 +23,147 @@ type Class struct {
 	Name        string   `json:"name"`
 	Provisioner string   `json:"provisioner"`
 	Default     bool     `json:"default"`
-	Outranked   bool     `json:"outranked,omitempty"` // it is marked as the default, but a newer class is too
+	Outranked   bool     `json:"outranked,omitempty"` // the class is marked as the default, but a newer class is marked too
 	State       string   `json:"state"`
 	ServedBy    []Server `json:"servedBy"`
 }
 
-func (e *exam) describeClasses() []Class {
+func (d *diagnosis) describeClasses() []Class {
 	rows := []Class{}
-	for _, class := range e.Classes {
-		p := e.provisioner(class.Provisioner)
+	for _, class := range d.Classes {
+		p := d.provisioner(class.Provisioner)
 		rows = append(rows, Class{
-			Name: class.Name, Provisioner: class.Provisioner, Default: class == e.winner, Outranked: class != e.winner && volume.IsDefault(class),
+			Name: class.Name, Provisioner: class.Provisioner, Default: class == d.defaultClass, Outranked: class != d.defaultClass && volume.IsDefault(class),
 			State: p.state, ServedBy: append([]Server{}, p.servers...),
 		})
 	}
 	return rows
 }
 
-// bestClass returns the one to send claims to, or nil if none is known to work.
-func (e *exam) bestClass() (best *storagev1.StorageClass) {
+// recommendClass returns the class to recommend for claims, or nil if no class is known to work. Each preference in the
+// list outweighs all the later preferences.
+func (d *diagnosis) recommendClass() (best *storagev1.StorageClass) {
 	bestRank := 0
-	for _, class := range e.Classes {
+	for _, class := range d.Classes {
 		rank := 0
-		for _, merit := range []bool{class == e.winner, volume.IsDefault(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(e.Nodes) > 1), true} {
-			if rank *= 2; merit {
+		for _, preferred := range []bool{class == d.defaultClass, volume.IsDefault(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(d.Nodes) > 1), true} {
+			if rank *= 2; preferred {
 				rank++
 			}
 		}
-		if rank > bestRank && e.provisioner(class.Provisioner).works() {
+		if rank > bestRank && d.provisioner(class.Provisioner).isHealthy() {
 			best, bestRank = class, rank
 		}
 	}
 	return best
 }
 
-// checkClasses finds what would hold up the next claim, even if none waits now.
-func (e *exam) checkClasses() (found []Finding) {
-	for _, class := range e.Classes {
-		found = append(found, e.checkClass(class)...)
+// checkClasses finds problems that would block a new claim, even if no claim is Pending now.
+func (d *diagnosis) checkClasses() (found []Finding) {
+	for _, class := range d.Classes {
+		found = append(found, d.checkClass(class)...)
 	}
-	if e.winner == nil && e.Sees(clusterstate.Classes, "") {
-		found = append(found, note(e.noDefault())...)
+	if d.defaultClass == nil && d.Sees(clusterstate.Classes, "") {
+		found = append(found, asNote(d.noDefault())...)
 	}
-	return append(found, e.checkSeveralDefaults()...)
+	return append(found, d.checkSeveralDefaults()...)
 }
 
-func (e *exam) checkClass(class *storagev1.StorageClass) (found []Finding) {
-	p := e.provisioner(class.Provisioner)
-	// Many clusters carry a class that nobody uses, and the lock of a provisioner that was removed.
-	leftOver := class != e.winner && !p.ours
+func (d *diagnosis) checkClass(class *storagev1.StorageClass) (found []Finding) {
+	p := d.provisioner(class.Provisioner)
+	// Many clusters still have an unused class and the lock of a provisioner that was removed.
+	unused := class != d.defaultClass && !p.ours
 	for _, f := range p.faults {
-		f.note = leftOver && len(p.pods) == 0
+		f.isNote = unused && len(p.pods) == 0
 		found = append(found, f.Finding)
 	}
-	if found != nil || p.doubt == nil || p.state == Serving {
+	if found != nil || p.suspectedCause == nil || p.state == Serving {
 		return found
 	}
-	f := *p.doubt
-	f.note = leftOver || p.state == Unknown
-	if class == e.winner && e.best != nil {
-		found = one(Finding{
+	f := *p.suspectedCause
+	f.isNote = unused || p.state == Unknown
+	if class == d.defaultClass && d.recommendedClass != nil {
+		found = asList(Finding{
 			ID: "default-class-down", Cause: fmt.Sprintf("The default class %s has no provisioner that is seen to work, so each claim that names no class will wait.", class.Name),
-			Evidence: []string{f.Cause}, Cure: "Make " + e.best.Name + " the default.", Commands: []string{e.unmarkDefault(class), e.markDefault(e.best)}, note: f.note,
+			Evidence: []string{f.Cause}, Cure: "Make " + d.recommendedClass.Name + " the default.", Commands: []string{d.unmarkDefault(class), d.markDefault(d.recommendedClass)}, isNote: f.isNote,
 		})
-		f.note = true
+		f.isNote = true
 	}
 	return append(found, f)
 }
 
-func (e *exam) checkSeveralDefaults() []Finding {
-	f, kept := Finding{ID: "several-defaults"}, e.winner
-	if e.best != nil && volume.IsDefault(e.best) {
-		kept = e.best
+func (d *diagnosis) checkSeveralDefaults() []Finding {
+	f, kept := Finding{ID: "several-defaults"}, d.defaultClass
+	if d.recommendedClass != nil && volume.IsDefault(d.recommendedClass) {
+		kept = d.recommendedClass
 	}
-	for _, class := range e.Classes {
+	for _, class := range d.Classes {
 		if !volume.IsDefault(class) {
 			continue
 		}
-		f.Evidence = append(f.Evidence, say("%s has %s.", class.Name, strings.Join(volume.DefaultMarks(class), " and "))...)
+		f.Evidence = append(f.Evidence, evidencef("%s has %s.", class.Name, strings.Join(volume.DefaultMarks(class), " and "))...)
 		if class != kept {
-			f.Commands = append(f.Commands, e.unmarkDefault(class))
+			f.Commands = append(f.Commands, d.unmarkDefault(class))
 		}
 	}
 	if len(f.Evidence) < 2 {
 		return nil
 	}
-	f.Cause = fmt.Sprintf("Several classes are marked as the default. Kubernetes gives claims the newest, %s.", e.winner.Name)
+	f.Cause = fmt.Sprintf("Several classes are marked as the default. Kubernetes gives claims the newest, %s.", d.defaultClass.Name)
 	f.Cure = "Keep the mark on " + kept.Name + " alone."
-	return one(f)
+	return asList(f)
 }
 
-func (e *exam) noDefault() Finding {
-	f := Finding{ID: "no-default-class", Cause: "There is no default class, so a claim that names none gets no volume.", Evidence: e.listClasses()}
-	if e.best == nil {
-		f.Cure = "Mark a class that works with the annotation " + volume.AnnDefault + "=true. " + e.installAdvice()
+func (d *diagnosis) noDefault() Finding {
+	f := Finding{ID: "no-default-class", Cause: "There is no default class, so a claim that names none gets no volume.", Evidence: d.listClasses()}
+	if d.recommendedClass == nil {
+		f.Cure = "Mark a class that works with the annotation " + volume.AnnDefault + "=true. " + d.installAdvice()
 		return f
 	}
-	f.Cure, f.Commands = "Make "+e.best.Name+" the default. Claims that are waiting then get it too.", []string{e.markDefault(e.best)}
+	f.Cure, f.Commands = "Make "+d.recommendedClass.Name+" the default. Claims that are waiting then get it too.", []string{d.markDefault(d.recommendedClass)}
 	return f
 }
 
-func (e *exam) classNames() []string { return slices.Sorted(maps.Keys(e.classes)) }
-
-func (e *exam) listClasses() []string {
-	return say("The classes are: %s.", cmp.Or(text.Some(e.classNames(), ", "), "none"))
+func (d *diagnosis) listClasses() []string {
+	return evidencef("The classes are: %s.", cmp.Or(text.Some(objectNames(d.Classes), ", "), "none"))
 }
 
-func (e *exam) checkNoClassNamed(claim *v1.PersistentVolumeClaim) []Finding {
+func (d *diagnosis) checkUnsetClass(claim *v1.PersistentVolumeClaim) []Finding {
 	switch {
-	case e.winner == nil:
-		return one(e.noDefault())
-	case e.young(claim.CreationTimestamp.Time), e.young(e.winner.CreationTimestamp.Time):
-		return underWay()
+	case d.defaultClass == nil:
+		return asList(d.noDefault())
+	case d.isRecent(claim.CreationTimestamp.Time), d.isRecent(d.defaultClass.CreationTimestamp.Time):
+		return inProgress()
 	}
-	return one(Finding{
+	return asList(Finding{
 		ID: "default-not-given", Cause: "The claim is older than the default class, and Kubernetes has not yet given it that class.",
-		Evidence: say("%s has no storageClassName, and the default is %s.", clusterstate.Key(claim), e.winner.Name),
+		Evidence: evidencef("%s has no storageClassName, and the default is %s.", clusterstate.Key(claim), d.defaultClass.Name),
 		Cure:     "Give it the class yourself. The controller manager does that within a minute, if it is running.",
-		Commands: []string{e.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "-p", compact(fields{"spec": fields{"storageClassName": e.winner.Name}}))},
+		Commands: []string{d.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "-p", toJSON(kube.Fields{"spec": kube.Fields{"storageClassName": d.defaultClass.Name}}))},
 	})
 }
 
-func (e *exam) checkNoClassWanted(claim *v1.PersistentVolumeClaim) []Finding {
-	return e.checkHandMade(claim, idEmptyClass, `The claim has storageClassName "", which asks for a hand-made PV with no class and never for a new volume.`)
+func (d *diagnosis) checkEmptyClassName(claim *v1.PersistentVolumeClaim) []Finding {
+	return d.checkStaticOnly(claim, idEmptyClass, `The claim has storageClassName "", which asks for a hand-made PV with no class and never for a new volume.`)
 }
 
-func (e *exam) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) []Finding {
-	// Hand-made PVs need no class object.
-	if slices.ContainsFunc(e.offered(claim), func(pv *v1.PersistentVolume) bool { return pv.Spec.StorageClassName == name }) {
-		return e.checkHandMadeClass(claim, name)
+func (d *diagnosis) checkMissingClass(claim *v1.PersistentVolumeClaim, name string) []Finding {
+	// A statically provisioned PV can have a class name for which no StorageClass exists.
+	if slices.ContainsFunc(d.candidatePVs(claim), func(pv *v1.PersistentVolume) bool { return pv.Spec.StorageClassName == name }) {
+		return d.checkStaticClass(claim, name)
 	}
-	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: e.listClasses()}
-	if len(e.Classes) > 0 {
-		nearest := text.Nearest(name, e.classNames())
+	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: d.listClasses()}
+	if len(d.Classes) > 0 {
+		nearest := text.Nearest(name, objectNames(d.Classes))
 		f.Evidence = append(f.Evidence, "The nearest name is "+nearest+".")
-		if text.Near(name, nearest) && e.provisioner(e.classes[nearest].Provisioner).state != Down {
-			return one(e.moveToClass(f, claim, e.classes[nearest]))
+		if text.Near(name, nearest) && d.provisioner(d.Class(nearest).Provisioner).state != Down {
+			return asList(d.moveToClass(f, claim, d.Class(nearest)))
 		}
 	}
-	if e.best == nil || !volume.Plain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return one(e.moveToClass(f, claim, e.best))
+	if d.recommendedClass == nil || !volume.Plain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return asList(d.moveToClass(f, claim, d.recommendedClass))
 	}
-	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", e.best.Name)
-	f.Commands = []string{e.copyClass(e.best, name)}
-	return one(f)
+	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", d.recommendedClass.Name)
+	f.Commands = []string{d.copyClass(d.recommendedClass, name)}
+	return asList(f)
 }

@@ -13,107 +13,107 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
+var needsNoQuoting = regexp.MustCompile(`^[\w@+=:,./-]+$`)
 
-// shellWords quotes for a POSIX shell, since some of the words come from whoever can write to the cluster.
-func shellWords(words ...string) string {
+// shellQuote joins words for a POSIX shell. The words are untrusted, since some come from objects in the cluster.
+func shellQuote(words ...string) string {
 	quoted := slices.Clone(words)
 	for i, word := range words {
-		if !plainWord.MatchString(word) {
+		if !needsNoQuoting.MatchString(word) {
 			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}
 	return strings.Join(quoted, " ")
 }
 
-func (e *exam) kubectl(args ...string) string {
-	return "kubectl " + shellWords(slices.Concat(e.options.ClusterFlags, args)...)
+func (d *diagnosis) kubectl(args ...string) string {
+	return "kubectl " + shellQuote(slices.Concat(d.options.ClusterFlags, args)...)
 }
 
-func (e *exam) program(args ...string) string {
-	return shellWords(slices.Concat(e.options.Program, args, e.options.ClusterFlags)...)
+func (d *diagnosis) ownCommand(args ...string) string {
+	return shellQuote(slices.Concat(d.options.Program, args, d.options.ClusterFlags)...)
 }
 
-type fields = map[string]any
-
-func compact(value any) string {
-	data, _ := json.Marshal(value) // it is all API types and strings
+func toJSON(value any) string {
+	data, _ := json.Marshal(value) // API types and strings always marshal
 	return string(data)
 }
 
-// remake returns the command that makes a Pending claim again with other values in its spec, which
-// cannot be edited. Should the claim have been bound meanwhile, the command fails and deletes nothing.
-// There is none for a claim that a pod keeps from being deleted.
-func (e *exam) remake(claim *v1.PersistentVolumeClaim, spec fields) []string {
-	if len(e.holders(claim)) > 0 || !e.Sees(clusterstate.Pods, claim.Namespace) {
+// recreateClaim returns a command that recreates a Pending claim with other values in its immutable spec. If the claim
+// has been bound in the meantime, the command fails and deletes nothing. recreateClaim returns nil if a pod may block
+// the claim's deletion.
+func (d *diagnosis) recreateClaim(claim *v1.PersistentVolumeClaim, spec kube.Fields) []string {
+	if len(d.podsBlockingDeletion(claim)) > 0 || !d.Sees(clusterstate.Pods, claim.Namespace) {
 		return nil
 	}
-	patch := []fields{{"op": "test", "path": "/status/phase", "value": v1.ClaimPending}}
+	patch := []kube.Fields{{"op": "test", "path": "/status/phase", "value": v1.ClaimPending}}
 	for _, name := range slices.Sorted(maps.Keys(spec)) {
-		patch = append(patch, fields{"op": "add", "path": "/spec/" + name, "value": spec[name]})
+		patch = append(patch, kube.Fields{"op": "add", "path": "/spec/" + name, "value": spec[name]})
 	}
 	for _, stale := range []string{v1.BetaStorageClassAnnotation, volume.AnnSelectedNode} {
 		if _, ok := claim.Annotations[stale]; ok {
-			patch = append(patch, fields{"op": "remove", "path": "/metadata/annotations/" + strings.ReplaceAll(stale, "/", "~1")})
+			patch = append(patch, kube.Fields{"op": "remove", "path": "/metadata/annotations/" + strings.ReplaceAll(stale, "/", "~1")})
 		}
 	}
-	return []string{e.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "--dry-run=client", "-o", "json", "--type=json", "-p", compact(patch)) +
-		" | " + e.kubectl("replace", "--force", "-f", "-")}
+	return []string{d.kubectl("-n", claim.Namespace, "patch", "pvc", claim.Name, "--dry-run=client", "-o", "json", "--type=json", "-p", toJSON(patch)) +
+		" | " + d.kubectl("replace", "--force", "-f", "-")}
 }
 
 const alsoInManifest = " Make the same change in the manifest or chart that it came from."
 
-// or adds a second way to a cure, if it has a first.
-func or(cure, other string) string {
+// addAlternative appends another cure to cure, which may be empty.
+func addAlternative(cure, other string) string {
 	if cure == "" {
 		return other
 	}
 	return cure + " Or " + strings.ToLower(other[:1]) + other[1:]
 }
 
-// moveToClass cures a finding by making the claim again in a class that works.
-func (e *exam) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Finding {
+// moveToClass adds to a finding the cure of recreating the claim in a class that works. class is nil if no class is
+// known to work.
+func (d *diagnosis) moveToClass(f Finding, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Finding {
 	if class == nil {
-		if f.Cure != e.installAdvice() {
-			f.Cure = or(f.Cure, "Make the claim again in a class that works, of which none is known here. "+e.installAdvice())
+		if !f.advisesInstall {
+			f.Cure = addAlternative(f.Cure, "Make the claim again in a class that works, of which none is known here. "+d.installAdvice())
 		}
 		return f
 	}
 	if !volume.Plain(claim) {
-		f.Cure = or(f.Cure, "Make the claim again in a class that takes its block mode, selector, data source, restore or attributes class.")
+		f.Cure = addAlternative(f.Cure, "Make the claim again in a class that takes its block mode, selector, data source, restore or attributes class.")
 		return f
 	}
-	f.Cure = or(f.Cure, fmt.Sprintf("Make the claim again with storageClassName %s; it has no data yet.", class.Name)+alsoInManifest)
-	f.Commands = e.remake(claim, fields{"storageClassName": class.Name})
+	f.Cure = addAlternative(f.Cure, fmt.Sprintf("Make the claim again with storageClassName %s; it has no data yet.", class.Name)+alsoInManifest)
+	f.Commands = d.recreateClaim(claim, kube.Fields{"storageClassName": class.Name})
 	return f
 }
 
-func (e *exam) installAdvice() string {
-	return "To install this provisioner, run `" + e.program("install", "--image", "IMAGE") + "`."
+func (d *diagnosis) installAdvice() string {
+	return "To install this provisioner, run `" + d.ownCommand("install", "--image", "IMAGE") + "`."
 }
 
-func (e *exam) markDefault(class *storagev1.StorageClass) string {
-	return e.kubectl("annotate", "--overwrite", "storageclass", class.Name, volume.AnnDefault+"=true")
+func (d *diagnosis) markDefault(class *storagev1.StorageClass) string {
+	return d.kubectl("annotate", "--overwrite", "storageclass", class.Name, volume.AnnDefault+"=true")
 }
 
-func (e *exam) unmarkDefault(class *storagev1.StorageClass) string {
+func (d *diagnosis) unmarkDefault(class *storagev1.StorageClass) string {
 	args := []string{"annotate", "storageclass", class.Name}
 	for _, mark := range volume.DefaultMarks(class) {
 		args = append(args, mark+"-")
 	}
-	return e.kubectl(args...)
+	return d.kubectl(args...)
 }
 
-func (e *exam) copyClass(class *storagev1.StorageClass, name string) string {
+func (d *diagnosis) copyClass(class *storagev1.StorageClass, name string) string {
 	copied := *class
 	copied.APIVersion, copied.Kind, copied.ObjectMeta = "storage.k8s.io/v1", "StorageClass", metav1.ObjectMeta{Name: name}
-	// Some shells' echo would read the backslashes in it.
-	return "printf %s " + shellWords(compact(copied)) + " | " + e.kubectl("create", "-f", "-")
+	// In some shells, echo would interpret the backslashes in the JSON.
+	return "printf %s " + shellQuote(toJSON(copied)) + " | " + d.kubectl("create", "-f", "-")
 }
 
-func (e *exam) seeLog(pod *v1.Pod, args ...string) string {
-	return "`" + e.kubectl(append([]string{"-n", pod.Namespace, "logs", pod.Name}, args...)...) + "`"
+func (d *diagnosis) logsCommand(pod *v1.Pod, args ...string) string {
+	return "`" + d.kubectl(append([]string{"-n", pod.Namespace, "logs", pod.Name}, args...)...) + "`"
 }

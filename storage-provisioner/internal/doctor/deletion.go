@@ -16,88 +16,89 @@ import (
 
 const (
 	claimProtection = "kubernetes.io/pvc-protection"
-	// killTime is what a kubelet may take, after a pod's deadline, to kill it and say so.
-	killTime = 10 * time.Second
+	// podKillDelay is how long a kubelet may take, after a pod's grace period, to kill the pod and report that.
+	podKillDelay = 10 * time.Second
 )
 
-// holders returns the pods that keep a claim from being deleted: all that have a node, even finished ones.
-func (e *exam) holders(claim *v1.PersistentVolumeClaim) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(e.users[clusterstate.Key(claim)]), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" })
+// podsBlockingDeletion returns the pods that keep a claim Terminating: every scheduled pod that uses the claim,
+// including finished pods.
+func (d *diagnosis) podsBlockingDeletion(claim *v1.PersistentVolumeClaim) []*v1.Pod {
+	return slices.DeleteFunc(slices.Clone(d.podsByClaim[clusterstate.Key(claim)]), func(pod *v1.Pod) bool { return pod.Spec.NodeName == "" })
 }
 
-func (e *exam) checkTerminating(claim *v1.PersistentVolumeClaim) (found []Finding) {
-	key, age := clusterstate.Key(claim), e.Age(claim.DeletionTimestamp.Time)
-	for _, pod := range e.holders(claim) {
-		evidence := say("%s was deleted %s ago, and pod %s on node %s holds it.", key, age, pod.Name, pod.Spec.NodeName)
+func (d *diagnosis) checkTerminating(claim *v1.PersistentVolumeClaim) (found []Finding) {
+	key, age := clusterstate.Key(claim), d.Age(claim.DeletionTimestamp.Time)
+	for _, pod := range d.podsBlockingDeletion(claim) {
+		evidence := evidencef("%s was deleted %s ago, and pod %s on node %s holds it.", key, age, pod.Name, pod.Spec.NodeName)
 		switch {
 		case pod.DeletionTimestamp == nil:
 			found = append(found, Finding{
 				ID: "claim-held-by-pod", Cause: "The claim stays Terminating for as long as a pod uses it, even one that has finished.", Evidence: evidence,
 				Cure:     "Delete the pod. The claim then goes, and its data with it: to keep that, first set its PV's persistentVolumeReclaimPolicy to Retain.",
-				Commands: []string{e.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--wait=false")},
+				Commands: []string{d.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--wait=false")},
 			})
-		case e.Now.Sub(pod.DeletionTimestamp.Time) > killTime:
+		case d.Now.Sub(pod.DeletionTimestamp.Time) > podKillDelay:
 			found = append(found, Finding{
 				ID: "claim-held-by-pod", Cause: "The claim stays Terminating, held by a pod whose own time to stop has run out.", Evidence: evidence,
 				Cure:     "See why the pod's node does not answer. If you are sure that the pod no longer runs, remove it by force; the claim and, unless it is retained, its data then go.",
-				Commands: []string{e.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--force", "--wait=false")},
+				Commands: []string{d.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--force", "--wait=false")},
 			})
 		default:
-			found = append(found, underWay()...)
+			found = append(found, inProgress()...)
 		}
 	}
 	others := slices.DeleteFunc(slices.Clone(claim.Finalizers), func(name string) bool { return name == claimProtection })
-	f := Finding{ID: "claim-terminating", Evidence: say("%s was deleted %s ago.", key, age)}
+	f := Finding{ID: "claim-terminating", Evidence: evidencef("%s was deleted %s ago.", key, age)}
 	switch {
 	case found != nil:
 		return found
-	case e.young(claim.DeletionTimestamp.Time):
-		return underWay()
+	case d.isRecent(claim.DeletionTimestamp.Time):
+		return inProgress()
 	case len(others) > 0:
 		f.Cause = "The claim stays Terminating, held by the finalizer " + text.Some(others, ", ") + "."
 		f.Cure = "Start the controller that owns the finalizer. If that is gone for good, take the finalizer off with `kubectl edit pvc`."
-	case !e.Sees(clusterstate.Pods, claim.Namespace):
+	case !d.Sees(clusterstate.Pods, claim.Namespace):
 		f.Cause, f.Cure = "The claim stays Terminating, most likely held by a pod.", "Run this again as someone who may list pods."
 	default:
 		f.Cause, f.Cure = "The claim stays Terminating, though no pod uses it.", "Check that the controller manager is running."
 	}
-	return one(f)
+	return asList(f)
 }
 
-func (e *exam) checkReleased(pv *v1.PersistentVolume) (found []Finding) {
+func (d *diagnosis) checkReleased(pv *v1.PersistentVolume) (found []Finding) {
 	if pv.Status.Phase != v1.VolumeReleased && pv.Status.Phase != v1.VolumeFailed {
 		return nil
 	}
 	ref := cmp.Or(pv.Spec.ClaimRef, &v1.ObjectReference{})
 	since := cmp.Or(pv.Status.LastPhaseTransitionTime, &pv.CreationTimestamp).Time
-	evidence := fmt.Sprintf("PV %s, once of %s/%s, has been %s for %s.", pv.Name, ref.Namespace, ref.Name, pv.Status.Phase, e.Age(since))
-	for _, f := range e.whyReleased(pv, since) {
+	evidence := fmt.Sprintf("PV %s, once of %s/%s, has been %s for %s.", pv.Name, ref.Namespace, ref.Name, pv.Status.Phase, d.Age(since))
+	for _, f := range d.explainReleased(pv, since) {
 		f.claim, f.Volumes, f.Evidence = ref.Namespace+"/"+ref.Name, []string{pv.Name}, append(slices.Clone(f.Evidence), evidence)
 		found = append(found, f)
 	}
 	return found
 }
 
-func (e *exam) whyReleased(pv *v1.PersistentVolume, since time.Time) []Finding {
+func (d *diagnosis) explainReleased(pv *v1.PersistentVolume, since time.Time) []Finding {
 	const byHand = "remove its data by hand and then delete the PV."
-	name, young := volume.Provisioner(pv), e.young(since)
+	name, isRecent := volume.Provisioner(pv), d.isRecent(since)
 	switch {
 	case pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimRetain:
-		return note(Finding{
+		return asNote(Finding{
 			ID: "volume-retained", Cause: "The PV stays Released because its policy is Retain, which keeps the data on purpose.",
 			Cure: "To use the data again, make a claim with the PV's name as its volumeName, and run this again. To be rid of it, " +
 				"set the PV's persistentVolumeReclaimPolicy to Delete if a provisioner made it; otherwise " + byHand,
 		})
-	case name == "" && pv.Status.Phase == v1.VolumeReleased && young:
-		return underWay()
+	case name == "" && pv.Status.Phase == v1.VolumeReleased && isRecent:
+		return inProgress()
 	case name == "":
-		return one(Finding{
+		return asList(Finding{
 			ID: "volume-released", Cause: "The PV is hand-made, so no provisioner will delete it.",
 			Evidence: slices.DeleteFunc([]string{pv.Status.Message}, func(message string) bool { return message == "" }), Cure: "If it is not needed, " + byHand,
 		})
 	}
-	p, failures := e.provisioner(name), e.events.with(pv.UID, kube.ReasonFailedDelete, kube.ReasonRootChanged)
-	if found := e.checkHelper(p, pv.Name, since, last(failures)); found != nil {
+	p, failures := d.provisioner(name), d.events.withReason(pv.UID, kube.ReasonFailedDelete, kube.ReasonRootChanged)
+	if found := d.checkHelperPod(p, pv.Name, since, last(failures)); found != nil {
 		return found
 	}
 	if found := p.faultsOn(volume.LocationOf(pv).Name); found != nil {
@@ -105,21 +106,21 @@ func (e *exam) whyReleased(pv *v1.PersistentVolume, since time.Time) []Finding {
 	}
 	switch {
 	case len(failures) > 0:
-		return e.failing(p, "PV "+pv.Name, failures)
-	case p.doubt != nil:
-		return one(Finding{
+		return d.failingProvisioner(p, "PV "+pv.Name, failures)
+	case p.suspectedCause != nil:
+		return asList(Finding{
 			ID: "volume-released", Cause: fmt.Sprintf("The PV stays Released, since its provisioner %s is not there to delete it.", text.Quote(name)),
-			Evidence: append([]string{p.doubt.Cause}, p.doubt.Evidence...), Cure: or(p.doubt.Cure, byHand), Commands: p.doubt.Commands,
+			Evidence: append([]string{p.suspectedCause.Cause}, p.suspectedCause.Evidence...), Cure: addAlternative(p.suspectedCause.Cure, byHand), Commands: p.suspectedCause.Commands,
 		})
-	case young:
-		return underWay()
+	case isRecent:
+		return inProgress()
 	case !p.ours && pv.Annotations["hostPathProvisionerIdentity"] != "":
-		return one(Finding{
+		return asList(Finding{
 			ID: "volume-released", Cause: "The PV stays Released, since minikube's own provisioner deletes only what it has made since it last started.",
 			Cure: "Replace it with this provisioner, which deletes these too. Or " + byHand,
 		})
 	}
-	return one(Finding{
+	return asList(Finding{
 		ID: "volume-released", Cause: fmt.Sprintf("The PV stays Released, and no error from its provisioner %s can be seen.", text.Quote(name)),
 		Cure: "Read the provisioner's log. Or " + byHand,
 	})

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -13,29 +14,32 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
-// checkDisks finds what is wrong with a root, even one that has no volume yet.
-func (e *exam) checkDisks() (found []Finding) {
-	for _, agent := range e.agents {
+// checkDisks checks every agent's roots, including roots that hold no volume yet.
+func (d *diagnosis) checkDisks() (found []Finding) {
+	for _, agent := range d.agents {
 		for _, disk := range agent.Inventory.Disks {
-			found = append(found, e.checkDisk(&agent, disk)...)
-			if disk.Fault != "" && !disk.NearlyFull() && !agent.Away {
-				cause, cure := causeAndCure(disk.Fault)
-				found = append(found, Finding{ID: "root-fault", Cause: "No volume can be made: " + cause, Evidence: say("The agent on node %s says so.", agent.Node), Cure: cure})
+			found = append(found, d.checkDisk(&agent, disk)...)
+			problem := cmp.Or(disk.Problem, volume.Problem{Cause: disk.Fault})
+			if problem.Cause != "" && !disk.NearlyFull() && !agent.Away {
+				found = append(found, Finding{
+					ID: "root-fault", Cause: "No volume can be made: " + problem.Cause,
+					Evidence: evidencef("The agent on node %s says so.", agent.Node), Cure: cmp.Or(problem.Cure, genericCure),
+				})
 			}
 		}
 	}
 	return found
 }
 
-func (e *exam) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (found []Finding) {
+func (d *diagnosis) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (found []Finding) {
 	if agent.Away {
 		return nil
 	}
 	where := fmt.Sprintf("%s on node %s", disk.Root, agent.Node)
 	if disk.NearlyFull() {
-		found = one(Finding{
-			ID: "disk-nearly-full", Cause: "The disk of " + where + " is nearly full, and writes fail when it is full.", Evidence: say("%s.", disk.Left()),
-			Cure: "Free some space there, or make the disk larger. `" + e.program("volumes", "-A") + "` shows what each volume takes.",
+		found = asList(Finding{
+			ID: "disk-nearly-full", Cause: "The disk of " + where + " is nearly full, and writes fail when it is full.", Evidence: evidencef("%s.", disk.Left()),
+			Cure: "Free some space there, or make the disk larger. `" + d.ownCommand("volumes", "-A") + "` shows what each volume takes.",
 		})
 	}
 	var on, lostWhen string
@@ -44,20 +48,21 @@ func (e *exam) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (found []
 		on, lostWhen = "the container's own filesystem", "the container restarts, and other pods cannot see it at all"
 	case disk.Volatile == nodeapi.InMemory:
 		on, lostWhen = "tmpfs", "the node restarts"
-	case e.inEmptyDir(agent, disk.Root):
+	case d.inEmptyDir(agent, disk.Root):
 		on, lostWhen = "an emptyDir", "the pod is replaced, and other pods cannot see it at all"
 	default:
 		return found
 	}
 	return append(found, Finding{
-		ID: "root-volatile", Cause: fmt.Sprintf("The root %s is on %s, where data does not last.", where, on), Evidence: say("All that is there is lost when %s.", lostWhen),
+		ID: "root-volatile", Cause: fmt.Sprintf("The root %s is on %s, where data does not last.", where, on), Evidence: evidencef("All that is there is lost when %s.", lostWhen),
 		Cure: "Copy out what you need. Then mount a real disk at that path, on the node and by hostPath in the pod, or install again with a --root that is on one.",
 	})
 }
 
-// inEmptyDir finds what the agent cannot: to it, an emptyDir is a mount of the node's disk.
-func (e *exam) inEmptyDir(agent *clusterstate.Agent, root string) bool {
-	for _, pod := range e.provisioner(volume.LocalProvisioner).pods {
+// inEmptyDir reports whether a root is in an emptyDir. The agent cannot detect this, because from inside the pod an
+// emptyDir looks like a mount of the node's disk.
+func (d *diagnosis) inEmptyDir(agent *clusterstate.Agent, root string) bool {
+	for _, pod := range d.provisioner(volume.LocalProvisioner).pods {
 		if workload.Node(pod) != agent.Node {
 			continue
 		}
@@ -76,31 +81,31 @@ func (e *exam) inEmptyDir(agent *clusterstate.Agent, root string) bool {
 	return false
 }
 
-// checkData is for a Bound claim, from what its agent has measured.
-func (e *exam) checkData(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) (found []Finding) {
-	agent := e.agents.Of(pv)
+// checkVolumeData checks a Bound claim's directory and disk, using the agent's inventory.
+func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) (found []Finding) {
+	agent := d.agents.Of(pv)
 	if agent == nil || agent.Away || !volume.Serves(volume.Provisioner(pv)) {
 		return nil
 	}
 	if disk, ok := agent.Inventory.DiskOf(volume.Dir(pv)); ok {
-		found = e.checkDisk(agent, disk)
+		found = d.checkDisk(agent, disk)
 	}
 	key, request := clusterstate.Key(claim), claim.Spec.Resources.Requests.Storage()
 	switch used := agent.Inventory.Volumes[pv.Name]; {
 	case used.Problem == nodeapi.OtherRoot:
 		return append(found, Finding{
 			ID: "root-changed", Cause: fmt.Sprintf("The root on node %s is not the one that the volume was made on: a disk is not mounted, or the folder was wiped.", agent.Node),
-			Evidence: say("%s should be at %s.", key, volume.Dir(pv)), Cure: "Mount the disk. If the data is lost, delete the claim and its PV, and make the claim again.",
+			Evidence: evidencef("%s should be at %s.", key, volume.Dir(pv)), Cure: "Mount the disk. If the data is lost, delete the claim and its PV, and make the claim again.",
 		})
 	case used.Problem == nodeapi.Missing:
 		return append(found, Finding{
 			ID: "directory-missing", Cause: fmt.Sprintf("The volume's directory is not on node %s.", agent.Node),
-			Evidence: say("%s should be at %s.", key, volume.Dir(pv)), Cure: "Put it back from a backup. If the data is lost, delete the claim and make it again.",
+			Evidence: evidencef("%s should be at %s.", key, volume.Dir(pv)), Cure: "Put it back from a backup. If the data is lost, delete the claim and make it again.",
 		})
 	case request.CmpInt64(used.Bytes) < 0:
-		return append(found, note(Finding{
+		return append(found, asNote(Finding{
 			ID: "over-request", Cause: "The volume holds more than its claim asks for. It goes on working, since sizes are not enforced.",
-			Evidence: say("%s holds %s and asks for %s.", key, text.Bytes(used.Bytes), request), Cure: "Remove some data, or raise the claim's request.",
+			Evidence: evidencef("%s holds %s and asks for %s.", key, text.Bytes(used.Bytes), request), Cure: "Remove some data, or raise the claim's request.",
 		})...)
 	}
 	return found

@@ -1,5 +1,5 @@
-// Package doctor says why claims are stuck, whoever their provisioner is. It turns a snapshot into
-// findings and does no I/O. A claim's questions are asked in claims.go, in order.
+// Package doctor explains why claims are stuck, for any provisioner. It turns a clusterstate.State into findings and
+// does no I/O. Start reading at checkClaim in claims.go.
 package doctor
 
 import (
@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
@@ -15,68 +16,76 @@ import (
 )
 
 const (
-	// grace is how long Kubernetes or a provisioner is given before a wait counts as a fault.
-	grace = 30 * time.Second
-	// queueGrace is for one that is seen to be at work. The controller manager binds about seven claims a second.
-	queueGrace = 5 * time.Minute
+	// gracePeriod is how long Kubernetes or a provisioner may take before the wait counts as a problem.
+	gracePeriod = 30 * time.Second
+	// backlogGracePeriod replaces gracePeriod while a backlog is being worked off. The controller manager binds about
+	// seven claims a second.
+	backlogGracePeriod = 5 * time.Minute
 )
 
-// Options say what to look at, and how to write commands.
+// Options select the claims to report on, and say how to write the suggested commands.
 type Options struct {
 	Namespace string // "" for all
 	Claim     string // "" for all
 
-	Program      []string // how the user calls this one
-	ClusterFlags []string // that chose the cluster, so that a cure goes to the same one
+	Program      []string // the command line that runs this program
+	ClusterFlags []string // --kubeconfig and --context, so that suggested commands reach the same cluster
 }
 
-// exam is a snapshot with its indexes.
-type exam struct {
+// diagnosis is one run of doctor: the cluster's state, with indexes.
+type diagnosis struct {
 	*clusterstate.State
 	options Options
 
-	claims   map[string]*v1.PersistentVolumeClaim
-	volumes  map[string]*v1.PersistentVolume
-	classes  map[string]*storagev1.StorageClass
-	nodes    map[string]*v1.Node
-	users    map[string][]*v1.Pod
-	offers   map[string][]*v1.PersistentVolume
-	tied     map[types.UID]*v1.PersistentVolume // by the claim that each is for
-	lastMade map[string]time.Time               // by provisioner
-	helpers  map[string]*v1.Pod
-	events   events
-	agents   clusterstate.Agents
+	claims          map[string]*v1.PersistentVolumeClaim
+	volumes         map[string]*v1.PersistentVolume
+	nodes           map[string]*v1.Node
+	podsByClaim     map[string][]*v1.Pod
+	bindablePVs     map[string][]*v1.PersistentVolume
+	pvByClaimUID    map[types.UID]*v1.PersistentVolume // by the UID in the PV's claimRef
+	lastProvisioned map[string]time.Time               // by provisioner: the creation time of its newest PV
+	helperPods      map[string]*v1.Pod
+	events          events
+	agents          clusterstate.Agents
 
 	provisioners map[string]*provisioner
-	// The class that Kubernetes gives to claims, and the one to send them to. Either may be nil.
-	winner, best *storagev1.StorageClass
+	// defaultClass is the class that Kubernetes gives to a claim that names none. recommendedClass is the class that
+	// cures suggest. Either may be nil.
+	defaultClass, recommendedClass *storagev1.StorageClass
 }
 
-// Examine looks at the whole snapshot, and reports what options ask for.
-func Examine(s *clusterstate.State, options Options) Report {
-	e := &exam{
+// Diagnose checks the whole cluster, and reports the findings that options select.
+func Diagnose(s *clusterstate.State, options Options) Report {
+	d := &diagnosis{
 		State: s, options: options, provisioners: map[string]*provisioner{},
-		claims: clusterstate.ByKey(s.Claims), volumes: clusterstate.ByKey(s.Volumes), classes: clusterstate.ByKey(s.Classes), nodes: clusterstate.ByKey(s.Nodes),
-		users: s.PodsByClaim(), helpers: indexHelpers(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
+		claims: clusterstate.ByKey(s.Claims), volumes: clusterstate.ByKey(s.Volumes), nodes: clusterstate.ByKey(s.Nodes),
+		podsByClaim: s.PodsByClaim(), helperPods: indexHelperPods(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
 	}
-	e.indexVolumes()
-	e.winner = volume.DefaultClass(s.Classes)
-	e.best = e.bestClass()
+	d.indexVolumes()
+	d.defaultClass = volume.DefaultClass(s.Classes)
+	d.recommendedClass = d.recommendClass()
 	var found []Finding
 	for _, claim := range s.Claims {
-		found = append(found, about(clusterstate.Key(claim), e.checkClaim(claim))...)
+		found = append(found, forClaim(clusterstate.Key(claim), d.checkClaim(claim))...)
 	}
 	for _, pod := range s.Pods {
-		found = append(found, e.checkPod(pod)...)
+		found = append(found, d.checkPod(pod)...)
 	}
 	for _, pv := range s.Volumes {
-		found = append(found, e.checkReleased(pv)...)
+		found = append(found, d.checkReleased(pv)...)
 	}
-	found = append(found, e.checkClasses()...)
-	found = append(found, e.checkDisks()...)
-	return e.report(found)
+	found = append(found, d.checkClasses()...)
+	found = append(found, d.checkDisks()...)
+	return d.report(found)
 }
 
-func (e *exam) young(since time.Time) bool { return e.Now.Sub(since) < grace }
+func (d *diagnosis) isRecent(since time.Time) bool { return d.Now.Sub(since) < gracePeriod }
 
-func say(format string, args ...any) []string { return []string{fmt.Sprintf(format, args...)} }
+func evidencef(format string, args ...any) []string { return []string{fmt.Sprintf(format, args...)} }
+
+func objectNames[T metav1.Object](objects []T) (names []string) {
+	for _, object := range objects {
+		names = append(names, object.GetName())
+	}
+	return names
+}

@@ -15,8 +15,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 )
 
-// The end-to-end tests build each cause on a real control plane. These cases are those that need
-// time to pass, or that differ from one of those by a detail.
+// The end-to-end tests build each cause on a real control plane. The cases here need time to pass, or differ from an
+// end-to-end case by a detail.
 
 const (
 	old       = `creationTimestamp: "2030-01-01T11:00:00Z"`
@@ -44,16 +44,16 @@ func claim(metadata string) string {
 	return `claims: [{metadata: {namespace: ns, name: data, uid: u, ` + metadata + `}, spec: {storageClassName: c}, status: {phase: Pending}}]`
 }
 
-func examine(t *testing.T, parts ...string) Report {
+func diagnose(t *testing.T, parts ...string) Report {
 	t.Helper()
 	s := &clusterstate.State{Now: time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)}
 	if err := yaml.UnmarshalStrict([]byte("{"+strings.Join(parts, ", ")+"}"), s); err != nil {
 		t.Fatal(err)
 	}
-	return Examine(s, Options{Program: []string{"storage-provisioner"}})
+	return Diagnose(s, Options{Program: []string{"storage-provisioner"}})
 }
 
-func TestVerdicts(t *testing.T) {
+func TestFindings(t *testing.T) {
 	for name, c := range map[string]struct {
 		cluster []string
 		want    string // the findings' IDs and commands
@@ -120,7 +120,7 @@ func TestVerdicts(t *testing.T) {
 		}, "root-volatile"},
 	} {
 		var got []string
-		for _, f := range examine(t, c.cluster...).Findings {
+		for _, f := range diagnose(t, c.cluster...).Findings {
 			got = append(append(got, f.ID), f.Commands...)
 		}
 		if strings.Join(got, " ") != c.want {
@@ -140,16 +140,16 @@ func TestServersAreNamedOnlyOnEvidence(t *testing.T) {
 		"name":      {pod("p", "{image: repo/thing-provisioner}")},
 		"":          {pod("node-plugin", "{image: repo/other-thing, args: [--driver=example.com/thing]}")},
 	} {
-		class := examine(t, append(cluster, theirClass)...).Classes[0]
+		class := diagnose(t, append(cluster, theirClass)...).Classes[0]
 		if want == "" && (class.State != Unknown || len(class.ServedBy) > 0) || want != "" && !slices.Equal(class.ServedBy, []Server{{Pod: "sys/p", Node: "n1", Basis: want}}) {
 			t.Errorf("by %q: got %+v", want, class)
 		}
 	}
 }
 
-func TestShellWordsStayWords(t *testing.T) {
+func TestShellQuoteKeepsEachWord(t *testing.T) {
 	words := []string{"plain", "", "a b", "it's", "$(touch x)", "`x`", "a;b", "*", "~", `\n"`, "#"}
-	out, err := exec.Command("sh", "-c", `printf '%s|' `+shellWords(words...)).Output()
+	out, err := exec.Command("sh", "-c", `printf '%s|' `+shellQuote(words...)).Output()
 	if want := strings.Join(words, "|") + "|"; err != nil || string(out) != want {
 		t.Fatalf("got %q (%v), want %q", out, err, want)
 	}

@@ -1,34 +1,38 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-const binder = "persistentvolume-controller"
+const pvController = "persistentvolume-controller"
 
-// events has each list in order of time.
+// events indexes the cluster's events. Each list is sorted from oldest to newest.
 type events struct {
-	byObject map[types.UID][]*v1.Event
-	byHelper map[string][]*v1.Event // on pods that are named after a PV, by that PV
-	hosts    map[string]string      // where each provisioner last spoke from
+	byObject   map[types.UID][]*v1.Event
+	byHelperPV map[string][]*v1.Event // the events of helper pods, by the PV in the pod's name
+	hosts      map[string]string      // by provisioner: the hostname in its latest event
 }
 
 func indexEvents(all []*v1.Event) events {
 	index := events{map[types.UID][]*v1.Event{}, map[string][]*v1.Event{}, map[string]string{}}
-	for _, event := range slices.SortedStableFunc(slices.Values(all), func(a, b *v1.Event) int { return lastSeen(a).Compare(lastSeen(b)) }) {
+	for _, event := range slices.SortedStableFunc(slices.Values(all), func(a, b *v1.Event) int { return clusterstate.LastSeen(a).Compare(clusterstate.LastSeen(b)) }) {
 		object := event.InvolvedObject
 		index.byObject[object.UID] = append(index.byObject[object.UID], event)
-		if pv := pvInName(object.Name); object.Kind == "Pod" && pv != "" {
-			index.byHelper[pv] = append(index.byHelper[pv], event)
+		if pv := pvName.FindString(object.Name); object.Kind == "Pod" && pv != "" {
+			index.byHelperPV[pv] = append(index.byHelperPV[pv], event)
 		}
-		// The library that most provisioners use signs as name_host_uuid.
+		// The provisioner library sets an event's source to NAME_HOSTNAME_UUID.
 		if parts := strings.Split(event.Source.Component, "_"); len(parts) == 3 {
 			index.hosts[parts[0]] = parts[1]
 		}
@@ -36,31 +40,11 @@ func indexEvents(all []*v1.Event) events {
 	return index
 }
 
-func lastSeen(event *v1.Event) time.Time {
-	switch {
-	case event.Series != nil:
-		return event.Series.LastObservedTime.Time
-	case !event.LastTimestamp.IsZero():
-		return event.LastTimestamp.Time
-	}
-	return firstSeen(event)
-}
-
-func firstSeen(event *v1.Event) time.Time {
-	switch {
-	case !event.FirstTimestamp.IsZero():
-		return event.FirstTimestamp.Time
-	case !event.EventTime.IsZero():
-		return event.EventTime.Time
-	}
-	return event.CreationTimestamp.Time
-}
-
-// with returns an object's events that have one of the reasons.
-func (x events) with(object types.UID, reasons ...string) []*v1.Event {
+// withReason returns an object's events that have one of the reasons.
+func (x events) withReason(object types.UID, reasons ...string) []*v1.Event {
 	return slices.DeleteFunc(slices.Clone(x.byObject[object]), func(event *v1.Event) bool {
-		// The binder's complaint of a missing class stays for an hour after the class is made.
-		return !slices.Contains(reasons, event.Reason) || event.Source.Component == binder && strings.HasPrefix(event.Message, "storageclass.")
+		// The PV controller's warning about a missing class remains for an hour after the class is created.
+		return !slices.Contains(reasons, event.Reason) || event.Source.Component == pvController && strings.HasPrefix(event.Message, "storageclass.")
 	})
 }
 
@@ -73,31 +57,42 @@ func last(events []*v1.Event) *v1.Event {
 
 var libraryPrefix = regexp.MustCompile(`^failed to provision volume with StorageClass "[^"]*": `)
 
-func messageOf(event *v1.Event) string {
-	return fmt.Sprintf("%.1000s", strings.TrimSpace(libraryPrefix.ReplaceAllString(event.Message, "")))
+func messageOf(event *v1.Event) string { return trimMessage(event.Message) }
+
+// trimMessage removes the provisioner library's prefix from an event's text, and limits its length.
+func trimMessage(message string) string {
+	return fmt.Sprintf("%.1000s", strings.TrimSpace(libraryPrefix.ReplaceAllString(message, "")))
 }
 
-// history says how often and for how long some events have come.
-func (e *exam) history(events []*v1.Event) string {
+// genericCure is for a problem that was reported without a cure, as an older agent does.
+const genericCure = "Put that right; it is tried again by itself."
+
+// problemOf returns the cause and the cure that one of our Warning events carries.
+func problemOf(event *v1.Event) volume.Problem {
+	problem := kube.ProblemOf(event)
+	problem.Cause, problem.Cure = trimMessage(problem.Cause), cmp.Or(trimMessage(problem.Cure), genericCure)
+	return problem
+}
+
+// describeFrequency says how often the events occurred, and over what time.
+func (d *diagnosis) describeFrequency(events []*v1.Event) string {
 	var count int32
-	first := e.Now
+	first := d.Now
 	for _, event := range events {
-		if count += max(event.Count, 1); firstSeen(event).Before(first) {
-			first = firstSeen(event)
+		if count += max(event.Count, 1); clusterstate.FirstSeen(event).Before(first) {
+			first = clusterstate.FirstSeen(event)
 		}
 	}
 	if count == 1 {
-		return "once, " + e.Age(first) + " ago"
+		return "once, " + d.Age(first) + " ago"
 	}
-	return fmt.Sprintf("%d times in %s, last %s ago", count, e.Age(first), e.Age(lastSeen(last(events))))
+	return fmt.Sprintf("%d times in %s, last %s ago", count, d.Age(first), d.Age(clusterstate.LastSeen(last(events))))
 }
 
-var sentenceEnd = regexp.MustCompile("\\. [A-Z`]")
-
-// causeAndCure splits one of our own messages, whose first sentence is the cause.
-func causeAndCure(message string) (cause, cure string) {
-	if at := sentenceEnd.FindStringIndex(message); at != nil {
-		return message[:at[0]+1], strings.TrimSuffix(message[at[0]+2:], ".") + "."
+// maskObjectNames replaces claim and PV names in a message, so that the same error on many claims becomes one finding.
+func maskObjectNames(message string, object v1.ObjectReference) string {
+	if object.Namespace != "" {
+		message = strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`, "CLAIM").Replace(message)
 	}
-	return message, "Put that right; it is tried again by itself."
+	return fmt.Sprintf("%.300s", pvName.ReplaceAllString(message, "PV"))
 }

@@ -15,65 +15,67 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
-// assessOurs tells apart the addon, our image under minikube's manifest, and minikube's own provisioner.
-func (e *exam) assessOurs(p *provisioner) {
+// inspectOurs finds out what serves one of our provisioner names: the addon, our image under minikube's manifest, or
+// minikube's own provisioner.
+func (d *diagnosis) inspectOurs(p *provisioner) {
 	var stock, agents []*v1.Pod
-	for _, pod := range e.Pods {
+	for _, pod := range d.Pods {
 		switch {
 		case pod.Namespace != manifest.Namespace || pod.DeletionTimestamp != nil:
-		case pod.Labels[manifest.NameLabel] == manifest.Name:
+		case manifest.IsAgentPod(pod):
 			agents = append(agents, pod)
 		case pod.Name == manifest.Name:
 			stock = append(stock, pod)
 		}
 	}
-	lock := e.StockLock()
-	_, solo := nodeapi.StockHolder(lock.Holder)
-	stranger := nodeapi.IsOtherProvisioner(lock.Holder)
-	hasAddon := len(agents) > 0 || slices.ContainsFunc(e.agents, func(agent clusterstate.Agent) bool { return !agent.Stock && !agent.Away })
+	lock := d.StockLock()
+	_, heldByStockAgent := nodeapi.StockHolder(lock.Holder)
+	heldByOther := nodeapi.IsOtherProvisioner(lock.Holder)
+	hasAddon := len(agents) > 0 || slices.ContainsFunc(d.agents, func(agent clusterstate.Agent) bool { return !agent.Stock && !agent.Away })
 	switch p.ours = true; {
-	case p.name == volume.MinikubeProvisioner && stranger && (e.Held(lock) || !hasAddon):
+	case p.name == volume.MinikubeProvisioner && heldByOther && (d.Held(lock) || !hasAddon):
 		p.ours = false
-		e.assess(p, stock, "name", lock)
-	case hasAddon && (!solo || !e.Held(lock)):
-		e.assessAddon(p, agents)
-	case !stranger:
-		e.assess(p, stock, "name", lock)
+		d.inspectReplicas(p, stock, ByName, lock)
+	case hasAddon && (!heldByStockAgent || !d.Held(lock)):
+		d.inspectAddon(p, agents)
+	case !heldByOther:
+		d.inspectReplicas(p, stock, ByName, lock)
 	}
-	if p.state == Unknown && e.Sees(clusterstate.Pods, manifest.Namespace) && e.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
-		p.state, p.doubt = Down, new(e.notInstalled())
+	if p.state == Unknown && d.Sees(clusterstate.Pods, manifest.Namespace) && d.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
+		p.state, p.suspectedCause = Down, new(d.notInstalled())
 	}
 }
 
-func (e *exam) notInstalled() Finding {
+func (d *diagnosis) notInstalled() Finding {
 	f := Finding{
 		ID: idNoProvisioner, Cause: "Nobody is running storage-provisioner.",
-		Evidence: say("There is no pod of it in %s, and it holds no lock.", manifest.Namespace), Cure: e.installAdvice(),
+		Evidence: evidencef("There is no pod of it in %s, and it holds no lock.", manifest.Namespace), Cure: d.installAdvice(), advisesInstall: true,
 	}
-	for _, event := range e.Events {
+	for _, event := range d.Events {
 		if object := event.InvolvedObject; object.Kind == "DaemonSet" && object.Namespace == manifest.Namespace && object.Name == manifest.Name {
-			f.Evidence = append(f.Evidence[:1], fmt.Sprintf("%s ago, its DaemonSet had the warning: %s", e.Age(lastSeen(event)), messageOf(event)))
+			f.Evidence = append(f.Evidence[:1], fmt.Sprintf("%s ago, its DaemonSet had the warning: %s", d.Age(clusterstate.LastSeen(event)), messageOf(event)))
 		}
 	}
 	return f
 }
 
-func (e *exam) assessAddon(p *provisioner, pods []*v1.Pod) {
+func (d *diagnosis) inspectAddon(p *provisioner, pods []*v1.Pod) {
 	p.addon, p.pods, p.state = true, pods, Down
-	lock := e.AddonLock()
+	lock := d.AddonLock()
 	leader, _ := nodeapi.AddonHolder(lock.Holder)
-	// An agent that was killed is still there by its report, until the leader has cause to ask.
+	// A killed agent's report still says that the agent is serving, until the leader checks on that agent. So the pods
+	// are checked too.
 	serving, podOn := map[string]bool{}, map[string]*v1.Pod{}
-	for _, agent := range e.agents {
+	for _, agent := range d.agents {
 		serving[agent.Node] = !agent.Away && !agent.Stock
 	}
 	for _, pod := range pods {
 		node := workload.Node(pod)
 		podOn[node] = pod
-		if !e.Sees(clusterstate.Reports, "") {
-			serving[node] = workload.Ready(pod) && !e.Lapsed(lock)
+		if !d.Sees(clusterstate.Reports, "") {
+			serving[node] = workload.Ready(pod) && !d.Lapsed(lock)
 		}
-		if f := e.checkServer(p, pod); f != nil {
+		if f := d.checkProvisionerPod(p, pod); f != nil {
 			p.faults, serving[node] = append(p.faults, fault{*f, cmp.Or(node, "unknown")}), false
 		}
 	}
@@ -81,7 +83,7 @@ func (e *exam) assessAddon(p *provisioner, pods []*v1.Pod) {
 		if !serving[node] {
 			continue
 		}
-		server := Server{Node: node, Leader: node == leader, Basis: "report"}
+		server := Server{Node: node, Leader: node == leader, Basis: ByReport}
 		if pod := podOn[node]; pod != nil {
 			server.Pod = clusterstate.Key(pod)
 		}
@@ -94,13 +96,13 @@ func (e *exam) assessAddon(p *provisioner, pods []*v1.Pod) {
 	if len(pods) == 0 {
 		return
 	}
-	if lacks := e.checkRights(p, pods[0], lock); lacks != nil {
-		// It explains any pod that is not Ready.
+	if lacks := d.checkRights(p, pods[0], lock); lacks != nil {
+		// The missing right explains why a pod is not Ready, so those findings are dropped.
 		p.faults = append([]fault{{Finding: *lacks}}, slices.DeleteFunc(p.faults, func(f fault) bool { return f.ID == idNotReady })...)
 	}
-	if p.state == Down && len(p.faults) == 0 && e.Lapsed(lock) {
-		p.faults = []fault{{Finding: e.lapsed(p, lock, podOn[leader])}}
+	if p.state == Down && len(p.faults) == 0 && d.Lapsed(lock) {
+		p.faults = []fault{{Finding: d.lockExpired(p, lock, podOn[leader])}}
 	} else if p.state == Down {
-		p.doubt = new(e.notStarted(p, pods[0]))
+		p.suspectedCause = new(d.notServing(p, pods[0]))
 	}
 }

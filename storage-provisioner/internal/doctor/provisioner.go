@@ -16,10 +16,19 @@ import (
 
 // The states of a class's provisioner.
 const (
-	Serving  = "serving"
-	Down     = "down"
-	Unknown  = "unknown"
-	HandMade = "hand-made"
+	Serving = "serving"
+	Down    = "down"
+	Unknown = "unknown"
+	Static  = "hand-made"
+)
+
+// The values of Server.Basis.
+const (
+	ByReport    = "report"    // one of our agents has published a report
+	ByLock      = "lock"      // the pod holds the provisioner's leader election lock
+	ByEvents    = "events"    // the pod is the source of the provisioner's events
+	ByArguments = "arguments" // the provisioner's name is in the pod's arguments or environment
+	ByName      = "name"      // the name of the pod or its image resembles the provisioner's name
 )
 
 const (
@@ -28,22 +37,22 @@ const (
 	idNotReady      = "provisioner-not-ready"
 )
 
-// inTree has the provisioners that were once a part of Kubernetes, each with the CSI driver that now gets its claims.
+// inTree maps each provisioner that was removed from Kubernetes to the CSI driver that now gets its claims, if any.
 var inTree = map[string]string{
 	"aws-ebs": "ebs.csi.aws.com", "gce-pd": "pd.csi.storage.gke.io", "azure-disk": "disk.csi.azure.com", "azure-file": "file.csi.azure.com",
 	"cinder": "cinder.csi.openstack.org", "vsphere-volume": "csi.vsphere.vmware.com", "portworx-volume": "pxd.portworx.com",
 	"flocker": "", "glusterfs": "", "quobyte": "", "rbd": "", "scaleio": "", "storageos": "",
 }
 
-// Server is a pod that provisions. Its Pod or its Node is empty if that is unknown.
+// Server is a pod that runs a provisioner. Pod and Node are empty if they are unknown.
 type Server struct {
 	Pod    string `json:"pod"`
 	Node   string `json:"node"`
 	Leader bool   `json:"leader"`
-	Basis  string `json:"basis"` // how it was found
+	Basis  string `json:"basis"` // how the pod was found
 }
 
-// provisioner is what can be told of whoever answers to one name.
+// provisioner is what doctor has found out about one provisioner name.
 type provisioner struct {
 	name        string
 	ours, addon bool
@@ -51,11 +60,11 @@ type provisioner struct {
 	pods        []*v1.Pod
 	servers     []Server
 
-	faults []fault  // are certain
-	doubt  *Finding // explains a claim that waits, if nothing better does
+	faults         []fault  // problems that are confirmed
+	suspectedCause *Finding // reported for a Pending claim only if nothing else explains the wait
 }
 
-// fault holds up the claims on one node, or with no node all claims.
+// fault is a problem that blocks the claims on one node, or all claims if node is empty.
 type fault struct {
 	Finding
 	node string
@@ -70,106 +79,107 @@ func (p *provisioner) faultsOn(node string) (found []Finding) {
 	return found
 }
 
-func (p *provisioner) works() bool {
-	return p.state == Serving && p.doubt == nil && p.faultsOn("") == nil
+func (p *provisioner) isHealthy() bool {
+	return p.state == Serving && p.suspectedCause == nil && p.faultsOn("") == nil
 }
 
-// title is the same for both of our names, so that their findings are grouped.
-func (p *provisioner) title() string {
+// displayName is the same for both of our provisioner names, so that their findings are merged.
+func (p *provisioner) displayName() string {
 	if p.ours {
 		return "storage-provisioner"
 	}
 	return "The provisioner " + p.name
 }
 
-func (e *exam) provisioner(name string) *provisioner {
-	if known := e.provisioners[name]; known != nil {
+func (d *diagnosis) provisioner(name string) *provisioner {
+	if known := d.provisioners[name]; known != nil {
 		return known
 	}
 	p := &provisioner{name: name, state: Unknown}
-	e.provisioners[name] = p
+	d.provisioners[name] = p
 	plugin, builtIn := strings.CutPrefix(name, "kubernetes.io/")
 	switch driver, removed := inTree[plugin]; {
-	case name == noProvisioner:
-		p.state = HandMade
+	case name == staticProvisioner:
+		p.state = Static
 	case volume.Serves(name):
-		e.assessOurs(p)
+		d.inspectOurs(p)
 	case builtIn && removed:
-		e.assessInTree(p, driver)
+		d.inspectInTree(p, driver)
 	case !builtIn:
-		e.assessOther(p, name)
+		d.inspectExternal(p, name)
 	}
 	return p
 }
 
-func (e *exam) assessInTree(p *provisioner, driver string) {
+func (d *diagnosis) inspectInTree(p *provisioner, driver string) {
 	evidence, cure := "No CSI driver takes its place.", "Make the class again for a provisioner that is installed."
 	if driver != "" {
-		if e.assessOther(p, driver); p.doubt == nil || p.doubt.ID != idNoProvisioner {
+		if d.inspectExternal(p, driver); p.suspectedCause == nil || p.suspectedCause.ID != idNoProvisioner {
 			return
 		}
 		evidence, cure = "Its claims go to the CSI driver "+driver+", of which there is no CSIDriver object, pod or lock.", "Install the CSI driver "+driver+"."
 	}
 	p.state = Down
-	p.doubt = &Finding{
+	p.suspectedCause = &Finding{
 		ID: idInTreeRemoved, Cause: fmt.Sprintf("The provisioner %s has been removed from Kubernetes, and no CSI driver stands behind it.", p.name),
 		Evidence: []string{evidence}, Cure: cure,
 	}
 }
 
-func (e *exam) assessOther(p *provisioner, name string) {
-	lock := e.lockOf(name)
-	pods, basis := e.podsOf(name, lock)
-	e.assess(p, pods, basis, lock)
-	registered := slices.ContainsFunc(e.Drivers, func(driver *storagev1.CSIDriver) bool { return driver.Name == name })
-	// A cloud's drivers may run where they cannot be seen, so this leaves the state unknown.
-	if len(pods) == 0 && lock.Holder == "" && !registered && e.Sees(clusterstate.Pods, "") && e.Sees(clusterstate.Drivers, "") {
-		p.doubt = &Finding{
+func (d *diagnosis) inspectExternal(p *provisioner, name string) {
+	lock := d.lockOf(name)
+	pods, basis := d.podsOf(name, lock)
+	d.inspectReplicas(p, pods, basis, lock)
+	registered := slices.ContainsFunc(d.Drivers, func(driver *storagev1.CSIDriver) bool { return driver.Name == name })
+	// A cloud provider may run its drivers outside the cluster, so the state stays Unknown.
+	if len(pods) == 0 && lock.Holder == "" && !registered && d.Sees(clusterstate.Pods, "") && d.Sees(clusterstate.Drivers, "") {
+		p.suspectedCause = &Finding{
 			ID: idNoProvisioner, Cause: fmt.Sprintf("Nobody seems to be running the provisioner %s.", p.name),
-			Evidence: say("No pod names it, nobody holds a lock for it, and it has no CSIDriver object."), Cure: "Install that provisioner, or start it again.",
+			Evidence: evidencef("No pod names it, nobody holds a lock for it, and it has no CSIDriver object."), Cure: "Install that provisioner, or start it again.",
 		}
 	}
 }
 
-// assess is for a provisioner of which one replica works at a time. lock may be empty.
-func (e *exam) assess(p *provisioner, pods []*v1.Pod, basis string, lock clusterstate.Lock) {
+// inspectReplicas works out the state of a provisioner that has one active replica at a time. lock may be empty.
+func (d *diagnosis) inspectReplicas(p *provisioner, pods []*v1.Pod, basis string, lock clusterstate.Lock) {
 	p.pods = pods
 	holder := holderAmong(pods, lock)
-	sound := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return e.checkServer(p, pod) != nil })
-	ready := slices.DeleteFunc(slices.Clone(sound), func(pod *v1.Pod) bool { return !workload.Ready(pod) })
+	healthy := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return d.checkProvisionerPod(p, pod) != nil })
+	ready := slices.DeleteFunc(slices.Clone(healthy), func(pod *v1.Pod) bool { return !workload.Ready(pod) })
 	switch {
-	// With the lock held, the container that fails may be one of the many beside the provisioner.
-	case len(pods) > 0 && len(sound) == 0 && (!e.Held(lock) || len(pods[0].Spec.Containers) < 2):
+	// If the lock is held and the pod has several containers, the failing container may be only a sidecar.
+	case len(pods) > 0 && len(healthy) == 0 && (!d.Held(lock) || len(pods[0].Spec.Containers) < 2):
 		p.state = Down
 		for _, pod := range pods {
-			p.faults = append(p.faults, fault{Finding: *e.checkServer(p, pod)})
+			p.faults = append(p.faults, fault{Finding: *d.checkProvisionerPod(p, pod)})
 		}
-	case e.Held(lock):
-		p.state, p.servers = Serving, []Server{{Basis: "lock", Node: e.holderNode(lock)}}
+	case d.Held(lock):
+		p.state, p.servers = Serving, []Server{{Basis: ByLock, Node: d.holderNode(lock)}}
 		if holder != nil {
-			p.servers, p.doubt = []Server{serverIn(holder, "lock")}, e.checkServer(p, holder)
+			p.servers, p.suspectedCause = []Server{serverIn(holder, ByLock)}, d.checkProvisionerPod(p, holder)
 		}
-	case e.Lapsed(lock) && (holder != nil || len(ready) == 0):
-		p.state, p.faults = Down, []fault{{Finding: e.lapsed(p, lock, holder)}}
+	case d.Lapsed(lock) && (holder != nil || len(ready) == 0):
+		p.state, p.faults = Down, []fault{{Finding: d.lockExpired(p, lock, holder)}}
 	case len(ready) > 0:
 		p.state = Serving
 		for _, pod := range ready {
 			p.servers = append(p.servers, serverIn(pod, basis))
 		}
-		if e.Lapsed(lock) {
-			p.doubt = new(e.lapsed(p, lock, nil)) // it may be left from an earlier release
+		if d.Lapsed(lock) {
+			p.suspectedCause = new(d.lockExpired(p, lock, nil)) // the lock may be left over from an earlier release
 		}
-	case len(sound) > 0:
-		p.state, p.doubt = Down, new(e.notStarted(p, sound[0]))
+	case len(healthy) > 0:
+		p.state, p.suspectedCause = Down, new(d.notServing(p, healthy[0]))
 	}
 	if len(pods) == 0 {
 		return
 	}
-	// Another's needs are a guess, and the cluster may grant rights by other means than RBAC.
-	if lacks := e.checkRights(p, cmp.Or(holder, pods[0]), lock); lacks != nil && (p.ours || p.state == Down && len(p.faults) > 0 && len(sound) > 0) {
+	// For another provisioner, missing rights are only a suspicion: we guess which rights it needs, and the cluster may
+	// use an authorizer other than RBAC.
+	if lacks := d.checkRights(p, cmp.Or(holder, pods[0]), lock); lacks != nil && (p.ours || p.state == Down && len(p.faults) > 0 && len(healthy) > 0) {
 		p.faults = append([]fault{{Finding: *lacks}}, p.faults...)
 	} else if lacks != nil {
-		p.doubt = lacks
+		p.suspectedCause = lacks
 	}
 }
 
@@ -177,26 +187,26 @@ func serverIn(pod *v1.Pod, basis string) Server {
 	return Server{Pod: clusterstate.Key(pod), Node: pod.Spec.NodeName, Basis: basis}
 }
 
-func (e *exam) lapsed(p *provisioner, lock clusterstate.Lock, holder *v1.Pod) Finding {
+func (d *diagnosis) lockExpired(p *provisioner, lock clusterstate.Lock, holder *v1.Pod) Finding {
 	f := Finding{
-		ID: "lock-lapsed", Cause: p.title() + " has stopped renewing its lock, and nobody has taken over.",
-		Evidence: say("%s/%s in %s is held by %q, which last renewed it %s ago. It lasts %v.", lock.Resource, lock.Name, lock.Namespace, lock.Holder, e.Age(lock.Renewed), lock.Lease),
+		ID: "lock-lapsed", Cause: p.displayName() + " has stopped renewing its lock, and nobody has taken over.",
+		Evidence: evidencef("%s/%s in %s is held by %q, which last renewed it %s ago. It lasts %v.", lock.Resource, lock.Name, lock.Namespace, lock.Holder, d.Age(lock.Renewed), lock.Lease),
 		Cure:     "Start the provisioner again. It takes the lock over by itself.",
 	}
 	if holder != nil {
-		f.Cure = "Read its log, " + e.seeLog(holder) + ", and restart its pod."
-		// A pod with no owner would not come back.
+		f.Cure = "Read its log, " + d.logsCommand(holder) + ", and restart its pod."
+		// A pod with no owner would not be recreated.
 		if len(holder.OwnerReferences) > 0 {
-			f.Commands = []string{e.kubectl("-n", holder.Namespace, "delete", "pod", holder.Name, "--wait=false")}
+			f.Commands = []string{d.kubectl("-n", holder.Namespace, "delete", "pod", holder.Name, "--wait=false")}
 		}
 	}
 	return f
 }
 
-func (e *exam) notStarted(p *provisioner, pod *v1.Pod) Finding {
+func (d *diagnosis) notServing(p *provisioner, pod *v1.Pod) Finding {
 	return Finding{
-		ID: idNotReady, Cause: p.title() + " has a pod, but is not serving.",
-		Evidence: say("Pod %s on node %s is %s, %s after it was made.", clusterstate.Key(pod), cmp.Or(workload.Node(pod), "unknown"), pod.Status.Phase, e.Age(pod.CreationTimestamp.Time)),
-		Cure:     "If it is new, give it a minute. Otherwise read its log: " + e.seeLog(pod) + ".",
+		ID: idNotReady, Cause: p.displayName() + " has a pod, but is not serving.",
+		Evidence: evidencef("Pod %s on node %s is %s, %s after it was made.", clusterstate.Key(pod), cmp.Or(workload.Node(pod), "unknown"), pod.Status.Phase, d.Age(pod.CreationTimestamp.Time)),
+		Cure:     "If it is new, give it a minute. Otherwise read its log: " + d.logsCommand(pod) + ".",
 	}
 }

@@ -9,15 +9,15 @@ import (
 
 // Report is what the verb doctor prints.
 type Report struct {
-	Classes   []Class            `json:"classes"`
-	Findings  []Finding          `json:"findings"`
-	Notes     []Finding          `json:"notes"` // what is normal, or holds nothing up
-	Unseen    []clusterstate.Gap `json:"unseen"`
-	Examined  int                `json:"claimsExamined"`
-	Elsewhere int                `json:"findingsElsewhere"` // in namespaces that were not asked for
+	Classes           []Class            `json:"classes"`
+	Findings          []Finding          `json:"findings"`
+	Notes             []Finding          `json:"notes"` // findings that are normal, or that block nothing
+	Unseen            []clusterstate.Gap `json:"unseen"`
+	ClaimsChecked     int                `json:"claimsExamined"`
+	InOtherNamespaces int                `json:"findingsElsewhere"` // the number of findings in namespaces that were not selected
 }
 
-// Finding is one cause, with all that it holds up.
+// Finding is one cause, with all the claims and PVs that it affects.
 type Finding struct {
 	ID       string   `json:"id"`
 	Cause    string   `json:"cause"`
@@ -25,29 +25,30 @@ type Finding struct {
 	Volumes  []string `json:"volumes"`
 	Evidence []string `json:"evidence"`
 	Cure     string   `json:"cure"`
-	Commands []string `json:"commands"` // that carry the cure out as they stand
+	Commands []string `json:"commands"` // shell commands that apply the cure without editing
 
-	note  bool
-	claim string // the one that it is about, before grouping; empty for the cluster as a whole
+	isNote         bool
+	advisesInstall bool   // the cure already says how to install this provisioner
+	claim          string // the affected claim, before merging; empty for the cluster as a whole
 }
 
-func one(f Finding) []Finding { return []Finding{f} }
+func asList(f Finding) []Finding { return []Finding{f} }
 
-func note(f Finding) []Finding {
-	f.note = true
-	return one(f)
+func asNote(f Finding) []Finding {
+	f.isNote = true
+	return asList(f)
 }
 
-// about ties findings to a claim, and leaves the given ones as they are.
-func about(claim string, findings []Finding) (tied []Finding) {
+// forClaim returns copies of findings that refer to the given claim.
+func forClaim(claim string, findings []Finding) (result []Finding) {
 	for _, f := range findings {
 		f.claim, f.Claims = claim, []string{claim}
-		tied = append(tied, f)
+		result = append(result, f)
 	}
-	return tied
+	return result
 }
 
-func (o Options) covers(claim string) bool {
+func (o Options) includes(claim string) bool {
 	namespace, name, _ := strings.Cut(claim, "/")
 	if o.Claim != "" {
 		return namespace == o.Namespace && name == o.Claim
@@ -55,41 +56,42 @@ func (o Options) covers(claim string) bool {
 	return claim == "" || o.Namespace == "" || namespace == o.Namespace
 }
 
-func (e *exam) report(found []Finding) Report {
-	r := Report{Classes: e.describeClasses(), Findings: []Finding{}, Notes: []Finding{}, Unseen: e.GapsFor(e.options.Namespace)}
-	for key := range e.claims {
-		if e.options.covers(key) {
-			r.Examined++
+func (d *diagnosis) report(found []Finding) Report {
+	r := Report{Classes: d.describeClasses(), Findings: []Finding{}, Notes: []Finding{}, Unseen: d.GapsFor(d.options.Namespace)}
+	for key := range d.claims {
+		if d.options.includes(key) {
+			r.ClaimsChecked++
 		}
 	}
 	var order []string
-	groups, elsewhere := map[string][]Finding{}, map[string]bool{}
+	groups, inOtherNamespaces := map[string][]Finding{}, map[string]bool{}
 	for _, f := range found {
 		key := f.ID + " " + f.Cause
-		if !e.options.covers(f.claim) {
-			elsewhere[key] = elsewhere[key] || !f.note
+		if !d.options.includes(f.claim) {
+			inOtherNamespaces[key] = inOtherNamespaces[key] || !f.isNote
 		} else if groups[key] = append(groups[key], f); len(groups[key]) == 1 {
 			order = append(order, key)
 		}
 	}
 	for _, key := range order {
-		if f := merge(groups[key]); f.note {
+		if f := merge(groups[key]); f.isNote {
 			r.Notes = append(r.Notes, f)
 		} else {
 			r.Findings = append(r.Findings, f)
-			delete(elsewhere, key)
+			delete(inOtherNamespaces, key)
 		}
 	}
-	for _, serious := range elsewhere {
-		if serious && e.options.Claim == "" {
-			r.Elsewhere++
+	for _, isProblem := range inOtherNamespaces {
+		if isProblem && d.options.Claim == "" {
+			r.InOtherNamespaces++
 		}
 	}
 	return r
 }
 
+// merge combines findings that have the same ID and cause. The result is a note only if they are all notes.
 func merge(group []Finding) Finding {
-	gather := func(part func(Finding) []string) []string {
+	union := func(part func(Finding) []string) []string {
 		all, seen := []string{}, map[string]bool{}
 		for _, f := range group {
 			for _, item := range part(f) {
@@ -100,12 +102,12 @@ func merge(group []Finding) Finding {
 		}
 		return all
 	}
-	// The cure's words must be those that go with the commands.
+	// Prefer a finding that has commands, so that the cure describes those commands.
 	merged := group[max(0, slices.IndexFunc(group, func(f Finding) bool { return len(f.Commands) > 0 }))]
-	merged.note = !slices.ContainsFunc(group, func(f Finding) bool { return !f.note })
-	merged.Claims = gather(func(f Finding) []string { return f.Claims })
-	merged.Volumes = gather(func(f Finding) []string { return f.Volumes })
-	merged.Evidence = gather(func(f Finding) []string { return f.Evidence })
-	merged.Commands = gather(func(f Finding) []string { return f.Commands })
+	merged.isNote = !slices.ContainsFunc(group, func(f Finding) bool { return !f.isNote })
+	merged.Claims = union(func(f Finding) []string { return f.Claims })
+	merged.Volumes = union(func(f Finding) []string { return f.Volumes })
+	merged.Evidence = union(func(f Finding) []string { return f.Evidence })
+	merged.Commands = union(func(f Finding) []string { return f.Commands })
 	return merged
 }

@@ -2,11 +2,12 @@ package doctor
 
 import (
 	"cmp"
+	"path"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	rbacvalidation "k8s.io/component-helpers/auth/rbac/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
@@ -14,34 +15,35 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// leastRights are those without which no provisioner works.
-var leastRights = []manifest.Right{
+// minimumRights are the rights that every provisioner needs.
+var minimumRights = []manifest.Right{
 	{Verb: "list", Resource: clusterstate.Claims}, {Verb: "watch", Resource: clusterstate.Claims},
 	{Verb: "list", Resource: clusterstate.Volumes}, {Verb: "watch", Resource: clusterstate.Volumes},
 	{Verb: "create", Resource: clusterstate.Volumes}, {Verb: "delete", Resource: clusterstate.Volumes},
 	{Verb: "list", Group: "storage.k8s.io", Resource: clusterstate.Classes},
 }
 
-// checkRights reads the RBAC objects itself. Asking the API server would take a call for each right.
-func (e *exam) checkRights(p *provisioner, pod *v1.Pod, lock clusterstate.Lock) *Finding {
+// checkRights reports the rights that a provisioner's service account lacks. It evaluates the RBAC objects itself,
+// because asking the API server would take one request for each right.
+func (d *diagnosis) checkRights(p *provisioner, pod *v1.Pod, lock clusterstate.Lock) *Finding {
 	for _, resource := range []string{clusterstate.Roles, clusterstate.RoleBindings, clusterstate.ClusterRoles, clusterstate.ClusterRoleBindings} {
-		if !e.Sees(resource, "") {
+		if !d.Sees(resource, "") {
 			return nil
 		}
 	}
 	name := cmp.Or(pod.Spec.ServiceAccountName, "default")
-	account, rules := pod.Namespace+":"+name, e.rulesFor(pod.Namespace, name)
-	lacking := func(rights ...manifest.Right) []string {
+	account, rules := pod.Namespace+":"+name, d.rulesFor(pod.Namespace, name)
+	describeMissing := func(rights ...manifest.Right) []string {
 		return manifest.Describe(slices.DeleteFunc(slices.Clone(rights), func(r manifest.Right) bool { return allows(rules[""], r) || allows(rules[r.Namespace], r) }))
 	}
-	f := &Finding{ID: "provisioner-rights", Cause: p.title() + " lacks a right that it needs.", Cure: "Grant it."}
+	f := &Finding{ID: "provisioner-rights", Cause: p.displayName() + " lacks a right that it needs.", Cure: "Grant it."}
 	var missing []string
 	if p.addon {
-		missing = lacking(manifest.Rights()...)
-		f.Cure, f.Commands = "Install again, which puts the rights back and keeps all else.", []string{e.program("install", "--image", pod.Spec.Containers[0].Image)}
+		missing = describeMissing(manifest.Rights()...)
+		f.Cure, f.Commands = "Install again, which puts the rights back and keeps all else.", []string{d.ownCommand("install", "--image", pod.Spec.Containers[0].Image)}
 	} else {
-		if missing = lacking(leastRights...); len(missing) > 0 {
-			f.Commands = []string{e.kubectl("create", "clusterrolebinding", account+":provisions", "--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account)}
+		if missing = describeMissing(minimumRights...); len(missing) > 0 {
+			f.Commands = []string{d.kubectl("create", "clusterrolebinding", account+":provisions", "--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account)}
 		}
 		if p.ours {
 			lock.Resource, lock.Namespace, lock.Name = clusterstate.Endpoints, nodeapi.LockNamespace, nodeapi.EndpointsName
@@ -50,23 +52,23 @@ func (e *exam) checkRights(p *provisioner, pod *v1.Pod, lock clusterstate.Lock) 
 		if lock.Resource == clusterstate.Leases {
 			right.Group = "coordination.k8s.io"
 		}
-		if lacks := lacking(right); lock.Name != "" && len(lacks) > 0 && (p.ours || !e.Held(lock)) {
+		if lacks := describeMissing(right); lock.Name != "" && len(lacks) > 0 && (p.ours || !d.Held(lock)) {
 			missing = append(missing, lacks...)
 			f.Commands = append(f.Commands,
-				e.kubectl("-n", lock.Namespace, "create", "role", account+":lock", "--verb=get,update", "--resource="+lock.Resource, "--resource-name="+lock.Name),
-				e.kubectl("-n", lock.Namespace, "create", "rolebinding", account+":lock", "--role="+account+":lock", "--serviceaccount="+account))
+				d.kubectl("-n", lock.Namespace, "create", "role", account+":lock", "--verb=get,update", "--resource="+lock.Resource, "--resource-name="+lock.Name),
+				d.kubectl("-n", lock.Namespace, "create", "rolebinding", account+":lock", "--role="+account+":lock", "--serviceaccount="+account))
 		}
 	}
 	if len(missing) == 0 {
 		return nil
 	}
-	f.Evidence = say("No RBAC rule lets the service account %s %s.", account, text.Some(missing, ", "))
+	f.Evidence = evidencef("No RBAC rule lets the service account %s %s.", account, text.Some(missing, ", "))
 	return f
 }
 
 // rulesFor returns a service account's rules by namespace, with those for the whole cluster under "".
-func (e *exam) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRule {
-	roles, clusterRoles := clusterstate.ByKey(e.Roles), clusterstate.ByKey(e.ClusterRoles)
+func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRule {
+	roles, clusterRoles := clusterstate.ByKey(d.Roles), clusterstate.ByKey(d.ClusterRoles)
 	rules := map[string][]rbacv1.PolicyRule{}
 	add := func(in string, subjects []rbacv1.Subject, ref rbacv1.RoleRef) {
 		if !slices.ContainsFunc(subjects, func(s rbacv1.Subject) bool {
@@ -86,23 +88,20 @@ func (e *exam) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRul
 			rules[in] = append(rules[in], role.Rules...)
 		}
 	}
-	for _, binding := range e.ClusterRoleBindings {
+	for _, binding := range d.ClusterRoleBindings {
 		add("", binding.Subjects, binding.RoleRef)
 	}
-	for _, binding := range e.RoleBindings {
+	for _, binding := range d.RoleBindings {
 		add(binding.Namespace, binding.Subjects, binding.RoleRef)
 	}
 	return rules
 }
 
 func allows(rules []rbacv1.PolicyRule, r manifest.Right) bool {
-	covers := func(listed []string, wanted string) bool {
-		return slices.Contains(listed, wanted) || slices.Contains(listed, "*")
+	wanted := rbacv1.PolicyRule{Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{path.Join(r.Resource, r.Subresource)}}
+	if r.Name != "" {
+		wanted.ResourceNames = []string{r.Name}
 	}
-	resource := strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")
-	return slices.ContainsFunc(rules, func(rule rbacv1.PolicyRule) bool {
-		return covers(rule.Verbs, r.Verb) && covers(rule.APIGroups, r.Group) &&
-			(covers(rule.Resources, resource) || slices.Contains(rule.Resources, "*/"+r.Subresource)) &&
-			(len(rule.ResourceNames) == 0 || slices.Contains(rule.ResourceNames, r.Name))
-	})
+	covered, _ := rbacvalidation.Covers(rules, []rbacv1.PolicyRule{wanted})
+	return covered
 }

@@ -14,13 +14,14 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
-func (e *exam) liveUsers(claim *v1.PersistentVolumeClaim) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(e.users[clusterstate.Key(claim)]), func(pod *v1.Pod) bool { return workload.Finished(pod) || pod.DeletionTimestamp != nil })
+func (d *diagnosis) activePods(claim *v1.PersistentVolumeClaim) []*v1.Pod {
+	return slices.DeleteFunc(slices.Clone(d.podsByClaim[clusterstate.Key(claim)]), func(pod *v1.Pod) bool { return workload.Finished(pod) || pod.DeletionTimestamp != nil })
 }
 
-// waitingSince starts a claim's wait with its first pod, if that came later.
-func (e *exam) waitingSince(claim *v1.PersistentVolumeClaim) time.Time {
-	if pods := e.liveUsers(claim); len(pods) > 0 && claim.Annotations[volume.AnnSelectedNode]+pods[0].Spec.NodeName != "" {
+// waitingSince returns when a claim began to wait for its provisioner: when the claim was created or, if a pod chose
+// its node, when its first pod was created, whichever is later.
+func (d *diagnosis) waitingSince(claim *v1.PersistentVolumeClaim) time.Time {
+	if pods := d.activePods(claim); len(pods) > 0 && claim.Annotations[volume.AnnSelectedNode]+pods[0].Spec.NodeName != "" {
 		first := slices.MinFunc(pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 		if first.CreationTimestamp.After(claim.CreationTimestamp.Time) {
 			return first.CreationTimestamp.Time
@@ -29,53 +30,53 @@ func (e *exam) waitingSince(claim *v1.PersistentVolumeClaim) time.Time {
 	return claim.CreationTimestamp.Time
 }
 
-// checkWaitForPod is for a claim whose class waits for a pod, and that has not been sent to a node.
-func (e *exam) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
-	pods := e.liveUsers(claim)
+// checkWaitForPod checks a claim that has a WaitForFirstConsumer class and no selected node.
+func (d *diagnosis) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
+	pods := d.activePods(claim)
 	if len(pods) == 0 {
 		f := Finding{
 			ID: "waiting-for-pod", Cause: "The claim waits for a pod to use it. That is normal: its class makes the volume where the pod will run.",
-			Evidence: say("The class %s has volumeBindingMode WaitForFirstConsumer.", class.Name), Cure: "None is needed. Start a pod that uses the claim.",
+			Evidence: evidencef("The class %s has volumeBindingMode WaitForFirstConsumer.", class.Name), Cure: "None is needed. Start a pod that uses the claim.",
 		}
-		if !e.Sees(clusterstate.Pods, claim.Namespace) {
+		if !d.Sees(clusterstate.Pods, claim.Namespace) {
 			f.Evidence = append(f.Evidence, "The pods cannot be seen, so there may be one that is stuck.")
 		}
-		return note(f)
+		return asNote(f)
 	}
 	if placed := slices.IndexFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" }); placed >= 0 {
-		return e.checkBypass(claim, class, pods[placed])
+		return d.checkSchedulerBypassed(claim, class, pods[placed])
 	}
-	// A provisioner that fails hands the claim back to the scheduler, again and again.
-	if workload.TroubleOf(pods[0]).Kind != workload.Unschedulable && len(e.events.with(claim.UID, kube.ReasonProvisioningFailed)) > 0 ||
-		class.Provisioner == noProvisioner && e.fittingVolume(claim) == nil {
-		return e.checkProvisioning(claim, class)
+	// After each failure a provisioner removes the selected node, so that the scheduler chooses again.
+	if workload.FailureOf(pods[0]).Kind != workload.Unschedulable && len(d.events.withReason(claim.UID, kube.ReasonProvisioningFailed)) > 0 ||
+		class.Provisioner == staticProvisioner && d.matchingPV(claim) == nil {
+		return d.checkProvisioning(claim, class)
 	}
-	if found := e.checkStuckUsers(claim); found != nil {
+	if found := d.checkUnscheduledPods(claim); found != nil {
 		return found
 	}
-	return underWay()
+	return inProgress()
 }
 
-func (e *exam) checkStuckUsers(claim *v1.PersistentVolumeClaim) (found []Finding) {
-	for _, pod := range e.liveUsers(claim) {
-		switch trouble := workload.TroubleOf(pod); {
-		case trouble.Kind == workload.Unschedulable:
+func (d *diagnosis) checkUnscheduledPods(claim *v1.PersistentVolumeClaim) (found []Finding) {
+	for _, pod := range d.activePods(claim) {
+		switch podFailure := workload.FailureOf(pod); {
+		case podFailure.Kind == workload.Unschedulable:
 			f := Finding{
 				ID: "pod-unschedulable", Cause: "The claim's class waits for a pod to be scheduled, and the pod cannot be.",
-				Evidence: say("Pod %s: %s", clusterstate.Key(pod), trouble.Detail),
+				Evidence: evidencef("Pod %s: %s", clusterstate.Key(pod), podFailure.Detail),
 			}
-			f.Cure, f.Commands = e.makeRoom(pod, e.Nodes)
+			f.Cure, f.Commands = d.schedulingCure(pod, d.Nodes)
 			found = append(found, f)
 		case len(pod.Spec.SchedulingGates) > 0:
 			found = append(found, Finding{
 				ID: "pod-not-scheduled", Cause: "The claim's class waits for a pod to be scheduled, and the pod is held at a scheduling gate.",
-				Evidence: say("Pod %s has the gate %s.", clusterstate.Key(pod), pod.Spec.SchedulingGates[0].Name),
+				Evidence: evidencef("Pod %s has the gate %s.", clusterstate.Key(pod), pod.Spec.SchedulingGates[0].Name),
 				Cure:     "See why the controller that set the gate has not lifted it, or remove it from spec.schedulingGates.",
 			})
-		case pod.Spec.NodeName == "" && !e.young(pod.CreationTimestamp.Time):
+		case pod.Spec.NodeName == "" && !d.isRecent(pod.CreationTimestamp.Time):
 			found = append(found, Finding{
 				ID: "pod-not-scheduled", Cause: "The claim's class waits for a pod to be scheduled, and no scheduler has placed the pod.",
-				Evidence: say("Pod %s has waited %s for the scheduler %s.", clusterstate.Key(pod), e.Age(pod.CreationTimestamp.Time), text.Quote(pod.Spec.SchedulerName)),
+				Evidence: evidencef("Pod %s has waited %s for the scheduler %s.", clusterstate.Key(pod), d.Age(pod.CreationTimestamp.Time), text.Quote(pod.Spec.SchedulerName)),
 				Cure:     "Start that scheduler, or make the pod again with another schedulerName.",
 			})
 		}
@@ -83,24 +84,24 @@ func (e *exam) checkStuckUsers(claim *v1.PersistentVolumeClaim) (found []Finding
 	return found
 }
 
-func (e *exam) checkBypass(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pod *v1.Pod) []Finding {
-	p, node := e.provisioner(class.Provisioner), pod.Spec.NodeName
+func (d *diagnosis) checkSchedulerBypassed(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pod *v1.Pod) []Finding {
+	p, node := d.provisioner(class.Provisioner), pod.Spec.NodeName
 	if p.addon {
-		// Its leader stands in for the scheduler.
+		// The addon's leader selects the node in place of the scheduler.
 		if found := p.faultsOn(node); found != nil {
 			return found
 		}
-		return e.checkProvisioning(claim, class)
+		return d.checkProvisioning(claim, class)
 	}
 	f := Finding{
 		ID: "pod-bypasses-scheduler", Cause: "The claim's class waits for the scheduler to choose a node, and the pod has a nodeName, so the scheduler never sees it.",
-		Evidence: say("Pod %s has nodeName %s.", clusterstate.Key(pod), node),
+		Evidence: evidencef("Pod %s has nodeName %s.", clusterstate.Key(pod), node),
 		Cure:     "Make the pod again with a nodeSelector on " + v1.LabelHostname + " in place of nodeName.",
 	}
-	elsewhere := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
-	if class.Provisioner != noProvisioner && !elsewhere && (e.nodes[node] != nil || !e.Sees(clusterstate.Nodes, "")) {
+	noAgentOnNode := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
+	if class.Provisioner != staticProvisioner && !noAgentOnNode && (d.nodes[node] != nil || !d.Sees(clusterstate.Nodes, "")) {
 		f.Cure = "Name the node on the claim, as the scheduler would. In future, use a nodeSelector in place of nodeName."
-		f.Commands = []string{e.kubectl("-n", claim.Namespace, "annotate", "pvc", claim.Name, volume.AnnSelectedNode+"="+node)}
+		f.Commands = []string{d.kubectl("-n", claim.Namespace, "annotate", "pvc", claim.Name, volume.AnnSelectedNode+"="+node)}
 	}
-	return one(f)
+	return asList(f)
 }

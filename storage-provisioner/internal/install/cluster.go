@@ -1,4 +1,4 @@
-// Package install puts the addon into a cluster and takes it out again. It looks first (look.go),
+// Package install puts the addon into a cluster and removes the addon again. It reads the cluster first (state.go),
 // decides in pure functions (classes.go, roots.go), and only then writes.
 package install
 
@@ -9,21 +9,21 @@ import (
 	"io"
 	"path"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
 const (
-	callTimeout = 30 * time.Second
-
 	classesPath   = "/apis/storage.k8s.io/v1/storageclasses"
 	volumesPath   = "/api/v1/persistentvolumes"
 	nodesPath     = "/api/v1/nodes"
@@ -31,8 +31,8 @@ const (
 	daemonSetPath = "/apis/apps/v1/namespaces/" + manifest.Namespace + "/daemonsets/" + manifest.Name
 )
 
-// Cluster is the one that a command works on. It is called by path, since a typed client for each
-// kind in the addon would add much to the binary.
+// Cluster is the cluster that install or uninstall works on. Requests are built from URL paths, because a typed client
+// for each kind in the addon would make the binary much larger.
 type Cluster struct {
 	client rest.Interface
 	host   string
@@ -40,10 +40,11 @@ type Cluster struct {
 	dryRun bool
 }
 
-// Connect makes no call yet. Progress goes to out. With dryRun, the server checks each write and keeps none.
+// Connect returns a Cluster that prints its progress to out. It sends no request. With dryRun, the API server validates
+// each write and stores nothing.
 func Connect(config *rest.Config, out io.Writer, dryRun bool) (*Cluster, error) {
 	config = rest.CopyConfig(config)
-	config.Timeout = callTimeout
+	config.Timeout = clusterstate.CallTimeout
 	api, err := kube.NewAPI(config)
 	if err != nil {
 		return nil, err
@@ -51,20 +52,20 @@ func Connect(config *rest.Config, out io.Writer, dryRun bool) (*Cluster, error) 
 	return &Cluster{client: api.Core.RESTClient(), host: config.Host, out: out, dryRun: dryRun}, nil
 }
 
-func (c *Cluster) say(format string, args ...any) {
+func (c *Cluster) printf(format string, args ...any) {
 	_, _ = fmt.Fprintln(c.out, text.OneLine(fmt.Sprintf(format, args...)))
 }
 
-// did reports a write.
-func (c *Cluster) did(object, what string) {
+// reportChange prints what was done to an object.
+func (c *Cluster) reportChange(object, description string) {
 	if c.dryRun {
-		what += " (dry run)"
+		description += " (dry run)"
 	}
-	c.say("  %s: %s", object, what)
+	c.printf("  %s: %s", object, description)
 }
 
-// explain keeps err's type, and adds the cure to the faults that any call may have.
-func (c *Cluster) explain(ctx context.Context, err error) error {
+// explainError adds advice to the errors that any request can return. An API error stays in the chain.
+func (c *Cluster) explainError(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -78,36 +79,31 @@ func (c *Cluster) explain(ctx context.Context, err error) error {
 	return err
 }
 
-// read takes query parameters as pairs. It reports false for an object that does not exist.
-func (c *Cluster) read(ctx context.Context, path string, into any, query ...string) (bool, error) {
-	request := c.client.Get().AbsPath(path)
-	for i := 0; i < len(query); i += 2 {
-		request.Param(query[i], query[i+1])
-	}
-	result := request.Do(ctx)
+// read gets one object. It reports false if the object does not exist.
+func (c *Cluster) read(ctx context.Context, path string, into any) (bool, error) {
+	result := c.client.Get().AbsPath(path).Do(ctx)
 	if err := result.Error(); apierrors.IsNotFound(err) {
 		return false, nil
 	} else if err != nil {
-		return false, c.explain(ctx, err)
+		return false, c.explainError(ctx, err)
 	}
 	data, _ := result.Raw()
-	return true, c.explain(ctx, json.Unmarshal(data, into))
+	return true, c.explainError(ctx, json.Unmarshal(data, into))
 }
 
-// metadataOf returns an empty result for an object that does not exist.
+// metadataOf returns an object's metadata, which is empty if the object does not exist.
 func (c *Cluster) metadataOf(ctx context.Context, path string) (*metav1.PartialObjectMetadata, error) {
 	var object metav1.PartialObjectMetadata
 	_, err := c.read(ctx, path, &object)
 	return &object, err
 }
 
-func list[T any](ctx context.Context, c *Cluster, path string, query ...string) ([]*T, error) {
-	var listed struct{ Items []*T }
-	found, err := c.read(ctx, path, &listed, query...)
-	if err == nil && !found {
-		err = fmt.Errorf("the server at %s has no %s, so it is not a Kubernetes cluster; check --kubeconfig and --context", c.host, path)
+func list[T any](ctx context.Context, c *Cluster, path string, emptyList runtime.Object, options metav1.ListOptions) ([]*T, error) {
+	items, err := clusterstate.List[T](ctx, func() *rest.Request { return c.client.Get().AbsPath(path) }, emptyList, options)
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("the server at %s has no %s, so it is not a Kubernetes cluster; check --kubeconfig and --context", c.host, path)
 	}
-	return listed.Items, err
+	return items, c.explainError(ctx, err)
 }
 
 func (c *Cluster) write(ctx context.Context, request *rest.Request, body any) (created bool, err error) {
@@ -119,7 +115,7 @@ func (c *Cluster) write(ctx context.Context, request *rest.Request, body any) (c
 		request.Param("dryRun", metav1.DryRunAll)
 	}
 	err = request.Param("fieldManager", manifest.Name).Body(data).Do(ctx).WasCreated(&created).Error()
-	return created, c.explain(ctx, err)
+	return created, c.explainError(ctx, err)
 }
 
 func (c *Cluster) apply(ctx context.Context, object *manifest.Object) error {
@@ -128,9 +124,9 @@ func (c *Cluster) apply(ctx context.Context, object *manifest.Object) error {
 	case err != nil:
 		return fmt.Errorf("cannot apply %s: %w", nameOf(object), err)
 	case created:
-		c.did(nameOf(object), "created")
+		c.reportChange(nameOf(object), "created")
 	default:
-		c.did(nameOf(object), "applied")
+		c.reportChange(nameOf(object), "applied")
 	}
 	return nil
 }
@@ -143,29 +139,27 @@ func (c *Cluster) patch(ctx context.Context, kind types.PatchType, path string, 
 	return err
 }
 
-// remove does nothing on a dry run, and takes an object that is gone for one that it removed.
+// remove deletes an object, except in a dry run. An object that is already gone is not an error.
 func (c *Cluster) remove(ctx context.Context, path string) error {
 	if c.dryRun {
 		return nil
 	}
 	if err := c.client.Delete().AbsPath(path).Do(ctx).Error(); !apierrors.IsNotFound(err) {
-		return c.explain(ctx, err)
+		return c.explainError(ctx, err)
 	}
 	return nil
 }
 
 func pathOf(object *manifest.Object) string {
-	group, namespace, resource := "/apis", "", strings.ToLower(object.GetKind())
+	resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+	group, namespace := "/apis", ""
 	if object.GetAPIVersion() == "v1" {
 		group = "/api"
 	}
 	if object.GetNamespace() != "" {
 		namespace = "namespaces/" + object.GetNamespace()
 	}
-	if strings.HasSuffix(resource, "ss") {
-		resource += "e"
-	}
-	return path.Join(group, object.GetAPIVersion(), namespace, strings.TrimSuffix(resource, "s")+"s", object.GetName())
+	return path.Join(group, object.GetAPIVersion(), namespace, resource.Resource, object.GetName())
 }
 
 func nameOf(object *manifest.Object) string {

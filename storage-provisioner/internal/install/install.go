@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// annTemplate tells this installation's pods from an earlier one's.
-	annTemplate = "storage-provisioner/template-hash"
+	// annTemplateHash distinguishes this installation's pods from the pods of an earlier installation.
+	annTemplateHash = "storage-provisioner/template-hash"
 	// annDefaultClass on the DaemonSet keeps an upgrade from undoing --default-class=none.
 	annDefaultClass = "storage-provisioner/default-class"
 )
@@ -28,21 +28,21 @@ var errInterrupted = errors.New("interrupted; it is safe to run the command agai
 // Options are what the user asked for.
 type Options struct {
 	Image        string
-	Roots        []string // none to have them chosen
+	Roots        []string // empty to let Install choose
 	DefaultClass string   // Auto, None, or one of our classes
-	Listen       *string  // nil to keep it as it is
+	Listen       *string  // nil to keep the installed value
 	Timeout      time.Duration
 
-	TrashRetention string // "" to keep it as it is
+	TrashRetention string // "" to keep the installed value
 }
 
-// Install applies the addon and waits until it is serving. It writes nothing unless all is decided.
+// Install applies the addon and waits until the agents are serving. It makes every decision before the first write.
 func (c *Cluster) Install(ctx context.Context, options Options) error {
-	s, err := c.look(ctx)
+	s, err := c.readState(ctx)
 	if err != nil {
 		return err
 	}
-	if s.stockPod {
+	if s.hasMinikubePod {
 		return fmt.Errorf("minikube's own storage-provisioner Pod is there, so nothing was changed; run `%s`, which keeps all volumes, and install again", s.disableCommand())
 	}
 	roots, notes, err := s.chooseRoots(options.Roots)
@@ -53,53 +53,54 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	c.say("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
-	template, err := c.applyAll(ctx, s, manifest.Options{
+	c.printf("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
+	templateHash, err := c.applyAll(ctx, s, manifest.Options{
 		Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass,
 		Listen:         ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs())),
 		TrashRetention: cmp.Or(options.TrashRetention, manifest.RetentionIn(s.installedArgs())),
-	}, classes.declined)
+	}, classes.noDefault)
 	if err != nil {
 		return err
 	}
-	if err := c.edit(ctx, classes.edits); err != nil {
+	if err := c.patchClasses(ctx, classes.patches); err != nil {
 		return err
 	}
 	for _, note := range append(notes, classes.notes...) {
-		c.say("%s", note)
+		c.printf("%s", note)
 	}
 	c.warnOfAddonManager(s)
 	if c.dryRun {
-		c.say("This was a dry run, and nothing was changed.")
+		c.printf("This was a dry run, and nothing was changed.")
 	} else if options.Timeout > 0 {
-		if err := c.awaitServing(ctx, template, options.Timeout); err != nil {
+		if err := c.waitUntilServing(ctx, templateHash, options.Timeout); err != nil {
 			return err
 		}
 	}
-	return c.nameStrandedClaims(ctx, s, classes.defaultClass)
+	return c.reportClaimsWithoutClass(ctx, s, classes.defaultClass)
 }
 
-// applyAll returns the hash that the new pods will carry.
-func (c *Cluster) applyAll(ctx context.Context, s snapshot, options manifest.Options, noDefault bool) (template string, err error) {
+// applyAll applies the addon's objects, and returns the template hash that the new pods will carry.
+func (c *Cluster) applyAll(ctx context.Context, s *state, options manifest.Options, noDefault bool) (templateHash string, err error) {
 	for _, object := range manifest.Objects(options) {
 		switch object.GetKind() {
 		case "StorageClass":
-			if s.class(object.GetName()) != nil {
+			if s.Class(object.GetName()) != nil {
 				continue
 			}
 		case "ServiceAccount", "Endpoints":
-			// With our label on it, uninstall would delete what the user or minikube made.
+			// Applying would add our label, and uninstall would then delete an object that the user or minikube
+			// created.
 			if existing, err := c.metadataOf(ctx, pathOf(object)); err != nil {
 				return "", err
-			} else if existing.UID != "" && !madeByUs(existing) {
-				c.did(nameOf(object), "kept as it is")
+			} else if existing.UID != "" && !manifest.HasLabel(existing) {
+				c.reportChange(nameOf(object), "kept as it is")
 				continue
 			}
 		case "DaemonSet":
 			if noDefault {
 				object.SetAnnotations(map[string]string{annDefaultClass: None})
 			}
-			if template, err = c.stamp(ctx, object); err != nil {
+			if templateHash, err = c.setTemplateHash(ctx, object); err != nil {
 				return "", err
 			}
 		}
@@ -107,32 +108,33 @@ func (c *Cluster) applyAll(ctx context.Context, s snapshot, options manifest.Opt
 			return "", err
 		}
 	}
-	return template, nil
+	return templateHash, nil
 }
 
-// stamp counts the ServiceAccount in: if that was made again, the pods' tokens are dead and they must be replaced.
-func (c *Cluster) stamp(ctx context.Context, daemonSet *manifest.Object) (string, error) {
+// setTemplateHash annotates the pod template with a hash of the DaemonSet's spec and the ServiceAccount's UID.
+// Recreating the ServiceAccount invalidates the pods' tokens, so the pods must then be replaced.
+func (c *Cluster) setTemplateHash(ctx context.Context, daemonSet *manifest.Object) (string, error) {
 	account, err := c.metadataOf(ctx, systemPath+"/serviceaccounts/"+manifest.Name)
 	if err != nil {
 		return "", err
 	}
-	spec, _ := json.Marshal(daemonSet.Object["spec"]) // it was parsed from JSON
+	spec, _ := json.Marshal(daemonSet.Object["spec"]) // cannot fail, since the spec was parsed from JSON
 	hash := manifest.Hash(append(spec, account.UID...))[:16]
-	return hash, unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplate)
+	return hash, unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplateHash)
 }
 
-func (c *Cluster) edit(ctx context.Context, edits []edit) error {
-	for _, e := range edits {
-		if err := c.patch(ctx, types.MergePatchType, classesPath+"/"+e.class, e.patch); err != nil {
-			return fmt.Errorf("cannot change storageclass/%s: %w", e.class, err)
+func (c *Cluster) patchClasses(ctx context.Context, patches []classPatch) error {
+	for _, p := range patches {
+		if err := c.patch(ctx, types.MergePatchType, classesPath+"/"+p.class, p.patch); err != nil {
+			return fmt.Errorf("cannot change storageclass/%s: %w", p.class, err)
 		}
-		c.did("storageclass/"+e.class, e.what)
+		c.reportChange("storageclass/"+p.class, p.description)
 	}
 	return nil
 }
 
-func (c *Cluster) warnOfAddonManager(s snapshot) {
+func (c *Cluster) warnOfAddonManager(s *state) {
 	if s.daemonSet.Labels[manifest.ModeLabel] != "" {
-		c.say("The addon manager has charge of this addon, and will undo this within a minute unless you change the file in its folder too.")
+		c.printf("The addon manager has charge of this addon, and will undo this within a minute unless you change the file in its folder too.")
 	}
 }

@@ -17,23 +17,23 @@ const (
 	minikubeProfile = minikubePrefix + "name"
 )
 
-// isMinikube goes by the labels that minikube puts on its nodes, or else by its own class.
-func (s snapshot) isMinikube() bool {
-	return slices.ContainsFunc(s.nodes, func(node *v1.Node) bool {
+// isMinikube recognises minikube by the labels on its nodes, or else by its StorageClass.
+func (s *state) isMinikube() bool {
+	return slices.ContainsFunc(s.Nodes, func(node *v1.Node) bool {
 		for key := range node.Labels {
 			if strings.HasPrefix(key, minikubePrefix) {
 				return true
 			}
 		}
 		return false
-	}) || slices.ContainsFunc(s.classes, func(class *storagev1.StorageClass) bool {
-		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" && !madeByUs(class)
+	}) || slices.ContainsFunc(s.Classes, func(class *storagev1.StorageClass) bool {
+		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" && !manifest.HasLabel(class)
 	})
 }
 
-func (s snapshot) disableCommand() string {
+func (s *state) disableCommand() string {
 	command := "minikube addons disable storage-provisioner"
-	for _, node := range s.nodes {
+	for _, node := range s.Nodes {
 		if profile := node.Labels[minikubeProfile]; profile != "" && profile != "minikube" {
 			return command + " -p " + profile
 		}
@@ -41,22 +41,23 @@ func (s snapshot) disableCommand() string {
 	return command
 }
 
-// chooseRoots never leaves out a root that a PV lies in, or that volume could not be reclaimed.
-func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error) {
+// chooseRoots returns the roots to install with. It keeps every root that holds a PV, because that PV could not be
+// reclaimed otherwise.
+func (s *state) chooseRoots(given []string) (roots, notes []string, err error) {
 	installed := manifest.RootsIn(s.installedArgs())
-	switch last := s.lastRoot(); {
+	switch previous := s.previousRoot(); {
 	case len(given) > 0:
 		roots = slices.Clone(given)
 	case len(installed) > 0:
 		roots = installed
 	case s.isMinikube():
 		roots, notes = []string{volume.MinikubeRoot}, []string{"This is minikube, so its root is kept."}
-	case last != "":
-		roots, notes = []string{last}, []string{"The root of the volumes that are there is kept."}
+	case previous != "":
+		roots, notes = []string{previous}, []string{"The root of the volumes that are there is kept."}
 	default:
 		roots = []string{volume.AddonRoot}
 	}
-	for _, pv := range s.volumes {
+	for _, pv := range s.Volumes {
 		root := rootOf(pv)
 		if root == "" || slices.Contains(roots, root) {
 			continue
@@ -71,10 +72,10 @@ func (s snapshot) chooseRoots(given []string) (roots, notes []string, err error)
 	return roots, notes, err
 }
 
-// lastRoot returns the first root of an addon that was uninstalled, as far as its PVs tell, or "".
-func (s snapshot) lastRoot() string {
+// previousRoot returns the root of the newest PV that an earlier installation created in our classes, or "".
+func (s *state) previousRoot() string {
 	newest := &v1.PersistentVolume{}
-	for _, pv := range s.volumes {
+	for _, pv := range s.Volumes {
 		if volume.RootID(pv) != "" && slices.Contains(ourClasses, pv.Spec.StorageClassName) && pv.CreationTimestamp.After(newest.CreationTimestamp.Time) {
 			newest = pv
 		}
@@ -82,7 +83,7 @@ func (s snapshot) lastRoot() string {
 	return rootOf(newest)
 }
 
-// rootOf returns "" for a PV that is not ours or the old provisioner's.
+// rootOf returns the root that holds a PV, or "" if neither we nor minikube's provisioner created the PV.
 func rootOf(pv *v1.PersistentVolume) string {
 	if !volume.Serves(volume.Provisioner(pv)) {
 		return ""

@@ -20,21 +20,21 @@ import (
 
 const (
 	reportsPath = "/api/v1/namespaces/" + nodeapi.Namespace + "/configmaps"
-	// revokeDelay is for the API server to act on rights that were deleted.
+	// revokeDelay gives the API server time to stop honouring RBAC objects that were deleted.
 	revokeDelay = time.Second
 )
 
 // Uninstall removes the addon's objects. It deletes no PV, no claim and no data.
 func (c *Cluster) Uninstall(ctx context.Context) error {
-	s, err := c.look(ctx)
+	s, err := c.readState(ctx)
 	if err != nil {
 		return err
 	}
-	c.say("Uninstalling from the cluster at %s", c.host)
+	c.printf("Uninstalling from the cluster at %s", c.host)
 	if s.daemonSet.UID == "" {
-		c.say("The addon's DaemonSet is not there; looking for anything else that it left.")
+		c.printf("The addon's DaemonSet is not there; looking for anything else that it left.")
 	}
-	if err := c.edit(ctx, s.planRestore()); err != nil {
+	if err := c.patchClasses(ctx, s.planClassRestore()); err != nil {
 		return err
 	}
 	objects := manifest.Objects(manifest.Options{})
@@ -42,11 +42,11 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	var locks []*manifest.Object
 	for _, object := range objects {
 		switch kind := object.GetKind(); {
-		case s.stockPod && (kind == "ServiceAccount" || kind == "Endpoints"): // it uses them too
-		case kind == "StorageClass" && (s.class(object.GetName()) == nil || !isOurClass(s.class(object.GetName()))):
-		case kind == "StorageClass" && s.isMinikubesOwn(s.class(object.GetName())):
-			disown := kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{manifest.NameLabel: nil}}, "allowVolumeExpansion": nil}
-			if err := c.edit(ctx, []edit{{object.GetName(), "kept for minikube", disown}}); err != nil {
+		case s.hasMinikubePod && (kind == "ServiceAccount" || kind == "Endpoints"): // minikube's pod uses these too
+		case kind == "StorageClass" && (s.Class(object.GetName()) == nil || !isOurClass(s.Class(object.GetName()))):
+		case kind == "StorageClass" && s.belongsToMinikube(s.Class(object.GetName())):
+			removeLabel := kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{manifest.NameLabel: nil}}, "allowVolumeExpansion": nil}
+			if err := c.patchClasses(ctx, []classPatch{{object.GetName(), "kept for minikube", removeLabel}}); err != nil {
 				return err
 			}
 		case kind == "Lease" || kind == "Endpoints":
@@ -57,7 +57,7 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 			}
 		}
 	}
-	// Until its rights are gone, an agent that has not stopped yet would put all the rest back.
+	// An agent that is still running would recreate the locks and its report until it loses its rights.
 	time.Sleep(revokeDelay)
 	for _, object := range locks {
 		if err := c.removeIfOurs(ctx, object); err != nil {
@@ -68,54 +68,56 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 		return err
 	}
 	c.warnOfAddonManager(s)
-	return c.leaveVolumes(ctx)
+	return c.removeFinalizersAndListPVs(ctx)
 }
 
-// isMinikubesOwn reports whether a class has our label only because our files were applied over it.
-func (s snapshot) isMinikubesOwn(class *storagev1.StorageClass) bool {
+// belongsToMinikube reports whether minikube created a class, which has our label only because our manifests were
+// applied over it.
+func (s *state) belongsToMinikube(class *storagev1.StorageClass) bool {
 	return s.isMinikube() && class.Name == manifest.StandardClass && !slices.ContainsFunc(class.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == manifest.Name && entry.Operation == metav1.ManagedFieldsOperationApply
 	})
 }
 
 func (c *Cluster) removeIfOurs(ctx context.Context, object *manifest.Object) error {
-	if existing, err := c.metadataOf(ctx, pathOf(object)); err != nil || !madeByUs(existing) {
+	if existing, err := c.metadataOf(ctx, pathOf(object)); err != nil || !manifest.HasLabel(existing) {
 		return err
 	}
 	if err := c.remove(ctx, pathOf(object)); err != nil {
 		return fmt.Errorf("cannot delete %s: %w", nameOf(object), err)
 	}
-	c.did(nameOf(object), "deleted")
+	c.reportChange(nameOf(object), "deleted")
 	return nil
 }
 
 func (c *Cluster) removeReports(ctx context.Context) error {
-	reports, err := list[metav1.PartialObjectMetadata](ctx, c, reportsPath, "labelSelector", manifest.Selector)
+	reports, err := list[v1.ConfigMap](ctx, c, reportsPath, &v1.ConfigMapList{}, metav1.ListOptions{LabelSelector: manifest.Selector})
 	for _, report := range reports {
 		if err := c.remove(ctx, reportsPath+"/"+report.Name); err != nil {
 			return err
 		}
-		c.did("configmap/"+report.Name, "deleted")
+		c.reportChange("configmap/"+report.Name, "deleted")
 	}
 	return err
 }
 
-// leaveVolumes takes our finalizer off each PV, since nobody is left to do that. Agents put it back.
-func (c *Cluster) leaveVolumes(ctx context.Context) error {
-	volumes, err := list[v1.PersistentVolume](ctx, c, volumesPath)
+// removeFinalizersAndListPVs prints the PVs that remain, and removes our finalizer from each, since no agent is left to
+// do that. After a new installation the agents add the finalizer again.
+func (c *Cluster) removeFinalizersAndListPVs(ctx context.Context) error {
+	volumes, err := list[v1.PersistentVolume](ctx, c, volumesPath, &v1.PersistentVolumeList{}, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	volumes = slices.DeleteFunc(volumes, func(pv *v1.PersistentVolume) bool { return !volume.Serves(volume.Provisioner(pv)) })
 	if len(volumes) == 0 {
-		c.say("No volume remains. Data that had no PV, if there was any, is still in the roots on the nodes.")
+		c.printf("No volume remains. Data that had no PV, if there was any, is still in the roots on the nodes.")
 		return nil
 	}
-	c.say("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
+	c.printf("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
 	for _, pv := range volumes {
 		if volume.HasFinalizer(pv) {
-			free := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
-			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, free); err != nil {
+			patch := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
+			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, patch); err != nil {
 				return fmt.Errorf("cannot take the finalizer off PV %s: %w; uninstall again, or run: %s", pv.Name, err, volume.RemoveFinalizerCommand(pv.Name))
 			}
 		}
@@ -123,7 +125,7 @@ func (c *Cluster) leaveVolumes(ctx context.Context) error {
 		if ref := pv.Spec.ClaimRef; ref != nil {
 			claim = ref.Namespace + "/" + ref.Name
 		}
-		c.say("  %s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, cmp.Or(volume.LocationOf(pv).String(), "unknown node"), volume.Dir(pv))
+		c.printf("  %s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, cmp.Or(volume.LocationOf(pv).String(), "unknown node"), volume.Dir(pv))
 	}
 	return nil
 }

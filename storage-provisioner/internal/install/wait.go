@@ -10,9 +10,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -21,43 +23,46 @@ import (
 
 const (
 	pollPeriod = 250 * time.Millisecond
-	// faultGrace lets the kubelet try once more, such as for an image that has just been loaded.
-	faultGrace = 12 * time.Second
+	// faultGracePeriod gives the kubelet time for another attempt, such as with an image that has just been loaded.
+	faultGracePeriod = 12 * time.Second
 )
 
-// awaitServing gives up early on a fault that lasts.
-func (c *Cluster) awaitServing(ctx context.Context, template string, timeout time.Duration) error {
-	c.say("Waiting until the agents are serving")
-	began, said := time.Now(), map[string]bool{}
-	faultless := began
-	for {
-		r, err := c.lookAtRollout(ctx)
+// waitUntilServing polls until every reporting node has a Ready agent. It gives up before the timeout if a fault
+// outlasts faultGracePeriod.
+func (c *Cluster) waitUntilServing(ctx context.Context, templateHash string, timeout time.Duration) error {
+	c.printf("Waiting until the agents are serving")
+	start, printed := time.Now(), map[string]bool{}
+	lastWithoutFault := start
+	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
+		r, err := c.readRollout(ctx)
 		if err != nil {
-			return err
+			return false, err
 		}
-		p := r.progress(template)
-		for _, line := range p.settled {
-			if !said[line] {
-				c.say("  %s", line)
+		p := r.progress(templateHash)
+		for _, line := range p.done {
+			if !printed[line] {
+				c.printf("  %s", line)
 			}
-			said[line] = true
+			printed[line] = true
 		}
 		if len(p.faults) == 0 {
-			faultless = time.Now()
+			lastWithoutFault = time.Now()
 		}
-		switch late := time.Since(began) > timeout; {
+		switch timedOut := time.Since(start) > timeout; {
 		case len(p.faults)+len(p.delays) == 0:
-			c.say("storage-provisioner is serving.")
-			return nil
-		case len(p.faults) > 0 && (late || time.Since(faultless) > faultGrace):
-			return fmt.Errorf("the addon is applied but cannot start: %s", text.Some(p.faults, "; "))
-		case late:
-			return fmt.Errorf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", timeout, text.Some(p.delays, "; "))
+			c.printf("storage-provisioner is serving.")
+			return true, nil
+		case len(p.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > faultGracePeriod):
+			return false, fmt.Errorf("the addon is applied but cannot start: %s", text.Some(p.faults, "; "))
+		case timedOut:
+			return false, fmt.Errorf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", timeout, text.Some(p.delays, "; "))
 		}
-		if !kube.Sleep(ctx, pollPeriod) {
-			return errInterrupted
-		}
+		return false, nil
+	})
+	if err != nil && ctx.Err() != nil {
+		return errInterrupted
 	}
+	return err
 }
 
 type rollout struct {
@@ -67,31 +72,31 @@ type rollout struct {
 	warnings  []*v1.Event
 }
 
-func (c *Cluster) lookAtRollout(ctx context.Context) (r rollout, err error) {
+func (c *Cluster) readRollout(ctx context.Context) (r rollout, err error) {
 	if _, err = c.read(ctx, daemonSetPath, &r.daemonSet); err != nil {
 		return r, err
 	}
-	if r.pods, err = list[v1.Pod](ctx, c, systemPath+"/pods", "labelSelector", manifest.Selector); err != nil {
+	if r.pods, err = list[v1.Pod](ctx, c, systemPath+"/pods", &v1.PodList{}, metav1.ListOptions{LabelSelector: manifest.Selector}); err != nil {
 		return r, err
 	}
-	if r.nodes, err = list[v1.Node](ctx, c, nodesPath); err != nil {
+	if r.nodes, err = list[v1.Node](ctx, c, nodesPath, &v1.NodeList{}, metav1.ListOptions{}); err != nil {
 		return r, err
 	}
-	r.warnings, err = list[v1.Event](ctx, c, systemPath+"/events", "fieldSelector", "type=Warning")
+	r.warnings, err = list[v1.Event](ctx, c, systemPath+"/events", &v1.EventList{}, metav1.ListOptions{FieldSelector: "type=Warning"})
 	return r, err
 }
 
-// progress has a line for each node. A fault is unlikely to pass by itself, and a delay may.
-type progress struct{ settled, delays, faults []string }
+// progress describes the rollout with one line for each node. A delay may end without help, and a fault is unlikely to.
+type progress struct{ done, delays, faults []string }
 
-func (r rollout) progress(template string) (p progress) {
+func (r rollout) progress(templateHash string) (p progress) {
 	status := r.daemonSet.Status
 	if status.ObservedGeneration < max(r.daemonSet.Generation, 1) {
 		return progress{delays: []string{"the controller manager has not acted on the DaemonSet"}}
 	}
-	current := map[string]*v1.Pod{} // nil for a node that has only an earlier pod
+	current := map[string]*v1.Pod{} // by node; nil if the node has only a pod of an earlier installation
 	for _, pod := range r.pods {
-		if node := workload.Node(pod); pod.Annotations[annTemplate] == template && pod.DeletionTimestamp == nil {
+		if node := workload.Node(pod); pod.Annotations[annTemplateHash] == templateHash && pod.DeletionTimestamp == nil {
 			current[node] = pod
 		} else if current[node] == nil {
 			current[node] = nil
@@ -101,21 +106,21 @@ func (r rollout) progress(template string) (p progress) {
 	for _, node := range slices.Sorted(maps.Keys(current)) {
 		switch pod := current[node]; {
 		case pod != nil && workload.Ready(pod):
-			p.settled = append(p.settled, "node "+node+": serving")
+			p.done = append(p.done, "node "+node+": serving")
 			serving++
-		case !r.isAlive(node):
-			p.settled = append(p.settled, "node "+node+": not reporting, so not waited for")
+		case !r.isReporting(node):
+			p.done = append(p.done, "node "+node+": not reporting, so not waited for")
 		case pod == nil:
 			p.delays = append(p.delays, "the earlier pod on node "+node+" has not gone")
-		case faultOf(pod) != "":
-			p.faults = append(p.faults, fmt.Sprintf("pod %s on node %s %s", pod.Name, node, faultOf(pod)))
+		case describeFault(pod) != "":
+			p.faults = append(p.faults, fmt.Sprintf("pod %s on node %s %s", pod.Name, node, describeFault(pod)))
 		default:
-			p.delays = append(p.delays, fmt.Sprintf("pod %s on node %s %s", pod.Name, node, r.delayOf(pod)))
+			p.delays = append(p.delays, fmt.Sprintf("pod %s on node %s %s", pod.Name, node, r.describeDelay(pod)))
 		}
 	}
-	switch refusal := r.lastWarning(r.daemonSet.UID); {
-	case len(current) < int(status.DesiredNumberScheduled) && refusal != "":
-		p.faults = append(p.faults, "its pods cannot be created ("+refusal+")")
+	switch warning := r.lastWarning(r.daemonSet.UID); {
+	case len(current) < int(status.DesiredNumberScheduled) && warning != "":
+		p.faults = append(p.faults, "its pods cannot be created ("+warning+")")
 	case len(current) < int(status.DesiredNumberScheduled):
 		p.delays = append(p.delays, "not every node has its pod yet")
 	case serving+len(p.delays)+len(p.faults) == 0:
@@ -124,38 +129,38 @@ func (r rollout) progress(template string) (p progress) {
 	return p
 }
 
-func (r rollout) isAlive(name string) bool {
+func (r rollout) isReporting(name string) bool {
 	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && nodeapi.Readiness(node) != v1.ConditionUnknown })
 }
 
-func faultOf(pod *v1.Pod) string {
-	switch t := workload.TroubleOf(pod); t.Kind {
+func describeFault(pod *v1.Pod) string {
+	switch failure := workload.FailureOf(pod); failure.Kind {
 	case workload.None:
 		return ""
 	case workload.Unschedulable:
-		return fmt.Sprintf("is unschedulable (%s); make room on the node", t.Detail)
-	case workload.NoImage:
-		return fmt.Sprintf("cannot get the image %s (%s); load it on the node or push it to a registry, or put --image right, and install again", t.Image, t.Detail)
+		return fmt.Sprintf("is unschedulable (%s); make room on the node", failure.Detail)
+	case workload.ImagePullFailed:
+		return fmt.Sprintf("cannot get the image %s (%s); load it on the node or push it to a registry, or put --image right, and install again", failure.Image, failure.Detail)
 	default:
-		return fmt.Sprintf("does not run (%s); %s", t.Detail, seeLog(pod))
+		return fmt.Sprintf("does not run (%s); %s", failure.Detail, logsAdvice(pod))
 	}
 }
 
-func (r rollout) delayOf(pod *v1.Pod) string {
+func (r rollout) describeDelay(pod *v1.Pod) string {
 	if pod.Status.Phase == v1.PodRunning {
-		return "runs but is not Ready; " + seeLog(pod)
+		return "runs but is not Ready; " + logsAdvice(pod)
 	}
 	return "has not started (" + cmp.Or(r.lastWarning(pod.UID), "the node's kubelet has not said why") + ")"
 }
 
-func seeLog(pod *v1.Pod) string {
+func logsAdvice(pod *v1.Pod) string {
 	return "see `kubectl -n " + pod.Namespace + " logs " + pod.Name + "`"
 }
 
 func (r rollout) lastWarning(object types.UID) string {
 	var last v1.Event
 	for _, event := range r.warnings {
-		if event.InvolvedObject.UID == object && !event.LastTimestamp.Before(&last.LastTimestamp) {
+		if event.InvolvedObject.UID == object && !clusterstate.LastSeen(event).Before(clusterstate.LastSeen(&last)) {
 			last = *event
 		}
 	}

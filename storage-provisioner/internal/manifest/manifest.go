@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -17,7 +19,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// Names that the files fix.
+// These names must match the embedded manifests.
 const (
 	Name      = "storage-provisioner"
 	Namespace = "kube-system"
@@ -27,7 +29,7 @@ const (
 	StandardClass = "standard"
 	LocalClass    = "local"
 
-	// ModeLabel hands an object to the addon manager.
+	// ModeLabel puts an object under the control of the addon manager.
 	ModeLabel = "addonmanager.kubernetes.io/mode"
 
 	rootFlag      = "--root="
@@ -35,13 +37,19 @@ const (
 	retentionFlag = "--trash-retention="
 )
 
-// Labels are on every object of the addon, also on those that agents make.
+// Labels returns the labels on every object of the addon, including the objects that agents create.
 func Labels() map[string]string { return map[string]string{NameLabel: Name} }
 
-// Object is a manifest. It has only the fields that were written, which server-side apply needs.
+// HasLabel reports whether an object carries the addon's label.
+func HasLabel(object metav1.Object) bool { return object.GetLabels()[NameLabel] == Name }
+
+// IsAgentPod reports whether a pod belongs to the addon's DaemonSet. The pod may be terminating.
+func IsAgentPod(pod *v1.Pod) bool { return pod.Namespace == Namespace && HasLabel(pod) }
+
+// Object is one object of the addon. It holds only the fields in the manifest, as server-side apply requires.
 type Object = unstructured.Unstructured
 
-// Options are what differs between one installation and another.
+// Options are the settings that differ between installations.
 type Options struct {
 	Image        string
 	Roots        []string
@@ -51,7 +59,7 @@ type Options struct {
 	TrashRetention string // "" for the agent's default
 }
 
-// Objects returns the addon, in the order in which to apply it.
+// Objects returns the addon's objects, in the order in which to apply them.
 func Objects(options Options) []*Object {
 	var index struct{ Resources []string }
 	must(yaml.Unmarshal(read("kustomization.yaml"), &index))
@@ -62,7 +70,7 @@ func Objects(options Options) []*Object {
 	for _, object := range objects {
 		switch object.GetKind() {
 		case "DaemonSet":
-			configure(object, options)
+			configureDaemonSet(object, options)
 		case "StorageClass":
 			object.SetAnnotations(nil)
 			if object.GetName() == options.DefaultClass {
@@ -73,8 +81,8 @@ func Objects(options Options) []*Object {
 	return objects
 }
 
-func configure(daemonSet *Object, options Options) {
-	pod := within(daemonSet.Object, "spec", "template", "spec")
+func configureDaemonSet(daemonSet *Object, options Options) {
+	pod := nestedMap(daemonSet.Object, "spec", "template", "spec")
 	container := pod["containers"].([]any)[0].(map[string]any)
 	var args, mounts, volumes []any
 	for i, root := range options.Roots {
@@ -85,7 +93,7 @@ func configure(daemonSet *Object, options Options) {
 		volumes = append(volumes, map[string]any{"name": name, "hostPath": map[string]any{"path": root, "type": "DirectoryOrCreate"}})
 	}
 	if len(args) > 0 {
-		probe := within(container, "readinessProbe", "exec")["command"].([]any)
+		probe := nestedMap(container, "readinessProbe", "exec")["command"].([]any)
 		probe[len(probe)-1] = args[0]
 	}
 	if options.Listen != "" {
@@ -98,15 +106,15 @@ func configure(daemonSet *Object, options Options) {
 }
 
 // RootsIn returns the roots that an agent's arguments name.
-func RootsIn(args []string) []string { return valuesOf(rootFlag, args) }
+func RootsIn(args []string) []string { return flagValues(rootFlag, args) }
 
 // ListenIn returns the address that an agent's arguments name, or "".
-func ListenIn(args []string) string { return cmp.Or(valuesOf(listenFlag, args)...) }
+func ListenIn(args []string) string { return cmp.Or(flagValues(listenFlag, args)...) }
 
 // RetentionIn returns the trash retention that an agent's arguments name, or "".
-func RetentionIn(args []string) string { return cmp.Or(valuesOf(retentionFlag, args)...) }
+func RetentionIn(args []string) string { return cmp.Or(flagValues(retentionFlag, args)...) }
 
-func valuesOf(flag string, args []string) (values []string) {
+func flagValues(flag string, args []string) (values []string) {
 	for i, arg := range args {
 		if i > 0 && args[i-1]+"=" == flag {
 			arg = flag + arg
@@ -121,7 +129,7 @@ func valuesOf(flag string, args []string) (values []string) {
 // Hash returns the SHA-256 of data, in hexadecimal.
 func Hash(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-func within(fields map[string]any, path ...string) map[string]any {
+func nestedMap(fields map[string]any, path ...string) map[string]any {
 	for _, name := range path {
 		fields = fields[name].(map[string]any)
 	}
@@ -137,14 +145,14 @@ func parse(file string) (objects []*Object) {
 	return objects
 }
 
-// read allows for a checkout with Windows line ends.
+// read returns an embedded file without the carriage returns that a checkout on Windows adds.
 func read(file string) []byte {
 	data, err := addons.Files.ReadFile(path.Join("base", file))
 	must(err)
 	return slices.DeleteFunc(data, func(b byte) bool { return b == '\r' })
 }
 
-// must is for faults in the embedded files, which any test finds.
+// must panics on an error in the embedded files. Every test of this package would find such an error.
 func must(err error) {
 	if err != nil {
 		panic(err)

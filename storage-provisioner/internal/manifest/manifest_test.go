@@ -24,7 +24,7 @@ func daemonSetIn(t *testing.T, file File) (daemonSet appsv1.DaemonSet) {
 	return daemonSet
 }
 
-// The end-to-end tests show what a control plane can. This holds what only a kubelet would act on.
+// This test checks the fields that only a kubelet acts on, which the end-to-end tests cannot check.
 func TestPodNeedsNoNetworkNoPortAndNoPrivilege(t *testing.T) {
 	pod := daemonSetIn(t, filesFor("kubectl", Options{Image: "a", Roots: []string{"/r"}})[0]).Spec.Template.Spec
 	container := pod.Containers[0]

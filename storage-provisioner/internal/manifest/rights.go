@@ -2,17 +2,17 @@ package manifest
 
 import (
 	"cmp"
-	"encoding/json"
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // Right is one verb on one resource.
 type Right = authorizationv1.ResourceAttributes
 
-// Rights returns all that the addon's roles grant.
+// Rights returns every right that the addon's roles grant.
 func Rights() (rights []Right) {
 	for _, role := range roles() {
 		for _, rule := range role.Rules {
@@ -28,7 +28,7 @@ func Rights() (rights []Right) {
 	return rights
 }
 
-// Describe names each right as `kubectl auth can-i` would take it.
+// Describe returns each right in the form that `kubectl auth can-i` takes.
 func Describe(rights []Right) (described []string) {
 	for _, r := range rights {
 		what := r.Verb + " " + strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")
@@ -40,14 +40,12 @@ func Describe(rights []Right) (described []string) {
 	return described
 }
 
-// roles parses the addon's. The ClusterRole is the one with no namespace.
+// roles returns the addon's Roles and its ClusterRole, which appears as a Role with no namespace.
 func roles() (parsed []rbacv1.Role) {
 	for _, object := range parse("rbac.yaml") {
 		if strings.HasSuffix(object.GetKind(), "Role") {
-			data, err := object.MarshalJSON()
-			must(err)
 			var role rbacv1.Role
-			must(json.Unmarshal(data, &role))
+			must(runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &role))
 			parsed = append(parsed, role)
 		}
 	}

@@ -17,24 +17,26 @@ const (
 	kopsName     = Name + ".addons.k8s.io"
 )
 
-// Target is a way of applying the addon, with the options that suit it.
+// Target is a tool that applies the addon, with the defaults that suit the tool.
 type Target struct {
 	Name, Root, DefaultClass string
 
 	label func(kind string) (key, value string)
 }
 
-// Targets cannot see the cluster. So `local` is the default, as it suits any number of nodes; but
-// minikube has always had `standard`, and a kops cluster has the cloud's disks as its default.
+// Targets lists the values of --for. The manifests are written without seeing the cluster, so the default class is
+// usually `local`, which suits any number of nodes. minikube has always had `standard` as its default, and a kops
+// cluster keeps the cloud's default class.
 var Targets = []Target{
 	{Name: "kubectl", Root: volume.AddonRoot, DefaultClass: LocalClass},
-	{Name: "addon-manager", Root: volume.AddonRoot, DefaultClass: LocalClass, label: managerMode},
+	{Name: "addon-manager", Root: volume.AddonRoot, DefaultClass: LocalClass, label: addonManagerLabel},
 	{Name: "minikube", Root: volume.MinikubeRoot, DefaultClass: StandardClass},
 	{Name: "kops", Root: volume.AddonRoot, label: func(string) (string, string) { return kopsLabel, kopsName }},
 }
 
-// managerMode leaves alone what changes at run time, and the classes, whose default is the user's to move.
-func managerMode(kind string) (key, value string) {
+// addonManagerLabel keeps the addon manager from overwriting the locks, which change at run time, and the classes,
+// whose default the user may change.
+func addonManagerLabel(kind string) (key, value string) {
 	if kind == "StorageClass" || kind == "Lease" || kind == "Endpoints" {
 		return ModeLabel, "EnsureExists"
 	}
@@ -53,7 +55,7 @@ func (t Target) Files(options Options, version string) []File {
 	for _, object := range Objects(options) {
 		if t.label != nil {
 			key, value := t.label(object.GetKind())
-			within(object.Object, "metadata", "labels")[key] = value
+			nestedMap(object.Object, "metadata", "labels")[key] = value
 		}
 		document, err := yaml.Marshal(object.Object)
 		must(err)
@@ -63,7 +65,7 @@ func (t Target) Files(options Options, version string) []File {
 	if t.Name != "kops" {
 		return []File{{manifestFile, data}}
 	}
-	// kops trims a manifest before it takes the hash. This way sha256sum gives the same.
+	// kops trims a manifest before hashing it. Trimming the file here makes sha256sum print the same hash.
 	data = bytes.TrimSpace(data)
 	return []File{{manifestFile, data}, {kopsIndex, fmt.Appendf(nil, `kind: Addons
 metadata:

@@ -1,4 +1,4 @@
-// Package text helps messages to speak of what a user typed.
+// Package text formats values for messages, and finds the valid name nearest to a mistyped name.
 package text
 
 import (
@@ -13,25 +13,25 @@ const (
 	maxCompared = 120
 )
 
-// Quote keeps a user's text short and free of control characters.
+// Quote quotes untrusted text, escapes its control characters and limits its length.
 func Quote(text string) string { return fmt.Sprintf("%.120q", text) }
 
-// OneLine keeps text that came from a user, a file or a cluster from steering the terminal.
+// OneLine replaces control characters with spaces, so that untrusted text cannot control the terminal.
 func OneLine(text string) string {
 	return strings.Map(func(r rune) rune {
-		if Steers(r) {
+		if IsTerminalControl(r) {
 			return ' '
 		}
 		return r
 	}, text)
 }
 
-// Steers reports whether a terminal would act on r: a control, a line break or a change of direction.
-func Steers(r rune) bool {
+// IsTerminalControl reports whether r is a control character, a line break or a change of text direction.
+func IsTerminalControl(r rune) bool {
 	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// Bytes writes a size in Kubernetes' binary units, to one decimal.
+// Bytes formats a size in Kubernetes' binary units, to one decimal place.
 func Bytes(n int64) string {
 	if n < 1024 {
 		return fmt.Sprint(n)
@@ -43,7 +43,7 @@ func Bytes(n int64) string {
 	return fmt.Sprintf("%.1f%ci", size, units[0])
 }
 
-// Count puts a number before a noun that takes a plain s.
+// Count returns a number and a noun, such as "2 claims". The noun's plural must end in a plain s.
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -59,29 +59,29 @@ func Some(items []string, separator string) string {
 	return strings.Join(items, separator)
 }
 
-// Fold forgives letter case and stray spaces.
-func Fold(typed string) string { return strings.ToLower(strings.TrimSpace(typed)) }
+// Fold trims surrounding spaces and converts the input to lower case.
+func Fold(input string) string { return strings.ToLower(strings.TrimSpace(input)) }
 
-// Nearest returns the choice that takes the fewest edits to reach, whatever the letter case.
-func Nearest(typed string, choices []string) string {
-	typed = Fold(typed)
-	typed = typed[:min(len(typed), maxCompared)]
-	// A part of a name is near it: "path" means pathPattern, though root is fewer edits away.
+// Nearest returns the choice with the smallest edit distance from the input, ignoring letter case.
+func Nearest(input string, choices []string) string {
+	input = Fold(input)
+	input = input[:min(len(input), maxCompared)]
+	// A substring counts as near: "path" means pathPattern, although "root" is fewer edits away.
 	cost := func(choice string) int {
-		if choice = Fold(choice); len(typed) > 2 && (strings.Contains(choice, typed) || strings.Contains(typed, choice)) {
-			return min(distance(typed, choice), 2)*2 - 1
+		if choice = Fold(choice); len(input) > 2 && (strings.Contains(choice, input) || strings.Contains(input, choice)) {
+			return min(distance(input, choice), 2)*2 - 1
 		}
-		return distance(typed, choice) * 2
+		return distance(input, choice) * 2
 	}
 	return slices.MinFunc(choices, func(a, b string) int { return cost(a) - cost(b) })
 }
 
-// Near reports whether typed could be a slip for name.
-func Near(typed, name string) bool {
-	return len(typed) <= maxCompared && distance(Fold(typed), Fold(name)) <= min(2, len(name)/2)
+// Near reports whether the input could be a typo for name.
+func Near(input, name string) bool {
+	return len(input) <= maxCompared && distance(Fold(input), Fold(name)) <= min(2, len(name)/2)
 }
 
-// distance is Levenshtein's, over bytes.
+// distance returns the Levenshtein distance between two strings, counted in bytes.
 func distance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {

@@ -13,19 +13,20 @@ import (
 
 // Claims returns the claims that a pod uses, each as namespace/name.
 func Claims(pod *v1.Pod) (keys []string) {
-	for _, used := range pod.Spec.Volumes {
+	for _, source := range pod.Spec.Volumes {
 		switch {
-		case used.PersistentVolumeClaim != nil:
-			keys = append(keys, pod.Namespace+"/"+used.PersistentVolumeClaim.ClaimName)
-		case used.Ephemeral != nil:
-			keys = append(keys, pod.Namespace+"/"+pod.Name+"-"+used.Name)
+		case source.PersistentVolumeClaim != nil:
+			keys = append(keys, pod.Namespace+"/"+source.PersistentVolumeClaim.ClaimName)
+		case source.Ephemeral != nil:
+			keys = append(keys, pod.Namespace+"/"+pod.Name+"-"+source.Name)
 		}
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
 
-// Node also knows the node of a DaemonSet's pod that has not been scheduled.
+// Node returns a pod's node. For a DaemonSet's pod that is not scheduled yet, it returns the node that the pod's
+// affinity names.
 func Node(pod *v1.Pod) string {
 	if affinity := pod.Spec.Affinity; pod.Spec.NodeName == "" && affinity != nil && affinity.NodeAffinity != nil {
 		for _, term := range ptr.Deref(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms {
@@ -37,7 +38,7 @@ func Node(pod *v1.Pod) string {
 	return pod.Spec.NodeName
 }
 
-// Condition returns an empty one if the pod has none of that type.
+// Condition returns the pod's condition of the given type, or an empty condition.
 func Condition(pod *v1.Pod, kind v1.PodConditionType) v1.PodCondition {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == kind {
@@ -47,7 +48,7 @@ func Condition(pod *v1.Pod, kind v1.PodConditionType) v1.PodCondition {
 	return v1.PodCondition{}
 }
 
-// Ready is the kubelet's last word on a pod.
+// Ready reports whether a pod's Ready condition is true. The condition is stale if the kubelet has stopped.
 func Ready(pod *v1.Pod) bool { return Condition(pod, v1.PodReady).Status == v1.ConditionTrue }
 
 // Finished reports whether a pod will never run again.
@@ -55,48 +56,48 @@ func Finished(pod *v1.Pod) bool {
 	return pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
 }
 
-// Kind sorts the troubles that are unlikely to pass by themselves.
-type Kind int
+// FailureKind classifies the pod failures that are unlikely to clear up without help.
+type FailureKind int
 
-// The kinds of Trouble.
+// The values of FailureKind.
 const (
-	None Kind = iota
+	None FailureKind = iota
 	Unschedulable
-	NoImage
+	ImagePullFailed
 	Crashing
 	CannotStart
 )
 
-// Trouble is what a pod's status says is wrong, in Kubernetes' words.
-type Trouble struct {
-	Kind                     Kind
+// Failure is why a pod is not running, according to the pod's status.
+type Failure struct {
+	Kind                     FailureKind
 	Container, Image, Detail string
 }
 
-// TroubleOf returns the first, since the rest tend to follow from it.
-func TroubleOf(pod *v1.Pod) Trouble {
-	// With a nominated node, another pod is already making room for it.
+// FailureOf returns the first failure in a pod's status, since any others tend to follow from the first.
+func FailureOf(pod *v1.Pod) Failure {
+	// A nominated node means that the scheduler is already preempting other pods to make room.
 	if c := Condition(pod, v1.PodScheduled); c.Reason == v1.PodReasonUnschedulable && pod.Spec.NodeName+pod.Status.NominatedNodeName == "" {
-		return Trouble{Kind: Unschedulable, Detail: fmt.Sprintf("%.500s", c.Message)}
+		return Failure{Kind: Unschedulable, Detail: fmt.Sprintf("%.500s", c.Message)}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		waiting := ptr.Deref(status.State.Waiting, v1.ContainerStateWaiting{})
-		t := Trouble{Container: status.Name, Image: imageOf(pod, status), Detail: fmt.Sprintf("%s: %.500s", waiting.Reason, waiting.Message)}
-		switch ended := status.State.Terminated; {
+		f := Failure{Container: status.Name, Image: imageOf(pod, status), Detail: fmt.Sprintf("%s: %.500s", waiting.Reason, waiting.Message)}
+		switch terminated := status.State.Terminated; {
 		case strings.Contains(waiting.Reason, "Image"):
-			t.Kind = NoImage
+			f.Kind = ImagePullFailed
 		case waiting.Reason == "CrashLoopBackOff":
-			t.Kind, t.Detail = Crashing, t.Detail+ending(status.LastTerminationState.Terminated)
-		case ended != nil && ended.ExitCode != 0:
-			t.Kind, t.Detail = Crashing, "container "+status.Name+" has stopped"+ending(ended)
+			f.Kind, f.Detail = Crashing, f.Detail+describeExit(status.LastTerminationState.Terminated)
+		case terminated != nil && terminated.ExitCode != 0:
+			f.Kind, f.Detail = Crashing, "container "+status.Name+" has stopped"+describeExit(terminated)
 		case waiting.Reason != "" && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing":
-			t.Kind = CannotStart
+			f.Kind = CannotStart
 		default:
 			continue
 		}
-		return t
+		return f
 	}
-	return Trouble{}
+	return Failure{}
 }
 
 func imageOf(pod *v1.Pod, status v1.ContainerStatus) string {
@@ -108,9 +109,9 @@ func imageOf(pod *v1.Pod, status v1.ContainerStatus) string {
 	return status.Image
 }
 
-func ending(run *v1.ContainerStateTerminated) string {
-	if run == nil {
+func describeExit(terminated *v1.ContainerStateTerminated) string {
+	if terminated == nil {
 		return ""
 	}
-	return strings.TrimSpace(fmt.Sprintf("; its last run ended with code %d %s %.300s", run.ExitCode, run.Reason, run.Message))
+	return strings.TrimSpace(fmt.Sprintf("; its last run ended with code %d %s %.300s", terminated.ExitCode, terminated.Reason, terminated.Message))
 }

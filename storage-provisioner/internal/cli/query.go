@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+)
+
+// withoutClientLogs keeps client-go from logging the errors that it also returns.
+func withoutClientLogs(ctx context.Context) context.Context {
+	return klog.NewContext(ctx, klog.Logger{})
+}
+
+// queryFlags are the flags of doctor and volumes, which only read the cluster.
+type queryFlags struct {
+	namespaceFlags
+	output string
+	all    bool
+}
+
+func (q *queryFlags) addTo(flags *pflag.FlagSet) {
+	q.namespaceFlags.addTo(flags, "namespace to look in (default: the context's)")
+	flags.BoolVarP(&q.all, "all-namespaces", "A", false, "look in every namespace")
+	flags.StringVarP(&q.output, "output", "o", "text", "`format`: text or json")
+}
+
+func (q *queryFlags) validate(f *flagErrors) {
+	f.validateChoice("--output", &q.output, "text", "json")
+	if q.validateNamespace(f); q.namespace != "" && q.all {
+		f.add("give -n or -A, not both")
+	}
+}
+
+// readCluster reads the named resources, or all of them. It also sets q.namespace to the namespace to report on, or to
+// "" for all namespaces.
+func (q *queryFlags) readCluster(ctx context.Context, only ...string) (*clusterstate.State, error) {
+	config, err := q.config()
+	if err != nil {
+		return nil, err
+	}
+	q.namespace = q.namespaceOrDefault()
+	s, err := clusterstate.Read(withoutClientLogs(ctx), config, q.namespace, only...)
+	if q.all {
+		q.namespace = ""
+	}
+	return s, err
+}
+
+func (q *queryFlags) scope() string {
+	if q.namespace == "" {
+		return "in the cluster"
+	}
+	return "in namespace " + q.namespace
+}
+
+// suggestNamespaces names the namespaces that have claims, if the chosen namespace has none.
+func (q *queryFlags) suggestNamespaces(p *printer, s *clusterstate.State) {
+	others := map[string]bool{}
+	for _, claim := range s.Claims {
+		others[claim.Namespace] = true
+	}
+	if len(others) > 0 && q.namespace != "" && !others[q.namespace] {
+		p.line(span{"There are claims in " + text.Some(slices.Sorted(maps.Keys(others)), ", ") + "; use -n or -A.", plain})
+	}
+}
+
+func printGaps(p *printer, gaps []clusterstate.Gap) {
+	var reasons []string
+	resources := map[string][]string{}
+	for _, gap := range gaps {
+		if resources[gap.Reason] == nil {
+			reasons = append(reasons, gap.Reason)
+		}
+		if gap.Except != "" {
+			gap.Resource += " outside " + gap.Except
+		}
+		resources[gap.Reason] = append(resources[gap.Reason], gap.Resource)
+	}
+	for _, reason := range reasons {
+		p.line(span{"Could not see ", yellow}, span{strings.Join(resources[reason], ", ") + " (" + reason + ").", plain})
+	}
+}
+
+func (q *queryFlags) errClaimsForbidden() error {
+	return fmt.Errorf("you may not list the claims %s; choose a namespace of yours with -n, or ask for that right", q.scope())
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// flagErrors collects every mistake in a command line, so that the user sees them all at once.
+type flagErrors []string
+
+func (f *flagErrors) add(format string, args ...any) { *f = append(*f, fmt.Sprintf(format, args...)) }
+
+func (f *flagErrors) cleanRoots(roots *[]string) {
+	var err error
+	if *roots, err = volume.CleanRoots(*roots); err != nil {
+		f.add("%v", err)
+	}
+}
+
+// validateListenAddress rejects host names other than localhost, because the same address is used on every node.
+func (f *flagErrors) validateListenAddress(address *string) {
+	*address = strings.TrimSpace(*address)
+	host, port, _ := net.SplitHostPort(*address)
+	_, badPort := strconv.ParseUint(port, 10, 16)
+	if *address != "" && (badPort != nil || host != "" && host != "localhost" && net.ParseIP(host) == nil) {
+		f.add("--listen %s must be a port after a colon, such as :9810 for all addresses or 127.0.0.1:9810 for one", text.Quote(*address))
+	}
+}
+
+// validateChoice checks that value is one of choices, ignoring letter case and surrounding spaces, and normalises
+// value.
+func (f *flagErrors) validateChoice(flag string, value *string, choices ...string) {
+	switch folded := text.Fold(*value); {
+	case slices.Contains(choices, folded):
+		*value = folded
+	case folded == "":
+		f.add("%s must be one of %s", flag, strings.Join(choices, ", "))
+	default:
+		f.add("%s %s must be one of %s (the nearest is %s)", flag, text.Quote(*value), strings.Join(choices, ", "), text.Nearest(*value, choices))
+	}
+}
+
+func (f flagErrors) err() error {
+	if len(f) == 0 {
+		return nil
+	}
+	return usageError{errors.New(strings.Join(f, "; "))}
+}
+
+func verbNames(root *cobra.Command) (names []string) {
+	for _, verb := range root.Commands() {
+		if !verb.Hidden {
+			names = append(names, verb.Name())
+		}
+	}
+	return names
+}
+
+func rejectUnknownVerb(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	names := verbNames(root)
+	return usageError{fmt.Errorf("unknown verb %s (the nearest is %s); the verbs are %s", text.Quote(args[0]), text.Nearest(args[0], names), strings.Join(names, ", "))}
+}
+
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return usageError{fmt.Errorf("unexpected argument %s; %s takes only flags", text.Quote(args[0]), cmd.Name())}
+}
+
+func atMostOneClaim(cmd *cobra.Command, args []string) error {
+	if len(args) <= 1 {
+		return nil
+	}
+	return usageError{fmt.Errorf("unexpected argument %s; %s takes at most one CLAIM", text.Quote(args[1]), cmd.Name())}
+}
+
+// explainFlagError suggests the nearest flag for an unknown one. A mistake that follows --help is ignored.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if cmd.Flags().Changed("help") {
+		return pflag.ErrHelp
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names = append(names, flag.Name)
+		}
+	})
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && len(names) > 0 && unknown.GetSpecifiedShortnames() == "" {
+		err = fmt.Errorf("%w; the nearest is --%s", err, text.Nearest(unknown.GetSpecifiedName(), names))
+	}
+	return usageError{err}
+}

@@ -1,0 +1,46 @@
+package install
+
+import (
+	"context"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+)
+
+// state holds the objects from which install and uninstall decide what to do.
+type state struct {
+	clusterstate.State // only Nodes, Classes and Volumes are filled in
+
+	daemonSet      appsv1.DaemonSet // empty if the addon is not installed
+	hasMinikubePod bool
+}
+
+func (c *Cluster) readState(ctx context.Context) (s *state, err error) {
+	s = &state{}
+	if s.Nodes, err = list[v1.Node](ctx, c, nodesPath, &v1.NodeList{}, metav1.ListOptions{}); err != nil {
+		return s, err
+	}
+	if s.Classes, err = list[storagev1.StorageClass](ctx, c, classesPath, &storagev1.StorageClassList{}, metav1.ListOptions{}); err != nil {
+		return s, err
+	}
+	if s.Volumes, err = list[v1.PersistentVolume](ctx, c, volumesPath, &v1.PersistentVolumeList{}, metav1.ListOptions{}); err != nil {
+		return s, err
+	}
+	if _, err = c.read(ctx, daemonSetPath, &s.daemonSet); err != nil {
+		return s, err
+	}
+	s.hasMinikubePod, err = c.read(ctx, systemPath+"/pods/"+manifest.Name, &v1.Pod{})
+	return s, err
+}
+
+func (s *state) installedArgs() (args []string) {
+	for _, container := range s.daemonSet.Spec.Template.Spec.Containers {
+		args = append(args, container.Args...)
+	}
+	return args
+}

@@ -6,7 +6,7 @@ IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
 KILLS ?= 500
 FUZZTIME ?= 1m
-BENCH ?= Floor ScaleOfVolumes ScaleOfPods Doctor Measuring
+BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring
 OLDEST_KUBERNETES := 1.29.4
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
@@ -63,6 +63,7 @@ test: unit e2e e2e-oldest e2e-release arm64
 unit:
 	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs
 	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /e2e)
+	[ "$$(uname -s)" != Linux ] || go test -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
 
 arm64:
 	scripts/tools qemu

@@ -26,6 +26,7 @@ type proxy struct {
 	server  *httptest.Server
 	rule    atomic.Pointer[rule]
 	refused atomic.Int32
+	written atomic.Int64 // bytes in the bodies of calls, without the renewals of the locks
 
 	mu    sync.Mutex
 	calls []string // "METHOD path status"
@@ -82,6 +83,9 @@ func (f *fixture) newProxyFor(config *rest.Config) *proxy {
 			p.refused.Add(1)
 			http.Error(w, "refused by the test", status)
 			return
+		}
+		if r.Method != http.MethodPut || !strings.Contains(r.URL.Path, "/namespaces/kube-system/") {
+			p.written.Add(r.ContentLength)
 		}
 		forward.ServeHTTP(w, r)
 	}))

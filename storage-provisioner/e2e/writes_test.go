@@ -68,7 +68,7 @@ func TestTwentyAgentsWriteNoMoreThanOne(t *testing.T) {
 		}
 		c.deleteWorkloads()
 		c.awaitNoPVs()
-		time.Sleep(2 * time.Second) // for the events, which wait up to one
+		time.Sleep(2 * time.Second) // for the events, which are sent in the background
 		writes := first.writes()
 		maps.DeleteFunc(writes, func(call string, _ int) bool {
 			return slices.Contains([]string{"PUT leases", "PUT endpoints", "PATCH configmaps"}, call)

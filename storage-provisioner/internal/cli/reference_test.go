@@ -68,6 +68,7 @@ func TestReferenceListsWhatTheCodeHas(t *testing.T) {
 		"Verb":                         captures(`(?m)^  ([a-z]+) `, help),
 		"Parameter":                    volume.ParameterNames,
 		"Under `storage-provisioner/`": inSource(t, `= "storage-provisioner/([\w-]+)"`),
+		"Code":                         inSource(t, `\bCode\w+ +Code = "(\w+)"`),
 		"Reason":                       append(inSource(t, `\bReason\w+ += "(\w+)"`), "ProvisioningSucceeded"), // which only the library names
 	} {
 		var documented []string

@@ -35,14 +35,14 @@ func newLock(resource string, object metav1.Object, record resourcelock.LeaderEl
 	}
 }
 
-func locksIn(leases []coordinationv1.Lease, endpoints []v1.Endpoints) (locks []Lock) { //nolint:staticcheck // older provisioners use Endpoints as locks
-	for i, lease := range leases {
-		locks = append(locks, newLock(Leases, &leases[i], *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)))
+func locksIn(leases []*coordinationv1.Lease, endpoints []*v1.Endpoints) (locks []Lock) { //nolint:staticcheck // older provisioners use Endpoints as locks
+	for _, lease := range leases {
+		locks = append(locks, newLock(Leases, lease, *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)))
 	}
-	for i, object := range endpoints {
+	for _, object := range endpoints {
 		var record resourcelock.LeaderElectionRecord
 		if json.Unmarshal([]byte(object.Annotations[resourcelock.LeaderElectionRecordAnnotationKey]), &record) == nil {
-			locks = append(locks, newLock(Endpoints, &endpoints[i], record))
+			locks = append(locks, newLock(Endpoints, object, record))
 		}
 	}
 	return locks

@@ -100,7 +100,7 @@ func Read(ctx context.Context, config *rest.Config, namespace string, only ...st
 	}
 	s.Now = ptr.Deref(serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
-	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning), locksIn(values(leases), values(endpoints))
+	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning), locksIn(leases, endpoints)
 	return &s, nil
 }
 
@@ -156,9 +156,3 @@ func (c clockReader) RoundTrip(request *http.Request) (*http.Response, error) {
 func (c clockReader) WrappedRoundTripper() http.RoundTripper { return c.next }
 
 // values adapts a list to locksIn, which takes its objects by value.
-func values[T any](pointers []*T) (items []T) {
-	for _, item := range pointers {
-		items = append(items, *item)
-	}
-	return items
-}

@@ -13,6 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -80,7 +81,7 @@ func (l *leader) watch(ctx context.Context) {
 		l.queue.Add(task{claimTask, pv.Claim.Key()})
 	})
 	kube.Notify(ctx, l.pods, func(pod *v1.Pod) {
-		if isAgent(pod) {
+		if manifest.IsAgentPod(pod) {
 			l.queue.Add(task{})
 		}
 		for _, key := range claimKeys(pod) {

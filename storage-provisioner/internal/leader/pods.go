@@ -25,7 +25,7 @@ func newPodInformer(api *kube.API) kube.Informer {
 		Indexers: cache.Indexers{
 			byClaim: kube.Index(claimKeys),
 			byAgentNode: kube.Index(func(pod *v1.Pod) []string {
-				if isAgent(pod) {
+				if manifest.IsAgentPod(pod) {
 					return []string{pod.Spec.NodeName}
 				}
 				return nil
@@ -44,10 +44,6 @@ func isRelevant(obj runtime.Object) bool {
 func trimPod(pod *v1.Pod) *v1.Pod {
 	pod.Annotations, pod.Spec, pod.Status = nil, v1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}, v1.PodStatus{}
 	return pod
-}
-
-func isAgent(pod *v1.Pod) bool {
-	return pod.Namespace == manifest.Namespace && pod.Labels[manifest.NameLabel] == manifest.Name
 }
 
 // claimKeys returns the namespace/name of each claim that a pod still needs.

@@ -115,6 +115,11 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 		case agent.Away:
 			c.say("The agent on node %s is not running, so its list may be out of date.", node)
 		}
+		for _, disk := range agent.Inventory.Disks {
+			if disk.Problem.Code == volume.CodeRootFailed {
+				c.say("The list of node %s may lack what is in one of its roots. %s", node, disk.Problem.Cause)
+			}
+		}
 		agents = append(agents, agent)
 	}
 	s.inventories = agents.Inventories(s.Volumes)

@@ -29,6 +29,7 @@ const (
 	CodeNoFreePath       Code = "NoFreePath"
 	CodeDirectoryMissing Code = "DirectoryMissing"
 	CodeRecordUnreadable Code = "RecordUnreadable"
+	CodeRecordMismatch   Code = "RecordMismatch"
 	CodeDataInUse        Code = "DataInUse"
 	CodeOverRequest      Code = "OverRequest"
 	CodeLargerThanDisk   Code = "LargerThanDisk"

@@ -48,15 +48,15 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 		return kube.ReasonDirectoryMissing, volume.Problemf(volume.CodeDirectoryMissing, "The directory %q of volume %s is gone, and is not made again empty.", f.pv.Dir, f.name).
 			WithCure("Put it back from a backup; or, if the data is lost, delete the claim and make it again.")
 	case BeingCloned:
-		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "A clone is yet to be copied from this volume.").
-			WithCure("The data is kept until that clone is Bound or deleted.")
+		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "The volume is kept, because a clone is yet to be copied from it.").
+			WithCure("It is reclaimed once that clone is Bound or deleted.")
 	case UsedByOtherPV:
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "PV %s points at %q, which overlaps this volume.", f.other.Name, f.other.Dir).
 			WithCure("The data is kept until that PV is deleted.")
 	case BadRecord:
 		return kube.ReasonRecordUnreadable, volume.Problemf(volume.CodeRecordUnreadable, "The volume works, but cannot be reclaimed, cloned or restored: %v.", f.recordErr)
 	case PathMismatch:
-		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeOutsideRoots, "The PV points at %q but its record at %q, so nothing is removed.", f.pv.Dir, f.root.Path+"/"+f.record.Path).
+		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeRecordMismatch, "The PV points at %q but its record at %q, so nothing is removed.", f.pv.Dir, f.root.Path+"/"+f.record.Path).
 			WithCure("Delete the PV; the data then stays as an orphan, which can be restored or discarded.")
 	case CannotFinalize:
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeMissingRights, "The PV is held only by a finalizer that the full addon put there, and %s.", stockRights).

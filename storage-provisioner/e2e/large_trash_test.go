@@ -75,7 +75,7 @@ func (f *fixture) findsEveryTrashedVolume(start func()) {
 func TestLargeTrashIsSearchedByTheAgentUnderStockRights(t *testing.T) {
 	f := newFixture(t)
 	f.findsEveryTrashedVolume(func() { f.start() })
-	f.wantText(strings.Join(f.volumes().Notes, " "), "incomplete")
+	f.wantText(strings.Join(f.volumes().Notes, " "), "leaves out the oldest", "by asking the agent")
 
 	// The lock still lists the orphan, which is not the newest volume of that name.
 	f.deleted(f.pvOf("db"))

@@ -154,10 +154,11 @@ func TestReuse(t *testing.T) {
 	f.plant(f.path("plain"), "the host's")
 	f.must(os.Chmod(f.path("plain"), 0o751))
 	f.start()
+	var last *pv
 	for range 2 {
-		volume := f.bound(f.claim("plain", inClass("reuse")))
-		f.wantData(dirOf(volume), "the host's")
-		f.deleted(volume)
+		last = f.bound(f.claim("plain", inClass("reuse")))
+		f.wantData(dirOf(last), "the host's")
+		f.deleted(last)
 	}
 	if info, err := os.Stat(f.path("plain")); err != nil || info.Mode().Perm() != 0o751 {
 		t.Fatalf("got %v, %v", info, err)
@@ -165,8 +166,8 @@ func TestReuse(t *testing.T) {
 	// Neither a stranded PV nor a discard can remove it, and a class without reuse does not get it.
 	f.awaitGone(f.strandedPV(f.path("plain")))
 	f.filled("plain")
-	listed := f.awaitListed("plain", "Orphaned")
-	f.refused([]string{"discard", listed.Volume, "--yes"}, "never removed")
+	f.await("the orphan is listed under its last PV's name", func() bool { return f.awaitListed("plain", "Orphaned").Volume == last.Name })
+	f.refused([]string{"discard", last.Name, "--yes"}, "never removed")
 	f.wantData(f.path("plain"), "the host's")
 
 	held := f.filled("held", inClass("keep"))
@@ -176,5 +177,5 @@ func TestReuse(t *testing.T) {
 	f.deletePV(held)
 	f.wantData(dirOf(f.bound(claim)), "held")
 	f.filled("fresh", inClass("reuse"))
-	f.keep(f.path("plain"), f.record("volumes", listed.Volume), f.path("held"), f.record("volumes", nameFor(claim)))
+	f.keep(f.path("plain"), f.record("volumes", last.Name), f.path("held"), f.record("volumes", nameFor(claim)))
 }

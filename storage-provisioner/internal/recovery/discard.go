@@ -49,8 +49,7 @@ func (c *Cluster) Discard(ctx context.Context, t Target, timeout time.Duration, 
 			return fmt.Errorf("%s was restored meanwhile, as PV %s, so nothing was discarded", left.Volume, pv.Name)
 		}
 	}
-	c.say("%s is no longer in the trash or an orphan, so there is nothing left to discard.", left.Volume)
-	return nil
+	return fmt.Errorf("%s is no longer in the trash or an orphan, so nothing was discarded; `storage-provisioner volumes -A` lists what there is", left.Volume)
 }
 
 func (s snapshot) pickForDiscard(q nodeapi.Query) (nodeapi.Located, error) {

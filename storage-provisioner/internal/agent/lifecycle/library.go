@@ -24,10 +24,11 @@ const libraryTimeout = 15 * time.Second
 // ErrNotNow means that Decide no longer chooses the step that the library was asked to take.
 var ErrNotNow = errors.New("the volume or its claim has changed")
 
-// IsPopulated reports whether the library has been asked to create a volume's PV.
-func (r *Reconciler) IsPopulated(name string) bool {
-	_, populated := r.populated.Get(name)
-	return populated
+// PopulatedClaim returns the claim of a volume whose PV the library has been asked to create, or nil.
+func (r *Reconciler) PopulatedClaim(name string) *volume.Claim {
+	value, _ := r.populated.Get(name)
+	claim, _ := value.(*volume.Claim)
+	return claim
 }
 
 // NewPV returns the PV for a populated volume. Its only error is ErrNotNow.
@@ -41,7 +42,7 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	if Decide(f.Observed).Step == CreatePV {
 		record, err := f.store.PreparePV(name)
 		if err == nil {
-			r.populated.Set(name, true, libraryTimeout)
+			r.populated.Set(name, f.claim, libraryTimeout)
 			return r.describePV(f, record), nil
 		} else if !errors.Is(err, store.ErrNoRecord) {
 			r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.root.Explain(err))

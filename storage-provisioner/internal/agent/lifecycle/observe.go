@@ -57,7 +57,7 @@ func (r *Reconciler) observe(p *pass) *facts {
 	switch {
 	case r.Populator.IsCopying(f.name):
 		f.Progress = Copying
-	case f.pv == nil && r.IsPopulated(f.name):
+	case f.pv == nil && r.PopulatedClaim(f.name) != nil:
 		f.Progress = Populated
 	case r.Roots.IsCloneSource(f.name):
 		f.Progress = CloneSource

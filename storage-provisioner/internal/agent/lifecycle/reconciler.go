@@ -65,7 +65,7 @@ type Reconciler struct {
 	library   Library
 	queue     *kube.Queue[string]
 	locks     keymutex.KeyMutex
-	populated *utilcache.Expiring // the volumes that the library has been asked to create a PV for
+	populated *utilcache.Expiring // the claims that the library has been asked to create a PV for, by PV name
 }
 
 // NewReconciler returns a reconciler that queues volumes at once, and works on them in Run.
@@ -162,7 +162,7 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 	f.order.Root, f.order.Phase, f.order.Record = f.root, f.Record, f.record
 	done, retryAfter, err := r.Populator.Populate(ctx, f.order)
 	if done {
-		r.populated.Set(f.name, true, libraryTimeout)
+		r.populated.Set(f.name, f.claim, libraryTimeout)
 		r.library.QueueCreate(f.claim.UID)
 		retryAfter = libraryTimeout
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 	"time"
 
@@ -79,7 +80,7 @@ func (m *Meter) get(name string) measurement {
 	return m.byName[name]
 }
 
-// names returns the names of the measurements for which wanted holds.
+// names returns the sorted names of the measurements for which wanted holds.
 func (m *Meter) names(wanted func(measurement) bool) (names []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -88,6 +89,7 @@ func (m *Meter) names(wanted func(measurement) bool) (names []string) {
 			names = append(names, name)
 		}
 	}
+	slices.Sort(names)
 	return names
 }
 

@@ -6,6 +6,7 @@ package monitor
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -45,7 +46,8 @@ type Tracker struct {
 // Run tracks changes until ctx ends.
 func (t *Tracker) Run(ctx context.Context) {
 	t.checkDisks()
-	for _, name := range t.rescan() {
+	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
+	for _, name := range slices.Sorted(slices.Values(t.rescan())) {
 		t.update(name)
 	}
 	close(t.Inventory.Ready)

@@ -27,7 +27,7 @@ const workers = 32
 
 // Volumes is the part of lifecycle.Reconciler that answers the library.
 type Volumes interface {
-	IsPopulated(name string) bool
+	PopulatedClaim(name string) *volume.Claim
 	NewPV(name string) (*v1.PersistentVolume, error)
 	SavePV(ctx context.Context, name string, claim *v1.ObjectReference) error
 	CheckDelete(ctx context.Context, name string) error
@@ -115,8 +115,7 @@ func (p *Provisioner) call(ctx context.Context, work func() error) error {
 // second kind for its ProvisioningSucceeded event.
 func (p *Provisioner) claimWithUID(uid string) any {
 	name := volume.NameForUID(types.UID(uid))
-	claim, populated := p.caches.WaitingClaim(name), p.volumes.IsPopulated(name)
-	if claim != nil && populated {
+	if claim := p.volumes.PopulatedClaim(name); claim != nil {
 		return p.assumeProvisionerAnnotation(claim)
 	}
 	if pv := p.caches.PV(name); pv != nil {

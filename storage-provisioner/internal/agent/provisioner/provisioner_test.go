@@ -17,10 +17,13 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// answering is a reconciler that has populated every volume, and answers every call with err.
-type answering struct{ err error }
+// answering is a reconciler that has populated the volume of claim, and answers every other call with err.
+type answering struct {
+	claim *volume.Claim
+	err   error
+}
 
-func (answering) IsPopulated(string) bool                                     { return true }
+func (a answering) PopulatedClaim(string) *volume.Claim                       { return a.claim }
 func (a answering) NewPV(string) (*v1.PersistentVolume, error)                { return nil, a.err }
 func (a answering) SavePV(context.Context, string, *v1.ObjectReference) error { return a.err }
 func (a answering) CheckDelete(context.Context, string) error                 { return a.err }
@@ -38,7 +41,7 @@ func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
 		"not wanted": {t.Context(), lifecycle.ErrNotNow, true},
 		"stopping":   {stopped, nil, true},
 	} {
-		err := (&Provisioner{volumes: answering{c.answer}}).Delete(c.ctx, &v1.PersistentVolume{})
+		err := (&Provisioner{volumes: answering{err: c.answer}}).Delete(c.ctx, &v1.PersistentVolume{})
 		if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored != c.ignored || !ignored && !errors.Is(err, c.answer) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -52,11 +55,13 @@ func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
 
 func TestTheLibrarySeesAnAnnotatedCopyOfAClaim(t *testing.T) {
 	n := agenttest.NewNode(t, false)
-	p := &Provisioner{volumes: answering{}, caches: n.View.Caches}
+	p := &Provisioner{caches: n.View.Caches}
 	cached := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = nil })
+	p.volumes = answering{claim: cached}
 	if seen := p.claimWithUID(string(cached.UID)).(*v1.PersistentVolumeClaim); !volume.Annotated(seen) || volume.Annotated(cached.Waiting) {
 		t.Errorf("the library sees %v, and the cache has %v", seen.Annotations, cached.Waiting.Annotations)
 	}
+	p.volumes = answering{}
 	if unknown := p.claimWithUID("unknown"); unknown != nil {
 		t.Errorf("got %v", unknown)
 	}

@@ -88,6 +88,7 @@ func TestLargeTrashIsSearchedByTheAgentUnderStockRights(t *testing.T) {
 
 func TestAddonPublishesALargeTrashInShards(t *testing.T) {
 	c := newAddon(t, node("n1"))
+	c.hosts["n1"], c.roots = "", []string{c.root} // the agent runs with no sandbox
 	c.install()
 	through := c.newProxyFor(c.agentConfig())
 	through.apply(passAll)

@@ -69,7 +69,9 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	informers := append(p.rights.Informers(), p.view.Claims, p.view.Volumes, p.view.Classes)
-	if kube.Start(ctx, informers...); !kube.WaitForSync(ctx, informers...) {
+	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
+	defer stopCaching()
+	if kube.Start(caching, informers...); !kube.WaitForSync(ctx, informers...) {
 		return nil
 	}
 	klog.InfoS("Watching claims", "node", cmp.Or(node.Name, "unknown"), "roots", node.Roots)

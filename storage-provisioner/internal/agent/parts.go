@@ -64,12 +64,17 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	return p, nil
 }
 
-// run returns when every part has stopped. The locks are released last, after all work on volumes.
+// run returns when every part has stopped. They stop in order: first the work on volumes, then the
+// tracker, so that the last inventory has all of that work, and then the locks are released.
 func (p *parts) run(ctx context.Context, api *kube.API) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	reconciler, tracker := p.reconciler, p.tracker
 	library := provisioner.New(ctx, api.Core, p.view.Caches, reconciler)
+	// No volume is reconciled before the records of all roots are known.
+	for _, root := range tracker.Roots.All {
+		root.Check()
+	}
 	p.rights.LoadInventory()
 	p.view.Watch(ctx, p.rights.MayServe, func(name string) {
 		reconciler.Enqueue(name)
@@ -85,7 +90,6 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 		reconciler.Run(ctx, library)
 		reconciler.Populator.Wait()
 	})
-	working.Go(func() { tracker.Run(ctx) })
 	working.Go(func() {
 		answerRequests(ctx, p.mailbox, tracker.Inventory, func(name string) error { return tracker.Leftovers.Discard(ctx, name, p.rights.MayServe) })
 	})
@@ -99,13 +103,20 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 			})
 		})
 	}
-	untilWorkEnds, workEnded := context.WithCancel(context.WithoutCancel(ctx))
-	go func() {
-		working.Wait()
-		workEnded()
-	}()
-	err := p.rights.Run(untilWorkEnds)
+	workEnded := doneAfter(working.Wait)
+	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
+	err := p.rights.Run(trackerEnded)
 	stop()
-	<-untilWorkEnds.Done()
+	<-trackerEnded.Done()
 	return err
+}
+
+// doneAfter runs work in the background, and returns a context that ends when work returns.
+func doneAfter(work func()) context.Context {
+	ctx, done := context.WithCancel(context.Background())
+	go func() {
+		defer done()
+		work()
+	}()
+	return ctx
 }

@@ -45,7 +45,7 @@ func (a *API) Publish(ctx context.Context, seen, wanted *v1.ConfigMap) error {
 		defer cancel()
 		_, err := client.Create(ctx, wanted, metav1.CreateOptions{})
 		return err
-	} else if IsPublished(seen, wanted) {
+	} else if isPublished(seen, wanted) {
 		return nil
 	}
 	annotations := changes(seen.Annotations, wanted.Annotations)
@@ -58,8 +58,8 @@ func (a *API) Publish(ctx context.Context, seen, wanted *v1.ConfigMap) error {
 	return Patch(ctx, client, seen, Fields{"metadata": metadata, "data": changes(seen.Data, wanted.Data)})
 }
 
-// IsPublished reports whether Publish has nothing to write.
-func IsPublished(seen, wanted *v1.ConfigMap) bool {
+// isPublished reports whether Publish has nothing to write.
+func isPublished(seen, wanted *v1.ConfigMap) bool {
 	return seen != nil && len(changes(seen.Data, wanted.Data))+len(changes(seen.Labels, wanted.Labels)) == 0 &&
 		(wanted.Annotations == nil || maps.Equal(seen.Annotations, wanted.Annotations)) &&
 		slices.EqualFunc(seen.OwnerReferences, wanted.OwnerReferences, func(a, b metav1.OwnerReference) bool { return a.UID == b.UID })

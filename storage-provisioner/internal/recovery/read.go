@@ -116,7 +116,7 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 			c.say("The agent on node %s is not running, so its list may be out of date.", node)
 		}
 		for _, disk := range agent.Inventory.Disks {
-			if disk.Problem.Code == volume.CodeRootFailed {
+			if disk.Problem.Code != "" && disk.Problem.Code != volume.CodeRootFull {
 				c.say("The list of node %s may lack what is in one of its roots. %s", node, disk.Problem.Cause)
 			}
 		}

@@ -71,9 +71,9 @@ func exchange[T metav1.Object](ctx context.Context, client objectClient[T], name
 	})
 	switch {
 	case err != nil && ctx.Err() != nil:
-		err = errors.New("interrupted, and the request is withdrawn")
+		err = errors.New("interrupted; the request is withdrawn unless the agent has already taken it")
 	case wait.Interrupted(err):
-		err = fmt.Errorf("the agent has not answered in %v, and the request is withdrawn; its log may say why", timeout)
+		err = fmt.Errorf("the agent has not answered in %v; the request is withdrawn unless the agent has already taken it, and its log may say why", timeout)
 	}
 	return result, err
 }

@@ -158,7 +158,7 @@ func maintain(o Observed) Action {
 		return Action{Step: Nothing}
 	case o.PV == PVDeleting && finalizerIsObsolete:
 		return Action{Warn, CannotFinalize}
-	case o.Location == cluster.OtherRoot:
+	case o.Location == cluster.OtherRoot && o.Disk != RootFailed:
 		return Action{Warn, RootChanged}
 	case o.Phase == Bound && o.RootID == SameRootID && o.Disk == DirectoryMissing:
 		return Action{Warn, NothingAtPath}

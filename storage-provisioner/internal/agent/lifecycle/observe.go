@@ -127,8 +127,9 @@ func (r *Reconciler) observeOrder(f *facts) ClaimState {
 		return ClaimWaiting
 	}
 	// The controller manager annotates a claim once no existing PV fits it. Its writes are
-	// rate-limited, so we wait for the annotation only when a PV might fit.
-	if !volume.Annotated(claim) && r.View.ExistingPVMayFit(claim) {
+	// rate-limited, so we wait for the annotation only when a PV might fit. A clone or a restore
+	// always waits for it in the populator, which may have to select the node first.
+	if !volume.Annotated(claim) && !volume.HasOrigin(claim) && r.View.ExistingPVMayFit(claim) {
 		return ClaimWaiting
 	}
 	switch f.order, f.refusal = populate.NewOrder(f.claim, class, r.Rights.Node()); {
@@ -215,8 +216,12 @@ func (r *Reconciler) observeRecord(f *facts) {
 		return
 	}
 	switch f.record, f.recordErr = f.store.Record(f.name); {
-	case errors.Is(f.recordErr, store.ErrNoRecord):
-		f.Record = store.NoRecord // it was removed by hand
+	case errors.Is(f.recordErr, store.ErrNoRecord): // it was removed by hand
+		if f.recordErr = nil; f.Record.Uncommitted() {
+			f.RecordState = RecordObsolete
+		} else {
+			f.Record = store.NoRecord
+		}
 	case roots.IsUnreadable(f.recordErr):
 		f.RecordState = RecordUnreadable
 	case f.recordErr != nil:

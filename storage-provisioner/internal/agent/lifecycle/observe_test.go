@@ -12,7 +12,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -59,8 +58,7 @@ func TestObserve(t *testing.T) {
 			with(bound, at(cluster.OtherRoot), otherRootID, record(store.NoRecord), disk(DirectoryMissing))},
 	} {
 		n := agenttest.NewNode(t, false)
-		r := NewReconciler(Config{View: n.View, Roots: n.Roots, Rights: leading{n.Node}, Populator: populate.New(populate.Config{})})
-		t.Cleanup(r.queue.ShutDown)
+		r := newReconciler(n)
 		pv := n.Bound("db")
 		c.change(n, pv)
 		if got := r.observe(&pass{name: pv.Name}).Observed; got != c.want {

@@ -100,7 +100,7 @@ const (
 	RecordStale                      // the claim's size, labels or retention have changed
 	RecordOtherNamespace             // the PV has been bound to a claim in another namespace
 	RecordOtherPath                  // the PV points at another directory
-	RecordObsolete                   // the volume was begun with other data than its claim can now get
+	RecordObsolete                   // an uncommitted volume cannot become what its claim asks for, or has lost its record
 	RecordUnreadable                 // the record is damaged, or in a newer format
 )
 

@@ -137,8 +137,7 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	case Commit, RollBack, DropRecord:
 		return true, r.endUncommitted(f, action.Step)
 	case UpdateRecord:
-		p.triedUpdate, p.updateErr = true, f.root.Explain(f.store.UpdateClaim(f.name, r.View.CurrentClaim(f.pv, f.record.Claim)))
-		return p.updateErr == nil || f.RecordState == RecordStale, nil
+		return r.updateRecord(p, f)
 	case Trash, TrashUnrecorded, Release:
 		return true, r.reclaim(p, action)
 	case CreatePV:
@@ -159,7 +158,7 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 
 func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 	r.populated.Delete(f.name)
-	f.order.Root, f.order.Phase, f.order.Record = f.root, f.Record, f.record
+	f.order.Root, f.order.Phase, f.order.Record, f.order.Err = f.root, f.Record, f.record, cmp.Or(f.rootErr, f.recordErr)
 	done, retryAfter, err := r.Populator.Populate(ctx, f.order)
 	if done {
 		r.populated.Set(f.name, f.claim, libraryTimeout)
@@ -182,6 +181,15 @@ func (r *Reconciler) endUncommitted(f *facts, step Step) error {
 	}
 	defer f.root.ScheduleSweep()
 	return f.root.Explain(f.store.RollBack(f.name))
+}
+
+// updateRecord lets the pass go on after a failure, unless the record names the wrong namespace.
+func (r *Reconciler) updateRecord(p *pass, f *facts) (again bool, err error) {
+	f.rootErr = f.store.UpdateClaim(f.name, r.View.CurrentClaim(f.pv, f.record.Claim))
+	if p.triedUpdate, p.updateErr = true, f.root.Explain(f.rootErr); f.rootErr != nil && f.RecordState == RecordOtherNamespace {
+		return false, r.report(f, Action{Retry, RootUnusable})
+	}
+	return true, nil
 }
 
 // reclaim decides again under the lock that orders all changes of ownership. Otherwise two PVs on

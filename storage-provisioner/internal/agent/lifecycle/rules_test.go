@@ -15,7 +15,8 @@ import (
 )
 
 // brokenRule returns the rule in docs/data-safety.md that an action would break, or "".
-func brokenRule(o *Observed, step Step) string {
+func brokenRule(o *Observed, action Action) string {
+	step := action.Step
 	releasedForDeletion := o.PV != NoPV && o.Phase == Released && o.DeletePolicy
 	hasItsPV := o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending
 	isLost := o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending
@@ -82,6 +83,10 @@ func brokenRule(o *Observed, step Step) string {
 		case step == RemoveFinalizer && o.DeletePolicy && o.Phase != Unbound && !o.Reclaimed:
 			return "the finalizer stays until the data is reclaimed"
 		}
+	case Warn:
+		if action.Why == RootChanged && o.Disk == RootFailed {
+			return "a root that cannot be opened has no ID to compare"
+		}
 	case Nothing, ForgetPV:
 		switch {
 		case o.Progress == Copying, o.Role == Standby && step == Nothing:
@@ -141,7 +146,7 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 			o.PV, o.Phase, o.Location, o.RootID = p.PV, p.Phase, p.Location, p.RootID
 			o.DeletePolicy, o.Finalizer, o.NamesNode, o.Reclaimed = p.DeletePolicy, p.Finalizer, p.NamesNode, p.Reclaimed
 			action := Decide(o)
-			if rule := brokenRule(&o, action.Step); rule != "" {
+			if rule := brokenRule(&o, action); rule != "" {
 				if !t.Failed() {
 					t.Errorf("%v for %+v breaks the rule: %s", action, o, rule)
 				}

@@ -30,6 +30,16 @@ func NewInventory(node string) *Inventory {
 	return &Inventory{Changed: make(chan struct{}, 1), Ready: make(chan struct{}), header: nodeapi.Inventory{Node: node}, ledger: nodeapi.NewLedger()}
 }
 
+// IsReady reports whether Ready is closed.
+func (i *Inventory) IsReady() bool {
+	select {
+	case <-i.Ready:
+		return true
+	default:
+		return false
+	}
+}
+
 // Edit calls change with the ledger, under the inventory's lock.
 func (i *Inventory) Edit(change func(*nodeapi.Ledger)) {
 	i.mu.Lock()

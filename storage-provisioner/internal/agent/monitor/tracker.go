@@ -43,7 +43,7 @@ type Tracker struct {
 	Rescans chan struct{}
 }
 
-// Run tracks changes until ctx ends.
+// Run tracks changes until ctx ends, and then applies those that are still queued.
 func (t *Tracker) Run(ctx context.Context) {
 	t.checkDisks()
 	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
@@ -59,7 +59,7 @@ func (t *Tracker) Run(ctx context.Context) {
 	running.Go(func() { wait.Until(t.checkDisks, roots.CheckPeriod, ctx.Done()) })
 	running.Go(func() { t.rescanNowAndThen(ctx) })
 	context.AfterFunc(ctx, t.Changes.ShutDown)
-	for name, stopped := t.Changes.Get(); !stopped && ctx.Err() == nil; name, stopped = t.Changes.Get() {
+	for name, stopped := t.Changes.Get(); !stopped; name, stopped = t.Changes.Get() {
 		t.update(name)
 		t.Changes.Done(name)
 	}

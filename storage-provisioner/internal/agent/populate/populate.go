@@ -45,10 +45,12 @@ type Order struct {
 	Request volume.Request
 	node    volume.Node
 
-	// These describe an earlier attempt, unless Phase is store.NoRecord.
+	// Root has the record of an earlier attempt, or is the class's root for a claim that is neither a
+	// clone nor a restore. Otherwise it is nil.
 	Root   *roots.Root
 	Phase  store.Phase
 	Record store.Record
+	Err    error // why Root or Record cannot be read
 }
 
 // NewOrder checks a claim that needs a volume. Its error is a Problem.
@@ -122,7 +124,9 @@ func (p *Populator) sourceOf(o Order) Source {
 // Populate takes the next step for a claim. After an error, or after retryAfter if that is not zero, call it again.
 func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfter time.Duration, err error) {
 	began := time.Now()
-	done, err = p.sourceOf(o).Fill(ctx, o)
+	if err = o.Root.Explain(o.Err); err == nil {
+		done, err = p.sourceOf(o).Fill(ctx, o)
+	}
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
 	case done:

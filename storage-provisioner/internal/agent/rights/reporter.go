@@ -26,9 +26,10 @@ const (
 	reportPause = 100 * time.Millisecond
 	// inventoryPause lets changes to the inventory share a write. It is well within nodeapi.InventoryLag.
 	inventoryPause = 500 * time.Millisecond
-	// shardsAtOnce lets the agent answer the leader and the commands while it has many shards to write.
-	shardsAtOnce = 50
-	stopTimeout  = 2 * time.Second
+	// shardTime is how long the agent writes shards before it reports that the inventory is incomplete.
+	// With inventoryPause, it must be within nodeapi.InventoryLag, after which readers trust the inventory.
+	shardTime   = 300 * time.Millisecond
+	stopTimeout = 2 * time.Second
 )
 
 // reporter publishes an agent's report and inventory, and tells the readiness probe whether that works.
@@ -132,21 +133,17 @@ func (r *reporter) publish(ctx context.Context, node *v1.Node) error {
 }
 
 func (r *reporter) publishShards(ctx context.Context, node *v1.Node) (complete bool, err error) {
-	for written := 0; written < shardsAtOnce; {
+	for began := time.Now(); time.Since(began) < shardTime; {
 		number, shard, found := r.inventory.TakeChangedShard()
 		if !found {
 			return true, nil
 		}
 		wanted := nodeapi.ShardConfigMap(node, number, shard.Encode())
 		seen := kube.Get[v1.ConfigMap](r.shards, nodeapi.CacheKey(wanted.Name))
-		if kube.IsPublished(seen, wanted) {
-			continue
-		}
 		if err = r.api.Publish(ctx, seen, wanted); err != nil {
 			r.inventory.Edit(func(ledger *nodeapi.Ledger) { ledger.MarkChanged(number) })
 			break
 		}
-		written++
 	}
 	if err == nil || kube.IsStaleWrite(err) {
 		kube.Wake(r.wake)
@@ -163,10 +160,14 @@ func (r *reporter) setReady(ready bool) error {
 	return nil
 }
 
-// reportStopped names no resource version, because the cache has stopped and the state is true whatever was written last.
+// reportStopped first publishes the last changes, since commands go on reading a stopped agent's inventory.
 func (r *reporter) reportStopped(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
+	if r.inventory.IsReady() {
+		_ = r.publish(ctx, r.ownNode()) // commands say that a stopped agent's list may be out of date
+	}
+	// This names no resource version, because the state is true whatever was written last.
 	report := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: nodeapi.ReportName(r.node.Name)}}
 	if err := kube.Patch(ctx, r.api.Core.ConfigMaps(nodeapi.Namespace), report, kube.Fields{"data": kube.Fields{nodeapi.StateKey: nodeapi.Stopped}}); err != nil {
 		klog.V(1).InfoS("Could not tell the leader of the stop", "err", err)

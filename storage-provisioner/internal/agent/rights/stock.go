@@ -25,11 +25,8 @@ type stock struct {
 // the only object that it may write, so the inventory and the mailbox are in the lock's annotations.
 func NewStock(c Config) Rights {
 	return stock{node: c.Node, Stock: election.NewStock(c.API, c.identity(), c.RequeueAll, func(annotations map[string]string) func() {
-		select {
-		case <-c.Inventory.Ready:
+		if delete(annotations, nodeapi.LockAnnotation); c.Inventory.IsReady() {
 			annotations[nodeapi.LockAnnotation] = c.Inventory.Bounded()
-		default:
-			delete(annotations, nodeapi.LockAnnotation)
 		}
 		return c.Mailbox.Exchange(annotations)
 	})}

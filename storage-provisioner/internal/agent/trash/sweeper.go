@@ -5,6 +5,7 @@ package trash
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -59,15 +60,14 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 	}
 	all := opened.Trashed()
 	var unreadable []error
-	// kept is what may be purged early, oldest first. That leaves out what a claim is waiting to restore.
-	kept, wanted := all[:0], s.namesToRestore()
+	kept := all[:0]
 	for _, item := range all {
 		switch {
 		case item.Err != nil:
 			unreadable = append(unreadable, item.Err)
 		case s.Catalog.describe(s.Root, item).expired():
 			s.discard(opened, item)
-		case !wanted[[2]string{item.Claim.Namespace, item.Claim.Name}] && !wanted[[2]string{item.Claim.Namespace, item.Volume}]:
+		default:
 			kept = append(kept, item)
 		}
 	}
@@ -76,7 +76,8 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 		s.purge(ctx, opened)
 	}
 	need := s.Root.TakeRoomRequest()
-	for ; len(kept) > 0 && ctx.Err() == nil; kept = kept[1:] {
+	// A purge can take minutes, so the waiting claims are looked up again after each one.
+	for kept = s.notWanted(kept); len(kept) > 0 && ctx.Err() == nil; kept = s.notWanted(kept[1:]) {
 		why := s.whyEarly(opened, kept, need)
 		if why == "" {
 			break
@@ -90,13 +91,15 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 	return len(all)
 }
 
-// namesToRestore returns each namespace and name that a waiting claim asks to restore.
-func (s *Sweeper) namesToRestore() map[[2]string]bool {
+// notWanted returns the items that no claim is waiting to restore. Only those may be purged early.
+func (s *Sweeper) notWanted(items []store.Leftover) []store.Leftover {
 	wanted := map[[2]string]bool{}
 	for _, claim := range s.Catalog.View.WaitingClaims() {
 		wanted[[2]string{claim.Namespace, volume.OriginOf(claim.Waiting).Restore}] = true
 	}
-	return wanted
+	return slices.DeleteFunc(items, func(item store.Leftover) bool {
+		return wanted[[2]string{item.Claim.Namespace, item.Claim.Name}] || wanted[[2]string{item.Claim.Namespace, item.Volume}]
+	})
 }
 
 func (s *Sweeper) sum(items []store.Leftover) (total safefs.Usage) {

@@ -1,0 +1,111 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func newReconciler(n *agenttest.Node) *Reconciler {
+	operations := monitor.NewOperations(prometheus.NewRegistry())
+	r := NewReconciler(Config{
+		View: n.View, Roots: n.Roots, Rights: leading{n.Node}, Events: n.Events, Operations: operations,
+		Populator: populate.New(populate.Config{View: n.View, Roots: n.Roots, Events: n.Events, Operations: operations}),
+	})
+	n.Cleanup(r.queue.ShutDown)
+	return r
+}
+
+// stepConfirmed takes one step as if the API server had just confirmed what the cache shows.
+func (r *Reconciler) stepConfirmed(t *testing.T, name string) error {
+	_, err := r.step(t.Context(), &pass{name: name, confirmed: true, livePV: r.View.PV(name)})
+	return err
+}
+
+func wantOneEvent(n *agenttest.Node, reason string, code volume.Code) {
+	n.Helper()
+	if events := n.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], reason) || !strings.Contains(events[0], "code:"+string(code)) {
+		n.Errorf("want one %s event with the code %s, got %q", reason, code, events)
+	}
+}
+
+func TestAReplacedRootIsReportedUntilItCannotBeOpened(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	r, pv := newReconciler(n), n.Bound("db")
+	pv.Finalizers = []string{volume.Finalizer}
+	n.Must(os.RemoveAll(n.Root.Path))
+	n.Must(r.reconcile(t.Context(), pv.Name))
+	wantOneEvent(n, kube.ReasonRootChanged, volume.CodeRootChanged)
+	n.Must(errors.Join(os.RemoveAll(n.Root.Path), os.WriteFile(n.Root.Path, nil, 0o600)))
+	n.Must(r.reconcile(t.Context(), pv.Name))
+}
+
+func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
+	for _, copied := range []bool{false, true} {
+		n := agenttest.NewNode(t, false)
+		r, source := newReconciler(n), n.Bound("db")
+		claim := n.Claim("copy", func(claim *v1.PersistentVolumeClaim) {
+			claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
+		})
+		name := claim.PVName()
+		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, ""), []string{"shop/copy"}, source.Name)); copied {
+			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", &safefs.Progress{}))
+		}
+		file := n.Root.Path + "/.storage-provisioner/pending/" + name + ".json"
+		n.Must(os.Truncate(file, 9))
+		n.Must(r.stepConfirmed(t, name))
+		wantOneEvent(n, kube.ReasonProvisioningFailed, volume.CodeRecordUnreadable)
+
+		n.Must(os.Remove(file))
+		if n.Must(r.stepConfirmed(t, name)); n.Store.Phase(name) != store.NoRecord || n.Roots.IsCloneSource(source.Name) {
+			t.Errorf("copied %v: the store still has the record that was removed", copied)
+		}
+	}
+}
+
+func TestDataIsNotTrashedUntilItsRecordNamesItsNewNamespace(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	r, pv := newReconciler(n), n.Bound("db")
+	pv.Claim, pv.Phase = volume.Meta{Namespace: "bank", Name: "db", UID: "2"}, v1.VolumeReleased
+	obstacle := n.Root.Path + "/.storage-provisioner/volumes/" + pv.Name + ".json" + safefs.TempSuffix
+	n.Must(os.MkdirAll(obstacle+"/x", 0o700))
+	if r.stepConfirmed(t, pv.Name) == nil || n.Root.IsMissing(pv.Dir) {
+		t.Fatal("the reclaim went on")
+	}
+	wantOneEvent(n, kube.ReasonFailedDelete, volume.CodeRootFailed)
+	n.Must(errors.Join(os.RemoveAll(obstacle), r.stepConfirmed(t, pv.Name), r.stepConfirmed(t, pv.Name)))
+	if trashed := n.Store.Trashed(); len(trashed) != 1 || trashed[0].Claim.Namespace != "bank" || !n.View.IsReclaimed(pv) {
+		t.Errorf("got %+v", trashed)
+	}
+}
+
+func TestAFreePVHoldsUpAPlainClaimButNotARestore(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	r := newReconciler(n)
+	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
+	free.Spec.StorageClassName, free.Spec.Capacity = "ours", v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
+	n.Must(n.View.Volumes.GetStore().Add(volume.SummarizePV(free)))
+	for want, annotations := range map[ClaimState]map[string]string{ClaimWaiting: nil, ClaimAssigned: {volume.AnnRestoreFrom: "db"}} {
+		claim := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = annotations })
+		if got := r.observe(&pass{name: claim.PVName()}).Claim; got != want {
+			t.Errorf("with the annotations %v: got %v, want %v", annotations, got, want)
+		}
+	}
+}

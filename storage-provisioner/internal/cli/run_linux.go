@@ -2,13 +2,21 @@ package cli
 
 import (
 	"context"
+	"os"
+	"runtime/debug"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent"
 )
 
+// gcPercent is the agent's default for GOGC. The agent mostly waits, so its memory matters more than its processor time.
+const gcPercent = 40
+
 func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName string) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	return agent.Run(ctx, agent.Config{API: api, Roots: o.roots, NodeName: nodeName, Listen: o.listen, TrashRetention: o.retention.value})
 }
 

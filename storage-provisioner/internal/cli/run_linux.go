@@ -11,7 +11,7 @@ import (
 )
 
 // gcPercent is the agent's default for GOGC. The agent mostly waits, so its memory matters more than its processor time.
-const gcPercent = 40
+const gcPercent = 33
 
 func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName string) error {
 	if os.Getenv("GOGC") == "" {

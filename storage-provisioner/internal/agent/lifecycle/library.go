@@ -40,10 +40,14 @@ func (r *Reconciler) NewPV(name string) (*v1.PersistentVolume, error) {
 func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	f := r.observe(&pass{name: name})
 	if Decide(f.Observed).Step == CreatePV {
-		record, err := f.store.PreparePV(name)
+		var err error
+		// Existing data is kept by a rollback only if its record says that a PV may have been made for it.
+		if f.record.Origin.Kind != "" {
+			f.record, err = f.store.PreparePV(name)
+		}
 		if err == nil {
 			r.populated.Set(name, f.claim, libraryTimeout)
-			return r.describePV(f, record), nil
+			return describePV(f), nil
 		} else if !errors.Is(err, store.ErrNoRecord) {
 			r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.root.Explain(err))
 		}
@@ -53,13 +57,13 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	return nil, ErrNotNow
 }
 
-func (r *Reconciler) describePV(f *facts, record store.Record) *v1.PersistentVolume {
-	pv := f.order.Request.PV(f.root.Path, f.store.ID(), record.Path)
-	switch record.Origin.Kind {
+func describePV(f *facts) *v1.PersistentVolume {
+	pv := f.order.Request.PV(f.root.Path, f.store.ID(), f.record.Path)
+	switch origin := f.record.Origin; origin.Kind {
 	case store.Cloned:
-		pv.Annotations[volume.AnnClonedFrom] = record.Origin.Volume
+		pv.Annotations[volume.AnnClonedFrom] = origin.Volume
 	case store.Restored:
-		pv.Annotations[volume.AnnRestoredFrom] = record.Origin.Volume
+		pv.Annotations[volume.AnnRestoredFrom] = origin.Volume
 	}
 	// Under minikube's stock rights, a finalizer could never be removed.
 	if f.Role != Stock && pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete {

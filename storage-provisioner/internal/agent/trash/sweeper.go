@@ -22,6 +22,8 @@ const (
 	purgeRetryPeriod = time.Minute
 	// A sweep looks at every item. Pausing in proportion keeps its share of a core the same for any size of trash.
 	pausePerItem = 500 * time.Microsecond
+	// Each deletion asks for a sweep, and this lets a series of deletions share one.
+	shortestPause = 500 * time.Millisecond
 )
 
 // Sweeper purges one root's trash: first what has expired, and then what the disk has no room for.
@@ -41,7 +43,7 @@ type Sweeper struct {
 // Run sweeps until ctx ends.
 func (s *Sweeper) Run(ctx context.Context) {
 	for {
-		kube.Sleep(ctx, time.Duration(s.sweep(ctx))*pausePerItem)
+		kube.Sleep(ctx, max(shortestPause, time.Duration(s.sweep(ctx))*pausePerItem))
 		select {
 		case <-ctx.Done():
 			return

@@ -61,7 +61,7 @@ func Run(ctx context.Context, config Config) error {
 	all.AwaitLock(ctx)
 	node, addon, err := rights.Detect(ctx, api, config.NodeName)
 	if err != nil {
-		return nil //nolint:nilerr // Detect fails only when the agent is told to stop
+		return nil // Detect fails only when the agent is told to stop
 	}
 	node.Roots = config.Roots
 	p, err := newParts(ctx, api, node, addon, all, changes, operations, config.TrashRetention)

@@ -23,7 +23,7 @@ func TestPagesHaveEveryMatchOnceAndInOrder(t *testing.T) {
 	first := query.Page(all)
 	query.After = &first.Leftovers[len(first.Leftovers)-1]
 	second := query.Page(all)
-	if got := append(first.Leftovers, second.Leftovers...); !reflect.DeepEqual(got, want) || first.Remaining != len(second.Leftovers) || first.Remaining == 0 || second.Remaining > 0 {
+	if got := slices.Concat(first.Leftovers, second.Leftovers); !reflect.DeepEqual(got, want) || first.Remaining != len(second.Leftovers) || first.Remaining == 0 || second.Remaining > 0 {
 		t.Errorf("got pages of %d and %d, want %d in all", len(first.Leftovers), len(second.Leftovers), len(want))
 	}
 }

@@ -35,7 +35,7 @@ func newFixture(t *testing.T) fixture {
 
 // populate returns the file "data" of the volume, or a word for a volume that has none or is not done.
 func (f fixture) populate(claim *volume.Claim) string {
-	order, err := NewOrder(claim, f.Node.View.OurClass("ours"), f.Node.Node)
+	order, err := NewOrder(claim, f.View.OurClass("ours"), f.Node.Node)
 	f.Must(err)
 	order.Root, order.Phase = f.Root, f.Store.Phase(claim.PVName())
 	order.Record, _ = f.Store.Record(claim.PVName())
@@ -105,7 +105,7 @@ func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {
 
 func TestReuseTakesADirectoryOnlyIfNoPVHasIt(t *testing.T) {
 	f := newFixture(t)
-	f.Node.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
+	f.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
 	f.Bound("used")
 	f.want(f.Claim("used"), "not done")
 	f.want(f.Claim("new"), "empty")

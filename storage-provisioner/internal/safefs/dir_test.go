@@ -7,14 +7,16 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 func TestOldKernelsOpenNeitherLinksNorOtherDevices(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	root := t.TempDir()
-	mount(t, "tmpfs", filepath.Join(root, "mnt"), "tmpfs", 0, "")
+	sandboxtest.Mount(t, "tmpfs", filepath.Join(root, "mnt"), "tmpfs", 0, "")
 	must(t, os.Symlink(".", filepath.Join(root, "link")))
 	d, err := OpenRoot(root)
 	must(t, err)

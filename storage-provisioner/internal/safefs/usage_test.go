@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 func unpaced() error { return nil }
@@ -97,12 +99,12 @@ func TestMeasureStopsWhenToldAndOutlastsChanges(t *testing.T) {
 }
 
 func TestMeasureCrossesNoMount(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	parent, dir := withVolume(t)
 	want := du(t, dir)
-	mount(t, "tmpfs", dir+"/mounted", "tmpfs", 0, "size=1m")
+	sandboxtest.Mount(t, "tmpfs", dir+"/mounted", "tmpfs", 0, "size=1m")
 	write(t, dir+"/mounted/file", "x")
 	wantUsage(t, parent, want)
 

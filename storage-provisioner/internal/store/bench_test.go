@@ -15,12 +15,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 // BenchmarkClone sets a clone beside cp, each on a new filesystem in a file, with the source in the
 // page cache. Run it with `make bench-clone`, which gives it a mount namespace of its own.
 func BenchmarkClone(b *testing.B) {
-	if os.Getenv("STORE_TEST_SANDBOX") == "" {
+	if !sandboxtest.Inside() {
 		b.Skip("needs a mount namespace; run `make bench-clone` as root")
 	}
 	for _, kind := range []string{"ext4", "xfs", "btrfs"} {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 // portrait describes all that a clone has to keep of each entry of a tree.
@@ -217,18 +218,18 @@ func TestCloneStopsWhenTold(t *testing.T) {
 }
 
 func TestCloneRefusesWhatItCannotCopyWhole(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	outside := t.TempDir()
 	write(t, outside+"/file", "x")
 	for name, spoil := range map[string]func(dir string){
-		"is a mount point": func(dir string) { mount(t, outside, dir+"/sub/mnt", "", syscall.MS_BIND, "") },
+		"is a mount point": func(dir string) { sandboxtest.Mount(t, outside, dir+"/sub/mnt", "", syscall.MS_BIND, "") },
 		"data\" cannot be copied": func(dir string) {
 			must(t, syscall.Mount(outside+"/file", dir+"/data", "", syscall.MS_BIND, ""))
 			t.Cleanup(func() { _ = syscall.Unmount(dir+"/data", 0) })
 		},
-		"ns/a\" cannot be copied": func(dir string) { mount(t, outside, dir, "", syscall.MS_BIND, "") },
+		"ns/a\" cannot be copied": func(dir string) { sandboxtest.Mount(t, outside, dir, "", syscall.MS_BIND, "") },
 		"deep":                    func(dir string) { must(t, os.MkdirAll(dir+strings.Repeat("/d", safefs.MaxCopyDepth+1), 0o755)) },
 	} {
 		s, root := fresh(t)
@@ -243,7 +244,7 @@ func TestCloneRefusesWhatItCannotCopyWhole(t *testing.T) {
 }
 
 func TestCloneThatCannotFitWritesNoData(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	s, root := freshOnTmpfs(t, "size=8m")
@@ -258,7 +259,7 @@ func TestCloneThatCannotFitWritesNoData(t *testing.T) {
 }
 
 func TestCopyReckonsWithThoseUnderWay(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	s, root := freshOnTmpfs(t, "size=16m")

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 // mkfs finds the program that makes a kind of filesystem, also among the project's tools.
@@ -18,26 +20,19 @@ func mkfs(t testing.TB, kind string) string {
 			return found
 		}
 	}
-	lacks(t, "mkfs."+kind)
+	sandboxtest.Lacks(t, "mkfs."+kind)
 	return ""
 }
 
-func lacks(t testing.TB, what string) {
-	if os.Getenv("CI") != "" {
-		t.Fatalf("needs %s", what)
-	}
-	t.Skipf("needs %s", what)
-}
-
-// outsideMountNamespace is outsideSandbox for loop devices, which take the real root. They too go with the second run.
+// outsideMountNamespace is sandboxtest.RanAs for loop devices, which take the real root. They too go with the second run.
 func outsideMountNamespace(t testing.TB) bool {
-	if os.Getenv("STORE_TEST_SANDBOX") != "" {
+	if sandboxtest.Inside() {
 		return false
 	}
 	if _, err := os.Stat("/dev/loop-control"); err != nil || os.Getuid() != 0 {
 		t.Skip("needs root and loop devices")
 	}
-	runAgain(t, true)
+	sandboxtest.RunAgain(t, true)
 	return true
 }
 

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 func TestRestoreThatRacesThePurgeGetsAllOrNothing(t *testing.T) {
@@ -119,12 +121,12 @@ func TestClaimThatAsksForDataLateIsNotGivenItsEmptyVolume(t *testing.T) {
 }
 
 func TestReusedMountIsNeverRemoved(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	s, root := fresh(t)
 	host := t.TempDir()
-	mount(t, host, root+"/ns/a", "", syscall.MS_BIND, "")
+	sandboxtest.Mount(t, host, root+"/ns/a", "", syscall.MS_BIND, "")
 	must(t, errors.Join(reuse(s, "pv", "ns/a"), s.RollBack("pv"), restore(t, s, "new", "pv", "ns/b"), s.Commit("new")))
 	wantError(t, s.Trash("new", "ns/a"), ErrNeverDelete)
 	wantError(t, trashUnrecorded(s, "ns/a"), ErrShared)

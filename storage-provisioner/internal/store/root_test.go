@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 func TestRootAdmitsOneStoreAndKeepsItsID(t *testing.T) {
@@ -63,7 +64,7 @@ func TestUnreadableIdentityIsLeftAlone(t *testing.T) {
 }
 
 func TestFullDiskRefusesButStillDeletes(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	for _, limit := range []string{"size=4m", "nr_inodes=64"} {
@@ -85,7 +86,7 @@ func TestFullDiskRefusesButStillDeletes(t *testing.T) {
 }
 
 func TestReadOnlyDiskRefusesAndRecovers(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	s, root := freshOnTmpfs(t, "")
@@ -146,13 +147,13 @@ func TestClosedStoreUsesNoDescriptor(t *testing.T) {
 }
 
 func TestCheckRefusesAFolderThatOperationsCannotUse(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	for _, folder := range []string{pendingFolder, volumesFolder, trashFolder} {
 		s, root := fresh(t)
 		path := filepath.Join(root, metaFolder, folder)
-		mount(t, t.TempDir(), path, "", syscall.MS_BIND, "")
+		sandboxtest.Mount(t, t.TempDir(), path, "", syscall.MS_BIND, "")
 		wantError(t, s.Check(), safefs.ErrMount)
 		must(t, syscall.Unmount(path, 0))
 		must(t, s.Check())

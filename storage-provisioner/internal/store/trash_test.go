@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 func trashed(t *testing.T, root, pattern string) string {
@@ -129,7 +130,7 @@ func TestPurgeLeavesWhatItDoesNotKnow(t *testing.T) {
 }
 
 func TestUnprivilegedPurgeOpensLockedDirectories(t *testing.T) {
-	if outsideSandbox(t, 1000) {
+	if sandboxtest.RanAs(t, 1000) {
 		return
 	}
 	s, root := fresh(t)
@@ -145,7 +146,7 @@ func TestUnprivilegedPurgeOpensLockedDirectories(t *testing.T) {
 }
 
 func TestNoMountIsCrossed(t *testing.T) {
-	if outsideSandbox(t, 0) {
+	if sandboxtest.RanAs(t, 0) {
 		return
 	}
 	s, root := fresh(t)
@@ -154,7 +155,7 @@ func TestNoMountIsCrossed(t *testing.T) {
 	filled(t, s, "pv", "ns/a")
 	filled(t, s, "mounted", "ns/b")
 	for _, path := range []string{"ns/a/sub/mnt", "ns/b", "other"} {
-		mount(t, outside, filepath.Join(root, path), "", syscall.MS_BIND, "")
+		sandboxtest.Mount(t, outside, filepath.Join(root, path), "", syscall.MS_BIND, "")
 	}
 	_, err := create(s, "new", "other/a")
 	wantError(t, err, safefs.ErrMount)

@@ -154,5 +154,3 @@ func (c clockReader) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func (c clockReader) WrappedRoundTripper() http.RoundTripper { return c.next }
-
-// values adapts a list to locksIn, which takes its objects by value.

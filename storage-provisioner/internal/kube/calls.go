@@ -60,7 +60,7 @@ func (a *API) Publish(ctx context.Context, seen, wanted *v1.ConfigMap) error {
 
 // isPublished reports whether Publish has nothing to write.
 func isPublished(seen, wanted *v1.ConfigMap) bool {
-	return seen != nil && len(changes(seen.Data, wanted.Data))+len(changes(seen.Labels, wanted.Labels)) == 0 &&
+	return len(changes(seen.Data, wanted.Data))+len(changes(seen.Labels, wanted.Labels)) == 0 &&
 		(wanted.Annotations == nil || maps.Equal(seen.Annotations, wanted.Annotations)) &&
 		slices.EqualFunc(seen.OwnerReferences, wanted.OwnerReferences, func(a, b metav1.OwnerReference) bool { return a.UID == b.UID })
 }

@@ -97,8 +97,10 @@ func (r *Reconciler) observeClaim(f *facts) {
 		}
 		return
 	}
-	if f.claim = r.View.ClaimNaming(f.name); f.pv != nil {
+	if f.pv != nil {
 		f.claim = r.View.BoundClaim(f.pv)
+	} else {
+		f.claim = r.View.ClaimNaming(f.name)
 	}
 	switch {
 	case f.claim == nil:
@@ -200,11 +202,10 @@ func (r *Reconciler) observeRoot(f *facts) {
 	switch {
 	case f.Record.Uncommitted():
 		r.observeOverlapOfUncommitted(f)
-	case f.pv == nil:
-	case f.root.IsMissing(f.pv.Dir):
-		f.Disk = DirectoryMissing
-		fallthrough
-	default:
+	case f.pv != nil:
+		if f.root.IsMissing(f.pv.Dir) {
+			f.Disk = DirectoryMissing
+		}
 		if f.needsReclaim() {
 			r.observeOverlap(f)
 		}

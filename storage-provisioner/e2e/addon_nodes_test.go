@@ -179,11 +179,23 @@ func TestAddonHandsBackWhatAFullDiskCannotTake(t *testing.T) {
 	}
 
 	// The mark is written here as the scheduler would write it, so that nobody writes it again.
-	sent := c.claim("sent", inClass("local"), func(c *pvc) { c.Annotations = map[string]string{selectedNode: "n1"} })
+	// The claim also has the controller manager's annotation, since the agent does not write it before that.
+	local, err := admin.StorageV1().StorageClasses().Get(ctx, "local", metav1.GetOptions{})
+	c.must(err)
+	sent := c.claim("sent", inClass("local"), func(c *pvc) {
+		c.Annotations = map[string]string{
+			selectedNode: "n1",
+			"volume.kubernetes.io/storage-provisioner":      local.Provisioner,
+			"volume.beta.kubernetes.io/storage-provisioner": local.Provisioner,
+		}
+	})
 	c.awaitAnyWarning(sent, "ProvisioningFailed", "handed back", "on node n1 is full")
 	if mark := c.latest(sent).Annotations[selectedNode]; mark != "" {
 		t.Fatalf("the claim is still with %s", mark)
 	}
+	early := c.claim("early", inClass("local"), func(c *pvc) { c.Annotations = map[string]string{selectedNode: "n1"} })
+	c.awaitAnyWarning(early, "ProvisioningFailed", "handed back", "on node n1 is full")
+	c.await("a claim that came without the annotation is handed back", func() bool { return c.latest(early).Annotations[selectedNode] == "" })
 	atOnce := c.claim("at-once", inClass("standard"))
 	c.awaitAnyWarning(atOnce, "ProvisioningFailed", "on node n1 is full", "Free some space")
 	c.startAgent("n2")

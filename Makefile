@@ -71,7 +71,7 @@ arm64:
 
 e2e-tools: image
 	scripts/tools cluster sandbox
-	CGO_ENABLED=1 go build -race -o out/storage-provisioner-race ./storage-provisioner
+	CGO_ENABLED=1 go build -race -tags blockable -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools
 	go test -count=1 -timeout 20m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)

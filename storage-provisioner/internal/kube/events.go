@@ -27,6 +27,9 @@ const (
 	ReasonDiskNearlyFull     = "DiskNearlyFull"
 	ReasonPurgedEarly        = "TrashPurgedEarly"
 	ReasonRecordUnreadable   = "RecordUnreadable"
+	ReasonVolumeConflict     = "VolumeConflict"
+	ReasonSettingIgnored     = "SettingIgnored"
+	ReasonRootUnresponsive   = "RootUnresponsive"
 )
 
 // The reasons of our Normal events. The first is the library's.
@@ -49,7 +52,7 @@ const renewAfter = 30 * time.Minute
 // Events sends events about claims and PVs.
 type Events struct {
 	recorder record.EventRecorder
-	warned   *cache.Expiring // the last Problem of each object, by its UID
+	warned   *cache.Expiring // the last Problem of each object and reason
 }
 
 // NewEvents sends events through recorder.
@@ -65,10 +68,11 @@ func NewRecorder(ctx context.Context, client corev1.EventsGetter, node string) r
 
 // WarnOnce is Warn, except that it sends nothing if the object was recently warned of the same problem.
 func (e *Events) WarnOnce(object volume.Meta, reason string, problem error) (sent bool) {
-	if last, _ := e.warned.Get(object.UID); last == problem.Error() {
+	key := string(object.UID) + " " + reason
+	if last, _ := e.warned.Get(key); last == problem.Error() {
 		return false
 	}
-	e.warned.Set(object.UID, problem.Error(), renewAfter)
+	e.warned.Set(key, problem.Error(), renewAfter)
 	e.Warn(object, reason, problem)
 	return true
 }

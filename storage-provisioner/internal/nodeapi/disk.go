@@ -10,6 +10,7 @@ import (
 // Disk is the filesystem under one root. Its figures are zero if they are unknown.
 type Disk struct {
 	Root       string `json:"root"`
+	RootID     string `json:"rootID,omitempty"` // empty until the root has been opened
 	Size       int64  `json:"sizeBytes"`
 	Used       int64  `json:"usedBytes"`
 	Free       int64  `json:"freeBytes"`
@@ -82,6 +83,6 @@ func (d Disk) Left() string {
 // Like reports whether two descriptions differ too little to be worth a write. The free space of a
 // disk that is shared with other programs changes all the time.
 func (d Disk) Like(other Disk) bool {
-	return d.Root == other.Root && d.Fault == other.Fault && d.Volatile == other.Volatile && d.NearlyFull() == other.NearlyFull() &&
+	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.NearlyFull() == other.NearlyFull() &&
 		withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
 }

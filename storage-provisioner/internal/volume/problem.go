@@ -15,6 +15,7 @@ const (
 
 	CodeUnsupportedClaim Code = "UnsupportedClaim"
 	CodeInvalidClass     Code = "InvalidClass"
+	CodeSettingIgnored   Code = "SettingIgnored"
 	CodeNoSuitableNode   Code = "NoSuitableNode"
 	CodeNodeGone         Code = "NodeGone"
 	CodeAgentUnavailable Code = "AgentUnavailable"
@@ -25,12 +26,14 @@ const (
 	CodeRootFull         Code = "RootFull"
 	CodeRootFailed       Code = "RootFailed"
 	CodeRootChanged      Code = "RootChanged"
+	CodeRootUnresponsive Code = "RootUnresponsive"
 	CodeOutsideRoots     Code = "OutsideRoots"
 	CodeNoFreePath       Code = "NoFreePath"
 	CodeDirectoryMissing Code = "DirectoryMissing"
 	CodeRecordUnreadable Code = "RecordUnreadable"
 	CodeRecordMismatch   Code = "RecordMismatch"
 	CodeDataInUse        Code = "DataInUse"
+	CodeVolumeConflict   Code = "VolumeConflict"
 	CodeOverRequest      Code = "OverRequest"
 	CodeLargerThanDisk   Code = "LargerThanDisk"
 

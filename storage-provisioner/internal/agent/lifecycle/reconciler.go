@@ -139,7 +139,7 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	case UpdateRecord:
 		return r.updateRecord(p, f)
 	case Trash, TrashUnrecorded, Release:
-		return true, r.reclaim(p, action)
+		return true, r.reclaim(p, f.root, action)
 	case CreatePV:
 		r.queue.AddAfter(f.name, libraryTimeout) // populate has queued the claim in the library
 	case DeletePV:
@@ -194,9 +194,11 @@ func (r *Reconciler) updateRecord(p *pass, f *facts) (again bool, err error) {
 
 // reclaim decides again under the lock that orders all changes of ownership. Otherwise two PVs on
 // one path could each leave the directory to the other, or a clone could begin from data that is being trashed.
-func (r *Reconciler) reclaim(p *pass, action Action) (err error) {
-	r.Roots.Ownership.Lock()
-	defer r.Roots.Ownership.Unlock()
+func (r *Reconciler) reclaim(p *pass, root *roots.Root, action Action) (err error) {
+	if root != nil {
+		root.Ownership.Lock()
+		defer root.Ownership.Unlock()
+	}
 	f, began := r.observe(p), time.Now()
 	if Decide(f.Observed) != action {
 		return nil

@@ -61,8 +61,9 @@ func (s clone) begin(ctx context.Context, o Order) error {
 		return o.Root.Explain(err)
 	}
 	// Under this lock, the source has either been reclaimed already, or is kept until the copy ends.
-	s.Roots.Ownership.Lock()
-	defer s.Roots.Ownership.Unlock()
+	sourceRoot := s.Roots.Containing(source.Dir)
+	sourceRoot.Ownership.Lock()
+	defer sourceRoot.Ownership.Unlock()
 	from, err := s.checkSource(source, o)
 	if err != nil {
 		return err

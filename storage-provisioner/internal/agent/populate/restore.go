@@ -41,8 +41,8 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	if err := s.Leftovers.ConfirmOrphan(ctx, left.Leftover); err != nil {
 		return false, err
 	}
-	s.Roots.Ownership.Lock()
-	defer s.Roots.Ownership.Unlock()
+	left.Root.Ownership.Lock()
+	defer left.Root.Ownership.Unlock()
 	began := time.Now()
 	paths, _ := s.freePaths(opened, o.Request)
 	err = opened.Restore(o.name(), o.recordedClaim(), paths, left.Leftover)

@@ -39,9 +39,9 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 		if err := s.Leftovers.ConfirmOrphan(ctx, left); err != nil {
 			return false, err
 		}
-		s.Roots.Ownership.Lock()
+		o.Root.Ownership.Lock()
 		err = opened.Reuse(o.name(), o.recordedClaim(), left)
-		s.Roots.Ownership.Unlock()
+		o.Root.Ownership.Unlock()
 	}
 	switch {
 	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrOtherNamespace):

@@ -68,6 +68,9 @@ func (r *Root) Disk() nodeapi.Disk {
 		Root: r.Path, Fault: status.Fault, Problem: status.Problem,
 		Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes,
 	}
+	if opened := r.Store(); opened != nil {
+		disk.RootID = opened.ID()
+	}
 	// Not every container runtime uses overlayfs, but every pod has this variable.
 	inContainer := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 	if err == nil && inContainer && safefs.OnTopMount(r.Path) {

@@ -26,6 +26,9 @@ const CheckPeriod = 2 * time.Second
 // Root keeps a store open on whatever is at a path, which can change while the agent runs.
 type Root struct {
 	Path string
+	// Ownership is held from the check that the root's data may be taken or removed until that is done.
+	// It orders reclaiming, discarding, restoring, reusing and the start of a clone.
+	Ownership sync.Mutex
 
 	node    string
 	changed func(volume string)

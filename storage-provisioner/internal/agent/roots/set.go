@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -17,10 +16,6 @@ import (
 // Set is an agent's roots.
 type Set struct {
 	All []*Root // in the order of the --root flags
-
-	// Ownership is held from the check that existing data may be taken or removed until that is done.
-	// It orders reclaiming, discarding, restoring, reusing and the start of a clone.
-	Ownership sync.Mutex
 }
 
 // NewSet opens no root yet. The stores call changed with the name of each volume that changes.

@@ -15,19 +15,21 @@ import (
 
 // Discard has a leftover purged now. mayServe reports whether a provisioner name is ours to serve right now.
 func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provisioner string) bool) error {
+	nothing := volume.Problemf(volume.CodeNothingToDiscard, "Volume %s is neither trash nor an orphan.", text.Quote(name))
 	found := c.Named(name)
-	if len(found) > 0 {
-		if err := c.ConfirmOrphan(ctx, found[0].Leftover); err != nil {
-			return err
-		}
-	}
-	c.Roots.Ownership.Lock()
-	defer c.Roots.Ownership.Unlock()
-	// A restore may have taken the data meanwhile.
-	if current := c.Named(name); len(found) == 0 || len(current) == 0 || current[0].Item != found[0].Item {
-		return volume.Problemf(volume.CodeNothingToDiscard, "Volume %s is neither trash nor an orphan.", text.Quote(name))
+	if len(found) == 0 {
+		return nothing
 	}
 	left := found[0]
+	if err := c.ConfirmOrphan(ctx, left.Leftover); err != nil {
+		return err
+	}
+	left.Root.Ownership.Lock()
+	defer left.Root.Ownership.Unlock()
+	// A restore may have taken the data meanwhile.
+	if current := c.Named(name); len(current) == 0 || current[0].Item != left.Item {
+		return nothing
+	}
 	if left.Unrecorded && !mayServe(volume.MinikubeProvisioner) {
 		return volume.Problemf(volume.CodeDataInUse, "Another provisioner is running, and may have just made the directory.").WithCure("Stop that provisioner first.")
 	}

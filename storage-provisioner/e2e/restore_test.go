@@ -128,8 +128,9 @@ func TestRestoreThatLosesToThePurgeIsRefused(t *testing.T) {
 	f.start()
 	volume := f.deleted(f.filled("db"))
 	f.awaitListed("db", "Trashed")
-	// The inventory of the stopped agent still lists what the next one purges as it starts.
+	// The inventory of the stopped agent still lists the volume, whose purge has begun.
 	f.agent.kill()
+	f.must(os.Remove(f.trashOf(f.root, volume)[1]))
 	restore := command("restore", volume.Name)
 	var out strings.Builder
 	restore.Stdout, restore.Stderr = &out, &out

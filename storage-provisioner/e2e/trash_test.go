@@ -154,7 +154,7 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 		return f.deleted(volume)
 	}
 	const mi = 1 << 20
-	expired, oldest, old := trash("expired", 0), trash("oldest", 4*mi), trash("old", 4*mi)
+	expired, oldest, old := trash("expired", 0), trash("oldest", 4*mi), trash("old", 5*mi)
 	young, youngest := trash("young", 2*mi), trash("youngest", mi/4)
 	f.age(expired, 3*time.Hour)
 	f.age(oldest, 90*time.Minute)
@@ -164,16 +164,20 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 	f.wantTrashed(oldest, old, young, youngest)
 
 	hog := f.mounted + dirOf(f.filled("hog"))
-	f.fill(hog+"/a", 17*mi)
-	f.awaitEarlyPurge(oldest, "is free")
+	f.fill(hog+"/a", 10*mi)
+	f.await("the hog is measured", func() bool { return *f.awaitListed("hog", "Bound").UsedBytes > 9*mi })
+	f.fill(hog+"/more", 6*mi)
+	f.awaitEarlyPurge(old, `the largest is "`+f.ns+`/hog"`)
 	pause()
-	f.wantTrashed(old, young, youngest)
+	f.wantTrashed(oldest, young, youngest)
 	f.fill(hog+"/b", 8*mi)
-	f.awaitEarlyPurge(old, "is free")
-	f.fill(hog+"/c", 4*mi)
-	f.awaitListed("young", "Trashed")
+	f.awaitEarlyPurge(oldest, "is free")
+	f.fill(hog+"/c", 5*mi)
+	f.await("volumes warns of the next purge", func() bool { return strings.Contains(f.cli("volumes", "-n", f.ns), "(likely sooner)\t"+young.Name) })
+	f.age(youngest, time.Hour)
 	f.awaitListed("youngest", "Trashed")
-	f.wantTrashed(young, youngest)
+	pause()
+	f.wantTrashed(young, youngest) // the second is old enough to go, and too small to matter
 
 	f.bound(f.claim("fits-then"))
 	f.awaitEarlyPurge(young, "would not fit otherwise")

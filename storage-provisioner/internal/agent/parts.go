@@ -40,7 +40,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 		return nil, err
 	}
 	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
-	leftovers := &trash.Catalog{API: api, View: view, Roots: all, Retention: retention}
+	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: view, Roots: all, Retention: retention}
 	p := &parts{view: view, mailbox: nodeapi.NewMailbox(), tracker: &monitor.Tracker{
 		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events),
 		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
@@ -94,7 +94,7 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 		answerRequests(ctx, p.mailbox, tracker.Inventory, func(name string) error { return tracker.Leftovers.Discard(ctx, name, p.rights.MayServe) })
 	})
 	for _, root := range tracker.Roots.All {
-		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RoomMade: reconciler.EnqueueWaiting}
+		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() {
 			root.Watch(ctx, func() {

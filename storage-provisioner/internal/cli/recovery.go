@@ -15,11 +15,13 @@ import (
 // recoveryFlags are the flags that restore and discard share.
 type recoveryFlags struct {
 	namespaceFlags
+	node    string
 	timeout time.Duration
 }
 
 func (r *recoveryFlags) addTo(flags *pflag.FlagSet, timeoutUsage string) {
 	r.namespaceFlags.addTo(flags, "namespace of the claim (default: the context's)")
+	flags.StringVar(&r.node, "node", "", "`name` of the node that has the data, if a root was copied to several")
 	flags.DurationVar(&r.timeout, "timeout", 2*time.Minute, timeoutUsage)
 }
 
@@ -31,6 +33,7 @@ func (r *recoveryFlags) validate(f *flagErrors, input string) string {
 	}
 	name := r.parseClaimName(f, input)
 	r.validateNamespace(f)
+	r.node = text.Fold(r.node)
 	if r.timeout < 0 {
 		f.add("--timeout cannot be below zero")
 	}
@@ -43,5 +46,5 @@ func (r *recoveryFlags) connect(name string, stdout io.Writer) (*recovery.Cluste
 		return nil, recovery.Target{}, err
 	}
 	cluster, err := recovery.Connect(config, stdout)
-	return cluster, recovery.Target{Name: name, Namespace: r.namespaceOrDefault(), Chosen: r.namespace != ""}, err
+	return cluster, recovery.Target{Name: name, Namespace: r.namespaceOrDefault(), Chosen: r.namespace != "", Node: r.node}, err
 }

@@ -95,6 +95,11 @@ func printTrashAndOrphans(p *printer, s *clusterstate.State, leftovers []usage.V
 		if !v.Expires.IsZero() {
 			expires = "in " + duration.HumanDuration(max(0, v.Expires.Sub(s.Now)))
 		}
+		if v.Held {
+			expires = "held"
+		} else if v.MayGoEarly {
+			expires += " (likely sooner)"
+		}
 		if v.Requested > 0 {
 			request = formatRequest(v.Requested)
 		}

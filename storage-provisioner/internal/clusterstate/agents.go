@@ -79,14 +79,20 @@ func (all Agents) On(node string) (found Agent) {
 // Inventories returns each node's inventory. An inventory lags behind the PVs, so the leftovers that
 // pvs show to be in use are left out.
 func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]nodeapi.Inventory {
-	inUse := map[string]bool{}
+	// A restore takes the data on its own node, and leaves a copy on another node alone.
+	hasPV, restored := map[string]bool{}, map[[2]string]bool{}
 	for _, pv := range pvs {
-		inUse[pv.Name], inUse[pv.Annotations[volume.AnnRestoredFrom]] = true, true
+		hasPV[pv.Name] = true
+		if from := pv.Annotations[volume.AnnRestoredFrom]; from != pv.Name {
+			restored[[2]string{from, volume.LocationOf(pv).Name}] = true
+		}
 	}
 	byNode := map[string]nodeapi.Inventory{}
 	for _, agent := range all {
 		i := all.On(agent.Node).Inventory
-		i.Leftovers = slices.DeleteFunc(slices.Clone(i.Leftovers), func(left nodeapi.Leftover) bool { return inUse[left.Volume] })
+		i.Leftovers = slices.DeleteFunc(slices.Clone(i.Leftovers), func(left nodeapi.Leftover) bool {
+			return hasPV[left.Volume] && !left.HeldByPV || restored[[2]string{left.Volume, agent.Node}] || restored[[2]string{left.Volume, ""}]
+		})
 		byNode[agent.Node] = i
 	}
 	return byNode

@@ -10,7 +10,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -26,12 +25,7 @@ func (d *diagnosis) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 	case claim.Status.Phase == v1.ClaimBound:
 		return d.checkBound(claim)
 	case claim.Status.Phase == v1.ClaimLost:
-		return asList(Finding{
-			ID: "claim-lost", Cause: "The claim has lost its PV.",
-			Evidence: evidencef("%s was bound to PV %s, which is gone or is now another claim's.", clusterstate.Key(claim), text.Quote(claim.Spec.VolumeName)),
-			Cure: "If `" + d.ownCommand("volumes", "-A") + "` lists its data as an orphan, delete the claim and restore it. " +
-				"If the data is elsewhere, make a PV of that name that points at it. Otherwise delete the claim and make it again, empty.",
-		})
+		return d.checkLost(claim)
 	case d.pvByClaimUID[claim.UID] != nil && slices.Contains([]string{"", d.pvByClaimUID[claim.UID].Name}, claim.Spec.VolumeName):
 		return d.checkAwaitingBinding(claim, d.pvByClaimUID[claim.UID])
 	case claim.Spec.VolumeName != "":

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -47,6 +48,7 @@ type diagnosis struct {
 	helperPods      map[string]*v1.Pod
 	events          events
 	agents          clusterstate.Agents
+	leftovers       map[string][]nodeapi.Located // by PV name
 
 	provisioners map[string]*provisioner
 	// defaultClass is the class that Kubernetes gives to a claim that names none. recommendedClass is the class that
@@ -62,6 +64,7 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 		podsByClaim: s.PodsByClaim(), helperPods: indexHelperPods(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
 	}
 	d.indexVolumes()
+	d.leftovers = indexLeftovers(d.agents)
 	d.defaultClass = volume.DefaultClass(s.Classes)
 	d.recommendedClass = d.recommendClass()
 	var found []Finding
@@ -73,9 +76,12 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 	}
 	for _, pv := range s.Volumes {
 		found = append(found, d.checkReleased(pv)...)
+		found = append(found, d.checkAgentWarning(pv)...)
 	}
 	found = append(found, d.checkClasses()...)
 	found = append(found, d.checkDisks()...)
+	found = append(found, d.checkCopiedRoots()...)
+	found = append(found, d.checkPastWarnings()...)
 	return d.report(found)
 }
 

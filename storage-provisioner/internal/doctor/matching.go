@@ -150,6 +150,9 @@ func (d *diagnosis) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding 
 	case pv == nil && claim.Spec.VolumeName == volume.NameFor(claim) && d.isRecent(claim.CreationTimestamp.Time):
 		return inProgress() // the PV was created after the PVs were listed
 	case pv == nil || pv.DeletionTimestamp != nil:
+		if found := d.checkRestorable(claim, "named-volume-missing"); found != nil {
+			return found
+		}
 		return asList(d.withoutNamedVolume(claim, Finding{
 			ID: "named-volume-missing", Cause: "The claim names a PV that does not exist, or is being deleted.", Evidence: named, Cure: "Create that PV.",
 		}))
@@ -190,12 +193,8 @@ func (d *diagnosis) namedVolumeTaken(claim *v1.PersistentVolumeClaim, pv *v1.Per
 	if pv.Status.Phase != v1.VolumeReleased || ref.Namespace != claim.Namespace || pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
 		return d.withoutNamedVolume(claim, Finding{ID: "named-volume-taken", Cause: "The claim names a PV that belongs to another claim.", Evidence: evidence})
 	}
-	patch := []kube.Fields{
-		{"op": "test", "path": "/spec/claimRef/uid", "value": ref.UID},
-		{"op": "add", "path": "/spec/claimRef", "value": v1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}},
-	}
 	return Finding{
 		ID: "named-volume-released", Cause: "The claim names a PV that is still tied to a claim that was deleted.", Evidence: evidence,
-		Cure: "Reserve the PV for this claim, which then gets the old data.", Commands: []string{d.kubectl("patch", "pv", pv.Name, "--type=json", "-p", toJSON(patch))},
+		Cure: "Reserve the PV for this claim, which then gets the old data.", Commands: []string{d.reservePV(pv, v1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name})},
 	}
 }

@@ -13,6 +13,7 @@ import (
 const (
 	byPVName     = "pvName"     // claims, by volume.Claim.PVName
 	byWaiting    = "waiting"    // the claims that need a volume, all under this one key
+	byWantsPV    = "wantsPV"    // the Lost claims that ask for their PV, all under this one key in the index byWaiting
 	byBindingKey = "bindingKey" // PVs that are not Bound
 	byClaimKey   = "claimKey"   // PVs, by the namespace and name in their claimRef
 )
@@ -33,10 +34,13 @@ func NewCaches(api *API) *Caches {
 		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(volume.SummarizeClaim), Indexers: cache.Indexers{
 			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
 			byWaiting: Index(func(claim *volume.Claim) []string {
-				if claim.Waiting == nil {
-					return nil
+				switch {
+				case claim.Waiting != nil:
+					return []string{byWaiting}
+				case claim.WantsPV != nil:
+					return []string{byWantsPV}
 				}
-				return []string{byWaiting}
+				return nil
 			}),
 		}}),
 		Volumes: api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(volume.SummarizePV), Indexers: cache.Indexers{
@@ -65,14 +69,19 @@ func (c *Caches) WaitingClaims() []*volume.Claim {
 	return Find[volume.Claim](c.Claims, byWaiting, byWaiting)
 }
 
+// ClaimsWantingPV returns the Lost claims that ask for their PV to be created again.
+func (c *Caches) ClaimsWantingPV() []*volume.Claim {
+	return Find[volume.Claim](c.Claims, byWaiting, byWantsPV)
+}
+
 // WaitingClaim returns the claim that needs the named PV to be made, or nil.
 func (c *Caches) WaitingClaim(pvName string) *volume.Claim {
 	return first(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.Waiting != nil })
 }
 
-// ClaimNaming returns a claim whose volumeName is pvName, or nil. That PV need not exist.
-func (c *Caches) ClaimNaming(pvName string) *volume.Claim {
-	return first(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.VolumeName != "" })
+// ClaimsNaming returns the claims whose volumeName is pvName. That PV need not exist.
+func (c *Caches) ClaimsNaming(pvName string) []*volume.Claim {
+	return slices.DeleteFunc(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.VolumeName == "" })
 }
 
 // BoundClaim returns the claim that is bound to a PV, or nil.

@@ -61,6 +61,17 @@ func (r reportCache) nodeMeasuring(pvName string) (node string) {
 	return node
 }
 
+// hasCopiedRoot reports whether two of the nodes have a root with the same ID.
+func (r reportCache) hasCopiedRoot(nodes []candidate) bool {
+	byNode := map[string]nodeapi.Inventory{}
+	for _, node := range nodes {
+		if header := r.of(node.Name); header != nil {
+			byNode[node.Name] = header.inventory
+		}
+	}
+	return len(nodeapi.SharedRootIDs(byNode)) > 0
+}
+
 func (r reportCache) hasInventory(node string) bool {
 	header := r.of(node)
 	return header != nil && header.published

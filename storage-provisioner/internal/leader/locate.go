@@ -11,6 +11,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -42,9 +43,10 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	case origin.Restore == "":
 		return l.locateReused(claim)
 	}
-	found := l.reports.findByName(claim.Namespace, origin.Restore)
-	// A PV's name is unique. A claim's name may also belong to newer data that is not listed yet.
-	if len(found) > 0 && found[0].Volume == origin.Restore {
+	found := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
+	// A PV's name is unique, unless a root has been copied. A claim's name may also belong to newer data that is not listed yet.
+	if len(found) == 1 && found[0].Volume == origin.Restore &&
+		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && !l.reports.hasCopiedRoot(l.candidates())) {
 		return found[0].Node, true
 	}
 	if !l.inventoriesAreCurrent(claim) || len(found) > 0 && !l.allAgentsAnswered(ctx, claim) {
@@ -54,11 +56,36 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 		return l.keepSearching(claim, err)
 	}
 	// The cache may have changed during those checks, so only a search after them counts.
-	latest := l.reports.findByName(claim.Namespace, origin.Restore)
+	latest := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
 	if len(latest) == 0 {
 		return l.keepSearching(claim, cmp.Or[error](blocker, volume.NothingToRestore(claim.Namespace, origin.Restore)))
 	}
-	return latest[0].Node, len(found) > 0 // the agents were probed only if the first search found something
+	node, decided = l.nodeOfOriginal(claim, latest)
+	return node, decided && len(found) > 0 // the agents were probed only if the first search found something
+}
+
+// onChosenNode keeps the leftovers on the node that a claim names in AnnRestoreNode, if it names one.
+func onChosenNode(claim pendingClaim, found []nodeapi.Located) []nodeapi.Located {
+	chosen := text.Fold(claim.Annotations[volume.AnnRestoreNode])
+	return slices.DeleteFunc(found, func(left nodeapi.Located) bool { return chosen != "" && left.Node != chosen })
+}
+
+// nodeOfOriginal returns the node of the newest leftover, and never that of a copy which the claim has not chosen.
+func (l *leader) nodeOfOriginal(claim pendingClaim, found []nodeapi.Located) (node string, decided bool) {
+	copies := nodeapi.CopiesOf(found[0], found)
+	original, certain := nodeapi.Original(copies, func(name string) bool {
+		_, exists := l.candidate(name)
+		return exists && claim.Annotations[volume.AnnRestoreNode] == ""
+	})
+	if certain {
+		return original.Node, true
+	}
+	var nodes []string
+	for _, left := range copies {
+		nodes = append(nodes, left.Node)
+	}
+	return l.keepSearching(claim, volume.Problemf(volume.CodeSourceUnusable, "A root has been copied between nodes, and the data of %s on %s may be out of date.", found[0].Volume, text.Some(nodes, " or ")).
+		WithCure("Name the node whose data you want in the claim's annotation %s.", volume.AnnRestoreNode))
 }
 
 // keepSearching leaves a claim's node undecided, and warns of the reason once searchGrace has passed.
@@ -107,8 +134,8 @@ func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
 	if err := l.reports.checkComplete(); err != nil {
 		return l.keepSearching(claim, err)
 	}
-	if found := l.reports.findByDir(claim.Namespace, dirs); len(found) > 0 {
-		return found[0].Node, true
+	if found := onChosenNode(claim, l.reports.findByDir(claim.Namespace, dirs)); len(found) > 0 {
+		return l.nodeOfOriginal(claim, found)
 	}
 	unknown := filter(nodes, func(c candidate) bool {
 		return !l.reports.hasInventory(c.Name) && c.Labels[v1.LabelOSStable] != "windows"

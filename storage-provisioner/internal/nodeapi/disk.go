@@ -46,9 +46,6 @@ const (
 	recovered  = 0.85
 )
 
-// Trash is purged early well before that, and before the kubelet removes images at 85%.
-const lowOnSpace = 0.80
-
 // Fullness counts as df does, without the blocks that are reserved for root.
 func (d Disk) Fullness() float64 { return fraction(d.Used, d.Used+d.Free) }
 
@@ -65,9 +62,6 @@ func fraction(part, whole int64) float64 {
 
 // NearlyFull reports whether the disk is close to running out of bytes or of inodes.
 func (d Disk) NearlyFull() bool { return d.usedFraction() >= nearlyFull }
-
-// LowOnSpace reports whether the disk has so little left that trash should go early.
-func (d Disk) LowOnSpace() bool { return d.usedFraction() > lowOnSpace }
 
 // HasRecovered reports whether the disk is well clear of being nearly full.
 func (d Disk) HasRecovered() bool { return d.usedFraction() < recovered }

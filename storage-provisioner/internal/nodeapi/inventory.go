@@ -10,6 +10,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Where an inventory is published.
@@ -53,6 +55,8 @@ type Usage struct {
 	Bytes   int64  `json:"bytes"`
 	Inodes  int64  `json:"inodes"`
 	Problem string `json:"problem,omitempty"`
+	// Warning is the code of what the agent currently warns the volume's claim about.
+	Warning volume.Code `json:"warning,omitempty"`
 }
 
 // The values of Usage.Problem. Only Partial comes with figures.
@@ -68,7 +72,7 @@ func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
 
 // Like reports whether two measurements differ too little to be worth a write.
 func (u Usage) Like(other Usage) bool {
-	return u.Problem == other.Problem && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes)
+	return u.Problem == other.Problem && u.Warning == other.Warning && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes)
 }
 
 func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }

@@ -28,10 +28,21 @@ type Leftover struct {
 
 	NotRestorable  string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
 	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
+
+	Empty      bool   `json:"empty,omitempty"`      // it is in the trash, and has no files
+	MayGoEarly bool   `json:"mayGoEarly,omitempty"` // its disk is low on space, and it is likely to be purged before it expires
+	HeldByPV   bool   `json:"heldByPV,omitempty"`   // its PV exists again, and cannot have the data back
+	LostClaim  string `json:"lostClaim,omitempty"`  // a claim that names its PV, and can have the data back despite NotRestorable
+	CopyOf     string `json:"copyOf,omitempty"`     // the node that served it, if that is not the node that lists it
 }
 
 // Trashed is false for an orphan.
 func (l Leftover) Trashed() bool { return !l.Deleted.IsZero() }
+
+// KnownEmpty reports whether the leftover is known to have no files.
+func (l Leftover) KnownEmpty() bool {
+	return l.Empty || !l.Trashed() && l.Usage != nil && l.Usage.Problem == "" && l.Usage.Inodes <= 1
+}
 
 // NewestFirst orders leftovers by when their claim got them. Two claims of one name never exist at once.
 func NewestFirst(a, b Leftover) int {

@@ -43,7 +43,12 @@ type Query struct {
 // Matches ignores SkipTrash and After, which Page applies.
 func (q Query) Matches(left Leftover) bool {
 	inScope := q.AnyNamespace || left.Namespace == q.Namespace
-	return inScope && (q.Name == "" || left.Volume == q.Name) || left.Namespace == q.Namespace && left.Claim == q.Name
+	return inScope && (q.Name == "" || left.Volume == q.Name) || left.Namespace == q.Namespace && (left.Claim == q.Name || left.LostClaim == q.Name)
+}
+
+// Skips applies SkipTrash, which spares the trash that a Lost claim needs.
+func (q Query) Skips(left Leftover) bool {
+	return q.SkipTrash && left.Trashed() && left.LostClaim == ""
 }
 
 // Result answers a Request. It has a Problem if the request failed.
@@ -61,7 +66,7 @@ func (q Query) Page(all []Leftover) (result Result) {
 	for _, left := range all {
 		switch {
 		case !q.Matches(left):
-		case q.SkipTrash && left.Trashed():
+		case q.Skips(left):
 			result.SkippedTrash++
 		case q.After == nil || NewestFirst(*q.After, left) < 0:
 			found = append(found, left)

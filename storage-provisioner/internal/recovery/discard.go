@@ -23,7 +23,7 @@ func (c *Cluster) Discard(ctx context.Context, t Target, timeout time.Duration, 
 	if err != nil {
 		return err
 	}
-	left, err := s.pickForDiscard(t.query())
+	left, err := s.pickForDiscard(t)
 	if err != nil {
 		return err
 	}
@@ -52,14 +52,18 @@ func (c *Cluster) Discard(ctx context.Context, t Target, timeout time.Duration, 
 	return fmt.Errorf("%s is no longer in the trash or an orphan, so nothing was discarded; `storage-provisioner volumes -A` lists what there is", left.Volume)
 }
 
-func (s snapshot) pickForDiscard(q nodeapi.Query) (nodeapi.Located, error) {
-	found := s.find(q)
-	if len(found) == 0 {
-		return nodeapi.Located{}, s.notFound(q)
+func (s snapshot) pickForDiscard(t Target) (nodeapi.Located, error) {
+	found, err := s.candidates(t)
+	if err != nil {
+		return nodeapi.Located{}, err
 	}
 	left := found[0]
-	if len(found) > 1 && left.Volume != q.Name {
-		return left, fmt.Errorf("claim %s has left %d volumes, so name one of them: %s", q.Name, len(found), s.describeAll(found))
+	copies := nodeapi.CopiesOf(left, found)
+	switch {
+	case len(copies) < len(found) && left.Volume != t.Name:
+		return left, fmt.Errorf("claim %s has left %d volumes, so name one of them: %s", t.Name, len(found), s.describeAll(found))
+	case slices.ContainsFunc(copies, func(other nodeapi.Located) bool { return other.Node != left.Node }):
+		return left, fmt.Errorf("a root has been copied between nodes, so choose the data to discard with --node: %s", s.describeAll(copies))
 	}
 	if why := cmp.Or(left.NotRestorable, left.NotDiscardable); why != "" {
 		return left, fmt.Errorf("%s cannot be discarded. %s", left.Volume, why)

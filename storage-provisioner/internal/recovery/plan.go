@@ -3,6 +3,7 @@ package recovery
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -22,37 +23,64 @@ type step struct {
 	from         nodeapi.Located
 	claim        *v1.PersistentVolumeClaim
 	exists       bool
+	isLost       bool // the claim exists and names the PV of the data, so it only needs the request
 	classMissing bool // the claim cannot bind until its class is applied
 }
 
 func (s snapshot) planOne(o RestoreOptions) (step, error) {
-	found := s.find(o.query())
-	if len(found) == 0 {
-		return step{}, s.notFound(o.query())
+	found, err := s.candidates(o.Target)
+	if err != nil {
+		return step{}, err
 	}
-	return s.plan(found[0], cmp.Or(o.As, found[0].Claim), o.Class)
+	return s.planClaim(found, o)
+}
+
+// planClaim restores one of the leftovers of a claim.
+func (s snapshot) planClaim(found []nodeapi.Located, o RestoreOptions) (step, error) {
+	left, err := s.choose(found, o)
+	if err != nil {
+		return step{}, err
+	}
+	return s.plan(left, cmp.Or(o.As, left.LostClaim, left.Claim), o.Class)
 }
 
 // planAll restores the newest volume of each claim name. The notes say which volumes it skips, and why.
 func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failures []error) {
-	named, trashed := map[string]bool{}, s.skippedTrash
-	for _, left := range s.find(o.query()) {
-		key := left.Namespace + "/" + left.Claim
-		existing := s.claims[key]
-		switch {
-		case left.Trashed() && !o.Trash:
+	var keys []string
+	byClaim, trashed, underWay := map[string][]nodeapi.Located{}, s.skippedTrash, s.deletionsUnderWay(o.query())
+	for _, left := range o.onNode(s.find(o.query())) {
+		switch key := left.Namespace + "/" + cmp.Or(left.LostClaim, left.Claim); {
+		case o.query().Skips(left.Leftover):
 			trashed++
+		case left.HeldByPV:
+			notes = append(notes, fmt.Sprintf("Left alone: PV %s exists, and its data is held in the trash. To restore it: restore %[1]s --as NAME", left.Volume))
 		case left.Size == "" && left.NotRestorable == "":
 			notes = append(notes, fmt.Sprintf("Left alone: %q on node %s has no record, so it may be no volume at all. To restore it: restore %s", left.Path, left.Node, left.Volume))
-		case named[key], existing != nil && existing.Spec.VolumeName != "" && volume.OriginOf(existing).Restore != "":
-			notes = append(notes, fmt.Sprintf("Left alone: %s is another volume of %s. To restore it too: restore %s --as NAME", s.describe(left), key, left.Volume))
 		default:
-			named[key] = true
-			if next, err := s.plan(left, left.Claim, o.Class); err != nil {
-				failures = append(failures, err)
-			} else {
-				steps = append(steps, next)
+			if byClaim[key] = append(byClaim[key], left); len(byClaim[key]) == 1 {
+				keys = append(keys, key)
 			}
+		}
+	}
+	for _, key := range keys {
+		var next step
+		if !s.wasRestored(key) {
+			var err error
+			if next, err = s.planClaim(byClaim[key], o); cmp.Or(underWay[key], err) != nil {
+				failures = append(failures, cmp.Or(underWay[key], err))
+				continue
+			}
+			steps = append(steps, next)
+		}
+		for _, left := range byClaim[key] {
+			if left.Volume != next.from.Volume {
+				notes = append(notes, fmt.Sprintf("Left alone: %s is another volume of %s. To restore it too: restore %s --as NAME", s.describe(left), key, left.Volume))
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(underWay)) {
+		if byClaim[key] == nil {
+			notes = append(notes, fmt.Sprintf("Left alone: %s. %v", key, underWay[key]))
 		}
 	}
 	if trashed > 0 {
@@ -61,19 +89,29 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 	return steps, notes, failures
 }
 
+func (s snapshot) wasRestored(key string) bool {
+	existing := s.claims[key]
+	return existing != nil && existing.Status.Phase == v1.ClaimBound && volume.OriginOf(existing).Restore != ""
+}
+
 func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
-	if left.NotRestorable != "" {
+	existing := s.claims[left.Namespace+"/"+name]
+	isLost := existing != nil && name == left.LostClaim && existing.Spec.VolumeName == left.Volume
+	if left.NotRestorable != "" && !isLost {
 		return step{}, fmt.Errorf("%s cannot be restored. %s", left.Volume, left.NotRestorable)
 	}
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return step{}, fmt.Errorf("%s cannot be a claim's name, so give %s one with --as", text.Quote(name), left.Volume)
 	}
 	next := step{from: left, claim: claimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass()))}
-	if existing := s.claims[clusterstate.Key(next.claim)]; existing != nil {
-		if existing.DeletionTimestamp != nil || volume.OriginOf(existing).Restore != left.Volume {
+	if existing != nil {
+		if existing.DeletionTimestamp != nil || !isLost && volume.OriginOf(existing).Restore != left.Volume {
 			return step{}, nameTaken(next)
 		}
-		next.claim, next.exists = existing, true
+		next.claim, next.exists, next.isLost = existing, true, isLost
+	}
+	if own, _ := volume.ClassOf(next.claim); isLost && (own == "" || class != "" && class != own) {
+		return step{}, fmt.Errorf("claim %s exists with the class %s, which cannot be changed; to use another class, delete the claim, which keeps the data, and run `restore %s --class NAME`", clusterstate.Key(existing), text.Quote(own), left.Volume)
 	}
 	class, _ = volume.ClassOf(next.claim)
 	switch found := s.classes[class]; {
@@ -138,7 +176,7 @@ func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 	}
 	// A pod may be waiting for this claim, and the scheduler must not choose another node.
 	if left.Node != clusterstate.UnknownNode {
-		claim.Annotations[volume.AnnSelectedNode] = left.Node
+		claim.Annotations[volume.AnnSelectedNode], claim.Annotations[volume.AnnRestoreNode] = left.Node, left.Node
 	}
 	return claim
 }

@@ -88,7 +88,7 @@ func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
 	if got, err := s.planOne(o); err != nil || got.from.Volume != "new" || got.from.Node != "a" {
 		t.Errorf("restore chose %+v, %v", got, err)
 	}
-	if _, err := s.pickForDiscard(o.query()); !strings.Contains(fmt.Sprint(err), "has left 2 volumes") {
+	if _, err := s.pickForDiscard(o.Target); !strings.Contains(fmt.Sprint(err), "has left 2 volumes") {
 		t.Errorf("discard said %v", err)
 	}
 }

@@ -52,7 +52,7 @@ func (c *Cluster) readComplete(ctx context.Context, q nodeapi.Query, timeout tim
 // Otherwise a restore straight after a deletion would find an older volume of the same name.
 func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeout time.Duration) (s snapshot, err error) {
 	began := time.Now()
-	lastBlocked := began
+	lastBlocked, blockedBefore := began, 0
 	err = wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
 		readAt := time.Now()
 		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) {
@@ -65,17 +65,19 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 			}
 		}
 		elapsed := readAt.Sub(began)
-		mustWait, why := s.restoreBlocker(q)
-		switch {
-		case !mustWait:
-			return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > firstReportTimeout), nil
-		case elapsed > max(lag, timeout):
-			return true, why
-		case elapsed > lag:
-			c.say("Waiting. %v", why)
+		blocked, timedOut := s.deletionsUnderWay(q), elapsed > max(lag, timeout)
+		// With --all, the other claims are restored after the timeout, once the last deletion that ended is listed.
+		if len(blocked) != blockedBefore || len(blocked) > 0 && !timedOut {
+			lastBlocked, blockedBefore = time.Now(), len(blocked)
 		}
-		lastBlocked = time.Now()
-		return false, nil
+		for _, key := range slices.Sorted(maps.Keys(blocked)) {
+			if timedOut && q.Name != "" {
+				return true, blocked[key]
+			} else if elapsed > lag {
+				c.say("Waiting. %v", blocked[key])
+			}
+		}
+		return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > firstReportTimeout), nil
 	})
 	if ctx.Err() != nil {
 		err = errors.New("interrupted; nothing was changed")

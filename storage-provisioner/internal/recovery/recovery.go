@@ -5,6 +5,7 @@ package recovery
 import (
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -44,9 +45,14 @@ func (c *Cluster) say(format string, args ...any) {
 type Target struct {
 	Name      string // of a claim or a PV; "" for all
 	Namespace string
-	Chosen    bool // the user gave the namespace with -n, so no other namespace is searched
+	Chosen    bool   // the user gave the namespace with -n, so no other namespace is searched
+	Node      string // "" for any
 }
 
 func (t Target) query() nodeapi.Query {
 	return nodeapi.Query{Namespace: t.Namespace, Name: t.Name, AnyNamespace: !t.Chosen}
+}
+
+func (t Target) onNode(found []nodeapi.Located) []nodeapi.Located {
+	return slices.DeleteFunc(slices.Clone(found), func(left nodeapi.Located) bool { return t.Node != "" && left.Node != t.Node })
 }

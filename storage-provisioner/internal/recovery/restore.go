@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -25,11 +27,15 @@ type RestoreOptions struct {
 	Timeout       time.Duration // 0 does not wait
 }
 
+func (o RestoreOptions) query() nodeapi.Query {
+	query := o.Target.query()
+	query.SkipTrash = o.Name == "" && !o.Trash
+	return query
+}
+
 // Restore makes a claim for each volume, and waits until they are Bound.
 func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
-	query := o.query()
-	query.SkipTrash = o.Name == "" && !o.Trash
-	s, err := c.readComplete(ctx, query, o.Timeout)
+	s, err := c.readComplete(ctx, o.query(), o.Timeout)
 	if err != nil {
 		return err
 	}
@@ -40,8 +46,9 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	if err != nil {
 		return err
 	}
-	if found := s.find(o.query()); len(found) > 1 {
-		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(found), s.describeAll(found[1:]))
+	others := slices.DeleteFunc(o.onNode(s.find(o.query())), func(left nodeapi.Located) bool { return left.Volume == next.from.Volume })
+	if len(others) > 0 && next.from.LostClaim == "" {
+		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(others)+1, s.describeAll(others))
 	}
 	return errors.Join(c.runSteps(ctx, s, []step{next}, o)...)
 }
@@ -80,7 +87,7 @@ func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o Rest
 			failures = append(failures, err)
 		case next.classMissing:
 			class, _ := volume.ClassOf(next.claim)
-			failures = append(failures, fmt.Errorf("claim %s was made, but its class %s does not exist; apply the class, and the claim binds by itself", key, class))
+			failures = append(failures, fmt.Errorf("claim %s waits, because its class %s does not exist; apply the class, and the claim binds by itself", key, class))
 		case o.Timeout > 0:
 			waiting = append(waiting, next)
 		}
@@ -89,7 +96,9 @@ func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o Rest
 }
 
 func (c *Cluster) createClaim(ctx context.Context, next *step) error {
-	if next.exists {
+	if next.isLost {
+		return c.askForPV(ctx, *next)
+	} else if next.exists {
 		return nil
 	}
 	namespace := next.claim.Namespace
@@ -109,6 +118,17 @@ func (c *Cluster) createClaim(ctx context.Context, next *step) error {
 		return fmt.Errorf("cannot make claim %s: %w; the data is untouched, so put that right and restore it again", clusterstate.Key(next.claim), err)
 	}
 	next.claim = created
+	return nil
+}
+
+// askForPV annotates a Lost claim, so that the agent which has its data creates its PV again.
+func (c *Cluster) askForPV(ctx context.Context, s step) error {
+	request := kube.Fields{volume.AnnRestoreFrom: s.from.Volume, volume.AnnRestoreNode: s.from.Node}
+	// The patch names the UID, since the controller manager may have changed the resource version.
+	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: s.claim.Name}}
+	if err := kube.Patch(ctx, c.api.Core.PersistentVolumeClaims(s.claim.Namespace), claim, kube.Fields{"metadata": kube.Fields{"uid": s.claim.UID, "annotations": request}}); err != nil {
+		return fmt.Errorf("cannot annotate claim %s: %w; the data is untouched, so put that right and restore it again", clusterstate.Key(s.claim), err)
+	}
 	return nil
 }
 
@@ -146,13 +166,13 @@ func (c *Cluster) checkClaim(ctx context.Context, s step) (done bool, failure er
 		return false, nil //nolint:nilerr // the API server may be restarting
 	case claim.Status.Phase == v1.ClaimBound:
 		pv, err := c.api.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-		if claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {
+		if !s.isLost && claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {
 			return true, fmt.Errorf("claim %s was given the PV %s, and not its data, which is untouched; restore %s with --as or --class", key, claim.Spec.VolumeName, s.from.Volume)
 		}
 		c.say("Claim %s is Bound.", key)
 		return true, nil
 	}
-	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(claim.UID)})
+	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,reason!=ClaimLost,reason!=ClaimMisbound,reason!=FailedBinding,involvedObject.uid=" + string(claim.UID)})
 	if err != nil {
 		return false, nil //nolint:nilerr // the wait goes on without them
 	}

@@ -20,20 +20,22 @@ type snapshot struct {
 	inventories  map[string]nodeapi.Inventory // by node
 	skippedTrash int                          // how many trashed volumes the agents left out of their answers
 
-	claims          map[string]*v1.PersistentVolumeClaim
-	classes         map[string]*storagev1.StorageClass
-	pvs             []*volume.PV
-	pvsByBindingKey map[string][]*volume.PV
+	claims                      map[string]*v1.PersistentVolumeClaim
+	classes                     map[string]*storagev1.StorageClass
+	pvs                         []*volume.PV
+	pvsByClaim, pvsByBindingKey map[string][]*volume.PV
 }
 
 func newSnapshot(state *clusterstate.State, agents clusterstate.Agents) snapshot {
 	s := snapshot{
 		State: state, agents: agents, inventories: agents.Inventories(state.Volumes),
-		claims: clusterstate.ByKey(state.Claims), classes: clusterstate.ByKey(state.Classes), pvsByBindingKey: map[string][]*volume.PV{},
+		claims: clusterstate.ByKey(state.Claims), classes: clusterstate.ByKey(state.Classes),
+		pvsByClaim: map[string][]*volume.PV{}, pvsByBindingKey: map[string][]*volume.PV{},
 	}
 	for _, object := range state.Volumes {
 		pv := volume.SummarizePV(object)
 		s.pvs, s.pvsByBindingKey[pv.BindingKey] = append(s.pvs, pv), append(s.pvsByBindingKey[pv.BindingKey], pv)
+		s.pvsByClaim[pv.Claim.Key()] = append(s.pvsByClaim[pv.Claim.Key()], pv)
 	}
 	return s
 }
@@ -43,20 +45,23 @@ func (s snapshot) find(q nodeapi.Query) []nodeapi.Located {
 	return nodeapi.Search(s.inventories, func(left nodeapi.Located) bool { return q.Matches(left.Leftover) })
 }
 
-// listsPV reports whether q names the PV of a listed leftover. No unlisted or newer data can have that name.
+// listsPV reports whether q names the PV of a listed leftover. No unlisted or newer data can have that name,
+// unless a root has been copied.
 func (s snapshot) listsPV(q nodeapi.Query) bool {
 	found := s.find(q)
-	return len(found) > 0 && found[0].Volume == q.Name
+	return len(found) > 0 && found[0].Volume == q.Name && found[0].CopyOf == "" && len(nodeapi.SharedRootIDs(s.inventories)) == 0
 }
 
 // restoreBlocker is volume.RestoreBlocker for the snapshot's PVs and claims.
 func (s snapshot) restoreBlocker(q nodeapi.Query) (mustWait bool, why error) {
-	return volume.RestoreBlocker(s.pvs, q.Namespace, q.Name, func(key string) *volume.Claim {
-		if claim := s.claims[key]; claim != nil {
-			return volume.SummarizeClaim(claim)
-		}
-		return nil
-	})
+	return volume.RestoreBlocker(s.pvs, q.Namespace, q.Name, s.claimAt)
+}
+
+func (s snapshot) claimAt(key string) *volume.Claim {
+	if claim := s.claims[key]; claim != nil {
+		return volume.SummarizeClaim(claim)
+	}
+	return nil
 }
 
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
@@ -88,8 +93,13 @@ func (s snapshot) describe(left nodeapi.Located) string {
 	if left.Trashed() {
 		state = "deleted " + s.Age(left.Deleted) + " ago"
 	}
-	if left.Usage != nil && left.Usage.Known() {
+	if left.Empty {
+		state = "empty, " + state
+	} else if left.Usage != nil && left.Usage.Known() {
 		state = text.Bytes(left.Usage.Bytes) + ", " + state
+	}
+	if left.CopyOf != "" {
+		state += ", a copy from node " + left.CopyOf
 	}
 	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
 }

@@ -86,8 +86,10 @@ var operations = map[string]struct {
 			return errors.Join(restore(t, s, "new", "pv", "ns/b/c"), preparePV(s, "new"))
 		}, "new:data", []string{"trash/pv:data", "trash/new:data", "new:data"},
 	},
-	"restore an orphan": {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") }, "new:data", []string{"pv:data", "new:data"}},
-	"reuse":             {nil, func(_ *testing.T, s *Store) error { return reuse(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},
+	"untrash":                 {trashIfLive, untrashTo("ns/a"), "pv:data", []string{"trash/pv:data", "pv:data"}},
+	"untrash to another path": {trashIfLive, untrashTo("ns/b/c"), "pv:data", []string{"trash/pv:data", "pv:data"}},
+	"restore an orphan":       {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") }, "new:data", []string{"pv:data", "new:data"}},
+	"reuse":                   {nil, func(_ *testing.T, s *Store) error { return reuse(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},
 	"discard": {nil, func(_ *testing.T, s *Store) error {
 		if left := leftover(s, "pv"); left != nil {
 			return s.Discard(*left)
@@ -110,6 +112,15 @@ func trashIfLive(_ *testing.T, s *Store) error {
 		return nil
 	}
 	return s.Trash("pv", "ns/a")
+}
+
+func untrashTo(path string) func(*testing.T, *Store) error {
+	return func(_ *testing.T, s *Store) error {
+		if hasRecord(s, "pv") {
+			return nil
+		}
+		return s.Untrash(*leftover(s, "pv"), []string{path})
+	}
 }
 
 func removeRecordByHand(s *Store) error {

@@ -72,9 +72,20 @@ func (s *Store) resumeCreate(l layout, record Record, access backend.Access) err
 func (s *Store) reservePath(l layout, record *Record, paths []string) error {
 	s.ioMu.Lock()
 	defer s.ioMu.Unlock()
+	path, err := s.firstFreePath(l, *record, paths)
+	if err == nil {
+		record.Path = path
+		s.setRecord(l, record.Volume, Pending, *record, nil)
+	}
+	return err
+}
+
+// firstFreePath puts fewer conditions on the path that a record has already. The caller holds ioMu.
+func (s *Store) firstFreePath(l layout, record Record, paths []string) (string, error) {
 	for _, path := range paths {
-		if !inNamespace(path, record.Claim.Namespace) {
-			return fmt.Errorf("the path %q is not inside the folder of namespace %q", path, record.Claim.Namespace)
+		isNew := path != record.Path || path == ""
+		if isNew && !inNamespace(path, record.Claim.Namespace) {
+			return "", fmt.Errorf("the path %q is not inside the folder of namespace %q", path, record.Claim.Namespace)
 		}
 		// The index is checked first, so that no path is looked up inside a volume.
 		if s.index.overlaps(path) > 0 {
@@ -83,19 +94,15 @@ func (s *Store) reservePath(l layout, record *Record, paths []string) error {
 		// An unknown folder inside a namespace's folder may be data, so nothing is created in it.
 		mustBeNew := path
 		for parent := range parents(path) {
-			if strings.Contains(parent, "/") && s.index.below[parent] == 0 {
+			if isNew && strings.Contains(parent, "/") && s.index.below[parent] == 0 {
 				mustBeNew = parent
 			}
 		}
-		if exists, err := l.root.Exists(mustBeNew); err != nil {
-			return err
-		} else if !exists {
-			record.Path = path
-			s.setRecord(l, record.Volume, Pending, *record, nil)
-			return nil
+		if exists, err := l.root.Exists(mustBeNew); err != nil || !exists {
+			return path, err
 		}
 	}
-	return ErrNoFreePath
+	return "", ErrNoFreePath
 }
 
 // create writes the record first, so that a crash never leaves a volume without a record.

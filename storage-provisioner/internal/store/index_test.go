@@ -265,7 +265,7 @@ func TestOnlyRescanListsTheTrashAndItReadsEachRecordOnce(t *testing.T) {
 	if s = reopen(t, s); len(reads()) > 2 {
 		t.Fatal("Open read more than the listing and the newest record")
 	}
-	if len(s.Trashed()) != 10 || len(reads()) != 11 {
+	if len(s.Trashed()) != 10 || len(reads()) != 1+2*10 { // the listing, and each item's record and first entry
 		t.Fatal("the first lookup did not read the trash")
 	}
 	if must(t, s.Rescan()); !maps.Equal(reads(), map[string]bool{"": true}) {

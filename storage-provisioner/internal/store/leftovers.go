@@ -19,6 +19,7 @@ type Leftover struct {
 	Record               // without the claim's labels and annotations; do not edit its AccessModes
 	Item       string    // its name in the trash, or "" if it is not in the trash
 	Deleted    time.Time // zero if it is not in the trash
+	Empty      bool      // it is in the trash, and has no files
 	Unrecorded bool      // only its path is known, and Volume is a stand-in name
 	Err        error     // why its record cannot be read
 }
@@ -110,6 +111,16 @@ func (s *Store) LeftoverAt(path, namespace string) (Leftover, error) {
 	})
 }
 
+// CoveredByOther reports whether the record of any volume but the named one is at, above or below path.
+func (s *Store) CoveredByOther(volume, path string) bool {
+	return query(s, func(x *index) bool {
+		if x.entries[volume].path == path {
+			return x.overlaps(path) > 1
+		}
+		return x.overlaps(path) > 0
+	})
+}
+
 // ClaimOf reads a leftover's claim from the disk, with its labels and annotations.
 func (s *Store) ClaimOf(left Leftover) (Claim, error) {
 	record, err := readLayout(s, func(l layout) (Record, error) { return s.recordOf(l, left) })
@@ -120,6 +131,9 @@ func (s *Store) recordOf(l layout, left Leftover) (record Record, err error) {
 	switch {
 	case left.Unrecorded:
 		record = left.Record
+		if exists, statErr := l.root.Exists(left.Path); !exists && statErr == nil {
+			err = fs.ErrNotExist
+		}
 	case left.Item != "":
 		record, err = readItem(l, left.Item)
 	default:

@@ -93,19 +93,24 @@ func (s *Store) moveFromTrash(l layout, record Record) error {
 	defer s.locked(func() { _ = s.refreshItem(l, record.Origin.Item) })
 	moved, err := isMoved(l, record)
 	if err == nil && !moved {
-		err = l.root.InEnsuredParent(record.Path, parentMode, func(parent safefs.Dir, name string) error {
-			s.step()
-			if taken, _ := parent.Exists(name); taken {
-				return fs.ErrExist
-			} else if err := s.backendOf(record).Move(l.trash, record.Origin.Item, parent, name); err != nil {
-				return err
-			}
-			return errors.Join(parent.File.Sync(), l.trash.File.Sync())
-		})
+		err = s.moveDataFromTrash(l, record, record.Origin.Item)
 	}
 	if err != nil {
 		return err
 	}
 	s.step()
 	return safefs.IgnoreMissing(l.trash.Unlink(record.Origin.Item + recordSuffix))
+}
+
+// moveDataFromTrash durably renames a trash item to a record's path. It fails with fs.ErrExist if the path is taken.
+func (s *Store) moveDataFromTrash(l layout, record Record, item string) error {
+	return l.root.InEnsuredParent(record.Path, parentMode, func(parent safefs.Dir, name string) error {
+		s.step()
+		if taken, _ := parent.Exists(name); taken {
+			return fs.ErrExist
+		} else if err := s.backendOf(record).Move(l.trash, item, parent, name); err != nil {
+			return err
+		}
+		return errors.Join(parent.File.Sync(), l.trash.File.Sync())
+	})
 }

@@ -33,6 +33,9 @@ type Record struct {
 	// Displaced says that Path is outside the claim's namespace because an administrator bound the
 	// PV to another claim, and not because the record is damaged.
 	Displaced bool `json:"displaced,omitempty"`
+	// Held marks a trash item that the cluster refers to. Its retention starts again at HoldEnded.
+	Held      bool      `json:"held,omitempty"`
+	HoldEnded time.Time `json:"holdEnded,omitzero"`
 }
 
 // Origin is where the data of a volume that did not start empty came from.
@@ -73,6 +76,9 @@ type Claim struct {
 	ClassInAnnotation bool   `json:"classInAnnotation,omitempty"`
 
 	TrashRetention string `json:"trashRetention,omitempty"` // the class's trashRetention, as a Go duration
+	Node           string `json:"node,omitempty"`           // the node that served the claim, which tells the volume from a copy of its root
+	// Unbound marks an orphan that is being restored for a claim which has not been seen Bound yet.
+	Unbound bool `json:"unbound,omitempty"`
 }
 
 // decode reads the version first, since a later format may give a field another type.

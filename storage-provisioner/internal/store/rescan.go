@@ -135,6 +135,10 @@ func (s *Store) refreshItem(l layout, item string) error {
 		record, err := readRecord(l.trash, item+recordSuffix, volume)
 		left = newLeftover(volume, record, err)
 		left.Item, left.Deleted = item, deleted
+		if data, err := l.trash.Open(item); err == nil {
+			left.Empty = data.CheckEmpty() == nil
+			data.Close()
+		}
 	}
 	s.index.setLeftover(item, left, parts{hasData, hasRecord})
 	return nil

@@ -12,9 +12,9 @@ import (
 // path. A trash item moves to the first free one of paths.
 func (s *Store) Restore(volume string, claim Claim, paths []string, left Leftover) error {
 	return s.withLeftover(volume, claim, left, func(l layout, earlier Record) error {
-		record := newRecord(volume, earlier.Path, claim, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item})
+		record := newRecord(volume, "", claim, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item})
 		if left.Item == "" {
-			record.NeverDelete = earlier.NeverDelete
+			record.Path, record.NeverDelete, record.Claim.Unbound = earlier.Path, earlier.NeverDelete, true
 			return s.takeOverPath(l, record)
 		}
 		if err := checkUsable(l.trash, left.Item); err != nil {

@@ -44,6 +44,8 @@ type Volume struct {
 	Created    time.Time `json:"created"`
 	Deleted    time.Time `json:"deleted,omitzero"`
 	Expires    time.Time `json:"expires,omitzero"`
+	Held       bool      `json:"held,omitempty"` // the cluster refers to this trash, so it does not expire
+	MayGoEarly bool      `json:"mayGoEarly,omitempty"`
 }
 
 // The statuses of data that has no PV.
@@ -173,6 +175,9 @@ func (l *lister) setUsage(v *Volume, used nodeapi.Usage) {
 	if used.Known() {
 		v.Used, v.UsedInodes = &used.Bytes, &used.Inodes
 	}
+	if used.Warning == volume.CodeVolumeConflict {
+		l.note("PV %s points at a directory that holds other data. The verb doctor says what to do.", v.Volume)
+	}
 	if used.Problem == nodeapi.Partial {
 		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
 	}
@@ -189,15 +194,26 @@ func (l *lister) addLeftovers(namespace string) {
 			Requested: size.Value(), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
 		}
 		if left.Trashed() {
-			v.Status = Trashed
+			v.Status, v.Held, v.MayGoEarly = Trashed, left.Expires.IsZero() && left.NotRestorable == "", left.MayGoEarly
 		}
 		if left.Usage != nil {
 			l.setUsage(&v, *left.Usage)
 		}
-		if left.NotRestorable != "" {
-			l.note("%s cannot be restored. %s", left.Volume, left.NotRestorable)
-		}
+		l.noteLeftover(left)
 		l.listing.Volumes = append(l.listing.Volumes, v)
+	}
+}
+
+func (l *lister) noteLeftover(left nodeapi.Located) {
+	switch {
+	case left.LostClaim != "":
+		l.note("%s is held for the Lost claim %s/%s. The verb restore gives it back to that claim.", left.Volume, left.Namespace, left.LostClaim)
+	case left.NotRestorable != "":
+		l.note("%s cannot be restored. %s", left.Volume, left.NotRestorable)
+	case left.HeldByPV:
+		l.note("%s", left.NotDiscardable)
+	case left.MayGoEarly:
+		l.note("A disk on node %s is over 80%% full, so its largest trash is likely to be purged ten minutes after the deletion.", left.Node)
 	}
 }
 

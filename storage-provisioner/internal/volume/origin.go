@@ -15,6 +15,7 @@ import (
 // The annotations of a claim that asks for existing data, and of its PV.
 const (
 	AnnRestoreFrom = "storage-provisioner/restore-from" // a deleted claim of its namespace, or that claim's PV
+	AnnRestoreNode = "storage-provisioner/restore-node" // the node whose copy of that data is meant
 	AnnPlaced      = "storage-provisioner/placed"       // written by the leader: the node that has the data
 
 	AnnRestoredFrom = "storage-provisioner/restored-from" // the PV that had the data

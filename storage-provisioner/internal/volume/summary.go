@@ -111,6 +111,8 @@ type Claim struct {
 
 	// Waiting is the whole object while the claim needs a volume, and nil otherwise.
 	Waiting *v1.PersistentVolumeClaim
+	// WantsPV is the whole object while the claim is not Bound and asks to restore the PV that it names.
+	WantsPV *v1.PersistentVolumeClaim
 }
 
 // SummarizeClaim returns what agents cache of a PersistentVolumeClaim.
@@ -124,6 +126,8 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 	_, c.ClassInAnnotation = claim.Annotations[v1.BetaStorageClassAnnotation]
 	if Waiting(claim) {
 		c.Waiting = claim
+	} else if !c.Deleting && c.Phase != v1.ClaimBound && OriginOf(claim).Restore == c.VolumeName {
+		c.WantsPV = claim
 	}
 	return c
 }

@@ -81,7 +81,7 @@ func (n *Node) Claim(name string, changes ...func(*v1.PersistentVolumeClaim)) *v
 func (n *Node) Bound(name string) *volume.PV {
 	claim := *n.Claim(name)
 	claim.VolumeName, claim.Phase, claim.Waiting = claim.PVName(), v1.ClaimBound, nil
-	relative, err := n.Store.Create(claim.VolumeName, cluster.DescribeClaim(&claim, ""), []string{"shop/" + name}, backend.Access{Mode: 0o777, UID: -1, GID: -1})
+	relative, err := n.Store.Create(claim.VolumeName, cluster.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name}, backend.Access{Mode: 0o777, UID: -1, GID: -1})
 	pv := &volume.PV{
 		Meta: volume.Meta{Name: claim.VolumeName, UID: "of-" + claim.UID}, Claim: claim.Meta, Class: "ours", Phase: v1.VolumeBound, DeletePolicy: true,
 		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID(), Dir: n.Root.Path + "/" + relative, Location: volume.Location{Name: "n1"},

@@ -3,17 +3,21 @@
 package cluster
 
 import (
+	"cmp"
+
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // DescribeClaim returns what a record keeps of a claim, which is enough to make the claim again.
-func DescribeClaim(claim *volume.Claim, retention string) store.Claim {
+func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
 	size := claim.Request // String writes to its receiver
 	described := store.Claim{
 		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: size.String(),
 		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf,
-		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention,
+		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node,
 	}
 	for _, mode := range claim.Modes {
 		described.AccessModes = append(described.AccessModes, string(mode))
@@ -24,7 +28,7 @@ func DescribeClaim(claim *volume.Claim, retention string) store.Claim {
 // CurrentClaim returns what a PV's record should say of its claim, given what it says now. The claim
 // may have been resized or labelled, or an administrator may have bound the PV to another claim.
 func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
-	if pv.Claim.UID == "" {
+	if recorded.Node = cmp.Or(v.node.Name, recorded.Node); pv.Claim.UID == "" {
 		return recorded
 	}
 	if class := v.OurClass(pv.Class); class != nil {
@@ -41,5 +45,7 @@ func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
 	default:
 		claim = &volume.Claim{Meta: pv.Claim, Class: pv.Class, Modes: pv.Modes, Request: pv.Capacity}
 	}
-	return DescribeClaim(claim, recorded.TrashRetention)
+	described := DescribeClaim(claim, recorded.Node, recorded.TrashRetention)
+	described.Unbound = recorded.Unbound && claim.Phase != v1.ClaimBound
+	return described
 }

@@ -18,6 +18,7 @@ import (
 type History struct {
 	DeletedPV    *volume.PV    // a PV without a finalizer can be deleted before its data is reclaimed
 	DeletedClaim *volume.Claim // the record in the trash gets its last labels and size
+	Warning      volume.Code   // what the claim of the PV is being warned about
 	reclaimed    types.UID     // of the PV, once it has no more data to remove
 }
 
@@ -26,6 +27,11 @@ func (v *View) History(name string) History {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.history[name]
+}
+
+// SetWarning notes what the claim of a PV is being warned about, or with "" that it is not.
+func (v *View) SetWarning(name string, code volume.Code) {
+	v.edit(name, func(h *History) { h.Warning = code })
 }
 
 // MarkReclaimed notes that a PV's data has been trashed or released.
@@ -82,7 +88,12 @@ func (v *View) Watch(ctx context.Context, mayServe func(provisioner string) bool
 		claimChanged(claim)
 	})
 	kube.Handle(ctx, v.Volumes, func(pv *volume.PV) {
-		v.edit(pv.Name, func(h *History) { h.DeletedPV = nil })
+		v.edit(pv.Name, func(h *History) {
+			// A restore of etcd can make a reclaimed PV Bound again. This handler may be behind the cache.
+			if h.DeletedPV = nil; !cmp.Or(v.PV(pv.Name), pv).Reclaimable() {
+				h.reclaimed = ""
+			}
+		})
 		changed(pv.Name)
 	}, func(pv *volume.PV, final bool) {
 		// A state that is not final may hide a change to Retain. While minikube's provisioner holds

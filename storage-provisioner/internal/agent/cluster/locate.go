@@ -32,12 +32,12 @@ func (v *View) Locate(pv *volume.PV) Location {
 	switch {
 	case !volume.Serves(pv.Provisioner):
 		return OtherProvisioner
-	case s != nil && s.ID() == pv.RootID && s.Phase(pv.Name) != store.NoRecord, v.IsReclaimed(pv):
-		// The record outranks the PV's node, which may have been renamed, or unknown when the PV was made.
+	case !v.onlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.node):
+		return OtherAgent // a record here may be in a copy of that node's root
+	case v.IsReclaimed(pv), s != nil && hasRecordOf(s, pv, root.Relative(pv.Dir)):
+		// The only agent may have been given another node name since it made the PV.
 		return Here
 	case v.onlyAgent, pv.Location.Is(v.node):
-	case !pv.Location.Unknown():
-		return OtherAgent
 	case s != nil && pv.RootID == "" && !s.Covers(root.Relative(pv.Dir)) && !root.IsMissing(pv.Dir) && !v.node.ExcludedBy(pv):
 		return FoundHere
 	default:
@@ -52,4 +52,13 @@ func (v *View) Locate(pv *volume.PV) Location {
 		return OtherRoot
 	}
 	return Here
+}
+
+// hasRecordOf lets a record outrank the root's ID, which a backup that is unpacked over the root replaces.
+func hasRecordOf(s *store.Store, pv *volume.PV, path string) bool {
+	if phase := s.Phase(pv.Name); phase != store.NoRecord {
+		return s.ID() == pv.RootID || phase == store.Committed && s.PathOf(pv.Name) == path
+	}
+	_, trashed := s.TrashOf(pv.Name, path)
+	return trashed
 }

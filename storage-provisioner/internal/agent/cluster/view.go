@@ -59,6 +59,9 @@ func NewView(caches *kube.Caches, node volume.Node, onlyAgent bool, all *roots.S
 	})
 }
 
+// NodeName returns "" if the name is unknown.
+func (v *View) NodeName() string { return v.node.Name }
+
 // Overlapping returns the PVs on this node that point at dir, above it or below it. They are sorted,
 // so that a message which names the first stays the same.
 func (v *View) Overlapping(dir string) []*volume.PV {
@@ -89,17 +92,21 @@ func (v *View) RootHadOtherID(s *store.Store) bool {
 	})
 }
 
-// LostClaim returns a claim that names a leftover's PV although that PV is gone, or nil. A pod of
-// such a claim may still be using the data. A directory without a record is matched by its claim's name.
+// LostClaim returns a claim of a leftover's namespace that names its PV although that PV is gone, or
+// nil. A directory without a record is matched by its claim's name.
 func (v *View) LostClaim(left store.Leftover) *volume.Claim {
-	claim := v.ClaimNaming(left.Volume)
+	claims := v.ClaimsNaming(left.Volume)
 	if left.Unrecorded {
-		claim = v.Claim(left.Claim.Namespace + "/" + left.Claim.Name)
+		claims = []*volume.Claim{v.Claim(left.Claim.Namespace + "/" + left.Claim.Name)}
 	}
-	if claim == nil || claim.VolumeName == "" || v.PV(claim.VolumeName) != nil {
-		return nil
+	var lost *volume.Claim
+	for _, claim := range claims {
+		isLost := claim != nil && claim.Namespace == left.Claim.Namespace && claim.VolumeName != "" && v.PV(claim.VolumeName) == nil
+		if isLost && (lost == nil || claim.WantsPV != nil) {
+			lost = claim
+		}
 	}
-	return claim
+	return lost
 }
 
 // parents returns the directories above an absolute path.

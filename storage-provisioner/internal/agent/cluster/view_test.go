@@ -36,16 +36,17 @@ func TestLocate(t *testing.T) {
 		changes      changes
 		addon, stock cluster.Location
 	}{
-		"hand-made":                   {changes{pinnedTo("n1"), handMade}, cluster.OtherProvisioner, cluster.OtherProvisioner},
-		"on this node":                {changes{pinnedTo("n1")}, cluster.Here, cluster.Here},
-		"on another node":             {changes{pinnedTo("n2"), planted}, cluster.OtherAgent, cluster.OtherNode},
-		"recorded, on a renamed node": {changes{pinnedTo("n2"), recorded}, cluster.Here, cluster.Here},
-		"outside the roots":           {changes{pinnedTo("n1"), outside}, cluster.OutsideRoots, cluster.OutsideRoots},
-		"made on another root":        {changes{pinnedTo("n1"), otherID}, cluster.OtherRoot, cluster.OtherRoot},
-		"no node, no directory":       {nil, cluster.Unlocated, cluster.Here},
-		"no node, directory here":     {changes{planted}, cluster.FoundHere, cluster.Here},
-		"no node, path taken since":   {changes{taken}, cluster.Unlocated, cluster.Here},
-		"no node, another root's":     {changes{planted, otherID}, cluster.Unlocated, cluster.OtherRoot},
+		"hand-made":                        {changes{pinnedTo("n1"), handMade}, cluster.OtherProvisioner, cluster.OtherProvisioner},
+		"on this node":                     {changes{pinnedTo("n1")}, cluster.Here, cluster.Here},
+		"on another node":                  {changes{pinnedTo("n2"), planted}, cluster.OtherAgent, cluster.OtherNode},
+		"recorded, on another node":        {changes{pinnedTo("n2"), recorded}, cluster.OtherAgent, cluster.Here},
+		"recorded, with another root's ID": {changes{pinnedTo("n1"), recorded, otherID}, cluster.Here, cluster.Here},
+		"outside the roots":                {changes{pinnedTo("n1"), outside}, cluster.OutsideRoots, cluster.OutsideRoots},
+		"made on another root":             {changes{pinnedTo("n1"), otherID}, cluster.OtherRoot, cluster.OtherRoot},
+		"no node, no directory":            {nil, cluster.Unlocated, cluster.Here},
+		"no node, directory here":          {changes{planted}, cluster.FoundHere, cluster.Here},
+		"no node, path taken since":        {changes{taken}, cluster.Unlocated, cluster.Here},
+		"no node, another root's":          {changes{planted, otherID}, cluster.Unlocated, cluster.OtherRoot},
 	} {
 		for onlyAgent, want := range map[bool]cluster.Location{false: c.addon, true: c.stock} {
 			n := agenttest.NewNode(t, onlyAgent)

@@ -32,11 +32,13 @@ const (
 	UpdateRecord    Step = "UpdateRecord"
 	Trash           Step = "Trash"
 	TrashUnrecorded Step = "TrashUnrecorded"
+	Untrash         Step = "Untrash" // move the data back from the trash, under its own name
 )
 
 // The steps that change the cluster.
 const (
 	CreatePV          Step = "CreatePV"
+	RecreatePV        Step = "RecreatePV" // create the PV that a Lost claim names
 	DeletePV          Step = "DeletePV"
 	AnnotateNode      Step = "AnnotateNode" // write this node's name on a PV that names none
 	AddFinalizer      Step = "AddFinalizer"
@@ -61,6 +63,10 @@ const (
 	UsedByOtherRecord Reason = "another volume's record covers the directory"
 	Reused            Reason = "a class with reuse took over the directory, which is never removed"
 	RecordMissing     Reason = "it has no record, so what is at its path may have come after its data was trashed"
+	AlreadyTrashed    Reason = "its data is in the trash already"
+	NeverBound        Reason = "the data was an orphan, and its restore did not complete"
+	Conflict          Reason = "it points at what is not its own volume"
+	CannotUntrash     Reason = "its data cannot be moved back from the trash"
 	BadRecord         Reason = "its record cannot be read"
 	PathMismatch      Reason = "its record names another directory"
 	CannotFinalize    Reason = "the agent may not remove its finalizer"

@@ -35,6 +35,8 @@ func provision(o Observed) Action {
 		return Action{Step: SetDefaultClass}
 	case o.Claim == ClaimInvalid:
 		return Action{Step: Refuse}
+	case o.Claim == ClaimWantsPV:
+		return restoreLostClaim(o)
 	case o.Claim != ClaimAssigned:
 		return Action{Step: Nothing}
 	case o.Progress == Populated && (o.Record == store.Pending || o.Record == store.Committed) && o.RecordState == RecordCurrent && o.Disk != RootFailed:
@@ -43,6 +45,23 @@ func provision(o Observed) Action {
 		return Action{Step: ReadPV} // an earlier attempt may have created the PV
 	}
 	return Action{Step: Populate}
+}
+
+// restoreLostClaim makes trashed data an orphan first, so that it is safe if the PV cannot be created.
+func restoreLostClaim(o Observed) Action {
+	switch {
+	case o.Disk == RootFailed:
+		return Action{Retry, RootUnusable}
+	case !o.Confirmed:
+		return Action{Step: ReadPV}
+	case o.inTrash():
+		return Action{Step: Untrash}
+	case o.Disk == DirectoryMissing:
+		return Action{Warn, NothingAtPath}
+	case o.Record == store.Committed && o.RecordState == RecordCurrent:
+		return Action{Step: RecreatePV}
+	}
+	return Action{Step: Nothing}
 }
 
 // commitOrRollBack is for an uncommitted volume that has got a PV, or will get none.
@@ -93,6 +112,10 @@ func reclaim(o Observed) Action {
 		return Action{Step: UpdateRecord}
 	case o.NeverDelete:
 		return Action{Release, Reused}
+	case o.RecordState == RecordNeverBound:
+		return Action{Release, NeverBound}
+	case o.Overlap == OtherRecord:
+		return keep(o, Action{Retry, UsedByOtherRecord})
 	case o.Overlap != NoOverlap:
 		// Only this PV may remove the directory, so it waits for the other PV to go.
 		return keep(o, Action{Retry, UsedByOtherPV})
@@ -103,6 +126,8 @@ func reclaim(o Observed) Action {
 // reclaimUnrecorded is mostly for the PVs of minikube's provisioner, many of which may share a directory.
 func reclaimUnrecorded(o Observed) Action {
 	switch {
+	case o.inTrash():
+		return Action{Release, AlreadyTrashed}
 	case o.Disk == DirectoryMissing:
 		return Action{Release, NothingAtPath}
 	case o.RootID != NoRootID:
@@ -141,7 +166,14 @@ func maintain(o Observed) Action {
 	expands := ours || o.Role == Leader && (o.Location == cluster.Unlocated || o.Location == cluster.FoundHere)
 	mayPatch := ours && o.Role != Stock
 	finalizerIsObsolete := o.Finalizer && (!o.DeletePolicy || o.PV == PVDeleting && o.Phase != Bound)
+	// A PV that is being deleted keeps no data, unless a claim is still bound to it.
+	isBack := o.Location == cluster.Here && o.inTrash() && (o.PV == PVExists || o.Phase == Bound)
+	mayUntrash := isBack && o.Disk == InTrash && o.Overlap == NoOverlap
 	switch {
+	case mayUntrash && !o.Confirmed:
+		return Action{Step: ReadPV}
+	case mayUntrash:
+		return Action{Step: Untrash}
 	case o.Location == cluster.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
 		return Action{Step: UpdateRecord} // a cluster can be wiped without notice, so this does not wait for the deletion
 	case mayPatch && o.Phase == Bound && !o.NamesNode:
@@ -160,6 +192,10 @@ func maintain(o Observed) Action {
 		return Action{Warn, CannotFinalize}
 	case o.Location == cluster.OtherRoot && o.Disk != RootFailed:
 		return Action{Warn, RootChanged}
+	case o.Phase == Bound && o.Location == cluster.OutsideRoots && o.RootID != NoRootID:
+		return Action{Warn, OutsideRoots}
+	case o.Phase == Bound && (isBack || o.Overlap == OtherRecord):
+		return Action{Warn, Conflict}
 	case o.Phase == Bound && o.RootID == SameRootID && o.Disk == DirectoryMissing:
 		return Action{Warn, NothingAtPath}
 	case o.Phase == Bound && o.RecordState == RecordUnreadable:

@@ -30,6 +30,8 @@ var (
 	reclaimed = with(released, func(o *Observed) { o.Record, o.Disk, o.Reclaimed = store.NoRecord, DirectoryMissing, true })
 
 	abandoned = Observed{Role: Follower, Record: store.Pending, Confirmed: true}
+	cameBack  = with(inUse, confirmed, record(store.NoRecord), disk(InTrash))
+	lost      = Observed{Role: Follower, Claim: ClaimWantsPV, Record: store.Committed, Confirmed: true}
 	minikubes = with(released, noFinalizer, namesNoNode, at(cluster.FoundHere), record(store.NoRecord), func(o *Observed) { o.RootID = NoRootID })
 )
 
@@ -103,6 +105,22 @@ func TestDecide(t *testing.T) {
 		{"the root has been replaced", with(inUse, at(cluster.OtherRoot), otherRootID, record(store.NoRecord)), Warn, RootChanged},
 		{"the record is damaged", with(inUse, recordIs(RecordUnreadable)), Warn, BadRecord},
 
+		{"the root is no longer among the agent's", with(inUse, at(cluster.OutsideRoots), record(store.NoRecord)), Warn, OutsideRoots},
+
+		// The cluster refers to a volume again.
+		{"the cache shows a PV whose data is in the trash", with(cameBack, fromCache), ReadPV, ""},
+		{"the PV is back", cameBack, Untrash, ""},
+		{"the PV is back, and not bound yet", with(cameBack, phase(Unbound), claim(NoClaim)), Untrash, ""},
+		{"the PV is back, and names another node", with(cameBack, at(cluster.OtherAgent)), Nothing, ""},
+		{"the PV is back, and a directory is in the way", with(cameBack, disk(InTrashPathTaken)), Warn, Conflict},
+		{"the PV is back, and a new volume has its path", with(cameBack, overlap(OtherRecord)), Warn, Conflict},
+		{"the PV points at a new volume, and its data is gone", with(cameBack, disk(DirectoryPresent), overlap(OtherRecord)), Warn, Conflict},
+		{"the PV is back, and its data is gone", with(cameBack, disk(DirectoryMissing)), Warn, NothingAtPath},
+		{"a claim is Lost, and does not ask for its PV", with(lost, claim(ClaimNamesPV)), Nothing, ""},
+		{"a Lost claim asks for trashed data", with(lost, record(store.NoRecord), disk(InTrashPathTaken)), Untrash, ""},
+		{"a Lost claim asks for an orphan", lost, RecreatePV, ""},
+		{"a Lost claim asks for an orphan that was removed", with(lost, disk(DirectoryMissing)), Warn, NothingAtPath},
+
 		// From a deleted claim to the trash.
 		{"the cache shows a Released PV", with(released, fromCache), ReadPV, ""},
 		{"the PV is Released", released, Trash, ""},
@@ -130,6 +148,9 @@ func TestDecide(t *testing.T) {
 		{"another PV overlaps", with(released, overlap(PVInRoot)), Retry, UsedByOtherPV},
 		{"another PV overlaps a deleted PV", with(released, overlap(PVInRoot), pv(PVDeleting)), Release, UsedByOtherPV},
 		{"the directory was reused", with(released, neverDelete), Release, Reused},
+		{"the orphan's new claim was never Bound", with(released, recordIs(RecordNeverBound)), Release, NeverBound},
+		{"another record names the directory", with(released, overlap(OtherRecord)), Retry, UsedByOtherRecord},
+		{"other data has the path of a trashed volume", with(minikubes, disk(InTrashPathTaken)), Release, AlreadyTrashed},
 		{"our PV has no record", with(released, record(store.NoRecord)), Release, RecordMissing},
 
 		// The Released PVs of minikube's provisioner.

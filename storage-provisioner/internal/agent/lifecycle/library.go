@@ -80,11 +80,15 @@ func (r *Reconciler) SavePV(ctx context.Context, name string, claim *v1.ObjectRe
 	if err != nil {
 		return err
 	}
+	return r.createPV(ctx, pv, claim)
+}
+
+func (r *Reconciler) createPV(ctx context.Context, pv *v1.PersistentVolume, claim *v1.ObjectReference) error {
 	pv.Spec.ClaimRef = claim
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
 	began := time.Now()
-	_, err = r.API.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
+	_, err := r.API.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
 		err = nil // if another agent made that PV, the volume here is rolled back
 	}

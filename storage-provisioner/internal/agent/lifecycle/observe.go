@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"errors"
 	"reflect"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -28,6 +30,7 @@ type facts struct {
 	root   *roots.Root
 	store  *store.Store
 	record store.Record
+	left   store.Leftover // the data of a Lost claim, or of a PV that has come back
 
 	refusal, rootErr, recordErr error
 }
@@ -97,14 +100,19 @@ func (r *Reconciler) observeClaim(f *facts) {
 		}
 		return
 	}
-	if f.pv != nil {
-		f.claim = r.View.BoundClaim(f.pv)
-	} else {
-		f.claim = r.View.ClaimNaming(f.name)
+	if f.pv == nil {
+		claims := r.View.ClaimsNaming(f.name)
+		if len(claims) > 0 {
+			f.Claim = ClaimNamesPV
+		}
+		if slices.ContainsFunc(claims, func(claim *volume.Claim) bool { return claim.WantsPV != nil }) {
+			r.observeLostClaim(f)
+		}
+		return
 	}
-	switch {
+	switch f.claim = r.View.BoundClaim(f.pv); {
 	case f.claim == nil:
-	case f.pv == nil || !f.claim.NeedsExpansion:
+	case !f.claim.NeedsExpansion:
 		f.Claim = ClaimNamesPV
 	case new(f.claim.Request).Cmp(f.pv.Capacity) > 0:
 		f.Claim = ClaimExceedsPV
@@ -166,7 +174,7 @@ func (r *Reconciler) observeRole(f *facts) {
 // chooseRoot leaves the root nil for a volume that is none of this node's business. A volume can
 // have uncommitted records in two roots, if its class was made again with another root.
 func (r *Reconciler) chooseRoot(f *facts) {
-	f.root = r.Roots.WithRecord(f.name, store.Filling, store.Pending)
+	f.root = cmp.Or(f.root, r.Roots.WithRecord(f.name, store.Filling, store.Pending))
 	switch {
 	case f.Claim == ClaimAssigned && !volume.HasOrigin(f.claim.Waiting):
 		f.root = r.Roots.At(f.order.Request.Root())
@@ -191,9 +199,9 @@ func (r *Reconciler) observeRoot(f *facts) {
 		if f.store != previous {
 			f.Location = r.View.Locate(f.pv)
 		}
-		switch f.pv.RootID {
-		case "":
-		case f.store.ID():
+		switch {
+		case f.pv.RootID == "":
+		case f.pv.RootID == f.store.ID(), f.Location == cluster.Here && !f.Record.Uncommitted():
 			f.RootID = SameRootID
 		default:
 			f.RootID = OtherRootID
@@ -203,12 +211,14 @@ func (r *Reconciler) observeRoot(f *facts) {
 	case f.Record.Uncommitted():
 		r.observeOverlapOfUncommitted(f)
 	case f.pv != nil:
-		if f.root.IsMissing(f.pv.Dir) {
-			f.Disk = DirectoryMissing
-		}
-		if f.needsReclaim() {
+		if f.observeDirectory(); f.needsReclaim() {
 			r.observeOverlap(f)
 		}
+		if f.Overlap == NoOverlap && f.store.CoveredByOther(f.name, f.root.Relative(f.pv.Dir)) && f.RecordState != RecordOtherPath {
+			f.Overlap = OtherRecord
+		}
+	case f.Claim == ClaimWantsPV:
+		f.observeDirectory()
 	}
 }
 
@@ -236,6 +246,8 @@ func (r *Reconciler) observeRecord(f *facts) {
 	default:
 		if current := r.View.CurrentClaim(f.pv, f.record.Claim); current.Namespace != f.record.Claim.Namespace {
 			f.RecordState = RecordOtherNamespace
+		} else if current.Unbound {
+			f.RecordState = RecordNeverBound
 		} else if !reflect.DeepEqual(current, f.record.Claim) {
 			f.RecordState = RecordStale
 		}
@@ -265,7 +277,5 @@ func (r *Reconciler) observeOverlap(f *facts) {
 		f.Overlap = PVInRoot
 	case len(others) > 0:
 		f.Overlap, f.other = PVAboveRoot, others[0]
-	case f.Record == store.NoRecord && f.store.Covers(f.root.Relative(f.pv.Dir)):
-		f.Overlap = OtherRecord
 	}
 }

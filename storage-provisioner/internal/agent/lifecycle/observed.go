@@ -54,6 +54,7 @@ const (
 	ClaimNamesPV               // its volumeName is this PV, which makes it Lost if the PV is gone
 	ClaimExceedsPV             // it is Bound, and asks for more than the PV's capacity
 	ClaimStatusOld             // it is Bound, and its status lacks the PV's larger capacity
+	ClaimWantsPV               // it is Lost and asks for its PV, and this agent has the data
 	ClaimWaiting               // this agent is not to serve it, or not yet
 	ClaimLacksClass            // it was made before our class became the default
 	ClaimInvalid               // this agent is to serve it, and cannot meet it in full
@@ -86,8 +87,8 @@ type RootID uint8
 
 // The values of RootID.
 const (
-	NoRootID RootID = iota // minikube's provisioner made the PV
-	SameRootID
+	NoRootID   RootID = iota // minikube's provisioner made the PV
+	SameRootID               // also if the IDs differ, and the root has the volume's record
 	OtherRootID
 )
 
@@ -100,6 +101,7 @@ const (
 	RecordStale                      // the claim's size, labels or retention have changed
 	RecordOtherNamespace             // the PV has been bound to a claim in another namespace
 	RecordOtherPath                  // the PV points at another directory
+	RecordNeverBound                 // the data was an orphan, and the claim that is restoring it has not been seen Bound
 	RecordObsolete                   // an uncommitted volume cannot become what its claim asks for, or has lost its record
 	RecordUnreadable                 // the record is damaged, or in a newer format
 )
@@ -122,6 +124,8 @@ type DiskState uint8
 const (
 	DirectoryPresent DiskState = iota // also when that is not known
 	DirectoryMissing
+	InTrash          // the data is in the trash, and nothing is at the path
+	InTrashPathTaken // the data is in the trash, and something else is at the path
 	RootFailed
 )
 
@@ -131,7 +135,7 @@ type Overlap uint8
 // The values of Overlap. If several apply, the last counts.
 const (
 	NoOverlap   Overlap = iota
-	OtherRecord         // another volume's record, for a directory that has none of its own
+	OtherRecord         // another volume's record
 	PVAboveRoot         // a PV that contains the whole root, and so will never remove this directory
 	PVInRoot
 )
@@ -145,4 +149,8 @@ func (o Observed) needsReclaim() bool {
 
 func (o Observed) recordNeedsUpdate() bool {
 	return o.Record == store.Committed && (o.RecordState == RecordStale || o.RecordState == RecordOtherNamespace)
+}
+
+func (o Observed) inTrash() bool {
+	return o.Record == store.NoRecord && (o.Disk == InTrash || o.Disk == InTrashPathTaken)
 }

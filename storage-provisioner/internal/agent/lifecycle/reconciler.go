@@ -90,7 +90,7 @@ func (r *Reconciler) Enqueue(name string) { r.queue.Add(name) }
 
 // EnqueueWaiting enqueues the volume of every claim that needs one.
 func (r *Reconciler) EnqueueWaiting() {
-	for _, claim := range r.View.WaitingClaims() {
+	for _, claim := range append(r.View.WaitingClaims(), r.View.ClaimsWantingPV()...) {
 		r.Enqueue(claim.PVName())
 	}
 }
@@ -124,6 +124,8 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	f := r.observe(p)
 	action := Decide(f.Observed)
 	switch action.Step {
+	case Nothing:
+		r.View.SetWarning(f.name, "")
 	case ReadPV:
 		return true, r.readPV(ctx, p)
 	case ForgetPV:
@@ -138,8 +140,8 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 		return true, r.endUncommitted(f, action.Step)
 	case UpdateRecord:
 		return r.updateRecord(p, f)
-	case Trash, TrashUnrecorded, Release:
-		return true, r.reclaim(p, f.root, action)
+	case Trash, TrashUnrecorded, Release, Untrash, RecreatePV:
+		return action.Step != RecreatePV, r.changeOwnership(ctx, p, f.root, action)
 	case CreatePV:
 		r.queue.AddAfter(f.name, libraryTimeout) // populate has queued the claim in the library
 	case DeletePV:
@@ -192,17 +194,27 @@ func (r *Reconciler) updateRecord(p *pass, f *facts) (again bool, err error) {
 	return true, nil
 }
 
-// reclaim decides again under the lock that orders all changes of ownership. Otherwise two PVs on
+// changeOwnership decides again under the lock that orders all changes of ownership. Otherwise two PVs on
 // one path could each leave the directory to the other, or a clone could begin from data that is being trashed.
-func (r *Reconciler) reclaim(p *pass, root *roots.Root, action Action) (err error) {
+func (r *Reconciler) changeOwnership(ctx context.Context, p *pass, root *roots.Root, action Action) error {
 	if root != nil {
 		root.Ownership.Lock()
 		defer root.Ownership.Unlock()
 	}
-	f, began := r.observe(p), time.Now()
-	if Decide(f.Observed) != action {
+	switch f := r.observe(p); {
+	case Decide(f.Observed) != action:
 		return nil
+	case action.Step == Untrash:
+		return r.untrash(f)
+	case action.Step == RecreatePV:
+		return r.recreatePV(ctx, f)
+	default:
+		return r.reclaim(f, action)
 	}
+}
+
+func (r *Reconciler) reclaim(f *facts, action Action) (err error) {
+	began := time.Now()
 	switch action.Step {
 	case Release:
 		klog.InfoS("Letting a PV go without removing any data", "pv", f.name, "path", f.pv.Dir, "reason", action.Why)

@@ -65,7 +65,7 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 			claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
 		})
 		name := claim.PVName()
-		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, ""), []string{"shop/copy"}, source.Name)); copied {
+		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name)); copied {
 			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", &safefs.Progress{}))
 		}
 		file := n.Root.Path + "/.storage-provisioner/pending/" + name + ".json"

@@ -34,6 +34,10 @@ func brokenRule(o *Observed, action Action) string {
 			return "nothing is reclaimed on a root that is not the PV's"
 		case o.Overlap != NoOverlap || o.Progress == CloneSource || o.Progress == Copying:
 			return "data that something else uses is not removed"
+		case o.RecordState == RecordNeverBound:
+			return "an orphan stays one until its restore is complete"
+		case o.inTrash():
+			return "what is at the path of a trashed volume is not that volume"
 		case o.NeverDelete:
 			return "a reused directory is never removed"
 		case step == Trash && (o.Record != store.Committed || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath):
@@ -42,6 +46,19 @@ func brokenRule(o *Observed, action Action) string {
 			return "only another provisioner's volume is removed without a record"
 		case o.RecordState == RecordOtherNamespace:
 			return "data is not trashed under another namespace's name"
+		}
+	case Untrash:
+		switch {
+		case !o.inTrash() || !o.Confirmed || releasedForDeletion:
+			return "data leaves the trash only while the API server refers to it"
+		case o.PV == NoPV && o.Claim != ClaimWantsPV:
+			return "a Lost claim gets its data back only when it asks"
+		case o.PV != NoPV && (o.Location != cluster.Here || o.Disk != InTrash || o.Overlap != NoOverlap):
+			return "data goes back only to a free path on the PV's own node"
+		}
+	case RecreatePV:
+		if o.PV != NoPV || !o.Confirmed || o.Claim != ClaimWantsPV || o.Record != store.Committed || o.Disk == DirectoryMissing || o.Disk == RootFailed {
+			return "a PV is created again only for a complete volume whose claim asks for it"
 		}
 	case Release, DeletePV:
 		switch {
@@ -92,6 +109,8 @@ func brokenRule(o *Observed, action Action) string {
 		case o.Progress == Copying, o.Role == Standby && step == Nothing:
 		case releasedForDeletion && o.Location.Responsible() && !o.Reclaimed && o.PV != PVDeleting:
 			return "a Released PV is reclaimed, or somebody is told why not"
+		case o.PV == PVExists && o.Phase == Bound && o.Location == cluster.Here && (o.inTrash() || o.Overlap == OtherRecord):
+			return "a Bound PV that lacks its own data gets it back, or its claim is told"
 		case o.PV == NoPV && o.Claim == ClaimInvalid:
 			return "a claim that cannot be met is told why"
 		}

@@ -122,7 +122,11 @@ func (t *Tracker) update(name string) {
 		}
 	}
 	usage := t.Meter.track(name, where)
-	t.Inventory.set(name, entries == nil && where.root != nil, entries, usage)
+	warning := t.View.History(name).Warning
+	if usage != nil && warning != "" {
+		usage = &nodeapi.Usage{Bytes: usage.Bytes, Inodes: usage.Inodes, Problem: usage.Problem, Warning: warning}
+	}
+	t.Inventory.set(name, (entries == nil || warning != "") && where.root != nil, entries, usage)
 	if !t.Alerts.check(name, claim, where.root, usage) {
 		t.Changes.AddAfter(name, time.Second)
 	}

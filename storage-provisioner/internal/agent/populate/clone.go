@@ -96,7 +96,7 @@ func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
 	relative := root.Relative(pv.Dir)
 	folder, _, nested := strings.Cut(relative, "/")
 	record, err := opened.Record(pv.Name)
-	recorded := err == nil && pv.RootID == opened.ID()
+	recorded := err == nil
 	switch location := s.View.Locate(pv); {
 	case roots.IsUnreadable(err):
 		return refuse("", "%v", err)

@@ -56,7 +56,7 @@ type Order struct {
 // NewOrder checks a claim that needs a volume. Its error is a Problem.
 func NewOrder(claim *volume.Claim, class *storagev1.StorageClass, node volume.Node) (o Order, err error) {
 	o = Order{Claim: claim, Class: class, node: node}
-	object := claim.Waiting
+	object := cmp.Or(claim.Waiting, claim.WantsPV)
 	if volume.HasOrigin(object) {
 		object = volume.WithSelectedNode(object, o.nodeToSelect()) // the claim follows its data, whatever the scheduler chose
 	}
@@ -68,11 +68,11 @@ func (o Order) name() string { return o.Claim.PVName() }
 
 // nodeToSelect is never empty, because a class that waits for a pod needs a selected node. If the node's name is unknown, any value will do.
 func (o Order) nodeToSelect() string {
-	return cmp.Or(o.node.Name, o.Claim.Waiting.Annotations[volume.AnnSelectedNode], "unknown")
+	return cmp.Or(o.node.Name, cmp.Or(o.Claim.Waiting, o.Claim.WantsPV).Annotations[volume.AnnSelectedNode], "unknown")
 }
 
 func (o Order) recordedClaim() store.Claim {
-	return cluster.DescribeClaim(o.Claim, volume.RetentionOf(o.Class))
+	return cluster.DescribeClaim(o.Claim, o.node.Name, volume.RetentionOf(o.Class))
 }
 
 // transient marks a problem that often passes within sourceGrace.

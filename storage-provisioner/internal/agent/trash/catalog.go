@@ -8,13 +8,15 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"slices"
+	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -24,8 +26,9 @@ import (
 type Leftover struct {
 	store.Leftover
 	Root          *roots.Root
-	Expires       time.Time // zero for an orphan
+	Expires       time.Time // zero for an orphan, and while the cluster refers to it
 	NotRestorable string    // why it can be neither restored nor discarded, with the cure
+	holder        holder
 }
 
 // dir returns the path of an orphan, or "".
@@ -40,10 +43,12 @@ func (l Leftover) expired() bool { return !l.Expires.IsZero() && !l.Expires.Afte
 
 // Catalog says which of the stores' data has no PV.
 type Catalog struct {
-	API       *kube.API
+	ReadPV    func(ctx context.Context, name string) (*volume.PV, error) // from the API server, and not from a cache
 	View      *cluster.View
 	Roots     *roots.Set
 	Retention time.Duration // for a volume whose class has no trashRetention
+
+	likelyEarly sync.Map // for each root, the set of items that its sweeper expects to purge early
 }
 
 // Named returns the orphans and the unexpired trash that have a PV name. There is seldom more than one.
@@ -57,7 +62,7 @@ func (c *Catalog) Named(name string) (found []Leftover) {
 			if stored.Item == "" && !c.isOrphan(root, stored) {
 				continue
 			}
-			if left := c.describe(root, stored); !left.expired() {
+			if left := c.describe(root, stored); !left.expired() || c.askedFor()(stored) {
 				found = append(found, left)
 			}
 		}
@@ -89,19 +94,18 @@ func (c *Catalog) isOrphan(root *roots.Root, stored store.Leftover) bool {
 }
 
 func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
-	left := Leftover{Leftover: stored, Root: root}
-	switch {
+	left := Leftover{Leftover: stored, Root: root, holder: c.holderOf(root, stored)}
+	switch lost := left.holder.lostClaim; {
 	case stored.Err != nil:
 		left.NotRestorable = fmt.Sprintf("Its record cannot be used: %v.", stored.Err)
-	case stored.Item != "":
-		left.Expires = stored.Deleted.Add(c.Retention)
-		if retention, err := volume.ParseRetention(stored.Claim.TrashRetention); err == nil {
-			left.Expires = stored.Deleted.Add(retention)
+	case stored.Item != "" && left.holder == holder{} && !stored.Held:
+		retention, err := volume.ParseRetention(stored.Claim.TrashRetention)
+		if err != nil {
+			retention = c.Retention
 		}
-	default:
-		if lost := c.View.LostClaim(stored); lost != nil {
-			left.NotRestorable = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first; the data stays.", lost.Name)
-		}
+		left.Expires = slices.MaxFunc([]time.Time{stored.Deleted, stored.HoldEnded}, time.Time.Compare).Add(retention)
+	case stored.Item == "" && lost != "":
+		left.NotRestorable = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first; the data stays.", lost)
 	}
 	return left
 }
@@ -111,7 +115,7 @@ func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error 
 	if left.Item != "" || left.Unrecorded {
 		return nil
 	}
-	pv, err := c.API.ReadPV(ctx, left.Volume)
+	pv, err := c.ReadPV(ctx, left.Volume)
 	if pv != nil {
 		return volume.Problemf(volume.CodeDataInUse, "The data belongs to PV %s.", pv.Name)
 	}
@@ -122,6 +126,15 @@ func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error 
 func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 	entry := left.entry()
 	entry.NotDiscardable = c.whyNotDiscardable(left)
+	if node := c.View.NodeName(); node != "" && left.Claim.Node != node {
+		entry.CopyOf = left.Claim.Node
+	}
+	if likely, swept := c.likelyEarly.Load(left.Root); swept {
+		entry.MayGoEarly = likely.(sets.Set[string]).Has(left.Item)
+	}
+	if left.Err == nil && !left.Unrecorded {
+		entry.LostClaim = left.holder.lostClaim
+	}
 	return entry
 }
 
@@ -131,5 +144,6 @@ func (l Leftover) entry() nodeapi.Leftover {
 		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
+		Empty: l.Empty, HeldByPV: l.holder.pv,
 	}
 }

@@ -5,10 +5,12 @@ package trash
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -27,9 +29,11 @@ func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provis
 	left.Root.Ownership.Lock()
 	defer left.Root.Ownership.Unlock()
 	// A restore may have taken the data meanwhile.
-	if current := c.Named(name); len(current) == 0 || current[0].Item != left.Item {
+	current := c.Named(name)
+	if len(current) == 0 || current[0].Item != left.Item {
 		return nothing
 	}
+	left = current[0]
 	if left.Unrecorded && !mayServe(volume.MinikubeProvisioner) {
 		return volume.Problemf(volume.CodeDataInUse, "Another provisioner is running, and may have just made the directory.").WithCure("Stop that provisioner first.")
 	}
@@ -40,18 +44,20 @@ func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provis
 	if err == nil {
 		err = opened.Discard(left.Leftover)
 	}
-	if err == nil {
+	if errors.Is(err, store.ErrGone) {
+		return nothing
+	} else if err == nil {
 		klog.InfoS("Discarded on request", "pv", name, "namespace", left.Claim.Namespace, "claim", left.Claim.Name)
 	}
 	left.Root.ScheduleSweep()
 	return left.Root.Explain(err)
 }
 
-// whyNotDiscardable returns why an orphan that could be restored may not be discarded, or "".
+// whyNotDiscardable returns why a leftover that could be restored may not be discarded, or "".
 func (c *Catalog) whyNotDiscardable(left Leftover) string {
 	opened := left.Root.Store()
 	if left.dir() == "" || opened == nil {
-		return ""
+		return left.holder.reason(left.Volume)
 	}
 	switch others := c.View.Overlapping(left.dir()); {
 	case len(others) > 0:

@@ -12,13 +12,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
-	// minimumAge protects new trash on a disk that is only low on space. A mistake is usually noticed within minutes.
-	minimumAge       = 10 * time.Minute
 	purgeRetryPeriod = time.Minute
 	// A sweep looks at every item. Pausing in proportion keeps its share of a core the same for any size of trash.
 	pausePerItem = 500 * time.Microsecond
@@ -32,7 +29,8 @@ type Sweeper struct {
 	Root    *roots.Root
 	Events  *kube.Events
 	// UsageOf returns the size of an item of the trash, or zero if it has not been measured.
-	UsageOf func(store.Leftover) safefs.Usage
+	UsageOf   func(store.Leftover) safefs.Usage
+	RootUsage func(*roots.Root) RootUsage
 	// RoomMade is called after a sweep that a waiting claim asked for.
 	RoomMade func()
 
@@ -61,82 +59,55 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 		return 0
 	}
 	all := opened.Trashed()
-	var unreadable []error
-	kept := all[:0]
-	for _, item := range all {
-		switch {
-		case item.Err != nil:
-			unreadable = append(unreadable, item.Err)
-		case s.Catalog.describe(s.Root, item).expired():
-			s.discard(opened, item)
-		default:
-			kept = append(kept, item)
-		}
-	}
-	s.unreadable.Report(errors.Join(unreadable...), "Some of the trash is kept for good")
+	kept := s.discardExpired(ctx, opened, all)
 	if !s.purgeDue.IsZero() && !s.purgeDue.After(time.Now()) {
 		s.purge(ctx, opened)
 	}
 	need := s.Root.TakeRoomRequest()
-	// A purge can take minutes, so the waiting claims are looked up again after each one.
-	for kept = s.notWanted(kept); len(kept) > 0 && ctx.Err() == nil; kept = s.notWanted(kept[1:]) {
-		why := s.whyEarly(opened, kept, need)
+	for ctx.Err() == nil {
+		item, why := s.nextEarly(opened, kept, need)
 		if why == "" {
 			break
 		}
-		s.purgeEarly(ctx, opened, kept[0], why)
+		s.purgeEarly(ctx, opened, item, why)
+		// A purge can take minutes, so the cluster may refer to more of the trash by now.
+		askedFor := s.Catalog.askedFor()
+		kept = slices.DeleteFunc(kept, func(other measured) bool {
+			return other.Item == item.Item || askedFor(other.Leftover) || s.Catalog.holderOf(s.Root, other.Leftover) != holder{}
+		})
 	}
-	s.Root.SetPurgeable(s.sum(kept))
+	s.Root.SetPurgeable(sum(kept))
 	if need != nil {
 		s.RoomMade()
 	}
 	return len(all)
 }
 
-// notWanted returns the items that no claim is waiting to restore. Only those may be purged early.
-func (s *Sweeper) notWanted(items []store.Leftover) []store.Leftover {
-	wanted := map[[2]string]bool{}
-	for _, claim := range s.Catalog.View.WaitingClaims() {
-		wanted[[2]string{claim.Namespace, volume.OriginOf(claim.Waiting).Restore}] = true
-	}
-	return slices.DeleteFunc(items, func(item store.Leftover) bool {
-		return wanted[[2]string{item.Claim.Namespace, item.Claim.Name}] || wanted[[2]string{item.Claim.Namespace, item.Volume}]
-	})
-}
-
-func (s *Sweeper) sum(items []store.Leftover) (total safefs.Usage) {
-	for _, item := range items {
-		usage := s.UsageOf(item)
-		total.Bytes, total.Inodes = total.Bytes+usage.Bytes, total.Inodes+usage.Inodes
-	}
-	return total
-}
-
-// whyEarly returns why the first item has to be purged now, or "". need is what a waiting claim has to write, or nil.
-func (s *Sweeper) whyEarly(opened *store.Store, items []store.Leftover, need *safefs.Usage) string {
-	if need != nil {
-		if short, err := opened.Shortfall(*need); err == nil && short != (safefs.Usage{}) && s.sum(items).Covers(short) {
-			return "a new claim would not fit otherwise"
+// discardExpired also notes in the records which items are held. It returns the items that may be purged early.
+func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all []store.Leftover) (kept []measured) {
+	var unreadable []error
+	var apiErr error
+	askedFor := s.Catalog.askedFor()
+	for _, item := range all {
+		left := s.Catalog.describe(s.Root, item)
+		switch held := left.holder != (holder{}); {
+		case item.Err != nil:
+			unreadable = append(unreadable, item.Err)
+		case held != item.Held:
+			_ = opened.SetHeld(item, held) // the item does not expire until this has succeeded
+		case held, askedFor(item):
+		case left.expired() && apiErr == nil:
+			// The cache may not show yet that the PV is back, as just after etcd was restored.
+			var pv *volume.PV
+			if pv, apiErr = s.Catalog.ReadPV(ctx, item.Volume); apiErr == nil && !needsTrash(pv, opened) {
+				s.discard(opened, item)
+			}
+		default:
+			kept = append(kept, measured{item, s.UsageOf(item)})
 		}
 	}
-	if time.Since(items[0].Deleted) >= minimumAge {
-		if disk := s.Root.Disk(); disk.LowOnSpace() {
-			return "only " + disk.Left()
-		}
-	}
-	return ""
-}
-
-// purgeEarly sends its event to the PV and not to the claim, whose namespace may be gone.
-func (s *Sweeper) purgeEarly(ctx context.Context, opened *store.Store, item store.Leftover, why string) {
-	if !s.discard(opened, item) {
-		return
-	}
-	s.Events.Warn(volume.Meta{Name: item.Volume}, kube.ReasonPurgedEarly,
-		volume.Problemf(volume.CodeRootFull, "The data of the deleted claim %s was purged from the %s before its time, since %s.", text.Quote(item.Claim.Namespace+"/"+item.Claim.Name), s.Root, why).
-			WithCure("To keep trash for as long as it should, free some space there."))
-	s.purge(ctx, opened)
-	_ = opened.Flush() // if this fails, one item too many may be purged
+	s.unreadable.Report(errors.Join(unreadable...), "Some of the trash is kept for good")
+	return kept
 }
 
 func (s *Sweeper) discard(opened *store.Store, item store.Leftover) bool {

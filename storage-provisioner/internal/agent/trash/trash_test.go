@@ -3,6 +3,9 @@
 package trash
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -17,7 +20,7 @@ import (
 
 func newCatalog(t *testing.T) (*agenttest.Node, *Catalog) {
 	n := agenttest.NewNode(t, false)
-	return n, &Catalog{View: n.View, Roots: n.Roots, Retention: time.Hour}
+	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) { return n.View.PV(name), nil }, View: n.View, Roots: n.Roots, Retention: time.Hour}
 }
 
 func TestOnlyDataWithNoPVIsALeftover(t *testing.T) {
@@ -67,7 +70,7 @@ func TestSweepPurgesWhatHasExpiredAndCountsWhatMayGoEarly(t *testing.T) {
 	n, c := newCatalog(t)
 	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: func(store.Leftover) safefs.Usage { return safefs.Usage{Bytes: 10} }}
 	n.Trash(n.Bound("plain"))
-	n.Trash(n.Bound("wanted"))
+	wanted := n.Trash(n.Bound("wanted"))
 	orphan := n.Orphan(n.Bound("orphan"))
 	n.Claim("again", func(claim *v1.PersistentVolumeClaim) { claim.Annotations[volume.AnnRestoreFrom] = "wanted" })
 	short := func(bytes int64) error { return store.NoRoomError{Short: safefs.Usage{Bytes: bytes}} }
@@ -76,7 +79,51 @@ func TestSweepPurgesWhatHasExpiredAndCountsWhatMayGoEarly(t *testing.T) {
 	}
 	c.Retention = 0
 	s.sweep(t.Context())
-	if left, err := os.ReadDir(n.Root.Path + "/.storage-provisioner/trash"); err != nil || len(left) > 0 || n.Root.IsMissing(orphan.Dir) {
-		t.Errorf("want an empty trash and the orphan kept, got %v, %v", left, err)
+	if left, err := os.ReadDir(n.Root.Path + "/.storage-provisioner/trash"); err != nil || len(left) != 2 || len(c.Named(wanted.Name)) != 1 || n.Root.IsMissing(orphan.Dir) {
+		t.Errorf("want only the orphan and the item that a claim asks for kept, got %v, %v", left, err)
+	}
+}
+
+func TestExpiryWaitsUntilTheAPIServerConfirmsThatThePVIsGone(t *testing.T) {
+	n, c := newCatalog(t)
+	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: func(store.Leftover) safefs.Usage { return safefs.Usage{} }}
+	pv := n.Trash(n.Bound("db"))
+	c.Retention = 0
+	for _, answer := range []struct {
+		pv   *volume.PV
+		err  error
+		kept int
+	}{{nil, errors.New("unreachable"), 1}, {pv, nil, 1}, {nil, nil, 0}} {
+		c.ReadPV = func(context.Context, string) (*volume.PV, error) { return answer.pv, answer.err }
+		if s.sweep(t.Context()); len(n.Store.Trashed()) != answer.kept {
+			t.Errorf("%+v: the trash has %v", answer, n.Store.Trashed())
+		}
+	}
+}
+
+func TestEarlyPurgeTakesOnlyWhatFreesRoomThatMatters(t *testing.T) {
+	for name, c := range map[string]struct {
+		usedBytes, usedInodes int64 // of 1000
+		bytes, inodes         []int64
+		want                  string
+	}{
+		"the disk has room":                {800, 0, []int64{300}, []int64{1}, "[]"},
+		"other files fill the disk":        {850, 0, []int64{4, 5}, []int64{1, 1}, "[]"},
+		"the largest is enough":            {850, 0, []int64{20, 60, 30}, []int64{1, 1, 1}, "[1]"},
+		"the small rest stays":             {990, 0, []int64{4, 60, 30}, []int64{1, 1, 1}, "[1 2]"},
+		"many small items add up":          {850, 0, []int64{4, 4, 4, 4}, []int64{1, 1, 1, 1}, "[0 1]"},
+		"inodes are scarce, bytes are not": {0, 900, []int64{500, 1}, []int64{1, 200}, "[1]"},
+	} {
+		var items []measured
+		for i := range c.bytes {
+			items = append(items, measured{store.Leftover{Item: fmt.Sprint(i)}, safefs.Usage{Bytes: c.bytes[i], Inodes: c.inodes[i]}})
+		}
+		var got []string
+		for _, item := range toRelieve(safefs.Filesystem{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}, items) {
+			got = append(got, item.Item)
+		}
+		if fmt.Sprint(got) != c.want {
+			t.Errorf("%s: got %v, want %s", name, got, c.want)
+		}
 	}
 }

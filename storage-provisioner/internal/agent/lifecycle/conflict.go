@@ -1,0 +1,48 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const stopSharing = "Pods of both claims use the same files, so stop the pods of one."
+
+// ownerOfPath returns another PV whose recorded volume is at, above or below the path of f's PV, or nil.
+func (r *Reconciler) ownerOfPath(f *facts) *volume.PV {
+	return r.View.FirstInRoot(slices.DeleteFunc(r.View.Overlapping(f.pv.Dir), func(other *volume.PV) bool {
+		return other.Name == f.name || f.store.Phase(other.Name) == store.NoRecord
+	}))
+}
+
+// describeConflict is for the claim of a PV that points at what is not its own volume. owner may be nil.
+func describeConflict(f *facts, owner *volume.PV) error {
+	if f.Record != store.NoRecord {
+		return volume.Problemf(volume.CodeVolumeConflict, "The records of two volumes name the directory %q, so their files may be mixed.", f.pv.Dir).
+			WithCure("Neither volume is reclaimed. Copy out what you need, and remove the record of the volume that you give up from %q.", f.root.Path+"/.storage-provisioner/volumes")
+	}
+	problem := volume.Problemf(volume.CodeVolumeConflict, "PV %s points at %q, which now holds other data.", f.name, f.pv.Dir)
+	if owner != nil {
+		problem = volume.Problemf(volume.CodeVolumeConflict, "PV %s points at %q, which belongs to the volume of PV %s.", f.name, f.pv.Dir, owner.Name).WithCure(stopSharing)
+	}
+	if f.inTrash() {
+		return problem.WithCure("This claim's own data is held in the trash. Get it with `storage-provisioner restore %s --as NAME`, and then delete this claim, which removes no data.", f.name)
+	}
+	return problem.WithCure("Delete this claim, which removes no data. `storage-provisioner volumes -n %s` then lists what can be restored.", f.pv.Claim.Namespace)
+}
+
+// warnOwner tells the other claim of a conflict. It does not name f's claim, which may be in another namespace.
+func (r *Reconciler) warnOwner(f *facts) {
+	// If both volumes have a record, each has a conflict of its own.
+	if owner := r.ownerOfPath(f); owner != nil && owner.Phase == v1.VolumeBound && f.Record == store.NoRecord {
+		r.Events.WarnOnce(owner.Claim, kube.ReasonVolumeConflict,
+			volume.Problemf(volume.CodeVolumeConflict, "PV %s of another claim points at %q, which belongs to this claim's volume.", f.name, f.pv.Dir).
+				WithCure("%s `kubectl describe pv %s` names the other claim, whose events say how to end the conflict.", stopSharing, f.name))
+	}
+}

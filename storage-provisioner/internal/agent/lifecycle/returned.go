@@ -1,0 +1,93 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// This file is for volumes that the cluster refers to again: a PV that is back while its data is in
+// the trash, and a Lost claim that asks for its PV.
+
+// observeLostClaim finds out whether this agent is to create the PV of a Lost claim again.
+func (r *Reconciler) observeLostClaim(f *facts) {
+	for _, left := range r.Populator.Leftovers.Named(f.name) {
+		claim := r.View.LostClaim(left.Leftover)
+		if claim == nil || claim.WantsPV == nil || left.Err != nil || left.Unrecorded {
+			continue
+		}
+		// Another node may have a copy of the root, and so of this record.
+		node, class := r.Rights.Node(), r.View.OurClass(claim.Class)
+		if chosen := cmp.Or(claim.WantsPV.Annotations[volume.AnnRestoreNode], left.Claim.Node, node.Name); class == nil || chosen != node.Name && !r.Rights.IsStock() {
+			continue
+		}
+		f.claim, f.Claim, f.left, f.root = claim, ClaimWantsPV, left.Leftover, left.Root
+		if f.order, f.refusal = populate.NewOrder(claim, class, node); f.refusal != nil {
+			f.Claim = ClaimInvalid
+		}
+	}
+}
+
+// dir returns where the data of a PV that exists, or that a Lost claim asks for, belongs.
+func (f *facts) dir() string {
+	if f.pv == nil {
+		return f.root.Path + "/" + f.left.Path
+	}
+	return f.pv.Dir
+}
+
+// observeDirectory looks at dir, and in the trash if the volume has no record.
+func (f *facts) observeDirectory() {
+	dir := f.dir()
+	if f.pv != nil && f.Record == store.NoRecord && !f.Reclaimed {
+		f.left, _ = f.store.TrashOf(f.name, f.root.Relative(dir))
+	}
+	switch missing := f.root.IsMissing(dir); {
+	case f.left.Item != "" && f.left.Err == nil && missing:
+		f.Disk = InTrash
+	case f.left.Item != "" && f.left.Err == nil:
+		f.Disk = InTrashPathTaken
+	case missing:
+		f.Disk = DirectoryMissing
+	}
+}
+
+// untrash must be called under the lock on ownership. Only a volume that has no PV may get another path.
+func (r *Reconciler) untrash(f *facts) error {
+	paths := []string{f.left.Path}
+	if f.pv == nil {
+		paths = slices.DeleteFunc(append(paths, f.order.Request.Paths()...), func(relative string) bool { return r.View.PVUsing(f.root.Path+"/"+relative) != nil })
+	}
+	if f.rootErr = r.Operations.Count(monitor.Restore, time.Now(), f.store.Untrash(f.left, paths)); f.rootErr != nil {
+		return r.report(f, Action{Retry, CannotUntrash})
+	}
+	klog.InfoS("Moved a volume back from the trash, since the cluster refers to it again", "pv", f.name)
+	if f.claim != nil {
+		r.Events.Inform(f.claim.Meta, kube.ReasonRestored, "The volume's data has been moved back from the trash.")
+	}
+	return nil
+}
+
+// recreatePV must be called under the lock on ownership. Kubernetes then binds the Lost claim to the PV again.
+func (r *Reconciler) recreatePV(ctx context.Context, f *facts) error {
+	recorded := cluster.DescribeClaim(f.claim, r.View.NodeName(), volume.RetentionOf(f.order.Class))
+	recorded.Unbound = true
+	if f.rootErr = f.store.UpdateClaim(f.name, recorded); f.rootErr != nil {
+		return r.report(f, Action{Retry, RootUnusable})
+	}
+	pv := describePV(f)
+	pv.Name, pv.Annotations[volume.AnnRestoredFrom] = f.name, f.name
+	return r.createPV(ctx, pv, f.claim.Ref())
+}

@@ -1,0 +1,52 @@
+//go:build linux
+
+package trash
+
+import (
+	"fmt"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// holder says who refers to a leftover's data. Trash that has a holder is not purged.
+type holder struct {
+	pv        bool   // the leftover's PV exists again, and does not have the data
+	lostClaim string // a claim of the leftover's namespace that names its PV
+}
+
+func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
+	if lost := c.View.LostClaim(stored); lost != nil {
+		h.lostClaim = lost.Name
+	}
+	h.pv = needsTrash(c.View.PV(stored.Volume), root.Store())
+	return h
+}
+
+// needsTrash reports whether a PV is meant to have data, and has none outside the trash. Either argument may be nil.
+func needsTrash(pv *volume.PV, opened *store.Store) bool {
+	return pv != nil && opened != nil && !pv.Reclaimable() && opened.Phase(pv.Name) == store.NoRecord
+}
+
+// reason says why trash is held, and how to end that. It is "" if there is no holder.
+func (h holder) reason(pvName string) string {
+	switch {
+	case h.pv:
+		return fmt.Sprintf("PV %s exists again, so its data is held. Restore the data under another name, or delete that PV and its claim.", pvName)
+	case h.lostClaim != "":
+		return fmt.Sprintf("Claim %s has lost its PV, so its data is held. Restore or delete that claim.", h.lostClaim)
+	}
+	return ""
+}
+
+// askedFor returns a function that reports whether a Pending claim is waiting to restore an item.
+func (c *Catalog) askedFor() func(store.Leftover) bool {
+	wanted := map[[2]string]bool{}
+	for _, claim := range c.View.WaitingClaims() {
+		wanted[[2]string{claim.Namespace, volume.OriginOf(claim.Waiting).Restore}] = true
+	}
+	return func(item store.Leftover) bool {
+		return wanted[[2]string{item.Claim.Namespace, item.Claim.Name}] || wanted[[2]string{item.Claim.Namespace, item.Volume}]
+	}
+}

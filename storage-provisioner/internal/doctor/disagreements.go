@@ -1,0 +1,123 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// This file reports where the cluster and the disks disagree about whose data is where.
+
+func indexLeftovers(agents clusterstate.Agents) map[string][]nodeapi.Located {
+	byName := map[string][]nodeapi.Located{}
+	for _, agent := range agents {
+		for _, left := range agent.Inventory.Leftovers {
+			byName[left.Volume] = append(byName[left.Volume], nodeapi.Located{Leftover: left, Node: agent.Node})
+		}
+	}
+	return byName
+}
+
+// checkAgentWarning reports what the agent of a Bound PV currently warns about, unless checkVolumeData covers it.
+func (d *diagnosis) checkAgentWarning(pv *v1.PersistentVolume) []Finding {
+	agent := d.agents.Of(pv)
+	if agent == nil || agent.Away || pv.Status.Phase != v1.VolumeBound || pv.Spec.ClaimRef == nil {
+		return nil
+	}
+	ref, isHeld := pv.Spec.ClaimRef, slices.ContainsFunc(d.leftovers[pv.Name], func(left nodeapi.Located) bool { return left.HeldByPV })
+	f := Finding{Volumes: []string{pv.Name}, Cure: "`" + d.kubectl("-n", ref.Namespace, "describe", "pvc", ref.Name) + "` shows the agent's Warning."}
+	reason := kube.ReasonRecordUnreadable
+	switch code := agent.Inventory.Volumes[pv.Name].Warning; {
+	case code == volume.CodeVolumeConflict:
+		return d.conflict(pv, agent, isHeld)
+	case code == volume.CodeRecordUnreadable:
+		f.ID, f.Cause = "record-unreadable", "The volume's record cannot be read, so the volume cannot be reclaimed, cloned or restored."
+	case code == volume.CodeDirectoryMissing && isHeld:
+		f.ID, f.Cause, reason = "data-in-trash", "The volume's data is held in the trash, and cannot be moved back.", kube.ReasonDirectoryMissing
+	default:
+		return nil
+	}
+	f.Evidence = evidencef("The agent on node %s says so of PV %s.", agent.Node, pv.Name)
+	if event := last(d.events.withReason(ref.UID, reason)); event != nil {
+		f.Evidence, f.Cure = append(f.Evidence, messageOf(event)), "Correct what the agent's Warning names. The agent then goes on by itself."
+	}
+	return forClaim(ref.Namespace+"/"+ref.Name, asList(f))
+}
+
+// conflict reports a PV that points at what is not its own volume, for its claim and for the claims that share the directory.
+func (d *diagnosis) conflict(pv *v1.PersistentVolume, agent *clusterstate.Agent, isHeld bool) (found []Finding) {
+	ref, dir := pv.Spec.ClaimRef, volume.Dir(pv)
+	f := Finding{
+		ID: "volume-conflict", Cause: fmt.Sprintf("The directory %q on node %s holds data that is not the volume of a PV that points at it.", dir, agent.Node),
+		Cure: fmt.Sprintf("Stop the pods of claim %s/%s. `%s` shows a Warning that says how to end the conflict.", ref.Namespace, ref.Name, d.kubectl("-n", ref.Namespace, "describe", "pvc", ref.Name)),
+	}
+	if isHeld {
+		f.Cure = fmt.Sprintf("Stop the pods of claim %s/%s. Its own data is held in the trash: get it with `%s`. Then delete that claim, which removes no data.",
+			ref.Namespace, ref.Name, d.ownCommand("restore", pv.Name, "--as", "NAME"))
+	}
+	for _, user := range d.Volumes {
+		other, claim := volume.Dir(user), user.Spec.ClaimRef
+		overlaps := other != "" && (strings.HasPrefix(other+"/", dir+"/") || strings.HasPrefix(dir, other+"/"))
+		if overlaps && claim != nil && user.Status.Phase == v1.VolumeBound && volume.Serves(volume.Provisioner(user)) && d.agents.Of(user) == agent {
+			f.Volumes, f.Evidence = []string{user.Name}, evidencef("PV %s of %s/%s points at %q.", user.Name, claim.Namespace, claim.Name, other)
+			found = append(found, forClaim(claim.Namespace+"/"+claim.Name, asList(f))...)
+		}
+	}
+	return found
+}
+
+// checkCopiedRoots leaves out the agents that are not running, whose disks may have moved to another node.
+func (d *diagnosis) checkCopiedRoots() (found []Finding) {
+	running := slices.DeleteFunc(slices.Clone(d.agents), func(agent clusterstate.Agent) bool { return agent.Away }).Inventories(nil)
+	shared := nodeapi.SharedRootIDs(running)
+	for _, id := range slices.Sorted(maps.Keys(shared)) {
+		f := Finding{
+			ID: "root-copied", Cause: "The nodes " + text.Some(shared[id], ", ") + " have a root with the same ID, as after cloning a virtual machine. Only the data on a volume's own node is current.",
+			Cure: "On each node that has a copy, remove the file .storage-provisioner/root.json in that root. The agent gives the root a new ID, and keeps serving its own volumes. " +
+				"The copied data stays until you run `" + d.ownCommand("discard", "PV", "--node", "NODE") + "`, once that PV is gone.",
+		}
+		for _, node := range shared[id] {
+			for _, disk := range running[node].Disks {
+				if disk.RootID == id {
+					f.Evidence = append(f.Evidence, evidencef("The root %s on node %s has the ID %s.", disk.Root, node, id)...)
+				}
+			}
+		}
+		found = append(found, f)
+	}
+	return found
+}
+
+// noteIDs has the reasons of our Warnings that report one moment, so that only their events can show them.
+var noteIDs = map[string]string{
+	kube.ReasonPurgedEarly: "trash-purged-early", kube.ReasonLargerThanDisk: "larger-than-disk", kube.ReasonRestrictedNode: "restricted-node",
+}
+
+// checkPastWarnings returns a note for each such Warning, unless its claim is gone.
+func (d *diagnosis) checkPastWarnings() (found []Finding) {
+	for _, event := range d.Events {
+		id, object := noteIDs[event.Reason], event.InvolvedObject
+		if id == "" {
+			continue
+		}
+		key, problem := object.Namespace+"/"+object.Name, problemOf(event)
+		f := Finding{ID: id, Cause: "storage-provisioner has sent the Warning " + event.Reason + ".", Cure: problem.Cure}
+		if claim := d.claims[key]; claim != nil && claim.UID == object.UID {
+			f.Evidence = evidencef("%s, %s ago: %s", key, d.Age(clusterstate.LastSeen(event)), problem.Cause)
+			found = append(found, forClaim(key, asNote(f))...)
+		} else if object.Namespace == "" {
+			f.Volumes, f.Evidence = []string{object.Name}, evidencef("%s ago: %s", d.Age(clusterstate.LastSeen(event)), problem.Cause)
+			found = append(found, asNote(f)...)
+		}
+	}
+	return found
+}

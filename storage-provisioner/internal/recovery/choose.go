@@ -1,0 +1,90 @@
+package recovery
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// choose returns the leftover to restore among those of one name, which are newest first. If it is
+// not certain which one is meant, the error lists the candidates.
+func (s snapshot) choose(found []nodeapi.Located, o RestoreOptions) (nodeapi.Located, error) {
+	chosen := found[0]
+	if i := slices.IndexFunc(found, func(left nodeapi.Located) bool { return left.LostClaim != "" }); i >= 0 {
+		chosen = found[i]
+	} else if err := s.checkNewest(found); err != nil && chosen.Volume != o.Name {
+		return chosen, err
+	}
+	return s.original(chosen, found, o.Target)
+}
+
+// checkNewest fails if the newest leftover of a claim may not be the data that the user has in mind.
+func (s snapshot) checkNewest(found []nodeapi.Located) error {
+	newest := found[0]
+	key := newest.Namespace + "/" + newest.Claim
+	// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
+	if newest.KnownEmpty() && slices.ContainsFunc(found, func(left nodeapi.Located) bool { return left.Volume != newest.Volume && !left.KnownEmpty() }) {
+		return fmt.Errorf("the newest volume of %s is empty and an older one has data, so give `restore` the name of one of them: %s", key, s.describeAll(found))
+	}
+	for _, pv := range s.pvsByClaim[key] {
+		isReleased := pv.Claim.UID != "" && (s.claims[key] == nil || s.claims[key].UID != pv.Claim.UID)
+		if isReleased && !pv.DeletePolicy && volume.Serves(pv.Provisioner) && !pv.Created.Before(newest.Created.Truncate(time.Second)) {
+			return fmt.Errorf("newer data of %s is held by PV %s, whose policy is Retain; run `kubectl delete pv %[2]s`, which keeps the data, and restore again, or give `restore` the name of an older volume: %s",
+				key, pv.Name, s.describeAll(found))
+		}
+	}
+	return nil
+}
+
+// original returns the leftover on the volume's own node, if a root has been copied to another node.
+func (s snapshot) original(left nodeapi.Located, found []nodeapi.Located, t Target) (nodeapi.Located, error) {
+	if t.Node != "" {
+		return left, nil
+	}
+	copies := nodeapi.CopiesOf(left, found)
+	original, certain := nodeapi.Original(copies, func(name string) bool {
+		_, reported := s.inventories[name]
+		return reported || slices.ContainsFunc(s.Nodes, func(node *v1.Node) bool { return node.Name == name })
+	})
+	if !certain {
+		return left, fmt.Errorf("a root has been copied between nodes, so choose the data of %s/%s with --node: %s", left.Namespace, left.Claim, s.describeAll(copies))
+	}
+	return original, nil
+}
+
+// candidates returns the leftovers that a target names, newest first, or an error if there are none.
+func (s snapshot) candidates(t Target) ([]nodeapi.Located, error) {
+	found := s.find(t.query())
+	onNode := t.onNode(found)
+	switch {
+	case len(found) == 0:
+		return nil, s.notFound(t.query())
+	case len(onNode) == 0:
+		return nil, fmt.Errorf("node %s has no volume of %s; give --node one of the nodes here: %s", text.Quote(t.Node), t.Name, s.describeAll(found))
+	}
+	return onNode, nil
+}
+
+// deletionsUnderWay returns, by namespace/name, the claims of a query whose newest data has yet to reach the trash.
+func (s snapshot) deletionsUnderWay(q nodeapi.Query) map[string]error {
+	underWay := map[string]error{}
+	if q.Name != "" {
+		if mustWait, why := s.restoreBlocker(q); mustWait {
+			underWay[q.Namespace+"/"+q.Name] = why
+		}
+		return underWay
+	}
+	for key, pvs := range s.pvsByClaim {
+		claim := pvs[0].Claim
+		if mustWait, why := volume.RestoreBlocker(pvs, claim.Namespace, claim.Name, s.claimAt); mustWait && !q.SkipTrash && (q.AnyNamespace || claim.Namespace == q.Namespace) {
+			underWay[key] = why
+		}
+	}
+	return underWay
+}

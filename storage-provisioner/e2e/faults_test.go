@@ -33,6 +33,9 @@ type faultRun struct {
 	rootOn  map[string]string
 	through map[string]*proxy
 	counts  map[string]int
+
+	copied     atomic.Bool // a root is being copied, or has been
+	rootOfCopy string
 }
 
 func setting(name string, usual int) int {
@@ -55,7 +58,7 @@ func TestFaultRun(t *testing.T) {
 	for i := range userCount {
 		// Two users have the same names, in two namespaces.
 		u := &user{
-			namespace: []string{first, r.ns}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn,
+			namespace: []string{first, r.ns}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn, copied: &r.copied,
 			random: rand.New(rand.NewPCG(seed, uint64(i+1))), live: map[string]holding{}, done: map[string]int{},
 		}
 		users = append(users, u)
@@ -73,9 +76,11 @@ func TestFaultRun(t *testing.T) {
 		t.Log(r.kubectl("get", "pvc,events", "-n", first))
 		t.FailNow()
 	}
-	r.audit(users)
+	orphans := r.restoreEtcd(users)
+	r.removeCopy()
+	r.audit(users, orphans)
 	t.Logf("seed %d: %v", seed, r.counts)
-	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped"} {
+	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim"} {
 		if r.counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
 		}
@@ -144,6 +149,11 @@ func (r *faultRun) inflict(kills int) {
 			r.do(cluster("stop-apiserver"))
 			r.do(cluster("start-apiserver"))
 		}
+		if kill == round/2 {
+			r.copyRoot()
+		} else if r.copied.Load() && kill%4 == 0 {
+			r.restartCopy()
+		}
 		time.Sleep(time.Duration(100+r.random.IntN(900)) * time.Millisecond)
 		r.restart(faultNodes[r.random.IntN(len(faultNodes))])
 		r.counts["kills"]++
@@ -155,9 +165,12 @@ func (r *faultRun) inflict(kills int) {
 }
 
 // audit holds the cluster and the disks against what the users know, and then empties them all.
-func (r *faultRun) audit(users []*user) {
+func (r *faultRun) audit(users []*user, orphans []holding) {
 	var live int
 	mayStay := map[string]holding{}
+	for _, h := range orphans {
+		mayStay[h.pv] = h
+	}
 	for _, u := range users {
 		for what, n := range u.done {
 			r.counts[what] += n
@@ -189,14 +202,20 @@ func (r *faultRun) audit(users []*user) {
 		r.await("nothing is pending on "+node, func() bool { return len(r.recordsIn("pending")) == 0 })
 		// A clone whose agent died in the middle of making its PV, and whose claim then went, cannot be
 		// told from one whose PV was deleted. It is an orphan, and has to be listed as one.
+		var discarding sync.WaitGroup
 		for _, record := range r.recordsIn("volumes") {
 			name := strings.TrimSuffix(filepath.Base(record), ".json")
 			if _, known := mayStay[name]; !known {
 				r.Fatalf("%s has leaked", record)
 			}
-			r.cli("discard", name, "--yes")
-			r.counts["orphaned clones"]++
+			discarding.Go(func() {
+				if out, err := command("discard", name, "--yes", "--node", node).CombinedOutput(); err != nil {
+					r.Errorf("%v: %s", err, out)
+				}
+			})
+			r.counts["orphans"]++
 		}
+		discarding.Wait()
 		r.await("the trash on "+node+" is purged", func() bool { return len(r.recordsIn("trash")) == 0 })
 		r.awaitCleanRoot()
 		r.running[node].awaitLog("Started provisioner controller")

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ const (
 type holding struct {
 	name, pv, node, dir string
 	seed                [32]byte
+	object              *pv
+	afterCopy           bool // its claim was made after the root was copied, and so is newer than anything in the copy
 }
 
 func (h holding) files() map[string][]byte {
@@ -70,6 +73,7 @@ type user struct {
 	namespace, prefix string
 	rootOn            map[string]string
 	random            *rand.Rand
+	copied            *atomic.Bool
 
 	live                 map[string]holding
 	trash, droppedClones []holding
@@ -82,7 +86,10 @@ func (u *user) act() error {
 		return u.delete(h)
 	}
 	source, hasSource := u.live[fmt.Sprint(u.prefix, "-", u.random.IntN(namesPerUser))]
-	switch choice := u.random.IntN(8); {
+	backedUp := slices.IndexFunc(u.trash, func(h holding) bool { return h.name == name && h.node != smallNode })
+	switch choice := u.random.IntN(10); {
+	case choice >= 8 && backedUp >= 0:
+		return u.bringBack(backedUp)
 	case choice == 0:
 		return u.drop(name, source)
 	case choice < 4 && hasSource:
@@ -128,6 +135,7 @@ func (u *user) anyNode() string { return faultNodes[u.random.IntN(len(faultNodes
 
 // obtain waits for a claim, checks that it has what from has or else nothing, and gives it new data.
 func (u *user) obtain(name string, from *holding, hopeless func(*pvc) bool, changes ...func(*pvc)) error {
+	afterCopy := u.copied.Load()
 	claim, err := u.create(name, changes...)
 	if err != nil {
 		return err
@@ -156,9 +164,14 @@ func (u *user) obtain(name string, from *holding, hopeless func(*pvc) bool, chan
 		u.done["restores refused"]++
 		return u.remove(name)
 	}
-	h := holding{name: name, pv: volume.Name, node: nodeOf(volume), dir: dirOf(volume)}
+	h := holding{name: name, pv: volume.Name, node: nodeOf(volume), dir: dirOf(volume), object: volume, afterCopy: afterCopy}
 	if !strings.HasPrefix(h.dir, filepath.Join(u.rootOn[h.node], u.namespace)+"/") || from != nil && from.node != h.node {
 		return fmt.Errorf("%s is at %s on %s, and its source is %+v", name, h.dir, h.node, from)
+	}
+	if from != nil && from.pv == h.pv {
+		if err := u.awaitRecordOf(h, claim); err != nil {
+			return err
+		}
 	}
 	if from != nil {
 		err = from.verify(h.dir)
@@ -228,7 +241,7 @@ func (u *user) restore(name string) error {
 	u.done["restored"]++
 	at := len(u.trash) - 1 - u.random.IntN(min(3, len(u.trash)))
 	h, by := u.trash[at], u.trash[at].pv
-	if h.node != smallNode && !slices.ContainsFunc(u.trash[at+1:], func(later holding) bool { return later.name == h.name }) && u.random.IntN(4) == 0 {
+	if h.node != smallNode && (h.afterCopy || !u.copied.Load()) && !slices.ContainsFunc(u.trash[at+1:], func(later holding) bool { return later.name == h.name }) && u.random.IntN(4) == 0 {
 		by = h.name
 	}
 	u.trash = slices.Delete(u.trash, at, at+1)

@@ -30,7 +30,7 @@ func BenchmarkDoctor(b *testing.B) {
 		if i%10 == 9 {
 			class = []string{"", "standrad", "gp2"}[i%3]
 		}
-		f.claim(name, inClass(class))
+		f.claim(name, inClass(class), asking("1Mi"))
 		f.pod(name, name, "", func(p *v1.Pod) {
 			if class == "standard" {
 				p.Spec.NodeName = home

@@ -14,19 +14,17 @@ import (
 func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 	f := newFixture(t)
 	f.start()
-	f.class("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"type": "100%d"} })
+	f.class("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"mdoe": "100%d"} })
 	claims := map[string]*pvc{
-		"volumeMode Filesystem":  f.claim("block", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
-		"without spec.selector":  f.claim("selector", func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}} }),
-		`no claim "src"`:         f.claim("clone", cloneOf("src")),
-		"no trashed or orphaned": f.claim("restore", restoring("src")),
-		"or remove it":           f.claim("blank", restoring(" ")),
-		"looks like a slip":      f.claim("slip", annotated("storage-provisioner/restoreFrom", "src")),
-		"Import/src": f.claim("populated", func(c *pvc) {
-			c.Spec.DataSourceRef = &v1.TypedObjectReference{APIGroup: new("example.com"), Kind: "Import", Name: "src"}
-		}),
+		"volumeMode Filesystem":    f.claim("block", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
+		"without spec.selector":    f.claim("selector", func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}} }),
+		`no claim "src"`:           f.claim("clone", cloneOf("src")),
+		"no trashed or orphaned":   f.claim("restore", restoring("src")),
+		"or remove it":             f.claim("blank", restoring(" ")),
+		"looks like a slip":        f.claim("slip", annotated("storage-provisioner/restoreFrom", "src")),
+		"VolumeSnapshot/src":       f.claim("snapshot", populatedFrom("snapshot.storage.k8s.io", "VolumeSnapshot")),
 		`attributes class "gold"`:  f.claim("attributes", func(c *pvc) { c.Spec.VolumeAttributesClassName = new("gold") }),
-		`unknown parameter "type"`: f.claim("parameter", inClass("typo")),
+		`unknown parameter "mdoe"`: f.claim("parameter", inClass("typo")),
 	}
 	for text, claim := range claims {
 		f.awaitWarning(claim, "ProvisioningFailed", text)
@@ -43,7 +41,7 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 
 	f.must(admin.StorageV1().StorageClasses().Delete(ctx, "typo", now))
 	f.class("typo")
-	f.bound(claims[`unknown parameter "type"`])
+	f.bound(claims[`unknown parameter "mdoe"`])
 }
 
 // awaitRetries checks that a fault keeps being retried, under one event, with nothing made.

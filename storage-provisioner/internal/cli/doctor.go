@@ -82,7 +82,7 @@ func errNoSuchClaim(s *clusterstate.State, namespace, name string) error {
 	if len(otherNamespaces) > 0 {
 		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so use -n"
 	} else if len(sameNamespace) > 0 {
-		hint = "the nearest is " + text.Nearest(name, sameNamespace)
+		hint = text.Hint(name, "its claims", sameNamespace)
 	}
 	return fmt.Errorf("there is no claim %s in namespace %s; %s", name, namespace, hint)
 }

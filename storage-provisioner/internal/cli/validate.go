@@ -46,8 +46,16 @@ func (f *flagErrors) validateChoice(flag string, value *string, choices ...strin
 	case folded == "":
 		f.add("%s must be one of %s", flag, strings.Join(choices, ", "))
 	default:
-		f.add("%s %s must be one of %s (the nearest is %s)", flag, text.Quote(*value), strings.Join(choices, ", "), text.Nearest(*value, choices))
+		f.add("%s %s must be one of %s%s", flag, text.Quote(*value), strings.Join(choices, ", "), nearestInBrackets(*value, choices))
 	}
+}
+
+// nearestInBrackets returns "" if no choice is near.
+func nearestInBrackets(input string, choices []string) string {
+	if nearest := text.Nearest(input, choices); nearest != "" {
+		return " (the nearest is " + nearest + ")"
+	}
+	return ""
 }
 
 func (f flagErrors) err() error {
@@ -71,7 +79,7 @@ func rejectUnknownVerb(root *cobra.Command, args []string) error {
 		return nil
 	}
 	names := verbNames(root)
-	return usageError{fmt.Errorf("unknown verb %s (the nearest is %s); the verbs are %s", text.Quote(args[0]), text.Nearest(args[0], names), strings.Join(names, ", "))}
+	return usageError{fmt.Errorf("unknown verb %s%s; the verbs are %s", text.Quote(args[0]), nearestInBrackets(args[0], names), strings.Join(names, ", "))}
 }
 
 func noArgs(cmd *cobra.Command, args []string) error {
@@ -88,7 +96,7 @@ func atMostOneClaim(cmd *cobra.Command, args []string) error {
 	return usageError{fmt.Errorf("unexpected argument %s; %s takes at most one CLAIM", text.Quote(args[1]), cmd.Name())}
 }
 
-// explainFlagError suggests the nearest flag for an unknown one. A mistake that follows --help is ignored.
+// explainFlagError suggests the nearest flag for an unknown one, or lists them all. A mistake that follows --help is ignored.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if cmd.Flags().Changed("help") {
 		return pflag.ErrHelp
@@ -99,8 +107,12 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 			names = append(names, flag.Name)
 		}
 	})
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && len(names) > 0 && unknown.GetSpecifiedShortnames() == "" {
-		err = fmt.Errorf("%w; the nearest is --%s", err, text.Nearest(unknown.GetSpecifiedName(), names))
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok || len(names) == 0 {
+		return usageError{err}
 	}
-	return usageError{err}
+	if nearest := text.Nearest(unknown.GetSpecifiedName(), names); nearest != "" && unknown.GetSpecifiedShortnames() == "" {
+		return usageError{fmt.Errorf("%w; the nearest is --%s", err, nearest)}
+	}
+	return usageError{fmt.Errorf("%w; the flags are --%s", err, strings.Join(names, ", --"))}
 }

@@ -62,6 +62,9 @@ func (d *diagnosis) checkProvisioning(claim *v1.PersistentVolumeClaim, class *st
 	if class.Provisioner == staticProvisioner {
 		return d.checkStaticClass(claim, class.Name)
 	}
+	if source := volume.PopulatorSource(claim); source != nil {
+		return d.checkWaitForPopulator(claim, source)
+	}
 	p, failures := d.provisioner(class.Provisioner), d.events.withReason(claim.UID, kube.ReasonProvisioningFailed)
 	if found := d.checkHelperPod(p, volume.NameFor(claim), claim.CreationTimestamp.Time, last(failures)); found != nil {
 		return found

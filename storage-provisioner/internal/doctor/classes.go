@@ -153,8 +153,7 @@ func (d *diagnosis) checkMissingClass(claim *v1.PersistentVolumeClaim, name stri
 		return d.checkStaticClass(claim, name)
 	}
 	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: d.listClasses()}
-	if len(d.Classes) > 0 {
-		nearest := text.Nearest(name, objectNames(d.Classes))
+	if nearest := text.Nearest(name, objectNames(d.Classes)); nearest != "" {
 		f.Evidence = append(f.Evidence, "The nearest name is "+nearest+".")
 		if text.Near(name, nearest) && d.provisioner(d.Class(nearest).Provisioner).state != Down {
 			return asList(d.moveToClass(f, claim, d.Class(nearest)))

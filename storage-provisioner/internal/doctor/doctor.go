@@ -75,6 +75,7 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 		found = append(found, d.checkReleased(pv)...)
 	}
 	found = append(found, d.checkClasses()...)
+	found = append(found, d.checkSettings()...)
 	found = append(found, d.checkDisks()...)
 	return d.report(found)
 }

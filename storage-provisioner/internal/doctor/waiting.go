@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -57,6 +58,24 @@ func (d *diagnosis) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *stor
 	return inProgress()
 }
 
+// reasonNoPopulator is the Warning of Kubernetes' volume-data-source-validator for a kind that no populator has registered.
+const reasonNoPopulator = "UnrecognizedDataSourceKind"
+
+// checkWaitForPopulator checks a claim that its provisioner rightly leaves alone.
+func (d *diagnosis) checkWaitForPopulator(claim *v1.PersistentVolumeClaim, source *v1.TypedObjectReference) []Finding {
+	kind := text.Quote(source.Kind + "." + ptr.Deref(source.APIGroup, ""))
+	f := Finding{
+		ID: "waiting-for-populator", Cause: "The claim waits for the volume populator of the kind " + kind + ", which fills a second claim and hands its PV over.",
+		Evidence: evidencef("%s has the data source %s, and has been Pending for %s.", clusterstate.Key(claim), text.Quote(source.Name), d.Age(claim.CreationTimestamp.Time)),
+		Cure:     "None is needed while the populator works. If this lasts, check that the populator is installed and that the data source exists.", isNote: true,
+	}
+	if event := last(d.events.withReason(claim.UID, reasonNoPopulator)); event != nil {
+		f.Evidence = append(f.Evidence, evidencef("%s has the warning: %s", clusterstate.Key(claim), messageOf(event))...)
+		f.Cure, f.isNote = "Install a populator for that kind, or make the claim again without spec.dataSourceRef.", false
+	}
+	return asList(f)
+}
+
 func (d *diagnosis) checkUnscheduledPods(claim *v1.PersistentVolumeClaim) (found []Finding) {
 	for _, pod := range d.activePods(claim) {
 		switch podFailure := workload.FailureOf(pod); {
@@ -86,7 +105,7 @@ func (d *diagnosis) checkUnscheduledPods(claim *v1.PersistentVolumeClaim) (found
 
 func (d *diagnosis) checkSchedulerBypassed(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pod *v1.Pod) []Finding {
 	p, node := d.provisioner(class.Provisioner), pod.Spec.NodeName
-	if p.addon {
+	if p.addon && volume.PopulatorSource(claim) == nil {
 		// The addon's leader selects the node in place of the scheduler.
 		if found := p.faultsOn(node); found != nil {
 			return found

@@ -30,6 +30,15 @@ func (c candidate) available() bool {
 
 func (c candidate) schedulability() nodeapi.Schedulability { return nodeapi.SchedulabilityOf(c.Node) }
 
+// hasRootOf and lacksRootOf are both false for a node whose agent has never reported.
+func (c candidate) hasRootOf(class *storagev1.StorageClass) bool {
+	return len(c.report.Roots) > 0 && c.asVolumeNode().HasRootOf(class)
+}
+
+func (c candidate) lacksRootOf(class *storagev1.StorageClass) bool {
+	return len(c.report.Roots) > 0 && !c.hasRootOf(class)
+}
+
 // check returns why the node cannot make a claim's volume now, or nil.
 func (c candidate) check(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
 	if !c.report.Present() {
@@ -56,6 +65,23 @@ func noAgent(node string) volume.Problem {
 	return volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent.", node).WithCure(listAgentsCure)
 }
 
+// explainMissingRoot is for a claim that was sent to a node which lacks its class's root. It reports whether
+// another node could take the claim now. The Problem is empty if no node has the root, which that node's agent reports.
+func explainMissingRoot(nodes []candidate, selected string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (problem volume.Problem, mayMove bool) {
+	for _, c := range nodes {
+		if !c.hasRootOf(class) || !c.asVolumeNode().IsIn(class.AllowedTopologies) {
+			continue
+		}
+		err := c.check(volume.WithSelectedNode(claim, c.Name), class)
+		if err == nil {
+			return volume.Problemf(volume.CodeNoSuitableNode, "The claim was sent to node %s, which lacks the root of class %q; node %s has it.", selected, class.Name, c.Name).
+				WithCure("The claim is handed back, so that another node can take it. If the scheduler keeps choosing that node, list the nodes that have the root in the class's allowedTopologies."), true
+		}
+		problem = cmp.Or(problem, volume.AsProblem(err).WithCure("The claim was sent to node %s, which lacks the root of class %q.", selected, class.Name))
+	}
+	return problem, false
+}
+
 // needsPurge reports whether the node would have to purge trash early to make a claim's volume.
 func (c candidate) needsPurge(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
@@ -78,10 +104,14 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 		return choice{}, volume.Problemf(volume.CodeNoSuitableNode, "No node is in the allowedTopologies of class %q.", class.Name).
 			WithCure("Label a node to match, or make the class again without them.")
 	}
+	// If no node has the class's root, the fault is the class's, and check says so below.
+	if slices.ContainsFunc(allowed, func(c candidate) bool { return c.hasRootOf(class) }) {
+		allowed = filter(allowed, func(c candidate) bool { return !c.lacksRootOf(class) })
+	}
 	slices.SortFunc(allowed, byPreference(home))
 	available := filter(allowed, candidate.available)
 	if len(available) == 0 {
-		return choice{}, volume.Problemf(volume.CodeAgentUnavailable, "No node that the class allows is Ready and has a running storage-provisioner agent.").
+		return choice{}, volume.Problemf(volume.CodeAgentUnavailable, "No node that has the class's root, and that the class allows, is Ready and has a running storage-provisioner agent.").
 			WithCure(listAgentsCure)
 	}
 	feasible := filter(available, func(c candidate) bool {

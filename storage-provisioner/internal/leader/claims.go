@@ -19,6 +19,8 @@ const (
 	homeGrace = 5 * time.Second
 	// firstReportGrace delays a warning until agents that have just started have published their reports.
 	firstReportGrace = time.Second
+	// newVolumeAge keeps each new leader from repeating a warning that only informs.
+	newVolumeAge = 10 * time.Minute
 )
 
 // pendingClaim is a claim of one of our classes that needs a volume.
@@ -30,7 +32,13 @@ type pendingClaim struct {
 
 // reconcileClaim makes sure that a claim which needs a volume is assigned to a running agent.
 func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer *waitTimer) error {
-	if cached == nil || cached.Waiting == nil || l.Caches.PV(cached.PVName()) != nil {
+	if cached == nil {
+		return nil
+	}
+	if pv := l.Caches.PV(cached.PVName()); pv != nil {
+		l.warnIfShared(cached, pv)
+		return nil
+	} else if cached.Waiting == nil {
 		return nil
 	}
 	claim := pendingClaim{cached.Waiting, l.Caches.OurClass(cached.Class), timer}
@@ -57,6 +65,14 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 	return l.selectBestNode(ctx, claim)
 }
 
+// warnIfShared is the leader's work because only the leader knows how many nodes there are.
+func (l *leader) warnIfShared(claim *volume.Claim, pv *volume.PV) {
+	problem := volume.SharedOnOneNode(claim.Modes)
+	if problem != nil && volume.Serves(pv.Provisioner) && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.nodes.GetStore().ListKeys()) > 1 {
+		l.Events.WarnOnce(claim.Meta, kube.ReasonSettingIgnored, problem)
+	}
+}
+
 // selectDataNode decides, once, on the node of a clone, a restore or a reuse. It does not wait for a
 // pod. If it overrules the scheduler, the scheduler tries again and sends the pod to that node.
 func (l *leader) selectDataNode(ctx context.Context, claim pendingClaim) error {
@@ -73,6 +89,11 @@ func (l *leader) selectDataNode(ctx context.Context, claim pendingClaim) error {
 		l.Events.Warn(volume.MetaOf(claim), kube.ReasonRestrictedNode,
 			volume.Problemf(volume.CodeOtherNode, "The claim's data is on node %s, but its pod has the nodeName %q and so cannot use it.", node, podNode).
 				WithCure("Make the pod again without nodeName."))
+	}
+	if node == "" {
+		if earlier := l.reports.findByName(claim.Namespace, claim.Name); len(earlier) > 0 {
+			l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonSettingIgnored, volume.NothingToReuse(claim.Namespace, earlier[0].Volume, earlier[0].Trashed()))
+		}
 	}
 	return l.markPlaced(ctx, claim, node)
 }
@@ -93,11 +114,19 @@ func (l *leader) keepOnDataNode(ctx context.Context, claim pendingClaim, node st
 	return nil
 }
 
-// checkSelectedNode clears a claim's selected node if that node is gone or has no agent.
+// checkSelectedNode clears a claim's selected node if that node is gone, has no agent, or lacks a root that another node has.
 func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node string) error {
 	switch c, exists := l.candidate(node); {
 	case !exists:
 		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim was sent to node %q, which is gone.", node).WithCure("Another will be chosen."))
+	case c.report.Present() && c.lacksRootOf(claim.class):
+		problem, mayMove := explainMissingRoot(l.candidates(), node, claim.PersistentVolumeClaim, claim.class)
+		if problem.Code != "" {
+			l.warn(claim, problem)
+		}
+		if !mayMove {
+			return nil
+		}
 	case c.report.Present():
 		return l.probeIfSlow(ctx, node, claim.timer)
 	case !claim.timer.waited("no agent on "+node, agentGrace):

@@ -77,7 +77,7 @@ func (s snapshot) notFound(q nodeapi.Query) error {
 	case len(otherNamespaces) > 0:
 		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so use -n; data never crosses namespaces"
 	case len(claimsHere) > 0:
-		hint += "; the nearest is " + text.Nearest(q.Name, claimsHere)
+		hint += "; " + text.Hint(q.Name, "the claims that it has data of", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
 	}
 	return fmt.Errorf("namespace %s has no trashed or orphaned volume of a claim or PV named %s; %s", q.Namespace, q.Name, hint)
 }

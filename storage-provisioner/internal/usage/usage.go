@@ -98,7 +98,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 		if volume.Serves(volume.Provisioner(pv)) && !claimed[pv.Name] && (namespace == "" || ref.Namespace == namespace) {
 			l.add(Volume{
 				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Status: string(pv.Status.Phase),
-				Requested: pv.Spec.Capacity.Storage().Value(), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
+				Requested: volume.Bytes(*pv.Spec.Capacity.Storage()), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
 			}, pv)
 		}
 	}
@@ -118,7 +118,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 	v := Volume{
 		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName, Status: string(v1.ClaimBound),
-		Requested: claim.Spec.Resources.Requests.Storage().Value(), Created: claim.CreationTimestamp.UTC(),
+		Requested: volume.Bytes(*claim.Spec.Resources.Requests.Storage()), Created: claim.CreationTimestamp.UTC(),
 	}
 	if claim.DeletionTimestamp != nil {
 		v.Status = "Terminating"
@@ -186,7 +186,7 @@ func (l *lister) addLeftovers(namespace string) {
 		size, _ := resource.ParseQuantity(left.Size)
 		v := Volume{
 			Namespace: left.Namespace, Claim: left.Claim, Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
-			Requested: size.Value(), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
+			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
 		}
 		if left.Trashed() {
 			v.Status = Trashed

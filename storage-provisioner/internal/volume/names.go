@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// The provisioner names that a class may use. Both are served alike.
+// The provisioner names that a class may use. Under minikube's, a setting that means nothing here is ignored and not refused.
 const (
 	MinikubeProvisioner = "k8s.io/minikube-hostpath"
 	LocalProvisioner    = "local.storage-provisioner"

@@ -48,6 +48,20 @@ func (n Node) IsIn(topologies []v1.TopologySelectorTerm) bool {
 	})
 }
 
+// IsOutside reports whether the node is known not to be in a class's allowedTopologies. If its labels
+// could not be read, only the hostname that its PVs are pinned by can rule it out.
+func (n Node) IsOutside(topologies []v1.TopologySelectorTerm) bool {
+	if n.Labels != nil && !n.guessed {
+		return !n.IsIn(topologies)
+	}
+	excludes := func(r v1.TopologySelectorLabelRequirement) bool {
+		return r.Key == v1.LabelHostname && n.Hostname() != "" && !slices.Contains(r.Values, n.Hostname())
+	}
+	return len(topologies) > 0 && !slices.ContainsFunc(topologies, func(term v1.TopologySelectorTerm) bool {
+		return !slices.ContainsFunc(term.MatchLabelExpressions, excludes)
+	})
+}
+
 func (n Node) affinity() *v1.VolumeNodeAffinity {
 	return &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
 		MatchExpressions: []v1.NodeSelectorRequirement{{

@@ -57,9 +57,25 @@ func dataSource(spec v1.PersistentVolumeClaimSpec) *v1.TypedObjectReference {
 	return spec.DataSourceRef
 }
 
+// PopulatorSource returns the data source that a volume populator is to fill a claim from, or nil. The
+// populator makes a second claim and hands that claim's PV over, so the first is not ours to serve.
+func PopulatorSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
+	source := dataSource(claim.Spec)
+	if _, restores := claim.Annotations[AnnRestoreFrom]; restores || !needsPopulator(source) {
+		return nil
+	}
+	return source
+}
+
+// needsPopulator is false for the two kinds that Kubernetes leaves to the provisioner.
+func needsPopulator(source *v1.TypedObjectReference) bool {
+	return source != nil && source.Kind != ClaimKind && source.Kind != "VolumeSnapshot"
+}
+
 func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
+	typed, restores := claim.Annotations[AnnRestoreFrom]
 	switch source := dataSource(claim.Spec); {
-	case source == nil:
+	case source == nil, restores && needsPopulator(source):
 	case CloneOf(claim) == "":
 		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has the data source %s, but only another claim can be copied.", text.Quote(source.Kind+"/"+source.Name)).
 			WithCure("Make the claim again without spec.dataSource and spec.dataSourceRef, and copy the data in."))
@@ -67,7 +83,6 @@ func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
 		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim's data source is in namespace %s, and data never crosses namespaces.", text.Quote(*source.Namespace)).
 			WithCure("Make the clone there."))
 	}
-	typed, restores := claim.Annotations[AnnRestoreFrom]
 	if restores && len(validation.IsDNS1123Subdomain(OriginOf(claim).Restore)) > 0 {
 		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s is %s.", AnnRestoreFrom, text.Quote(typed)).
 			WithCure("It must be the name of a deleted claim of this namespace, or of that claim's PV, since data never crosses namespaces. Put it right, or remove it to get an empty volume."))
@@ -88,7 +103,7 @@ func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
 // NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the data.
 func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	// The agent that serves the claim reports any invalid parameter.
-	p, _ := parseParameters(class.Parameters, []string{""})
+	p, _ := parseParameters(class.Parameters, anyNode)
 	return p.reuse || HasOrigin(claim)
 }
 

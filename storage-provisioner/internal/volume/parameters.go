@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
@@ -27,30 +29,52 @@ type parameters struct {
 	reuse     bool
 }
 
-// parseParameters returns every fault, as a clause that follows "The class has".
-func parseParameters(given map[string]string, roots []string) (p parameters, faults []string) {
-	p = parameters{root: roots[0], pattern: defaultPattern, mode: 0o777, uid: -1, gid: -1}
+// anyNode is for reading what a class says regardless of the node.
+var anyNode = Node{Roots: []string{""}}
+
+// parseParameters returns every fault.
+func parseParameters(given map[string]string, node Node) (p parameters, faults []unmet) {
+	p = parameters{root: node.Roots[0], pattern: defaultPattern, mode: 0o777, uid: -1, gid: -1}
 	seen := map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		name, value := text.Nearest(key, ParameterNames), strings.TrimSpace(given[key])
-		if text.Fold(key) != text.Fold(name) {
-			faults = append(faults, fmt.Sprintf("the unknown parameter %s (the nearest is %s)", text.Quote(key), name))
+		i := slices.IndexFunc(ParameterNames, func(name string) bool { return text.Fold(name) == text.Fold(key) })
+		if i < 0 {
+			faults = append(faults, unknownParameter(key))
 			continue
 		}
+		name, value := ParameterNames[i], strings.TrimSpace(given[key])
 		if seen[name] {
-			faults = append(faults, fmt.Sprintf("the parameter %s twice, in two spellings", name))
-		} else if err := p.set(name, value, roots); err != nil {
-			faults = append(faults, fmt.Sprintf("the %s %s, %v", name, text.Quote(value), err))
+			faults = append(faults, unmet{what: fmt.Sprintf("the parameter %s twice, in two spellings", name)})
+		} else if err := p.set(name, value, node); err != nil {
+			fault := unmet{what: fmt.Sprintf("the %s %s, %v", name, text.Quote(value), err)}
+			if name == "root" {
+				fault.advice = "If the root is right, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
+			}
+			faults = append(faults, fault)
 		}
 		seen[name] = true
 	}
 	return p, faults
 }
 
-func (p *parameters) set(name, value string, roots []string) (err error) {
+// unknownParameter takes only a typo for a mistake. Real parameters of other provisioners, such as
+// gidAllocate, may well have one of our names in them.
+func unknownParameter(key string) unmet {
+	fault := unmet{what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: meaningless}
+	if nearest := text.Nearest(key, ParameterNames); nearest != "" && fault.advice == "" {
+		if fault.what += " (the nearest is " + nearest + ")"; text.Near(key, nearest) {
+			fault.severity = invalid
+			return fault
+		}
+	}
+	fault.choices = "The valid parameters are " + strings.Join(ParameterNames, ", ") + "."
+	return fault
+}
+
+func (p *parameters) set(name, value string, node Node) (err error) {
 	switch name {
 	case "root":
-		p.root, err = pickRoot(value, roots)
+		p.root, err = pickRoot(value, node)
 	case "pathPattern":
 		p.pattern, err = parsePattern(value)
 	case "mode":
@@ -71,8 +95,8 @@ func (p *parameters) set(name, value string, roots []string) (err error) {
 }
 
 // pickRoot forgives letter case only where that leaves one root.
-func pickRoot(value string, roots []string) (string, error) {
-	value = path.Clean(value)
+func pickRoot(value string, node Node) (string, error) {
+	value, roots := path.Clean(value), node.Roots
 	if slices.Contains(roots, value) {
 		return value, nil
 	}
@@ -80,7 +104,20 @@ func pickRoot(value string, roots []string) (string, error) {
 	if len(alike) == 1 {
 		return alike[0], nil
 	}
-	return "", fmt.Errorf("which the provisioner was not given with --root (the nearest is %s)", text.Quote(text.Nearest(value, roots)))
+	who, hint := "the provisioner", fmt.Sprintf("its roots are %q", roots)
+	if node.Name != "" {
+		who += " on node " + node.Name
+	}
+	if nearest := text.Nearest(value, roots); nearest != "" {
+		hint = "the nearest is " + text.Quote(nearest)
+	}
+	return "", fmt.Errorf("which %s was not given with --root (%s)", who, hint)
+}
+
+// HasRootOf reports whether the node has the root that a class names. The node must have at least one root.
+func (n Node) HasRootOf(class *storagev1.StorageClass) bool {
+	p, _ := parseParameters(class.Parameters, n)
+	return p.root != ""
 }
 
 func parseMode(value string) (uint32, error) {
@@ -109,24 +146,4 @@ func parseID(value string) (int, error) {
 		return 0, errors.New(`which must be a number from 0 to 2147483647, such as "1000"`)
 	}
 	return int(id), nil
-}
-
-// bindFlags are the mount options that hold for a bind mount, which is how the kubelet mounts a
-// directory. The kernel takes any other, and ignores it.
-var bindFlags = []string{
-	"noatime", "nodiratime", "relatime", "strictatime", "nodev", "noexec", "nosuid", "nosymfollow", "ro",
-	"atime", "diratime", "dev", "exec", "suid", "rw", "defaults",
-}
-
-// parseMountOptions returns faults as parseParameters does.
-func parseMountOptions(given []string) (options, faults []string) {
-	for option := range strings.FieldsFuncSeq(strings.Join(given, ","), func(r rune) bool { return r == ',' }) {
-		if folded := text.Fold(option); slices.Contains(bindFlags, folded) {
-			options = append(options, folded)
-		} else {
-			faults = append(faults, fmt.Sprintf("the mount option %s, which has no effect on a directory (the nearest that has is %s)",
-				text.Quote(option), text.Nearest(option, bindFlags)))
-		}
-	}
-	return options, faults
 }

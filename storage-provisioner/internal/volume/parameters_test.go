@@ -38,7 +38,7 @@ func TestParametersForgiveCaseAndSpaces(t *testing.T) {
 
 func TestBadParameterNamesItsCure(t *testing.T) {
 	for _, c := range []struct{ name, value, want string }{
-		{"path", "x", "nearest is pathPattern"},
+		{"pattern", "x", "nearest is pathPattern"},
 		{"path_pattern", "x", "nearest is pathPattern"},
 		{"rootDir", "x", "nearest is root"},
 		{"mdoe", "x", "nearest is mode"},
@@ -135,10 +135,10 @@ func FuzzParameters(f *testing.F) {
 	claim := &v1.PersistentVolumeClaim{}
 	claim.Namespace, claim.Name, claim.UID = "shop", strings.Repeat("n", 253), "0123456789"
 	f.Fuzz(func(t *testing.T, name, value string) {
-		p, faults := parseParameters(map[string]string{name: value}, []string{"/r", "/other"})
+		p, faults := parseParameters(map[string]string{name: value}, Node{Roots: []string{"/r", "/other"}})
 		if len(faults) > 0 {
-			if strings.ContainsFunc(faults[0], unicode.IsControl) || len(faults[0]) > 2000 {
-				t.Fatalf("the message is %q", faults[0])
+			if strings.ContainsFunc(faults[0].what, unicode.IsControl) || len(faults[0].what) > 2000 {
+				t.Fatalf("the message is %q", faults[0].what)
 			}
 			return
 		}

@@ -44,7 +44,12 @@ func parsePattern(value string) (p pattern, err error) {
 		name := fieldTrim.Replace(text.Fold(typed))
 		field, known := fields[name]
 		if !known {
-			err = fmt.Errorf("whose field %s is unknown (the nearest is {%s})", text.Quote(typed), text.Nearest(name, []string{"namespace", "claim", "pv"}))
+			hint := "the fields are {namespace}, {claim} and {pv}"
+			// {name} could mean any of them, although it is a part of "namespace".
+			if nearest := text.Nearest(name, []string{"namespace", "claim", "pv"}); nearest != "" && name != "name" {
+				hint = "the nearest is {" + nearest + "}"
+			}
+			err = fmt.Errorf("whose field %s is unknown (%s)", text.Quote(typed), hint)
 		}
 		return field
 	})

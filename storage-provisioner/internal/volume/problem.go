@@ -36,10 +36,12 @@ const (
 	CodeVolumeConflict   Code = "VolumeConflict"
 	CodeOverRequest      Code = "OverRequest"
 	CodeLargerThanDisk   Code = "LargerThanDisk"
+	CodeOvercommitted    Code = "Overcommitted"
 
 	CodeSourceNotReady   Code = "SourceNotReady"
 	CodeSourceUnusable   Code = "SourceUnusable"
 	CodeNothingToRestore Code = "NothingToRestore"
+	CodeNothingToReuse   Code = "NothingToReuse"
 	CodeNothingToDiscard Code = "NothingToDiscard"
 )
 

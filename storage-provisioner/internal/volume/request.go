@@ -17,15 +17,13 @@ type Request struct {
 	class *storagev1.StorageClass
 	node  Node
 
-	parameters
-	mountOptions []string
+	classSettings
 }
 
 // NewRequest checks a claim. Its error is a Problem that gives every cause of refusal, each with its cure.
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
-	r := Request{claim: claim, class: class, node: node}
-	classProblems := r.readClass()
-	if err := joinProblems(slices.Concat(claimProblems(claim), classProblems, r.nodeProblems())); err != nil {
+	r := Request{claim: claim, class: class, node: node, classSettings: readClass(class, node)}
+	if err := joinProblems(slices.Concat(claimProblems(claim), r.refusal(class), r.nodeProblems())); err != nil {
 		return Request{}, err
 	}
 	return r, nil
@@ -57,33 +55,49 @@ func claimProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
 	return problems
 }
 
-func (r *Request) readClass() (problems []Problem) {
-	var badParameters, badOptions []string
-	r.parameters, badParameters = parseParameters(r.class.Parameters, r.node.Roots)
-	r.mountOptions, badOptions = parseMountOptions(r.class.MountOptions)
-	if bad := slices.Concat(badParameters, badOptions); len(bad) > 0 {
-		problems = append(problems, Problemf(CodeInvalidClass, "The class %q has %s.", r.class.Name, text.Some(bad, "; ")).
-			WithCure("Make the class again with that put right; the claim then binds by itself."))
-	}
-	if len(r.class.MountOptions) > 0 && r.node.Hostname() == "" {
-		problems = append(problems, Problemf(CodeInvalidClass, "The class %q has mountOptions, which work only on a PV that is pinned to a node, "+
-			"and the provisioner does not know its node's hostname.", r.class.Name).
-			WithCure("Start it with --node-name, or make the class again without mountOptions."))
-	}
-	return problems
-}
-
 func (r Request) nodeProblems() []Problem {
 	if selected := r.claim.Annotations[AnnSelectedNode]; selected != "" && r.node.Name != "" && selected != r.node.Name {
 		return []Problem{Problemf(CodeOtherNode, "The claim was sent to node %s, but this provisioner serves only node %q.", text.Quote(selected), r.node.Name).
 			WithCure("Install the full addon, which runs on every node, or make the claim again for a pod that runs on %q.", r.node.Name)}
 	}
-	// The scheduler enforces the topologies of a class that waits for a pod.
-	if !WaitsForPod(r.class) && !r.node.IsIn(r.class.AllowedTopologies) {
-		return []Problem{Problemf(CodeNoSuitableNode, "The provisioner's node is not known to be in the allowedTopologies of class %q.", r.class.Name).
-			WithCure("Make the class again without them, or with volumeBindingMode WaitForFirstConsumer.")}
+	if problem, refused := r.topologyProblem(); refused {
+		return []Problem{problem}
 	}
 	return nil
+}
+
+// topologyProblem leaves a class that waits for a pod to the scheduler, except for a claim that goes to its
+// data whatever the scheduler chose. That claim is refused only if the node is known to be wrong.
+func (r Request) topologyProblem() (problem Problem, refused bool) {
+	topologies, followsData := r.class.AllowedTopologies, HasOrigin(r.claim)
+	outside := r.node.IsOutside(topologies)
+	switch {
+	case r.node.IsIn(topologies), WaitsForPod(r.class) && (!outside || !followsData && !r.reuse):
+		return Problem{}, false
+	case !outside:
+		cure := "Install the full addon, or recreate the StorageClass without allowedTopologies"
+		if !followsData {
+			cure += " or with volumeBindingMode WaitForFirstConsumer"
+		}
+		return Problemf(CodeNoSuitableNode, "The provisioner cannot read its node's labels, so the node is not known to be in the allowedTopologies of class %q.", r.class.Name).
+			WithCure("%s.", cure), true
+	case followsData:
+		return Problemf(CodeNoSuitableNode, "A clone or a restore is made on the node that has its data, but node %s is not in the allowedTopologies of class %q.", r.node.Name, r.class.Name).
+			WithCure("Make the claim again in a class that allows that node. To have the data on another node, make an empty claim there and copy the data in."), true
+	}
+	return Problemf(CodeNoSuitableNode, "The provisioner's node, %s, is not in the allowedTopologies of class %q.", r.node.Name, r.class.Name).
+		WithCure("Recreate the StorageClass with allowedTopologies that include that node, or run the full addon on a node that they include."), true
+}
+
+// Ignored returns a Problem that names the settings of the class and the claim which have no effect, or nil.
+func (r Request) Ignored() error {
+	var problems []Problem
+	for _, err := range []error{IgnoredInClass(r.class, r.node.Hostname() != ""), IgnoredInClaim(r.claim)} {
+		if err != nil {
+			problems = append(problems, AsProblem(err))
+		}
+	}
+	return joinProblems(problems)
 }
 
 // Root returns the root that the volume belongs in.

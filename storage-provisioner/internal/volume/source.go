@@ -55,5 +55,17 @@ func RestoreBlocker(pvs []*PV, namespace, name string, claimAt func(key string) 
 // NothingToRestore has the same wording whether or not another namespace has such data.
 func NothingToRestore(namespace, name string) Problem {
 	return Problemf(CodeNothingToRestore, "Namespace %s has no trashed or orphaned volume of a claim or PV named %s.", namespace, text.Quote(name)).
-		WithCure("It may have been purged; `storage-provisioner volumes -n %s` lists what there is.", namespace)
+		WithCure("It may have been purged; `storage-provisioner volumes -n %s` lists what there is.", namespace).
+		WithCure("To start with an empty volume, remove the annotation %s from the claim.", AnnRestoreFrom)
+}
+
+// NothingToReuse tells a claim that starts empty, in a class with reuse, that an earlier claim of its name left data.
+// The cure names the PV, because the claim's name will soon also belong to the empty volume.
+func NothingToReuse(namespace, pv string, trashed bool) Problem {
+	where := "is an orphan, on a node or at a path that the class does not use"
+	if trashed {
+		where = "is in the trash, and is purged when it expires"
+	}
+	return Problemf(CodeNothingToReuse, "The claim starts empty although its class has reuse, because the data of the earlier claim of this name %s.", where).
+		WithCure("To get the data back, run `storage-provisioner restore %s -n %s --as NEW-NAME`, or delete this claim and run that without --as.", pv, namespace)
 }

@@ -109,7 +109,7 @@ type Claim struct {
 	NeedsExpansion      bool
 	Labels, Annotations map[string]string // only those that a restored claim gets back
 
-	// Waiting is the whole object while the claim needs a volume, and nil otherwise.
+	// Waiting is the whole object while the claim needs a volume from its provisioner, and nil otherwise.
 	Waiting *v1.PersistentVolumeClaim
 }
 
@@ -122,7 +122,7 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 	}
 	c.Class, _ = ClassOf(claim)
 	_, c.ClassInAnnotation = claim.Annotations[v1.BetaStorageClassAnnotation]
-	if Waiting(claim) {
+	if Waiting(claim) && PopulatorSource(claim) == nil {
 		c.Waiting = claim
 	}
 	return c

@@ -33,6 +33,7 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
 	o.Root.WarnIfLarger(s.Events, o.Claim)
+	s.demand.add(o.Root, o.Claim)
 	return true, nil
 }
 

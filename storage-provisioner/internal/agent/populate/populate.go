@@ -90,6 +90,7 @@ type Config struct {
 	Leftovers  *trash.Catalog
 	Events     *kube.Events
 	Operations *monitor.Operations
+	Inventory  *monitor.Inventory // without it, no volume counts as having written anything
 
 	// HandBack gives up a claim that a root cannot take, and reports whether another node may get it.
 	HandBack func(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
@@ -101,11 +102,14 @@ type Config struct {
 type Populator struct {
 	Config
 	copies       *copies
+	demand       *demand
 	failingSince *utilcache.Expiring // by PV name
 }
 
 // New returns a Populator that has no copy running.
-func New(config Config) *Populator { return &Populator{config, newCopies(), utilcache.NewExpiring()} }
+func New(config Config) *Populator {
+	return &Populator{config, newCopies(), newDemand(config), utilcache.NewExpiring()}
+}
 
 func (p *Populator) sourceOf(o Order) Source {
 	switch origin := volume.OriginOf(o.Claim.Waiting); {
@@ -130,6 +134,10 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
 	case done:
+		// WarnOnce would displace the leader's warning of the same reason. This is repeated only if the PV cannot be created.
+		if ignored := o.Request.Ignored(); ignored != nil {
+			p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, ignored)
+		}
 		return true, 0, p.Operations.Count(monitor.Provision, began, nil)
 	case err == nil, unreachable, ctx.Err() != nil:
 		return false, 0, err

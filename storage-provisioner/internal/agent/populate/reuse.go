@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -24,7 +25,7 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 	relative := o.Request.Paths()[0]
 	left, err := opened.LeftoverAt(relative, o.Claim.Namespace)
 	if errors.Is(err, fs.ErrNotExist) {
-		return empty(s).Fill(ctx, o)
+		return s.startEmpty(ctx, o)
 	}
 	dir := path.Join(o.Root.Path, relative)
 	if pv := s.View.PVUsing(dir); pv != nil {
@@ -52,4 +53,15 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 	}
 	o.Root.WarnIfLarger(s.Events, o.Claim)
 	return true, nil
+}
+
+// startEmpty says where an earlier claim's data is, unless the leader has searched all nodes and said so already.
+func (s reuse) startEmpty(ctx context.Context, o Order) (bool, error) {
+	done, err := empty(s).Fill(ctx, o)
+	if dataNode, searched := volume.Placed(o.Claim.Waiting); done && (!searched || dataNode != "") {
+		if left, found := s.Leftovers.Newest(o.Claim.Namespace, o.Claim.Name); found {
+			s.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(o.Claim.Namespace, left.Volume, left.Item != ""))
+		}
+	}
+	return done, err
 }

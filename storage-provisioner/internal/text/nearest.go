@@ -1,0 +1,99 @@
+package text
+
+import (
+	"strings"
+	"unicode"
+)
+
+const (
+	maxCompared = 120
+	// shortName is the longest name in which only one typo is forgiven: "zone" is two edits from "mode".
+	shortName = 5
+	// shortestPart is the fewest letters that can stand for a longer name.
+	shortestPart = 3
+)
+
+// Nearest returns the choice that the input most likely means, or "" if no choice is near. A choice is
+// near if the input is a typo for it, is a part of it, or adds words to it.
+func Nearest(input string, choices []string) (nearest string) {
+	if len(input) > maxCompared {
+		return ""
+	}
+	best := 0
+	for _, choice := range choices {
+		cost := distance(Fold(input), Fold(choice))
+		if !Near(input, choice) {
+			if !sharesWords(input, choice) {
+				continue
+			}
+			cost += maxCompared
+		}
+		if nearest == "" || cost < best {
+			nearest, best = choice, cost
+		}
+	}
+	return nearest
+}
+
+// Hint names the choice that is nearest to the input or, if none is near, lists the first few.
+// plural says what the choices are, as in "its claims".
+func Hint(input, plural string, choices []string) string {
+	if nearest := Nearest(input, choices); nearest != "" {
+		return "the nearest is " + nearest
+	}
+	return plural + " are " + Some(choices, ", ")
+}
+
+// Near reports whether the input could be a typo for name. It ignores letter case.
+func Near(input, name string) bool {
+	allowed := 2
+	if len(name) <= shortName {
+		allowed = min(1, len(name)/2)
+	}
+	return len(input) <= maxCompared && distance(Fold(input), Fold(name)) <= allowed
+}
+
+// sharesWords holds for "retention" and trashRetention, and for "rootDir" and root, but not for "force" and for.
+func sharesWords(input, choice string) bool {
+	input, choice = words(input), words(choice)
+	return min(len(input), len(choice)) > shortestPart && (strings.Contains(choice, input) || strings.HasPrefix(input, choice+" "))
+}
+
+// words returns the words of a name in lower case, each after a space.
+func words(name string) string {
+	var out strings.Builder
+	previous := ' '
+	for _, r := range name {
+		if isWordRune(r) {
+			if !isWordRune(previous) || unicode.IsLower(previous) && !unicode.IsLower(r) {
+				out.WriteByte(' ')
+			}
+			out.WriteRune(unicode.ToLower(r))
+		}
+		previous = r
+	}
+	return out.String()
+}
+
+func isWordRune(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+
+// distance counts the edits between two strings, in bytes. Swapping two neighbours is one edit.
+func distance(a, b string) int {
+	older, above, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		older, above, row = above, row, older
+		row[0] = i + 1
+		for j := range len(b) {
+			row[j+1] = min(above[j], above[j+1], row[j]) + 1
+			if a[i] == b[j] {
+				row[j+1] = above[j]
+			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], older[j-1]+1)
+			}
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,131 @@
+package volume
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+)
+
+// unmet is a setting that cannot be honoured.
+type unmet struct {
+	what     string // a clause that follows "The class has"
+	advice   string // a sentence, or ""
+	choices  string // a sentence that lists the valid settings of its kind, or ""
+	severity severity
+}
+
+type severity int
+
+const (
+	invalid     severity = iota // always refused
+	meaningless                 // refused, except under minikube's name, whose provisioner ignores it too
+	ineffective                 // never refused
+)
+
+func (u unmet) isRefusedBy(class *storagev1.StorageClass) bool {
+	return u.severity == invalid || u.severity == meaningless && class.Provisioner != MinikubeProvisioner
+}
+
+// describeUnmet returns the settings as a list, and the advice on those that the list names.
+func describeUnmet(settings []unmet) (list, advice string) {
+	var whats, sentences, choices []string
+	for i, setting := range settings {
+		if whats = append(whats, setting.what); i < text.MaxListed && !slices.Contains(sentences, setting.advice) {
+			sentences = append(sentences, setting.advice)
+		}
+		if !slices.Contains(choices, setting.choices) {
+			choices = append(choices, setting.choices)
+		}
+	}
+	all := slices.DeleteFunc(append(sentences, choices...), func(sentence string) bool { return sentence == "" })
+	return text.Some(whats, "; "), strings.Join(all, " ")
+}
+
+// classSettings is what a class asks of its volumes on one node.
+type classSettings struct {
+	parameters
+	mountOptions     []string
+	refused, ignored []unmet
+}
+
+func readClass(class *storagev1.StorageClass, node Node) (s classSettings) {
+	var ofParameters, ofOptions []unmet
+	s.parameters, ofParameters = parseParameters(class.Parameters, node)
+	s.mountOptions, ofOptions = parseMountOptions(class.MountOptions, node.Hostname() != "")
+	for _, setting := range slices.Concat(ofParameters, ofOptions, foreignAnnotations(class.Annotations)) {
+		if setting.isRefusedBy(class) {
+			s.refused = append(s.refused, setting)
+		} else {
+			s.ignored = append(s.ignored, setting)
+		}
+	}
+	return s
+}
+
+func (s classSettings) refusal(class *storagev1.StorageClass) []Problem {
+	if len(s.refused) == 0 {
+		return nil
+	}
+	change := "without those settings"
+	if slices.ContainsFunc(s.refused, func(setting unmet) bool { return setting.severity == invalid }) {
+		change = "with those settings corrected or removed"
+	}
+	if len(s.refused) == 1 {
+		change = strings.Replace(change, "those settings", "that setting", 1)
+	}
+	list, advice := describeUnmet(s.refused)
+	return []Problem{Problemf(CodeInvalidClass, "The class %q has %s.", class.Name, list).
+		WithCure("Delete the StorageClass and recreate it %s; the claim then binds by itself. %s", change, advice)}
+}
+
+func foreignAnnotations(annotations map[string]string) (found []unmet) {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if advice := adviceOnAnnotation(key, annotations[key]); advice != "" {
+			found = append(found, unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: ineffective})
+		}
+	}
+	return found
+}
+
+// IgnoredInClass returns a Problem that names the settings of a class which are accepted and have no effect, or nil.
+// pinned says whether the volume's node is known.
+func IgnoredInClass(class *storagev1.StorageClass, pinned bool) error {
+	node := anyNode
+	if pinned {
+		node.Labels = map[string]string{v1.LabelHostname: "any"}
+	}
+	ignored := readClass(class, node).ignored
+	if len(ignored) == 0 {
+		return nil
+	}
+	list, advice := describeUnmet(ignored)
+	return Problemf(CodeSettingIgnored, "Volumes of the class %q are made without the effect of %s.", class.Name, list).
+		WithCure("%s", advice).WithCure("To end this warning, recreate the StorageClass without what is ignored; its volumes are not affected.")
+}
+
+// IgnoredInClaim is IgnoredInClass for a claim's annotations.
+func IgnoredInClaim(claim *v1.PersistentVolumeClaim) error {
+	ignored := foreignAnnotations(claim.Annotations)
+	if len(ignored) == 0 {
+		return nil
+	}
+	list, advice := describeUnmet(ignored)
+	return Problemf(CodeSettingIgnored, "The claim's volume is made without the effect of %s.", list).
+		WithCure("%s To end this warning, remove what is ignored from the claim.", advice)
+}
+
+// SharedOnOneNode returns the Problem with access modes that promise several nodes, or nil if none does.
+func SharedOnOneNode(modes []v1.PersistentVolumeAccessMode) error {
+	for _, mode := range []v1.PersistentVolumeAccessMode{v1.ReadWriteMany, v1.ReadOnlyMany} {
+		if slices.Contains(modes, mode) {
+			return Problemf(CodeSettingIgnored, "The access mode %s holds only within the volume's node, so pods on the cluster's other nodes cannot use the claim.", mode).
+				WithCure("Let all of the claim's pods run on that node, or give each pod its own claim. To share data across nodes, use a class with network storage, such as NFS.")
+		}
+	}
+	return nil
+}

@@ -130,7 +130,7 @@ func (f *fixture) takesPartInPopulating(dir func(*pv) string) {
 	f.wantNoWarningOn(claim)
 
 	// The data is now the user's: it can be restored in the user's namespace, and a restore outranks the populator.
-	f.deleted(volume)
+	f.deleted(f.bound(claim))
 	restored := f.bound(f.claim("data", inClass("standard"), populatedFrom("example.com", "Import"), restoring("data")))
 	f.wantData(dir(restored), "populated")
 

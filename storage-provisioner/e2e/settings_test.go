@@ -54,7 +54,7 @@ func TestSettingsOfOtherProvisioners(t *testing.T) {
 	if strings.Contains(event.Message, "nearest") {
 		t.Error(event.Message)
 	}
-	t.Log(f.finds("refused", "defaults."))
+	f.finds("refused", "defaults.") // the whole cure
 	f.deleteClaim("a")
 
 	f.applyCase("class-other-name-for-root")

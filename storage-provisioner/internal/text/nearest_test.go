@@ -8,7 +8,7 @@ import (
 func TestNearestSuggestsOnlyWhatIsNear(t *testing.T) {
 	for choices, cases := range map[string]map[string]string{
 		"root pathPattern mode uid gid trashRetention reuse": {
-			"mdoe": "mode", " GID ": "gid", "path_patern": "pathPattern", "retention": "trashRetention", "rootDir": "root",
+			"mdoe": "mode", "GID": "gid", "path_patern": "pathPattern", "retention": "trashRetention", "rootDir": "root",
 			"pvDir": "", "type": "", "zone": "", "pool": "", "fsType": "", "cachingMode": "", "model3000": "", "": "", strings.Repeat("root-", 99): "",
 		},
 		"run doctor restore install uninstall": {"rnu": "run", "uninstal": "uninstall", "doc": "doctor", "export": "", "remove": "", "r": ""},

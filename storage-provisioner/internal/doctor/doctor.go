@@ -79,6 +79,7 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 		found = append(found, d.checkAgentWarning(pv)...)
 	}
 	found = append(found, d.checkClasses()...)
+	found = append(found, d.checkSettings()...)
 	found = append(found, d.checkDisks()...)
 	found = append(found, d.checkCopiedRoots()...)
 	found = append(found, d.checkPastWarnings()...)

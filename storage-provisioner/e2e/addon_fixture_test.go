@@ -203,6 +203,7 @@ func (f *fixture) awaitAnyWarning(object metav1.Object, reason string, parts ...
 		for _, event := range f.warnings(object) {
 			if event.Reason == reason && strings.Contains(event.Message, parts[0]) {
 				f.wantText(event.Message, parts...)
+				f.wantDoctorToReport(event)
 				return true
 			}
 		}

@@ -249,5 +249,6 @@ func (f *fixture) awaitWarning(object metav1.Object, reason string, parts ...str
 	if len(events) != 1 || events[0].Reason != reason || slices.ContainsFunc(parts, missing) {
 		f.Fatalf("want one %s warning with %q, got %v", reason, parts, events)
 	}
+	f.wantDoctorToReport(events[0])
 	return events[0]
 }

@@ -44,7 +44,9 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	code, err := 1, startCluster()
 	if err == nil {
-		code = m.Run()
+		if code = m.Run(); code == 0 {
+			err = checkEveryWarningWasReported()
+		}
 	}
 	if err = errors.Join(err, stopCluster()); err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -139,7 +139,11 @@ func (f *fixture) awaitEarlyPurge(volume *pv, why string) {
 	f.awaitPurged(volume)
 	f.await("the purge is told of", func() bool {
 		events, err := admin.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "reason=TrashPurgedEarly,involvedObject.name=" + volume.Name})
-		return err == nil && len(events.Items) == 1 && strings.Contains(events.Items[0].Message, why)
+		told := err == nil && len(events.Items) == 1 && strings.Contains(events.Items[0].Message, why)
+		if told {
+			f.wantDoctorToReport(events.Items[0])
+		}
+		return told
 	})
 }
 

@@ -99,7 +99,7 @@ func (d *diagnosis) checkCopiedRoots() (found []Finding) {
 
 // noteIDs has the reasons of our Warnings that report one moment, so that only their events can show them.
 var noteIDs = map[string]string{
-	kube.ReasonPurgedEarly: "trash-purged-early", kube.ReasonLargerThanDisk: "larger-than-disk", kube.ReasonRestrictedNode: "restricted-node",
+	kube.ReasonPurgedEarly: "trash-purged-early", kube.ReasonRestrictedNode: "restricted-node",
 }
 
 // checkPastWarnings returns a note for each such Warning, unless its claim is gone.

@@ -126,7 +126,7 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 	_, c.ClassInAnnotation = claim.Annotations[v1.BetaStorageClassAnnotation]
 	if Waiting(claim) && PopulatorSource(claim) == nil {
 		c.Waiting = claim
-	} else if !c.Deleting && c.Phase != v1.ClaimBound && OriginOf(claim).Restore == c.VolumeName {
+	} else if c.VolumeName != "" && !c.Deleting && c.Phase != v1.ClaimBound && OriginOf(claim).Restore == c.VolumeName {
 		c.WantsPV = claim
 	}
 	return c

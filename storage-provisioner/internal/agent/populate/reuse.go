@@ -45,6 +45,11 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 		o.Root.Ownership.Unlock()
 	}
 	switch {
+	case errors.Is(err, store.ErrGone):
+		s.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored,
+			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).WithCure("The claim starts empty if nothing is left at that path."))
+		s.Requeue(o.name())
+		return false, nil
 	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrOtherNamespace):
 		return false, volume.Problemf(volume.CodeSourceUnusable, "The claim's class reuses what is at its path, but %v.", err).
 			WithCure("Move that away, or use another name.")

@@ -207,7 +207,10 @@ func TestAddonHandsBackWhatAFullDiskCannotTake(t *testing.T) {
 }
 
 func TestAddonAfterANodeIsDeleted(t *testing.T) {
-	c := installed(t, node("stays"), node("goes"))
+	c := newAddon(t, node("stays"), node("goes"))
+	c.install()
+	c.startAgent("stays", podLaunch{race: true}) // this build waits less long for a missing node
+	c.startAgent("goes")
 	bound, released, retained, forced := c.filledFor("goes", "bound"), c.filledFor("goes", "released"), c.filledFor("goes", "retained"), c.filledFor("goes", "forced")
 	c.setPolicy(retained, v1.PersistentVolumeReclaimRetain)
 	c.running["goes"].kill()
@@ -221,7 +224,7 @@ func TestAddonAfterANodeIsDeleted(t *testing.T) {
 	_ = admin.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, now)
 
 	claim := c.claimNamed("bound")
-	c.awaitWarning(claim, "NodeGone", `"goes"`, "is gone with it", "delete the claim")
+	c.awaitWarning(claim, "NodeGone", `"goes"`, "may still be on that node's disk", "delete the claim")
 	c.awaitWarning(retained, "NodeGone", "kubectl delete pv "+retained.Name)
 	c.await("the claim is taken back", func() bool { return c.latest(unserved).Annotations[selectedNode] == "" })
 	c.awaitGone(released, forced)

@@ -4,10 +4,10 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -55,9 +55,13 @@ func TestClaimsLifeInEveryAccessMode(t *testing.T) {
 			t.Fatalf("got %v, %v; want mode 0777", info, err)
 		}
 		if os.Getuid() == 0 {
-			touch := exec.Command("touch", filepath.Join(dirOf(volume), "as-nobody"))
+			// Like a pod with its mount, the user is handed the directory and does not pass through the root.
+			dir, err := os.Open(dirOf(volume))
+			f.must(err)
+			touch := exec.Command("touch", "/proc/self/fd/3/as-nobody")
+			touch.ExtraFiles = []*os.File{dir}
 			touch.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-			f.must(touch.Run())
+			f.must(errors.Join(touch.Run(), dir.Close()))
 		}
 		f.deleteClaim(name)
 		f.awaitReclaimed(volume)

@@ -42,12 +42,12 @@ func Run(ctx context.Context, config Config) error {
 	}
 	changes := workqueue.NewTypedDelayingQueue[string]()
 	defer changes.ShutDown()
+	// The roots stay locked until the process ends, because an operation that hangs may yet resume.
 	all := roots.NewSet(config.Roots, config.NodeName, changes.Add)
-	defer all.Close()
 
 	// Health and metrics are served from the start, so that they can say why the agent is not ready.
 	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(monitor.RootGauges(config.Roots))
+	metrics.MustRegister(monitor.RootGauges(all))
 	operations := monitor.NewOperations(metrics)
 	var started atomic.Pointer[parts]
 	if config.Listen != "" {
@@ -59,6 +59,11 @@ func Run(ctx context.Context, config Config) error {
 	}
 
 	all.AwaitLock(ctx)
+	if ctx.Err() != nil {
+		return nil
+	}
+	// No volume is reconciled before the records of all roots that respond are known.
+	all.CheckAll(ctx)
 	node, addon, err := rights.Detect(ctx, api, config.NodeName)
 	if err != nil {
 		return nil // Detect fails only when the agent is told to stop

@@ -9,6 +9,7 @@ import (
 
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
@@ -22,6 +23,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
+
+// stopTimeout is how long the steps in progress may take after SIGTERM. A step that is cut short is as safe as a crash.
+const stopTimeout = 5 * time.Second
 
 // parts is the agent's parts, connected to each other.
 type parts struct {
@@ -42,9 +46,10 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
 	leftovers := &trash.Catalog{API: api, View: view, Roots: all, Retention: retention}
 	p := &parts{view: view, mailbox: nodeapi.NewMailbox(), tracker: &monitor.Tracker{
-		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events),
+		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
 		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
 	}}
+	p.tracker.RootFor = p.rootFor
 	newRights := rights.NewStock
 	if addon {
 		newRights = rights.NewAddon
@@ -64,17 +69,28 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	return p, nil
 }
 
+// rootFor returns the root in which this agent is to make a waiting claim's volume, or nil. The root
+// of a restore is the one that has the data, which only the populator knows.
+func (p *parts) rootFor(claim *volume.Claim) *roots.Root {
+	class := p.view.OurClass(claim.Class)
+	if class == nil || volume.OriginOf(claim.Waiting).Restore != "" || !p.rights.MayServe(class.Provisioner) || !p.rights.Takes(claim.Waiting, class) {
+		return nil
+	}
+	request, err := volume.NewRequest(claim.Waiting, class, p.rights.Node())
+	if err != nil {
+		return nil
+	}
+	return p.tracker.Roots.At(request.Root())
+}
+
 // run returns when every part has stopped. They stop in order: first the work on volumes, then the
 // tracker, so that the last inventory has all of that work, and then the locks are released.
 func (p *parts) run(ctx context.Context, api *kube.API) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	reconciler, tracker := p.reconciler, p.tracker
-	library := provisioner.New(ctx, api.Core, p.view.Caches, reconciler)
-	// No volume is reconciled before the records of all roots are known.
-	for _, root := range tracker.Roots.All {
-		root.Check()
-	}
+	library := provisioner.New(ctx, api.Core, p.view.Caches, reconciler, tracker.Roots.AnyHangs)
+	tracker.Roots.CheckAll(ctx) // the wait for the API server may have been long
 	p.rights.LoadInventory()
 	p.view.Watch(ctx, p.rights.MayServe, func(name string) {
 		reconciler.Enqueue(name)
@@ -90,9 +106,7 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 		reconciler.Run(ctx, library)
 		reconciler.Populator.Wait()
 	})
-	working.Go(func() {
-		answerRequests(ctx, p.mailbox, tracker.Inventory, func(name string) error { return tracker.Leftovers.Discard(ctx, name, p.rights.MayServe) })
-	})
+	working.Go(func() { p.answerRequests(ctx) })
 	for _, root := range tracker.Roots.All {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })
@@ -103,7 +117,14 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 			})
 		})
 	}
-	workEnded := doneAfter(working.Wait)
+	workEnded := doneAfter(func() {
+		<-ctx.Done()
+		select {
+		case <-doneAfter(working.Wait).Done():
+		case <-time.After(stopTimeout):
+			klog.InfoS("Stopping without waiting for a root that is slow or hangs; the next start finishes that work")
+		}
+	})
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
 	err := p.rights.Run(trackerEnded)
 	stop()

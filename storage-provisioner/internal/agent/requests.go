@@ -7,24 +7,30 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // answerRequests carries out the commands' requests, one at a time, until ctx ends. It waits for the
 // first full inventory, so that no answer is incomplete.
-func answerRequests(ctx context.Context, mailbox *nodeapi.Mailbox, inventory *monitor.Inventory, discard func(name string) error) {
+func (p *parts) answerRequests(ctx context.Context) {
+	inventory := p.tracker.Inventory
 	select {
 	case <-ctx.Done():
 	case <-inventory.Ready:
 	}
-	mailbox.Serve(ctx, func(request nodeapi.Request) (result nodeapi.Result) {
+	p.mailbox.Serve(ctx, func(request nodeapi.Request) (result nodeapi.Result) {
 		switch {
 		case request.Find != nil:
-			result = request.Find.Page(inventory.All().Leftovers)
+			if err := inventory.CheckListed(); err != nil {
+				result.Problem = new(volume.AsProblem(err))
+			} else {
+				result = request.Find.Page(inventory.All().Leftovers)
+			}
 		case request.Discard != nil:
-			if err := discard(request.Discard.Volume); err != nil {
+			if err := p.discard(ctx, request.Discard.Volume); err != nil {
 				klog.InfoS("Not discarded", "pv", request.Discard.Volume, "reason", err)
 				result.Problem = new(volume.AsProblem(err))
 			}
@@ -33,4 +39,23 @@ func answerRequests(ctx context.Context, mailbox *nodeapi.Mailbox, inventory *mo
 		}
 		return result
 	})
+}
+
+// discard stops waiting for a root that hangs, so that later requests are answered.
+func (p *parts) discard(ctx context.Context, name string) error {
+	leftovers := p.tracker.Leftovers
+	err, finished := watchdog.Await(func() error {
+		// Without this check, the request would wait for the root's Ownership and be carried out at some later time.
+		for _, left := range leftovers.Named(name) {
+			if err := left.Root.CheckResponsive(); err != nil {
+				return err
+			}
+		}
+		return leftovers.Discard(ctx, name, p.rights.MayServe)
+	}, p.tracker.Roots.AnyHangs)
+	if !finished {
+		return volume.Problemf(volume.CodeRootUnresponsive, "A root on the node does not respond, and discarding %s has not finished.", text.Quote(name)).
+			WithCure("It cannot be called off, and may finish once the root responds. `storage-provisioner doctor` names the root.")
+	}
+	return err
 }

@@ -158,7 +158,9 @@ func printDisks(p *printer, disks []usage.Disk) {
 		if disk.Volatile != "" {
 			remarks = append(remarks, "not durable ("+disk.Volatile+")")
 		}
-		if disk.Fault != "" {
+		if disk.Hangs() {
+			remarks = append(remarks, "does not respond")
+		} else if disk.Fault != "" {
 			remarks = append(remarks, "takes no new volume")
 		}
 		if disk.Stale {
@@ -168,11 +170,17 @@ func printDisks(p *printer, disks []usage.Disk) {
 		if len(remarks) > 0 {
 			state = span{strings.Join(remarks, ", "), red}
 		}
-		rows = append(rows, []span{
-			{disk.Node, plain}, {disk.Root, plain}, {text.Bytes(disk.Size), plain}, {text.Bytes(disk.Free), plain},
-			{p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()), disk.Fullness()), plain}, state,
-		})
+		size, free, used := text.Bytes(disk.Size), text.Bytes(disk.Free), p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()), disk.Fullness())
+		if disk.Size == 0 {
+			size, free, used = unknown, unknown, unknown
+		}
+		rows = append(rows, []span{{disk.Node, plain}, {disk.Root, plain}, {size, plain}, {free, plain}, {used, plain}, state})
 	}
 	p.line()
 	p.table([]string{"NODE", "ROOT", "SIZE", "FREE", "USED", "STATE"}, rows)
+	for _, disk := range disks {
+		if disk.Hangs() && !disk.Stale {
+			p.line(span{disk.Fault, red})
+		}
+	}
 }

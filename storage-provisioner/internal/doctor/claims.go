@@ -62,7 +62,7 @@ func (d *diagnosis) checkProvisioning(claim *v1.PersistentVolumeClaim, class *st
 	if class.Provisioner == staticProvisioner {
 		return d.checkStaticClass(claim, class.Name)
 	}
-	p, failures := d.provisioner(class.Provisioner), d.events.withReason(claim.UID, kube.ReasonProvisioningFailed)
+	p, failures := d.provisioner(class.Provisioner), d.events.withReason(claim.UID, kube.ReasonProvisioningFailed, kube.ReasonRootUnresponsive)
 	if found := d.checkHelperPod(p, volume.NameFor(claim), claim.CreationTimestamp.Time, last(failures)); found != nil {
 		return found
 	}

@@ -66,6 +66,9 @@ func (d *diagnosis) checkTerminating(claim *v1.PersistentVolumeClaim) (found []F
 }
 
 func (d *diagnosis) checkReleased(pv *v1.PersistentVolume) (found []Finding) {
+	if found := d.checkUnclaimedNodeGone(pv); found != nil {
+		return found
+	}
 	if pv.Status.Phase != v1.VolumeReleased && pv.Status.Phase != v1.VolumeFailed {
 		return nil
 	}
@@ -96,6 +99,9 @@ func (d *diagnosis) explainReleased(pv *v1.PersistentVolume, since time.Time) []
 			ID: "volume-released", Cause: "The PV is hand-made, so no provisioner will delete it.",
 			Evidence: slices.DeleteFunc([]string{pv.Status.Message}, func(message string) bool { return message == "" }), Cure: "If it is not needed, " + byHand,
 		})
+	}
+	if found := d.checkRootResponds(pv); found != nil {
+		return found
 	}
 	p, failures := d.provisioner(name), d.events.withReason(pv.UID, kube.ReasonFailedDelete, kube.ReasonRootChanged)
 	if found := d.checkHelperPod(p, pv.Name, since, last(failures)); found != nil {

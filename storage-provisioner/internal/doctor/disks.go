@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,11 +21,19 @@ func (d *diagnosis) checkDisks() (found []Finding) {
 		for _, disk := range agent.Inventory.Disks {
 			found = append(found, d.checkDisk(&agent, disk)...)
 			problem := cmp.Or(disk.Problem, volume.Problem{Cause: disk.Fault})
-			if problem.Cause != "" && !disk.NearlyFull() && !agent.Away {
+			if problem.Cause != "" && !disk.NearlyFull() && !disk.Hangs() && !agent.Away {
 				found = append(found, Finding{
 					ID: "root-fault", Cause: "No volume can be made: " + problem.Cause,
 					Evidence: evidencef("The agent on node %s says so.", agent.Node), Cure: cmp.Or(problem.Cure, genericCure),
 				})
+			}
+			// Nothing closes minikube's root, which is inside a machine that has only one user.
+			if disk.OpenToAll && disk.Root != volume.MinikubeRoot && !agent.Away {
+				found = append(found, asNote(Finding{
+					ID: "root-open", Cause: fmt.Sprintf("Every user of the node can enter the root %s, and so read and change the volumes in it.", disk.Root),
+					Evidence: evidencef("The agent on node %s says so.", agent.Node),
+					Cure:     fmt.Sprintf("Run `%s` on the node. Pods are not affected, since the kubelet mounts each volume for them.", shellQuote("chmod", "700", disk.Root)),
+				})...)
 			}
 		}
 	}
@@ -36,6 +45,9 @@ func (d *diagnosis) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (fou
 		return nil
 	}
 	where := fmt.Sprintf("%s on node %s", disk.Root, agent.Node)
+	if disk.Hangs() {
+		return asList(Finding{ID: "root-unresponsive", Cause: disk.Problem.Cause, Evidence: evidencef("The agent on node %s says so.", agent.Node), Cure: disk.Problem.Cure})
+	}
 	if disk.NearlyFull() {
 		found = asList(Finding{
 			ID: "disk-nearly-full", Cause: "The disk of " + where + " is nearly full, and writes fail when it is full.", Evidence: evidencef("%s.", disk.Left()),
@@ -56,6 +68,33 @@ func (d *diagnosis) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (fou
 	return append(found, Finding{
 		ID: "root-volatile", Cause: fmt.Sprintf("The root %s is on %s, where data does not last.", where, on), Evidence: evidencef("All that is there is lost when %s.", lostWhen),
 		Cure: "Copy out what you need. Then mount a real disk at that path, on the node and by hostPath in the pod, or install again with a --root that is on one.",
+	})
+}
+
+// checkRootResponds explains a PV that waits for a root that hangs. Its agent may be unable to warn about that PV.
+func (d *diagnosis) checkRootResponds(pv *v1.PersistentVolume) []Finding {
+	if agent := d.agents.Of(pv); agent != nil && volume.Serves(volume.Provisioner(pv)) {
+		if disk, _ := agent.Inventory.DiskOf(volume.Dir(pv)); disk.Hangs() {
+			return d.checkDisk(agent, disk)
+		}
+	}
+	return nil
+}
+
+// checkOutsideRoots is for a Bound claim whose directory is in none of its agent's roots.
+func (d *diagnosis) checkOutsideRoots(agent *clusterstate.Agent, claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
+	// Under the addon, a PV that names no node may be on any node, so it is no agent's.
+	if len(agent.Inventory.Disks) == 0 || volume.Dir(pv) == "" || volume.LocationOf(pv).Unknown() && !agent.Stock {
+		return nil
+	}
+	var roots []string
+	for _, disk := range agent.Inventory.Disks {
+		roots = append(roots, disk.Root)
+	}
+	return asList(Finding{
+		ID: "outside-roots", Cause: fmt.Sprintf("The volume is in none of the roots of the agent on node %s. Pods can still use it, but it is not measured, cannot be cloned, and is not removed with its claim.", agent.Node),
+		Evidence: evidencef("%s is at %s, and the roots are %s.", clusterstate.Key(claim), volume.Dir(pv), strings.Join(roots, ", ")),
+		Cure:     "Give the agent the root that holds the volume as a further --root, after its present ones. `install` and `manifests` take that flag too.",
 	})
 }
 
@@ -87,9 +126,11 @@ func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.Pers
 	if agent == nil || agent.Away || !volume.Serves(volume.Provisioner(pv)) {
 		return nil
 	}
-	if disk, ok := agent.Inventory.DiskOf(volume.Dir(pv)); ok {
-		found = d.checkDisk(agent, disk)
+	disk, inRoot := agent.Inventory.DiskOf(volume.Dir(pv))
+	if !inRoot {
+		return d.checkOutsideRoots(agent, claim, pv)
 	}
+	found = d.checkDisk(agent, disk)
 	key, request := clusterstate.Key(claim), claim.Spec.Resources.Requests.Storage()
 	switch used := agent.Inventory.Volumes[pv.Name]; {
 	case used.Problem == nodeapi.OtherRoot:
@@ -97,6 +138,8 @@ func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.Pers
 			ID: "root-changed", Cause: fmt.Sprintf("The root on node %s is not the one that the volume was made on: a disk is not mounted, or the folder was wiped.", agent.Node),
 			Evidence: evidencef("%s should be at %s.", key, volume.Dir(pv)), Cure: "Mount the disk. If the data is lost, delete the claim and its PV, and make the claim again.",
 		})
+	case used.Problem == nodeapi.Missing && slices.ContainsFunc(agent.Inventory.Leftovers, func(left nodeapi.Leftover) bool { return left.Volume == pv.Name }):
+		// The data is in the trash, so the cure below would give up data that exists.
 	case used.Problem == nodeapi.Missing:
 		return append(found, Finding{
 			ID: "directory-missing", Cause: fmt.Sprintf("The volume's directory is not on node %s.", agent.Node),

@@ -8,8 +8,10 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
@@ -91,11 +93,67 @@ func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.Persis
 			Cure:     "Add such a node.", isNote: len(d.activePods(claim)) == 0,
 		})
 	}
-	return asList(Finding{
-		ID: "node-gone", Cause: fmt.Sprintf("The volume is on a node that is gone (%s), so no pod can use it.", cmp.Or(volume.LocationOf(pv).String(), "by its node affinity")),
-		Evidence: evidencef("No node matches the node affinity of PV %s.", pv.Name),
-		Cure:     "Join the node again, with its name, labels and disk. If its data is lost, delete the claim and its pods and make the claim again, empty.",
-	})
+	f, holders := d.missingNode(pv)
+	if holders == nil {
+		f.Cure += " To give the data up, delete the claim and its pods, and create the claim again; it gets an empty volume."
+		return asList(f)
+	}
+	f.Cure += " To bind the data there, delete the claim's pods, the claim and its PV, which removes no data, and restore the volume. Deleting the PV can take two minutes."
+	pods := d.podsByClaim[clusterstate.Key(claim)]
+	if len(claim.OwnerReferences) > 0 || slices.ContainsFunc(pods, isInStatefulSet) {
+		f.Cure += " First scale its workload down to zero, or that creates an empty claim of the same name."
+	} else if len(holders) == 1 && d.Sees(clusterstate.Pods, claim.Namespace) {
+		for _, pod := range d.podsBlockingDeletion(claim) {
+			// There is no kubelet to confirm that the pod has stopped.
+			f.Commands = append(f.Commands, d.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--force", "--ignore-not-found"))
+		}
+		f.Commands = append(f.Commands, d.kubectl("-n", claim.Namespace, "delete", "pvc", claim.Name),
+			d.kubectl("delete", "pv", pv.Name, "--ignore-not-found"), d.ownCommand("restore", pv.Name, "-n", claim.Namespace))
+	}
+	return asList(f)
+}
+
+func isInStatefulSet(pod *v1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return owner != nil && owner.Kind == "StatefulSet"
+}
+
+// missingNode describes a PV whose node is not in the cluster. It also returns the nodes that have the PV's root.
+func (d *diagnosis) missingNode(pv *v1.PersistentVolume) (f Finding, holders []string) {
+	f = Finding{ID: "node-gone", Evidence: evidencef("No node matches the node affinity of PV %s.", pv.Name)}
+	location := volume.LocationOf(pv)
+	if d.nodes[location.Name] != nil {
+		f.Cause = fmt.Sprintf("The labels of node %s no longer match the volume's node affinity, so no pod can use it.", location.Name)
+		f.Cure = "Put the node's labels back."
+		return f, nil
+	} else if location.Unknown() || !volume.Serves(volume.Provisioner(pv)) {
+		f.Cause = fmt.Sprintf("The volume's node (%s) is not in the cluster, so no pod can use it.", cmp.Or(location.String(), "by its node affinity"))
+		f.Cure = "If the node is restarting, wait for it. Otherwise join it again, with its name, labels and disk."
+		return f, nil
+	}
+	for _, agent := range d.agents {
+		if d.nodes[agent.Node] != nil && agent.Inventory.HasRoot(volume.RootID(pv)) && !slices.Contains(holders, agent.Node) {
+			holders = append(holders, agent.Node)
+		}
+	}
+	problem := nodeapi.MissingNode(location.String(), holders)
+	f.Cause, f.Cure = problem.Cause, problem.Cure
+	return f, holders
+}
+
+// checkUnclaimedNodeGone is checkNodeGone for a PV of ours that has no claim. That blocks no pod, so it is a note.
+func (d *diagnosis) checkUnclaimedNodeGone(pv *v1.PersistentVolume) []Finding {
+	location := volume.LocationOf(pv)
+	if pv.Status.Phase == v1.VolumeBound || !volume.Serves(volume.Provisioner(pv)) || location.Unknown() || !d.Sees(clusterstate.Nodes, "") ||
+		slices.ContainsFunc(d.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }) {
+		return nil
+	}
+	f, _ := d.missingNode(pv)
+	f.Cure += " A Released PV with the policy Delete is removed by the addon after two minutes, and any other when you delete it. Its data stays on the disk, as an orphan that can be restored."
+	if f.Volumes = []string{pv.Name}; pv.Spec.ClaimRef != nil {
+		f.claim = pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name
+	}
+	return asNote(f)
 }
 
 // nodeLabel matches kubernetes.io/hostname, and the labels by which CSI drivers for local disks identify a node.

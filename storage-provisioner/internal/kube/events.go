@@ -5,6 +5,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -49,7 +50,7 @@ const (
 // renewAfter keeps the warning about a lasting problem visible: the API server drops events after an hour.
 const renewAfter = 30 * time.Minute
 
-// Events sends events about claims and PVs.
+// Events sends events about claims, PVs and nodes.
 type Events struct {
 	recorder record.EventRecorder
 	warned   *cache.Expiring // the last Problem of each object and reason
@@ -79,9 +80,18 @@ func (e *Events) WarnOnce(object volume.Meta, reason string, problem error) (sen
 
 // Warn sends a Warning event. Repeats of a problem raise the count of one event.
 func (e *Events) Warn(object volume.Meta, reason string, problem error) {
+	e.warn(object.Ref(), reason, problem)
+}
+
+// WarnNode is Warn for a Node. Like the kubelet it gives the name as the UID, which `kubectl describe node` accepts.
+func (e *Events) WarnNode(name, reason string, problem error) {
+	e.warn(&v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: name, UID: types.UID(name)}, reason, problem)
+}
+
+func (e *Events) warn(object *v1.ObjectReference, reason string, problem error) {
 	p := volume.AsProblem(problem)
 	annotations := map[string]string{annCode: string(p.Code), annCause: p.Cause, annCure: p.Cure}
-	e.recorder.AnnotatedEventf(object.Ref(), annotations, v1.EventTypeWarning, reason, "%v", p)
+	e.recorder.AnnotatedEventf(object, annotations, v1.EventTypeWarning, reason, "%v", p)
 }
 
 // Inform sends a Normal event.

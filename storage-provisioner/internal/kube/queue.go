@@ -2,10 +2,13 @@ package kube
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // Retries never stop. They stay frequent enough for a user who has just fixed the cause and is waiting.
@@ -33,19 +36,37 @@ func NewQueue[K comparable](work func(context.Context, K) error) *Queue[K] {
 // Run is one worker. It returns when ctx has ended and its current key is done.
 func (q *Queue[K]) Run(ctx context.Context) {
 	context.AfterFunc(ctx, q.ShutDown)
-	for {
-		key, stopped := q.Get()
-		if stopped || ctx.Err() != nil {
-			return
+	for key, stopped := q.Get(); !stopped && ctx.Err() == nil; key, stopped = q.Get() {
+		q.process(ctx, key)
+	}
+}
+
+// RunPastSlowKeys is Run for work that can hang. It takes the next key when one is slow, so the
+// work must be safe for concurrent use. A slow key is not taken again until its work has returned.
+func (q *Queue[K]) RunPastSlowKeys(ctx context.Context) {
+	context.AfterFunc(ctx, q.ShutDown)
+	var running sync.WaitGroup
+	defer running.Wait()
+	watchdog.Drain(func() (key K, stopped bool) {
+		if key, stopped = q.Get(); stopped || ctx.Err() != nil {
+			return key, true
 		}
-		if err := q.work(ctx, key); err != nil && ctx.Err() == nil {
-			if !IsStaleWrite(err) || q.NumRequeues(key) > 2 {
-				klog.ErrorS(err, "Failed; trying again", "object", key)
-			}
-			q.AddRateLimited(key)
-		} else {
-			q.Forget(key)
+		running.Add(1)
+		return key, false
+	}, func(key K) {
+		defer running.Done()
+		q.process(ctx, key)
+	})
+}
+
+func (q *Queue[K]) process(ctx context.Context, key K) {
+	defer q.Done(key)
+	if err := q.work(ctx, key); err != nil && ctx.Err() == nil {
+		if !IsStaleWrite(err) || q.NumRequeues(key) > 2 {
+			klog.ErrorS(err, "Failed; trying again", "object", key)
 		}
-		q.Done(key)
+		q.AddRateLimited(key)
+	} else {
+		q.Forget(key)
 	}
 }

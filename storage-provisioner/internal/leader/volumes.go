@@ -10,14 +10,19 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
-	// nodeGrace lets a deleted node register again and reclaim its own data, which would otherwise become an orphan.
-	nodeGrace = 20 * time.Second
+	// nodeGrace lets a deleted node register again, as each worker does when minikube restarts. It
+	// then reclaims its own data, which would otherwise become an orphan.
+	nodeGrace = 2 * time.Minute
 	// reclaimGrace is long enough to probe every agent, and for the agent that has a directory to reclaim it.
 	reclaimGrace = probeAfter + probeTimeout + 2*time.Second
+	// hangGrace is longer still, so that an agent that cannot reclaim a directory has reported that its root hangs.
+	hangGrace = watchdog.Limit + 5*time.Second
 )
 
 // reconcileVolume handles the PVs that no agent will. It deletes only PVs, never data or a claim.
@@ -28,22 +33,44 @@ func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV, timer *wait
 	if pv.Location.Unknown() {
 		return l.reconcileVolumeWithoutNode(ctx, pv, timer)
 	}
-	switch c, exists := l.candidateAt(pv.Location); {
-	case exists:
+	if c, exists := l.candidateAt(pv.Location); exists {
 		return l.warnIfAgentIsMissing(ctx, pv, c, timer)
-	case pv.Phase == v1.VolumeBound && pv.Claim.Name != "":
-		l.Events.WarnOnce(pv.Claim, kube.ReasonNodeGone,
-			volume.Problemf(volume.CodeNodeGone, "Node %q was deleted, and the data of this claim is gone with it.", pv.Location).
-				WithCure("If the node joins again under that name with its disk, the volume works again.").
-				WithCure("Otherwise delete the claim and its pods, and make the claim again to get an empty volume on another node."))
-	case !pv.Reclaimable() && !pv.Deleting:
-		l.Events.WarnOnce(pv.Meta, kube.ReasonNodeGone,
-			volume.Problemf(volume.CodeNodeGone, "Node %q was deleted, and the data of this volume is gone with it.", pv.Location).
-				WithCure("The PV is kept in case the node comes back; if it will not, run `kubectl delete pv %s`.", pv.Name))
-	case timer.waited("its node is gone", nodeGrace):
-		return l.deletePV(ctx, pv, "its node is gone")
+	}
+	// The wait is the same in every phase, so a PV that is Released after the warning is deleted at once.
+	const missing = "its node is not in the cluster"
+	grace := testhook.Shorten(nodeGrace)
+	switch {
+	case !timer.waited(missing, grace):
+	case pv.Reclaimable() || pv.Deleting && pv.Phase != v1.VolumeBound:
+		return l.deletePV(ctx, pv, missing)
+	default:
+		l.warnOfMissingNode(pv)
+		timer.requeueAfter(grace / 4) // a change to an inventory requeues nothing, and another node may come to have the root
 	}
 	return nil
+}
+
+// warnOfMissingNode never says that the data is lost. The node may have been renamed, or may never have existed.
+func (l *leader) warnOfMissingNode(pv *volume.PV) {
+	var holders []string
+	for _, c := range l.candidates() {
+		if report := l.reports.of(c.Name); report != nil && report.inventory.HasRoot(pv.RootID) {
+			holders = append(holders, c.Name)
+		}
+	}
+	object, problem := pv.Meta, nodeapi.MissingNode(pv.Location.String(), holders)
+	switch bound := pv.Phase == v1.VolumeBound && pv.Claim.Name != ""; {
+	case bound && holders != nil:
+		object, problem = pv.Claim, problem.WithCure("To bind the data there, delete the claim's pods, the claim and PV %s, which removes no data, and run `storage-provisioner restore %s -n %s`. "+
+			"`storage-provisioner doctor -n %[3]s` prints the commands.", pv.Name, pv.Claim.Name, pv.Claim.Namespace)
+	case bound:
+		object, problem = pv.Claim, problem.WithCure("To give the data up, delete the claim and its pods, and create the claim again; it gets an empty volume.")
+	case holders != nil:
+		problem = problem.WithCure("To bind the data there, run `kubectl delete pv %s`, which removes no data, and `storage-provisioner restore %[1]s`.", pv.Name)
+	default:
+		problem = problem.WithCure("The PV is kept until you run `kubectl delete pv %s`, which removes no data.", pv.Name)
+	}
+	l.Events.WarnOnce(object, kube.ReasonNodeGone, problem)
 }
 
 // warnIfAgentIsMissing warns when a deletion or an expansion waits for an agent that is not running.
@@ -62,7 +89,7 @@ func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c cand
 	if timer.waited("no agent on "+c.Name, probeAfter+probeTimeout) {
 		l.Events.WarnOnce(object, reason,
 			volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent, so this waits for one.", c.Name).
-				WithCure("%s If the node is gone for good, run `kubectl delete node %s`.", listAgentsCure, c.Name))
+				WithCure("%s If the node will not return, run `kubectl delete node %s`.", listAgentsCure, c.Name))
 	}
 	return nil
 }
@@ -103,7 +130,7 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 	if !timer.waited(notReclaimed, probeAfter) {
 		return nil
 	}
-	due := timer.waited(notReclaimed, reclaimGrace)
+	due := timer.waited(notReclaimed, hangGrace)
 	for _, c := range nodes {
 		if err := l.probeOnceSince(ctx, c.Name, time.Now().Add(-minProbePeriod)); err != nil {
 			return err

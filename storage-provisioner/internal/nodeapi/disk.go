@@ -2,6 +2,7 @@ package nodeapi
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -16,8 +17,9 @@ type Disk struct {
 	Free       int64  `json:"freeBytes"`
 	Inodes     int64  `json:"inodes"`
 	FreeInodes int64  `json:"freeInodes"`
-	Volatile   string `json:"volatile,omitempty"` // why data would not last there
-	Fault      string `json:"fault,omitempty"`    // why no volume can be made there, with the cure
+	Volatile   string `json:"volatile,omitempty"`  // why data would not last there
+	Fault      string `json:"fault,omitempty"`     // why no volume can be made there, with the cure
+	OpenToAll  bool   `json:"openToAll,omitempty"` // the root's mode lets every user of the node enter it
 
 	// Problem is Fault with its parts kept separate. An agent of the first release leaves it out.
 	Problem volume.Problem `json:"problem,omitzero"`
@@ -32,6 +34,14 @@ func (i Inventory) DiskOf(dir string) (Disk, bool) {
 	}
 	return Disk{}, false
 }
+
+// HasRoot reports whether one of the disks has the root with that ID.
+func (i Inventory) HasRoot(id string) bool {
+	return id != "" && slices.ContainsFunc(i.Disks, func(disk Disk) bool { return disk.RootID == id })
+}
+
+// Hangs reports whether the root does not respond. The figures are then the last that could be read.
+func (d Disk) Hangs() bool { return d.Problem.Code == volume.CodeRootUnresponsive }
 
 // The values of Volatile.
 const (
@@ -83,6 +93,6 @@ func (d Disk) Left() string {
 // Like reports whether two descriptions differ too little to be worth a write. The free space of a
 // disk that is shared with other programs changes all the time.
 func (d Disk) Like(other Disk) bool {
-	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.NearlyFull() == other.NearlyFull() &&
-		withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
+	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll &&
+		d.NearlyFull() == other.NearlyFull() && withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
 }

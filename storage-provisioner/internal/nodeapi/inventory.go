@@ -99,7 +99,7 @@ func (i Inventory) Encode() string {
 // EncodeWithin leaves out the oldest trash and the smallest volumes, if the inventory would
 // otherwise take more than limit bytes. It reorders i.Leftovers.
 func (i Inventory) EncodeWithin(limit int) string {
-	volumes, leftovers := i.Volumes, i.Leftovers
+	volumes, leftovers, incomplete := i.Volumes, i.Leftovers, i.Incomplete
 	i.Volumes, i.Leftovers, i.Incomplete, i.Omitted, i.OmittedLeftovers = nil, nil, true, len(volumes), len(leftovers)
 	slices.SortFunc(leftovers, func(a, b Leftover) int {
 		if a.Trashed() && b.Trashed() {
@@ -109,7 +109,7 @@ func (i Inventory) EncodeWithin(limit int) string {
 	})
 	i.Leftovers, i.Volumes = fitting(leftovers, (limit-len(i.Encode()))*3/4), map[string]Usage{}
 	i.OmittedLeftovers -= len(i.Leftovers)
-	i.Incomplete = i.OmittedLeftovers > 0
+	i.Incomplete = incomplete || i.OmittedLeftovers > 0
 
 	room := limit - len(i.Encode()) - len(`"volumes":{},`)
 	for _, name := range slices.SortedFunc(maps.Keys(volumes), func(a, b string) int {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -48,6 +49,17 @@ type Root struct {
 	Problem volume.Problem `json:"problem,omitzero"` // Fault in parts; an agent of the first release leaves it out
 	// NeedsPurge means that a volume can be made only after purging trash that has not expired.
 	NeedsPurge bool `json:"cramped,omitempty"`
+}
+
+// MissingNode describes a volume whose node is not in the cluster. holders are the nodes whose agents
+// report the root that the volume was made on. The caller adds the steps for its kind of object to the cure.
+func MissingNode(node string, holders []string) volume.Problem {
+	if len(holders) == 0 {
+		return volume.Problemf(volume.CodeNodeGone, "The volume's node %s is not in the cluster, and no other node reports the volume's root. The data may still be on that node's disk.", text.Quote(node)).
+			WithCure("If the node joins again under that name with its disk, the volume works again. If it was renamed, start its agent on the same root.")
+	}
+	return volume.Problemf(volume.CodeNodeGone, "The volume's node %s is not in the cluster. Node %s has the data: its agent reports the root that the volume was made on.", text.Quote(node), text.Some(holders, " or ")).
+		WithCure("If that root is only a copy and node %s will return, wait for it, since the copy may be older.", text.Quote(node))
 }
 
 // ReportName returns the name of a node's ConfigMap.

@@ -21,8 +21,11 @@ func (s *Store) BeginClone(volume string, claim Claim, paths []string, source st
 // Copy fills a Filling clone from a path in this root or another. The copy is made in the trash with
 // no record, so Purge removes it if it is interrupted. It moves to the volume's path once it is durable.
 func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, progress *safefs.Progress) error {
-	return s.withRecord(volume, func(l layout, record Record) error {
-		if !record.isFilling() {
+	return s.withUnwatchedLayout(func(l layout) error {
+		record, err := s.reload(l, volume)
+		if err != nil {
+			return err
+		} else if !record.isFilling() {
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
 		}
 		total, err := from.Measure(path, ctx.Err)
@@ -60,7 +63,7 @@ func (s *Store) copyToTrash(ctx context.Context, l layout, from *Store, path, it
 		defer options.Links.Close()
 		s.step()
 		copyTree := func(parent safefs.Dir, name string) error { return parent.CopyTree(ctx, name, l.trash, item, options) }
-		if err := from.withLayout(func(source layout) error { return source.root.InParent(path, copyTree) }); err != nil {
+		if err := from.withUnwatchedLayout(func(source layout) error { return source.root.InParent(path, copyTree) }); err != nil {
 			return err
 		}
 		return l.trash.RemoveTree(ctx, links, s.step)

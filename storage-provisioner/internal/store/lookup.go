@@ -80,7 +80,7 @@ func (s *Store) MeasureTrash(item string, pace func() error) (safefs.Usage, erro
 }
 
 func (s *Store) measure(path string, pace func() error) (usage safefs.Usage, err error) {
-	err = s.withLayout(func(l layout) error {
+	err = s.withUnwatchedLayout(func(l layout) error {
 		return l.root.InParent(path, func(parent safefs.Dir, name string) error {
 			usage, err = parent.Measure(name, pace)
 			return err

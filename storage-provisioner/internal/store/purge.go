@@ -52,7 +52,7 @@ func (s *Store) discardItem(l layout, item string) error {
 // Purge removes the trash items that are known to lack their record or their data. It can be
 // interrupted and called again. An item that cannot be removed does not stop the others.
 func (s *Store) Purge(ctx context.Context) error {
-	return s.withLayout(func(l layout) error {
+	return s.withUnwatchedLayout(func(l layout) error {
 		items := query(s, func(x *index) map[string]parts {
 			items := maps.Clone(x.incomplete)
 			maps.DeleteFunc(items, func(item string, found parts) bool { return x.held[item] > 0 || x.awaitsRecord(item, found) })

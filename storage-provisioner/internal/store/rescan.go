@@ -16,16 +16,30 @@ import (
 // It does not read a record again that it has read successfully. It is safe beside any other call:
 // its listings only suggest what may differ, and each difference is checked again under ioMu.
 func (s *Store) Rescan() error {
-	return s.withLayout(func(l layout) error {
-		keys, err := s.listKeys(l)
+	// The first scan of a large trash can take long, so each of its steps is watched separately.
+	return s.withUnwatchedLayout(func(l layout) error {
+		var keys map[string]bool
+		err := s.watchdog.Run(func() (err error) {
+			keys, err = s.listKeys(l)
+			return err
+		})
+		if keys == nil {
+			return err
+		}
 		s.index.keepDifferences(keys)
 		for key := range keys {
-			s.locked(func() { err = cmp.Or(s.refresh(l, key), err) })
+			err = cmp.Or(s.watchdog.Run(func() (err error) {
+				s.locked(func() { err = s.refresh(l, key) })
+				return err
+			}), err)
 		}
 		s.scanned.CompareAndSwap(false, err == nil)
 		return err
 	})
 }
+
+// IsScanned reports whether a Rescan has succeeded, so that the trash and the orphans are known.
+func (s *Store) IsScanned() bool { return s.scanned.Load() }
 
 // listKeys returns the keys for index.leftovers that are on the disk. An incomplete trash item has the value false.
 func (s *Store) listKeys(l layout) (map[string]bool, error) {

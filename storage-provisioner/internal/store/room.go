@@ -39,7 +39,7 @@ func (s *Store) Shortfall(need safefs.Usage) (safefs.Usage, error) {
 }
 
 // Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
-func (s *Store) Flush() error { return s.withLayout(flush) }
+func (s *Store) Flush() error { return s.withUnwatchedLayout(flush) }
 
 func flush(l layout) error { return l.root.Wrap("sync", "", unix.Syncfs(l.root.FD)) }
 

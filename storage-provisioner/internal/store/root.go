@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
 )
 
 const (
@@ -47,9 +48,21 @@ func (l layout) folderOf(phase Phase) safefs.Dir {
 // that prevents opening the root's folders.
 func (s *Store) Check() error { return s.withLayout(func(layout) error { return nil }) }
 
-// withLayout runs an operation, and then reports the names that changed. It opens the root again by
-// its path, as a pod would, so that no operation works on a disk that was swapped or a closed store.
+// CheckResponsive returns watchdog.ErrUnresponsive while an operation hangs. Every call that needs
+// the disk then fails at once with that error.
+func (s *Store) CheckResponsive() error { return s.watchdog.Check() }
+
+// withLayout is withUnwatchedLayout for an operation that is short on a disk that works.
 func (s *Store) withLayout(operation func(layout) error) error {
+	return s.watchdog.Run(func() error { return s.withUnwatchedLayout(operation) })
+}
+
+// withUnwatchedLayout runs an operation, and then reports the names that changed. It opens the root again by
+// its path, as a pod would, so that no operation works on a disk that was swapped or a closed store.
+func (s *Store) withUnwatchedLayout(operation func(layout) error) error {
+	if err := s.watchdog.Check(); err != nil {
+		return err
+	}
 	var l layout
 	defer func() {
 		for _, folder := range []safefs.Dir{l.root, l.meta, l.pending, l.volumes, l.trash} {
@@ -79,6 +92,7 @@ func readLayout[T any](s *Store, operation func(layout) (T, error)) (result T, e
 }
 
 func (s *Store) openLayout(l *layout) (err error) {
+	testhook.BeforeAccess(s.path)
 	if l.root, err = safefs.OpenRoot(s.path); err != nil {
 		return err
 	}
@@ -126,6 +140,7 @@ func ensureLayout(root safefs.Dir) (string, error) {
 
 // ensureRoot opens path. It creates missing directories durably, ignoring the umask.
 func ensureRoot(path string) (safefs.Dir, error) {
+	testhook.BeforeAccess(path)
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return safefs.OpenRoot(path)
 	}
@@ -161,8 +176,11 @@ func (s *Store) SetReady(ready bool) error {
 	if err != nil {
 		return err
 	}
-	closed := file.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_SETLK, &lock) })
-	return s.lock.Wrap("lock", "", cmp.Or(closed, err))
+	return s.watchdog.Run(func() error {
+		testhook.BeforeAccess(s.path)
+		closed := file.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_SETLK, &lock) })
+		return s.lock.Wrap("lock", "", cmp.Or(closed, err))
+	})
 }
 
 // IsReady reports whether an agent has the root at path open and has called SetReady.

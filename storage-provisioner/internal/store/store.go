@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 var (
@@ -50,6 +52,7 @@ type Store struct {
 	problems []error
 	changed  func(volume string)
 	step     func() // called between the changes that make up an operation; tests simulate a crash there
+	watchdog watchdog.Watchdog
 
 	// ioMu makes one short step on the disk atomic with the matching update of the index.
 	// Lookups do not take ioMu, so they do not wait for a disk that hangs.
@@ -70,7 +73,7 @@ func Open(path string, changed func(volume string)) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{path: path, lock: lock, index: newIndex(), step: func() {}}
+	s := &Store{path: path, lock: lock, index: newIndex(), step: func() { testhook.BetweenWrites(path) }}
 	// Locking the directory itself, and not a file in it, works on a full or read-only disk.
 	if err = syscall.Flock(lock.FD, syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
 		err = ErrBusy

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/keymutex"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -27,8 +26,6 @@ import (
 
 const (
 	workers = 32
-	// lockCount is large enough that two busy workers seldom share a lock.
-	lockCount = 512
 	// maxSteps is more than any volume needs in one pass. It turns a mistake in Decide into an error.
 	maxSteps = 12
 )
@@ -64,13 +61,13 @@ type Reconciler struct {
 	Config
 	library   Library
 	queue     *kube.Queue[string]
-	locks     keymutex.KeyMutex
+	locks     volumeLocks
 	populated *utilcache.Expiring // the claims that the library has been asked to create a PV for, by PV name
 }
 
 // NewReconciler returns a reconciler that queues volumes at once, and works on them in Run.
 func NewReconciler(config Config) *Reconciler {
-	r := &Reconciler{Config: config, locks: keymutex.NewHashed(lockCount), populated: utilcache.NewExpiring()}
+	r := &Reconciler{Config: config, populated: utilcache.NewExpiring()}
 	r.queue = kube.NewQueue(r.reconcile)
 	return r
 }
@@ -80,7 +77,7 @@ func (r *Reconciler) Run(ctx context.Context, library Library) {
 	r.library = library
 	var running sync.WaitGroup
 	for range workers {
-		running.Go(func() { r.queue.Run(ctx) })
+		running.Go(func() { r.queue.RunPastSlowKeys(ctx) })
 	}
 	running.Wait()
 }
@@ -227,7 +224,4 @@ func (r *Reconciler) readPV(ctx context.Context, p *pass) (err error) {
 	return err
 }
 
-func (r *Reconciler) lock(name string) (unlock func()) {
-	r.locks.LockKey(name)
-	return func() { _ = r.locks.UnlockKey(name) }
-}
+func (r *Reconciler) lock(name string) (unlock func()) { return r.locks.lock(name) }

@@ -21,6 +21,7 @@ const alertsPerSecond = 50
 // Alerts warns a claim once when a problem begins, and again only after the problem has clearly ended.
 type Alerts struct {
 	events  *kube.Events
+	node    string // empty if unknown
 	limiter flowcontrol.RateLimiter
 
 	mu    sync.Mutex
@@ -31,20 +32,24 @@ type Alerts struct {
 type alert struct{ pv, reason string }
 
 // NewAlerts returns Alerts that have warned no claim yet.
-func NewAlerts(events *kube.Events) *Alerts {
+func NewAlerts(events *kube.Events, node string) *Alerts {
 	return &Alerts{
-		events: events, limiter: flowcontrol.NewTokenBucketRateLimiter(alertsPerSecond, alertsPerSecond),
+		events: events, node: node, limiter: flowcontrol.NewTokenBucketRateLimiter(alertsPerSecond, alertsPerSecond),
 		disks: map[string]nodeapi.Disk{}, sent: map[alert]types.UID{},
 	}
 }
 
-// setDisks reports whether a disk has become nearly full or has recovered, so that all claims need a check.
+// setDisks reports whether a disk's trouble has begun or ended, so that all claims need a check. It
+// warns the Node of a root that hangs, so that there is an event even if the root has no claim.
 func (a *Alerts) setDisks(disks []nodeapi.Disk) (changed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, disk := range disks {
 		before := a.disks[disk.Root]
-		changed = changed || disk.NearlyFull() != before.NearlyFull() || disk.HasRecovered() != before.HasRecovered()
+		changed = changed || disk.NearlyFull() != before.NearlyFull() || disk.HasRecovered() != before.HasRecovered() || disk.Hangs() != before.Hangs()
+		if disk.Hangs() && !before.Hangs() && a.node != "" {
+			a.events.WarnNode(a.node, kube.ReasonRootUnresponsive, disk.Problem)
+		}
 		a.disks[disk.Root] = disk
 	}
 	return changed
@@ -54,10 +59,11 @@ func (a *Alerts) setDisks(disks []nodeapi.Disk) (changed bool) {
 func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *nodeapi.Usage) (done bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	overRequest, diskFull := alert{pv, kube.ReasonOverRequest}, alert{pv, kube.ReasonDiskNearlyFull}
+	overRequest, diskFull, hangs := alert{pv, kube.ReasonOverRequest}, alert{pv, kube.ReasonDiskNearlyFull}, alert{pv, kube.ReasonRootUnresponsive}
 	if claim == nil {
 		delete(a.sent, overRequest)
 		delete(a.sent, diskFull)
+		delete(a.sent, hangs)
 		return true
 	}
 	done = true
@@ -73,12 +79,19 @@ func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *n
 		}
 		return done
 	}
+	disk := a.disks[root.Path]
+	if isDue(hangs, disk.Hangs(), !disk.Hangs()) {
+		a.events.Warn(claim.Meta, kube.ReasonRootUnresponsive, disk.Problem)
+	}
+	if claim.Waiting != nil {
+		return done
+	}
 	request := claim.Request
 	if used != nil && isDue(overRequest, request.CmpInt64(used.Bytes) < 0, used.Known() && request.CmpInt64(used.Bytes+used.Bytes/10) >= 0) {
 		a.events.Warn(claim.Meta, kube.ReasonOverRequest, volume.Problemf(volume.CodeOverRequest, "The volume holds %s, and the claim asks for %s.", text.Bytes(used.Bytes), &request).
 			WithCure("Sizes are not enforced, so it can go on to fill its node's disk. Remove some data, or raise the claim's request."))
 	}
-	if disk := a.disks[root.Path]; isDue(diskFull, disk.NearlyFull(), disk.HasRecovered()) {
+	if isDue(diskFull, disk.NearlyFull(), disk.HasRecovered()) {
 		a.events.Warn(claim.Meta, kube.ReasonDiskNearlyFull, volume.Problemf(volume.CodeRootFull, "The disk of the %s is nearly full: %s.", root, disk.Left()).
 			WithCure("Writes fail when it is full. Free some space there; `storage-provisioner volumes -A` shows what each volume takes."))
 	}

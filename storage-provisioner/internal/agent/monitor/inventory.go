@@ -18,11 +18,12 @@ type Inventory struct {
 	// Ready is closed once every volume and leftover has been listed for the first time.
 	Ready chan struct{}
 
-	mu      sync.Mutex
-	header  nodeapi.Inventory
-	ledger  *nodeapi.Ledger
-	changed time.Time
-	bounded string // the last result of Bounded, or "" if there has been a change since
+	mu       sync.Mutex
+	header   nodeapi.Inventory
+	ledger   *nodeapi.Ledger
+	changed  time.Time
+	bounded  string // the last result of Bounded, or "" if there has been a change since
+	unlisted error  // why the trash and orphans of a root are unknown, or nil
 }
 
 // NewInventory returns an empty inventory of a node.
@@ -76,6 +77,22 @@ func (i *Inventory) setDisks(disks []nodeapi.Disk) {
 	defer i.mu.Unlock()
 	if !slices.EqualFunc(disks, i.header.Disks, nodeapi.Disk.Like) {
 		i.header.Disks = disks
+		i.noteChange()
+	}
+}
+
+// CheckListed returns a Problem while the inventory lacks the trash and orphans of a root that hangs.
+func (i *Inventory) CheckListed() error {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.unlisted
+}
+
+func (i *Inventory) setUnlisted(problem error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.unlisted = problem; i.header.Incomplete != (problem != nil) {
+		i.header.Incomplete = problem != nil
 		i.noteChange()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
@@ -28,6 +30,8 @@ const (
 	shortestRest = 10 * time.Second
 	// A volume with more entries than this is walked separately, so that it does not delay the other volumes' figures.
 	largeVolume = 20_000
+	// A check for missing directories looks at every volume. Pausing in proportion bounds its share of a core.
+	pausePerDirectory = time.Millisecond
 )
 
 var errLarge = errors.New("the volume is a large one")
@@ -101,14 +105,14 @@ func (m *Meter) TrashUsage(left store.Leftover) safefs.Usage {
 	return safefs.Usage{}
 }
 
-// Run measures either the large volumes or the others, until ctx ends. A new volume does not wait
+// Run measures either a root's large volumes or its others, until ctx ends. A new volume does not wait
 // for the next round. The trash does not change, so it is measured only once.
-func (m *Meter) Run(ctx context.Context, large bool) {
+func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	var nextRound time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
 		for _, name := range m.names(func(known measurement) bool {
-			return known.large == large && (!known.current || round && known.item == "")
+			return known.root == root && known.large == large && (!known.current || round && known.item == "")
 		}) {
 			if pace.step() == nil {
 				m.update(name, pace)
@@ -118,6 +122,27 @@ func (m *Meter) Run(ctx context.Context, large bool) {
 			nextRound = time.Now().Add(max(shortestRest, restFactor*(pace.worked+time.Since(pace.began))))
 		}
 	}, roots.CheckPeriod)
+}
+
+// WatchDirectories notices that a volume's directory has vanished or is back, until ctx ends. The
+// next round of Run would too, but on a node with very many files that can be an hour away.
+func (m *Meter) WatchDirectories(ctx context.Context, root *roots.Root) {
+	for pause := roots.CheckPeriod; kube.Sleep(ctx, pause); {
+		pause = max(roots.CheckPeriod, time.Duration(m.checkDirectories(ctx, root))*pausePerDirectory)
+	}
+}
+
+// checkDirectories returns how many it looked at. Its Lstat is only a cheap hint, which the store then checks.
+func (m *Meter) checkDirectories(ctx context.Context, root *roots.Root) int {
+	names := m.names(func(known measurement) bool { return known.root == root && known.item == "" && !known.otherRoot })
+	for _, name := range names {
+		known := m.get(name)
+		_, err := os.Lstat(root.Path + "/" + known.path)
+		if wasMissing := known.usage != nil && known.usage.Problem == nodeapi.Missing; known.root == root && wasMissing != errors.Is(err, fs.ErrNotExist) {
+			m.update(name, &pacer{ctx: ctx, began: time.Now()})
+		}
+	}
+	return len(names)
 }
 
 func (m *Meter) update(name string, pace *pacer) {
@@ -141,7 +166,7 @@ func (m *Meter) update(name string, pace *pacer) {
 	}
 }
 
-// measure fails only if pace stops it.
+// measure fails only if pace stops it or the root hangs. The last figures then stay.
 func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 	opened := t.root.Store()
 	if opened == nil {
@@ -154,7 +179,7 @@ func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 		walk, what = opened.MeasureTrash, t.item
 	}
 	switch found, err := walk(what, pace); {
-	case errors.Is(err, errLarge), errors.Is(err, context.Canceled):
+	case errors.Is(err, errLarge), errors.Is(err, context.Canceled), errors.Is(err, watchdog.ErrUnresponsive):
 		return nodeapi.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):
 		return nodeapi.Usage{Problem: nodeapi.Missing}, nil

@@ -7,8 +7,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -85,10 +85,10 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 }
 
 // RootGauges collects the sizes of the roots' filesystems.
-func RootGauges(paths []string) prometheus.Collector {
+func RootGauges(all *roots.Set) prometheus.Collector {
 	return gauges(func(gauge func(string, string, ...string) func(int64, ...string)) {
-		for _, path := range paths {
-			if found, err := safefs.FilesystemAt(path); err == nil {
+		for _, root := range all.All {
+			if found, path := root.LastDisk(), root.Path; found.Size > 0 {
 				gauge("root_size_bytes", "The size of a root's filesystem.", "root")(found.Size, path)
 				gauge("root_free_bytes", "What is free there, without what is reserved for root.", "root")(found.Free, path)
 				gauge("root_inodes", "The inodes that it has.", "root")(found.Inodes, path)

@@ -7,7 +7,6 @@ package monitor
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -20,6 +19,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
@@ -36,6 +36,8 @@ type Tracker struct {
 	Meter     *Meter
 	Alerts    *Alerts
 	Inventory *Inventory
+	// RootFor returns the root in which this agent is to make the volume of a waiting claim, or nil.
+	RootFor func(*volume.Claim) *roots.Root
 
 	// Changes has the PV names for which something has changed in the cluster, in a store or in the Meter.
 	Changes workqueue.TypedDelayingInterface[string]
@@ -46,23 +48,36 @@ type Tracker struct {
 // Run tracks changes until ctx ends, and then applies those that are still queued.
 func (t *Tracker) Run(ctx context.Context) {
 	t.checkDisks()
-	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
-	for _, name := range slices.Sorted(slices.Values(t.rescan())) {
-		t.update(name)
-	}
+	names, unlisted := t.rescan(ctx)
+	t.updateAll(names)
+	t.Inventory.setUnlisted(unlisted)
 	close(t.Inventory.Ready)
 
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { t.Meter.Run(ctx, false) })
-	running.Go(func() { t.Meter.Run(ctx, true) })
-	running.Go(func() { wait.Until(t.checkDisks, roots.CheckPeriod, ctx.Done()) })
-	running.Go(func() { t.rescanNowAndThen(ctx) })
+	// These only read, and may be waiting for a root that hangs, so Run does not wait for them.
+	for _, root := range t.Roots.All {
+		go t.Meter.Run(ctx, root, false)
+		go t.Meter.Run(ctx, root, true)
+		go t.Meter.WatchDirectories(ctx, root)
+	}
+	go wait.Until(t.checkDisks, roots.CheckPeriod, ctx.Done())
+	go t.rescanNowAndThen(ctx)
 	context.AfterFunc(ctx, t.Changes.ShutDown)
-	for name, stopped := t.Changes.Get(); !stopped; name, stopped = t.Changes.Get() {
+	watchdog.Drain(t.Changes.Get, func(name string) {
 		t.update(name)
 		t.Changes.Done(name)
-	}
+	})
+}
+
+func (t *Tracker) updateAll(names []string) {
+	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
+	slices.Sort(names)
+	watchdog.Drain(func() (name string, stopped bool) {
+		if len(names) == 0 {
+			return "", true
+		}
+		name, names = names[0], names[1:]
+		return name, false
+	}, t.update)
 }
 
 // rescanNowAndThen also catches the changes that no event names, such as another PV that comes to overlap an orphan.
@@ -74,21 +89,29 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 		case <-t.Rescans:
 		case <-time.After(pause - kube.FirstRetryPause):
 		}
-		names := t.rescan()
+		names, unlisted := t.rescan(ctx)
+		if unlisted == nil && t.Inventory.CheckListed() != nil {
+			t.updateAll(names) // a root's entries must be in the inventory before that counts as complete
+		}
+		t.Inventory.setUnlisted(unlisted)
 		t.enqueue(names)
 		pause = min(max(roots.CheckPeriod, time.Duration(len(names))*rescanPausePerEntry), longestRescanPause)
 	}
 }
 
-// rescan returns every name that has an entry or may need one.
-func (t *Tracker) rescan() []string {
+// rescan returns every name that has an entry or may need one, and the Problem of a root that hangs
+// before its trash and orphans are known.
+func (t *Tracker) rescan(ctx context.Context) (all []string, unlisted error) {
 	names := sets.New(t.View.Names()...)
-	for _, opened := range t.Roots.Stores() {
-		_ = opened.Rescan() // a root that cannot be read is reported by its own check
-		names.Insert(opened.Names()...)
+	for _, root := range t.Roots.All {
+		if err := root.Rescan(ctx); err != nil {
+			unlisted = err
+		} else if opened := root.Store(); opened != nil {
+			names.Insert(opened.Names()...)
+		}
 	}
 	t.Inventory.Edit(func(ledger *nodeapi.Ledger) { names.Insert(ledger.Names()...) })
-	return names.UnsortedList()
+	return names.UnsortedList(), unlisted
 }
 
 func (t *Tracker) enqueue(names []string) {
@@ -100,11 +123,14 @@ func (t *Tracker) enqueue(names []string) {
 func (t *Tracker) checkDisks() {
 	var disks []nodeapi.Disk
 	for _, root := range t.Roots.All {
-		disks = append(disks, root.Disk())
+		disks = append(disks, root.LastDisk())
 	}
 	t.Inventory.setDisks(disks)
 	if t.Alerts.setDisks(disks) {
 		t.enqueue(t.View.Names())
+		for _, claim := range t.View.WaitingClaims() {
+			t.Changes.Add(claim.PVName())
+		}
 	}
 }
 
@@ -114,18 +140,42 @@ func (t *Tracker) update(name string) {
 	for _, left := range t.Leftovers.Named(name) {
 		where, entries = target{root: left.Root, item: left.Item, path: left.Path}, append(entries, t.Leftovers.Entry(left))
 	}
-	var claim *volume.Claim
 	pv := t.View.PV(name)
 	if pv != nil && entries == nil {
-		if where = t.targetOf(pv); where.root != nil {
-			claim = t.View.BoundClaim(pv)
-		}
+		where = t.targetOf(pv)
 	}
 	usage := t.Meter.track(name, where)
 	t.Inventory.set(name, entries == nil && where.root != nil, entries, usage)
-	if !t.Alerts.check(name, claim, where.root, usage) {
+	var claim *volume.Claim
+	var root *roots.Root
+	if entries == nil {
+		claim, root = t.claimToWarn(name, pv, where.root)
+	}
+	if !t.Alerts.check(name, claim, root, usage) {
 		t.Changes.AddAfter(name, time.Second)
 	}
+}
+
+// claimToWarn returns a volume's claim and root, or two nils. pv and measuredIn may be nil.
+func (t *Tracker) claimToWarn(name string, pv *volume.PV, measuredIn *roots.Root) (*volume.Claim, *roots.Root) {
+	switch {
+	case measuredIn != nil:
+		return t.View.BoundClaim(pv), measuredIn
+	case !t.Roots.AnyHangs():
+	case pv != nil:
+		// A root that hangs may never have been opened, and then nothing in it is measured.
+		if t.View.Locate(pv) == cluster.Here {
+			return t.View.BoundClaim(pv), t.Roots.Containing(pv.Dir)
+		}
+	default:
+		// The worker that hangs on a claim's new volume cannot warn the claim itself.
+		if claim := t.View.WaitingClaim(name); claim != nil {
+			if root := t.RootFor(claim); root != nil {
+				return claim, root
+			}
+		}
+	}
+	return nil, nil
 }
 
 // targetOf returns the zero target for a PV whose directory is not in one of this node's roots.

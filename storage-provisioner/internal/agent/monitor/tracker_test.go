@@ -21,7 +21,7 @@ func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
 	t.Cleanup(changes.ShutDown)
 	return n, &Tracker{
 		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots, Retention: time.Hour},
-		Meter: NewMeter(changes.Add), Alerts: NewAlerts(n.Events), Inventory: NewInventory("n1"), Changes: changes,
+		Meter: NewMeter(changes.Add), Alerts: NewAlerts(n.Events, "n1"), Inventory: NewInventory("n1"), Changes: changes,
 	}
 }
 
@@ -66,9 +66,9 @@ func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
 	tracker.Inventory.Edit(func(ledger *nodeapi.Ledger) {
 		ledger.Load(0, nodeapi.Inventory{Volumes: map[string]nodeapi.Usage{live.Name: {Bytes: 7}}, Leftovers: []nodeapi.Leftover{{Volume: "purged"}}})
 	})
-	for _, name := range tracker.rescan() {
-		tracker.update(name)
-	}
+	names, unlisted := tracker.rescan(t.Context())
+	n.Must(unlisted)
+	tracker.updateAll(names)
 	if all := tracker.Inventory.All(); all.Volumes[live.Name].Bytes != 7 || len(all.Leftovers) > 0 {
 		t.Errorf("got %+v", all)
 	}

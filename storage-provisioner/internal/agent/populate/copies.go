@@ -11,6 +11,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
@@ -71,11 +72,16 @@ func (c *copies) start(ctx context.Context, name string, j job) {
 		select {
 		case <-ctx.Done():
 		case c.slots <- struct{}{}:
-			began := time.Now()
+			began, freeSlot := time.Now(), sync.OnceFunc(func() { <-c.slots })
+			go func() {
+				// A copy from or to a root that hangs must not keep the other roots' copies waiting.
+				awaitStall(ctx, progress)
+				freeSlot()
+			}()
 			if err := j.copy(ctx, progress); err != nil {
 				c.failures.Set(name, err, max(time.Second, failurePauseFactor*time.Since(began)))
 			}
-			<-c.slots
+			freeSlot()
 		}
 		cancel()
 		c.mu.Lock()
@@ -83,6 +89,17 @@ func (c *copies) start(ctx context.Context, name string, j job) {
 		c.mu.Unlock()
 		j.ended()
 	})
+}
+
+// awaitStall returns when a copy has made no progress for some time, or when ctx ends.
+func awaitStall(ctx context.Context, progress *safefs.Progress) {
+	for before := int64(0); kube.Sleep(ctx, watchdog.Limit); {
+		now := progress.Bytes.Load() + progress.Entries.Load()
+		if now == before {
+			return
+		}
+		before = now
+	}
 }
 
 func (c *copies) cancelFunc(name string) context.CancelFunc {

@@ -23,7 +23,11 @@ import (
 type restore struct{ *Populator }
 
 func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
-	left, err := s.find(o.Claim.Namespace, volume.OriginOf(o.Claim.Waiting).Restore)
+	name, unlisted := volume.OriginOf(o.Claim.Waiting).Restore, s.Roots.CheckListed(ctx)
+	left, err := s.find(o.Claim.Namespace, name)
+	if unlisted != nil && left.Volume != name {
+		return false, unlisted // the root that hangs may have the data, or newer data
+	}
 	if err != nil {
 		return false, err
 	}

@@ -21,12 +21,14 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const workers = 32
 
 // Volumes is the part of lifecycle.Reconciler that answers the library.
 type Volumes interface {
+	Enqueue(name string)
 	PopulatedClaim(name string) *volume.Claim
 	NewPV(name string) (*v1.PersistentVolume, error)
 	SavePV(ctx context.Context, name string, claim *v1.ObjectReference) error
@@ -36,6 +38,7 @@ type Volumes interface {
 // Provisioner implements both the library's Provisioner and lifecycle.Library.
 type Provisioner struct {
 	volumes    Volumes
+	rootHangs  func() bool
 	caches     *kube.Caches
 	controller *controller.ProvisionController
 	claims     *feed
@@ -43,14 +46,14 @@ type Provisioner struct {
 	calls      sync.RWMutex // read-locked during each call from the library, so that Run can wait for them
 }
 
-// New returns a provisioner that saves no PV once ctx has ended.
-func New(ctx context.Context, core corev1.CoreV1Interface, caches *kube.Caches, volumes Volumes) *Provisioner {
-	p := &Provisioner{volumes: volumes, caches: caches}
+// New returns a provisioner that saves no PV once ctx has ended. rootHangs reports whether any root does not respond.
+func New(ctx context.Context, core corev1.CoreV1Interface, caches *kube.Caches, volumes Volumes, rootHangs func() bool) *Provisioner {
+	p := &Provisioner{volumes: volumes, rootHangs: rootHangs, caches: caches}
 	p.claims, p.pvs = &feed{lookup: p.claimWithUID}, &feed{lookup: p.pvNamed}
 	// The library reads a claim's selected Node, which we do not use and minikube's stock rights forbid.
 	nodes := &feed{lookup: func(string) any { return &v1.Node{} }}
 	save := func(pv *v1.PersistentVolume) error {
-		return p.call(ctx, func() error { return volumes.SavePV(ctx, pv.Name, pv.Spec.ClaimRef) })
+		return p.call(ctx, pv.Name, func() error { return volumes.SavePV(ctx, pv.Name, pv.Spec.ClaimRef) })
 	}
 	p.controller = controller.NewProvisionController(klog.Background(), client{CoreV1Interface: core, save: save}, volume.MinikubeProvisioner, p,
 		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner}),
@@ -86,27 +89,38 @@ func (p *Provisioner) QueueDelete(name string) {
 }
 
 // Provision returns the PV of a volume that the reconciler has populated.
-func (p *Provisioner) Provision(ctx context.Context, options controller.ProvisionOptions) (pv *v1.PersistentVolume, _ controller.ProvisioningState, err error) {
-	err = p.call(ctx, func() error {
+func (p *Provisioner) Provision(ctx context.Context, options controller.ProvisionOptions) (*v1.PersistentVolume, controller.ProvisioningState, error) {
+	var pv *v1.PersistentVolume
+	err := p.call(ctx, options.PVName, func() (err error) {
 		pv, err = p.volumes.NewPV(options.PVName)
 		return err
 	})
-	return pv, controller.ProvisioningFinished, err
+	if err != nil {
+		return nil, controller.ProvisioningFinished, err // the call may still be running, so pv must not be read
+	}
+	return pv, controller.ProvisioningFinished, nil
 }
 
 // Delete returns nil for a PV whose data the reconciler has reclaimed.
 func (p *Provisioner) Delete(ctx context.Context, pv *v1.PersistentVolume) error {
-	return p.call(ctx, func() error { return p.volumes.CheckDelete(ctx, pv.Name) })
+	return p.call(ctx, pv.Name, func() error { return p.volumes.CheckDelete(ctx, pv.Name) })
 }
 
 // call turns lifecycle.ErrNotNow into the error for which the library sends no event and does not retry.
-func (p *Provisioner) call(ctx context.Context, work func() error) error {
-	p.calls.RLock()
-	defer p.calls.RUnlock()
-	if ctx.Err() == nil {
-		if err := work(); !errors.Is(err, lifecycle.ErrNotNow) {
-			return err
+// It does the same for a slow call while a root hangs, since the library has only so many workers for all roots.
+func (p *Provisioner) call(ctx context.Context, name string, work func() error) error {
+	err, finished := watchdog.Await(func() error {
+		p.calls.RLock()
+		defer p.calls.RUnlock()
+		if ctx.Err() != nil {
+			return lifecycle.ErrNotNow
 		}
+		return work()
+	}, p.rootHangs)
+	if !finished {
+		p.volumes.Enqueue(name) // the reconciler waits for the call's lock on the volume, and then asks the library again
+	} else if !errors.Is(err, lifecycle.ErrNotNow) {
+		return err
 	}
 	return &controller.IgnoredError{Reason: "the volume has changed, or the agent is stopping"}
 }

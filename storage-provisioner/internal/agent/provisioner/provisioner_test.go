@@ -23,6 +23,7 @@ type answering struct {
 	err   error
 }
 
+func (answering) Enqueue(string)                                              {}
 func (a answering) PopulatedClaim(string) *volume.Claim                       { return a.claim }
 func (a answering) NewPV(string) (*v1.PersistentVolume, error)                { return nil, a.err }
 func (a answering) SavePV(context.Context, string, *v1.ObjectReference) error { return a.err }

@@ -18,6 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -43,6 +44,12 @@ type reporter struct {
 	nodes, reports, shards kube.Informer
 	wake                   chan struct{}
 	ready                  atomic.Bool
+	flagged                readyFlag // what was last set in the first root
+}
+
+type readyFlag struct {
+	store *store.Store
+	ready bool
 }
 
 func newReporter(c Config) *reporter {
@@ -92,7 +99,7 @@ func (r *reporter) run(ctx context.Context) error {
 		}
 		// A write that is cancelled might still land, after the report that the agent has stopped.
 		if err := r.publish(context.WithoutCancel(ctx), node); !kube.IsStaleWrite(err) {
-			log.Report(errors.Join(err, r.setReady(err == nil && !r.api.Stalled())), "Not ready")
+			log.Report(errors.Join(err, r.setReady(ctx, err == nil && !r.api.Stalled())), "Not ready")
 		}
 		kube.Sleep(ctx, reportPause)
 		select {
@@ -115,7 +122,7 @@ func (r *reporter) publish(ctx context.Context, node *v1.Node) error {
 	seen := kube.Get[v1.ConfigMap](r.reports, nodeapi.CacheKey(nodeapi.ReportName(node.Name)))
 	first := r.inventory.FirstShard()
 	complete, shardErr := r.publishShards(ctx, node)
-	first.Incomplete = !complete
+	first.Incomplete = first.Incomplete || !complete
 	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Inventory: first.Encode()}
 	for _, root := range r.roots.All {
 		report.Roots = append(report.Roots, root.Status())
@@ -152,12 +159,20 @@ func (r *reporter) publishShards(ctx context.Context, node *v1.Node) (complete b
 }
 
 // setReady cannot set the store's flag while the first root cannot be opened, and the probe then rightly fails.
-func (r *reporter) setReady(ready bool) error {
+// It touches the root only to change the flag, because the report must go on if that root hangs.
+func (r *reporter) setReady(ctx context.Context, ready bool) error {
 	r.ready.Store(ready)
-	if opened := r.roots.All[0].Store(); opened != nil {
-		return opened.SetReady(ready)
+	first := r.roots.All[0]
+	wanted := readyFlag{first.Store(), ready}
+	if wanted.store == nil || wanted == r.flagged {
+		return nil
 	}
-	return nil
+	r.flagged = readyFlag{}
+	err := first.Await(ctx, func() error { return wanted.store.SetReady(ready) })
+	if err == nil {
+		r.flagged = wanted
+	}
+	return err
 }
 
 // reportStopped first publishes the last changes, since commands go on reading a stopped agent's inventory.

@@ -3,14 +3,17 @@
 package roots
 
 import (
+	"cmp"
 	"context"
 	"os"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -21,38 +24,49 @@ func (r *Root) Check() nodeapi.Root {
 	if err == nil {
 		err = s.CheckRoom()
 	}
+	status := r.statusAfter(err)
+	r.status.Store(&status)
+	return status
+}
+
+func (r *Root) statusAfter(err error) nodeapi.Root {
 	status := nodeapi.Root{Path: r.Path, NeedsPurge: r.PurgeWouldHelp(err)}
 	if err != nil && !status.NeedsPurge {
 		status.Problem = volume.AsProblem(r.Explain(err))
 		status.Fault = status.Problem.Error()
 	}
-	r.status.Store(&status)
 	return status
 }
 
-// Status returns the result of the last Check, or runs the first.
+// Status returns the result of the last Check, unless the root hangs. It does not touch the disk.
 func (r *Root) Status() nodeapi.Root {
-	if status := r.status.Load(); status != nil {
-		return *status
+	if err := r.checkWatchdogs(); err != nil {
+		return r.statusAfter(err)
 	}
-	return r.Check()
+	return *cmp.Or(r.status.Load(), &nodeapi.Root{Path: r.Path})
 }
 
 // Watch checks the root until ctx ends. It calls recovered each time that the root has been opened
-// again, or can take new volumes again.
+// again, responds again, or can take new volumes again.
 func (r *Root) Watch(ctx context.Context, recovered func()) {
 	var log kube.ErrorLog
 	knownStore, known := r.Store(), r.Status()
 	wait.UntilWithContext(ctx, func(context.Context) {
 		// A Check by a failed operation may have seen a problem since the last round.
 		between, now := r.Status(), r.Check()
+		r.Disk()
+		hangs := now.Problem.Code == volume.CodeRootUnresponsive
+		responded := !hangs && r.checkWatchdogs() == nil && r.hung.Swap(false)
+		if responded {
+			klog.InfoS("The root responds again", "root", r.Path)
+		}
 		var problem error
-		if now.Fault != "" {
+		if now.Fault != "" && !hangs {
 			problem = now.Problem
 		}
 		log.Report(problem, "No new volume can be made")
 		reopened := r.Store() != nil && r.Store() != knownStore
-		if reopened || now.Fault == "" && known.Fault+between.Fault != "" || !now.NeedsPurge && (known.NeedsPurge || between.NeedsPurge) {
+		if reopened || responded || now.Fault == "" && known.Fault+between.Fault != "" || !now.NeedsPurge && (known.NeedsPurge || between.NeedsPurge) {
 			knownStore = r.Store()
 			recovered()
 		}
@@ -60,31 +74,51 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 	}, CheckPeriod)
 }
 
-// Disk describes the filesystem that the root is on.
+// Disk describes the filesystem that the root is on, as it is now. While the root hangs, it is LastDisk.
 func (r *Root) Disk() nodeapi.Disk {
-	found, err := safefs.FilesystemAt(r.Path)
-	status := r.Status()
-	disk := nodeapi.Disk{
-		Root: r.Path, Fault: status.Fault, Problem: status.Problem,
-		Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes,
-	}
+	_ = r.watched(func() error {
+		r.disk.Store(new(readDisk(r.Path)))
+		return nil
+	})
+	return r.LastDisk()
+}
+
+// LastDisk is Disk with the figures that were last read, which Watch keeps recent. It does not touch the disk.
+func (r *Root) LastDisk() nodeapi.Disk {
+	disk, status := *cmp.Or(r.disk.Load(), &nodeapi.Disk{}), r.Status()
+	disk.Root, disk.Fault, disk.Problem = r.Path, status.Fault, status.Problem
 	if opened := r.Store(); opened != nil {
 		disk.RootID = opened.ID()
 	}
+	return disk
+}
+
+func readDisk(path string) nodeapi.Disk {
+	testhook.BeforeAccess(path)
+	found, err := safefs.FilesystemAt(path)
+	disk := nodeapi.Disk{Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes}
 	// Not every container runtime uses overlayfs, but every pod has this variable.
 	inContainer := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
-	if err == nil && inContainer && safefs.OnTopMount(r.Path) {
+	if err == nil && inContainer && safefs.OnTopMount(path) {
 		disk.Volatile = nodeapi.InContainer
 	} else if found.InMemory {
 		disk.Volatile = nodeapi.InMemory
 	}
+	// Permission to search is enough to reach a volume, since its path can be guessed.
+	info, err := os.Stat(path)
+	disk.OpenToAll = err == nil && info.IsDir() && info.Mode()&0o001 != 0
 	return disk
 }
 
 // WarnIfLarger warns a claim that asks for more than the root's whole disk.
 func (r *Root) WarnIfLarger(events *kube.Events, claim *volume.Claim) {
 	wanted := claim.Request
-	if found, _ := safefs.FilesystemAt(r.Path); found.Size > 0 && wanted.CmpInt64(found.Size) > 0 {
+	var found safefs.Filesystem
+	_ = r.watched(func() (err error) {
+		found, err = safefs.FilesystemAt(r.Path)
+		return err
+	})
+	if found.Size > 0 && wanted.CmpInt64(found.Size) > 0 {
 		events.WarnOnce(claim.Meta, kube.ReasonLargerThanDisk,
 			volume.Problemf(volume.CodeLargerThanDisk, "The claim asks for %s, but the whole disk of the %s is %s.", &wanted, r, text.Bytes(found.Size)).
 				WithCure("It is served all the same, since sizes are not enforced; writes fail when the disk is full. If the data will grow that large, use a larger disk."))

@@ -18,6 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // CheckPeriod is how often a root and its disk are checked.
@@ -35,6 +36,10 @@ type Root struct {
 	opening sync.Mutex
 	store   atomic.Pointer[store.Store]
 	status  atomic.Pointer[nodeapi.Root]
+	disk    atomic.Pointer[nodeapi.Disk] // the last figures that could be read
+
+	watchdog watchdog.Watchdog // for the calls that the store's own does not cover
+	hung     atomic.Bool       // the root was found to hang, and Watch has yet to see it respond
 
 	sweeps    chan struct{}
 	purgeable atomic.Pointer[safefs.Usage] // what purging all the trash would free
@@ -51,14 +56,37 @@ func (r *Root) String() string {
 
 // Open returns the store, after opening it again if the root has been replaced.
 func (r *Root) Open() (*store.Store, error) {
-	r.opening.Lock()
-	defer r.opening.Unlock()
-	if s := r.Store(); s != nil {
-		if err := s.Check(); !errors.Is(err, store.ErrRootChanged) {
+	s := r.Store()
+	if s != nil {
+		err := r.checkWatchdogs()
+		if err == nil {
+			err = s.Check()
+		}
+		// If another caller has replaced the store meanwhile, the error is only about the old one.
+		if !errors.Is(err, store.ErrRootChanged) && r.Store() == s {
 			return s, err
 		}
+	}
+	err := r.watched(func() (err error) {
+		s, err = r.replace(s)
+		return err
+	})
+	return s, err
+}
+
+// replace opens a store in place of old, which may be nil, unless another caller has done so.
+func (r *Root) replace(old *store.Store) (*store.Store, error) {
+	r.opening.Lock()
+	defer r.opening.Unlock()
+	if current := r.Store(); current != nil && current != old {
+		return current, nil
+	} else if current != nil {
 		klog.InfoS("The root was emptied, unmounted or replaced; opening it again", "root", r.Path)
 		r.close()
+	}
+	// minikube's own provisioner leaves its root open, and users read it through `minikube ssh`.
+	if r.Path != volume.MinikubeRoot {
+		_ = store.MakePrivateIfEmpty(r.Path) // a root that stays open still works, and doctor notes it
 	}
 	s, err := store.Open(r.Path, r.changed)
 	if err != nil {
@@ -113,6 +141,9 @@ func (r *Root) Explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, watchdog.ErrUnresponsive):
+		return volume.Problemf(volume.CodeRootUnresponsive, "The %s does not respond: an operation on it has not finished after %v.", r, watchdog.Limit).
+			WithCure("Check its disk or network mount, and the node's kernel log. Work on this root goes on by itself once it responds, and other roots are served meanwhile.")
 	case IsUnreadable(err):
 		return volume.Problemf(volume.CodeRecordUnreadable, "A file in the %s cannot be used: %v.", r, err)
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -16,11 +17,14 @@ import (
 // Set is an agent's roots.
 type Set struct {
 	All []*Root // in the order of the --root flags
+
+	mu      sync.Mutex
+	sources map[string]int // how many calls of HoldCloneSource are in force, by PV name
 }
 
 // NewSet opens no root yet. The stores call changed with the name of each volume that changes.
 func NewSet(paths []string, node string, changed func(volume string)) *Set {
-	set := &Set{}
+	set := &Set{sources: map[string]int{}}
 	for _, path := range paths {
 		set.All = append(set.All, &Root{Path: path, node: node, changed: changed, sweeps: make(chan struct{}, 1)})
 	}
@@ -28,9 +32,28 @@ func NewSet(paths []string, node string, changed func(volume string)) *Set {
 }
 
 // AwaitLock waits while another agent has the first root. Any other error does not stop the agent
-// from starting, because it can then report the error on the claims that it affects.
+// from starting, nor does a root that hangs, because the agent can then report that on the claims that it affects.
 func (s *Set) AwaitLock(ctx context.Context) {
-	_, _ = kube.Retry(ctx, "lock the root", kube.FirstRetryPause, func(err error) bool { return errors.Is(err, store.ErrBusy) }, s.All[0].Open)
+	first := s.All[0]
+	_ = first.Await(ctx, func() error {
+		_, err := kube.Retry(ctx, "lock the root", kube.FirstRetryPause, func(err error) bool { return errors.Is(err, store.ErrBusy) }, first.Open)
+		return err
+	})
+}
+
+// CheckAll opens and checks all roots at once, and returns when each has a result or hangs.
+func (s *Set) CheckAll(ctx context.Context) {
+	var checking sync.WaitGroup
+	for _, r := range s.All {
+		checking.Go(func() {
+			_ = r.Await(ctx, func() error {
+				r.Check()
+				r.Disk()
+				return nil
+			})
+		})
+	}
+	checking.Wait()
 }
 
 // At returns the root with that path, or nil.
@@ -54,7 +77,25 @@ func (s *Set) WithRecord(name string, phases ...store.Phase) *Root {
 
 // IsCloneSource reports whether a clone in any root has yet to be copied from the named PV.
 func (s *Set) IsCloneSource(name string) bool {
-	return slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsCloneSource(name) })
+	// The order matters: a hold is released only after the clone's record is in a store.
+	s.mu.Lock()
+	held := s.sources[name] > 0
+	s.mu.Unlock()
+	return held || slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsCloneSource(name) })
+}
+
+// HoldCloneSource makes IsCloneSource true of a PV until release is called. With that, the source's
+// Ownership need not be held while the clone's record is written to another root, which may hang.
+func (s *Set) HoldCloneSource(name string) (release func()) {
+	count := func(change int) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.sources[name] += change; s.sources[name] == 0 {
+			delete(s.sources, name)
+		}
+	}
+	count(+1)
+	return func() { count(-1) }
 }
 
 // Stores returns the stores that are open.

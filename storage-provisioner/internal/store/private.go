@@ -1,0 +1,28 @@
+//go:build linux
+
+package store
+
+import (
+	"errors"
+	"io"
+	"slices"
+)
+
+// MakePrivateIfEmpty creates the root at path if necessary, and closes it to other users if nothing
+// is in it yet. Call it before Open. Open leaves a folder in the root, so the mode of a root that
+// has been set up, even in part, is never changed again.
+func MakePrivateIfEmpty(path string) error {
+	root, err := ensureRoot(path)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	names, err := root.File.Readdirnames(2)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	} else if slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
+		return nil
+	}
+	// The sync keeps a power loss from leaving Open's folder in a root that has its old mode.
+	return errors.Join(root.File.Chmod(privateMode), root.File.Sync())
+}

@@ -14,6 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // The race build blocks while one of these files is in a root: see internal/testhook.
@@ -50,9 +52,17 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 	f.class("second", inRoot(second))
 	agent := f.start(launch{binary: binary + "-race", args: []string{"--root", second}})
 	kept, deleted := f.filled("kept", inClass("second")), f.filled("deleted", inClass("second"))
-	trashed := f.filled("trashed", inClass("second"))
-	f.deleteClaim("trashed")
-	f.awaitReclaimed(trashed)
+	trashed, discarded := f.filled("trashed", inClass("second")), f.filled("discarded", inClass("second"))
+	for _, gone := range []*pv{trashed, discarded} {
+		f.deleteClaim(gone.Spec.ClaimRef.Name)
+		f.awaitReclaimed(gone)
+	}
+	wantDiscardToFail := func(left *pv) {
+		t.Helper()
+		if code, _, stderr := f.run("discard", left.Name, "-n", f.ns, "--yes"); code != 1 || !strings.Contains(stderr, "does not respond") {
+			t.Fatalf("discard: exit %d: %s", code, stderr)
+		}
+	}
 
 	respond := f.hang(second, blockWrites)
 	f.deleteClaim("deleted")
@@ -61,6 +71,7 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 		stuck = append(stuck, f.claim(fmt.Sprint("stuck-", i), inClass("second")))
 	}
 	f.roundTrip()
+	wantDiscardToFail(discarded) // this one hangs, and must not keep the next request from its answer
 
 	f.awaitNodeWarning(home, second)
 	f.awaitAnyWarning(f.claimNamed("kept"), "RootUnresponsive", second, "does not respond")
@@ -70,9 +81,7 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 		t.Fatalf("doctor says %v", found)
 	}
 	f.wantText(f.cli("volumes", "-n", f.ns), "does not respond", "kernel log")
-	if code, _, stderr := f.run("discard", trashed.Name, "-n", f.ns, "--yes"); code != 1 || !strings.Contains(stderr, "does not respond") {
-		t.Fatalf("discard: exit %d: %s", code, stderr)
-	}
+	wantDiscardToFail(trashed)
 	f.roundTrip()
 	if f.pv(deleted.Name) == nil {
 		t.Fatal("a PV was deleted before its data was in the trash")
@@ -104,10 +113,10 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 		return c.spawn(command, []string{"KUBECONFIG=" + c.kubeconfig(c.agentConfig())}, false)
 	}
 	roundTrip := func(name, class, content string) {
-		volume := c.bound(c.claim(name, inClass(class)))
-		c.write(dirOf(volume), content)
+		made := c.bound(c.claim(name, inClass(class)))
+		c.write(dirOf(made), content)
 		c.deleteClaim(name)
-		c.awaitGone(volume)
+		c.awaitGone(made)
 	}
 	agent := start()
 	roundTrip("db", "healthy", "older")
@@ -131,6 +140,9 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 	}
 	restored := c.claim("db", inClass("healthy"), restoring("db"))
 	c.awaitAnyWarning(restored, "ProvisioningFailed", "incomplete")
+	// The agent must wait too, if the leader chose its node before the restart.
+	c.kubectl("annotate", "pvc", "db", "-n", c.ns, volume.AnnPlaced+"="+volume.Placement(restored, "n1"))
+	c.awaitAnyWarning(restored, "ProvisioningFailed", "does not respond")
 	if c.pv(deleted.Name) == nil {
 		t.Fatal("a PV was deleted before its data was in the trash")
 	}

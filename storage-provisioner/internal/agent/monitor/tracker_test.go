@@ -5,6 +5,7 @@ package monitor
 import (
 	"context"
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -84,6 +85,23 @@ func TestAClaimIsWarnedAgainOnlyAfterItsProblemHasClearlyEnded(t *testing.T) {
 		tracker.Alerts.check(claim.VolumeName, claim, n.Root, &nodeapi.Usage{Bytes: step.kibibytes << 10})
 		if got := n.TakeEvents(); len(got) != step.events {
 			t.Errorf("step %d, at %d KiB of 1 MiB: got %q", i, step.kibibytes, got)
+		}
+	}
+}
+
+func TestAMissingDirectoryIsNoticedBetweenRounds(t *testing.T) {
+	n, tracker := newTracker(t)
+	measured, unmeasured := n.Bound("measured"), n.Bound("unmeasured")
+	tracker.measure(measured.Name)
+	tracker.update(unmeasured.Name)
+	for _, pv := range []*volume.PV{measured, unmeasured} {
+		for _, step := range []struct{ from, to, want string }{{pv.Dir, pv.Dir + ".away", nodeapi.Missing}, {pv.Dir + ".away", pv.Dir, ""}} {
+			n.Must(os.Rename(step.from, step.to))
+			tracker.Meter.checkDirectories(t.Context(), n.Root)
+			tracker.update(pv.Name)
+			if got, listed := tracker.Inventory.All().Volumes[pv.Name]; !listed || got.Problem != step.want {
+				t.Errorf("with the directory at %s, got %+v", step.to, got)
+			}
 		}
 	}
 }

@@ -1,0 +1,55 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
+	const (
+		bound = `claims: [{metadata: {namespace: ns, name: data}, spec: {volumeName: pv}, status: {phase: Bound}}]`
+		nodes = `nodes: [{metadata: {name: n1, labels: {kubernetes.io/hostname: n1}}, ` + ready + `}]`
+		root  = `"disks":[{"root":"/r","rootID":"id"}]`
+		hangs = `"disks":[{"root":"/r","fault":"x","problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}}]`
+		pod   = `pods: [{metadata: {namespace: ns, name: app%s}, spec: {nodeName: n2, containers: [{}], volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}]`
+	)
+	pv := func(node, phase string) string {
+		return fmt.Sprintf(`volumes: [{metadata: {name: pv, %s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: %s, storage-provisioner/root-id: id}},
+			spec: {local: {path: /r/ns/data}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[2]s]}]}]}}}, status: {phase: %s}}]`, old, node, phase)
+	}
+	agent := func(inventory string) string {
+		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":1,` + inventory + `}'}}]`
+	}
+	for name, c := range map[string]struct {
+		cluster []string
+		want    string // the IDs of the findings and notes, and their commands
+	}{
+		"healthy":                       {[]string{bound, pv("n1", "Bound"), agent(root)}, ""},
+		"its root was taken away":       {[]string{bound, pv("n1", "Bound"), agent(`"disks":[{"root":"/other"}]`)}, "outside-roots"},
+		"its directory is missing":      {[]string{bound, pv("n1", "Bound"), agent(root + `,"volumes":{"pv":{"problem":"missing"}}`)}, "directory-missing"},
+		"but its data is in the trash":  {[]string{bound, pv("n1", "Bound"), agent(root + `,"volumes":{"pv":{"problem":"missing"}},"leftovers":[{"volume":"pv"}]`)}, "?"},
+		"a deletion waits for the root": {[]string{pv("n1", "Released"), agent(hangs)}, "root-unresponsive"},
+		"an open root":                  {[]string{agent(`"disks":[{"root":"/r","openToAll":true}]`)}, "note root-open"},
+		"minikube's stays open":         {[]string{agent(`"disks":[{"root":"/tmp/hostpath-provisioner","openToAll":true}]`)}, ""},
+		"no node has the root":          {[]string{bound, pv("n2", "Bound"), agent(`"disks":[{"root":"/r","rootID":"other"}]`)}, "node-gone"},
+		"no claim waits for the node":   {[]string{pv("n2", "Available"), agent(root)}, "note node-gone"},
+		"a renamed node": {[]string{bound, pv("n2", "Bound"), agent(root), fmt.Sprintf(pod, "")},
+			"node-gone kubectl -n ns delete pod app --force --ignore-not-found kubectl -n ns delete pvc data kubectl delete pv pv --ignore-not-found storage-provisioner restore pv -n ns",
+		},
+		"a StatefulSet would make an empty claim": {[]string{bound, pv("n2", "Bound"), agent(root), fmt.Sprintf(pod, ", ownerReferences: [{kind: StatefulSet, controller: true}]")}, "node-gone"},
+	} {
+		var got []string
+		report := diagnose(t, append(c.cluster, nodes, `unseen: [{resource: storageclasses}]`)...)
+		for _, f := range report.Findings {
+			got = append(append(got, f.ID), f.Commands...)
+		}
+		for _, f := range report.Notes {
+			got = append(got, "note", f.ID)
+		}
+		// "?" allows any finding but the one whose cure gives the data up.
+		if all := strings.Join(got, " "); all != c.want && (c.want != "?" || strings.Contains(all, "directory-missing")) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

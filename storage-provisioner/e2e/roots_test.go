@@ -17,7 +17,11 @@ func TestARenamedNodeIsToldHowToBindItsData(t *testing.T) {
 	c.install()
 	c.startAgent("node1", podLaunch{race: true}) // this build waits less long for a missing node
 	c.startAgent("node2")
-	ledger, retained := c.filledFor("node2", "ledger"), c.filledFor("node2", "retained")
+	filled := func(name string) *pv {
+		return c.filledOn("node2", c.claim(name, inClass("local"), annotated(selectedNode, "node2")))
+	}
+	ledger, retained := filled("ledger"), filled("retained")
+	c.pod("ledger", "ledger", "", onNode("node2"))
 	c.setPolicy(retained, v1.PersistentVolumeReclaimRetain)
 	c.running["node2"].stop()
 	c.kubectl("delete", "node", "node2")

@@ -23,6 +23,11 @@ func MakePrivateIfEmpty(path string) error {
 	} else if slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
 		return nil
 	}
+	// No permission is added, because the administrator may have made an empty mount point read-only on purpose.
+	info, err := root.File.Stat()
+	if err != nil || info.Mode().Perm()&^privateMode == 0 {
+		return err
+	}
 	// The sync keeps a power loss from leaving Open's folder in a root that has its old mode.
-	return errors.Join(root.File.Chmod(privateMode), root.File.Sync())
+	return errors.Join(root.File.Chmod(info.Mode()&privateMode), root.File.Sync())
 }

@@ -17,10 +17,10 @@ import (
 // findingsFor has, for the reason of each of our Warnings, the IDs by which doctor may report it.
 var findingsFor = map[string][]string{
 	"ProvisioningFailed": {"refused", "provisioner-*", "lock-lapsed", "root-*"},
-	"VolumeFailedDelete": {"refused", "provisioner-*", "lock-lapsed", "volume-released"},
+	"VolumeFailedDelete": {"refused", "provisioner-*", "lock-lapsed", "volume-released", "root-unresponsive"},
 	"DirectoryMissing":   {"directory-missing", "data-in-trash"},
-	"RootChanged":        {"root-changed", "root-not-served", "refused"},
-	"RootUnresponsive":   {"root-unresponsive"},
+	"RootChanged":        {"root-changed", "outside-roots", "refused"},
+	"RootUnresponsive":   {"root-unresponsive", "refused"},
 	"LargerThanDisk":     {"overcommitted"},
 	"VolumeResizeFailed": {"resize-stuck"},
 	"RestrictedNode":     {"restricted-node"},

@@ -62,7 +62,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	p.reconciler = lifecycle.NewReconciler(lifecycle.Config{
 		API: api, View: view, Roots: all, Rights: p.rights, Events: events, Operations: operations,
 		Populator: populate.New(populate.Config{
-			API: api, View: view, Roots: all, Leftovers: leftovers, Events: events, Operations: operations,
+			API: api, View: view, Roots: all, Leftovers: leftovers, Inventory: p.tracker.Inventory, Events: events, Operations: operations,
 			HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
 		}),
 	})

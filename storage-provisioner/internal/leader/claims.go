@@ -102,8 +102,8 @@ func (l *leader) selectDataNode(ctx context.Context, claim pendingClaim) error {
 func (l *leader) keepOnDataNode(ctx context.Context, claim pendingClaim, node string) error {
 	switch c, exists := l.candidate(node); {
 	case !exists:
-		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim's data is on node %q, which is gone.", node).
-			WithCure("The claim binds by itself if that node joins again."))
+		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim's data was found on node %q, which is not in the cluster.", node).
+			WithCure("The claim binds by itself if that node joins again. If the node was renamed, delete this claim and create it again."))
 	case claim.Annotations[volume.AnnSelectedNode] != node:
 		return l.markPlaced(ctx, claim, node)
 	case c.report.Present():
@@ -118,7 +118,7 @@ func (l *leader) keepOnDataNode(ctx context.Context, claim pendingClaim, node st
 func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node string) error {
 	switch c, exists := l.candidate(node); {
 	case !exists:
-		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim was sent to node %q, which is gone.", node).WithCure("Another will be chosen."))
+		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim was sent to node %q, which is not in the cluster.", node).WithCure("Another will be chosen."))
 	case c.report.Present() && c.lacksRootOf(claim.class):
 		problem, mayMove := explainMissingRoot(l.candidates(), node, claim.PersistentVolumeClaim, claim.class)
 		if problem.Code != "" {

@@ -99,5 +99,5 @@ func (r reportCache) checkComplete() error {
 		return nil
 	}
 	return volume.Problemf(volume.CodeAgentUnavailable, "The list of trashed and orphaned volumes on node %s is incomplete, so it is not known which data the claim should get.", node).
-		WithCure("The claim goes on by itself once that node's agent has published the whole list. %s If the node is gone for good, run `kubectl delete node %s`.", listAgentsCure, node)
+		WithCure("The claim goes on by itself once that node's agent has published the whole list. %s If the node will not return, run `kubectl delete node %s`.", listAgentsCure, node)
 }

@@ -105,7 +105,7 @@ func (l *leader) locateCloneSource(claim pendingClaim) (node string, decided boo
 		if c, exists := l.candidateAt(pv.Location); exists {
 			return c.Name, true
 		}
-		return l.keepSearching(claim, volume.Problemf(volume.CodeNodeGone, "The claim to clone is on node %q, which is gone.", pv.Location).
+		return l.keepSearching(claim, volume.Problemf(volume.CodeNodeGone, "The claim to clone is on node %q, which is not in the cluster.", pv.Location).
 			WithCure("The copy starts by itself if that node joins again."))
 	}
 	// The PVs of minikube's provisioner name no node, but the agent that has the directory measures it.

@@ -245,6 +245,8 @@ func (l *lister) addDisks(agent clusterstate.Agent) {
 	}
 	if n := agent.Inventory.OmittedLeftovers; n > 0 {
 		l.note("Node %s has too much trash or too many orphans for its inventory, which leaves out the oldest %d. %s", agent.Node, n, restoreFindsAll)
+	} else if agent.Inventory.Incomplete && slices.ContainsFunc(agent.Inventory.Disks, nodeapi.Disk.Hangs) {
+		l.note("The inventory of node %s lacks the trash and orphans of the root that does not respond.", agent.Node)
 	} else if agent.Inventory.Incomplete {
 		l.note("The inventory of node %s is incomplete, so some of its trash and orphans may not be listed. %s", agent.Node, restoreFindsAll)
 	}

@@ -38,7 +38,7 @@ func (v *View) Locate(pv *volume.PV) Location {
 		// The only agent may have been given another node name since it made the PV.
 		return Here
 	case v.onlyAgent, pv.Location.Is(v.node):
-	case s != nil && pv.RootID == "" && !s.Covers(root.Relative(pv.Dir)) && !root.IsMissing(pv.Dir) && !v.node.ExcludedBy(pv):
+	case s != nil && pv.RootID == "" && !s.Covers(root.Relative(pv.Dir)) && !root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv):
 		return FoundHere
 	default:
 		return Unlocated

@@ -116,7 +116,7 @@ func VolumeGauges(caches *kube.Caches, meter *Meter, node string, leads func() b
 			if claim == nil || known.root == nil {
 				continue
 			}
-			requested(claim.Request.Value(), claim.Namespace, claim.Name, pv.Name)
+			requested(volume.Bytes(claim.Request), claim.Namespace, claim.Name, pv.Name)
 			if known.usage != nil && known.usage.Known() {
 				bytes(known.usage.Bytes, claim.Namespace, claim.Name, pv.Name)
 				inodes(known.usage.Inodes, claim.Namespace, claim.Name, pv.Name)

@@ -63,8 +63,9 @@ func (s clone) begin(ctx context.Context, o Order) error {
 	// Under this lock, the source has either been reclaimed already, or is kept until the copy ends.
 	sourceRoot := s.Roots.Containing(source.Dir)
 	sourceRoot.Ownership.Lock()
-	defer sourceRoot.Ownership.Unlock()
+	defer s.Roots.HoldCloneSource(source.Name)()
 	from, err := s.checkSource(source, o)
+	sourceRoot.Ownership.Unlock()
 	if err != nil {
 		return err
 	}
@@ -107,7 +108,7 @@ func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
 	case location == cluster.OtherRoot:
 		return refuse("Mount that disk.", "the %s is not the one that it was made on", root)
 	case s.View.IsReclaimed(pv), pv.Claim.Namespace != namespace, root.IsMissing(pv.Dir):
-		return refuse("Restore its claim, and the copy starts by itself.", "its data is gone")
+		return refuse("Restore its claim, and the copy starts by itself.", "its claim was deleted, or its directory is missing")
 	case recorded && record.Path != relative, !recorded && (pv.RootID != "" || opened.Covers(relative) || nested && folder != namespace):
 		return refuse(copyByHand, "the directory %q is not known to be its own", pv.Dir)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -92,8 +91,8 @@ func (r *requests) set(name string, size int64) (before int64) {
 
 // warn leaves a claim that exceeds the whole disk to WarnIfLarger.
 func (d *demand) warn(root *roots.Root, claim volume.Meta, size int64) {
-	disk, err := safefs.FilesystemAt(root.Path)
-	if err != nil || size > disk.Size {
+	disk := root.LastDisk()
+	if size > disk.Size {
 		return
 	}
 	r := d.byRoot[root]

@@ -50,7 +50,7 @@ func largestFirst(items []measured, size func(safefs.Usage) int64) []measured {
 }
 
 // toRelieve returns the items whose purging frees room that matters on a disk, in the order in which they should go.
-func toRelieve(disk safefs.Filesystem, items []measured) []measured {
+func toRelieve(disk nodeapi.Disk, items []measured) []measured {
 	return append(
 		largestUntilRoom(items, bytesOf, disk.Used, disk.Used+disk.Free),
 		largestUntilRoom(items, inodesOf, disk.Inodes-disk.FreeInodes, disk.Inodes)...)
@@ -89,14 +89,14 @@ func (s *Sweeper) nextEarly(opened *store.Store, items []measured, need *safefs.
 			return next[0], "a new claim would not fit otherwise"
 		}
 	}
-	disk, _ := safefs.FilesystemAt(s.Root.Path)
+	disk := s.Root.Disk()
 	chosen, names := toRelieve(disk, items), sets.New[string]()
 	for _, item := range chosen {
 		names.Insert(item.Item)
 	}
 	s.Catalog.likelyEarly.Store(s.Root, names)
 	if i := slices.IndexFunc(chosen, func(item measured) bool { return time.Since(item.Deleted) >= minimumAge }); i >= 0 {
-		return chosen[i], "only " + nodeapi.Disk{Size: disk.Size, Used: disk.Used, Free: disk.Free, Inodes: disk.Inodes, FreeInodes: disk.FreeInodes}.Left()
+		return chosen[i], "only " + disk.Left()
 	}
 	return measured{}, ""
 }
@@ -124,7 +124,7 @@ type RootUsage struct {
 
 // describeUse says what is filling the root's disk.
 func (s *Sweeper) describeUse() string {
-	disk, _ := safefs.FilesystemAt(s.Root.Path)
+	disk := s.Root.Disk()
 	used := s.RootUsage(s.Root)
 	volumes := text.Bytes(used.Volumes)
 	if used.Largest != "" {

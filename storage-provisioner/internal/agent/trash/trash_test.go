@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -119,7 +120,7 @@ func TestEarlyPurgeTakesOnlyWhatFreesRoomThatMatters(t *testing.T) {
 			items = append(items, measured{store.Leftover{Item: fmt.Sprint(i)}, safefs.Usage{Bytes: c.bytes[i], Inodes: c.inodes[i]}})
 		}
 		var got []string
-		for _, item := range toRelieve(safefs.Filesystem{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}, items) {
+		for _, item := range toRelieve(nodeapi.Disk{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}, items) {
 			got = append(got, item.Item)
 		}
 		if fmt.Sprint(got) != c.want {

@@ -3,11 +3,9 @@ package kube
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -17,28 +15,15 @@ const resyncPeriod = 10 * time.Minute
 // Informer keeps a cache of one resource.
 type Informer = cache.SharedIndexInformer
 
-// Informer returns an informer that retries quickly while the API server is away. By default,
-// client-go would back off for up to a minute.
-func (a *API) Informer(s Source) (informer Informer) {
-	informer = cache.NewSharedIndexInformer(&cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			return retryWhileAway(ctx, a, "list "+s.Resource, func() (runtime.Object, error) { return s.list(ctx, informer.GetStore()) })
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return retryWhileAway(ctx, a, "watch "+s.Resource, func() (watch.Interface, error) { return s.watch(ctx, options, informer.GetStore()) })
-		},
-	}, nil, resyncPeriod, s.Indexers)
+// Informer returns an informer that reads the latest state again whenever its watch ends.
+//
+// It has no resync period, because Handle does that job. With one, client-go may drop the update of an
+// object whose resource version is unchanged, and after a restore of etcd its contents can still differ.
+func (a *API) Informer(s Source) Informer {
+	calls := &listWatch{api: a, source: s}
+	informer := cache.NewSharedIndexInformer(&cache.ListWatch{ListWithContextFunc: calls.list, WatchFuncWithContext: calls.watch}, nil, 0, s.Indexers)
+	calls.cached = informer.GetStore()
 	return informer
-}
-
-// retryWhileAway counts an informer as stalled from a call's first failure until it succeeds.
-func retryWhileAway[T any](ctx context.Context, a *API, what string, call func() (T, error)) (T, error) {
-	if result, err := call(); err == nil || !notServing(err) {
-		return result, err
-	}
-	a.stalled.Add(1)
-	defer a.stalled.Add(-1)
-	return Retry(ctx, what, FirstRetryPause, notServing, call)
 }
 
 // Stalled reports whether the API server is refusing an informer or the credentials, or cannot be reached.
@@ -60,13 +45,21 @@ func WaitForSync(ctx context.Context, informers ...Informer) bool {
 	return cache.WaitFor(ctx, "", synced...)
 }
 
-// Handle calls changed and deleted until ctx ends. final is false if the deletion was missed in a
-// gap in the watch, so that last is only the last state that was cached.
+// Handle calls changed and deleted, one call at a time, until ctx ends. final is false if the object
+// vanished between two watches, perhaps in a restore of etcd, so that last is only the last state that was cached.
 func Handle[T any](ctx context.Context, informer Informer, changed func(T), deleted func(last T, final bool)) {
+	var handling sync.Mutex
+	onChange := func(obj any) {
+		handling.Lock()
+		defer handling.Unlock()
+		changed(obj.(T))
+	}
 	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(obj any) { changed(obj.(T)) },
-		UpdateFunc: func(_, obj any) { changed(obj.(T)) },
+		AddFunc:    onChange,
+		UpdateFunc: func(_, obj any) { onChange(obj) },
 		DeleteFunc: func(obj any) {
+			handling.Lock()
+			defer handling.Unlock()
 			tombstone, missed := obj.(cache.DeletedFinalStateUnknown)
 			if missed {
 				obj = tombstone.Obj
@@ -77,9 +70,20 @@ func Handle[T any](ctx context.Context, informer Informer, changed func(T), dele
 		},
 	})
 	// The only error is that the informer has stopped, and then there is nothing to handle.
-	if err == nil {
-		context.AfterFunc(ctx, func() { _ = informer.RemoveEventHandler(registration) })
+	if err != nil {
+		return
 	}
+	go func() {
+		defer func() { _ = informer.RemoveEventHandler(registration) }()
+		for Sleep(ctx, resyncPeriod) {
+			// The cache is read under the lock, so that no object is passed to changed after its deletion.
+			handling.Lock()
+			for _, obj := range informer.GetStore().List() {
+				changed(obj.(T))
+			}
+			handling.Unlock()
+		}
+	}()
 }
 
 // Notify is Handle for a caller that treats a deletion like any other change.

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -40,7 +41,11 @@ func Named(name string) string { return "metadata.name=" + name }
 // request asks for protobuf, which takes both ends far less work than JSON.
 func (s Source) request(options metav1.ListOptions) *rest.Request {
 	options.FieldSelector, options.LabelSelector = s.Fields, s.Labels
-	return s.Client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
+	request := s.Client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
+	if options.ResourceVersion != "" || options.Continue != "" {
+		request.MaxRetries(0) // by the next attempt, that revision may be one of a restored etcd
+	}
+	return request
 }
 
 // list reads the latest state in pages, whatever version the informer asks for. The server ignores
@@ -88,21 +93,21 @@ func (s Source) watch(ctx context.Context, options metav1.ListOptions, cached ca
 
 func (s Source) keeps(obj runtime.Object) bool { return s.Keep == nil || s.Keep(obj) }
 
-// toCached returns what to cache of an object. It reuses the cached value if the object has not
-// changed; otherwise each restart of the API server would build a second cache beside the first.
+// toCached returns what to cache of an object. It reuses the cached value if that is the same;
+// otherwise each new list would build a second cache beside the first. An equal resource version
+// does not prove that, because a restored etcd gives out its revisions again.
 func (s Source) toCached(obj runtime.Object, cached cache.Store) runtime.Object {
 	object, ok := obj.(metav1.Object)
 	if !ok {
 		return obj
 	}
-	earlier, _, _ := cached.Get(obj)
-	if same, err := meta.Accessor(earlier); err == nil && same.GetUID() == object.GetUID() && same.GetResourceVersion() == object.GetResourceVersion() {
-		return earlier.(runtime.Object)
+	if s.Summarize != nil {
+		obj = s.Summarize(obj)
 	}
 	// Managed fields take much of an object's memory, and an update that leaves them out keeps them.
 	object.SetManagedFields(nil)
-	if s.Summarize != nil {
-		return s.Summarize(obj)
+	if earlier, _, _ := cached.Get(obj); reflect.DeepEqual(earlier, obj) {
+		return earlier.(runtime.Object)
 	}
 	return obj
 }

@@ -35,7 +35,7 @@ func (s snapshot) planOne(o RestoreOptions) (step, error) {
 
 // planAll restores the newest volume of each claim name. The notes say which volumes it skips, and why.
 func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failures []error) {
-	named, trashed := map[string]bool{}, s.skippedTrash
+	named, trashed, restored := map[string]bool{}, s.skippedTrash, s.restoredClaims()
 	for _, left := range s.find(o.query()) {
 		key := left.Namespace + "/" + left.Claim
 		existing := s.claims[key]
@@ -44,7 +44,7 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 			trashed++
 		case left.Size == "" && left.NotRestorable == "":
 			notes = append(notes, fmt.Sprintf("Left alone: %q on node %s has no record, so it may be no volume at all. To restore it: restore %s", left.Path, left.Node, left.Volume))
-		case named[key], existing != nil && existing.Spec.VolumeName != "" && volume.OriginOf(existing).Restore != "":
+		case named[key], existing != nil && restored.Has(existing.UID):
 			notes = append(notes, fmt.Sprintf("Left alone: %s is another volume of %s. To restore it too: restore %s --as NAME", s.describe(left), key, left.Volume))
 		default:
 			named[key] = true

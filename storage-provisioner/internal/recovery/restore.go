@@ -149,6 +149,8 @@ func (c *Cluster) checkClaim(ctx context.Context, s step) (done bool, failure er
 		if claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {
 			return true, fmt.Errorf("claim %s was given the PV %s, and not its data, which is untouched; restore %s with --as or --class", key, claim.Spec.VolumeName, s.from.Volume)
 		}
+		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
+		_ = c.api.TidyClaim(ctx, claim.Namespace, claim.Name)
 		c.say("Claim %s is Bound.", key)
 		return true, nil
 	}

@@ -82,6 +82,7 @@ func (r *Reconciler) Run(ctx context.Context, library Library) {
 	for range workers {
 		running.Go(func() { r.queue.Run(ctx) })
 	}
+	running.Go(func() { r.View.TidyRestoredClaims(ctx, r.API, r.Rights.Node()) })
 	running.Wait()
 }
 

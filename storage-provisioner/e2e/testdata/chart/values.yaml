@@ -1,0 +1,2 @@
+revision: one
+size: 1Gi

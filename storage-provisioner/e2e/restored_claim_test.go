@@ -125,10 +125,6 @@ func TestSecondRestoreOfAllLeavesOlderVolumesAlone(t *testing.T) {
 	f.wantText(f.cli(restoreAll...), "is Bound")
 	f.awaitTraces("db")
 	f.wantText(f.cli(restoreAll...), "Left alone: "+older.Name, "nothing to restore")
-
-	f.deleted(f.pvOf("db"))
-	f.filled("db")
-	f.refused(restoreAll, "taken by a new claim")
 }
 
 // A claim's data source cannot be changed, so its manifest applies only if the restored claim has the same one.

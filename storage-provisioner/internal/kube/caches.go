@@ -6,7 +6,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -25,28 +24,30 @@ type Caches struct {
 	Volumes Informer // of *volume.PV
 	Classes Informer // of *storagev1.StorageClass
 
-	untidy workqueue.TypedRateLimitingInterface[untidyClaim]
+	untidy untidyClaims
 }
 
 // NewCaches returns caches that are empty until their informers are started.
 func NewCaches(api *API) *Caches {
 	core := api.Core.RESTClient()
-	c := &Caches{untidy: workqueue.NewTypedRateLimitingQueue(NewBackoff[untidyClaim]())}
-	c.Classes = api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"})
-	c.Claims = api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(c.summarizeClaim), Indexers: cache.Indexers{
-		byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
-		byWaiting: Index(func(claim *volume.Claim) []string {
-			if claim.Waiting == nil {
-				return nil
-			}
-			return []string{byWaiting}
-		}),
-	}})
-	c.Volumes = api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(volume.SummarizePV), Indexers: cache.Indexers{
-		byBindingKey: Index(func(pv *volume.PV) []string { return []string{pv.BindingKey} }),
-		byClaimKey:   Index(func(pv *volume.PV) []string { return []string{pv.Claim.Key()} }),
-	}})
-	return c
+	untidy := newUntidyClaims()
+	return &Caches{
+		untidy:  untidy,
+		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
+		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
+			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
+			byWaiting: Index(func(claim *volume.Claim) []string {
+				if claim.Waiting == nil {
+					return nil
+				}
+				return []string{byWaiting}
+			}),
+		}}),
+		Volumes: api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(volume.SummarizePV), Indexers: cache.Indexers{
+			byBindingKey: Index(func(pv *volume.PV) []string { return []string{pv.BindingKey} }),
+			byClaimKey:   Index(func(pv *volume.PV) []string { return []string{pv.Claim.Key()} }),
+		}}),
+	}
 }
 
 // PV returns nil if there is no PV with that name.

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -30,10 +31,19 @@ func (a *API) TidyClaim(ctx context.Context, namespace, name string) error {
 // untidyClaim is a claim for which volume.NeedsTidying held.
 type untidyClaim struct{ Namespace, Name, PV string }
 
-// summarizeClaim also queues an untidy claim, because this is the last place where its managed fields are known.
-func (c *Caches) summarizeClaim(claim *v1.PersistentVolumeClaim) *volume.Claim {
+// untidyClaims is filled by the claims' informer.
+type untidyClaims struct {
+	workqueue.TypedRateLimitingInterface[untidyClaim]
+}
+
+func newUntidyClaims() untidyClaims {
+	return untidyClaims{workqueue.NewTypedRateLimitingQueue(NewBackoff[untidyClaim]())}
+}
+
+// summarize also queues an untidy claim, because this is the last place where its managed fields are known.
+func (u untidyClaims) summarize(claim *v1.PersistentVolumeClaim) *volume.Claim {
 	if volume.NeedsTidying(claim) {
-		c.untidy.Add(untidyClaim{claim.Namespace, claim.Name, claim.Spec.VolumeName})
+		u.Add(untidyClaim{claim.Namespace, claim.Name, claim.Spec.VolumeName})
 	}
 	return volume.SummarizeClaim(claim)
 }

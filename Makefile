@@ -8,6 +8,7 @@ KILLS ?= 500
 FUZZTIME ?= 1m
 BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring
 OLDEST_KUBERNETES := 1.29.4
+RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
 # Every target shares these flags, so that the dependencies are compiled once.
@@ -23,7 +24,7 @@ QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 E2E := ./storage-provisioner/e2e
 SCRIPTS := .ci/run $(filter-out scripts/slim,$(wildcard scripts/*))
 
-.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-release e2e-tools soak fuzz bench bench-clone lint clean
+.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-release released e2e-tools soak fuzz bench bench-clone lint clean
 .NOTPARALLEL:
 
 version-check:
@@ -69,8 +70,12 @@ arm64:
 	scripts/tools qemu
 	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend)
 
-e2e-tools: image
-	scripts/tools cluster sandbox
+# The tests upgrade from this release.
+released:
+	@scripts/build-released $(RELEASED)
+
+e2e-tools: image released
+	scripts/tools cluster sandbox helm
 	CGO_ENABLED=1 go build -race -tags blockable -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools

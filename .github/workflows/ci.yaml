@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # the upgrade tests build the last release
       - uses: actions/setup-go@v6
         with:
           go-version: "1.26"

@@ -25,15 +25,17 @@ func standIn(version string) []byte {
 	return fmt.Appendf(nil, "#!/bin/sh\necho 'Client Version: %s'\n", version)
 }
 
-// releases serves stand-ins in the layout of Kubernetes' and etcd's official releases.
+// releases serves stand-ins in the layout of Kubernetes', etcd's and Helm's official releases.
 func (f *fixture) releases(tampered string) string {
-	folder := "etcd-v3.6.5-linux-" + runtime.GOARCH
+	folder, helm := "etcd-v3.6.5-linux-"+runtime.GOARCH, "helm-v4.2.0-linux-"+runtime.GOARCH+".tar.gz"
 	program := standIn("v1.34.3")
-	var etcd bytes.Buffer
-	zipper := gzip.NewWriter(&etcd)
+	var packed bytes.Buffer
+	zipper := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(zipper)
-	f.must(archive.WriteHeader(&tar.Header{Name: folder + "/etcd", Size: int64(len(program))}))
-	f.do(archive.Write(program))
+	for _, name := range []string{folder + "/etcd", "linux-" + runtime.GOARCH + "/helm"} {
+		f.must(archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(program))}))
+		f.do(archive.Write(program))
+	}
 	f.must(errors.Join(archive.Close(), zipper.Close()))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body := program
@@ -41,9 +43,11 @@ func (f *fixture) releases(tampered string) string {
 		case file == tampered:
 			body = []byte("tampered")
 		case file == "SHA256SUMS":
-			body = fmt.Appendf(nil, "0000  other.zip\n%x  %s.tar.gz\n", sha256.Sum256(etcd.Bytes()), folder)
-		case file == folder+".tar.gz":
-			body = etcd.Bytes()
+			body = fmt.Appendf(nil, "0000  other.zip\n%x  %s.tar.gz\n", sha256.Sum256(packed.Bytes()), folder)
+		case file == folder+".tar.gz", file == helm:
+			body = packed.Bytes()
+		case file == helm+".sha256sum":
+			body = fmt.Appendf(nil, "%x  %s\n", sha256.Sum256(packed.Bytes()), helm)
 		case path.Ext(file) == ".sha256":
 			body = fmt.Appendf(nil, "%x", sha256.Sum256(program))
 		}
@@ -64,10 +68,11 @@ func TestToolsComeFromPathThenFromVerifiedReleases(t *testing.T) {
 	}
 	f.must(os.WriteFile(filepath.Join(onPath, "kubectl"), standIn("v1.34.9"), 0o755))
 	f.must(os.WriteFile(filepath.Join(onPath, "kube-apiserver"), standIn("v1.30.0"), 0o755))
+	f.must(os.WriteFile(filepath.Join(onPath, "helm"), []byte("#!/bin/sh\necho v3.19.0\n"), 0o755))
 	fetch := func(tampered string) (string, error) {
 		url := f.releases(tampered)
-		cmd := exec.Command(filepath.Join(top, "scripts/tools"), "cluster")
-		cmd.Env = []string{"PATH=" + onPath, "TOOLS_DIR=" + tools, "KUBERNETES_RELEASES=" + url, "ETCD_RELEASES=" + url}
+		cmd := exec.Command(filepath.Join(top, "scripts/tools"), "cluster", "helm")
+		cmd.Env = []string{"PATH=" + onPath, "TOOLS_DIR=" + tools, "KUBERNETES_RELEASES=" + url, "ETCD_RELEASES=" + url, "HELM_RELEASES=" + url}
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
@@ -81,7 +86,7 @@ func TestToolsComeFromPathThenFromVerifiedReleases(t *testing.T) {
 	if out, err := fetch(""); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	for name, want := range map[string]string{"kubectl": "v1.34.9", "kube-apiserver": "v1.34.3", "kube-scheduler": "v1.34.3", "etcd": "v1.34.3"} {
+	for name, want := range map[string]string{"kubectl": "v1.34.9", "kube-apiserver": "v1.34.3", "kube-scheduler": "v1.34.3", "etcd": "v1.34.3", "helm": "v1.34.3"} {
 		if out, err := exec.Command(filepath.Join(tools, "bin", name)).Output(); err != nil || !strings.Contains(string(out), want) {
 			t.Errorf("%s: got %q (%v), want %s", name, out, err, want)
 		}

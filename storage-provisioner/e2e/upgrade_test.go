@@ -204,7 +204,6 @@ func TestUpgradeFromTheReleaseByInstall(t *testing.T) {
 	u.writeEverything()
 	u.wantSameOutput(current)
 
-	// The DaemonSet controller replaces one pod at a time, so the two versions run side by side.
 	c.installWhile(func() {
 		c.await("both pods are replaced", func() bool {
 			for name, uid := range oldPods {

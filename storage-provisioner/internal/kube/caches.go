@@ -24,14 +24,18 @@ type Caches struct {
 	Claims  Informer // of *volume.Claim
 	Volumes Informer // of *volume.PV
 	Classes Informer // of *storagev1.StorageClass
+
+	untidy untidyClaims
 }
 
 // NewCaches returns caches that are empty until their informers are started.
 func NewCaches(api *API) *Caches {
 	core := api.Core.RESTClient()
+	untidy := newUntidyClaims()
 	return &Caches{
+		untidy:  untidy,
 		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
-		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(volume.SummarizeClaim), Indexers: cache.Indexers{
+		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
 			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
 			byWaiting: Index(func(claim *volume.Claim) []string {
 				switch {

@@ -62,9 +62,10 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 			}
 		}
 	}
+	restored := s.restoredClaims()
 	for _, key := range keys {
 		var next step
-		if !s.wasRestored(key) {
+		if existing := s.claims[key]; existing == nil || !restored.Has(existing.UID) {
 			var err error
 			if next, err = s.planClaim(byClaim[key], o); cmp.Or(underWay[key], err) != nil {
 				failures = append(failures, cmp.Or(underWay[key], err))
@@ -87,11 +88,6 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 		notes = append(notes, fmt.Sprintf("Left alone: %s in the trash. To restore that too, add --include-trash.", text.Count(trashed, "volume")))
 	}
 	return steps, notes, failures
-}
-
-func (s snapshot) wasRestored(key string) bool {
-	existing := s.claims[key]
-	return existing != nil && existing.Status.Phase == v1.ClaimBound && volume.OriginOf(existing).Restore != ""
 }
 
 func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {

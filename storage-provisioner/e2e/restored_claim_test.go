@@ -134,16 +134,26 @@ func TestRestoredClaimKeepsItsDataSource(t *testing.T) {
 	f.filled("source")
 	manifests := map[string]string{}
 	for name, spec := range map[string]string{
-		"old-field": "dataSource: {kind: PersistentVolumeClaim, name: source}",
-		"new-field": "dataSourceRef: {kind: PersistentVolumeClaim, name: source}",
+		"old-field":   "dataSource: {kind: PersistentVolumeClaim, name: source}",
+		"new-field":   "dataSourceRef: {kind: PersistentVolumeClaim, name: source}",
+		"empty-group": `dataSourceRef: {apiGroup: "", kind: PersistentVolumeClaim, name: source}`,
 	} {
 		manifests[name] = claimManifest(name, "", spec)
 		f.apply(manifests[name])
 		f.deleted(f.bound(newClaim(name)))
 	}
+	// A volume populator fills a claim of its own, and then hands that claim's PV over.
+	manifests["populated"] = claimManifest("populated", "", "dataSourceRef: {apiGroup: example.com, kind: Archive, name: source}")
+	f.apply(manifests["populated"])
+	prime := f.filled("prime")
+	f.write(dirOf(prime), "source")
+	f.patchPV(prime, fmt.Sprintf(`{"spec":{"claimRef":{"name":"populated","uid":%q,"resourceVersion":null}}}`, f.latest(newClaim("populated")).UID))
+	f.deleteClaim("prime")
+	f.deleted(f.bound(newClaim("populated")))
+
 	f.cli("restore", "--all", "--include-trash", "-n", f.ns)
 	for name, manifest := range manifests {
-		f.wantData(f.path(name), "source")
+		f.wantData(dirOf(f.pvOf(name)), "source")
 		f.apply(manifest)
 		f.applyOnServer(manifest)
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 // Leftover is data that has no PV: an item of the trash, or an orphan. It has what a command needs
@@ -17,8 +19,9 @@ type Leftover struct {
 	Size      string   `json:"size,omitempty"` // empty if it has no record
 	Modes     []string `json:"modes,omitempty"`
 
-	CloneOf           string `json:"cloneOf,omitempty"`
-	ClassInAnnotation bool   `json:"classInAnnotation,omitempty"`
+	CloneOf           string                   `json:"cloneOf,omitempty"`
+	ClassInAnnotation bool                     `json:"classInAnnotation,omitempty"`
+	DataSourceRef     *v1.TypedObjectReference `json:"dataSourceRef,omitempty"`
 
 	Path    string    `json:"path,omitempty"` // of an orphan
 	Created time.Time `json:"created,omitzero"`

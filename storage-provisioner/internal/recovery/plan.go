@@ -167,7 +167,12 @@ func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 	if len(left.Modes) == 0 {
 		claim.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
 	}
-	if left.CloneOf != "" && name == left.Claim {
+	// A data source is kept only so that the claim's manifest applies again. The request to restore outranks it.
+	switch {
+	case name != left.Claim:
+	case left.DataSourceRef != nil:
+		claim.Spec.DataSourceRef = left.DataSourceRef
+	case left.CloneOf != "":
 		claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: left.CloneOf}
 	}
 	// A pod may be waiting for this claim, and the scheduler must not choose another node.

@@ -71,14 +71,23 @@ type Claim struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 
-	// These two are immutable, so the original manifest applies to a recreated claim only if they match.
-	CloneOf           string `json:"cloneOf,omitempty"`
-	ClassInAnnotation bool   `json:"classInAnnotation,omitempty"`
+	// These are immutable, so the original manifest applies to a recreated claim only if they match.
+	CloneOf           string      `json:"cloneOf,omitempty"`
+	ClassInAnnotation bool        `json:"classInAnnotation,omitempty"`
+	DataSourceRef     *DataSource `json:"dataSourceRef,omitempty"` // only one that CloneOf does not describe in full
 
 	TrashRetention string `json:"trashRetention,omitempty"` // the class's trashRetention, as a Go duration
 	Node           string `json:"node,omitempty"`           // the node that served the claim, which tells the volume from a copy of its root
 	// Unbound marks an orphan that is being restored for a claim which has not been seen Bound yet.
 	Unbound bool `json:"unbound,omitempty"`
+}
+
+// DataSource has the fields of a claim's dataSourceRef.
+type DataSource struct {
+	APIGroup  *string `json:"apiGroup,omitempty"`
+	Kind      string  `json:"kind"`
+	Name      string  `json:"name"`
+	Namespace *string `json:"namespace,omitempty"`
 }
 
 // decode reads the version first, since a later format may give a field another type.

@@ -27,6 +27,20 @@ func restorable(all map[string]string) (kept map[string]string) {
 	return kept
 }
 
+// restorableDataSource returns the data source that a restored claim needs in order to match its
+// manifest: a populator's, or a claim with an empty apiGroup or its own namespace spelt out. It
+// returns nil if CloneOf is enough, and for a source that would have the restore refused.
+func restorableDataSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
+	switch source := dataSource(claim.Spec); {
+	case needsPopulator(source):
+		return source
+	case CloneOf(claim) == "", source.APIGroup == nil && source.Namespace == nil:
+	case source.Namespace == nil, *source.Namespace == "", *source.Namespace == claim.Namespace:
+		return source
+	}
+	return nil
+}
+
 // RestoreMetadata gives a claim the labels and annotations of a former claim that it lacks, and
 // reports whether there were any.
 func RestoreMetadata(claim *v1.PersistentVolumeClaim, former metav1.ObjectMeta) (changed bool) {

@@ -107,7 +107,8 @@ type Claim struct {
 	Class, CloneOf      string
 	ClassInAnnotation   bool
 	NeedsExpansion      bool
-	Labels, Annotations map[string]string // only those that a restored claim gets back
+	DataSourceRef       *v1.TypedObjectReference // only one that CloneOf does not describe in full
+	Labels, Annotations map[string]string        // only those that a restored claim gets back
 
 	// Waiting is the whole object while the claim needs a volume from its provisioner, and nil otherwise.
 	Waiting *v1.PersistentVolumeClaim
@@ -122,6 +123,7 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 		Request: *claim.Spec.Resources.Requests.Storage(), Modes: claim.Spec.AccessModes, CloneOf: CloneOf(claim),
 		NeedsExpansion: NeedsExpansion(claim), Labels: restorable(claim.Labels), Annotations: restorable(claim.Annotations),
 	}
+	c.DataSourceRef = restorableDataSource(claim)
 	c.Class, _ = ClassOf(claim)
 	_, c.ClassInAnnotation = claim.Annotations[v1.BetaStorageClassAnnotation]
 	if Waiting(claim) && PopulatorSource(claim) == nil {

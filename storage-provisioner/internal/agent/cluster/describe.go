@@ -16,7 +16,7 @@ func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
 	size := claim.Request // String writes to its receiver
 	described := store.Claim{
 		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: size.String(),
-		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf,
+		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf, DataSourceRef: (*store.DataSource)(claim.DataSourceRef),
 		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node,
 	}
 	for _, mode := range claim.Modes {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -142,7 +143,8 @@ func (l Leftover) entry() nodeapi.Leftover {
 	claim := l.Claim
 	return nodeapi.Leftover{
 		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
-		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, Path: l.dir(), NotRestorable: l.NotRestorable,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
+		Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
 		Empty: l.Empty, HeldByPV: l.holder.pv,
 	}

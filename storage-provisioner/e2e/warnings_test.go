@@ -15,6 +15,7 @@ import (
 )
 
 // findingsFor has, for the reason of each of our Warnings, the IDs by which doctor may report it.
+// A finding with another ID has to quote the Warning.
 var findingsFor = map[string][]string{
 	"ProvisioningFailed": {"refused", "provisioner-*", "lock-lapsed", "root-*"},
 	"VolumeFailedDelete": {"refused", "provisioner-*", "lock-lapsed", "volume-released", "root-unresponsive"},
@@ -43,7 +44,8 @@ func (f *fixture) wantDoctorToReport(event v1.Event) {
 	object := event.InvolvedObject
 	ids := regexp.MustCompile("^(" + strings.ReplaceAll(strings.Join(findingsFor[event.Reason], "|"), "*", ".*") + ")$")
 	reports := func(found finding) bool {
-		return ids.MatchString(found.ID) && (object.Kind == "Node" || slices.Contains(found.Claims, object.Namespace+"/"+object.Name) || slices.Contains(found.Volumes, object.Name))
+		matches := ids.MatchString(found.ID) || strings.Contains(found.String(), event.Message)
+		return matches && (object.Kind == "Node" || slices.Contains(found.Claims, object.Namespace+"/"+object.Name) || slices.Contains(found.Volumes, object.Name))
 	}
 	f.awaitDiagnosis(fmt.Sprint("a finding for the Warning ", event.Reason, " on ", object.Name), func(d diagnosis) bool {
 		if slices.ContainsFunc(append(d.Findings, d.Notes...), reports) {

@@ -42,6 +42,9 @@ func (d *diagnosis) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *stor
 		if !d.Sees(clusterstate.Pods, claim.Namespace) {
 			f.Evidence = append(f.Evidence, "The pods cannot be seen, so there may be one that is stuck.")
 		}
+		if failure := last(d.events.withReason(claim.UID, kube.ReasonProvisioningFailed)); failure != nil {
+			f.Evidence = append(f.Evidence, evidencef("%s was sent to a node earlier, and had the warning: %s", clusterstate.Key(claim), messageOf(failure))...)
+		}
 		return asNote(f)
 	}
 	if placed := slices.IndexFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName != "" }); placed >= 0 {

@@ -227,6 +227,7 @@ func (f *fixture) clearCluster() {
 	}
 	f.deleteWorkloads()
 	f.must(admin.CoreV1().PersistentVolumes().DeleteCollection(ctx, now, list))
+	f.must(admin.CoreV1().Events("default").DeleteCollection(ctx, now, metav1.ListOptions{FieldSelector: "reason=TrashPurgedEarly"}))
 	f.must(admin.StorageV1().StorageClasses().DeleteCollection(ctx, now, metav1.ListOptions{FieldSelector: "metadata.name!=standard"}))
 	f.awaitNoPVs()
 }

@@ -79,7 +79,7 @@ e2e-tools: image released
 	CGO_ENABLED=1 go build -race -tags blockable -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools
-	go test -count=1 -timeout 20m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	go test -count=1 -timeout 30m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \

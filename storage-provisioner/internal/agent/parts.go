@@ -43,6 +43,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	if err != nil {
 		return nil, err
 	}
+	view.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
 	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
 	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: view, Roots: all, Retention: retention}
 	p := &parts{view: view, mailbox: nodeapi.NewMailbox(), tracker: &monitor.Tracker{

@@ -55,7 +55,11 @@ func (v *View) edit(name string, change func(*History)) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	h := v.history[name]
-	if change(&h); h == (History{}) {
+	before := h
+	if change(&h); h != before && v.HistoryChanged != nil {
+		v.HistoryChanged(name)
+	}
+	if h == (History{}) {
 		delete(v.history, name)
 	} else {
 		v.history[name] = h

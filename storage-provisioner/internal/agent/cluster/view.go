@@ -29,6 +29,9 @@ const (
 // View adds to the caches what depends on the node.
 type View struct {
 	*kube.Caches
+	// HistoryChanged, unless it is nil, is called with the PV name of a volume whose History has changed.
+	HistoryChanged func(name string)
+
 	node      volume.Node
 	onlyAgent bool
 	roots     *roots.Set

@@ -171,7 +171,7 @@ func TestReimportAfterARebuild(t *testing.T) {
 	c := installed(t, node("n1"), node("n2"))
 	volume, onlyClaim := c.filledOn("n1", c.claim("ledger", inClass("standard"))), c.filledFor("n2", "only-claim")
 	saved := filepath.Join(c.scratch, "saved.yaml")
-	c.do(shell("kubectl get -n " + c.ns + " pv/" + volume.Name + " pvc/ledger pvc/only-claim -o yaml >" + saved))
+	c.do(shell("kubectl get -n " + c.ns + " pvc/ledger pvc/only-claim pv/" + volume.Name + " -o yaml >" + saved))
 	for _, agent := range c.agents {
 		agent.stop()
 	}
@@ -182,10 +182,10 @@ func TestReimportAfterARebuild(t *testing.T) {
 		c.patchPV(gone, `{"metadata":{"finalizers":null}}`)
 		c.awaitGone(gone)
 	}
-	c.kubectl("create", "-f", saved)
 	c.install("--trash-retention", "0")
 	c.startAgent("n1")
 	c.startAgent("n2")
+	c.kubectl("create", "-f", saved)
 	c.awaitGone(volume)
 	c.awaitLost("ledger")
 	c.awaitLost("only-claim")
@@ -303,10 +303,10 @@ func TestCopyOfARootIsNotTheVolume(t *testing.T) {
 	c.wantData(c.dir(c.pvOf("db")), "newer")
 	c.wantData(c.dir(c.bound(c.claim("by-annotation", inClass("standard"), restoring("by-annotation")))), "newer")
 
-	c.refused([]string{"restore", "first-release", "-n", c.ns}, "--node", "on node n1", "on node n2")
-	c.refused([]string{"discard", volumes["first-release"].Name, "--yes"}, "--node")
-	c.cli("restore", "first-release", "-n", c.ns, "--node", "n2")
-	c.wantData(c.dir(c.pvOf("first-release")), "newer")
+	c.refused([]string{"discard", volumes["first-release"].Name, "--yes"}, "--node", "on node n1", "on node n2")
+	c.wantText(c.cli("restore", "--all", "-n", c.ns), "is a copy of a volume that is in the trash on node n2", "nothing to restore")
+	c.cli("discard", "first-release", "-n", c.ns, "--node", "n2", "--yes")
+	c.refused([]string{"restore", "first-release", "-n", c.ns}, "--node", "on node n1")
 
 	c.cli("discard", "expired", "-n", c.ns, "--node", "n2", "--yes")
 	c.refused([]string{"restore", "expired", "-n", c.ns}, "--node", "a copy")

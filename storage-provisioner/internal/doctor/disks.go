@@ -143,7 +143,8 @@ func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.Pers
 	case used.Problem == nodeapi.Missing:
 		return append(found, Finding{
 			ID: "directory-missing", Cause: fmt.Sprintf("The volume's directory is not on node %s.", agent.Node),
-			Evidence: evidencef("%s should be at %s.", key, volume.Dir(pv)), Cure: "Put it back from a backup. If the data is lost, delete the claim and make it again.",
+			Evidence: evidencef("%s should be at %s.", key, volume.Dir(pv)),
+			Cure:     "Check whether `" + d.ownCommand("volumes", "-A") + "` lists its data as held. If not, put it back from a backup. If the data is lost, delete the claim and make it again.",
 		})
 	case request.CmpInt64(used.Bytes) < 0:
 		return append(found, asNote(Finding{

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -98,11 +99,13 @@ func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.Persis
 		f.Cure += " To give the data up, delete the claim and its pods, and create the claim again; it gets an empty volume."
 		return asList(f)
 	}
-	f.Cure += " To bind the data there, delete the claim's pods, the claim and its PV, which removes no data, and restore the volume. Deleting the PV can take two minutes."
+	f.Cure += " To bind the data there, set the PV's reclaim policy to Retain. Then delete the claim's pods, the claim and the PV, and restore the volume. Deleting the PV can take two minutes."
 	pods := d.podsByClaim[clusterstate.Key(claim)]
 	if len(claim.OwnerReferences) > 0 || slices.ContainsFunc(pods, isInStatefulSet) {
 		f.Cure += " First scale its workload down to zero, or that creates an empty claim of the same name."
 	} else if len(holders) == 1 && d.Sees(clusterstate.Pods, claim.Namespace) {
+		// Otherwise the node, if it returns, or an agent with minikube's stock rights would trash the data.
+		f.Commands = []string{d.kubectl("patch", "pv", pv.Name, "-p", toJSON(kube.Fields{"spec": kube.Fields{"persistentVolumeReclaimPolicy": v1.PersistentVolumeReclaimRetain}}))}
 		for _, pod := range d.podsBlockingDeletion(claim) {
 			// There is no kubelet to confirm that the pod has stopped.
 			f.Commands = append(f.Commands, d.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--force", "--ignore-not-found"))

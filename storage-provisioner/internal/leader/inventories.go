@@ -61,15 +61,15 @@ func (r reportCache) nodeMeasuring(pvName string) (node string) {
 	return node
 }
 
-// hasCopiedRoot reports whether two of the nodes have a root with the same ID.
-func (r reportCache) hasCopiedRoot(nodes []candidate) bool {
+// sharedRootIDs is nodeapi.SharedRootIDs for the reports of the nodes.
+func (r reportCache) sharedRootIDs(nodes []candidate) map[string][]string {
 	byNode := map[string]nodeapi.Inventory{}
 	for _, node := range nodes {
 		if header := r.of(node.Name); header != nil {
 			byNode[node.Name] = header.inventory
 		}
 	}
-	return len(nodeapi.SharedRootIDs(byNode)) > 0
+	return nodeapi.SharedRootIDs(byNode)
 }
 
 func (r reportCache) hasInventory(node string) bool {

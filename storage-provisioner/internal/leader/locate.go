@@ -46,7 +46,7 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	found := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
 	// A PV's name is unique, unless a root has been copied. A claim's name may also belong to newer data that is not listed yet.
 	if len(found) == 1 && found[0].Volume == origin.Restore &&
-		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && !l.reports.hasCopiedRoot(l.candidates())) {
+		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && len(l.reports.sharedRootIDs(l.candidates())) == 0) {
 		return found[0].Node, true
 	}
 	if !l.inventoriesAreCurrent(claim) || len(found) > 0 && !l.allAgentsAnswered(ctx, claim) {
@@ -72,10 +72,13 @@ func onChosenNode(claim pendingClaim, found []nodeapi.Located) []nodeapi.Located
 
 // nodeOfOriginal returns the node of the newest leftover, and never that of a copy which the claim has not chosen.
 func (l *leader) nodeOfOriginal(claim pendingClaim, found []nodeapi.Located) (node string, decided bool) {
+	if claim.Annotations[volume.AnnRestoreNode] != "" {
+		return found[0].Node, true
+	}
 	copies := nodeapi.CopiesOf(found[0], found)
-	original, certain := nodeapi.Original(copies, func(name string) bool {
+	original, certain := nodeapi.Original(copies, l.reports.sharedRootIDs(l.candidates()), func(name string) bool {
 		_, exists := l.candidate(name)
-		return exists && claim.Annotations[volume.AnnRestoreNode] == ""
+		return exists
 	})
 	if certain {
 		return original.Node, true

@@ -12,9 +12,13 @@ func CopiesOf(left Located, found []Located) []Located {
 }
 
 // Original returns the one of copies that is on the node where the volume was last served. If that node
-// no longer exists, its disk may have moved, and any copy counts. It reports false unless exactly one node qualifies.
-func Original(copies []Located, nodeExists func(name string) bool) (original Located, certain bool) {
-	originals := slices.DeleteFunc(slices.Clone(copies), func(left Located) bool { return left.CopyOf != "" && nodeExists(left.CopyOf) })
+// no longer exists, its disk may have moved, and any copy counts. It reports false unless exactly one
+// node qualifies. shared is the result of SharedRootIDs.
+func Original(copies []Located, shared map[string][]string, nodeExists func(name string) bool) (original Located, certain bool) {
+	sharing := slices.Concat(slices.Collect(maps.Values(shared))...)
+	originals := slices.DeleteFunc(slices.Clone(copies), func(left Located) bool {
+		return left.CopyOf != "" && nodeExists(left.CopyOf) || left.NodeUnknown && slices.Contains(sharing, left.Node)
+	})
 	if len(originals) == 0 || slices.ContainsFunc(originals, func(left Located) bool { return left.Node != originals[0].Node }) {
 		return Located{}, false
 	}

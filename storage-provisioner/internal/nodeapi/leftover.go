@@ -32,11 +32,12 @@ type Leftover struct {
 	NotRestorable  string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
 	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
 
-	Empty      bool   `json:"empty,omitempty"`      // it is in the trash, and has no files
-	MayGoEarly bool   `json:"mayGoEarly,omitempty"` // its disk is low on space, and it is likely to be purged before it expires
-	HeldByPV   bool   `json:"heldByPV,omitempty"`   // its PV exists again, and cannot have the data back
-	LostClaim  string `json:"lostClaim,omitempty"`  // a claim that names its PV, and can have the data back despite NotRestorable
-	CopyOf     string `json:"copyOf,omitempty"`     // the node that served it, if that is not the node that lists it
+	Empty       bool   `json:"empty,omitempty"`       // it has no files; an orphan says so only until it has been measured
+	MayGoEarly  bool   `json:"mayGoEarly,omitempty"`  // its disk is low on space, and it is likely to be purged before it expires
+	HeldByPV    bool   `json:"heldByPV,omitempty"`    // its PV exists again, and cannot have the data back
+	LostClaim   string `json:"lostClaim,omitempty"`   // a claim that names its PV, and can have the data back despite NotRestorable
+	NodeUnknown bool   `json:"nodeUnknown,omitempty"` // its record names no node, so it may be a copy
+	CopyOf      string `json:"copyOf,omitempty"`      // the node that served it, if that is not the node that lists it
 }
 
 // Trashed is false for an orphan.

@@ -48,10 +48,18 @@ func (s snapshot) planClaim(found []nodeapi.Located, o RestoreOptions) (step, er
 func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failures []error) {
 	var keys []string
 	byClaim, trashed, underWay := map[string][]nodeapi.Located{}, s.skippedTrash, s.deletionsUnderWay(o.query())
-	for _, left := range o.onNode(s.find(o.query())) {
+	found, trashedOn := o.onNode(s.find(o.query())), map[string]string{}
+	for _, left := range found {
+		if o.query().Skips(left.Leftover) {
+			trashedOn[left.Volume] = left.Node
+		}
+	}
+	for _, left := range found {
 		switch key := left.Namespace + "/" + cmp.Or(left.LostClaim, left.Claim); {
 		case o.query().Skips(left.Leftover):
 			trashed++
+		case cmp.Or(trashedOn[left.Volume], left.Node) != left.Node:
+			notes = append(notes, fmt.Sprintf("Left alone: %s is a copy of a volume that is in the trash on node %s.", s.describe(left), trashedOn[left.Volume]))
 		case left.HeldByPV:
 			notes = append(notes, fmt.Sprintf("Left alone: PV %s exists, and its data is held in the trash. To restore it: restore %[1]s --as NAME", left.Volume))
 		case left.Size == "" && left.NotRestorable == "":

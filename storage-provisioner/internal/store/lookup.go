@@ -66,6 +66,15 @@ func (s *Store) Exists(path string) (bool, error) {
 	return readLayout(s, func(l layout) (bool, error) { return l.root.Exists(path) })
 }
 
+// IsEmpty reports whether a path in the root is known to be a directory with no entries.
+func (s *Store) IsEmpty(path string) bool {
+	return validPath(path) && s.withLayout(func(l layout) error { return checkEmpty(l.root, path) }) == nil
+}
+
+func checkEmpty(folder safefs.Dir, path string) error {
+	return folder.InParent(path+"/.", func(dir safefs.Dir, _ string) error { return dir.CheckEmpty() })
+}
+
 // Measure calls safefs.Dir.Measure for a path in the root. It holds no lock.
 func (s *Store) Measure(path string, pace func() error) (safefs.Usage, error) {
 	if !validPath(path) {

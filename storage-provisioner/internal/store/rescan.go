@@ -148,11 +148,7 @@ func (s *Store) refreshItem(l layout, item string) error {
 		deleted, volume, _ := parseItem(item)
 		record, err := readRecord(l.trash, item+recordSuffix, volume)
 		left = newLeftover(volume, record, err)
-		left.Item, left.Deleted = item, deleted
-		if data, err := l.trash.Open(item); err == nil {
-			left.Empty = data.CheckEmpty() == nil
-			data.Close()
-		}
+		left.Item, left.Deleted, left.Empty = item, deleted, checkEmpty(l.trash, item) == nil
 	}
 	s.index.setLeftover(item, left, parts{hasData, hasRecord})
 	return nil

@@ -65,6 +65,7 @@ func (s *Store) moveBack(l layout, record Record, item string) error {
 }
 
 // SetHeld notes in a trash item's record that the cluster has begun or has ceased to refer to the item.
+// The index has the change even if the record cannot be written, so that a full disk can still be purged.
 func (s *Store) SetHeld(left Leftover, held bool) error {
 	return s.withLayout(func(l layout) error {
 		s.ioMu.Lock()
@@ -80,12 +81,9 @@ func (s *Store) SetHeld(left Leftover, held bool) error {
 		if record.Held = held; !held {
 			record.HoldEnded = time.Now().UTC()
 		}
-		if err := writeRecord(l.trash, left.Item+recordSuffix, record); err != nil {
-			return err
-		}
 		updated := *indexed
 		updated.Held, updated.HoldEnded = record.Held, record.HoldEnded
 		s.index.setLeftover(left.Item, &updated, parts{data: true, record: true})
-		return nil
+		return writeRecord(l.trash, left.Item+recordSuffix, record)
 	})
 }

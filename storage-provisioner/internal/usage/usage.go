@@ -210,7 +210,7 @@ func (l *lister) noteLeftover(left nodeapi.Located) {
 		l.note("%s is held for the Lost claim %s/%s. The verb restore gives it back to that claim.", left.Volume, left.Namespace, left.LostClaim)
 	case left.NotRestorable != "":
 		l.note("%s cannot be restored. %s", left.Volume, left.NotRestorable)
-	case left.HeldByPV:
+	case left.Trashed() && left.NotDiscardable != "":
 		l.note("%s", left.NotDiscardable)
 	case left.MayGoEarly:
 		l.note("A disk on node %s is over 80%% full, so its largest trash is likely to be purged ten minutes after the deletion.", left.Node)

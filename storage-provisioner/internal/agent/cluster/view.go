@@ -95,8 +95,8 @@ func (v *View) RootHadOtherID(s *store.Store) bool {
 	})
 }
 
-// LostClaim returns a claim of a leftover's namespace that names its PV although that PV is gone, or
-// nil. A directory without a record is matched by its claim's name.
+// LostClaim returns a claim of a leftover's namespace that names its PV although that PV is gone, or is
+// being reclaimed for an earlier claim. It returns nil if there is none. A directory without a record is matched by its claim's name.
 func (v *View) LostClaim(left store.Leftover) *volume.Claim {
 	claims := v.ClaimsNaming(left.Volume)
 	if left.Unrecorded {
@@ -104,8 +104,11 @@ func (v *View) LostClaim(left store.Leftover) *volume.Claim {
 	}
 	var lost *volume.Claim
 	for _, claim := range claims {
-		isLost := claim != nil && claim.Namespace == left.Claim.Namespace && claim.VolumeName != "" && v.PV(claim.VolumeName) == nil
-		if isLost && (lost == nil || claim.WantsPV != nil) {
+		if claim == nil || claim.Namespace != left.Claim.Namespace || claim.VolumeName == "" {
+			continue
+		}
+		pv := v.PV(claim.VolumeName)
+		if isLost := pv == nil || pv.Reclaimable() && pv.Claim.UID != claim.UID; isLost && (lost == nil || claim.WantsPV != nil) {
 			lost = claim
 		}
 	}

@@ -21,9 +21,14 @@ func (r *Reconciler) ownerOfPath(f *facts) *volume.PV {
 	}))
 }
 
+// sharesRecordedPath reports whether a conflict is between two records, and not only between a PV and a record.
+func (f *facts) sharesRecordedPath() bool {
+	return f.Record != store.NoRecord && f.RecordState != RecordOtherPath
+}
+
 // describeConflict is for the claim of a PV that points at what is not its own volume. owner may be nil.
 func describeConflict(f *facts, owner *volume.PV) error {
-	if f.Record != store.NoRecord {
+	if f.sharesRecordedPath() {
 		return volume.Problemf(volume.CodeVolumeConflict, "The records of two volumes name the directory %q, so their files may be mixed.", f.pv.Dir).
 			WithCure("Neither volume is reclaimed. Copy out what you need, and remove the record of the volume that you give up from %q.", f.root.Path+"/.storage-provisioner/volumes")
 	}
@@ -31,7 +36,9 @@ func describeConflict(f *facts, owner *volume.PV) error {
 	if owner != nil {
 		problem = volume.Problemf(volume.CodeVolumeConflict, "PV %s points at %q, which belongs to the volume of PV %s.", f.name, f.pv.Dir, owner.Name).WithCure(stopSharing)
 	}
-	if f.inTrash() {
+	if f.RecordState == RecordOtherPath {
+		return problem.WithCure("This claim's own data is at %q. Delete this claim and then its PV, which removes no data, and run `storage-provisioner restore %s`.", f.root.Path+"/"+f.record.Path, f.name)
+	} else if f.inTrash() {
 		return problem.WithCure("This claim's own data is held in the trash. Get it with `storage-provisioner restore %s --as NAME`, and then delete this claim, which removes no data.", f.name)
 	}
 	return problem.WithCure("Delete this claim, which removes no data. `storage-provisioner volumes -n %s` then lists what can be restored.", f.pv.Claim.Namespace)
@@ -40,7 +47,7 @@ func describeConflict(f *facts, owner *volume.PV) error {
 // warnOwner tells the other claim of a conflict. It does not name f's claim, which may be in another namespace.
 func (r *Reconciler) warnOwner(f *facts) {
 	// If both volumes have a record, each has a conflict of its own.
-	if owner := r.ownerOfPath(f); owner != nil && owner.Phase == v1.VolumeBound && f.Record == store.NoRecord {
+	if owner := r.ownerOfPath(f); owner != nil && owner.Phase == v1.VolumeBound && !f.sharesRecordedPath() {
 		r.Events.WarnOnce(owner.Claim, kube.ReasonVolumeConflict,
 			volume.Problemf(volume.CodeVolumeConflict, "PV %s of another claim points at %q, which belongs to this claim's volume.", f.name, f.pv.Dir).
 				WithCure("%s `kubectl describe pv %s` names the other claim, whose events say how to end the conflict.", stopSharing, f.name))

@@ -194,7 +194,7 @@ func maintain(o Observed) Action {
 		return Action{Warn, RootChanged}
 	case o.Phase == Bound && o.Location == cluster.OutsideRoots && o.RootID != NoRootID:
 		return Action{Warn, OutsideRoots}
-	case o.Phase == Bound && (isBack || o.Overlap == OtherRecord):
+	case o.Phase == Bound && (isBack || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
 		return Action{Warn, Conflict}
 	case o.Phase == Bound && o.RootID == SameRootID && o.Disk == DirectoryMissing:
 		return Action{Warn, NothingAtPath}

@@ -115,6 +115,7 @@ func TestDecide(t *testing.T) {
 		{"the PV is back, and a directory is in the way", with(cameBack, disk(InTrashPathTaken)), Warn, Conflict},
 		{"the PV is back, and a new volume has its path", with(cameBack, overlap(OtherRecord)), Warn, Conflict},
 		{"the PV points at a new volume, and its data is gone", with(cameBack, disk(DirectoryPresent), overlap(OtherRecord)), Warn, Conflict},
+		{"the PV is back, and its volume has moved", with(inUse, recordIs(RecordOtherPath)), Warn, Conflict},
 		{"the PV is back, and its data is gone", with(cameBack, disk(DirectoryMissing)), Warn, NothingAtPath},
 		{"a claim is Lost, and does not ask for its PV", with(lost, claim(ClaimNamesPV)), Nothing, ""},
 		{"a Lost claim asks for trashed data", with(lost, record(store.NoRecord), disk(InTrashPathTaken)), Untrash, ""},

@@ -64,7 +64,7 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 			WithCure("Nothing is removed or made again. Mount the disk; or, if the data is lost, delete the claim and the PV and make the claim again.")
 	case NothingAtPath:
 		return kube.ReasonDirectoryMissing, volume.Problemf(volume.CodeDirectoryMissing, "The directory %q of volume %s is gone, and is not made again empty.", f.dir(), f.name).
-			WithCure("Put it back from a backup; or, if the data is lost, delete the claim and make it again.")
+			WithCure("Check whether `storage-provisioner volumes -A` lists its data as held. If not, put it back from a backup; or, if the data is lost, delete the claim and make it again.")
 	case BeingCloned:
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "The volume is kept, because a clone is yet to be copied from it.").
 			WithCure("It is reclaimed once that clone is Bound or deleted.")

@@ -109,7 +109,7 @@ func brokenRule(o *Observed, action Action) string {
 		case o.Progress == Copying, o.Role == Standby && step == Nothing:
 		case releasedForDeletion && o.Location.Responsible() && !o.Reclaimed && o.PV != PVDeleting:
 			return "a Released PV is reclaimed, or somebody is told why not"
-		case o.PV == PVExists && o.Phase == Bound && o.Location == cluster.Here && (o.inTrash() || o.Overlap == OtherRecord):
+		case o.PV == PVExists && o.Phase == Bound && o.Location == cluster.Here && (o.inTrash() || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
 			return "a Bound PV that lacks its own data gets it back, or its claim is told"
 		case o.PV == NoPV && o.Claim == ClaimInvalid:
 			return "a claim that cannot be met is told why"

@@ -145,6 +145,10 @@ func (t *Tracker) update(name string) {
 		where = t.targetOf(pv)
 	}
 	usage := t.Meter.track(name, where)
+	// restore must not prefer an empty orphan, also just after a rebuild, when nothing has been measured.
+	if opened := where.root.Store(); usage == nil && entries != nil && where.item == "" && opened != nil {
+		entries[len(entries)-1].Empty = opened.IsEmpty(where.path)
+	}
 	warning := t.View.History(name).Warning
 	if usage != nil && warning != "" {
 		usage = &nodeapi.Usage{Bytes: usage.Bytes, Inodes: usage.Inodes, Problem: usage.Problem, Warning: warning}

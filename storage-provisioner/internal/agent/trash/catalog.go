@@ -134,7 +134,7 @@ func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 		entry.MayGoEarly = likely.(sets.Set[string]).Has(left.Item)
 	}
 	if left.Err == nil && !left.Unrecorded {
-		entry.LostClaim = left.holder.lostClaim
+		entry.LostClaim, entry.NodeUnknown = left.holder.lostClaim, left.Claim.Node == "" && c.View.NodeName() != ""
 	}
 	return entry
 }

@@ -14,6 +14,7 @@ import (
 type holder struct {
 	pv        bool   // the leftover's PV exists again, and does not have the data
 	lostClaim string // a claim of the leftover's namespace that names its PV
+	earlierPV string // the PV that the data was restored from, if the cluster refers to that PV again
 }
 
 func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
@@ -21,6 +22,11 @@ func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
 		h.lostClaim = lost.Name
 	}
 	h.pv = needsTrash(c.View.PV(stored.Volume), root.Store())
+	if earlier := stored.Origin.Volume; stored.Origin.Kind == store.Restored && stored.Item != "" {
+		if stored.Volume = earlier; needsTrash(c.View.PV(earlier), root.Store()) || c.View.LostClaim(stored) != nil {
+			h.earlierPV = earlier
+		}
+	}
 	return h
 }
 
@@ -36,6 +42,8 @@ func (h holder) reason(pvName string) string {
 		return fmt.Sprintf("PV %s exists again, so its data is held. Restore the data under another name, or delete that PV and its claim.", pvName)
 	case h.lostClaim != "":
 		return fmt.Sprintf("Claim %s has lost its PV, so its data is held. Restore or delete that claim.", h.lostClaim)
+	case h.earlierPV != "":
+		return fmt.Sprintf("The data of %s was restored from PV %s, which a claim names again, so it is held. Restore it under another name, or delete that claim and restore it.", pvName, h.earlierPV)
 	}
 	return ""
 }

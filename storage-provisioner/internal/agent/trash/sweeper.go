@@ -94,7 +94,9 @@ func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all [
 		case item.Err != nil:
 			unreadable = append(unreadable, item.Err)
 		case held != item.Held:
-			_ = opened.SetHeld(item, held) // the item does not expire until this has succeeded
+			if err := opened.SetHeld(item, held); err != nil && !errors.Is(err, store.ErrGone) {
+				s.unremovable.Report(s.Root.Explain(err), "A hold on the trash cannot be recorded")
+			}
 		case held, askedFor(item):
 		case left.expired() && apiErr == nil:
 			// The cache may not show yet that the PV is back, as just after etcd was restored.

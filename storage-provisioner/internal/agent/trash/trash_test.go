@@ -128,3 +128,54 @@ func TestEarlyPurgeTakesOnlyWhatFreesRoomThatMatters(t *testing.T) {
 		}
 	}
 }
+
+func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
+	lose := func(n *agenttest.Node, pv *volume.PV) {
+		n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Spec.VolumeName = pv.Name })
+	}
+	restoreAndDelete := func(n *agenttest.Node, pv *volume.PV) {
+		n.Must(n.Store.Restore("later", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
+		n.Must(errors.Join(n.Store.Commit("later"), n.Store.Trash("later", n.Root.Relative(pv.Dir))))
+	}
+	bringBack := func(n *agenttest.Node, pv *volume.PV) { n.Must(n.View.Volumes.GetStore().Add(pv)) }
+	release := func(_ *agenttest.Node, pv *volume.PV) { pv.Phase = v1.VolumeReleased }
+	type steps = []func(*agenttest.Node, *volume.PV)
+	for name, c := range map[string]struct {
+		steps steps
+		kept  int
+	}{
+		"the PV is Released":                           {steps{release, bringBack}, 0},
+		"the PV is Released, and a new claim names it": {steps{release, bringBack, lose}, 1},
+		"the PV is Bound":                              {steps{bringBack}, 1},
+		"the data was restored and deleted again":      {steps{restoreAndDelete}, 0},
+		"the PV that it was restored from is Bound":    {steps{restoreAndDelete, bringBack}, 1},
+		"a claim names the PV it was restored from":    {steps{restoreAndDelete, lose}, 1},
+	} {
+		n, catalog := newCatalog(t)
+		pv := n.Trash(n.Bound("db"))
+		for _, step := range c.steps {
+			step(n, pv)
+		}
+		catalog.Retention = 0
+		s := &Sweeper{Catalog: catalog, Root: n.Root, Events: n.Events}
+		if s.sweep(t.Context()); s.sweep(t.Context()) != c.kept {
+			t.Errorf("%s: the trash has %v", name, n.Store.Trashed())
+		}
+	}
+}
+
+func TestAHoldEndsAlsoIfItsRecordCannotBeWritten(t *testing.T) {
+	n, c := newCatalog(t)
+	n.Trash(n.Bound("db"))
+	item := n.Store.Trashed()[0]
+	n.Must(n.Store.SetHeld(item, true))
+	n.Must(os.MkdirAll(n.Root.Path+"/.storage-provisioner/trash/"+item.Item+".json"+safefs.TempSuffix+"/x", 0o700))
+	c.Retention = 0
+	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events}
+	for range 2 {
+		s.sweep(t.Context())
+	}
+	if trashed := n.Store.Trashed(); len(trashed) > 0 {
+		t.Errorf("the trash has %v", trashed)
+	}
+}

@@ -35,7 +35,8 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		"no node has the root":          {[]string{bound, pv("n2", "Bound"), agent(`"disks":[{"root":"/r","rootID":"other"}]`)}, "node-gone"},
 		"no claim waits for the node":   {[]string{pv("n2", "Available"), agent(root)}, "note node-gone"},
 		"a renamed node": {[]string{bound, pv("n2", "Bound"), agent(root), fmt.Sprintf(pod, "")},
-			"node-gone kubectl -n ns delete pod app --force --ignore-not-found kubectl -n ns delete pvc data kubectl delete pv pv --ignore-not-found storage-provisioner restore pv -n ns",
+			`node-gone kubectl patch pv pv -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' ` +
+				"kubectl -n ns delete pod app --force --ignore-not-found kubectl -n ns delete pvc data kubectl delete pv pv --ignore-not-found storage-provisioner restore pv -n ns",
 		},
 		"a StatefulSet would make an empty claim": {[]string{bound, pv("n2", "Bound"), agent(root), fmt.Sprintf(pod, ", ownerReferences: [{kind: StatefulSet, controller: true}]")}, "node-gone"},
 	} {

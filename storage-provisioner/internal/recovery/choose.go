@@ -82,7 +82,10 @@ func (s snapshot) deletionsUnderWay(q nodeapi.Query) map[string]error {
 	}
 	for key, pvs := range s.pvsByClaim {
 		claim := pvs[0].Claim
-		if mustWait, why := volume.RestoreBlocker(pvs, claim.Namespace, claim.Name, s.claimAt); mustWait && !q.SkipTrash && (q.AnyNamespace || claim.Namespace == q.Namespace) {
+		if q.SkipTrash || !q.AnyNamespace && claim.Namespace != q.Namespace {
+			continue
+		}
+		if mustWait, why := volume.RestoreBlocker(pvs, claim.Namespace, claim.Name, s.claimAt); mustWait {
 			underWay[key] = why
 		}
 	}

@@ -49,7 +49,7 @@ func (s snapshot) find(q nodeapi.Query) []nodeapi.Located {
 // unless a root has been copied.
 func (s snapshot) listsPV(q nodeapi.Query) bool {
 	found := s.find(q)
-	return len(found) > 0 && found[0].Volume == q.Name && len(found) == 1 && found[0].CopyOf == "" && len(nodeapi.SharedRootIDs(s.inventories)) == 0
+	return len(found) == 1 && found[0].Volume == q.Name && found[0].CopyOf == "" && len(nodeapi.SharedRootIDs(s.inventories)) == 0
 }
 
 // restoreBlocker is volume.RestoreBlocker for the snapshot's PVs and claims.

@@ -54,10 +54,10 @@ func (f *facts) observeDirectory() {
 	if f.pv != nil && f.Record == store.NoRecord && !f.Reclaimed {
 		f.left, _ = f.store.TrashOf(f.name, f.root.Relative(dir))
 	}
-	switch missing := f.root.IsMissing(dir); {
-	case f.left.Item != "" && f.left.Err == nil && missing:
+	switch trashed, missing := f.left.Item != "" && f.left.Err == nil, f.root.IsMissing(dir); {
+	case trashed && missing:
 		f.Disk = InTrash
-	case f.left.Item != "" && f.left.Err == nil:
+	case trashed:
 		f.Disk = InTrashPathTaken
 	case missing:
 		f.Disk = DirectoryMissing

@@ -20,8 +20,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Config is all that an agent needs to be told.
@@ -32,6 +34,9 @@ type Config struct {
 	Listen   string   // the address for health and metrics, or empty
 
 	TrashRetention time.Duration // for a volume whose class has none
+
+	SizedVolumes bool
+	HostRoot     string // where the node's own "/" is mounted
 }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
@@ -43,7 +48,7 @@ func Run(ctx context.Context, config Config) error {
 	changes := workqueue.NewTypedDelayingQueue[string]()
 	defer changes.ShutDown()
 	// The roots stay locked until the process ends, because an operation that hangs may yet resume.
-	all := roots.NewSet(config.Roots, config.NodeName, changes.Add)
+	all := roots.NewSet(config.Roots, config.NodeName, backend.Host{Root: config.HostRoot, Links: volume.DeviceFolder}, changes.Add)
 
 	// Health and metrics are served from the start, so that they can say why the agent is not ready.
 	metrics := prometheus.NewRegistry()
@@ -68,7 +73,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return nil // Detect fails only when the agent is told to stop
 	}
-	node.Roots = config.Roots
+	node.Roots, node.DirectoriesOnly = config.Roots, !config.SizedVolumes || !addon
 	p, err := newParts(ctx, api, node, addon, all, changes, operations, config.TrashRetention)
 	if err != nil {
 		return err

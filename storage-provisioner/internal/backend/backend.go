@@ -5,15 +5,24 @@ package backend
 
 import (
 	"errors"
-	"fmt"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-// ErrOwner means that a volume cannot be given the owner that was asked for.
-var ErrOwner = errors.New("its owner cannot be set")
+var (
+	// ErrOwner means that a volume cannot be given the owner that was asked for.
+	ErrOwner = errors.New("its owner cannot be set")
+	// ErrIncomplete means that the creation of an image was interrupted.
+	ErrIncomplete = errors.New("its image is not complete")
+	// ErrNotAttached means that an image is not mounted, or has no device.
+	ErrNotAttached = errors.New("its image is not attached")
+	// ErrCannotAttach means that an image is missing or damaged, or that the kernel refuses it.
+	ErrCannotAttach = errors.New("its image cannot be attached")
+	// ErrInUse means that an image's mount or device is still held.
+	ErrInUse = errors.New("its image is still in use")
+	// ErrGrowthRefused means that the kernel will not grow a mounted filesystem. Nothing has changed.
+	ErrGrowthRefused = errors.New("the kernel refuses to grow its filesystem")
+)
 
 // Access is the mode and owner of a new volume. An ID of -1 keeps the agent's own ID.
 type Access struct {
@@ -21,73 +30,68 @@ type Access struct {
 	UID, GID int
 }
 
-// Backend creates, moves and removes the volumes of one kind. A volume is the entry name in parent.
+// Backend creates and removes the volumes of one kind. A volume of any kind is the directory name in
+// parent, and once it is detached it can be renamed like any directory.
 type Backend interface {
 	// Create makes an empty volume durably. It fails with fs.ErrExist if the name is taken.
 	Create(parent safefs.Dir, name string, access Access) error
-	// FinishCreate completes an interrupted Create. It fails with fs.ErrExist if the volume holds files.
+	// FinishCreate completes an interrupted Create. It fails with fs.ErrExist if the directory holds
+	// files that are not the volume's, and with ErrIncomplete if the volume has to be created afresh.
 	FinishCreate(parent safefs.Dir, name string, access Access) error
-	// RemoveEmpty reverses Create. It fails with ENOTEMPTY if the volume holds files.
+	// RemoveEmpty reverses Create. It fails with ENOTEMPTY if the volume may hold data.
 	RemoveEmpty(parent safefs.Dir, name string) error
-	// Move renames a volume into or out of the trash, atomically and without needing free space.
-	Move(parent safefs.Dir, name string, to safefs.Dir, newName string) error
+	// IsEmpty reports whether the volume is known to hold no data.
+	IsEmpty(parent safefs.Dir, name string) bool
+
+	// Attach makes the volume usable at its PV's path, unless it is so already.
+	Attach(parent safefs.Dir, name string) error
+	// Detach reverses Attach. It fails with ErrInUse while something still holds the volume.
+	Detach(parent safefs.Dir, name string) error
+	// InContents calls act on the entry that holds the data of an attached volume. That is a
+	// directory, or for a raw block volume a file.
+	InContents(parent safefs.Dir, name string, act func(parent safefs.Dir, name string) error) error
 }
 
-// For returns the backend for a record's kind, or nil if the kind is unknown. The backend calls
-// step between its changes to the disk, so that tests can simulate a crash there.
-func For(kind string, step func()) Backend {
-	if kind == KindDirectory {
-		return Directory{step}
+// The kinds of volume, as records name them.
+const (
+	KindDirectory  = "directory"
+	KindFilesystem = "sized-filesystem"
+	KindBlock      = "sized-block"
+)
+
+// Image describes the file that holds a sized volume. The zero Image stands for a directory volume.
+type Image struct {
+	Size   int64  `json:"size"`
+	FSType string `json:"fsType,omitempty"` // empty for a raw block volume
+	Sparse bool   `json:"sparse,omitempty"` // its room is not reserved
+}
+
+// Kind returns "" for an image that this release cannot use.
+func (i Image) Kind() string {
+	switch _, known := filesystems[i.FSType]; {
+	case i.Size == 0:
+		return KindDirectory
+	case i.FSType == "":
+		return KindBlock
+	case known:
+		return KindFilesystem
 	}
-	return nil
+	return ""
 }
 
-// KindDirectory is the kind in the record of a Directory volume.
-const KindDirectory = "directory"
-
-// Directory makes each volume a plain directory, with no size limit.
-type Directory struct{ step func() }
-
-// Create implements Backend.
-func (d Directory) Create(parent safefs.Dir, name string, access Access) error {
-	if err := parent.Mkdir(name, 0o700); err != nil {
-		return err
+// Reserved returns how much of the disk the image takes from the start.
+func (i Image) Reserved() int64 {
+	if i.Sparse {
+		return 0
 	}
-	return d.FinishCreate(parent, name, access)
+	return i.Size
 }
 
-// FinishCreate implements Backend.
-func (d Directory) FinishCreate(parent safefs.Dir, name string, access Access) error {
-	d.step()
-	volume, err := parent.Open(name)
+func inVolume(parent safefs.Dir, name string, act func(safefs.Dir) error) error {
+	dir, err := parent.Open(name)
 	if err != nil {
 		return err
 	}
-	defer volume.Close()
-	if err := volume.CheckEmpty(); err != nil {
-		return err
-	}
-	if access.Mode&unix.S_ISGID != 0 {
-		// Without CAP_FSETID, chmod drops the setgid bit from a directory of another group.
-		_ = unix.Fchown(volume.FD, -1, unix.Getegid())
-	}
-	if err := unix.Fchmod(volume.FD, access.Mode); err != nil {
-		return parent.Wrap("chmod", name, err)
-	}
-	d.step()
-	if access.UID != -1 || access.GID != -1 {
-		if err := unix.Fchown(volume.FD, access.UID, access.GID); err != nil {
-			return parent.Wrap("chown", name, fmt.Errorf("%w: %w", ErrOwner, err))
-		}
-	}
-	d.step()
-	return parent.File.Sync()
-}
-
-// RemoveEmpty implements Backend.
-func (Directory) RemoveEmpty(parent safefs.Dir, name string) error { return parent.Rmdir(name) }
-
-// Move implements Backend.
-func (Directory) Move(parent safefs.Dir, name string, to safefs.Dir, newName string) error {
-	return parent.MoveDirectory(name, to, newName)
+	defer dir.Close()
+	return act(dir)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-func TestUnknownKindHasNoBackend(t *testing.T) {
-	if For("image", nil) != nil || For("", nil) != nil {
-		t.Fatal("an unknown kind has a backend")
+func TestUnknownFilesystemHasNoKind(t *testing.T) {
+	if kind := (Image{Size: 1, FSType: "btrfs"}).Kind(); kind != "" {
+		t.Fatalf("got the kind %q", kind)
 	}
 }
 
@@ -28,7 +28,7 @@ func TestDirectoryNeitherTakesNorRemovesFiles(t *testing.T) {
 	parent, err := safefs.OpenRoot(t.TempDir())
 	want(err, nil)
 	defer parent.Close()
-	directory, access := For(KindDirectory, func() {}), Access{Mode: 0o2770, UID: -1, GID: -1}
+	directory, access := Directory{func() {}}, Access{Mode: 0o2770, UID: -1, GID: -1}
 	want(directory.Create(parent, "a", access), nil)
 	want(directory.Create(parent, "a", access), fs.ErrExist)
 	want(directory.FinishCreate(parent, "a", access), nil)
@@ -38,7 +38,6 @@ func TestDirectoryNeitherTakesNorRemovesFiles(t *testing.T) {
 	want(os.WriteFile(parent.Path("a/data"), nil, 0o600), nil)
 	want(directory.FinishCreate(parent, "a", access), fs.ErrExist)
 	want(directory.RemoveEmpty(parent, "a"), syscall.ENOTEMPTY)
-	want(directory.Move(parent, "a", parent, "b"), nil)
-	want(os.Remove(parent.Path("b/data")), nil)
-	want(directory.RemoveEmpty(parent, "b"), nil)
+	want(os.Remove(parent.Path("a/data")), nil)
+	want(directory.RemoveEmpty(parent, "a"), nil)
 }

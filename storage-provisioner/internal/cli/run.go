@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"path"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,6 +29,8 @@ type runOptions struct {
 	listen     string
 	retention  retentionFlag
 	checkReady bool
+	sized      bool
+	hostRoot   string
 	logging    *logsapi.LoggingConfiguration
 }
 
@@ -42,6 +45,8 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&o.nodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
 	flags.StringVar(&o.listen, "listen", "", "`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
 	o.retention.addTo(flags, "1h")
+	flags.BoolVar(&o.sized, "sized-volumes", false, "also serve sized classes, for which the agent must be privileged")
+	flags.StringVar(&o.hostRoot, "host-root", "/", "`directory` in which the node's own \"/\" is mounted, to run its mkfs for sized volumes")
 	// The rest of component-base's flags need a feature gate that cannot be turned on here.
 	logging := pflag.NewFlagSet("", pflag.ContinueOnError)
 	logsapi.AddFlags(o.logging, logging)
@@ -79,6 +84,9 @@ func (o *runOptions) validate() error {
 	f.cleanRoots(&o.roots)
 	f.validateListenAddress(&o.listen)
 	o.retention.validate(&f)
+	if o.hostRoot = strings.TrimSpace(o.hostRoot); !path.IsAbs(o.hostRoot) {
+		f.add("--host-root %q must be an absolute path, such as /host", o.hostRoot)
+	}
 	// The kubelet also trims its node name and converts the name to lower case.
 	o.nodeName = strings.ToLower(cmp.Or(strings.TrimSpace(o.nodeName), strings.TrimSpace(os.Getenv("NODE_NAME"))))
 	if o.nodeName != "" && len(validation.IsDNS1123Subdomain(o.nodeName)) > 0 {

@@ -17,7 +17,9 @@ func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName st
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
-	return agent.Run(ctx, agent.Config{API: api, Roots: o.roots, NodeName: nodeName, Listen: o.listen, TrashRetention: o.retention.value})
+	return agent.Run(ctx, agent.Config{
+		API: api, Roots: o.roots, NodeName: nodeName, Listen: o.listen, TrashRetention: o.retention.value, SizedVolumes: o.sized, HostRoot: o.hostRoot,
+	})
 }
 
 func checkReady(root string) error { return agent.CheckReady(root) }

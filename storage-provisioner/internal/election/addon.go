@@ -77,7 +77,7 @@ func (a *Addon) Leads() bool { return a.elector.holdsLock() }
 // MayServe reports whether claims and PVs of a provisioner name may be worked on right now. Those of
 // minikube's name are left to another holder of the Endpoints lock until the leader has taken that lock.
 func (a *Addon) MayServe(provisioner string) bool {
-	return provisioner == volume.LocalProvisioner || a.otherProvisioner() == ""
+	return provisioner == volume.LocalProvisioner || provisioner == volume.SizedProvisioner || a.otherProvisioner() == ""
 }
 
 // otherProvisioner returns the holder of the Endpoints lock, or "" if that is one of the addon's agents.

@@ -76,7 +76,7 @@ func (l *leader) warnIfShared(claim *volume.Claim, pv *volume.PV) {
 // selectDataNode decides, once, on the node of a clone, a restore or a reuse. It does not wait for a
 // pod. If it overrules the scheduler, the scheduler tries again and sends the pod to that node.
 func (l *leader) selectDataNode(ctx context.Context, claim pendingClaim) error {
-	if err := volume.CheckClaim(claim.PersistentVolumeClaim); err != nil {
+	if err := volume.CheckClaim(claim.PersistentVolumeClaim, claim.class); err != nil {
 		l.warn(claim, err)
 		return nil
 	}

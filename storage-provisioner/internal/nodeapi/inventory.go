@@ -57,6 +57,12 @@ type Usage struct {
 	Problem string `json:"problem,omitempty"`
 	// Warning is the code of what the agent currently warns the volume's claim about.
 	Warning volume.Code `json:"warning,omitempty"`
+
+	// These are for a sized volume. Limit and InodeLimit are what its filesystem can hold, and are zero
+	// for a raw block volume, whose use is unknown. OnDisk is what its image takes of the node's disk.
+	Limit      int64 `json:"limitBytes,omitempty"`
+	InodeLimit int64 `json:"limitInodes,omitempty"`
+	OnDisk     int64 `json:"onDiskBytes,omitempty"`
 }
 
 // The values of Usage.Problem. Only Partial comes with figures.
@@ -65,14 +71,24 @@ const (
 	Unreadable = "unreadable"
 	Missing    = "missing"
 	OtherRoot  = "other-root"
+	NotMounted = "not-mounted" // the image of a sized volume is not mounted, or has no device
 )
+
+// Filesystem returns the figures of a sized volume's own filesystem. They are zero for any other volume.
+func (u Usage) Filesystem() Disk {
+	if u.Limit == 0 {
+		return Disk{}
+	}
+	return Disk{Size: u.Limit, Used: u.Bytes, Free: u.Limit - u.Bytes, Inodes: u.InodeLimit, FreeInodes: u.InodeLimit - u.Inodes}
+}
 
 // Known reports whether there are figures.
 func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
 
 // Like reports whether two measurements differ too little to be worth a write.
 func (u Usage) Like(other Usage) bool {
-	return u.Problem == other.Problem && u.Warning == other.Warning && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes)
+	return u.Problem == other.Problem && u.Warning == other.Warning && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes) &&
+		withinOnePercent(u.Limit, other.Limit, u.Limit) && withinOnePercent(u.OnDisk, other.OnDisk, u.OnDisk) && u.Filesystem().NearlyFull() == other.Filesystem().NearlyFull()
 }
 
 func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }

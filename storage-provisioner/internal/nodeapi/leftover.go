@@ -7,6 +7,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Leftover is data that has no PV: an item of the trash, or an orphan. It has what a command needs
@@ -18,6 +20,8 @@ type Leftover struct {
 	Class     string   `json:"class,omitempty"`
 	Size      string   `json:"size,omitempty"` // empty if it has no record
 	Modes     []string `json:"modes,omitempty"`
+	// Image is zero for a directory volume.
+	Image volume.Image `json:"image,omitzero"`
 
 	CloneOf           string                   `json:"cloneOf,omitempty"`
 	ClassInAnnotation bool                     `json:"classInAnnotation,omitempty"`

@@ -251,14 +251,22 @@ func IgnoreMissing(err error) error {
 	return err
 }
 
-// ReadFile returns the contents of a file.
-func (d Dir) ReadFile(name string) ([]byte, error) {
+// OpenFile opens a file, and refuses a link. A file that it creates is for its owner only.
+func (d Dir) OpenFile(name string, flags int) (*os.File, error) {
 	// Without O_NONBLOCK, a named pipe here would hang the agent.
-	fd, err := unix.Openat(d.FD, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(d.FD, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return nil, d.Wrap("open", name, err)
 	}
-	file := os.NewFile(uintptr(fd), d.Path(name))
+	return os.NewFile(uintptr(fd), d.Path(name)), nil
+}
+
+// ReadFile returns the contents of a file.
+func (d Dir) ReadFile(name string) ([]byte, error) {
+	file, err := d.OpenFile(name, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
 	defer func() { _ = file.Close() }()
 	return io.ReadAll(file)
 }

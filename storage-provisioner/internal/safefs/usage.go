@@ -116,16 +116,25 @@ type Filesystem struct {
 // FilesystemAt describes the filesystem that holds path.
 func FilesystemAt(path string) (Filesystem, error) {
 	var stat unix.Statfs_t
-	if err := unix.Statfs(path, &stat); err != nil {
-		return Filesystem{}, err
-	}
+	err := unix.Statfs(path, &stat)
+	return describeFilesystem(&stat), err
+}
+
+// Filesystem describes the filesystem that holds the directory.
+func (d Dir) Filesystem() (Filesystem, error) {
+	var stat unix.Statfs_t
+	err := unix.Fstatfs(d.FD, &stat)
+	return describeFilesystem(&stat), d.Wrap("statfs", "", err)
+}
+
+func describeFilesystem(stat *unix.Statfs_t) Filesystem {
 	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(stat.Frsize)) }
 	kind := uint32(stat.Type)
 	return Filesystem{
 		Size: bytes(stat.Blocks), Used: bytes(stat.Blocks - stat.Bfree), Free: bytes(stat.Bavail),
 		Inodes: int64(stat.Files), FreeInodes: int64(min(stat.Ffree, math.MaxInt64/2)), Ext4: kind == unix.EXT4_SUPER_MAGIC,
 		InMemory: kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC, Overlay: kind == unix.OVERLAYFS_SUPER_MAGIC,
-	}, nil
+	}
 }
 
 // OnTopMount reports whether path is certain to be on the same mount as "/".

@@ -20,6 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
@@ -101,7 +102,7 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 		_ = errors.Join(os.Chmod(from.path+"/ns/a/closed/in", 0o755), os.Chmod(to.path+"/ns/b/closed/in", 0o755))
 	})
 	want, progress := portrait(t, from.path+"/ns/a"), &safefs.Progress{}
-	must(t, to.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv"))
+	must(t, to.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv", backend.Image{}))
 	must(t, to.Copy(t.Context(), "new", from, "ns/a", progress))
 	for _, got := range []map[string]string{portrait(t, to.path+"/ns/b"), portrait(t, from.path+"/ns/a")} {
 		for name := range want {

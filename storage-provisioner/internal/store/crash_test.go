@@ -179,7 +179,7 @@ func TestModeAndOwnerSurviveACrashAtEveryStep(t *testing.T) {
 	for step, crashed := 0, true; crashed; step++ {
 		s, root := fresh(t)
 		create := func() {
-			_, err := s.Create("pv", Claim{Namespace: "ns"}, []string{"ns/a/b"}, access)
+			_, err := s.Create("pv", Claim{Namespace: "ns"}, []string{"ns/a/b"}, access, backend.Image{})
 			must(t, err)
 		}
 		crashed = crashAt(s, step, create)

@@ -15,11 +15,12 @@ import (
 
 // Create makes an empty volume for the PV named volume at the first free one of paths, and returns
 // that path once the volume and its record are durable. The volume is Pending until Commit or
-// RollBack. Called again for the same volume, Create finishes the earlier attempt.
-func (s *Store) Create(volume string, claim Claim, paths []string, access backend.Access) (string, error) {
+// RollBack. Called again for the same volume, Create finishes the earlier attempt. Unless image is
+// zero the volume is a sized one, and is attached.
+func (s *Store) Create(volume string, claim Claim, paths []string, access backend.Access, image backend.Image) (string, error) {
 	err := s.withRecord(volume, func(l layout, record Record) error { return s.resumeCreate(l, record, access) })
 	if errors.Is(err, ErrNoRecord) {
-		record := newRecord(volume, "", claim, Origin{})
+		record := newRecord(volume, "", claim, Origin{}).withImage(image)
 		err = s.withNewPath(&record, paths, func(l layout) error { return s.create(l, record, access) })
 	}
 	if err != nil {
@@ -31,7 +32,7 @@ func (s *Store) Create(volume string, claim Claim, paths []string, access backen
 // withNewPath checks that there is room for a new volume and reserves its path, and then calls write.
 func (s *Store) withNewPath(record *Record, paths []string, write func(layout) error) error {
 	return s.withNewVolume(record.Volume, func(l layout) error {
-		if err := s.checkRoom(safefs.Usage{}); err != nil {
+		if err := s.checkRoomFor(record.Image); err != nil {
 			return err
 		} else if err := s.reservePath(l, record, paths); err != nil {
 			return err
@@ -61,11 +62,16 @@ func (s *Store) resumeCreate(l layout, record Record, access backend.Access) err
 		}
 		return s.backendOf(record).FinishCreate(parent, name, access)
 	})
-	// No PV has pointed at a Pending volume, so any files in its directory are not the claim's.
-	if errors.Is(err, fs.ErrExist) || safefs.IsNoDirectory(err) {
+	switch {
+	case errors.Is(err, backend.ErrIncomplete):
+		return cmp.Or(s.rollBack(l, record), ErrNoRecord)
+	case errors.Is(err, fs.ErrExist), safefs.IsNoDirectory(err):
+		// No PV has pointed at a Pending volume, so any files in its directory are not the claim's.
 		return cmp.Or(s.dropRecordAndParents(l, record), ErrNoRecord)
+	case err != nil:
+		return err
 	}
-	return err
+	return s.attach(l, record)
 }
 
 // reservePath sets record.Path to the first free one of paths, and adds the record to the index.
@@ -114,6 +120,9 @@ func (s *Store) create(l layout, record Record, access backend.Access) error {
 			s.step()
 			return s.backendOf(record).Create(parent, name, access)
 		})
+	}
+	if err == nil {
+		err = s.attach(l, record)
 	}
 	if errors.Is(err, fs.ErrExist) { // another program has created the path since it was reserved
 		return errors.Join(err, s.dropRecord(l, record.Volume))

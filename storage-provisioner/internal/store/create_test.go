@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
@@ -65,7 +66,7 @@ func TestVolumesDoNotNest(t *testing.T) {
 func TestCreateStaysInTheNamespace(t *testing.T) {
 	s, root := fresh(t)
 	for _, path := range []string{"other/a", "ns", "ns/", "ns/../other/a", "/ns/a", "ns//a", "../ns/a", ""} {
-		if _, err := s.Create("pv", Claim{Namespace: "ns"}, []string{path}, anyone); err == nil {
+		if _, err := s.Create("pv", Claim{Namespace: "ns"}, []string{path}, anyone, backend.Image{}); err == nil {
 			t.Errorf("%q was accepted", path)
 		}
 	}

@@ -69,7 +69,7 @@ func reopen(t *testing.T, s *Store) *Store {
 var anyone = backend.Access{Mode: 0o777, UID: -1, GID: -1}
 
 func create(s *Store, volume string, paths ...string) (string, error) {
-	return s.Create(volume, claimAt(paths[0]), paths, anyone)
+	return s.Create(volume, claimAt(paths[0]), paths, anyone, backend.Image{})
 }
 
 func claimAt(path string) Claim {
@@ -117,7 +117,7 @@ func leftover(s *Store, volume string) *Leftover {
 func clone(ctx context.Context, s *Store, volume, source string, paths ...string) error {
 	_, err := s.PreparePV(volume)
 	if errors.Is(err, ErrNoRecord) {
-		if err := s.BeginClone(volume, claimAt(paths[0]), paths, source); err != nil {
+		if err := s.BeginClone(volume, claimAt(paths[0]), paths, source, backend.Image{}); err != nil {
 			return err
 		}
 	} else if !errors.Is(err, ErrFilling) {

@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 )
 
 // index is what the store keeps in memory. A writer holds both Store.ioMu and mu, so a reader needs
@@ -17,6 +19,7 @@ type index struct {
 
 	entries     map[string]entry // by PV name
 	uncommitted map[string]int   // the PV names whose phase is Filling or Pending
+	sized       map[string]int   // the PV names of sized volumes
 	at          groups[string]   // the PV names whose records have a path
 	below       map[string]int   // how many records lie below a path
 	held        map[string]int   // how many holds there are on a trash item or a clone's source
@@ -36,11 +39,12 @@ type entry struct {
 	path       string // empty if the record is too damaged to tell
 	holds      string // the trash item or the PV that an uncommitted volume's data comes from
 	unreadable bool
+	image      backend.Image
 }
 
 func newIndex() *index {
 	return &index{
-		entries: map[string]entry{}, uncommitted: map[string]int{}, at: groups[string]{}, below: map[string]int{},
+		entries: map[string]entry{}, uncommitted: map[string]int{}, sized: map[string]int{}, at: groups[string]{}, below: map[string]int{},
 		held: map[string]int{}, incomplete: map[string]parts{}, leftovers: map[string]*Leftover{}, changed: map[string]bool{},
 		byName: groups[*Leftover]{}, byClaim: groups[*Leftover]{}, byFolder: groups[*Leftover]{},
 	}
@@ -48,7 +52,7 @@ func newIndex() *index {
 
 // setRecord stores a volume's record, or the error from reading it. NoRecord removes the volume.
 func (x *index) setRecord(volume string, phase Phase, record Record, err error) {
-	e := entry{phase: phase, path: record.Path, unreadable: err != nil}
+	e := entry{phase: phase, path: record.Path, unreadable: err != nil, image: record.Image}
 	var left *Leftover
 	switch {
 	case phase == Committed:
@@ -78,6 +82,9 @@ func (x *index) countEntry(volume string, e entry, change int) {
 	if e.phase.Uncommitted() {
 		add(x.uncommitted, volume, change)
 		x.countHold(e.holds, change)
+	}
+	if e.image.Size > 0 {
+		add(x.sized, volume, change)
 	}
 	x.at.update(e.path, volume, change)
 	for parent := range parents(e.path) {

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 )
 
 // answer is what a store says about one name.
@@ -113,7 +115,7 @@ func TestPhasesOfAClone(t *testing.T) {
 		}
 		reported = nil
 	}
-	must(t, s.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv"))
+	must(t, s.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv", backend.Image{}))
 	wantError(t, s.Commit("new"), ErrFilling)
 	wantError(t, preparePV(s, "new"), ErrFilling)
 	want("Filling", "new")

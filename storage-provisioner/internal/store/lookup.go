@@ -66,13 +66,17 @@ func (s *Store) Exists(path string) (bool, error) {
 	return readLayout(s, func(l layout) (bool, error) { return l.root.Exists(path) })
 }
 
-// IsEmpty reports whether a path in the root is known to be a directory with no entries.
-func (s *Store) IsEmpty(path string) bool {
-	return validPath(path) && s.withLayout(func(l layout) error { return checkEmpty(l.root, path) }) == nil
-}
-
-func checkEmpty(folder safefs.Dir, path string) error {
-	return folder.InParent(path+"/.", func(dir safefs.Dir, _ string) error { return dir.CheckEmpty() })
+// IsEmpty reports whether a path in the root is known to be a volume or a directory with no data.
+func (s *Store) IsEmpty(path string) (empty bool) {
+	if validPath(path) {
+		_ = s.withLayout(func(l layout) error {
+			return l.root.InParent(path, func(parent safefs.Dir, name string) error {
+				empty = s.backendOf(s.sizedAt(path)).IsEmpty(parent, name)
+				return nil
+			})
+		})
+	}
+	return empty
 }
 
 // Measure calls safefs.Dir.Measure for a path in the root. It holds no lock.

@@ -12,7 +12,7 @@ import (
 )
 
 // PreparePV returns the record from which a volume's PV can be created. For a record with an Origin,
-// it first finishes moving the data and durably sets PVRequested. If the data cannot be put at the
+// it first finishes moving the data, attaches it, and durably sets PVRequested. If the data cannot be put at the
 // volume's path, it drops the record and returns ErrNoRecord. It returns ErrFilling for a Filling clone.
 func (s *Store) PreparePV(volume string) (Record, error) {
 	return readLayout(s, func(l layout) (Record, error) {
@@ -32,8 +32,9 @@ func (s *Store) preparePV(l layout, record *Record) error {
 		return err
 	case !inPlace:
 		return cmp.Or(s.dropRecordAndParents(l, *record), ErrNoRecord)
-	case record.Origin.PVRequested || s.Phase(record.Volume) == Committed:
-		return nil
+	}
+	if err := s.attach(l, *record); err != nil || record.Origin.PVRequested || s.Phase(record.Volume) == Committed {
+		return err
 	}
 	s.step()
 	record.Origin.PVRequested = true
@@ -108,7 +109,7 @@ func (s *Store) moveDataFromTrash(l layout, record Record, item string) error {
 		s.step()
 		if taken, _ := parent.Exists(name); taken {
 			return fs.ErrExist
-		} else if err := s.backendOf(record).Move(l.trash, item, parent, name); err != nil {
+		} else if err := l.trash.MoveDirectory(item, parent, name); err != nil {
 			return err
 		}
 		return errors.Join(parent.File.Sync(), l.trash.File.Sync())

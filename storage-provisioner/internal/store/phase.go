@@ -9,7 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
@@ -39,7 +38,13 @@ func (s *Store) RollBack(volume string) error { return s.ifUncommitted(volume, s
 
 // DropRecord removes the record of an uncommitted volume, and leaves its directory in place.
 func (s *Store) DropRecord(volume string) error {
-	return s.ifUncommitted(volume, func(l layout, _ Record) error { return s.dropRecord(l, volume) })
+	return s.ifUncommitted(volume, func(l layout, record Record) error {
+		defer s.lockImage(record.Path)()
+		if err := s.detach(l, record); err != nil {
+			return err
+		}
+		return s.dropRecord(l, volume)
+	})
 }
 
 // UpdateClaim replaces the claim in a volume's record. It writes only if the claim is different.
@@ -77,8 +82,6 @@ func (s *Store) ifUncommitted(volume string, act func(layout, Record) error) err
 	}
 	return nil
 }
-
-func (s *Store) backendOf(record Record) backend.Backend { return backend.For(record.Kind, s.step) }
 
 // save writes the record of a volume that is in the index already.
 func (s *Store) save(l layout, record Record) error {

@@ -93,6 +93,11 @@ func (s *Store) purgeItem(ctx context.Context, l layout, item string, expected p
 	if keep {
 		return err
 	} else if expected.data {
+		if _, volume, _ := parseItem(item); volume == imageCopy {
+			if err := s.sized(Record{}).Detach(l.trash, item); err != nil {
+				return err
+			}
+		}
 		return l.trash.RemoveTree(ctx, item, s.step)
 	}
 	// A record that cannot be read is left untouched.

@@ -27,6 +27,8 @@ type Record struct {
 	Created time.Time `json:"created"` // when the current claim got the volume
 	Claim   Claim     `json:"claim"`
 	Origin  Origin    `json:"origin,omitzero"`
+	// Image is zero for a directory volume. Its Size changes only once a growth is complete.
+	Image backend.Image `json:"image,omitzero"`
 
 	// NeverDelete marks a directory that existed before its volume and was taken over by Reuse.
 	NeverDelete bool `json:"adopted,omitempty"`
@@ -56,6 +58,11 @@ const (
 
 func newRecord(volume, path string, claim Claim, origin Origin) Record {
 	return Record{Version: formatVersion, Kind: backend.KindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim, Origin: origin}
+}
+
+func (r Record) withImage(image backend.Image) Record {
+	r.Kind, r.Image = image.Kind(), image
+	return r
 }
 
 func (r Record) isFilling() bool { return r.Origin.Kind == Cloned && r.Origin.Item == "" }
@@ -111,9 +118,9 @@ func parseRecord(data []byte, volume string) (Record, error) {
 	err := decode(data, &record)
 	switch {
 	case err != nil:
-	case record.Volume != volume, record.Kind == "", !record.hasValidPaths():
+	case record.Volume != volume, record.Kind == "", !record.hasValidPaths(), record.Image.Size < 0:
 		err = ErrDamaged
-	case backend.For(record.Kind, nil) == nil:
+	case record.Kind != record.Image.Kind():
 		err = ErrNewerFormat
 	default:
 		return record, nil

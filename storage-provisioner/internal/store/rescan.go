@@ -148,7 +148,7 @@ func (s *Store) refreshItem(l layout, item string) error {
 		deleted, volume, _ := parseItem(item)
 		record, err := readRecord(l.trash, item+recordSuffix, volume)
 		left = newLeftover(volume, record, err)
-		left.Item, left.Deleted, left.Empty = item, deleted, checkEmpty(l.trash, item) == nil
+		left.Item, left.Deleted, left.Empty = item, deleted, s.backendOf(record).IsEmpty(l.trash, item)
 	}
 	s.index.setLeftover(item, left, parts{hasData, hasRecord})
 	return nil

@@ -9,10 +9,10 @@ import (
 )
 
 // Restore makes a Pending volume from a leftover of the claim's own namespace. An orphan stays at its
-// path. A trash item moves to the first free one of paths.
+// path. A trash item moves to the first free one of paths. The volume is of the leftover's kind.
 func (s *Store) Restore(volume string, claim Claim, paths []string, left Leftover) error {
 	return s.withLeftover(volume, claim, left, func(l layout, earlier Record) error {
-		record := newRecord(volume, "", claim, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item})
+		record := newRecord(volume, "", claim, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item}).withImage(earlier.Image)
 		if left.Item == "" {
 			record.Path, record.NeverDelete, record.Claim.Unbound = earlier.Path, earlier.NeverDelete, true
 			return s.takeOverPath(l, record)
@@ -30,6 +30,9 @@ func (s *Store) Restore(volume string, claim Claim, paths []string, left Leftove
 // Reuse makes a Pending volume from the result of LeftoverAt, and marks it NeverDelete.
 func (s *Store) Reuse(volume string, claim Claim, left Leftover) error {
 	return s.withLeftover(volume, claim, left, func(l layout, earlier Record) error {
+		if earlier.Image.Size > 0 {
+			return fmt.Errorf("%q %w", l.root.Path(earlier.Path), ErrOtherKind)
+		}
 		record := newRecord(volume, earlier.Path, claim, Origin{Kind: Reused, Volume: left.Volume})
 		record.NeverDelete = true
 		return s.takeOverPath(l, record)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
@@ -15,6 +16,10 @@ const (
 	minFreeBytes  = 1 << 20
 	minFreeInodes = 16
 )
+
+// marginPercent of a disk is never given to sized volumes. By default, the kubelet evicts pods once less
+// than 15% of the disk that holds its images is free.
+const marginPercent = 16
 
 // NoRoomError is an ENOSPC that was predicted before anything was written.
 type NoRoomError struct {
@@ -38,6 +43,36 @@ func (s *Store) Shortfall(need safefs.Usage) (safefs.Usage, error) {
 	return readLayout(s, func(layout) (safefs.Usage, error) { return s.shortfall(need) })
 }
 
+// RoomForImages returns how many bytes can be reserved for sized volumes now. It is negative if the
+// disk has less free space than its margin, and no sized volume can then be created, not even a sparse one.
+func (s *Store) RoomForImages() (int64, error) {
+	return readLayout(s, func(layout) (int64, error) {
+		disk, err := s.usableDisk()
+		return disk.Free - minFreeBytes - s.withUnwritten(safefs.Usage{Bytes: margin(disk)}).Bytes, err
+	})
+}
+
+func margin(disk safefs.Filesystem) int64 { return disk.Size / 100 * marginPercent }
+
+// checkRoomFor counts the margin for a sized volume.
+func (s *Store) checkRoomFor(image backend.Image) error {
+	if image.Size == 0 {
+		return s.checkRoom(safefs.Usage{})
+	}
+	return s.withRoom(image.Reserved(), func() error { return nil })
+}
+
+// withRoom implements backend.Sized.WithRoom.
+func (s *Store) withRoom(bytes int64, allocate func() error) error {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	disk, _ := s.usableDisk() // checkRoom reports the same error
+	if err := s.checkRoom(safefs.Usage{Bytes: bytes + margin(disk)}); err != nil {
+		return err
+	}
+	return allocate()
+}
+
 // Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
 func (s *Store) Flush() error { return s.withUnwatchedLayout(flush) }
 
@@ -51,8 +86,8 @@ func (s *Store) checkRoom(need safefs.Usage) error {
 	return err
 }
 
-// shortfall does not count the blocks reserved for the root user, which a pod's user cannot have.
-func (s *Store) shortfall(need safefs.Usage) (short safefs.Usage, err error) {
+// usableDisk does not count the blocks reserved for the root user, which a pod's user cannot have.
+func (s *Store) usableDisk() (safefs.Filesystem, error) {
 	disk, err := safefs.FilesystemAt(s.path)
 	if disk.Free > 0 {
 		s.rootReserve.Store(disk.Size - disk.Used - disk.Free)
@@ -60,6 +95,11 @@ func (s *Store) shortfall(need safefs.Usage) (short safefs.Usage, err error) {
 		// A pod that runs as root can use the reserve, and freed blocks refill that first. The default is 5%.
 		disk.Free = min(0, disk.Size-disk.Used-cmp.Or(s.rootReserve.Load(), disk.Size/20))
 	}
+	return disk, s.lock.Wrap("statfs", "", err)
+}
+
+func (s *Store) shortfall(need safefs.Usage) (short safefs.Usage, err error) {
+	disk, err := s.usableDisk()
 	if need != (safefs.Usage{}) {
 		need = s.withUnwritten(need)
 	}
@@ -70,7 +110,7 @@ func (s *Store) shortfall(need safefs.Usage) (short safefs.Usage, err error) {
 	if disk.Inodes != 0 {
 		short.Inodes = max(0, need.Inodes+minFreeInodes-disk.FreeInodes)
 	}
-	return short, s.lock.Wrap("statfs", "", err)
+	return short, err
 }
 
 // reserveRoom checks that a copy fits beside the running copies, and makes later checks count it.

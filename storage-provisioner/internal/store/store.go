@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
@@ -42,11 +43,18 @@ var (
 	ErrUnusable = errors.New("is missing or is not a directory")
 	// ErrOtherNamespace means that a leftover belongs to another namespace than the claim that asks for it.
 	ErrOtherNamespace = errors.New("holds another namespace's data")
+	// ErrOtherKind means that a leftover cannot be reused, because it is a sized volume.
+	ErrOtherKind = errors.New("is a sized volume, and not a directory volume")
+	// ErrTooSmall means that a clone's source does not fit in the clone's image.
+	ErrTooSmall = errors.New("the data does not fit in the volume")
 )
 
 // Store is an open, locked root. It is safe for concurrent use, provided that the calls that change
 // any one volume come one at a time.
 type Store struct {
+	// Host must be set after Open and before the store is shared, if it is to have sized volumes.
+	Host backend.Host
+
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
 	problems []error
@@ -60,8 +68,10 @@ type Store struct {
 	index   *index
 	scanned atomic.Bool // whether a Rescan has succeeded
 
+	imageLocks [64]sync.Mutex // see lockImage; one is taken before ioMu
+
 	rootReserve atomic.Int64 // the bytes that the filesystem keeps for the root user, or 0 if unknown
-	reserving   sync.Mutex   // makes checking a copy's room and adding it to copies one step
+	reserving   sync.Mutex   // makes checking for room and taking it one step
 	copies      sync.Map     // the *safefs.Progress of each running copy that has reserved room
 }
 

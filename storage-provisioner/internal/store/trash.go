@@ -15,7 +15,7 @@ import (
 )
 
 // Trash moves a volume, and then its record, into the trash. That takes two renames and no free
-// space. The path, which the caller takes from the PV, must match the record's.
+// space. The path, which the caller takes from the PV, must match the record's. A sized volume is detached first.
 func (s *Store) Trash(volume, path string) error {
 	return s.withRecord(volume, func(l layout, record Record) error { return s.checkAndTrash(l, record, path, newItem(volume)) })
 }
@@ -58,7 +58,12 @@ func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Cl
 
 // trash moves a volume into the trash durably. For an unrecorded directory, record.Volume is empty.
 func (s *Store) trash(l layout, record Record, item string) error {
-	if err := s.moveToTrash(l, record, item); err != nil {
+	if record.Image.Size > 0 {
+		defer s.lockImage(record.Path)()
+	}
+	if err := s.detach(l, record); err != nil {
+		return err
+	} else if err := s.moveToTrash(l, record, item); err != nil {
 		return err
 	}
 	return l.trash.File.Sync()
@@ -74,9 +79,7 @@ func (s *Store) moveToTrash(l layout, record Record, item string) error {
 	if others > 0 {
 		return l.root.Wrap("remove", record.Path, ErrShared)
 	}
-	move := func(parent safefs.Dir, name string) error {
-		return s.backendOf(record).Move(parent, name, l.trash, item)
-	}
+	move := func(parent safefs.Dir, name string) error { return parent.MoveDirectory(name, l.trash, item) }
 	if err := l.root.InParent(record.Path, move); err == nil {
 		s.index.setLeftover(item, nil, parts{data: true})
 	} else if exists, statErr := l.root.Exists(record.Path); exists || statErr != nil {

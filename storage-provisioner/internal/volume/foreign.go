@@ -47,7 +47,7 @@ var foreignSettings = []foreignSetting{{
 	advice: "%s has no equivalent: a PV is of the type local whenever its node is known.",
 }, {
 	annotations: []string{"cas.openebs.io/config"},
-	advice:      "Instead of %s, set the parameter root (with the flag --root) for BasePath, and mode for FilePermissions; there are no quotas.",
+	advice:      "Instead of %s, set the parameter root (with the flag --root) for BasePath, and mode for FilePermissions. For a quota, use a sized class.",
 }, {
 	annotations: []string{"openebs.io/cas-type"}, usual: "local",
 	advice: "%s has no equivalent: every volume is a directory on one node.",
@@ -56,7 +56,13 @@ var foreignSettings = []foreignSetting{{
 	advice:      "Instead of %s, set the class's mountOptions.",
 }, {
 	parameters: []string{"fsType", "csi.storage.k8s.io/fstype"},
-	advice:     "%s has no equivalent: a volume is a directory on its root's filesystem.",
+	advice:     "A directory volume is on its root's filesystem. Instead of %s, set the parameter fsType in a class whose provisioner is " + SizedProvisioner + ".",
+}, {
+	parameters: []string{"sparse", "thinProvision"},
+	advice:     "A directory volume reserves no space. Instead of %s, set the parameter sparse in a class whose provisioner is " + SizedProvisioner + ".",
+}, {
+	parameters: []string{"reuse"},
+	advice:     "%s works only for directory volumes. To get a sized volume's data back, use `storage-provisioner restore`.",
 }, {
 	parameters: []string{"type", "skuName", "storageAccountType", "iops", "iopsPerGB", "throughput"},
 	advice:     "Instead of %s, choose a disk: mount it on the node, pass it with the flag --root, and name it in the parameter root.",

@@ -12,6 +12,7 @@ import (
 const (
 	MinikubeProvisioner = "k8s.io/minikube-hostpath"
 	LocalProvisioner    = "local.storage-provisioner"
+	SizedProvisioner    = "sized.storage-provisioner"
 )
 
 // What we put on a PV.
@@ -19,6 +20,8 @@ const (
 	AnnRootID = "storage-provisioner/root-id" // the ID of the root that its directory was made in
 	AnnRoot   = "storage-provisioner/root"    // that root's path
 	AnnNode   = "storage-provisioner/node"    // the name of the node that has the data
+	// AnnDirectory is the directory that has the image of a raw block volume, whose PV points at a device.
+	AnnDirectory = "storage-provisioner/directory"
 
 	// Finalizer keeps a PV that is deleted before its claim, until its data has been reclaimed.
 	Finalizer = "storage-provisioner/reclaim"
@@ -35,7 +38,7 @@ const (
 
 // Serves reports whether provisioner is one of our names.
 func Serves(provisioner string) bool {
-	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner
+	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner || provisioner == SizedProvisioner
 }
 
 // NameFor returns the name that the provisioner library gives to a claim's PV.

@@ -12,6 +12,8 @@ type Node struct {
 	Name   string
 	Labels map[string]string
 	Roots  []string // the first is for classes that name no root
+	// DirectoriesOnly is set for an agent that runs without --sized-volumes, or under minikube's stock rights.
+	DirectoriesOnly bool
 
 	guessed bool // the labels were not read from the Node
 }

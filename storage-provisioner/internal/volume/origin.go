@@ -104,7 +104,7 @@ func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
 // NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the data.
 func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	// The agent that serves the claim reports any invalid parameter.
-	p, _ := parseParameters(class.Parameters, anyNode)
+	p, _ := parseParameters(class, anyNode)
 	return p.reuse || HasOrigin(claim)
 }
 

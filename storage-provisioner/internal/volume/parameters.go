@@ -15,8 +15,18 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// ParameterNames lists what a class may have under parameters.
-var ParameterNames = []string{"root", "pathPattern", "mode", "uid", "gid", "trashRetention", "reuse"}
+// ParameterNames lists what a class may have under parameters. parameterNamesOf says which apply to a class.
+var ParameterNames = []string{"root", "pathPattern", "mode", "uid", "gid", "trashRetention", "reuse", "fsType", "sparse"}
+
+const defaultMode = 0o777
+
+func parameterNamesOf(class *storagev1.StorageClass) []string {
+	others := []string{"fsType", "sparse"}
+	if IsSized(class) {
+		others = []string{"reuse"}
+	}
+	return slices.DeleteFunc(slices.Clone(ParameterNames), func(name string) bool { return slices.Contains(others, name) })
+}
 
 // parameters is a class's parameters, checked and with the defaults filled in.
 type parameters struct {
@@ -27,22 +37,26 @@ type parameters struct {
 
 	retention string // "" if not set
 	reuse     bool
+
+	fsType string // "" if not set
+	sparse bool
 }
 
 // anyNode is for reading what a class says regardless of the node.
 var anyNode = Node{Roots: []string{""}}
 
 // parseParameters returns every fault.
-func parseParameters(given map[string]string, node Node) (p parameters, faults []unmet) {
-	p = parameters{root: node.Roots[0], pattern: defaultPattern, mode: 0o777, uid: -1, gid: -1}
+func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, faults []unmet) {
+	given, names := class.Parameters, parameterNamesOf(class)
+	p = parameters{root: node.Roots[0], pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
 	seen := map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		i := slices.IndexFunc(ParameterNames, func(name string) bool { return text.Fold(name) == text.Fold(key) })
+		i := slices.IndexFunc(names, func(name string) bool { return text.Fold(name) == text.Fold(key) })
 		if i < 0 {
-			faults = append(faults, unknownParameter(key))
+			faults = append(faults, unknownParameter(key, names))
 			continue
 		}
-		name, value := ParameterNames[i], strings.TrimSpace(given[key])
+		name, value := names[i], strings.TrimSpace(given[key])
 		if seen[name] {
 			faults = append(faults, unmet{what: fmt.Sprintf("the parameter %s twice, in two spellings", name)})
 		} else if err := p.set(name, value, node); err != nil {
@@ -59,15 +73,15 @@ func parseParameters(given map[string]string, node Node) (p parameters, faults [
 
 // unknownParameter takes only a typo for a mistake. Real parameters of other provisioners, such as
 // gidAllocate, may well have one of our names in them.
-func unknownParameter(key string) unmet {
+func unknownParameter(key string, names []string) unmet {
 	fault := unmet{what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: meaningless}
-	if nearest := text.Nearest(key, ParameterNames); nearest != "" && fault.advice == "" {
+	if nearest := text.Nearest(key, names); nearest != "" && fault.advice == "" {
 		if fault.what += " (the nearest is " + nearest + ")"; text.Near(key, nearest) {
 			fault.severity = invalid
 			return fault
 		}
 	}
-	fault.choices = "The valid parameters are " + strings.Join(ParameterNames, ", ") + "."
+	fault.choices = "The valid parameters are " + strings.Join(names, ", ") + "."
 	return fault
 }
 
@@ -90,6 +104,10 @@ func (p *parameters) set(name, value string, node Node) (err error) {
 		}
 	case "reuse":
 		p.reuse, err = parseSwitch(value)
+	case "fsType":
+		p.fsType, err = parseFSType(value)
+	case "sparse":
+		p.sparse, err = parseSwitch(value)
 	}
 	return err
 }
@@ -116,7 +134,7 @@ func pickRoot(value string, node Node) (string, error) {
 
 // HasRootOf reports whether the node has the root that a class names. The node must have at least one root.
 func (n Node) HasRootOf(class *storagev1.StorageClass) bool {
-	p, _ := parseParameters(class.Parameters, n)
+	p, _ := parseParameters(class, n)
 	return p.root != ""
 }
 

@@ -38,6 +38,14 @@ const (
 	CodeLargerThanDisk   Code = "LargerThanDisk"
 	CodeOvercommitted    Code = "Overcommitted"
 
+	CodeSizedVolumesOff  Code = "SizedVolumesOff"
+	CodeNodeLacksSupport Code = "NodeLacksSupport"
+	CodeNoRoom           Code = "NoRoom"
+	CodeNotMounted       Code = "NotMounted"
+	CodeReservationLost  Code = "ReservationLost"
+	CodeVolumeFull       Code = "VolumeFull"
+	CodeCannotGrow       Code = "CannotGrow"
+
 	CodeSourceNotReady   Code = "SourceNotReady"
 	CodeSourceUnusable   Code = "SourceUnusable"
 	CodeNothingToRestore Code = "NothingToRestore"

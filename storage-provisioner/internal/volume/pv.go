@@ -64,8 +64,13 @@ func RemoveFinalizerCommand(name string) string {
 func RootID(pv *v1.PersistentVolume) string { return pv.Annotations[AnnRootID] }
 
 // Dir returns the clean absolute path that a PV points at on a node, or "" if it is of another kind.
+// For a sized volume it returns the directory that has the image, which is the path in the volume's record.
 func Dir(pv *v1.PersistentVolume) string {
-	switch {
+	switch sized := Provisioner(pv) == SizedProvisioner && pv.Spec.Local != nil; {
+	case sized && pv.Annotations[AnnDirectory] != "":
+		return path.Join("/", pv.Annotations[AnnDirectory])
+	case sized:
+		return path.Join("/", strings.TrimSuffix(pv.Spec.Local.Path, SizedData))
 	case pv.Spec.Local != nil:
 		return path.Join("/", pv.Spec.Local.Path)
 	case pv.Spec.HostPath != nil:

@@ -23,7 +23,7 @@ type Request struct {
 // NewRequest checks a claim. Its error is a Problem that gives every cause of refusal, each with its cure.
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
 	r := Request{claim: claim, class: class, node: node, classSettings: readClass(class, node)}
-	if err := joinProblems(slices.Concat(claimProblems(claim), r.refusal(class), r.nodeProblems())); err != nil {
+	if err := joinProblems(slices.Concat(claimProblems(claim, IsSized(class)), r.refusal(class), r.sizedProblem(), r.nodeProblems())); err != nil {
 		return Request{}, err
 	}
 	return r, nil
@@ -31,17 +31,19 @@ func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, 
 
 // Plain reports whether a claim asks for nothing that we, or other provisioners, may refuse.
 func Plain(claim *v1.PersistentVolumeClaim) bool {
-	return CheckClaim(claim) == nil && !HasOrigin(claim)
+	return claimProblems(claim, false) == nil && !HasOrigin(claim)
 }
 
-// CheckClaim returns the part of NewRequest's error that holds in any class and on any node.
-func CheckClaim(claim *v1.PersistentVolumeClaim) error { return joinProblems(claimProblems(claim)) }
+// CheckClaim returns the part of NewRequest's error that holds on any node, whatever the class's parameters.
+func CheckClaim(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	return joinProblems(claimProblems(claim, IsSized(class)))
+}
 
-func claimProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
+func claimProblems(claim *v1.PersistentVolumeClaim, sized bool) (problems []Problem) {
 	spec := claim.Spec
-	if ptr.Deref(spec.VolumeMode, "") == v1.PersistentVolumeBlock {
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim asks for volumeMode Block, but volumes here are directories.").
-			WithCure("Make the claim again with volumeMode Filesystem, or use a class that has block devices."))
+	if IsBlock(claim) && !sized {
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim asks for volumeMode Block, but the volumes of its class are directories.").
+			WithCure("Make the claim again with volumeMode Filesystem, or in the class sized, which `storage-provisioner install --sized-volumes` adds."))
 	}
 	if s := spec.Selector; s != nil && len(s.MatchLabels)+len(s.MatchExpressions) > 0 {
 		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has a selector, which only an existing PV can match.").
@@ -92,7 +94,7 @@ func (r Request) topologyProblem() (problem Problem, refused bool) {
 // Ignored returns a Problem that names the settings of the class and the claim which have no effect, or nil.
 func (r Request) Ignored() error {
 	var problems []Problem
-	for _, err := range []error{IgnoredInClass(r.class, r.node.Hostname() != ""), IgnoredInClaim(r.claim)} {
+	for _, err := range []error{IgnoredInClass(r.class, r.node.Hostname() != ""), IgnoredInClaim(r.claim), r.ignoredForBlock()} {
 		if err != nil {
 			problems = append(problems, AsProblem(err))
 		}
@@ -112,7 +114,10 @@ func (r Request) Paths() []string { return r.pattern.paths(r.claim) }
 // Access returns the directory's mode and owner. An ID that the class does not set is -1.
 func (r Request) Access() (mode uint32, uid, gid int) { return r.mode, r.uid, r.gid }
 
-// PV describes the volume at a path in a root, which for a restore is the root that has the data.
+// Image returns what a new volume is to be made of.
+func (r Request) Image() Image { return ImageFor(r.claim, r.class) }
+
+// PV describes the directory volume at a path in a root, which for a restore is the root that has the data.
 // The claim's labels are left off: with them, the addon manager might prune the PV.
 func (r Request) PV(root, rootID, relative string) *v1.PersistentVolume {
 	dir := root + "/" + relative

@@ -41,6 +41,6 @@ func ParseRetention(typed string) (time.Duration, error) {
 
 // RetentionOf returns a class's trashRetention in a form that ParseRetention takes, or "" if it has none.
 func RetentionOf(class *storagev1.StorageClass) string {
-	p, _ := parseParameters(class.Parameters, anyNode)
+	p, _ := parseParameters(class, anyNode)
 	return p.retention
 }

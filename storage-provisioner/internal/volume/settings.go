@@ -55,7 +55,7 @@ type classSettings struct {
 
 func readClass(class *storagev1.StorageClass, node Node) (s classSettings) {
 	var ofParameters, ofOptions []unmet
-	s.parameters, ofParameters = parseParameters(class.Parameters, node)
+	s.parameters, ofParameters = parseParameters(class, node)
 	s.mountOptions, ofOptions = parseMountOptions(class.MountOptions, node.Hostname() != "")
 	for _, setting := range slices.Concat(ofParameters, ofOptions, foreignAnnotations(class.Annotations)) {
 		if setting.isRefusedBy(class) {

@@ -87,6 +87,9 @@ func (pv *PV) Reclaimable() bool {
 	return Serves(pv.Provisioner) && pv.Phase == v1.VolumeReleased && pv.DeletePolicy
 }
 
+// IsSized reports whether the PV is of a sized volume, with a filesystem or without.
+func (pv *PV) IsSized() bool { return pv.Provisioner == SizedProvisioner }
+
 // HasFinalizer reports whether the PV has our finalizer.
 func (pv *PV) HasFinalizer() bool { return slices.Contains(pv.Finalizers, Finalizer) }
 

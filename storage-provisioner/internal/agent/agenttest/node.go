@@ -43,7 +43,7 @@ type Node struct {
 func NewNode(t testing.TB, onlyAgent bool) *Node {
 	n := &Node{TB: t, Recorder: eventrecord.NewFakeRecorder(1000)}
 	n.Node = volume.Node{Name: "n1", Labels: map[string]string{v1.LabelHostname: "n1"}, Roots: []string{t.TempDir()}}
-	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", nil), kube.NewEvents(n.Recorder)
+	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", backend.Host{}, nil), kube.NewEvents(n.Recorder)
 	t.Cleanup(n.Roots.Close)
 	n.Root = n.Roots.All[0]
 	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
@@ -81,7 +81,7 @@ func (n *Node) Claim(name string, changes ...func(*v1.PersistentVolumeClaim)) *v
 func (n *Node) Bound(name string) *volume.PV {
 	claim := *n.Claim(name)
 	claim.VolumeName, claim.Phase, claim.Waiting = claim.PVName(), v1.ClaimBound, nil
-	relative, err := n.Store.Create(claim.VolumeName, cluster.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name}, backend.Access{Mode: 0o777, UID: -1, GID: -1})
+	relative, err := n.Store.Create(claim.VolumeName, cluster.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name}, backend.Access{Mode: 0o777, UID: -1, GID: -1}, backend.Image{})
 	pv := &volume.PV{
 		Meta: volume.Meta{Name: claim.VolumeName, UID: "of-" + claim.UID}, Claim: claim.Meta, Class: "ours", Phase: v1.VolumeBound, DeletePolicy: true,
 		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID(), Dir: n.Root.Path + "/" + relative, Location: volume.Location{Name: "n1"},

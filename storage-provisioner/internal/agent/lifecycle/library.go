@@ -59,6 +59,8 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 
 func describePV(f *facts) *v1.PersistentVolume {
 	pv := f.order.Request.PV(f.root.Path, f.store.ID(), f.record.Path)
+	pv.Name = f.name // which for a Lost claim is not the name that a new PV would get
+	volume.SetImage(pv, volume.Image(f.record.Image))
 	switch origin := f.record.Origin; origin.Kind {
 	case store.Cloned:
 		pv.Annotations[volume.AnnClonedFrom] = origin.Volume

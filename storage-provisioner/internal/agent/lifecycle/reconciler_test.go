@@ -17,6 +17,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -65,7 +66,7 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 			claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
 		})
 		name := claim.PVName()
-		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name)); copied {
+		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name, backend.Image{})); copied {
 			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", &safefs.Progress{}))
 		}
 		file := n.Root.Path + "/.storage-provisioner/pending/" + name + ".json"

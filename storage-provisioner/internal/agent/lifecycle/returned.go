@@ -88,6 +88,6 @@ func (r *Reconciler) recreatePV(ctx context.Context, f *facts) error {
 		return r.report(f, Action{Retry, RootUnusable})
 	}
 	pv := describePV(f)
-	pv.Name, pv.Annotations[volume.AnnRestoredFrom] = f.name, f.name
+	pv.Annotations[volume.AnnRestoredFrom] = f.name
 	return r.createPV(ctx, pv, f.claim.Ref())
 }

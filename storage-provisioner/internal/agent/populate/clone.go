@@ -14,6 +14,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -70,7 +71,7 @@ func (s clone) begin(ctx context.Context, o Order) error {
 		return err
 	}
 	paths, user := s.freePaths(opened, o.Request)
-	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name); o.Root.RequestRoom(err) {
+	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); o.Root.RequestRoom(err) {
 		return nil
 	} else if err != nil {
 		return explainCreate(o.Root, err, o.Claim.Namespace, user)

@@ -24,7 +24,7 @@ const (
 	overcommitsPerSecond = 1
 )
 
-// demand keeps the sum of the requests in each root, and warns a claim that takes it beyond the free space.
+// demand keeps the sum of the directory volumes' requests in each root, and warns a claim that takes it beyond the free space.
 type demand struct {
 	Config
 	limiter flowcontrol.RateLimiter
@@ -64,7 +64,7 @@ func (d *demand) add(root *roots.Root, claim *volume.Claim) {
 // update counts a PV, and warns its claim if it has been expanded.
 func (d *demand) update(pv *volume.PV) {
 	root, size := d.Roots.Containing(pv.Dir), volume.Bytes(pv.Capacity)
-	if root == nil || pv.Phase == v1.VolumeReleased || d.View.Locate(pv) != cluster.Here {
+	if root == nil || pv.IsSized() || pv.Phase == v1.VolumeReleased || d.View.Locate(pv) != cluster.Here {
 		d.forget(pv.Name)
 	} else if before := d.byRoot[root].set(pv.Name, size); before > 0 && size > before {
 		d.warn(root, pv.Claim, size)

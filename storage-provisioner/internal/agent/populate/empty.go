@@ -25,15 +25,17 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 	var access backend.Access
 	access.Mode, access.UID, access.GID = o.Request.Access()
 	paths, user := s.freePaths(opened, o.Request)
-	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access)
+	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access, backend.Image(o.Request.Image()))
 	if o.Root.PurgeWouldHelp(err) {
 		s.waitForRoom(ctx, o, err)
 		return false, nil
 	} else if err != nil {
 		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
-	o.Root.WarnIfLarger(s.Events, o.Claim)
-	s.demand.add(o.Root, o.Claim)
+	if !volume.IsSized(o.Class) {
+		o.Root.WarnIfLarger(s.Events, o.Claim)
+		s.demand.add(o.Root, o.Claim)
+	}
 	return true, nil
 }
 

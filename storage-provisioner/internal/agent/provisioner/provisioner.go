@@ -56,7 +56,7 @@ func New(ctx context.Context, core corev1.CoreV1Interface, caches *kube.Caches, 
 		return p.call(ctx, pv.Name, func() error { return volumes.SavePV(ctx, pv.Name, pv.Spec.ClaimRef) })
 	}
 	p.controller = controller.NewProvisionController(klog.Background(), client{CoreV1Interface: core, save: save}, volume.MinikubeProvisioner, p,
-		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner}),
+		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner, volume.SizedProvisioner}),
 		controller.LeaderElection(false), // the library's own election ends the process when the lock is lost
 		controller.Threadiness(workers),
 		controller.RateLimiter(kube.NewBackoff[any]()),
@@ -100,6 +100,9 @@ func (p *Provisioner) Provision(ctx context.Context, options controller.Provisio
 	}
 	return pv, controller.ProvisioningFinished, nil
 }
+
+// SupportsBlock keeps the library from refusing a raw block claim. The reconciler has checked the claim's class.
+func (*Provisioner) SupportsBlock(context.Context) bool { return true }
 
 // Delete returns nil for a PV whose data the reconciler has reclaimed.
 func (p *Provisioner) Delete(ctx context.Context, pv *v1.PersistentVolume) error {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,7 @@ type Root struct {
 	Ownership sync.Mutex
 
 	node    string
+	host    backend.Host
 	changed func(volume string)
 	opening sync.Mutex
 	store   atomic.Pointer[store.Store]
@@ -92,6 +94,7 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Host = r.host
 	for _, problem := range s.Problems() {
 		klog.ErrorS(problem, "Serving all other volumes")
 	}
@@ -131,6 +134,9 @@ func (r *Root) IsMissing(dir string) bool {
 	return err == nil && !exists
 }
 
+// CheckSupport returns a Problem if the node cannot make sized volumes of an fsType, or raw block volumes if that is "".
+func (r *Root) CheckSupport(fsType string) error { return r.Explain(r.host.Check(fsType)) }
+
 // IsUnreadable reports whether a store's error is about a record that is damaged or in a newer format.
 func IsUnreadable(err error) bool {
 	return errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat)
@@ -138,9 +144,18 @@ func IsUnreadable(err error) bool {
 
 // Explain turns an error from the store into a Problem. It returns nil for nil.
 func (r *Root) Explain(err error) error {
+	unsupported, isUnsupported := errors.AsType[backend.UnsupportedError](err)
 	switch {
 	case err == nil:
 		return nil
+	case isUnsupported:
+		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node), unsupported.Lacks).WithCure("%s", unsupported.Cure)
+	case errors.Is(err, backend.ErrInUse):
+		return volume.Problemf(volume.CodeDataInUse, "The volume cannot be moved in the %s, because a pod or a process still holds its mount or its loop device.", r).
+			WithCure("On that node, `losetup --list` names the device. Stop what uses it, and the provisioner goes on by itself.")
+	case errors.Is(err, backend.ErrCannotAttach), errors.Is(err, backend.ErrNotAttached):
+		return volume.Problemf(volume.CodeNotMounted, "The volume in the %s cannot be used, because %v.", r, err).
+			WithCure("The image is never formatted again. The node's kernel log has the details, and docs/sizes.md says how to repair an image; the provisioner keeps trying.")
 	case errors.Is(err, watchdog.ErrUnresponsive):
 		return volume.Problemf(volume.CodeRootUnresponsive, "The %s does not respond: an operation on it has not finished after %v.", r, watchdog.Limit).
 			WithCure("Check its disk or network mount, and the node's kernel log. Work on this root goes on by itself once it responds, and other roots are served meanwhile.")

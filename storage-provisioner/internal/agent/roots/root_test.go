@@ -11,13 +11,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 func newRoot(t *testing.T) *Root {
-	set := NewSet([]string{t.TempDir() + "/root"}, "n1", nil)
+	set := NewSet([]string{t.TempDir() + "/root"}, "n1", backend.Host{}, nil)
 	t.Cleanup(set.Close)
 	return set.All[0]
 }

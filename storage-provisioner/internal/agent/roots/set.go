@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -23,10 +24,10 @@ type Set struct {
 }
 
 // NewSet opens no root yet. The stores call changed with the name of each volume that changes.
-func NewSet(paths []string, node string, changed func(volume string)) *Set {
+func NewSet(paths []string, node string, host backend.Host, changed func(volume string)) *Set {
 	set := &Set{sources: map[string]int{}}
 	for _, path := range paths {
-		set.All = append(set.All, &Root{Path: path, node: node, changed: changed, sweeps: make(chan struct{}, 1)})
+		set.All = append(set.All, &Root{Path: path, node: node, host: host, changed: changed, sweeps: make(chan struct{}, 1)})
 	}
 	return set
 }

@@ -144,7 +144,7 @@ func (l Leftover) entry() nodeapi.Leftover {
 	return nodeapi.Leftover{
 		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
-		Path: l.dir(), NotRestorable: l.NotRestorable,
+		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
 		Empty: l.Empty, HeldByPV: l.holder.pv,
 	}

@@ -1,0 +1,106 @@
+//go:build linux
+
+package backend
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/loop"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+)
+
+// allocate reserves the space of the whole image, and changes neither its contents nor its length.
+func (s Sized) allocate(file *os.File) error {
+	if s.Sparse {
+		return nil
+	}
+	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, s.Size)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return UnsupportedError{"has its root on a filesystem that cannot reserve space", `Use a class with the parameter sparse: "true".`}
+	}
+	return os.NewSyscallError("fallocate", err)
+}
+
+// extend makes a file that is length bytes long as long as the image. After a failure it takes no more space than before.
+func (s Sized) extend(file *os.File, length int64) error {
+	if err := s.allocate(file); err != nil {
+		return errors.Join(err, file.Truncate(length))
+	}
+	return file.Truncate(s.Size)
+}
+
+// Reserve takes back the space that fstrim, or a pod's discards, have given to the node's disk.
+func (s Sized) Reserve(parent safefs.Dir, name string) error {
+	return inVolume(parent, name, func(dir safefs.Dir) error {
+		if image, err := statImage(dir, imageFile); err != nil || image.Blocks*512 >= s.Reserved() {
+			return err
+		}
+		return s.withImage(dir, s.allocate)
+	})
+}
+
+// Grow makes an attached volume as large as s.Size, and can be repeated. It returns the image's size,
+// which is larger if an earlier call asked for more.
+func (s Sized) Grow(parent safefs.Dir, name string) (size int64, err error) {
+	grow := func(dir safefs.Dir, fill func(size int64) error) error {
+		return s.withImage(dir, func(file *os.File) error {
+			info, err := file.Stat()
+			if err != nil {
+				return err
+			}
+			// Filling the present length first shows whether the kernel allows growth, before any space is taken.
+			length := info.Size()
+			if size = max(length, s.Size); errors.Is(fill(length), unix.EPERM) {
+				return fmt.Errorf("%w (%w)", ErrGrowthRefused, unix.EPERM)
+			} else if length < s.Size {
+				if err := s.WithRoom(max(0, s.Reserved()-length), func() error { return s.extend(file, length) }); err != nil {
+					return err
+				}
+			}
+			s.Step()
+			if err := file.Sync(); err != nil {
+				return err
+			}
+			return fill(size)
+		})
+	}
+	err = inVolume(parent, name, func(dir safefs.Dir) error {
+		if s.FSType == "" {
+			return s.withLinked(dir, func(device loop.Device) error { return grow(dir, func(int64) error { return device.Refresh() }) })
+		}
+		return s.inMount(dir, func(top safefs.Dir, device loop.Device) error {
+			return grow(dir, func(size int64) error {
+				return cmp.Or(device.Refresh(), top.Wrap("grow", "", filesystems[s.FSType].grow(top.FD, size)), unix.Syncfs(top.FD))
+			})
+		})
+	})
+	return size, err
+}
+
+// Usage is what a sized volume holds and takes.
+type Usage struct {
+	Inside safefs.Filesystem // zero for a raw block volume
+	OnDisk int64             // what the image takes of the root's disk
+}
+
+// Usage walks no files. It fails with fs.ErrNotExist if the volume's filesystem has lost the PV's directory.
+func (s Sized) Usage(parent safefs.Dir, name string) (usage Usage, err error) {
+	err = inVolume(parent, name, func(dir safefs.Dir) error {
+		image, err := statImage(dir, imageFile)
+		if usage.OnDisk = image.Blocks * 512; err != nil {
+			return err
+		} else if s.FSType == "" {
+			return s.withLinked(dir, func(loop.Device) error { return nil })
+		}
+		return s.inMount(dir, func(top safefs.Dir, _ loop.Device) error {
+			usage.Inside, err = top.Filesystem()
+			return cmp.Or(err, top.CheckDirectory(dataFolder))
+		})
+	})
+	return usage, err
+}

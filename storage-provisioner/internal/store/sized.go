@@ -1,0 +1,137 @@
+//go:build linux
+
+package store
+
+import (
+	"cmp"
+	"errors"
+	"hash/crc32"
+	"maps"
+	"slices"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+)
+
+// ErrNotSized means that a volume's record is of a directory volume, or that no sized volume is at a path.
+var ErrNotSized = errors.New("it is not a sized volume")
+
+// SizedVolumes lists the sized volumes that have a readable record, from memory.
+func (s *Store) SizedVolumes() []string {
+	return query(s, func(x *index) []string { return slices.Collect(maps.Keys(x.sized)) })
+}
+
+// Attach mounts a sized volume, or gives a raw block volume its device, unless that is done. It is safe beside any other call.
+func (s *Store) Attach(volume string) error {
+	return s.withImage(volume, func(l layout, record Record) error { return l.root.InParent(record.Path, s.sized(record).Attach) })
+}
+
+// Detach reverses Attach, and is safe beside any other call.
+func (s *Store) Detach(volume string) error { return s.withImage(volume, s.detach) }
+
+// Reserve restores a sized volume's reservation if holes have been punched in it. It is safe beside any other call.
+func (s *Store) Reserve(volume string) error {
+	return s.withImage(volume, func(l layout, record Record) error { return l.root.InParent(record.Path, s.sized(record).Reserve) })
+}
+
+// Grow makes a sized volume at least size bytes large while it is in use, and returns its image as it is then.
+func (s *Store) Grow(volume string, size int64) (image backend.Image, err error) {
+	err = s.withImage(volume, func(l layout, record Record) error {
+		if image = record.Image; image.Size >= size {
+			return nil
+		}
+		record.Image.Size = size
+		err := l.root.InParent(record.Path, func(parent safefs.Dir, name string) (err error) {
+			if err = s.sized(record).Attach(parent, name); err == nil {
+				record.Image.Size, err = s.sized(record).Grow(parent, name)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		s.step()
+		image = record.Image
+		return s.save(l, record)
+	})
+	return image, err
+}
+
+// MeasureSized returns the usage of the sized volume at a path, or ErrNotSized.
+func (s *Store) MeasureSized(path string) (usage backend.Usage, err error) {
+	record := s.sizedAt(path)
+	if record.Image.Size == 0 {
+		return usage, ErrNotSized
+	}
+	err = s.withUnwatchedLayout(func(l layout) error {
+		return l.root.InParent(path, func(parent safefs.Dir, name string) (err error) {
+			usage, err = s.sized(record).Usage(parent, name)
+			return err
+		})
+	})
+	return usage, err
+}
+
+// sizedAt returns the name and the image of the sized volume at a path, from memory. For any other path, the Image is zero.
+func (s *Store) sizedAt(path string) Record {
+	return query(s, func(x *index) Record {
+		for _, volume := range x.at[path] {
+			if image := x.entries[volume].image; image.Size > 0 {
+				return Record{Volume: volume, Path: path, Image: image}
+			}
+		}
+		return Record{Path: path}
+	})
+}
+
+// withImage reads the record under the image's lock, because the volume may be trashed or taken over until then.
+// The watchdog does not cover it: replaying a journal or writing back a volume's cache can take long on a healthy disk.
+func (s *Store) withImage(volume string, act func(layout, Record) error) error {
+	return s.withUnwatchedLayout(func(l layout) error {
+		path := s.PathOf(volume)
+		defer s.lockImage(path)()
+		switch record, err := s.findRecord(l, volume); {
+		case err != nil, record.Path != path:
+			return cmp.Or(err, ErrNoRecord)
+		case record.Image.Size == 0:
+			return ErrNotSized
+		default:
+			return act(l, record)
+		}
+	})
+}
+
+// lockImage orders attaching, detaching and moving the sized volume at a path. A few paths share each lock.
+func (s *Store) lockImage(path string) (unlock func()) {
+	lock := &s.imageLocks[crc32.ChecksumIEEE([]byte(path))%uint32(len(s.imageLocks))]
+	lock.Lock()
+	return lock.Unlock
+}
+
+// attach does nothing for a directory volume.
+func (s *Store) attach(l layout, record Record) error {
+	if record.Image.Size == 0 {
+		return nil
+	}
+	defer s.lockImage(record.Path)()
+	return l.root.InParent(record.Path, s.sized(record).Attach)
+}
+
+// detach does nothing for a directory volume, or for one that is gone. The caller holds the image's lock.
+func (s *Store) detach(l layout, record Record) error {
+	if record.Image.Size == 0 {
+		return nil
+	}
+	return safefs.IgnoreMissing(l.root.InParent(record.Path, s.sized(record).Detach))
+}
+
+func (s *Store) sized(record Record) backend.Sized {
+	return backend.Sized{Image: record.Image, Host: s.Host, Volume: record.Volume, Step: s.step, WithRoom: s.withRoom}
+}
+
+func (s *Store) backendOf(record Record) backend.Backend {
+	if record.Image.Size > 0 {
+		return s.sized(record)
+	}
+	return backend.Directory{Step: s.step}
+}

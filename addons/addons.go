@@ -3,7 +3,8 @@ package addons
 
 import "embed"
 
-// Files has the folder "base", whose kustomization.yaml lists the rest in the order to apply them.
+// Files has the folder "base", whose kustomization.yaml lists the rest in the order to apply them, and the
+// objects that "sized" adds.
 //
-//go:embed base/*.yaml
+//go:embed base/*.yaml sized/rbac.yaml sized/class.yaml
 var Files embed.FS

@@ -69,7 +69,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	// No volume is reconciled before the records of all roots that respond are known.
 	all.CheckAll(ctx)
-	node, addon, err := rights.Detect(ctx, api, config.NodeName)
+	node, addon, err := rights.Detect(ctx, api, config.NodeName, config.SizedVolumes)
 	if err != nil {
 		return nil // Detect fails only when the agent is told to stop
 	}

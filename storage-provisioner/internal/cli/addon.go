@@ -22,13 +22,15 @@ type addonFlags struct {
 	image, defaultClass, listen string
 	roots                       []string
 	retention                   retentionFlag
+	sized                       bool
 }
 
-func (a *addonFlags) addTo(flags *pflag.FlagSet, defaultRoot, defaultListen, defaultRetention string) {
+func (a *addonFlags) addTo(flags *pflag.FlagSet, defaultRoot, defaultListen, defaultRetention, defaultSized string) {
 	a.retention.addTo(flags, defaultRetention)
 	flags.StringVar(&a.image, "image", "", "`reference` of the provisioner's image, such as localhost/storage-provisioner:dev (required)")
 	flags.StringArrayVar(&a.roots, "root", nil, "`directory` on each node that holds the volumes; repeat it for more disks (default: "+defaultRoot+")")
 	flags.StringVar(&a.listen, "listen", "", "`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+defaultListen+")")
+	flags.BoolVar(&a.sized, "sized-volumes", false, "add the class sized, whose volumes have a hard limit, and make the agents' pods privileged (default: "+defaultSized+")")
 }
 
 func (a *addonFlags) validate(f *flagErrors) {
@@ -48,5 +50,5 @@ func (a *addonFlags) validate(f *flagErrors) {
 			f.add("--root %q would cover something that the container needs; choose another, such as %s", root, volume.AddonRoot)
 		}
 	}
-	f.validateChoice("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, install.None)
+	f.validateChoice("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, manifest.SizedClass, install.None)
 }

@@ -36,8 +36,8 @@ func newInstallCommand() *cobra.Command {
 	var common installFlags
 	var addon addonFlags
 	common.addTo(flags)
-	addon.addTo(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`, "as installed before, else 1h")
-	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto never takes the default from another class")
+	addon.addTo(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`, "as installed before, else 1h", "as installed before; =false turns it off")
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized or none; auto never takes the default from another class")
 	timeout := flags.Duration("timeout", 2*time.Minute, "how long to wait until it is serving; 0 does not wait")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
@@ -55,6 +55,9 @@ func newInstallCommand() *cobra.Command {
 		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, TrashRetention: addon.retention.text, Timeout: *timeout}
 		if flags.Changed("listen") {
 			options.Listen = &addon.listen
+		}
+		if flags.Changed("sized-volumes") {
+			options.SizedVolumes = &addon.sized
 		}
 		return cluster.Install(cmd.Context(), options)
 	}

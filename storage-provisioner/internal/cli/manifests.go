@@ -25,19 +25,25 @@ func newManifestsCommand() *cobra.Command {
 	for _, target := range manifest.Targets {
 		names = append(names, target.Name)
 	}
-	addon.addTo(flags, "minikube's for minikube, else "+volume.AddonRoot, "none", "1h")
+	addon.addTo(flags, "minikube's for minikube, else "+volume.AddonRoot, "none", "1h", "off")
 	name := flags.String("for", names[0], "what will apply them: "+strings.Join(names, ", "))
-	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local or none; auto is standard for minikube, none for kops, and local for the rest")
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized or none; auto is standard for minikube, none for kops, and local for the rest")
 	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
 		addon.validate(&f)
 		f.validateChoice("--for", name, names...)
+		options := manifest.Options{
+			Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass,
+			Listen: addon.listen, TrashRetention: addon.retention.text, SizedVolumes: addon.sized,
+		}
+		if err := options.Check(); err != nil {
+			f.add("%v", err)
+		}
 		if err := f.err(); err != nil {
 			return err
 		}
 		target := manifest.Targets[slices.Index(names, *name)]
-		options := manifest.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, Listen: addon.listen, TrashRetention: addon.retention.text}
 		if len(options.Roots) == 0 {
 			options.Roots = []string{target.Root}
 		}

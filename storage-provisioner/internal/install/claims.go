@@ -9,15 +9,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-func (c *Cluster) reportClaimsWithoutClass(ctx context.Context, s *state, defaultClass string) error {
+func (c *Cluster) reportClaimsWithoutClass(ctx context.Context, s *state, classes classPlan) error {
 	claims, err := list[v1.PersistentVolumeClaim](ctx, c, "/api/v1/persistentvolumeclaims", &v1.PersistentVolumeClaimList{}, metav1.ListOptions{})
 	var lines []string
 	for _, claim := range claims {
-		if why := s.whyWithoutClass(claim, defaultClass); why != "" {
+		if why := s.whyWithoutClass(claim, classes); why != "" {
 			lines = append(lines, clusterstate.Key(claim)+": "+why)
 		}
 	}
@@ -31,14 +32,14 @@ func (c *Cluster) reportClaimsWithoutClass(ctx context.Context, s *state, defaul
 }
 
 // whyWithoutClass says why no class will provision a Pending claim. It returns "" if a class will.
-func (s *state) whyWithoutClass(claim *v1.PersistentVolumeClaim, defaultClass string) string {
+func (s *state) whyWithoutClass(claim *v1.PersistentVolumeClaim, classes classPlan) string {
 	switch name, status := s.ClassOf(claim); {
 	case !volume.Waiting(claim):
-	case status == clusterstate.ClassUnset && defaultClass == "":
+	case status == clusterstate.ClassUnset && classes.defaultClass == "":
 		return "it names no class, and there is no default"
 	case status == clusterstate.ClassEmpty:
 		return `it has storageClassName "", which only a hand-made PV can match`
-	case status == clusterstate.ClassMissing && !slices.Contains(ourClasses, name):
+	case status == clusterstate.ClassMissing && !slices.Contains(classes.usable, name), name == manifest.SizedClass && classes.removesSized:
 		return fmt.Sprintf("its class %s does not exist", text.Quote(name))
 	}
 	return ""

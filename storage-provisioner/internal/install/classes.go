@@ -29,7 +29,7 @@ const (
 	annWasNotExpandable = "storage-provisioner/was-not-expandable"
 )
 
-var ourClasses = []string{manifest.StandardClass, manifest.LocalClass}
+var ourClasses = []string{manifest.StandardClass, manifest.LocalClass, manifest.SizedClass}
 
 // classPatch changes an existing class. Most fields of a class are immutable, so an existing class is never applied
 // whole.
@@ -43,52 +43,74 @@ func annotate(class *storagev1.StorageClass, description string, annotations kub
 }
 
 type classPlan struct {
-	defaultClass string // may be another provisioner's class; "" if there will be no default
-	noDefault    bool   // the user has asked that none of our classes be the default
+	defaultClass string   // may be another provisioner's class; "" if there will be no default
+	noDefault    bool     // the user has asked that none of our classes be the default
+	usable       []string // the addon's classes that will be there, without those whose name another provisioner has
+	removesSized bool     // our class sized exists, and is to be deleted
 	patches      []classPatch
 	notes        []string
 }
 
 // isOurClass reports whether a class is part of the addon. It checks the name too, because a user's copy of one of our
-// classes has our label.
+// classes has our label. class may be nil.
 func isOurClass(class *storagev1.StorageClass) bool {
-	return manifest.HasLabel(class) && slices.Contains(ourClasses, class.Name) && volume.Serves(class.Provisioner)
+	return class != nil && manifest.HasLabel(class) && slices.Contains(ourClasses, class.Name) && isUsable(class)
+}
+
+// isUsable reports whether a class that has the name of one of ours can stand in for it.
+func isUsable(class *storagev1.StorageClass) bool {
+	return volume.Serves(class.Provisioner) && (class.Name != manifest.SizedClass || volume.IsSized(class))
 }
 
 // planClasses decides how to change the existing classes. wanted is Auto, None or the name of one of our classes.
-func (s *state) planClasses(wanted string) (p classPlan, err error) {
-	var usable []string
+func (s *state) planClasses(wanted string, sizedVolumes bool) (p classPlan, err error) {
 	for _, name := range ourClasses {
 		class := s.Class(name)
-		if class != nil && !volume.Serves(class.Provisioner) {
+		if name == manifest.SizedClass && !sizedVolumes {
+			p.removesSized = isOurClass(class)
+			continue
+		}
+		if class != nil && !isUsable(class) {
 			p.notes = append(p.notes, fmt.Sprintf("The class %s belongs to %s, and stays its.", name, class.Provisioner))
 			continue
 		}
-		usable = append(usable, name)
+		p.usable = append(p.usable, name)
 		if class != nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
 			expand := annotate(class, "kept, and can now expand", kube.Fields{annWasNotExpandable: "true"})
 			expand.patch["allowVolumeExpansion"] = true
 			p.patches = append(p.patches, expand)
 		}
 	}
+	// The class sized becomes the default only when the user asks for that.
+	candidates := slices.DeleteFunc(slices.Clone(p.usable), func(name string) bool { return name == manifest.SizedClass })
 	current := volume.DefaultClass(s.Classes)
+	var giveBack []classPatch
+	var former string
+	if p.removesSized && current == s.Class(manifest.SizedClass) {
+		remaining := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return class == current })
+		giveBack, former = restoreDefault(remaining)
+		current = volume.DefaultClass(remaining)
+	}
 	p.noDefault = wanted == None || wanted == Auto && s.daemonSet.Annotations[annDefaultClass] == None
 	switch {
-	case len(usable) == 0:
+	case len(candidates) == 0:
 		return p, errors.New("the classes standard and local both belong to other provisioners; delete one of them, which harms no volume, and install again")
 	case wanted == None:
-		s.planNoDefault(&p, usable)
+		s.planNoDefault(&p)
 	case wanted == Auto && current != nil:
 		p.defaultClass = current.Name
 		p.notes = append(p.notes, fmt.Sprintf("The default class stays %s. To change that, use --default-class.", current.Name))
+	case wanted == Auto && former != "":
+		p.defaultClass, p.patches = former, append(p.patches, giveBack...)
+		p.notes = append(p.notes, fmt.Sprintf("The default class is %s again, since the class sized is removed.", former))
 	case p.noDefault:
 		p.notes = append(p.notes, "There is still no default class, as asked before. To change that, use --default-class.")
 	case wanted == Auto:
-		name, why := s.chooseDefaultClass(usable)
+		name, why := s.chooseDefaultClass(candidates)
 		s.planDefault(&p, name)
 		p.notes = append(p.notes, fmt.Sprintf("The default class is %s, since %s.", name, why))
-	case !slices.Contains(usable, wanted):
-		return p, fmt.Errorf("the class %s belongs to %s; use --default-class=%s", wanted, s.Class(wanted).Provisioner, usable[0])
+	case !slices.Contains(p.usable, wanted):
+		return p, fmt.Errorf("the class %s belongs to %s; use --default-class=%s", wanted, s.Class(wanted).Provisioner, candidates[0])
 	default:
 		s.planDefault(&p, wanted)
 		p.notes = append(p.notes, fmt.Sprintf("The default class is %s, as asked.", wanted))
@@ -133,10 +155,10 @@ func (s *state) planDefault(p *classPlan, name string) {
 	}
 }
 
-func (s *state) planNoDefault(p *classPlan, usable []string) {
+func (s *state) planNoDefault(p *classPlan) {
 	var others []*storagev1.StorageClass
 	for _, class := range s.Classes {
-		if !slices.Contains(usable, class.Name) {
+		if !slices.Contains(p.usable, class.Name) && !isOurClass(class) {
 			others = append(others, class)
 		} else if volume.IsDefault(class) {
 			p.patches = append(p.patches, setDefault(class, false))

@@ -34,6 +34,7 @@ type Options struct {
 	Timeout      time.Duration
 
 	TrashRetention string // "" to keep the installed value
+	SizedVolumes   *bool  // nil to keep the installed value
 }
 
 // Install applies the addon and waits until the agents are serving. It makes every decision before the first write.
@@ -49,21 +50,35 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	classes, err := s.planClasses(options.DefaultClass)
+	addon := manifest.Options{
+		Image: options.Image, Roots: roots, DefaultClass: options.DefaultClass,
+		Listen:         ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs())),
+		TrashRetention: cmp.Or(options.TrashRetention, manifest.RetentionIn(s.installedArgs())),
+		SizedVolumes:   ptr.Deref(options.SizedVolumes, manifest.SizedIn(s.installedArgs())),
+	}
+	if err := addon.Check(); err != nil {
+		return err
+	}
+	classes, err := s.planClasses(options.DefaultClass, addon.SizedVolumes)
 	if err != nil {
 		return err
 	}
 	c.printf("Installing %s in the cluster at %s, with volumes in %s", options.Image, c.host, strings.Join(roots, " and "))
-	templateHash, err := c.applyAll(ctx, s, manifest.Options{
-		Image: options.Image, Roots: roots, DefaultClass: classes.defaultClass,
-		Listen:         ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs())),
-		TrashRetention: cmp.Or(options.TrashRetention, manifest.RetentionIn(s.installedArgs())),
-	}, classes.noDefault)
+	addon.DefaultClass = classes.defaultClass
+	templateHash, err := c.applyAll(ctx, s, addon, classes.noDefault)
 	if err != nil {
 		return err
 	}
 	if err := c.patchClasses(ctx, classes.patches); err != nil {
 		return err
+	}
+	if addon.SizedVolumes {
+		notes = append(notes, "Sized volumes are on, so the agents' pods are privileged.")
+	} else {
+		if err := c.removeSizedObjects(ctx, s); err != nil {
+			return err
+		}
+		c.reportSizedVolumes(s.Volumes)
 	}
 	for _, note := range append(notes, classes.notes...) {
 		c.printf("%s", note)
@@ -76,7 +91,7 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 			return err
 		}
 	}
-	return c.reportClaimsWithoutClass(ctx, s, classes.defaultClass)
+	return c.reportClaimsWithoutClass(ctx, s, classes)
 }
 
 // applyAll applies the addon's objects, and returns the template hash that the new pods will carry.
@@ -97,6 +112,11 @@ func (c *Cluster) applyAll(ctx context.Context, s *state, options manifest.Optio
 				continue
 			}
 		case "DaemonSet":
+			if !options.SizedVolumes && manifest.SizedIn(s.installedArgs()) {
+				if err := c.removeNodeMounts(ctx); err != nil {
+					return "", err
+				}
+			}
 			if noDefault {
 				object.SetAnnotations(map[string]string{annDefaultClass: None})
 			}

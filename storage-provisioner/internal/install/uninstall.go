@@ -37,13 +37,13 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	if err := c.patchClasses(ctx, s.planClassRestore()); err != nil {
 		return err
 	}
-	objects := manifest.Objects(manifest.Options{})
+	objects := append(manifest.Objects(manifest.Options{}), manifest.SizedObjects()...)
 	slices.Reverse(objects)
 	var locks []*manifest.Object
 	for _, object := range objects {
 		switch kind := object.GetKind(); {
 		case s.hasMinikubePod && (kind == "ServiceAccount" || kind == "Endpoints"): // minikube's pod uses these too
-		case kind == "StorageClass" && (s.Class(object.GetName()) == nil || !isOurClass(s.Class(object.GetName()))):
+		case kind == "StorageClass" && !isOurClass(s.Class(object.GetName())):
 		case kind == "StorageClass" && s.belongsToMinikube(s.Class(object.GetName())):
 			removeLabel := kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{manifest.NameLabel: nil}}, "allowVolumeExpansion": nil}
 			if err := c.patchClasses(ctx, []classPatch{{object.GetName(), "kept for minikube", removeLabel}}); err != nil {
@@ -57,7 +57,7 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 			}
 		}
 	}
-	// An agent that is still running would recreate the locks and its report until it loses its rights.
+	// An agent that is still running would recreate the locks, its report and its capacities until it loses its rights.
 	time.Sleep(revokeDelay)
 	for _, object := range locks {
 		if err := c.removeIfOurs(ctx, object); err != nil {
@@ -65,6 +65,9 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 		}
 	}
 	if err := c.removeReports(ctx); err != nil {
+		return err
+	}
+	if err := c.removeCapacities(ctx); err != nil {
 		return err
 	}
 	c.warnOfAddonManager(s)
@@ -113,7 +116,9 @@ func (c *Cluster) removeFinalizersAndListPVs(ctx context.Context) error {
 		c.printf("No volume remains. Data that had no PV, if there was any, is still in the roots on the nodes.")
 		return nil
 	}
-	c.printf("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
+	if slices.ContainsFunc(volumes, func(pv *v1.PersistentVolume) bool { return !isSized(pv) }) {
+		c.printf("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
+	}
 	for _, pv := range volumes {
 		if volume.HasFinalizer(pv) {
 			patch := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
@@ -121,11 +126,18 @@ func (c *Cluster) removeFinalizersAndListPVs(ctx context.Context) error {
 				return fmt.Errorf("cannot take the finalizer off PV %s: %w; uninstall again, or run: %s", pv.Name, err, volume.RemoveFinalizerCommand(pv.Name))
 			}
 		}
-		claim := "no claim"
-		if ref := pv.Spec.ClaimRef; ref != nil {
-			claim = ref.Namespace + "/" + ref.Name
+		if !isSized(pv) {
+			c.printf("  %s", describePV(pv))
 		}
-		c.printf("  %s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, cmp.Or(volume.LocationOf(pv).String(), "unknown node"), volume.Dir(pv))
 	}
+	c.reportSizedVolumes(volumes)
 	return nil
+}
+
+func describePV(pv *v1.PersistentVolume) string {
+	claim := "no claim"
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		claim = ref.Namespace + "/" + ref.Name
+	}
+	return fmt.Sprintf("%s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, cmp.Or(volume.LocationOf(pv).String(), "unknown node"), volume.Dir(pv))
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -28,6 +27,7 @@ const (
 
 	StandardClass = "standard"
 	LocalClass    = "local"
+	SizedClass    = "sized"
 
 	// ModeLabel puts an object under the control of the addon manager.
 	ModeLabel = "addonmanager.kubernetes.io/mode"
@@ -57,15 +57,19 @@ type Options struct {
 	Listen       string // "" for none
 
 	TrashRetention string // "" for the agent's default
+	SizedVolumes   bool
 }
 
 // Objects returns the addon's objects, in the order in which to apply them.
 func Objects(options Options) []*Object {
 	var index struct{ Resources []string }
-	must(yaml.Unmarshal(read("kustomization.yaml"), &index))
+	must(yaml.Unmarshal(read("base/kustomization.yaml"), &index))
 	var objects []*Object
 	for _, file := range index.Resources {
-		objects = append(objects, parse(file)...)
+		objects = append(objects, parse("base/"+file)...)
+	}
+	if options.SizedVolumes {
+		objects = slices.Insert(objects, len(objects)-1, SizedObjects()...) // the DaemonSet stays last
 	}
 	for _, object := range objects {
 		switch object.GetKind() {
@@ -103,6 +107,9 @@ func configureDaemonSet(daemonSet *Object, options Options) {
 		args = append(args, retentionFlag+options.TrashRetention)
 	}
 	container["image"], container["args"], container["volumeMounts"], pod["volumes"] = options.Image, args, mounts, volumes
+	if options.SizedVolumes {
+		allowSizedVolumes(pod, container)
+	}
 }
 
 // RootsIn returns the roots that an agent's arguments name.
@@ -147,7 +154,7 @@ func parse(file string) (objects []*Object) {
 
 // read returns an embedded file without the carriage returns that a checkout on Windows adds.
 func read(file string) []byte {
-	data, err := addons.Files.ReadFile(path.Join("base", file))
+	data, err := addons.Files.ReadFile(file)
 	must(err)
 	return slices.DeleteFunc(data, func(b byte) bool { return b == '\r' })
 }

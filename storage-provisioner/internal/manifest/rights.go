@@ -12,9 +12,14 @@ import (
 // Right is one verb on one resource.
 type Right = authorizationv1.ResourceAttributes
 
-// Rights returns every right that the addon's roles grant.
-func Rights() (rights []Right) {
-	for _, role := range roles() {
+// Rights returns every right that the addon's roles grant without sized volumes.
+func Rights() []Right { return rightsIn("base/rbac.yaml") }
+
+// SizedRights returns the further rights that come with sized volumes.
+func SizedRights() []Right { return rightsIn("sized/rbac.yaml") }
+
+func rightsIn(file string) (rights []Right) {
+	for _, role := range roles(file) {
 		for _, rule := range role.Rules {
 			resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
 			for _, verb := range rule.Verbs {
@@ -40,9 +45,9 @@ func Describe(rights []Right) (described []string) {
 	return described
 }
 
-// roles returns the addon's Roles and its ClusterRole, which appears as a Role with no namespace.
-func roles() (parsed []rbacv1.Role) {
-	for _, object := range parse("rbac.yaml") {
+// roles returns the Roles in a file. A ClusterRole appears as a Role with no namespace.
+func roles(file string) (parsed []rbacv1.Role) {
+	for _, object := range parse(file) {
 		if strings.HasSuffix(object.GetKind(), "Role") {
 			var role rbacv1.Role
 			must(runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &role))

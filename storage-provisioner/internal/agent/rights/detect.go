@@ -36,13 +36,19 @@ var (
 )
 
 // Detect waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
-func Detect(ctx context.Context, api *kube.API, nodeName string) (node volume.Node, addon bool, err error) {
+// With sizedVolumes, the addon's rights include those for sized volumes.
+func Detect(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
 	// Under minikube's rights, the manifests are never parsed.
-	unconfirmed := sync.OnceValue(func() *[]manifest.Right { return new(manifest.Rights()) })
+	unconfirmed := sync.OnceValue(func() *[]manifest.Right {
+		if sizedVolumes {
+			return new(append(manifest.Rights(), manifest.SizedRights()...))
+		}
+		return new(manifest.Rights())
+	})
 	node, err = kube.Retry(ctx, "find this agent's rights and node", slowestCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 		defer cancel()
-		if addon, err = hasAddonRights(ctx, api, nodeName != "", unconfirmed); err != nil {
+		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes, unconfirmed); err != nil {
 			return node, err
 		}
 		if node, err = readNode(ctx, api, nodeName); err == nil && addon && node.Hostname() == "" {
@@ -62,7 +68,7 @@ func Detect(ctx context.Context, api *kube.API, nodeName string) (node volume.No
 
 // hasAddonRights fails if the rights are neither all of the addon's nor minikube's. It leaves in
 // unconfirmed the rights that it has to ask about again.
-func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfirmed func() *[]manifest.Right) (bool, error) {
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes bool, unconfirmed func() *[]manifest.Right) (bool, error) {
 	// In this order, the addon's rights cannot be mistaken for minikube's while they are being granted.
 	noLock, err := missing(ctx, api, lockRight)
 	if err != nil {
@@ -74,7 +80,11 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode bool, unconfir
 	}
 	rest := unconfirmed()
 	if *rest, err = missing(ctx, api, *rest...); err == nil && len(*rest) > 0 {
-		err = fmt.Errorf("the agent lacks the right to %s; run `storage-provisioner install` or apply the manifests again", describe(*rest))
+		command := "storage-provisioner install"
+		if sizedVolumes {
+			command += " --sized-volumes"
+		}
+		err = fmt.Errorf("the agent lacks the right to %s; run `%s` or apply the manifests again", describe(*rest), command)
 	}
 	return knowsNode, err
 }

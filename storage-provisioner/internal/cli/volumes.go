@@ -145,13 +145,27 @@ func usedCell(p *printer, v usage.Volume) span {
 	if v.Problem == nodeapi.Partial {
 		amount = ">" + amount
 	}
-	if !v.HasPV() {
+	switch {
+	case v.Kind == usage.Block:
+		return span{amount + " (raw block, on disk)", plain} // only its pod knows how much of it is in use
+	case !v.HasPV(), v.Kind == usage.Sized && v.Limit == 0:
 		return span{amount, plain}
+	case v.Kind == usage.Sized:
+		return fullnessCell(p, v, amount)
 	}
 	if *v.Used > v.Requested {
 		colour = red
 	}
 	return span{p.withBar(amount, float64(*v.Used)/float64(max(v.Requested, 1))), colour}
+}
+
+// fullnessCell compares the use of a sized volume with what its filesystem can hold, which is less than its request.
+func fullnessCell(p *printer, v usage.Volume, amount string) span {
+	fraction, remark, colour := float64(*v.Used)/float64(v.Limit), "", plain
+	if v.Full {
+		remark, colour = ", nearly full", red
+	}
+	return span{fmt.Sprintf("%s (%.0f%% of %s%s)", p.withBar(amount, fraction), 100*fraction, text.Bytes(v.Limit), remark), colour}
 }
 
 func printDisks(p *printer, disks []usage.Disk) {

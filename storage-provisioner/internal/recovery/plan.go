@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -107,7 +106,7 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return step{}, fmt.Errorf("%s cannot be a claim's name, so give %s one with --as", text.Quote(name), left.Volume)
 	}
-	next := step{from: left, claim: claimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass()))}
+	next := step{from: left, claim: claimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass(left.Leftover)))}
 	if existing != nil {
 		if existing.DeletionTimestamp != nil || !isLost && volume.OriginOf(existing).Restore != left.Volume {
 			return step{}, nameTaken(next)
@@ -119,12 +118,16 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 	}
 	class, _ = volume.ClassOf(next.claim)
 	switch found := s.classes[class]; {
+	case class == "" && isSized(left.Leftover):
+		return step{}, fmt.Errorf("%s has no class, and no sized class was found; %s", left.Volume, s.classAdvice(left.Leftover))
 	case class == "":
 		return step{}, fmt.Errorf("%s has no class, and none of ours was found; name one with --class", left.Volume)
 	case found == nil:
 		next.classMissing = s.Sees(clusterstate.Classes, "")
 	case !volume.Serves(found.Provisioner):
 		return step{}, fmt.Errorf("the class %s of %s belongs to %s, which would make an empty volume; name one of ours with --class", class, left.Volume, text.Quote(found.Provisioner))
+	case !makesKindOf(found, left.Leftover):
+		return step{}, s.otherKind(left.Leftover, found)
 	case found.Provisioner == volume.MinikubeProvisioner && s.Held(s.StockLock()) && nodeapi.IsOtherProvisioner(s.StockLock().Holder):
 		return step{}, fmt.Errorf("minikube's own provisioner is serving the class %s, and would not restore %s; stop it, or name another class with --class", class, left.Volume)
 	case !next.exists && !volume.WaitsForPod(found):
@@ -149,15 +152,6 @@ func (s snapshot) checkNoFreePVFits(claim *v1.PersistentVolumeClaim) error {
 	return nil
 }
 
-// fallbackClass returns one of our classes, for data whose class is unknown.
-func (s snapshot) fallbackClass() string {
-	ours := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return !volume.Serves(class.Provisioner) })
-	if len(ours) == 0 {
-		return ""
-	}
-	return cmp.Or(volume.DefaultClass(ours), ours[0]).Name
-}
-
 // claimFor returns a claim that asks for a leftover by its PV's name, so that it gets this data or none.
 func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClaim {
 	claim := &v1.PersistentVolumeClaim{
@@ -175,6 +169,9 @@ func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 	if len(left.Modes) == 0 {
 		claim.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
 	}
+	if left.Image.IsBlock() {
+		claim.Spec.VolumeMode = new(v1.PersistentVolumeBlock)
+	}
 	// A data source is kept only so that the claim's manifest applies again. The request to restore outranks it.
 	switch {
 	case name != left.Claim:
@@ -190,9 +187,13 @@ func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 	return claim
 }
 
-// sizeOf guesses the next whole Gi for a directory that has no record.
+// sizeOf returns what a claim for a leftover should request. It guesses the next whole Gi for a directory that has no record.
 func sizeOf(left nodeapi.Leftover) resource.Quantity {
-	if size, err := resource.ParseQuantity(left.Size); err == nil {
+	size, err := resource.ParseQuantity(left.Size)
+	// The claim had asked for more than its image has if an expansion was refused.
+	if isSized(left) && (err != nil || volume.Bytes(size) > left.Image.Size) {
+		return left.Image.Capacity()
+	} else if err == nil {
 		return size
 	}
 	var used int64

@@ -87,7 +87,11 @@ func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o Rest
 			failures = append(failures, err)
 		case next.classMissing:
 			class, _ := volume.ClassOf(next.claim)
-			failures = append(failures, fmt.Errorf("claim %s waits, because its class %s does not exist; apply the class, and the claim binds by itself", key, class))
+			cure := "apply the class"
+			if isSized(next.from.Leftover) {
+				cure = installSized + ", apply the class if it is your own"
+			}
+			failures = append(failures, fmt.Errorf("claim %s waits, because its class %s does not exist; %s, and the claim binds by itself", key, class, cure))
 		case o.Timeout > 0:
 			waiting = append(waiting, next)
 		}

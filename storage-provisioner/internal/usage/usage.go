@@ -34,6 +34,7 @@ type Volume struct {
 	Claim      string    `json:"claim"`
 	Volume     string    `json:"volume"`
 	Status     string    `json:"status"`
+	Kind       string    `json:"kind"`
 	Node       string    `json:"node"`
 	Path       string    `json:"path"`
 	Requested  int64     `json:"requestedBytes"`
@@ -46,6 +47,12 @@ type Volume struct {
 	Expires    time.Time `json:"expires,omitzero"`
 	Held       bool      `json:"held,omitempty"` // the cluster refers to this trash, so it does not expire
 	MayGoEarly bool      `json:"mayGoEarly,omitempty"`
+
+	// These are for a sized volume that has been measured. A raw block volume has only OnDisk.
+	Limit      int64 `json:"limitBytes,omitempty"`
+	InodeLimit int64 `json:"limitInodes,omitempty"`
+	OnDisk     int64 `json:"onDiskBytes,omitempty"`
+	Full       bool  `json:"nearlyFull,omitempty"`
 }
 
 // The statuses of data that has no PV.
@@ -121,6 +128,7 @@ func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 	v := Volume{
 		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName, Status: string(v1.ClaimBound),
 		Requested: volume.Bytes(*claim.Spec.Resources.Requests.Storage()), Created: claim.CreationTimestamp.UTC(),
+		Kind: kindOf(claim.Annotations[volume.AnnProvisioner], claim.Spec.VolumeMode),
 	}
 	if claim.DeletionTimestamp != nil {
 		v.Status = "Terminating"
@@ -141,6 +149,8 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 	if pv == nil {
 		pv = &v1.PersistentVolume{}
 		pv.Name = v.Volume
+	} else {
+		v.Kind = kindOf(volume.Provisioner(pv), pv.Spec.VolumeMode)
 	}
 	v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
 	if agent := l.agents.Of(pv); agent != nil {
@@ -171,9 +181,13 @@ func (l *lister) setMeasuredUsage(v *Volume, agent *clusterstate.Agent) {
 }
 
 func (l *lister) setUsage(v *Volume, used nodeapi.Usage) {
-	v.Problem = used.Problem
+	v.Problem, v.OnDisk = used.Problem, used.OnDisk
 	if used.Known() {
 		v.Used, v.UsedInodes = &used.Bytes, &used.Inodes
+		v.Limit, v.InodeLimit, v.Full = used.Limit, used.InodeLimit, used.Filesystem().NearlyFull()
+	}
+	if used.Problem == nodeapi.NotMounted && v.HasPV() {
+		l.note("A sized volume that is not mounted keeps its data, but no pod can start with it. The verb doctor says why.")
 	}
 	if used.Warning == volume.CodeVolumeConflict {
 		l.note("PV %s points at a directory that holds other data. The verb doctor says what to do.", v.Volume)
@@ -192,6 +206,7 @@ func (l *lister) addLeftovers(namespace string) {
 		v := Volume{
 			Namespace: left.Namespace, Claim: left.Claim, Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
 			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
+			Kind: kindOfImage(left.Image),
 		}
 		if left.Trashed() {
 			v.Status, v.Held, v.MayGoEarly = Trashed, left.Expires.IsZero() && left.NotRestorable == "", left.MayGoEarly

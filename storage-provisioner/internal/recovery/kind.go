@@ -1,0 +1,53 @@
+package recovery
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const installSized = "run `storage-provisioner install --sized-volumes`"
+
+func isSized(left nodeapi.Leftover) bool { return left.Image.Size > 0 }
+
+// makesKindOf reports whether a class is ours and makes volumes of a leftover's kind. Restoring converts nothing.
+func makesKindOf(class *storagev1.StorageClass, left nodeapi.Leftover) bool {
+	return volume.Serves(class.Provisioner) && volume.IsSized(class) == isSized(left)
+}
+
+// fallbackClass returns one of our classes that can take a leftover, or "".
+func (s snapshot) fallbackClass(left nodeapi.Leftover) string {
+	ours := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return !makesKindOf(class, left) })
+	if len(ours) == 0 {
+		return ""
+	}
+	return cmp.Or(volume.DefaultClass(ours), ours[0]).Name
+}
+
+// classAdvice says how to get a class that can take a leftover.
+func (s snapshot) classAdvice(left nodeapi.Leftover) string {
+	switch class := s.fallbackClass(left); {
+	case class != "":
+		return "restore it with --class " + class
+	case isSized(left):
+		return installSized + " and restore it with --class sized"
+	}
+	return "restore it with a --class whose provisioner is " + volume.LocalProvisioner
+}
+
+// otherKind returns the error for a class of ours that cannot take a leftover.
+func (s snapshot) otherKind(left nodeapi.Leftover, class *storagev1.StorageClass) error {
+	makes, advice := "directory volumes", s.classAdvice(left)
+	if volume.IsSized(class) {
+		makes = "sized volumes"
+	}
+	if !left.Image.IsBlock() {
+		advice += "; to convert it, then clone the restored claim into the class " + class.Name
+	}
+	return fmt.Errorf("%s is a %s, and the class %s makes %s; %s", left.Volume, left.Image.Kind(), class.Name, makes, advice)
+}

@@ -31,6 +31,9 @@ var findingsFor = map[string][]string{
 	"TrashPurgedEarly":   {"trash-purged-early"},
 	"RecordUnreadable":   {"record-unreadable"},
 	"VolumeConflict":     {"volume-conflict"},
+	"CannotMount":        {"not-mounted"},
+	"ReservationLost":    {"reservation-lost"},
+	"VolumeNearlyFull":   {"volume-nearly-full"},
 	"SettingIgnored":     {"setting-ignored", "shared-on-one-node", "overcommitted", "nothing-to-reuse"},
 }
 

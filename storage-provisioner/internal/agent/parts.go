@@ -14,6 +14,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/mounts"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/provisioner"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
@@ -34,6 +35,7 @@ type parts struct {
 	mailbox    *nodeapi.Mailbox
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
+	mounts     *mounts.Keeper
 }
 
 func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set,
@@ -50,6 +52,10 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
 		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
 	}}
+	p.mounts = &mounts.Keeper{View: view, Leftovers: leftovers, Events: events, Disabled: node.DirectoriesOnly}
+	if err := p.mounts.AddIndex(all); err != nil {
+		return nil, err
+	}
 	p.tracker.RootFor = p.rootFor
 	newRights := rights.NewStock
 	if addon {
@@ -111,6 +117,7 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 	for _, root := range tracker.Roots.All {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })
+		working.Go(func() { p.mounts.Run(ctx, root) })
 		working.Go(func() {
 			root.Watch(ctx, func() {
 				reconciler.EnqueueAll()

@@ -21,7 +21,7 @@ var (
 	// ErrInUse means that an image's mount or device is still held.
 	ErrInUse = errors.New("its image is still in use")
 	// ErrGrowthRefused means that the kernel will not grow a mounted filesystem. Nothing has changed.
-	ErrGrowthRefused = errors.New("the kernel refuses to grow its filesystem")
+	ErrGrowthRefused = errors.New("the kernel refuses to grow its filesystem while it is mounted")
 )
 
 // Access is the mode and owner of a new volume. An ID of -1 keeps the agent's own ID.

@@ -47,37 +47,44 @@ func (s Sized) Reserve(parent safefs.Dir, name string) error {
 // Grow makes an attached volume as large as s.Size, and can be repeated. It returns the image's size,
 // which is larger if an earlier call asked for more.
 func (s Sized) Grow(parent safefs.Dir, name string) (size int64, err error) {
-	grow := func(dir safefs.Dir, fill func(size int64) error) error {
-		return s.withImage(dir, func(file *os.File) error {
-			info, err := file.Stat()
+	err = inVolume(parent, name, func(dir safefs.Dir) error {
+		if s.FSType == "" {
+			return s.withLinked(dir, func(device loop.Device) error {
+				size, err = s.growImage(dir, func(int64) error { return device.Refresh() })
+				return err
+			})
+		}
+		return s.inMount(dir, func(top safefs.Dir, device loop.Device) error {
+			size, err = s.growImage(dir, func(size int64) error { return cmp.Or(device.Refresh(), filesystems[s.FSType].grow(top.FD, size)) })
 			if err != nil {
 				return err
 			}
-			// Filling the present length first shows whether the kernel allows growth, before any space is taken.
-			length := info.Size()
-			if size = max(length, s.Size); errors.Is(fill(length), unix.EPERM) {
-				return fmt.Errorf("%w (%w)", ErrGrowthRefused, unix.EPERM)
-			} else if length < s.Size {
-				if err := s.WithRoom(max(0, s.Reserved()-length), func() error { return s.extend(file, length) }); err != nil {
-					return err
-				}
-			}
-			s.Step()
-			if err := file.Sync(); err != nil {
-				return err
-			}
-			return fill(size)
+			return top.Wrap("sync", "", unix.Syncfs(top.FD))
 		})
-	}
-	err = inVolume(parent, name, func(dir safefs.Dir) error {
-		if s.FSType == "" {
-			return s.withLinked(dir, func(device loop.Device) error { return grow(dir, func(int64) error { return device.Refresh() }) })
+	})
+	return size, err
+}
+
+// growImage takes a function that makes the device, and its filesystem if there is one, fill a size.
+func (s Sized) growImage(dir safefs.Dir, fill func(size int64) error) (size int64, err error) {
+	err = s.withImage(dir, func(file *os.File) error {
+		length, err := dir.Length(imageFile)
+		if err != nil {
+			return err
 		}
-		return s.inMount(dir, func(top safefs.Dir, device loop.Device) error {
-			return grow(dir, func(size int64) error {
-				return cmp.Or(device.Refresh(), top.Wrap("grow", "", filesystems[s.FSType].grow(top.FD, size)), unix.Syncfs(top.FD))
-			})
-		})
+		// Filling the present length first shows whether the kernel allows growth, before any space is taken.
+		if err := fill(length); err != nil {
+			return fmt.Errorf("%w (%w)", ErrGrowthRefused, err)
+		} else if size = max(length, s.Size); length == size {
+			return nil
+		}
+		if err := s.WithRoom(max(0, s.Reserved()-length), func() error { return s.extend(file, length) }); err != nil {
+			return err
+		} else if err := file.Sync(); err != nil {
+			return err
+		}
+		s.Step()
+		return dir.Wrap("grow", imageFile, fill(size))
 	})
 	return size, err
 }

@@ -146,6 +146,8 @@ func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.Pers
 			Evidence: evidencef("%s should be at %s.", key, volume.Dir(pv)),
 			Cure:     "Check whether `" + d.ownCommand("volumes", "-A") + "` lists its data as held. If not, put it back from a backup. If the data is lost, delete the claim and make it again.",
 		})
+	case volume.Provisioner(pv) == volume.SizedProvisioner:
+		return append(found, d.checkSizedVolume(claim, pv, used)...)
 	case request.CmpInt64(used.Bytes) < 0:
 		return append(found, asNote(Finding{
 			ID: "over-request", Cause: "The volume holds more than its claim asks for. It goes on working, since sizes are not enforced.",

@@ -31,6 +31,9 @@ const (
 	ReasonVolumeConflict     = "VolumeConflict"
 	ReasonSettingIgnored     = "SettingIgnored"
 	ReasonRootUnresponsive   = "RootUnresponsive"
+	ReasonCannotMount        = "CannotMount"
+	ReasonReservationLost    = "ReservationLost"
+	ReasonVolumeNearlyFull   = "VolumeNearlyFull"
 )
 
 // The reasons of our Normal events. The first is the library's.

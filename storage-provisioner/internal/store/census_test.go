@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -15,9 +16,21 @@ import (
 
 var plantedFiles = []string{"data", "sub/deep/file", "sub/other"}
 
-// plant writes a small tree in which every file holds mark.
+// markOffset is where a raw block volume has its mark, after a hole.
+const markOffset = 64 << 10
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err != nil || info.IsDir()
+}
+
+// plant writes a small tree in which every file holds mark. In a raw image it writes only the mark.
 func plant(t failer, dir, mark string) {
 	t.Helper()
+	if !isDirectory(dir) {
+		writeAt(t, dir, markOffset, mark)
+		return
+	}
 	for _, file := range plantedFiles {
 		write(t, filepath.Join(dir, file), mark)
 	}
@@ -26,6 +39,11 @@ func plant(t failer, dir, mark string) {
 // markOf returns what plant was given, or "empty". It fails on a tree that is partial or mixed.
 func markOf(t failer, dir string) string {
 	t.Helper()
+	if !isDirectory(dir) {
+		data, err := os.ReadFile(dir)
+		must(t, err)
+		return cmp.Or(strings.Trim(string(data), "\x00"), "empty")
+	}
 	entries, err := os.ReadDir(dir)
 	if must(t, err); len(entries) == 0 {
 		return "empty"
@@ -65,7 +83,8 @@ func census(t failer, s *Store) string {
 		default:
 			accounted = append(accounted, path.Join(metaFolder, volumesFolder, left.Volume+recordSuffix))
 		}
-		places, accounted = append(places, place+":"+markOf(t, filepath.Join(s.path, dir))), append(accounted, dir)
+		inData(t, filepath.Join(s.path, dir), left.Image, func(path string) { places = append(places, place+":"+markOf(t, path)) })
+		accounted = append(accounted, dir)
 	}
 	must(t, fs.WalkDir(os.DirFS(s.path), ".", func(found string, _ fs.DirEntry, err error) error {
 		if found != "." && !slices.ContainsFunc(accounted, func(known string) bool {

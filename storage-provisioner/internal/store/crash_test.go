@@ -101,7 +101,7 @@ var operations = map[string]struct {
 
 func prepareFor(t *testing.T, s *Store, operation string) {
 	filled(t, s, "pv", "ns/a")
-	plant(t, filepath.Join(s.path, "ns/a"), "data")
+	inData(t, filepath.Join(s.path, "ns/a"), testImage, func(path string) { plant(t, path, "data") })
 	if before := operations[operation].before; before != nil {
 		must(t, before(t, s))
 	}
@@ -129,11 +129,21 @@ func removeRecordByHand(s *Store) error {
 	return err
 }
 
-func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) {
+func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) { crashEveryOperation(t) }
+
+func crashEveryOperation(t *testing.T, except ...string) {
 	for name, operation := range operations {
 		for _, wanted := range []bool{true, false} {
+			if slices.Contains(except, name) {
+				continue
+			}
 			t.Run(fmt.Sprint(name, ", still wanted: ", wanted), func(t *testing.T) {
+				// With sized volumes, each crash is a reboot in one of the two runs.
+				rebooted := wanted
 				atEveryStep(t, func(s *Store) { prepareFor(t, s, name) }, func(s *Store) { must(t, operation.do(t, s)) }, func(s *Store, _ string) {
+					if rebooted = !rebooted; rebooted && testImage.Size > 0 {
+						reboot(t)
+					}
 					// A purge runs as soon as an agent has started.
 					audited(t, s, func() { must(t, s.Purge(t.Context())) })
 					want, end := operation.rolledBack, s.RollBack
@@ -147,6 +157,7 @@ func TestDataRulesHoldAfterACrashAtEveryStep(t *testing.T) {
 					if got := census(t, s); !slices.Contains(want, got) {
 						t.Fatalf("the root has %q, want one of %q", got, want)
 					}
+					releaseAll(t, s)
 				})
 			})
 		}

@@ -39,7 +39,7 @@ func outsideMountNamespace(t testing.TB) bool {
 // mountImage returns where a new filesystem is mounted.
 func mountImage(t testing.TB, kind string, size int64, options ...string) string {
 	scratch := t.TempDir()
-	image, dir := filepath.Join(scratch, "image"), filepath.Join(scratch, "disk")
+	image, dir := filepath.Join(scratch, "disk.img"), filepath.Join(scratch, "disk")
 	must(t, errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, size), os.Mkdir(dir, 0o755)))
 	run(t, mkfs(t, kind), append(options, "-q", image)...)
 	run(t, "mount", "-o", "loop", image, dir)

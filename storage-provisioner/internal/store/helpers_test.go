@@ -43,6 +43,7 @@ func open(t *testing.T, root string) *Store {
 	s, err := Open(root, nil)
 	must(t, err)
 	t.Cleanup(s.Close)
+	s.Host = testHost
 	return s
 }
 
@@ -69,7 +70,7 @@ func reopen(t *testing.T, s *Store) *Store {
 var anyone = backend.Access{Mode: 0o777, UID: -1, GID: -1}
 
 func create(s *Store, volume string, paths ...string) (string, error) {
-	return s.Create(volume, claimAt(paths[0]), paths, anyone, backend.Image{})
+	return s.Create(volume, claimAt(paths[0]), paths, anyone, testImage)
 }
 
 func claimAt(path string) Claim {
@@ -83,7 +84,11 @@ func filled(t failer, s *Store, volume, path string) {
 	_, err := create(s, volume, path)
 	must(t, err)
 	must(t, s.Commit(volume))
-	write(t, filepath.Join(s.path, path, "data"), volume)
+	inData(t, filepath.Join(s.path, path), testImage, func(path string) {
+		if isDirectory(path) {
+			write(t, path+"/data", volume)
+		}
+	})
 }
 
 func trashUnrecorded(s *Store, path string) error {
@@ -117,7 +122,7 @@ func leftover(s *Store, volume string) *Leftover {
 func clone(ctx context.Context, s *Store, volume, source string, paths ...string) error {
 	_, err := s.PreparePV(volume)
 	if errors.Is(err, ErrNoRecord) {
-		if err := s.BeginClone(volume, claimAt(paths[0]), paths, source, backend.Image{}); err != nil {
+		if err := s.BeginClone(volume, claimAt(paths[0]), paths, source, testImage); err != nil {
 			return err
 		}
 	} else if !errors.Is(err, ErrFilling) {

@@ -13,39 +13,55 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 )
 
 // modelled is all that the model knows of a volume.
 type modelled struct {
 	namespace, mark      string
 	trashed, neverDelete bool
+	image                backend.Image
 }
 
 // machine runs a store beside a map from PV names to what they should hold.
 type machine struct {
-	s     *Store
-	model map[string]modelled
-	made  int
+	s      *Store
+	model  map[string]modelled
+	made   int
+	images []backend.Image
 }
 
-func TestRandomLivesMatchASimpleModel(t *testing.T) {
+func TestRandomLivesMatchASimpleModel(t *testing.T) { matchModel(t, "25") }
+
+// matchModel mixes directories with sized volumes if testImage is set.
+func matchModel(t *testing.T, checks string) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		must(t, flag.Set("rapid.seed", "1"))
-		must(t, flag.Set("rapid.checks", "25"))
+		must(t, flag.Set("rapid.checks", checks))
 	}
-	scratch := t.TempDir()
+	scratch, images := t.TempDir(), slices.Compact([]backend.Image{{}, testImage})
 	rapid.Check(t, func(t *rapid.T) {
 		root, err := os.MkdirTemp(scratch, "")
 		must(t, err)
-		m := &machine{model: map[string]modelled{}}
-		m.s, err = Open(root, nil)
-		must(t, err)
-		defer func() { m.s.Close() }()
+		m := &machine{model: map[string]modelled{}, images: images}
+		m.open(t, root)
+		defer func() {
+			releaseAll(t, m.s)
+			m.s.Close()
+		}()
 		t.Repeat(map[string]func(*rapid.T){
 			"create": m.create, "write": m.write, "clone": m.clone, "trash": m.trash, "restore": m.restore,
 			"reuse": m.reuse, "discard": m.discard, "": m.check,
 		})
 	})
+}
+
+func (m *machine) open(t *rapid.T, root string) {
+	var err error
+	m.s, err = Open(root, nil)
+	must(t, err)
+	m.s.Host = testHost
 }
 
 // survive does what an agent does: after each crash it starts again, purges, and repeats the operation.
@@ -55,9 +71,10 @@ func (m *machine) survive(t *rapid.T, operation func()) {
 			return
 		}
 		m.s.Close()
-		var err error
-		m.s, err = Open(m.s.path, nil)
-		must(t, err)
+		if len(m.images) > 1 && rapid.Bool().Draw(t, "reboot") {
+			reboot(t)
+		}
+		m.open(t, m.s.path)
 		audited(t, m.s, func() { must(t, m.s.Purge(t.Context())) })
 	}
 	audited(t, m.s, operation)
@@ -79,7 +96,7 @@ func inPlace(v modelled) bool { return !v.trashed }
 // next draws from so few names that they collide often.
 func (m *machine) next(t *rapid.T, namespace string) (volume string, paths []string) {
 	m.made++
-	volume = fmt.Sprint("pv", m.made)
+	volume, testImage = fmt.Sprint("pv", m.made), rapid.SampledFrom(m.images).Draw(t, "image")
 	first := namespace + "/" + rapid.SampledFrom([]string{"x", "y"}).Draw(t, "claim")
 	return volume, []string{first, first + "_" + volume}
 }
@@ -110,14 +127,14 @@ func (m *machine) create(t *rapid.T) {
 		m.survive(t, func() { must(t, m.s.RollBack(volume)) })
 		return
 	}
-	m.add(t, volume, modelled{namespace: namespace, mark: "empty"})
+	m.add(t, volume, modelled{namespace: namespace, mark: "empty", image: testImage})
 }
 
 func (m *machine) write(t *rapid.T) {
 	volume, v := m.pick(t, inPlace)
 	m.made++
 	v.mark = fmt.Sprint("data", m.made)
-	plant(t, filepath.Join(m.s.path, m.dir(t, volume)), v.mark)
+	inData(t, filepath.Join(m.s.path, m.dir(t, volume)), v.image, func(path string) { plant(t, path, v.mark) })
 	m.model[volume] = v
 }
 
@@ -125,7 +142,7 @@ func (m *machine) clone(t *rapid.T) {
 	source, v := m.pick(t, inPlace)
 	volume, paths := m.next(t, v.namespace)
 	m.survive(t, func() { must(t, clone(t.Context(), m.s, volume, source, paths...)) })
-	m.add(t, volume, modelled{namespace: v.namespace, mark: v.mark})
+	m.add(t, volume, modelled{namespace: v.namespace, mark: v.mark, image: testImage})
 }
 
 func (m *machine) trash(t *rapid.T) {
@@ -159,7 +176,7 @@ func (m *machine) restore(t *rapid.T) {
 }
 
 func (m *machine) reuse(t *rapid.T) {
-	source, v := m.pick(t, inPlace)
+	source, v := m.pick(t, func(v modelled) bool { return inPlace(v) && v.image.Size == 0 })
 	volume, _ := m.next(t, v.namespace)
 	path := m.dir(t, source)
 	m.survive(t, func() { must(t, reuse(m.s, volume, path)) })

@@ -60,11 +60,11 @@ func (s *Store) Grow(volume string, size int64) (image backend.Image, err error)
 // MeasureSized returns the usage of the sized volume at a path, or ErrNotSized.
 func (s *Store) MeasureSized(path string) (usage backend.Usage, err error) {
 	record := s.sizedAt(path)
-	if record.Image.Size == 0 {
-		return usage, ErrNotSized
-	}
 	err = s.withUnwatchedLayout(func(l layout) error {
 		return l.root.InParent(path, func(parent safefs.Dir, name string) (err error) {
+			if record.Image.Size == 0 {
+				return cmp.Or(parent.CheckDirectory(name), ErrNotSized)
+			}
 			usage, err = s.sized(record).Usage(parent, name)
 			return err
 		})

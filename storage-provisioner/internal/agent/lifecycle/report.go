@@ -87,6 +87,10 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeMissingRights, "The PV is held only by a finalizer that the full addon put there, and %s.", stockRights).
 			WithCure("Free it with: %s", volume.RemoveFinalizerCommand(f.name))
 	case CannotExpand:
+		if f.pv.IsSized() {
+			_, problem = r.grow(f) // which refuses under these rights
+			return kube.ReasonResizeFailed, problem
+		}
 		return kube.ReasonResizeFailed, volume.Problemf(volume.CodeMissingRights, "The new size cannot be recorded: %s.", stockRights).
 			WithCure("Sizes are not enforced, so the volume can grow all the same. To have it recorded, install the full addon with `storage-provisioner install`.")
 	}

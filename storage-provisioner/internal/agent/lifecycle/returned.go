@@ -34,7 +34,10 @@ func (r *Reconciler) observeLostClaim(f *facts) {
 			continue
 		}
 		f.claim, f.Claim, f.left, f.root = claim, ClaimWantsPV, left.Leftover, left.Root
-		if f.order, f.refusal = populate.NewOrder(claim, class, node); f.refusal != nil {
+		if f.order, f.refusal = populate.NewOrder(claim, class, node); f.refusal == nil {
+			f.refusal = f.order.CheckFits(left.Image)
+		}
+		if f.refusal != nil {
 			f.Claim = ClaimInvalid
 		}
 	}

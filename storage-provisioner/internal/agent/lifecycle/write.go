@@ -4,6 +4,7 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,8 +32,18 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 	case RemoveFinalizer:
 		return patchPV(kube.Finalizers(f.pv.OtherFinalizers()))
 	case ExpandPV:
-		// A directory has no size, so only the objects change.
 		began := time.Now()
+		if f.pv.IsSized() {
+			size, problem := r.grow(f)
+			if problem == nil {
+				return r.Operations.Count(monitor.Expand, began, patchPV(capacity("spec", size)))
+			} else if !errors.Is(problem, errMakingRoom) && r.Events.WarnOnce(f.claim.Meta, kube.ReasonResizeFailed, problem) {
+				r.Operations.CountRefusal(monitor.Expand)
+			}
+			r.queue.AddAfter(f.name, recheckPeriod)
+			return nil
+		}
+		// A directory has no size, so only the objects change.
 		err := r.Operations.Count(monitor.Expand, began, patchPV(capacity("spec", f.claim.Request)))
 		if err == nil && f.Location == cluster.Here {
 			f.root.WarnIfLarger(r.Events, f.claim)

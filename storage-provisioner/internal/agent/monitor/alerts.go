@@ -60,7 +60,9 @@ func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *n
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	overRequest, diskFull, hangs := alert{pv, kube.ReasonOverRequest}, alert{pv, kube.ReasonDiskNearlyFull}, alert{pv, kube.ReasonRootUnresponsive}
+	volumeFull := alert{pv, kube.ReasonVolumeNearlyFull}
 	if claim == nil {
+		delete(a.sent, volumeFull)
 		delete(a.sent, overRequest)
 		delete(a.sent, diskFull)
 		delete(a.sent, hangs)
@@ -86,10 +88,17 @@ func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *n
 	if claim.Waiting != nil {
 		return done
 	}
-	request := claim.Request
-	if used != nil && isDue(overRequest, request.CmpInt64(used.Bytes) < 0, used.Known() && request.CmpInt64(used.Bytes+used.Bytes/10) >= 0) {
+	request, sized := claim.Request, used != nil && used.OnDisk > 0
+	if sized && isDue(volumeFull, used.Filesystem().NearlyFull(), used.Filesystem().HasRecovered()) {
+		a.events.Warn(claim.Meta, kube.ReasonVolumeNearlyFull, volume.Problemf(volume.CodeVolumeFull, "The volume is nearly full: %s.", used.Filesystem().Left()).
+			WithCure("Writes fail when it is full. Remove some data, or raise the claim's request."))
+	}
+	if sized && request.CmpInt64(used.OnDisk) <= 0 {
+		return done // its room is reserved, so a full disk does not affect it
+	}
+	if used != nil && !sized && isDue(overRequest, request.CmpInt64(used.Bytes) < 0, used.Known() && request.CmpInt64(used.Bytes+used.Bytes/10) >= 0) {
 		a.events.Warn(claim.Meta, kube.ReasonOverRequest, volume.Problemf(volume.CodeOverRequest, "The volume holds %s, and the claim asks for %s.", text.Bytes(used.Bytes), &request).
-			WithCure("Sizes are not enforced, so it can go on to fill its node's disk. Remove some data, or raise the claim's request."))
+			WithCure("A directory volume has no limit, so it can go on to fill its node's disk. Remove some data, or raise the claim's request."))
 	}
 	if isDue(diskFull, disk.NearlyFull(), disk.HasRecovered()) {
 		a.events.Warn(claim.Meta, kube.ReasonDiskNearlyFull, volume.Problemf(volume.CodeRootFull, "The disk of the %s is nearly full: %s.", root, disk.Left()).

@@ -41,6 +41,7 @@ type target struct {
 	root       *roots.Root
 	item, path string
 	otherRoot  bool // the PV was made on another root, so what is at its path is not its data
+	sized      bool // it is a sized volume with a PV, and so should be attached
 }
 
 type measurement struct {
@@ -112,7 +113,7 @@ func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
 		for _, name := range m.names(func(known measurement) bool {
-			return known.root == root && known.large == large && (!known.current || round && known.item == "")
+			return known.root == root && known.large == large && (!known.current || known.usage.Problem == nodeapi.NotMounted || round && known.item == "")
 		}) {
 			if pace.step() == nil {
 				m.update(name, pace)
@@ -173,6 +174,8 @@ func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil
 	} else if t.otherRoot {
 		return nodeapi.Usage{Problem: nodeapi.OtherRoot}, nil
+	} else if t.sized {
+		return measureSized(opened, t.path)
 	}
 	walk, what := opened.Measure, t.path
 	if t.item != "" {
@@ -189,6 +192,23 @@ func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: nodeapi.Partial}, nil
 	default:
 		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
+	}
+}
+
+// measureSized fails only if the root hangs.
+func measureSized(opened *store.Store, path string) (nodeapi.Usage, error) {
+	switch found, err := opened.MeasureSized(path); {
+	case errors.Is(err, watchdog.ErrUnresponsive):
+		return nodeapi.Usage{}, err
+	case errors.Is(err, fs.ErrNotExist):
+		return nodeapi.Usage{Problem: nodeapi.Missing}, nil
+	case err != nil:
+		return nodeapi.Usage{Problem: nodeapi.NotMounted}, nil //nolint:nilerr // that is the result
+	case found.Inside.Size == 0:
+		return nodeapi.Usage{Bytes: found.OnDisk, OnDisk: found.OnDisk}, nil
+	default:
+		inside := found.Inside
+		return nodeapi.Usage{Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free, InodeLimit: inside.Inodes, OnDisk: found.OnDisk}, nil
 	}
 }
 

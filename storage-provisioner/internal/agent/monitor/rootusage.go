@@ -3,6 +3,8 @@
 package monitor
 
 import (
+	"cmp"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 )
@@ -17,8 +19,9 @@ func (m *Meter) RootUsage(root *roots.Root) (used trash.RootUsage) {
 		case known.item != "":
 			used.Trash += known.usage.Bytes
 		default:
-			if used.Volumes += known.usage.Bytes; known.usage.Bytes > used.LargestBytes {
-				used.Largest, used.LargestBytes = known.path, known.usage.Bytes
+			bytes := cmp.Or(known.usage.OnDisk, known.usage.Bytes)
+			if used.Volumes += bytes; bytes > used.LargestBytes {
+				used.Largest, used.LargestBytes = known.path, bytes
 			}
 		}
 	}

@@ -146,12 +146,14 @@ func (t *Tracker) update(name string) {
 	}
 	usage := t.Meter.track(name, where)
 	// restore must not prefer an empty orphan, also just after a rebuild, when nothing has been measured.
-	if opened := where.root.Store(); usage == nil && entries != nil && where.item == "" && opened != nil {
+	// The usage of a sized orphan is that of its image, and does not tell.
+	if opened := where.root.Store(); entries != nil && where.item == "" && opened != nil && (usage == nil || entries[len(entries)-1].Image.Size > 0) {
 		entries[len(entries)-1].Empty = opened.IsEmpty(where.path)
 	}
 	warning := t.View.History(name).Warning
 	if usage != nil && warning != "" {
-		usage = &nodeapi.Usage{Bytes: usage.Bytes, Inodes: usage.Inodes, Problem: usage.Problem, Warning: warning}
+		usage = new(*usage)
+		usage.Warning = warning
 	}
 	t.Inventory.set(name, (entries == nil || warning != "") && where.root != nil, entries, usage)
 	var claim *volume.Claim
@@ -192,5 +194,5 @@ func (t *Tracker) targetOf(pv *volume.PV) target {
 	if !location.Responsible() || location == cluster.OtherNode || root.Store() == nil {
 		return target{}
 	}
-	return target{root: root, path: root.Relative(pv.Dir), otherRoot: location == cluster.OtherRoot}
+	return target{root: root, path: root.Relative(pv.Dir), otherRoot: location == cluster.OtherRoot, sized: pv.IsSized()}
 }

@@ -73,6 +73,8 @@ func (s clone) begin(ctx context.Context, o Order) error {
 	paths, user := s.freePaths(opened, o.Request)
 	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); o.Root.RequestRoom(err) {
 		return nil
+	} else if _, noRoom := errors.AsType[store.NoRoomError](err); noRoom && volume.IsSized(o.Class) {
+		return explainCopy(o, nil, err)
 	} else if err != nil {
 		return explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
@@ -112,6 +114,10 @@ func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
 		return refuse("Restore its claim, and the copy starts by itself.", "its claim was deleted, or its directory is missing")
 	case recorded && record.Path != relative, !recorded && (pv.RootID != "" || opened.Covers(relative) || nested && folder != namespace):
 		return refuse(copyByHand, "the directory %q is not known to be its own", pv.Dir)
+	case pv.IsSized() && o.node.DirectoriesOnly:
+		return refuse("Run `storage-provisioner install --sized-volumes`.", "it is a sized volume, and its agent runs without --sized-volumes")
+	case volume.Image(record.Image).IsBlock() != o.Request.Image().IsBlock():
+		return refuse("Make this claim again with the source's volumeMode.", "only one of the two claims has the volumeMode Block")
 	}
 	return opened, nil
 }
@@ -131,7 +137,7 @@ func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *
 			case o.Root.RequestRoom(err):
 				return errMakingRoom
 			}
-			return explainCopy(o.Root, s.Operations.Count(monitor.Clone, began, err))
+			return explainCopy(o, progress, s.Operations.Count(monitor.Clone, began, err))
 		},
 		report: func(progress *safefs.Progress) {
 			s.Events.Inform(o.Claim.Meta, kube.ReasonCloning, describeProgress(o.Claim.CloneOf, progress))
@@ -144,8 +150,19 @@ func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *
 	})
 }
 
-func explainCopy(root *roots.Root, err error) error {
-	if noRoom, ok := errors.AsType[store.NoRoomError](err); ok {
+func explainCopy(o Order, progress *safefs.Progress, err error) error {
+	root, image := o.Root, o.Request.Image()
+	if errors.Is(err, store.ErrTooSmall) {
+		cure := "Delete this claim, and make it again with a request that leaves a fifth of the volume for the filesystem."
+		if image.IsBlock() {
+			cure = "Delete this claim, and make it again with at least that size."
+		}
+		return volume.Problemf(volume.CodeSourceUnusable, "The copy does not fit in a volume of %s: the source takes %s.", new(image.Capacity()), text.Bytes(progress.Total.Load().Bytes)).WithCure("%s", cure)
+	}
+	if noRoom, ok := errors.AsType[store.NoRoomError](err); ok && image.Size > 0 {
+		return volume.Problemf(volume.CodeNoRoom, "A clone is made on its source's node, and the disk of the %s cannot spare %s.", root, new(image.Capacity())).
+			WithCure("Free some space there, and it starts by itself; or delete this claim.")
+	} else if ok {
 		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s: it takes %s, in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
 			WithCure("Free some space there, and it starts by itself; or delete this claim.")
 	}

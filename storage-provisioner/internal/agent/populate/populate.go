@@ -128,7 +128,10 @@ func (p *Populator) sourceOf(o Order) Source {
 // Populate takes the next step for a claim. After an error, or after retryAfter if that is not zero, call it again.
 func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfter time.Duration, err error) {
 	began := time.Now()
-	if err = o.Root.Explain(o.Err); err == nil {
+	if err = o.Root.Explain(o.Err); err == nil && o.Phase != store.NoRecord {
+		err = o.CheckFits(o.Record.Image)
+	}
+	if err == nil {
 		done, err = p.sourceOf(o).Fill(ctx, o)
 	}
 	_, unreachable := errors.AsType[*url.Error](err)
@@ -163,8 +166,11 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 }
 
 // IsObsolete reports whether an earlier attempt cannot lead to the data that the claim asks for: the
-// claim has asked for data only since then, or the PV that it was being copied from is gone.
+// claim has asked for data only since then, its class has changed, or the PV that it was being copied from is gone.
 func (p *Populator) IsObsolete(o Order, phase store.Phase, record store.Record) bool {
+	if record.Origin.Kind != store.Restored && volume.Image(record.Image) != o.Request.Image() {
+		return true
+	}
 	return record.Origin.Kind == "" && volume.HasOrigin(o.Claim.Waiting) || phase == store.Filling && p.View.PV(record.Origin.Volume) == nil
 }
 

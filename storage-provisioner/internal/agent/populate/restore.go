@@ -30,6 +30,8 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	}
 	if err != nil {
 		return false, err
+	} else if err := o.CheckFits(left.Image); err != nil {
+		return false, err
 	}
 	opened, err := left.Root.Open()
 	if err != nil {

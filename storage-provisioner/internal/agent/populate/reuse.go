@@ -50,7 +50,7 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).WithCure("The claim starts empty if nothing is left at that path."))
 		s.Requeue(o.name())
 		return false, nil
-	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrOtherNamespace):
+	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrOtherNamespace), errors.Is(err, store.ErrOtherKind):
 		return false, volume.Problemf(volume.CodeSourceUnusable, "The claim's class reuses what is at its path, but %v.", err).
 			WithCure("Move that away, or use another name.")
 	case err != nil:

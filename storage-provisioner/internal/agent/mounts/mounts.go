@@ -1,0 +1,136 @@
+//go:build linux
+
+// Package mounts keeps each sized volume that has a PV attached and its room reserved, and detaches
+// the orphans. It looks at the disk in every round, so a reboot needs no special case.
+package mounts
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	// sizedByRoot indexes the sized PVs by the path of the root that they would be in.
+	sizedByRoot = "sizedByRoot"
+
+	// Pausing in proportion to the number of volumes bounds a round's share of a core.
+	pausePerVolume = 50 * time.Millisecond
+	longestPause   = 20 * time.Second
+	// Each attempt to mount a damaged image writes to the kernel's log.
+	pauseAfterFailure = 10 * time.Second
+)
+
+// Keeper looks after the sized volumes of a node.
+type Keeper struct {
+	View      *cluster.View
+	Leftovers *trash.Catalog
+	Events    *kube.Events
+	// Disabled is set if the agent may not mount. The Keeper then only warns the claims of sized volumes.
+	Disabled bool
+}
+
+// AddIndex must be called before the caches are started.
+func (k *Keeper) AddIndex(all *roots.Set) error {
+	return k.View.Volumes.AddIndexers(cache.Indexers{sizedByRoot: kube.Index(func(pv *volume.PV) []string {
+		if root := all.Containing(pv.Dir); root != nil && pv.IsSized() {
+			return []string{root.Path}
+		}
+		return nil
+	})})
+}
+
+// Run looks after the volumes of one root until ctx ends. It leaves them attached.
+func (k *Keeper) Run(ctx context.Context, root *roots.Root) {
+	var detached sets.Set[string]
+	var failedAt map[string]time.Time
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
+		pvs := kube.Find[volume.PV](k.View.Volumes, sizedByRoot, root.Path)
+		pause = min(max(roots.CheckPeriod, time.Duration(len(pvs))*pausePerVolume), longestPause)
+		if !k.Disabled {
+			_ = root.PruneLinks() // Attach checks the link of each volume as well, and reports what fails
+		}
+		if opened := root.Store(); opened != nil {
+			failedAt = k.attachAll(ctx, root, opened, pvs, failedAt)
+			detached = k.detachOrphans(opened, detached)
+		}
+	}
+}
+
+// attachAll takes and returns the times of the attempts that failed.
+func (k *Keeper) attachAll(ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failedAt map[string]time.Time) map[string]time.Time {
+	failing := map[string]time.Time{}
+	for _, pv := range pvs {
+		switch {
+		case ctx.Err() != nil, pv.Reclaimable(), k.View.Locate(pv) != cluster.Here:
+		case k.Disabled:
+			k.warn(pv, kube.ReasonCannotMount, volume.Problemf(volume.CodeSizedVolumesOff,
+				"The agent of the %s runs without --sized-volumes, so it cannot mount this volume. After the node's next reboot, the volume's pods cannot start.", root).
+				WithCure("Run `storage-provisioner install --sized-volumes`. No data is lost meanwhile."))
+		case time.Since(failedAt[pv.Name]) < pauseAfterFailure:
+			failing[pv.Name] = failedAt[pv.Name]
+		case !k.attach(root, opened, pv):
+			failing[pv.Name] = time.Now()
+		}
+	}
+	return failing
+}
+
+// attach reports false if the image was tried and could not be attached.
+func (k *Keeper) attach(root *roots.Root, opened *store.Store, pv *volume.PV) bool {
+	err := opened.Attach(pv.Name)
+	if errors.Is(opened.Reserve(pv.Name), unix.ENOSPC) {
+		k.warn(pv, kube.ReasonReservationLost, volume.Problemf(volume.CodeReservationLost,
+			"A trim gave the volume's unused space back to the disk of the %s, and other files have taken it. Writes to the volume may fail before it is full.", root).
+			WithCure("Free some space on that disk, and the space is reserved again by itself."))
+	}
+	switch {
+	case err == nil, errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrRootChanged), root.CheckResponsive() != nil:
+		// The reconciler warns of a missing directory and of a changed root, and the monitor of a root that hangs.
+	case errors.Is(err, store.ErrNoRecord), errors.Is(err, store.ErrNotSized):
+		// The reconciler brings data back from the trash.
+		if _, trashed := opened.TrashOf(pv.Name, root.Relative(pv.Dir)); !trashed && opened.Phase(pv.Name) == store.NoRecord && !root.IsMissing(pv.Dir) {
+			k.warn(pv, kube.ReasonCannotMount, volume.Problemf(volume.CodeNotMounted, "The volume has no record in the %s, so the agent cannot mount it.", root).
+				WithCure("Put the record back from a backup, or mount %q by hand and copy the data out.", pv.Dir+"/image"))
+		}
+	default:
+		k.warn(pv, kube.ReasonCannotMount, root.Explain(err))
+		return false
+	}
+	return true
+}
+
+func (k *Keeper) warn(pv *volume.PV, reason string, problem error) {
+	if claim := k.View.BoundClaim(pv); claim != nil {
+		k.Events.WarnOnce(claim.Meta, reason, problem)
+	}
+}
+
+// detachOrphans takes and returns the orphans that are known to be detached. It leaves alone the
+// data of a Lost claim, which a pod may be using.
+func (k *Keeper) detachOrphans(opened *store.Store, known sets.Set[string]) sets.Set[string] {
+	detached := sets.New[string]()
+	for _, name := range opened.SizedVolumes() {
+		if k.Disabled || k.View.IsReferenced(name) {
+			continue
+		}
+		for _, left := range k.Leftovers.Named(name) {
+			if left.Item == "" && k.View.LostClaim(left.Leftover) == nil && (known.Has(name) || opened.Detach(name) == nil) {
+				detached.Insert(name)
+			}
+		}
+	}
+	return detached
+}

@@ -1,0 +1,26 @@
+//go:build linux
+
+package populate
+
+import (
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// CheckFits returns a Problem unless existing data, whose record has the given image, can be the claim's volume as it is.
+func (o Order) CheckFits(existing backend.Image) error {
+	has, wanted := volume.Image(existing), o.Request.Image()
+	switch {
+	case has.Kind() != wanted.Kind():
+		problem := volume.Problemf(volume.CodeSourceUnusable, "The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
+			WithCure("Make the claim again with a class and a volumeMode that give a %s.", has.Kind())
+		if !has.IsBlock() && !wanted.IsBlock() {
+			problem = problem.WithCure("To convert the volume, then clone that claim into the other class.")
+		}
+		return problem
+	case has.Size > 0 && volume.Bytes(o.Claim.Request) > has.Size:
+		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.", new(o.Claim.Request), new(has.Capacity())).
+			WithCure("Make the claim again with that size, and raise its request once it is Bound.")
+	}
+	return nil
+}

@@ -141,8 +141,9 @@ func (s Sized) IsEmpty(parent safefs.Dir, name string) (empty bool) {
 
 func (s Sized) isEmpty(dir safefs.Dir) bool {
 	if s.FSType == "" {
-		// Space that is reserved and was never written counts as a hole.
+		// Space that is reserved and was never written counts as a hole, unless a backup has read it into the cache.
 		return errors.Is(s.withImage(dir, func(file *os.File) error {
+			_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 			_, err := file.Seek(0, unix.SEEK_DATA)
 			return err
 		}), unix.ENXIO)

@@ -15,11 +15,12 @@ import (
 )
 
 // allocate reserves the space of the whole image, and changes neither its contents nor its length.
-func (s Sized) allocate(file *os.File) error {
-	if s.Sparse {
-		return nil
+func (s Sized) allocate(file *os.File) (err error) {
+	// XFS needs the whole range of each call to be free, even if the file has most of it already.
+	const part = 32 << 20
+	for offset := int64(0); err == nil && offset < s.Reserved(); offset += part {
+		err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, min(part, s.Size-offset))
 	}
-	err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, s.Size)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return UnsupportedError{"has its root on a filesystem that cannot reserve space", `Use a class with the parameter sparse: "true".`}
 	}

@@ -45,6 +45,7 @@ func inImageSandbox(t *testing.T, image backend.Image) bool {
 	}
 	links := t.TempDir()
 	testImage, testTemp, testHost = image, filepath.Dir(links), backend.Host{Root: "/", Links: loop.Links(links)}
+	must(t, os.Setenv("TMPDIR", testTemp)) // for the roots of subtests
 	t.Cleanup(func() {
 		if left := attached(t); len(left) > 0 {
 			reboot(t)

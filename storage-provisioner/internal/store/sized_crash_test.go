@@ -42,6 +42,7 @@ func TestGrowthSurvivesACrashAtEveryStep(t *testing.T) {
 		filled(t, s, "pv", "ns/a")
 	}, func(s *Store) { _, _ = s.Grow("pv", larger) }, func(s *Store, root string) {
 		reboot(t)
+		must(t, s.Attach("pv"))
 		image, err := s.Grow("pv", larger)
 		usage, usageErr := s.MeasureSized("ns/a")
 		record, recordErr := s.Record("pv")

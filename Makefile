@@ -22,9 +22,10 @@ OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage
 
 QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 E2E := ./storage-provisioner/e2e
+NODE := $(E2E)/node
 SCRIPTS := .ci/run $(filter-out scripts/slim,$(wildcard scripts/*))
 
-.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-release released e2e-tools soak fuzz bench bench-clone lint clean
+.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-release released node e2e-tools soak fuzz bench bench-clone lint clean
 .NOTPARALLEL:
 
 version-check:
@@ -74,8 +75,12 @@ arm64:
 released:
 	@scripts/build-released $(RELEASED)
 
-e2e-tools: image released
-	scripts/tools cluster sandbox helm
+# The stand-in for a node is a module of its own, since it imports k8s.io/kubernetes.
+node:
+	go build -C $(NODE) -ldflags '-s -w' -o "$(CURDIR)/out/node" .
+
+e2e-tools: image released node
+	scripts/tools cluster sandbox helm xfs postgres
 	CGO_ENABLED=1 go build -race -tags blockable -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools
@@ -103,7 +108,7 @@ bench-clone:
 	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/store
 
 # Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round.
-bench: image
+bench: image node
 	scripts/tools cluster
 	set -e; for name in $(BENCH); do \
 		case $$name in Scale*) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
@@ -113,7 +118,9 @@ bench: image
 lint:
 	scripts/tools lint
 	go vet ./...
+	go vet -C $(NODE) ./...
 	.tools/bin/golangci-lint run
+	cd $(NODE) && "$(CURDIR)/.tools/bin/golangci-lint" run
 	.tools/bin/shellcheck $(SCRIPTS)
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck
 

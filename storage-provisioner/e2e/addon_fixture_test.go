@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,11 +37,16 @@ type addon struct {
 	running map[string]*process // by node
 	hosts   map[string]string   // where to find each node's "/"
 	roots   []string
+
+	nodes     map[string]*simulatedNode // those that were booted
+	claimUIDs *sync.Map                 // since the first boot
 }
 
 func newAddon(t testing.TB, nodes ...*v1.Node) *addon {
 	c := &addon{fixture: newBareFixture(t), running: map[string]*process{}, hosts: map[string]string{}, roots: []string{addonRoot}}
+	c.nodes = map[string]*simulatedNode{}
 	c.must(emptyCluster())
+	t.Cleanup(c.powerOffNodes)
 	t.Cleanup(c.clearAddon)
 	t.Cleanup(c.checkForLeaks)
 	for _, node := range nodes {
@@ -266,8 +272,10 @@ func (c *addon) checkForLeaks() {
 	if c.Failed() || c.Skipped() {
 		return
 	}
+	c.unmountApps()
 	c.deleteWorkloads()
 	c.awaitNoPVs()
+	c.checkNodesForLeaks()
 	for _, c.mounted = range c.hosts {
 		for _, c.root = range c.roots {
 			c.awaitCleanRoot()

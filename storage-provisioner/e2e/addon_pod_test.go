@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"os"
@@ -22,9 +23,17 @@ const secretsPath = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 // podLaunch says how an agent's surroundings differ from the usual.
 type podLaunch struct {
+	binary    string // another build than the current one, under out/
 	race      bool
 	smallDisk bool // each host path is a 4 MiB filesystem
 	noMount   bool // the pod has no host path, and its own filesystem is writable
+}
+
+func (l podLaunch) program() string {
+	if l.race {
+		return binary + "-race"
+	}
+	return cmp.Or(l.binary, binary)
 }
 
 // podOn waits until the DaemonSet controller and the scheduler have put a pod on a node.
@@ -84,16 +93,19 @@ func (c *addon) probe(pod *v1.Pod, p *process) bool {
 func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 	c.Helper()
 	l, container, node := append(how, podLaunch{})[0], pod.Spec.Containers[0], pod.Spec.NodeName
-	sandbox := []string{"--ro-bind", binary, "/storage-provisioner"}
+	if n := c.nodes[node]; n != nil {
+		c.running[node] = n.launchAgent(pod, l)
+		return c.running[node]
+	}
+	sandbox := []string{"--ro-bind", l.program(), "/storage-provisioner"}
 	if l.race {
 		// That build is not static.
-		sandbox = []string{"--ro-bind", binary + "-race", "/storage-provisioner", "--ro-bind", "/proc", "/proc", "--ro-bind", "/lib", "/lib", "--ro-bind-try", "/lib64", "/lib64"}
+		sandbox = append(sandbox, "--ro-bind", "/proc", "/proc", "--ro-bind", "/lib", "/lib", "--ro-bind-try", "/lib64", "/lib64")
 	}
 	if os.Getuid() != 0 {
 		sandbox = append(sandbox, "--unshare-user", "--uid", "0", "--gid", "0")
 	}
 	for _, mount := range container.VolumeMounts {
-		source := pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })]
 		switch {
 		case mount.MountPath == secretsPath:
 			sandbox = append(sandbox, "--ro-bind", c.secretsOf(pod), secretsPath)
@@ -101,7 +113,7 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 		case l.smallDisk:
 			sandbox = append(sandbox, "--size", "4194304", "--tmpfs", mount.MountPath)
 		default:
-			host := filepath.Join(c.scratch, node, source.HostPath.Path)
+			host := filepath.Join(c.scratch, node, volumeOf(pod, mount).HostPath.Path)
 			c.must(os.MkdirAll(host, 0o755))
 			sandbox = append(sandbox, map[bool]string{false: "--bind", true: "--ro-bind"}[mount.ReadOnly], host, mount.MountPath)
 		}
@@ -120,6 +132,10 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 	}
 	c.mounted, c.running[node] = "", p
 	return p
+}
+
+func volumeOf(pod *v1.Pod, mount v1.VolumeMount) v1.Volume {
+	return pod.Spec.Volumes[slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })]
 }
 
 // secretsOf writes what Kubernetes mounts for a pod's service account.

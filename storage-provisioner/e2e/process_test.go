@@ -27,6 +27,7 @@ type process struct {
 	logFile string
 	exited  chan struct{}
 	ended   bool // by the test
+	onNode  bool // a simulated one
 	denied  bool // its rights, by the test
 }
 
@@ -103,14 +104,16 @@ func (f *fixture) spawn(command, env []string, sandboxed bool) *process {
 	return p
 }
 
-func (p *process) running() bool {
+func isClosed(channel <-chan struct{}) bool {
 	select {
-	case <-p.exited:
-		return false
-	default:
+	case <-channel:
 		return true
+	default:
+		return false
 	}
 }
+
+func (p *process) running() bool { return !isClosed(p.exited) }
 
 func (p *process) log() string {
 	data, err := os.ReadFile(p.logFile)
@@ -156,6 +159,10 @@ func (p *process) stop() {
 
 func (p *process) kill() {
 	p.ended = true
-	_ = p.cmd.Process.Kill()
+	if p.onNode && p.running() {
+		_ = syscall.Kill(p.pid, syscall.SIGKILL) // nsenter exits only when the agent has
+	} else {
+		_ = p.cmd.Process.Kill()
+	}
 	<-p.exited
 }

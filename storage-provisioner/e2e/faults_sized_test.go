@@ -1,0 +1,217 @@
+//go:build linux
+
+package e2e
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	sizedUsers = 6
+	// One kill in this many is a reboot, which takes away all of the node's mounts and devices.
+	killsPerReboot = 4
+)
+
+// sizedUser takes two claims through random lives as sized, raw block and directory volumes.
+type sizedUser struct {
+	c       *addon
+	prefix  string
+	random  *rand.Rand
+	booting *sync.RWMutex // read-locked while a node's files are in use
+
+	live  map[string]markedVolume
+	trash []markedVolume
+	done  map[string]int
+}
+
+// markedVolume is a volume and the text that it holds.
+type markedVolume struct {
+	volume *pv
+	mark   string
+}
+
+func (m markedVolume) isBlock() bool { return *m.volume.Spec.VolumeMode == v1.PersistentVolumeBlock }
+
+func (m markedVolume) sameKind(claim *pvc) {
+	claim.Spec.StorageClassName, claim.Spec.VolumeMode = &m.volume.Spec.StorageClassName, m.volume.Spec.VolumeMode
+}
+
+func TestFaultRunWithSizedVolumes(t *testing.T) {
+	kills, seed := setting("KILLS", shortRunKills), uint64(setting("SEED", 1))
+	c, nodes := newAddon(t, node("n1"), node("n2")), []string{"n1", "n2"}
+	c.boot("n1")
+	c.boot("n2")
+	c.install("--sized-volumes", "--trash-retention", "24h")
+	c.startAgent("n1")
+	c.startAgent("n2")
+	var booting sync.RWMutex
+	var working sync.WaitGroup
+	var calm atomic.Bool
+	defer working.Wait()
+	defer calm.Store(true)
+	var users []*sizedUser
+	for i := range sizedUsers {
+		u := &sizedUser{c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting, live: map[string]markedVolume{}, done: map[string]int{}}
+		users = append(users, u)
+		working.Go(func() {
+			for !calm.Load() && !t.Failed() {
+				if err := u.act(); err != nil {
+					t.Errorf("%s: %v", u.prefix, err)
+				}
+			}
+		})
+	}
+	random, counts := rand.New(rand.NewPCG(seed, 0)), map[string]int{}
+	for kill := 1; kill <= kills && !t.Failed(); kill++ {
+		time.Sleep(time.Duration(100+random.IntN(900)) * time.Millisecond)
+		n := c.nodes[nodes[random.IntN(len(nodes))]]
+		if counts["kills"]++; kill%killsPerReboot == 0 {
+			counts["reboots"]++
+			func() {
+				booting.Lock()
+				defer booting.Unlock()
+				n.reboot()
+			}()
+		} else {
+			c.running[n.name].kill()
+		}
+		c.launchFrom(c.podOn(n.name))
+	}
+	calm.Store(true)
+	if working.Wait(); t.Failed() {
+		t.Log(c.kubectl("get", "pvc,events", "-n", c.ns))
+		t.FailNow()
+	}
+	c.auditSized(users, counts)
+	t.Logf("seed %d: %v", seed, counts)
+	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped"} {
+		if counts[what] == 0 {
+			t.Errorf("no claim was %s", what)
+		}
+	}
+}
+
+// auditSized wants one loop device for each sized volume that is in use, and discards the orphans that dropped clones may leave.
+func (c *addon) auditSized(users []*sizedUser, counts map[string]int) {
+	images := map[string]int{}
+	for _, u := range users {
+		for what, n := range u.done {
+			counts[what] += n
+		}
+		for _, m := range u.live {
+			if c.must(u.use(m, m.mark)); m.volume.Spec.StorageClassName == "sized" {
+				images[nodeOf(m.volume)]++
+			}
+		}
+	}
+	for name, n := range c.nodes {
+		n.wantAttached(images[name])
+	}
+	c.deleteWorkloads()
+	c.awaitNoPVs()
+	c.await("the orphans are discarded", func() bool {
+		for _, listed := range c.volumes().Volumes {
+			if listed.Status == "Orphaned" {
+				c.wantText(listed.Claim, "-dropped")
+				c.run("discard", listed.Volume, "-n", c.ns, "--yes")
+			}
+		}
+		return !slices.ContainsFunc([]string{"n1", "n2"}, func(name string) bool {
+			c.mounted, c.root = c.hosts[name], addonRoot
+			return len(c.leftovers()) > 0
+		})
+	})
+}
+
+func (u *sizedUser) act() error {
+	name := fmt.Sprint(u.prefix, "-", u.random.IntN(2))
+	if m, exists := u.live[name]; exists {
+		u.done["deleted"]++
+		delete(u.live, name)
+		u.trash = append(u.trash, m)
+		return errors.Join(u.use(m, m.mark), (&user{namespace: u.c.ns}).remove(name))
+	}
+	// A new claim is a sized volume, a raw block volume or a directory.
+	kind := [][]func(*pvc){{inClass("sized")}, {inClass("sized"), rawDevice}, {inClass("sized")}, {inClass("local")}}[u.random.IntN(4)]
+	source, what := markedVolume{}, "made"
+	switch choice := u.random.IntN(10); {
+	case choice < 4 && len(u.live) > 0:
+		for _, source = range u.live {
+			what = "cloned"
+		}
+		kind = append(kind, cloneOf(source.volume.Spec.ClaimRef.Name), func(claim *pvc) { claim.Spec.VolumeMode = source.volume.Spec.VolumeMode })
+		if source.isBlock() {
+			kind = append(kind, source.sameKind)
+		}
+	case choice < 7 && len(u.trash) > 0:
+		source, u.trash, what = u.trash[len(u.trash)-1], u.trash[:len(u.trash)-1], "restored"
+		kind = []func(*pvc){source.sameKind, restoring(source.volume.Name)}
+	}
+	if what != "restored" && u.random.IntN(4) == 0 {
+		name, what = name+"-dropped", "dropped"
+	}
+	u.done[what]++
+	claims := admin.CoreV1().PersistentVolumeClaims(u.c.ns)
+	claim, err := claims.Create(ctx, newClaim(name, append(kind, asking("16Mi"), sentTo(fmt.Sprint("n", 1+u.random.IntN(2))))...), create)
+	if err != nil {
+		return err
+	} else if what == "dropped" {
+		time.Sleep(time.Duration(u.random.IntN(120)) * time.Millisecond)
+		return (&user{namespace: u.c.ns}).remove(name)
+	}
+	if err := until(name+" is Bound", func() (bool, error) {
+		latest, err := claims.Get(ctx, name, get)
+		return err == nil && latest.Status.Phase == v1.ClaimBound, err
+	}); err != nil {
+		return err
+	}
+	volume, err := admin.CoreV1().PersistentVolumes().Get(ctx, nameFor(claim), get)
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("%s is bound to another claim's PV", name)
+	} else if err != nil {
+		return err
+	}
+	u.live[name] = markedVolume{volume, volume.Name}
+	return u.use(markedVolume{volume, source.mark}, volume.Name)
+}
+
+// use waits until a pod could have the volume, checks that the volume holds m.mark, and writes the next mark.
+func (u *sizedUser) use(m markedVolume, next string) (wrong error) {
+	n, path := u.c.nodes[nodeOf(m.volume)], dirOf(m.volume)
+	err := until(m.volume.Name+" is attached", func() (bool, error) {
+		u.booting.RLock()
+		defer u.booting.RUnlock()
+		target, flags := path+"/mark", os.O_RDWR|os.O_CREATE
+		if m.isBlock() {
+			device, err := os.Readlink(n.path(path))
+			if target, flags = device, os.O_RDWR; err != nil {
+				return false, err
+			}
+		}
+		file, err := os.OpenFile(n.path(target), flags, 0o600)
+		if err != nil {
+			return false, err
+		}
+		found := make([]byte, len(next))
+		length, _ := file.Read(found)
+		if found = bytes.TrimRight(found[:length], "\x00"); string(found) != m.mark {
+			wrong = fmt.Errorf("%s holds %q, want %q", m.volume.Name, found, m.mark)
+		}
+		_, err = file.WriteAt([]byte(next), 0)
+		wrong = errors.Join(wrong, err, file.Sync(), file.Close())
+		return true, nil
+	})
+	return errors.Join(err, wrong)
+}

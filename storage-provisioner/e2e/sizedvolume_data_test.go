@@ -29,7 +29,8 @@ func TestSizedVolumeIsClonedTrashedRestoredAndDiscarded(t *testing.T) {
 	c.deleted(c.bound(c.claim("converted", asking("16Mi"), sentTo("n1"))))
 	c.awaitAnyWarning(c.claim("wrong", inClass("local"), restoring(converted.Name)), "ProvisioningFailed", "The data is a sized volume", "clone")
 	c.deleteClaim("wrong")
-	c.cli("restore", "converted", "-n", c.ns)
+	c.refused([]string{"restore", "converted", "-n", c.ns}, "is empty and an older one has data")
+	c.cli("restore", converted.Name, "-n", c.ns)
 	c.wantData(c.dir(c.pvOf("converted")), "plain")
 
 	orphan := c.filledOn("n1", c.claim("orphan", inClass("keep"), asking("16Mi"), sentTo("n1")))
@@ -80,8 +81,7 @@ func TestReleaseLeavesSizedVolumesUntouched(t *testing.T) {
 	const describeRoot = "cd " + addonRoot + "; find . -type f -exec cksum {} + | sort"
 	before := n.sh(describeRoot)
 
-	c.install("--sized-volumes=false", "--trash-retention", "0")
-	c.startAgent("n1", podLaunch{binary: released})
+	c.installAgain(podLaunch{binary: released}, "--sized-volumes=false", "--trash-retention", "0")
 	// Its own volume goes through the trash, so the release has purged all that it wants to.
 	plain := c.bound(c.claim("orphan", inClass("standard")))
 	c.deleted(plain)
@@ -89,14 +89,10 @@ func TestReleaseLeavesSizedVolumesUntouched(t *testing.T) {
 	if dirOf(plain) == volumeDir(orphan) {
 		t.Fatal("the release gave a new claim the directory of a sized volume")
 	}
-	c.running["n1"].stop()
 
-	c.install("--trash-retention", "1h")
-	c.startAgent("n1")
+	c.installAgain(podLaunch{}, "--trash-retention", "1h")
 	c.awaitAnyWarning(live, "CannotMount", "without --sized-volumes", "install --sized-volumes")
-	c.running["n1"].stop()
-	c.install("--sized-volumes")
-	c.startAgent("n1")
+	c.installAgain(podLaunch{}, "--sized-volumes")
 	c.cli("restore", "trashed", "-n", c.ns)
 	c.cli("restore", orphan.Name, "-n", c.ns, "--class", "sized")
 	for _, name := range []string{"live", "trashed", "orphan"} {

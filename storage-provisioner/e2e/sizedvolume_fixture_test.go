@@ -86,3 +86,15 @@ func mayGrowExt4(t testing.TB) bool {
 	}
 	return has == 1
 }
+
+// installAgain stops the agent of n1, changes the DaemonSet, and starts the agent of the new pod.
+func (c *addon) installAgain(how podLaunch, args ...string) {
+	c.Helper()
+	earlier := c.podOn("n1").UID
+	if agent := c.running["n1"]; agent.running() {
+		agent.stop()
+	}
+	c.install(args...)
+	c.await("the pod is replaced", func() bool { return c.podOn("n1").UID != earlier })
+	c.startAgent("n1", how)
+}

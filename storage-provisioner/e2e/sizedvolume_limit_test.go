@@ -42,9 +42,7 @@ func TestSizedVolumeHasAHardLimitAndKeepsItsRoom(t *testing.T) {
 	other.sh("dd if=/dev/zero of=/data/file bs=1M count=4 conv=fsync")
 	n.sh("rm " + addonRoot + "/hog")
 
-	c.running["n1"].stop()
-	c.install("--listen", "127.0.0.1:0")
-	c.startAgent("n1")
+	c.installAgain(podLaunch{}, "--listen", "127.0.0.1:0")
 	c.awaitAnyWarning(claim, "VolumeNearlyFull", "nearly full", "raise the claim's request")
 	used := app.number("df -B1 --output=used /data | tail -1")
 	if listed := c.awaitListed("data", "Bound"); *listed.UsedBytes != used {

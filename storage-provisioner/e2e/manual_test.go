@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestAddonServesTheManualsExamples(t *testing.T) {
@@ -39,6 +41,15 @@ func TestAddonServesTheManualsExamples(t *testing.T) {
 	private := c.bound(c.claim("example", inClass("private")))
 	if info, err := os.Stat(c.dir(private)); err != nil || info.Mode().Perm() != 0o770 || !strings.HasSuffix(dirOf(private), "/example-"+private.Name) {
 		t.Errorf("got %v (%v) at %s", info, err, dirOf(private))
+	}
+
+	apply("quota")
+	// Kubernetes enforces a quota once its controller has counted the namespace's claims.
+	for class, want := range map[string]string{"sized": "limited: sized.storageclass.storage.k8s.io/requests.storage=20Gi", "local": "limited: local.storageclass"} {
+		c.await("the quota refuses a claim of the class "+class, func() bool {
+			_, err := admin.CoreV1().PersistentVolumeClaims(c.ns).Create(ctx, newClaim("large", inClass(class), asking("21Gi")), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			return err != nil && strings.Contains(err.Error(), want)
+		})
 	}
 	if len(unused) > 0 {
 		t.Errorf("no test applies %q", unused)

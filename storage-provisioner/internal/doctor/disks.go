@@ -150,7 +150,7 @@ func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.Pers
 		return append(found, d.checkSizedVolume(claim, pv, used)...)
 	case request.CmpInt64(used.Bytes) < 0:
 		return append(found, asNote(Finding{
-			ID: "over-request", Cause: "The volume holds more than its claim asks for. It goes on working, since sizes are not enforced.",
+			ID: "over-request", Cause: "The volume holds more than its claim asks for. It goes on working, since a directory volume has no limit.",
 			Evidence: evidencef("%s holds %s and asks for %s.", key, text.Bytes(used.Bytes), request), Cure: "Remove some data, or raise the claim's request.",
 		})...)
 	}

@@ -92,7 +92,7 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 			return kube.ReasonResizeFailed, problem
 		}
 		return kube.ReasonResizeFailed, volume.Problemf(volume.CodeMissingRights, "The new size cannot be recorded: %s.", stockRights).
-			WithCure("Sizes are not enforced, so the volume can grow all the same. To have it recorded, install the full addon with `storage-provisioner install`.")
+			WithCure("A directory volume has no limit, so it can grow all the same. To have it recorded, install the full addon with `storage-provisioner install`.")
 	}
 	return kube.ReasonFailedDelete, f.root.Explain(f.rootErr)
 }

@@ -114,6 +114,7 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 		reconciler.Populator.Wait()
 	})
 	working.Go(func() { p.answerRequests(ctx) })
+	working.Go(func() { p.mounts.PruneLinks(ctx) })
 	for _, root := range tracker.Roots.All {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })

@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -103,10 +105,15 @@ func (s Sized) newDevice(file *os.File) (loop.Device, error) {
 
 // FinishCreate implements Backend.
 func (s Sized) FinishCreate(parent safefs.Dir, name string, _ Access) error {
-	if complete, err := parent.Exists(name + "/" + imageFile); !complete {
-		return cmp.Or(err, ErrIncomplete)
-	}
-	return nil
+	return inVolume(parent, name, func(dir safefs.Dir) error {
+		switch names, err := dir.Names(); {
+		case err != nil, slices.Contains(names, imageFile):
+			return err
+		case slices.ContainsFunc(names, func(name string) bool { return name != newImageFile && name != mountFolder }):
+			return fs.ErrExist
+		}
+		return ErrIncomplete
+	})
 }
 
 // RemoveEmpty implements Backend.

@@ -69,17 +69,18 @@ func (s Sized) Grow(parent safefs.Dir, name string) (size int64, err error) {
 // growImage takes a function that makes the device, and its filesystem if there is one, fill a size.
 func (s Sized) growImage(dir safefs.Dir, fill func(size int64) error) (size int64, err error) {
 	err = s.withImage(dir, func(file *os.File) error {
-		length, err := dir.Length(imageFile)
+		image, err := statImage(dir, imageFile)
 		if err != nil {
 			return err
 		}
+		length, taken := image.Size, image.Blocks*512
 		// Filling the present length first shows whether the kernel allows growth, before any space is taken.
 		if err := fill(length); err != nil {
 			return fmt.Errorf("%w (%w)", ErrGrowthRefused, err)
 		} else if size = max(length, s.Size); length == size {
 			return nil
 		}
-		if err := s.WithRoom(max(0, s.Reserved()-length), func() error { return s.extend(file, length) }); err != nil {
+		if err := s.WithRoom(max(0, s.Reserved()-taken), func() error { return s.extend(file, length) }); err != nil {
 			return err
 		} else if err := file.Sync(); err != nil {
 			return err

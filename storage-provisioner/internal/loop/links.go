@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,9 +14,6 @@ import (
 // Links is a folder in which devices have names that do not depend on their numbers. The kernel keeps
 // the name with the device as well, so a link can be checked without knowing the device's file.
 type Links string
-
-// linking keeps Prune from removing a link that has been corrected since Prune read it.
-var linking sync.Mutex
 
 // Find returns the device that a link leads to, if that is attached to the file.
 func (l Links) Find(name string, file *unix.Stat_t) (device Device, found bool, err error) {
@@ -30,13 +26,11 @@ func (l Links) Find(name string, file *unix.Stat_t) (device Device, found bool, 
 
 // Set gives a device a name in place of any that it had. It also turns autoclear off, since nothing mounts the device.
 func (l Links) Set(name string, device Device) error {
-	linking.Lock()
-	defer linking.Unlock()
 	info, err := unix.IoctlLoopGetStatus64(device.fd())
 	if err != nil {
 		return err
 	}
-	if earlier := nameOf(info); earlier != name || info.Flags&unix.LO_FLAGS_AUTOCLEAR != 0 {
+	if nameOf(info) != name || info.Flags&unix.LO_FLAGS_AUTOCLEAR != 0 {
 		clear(info.File_name[:])
 		copy(info.File_name[:], name)
 		info.Flags &^= unix.LO_FLAGS_AUTOCLEAR
@@ -59,7 +53,8 @@ func (l Links) Forget(device Device) error {
 	return l.removeIf(func(_, target string) bool { return target == device.Name() })
 }
 
-// Prune removes the links whose device has been detached, or has another name by now.
+// Prune removes the links whose device has been detached, or has another name by now. It may also
+// remove a link that is being set meanwhile, which the next Set puts back.
 func (l Links) Prune() error {
 	return l.removeIf(func(name, target string) bool {
 		device, err := open(filepath.Base(target), os.O_RDONLY)
@@ -73,8 +68,6 @@ func (l Links) Prune() error {
 }
 
 func (l Links) removeIf(isStale func(name, target string) bool) error {
-	linking.Lock()
-	defer linking.Unlock()
 	entries, err := os.ReadDir(string(l))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -288,3 +288,18 @@ func TestSizedVolumeIsNotReused(t *testing.T) {
 	wantError(t, reuse(s, "new", "ns/a"), ErrOtherKind)
 	releaseAll(t, s)
 }
+
+func TestInterruptedCreateTakesNoDirectoryOfAnotherProgram(t *testing.T) {
+	if !inImageSandbox(t, smallBlock) {
+		return
+	}
+	s, root := fresh(t)
+	crashAt(s, 0, func() { _, _ = create(s, "pv", "ns/a") })
+	write(t, root+"/ns/a/data", "theirs")
+	s = reopen(t, s)
+	if path, err := create(s, "pv", "ns/a", "ns/b"); path != "ns/b" {
+		t.Fatalf("got %q, %v", path, err)
+	}
+	wantFile(t, root+"/ns/a/data", "theirs")
+	releaseAll(t, s)
+}

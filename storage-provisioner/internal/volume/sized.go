@@ -89,11 +89,16 @@ func parseFSType(value string) (string, error) {
 
 // sizedProblem refuses a sized class on an agent that cannot make sized volumes.
 func (r Request) sizedProblem() []Problem {
-	if !IsSized(r.class) || !r.node.DirectoriesOnly {
-		return nil
+	switch {
+	case !IsSized(r.class):
+	case r.node.DirectoriesOnly:
+		return []Problem{Problemf(CodeSizedVolumesOff, "The class %q makes sized volumes, which need the full addon with a privileged pod.", r.class.Name).
+			WithCure("Run `storage-provisioner install --sized-volumes`; on minikube, run `minikube addons disable storage-provisioner` first. Or make the claim again in another class.")}
+	case r.node.Hostname() == "":
+		return []Problem{Problemf(CodeNoSuitableNode, "A sized volume is pinned by the label %s, which node %s does not have.", v1.LabelHostname, r.node.Name).
+			WithCure("Give the node that label.")}
 	}
-	return []Problem{Problemf(CodeSizedVolumesOff, "The class %q makes sized volumes, which need the full addon with a privileged pod.", r.class.Name).
-		WithCure("Run `storage-provisioner install --sized-volumes`; on minikube, run `minikube addons disable storage-provisioner` first. Or make the claim again in another class.")}
+	return nil
 }
 
 // ignoredForBlock returns a Problem that names the class's settings which only a filesystem can have, or nil.

@@ -39,7 +39,8 @@ func (r *Reconciler) NewPV(name string) (*v1.PersistentVolume, error) {
 
 func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	f := r.observe(&pass{name: name})
-	if Decide(f.Observed).Step == CreatePV {
+	// The class may have been made again with another provisioner since the volume was populated.
+	if Decide(f.Observed).Step == CreatePV && f.order.CheckFits(f.record.Image) == nil {
 		var err error
 		// Existing data is kept by a rollback only if its record says that a PV may have been made for it.
 		if f.record.Origin.Kind != "" {

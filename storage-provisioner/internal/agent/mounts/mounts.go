@@ -18,6 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/loop"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -52,6 +53,13 @@ func (k *Keeper) AddIndex(all *roots.Set) error {
 	})})
 }
 
+// PruneLinks removes wrong links to devices until ctx ends, also those of a root that cannot be opened.
+func (k *Keeper) PruneLinks(ctx context.Context) {
+	for pause := time.Duration(0); !k.Disabled && kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
+		_ = loop.Links(volume.DeviceFolder).Prune() // Attach checks the link of each volume as well, and reports what fails
+	}
+}
+
 // Run looks after the volumes of one root until ctx ends. It leaves them attached.
 func (k *Keeper) Run(ctx context.Context, root *roots.Root) {
 	var detached sets.Set[string]
@@ -59,9 +67,6 @@ func (k *Keeper) Run(ctx context.Context, root *roots.Root) {
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
 		pvs := kube.Find[volume.PV](k.View.Volumes, sizedByRoot, root.Path)
 		pause = min(max(roots.CheckPeriod, time.Duration(len(pvs))*pausePerVolume), longestPause)
-		if !k.Disabled {
-			_ = root.PruneLinks() // Attach checks the link of each volume as well, and reports what fails
-		}
 		if opened := root.Store(); opened != nil {
 			failedAt = k.attachAll(ctx, root, opened, pvs, failedAt)
 			detached = k.detachOrphans(opened, detached)

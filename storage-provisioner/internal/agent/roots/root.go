@@ -137,9 +137,6 @@ func (r *Root) IsMissing(dir string) bool {
 // CheckSupport returns a Problem if the node cannot make sized volumes of an fsType, or raw block volumes if that is "".
 func (r *Root) CheckSupport(fsType string) error { return r.Explain(r.host.Check(fsType)) }
 
-// PruneLinks removes the links of raw block volumes that no longer lead to their own device.
-func (r *Root) PruneLinks() error { return r.host.Links.Prune() }
-
 // IsUnreadable reports whether a store's error is about a record that is damaged or in a newer format.
 func IsUnreadable(err error) bool {
 	return errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat)

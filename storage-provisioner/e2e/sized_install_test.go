@@ -43,7 +43,7 @@ func (c *addon) publishCapacity() {
 	c.do(admin.StorageV1().CSIStorageCapacities("kube-node-lease").Create(ctx, capacity, create))
 }
 
-func TestAddonSizedVolumesAreTurnedOnKeptAndTurnedOff(t *testing.T) {
+func TestSizedVolumesAreTurnedOnKeptAndTurnedOff(t *testing.T) {
 	c := newAddon(t, node("n1"))
 	c.class("cloud", theirs, marked(betaDefault))
 	c.use(released)

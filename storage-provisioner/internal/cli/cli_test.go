@@ -73,6 +73,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"manifests", "--image", "a", "--sized-volumes", "--root", "/host/data/"}, 2, []string{`"/host/data" collides with /host`, "another --root"}},
 		{[]string{"install", "--image", "a", "--sized-volumes", "--root", "/dev/shm"}, 2, []string{`"/dev/shm" would cover`}},
 		{[]string{"install", "--image", "a", "--sized"}, 2, []string{"nearest is --sized-volumes"}},
+		{[]string{"install", "--image", "a", "--sized-volumes=off"}, 2, []string{"use --sized-volumes=false"}},
 		{[]string{"--root", "/a,/b"}, 2, []string{"once for each"}},
 		{[]string{"uninstall", "--dry-run=maybe"}, 2, []string{"no value"}},
 		{[]string{"uninstall", "--dry-run=server"}, 1, []string{"no cluster is set"}},

@@ -101,6 +101,9 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if cmd.Flags().Changed("help") {
 		return pflag.ErrHelp
 	}
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && bad.GetFlag().Value.Type() == "bool" && errors.Is(err, strconv.ErrSyntax) {
+		return usageError{fmt.Errorf("--%s cannot be %s; give it no value, or use --%[1]s=false", bad.GetFlag().Name, text.Quote(bad.GetValue()))}
+	}
 	var names []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if !flag.Hidden {

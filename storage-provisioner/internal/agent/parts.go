@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/capacity"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -34,6 +35,7 @@ type parts struct {
 	mailbox    *nodeapi.Mailbox
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
+	capacity   *capacity.Publisher // nil if the node makes only directory volumes
 }
 
 func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set,
@@ -58,13 +60,16 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	p.rights = newRights(rights.Config{
 		API: api, Node: node, Roots: all, Caches: view.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox,
 		RequeueAll: func() { p.reconciler.EnqueueAll() }, RequeueWaiting: func() { p.reconciler.EnqueueWaiting() },
-		Rescan: func() { kube.Wake(p.tracker.Rescans) },
+		Rescan: func() { kube.Wake(p.tracker.Rescans) }, Offers: func() map[string]nodeapi.Offer { return p.capacity.Offers() },
 	})
+	if !node.DirectoriesOnly {
+		p.capacity = capacity.New(capacity.Config{API: api, Caches: view.Caches, Roots: all, Events: events, Node: node, NodeObject: p.rights.NodeObject, Changed: p.rights.ReportSoon})
+	}
 	p.reconciler = lifecycle.NewReconciler(lifecycle.Config{
 		API: api, View: view, Roots: all, Rights: p.rights, Events: events, Operations: operations,
 		Populator: populate.New(populate.Config{
 			API: api, View: view, Roots: all, Leftovers: leftovers, Inventory: p.tracker.Inventory, Events: events, Operations: operations,
-			HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
+			Capacity: p.capacity, HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
 		}),
 	})
 	return p, nil
@@ -108,6 +113,9 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 		reconciler.Populator.Wait()
 	})
 	working.Go(func() { p.answerRequests(ctx) })
+	if p.capacity != nil {
+		working.Go(func() { p.capacity.Run(ctx) })
+	}
 	for _, root := range tracker.Roots.All {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })

@@ -36,6 +36,16 @@ func (a *API) UpdateClaim(ctx context.Context, claim *v1.PersistentVolumeClaim) 
 	return nil
 }
 
+// DeleteCapacity deletes one of our CSIStorageCapacity objects, unless it is gone already.
+func (a *API) DeleteCapacity(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
+	if err := a.Storage.CSIStorageCapacities(v1.NamespaceNodeLease).Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}
+
 // Publish creates or patches a ConfigMap to match wanted, and writes only what differs. seen is the
 // cached ConfigMap, or nil. Keys and labels that others have added stay, and so do annotations if wanted has none.
 func (a *API) Publish(ctx context.Context, seen, wanted *v1.ConfigMap) error {

@@ -20,7 +20,7 @@ type candidate struct {
 }
 
 func (c candidate) asVolumeNode() volume.Node {
-	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.report.Paths()}
+	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.report.Paths(), DirectoriesOnly: c.report.Offers == nil}
 }
 
 // available reports whether the node is Ready and its agent is running.
@@ -58,7 +58,16 @@ func (c candidate) check(claim *v1.PersistentVolumeClaim, class *storagev1.Stora
 	case root.Fault != "": // from an agent of the first release
 		return volume.Problemf(volume.CodeRootFailed, "No volume can be made: %s.", root.Fault)
 	}
-	return nil
+	return checkOffers([]candidate{c}, claim, class)
+}
+
+// checkOffers returns why none of the nodes can take a sized claim, or nil.
+func checkOffers(nodes []candidate, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	var reports []nodeapi.Report
+	for _, c := range nodes {
+		reports = append(reports, c.report)
+	}
+	return nodeapi.CheckOffers(reports, claim, class)
 }
 
 func noAgent(node string) volume.Problem {
@@ -84,6 +93,9 @@ func explainMissingRoot(nodes []candidate, selected string, claim *v1.Persistent
 
 // needsPurge reports whether the node would have to purge trash early to make a claim's volume.
 func (c candidate) needsPurge(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	if volume.IsSized(class) {
+		return !c.report.Offers[class.Name].HasRoomFor(volume.ImageFor(claim, class))
+	}
 	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
 	return err == nil && c.report.Root(request.Root()).NeedsPurge
 }
@@ -114,11 +126,10 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 		return choice{}, volume.Problemf(volume.CodeAgentUnavailable, "No node that has the class's root, and that the class allows, is Ready and has a running storage-provisioner agent.").
 			WithCure(listAgentsCure)
 	}
-	feasible := filter(available, func(c candidate) bool {
-		return c.schedulability() == available[0].schedulability() && c.check(claim, class) == nil
-	})
+	eligible := filter(available, func(c candidate) bool { return c.schedulability() == available[0].schedulability() })
+	feasible := filter(eligible, func(c candidate) bool { return c.check(claim, class) == nil })
 	if len(feasible) == 0 {
-		return choice{}, available[0].check(claim, class)
+		return choice{}, cmp.Or(checkOffers(eligible, claim, class), eligible[0].check(claim, class))
 	}
 	if withRoom := filter(feasible, func(c candidate) bool { return !c.needsPurge(claim, class) }); len(withRoom) > 0 {
 		feasible = withRoom

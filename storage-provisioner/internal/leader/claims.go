@@ -19,6 +19,8 @@ const (
 	homeGrace = 5 * time.Second
 	// firstReportGrace delays a warning until agents that have just started have published their reports.
 	firstReportGrace = time.Second
+	// offerGrace delays a warning until the agents have published their offers for a new class, or have measured new trash.
+	offerGrace = 5 * time.Second
 	// newVolumeAge keeps each new leader from repeating a warning that only informs.
 	newVolumeAge = 10 * time.Minute
 )
@@ -133,6 +135,10 @@ func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node
 		return nil
 	default:
 		l.warn(claim, noAgent(node))
+		if volume.IsSized(claim.class) {
+			// This keeps the scheduler from choosing the node again. Its agent publishes anew when it is back.
+			_ = l.API.DeleteCapacity(ctx, nodeapi.CapacityName(node, claim.class.Name))
+		}
 	}
 	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: nil})
 }
@@ -141,6 +147,7 @@ func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node
 func (l *leader) selectPodNode(ctx context.Context, claim pendingClaim) error {
 	node := l.nodeOfPodUsing(claim)
 	if node == "" {
+		l.warnIfNotOffered(claim)
 		return nil
 	}
 	c, exists := l.candidate(node)
@@ -150,10 +157,24 @@ func (l *leader) selectPodNode(ctx context.Context, claim pendingClaim) error {
 		return nil
 	}
 	if err := c.check(claim.PersistentVolumeClaim, claim.class); err != nil {
-		l.warn(claim, err)
+		if !volume.IsSized(claim.class) || claim.timer.waited("no offer", offerGrace) {
+			l.warn(claim, err)
+		}
 		return nil
 	}
 	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: node})
+}
+
+// warnIfNotOffered tells a sized claim why the scheduler will find no node for its pod. The scheduler
+// itself says only that the nodes lack free storage, whatever the reason is.
+func (l *leader) warnIfNotOffered(claim pendingClaim) {
+	if !volume.IsSized(claim.class) || l.Caches.ExistingPVMayFit(claim.PersistentVolumeClaim) {
+		return
+	}
+	usable := filter(l.candidates(), func(c candidate) bool { return c.available() && c.asVolumeNode().IsIn(claim.class.AllowedTopologies) })
+	if err := checkOffers(usable, claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
+		l.warn(claim, err)
+	}
 }
 
 // selectBestNode writes nothing for the usual claim, which the home node's agent serves by itself.
@@ -180,8 +201,8 @@ func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
 				WithCure("If its pod cannot run there, make the claim again once that node is back."))
 	case chosen.homeUnavailable && !claim.timer.waited("the home node is unavailable", homeGrace):
 		return nil
-	case !nodeapi.MayBeHome(chosen.Node), chosen.needsPurge(claim.PersistentVolumeClaim, claim.class):
-		// The agent of such a node serves only the claims that select it.
+	case volume.IsSized(claim.class), !nodeapi.MayBeHome(chosen.Node), chosen.needsPurge(claim.PersistentVolumeClaim, claim.class):
+		// In these cases, an agent serves only the claims that select its node.
 	case chosen.Name == home:
 		return l.probeIfSlow(ctx, home, claim.timer)
 	default:

@@ -47,6 +47,7 @@ const (
 	claimTask  = "claim"
 	volumeTask = "volume"
 	reportTask = "report" // its key is a node's name
+	offersTask = "offers" // stands for all waiting claims
 )
 
 // Run does the leader's work until ctx ends. expiredNode is the node whose agent let the Lease expire, or "".
@@ -97,8 +98,11 @@ func (l *leader) watch(ctx context.Context) {
 		if node != "" {
 			l.queue.Add(task{reportTask, node})
 		}
-		if object.home != nil || node != "" && !reflect.DeepEqual(report, known[node]) {
-			known[node] = report
+		before := known[node]
+		if known[node] = report; !reflect.DeepEqual(report.Offers, before.Offers) {
+			l.queue.Add(task{Kind: offersTask})
+		}
+		if before.Offers = report.Offers; object.home != nil || node != "" && !reflect.DeepEqual(report, before) {
 			l.queue.Add(task{})
 		}
 	}
@@ -123,6 +127,9 @@ func (l *leader) reconcile(ctx context.Context, next task) error {
 	}
 	for _, claim := range l.Caches.WaitingClaims() {
 		l.queue.Add(task{claimTask, claim.Key()})
+	}
+	if next.Kind == offersTask {
+		return nil
 	}
 	for _, name := range l.Caches.Volumes.GetStore().ListKeys() {
 		l.queue.Add(task{volumeTask, name})

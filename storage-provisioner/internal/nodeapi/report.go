@@ -38,6 +38,8 @@ type Report struct {
 	Node  string
 	State string
 	Roots []Root
+	// Offers has an entry for each sized class that allows the node. It is nil for an agent without --sized-volumes.
+	Offers map[string]Offer
 
 	Inventory string // encoded
 }
@@ -81,6 +83,7 @@ func ReadReport(object *v1.ConfigMap) Report {
 	if json.Unmarshal([]byte(object.Data["roots"]), &report.Roots) != nil || len(report.Roots) == 0 {
 		report.State = Stopped
 	}
+	_ = json.Unmarshal([]byte(object.Data["offers"]), &report.Offers) // an agent of the first release has none
 	return report
 }
 
@@ -107,13 +110,13 @@ func (r Report) Root(path string) Root {
 
 // ConfigMap returns the ConfigMap that holds the report.
 func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
-	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), InventoryKey: r.Inventory})
-	object.OwnerReferences = ownedBy(node)
+	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), "offers": encode(r.Offers), InventoryKey: r.Inventory})
+	object.OwnerReferences = OwnedBy(node)
 	return object
 }
 
-// ownedBy makes Kubernetes delete a ConfigMap together with its node.
-func ownedBy(node *v1.Node) []metav1.OwnerReference {
+// OwnedBy makes Kubernetes delete an object together with its node.
+func OwnedBy(node *v1.Node) []metav1.OwnerReference {
 	return []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 }
 

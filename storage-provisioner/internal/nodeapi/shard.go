@@ -37,7 +37,7 @@ func ShardNumber(name string) int {
 // ShardConfigMap returns the ConfigMap that holds an encoded shard.
 func ShardConfigMap(node *v1.Node, number int, encoded string) *v1.ConfigMap {
 	object := newConfigMap(ShardName(node.Name, number), map[string]string{InventoryKey: encoded})
-	object.Labels[ShardLabel], object.OwnerReferences = ShardOwner(node.Name), ownedBy(node)
+	object.Labels[ShardLabel], object.OwnerReferences = ShardOwner(node.Name), OwnedBy(node)
 	return object
 }
 

@@ -26,13 +26,18 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 	access.Mode, access.UID, access.GID = o.Request.Access()
 	paths, user := s.freePaths(opened, o.Request)
 	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access, backend.Image(o.Request.Image()))
-	if o.Root.PurgeWouldHelp(err) {
+	switch sized := volume.IsSized(o.Class); {
+	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
+		return false, s.refuseSized(ctx, o, err)
+	case o.Root.PurgeWouldHelp(err):
 		s.waitForRoom(ctx, o, err)
 		return false, nil
-	} else if err != nil {
+	case err != nil:
 		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
-	}
-	if !volume.IsSized(o.Class) {
+	case sized:
+		o.Root.Check()
+		s.Capacity.Wake()
+	default:
 		o.Root.WarnIfLarger(s.Events, o.Claim)
 		s.demand.add(o.Root, o.Claim)
 	}

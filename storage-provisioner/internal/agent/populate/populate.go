@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/capacity"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -90,7 +91,8 @@ type Config struct {
 	Leftovers  *trash.Catalog
 	Events     *kube.Events
 	Operations *monitor.Operations
-	Inventory  *monitor.Inventory // without it, no volume counts as having written anything
+	Inventory  *monitor.Inventory  // without it, no volume counts as having written anything
+	Capacity   *capacity.Publisher // nil if the node makes only directory volumes
 
 	// HandBack gives up a claim that a root cannot take, and reports whether another node may get it.
 	HandBack func(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
@@ -142,9 +144,7 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 	case err == nil, unreachable, ctx.Err() != nil:
 		return false, 0, err
 	case !volume.HasOrigin(o.Claim.Waiting):
-		if o.Root.Check().Fault != "" && p.HandBack(ctx, o.Claim.Waiting, o.Class) {
-			err = volume.AsProblem(err).WithCure("Meanwhile the claim is handed back, so that another node can take it; if the scheduler keeps choosing this one, cordon it.")
-		}
+		err = p.handBackIfFaulty(ctx, o, err)
 		p.Events.Warn(o.Claim.Meta, kube.ReasonProvisioningFailed, err)
 		return false, 0, p.Operations.Count(monitor.Provision, began, err)
 	}

@@ -37,8 +37,10 @@ func (a *addon) Informers() []kube.Informer {
 	return append(a.Addon.Informers(), a.home, a.reporter.nodes, a.reporter.reports, a.reporter.shards)
 }
 
-func (a *addon) LoadInventory() { a.reporter.loadInventory() }
-func (*addon) IsStock() bool    { return false }
+func (a *addon) LoadInventory()       { a.reporter.loadInventory() }
+func (a *addon) NodeObject() *v1.Node { return a.reporter.ownNode() }
+func (a *addon) ReportSoon()          { kube.Wake(a.reporter.wake) }
+func (*addon) IsStock() bool          { return false }
 
 // Run reports that the agent has stopped before it releases the Lease, so that the next leader knows.
 func (a *addon) Run(ctx context.Context) error {
@@ -90,7 +92,8 @@ func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageC
 		return selected == node.Name
 	}
 	home := nodeapi.ReadHome(kube.Get[v1.ConfigMap](a.home, nodeapi.CacheKey(nodeapi.HomeName)))
-	if volume.WaitsForPod(class) || home != node.Name || !nodeapi.MayBeHome(node) {
+	// Only the leader sees every node's room, so it selects a node for each sized claim.
+	if volume.WaitsForPod(class) || volume.IsSized(class) || home != node.Name || !nodeapi.MayBeHome(node) {
 		return false
 	}
 	// The leader refuses a claim that the home node cannot serve, or sends it to another node.
@@ -103,7 +106,7 @@ func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageC
 }
 
 func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
-	kube.Wake(a.reporter.wake)
+	a.ReportSoon()
 	if dataNode, _ := volume.Placed(claim); dataNode != "" {
 		return false
 	}

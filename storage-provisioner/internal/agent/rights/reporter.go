@@ -40,6 +40,7 @@ type reporter struct {
 	roots     *roots.Set
 	inventory *monitor.Inventory
 	mailbox   *nodeapi.Mailbox
+	offers    func() map[string]nodeapi.Offer
 
 	nodes, reports, shards kube.Informer
 	wake                   chan struct{}
@@ -54,7 +55,7 @@ type readyFlag struct {
 
 func newReporter(c Config) *reporter {
 	return &reporter{
-		api: c.API, node: c.Node, roots: c.Roots, inventory: c.Inventory, mailbox: c.Mailbox, wake: make(chan struct{}, 1),
+		api: c.API, node: c.Node, roots: c.Roots, inventory: c.Inventory, mailbox: c.Mailbox, offers: c.Offers, wake: make(chan struct{}, 1),
 		nodes:   c.API.Informer(kube.Source{Client: c.API.Core.RESTClient(), Resource: "nodes", Fields: kube.Named(c.Node.Name), Summarize: kube.Summarizer(nodeapi.TrimNode)}),
 		reports: watchConfigMaps(c.API, kube.Named(nodeapi.ReportName(c.Node.Name)), ""),
 		shards:  watchConfigMaps(c.API, "", nodeapi.ShardLabel+"="+nodeapi.ShardOwner(c.Node.Name)),
@@ -123,7 +124,7 @@ func (r *reporter) publish(ctx context.Context, node *v1.Node) error {
 	first := r.inventory.FirstShard()
 	complete, shardErr := r.publishShards(ctx, node)
 	first.Incomplete = first.Incomplete || !complete
-	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Inventory: first.Encode()}
+	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Offers: r.offers(), Inventory: first.Encode()}
 	for _, root := range r.roots.All {
 		report.Roots = append(report.Roots, root.Status())
 	}

@@ -39,6 +39,10 @@ type Rights interface {
 
 	// Node returns the agent's node, with the latest labels that are known.
 	Node() volume.Node
+	// NodeObject returns the agent's Node, or nil if it is deleted or cannot be read.
+	NodeObject() *v1.Node
+	// ReportSoon is called when Config.Offers has a new result.
+	ReportSoon()
 	// Takes reports whether this agent is the one to serve or refuse a claim.
 	Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
 	// HandBack gives up a claim that a root cannot take, and reports whether another node may get it.
@@ -59,6 +63,8 @@ type Config struct {
 	RequeueAll, RequeueWaiting func()
 	// Rescan has the roots searched for directories that were made by hand.
 	Rescan func()
+	// Offers returns the value of nodeapi.Report.Offers.
+	Offers func() map[string]nodeapi.Offer
 }
 
 // identity stays the same across restarts. That is safe because it names a root, and only one process can lock that root.

@@ -35,6 +35,8 @@ func NewStock(c Config) Rights {
 func (stock) Informers() []kube.Informer { return nil }
 func (stock) LoadInventory()             {}
 func (stock) IsStock() bool              { return true }
+func (stock) NodeObject() *v1.Node       { return nil }
+func (stock) ReportSoon()                {}
 func (s stock) Node() volume.Node        { return s.node }
 
 func (s stock) Run(ctx context.Context) error {

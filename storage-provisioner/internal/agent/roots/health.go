@@ -23,6 +23,9 @@ func (r *Root) Check() nodeapi.Root {
 	s, err := r.Open()
 	if err == nil {
 		err = s.CheckRoom()
+		if room, err := s.RoomForImages(); err == nil {
+			r.room.Store(room)
+		}
 	}
 	status := r.statusAfter(err)
 	r.status.Store(&status)

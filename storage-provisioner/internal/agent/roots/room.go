@@ -3,6 +3,7 @@
 package roots
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -18,6 +19,12 @@ func (r *Root) SweepScheduled() <-chan struct{} { return r.sweeps }
 
 // SetPurgeable is how the sweeper reports what purging all the trash would free.
 func (r *Root) SetPurgeable(usage safefs.Usage) { r.purgeable.Store(&usage) }
+
+// RoomForImages returns the store's figure of that name as of the last Check, and what purging all
+// the trash would add. It does not touch the disk.
+func (r *Root) RoomForImages() (room, purgeable int64) {
+	return r.room.Load(), cmp.Or(r.purgeable.Load(), &safefs.Usage{}).Bytes
+}
 
 // PurgeWouldHelp reports whether a store's error is for lack of room that purging the trash would free.
 func (r *Root) PurgeWouldHelp(err error) bool {

@@ -44,6 +44,7 @@ type Root struct {
 	hung     atomic.Bool       // the root was found to hang, and Watch has yet to see it respond
 
 	sweeps    chan struct{}
+	room      atomic.Int64                 // what sized volumes could reserve at the last Check
 	purgeable atomic.Pointer[safefs.Usage] // what purging all the trash would free
 	needed    atomic.Pointer[safefs.Usage] // what a claim that waits for room has to write
 }

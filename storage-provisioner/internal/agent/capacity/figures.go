@@ -1,0 +1,50 @@
+//go:build linux
+
+package capacity
+
+import (
+	"slices"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	mebibyte = 1 << 20
+	anySize  = 1 << 60
+
+	// A smaller change than both of these is published only if it decides the fate of a waiting claim.
+	leastChange        = 16 * mebibyte
+	leastChangePercent = 5
+)
+
+// offerFor returns the offer of a root that has room bytes to reserve, and purgeable bytes of trash.
+// smallest is the image that the class makes for the smallest request.
+func offerFor(room, purgeable int64, smallest volume.Image) nodeapi.Offer {
+	// The scheduler compares the request, which is rounded up later. So the figures are rounded down, lest it
+	// keep sending a claim that does not fit. One mebibyte is left for the volume's record and folders.
+	usable := func(bytes int64) int64 {
+		if bytes = (bytes/mebibyte - 1) * mebibyte; bytes >= smallest.Size {
+			return bytes
+		}
+		return 0
+	}
+	offer := nodeapi.Offer{Room: usable(room), Largest: usable(room + purgeable)}
+	if smallest.Sparse && room+purgeable >= 0 {
+		offer.Largest = anySize
+	}
+	return offer
+}
+
+// isWorthWriting reports whether an offer should replace the one that was published. waiting has the
+// images of the class's waiting claims.
+func isWorthWriting(published, now nodeapi.Offer, waiting []volume.Image) bool {
+	differs := func(before, after int64) bool {
+		return max(before-after, after-before) >= max(leastChange, before/100*leastChangePercent)
+	}
+	return published.Problem != now.Problem || published.From != now.From ||
+		differs(published.Room, now.Room) || differs(published.Largest, now.Largest) ||
+		slices.ContainsFunc(waiting, func(image volume.Image) bool {
+			return published.HasRoomFor(image) != now.HasRoomFor(image) || (image.Size <= published.Largest) != (image.Size <= now.Largest)
+		})
+}

@@ -1,0 +1,93 @@
+//go:build linux
+
+package capacity
+
+import (
+	"context"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// nodeLabel lets an agent watch only its own objects. Its value is nodeapi.ShardOwner.
+const nodeLabel = "storage-provisioner/capacity-of"
+
+func watchObjects(api *kube.API, node string) kube.Informer {
+	return api.Informer(kube.Source{Client: api.Storage.RESTClient(), Resource: "csistoragecapacities", Namespace: nodeapi.Namespace, Labels: nodeLabel + "=" + nodeapi.ShardOwner(node)})
+}
+
+// newObject gives both figures. The scheduler rules nodes out by largest, and newer versions rank the rest by room.
+func newObject(node *v1.Node, class string, room, largest int64) *storagev1.CSIStorageCapacity {
+	return &storagev1.CSIStorageCapacity{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: nodeapi.Namespace, Name: nodeapi.CapacityName(node.Name, class), OwnerReferences: nodeapi.OwnedBy(node),
+			Labels: labels.Merge(manifest.Labels(), labels.Set{nodeLabel: nodeapi.ShardOwner(node.Name)}),
+		},
+		StorageClassName: class, NodeTopology: &metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelHostname: node.Labels[v1.LabelHostname]}},
+		Capacity: resource.NewQuantity(room, resource.BinarySI), MaximumVolumeSize: resource.NewQuantity(largest, resource.BinarySI),
+	}
+}
+
+// write makes no call if the cached object is as wanted.
+func (p *Publisher) write(ctx context.Context, wanted *storagev1.CSIStorageCapacity) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+	defer cancel()
+	client, same := p.API.Storage.CSIStorageCapacities(nodeapi.Namespace), equality.Semantic.DeepEqual
+	switch seen := kube.Get[storagev1.CSIStorageCapacity](p.objects, nodeapi.CacheKey(wanted.Name)); {
+	case seen == nil:
+		// An object that exists has lost its label, or is too new for the cache.
+		if _, err := client.Create(ctx, wanted, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+	case seen.StorageClassName != wanted.StorageClassName || !same(seen.NodeTopology, wanted.NodeTopology):
+		return p.API.DeleteCapacity(ctx, wanted.Name) // those fields cannot be changed, so the next round creates it again
+	case same(seen.Capacity, wanted.Capacity) && same(seen.MaximumVolumeSize, wanted.MaximumVolumeSize) &&
+		same(seen.OwnerReferences, wanted.OwnerReferences) && manifest.HasLabel(seen):
+		return nil
+	}
+	err := kube.Patch(ctx, client, wanted, kube.Fields{
+		"metadata": kube.Fields{"labels": wanted.Labels, "ownerReferences": wanted.OwnerReferences},
+		"capacity": wanted.Capacity, "maximumVolumeSize": wanted.MaximumVolumeSize,
+	})
+	if apierrors.IsNotFound(err) {
+		return nil // the deletion's watch event starts another round
+	}
+	return err
+}
+
+// deleteAllBut deletes the node's objects that stand for no offer.
+func (p *Publisher) deleteAllBut(ctx context.Context, offers map[string]nodeapi.Offer) (err error) {
+	for _, seen := range kube.All[storagev1.CSIStorageCapacity](p.objects) {
+		if offer, known := offers[seen.StorageClassName]; !known || offer.IsWithdrawn() || seen.Name != nodeapi.CapacityName(p.Node.Name, seen.StorageClassName) {
+			err = errors.Join(err, p.API.DeleteCapacity(ctx, seen.Name))
+		}
+	}
+	return err
+}
+
+// otherNodeMayHaveRoom reads the other nodes' objects when it is called. To watch them would send each change to every agent.
+func (p *Publisher) otherNodeMayHaveRoom(ctx context.Context, class string, image volume.Image) bool {
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+	defer cancel()
+	others, err := p.API.Storage.CSIStorageCapacities(nodeapi.Namespace).List(ctx, metav1.ListOptions{LabelSelector: nodeLabel + "!=" + nodeapi.ShardOwner(p.Node.Name)})
+	if err != nil {
+		return true
+	}
+	for _, other := range others.Items {
+		if other.StorageClassName == class && other.Capacity != nil && (nodeapi.Offer{Room: other.Capacity.Value()}).HasRoomFor(image) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,69 @@
+//go:build linux
+
+package populate
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/capacity"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// reportLag is how long it may take for the leader to see a new offer in this agent's report.
+const reportLag = time.Second
+
+// handBackIfFaulty gives up a claim if its root can take no volume, and returns err with what happens next.
+func (p *Populator) handBackIfFaulty(ctx context.Context, o Order, err error) error {
+	if o.Root.Check().Fault == "" {
+		return err
+	} else if volume.IsSized(o.Class) {
+		p.Capacity.Publish(ctx)
+	}
+	if !p.HandBack(ctx, o.Claim.Waiting, o.Class) {
+		return err
+	}
+	problem := volume.AsProblem(err).WithCure("Meanwhile the claim is handed back, so that another node can take it.")
+	if volume.WaitsForPod(o.Class) && !volume.IsSized(o.Class) {
+		return problem.WithCure("For directory volumes, Kubernetes cannot be told to avoid this node, so the scheduler may choose it again. " +
+			"If it does, cordon the node, or use a sized class, which is placed by free space.")
+	}
+	return problem
+}
+
+// refuseSized acts on the error from making an empty sized volume, and returns what to tell the claim, or nil.
+// Before the claim leaves, the node publishes an offer that rules it out, so that it is not sent straight back.
+func (p *Populator) refuseSized(ctx context.Context, o Order, err error) error {
+	claim, size := o.Claim.Waiting, new(o.Request.Image().Capacity())
+	_, lacksRoom := errors.AsType[store.NoRoomError](err)
+	problem := volume.AsProblem(o.Root.Explain(err))
+	handBack := func() bool {
+		return (volume.WaitsForPod(o.Class) || kube.Sleep(ctx, reportLag)) && p.HandBack(ctx, claim, o.Class)
+	}
+	switch {
+	case o.Root.Check().Fault != "":
+		return problem // Populate hands the claim back
+	case volume.AwaitsAnnotation(claim, o.Class):
+		return nil // the claim may not be written yet, and the annotation requeues it
+	case o.Root.PurgeWouldHelp(err) && p.Capacity.MayPurge(ctx, o.Claim, o.Class):
+		if !o.Root.RequestRoom(err) {
+			p.Requeue(o.name())
+		}
+		return nil
+	case o.Root.PurgeWouldHelp(err):
+		p.Capacity.Decline(ctx, o.Claim, volume.Problem{}, handBack)
+		return volume.Problemf(volume.CodeNoRoom, "The claim's %s would fit in the %s only if trash were purged early, so it is handed back for a node that has room.", size, o.Root).
+			WithCure("If no other node can take its pod, the claim returns after about %v, and trash is purged then.", capacity.DeclineTime)
+	case lacksRoom:
+		p.Capacity.Publish(ctx)
+		handBack()
+		return volume.Problemf(volume.CodeNoRoom, "The claim's %s do not fit in the %s, so it is handed back for another node.", size, o.Root).
+			WithCure("If it stays Pending, no node has room. %s", nodeapi.NoRoomCure)
+	}
+	p.Capacity.Decline(ctx, o.Claim, problem, handBack)
+	return problem.WithCure("Meanwhile the claim is handed back, so that another node can take it.")
+}

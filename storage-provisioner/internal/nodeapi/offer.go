@@ -1,0 +1,75 @@
+package nodeapi
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Offer is what one node can give to new claims of one sized class.
+type Offer struct {
+	Room    int64 `json:"room"`    // what can be reserved without purging trash
+	Largest int64 `json:"largest"` // the largest volume that can be made, if need be by purging trash
+
+	// Problem says why the node takes no request of From bytes or more. From is 0 unless a claim has just failed.
+	Problem volume.Problem `json:"problem,omitzero"`
+	From    int64          `json:"from,omitempty"`
+}
+
+// IsWithdrawn reports whether the node can make no volume of the class, however small.
+func (o Offer) IsWithdrawn() bool { return o.Problem.Code != "" && o.From == 0 }
+
+// HasRoomFor reports whether an image fits without purging trash.
+func (o Offer) HasRoomFor(image volume.Image) bool {
+	return o.Room >= image.Size || image.Sparse && o.Room > 0
+}
+
+// CapacityName names the CSIStorageCapacity in which a node's offer for a class is shown to the scheduler.
+func CapacityName(node, class string) string {
+	return HomeName + "-" + ShardOwner(node) + "-" + ShardOwner(class)
+}
+
+// CheckOffers returns nil if the node of one of the reports can take a claim, and otherwise the Problem of
+// the node that comes closest. It has nothing against a directory volume, nor against a clone or a restore,
+// which go to their data whatever is offered there.
+func CheckOffers(reports []Report, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+	if !volume.IsSized(class) || volume.HasOrigin(claim) || len(reports) == 0 {
+		return nil
+	}
+	const flagIsOff, unpublished, failing = -3, -2, -1
+	largest := func(r Report) int64 {
+		switch offer, published := r.Offers[class.Name]; {
+		case r.Offers == nil:
+			return flagIsOff
+		case !published:
+			return unpublished
+		case offer.Problem.Code != "" && volume.Bytes(*claim.Spec.Resources.Requests.Storage()) >= offer.From:
+			return failing
+		default:
+			return offer.Largest
+		}
+	}
+	best := slices.MaxFunc(reports, func(a, b Report) int { return cmp.Compare(largest(a), largest(b)) })
+	switch most, image := largest(best), volume.ImageFor(claim, class); {
+	case most == flagIsOff:
+		return volume.Problemf(volume.CodeSizedVolumesOff, "The class %q makes sized volumes, but the agent on node %s runs without --sized-volumes.", class.Name, best.Node).
+			WithCure("Run `storage-provisioner install --sized-volumes`, or make the claim again in another class.")
+	case most == unpublished:
+		return volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s has not published its capacity for class %q.", best.Node, class.Name).
+			WithCure("If this lasts, read its log, and run `storage-provisioner install --sized-volumes` to put its rights back.")
+	case most == failing:
+		return best.Offers[class.Name].Problem
+	case most < image.Size:
+		return volume.Problemf(volume.CodeNoRoom, "The claim asks for %s, but the most room that any eligible node has for class %q is %s, on node %s.",
+			new(image.Capacity()), class.Name, new(volume.Image{Size: most}.Capacity()), best.Node).WithCure(NoRoomCure)
+	}
+	return nil
+}
+
+// NoRoomCure is the cure for a sized volume that fits on no node.
+const NoRoomCure = "Free some space or add a node, and the claim binds by itself; or make the claim again with a smaller request. " +
+	"A part of each disk is kept free, so that the kubelet evicts no pods."

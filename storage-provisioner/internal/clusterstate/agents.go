@@ -21,6 +21,8 @@ type Agent struct {
 
 	Inventory    nodeapi.Inventory
 	InventoryErr error // why there is no inventory
+
+	Offers map[string]nodeapi.Offer // as in nodeapi.Report
 }
 
 // Agents are those that have reported, whether or not they still run.
@@ -37,7 +39,7 @@ func (s *State) Agents() (agents Agents) {
 			continue // a shard, or the ConfigMap that names the home node
 		}
 		node := nodes[report.Node]
-		agent := Agent{Node: report.Node, Away: leaseExpired || !report.Present() || node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown}
+		agent := Agent{Node: report.Node, Offers: report.Offers, Away: leaseExpired || !report.Present() || node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown}
 		agent.Inventory, agent.InventoryErr = nodeapi.ReadInventory(report, shardNamed)
 		agents = append(agents, agent)
 	}

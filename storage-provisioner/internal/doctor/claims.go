@@ -66,6 +66,9 @@ func (d *diagnosis) checkProvisioning(claim *v1.PersistentVolumeClaim, class *st
 	if found := p.faultsOn(claim.Annotations[volume.AnnSelectedNode]); found != nil {
 		return found
 	}
+	if found := d.checkRoom(claim, class); found != nil {
+		return found
+	}
 	switch started, latest := last(d.events.withReason(claim.UID, kube.ReasonProvisioning)), last(d.events.withReason(claim.UID, kube.ReasonCloning, kube.ReasonProvisioningFailed)); {
 	case p.state != Down && latest != nil && latest.Reason == kube.ReasonCloning && d.Now.Sub(clusterstate.LastSeen(latest)) < maxCloneEventGap:
 		return asNote(Finding{
@@ -76,7 +79,7 @@ func (d *diagnosis) checkProvisioning(claim *v1.PersistentVolumeClaim, class *st
 		return d.failingProvisioner(p, clusterstate.Key(claim), failures)
 	case p.suspectedCause != nil && (p.suspectedCause.ID != idNoProvisioner || started == nil || volume.Serves(p.name)):
 		if f := *p.suspectedCause; f.ID == idNoProvisioner || f.ID == idInTreeRemoved {
-			return asList(d.moveToClass(f, claim, d.recommendedClass))
+			return asList(d.moveToClass(f, claim, d.recommendClass(claim)))
 		}
 		return asList(*p.suspectedCause)
 	case d.isRecent(d.waitingSince(claim)), d.isRecent(d.lastProvisioned[p.name]) && d.Now.Sub(d.waitingSince(claim)) < backlogGracePeriod:

@@ -40,18 +40,18 @@ func (d *diagnosis) describeClasses() []Class {
 	return rows
 }
 
-// recommendClass returns the class to recommend for claims, or nil if no class is known to work. Each preference in the
+// recommendClass returns the class to recommend for a claim, or nil if no class is known to work. Each preference in the
 // list outweighs all the later preferences.
-func (d *diagnosis) recommendClass() (best *storagev1.StorageClass) {
+func (d *diagnosis) recommendClass(claim *v1.PersistentVolumeClaim) (best *storagev1.StorageClass) {
 	bestRank := 0
 	for _, class := range d.Classes {
 		rank := 0
-		for _, preferred := range []bool{class == d.defaultClass, volume.IsDefault(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(d.Nodes) > 1), true} {
+		for _, preferred := range []bool{class == d.defaultClass, volume.IsDefault(class), !volume.IsSized(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(d.Nodes) > 1), true} {
 			if rank *= 2; preferred {
 				rank++
 			}
 		}
-		if rank > bestRank && d.provisioner(class.Provisioner).isHealthy() {
+		if rank > bestRank && d.provisioner(class.Provisioner).isHealthy() && d.canServe(class, claim) {
 			best, bestRank = class, rank
 		}
 	}
@@ -62,6 +62,7 @@ func (d *diagnosis) recommendClass() (best *storagev1.StorageClass) {
 func (d *diagnosis) checkClasses() (found []Finding) {
 	for _, class := range d.Classes {
 		found = append(found, d.checkClass(class)...)
+		found = append(found, d.checkOffers(class)...)
 	}
 	if d.defaultClass == nil && d.Sees(clusterstate.Classes, "") {
 		found = append(found, asNote(d.noDefault())...)
@@ -155,14 +156,15 @@ func (d *diagnosis) checkMissingClass(claim *v1.PersistentVolumeClaim, name stri
 	f := Finding{ID: "class-missing", Cause: fmt.Sprintf("The class %s does not exist.", text.Quote(name)), Evidence: d.listClasses()}
 	if nearest := text.Nearest(name, objectNames(d.Classes)); nearest != "" {
 		f.Evidence = append(f.Evidence, "The nearest name is "+nearest+".")
-		if text.Near(name, nearest) && d.provisioner(d.Class(nearest).Provisioner).state != Down {
+		if text.Near(name, nearest) && d.provisioner(d.Class(nearest).Provisioner).state != Down && d.canServe(d.Class(nearest), claim) {
 			return asList(d.moveToClass(f, claim, d.Class(nearest)))
 		}
 	}
-	if d.recommendedClass == nil || !volume.Plain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return asList(d.moveToClass(f, claim, d.recommendedClass))
+	class := d.recommendClass(claim)
+	if class == nil || !volume.Plain(claim) || len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return asList(d.moveToClass(f, claim, class))
 	}
-	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", d.recommendedClass.Name)
-	f.Commands = []string{d.copyClass(d.recommendedClass, name)}
+	f.Cure = fmt.Sprintf("Create the class as a copy of %s, so that the claim binds as it is. Or make the claim again with a class that exists.", class.Name)
+	f.Commands = []string{d.copyClass(class, name)}
 	return asList(f)
 }

@@ -52,7 +52,7 @@ type diagnosis struct {
 
 	provisioners map[string]*provisioner
 	// defaultClass is the class that Kubernetes gives to a claim that names none. recommendedClass is the class that
-	// cures suggest. Either may be nil.
+	// cures suggest as the default. Either may be nil.
 	defaultClass, recommendedClass *storagev1.StorageClass
 }
 
@@ -66,7 +66,7 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 	d.indexVolumes()
 	d.leftovers = indexLeftovers(d.agents)
 	d.defaultClass = volume.DefaultClass(s.Classes)
-	d.recommendedClass = d.recommendClass()
+	d.recommendedClass = d.recommendClass(&v1.PersistentVolumeClaim{})
 	var found []Finding
 	for _, claim := range s.Claims {
 		found = append(found, forClaim(clusterstate.Key(claim), d.checkClaim(claim))...)

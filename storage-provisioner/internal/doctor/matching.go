@@ -124,7 +124,7 @@ func (d *diagnosis) describeMismatches(claim *v1.PersistentVolumeClaim) (evidenc
 func (d *diagnosis) checkStaticOnly(claim *v1.PersistentVolumeClaim, id, cause string) []Finding {
 	f := Finding{ID: id, Cause: cause, Evidence: d.describeMismatches(claim), Cure: "Create a PV that fits."}
 	if len(d.candidatePVs(claim)) == 0 {
-		return asList(d.moveToClass(f, claim, d.recommendedClass))
+		return asList(d.moveToClass(f, claim, d.recommendClass(claim)))
 	}
 	// The user's data is probably in one of the candidate PVs, and another class would give an empty volume.
 	f.Cure = "Change the PV, or make the claim again, so that the two match."
@@ -180,7 +180,7 @@ func (d *diagnosis) checkNamedVolume(claim *v1.PersistentVolumeClaim) []Finding 
 func (d *diagnosis) withoutNamedVolume(claim *v1.PersistentVolumeClaim, f Finding) Finding {
 	f.Cure = addAlternative(f.Cure, "Make the claim again without volumeName, which gives it a new, empty volume."+alsoInManifest)
 	name, _ := volume.ClassOf(claim)
-	if class := cmp.Or(d.Class(name), d.recommendedClass); class != nil && volume.Plain(claim) {
+	if class := cmp.Or(d.Class(name), d.recommendClass(claim)); class != nil && volume.Plain(claim) {
 		f.Commands = d.recreateClaim(claim, kube.Fields{"volumeName": "", "storageClassName": class.Name})
 	}
 	return f

@@ -44,6 +44,9 @@ func (d *diagnosis) inspectOurs(p *provisioner) {
 	if p.state == Unknown && d.Sees(clusterstate.Pods, manifest.Namespace) && d.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
 		p.state, p.suspectedCause = Down, new(d.notInstalled())
 	}
+	if p.name == volume.SizedProvisioner {
+		d.requireSizedFlag(p)
+	}
 }
 
 func (d *diagnosis) notInstalled() Finding {

@@ -83,7 +83,7 @@ func (p *provisioner) isHealthy() bool {
 	return p.state == Serving && p.suspectedCause == nil && p.faultsOn("") == nil
 }
 
-// displayName is the same for both of our provisioner names, so that their findings are merged.
+// displayName is the same for all of our provisioner names, so that their findings are merged.
 func (p *provisioner) displayName() string {
 	if p.ours {
 		return "storage-provisioner"

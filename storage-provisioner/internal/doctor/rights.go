@@ -13,6 +13,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // minimumRights are the rights that every provisioner needs.
@@ -39,7 +40,9 @@ func (d *diagnosis) checkRights(p *provisioner, pod *v1.Pod, lock clusterstate.L
 	f := &Finding{ID: "provisioner-rights", Cause: p.displayName() + " lacks a right that it needs.", Cure: "Grant it."}
 	var missing []string
 	if p.addon {
-		missing = describeMissing(manifest.Rights()...)
+		if missing = describeMissing(manifest.Rights()...); p.name == volume.SizedProvisioner && slices.Contains(pod.Spec.Containers[0].Args, "--sized-volumes") {
+			missing = append(missing, describeMissing(manifest.SizedRights()...)...)
+		}
 		f.Cure, f.Commands = "Install again, which puts the rights back and keeps all else.", []string{d.ownCommand("install", "--image", pod.Spec.Containers[0].Image)}
 	} else {
 		if missing = describeMissing(minimumRights...); len(missing) > 0 {

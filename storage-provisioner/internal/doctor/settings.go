@@ -83,7 +83,7 @@ func (d *diagnosis) checkReuse(claim *v1.PersistentVolumeClaim) []Finding {
 }
 
 // checkOvercommit compares each root's free space with what its volumes have yet to write. A volume that has not been
-// measured counts as empty.
+// measured counts as empty. Sized volumes are left out, since their room is reserved, or is overcommitted on purpose.
 func (d *diagnosis) checkOvercommit(bound []*v1.PersistentVolumeClaim) (found []Finding) {
 	type root struct {
 		node, path string
@@ -94,7 +94,7 @@ func (d *diagnosis) checkOvercommit(bound []*v1.PersistentVolumeClaim) (found []
 	for _, claim := range bound {
 		pv := d.volumes[claim.Spec.VolumeName]
 		agent := d.agents.Of(pv)
-		if agent == nil || agent.Away {
+		if agent == nil || agent.Away || volume.Provisioner(pv) == volume.SizedProvisioner {
 			continue
 		}
 		disk, inRoot := agent.Inventory.DiskOf(volume.Dir(pv))

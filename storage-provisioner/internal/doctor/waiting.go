@@ -33,6 +33,9 @@ func (d *diagnosis) waitingSince(claim *v1.PersistentVolumeClaim) time.Time {
 
 // checkWaitForPod checks a claim that has a WaitForFirstConsumer class and no selected node.
 func (d *diagnosis) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
+	if found := d.checkRoom(claim, class); found != nil {
+		return found
+	}
 	pods := d.activePods(claim)
 	if len(pods) == 0 {
 		f := Finding{
@@ -52,7 +55,7 @@ func (d *diagnosis) checkWaitForPod(claim *v1.PersistentVolumeClaim, class *stor
 	}
 	// After each failure a provisioner removes the selected node, so that the scheduler chooses again.
 	if workload.FailureOf(pods[0]).Kind != workload.Unschedulable && len(d.events.withReason(claim.UID, kube.ReasonProvisioningFailed)) > 0 ||
-		class.Provisioner == staticProvisioner && d.matchingPV(claim) == nil {
+		class.Provisioner == staticProvisioner && d.matchingPV(claim) == nil || d.lacksUnseenOffers(pods[0], class) {
 		return d.checkProvisioning(claim, class)
 	}
 	if found := d.checkUnscheduledPods(claim); found != nil {

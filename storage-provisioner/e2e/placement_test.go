@@ -1,0 +1,191 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+func TestAddonPlacesABurstOfSizedClaims(t *testing.T) {
+	const count, size = 50, 20 << 20
+	c := placing(t, "128Mi", "512Mi", "512Mi")
+	room, fitting := c.capacities("sized"), 0
+	for _, object := range room {
+		fitting += int(object.Capacity.Value() / size)
+	}
+
+	// Every pod prefers the smallest disk, and the request is one that has to be rounded up.
+	for i := range count {
+		c.pod(fmt.Sprint("burst-", i), fmt.Sprint("burst-", i), "", preferring("n1"))
+	}
+	for i := range count {
+		c.claim(fmt.Sprint("burst-", i), inClass("sized"), asking("20M"))
+	}
+	var pending []*pvc
+	c.await("the disks are full, and no claim is on its way", func() bool {
+		claims, err := admin.CoreV1().PersistentVolumeClaims(c.ns).List(ctx, list)
+		c.must(err)
+		pending = nil
+		for _, claim := range pointers(claims.Items) {
+			if claim.Status.Phase != v1.ClaimBound && claim.Annotations[selectedNode] != "" {
+				return false
+			} else if claim.Status.Phase != v1.ClaimBound {
+				pending = append(pending, claim)
+			}
+		}
+		for _, object := range c.capacities("sized") {
+			if object.MaximumVolumeSize.Value() >= size {
+				return false
+			}
+		}
+		return true
+	})
+	taken := map[string]int64{}
+	for _, volume := range c.allPVs() {
+		taken[nodeOf(&volume)] += volume.Spec.Capacity.Storage().Value()
+	}
+	for name, object := range room {
+		// The published figure is rounded down by up to 2 MiB.
+		if taken[name] > object.Capacity.Value()+2<<20 || taken[name] <= object.Capacity.Value()-size-1<<20 {
+			t.Fatalf("%s offered %s, and its volumes take %dMi", name, object.Capacity, taken[name]>>20)
+		}
+	}
+	if t.Logf("%d claims were to fit, and %d are Pending", fitting, len(pending)); len(pending) == 0 {
+		t.Fatal("the disks are too large for this test")
+	}
+	c.findsAmong("no-room", "asks for 20Mi", "the most room that any eligible node has", pending[0].Name)
+
+	before := c.versions()
+	c.awaitAnyWarning(pending[0], "ProvisioningFailed", "the most room that any eligible node has")
+	time.Sleep(2 * time.Second)
+	if after := c.versions(); after != before {
+		t.Fatalf("claims or capacities are still being written: %s became %s", before, after)
+	}
+
+	// A deleted volume is trash, which may go because no node has room.
+	first := c.allPVs()[0]
+	c.release(first.Spec.ClaimRef.Name)
+	c.await("a Pending claim gets the room", func() bool {
+		return c.pv(first.Name) == nil && len(c.allPVs()) == count-len(pending)
+	})
+}
+
+func TestAddonPurgesForASizedClaimOnlyAsALastResort(t *testing.T) {
+	c := placing(t, "256Mi", "512Mi")
+	c.class("at-once", placedByRoom(nil))
+	old := c.claim("old", inClass("sized"), asking("150Mi"))
+	c.pod("old", "old", "n1")
+	trashed := c.wantPlaced("n1", old)
+	c.release("old")
+	c.awaitGone(trashed)
+	c.await("n1 offers its trash", func() bool {
+		object := c.capacities("sized")["n1"]
+		return object.Capacity.Value() < 50<<20 && object.MaximumVolumeSize.Value() > 150<<20
+	})
+	isKept := func() bool { return len(c.trashOf(c.hosts["n1"]+addonRoot, trashed)) > 0 }
+
+	free := c.claim("free", inClass("sized"), asking("100Mi"))
+	c.pod("free", "free", "", preferring("n1"))
+	c.wantPlaced("n2", free)
+	if nodeOf(c.bound(c.claim("at-once", inClass("at-once"), asking("100Mi")))) != "n2" || !isKept() {
+		t.Fatal("trash was purged although another node had room")
+	}
+
+	// n2 still has room, but cannot run this pod.
+	pinned := c.claim("pinned", inClass("sized"), asking("100Mi"))
+	c.pod("pinned", "pinned", "n1")
+	c.awaitAnyWarning(pinned, "ProvisioningFailed", "only if trash were purged early")
+	if c.wantPlaced("n1", pinned); isKept() {
+		t.Fatal("the volume was made without purging")
+	}
+
+	// Claims that bind at once fill one node and then the next. n1 has room for two, and n2 for four.
+	var claims []*pvc
+	for i := range 6 {
+		claims = append(claims, c.claim(fmt.Sprint("at-once-", i), inClass("at-once"), asking("35Mi")))
+	}
+	for _, claim := range claims {
+		c.bound(claim)
+	}
+	c.awaitAnyWarning(c.claim("huge", inClass("at-once"), asking("1Ti")), "ProvisioningFailed", "asks for 1Ti", "smaller request")
+}
+
+func TestAddonOffersOnlyWhatANodeCanMake(t *testing.T) {
+	c := placing(t, "256Mi", "256Mi")
+	object := c.capacities("sized")["n1"]
+	if owner := object.OwnerReferences[0]; owner.Kind != "Node" || owner.Name != "n1" {
+		t.Fatalf("the owner is %+v", owner)
+	}
+	for _, damage := range [][]string{
+		{"delete", "csistoragecapacity", object.Name},
+		{"patch", "csistoragecapacity", object.Name, "--type=merge", "-p", `{"maximumVolumeSize":"1Ti","capacity":null}`},
+		{"patch", "csistoragecapacity", object.Name, "--type=merge", "-p", `{"metadata":{"labels":null}}`},
+	} {
+		c.kubectl(append(damage, "-n", "kube-node-lease")...)
+		c.await(fmt.Sprint(damage, " is repaired"), func() bool {
+			now := c.capacities("sized")["n1"]
+			return now != nil && now.Capacity != nil && now.Capacity.Equal(*object.Capacity) && now.MaximumVolumeSize.Equal(*object.MaximumVolumeSize)
+		})
+	}
+
+	c.class("sparse", placedByRoom(map[string]string{"sparse": "true"}), waiting)
+	c.class("at-once", placedByRoom(nil))
+	c.class("elsewhere", placedByRoom(map[string]string{"root": "/mnt/ssd"}), waiting)
+	large := c.claim("large", inClass("sparse"), asking("2Gi"), func(claim *pvc) { claim.Spec.VolumeMode = new(v1.PersistentVolumeBlock) })
+	c.pod("large", "large", "n2")
+	c.wantPlaced("n2", large)
+	c.finds("no-capacity", "/mnt/ssd", "--root")
+	c.kubectl("delete", "storageclass", "sparse", "elsewhere")
+	c.awaitCapacities("sparse", 0)
+
+	kept := c.claim("kept", inClass("sized"), asking("100Mi"))
+	c.pod("kept", "kept", "n1")
+	volume := c.wantPlaced("n1", kept)
+	c.release("kept")
+	c.awaitGone(volume)
+
+	showMkfs := c.nodes["n1"].hide("mkfs.ext4")
+	c.awaitCapacities("sized", 1)
+	c.awaitNodeWarning("n1", "no capacity for class sized. Node n1 has no mkfs.ext4")
+	c.notes("no-capacity", "Node n1 has no mkfs.ext4", "e2fsprogs")
+	if got := nodeOf(c.bound(c.claim("at-once", inClass("at-once"), asking("16Mi")))); got != "n2" {
+		t.Fatalf("the volume is on %s", got)
+	}
+	c.claim("stuck", inClass("sized"), asking("16Mi"))
+	c.pod("stuck", "stuck", "n1")
+	c.finds("no-capacity", "Node n1 has no mkfs.ext4", "/stuck")
+
+	// A restore follows its data to a node that offers nothing.
+	c.pod("kept", "kept", "")
+	c.wantPlaced("n1", c.claim("kept", inClass("sized"), asking("100Mi"), restoring("kept")))
+
+	// A mkfs that is there and fails shows only in an attempt. The claim must not be sent there again.
+	c.release("stuck")
+	c.must(os.WriteFile(c.nodes["n1"].folder+"/usr/sbin/mkfs.ext4", []byte("#!/bin/sh\nexit 1\n"), 0o755))
+	c.awaitCapacities("sized", 2)
+	c.kubectl("cordon", "n2")
+	unlucky := c.claim("unlucky", inClass("sized"), asking("16Mi"))
+	c.pod("unlucky", "unlucky", "", preferring("n1"))
+	c.awaitAnyWarning(unlucky, "ProvisioningFailed", "mkfs.ext4 that fails", "handed back")
+	c.kubectl("uncordon", "n2")
+	c.wantPlaced("n2", unlucky)
+	showMkfs()
+}
+
+func TestAddonSaysThatNoAgentMakesSizedVolumes(t *testing.T) {
+	c := installed(t, node("n1"))
+	c.kubectl("apply", "-f", top+"/addons/sized/class.yaml")
+	claim := c.claim("data", inClass("sized"))
+	c.pod("data", "data", "")
+	c.awaitAnyWarning(claim, "ProvisioningFailed", "runs without --sized-volumes")
+	c.finds("provisioner-lacks-flag", "CSIDriver", "install --sized-volumes", "/data")
+	if message := c.kubectl("get", "pod", "data", "-n", c.ns, "-o", "jsonpath={.status.conditions[*].message}"); !strings.Contains(message, "did not have enough free storage") {
+		t.Fatalf("the scheduler says %q", message)
+	}
+}

@@ -1,0 +1,58 @@
+package leader
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func TestChooseForASizedClaim(t *testing.T) {
+	class := &storagev1.StorageClass{Provisioner: volume.SizedProvisioner}
+	claim := &v1.PersistentVolumeClaim{}
+	claim.Spec.Resources.Requests = v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
+	failure := volume.Problemf(volume.CodeNodeLacksSupport, "It has no mkfs.")
+	offers := map[string]map[string]nodeapi.Offer{
+		"flagless":     nil,
+		"starting":     {},
+		"unsupported":  {"": {Problem: failure}},
+		"tiny":         {"": {Room: 16 << 20, Largest: 16 << 20}},
+		"small":        {"": {Room: 16 << 20, Largest: 1023 << 20}},
+		"trash":        {"": {Largest: 1 << 30}},
+		"roomy":        {"": {Room: 1 << 30, Largest: 1 << 30}},
+		"huge":         {"": {Room: 1 << 40, Largest: 1 << 40}},
+		"failed":       {"": {Room: 1 << 40, Largest: 1 << 40, Problem: failure, From: 1 << 30}},
+		"failed-later": {"": {Room: 1 << 40, Largest: 1 << 40, Problem: failure, From: 1<<30 + 1}},
+	}
+	for specs, want := range map[string]string{
+		"flagless,starting,unsupported,small,failed,trash,roomy": "on roomy.",
+		"roomy,huge":              "on roomy.", // so that the claims of one pod stay together
+		"small,trash":             "on trash.",
+		"failed-later":            "on failed-later.",
+		"flagless,tiny,small":     `asks for 1Gi, but the most room that any eligible node has for class "" is 1023Mi, on node small.`,
+		"tiny,huge master":        "16Mi, on node tiny.",
+		"tiny,huge agentless":     "16Mi, on node tiny.",
+		"flagless,unsupported":    "It has no mkfs.",
+		"flagless,starting":       "has not published",
+		"flagless,huge agentless": "install --sized-volumes",
+	} {
+		nodes := nodesFrom(strings.Split(specs, ","))
+		for i, c := range nodes {
+			nodes[i].report.Node, nodes[i].report.Offers = c.Name, offers[c.Name]
+		}
+		chosen, err := choose(nodes, "", claim, class)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = "on " + chosen.Name + "."
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", specs, got, want)
+		}
+	}
+}

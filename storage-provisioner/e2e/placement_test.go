@@ -7,25 +7,21 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 )
 
-func TestAddonPlacesABurstOfSizedClaims(t *testing.T) {
+func TestPlacementOfABurstPromisesNoMoreThanTheDisksHave(t *testing.T) {
 	const count, size = 50, 20 << 20
 	c := placing(t, "128Mi", "512Mi", "512Mi")
-	room, fitting := c.capacities("sized"), 0
-	for _, object := range room {
-		fitting += int(object.Capacity.Value() / size)
-	}
+	room := c.capacities("sized")
 
 	// Every pod prefers the smallest disk, and the request is one that has to be rounded up.
 	for i := range count {
-		c.pod(fmt.Sprint("burst-", i), fmt.Sprint("burst-", i), "", preferring("n1"))
+		c.claim(fmt.Sprint("burst-", i), inClass("sized"), asking("20M"))
 	}
 	for i := range count {
-		c.claim(fmt.Sprint("burst-", i), inClass("sized"), asking("20M"))
+		c.pod(fmt.Sprint("burst-", i), fmt.Sprint("burst-", i), "", preferring("n1"))
 	}
 	var pending []*pvc
 	c.await("the disks are full, and no claim is on its way", func() bool {
@@ -56,14 +52,14 @@ func TestAddonPlacesABurstOfSizedClaims(t *testing.T) {
 			t.Fatalf("%s offered %s, and its volumes take %dMi", name, object.Capacity, taken[name]>>20)
 		}
 	}
-	if t.Logf("%d claims were to fit, and %d are Pending", fitting, len(pending)); len(pending) == 0 {
+	if len(pending) == 0 {
 		t.Fatal("the disks are too large for this test")
 	}
 	c.findsAmong("no-room", "asks for 20Mi", "the most room that any eligible node has", pending[0].Name)
 
 	before := c.versions()
 	c.awaitAnyWarning(pending[0], "ProvisioningFailed", "the most room that any eligible node has")
-	time.Sleep(2 * time.Second)
+	pause()
 	if after := c.versions(); after != before {
 		t.Fatalf("claims or capacities are still being written: %s became %s", before, after)
 	}
@@ -76,9 +72,15 @@ func TestAddonPlacesABurstOfSizedClaims(t *testing.T) {
 	})
 }
 
-func TestAddonPurgesForASizedClaimOnlyAsALastResort(t *testing.T) {
-	c := placing(t, "256Mi", "512Mi")
+func TestPlacementPurgesOnlyAsALastResort(t *testing.T) {
+	c := placing(t, "256Mi", "512Mi", "64Mi")
 	c.class("at-once", placedByRoom(nil))
+	huge := c.claim("huge", inClass("at-once"), asking("1Ti"))
+	// The capacity of a stopped agent is still there. The leader's wait for that agent runs beside the rest of this test.
+	c.running["n3"].stop()
+	stranded := c.claim("stranded", inClass("sized"), asking("16Mi"))
+	c.pod("stranded", "stranded", "", preferring("n3"))
+
 	old := c.claim("old", inClass("sized"), asking("150Mi"))
 	c.pod("old", "old", "n1")
 	trashed := c.wantPlaced("n1", old)
@@ -105,18 +107,22 @@ func TestAddonPurgesForASizedClaimOnlyAsALastResort(t *testing.T) {
 		t.Fatal("the volume was made without purging")
 	}
 
-	// Claims that bind at once fill one node and then the next. n1 has room for two, and n2 for four.
+	if c.bound(stranded); c.capacities("sized")["n3"] != nil {
+		t.Fatal("a node without an agent still offers capacity")
+	}
+
+	// Claims that bind at once fill one node and then the next. n1 has room for no more than two.
 	var claims []*pvc
 	for i := range 6 {
-		claims = append(claims, c.claim(fmt.Sprint("at-once-", i), inClass("at-once"), asking("35Mi")))
+		claims = append(claims, c.claim(fmt.Sprint("at-once-", i), inClass("at-once"), asking("30Mi")))
 	}
 	for _, claim := range claims {
 		c.bound(claim)
 	}
-	c.awaitAnyWarning(c.claim("huge", inClass("at-once"), asking("1Ti")), "ProvisioningFailed", "asks for 1Ti", "smaller request")
+	c.awaitAnyWarning(huge, "ProvisioningFailed", "asks for 1Ti", "smaller request")
 }
 
-func TestAddonOffersOnlyWhatANodeCanMake(t *testing.T) {
+func TestPlacementOffersOnlyWhatANodeCanMake(t *testing.T) {
 	c := placing(t, "256Mi", "256Mi")
 	object := c.capacities("sized")["n1"]
 	if owner := object.OwnerReferences[0]; owner.Kind != "Node" || owner.Name != "n1" {
@@ -178,7 +184,7 @@ func TestAddonOffersOnlyWhatANodeCanMake(t *testing.T) {
 	showMkfs()
 }
 
-func TestAddonSaysThatNoAgentMakesSizedVolumes(t *testing.T) {
+func TestPlacementSaysThatNoAgentHasTheFlag(t *testing.T) {
 	c := installed(t, node("n1"))
 	c.kubectl("apply", "-f", top+"/addons/sized/class.yaml")
 	claim := c.claim("data", inClass("sized"))

@@ -8,6 +8,7 @@ KILLS ?= 500
 FUZZTIME ?= 1m
 BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring
 OLDEST_KUBERNETES := 1.29.4
+NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
 RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
@@ -17,15 +18,17 @@ export CGO_ENABLED := 0
 export VERSION COMMIT SOURCE_DATE_EPOCH IMAGE
 LDFLAGS := -s -w -funcalign=4 -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
-# These wait on timers of ours, which no version of Kubernetes changes, so they run only on the newest.
+# These wait on timers of ours, which no version of Kubernetes changes, so `make e2e-oldest` leaves them out.
 OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage
+# It leaves these out too, since the test node has the same volume plugins with every control plane.
+NODE_ONLY := TestAddonMount|TestAddonSimulatedNode(Gives|Finds)
 
 QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 E2E := ./storage-provisioner/e2e
 NODE := $(E2E)/node
 SCRIPTS := .ci/run $(filter-out scripts/slim,$(wildcard scripts/*))
 
-.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-release released node e2e-tools soak fuzz bench bench-clone lint clean
+.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-newest e2e-release released node e2e-tools soak fuzz bench bench-clone lint clean
 .NOTPARALLEL:
 
 version-check:
@@ -62,14 +65,15 @@ demo: build
 
 test: unit e2e e2e-oldest e2e-release arm64
 
+# CI runs this and arm64 at a low priority, so they may take longer than go test allows by default.
 unit:
 	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs
-	CGO_ENABLED=1 go test -race $$(go list ./... | grep -v /e2e)
+	CGO_ENABLED=1 go test -timeout 30m -race $$(go list ./... | grep -v /e2e)
 	[ "$$(uname -s)" != Linux ] || go test -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
 
 arm64:
 	scripts/tools qemu
-	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend)
+	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -timeout 30m -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend)
 
 # The tests upgrade from this release.
 released:
@@ -88,7 +92,13 @@ e2e: e2e-tools
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
-		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(if $(RUN),,-skip '$(OUR_TIMERS)') $(E2E)
+		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(if $(RUN),,-skip '$(OUR_TIMERS)|$(NODE_ONLY)') $(E2E)
+
+# This is not in `make test`, because it first builds the control plane, which takes minutes.
+e2e-newest: ON_NEWEST = KUBERNETES_VERSION=$(NEWEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(NEWEST_KUBERNETES)"
+e2e-newest: e2e-tools
+	$(ON_NEWEST) PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/tools source
+	$(ON_NEWEST) go test -count=1 -timeout 30m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-release: e2e-tools release
 	scripts/tools qemu

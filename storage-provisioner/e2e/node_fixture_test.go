@@ -141,7 +141,7 @@ func (n *simulatedNode) hide(mkfs string) (restore func()) {
 // programFolders lists the machine's folders that nodes and apps need at the same paths.
 func programFolders() []string {
 	folders, _ := filepath.Glob("/usr/*")
-	folders = append(folders, "/bin", "/lib", "/lib64", "/etc", filepath.Dir(binary))
+	folders = append(folders, "/bin", "/lib", "/lib64", "/etc", filepath.Dir(nodeProgram))
 	if tools, err := filepath.EvalSymlinks(top + "/.tools"); err == nil {
 		folders = append(folders, tools)
 	}

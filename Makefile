@@ -6,7 +6,7 @@ IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
 KILLS ?= 500
 FUZZTIME ?= 1m
-BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring
+BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts
 OLDEST_KUBERNETES := 1.29.4
 NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
 RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd
@@ -67,7 +67,7 @@ test: unit e2e e2e-oldest e2e-release arm64
 
 # CI runs this and arm64 at a low priority, so they may take longer than go test allows by default.
 unit:
-	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs
+	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs xfs
 	CGO_ENABLED=1 go test -timeout 30m -race $$(go list ./... | grep -v /e2e)
 	[ "$$(uname -s)" != Linux ] || go test -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
 
@@ -104,9 +104,9 @@ e2e-release: e2e-tools release
 	scripts/tools qemu
 	go test -count=1 -timeout 20m -v -run '^TestShipped' $(E2E)
 
-# The fault run of `make e2e`, at length. SEED=n makes other choices.
+# The fault runs of `make e2e`, at length. SEED=n makes other choices.
 soak: e2e-tools
-	KILLS=$(KILLS) SEED=$(SEED) go test -count=1 -timeout 4h -v -run '^TestFaultRun$$' $(E2E)
+	KILLS=$(KILLS) SEED=$(SEED) go test -count=1 -timeout 4h -v -run '^TestFaultRun' $(E2E)
 
 fuzz:
 	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) ./storage-provisioner/internal/store
@@ -119,7 +119,7 @@ bench-clone:
 
 # Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round.
 bench: image node
-	scripts/tools cluster
+	scripts/tools cluster sandbox xfs postgres fio
 	set -e; for name in $(BENCH); do \
 		case $$name in Scale*) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
 		go test -count=1 -timeout 30m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E); \

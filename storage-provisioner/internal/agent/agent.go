@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/mounts"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
@@ -66,6 +67,9 @@ func Run(ctx context.Context, config Config) error {
 	all.AwaitLock(ctx)
 	if ctx.Err() != nil {
 		return nil
+	}
+	if config.SizedVolumes {
+		go mounts.PruneLinks(ctx)
 	}
 	// No volume is reconciled before the records of all roots that respond are known.
 	all.CheckAll(ctx)

@@ -119,7 +119,6 @@ func (p *parts) run(ctx context.Context, api *kube.API) error {
 		reconciler.Populator.Wait()
 	})
 	working.Go(func() { p.answerRequests(ctx) })
-	working.Go(func() { p.mounts.PruneLinks(ctx) })
 	if p.capacity != nil {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}

@@ -33,7 +33,12 @@ func (s Sized) attach(dir safefs.Dir) error {
 		expose = func(device loop.Device) error { return s.mount(dir, device) }
 		err = s.inMount(dir, func(safefs.Dir, loop.Device) error { return nil })
 	} else if err = s.withLinked(dir, expose); err != nil {
-		err = cmp.Or(s.Host.Links.Remove(s.Volume), err) // the link may lead to another volume's device
+		device, isOwn := s.Host.Links.Named(s.Volume)
+		if device.Close(); !isOwn {
+			err = cmp.Or(s.Host.Links.Remove(s.Volume), err) // the link may lead to another volume's device
+		} else if errors.Is(err, ErrNotAttached) {
+			err = cannotAttach(fmt.Errorf("it was replaced, and %s still has the earlier file; stop the pods, and detach that device", device.Name()))
+		}
 	}
 	if !errors.Is(err, ErrNotAttached) {
 		return err
@@ -44,6 +49,10 @@ func (s Sized) attach(dir safefs.Dir) error {
 			return cannotAttach(errors.New("another program has locked it"))
 		}
 		defer func() { _ = unix.Flock(int(file.Fd()), unix.LOCK_UN) }()
+		// A backup that is still being unpacked would give a pod a part of its data.
+		if length, _, err := dir.FileSize(imageFile); err != nil || length < s.Size {
+			return cannotAttach(cmp.Or(err, errors.New("the file is shorter than the volume, as an incomplete copy is")))
+		}
 		// A pod may still hold the device of an earlier mount. A second device would corrupt the filesystem.
 		device, found, err := findDevice(dir, imageFile)
 		if err != nil {
@@ -67,7 +76,10 @@ func (s Sized) mount(dir safefs.Dir, device loop.Device) error {
 	}
 	if err := dir.Mkdir(mountFolder, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
-	} else if err := dir.CheckDirectory(mountFolder); err != nil {
+	} else if err := inVolume(dir, mountFolder, safefs.Dir.CheckEmpty); errors.Is(err, fs.ErrExist) {
+		// Pods may have started on those files, and a mount would hide what they wrote.
+		return cannotAttach(fmt.Errorf("%q has files on the node's own disk, as after a copy of a mounted volume; stop the pods, and move that folder away", dir.Path(mountFolder)))
+	} else if err != nil {
 		return cannotAttach(err)
 	}
 	if err := unix.Mount(device.Name(), mountPath(dir), s.FSType, 0, filesystems[s.FSType].mountOptions); err != nil {
@@ -131,6 +143,23 @@ func (s Sized) withLinked(dir safefs.Dir, act func(loop.Device) error) error {
 	}
 	defer device.Close()
 	return act(device)
+}
+
+// IsMounted reports whether a directory holds an image and the mount of that image.
+func (s Sized) IsMounted(parent safefs.Dir, name string) bool {
+	return inVolume(parent, name, func(dir safefs.Dir) error {
+		return s.inMount(dir, func(safefs.Dir, loop.Device) error { return nil })
+	}) == nil
+}
+
+// DetachLinked releases the device of a raw block volume whose image was removed or replaced, which Detach cannot find.
+func (s Sized) DetachLinked() error {
+	device, found := s.Host.Links.Named(s.Volume)
+	if !found {
+		return nil
+	}
+	defer device.Close()
+	return errors.Join(s.Host.Links.Forget(device), device.Detach())
 }
 
 // Detach implements Backend.

@@ -35,14 +35,24 @@ func (s Sized) extend(file *os.File, length int64) error {
 	return file.Truncate(s.Size)
 }
 
+// Unreserved returns how much Reserve would take from the disk.
+func (s Sized) Unreserved(parent safefs.Dir, name string) (bytes int64) {
+	_ = inVolume(parent, name, func(dir safefs.Dir) error {
+		_, onDisk, err := dir.FileSize(imageFile)
+		if err == nil {
+			bytes = max(0, s.Reserved()-onDisk)
+		}
+		return err
+	})
+	return bytes
+}
+
 // Reserve takes back the space that fstrim, or a pod's discards, have given to the node's disk.
 func (s Sized) Reserve(parent safefs.Dir, name string) error {
-	return inVolume(parent, name, func(dir safefs.Dir) error {
-		if image, err := statImage(dir, imageFile); err != nil || image.Blocks*512 >= s.Reserved() {
-			return err
-		}
-		return s.withImage(dir, s.allocate)
-	})
+	if s.Unreserved(parent, name) == 0 {
+		return nil
+	}
+	return inVolume(parent, name, func(dir safefs.Dir) error { return s.withImage(dir, s.allocate) })
 }
 
 // Grow makes an attached volume as large as s.Size, and can be repeated. It returns the image's size,
@@ -69,11 +79,10 @@ func (s Sized) Grow(parent safefs.Dir, name string) (size int64, err error) {
 // growImage takes a function that makes the device, and its filesystem if there is one, fill a size.
 func (s Sized) growImage(dir safefs.Dir, fill func(size int64) error) (size int64, err error) {
 	err = s.withImage(dir, func(file *os.File) error {
-		image, err := statImage(dir, imageFile)
+		length, taken, err := dir.FileSize(imageFile)
 		if err != nil {
 			return err
 		}
-		length, taken := image.Size, image.Blocks*512
 		// Filling the present length first shows whether the kernel allows growth, before any space is taken.
 		if err := fill(length); err != nil {
 			return fmt.Errorf("%w (%w)", ErrGrowthRefused, err)
@@ -100,8 +109,7 @@ type Usage struct {
 // Usage walks no files. It fails with fs.ErrNotExist if the volume's filesystem has lost the PV's directory.
 func (s Sized) Usage(parent safefs.Dir, name string) (usage Usage, err error) {
 	err = inVolume(parent, name, func(dir safefs.Dir) error {
-		image, err := statImage(dir, imageFile)
-		if usage.OnDisk = image.Blocks * 512; err != nil {
+		if _, usage.OnDisk, err = dir.FileSize(imageFile); err != nil {
 			return err
 		} else if s.FSType == "" {
 			return s.withLinked(dir, func(loop.Device) error { return nil })

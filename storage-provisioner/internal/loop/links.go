@@ -56,15 +56,24 @@ func (l Links) Forget(device Device) error {
 // Prune removes the links whose device has been detached, or has another name by now. It may also
 // remove a link that is being set meanwhile, which the next Set puts back.
 func (l Links) Prune() error {
-	return l.removeIf(func(name, target string) bool {
-		device, err := open(filepath.Base(target), os.O_RDONLY)
-		if err != nil {
-			return true
-		}
-		defer device.Close()
-		info, err := unix.IoctlLoopGetStatus64(device.fd())
-		return err != nil || nameOf(info) != name
+	return l.removeIf(func(name, _ string) bool {
+		device, found := l.Named(name)
+		device.Close()
+		return !found
 	})
+}
+
+// Named returns the device that a link leads to, if it still has the link's name. Its file may have been removed.
+func (l Links) Named(name string) (_ Device, found bool) {
+	target, _ := os.Readlink(filepath.Join(string(l), name))
+	device, err := open(filepath.Base(target), os.O_RDONLY)
+	if err != nil {
+		return Device{}, false
+	} else if info, err := unix.IoctlLoopGetStatus64(device.fd()); err != nil || nameOf(info) != name {
+		device.Close()
+		return Device{}, false
+	}
+	return device, true
 }
 
 func (l Links) removeIf(isStale func(name, target string) bool) error {

@@ -60,7 +60,9 @@ func Attach(file *os.File) (Device, error) {
 			return Device{}, err
 		}
 		if err = unix.IoctlLoopConfigure(device.fd(), &config); err == nil {
-			return device, nil
+			// Some kernels refuse to mount a device that is open for writing.
+			defer device.Close()
+			return open(filepath.Base(device.Name()), os.O_RDONLY)
 		}
 		if device.Close(); !errors.Is(err, unix.EBUSY) {
 			return Device{}, fmt.Errorf("configure %s, which needs Linux 5.8 or later: %w", device.Name(), err)

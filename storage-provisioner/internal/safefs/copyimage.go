@@ -39,9 +39,9 @@ func (d Dir) CopyInto(ctx context.Context, name string, to Dir, targetName strin
 	return target.Sync()
 }
 
-// Length returns the length of a file.
-func (d Dir) Length(name string) (int64, error) {
+// FileSize returns the length of a file, and what it takes of the disk.
+func (d Dir) FileSize(name string) (length, onDisk int64, err error) {
 	var stat unix.Stat_t
-	err := unix.Fstatat(d.FD, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-	return stat.Size, d.Wrap("stat", name, err)
+	err = unix.Fstatat(d.FD, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	return stat.Size, stat.Blocks * 512, d.Wrap("stat", name, err)
 }

@@ -116,15 +116,23 @@ func (s *Store) copyToDirectory(ctx context.Context, l layout, record Record, so
 // copyToImage copies file by file into a new filesystem, so the clone may have any fsType, and any size that holds the data.
 func (s *Store) copyToImage(ctx context.Context, l layout, record Record, source copySource) (err error) {
 	var total safefs.Usage
+	var written int64
 	isBlock := record.Kind == backend.KindBlock
 	if isBlock {
-		total.Bytes, err = source.parent.Length(source.name)
+		total.Bytes, written, err = source.parent.FileSize(source.name)
 		source.progress.Total.Store(&total)
 	} else {
 		total, err = source.measure(ctx)
+		written = total.Bytes
 	}
 	if err != nil || total.Bytes > record.Image.Size {
 		return cmp.Or(err, ErrTooSmall)
+	}
+	// A sparse image reserves nothing, but its copy must not fill the disk under running pods.
+	if record.Image.Sparse {
+		if err := s.checkRoomForImage(written); err != nil {
+			return err
+		}
 	}
 	target := s.sized(record)
 	if err := target.Create(l.trash, record.Origin.Item, backend.Access{Mode: privateMode, UID: -1, GID: -1}); err != nil {

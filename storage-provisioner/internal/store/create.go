@@ -32,7 +32,7 @@ func (s *Store) Create(volume string, claim Claim, paths []string, access backen
 // withNewPath checks that there is room for a new volume and reserves its path, and then calls write.
 func (s *Store) withNewPath(record *Record, paths []string, write func(layout) error) error {
 	return s.withNewVolume(record.Volume, func(l layout) error {
-		if err := s.checkRoomFor(record.Image); err != nil {
+		if err := s.checkRoomFor(*record); err != nil {
 			return err
 		} else if err := s.reservePath(l, record, paths); err != nil {
 			return err

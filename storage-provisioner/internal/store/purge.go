@@ -93,7 +93,8 @@ func (s *Store) purgeItem(ctx context.Context, l layout, item string, expected p
 	if keep {
 		return err
 	} else if expected.data {
-		if _, volume, _ := parseItem(item); volume == imageCopy {
+		// A sized volume that has lost its record reaches the trash as a directory, with its mount.
+		if _, volume, _ := parseItem(item); volume == imageCopy || s.sized(Record{}).IsMounted(l.trash, item) {
 			if err := s.sized(Record{}).Detach(l.trash, item); err != nil {
 				return err
 			}

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
@@ -48,18 +47,40 @@ func (s *Store) Shortfall(need safefs.Usage) (safefs.Usage, error) {
 func (s *Store) RoomForImages() (int64, error) {
 	return readLayout(s, func(layout) (int64, error) {
 		disk, err := s.usableDisk()
-		return disk.Free - minFreeBytes - s.withUnwritten(safefs.Usage{Bytes: margin(disk)}).Bytes, err
+		return disk.Free - minFreeBytes - s.withUnwritten(safefs.Usage{Bytes: s.withheld(disk)}).Bytes, err
 	})
 }
 
-func margin(disk safefs.Filesystem) int64 { return disk.Size / 100 * marginPercent }
+// withheld returns how much of a disk's free space no new image may have: the margin, and what a
+// trim has taken from the volumes that Reserve has yet to visit.
+func (s *Store) withheld(disk safefs.Filesystem) int64 {
+	bytes := disk.Size / 100 * marginPercent
+	root, err := safefs.OpenRoot(s.path)
+	if err != nil {
+		return bytes
+	}
+	defer root.Close()
+	for _, volume := range s.SizedVolumes() {
+		e := s.entry(volume)
+		_ = root.InParent(e.path, func(parent safefs.Dir, name string) error {
+			bytes += s.sized(Record{Image: e.image}).Unreserved(parent, name)
+			return nil
+		})
+	}
+	return bytes
+}
 
-// checkRoomFor counts the margin for a sized volume.
-func (s *Store) checkRoomFor(image backend.Image) error {
-	if image.Size == 0 {
+// checkRoomFor counts the margin for a sized volume. A clone asks for its room once its source is
+// known to fit, so that no trash is purged for a copy that would be refused.
+func (s *Store) checkRoomFor(record Record) error {
+	if record.Image.Size == 0 || record.isFilling() {
 		return s.checkRoom(safefs.Usage{})
 	}
-	return s.withRoom(image.Reserved(), func() error { return nil })
+	return s.checkRoomForImage(record.Image.Reserved())
+}
+
+func (s *Store) checkRoomForImage(bytes int64) error {
+	return s.withRoom(bytes, func() error { return nil })
 }
 
 // withRoom implements backend.Sized.WithRoom.
@@ -67,7 +88,7 @@ func (s *Store) withRoom(bytes int64, allocate func() error) error {
 	s.reserving.Lock()
 	defer s.reserving.Unlock()
 	disk, _ := s.usableDisk() // checkRoom reports the same error
-	if err := s.checkRoom(safefs.Usage{Bytes: bytes + margin(disk)}); err != nil {
+	if err := s.checkRoom(safefs.Usage{Bytes: bytes + s.withheld(disk)}); err != nil {
 		return err
 	}
 	return allocate()

@@ -40,9 +40,9 @@ func (s *Store) Grow(volume string, size int64) (image backend.Image, err error)
 		if image = record.Image; image.Size >= size {
 			return nil
 		}
-		record.Image.Size = size
 		err := l.root.InParent(record.Path, func(parent safefs.Dir, name string) (err error) {
 			if err = s.sized(record).Attach(parent, name); err == nil {
+				record.Image.Size = size
 				record.Image.Size, err = s.sized(record).Grow(parent, name)
 			}
 			return err
@@ -122,7 +122,10 @@ func (s *Store) detach(l layout, record Record) error {
 	if record.Image.Size == 0 {
 		return nil
 	}
-	return safefs.IgnoreMissing(l.root.InParent(record.Path, s.sized(record).Detach))
+	if err := safefs.IgnoreMissing(l.root.InParent(record.Path, s.sized(record).Detach)); err != nil {
+		return err
+	}
+	return s.sized(record).DetachLinked()
 }
 
 func (s *Store) sized(record Record) backend.Sized {

@@ -11,12 +11,19 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 // Trash moves a volume, and then its record, into the trash. That takes two renames and no free
 // space. The path, which the caller takes from the PV, must match the record's. A sized volume is detached first.
 func (s *Store) Trash(volume, path string) error {
+	// Unmounting writes back the volume's cache, which can take longer than the watchdog allows.
+	if s.sizedAt(path).Volume == volume {
+		if err := s.Detach(volume); errors.Is(err, backend.ErrInUse) {
+			return err
+		}
+	}
 	return s.withRecord(volume, func(l layout, record Record) error { return s.checkAndTrash(l, record, path, newItem(volume)) })
 }
 

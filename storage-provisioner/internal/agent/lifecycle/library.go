@@ -39,6 +39,7 @@ func (r *Reconciler) NewPV(name string) (*v1.PersistentVolume, error) {
 
 func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	f := r.observe(&pass{name: name})
+	pause := kube.FirstRetryPause
 	// The class may have been made again with another provisioner since the volume was populated.
 	if Decide(f.Observed).Step == CreatePV && f.order.CheckFits(f.record.Image) == nil {
 		var err error
@@ -51,10 +52,11 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 			return describePV(f), nil
 		} else if !errors.Is(err, store.ErrNoRecord) {
 			r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.root.Explain(err))
+			pause = recheckPeriod // each attempt to mount a damaged image writes to the kernel's log
 		}
 	}
 	r.populated.Delete(name)
-	r.queue.AddAfter(name, kube.FirstRetryPause)
+	r.queue.AddAfter(name, pause)
 	return nil, ErrNotNow
 }
 

@@ -54,8 +54,8 @@ func (k *Keeper) AddIndex(all *roots.Set) error {
 }
 
 // PruneLinks removes wrong links to devices until ctx ends, also those of a root that cannot be opened.
-func (k *Keeper) PruneLinks(ctx context.Context) {
-	for pause := time.Duration(0); !k.Disabled && kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
+func PruneLinks(ctx context.Context) {
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
 		_ = loop.Links(volume.DeviceFolder).Prune() // Attach checks the link of each volume as well, and reports what fails
 	}
 }
@@ -126,14 +126,19 @@ func (k *Keeper) warn(pv *volume.PV, reason string, problem error) {
 // detachOrphans takes and returns the orphans that are known to be detached. It leaves alone the
 // data of a Lost claim, which a pod may be using.
 func (k *Keeper) detachOrphans(opened *store.Store, known sets.Set[string]) sets.Set[string] {
-	detached := sets.New[string]()
+	// An orphan that is still held costs a second, so a round stops trying after one. The order is random.
+	detached, failed := sets.New[string](), false
 	for _, name := range opened.SizedVolumes() {
 		if k.Disabled || k.View.IsReferenced(name) {
 			continue
 		}
 		for _, left := range k.Leftovers.Named(name) {
-			if left.Item == "" && k.View.LostClaim(left.Leftover) == nil && (known.Has(name) || opened.Detach(name) == nil) {
+			switch {
+			case left.Item != "", k.View.LostClaim(left.Leftover) != nil:
+			case known.Has(name), !failed && opened.Detach(name) == nil:
 				detached.Insert(name)
+			default:
+				failed = true
 			}
 		}
 	}

@@ -73,8 +73,6 @@ func (s clone) begin(ctx context.Context, o Order) error {
 	paths, user := s.freePaths(opened, o.Request)
 	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); o.Root.RequestRoom(err) {
 		return nil
-	} else if _, noRoom := errors.AsType[store.NoRoomError](err); noRoom && volume.IsSized(o.Class) {
-		return explainCopy(o, nil, err)
 	} else if err != nil {
 		return explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
@@ -160,7 +158,11 @@ func explainCopy(o Order, progress *safefs.Progress, err error) error {
 		return volume.Problemf(volume.CodeSourceUnusable, "The copy does not fit in a volume of %s: the source takes %s.", new(image.Capacity()), text.Bytes(progress.Total.Load().Bytes)).WithCure("%s", cure)
 	}
 	if noRoom, ok := errors.AsType[store.NoRoomError](err); ok && image.Size > 0 {
-		return volume.Problemf(volume.CodeNoRoom, "A clone is made on its source's node, and the disk of the %s cannot spare %s.", root, new(image.Capacity())).
+		needed := new(image.Capacity()).String()
+		if image.Sparse {
+			needed = "the room that its data takes"
+		}
+		return volume.Problemf(volume.CodeNoRoom, "A clone is made on its source's node, and the disk of the %s cannot spare %s.", root, needed).
 			WithCure("Free some space there, and it starts by itself; or delete this claim.")
 	} else if ok {
 		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s: it takes %s, in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).

@@ -9,12 +9,20 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 )
 
 func TestPlacementOfABurstPromisesNoMoreThanTheDisksHave(t *testing.T) {
 	const count, size = 50, 20 << 20
-	c := placing(t, "128Mi", "512Mi", "512Mi")
-	room := c.capacities("sized")
+	c := placing(t, "128Mi", "512Mi", "512Mi", "1Gi")
+	// The room on a node that takes no pods must not count, also in the Warning.
+	c.kubectl("taint", "node", "n4", "node-role.kubernetes.io/control-plane:NoSchedule")
+	untainted := func() map[string]*storagev1.CSIStorageCapacity {
+		objects := c.capacities("sized")
+		delete(objects, "n4")
+		return objects
+	}
+	room := untainted()
 
 	// Every pod prefers the smallest disk, and the request is one that has to be rounded up.
 	for i := range count {
@@ -35,7 +43,7 @@ func TestPlacementOfABurstPromisesNoMoreThanTheDisksHave(t *testing.T) {
 				pending = append(pending, claim)
 			}
 		}
-		for _, object := range c.capacities("sized") {
+		for _, object := range untainted() {
 			if object.MaximumVolumeSize.Value() >= size {
 				return false
 			}
@@ -103,6 +111,14 @@ func TestPlacementPurgesOnlyAsALastResort(t *testing.T) {
 	pinned := c.claim("pinned", inClass("sized"), asking("100Mi"))
 	c.pod("pinned", "pinned", "n1")
 	c.awaitAnyWarning(pinned, "ProvisioningFailed", "only if trash were purged early")
+	// A scheduler that has not seen the lower offer sends the claim straight back.
+	c.kubectl("annotate", "pvc", "pinned", "-n", c.ns, "--overwrite", selectedNode+"=n1")
+	c.await("the claim is handed back again", func() bool {
+		return c.kubectl("get", "pvc", "pinned", "-n", c.ns, "-o", `jsonpath={.metadata.annotations.volume\.kubernetes\.io/selected-node}`) == ""
+	})
+	if !isKept() {
+		t.Fatal("trash was purged before the scheduler had looked for another node")
+	}
 	if c.wantPlaced("n1", pinned); isKept() {
 		t.Fatal("the volume was made without purging")
 	}

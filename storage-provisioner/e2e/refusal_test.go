@@ -15,7 +15,9 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 	f := newFixture(t)
 	f.start()
 	f.class("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"mdoe": "100%d"} })
+	f.class("sized", placedByRoom(nil))
 	claims := map[string]*pvc{
+		"install --sized-volumes":  f.claim("sized", inClass("sized")),
 		"volumeMode Filesystem":    f.claim("block", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
 		"without spec.selector":    f.claim("selector", func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}} }),
 		`no claim "src"`:           f.claim("clone", cloneOf("src")),

@@ -59,6 +59,9 @@ func TestRawBlockVolumeIsAlwaysItsOwnDevice(t *testing.T) {
 	for i, node := range []string{"n1", "n2", "n1", "n2"} {
 		name := fmt.Sprint("raw-", i)
 		c.bound(c.claim(name, inClass("sized"), rawDevice, asking("4Mi"), sentTo(node)))
+		c.await("the kubelet's losetup would find a device node", func() bool {
+			return c.nodes[node].sh(`test -b "$(losetup -f)" && echo found || true`) == "found"
+		})
 		a := c.startApp(name, name, "", asUser(1234, 0))
 		a.sh("cmp -n 4194304 /dev/data /dev/zero; printf " + name + " | dd of=/dev/data conv=fsync")
 		a.wantRefusal("dd if=/dev/zero of=/dev/data bs=1M seek=4 count=1", "No space left on device")

@@ -69,7 +69,7 @@ func Run(ctx context.Context, config Config) error {
 		return nil
 	}
 	if config.SizedVolumes {
-		go mounts.PruneLinks(ctx)
+		go mounts.CheckDevices(ctx)
 	}
 	// No volume is reconciled before the records of all roots that respond are known.
 	all.CheckAll(ctx)

@@ -100,6 +100,9 @@ func (s *state) planClasses(wanted string, sizedVolumes bool) (p classPlan, err 
 	case wanted == Auto && current != nil:
 		p.defaultClass = current.Name
 		p.notes = append(p.notes, fmt.Sprintf("The default class stays %s. To change that, use --default-class.", current.Name))
+		if !sizedVolumes && volume.IsSized(current) {
+			p.notes = append(p.notes, "That class makes sized volumes, so its claims stay Pending until you install with --sized-volumes.")
+		}
 	case wanted == Auto && former != "":
 		p.defaultClass, p.patches = former, append(p.patches, giveBack...)
 		p.notes = append(p.notes, fmt.Sprintf("The default class is %s again, since the class sized is removed.", former))

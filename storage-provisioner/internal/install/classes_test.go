@@ -47,3 +47,15 @@ func TestTheClassSizedAndTheDefault(t *testing.T) {
 		}
 	}
 }
+
+func TestADefaultClassThatNeedsTheFlagGetsANote(t *testing.T) {
+	var s state
+	s.Classes = []*storagev1.StorageClass{{
+		ObjectMeta: metav1.ObjectMeta{Name: "xfs", Annotations: map[string]string{volume.AnnDefault: "true"}}, Provisioner: volume.SizedProvisioner,
+	}}
+	for _, on := range []bool{false, true} {
+		if p, err := s.planClasses(Auto, on); err != nil || strings.Contains(fmt.Sprint(p.notes), "--sized-volumes") == on {
+			t.Errorf("with the flag %v: got %q, %v", on, p.notes, err)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -172,6 +173,10 @@ func (l *leader) warnIfNotOffered(claim pendingClaim) {
 		return
 	}
 	usable := filter(l.candidates(), func(c candidate) bool { return c.available() && c.asVolumeNode().IsIn(claim.class.AllowedTopologies) })
+	// Room on a tainted control-plane node is of no use to most pods.
+	if slices.SortFunc(usable, byPreference("")); len(usable) > 0 {
+		usable = filter(usable, func(c candidate) bool { return c.schedulability() == usable[0].schedulability() })
+	}
 	if err := checkOffers(usable, claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
 		l.warn(claim, err)
 	}

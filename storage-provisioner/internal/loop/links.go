@@ -63,6 +63,15 @@ func (l Links) Prune() error {
 	})
 }
 
+// PrepareForKubelet gives the next free device a node in /dev, if there is any link. The kubelet attaches a device of
+// its own to map a raw block volume, and its losetup fails without that node, which nothing else creates on kind.
+func (l Links) PrepareForKubelet() {
+	if entries, _ := os.ReadDir(string(l)); len(entries) > 0 {
+		device, _ := openFree(os.O_RDONLY)
+		device.Close()
+	}
+}
+
 // Named returns the device that a link leads to, if it still has the link's name. Its file may have been removed.
 func (l Links) Named(name string) (_ Device, found bool) {
 	target, _ := os.Readlink(filepath.Join(string(l), name))

@@ -40,20 +40,11 @@ func CheckSupport() error {
 
 // Attach gives a file a new device with autoclear. The caller makes sure that the file has no device yet.
 func Attach(file *os.File) (Device, error) {
-	ask, err := os.OpenFile(control, os.O_RDWR, 0)
-	if err != nil {
-		return Device{}, err
-	}
-	defer func() { _ = ask.Close() }()
 	// Direct I/O avoids caching everything twice. The kernel leaves it off where the filesystem lacks it.
 	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: sectorSize, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO}}
 	// Another process may take the free device first.
 	for range 1000 {
-		number, err := unix.IoctlRetInt(int(ask.Fd()), unix.LOOP_CTL_GET_FREE)
-		if err != nil {
-			return Device{}, fmt.Errorf("find a free loop device: %w", err)
-		}
-		device, err := open(fmt.Sprint("loop", number), os.O_RDWR)
+		device, err := openFree(os.O_RDWR)
 		if errors.Is(err, unix.ENXIO) {
 			continue
 		} else if err != nil {
@@ -69,6 +60,20 @@ func Attach(file *os.File) (Device, error) {
 		}
 	}
 	return Device{}, errors.New("other processes keep taking the free loop devices")
+}
+
+// openFree opens the device that the kernel would hand out next.
+func openFree(flag int) (Device, error) {
+	ask, err := os.OpenFile(control, os.O_RDWR, 0)
+	if err != nil {
+		return Device{}, err
+	}
+	defer func() { _ = ask.Close() }()
+	number, err := unix.IoctlRetInt(int(ask.Fd()), unix.LOOP_CTL_GET_FREE)
+	if err != nil {
+		return Device{}, fmt.Errorf("find a free loop device: %w", err)
+	}
+	return open(fmt.Sprint("loop", number), flag)
 }
 
 // open creates the device's node if it is missing, as it is where the node is itself a container.

@@ -8,6 +8,7 @@ import (
 
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -19,6 +20,8 @@ const (
 	DeclineTime = 15 * time.Second
 	// A claim that returns later than this, perhaps for another pod, counts as new.
 	forgetAfter = time.Minute
+	// againPause slows down a claim that is sent straight back, as one is whose pod has a nodeName.
+	againPause = time.Second
 )
 
 // declined is a claim that this node gave up although its figures said that the claim fits.
@@ -26,17 +29,18 @@ type declined struct {
 	claim   *volume.Claim  // as it was then
 	failure volume.Problem // empty if the reason was to keep the trash
 	left    bool           // the claim has been handed back
+	since   time.Time      // when it was first declined for this reason
 
 	lastVersion string
 	lastMoved   time.Time
 }
 
-// MayPurge reports whether trash may go early for a claim that was sent to this node: either the
-// claim has come back after it was declined, or no other node has room for it.
+// MayPurge reports whether trash may go early for a claim that was sent to this node: either the claim has come back after
+// DeclineTime, or no other node has room for it. An earlier return may only mean that the scheduler had not seen the lower offer.
 func (p *Publisher) MayPurge(ctx context.Context, claim *volume.Claim, class *storagev1.StorageClass) bool {
 	p.mu.Lock()
 	d := p.declined[claim.PVName()]
-	returned := d != nil && d.left && d.failure.Code == "" && d.claim.ResourceVersion != claim.ResourceVersion
+	returned := d != nil && d.left && d.failure.Code == "" && d.claim.ResourceVersion != claim.ResourceVersion && time.Since(d.since) >= DeclineTime
 	p.mu.Unlock()
 	return returned || !p.otherNodeMayHaveRoom(ctx, class.Name, volume.ImageFor(claim.Waiting, class))
 }
@@ -45,16 +49,21 @@ func (p *Publisher) MayPurge(ctx context.Context, claim *volume.Claim, class *st
 // is why the volume cannot be made, or empty if it could be made by purging trash.
 func (p *Publisher) Decline(ctx context.Context, claim *volume.Claim, failure volume.Problem, handBack func() bool) bool {
 	p.mu.Lock()
-	d := p.declined[claim.PVName()]
-	if d != nil && d.left && d.claim.ResourceVersion == claim.ResourceVersion {
+	earlier := p.declined[claim.PVName()]
+	if earlier != nil && earlier.left && earlier.claim.ResourceVersion == claim.ResourceVersion {
 		p.mu.Unlock()
 		return true // the cache does not show yet that the claim has left
 	}
-	d = &declined{claim: claim, failure: failure, lastMoved: time.Now()}
+	d := &declined{claim: claim, failure: failure, since: time.Now(), lastMoved: time.Now()}
+	if earlier != nil && earlier.failure == failure {
+		d.since = earlier.since
+	}
 	p.declined[claim.PVName()] = d
 	p.mu.Unlock()
 
-	p.Publish(ctx)
+	if p.Publish(ctx); earlier != nil {
+		kube.Sleep(ctx, againPause)
+	}
 	left := handBack()
 	p.mu.Lock()
 	defer p.mu.Unlock()

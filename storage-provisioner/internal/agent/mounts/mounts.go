@@ -53,10 +53,12 @@ func (k *Keeper) AddIndex(all *roots.Set) error {
 	})})
 }
 
-// PruneLinks removes wrong links to devices until ctx ends, also those of a root that cannot be opened.
-func PruneLinks(ctx context.Context) {
+// CheckDevices keeps /dev correct for raw block volumes until ctx ends, also for those of a root that cannot be opened.
+func CheckDevices(ctx context.Context) {
+	links := loop.Links(volume.DeviceFolder)
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
-		_ = loop.Links(volume.DeviceFolder).Prune() // Attach checks the link of each volume as well, and reports what fails
+		_ = links.Prune() // Attach checks the link of each volume as well, and reports what fails
+		links.PrepareForKubelet()
 	}
 }
 

@@ -29,7 +29,7 @@ func (p *Populator) handBackIfFaulty(ctx context.Context, o Order, err error) er
 	}
 	problem := volume.AsProblem(err).WithCure("Meanwhile the claim is handed back, so that another node can take it.")
 	if volume.WaitsForPod(o.Class) && !volume.IsSized(o.Class) {
-		return problem.WithCure("For directory volumes, Kubernetes cannot be told to avoid this node, so the scheduler may choose it again. " +
+		return problem.WithCure("For directory volumes, Kubernetes has no safe way to rule this node out, so the scheduler may choose it again. " +
 			"If it does, cordon the node, or use a sized class, which is placed by free space.")
 	}
 	return problem
@@ -62,7 +62,7 @@ func (p *Populator) refuseSized(ctx context.Context, o Order, err error) error {
 		p.Capacity.Publish(ctx)
 		handBack()
 		return volume.Problemf(volume.CodeNoRoom, "The claim's %s do not fit in the %s, so it is handed back for another node.", size, o.Root).
-			WithCure("If it stays Pending, no node has room. %s", nodeapi.NoRoomCure)
+			WithCure("If it stays Pending, no node that its pod can use has room; a pod that has a Bound claim here can use only this node. %s", nodeapi.NoRoomCure)
 	}
 	p.Capacity.Decline(ctx, o.Claim, problem, handBack)
 	return problem.WithCure("Meanwhile the claim is handed back, so that another node can take it.")

@@ -58,13 +58,13 @@ func (p *postgres) initdb() {
 	p.run("initdb", "--username=postgres", "--auth=trust")
 }
 
-// start takes further arguments for the server, and waits until it answers.
-func (p *postgres) start(args ...string) {
+// start waits until the server answers.
+func (p *postgres) start() {
 	c := p.app.c
 	c.Helper()
 	// fsGroup opens every file to the group at each mount, and PostgreSQL refuses such a folder. Its image does this too.
 	p.app.sh("chmod 00700 " + postgresData)
-	p.server = p.app.background(p.commandLine("postgres", append([]string{"-k", "/tmp", "-c", "listen_addresses="}, args...)...)...)
+	p.server = p.app.background(p.commandLine("postgres", "-k", "/tmp", "-c", "listen_addresses=")...)
 	c.await("PostgreSQL answers", func() bool {
 		if isClosed(p.server.exited) {
 			c.Fatalf("PostgreSQL has exited: %s", c.read(p.server.logFile))

@@ -58,13 +58,9 @@ func (c *addon) capacities(class string) map[string]*storagev1.CSIStorageCapacit
 	return byNode
 }
 
-func (c *addon) awaitCapacities(class string, count int) (byNode map[string]*storagev1.CSIStorageCapacity) {
+func (c *addon) awaitCapacities(class string, count int) {
 	c.Helper()
-	c.await(fmt.Sprint(count, " nodes offer capacity for ", class), func() bool {
-		byNode = c.capacities(class)
-		return len(byNode) == count
-	})
-	return byNode
+	c.await(fmt.Sprint(count, " nodes offer capacity for ", class), func() bool { return len(c.capacities(class)) == count })
 }
 
 // awaitNodeWarning looks for the event under the UID that the kubelet would give, which is the node's name.

@@ -45,6 +45,7 @@ func TestChooseForASizedClaim(t *testing.T) {
 		nodes := nodesFrom(strings.Split(specs, ","))
 		for i, c := range nodes {
 			nodes[i].report.Node, nodes[i].report.Offers = c.Name, offers[c.Name]
+			c.Labels[v1.LabelHostname] = c.Name
 		}
 		chosen, err := choose(nodes, "", claim, class)
 		got := fmt.Sprint(err)

@@ -32,11 +32,12 @@ func (s *Store) BeginClone(volume string, claim Claim, paths []string, source st
 func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, progress *safefs.Progress) error {
 	return s.withUnwatchedLayout(func(l layout) error {
 		record, err := s.reload(l, volume)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if !record.isFilling() {
+		case !record.isFilling():
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
-		} else if !validPath(path) {
+		case !validPath(path):
 			return invalidPath(path)
 		}
 		fill := s.copyToDirectory

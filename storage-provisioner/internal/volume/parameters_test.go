@@ -7,12 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	storagev1 "k8s.io/api/storage/v1"
 	"time"
 	"unicode"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"pgregory.net/rapid"
 )
 

@@ -170,11 +170,12 @@ func (m *Meter) update(name string, pace *pacer) {
 // measure fails only if pace stops it or the root hangs. The last figures then stay.
 func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 	opened := t.root.Store()
-	if opened == nil {
+	switch {
+	case opened == nil:
 		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil
-	} else if t.otherRoot {
+	case t.otherRoot:
 		return nodeapi.Usage{Problem: nodeapi.OtherRoot}, nil
-	} else if t.sized {
+	case t.sized:
 		return measureSized(opened, t.path)
 	}
 	walk, what := opened.Measure, t.path

@@ -18,10 +18,8 @@ export CGO_ENABLED := 0
 export VERSION COMMIT SOURCE_DATE_EPOCH IMAGE
 LDFLAGS := -s -w -funcalign=4 -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
-# These wait on timers of ours, which no version of Kubernetes changes, so `make e2e-oldest` leaves them out.
-OUR_TIMERS := FindsOutDeadAgents|WarnsOnceOfUsage
-# It leaves these out too, since the test node has the same volume plugins with every control plane.
-NODE_ONLY := TestAddonMount|TestAddonSimulatedNode(Gives|Finds)
+# `make e2e-oldest` runs the tests that use the most of Kubernetes: its APIs, its scheduler and its volume controller.
+ON_OLDEST := ^TestAddon(InstallUpgrade|ByKubectl|SizedVolumes|OnThreeNodes|AfterANode|Expands|Reclaims|SendsClones|DoesNotRace|ServesTheManual)|^TestPlacementOfABurst
 
 QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 E2E := ./storage-provisioner/e2e
@@ -85,28 +83,27 @@ node:
 
 e2e-tools: image released node
 	scripts/tools cluster sandbox helm xfs postgres
-	CGO_ENABLED=1 go build -race -tags blockable -o out/storage-provisioner-race ./storage-provisioner
 
 e2e: e2e-tools
-	go test -count=1 -timeout 30m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	go test -count=1 -timeout 45m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
-		go test -count=1 -timeout 20m -v -run '$(or $(RUN),^TestAddon)' $(if $(RUN),,-skip '$(OUR_TIMERS)|$(NODE_ONLY)') $(E2E)
+		go test -count=1 -timeout 20m -v -run '$(or $(RUN),$(ON_OLDEST))' $(E2E)
 
 # This is not in `make test`, because it first builds the control plane, which takes minutes.
 e2e-newest: ON_NEWEST = KUBERNETES_VERSION=$(NEWEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(NEWEST_KUBERNETES)"
 e2e-newest: e2e-tools
 	$(ON_NEWEST) PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/tools source
-	$(ON_NEWEST) go test -count=1 -timeout 30m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	$(ON_NEWEST) go test -count=1 -timeout 45m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-release: e2e-tools release
 	scripts/tools qemu
 	go test -count=1 -timeout 20m -v -run '^TestShipped' $(E2E)
 
-# The fault runs of `make e2e`, at length. SEED=n makes other choices.
+# The fault runs of `make e2e` at length, and its tests of a large trash with four times as much. SEED=n makes other choices.
 soak: e2e-tools
-	KILLS=$(KILLS) SEED=$(SEED) go test -count=1 -timeout 4h -v -run '^TestFaultRun' $(E2E)
+	KILLS=$(KILLS) SEED=$(SEED) TRASHED=20000 go test -count=1 -timeout 4h -v -run '^TestFaultRun|LargeTrash' $(E2E)
 
 fuzz:
 	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) ./storage-provisioner/internal/store

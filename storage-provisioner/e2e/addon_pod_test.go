@@ -29,9 +29,9 @@ type podLaunch struct {
 	noMount   bool // the pod has no host path, and its own filesystem is writable
 }
 
-func (l podLaunch) program() string {
+func (f *fixture) program(l podLaunch) string {
 	if l.race {
-		return binary + "-race"
+		return f.raceBinary()
 	}
 	return cmp.Or(l.binary, binary)
 }
@@ -97,7 +97,7 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 		c.running[node] = n.launchAgent(pod, l)
 		return c.running[node]
 	}
-	sandbox := []string{"--ro-bind", l.program(), "/storage-provisioner"}
+	sandbox := []string{"--ro-bind", c.program(l), "/storage-provisioner"}
 	if l.race {
 		// That build is not static.
 		sandbox = append(sandbox, "--ro-bind", "/proc", "/proc", "--ro-bind", "/lib", "/lib", "--ro-bind-try", "/lib64", "/lib64")

@@ -50,7 +50,7 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 	f := newFixture(t)
 	second := filepath.Join(f.scratch, "second")
 	f.class("second", inRoot(second))
-	agent := f.start(launch{binary: binary + "-race", args: []string{"--root", second}})
+	agent := f.start(launch{binary: f.raceBinary(), args: []string{"--root", second}})
 	kept, deleted := f.filled("kept", inClass("second")), f.filled("deleted", inClass("second"))
 	trashed, discarded := f.filled("trashed", inClass("second")), f.filled("discarded", inClass("second"))
 	for _, gone := range []*pv{trashed, discarded} {
@@ -109,7 +109,7 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 	dead, healthy := filepath.Join(c.scratch, "dead"), filepath.Join(c.scratch, "healthy")
 	c.class("healthy", inRoot(healthy))
 	start := func() *process {
-		command := []string{binary + "-race", "--node-name", "n1", "--root", dead, "--root", healthy, "--listen", "127.0.0.1:0"}
+		command := []string{c.raceBinary(), "--node-name", "n1", "--root", dead, "--root", healthy, "--listen", "127.0.0.1:0"}
 		return c.spawn(command, []string{"KUBECONFIG=" + c.kubeconfig(c.agentConfig())}, false)
 	}
 	roundTrip := func(name, class, content string) {

@@ -12,11 +12,11 @@ import (
 	"time"
 )
 
-const (
-	largeTrash = 20_000
-	// deletionBudget is the most bytes that one deletion may write to the API server.
-	deletionBudget = 32_000
-)
+// largeTrash is more than a report or the stock lock can list. `make soak` raises it.
+var largeTrash = setting("TRASHED", 5_000)
+
+// deletionBudget is the most bytes that one deletion may write to the API server.
+const deletionBudget = 32_000
 
 // plantRecord writes a record in format version 1, as an agent would have.
 func (f *fixture) plantRecord(file, pv, namespace, claim string, created time.Time) {

@@ -83,7 +83,7 @@ func (n *simulatedNode) launchAgent(pod *v1.Pod, l podLaunch) *process {
 	if l.smallDisk || l.noMount {
 		n.c.Fatal("a simulated node has neither smallDisk nor noMount; boot it withDisk")
 	}
-	flags := append(n.agentFlags(pod), readOnlyFlag(l.program(), "/storage-provisioner"))
+	flags := append(n.agentFlags(pod), readOnlyFlag(n.c.program(l), "/storage-provisioner"))
 	for _, libraries := range []string{"/lib", "/lib64"} {
 		if l.race && n.c.exists(libraries) { // that build is not static
 			flags = append(flags, readOnlyFlag(libraries, libraries))

@@ -117,7 +117,7 @@ func TestKillBetweenTrashAndPVDeletion(t *testing.T) {
 
 func TestBusyAgentHasNoDataRace(t *testing.T) {
 	f := newFixture(t)
-	f.start(launch{binary: binary + "-race"})
+	f.start(launch{binary: f.raceBinary()})
 	for round := range 3 {
 		var claims []*pvc
 		for i := range 20 {

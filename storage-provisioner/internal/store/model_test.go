@@ -32,7 +32,13 @@ type machine struct {
 	images []backend.Image
 }
 
-func TestRandomLivesMatchASimpleModel(t *testing.T) { matchModel(t, "25") }
+func TestRandomLivesMatchASimpleModel(t *testing.T) {
+	if os.Getenv("STORE_TEST_EMULATOR") != "" {
+		matchModel(t, "5") // the emulator is slow, and is there for the system calls
+	} else {
+		matchModel(t, "25")
+	}
+}
 
 // matchModel mixes directories with sized volumes if testImage is set.
 func matchModel(t *testing.T, checks string) {

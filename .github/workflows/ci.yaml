@@ -45,5 +45,5 @@ jobs:
       - run: make image
       - run: ${{ matrix.start }}
       - run: make smoke CONTEXT=${{ matrix.context }}
-      - run: out/storage-provisioner install --context ${{ matrix.context }} --sized-volumes --timeout 5m
+      - run: out/storage-provisioner install --context ${{ matrix.context }} --image localhost/storage-provisioner:dev --sized-volumes --timeout 5m
       - run: make smoke CONTEXT=${{ matrix.context }}

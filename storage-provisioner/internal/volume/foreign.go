@@ -56,7 +56,7 @@ var foreignSettings = []foreignSetting{{
 	advice:      "Instead of %s, set the class's mountOptions.",
 }, {
 	parameters: []string{"fsType", "csi.storage.k8s.io/fstype"},
-	advice:     "A directory volume is on its root's filesystem. Instead of %s, set the parameter fsType in a class whose provisioner is " + SizedProvisioner + ".",
+	advice:     "Instead of %s, set the parameter fsType in a class whose provisioner is " + SizedProvisioner + ". Only its volumes have a filesystem of their own.",
 }, {
 	parameters: []string{"sparse", "thinProvision"},
 	advice:     "A directory volume reserves no space. Instead of %s, set the parameter sparse in a class whose provisioner is " + SizedProvisioner + ".",

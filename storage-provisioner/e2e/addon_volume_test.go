@@ -35,8 +35,11 @@ func TestAddonExpandsAlsoAfterACrash(t *testing.T) {
 	c.patchPV(volume, `{"spec":{"capacity":{"storage":"3Gi"}}}`) // the first of the two steps
 	c.startAgent("n1")
 	c.awaitSize(claim, "3Gi")
-	if c.wantData(c.dir(volume), "data"); len(c.latest(claim).Status.Conditions) > 0 {
-		t.Fatalf("got %+v", c.latest(claim).Status)
+	c.wantData(c.dir(volume), "data")
+	for _, condition := range c.latest(claim).Status.Conditions {
+		if condition.Type != "Unused" { // newer Kubernetes gives this to a claim that has no pod
+			t.Fatalf("got %+v", condition)
+		}
 	}
 }
 

@@ -43,12 +43,7 @@ func (s Sized) attach(dir safefs.Dir) error {
 	if !errors.Is(err, ErrNotAttached) {
 		return err
 	}
-	return s.withImage(dir, func(file *os.File) error {
-		// An administrator who repairs the image holds this lock. The device keeps the file open, so closing it would not unlock it.
-		if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-			return cannotAttach(errors.New("another program has locked it"))
-		}
-		defer func() { _ = unix.Flock(int(file.Fd()), unix.LOCK_UN) }()
+	return s.withLockedImage(dir, func(file *os.File) error {
 		// A backup that is still being unpacked would give a pod a part of its data.
 		if length, _, err := dir.FileSize(imageFile); err != nil || length < s.Size {
 			return cannotAttach(cmp.Or(err, errors.New("the file is shorter than the volume, as an incomplete copy is")))
@@ -65,6 +60,19 @@ func (s Sized) attach(dir safefs.Dir) error {
 		defer device.Close()
 		s.Step()
 		return expose(device)
+	})
+}
+
+// withLockedImage takes the lock that an administrator holds during a repair. It opens the image twice, because
+// a device keeps its file open: a lock on that file would stay if the agent were killed.
+func (s Sized) withLockedImage(dir safefs.Dir, act func(*os.File) error) error {
+	return s.withImage(dir, func(lock *os.File) error {
+		if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+			return cannotAttach(errors.New("another program has locked it"))
+		}
+		// A mkfs that is being started shares the file for a moment, so closing it might not unlock it at once.
+		defer func() { _ = unix.Flock(int(lock.Fd()), unix.LOCK_UN) }()
+		return s.withImage(dir, act)
 	})
 }
 

@@ -149,6 +149,34 @@ func TestDamagedImageIsNeverFormattedAndCanBeRepaired(t *testing.T) {
 	releaseAll(t, s)
 }
 
+// A kill closes the agent's files and runs nothing else, which the crash tests do not show: their panic runs deferred calls.
+func TestAKillWhileAttachingLeavesNoLock(t *testing.T) {
+	if !inImageSandbox(t, smallBlock) {
+		return
+	}
+	s, root := fresh(t)
+	filled(t, s, "pv", "ns/a")
+	reboot(t)
+	image := root + "/ns/a/image"
+	null, err := os.Open(os.DevNull)
+	must(t, err)
+	closed := 0
+	s.step = func() {
+		for fd := range 1024 {
+			if target, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", fd)); target == image {
+				closed++
+				must(t, unix.Dup3(int(null.Fd()), fd, unix.O_CLOEXEC))
+			}
+		}
+	}
+	must(t, errors.Join(s.Attach("pv"), null.Close()))
+	if s.step = func() {}; closed == 0 {
+		t.Fatal("the image was not open at any step")
+	}
+	output(t, "flock", "--nonblock", image, "true")
+	releaseAll(t, s)
+}
+
 func TestRefusedGrowthChangesNothing(t *testing.T) {
 	if !inImageSandbox(t, smallExt4) {
 		return

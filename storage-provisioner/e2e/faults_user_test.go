@@ -110,7 +110,7 @@ func until(what string, done func() (bool, error)) error {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("stuck waiting until %s: %w", what, err)
+			return errors.Join(fmt.Errorf("stuck waiting until %s", what), err)
 		}
 	}
 }

@@ -126,7 +126,7 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 		return choice{}, volume.Problemf(volume.CodeAgentUnavailable, "No node that has the class's root, and that the class allows, is Ready and has a running storage-provisioner agent.").
 			WithCure(listAgentsCure)
 	}
-	eligible := filter(available, func(c candidate) bool { return c.schedulability() == available[0].schedulability() })
+	eligible := mostSchedulable(available)
 	feasible := filter(eligible, func(c candidate) bool { return c.check(claim, class) == nil })
 	if len(feasible) == 0 {
 		return choice{}, cmp.Or(checkOffers(eligible, claim, class), eligible[0].check(claim, class))
@@ -154,6 +154,11 @@ func byPreference(home string) func(a, b candidate) int {
 			cmp.Compare(a.Name, b.Name),
 		)
 	}
+}
+
+// mostSchedulable keeps the nodes that pods can use most freely. They must be sorted byPreference.
+func mostSchedulable(nodes []candidate) []candidate {
+	return filter(nodes, func(c candidate) bool { return c.schedulability() == nodes[0].schedulability() })
 }
 
 func filter(nodes []candidate, keep func(candidate) bool) []candidate {

@@ -173,11 +173,9 @@ func (l *leader) warnIfNotOffered(claim pendingClaim) {
 		return
 	}
 	usable := filter(l.candidates(), func(c candidate) bool { return c.available() && c.asVolumeNode().IsIn(claim.class.AllowedTopologies) })
+	slices.SortFunc(usable, byPreference(""))
 	// Room on a tainted control-plane node is of no use to most pods.
-	if slices.SortFunc(usable, byPreference("")); len(usable) > 0 {
-		usable = filter(usable, func(c candidate) bool { return c.schedulability() == usable[0].schedulability() })
-	}
-	if err := checkOffers(usable, claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
+	if err := checkOffers(mostSchedulable(usable), claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
 		l.warn(claim, err)
 	}
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"testing"
 
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // stalled makes a claim and waits until its directory exists; the proxy keeps its PV from being made.
@@ -132,6 +135,26 @@ func TestBusyAgentHasNoDataRace(t *testing.T) {
 	f.awaitNoPVs()
 	if strings.Contains(f.agent.log(), "DATA RACE") {
 		t.Fatal("the race detector has a finding")
+	}
+}
+
+// The watches deliver changes from the moment that they open, while the agent is still starting.
+func TestStartInABusyClusterHasNoDataRace(t *testing.T) {
+	f := newFixture(t)
+	program := f.raceBinary()
+	f.claim("busy", inClass("none"))
+	busy, stop := context.WithCancel(ctx)
+	defer stop()
+	for range 2 {
+		go func() {
+			for i := 0; busy.Err() == nil; i++ {
+				patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"change":"%d"}}}`, i)
+				_, _ = admin.CoreV1().PersistentVolumeClaims(f.ns).Patch(busy, "busy", types.MergePatchType, patch, metav1.PatchOptions{})
+			}
+		}()
+	}
+	for range 4 {
+		f.start(launch{binary: program}).stop() // a binary that has found a race exits with 66
 	}
 }
 

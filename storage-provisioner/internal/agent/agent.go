@@ -78,6 +78,8 @@ func Run(ctx context.Context, config Config) error {
 		return nil // Detect fails only when the agent is told to stop
 	}
 	node.Roots, node.DirectoriesOnly = config.Roots, !config.SizedVolumes || !addon
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	p, err := newParts(ctx, api, node, addon, all, changes, operations, config.TrashRetention)
 	if err != nil {
 		return err
@@ -92,7 +94,7 @@ func Run(ctx context.Context, config Config) error {
 	metrics.MustRegister(monitor.VolumeGauges(p.view.Caches, p.tracker.Meter, node.Name, p.rights.Leads))
 	started.Store(p)
 	defer klog.InfoS("Stopped")
-	return p.run(ctx, api)
+	return p.run(ctx, stop)
 }
 
 // checkReady is for /readyz. p is nil until the caches are full.

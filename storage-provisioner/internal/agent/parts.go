@@ -36,6 +36,7 @@ type parts struct {
 	mailbox    *nodeapi.Mailbox
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
+	library    *provisioner.Provisioner
 	capacity   *capacity.Publisher // nil if the node makes only directory volumes
 	mounts     *mounts.Keeper
 }
@@ -78,6 +79,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 			Capacity: p.capacity, HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
 		}),
 	})
+	p.library = provisioner.New(ctx, api.Core, view.Caches, p.reconciler, all.AnyHangs)
 	return p, nil
 }
 
@@ -97,11 +99,9 @@ func (p *parts) rootFor(claim *volume.Claim) *roots.Root {
 
 // run returns when every part has stopped. They stop in order: first the work on volumes, then the
 // tracker, so that the last inventory has all of that work, and then the locks are released.
-func (p *parts) run(ctx context.Context, api *kube.API) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	reconciler, tracker := p.reconciler, p.tracker
-	library := provisioner.New(ctx, api.Core, p.view.Caches, reconciler, tracker.Roots.AnyHangs)
+// stop must end ctx, which is the context that newParts was given.
+func (p *parts) run(ctx context.Context, stop func()) error {
+	reconciler, tracker, library := p.reconciler, p.tracker, p.library
 	tracker.Roots.CheckAll(ctx) // the wait for the API server may have been long
 	p.rights.LoadInventory()
 	p.view.Watch(ctx, p.rights.MayServe, func(name string) {

@@ -47,6 +47,8 @@ type Provisioner struct {
 }
 
 // New returns a provisioner that saves no PV once ctx has ended. rootHangs reports whether any root does not respond.
+//
+// Call it before any informer starts. The library writes to client-go's global scheme, which every decoder reads without a lock.
 func New(ctx context.Context, core corev1.CoreV1Interface, caches *kube.Caches, volumes Volumes, rootHangs func() bool) *Provisioner {
 	p := &Provisioner{volumes: volumes, rootHangs: rootHangs, caches: caches}
 	p.claims, p.pvs = &feed{lookup: p.claimWithUID}, &feed{lookup: p.pvNamed}

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,6 +44,8 @@ type fixture struct {
 	agents  []*process
 	proxies []*httptest.Server
 	kept    []string // what is meant to stay in the root
+
+	failure atomic.Value // the first fatal message
 }
 
 // newFixture is for a test under the stock manifest.
@@ -63,6 +66,19 @@ func newBareFixture(t testing.TB) *fixture {
 	t.Cleanup(f.clearCluster)
 	f.useNamespace("test-" + rand.String(8))
 	return f
+}
+
+// Fatal notes the message for clearCluster.
+func (f *fixture) Fatal(args ...any) {
+	f.Helper()
+	f.Fatalf("%s", fmt.Sprint(args...))
+}
+
+// Fatalf notes the message for clearCluster.
+func (f *fixture) Fatalf(format string, args ...any) {
+	f.Helper()
+	f.failure.CompareAndSwap(nil, fmt.Sprintf(format, args...))
+	f.TB.Fatalf(format, args...)
 }
 
 func (f *fixture) must(err error) {
@@ -224,6 +240,8 @@ func (f *fixture) clearCluster() {
 	if f.Failed() {
 		events, _ := cluster("run", "kubectl", "get", "pv,pvc,events", "-n", f.ns)
 		f.Logf("the root holds %q\n%s", f.leftovers(), events)
+		// The logs are long, and a CI system may show only their end.
+		f.Logf("the test stopped with: %v", f.failure.Load())
 	}
 	f.deleteWorkloads()
 	f.must(admin.CoreV1().PersistentVolumes().DeleteCollection(ctx, now, list))

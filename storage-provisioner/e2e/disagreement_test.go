@@ -166,6 +166,24 @@ func TestLostClaimHoldsItsDataAndIsRestored(t *testing.T) {
 	f.setPolicy(kept, v1.PersistentVolumeReclaimDelete)
 }
 
+// The agent's list still names the Lost claim when the second command begins.
+func TestRestoreStraightAfterItsCure(t *testing.T) {
+	f := newFixture(t)
+	f.start()
+	volume := f.filled("db")
+	f.committed(volume)
+	f.deletePV(volume)
+	f.patchPV(volume, `{"metadata":{"finalizers":null}}`)
+	f.awaitLost("db")
+	f.await("restore asks for the Lost claim to be deleted", func() bool {
+		_, _, stderr := f.run("restore", volume.Name, "--as", "again", "--dry-run")
+		return strings.Contains(stderr, "Delete that claim first")
+	})
+	f.deleteClaim("db")
+	f.cli("restore", volume.Name, "--as", "again")
+	f.wantData(dirOf(f.pvOf("again")), "db")
+}
+
 // The agent is away while the objects vanish, so the disks are as after a rebuild of the cluster.
 func TestReimportAfterARebuild(t *testing.T) {
 	c := installed(t, node("n1"), node("n2"))

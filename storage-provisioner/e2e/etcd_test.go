@@ -119,6 +119,8 @@ func TestEtcdRestoreThatOvertakesTheAgents(t *testing.T) {
 	c.startAgent("n3")
 	c.filledOn("n3", placed)
 	awaitOrphans(crowd + 1)
+	// Each cache is read again in its own time, and until the claims are, the forgotten one counts as Lost.
+	c.await("the forgotten volume can be restored", func() bool { return command("restore", forgotten.Name, "--dry-run").Run() == nil })
 	c.cli("restore", forgotten.Name)
 	c.wantData(c.dir(forgotten), "forgotten")
 	c.wantData(c.dir(before), "before")

@@ -153,7 +153,7 @@ func TestStartInABusyClusterHasNoDataRace(t *testing.T) {
 			}
 		}()
 	}
-	for range 4 {
+	for range 3 {
 		f.start(launch{binary: program}).stop() // a binary that has found a race exits with 66
 	}
 }

@@ -49,13 +49,14 @@ func (c *Cluster) readComplete(ctx context.Context, q nodeapi.Query, timeout tim
 }
 
 // readAfterDeletions waits until the inventories show all that was deleted before the command began.
-// Otherwise a restore straight after a deletion would find an older volume of the same name.
+// Otherwise a restore straight after a deletion would find an older volume of the same name, or be
+// refused because of a claim or a PV that is gone.
 func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeout time.Duration) (s snapshot, err error) {
 	began := time.Now()
 	lastBlocked, blockedBefore := began, 0
 	err = wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
 		readAt := time.Now()
-		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) {
+		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) && !s.hasObstacle(q) {
 			return true, err
 		}
 		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0

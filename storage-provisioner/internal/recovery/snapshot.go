@@ -52,6 +52,11 @@ func (s snapshot) listsPV(q nodeapi.Query) bool {
 	return len(found) == 1 && found[0].Volume == q.Name && found[0].CopyOf == "" && len(nodeapi.SharedRootIDs(s.inventories)) == 0
 }
 
+// hasObstacle reports whether an agent has listed a reason not to restore or discard a leftover that matches q.
+func (s snapshot) hasObstacle(q nodeapi.Query) bool {
+	return slices.ContainsFunc(s.find(q), func(left nodeapi.Located) bool { return left.NotRestorable+left.NotDiscardable != "" })
+}
+
 // restoreBlocker is volume.RestoreBlocker for the snapshot's PVs and claims.
 func (s snapshot) restoreBlocker(q nodeapi.Query) (mustWait bool, why error) {
 	return volume.RestoreBlocker(s.pvs, q.Namespace, q.Name, s.claimAt)

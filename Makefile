@@ -122,6 +122,8 @@ bench: image node
 		go test -count=1 -timeout 30m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E); \
 	done
 
+# A cache that is shared with another checkout names that one's files, and their nolint comments are then missed.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/out/lint-cache
 lint:
 	scripts/tools lint
 	go vet ./...

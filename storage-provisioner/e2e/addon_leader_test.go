@@ -97,11 +97,12 @@ func TestAddonFindsOutDeadAgents(t *testing.T) {
 		l := c.volumes()
 		return len(l.Disks) == 4 && !slices.ContainsFunc(l.Volumes, func(v listedVolume) bool { return v.UsedBytes == nil || *v.UsedInodes < 2 })
 	})
-	idle := reports()
-	time.Sleep(3 * time.Second) // an agent looks at itself every two
-	if reports() != idle {
-		t.Fatalf("idle agents changed their reports from %s to %s", idle, reports())
-	}
+	// A report may change once, as when another program uses the disk. One that is renewed would never stay the same.
+	c.await("the idle agents leave their reports alone", func() bool {
+		idle := reports()
+		time.Sleep(3 * time.Second) // an agent looks at itself every two
+		return reports() == idle
+	})
 
 	// Each has its own kind of work left undone: a claim for home, a deletion, and a claim that it would refuse.
 	for _, name := range []string{"n1", "n2", "n3"} {

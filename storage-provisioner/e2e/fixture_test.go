@@ -241,7 +241,9 @@ func (f *fixture) clearCluster() {
 		events, _ := cluster("run", "kubectl", "get", "pv,pvc,events", "-n", f.ns)
 		f.Logf("the root holds %q\n%s", f.leftovers(), events)
 		// The logs are long, and a CI system may show only their end.
-		f.Logf("the test stopped with: %v", f.failure.Load())
+		if failure := f.failure.Load(); failure != nil {
+			f.Logf("the test stopped with: %v", failure)
+		}
 	}
 	f.deleteWorkloads()
 	f.must(admin.CoreV1().PersistentVolumes().DeleteCollection(ctx, now, list))

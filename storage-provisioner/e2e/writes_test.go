@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -81,6 +82,7 @@ func TestTwentyAgentsWriteNoMoreThanOne(t *testing.T) {
 	lives("first") // which makes n0 home
 	alone := lives("alone")
 	grow(manyAgents, others)
+	disks := c.volumes().Disks
 	others.forget()
 	together := lives("together")
 
@@ -88,7 +90,11 @@ func TestTwentyAgentsWriteNoMoreThanOne(t *testing.T) {
 	if !maps.Equal(alone, together) || alone["POST persistentvolumes"] != 2*countedClaims {
 		t.Errorf("one agent wrote %v, and the same one among %d wrote %v", alone, manyAgents, together)
 	}
-	if writes := others.writes(); len(writes) > 0 {
-		t.Errorf("the idle agents wrote %v", writes)
+	idle := others.writes()
+	if !reflect.DeepEqual(disks, c.volumes().Disks) {
+		delete(idle, "PATCH configmaps") // another program has changed the free space, which each agent reports
+	}
+	if len(idle) > 0 {
+		t.Errorf("the idle agents wrote %v", idle)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/capacity"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/contents"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/mounts"
@@ -39,6 +40,7 @@ type parts struct {
 	library    *provisioner.Provisioner
 	capacity   *capacity.Publisher // nil if the node makes only directory volumes
 	mounts     *mounts.Keeper
+	contents   *contents.Server
 }
 
 func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set,
@@ -79,6 +81,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 			Capacity: p.capacity, HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
 		}),
 	})
+	p.contents = &contents.Server{API: api, View: view, Roots: all, Leftovers: leftovers, Events: events, Node: p.rights.Node, Reserve: p.reconciler.Reserve}
 	p.library = provisioner.New(ctx, api.Core, view.Caches, p.reconciler, all.AnyHangs)
 	return p, nil
 }
@@ -126,6 +129,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { p.mounts.Run(ctx, root) })
+		working.Go(func() { p.contents.Listen(ctx, root) })
 		working.Go(func() {
 			root.Watch(ctx, func() {
 				reconciler.EnqueueAll()

@@ -46,15 +46,11 @@ func (s Sized) Create(parent safefs.Dir, name string, access Access) error {
 	}
 	s.Step()
 	return inVolume(parent, name, func(dir safefs.Dir) error {
-		file, err := dir.OpenFile(newImageFile, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
+		file, err := createImageFile(dir, newImageFile)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = file.Close() }()
-		// On btrfs, only such a file is written in the space that was reserved for it. Other filesystems have no such flag.
-		if flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
-			_ = unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
-		}
 		if err := s.WithRoom(s.Reserved(), func() error { return s.extend(file, 0) }); err != nil {
 			return err
 		}
@@ -69,6 +65,18 @@ func (s Sized) Create(parent safefs.Dir, name string, access Access) error {
 		s.Step()
 		return errors.Join(dir.Rename(newImageFile, dir, imageFile), dir.File.Sync(), parent.File.Sync())
 	})
+}
+
+func createImageFile(dir safefs.Dir, name string) (*os.File, error) {
+	file, err := dir.OpenFile(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
+	if err != nil {
+		return nil, err
+	}
+	// On btrfs, only such a file is written in the space that was reserved for it. Other filesystems have no such flag.
+	if flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
+		_ = unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
+	}
+	return file, nil
 }
 
 func (s Sized) format(dir safefs.Dir, file *os.File, access Access) error {

@@ -62,7 +62,8 @@ func newRootCommand(args []string) *cobra.Command {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.AddCommand(newRunCommand(), newDoctorCommand(), newVolumesCommand(), newRestoreCommand(), newDiscardCommand(),
-		newInstallCommand(), newUninstallCommand(), newManifestsCommand(), newVersionCommand())
+		newExportCommand(), newImportCommand(), newMoveCommand(), newSnapshotCommand(), newRollbackCommand(),
+		newInstallCommand(), newUninstallCommand(), newManifestsCommand(), newVersionCommand(), newRelayCommand())
 	root.Args = rejectUnknownVerb
 	root.Flags().SetInterspersed(false) // report an unknown verb rather than the flags that follow it
 	root.SetFlagErrorFunc(explainFlagError)

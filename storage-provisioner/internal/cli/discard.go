@@ -7,45 +7,70 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
 func newDiscardCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "discard [CLAIM]", Short: "Purge a deleted or orphaned volume for good", Args: atMostOneClaim}
+	cmd := &cobra.Command{Use: "discard [CLAIM...]", Short: "Purge deleted or orphaned volumes for good"}
 	flags := cmd.Flags()
 	var common recoveryFlags
-	common.addTo(flags, "how long to wait for the agent")
+	common.addTo(flags, copiedNodeUsage, "how long to wait for the agent")
 	yes := flags.BoolP("yes", "y", false, "do not ask before the data is removed for good")
-	cmd.RunE = func(*cobra.Command, []string) error {
+	all := flags.Bool("all", false, "discard all the trash and orphans of the namespace that -n gives, or with -A of the cluster")
+	everywhere := flags.BoolP("all-namespaces", "A", false, "with --all, discard in every namespace")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		var f flagErrors
-		name := common.validate(&f, flags.Arg(0))
-		if flags.Arg(0) == "" {
-			f.add("name a claim or a PV from `%s volumes -A`", commandName())
+		switch {
+		case *all && len(args) > 0:
+			f.add("--all takes no names")
+		case *all && *everywhere == (common.namespace != ""):
+			f.add("--all needs either -n or -A")
+		case *all:
+			args = []string{""}
+		case len(args) == 0, slices.Contains(args, ""):
+			f.add("name a claim or a PV from `%s volumes -A`, or give --all", commandName())
+		case *everywhere:
+			f.add("-A goes with --all; a PV's name is found in every namespace")
+		}
+		var targets []recovery.Target
+		for _, arg := range args {
+			own := common // each argument may give a namespace
+			name := own.validate(&f, arg)
+			targets = append(targets, own.target(name))
 		}
 		if common.timeout == 0 {
 			f.add("--timeout must be above zero, since the request is withdrawn when it ends")
 		}
-		if err := f.err(); err != nil {
-			return err
+		if f = slices.Compact(f); f != nil {
+			return f.err()
 		}
-		cluster, target, err := common.connect(name, cmd.OutOrStdout())
+		cluster, _, err := common.connect("", cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		return cluster.Discard(withoutClientLogs(cmd.Context()), target, common.timeout, func(data string) error {
-			if *yes {
-				_, err := fmt.Fprintf(cmd.OutOrStdout(), "Discarding %s.\n", data)
-				return err
-			}
-			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Remove %s, for good? [y/N] ", data)
-			return readConfirmation(cmd.Context(), os.Stdin, cmd.OutOrStdout())
-		})
+		return cluster.Discard(withoutClientLogs(cmd.Context()), targets, common.timeout, func(data []string) error { return confirmDiscard(cmd, data, *yes) })
 	}
 	return cmd
+}
+
+func confirmDiscard(cmd *cobra.Command, data []string, yes bool) error {
+	out := cmd.OutOrStdout()
+	switch {
+	case yes:
+		_, err := fmt.Fprintf(out, "Discarding %s.\n", strings.Join(data, ".\nDiscarding "))
+		return err
+	case len(data) == 1:
+		_, _ = fmt.Fprintf(out, "Remove %s, for good? [y/N] ", data[0])
+	default:
+		_, _ = fmt.Fprintf(out, "This removes:\n  %s\nRemove these %d volumes for good? [y/N] ", strings.Join(data, "\n  "), len(data))
+	}
+	return readConfirmation(cmd.Context(), os.Stdin, out)
 }
 
 func readConfirmation(ctx context.Context, stdin io.Reader, stdout io.Writer) error {

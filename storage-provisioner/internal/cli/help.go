@@ -41,9 +41,9 @@ func printHelp(cmd *cobra.Command, _ []string) {
 	cmd.Printf("%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage: %s VERB [FLAGS]\n\nVerbs:\n", program, commandName())
 	for _, verb := range cmd.Root().Commands() {
 		if verb.Name() == "run" && !isPlugin() {
-			cmd.Printf("  %-15s %s (the default)\n", verb.Use, verb.Short)
+			cmd.Printf("  %-18s %s (the default)\n", verb.Use, verb.Short)
 		} else if !verb.Hidden {
-			cmd.Printf("  %-15s %s\n", verb.Use, verb.Short)
+			cmd.Printf("  %-18s %s\n", verb.Use, verb.Short)
 		}
 	}
 	if cmd.HasAvailableFlags() && (cmd.HasParent() || !isPlugin()) {

@@ -12,16 +12,21 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// recoveryFlags are the flags that restore and discard share.
+// recoveryFlags are the flags that the verbs which act on a volume share.
 type recoveryFlags struct {
 	namespaceFlags
 	node    string
 	timeout time.Duration
 }
 
-func (r *recoveryFlags) addTo(flags *pflag.FlagSet, timeoutUsage string) {
+const copiedNodeUsage = "`name` of the node that has the data, if a root was copied to several"
+
+// addTo leaves out --node if nodeUsage is empty.
+func (r *recoveryFlags) addTo(flags *pflag.FlagSet, nodeUsage, timeoutUsage string) {
 	r.namespaceFlags.addTo(flags, "namespace of the claim (default: the context's)")
-	flags.StringVar(&r.node, "node", "", "`name` of the node that has the data, if a root was copied to several")
+	if nodeUsage != "" {
+		flags.StringVar(&r.node, "node", "", nodeUsage)
+	}
 	flags.DurationVar(&r.timeout, "timeout", 2*time.Minute, timeoutUsage)
 }
 
@@ -33,7 +38,7 @@ func (r *recoveryFlags) validate(f *flagErrors, input string) string {
 	}
 	name := r.parseClaimName(f, input)
 	r.validateNamespace(f)
-	r.node = text.Fold(r.node)
+	r.node = foldNode(r.node)
 	if r.timeout < 0 {
 		f.add("--timeout cannot be below zero")
 	}
@@ -46,5 +51,9 @@ func (r *recoveryFlags) connect(name string, stdout io.Writer) (*recovery.Cluste
 		return nil, recovery.Target{}, err
 	}
 	cluster, err := recovery.Connect(config, stdout)
-	return cluster, recovery.Target{Name: name, Namespace: r.namespaceOrDefault(), Chosen: r.namespace != "", Node: r.node}, err
+	return cluster, r.target(name), err
+}
+
+func (r *recoveryFlags) target(name string) recovery.Target {
+	return recovery.Target{Name: name, Namespace: r.namespaceOrDefault(), Chosen: r.namespace != "", Node: r.node}
 }

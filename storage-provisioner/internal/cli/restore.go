@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/transfer"
 )
 
 func newRestoreCommand() *cobra.Command {
@@ -14,19 +17,23 @@ func newRestoreCommand() *cobra.Command {
 	var common recoveryFlags
 	var options recovery.RestoreOptions
 	var dryRun dryRunFlag
-	common.addTo(flags, "how long to wait for a claim to be Bound; 0 does not wait")
+	common.addTo(flags, copiedNodeUsage, "how long to wait for a claim to be Bound; 0 does not wait")
 	dryRun.addTo(flags)
 	all := flags.Bool("all", false, "restore every orphan, in all namespaces unless -n is given")
 	flags.BoolVar(&options.Trash, "include-trash", false, "with --all, restore the trash too")
 	flags.StringVar(&options.As, "as", "", "`name` for the restored claim (default: the one that it had)")
 	flags.StringVar(&options.Class, "class", "", "`name` of its storage class (default: the one that it had)")
+	flags.StringVar(&options.As, "name", "", "the same as --as, whose value is a `name`")
+	replace, restartPods := flags.Bool("replace", false, "copy the data into the Bound claim of that name; its old contents go to the trash"), new(false)
+	addRestartPods(flags, restartPods)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
 		name := common.validate(&f, flags.Arg(0))
-		for flag, value := range map[string]*string{"as": &options.As, "class": &options.Class} {
-			input := *value
-			if *value = text.Fold(input); flags.Changed(flag) && len(validation.IsDNS1123Subdomain(*value)) > 0 {
-				f.add("--%s %s must be a name of lower-case letters, digits, \"-\" and \".\"; the claim stays in its namespace", flag, text.Quote(input))
+		for flag, value := range map[string]*string{"as": &options.As, "name": &options.As, "class": &options.Class} {
+			if input := *value; flags.Changed(flag) {
+				if *value = text.Fold(input); len(validation.IsDNS1123Subdomain(*value)) > 0 {
+					f.add("--%s %s must be a name of lower-case letters, digits, \"-\" and \".\"; the claim stays in its namespace", flag, text.Quote(input))
+				}
 			}
 		}
 		switch {
@@ -36,8 +43,18 @@ func newRestoreCommand() *cobra.Command {
 			f.add("name a claim or a PV from `%s volumes -A`, or give --all", commandName())
 		case !*all && options.Trash:
 			f.add("--include-trash goes with --all; a claim's name finds the trash by itself")
+		case flags.Changed("as") && flags.Changed("name"):
+			f.add("give --as or --name, not both")
+		case *replace && (*all || options.Class != ""):
+			f.add("--replace takes neither --all nor --class")
+		case *restartPods && !*replace:
+			f.add("--restart-pods goes with --replace")
 		}
-		if err := f.err(); err != nil {
+		if *replace {
+			return common.runTransfer(cmd, f, cmd.OutOrStdout(), func(ctx context.Context, cluster *transfer.Cluster) error {
+				return cluster.RestoreOver(ctx, common.target(name), options.As, *restartPods, bool(dryRun))
+			})
+		} else if err := f.err(); err != nil {
 			return err
 		}
 		cluster, target, err := common.connect(name, cmd.OutOrStdout())

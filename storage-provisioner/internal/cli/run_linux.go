@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"io"
 	"os"
 	"runtime/debug"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
 )
 
 // gcPercent is the agent's default for GOGC. The agent mostly waits, so its memory matters more than its processor time.
@@ -23,3 +25,7 @@ func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName st
 }
 
 func checkReady(root string) error { return agent.CheckReady(root) }
+
+func runRelay(ctx context.Context, roots []string, stdout io.Writer) error {
+	return relay.Copy(ctx, roots, os.Stdin, stdout)
+}

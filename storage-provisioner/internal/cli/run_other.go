@@ -5,6 +5,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"io"
 
 	"k8s.io/client-go/rest"
 )
@@ -14,3 +15,5 @@ var errNotLinux = errors.New("volumes are served only on Linux; run the image in
 func (*runOptions) runAgent(context.Context, *rest.Config, string) error { return errNotLinux }
 
 func checkReady(string) error { return errNotLinux }
+
+func runRelay(context.Context, []string, io.Writer) error { return errNotLinux }

@@ -51,6 +51,7 @@ func newVolumesCommand() *cobra.Command {
 			p.line(span{"There are no volumes " + inUse + query.scope() + ".", plain})
 			query.suggestNamespaces(p, s)
 		}
+		printSnapshots(p, s, listing.Volumes, query.all)
 		printTrashAndOrphans(p, s, slices.DeleteFunc(listing.Volumes, usage.Volume.HasPV), query.all)
 		printDisks(p, listing.Disks)
 		if len(listing.Notes)+len(listing.Unseen) > 0 {
@@ -83,6 +84,20 @@ func printVolumes(p *printer, s *clusterstate.State, volumes []usage.Volume, wit
 	p.namespacedTable(withNamespace, []string{"NAMESPACE", "CLAIM", "NODE", "PATH", "REQUESTED", "USED", "PODS", "AGE"}, rows)
 }
 
+// printSnapshots adds a table, so that the columns of the first table stay as they are.
+func printSnapshots(p *printer, s *clusterstate.State, volumes []usage.Volume, withNamespace bool) {
+	var rows [][]span
+	for _, v := range volumes {
+		if v.SnapshotOf != "" {
+			rows = append(rows, []span{{v.Namespace, plain}, {v.Claim, plain}, {v.SnapshotOf, plain}, {s.Age(v.SnapshotTime), plain}})
+		}
+	}
+	if rows != nil {
+		p.line()
+		p.namespacedTable(withNamespace, []string{"NAMESPACE", "SNAPSHOT", "SOURCE", "AGE"}, rows)
+	}
+}
+
 func printTrashAndOrphans(p *printer, s *clusterstate.State, leftovers []usage.Volume, withNamespace bool) {
 	if len(leftovers) == 0 {
 		return
@@ -100,6 +115,9 @@ func printTrashAndOrphans(p *printer, s *clusterstate.State, leftovers []usage.V
 			expires = "held"
 		} else if v.MayGoEarly {
 			expires += " (likely sooner)"
+		}
+		if v.SupersededBy != "" {
+			v.Status = "Superseded (" + v.SupersededBy + ")"
 		}
 		if v.Requested > 0 {
 			request = formatRequest(v.Requested)

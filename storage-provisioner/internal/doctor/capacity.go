@@ -126,11 +126,11 @@ func (d *diagnosis) mayRunOn(pod *v1.Pod, node *v1.Node) bool {
 		return pod.Spec.NodeName == node.Name
 	}
 	for _, key := range workload.Claims(pod) {
-		if claim := d.claims[key]; claim != nil && d.volumes[claim.Spec.VolumeName] != nil && len(nodesMatchingPV(d.volumes[claim.Spec.VolumeName], []*v1.Node{node})) == 0 {
+		if claim := d.claims[key]; claim != nil && d.volumes[claim.Spec.VolumeName] != nil && len(workload.NodesMatchingPV(d.volumes[claim.Spec.VolumeName], []*v1.Node{node})) == 0 {
 			return false
 		}
 	}
-	return podSelectsNode(pod, node) && len(untoleratedTaints(node, pod)) == 0
+	return workload.SelectsNode(pod, node) && len(workload.UntoleratedTaints(node, pod)) == 0
 }
 
 // lacksUnseenOffers reports whether the scheduler misses capacity for a pod while there are no offers to

@@ -157,5 +157,5 @@ func (d *diagnosis) checkBound(claim *v1.PersistentVolumeClaim) (found []Finding
 	if pv == nil {
 		return found
 	}
-	return slices.Concat(found, d.checkNodeGone(claim, pv), d.checkVolumeData(claim, pv))
+	return slices.Concat(found, d.checkMove(claim, pv), d.checkNodeGone(claim, pv), d.checkVolumeData(claim, pv))
 }

@@ -53,6 +53,9 @@ func (d *diagnosis) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (fou
 			ID: "disk-nearly-full", Cause: "The disk of " + where + " is nearly full, and writes fail when it is full.", Evidence: evidencef("%s.", disk.Left()),
 			Cure: "Free some space there, or make the disk larger. `" + d.ownCommand("volumes", "-A") + "` shows what each volume takes.",
 		})
+		if len(d.Nodes) > 1 && !agent.Stock {
+			found[0].Cure += " `" + d.ownCommand("move", "CLAIM") + "` takes a volume to a node that has room."
+		}
 	}
 	var on, lostWhen string
 	switch {

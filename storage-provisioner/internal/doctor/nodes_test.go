@@ -5,6 +5,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 func TestNodeAffinityMatchesAsInTheScheduler(t *testing.T) {
@@ -40,7 +42,7 @@ func TestNodeAffinityMatchesAsInTheScheduler(t *testing.T) {
 		selector := &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{c.term}}
 		pv := &v1.PersistentVolume{Spec: v1.PersistentVolumeSpec{NodeAffinity: &v1.VolumeNodeAffinity{Required: selector}}}
 		pod := &v1.Pod{Spec: v1.PodSpec{Affinity: &v1.Affinity{NodeAffinity: &v1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}}}}
-		if forPV, forPod := len(nodesMatchingPV(pv, []*v1.Node{node})) == 1, podSelectsNode(pod, node); forPV != c.want || forPod != c.want {
+		if forPV, forPod := len(workload.NodesMatchingPV(pv, []*v1.Node{node})) == 1, workload.SelectsNode(pod, node); forPV != c.want || forPod != c.want {
 			t.Errorf("%s: got %v for a PV and %v for a pod, want %v", name, forPV, forPod, c.want)
 		}
 	}

@@ -34,16 +34,18 @@ func (d *diagnosis) checkPod(pod *v1.Pod) (found []Finding) {
 		if claim == nil {
 			found = append(found, forClaim(key, d.checkMissingClaim(pod, key))...)
 		} else if pv := d.volumes[claim.Spec.VolumeName]; pv != nil && claim.Status.Phase == v1.ClaimBound && pv.Spec.NodeAffinity != nil {
-			nodes := nodesMatchingPV(pv, d.Nodes)
+			nodes := workload.NodesMatchingPV(pv, d.Nodes)
 			if len(nodes) == 0 {
 				return found // checkNodeGone reports this for the claim
 			}
-			pinned, usable = append(pinned, key), nodesMatchingPV(pv, usable)
+			pinned, usable = append(pinned, key), workload.NodesMatchingPV(pv, usable)
 			places = append(places, fmt.Sprintf("%s on %s", claim.Name, text.Some(objectNames(nodes), " or ")))
 		}
 	}
 	evidence := evidencef("Pod %s uses %s.", clusterstate.Key(pod), strings.Join(places, ", and "))
-	mayRun := func(node *v1.Node) bool { return podSelectsNode(pod, node) && len(untoleratedTaints(node, pod)) == 0 }
+	mayRun := func(node *v1.Node) bool {
+		return workload.SelectsNode(pod, node) && len(workload.UntoleratedTaints(node, pod)) == 0
+	}
 	var f Finding
 	switch podFailure := workload.FailureOf(pod); {
 	case len(pinned) == 0:
@@ -52,6 +54,9 @@ func (d *diagnosis) checkPod(pod *v1.Pod) (found []Finding) {
 		f = Finding{
 			ID: "volumes-on-different-nodes", Cause: "A pod's volumes are on different nodes, so no node can run it.", Evidence: evidence,
 			Cure: "Make a new claim in a class that waits for its pod, and copy the data of one volume into it. Or give each volume a pod of its own.",
+		}
+		if commands := d.commandsToJoin(pinned); commands != nil {
+			f.Cure, f.Commands = "Move the volumes to one node.", commands
 		}
 	case pod.Spec.NodeName != "" && !slices.Contains(objectNames(usable), pod.Spec.NodeName):
 		f = Finding{
@@ -62,6 +67,9 @@ func (d *diagnosis) checkPod(pod *v1.Pod) (found []Finding) {
 	case podFailure.Kind == workload.Unschedulable && (volumeConflict.MatchString(podFailure.Detail) || !slices.ContainsFunc(usable, mayRun)):
 		f = Finding{ID: "volume-node-unusable", Cause: "A pod cannot run on the node that has its volume.", Evidence: append(evidence, "The scheduler says: "+podFailure.Detail)}
 		f.Cure, f.Commands = d.schedulingCure(pod, usable)
+		if d.canMove(pinned) {
+			f.Cure = addAlternative(f.Cure, "Move the pod's volumes to another node, with `"+d.ownCommand("move", pinned[0])+"`.")
+		}
 	default:
 		return found
 	}
@@ -83,7 +91,7 @@ func (d *diagnosis) checkMissingClaim(pod *v1.Pod, key string) []Finding {
 }
 
 func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
-	if pv.Spec.NodeAffinity == nil || !d.Sees(clusterstate.Nodes, "") || len(nodesMatchingPV(pv, d.Nodes)) > 0 {
+	if pv.Spec.NodeAffinity == nil || !d.Sees(clusterstate.Nodes, "") || len(workload.NodesMatchingPV(pv, d.Nodes)) > 0 {
 		return nil
 	}
 	if !isOnOneNode(pv) {
@@ -99,6 +107,15 @@ func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.Persis
 		f.Cure += " To give the data up, delete the claim and its pods, and create the claim again; it gets an empty volume."
 		return asList(f)
 	}
+	if key := clusterstate.Key(claim); !d.agents.On(holders[0]).Stock {
+		if f.Cure += " Otherwise `move` points the PV at the node that has the data, and copies nothing."; len(holders) == 1 {
+			f.Commands = []string{d.ownCommand("move", key, "--to", holders[0])}
+		} else {
+			f.Cure += " Choose the node with `" + d.ownCommand("move", key, "--to", "NODE") + "`."
+		}
+		return asList(f)
+	}
+	// Under minikube's stock rights, an agent may not change a PV.
 	f.Cure += " To bind the data there, set the PV's reclaim policy to Retain. Then delete the claim's pods, the claim and the PV, and restore the volume. Deleting the PV can take two minutes."
 	pods := d.podsByClaim[clusterstate.Key(claim)]
 	if len(claim.OwnerReferences) > 0 || slices.ContainsFunc(pods, isInStatefulSet) {

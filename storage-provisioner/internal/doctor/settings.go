@@ -50,7 +50,7 @@ func (d *diagnosis) checkSharing(claim *v1.PersistentVolumeClaim, pv *v1.Persist
 	if err == nil || len(d.Nodes) < 2 {
 		return nil
 	}
-	problem, usable := volume.AsProblem(err), nodesMatchingPV(pv, d.Nodes)
+	problem, usable := volume.AsProblem(err), workload.NodesMatchingPV(pv, d.Nodes)
 	f := Finding{
 		ID: "shared-on-one-node", Cause: problem.Cause, Cure: problem.Cure, isNote: true,
 		Evidence: evidencef("%s is on one of the cluster's %d nodes.", clusterstate.Key(claim), len(d.Nodes)),
@@ -63,7 +63,7 @@ func (d *diagnosis) checkSharing(claim *v1.PersistentVolumeClaim, pv *v1.Persist
 	inUse := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == node.Name })
 	for _, pod := range pods {
 		elsewhere := pod.Spec.NodeName != "" && pod.Spec.NodeName != node.Name
-		if elsewhere || workload.FailureOf(pod).Kind == workload.Unschedulable && (inUse || !podSelectsNode(pod, node)) {
+		if elsewhere || workload.FailureOf(pod).Kind == workload.Unschedulable && (inUse || !workload.SelectsNode(pod, node)) {
 			f.Evidence, f.isNote = append(f.Evidence, fmt.Sprintf("Pod %s cannot run on node %s.", clusterstate.Key(pod), node.Name)), false
 		}
 	}

@@ -14,6 +14,15 @@ import (
 
 // ReadPV reads a PV from the API server and not from a cache. It returns nil for a PV that does not exist.
 func (a *API) ReadPV(ctx context.Context, name string) (*volume.PV, error) {
+	pv, err := a.ReadWholePV(ctx, name)
+	if pv == nil {
+		return nil, err
+	}
+	return volume.SummarizePV(pv), nil
+}
+
+// ReadWholePV is ReadPV for the API object.
+func (a *API) ReadWholePV(ctx context.Context, name string) (*v1.PersistentVolume, error) {
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
 	pv, err := a.Core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
@@ -22,7 +31,7 @@ func (a *API) ReadPV(ctx context.Context, name string) (*volume.PV, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return volume.SummarizePV(pv), nil
+	return pv, nil
 }
 
 // UpdateClaim writes a whole claim, since minikube's stock rights allow no patch. It reports no

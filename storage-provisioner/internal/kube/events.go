@@ -41,6 +41,8 @@ const (
 	ReasonProvisioning = "Provisioning"
 	ReasonCloning      = "Cloning"
 	ReasonRestored     = "Restored"
+	ReasonMoved        = "Moved"
+	ReasonRolledBack   = "RolledBack"
 )
 
 // The annotations in which our Warning events carry their Problem.

@@ -61,8 +61,7 @@ func (l *leader) warnOfMissingNode(pv *volume.PV) {
 	object, problem := pv.Meta, nodeapi.MissingNode(pv.Location.String(), holders)
 	switch bound := pv.Phase == v1.VolumeBound && pv.Claim.Name != ""; {
 	case bound && holders != nil:
-		object, problem = pv.Claim, problem.WithCure("To bind the data there, set the reclaim policy of PV %s to Retain. Then delete the claim's pods, the claim and the PV, and run `storage-provisioner restore %s -n %s`. "+
-			"`storage-provisioner doctor -n %[3]s` prints the commands.", pv.Name, pv.Claim.Name, pv.Claim.Namespace)
+		object, problem = pv.Claim, problem.WithCure("Otherwise run `storage-provisioner move %s --to %s`, which points the PV at that node and copies nothing.", pv.Claim.Key(), holders[0])
 	case bound:
 		object, problem = pv.Claim, problem.WithCure("To give the data up, delete the claim and its pods, and create the claim again; it gets an empty volume.")
 	case holders != nil:

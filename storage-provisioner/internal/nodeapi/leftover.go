@@ -42,7 +42,23 @@ type Leftover struct {
 	LostClaim   string `json:"lostClaim,omitempty"`   // a claim that names its PV, and can have the data back despite NotRestorable
 	NodeUnknown bool   `json:"nodeUnknown,omitempty"` // its record names no node, so it may be a copy
 	CopyOf      string `json:"copyOf,omitempty"`      // the node that served it, if that is not the node that lists it
+
+	// Superseded contents have no Claim, so that only their ID chooses them, also with an earlier release's command.
+	Superseded Superseded `json:"superseded,omitzero"`
 }
+
+// Superseded says whose contents a leftover was, until they were replaced or moved to another node.
+type Superseded struct {
+	By     string `json:"by"` // a verb
+	Claim  string `json:"claim"`
+	Volume string `json:"volume"`
+}
+
+// ClaimName returns the name of the claim that had the data, also if the data is superseded.
+func (l Leftover) ClaimName() string { return cmp.Or(l.Claim, l.Superseded.Claim) }
+
+// NeedsID reports whether a leftover is superseded, or is an import that waits for its claim.
+func (l Leftover) NeedsID() bool { return l.Trashed() && l.Claim == "" && l.NotRestorable == "" }
 
 // Trashed is false for an orphan.
 func (l Leftover) Trashed() bool { return !l.Deleted.IsZero() }

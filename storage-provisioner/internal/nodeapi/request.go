@@ -66,6 +66,7 @@ func (q Query) Page(all []Leftover) (result Result) {
 	for _, left := range all {
 		switch {
 		case !q.Matches(left):
+		case q.Skips(left) && left.NeedsID():
 		case q.Skips(left):
 			result.SkippedTrash++
 		case q.After == nil || NewestFirst(*q.After, left) < 0:

@@ -3,40 +3,97 @@ package recovery
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
+const discardsAtOnce = 16
+
 // unlistTimeout is how long discard waits for a discarded volume to leave the published inventory.
 const unlistTimeout = 2 * (nodeapi.InventoryLag + nodeapi.RenewPeriod)
 
-// Discard has an agent purge one volume, unless confirm returns an error for the description that it is given.
-func (c *Cluster) Discard(ctx context.Context, t Target, timeout time.Duration, confirm func(what string) error) error {
-	s, err := c.readComplete(ctx, t.query(), timeout)
-	if err != nil {
+// Discard has the agents purge the volumes that the targets name, unless confirm returns an error for their
+// descriptions. A target with no name stands for all the trash and orphans. If a name is wrong, nothing is discarded.
+func (c *Cluster) Discard(ctx context.Context, targets []Target, timeout time.Duration, confirm func(what []string) error) error {
+	var s snapshot
+	var chosen []nodeapi.Located
+	var descriptions []string
+	for _, t := range targets {
+		var err error
+		if s, err = c.readComplete(ctx, t.query(), timeout); err != nil {
+			return err
+		}
+		found, err := c.chooseForDiscard(s, t)
+		if err != nil {
+			return err
+		}
+		for _, left := range found {
+			if description := text.OneLine(fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))); t.Name == "" ||
+				!slices.ContainsFunc(chosen, func(other nodeapi.Located) bool { return other.Volume == left.Volume }) {
+				chosen, descriptions = append(chosen, left), append(descriptions, description)
+			}
+		}
+	}
+	if len(chosen) == 0 {
+		c.Say("There is nothing to discard.")
+		return nil
+	} else if err := confirm(descriptions); err != nil {
 		return err
 	}
-	left, err := s.pickForDiscard(t)
-	if err != nil {
-		return err
+	return c.discardAll(ctx, s, chosen, timeout)
+}
+
+func (c *Cluster) chooseForDiscard(s snapshot, t Target) (chosen []nodeapi.Located, err error) {
+	if t.Name != "" {
+		left, err := s.pickForDiscard(t)
+		return []nodeapi.Located{left}, err
 	}
-	if err := confirm(text.OneLine(fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.Claim, s.describe(left)))); err != nil {
-		return err
+	for _, left := range t.onNode(s.find(t.query())) {
+		if err := s.checkDiscardable(left); err != nil {
+			c.Say("Left alone: %v", err)
+		} else if left.Size == "" {
+			c.Say("Left alone: %q on node %s has no record, so it may be no volume at all. To discard it: discard %s", left.Path, left.Node, left.Volume)
+		} else {
+			chosen = append(chosen, left)
+		}
 	}
+	return chosen, nil
+}
+
+func (c *Cluster) discardAll(ctx context.Context, s snapshot, chosen []nodeapi.Located, timeout time.Duration) error {
+	// An agent takes its requests at a fixed pace, so several are sent at once.
+	errs := make([]error, len(chosen))
+	workqueue.ParallelizeUntil(context.WithoutCancel(ctx), discardsAtOnce, len(chosen), func(i int) {
+		if errs[i] = ctx.Err(); errs[i] == nil {
+			errs[i] = c.discard(ctx, s, chosen[i], timeout)
+		}
+	})
+	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(chosen) == 1 || len(errs) == 0 {
+		return errors.Join(errs...)
+	}
+	for _, err := range errs {
+		c.Say("Not discarded: %v", err)
+	}
+	return fmt.Errorf("%d of %s were not discarded, for the reasons above", len(errs), text.Count(len(chosen), "volume"))
+}
+
+func (c *Cluster) discard(ctx context.Context, s snapshot, left nodeapi.Located, timeout time.Duration) error {
 	result, err := c.ask(ctx, s.agents.On(left.Node), nodeapi.Request{Discard: &nodeapi.Discard{Volume: left.Volume}}, timeout)
 	switch {
 	case err != nil:
 		return fmt.Errorf("%s on node %s is not known to be discarded: %w", left.Volume, left.Node, err)
 	case result.Problem == nil:
 		_, _ = c.waitUntilUnlisted(ctx, left) // the volume is discarded even if the list is slow to show it
-		c.say("Discarded %s. Its space is freed in the background.", left.Volume)
+		c.Say("Discarded %s. Its space is freed in the background.", left.Volume)
 		return nil
 	case result.Problem.Code != volume.CodeNothingToDiscard:
 		return fmt.Errorf("%s cannot be discarded. %w", left.Volume, *result.Problem)
@@ -65,13 +122,17 @@ func (s snapshot) pickForDiscard(t Target) (nodeapi.Located, error) {
 	case slices.ContainsFunc(copies, func(other nodeapi.Located) bool { return other.Node != left.Node }):
 		return left, fmt.Errorf("a root has been copied between nodes, so choose the data to discard with --node: %s", s.describeAll(copies))
 	}
+	return left, s.checkDiscardable(left)
+}
+
+func (s snapshot) checkDiscardable(left nodeapi.Located) error {
 	if why := cmp.Or(left.NotRestorable, left.NotDiscardable); why != "" {
-		return left, fmt.Errorf("%s cannot be discarded. %s", left.Volume, why)
+		return fmt.Errorf("%s cannot be discarded. %s", left.Volume, why)
 	}
 	if s.agents.On(left.Node).Away {
-		return left, fmt.Errorf("the agent on node %s is not running, so nothing was discarded; `storage-provisioner doctor` says why", left.Node)
+		return fmt.Errorf("the agent on node %s is not running, so nothing was discarded there; `storage-provisioner doctor` says why", left.Node)
 	}
-	return left, nil
+	return nil
 }
 
 // waitUntilUnlisted returns a snapshot in which the inventory of a leftover's node no longer lists it.

@@ -40,14 +40,14 @@ func (s snapshot) planClaim(found []nodeapi.Located, o RestoreOptions) (step, er
 	if err != nil {
 		return step{}, err
 	}
-	return s.plan(left, cmp.Or(o.As, left.LostClaim, left.Claim), o.Class)
+	return s.plan(left, cmp.Or(o.As, left.LostClaim, left.ClaimName()), o.Class)
 }
 
 // planAll restores the newest volume of each claim name. The notes say which volumes it skips, and why.
 func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failures []error) {
 	var keys []string
 	byClaim, trashed, underWay := map[string][]nodeapi.Located{}, s.skippedTrash, s.deletionsUnderWay(o.query())
-	found, trashedOn := o.onNode(s.find(o.query())), map[string]string{}
+	found, trashedOn := slices.DeleteFunc(o.onNode(s.find(o.query())), nodeapi.Located.NeedsID), map[string]string{}
 	for _, left := range found {
 		if o.query().Skips(left.Leftover) {
 			trashedOn[left.Volume] = left.Node
@@ -106,7 +106,7 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return step{}, fmt.Errorf("%s cannot be a claim's name, so give %s one with --as", text.Quote(name), left.Volume)
 	}
-	next := step{from: left, claim: claimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass(left.Leftover)))}
+	next := step{from: left, claim: ClaimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass(left.Leftover)))}
 	if existing != nil {
 		if existing.DeletionTimestamp != nil || !isLost && volume.OriginOf(existing).Restore != left.Volume {
 			return step{}, nameTaken(next)
@@ -137,7 +137,7 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 }
 
 func nameTaken(s step) error {
-	return fmt.Errorf("the name %s is taken by a new claim; run `restore %s --as NAME`, or delete that claim and run `restore %[2]s`", clusterstate.Key(s.claim), s.from.Volume)
+	return fmt.Errorf("the name %s is taken by a new claim; run `restore %s --replace` to give it this data, or `restore %[2]s --as NAME`, or delete that claim and run `restore %[2]s`", clusterstate.Key(s.claim), s.from.Volume)
 }
 
 // checkNoFreePVFits fails if Kubernetes would bind the claim to an existing PV, which it prefers to provisioning.
@@ -152,11 +152,11 @@ func (s snapshot) checkNoFreePVFits(claim *v1.PersistentVolumeClaim) error {
 	return nil
 }
 
-// claimFor returns a claim that asks for a leftover by its PV's name, so that it gets this data or none.
-func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClaim {
+// ClaimFor returns a claim that asks for a leftover by its PV's name, so that it gets this data or none.
+func ClaimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClaim {
 	claim := &v1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: left.Namespace, Name: name, Annotations: map[string]string{volume.AnnRestoreFrom: left.Volume}},
-		Spec:       v1.PersistentVolumeClaimSpec{Resources: v1.VolumeResourceRequirements{Requests: v1.ResourceList{v1.ResourceStorage: sizeOf(left.Leftover)}}},
+		Spec:       v1.PersistentVolumeClaimSpec{Resources: v1.VolumeResourceRequirements{Requests: v1.ResourceList{v1.ResourceStorage: SizeOf(left.Leftover)}}},
 	}
 	if left.ClassInAnnotation {
 		claim.Annotations[v1.BetaStorageClassAnnotation] = class
@@ -174,7 +174,7 @@ func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 	}
 	// A data source is kept only so that the claim's manifest applies again. The request to restore outranks it.
 	switch {
-	case name != left.Claim:
+	case name != left.ClaimName():
 	case left.DataSourceRef != nil:
 		claim.Spec.DataSourceRef = left.DataSourceRef
 	case left.CloneOf != "":
@@ -187,8 +187,8 @@ func claimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 	return claim
 }
 
-// sizeOf returns what a claim for a leftover should request. It guesses the next whole Gi for a directory that has no record.
-func sizeOf(left nodeapi.Leftover) resource.Quantity {
+// SizeOf returns what a claim for a leftover should request. It guesses the next whole Gi for a directory that has no record.
+func SizeOf(left nodeapi.Leftover) resource.Quantity {
 	size, err := resource.ParseQuantity(left.Size)
 	// The claim had asked for more than its image has if an expansion was refused.
 	if isSized(left) && (err != nil || volume.Bytes(size) > left.Image.Size) {

@@ -54,7 +54,7 @@ func replying(result nodeapi.Result, err error) askFunc {
 
 func TestPlanOne(t *testing.T) {
 	claim := func(restoreFrom string) []*v1.PersistentVolumeClaim {
-		return []*v1.PersistentVolumeClaim{claimFor(nodeapi.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
+		return []*v1.PersistentVolumeClaim{ClaimFor(nodeapi.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
 	}
 	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
 	free.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db"}

@@ -75,7 +75,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 			if timedOut && q.Name != "" {
 				return true, blocked[key]
 			} else if elapsed > lag {
-				c.say("Waiting. %v", blocked[key])
+				c.Say("Waiting. %v", blocked[key])
 			}
 		}
 		return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > firstReportTimeout), nil
@@ -96,7 +96,7 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 	}
 	for _, node := range s.Nodes {
 		if _, reported := s.inventories[node.Name]; !reported && !s.agents[0].Stock {
-			c.say("Node %s has no agent, so what is on its disk is unknown.", node.Name)
+			c.Say("Node %s has no agent, so what is on its disk is unknown.", node.Name)
 		}
 	}
 	var agents clusterstate.Agents
@@ -106,7 +106,7 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 		case agent.InventoryErr != nil && !agent.Away:
 			return s, fmt.Errorf("the inventory of the agent on node %s cannot be read, so no volume was chosen: %w", node, agent.InventoryErr)
 		case agent.InventoryErr != nil:
-			c.say("What is on node %s is unknown: %v.", node, agent.InventoryErr)
+			c.Say("What is on node %s is unknown: %v.", node, agent.InventoryErr)
 		case agent.Inventory.Incomplete:
 			found, skipped, err := c.findAll(agent, q, ask)
 			if err != nil {
@@ -116,11 +116,11 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 			agent.Inventory.Leftovers = append(slices.DeleteFunc(slices.Clone(agent.Inventory.Leftovers), q.Matches), found...)
 			s.skippedTrash += skipped
 		case agent.Away:
-			c.say("The agent on node %s is not running, so its list may be out of date.", node)
+			c.Say("The agent on node %s is not running, so its list may be out of date.", node)
 		}
 		for _, disk := range agent.Inventory.Disks {
 			if disk.Problem.Code != "" && disk.Problem.Code != volume.CodeRootFull {
-				c.say("The list of node %s may lack what is in one of its roots. %s", node, disk.Problem.Cause)
+				c.Say("The list of node %s may lack what is in one of its roots. %s", node, disk.Problem.Cause)
 			}
 		}
 		agents = append(agents, agent)
@@ -134,7 +134,7 @@ func (c *Cluster) findAll(agent clusterstate.Agent, q nodeapi.Query, ask askFunc
 	if agent.Away {
 		return nil, 0, errors.New("its agent is not running; `storage-provisioner doctor` says why")
 	}
-	c.say("Asking the agent on node %s, whose published list is incomplete.", agent.Node)
+	c.Say("Asking the agent on node %s, whose published list is incomplete.", agent.Node)
 	for {
 		page, err := ask(agent, nodeapi.Request{Find: &q})
 		found = append(found, page.Leftovers...)

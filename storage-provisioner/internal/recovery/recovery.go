@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -22,6 +23,7 @@ type Cluster struct {
 	config *rest.Config
 	api    *kube.API
 	out    io.Writer
+	saying sync.Mutex
 	said   map[string]bool
 }
 
@@ -30,11 +32,13 @@ func Connect(config *rest.Config, out io.Writer) (*Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = kube.RequestTimeout
 	api, err := kube.NewAPI(config)
-	return &Cluster{config, api, out, map[string]bool{}}, err
+	return &Cluster{config: config, api: api, out: out, said: map[string]bool{}}, err
 }
 
-// say prints a line, unless the same line has been printed already.
-func (c *Cluster) say(format string, args ...any) {
+// Say prints a line, unless the same line has been printed already.
+func (c *Cluster) Say(format string, args ...any) {
+	c.saying.Lock()
+	defer c.saying.Unlock()
 	if line := text.OneLine(fmt.Sprintf(format, args...)); !c.said[line] {
 		c.said[line] = true
 		_, _ = fmt.Fprintln(c.out, line)

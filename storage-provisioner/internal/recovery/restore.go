@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -46,10 +45,7 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	if err != nil {
 		return err
 	}
-	others := slices.DeleteFunc(o.onNode(s.find(o.query())), func(left nodeapi.Located) bool { return left.Volume == next.from.Volume })
-	if len(others) > 0 && next.from.LostClaim == "" {
-		c.say("This takes the newest of %d. To pick another, give its name: %s.", len(others)+1, s.describeAll(others))
-	}
+	c.sayOthers(s, o.onNode(s.find(o.query())), next.from)
 	return errors.Join(c.runSteps(ctx, s, []step{next}, o)...)
 }
 
@@ -57,17 +53,17 @@ func (c *Cluster) restoreAll(ctx context.Context, s snapshot, o RestoreOptions) 
 	steps, notes, failures := s.planAll(o)
 	total := len(steps) + len(failures)
 	for _, note := range notes {
-		c.say("%s", note)
+		c.Say("%s", note)
 	}
 	failures = append(failures, c.runSteps(ctx, s, steps, o)...)
 	for _, failure := range failures {
-		c.say("Not restored: %v", failure)
+		c.Say("Not restored: %v", failure)
 	}
 	switch {
 	case len(failures) > 0:
 		return fmt.Errorf("%d of %s did not come back, for the reasons above; no data was removed", len(failures), text.Count(total, "volume"))
 	case total == 0:
-		c.say("There is nothing to restore.")
+		c.Say("There is nothing to restore.")
 	}
 	return nil
 }
@@ -78,10 +74,10 @@ func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o Rest
 	for _, next := range steps {
 		key := clusterstate.Key(next.claim)
 		if o.DryRun {
-			c.say("Would restore %s from %s.", key, s.describe(next.from))
+			c.Say("Would restore %s from %s.", key, s.describe(next.from))
 			continue
 		}
-		c.say("Restoring %s from %s.", key, s.describe(next.from))
+		c.Say("Restoring %s from %s.", key, s.describe(next.from))
 		switch err := c.createClaim(ctx, &next); {
 		case err != nil:
 			failures = append(failures, err)
@@ -105,16 +101,7 @@ func (c *Cluster) createClaim(ctx context.Context, next *step) error {
 	} else if next.exists {
 		return nil
 	}
-	namespace := next.claim.Namespace
-	claims := c.api.Core.PersistentVolumeClaims(namespace)
-	created, err := claims.Create(ctx, next.claim, metav1.CreateOptions{})
-	if apierrors.IsNotFound(err) {
-		_, err = c.api.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
-		if err == nil || apierrors.IsAlreadyExists(err) {
-			c.say("Made namespace %s.", namespace)
-			created, err = claims.Create(ctx, next.claim, metav1.CreateOptions{})
-		}
-	}
+	created, err := c.CreateClaim(ctx, next.claim)
 	switch {
 	case apierrors.IsAlreadyExists(err):
 		return nameTaken(*next)
@@ -123,6 +110,20 @@ func (c *Cluster) createClaim(ctx context.Context, next *step) error {
 	}
 	next.claim = created
 	return nil
+}
+
+// CreateClaim also creates the claim's namespace, if that is missing.
+func (c *Cluster) CreateClaim(ctx context.Context, claim *v1.PersistentVolumeClaim) (*v1.PersistentVolumeClaim, error) {
+	claims := c.api.Core.PersistentVolumeClaims(claim.Namespace)
+	created, err := claims.Create(ctx, claim, metav1.CreateOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = c.api.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: claim.Namespace}}, metav1.CreateOptions{})
+		if err == nil || apierrors.IsAlreadyExists(err) {
+			c.Say("Made namespace %s.", claim.Namespace)
+			created, err = claims.Create(ctx, claim, metav1.CreateOptions{})
+		}
+	}
+	return created, err
 }
 
 // askForPV annotates a Lost claim, so that the agent which has its data creates its PV again.
@@ -175,7 +176,7 @@ func (c *Cluster) checkClaim(ctx context.Context, s step) (done bool, failure er
 		}
 		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
 		_ = c.api.TidyClaim(ctx, claim.Namespace, claim.Name)
-		c.say("Claim %s is Bound.", key)
+		c.Say("Claim %s is Bound.", key)
 		return true, nil
 	}
 	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,reason!=ClaimLost,reason!=ClaimMisbound,reason!=FailedBinding,involvedObject.uid=" + string(claim.UID)})
@@ -184,7 +185,7 @@ func (c *Cluster) checkClaim(ctx context.Context, s step) (done bool, failure er
 	}
 	for _, event := range events.Items {
 		if kube.ProblemOf(&event).Code != volume.CodeNothingToRestore {
-			c.say("Waiting for %s. %s", key, event.Message)
+			c.Say("Waiting for %s. %s", key, event.Message)
 		} else if volume.Waiting(claim) && claims.Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil {
 			return true, fmt.Errorf("%s was purged, or restored by another claim, before claim %s could have it; that claim has been removed again", s.from.Volume, key)
 		}

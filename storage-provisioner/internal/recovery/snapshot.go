@@ -71,16 +71,21 @@ func (s snapshot) claimAt(key string) *volume.Claim {
 
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
 func (s snapshot) notFound(q nodeapi.Query) error {
-	if _, why := s.restoreBlocker(q); why != nil {
-		return why
-	}
 	var claimsHere, otherNamespaces []string
+	var superseded []nodeapi.Located
 	for _, left := range s.find(nodeapi.Query{AnyNamespace: true}) {
-		if left.Namespace == q.Namespace {
+		if left.Namespace == q.Namespace && left.Superseded.Claim == q.Name {
+			superseded = append(superseded, left)
+		} else if left.Namespace == q.Namespace && !left.NeedsID() {
 			claimsHere = append(claimsHere, left.Claim)
 		} else if (left.Claim == q.Name || left.Volume == q.Name) && !slices.Contains(otherNamespaces, left.Namespace) {
 			otherNamespaces = append(otherNamespaces, left.Namespace)
 		}
+	}
+	if superseded != nil {
+		return fmt.Errorf("claim %s has left only superseded contents, which have to be named by their ID: %s", q.Name, s.describeAll(superseded))
+	} else if _, why := s.restoreBlocker(q); why != nil {
+		return why
 	}
 	hint := "it may have expired or been purged, and `storage-provisioner volumes -A` lists what there is"
 	switch {
@@ -95,7 +100,9 @@ func (s snapshot) notFound(q nodeapi.Query) error {
 // describe returns a leftover's PV name, size, age and node.
 func (s snapshot) describe(left nodeapi.Located) string {
 	state := "orphaned"
-	if left.Trashed() {
+	if left.Superseded.By != "" {
+		state = "superseded by " + left.Superseded.By + " " + s.Age(left.Deleted) + " ago"
+	} else if left.Trashed() {
 		state = "deleted " + s.Age(left.Deleted) + " ago"
 	}
 	if left.Empty {

@@ -26,8 +26,8 @@ const (
 // ErrUncopyable marks a file that cannot be copied with all its contents and attributes.
 var ErrUncopyable = errors.New("cannot be copied")
 
-// errChanged means that an entry was removed, or changed its type, during the copy.
-var errChanged = errors.New("was removed or replaced")
+// ErrChanged means that an entry was removed, or changed its type, during the copy.
+var ErrChanged = errors.New("was removed or replaced")
 
 // Progress says how far a copy has got. It may be read while the copy runs.
 type Progress struct {
@@ -64,7 +64,7 @@ func (d Dir) CopyTree(ctx context.Context, name string, to Dir, newName string, 
 
 func (c *copier) copyDirectory(from Dir, name string, to Dir, newName string, depth int) error {
 	if depth > MaxCopyDepth {
-		return fmt.Errorf("%.200q %w: it has folders more than %d deep", from.Path(name), ErrUncopyable, MaxCopyDepth)
+		return tooDeep(from, name)
 	}
 	source, err := from.Open(name)
 	if err != nil {
@@ -85,9 +85,7 @@ func (c *copier) copyDirectory(from Dir, name string, to Dir, newName string, de
 	}
 	defer target.Close()
 	if depth == 0 {
-		// A default ACL of the root must not spread to every copied file.
-		_ = unix.Fremovexattr(target.FD, "system.posix_acl_default")
-		_ = unix.Fremovexattr(target.FD, "system.posix_acl_access")
+		target.RemoveACLs()
 	}
 	if err := c.copyEntries(source, target, depth+1); err != nil {
 		return err
@@ -157,9 +155,13 @@ func (c *copier) copyEntry(from, to Dir, entry fs.DirEntry, depth int) {
 		err = c.copySpecial(from, to, name)
 	}
 	// In a volume that is in use, an entry can disappear or be listed twice.
-	if err != nil && !errors.Is(err, errChanged) && !errors.Is(err, unix.EEXIST) {
+	if err != nil && !errors.Is(err, ErrChanged) && !errors.Is(err, unix.EEXIST) {
 		c.fail(err)
 	}
+}
+
+func tooDeep(from Dir, name string) error {
+	return fmt.Errorf("%.200q %w: it has folders more than %d deep", from.Path(name), ErrUncopyable, MaxCopyDepth)
 }
 
 func classifyOpenError(from Dir, name string, err error) error {
@@ -167,7 +169,7 @@ func classifyOpenError(from Dir, name string, err error) error {
 	case errors.Is(err, ErrMount):
 		return fmt.Errorf("%.200q %w: it %w", from.Path(name), ErrUncopyable, ErrMount)
 	case IsNoDirectory(err), errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENXIO):
-		return from.Wrap("copy", name, errChanged)
+		return from.Wrap("copy", name, ErrChanged)
 	}
 	return err
 }
@@ -179,15 +181,13 @@ func (c *copier) copySpecial(from, to Dir, name string) error {
 		return classifyOpenError(from, name, from.Wrap("stat", name, err))
 	}
 	return from.Wrap("copy", name, c.copyOnce(to, name, &stat, func() (err error) {
-		switch kind := stat.Mode & unix.S_IFMT; kind {
+		switch stat.Mode & unix.S_IFMT {
 		case unix.S_IFREG, unix.S_IFDIR:
-			return errChanged
+			return ErrChanged
 		case unix.S_IFLNK:
 			err = copyLink(from, to, name)
 		default:
-			if err = unix.Mknodat(to.FD, name, kind, int(stat.Rdev)); errors.Is(err, unix.EPERM) {
-				err = fmt.Errorf("it %w: it is a device, which takes CAP_MKNOD", ErrUncopyable)
-			}
+			err = to.Mknod(name, stat.Mode&unix.S_IFMT, stat.Rdev)
 		}
 		if err != nil {
 			return err
@@ -197,14 +197,32 @@ func (c *copier) copySpecial(from, to Dir, name string) error {
 }
 
 func copyLink(from, to Dir, name string) error {
-	var target [unix.PathMax]byte
-	n, err := unix.Readlinkat(from.FD, name, target[:])
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) {
-		return errChanged
-	} else if err != nil {
+	target, err := from.Readlink(name)
+	if err != nil {
 		return err
 	}
-	return unix.Symlinkat(string(target[:n]), to.FD, name)
+	return unix.Symlinkat(target, to.FD, name)
+}
+
+// Readlink returns the target of a symbolic link, or ErrChanged if the entry is no link by now.
+func (d Dir) Readlink(name string) (string, error) {
+	var target [unix.PathMax]byte
+	n, err := unix.Readlinkat(d.FD, name, target[:])
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) {
+		return "", ErrChanged
+	} else if err != nil {
+		return "", err
+	}
+	return string(target[:n]), nil
+}
+
+// Mknod creates a pipe, a socket or a device. kind is the type's bits of a mode.
+func (d Dir) Mknod(name string, kind uint32, device uint64) error {
+	err := unix.Mknodat(d.FD, name, kind, int(device))
+	if errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("it %w: it is a device, which takes CAP_MKNOD", ErrUncopyable)
+	}
+	return err
 }
 
 // copyOnce calls create for a file's first name, and creates its other names as hard links.

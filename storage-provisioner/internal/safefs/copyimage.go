@@ -28,7 +28,7 @@ func (d Dir) CopyInto(ctx context.Context, name string, to Dir, targetName strin
 	}
 	buffer := make([]byte, bufferSize)
 	for done := int64(0); done < stat.Size; progress.Bytes.Store(done) {
-		start, end := nextData(int(source.Fd()), done, &stat)
+		start, end := NextData(int(source.Fd()), done, &stat)
 		done = min(end, start+CopyChunk)
 		if _, err := io.CopyBuffer(io.NewOffsetWriter(target, start), io.NewSectionReader(source, start, done-start), buffer); err != nil {
 			return err

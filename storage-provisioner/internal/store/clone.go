@@ -3,21 +3,13 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
-
-// imageCopy takes the place of the PV's name in a trash item that a sized clone is copied into. Purge
-// knows by it that the item may be mounted.
-const imageCopy = ".image"
 
 // BeginClone reserves the first free one of paths for a copy of the PV named source. The volume is
 // Filling, and IsCloneSource is true of source, until Copy succeeds or the volume is rolled back.
@@ -27,133 +19,94 @@ func (s *Store) BeginClone(volume string, claim Claim, paths []string, source st
 	return s.withNewPath(&record, paths, func(l layout) error { return s.saveAndMove(l, record) })
 }
 
-// Copy fills a Filling clone from a path in this root or another. The copy is made in the trash with
-// no record, so Purge removes it if it is interrupted. It moves to the volume's path once it is durable.
+// Copy fills a Filling clone from a path in this root or another. The copy is staged, and moves to the
+// volume's path once it is durable.
 func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, progress *safefs.Progress) error {
+	return s.fillClone(volume, from, path, func(_ layout, image backend.Image, source Contents) (Staged, error) {
+		return s.stageLive(ctx, image, source, progress)
+	})
+}
+
+// Consistency says what a snapshot does if it cannot be made in one step.
+type Consistency uint8
+
+// The values of Consistency.
+const (
+	CheckInUse  Consistency = iota // fail if the source changes, or if its filesystem could hide a change
+	CheckUnused                    // fail if the source is seen to change
+	Live                           // copy the source as Copy does
+)
+
+// Snapshot is Copy for a clone that must hold its source's data of one moment.
+func (s *Store) Snapshot(ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress) error {
+	return s.fillClone(volume, from, path, func(l layout, image backend.Image, source Contents) (Staged, error) {
+		if original := from.sizedAt(path); from == s && image.Size > 0 && original.Image.Size == image.Size && original.Image.FSType == image.FSType {
+			if staged, err := s.stageReflink(ctx, l, image, original, progress); !errors.Is(err, backend.ErrNoReflink) {
+				return staged, err
+			}
+		}
+		switch {
+		case consistency == Live:
+			return s.stageLive(ctx, image, source, progress)
+		case consistency == CheckInUse && !source.Parent.ShowsEveryChange():
+			return Staged{}, ErrChangesHidden
+		}
+		return s.StageUnchanged(ctx, image, source, progress)
+	})
+}
+
+func (s *Store) fillClone(volume string, from *Store, path string, stage func(layout, backend.Image, Contents) (Staged, error)) error {
 	return s.withUnwatchedLayout(func(l layout) error {
 		record, err := s.reload(l, volume)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
-		case !record.isFilling():
+		} else if !record.isFilling() {
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
-		case !validPath(path):
-			return invalidPath(path)
 		}
-		fill := s.copyToDirectory
-		if record.Origin.Item = newItem(""); record.Image.Size > 0 {
-			fill, record.Origin.Item = s.copyToImage, newItem(imageCopy)
-		}
-		// The room stays reserved until the copy has been synced.
-		defer s.copies.Delete(progress)
-		return s.withHold(l, record.Origin.Item, func() error {
-			err := from.withContents(path, func(parent safefs.Dir, name string) error {
-				return fill(ctx, l, record, copySource{parent, name, progress})
-			})
+		return from.Read(path, func(source Contents) error {
+			staged, err := stage(l, record.Image, source)
 			if err != nil {
 				return err
 			}
-			s.step()
-			if err := errors.Join(flush(l), ctx.Err()); err != nil {
-				return err
-			}
+			defer staged.Release()
+			record.Origin.Item = staged.item
 			return s.saveAndMove(l, record)
 		})
 	})
 }
 
-// withContents calls act on the entry that holds the data of the volume at path.
-func (s *Store) withContents(path string, act func(parent safefs.Dir, name string) error) error {
-	return s.withUnwatchedLayout(func(l layout) error {
-		record := s.sizedAt(path)
-		if err := s.attach(l, record); err != nil {
-			return err
-		}
-		return l.root.InParent(path, func(parent safefs.Dir, name string) error { return s.backendOf(record).InContents(parent, name, act) })
-	})
-}
-
-// copySource is the entry name in parent.
-type copySource struct {
-	parent   safefs.Dir
-	name     string
-	progress *safefs.Progress
-}
-
-// measure also sets the total of the progress.
-func (c copySource) measure(ctx context.Context) (safefs.Usage, error) {
-	total, err := c.parent.Measure(c.name, ctx.Err)
-	if errors.Is(err, safefs.ErrMount) {
-		return total, fmt.Errorf("%q %w: it %w", c.parent.Path(c.name), safefs.ErrUncopyable, safefs.ErrMount)
-	}
-	c.progress.Total.Store(&total)
-	return total, err
-}
-
-// copyTree tracks the hard links in a temporary folder beside the target.
-func (s *Store) copyTree(ctx context.Context, source copySource, to safefs.Dir, name, links string, beforeData func() error) (err error) {
-	options := safefs.CopyOptions{Progress: source.progress, Step: s.step, BeforeData: beforeData}
-	if options.Links, err = to.Ensure(links, privateMode); err != nil {
-		return err
-	}
-	defer options.Links.Close()
-	s.step()
-	if err := source.parent.CopyTree(ctx, source.name, to, name, options); err != nil {
-		return err
-	}
-	return to.RemoveTree(ctx, links, s.step)
-}
-
-func (s *Store) copyToDirectory(ctx context.Context, l layout, record Record, source copySource) error {
-	if _, err := source.measure(ctx); err != nil {
-		return err
-	}
-	// A copy that cannot fit must not fill the disk under running pods. Reflinks need no room,
-	// so the check waits until data has to be written.
-	reserve, links := sync.OnceValue(func() error { return s.reserveRoom(source.progress) }), newItem("")
-	return s.withHold(l, links, func() error { return s.copyTree(ctx, source, l.trash, record.Origin.Item, links, reserve) })
-}
-
-// copyToImage copies file by file into a new filesystem, so the clone may have any fsType, and any size that holds the data.
-func (s *Store) copyToImage(ctx context.Context, l layout, record Record, source copySource) (err error) {
+// stageLive copies contents that may change meanwhile.
+func (s *Store) stageLive(ctx context.Context, image backend.Image, from Contents, progress *safefs.Progress) (_ Staged, err error) {
 	var total safefs.Usage
-	var written int64
-	isBlock := record.Kind == backend.KindBlock
-	if isBlock {
-		total.Bytes, written, err = source.parent.FileSize(source.name)
-		source.progress.Total.Store(&total)
-	} else {
-		total, err = source.measure(ctx)
-		written = total.Bytes
+	if from.IsImage {
+		_, total.Bytes, err = from.Parent.FileSize(from.Name)
+	} else if total, err = from.Parent.Measure(from.Name, ctx.Err); errors.Is(err, safefs.ErrMount) {
+		err = fmt.Errorf("%q %w: it %w", from.Parent.Path(from.Name), safefs.ErrUncopyable, safefs.ErrMount)
 	}
-	if err != nil || total.Bytes > record.Image.Size {
-		return cmp.Or(err, ErrTooSmall)
-	}
-	// A sparse image reserves nothing, but its copy must not fill the disk under running pods.
-	if record.Image.Sparse {
-		if err := s.checkRoomForImage(written); err != nil {
-			return err
-		}
-	}
-	target := s.sized(record)
-	if err := target.Create(l.trash, record.Origin.Item, backend.Access{Mode: privateMode, UID: -1, GID: -1}); err != nil {
-		return err
-	}
-	err = target.InContents(l.trash, record.Origin.Item, func(to safefs.Dir, name string) error {
-		if isBlock {
-			return source.parent.CopyInto(ctx, source.name, to, name, source.progress)
-		} else if err := to.Rmdir(name); err != nil {
-			return err
-		}
-		err := s.copyTree(ctx, source, to, name, "links", func() error { return nil })
-		if errors.Is(err, unix.ENOSPC) && s.checkRoom(safefs.Usage{}) == nil {
-			return ErrTooSmall
-		}
-		// Unmounting would not report a write that fails, as one to a sparse image can.
-		return cmp.Or(err, to.Wrap("sync", "", unix.Syncfs(to.FD)))
-	})
 	if err != nil {
-		return err
+		return Staged{}, err
 	}
-	return target.Detach(l.trash, record.Origin.Item)
+	return s.stageCopy(ctx, image, from, total, progress)
+}
+
+// stageReflink copies a sized volume as it is at one instant. Unless the copy is sparse, it then gets blocks of its own.
+func (s *Store) stageReflink(ctx context.Context, l layout, image backend.Image, original Record, progress *safefs.Progress) (staged Staged, err error) {
+	shared := newItem("")
+	err = s.withHold(l, shared, func() error {
+		defer func() { _ = l.trash.Unlink(shared) }() // if this fails, Purge removes the file
+		err := l.root.InParent(original.Path, func(parent safefs.Dir, name string) error {
+			return s.sized(original).Reflink(parent, name, l.trash, shared)
+		})
+		if err != nil {
+			return err
+		}
+		s.step()
+		if image.Sparse {
+			staged, err = s.Stage(ctx, image, Source{IsImage: true, Progress: progress, Write: func(to Target) error { return l.trash.Rename(shared, to.Parent, to.Name) }})
+		} else {
+			staged, err = s.stageCopy(ctx, image, Contents{l.trash, shared, true}, safefs.Usage{Bytes: image.Size}, progress)
+		}
+		return err
+	})
+	return staged, err
 }

@@ -20,6 +20,9 @@ type index struct {
 	entries     map[string]entry // by PV name
 	uncommitted map[string]int   // the PV names whose phase is Filling or Pending
 	sized       map[string]int   // the PV names of sized volumes
+	arriving    map[string]int   // the PV names whose records have an Arrival
+	fenced      map[string]bool  // by PV name; guarded by mu alone
+	reading     map[string]bool  // the trash items that ReadTrash has; guarded by ioMu alone
 	at          groups[string]   // the PV names whose records have a path
 	below       map[string]int   // how many records lie below a path
 	held        map[string]int   // how many holds there are on a trash item or a clone's source
@@ -39,6 +42,7 @@ type entry struct {
 	path       string // empty if the record is too damaged to tell
 	holds      string // the trash item or the PV that an uncommitted volume's data comes from
 	unreadable bool
+	arriving   bool
 	image      backend.Image
 }
 
@@ -46,13 +50,14 @@ func newIndex() *index {
 	return &index{
 		entries: map[string]entry{}, uncommitted: map[string]int{}, sized: map[string]int{}, at: groups[string]{}, below: map[string]int{},
 		held: map[string]int{}, incomplete: map[string]parts{}, leftovers: map[string]*Leftover{}, changed: map[string]bool{},
+		arriving: map[string]int{}, fenced: map[string]bool{}, reading: map[string]bool{},
 		byName: groups[*Leftover]{}, byClaim: groups[*Leftover]{}, byFolder: groups[*Leftover]{},
 	}
 }
 
 // setRecord stores a volume's record, or the error from reading it. NoRecord removes the volume.
 func (x *index) setRecord(volume string, phase Phase, record Record, err error) {
-	e := entry{phase: phase, path: record.Path, unreadable: err != nil, image: record.Image}
+	e := entry{phase: phase, path: record.Path, unreadable: err != nil, arriving: record.Arrival != nil, image: record.Image}
 	var left *Leftover
 	switch {
 	case phase == Committed:
@@ -85,6 +90,9 @@ func (x *index) countEntry(volume string, e entry, change int) {
 	}
 	if e.image.Size > 0 {
 		add(x.sized, volume, change)
+	}
+	if e.arriving {
+		add(x.arriving, volume, change)
 	}
 	x.at.update(e.path, volume, change)
 	for parent := range parents(e.path) {

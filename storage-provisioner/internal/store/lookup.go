@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"maps"
@@ -84,7 +85,8 @@ func (s *Store) Measure(path string, pace func() error) (safefs.Usage, error) {
 	if !validPath(path) {
 		return safefs.Usage{}, invalidPath(path)
 	}
-	return s.measure(path, pace)
+	usage, err := s.measure(path, pace)
+	return usage, cmp.Or(s.checkUnfenced(path), err)
 }
 
 // MeasureTrash is Measure for the Item of a Leftover.

@@ -109,9 +109,7 @@ func (s *Store) moveDataFromTrash(l layout, record Record, item string) error {
 		s.step()
 		if taken, _ := parent.Exists(name); taken {
 			return fs.ErrExist
-		} else if err := l.trash.MoveDirectory(item, parent, name); err != nil {
-			return err
 		}
-		return errors.Join(parent.File.Sync(), l.trash.File.Sync())
+		return moveDurably(l.trash, item, parent, name)
 	})
 }

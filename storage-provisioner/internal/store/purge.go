@@ -39,8 +39,8 @@ func (s *Store) discardItem(l layout, item string) error {
 	defer s.step()
 	s.ioMu.Lock()
 	defer s.ioMu.Unlock()
-	if _, _, ok := parseItem(item); !ok || s.index.held[item] > 0 {
-		return ErrGone
+	if err := s.index.checkFree(item); err != nil {
+		return err
 	}
 	_, err := readItem(l, item)
 	if err == nil {

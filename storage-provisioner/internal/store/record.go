@@ -38,6 +38,9 @@ type Record struct {
 	// Held marks a trash item that the cluster refers to. Its retention starts again at HoldEnded.
 	Held      bool      `json:"held,omitempty"`
 	HoldEnded time.Time `json:"holdEnded,omitzero"`
+
+	Superseded Superseded `json:"superseded,omitzero"`
+	Arrival    *Arrival   `json:"arrival,omitempty"`
 }
 
 // Origin is where the data of a volume that did not start empty came from.
@@ -54,6 +57,7 @@ const (
 	Cloned   = "clone"
 	Restored = "restore"
 	Reused   = "reuse"
+	Moved    = "move"
 )
 
 func newRecord(volume, path string, claim Claim, origin Origin) Record {

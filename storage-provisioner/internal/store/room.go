@@ -4,6 +4,7 @@ package store
 
 import (
 	"cmp"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
@@ -155,3 +156,5 @@ func (s *Store) withUnwritten(need safefs.Usage) safefs.Usage {
 	}
 	return need
 }
+
+func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }

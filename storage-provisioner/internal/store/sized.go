@@ -69,7 +69,7 @@ func (s *Store) MeasureSized(path string) (usage backend.Usage, err error) {
 			return err
 		})
 	})
-	return usage, err
+	return usage, cmp.Or(s.checkUnfenced(path), err)
 }
 
 // sizedAt returns the name and the image of the sized volume at a path, from memory. For any other path, the Image is zero.
@@ -84,20 +84,30 @@ func (s *Store) sizedAt(path string) Record {
 	})
 }
 
-// withImage reads the record under the image's lock, because the volume may be trashed or taken over until then.
-// The watchdog does not cover it: replaying a journal or writing back a volume's cache can take long on a healthy disk.
+// withImage is withLockedRecord for a sized volume that is at its path.
 func (s *Store) withImage(volume string, act func(layout, Record) error) error {
+	return s.withLockedRecord(volume, func(l layout, record Record) error {
+		switch {
+		case record.Image.Size == 0:
+			return ErrNotSized
+		case s.IsFenced(volume):
+			return ErrFenced
+		}
+		return act(l, record)
+	})
+}
+
+// withLockedRecord reads the record under the image's lock, because the volume may be trashed or taken over until then.
+// The watchdog does not cover it: replaying a journal or writing back a volume's cache can take long on a healthy disk.
+func (s *Store) withLockedRecord(volume string, act func(layout, Record) error) error {
 	return s.withUnwatchedLayout(func(l layout) error {
 		path := s.PathOf(volume)
 		defer s.lockImage(path)()
-		switch record, err := s.findRecord(l, volume); {
-		case err != nil, record.Path != path:
+		record, err := s.findRecord(l, volume)
+		if err != nil || record.Path != path {
 			return cmp.Or(err, ErrNoRecord)
-		case record.Image.Size == 0:
-			return ErrNotSized
-		default:
-			return act(l, record)
 		}
+		return act(l, record)
 	})
 }
 
@@ -114,6 +124,9 @@ func (s *Store) attach(l layout, record Record) error {
 		return nil
 	}
 	defer s.lockImage(record.Path)()
+	if err := s.checkUnfenced(record.Path); err != nil {
+		return err
+	}
 	return l.root.InParent(record.Path, s.sized(record).Attach)
 }
 

@@ -45,8 +45,14 @@ var (
 	ErrOtherNamespace = errors.New("holds another namespace's data")
 	// ErrOtherKind means that a leftover cannot be reused, because it is a sized volume.
 	ErrOtherKind = errors.New("is a sized volume, and not a directory volume")
-	// ErrTooSmall means that a clone's source does not fit in the clone's image.
+	// ErrTooSmall means that new contents do not fit in their image.
 	ErrTooSmall = errors.New("the data does not fit in the volume")
+	// ErrFenced means that a volume is being moved or given other contents.
+	ErrFenced = errors.New("the volume is being moved or replaced")
+	// ErrBeingRead means that ReadTrash has a trash item.
+	ErrBeingRead = errors.New("it is being exported or copied")
+	// ErrChangesHidden means that a snapshot's source is on a filesystem that does not show every change.
+	ErrChangesHidden = errors.New("its filesystem does not show every change")
 )
 
 // Store is an open, locked root. It is safe for concurrent use, provided that the calls that change
@@ -103,9 +109,10 @@ func Open(path string, changed func(volume string)) (*Store, error) {
 
 // load runs before the store is shared, so it does not need ioMu.
 func (s *Store) load(l layout) error {
+	listings := map[Phase][]string{}
 	for _, phase := range []Phase{Pending, Committed} {
 		files, err := listAndClean(l.folderOf(phase))
-		if err != nil {
+		if listings[phase] = files; err != nil {
 			return err
 		}
 		for _, file := range files {
@@ -125,6 +132,7 @@ func (s *Store) load(l layout) error {
 	files, err := listAndClean(l.trash)
 	if err == nil {
 		s.finishTrashing(l, itemsOf(files))
+		s.loadFences(l, listings[Committed])
 	}
 	return err
 }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
@@ -50,7 +49,7 @@ func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Cl
 	record.Created = created
 	return s.withLayout(func(l layout) error {
 		return s.withHold(l, item, func() error {
-			if err := writeRecord(l.trash, item+recordSuffix, record); err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+			if err := writeRecord(l.trash, item+recordSuffix, record); err != nil && !isFull(err) {
 				return err
 			}
 			s.step()
@@ -68,7 +67,9 @@ func (s *Store) trash(l layout, record Record, item string) error {
 	if record.Image.Size > 0 {
 		defer s.lockImage(record.Path)()
 	}
-	if err := s.detach(l, record); err != nil {
+	if err := s.checkUnfenced(record.Path); err != nil {
+		return err
+	} else if err := s.detach(l, record); err != nil {
 		return err
 	} else if err := s.moveToTrash(l, record, item); err != nil {
 		return err
@@ -185,24 +186,4 @@ func itemsOf(files []string) map[string]parts {
 		}
 	}
 	return items
-}
-
-// withHold keeps other operations away from a trash item while act runs, and then updates the index
-// with what act did to the item. It returns ErrGone if the item is held already. An orphan has no item to hold.
-func (s *Store) withHold(l layout, item string, act func() error) error {
-	if item == "" {
-		return act()
-	}
-	s.ioMu.Lock()
-	if _, _, ok := parseItem(item); !ok || s.index.held[item] > 0 {
-		s.ioMu.Unlock()
-		return ErrGone
-	}
-	s.index.setHold(item, +1)
-	s.ioMu.Unlock()
-	defer s.locked(func() {
-		_ = s.refreshItem(l, item) // after a failure, the next Rescan corrects the index
-		s.index.setHold(item, -1)
-	})
-	return act()
 }

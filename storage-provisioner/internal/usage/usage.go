@@ -48,6 +48,10 @@ type Volume struct {
 	Held       bool      `json:"held,omitempty"` // the cluster refers to this trash, so it does not expire
 	MayGoEarly bool      `json:"mayGoEarly,omitempty"`
 
+	SnapshotOf   string    `json:"snapshotOf,omitempty"` // the name of a claim in the same namespace
+	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
+	SupersededBy string    `json:"supersededBy,omitempty"` // the verb that put this trash here; only its Volume names it
+
 	// These are for a sized volume that has been measured. A raw block volume has only OnDisk.
 	Limit      int64 `json:"limitBytes,omitempty"`
 	InodeLimit int64 `json:"limitInodes,omitempty"`
@@ -130,6 +134,9 @@ func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 		Requested: volume.Bytes(*claim.Spec.Resources.Requests.Storage()), Created: claim.CreationTimestamp.UTC(),
 		Kind: kindOf(claim.Annotations[volume.AnnProvisioner], claim.Spec.VolumeMode),
 	}
+	if v.SnapshotOf = claim.Annotations[volume.AnnSnapshotOf]; v.SnapshotOf != "" {
+		v.SnapshotTime = volume.SnapshotTime(claim)
+	}
 	if claim.DeletionTimestamp != nil {
 		v.Status = "Terminating"
 	}
@@ -204,9 +211,9 @@ func (l *lister) addLeftovers(namespace string) {
 	}) {
 		size, _ := resource.ParseQuantity(left.Size)
 		v := Volume{
-			Namespace: left.Namespace, Claim: left.Claim, Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
+			Namespace: left.Namespace, Claim: left.ClaimName(), Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
 			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
-			Kind: kindOfImage(left.Image),
+			Kind: kindOfImage(left.Image), SupersededBy: left.Superseded.By,
 		}
 		if left.Trashed() {
 			v.Status, v.Held, v.MayGoEarly = Trashed, left.Expires.IsZero() && left.NotRestorable == "", left.MayGoEarly

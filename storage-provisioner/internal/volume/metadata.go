@@ -17,7 +17,7 @@ var notRestored = []string{
 // restorable returns the labels or annotations that a record keeps, or nil if there are none.
 func restorable(all map[string]string) (kept map[string]string) {
 	for key, value := range all {
-		if !slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+		if describesSnapshot(key) || !slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 			if kept == nil {
 				kept = map[string]string{}
 			}
@@ -51,8 +51,8 @@ func RestoreMetadata(claim *v1.PersistentVolumeClaim, former metav1.ObjectMeta) 
 		}
 	}
 	for key, value := range restorable(former.Annotations) {
-		// The manifest that kubectl last applied contains the former claim's name.
-		if !metav1.HasAnnotation(claim.ObjectMeta, key) && (key != v1.LastAppliedConfigAnnotation || claim.Name == former.Name) {
+		// The manifest that kubectl last applied contains the former claim's name. Under another name, a snapshot is an ordinary claim.
+		if !metav1.HasAnnotation(claim.ObjectMeta, key) && (key != v1.LastAppliedConfigAnnotation && !describesSnapshot(key) || claim.Name == former.Name) {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, key, value)
 			changed = true
 		}

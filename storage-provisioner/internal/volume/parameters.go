@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -164,4 +165,19 @@ func parseID(value string) (int, error) {
 		return 0, errors.New(`which must be a number from 0 to 2147483647, such as "1000"`)
 	}
 	return int(id), nil
+}
+
+// RootFor returns the root for a class's volumes, or "" if the node lacks that root. class is nil if it has been deleted.
+func (n Node) RootFor(class *storagev1.StorageClass) string {
+	if len(n.Roots) == 0 || class != nil && !n.HasRootOf(class) {
+		return ""
+	}
+	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), n)
+	return p.root
+}
+
+// AccessOf is Request.Access for a class alone. class is nil if it has been deleted.
+func AccessOf(class *storagev1.StorageClass) (mode uint32, uid, gid int) {
+	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), anyNode)
+	return p.mode, p.uid, p.gid
 }

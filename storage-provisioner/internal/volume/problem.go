@@ -48,6 +48,8 @@ const (
 
 	CodeSourceNotReady   Code = "SourceNotReady"
 	CodeSourceUnusable   Code = "SourceUnusable"
+	CodeSourceChanging   Code = "SourceChanging"
+	CodeInvalidArchive   Code = "InvalidArchive"
 	CodeNothingToRestore Code = "NothingToRestore"
 	CodeNothingToReuse   Code = "NothingToReuse"
 	CodeNothingToDiscard Code = "NothingToDiscard"

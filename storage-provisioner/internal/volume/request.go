@@ -85,7 +85,7 @@ func (r Request) topologyProblem() (problem Problem, refused bool) {
 			WithCure("%s.", cure), true
 	case followsData:
 		return Problemf(CodeNoSuitableNode, "A clone or a restore is made on the node that has its data, but node %s is not in the allowedTopologies of class %q.", r.node.Name, r.class.Name).
-			WithCure("Make the claim again in a class that allows that node. To have the data on another node, make an empty claim there and copy the data in."), true
+			WithCure("Make the claim again in a class that allows that node. To have the data on another node, use `storage-provisioner move` on the source or the clone, or export it and import it with --class."), true
 	}
 	return Problemf(CodeNoSuitableNode, "The provisioner's node, %s, is not in the allowedTopologies of class %q.", r.node.Name, r.class.Name).
 		WithCure("Recreate the StorageClass with allowedTopologies that include that node, or run the full addon on a node that they include."), true

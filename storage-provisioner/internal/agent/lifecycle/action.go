@@ -48,6 +48,9 @@ const (
 	SetDefaultClass   Step = "SetDefaultClass"
 )
 
+// ContinueTransfer leaves the choice of a step to DecideTransfer.
+const ContinueTransfer Step = "ContinueTransfer"
+
 // Reason says why data is kept, or why a warning is due. Its text appears in the log.
 type Reason string
 

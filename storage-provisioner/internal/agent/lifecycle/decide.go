@@ -12,6 +12,8 @@ import (
 // Decide returns the next action for a volume. It does no I/O.
 func Decide(o Observed) Action {
 	switch {
+	case o.Progress == Transferring:
+		return Action{Step: ContinueTransfer}
 	case o.PV == PVDeleted && (o.Reclaimed || !o.needsReclaim()):
 		return Action{Step: ForgetPV}
 	case o.Progress == Copying && !o.claimNeedsVolume():

@@ -58,6 +58,8 @@ func (r *Reconciler) observe(p *pass) *facts {
 		f.RecordState = RecordCurrent
 	}
 	switch {
+	case r.isReserved(f.name), r.Roots.InTransfer(f.name) != nil:
+		f.Progress = Transferring
 	case r.Populator.IsCopying(f.name):
 		f.Progress = Copying
 	case f.pv == nil && r.PopulatedClaim(f.name) != nil:

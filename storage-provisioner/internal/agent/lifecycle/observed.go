@@ -111,10 +111,11 @@ type Progress uint8
 
 // The values of Progress.
 const (
-	Idle        Progress = iota
-	Copying              // the volume is a clone, and its copy is running
-	Populated            // the data is complete, and the provisioner library has been asked to create the PV
-	CloneSource          // another volume has yet to be copied from this one
+	Idle         Progress = iota
+	Copying               // the volume is a clone, and its copy is running
+	Populated             // the data is complete, and the provisioner library has been asked to create the PV
+	CloneSource           // another volume has yet to be copied from this one
+	Transferring          // the volume is reserved for a command, is fenced, or is being moved to this node
 )
 
 // DiskState is what is at the PV's path.

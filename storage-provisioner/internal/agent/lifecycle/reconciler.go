@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,7 +28,7 @@ import (
 const (
 	workers = 32
 	// maxSteps is more than any volume needs in one pass. It turns a mistake in Decide into an error.
-	maxSteps = 12
+	maxSteps = 20
 )
 
 // Rights is what the reconciler has to know about the agent's rights and its place among the agents.
@@ -62,6 +63,7 @@ type Reconciler struct {
 	library   Library
 	queue     *kube.Queue[string]
 	locks     volumeLocks
+	reserved  sync.Map            // the PV names that Reserve has given out
 	populated *utilcache.Expiring // the claims that the library has been asked to create a PV for, by PV name
 }
 
@@ -98,7 +100,7 @@ func (r *Reconciler) EnqueueAll() {
 	r.EnqueueWaiting()
 	names := r.View.Names()
 	for _, s := range r.Roots.Stores() {
-		names = append(names, s.Uncommitted()...)
+		names = slices.Concat(names, s.Uncommitted(), s.InTransfer())
 	}
 	for _, name := range names {
 		r.Enqueue(name)
@@ -124,6 +126,9 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	switch action.Step {
 	case Nothing:
 		r.View.SetWarning(f.name, "")
+	case ContinueTransfer:
+		p.confirmed = false
+		return r.continueTransfer(ctx, f.name)
 	case ReadPV:
 		return true, r.readPV(ctx, p)
 	case ForgetPV:

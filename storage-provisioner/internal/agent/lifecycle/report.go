@@ -66,8 +66,8 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 		return kube.ReasonDirectoryMissing, volume.Problemf(volume.CodeDirectoryMissing, "The directory %q of volume %s is gone, and is not made again empty.", f.dir(), f.name).
 			WithCure("Check whether `storage-provisioner volumes -A` lists its data as held. If not, put it back from a backup; or, if the data is lost, delete the claim and make it again.")
 	case BeingCloned:
-		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "The volume is kept, because a clone is yet to be copied from it.").
-			WithCure("It is reclaimed once that clone is Bound or deleted.")
+		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "The volume is kept, because a clone is yet to be copied from it, or it is being exported.").
+			WithCure("It is reclaimed once that clone is Bound or deleted, or the export has ended.")
 	case UsedByOtherPV:
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse, "PV %s points at %q, which overlaps this volume.", f.other.Name, f.other.Dir).
 			WithCure("The data is kept until that PV is deleted.")

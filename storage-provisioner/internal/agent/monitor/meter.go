@@ -167,7 +167,7 @@ func (m *Meter) update(name string, pace *pacer) {
 	}
 }
 
-// measure fails only if pace stops it or the root hangs. The last figures then stay.
+// measure fails only if pace stops it, the root hangs or the volume is fenced. The last figures then stay.
 func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 	opened := t.root.Store()
 	switch {
@@ -183,7 +183,7 @@ func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 		walk, what = opened.MeasureTrash, t.item
 	}
 	switch found, err := walk(what, pace); {
-	case errors.Is(err, errLarge), errors.Is(err, context.Canceled), errors.Is(err, watchdog.ErrUnresponsive):
+	case errors.Is(err, errLarge), errors.Is(err, context.Canceled), errors.Is(err, watchdog.ErrUnresponsive), errors.Is(err, store.ErrFenced):
 		return nodeapi.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):
 		return nodeapi.Usage{Problem: nodeapi.Missing}, nil
@@ -196,10 +196,10 @@ func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 	}
 }
 
-// measureSized fails only if the root hangs.
+// measureSized fails only if the root hangs or the volume is fenced.
 func measureSized(opened *store.Store, path string) (nodeapi.Usage, error) {
 	switch found, err := opened.MeasureSized(path); {
-	case errors.Is(err, watchdog.ErrUnresponsive):
+	case errors.Is(err, watchdog.ErrUnresponsive), errors.Is(err, store.ErrFenced):
 		return nodeapi.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):
 		return nodeapi.Usage{Problem: nodeapi.Missing}, nil

@@ -104,7 +104,7 @@ func (k *Keeper) attach(root *roots.Root, opened *store.Store, pv *volume.PV) bo
 			WithCure("Free some space on that disk, and the space is reserved again by itself."))
 	}
 	switch {
-	case err == nil, errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrRootChanged), root.CheckResponsive() != nil:
+	case err == nil, errors.Is(err, store.ErrFenced), errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrRootChanged), root.CheckResponsive() != nil:
 		// The reconciler warns of a missing directory and of a changed root, and the monitor of a root that hangs.
 	case errors.Is(err, store.ErrNoRecord), errors.Is(err, store.ErrNotSized):
 		// The reconciler brings data back from the trash.

@@ -3,17 +3,16 @@
 package populate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
@@ -70,7 +69,7 @@ func (s clone) begin(ctx context.Context, o Order) error {
 	if err != nil {
 		return err
 	}
-	paths, user := s.freePaths(opened, o.Request)
+	paths, user := s.View.FreePaths(opened, o.Request.Paths())
 	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); o.Root.RequestRoom(err) {
 		return nil
 	} else if err != nil {
@@ -80,44 +79,26 @@ func (s clone) begin(ctx context.Context, o Order) error {
 	return nil
 }
 
-// checkSource returns the store that has a PV's data. It trusts the PV's path no more than reclaiming does.
+// checkSource returns the store that has a PV's data.
 func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
-	namespace := o.Claim.Namespace
-	const copyByHand = "Make this claim again without a data source, and copy the data in."
-	refuse := func(cure, cause string, args ...any) (*store.Store, error) {
-		return nil, volume.Problemf(volume.CodeSourceUnusable, "The source, PV %s, cannot be copied: %s.", pv.Name, fmt.Sprintf(cause, args...)).WithCure("%s", cure)
+	refuse := func(cause, cure string) error {
+		return volume.Problemf(volume.CodeSourceUnusable, "The source, PV %s, cannot be copied: %s.", pv.Name, cause).WithCure("%s", cure)
 	}
-	root := s.Roots.Containing(pv.Dir)
-	if root == nil {
-		return refuse(copyByHand, "its path %q is not a volume's place in the roots %q", pv.Dir, o.node.Roots)
+	data, err := s.View.DataOf(pv, o.Claim.Namespace)
+	unusable, isUnusable := errors.AsType[cluster.UnusableError](err)
+	switch {
+	case isUnusable:
+		return nil, refuse(unusable.Cause, cmp.Or(unusable.Cure, cloneCures[unusable.Kind]))
+	case err == nil && volume.Image(data.Record.Image).IsBlock() != o.Request.Image().IsBlock():
+		return nil, refuse("only one of the two claims has the volumeMode Block", "Make this claim again with the source's volumeMode.")
 	}
-	opened, err := root.Open()
-	if err != nil {
-		return nil, root.Explain(err)
-	}
-	relative := root.Relative(pv.Dir)
-	folder, _, nested := strings.Cut(relative, "/")
-	record, err := opened.Record(pv.Name)
-	recorded := err == nil
-	switch location := s.View.Locate(pv); {
-	case roots.IsUnreadable(err):
-		return refuse("", "%v", err)
-	case err != nil && !errors.Is(err, store.ErrNoRecord):
-		return nil, root.Explain(err)
-	case location == cluster.OtherNode, location == cluster.OtherAgent:
-		return refuse("With the full addon, make this claim again, and it goes there.", "it is on node %s, and this agent serves node %s", pv.Location, o.node.Name)
-	case location == cluster.OtherRoot:
-		return refuse("Mount that disk.", "the %s is not the one that it was made on", root)
-	case s.View.IsReclaimed(pv), pv.Claim.Namespace != namespace, root.IsMissing(pv.Dir):
-		return refuse("Restore its claim, and the copy starts by itself.", "its claim was deleted, or its directory is missing")
-	case recorded && record.Path != relative, !recorded && (pv.RootID != "" || opened.Covers(relative) || nested && folder != namespace):
-		return refuse(copyByHand, "the directory %q is not known to be its own", pv.Dir)
-	case pv.IsSized() && o.node.DirectoriesOnly:
-		return refuse("Run `storage-provisioner install --sized-volumes`.", "it is a sized volume, and its agent runs without --sized-volumes")
-	case volume.Image(record.Image).IsBlock() != o.Request.Image().IsBlock():
-		return refuse("Make this claim again with the source's volumeMode.", "only one of the two claims has the volumeMode Block")
-	}
-	return opened, nil
+	return data.Store, err
+}
+
+var cloneCures = map[cluster.UnusableKind]string{
+	cluster.NotOurs:   "Make this claim again without a data source, and copy the data in.",
+	cluster.Elsewhere: "With the full addon, make this claim again, and it goes there.",
+	cluster.Missing:   "Restore its claim, and the copy starts by itself.",
 }
 
 func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *store.Store) {
@@ -129,7 +110,7 @@ func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *
 				return o.Root.Explain(err)
 			}
 			began := time.Now()
-			switch err = opened.Copy(ctx, o.name(), from, relative, progress); {
+			switch err = copyOrSnapshot(ctx, o, opened, from, relative, progress); {
 			case errors.Is(err, context.Canceled):
 				return nil
 			case o.Root.RequestRoom(err):
@@ -167,6 +148,14 @@ func explainCopy(o Order, progress *safefs.Progress, err error) error {
 	} else if ok {
 		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s: it takes %s, in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
 			WithCure("Free some space there, and it starts by itself; or delete this claim.")
+	}
+	if _, changed := errors.AsType[safefs.ChangedError](err); changed || errors.Is(err, store.ErrChangesHidden) {
+		cause := "its files keep changing"
+		if !changed {
+			cause = "it is in use, and its filesystem, such as tmpfs or a network filesystem, does not show every change"
+		}
+		return volume.Problemf(volume.CodeSourceChanging, "No consistent snapshot of claim %s can be made, because %s.", o.Claim.CloneOf, cause).
+			WithCure("Stop its pods, or give `storage-provisioner snapshot` the flag --live, which copies the files as they come.")
 	}
 	if errors.Is(err, safefs.ErrUncopyable) {
 		return volume.Problemf(volume.CodeSourceUnusable, "No whole copy can be made: %v.", err).

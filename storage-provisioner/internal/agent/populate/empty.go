@@ -24,7 +24,7 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 	}
 	var access backend.Access
 	access.Mode, access.UID, access.GID = o.Request.Access()
-	paths, user := s.freePaths(opened, o.Request)
+	paths, user := s.View.FreePaths(opened, o.Request.Paths())
 	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access, backend.Image(o.Request.Image()))
 	switch sized := volume.IsSized(o.Class); {
 	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
@@ -52,23 +52,6 @@ func (s empty) waitForRoom(ctx context.Context, o Order, noRoom error) {
 	if claim.Annotations[volume.AnnSelectedNode] == "" && s.HandBack(ctx, claim, o.Class) || !o.Root.RequestRoom(noRoom) {
 		s.Requeue(o.name())
 	}
-}
-
-// freePaths returns the paths of a request that no PV uses, and a PV that uses one of the others, or nil.
-func (p *Populator) freePaths(s *store.Store, request volume.Request) (free []string, user *volume.PV) {
-	candidates := request.Paths()
-	if p.View.RootHadOtherID(s) {
-		// If the real disk is mounted later, it may have old data under the first name.
-		candidates = candidates[1:]
-	}
-	for _, candidate := range candidates {
-		if pv := p.View.PVUsing(path.Join(s.Path(), candidate)); pv != nil {
-			user = pv
-		} else {
-			free = append(free, candidate)
-		}
-	}
-	return free, user
 }
 
 func explainCreate(root *roots.Root, err error, namespace string, user *volume.PV) error {

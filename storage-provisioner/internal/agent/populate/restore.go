@@ -50,14 +50,18 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	left.Root.Ownership.Lock()
 	defer left.Root.Ownership.Unlock()
 	began := time.Now()
-	paths, _ := s.freePaths(opened, o.Request)
+	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
 	err = opened.Restore(o.name(), o.recordedClaim(), paths, left.Leftover)
 	if errors.Is(err, unix.ENOSPC) && left.Root.RequestRoom(opened.CheckRoom()) {
 		return false, errMakingRoom // the new record needs a little
 	} else if s.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
 	}
-	s.Events.Inform(o.Claim.Meta, kube.ReasonRestored, fmt.Sprintf("The volume has the data of claim %s, from %s.", text.Quote(left.Claim.Name), left.Volume))
+	source := "an archive"
+	if claim := cmp.Or(left.Claim.Name, left.Superseded.Claim); claim != "" {
+		source = "claim " + text.Quote(claim)
+	}
+	s.Events.Inform(o.Claim.Meta, kube.ReasonRestored, fmt.Sprintf("The volume has the data of %s, from %s.", source, left.Volume))
 	return true, nil
 }
 

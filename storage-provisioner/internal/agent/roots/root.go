@@ -151,6 +151,8 @@ func (r *Root) Explain(err error) error {
 		return nil
 	case isUnsupported:
 		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node), unsupported.Lacks).WithCure("%s", unsupported.Cure)
+	case errors.Is(err, store.ErrFenced), errors.Is(err, store.ErrBeingRead):
+		return volume.Problemf(volume.CodeDataInUse, "The data in the %s cannot be used now, because %v.", r, err).WithCure("That ends with the command that is doing it.")
 	case errors.Is(err, backend.ErrInUse):
 		return volume.Problemf(volume.CodeDataInUse, "The volume cannot be moved in the %s, because a pod or a process still holds its mount or its loop device.", r).
 			WithCure("On that node, `losetup --list` names the device. Stop what uses it, and the provisioner goes on by itself.")

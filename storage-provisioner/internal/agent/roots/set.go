@@ -76,7 +76,15 @@ func (s *Set) WithRecord(name string, phases ...store.Phase) *Root {
 	})
 }
 
-// IsCloneSource reports whether a clone in any root has yet to be copied from the named PV.
+// InTransfer returns the root in which a volume is fenced or arriving, or nil.
+func (s *Set) InTransfer(name string) *Root {
+	return s.first(func(r *Root) bool {
+		opened := r.Store()
+		return opened != nil && opened.IsInTransfer(name)
+	})
+}
+
+// IsCloneSource reports whether a clone in any root, or an export, has yet to be copied from the named PV.
 func (s *Set) IsCloneSource(name string) bool {
 	// The order matters: a hold is released only after the clone's record is in a store.
 	s.mu.Lock()

@@ -146,6 +146,6 @@ func (l Leftover) entry() nodeapi.Leftover {
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
-		Empty: l.Empty, HeldByPV: l.holder.pv,
+		Empty: l.Empty, HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
 	}
 }

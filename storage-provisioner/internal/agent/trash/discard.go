@@ -63,7 +63,7 @@ func (c *Catalog) whyNotDiscardable(left Leftover) string {
 	case len(others) > 0:
 		return fmt.Sprintf("PV %s points at %q, which overlaps it. Delete that PV first.", others[0].Name, others[0].Dir)
 	case c.Roots.IsCloneSource(left.Volume):
-		return "It is being cloned. Wait for the clone, or delete it."
+		return "It is being cloned or exported. Wait for that, or delete the clone."
 	case left.Unrecorded && opened.HasPathlessRecord():
 		return "It may belong to a record that is damaged, which the agent's log names. Repair or remove that record, and restart the agent."
 	case left.NeverDelete && !left.Root.IsMissing(left.dir()):

@@ -109,7 +109,7 @@ func (s *Sweeper) purgeEarly(ctx context.Context, opened *store.Store, item meas
 	}
 	s.Events.Warn(volume.Meta{Name: item.Volume}, kube.ReasonPurgedEarly,
 		volume.Problemf(volume.CodeRootFull, "The data of the deleted claim %s (%s) was purged from the %s before it expired, since %s. %s",
-			text.Quote(item.Claim.Namespace+"/"+item.Claim.Name), text.Bytes(item.Bytes), s.Root, why, filling).
+			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes), s.Root, why, filling).
 			WithCure("To keep trash until it expires, free some space there."))
 	s.purge(ctx, opened)
 	_ = opened.Flush() // if this fails, one item too many may be purged

@@ -52,7 +52,9 @@ func (h holder) reason(pvName string) string {
 func (c *Catalog) askedFor() func(store.Leftover) bool {
 	wanted := map[[2]string]bool{}
 	for _, claim := range c.View.WaitingClaims() {
-		wanted[[2]string{claim.Namespace, volume.OriginOf(claim.Waiting).Restore}] = true
+		if name := volume.OriginOf(claim.Waiting).Restore; name != "" {
+			wanted[[2]string{claim.Namespace, name}] = true
+		}
 	}
 	return func(item store.Leftover) bool {
 		return wanted[[2]string{item.Claim.Namespace, item.Claim.Name}] || wanted[[2]string{item.Claim.Namespace, item.Volume}]

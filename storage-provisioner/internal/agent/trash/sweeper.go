@@ -116,7 +116,7 @@ func (s *Sweeper) discard(opened *store.Store, item store.Leftover) bool {
 	err := opened.Discard(item)
 	if err == nil {
 		s.purgeDue = time.Now()
-	} else if !errors.Is(err, store.ErrGone) {
+	} else if !errors.Is(err, store.ErrGone) && !errors.Is(err, store.ErrBeingRead) {
 		s.unremovable.Report(s.Root.Explain(err), "Some of the trash cannot be removed yet")
 	}
 	return err == nil

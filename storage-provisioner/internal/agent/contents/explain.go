@@ -1,0 +1,69 @@
+//go:build linux
+
+package contents
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// dataOf is View.DataOf with a Problem as its error.
+func (t transfer) dataOf(pv *volume.PV, namespace string) (cluster.Data, error) {
+	data, err := t.View.DataOf(pv, namespace)
+	if unusable, ok := errors.AsType[cluster.UnusableError](err); ok {
+		err = volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.", pv.Name, unusable.Cause).
+			WithCure("%s", cmp.Or(unusable.Cure, "`storage-provisioner doctor` may say more."))
+	}
+	return data, err
+}
+
+func sizedVolumesOff(root *roots.Root) error {
+	return volume.Problemf(volume.CodeSizedVolumesOff, "The data is a sized volume, and the agent of the %s runs without --sized-volumes.", root).
+		WithCure("Run `storage-provisioner install --sized-volumes`.")
+}
+
+// explain is Root.Explain with cures for a user who is waiting for a command. It keeps a safefs.ChangedError in the chain.
+func explain(root *roots.Root, err error) error {
+	invalid, isInvalid := errors.AsType[archive.InvalidError](err)
+	changed, isChanged := errors.AsType[safefs.ChangedError](err)
+	noRoom, isPredicted := errors.AsType[store.NoRoomError](err)
+	_, isExplained := errors.AsType[volume.Problem](err)
+	switch {
+	case err == nil, isExplained, errors.Is(err, relay.ErrLost):
+		return err
+	case errors.Is(err, context.Canceled):
+		return relay.ErrLost
+	case isChanged:
+		return errors.Join(changed, volume.Problemf(volume.CodeSourceChanging, "The copy is not consistent, because %v.", changed).WithCure("Stop whatever writes to the volume, and try again."))
+	case isInvalid:
+		return volume.Problemf(volume.CodeInvalidArchive, "The archive cannot be used: %v.", invalid)
+	case errors.Is(err, store.ErrTooSmall), errors.Is(err, archive.ErrTooLarge):
+		return volume.Problemf(volume.CodeNoRoom, "The data does not fit in the volume.").
+			WithCure("Import it with a larger --size, or expand the claim whose contents it is to replace. A filesystem takes up to a fifth of a volume.")
+	case isPredicted && noRoom.Need.Bytes > 0:
+		return volume.Problemf(volume.CodeNoRoom, "The data does not fit in the %s, whose disk lacks %s and %s.", root, text.Bytes(noRoom.Short.Bytes), text.Count(int(noRoom.Short.Inodes), "inode")).
+			WithCure("Free some space there, or choose another node.")
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
+		return volume.Problemf(volume.CodeRootFull, "The data does not fit in the %s, whose disk is full.", root).WithCure("Free some space there, or choose another node.")
+	case errors.Is(err, backend.ErrInUse):
+		return volume.Problemf(volume.CodeDataInUse, "A pod or a process still holds the volume's mount or its loop device, in the %s.", root).
+			WithCure("On that node, `losetup --list` names the device. Stop what uses it, and try again.")
+	case errors.Is(err, safefs.ErrUncopyable), errors.Is(err, unix.EFBIG), errors.Is(err, unix.ENAMETOOLONG), errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrGone),
+		errors.Is(err, store.ErrShared), errors.Is(err, store.ErrNoFreePath):
+		return volume.Problemf(volume.CodeSourceUnusable, "No whole copy can be made in the %s: %v.", root, err)
+	}
+	return root.Explain(err)
+}

@@ -1,0 +1,109 @@
+//go:build linux
+
+package contents
+
+import (
+	"cmp"
+	"errors"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+func (t transfer) export(request nodeapi.Export) (reply nodeapi.Reply, err error) {
+	err = t.read(request, t.pack)
+	if changed, ok := errors.AsType[safefs.ChangedError](err); ok {
+		reply.Changed, err = changed.Error(), nil
+	}
+	if err != nil {
+		return reply, err
+	}
+	return reply, t.EndData()
+}
+
+// pack sends an archive, and does not end the data. It returns a safefs.ChangedError after a whole archive.
+func (t transfer) pack(contents store.Contents, description archive.Description) error {
+	return contents.Parent.ReadUnchanged(t.ctx, contents.Name, func(total safefs.Usage) error {
+		t.progress.Total.Store(&total)
+		description.Block, description.Bytes, description.Inodes = contents.IsImage, total.Bytes, total.Inodes
+		return archive.Pack(t.ctx, t.Conn, contents.Parent, contents.Name, description, t.progress)
+	})
+}
+
+// read calls act with the contents of a PV or a leftover, which are neither removed nor replaced meanwhile.
+func (t transfer) read(request nodeapi.Export, act func(store.Contents, archive.Description) error) error {
+	if err := t.Roots.CheckListed(t.ctx); err != nil && t.View.PV(request.Volume) == nil {
+		return err
+	}
+	for _, left := range t.Leftovers.Named(request.Volume) {
+		if left.Claim.Namespace == request.Namespace {
+			return explain(left.Root, t.readLeftover(left, act))
+		}
+	}
+	pv, err := t.API.ReadPV(t.ctx, request.Volume)
+	if err != nil {
+		return err
+	} else if pv == nil {
+		return volume.NothingToRestore(request.Namespace, request.Volume)
+	}
+	data, err := t.dataOf(pv, request.Namespace)
+	if err != nil {
+		return err
+	}
+	defer t.hold(data.Root, pv.Name)()
+	description := describe(t.View.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
+	return explain(data.Root, data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
+}
+
+// hold keeps a volume as the source of a clone is kept. Under the lock, it has either been reclaimed or fenced already, or stays.
+func (t transfer) hold(root *roots.Root, name string) (release func()) {
+	root.Ownership.Lock()
+	defer root.Ownership.Unlock()
+	return t.Roots.HoldCloneSource(name)
+}
+
+func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, archive.Description) error) error {
+	if left.Image.Size > 0 && t.Node().DirectoriesOnly {
+		return sizedVolumesOff(left.Root)
+	}
+	opened, err := left.Root.Open()
+	if err != nil {
+		return err
+	}
+	claim, err := opened.ClaimOf(left.Leftover)
+	if err != nil {
+		return err
+	}
+	claim.Name = cmp.Or(claim.Name, left.Superseded.Claim)
+	read := func(contents store.Contents) error { return act(contents, describe(claim, left.Image)) }
+	if left.Item != "" {
+		return opened.ReadTrash(left.Leftover, read)
+	}
+	defer t.hold(left.Root, left.Volume)()
+	defer func() {
+		if left.Image.Size > 0 && !t.View.IsReferenced(left.Volume) && t.View.LostClaim(left.Leftover) == nil {
+			_ = opened.Detach(left.Volume) // discarding the orphan tries again
+		}
+	}()
+	return opened.Read(left.Path, read)
+}
+
+func describe(claim store.Claim, image backend.Image) archive.Description {
+	// A sized volume differs from its request if an expansion was refused, or if it was restored for a smaller claim.
+	if request, _ := resource.ParseQuantity(claim.Size); image.Size > 0 && volume.Image(image).Resized(request).Size != image.Size {
+		claim.Size = new(volume.Image(image).Capacity()).String()
+	}
+	return archive.Description{
+		Namespace: claim.Namespace, Name: claim.Name, Size: claim.Size, Class: claim.Class, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
+	}
+}

@@ -1,0 +1,85 @@
+//go:build linux
+
+package contents
+
+import (
+	"cmp"
+	"time"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// importRetention is how long imported contents wait for their claim. They stay for as long as a claim asks for them.
+const importRetention = "5m"
+
+func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, err error) {
+	claim := volume.SummarizeClaim(request.Claim)
+	class := t.View.OurClass(claim.Class)
+	if class == nil {
+		return reply, volume.Problemf(volume.CodeInvalidClass, "The agent does not know the class %q.", claim.Class).WithCure("If it has just been created, try again.")
+	}
+	checked, err := volume.NewRequest(request.Claim, class, t.Node())
+	if err != nil {
+		return reply, err
+	}
+	root := t.Roots.At(checked.Root())
+	opened, err := root.Open()
+	if err != nil {
+		return reply, root.Explain(err)
+	}
+	defer root.ScheduleSweep()
+	staged, notes, err := t.stageArchive(root, opened, backend.Image(checked.Image()), false, class, request.Size)
+	if err != nil {
+		return reply, explain(root, err)
+	}
+	reply = nodeapi.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
+	reply.ID, err = opened.KeepForClaim(staged, cluster.DescribeClaim(claim, t.View.NodeName(), importRetention))
+	if staged.Release(); err != nil {
+		return reply, root.Explain(err)
+	}
+	// If the command has gone, it may have created the claim first.
+	if proceed, err := t.askToProceed(reply); proceed || err != nil {
+		return nodeapi.Reply{}, err
+	}
+	return nodeapi.Reply{}, t.Leftovers.Discard(t.ctx, reply.ID, func(string) bool { return true })
+}
+
+// stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.
+func (t transfer) stageArchive(root *roots.Root, opened *store.Store, image backend.Image, isImage bool, class *storagev1.StorageClass, size nodeapi.Size) (staged store.Staged, notes []string, err error) {
+	var started bool
+	unpack := func(to store.Target) (err error) {
+		if err := to.ReserveTotal(); err != nil {
+			return err
+		}
+		target := archive.Target{Parent: to.Parent, Name: to.Name, Block: to.IsImage, Reserve: func(more safefs.Usage) error {
+			t.progress.Bytes.Add(more.Bytes)
+			t.progress.Entries.Add(more.Inodes)
+			return cmp.Or(t.ctx.Err(), to.Wrote(more))
+		}}
+		target.Mode, target.UID, target.GID = volume.AccessOf(class)
+		started = true
+		notes, err = archive.Unpack(t.Conn, target)
+		return err
+	}
+	source := store.Source{Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || image.Kind() == backend.KindBlock, Progress: t.progress, Write: unpack}
+	t.await(func() bool {
+		staged, err = opened.Stage(t.ctx, image, source)
+		return started || !t.makeRoom(root, err)
+	})
+	return staged, notes, err
+}
+
+// makeRoom reports whether purging trash early will cure an error, and then gives the sweeper time for that.
+func (t transfer) makeRoom(root *roots.Root, err error) bool {
+	return root.RequestRoom(err) && kube.Sleep(t.ctx, time.Second)
+}

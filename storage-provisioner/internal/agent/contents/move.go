@@ -1,0 +1,202 @@
+//go:build linux
+
+package contents
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// This file has the parts of a move that need the command. The reconciler does the rest, from the records alone.
+
+func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) {
+	v, err := t.reserveLive(request.Volume, request.Claim)
+	if err != nil {
+		return reply, err
+	}
+	began := time.Now()
+	err = t.offerAndSend(v, request.ID)
+	v.release()
+	if !t.await(func() bool { return !v.Store.IsInTransfer(request.Volume) }) || err != nil {
+		return reply, err
+	}
+	for _, left := range v.Store.Trashed() {
+		if left.Superseded.Volume == request.Volume && !left.Deleted.Before(began) {
+			reply.ID = left.Volume
+		}
+	}
+	return t.withExpiry(reply), nil
+}
+
+func (t transfer) offerAndSend(v liveVolume, id string) error {
+	if err := t.fence(v); err != nil {
+		return err
+	} else if err := t.offer(v.pv, id); err != nil {
+		return err
+	} else if proceed, err := t.askToProceed(nodeapi.Reply{}); !proceed {
+		return err
+	} else if err := t.Send(nodeapi.Reply{Image: volume.Image(v.Record.Image)}); err != nil {
+		return err
+	}
+	err := t.retryInUse(func() error {
+		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error { return t.pack(contents, archive.Description{}) })
+	})
+	// The new node accepts only data that has ended, so a write by a process that the cluster does not know of stops the move.
+	if err != nil {
+		return explain(v.Root, err)
+	} else if err := t.EndData(); err != nil {
+		return err
+	}
+	return t.Receive(&nodeapi.Step{})
+}
+
+func (t transfer) offer(pv *volume.PV, id string) error {
+	change := kube.Annotation(volume.AnnMove, volume.Move{ID: id}.String())
+	// A PV of minikube's provisioner may name no node yet, and the new node would take it for its own.
+	if pv.Location.Unknown() {
+		change["metadata"].(kube.Fields)["annotations"].(kube.Fields)[volume.AnnNode] = t.View.NodeName()
+	}
+	if err := kube.Patch(t.ctx, t.API.Core.PersistentVolumes(), pv, change); err != nil {
+		return volume.Problemf(volume.CodeRejectedByAPI, "PV %s cannot be marked for the move: %v.", pv.Name, err).WithCure("Try again.")
+	}
+	return nil
+}
+
+func (t transfer) arrive(request nodeapi.Arrive) (reply nodeapi.Reply, err error) {
+	release, err := t.reserve(request.Volume, request.HasData)
+	if err != nil {
+		return reply, err
+	}
+	err = t.prepareArrival(request)
+	if release(); err != nil {
+		return reply, err
+	}
+	if !t.await(func() bool { return t.Roots.InTransfer(request.Volume) == nil }) {
+		return reply, volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, and has not been able to change the PV yet.", t.View.NodeName()).
+			WithCure("Its agent keeps trying, and its log says why.")
+	}
+	return reply, nil
+}
+
+func (t transfer) prepareArrival(request nodeapi.Arrive) error {
+	old, err := t.API.ReadWholePV(t.ctx, request.Volume)
+	switch node := t.Node(); {
+	case err != nil:
+		return err
+	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil, volume.LocationOf(old).Is(node), volume.LocationOf(old).Unknown(),
+		!request.HasData && volume.MoveOf(old) != volume.Move{ID: request.ID}:
+		return volume.Problemf(volume.CodeSourceNotReady, "PV %s has changed since the move began.", request.Volume).WithCure("Try again.")
+	case node.Hostname() == "":
+		return volume.Problemf(volume.CodeNoSuitableNode, "A PV is pinned by the label %s, which node %s does not have.", v1.LabelHostname, node.Name).WithCure("Give the node that label.")
+	}
+	arrival := store.Arrival{ID: request.ID, From: volume.LocationOf(old).String()}
+	if request.HasData {
+		return t.claimRecord(old, arrival)
+	}
+	return t.receiveCopy(old, arrival, request)
+}
+
+// claimRecord is for a volume whose node is gone, and whose record is here.
+func (t transfer) claimRecord(old *v1.PersistentVolume, arrival store.Arrival) error {
+	root := t.Roots.WithRecord(old.Name, store.Committed)
+	opened := root.Store()
+	if opened == nil {
+		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no record of volume %s.", t.View.NodeName(), old.Name)
+	}
+	record, err := opened.Record(old.Name)
+	if err != nil {
+		return root.Explain(err)
+	}
+	dir := root.Path + "/" + record.Path
+	other := t.View.FirstInRoot(slices.DeleteFunc(t.View.Overlapping(dir), func(pv *volume.PV) bool { return pv.Name == old.Name }))
+	if record.Claim.Namespace != old.Spec.ClaimRef.Namespace || root.IsMissing(dir) || other != nil {
+		return volume.Problemf(volume.CodeSourceUnusable, "The directory %q on node %s is missing, is another namespace's, or is used by another PV.", dir, t.View.NodeName())
+	} else if err := t.checkNewPV(old, root, opened, record.Path, record.Image); err != nil {
+		return err
+	} else if err := t.offer(volume.SummarizePV(old), arrival.ID); err != nil {
+		return err
+	}
+	return root.Explain(opened.SetArrival(old.Name, &arrival))
+}
+
+func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, request nodeapi.Arrive) error {
+	pv, image := volume.SummarizePV(old), backend.Image(request.Image)
+	root := t.Roots.At(t.Node().RootFor(t.View.OurClass(pv.Class)))
+	if root == nil {
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s lacks the root of class %q.", t.View.NodeName(), pv.Class).WithCure("Choose another node.")
+	}
+	opened, err := root.Open()
+	if err != nil {
+		return root.Explain(err)
+	}
+	plain := pv.Claim.Namespace + "/" + pv.Claim.Name
+	paths := []string{plain, fmt.Sprintf("%s/%.180s_%.60s", pv.Claim.Namespace, pv.Claim.Name, pv.Name)}
+	// The path that the class's pathPattern gave is kept.
+	if earlier, ok := volume.Within(old.Annotations[volume.AnnRoot], pv.Dir); ok && volume.RootID(old) != "" && strings.HasPrefix(earlier, pv.Claim.Namespace+"/") {
+		paths = slices.Compact(slices.Insert(paths, 0, earlier))
+	}
+	if err := cmp.Or(t.checkNewPV(old, root, opened, plain, image), t.supersedeStaleCopy(pv.Name)); err != nil {
+		return err
+	}
+	defer root.ScheduleSweep()
+	staged, _, err := t.stageArchive(root, opened, image, image.Size > 0, nil, request.Size)
+	if err != nil {
+		return explain(root, err)
+	}
+	defer staged.Release()
+	paths, _ = t.View.FreePaths(opened, paths)
+	if err := opened.Arrive(pv.Name, t.View.CurrentClaim(pv, store.Claim{}), paths, staged, arrival); err != nil {
+		return explain(root, err)
+	} else if _, err := opened.PreparePV(pv.Name); err != nil {
+		return errors.Join(root.Explain(err), opened.Supersede(pv.Name, "move"))
+	}
+	return nil
+}
+
+// supersedeStaleCopy is for what an earlier move, or a copy of a root, has left here of a volume that is on another node.
+func (t transfer) supersedeStaleCopy(name string) error {
+	root := t.Roots.WithRecord(name, store.Pending, store.Committed)
+	opened := root.Store()
+	if opened == nil {
+		return nil
+	}
+	root.Ownership.Lock()
+	defer root.Ownership.Unlock()
+	if user := t.View.PVUsing(root.Path + "/" + opened.PathOf(name)); user != nil && user.Name != name {
+		return volume.Problemf(volume.CodeDataInUse, "The %s has an earlier copy of the volume, which PV %s points at.", root, user.Name).WithCure("Delete that PV, or choose another node.")
+	}
+	defer root.ScheduleSweep()
+	return root.Explain(opened.Supersede(name, "move"))
+}
+
+// checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too late.
+func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, image backend.Image) error {
+	if image.Size > 0 && t.Node().DirectoriesOnly {
+		return sizedVolumesOff(root)
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, kube.RequestTimeout)
+	defer cancel()
+	pv := volume.MovedPV(old, t.Node(), root.Path, opened.ID(), path, volume.Image(image))
+	// Admission comes before the check for an existing object.
+	if _, err := t.API.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		return volume.Problemf(volume.CodeRejectedByAPI, "The API server would not accept the PV on node %s: %v.", t.View.NodeName(), err).WithCure("Check the cluster's admission rules.")
+	}
+	return nil
+}

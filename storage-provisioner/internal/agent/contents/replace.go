@@ -1,0 +1,163 @@
+//go:build linux
+
+package contents
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// liveVolume is a Bound volume that is reserved for one transfer.
+type liveVolume struct {
+	cluster.Data
+	pv      *volume.PV
+	release func()
+}
+
+func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err error) {
+	v, err := t.reserveLive(request.Volume, request.Claim)
+	if err != nil {
+		return reply, err
+	}
+	defer v.release()
+	defer v.Root.ScheduleSweep()
+	staged, notes, err := t.stageReplacement(v, request)
+	if err != nil {
+		return reply, explain(v.Root, err)
+	}
+	defer staged.Release()
+	if proceed, err := t.askToProceed(nodeapi.Reply{Notes: notes}); !proceed {
+		return reply, err
+	}
+	defer func() {
+		// The reconciler tries again after a failure.
+		if failure := v.Store.Unfence(v.pv.Name); failure != nil {
+			reply.Notes = append(reply.Notes, v.Root.Explain(failure).Error())
+		}
+	}()
+	if err := t.fence(v); err != nil {
+		return reply, err
+	} else if proceed, err := t.askToProceed(reply); !proceed {
+		return reply, err
+	}
+	err = t.retryInUse(func() (err error) {
+		reply.ID, err = v.Store.Exchange(v.pv.Name, staged, request.Verb)
+		return err
+	})
+	if reply.ID == "" {
+		return reply, explain(v.Root, err)
+	}
+	klog.InfoS("Replaced the contents of a volume", "pv", v.pv.Name, "verb", request.Verb, "old", reply.ID)
+	t.Events.Inform(v.pv.Claim, kube.ReasonRolledBack, fmt.Sprintf("The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.", request.Source, reply.ID))
+	return t.withExpiry(reply), nil
+}
+
+func (t transfer) withExpiry(reply nodeapi.Reply) nodeapi.Reply {
+	for _, left := range t.Leftovers.Named(reply.ID) {
+		reply.Expires = left.Expires
+	}
+	return reply
+}
+
+func (t transfer) stageReplacement(v liveVolume, request nodeapi.Replace) (staged store.Staged, notes []string, err error) {
+	if request.From == nil {
+		return t.stageArchive(v.Root, v.Store, v.Record.Image, false, t.View.OurClass(v.pv.Class), request.Size)
+	}
+	// Data never crosses namespaces.
+	from := nodeapi.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}
+	err = t.read(from, func(contents store.Contents, _ archive.Description) (err error) {
+		if contents.IsImage != volume.Image(v.Record.Image).IsBlock() {
+			return volume.Problemf(volume.CodeSourceUnusable, "Only one of the two volumes is a raw block volume.").WithCure("Give the data a claim of its own.")
+		}
+		t.await(func() bool {
+			staged, err = v.Store.StageUnchanged(t.ctx, v.Record.Image, contents, t.progress)
+			return !t.makeRoom(v.Root, err)
+		})
+		return explain(v.Root, err)
+	})
+	return staged, nil, err
+}
+
+// reserve waits a little for an earlier transfer of the volume to end, and with settled also to be finished or undone.
+func (t transfer) reserve(name string, settled bool) (release func(), err error) {
+	reserved := t.await(func() (ok bool) {
+		if settled && t.Roots.InTransfer(name) != nil {
+			return false
+		} else if release, ok = t.Reserve(name); ok && settled && t.Roots.InTransfer(name) != nil {
+			release()
+			return false
+		}
+		return ok
+	})
+	if !reserved {
+		return nil, volume.Problemf(volume.CodeDataInUse, "Another command is moving or replacing volume %s, or its move waits for the other node's agent.", name).
+			WithCure("Try again when that has ended; `storage-provisioner doctor -A` names a move that is stuck.")
+	}
+	return release, nil
+}
+
+// reserveLive reserves the volume of a Bound claim, and checks that it may be fenced.
+func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err error) {
+	if v.release, err = t.reserve(name, true); err != nil {
+		return v, err
+	}
+	defer func() {
+		if err != nil {
+			v.release()
+		}
+	}()
+	if v.pv, err = t.API.ReadPV(t.ctx, name); err != nil {
+		return v, err
+	} else if v.pv == nil || v.pv.Claim.UID != claim || v.pv.Phase != v1.VolumeBound || v.pv.Deleting {
+		return v, volume.Problemf(volume.CodeSourceNotReady, "PV %s is being deleted, or is not Bound to the claim.", name).WithCure("`storage-provisioner doctor` says more.")
+	}
+	if v.Data, err = t.dataOf(v.pv, v.pv.Claim.Namespace); err != nil {
+		return v, err
+	}
+	return v, t.checkUnshared(v)
+}
+
+func (t transfer) checkUnshared(v liveVolume) error {
+	other := t.View.FirstInRoot(slices.DeleteFunc(t.View.Overlapping(v.pv.Dir), func(pv *volume.PV) bool { return pv.Name == v.pv.Name }))
+	switch {
+	case v.Record.NeverDelete:
+		return volume.Problemf(volume.CodeDataInUse, "A class with reuse took over the directory %q, and such a directory is never removed or replaced.", v.pv.Dir).
+			WithCure("Use `storage-provisioner export`, and import the archive as a new claim.")
+	case other != nil:
+		return volume.Problemf(volume.CodeDataInUse, "PV %s points at %q, which overlaps this volume.", other.Name, other.Dir).WithCure("Delete that PV first.")
+	case t.Roots.IsCloneSource(v.pv.Name):
+		return volume.Problemf(volume.CodeDataInUse, "The volume is being cloned or exported.").WithCure("Try again when that has ended, or delete the Pending clone.")
+	}
+	return nil
+}
+
+// fence first makes sure that the volume has a Committed record of its claim's namespace. The record of the superseded contents is made from it.
+func (t transfer) fence(v liveVolume) error {
+	v.Root.Ownership.Lock()
+	defer v.Root.Ownership.Unlock()
+	if err := t.checkUnshared(v); err != nil {
+		return err
+	}
+	claim := t.View.CurrentClaim(v.pv, v.Record.Claim)
+	var err error
+	if v.Record.Volume == "" {
+		err = v.Store.Adopt(v.pv.Name, v.Path, claim)
+	} else if err = v.Store.Commit(v.pv.Name); err == nil && claim.Namespace != v.Record.Claim.Namespace {
+		err = v.Store.UpdateClaim(v.pv.Name, claim)
+	}
+	if err == nil {
+		err = v.Store.Fence(v.pv.Name)
+	}
+	return explain(v.Root, err)
+}

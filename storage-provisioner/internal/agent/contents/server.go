@@ -1,0 +1,151 @@
+//go:build linux
+
+// Package contents reads and replaces the contents of volumes for the commands. Each connection carries one nodeapi.Transfer.
+package contents
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+const (
+	pollPeriod = 20 * time.Millisecond
+	// settleTimeout is how long a transfer waits for an earlier one to be undone, for a device to be released, or for trash to be purged.
+	settleTimeout = 15 * time.Second
+)
+
+// Server answers the commands that connect to an agent.
+type Server struct {
+	API       *kube.API
+	View      *cluster.View
+	Roots     *roots.Set
+	Leftovers *trash.Catalog
+	Events    *kube.Events
+	Node      func() volume.Node
+	// Reserve is lifecycle.Reconciler.Reserve.
+	Reserve func(name string) (release func(), ok bool)
+}
+
+// Listen serves the socket of one root until ctx ends and its transfers have stopped. Each socket serves the volumes of all roots.
+func (s *Server) Listen(ctx context.Context, root *roots.Root) {
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	var log kube.ErrorLog
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
+		opened := root.Store()
+		if opened == nil {
+			continue
+		}
+		listener, err := opened.Listen()
+		if log.Report(err, "No data can be exported, imported or moved through this root"); err != nil {
+			continue
+		}
+		serving.Go(func() {
+			for stream, err := listener.Accept(); !errors.Is(err, net.ErrClosed); stream, err = listener.Accept() {
+				if err == nil {
+					serving.Go(func() { s.serve(relay.NewConn(ctx, stream)) })
+				} else {
+					kube.Sleep(ctx, time.Second)
+				}
+			}
+		})
+		for root.Store() == opened && kube.Sleep(ctx, roots.CheckPeriod) {
+			continue
+		}
+		_ = listener.Close()
+	}
+}
+
+// transfer is one connection.
+type transfer struct {
+	*Server
+	*relay.Conn
+	ctx      context.Context
+	progress *safefs.Progress
+}
+
+func (s *Server) serve(conn *relay.Conn) {
+	t := transfer{s, conn, conn.Context(), &safefs.Progress{}}
+	conn.ReportProgress(func() relay.Progress {
+		return relay.Progress{Done: t.progress.Bytes.Load(), Total: cmp.Or(t.progress.Total.Load(), &safefs.Usage{}).Bytes}
+	})
+	reply, err := t.answer()
+	if err == nil {
+		err = conn.Send(reply)
+	} else if !errors.Is(err, relay.ErrLost) {
+		klog.InfoS("A transfer has failed", "reason", err)
+	}
+	conn.Finish(err)
+}
+
+// answer returns the last Reply of the exchange.
+func (t transfer) answer() (reply nodeapi.Reply, err error) {
+	var request nodeapi.Transfer
+	switch err := t.Receive(&request); {
+	case request.Protocol != nodeapi.TransferProtocol && request.Protocol != 0:
+		return reply, volume.Problemf(volume.CodeUnknown, "The command speaks version %d of the protocol for moving data, and the agent version %d.", request.Protocol, nodeapi.TransferProtocol).
+			WithCure("Use the command of the agent's release, or upgrade the agents with `storage-provisioner install`.")
+	case err != nil:
+		return reply, err
+	case request.Export != nil:
+		return t.export(*request.Export)
+	case request.Import != nil && request.Import.Claim != nil:
+		return t.importArchive(*request.Import)
+	case request.Replace != nil:
+		return t.replace(*request.Replace)
+	case request.Leave != nil:
+		return t.leave(*request.Leave)
+	case request.Arrive != nil:
+		return t.arrive(*request.Arrive)
+	case request.HasRecords != nil:
+		reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool { return t.Roots.WithRecord(name, store.Committed) == nil })
+		return reply, t.Roots.CheckListed(t.ctx)
+	}
+	return reply, volume.Problemf(volume.CodeUnknown, "The agent does not know this kind of request.").WithCure("Upgrade it with `storage-provisioner install`.")
+}
+
+// askToProceed sends a Reply, and waits for the command's next Step.
+func (t transfer) askToProceed(reply nodeapi.Reply) (proceed bool, err error) {
+	var step nodeapi.Step
+	if err = t.Send(reply); err == nil {
+		err = t.Receive(&step)
+	}
+	return step.Proceed, err
+}
+
+// await reports whether done became true within settleTimeout.
+func (t transfer) await(done func() bool) bool {
+	for deadline := time.Now().Add(settleTimeout); !done(); {
+		if time.Now().After(deadline) || !kube.Sleep(t.ctx, pollPeriod) {
+			return false
+		}
+	}
+	return true
+}
+
+// retryInUse repeats an operation while a sized volume is still held, as it is for a moment after its pod has gone.
+func (t transfer) retryInUse(operation func() error) (err error) {
+	t.await(func() bool {
+		err = operation()
+		return !errors.Is(err, backend.ErrInUse)
+	})
+	return err
+}

@@ -1,0 +1,80 @@
+//go:build linux
+
+package lifecycle
+
+// Transfer is everything that DecideTransfer knows about a volume that is fenced or arriving, and that no command is working on.
+type Transfer struct {
+	Arriving bool // its record has an Arrival; otherwise the volume is fenced
+	Pending  bool // the record is of a new copy
+	PV       TransferPV
+	Deleting bool       // the PV has a deletionTimestamp
+	Saved    bool       // the Arrival has the old PV, as it last was
+	Claim    ClaimState // NoClaim, ClaimNamesPV or ClaimWantsPV
+}
+
+// TransferPV is what the API server, and not a cache, shows under the PV's name.
+type TransferPV uint8
+
+// The values of TransferPV, in the order in which a move passes through them.
+const (
+	Unrelated TransferPV = iota // the PV has no part in a move of this data
+	Offered                     // the old node has fenced the volume
+	Accepted                    // the new node has a verified copy
+	Gone
+	Binding // the PV is on the new node, and the controller manager has yet to see it
+	Moved
+)
+
+// The steps of DecideTransfer, besides Nothing, Commit, DeletePV and CreatePV.
+const (
+	WithdrawOffer Step = "WithdrawOffer"
+	Unfence       Step = "Unfence"
+	Supersede     Step = "Supersede" // move this node's copy to the trash
+	AcceptOffer   Step = "AcceptOffer"
+	SavePV        Step = "SavePV"
+	FinishMove    Step = "FinishMove" // tell the claim, and end the Arrival
+	EndArrival    Step = "EndArrival"
+)
+
+// DecideTransfer returns the next step that finishes a move or undoes it. It does no I/O.
+func DecideTransfer(t Transfer) Step {
+	if t.Arriving {
+		return arrive(t)
+	}
+	switch t.PV {
+	case Offered:
+		return WithdrawOffer
+	case Accepted:
+		return Nothing
+	case Binding, Moved:
+		return Supersede
+	case Gone:
+		// The new node is about to create the PV. If that node is lost, restoring the Lost claim ends the wait.
+		if t.Claim == ClaimNamesPV {
+			return Nothing
+		}
+	}
+	return Unfence
+}
+
+func arrive(t Transfer) Step {
+	switch {
+	case t.PV == Offered && !t.Deleting:
+		return AcceptOffer
+	case t.PV == Accepted && !t.Saved:
+		return SavePV
+	case t.PV == Accepted:
+		return DeletePV
+	case t.PV == Gone && t.Saved && t.Claim != NoClaim:
+		return CreatePV
+	case t.Pending && (t.PV >= Binding || t.PV == Gone && t.Saved):
+		return Commit // with no PV and no claim this makes an orphan, because a pod may have used the copy
+	case t.Pending:
+		return Supersede
+	case t.PV == Binding:
+		return Nothing
+	case t.PV == Moved:
+		return FinishMove
+	}
+	return EndArrival
+}

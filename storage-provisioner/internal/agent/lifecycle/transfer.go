@@ -1,0 +1,175 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Reserve keeps the reconciler away from a volume while a command changes it. It reports false if another
+// command has the volume. After release, the reconciler finishes or undoes whatever the command has left.
+func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
+	defer r.lock(name)()
+	if _, taken := r.reserved.LoadOrStore(name, true); taken {
+		return nil, false
+	}
+	return sync.OnceFunc(func() {
+		r.reserved.Delete(name)
+		r.Enqueue(name)
+	}), true
+}
+
+func (r *Reconciler) isReserved(name string) bool {
+	_, reserved := r.reserved.Load(name)
+	return reserved
+}
+
+// transferFacts is a Transfer together with the objects that it was taken from.
+type transferFacts struct {
+	Transfer
+	name      string
+	root      *roots.Root
+	store     *store.Store
+	record    store.Record // of an arriving volume
+	pv, saved *v1.PersistentVolume
+}
+
+func (r *Reconciler) continueTransfer(ctx context.Context, name string) (again bool, err error) {
+	f := &transferFacts{name: name, root: r.Roots.InTransfer(name)}
+	if r.isReserved(name) || f.root == nil {
+		return false, nil // the release requeues the volume
+	}
+	if f.store, err = f.root.Open(); err != nil {
+		return false, f.root.Explain(err)
+	} else if err := r.observeTransfer(ctx, f); err != nil {
+		return false, err
+	}
+	step := DecideTransfer(f.Transfer)
+	return step != Nothing, r.takeTransferStep(ctx, f, step)
+}
+
+func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err error) {
+	// A fence is lifted even if its record cannot be read.
+	if f.record, err = f.store.Record(f.name); err != nil && !f.store.IsFenced(f.name) {
+		return f.root.Explain(err)
+	}
+	if f.pv, err = r.API.ReadWholePV(ctx, f.name); err != nil {
+		return err
+	}
+	f.Arriving, f.Pending = f.record.Arrival != nil, f.store.Phase(f.name) == store.Pending
+	if f.Arriving && f.record.Arrival.PV != nil {
+		if err := json.Unmarshal(f.record.Arrival.PV, &f.saved); err != nil {
+			return fmt.Errorf("the PV in the record of %s cannot be read: %w", f.name, err)
+		}
+	}
+	for _, claim := range r.View.ClaimsNaming(f.name) {
+		if claim.WantsPV != nil {
+			f.Claim = ClaimWantsPV
+		} else {
+			f.Claim = max(f.Claim, ClaimNamesPV)
+		}
+	}
+	f.PV, f.Deleting = f.classifyPV(r.Rights.Node()), f.pv != nil && f.pv.DeletionTimestamp != nil
+	f.Saved = f.saved != nil && (f.pv == nil || f.Deleting || f.saved.ResourceVersion == f.pv.ResourceVersion)
+	return nil
+}
+
+func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
+	if f.pv == nil {
+		return Gone
+	}
+	move, from, location := volume.MoveOf(f.pv), f.pv.Annotations[volume.AnnMovedFrom], volume.LocationOf(f.pv)
+	here, inThisRoot := location.Unknown() || location.Is(node), volume.RootID(f.pv) == f.store.ID()
+	hasArrived := f.Arriving && here && inThisRoot && volume.Dir(f.pv) == f.root.Path+"/"+f.record.Path
+	// The volume may have moved again since. A PV with this root's ID may only have an earlier name of this node.
+	hasLeft := !f.Arriving && !here && from != "" && (from == node.Name || !inThisRoot)
+	switch phase := f.pv.Status.Phase; {
+	case hasArrived && (phase == v1.VolumePending || phase == ""):
+		return Binding
+	case hasArrived, hasLeft:
+		return Moved
+	case move.ID == "", f.Arriving && move.ID != f.record.Arrival.ID:
+		return Unrelated
+	case move.To != "":
+		return Accepted
+	case f.Arriving || here || inThisRoot:
+		return Offered
+	}
+	return Unrelated
+}
+
+// takeTransferStep names the PV's resource version in each write to it.
+func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, step Step) (err error) {
+	pvs, node := r.API.Core.PersistentVolumes(), r.Rights.Node()
+	switch step {
+	case WithdrawOffer:
+		return kube.Patch(ctx, pvs, f.pv, kube.Annotation(volume.AnnMove, nil))
+	case AcceptOffer:
+		// This finishes putting the copy in place, and shows that an image can be attached here.
+		if f.Pending {
+			if _, err := f.store.PreparePV(f.name); err != nil {
+				return f.root.Explain(err)
+			}
+		}
+		return kube.Patch(ctx, pvs, f.pv, kube.Annotation(volume.AnnMove, volume.Move{ID: f.record.Arrival.ID, To: node.Name}.String()))
+	case DeletePV:
+		if f.Deleting {
+			return kube.Patch(ctx, pvs, f.pv, kube.Finalizers(nil))
+		}
+		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+		defer cancel()
+		return pvs.Delete(ctx, f.name, *metav1.NewRVDeletionPrecondition(f.pv.ResourceVersion))
+	case CreatePV:
+		pv := volume.MovedPV(f.saved, node, f.root.Path, f.store.ID(), f.record.Path, volume.Image(f.record.Image))
+		return r.createPV(ctx, pv, pv.Spec.ClaimRef)
+	case FinishMove:
+		if err := r.announceMove(ctx, f); err != nil {
+			return err
+		}
+		err = f.store.SetArrival(f.name, nil)
+	case SavePV:
+		f.pv.ManagedFields = nil
+		if f.record.Arrival.PV, err = json.Marshal(f.pv); err == nil {
+			err = f.store.SetArrival(f.name, f.record.Arrival)
+		}
+	case EndArrival:
+		err = f.store.SetArrival(f.name, nil)
+	case Commit:
+		err = f.store.Commit(f.name)
+	case Unfence:
+		defer f.root.ScheduleSweep()
+		err = f.store.Unfence(f.name)
+	case Supersede:
+		defer f.root.ScheduleSweep()
+		err = f.store.Supersede(f.name, "move")
+	}
+	return f.root.Explain(err)
+}
+
+// announceMove also makes the controller manager bind the claim now, and not at its next resync.
+func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
+	node, from := r.Rights.Node().Name, f.record.Arrival.From
+	klog.InfoS("Moved a volume to this node", "pv", f.name, "from", from)
+	claim := r.View.BoundClaim(volume.SummarizePV(f.pv))
+	if claim == nil {
+		return nil
+	}
+	named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: claim.Name}}
+	if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), named, kube.Annotation(volume.AnnSelectedNode, node)); err != nil && kube.Unreachable(err) {
+		return err
+	}
+	r.Events.Inform(claim.Meta, kube.ReasonMoved, fmt.Sprintf("The volume has been moved from node %s to node %s.", from, node))
+	return nil
+}

@@ -1,0 +1,113 @@
+// Package archive writes a volume's contents as a tar archive, and unpacks an untrusted archive.
+// docs/moving-data.md describes the format.
+package archive
+
+import (
+	"archive/tar"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/crc32"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// The limits on an archive. That on depth is safefs.MaxCopyDepth.
+const (
+	MaxEntries = 100_000_000
+	MaxPath    = 32 << 10 // in bytes
+	MaxName    = 255      // of one element of a path, in bytes
+)
+
+const (
+	formatVersion = 1
+	blockSize     = 512
+	bufferSize    = 256 << 10
+
+	// Our own data is in comment records, which are the only ones that every tar ignores in silence.
+	commentKey        = "comment"
+	descriptionPrefix = "storage-provisioner "
+	socketComment     = "storage-provisioner socket"
+
+	xattrPrefix = "SCHILY.xattr."
+	// imageName is the one file in the archive of a raw block volume.
+	imageName = "volume.img"
+)
+
+// GNU tar escapes these two characters in the name of an extended attribute.
+var (
+	escapeXattr   = strings.NewReplacer("%", "%25", "=", "%3D")
+	unescapeXattr = strings.NewReplacer("%25", "%", "%3D", "=")
+)
+
+// Description is what an archive of ours says about the claim that it was exported from.
+type Description struct {
+	Version     int               `json:"version"`
+	Namespace   string            `json:"namespace,omitempty"`
+	Name        string            `json:"name,omitempty"`
+	Size        string            `json:"size,omitempty"`
+	Class       string            `json:"class,omitempty"`
+	AccessModes []string          `json:"accessModes,omitempty"`
+	Block       bool              `json:"block,omitempty"` // the archive holds one image file
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+
+	// These are as in a volume's record.
+	CloneOf           string                   `json:"cloneOf,omitempty"`
+	ClassInAnnotation bool                     `json:"classInAnnotation,omitempty"`
+	DataSourceRef     *v1.TypedObjectReference `json:"dataSourceRef,omitempty"`
+
+	// What the contents took of their disk.
+	Bytes  int64 `json:"bytes"`
+	Inodes int64 `json:"inodes"`
+}
+
+// InvalidError says why an archive is refused. Its text is a clause about the archive.
+type InvalidError string
+
+func (e InvalidError) Error() string { return string(e) }
+
+func invalidf(format string, args ...any) error { return InvalidError(fmt.Sprintf(format, args...)) }
+
+const (
+	errTruncated = InvalidError("it is cut short")
+	errCorrupt   = InvalidError("it is corrupt: the header of an entry is damaged")
+)
+
+// explainRead turns the errors of the tar reader into an InvalidError.
+func explainRead(err error) error {
+	switch {
+	case errors.Is(err, tar.ErrHeader), errors.Is(err, tar.ErrFieldTooLong):
+		return errCorrupt
+	case err != nil && strings.HasPrefix(err.Error(), "archive/tar: "): // those about sparse files are not exported
+		return invalidf("it is corrupt: %v", err)
+	}
+	return err
+}
+
+// descriptionIn returns nil if a header is not our description.
+func descriptionIn(header *tar.Header) (*Description, error) {
+	encoded, ours := strings.CutPrefix(header.PAXRecords[commentKey], descriptionPrefix)
+	if !ours || header.Typeflag != tar.TypeXGlobalHeader {
+		return nil, nil
+	}
+	var description Description
+	switch err := json.Unmarshal([]byte(encoded), &description); {
+	case description.Version > formatVersion:
+		return nil, invalidf("a newer storage-provisioner wrote it, in format %d, so upgrade this one", description.Version)
+	case err != nil, description.Bytes < 0, description.Inodes < 0:
+		return nil, InvalidError("it is corrupt: its description of the claim is damaged")
+	}
+	return &description, nil
+}
+
+func newChecksum() hash.Hash32 { return crc32.New(crc32.MakeTable(crc32.Castagnoli)) }
+
+// trailer returns the block that follows the end of an archive of ours. No tar reads that far.
+func trailer(checksum hash.Hash32) []byte {
+	block := make([]byte, blockSize)
+	copy(block, fmt.Sprintf("storage-provisioner crc32c %08x\n", checksum.Sum32()))
+	return block
+}

@@ -1,0 +1,107 @@
+package archive
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/flate"
+	"compress/gzip"
+	"errors"
+	"io"
+)
+
+const gzipMagic = "\x1f\x8b"
+
+// otherFormats says what users give in place of a tar archive, by the first bytes.
+var otherFormats = map[string]string{
+	"PK\x03\x04":       "a zip file; unpack it, and pack the files with tar",
+	"7z\xbc\xaf":       "a 7-Zip file; unpack it, and pack the files with tar",
+	"Rar!":             "a RAR file; unpack it, and pack the files with tar",
+	"0707":             "a cpio archive; unpack it, and pack the files with tar",
+	"\xfd7zXZ":         "compressed with xz; pipe `xz -dc FILE` into `import -f -`",
+	"\x28\xb5\x2f\xfd": "compressed with zstd; pipe `zstd -dc FILE` into `import -f -`",
+	"BZh":              "compressed with bzip2; pipe `bzip2 -dc FILE` into `import -f -`",
+	"\x04\x22\x4d\x18": "compressed with lz4; pipe `lz4 -dc FILE` into `import -f -`",
+	gzipMagic:          "compressed with gzip twice; pipe `gzip -dc FILE` into `import -f -`",
+	"PGDMP":            "a dump of PostgreSQL; load it with pg_restore",
+	"SQLite format 3":  "an SQLite database; pack it with tar",
+	"QFI\xfb":          "a qcow2 disk image; convert it to a raw image, and pack that with tar",
+}
+
+// Open checks that an input is a tar archive, plain or gzipped. It returns the whole plain archive,
+// and its description, which is nil unless we wrote the archive.
+func Open(input io.Reader) (plain io.Reader, description *Description, err error) {
+	buffered := bufio.NewReaderSize(input, bufferSize)
+	if magic, _ := buffered.Peek(len(gzipMagic)); string(magic) == gzipMagic {
+		buffered = bufio.NewReaderSize(&gunzipper{input: buffered}, bufferSize)
+	}
+	var start bytes.Buffer
+	header, err := tar.NewReader(io.TeeReader(endless{buffered}, &start)).Next()
+	if err == nil {
+		description, err = descriptionIn(header)
+		return io.MultiReader(&start, buffered), description, err
+	}
+	for magic, format := range otherFormats {
+		if bytes.HasPrefix(start.Bytes(), []byte(magic)) {
+			return nil, nil, InvalidError("it is " + format)
+		}
+	}
+	switch err = explainRead(err); {
+	case errors.Is(err, io.EOF), errors.Is(err, errTruncated) && start.Len() == 0:
+		err = InvalidError("it is empty")
+	case start.Len() <= blockSize && !bytes.Contains(start.Bytes(), []byte("ustar")) && (errors.Is(err, errCorrupt) || errors.Is(err, errTruncated)):
+		err = InvalidError("it is not a tar archive, either plain or gzipped")
+	}
+	return nil, nil, err
+}
+
+// endless turns the end of the input into an error. The tar reader then returns io.EOF only at the
+// marker that ends an archive, and not also for an archive that is cut between two entries.
+type endless struct{ *bufio.Reader }
+
+func (e endless) Read(p []byte) (int, error) {
+	n, err := e.Reader.Read(p)
+	if errors.Is(err, io.EOF) {
+		if err = errTruncated; n > 0 {
+			err = nil
+		}
+	}
+	return n, err
+}
+
+// gunzipper reads one gzip member after another. Unlike gzip.Reader, it accepts the zeros with which bsdtar pads its output.
+type gunzipper struct {
+	input    *bufio.Reader
+	member   gzip.Reader
+	inMember bool
+}
+
+func (g *gunzipper) Read(p []byte) (n int, err error) {
+	if !g.inMember {
+		for next := byte(0); next == 0; {
+			if next, err = g.input.ReadByte(); err != nil {
+				return 0, err
+			}
+		}
+		if err = errors.Join(g.input.UnreadByte(), g.member.Reset(g.input)); err != nil {
+			return 0, explainGzip(err)
+		}
+		g.member.Multistream(false)
+	}
+	n, err = g.member.Read(p)
+	if g.inMember = !errors.Is(err, io.EOF); !g.inMember {
+		return n, nil
+	}
+	return n, explainGzip(err)
+}
+
+func explainGzip(err error) error {
+	_, damaged := errors.AsType[flate.CorruptInputError](err)
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return InvalidError("it is cut short, inside its gzip data")
+	case damaged, errors.Is(err, gzip.ErrChecksum), errors.Is(err, gzip.ErrHeader):
+		return InvalidError("it is corrupt: its gzip data is damaged")
+	}
+	return err
+}

@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/transfer"
+)
+
+func newMoveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "move [CLAIM]", Short: "Move a volume, or all of a node's, to another node", Args: atMostOneClaim}
+	flags := cmd.Flags()
+	var common recoveryFlags
+	var options transfer.MoveOptions
+	var dryRun dryRunFlag
+	common.addTo(flags, "", waitUsage)
+	dryRun.addTo(flags)
+	flags.StringVar(&options.From, "from", "", "move every volume of this `node`, in all namespaces unless -n is given")
+	flags.StringVar(&options.To, "to", "", "`node` to move to (default: one with room that the class and the claim's pods allow)")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		name := common.validate(&f, flags.Arg(0))
+		options.From, options.To = foldNode(options.From), foldNode(options.To)
+		f.validateName(flags, "from", &options.From)
+		f.validateName(flags, "to", &options.To)
+		switch {
+		case flags.Changed("from") && flags.NArg() > 0, !flags.Changed("from") && flags.Arg(0) == "":
+			f.add("name either a claim, or a node with --from")
+		case options.From != "" && options.From == options.To:
+			f.add("--from and --to name the same node")
+		}
+		return common.runTransfer(cmd, f, cmd.OutOrStdout(), func(ctx context.Context, cluster *transfer.Cluster) error {
+			options.Target, options.DryRun = common.target(name), bool(dryRun)
+			return cluster.Move(ctx, options)
+		})
+	}
+	return cmd
+}

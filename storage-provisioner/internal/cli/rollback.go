@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"context"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/transfer"
+)
+
+func newRollbackCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "rollback CLAIM", Short: "Give a volume the contents of a snapshot", Args: atMostOneClaim}
+	flags := cmd.Flags()
+	var common recoveryFlags
+	var restartPods bool
+	common.addTo(flags, "", waitUsage)
+	addRestartPods(flags, &restartPods)
+	to := flags.String("to", "", "`name` of the snapshot (default: the claim's newest)")
+	cmd.RunE = func(*cobra.Command, []string) error {
+		var f flagErrors
+		name := common.validateClaim(&f, flags.Arg(0))
+		*to = strings.TrimPrefix(strings.TrimPrefix(text.Fold(*to), common.namespace+"/"), "pvc/")
+		f.validateName(flags, "to", to)
+		return common.runTransfer(cmd, f, cmd.OutOrStdout(), func(ctx context.Context, cluster *transfer.Cluster) error {
+			return cluster.Rollback(ctx, common.target(name), *to, restartPods)
+		})
+	}
+	return cmd
+}

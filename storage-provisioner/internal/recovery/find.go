@@ -1,0 +1,61 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// This file is what the verbs of package transfer use.
+
+// Find returns the leftover that restore would choose, and prints which one that is.
+func (c *Cluster) Find(ctx context.Context, t Target, timeout time.Duration) (nodeapi.Located, error) {
+	s, err := c.readComplete(ctx, t.query(), timeout)
+	if err != nil {
+		return nodeapi.Located{}, err
+	}
+	found, err := s.candidates(t)
+	if err != nil {
+		return nodeapi.Located{}, err
+	}
+	left, err := s.choose(found, RestoreOptions{Target: t})
+	if err == nil {
+		c.Say("The data is in %s.", s.describe(left))
+		c.sayOthers(s, found, left)
+	}
+	return left, err
+}
+
+func (c *Cluster) sayOthers(s snapshot, found []nodeapi.Located, chosen nodeapi.Located) {
+	others := slices.DeleteFunc(found, func(left nodeapi.Located) bool { return left.Volume == chosen.Volume })
+	if len(others) > 0 && chosen.LostClaim == "" {
+		c.Say("This takes the newest of %d. To pick another, give its name: %s.", len(others)+1, s.describeAll(others))
+	}
+}
+
+// CheckClaim fails unless a claim from ClaimFor could be created, and would get the data that it asks for.
+func (c *Cluster) CheckClaim(ctx context.Context, state *clusterstate.State, claim *v1.PersistentVolumeClaim) error {
+	_, err := c.api.Core.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil && !apierrors.IsNotFound(err) { // CreateClaim creates the namespace
+		return fmt.Errorf("cannot make claim %s: %w", clusterstate.Key(claim), err)
+	}
+	if name, _ := volume.ClassOf(claim); volume.WaitsForPod(state.Class(name)) {
+		return nil
+	}
+	return newSnapshot(state, nil).checkNoFreePVFits(claim)
+}
+
+// WaitUntilRestored waits for a claim from CreateClaim to be Bound to the data with that name.
+func (c *Cluster) WaitUntilRestored(ctx context.Context, claim *v1.PersistentVolumeClaim, name string, timeout time.Duration) error {
+	return errors.Join(c.waitUntilBound(ctx, []step{{from: nodeapi.Located{Leftover: nodeapi.Leftover{Volume: name}}, claim: claim}}, timeout)...)
+}

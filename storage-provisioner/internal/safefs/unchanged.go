@@ -1,0 +1,106 @@
+//go:build linux
+
+package safefs
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// clockTick is twice the longest step of the clock that gives files their times.
+	clockTick = 20 * time.Millisecond
+	// maxChangedPaths is how many paths a ChangedError names.
+	maxChangedPaths = 20
+)
+
+// ChangedError says that a tree changed while it was being read.
+type ChangedError struct {
+	Paths []string // some of the entries that changed; it is empty if they changed just before the reading began
+	More  int      // how many others did
+}
+
+func (e ChangedError) Error() string {
+	names := "some files"
+	if len(e.Paths) > 0 {
+		names = strings.Trim(fmt.Sprintf("%.200q", e.Paths), "[]")
+	}
+	if e.More > 0 {
+		names += fmt.Sprintf(" and %d more", e.More)
+	}
+	return names + " changed while the volume was read"
+}
+
+// survey is the state of a tree, in a fixed amount of memory.
+type survey struct {
+	Usage
+	digest      uint64 // of every entry's inode and ctime, in any order
+	nanoseconds bool   // the filesystem keeps fractions of a second
+	changed     ChangedError
+}
+
+var surveySeed = maphash.MakeSeed()
+
+// ReadUnchanged calls read with the size of a directory or a file, and returns a ChangedError if any
+// entry changed meanwhile. That relies on ctime, which no program can set. Waiting for the clock makes a
+// later change give another ctime. The sync makes the next write to a mapped page set the ctime as well.
+func (d Dir) ReadUnchanged(ctx context.Context, name string, read func(total Usage) error) error {
+	before, err := d.survey(ctx, name, time.Time{})
+	if err != nil {
+		return err
+	}
+	since := time.Now().Add(clockTick / 2)
+	if !before.nanoseconds {
+		since = since.Truncate(time.Second).Add(time.Second)
+	}
+	time.Sleep(time.Until(since) + clockTick/2)
+	if err := unix.Syncfs(d.FD); err != nil {
+		return d.Wrap("sync", "", err)
+	} else if err := read(before.Usage); err != nil {
+		return err
+	}
+	after, err := d.survey(ctx, name, since)
+	if err == nil && after.digest != before.digest {
+		return after.changed
+	}
+	return err
+}
+
+// survey also lists the entries that have changed since a time, unless that is zero.
+func (d Dir) survey(ctx context.Context, name string, since time.Time) (s survey, err error) {
+	err = d.Walk(ctx, name, func(entry *Entry) error {
+		stat, links := &entry.Stat, int64(1)
+		if entry.FD < 0 {
+			links = max(1, int64(stat.Nlink))
+		}
+		s.Bytes, s.Inodes = s.Bytes+stat.Blocks*512/links, s.Inodes+1
+		s.digest += maphash.Comparable(surveySeed, [2]int64{int64(stat.Ino), stat.Ctim.Nano()})
+		s.nanoseconds = s.nanoseconds || stat.Ctim.Nsec != 0
+		switch {
+		case since.IsZero(), stat.Ctim.Nano() < since.UnixNano():
+		case len(s.changed.Paths) < maxChangedPaths:
+			s.changed.Paths = append(s.changed.Paths, strings.TrimPrefix(entry.Path, "./"))
+		default:
+			s.changed.More++
+		}
+		return nil
+	})
+	return s, err
+}
+
+// ShowsEveryChange reports whether ReadUnchanged is sound on the directory's filesystem. On tmpfs a write
+// to a mapped page sets no ctime, and on a network filesystem the times are cached.
+func (d Dir) ShowsEveryChange() bool {
+	var stat unix.Statfs_t
+	_ = unix.Fstatfs(d.FD, &stat) // a failure leaves a type that is not listed
+	switch uint32(stat.Type) {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+		return true
+	}
+	return false
+}

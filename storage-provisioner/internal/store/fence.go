@@ -1,0 +1,150 @@
+//go:build linux
+
+package store
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+)
+
+// A fenced volume's directory is beside its record, under the PV's name and this suffix. An empty file
+// is at the volume's path meanwhile, so the kubelet can neither mount the path nor create it.
+const fencedSuffix = ".fenced"
+
+// Fence durably takes a volume's directory from its path, so that no new pod can mount it. A pod that has it keeps it.
+func (s *Store) Fence(volume string) error {
+	return s.withLockedRecord(volume, func(l layout, record Record) error {
+		if s.IsFenced(volume) {
+			return ErrFenced
+		}
+		return s.fence(l, record)
+	})
+}
+
+// fence must be called with the image's lock.
+func (s *Store) fence(l layout, record Record) error {
+	if record.NeverDelete {
+		return ErrNeverDelete
+	} else if s.CoveredByOther(record.Volume, record.Path) {
+		return l.root.Wrap("fence", record.Path, ErrShared)
+	} else if err := checkUsable(l.root, record.Path); err != nil {
+		return err
+	}
+	s.setFenced(record.Volume, true)
+	if record.Kind == backend.KindBlock {
+		if err := s.Host.Links.Remove(record.Volume); err != nil {
+			return err
+		}
+	}
+	s.step()
+	return l.root.InParent(record.Path, func(parent safefs.Dir, name string) error {
+		return parent.SwapWithFile(name, l.volumes, record.Volume+fencedSuffix)
+	})
+}
+
+// Unfence reverses Fence, also one that failed, and attaches a sized volume.
+func (s *Store) Unfence(volume string) error {
+	if !s.IsFenced(volume) {
+		return nil
+	}
+	return s.withUnwatchedLayout(func(l layout) error {
+		path, fenced := s.PathOf(volume), volume+fencedSuffix
+		if err := s.finishExchange(l, volume); err != nil {
+			return err
+		}
+		err := l.volumes.CheckDirectory(fenced)
+		if err == nil {
+			err = l.root.InEnsuredParent(path, parentMode, func(parent safefs.Dir, name string) error {
+				_ = parent.Rmdir(name) // the kubelet creates an empty directory if somebody has removed the file
+				s.step()
+				return l.volumes.SwapWithFile(fenced, parent, name)
+			})
+		} else if safefs.IsNoDirectory(err) {
+			err = nil
+		}
+		if err != nil {
+			return err
+		}
+		s.step()
+		_ = l.volumes.Unlink(fenced) // if this fails, Open removes the file
+		s.setFenced(volume, false)
+		return s.attach(l, s.sizedAt(path))
+	})
+}
+
+// IsFenced reports whether a volume is fenced, from memory.
+func (s *Store) IsFenced(volume string) bool {
+	return query(s, func(x *index) bool { return x.fenced[volume] })
+}
+
+func (s *Store) setFenced(volume string, fenced bool) {
+	s.index.mu.Lock()
+	defer s.index.mu.Unlock()
+	if s.index.fenced[volume] = true; !fenced {
+		delete(s.index.fenced, volume)
+	}
+}
+
+func (s *Store) checkUnfenced(path string) error {
+	return query(s, func(x *index) error {
+		if slices.ContainsFunc(x.at[path], func(volume string) bool { return x.fenced[volume] }) {
+			return ErrFenced
+		}
+		return nil
+	})
+}
+
+// detachFenced fails with backend.ErrInUse if anything still holds a sized volume.
+func (s *Store) detachFenced(l layout, record Record) error {
+	if !s.IsFenced(record.Volume) {
+		return fmt.Errorf("volume %s is not fenced", record.Volume)
+	}
+	return s.backendOf(record).Detach(l.volumes, record.Volume+fencedSuffix)
+}
+
+// loadFences takes a listing of the volumes' folder. It finishes the exchanges that a crash interrupted, and lifts
+// no fence, because only the cluster can tell whether another node has taken the volume.
+func (s *Store) loadFences(l layout, files []string) {
+	for _, file := range files {
+		volume, isFence := strings.CutSuffix(file, fencedSuffix)
+		if !isFence {
+			if volume, isFence = strings.CutSuffix(file, incomingSuffix); !isFence {
+				continue
+			}
+		}
+		s.problems = append(s.problems, s.finishExchange(l, volume))
+		switch err := l.volumes.CheckDirectory(volume + fencedSuffix); {
+		case safefs.IsNoDirectory(err):
+			_ = l.volumes.Unlink(volume + fencedSuffix) // the file is harmless if it stays
+		case s.PathOf(volume) == "":
+			s.problems = append(s.problems, s.finishSuperseding(l, volume))
+		default:
+			s.setFenced(volume, true)
+		}
+	}
+}
+
+// Adopt gives a Committed record to the directory of a PV that another provisioner made, so that it can be fenced.
+func (s *Store) Adopt(volume, path string, claim Claim) error {
+	if !validPath(path) {
+		return invalidPath(path)
+	}
+	return s.withNewVolume(volume, func(l layout) error {
+		if err := checkUsable(l.root, path); err != nil {
+			return err
+		}
+		s.ioMu.Lock()
+		defer s.ioMu.Unlock()
+		if s.index.overlaps(path) > 0 {
+			return l.root.Wrap("take", path, ErrShared)
+		} else if err := writeRecord(l.volumes, volume+recordSuffix, newRecord(volume, path, claim, Origin{})); err != nil {
+			return err
+		}
+		_, err := s.refreshRecord(l, volume)
+		return err
+	})
+}

@@ -1,0 +1,122 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
+)
+
+// dial begins a transfer with the agent of a node. The caller must close the connection.
+func (c *Cluster) dial(ctx context.Context, s state, node string, request nodeapi.Transfer) (*relay.Conn, error) {
+	// This check matters: minikube's own provisioner ignores its arguments, and would start a second time.
+	agent, err := s.agentOn(node)
+	if err != nil {
+		return nil, err
+	}
+	var roots []string
+	for _, disk := range agent.Inventory.Disks {
+		if disk.RootID != "" && !disk.Hangs() {
+			roots = append(roots, disk.Root)
+		}
+	}
+	if roots == nil {
+		return nil, fmt.Errorf("the agent on node %s has reported no root that works; if it has just started, try again, or else run `storage-provisioner doctor`", agent.Node)
+	}
+	pod, err := c.podOf(ctx, agent)
+	if err != nil {
+		return nil, err
+	}
+	conn := relay.Dial(ctx, c.config, c.api, pod, roots)
+	request.Protocol = nodeapi.TransferProtocol
+	if err := conn.Send(request); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (c *Cluster) podOf(ctx context.Context, agent clusterstate.Agent) (*v1.Pod, error) {
+	options := metav1.ListOptions{LabelSelector: manifest.Selector, FieldSelector: "spec.nodeName=" + agent.Node}
+	if agent.Stock {
+		options = metav1.ListOptions{FieldSelector: "metadata.name=" + manifest.Name}
+	}
+	pods, err := c.api.Core.Pods(manifest.Namespace).List(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the agent's pod: %w; moving data takes the rights to list pods and to create pods/exec in namespace %s", err, manifest.Namespace)
+	}
+	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp == nil && !workload.Finished(&pod) {
+			return &pod, nil
+		}
+	}
+	return nil, fmt.Errorf("the agent on node %s has no pod in namespace %s, and data moves only through that pod; `storage-provisioner doctor` says more", agent.Node, manifest.Namespace)
+}
+
+func receive(conn *relay.Conn) (reply nodeapi.Reply, err error) {
+	err = conn.Receive(&reply)
+	return reply, err
+}
+
+// step lets an agent go on or turn back, and waits for its answer.
+func step(conn *relay.Conn, proceed bool) (nodeapi.Reply, error) {
+	if err := conn.Send(nodeapi.Step{Proceed: proceed}); err != nil {
+		return nodeapi.Reply{}, err
+	}
+	return receive(conn)
+}
+
+// turnBack returns the reason once the agent has undone its work. An agent that does not hear the step undoes it too.
+func turnBack(conn *relay.Conn, reason error) error {
+	_, _ = step(conn, false)
+	return reason
+}
+
+// send sends a plain archive, and returns the agent's answer. It does not wait for an input that stalls after the connection has ended.
+func send(conn *relay.Conn, plain io.Reader) (nodeapi.Reply, error) {
+	sent := make(chan error, 1)
+	go func() {
+		// Hiding WriteTo keeps the frames large.
+		_, err := io.CopyBuffer(conn, struct{ io.Reader }{plain}, make([]byte, copyBuffer))
+		sent <- err
+	}()
+	var err error
+	select {
+	case err = <-sent:
+	case <-conn.Context().Done():
+		err = context.Cause(conn.Context())
+	}
+	if err == nil {
+		err = conn.EndData()
+	}
+	if err != nil {
+		return nodeapi.Reply{}, explainArchive(err)
+	}
+	return receive(conn)
+}
+
+const copyBuffer = 256 << 10
+
+func explainArchive(err error) error {
+	if invalid, ok := errors.AsType[archive.InvalidError](err); ok {
+		return fmt.Errorf("the archive cannot be used: %w", invalid)
+	}
+	return err
+}
+
+func sizeIn(description *archive.Description) nodeapi.Size {
+	if description == nil {
+		return nodeapi.Size{}
+	}
+	return nodeapi.Size{Bytes: description.Bytes, Inodes: description.Inodes}
+}

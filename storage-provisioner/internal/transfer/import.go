@@ -1,0 +1,201 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// ImportOptions says which claim gets an archive. With no name, the claim has the name that the archive gives.
+type ImportOptions struct {
+	recovery.Target
+	Size, Class string // "" for the archive's
+	Replace     bool
+	RestartPods bool
+}
+
+// ImportAll imports each archive in a directory as the claim that the file is named for.
+func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory string) error {
+	entries, err := os.ReadDir(directory)
+	if err != nil {
+		return err
+	}
+	files := map[string]string{}
+	for _, entry := range entries {
+		for _, suffix := range archiveSuffixes {
+			name, isArchive := strings.CutSuffix(entry.Name(), suffix)
+			switch {
+			case !isArchive, entry.IsDir(), strings.HasPrefix(name, "."):
+			case len(validation.IsDNS1123Subdomain(name)) > 0:
+				return fmt.Errorf("the file %s is not named for a claim; rename it, or move it away", text.Quote(entry.Name()))
+			case files[name] != "":
+				return fmt.Errorf("both %s and %s are for claim %s; move one of them away", files[name], entry.Name(), name)
+			default:
+				files[name] = entry.Name()
+			}
+		}
+	}
+	if len(files) == 0 {
+		return fmt.Errorf("%s has no file that ends in %s", text.Quote(directory), strings.Join(archiveSuffixes, " or "))
+	}
+	return forEach(ctx, c, slices.Sorted(maps.Keys(files)), "imported", func(name string) error {
+		o.Name = name
+		return c.Import(ctx, o, filepath.Join(directory, files[name]))
+	})
+}
+
+// Import creates a claim that holds the contents of an archive, or with Replace gives them to an existing claim.
+func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) error {
+	in, err := openInput(ctx, file)
+	if err != nil {
+		return withOutcome(err, "Nothing was changed.")
+	}
+	defer in.close()
+	if o.Name = cmp.Or(o.Name, cmp.Or(in.description, &archive.Description{}).Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
+		return fmt.Errorf("%s does not say which claim it is of, so name one: import CLAIM -f FILE", in)
+	}
+	s, err := c.read(ctx, o.Namespace)
+	if err != nil {
+		return err
+	}
+	switch existing := s.claims[o.Namespace+"/"+o.Name]; {
+	case existing == nil: // also with Replace, so that one command both seeds and resets
+		return c.importNew(ctx, s, o, in)
+	case existing.Spec.VolumeName == "":
+		return fmt.Errorf("claim %s exists, and has no volume yet; delete it and import again, or start its pod and give --replace", clusterstate.Key(existing))
+	case !o.Replace:
+		return fmt.Errorf("claim %s exists; give --replace to replace its contents, or import the archive under another name", clusterstate.Key(existing))
+	}
+	target, err := s.bound(o.Namespace, o.Name)
+	if err != nil {
+		return err
+	}
+	request := nodeapi.Replace{Verb: "import", Source: "an archive", Size: sizeIn(in.description)}
+	return c.replace(ctx, s, target, request, o.RestartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {
+		defer c.showBytes(in.progress)()
+		return send(conn, in.plain)
+	})
+}
+
+func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *input) error {
+	plan, err := s.planImport(o, in.description)
+	if err != nil {
+		return err
+	}
+	claim := plan.claim("import")
+	if err := c.CheckClaim(ctx, s.State, claim); err != nil {
+		return err
+	}
+	const noClaim = "No claim %s was created."
+	key := clusterstate.Key(claim)
+	conn, err := c.dial(ctx, s, plan.left.Node, nodeapi.Transfer{Import: &nodeapi.Import{Claim: claim, Size: sizeIn(in.description)}})
+	if err != nil {
+		return withOutcome(err, noClaim, key)
+	}
+	defer conn.Close()
+	stop := c.showBytes(in.progress)
+	reply, err := send(conn, in.plain)
+	if stop(); err != nil {
+		return withOutcome(err, noClaim, key)
+	}
+	c.sayAll(reply.Notes)
+	plan.left.Usage = &nodeapi.Usage{Bytes: reply.Bytes}
+	// Ctrl-C does not cancel this call, or it would be unknown whether the claim exists.
+	claim, err = c.CreateClaim(context.WithoutCancel(ctx), plan.claim(reply.ID))
+	if kube.Unreachable(err) && err != nil {
+		return withOutcome(err, "If claim %s was created, it gets the data. Otherwise import the archive again.", key)
+	} else if err != nil {
+		return withOutcome(turnBack(conn, fmt.Errorf("cannot make the claim: %w", err)), noClaim, key)
+	}
+	_, _ = step(conn, true) // the claim gets its data whatever becomes of the connection
+	c.Say("Imported %s as claim %s, on node %s (%s of data).", in, key, plan.left.Node, text.Bytes(reply.Bytes))
+	return c.WaitUntilRestored(ctx, claim, reply.ID, c.Timeout)
+}
+
+func (c *Cluster) sayAll(notes []string) {
+	for _, note := range notes {
+		c.Say("%s", note)
+	}
+}
+
+// importPlan describes imported contents as the leftover that they become.
+type importPlan struct {
+	name, class string
+	left        nodeapi.Located
+	former      metav1.ObjectMeta
+}
+
+func (p importPlan) claim(id string) *v1.PersistentVolumeClaim {
+	p.left.Volume = id
+	claim := recovery.ClaimFor(p.left, p.name, p.class)
+	volume.RestoreMetadata(claim, p.former)
+	return claim
+}
+
+func (s state) planImport(o ImportOptions, description *archive.Description) (p importPlan, err error) {
+	d := cmp.Or(description, &archive.Description{})
+	class, err := s.classForImport(o.Class, d)
+	if err != nil {
+		return p, err
+	}
+	p = importPlan{name: o.Name, class: class.Name, former: metav1.ObjectMeta{Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}}
+	p.left.Leftover = nodeapi.Leftover{
+		Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
+		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef,
+	}
+	size, err := resource.ParseQuantity(p.left.Size)
+	if err != nil && volume.IsSized(class) {
+		return p, fmt.Errorf("the class %s limits a volume's size, and the archive gives none, so give --size", class.Name)
+	} else if d.Block {
+		p.left.Image = volume.Image{}.Resized(size)
+	}
+	claim := p.claim("import")
+	if err := volume.CheckClaim(claim, class); err != nil {
+		return p, err
+	}
+	p.left.Node, err = s.placeImport(demand{claim: claim, class: class, bytes: d.Bytes}, o.Node)
+	return p, err
+}
+
+func (s state) classForImport(chosen string, d *archive.Description) (*storagev1.StorageClass, error) {
+	var ours []string
+	for _, class := range s.Classes {
+		if volume.Serves(class.Provisioner) {
+			ours = append(ours, class.Name)
+		}
+	}
+	name := cmp.Or(chosen, d.Class, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
+	switch class := s.Class(name); {
+	case ours == nil:
+		return nil, errors.New("the cluster has no class of storage-provisioner; run `storage-provisioner install`")
+	case name == "":
+		return nil, fmt.Errorf("the archive names no class, and the cluster has no default; give --class one of %s", text.Some(ours, ", "))
+	case class == nil:
+		return nil, fmt.Errorf("there is no class %s; create it, or give --class another; %s", text.Quote(name), text.Hint(name, "the classes", ours))
+	case !volume.Serves(class.Provisioner):
+		return nil, fmt.Errorf("the class %s belongs to %s; give --class one of %s", name, text.Quote(class.Provisioner), text.Some(ours, ", "))
+	default:
+		return class, nil
+	}
+}

@@ -1,0 +1,250 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Move moves a claim's volume, or all those of a node, to other nodes.
+func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
+	s, err := c.readSettled(ctx, o)
+	if err != nil {
+		return err
+	} else if !s.Sees(clusterstate.Nodes, "") || o.From != "" && !o.Chosen && !(s.Sees(clusterstate.Claims, "") && s.Sees(clusterstate.Pods, "")) {
+		return errors.New("you may not list the nodes, or the claims and pods of all namespaces; docs/rights.md names the rights that this verb needs")
+	} else if o.To != "" && s.node(o.To) == nil {
+		return s.noSuchNode(o.To)
+	}
+	claims, err := s.claimsToMove(o)
+	if err != nil {
+		return err
+	}
+	holders, err := c.findHolders(ctx, s, claims)
+	if err != nil {
+		return err
+	}
+	if len(claims) == 0 {
+		c.Say("No Bound claim has its volume on node %s.", o.From)
+	}
+	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error { return c.runMove(ctx, s, m, o.DryRun) })
+	if after, readErr := c.read(ctx, o.Namespace); readErr == nil {
+		c.sayWhatRemains(after, o, claims)
+	}
+	return err
+}
+
+// readSettled waits for the agents to finish the moves that an earlier command has left past the point of no return.
+func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err error) {
+	var waiting string
+	// A claim that has lost its PV in a move is Bound again within a resync of the controller manager.
+	lostUntil := time.Now().Add(min(c.Timeout, 20*time.Second))
+	late := func() error {
+		return fmt.Errorf("an earlier move of claim %s has not ended; `storage-provisioner doctor %[1]s` says why", waiting)
+	}
+	err = c.poll(ctx, late, func() (_ bool, err error) {
+		if s, err = c.read(ctx, o.Namespace); err != nil {
+			return true, err
+		}
+		for _, claim := range s.Claims {
+			pv := s.pvs[claim.Spec.VolumeName]
+			accepted := pv != nil && volume.MoveOf(pv).To != "" && (o.From == "" || s.nodeOf(pv) == o.From)
+			lost := claim.Spec.VolumeName != "" && time.Now().Before(lostUntil) &&
+				(pv == nil && volume.Annotated(claim) || pv != nil && claim.Status.Phase == v1.ClaimLost && pv.Annotations[volume.AnnMovedFrom] != "")
+			if waiting = clusterstate.Key(claim); o.isIn(claim.Namespace, claim.Name) && (accepted || lost) {
+				c.Say("Waiting for claim %s to have its PV.", waiting)
+				kube.Sleep(ctx, time.Second)
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+	return s, err
+}
+
+// findHolders asks every agent for the records of the volumes whose node is gone.
+func (c *Cluster) findHolders(ctx context.Context, s state, claims []boundClaim) (map[string][]string, error) {
+	var names, rootIDs []string
+	for _, claim := range claims {
+		if claim.node != "" && s.node(claim.node) == nil {
+			names, rootIDs = append(names, claim.pv.Name), append(rootIDs, volume.RootID(claim.pv))
+		}
+	}
+	holders := map[string][]string{}
+	for _, agent := range s.agents {
+		if names == nil || agent.Stock || s.node(agent.Node) == nil || agent.Away && !slices.ContainsFunc(rootIDs, agent.Inventory.HasRoot) {
+			continue
+		}
+		conn, err := c.dial(ctx, s, agent.Node, nodeapi.Transfer{HasRecords: names})
+		var reply nodeapi.Reply
+		if err == nil {
+			reply, err = receive(conn)
+			conn.Close()
+		}
+		if err != nil {
+			return nil, withOutcome(err, "That node may have the data, so nothing was moved.")
+		}
+		for _, name := range reply.Volumes {
+			holders[name] = append(holders[name], agent.Node)
+		}
+	}
+	return holders, nil
+}
+
+func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) error {
+	switch {
+	case m.err != nil && !strings.Contains(m.err.Error(), "claim "+m.key()):
+		return fmt.Errorf("claim %s stays: %w", m.key(), m.err)
+	case m.err != nil:
+		return m.err
+	case m.to == m.node:
+		c.Say("Claim %s is on node %s already.", m.key(), m.to)
+		return nil
+	case dryRun && m.holder == m.to:
+		c.Say("Would point the PV of claim %s at node %s, which has its data.", m.key(), m.to)
+		return nil
+	case dryRun:
+		c.Say("Would move claim %s from node %s to node %s.", m.key(), cmp.Or(m.holder, m.node), m.to)
+		return nil
+	}
+	if m.holder != "" {
+		if err := c.pointAtHolder(ctx, s, m); err != nil || m.holder == m.to {
+			return err
+		}
+		m.node = m.holder
+	}
+	c.Say("Moving claim %s from node %s to node %s.", m.key(), m.node, m.to)
+	left, err := c.copyVolume(ctx, s, m)
+	if err == nil {
+		err = c.waitUntilOn(ctx, m.boundClaim, m.to)
+	}
+	if err != nil {
+		return withOutcome(err, "Claim %s keeps all its data, on node %s or node %s. If it has not moved, run this again.", m.key(), m.node, m.to)
+	} else if left.ID == "" || left.Expires.IsZero() {
+		c.Say("Claim %s is Bound on node %s.", m.key(), m.to)
+	} else {
+		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, for %s.", m.key(), m.to, m.node, left.ID, timeUntil(left.Expires))
+	}
+	return nil
+}
+
+func (c *Cluster) pointAtHolder(ctx context.Context, s state, m move) error {
+	conn, err := c.dial(ctx, s, m.holder, nodeapi.Transfer{Arrive: &nodeapi.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err = receive(conn); err == nil {
+		err = c.waitUntilOn(ctx, m.boundClaim, m.holder)
+	}
+	if err == nil {
+		c.Say("Claim %s is Bound on node %s, which had its data already.", m.key(), m.holder)
+	}
+	return withOutcome(err, "The data of claim %s is untouched. If the claim has not moved, run this again.", m.key())
+}
+
+// copyVolume returns the old node's last Reply.
+func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply nodeapi.Reply, err error) {
+	id := rand.Text()
+	old, err := c.dial(ctx, s, m.node, nodeapi.Transfer{Leave: &nodeapi.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id}})
+	if err != nil {
+		return reply, err
+	}
+	defer old.Close()
+	if _, err := receive(old); err != nil {
+		return reply, err
+	}
+	// The volume is fenced, so every pod that can have it is in this list.
+	pods, err := c.currentUsers(ctx, m.boundClaim, m.node)
+	if err = cmp.Or(err, usedOnNode(m.boundClaim, pods)); err != nil {
+		return reply, turnBack(old, err)
+	} else if reply, err = step(old, true); err != nil {
+		return reply, err
+	}
+	defer c.showBytes(old.Progress)()
+	plain, description, err := archive.Open(old)
+	if err != nil {
+		return reply, err
+	}
+	fresh, err := c.dial(ctx, s, m.to, nodeapi.Transfer{Arrive: &nodeapi.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: sizeIn(description)}})
+	if err != nil {
+		return reply, err
+	}
+	defer fresh.Close()
+	if _, err := send(fresh, plain); err != nil {
+		return reply, err
+	}
+	reply, _ = step(old, true) // the old node learns the outcome from the PV, also if it is down now
+	return reply, nil
+}
+
+func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
+	late := func() error {
+		return fmt.Errorf("the claim is not Bound yet; `storage-provisioner doctor %s` says why", claim.key())
+	}
+	return c.poll(ctx, late, func() (bool, error) {
+		pv, err := c.api.ReadWholePV(ctx, claim.pv.Name)
+		if err == nil && pv != nil && volume.LocationOf(pv).Name != node {
+			return true, errors.New("the move was called off, because the old node's agent stopped or the PV was changed")
+		}
+		current, claimErr := c.api.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(claimErr) {
+			return true, errors.New("the claim was deleted meanwhile")
+		}
+		return pv != nil && claimErr == nil && current.Status.Phase == v1.ClaimBound, nil
+	})
+}
+
+// sayWhatRemains names what the user still has to do: the pods that cannot start, and the data that stays on a retired node.
+func (c *Cluster) sayWhatRemains(s state, o MoveOptions, asked []boundClaim) {
+	var moved []boundClaim
+	for _, claim := range s.Claims {
+		b, err := s.bound(claim.Namespace, claim.Name)
+		if err != nil {
+			continue
+		}
+		from := b.pv.Annotations[volume.AnnMovedFrom]
+		if from != "" && (from == o.From || slices.ContainsFunc(asked, func(other boundClaim) bool { return other.UID == b.UID })) {
+			moved = append(moved, b)
+		}
+	}
+	for _, pod := range s.strandedPods(moved) {
+		c.Say("Pod %s is bound to node %s, and cannot start there. Delete it: kubectl -n %s delete pod %s", clusterstate.Key(pod), pod.Spec.NodeName, pod.Namespace, pod.Name)
+	}
+	for _, b := range moved {
+		group := []demand{{claim: b.PersistentVolumeClaim}}
+		if node := s.node(b.node); node != nil {
+			if why := s.newPlacer().whyNoPod(node, s.podsOf(group), group); why != "" {
+				c.Say("Warning: node %s %s.", b.node, why)
+			}
+		}
+	}
+	if o.From == "" {
+		return
+	}
+	for _, pv := range s.Volumes {
+		if volume.Serves(volume.Provisioner(pv)) && pv.Status.Phase != v1.VolumeBound && s.nodeOf(pv) == o.From {
+			c.Say("PV %s has no claim, and stays on node %s. To keep its data: storage-provisioner export %[1]s -f FILE", pv.Name, o.From)
+		}
+	}
+	for _, left := range s.agents.Inventories(s.Volumes)[o.From].Leftovers {
+		if !left.Trashed() {
+			c.Say("The orphan %s of claim %s/%s stays on node %s. To keep its data: storage-provisioner export %[1]s -f FILE", left.Volume, left.Namespace, left.Claim, o.From)
+		}
+	}
+}

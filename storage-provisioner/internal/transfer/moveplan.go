@@ -1,0 +1,181 @@
+package transfer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
+)
+
+// MoveOptions names either a claim or, in From, a node. To is "" if the command is to choose.
+type MoveOptions struct {
+	recovery.Target
+	From, To string
+	DryRun   bool
+}
+
+// move is the plan for one claim.
+type move struct {
+	boundClaim
+	holder string // the node that has the data, if the PV's node is gone
+	to     string // after the PV has been given to the holder, this may be the holder itself
+	err    error  // why the claim stays
+}
+
+// isIn reports whether a claim is among those that the options ask to move.
+func (o MoveOptions) isIn(namespace, name string) bool {
+	if o.From == "" {
+		return namespace == o.Namespace && name == o.Name
+	}
+	return !o.Chosen || namespace == o.Namespace
+}
+
+// claimsToMove returns the claims on the node in From, or else the named claim. Without To, that comes with
+// the claims on its node that share a pod with it.
+func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
+	from := o.From
+	var named boundClaim
+	if from == "" {
+		var err error
+		if named, err = s.bound(o.Namespace, o.Name); err != nil || o.To != "" {
+			return []boundClaim{named}, err
+		}
+		from = named.node
+	}
+	var onNode []boundClaim
+	for _, claim := range s.Claims {
+		if b, err := s.bound(claim.Namespace, claim.Name); err == nil && b.node == from && (o.From == "" || o.isIn(b.Namespace, b.Name)) {
+			onNode = append(onNode, b)
+		}
+	}
+	if o.From != "" && onNode == nil && s.node(from) == nil {
+		return nil, s.noSuchNode(from)
+	} else if o.From != "" {
+		return onNode, nil
+	}
+	groups := s.groupByPod(onNode)
+	return groups[slices.IndexFunc(groups, func(group []boundClaim) bool { return slices.Contains(group, named) })], nil
+}
+
+// groupByPod puts the claims that one pod uses in one group.
+func (s state) groupByPod(claims []boundClaim) (groups [][]boundClaim) {
+	ungrouped := map[string]boundClaim{}
+	for _, claim := range claims {
+		ungrouped[claim.key()] = claim
+	}
+	for _, claim := range claims {
+		var group []boundClaim
+		for keys := []string{claim.key()}; len(keys) > 0; keys = keys[1:] {
+			if next, found := ungrouped[keys[0]]; found {
+				delete(ungrouped, keys[0])
+				group = append(group, next)
+				for _, pod := range s.podsByClaim[keys[0]] {
+					keys = append(keys, workload.Claims(pod)...)
+				}
+			}
+		}
+		if group != nil {
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}
+
+// planMoves takes, by PV name, the nodes that have the record of a volume whose node is gone.
+func (s state) planMoves(claims []boundClaim, to string, holders map[string][]string) (moves []move) {
+	p := s.newPlacer()
+	// Claims with no pod may belong to a workload that is scaled to zero, so those of one namespace go to one node if they fit.
+	lastChoice := map[string]string{}
+	for _, group := range s.groupByPod(claims) {
+		if first := group[0]; first.node != "" && s.node(first.node) == nil {
+			for _, claim := range group {
+				moves = append(moves, p.planFromGoneNode(claim, to, holders[claim.pv.Name]))
+			}
+			continue
+		}
+		chosen, err := p.planGroup(group, to, lastChoice[group[0].Namespace])
+		if err == nil && !slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.podsByClaim[claim.key()]) > 0 }) {
+			lastChoice[group[0].Namespace] = chosen
+		}
+		for _, claim := range group {
+			moves = append(moves, move{boundClaim: claim, to: chosen, err: err})
+		}
+	}
+	return moves
+}
+
+func (p *placer) planGroup(group []boundClaim, to, lastChoice string) (string, error) {
+	from := group[0].node
+	if from == to && to != "" {
+		return to, nil
+	}
+	agent, err := p.agentOn(from)
+	if err != nil {
+		return "", err
+	} else if agent.Stock {
+		return "", errors.New("moving a volume takes the full addon, which runs on every node; run `minikube addons disable storage-provisioner` and `storage-provisioner install`")
+	}
+	var demands []demand
+	for _, claim := range group {
+		if err := usedOnNode(claim, p.users(claim, from)); err != nil {
+			return "", err
+		}
+		demands = append(demands, p.demandOf(claim, agent))
+	}
+	if to != "" {
+		return to, p.checkChosen(to, demands)
+	} else if len(p.podsOf(demands)) > 0 {
+		lastChoice = ""
+	}
+	return p.choose(demands, from, lastChoice)
+}
+
+func usedOnNode(claim boundClaim, pods []*v1.Pod) error {
+	return inUse(claim, pods, "run `kubectl drain "+claim.node+" --ignore-daemonsets`")
+}
+
+func (s state) demandOf(claim boundClaim, agent clusterstate.Agent) demand {
+	usage := agent.Inventory.Volumes[claim.pv.Name]
+	d := demand{claim: claim.PersistentVolumeClaim, bytes: max(usage.Bytes, usage.OnDisk), sized: volume.Provisioner(claim.pv) == volume.SizedProvisioner}
+	if class := s.Class(claim.pv.Spec.StorageClassName); class != nil && volume.Serves(class.Provisioner) {
+		d.class = class
+	}
+	return d
+}
+
+func (p *placer) planFromGoneNode(claim boundClaim, to string, holders []string) move {
+	m := move{boundClaim: claim}
+	switch {
+	case slices.Contains(holders, to):
+		m.holder, m.to = to, to
+	case len(holders) == 0:
+		m.err = fmt.Errorf("claim %s is on node %s, which is not in the cluster, and no running agent has its record; join that node again, or attach its disk to another node at the same root", claim.key(), claim.node)
+	case len(holders) > 1:
+		m.err = fmt.Errorf("claim %s is on node %s, which is not in the cluster, and its root has been copied to %s; choose one of them with --to", claim.key(), claim.node, text.Some(holders, " and "))
+	default:
+		if m.holder, m.to = holders[0], cmp.Or(to, holders[0]); m.to != m.holder {
+			m.err = p.checkChosen(to, []demand{p.demandOf(claim, p.agents.On(m.holder))})
+		}
+	}
+	return m
+}
+
+// strandedPods returns the pods that are bound to another node than a volume that has been moved, and so can never start.
+func (s state) strandedPods(claims []boundClaim) (stranded []*v1.Pod) {
+	for _, claim := range claims {
+		for _, pod := range s.users(claim, "") {
+			if pod.Spec.NodeName != claim.node && pod.DeletionTimestamp == nil && !slices.Contains(stranded, pod) {
+				stranded = append(stranded, pod)
+			}
+		}
+	}
+	return stranded
+}

@@ -1,0 +1,136 @@
+package transfer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// RestoreOver gives a Bound claim a copy of a leftover. With "" for the claim, that is the claim which had the data.
+func (c *Cluster) RestoreOver(ctx context.Context, t recovery.Target, claim string, restartPods, dryRun bool) error {
+	left, err := c.Find(ctx, t, c.Timeout)
+	if err != nil {
+		return err
+	}
+	s, err := c.read(ctx, left.Namespace)
+	if err != nil {
+		return err
+	}
+	target, err := s.bound(left.Namespace, cmp.Or(claim, left.ClaimName()))
+	if err != nil {
+		return fmt.Errorf("--replace needs a Bound claim, and without it restore creates one: %w", err)
+	} else if dryRun {
+		c.Say("Would replace the contents of claim %s with those of %s.", target.key(), left.Volume)
+		return checkReplaceable(target, s.users(target, ""), restartPods)
+	}
+	if err := c.replaceFrom(ctx, s, target, leftoverSource(left), "restore", restartPods); err != nil {
+		return err
+	}
+	c.Say("%s was copied, and is still there. To free its space: storage-provisioner discard %[1]s", left.Volume)
+	return nil
+}
+
+// replaceFrom lets the agent copy a source on its own node, and carries any other through this command.
+func (c *Cluster) replaceFrom(ctx context.Context, s state, target boundClaim, from source, verb string, restartPods bool) error {
+	request := nodeapi.Replace{Verb: verb, Source: from.what}
+	if from.node == target.node || from.node == clusterstate.UnknownNode {
+		request.From = &from.Export
+		return c.replace(ctx, s, target, request, restartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {
+			defer c.showBytes(conn.Progress)()
+			return receive(conn)
+		})
+	}
+	exporter, err := c.dial(ctx, s, from.node, nodeapi.Transfer{Export: &from.Export})
+	if err != nil {
+		return err
+	}
+	defer exporter.Close()
+	plain, description, err := archive.Open(exporter)
+	if err != nil {
+		return withOutcome(err, keepsContents, target.key())
+	}
+	request.Size = sizeIn(description)
+	return c.replace(ctx, s, target, request, restartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {
+		defer c.showBytes(exporter.Progress)()
+		reply, err := send(conn, plain)
+		if err != nil {
+			return reply, err
+		}
+		exported, err := receive(exporter)
+		if exported.Changed != "" {
+			err = fmt.Errorf("the copy of %s is not consistent, because %s; stop whatever writes to it, and try again", from.what, exported.Changed)
+		}
+		return reply, err
+	})
+}
+
+const keepsContents = "Claim %s keeps its contents."
+
+// replace takes a function that returns the agent's Reply once the new contents are ready.
+func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, request nodeapi.Replace, restartPods bool, prepare func(*relay.Conn) (nodeapi.Reply, error)) error {
+	if err := checkReplaceable(target, s.users(target, ""), restartPods); err != nil {
+		return err
+	}
+	request.Volume, request.Claim = target.pv.Name, target.UID
+	conn, err := c.dial(ctx, s, target.node, nodeapi.Transfer{Replace: &request})
+	if err != nil {
+		return withOutcome(err, keepsContents, target.key())
+	}
+	defer conn.Close()
+	reply, err := prepare(conn)
+	if c.sayAll(reply.Notes); err == nil {
+		err = c.fenceAndStopPods(conn, target, restartPods)
+	}
+	if err != nil {
+		return withOutcome(err, keepsContents, target.key())
+	}
+	reply, err = step(conn, true)
+	if _, refused := errors.AsType[volume.Problem](err); refused {
+		return withOutcome(err, keepsContents, target.key())
+	} else if err != nil {
+		return withOutcome(err, "Claim %s has either its old contents or the new ones, and `storage-provisioner volumes` lists the old ones if they were superseded.", target.key())
+	}
+	c.sayAll(reply.Notes)
+	c.Say("Claim %s now has the contents of %s.", target.key(), request.Source)
+	if reply.Expires.IsZero() {
+		c.Say("The old contents of %s are being purged, because its trash retention is zero.", target.key())
+	} else {
+		c.Say("The old contents are in the trash as %s, for %s. To undo this: storage-provisioner restore %[1]s --replace", reply.ID, timeUntil(reply.Expires))
+	}
+	return nil
+}
+
+// timeUntil rounds, since the node's clock set the time.
+func timeUntil(then time.Time) string {
+	return duration.HumanDuration(max(0, time.Until(then)+5*time.Second))
+}
+
+// fenceAndStopPods lists the pods only after the fence, so that every pod which can have the volume is in the list.
+func (c *Cluster) fenceAndStopPods(conn *relay.Conn, target boundClaim, restartPods bool) error {
+	if _, err := step(conn, true); err != nil {
+		return err
+	}
+	ctx := conn.Context() // without the agent there is no fence, and so no use in waiting
+	pods, err := c.currentUsers(ctx, target, "")
+	if err == nil {
+		err = checkReplaceable(target, pods, restartPods)
+	}
+	if err == nil {
+		err = c.deletePods(ctx, target, pods)
+	}
+	if err != nil {
+		return turnBack(conn, cmp.Or(context.Cause(ctx), err))
+	}
+	return nil
+}

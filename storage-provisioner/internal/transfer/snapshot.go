@@ -1,0 +1,186 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// Snapshot clones a claim into a claim that is marked as its snapshot. With "" for the name, the time is a part of the name.
+func (c *Cluster) Snapshot(ctx context.Context, t recovery.Target, name string, live bool) error {
+	s, err := c.read(ctx, t.Namespace)
+	if err != nil {
+		return err
+	}
+	original, err := s.bound(t.Namespace, t.Name)
+	if err != nil {
+		return err
+	}
+	snapshot, err := s.snapshotOf(original, name, live, time.Now())
+	if err != nil {
+		return err
+	}
+	claims, key := c.api.Core.PersistentVolumeClaims(t.Namespace), clusterstate.Key(snapshot)
+	snapshot, err = claims.Create(context.WithoutCancel(ctx), snapshot, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return fmt.Errorf("claim %s exists already; give another --name, or delete that claim", key)
+	} else if err != nil {
+		return fmt.Errorf("cannot make claim %s for the snapshot: %w", key, err)
+	}
+	if err := c.waitForSnapshot(ctx, snapshot); err != nil {
+		// A claim that stayed would get the data of some later moment.
+		if failure := claims.Delete(context.WithoutCancel(ctx), snapshot.Name, *metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
+			return withOutcome(err, "Delete claim %s, which this command could not: %v.", key, failure)
+		}
+		return withOutcome(err, "No snapshot was made.")
+	}
+	c.Say("Made snapshot %s of claim %s.", key, original.Name)
+	return nil
+}
+
+// snapshotOf leaves out the original's labels and owners, with which Helm or Argo CD would delete the snapshot.
+func (s state) snapshotOf(original boundClaim, name string, live bool, now time.Time) (*v1.PersistentVolumeClaim, error) {
+	class, _ := volume.ClassOf(original.PersistentVolumeClaim)
+	if found := s.Class(class); found == nil || !volume.Serves(found.Provisioner) {
+		return nil, fmt.Errorf("the class %s of claim %s is gone, or is another provisioner's, and a snapshot is made in that class; create it again, or use export", text.Quote(class), original.key())
+	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(clusterstate.Reports, "") {
+		return nil, err
+	}
+	for at := now.UTC(); name == ""; at = at.Add(time.Second) {
+		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") + at.Format("-20060102-150405"); s.claims[original.Namespace+"/"+candidate] == nil {
+			name = candidate
+		}
+	}
+	annotations := map[string]string{volume.AnnSnapshotOf: original.Name, volume.AnnSnapshotTime: now.UTC().Format(time.RFC3339Nano)}
+	if live {
+		annotations[volume.AnnSnapshotMode] = volume.SnapshotLive
+	} else if len(s.users(original, "")) == 0 {
+		annotations[volume.AnnSnapshotMode] = volume.SnapshotUnused
+	}
+	return &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: name, Annotations: annotations},
+		Spec: v1.PersistentVolumeClaimSpec{
+			StorageClassName: &class, AccessModes: original.Spec.AccessModes, VolumeMode: original.Spec.VolumeMode,
+			Resources:  v1.VolumeResourceRequirements{Requests: original.pv.Spec.Capacity},
+			DataSource: &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name},
+		},
+	}, nil
+}
+
+// waitForSnapshot does not time out while the agent reports that it is copying.
+func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVolumeClaim) error {
+	var status atomic.Value
+	status.Store("Waiting for the agent...")
+	defer c.showProgress(func() string { return status.Load().(string) })()
+	var lastReport, seen string
+	late := func() error { return errNoReport }
+	for {
+		err := c.poll(ctx, late, func() (bool, error) {
+			claim, err := c.api.Core.PersistentVolumeClaims(snapshot.Namespace).Get(ctx, snapshot.Name, metav1.GetOptions{})
+			switch {
+			case apierrors.IsNotFound(err), err == nil && claim.UID != snapshot.UID:
+				return true, errors.New("the snapshot's claim was deleted meanwhile")
+			case err == nil && claim.Status.Phase == v1.ClaimBound:
+				return true, c.checkIsSnapshot(ctx, claim)
+			}
+			if lastReport, err = c.reportOn(ctx, snapshot); lastReport != "" {
+				status.Store(lastReport)
+			}
+			return false, err
+		})
+		if !errors.Is(err, errNoReport) || lastReport == seen {
+			return err
+		}
+		seen = lastReport
+	}
+}
+
+var errNoReport = errors.New("the agent has reported no progress; raise --timeout, or run `storage-provisioner doctor`")
+
+// reportOn returns the agent's last report on the copy for a claim, or else its warning as an error.
+func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim) (report string, warning error) {
+	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+	if err != nil {
+		return "", nil //nolint:nilerr // the wait goes on without them
+	}
+	slices.SortStableFunc(events.Items, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	for _, event := range events.Items {
+		// A problem that has no cure passes by itself.
+		if problem := kube.ProblemOf(&event); event.Reason == kube.ReasonProvisioningFailed && problem.Cure != "" {
+			return "", problem
+		} else if event.Reason == kube.ReasonCloning {
+			report = event.Message
+		}
+	}
+	return report, nil
+}
+
+func (c *Cluster) checkIsSnapshot(ctx context.Context, claim *v1.PersistentVolumeClaim) error {
+	pv, err := c.api.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot read the snapshot's PV: %w", err)
+	case pv.Name != volume.NameFor(claim):
+		return fmt.Errorf("Kubernetes bound the snapshot's claim to the free PV %s; delete that PV", pv.Name)
+	case pv.Annotations[volume.AnnSnapshotOf] == "":
+		return errors.New("the agent is older than this command, and cannot tell whether its copy is consistent; upgrade it with `storage-provisioner install`")
+	}
+	return nil
+}
+
+// Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.
+func (c *Cluster) Rollback(ctx context.Context, t recovery.Target, to string, restartPods bool) error {
+	s, err := c.read(ctx, t.Namespace)
+	if err != nil {
+		return err
+	}
+	target, err := s.bound(t.Namespace, t.Name)
+	if err != nil {
+		return err
+	}
+	snapshot, err := s.chooseSnapshot(target, to)
+	if err != nil {
+		return err
+	}
+	return c.replaceFrom(ctx, s, target, snapshot.asSource("snapshot"), "rollback", restartPods)
+}
+
+func (s state) chooseSnapshot(target boundClaim, name string) (boundClaim, error) {
+	snapshots := slices.DeleteFunc(slices.Clone(s.Claims), func(claim *v1.PersistentVolumeClaim) bool {
+		return claim.Namespace != target.Namespace || claim.Annotations[volume.AnnSnapshotOf] != target.Name || claim.DeletionTimestamp != nil || claim.UID == target.UID
+	})
+	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int {
+		return volume.SnapshotTime(b).Compare(volume.SnapshotTime(a))
+	})
+	var names []string
+	for _, snapshot := range snapshots {
+		names = append(names, snapshot.Name)
+	}
+	hint := "make one with `storage-provisioner snapshot " + target.key() + "`"
+	if names != nil {
+		hint = text.Hint(name, "its snapshots", names)
+	}
+	switch named := s.claims[target.Namespace+"/"+name]; {
+	case name == "" && names == nil:
+		return boundClaim{}, fmt.Errorf("claim %s has no snapshot; %s", target.key(), hint)
+	case name == "":
+		name = names[0]
+	case named == nil, named.Annotations[volume.AnnSnapshotOf] == "", named.UID == target.UID:
+		return boundClaim{}, fmt.Errorf("%s is no snapshot of claim %s; %s", text.Quote(name), target.key(), hint)
+	}
+	return s.bound(target.Namespace, name)
+}

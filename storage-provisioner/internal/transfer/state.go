@@ -1,0 +1,128 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// state is the cluster at one moment. Its methods do no I/O.
+type state struct {
+	*clusterstate.State
+	agents      clusterstate.Agents
+	claims      map[string]*v1.PersistentVolumeClaim
+	pvs         map[string]*v1.PersistentVolume
+	podsByClaim map[string][]*v1.Pod
+}
+
+func (c *Cluster) read(ctx context.Context, namespace string) (state, error) {
+	read, err := clusterstate.Read(ctx, c.config, namespace,
+		clusterstate.Claims, clusterstate.Volumes, clusterstate.Classes, clusterstate.Nodes, clusterstate.Pods, clusterstate.Reports, clusterstate.Leases, clusterstate.Endpoints)
+	if err != nil {
+		return state{}, err
+	}
+	for _, gap := range read.Unseen {
+		if needed := []string{clusterstate.Claims, clusterstate.Volumes, clusterstate.Classes, clusterstate.Pods}; slices.Contains(needed, gap.Resource) && !read.Sees(gap.Resource, namespace) {
+			return state{}, fmt.Errorf("cannot list %s (%s); docs/rights.md names the rights that this verb needs", gap.Resource, gap.Reason)
+		}
+	}
+	return newState(read), nil
+}
+
+func newState(read *clusterstate.State) state {
+	return state{read, read.Agents(), clusterstate.ByKey(read.Claims), clusterstate.ByKey(read.Volumes), read.PodsByClaim()}
+}
+
+// boundClaim is a Bound claim whose volume is ours.
+type boundClaim struct {
+	*v1.PersistentVolumeClaim
+	pv   *v1.PersistentVolume
+	node string // as the PV names it, if that node is gone; or "" if it is unknown
+}
+
+func (b boundClaim) key() string { return clusterstate.Key(b.PersistentVolumeClaim) }
+
+func (s state) bound(namespace, name string) (boundClaim, error) {
+	key := namespace + "/" + name
+	claim := s.claims[key]
+	if claim == nil {
+		return boundClaim{}, s.noSuchClaim(namespace, name)
+	}
+	switch pv := s.pvs[claim.Spec.VolumeName]; {
+	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != claim.UID:
+		return boundClaim{}, fmt.Errorf("claim %s is not Bound, so it has no volume; `storage-provisioner doctor %[1]s` says why", key)
+	case !volume.Serves(volume.Provisioner(pv)):
+		return boundClaim{}, fmt.Errorf("claim %s has a volume that storage-provisioner did not make", key)
+	default:
+		return boundClaim{claim, pv, s.nodeOf(pv)}, nil
+	}
+}
+
+func (s state) noSuchClaim(namespace, name string) error {
+	var here, elsewhere []string
+	for _, claim := range s.Claims {
+		if claim.Namespace == namespace {
+			here = append(here, claim.Name)
+		} else if claim.Name == name {
+			elsewhere = append(elsewhere, claim.Namespace)
+		}
+	}
+	hint := "`kubectl get pvc -A` lists the claims"
+	if elsewhere != nil {
+		hint = "there is one in " + text.Some(elsewhere, ", ") + ", so use -n"
+	} else if here != nil {
+		hint = text.Hint(name, "its claims", here)
+	}
+	return fmt.Errorf("namespace %s has no claim %s; %s", namespace, name, hint)
+}
+
+// nodeOf prefers the node that a PV names to one that has measured a copy of it.
+func (s state) nodeOf(pv *v1.PersistentVolume) string {
+	location := volume.LocationOf(pv)
+	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }); i >= 0 {
+		return s.Nodes[i].Name
+	} else if agent := s.agents.Of(pv); location.Unknown() && agent != nil {
+		return agent.Node
+	}
+	return location.String()
+}
+
+func (s state) node(name string) *v1.Node {
+	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return node.Name == name }); i >= 0 {
+		return s.Nodes[i]
+	}
+	return nil
+}
+
+func (s state) noSuchNode(name string) error {
+	var names []string
+	for _, node := range s.Nodes {
+		names = append(names, node.Name)
+	}
+	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", names))
+}
+
+// agentOn returns a node's running agent. Under minikube's stock rights, the only agent may not know its node.
+func (s state) agentOn(node string) (clusterstate.Agent, error) {
+	agent := s.agents.On(node)
+	if only := s.agents.On(clusterstate.UnknownNode); (agent.Node == "" || agent.Away) && only.Stock && !only.Away {
+		agent = only
+	}
+	switch {
+	case agent.Node != "" && !agent.Away:
+		return agent, nil
+	case !s.Sees(clusterstate.Reports, "") || !s.Sees(clusterstate.Endpoints, nodeapi.LockNamespace):
+		return agent, fmt.Errorf("you may not read what the agents publish, in the ConfigMaps of %s and the Endpoints of %s; docs/rights.md names the rights that this verb needs", nodeapi.Namespace, nodeapi.LockNamespace)
+	case node == "":
+		return agent, errors.New("the PV names no node, and no agent has found its directory yet; `storage-provisioner doctor` says more")
+	}
+	return agent, fmt.Errorf("node %s has no running storage-provisioner agent; `storage-provisioner doctor` says why", node)
+}

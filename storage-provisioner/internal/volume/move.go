@@ -1,0 +1,52 @@
+package volume
+
+import (
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// The annotations of a PV that is being moved, and of the PV that takes its place.
+const (
+	// AnnMove decides whether a move takes place. Each agent writes it with the PV's resource version,
+	// so that either the old node withdraws its offer or the new node accepts it, and never both.
+	AnnMove      = "storage-provisioner/move"
+	AnnMovedFrom = "storage-provisioner/moved-from" // a node's name
+)
+
+// Move is the value of AnnMove.
+type Move struct {
+	ID string
+	To string // the node that has accepted the volume, or "" while it is only offered
+}
+
+// MoveOf returns the zero Move for a PV that is not being moved.
+func MoveOf(pv *v1.PersistentVolume) (m Move) {
+	m.ID, m.To, _ = strings.Cut(pv.Annotations[AnnMove], " accepted by ")
+	return m
+}
+
+func (m Move) String() string {
+	if m.To == "" {
+		return m.ID
+	}
+	return m.ID + " accepted by " + m.To
+}
+
+// MovedPV returns the PV that takes the place of old, for a volume that is now at a path in a root of a node.
+func MovedPV(old *v1.PersistentVolume, node Node, root, rootID, relative string, image Image) *v1.PersistentVolume {
+	old = old.DeepCopy()
+	pv := &v1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: old.Name, Labels: old.Labels, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences, Finalizers: old.Finalizers},
+		Spec:       old.Spec,
+	}
+	pv.Annotations[AnnMovedFrom] = LocationOf(old).String()
+	pv.Annotations[AnnNode], pv.Annotations[AnnRoot], pv.Annotations[AnnRootID] = node.Name, root, rootID
+	delete(pv.Annotations, AnnMove)
+	delete(pv.Annotations, "hostPathProvisionerIdentity") // or minikube's provisioner would take the PV for its own
+	pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: root + "/" + relative}}
+	pv.Spec.NodeAffinity = node.affinity()
+	SetImage(pv, image)
+	return pv
+}

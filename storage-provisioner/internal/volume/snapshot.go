@@ -1,0 +1,30 @@
+package volume
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// The annotations that make a clone a snapshot.
+const (
+	AnnSnapshotOf   = "storage-provisioner/snapshot-of"   // the source claim's name; the agent also puts it on the PV
+	AnnSnapshotTime = "storage-provisioner/snapshot-time" // in RFC 3339, with fractions of a second
+	AnnSnapshotMode = "storage-provisioner/snapshot-mode"
+)
+
+// The values of AnnSnapshotMode.
+const (
+	SnapshotLive   = "live"   // the source may change during the copy
+	SnapshotUnused = "unused" // no pod was using the source
+)
+
+func describesSnapshot(key string) bool { return key == AnnSnapshotOf || key == AnnSnapshotTime }
+
+// SnapshotTime returns when a snapshot was taken. One that has been restored or imported is older than its claim.
+func SnapshotTime(claim *v1.PersistentVolumeClaim) time.Time {
+	if taken, err := time.Parse(time.RFC3339, claim.Annotations[AnnSnapshotTime]); err == nil {
+		return taken.UTC()
+	}
+	return claim.CreationTimestamp.UTC()
+}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -15,7 +16,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 const (
@@ -34,12 +34,14 @@ type sizedUser struct {
 	live  map[string]markedVolume
 	trash []markedVolume
 	done  map[string]int
+	moved map[string]bool // the PV names that a move was begun for
 }
 
 // markedVolume is a volume and the text that it holds.
 type markedVolume struct {
 	volume *pv
 	mark   string
+	orMark string // what it may hold instead, after a command that was cut short
 }
 
 func (m markedVolume) isBlock() bool { return *m.volume.Spec.VolumeMode == v1.PersistentVolumeBlock }
@@ -51,11 +53,12 @@ func (m markedVolume) sameKind(claim *pvc) {
 func TestFaultRunWithSizedVolumes(t *testing.T) {
 	kills, seed := setting("KILLS", shortRunKills), uint64(setting("SEED", 1))
 	c, nodes := newAddon(t, node("n1"), node("n2")), []string{"n1", "n2"}
-	c.boot("n1")
-	c.boot("n2")
+	c.boot("n1").serveExec()
+	c.boot("n2").serveExec()
 	c.install("--sized-volumes", "--trash-retention", "24h")
 	c.startAgent("n1")
 	c.startAgent("n2")
+	c.running["n1"].denied, c.running["n2"].denied = true, true
 	var booting sync.RWMutex
 	var working sync.WaitGroup
 	var calm atomic.Bool
@@ -63,7 +66,7 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	defer calm.Store(true)
 	var users []*sizedUser
 	for i := range sizedUsers {
-		u := &sizedUser{c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting, live: map[string]markedVolume{}, done: map[string]int{}}
+		u := &sizedUser{c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting, live: map[string]markedVolume{}, done: map[string]int{}, moved: map[string]bool{}}
 		users = append(users, u)
 		working.Go(func() {
 			for !calm.Load() && !t.Failed() {
@@ -87,7 +90,13 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 		} else {
 			c.running[n.name].kill()
 		}
-		c.launchFrom(c.podOn(n.name))
+		c.launchFrom(c.podOn(n.name)).denied = true // an API server that has just started refuses all for a moment
+		if kill%longestRound == shortRunKills/2 {
+			counts["API server restarts"]++
+			c.do(cluster("stop-apiserver"))
+			c.do(cluster("start-apiserver"))
+			c.await("the API server has read its rules", func() bool { return command("volumes").Run() == nil })
+		}
 	}
 	calm.Store(true)
 	if working.Wait(); t.Failed() {
@@ -96,7 +105,7 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	}
 	c.auditSized(users, counts)
 	t.Logf("seed %d: %v", seed, counts)
-	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped"} {
+	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "moved", "rolled back", "imported"} {
 		if counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
 		}
@@ -105,8 +114,9 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 
 // auditSized wants one loop device for each sized volume that is in use, and discards the orphans that dropped clones may leave.
 func (c *addon) auditSized(users []*sizedUser, counts map[string]int) {
-	images := map[string]int{}
+	images, moved := map[string]int{}, map[string]bool{}
 	for _, u := range users {
+		maps.Copy(moved, u.moved)
 		for what, n := range u.done {
 			counts[what] += n
 		}
@@ -124,8 +134,11 @@ func (c *addon) auditSized(users []*sizedUser, counts map[string]int) {
 	c.await("the orphans are discarded", func() bool {
 		for _, listed := range c.volumes().Volumes {
 			if listed.Status == "Orphaned" {
-				c.wantText(listed.Claim, "-dropped")
-				c.run("discard", listed.Volume, "-n", c.ns, "--yes")
+				// The old node of a move keeps its copy if the claim is gone before it has seen the new PV.
+				if !moved[listed.Volume] {
+					c.wantText(listed.Claim, "-dropped")
+				}
+				c.run("discard", listed.Volume, "-n", c.ns, "--yes", "--node", listed.Node)
 			}
 		}
 		return !slices.ContainsFunc([]string{"n1", "n2"}, func(name string) bool {
@@ -137,7 +150,9 @@ func (c *addon) auditSized(users []*sizedUser, counts map[string]int) {
 
 func (u *sizedUser) act() error {
 	name := fmt.Sprint(u.prefix, "-", u.random.IntN(2))
-	if m, exists := u.live[name]; exists {
+	if m, exists := u.live[name]; exists && u.random.IntN(2) == 0 {
+		return u.transfer(name, m)
+	} else if exists {
 		u.done["deleted"]++
 		delete(u.live, name)
 		u.trash = append(u.trash, m)
@@ -163,28 +178,21 @@ func (u *sizedUser) act() error {
 		name, what = name+"-dropped", "dropped"
 	}
 	u.done[what]++
-	claims := admin.CoreV1().PersistentVolumeClaims(u.c.ns)
-	claim, err := claims.Create(ctx, newClaim(name, append(kind, asking("16Mi"), sentTo(fmt.Sprint("n", 1+u.random.IntN(2))))...), create)
+	claim, err := (&user{namespace: u.c.ns, random: u.random}).create(name, append(kind, asking("16Mi"), sentTo(fmt.Sprint("n", 1+u.random.IntN(2))))...)
 	if err != nil {
 		return err
 	} else if what == "dropped" {
 		time.Sleep(time.Duration(u.random.IntN(120)) * time.Millisecond)
 		return (&user{namespace: u.c.ns}).remove(name)
 	}
-	if err := until(name+" is Bound", func() (bool, error) {
-		latest, err := claims.Get(ctx, name, get)
-		return err == nil && latest.Status.Phase == v1.ClaimBound, err
-	}); err != nil {
+	volume, err := u.settled(name)
+	if err != nil {
 		return err
-	}
-	volume, err := admin.CoreV1().PersistentVolumes().Get(ctx, nameFor(claim), get)
-	if apierrors.IsNotFound(err) {
+	} else if volume.Name != nameFor(claim) {
 		return fmt.Errorf("%s is bound to another claim's PV", name)
-	} else if err != nil {
-		return err
 	}
-	u.live[name] = markedVolume{volume, volume.Name}
-	return u.use(markedVolume{volume, source.mark}, volume.Name)
+	u.live[name] = markedVolume{volume: volume, mark: volume.Name}
+	return u.use(markedVolume{volume: volume, mark: source.mark}, volume.Name)
 }
 
 // use waits until a pod could have the volume, checks that the volume holds m.mark, and writes the next mark.
@@ -206,7 +214,7 @@ func (u *sizedUser) use(m markedVolume, next string) (wrong error) {
 		}
 		found := make([]byte, len(next))
 		length, _ := file.Read(found)
-		if found = bytes.TrimRight(found[:length], "\x00"); string(found) != m.mark {
+		if found = bytes.TrimRight(found[:length], "\x00"); string(found) != m.mark && (m.orMark == "" || string(found) != m.orMark) {
 			wrong = fmt.Errorf("%s holds %q, want %q", m.volume.Name, found, m.mark)
 		}
 		_, err = file.WriteAt([]byte(next), 0)

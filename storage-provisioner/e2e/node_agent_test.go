@@ -5,17 +5,13 @@
 package e2e
 
 import (
-	"bufio"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 )
 
@@ -95,25 +91,6 @@ func (n *simulatedNode) launchAgent(pod *v1.Pod, l podLaunch) *process {
 	if p.pid, p.onNode = n.c.sandboxedPID(p.pid, p.exited), true; p.pid == 0 {
 		n.c.Fatalf("the agent has exited: %v", p.cmd.ProcessState)
 	}
+	n.c.must(os.WriteFile(n.folder+".agent", []byte(strconv.Itoa(p.pid)), 0o600))
 	return p
-}
-
-// serveExec lets the API server exec the binary in the namespaces of the node's present agent, as root
-// with all capabilities. Call it again after that agent is restarted.
-func (n *simulatedNode) serveExec() {
-	n.c.Helper()
-	agent := strconv.Itoa(n.c.running[n.name].pid)
-	server := commandOf([]string{nodeProgram, "exec-server", "nsenter", "--target", agent, "--mount", "--pid", "--", "/storage-provisioner"})
-	server.Stderr, server.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	stdout, err := server.StdoutPipe()
-	n.c.must(err)
-	n.c.must(server.Start())
-	n.c.Cleanup(func() {
-		_ = server.Process.Kill()
-		_ = server.Wait()
-	})
-	port, err := bufio.NewReader(stdout).ReadString('\n')
-	n.c.must(err)
-	status := `{"status":{"addresses":[{"type":"InternalIP","address":"127.0.0.1"}],"daemonEndpoints":{"kubeletEndpoint":{"Port":` + port + `}}}}`
-	n.c.do(admin.CoreV1().Nodes().Patch(ctx, n.name, types.MergePatchType, []byte(status), metav1.PatchOptions{}, "status"))
 }

@@ -32,13 +32,20 @@ func TestARenamedNodeIsToldHowToBindItsData(t *testing.T) {
 	c.must(os.Rename(c.hosts["node2"], c.hosts["node3"]))
 	delete(c.hosts, "node2")
 	c.startAgent("node3")
-	c.awaitAnyWarning(c.claimNamed("ledger"), "NodeGone", "node3 has the data", "storage-provisioner restore ledger -n "+c.ns)
+	c.serveSandboxedExec("node1")
+	c.serveSandboxedExec("node3")
+	c.awaitAnyWarning(c.claimNamed("ledger"), "NodeGone", "node3 has the data", "storage-provisioner move "+c.ns+"/ledger --to node3")
 	c.cure(c.finds("node-gone", "node3 has the data", "/ledger", "/retained"))
 	for _, name := range []string{"ledger", "retained"} {
 		volume := c.bound(c.claimNamed(name))
 		c.wantPinned(volume, "node3")
 		c.wantData(c.dir(volume), name)
 	}
+	if c.pvOf("ledger").Spec.ClaimRef.UID != ledger.Spec.ClaimRef.UID || len(c.trashOf(c.hosts["node3"]+addonRoot, &pv{})) > 0 {
+		c.Fatal("the claim was created again, or the data was copied")
+	}
+	c.setPolicy(retained, v1.PersistentVolumeReclaimDelete)
+	c.must(admin.CoreV1().Pods(c.ns).DeleteCollection(ctx, now, list))
 	c.findsNothing()
 }
 

@@ -1,0 +1,209 @@
+//go:build linux
+
+package e2e
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+func alsoUsing(claim string) func(*v1.Pod) {
+	return func(pod *v1.Pod) {
+		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: claim, VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}})
+	}
+}
+
+// wantOn wants a claim to be the same object as before, Bound on a node, and with its name as its data.
+func (c *addon) wantOn(node string, claim *pvc) *pv {
+	c.Helper()
+	latest := c.latest(claim)
+	volume := c.pv(latest.Spec.VolumeName)
+	if latest.UID != claim.UID || latest.Status.Phase != v1.ClaimBound || volume.Name != nameFor(claim) {
+		c.Fatalf("got %+v", latest)
+	}
+	c.wantPinned(volume, node)
+	c.wantData(c.dir(volume), claim.Name)
+	return volume
+}
+
+func TestAddonRetiresANode(t *testing.T) {
+	c := withExec(t, node("n1", labelled("disk", "fast")), node("n2", labelled("disk", "fast")), node("n3"))
+	claims := map[string]*pvc{}
+	for name, class := range map[string]string{"data": "local", "wal": "sized", "idle": "local", "retained": "local"} {
+		claims[name] = c.claim(name, inClass(class), asking("16Mi"), sentTo("n2"))
+		c.filledOn("n2", claims[name])
+	}
+	c.setPolicy(c.pvOf("idle"), v1.PersistentVolumeReclaimRetain)
+	c.setPolicy(c.pvOf("retained"), v1.PersistentVolumeReclaimRetain)
+	retained := c.pvOf("retained")
+	c.deleteClaim("retained")
+	c.bound(c.claim("raw", inClass("sized"), rawDevice, asking("4Mi"), sentTo("n2")))
+	raw := c.startApp("raw", "raw", "")
+	raw.sh("printf raw | dd of=/dev/data conv=fsync")
+	needsFastDisk := func(pod *v1.Pod) { pod.Spec.NodeSelector = map[string]string{"disk": "fast"} }
+	app := c.startApp("app", "data", "", alsoUsing("wal"), needsFastDisk, inStatefulSet)
+	c.refusedIn("move data --to n3", "in use by 1 pod (app)", "kubectl -n "+c.ns+" scale statefulset/db --replicas=0", "kubectl drain n2")
+	c.refusedIn("move idle --to n4", "there is no node")
+
+	c.kubectl("cordon", "n2")
+	app.remove()
+	raw.remove()
+	c.pod("app", "data", "", alsoUsing("wal"), needsFastDisk)
+	c.wantText(c.finds("volume-node-unusable").Cure, "move "+c.ns+"/data")
+	c.wantText(c.cli("move", "--from", "n2", "--dry-run"), "/data from node n2 to node n1", "/wal from node n2 to node n1", "/idle from")
+	c.wantOn("n2", claims["data"])
+	said := c.cli("move", "--from", "n2")
+	c.wantText(said, "PV "+retained.Name+" has no claim, and stays on node n2")
+	c.wantOn("n1", claims["wal"])
+	if moved := c.wantOn("n1", claims["data"]); !slices.Contains(moved.Finalizers, "storage-provisioner/reclaim") || c.latest(claims["data"]).Annotations[selectedNode] != "n1" {
+		c.Fatalf("got %+v", moved)
+	}
+	idle := c.pvOf("idle")
+	if idle.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain || nodeOf(idle) == "n2" {
+		c.Fatalf("got %+v", idle)
+	}
+	c.await("the waiting pod is on n1", func() bool { return c.scheduled("app") == "n1" })
+	c.startApp("raw", "raw", "").sh("head -c 3 /dev/data | grep raw")
+	c.awaitEvent(claims["data"], "Moved")
+	c.nodes["n2"].wantAttached(0)
+	c.wantText(c.nodes["n2"].sh("ls "+addonRoot+"/"+c.ns+" "+addonRoot+"/"+meta+"/trash"), c.supersededID(said), "retained")
+	c.wantText(c.cli("move", "--from", "n2"), "No Bound claim")
+	c.sh("sp export " + retained.Name + " -f - | tar -xO ./data | grep -x retained")
+	c.setPolicy(retained, v1.PersistentVolumeReclaimDelete)
+	c.setPolicy(idle, v1.PersistentVolumeReclaimDelete)
+
+	// A snapshot stays where it is, and doctor joins the volumes of one pod.
+	c.verb("snapshot", "idle", "--name", "earlier")
+	c.verb("move", "idle", "--to", "n2")
+	c.write(c.dir(c.pvOf("idle")), "changed")
+	c.verb("rollback", "idle")
+	c.wantOn("n2", claims["idle"])
+	c.kubectl("uncordon", "n2")
+	c.pod("both", "idle", "", alsoUsing("earlier"))
+	c.cure(c.finds("volumes-on-different-nodes", "move"))
+	c.await("the pod has a node", func() bool { return c.scheduled("both") != "" })
+}
+
+// moveRig has two agents whose calls a test can fail.
+type moveRig struct {
+	*addon
+	through map[string]*proxy
+}
+
+func newMoveRig(t *testing.T) moveRig {
+	r := moveRig{newAddon(t, node("n1"), node("n2")), map[string]*proxy{}}
+	r.install()
+	for name := range r.hosts {
+		r.through[name] = r.newProxyFor(r.agentConfig())
+		r.through[name].apply(passAll)
+		r.podOn(name)
+		r.restart(name)
+		r.servePlainExec(name, binary)
+	}
+	r.awaitDisks(2)
+	return r
+}
+
+func (r moveRig) restart(node string) {
+	if earlier := r.running[node]; earlier != nil {
+		earlier.kill()
+	}
+	r.launchPlain(node, r.hosts[node]+addonRoot, r.through[node].config).awaitLog("Started provisioner controller")
+}
+
+// stopAt fails an agent's calls about PVs from its nth write on, and returns a function that waits for that.
+func (r moveRig) stopAt(node string, nth int32) (await func()) {
+	var writes atomic.Int32
+	r.through[node].apply(func(call *http.Request) int {
+		if isAboutPVs(call) && call.Method != http.MethodGet && !call.URL.Query().Has("dryRun") && writes.Add(1) >= nth {
+			return http.StatusServiceUnavailable
+		}
+		return 0
+	})
+	return func() { r.await("the agent has got that far", func() bool { return writes.Load() >= nth }) }
+}
+
+// settled waits until a claim is Bound to its data, which only one node has, and returns that node.
+func (r moveRig) settled(claim *pvc) (node string) {
+	r.Helper()
+	r.await("the move has ended", func() bool {
+		volume := r.pv(nameFor(claim))
+		if volume == nil || volume.Annotations["storage-provisioner/move"] != "" || r.latest(claim).Status.Phase != v1.ClaimBound {
+			return false
+		}
+		node = nodeOf(volume)
+		records, _ := filepath.Glob(r.scratch + "/*" + addonRoot + "/" + meta + "/[pv]*/" + volume.Name + "*")
+		data, _ := os.ReadFile(dirOf(volume) + "/data")
+		return len(records) == 1 && string(data) == claim.Name && !strings.Contains(string(r.read(records[0])), "arrival")
+	})
+	return node
+}
+
+func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
+	r := newMoveRig(t)
+	claim := r.claim("db", inClass("local"), sentTo("n1"))
+	r.write(dirOf(r.bound(claim)), "db")
+	other := map[string]string{"n1": "n2", "n2": "n1"}
+	from := "n1"
+	// The new node accepts the offer, deletes the PV, removes its finalizers, and creates it again.
+	for nth := range int32(4) {
+		to := other[from]
+		await := r.stopAt(to, nth+1)
+		move, _ := r.inBackground("move", "db", "--to", to)
+		await()
+		r.must(move.Kill())
+		r.running[to].kill()
+		r.restart(from)
+		if nth == 0 {
+			r.await("the offer is withdrawn", func() bool { return r.pvOf("db").Annotations["storage-provisioner/move"] == "" })
+		} else if pause(); r.exists(r.hosts[from] + addonRoot + "/" + r.ns + "/db/data") {
+			r.Fatal("the old node has lifted the fence of a volume that the new node has accepted")
+		}
+		r.through[to].apply(passAll)
+		r.restart(to)
+		if got := r.settled(claim); got != map[bool]string{true: from, false: to}[nth == 0] {
+			r.Fatalf("after a kill at write %d, the volume is on %s", nth+1, got)
+		}
+		r.verb("move", "db", "--to", to)
+		if from = r.settled(claim); from != to {
+			r.Fatalf("running the command again has left the volume on %s", from)
+		}
+	}
+
+	// The new node accepts the volume, and does not return in time.
+	to := other[from]
+	await := r.stopAt(to, 2)
+	_, wait := r.inBackground("move", "db", "--to", to)
+	await()
+	r.running[to].stop()
+	if code, said := wait(); code != 1 || !strings.Contains(said, "keeps all its data") {
+		r.Fatalf("exit %d: %s", code, said)
+	}
+	r.cure(r.findsAmong("move-stuck", to))
+	r.await("the fence is lifted", func() bool { return r.exists(dirOf(r.pvOf("db")) + "/data") })
+	r.through[to].apply(passAll)
+	r.restart(to)
+	if got := r.settled(claim); got != from {
+		r.Fatalf("a move that was called off has taken the volume to %s", got)
+	}
+
+	// A pod that comes during the move cannot mount the volume, and is named afterwards.
+	await = r.stopAt(to, 1)
+	_, wait = r.inBackground("move", "db", "--to", to)
+	await()
+	r.pod("job", "db", "", pinned(from))
+	if info, err := os.Stat(dirOf(r.pvOf("db"))); err != nil || info.IsDir() {
+		r.Fatalf("a pod would find %v (%v) at the path", info, err)
+	}
+	r.through[to].apply(passAll)
+	if code, said := wait(); code != 0 || !strings.Contains(said, "kubectl -n "+r.ns+" delete pod job") {
+		r.Fatalf("exit %d: %s", code, said)
+	}
+}

@@ -6,7 +6,7 @@ IMAGE ?= localhost/storage-provisioner:dev
 ROUNDS ?= 3
 KILLS ?= 500
 FUZZTIME ?= 1m
-BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts
+BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts Transfers
 OLDEST_KUBERNETES := 1.29.4
 NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
 RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd
@@ -71,7 +71,7 @@ unit:
 
 arm64:
 	scripts/tools qemu
-	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -timeout 30m -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend)
+	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -timeout 30m -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend archive)
 
 # The tests upgrade from this release.
 released:
@@ -108,18 +108,19 @@ soak: e2e-tools
 fuzz:
 	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) ./storage-provisioner/internal/store
 	go test -run '^$$' -fuzz FuzzParameters -fuzztime $(FUZZTIME) ./storage-provisioner/internal/volume
+	go test -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME) ./storage-provisioner/internal/archive
 
 # This needs root. Its mounts and loop devices end with the mount namespace.
 bench-clone:
 	scripts/tools btrfs
 	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/store
 
-# Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round.
+# Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round. Transfers counts its own rounds.
 bench: image node
 	scripts/tools cluster sandbox xfs postgres fio
 	set -e; for name in $(BENCH); do \
-		case $$name in Scale*) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
-		go test -count=1 -timeout 30m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E); \
+		case $$name in Scale*|Transfers) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
+		ROUNDS=$(ROUNDS) go test -count=1 -timeout 60m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E); \
 	done
 
 # A cache that is shared with another checkout names that one's files, and their nolint comments are then missed.

@@ -97,10 +97,10 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 		c.running[node] = n.launchAgent(pod, l)
 		return c.running[node]
 	}
-	sandbox := []string{"--ro-bind", c.program(l), "/storage-provisioner"}
+	sandbox := []string{"--ro-bind", c.program(l), "/storage-provisioner", "--ro-bind", "/proc", "/proc"}
 	if l.race {
 		// That build is not static.
-		sandbox = append(sandbox, "--ro-bind", "/proc", "/proc", "--ro-bind", "/lib", "/lib", "--ro-bind-try", "/lib64", "/lib64")
+		sandbox = append(sandbox, "--ro-bind", "/lib", "/lib", "--ro-bind-try", "/lib64", "/lib64")
 	}
 	if os.Getuid() != 0 {
 		sandbox = append(sandbox, "--unshare-user", "--uid", "0", "--gid", "0")

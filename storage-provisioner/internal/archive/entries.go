@@ -23,6 +23,7 @@ const (
 	// appleDoubleMagic begins the file "._NAME", in which the tar of macOS keeps the Finder's data about NAME.
 	appleDoubleMagic = "\x00\x05\x16\x07"
 
+	errOtherKind   = InvalidError("it is of a raw block volume and the claim is not, or the other way round")
 	errNotOneImage = InvalidError("a raw block volume needs an archive that holds exactly one file, its image")
 )
 

@@ -100,7 +100,7 @@ func (u *unpacker) unpackEntries() error {
 func (u *unpacker) readDescription(header *tar.Header) error {
 	description, err := descriptionIn(header)
 	if u.ours = u.ours || description != nil; description != nil && description.Block != u.Block {
-		return InvalidError("only one of the archive and the claim is of a raw block volume")
+		return errOtherKind
 	}
 	return err
 }

@@ -81,6 +81,9 @@ func TestReferenceListsWhatTheCodeHas(t *testing.T) {
 
 func TestReferenceListsTheFlagsOfEachVerb(t *testing.T) {
 	for _, v := range newRootCommand(nil).Commands() {
+		if v.Hidden {
+			continue
+		}
 		_, help, _ := invoke(t, "help", v.Name())
 		var documented []string
 		for _, row := range tableRows(t, "Flag") {

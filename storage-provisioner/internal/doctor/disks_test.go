@@ -12,11 +12,13 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		nodes = `nodes: [{metadata: {name: n1, labels: {kubernetes.io/hostname: n1}}, ` + ready + `}]`
 		root  = `"disks":[{"root":"/r","rootID":"id"}]`
 		hangs = `"disks":[{"root":"/r","fault":"x","problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}}]`
-		pod   = `pods: [{metadata: {namespace: ns, name: app%s}, spec: {nodeName: n2, containers: [{}], volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}]`
 	)
 	pv := func(node, phase string) string {
 		return fmt.Sprintf(`volumes: [{metadata: {name: pv, %s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: %s, storage-provisioner/root-id: id}},
 			spec: {local: {path: /r/ns/data}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[2]s]}]}]}}}, status: {phase: %s}}]`, old, node, phase)
+	}
+	moving := func(move string) string {
+		return strings.Replace(pv("n1", "Bound"), "annotations: {", "annotations: {storage-provisioner/move: "+move+", ", 1)
 	}
 	agent := func(inventory string) string {
 		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":1,` + inventory + `}'}}]`
@@ -34,11 +36,10 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		"minikube's stays open":         {[]string{agent(`"disks":[{"root":"/tmp/hostpath-provisioner","openToAll":true}]`)}, ""},
 		"no node has the root":          {[]string{bound, pv("n2", "Bound"), agent(`"disks":[{"root":"/r","rootID":"other"}]`)}, "node-gone"},
 		"no claim waits for the node":   {[]string{pv("n2", "Available"), agent(root)}, "note node-gone"},
-		"a renamed node": {[]string{bound, pv("n2", "Bound"), agent(root), fmt.Sprintf(pod, "")},
-			`node-gone kubectl patch pv pv -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' ` +
-				"kubectl -n ns delete pod app --force --ignore-not-found kubectl -n ns delete pvc data kubectl delete pv pv --ignore-not-found storage-provisioner restore pv -n ns",
-		},
-		"a StatefulSet would make an empty claim": {[]string{bound, pv("n2", "Bound"), agent(root), fmt.Sprintf(pod, ", ownerReferences: [{kind: StatefulSet, controller: true}]")}, "node-gone"},
+		"a renamed node":                {[]string{bound, pv("n2", "Bound"), agent(root)}, "node-gone storage-provisioner move ns/data --to n1"},
+		"a move that is only offered":   {[]string{bound, moving("id"), agent(root)}, ""},
+		"a move to a running agent":     {[]string{bound, moving("id accepted by n1"), agent(root)}, ""},
+		"a move to a missing agent":     {[]string{bound, moving("id accepted by n2"), agent(root)}, "move-stuck kubectl annotate pv pv storage-provisioner/move-"},
 	} {
 		var got []string
 		report := diagnose(t, append(c.cluster, nodes, `unseen: [{resource: storageclasses}]`)...)

@@ -8,10 +8,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -107,35 +105,16 @@ func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.Persis
 		f.Cure += " To give the data up, delete the claim and its pods, and create the claim again; it gets an empty volume."
 		return asList(f)
 	}
-	if key := clusterstate.Key(claim); !d.agents.On(holders[0]).Stock {
-		if f.Cure += " Otherwise `move` points the PV at the node that has the data, and copies nothing."; len(holders) == 1 {
-			f.Commands = []string{d.ownCommand("move", key, "--to", holders[0])}
-		} else {
-			f.Cure += " Choose the node with `" + d.ownCommand("move", key, "--to", "NODE") + "`."
-		}
-		return asList(f)
-	}
-	// Under minikube's stock rights, an agent may not change a PV.
-	f.Cure += " To bind the data there, set the PV's reclaim policy to Retain. Then delete the claim's pods, the claim and the PV, and restore the volume. Deleting the PV can take two minutes."
-	pods := d.podsByClaim[clusterstate.Key(claim)]
-	if len(claim.OwnerReferences) > 0 || slices.ContainsFunc(pods, isInStatefulSet) {
-		f.Cure += " First scale its workload down to zero, or that creates an empty claim of the same name."
-	} else if len(holders) == 1 && d.Sees(clusterstate.Pods, claim.Namespace) {
-		// Otherwise the node, if it returns, or an agent with minikube's stock rights would trash the data.
-		f.Commands = []string{d.kubectl("patch", "pv", pv.Name, "-p", toJSON(kube.Fields{"spec": kube.Fields{"persistentVolumeReclaimPolicy": v1.PersistentVolumeReclaimRetain}}))}
-		for _, pod := range d.podsBlockingDeletion(claim) {
-			// There is no kubelet to confirm that the pod has stopped.
-			f.Commands = append(f.Commands, d.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--force", "--ignore-not-found"))
-		}
-		f.Commands = append(f.Commands, d.kubectl("-n", claim.Namespace, "delete", "pvc", claim.Name),
-			d.kubectl("delete", "pv", pv.Name, "--ignore-not-found"), d.ownCommand("restore", pv.Name, "-n", claim.Namespace))
+	f.Cure += " Otherwise `move` points the PV at the node that has the data, and copies nothing."
+	switch key := clusterstate.Key(claim); {
+	case d.agents.On(holders[0]).Stock:
+		f.Cure += " That takes the full addon, since minikube's stock rights allow no change to a PV. " + d.installAdvice()
+	case len(holders) == 1:
+		f.Commands = []string{d.ownCommand("move", key, "--to", holders[0])}
+	default:
+		f.Cure += " Choose the node with `" + d.ownCommand("move", key, "--to", "NODE") + "`."
 	}
 	return asList(f)
-}
-
-func isInStatefulSet(pod *v1.Pod) bool {
-	owner := metav1.GetControllerOf(pod)
-	return owner != nil && owner.Kind == "StatefulSet"
 }
 
 // missingNode describes a PV whose node is not in the cluster. It also returns the nodes that have the PV's root.

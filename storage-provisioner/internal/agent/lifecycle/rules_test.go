@@ -20,6 +20,11 @@ func brokenRule(o *Observed, action Action) string {
 	releasedForDeletion := o.PV != NoPV && o.Phase == Released && o.DeletePolicy
 	hasItsPV := o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending
 	isLost := o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending
+	if (o.Progress == Transferring) != (step == ContinueTransfer) {
+		return "a volume that is fenced, arriving or reserved is left to DecideTransfer, and no other is"
+	} else if step == ContinueTransfer {
+		return ""
+	}
 	if o.Role == Standby && step != Nothing && step != ForgetPV && step != StopCopy {
 		return "an agent without the lock changes nothing"
 	}
@@ -153,7 +158,7 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 	rest = append(timesBool(rest, func(o *Observed) *bool { return &o.NeverDelete }), Observed{})
 	rest = times(rest, Leader+1, func(o *Observed, v Role) { o.Role = v })
 	rest = times(rest, ClaimAssigned+1, func(o *Observed, v ClaimState) { o.Claim = v })
-	rest = times(rest, CloneSource+1, func(o *Observed, v Progress) { o.Progress = v })
+	rest = times(rest, Transferring+1, func(o *Observed, v Progress) { o.Progress = v })
 	rest = times(rest, RootFailed+1, func(o *Observed, v DiskState) { o.Disk = v })
 	rest = times(rest, PVInRoot+1, func(o *Observed, v Overlap) { o.Overlap = v })
 	rest = timesBool(rest, func(o *Observed) *bool { return &o.Confirmed })

@@ -3,7 +3,9 @@
 package e2e
 
 import (
+	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -97,6 +99,17 @@ func TestExportThatFailsOrSeesChanges(t *testing.T) {
 	defer f.kubectl("delete", "clusterrole,clusterrolebinding", f.ns)
 	line := "export db -f " + f.scratch + "/db.tar"
 	f.refusedIn(line+" --kubeconfig "+f.kubeconfig(f.tokenOf(f.ns, "reader")), "you may not exec", "create pods/exec in namespace kube-system")
+
+	// A proxy that allows only WebSocket.
+	gate := f.newProxyFor(adminConfig)
+	gate.apply(func(call *http.Request) int {
+		return map[bool]int{true: http.StatusBadRequest}[strings.HasPrefix(call.Header.Get("Upgrade"), "SPDY")]
+	})
+	f.verb("export", "db", "-f", f.scratch+"/proxied.tar", "--kubeconfig", f.kubeconfig(gate.config))
+	if gate.refused.Load() != 1 {
+		f.Fatal("the command has not tried SPDY first")
+	}
+
 	f.servePlainExec(home, released)
 	f.refusedIn(line, "older than this command")
 	f.setKubeletPort(home, "1")

@@ -10,13 +10,13 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
-	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -38,7 +38,8 @@ func (p pipes) Close() error { return errors.Join(p.PipeReader.Close(), p.PipeWr
 
 // Dial connects to the agent in a pod, with the user's own credentials. The first use of the connection reports a failure.
 func Dial(ctx context.Context, config *rest.Config, api *kube.API, pod *v1.Pod, roots []string) *Conn {
-	stdin, toAgent := io.Pipe()
+	input, toAgent := io.Pipe()
+	stdin := &watchedReader{Reader: input}
 	fromAgent, stdout := io.Pipe()
 	conn := NewConn(ctx, pipes{fromAgent, toAgent})
 	url := api.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").VersionedParams(&v1.PodExecOptions{
@@ -46,7 +47,7 @@ func Dial(ctx context.Context, config *rest.Config, api *kube.API, pod *v1.Pod, 
 	}, scheme.ParameterCodec).URL()
 	go func() {
 		var stderr bytes.Buffer
-		executor, err := newExecutor(config, url)
+		executor, err := newExecutor(config, url, stdin)
 		if err == nil {
 			err = executor.StreamWithContext(conn.ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 		}
@@ -60,17 +61,31 @@ func Dial(ctx context.Context, config *rest.Config, api *kube.API, pod *v1.Pod, 
 	return conn
 }
 
-// newExecutor tries WebSocket and then SPDY, as kubectl does.
-func newExecutor(config *rest.Config, url *url.URL) (remotecommand.Executor, error) {
-	webSocket, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, url.String())
-	if err != nil {
-		return nil, err
-	}
+// newExecutor tries SPDY first, because the API server passes that on as it is, and has to translate WebSocket.
+// Some proxies allow only WebSocket. It is tried unless the exec had begun.
+func newExecutor(config *rest.Config, url *url.URL, stdin *watchedReader) (remotecommand.Executor, error) {
 	spdy, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, url)
 	if err != nil {
 		return nil, err
 	}
-	return remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) })
+	webSocket, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, url.String())
+	if err != nil {
+		return nil, err
+	}
+	return remotecommand.NewFallbackExecutor(spdy, webSocket, func(err error) bool {
+		_, hasExited := errors.AsType[exec.CodeExitError](err)
+		return !stdin.used.Load() && !hasExited
+	})
+}
+
+type watchedReader struct {
+	io.Reader
+	used atomic.Bool
+}
+
+func (w *watchedReader) Read(p []byte) (int, error) {
+	w.used.Store(true)
+	return w.Reader.Read(p)
 }
 
 func explainExit(pod *v1.Pod, exit exec.CodeExitError, stderr string) error {

@@ -27,13 +27,16 @@ jobs:
   # The runner's image has kind, minikube and kubectl.
   smoke:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
         include:
           - context: kind-kind
-            start: kind create cluster --wait 5m && kind load image-archive out/image.tar
+            # Two workers, so that a volume can be moved.
+            start: >-
+              echo '{kind: Cluster, apiVersion: kind.x-k8s.io/v1alpha4, nodes: [{role: control-plane}, {role: worker}, {role: worker}]}' |
+              kind create cluster --config - --wait 5m && kind load image-archive out/image.tar
           - context: minikube
             start: minikube start && minikube image load out/image.tar && minikube addons disable storage-provisioner
     name: smoke (${{ matrix.context }})

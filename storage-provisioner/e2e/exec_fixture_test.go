@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -113,7 +114,7 @@ func (f *fixture) refusedIn(args string, parts ...string) {
 func (f *fixture) sh(script string) string {
 	f.Helper()
 	cmd := exec.Command("bash", "-euo", "pipefail", "-c", fmt.Sprintf(`sp() { %q -n %s "$@"; }; %s`, binary, f.ns, script))
-	cmd.Dir, cmd.Env = f.scratch, append(command().Env, "PATH="+os.Getenv("PATH"), "LC_ALL=C")
+	cmd.Dir, cmd.Env = f.scratch, slices.Concat(command().Env, []string{"PATH=" + os.Getenv("PATH"), "LC_ALL=C"})
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		f.Fatalf("%s: %v: %s", script, err, out)

@@ -48,7 +48,7 @@ func (u *sizedUser) insist(check func(succeeded bool) error, args ...string) (wr
 	err := until(fmt.Sprint(args, " succeeds"), func() (bool, error) {
 		said, err := u.try(args...)
 		if wrong = check(err == nil); wrong != nil {
-			wrong = fmt.Errorf("after %q (%v: %s): %w", args, err, said, wrong)
+			wrong = fmt.Errorf("after %q (%s): %w", args, fmt.Sprint(err, ": ", said), wrong)
 		} else if err != nil {
 			return false, fmt.Errorf("%w: %s", err, said)
 		}

@@ -74,11 +74,12 @@ func (s snapshot) notFound(q nodeapi.Query) error {
 	var claimsHere, otherNamespaces []string
 	var superseded []nodeapi.Located
 	for _, left := range s.find(nodeapi.Query{AnyNamespace: true}) {
-		if left.Namespace == q.Namespace && left.Superseded.Claim == q.Name {
+		switch {
+		case left.Namespace == q.Namespace && left.Superseded.Claim == q.Name:
 			superseded = append(superseded, left)
-		} else if left.Namespace == q.Namespace && !left.NeedsID() {
+		case left.Namespace == q.Namespace && !left.NeedsID():
 			claimsHere = append(claimsHere, left.Claim)
-		} else if (left.Claim == q.Name || left.Volume == q.Name) && !slices.Contains(otherNamespaces, left.Namespace) {
+		case (left.Claim == q.Name || left.Volume == q.Name) && !slices.Contains(otherNamespaces, left.Namespace):
 			otherNamespaces = append(otherNamespaces, left.Namespace)
 		}
 	}

@@ -24,11 +24,12 @@ import (
 // Move moves a claim's volume, or all those of a node, to other nodes.
 func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	s, err := c.readSettled(ctx, o)
-	if err != nil {
+	switch everywhere := o.From != "" && !o.Chosen; {
+	case err != nil:
 		return err
-	} else if !s.Sees(clusterstate.Nodes, "") || o.From != "" && !o.Chosen && !(s.Sees(clusterstate.Claims, "") && s.Sees(clusterstate.Pods, "")) {
+	case !s.Sees(clusterstate.Nodes, ""), everywhere && !s.Sees(clusterstate.Claims, ""), everywhere && !s.Sees(clusterstate.Pods, ""):
 		return errors.New("you may not list the nodes, or the claims and pods of all namespaces; docs/rights.md names the rights that this verb needs")
-	} else if o.To != "" && s.node(o.To) == nil {
+	case o.To != "" && s.node(o.To) == nil:
 		return s.noSuchNode(o.To)
 	}
 	claims, err := s.claimsToMove(o)
@@ -133,11 +134,12 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 	if err == nil {
 		err = c.waitUntilOn(ctx, m.boundClaim, m.to)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return withOutcome(err, "Claim %s keeps all its data, on node %s or node %s. If it has not moved, run this again.", m.key(), m.node, m.to)
-	} else if left.ID == "" || left.Expires.IsZero() {
+	case left.Expires.IsZero():
 		c.Say("Claim %s is Bound on node %s.", m.key(), m.to)
-	} else {
+	default:
 		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, for %s.", m.key(), m.to, m.node, left.ID, timeUntil(left.Expires))
 	}
 	return nil

@@ -43,11 +43,11 @@ func (e UnusableError) Error() string { return e.Cause }
 // DataOf finds the data of a PV of a namespace. It trusts the PV's path no more than reclaiming does.
 // Its error is an UnusableError, or a Problem of the root.
 func (v *View) DataOf(pv *volume.PV, namespace string) (d Data, err error) {
-	refuse := func(kind UnusableKind, cure, cause string, args ...any) (Data, error) {
-		return Data{}, UnusableError{kind, fmt.Sprintf(cause, args...), cure}
+	refuse := func(kind UnusableKind, cure, cause string, args ...any) error {
+		return UnusableError{kind, fmt.Sprintf(cause, args...), cure}
 	}
 	if d.Root = v.roots.Containing(pv.Dir); d.Root == nil {
-		return refuse(NotOurs, "", "its path %q is not a volume's place in the roots %q", pv.Dir, v.node.Roots)
+		return Data{}, refuse(NotOurs, "", "its path %q is not a volume's place in the roots %q", pv.Dir, v.node.Roots)
 	}
 	if d.Store, err = d.Root.Open(); err != nil {
 		return Data{}, d.Root.Explain(err)
@@ -58,19 +58,19 @@ func (v *View) DataOf(pv *volume.PV, namespace string) (d Data, err error) {
 	recorded := err == nil
 	switch location := v.Locate(pv); {
 	case roots.IsUnreadable(err):
-		return refuse(HasCure, "", "%v", err)
+		return Data{}, refuse(HasCure, "", "%v", err)
 	case err != nil && !errors.Is(err, store.ErrNoRecord):
 		return Data{}, d.Root.Explain(err)
 	case location == OtherNode, location == OtherAgent:
-		return refuse(Elsewhere, "", "it is on node %s, and this agent serves node %s", pv.Location, v.node.Name)
+		return Data{}, refuse(Elsewhere, "", "it is on node %s, and this agent serves node %s", pv.Location, v.node.Name)
 	case location == OtherRoot:
-		return refuse(HasCure, "Mount that disk.", "the %s is not the one that it was made on", d.Root)
+		return Data{}, refuse(HasCure, "Mount that disk.", "the %s is not the one that it was made on", d.Root)
 	case v.IsReclaimed(pv), pv.Claim.Namespace != namespace, d.Root.IsMissing(pv.Dir):
-		return refuse(Missing, "", "its claim was deleted, or its directory is missing")
+		return Data{}, refuse(Missing, "", "its claim was deleted, or its directory is missing")
 	case recorded && d.Record.Path != d.Path, !recorded && (pv.RootID != "" || d.Store.Covers(d.Path) || nested && folder != namespace):
-		return refuse(NotOurs, "", "the directory %q is not known to be its own", pv.Dir)
+		return Data{}, refuse(NotOurs, "", "the directory %q is not known to be its own", pv.Dir)
 	case pv.IsSized() && v.node.DirectoriesOnly:
-		return refuse(HasCure, "Run `storage-provisioner install --sized-volumes`.", "it is a sized volume, and its agent runs without --sized-volumes")
+		return Data{}, refuse(HasCure, "Run `storage-provisioner install --sized-volumes`.", "it is a sized volume, and its agent runs without --sized-volumes")
 	}
 	return d, nil
 }

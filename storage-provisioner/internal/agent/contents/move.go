@@ -79,20 +79,20 @@ func (t transfer) offer(pv *volume.PV, id string) error {
 	return nil
 }
 
-func (t transfer) arrive(request nodeapi.Arrive) (reply nodeapi.Reply, err error) {
+func (t transfer) arrive(request nodeapi.Arrive) error {
 	release, err := t.reserve(request.Volume, request.HasData)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	err = t.prepareArrival(request)
 	if release(); err != nil {
-		return reply, err
+		return err
 	}
 	if !t.await(func() bool { return t.Roots.InTransfer(request.Volume) == nil }) {
-		return reply, volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, and has not been able to change the PV yet.", t.View.NodeName()).
+		return volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, and has not been able to change the PV yet.", t.View.NodeName()).
 			WithCure("Its agent keeps trying, and its log says why.")
 	}
-	return reply, nil
+	return nil
 }
 
 func (t transfer) prepareArrival(request nodeapi.Arrive) error {

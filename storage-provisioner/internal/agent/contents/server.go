@@ -114,7 +114,7 @@ func (t transfer) answer() (reply nodeapi.Reply, err error) {
 	case request.Leave != nil:
 		return t.leave(*request.Leave)
 	case request.Arrive != nil:
-		return t.arrive(*request.Arrive)
+		return reply, t.arrive(*request.Arrive)
 	case request.HasRecords != nil:
 		reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool { return t.Roots.WithRecord(name, store.Committed) == nil })
 		return reply, t.Roots.CheckListed(t.ctx)

@@ -62,6 +62,9 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	if info, err := os.Stat(dirOf(f.pvOf("foreign"))); err != nil || info.Mode().Perm() != 0o777 {
 		f.Fatalf("got %v, %v", info, err)
 	}
+	if mode := f.sh("chmod 750 " + dirOf(f.pvOf("foreign")) + "; tar -C out -cf - data | sp import foreign -f - --replace >/dev/null; stat -c %a " + dirOf(f.pvOf("foreign"))); mode != "750" {
+		f.Fatalf("replacing the contents has changed the volume's mode to %s", mode)
+	}
 
 	f.sh("sp export --all -f backup/")
 	f.deleted(db)
@@ -71,7 +74,7 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	f.refusedIn("export db -f "+f.scratch+"/backup/db.tar.gz", "the volume is empty", "remove it first")
 	f.sh("rm backup/{copy,piped}.tar.gz")
 	f.deleted(f.pvOf("foreign"))
-	f.wantText(f.sh("sp import --all -f backup --replace"), "now has the contents of an archive", "as claim "+f.ns+"/foreign")
+	f.wantText(f.sh("sp import --all -f backup --replace"), "now has the contents of the archive in", "as claim "+f.ns+"/foreign")
 	f.wantData(dirOf(f.pvOf("db")), "db")
 }
 

@@ -49,7 +49,7 @@ func TestAddonRetiresANode(t *testing.T) {
 	raw.sh("printf raw | dd of=/dev/data conv=fsync")
 	needsFastDisk := func(pod *v1.Pod) { pod.Spec.NodeSelector = map[string]string{"disk": "fast"} }
 	app := c.startApp("app", "data", "", alsoUsing("wal"), needsFastDisk, inStatefulSet)
-	c.refusedIn("move data --to n3", "in use by 1 pod (app)", "kubectl -n "+c.ns+" scale statefulset/db --replicas=0", "kubectl drain n2")
+	c.refusedIn("move data --to n3", "in use by 1 pod (app)", "kubectl -n "+c.ns+" patch statefulset/db", `"whenScaled":"Retain"`, "kubectl drain n2")
 	c.refusedIn("move idle --to n4", "there is no node")
 
 	c.kubectl("cordon", "n2")
@@ -78,6 +78,16 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.sh("sp export " + retained.Name + " -f - | tar -xO ./data | grep -x retained")
 	c.setPolicy(retained, v1.PersistentVolumeReclaimDelete)
 	c.setPolicy(idle, v1.PersistentVolumeReclaimDelete)
+
+	// A StatefulSet that has no pod still says which claims belong together.
+	c.apply(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: pg}, spec: {replicas: 0, selector: {matchLabels: {a: b}},
+  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}, volumeClaimTemplates: [{metadata: {name: data}}, {metadata: {name: wal}}]}}`)
+	c.bound(c.claim("data-pg-0", inClass("local"), sentTo("n1")))
+	c.bound(c.claim("wal-pg-0", inClass("local"), sentTo("n1")))
+	c.wantText(c.verb("move", "data-pg-0", "--dry-run"), "/wal-pg-0 from node n1 to node n3")
+	c.kubectl("delete", "statefulset", "pg", "-n", c.ns)
+	c.sh("mkdir backup; touch backup/{data,wal}.tar")
+	c.refusedIn("import --all --replace --restart-pods -f "+c.scratch+"/backup", "pod app uses", "mixture")
 
 	// A snapshot stays where it is, and doctor joins the volumes of one pod.
 	c.verb("snapshot", "idle", "--name", "earlier")
@@ -182,11 +192,12 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 	await := r.stopAt(to, 2)
 	_, wait := r.inBackground("move", "db", "--to", to)
 	await()
+	r.findsAmong("move-stuck", "cannot go on")
 	r.running[to].stop()
 	if code, said := wait(); code != 1 || !strings.Contains(said, "keeps all its data") {
 		r.Fatalf("exit %d: %s", code, said)
 	}
-	r.cure(r.findsAmong("move-stuck", to))
+	r.cure(r.findsAmong("move-stuck", to, "not running"))
 	r.await("the fence is lifted", func() bool { return r.exists(dirOf(r.pvOf("db")) + "/data") })
 	r.through[to].apply(passAll)
 	r.restart(to)

@@ -26,6 +26,8 @@ func TestSnapshotRollbackAndReplaceUnderStockRights(t *testing.T) {
 	}
 	f.wantText(f.verb("volumes"), "SNAPSHOT\tSOURCE\tAGE", "seeded\tdb\t")
 	f.refusedIn("snapshot db --name seeded", "exists already")
+	f.verb("snapshot", "seeded", "--name", "nested")
+	f.refusedIn("rollback db --to nested", "is no snapshot of claim")
 	f.refusedIn("rollback db --to seedd", "the nearest is seeded")
 
 	f.write(dir, "changed")
@@ -92,7 +94,7 @@ func TestContentsOfMinikubesOwnVolumeAreReplaced(t *testing.T) {
 	f.verb("snapshot", "old")
 	f.write(f.path("old"), "changed")
 	f.pod("app", "old", "", pinned(home), inStatefulSet)
-	f.refusedIn("rollback old --restart-pods", "hostPath", "scale statefulset/db --replicas=0")
+	f.refusedIn("rollback old --restart-pods", "hostPath", "patch statefulset/db")
 	f.must(admin.CoreV1().Pods(f.ns).Delete(ctx, "app", now))
 	f.verb("rollback", "old")
 	f.wantData(f.path("old"), "old")
@@ -147,5 +149,33 @@ func TestRollbackRestartsPodsBehindAFence(t *testing.T) {
 		}
 		second.remove()
 		c.wantText(c.sh("sp export "+c.supersededID(said)+" -f - | tar -xO ./state"), "last")
+	}
+}
+
+func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
+	c := newAddon(t, node("n1"))
+	c.boot("n1", withDisk("128Mi")).serveExec()
+	c.install("--trash-retention", "24h")
+	c.startAgent("n1")
+	c.awaitDisks(1)
+	earlier := c.bound(c.claim("db", inClass("standard")))
+	c.sh("head -c 48M /dev/urandom >" + c.dir(earlier) + "/large")
+	c.deleted(earlier)
+	c.running["n1"].stop()
+	c.nodes["n1"].sh("cd " + addonRoot + "/" + meta + "/trash; past=$(date -d '-1 hour' +%s%N); for old in *; do mv $old ${past}_${old#*_}; done")
+	c.startAgent("n1")
+	c.bound(c.claim("db", inClass("standard")))
+	c.awaitListed("db", "Trashed")
+
+	// The copy takes the disk beyond the level at which old trash goes.
+	c.startApp("app", "db", "", inStatefulSet)
+	restore, wait := c.inBackground("restore", earlier.Name, "--replace", "--restart-pods")
+	c.awaitTerminating("app")
+	time.Sleep(3 * time.Second) // longer than the pause between two sweeps
+	c.must(restore.Kill())
+	wait()
+	c.await("the copy is purged", func() bool { return len(strings.Fields(c.nodes["n1"].sh("ls "+addonRoot+"/"+meta+"/trash"))) <= 2 })
+	if left := c.trashOf(c.hosts["n1"]+addonRoot, earlier); len(left) != 2 {
+		c.Fatalf("the trash has %q of the source", left)
 	}
 }

@@ -50,6 +50,7 @@ type Description struct {
 	Size        string            `json:"size,omitempty"`
 	Class       string            `json:"class,omitempty"`
 	AccessModes []string          `json:"accessModes,omitempty"`
+	Node        string            `json:"node,omitempty"`
 	Block       bool              `json:"block,omitempty"` // the archive holds one image file
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`

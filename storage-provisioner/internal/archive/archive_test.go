@@ -169,8 +169,9 @@ func badArchives(t testing.TB) map[string][][]byte {
 		"leads through a link": {
 			build(t, link(tar.TypeSymlink, "up", ".."), file("up/secret", "x")), build(t, link(tar.TypeSymlink, "up", ".."), link(tar.TypeLink, "a", "up/secret")),
 		},
-		"no earlier file":          {build(t, link(tar.TypeLink, "a", "missing")), build(t, file("d/f", "x"), link(tar.TypeLink, "a", "d"))},
+		"no earlier file":          {build(t, link(tar.TypeLink, "a", "missing")), build(t, link(tar.TypeLink, "a", "a")), build(t, file("d/f", "x"), link(tar.TypeLink, "a", "d"))},
 		"is the top of the volume": {build(t, link(tar.TypeSymlink, ".", ".."))},
+		"leads nowhere":            {build(t, link(tar.TypeSymlink, "a", ""))},
 		"both a directory and a":   {build(t, file("d/f", "x"), file("d", "x"))},
 		"folders deep":             {build(t, file(strings.Repeat("d/", safefs.MaxCopyDepth+1)+"f", "x"))},
 		"longer than":              {build(t, file(strings.Repeat("f", MaxName+1), "x")), build(t, file(strings.Repeat(strings.Repeat("d", 200)+"/", 200)+"f", "x"))},

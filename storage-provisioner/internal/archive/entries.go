@@ -61,6 +61,8 @@ func (u *unpacker) unpackEntry(header *tar.Header) error {
 		return err
 	case kind == 0:
 		return invalidf("the entry %.200q is of the type %q, which cannot be unpacked", header.Name, header.Typeflag)
+	case kind == unix.S_IFLNK && header.Linkname == "":
+		return invalidf("the link %.200q leads nowhere", header.Name)
 	case kind != unix.S_IFDIR && len(elements) == 0:
 		return invalidf("the entry %.200q is the top of the volume, and is not a directory", header.Name)
 	}
@@ -144,12 +146,15 @@ func replace(parent safefs.Dir, name string, create func() error) error {
 
 func (u *unpacker) addHardLink(header *tar.Header, elements []string) error {
 	target, err := splitPath(header.Linkname)
-	// GNU tar writes a link to itself for a file that it was given twice.
-	if err != nil || slices.Equal(target, elements) {
+	if err != nil {
 		return err
 	}
 	parent, name := u.current(), elements[len(elements)-1]
 	err = u.levels[0].InParent(strings.Join(target, "/"), func(from safefs.Dir, earlier string) error {
+		// GNU tar writes a link to itself for a file that it was given twice.
+		if exists, _ := from.Exists(earlier); exists && slices.Equal(target, elements) {
+			return nil
+		}
 		return replace(parent, name, func() error { return unix.Linkat(from.FD, earlier, parent.FD, name, 0) })
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EPERM) {

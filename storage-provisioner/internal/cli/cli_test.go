@@ -62,6 +62,8 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"import", "db", "-f", "x", "--size", "5", "--class", "a b", "--restart-pods"}, 2, []string{"with a unit", "--class", "goes with --replace"}},
 		{[]string{"import", "db", "-f", "x", "--size", "5GB"}, 2, []string{"such as 500Mi"}},
 		{[]string{"import", "", "-f", "x"}, 2, []string{"name is empty"}},
+		{[]string{"export", "--all", "-f", "all.tar.gz"}, 2, []string{"names a directory"}},
+		{[]string{"rollback", "db", "seeded"}, 2, []string{"--to is missing"}},
 		{[]string{"move"}, 2, []string{"either a claim, or a node"}},
 		{[]string{"move", "--from="}, 2, []string{"must be a name"}},
 		{[]string{"move", "db", "--to="}, 2, []string{"must be a name"}},

@@ -15,7 +15,7 @@ import (
 var otherArchiveSuffixes = []string{".zip", ".xz", ".txz", ".zst", ".bz2", ".tbz2", ".lz4", ".7z"}
 
 func newExportCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "export [CLAIM]", Short: "Write a volume to a tar archive", Args: atMostOneClaim}
+	cmd := &cobra.Command{Use: "export [CLAIM]", Short: "Write a volume to a tar archive", Args: oneClaimAnd("-f")}
 	flags := cmd.Flags()
 	var common recoveryFlags
 	common.addTo(flags, copiedNodeUsage, waitUsage)
@@ -29,6 +29,8 @@ func newExportCommand() *cobra.Command {
 			f.add("name either a claim or a PV from `%s volumes`, or give --all", commandName())
 		case *file == transfer.StandardStream && isTerminal(out):
 			f.add("an archive is not written to a terminal; redirect the output, or name a file with -f")
+		case *all && slices.Contains([]string{".tar", ".gz", ".tgz"}, strings.ToLower(filepath.Ext(*file))):
+			f.add("--all writes one archive for each claim, so -f names a directory")
 		case !*all && slices.Contains(otherArchiveSuffixes, strings.ToLower(filepath.Ext(*file))):
 			f.add("export writes only .tar and .tar.gz files; for another compression, pipe `-f -` into its program")
 		}

@@ -13,7 +13,7 @@ import (
 )
 
 func newImportCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "import [CLAIM]", Short: "Create a claim from a tar archive, or replace a claim's contents", Args: atMostOneClaim}
+	cmd := &cobra.Command{Use: "import [CLAIM]", Short: "Create a claim from a tar archive, or replace a claim's contents", Args: oneClaimAnd("-f")}
 	flags := cmd.Flags()
 	var common recoveryFlags
 	var options transfer.ImportOptions

@@ -9,7 +9,7 @@ import (
 )
 
 func newMoveCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "move [CLAIM]", Short: "Move a volume, or all of a node's, to another node", Args: atMostOneClaim}
+	cmd := &cobra.Command{Use: "move [CLAIM]", Short: "Move a volume, or all of a node's, to another node", Args: oneClaimAnd("--to")}
 	flags := cmd.Flags()
 	var common recoveryFlags
 	var options transfer.MoveOptions

@@ -11,7 +11,7 @@ import (
 )
 
 func newRollbackCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "rollback CLAIM", Short: "Give a volume the contents of a snapshot", Args: atMostOneClaim}
+	cmd := &cobra.Command{Use: "rollback CLAIM", Short: "Give a volume the contents of a snapshot", Args: oneClaimAnd("--to")}
 	flags := cmd.Flags()
 	var common recoveryFlags
 	var restartPods bool
@@ -21,7 +21,7 @@ func newRollbackCommand() *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
 		name := common.validateClaim(&f, flags.Arg(0))
-		*to = strings.TrimPrefix(strings.TrimPrefix(text.Fold(*to), common.namespace+"/"), "pvc/")
+		*to = strings.TrimPrefix(strings.TrimPrefix(text.Fold(*to), common.namespaceOrDefault()+"/"), "pvc/")
 		f.validateName(flags, "to", to)
 		return common.runTransfer(cmd, f, cmd.OutOrStdout(), func(ctx context.Context, cluster *transfer.Cluster) error {
 			return cluster.Rollback(ctx, common.target(name), *to, restartPods)

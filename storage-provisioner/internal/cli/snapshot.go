@@ -9,7 +9,7 @@ import (
 )
 
 func newSnapshotCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "snapshot CLAIM", Short: "Copy a volume as it is now into a claim of its own", Args: atMostOneClaim}
+	cmd := &cobra.Command{Use: "snapshot CLAIM", Short: "Copy a volume as it is now into a claim of its own", Args: oneClaimAnd("--name")}
 	flags := cmd.Flags()
 	var common recoveryFlags
 	common.addTo(flags, "", waitUsage)

@@ -96,6 +96,16 @@ func atMostOneClaim(cmd *cobra.Command, args []string) error {
 	return usageError{fmt.Errorf("unexpected argument %s; %s takes at most one CLAIM", text.Quote(args[1]), cmd.Name())}
 }
 
+// oneClaimAnd is atMostOneClaim for a verb whose second argument was probably meant for a flag.
+func oneClaimAnd(flag string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := atMostOneClaim(cmd, args); err != nil {
+			return usageError{fmt.Errorf("%w, so perhaps %s is missing", err, flag)}
+		}
+		return nil
+	}
+}
+
 // explainFlagError suggests the nearest flag for an unknown one, or lists them all. A mistake that follows --help is ignored.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if cmd.Flags().Changed("help") {

@@ -57,7 +57,8 @@ func (s *State) Agents() (agents Agents) {
 func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
 	location := volume.LocationOf(pv)
 	for i, agent := range all {
-		if _, measured := agent.Inventory.Volumes[pv.Name]; measured {
+		// The node that a volume has just left may still list it.
+		if _, measured := agent.Inventory.Volumes[pv.Name]; measured && pv.Annotations[volume.AnnMovedFrom] != agent.Node {
 			return &all[i]
 		}
 		if location.String() == agent.Node || location.Unknown() && len(all) == 1 {

@@ -38,6 +38,7 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		"no claim waits for the node":   {[]string{pv("n2", "Available"), agent(root)}, "note node-gone"},
 		"a renamed node":                {[]string{bound, pv("n2", "Bound"), agent(root)}, "node-gone storage-provisioner move ns/data --to n1"},
 		"a move that is only offered":   {[]string{bound, moving("id"), agent(root)}, ""},
+		"an offer of a stopped agent":   {[]string{bound, moving("id"), strings.Replace(agent(root), "serving", "stopped", 1)}, "move-stuck"},
 		"a move to a running agent":     {[]string{bound, moving("id accepted by n1"), agent(root)}, ""},
 		"a move to a missing agent":     {[]string{bound, moving("id accepted by n2"), agent(root)}, "move-stuck kubectl annotate pv pv storage-provisioner/move-"},
 	} {

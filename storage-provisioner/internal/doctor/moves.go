@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -37,16 +38,28 @@ func (d *diagnosis) commandsToJoin(claims []string) (commands []string) {
 	return commands
 }
 
-// checkMove reports a move that the new node has accepted and cannot finish. No pod can mount the volume meanwhile.
+// checkMove reports a move that an agent can neither finish nor undo. No pod can mount the volume meanwhile.
 func (d *diagnosis) checkMove(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
-	to := volume.MoveOf(pv).To
-	if agent := d.agents.On(to); to == "" || agent.Node != "" && !agent.Away {
+	to, obstacle := volume.MoveOf(pv).To, "Its agent is not running."
+	evidence := evidencef("PV %s of %s has the annotation %s.", pv.Name, clusterstate.Key(claim), volume.AnnMove)
+	if old := d.agents.Of(pv); to == "" && volume.MoveOf(pv).ID != "" && old != nil && old.Away {
+		return asList(Finding{
+			ID: "move-stuck", Cause: fmt.Sprintf("The agent on node %s has stopped during a move, and no pod can mount the volume until it is back.", old.Node),
+			Evidence: evidence, Cure: "Start that agent. It then undoes the move.",
+		})
+	} else if to == "" {
 		return nil
+	} else if agent := d.agents.On(to); agent.Node != "" && !agent.Away {
+		failure := last(d.events.withReason(claim.UID, kube.ReasonProvisioningFailed))
+		if failure == nil {
+			return nil
+		}
+		obstacle = problemOf(failure).Cause
 	}
 	return asList(Finding{
-		ID: "move-stuck", Cause: fmt.Sprintf("The volume is being moved to node %s, whose agent is not running. No pod can mount it meanwhile.", text.Quote(to)),
-		Evidence: evidencef("PV %s of %s has the annotation %s.", pv.Name, clusterstate.Key(claim), volume.AnnMove),
-		Cure:     "Start that agent, and the move ends by itself. If the node will not return, call the move off. The old node still has all the data.",
+		ID: "move-stuck", Cause: fmt.Sprintf("The volume is being moved to node %s, and no pod can mount it meanwhile. %s", text.Quote(to), obstacle),
+		Evidence: evidence,
+		Cure:     "Put that right, and the move ends by itself. Otherwise call the move off. The old node still has all the data.",
 		Commands: []string{d.kubectl("annotate", "pv", pv.Name, volume.AnnMove+"-")},
 	})
 }

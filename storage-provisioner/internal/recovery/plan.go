@@ -137,6 +137,9 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 }
 
 func nameTaken(s step) error {
+	if s.from.Superseded.By != "" {
+		return fmt.Errorf("claim %s exists; run `restore %s --replace` to give it these contents again, or `restore %[2]s --as NAME`", clusterstate.Key(s.claim), s.from.Volume)
+	}
 	return fmt.Errorf("the name %s is taken by a new claim; run `restore %s --replace` to give it this data, or `restore %[2]s --as NAME`, or delete that claim and run `restore %[2]s`", clusterstate.Key(s.claim), s.from.Volume)
 }
 

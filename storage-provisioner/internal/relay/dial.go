@@ -101,7 +101,7 @@ func explainExit(pod *v1.Pod, exit exec.CodeExitError, stderr string) error {
 // explainExec goes by the text, because the two protocols return the API server's refusals in errors of several types.
 func explainExec(pod *v1.Pod, err error) error {
 	if err == nil {
-		return fmt.Errorf("%w: the agent on node %s has closed it", ErrLost, pod.Spec.NodeName)
+		return fmt.Errorf("%w: the API server, or the agent on node %s, has stopped", ErrLost, pod.Spec.NodeName)
 	}
 	says := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(err.Error(), part) })

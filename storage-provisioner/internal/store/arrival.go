@@ -21,7 +21,9 @@ func (s *Store) Arrive(volume string, claim Claim, paths []string, staged Staged
 	record := newRecord(volume, "", claim, Origin{Kind: Moved, Item: staged.item}).withImage(staged.image)
 	record.Arrival = &arrival
 	return s.withNewVolume(volume, func(l layout) error {
-		if err := s.reservePath(l, &record, paths); err != nil {
+		if err := checkNoStrayFence(l, volume); err != nil {
+			return err
+		} else if err := s.reservePath(l, &record, paths); err != nil {
 			return err
 		}
 		return s.saveAndMove(l, record)

@@ -82,11 +82,7 @@ func (s *Store) IsFenced(volume string) bool {
 }
 
 func (s *Store) setFenced(volume string, fenced bool) {
-	s.index.mu.Lock()
-	defer s.index.mu.Unlock()
-	if s.index.fenced[volume] = true; !fenced {
-		delete(s.index.fenced, volume)
-	}
+	s.index.setFlag(s.index.fenced, volume, fenced)
 }
 
 func (s *Store) checkUnfenced(path string) error {
@@ -106,7 +102,7 @@ func (s *Store) detachFenced(l layout, record Record) error {
 	return s.backendOf(record).Detach(l.volumes, record.Volume+fencedSuffix)
 }
 
-// loadFences takes a listing of the volumes' folder. It finishes the exchanges that a crash interrupted, and lifts
+// loadFences takes a listing of the volumes' folder. It finishes what a crash has interrupted, and lifts
 // no fence, because only the cluster can tell whether another node has taken the volume.
 func (s *Store) loadFences(l layout, files []string) {
 	for _, file := range files {
@@ -121,11 +117,24 @@ func (s *Store) loadFences(l layout, files []string) {
 		case safefs.IsNoDirectory(err):
 			_ = l.volumes.Unlink(volume + fencedSuffix) // the file is harmless if it stays
 		case s.PathOf(volume) == "":
-			s.problems = append(s.problems, s.finishSuperseding(l, volume))
+			s.problems = append(s.problems, checkNoStrayFence(l, volume))
 		default:
 			s.setFenced(volume, true)
 		}
 	}
+	for _, file := range files {
+		if volume, found := strings.CutSuffix(file, outgoingSuffix); found {
+			s.problems = append(s.problems, s.resumeSuperseding(l, volume))
+		}
+	}
+}
+
+// checkNoStrayFence is for a volume that has no record.
+func checkNoStrayFence(l layout, volume string) error {
+	if safefs.IsNoDirectory(l.volumes.CheckDirectory(volume + fencedSuffix)) {
+		return nil
+	}
+	return fmt.Errorf("%q holds the data of a volume whose record was removed, and is left untouched; move it to the volume's path, or remove it", l.volumes.Path(volume+fencedSuffix))
 }
 
 // Adopt gives a Committed record to the directory of a PV that another provisioner made, so that it can be fenced.

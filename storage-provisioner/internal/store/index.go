@@ -22,7 +22,7 @@ type index struct {
 	sized       map[string]int   // the PV names of sized volumes
 	arriving    map[string]int   // the PV names whose records have an Arrival
 	fenced      map[string]bool  // by PV name; guarded by mu alone
-	reading     map[string]bool  // the trash items that ReadTrash has; guarded by ioMu alone
+	reading     map[string]bool  // the trash items that ReadTrash has
 	at          groups[string]   // the PV names whose records have a path
 	below       map[string]int   // how many records lie below a path
 	held        map[string]int   // how many holds there are on a trash item or a clone's source
@@ -104,6 +104,15 @@ func (x *index) setHold(item string, change int) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.countHold(item, change)
+}
+
+// setFlag takes one of the index's sets.
+func (x *index) setFlag(set map[string]bool, key string, on bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if set[key] = true; !on {
+		delete(set, key)
+	}
 }
 
 func (x *index) countHold(key string, change int) {

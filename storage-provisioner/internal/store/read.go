@@ -35,13 +35,13 @@ func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
 	return s.withUnwatchedLayout(func(l layout) (err error) {
 		s.locked(func() {
 			if err = s.index.checkFree(left.Item); err == nil {
-				s.index.reading[left.Item] = true
+				s.index.setFlag(s.index.reading, left.Item, true)
 			}
 		})
 		if err != nil {
 			return err
 		}
-		defer s.locked(func() { delete(s.index.reading, left.Item) })
+		defer s.locked(func() { s.index.setFlag(s.index.reading, left.Item, false) })
 		record, err := s.recordOf(l, left)
 		if err != nil {
 			return err
@@ -54,6 +54,11 @@ func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
 		}
 		return s.inContents(record, l.trash, left.Item, read)
 	})
+}
+
+// IsBeingRead reports whether ReadTrash has a trash item, from memory.
+func (s *Store) IsBeingRead(item string) bool {
+	return query(s, func(x *index) bool { return x.reading[item] })
 }
 
 // ReadFenced is Read for a fenced volume. It detaches a sized volume, and gives its image whatever that holds.

@@ -9,8 +9,11 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-// During an exchange, the new contents are beside the volume's record, under the PV's name and this suffix.
-const incomingSuffix = ".new"
+// For a moment, these contents are beside the volume's record, under the PV's name and a suffix.
+const (
+	incomingSuffix = ".new"        // the new contents of an exchange
+	outgoingSuffix = ".superseded" // those of a volume that another node has
+)
 
 // Superseded marks trash that was the contents of a volume which has other contents now, or is on another node.
 // The record's own Volume is an ID, and its claim has no name, so that only that ID can choose the contents.
@@ -47,11 +50,15 @@ func (s *Store) Exchange(volume string, staged Staged, verb string) (id string, 
 				return err
 			}
 			s.step()
-			if err := moveDurably(l.volumes, volume+fencedSuffix, l.trash, item); err != nil {
+			err := moveDurably(l.volumes, volume+fencedSuffix, l.trash, item)
+			// If only the sync has failed, Unfence finishes the exchange.
+			if moved, _ := l.trash.Exists(item); moved || err == nil {
+				id = old.Volume
+			}
+			if err != nil {
 				return err
 			}
 			s.step()
-			id = old.Volume
 			return s.finishExchange(l, volume)
 		})
 	})
@@ -96,23 +103,36 @@ func (s *Store) Supersede(volume, verb string) error {
 				return err
 			}
 			s.step()
-			_ = l.root.InParent(record.Path, safefs.Dir.Unlink) // an empty file that stays only keeps the path taken
-			if err := s.dropRecordAndParents(l, record); err != nil {
+			if err := moveDurably(l.volumes, volume+fencedSuffix, l.volumes, volume+outgoingSuffix); err != nil {
 				return err
 			}
 			s.setFenced(volume, false)
 			s.step()
-			return cmp.Or(l.pending.File.Sync(), moveDurably(l.volumes, volume+fencedSuffix, l.trash, item))
+			return s.finishSuperseding(l, volume, item)
 		})
 	})
 }
 
-// finishSuperseding is for Open, which has found a fenced directory that has no record.
-func (s *Store) finishSuperseding(l layout, volume string) error {
-	for item, found := range s.index.incomplete {
-		if record, _ := readItem(l, item); found.record && record.Superseded.Volume == volume {
-			return s.withHold(l, item, func() error { return moveDurably(l.volumes, volume+fencedSuffix, l.trash, item) })
+// finishSuperseding drops a volume's record and moves its outgoing contents to a held trash item. It can be repeated.
+func (s *Store) finishSuperseding(l layout, volume, item string) error {
+	// After a failure here, the volume may have come back to this node before the next start.
+	if path := s.PathOf(volume); path != "" && !s.IsFenced(volume) && safefs.IsNoDirectory(l.root.CheckDirectory(path)) {
+		_ = l.root.InParent(path, safefs.Dir.Unlink) // an empty file that stays only keeps the path taken
+		if err := cmp.Or(s.dropRecordAndParents(l, Record{Volume: volume, Path: path}), l.pending.File.Sync()); err != nil {
+			return err
+		}
+		s.step()
+	}
+	return moveDurably(l.volumes, volume+outgoingSuffix, l.trash, item)
+}
+
+// resumeSuperseding is for Open. The contents go to the record that was written for them, if there was room for one.
+func (s *Store) resumeSuperseding(l layout, volume string) error {
+	item := newItem("")
+	for candidate, found := range s.index.incomplete {
+		if record, _ := readItem(l, candidate); found.record && record.Superseded.Volume == volume {
+			item = candidate
 		}
 	}
-	return fmt.Errorf("%q holds the data of a volume whose record is gone, and is left untouched; move it to the volume's path, or remove it", l.volumes.Path(volume+fencedSuffix))
+	return s.withHold(l, item, func() error { return s.finishSuperseding(l, volume, item) })
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
 // stageMark stages contents of the test's kind that hold a mark.
@@ -192,5 +193,21 @@ func TestArchiveKeepsWhatACloneKeeps(t *testing.T) {
 				t.Errorf("%q in %s, of %d entries, has %s\nwant, of %d, %s", name, dir, len(got), got[name], len(want), want[name])
 			}
 		}
+	}
+}
+
+func TestLeavingAFullDiskLeavesNothingAfterACrashAtAnyStep(t *testing.T) {
+	if sandboxtest.RanAs(t, 0) {
+		return
+	}
+	for step, crashed := 0, true; crashed; step++ {
+		s, root := freshOnTmpfs(t, "size=2m")
+		prepareFor(t, s, "")
+		wantError(t, os.WriteFile(root+"/ns/a/large", make([]byte, 2<<20), 0o600), unix.ENOSPC)
+		must(t, s.Fence("pv"))
+		crashed = crashAt(s, step, func() { must(t, s.Supersede("pv", "move")) })
+		s = reopen(t, s)
+		must(t, errors.Join(transfers["leave"].settle(s), s.Purge(t.Context())))
+		wantTree(t, root)
 	}
 }

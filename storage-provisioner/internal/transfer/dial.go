@@ -82,25 +82,33 @@ func turnBack(conn *relay.Conn, reason error) error {
 	return reason
 }
 
-// send sends a plain archive, and returns the agent's answer. It does not wait for an input that stalls after the connection has ended.
+// send sends a plain archive, and returns the agent's answer.
 func send(conn *relay.Conn, plain io.Reader) (nodeapi.Reply, error) {
+	if err := sendData(conn, plain); err != nil {
+		return nodeapi.Reply{}, err
+	}
+	return endData(conn)
+}
+
+// sendData does not wait for an input that stalls after the connection has ended.
+func sendData(conn *relay.Conn, plain io.Reader) error {
 	sent := make(chan error, 1)
 	go func() {
 		// Hiding WriteTo keeps the frames large.
 		_, err := io.CopyBuffer(conn, struct{ io.Reader }{plain}, make([]byte, copyBuffer))
 		sent <- err
 	}()
-	var err error
 	select {
-	case err = <-sent:
+	case err := <-sent:
+		return explainArchive(err)
 	case <-conn.Context().Done():
-		err = context.Cause(conn.Context())
+		return context.Cause(conn.Context())
 	}
-	if err == nil {
-		err = conn.EndData()
-	}
-	if err != nil {
-		return nodeapi.Reply{}, explainArchive(err)
+}
+
+func endData(conn *relay.Conn) (nodeapi.Reply, error) {
+	if err := conn.EndData(); err != nil {
+		return nodeapi.Reply{}, err
 	}
 	return receive(conn)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,6 +26,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 // ImportOptions says which claim gets an archive. With no name, the claim has the name that the archive gives.
@@ -33,6 +35,18 @@ type ImportOptions struct {
 	Size, Class string // "" for the archive's
 	Replace     bool
 	RestartPods bool
+
+	newNodes map[string]string // by the node that an earlier archive of ImportAll was exported from
+}
+
+// preference keeps together the volumes that were on one node, and apart those that were not.
+func (o ImportOptions) preference(formerNode string) map[string]int {
+	preference := map[string]int{formerNode: -1}
+	for _, taken := range o.newNodes {
+		preference[taken] = 1
+	}
+	preference[o.newNodes[formerNode]] = -2
+	return preference
 }
 
 // ImportAll imports each archive in a directory as the claim that the file is named for.
@@ -59,10 +73,31 @@ func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory stri
 	if len(files) == 0 {
 		return fmt.Errorf("%s has no file that ends in %s", text.Quote(directory), strings.Join(archiveSuffixes, " or "))
 	}
+	if o.newNodes = map[string]string{}; o.RestartPods {
+		if err := c.checkOneClaimForEachPod(ctx, o.Namespace, files); err != nil {
+			return err
+		}
+	}
 	return forEach(ctx, c, slices.Sorted(maps.Keys(files)), "imported", func(name string) error {
 		o.Name = name
 		return c.Import(ctx, o, filepath.Join(directory, files[name]))
 	})
+}
+
+// checkOneClaimForEachPod keeps a pod from starting between two replacements, on one new volume and one old one.
+func (c *Cluster) checkOneClaimForEachPod(ctx context.Context, namespace string, files map[string]string) error {
+	s, err := c.read(ctx, namespace)
+	if err != nil {
+		return err
+	}
+	for _, pod := range s.Pods {
+		replaced := slices.DeleteFunc(workload.Claims(pod), func(key string) bool { return files[path.Base(key)] == "" })
+		if pod.Namespace == namespace && len(replaced) > 1 && mayHaveMounted(pod, "") {
+			return fmt.Errorf("pod %s uses %s, and would start between their replacements on a mixture of old and new data; run `%s`, and import without --restart-pods",
+				pod.Name, text.Some(replaced, " and "), stopCommand(pod))
+		}
+	}
+	return nil
 }
 
 // Import creates a claim that holds the contents of an archive, or with Replace gives them to an existing claim.
@@ -83,7 +118,7 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 	case existing == nil: // also with Replace, so that one command both seeds and resets
 		return c.importNew(ctx, s, o, in)
 	case existing.Spec.VolumeName == "":
-		return fmt.Errorf("claim %s exists, and has no volume yet; delete it and import again, or start its pod and give --replace", clusterstate.Key(existing))
+		return noVolumeYet(existing)
 	case !o.Replace:
 		return fmt.Errorf("claim %s exists; give --replace to replace its contents, or import the archive under another name", clusterstate.Key(existing))
 	}
@@ -91,7 +126,10 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 	if err != nil {
 		return err
 	}
-	request := nodeapi.Replace{Verb: "import", Source: "an archive", Size: sizeIn(in.description)}
+	if o.Size+o.Class+o.Node != "" {
+		c.Say("Claim %s exists, so --size, --class and --node have no effect on it.", target.key())
+	}
+	request := nodeapi.Replace{Verb: "import", Source: "the archive in " + in.String(), Size: sizeIn(in.description)}
 	return c.replace(ctx, s, target, request, o.RestartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {
 		defer c.showBytes(in.progress)()
 		return send(conn, in.plain)
@@ -174,7 +212,10 @@ func (s state) planImport(o ImportOptions, description *archive.Description) (p 
 	if err := volume.CheckClaim(claim, class); err != nil {
 		return p, err
 	}
-	p.left.Node, err = s.placeImport(demand{claim: claim, class: class, bytes: d.Bytes}, o.Node)
+	p.left.Node, err = s.placeImport(demand{claim: claim, class: class, bytes: d.Bytes}, o.Node, o.preference(d.Node))
+	if err == nil && o.newNodes != nil {
+		o.newNodes[d.Node] = p.left.Node
+	}
 	return p, err
 }
 

@@ -32,6 +32,12 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	case o.To != "" && s.node(o.To) == nil:
 		return s.noSuchNode(o.To)
 	}
+	scope := o.Namespace
+	if o.From != "" && !o.Chosen {
+		scope = ""
+	}
+	sets := c.listStatefulSets(ctx, scope)
+	s = s.withFuturePods(sets)
 	claims, err := s.claimsToMove(o)
 	if err != nil {
 		return err
@@ -45,7 +51,7 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	}
 	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error { return c.runMove(ctx, s, m, o.DryRun) })
 	if after, readErr := c.read(ctx, o.Namespace); readErr == nil {
-		c.sayWhatRemains(after, o, claims)
+		c.sayWhatRemains(after.withFuturePods(sets), o, claims)
 	}
 	return err
 }
@@ -131,12 +137,12 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 	}
 	c.Say("Moving claim %s from node %s to node %s.", m.key(), m.node, m.to)
 	left, err := c.copyVolume(ctx, s, m)
-	if err == nil {
-		err = c.waitUntilOn(ctx, m.boundClaim, m.to)
+	if err != nil {
+		return err
 	}
-	switch {
+	switch err := c.waitUntilOn(ctx, m.boundClaim, m.to); {
 	case err != nil:
-		return withOutcome(err, "Claim %s keeps all its data, on node %s or node %s. If it has not moved, run this again.", m.key(), m.node, m.to)
+		return m.unknownOutcome(err)
 	case left.Expires.IsZero():
 		c.Say("Claim %s is Bound on node %s.", m.key(), m.to)
 	default:
@@ -162,7 +168,14 @@ func (c *Cluster) pointAtHolder(ctx context.Context, s state, m move) error {
 
 // copyVolume returns the old node's last Reply.
 func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply nodeapi.Reply, err error) {
-	id := rand.Text()
+	id, maybeAccepted := rand.Text(), false
+	defer func() {
+		if maybeAccepted {
+			err = m.unknownOutcome(err)
+		} else {
+			err = withOutcome(err, "This command has not moved claim %s.", m.key())
+		}
+	}()
 	old, err := c.dial(ctx, s, m.node, nodeapi.Transfer{Leave: &nodeapi.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id}})
 	if err != nil {
 		return reply, err
@@ -188,11 +201,19 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply nodeap
 		return reply, err
 	}
 	defer fresh.Close()
-	if _, err := send(fresh, plain); err != nil {
+	if err := sendData(fresh, plain); err != nil {
+		return reply, err
+	}
+	maybeAccepted = true
+	if _, err := endData(fresh); err != nil {
 		return reply, err
 	}
 	reply, _ = step(old, true) // the old node learns the outcome from the PV, also if it is down now
 	return reply, nil
+}
+
+func (m move) unknownOutcome(err error) error {
+	return withOutcome(err, "Claim %s keeps all its data, on node %s or node %s. If it has not moved, run this again.", m.key(), m.node, m.to)
 }
 
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {

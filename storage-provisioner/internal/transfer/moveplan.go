@@ -92,7 +92,8 @@ func (s state) groupByPod(claims []boundClaim) (groups [][]boundClaim) {
 // planMoves takes, by PV name, the nodes that have the record of a volume whose node is gone.
 func (s state) planMoves(claims []boundClaim, to string, holders map[string][]string) (moves []move) {
 	p := s.newPlacer()
-	// Claims with no pod may belong to a workload that is scaled to zero, so those of one namespace go to one node if they fit.
+	p.pinWaitingPods(claims)
+	// Claims with no pod may belong to a Deployment that is scaled to zero, so those of one namespace go to one node if they fit.
 	lastChoice := map[string]string{}
 	for _, group := range s.groupByPod(claims) {
 		if first := group[0]; first.node != "" && s.node(first.node) == nil {
@@ -110,6 +111,18 @@ func (s state) planMoves(claims []boundClaim, to string, holders map[string][]st
 		}
 	}
 	return moves
+}
+
+// pinWaitingPods notes the node of each waiting pod that has a volume which stays, as after a move that was cut short.
+func (p *placer) pinWaitingPods(moving []boundClaim) {
+	for _, claim := range p.Claims {
+		b, err := p.bound(claim.Namespace, claim.Name)
+		if pods := p.podsByClaim[clusterstate.Key(claim)]; err == nil && len(pods) > 0 && !slices.Contains(moving, b) {
+			for _, pod := range pods {
+				p.planned[pod] = cmp.Or(pod.Spec.NodeName, b.node)
+			}
+		}
+	}
 }
 
 func (p *placer) planGroup(group []boundClaim, to, lastChoice string) (string, error) {
@@ -135,7 +148,7 @@ func (p *placer) planGroup(group []boundClaim, to, lastChoice string) (string, e
 	} else if len(p.podsOf(demands)) > 0 {
 		lastChoice = ""
 	}
-	return p.choose(demands, from, lastChoice)
+	return p.choose(demands, from, map[string]int{lastChoice: -1})
 }
 
 func usedOnNode(claim boundClaim, pods []*v1.Pod) error {

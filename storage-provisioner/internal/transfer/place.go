@@ -47,7 +47,7 @@ func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 	return pods
 }
 
-func (s state) placeImport(d demand, chosen string) (string, error) {
+func (s state) placeImport(d demand, chosen string, preference map[string]int) (string, error) {
 	// Under minikube's stock rights there is one agent, which refuses what it cannot serve.
 	if i := slices.IndexFunc(s.agents, func(agent clusterstate.Agent) bool { return agent.Stock && !agent.Away }); i >= 0 && chosen == "" {
 		return s.agents[i].Node, nil
@@ -56,7 +56,7 @@ func (s state) placeImport(d demand, chosen string) (string, error) {
 	if chosen != "" {
 		return chosen, s.newPlacer().checkChosen(chosen, []demand{d})
 	}
-	return s.newPlacer().choose([]demand{d}, "", "")
+	return s.newPlacer().choose([]demand{d}, "", preference)
 }
 
 // checkChosen is for a node that the user has named. Its agent judges whether there is room.
@@ -74,7 +74,8 @@ func (p *placer) checkChosen(name string, group []demand) error {
 }
 
 // choose returns the node for volumes that belong together. from is the node that they leave, or "" for an import.
-func (p *placer) choose(group []demand, from, preferred string) (string, error) {
+// Among the nodes that will do, one with a lower number in preference comes before one with more room.
+func (p *placer) choose(group []demand, from string, preference map[string]int) (string, error) {
 	type option struct {
 		*v1.Node
 		room int64
@@ -99,7 +100,6 @@ func (p *placer) choose(group []demand, from, preferred string) (string, error) 
 	if options == nil {
 		return "", fmt.Errorf("no node can take claim %s: %s; put that right, or name a node yourself", clusterstate.Key(group[0].claim), cmp.Or(text.Some(reasons, "; "), "there is no other node"))
 	}
-	preference := map[string]int{preferred: -1}
 	best := slices.MinFunc(options, func(a, b option) int {
 		return cmp.Or(cmp.Compare(nodeapi.SchedulabilityOf(a.Node), nodeapi.SchedulabilityOf(b.Node)), cmp.Compare(preference[a.Name], preference[b.Name]), cmp.Compare(b.room, a.room))
 	})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,6 +55,10 @@ func pod(name, spec string, claims ...string) string {
 
 func TestMovesArePlanned(t *testing.T) {
 	const apart = `affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}`
+	var set statefulSet
+	if err := yaml.Unmarshal([]byte(`{metadata: {namespace: ns, name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}, {metadata: {name: wal}}]}}`), &set); err != nil {
+		t.Fatal(err)
+	}
 	drain, one := MoveOptions{From: "old"}, MoveOptions{Target: recovery.Target{Namespace: "ns", Name: "a"}}
 	a, b, small, large := claim("a", "old"), claim("b", "old"), node("small", 20, ""), node("large", 25, "")
 	for name, c := range map[string]struct {
@@ -61,25 +66,27 @@ func TestMovesArePlanned(t *testing.T) {
 		cluster []string
 		want    string // each claim with its node or a part of its error
 	}{
-		"the most room":                      {one, []string{a, b, small, large}, "a:large"},
-		"earlier choices count":              {drain, []string{a, b, small, large, pod("p", "", "a"), pod("q", "", "b")}, "a:large b:small"},
-		"a pod's volumes stay together":      {one, []string{a, b, small, large, pod("p", "", "a", "b")}, "a:large b:large"},
-		"so do those of no pod, if they fit": {drain, []string{a, b, claim("c", "old"), small, large}, "a:large b:large c:small"},
-		"a group is not split":               {one, []string{a, b, node("tiny", 15, ""), pod("p", "", "a", "b")}, "a:.*would need 20.* b:.*would need 20.*"},
-		"the pod's other volume":             {one, []string{a, claim("b", "small"), small, large, pod("p", "", "a", "b")}, "a:small"},
-		"the pod's selector":                 {one, []string{a, small, large, pod("p", "nodeSelector: {kubernetes.io/hostname: small}", "a")}, "a:small"},
-		"anti-affinity with a running pod":   {one, []string{a, small, large, pod("p", apart, "a"), pod("q", "nodeName: large")}, "a:small"},
-		"and with a planned one":             {drain, []string{a, b, small, node("huge", 99, ""), pod("p", apart, "a"), pod("q", apart, "b")}, "a:huge b:small"},
-		"a cordon":                           {one, []string{a, node("closed", 99, "unschedulable: true")}, "a:.*closed is cordoned or tainted.*"},
-		"a taint that the pod tolerates":     {one, []string{a, node("master", 99, "taints: [{key: k, effect: NoSchedule}]"), pod("p", "tolerations: [{operator: Exists}]", "a")}, "a:master"},
-		"a pod on the node holds its group":  {drain, []string{a, b, large, pod("p", "", "a", "b"), pod("q", "nodeName: old", "b")}, "a:.*delete pod q.* b:.*delete pod q.*"},
-		"the user's choice":                  {MoveOptions{Target: one.Target, To: "tiny"}, []string{a, b, node("tiny", 1, "unschedulable: true"), pod("p", "", "a", "b")}, "a:tiny"},
-		"a renamed node":                     {MoveOptions{From: "gone"}, []string{claim("a", "gone"), claim("b", "gone"), claim("c", "gone"), small, large}, "a:small b:.*--to c:.*no running agent has its record.*"},
+		"the most room":                        {one, []string{a, b, small, large}, "a:large"},
+		"earlier choices count":                {drain, []string{a, b, small, large, pod("p", "", "a"), pod("q", "", "b")}, "a:large b:small"},
+		"a pod's volumes stay together":        {one, []string{a, b, small, large, pod("p", "", "a", "b")}, "a:large b:large"},
+		"so do those of no pod, if they fit":   {drain, []string{a, b, claim("c", "old"), small, large}, "a:large b:large c:small"},
+		"a group is not split":                 {one, []string{a, b, node("tiny", 15, ""), pod("p", "", "a", "b")}, "a:.*would need 20.* b:.*would need 20.*"},
+		"the pod's other volume":               {one, []string{a, claim("b", "small"), small, large, pod("p", "", "a", "b")}, "a:small"},
+		"the pod's selector":                   {one, []string{a, small, large, pod("p", "nodeSelector: {kubernetes.io/hostname: small}", "a")}, "a:small"},
+		"anti-affinity with a running pod":     {one, []string{a, small, large, pod("p", apart, "a"), pod("q", "nodeName: large")}, "a:small"},
+		"and with a planned one":               {drain, []string{a, b, small, node("huge", 99, ""), pod("p", apart, "a"), pod("q", apart, "b")}, "a:huge b:small"},
+		"and with one that has begun to move":  {drain, []string{a, b, claim("c", "large"), small, large, pod("p", apart, "a"), pod("q", apart, "b", "c")}, "a:small b:large"},
+		"a StatefulSet that is scaled to zero": {drain, []string{claim("data-db-0", "old"), claim("wal-db-0", "small"), claim("wal-db-1", "old"), small, large}, "data-db-0:small wal-db-1:large"},
+		"a cordon":                             {one, []string{a, node("closed", 99, "unschedulable: true")}, "a:.*closed is cordoned or tainted.*"},
+		"a taint that the pod tolerates":       {one, []string{a, node("master", 99, "taints: [{key: k, effect: NoSchedule}]"), pod("p", "tolerations: [{operator: Exists}]", "a")}, "a:master"},
+		"a pod on the node holds its group":    {drain, []string{a, b, large, pod("p", "", "a", "b"), pod("q", "nodeName: old", "b")}, "a:.*delete pod q.* b:.*delete pod q.*"},
+		"the user's choice":                    {MoveOptions{Target: one.Target, To: "tiny"}, []string{a, b, node("tiny", 1, "unschedulable: true"), pod("p", "", "a", "b")}, "a:tiny"},
+		"a renamed node":                       {MoveOptions{From: "gone"}, []string{claim("a", "gone"), claim("b", "gone"), claim("c", "gone"), small, large}, "a:small b:.*--to c:.*no running agent has its record.*"},
 		"the class's topology": {one, []string{
 			`classes: [{metadata: {name: local}, provisioner: local.storage-provisioner, allowedTopologies: [{matchLabelExpressions: [{key: kubernetes.io/hostname, values: [small]}]}]}]`, a, small, large,
 		}, "a:small"},
 	} {
-		s := cluster(t, append(c.cluster, local, node("old", 0, ""))...)
+		s := cluster(t, append(c.cluster, local, node("old", 0, ""))...).withFuturePods([]statefulSet{set})
 		claims, err := s.claimsToMove(c.options)
 		var got []string
 		for _, m := range s.planMoves(claims, c.options.To, map[string][]string{"a": {"small"}, "b": {"small", "large"}}) {
@@ -115,5 +122,17 @@ func TestProgressHasBytesRateAndTimeLeft(t *testing.T) {
 		if got := describeProgress(progress, 2*time.Second); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestImportsKeepTheGroupsOfTheirFormerNodes(t *testing.T) {
+	s, o := cluster(t, local, node("large", 99, ""), node("small", 20, "")), ImportOptions{Class: "local", newNodes: map[string]string{}}
+	var got []string
+	for _, former := range []string{"x", "y", "x", "y"} {
+		plan, err := s.planImport(o, &archive.Description{Node: former})
+		got = append(got, fmt.Sprint(plan.left.Node, " ", err))
+	}
+	if want := []string{"large <nil>", "small <nil>", "large <nil>", "small <nil>"}; !slices.Equal(got, want) {
+		t.Fatalf("got %q", got)
 	}
 }

@@ -73,7 +73,9 @@ func stopCommand(pod *v1.Pod) string {
 	case len(validation.IsDNS1123Subdomain(owner.Name)) > 0: // there is no owner, or its name is not safe in a shell
 	case owner.Kind == "ReplicaSet" && isDeployment:
 		return kubectl + "scale deployment/" + deployment + " --replicas=0"
-	case owner.Kind == "ReplicaSet", owner.Kind == "StatefulSet", owner.Kind == "ReplicationController":
+	case owner.Kind == "StatefulSet": // with whenScaled: Delete, `kubectl scale` would delete the claims
+		return kubectl + "patch statefulset/" + owner.Name + ` -p '{"spec":{"replicas":0,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}'`
+	case owner.Kind == "ReplicaSet", owner.Kind == "ReplicationController":
 		return kubectl + "scale " + strings.ToLower(owner.Kind) + "/" + owner.Name + " --replicas=0"
 	case owner.Kind == "Job":
 		return kubectl + "patch job/" + owner.Name + ` -p '{"spec":{"suspend":true}}'`

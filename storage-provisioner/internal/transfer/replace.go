@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
@@ -27,18 +28,28 @@ func (c *Cluster) RestoreOver(ctx context.Context, t recovery.Target, claim stri
 	if err != nil {
 		return err
 	}
-	target, err := s.bound(left.Namespace, cmp.Or(claim, left.ClaimName()))
-	if err != nil {
-		return fmt.Errorf("--replace needs a Bound claim, and without it restore creates one: %w", err)
-	} else if dryRun {
+	claim = cmp.Or(claim, left.ClaimName())
+	target, err := s.bound(left.Namespace, claim)
+	switch existing := s.claims[left.Namespace+"/"+claim]; {
+	case existing == nil:
+		return fmt.Errorf("there is no claim %s/%s whose contents could be replaced; leave out --replace, and restore creates it", left.Namespace, claim)
+	case existing.Spec.VolumeName == "":
+		return noVolumeYet(existing)
+	case err != nil:
+		return err
+	case dryRun:
 		c.Say("Would replace the contents of claim %s with those of %s.", target.key(), left.Volume)
 		return checkReplaceable(target, s.users(target, ""), restartPods)
 	}
 	if err := c.replaceFrom(ctx, s, target, leftoverSource(left), "restore", restartPods); err != nil {
 		return err
 	}
-	c.Say("%s was copied, and is still there. To free its space: storage-provisioner discard %[1]s", left.Volume)
+	c.Say("%s was copied and not moved. To free its space now: storage-provisioner discard %[1]s", left.Volume)
 	return nil
+}
+
+func noVolumeYet(claim *v1.PersistentVolumeClaim) error {
+	return fmt.Errorf("claim %s exists, and has no volume yet; delete it and run this without --replace, or start its pod and give --replace", clusterstate.Key(claim))
 }
 
 // replaceFrom lets the agent copy a source on its own node, and carries any other through this command.

@@ -37,7 +37,7 @@ func (c *Cluster) Snapshot(ctx context.Context, t recovery.Target, name string, 
 	claims, key := c.api.Core.PersistentVolumeClaims(t.Namespace), clusterstate.Key(snapshot)
 	snapshot, err = claims.Create(context.WithoutCancel(ctx), snapshot, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("claim %s exists already; give another --name, or delete that claim", key)
+		return fmt.Errorf("claim %s exists already; give another --name", key)
 	} else if err != nil {
 		return fmt.Errorf("cannot make claim %s for the snapshot: %w", key, err)
 	}
@@ -149,7 +149,9 @@ func (c *Cluster) Rollback(ctx context.Context, t recovery.Target, to string, re
 		return err
 	}
 	target, err := s.bound(t.Namespace, t.Name)
-	if err != nil {
+	if err != nil && s.claims[t.Namespace+"/"+t.Name] == nil && len(s.snapshotsOf(t.Namespace, t.Name)) > 0 {
+		return fmt.Errorf("claim %s/%s is gone, and its snapshots remain; create it again and roll back once it is Bound, or give it a snapshot as its dataSource", t.Namespace, t.Name)
+	} else if err != nil {
 		return err
 	}
 	snapshot, err := s.chooseSnapshot(target, to)
@@ -159,27 +161,34 @@ func (c *Cluster) Rollback(ctx context.Context, t recovery.Target, to string, re
 	return c.replaceFrom(ctx, s, target, snapshot.asSource("snapshot"), "rollback", restartPods)
 }
 
-func (s state) chooseSnapshot(target boundClaim, name string) (boundClaim, error) {
+// snapshotsOf returns the names of a claim's snapshots, newest first.
+func (s state) snapshotsOf(namespace, name string) (names []string) {
 	snapshots := slices.DeleteFunc(slices.Clone(s.Claims), func(claim *v1.PersistentVolumeClaim) bool {
-		return claim.Namespace != target.Namespace || claim.Annotations[volume.AnnSnapshotOf] != target.Name || claim.DeletionTimestamp != nil || claim.UID == target.UID
+		return claim.Namespace != namespace || claim.Annotations[volume.AnnSnapshotOf] != name || claim.DeletionTimestamp != nil || claim.Name == name
 	})
 	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int {
 		return volume.SnapshotTime(b).Compare(volume.SnapshotTime(a))
 	})
-	var names []string
 	for _, snapshot := range snapshots {
 		names = append(names, snapshot.Name)
 	}
+	return names
+}
+
+func (s state) chooseSnapshot(target boundClaim, name string) (boundClaim, error) {
+	names := s.snapshotsOf(target.Namespace, target.Name)
 	hint := "make one with `storage-provisioner snapshot " + target.key() + "`"
 	if names != nil {
 		hint = text.Hint(name, "its snapshots", names)
 	}
-	switch named := s.claims[target.Namespace+"/"+name]; {
+	switch {
 	case name == "" && names == nil:
 		return boundClaim{}, fmt.Errorf("claim %s has no snapshot; %s", target.key(), hint)
 	case name == "":
 		name = names[0]
-	case named == nil, named.Annotations[volume.AnnSnapshotOf] == "", named.UID == target.UID:
+	case !slices.Contains(names, name) && strings.HasPrefix(name, "old-"):
+		return boundClaim{}, fmt.Errorf("%s is no snapshot; for superseded contents, run `storage-provisioner restore %[1]s --replace`", name)
+	case !slices.Contains(names, name):
 		return boundClaim{}, fmt.Errorf("%s is no snapshot of claim %s; %s", text.Quote(name), target.key(), hint)
 	}
 	return s.bound(target.Namespace, name)

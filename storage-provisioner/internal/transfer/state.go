@@ -121,6 +121,8 @@ func (s state) agentOn(node string) (clusterstate.Agent, error) {
 		return agent, nil
 	case !s.Sees(clusterstate.Reports, "") || !s.Sees(clusterstate.Endpoints, nodeapi.LockNamespace):
 		return agent, fmt.Errorf("you may not read what the agents publish, in the ConfigMaps of %s and the Endpoints of %s; docs/rights.md names the rights that this verb needs", nodeapi.Namespace, nodeapi.LockNamespace)
+	case node != "" && s.Sees(clusterstate.Nodes, "") && s.node(node) == nil:
+		return agent, fmt.Errorf("node %s is not in the cluster; if it was renamed, run `storage-provisioner move --from %[1]s`", node)
 	case node == "":
 		return agent, errors.New("the PV names no node, and no agent has found its directory yet; `storage-provisioner doctor` says more")
 	}

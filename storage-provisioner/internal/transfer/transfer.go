@@ -15,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
@@ -69,6 +70,9 @@ func (f failure) Error() string {
 	cause := strings.TrimSuffix(f.error.Error(), ".")
 	if errors.Is(f.error, context.Canceled) {
 		cause = "interrupted"
+	}
+	if errors.Is(f.error, relay.ErrLost) {
+		return cause + ". " + f.outcome + " If an agent has stopped during a move or a replacement, no new pod can mount the volume until that agent is back."
 	}
 	return cause + ". " + f.outcome
 }

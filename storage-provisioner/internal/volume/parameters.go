@@ -175,9 +175,3 @@ func (n Node) RootFor(class *storagev1.StorageClass) string {
 	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), n)
 	return p.root
 }
-
-// AccessOf is Request.Access for a class alone. class is nil if it has been deleted.
-func AccessOf(class *storagev1.StorageClass) (mode uint32, uid, gid int) {
-	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), anyNode)
-	return p.mode, p.uid, p.gid
-}

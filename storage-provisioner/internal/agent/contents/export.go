@@ -44,8 +44,10 @@ func (t transfer) read(request nodeapi.Export, act func(store.Contents, archive.
 	if err := t.Roots.CheckListed(t.ctx); err != nil && t.View.PV(request.Volume) == nil {
 		return err
 	}
+	// After a restore of etcd, the trash may have earlier data of a PV that is in use.
+	isLive := t.View.PV(request.Volume) != nil && t.Roots.WithRecord(request.Volume, store.Pending, store.Committed) != nil
 	for _, left := range t.Leftovers.Named(request.Volume) {
-		if left.Claim.Namespace == request.Namespace {
+		if left.Claim.Namespace == request.Namespace && !isLive {
 			return explain(left.Root, t.readLeftover(left, act))
 		}
 	}
@@ -103,7 +105,7 @@ func describe(claim store.Claim, image backend.Image) archive.Description {
 		claim.Size = new(volume.Image(image).Capacity()).String()
 	}
 	return archive.Description{
-		Namespace: claim.Namespace, Name: claim.Name, Size: claim.Size, Class: claim.Class, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
+		Namespace: claim.Namespace, Name: claim.Name, Size: claim.Size, Class: claim.Class, Node: claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 	}
 }

@@ -4,9 +4,8 @@ package contents
 
 import (
 	"cmp"
+	"context"
 	"time"
-
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -38,7 +37,9 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 		return reply, root.Explain(err)
 	}
 	defer root.ScheduleSweep()
-	staged, notes, err := t.stageArchive(root, opened, backend.Image(checked.Image()), false, class, request.Size)
+	var access backend.Access
+	access.Mode, access.UID, access.GID = checked.Access()
+	staged, notes, err := t.stageArchive(root, opened, backend.Image(checked.Image()), false, access, request.Size)
 	if err != nil {
 		return reply, explain(root, err)
 	}
@@ -55,18 +56,18 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 }
 
 // stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.
-func (t transfer) stageArchive(root *roots.Root, opened *store.Store, image backend.Image, isImage bool, class *storagev1.StorageClass, size nodeapi.Size) (staged store.Staged, notes []string, err error) {
+// access is for the directories that the archive has no entry for.
+func (t transfer) stageArchive(root *roots.Root, opened *store.Store, image backend.Image, isImage bool, access backend.Access, size nodeapi.Size) (staged store.Staged, notes []string, err error) {
 	var started bool
 	unpack := func(to store.Target) (err error) {
 		if err := to.ReserveTotal(); err != nil {
 			return err
 		}
-		target := archive.Target{Parent: to.Parent, Name: to.Name, Block: to.IsImage, Reserve: func(more safefs.Usage) error {
+		target := archive.Target{Parent: to.Parent, Name: to.Name, Block: to.IsImage, Mode: access.Mode, UID: access.UID, GID: access.GID, Reserve: func(more safefs.Usage) error {
 			t.progress.Bytes.Add(more.Bytes)
 			t.progress.Entries.Add(more.Inodes)
 			return cmp.Or(t.ctx.Err(), to.Wrote(more))
 		}}
-		target.Mode, target.UID, target.GID = volume.AccessOf(class)
 		started = true
 		notes, err = archive.Unpack(t.Conn, target)
 		return err
@@ -74,12 +75,13 @@ func (t transfer) stageArchive(root *roots.Root, opened *store.Store, image back
 	source := store.Source{Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || image.Kind() == backend.KindBlock, Progress: t.progress, Write: unpack}
 	t.await(func() bool {
 		staged, err = opened.Stage(t.ctx, image, source)
-		return started || !t.makeRoom(root, err)
+		return started || !makeRoom(root, err)
 	})
 	return staged, notes, err
 }
 
 // makeRoom reports whether purging trash early will cure an error, and then gives the sweeper time for that.
-func (t transfer) makeRoom(root *roots.Root, err error) bool {
-	return root.RequestRoom(err) && kube.Sleep(t.ctx, time.Second)
+// It waits also if the command has gone, so that the source of a copy is still kept when the sweeper chooses.
+func makeRoom(root *roots.Root, err error) bool {
+	return root.RequestRoom(err) && kube.Sleep(context.Background(), time.Second)
 }

@@ -156,7 +156,7 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		return err
 	}
 	defer root.ScheduleSweep()
-	staged, _, err := t.stageArchive(root, opened, image, image.Size > 0, nil, request.Size)
+	staged, _, err := t.stageArchive(root, opened, image, image.Size > 0, backend.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
 	if err != nil {
 		return explain(root, err)
 	}
@@ -194,9 +194,14 @@ func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened 
 	ctx, cancel := context.WithTimeout(t.ctx, kube.RequestTimeout)
 	defer cancel()
 	pv := volume.MovedPV(old, t.Node(), root.Path, opened.ID(), path, volume.Image(image))
+	pvs, dryRun := t.API.Core.PersistentVolumes(), []string{metav1.DryRunAll}
 	// Admission comes before the check for an existing object.
-	if _, err := t.API.Core.PersistentVolumes().Create(ctx, pv, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
-		return volume.Problemf(volume.CodeRejectedByAPI, "The API server would not accept the PV on node %s: %v.", t.View.NodeName(), err).WithCure("Check the cluster's admission rules.")
+	_, err := pvs.Create(ctx, pv, metav1.CreateOptions{DryRun: dryRun})
+	if err == nil || apierrors.IsAlreadyExists(err) {
+		err = pvs.Delete(ctx, pv.Name, metav1.DeleteOptions{DryRun: dryRun})
+	}
+	if err != nil {
+		return volume.Problemf(volume.CodeRejectedByAPI, "The API server would not let the PV be deleted and created again on node %s: %v.", t.View.NodeName(), err).WithCure("Check the cluster's admission rules.")
 	}
 	return nil
 }

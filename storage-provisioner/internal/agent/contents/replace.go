@@ -3,15 +3,18 @@
 package contents
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -25,6 +28,20 @@ type liveVolume struct {
 	release func()
 }
 
+// access returns the volume's present mode and owner, or a class's defaults if it cannot be read.
+func (v liveVolume) access() backend.Access {
+	access := backend.Access{Mode: 0o777, UID: -1, GID: -1}
+	_ = v.Store.Read(v.Path, func(contents store.Contents) error {
+		var stat unix.Stat_t
+		err := unix.Fstatat(contents.Parent.FD, contents.Name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+		if err == nil {
+			access = backend.Access{Mode: stat.Mode &^ unix.S_IFMT, UID: int(stat.Uid), GID: int(stat.Gid)}
+		}
+		return err
+	})
+	return access
+}
+
 func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err error) {
 	v, err := t.reserveLive(request.Volume, request.Claim)
 	if err != nil {
@@ -32,10 +49,33 @@ func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err err
 	}
 	defer v.release()
 	defer v.Root.ScheduleSweep()
-	staged, notes, err := t.stageReplacement(v, request)
-	if err != nil {
-		return reply, explain(v.Root, err)
+	if request.From == nil {
+		staged, notes, err := t.stageArchive(v.Root, v.Store, v.Record.Image, false, v.access(), request.Size)
+		if err != nil {
+			return reply, explain(v.Root, err)
+		}
+		return t.exchange(v, staged, notes, request)
 	}
+	// Data never crosses namespaces. The source is kept until the end, because its copy may fill
+	// the disk, and the source would then be purged early although the copy may yet be given up.
+	err = t.read(nodeapi.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
+		defer func() {
+			if reply.ID == "" {
+				v.release()
+				_ = v.Store.Purge(context.WithoutCancel(t.ctx)) // the sweeper tries again
+			}
+		}()
+		staged, err := t.stageCopy(v, from)
+		if err == nil {
+			reply, err = t.exchange(v, staged, nil, request)
+		}
+		return err
+	})
+	return reply, err
+}
+
+// exchange releases the staged contents.
+func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request nodeapi.Replace) (reply nodeapi.Reply, err error) {
 	defer staged.Release()
 	if proceed, err := t.askToProceed(nodeapi.Reply{Notes: notes}); !proceed {
 		return reply, err
@@ -70,23 +110,15 @@ func (t transfer) withExpiry(reply nodeapi.Reply) nodeapi.Reply {
 	return reply
 }
 
-func (t transfer) stageReplacement(v liveVolume, request nodeapi.Replace) (staged store.Staged, notes []string, err error) {
-	if request.From == nil {
-		return t.stageArchive(v.Root, v.Store, v.Record.Image, false, t.View.OurClass(v.pv.Class), request.Size)
+func (t transfer) stageCopy(v liveVolume, from store.Contents) (staged store.Staged, err error) {
+	if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
+		return staged, volume.Problemf(volume.CodeSourceUnusable, "Only one of the two volumes is a raw block volume.").WithCure("Give the data a claim of its own.")
 	}
-	// Data never crosses namespaces.
-	from := nodeapi.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}
-	err = t.read(from, func(contents store.Contents, _ archive.Description) (err error) {
-		if contents.IsImage != volume.Image(v.Record.Image).IsBlock() {
-			return volume.Problemf(volume.CodeSourceUnusable, "Only one of the two volumes is a raw block volume.").WithCure("Give the data a claim of its own.")
-		}
-		t.await(func() bool {
-			staged, err = v.Store.StageUnchanged(t.ctx, v.Record.Image, contents, t.progress)
-			return !t.makeRoom(v.Root, err)
-		})
-		return explain(v.Root, err)
+	t.await(func() bool {
+		staged, err = v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
+		return !makeRoom(v.Root, err)
 	})
-	return staged, nil, err
+	return staged, explain(v.Root, err)
 }
 
 // reserve waits a little for an earlier transfer of the volume to end, and with settled also to be finished or undone.

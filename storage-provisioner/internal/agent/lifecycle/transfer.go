@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -57,7 +58,13 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string) (again b
 		return false, err
 	}
 	step := DecideTransfer(f.Transfer)
-	return step != Nothing, r.takeTransferStep(ctx, f, step)
+	err = r.takeTransferStep(ctx, f, step)
+	if err != nil && f.Arriving && f.PV == Accepted && !kube.IsStaleWrite(err) {
+		r.Events.WarnOnce(volume.SummarizePV(f.pv).Claim, kube.ReasonProvisioningFailed,
+			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot go on: %s.", r.View.NodeName(), strings.TrimSuffix(err.Error(), ".")).
+				WithCure("The agent keeps trying, and `storage-provisioner doctor` says how to call the move off."))
+	}
+	return step != Nothing, err
 }
 
 func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err error) {

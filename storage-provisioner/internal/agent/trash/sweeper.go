@@ -97,7 +97,7 @@ func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all [
 			if err := opened.SetHeld(item, held); err != nil && !errors.Is(err, store.ErrGone) {
 				s.unremovable.Report(s.Root.Explain(err), "A hold on the trash cannot be recorded")
 			}
-		case held, askedFor(item):
+		case held, askedFor(item), opened.IsBeingRead(item.Item):
 		case left.expired() && apiErr == nil:
 			// The cache may not show yet that the PV is back, as just after etcd was restored.
 			var pv *volume.PV

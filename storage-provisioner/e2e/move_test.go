@@ -80,8 +80,18 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.setPolicy(idle, v1.PersistentVolumeReclaimDelete)
 
 	// A StatefulSet that has no pod still says which claims belong together.
-	c.apply(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: pg}, spec: {replicas: 0, selector: {matchLabels: {a: b}},
-  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a}]}}, volumeClaimTemplates: [{metadata: {name: data}}, {metadata: {name: wal}}]}}`)
+	c.apply(`apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: pg}
+spec:
+  replicas: 0
+  serviceName: pg
+  selector: {matchLabels: {app: pg}}
+  template: {metadata: {labels: {app: pg}}, spec: {containers: [{name: pg, image: pg}]}}
+  volumeClaimTemplates:
+    - {metadata: {name: data}, spec: &small {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+    - {metadata: {name: wal}, spec: *small}
+`)
 	c.bound(c.claim("data-pg-0", inClass("local"), sentTo("n1")))
 	c.bound(c.claim("wal-pg-0", inClass("local"), sentTo("n1")))
 	c.wantText(c.verb("move", "data-pg-0", "--dry-run"), "/wal-pg-0 from node n1 to node n3")
@@ -132,7 +142,8 @@ func (r moveRig) restart(node string) {
 func (r moveRig) stopAt(node string, nth int32) (await func()) {
 	var writes atomic.Int32
 	r.through[node].apply(func(call *http.Request) int {
-		if isAboutPVs(call) && call.Method != http.MethodGet && !call.URL.Query().Has("dryRun") && writes.Add(1) >= nth {
+		// The dry runs come before the first patch.
+		if isAboutPVs(call) && call.Method != http.MethodGet && (call.Method == http.MethodPatch || writes.Load() > 0) && writes.Add(1) >= nth {
 			return http.StatusServiceUnavailable
 		}
 		return 0

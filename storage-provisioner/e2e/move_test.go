@@ -229,3 +229,25 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 		r.Fatalf("exit %d: %s", code, said)
 	}
 }
+
+func TestAddonNeverRestoresTheCopyOfANodeThatMissedTheEndOfAMove(t *testing.T) {
+	r := newMoveRig(t)
+	claim := r.claim("db", inClass("local"), sentTo("n1"))
+	r.write(dirOf(r.bound(claim)), "stale")
+	await := r.stopAt("n2", 2)
+	_, wait := r.inBackground("move", "db", "--to", "n2")
+	await()
+	r.running["n1"].kill()
+	r.through["n2"].apply(passAll)
+	if code, said := wait(); code != 0 {
+		r.Fatal(said)
+	}
+	moved := r.pvOf("db")
+	r.write(dirOf(moved), "newer")
+	r.deleted(moved)
+	r.restart("n1")
+	r.awaitListed("db", "Orphaned")
+	r.wantData(dirOf(r.bound(r.claim("db", inClass("local"), restoring(moved.Name)))), "newer")
+	r.refusedIn("restore "+moved.Name+" --as other", "a copy from node n2", "--node")
+	r.verb("discard", moved.Name, "--yes")
+}

@@ -62,6 +62,7 @@ type Leave struct {
 	Volume string    `json:"volume"`
 	Claim  types.UID `json:"claim"`
 	ID     string    `json:"id"`
+	To     string    `json:"to"` // the new node
 }
 
 // Arrive is followed by the archive from Leave, unless the node has the data already. The agent sends a Reply once the PV points at its node.

@@ -38,6 +38,18 @@ func (s *Store) SetArrival(volume string, arrival *Arrival) error {
 	})
 }
 
+// MarkAsCopy names another node in the record of a volume that is about to leave, if the disk has room for that. If
+// this node never learns how the move ended, its data is then not taken for the original. UpdateClaim reverses this.
+func (s *Store) MarkAsCopy(volume, node string) error {
+	return s.withRecord(volume, func(l layout, record Record) error {
+		record.Claim.Node = node
+		if err := s.save(l, record); !isFull(err) {
+			return err
+		}
+		return nil
+	})
+}
+
 // IsInTransfer reports whether a volume is fenced or has an Arrival, from memory.
 func (s *Store) IsInTransfer(volume string) bool {
 	return s.IsFenced(volume) || s.entry(volume).arriving

@@ -96,6 +96,7 @@ func (s *Store) Supersede(volume, verb string) error {
 		if err := s.detachFenced(l, record); err != nil {
 			return err
 		}
+		record.Claim.Node = "" // no other node has data with the new ID
 		old := record.supersededBy(verb)
 		item := newItem(old.Volume)
 		return s.withHold(l, item, func() error {

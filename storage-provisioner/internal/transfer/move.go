@@ -176,7 +176,7 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply nodeap
 			err = withOutcome(err, "This command has not moved claim %s.", m.key())
 		}
 	}()
-	old, err := c.dial(ctx, s, m.node, nodeapi.Transfer{Leave: &nodeapi.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id}})
+	old, err := c.dial(ctx, s, m.node, nodeapi.Transfer{Leave: &nodeapi.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id, To: m.to}})
 	if err != nil {
 		return reply, err
 	}

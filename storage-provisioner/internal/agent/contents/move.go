@@ -32,7 +32,7 @@ func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) 
 		return reply, err
 	}
 	began := time.Now()
-	err = t.offerAndSend(v, request.ID)
+	err = t.offerAndSend(v, request)
 	v.release()
 	if !t.await(func() bool { return !v.Store.IsInTransfer(request.Volume) }) || err != nil {
 		return reply, err
@@ -45,10 +45,10 @@ func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) 
 	return t.withExpiry(reply), nil
 }
 
-func (t transfer) offerAndSend(v liveVolume, id string) error {
+func (t transfer) offerAndSend(v liveVolume, request nodeapi.Leave) error {
 	if err := t.fence(v); err != nil {
 		return err
-	} else if err := t.offer(v.pv, id); err != nil {
+	} else if err := t.offer(v.pv, request.ID); err != nil {
 		return err
 	} else if proceed, err := t.askToProceed(nodeapi.Reply{}); !proceed {
 		return err
@@ -58,6 +58,9 @@ func (t transfer) offerAndSend(v liveVolume, id string) error {
 	err := t.retryInUse(func() error {
 		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error { return t.pack(contents, archive.Description{}) })
 	})
+	if err == nil {
+		err = v.Store.MarkAsCopy(v.pv.Name, request.To)
+	}
 	// The new node accepts only data that has ended, so a write by a process that the cluster does not know of stops the move.
 	if err != nil {
 		return explain(v.Root, err)

@@ -105,10 +105,11 @@ e2e-release: e2e-tools release
 soak: e2e-tools
 	KILLS=$(KILLS) SEED=$(SEED) TRASHED=20000 go test -count=1 -timeout 4h -v -run '^TestFaultRun|LargeTrash' $(E2E)
 
+# By default Go spends up to a minute on shrinking each input that reaches new code, which leaves no time to try others.
 fuzz:
-	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) ./storage-provisioner/internal/store
-	go test -run '^$$' -fuzz FuzzParameters -fuzztime $(FUZZTIME) ./storage-provisioner/internal/volume
-	go test -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME) ./storage-provisioner/internal/archive
+	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/store
+	go test -run '^$$' -fuzz FuzzParameters -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/volume
+	go test -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/archive
 
 # This needs root. Its mounts and loop devices end with the mount namespace.
 bench-clone:

@@ -4,7 +4,7 @@ package addons
 import "embed"
 
 // Files has the folder "base", whose kustomization.yaml lists the rest in the order to apply them, and the
-// objects that "sized" adds.
+// objects that "sized" and "shared" add.
 //
-//go:embed base/*.yaml sized/rbac.yaml sized/class.yaml
+//go:embed base/*.yaml sized/rbac.yaml sized/class.yaml shared/*.yaml
 var Files embed.FS

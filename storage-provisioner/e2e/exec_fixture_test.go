@@ -90,7 +90,7 @@ func (f *fixture) awaitDisks(count int) {
 	f.await("the agents have listed their roots", func() bool {
 		running := 0
 		for _, disk := range f.volumes().Disks {
-			if !disk.Stale && (stockPod == nil || disk.Root == f.root) { // an earlier test's inventory may still be on the lock
+			if !disk.Stale && !disk.Shared && (stockPod == nil || disk.Root == f.root) { // an earlier test's inventory may still be on the lock
 				running++
 			}
 		}

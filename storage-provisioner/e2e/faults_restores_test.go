@@ -81,7 +81,7 @@ func (r *faultRun) restartCopy() {
 		earlier.kill()
 	}
 	root := r.rootOn[copiedNode]
-	r.running[copyNode] = r.spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, binary, "--node-name", copyNode, "--root", root},
+	r.running[copyNode] = r.spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, binary, "--node-name", copyNode, "--root", root, "--shared-root", r.rootOn[""]},
 		[]string{"KUBECONFIG=" + r.kubeconfig(r.through[copiedNode].config)}, true)
 	r.running[copyNode].denied, r.mounted = true, ""
 }
@@ -100,7 +100,7 @@ func (r *faultRun) restoreEtcd(users []*user) (orphans []holding) {
 	var working sync.WaitGroup
 	later := make([]*user, len(users))
 	for i, u := range users {
-		later[i] = &user{namespace: u.namespace, rootOn: u.rootOn, random: u.random, live: map[string]holding{}, done: map[string]int{}, copied: u.copied}
+		later[i] = &user{namespace: u.namespace, rootOn: u.rootOn, random: u.random, live: map[string]holding{}, done: map[string]int{}, copied: u.copied, shared: u.shared}
 		working.Go(func() {
 			var err error
 			for _, h := range u.live {

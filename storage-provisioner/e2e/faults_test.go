@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -21,6 +22,7 @@ const (
 	// The API server is restarted, an agent is cut off and the disk fills up once in each round of kills.
 	longestRound = 50
 	userCount    = 12
+	sharedUsers  = 4 // further users, whose claims are in the shared root
 	smallNode    = "n3"
 )
 
@@ -55,10 +57,10 @@ func TestFaultRun(t *testing.T) {
 	var calm atomic.Bool
 	defer working.Wait()
 	defer calm.Store(true)
-	for i := range userCount {
+	for i := range userCount + sharedUsers {
 		// Two users have the same names, in two namespaces.
 		u := &user{
-			namespace: []string{first, r.ns}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn, copied: &r.copied,
+			namespace: []string{first, r.ns}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn, copied: &r.copied, shared: i >= userCount,
 			random: rand.New(rand.NewPCG(seed, uint64(i+1))), live: map[string]holding{}, done: map[string]int{},
 		}
 		users = append(users, u)
@@ -80,7 +82,7 @@ func TestFaultRun(t *testing.T) {
 	r.removeCopy()
 	r.audit(users, orphans)
 	t.Logf("seed %d: %v", seed, r.counts)
-	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim"} {
+	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim", "put in the shared root"} {
 		if r.counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
 		}
@@ -89,7 +91,10 @@ func TestFaultRun(t *testing.T) {
 
 func newFaultRun(t *testing.T, seed uint64) *faultRun {
 	r := &faultRun{addon: newAddon(t), random: rand.New(rand.NewPCG(seed, 0)), rootOn: map[string]string{}, through: map[string]*proxy{}, counts: map[string]int{}}
-	r.install()
+	// The PVs of the shared root name no node.
+	r.rootOn[""] = filepath.Join(r.scratch, "shared")
+	r.must(os.Mkdir(r.rootOn[""], 0o755))
+	r.install("--shared-root", r.rootOn[""])
 	config := r.agentConfig()
 	for _, name := range faultNodes {
 		r.addNode(node(name))
@@ -122,7 +127,7 @@ func (r *faultRun) restart(node string, args ...string) {
 		time.Sleep(time.Duration(r.random.IntN(100)) * time.Millisecond)
 	}
 	// An API server that has just started refuses all for a moment.
-	r.launchPlain(node, r.rootOn[node], r.through[node].config, args...).denied = true
+	r.launchPlain(node, r.rootOn[node], r.through[node].config, append(args, "--shared-root", r.rootOn[""])...).denied = true
 }
 
 // inflict goes on killing agents while the other faults last.
@@ -140,6 +145,9 @@ func (r *faultRun) inflict(kills int) {
 			r.must(os.Remove(hog))
 			r.counts["agents cut off"]++
 			cutOff = r.through[faultNodes[r.random.IntN(len(faultNodes))]]
+			if kill/round%2 == 0 {
+				cutOff = r.through[r.managerBut("")] // so that another agent takes the shared root over
+			}
 			cutOff.apply(func(*http.Request) int { return http.StatusServiceUnavailable })
 			cutOff.server.CloseClientConnections()
 		case 4 * round / 5:
@@ -197,7 +205,8 @@ func (r *faultRun) audit(users []*user, orphans []holding) {
 	for _, node := range faultNodes {
 		r.restart(node, "--trash-retention", "0")
 	}
-	for _, node := range faultNodes {
+	manager := r.managerBut("")
+	for _, node := range append([]string{""}, faultNodes...) {
 		r.root = r.rootOn[node]
 		r.await("nothing is pending on "+node, func() bool { return len(r.recordsIn("pending")) == 0 })
 		// A clone whose agent died in the middle of making its PV, and whose claim then went, cannot be
@@ -209,7 +218,7 @@ func (r *faultRun) audit(users []*user, orphans []holding) {
 				r.Fatalf("%s has leaked", record)
 			}
 			discarding.Go(func() {
-				if out, err := command("discard", name, "--yes", "--node", node).CombinedOutput(); err != nil {
+				if out, err := command("discard", name, "--yes", "--node", cmp.Or(node, manager)).CombinedOutput(); err != nil {
 					r.Errorf("%v: %s", err, out)
 				}
 			})
@@ -218,7 +227,7 @@ func (r *faultRun) audit(users []*user, orphans []holding) {
 		discarding.Wait()
 		r.await("the trash on "+node+" is purged", func() bool { return len(r.recordsIn("trash")) == 0 })
 		r.awaitCleanRoot()
-		r.running[node].awaitLog("Started provisioner controller")
+		r.running[cmp.Or(node, manager)].awaitLog("Started provisioner controller")
 	}
 }
 

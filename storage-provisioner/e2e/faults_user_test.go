@@ -74,6 +74,7 @@ type user struct {
 	rootOn            map[string]string
 	random            *rand.Rand
 	copied            *atomic.Bool
+	shared            bool // its claims are in the shared root
 
 	live                 map[string]holding
 	trash, droppedClones []holding
@@ -119,7 +120,10 @@ func (u *user) create(name string, changes ...func(*pvc)) (claim *pvc, err error
 	claims := admin.CoreV1().PersistentVolumeClaims(u.namespace)
 	// The test stands in for the scheduler, which knows nothing of where data is.
 	place := []func(*pvc){inClass("local"), annotated(selectedNode, u.anyNode())}
-	if u.random.IntN(4) == 0 {
+	if u.shared {
+		place = []func(*pvc){forManyNodes}
+		u.done["put in the shared root"]++
+	} else if u.random.IntN(4) == 0 {
 		place = []func(*pvc){inClass("standard")}
 	}
 	err = until(name+" is made", func() (bool, error) {

@@ -58,6 +58,7 @@ type simulatedNode struct {
 	name   string
 	folder string // its "/" as the machine sees it, without the node's mounts
 	disk   string // the image that is mounted at the first root, if there is one
+	export string // a folder of the machine that the node has at exportPath, as it would have a file server's
 	holder *exec.Cmd
 	apps   []*app
 
@@ -160,6 +161,9 @@ func (n *simulatedNode) powerOn() {
 	args := []string{"boot", "--borrow", "/usr/sbin:" + machineSbin}
 	for _, folder := range programFolders() {
 		args = append(args, "--borrow", folder+":"+folder)
+	}
+	if n.export != "" {
+		args = append(args, "--share", n.export+":"+exportPath)
 	}
 	if n.disk != "" {
 		args = append(args, "--disk", n.disk+":"+n.c.roots[0])

@@ -27,13 +27,14 @@ type (
 		RequestedBytes                     int64
 		UsedBytes, UsedInodes              *int64
 		Pods                               []string
+		Shared                             bool
 	}
 	listing struct {
 		Volumes []listedVolume
 		Disks   []struct {
 			Node, Root           string
 			SizeBytes, FreeBytes int64
-			Stale                bool
+			Stale, Shared        bool
 		}
 		Notes []string
 	}

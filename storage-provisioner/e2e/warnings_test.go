@@ -20,7 +20,7 @@ var findingsFor = map[string][]string{
 	"ProvisioningFailed": {"refused", "provisioner-*", "lock-lapsed", "root-*", "no-room"},
 	"VolumeFailedDelete": {"refused", "provisioner-*", "lock-lapsed", "volume-released", "root-unresponsive"},
 	"DirectoryMissing":   {"directory-missing", "data-in-trash"},
-	"RootChanged":        {"root-changed", "outside-roots", "refused"},
+	"RootChanged":        {"root-changed", "outside-roots", "shared-root-unusable", "refused"},
 	"RootUnresponsive":   {"root-unresponsive", "refused"},
 	"LargerThanDisk":     {"overcommitted"},
 	"VolumeResizeFailed": {"resize-stuck"},

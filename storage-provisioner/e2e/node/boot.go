@@ -21,6 +21,7 @@ const bootedMark = "/run/simulated-node"
 func boot(args []string) error {
 	flags := pflag.NewFlagSet("boot", pflag.ContinueOnError)
 	borrowed := flags.StringArray("borrow", nil, "FOLDER:PATH shows a folder of the machine on the node, read-only")
+	shared := flags.StringArray("share", nil, "FOLDER:PATH is like --borrow, but the node may write there")
 	disks := flags.StringArray("disk", nil, "IMAGE:PATH mounts an ext4 image on the node")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -36,7 +37,7 @@ func boot(args []string) error {
 		return err
 	}
 	root := newRoot(flags.Arg(0))
-	if err := furnishNode(root, *borrowed, *disks); err != nil {
+	if err := furnishNode(root, *borrowed, *shared, *disks); err != nil {
 		return err
 	}
 	if err := root.enter(); err != nil {
@@ -51,7 +52,7 @@ func boot(args []string) error {
 	return unix.Exec("/bin/sleep", []string{"sleep", "infinity"}, nil)
 }
 
-func furnishNode(root newRoot, borrowed, disks []string) error {
+func furnishNode(root newRoot, borrowed, shared, disks []string) error {
 	if err := root.mount(string(root), "", "", unix.MS_BIND, ""); err != nil {
 		return err
 	}
@@ -70,6 +71,12 @@ func furnishNode(root newRoot, borrowed, disks []string) error {
 			return err
 		}
 		if err := setReadOnly(root.path(path)); err != nil {
+			return err
+		}
+	}
+	for _, pair := range shared {
+		folder, path, _ := strings.Cut(pair, ":")
+		if err := root.mount(folder, path, "", unix.MS_BIND, ""); err != nil {
 			return err
 		}
 	}

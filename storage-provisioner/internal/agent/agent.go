@@ -21,6 +21,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/mounts"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/shared"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -38,6 +39,8 @@ type Config struct {
 
 	SizedVolumes bool
 	HostRoot     string // where the node's own "/" is mounted
+
+	Setup volume.Setup
 }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
@@ -46,10 +49,16 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	api.Setup = config.Setup
 	changes := workqueue.NewTypedDelayingQueue[string]()
 	defer changes.ShutDown()
 	// The roots stay locked until the process ends, because an operation that hangs may yet resume.
 	all := roots.NewSet(config.Roots, config.NodeName, backend.Host{Root: config.HostRoot, Links: volume.DeviceFolder}, changes.Add)
+	var manager *shared.Manager
+	if config.Setup.SharedRoot != "" {
+		manager = shared.New(api, config.NodeName, rights.Identity(config.NodeName, config.Roots[0]))
+		all.AddShared(config.Setup.SharedRoot, manager.Term)
+	}
 
 	// Health and metrics are served from the start, so that they can say why the agent is not ready.
 	metrics := prometheus.NewRegistry()
@@ -77,14 +86,20 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return nil // Detect fails only when the agent is told to stop
 	}
-	node.Roots, node.DirectoriesOnly = config.Roots, !config.SizedVolumes || !addon
+	if !addon && (manager != nil || len(config.Setup.AlsoServe) > 0) {
+		return errors.New("--shared-root and --also-serve need the full addon's rights and the node's name; give them to `storage-provisioner install`, or set --node-name")
+	}
+	node.Roots, node.DirectoriesOnly, node.Setup = config.Roots, !config.SizedVolumes || !addon, config.Setup
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	p, err := newParts(ctx, api, node, addon, all, changes, operations, config.TrashRetention)
+	p, err := newParts(ctx, api, node, addon, all, manager, changes, operations, config.TrashRetention)
 	if err != nil {
 		return err
 	}
 	informers := append(p.rights.Informers(), p.view.Claims, p.view.Volumes, p.view.Classes)
+	if manager != nil {
+		informers = append(informers, manager.Informers()...)
+	}
 	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
 	defer stopCaching()
 	if kube.Start(caching, informers...); !kube.WaitForSync(ctx, informers...) {

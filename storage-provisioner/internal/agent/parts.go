@@ -21,6 +21,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/provisioner"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/shared"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
@@ -41,9 +42,10 @@ type parts struct {
 	capacity   *capacity.Publisher // nil if the node makes only directory volumes
 	mounts     *mounts.Keeper
 	contents   *contents.Server
+	shared     *shared.Manager // nil without a shared root
 }
 
-func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set,
+func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set, manager *shared.Manager,
 	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations, retention time.Duration,
 ) (*parts, error) {
 	view, err := cluster.NewView(kube.NewCaches(api), node, !addon, all)
@@ -53,7 +55,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	view.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
 	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
 	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: view, Roots: all, Retention: retention}
-	p := &parts{view: view, mailbox: nodeapi.NewMailbox(), tracker: &monitor.Tracker{
+	p := &parts{view: view, shared: manager, mailbox: nodeapi.NewMailbox(), tracker: &monitor.Tracker{
 		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
 		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
 	}}
@@ -62,12 +64,16 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 		return nil, err
 	}
 	p.tracker.RootFor = p.rootFor
+	var sharedRenewal func() string
+	if manager != nil {
+		p.tracker.SharedProblem, sharedRenewal = manager.Problem, manager.LastRenewal
+	}
 	newRights := rights.NewStock
 	if addon {
 		newRights = rights.NewAddon
 	}
 	p.rights = newRights(rights.Config{
-		API: api, Node: node, Roots: all, Caches: view.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox,
+		API: api, Node: node, Roots: all, Caches: view.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox, SharedRenewal: sharedRenewal,
 		RequeueAll: func() { p.reconciler.EnqueueAll() }, RequeueWaiting: func() { p.reconciler.EnqueueWaiting() },
 		Rescan: func() { kube.Wake(p.tracker.Rescans) }, Offers: func() map[string]nodeapi.Offer { return p.capacity.Offers() },
 	})
@@ -128,14 +134,12 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	for _, root := range tracker.Roots.All {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
 		working.Go(func() { sweeper.Run(ctx) })
-		working.Go(func() { p.mounts.Run(ctx, root) })
-		working.Go(func() { p.contents.Listen(ctx, root) })
-		working.Go(func() {
-			root.Watch(ctx, func() {
-				reconciler.EnqueueAll()
-				kube.Wake(tracker.Rescans)
-			})
-		})
+		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
+		// The shared root has no sized volume, and a socket in it would be of use on only one node.
+		if !root.IsShared() {
+			working.Go(func() { p.mounts.Run(ctx, root) })
+			working.Go(func() { p.contents.Listen(ctx, root) })
+		}
 	}
 	workEnded := doneAfter(func() {
 		<-ctx.Done()
@@ -146,10 +150,22 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		}
 	})
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
+	sharedEnded := doneAfter(func() {
+		if p.shared != nil {
+			p.shared.Run(trackerEnded, shared.Agent{Root: tracker.Roots.Shared, Events: reconciler.Events, Node: p.rights.Node, TermChanged: p.reconcileAll})
+		}
+	})
 	err := p.rights.Run(trackerEnded)
 	stop()
 	<-trackerEnded.Done()
+	<-sharedEnded.Done()
 	return err
+}
+
+// reconcileAll is for when a root has become usable, or has ceased to be this agent's.
+func (p *parts) reconcileAll() {
+	p.reconciler.EnqueueAll()
+	kube.Wake(p.tracker.Rescans)
 }
 
 // doneAfter runs work in the background, and returns a context that ends when work returns.

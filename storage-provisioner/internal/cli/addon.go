@@ -2,7 +2,6 @@ package cli
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -23,13 +22,15 @@ type addonFlags struct {
 	roots                       []string
 	retention                   retentionFlag
 	sized                       bool
+	setup                       setupFlags
 }
 
-func (a *addonFlags) addTo(flags *pflag.FlagSet, defaultRoot, defaultListen, defaultRetention, defaultSized string) {
+func (a *addonFlags) addTo(flags *pflag.FlagSet, defaultRoot, defaultOrNone, defaultRetention, defaultSized string) {
+	a.setup.addTo(flags, defaultOrNone)
 	a.retention.addTo(flags, defaultRetention)
 	flags.StringVar(&a.image, "image", "", "`reference` of the provisioner's image, such as localhost/storage-provisioner:dev (required)")
 	flags.StringArrayVar(&a.roots, "root", nil, "`directory` on each node that holds the volumes; repeat it for more disks (default: "+defaultRoot+")")
-	flags.StringVar(&a.listen, "listen", "", "`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+defaultListen+")")
+	flags.StringVar(&a.listen, "listen", "", "`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+defaultOrNone+")")
 	flags.BoolVar(&a.sized, "sized-volumes", false, "add the class sized, whose volumes have a hard limit, and make the agents' pods privileged (default: "+defaultSized+")")
 }
 
@@ -46,9 +47,12 @@ func (a *addonFlags) validate(f *flagErrors) {
 	a.retention.validate(f)
 	f.cleanRoots(&a.roots)
 	for _, root := range a.roots {
-		if top, _, _ := strings.Cut(root[1:], "/"); slices.Contains([]string{program, "dev", "etc", "proc", "sys"}, top) || root == "/var" || root == "/var/run" {
+		if manifest.CoversContainer(root) {
 			f.add("--root %q would cover something that the container needs; choose another, such as %s", root, volume.AddonRoot)
 		}
 	}
-	f.validateChoice("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, manifest.SizedClass, install.None)
+	if a.setup.validate(f); manifest.CoversContainer(a.setup.SharedRoot) {
+		f.add("--shared-root %q would cover something that the container needs; mount the storage elsewhere, such as at /mnt/shared", a.setup.SharedRoot)
+	}
+	f.validateChoice("--default-class", &a.defaultClass, install.Auto, manifest.StandardClass, manifest.LocalClass, manifest.SizedClass, manifest.SharedClass, install.None)
 }

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/install"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -37,11 +39,17 @@ func newInstallCommand() *cobra.Command {
 	var addon addonFlags
 	common.addTo(flags)
 	addon.addTo(flags, "as installed before, else minikube's on minikube, else "+volume.AddonRoot, `as installed before; "" for none`, "as installed before, else 1h", "as installed before; =false turns it off")
-	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized or none; auto never takes the default from another class")
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized, shared or none; auto never takes the default from another class")
+	takeOver := flags.String("take-over", "", "`provisioner` whose classes and volumes to serve from now on, and whose Deployment to scale to zero: local-path")
 	timeout := flags.Duration("timeout", 2*time.Minute, "how long to wait until it is serving; 0 does not wait")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
 		addon.validate(&f)
+		if flags.Changed("take-over") {
+			// Users also know it by the name of its Deployment, and by its provisioner name.
+			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
+			f.validateChoice("--take-over", takeOver, "local-path")
+		}
 		if *timeout < 0 {
 			f.add("--timeout cannot be below zero")
 		}
@@ -52,12 +60,21 @@ func newInstallCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, TrashRetention: addon.retention.text, Timeout: *timeout}
+		options := install.Options{Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass, TrashRetention: addon.retention.text, Timeout: *timeout, TakeOver: *takeOver != ""}
 		if flags.Changed("listen") {
 			options.Listen = &addon.listen
 		}
 		if flags.Changed("sized-volumes") {
 			options.SizedVolumes = &addon.sized
+		}
+		if flags.Changed("also-serve") {
+			options.AlsoServe = &addon.setup.AlsoServe
+		}
+		if flags.Changed("class-root") {
+			options.ClassRoots = addon.setup.ClassRoots
+		}
+		if flags.Changed("shared-root") {
+			options.SharedRoot = &addon.setup.SharedRoot
 		}
 		return cluster.Install(cmd.Context(), options)
 	}

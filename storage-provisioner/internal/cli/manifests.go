@@ -27,7 +27,7 @@ func newManifestsCommand() *cobra.Command {
 	}
 	addon.addTo(flags, "minikube's for minikube, else "+volume.AddonRoot, "none", "1h", "off")
 	name := flags.String("for", names[0], "what will apply them: "+strings.Join(names, ", "))
-	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized or none; auto is standard for minikube, none for kops, and local for the rest")
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized, shared or none; auto is standard for minikube, none for kops and with --also-serve, and local for the rest")
 	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
@@ -35,10 +35,7 @@ func newManifestsCommand() *cobra.Command {
 		f.validateChoice("--for", name, names...)
 		options := manifest.Options{
 			Image: addon.image, Roots: addon.roots, DefaultClass: addon.defaultClass,
-			Listen: addon.listen, TrashRetention: addon.retention.text, SizedVolumes: addon.sized,
-		}
-		if err := options.Check(); err != nil {
-			f.add("%v", err)
+			Listen: addon.listen, TrashRetention: addon.retention.text, SizedVolumes: addon.sized, Setup: addon.setup.Setup,
 		}
 		if err := f.err(); err != nil {
 			return err
@@ -47,7 +44,10 @@ func newManifestsCommand() *cobra.Command {
 		if len(options.Roots) == 0 {
 			options.Roots = []string{target.Root}
 		}
-		if options.DefaultClass == install.Auto {
+		if err := options.Check(); err != nil {
+			return usageError{err}
+		}
+		if options.DefaultClass == install.Auto && len(options.Setup.AlsoServe) == 0 {
 			options.DefaultClass = target.DefaultClass
 		}
 		files := target.Files(options, releaseVersion())

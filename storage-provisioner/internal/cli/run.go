@@ -31,6 +31,7 @@ type runOptions struct {
 	checkReady bool
 	sized      bool
 	hostRoot   string
+	setup      setupFlags
 	logging    *logsapi.LoggingConfiguration
 }
 
@@ -45,6 +46,7 @@ func newRunCommand() *cobra.Command {
 	flags.StringVar(&o.nodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
 	flags.StringVar(&o.listen, "listen", "", "`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
 	o.retention.addTo(flags, "1h")
+	o.setup.addTo(flags, "none")
 	flags.BoolVar(&o.sized, "sized-volumes", false, "also serve sized classes, for which the agent must be privileged")
 	flags.StringVar(&o.hostRoot, "host-root", "/", "`directory` in which the node's own \"/\" is mounted, to run its mkfs for sized volumes")
 	// The rest of component-base's flags need a feature gate that cannot be turned on here.
@@ -82,6 +84,11 @@ func (o *runOptions) run(ctx context.Context) error {
 func (o *runOptions) validate() error {
 	var f flagErrors
 	f.cleanRoots(&o.roots)
+	if o.setup.validate(&f); len(f) == 0 {
+		if err := o.setup.Check(o.roots); err != nil {
+			f.add("%v", err)
+		}
+	}
 	f.validateListenAddress(&o.listen)
 	o.retention.validate(&f)
 	if o.hostRoot = strings.TrimSpace(o.hostRoot); !path.IsAbs(o.hostRoot) {

@@ -20,7 +20,7 @@ func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName st
 		debug.SetGCPercent(gcPercent)
 	}
 	return agent.Run(ctx, agent.Config{
-		API: api, Roots: o.roots, NodeName: nodeName, Listen: o.listen, TrashRetention: o.retention.value, SizedVolumes: o.sized, HostRoot: o.hostRoot,
+		API: api, Roots: o.roots, NodeName: nodeName, Listen: o.listen, TrashRetention: o.retention.value, SizedVolumes: o.sized, HostRoot: o.hostRoot, Setup: o.setup.Setup,
 	})
 }
 

@@ -77,7 +77,7 @@ func printVolumes(p *printer, s *clusterstate.State, volumes []usage.Volume, wit
 			pods = unknown
 		}
 		rows = append(rows, []span{
-			{cmp.Or(v.Namespace, "-"), plain}, {claim, plain}, {cmp.Or(v.Node, unknown), plain}, {cmp.Or(v.Path, unknown), plain},
+			{cmp.Or(v.Namespace, "-"), plain}, {claim, plain}, {cmp.Or(v.Place(), unknown), plain}, {cmp.Or(v.Path, unknown), plain},
 			{formatRequest(v.Requested), plain}, usedCell(p, v), {pods, plain}, {s.Age(v.Created), plain},
 		})
 	}
@@ -123,7 +123,7 @@ func printTrashAndOrphans(p *printer, s *clusterstate.State, leftovers []usage.V
 			request = formatRequest(v.Requested)
 		}
 		rows = append(rows, []span{
-			{cmp.Or(v.Namespace, "-"), plain}, {cmp.Or(v.Claim, "-"), plain}, {v.Status, yellow}, {v.Node, plain},
+			{cmp.Or(v.Namespace, "-"), plain}, {cmp.Or(v.Claim, "-"), plain}, {v.Status, yellow}, {v.Place(), plain},
 			{request, plain}, usedCell(p, v), {deleted, plain}, {expires, plain}, {v.Volume, plain},
 		})
 	}
@@ -214,6 +214,9 @@ func printDisks(p *printer, disks []usage.Disk) {
 		size, free, used := text.Bytes(disk.Size), text.Bytes(disk.Free), p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()), disk.Fullness())
 		if disk.Size == 0 {
 			size, free, used = unknown, unknown, unknown
+		}
+		if disk.Shared {
+			disk.Node += " (shared)"
 		}
 		rows = append(rows, []span{{disk.Node, plain}, {disk.Root, plain}, {size, plain}, {free, plain}, {used, plain}, state})
 	}

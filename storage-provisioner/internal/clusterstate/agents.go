@@ -23,6 +23,7 @@ type Agent struct {
 	InventoryErr error // why there is no inventory
 
 	Offers map[string]nodeapi.Offer // as in nodeapi.Report
+	Setup  volume.Setup
 }
 
 // Agents are those that have reported, whether or not they still run.
@@ -38,9 +39,11 @@ func (s *State) Agents() (agents Agents) {
 		if report.Node == "" {
 			continue // a shard, or the ConfigMap that names the home node
 		}
-		node := nodes[report.Node]
-		agent := Agent{Node: report.Node, Offers: report.Offers, Away: leaseExpired || !report.Present() || node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown}
+		agent := Agent{Node: report.Node, Offers: report.Offers, Setup: report.Setup, Away: leaseExpired || !report.Present() || isSilent(nodes[report.Node])}
 		agent.Inventory, agent.InventoryErr = nodeapi.ReadInventory(report, shardNamed)
+		if agent.Node != s.SharedManager() && s.Sees(Leases, nodeapi.LockNamespace) {
+			agent.Inventory = agent.Inventory.WithoutSharedRoot()
+		}
 		agents = append(agents, agent)
 	}
 	lock := s.StockLock()
@@ -53,8 +56,24 @@ func (s *State) Agents() (agents Agents) {
 	return agents
 }
 
-// Of returns the agent that has measured a PV, or else the agent on the PV's node, or nil.
+// isSilent reports whether a node's kubelet has stopped reporting. node may be nil.
+func isSilent(node *v1.Node) bool {
+	return node != nil && nodeapi.Readiness(node) == v1.ConditionUnknown
+}
+
+// Manager returns the agent that has listed the shared root, or nil.
+func (all Agents) Manager() *Agent {
+	if i := slices.IndexFunc(all, func(agent Agent) bool { return agent.Inventory.ListsSharedRoot() }); i >= 0 {
+		return &all[i]
+	}
+	return nil
+}
+
+// Of returns the agent that has measured a PV, or else the agent on the PV's node, or nil. For a PV in the shared root it returns Manager.
 func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
+	if slices.ContainsFunc(all, func(agent Agent) bool { return agent.Setup.IsSharedPV(pv) }) {
+		return all.Manager()
+	}
 	location := volume.LocationOf(pv)
 	for i, agent := range all {
 		// The node that a volume has just left may still list it.

@@ -59,6 +59,9 @@ func (s *State) Held(lock Lock) bool { return lock.Holder != "" && !s.Lapsed(loc
 // AddonLock is the addon's Lease, or an empty lock.
 func (s *State) AddonLock() Lock { return s.lock(Leases, nodeapi.LeaseName) }
 
+// SharedLock is the Lease of the shared root, or an empty lock.
+func (s *State) SharedLock() Lock { return s.lock(Leases, nodeapi.SharedLeaseName) }
+
 // StockLock is the Endpoints lock that minikube's provisioner uses too, or an empty lock.
 func (s *State) StockLock() Lock { return s.lock(Endpoints, nodeapi.EndpointsName) }
 

@@ -101,6 +101,7 @@ func Read(ctx context.Context, config *rest.Config, namespace string, only ...st
 	s.Now = ptr.Deref(serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
 	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning), locksIn(leases, endpoints)
+	s.readSetup()
 	return &s, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
@@ -47,6 +48,9 @@ type State struct {
 	Events  []*v1.Event // the Warning events, and the Normal events Provisioning and Cloning
 	Reports []*v1.ConfigMap
 	Locks   []Lock
+
+	Setup   volume.Setup // as the agents' reports give it
+	Yielded []string     // as in nodeapi.Report
 
 	Roles               []*rbacv1.Role
 	RoleBindings        []*rbacv1.RoleBinding

@@ -30,7 +30,7 @@ func (d *diagnosis) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
 		return d.checkAwaitingBinding(claim, d.pvByClaimUID[claim.UID])
 	case claim.Spec.VolumeName != "":
 		return d.checkNamedVolume(claim)
-	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && (!volume.Serves(class.Provisioner) || !volume.HasOrigin(claim)):
+	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && (!d.Setup.Serves(class.Provisioner) || !volume.HasOrigin(claim)):
 		return d.checkWaitForPod(claim, class)
 	case d.isRecent(claim.CreationTimestamp.Time) && d.matchingPV(claim) != nil:
 		return inProgress()
@@ -77,7 +77,7 @@ func (d *diagnosis) checkProvisioning(claim *v1.PersistentVolumeClaim, class *st
 		})
 	case len(failures) > 0 && (p.state != Down || !p.ours):
 		return d.failingProvisioner(p, clusterstate.Key(claim), failures)
-	case p.suspectedCause != nil && (p.suspectedCause.ID != idNoProvisioner || started == nil || volume.Serves(p.name)):
+	case p.suspectedCause != nil && (p.suspectedCause.ID != idNoProvisioner || started == nil || d.Setup.Serves(p.name)):
 		if f := *p.suspectedCause; f.ID == idNoProvisioner || f.ID == idInTreeRemoved {
 			return asList(d.moveToClass(f, claim, d.recommendClass(claim)))
 		}

@@ -46,7 +46,7 @@ func (d *diagnosis) recommendClass(claim *v1.PersistentVolumeClaim) (best *stora
 	bestRank := 0
 	for _, class := range d.Classes {
 		rank := 0
-		for _, preferred := range []bool{class == d.defaultClass, volume.IsDefault(class), !volume.IsSized(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(d.Nodes) > 1), true} {
+		for _, preferred := range []bool{class == d.defaultClass, volume.IsDefault(class), !volume.IsSized(class) && !d.Setup.IsSharedClass(class), len(class.Parameters) == 0, volume.WaitsForPod(class) == (len(d.Nodes) > 1), true} {
 			if rank *= 2; preferred {
 				rank++
 			}

@@ -67,7 +67,7 @@ func (d *diagnosis) conflict(pv *v1.PersistentVolume, agent *clusterstate.Agent,
 	for _, user := range d.Volumes {
 		other, claim := volume.Dir(user), user.Spec.ClaimRef
 		overlaps := other != "" && (strings.HasPrefix(other+"/", dir+"/") || strings.HasPrefix(dir, other+"/"))
-		if overlaps && claim != nil && user.Status.Phase == v1.VolumeBound && volume.Serves(volume.Provisioner(user)) && d.agents.Of(user) == agent {
+		if overlaps && claim != nil && user.Status.Phase == v1.VolumeBound && d.Setup.ServesPV(user) && d.agents.Of(user) == agent {
 			f.Volumes, f.Evidence = []string{user.Name}, evidencef("PV %s of %s/%s points at %q.", user.Name, claim.Namespace, claim.Name, other)
 			found = append(found, forClaim(claim.Namespace+"/"+claim.Name, asList(f))...)
 		}

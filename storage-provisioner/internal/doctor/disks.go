@@ -28,7 +28,8 @@ func (d *diagnosis) checkDisks() (found []Finding) {
 				})
 			}
 			// Nothing closes minikube's root, which is inside a machine that has only one user.
-			if disk.OpenToAll && disk.Root != volume.MinikubeRoot && !agent.Away {
+			// With root_squash, closing the shared root could lock the kubelet out.
+			if disk.OpenToAll && !disk.Shared && disk.Root != volume.MinikubeRoot && !agent.Away {
 				found = append(found, asNote(Finding{
 					ID: "root-open", Cause: fmt.Sprintf("Every user of the node can enter the root %s, and so read and change the volumes in it.", disk.Root),
 					Evidence: evidencef("The agent on node %s says so.", agent.Node),
@@ -53,7 +54,7 @@ func (d *diagnosis) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (fou
 			ID: "disk-nearly-full", Cause: "The disk of " + where + " is nearly full, and writes fail when it is full.", Evidence: evidencef("%s.", disk.Left()),
 			Cure: "Free some space there, or make the disk larger. `" + d.ownCommand("volumes", "-A") + "` shows what each volume takes.",
 		})
-		if len(d.Nodes) > 1 && !agent.Stock {
+		if len(d.Nodes) > 1 && !agent.Stock && !disk.Shared {
 			found[0].Cure += " `" + d.ownCommand("move", "CLAIM") + "` takes a volume to a node that has room."
 		}
 	}
@@ -76,7 +77,7 @@ func (d *diagnosis) checkDisk(agent *clusterstate.Agent, disk nodeapi.Disk) (fou
 
 // checkRootResponds explains a PV that waits for a root that hangs. Its agent may be unable to warn about that PV.
 func (d *diagnosis) checkRootResponds(pv *v1.PersistentVolume) []Finding {
-	if agent := d.agents.Of(pv); agent != nil && volume.Serves(volume.Provisioner(pv)) {
+	if agent := d.agents.Of(pv); agent != nil && d.Setup.ServesPV(pv) {
 		if disk, _ := agent.Inventory.DiskOf(volume.Dir(pv)); disk.Hangs() {
 			return d.checkDisk(agent, disk)
 		}
@@ -126,7 +127,7 @@ func (d *diagnosis) inEmptyDir(agent *clusterstate.Agent, root string) bool {
 // checkVolumeData checks a Bound claim's directory and disk, using the agent's inventory.
 func (d *diagnosis) checkVolumeData(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) (found []Finding) {
 	agent := d.agents.Of(pv)
-	if agent == nil || agent.Away || !volume.Serves(volume.Provisioner(pv)) {
+	if agent == nil || agent.Away || !d.Setup.ServesPV(pv) {
 		return nil
 	}
 	disk, inRoot := agent.Inventory.DiskOf(volume.Dir(pv))

@@ -82,6 +82,8 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 	found = append(found, d.checkSettings()...)
 	found = append(found, d.checkDisks()...)
 	found = append(found, d.checkCopiedRoots()...)
+	found = append(found, d.checkSharedRoot()...)
+	found = append(found, d.checkTakenOver()...)
 	found = append(found, d.checkPastWarnings()...)
 	return d.report(found)
 }

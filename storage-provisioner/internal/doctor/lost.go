@@ -31,7 +31,7 @@ func (d *diagnosis) checkLost(claim *v1.PersistentVolumeClaim) []Finding {
 	case pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimRetain:
 		f.Cause, f.Cure = "The claim has lost its PV, which still has the data.", "Bind the PV to this claim."
 		f.Commands = []string{d.reservePV(pv, v1.ObjectReference{Kind: volume.ClaimKind, APIVersion: "v1", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID})}
-	case volume.Serves(volume.Provisioner(pv)):
+	case d.Setup.ServesPV(pv):
 		f = d.restoreCure(claim, f)
 	}
 	return asList(f)

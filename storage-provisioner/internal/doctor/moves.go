@@ -18,7 +18,7 @@ func (d *diagnosis) canMove(claims []string) bool {
 	return len(d.Nodes) > 1 && !slices.ContainsFunc(claims, func(key string) bool {
 		pv := d.volumes[d.claims[key].Spec.VolumeName]
 		agent := d.agents.Of(pv)
-		return !volume.Serves(volume.Provisioner(pv)) || agent == nil || agent.Stock
+		return !d.Setup.ServesPV(pv) || agent == nil || agent.Stock || d.Setup.IsSharedPV(pv)
 	})
 }
 

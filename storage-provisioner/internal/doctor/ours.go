@@ -46,6 +46,8 @@ func (d *diagnosis) inspectOurs(p *provisioner) {
 	}
 	if p.name == volume.SizedProvisioner {
 		d.requireSizedFlag(p)
+	} else if p.name == volume.SharedProvisioner {
+		d.requireManager(p)
 	}
 }
 

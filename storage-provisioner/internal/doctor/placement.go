@@ -36,6 +36,9 @@ func (d *diagnosis) checkPod(pod *v1.Pod) (found []Finding) {
 			if len(nodes) == 0 {
 				return found // checkNodeGone reports this for the claim
 			}
+			if d.Setup.IsSharedPV(pv) && len(nodes) == len(d.Nodes) {
+				continue
+			}
 			pinned, usable = append(pinned, key), workload.NodesMatchingPV(pv, usable)
 			places = append(places, fmt.Sprintf("%s on %s", claim.Name, text.Some(objectNames(nodes), " or ")))
 		}
@@ -92,7 +95,7 @@ func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.Persis
 	if pv.Spec.NodeAffinity == nil || !d.Sees(clusterstate.Nodes, "") || len(workload.NodesMatchingPV(pv, d.Nodes)) > 0 {
 		return nil
 	}
-	if !isOnOneNode(pv) {
+	if !isOnOneNode(pv) || d.Setup.IsSharedPV(pv) {
 		// An autoscaler may leave a zone without nodes, which does not affect the data.
 		return asList(Finding{
 			ID: "no-node-in-reach", Cause: "No node is in the zone or group where the volume can be used. Its data is not affected.",
@@ -125,7 +128,7 @@ func (d *diagnosis) missingNode(pv *v1.PersistentVolume) (f Finding, holders []s
 		f.Cause = fmt.Sprintf("The labels of node %s no longer match the volume's node affinity, so no pod can use it.", location.Name)
 		f.Cure = "Put the node's labels back."
 		return f, nil
-	} else if location.Unknown() || !volume.Serves(volume.Provisioner(pv)) {
+	} else if location.Unknown() || !d.Setup.ServesPV(pv) {
 		f.Cause = fmt.Sprintf("The volume's node (%s) is not in the cluster, so no pod can use it.", cmp.Or(location.String(), "by its node affinity"))
 		f.Cure = "If the node is restarting, wait for it. Otherwise join it again, with its name, labels and disk."
 		return f, nil
@@ -143,7 +146,7 @@ func (d *diagnosis) missingNode(pv *v1.PersistentVolume) (f Finding, holders []s
 // checkUnclaimedNodeGone is checkNodeGone for a PV of ours that has no claim. That blocks no pod, so it is a note.
 func (d *diagnosis) checkUnclaimedNodeGone(pv *v1.PersistentVolume) []Finding {
 	location := volume.LocationOf(pv)
-	if pv.Status.Phase == v1.VolumeBound || !volume.Serves(volume.Provisioner(pv)) || location.Unknown() || !d.Sees(clusterstate.Nodes, "") ||
+	if pv.Status.Phase == v1.VolumeBound || !d.Setup.ServesPV(pv) || location.Unknown() || !d.Sees(clusterstate.Nodes, "") ||
 		slices.ContainsFunc(d.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }) {
 		return nil
 	}

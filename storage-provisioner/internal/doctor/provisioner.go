@@ -10,7 +10,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
@@ -101,7 +100,7 @@ func (d *diagnosis) provisioner(name string) *provisioner {
 	switch driver, removed := inTree[plugin]; {
 	case name == staticProvisioner:
 		p.state = Static
-	case volume.Serves(name):
+	case d.Setup.Serves(name) && !slices.Contains(d.Yielded, name):
 		d.inspectOurs(p)
 	case builtIn && removed:
 		d.inspectInTree(p, driver)

@@ -23,7 +23,7 @@ func (d *diagnosis) checkSettings() (found []Finding) {
 	var bound []*v1.PersistentVolumeClaim
 	for _, claim := range d.Claims {
 		pv, key := d.volumes[claim.Spec.VolumeName], clusterstate.Key(claim)
-		if pv == nil || claim.Status.Phase != v1.ClaimBound || !volume.Serves(volume.Provisioner(pv)) {
+		if pv == nil || claim.Status.Phase != v1.ClaimBound || !d.Setup.ServesPV(pv) {
 			continue
 		}
 		bound = append(bound, claim)
@@ -47,7 +47,7 @@ func ignoredSetting(err error, object string) []Finding {
 // checkSharing makes an access mode for several nodes a problem only once it holds a pod up.
 func (d *diagnosis) checkSharing(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
 	err := volume.SharedOnOneNode(claim.Spec.AccessModes)
-	if err == nil || len(d.Nodes) < 2 {
+	if err == nil || len(d.Nodes) < 2 || d.Setup.IsSharedPV(pv) {
 		return nil
 	}
 	problem, usable := volume.AsProblem(err), workload.NodesMatchingPV(pv, d.Nodes)

@@ -36,6 +36,7 @@ type elector struct {
 
 	mu        sync.Mutex
 	heldUntil time.Time
+	term      int // rises whenever holdsLock turns true
 }
 
 // runUntilLost acquires the lock, and runs lead until ctx ends or the lock is lost. A process that
@@ -66,17 +67,31 @@ func (e *elector) run(ctx context.Context) {
 	}
 }
 
-// holdsLock compares times, so it is also right in a process that was paused.
-func (e *elector) holdsLock() bool {
+func (e *elector) holdsLock() bool { return e.currentTerm() != 0 }
+
+func (e *elector) currentTerm() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return time.Now().Before(e.heldUntil)
+	if !isAhead(e.heldUntil) {
+		e.heldUntil = time.Time{} // the term stays over if the wall clock is set back
+		return 0
+	}
+	return e.term
+}
+
+// isAhead compares times, so it is also right in a process that was paused. It asks the wall clock too,
+// because the monotonic clock stands still while the machine is suspended.
+func isAhead(deadline time.Time) bool {
+	now := time.Now()
+	return now.Before(deadline) && now.Round(0).Before(deadline)
 }
 
 func (e *elector) setHeldUntil(until time.Time) (wasHeld bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	wasHeld = time.Now().Before(e.heldUntil)
+	if wasHeld = isAhead(e.heldUntil); !wasHeld {
+		e.term++
+	}
 	e.heldUntil = until
 	return wasHeld
 }
@@ -121,6 +136,7 @@ func (e *elector) release(ctx context.Context) {
 	if !e.holdsLock() {
 		return
 	}
+	e.setHeldUntil(time.Time{})
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
 	current, _, err := e.Interface.Get(ctx)

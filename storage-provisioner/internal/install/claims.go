@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -39,7 +38,7 @@ func (s *state) whyWithoutClass(claim *v1.PersistentVolumeClaim, classes classPl
 		return "it names no class, and there is no default"
 	case status == clusterstate.ClassEmpty:
 		return `it has storageClassName "", which only a hand-made PV can match`
-	case status == clusterstate.ClassMissing && !slices.Contains(classes.usable, name), name == manifest.SizedClass && classes.removesSized:
+	case status == clusterstate.ClassMissing && !slices.Contains(classes.usable, name), slices.Contains(classes.removed, name):
 		return fmt.Sprintf("its class %s does not exist", text.Quote(name))
 	}
 	return ""

@@ -29,7 +29,7 @@ const (
 	annWasNotExpandable = "storage-provisioner/was-not-expandable"
 )
 
-var ourClasses = []string{manifest.StandardClass, manifest.LocalClass, manifest.SizedClass}
+var ourClasses = []string{manifest.StandardClass, manifest.LocalClass, manifest.SizedClass, manifest.SharedClass}
 
 // classPatch changes an existing class. Most fields of a class are immutable, so an existing class is never applied
 // whole.
@@ -46,7 +46,7 @@ type classPlan struct {
 	defaultClass string   // may be another provisioner's class; "" if there will be no default
 	noDefault    bool     // the user has asked that none of our classes be the default
 	usable       []string // the addon's classes that will be there, without those whose name another provisioner has
-	removesSized bool     // our class sized exists, and is to be deleted
+	removed      []string // our classes sized and shared, if they exist and are to be deleted
 	patches      []classPatch
 	notes        []string
 }
@@ -54,40 +54,51 @@ type classPlan struct {
 // isOurClass reports whether a class is part of the addon. It checks the name too, because a user's copy of one of our
 // classes has our label. class may be nil.
 func isOurClass(class *storagev1.StorageClass) bool {
-	return class != nil && manifest.HasLabel(class) && slices.Contains(ourClasses, class.Name) && isUsable(class)
+	return class != nil && manifest.HasLabel(class) && slices.Contains(ourClasses, class.Name) && isUsable(class, volume.Setup{})
 }
 
 // isUsable reports whether a class that has the name of one of ours can stand in for it.
-func isUsable(class *storagev1.StorageClass) bool {
-	return volume.Serves(class.Provisioner) && (class.Name != manifest.SizedClass || volume.IsSized(class))
+func isUsable(class *storagev1.StorageClass, setup volume.Setup) bool {
+	return setup.Serves(class.Provisioner) && (class.Name != manifest.SizedClass || volume.IsSized(class)) && (class.Name != manifest.SharedClass || setup.IsSharedClass(class))
+}
+
+// isOptional reports whether one of our classes comes only with a flag. Such a class becomes the default only when the user asks for that.
+func isOptional(name string) bool { return name == manifest.SizedClass || name == manifest.SharedClass }
+
+func allowExpansion(class *storagev1.StorageClass) classPatch {
+	expand := annotate(class, "kept, and can now expand", kube.Fields{annWasNotExpandable: "true"})
+	expand.patch["allowVolumeExpansion"] = true
+	return expand
 }
 
 // planClasses decides how to change the existing classes. wanted is Auto, None or the name of one of our classes.
 func (s *state) planClasses(wanted string, sizedVolumes bool) (p classPlan, err error) {
 	for _, name := range ourClasses {
 		class := s.Class(name)
-		if name == manifest.SizedClass && !sizedVolumes {
-			p.removesSized = isOurClass(class)
-			continue
-		}
-		if class != nil && !isUsable(class) {
+		switch {
+		case name == manifest.SizedClass && !sizedVolumes, name == manifest.SharedClass && s.Setup.SharedRoot == "":
+			if isOurClass(class) {
+				p.removed = append(p.removed, name)
+			}
+		case class != nil && !isUsable(class, s.Setup):
 			p.notes = append(p.notes, fmt.Sprintf("The class %s belongs to %s, and stays its.", name, class.Provisioner))
-			continue
-		}
-		p.usable = append(p.usable, name)
-		if class != nil && !ptr.Deref(class.AllowVolumeExpansion, false) {
-			expand := annotate(class, "kept, and can now expand", kube.Fields{annWasNotExpandable: "true"})
-			expand.patch["allowVolumeExpansion"] = true
-			p.patches = append(p.patches, expand)
+		default:
+			p.usable = append(p.usable, name)
 		}
 	}
-	// The class sized becomes the default only when the user asks for that.
-	candidates := slices.DeleteFunc(slices.Clone(p.usable), func(name string) bool { return name == manifest.SizedClass })
+	for _, class := range s.Classes {
+		if (slices.Contains(p.usable, class.Name) || slices.Contains(s.Setup.AlsoServe, class.Provisioner)) && !ptr.Deref(class.AllowVolumeExpansion, false) {
+			p.patches = append(p.patches, allowExpansion(class))
+		} else if !s.Setup.Serves(class.Provisioner) {
+			p.patches = append(p.patches, restoreExpansion(class)...)
+		}
+	}
+	candidates := slices.DeleteFunc(slices.Clone(p.usable), isOptional)
 	current := volume.DefaultClass(s.Classes)
 	var giveBack []classPatch
 	var former string
-	if p.removesSized && current == s.Class(manifest.SizedClass) {
-		remaining := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return class == current })
+	if current != nil && slices.Contains(p.removed, current.Name) {
+		remaining := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return slices.Contains(p.removed, class.Name) })
 		giveBack, former = restoreDefault(remaining)
 		current = volume.DefaultClass(remaining)
 	}
@@ -105,7 +116,7 @@ func (s *state) planClasses(wanted string, sizedVolumes bool) (p classPlan, err 
 		}
 	case wanted == Auto && former != "":
 		p.defaultClass, p.patches = former, append(p.patches, giveBack...)
-		p.notes = append(p.notes, fmt.Sprintf("The default class is %s again, since the class sized is removed.", former))
+		p.notes = append(p.notes, fmt.Sprintf("The default class is %s again, since the class %s is removed.", former, volume.DefaultClass(s.Classes).Name))
 	case p.noDefault:
 		p.notes = append(p.notes, "There is still no default class, as asked before. To change that, use --default-class.")
 	case wanted == Auto:
@@ -226,11 +237,17 @@ func (s *state) planClassRestore() []classPatch {
 	remaining := slices.DeleteFunc(slices.Clone(s.Classes), isOurClass)
 	patches, _ := restoreDefault(remaining)
 	for _, class := range remaining {
-		if class.Annotations[annWasNotExpandable] != "" {
-			undo := annotate(class, "kept, and can no longer expand", kube.Fields{annWasNotExpandable: nil})
-			undo.patch["allowVolumeExpansion"] = nil
-			patches = append(patches, undo)
-		}
+		patches = append(patches, restoreExpansion(class)...)
 	}
 	return patches
+}
+
+// restoreExpansion undoes allowExpansion, if that was done.
+func restoreExpansion(class *storagev1.StorageClass) []classPatch {
+	if class.Annotations[annWasNotExpandable] == "" {
+		return nil
+	}
+	undo := annotate(class, "kept, and can no longer expand", kube.Fields{annWasNotExpandable: nil})
+	undo.patch["allowVolumeExpansion"] = nil
+	return []classPatch{undo}
 }

@@ -42,7 +42,7 @@ func TestTheClassSizedAndTheDefault(t *testing.T) {
 		var s state
 		s.Classes = c.classes
 		p, err := s.planClasses(c.wanted, c.on)
-		if got := fmt.Sprintf("default=%s %v", p.defaultClass, err); !strings.Contains(got, c.want) || p.removesSized != c.removesSized {
+		if got := fmt.Sprintf("default=%s %v", p.defaultClass, err); !strings.Contains(got, c.want) || (p.removed != nil) != c.removesSized {
 			t.Errorf("%s: got %+v, %v", name, p, err)
 		}
 	}

@@ -56,6 +56,12 @@ func (c *Cluster) printf(format string, args ...any) {
 	_, _ = fmt.Fprintln(c.out, text.OneLine(fmt.Sprintf(format, args...)))
 }
 
+func (c *Cluster) printAll(lines []string) {
+	for _, line := range lines {
+		c.printf("%s", line)
+	}
+}
+
 // reportChange prints what was done to an object.
 func (c *Cluster) reportChange(object, description string) {
 	if c.dryRun {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
@@ -35,6 +36,12 @@ type Options struct {
 
 	TrashRetention string // "" to keep the installed value
 	SizedVolumes   *bool  // nil to keep the installed value
+
+	TakeOver bool // of local-path-provisioner
+	// Each of these is nil to keep the installed value.
+	AlsoServe  *[]string
+	ClassRoots map[string]string
+	SharedRoot *string
 }
 
 // Install applies the addon and waits until the agents are serving. It makes every decision before the first write.
@@ -46,12 +53,13 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	if s.hasMinikubePod {
 		return fmt.Errorf("minikube's own storage-provisioner Pod is there, so nothing was changed; run `%s`, which keeps all volumes, and install again", s.disableCommand())
 	}
-	roots, notes, err := s.chooseRoots(options.Roots)
+	former := s.Setup
+	roots, notes, err := c.chooseRootsAndSetup(ctx, s, options)
 	if err != nil {
 		return err
 	}
 	addon := manifest.Options{
-		Image: options.Image, Roots: roots, DefaultClass: options.DefaultClass,
+		Image: options.Image, Roots: roots, DefaultClass: options.DefaultClass, Setup: s.Setup,
 		Listen:         ptr.Deref(options.Listen, manifest.ListenIn(s.installedArgs())),
 		TrashRetention: cmp.Or(options.TrashRetention, manifest.RetentionIn(s.installedArgs())),
 		SizedVolumes:   ptr.Deref(options.SizedVolumes, manifest.SizedIn(s.installedArgs())),
@@ -72,26 +80,66 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	if err := c.patchClasses(ctx, classes.patches); err != nil {
 		return err
 	}
+	if err := c.finishOptionalParts(ctx, s, addon, former); err != nil {
+		return err
+	}
+	c.printAll(append(notes, classes.notes...))
+	c.warnOfAddonManager(s)
+	if !c.dryRun && options.Timeout > 0 {
+		if err := c.waitUntilServing(ctx, templateHash, options.Timeout); err != nil {
+			return err
+		}
+	}
+	if err := c.switchProvisioners(ctx, s, former, options); err != nil {
+		return err
+	} else if c.dryRun {
+		c.printf("This was a dry run, and nothing was changed.")
+	}
+	return c.reportClaimsWithoutClass(ctx, s, classes)
+}
+
+// chooseRootsAndSetup leaves the setup in s. It prints the plan of a take-over, also of one that cannot go ahead yet.
+func (c *Cluster) chooseRootsAndSetup(ctx context.Context, s *state, options Options) (roots, notes []string, err error) {
+	setupNotes, err := s.chooseSetup(options)
+	if err != nil {
+		return nil, nil, err
+	} else if roots, notes, err = s.chooseRoots(options.Roots); err != nil {
+		return nil, nil, err
+	} else if notes = append(notes, setupNotes...); !options.TakeOver {
+		return roots, append(notes, s.localPathNotes()...), nil
+	} else if err := c.readLocalPathConfigs(ctx, s); err != nil {
+		return nil, nil, err
+	}
+	roots, plan, err := s.planTakeOver(roots, options.ClassRoots)
+	c.printAll(plan)
+	return roots, notes, cmp.Or(err, s.checkStaysStopped())
+}
+
+// finishOptionalParts says which of sized volumes and a shared root are on, and removes the objects of the others.
+func (c *Cluster) finishOptionalParts(ctx context.Context, s *state, addon manifest.Options, former volume.Setup) error {
 	if addon.SizedVolumes {
-		notes = append(notes, "Sized volumes are on, so the agents' pods are privileged.")
+		c.printf("Sized volumes are on, so the agents' pods are privileged.")
 	} else {
 		if err := c.removeSizedObjects(ctx, s); err != nil {
 			return err
 		}
 		c.reportSizedVolumes(s.Volumes)
 	}
-	for _, note := range append(notes, classes.notes...) {
-		c.printf("%s", note)
+	if addon.Setup.SharedRoot == "" {
+		return c.removeSharedObjects(ctx, s, former)
 	}
-	c.warnOfAddonManager(s)
-	if c.dryRun {
-		c.printf("This was a dry run, and nothing was changed.")
-	} else if options.Timeout > 0 {
-		if err := c.waitUntilServing(ctx, templateHash, options.Timeout); err != nil {
-			return err
-		}
+	c.printf("The shared root is %s. `storage-provisioner doctor` names each node on which that storage is not mounted.", addon.Setup.SharedRoot)
+	return nil
+}
+
+// switchProvisioners stops the provisioners that are taken over, and gives back the names that are no longer served.
+func (c *Cluster) switchProvisioners(ctx context.Context, s *state, former volume.Setup, options Options) error {
+	if err := c.giveBack(ctx, s, former); err != nil {
+		return err
+	} else if _, err := c.removeFinalizers(ctx, s.Setup.ServesPV); err != nil || !options.TakeOver {
+		return err
 	}
-	return c.reportClaimsWithoutClass(ctx, s, classes)
+	return c.stopLocalPaths(ctx, s.localPaths, options.Timeout)
 }
 
 // applyAll applies the addon's objects, and returns the template hash that the new pods will carry.

@@ -2,6 +2,7 @@ package install
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -58,7 +59,7 @@ func (s *state) chooseRoots(given []string) (roots, notes []string, err error) {
 		roots = []string{volume.AddonRoot}
 	}
 	for _, pv := range s.Volumes {
-		root := rootOf(pv)
+		root := s.rootOf(pv)
 		if root == "" || slices.Contains(roots, root) {
 			continue
 		}
@@ -68,6 +69,11 @@ func (s *state) chooseRoots(given []string) (roots, notes []string, err error) {
 		}
 		notes = append(notes, fmt.Sprintf("The root %s is served as well, since PV %s lies there.", root, pv.Name))
 	}
+	for _, name := range slices.Sorted(maps.Keys(s.Setup.ClassRoots)) {
+		if root := s.Setup.ClassRoots[name]; slices.Contains(installed, root) && !slices.Contains(roots, root) {
+			roots, notes = append(roots, root), append(notes, fmt.Sprintf("The root %s is served as well, since --class-root gives it to %s.", root, name))
+		}
+	}
 	roots, err = volume.CleanRoots(roots)
 	return roots, notes, err
 }
@@ -76,16 +82,16 @@ func (s *state) chooseRoots(given []string) (roots, notes []string, err error) {
 func (s *state) previousRoot() string {
 	newest := &v1.PersistentVolume{}
 	for _, pv := range s.Volumes {
-		if volume.RootID(pv) != "" && slices.Contains(ourClasses, pv.Spec.StorageClassName) && pv.CreationTimestamp.After(newest.CreationTimestamp.Time) {
+		if volume.RootID(pv) != "" && volume.IsOurName(volume.Provisioner(pv)) && s.rootOf(pv) != "" && slices.Contains(ourClasses, pv.Spec.StorageClassName) && pv.CreationTimestamp.After(newest.CreationTimestamp.Time) {
 			newest = pv
 		}
 	}
-	return rootOf(newest)
+	return s.rootOf(newest)
 }
 
-// rootOf returns the root that holds a PV, or "" if neither we nor minikube's provisioner created the PV.
-func rootOf(pv *v1.PersistentVolume) string {
-	if !volume.Serves(volume.Provisioner(pv)) {
+// rootOf returns the root of its node that holds a PV, or "" if that is unknown or we do not serve the PV.
+func (s *state) rootOf(pv *v1.PersistentVolume) string {
+	if !s.Setup.ServesPV(pv) || pv.Annotations[volume.AnnShared] != "" {
 		return ""
 	}
 	if root := pv.Annotations[volume.AnnRoot]; root != "" {

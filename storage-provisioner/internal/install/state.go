@@ -14,10 +14,11 @@ import (
 
 // state holds the objects from which install and uninstall decide what to do.
 type state struct {
-	clusterstate.State // only Nodes, Classes and Volumes are filled in
+	clusterstate.State // only Nodes, Classes and Volumes are read; Setup is as installed, until install chooses another
 
 	daemonSet      appsv1.DaemonSet // empty if the addon is not installed
 	hasMinikubePod bool
+	localPaths     []localPath
 }
 
 func (c *Cluster) readState(ctx context.Context) (s *state, err error) {
@@ -32,6 +33,10 @@ func (c *Cluster) readState(ctx context.Context) (s *state, err error) {
 		return s, err
 	}
 	if _, err = c.read(ctx, daemonSetPath, &s.daemonSet); err != nil {
+		return s, err
+	}
+	s.Setup = manifest.SetupIn(s.installedArgs())
+	if s.localPaths, err = c.findLocalPaths(ctx); err != nil {
 		return s, err
 	}
 	s.hasMinikubePod, err = c.read(ctx, systemPath+"/pods/"+manifest.Name, &v1.Pod{})

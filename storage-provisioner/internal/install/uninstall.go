@@ -37,7 +37,7 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	if err := c.patchClasses(ctx, s.planClassRestore()); err != nil {
 		return err
 	}
-	objects := append(manifest.Objects(manifest.Options{}), manifest.SizedObjects()...)
+	objects := slices.Concat(manifest.Objects(manifest.Options{}), manifest.SizedObjects(), manifest.SharedObjects())
 	slices.Reverse(objects)
 	var locks []*manifest.Object
 	for _, object := range objects {
@@ -71,7 +71,17 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 		return err
 	}
 	c.warnOfAddonManager(s)
-	return c.removeFinalizersAndListPVs(ctx)
+	volumes, err := c.removeFinalizers(ctx, func(*v1.PersistentVolume) bool { return false })
+	if err != nil {
+		return err
+	}
+	former := s.Setup
+	s.Setup = volume.Setup{}
+	if err := c.giveBack(ctx, s, former); err != nil {
+		return err
+	}
+	c.listRemaining(slices.DeleteFunc(volumes, func(pv *v1.PersistentVolume) bool { return !former.ServesPV(pv) }))
+	return nil
 }
 
 // belongsToMinikube reports whether minikube created a class, which has our label only because our manifests were
@@ -104,34 +114,33 @@ func (c *Cluster) removeReports(ctx context.Context) error {
 	return err
 }
 
-// removeFinalizersAndListPVs prints the PVs that remain, and removes our finalizer from each, since no agent is left to
-// do that. After a new installation the agents add the finalizer again.
-func (c *Cluster) removeFinalizersAndListPVs(ctx context.Context) error {
+// removeFinalizers takes our finalizer off each PV that is not served any more, since no agent is left to
+// do that. After a new installation the agents add the finalizer again. It returns all PVs.
+func (c *Cluster) removeFinalizers(ctx context.Context, isServed func(*v1.PersistentVolume) bool) ([]*v1.PersistentVolume, error) {
 	volumes, err := list[v1.PersistentVolume](ctx, c, volumesPath, &v1.PersistentVolumeList{}, metav1.ListOptions{})
-	if err != nil {
-		return err
+	for _, pv := range volumes {
+		if volume.HasFinalizer(pv) && !isServed(pv) {
+			patch := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
+			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, patch); err != nil {
+				return nil, fmt.Errorf("cannot take the finalizer off PV %s: %w; run this command again, or run: %s", pv.Name, err, volume.RemoveFinalizerCommand(pv.Name))
+			}
+		}
 	}
-	volumes = slices.DeleteFunc(volumes, func(pv *v1.PersistentVolume) bool { return !volume.Serves(volume.Provisioner(pv)) })
+	return volumes, err
+}
+
+func (c *Cluster) listRemaining(volumes []*v1.PersistentVolume) {
 	if len(volumes) == 0 {
 		c.printf("No volume remains. Data that had no PV, if there was any, is still in the roots on the nodes.")
-		return nil
-	}
-	if slices.ContainsFunc(volumes, func(pv *v1.PersistentVolume) bool { return !isSized(pv) }) {
+	} else if slices.ContainsFunc(volumes, func(pv *v1.PersistentVolume) bool { return !isSized(pv) }) {
 		c.printf("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
 	}
 	for _, pv := range volumes {
-		if volume.HasFinalizer(pv) {
-			patch := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
-			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, patch); err != nil {
-				return fmt.Errorf("cannot take the finalizer off PV %s: %w; uninstall again, or run: %s", pv.Name, err, volume.RemoveFinalizerCommand(pv.Name))
-			}
-		}
 		if !isSized(pv) {
 			c.printf("  %s", describePV(pv))
 		}
 	}
 	c.reportSizedVolumes(volumes)
-	return nil
 }
 
 func describePV(pv *v1.PersistentVolume) string {
@@ -139,5 +148,9 @@ func describePV(pv *v1.PersistentVolume) string {
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		claim = ref.Namespace + "/" + ref.Name
 	}
-	return fmt.Sprintf("%s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, cmp.Or(volume.LocationOf(pv).String(), "unknown node"), volume.Dir(pv))
+	node := cmp.Or(volume.LocationOf(pv).String(), "unknown node")
+	if pv.Annotations[volume.AnnShared] != "" {
+		node = "every node"
+	}
+	return fmt.Sprintf("%s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, node, volume.Dir(pv))
 }

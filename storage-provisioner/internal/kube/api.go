@@ -16,6 +16,8 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // RequestTimeout bounds every call but a watch.
@@ -27,6 +29,9 @@ type API struct {
 	Storage       *storagev1.StorageV1Client
 	Authorization *authorizationv1.AuthorizationV1Client
 	Coordination  *coordinationv1.CoordinationV1Client
+
+	// Setup decides how PVs are summarized. An agent sets it before it makes its caches.
+	Setup volume.Setup
 
 	stalled  atomic.Int32 // informers whose list or watch is failing
 	rejected atomic.Bool  // the last response was 401 Unauthorized

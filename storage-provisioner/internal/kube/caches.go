@@ -25,6 +25,7 @@ type Caches struct {
 	Volumes Informer // of *volume.PV
 	Classes Informer // of *storagev1.StorageClass
 
+	Setup  volume.Setup
 	untidy untidyClaims
 }
 
@@ -33,6 +34,7 @@ func NewCaches(api *API) *Caches {
 	core := api.Core.RESTClient()
 	untidy := newUntidyClaims()
 	return &Caches{
+		Setup:   api.Setup,
 		untidy:  untidy,
 		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
 		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
@@ -47,7 +49,7 @@ func NewCaches(api *API) *Caches {
 				return nil
 			}),
 		}}),
-		Volumes: api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(volume.SummarizePV), Indexers: cache.Indexers{
+		Volumes: api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
 			byBindingKey: Index(func(pv *volume.PV) []string { return []string{pv.BindingKey} }),
 			byClaimKey:   Index(func(pv *volume.PV) []string { return []string{pv.Claim.Key()} }),
 		}}),
@@ -62,7 +64,7 @@ func (c *Caches) Claim(key string) *volume.Claim { return Get[volume.Claim](c.Cl
 
 // OurClass returns nil if the class is missing or belongs to another provisioner.
 func (c *Caches) OurClass(name string) *storagev1.StorageClass {
-	if class := Get[storagev1.StorageClass](c.Classes, name); class != nil && volume.Serves(class.Provisioner) {
+	if class := Get[storagev1.StorageClass](c.Classes, name); class != nil && c.Setup.Serves(class.Provisioner) {
 		return class
 	}
 	return nil

@@ -18,7 +18,7 @@ func (a *API) ReadPV(ctx context.Context, name string) (*volume.PV, error) {
 	if pv == nil {
 		return nil, err
 	}
-	return volume.SummarizePV(pv), nil
+	return a.Setup.SummarizePV(pv), nil
 }
 
 // ReadWholePV is ReadPV for the API object.

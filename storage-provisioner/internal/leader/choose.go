@@ -20,7 +20,7 @@ type candidate struct {
 }
 
 func (c candidate) asVolumeNode() volume.Node {
-	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.report.Paths(), DirectoriesOnly: c.report.Offers == nil}
+	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.report.Paths(), DirectoriesOnly: c.report.Offers == nil, Setup: c.report.Setup}
 }
 
 // available reports whether the node is Ready and its agent is running.

@@ -53,6 +53,9 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 		timer.requeueAfter(nodeapi.RenewPeriod)
 		return nil
 	}
+	if l.Caches.Setup.IsSharedClass(claim.class) {
+		return l.reconcileSharedClaim(ctx, claim)
+	}
 	dataNode, decided := volume.Placed(cached.Waiting)
 	needsData := volume.NeedsExistingData(cached.Waiting, claim.class)
 	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
@@ -71,7 +74,7 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 // warnIfShared is the leader's work because only the leader knows how many nodes there are.
 func (l *leader) warnIfShared(claim *volume.Claim, pv *volume.PV) {
 	problem := volume.SharedOnOneNode(claim.Modes)
-	if problem != nil && volume.Serves(pv.Provisioner) && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.nodes.GetStore().ListKeys()) > 1 {
+	if problem != nil && pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.nodes.GetStore().ListKeys()) > 1 {
 		l.Events.WarnOnce(claim.Meta, kube.ReasonSettingIgnored, problem)
 	}
 }

@@ -27,6 +27,8 @@ type Config struct {
 		Leads() bool
 		MayServe(provisioner string) bool
 	}
+	// SharedRenewal keeps changing while an agent manages the shared root. It is nil if there is no shared root.
+	SharedRenewal func() string
 }
 
 // leader is used only by its queue's one worker. Each of its writes names the resource version that

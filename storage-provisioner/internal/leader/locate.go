@@ -45,7 +45,7 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	}
 	found := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
 	// A PV's name is unique, unless a root has been copied. A claim's name may also belong to newer data that is not listed yet.
-	if len(found) == 1 && found[0].Volume == origin.Restore &&
+	if len(found) == 1 && found[0].Volume == origin.Restore && !found[0].Shared &&
 		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && len(l.reports.sharedRootIDs(l.candidates())) == 0) {
 		return found[0].Node, true
 	}
@@ -57,8 +57,13 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	}
 	// The cache may have changed during those checks, so only a search after them counts.
 	latest := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
-	if len(latest) == 0 {
+	switch {
+	case len(latest) == 0:
 		return l.keepSearching(claim, cmp.Or[error](blocker, volume.NothingToRestore(claim.Namespace, origin.Restore)))
+	case latest[0].Shared:
+		return l.keepSearching(claim, volume.CrossesSharedRoot(true))
+	case len(latest) > 1 && nodeapi.HaveNoOrder(latest[0].Leftover, latest[1].Leftover):
+		return l.keepSearching(claim, nodeapi.SeveralUnrecorded(latest[0].Leftover, latest[1].Leftover))
 	}
 	node, decided = l.nodeOfOriginal(claim, latest)
 	return node, decided && len(found) > 0 // the agents were probed only if the first search found something
@@ -103,6 +108,8 @@ func (l *leader) locateCloneSource(claim pendingClaim) (node string, decided boo
 	pv, err := l.Caches.CloneSource(claim.PersistentVolumeClaim)
 	if err != nil {
 		return l.keepSearching(claim, err)
+	} else if pv.Shared {
+		return l.keepSearching(claim, volume.CrossesSharedRoot(true))
 	}
 	if !pv.Location.Unknown() {
 		if c, exists := l.candidateAt(pv.Location); exists {

@@ -27,10 +27,16 @@ const (
 
 // reconcileVolume handles the PVs that no agent will. It deletes only PVs, never data or a claim.
 func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV, timer *waitTimer) error {
-	if pv == nil || !volume.Serves(pv.Provisioner) {
+	switch {
+	case pv == nil || !pv.Served():
 		return nil
-	}
-	if pv.Location.Unknown() {
+	case pv.TakenOver && !l.Election.MayServe(pv.Provisioner):
+		timer.requeueAfter(reclaimGrace)
+		return nil
+	case pv.Shared:
+		l.reconcileSharedVolume(pv, timer)
+		return nil
+	case pv.Location.Unknown():
 		return l.reconcileVolumeWithoutNode(ctx, pv, timer)
 	}
 	if c, exists := l.candidateAt(pv.Location); exists {
@@ -74,13 +80,9 @@ func (l *leader) warnOfMissingNode(pv *volume.PV) {
 
 // warnIfAgentIsMissing warns when a deletion or an expansion waits for an agent that is not running.
 func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c candidate, timer *waitTimer) error {
-	object, reason := pv.Meta, kube.ReasonFailedDelete
-	if needsReclaim := pv.Reclaimable() && (!pv.Deleting || pv.HasFinalizer()); !needsReclaim {
-		claim := l.Caches.BoundClaim(pv)
-		if claim == nil || !claim.NeedsExpansion {
-			return nil
-		}
-		object, reason = claim.Meta, kube.ReasonResizeFailed
+	object, reason := l.workFor(pv)
+	if reason == "" {
+		return nil
 	}
 	if c.report.Present() {
 		return l.probeIfSlow(ctx, c.Name, timer)
@@ -91,6 +93,16 @@ func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c cand
 				WithCure("%s If the node will not return, run `kubectl delete node %s`.", listAgentsCure, c.Name))
 	}
 	return nil
+}
+
+// workFor returns the object to warn, and the event's reason, if a PV needs its agent. Otherwise the reason is "".
+func (l *leader) workFor(pv *volume.PV) (object volume.Meta, reason string) {
+	if pv.Reclaimable() && (!pv.Deleting || pv.HasFinalizer()) {
+		return pv.Meta, kube.ReasonFailedDelete
+	} else if claim := l.Caches.BoundClaim(pv); claim != nil && claim.NeedsExpansion {
+		return claim.Meta, kube.ReasonResizeFailed
+	}
+	return volume.Meta{}, ""
 }
 
 // reconcileVolumeWithoutNode is for the PVs of minikube's provisioner, which name no node. The agent

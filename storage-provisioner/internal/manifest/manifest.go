@@ -28,6 +28,7 @@ const (
 	StandardClass = "standard"
 	LocalClass    = "local"
 	SizedClass    = "sized"
+	SharedClass   = "shared"
 
 	// ModeLabel puts an object under the control of the addon manager.
 	ModeLabel = "addonmanager.kubernetes.io/mode"
@@ -58,6 +59,7 @@ type Options struct {
 
 	TrashRetention string // "" for the agent's default
 	SizedVolumes   bool
+	Setup          volume.Setup
 }
 
 // Objects returns the addon's objects, in the order in which to apply them.
@@ -70,6 +72,9 @@ func Objects(options Options) []*Object {
 	}
 	if options.SizedVolumes {
 		objects = slices.Insert(objects, len(objects)-1, SizedObjects()...) // the DaemonSet stays last
+	}
+	if options.Setup.SharedRoot != "" {
+		objects = slices.Insert(objects, len(objects)-1, SharedObjects()...)
 	}
 	for _, object := range objects {
 		switch object.GetKind() {
@@ -89,12 +94,22 @@ func configureDaemonSet(daemonSet *Object, options Options) {
 	pod := nestedMap(daemonSet.Object, "spec", "template", "spec")
 	container := pod["containers"].([]any)[0].(map[string]any)
 	var args, mounts, volumes []any
+	// In a container's arguments, $(NAME) stands for a variable and $$ for a dollar sign.
+	addArg := func(arg string) { args = append(args, strings.ReplaceAll(arg, "$", "$$")) }
+	addMount := func(name, dir string) {
+		mounts = append(mounts, map[string]any{"name": name, "mountPath": dir, "mountPropagation": "HostToContainer"})
+		volumes = append(volumes, map[string]any{"name": name, "hostPath": map[string]any{"path": dir, "type": "DirectoryOrCreate"}})
+	}
 	for i, root := range options.Roots {
-		name := fmt.Sprint("root-", i)
-		// In a container's arguments, $(NAME) stands for a variable and $$ for a dollar sign.
-		args = append(args, rootFlag+strings.ReplaceAll(root, "$", "$$"))
-		mounts = append(mounts, map[string]any{"name": name, "mountPath": root, "mountPropagation": "HostToContainer"})
-		volumes = append(volumes, map[string]any{"name": name, "hostPath": map[string]any{"path": root, "type": "DirectoryOrCreate"}})
+		addArg(rootFlag + root)
+		addMount(fmt.Sprint("root-", i), root)
+	}
+	for _, flag := range SetupFlags(options.Setup) {
+		addArg(flag)
+	}
+	// With the type Directory, the agent could not start on a node that lacks the storage.
+	if options.Setup.SharedRoot != "" {
+		addMount(sharedMount, options.Setup.SharedRoot)
 	}
 	if len(args) > 0 {
 		probe := nestedMap(container, "readinessProbe", "exec")["command"].([]any)

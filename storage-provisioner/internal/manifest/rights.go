@@ -12,11 +12,14 @@ import (
 // Right is one verb on one resource.
 type Right = authorizationv1.ResourceAttributes
 
-// Rights returns every right that the addon's roles grant without sized volumes.
+// Rights returns every right that the addon's roles grant without sized volumes or a shared root.
 func Rights() []Right { return rightsIn("base/rbac.yaml") }
 
 // SizedRights returns the further rights that come with sized volumes.
 func SizedRights() []Right { return rightsIn("sized/rbac.yaml") }
+
+// SharedRights returns the further rights that come with a shared root.
+func SharedRights() []Right { return rightsIn("shared/rbac.yaml") }
 
 func rightsIn(file string) (rights []Right) {
 	for _, role := range roles(file) {

@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"fmt"
 	"strconv"
 	"strings"
 )
@@ -32,25 +31,6 @@ func SizedIn(args []string) (on bool) {
 	return on
 }
 
-// Check returns an error if the roots or the default class do not go with the choice about sized volumes.
-func (o Options) Check() error {
-	if !o.SizedVolumes {
-		if o.DefaultClass == SizedClass {
-			return fmt.Errorf("the class %s comes only with sized volumes; add %s, which makes the agents' pods privileged, or choose another --default-class", SizedClass, sizedFlag)
-		}
-		return nil
-	}
-	for _, root := range o.Roots {
-		for _, mount := range NodeMounts {
-			if strings.HasPrefix(root+"/", mount.InPod+"/") {
-				return fmt.Errorf("the root %q collides with %s, where %s mounts the node's %q; choose another --root, once no volume lies in this root, or use %[3]s=false",
-					root, mount.InPod, sizedFlag, mount.OnNode)
-			}
-		}
-	}
-	return nil
-}
-
 // allowSizedVolumes makes the changes to the pod that addons/sized/kustomization.yaml makes, for any number of roots.
 func allowSizedVolumes(pod, container map[string]any) {
 	container["args"] = append(container["args"].([]any), sizedFlag, "--host-root="+hostRoot)
@@ -63,8 +43,10 @@ func allowSizedVolumes(pod, container map[string]any) {
 	delete(security, "seccompProfile")
 
 	mounts, volumes := container["volumeMounts"].([]any), pod["volumes"].([]any)
-	for _, root := range mounts {
-		root.(map[string]any)["mountPropagation"] = "Bidirectional" // the kubelet has to see what the agent mounts
+	for _, mount := range mounts {
+		if root := mount.(map[string]any); root["name"] != sharedMount {
+			root["mountPropagation"] = "Bidirectional" // the kubelet has to see what the agent mounts
+		}
 	}
 	for _, m := range NodeMounts {
 		mount := map[string]any{"name": m.Name, "mountPath": m.InPod}

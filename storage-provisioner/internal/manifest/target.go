@@ -53,6 +53,10 @@ type File struct {
 func (t Target) Files(options Options, version string) []File {
 	var documents [][]byte
 	for _, object := range Objects(options) {
+		// On kind, the class standard belongs to local-path-provisioner, and a class's provisioner cannot be changed.
+		if object.GetName() == StandardClass && len(options.Setup.AlsoServe) > 0 && options.DefaultClass != StandardClass {
+			continue
+		}
 		if t.label != nil {
 			key, value := t.label(object.GetKind())
 			nestedMap(object.Object, "metadata", "labels")[key] = value

@@ -25,12 +25,12 @@ func Original(copies []Located, shared map[string][]string, nodeExists func(name
 	return originals[0], true
 }
 
-// SharedRootIDs returns the root IDs that several nodes have, each with those nodes in sorted order.
+// SharedRootIDs returns the root IDs that several nodes have in roots of their own, each with those nodes in sorted order.
 func SharedRootIDs(byNode map[string]Inventory) map[string][]string {
 	nodes := map[string][]string{}
 	for _, node := range slices.Sorted(maps.Keys(byNode)) {
 		for _, disk := range byNode[node].Disks {
-			if !slices.Contains(nodes[disk.RootID], node) {
+			if !disk.Shared && !slices.Contains(nodes[disk.RootID], node) {
 				nodes[disk.RootID] = append(nodes[disk.RootID], node)
 			}
 		}

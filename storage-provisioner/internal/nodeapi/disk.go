@@ -23,6 +23,9 @@ type Disk struct {
 
 	// Problem is Fault with its parts kept separate. An agent of the first release leaves it out.
 	Problem volume.Problem `json:"problem,omitzero"`
+
+	Shared bool   `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
+	Lacks  string `json:"lacks,omitempty"`  // the features that a shared root's filesystem does not have, with spaces between them
 }
 
 // DiskOf returns the disk on which a volume could be at dir.
@@ -87,6 +90,6 @@ func (d Disk) Left() string {
 // Like reports whether two descriptions differ too little to be worth a write. The free space of a
 // disk that is shared with other programs changes all the time.
 func (d Disk) Like(other Disk) bool {
-	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll &&
+	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll && d.Lacks == other.Lacks &&
 		d.NearlyFull() == other.NearlyFull() && withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
 }

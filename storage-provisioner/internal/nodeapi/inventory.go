@@ -40,6 +40,8 @@ type Inventory struct {
 	Node    string    `json:"node,omitempty"` // empty if the agent does not know its node
 	Time    time.Time `json:"time,omitzero"`  // of the last change
 	Disks   []Disk    `json:"disks,omitempty"`
+	// SharedProblem says why this node cannot use the shared root.
+	SharedProblem volume.Problem `json:"sharedProblem,omitzero"`
 
 	Volumes   map[string]Usage `json:"volumes,omitempty"` // by PV name; a volume appears once it has been measured
 	Leftovers []Leftover       `json:"leftovers,omitempty"`

@@ -39,6 +39,7 @@ type Leftover struct {
 	Empty       bool   `json:"empty,omitempty"`       // it has no files; an orphan says so only until it has been measured
 	MayGoEarly  bool   `json:"mayGoEarly,omitempty"`  // its disk is low on space, and it is likely to be purged before it expires
 	HeldByPV    bool   `json:"heldByPV,omitempty"`    // its PV exists again, and cannot have the data back
+	Shared      bool   `json:"shared,omitempty"`      // it is in the shared root, so the node that lists it does not matter
 	LostClaim   string `json:"lostClaim,omitempty"`   // a claim that names its PV, and can have the data back despite NotRestorable
 	NodeUnknown bool   `json:"nodeUnknown,omitempty"` // its record names no node, so it may be a copy
 	CopyOf      string `json:"copyOf,omitempty"`      // the node that served it, if that is not the node that lists it
@@ -71,6 +72,17 @@ func (l Leftover) KnownEmpty() bool {
 // NewestFirst orders leftovers by when their claim got them. Two claims of one name never exist at once.
 func NewestFirst(a, b Leftover) int {
 	return cmp.Or(b.Created.Compare(a.Created), b.Deleted.Compare(a.Deleted), strings.Compare(a.Volume, b.Volume))
+}
+
+// HaveNoOrder reports whether nothing tells which of two leftovers is newer, since neither has a record.
+func HaveNoOrder(a, b Leftover) bool {
+	return a.Volume != b.Volume && a.Created.IsZero() && b.Created.IsZero() && !a.Trashed() && !b.Trashed()
+}
+
+// SeveralUnrecorded is the Problem of a restore by a claim's name, when HaveNoOrder is true of that claim's newest leftovers.
+func SeveralUnrecorded(a, b Leftover) volume.Problem {
+	return volume.Problemf(volume.CodeSourceUnusable, "Claim %s has had several directories that have no record, so it is not known which is the newest: %s at %q, and %s at %q.", a.Claim, a.Volume, a.Path, b.Volume, b.Path).
+		WithCure("Name one of them in the annotation %s.", volume.AnnRestoreFrom)
 }
 
 // Located is a Leftover and the node that has it.

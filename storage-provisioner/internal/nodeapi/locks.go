@@ -5,11 +5,12 @@ import (
 	"time"
 )
 
-// The two locks.
+// The locks.
 const (
-	LockNamespace = "kube-system"
-	LeaseName     = "storage-provisioner"      // among the addon's agents
-	EndpointsName = "k8s.io-minikube-hostpath" // shared with minikube's provisioner
+	LockNamespace   = "kube-system"
+	LeaseName       = "storage-provisioner"        // among the addon's agents
+	SharedLeaseName = "storage-provisioner-shared" // among the agents that have the shared root mounted
+	EndpointsName   = "k8s.io-minikube-hostpath"   // shared with minikube's provisioner
 )
 
 // RenewPeriod is how often a lock's holder writes it.

@@ -40,6 +40,9 @@ type Report struct {
 	Roots []Root
 	// Offers has an entry for each sized class that allows the node. It is nil for an agent without --sized-volumes.
 	Offers map[string]Offer
+	Setup  volume.Setup
+	// Yielded has the names of Setup.AlsoServe that the agent leaves alone, because their own provisioner has a pod.
+	Yielded []string
 
 	Inventory string // encoded
 }
@@ -84,6 +87,8 @@ func ReadReport(object *v1.ConfigMap) Report {
 		report.State = Stopped
 	}
 	_ = json.Unmarshal([]byte(object.Data["offers"]), &report.Offers) // an agent of the first release has none
+	_ = json.Unmarshal([]byte(object.Data["setup"]), &report.Setup)
+	_ = json.Unmarshal([]byte(object.Data["yielded"]), &report.Yielded)
 	return report
 }
 
@@ -110,7 +115,10 @@ func (r Report) Root(path string) Root {
 
 // ConfigMap returns the ConfigMap that holds the report.
 func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
-	object := newConfigMap(ReportName(r.Node), map[string]string{"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), "offers": encode(r.Offers), InventoryKey: r.Inventory})
+	object := newConfigMap(ReportName(r.Node), map[string]string{
+		"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), "offers": encode(r.Offers), InventoryKey: r.Inventory,
+		"setup": encode(r.Setup), "yielded": encode(r.Yielded),
+	})
 	object.OwnerReferences = OwnedBy(node)
 	return object
 }

@@ -28,13 +28,16 @@ func (s snapshot) choose(found []nodeapi.Located, o RestoreOptions) (nodeapi.Loc
 func (s snapshot) checkNewest(found []nodeapi.Located) error {
 	newest := found[0]
 	key := newest.Namespace + "/" + newest.Claim
+	if len(found) > 1 && nodeapi.HaveNoOrder(newest.Leftover, found[1].Leftover) {
+		return fmt.Errorf("%s has had several directories that have no record, so it is not known which is the newest; give `restore` the name of one of them: %s", key, s.describeAll(found))
+	}
 	// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
 	if newest.KnownEmpty() && slices.ContainsFunc(found, func(left nodeapi.Located) bool { return left.Volume != newest.Volume && !left.KnownEmpty() }) {
 		return fmt.Errorf("the newest volume of %s is empty and an older one has data, so give `restore` the name of one of them: %s", key, s.describeAll(found))
 	}
 	for _, pv := range s.pvsByClaim[key] {
 		isReleased := pv.Claim.UID != "" && (s.claims[key] == nil || s.claims[key].UID != pv.Claim.UID)
-		if isReleased && !pv.DeletePolicy && volume.Serves(pv.Provisioner) && !pv.Created.Before(newest.Created.Truncate(time.Second)) {
+		if isReleased && !pv.DeletePolicy && pv.Served() && !pv.Created.Before(newest.Created.Truncate(time.Second)) {
 			return fmt.Errorf("newer data of %s is held by PV %s, whose policy is Retain; run `kubectl delete pv %[2]s`, which keeps the data, and restore again, or give `restore` the name of an older volume: %s",
 				key, pv.Name, s.describeAll(found))
 		}

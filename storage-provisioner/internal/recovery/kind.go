@@ -16,13 +16,13 @@ const installSized = "run `storage-provisioner install --sized-volumes`"
 func isSized(left nodeapi.Leftover) bool { return left.Image.Size > 0 }
 
 // makesKindOf reports whether a class is ours and makes volumes of a leftover's kind. Restoring converts nothing.
-func makesKindOf(class *storagev1.StorageClass, left nodeapi.Leftover) bool {
-	return volume.Serves(class.Provisioner) && volume.IsSized(class) == isSized(left)
+func (s snapshot) makesKindOf(class *storagev1.StorageClass, left nodeapi.Leftover) bool {
+	return s.Setup.Serves(class.Provisioner) && volume.IsSized(class) == isSized(left) && s.Setup.IsSharedClass(class) == left.Shared
 }
 
 // fallbackClass returns one of our classes that can take a leftover, or "".
 func (s snapshot) fallbackClass(left nodeapi.Leftover) string {
-	ours := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return !makesKindOf(class, left) })
+	ours := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return !s.makesKindOf(class, left) })
 	if len(ours) == 0 {
 		return ""
 	}
@@ -34,6 +34,8 @@ func (s snapshot) classAdvice(left nodeapi.Leftover) string {
 	switch class := s.fallbackClass(left); {
 	case class != "":
 		return "restore it with --class " + class
+	case left.Shared:
+		return "restore it with a --class whose provisioner is " + volume.SharedProvisioner
 	case isSized(left):
 		return installSized + " and restore it with --class sized"
 	}
@@ -43,6 +45,11 @@ func (s snapshot) classAdvice(left nodeapi.Leftover) string {
 // otherKind returns the error for a class of ours that cannot take a leftover.
 func (s snapshot) otherKind(left nodeapi.Leftover, class *storagev1.StorageClass) error {
 	makes, advice := "directory volumes", s.classAdvice(left)
+	if left.Shared {
+		return fmt.Errorf("%s is in the shared root, and the volumes of the class %s are not; %s", left.Volume, class.Name, advice)
+	} else if s.Setup.IsSharedClass(class) {
+		return fmt.Errorf("%s is on a node's own disk, and the volumes of the class %s are in the shared root; %s, or export it and import it with --class %[2]s", left.Volume, class.Name, advice)
+	}
 	if volume.IsSized(class) {
 		makes = "sized volumes"
 	}

@@ -61,7 +61,7 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 			notes = append(notes, fmt.Sprintf("Left alone: %s is a copy of a volume that is in the trash on node %s.", s.describe(left), trashedOn[left.Volume]))
 		case left.HeldByPV:
 			notes = append(notes, fmt.Sprintf("Left alone: PV %s exists, and its data is held in the trash. To restore it: restore %[1]s --as NAME", left.Volume))
-		case left.Size == "" && left.NotRestorable == "":
+		case left.Size == "" && (left.NotRestorable == "" || left.Namespace == "" && left.Path != ""):
 			notes = append(notes, fmt.Sprintf("Left alone: %q on node %s has no record, so it may be no volume at all. To restore it: restore %s", left.Path, left.Node, left.Volume))
 		default:
 			if byClaim[key] = append(byClaim[key], left); len(byClaim[key]) == 1 {
@@ -124,9 +124,11 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 		return step{}, fmt.Errorf("%s has no class, and none of ours was found; name one with --class", left.Volume)
 	case found == nil:
 		next.classMissing = s.Sees(clusterstate.Classes, "")
-	case !volume.Serves(found.Provisioner):
+	case !s.Setup.Serves(found.Provisioner):
 		return step{}, fmt.Errorf("the class %s of %s belongs to %s, which would make an empty volume; name one of ours with --class", class, left.Volume, text.Quote(found.Provisioner))
-	case !makesKindOf(found, left.Leftover):
+	case s.CheckNotYielded(found) != nil:
+		return step{}, s.CheckNotYielded(found)
+	case !s.makesKindOf(found, left.Leftover):
 		return step{}, s.otherKind(left.Leftover, found)
 	case found.Provisioner == volume.MinikubeProvisioner && s.Held(s.StockLock()) && nodeapi.IsOtherProvisioner(s.StockLock().Holder):
 		return step{}, fmt.Errorf("minikube's own provisioner is serving the class %s, and would not restore %s; stop it, or name another class with --class", class, left.Volume)
@@ -184,7 +186,7 @@ func ClaimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 		claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: left.CloneOf}
 	}
 	// A pod may be waiting for this claim, and the scheduler must not choose another node.
-	if left.Node != clusterstate.UnknownNode {
+	if left.Node != clusterstate.UnknownNode && !left.Shared {
 		claim.Annotations[volume.AnnSelectedNode], claim.Annotations[volume.AnnRestoreNode] = left.Node, left.Node
 	}
 	return claim

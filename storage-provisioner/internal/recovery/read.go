@@ -59,7 +59,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) && !s.hasObstacle(q) {
 			return true, err
 		}
-		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0
+		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0 || s.SharedManager() != "" && s.agents.Manager() == nil
 		for _, agent := range s.agents {
 			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
 				lag = nodeapi.InventoryLag + nodeapi.RenewPeriod
@@ -98,6 +98,9 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 		if _, reported := s.inventories[node.Name]; !reported && !s.agents[0].Stock {
 			c.Say("Node %s has no agent, so what is on its disk is unknown.", node.Name)
 		}
+	}
+	if s.Setup.SharedRoot != "" && s.agents.Manager() == nil {
+		c.Say("No agent manages the shared root, so what is in it is unknown.")
 	}
 	var agents clusterstate.Agents
 	for _, node := range slices.Sorted(maps.Keys(s.inventories)) {

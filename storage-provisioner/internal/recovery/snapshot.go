@@ -33,7 +33,7 @@ func newSnapshot(state *clusterstate.State, agents clusterstate.Agents) snapshot
 		pvsByClaim: map[string][]*volume.PV{}, pvsByBindingKey: map[string][]*volume.PV{},
 	}
 	for _, object := range state.Volumes {
-		pv := volume.SummarizePV(object)
+		pv := state.Setup.SummarizePV(object)
 		s.pvs, s.pvsByBindingKey[pv.BindingKey] = append(s.pvs, pv), append(s.pvsByBindingKey[pv.BindingKey], pv)
 		s.pvsByClaim[pv.Claim.Key()] = append(s.pvsByClaim[pv.Claim.Key()], pv)
 	}

@@ -36,6 +36,19 @@ var (
 type Dir struct {
 	File *os.File
 	FD   int
+	// Guard, unless it is nil, is asked before each change to the directory's entries, and can refuse it.
+	// The directories that are opened through this one have the same Guard.
+	Guard func() error
+}
+
+// change makes one change to an entry, if the Guard allows that.
+func (d Dir) change(op, name string, call func() error) error {
+	if d.Guard != nil {
+		if err := d.Guard(); err != nil {
+			return d.Wrap(op, name, err)
+		}
+	}
+	return d.Wrap(op, name, call())
 }
 
 // OpenRoot opens a path that the administrator chose, and therefore follows links.
@@ -44,7 +57,7 @@ func OpenRoot(path string) (Dir, error) {
 	if err != nil {
 		return Dir{}, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	return Dir{os.NewFile(uintptr(fd), path), fd}, nil
+	return Dir{File: os.NewFile(uintptr(fd), path), FD: fd}, nil
 }
 
 // Close closes the directory. It does nothing to the zero Dir.
@@ -75,7 +88,7 @@ func (d Dir) OpenAcrossMounts(name string) (Dir, error) {
 
 func (d Dir) opened(name string, fd int, err error) (Dir, error) {
 	if err == nil {
-		return Dir{os.NewFile(uintptr(fd), d.Path(name)), fd}, nil
+		return Dir{os.NewFile(uintptr(fd), d.Path(name)), fd, d.Guard}, nil
 	} else if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
 		err = ErrNotDirectory
 	}
@@ -191,22 +204,22 @@ func (d Dir) CheckDirectory(path string) error {
 
 // Mkdir creates a subdirectory.
 func (d Dir) Mkdir(name string, mode uint32) error {
-	return d.Wrap("mkdir", name, unix.Mkdirat(d.FD, name, mode))
+	return d.change("mkdir", name, func() error { return unix.Mkdirat(d.FD, name, mode) })
 }
 
 // Rmdir removes an empty subdirectory.
 func (d Dir) Rmdir(name string) error {
-	return d.Wrap("remove", name, unix.Unlinkat(d.FD, name, unix.AT_REMOVEDIR))
+	return d.change("remove", name, func() error { return unix.Unlinkat(d.FD, name, unix.AT_REMOVEDIR) })
 }
 
 // Unlink removes an entry that is not a directory.
 func (d Dir) Unlink(name string) error {
-	return d.Wrap("remove", name, unix.Unlinkat(d.FD, name, 0))
+	return d.change("remove", name, func() error { return unix.Unlinkat(d.FD, name, 0) })
 }
 
 // Rename moves an entry within one filesystem.
 func (d Dir) Rename(name string, to Dir, newName string) error {
-	return d.Wrap("move", name, unix.Renameat(d.FD, name, to.FD, newName))
+	return d.change("move", name, func() error { return unix.Renameat(d.FD, name, to.FD, newName) })
 }
 
 func (d Dir) chmod(name string, mode uint32) error {
@@ -274,9 +287,13 @@ func (d Dir) ReadFile(name string) ([]byte, error) {
 // WriteFile replaces a file atomically and durably. A crash can leave a file that ends in TempSuffix.
 func (d Dir) WriteFile(name string, data []byte) error {
 	temp := name + TempSuffix
-	fd, err := unix.Openat(d.FD, temp, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+	var fd int
+	err := d.change("create", name, func() (err error) {
+		fd, err = unix.Openat(d.FD, temp, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
+		return err
+	})
 	if err != nil {
-		return d.Wrap("create", name, err)
+		return err
 	}
 	file := os.NewFile(uintptr(fd), d.Path(name))
 	if _, err = file.Write(data); err == nil {

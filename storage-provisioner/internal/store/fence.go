@@ -136,24 +136,3 @@ func checkNoStrayFence(l layout, volume string) error {
 	}
 	return fmt.Errorf("%q holds the data of a volume whose record was removed, and is left untouched; move it to the volume's path, or remove it", l.volumes.Path(volume+fencedSuffix))
 }
-
-// Adopt gives a Committed record to the directory of a PV that another provisioner made, so that it can be fenced.
-func (s *Store) Adopt(volume, path string, claim Claim) error {
-	if !validPath(path) {
-		return invalidPath(path)
-	}
-	return s.withNewVolume(volume, func(l layout) error {
-		if err := checkUsable(l.root, path); err != nil {
-			return err
-		}
-		s.ioMu.Lock()
-		defer s.ioMu.Unlock()
-		if s.index.overlaps(path) > 0 {
-			return l.root.Wrap("take", path, ErrShared)
-		} else if err := writeRecord(l.volumes, volume+recordSuffix, newRecord(volume, path, claim, Origin{})); err != nil {
-			return err
-		}
-		_, err := s.refreshRecord(l, volume)
-		return err
-	})
-}

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -27,9 +26,8 @@ type Leftover struct {
 // newLeftover guesses the claim from the path if the record does not name the claim.
 func newLeftover(volume string, record Record, err error) *Leftover {
 	record.Volume, record.Claim.Labels, record.Claim.Annotations = volume, nil, nil
-	if elements := strings.Split(record.Path, "/"); record.Version == 0 && len(elements) > 1 {
-		record.Claim.Namespace = elements[0]
-		record.Claim.Name, _, _ = strings.Cut(elements[1], "_") // a claim's name has no underscore
+	if record.Version == 0 {
+		record.Claim.Namespace, record.Claim.Name = claimInPath(record.Path)
 	}
 	return &Leftover{Record: record, Err: err}
 }
@@ -96,7 +94,7 @@ func (s *Store) list(get func(*index) []*Leftover) []Leftover {
 // LeftoverAt returns what Reuse would take at a path, or fs.ErrNotExist if nothing is on the disk
 // there. The caller must make sure that no PV points at the path.
 func (s *Store) LeftoverAt(path, namespace string) (Leftover, error) {
-	if !inNamespace(path, namespace) {
+	if !inNamespace(path, namespace) || localPathName.MatchString(namespace) {
 		return Leftover{}, invalidPath(path)
 	}
 	return readLayout(s, func(l layout) (Leftover, error) {

@@ -32,9 +32,11 @@ type Record struct {
 
 	// NeverDelete marks a directory that existed before its volume and was taken over by Reuse.
 	NeverDelete bool `json:"adopted,omitempty"`
-	// Displaced says that Path is outside the claim's namespace because an administrator bound the
-	// PV to another claim, and not because the record is damaged.
+	// Displaced says that Path is outside the claim's namespace because another provisioner chose it, or
+	// an administrator bound the PV to another claim, and not because the record is damaged.
 	Displaced bool `json:"displaced,omitempty"`
+	// CreatesPath marks an adopted volume for which the kubelet would create an empty directory if its path were free.
+	CreatesPath bool `json:"createsPath,omitempty"`
 	// Held marks a trash item that the cluster refers to. Its retention starts again at HoldEnded.
 	Held      bool      `json:"held,omitempty"`
 	HoldEnded time.Time `json:"holdEnded,omitzero"`

@@ -56,7 +56,11 @@ func (s *Store) listKeys(l layout) (map[string]bool, error) {
 		}
 	}
 	for _, namespace := range namespaces {
-		if folder, err := l.root.OpenAcrossMounts(namespace); err == nil {
+		if localPathName.MatchString(namespace) {
+			if !s.Covers(namespace) {
+				keys[namespace] = true
+			}
+		} else if folder, err := l.root.OpenAcrossMounts(namespace); err == nil {
 			entries, _ := folder.File.ReadDir(0)
 			folder.Close()
 			for _, entry := range entries {
@@ -103,7 +107,7 @@ func (s *Store) reload(l layout, volume string) (record Record, err error) {
 func (s *Store) refresh(l layout, key string) error {
 	volume, isRecord := strings.CutSuffix(key, recordSuffix)
 	switch e := s.entry(volume); {
-	case strings.Contains(key, "/"):
+	case strings.Contains(key, "/"), localPathName.MatchString(key):
 		s.refreshUnrecorded(l, key)
 	case !isRecord:
 		return s.refreshItem(l, key)
@@ -154,17 +158,21 @@ func (s *Store) refreshItem(l layout, item string) error {
 	return nil
 }
 
-// refreshUnrecorded checks whether the <namespace>/<name> at the start of path is an unrecorded
-// directory. If path is a top-level folder, it checks the unrecorded directories known to be in it.
+// refreshUnrecorded checks whether the <namespace>/<name> or the localPathName at the start of path is an
+// unrecorded directory. If path is another top-level folder, it checks the unrecorded directories known to be in it.
 func (s *Store) refreshUnrecorded(l layout, path string) {
 	elements := strings.Split(path, "/")
-	if len(elements) == 1 {
+	switch {
+	case localPathName.MatchString(elements[0]):
+		path = elements[0]
+	case len(elements) > 1:
+		path = elements[0] + "/" + elements[1]
+	default:
 		for _, left := range slices.Clone(s.index.byFolder[path]) {
 			s.refreshUnrecorded(l, left.Path)
 		}
 		return
 	}
-	path = elements[0] + "/" + elements[1]
 	var left *Leftover
 	if s.index.overlaps(path) == 0 && !safefs.IsNoDirectory(l.root.CheckDirectory(path)) {
 		left = newLeftover(s.standInName(path), Record{Path: path}, nil)

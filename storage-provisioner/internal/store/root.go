@@ -92,10 +92,16 @@ func readLayout[T any](s *Store, operation func(layout) (T, error)) (result T, e
 }
 
 func (s *Store) openLayout(l *layout) (err error) {
+	if s.shared.guard != nil {
+		if err := s.shared.guard(); err != nil {
+			return err
+		}
+	}
 	testhook.BeforeAccess(s.path)
 	if l.root, err = safefs.OpenRoot(s.path); err != nil {
 		return err
 	}
+	l.root.Guard = s.shared.guard
 	if l.meta, err = l.root.Open(metaFolder); err != nil {
 		return err
 	}
@@ -128,14 +134,21 @@ func ensureLayout(root safefs.Dir) (string, error) {
 		id = strings.ToLower(rand.Text())
 		err = writeJSON(meta, identityFile, identity{Version: formatVersion, ID: id})
 	}
-	for _, name := range []string{pendingFolder, volumesFolder, trashFolder} {
-		if err == nil {
-			var folder safefs.Dir
-			folder, err = meta.Ensure(name, privateMode)
-			folder.Close()
-		}
+	if err != nil {
+		return id, err
 	}
-	return id, err
+	return id, ensureFolders(meta)
+}
+
+func ensureFolders(meta safefs.Dir) error {
+	for _, name := range []string{pendingFolder, volumesFolder, trashFolder} {
+		folder, err := meta.Ensure(name, privateMode)
+		if err != nil {
+			return err
+		}
+		folder.Close()
+	}
+	return nil
 }
 
 // ensureRoot opens path. It creates missing directories durably, ignoring the umask.

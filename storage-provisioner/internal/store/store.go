@@ -23,6 +23,8 @@ var (
 	ErrBusy = errors.New("another storage-provisioner is using it")
 	// ErrRootChanged means that the root's path no longer leads to the root that was opened.
 	ErrRootChanged = errors.New("the root was emptied, unmounted or replaced")
+	// ErrNotManager means that this agent does not hold the Lease of the shared root, or has lost it since the store was opened.
+	ErrNotManager = errors.New("this agent is not the one that manages it now")
 	// ErrNoRecord means that no record names a PV.
 	ErrNoRecord = errors.New("the volume has no record")
 	// ErrNewerFormat marks a file that a later release wrote.
@@ -63,6 +65,7 @@ type Store struct {
 
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
+	shared   sharing
 	problems []error
 	changed  func(volume string)
 	step     func() // called between the changes that make up an operation; tests simulate a crash there
@@ -89,14 +92,29 @@ func Open(path string, changed func(volume string)) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{path: path, lock: lock, index: newIndex(), step: func() { testhook.BetweenWrites(path) }}
+	s := newStore(path, lock)
 	// Locking the directory itself, and not a file in it, works on a full or read-only disk.
-	if err = syscall.Flock(lock.FD, syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		err = ErrBusy
+	if err = lock.Wrap("lock", "", tryLock(lock.FD)); err == nil {
+		s.id, err = ensureLayout(lock)
 	}
-	if err != nil {
-		err = lock.Wrap("lock", "", err)
-	} else if s.id, err = ensureLayout(lock); err == nil {
+	return s.finishOpening(changed, err)
+}
+
+func newStore(path string, root safefs.Dir) *Store {
+	return &Store{path: path, lock: root, index: newIndex(), step: func() { testhook.BetweenWrites(path) }}
+}
+
+func tryLock(fd int) error {
+	err := syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrBusy
+	}
+	return err
+}
+
+// finishOpening loads the records, unless an earlier step has failed with err.
+func (s *Store) finishOpening(changed func(volume string), err error) (*Store, error) {
+	if err == nil {
 		err = s.withLayout(s.load)
 	}
 	if err != nil {
@@ -149,7 +167,10 @@ func listAndClean(folder safefs.Dir) ([]string, error) {
 }
 
 // Close releases the root's lock. Later calls that need the disk fail.
-func (s *Store) Close() { s.lock.Close() }
+func (s *Store) Close() {
+	s.lock.Close()
+	_ = s.shared.lockFile.Close() // which is nil unless the root is shared
+}
 
 // Path returns the root's path, as it was given to Open.
 func (s *Store) Path() string { return s.path }

@@ -118,7 +118,10 @@ func (s *Store) Supersede(volume, verb string) error {
 func (s *Store) finishSuperseding(l layout, volume, item string) error {
 	// After a failure here, the volume may have come back to this node before the next start.
 	if path := s.PathOf(volume); path != "" && !s.IsFenced(volume) && safefs.IsNoDirectory(l.root.CheckDirectory(path)) {
-		_ = l.root.InParent(path, safefs.Dir.Unlink) // an empty file that stays only keeps the path taken
+		// A kubelet that is still trying to mount the former PV must keep failing, and not create an empty directory.
+		if record, _ := s.findRecord(l, volume); !record.CreatesPath {
+			_ = l.root.InParent(path, safefs.Dir.Unlink) // an empty file that stays only keeps the path taken
+		}
 		if err := cmp.Or(s.dropRecordAndParents(l, Record{Volume: volume, Path: path}), l.pending.File.Sync()); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request nodeap
 	}
 	var roots []string
 	for _, disk := range agent.Inventory.Disks {
-		if disk.RootID != "" && !disk.Hangs() {
+		if disk.RootID != "" && !disk.Hangs() && !disk.Shared {
 			roots = append(roots, disk.Root)
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // source is a PV, a trash item or an orphan that an agent can read.
@@ -53,7 +52,7 @@ func (c *Cluster) findSource(ctx context.Context, s state, t recovery.Target) (s
 			return source{}, err
 		}
 		return b.asSource("claim"), nil
-	} else if pv != nil && pv.Spec.ClaimRef != nil && volume.Serves(volume.Provisioner(pv)) && (!t.Chosen || pv.Spec.ClaimRef.Namespace == t.Namespace) {
+	} else if pv != nil && pv.Spec.ClaimRef != nil && s.Setup.ServesPV(pv) && (!t.Chosen || pv.Spec.ClaimRef.Namespace == t.Namespace) {
 		return source{nodeapi.Export{Namespace: pv.Spec.ClaimRef.Namespace, Volume: pv.Name}, s.nodeOf(pv), "PV " + pv.Name}, nil
 	}
 	left, err := c.Find(ctx, t, c.Timeout)
@@ -75,7 +74,7 @@ func (c *Cluster) ExportAll(ctx context.Context, namespace, directory string) er
 		case claim.Namespace != namespace:
 		case claim.Spec.VolumeName == "":
 			c.Say("Left out: claim %s has no volume yet.", clusterstate.Key(claim))
-		case pv != nil && !volume.Serves(volume.Provisioner(pv)):
+		case pv != nil && !s.Setup.ServesPV(pv):
 			c.Say("Left out: claim %s has a volume that storage-provisioner did not make.", clusterstate.Key(claim))
 		default:
 			names = append(names, claim.Name)

@@ -167,7 +167,11 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 		return withOutcome(turnBack(conn, fmt.Errorf("cannot make the claim: %w", err)), noClaim, key)
 	}
 	_, _ = step(conn, true) // the claim gets its data whatever becomes of the connection
-	c.Say("Imported %s as claim %s, on node %s (%s of data).", in, key, plan.left.Node, text.Bytes(reply.Bytes))
+	where := "on node " + plan.left.Node
+	if plan.left.Shared {
+		where = "in the shared root"
+	}
+	c.Say("Imported %s as claim %s, %s (%s of data).", in, key, where, text.Bytes(reply.Bytes))
 	return c.WaitUntilRestored(ctx, claim, reply.ID, c.Timeout)
 }
 
@@ -200,7 +204,7 @@ func (s state) planImport(o ImportOptions, description *archive.Description) (p 
 	p = importPlan{name: o.Name, class: class.Name, former: metav1.ObjectMeta{Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}}
 	p.left.Leftover = nodeapi.Leftover{
 		Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
-		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef,
+		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef, Shared: s.Setup.IsSharedClass(class),
 	}
 	size, err := resource.ParseQuantity(p.left.Size)
 	if err != nil && volume.IsSized(class) {
@@ -213,7 +217,7 @@ func (s state) planImport(o ImportOptions, description *archive.Description) (p 
 		return p, err
 	}
 	p.left.Node, err = s.placeImport(demand{claim: claim, class: class, bytes: d.Bytes}, o.Node, o.preference(d.Node))
-	if err == nil && o.newNodes != nil {
+	if err == nil && o.newNodes != nil && !p.left.Shared {
 		o.newNodes[d.Node] = p.left.Node
 	}
 	return p, err
@@ -222,7 +226,7 @@ func (s state) planImport(o ImportOptions, description *archive.Description) (p 
 func (s state) classForImport(chosen string, d *archive.Description) (*storagev1.StorageClass, error) {
 	var ours []string
 	for _, class := range s.Classes {
-		if volume.Serves(class.Provisioner) {
+		if s.Setup.Serves(class.Provisioner) {
 			ours = append(ours, class.Name)
 		}
 	}
@@ -234,9 +238,9 @@ func (s state) classForImport(chosen string, d *archive.Description) (*storagev1
 		return nil, fmt.Errorf("the archive names no class, and the cluster has no default; give --class one of %s", text.Some(ours, ", "))
 	case class == nil:
 		return nil, fmt.Errorf("there is no class %s; create it, or give --class another; %s", text.Quote(name), text.Hint(name, "the classes", ours))
-	case !volume.Serves(class.Provisioner):
+	case !s.Setup.Serves(class.Provisioner):
 		return nil, fmt.Errorf("the class %s belongs to %s; give --class one of %s", name, text.Quote(class.Provisioner), text.Some(ours, ", "))
 	default:
-		return class, nil
+		return class, s.CheckNotYielded(class)
 	}
 }

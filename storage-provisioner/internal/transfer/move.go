@@ -72,7 +72,7 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 			pv := s.pvs[claim.Spec.VolumeName]
 			accepted := pv != nil && volume.MoveOf(pv).To != "" && (o.From == "" || s.nodeOf(pv) == o.From)
 			lost := claim.Spec.VolumeName != "" && time.Now().Before(lostUntil) &&
-				(pv == nil && volume.Annotated(claim) || pv != nil && claim.Status.Phase == v1.ClaimLost && pv.Annotations[volume.AnnMovedFrom] != "")
+				(pv == nil && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner]) || pv != nil && claim.Status.Phase == v1.ClaimLost && pv.Annotations[volume.AnnMovedFrom] != "")
 			if waiting = clusterstate.Key(claim); o.isIn(claim.Namespace, claim.Name) && (accepted || lost) {
 				c.Say("Waiting for claim %s to have its PV.", waiting)
 				kube.Sleep(ctx, time.Second)
@@ -261,7 +261,7 @@ func (c *Cluster) sayWhatRemains(s state, o MoveOptions, asked []boundClaim) {
 		return
 	}
 	for _, pv := range s.Volumes {
-		if volume.Serves(volume.Provisioner(pv)) && pv.Status.Phase != v1.VolumeBound && s.nodeOf(pv) == o.From {
+		if s.Setup.ServesPV(pv) && !s.Setup.IsSharedPV(pv) && pv.Status.Phase != v1.VolumeBound && s.nodeOf(pv) == o.From {
 			c.Say("PV %s has no claim, and stays on node %s. To keep its data: storage-provisioner export %[1]s -f FILE", pv.Name, o.From)
 		}
 	}

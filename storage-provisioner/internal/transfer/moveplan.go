@@ -45,14 +45,16 @@ func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 	var named boundClaim
 	if from == "" {
 		var err error
-		if named, err = s.bound(o.Namespace, o.Name); err != nil || o.To != "" {
+		if named, err = s.bound(o.Namespace, o.Name); named.shared {
+			return nil, fmt.Errorf("claim %s is in the shared root, so pods on every node can use it, and there is nothing to move", named.key())
+		} else if err != nil || o.To != "" {
 			return []boundClaim{named}, err
 		}
 		from = named.node
 	}
 	var onNode []boundClaim
 	for _, claim := range s.Claims {
-		if b, err := s.bound(claim.Namespace, claim.Name); err == nil && b.node == from && (o.From == "" || o.isIn(b.Namespace, b.Name)) {
+		if b, err := s.bound(claim.Namespace, claim.Name); err == nil && !b.shared && b.node == from && (o.From == "" || o.isIn(b.Namespace, b.Name)) {
 			onNode = append(onNode, b)
 		}
 	}
@@ -117,7 +119,7 @@ func (s state) planMoves(claims []boundClaim, to string, holders map[string][]st
 func (p *placer) pinWaitingPods(moving []boundClaim) {
 	for _, claim := range p.Claims {
 		b, err := p.bound(claim.Namespace, claim.Name)
-		if pods := p.podsByClaim[clusterstate.Key(claim)]; err == nil && len(pods) > 0 && !slices.Contains(moving, b) {
+		if pods := p.podsByClaim[clusterstate.Key(claim)]; err == nil && !b.shared && len(pods) > 0 && !slices.Contains(moving, b) {
 			for _, pod := range pods {
 				p.planned[pod] = cmp.Or(pod.Spec.NodeName, b.node)
 			}
@@ -158,7 +160,7 @@ func usedOnNode(claim boundClaim, pods []*v1.Pod) error {
 func (s state) demandOf(claim boundClaim, agent clusterstate.Agent) demand {
 	usage := agent.Inventory.Volumes[claim.pv.Name]
 	d := demand{claim: claim.PersistentVolumeClaim, bytes: max(usage.Bytes, usage.OnDisk), sized: volume.Provisioner(claim.pv) == volume.SizedProvisioner}
-	if class := s.Class(claim.pv.Spec.StorageClassName); class != nil && volume.Serves(class.Provisioner) {
+	if class := s.Class(claim.pv.Spec.StorageClassName); class != nil && s.Setup.Serves(class.Provisioner) {
 		d.class = class
 	}
 	return d

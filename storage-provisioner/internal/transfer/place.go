@@ -48,6 +48,14 @@ func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 }
 
 func (s state) placeImport(d demand, chosen string, preference map[string]int) (string, error) {
+	if s.Setup.IsSharedClass(d.class) {
+		if chosen != "" {
+			return "", fmt.Errorf("the volumes of the class %s are in the shared root and belong to no node; leave out --node", d.class.Name)
+		} else if s.agents.Manager() == nil {
+			return "", nodeapi.NoManager(s.Setup)
+		}
+		return s.agents.Manager().Node, nil
+	}
 	// Under minikube's stock rights there is one agent, which refuses what it cannot serve.
 	if i := slices.IndexFunc(s.agents, func(agent clusterstate.Agent) bool { return agent.Stock && !agent.Away }); i >= 0 && chosen == "" {
 		return s.agents[i].Node, nil
@@ -140,9 +148,11 @@ func (p *placer) roomForAll(node *v1.Node, group []demand) (left int64, why stri
 }
 
 func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
-	agent, described := p.agents.On(node.Name), volume.Node{Name: node.Name, Labels: node.Labels}
+	agent, described := p.agents.On(node.Name), volume.Node{Name: node.Name, Labels: node.Labels, Setup: p.Setup}
 	for _, disk := range agent.Inventory.Disks {
-		described.Roots = append(described.Roots, disk.Root)
+		if !disk.Shared { // which comes last
+			described.Roots = append(described.Roots, disk.Root)
+		}
 	}
 	root, class := slices.Index(described.Roots, described.RootFor(d.class)), cmp.Or(d.class, &storagev1.StorageClass{})
 	switch offer, offered := agent.Offers[class.Name]; {

@@ -68,10 +68,9 @@ func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {
 func stopCommand(pod *v1.Pod) string {
 	kubectl := "kubectl -n " + pod.Namespace + " "
 	owner := cmp.Or(metav1.GetControllerOf(pod), &metav1.OwnerReference{})
-	deployment, isDeployment := strings.CutSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"])
-	switch {
+	switch deployment := workload.DeploymentOf(pod); {
 	case len(validation.IsDNS1123Subdomain(owner.Name)) > 0: // there is no owner, or its name is not safe in a shell
-	case owner.Kind == "ReplicaSet" && isDeployment:
+	case deployment != "":
 		return kubectl + "scale deployment/" + deployment + " --replicas=0"
 	case owner.Kind == "StatefulSet": // with whenScaled: Delete, `kubectl scale` would delete the claims
 		return kubectl + "patch statefulset/" + owner.Name + ` -p '{"spec":{"replicas":0,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}'`

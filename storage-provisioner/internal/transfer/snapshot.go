@@ -55,8 +55,10 @@ func (c *Cluster) Snapshot(ctx context.Context, t recovery.Target, name string, 
 // snapshotOf leaves out the original's labels and owners, with which Helm or Argo CD would delete the snapshot.
 func (s state) snapshotOf(original boundClaim, name string, live bool, now time.Time) (*v1.PersistentVolumeClaim, error) {
 	class, _ := volume.ClassOf(original.PersistentVolumeClaim)
-	if found := s.Class(class); found == nil || !volume.Serves(found.Provisioner) {
+	if found := s.Class(class); found == nil || !s.Setup.Serves(found.Provisioner) {
 		return nil, fmt.Errorf("the class %s of claim %s is gone, or is another provisioner's, and a snapshot is made in that class; create it again, or use export", text.Quote(class), original.key())
+	} else if err := s.CheckNotYielded(found); err != nil {
+		return nil, err
 	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(clusterstate.Reports, "") {
 		return nil, err
 	}

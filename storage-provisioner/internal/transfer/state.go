@@ -44,8 +44,9 @@ func newState(read *clusterstate.State) state {
 // boundClaim is a Bound claim whose volume is ours.
 type boundClaim struct {
 	*v1.PersistentVolumeClaim
-	pv   *v1.PersistentVolume
-	node string // as the PV names it, if that node is gone; or "" if it is unknown
+	pv     *v1.PersistentVolume
+	node   string // as the PV names it, if that node is gone; or "" if it is unknown
+	shared bool   // it is in the shared root, and node is that of the agent that manages the root
 }
 
 func (b boundClaim) key() string { return clusterstate.Key(b.PersistentVolumeClaim) }
@@ -59,10 +60,12 @@ func (s state) bound(namespace, name string) (boundClaim, error) {
 	switch pv := s.pvs[claim.Spec.VolumeName]; {
 	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != claim.UID:
 		return boundClaim{}, fmt.Errorf("claim %s is not Bound, so it has no volume; `storage-provisioner doctor %[1]s` says why", key)
-	case !volume.Serves(volume.Provisioner(pv)):
+	case !s.Setup.ServesPV(pv):
 		return boundClaim{}, fmt.Errorf("claim %s has a volume that storage-provisioner did not make", key)
+	case s.Setup.IsSharedPV(pv) && s.agents.Manager() == nil:
+		return boundClaim{}, nodeapi.NoManager(s.Setup)
 	default:
-		return boundClaim{claim, pv, s.nodeOf(pv)}, nil
+		return boundClaim{claim, pv, s.nodeOf(pv), s.Setup.IsSharedPV(pv)}, nil
 	}
 }
 
@@ -86,7 +89,7 @@ func (s state) noSuchClaim(namespace, name string) error {
 
 // nodeOf prefers the node that a PV names to one that has measured a copy of it.
 func (s state) nodeOf(pv *v1.PersistentVolume) string {
-	location := volume.LocationOf(pv)
+	location := s.Setup.SummarizePV(pv).Location
 	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }); i >= 0 {
 		return s.Nodes[i].Name
 	} else if agent := s.agents.Of(pv); location.Unknown() && agent != nil {

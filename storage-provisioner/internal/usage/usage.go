@@ -48,6 +48,8 @@ type Volume struct {
 	Held       bool      `json:"held,omitempty"` // the cluster refers to this trash, so it does not expire
 	MayGoEarly bool      `json:"mayGoEarly,omitempty"`
 
+	Shared bool `json:"shared,omitempty"` // it is in the shared root, and has no Node
+
 	SnapshotOf   string    `json:"snapshotOf,omitempty"` // the name of a claim in the same namespace
 	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
 	SupersededBy string    `json:"supersededBy,omitempty"` // the verb that put this trash here; only its Volume names it
@@ -64,6 +66,14 @@ const (
 	Trashed  = "Trashed"
 	Orphaned = "Orphaned"
 )
+
+// Place returns what a table shows in the column for the node, or "".
+func (v Volume) Place() string {
+	if v.Shared {
+		return "(shared)"
+	}
+	return v.Node
+}
 
 // HasPV is false for trash and orphans.
 func (v Volume) HasPV() bool { return v.Status != Trashed && v.Status != Orphaned }
@@ -99,7 +109,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 		case namespace != "" && claim.Namespace != namespace:
 		case claim.Status.Phase != v1.ClaimBound:
 			unbound++
-		case pv == nil && volume.Serves(claim.Annotations[volume.AnnProvisioner]), pv != nil && volume.Serves(volume.Provisioner(pv)):
+		case pv == nil && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner]), pv != nil && s.Setup.ServesPV(pv):
 			claimed[claim.Spec.VolumeName] = true
 			l.add(l.volumeOf(claim), pv)
 		default:
@@ -108,7 +118,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 	}
 	for _, pv := range s.Volumes {
 		ref := cmp.Or(pv.Spec.ClaimRef, &v1.ObjectReference{})
-		if volume.Serves(volume.Provisioner(pv)) && !claimed[pv.Name] && (namespace == "" || ref.Namespace == namespace) {
+		if s.Setup.ServesPV(pv) && !claimed[pv.Name] && (namespace == "" || ref.Namespace == namespace) {
 			l.add(Volume{
 				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Status: string(pv.Status.Phase),
 				Requested: volume.Bytes(*pv.Spec.Capacity.Storage()), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
@@ -116,6 +126,9 @@ func List(s *clusterstate.State, namespace string) Listing {
 		}
 	}
 	l.addLeftovers(namespace)
+	if s.Setup.SharedRoot != "" && l.agents.Manager() == nil {
+		l.note("No agent manages the shared root, so its usage, trash and orphans are unknown. The verb doctor says why.")
+	}
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))
 	})
@@ -160,10 +173,16 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 		v.Kind = kindOf(volume.Provisioner(pv), pv.Spec.VolumeMode)
 	}
 	v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
-	if agent := l.agents.Of(pv); agent != nil {
+	v.Shared = l.Setup.IsSharedPV(pv)
+	switch agent := l.agents.Of(pv); {
+	case agent != nil:
 		l.setMeasuredUsage(&v, agent)
-	} else if l.Sees(clusterstate.Reports, "") && l.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
+	case !l.Sees(clusterstate.Reports, "") || !l.Sees(clusterstate.Endpoints, nodeapi.LockNamespace):
+	case !v.Shared:
 		l.note("%s", l.whyUnmeasured(v.Node))
+	}
+	if v.Shared {
+		v.Node = ""
 	}
 	l.listing.Volumes = append(l.listing.Volumes, v)
 }
@@ -176,7 +195,7 @@ func (l *lister) setMeasuredUsage(v *Volume, agent *clusterstate.Agent) {
 		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has added a note
 		case !inRoot, disk.Fault != "":
 			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
-		case v.Node == "":
+		case v.Node == "" && !v.Shared:
 			l.note("%s", l.whyUnmeasured(""))
 		default:
 			l.note("Some volumes have not been measured yet. A new one takes some seconds, and one with very many files takes minutes.")
@@ -214,6 +233,9 @@ func (l *lister) addLeftovers(namespace string) {
 			Namespace: left.Namespace, Claim: left.ClaimName(), Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
 			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
 			Kind: kindOfImage(left.Image), SupersededBy: left.Superseded.By,
+		}
+		if left.Shared {
+			v.Node, v.Shared = "", true
 		}
 		if left.Trashed() {
 			v.Status, v.Held, v.MayGoEarly = Trashed, left.Expires.IsZero() && left.NotRestorable == "", left.MayGoEarly

@@ -34,6 +34,9 @@ var foreignSettings = []foreignSetting{{
 	parameters: []string{"gidMin", "gidMax", "gidRangeStart", "gidRangeEnd"}, annotations: []string{"pv.beta.kubernetes.io/gid"},
 	advice: "Instead of %s, set the parameter gid, or the pod's fsGroup.",
 }, {
+	parameters: []string{"userPattern", "groupPattern", "permPattern"}, annotations: []string{"userPattern", "groupPattern", "permPattern"},
+	advice: "Instead of %s, set the parameter uid, gid or mode, which is the same for all of a class's volumes.",
+}, {
 	parameters: []string{"reuseAccessPoint"},
 	advice:     `Instead of %s, set the parameter reuse to "true".`,
 }, {
@@ -74,7 +77,7 @@ var foreignSettings = []foreignSetting{{
 	advice:     "%s has no equivalent: a volume has one copy, on one node.",
 }, {
 	parameters: []string{"server", "share"},
-	advice:     "%s has no equivalent: a volume is on its node's own disk.",
+	advice:     "Instead of %s, mount the storage on every node, pass it with the flag --shared-root, and use the class shared.",
 }}
 
 func hasName(names []string, key string) bool {

@@ -44,6 +44,7 @@ func MovedPV(old *v1.PersistentVolume, node Node, root, rootID, relative string,
 	pv.Annotations[AnnMovedFrom] = LocationOf(old).String()
 	pv.Annotations[AnnNode], pv.Annotations[AnnRoot], pv.Annotations[AnnRootID] = node.Name, root, rootID
 	delete(pv.Annotations, AnnMove)
+	delete(pv.Annotations, annLocalPathNode)
 	delete(pv.Annotations, "hostPathProvisionerIdentity") // or minikube's provisioner would take the PV for its own
 	pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: root + "/" + relative}}
 	pv.Spec.NodeAffinity = node.affinity()

@@ -13,6 +13,7 @@ const (
 	MinikubeProvisioner = "k8s.io/minikube-hostpath"
 	LocalProvisioner    = "local.storage-provisioner"
 	SizedProvisioner    = "sized.storage-provisioner"
+	SharedProvisioner   = "shared.storage-provisioner"
 )
 
 // What we put on a PV.
@@ -36,9 +37,12 @@ const (
 	AnnProvisionedBy = "pv.kubernetes.io/provisioned-by"
 )
 
-// Serves reports whether provisioner is one of our names.
-func Serves(provisioner string) bool {
-	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner || provisioner == SizedProvisioner
+// annLocalPathNode is the node on which local-path-provisioner made a PV.
+const annLocalPathNode = "local.path.provisioner/selected-node"
+
+// IsOurName reports whether every agent answers to a provisioner name. Setup.Serves adds those that have been taken over.
+func IsOurName(provisioner string) bool {
+	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner || provisioner == SizedProvisioner || provisioner == SharedProvisioner
 }
 
 // NameFor returns the name that the provisioner library gives to a claim's PV.
@@ -68,15 +72,15 @@ func NeedsExpansion(claim *v1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == v1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
 }
 
-// Annotated reports whether the controller manager has given a claim to one of our provisioner
-// names, which it does once no existing PV fits the claim.
-func Annotated(claim *v1.PersistentVolumeClaim) bool {
-	return Serves(claim.Annotations[AnnProvisioner])
+// Annotated reports whether the controller manager has given a claim of one of our classes to
+// us, which it does once no existing PV fits the claim.
+func Annotated(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	return IsOurName(claim.Annotations[AnnProvisioner]) || claim.Annotations[AnnProvisioner] == class.Provisioner
 }
 
 // AwaitsAnnotation reports whether the controller manager is about to write a claim. Nothing of ours
 // may write the claim meanwhile: the controller manager would report the conflict as a Warning, and
 // try again only at its next resync.
 func AwaitsAnnotation(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
-	return !Annotated(claim) && (!WaitsForPod(class) || claim.Annotations[AnnSelectedNode] != "")
+	return !Annotated(claim, class) && (!WaitsForPod(class) || claim.Annotations[AnnSelectedNode] != "")
 }

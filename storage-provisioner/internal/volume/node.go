@@ -14,6 +14,7 @@ type Node struct {
 	Roots  []string // the first is for classes that name no root
 	// DirectoriesOnly is set for an agent that runs without --sized-volumes, or under minikube's stock rights.
 	DirectoriesOnly bool
+	Setup
 
 	guessed bool // the labels were not read from the Node
 }
@@ -34,9 +35,12 @@ func (n Node) Hostname() string { return n.Labels[v1.LabelHostname] }
 // unprotected, so the answer is always "yes" when the hostname is a guess.
 func (n Node) MayHold(pv *PV) bool { return n.guessed || !n.ExcludedBy(pv) }
 
-// ExcludedBy reports whether a PV's affinity rules out the node's hostname.
+// ExcludedBy reports whether a PV's affinity rules out the node's hostname or its name.
 func (n Node) ExcludedBy(pv *PV) bool {
-	return n.Hostname() != "" && pv.hostnames != nil && !slices.Contains(pv.hostnames, n.Hostname())
+	excludes := func(allowed []string, value string) bool {
+		return value != "" && allowed != nil && !slices.Contains(allowed, value)
+	}
+	return excludes(pv.hostnames, n.Hostname()) || excludes(pv.nodeNames, n.Name)
 }
 
 // IsIn reports whether the node is known to be in a class's allowedTopologies.

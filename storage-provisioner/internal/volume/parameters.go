@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -49,27 +50,43 @@ var anyNode = Node{Roots: []string{""}}
 // parseParameters returns every fault.
 func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, faults []unmet) {
 	given, names := class.Parameters, parameterNamesOf(class)
-	p = parameters{root: node.Roots[0], pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
+	p = parameters{root: node.defaultRoot(class), pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
+	// A class of a provisioner that has been taken over has the settings of local-path-provisioner.
+	takenOver, isShared := !IsOurName(class.Provisioner), p.root != "" && p.root == node.SharedRoot
 	seen := map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		i := slices.IndexFunc(names, func(name string) bool { return text.Fold(name) == text.Fold(key) })
-		if i < 0 {
+		name, value := parameterNamed(key, names), strings.TrimSpace(given[key])
+		switch {
+		case takenOver && key == "nodePath" && value != "" && !isShared:
+			name = "root"
+		case takenOver && key == "nodeAffinityKey" && value == v1.LabelHostname:
+			continue
+		case name == "":
 			faults = append(faults, unknownParameter(key, names))
 			continue
 		}
-		name, value := names[i], strings.TrimSpace(given[key])
 		if seen[name] {
 			faults = append(faults, unmet{what: fmt.Sprintf("the parameter %s twice, in two spellings", name)})
 		} else if err := p.set(name, value, node); err != nil {
 			fault := unmet{what: fmt.Sprintf("the %s %s, %v", name, text.Quote(value), err)}
 			if name == "root" {
 				fault.advice = "If the root is right, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
+			} else if name == "pathPattern" && takenOver {
+				p.pattern, fault.severity, fault.advice = defaultPattern, ineffective, "New volumes go to {namespace}/{claim} instead."
 			}
 			faults = append(faults, fault)
 		}
 		seen[name] = true
 	}
 	return p, faults
+}
+
+// parameterNamed returns the one of names that key spells, or "".
+func parameterNamed(key string, names []string) string {
+	if i := slices.IndexFunc(names, func(name string) bool { return text.Fold(name) == text.Fold(key) }); i >= 0 {
+		return names[i]
+	}
+	return ""
 }
 
 // unknownParameter takes only a typo for a mistake. Real parameters of other provisioners, such as
@@ -116,6 +133,9 @@ func (p *parameters) set(name, value string, node Node) (err error) {
 // pickRoot forgives letter case only where that leaves one root.
 func pickRoot(value string, node Node) (string, error) {
 	value, roots := path.Clean(value), node.Roots
+	if node.SharedRoot != "" {
+		roots = append(slices.Clone(roots), node.SharedRoot)
+	}
 	if slices.Contains(roots, value) {
 		return value, nil
 	}
@@ -167,8 +187,12 @@ func parseID(value string) (int, error) {
 	return int(id), nil
 }
 
-// RootFor returns the root for a class's volumes, or "" if the node lacks that root. class is nil if it has been deleted.
+// RootFor returns the root for a volume that moves to the node, or "" if the node lacks the root of its class. class is nil
+// if it has been deleted. A class that has been given the shared root since the volume was made counts as deleted.
 func (n Node) RootFor(class *storagev1.StorageClass) string {
+	if class != nil && n.IsSharedClass(class) {
+		class = nil
+	}
 	if len(n.Roots) == 0 || class != nil && !n.HasRootOf(class) {
 		return ""
 	}

@@ -76,24 +76,33 @@ func parsePattern(value string) (p pattern, err error) {
 // paths lists where a claim's volume may go, relative to the root, best first. No claim's name has
 // an underscore, so with the default pattern a later path never takes another claim's first choice.
 func (p pattern) paths(claim *v1.PersistentVolumeClaim) []string {
-	fill := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField, NameFor(claim))
-	with := func(suffix string, at int) string {
-		elements := make([]string, len(p))
-		for i, element := range p {
-			element, end := fill.Replace(element), ""
-			if i == at {
-				end = suffix
-			}
-			elements[i] = element[:min(len(element), maxFileName-len(end))] + end
-		}
-		return strings.Join(elements, "/")
-	}
 	uid, last := string(claim.UID), len(p)-1
 	short := "_" + uid[:min(len(uid), shortUIDLength)]
-	paths := []string{with("", last), with(short, last), with("_"+uid, last)}
+	paths := []string{p.fill(claim, "", last), p.fill(claim, short, last), p.fill(claim, "_"+uid, last)}
 	if last > 1 {
 		// A folder on the way may be another volume.
-		paths = append(paths, with(short, 1))
+		paths = append(paths, p.fill(claim, short, 1))
 	}
 	return paths
+}
+
+// uniquePaths is paths for the shared root. Each has the claim's UID, so no other volume will ever be there.
+func (p pattern) uniquePaths(claim *v1.PersistentVolumeClaim) []string {
+	uid, last := string(claim.UID), len(p)-1
+	paths := []string{p.fill(claim, "", last), p.fill(claim, "_"+uid, last), p.fill(claim, "_"+uid, 1)}
+	return slices.Compact(slices.DeleteFunc(paths, func(path string) bool { return !strings.Contains(path, uid) }))
+}
+
+// fill returns the pattern's path for a claim, with a suffix on one of its folders.
+func (p pattern) fill(claim *v1.PersistentVolumeClaim, suffix string, at int) string {
+	values := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField, NameFor(claim))
+	elements := make([]string, len(p))
+	for i, element := range p {
+		element, end := values.Replace(element), ""
+		if i == at {
+			end = suffix
+		}
+		elements[i] = element[:min(len(element), maxFileName-len(end))] + end
+	}
+	return strings.Join(elements, "/")
 }

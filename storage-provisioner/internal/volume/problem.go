@@ -46,6 +46,9 @@ const (
 	CodeVolumeFull       Code = "VolumeFull"
 	CodeCannotGrow       Code = "CannotGrow"
 
+	CodeSharedRootOff        Code = "SharedRootOff"
+	CodeSharedRootNotMounted Code = "SharedRootNotMounted"
+
 	CodeSourceNotReady   Code = "SourceNotReady"
 	CodeSourceUnusable   Code = "SourceUnusable"
 	CodeSourceChanging   Code = "SourceChanging"

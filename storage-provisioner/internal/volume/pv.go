@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 )
 
 // Provisioner returns the name under which a PV was provisioned, or "" if it is hand-made.
@@ -15,30 +17,44 @@ func Provisioner(pv *v1.PersistentVolume) string { return pv.Annotations[AnnProv
 // Location is the node that a PV names. The PVs of minikube's provisioner name none.
 type Location struct{ Name, Hostname string }
 
-// LocationOf reads our annotation, and the PV's affinity if that allows exactly one hostname.
+// LocationOf reads our annotation, and the PV's affinity if that allows exactly one hostname or node name.
 func LocationOf(pv *v1.PersistentVolume) Location {
-	location := Location{Name: pv.Annotations[AnnNode]}
-	if hostnames := allowedHostnames(pv); len(hostnames) == 1 {
-		location.Hostname = hostnames[0]
+	if pv.Annotations[AnnShared] != "" {
+		return Location{}
 	}
-	return location
+	only := func(values []string) string {
+		if len(values) != 1 {
+			return ""
+		}
+		return values[0]
+	}
+	return Location{cmp.Or(pv.Annotations[AnnNode], only(allowedValues(pv, metav1.ObjectNameField))), only(allowedValues(pv, v1.LabelHostname))}
 }
 
-// allowedHostnames returns nil unless every term of a PV's affinity lists hostnames.
-func allowedHostnames(pv *v1.PersistentVolume) (hostnames []string) {
+// allowedValues returns nil unless every term of a PV's affinity lists values for a label, or for the field of the node's name.
+func allowedValues(pv *v1.PersistentVolume, key string) (values []string) {
 	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
 		return nil
 	}
 	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
-		i := slices.IndexFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool {
-			return r.Key == v1.LabelHostname && r.Operator == v1.NodeSelectorOpIn
-		})
+		needs := term.MatchExpressions
+		if key == metav1.ObjectNameField {
+			needs = term.MatchFields
+		}
+		i := slices.IndexFunc(needs, func(r v1.NodeSelectorRequirement) bool { return r.Key == key && r.Operator == v1.NodeSelectorOpIn })
 		if i < 0 {
 			return nil
 		}
-		hostnames = append(hostnames, term.MatchExpressions[i].Values...)
+		values = append(values, needs[i].Values...)
 	}
-	return hostnames
+	return values
+}
+
+// createsPath reports whether a pod gets an empty directory, and does not wait, if a PV's path is missing.
+// With no type the container runtime creates it.
+func createsPath(pv *v1.PersistentVolume) bool {
+	source := pv.Spec.HostPath
+	return source != nil && (ptr.Deref(source.Type, "") == "" || *source.Type == v1.HostPathDirectoryOrCreate)
 }
 
 // Unknown reports whether the data could be on any node.

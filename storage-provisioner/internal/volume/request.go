@@ -23,7 +23,7 @@ type Request struct {
 // NewRequest checks a claim. Its error is a Problem that gives every cause of refusal, each with its cure.
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
 	r := Request{claim: claim, class: class, node: node, classSettings: readClass(class, node)}
-	if err := joinProblems(slices.Concat(claimProblems(claim, IsSized(class)), r.refusal(class), r.sizedProblem(), r.nodeProblems())); err != nil {
+	if err := joinProblems(slices.Concat(claimProblems(claim, IsSized(class)), r.refusal(class), r.sizedProblem(), r.sharedProblem(), r.nodeProblems())); err != nil {
 		return Request{}, err
 	}
 	return r, nil
@@ -58,6 +58,9 @@ func claimProblems(claim *v1.PersistentVolumeClaim, sized bool) (problems []Prob
 }
 
 func (r Request) nodeProblems() []Problem {
+	if r.node.IsSharedClass(r.class) {
+		return nil
+	}
 	if selected := r.claim.Annotations[AnnSelectedNode]; selected != "" && r.node.Name != "" && selected != r.node.Name {
 		return []Problem{Problemf(CodeOtherNode, "The claim was sent to node %s, but this provisioner serves only node %q.", text.Quote(selected), r.node.Name).
 			WithCure("Install the full addon, which runs on every node, or make the claim again for a pod that runs on %q.", r.node.Name)}
@@ -94,7 +97,7 @@ func (r Request) topologyProblem() (problem Problem, refused bool) {
 // Ignored returns a Problem that names the settings of the class and the claim which have no effect, or nil.
 func (r Request) Ignored() error {
 	var problems []Problem
-	for _, err := range []error{IgnoredInClass(r.class, r.node.Hostname() != ""), IgnoredInClaim(r.claim), r.ignoredForBlock()} {
+	for _, err := range []error{r.ignoredIn(r.class), IgnoredInClaim(r.claim), r.ignoredForBlock()} {
 		if err != nil {
 			problems = append(problems, AsProblem(err))
 		}
@@ -109,7 +112,15 @@ func (r Request) Root() string { return r.root }
 func (r Request) Reuses() bool { return r.reuse && !HasOrigin(r.claim) }
 
 // Paths lists where the volume may go, relative to the root, best first.
-func (r Request) Paths() []string { return r.pattern.paths(r.claim) }
+func (r Request) Paths() []string {
+	if r.Shared() {
+		return r.pattern.uniquePaths(r.claim)
+	}
+	return r.pattern.paths(r.claim)
+}
+
+// SetsMode reports whether the class asks for another mode than the usual one.
+func (r Request) SetsMode() bool { return r.mode != defaultMode }
 
 // Access returns the directory's mode and owner. An ID that the class does not set is -1.
 func (r Request) Access() (mode uint32, uid, gid int) { return r.mode, r.uid, r.gid }
@@ -134,6 +145,10 @@ func (r Request) PV(root, rootID, relative string) *v1.PersistentVolume {
 			PersistentVolumeReclaimPolicy: ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete),
 			MountOptions:                  r.mountOptions,
 		},
+	}
+	if r.Shared() {
+		pv.Annotations[AnnShared], pv.Spec.Local, pv.Spec.NodeAffinity = "true", &v1.LocalVolumeSource{Path: dir}, sharedAffinity(r.class)
+		return pv
 	}
 	if r.node.Name != "" {
 		pv.Annotations[AnnNode] = r.node.Name

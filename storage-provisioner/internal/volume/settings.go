@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -23,12 +24,12 @@ type severity int
 
 const (
 	invalid     severity = iota // always refused
-	meaningless                 // refused, except under minikube's name, whose provisioner ignores it too
+	meaningless                 // refused, except under the name of minikube's or another provisioner, which ignores it too
 	ineffective                 // never refused
 )
 
 func (u unmet) isRefusedBy(class *storagev1.StorageClass) bool {
-	return u.severity == invalid || u.severity == meaningless && class.Provisioner != MinikubeProvisioner
+	return u.severity == invalid || u.severity == meaningless && class.Provisioner != MinikubeProvisioner && IsOurName(class.Provisioner)
 }
 
 // describeUnmet returns the settings as a list, and the advice on those that the list names.
@@ -99,11 +100,20 @@ func IgnoredInClass(class *storagev1.StorageClass, pinned bool) error {
 	if pinned {
 		node.Labels = map[string]string{v1.LabelHostname: "any"}
 	}
-	ignored := readClass(class, node).ignored
-	if len(ignored) == 0 {
+	return readClass(class, node).ignoredIn(class)
+}
+
+// CheckClass returns what any claim of a class would be told on a node: why it is refused, or else what is ignored. It returns nil if that is nothing.
+func CheckClass(class *storagev1.StorageClass, node Node) error {
+	r := Request{class: class, node: node, classSettings: readClass(class, node)}
+	return cmp.Or(joinProblems(append(r.refusal(class), r.sharedProblem()...)), r.ignoredIn(class))
+}
+
+func (s classSettings) ignoredIn(class *storagev1.StorageClass) error {
+	if len(s.ignored) == 0 {
 		return nil
 	}
-	list, advice := describeUnmet(ignored)
+	list, advice := describeUnmet(s.ignored)
 	return Problemf(CodeSettingIgnored, "Volumes of the class %q are made without the effect of %s.", class.Name, list).
 		WithCure("%s", advice).WithCure("To end this warning, recreate the StorageClass without what is ignored; its volumes are not affected.")
 }
@@ -124,7 +134,7 @@ func SharedOnOneNode(modes []v1.PersistentVolumeAccessMode) error {
 	for _, mode := range []v1.PersistentVolumeAccessMode{v1.ReadWriteMany, v1.ReadOnlyMany} {
 		if slices.Contains(modes, mode) {
 			return Problemf(CodeSettingIgnored, "The access mode %s holds only within the volume's node, so pods on the cluster's other nodes cannot use the claim.", mode).
-				WithCure("Let all of the claim's pods run on that node, or give each pod its own claim. To share data across nodes, use a class with network storage, such as NFS.")
+				WithCure("Let all of the claim's pods run on that node, or give each pod its own claim. To share data across nodes, use the class shared, which `storage-provisioner install --shared-root PATH` adds for storage that every node has mounted, such as NFS.")
 		}
 	}
 	return nil

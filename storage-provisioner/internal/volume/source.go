@@ -17,7 +17,7 @@ func CheckCloneSource(name string, source *Claim, pv *PV) error {
 	case source.Phase != v1.ClaimBound, pv == nil, pv.Claim.UID != source.UID:
 		return Problemf(CodeSourceNotReady, "The claim to clone, %s, is not Bound.", text.Quote(name)).
 			WithCure("The copy starts by itself once it is; `storage-provisioner doctor` says what it waits for.")
-	case !Serves(pv.Provisioner):
+	case !pv.Served():
 		return Problemf(CodeSourceUnusable, "The claim to clone, %s, has a volume that storage-provisioner did not make.", text.Quote(name)).
 			WithCure("Make this claim again without a data source, and copy the data in.")
 	}
@@ -29,7 +29,7 @@ func CheckCloneSource(name string, source *Claim, pv *PV) error {
 func RestoreBlocker(pvs []*PV, namespace, name string, claimAt func(key string) *Claim) (mustWait bool, why error) {
 	for _, pv := range pvs {
 		ref := pv.Claim
-		if ref.UID == "" || ref.Namespace != namespace || ref.Name != name && pv.Name != name || !Serves(pv.Provisioner) {
+		if ref.UID == "" || ref.Namespace != namespace || ref.Name != name && pv.Name != name || !pv.Served() {
 			continue
 		}
 		switch claim := claimAt(ref.Key()); {

@@ -54,7 +54,12 @@ type PV struct {
 
 	Provisioner, RootID, Dir string
 	Location                 Location
-	hostnames                []string // the only ones that its affinity allows, or nil
+	hostnames, nodeNames     []string // the only ones that its affinity allows, or nil
+
+	TakenOver   bool   // its provisioner is one of Setup.AlsoServe
+	Shared      bool   // it is in the shared root, and has no Location
+	CreatesPath bool   // it is a hostPath PV whose directory the node would create if it were missing
+	MadeOn      string // the node on which local-path-provisioner made it, or ""
 
 	Phase        v1.PersistentVolumePhase
 	DeletePolicy bool // its reclaim policy is Delete
@@ -66,12 +71,13 @@ type PV struct {
 	volumeMode        v1.PersistentVolumeMode
 }
 
-// SummarizePV returns what agents cache of a PersistentVolume.
+// SummarizePV is Setup.SummarizePV without TakenOver and Shared.
 func SummarizePV(pv *v1.PersistentVolume) *PV {
 	ref := ptr.Deref(pv.Spec.ClaimRef, v1.ObjectReference{})
 	return &PV{
 		Meta: MetaOf(pv), Created: pv.CreationTimestamp.UTC(), Deleting: pv.DeletionTimestamp != nil, Finalizers: pv.Finalizers,
-		Provisioner: Provisioner(pv), RootID: RootID(pv), Dir: Dir(pv), Location: LocationOf(pv), hostnames: allowedHostnames(pv),
+		Provisioner: Provisioner(pv), RootID: RootID(pv), Dir: Dir(pv), Location: LocationOf(pv),
+		hostnames: allowedValues(pv, v1.LabelHostname), nodeNames: allowedValues(pv, metav1.ObjectNameField), CreatesPath: createsPath(pv), MadeOn: pv.Annotations[annLocalPathNode],
 		Phase: pv.Status.Phase, DeletePolicy: pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete,
 		Claim: Meta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID},
 		Class: pv.Spec.StorageClassName, BindingKey: BindingKey(pv), Capacity: *pv.Spec.Capacity.Storage(), Modes: pv.Spec.AccessModes,
@@ -82,9 +88,12 @@ func SummarizePV(pv *v1.PersistentVolume) *PV {
 // DeepCopyObject implements runtime.Object. A shallow copy is enough for a value that never changes.
 func (pv *PV) DeepCopyObject() runtime.Object { return new(*pv) }
 
-// Reclaimable reports whether the PV has one of our provisioner names, is Released and has the policy Delete.
+// Served reports whether the PV has a provisioner name that we answer to.
+func (pv *PV) Served() bool { return pv.TakenOver || IsOurName(pv.Provisioner) }
+
+// Reclaimable reports whether the PV is Served, is Released and has the policy Delete.
 func (pv *PV) Reclaimable() bool {
-	return Serves(pv.Provisioner) && pv.Phase == v1.VolumeReleased && pv.DeletePolicy
+	return pv.Served() && pv.Phase == v1.VolumeReleased && pv.DeletePolicy
 }
 
 // IsSized reports whether the PV is of a sized volume, with a filesystem or without.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
 
@@ -114,4 +115,14 @@ func describeExit(terminated *v1.ContainerStateTerminated) string {
 		return ""
 	}
 	return strings.TrimSpace(fmt.Sprintf("; its last run ended with code %d %s %.300s", terminated.ExitCode, terminated.Reason, terminated.Message))
+}
+
+// DeploymentOf returns the name of the Deployment that a pod belongs to, or "".
+func DeploymentOf(pod *v1.Pod) string {
+	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "ReplicaSet" {
+		if name, found := strings.CutSuffix(owner.Name, "-"+pod.Labels["pod-template-hash"]); found {
+			return name
+		}
+	}
+	return ""
 }

@@ -98,7 +98,7 @@ func (p *Publisher) Publish(ctx context.Context) {
 	before, offers := p.Offers(), map[string]nodeapi.Offer{}
 	var errs []error
 	for _, class := range kube.All[storagev1.StorageClass](p.Caches.Classes) {
-		here := volume.Node{Name: node.Name, Labels: node.Labels, Roots: p.Node.Roots}
+		here := volume.Node{Name: node.Name, Labels: node.Labels, Roots: p.Node.Roots, Setup: p.Node.Setup}
 		if !volume.IsSized(class) || !here.IsIn(class.AllowedTopologies) {
 			continue
 		}

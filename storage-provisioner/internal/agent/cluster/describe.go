@@ -28,7 +28,10 @@ func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
 // CurrentClaim returns what a PV's record should say of its claim, given what it says now. The claim
 // may have been resized or labelled, or an administrator may have bound the PV to another claim.
 func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
-	if recorded.Node = cmp.Or(v.node.Name, recorded.Node); pv.Claim.UID == "" {
+	if !pv.Shared {
+		recorded.Node = cmp.Or(v.node.Name, recorded.Node)
+	}
+	if pv.Claim.UID == "" {
 		return recorded
 	}
 	if class := v.OurClass(pv.Class); class != nil {
@@ -48,4 +51,9 @@ func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
 	described := DescribeClaim(claim, recorded.Node, recorded.TrashRetention)
 	described.Unbound = recorded.Unbound && claim.Phase != v1.ClaimBound
 	return described
+}
+
+// Adoption describes a PV that another provisioner made, whose directory is at a path in its root.
+func (v *View) Adoption(pv *volume.PV, path string) store.Adoption {
+	return store.Adoption{Volume: pv.Name, Path: path, Claim: v.CurrentClaim(pv, store.Claim{}), Created: pv.Created, CreatesPath: pv.CreatesPath}
 }

@@ -12,8 +12,8 @@ type Location uint8
 
 // This agent is responsible for a PV from FoundHere onwards.
 const (
-	OtherProvisioner Location = iota // the PV does not have one of our provisioner names
-	OtherAgent                       // it names another node, which has its own agent
+	OtherProvisioner Location = iota // the PV does not have a provisioner name that we answer to
+	OtherAgent                       // it names another node, or is in the shared root while this agent does not manage that
 	Unlocated                        // it names no node, and this node does not have its data
 	FoundHere                        // it names no node, but its directory is here, with no record, as minikube's provisioner leaves it
 	OtherNode                        // its affinity excludes this node, and no other agent will answer for it
@@ -30,14 +30,16 @@ func (v *View) Locate(pv *volume.PV) Location {
 	root := v.roots.Containing(pv.Dir)
 	s := root.Store()
 	switch {
-	case !volume.Serves(pv.Provisioner):
+	case !pv.Served():
 		return OtherProvisioner
+	case pv.Shared && !root.IsManaged():
+		return OtherAgent
 	case !v.onlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.node):
 		return OtherAgent // a record here may be in a copy of that node's root
 	case v.IsReclaimed(pv), s != nil && hasRecordOf(s, pv, root.Relative(pv.Dir)):
 		// The only agent may have been given another node name since it made the PV.
 		return Here
-	case v.onlyAgent, pv.Location.Is(v.node):
+	case v.onlyAgent, pv.Shared, pv.Location.Is(v.node):
 	case s != nil && pv.RootID == "" && !s.Covers(root.Relative(pv.Dir)) && !root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv):
 		return FoundHere
 	default:

@@ -36,6 +36,9 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 	if err != nil {
 		return reply, root.Explain(err)
 	}
+	if err := root.CheckAccess(checked); err != nil {
+		return reply, err
+	}
 	defer root.ScheduleSweep()
 	var access backend.Access
 	access.Mode, access.UID, access.GID = checked.Access()
@@ -44,7 +47,7 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 		return reply, explain(root, err)
 	}
 	reply = nodeapi.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
-	reply.ID, err = opened.KeepForClaim(staged, cluster.DescribeClaim(claim, t.View.NodeName(), importRetention))
+	reply.ID, err = opened.KeepForClaim(staged, cluster.DescribeClaim(claim, checked.NodeName(), importRetention))
 	if staged.Release(); err != nil {
 		return reply, root.Explain(err)
 	}

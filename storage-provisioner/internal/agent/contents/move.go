@@ -46,7 +46,9 @@ func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) 
 }
 
 func (t transfer) offerAndSend(v liveVolume, request nodeapi.Leave) error {
-	if err := t.fence(v); err != nil {
+	if v.pv.Shared {
+		return volume.Problemf(volume.CodeSourceUnusable, "PV %s is in the shared root, and belongs to no node.", v.pv.Name)
+	} else if err := t.fence(v); err != nil {
 		return err
 	} else if err := t.offer(v.pv, request.ID); err != nil {
 		return err

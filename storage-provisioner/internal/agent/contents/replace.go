@@ -184,7 +184,7 @@ func (t transfer) fence(v liveVolume) error {
 	claim := t.View.CurrentClaim(v.pv, v.Record.Claim)
 	var err error
 	if v.Record.Volume == "" {
-		err = v.Store.Adopt(v.pv.Name, v.Path, claim)
+		err = v.Store.Adopt(t.View.Adoption(v.pv, v.Path))
 	} else if err = v.Store.Commit(v.pv.Name); err == nil && claim.Namespace != v.Record.Claim.Namespace {
 		err = v.Store.UpdateClaim(v.pv.Name, claim)
 	}

@@ -30,6 +30,7 @@ const (
 	RollBack        Step = "RollBack"   // undo Populate; a directory that a pod may have used becomes an orphan
 	DropRecord      Step = "DropRecord" // remove the record, and leave the directory to the PV that uses it
 	UpdateRecord    Step = "UpdateRecord"
+	Adopt           Step = "Adopt" // write a record for a PV that has been taken over, and then the root's ID on the PV
 	Trash           Step = "Trash"
 	TrashUnrecorded Step = "TrashUnrecorded"
 	Untrash         Step = "Untrash" // move the data back from the trash, under its own name

@@ -178,6 +178,8 @@ func maintain(o Observed) Action {
 		return Action{Step: Untrash}
 	case o.Location == cluster.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
 		return Action{Step: UpdateRecord} // a cluster can be wiped without notice, so this does not wait for the deletion
+	case o.mayAdopt():
+		return Action{Step: Adopt}
 	case mayPatch && o.Phase == Bound && !o.NamesNode:
 		return Action{Step: AnnotateNode}
 	case mayPatch && o.Phase == Bound && o.PV == PVExists && o.DeletePolicy && !o.Finalizer:

@@ -41,7 +41,7 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	f := r.observe(&pass{name: name})
 	pause := kube.FirstRetryPause
 	// The class may have been made again with another provisioner since the volume was populated.
-	if Decide(f.Observed).Step == CreatePV && f.order.CheckFits(f.record.Image) == nil {
+	if Decide(f.Observed).Step == CreatePV && f.order.CheckFits(f.record.Image, f.root) == nil {
 		var err error
 		// Existing data is kept by a rollback only if its record says that a PV may have been made for it.
 		if f.record.Origin.Kind != "" {

@@ -42,6 +42,7 @@ type pass struct {
 	livePV    *volume.PV // if confirmed
 
 	triedUpdate bool
+	triedAdopt  bool
 	updateErr   error
 }
 
@@ -54,7 +55,7 @@ func (r *Reconciler) observe(p *pass) *facts {
 		r.observeRoot(f)
 	}
 	// A full disk may leave a record a little out of date, and that must not stop its data from being trashed.
-	if p.triedUpdate && f.RecordState == RecordStale {
+	if p.triedUpdate && f.RecordState == RecordStale || p.triedAdopt && f.RecordState == RecordWanted {
 		f.RecordState = RecordCurrent
 	}
 	switch {
@@ -91,7 +92,7 @@ func (r *Reconciler) observePV(f *facts, p *pass) {
 	case v1.VolumeReleased:
 		f.Phase = Released
 	}
-	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown()
+	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown() || f.pv.Shared
 	f.Location, f.Reclaimed = r.View.Locate(f.pv), r.View.IsReclaimed(f.pv)
 }
 
@@ -128,7 +129,7 @@ func (r *Reconciler) observeOrder(f *facts) ClaimState {
 	claim := f.claim.Waiting
 	if _, hasClass := volume.ClassOf(claim); !hasClass {
 		class := volume.DefaultClass(kube.All[storagev1.StorageClass](r.View.Classes))
-		if class == nil || !volume.Serves(class.Provisioner) || r.View.ExistingPVMayFit(claim) {
+		if class == nil || !r.View.Setup.Serves(class.Provisioner) || r.View.ExistingPVMayFit(claim) {
 			return ClaimWaiting
 		}
 		f.order.Class = class
@@ -141,7 +142,7 @@ func (r *Reconciler) observeOrder(f *facts) ClaimState {
 	// The controller manager annotates a claim once no existing PV fits it. Its writes are
 	// rate-limited, so we wait for the annotation only when a PV might fit. A clone or a restore
 	// always waits for it in the populator, which may have to select the node first.
-	if !volume.Annotated(claim) && !volume.HasOrigin(claim) && r.View.ExistingPVMayFit(claim) {
+	if !volume.Annotated(claim, class) && !volume.HasOrigin(claim) && r.View.ExistingPVMayFit(claim) {
 		return ClaimWaiting
 	}
 	switch f.order, f.refusal = populate.NewOrder(f.claim, class, r.Rights.Node()); {
@@ -218,6 +219,9 @@ func (r *Reconciler) observeRoot(f *facts) {
 		}
 		if f.Overlap == NoOverlap && f.store.CoveredByOther(f.name, f.root.Relative(f.pv.Dir)) && f.RecordState != RecordOtherPath {
 			f.Overlap = OtherRecord
+		}
+		if r.wantsAdoption(f) {
+			f.RecordState = RecordWanted
 		}
 	case f.Claim == ClaimWantsPV:
 		f.observeDirectory()

@@ -87,7 +87,7 @@ type RootID uint8
 
 // The values of RootID.
 const (
-	NoRootID   RootID = iota // minikube's provisioner made the PV
+	NoRootID   RootID = iota // another provisioner made the PV
 	SameRootID               // also if the IDs differ, and the root has the volume's record
 	OtherRootID
 )
@@ -103,6 +103,7 @@ const (
 	RecordOtherPath                  // the PV points at another directory
 	RecordNeverBound                 // the data was an orphan, and the claim that is restoring it has not been seen Bound
 	RecordObsolete                   // an uncommitted volume cannot become what its claim asks for, or has lost its record
+	RecordWanted                     // the PV has been taken over, lacks a record or the root's ID, and has its directory to itself
 	RecordUnreadable                 // the record is damaged, or in a newer format
 )
 
@@ -154,4 +155,9 @@ func (o Observed) recordNeedsUpdate() bool {
 
 func (o Observed) inTrash() bool {
 	return o.Record == store.NoRecord && (o.Disk == InTrash || o.Disk == InTrashPathTaken)
+}
+
+func (o Observed) mayAdopt() bool {
+	return o.RecordState == RecordWanted && o.PV == PVExists && o.RootID == NoRootID && o.Role != Stock &&
+		(o.Location == cluster.Here || o.Location == cluster.FoundHere) && o.Disk == DirectoryPresent && o.Overlap == NoOverlap
 }

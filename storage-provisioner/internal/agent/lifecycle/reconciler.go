@@ -143,7 +143,7 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 		return true, r.endUncommitted(f, action.Step)
 	case UpdateRecord:
 		return r.updateRecord(p, f)
-	case Trash, TrashUnrecorded, Release, Untrash, RecreatePV:
+	case Trash, TrashUnrecorded, Release, Untrash, RecreatePV, Adopt:
 		return action.Step != RecreatePV, r.changeOwnership(ctx, p, f.root, action)
 	case CreatePV:
 		r.queue.AddAfter(f.name, libraryTimeout) // populate has queued the claim in the library
@@ -209,6 +209,8 @@ func (r *Reconciler) changeOwnership(ctx context.Context, p *pass, root *roots.R
 		return nil
 	case action.Step == Untrash:
 		return r.untrash(f)
+	case action.Step == Adopt:
+		return r.adopt(ctx, p, f)
 	case action.Step == RecreatePV:
 		return r.recreatePV(ctx, f)
 	default:

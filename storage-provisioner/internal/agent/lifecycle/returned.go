@@ -30,12 +30,12 @@ func (r *Reconciler) observeLostClaim(f *facts) {
 		}
 		// Another node may have a copy of the root, and so of this record.
 		node, class := r.Rights.Node(), r.View.OurClass(claim.Class)
-		if chosen := cmp.Or(claim.WantsPV.Annotations[volume.AnnRestoreNode], left.Claim.Node, node.Name); class == nil || chosen != node.Name && !r.Rights.IsStock() {
+		if chosen := cmp.Or(claim.WantsPV.Annotations[volume.AnnRestoreNode], left.Claim.Node, node.Name); class == nil || chosen != node.Name && !r.Rights.IsStock() && !left.Root.IsShared() {
 			continue
 		}
 		f.claim, f.Claim, f.left, f.root = claim, ClaimWantsPV, left.Leftover, left.Root
 		if f.order, f.refusal = populate.NewOrder(claim, class, node); f.refusal == nil {
-			f.refusal = f.order.CheckFits(left.Image)
+			f.refusal = f.order.CheckFits(left.Image, left.Root)
 		}
 		if f.refusal != nil {
 			f.Claim = ClaimInvalid
@@ -85,7 +85,7 @@ func (r *Reconciler) untrash(f *facts) error {
 
 // recreatePV must be called under the lock on ownership. Kubernetes then binds the Lost claim to the PV again.
 func (r *Reconciler) recreatePV(ctx context.Context, f *facts) error {
-	recorded := cluster.DescribeClaim(f.claim, r.View.NodeName(), volume.RetentionOf(f.order.Class))
+	recorded := cluster.DescribeClaim(f.claim, f.order.Request.NodeName(), volume.RetentionOf(f.order.Class))
 	recorded.Unbound = true
 	if f.rootErr = f.store.UpdateClaim(f.name, recorded); f.rootErr != nil {
 		return r.report(f, Action{Retry, RootUnusable})

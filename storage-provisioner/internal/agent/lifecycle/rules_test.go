@@ -92,6 +92,13 @@ func brokenRule(o *Observed, action Action) string {
 		case step == CreatePV && (o.Progress != Populated || o.Record == store.NoRecord || o.Record == store.Filling || o.RecordState != RecordCurrent):
 			return "a PV exists only for a complete volume with a durable record"
 		}
+	case Adopt:
+		switch {
+		case o.PV != PVExists || o.RootID != NoRootID || o.Role == Stock || releasedForDeletion:
+			return "only another provisioner's PV that is in use is adopted"
+		case o.Location != cluster.Here && o.Location != cluster.FoundHere, o.Disk != DirectoryPresent, o.Overlap != NoOverlap:
+			return "a PV is adopted only by the node that has its directory, and only if that is its own"
+		}
 	case UpdateRecord:
 		if o.PV == NoPV || !o.Location.Responsible() || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath {
 			return "a record is changed only by its own PV, and never if it cannot be read"
@@ -155,7 +162,7 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 
 	rest := times([]Observed{{}}, store.Committed, func(o *Observed, v store.Phase) { o.Record = v + 1 })
 	rest = times(rest, RecordUnreadable+1, func(o *Observed, v RecordState) { o.RecordState = v })
-	rest = append(timesBool(rest, func(o *Observed) *bool { return &o.NeverDelete }), Observed{})
+	rest = append(timesBool(rest, func(o *Observed) *bool { return &o.NeverDelete }), Observed{}, Observed{RecordState: RecordWanted})
 	rest = times(rest, Leader+1, func(o *Observed, v Role) { o.Role = v })
 	rest = times(rest, ClaimAssigned+1, func(o *Observed, v ClaimState) { o.Claim = v })
 	rest = times(rest, Transferring+1, func(o *Observed, v Progress) { o.Progress = v })

@@ -9,6 +9,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Inventory is this node's inventory, shared between the Tracker that fills it and whoever publishes it.
@@ -72,11 +73,11 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []nodeapi.Leftover
 	}
 }
 
-func (i *Inventory) setDisks(disks []nodeapi.Disk) {
+func (i *Inventory) setDisks(disks []nodeapi.Disk, sharedProblem volume.Problem) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if !slices.EqualFunc(disks, i.header.Disks, nodeapi.Disk.Like) {
-		i.header.Disks = disks
+	if !slices.EqualFunc(disks, i.header.Disks, nodeapi.Disk.Like) || sharedProblem != i.header.SharedProblem {
+		i.header.Disks, i.header.SharedProblem = disks, sharedProblem
 		i.noteChange()
 	}
 }

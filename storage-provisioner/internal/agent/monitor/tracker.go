@@ -7,6 +7,7 @@ package monitor
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,6 +19,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
@@ -43,6 +45,10 @@ type Tracker struct {
 	Changes workqueue.TypedDelayingInterface[string]
 	// Rescans asks for a rescan now, to find what was changed on the disk by hand.
 	Rescans chan struct{}
+	// SharedProblem says why this node cannot use the shared root. It is nil if there is none.
+	SharedProblem func() volume.Problem
+
+	listedShared atomic.Pointer[store.Store] // the store of the shared root whose entries are all in the inventory
 }
 
 // Run tracks changes until ctx ends, and then applies those that are still queued.
@@ -89,14 +95,25 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 		case <-t.Rescans:
 		case <-time.After(pause - kube.FirstRetryPause):
 		}
+		shared := t.openShared(ctx)
 		names, unlisted := t.rescan(ctx)
-		if unlisted == nil && t.Inventory.CheckListed() != nil {
+		if unlisted == nil && (t.Inventory.CheckListed() != nil || shared != t.listedShared.Load()) {
 			t.updateAll(names) // a root's entries must be in the inventory before that counts as complete
+			t.listedShared.Store(shared)
+			t.checkDisks()
 		}
 		t.Inventory.setUnlisted(unlisted)
 		t.enqueue(names)
 		pause = min(max(roots.CheckPeriod, time.Duration(len(names))*rescanPausePerEntry), longestRescanPause)
 	}
+}
+
+// openShared returns the store of the shared root, or nil unless this agent manages that now.
+func (t *Tracker) openShared(ctx context.Context) *store.Store {
+	if root := t.Roots.Shared; root.IsManaged() && root.Store() == nil {
+		_ = root.Rescan(ctx) // rescan gets the same error
+	}
+	return t.Roots.Shared.Store()
 }
 
 // rescan returns every name that has an entry or may need one, and the Problem of a root that hangs
@@ -123,9 +140,17 @@ func (t *Tracker) enqueue(names []string) {
 func (t *Tracker) checkDisks() {
 	var disks []nodeapi.Disk
 	for _, root := range t.Roots.All {
-		disks = append(disks, root.LastDisk())
+		// Readers take the disk of the shared root as the sign that its trash and orphans are listed.
+		disk := root.LastDisk()
+		if !root.IsShared() || root.IsManaged() && (disk.Fault != "" || root.Store() != nil && root.Store() == t.listedShared.Load()) {
+			disks = append(disks, disk)
+		}
 	}
-	t.Inventory.setDisks(disks)
+	var sharedProblem volume.Problem
+	if t.SharedProblem != nil {
+		sharedProblem = t.SharedProblem()
+	}
+	t.Inventory.setDisks(disks, sharedProblem)
 	if t.Alerts.setDisks(disks) {
 		t.enqueue(t.View.Names())
 		for _, claim := range t.View.WaitingClaims() {

@@ -84,6 +84,9 @@ func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
 	refuse := func(cause, cure string) error {
 		return volume.Problemf(volume.CodeSourceUnusable, "The source, PV %s, cannot be copied: %s.", pv.Name, cause).WithCure("%s", cure)
 	}
+	if pv.Shared != o.Request.Shared() {
+		return nil, volume.CrossesSharedRoot(pv.Shared)
+	}
 	data, err := s.View.DataOf(pv, o.Claim.Namespace)
 	unusable, isUnusable := errors.AsType[cluster.UnusableError](err)
 	switch {

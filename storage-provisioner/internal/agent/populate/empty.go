@@ -22,6 +22,9 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 	if err != nil {
 		return false, o.Root.Explain(err)
 	}
+	if err := o.Root.CheckAccess(o.Request); err != nil {
+		return false, err
+	}
 	var access backend.Access
 	access.Mode, access.UID, access.GID = o.Request.Access()
 	paths, user := s.View.FreePaths(opened, o.Request.Paths())

@@ -3,14 +3,17 @@
 package populate
 
 import (
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// CheckFits returns a Problem unless existing data, whose record has the given image, can be the claim's volume as it is.
-func (o Order) CheckFits(existing backend.Image) error {
+// CheckFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's volume as it is.
+func (o Order) CheckFits(existing backend.Image, root *roots.Root) error {
 	has, wanted := volume.Image(existing), o.Request.Image()
 	switch {
+	case root.IsShared() != o.Request.Shared():
+		return volume.CrossesSharedRoot(root.IsShared())
 	case has.Kind() != wanted.Kind():
 		problem := volume.Problemf(volume.CodeSourceUnusable, "The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
 			WithCure("Make the claim again with a class and a volumeMode that give a %s.", has.Kind())

@@ -69,11 +69,15 @@ func (o Order) name() string { return o.Claim.PVName() }
 
 // nodeToSelect is never empty, because a class that waits for a pod needs a selected node. If the node's name is unknown, any value will do.
 func (o Order) nodeToSelect() string {
-	return cmp.Or(o.node.Name, cmp.Or(o.Claim.Waiting, o.Claim.WantsPV).Annotations[volume.AnnSelectedNode], "unknown")
+	selected := cmp.Or(o.Claim.Waiting, o.Claim.WantsPV).Annotations[volume.AnnSelectedNode]
+	if selected != "" && o.node.IsSharedClass(o.Class) {
+		return selected // every node can use the volume, so the scheduler's choice stands
+	}
+	return cmp.Or(o.node.Name, selected, "unknown")
 }
 
 func (o Order) recordedClaim() store.Claim {
-	return cluster.DescribeClaim(o.Claim, o.node.Name, volume.RetentionOf(o.Class))
+	return cluster.DescribeClaim(o.Claim, o.Request.NodeName(), volume.RetentionOf(o.Class))
 }
 
 // transient marks a problem that often passes within sourceGrace.
@@ -131,7 +135,7 @@ func (p *Populator) sourceOf(o Order) Source {
 func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfter time.Duration, err error) {
 	began := time.Now()
 	if err = o.Root.Explain(o.Err); err == nil && o.Phase != store.NoRecord {
-		err = o.CheckFits(o.Record.Image)
+		err = o.CheckFits(o.Record.Image, o.Root)
 	}
 	if err == nil {
 		done, err = p.sourceOf(o).Fill(ctx, o)
@@ -144,7 +148,7 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 			p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, ignored)
 		}
 		return true, 0, p.Operations.Count(monitor.Provision, began, nil)
-	case err == nil, unreachable, ctx.Err() != nil:
+	case err == nil, unreachable, ctx.Err() != nil, o.Request.Shared() && !p.Roots.Shared.IsManaged():
 		return false, 0, err
 	case !volume.HasOrigin(o.Claim.Waiting):
 		err = p.handBackIfFaulty(ctx, o, err)

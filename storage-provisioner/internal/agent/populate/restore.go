@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -24,13 +26,13 @@ type restore struct{ *Populator }
 
 func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	name, unlisted := volume.OriginOf(o.Claim.Waiting).Restore, s.Roots.CheckListed(ctx)
-	left, err := s.find(o.Claim.Namespace, name)
+	left, err := s.find(o.Claim.Namespace, name, o.Request.Shared())
 	if unlisted != nil && left.Volume != name {
 		return false, unlisted // the root that hangs may have the data, or newer data
 	}
 	if err != nil {
 		return false, err
-	} else if err := o.CheckFits(left.Image); err != nil {
+	} else if err := o.CheckFits(left.Image, left.Root); err != nil {
 		return false, err
 	}
 	opened, err := left.Root.Open()
@@ -65,15 +67,23 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	return true, nil
 }
 
-func (s restore) find(namespace, name string) (trash.Leftover, error) {
+func (s restore) find(namespace, name string, shared bool) (trash.Leftover, error) {
 	mustWait, blocker := s.View.RestoreBlocker(namespace, name)
 	if mustWait {
 		return trash.Leftover{}, transient{blocker}
 	}
-	left, found := s.Leftovers.Newest(namespace, name)
+	all := s.Leftovers.Matching(namespace, name)
+	// Which of its own node's leftovers the manager of the shared root sees must not decide what a claim gets.
+	found := slices.DeleteFunc(slices.Clone(all), func(left trash.Leftover) bool { return left.Root.IsShared() != shared })
+	if len(all) == 0 {
+		return trash.Leftover{}, transient{cmp.Or[error](blocker, volume.NothingToRestore(namespace, name))}
+	} else if len(found) == 0 {
+		return all[0], transient{volume.CrossesSharedRoot(!shared)}
+	}
+	left := found[0]
 	switch {
-	case !found:
-		return left, transient{cmp.Or[error](blocker, volume.NothingToRestore(namespace, name))}
+	case len(found) > 1 && nodeapi.HaveNoOrder(s.Leftovers.Entry(left), s.Leftovers.Entry(found[1])):
+		return left, nodeapi.SeveralUnrecorded(s.Leftovers.Entry(left), s.Leftovers.Entry(found[1]))
 	case left.NotRestorable != "":
 		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).WithCure("%s", left.NotRestorable)
 	}

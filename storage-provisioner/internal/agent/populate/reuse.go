@@ -64,8 +64,8 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 func (s reuse) startEmpty(ctx context.Context, o Order) (bool, error) {
 	done, err := empty(s).Fill(ctx, o)
 	if dataNode, searched := volume.Placed(o.Claim.Waiting); done && (!searched || dataNode != "") {
-		if left, found := s.Leftovers.Newest(o.Claim.Namespace, o.Claim.Name); found {
-			s.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(o.Claim.Namespace, left.Volume, left.Item != ""))
+		if found := s.Leftovers.Matching(o.Claim.Namespace, o.Claim.Name); len(found) > 0 {
+			s.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(o.Claim.Namespace, found[0].Volume, found[0].Item != ""))
 		}
 	}
 	return done, err

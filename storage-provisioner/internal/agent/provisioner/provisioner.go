@@ -58,7 +58,7 @@ func New(ctx context.Context, core corev1.CoreV1Interface, caches *kube.Caches, 
 		return p.call(ctx, pv.Name, func() error { return volumes.SavePV(ctx, pv.Name, pv.Spec.ClaimRef) })
 	}
 	p.controller = controller.NewProvisionController(klog.Background(), client{CoreV1Interface: core, save: save}, volume.MinikubeProvisioner, p,
-		controller.AdditionalProvisionerNames([]string{volume.LocalProvisioner, volume.SizedProvisioner}),
+		controller.AdditionalProvisionerNames(append([]string{volume.LocalProvisioner, volume.SizedProvisioner, volume.SharedProvisioner}, caches.Setup.AlsoServe...)),
 		controller.LeaderElection(false), // the library's own election ends the process when the lock is lost
 		controller.Threadiness(workers),
 		controller.RateLimiter(kube.NewBackoff[any]()),

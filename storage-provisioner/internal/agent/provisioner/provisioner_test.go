@@ -59,7 +59,7 @@ func TestTheLibrarySeesAnAnnotatedCopyOfAClaim(t *testing.T) {
 	p := &Provisioner{caches: n.View.Caches}
 	cached := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = nil })
 	p.volumes = answering{claim: cached}
-	if seen := p.claimWithUID(string(cached.UID)).(*v1.PersistentVolumeClaim); !volume.Annotated(seen) || volume.Annotated(cached.Waiting) {
+	if seen := p.claimWithUID(string(cached.UID)).(*v1.PersistentVolumeClaim); seen.Annotations[volume.AnnProvisioner] != volume.LocalProvisioner || cached.Waiting.Annotations[volume.AnnProvisioner] != "" {
 		t.Errorf("the library sees %v, and the cache has %v", seen.Annotations, cached.Waiting.Annotations)
 	}
 	p.volumes = answering{}

@@ -5,6 +5,7 @@ package rights
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,18 +24,24 @@ type addon struct {
 	config   Config
 	reporter *reporter
 	home     kube.Informer
+	rivals   rivals
 }
 
 // NewAddon returns the Rights of an agent of the addon's DaemonSet.
 func NewAddon(c Config) Rights {
+	rivals := newRivals(c.API)
 	return &addon{
-		Addon: election.NewAddon(c.API, c.identity(), c.RequeueAll), config: c, reporter: newReporter(c),
+		Addon: election.NewAddon(c.API, c.identity(), c.RequeueAll), config: c, reporter: newReporter(c, rivals.yielded), rivals: rivals,
 		home: watchConfigMaps(c.API, kube.Named(nodeapi.HomeName), ""),
 	}
 }
 
 func (a *addon) Informers() []kube.Informer {
-	return append(a.Addon.Informers(), a.home, a.reporter.nodes, a.reporter.reports, a.reporter.shards)
+	return slices.Concat(a.Addon.Informers(), a.rivals.informers(), []kube.Informer{a.home, a.reporter.nodes, a.reporter.reports, a.reporter.shards})
+}
+
+func (a *addon) MayServe(provisioner string) bool {
+	return a.Addon.MayServe(provisioner) && !a.rivals.yields(provisioner)
 }
 
 func (a *addon) LoadInventory()       { a.reporter.loadInventory() }
@@ -47,13 +54,17 @@ func (a *addon) Run(ctx context.Context) error {
 	c := a.config
 	kube.Notify(ctx, a.home, func(*v1.ConfigMap) { c.RequeueWaiting() })
 	kube.Notify(ctx, a.reporter.nodes, func(*v1.Node) { c.RequeueWaiting() })
+	a.rivals.watch(ctx, func() {
+		c.RequeueAll()
+		a.ReportSoon()
+	})
 	var electing sync.WaitGroup
 	defer electing.Wait()
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
 	defer resign()
 	electing.Go(func() {
 		a.Addon.Run(electionCtx, func(ctx context.Context, expiredNode string) {
-			leader.Run(ctx, leader.Config{API: c.API, Caches: c.Caches, Events: c.Events, Election: a.Addon}, expiredNode)
+			leader.Run(ctx, leader.Config{API: c.API, Caches: c.Caches, Events: c.Events, Election: a, SharedRenewal: c.SharedRenewal}, expiredNode)
 		})
 	})
 	return a.reporter.run(ctx)
@@ -78,6 +89,8 @@ func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageC
 	node := a.reporter.ownNode()
 	if node == nil {
 		return false
+	} else if a.config.Node.IsSharedClass(class) {
+		return a.config.Roots.Shared.IsManaged()
 	}
 	if volume.NeedsExistingData(claim, class) {
 		dataNode, decided := volume.Placed(claim)
@@ -107,7 +120,7 @@ func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageC
 
 func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	a.ReportSoon()
-	if dataNode, _ := volume.Placed(claim); dataNode != "" {
+	if dataNode, _ := volume.Placed(claim); dataNode != "" || a.config.Node.IsSharedClass(class) {
 		return false
 	}
 	// The controller manager's annotation requeues the claim, and it is handed back then.

@@ -36,14 +36,18 @@ var (
 )
 
 // Detect waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
-// With sizedVolumes, the addon's rights include those for sized volumes.
+// With sizedVolumes, the addon's rights include those for sized volumes, and with a shared root those for that.
 func Detect(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
 	// Under minikube's rights, the manifests are never parsed.
 	unconfirmed := sync.OnceValue(func() *[]manifest.Right {
+		rights := manifest.Rights()
 		if sizedVolumes {
-			return new(append(manifest.Rights(), manifest.SizedRights()...))
+			rights = append(rights, manifest.SizedRights()...)
 		}
-		return new(manifest.Rights())
+		if api.Setup.SharedRoot != "" {
+			rights = append(rights, manifest.SharedRights()...)
+		}
+		return &rights
 	})
 	node, err = kube.Retry(ctx, "find this agent's rights and node", slowestCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
@@ -83,6 +87,9 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 		command := "storage-provisioner install"
 		if sizedVolumes {
 			command += " --sized-volumes"
+		}
+		if api.Setup.SharedRoot != "" {
+			command += " --shared-root PATH"
 		}
 		err = fmt.Errorf("the agent lacks the right to %s; run `%s` or apply the manifests again", describe(*rest), command)
 	}

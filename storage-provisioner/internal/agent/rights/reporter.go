@@ -41,6 +41,7 @@ type reporter struct {
 	inventory *monitor.Inventory
 	mailbox   *nodeapi.Mailbox
 	offers    func() map[string]nodeapi.Offer
+	yielded   func() []string
 
 	nodes, reports, shards kube.Informer
 	wake                   chan struct{}
@@ -53,9 +54,9 @@ type readyFlag struct {
 	ready bool
 }
 
-func newReporter(c Config) *reporter {
+func newReporter(c Config, yielded func() []string) *reporter {
 	return &reporter{
-		api: c.API, node: c.Node, roots: c.Roots, inventory: c.Inventory, mailbox: c.Mailbox, offers: c.Offers, wake: make(chan struct{}, 1),
+		api: c.API, node: c.Node, roots: c.Roots, inventory: c.Inventory, mailbox: c.Mailbox, offers: c.Offers, yielded: yielded, wake: make(chan struct{}, 1),
 		nodes:   c.API.Informer(kube.Source{Client: c.API.Core.RESTClient(), Resource: "nodes", Fields: kube.Named(c.Node.Name), Summarize: kube.Summarizer(nodeapi.TrimNode)}),
 		reports: watchConfigMaps(c.API, kube.Named(nodeapi.ReportName(c.Node.Name)), ""),
 		shards:  watchConfigMaps(c.API, "", nodeapi.ShardLabel+"="+nodeapi.ShardOwner(c.Node.Name)),
@@ -124,9 +125,11 @@ func (r *reporter) publish(ctx context.Context, node *v1.Node) error {
 	first := r.inventory.FirstShard()
 	complete, shardErr := r.publishShards(ctx, node)
 	first.Incomplete = first.Incomplete || !complete
-	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Offers: r.offers(), Inventory: first.Encode()}
+	report := nodeapi.Report{Node: node.Name, State: nodeapi.Serving, Offers: r.offers(), Setup: r.node.Setup, Yielded: r.yielded(), Inventory: first.Encode()}
 	for _, root := range r.roots.All {
-		report.Roots = append(report.Roots, root.Status())
+		if !root.IsShared() {
+			report.Roots = append(report.Roots, root.Status())
+		}
 	}
 	wanted := report.ConfigMap(node)
 	if wanted.Annotations = map[string]string{}; seen != nil {

@@ -63,13 +63,17 @@ type Config struct {
 	RequeueAll, RequeueWaiting func()
 	// Rescan has the roots searched for directories that were made by hand.
 	Rescan func()
+	// SharedRenewal is as in leader.Config.
+	SharedRenewal func() string
 	// Offers returns the value of nodeapi.Report.Offers.
 	Offers func() map[string]nodeapi.Offer
 }
 
-// identity stays the same across restarts. That is safe because it names a root, and only one process can lock that root.
-func (c Config) identity() string {
+// Identity stays the same across restarts. That is safe because it names a root, and only one process can lock that root.
+func Identity(node, firstRoot string) string {
 	hostname, _ := os.Hostname()
-	root := sha256.Sum256([]byte(c.Node.Roots[0]))
-	return fmt.Sprintf("%s/%x", cmp.Or(c.Node.Name, hostname), root[:4])
+	root := sha256.Sum256([]byte(firstRoot))
+	return fmt.Sprintf("%s/%x", cmp.Or(node, hostname), root[:4])
 }
+
+func (c Config) identity() string { return Identity(c.Node.Name, c.Node.Roots[0]) }

@@ -5,7 +5,9 @@ package roots
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
@@ -13,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -34,7 +37,7 @@ func (r *Root) Check() nodeapi.Root {
 
 func (r *Root) statusAfter(err error) nodeapi.Root {
 	status := nodeapi.Root{Path: r.Path, NeedsPurge: r.PurgeWouldHelp(err)}
-	if err != nil && !status.NeedsPurge {
+	if err != nil && !status.NeedsPurge && !errors.Is(err, store.ErrNotManager) {
 		status.Problem = volume.AsProblem(r.Explain(err))
 		status.Fault = status.Problem.Error()
 	}
@@ -79,6 +82,10 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 
 // Disk describes the filesystem that the root is on, as it is now. While the root hangs, it is LastDisk.
 func (r *Root) Disk() nodeapi.Disk {
+	if r.isLeftToOthers() {
+		r.disk.Store(nil)
+		return r.LastDisk()
+	}
 	_ = r.watched(func() error {
 		r.disk.Store(new(readDisk(r.Path)))
 		return nil
@@ -89,9 +96,9 @@ func (r *Root) Disk() nodeapi.Disk {
 // LastDisk is Disk with the figures that were last read, which Watch keeps recent. It does not touch the disk.
 func (r *Root) LastDisk() nodeapi.Disk {
 	disk, status := *cmp.Or(r.disk.Load(), &nodeapi.Disk{}), r.Status()
-	disk.Root, disk.Fault, disk.Problem = r.Path, status.Fault, status.Problem
+	disk.Root, disk.Fault, disk.Problem, disk.Shared = r.Path, status.Fault, status.Problem, r.IsShared()
 	if opened := r.Store(); opened != nil {
-		disk.RootID = opened.ID()
+		disk.RootID, disk.Lacks = opened.ID(), strings.Join(opened.Lacks(), " ")
 	}
 	return disk
 }

@@ -35,6 +35,7 @@ type Root struct {
 	node    string
 	host    backend.Host
 	changed func(volume string)
+	term    func() Term // nil unless this is the shared root
 	opening sync.Mutex
 	store   atomic.Pointer[store.Store]
 	status  atomic.Pointer[nodeapi.Root]
@@ -51,7 +52,9 @@ type Root struct {
 
 // String names the root in a message, after "the".
 func (r *Root) String() string {
-	if r.node == "" {
+	if r.IsShared() {
+		return fmt.Sprintf("shared root %q", r.Path)
+	} else if r.node == "" {
 		return fmt.Sprintf("root %q", r.Path)
 	}
 	return fmt.Sprintf("root %q on node %s", r.Path, r.node)
@@ -59,6 +62,10 @@ func (r *Root) String() string {
 
 // Open returns the store, after opening it again if the root has been replaced.
 func (r *Root) Open() (*store.Store, error) {
+	if r.isLeftToOthers() {
+		r.Release()
+		return nil, store.ErrNotManager
+	}
 	s := r.Store()
 	if s != nil {
 		err := r.checkWatchdogs()
@@ -66,7 +73,7 @@ func (r *Root) Open() (*store.Store, error) {
 			err = s.Check()
 		}
 		// If another caller has replaced the store meanwhile, the error is only about the old one.
-		if !errors.Is(err, store.ErrRootChanged) && r.Store() == s {
+		if !errors.Is(err, store.ErrRootChanged) && !errors.Is(err, store.ErrNotManager) && r.Store() == s {
 			return s, err
 		}
 	}
@@ -84,14 +91,12 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 	if current := r.Store(); current != nil && current != old {
 		return current, nil
 	} else if current != nil {
-		klog.InfoS("The root was emptied, unmounted or replaced; opening it again", "root", r.Path)
+		if !r.IsShared() {
+			klog.InfoS("The root was emptied, unmounted or replaced; opening it again", "root", r.Path)
+		}
 		r.close()
 	}
-	// minikube's own provisioner leaves its root open, and users read it through `minikube ssh`.
-	if r.Path != volume.MinikubeRoot {
-		_ = store.MakePrivateIfEmpty(r.Path) // a root that stays open still works, and doctor notes it
-	}
-	s, err := store.Open(r.Path, r.changed)
+	s, err := r.openStore()
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +107,17 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 	r.store.Store(s)
 	r.ScheduleSweep()
 	return s, nil
+}
+
+func (r *Root) openStore() (*store.Store, error) {
+	if r.IsShared() {
+		return r.openShared()
+	}
+	// minikube's own provisioner leaves its root open, and users read it through `minikube ssh`.
+	if r.Path != volume.MinikubeRoot {
+		_ = store.MakePrivateIfEmpty(r.Path) // a root that stays open still works, and doctor notes it
+	}
+	return store.Open(r.Path, r.changed)
 }
 
 // Store returns the store that was last opened, without touching the disk. It returns nil if there
@@ -151,6 +167,11 @@ func (r *Root) Explain(err error) error {
 		return nil
 	case isUnsupported:
 		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node), unsupported.Lacks).WithCure("%s", unsupported.Cure)
+	case errors.Is(err, store.ErrNotManager):
+		return volume.Problemf(volume.CodeAgentUnavailable, "Another agent is taking over the %s.", r).WithCure("Claims go on by themselves. Run a command again in a few seconds.")
+	case errors.Is(err, store.ErrBusy) && r.IsShared():
+		return volume.Problemf(volume.CodeRootFailed, "The %s is still locked by an agent that has lost its Lease, or by an agent of another cluster.", r).
+			WithCure("Stop that agent if it is paused. If its node has failed, the file server frees the lock after its own timeout.")
 	case errors.Is(err, store.ErrFenced), errors.Is(err, store.ErrBeingRead):
 		return volume.Problemf(volume.CodeDataInUse, "The data in the %s cannot be used now, because %v.", r, err).WithCure("That ends with the command that is doing it.")
 	case errors.Is(err, backend.ErrInUse):

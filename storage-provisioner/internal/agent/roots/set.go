@@ -17,7 +17,8 @@ import (
 
 // Set is an agent's roots.
 type Set struct {
-	All []*Root // in the order of the --root flags
+	All    []*Root // in the order of the --root flags, and then the shared root
+	Shared *Root   // nil without --shared-root
 
 	mu      sync.Mutex
 	sources map[string]int // how many calls of HoldCloneSource are in force, by PV name

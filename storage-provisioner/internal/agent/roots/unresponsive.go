@@ -16,6 +16,9 @@ import (
 func (r *Root) CheckResponsive() error { return r.Explain(r.checkWatchdogs()) }
 
 func (r *Root) checkWatchdogs() error {
+	if r.isLeftToOthers() {
+		return nil
+	}
 	err := r.watchdog.Check()
 	if s := r.Store(); err == nil && s != nil {
 		err = s.CheckResponsive()

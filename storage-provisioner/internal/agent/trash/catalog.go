@@ -71,24 +71,25 @@ func (c *Catalog) Named(name string) (found []Leftover) {
 	return found
 }
 
-// Newest returns the newest leftover of a namespace whose claim or PV had the given name.
-func (c *Catalog) Newest(namespace, name string) (newest Leftover, found bool) {
-	names := []string{name}
+// Matching returns the leftovers of a namespace whose claim or PV had the given name, newest first.
+func (c *Catalog) Matching(namespace, name string) (found []Leftover) {
+	names := sets.New(name)
 	for _, opened := range c.Roots.Stores() {
-		names = append(names, opened.NamesOfClaim(namespace, name)...)
+		names.Insert(opened.NamesOfClaim(namespace, name)...)
 	}
-	for _, candidate := range names {
+	for candidate := range names {
 		for _, left := range c.Named(candidate) {
-			if (nodeapi.Query{Namespace: namespace, Name: name}).Matches(left.entry()) && (!found || nodeapi.NewestFirst(left.entry(), newest.entry()) < 0) {
-				newest, found = left, true
+			if (nodeapi.Query{Namespace: namespace, Name: name}).Matches(left.entry()) {
+				found = append(found, left)
 			}
 		}
 	}
-	return newest, found
+	slices.SortStableFunc(found, func(a, b Leftover) int { return nodeapi.NewestFirst(a.entry(), b.entry()) })
+	return found
 }
 
 func (c *Catalog) isOrphan(root *roots.Root, stored store.Leftover) bool {
-	if c.View.IsReferenced(stored.Volume) || stored.Unrecorded && len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
+	if c.View.IsReferenced(stored.Volume) || stored.Unrecorded && stored.Claim.Namespace != "" && len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
 		return false
 	}
 	return stored.Path == "" || c.View.PVUsing(path.Join(root.Path, stored.Path)) == nil
@@ -99,6 +100,8 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 	switch lost := left.holder.lostClaim; {
 	case stored.Err != nil:
 		left.NotRestorable = fmt.Sprintf("Its record cannot be used: %v.", stored.Err)
+	case stored.Unrecorded && stored.Claim.Namespace == "":
+		left.NotRestorable = fmt.Sprintf("Its name does not say which namespace it is of. On its node, rename %q to end in _NAMESPACE_CLAIM, or remove it yourself.", left.dir())
 	case stored.Item != "" && left.holder == holder{} && !stored.Held:
 		retention, err := volume.ParseRetention(stored.Claim.TrashRetention)
 		if err != nil {
@@ -127,14 +130,15 @@ func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error 
 func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 	entry := left.entry()
 	entry.NotDiscardable = c.whyNotDiscardable(left)
-	if node := c.View.NodeName(); node != "" && left.Claim.Node != node {
+	hasNode := c.View.NodeName() != "" && !entry.Shared
+	if hasNode && left.Claim.Node != c.View.NodeName() {
 		entry.CopyOf = left.Claim.Node
 	}
 	if likely, swept := c.likelyEarly.Load(left.Root); swept {
 		entry.MayGoEarly = likely.(sets.Set[string]).Has(left.Item)
 	}
 	if left.Err == nil && !left.Unrecorded {
-		entry.LostClaim, entry.NodeUnknown = left.holder.lostClaim, left.Claim.Node == "" && c.View.NodeName() != ""
+		entry.LostClaim, entry.NodeUnknown = left.holder.lostClaim, left.Claim.Node == "" && hasNode
 	}
 	return entry
 }
@@ -146,6 +150,6 @@ func (l Leftover) entry() nodeapi.Leftover {
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
-		Empty: l.Empty, HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
+		Empty: l.Empty, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/klog/v2"
 
@@ -34,7 +35,7 @@ func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provis
 		return nothing
 	}
 	left = current[0]
-	if left.Unrecorded && !mayServe(volume.MinikubeProvisioner) {
+	if left.Unrecorded && slices.ContainsFunc(append([]string{volume.MinikubeProvisioner}, c.View.Setup.AlsoServe...), func(name string) bool { return !mayServe(name) }) {
 		return volume.Problemf(volume.CodeDataInUse, "Another provisioner is running, and may have just made the directory.").WithCure("Stop that provisioner first.")
 	}
 	if why := cmp.Or(left.NotRestorable, c.whyNotDiscardable(left)); why != "" {

@@ -47,7 +47,7 @@ func TestNewestStaysInItsNamespace(t *testing.T) {
 	n, c := newCatalog(t)
 	older, newer := n.Trash(n.Bound("db")), n.Trash(n.Bound("db"))
 	for query, want := range map[[2]string]string{{"shop", "db"}: newer.Name, {"shop", older.Name}: older.Name, {"bank", "db"}: "", {"bank", older.Name}: ""} {
-		if got, _ := c.Newest(query[0], query[1]); got.Volume != want {
+		if got := append(c.Matching(query[0], query[1]), Leftover{})[0]; got.Volume != want {
 			t.Errorf("%q: got %q, want %q", query, got.Volume, want)
 		}
 	}

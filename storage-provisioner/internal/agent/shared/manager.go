@@ -1,0 +1,178 @@
+//go:build linux
+
+// Package shared chooses the one agent that manages the shared root, among those whose node has the storage mounted.
+package shared
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/election"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+)
+
+// Manager takes part in that election. While it wins, the agent serves the shared root as it does a root of its own.
+type Manager struct {
+	api        *kube.API
+	node, path string
+	lease      *election.Lease
+	remembered kube.Informer // the ConfigMap that has the root's ID
+	wake       chan struct{} // for manage
+	managing   atomic.Bool
+	// mayRemember is set while the cluster has no ID, and checkStorage has found this node's folder fit to give it one.
+	mayRemember atomic.Bool
+	problem     atomic.Pointer[volume.Problem]
+
+	// These are used only by the calls of checkStorage, which never overlap.
+	watchdog      watchdog.Watchdog
+	markerRemoved bool
+	aloneSince    time.Time
+}
+
+// New makes no API call. identity is the agent's in its elections.
+func New(api *kube.API, node, identity string) *Manager {
+	m := &Manager{api: api, node: node, path: api.Setup.SharedRoot, wake: make(chan struct{}, 1)}
+	m.lease = election.NewLease(api, nodeapi.SharedLeaseName, identity, func() { kube.Wake(m.wake) })
+	m.remembered = api.Informer(kube.Source{Client: api.Core.RESTClient(), Resource: "configmaps", Namespace: nodeapi.Namespace, Fields: kube.Named(nodeapi.SharedRootName)})
+	return m
+}
+
+// Informers must be in sync before Run is called.
+func (m *Manager) Informers() []kube.Informer { return []kube.Informer{m.lease.Informer, m.remembered} }
+
+// Term returns the zero Term unless this agent manages the shared root right now.
+func (m *Manager) Term() roots.Term {
+	if number, id := m.lease.Term(), m.rememberedID(); number != 0 && id != "" && m.managing.Load() {
+		return roots.Term{Number: number, RootID: id}
+	}
+	return roots.Term{}
+}
+
+// LastRenewal is election.Lease.LastRenewal.
+func (m *Manager) LastRenewal() string { return m.lease.LastRenewal() }
+
+// Problem says why this node cannot use the shared root, or is empty.
+func (m *Manager) Problem() volume.Problem { return *cmp.Or(m.problem.Load(), &volume.Problem{}) }
+
+func (m *Manager) rememberedObject() *v1.ConfigMap {
+	return kube.Get[v1.ConfigMap](m.remembered, nodeapi.CacheKey(nodeapi.SharedRootName))
+}
+
+func (m *Manager) rememberedID() string {
+	return nodeapi.ReadSharedRootID(m.rememberedObject(), m.path)
+}
+
+// Agent is the rest of the agent.
+type Agent struct {
+	Root   *roots.Root
+	Events *kube.Events
+	Node   func() volume.Node
+	// TermChanged is called when the agent has begun or has ceased to manage the root.
+	TermChanged func()
+}
+
+// Run takes part in the election whenever the node has the storage. It returns once ctx has ended and the Lease is released.
+func (m *Manager) Run(ctx context.Context, agent Agent) {
+	recheck := make(chan struct{}, 1)
+	kube.Notify(ctx, m.remembered, func(*v1.ConfigMap) {
+		kube.Wake(m.wake)
+		kube.Wake(recheck)
+	})
+	var withdraw func()
+	for ctx.Err() == nil {
+		err := m.checkStorage(ctx, agent.Node())
+		if m.report(agent.Events, err); err == nil && withdraw == nil {
+			withdraw = m.enterElection(ctx, agent)
+		} else if err != nil && withdraw != nil {
+			withdraw()
+			withdraw = nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-recheck:
+		case <-time.After(roots.CheckPeriod):
+		}
+	}
+	if withdraw != nil {
+		withdraw()
+	}
+}
+
+// report publishes the result of checkStorage, if that is a Problem.
+func (m *Manager) report(events *kube.Events, err error) {
+	problem, _ := errors.AsType[volume.Problem](err)
+	if problem != m.Problem() && problem.Code != "" {
+		events.WarnNode(m.node, kube.ReasonRootChanged, problem)
+	}
+	m.problem.Store(&problem)
+}
+
+func (m *Manager) enterElection(ctx context.Context, agent Agent) (withdraw func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { m.lease.Run(ctx, func(ctx context.Context, _ string) { m.manage(ctx, agent) }) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// manage runs while this agent holds the Lease. It closes the root before the Lease is released.
+func (m *Manager) manage(ctx context.Context, agent Agent) {
+	klog.InfoS("Managing the shared root", "root", m.path)
+	m.managing.Store(true)
+	defer func() {
+		m.managing.Store(false)
+		agent.Root.Release()
+		agent.TermChanged()
+		klog.InfoS("No longer managing the shared root", "root", m.path)
+	}()
+	var log kube.ErrorLog
+	var announced roots.Term
+	for ctx.Err() == nil {
+		if m.rememberedID() == "" && m.mayRemember.Load() {
+			if err := m.remember(ctx); !kube.IsStaleWrite(err) {
+				log.Report(err, "The shared root cannot be set up")
+			}
+		}
+		if term := m.Term(); term != announced {
+			announced = term
+			agent.TermChanged()
+		}
+		select {
+		case <-ctx.Done():
+		case <-m.wake:
+		case <-time.After(roots.CheckPeriod):
+		}
+	}
+}
+
+// remember sets the root up if it is new, and publishes its ID. No volume is made before the cluster has that ID.
+func (m *Manager) remember(ctx context.Context) error {
+	seen := m.rememberedObject()
+	err, _ := watchdog.Await(func() error {
+		id, err := store.SetUp(m.path, func() error {
+			if m.lease.Term() == 0 {
+				return store.ErrNotManager
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return m.api.Publish(ctx, seen, nodeapi.SharedRoot(m.path, id))
+	}, func() bool { return ctx.Err() != nil })
+	return err
+}

@@ -1,0 +1,36 @@
+package clusterstate
+
+import (
+	"fmt"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+)
+
+// readSetup takes the setup from a running agent if there is one, since a stopped agent may have had earlier flags.
+func (s *State) readSetup() {
+	var fromRunning bool
+	nodes := ByKey(s.Nodes)
+	for _, object := range s.Reports {
+		report := nodeapi.ReadReport(object)
+		if running := report.Present() && !isSilent(nodes[report.Node]); report.Node != "" && !fromRunning {
+			s.Setup, s.Yielded, fromRunning = report.Setup, report.Yielded, running
+		}
+	}
+}
+
+// SharedManager returns the node whose agent holds the Lease of the shared root, or "". That agent may have died.
+func (s *State) SharedManager() string {
+	node, _ := nodeapi.AddonHolder(s.SharedLock().Holder)
+	return node
+}
+
+// CheckNotYielded fails for a class whose own provisioner is running again. That would give an empty volume to a claim that asks for data.
+func (s *State) CheckNotYielded(class *storagev1.StorageClass) error {
+	if slices.Contains(s.Yielded, class.Provisioner) {
+		return fmt.Errorf("local-path-provisioner is running and serves the class %s, so a new claim would be empty; `storage-provisioner doctor` says how to stop it", class.Name)
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+)
+
+// checkSharedRoot names the nodes that cannot use the shared root, and notes what its filesystem lacks.
+func (d *diagnosis) checkSharedRoot() (found []Finding) {
+	for _, agent := range d.agents {
+		if problem := agent.Inventory.SharedProblem; problem.Code != "" && !agent.Away {
+			found = append(found, Finding{ID: "shared-root-unusable", Cause: problem.Cause, Cure: problem.Cure, Evidence: evidencef("The agent on node %s says so.", agent.Node)})
+		}
+		for _, disk := range agent.Inventory.Disks {
+			f := Finding{ID: "shared-root-limits", Cause: fmt.Sprintf("The filesystem of the shared root %s lacks some features.", disk.Root), Cure: "None is needed unless you rely on them; docs/shared.md has the details."}
+			for feature := range strings.FieldsSeq(disk.Lacks) {
+				if effect := withoutFeature[feature]; effect != "" {
+					f.Evidence = append(f.Evidence, effect)
+				}
+			}
+			if f.Evidence != nil {
+				found = append(found, asNote(f)...)
+			}
+		}
+	}
+	return found
+}
+
+// withoutFeature leaves out reflinks, without which a clone is only slower.
+var withoutFeature = map[string]string{
+	"locks":    "It has no file locks, so only the Lease keeps two agents from managing it at once.",
+	"exchange": "It cannot exchange two names, so a volume's path is missing for a moment when its contents are replaced.",
+	"owners":   "The agent cannot change a file's owner, as with root_squash. A class's uid and gid are refused, and so is a copy of another user's files, which the agent may also be unable to purge.",
+	"modes":    "It does not keep a file's mode, so a class's mode is refused.",
+	"xattrs":   "It has no extended attributes, so an archive that has any is refused.",
+}
+
+// requireManager is for the provisioner name of the class shared, which only one agent serves.
+func (d *diagnosis) requireManager(p *provisioner) {
+	if p.state != Serving || p.addon && (!d.Sees(clusterstate.Reports, "") || !d.Sees(clusterstate.Leases, nodeapi.LockNamespace)) {
+		return
+	}
+	if d.Held(d.SharedLock()) {
+		p.servers = slices.DeleteFunc(p.servers, func(s Server) bool { return s.Node != d.SharedManager() })
+		return
+	}
+	problem := nodeapi.NoManager(d.Setup)
+	f := Finding{ID: "provisioner-no-manager", Cause: problem.Cause, Cure: problem.Cure, Evidence: evidencef("No agent holds the Lease %s.", nodeapi.SharedLeaseName)}
+	if d.Setup.SharedRoot == "" {
+		f.ID, f.Evidence, f.advisesInstall = "provisioner-lacks-flag", evidencef("No agent runs with --shared-root."), true
+	} else {
+		f.Cure = "Mount the storage on the nodes that the other findings name. If the agents have just started, give them half a minute."
+	}
+	p.state, p.servers, p.suspectedCause = Down, nil, &f
+}

@@ -1,0 +1,115 @@
+package election
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+)
+
+// The leader's Lease expires sooner than the Endpoints lock, so that the next leader renews that lock in time.
+const (
+	addonLeaseDuration = 10 * time.Second
+	addonRenewDeadline = 7 * time.Second
+)
+
+// Lease is an election among the addon's agents.
+type Lease struct {
+	// Informer must be in sync before any method is called.
+	Informer kube.Informer
+	name     string
+	elector  *elector
+}
+
+// NewLease makes no API call. id begins with the node's name and a slash. onAcquired is called whenever a Term begins.
+func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
+	lock := &resourcelock.LeaseLock{
+		Client:     api.Coordination,
+		LeaseMeta:  metav1.ObjectMeta{Namespace: nodeapi.LockNamespace, Name: name},
+		Labels:     manifest.Labels(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: nodeapi.AddonPrefix + id},
+	}
+	return &Lease{
+		name: name, elector: &elector{Interface: lock, leaseDuration: addonLeaseDuration, renewDeadline: addonRenewDeadline, onAcquired: onAcquired},
+		Informer: api.Informer(kube.Source{Client: api.Coordination.RESTClient(), Resource: "leases", Namespace: nodeapi.LockNamespace, Fields: kube.Named(name)}),
+	}
+}
+
+// Term is 0 unless this agent holds the Lease right now. It stays the same for as long as no other agent can have held it.
+func (l *Lease) Term() int { return l.elector.currentTerm() }
+
+// LastRenewal identifies the latest renewal by any agent, or is "" if the Lease has no holder. It stops changing when the holder dies.
+func (l *Lease) LastRenewal() string {
+	if current := l.cached(); current.HolderIdentity != "" {
+		return current.RenewTime.String()
+	}
+	return ""
+}
+
+func (l *Lease) cached() record {
+	if lease := kube.Get[coordinationv1.Lease](l.Informer, nodeapi.LockNamespace+"/"+l.name); lease != nil {
+		return *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
+	}
+	return record{}
+}
+
+// Run takes part in the election until ctx ends, and then releases the Lease. It calls hold each time that it
+// acquires the Lease, with a context that ends when the Lease is lost. expiredNode is the node of the previous
+// holder if that agent let the Lease expire, and otherwise "".
+func (l *Lease) Run(ctx context.Context, hold func(ctx context.Context, expiredNode string)) {
+	changed := make(chan struct{}, 1)
+	kube.Notify(ctx, l.Informer, func(*coordinationv1.Lease) { kube.Wake(changed) })
+	for ctx.Err() == nil {
+		l.tryToHold(ctx, l.waitUntilFree(ctx, changed), hold)
+		// The new holder may not be in the cache yet.
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-time.After(nodeapi.RenewPeriod):
+		}
+	}
+	l.elector.release(ctx)
+}
+
+// waitUntilFree watches the Lease, because client-go polls and would notice its expiry seconds
+// late. It returns the record that expired, or an empty record if the Lease was released.
+func (l *Lease) waitUntilFree(ctx context.Context, changed <-chan struct{}) record {
+	var last record
+	var expiry <-chan time.Time
+	for {
+		current := l.cached()
+		if current.HolderIdentity == "" || current.HolderIdentity == l.elector.Identity() {
+			return record{}
+		}
+		if !sameRenewal(&current, &last) {
+			last, expiry = current, time.After(addonLeaseDuration)
+		}
+		select {
+		case <-changed:
+		case <-expiry:
+			return last
+		case <-ctx.Done():
+			return record{}
+		}
+	}
+}
+
+func sameRenewal(a, b *record) bool {
+	return a.HolderIdentity == b.HolderIdentity && a.RenewTime.Equal(&b.RenewTime)
+}
+
+// tryToHold returns as soon as another agent is seen to hold the Lease.
+func (l *Lease) tryToHold(ctx context.Context, expired record, hold func(context.Context, string)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	l.elector.mayTakeOver = func(current *record) bool { return sameRenewal(current, &expired) }
+	l.elector.onOtherHolder = func(string) { cancel() }
+	expiredNode, _ := nodeapi.AddonHolder(expired.HolderIdentity)
+	l.elector.runUntilLost(ctx, func(ctx context.Context) { hold(ctx, expiredNode) })
+}

@@ -1,0 +1,193 @@
+package install
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/localpath"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// takeOver is the plan for serving what local-path-provisioner has served. Making it does no I/O.
+type takeOver struct {
+	*state
+	roots []string
+	lines []string
+}
+
+func (t *takeOver) say(format string, args ...any) {
+	t.lines = append(t.lines, fmt.Sprintf(format, args...))
+}
+
+// planTakeOver adds to the roots and to s.Setup, and returns the plan for the user to read. The entries of given stay in ClassRoots.
+func (s *state) planTakeOver(roots []string, given map[string]string) (allRoots, plan []string, err error) {
+	t := &takeOver{state: s, roots: roots}
+	t.listReleased()
+	for _, l := range s.localPaths {
+		t.say("Taking over %s, which serves %s:", l, l.provisioner)
+		if !s.Setup.Serves(l.provisioner) {
+			s.Setup.AlsoServe = append(s.Setup.AlsoServe, l.provisioner)
+		}
+		byName := l.config.PathsByName(l.provisioner)
+		for _, name := range slices.Sorted(maps.Keys(byName)) {
+			if err := t.addPaths(name, byName[name], given[name]); err != nil {
+				return nil, nil, fmt.Errorf("%s cannot be taken over, so nothing was changed: %w", l, err)
+			}
+		}
+		t.describeVolumes(l)
+		t.describeClasses(l)
+		t.describeInstallation(l)
+	}
+	var flags []string
+	for _, root := range t.roots {
+		flags = append(flags, "--root="+root)
+	}
+	t.say("The verb manifests gives the same agents with: %s", strings.Join(append(flags, manifest.SetupFlags(s.Setup)...), " "))
+	return t.roots, t.lines, nil
+}
+
+func (t *takeOver) volumesOf(l localPath) []*v1.PersistentVolume {
+	return slices.DeleteFunc(slices.Clone(t.Volumes), func(pv *v1.PersistentVolume) bool { return volume.Provisioner(pv) != l.provisioner })
+}
+
+func (t *takeOver) listReleased() {
+	for _, pv := range t.Volumes {
+		isOfLocalPath := slices.ContainsFunc(t.localPaths, func(l localPath) bool { return l.provisioner == volume.Provisioner(pv) })
+		if !isOfLocalPath || pv.Status.Phase != v1.VolumeReleased || pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimDelete {
+			continue
+		} else if t.lines == nil {
+			t.say("local-path-provisioner has not deleted these Released PVs. They will be deleted, and their data will go to the trash, from which `restore` gets it back until it expires:")
+		}
+		t.say("  %s", describePV(pv))
+	}
+}
+
+// addPaths takes the paths of a class, or of all of a provisioner's classes.
+func (t *takeOver) addPaths(name string, paths localpath.Paths, givenRoot string) error {
+	all := paths.OnAnyNode()
+	for _, dir := range all {
+		if err := t.addRoot(dir); err != nil {
+			return err
+		}
+	}
+	root := cmp.Or(append(all, t.roots[0])...)
+	if paths.Shared != "" {
+		if root = path.Clean(paths.Shared); cmp.Or(t.Setup.SharedRoot, root) != root {
+			return fmt.Errorf("its sharedFileSystemPath is %q, and there can be only one shared root, which is %q; export the volumes of one, and remove it", root, t.Setup.SharedRoot)
+		} else if err := (volume.Setup{SharedRoot: root}).Check(t.roots); err != nil || manifest.CoversContainer(root) {
+			return fmt.Errorf("its sharedFileSystemPath %q cannot be the shared root: it must be an absolute path outside every root, and outside /dev, /etc, /proc and /sys", root)
+		}
+		t.Setup.SharedRoot = root
+		t.say("  Its sharedFileSystemPath %s becomes the shared root.", root)
+	}
+	root = cmp.Or(givenRoot, root)
+	t.Setup.ClassRoots[name] = root
+	t.say("  New volumes of %s are local PVs, to which a pod's fsGroup applies. They go to %s, in a folder for each namespace, unless their class has a nodePath.", name, root)
+	for _, node := range t.Nodes {
+		switch onNode := paths.OnNode(node.Name); {
+		case paths.Shared != "", slices.Equal(onNode, []string{root}):
+		case len(onNode) == 0:
+			t.say("  Not carried over: node %s has no path for %s, and will now get its volumes. To prevent that, recreate the class with allowedTopologies.", node.Name, name)
+		default:
+			t.say("  Not carried over: node %s has used %s for %s. Its volumes there stay, and its new ones all go to %s. To use another path, make a class with that nodePath.", node.Name, strings.Join(onNode, " or "), name, root)
+		}
+	}
+	return nil
+}
+
+func (t *takeOver) addRoot(dir string) error {
+	if slices.Contains(t.roots, dir) {
+		return nil
+	}
+	roots, err := volume.CleanRoots(append(slices.Clone(t.roots), dir))
+	if err == nil && manifest.CoversContainer(dir) {
+		err = errors.New("it would cover something that the agent's container needs")
+	} else if err == nil {
+		err = (volume.Setup{SharedRoot: t.Setup.SharedRoot}).Check(roots)
+	}
+	if err != nil {
+		return fmt.Errorf("its path %q cannot be a root (%w); take that path out of its config.json, or give another --root", dir, err)
+	}
+	t.roots = roots
+	t.say("  Its path %s becomes a root, and is created on each node that lacks it.", dir)
+	return nil
+}
+
+func (t *takeOver) describeVolumes(l localPath) {
+	var adopted, hostPaths int
+	for _, pv := range t.volumesOf(l) {
+		dir := volume.Dir(pv)
+		// The PV may be of a path that config.json no longer lists.
+		if !t.Setup.IsSharedPV(pv) && volume.RootOf(t.roots, dir) == "" && (!strings.HasPrefix(path.Base(dir), pv.Name) || pv.Spec.NodeAffinity == nil || t.addRoot(path.Dir(dir)) != nil) {
+			t.say("  Not adopted: %s is in none of its paths. It keeps working, and its data stays when its claim is deleted, unless you add its path as a --root.", describePV(pv))
+			continue
+		}
+		if adopted++; pv.Spec.HostPath != nil {
+			hostPaths++
+		}
+	}
+	t.say("  Adopted in place: %s. No data is copied, and no pod is restarted.", text.Count(adopted, "PV"))
+	if hostPaths > 0 {
+		t.say("  Of the type hostPath: %s. If the directory of such a PV is missing, as on a node without the storage, the kubelet still creates it empty. --restart-pods refuses it.", text.Count(hostPaths, "PV"))
+	}
+}
+
+func (t *takeOver) describeClasses(l localPath) {
+	node := volume.NodeNamed("any")
+	node.Name, node.Roots, node.Setup = "", t.roots, t.Setup
+	for _, class := range t.Classes {
+		if class.Provisioner != l.provisioner {
+			continue
+		}
+		switch err := volume.CheckClass(class, node); {
+		case err == nil:
+		case volume.AsProblem(err).Code == volume.CodeSettingIgnored:
+			t.say("  Not carried over: %v", err)
+		default:
+			t.say("  New claims will be refused: %v", err)
+		}
+		if mayRepeatPaths(class) {
+			t.say("  Not carried over: with the pathPattern of class %s, a claim that was created again got the data left at its path. It will now start empty, and `restore` brings earlier data back.", class.Name)
+		}
+	}
+}
+
+func mayRepeatPaths(class *storagev1.StorageClass) bool {
+	pattern := class.Parameters["pathPattern"]
+	return pattern != "" && !strings.Contains(pattern, ".PVName")
+}
+
+func (t *takeOver) describeInstallation(l localPath) {
+	instead := map[string]string{
+		"setup":    "New directories have the mode 0777; a class's parameters mode, uid and gid change that, and the class sized limits a volume's size.",
+		"teardown": "A deleted claim's data goes to the trash, and is purged when that expires; --trash-retention, or the reclaim policy Retain, keeps it longer.",
+	}
+	for _, script := range l.config.CustomScripts() {
+		t.say("  Not carried over: its custom %s script will no longer run. %s", script, instead[script])
+	}
+	if release := localpath.HelmRelease(l); release != "" {
+		t.say("  It belongs to the Helm release %s. Give each `helm upgrade` the value replicaCount=0; `helm uninstall` would delete its class.", release)
+	}
+	t.say("  Its Deployment is scaled to zero, and `uninstall` scales it up again.")
+}
+
+// checkStaysStopped fails if something would start local-path-provisioner again. Nothing in the cluster shows that
+// this has been changed, so the user confirms it by scaling the Deployment to zero.
+func (s *state) checkStaysStopped() error {
+	for _, l := range s.localPaths {
+		if keeper := localpath.KeeperOf(l); keeper.Name != "" && l.replicas() > 0 {
+			return fmt.Errorf("%s would start local-path-provisioner again, so nothing was changed; first %s, then confirm that with `%s`, and install again", keeper.Name, keeper.Cure, l.scaleCommand())
+		}
+	}
+	return nil
+}

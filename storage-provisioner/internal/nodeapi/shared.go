@@ -1,0 +1,49 @@
+package nodeapi
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+)
+
+// SharedRootName names the ConfigMap in which the cluster remembers the ID of the shared root.
+const SharedRootName = HomeName + ".shared-root"
+
+// ForgetSharedRoot is the command after which the agents accept other storage as the shared root.
+const ForgetSharedRoot = "kubectl -n " + Namespace + " delete configmap " + SharedRootName
+
+// SharedRoot returns the ConfigMap that remembers the ID of the root at a path.
+func SharedRoot(path, id string) *v1.ConfigMap {
+	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})
+}
+
+// ReadSharedRootID returns the ID that is remembered for a path, or "". object may be nil.
+func ReadSharedRootID(object *v1.ConfigMap, path string) string {
+	if object == nil || object.Data["path"] != path {
+		return ""
+	}
+	return object.Data["id"]
+}
+
+// WithoutSharedRoot is for the inventory of an agent that does not manage the shared root. That agent may have died while it did.
+func (i Inventory) WithoutSharedRoot() Inventory {
+	i.Disks = slices.DeleteFunc(i.Disks, func(disk Disk) bool { return disk.Shared })
+	i.Leftovers = slices.DeleteFunc(i.Leftovers, func(left Leftover) bool { return left.Shared })
+	return i
+}
+
+// ListsSharedRoot reports whether the inventory has the shared root's disk. Its agent adds that after the root's trash and orphans.
+func (i Inventory) ListsSharedRoot() bool {
+	return slices.ContainsFunc(i.Disks, func(disk Disk) bool { return disk.Shared })
+}
+
+// NoManager is the Problem of work in the shared root that no agent will do now.
+func NoManager(setup volume.Setup) volume.Problem {
+	if setup.SharedRoot == "" {
+		return volume.SharedRootOff()
+	}
+	return volume.Problemf(volume.CodeAgentUnavailable, "No agent manages the shared root %q.", setup.SharedRoot).
+		WithCure("The work goes on by itself once an agent runs on a node that has the storage mounted. `storage-provisioner doctor` names the nodes that lack it.")
+}

@@ -1,0 +1,90 @@
+package volume
+
+import (
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+)
+
+const (
+	// AnnShared marks a PV in the shared root. Such a PV belongs to no node.
+	AnnShared = "storage-provisioner/shared"
+	// LabelNoSharedRoot is for an administrator to put on a node that lacks the shared storage.
+	LabelNoSharedRoot = "storage-provisioner/no-shared-root"
+)
+
+// IsSharedClass reports whether a class's volumes belong in the shared root.
+func (s Setup) IsSharedClass(class *storagev1.StorageClass) bool {
+	if class.Provisioner == SharedProvisioner || s.SharedRoot == "" {
+		return class.Provisioner == SharedProvisioner
+	}
+	p, _ := parseParameters(class, Node{Roots: anyNode.Roots, Setup: s})
+	return p.root == s.SharedRoot
+}
+
+// IsSharedPV also goes by the path, because the PVs of other provisioners and hand-made ones lack our annotation.
+func (s Setup) IsSharedPV(pv *v1.PersistentVolume) bool {
+	_, within := Within(s.SharedRoot, Dir(pv))
+	return pv.Annotations[AnnShared] != "" || s.SharedRoot != "" && within
+}
+
+// Shared reports whether the volume belongs in the shared root.
+func (r Request) Shared() bool { return r.root != "" && r.root == r.node.SharedRoot }
+
+// SharedRootOff is the Problem of a claim or a PV that needs the shared root, when the agents have none.
+func SharedRootOff() Problem {
+	return Problemf(CodeSharedRootOff, "The volume needs a shared root, and the agents run without --shared-root.").
+		WithCure("Mount the same storage at one path on every node, and run `storage-provisioner install --shared-root PATH`; on minikube, run `minikube addons disable storage-provisioner` first.")
+}
+
+// CrossesSharedRoot is the Problem of a clone or a restore whose data and class are not both in the shared root, or both on a node.
+func CrossesSharedRoot(dataIsShared bool) Problem {
+	data, class, other := "on a node's own disk", "in the shared root", "local"
+	if dataIsShared {
+		data, class, other = class, data, "shared"
+	}
+	return Problemf(CodeSourceUnusable, "The data is %s, but the volumes of the claim's class are %s.", data, class).
+		WithCure("Make the claim again in a class such as %s. To change the class, use `storage-provisioner export`, and import the archive with --class.", other)
+}
+
+// sharedProblem refuses what the shared root cannot give.
+func (r Request) sharedProblem() []Problem {
+	invalid := func(cause, cure string) []Problem {
+		return []Problem{Problemf(CodeInvalidClass, "The class %q "+cause+".", r.class.Name).WithCure("Delete the StorageClass and recreate it %s.", cure)}
+	}
+	switch needsShared := r.class.Provisioner == SharedProvisioner; {
+	case needsShared && r.node.SharedRoot == "":
+		return []Problem{SharedRootOff()}
+	case needsShared && r.root != "" && !r.Shared():
+		return invalid("is for the shared root, and names another root", "without the parameter root")
+	case !r.Shared():
+	case IsSized(r.class):
+		return invalid("makes sized volumes in the shared root, but an image that two nodes mount at once is corrupted", "with a root on the nodes' own disks, or use the class shared")
+	case r.reuse:
+		return invalid("has reuse, but no path in the shared root is used twice", "without reuse, and use `storage-provisioner restore` to get earlier data back")
+	}
+	return nil
+}
+
+// sharedAffinity matches every node that a class allows, unless the node has LabelNoSharedRoot. A local PV must have an affinity.
+func sharedAffinity(class *storagev1.StorageClass) *v1.VolumeNodeAffinity {
+	topologies, selector := class.AllowedTopologies, &v1.NodeSelector{}
+	if len(topologies) == 0 {
+		topologies = []v1.TopologySelectorTerm{{}}
+	}
+	for _, topology := range topologies {
+		needs := []v1.NodeSelectorRequirement{{Key: LabelNoSharedRoot, Operator: v1.NodeSelectorOpDoesNotExist}}
+		for _, label := range topology.MatchLabelExpressions {
+			needs = append(needs, v1.NodeSelectorRequirement{Key: label.Key, Operator: v1.NodeSelectorOpIn, Values: label.Values})
+		}
+		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms, v1.NodeSelectorTerm{MatchExpressions: needs})
+	}
+	return &v1.VolumeNodeAffinity{Required: selector}
+}
+
+// NodeName returns the node that the volume's record names, which for the shared root is none.
+func (r Request) NodeName() string {
+	if r.Shared() {
+		return ""
+	}
+	return r.node.Name
+}

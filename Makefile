@@ -65,7 +65,7 @@ test: unit e2e e2e-oldest e2e-release arm64
 
 # CI runs this and arm64 at a low priority, so they may take longer than go test allows by default.
 unit:
-	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs xfs
+	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs xfs fuse
 	CGO_ENABLED=1 go test -timeout 30m -race $$(go list ./... | grep -v /e2e)
 	[ "$$(uname -s)" != Linux ] || go test -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
 

@@ -19,7 +19,7 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version: "1.26"
-      - run: sudo apt-get update && sudo apt-get install -y bubblewrap btrfs-progs xfsprogs postgresql qemu-user shellcheck
+      - run: sudo apt-get update && sudo apt-get install -y bubblewrap btrfs-progs xfsprogs bindfs postgresql qemu-user shellcheck
       - run: printf '%s\n' /usr/lib/postgresql/*/bin >>"$GITHUB_PATH"
       # As root, so that the tests on loop devices, of mounted volumes and of other users' files run too.
       - run: sudo env "PATH=$PATH" .ci/run

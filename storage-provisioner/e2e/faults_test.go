@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"k8s.io/utils/ptr"
 )
 
 const (
@@ -82,6 +84,9 @@ func TestFaultRun(t *testing.T) {
 	r.removeCopy()
 	r.audit(users, orphans)
 	t.Logf("seed %d: %v", seed, r.counts)
+	if r.counts["changes of manager"] == 0 {
+		t.Error("the shared root never changed hands")
+	}
 	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim", "put in the shared root"} {
 		if r.counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
@@ -145,9 +150,6 @@ func (r *faultRun) inflict(kills int) {
 			r.must(os.Remove(hog))
 			r.counts["agents cut off"]++
 			cutOff = r.through[faultNodes[r.random.IntN(len(faultNodes))]]
-			if kill/round%2 == 0 {
-				cutOff = r.through[r.managerBut("")] // so that another agent takes the shared root over
-			}
 			cutOff.apply(func(*http.Request) int { return http.StatusServiceUnavailable })
 			cutOff.server.CloseClientConnections()
 		case 4 * round / 5:
@@ -162,6 +164,9 @@ func (r *faultRun) inflict(kills int) {
 		} else if r.copied.Load() && kill%4 == 0 {
 			r.restartCopy()
 		}
+		if kill%4 == 1 {
+			r.changeManager(kill%8 == 1)
+		}
 		time.Sleep(time.Duration(100+r.random.IntN(900)) * time.Millisecond)
 		r.restart(faultNodes[r.random.IntN(len(faultNodes))])
 		r.counts["kills"]++
@@ -169,6 +174,20 @@ func (r *faultRun) inflict(kills int) {
 	_ = os.Remove(hog)
 	for _, p := range r.through {
 		p.apply(passAll)
+	}
+}
+
+// changeManager deletes the Lease of the shared root, so that another agent need not wait for it to expire. Unless
+// the manager is killed too, it believes for a moment that it still holds the Lease.
+func (r *faultRun) changeManager(kill bool) {
+	leases := admin.CoordinationV1().Leases("kube-system")
+	lease, err := leases.Get(ctx, "storage-provisioner-shared", get)
+	if err != nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" || leases.Delete(ctx, lease.Name, now) != nil {
+		return // the API server is starting, or there is no manager now
+	}
+	r.counts["changes of manager"]++
+	if node := strings.Split(*lease.Spec.HolderIdentity, "/")[1]; kill && node != copyNode {
+		r.restart(node)
 	}
 }
 

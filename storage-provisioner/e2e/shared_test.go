@@ -36,7 +36,9 @@ func (c *addon) managerBut(former string) (node string) {
 	c.Helper()
 	c.await("the shared root has a manager", func() bool {
 		lease, err := admin.CoordinationV1().Leases("kube-system").Get(ctx, "storage-provisioner-shared", get)
-		c.must(err)
+		if err != nil {
+			return false // the fault run deletes it
+		}
 		node = strings.Split(ptr.Deref(lease.Spec.HolderIdentity, "")+"/", "/")[1]
 		return node != "" && node != former
 	})

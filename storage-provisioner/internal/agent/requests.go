@@ -22,6 +22,9 @@ func (p *parts) answerRequests(ctx context.Context) {
 	case <-inventory.Ready:
 	}
 	p.mailbox.Serve(ctx, func(request nodeapi.Request) (result nodeapi.Result) {
+		if p.shared != nil {
+			p.shared.AwaitOpen(ctx, p.tracker.Roots.Shared)
+		}
 		switch {
 		case request.Find != nil:
 			if err := inventory.CheckListed(); err != nil {

@@ -52,6 +52,9 @@ func (l *Lease) LastRenewal() string {
 	return ""
 }
 
+// NamesThisAgent is also true after a restart, until the agent has renewed the Lease that it held before.
+func (l *Lease) NamesThisAgent() bool { return l.cached().HolderIdentity == l.elector.Identity() }
+
 func (l *Lease) cached() record {
 	if lease := kube.Get[coordinationv1.Lease](l.Informer, nodeapi.LockNamespace+"/"+l.name); lease != nil {
 		return *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)

@@ -114,6 +114,9 @@ func (s snapshot) describe(left nodeapi.Located) string {
 	if left.CopyOf != "" {
 		state += ", a copy from node " + left.CopyOf
 	}
+	if left.Shared {
+		return fmt.Sprintf("%s (%s, in the shared root)", left.Volume, state)
+	}
 	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -65,6 +66,13 @@ func (m *Manager) LastRenewal() string { return m.lease.LastRenewal() }
 
 // Problem says why this node cannot use the shared root, or is empty.
 func (m *Manager) Problem() volume.Problem { return *cmp.Or(m.problem.Load(), &volume.Problem{}) }
+
+// AwaitOpen waits a little for the root to be opened if the Lease names this agent, since commands then send it their requests.
+func (m *Manager) AwaitOpen(ctx context.Context, root *roots.Root) {
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*roots.CheckPeriod, true, func(context.Context) (bool, error) {
+		return !m.lease.NamesThisAgent() || root.Store() != nil, nil
+	})
+}
 
 func (m *Manager) rememberedObject() *v1.ConfigMap {
 	return kube.Get[v1.ConfigMap](m.remembered, nodeapi.CacheKey(nodeapi.SharedRootName))

@@ -17,6 +17,8 @@ func TestAddonServesTheManualsExamples(t *testing.T) {
 	c := installed(t, node("n1"), node("n2"))
 	unused, err := filepath.Glob(top + "/docs/examples/*")
 	c.must(err)
+	// The test of the shared root applies this one.
+	unused = slices.DeleteFunc(unused, func(file string) bool { return file == sharedExample })
 	apply := func(example string) {
 		file := top + "/docs/examples/" + example + ".yaml"
 		c.await("the namespace has its service account", func() bool { return c.kubectl("get", "serviceaccounts", "-n", c.ns, "-o", "name") != "" })

@@ -20,6 +20,8 @@ const (
 	exportPath = "/srv/export"
 )
 
+var sharedExample = top + "/docs/examples/shared.yaml"
+
 func forManyNodes(claim *pvc) {
 	claim.Spec.StorageClassName, claim.Spec.AccessModes = new("shared"), []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
 }
@@ -84,7 +86,8 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 
 	// The node that lacks the storage starts first.
 	c.startAgent("n3")
-	claim := c.claim("common", forManyNodes)
+	c.kubectl("apply", "-n", c.ns, "-f", sharedExample)
+	claim := c.claimNamed("common")
 	c.startAgent("n1", podLaunch{race: true})
 	if pause(); c.exists(export + "/" + meta) {
 		c.Fatal("a folder that only one node has seen was set up")

@@ -14,13 +14,15 @@ import (
 )
 
 // mkfs finds the program that makes a kind of filesystem, also among the project's tools.
-func mkfs(t testing.TB, kind string) string {
-	for _, name := range []string{"../../../.tools/bin/mkfs." + kind, "mkfs." + kind} {
+func mkfs(t testing.TB, kind string) string { return tool(t, "mkfs."+kind) }
+
+func tool(t testing.TB, program string) string {
+	for _, name := range []string{"../../../.tools/bin/" + program, program} {
 		if found, err := exec.LookPath(name); err == nil {
 			return found
 		}
 	}
-	sandboxtest.Lacks(t, "mkfs."+kind)
+	sandboxtest.Lacks(t, program)
 	return ""
 }
 

@@ -16,6 +16,9 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"k8s.io/utils/ptr"
 )
 
@@ -177,14 +180,15 @@ func (r *faultRun) inflict(kills int) {
 	}
 }
 
-// changeManager deletes the Lease of the shared root, so that another agent need not wait for it to expire. Unless
-// the manager is killed too, it believes for a moment that it still holds the Lease.
+// changeManager marks the Lease of the shared root as released, so that another agent need not wait for it to expire.
+// Unless the manager is killed too, it believes for a moment that it still holds the Lease.
 func (r *faultRun) changeManager(kill bool) {
 	leases := admin.CoordinationV1().Leases("kube-system")
 	lease, err := leases.Get(ctx, "storage-provisioner-shared", get)
-	if err != nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" || leases.Delete(ctx, lease.Name, now) != nil {
+	if err != nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" {
 		return // the API server is starting, or there is no manager now
 	}
+	_, _ = leases.Patch(ctx, lease.Name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), metav1.PatchOptions{})
 	r.counts["changes of manager"]++
 	if node := strings.Split(*lease.Spec.HolderIdentity, "/")[1]; kill && node != copyNode {
 		r.restart(node)

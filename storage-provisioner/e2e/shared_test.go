@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -38,9 +39,7 @@ func (c *addon) managerBut(former string) (node string) {
 	c.Helper()
 	c.await("the shared root has a manager", func() bool {
 		lease, err := admin.CoordinationV1().Leases("kube-system").Get(ctx, "storage-provisioner-shared", get)
-		if err != nil {
-			return false // the fault run deletes it
-		}
+		c.must(err)
 		node = strings.Split(ptr.Deref(lease.Spec.HolderIdentity, "")+"/", "/")[1]
 		return node != "" && node != former
 	})
@@ -112,6 +111,14 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	c.findsNothing()
 	c.wantNoWarningOn(claim)
 
+	// An agent keeps its own mount when its node loses the storage, so only the kubelet's event shows that.
+	apps["n2"].unmount()
+	c.nodes["n2"].sh("umount " + sharedPath)
+	c.warn("Pod", apps["n2"].pod, "kubelet", "FailedMount", fmt.Sprint(apps["n2"].mount()), 1, 0)
+	c.finds("shared-root-unusable", "Node n2")
+	c.nodes["n2"].mountExport()
+	c.must(apps["n2"].mount())
+
 	// The verbs work through whichever agent manages the root.
 	c.resize(claim, "2Gi")
 	c.awaitSize(claim, "2Gi")
@@ -135,7 +142,12 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	// Data does not cross between the shared root and a node's own, and an image is never on it.
 	c.class("images", by("sized.storage-provisioner"), inRoot(sharedPath))
 	c.filledOn("n1", c.claim("own", inClass("local"), sentTo("n1")))
+	older := c.bound(c.claim("twice", forManyNodes))
+	c.deleteClaim("twice")
+	newer := c.filledOn("n3", c.claim("twice", inClass("local"), sentTo("n3")))
+	c.deleteClaim("twice")
 	for refused, why := range map[*pvc]string{
+		c.claim("older", forManyNodes, restoring("twice")):       "That data is " + newer.Name,
 		c.claim("image", inClass("images")):                      "an image that two nodes mount at once",
 		c.claim("in", forManyNodes, cloneOf("own")):              "The data is on a node's own disk",
 		c.claim("out", inClass("local"), cloneOf("common")):      "The data is in the shared root",
@@ -154,11 +166,12 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	later := c.bound(c.claim("later", forManyNodes))
 	t.Logf("a claim was Bound %v after the manager was killed", time.Since(killed))
 	second := c.managerBut(first)
-	c.wantListedOnce("common:Bound", "common:Trashed", "earlier:Bound", "imported:Trashed", "later:Bound")
+	c.wantListedOnce("common:Bound", "common:Trashed", "earlier:Bound", "imported:Trashed", "later:Bound", "twice:Trashed")
 	c.verb("restore", "imported")
 	if c.wantData(onStorage(c.pvOf("imported")), "common"); dirOf(c.pvOf("imported")) == dirOf(imported) {
 		c.Fatal("a path was used twice")
 	}
+	c.verb("discard", older.Name, "--yes")
 	c.startAgent(first)
 
 	// A paused agent loses the Lease and keeps the file lock, so nothing changes until it goes on.
@@ -167,6 +180,7 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	c.managerBut(second)
 	c.findsAmong("root-fault", "is still locked")
 	c.wantEmpty(onStorage(later))
+	c.refusedIn("restore nothing", "may be in the shared root")
 	c.must(syscall.Kill(c.running[second].pid, syscall.SIGCONT))
 	c.awaitGone(later)
 	c.running[second].awaitLog("No longer managing the shared root")
@@ -210,6 +224,18 @@ func TestAddonTakesOverASharedFilesystem(t *testing.T) {
 	first := c.managerBut("")
 	c.running[first].stop()
 	c.wantData(c.hosts["n1"]+dirOf(c.bound(c.claim("copy", forManyNodes, cloneOf("old")))), "old")
+
+	// Without its ConfigMap, the cluster still knows the root's ID from the PVs, and sets up no other folder.
+	c.running[c.managerBut(first)].stop()
+	c.kubectl("delete", "configmap", "-n", "kube-node-lease", "storage-provisioner.shared-root")
+	c.kubectl("label", "node", "n2", "storage-provisioner/no-shared-root=true")
+	c.must(errors.Join(os.Rename(export, export+".away"), os.Mkdir(export, 0o755)))
+	c.startAgent("n1")
+	c.findsAmong("shared-root-unusable", "is not mounted on node n1")
+	c.wantEmpty(export)
+	c.running["n1"].stop()
+	c.must(errors.Join(os.Remove(export), os.Rename(export+".away", export)))
+	c.startAgent("n1")
 	c.deleteWorkloads()
 	c.awaitNoPVs()
 	c.wantText(c.install("--also-serve=", "--shared-root="), "storageclass/shared: deleted", "lease/storage-provisioner-shared: deleted")

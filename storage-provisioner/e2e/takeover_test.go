@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -40,7 +41,15 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	for _, dir := range append(twice, nameless+"/inner", leftBehind("_"+c.ns+"_rebuilt")) {
 		c.plant(c.hosts["n2"]+dir, "left behind")
 	}
-	c.keep(append(twice, nameless)...)
+	// The pathPattern gave this to a claim that was named like this test's namespace.
+	opaque := kindPath + "/" + c.ns + "/uploads"
+	c.plant(c.hosts["n2"]+opaque, "left behind")
+	c.keep(append(twice, nameless, opaque)...)
+	helper := c.plainPod("helper", "none")
+	helper.Namespace, helper.Name, helper.ResourceVersion = lp.namespace, "helper-pod-delete-"+released.Name, ""
+	helper.Spec.NodeName, helper.Spec.Volumes, helper.Spec.Containers[0].VolumeMounts = "", nil, nil
+	helper.Spec.SchedulerName = "none"
+	c.do(admin.CoreV1().Pods(lp.namespace).Create(ctx, helper, create))
 	app := c.startApp("app", "usual", "", inStatefulSet)
 
 	plan := c.install("--take-over", "local-path", "--dry-run")
@@ -62,7 +71,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		}
 		lp.endPods()
 	}, "--image", addonImage, "--take-over", "local-path")
-	c.wantText(said, "storage-provisioner serves "+localPathName)
+	c.wantText(said, "storage-provisioner serves "+localPathName, helper.Name+" in local-path-storage: deleted")
 	c.wantDefault("standard")
 	made := c.filledOn("n2", pending)
 	if dirOf(made) != kindPath+"/"+c.ns+"/new" || made.Annotations["pv.kubernetes.io/provisioned-by"] != localPathName {
@@ -89,6 +98,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		c.Fatalf("a folder inside a volume is listed: %s", all)
 	}
 	c.refusedIn("restore twice", "not known which is the newest")
+	c.refusedIn("restore uploads", "not known which folder there is a volume, or of which namespace")
 	c.verb("restore", "rebuilt")
 	c.wantData(c.dir(c.pvOf("rebuilt")), "left behind")
 
@@ -126,9 +136,9 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	c.kubectl("-n", lp.namespace, "scale", "deployment/"+lp.name, "--replicas=0")
 	lp.awaitTerminating()
 	lp.endPods()
-	flags := regexp.MustCompile(`the same agents with: (.*)`).FindStringSubmatch(plan)[1]
-	c.sh("cat >addon.yaml <<'END'\n" + c.cli(append([]string{"manifests", "--image", addonImage}, strings.Fields(flags)...)...) + "END")
-	c.kubectl("apply", "-f", c.scratch+"/addon.yaml")
+	flags := regexp.MustCompile(`part of this: (.*)`).FindStringSubmatch(plan)[1]
+	c.cli(append([]string{"manifests", "--image", addonImage, "--output-dir", c.scratch}, strings.Fields(flags)...)...)
+	c.kubectl("apply", "-f", c.scratch+"/storage-provisioner.yaml")
 	for name := range c.hosts {
 		c.running[name].stop()
 		c.startAgent(name)
@@ -177,6 +187,7 @@ func (l localPath) neverGivesAnEmptyDirectory(app *app) {
 }
 
 func (l localPath) yieldsWhenItReturns() {
+	l.awaitAdopted(l.volume("same-path", "patterned", "n1", kindPath+"/same-path", byLabel("disk", "a")), "n1")
 	l.kubectl("-n", l.namespace, "scale", "deployment/"+l.name, "--replicas=1")
 	l.awaitPod()
 	found := l.findsAmong("local-path-returned", localPathName, l.pods()[0].Name)
@@ -187,11 +198,21 @@ func (l localPath) yieldsWhenItReturns() {
 	if l.wantData(l.dir(kept), "by-key"); l.pv(nameFor(claim)) != nil {
 		l.Fatal("its name was served while it had a pod")
 	}
+
+	// It deletes an adopted volume, and gives the same path to the next claim of that name.
+	first := l.pvOf("same-path")
+	l.deleteClaim("same-path")
+	l.must(os.RemoveAll(l.dir(first)))
+	l.patchPV(first, `{"metadata":{"finalizers":null}}`)
+	l.deletePV(first)
+	second := l.volume("same-path", "patterned", "n1", dirOf(first), byLabel("disk", "a"))
 	l.cure(found)
 	l.awaitTerminating()
 	l.endPods()
 	l.bound(claim)
 	l.awaitReclaimed(kept)
+	l.awaitAdopted(second, "n1")
+	l.wantNoWarningOn(l.claimNamed("same-path"))
 }
 
 func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {

@@ -64,16 +64,16 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 		return nil, err
 	}
 	p.tracker.RootFor = p.rootFor
-	var sharedRenewal func() string
+	var sharedHolder func() (node, renewal string)
 	if manager != nil {
-		p.tracker.SharedProblem, sharedRenewal = manager.Problem, manager.LastRenewal
+		p.tracker.SharedProblem, sharedHolder = manager.Problem, manager.Holder
 	}
 	newRights := rights.NewStock
 	if addon {
 		newRights = rights.NewAddon
 	}
 	p.rights = newRights(rights.Config{
-		API: api, Node: node, Roots: all, Caches: view.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox, SharedRenewal: sharedRenewal,
+		API: api, Node: node, Roots: all, Caches: view.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox, SharedHolder: sharedHolder,
 		RequeueAll: func() { p.reconciler.EnqueueAll() }, RequeueWaiting: func() { p.reconciler.EnqueueWaiting() },
 		Rescan: func() { kube.Wake(p.tracker.Rescans) }, Offers: func() map[string]nodeapi.Offer { return p.capacity.Offers() },
 	})
@@ -152,7 +152,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
 	sharedEnded := doneAfter(func() {
 		if p.shared != nil {
-			p.shared.Run(trackerEnded, shared.Agent{Root: tracker.Roots.Shared, Events: reconciler.Events, Node: p.rights.Node, TermChanged: p.reconcileAll})
+			p.shared.Run(trackerEnded, shared.Agent{Caches: p.view.Caches, Root: tracker.Roots.Shared, Events: reconciler.Events, Node: p.rights.Node, TermChanged: p.reconcileAll})
 		}
 	})
 	err := p.rights.Run(trackerEnded)

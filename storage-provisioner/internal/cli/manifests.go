@@ -50,6 +50,9 @@ func newManifestsCommand() *cobra.Command {
 		if options.DefaultClass == install.Auto && len(options.Setup.AlsoServe) == 0 {
 			options.DefaultClass = target.DefaultClass
 		}
+		if len(options.Setup.AlsoServe) > 0 {
+			_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "Once these are applied, scale the other provisioner to zero, and set allowVolumeExpansion on its classes. With --for kubectl, the class standard is left out unless it is the --default-class.")
+		}
 		files := target.Files(options, releaseVersion())
 		if *dir == "" {
 			return printFiles(cmd.OutOrStdout(), files)

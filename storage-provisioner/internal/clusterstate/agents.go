@@ -63,8 +63,10 @@ func isSilent(node *v1.Node) bool {
 
 // Manager returns the agent that has listed the shared root, or nil.
 func (all Agents) Manager() *Agent {
-	if i := slices.IndexFunc(all, func(agent Agent) bool { return agent.Inventory.ListsSharedRoot() }); i >= 0 {
-		return &all[i]
+	for i, agent := range all {
+		if disk, _ := agent.Inventory.SharedDisk(); disk.RootID != "" {
+			return &all[i]
+		}
 	}
 	return nil
 }

@@ -73,6 +73,7 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 	}
 	for _, pod := range s.Pods {
 		found = append(found, d.checkPod(pod)...)
+		found = append(found, d.checkSharedMount(pod)...)
 	}
 	for _, pv := range s.Volumes {
 		found = append(found, d.checkReleased(pv)...)

@@ -1,12 +1,17 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 // checkSharedRoot names the nodes that cannot use the shared root, and notes what its filesystem lacks.
@@ -30,13 +35,33 @@ func (d *diagnosis) checkSharedRoot() (found []Finding) {
 	return found
 }
 
+// checkSharedMount finds a node whose storage was unmounted after its agent started. That agent's container keeps its own mount.
+func (d *diagnosis) checkSharedMount(pod *v1.Pod) (found []Finding) {
+	manager, node := d.agents.Manager(), pod.Spec.NodeName
+	failure := last(d.events.withReason(pod.UID, "FailedMount"))
+	if pod.Status.Phase != v1.PodPending || failure == nil || manager == nil || d.agents.On(node).Inventory.SharedProblem.Code != "" || !strings.Contains(failure.Message, "does not exist") {
+		return nil
+	}
+	for _, key := range workload.Claims(pod) {
+		pv := d.volumes[cmp.Or(d.claims[key], &v1.PersistentVolumeClaim{}).Spec.VolumeName]
+		if pv != nil && d.Setup.IsSharedPV(pv) && strings.Contains(failure.Message, volume.Dir(pv)) && manager.Inventory.Volumes[pv.Name].Known() {
+			found = append(found, forClaim(key, asList(Finding{
+				ID: "shared-root-unusable", Cause: fmt.Sprintf("Node %s does not have a volume that is in the shared root %q, so the storage seems not to be mounted there.", node, d.Setup.SharedRoot),
+				Evidence: evidencef("Pod %s: %s", clusterstate.Key(pod), messageOf(failure)), Cure: "Mount the storage on that node, and the pod starts by itself. A new volume can take a minute to appear on an NFS client.",
+			}))...)
+		}
+	}
+	return found
+}
+
 // withoutFeature leaves out reflinks, without which a clone is only slower.
 var withoutFeature = map[string]string{
-	"locks":    "It has no file locks, so only the Lease keeps two agents from managing it at once.",
-	"exchange": "It cannot exchange two names, so a volume's path is missing for a moment when its contents are replaced.",
-	"owners":   "The agent cannot change a file's owner, as with root_squash. A class's uid and gid are refused, and so is a copy of another user's files, which the agent may also be unable to purge.",
-	"modes":    "It does not keep a file's mode, so a class's mode is refused.",
-	"xattrs":   "It has no extended attributes, so an archive that has any is refused.",
+	"locks":     "It has no file locks, so only the Lease keeps two agents from managing it at once.",
+	"exchange":  "It cannot exchange two names, so a volume's path is missing for a moment when its contents are replaced.",
+	"owners":    "The agent cannot change a file's owner, as with root_squash. A class's uid and gid are refused, and so is a copy of another user's files, which the agent may also be unable to purge.",
+	"modes":     "It does not keep a file's mode, so a class's mode is refused.",
+	"coherence": "Other nodes may cache its names and times, so replacing a volume's contents takes a minute, and a snapshot of a volume in use needs --live.",
+	"xattrs":    "It has no extended attributes, so an archive that has any is refused.",
 }
 
 // requireManager is for the provisioner name of the class shared, which only one agent serves.
@@ -53,7 +78,7 @@ func (d *diagnosis) requireManager(p *provisioner) {
 	if d.Setup.SharedRoot == "" {
 		f.ID, f.Evidence, f.advisesInstall = "provisioner-lacks-flag", evidencef("No agent runs with --shared-root."), true
 	} else {
-		f.Cure = "Mount the storage on the nodes that the other findings name. If the agents have just started, give them half a minute."
+		f.Cure = "Correct what the other findings say of the shared root. If the agents have just started, give them half a minute."
 	}
 	p.state, p.servers, p.suspectedCause = Down, nil, &f
 }

@@ -12,10 +12,10 @@ import (
 func (d *diagnosis) checkTakenOver() (found []Finding) {
 	for _, name := range d.Yielded {
 		f := Finding{
-			ID: "local-path-returned", Cause: fmt.Sprintf("local-path-provisioner has a pod, so the agents have stopped serving %s. The data of its claims is now deleted with no trash.", name),
+			ID: "local-path-returned", Cause: fmt.Sprintf("local-path-provisioner has a pod, so the agents have stopped serving %s. The data of its claims is now deleted with no trash, and their PVs then stay Terminating.", name),
 			Evidence: evidencef("The agents run with --also-serve %s.", name),
 			Cure: "Scale its Deployment to zero, and stop whatever has started it: on k3s, create " + localpath.K3sSkipFile + " on each server. To keep it instead, run `" +
-				d.ownCommand("install", "--also-serve=") + "` with your --image.",
+				d.ownCommand("install", "--also-serve=") + "` with your --image, and name any other provisioner that is to stay taken over.",
 		}
 		for _, pod := range d.Pods {
 			if localpath.ProvisionerOf(pod.Spec) != name || workload.Finished(pod) {

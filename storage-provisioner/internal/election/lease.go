@@ -44,12 +44,11 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 // Term is 0 unless this agent holds the Lease right now. It stays the same for as long as no other agent can have held it.
 func (l *Lease) Term() int { return l.elector.currentTerm() }
 
-// LastRenewal identifies the latest renewal by any agent, or is "" if the Lease has no holder. It stops changing when the holder dies.
-func (l *Lease) LastRenewal() string {
-	if current := l.cached(); current.HolderIdentity != "" {
-		return current.RenewTime.String()
-	}
-	return ""
+// Holder returns the node of the agent that holds the Lease, or "". renewal stops changing when that agent dies.
+func (l *Lease) Holder() (node, renewal string) {
+	current := l.cached()
+	node, _ = nodeapi.AddonHolder(current.HolderIdentity)
+	return node, current.RenewTime.String()
 }
 
 // NamesThisAgent is also true after a restart, until the agent has renewed the Lease that it held before.
@@ -87,6 +86,9 @@ func (l *Lease) waitUntilFree(ctx context.Context, changed <-chan struct{}) reco
 	var expiry <-chan time.Time
 	for {
 		current := l.cached()
+		if current.LeaseDurationSeconds == 0 {
+			current = last // the Lease was deleted and not released, so its holder may still count on it
+		}
 		if current.HolderIdentity == "" || current.HolderIdentity == l.elector.Identity() {
 			return record{}
 		}

@@ -129,6 +129,9 @@ func (c *Cluster) finishOptionalParts(ctx context.Context, s *state, addon manif
 		return c.removeSharedObjects(ctx, s, former)
 	}
 	c.printf("The shared root is %s. `storage-provisioner doctor` names each node on which that storage is not mounted.", addon.Setup.SharedRoot)
+	if len(s.Nodes) == 1 && former.SharedRoot != addon.Setup.SharedRoot {
+		c.printf("With only one node, whatever is at that path now is taken for the storage.")
+	}
 	return nil
 }
 

@@ -61,7 +61,9 @@ func (c *Cluster) findLocalPaths(ctx context.Context) (found []localPath, err er
 const byHand = "install with --also-serve PROVISIONER and a --root for each of its paths, as docs/from-local-path.md shows"
 
 func (c *Cluster) readLocalPathConfigs(ctx context.Context, s *state) error {
-	if len(s.localPaths) == 0 && len(s.Setup.AlsoServe) == 0 {
+	if s.localPathsErr != nil {
+		return s.localPathsErr
+	} else if len(s.localPaths) == 0 && len(s.Setup.AlsoServe) == 0 {
 		return errors.New("the cluster has no Deployment of local-path-provisioner, so nothing was changed; to serve the classes and the data that it has left, " + byHand)
 	}
 	for i, l := range s.localPaths {
@@ -88,16 +90,32 @@ func (c *Cluster) stopLocalPaths(ctx context.Context, all []localPath, timeout t
 			return err
 		}
 	}
-	if c.dryRun || timeout == 0 {
-		return nil
-	}
 	for _, l := range all {
-		if err := c.waitUntilStopped(ctx, l, timeout); err != nil {
+		if !c.dryRun && timeout > 0 {
+			if err := c.waitUntilStopped(ctx, l, timeout); err != nil {
+				return err
+			}
+			c.printf("The pods of %s are gone, and storage-provisioner serves %s.", l, l.provisioner)
+		}
+		if err := c.removeHelperPods(ctx, l); err != nil {
 			return err
 		}
-		c.printf("The pods of %s are gone, and storage-provisioner serves %s.", l, l.provisioner)
 	}
 	return nil
+}
+
+// removeHelperPods does what local-path-provisioner would have done next. A helper pod that started
+// later, as after a slow image pull, could remove a directory that is a new volume's by then.
+func (c *Cluster) removeHelperPods(ctx context.Context, l localPath) error {
+	folder := "/api/v1/namespaces/" + l.Namespace + "/pods"
+	pods, err := list[v1.Pod](ctx, c, folder, &v1.PodList{}, metav1.ListOptions{})
+	for _, pod := range slices.DeleteFunc(pods, func(pod *v1.Pod) bool { return !localpath.IsHelperPod(pod) }) {
+		if err := c.remove(ctx, folder+"/"+pod.Name); err != nil {
+			return err
+		}
+		c.reportChange("pod/"+pod.Name+" in "+l.Namespace, "deleted, since it is a helper pod that was left over")
+	}
+	return err
 }
 
 func (c *Cluster) scale(ctx context.Context, l localPath, replicas int, wasReplicas any) error {
@@ -145,7 +163,7 @@ func (c *Cluster) giveBack(ctx context.Context, s *state, former volume.Setup) e
 		if err := c.scale(ctx, l, cmp.Or(int(l.replicas()), max(1, replicas)), nil); err != nil {
 			return err
 		}
-		c.printf("local-path-provisioner serves %s again, also the volumes that storage-provisioner made under that name.", l.provisioner)
+		c.printf("local-path-provisioner serves %s again. From its release 0.0.23, it can also delete the volumes that storage-provisioner made under that name.", l.provisioner)
 		if keeper := localpath.KeeperOf(l); keeper.Name != "" {
 			c.printf("Undo what you changed to keep %s from starting it.", keeper.Name)
 		}

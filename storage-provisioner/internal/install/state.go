@@ -6,6 +6,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
@@ -19,6 +20,7 @@ type state struct {
 	daemonSet      appsv1.DaemonSet // empty if the addon is not installed
 	hasMinikubePod bool
 	localPaths     []localPath
+	localPathsErr  error
 }
 
 func (c *Cluster) readState(ctx context.Context) (s *state, err error) {
@@ -36,8 +38,9 @@ func (c *Cluster) readState(ctx context.Context) (s *state, err error) {
 		return s, err
 	}
 	s.Setup = manifest.SetupIn(s.installedArgs())
-	if s.localPaths, err = c.findLocalPaths(ctx); err != nil {
-		return s, err
+	// Credentials that were enough for an earlier release may not allow this, and still do for all but a take-over.
+	if s.localPaths, s.localPathsErr = c.findLocalPaths(ctx); s.localPathsErr != nil && (!apierrors.IsForbidden(s.localPathsErr) || len(s.Setup.AlsoServe) > 0) {
+		return s, s.localPathsErr
 	}
 	s.hasMinikubePod, err = c.read(ctx, systemPath+"/pods/"+manifest.Name, &v1.Pod{})
 	return s, err

@@ -32,44 +32,53 @@ func (t *takeOver) say(format string, args ...any) {
 // planTakeOver adds to the roots and to s.Setup, and returns the plan for the user to read. The entries of given stay in ClassRoots.
 func (s *state) planTakeOver(roots []string, given map[string]string) (allRoots, plan []string, err error) {
 	t := &takeOver{state: s, roots: roots}
-	t.listReleased()
-	for _, l := range s.localPaths {
+	chosen := map[string]string{}
+	maps.Copy(chosen, given)
+	for i, l := range s.localPaths {
 		t.say("Taking over %s, which serves %s:", l, l.provisioner)
 		if !s.Setup.Serves(l.provisioner) {
 			s.Setup.AlsoServe = append(s.Setup.AlsoServe, l.provisioner)
 		}
 		byName := l.config.PathsByName(l.provisioner)
 		for _, name := range slices.Sorted(maps.Keys(byName)) {
-			if err := t.addPaths(name, byName[name], given[name]); err != nil {
+			if err := t.addPaths(name, byName[name], chosen[name]); err != nil {
 				return nil, nil, fmt.Errorf("%s cannot be taken over, so nothing was changed: %w", l, err)
 			}
+			chosen[name] = s.Setup.ClassRoots[name]
 		}
-		t.describeVolumes(l)
-		t.describeClasses(l)
+		// Two installations may answer to one name, as when its own manifest was applied on k3s.
+		if !slices.ContainsFunc(s.localPaths[i+1:], func(later localPath) bool { return later.provisioner == l.provisioner }) {
+			t.describeVolumes(l)
+			t.describeClasses(l)
+		}
 		t.describeInstallation(l)
 	}
 	var flags []string
 	for _, root := range t.roots {
 		flags = append(flags, "--root="+root)
 	}
-	t.say("The verb manifests gives the same agents with: %s", strings.Join(append(flags, manifest.SetupFlags(s.Setup)...), " "))
-	return t.roots, t.lines, nil
+	t.say("For the verb manifests, these flags do the agents' part of this: %s", strings.Join(append(flags, manifest.SetupFlags(s.Setup)...), " "))
+	return t.roots, append(t.listReleased(), t.lines...), nil
 }
 
 func (t *takeOver) volumesOf(l localPath) []*v1.PersistentVolume {
 	return slices.DeleteFunc(slices.Clone(t.Volumes), func(pv *v1.PersistentVolume) bool { return volume.Provisioner(pv) != l.provisioner })
 }
 
-func (t *takeOver) listReleased() {
+func (t *takeOver) isInRoots(pv *v1.PersistentVolume) bool {
+	return t.Setup.IsSharedPV(pv) || volume.RootOf(t.roots, volume.Dir(pv)) != ""
+}
+
+func (t *takeOver) listReleased() (lines []string) {
 	for _, pv := range t.Volumes {
-		isOfLocalPath := slices.ContainsFunc(t.localPaths, func(l localPath) bool { return l.provisioner == volume.Provisioner(pv) })
-		if !isOfLocalPath || pv.Status.Phase != v1.VolumeReleased || pv.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimDelete {
-			continue
-		} else if t.lines == nil {
-			t.say("local-path-provisioner has not deleted these Released PVs. They will be deleted, and their data will go to the trash, from which `restore` gets it back until it expires:")
+		if summary := t.Setup.SummarizePV(pv); summary.TakenOver && summary.Reclaimable() && t.isInRoots(pv) {
+			lines = append(lines, "  "+describePV(pv))
 		}
-		t.say("  %s", describePV(pv))
 	}
+	if lines == nil {
+		return nil
+	}
+	return slices.Insert(lines, 0, "local-path-provisioner has not deleted these Released PVs. They will be deleted, and their data will go to the trash. `restore` gets it back until it expires, by default after an hour:")
 }
 
 // addPaths takes the paths of a class, or of all of a provisioner's classes.
@@ -85,7 +94,7 @@ func (t *takeOver) addPaths(name string, paths localpath.Paths, givenRoot string
 		if root = path.Clean(paths.Shared); cmp.Or(t.Setup.SharedRoot, root) != root {
 			return fmt.Errorf("its sharedFileSystemPath is %q, and there can be only one shared root, which is %q; export the volumes of one, and remove it", root, t.Setup.SharedRoot)
 		} else if err := (volume.Setup{SharedRoot: root}).Check(t.roots); err != nil || manifest.CoversContainer(root) {
-			return fmt.Errorf("its sharedFileSystemPath %q cannot be the shared root: it must be an absolute path outside every root, and outside /dev, /etc, /proc and /sys", root)
+			return fmt.Errorf("its sharedFileSystemPath %q cannot be the shared root, which must lie outside every root, and outside /dev, /etc, /proc and /sys; give it a path of its own in config.json", root)
 		}
 		t.Setup.SharedRoot = root
 		t.say("  Its sharedFileSystemPath %s becomes the shared root.", root)
@@ -126,9 +135,7 @@ func (t *takeOver) addRoot(dir string) error {
 func (t *takeOver) describeVolumes(l localPath) {
 	var adopted, hostPaths int
 	for _, pv := range t.volumesOf(l) {
-		dir := volume.Dir(pv)
-		// The PV may be of a path that config.json no longer lists.
-		if !t.Setup.IsSharedPV(pv) && volume.RootOf(t.roots, dir) == "" && (!strings.HasPrefix(path.Base(dir), pv.Name) || pv.Spec.NodeAffinity == nil || t.addRoot(path.Dir(dir)) != nil) {
+		if root := t.formerPathOf(pv); !t.isInRoots(pv) && (root == "" || t.addRoot(root) != nil) {
 			t.say("  Not adopted: %s is in none of its paths. It keeps working, and its data stays when its claim is deleted, unless you add its path as a --root.", describePV(pv))
 			continue
 		}
@@ -138,8 +145,18 @@ func (t *takeOver) describeVolumes(l localPath) {
 	}
 	t.say("  Adopted in place: %s. No data is copied, and no pod is restarted.", text.Count(adopted, "PV"))
 	if hostPaths > 0 {
-		t.say("  Of the type hostPath: %s. If the directory of such a PV is missing, as on a node without the storage, the kubelet still creates it empty. --restart-pods refuses it.", text.Count(hostPaths, "PV"))
+		t.say("  Of the type hostPath: %s. If the directory of such a PV is missing, as on a node without the storage, the kubelet still creates it empty. To replace its contents, stop its pods yourself: --restart-pods is refused.", text.Count(hostPaths, "PV"))
 	}
+}
+
+// formerPathOf returns the path that a PV was made in, which config.json may no longer list, or "" if its directory's name does not tell.
+func (t *takeOver) formerPathOf(pv *v1.PersistentVolume) string {
+	parent, name := path.Split(volume.Dir(pv))
+	class := t.Class(pv.Spec.StorageClassName)
+	if pv.Spec.NodeAffinity != nil && (strings.HasPrefix(name, pv.Name+"_") || name == pv.Name && class != nil && class.Parameters["pathPattern"] == "") {
+		return path.Clean(parent)
+	}
+	return ""
 }
 
 func (t *takeOver) describeClasses(l localPath) {
@@ -155,6 +172,13 @@ func (t *takeOver) describeClasses(l localPath) {
 			t.say("  Not carried over: %v", err)
 		default:
 			t.say("  New claims will be refused: %v", err)
+		}
+		if own := slices.DeleteFunc(slices.Clone(volume.ParameterNames), func(name string) bool { return name == "pathPattern" || class.Parameters[name] == "" }); len(own) > 0 {
+			t.say("  Class %s has parameters that local-path-provisioner ignored, and that mean something here: %s.", class.Name, strings.Join(own, ", "))
+		}
+		if volume.HasOpaquePaths(class) {
+			t.say("  With the pathPattern of class %s, a directory that has lost its PV must be renamed before it can be restored. "+
+				"A volume whose directory is named like a namespace also keeps that namespace's new claims out of its root.", class.Name)
 		}
 		if mayRepeatPaths(class) {
 			t.say("  Not carried over: with the pathPattern of class %s, a claim that was created again got the data left at its path. It will now start empty, and `restore` brings earlier data back.", class.Name)

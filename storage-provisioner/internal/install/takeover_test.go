@@ -45,20 +45,22 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 		want       []string
 	}{
 		"nothing to name": {config: usual, parameters: map[string]string{"nodePath": "/opt/lp", "nodeAffinityKey": v1.LabelHostname, "pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVName }}"},
-			want: []string{"with: --root=/ours --root=/opt/lp --also-serve=rancher.io/local-path --class-root=rancher.io/local-path=/opt/lp"}},
+			want: []string{"this: --root=/ours --root=/opt/lp --also-serve=rancher.io/local-path --class-root=rancher.io/local-path=/opt/lp"}},
 		"a path for each node": {config: `{"nodePathMap": [{"node": "n1", "paths": ["/a", "/b/"]}, {"node": "n2", "paths": []}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/c"]}]}`,
 			want: []string{"Not carried over: node n1 has used /a or /b", "Not carried over: node n2 has no path", "--root=/c --root=/a --root=/b ", "local-path=/c"}},
 		"paths for each class": {config: `{"storageClassConfigs": {"fast": {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/ssd"]}]}, "many": {"sharedFileSystemPath": "/nfs/"}}}`,
 			want: []string{"--class-root=fast=/ssd --class-root=many=/nfs --shared-root=/nfs"}},
-		"two shared paths":       {config: `{"storageClassConfigs": {"a": {"sharedFileSystemPath": "/a"}, "b": {"sharedFileSystemPath": "/b"}}}`, want: []string{"nothing was changed", "only one shared root"}},
-		"a path inside ours":     {config: strings.Replace(usual, "/opt/lp", "/ours/lp", 1), want: []string{"nothing was changed", "overlaps"}},
-		"a path under /etc":      {config: strings.Replace(usual, "/opt/lp", "/etc/lp", 1), want: []string{"nothing was changed", "container needs"}},
-		"a pattern that repeats": {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"}, want: []string{"Not carried over", "will now start empty"}},
-		"a pattern with a label": {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "{namespace}/{claim} instead"}},
-		"an owner":               {config: usual, parameters: map[string]string{"userPattern": "1000"}, want: []string{"Not carried over", "set the parameter uid"}},
-		"an unknown nodePath":    {config: usual, parameters: map[string]string{"nodePath": "/elsewhere"}, want: []string{"New claims will be refused", "/elsewhere"}},
-		"a former path":          {config: usual, pv: pvAt("pvc-1", "/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},
-		"an unknown path":        {config: usual, pv: pvAt("pvc-1", "/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
+		"two shared paths":            {config: `{"storageClassConfigs": {"a": {"sharedFileSystemPath": "/a"}, "b": {"sharedFileSystemPath": "/b"}}}`, want: []string{"nothing was changed", "only one shared root"}},
+		"a path inside ours":          {config: strings.Replace(usual, "/opt/lp", "/ours/lp", 1), want: []string{"nothing was changed", "overlaps"}},
+		"a path under /etc":           {config: strings.Replace(usual, "/opt/lp", "/etc/lp", 1), want: []string{"nothing was changed", "container needs"}},
+		"a pattern that repeats":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"}, want: []string{"Not carried over", "will now start empty"}},
+		"a pattern with a label":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "{namespace}/{claim} instead"}},
+		"an owner":                    {config: usual, parameters: map[string]string{"userPattern": "1000"}, want: []string{"Not carried over", "set the parameter uid"}},
+		"an unknown nodePath":         {config: usual, parameters: map[string]string{"nodePath": "/elsewhere"}, want: []string{"New claims will be refused", "/elsewhere"}},
+		"a former path":               {config: usual, pv: pvAt("pvc-1", "/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},
+		"a former path and a pattern": {config: usual, pv: pvAt("pvc-1", "/former/shop/db/pvc-1", its), want: []string{"Not adopted: pvc-1"}},
+		"one of our parameters":       {config: usual, parameters: map[string]string{"reuse": "true"}, want: []string{"mean something here: reuse."}},
+		"an unknown path":             {config: usual, pv: pvAt("pvc-1", "/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
 	} {
 		s := withLocalPath(t, c.config)
 		s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner, Parameters: c.parameters}}

@@ -150,7 +150,7 @@ func describePV(pv *v1.PersistentVolume) string {
 	}
 	node := cmp.Or(volume.LocationOf(pv).String(), "unknown node")
 	if pv.Annotations[volume.AnnShared] != "" {
-		node = "every node"
+		node = "(shared)"
 	}
 	return fmt.Sprintf("%s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, node, volume.Dir(pv))
 }

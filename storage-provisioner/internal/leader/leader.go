@@ -27,8 +27,8 @@ type Config struct {
 		Leads() bool
 		MayServe(provisioner string) bool
 	}
-	// SharedRenewal keeps changing while an agent manages the shared root. It is nil if there is no shared root.
-	SharedRenewal func() string
+	// SharedHolder is election.Lease.Holder for the Lease of the shared root. It is nil if there is no shared root.
+	SharedHolder func() (node, renewal string)
 }
 
 // leader is used only by its queue's one worker. Each of its writes names the resource version that

@@ -43,9 +43,9 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	case origin.Restore == "":
 		return l.locateReused(claim)
 	}
-	found := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
+	found, shared := l.findToRestore(claim, origin.Restore), l.Caches.Setup.IsSharedClass(claim.class)
 	// A PV's name is unique, unless a root has been copied. A claim's name may also belong to newer data that is not listed yet.
-	if len(found) == 1 && found[0].Volume == origin.Restore && !found[0].Shared &&
+	if len(found) == 1 && found[0].Volume == origin.Restore && found[0].Shared == shared &&
 		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && len(l.reports.sharedRootIDs(l.candidates())) == 0) {
 		return found[0].Node, true
 	}
@@ -56,14 +56,14 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 		return l.keepSearching(claim, err)
 	}
 	// The cache may have changed during those checks, so only a search after them counts.
-	latest := onChosenNode(claim, l.reports.findByName(claim.Namespace, origin.Restore))
+	latest := l.findToRestore(claim, origin.Restore)
 	switch {
 	case len(latest) == 0:
 		return l.keepSearching(claim, cmp.Or[error](blocker, volume.NothingToRestore(claim.Namespace, origin.Restore)))
-	case latest[0].Shared:
-		return l.keepSearching(claim, volume.CrossesSharedRoot(true))
-	case len(latest) > 1 && nodeapi.HaveNoOrder(latest[0].Leftover, latest[1].Leftover):
-		return l.keepSearching(claim, nodeapi.SeveralUnrecorded(latest[0].Leftover, latest[1].Leftover))
+	case latest[0].Shared != shared:
+		return l.keepSearching(claim, volume.CrossesSharedRoot(!shared).WithCure("That data is %s; to restore an older volume, name its PV in the annotation %s.", latest[0].Volume, volume.AnnRestoreFrom))
+	case nodeapi.CheckNewest(latest) != nil:
+		return l.keepSearching(claim, nodeapi.CheckNewest(latest))
 	}
 	node, decided = l.nodeOfOriginal(claim, latest)
 	return node, decided && len(found) > 0 // the agents were probed only if the first search found something

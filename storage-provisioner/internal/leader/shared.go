@@ -2,6 +2,7 @@ package leader
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
@@ -14,12 +15,43 @@ const managerGrace = 15 * time.Second
 // reconcileSharedClaim chooses no node for the volume. The agent that manages the shared root serves every such claim.
 func (l *leader) reconcileSharedClaim(ctx context.Context, claim pendingClaim) error {
 	waitsForPod := volume.WaitsForPod(claim.class) && claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(claim.PersistentVolumeClaim)
-	if waitsForPod && l.SharedRenewal != nil {
+	switch {
+	case l.SharedHolder != nil && waitsForPod:
 		return l.selectPodNode(ctx, claim)
-	} else if l.lacksManager(claim.timer) {
+	case l.SharedHolder != nil && volume.AwaitsSearch(claim.PersistentVolumeClaim):
+		claim.timer.requeueAfter(searchPeriod)
+		if err := l.checkSharedRootIsListed(); err != nil {
+			l.keepSearching(claim, err)
+		} else if _, decided := l.locateData(ctx, claim); decided {
+			return l.markPlaced(ctx, claim, "")
+		}
+	case l.lacksManager(claim.timer):
 		l.warn(claim, nodeapi.NoManager(l.Caches.Setup))
 	}
 	return nil
+}
+
+// checkSharedRootIsListed returns a Problem while the trash and the orphans of the shared root are unknown.
+func (l *leader) checkSharedRootIsListed() error {
+	node, _ := l.SharedHolder()
+	if report := l.reports.of(node); report != nil {
+		if disk, found := report.inventory.SharedDisk(); found && disk.RootID != "" {
+			return nil
+		} else if found {
+			return disk.Problem
+		}
+	}
+	return nodeapi.NoManager(l.Caches.Setup)
+}
+
+// findToRestore returns the leftovers that a claim may mean, newest first. An agent that has died may still list the shared root.
+func (l *leader) findToRestore(claim pendingClaim, name string) []nodeapi.Located {
+	var manager string
+	if l.SharedHolder != nil {
+		manager, _ = l.SharedHolder()
+	}
+	found := slices.DeleteFunc(l.reports.findByName(claim.Namespace, name), func(left nodeapi.Located) bool { return left.Shared && left.Node != manager })
+	return onChosenNode(claim, found)
 }
 
 // reconcileSharedVolume warns when a deletion or an expansion waits for a manager.
@@ -30,5 +62,9 @@ func (l *leader) reconcileSharedVolume(pv *volume.PV, timer *waitTimer) {
 }
 
 func (l *leader) lacksManager(timer *waitTimer) bool {
-	return l.SharedRenewal == nil || timer.waited("no renewal after "+l.SharedRenewal(), managerGrace)
+	if l.SharedHolder == nil {
+		return true
+	}
+	_, renewal := l.SharedHolder()
+	return timer.waited("no renewal after "+renewal, managerGrace)
 }

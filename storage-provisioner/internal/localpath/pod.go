@@ -5,6 +5,7 @@ package localpath
 import (
 	"cmp"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -38,6 +39,13 @@ func ProvisionerOf(pod v1.PodSpec) string {
 		return UnknownProvisioner
 	}
 	return cmp.Or(name, DefaultProvisioner)
+}
+
+var helperPodName = regexp.MustCompile(`(^|-)(create|delete)-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// IsHelperPod reports whether a pod of its namespace is one that it has started to make or remove a directory.
+func IsHelperPod(pod *v1.Pod) bool {
+	return helperPodName.MatchString(pod.Name) && len(pod.OwnerReferences) == 0
 }
 
 // containerOf goes by the command, which every form sets. The image may have any name in a private registry.

@@ -54,7 +54,7 @@ func (t Target) Files(options Options, version string) []File {
 	var documents [][]byte
 	for _, object := range Objects(options) {
 		// On kind, the class standard belongs to local-path-provisioner, and a class's provisioner cannot be changed.
-		if object.GetName() == StandardClass && len(options.Setup.AlsoServe) > 0 && options.DefaultClass != StandardClass {
+		if object.GetName() == StandardClass && t.Name == "kubectl" && len(options.Setup.AlsoServe) > 0 && options.DefaultClass != StandardClass {
 			continue
 		}
 		if t.label != nil {

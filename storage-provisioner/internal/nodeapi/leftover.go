@@ -36,13 +36,14 @@ type Leftover struct {
 	NotRestorable  string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
 	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
 
-	Empty       bool   `json:"empty,omitempty"`       // it has no files; an orphan says so only until it has been measured
-	MayGoEarly  bool   `json:"mayGoEarly,omitempty"`  // its disk is low on space, and it is likely to be purged before it expires
-	HeldByPV    bool   `json:"heldByPV,omitempty"`    // its PV exists again, and cannot have the data back
-	Shared      bool   `json:"shared,omitempty"`      // it is in the shared root, so the node that lists it does not matter
-	LostClaim   string `json:"lostClaim,omitempty"`   // a claim that names its PV, and can have the data back despite NotRestorable
-	NodeUnknown bool   `json:"nodeUnknown,omitempty"` // its record names no node, so it may be a copy
-	CopyOf      string `json:"copyOf,omitempty"`      // the node that served it, if that is not the node that lists it
+	Empty        bool   `json:"empty,omitempty"`        // it has no files; an orphan says so only until it has been measured
+	MayGoEarly   bool   `json:"mayGoEarly,omitempty"`   // its disk is low on space, and it is likely to be purged before it expires
+	HeldByPV     bool   `json:"heldByPV,omitempty"`     // its PV exists again, and cannot have the data back
+	Shared       bool   `json:"shared,omitempty"`       // it is in the shared root, so the node that lists it does not matter
+	OwnerUnknown bool   `json:"ownerUnknown,omitempty"` // it has no record, and its path does not tell whose it is; NotRestorable has the cure
+	LostClaim    string `json:"lostClaim,omitempty"`    // a claim that names its PV, and can have the data back despite NotRestorable
+	NodeUnknown  bool   `json:"nodeUnknown,omitempty"`  // its record names no node, so it may be a copy
+	CopyOf       string `json:"copyOf,omitempty"`       // the node that served it, if that is not the node that lists it
 
 	// Superseded contents have no Claim, so that only their ID chooses them, also with an earlier release's command.
 	Superseded Superseded `json:"superseded,omitzero"`
@@ -74,15 +75,23 @@ func NewestFirst(a, b Leftover) int {
 	return cmp.Or(b.Created.Compare(a.Created), b.Deleted.Compare(a.Deleted), strings.Compare(a.Volume, b.Volume))
 }
 
-// HaveNoOrder reports whether nothing tells which of two leftovers is newer, since neither has a record.
-func HaveNoOrder(a, b Leftover) bool {
-	return a.Volume != b.Volume && a.Created.IsZero() && b.Created.IsZero() && !a.Trashed() && !b.Trashed()
+func (l Leftover) isUnrecorded() bool { return l.Created.IsZero() && l.Size == "" && !l.Trashed() }
+
+// IsOfLocalPath reports whether a leftover has no record, and has a name that local-path-provisioner gave it.
+func (l Leftover) IsOfLocalPath() bool {
+	return l.isUnrecorded() && strings.HasSuffix(l.Path, "_"+l.Namespace+"_"+l.Claim)
 }
 
-// SeveralUnrecorded is the Problem of a restore by a claim's name, when HaveNoOrder is true of that claim's newest leftovers.
-func SeveralUnrecorded(a, b Leftover) volume.Problem {
-	return volume.Problemf(volume.CodeSourceUnusable, "Claim %s has had several directories that have no record, so it is not known which is the newest: %s at %q, and %s at %q.", a.Claim, a.Volume, a.Path, b.Volume, b.Path).
-		WithCure("Name one of them in the annotation %s.", volume.AnnRestoreFrom)
+// CheckNewest returns a Problem if the first of a claim's leftovers may not be the newest. A directory with no
+// record has no time. It counts as older than a record, unless local-path-provisioner made it, which may have run since.
+func CheckNewest(found []Located) error {
+	for _, other := range found[1:] {
+		if first := found[0]; other.Volume != first.Volume && (other.IsOfLocalPath() || other.isUnrecorded() && first.isUnrecorded()) {
+			return volume.Problemf(volume.CodeSourceUnusable, "It is not known which is the newest volume of claim %s: %s, or %s at %q, which has no record.", first.Claim, first.Volume, other.Volume, other.Path).
+				WithCure("Name one of them in the annotation %s.", volume.AnnRestoreFrom)
+		}
+	}
+	return nil
 }
 
 // Located is a Leftover and the node that has it.

@@ -12,16 +12,21 @@ import (
 const SharedRootName = HomeName + ".shared-root"
 
 // ForgetSharedRoot is the command after which the agents accept other storage as the shared root.
-const ForgetSharedRoot = "kubectl -n " + Namespace + " delete configmap " + SharedRootName
+const ForgetSharedRoot = "kubectl -n " + Namespace + " patch configmap " + SharedRootName + ` -p '{"data":{"id":""}}'`
 
 // SharedRoot returns the ConfigMap that remembers the ID of the root at a path.
 func SharedRoot(path, id string) *v1.ConfigMap {
 	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})
 }
 
+// IsAboutSharedRoot reports whether a ConfigMap, which may be nil, is for the root at a path. Its ID may have been cleared by hand.
+func IsAboutSharedRoot(object *v1.ConfigMap, path string) bool {
+	return object != nil && object.Data["path"] == path
+}
+
 // ReadSharedRootID returns the ID that is remembered for a path, or "". object may be nil.
 func ReadSharedRootID(object *v1.ConfigMap, path string) string {
-	if object == nil || object.Data["path"] != path {
+	if !IsAboutSharedRoot(object, path) {
 		return ""
 	}
 	return object.Data["id"]
@@ -34,9 +39,13 @@ func (i Inventory) WithoutSharedRoot() Inventory {
 	return i
 }
 
-// ListsSharedRoot reports whether the inventory has the shared root's disk. Its agent adds that after the root's trash and orphans.
-func (i Inventory) ListsSharedRoot() bool {
-	return slices.ContainsFunc(i.Disks, func(disk Disk) bool { return disk.Shared })
+// SharedDisk returns the disk of the shared root. Its agent lists that after the root's trash and orphans, or with a
+// Problem and no RootID if it cannot open the root.
+func (i Inventory) SharedDisk() (Disk, bool) {
+	if n := slices.IndexFunc(i.Disks, func(disk Disk) bool { return disk.Shared }); n >= 0 {
+		return i.Disks[n], true
+	}
+	return Disk{}, false
 }
 
 // NoManager is the Problem of work in the shared root that no agent will do now.
@@ -45,5 +54,5 @@ func NoManager(setup volume.Setup) volume.Problem {
 		return volume.SharedRootOff()
 	}
 	return volume.Problemf(volume.CodeAgentUnavailable, "No agent manages the shared root %q.", setup.SharedRoot).
-		WithCure("The work goes on by itself once an agent runs on a node that has the storage mounted. `storage-provisioner doctor` names the nodes that lack it.")
+		WithCure("The work goes on by itself once an agent runs on a node that has the storage mounted. `storage-provisioner doctor` says what is in the way.")
 }

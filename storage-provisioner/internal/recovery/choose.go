@@ -28,8 +28,8 @@ func (s snapshot) choose(found []nodeapi.Located, o RestoreOptions) (nodeapi.Loc
 func (s snapshot) checkNewest(found []nodeapi.Located) error {
 	newest := found[0]
 	key := newest.Namespace + "/" + newest.Claim
-	if len(found) > 1 && nodeapi.HaveNoOrder(newest.Leftover, found[1].Leftover) {
-		return fmt.Errorf("%s has had several directories that have no record, so it is not known which is the newest; give `restore` the name of one of them: %s", key, s.describeAll(found))
+	if nodeapi.CheckNewest(found) != nil {
+		return fmt.Errorf("%s has several volumes, and not all have a record, so it is not known which is the newest; give `restore` the name of one of them: %s", key, s.describeAll(found))
 	}
 	// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
 	if newest.KnownEmpty() && slices.ContainsFunc(found, func(left nodeapi.Located) bool { return left.Volume != newest.Volume && !left.KnownEmpty() }) {

@@ -90,7 +90,7 @@ func (c *Cluster) discard(ctx context.Context, s snapshot, left nodeapi.Located,
 	result, err := c.ask(ctx, s.agents.On(left.Node), nodeapi.Request{Discard: &nodeapi.Discard{Volume: left.Volume}}, timeout)
 	switch {
 	case err != nil:
-		return fmt.Errorf("%s on node %s is not known to be discarded: %w", left.Volume, left.Node, err)
+		return fmt.Errorf("%s is not known to be discarded by the agent on node %s: %w", left.Volume, left.Node, err)
 	case result.Problem == nil:
 		_, _ = c.waitUntilUnlisted(ctx, left) // the volume is discarded even if the list is slow to show it
 		c.Say("Discarded %s. Its space is freed in the background.", left.Volume)

@@ -61,7 +61,11 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 			notes = append(notes, fmt.Sprintf("Left alone: %s is a copy of a volume that is in the trash on node %s.", s.describe(left), trashedOn[left.Volume]))
 		case left.HeldByPV:
 			notes = append(notes, fmt.Sprintf("Left alone: PV %s exists, and its data is held in the trash. To restore it: restore %[1]s --as NAME", left.Volume))
-		case left.Size == "" && (left.NotRestorable == "" || left.Namespace == "" && left.Path != ""):
+		case left.OwnerUnknown:
+			notes = append(notes, fmt.Sprintf("Left alone: %s. %s", s.describe(left), left.NotRestorable))
+		case left.IsOfLocalPath() && left.NotRestorable == "":
+			notes = append(notes, fmt.Sprintf("Left alone: %s has the data of %s, whose size and class are not known. To restore it with a guess at those: restore %s", s.describe(left), key, left.Volume))
+		case left.Size == "" && left.NotRestorable == "":
 			notes = append(notes, fmt.Sprintf("Left alone: %q on node %s has no record, so it may be no volume at all. To restore it: restore %s", left.Path, left.Node, left.Volume))
 		default:
 			if byClaim[key] = append(byClaim[key], left); len(byClaim[key]) == 1 {

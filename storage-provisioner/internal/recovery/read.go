@@ -59,7 +59,8 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) && !s.hasObstacle(q) {
 			return true, err
 		}
-		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0 || s.SharedManager() != "" && s.agents.Manager() == nil
+		_, sharedIsListed := s.agents.On(s.SharedManager()).Inventory.SharedDisk()
+		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0 || s.SharedManager() != "" && !sharedIsListed
 		for _, agent := range s.agents {
 			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
 				lag = nodeapi.InventoryLag + nodeapi.RenewPeriod
@@ -100,7 +101,7 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 		}
 	}
 	if s.Setup.SharedRoot != "" && s.agents.Manager() == nil {
-		c.Say("No agent manages the shared root, so what is in it is unknown.")
+		c.Say("No agent has the shared root open, so what is in it is unknown.")
 	}
 	var agents clusterstate.Agents
 	for _, node := range slices.Sorted(maps.Keys(s.inventories)) {

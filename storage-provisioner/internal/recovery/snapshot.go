@@ -71,6 +71,9 @@ func (s snapshot) claimAt(key string) *volume.Claim {
 
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
 func (s snapshot) notFound(q nodeapi.Query) error {
+	if s.Setup.SharedRoot != "" && s.agents.Manager() == nil {
+		return fmt.Errorf("no node has a volume of %s, and it may be in the shared root, which no agent has open; `storage-provisioner doctor` says why", text.Quote(q.Name))
+	}
 	var claimsHere, otherNamespaces []string
 	var superseded []nodeapi.Located
 	for _, left := range s.find(nodeapi.Query{AnyNamespace: true}) {

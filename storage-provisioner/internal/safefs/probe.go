@@ -19,6 +19,8 @@ const (
 	Modes    = "modes"
 	Xattrs   = "xattrs"
 	Reflinks = "reflinks"
+	// Coherence means that every process sees a change at once. The clients of a network filesystem cache names and times.
+	Coherence = "coherence"
 )
 
 // Probe tries out the filesystem in a new subdirectory, which it then removes, and returns the features that it lacks.
@@ -65,5 +67,6 @@ func (d Dir) probe() (lacks []string, err error) {
 	try(Modes, unix.Fchmod(fd, mode) == nil && unix.Fstat(fd, &stat) == nil && stat.Mode&0o777 == mode)
 	try(Owners, unix.Fchown(fd, owner, owner) == nil && unix.Fstat(fd, &stat) == nil && stat.Uid == owner)
 	try(Exchange, d.exchange("second", d, "source") == nil)
+	try(Coherence, d.ShowsEveryChange())
 	return lacks, nil
 }

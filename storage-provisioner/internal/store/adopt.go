@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 	"time"
@@ -31,7 +32,8 @@ type Adoption struct {
 	Volume, Path string
 	Claim        Claim
 	Created      time.Time
-	CreatesPath  bool // as in Record
+	CreatesPath  bool   // as in Record
+	Replaces     string // the result of RecordAt, if that volume is gone; or ""
 }
 
 // Adopt gives a Committed record to an existing directory.
@@ -45,6 +47,12 @@ func (s *Store) Adopt(a Adoption) error {
 		if err := checkUsable(l.root, a.Path); err != nil {
 			return err
 		}
+		if a.Replaces != "" && s.PathOf(a.Replaces) == a.Path {
+			if err := s.dropRecord(l, a.Replaces); err != nil {
+				return err
+			}
+			s.step()
+		}
 		s.ioMu.Lock()
 		defer s.ioMu.Unlock()
 		if s.index.overlaps(a.Path) > 0 {
@@ -55,4 +63,16 @@ func (s *Store) Adopt(a Adoption) error {
 		_, err := s.refreshRecord(l, a.Volume)
 		return err
 	})
+}
+
+// RecordAt returns the Committed directory volume at a path, if no other record covers that path.
+func (s *Store) RecordAt(path string) (left Leftover, found bool) {
+	found = query(s, func(x *index) bool {
+		if len(x.at[path]) != 1 || x.overlaps(path) != 1 || x.fenced[x.at[path][0]] {
+			return false
+		}
+		left = *cmp.Or(x.leftovers[x.at[path][0]+recordSuffix], &Leftover{})
+		return left.Volume != "" && left.Err == nil && left.Image.Size == 0 && !left.NeverDelete
+	})
+	return left, found
 }

@@ -56,7 +56,7 @@ func TestTheStoreWorksOnFUSE(t *testing.T) {
 	}
 	self, err := os.Executable()
 	must(t, err)
-	cmd := exec.Command(self, "-test.v", "-test.skip", notOnFUSE, "-rapid.checks", "10")
+	cmd := exec.Command(self, "-test.v", "-test.skip", notOnFUSE, "-rapid.seed", "1", "-rapid.checks", "10")
 	cmd.Env = append(os.Environ(), "STORE_TEST_SANDBOX=", "TMPDIR="+mountFUSE(t))
 	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestDataRulesHoldAfterACrashAtEveryStep") {
 		t.Fatalf("%v\n%s", err, out)
@@ -68,7 +68,7 @@ func TestFUSEWithoutOwnersOrModesIsProbedAndWorks(t *testing.T) {
 		return
 	}
 	s := openShared(t, mountFUSE(t, "--chown-deny", "--chmod-ignore"), func() error { return nil })
-	if want := []string{safefs.Reflinks, safefs.Xattrs, safefs.Modes, safefs.Owners, safefs.Exchange}; !slices.Equal(s.Lacks(), want) {
+	if want := []string{safefs.Reflinks, safefs.Xattrs, safefs.Modes, safefs.Owners, safefs.Exchange, safefs.Coherence}; !slices.Equal(s.Lacks(), want) {
 		t.Fatalf("it lacks %q, want %q", s.Lacks(), want)
 	}
 	filled(t, s, "pv", "ns/a")

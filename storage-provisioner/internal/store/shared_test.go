@@ -27,7 +27,7 @@ func TestSharedRootIsProbedAndAdmitsOneStore(t *testing.T) {
 	root := t.TempDir()
 	s := openShared(t, root, nil)
 	if slices.ContainsFunc(s.Lacks(), func(feature string) bool {
-		return feature != safefs.Reflinks && (feature != safefs.Owners || os.Getuid() == 0)
+		return feature != safefs.Reflinks && feature != safefs.Coherence && (feature != safefs.Owners || os.Getuid() == 0)
 	}) {
 		t.Fatalf("an ordinary disk lacks %q", s.Lacks())
 	}

@@ -127,7 +127,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 	}
 	l.addLeftovers(namespace)
 	if s.Setup.SharedRoot != "" && l.agents.Manager() == nil {
-		l.note("No agent manages the shared root, so its usage, trash and orphans are unknown. The verb doctor says why.")
+		l.note("No agent has the shared root open, so its usage, trash and orphans are unknown. The verb doctor says why.")
 	}
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))

@@ -68,7 +68,7 @@ func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, fa
 		if seen[name] {
 			faults = append(faults, unmet{what: fmt.Sprintf("the parameter %s twice, in two spellings", name)})
 		} else if err := p.set(name, value, node); err != nil {
-			fault := unmet{what: fmt.Sprintf("the %s %s, %v", name, text.Quote(value), err)}
+			fault := unmet{what: fmt.Sprintf("the %s %s, %v", cmp.Or(parameterNamed(key, names), key), text.Quote(value), err)}
 			if name == "root" {
 				fault.advice = "If the root is right, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
 			} else if name == "pathPattern" && takenOver {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
@@ -105,4 +106,11 @@ func (p pattern) fill(claim *v1.PersistentVolumeClaim, suffix string, at int) st
 		elements[i] = element[:min(len(element), maxFileName-len(end))] + end
 	}
 	return strings.Join(elements, "/")
+}
+
+// HasOpaquePaths reports whether another provisioner gave a class's volumes paths that cannot be read as <namespace>/<claim>.
+func HasOpaquePaths(class *storagev1.StorageClass) bool {
+	given := strings.TrimSpace(class.Parameters["pathPattern"])
+	p, err := parsePattern(given)
+	return given != "" && (err != nil || !slices.Equal(p, defaultPattern))
 }

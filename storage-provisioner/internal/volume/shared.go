@@ -88,3 +88,10 @@ func (r Request) NodeName() string {
 	}
 	return r.node.Name
 }
+
+// AwaitsSearch reports whether a restore into the shared root has to wait for the leader. Only the leader can tell
+// whether a node has newer data of that name.
+func AwaitsSearch(claim *v1.PersistentVolumeClaim) bool {
+	_, decided := Placed(claim)
+	return OriginOf(claim).Restore != "" && !decided
+}

@@ -32,7 +32,7 @@ func (v *View) Locate(pv *volume.PV) Location {
 	switch {
 	case !pv.Served():
 		return OtherProvisioner
-	case pv.Shared && !root.IsManaged():
+	case pv.Shared && !v.roots.Shared.IsManaged():
 		return OtherAgent
 	case !v.onlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.node):
 		return OtherAgent // a record here may be in a copy of that node's root

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
@@ -17,6 +18,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -74,9 +77,17 @@ func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err err
 	return reply, err
 }
 
+// nameCacheTime is the longest that an NFS client goes on using a name, unless its mount raises acdirmax.
+const nameCacheTime = time.Minute
+
 // exchange releases the staged contents.
 func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request nodeapi.Replace) (reply nodeapi.Reply, err error) {
 	defer staged.Release()
+	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command lists afterwards.
+	var fenceTime time.Duration
+	if slices.Contains(v.Store.Lacks(), safefs.Coherence) {
+		fenceTime, notes = nameCacheTime, append(notes, "Waiting a minute, because other nodes may have cached the volume's directory.")
+	}
 	if proceed, err := t.askToProceed(nodeapi.Reply{Notes: notes}); !proceed {
 		return reply, err
 	}
@@ -88,6 +99,8 @@ func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, re
 	}()
 	if err := t.fence(v); err != nil {
 		return reply, err
+	} else if !kube.Sleep(t.ctx, fenceTime) {
+		return reply, relay.ErrLost
 	} else if proceed, err := t.askToProceed(reply); !proceed {
 		return reply, err
 	}

@@ -5,7 +5,9 @@ package lifecycle
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,9 +21,21 @@ import (
 // A PV of a provisioner that has been taken over gets a record and the root's ID, and is then like any of ours. Until then,
 // and for as long as another PV points at its directory, it is treated as the PVs of minikube's provisioner are.
 
-func (r *Reconciler) wantsAdoption(f *facts) bool {
-	return f.pv.TakenOver && f.RootID == NoRootID && f.RecordState == RecordCurrent && f.pv.Claim.UID != "" && !f.needsReclaim() &&
-		r.View.FirstInRoot(slices.DeleteFunc(r.View.Overlapping(f.pv.Dir), func(other *volume.PV) bool { return other.Name == f.name })) == nil
+func (r *Reconciler) observeAdoption(f *facts) {
+	if !f.pv.TakenOver || f.RootID != NoRootID || f.RecordState != RecordCurrent || f.pv.Claim.UID == "" || f.needsReclaim() ||
+		r.View.FirstInRoot(slices.DeleteFunc(r.View.Overlapping(f.pv.Dir), func(other *volume.PV) bool { return other.Name == f.name })) != nil {
+		return
+	}
+	f.RecordState = RecordWanted
+	// While local-path-provisioner had its name back, it may have deleted a volume and given its path to this PV.
+	if earlier, found := f.store.RecordAt(f.root.Relative(f.pv.Dir)); found && f.Overlap == OtherRecord && f.Disk == DirectoryPresent &&
+		!earlier.Created.Truncate(time.Second).After(f.pv.Created) && r.isGone(earlier) {
+		f.Overlap, f.outdated = NoOverlap, earlier.Volume
+	}
+}
+
+func (r *Reconciler) isGone(left store.Leftover) bool {
+	return !r.View.IsReferenced(left.Volume) && r.View.LostClaim(left) == nil
 }
 
 // adopt must be called under the lock on ownership. After a failure the pass goes on, since the volume works without a record.
@@ -31,7 +45,9 @@ func (r *Reconciler) adopt(ctx context.Context, p *pass, f *facts) error {
 		if elsewhere, err := r.wasMadeElsewhere(ctx, f); elsewhere || err != nil {
 			return err
 		}
-		if err := f.store.Adopt(r.View.Adoption(f.pv, f.root.Relative(f.pv.Dir))); err != nil {
+		adoption := r.View.Adoption(f.pv, f.root.Relative(f.pv.Dir))
+		adoption.Replaces = f.outdated
+		if err := f.store.Adopt(adoption); err != nil {
 			if !errors.Is(err, store.ErrUnusable) { // a link stays one, however often this is tried
 				p.updateErr = f.root.Explain(err)
 			}
@@ -45,6 +61,15 @@ func (r *Reconciler) adopt(ctx context.Context, p *pass, f *facts) error {
 		annotations[volume.AnnNode] = r.View.NodeName()
 	}
 	return kube.Patch(ctx, r.API.Core.PersistentVolumes(), f.pv, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+}
+
+// checkMadeHere keeps a node from reclaiming a directory of its own that only has the same path as a PV's.
+func (r *Reconciler) checkMadeHere(ctx context.Context, f *facts) error {
+	elsewhere, err := r.wasMadeElsewhere(ctx, f)
+	if elsewhere && err == nil {
+		return fmt.Errorf("the PV was made on node %s, so it is left to that node's agent", f.pv.MadeOn)
+	}
+	return err
 }
 
 // wasMadeElsewhere is for a PV that is pinned by some other label than the hostname. If several nodes have that

@@ -22,15 +22,16 @@ import (
 // facts is an Observed together with the objects that it was taken from, which the steps need.
 type facts struct {
 	Observed
-	name   string
-	claim  *volume.Claim
-	order  populate.Order // of a claim that needs a volume
-	pv     *volume.PV
-	other  *volume.PV // the PV that Overlap is about
-	root   *roots.Root
-	store  *store.Store
-	record store.Record
-	left   store.Leftover // the data of a Lost claim, or of a PV that has come back
+	name     string
+	claim    *volume.Claim
+	order    populate.Order // of a claim that needs a volume
+	pv       *volume.PV
+	other    *volume.PV // the PV that Overlap is about
+	root     *roots.Root
+	store    *store.Store
+	record   store.Record
+	outdated string         // the volume whose record is in the way of an adoption
+	left     store.Leftover // the data of a Lost claim, or of a PV that has come back
 
 	refusal, rootErr, recordErr error
 }
@@ -220,9 +221,7 @@ func (r *Reconciler) observeRoot(f *facts) {
 		if f.Overlap == NoOverlap && f.store.CoveredByOther(f.name, f.root.Relative(f.pv.Dir)) && f.RecordState != RecordOtherPath {
 			f.Overlap = OtherRecord
 		}
-		if r.wantsAdoption(f) {
-			f.RecordState = RecordWanted
-		}
+		r.observeAdoption(f)
 	case f.Claim == ClaimWantsPV:
 		f.observeDirectory()
 	}

@@ -214,6 +214,9 @@ func (r *Reconciler) changeOwnership(ctx context.Context, p *pass, root *roots.R
 	case action.Step == RecreatePV:
 		return r.recreatePV(ctx, f)
 	default:
+		if err := r.checkMadeHere(ctx, f); err != nil {
+			return err
+		}
 		return r.reclaim(f, action)
 	}
 }

@@ -25,6 +25,11 @@ import (
 type restore struct{ *Populator }
 
 func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
+	if o.Request.Shared() {
+		if _, err := s.Roots.Shared.Open(); err != nil {
+			return false, transient{s.Roots.Shared.Explain(err)}
+		}
+	}
 	name, unlisted := volume.OriginOf(o.Claim.Waiting).Restore, s.Roots.CheckListed(ctx)
 	left, err := s.find(o.Claim.Namespace, name, o.Request.Shared())
 	if unlisted != nil && left.Volume != name {
@@ -80,14 +85,15 @@ func (s restore) find(namespace, name string, shared bool) (trash.Leftover, erro
 	} else if len(found) == 0 {
 		return all[0], transient{volume.CrossesSharedRoot(!shared)}
 	}
+	var entries []nodeapi.Located
+	for _, left := range found {
+		entries = append(entries, nodeapi.Located{Leftover: s.Leftovers.Entry(left)})
+	}
 	left := found[0]
-	switch {
-	case len(found) > 1 && nodeapi.HaveNoOrder(s.Leftovers.Entry(left), s.Leftovers.Entry(found[1])):
-		return left, nodeapi.SeveralUnrecorded(s.Leftovers.Entry(left), s.Leftovers.Entry(found[1]))
-	case left.NotRestorable != "":
+	if left.NotRestorable != "" {
 		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).WithCure("%s", left.NotRestorable)
 	}
-	return left, nil
+	return left, nodeapi.CheckNewest(entries)
 }
 
 func explainRestore(left trash.Leftover, err error) error {

@@ -64,7 +64,7 @@ func (a *addon) Run(ctx context.Context) error {
 	defer resign()
 	electing.Go(func() {
 		a.Addon.Run(electionCtx, func(ctx context.Context, expiredNode string) {
-			leader.Run(ctx, leader.Config{API: c.API, Caches: c.Caches, Events: c.Events, Election: a, SharedRenewal: c.SharedRenewal}, expiredNode)
+			leader.Run(ctx, leader.Config{API: c.API, Caches: c.Caches, Events: c.Events, Election: a, SharedHolder: c.SharedHolder}, expiredNode)
 		})
 	})
 	return a.reporter.run(ctx)
@@ -90,7 +90,7 @@ func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageC
 	if node == nil {
 		return false
 	} else if a.config.Node.IsSharedClass(class) {
-		return a.config.Roots.Shared.IsManaged()
+		return a.config.Roots.Shared.IsManaged() && !volume.AwaitsSearch(claim)
 	}
 	if volume.NeedsExistingData(claim, class) {
 		dataNode, decided := volume.Placed(claim)

@@ -63,8 +63,8 @@ type Config struct {
 	RequeueAll, RequeueWaiting func()
 	// Rescan has the roots searched for directories that were made by hand.
 	Rescan func()
-	// SharedRenewal is as in leader.Config.
-	SharedRenewal func() string
+	// SharedHolder is as in leader.Config.
+	SharedHolder func() (node, renewal string)
 	// Offers returns the value of nodeapi.Report.Offers.
 	Offers func() map[string]nodeapi.Offer
 }

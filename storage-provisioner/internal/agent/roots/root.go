@@ -32,14 +32,15 @@ type Root struct {
 	// It orders reclaiming, discarding, restoring, reusing and the start of a clone.
 	Ownership sync.Mutex
 
-	node    string
-	host    backend.Host
-	changed func(volume string)
-	term    func() Term // nil unless this is the shared root
-	opening sync.Mutex
-	store   atomic.Pointer[store.Store]
-	status  atomic.Pointer[nodeapi.Root]
-	disk    atomic.Pointer[nodeapi.Disk] // the last figures that could be read
+	node     string
+	host     backend.Host
+	changed  func(volume string)
+	term     func() Term // nil unless this is the shared root
+	opening  sync.Mutex
+	store    atomic.Pointer[store.Store]
+	released atomic.Pointer[store.Store] // the store of the shared root's last Term
+	status   atomic.Pointer[nodeapi.Root]
+	disk     atomic.Pointer[nodeapi.Disk] // the last figures that could be read
 
 	watchdog watchdog.Watchdog // for the calls that the store's own does not cover
 	hung     atomic.Bool       // the root was found to hang, and Watch has yet to see it respond
@@ -171,7 +172,7 @@ func (r *Root) Explain(err error) error {
 		return volume.Problemf(volume.CodeAgentUnavailable, "Another agent is taking over the %s.", r).WithCure("Claims go on by themselves. Run a command again in a few seconds.")
 	case errors.Is(err, store.ErrBusy) && r.IsShared():
 		return volume.Problemf(volume.CodeRootFailed, "The %s is still locked by an agent that has lost its Lease, or by an agent of another cluster.", r).
-			WithCure("Stop that agent if it is paused. If its node has failed, the file server frees the lock after its own timeout.")
+			WithCure("Stop that agent if it is paused. If its node has failed, an NFSv4 server frees the lock after about 90 seconds, and an NFSv3 server when the node has rebooted.")
 	case errors.Is(err, store.ErrFenced), errors.Is(err, store.ErrBeingRead):
 		return volume.Problemf(volume.CodeDataInUse, "The data in the %s cannot be used now, because %v.", r, err).WithCure("That ends with the command that is doing it.")
 	case errors.Is(err, backend.ErrInUse):

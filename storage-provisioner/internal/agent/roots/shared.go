@@ -48,6 +48,7 @@ func (r *Root) openShared() (*store.Store, error) {
 // Release closes the shared root after a Term, which frees its file lock. It does not wait long for storage that hangs.
 func (r *Root) Release() {
 	if s := r.store.Swap(nil); s != nil {
+		r.released.Store(s)
 		watchdog.Await(func() bool {
 			s.Close()
 			return true

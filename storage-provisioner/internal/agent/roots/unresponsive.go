@@ -29,6 +29,12 @@ func (r *Root) checkWatchdogs() error {
 	return err
 }
 
+// hasStuckCall is also true of a shared root that this agent has ceased to manage while a call on it hangs.
+func (r *Root) hasStuckCall() bool {
+	released := r.released.Load()
+	return r.checkWatchdogs() != nil || r.watchdog.Check() != nil || released != nil && released.CheckResponsive() != nil
+}
+
 // watched makes a short call on the root's disk that is not an operation of its store.
 func (r *Root) watched(call func() error) error {
 	if err := r.checkWatchdogs(); err != nil {
@@ -40,7 +46,7 @@ func (r *Root) watched(call func() error) error {
 // Await returns the result of work on the root. If the root hangs or ctx ends first, it returns
 // watchdog.ErrUnresponsive, and work goes on in the background.
 func (r *Root) Await(ctx context.Context, work func() error) error {
-	if err, finished := watchdog.Await(work, func() bool { return ctx.Err() != nil || r.checkWatchdogs() != nil }); finished {
+	if err, finished := watchdog.Await(work, func() bool { return ctx.Err() != nil || r.hasStuckCall() }); finished {
 		return err
 	}
 	return watchdog.ErrUnresponsive
@@ -56,7 +62,7 @@ func (r *Root) Rescan(ctx context.Context) error {
 		}
 		return s.Rescan()
 	})
-	if errors.Is(err, watchdog.ErrUnresponsive) && !r.isListed() {
+	if errors.Is(err, watchdog.ErrUnresponsive) && !r.isListed() && !r.isLeftToOthers() {
 		return r.Explain(err)
 	}
 	return nil
@@ -81,7 +87,7 @@ func (s *Set) CheckListed(ctx context.Context) error {
 	return nil
 }
 
-// AnyHangs reports whether any root fails CheckResponsive.
+// AnyHangs reports whether a call on any root hangs.
 func (s *Set) AnyHangs() bool {
-	return slices.ContainsFunc(s.All, func(r *Root) bool { return r.checkWatchdogs() != nil })
+	return slices.ContainsFunc(s.All, func(r *Root) bool { return r.hasStuckCall() })
 }

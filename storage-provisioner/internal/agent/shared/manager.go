@@ -61,8 +61,8 @@ func (m *Manager) Term() roots.Term {
 	return roots.Term{}
 }
 
-// LastRenewal is election.Lease.LastRenewal.
-func (m *Manager) LastRenewal() string { return m.lease.LastRenewal() }
+// Holder is election.Lease.Holder.
+func (m *Manager) Holder() (node, renewal string) { return m.lease.Holder() }
 
 // Problem says why this node cannot use the shared root, or is empty.
 func (m *Manager) Problem() volume.Problem { return *cmp.Or(m.problem.Load(), &volume.Problem{}) }
@@ -85,6 +85,7 @@ func (m *Manager) rememberedID() string {
 // Agent is the rest of the agent.
 type Agent struct {
 	Root   *roots.Root
+	Caches *kube.Caches
 	Events *kube.Events
 	Node   func() volume.Node
 	// TermChanged is called when the agent has begun or has ceased to manage the root.
@@ -100,7 +101,10 @@ func (m *Manager) Run(ctx context.Context, agent Agent) {
 	})
 	var withdraw func()
 	for ctx.Err() == nil {
-		err := m.checkStorage(ctx, agent.Node())
+		err := m.rememberFromPVs(ctx, agent.Caches)
+		if err == nil {
+			err = m.checkStorage(ctx, agent.Node())
+		}
 		if m.report(agent.Events, err); err == nil && withdraw == nil {
 			withdraw = m.enterElection(ctx, agent)
 		} else if err != nil && withdraw != nil {
@@ -122,7 +126,11 @@ func (m *Manager) Run(ctx context.Context, agent Agent) {
 func (m *Manager) report(events *kube.Events, err error) {
 	problem, _ := errors.AsType[volume.Problem](err)
 	if problem != m.Problem() && problem.Code != "" {
-		events.WarnNode(m.node, kube.ReasonRootChanged, problem)
+		reason := kube.ReasonRootChanged
+		if problem.Code == volume.CodeRootUnresponsive {
+			reason = kube.ReasonRootUnresponsive
+		}
+		events.WarnNode(m.node, reason, problem)
 	}
 	m.problem.Store(&problem)
 }
@@ -150,7 +158,7 @@ func (m *Manager) manage(ctx context.Context, agent Agent) {
 	var log kube.ErrorLog
 	var announced roots.Term
 	for ctx.Err() == nil {
-		if m.rememberedID() == "" && m.mayRemember.Load() {
+		if m.rememberedID() == "" && m.mayRemember.Swap(false) {
 			if err := m.remember(ctx); !kube.IsStaleWrite(err) {
 				log.Report(err, "The shared root cannot be set up")
 			}
@@ -165,6 +173,25 @@ func (m *Manager) manage(ctx context.Context, agent Agent) {
 		case <-time.After(roots.CheckPeriod):
 		}
 	}
+}
+
+// rememberFromPVs is for a cluster whose ConfigMap is gone, as after an uninstallation. It returns errTooEarly until the cache has the ID again.
+func (m *Manager) rememberFromPVs(ctx context.Context, caches *kube.Caches) error {
+	seen := m.rememberedObject()
+	if nodeapi.IsAboutSharedRoot(seen, m.path) {
+		return nil
+	}
+	newest := &volume.PV{}
+	for _, pv := range kube.All[volume.PV](caches.Volumes) {
+		if _, within := volume.Within(m.path, pv.Dir); within && pv.RootID != "" && pv.Created.After(newest.Created) {
+			newest = pv
+		}
+	}
+	if newest.RootID == "" {
+		return nil
+	}
+	m.mayRemember.Store(false)
+	return cmp.Or(m.api.Publish(ctx, seen, nodeapi.SharedRoot(m.path, newest.RootID)), errTooEarly)
 }
 
 // remember sets the root up if it is new, and publishes its ID. No volume is made before the cluster has that ID.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -28,7 +29,7 @@ const mountCure = "Mount the storage there, and restart that node's agent if thi
 // These keep the agent out of the election, and are no fault.
 var (
 	errLabelled = errors.New("the node is not meant to have the shared root")
-	errTooEarly = errors.New("the other agents may be starting")
+	errTooEarly = errors.New("the other agents may be starting, or the cache is behind")
 )
 
 // checkStorage returns nil if this agent may manage the shared root. It does not wait for storage that hangs.
@@ -76,8 +77,11 @@ func (m *Manager) checkFolder(ctx context.Context, remembered string) error {
 }
 
 func (m *Manager) unusable(err error) error {
-	return volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).", m.path, m.node, err).
-		WithCure("Mount the storage there so that the user root may write to it. With root_squash, give the folder to the user that root is mapped to.")
+	problem := volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).", m.path, m.node, err)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+		return problem.WithCure("Mount the storage there so that the user root may write to it. With root_squash, give the folder to the user that root is mapped to.")
+	}
+	return problem.WithCure("Correct that, or mount the storage again; the agent keeps trying.")
 }
 
 // checkIsShared is for a cluster that has no shared root yet. Nothing but another node can tell new

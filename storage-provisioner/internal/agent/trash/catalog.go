@@ -9,15 +9,18 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -30,6 +33,7 @@ type Leftover struct {
 	Expires       time.Time // zero for an orphan, and while the cluster refers to it
 	NotRestorable string    // why it can be neither restored nor discarded, with the cure
 	holder        holder
+	ownerUnknown  bool
 }
 
 // dir returns the path of an orphan, or "".
@@ -101,7 +105,12 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 	case stored.Err != nil:
 		left.NotRestorable = fmt.Sprintf("Its record cannot be used: %v.", stored.Err)
 	case stored.Unrecorded && stored.Claim.Namespace == "":
+		left.ownerUnknown = true
 		left.NotRestorable = fmt.Sprintf("Its name does not say which namespace it is of. On its node, rename %q to end in _NAMESPACE_CLAIM, or remove it yourself.", left.dir())
+	case stored.Unrecorded && strings.Contains(stored.Path, "/") && c.hasOpaquePaths(root):
+		left.ownerUnknown = true
+		left.NotRestorable = fmt.Sprintf("A pathPattern of local-path-provisioner may have made %q, so it is not known which folder there is a volume, or of which namespace. "+
+			"To restore a volume, move its directory on the node to %q, with any digits.", left.dir(), root.Path+"/pvc-00000000-0000-0000-0000-000000000000_NAMESPACE_CLAIM")
 	case stored.Item != "" && left.holder == holder{} && !stored.Held:
 		retention, err := volume.ParseRetention(stored.Claim.TrashRetention)
 		if err != nil {
@@ -112,6 +121,15 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 		left.NotRestorable = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first; the data stays.", lost)
 	}
 	return left
+}
+
+// hasOpaquePaths reports whether volume.HasOpaquePaths is true of a class that has been taken over, and if that may have used a root.
+func (c *Catalog) hasOpaquePaths(root *roots.Root) bool {
+	setup := c.View.Setup
+	return len(setup.AlsoServe) > 0 && root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
+		slices.ContainsFunc(kube.All[storagev1.StorageClass](c.View.Classes), func(class *storagev1.StorageClass) bool {
+			return slices.Contains(setup.AlsoServe, class.Provisioner) && volume.HasOpaquePaths(class)
+		})
 }
 
 // ConfirmOrphan asks the API server before an orphan is given away or removed, because the cache may be behind.
@@ -150,6 +168,6 @@ func (l Leftover) entry() nodeapi.Leftover {
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
-		Empty: l.Empty, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
+		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
 	}
 }

@@ -1,0 +1,66 @@
+//go:build linux
+
+package roots
+
+import (
+	"errors"
+	"testing"
+	"testing/synctest"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+)
+
+func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
+	path := t.TempDir()
+	id, err := store.SetUp(path, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var term Term
+	set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, nil)
+	set.AddShared(path, func() Term { return term })
+	defer set.Close()
+	root := set.Shared
+	if _, err := root.Open(); !errors.Is(err, store.ErrNotManager) || root.Check().Fault != "" {
+		t.Fatalf("with no Lease, got %v and %+v", err, root.Check())
+	}
+	term = Term{1, id}
+	first, err := root.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	term.Number++
+	if second, err := root.Open(); err != nil || second == first || !errors.Is(first.Check(), store.ErrNotManager) {
+		t.Fatalf("in the next term, got %v, and the earlier store says %v", err, first.Check())
+	}
+	term = Term{}
+	root.Check()
+	next, err := store.OpenShared(path, id, nil, nil)
+	if err != nil {
+		t.Fatalf("the lock outlasts the term: %v", err)
+	}
+	next.Close()
+}
+
+func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		term, responds := Term{1, "id"}, make(chan struct{})
+		defer close(responds)
+		set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, nil)
+		set.AddShared(t.TempDir(), func() Term { return term })
+		hang := func() error {
+			<-responds
+			return nil
+		}
+		go func() { _ = set.Shared.watched(hang) }()
+		synctest.Wait()
+		term = Term{}
+		if err := set.Shared.Await(t.Context(), hang); !errors.Is(err, watchdog.ErrUnresponsive) || !set.AnyHangs() {
+			t.Fatalf("got %v", err)
+		} else if err := set.Shared.Rescan(t.Context()); err != nil {
+			t.Fatalf("a root that is another agent's holds up the search of this node's: %v", err)
+		}
+	})
+}

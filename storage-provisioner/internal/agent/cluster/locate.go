@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"time"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -40,7 +42,8 @@ func (v *View) Locate(pv *volume.PV) Location {
 		// The only agent may have been given another node name since it made the PV.
 		return Here
 	case v.onlyAgent, pv.Shared, pv.Location.Is(v.node):
-	case s != nil && pv.RootID == "" && !s.Covers(root.Relative(pv.Dir)) && !root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv):
+	case s != nil && pv.RootID == "" && (!s.Covers(root.Relative(pv.Dir)) || v.OutdatedRecord(s, pv, root.Relative(pv.Dir)) != "") &&
+		!root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv):
 		return FoundHere
 	default:
 		return Unlocated
@@ -63,4 +66,14 @@ func hasRecordOf(s *store.Store, pv *volume.PV, path string) bool {
 	}
 	_, trashed := s.TrashOf(pv.Name, path)
 	return trashed
+}
+
+// OutdatedRecord returns the volume whose record is at a taken-over PV's path although that volume is gone, or "".
+// While local-path-provisioner had its name back, it may have deleted a volume and given its path to this PV.
+func (v *View) OutdatedRecord(s *store.Store, pv *volume.PV, path string) string {
+	earlier, found := s.RecordAt(path)
+	if !found || !pv.TakenOver || earlier.Created.Truncate(time.Second).After(pv.Created) || v.IsReferenced(earlier.Volume) || v.LostClaim(earlier) != nil {
+		return ""
+	}
+	return earlier.Volume
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,15 +26,11 @@ func (r *Reconciler) observeAdoption(f *facts) {
 		return
 	}
 	f.RecordState = RecordWanted
-	// While local-path-provisioner had its name back, it may have deleted a volume and given its path to this PV.
-	if earlier, found := f.store.RecordAt(f.root.Relative(f.pv.Dir)); found && f.Overlap == OtherRecord && f.Disk == DirectoryPresent &&
-		!earlier.Created.Truncate(time.Second).After(f.pv.Created) && r.isGone(earlier) {
-		f.Overlap, f.outdated = NoOverlap, earlier.Volume
+	if f.Overlap == OtherRecord && f.Disk == DirectoryPresent {
+		if f.outdated = r.View.OutdatedRecord(f.store, f.pv, f.root.Relative(f.pv.Dir)); f.outdated != "" {
+			f.Overlap = NoOverlap
+		}
 	}
-}
-
-func (r *Reconciler) isGone(left store.Leftover) bool {
-	return !r.View.IsReferenced(left.Volume) && r.View.LostClaim(left) == nil
 }
 
 // adopt must be called under the lock on ownership. After a failure the pass goes on, since the volume works without a record.

@@ -134,6 +134,9 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	case ForgetPV:
 		r.View.Forget(f.pv)
 		r.populated.Delete(f.name)
+		for _, other := range r.View.Overlapping(f.pv.Dir) {
+			r.Enqueue(other.Name) // it may have been waiting for the directory
+		}
 		return true, nil
 	case Populate:
 		return false, r.populate(ctx, f)

@@ -48,10 +48,10 @@ func (l localPath) deployment() *appsv1.Deployment {
 	return deployment
 }
 
-func (l localPath) wantReplicas(want int32) {
+func (l localPath) wantOneReplica() {
 	l.Helper()
-	if got := *l.deployment().Spec.Replicas; got != want {
-		l.Fatalf("local-path-provisioner has %d replicas, want %d", got, want)
+	if got := *l.deployment().Spec.Replicas; got != 1 {
+		l.Fatalf("local-path-provisioner has %d replicas, want 1", got)
 	}
 }
 

@@ -56,12 +56,12 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	c.wantText(strings.SplitN(plan, "\n", 3)[1], released.Name)
 	c.wantText(plan, "Its path "+kindPath+" becomes a root", "Adopted in place: 6 PVs", `pathPattern "{{ .PVC.Name }}", which must begin with {namespace}/`, "nodeAffinityKey", "scaled to 0 (dry run)")
 	c.wantNothingOfOurs()
-	lp.wantReplicas(1)
+	lp.wantOneReplica()
 
 	var pending *pvc
 	said := c.installWhile(func() {
 		c.startAgent("n1", podLaunch{race: true})
-		lp.wantReplicas(1) // until every agent is serving
+		lp.wantOneReplica() // until every agent is serving
 		c.startAgent("n2")
 		lp.awaitTerminating()
 		pending = c.claim("new", sentTo("n2"))
@@ -124,7 +124,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		agent.denied = true // from here on, until it is stopped
 	}
 	c.wantText(c.cli("uninstall"), "scaled to 1", "serves "+localPathName+" again")
-	lp.wantReplicas(1)
+	lp.wantOneReplica()
 	if given := c.pv(made.Name); slices.Contains(given.Finalizers, "storage-provisioner/reclaim") || lp.deployment().Annotations["storage-provisioner/was-replicas"] != "" {
 		c.Fatalf("got %+v", given)
 	}
@@ -222,7 +222,7 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 	c.wantText(c.failedInstall("--take-over", "local-path"), "k3s would start", "manifests/local-storage.yaml.skip` on each server", "--replicas=0")
 	c.wantNothingOfOurs()
 	c.wantText(c.install(), "is left alone", "--take-over local-path")
-	lp.wantReplicas(1)
+	lp.wantOneReplica()
 	c.wantDefault("local-path")
 
 	c.kubectl("-n", lp.namespace, "scale", "deployment/"+lp.name, "--replicas=0")
@@ -236,7 +236,7 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 		c.Fatalf("an upgrade has changed %s to %s", taken, args())
 	}
 	c.wantText(c.install("--also-serve="), "scaled to 1", "can no longer expand", "keep k3s from starting it")
-	if lp.wantReplicas(1); strings.Contains(args(), localPathName) {
+	if lp.wantOneReplica(); strings.Contains(args(), localPathName) {
 		c.Fatalf("got %s", args())
 	}
 }

@@ -44,9 +44,10 @@ func (d *diagnosis) inspectOurs(p *provisioner) {
 	if p.state == Unknown && d.Sees(clusterstate.Pods, manifest.Namespace) && d.Sees(clusterstate.Endpoints, nodeapi.LockNamespace) {
 		p.state, p.suspectedCause = Down, new(d.notInstalled())
 	}
-	if p.name == volume.SizedProvisioner {
+	switch p.name {
+	case volume.SizedProvisioner:
 		d.requireSizedFlag(p)
-	} else if p.name == volume.SharedProvisioner {
+	case volume.SharedProvisioner:
 		d.requireManager(p)
 	}
 }

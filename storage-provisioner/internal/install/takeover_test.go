@@ -29,8 +29,8 @@ func withLocalPath(t *testing.T, config string) *state {
 	return s
 }
 
-func pvAt(name, dir string, annotations map[string]string) *v1.PersistentVolume {
-	pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations}}
+func pvAt(dir string, annotations map[string]string) *v1.PersistentVolume {
+	pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pvc-1", Annotations: annotations}}
 	pv.Spec.Local, pv.Spec.NodeAffinity = &v1.LocalVolumeSource{Path: dir}, &v1.VolumeNodeAffinity{}
 	return pv
 }
@@ -57,10 +57,10 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 		"a pattern with a label":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "{namespace}/{claim} instead"}},
 		"an owner":                    {config: usual, parameters: map[string]string{"userPattern": "1000"}, want: []string{"Not carried over", "set the parameter uid"}},
 		"an unknown nodePath":         {config: usual, parameters: map[string]string{"nodePath": "/elsewhere"}, want: []string{"New claims will be refused", "/elsewhere"}},
-		"a former path":               {config: usual, pv: pvAt("pvc-1", "/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},
-		"a former path and a pattern": {config: usual, pv: pvAt("pvc-1", "/former/shop/db/pvc-1", its), want: []string{"Not adopted: pvc-1"}},
+		"a former path":               {config: usual, pv: pvAt("/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},
+		"a former path and a pattern": {config: usual, pv: pvAt("/former/shop/db/pvc-1", its), want: []string{"Not adopted: pvc-1"}},
 		"one of our parameters":       {config: usual, parameters: map[string]string{"reuse": "true"}, want: []string{"mean something here: reuse."}},
-		"an unknown path":             {config: usual, pv: pvAt("pvc-1", "/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
+		"an unknown path":             {config: usual, pv: pvAt("/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
 	} {
 		s := withLocalPath(t, c.config)
 		s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner, Parameters: c.parameters}}
@@ -79,7 +79,7 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 
 func TestSetupIsKeptUnlessAFlagChangesIt(t *testing.T) {
 	installed := volume.Setup{AlsoServe: []string{"a.io/b"}, ClassRoots: map[string]string{"a.io/b": "/nfs", "fast": "/ssd"}, SharedRoot: "/nfs"}
-	shared := pvAt("pvc-1", "/nfs/shop/db", map[string]string{volume.AnnProvisionedBy: volume.SharedProvisioner, volume.AnnShared: "true", volume.AnnRoot: "/nfs"})
+	shared := pvAt("/nfs/shop/db", map[string]string{volume.AnnProvisionedBy: volume.SharedProvisioner, volume.AnnShared: "true", volume.AnnRoot: "/nfs"})
 	for name, c := range map[string]struct {
 		installed volume.Setup
 		options   Options

@@ -46,14 +46,11 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 
 func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		term, responds := Term{1, "id"}, make(chan struct{})
+		term, responds := Term{1, "id"}, make(chan error)
 		defer close(responds)
 		set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, nil)
 		set.AddShared(t.TempDir(), func() Term { return term })
-		hang := func() error {
-			<-responds
-			return nil
-		}
+		hang := func() error { return <-responds }
 		go func() { _ = set.Shared.watched(hang) }()
 		synctest.Wait()
 		term = Term{}

@@ -82,7 +82,7 @@ node:
 	go build -C $(NODE) -ldflags '-s -w' -o "$(CURDIR)/out/node" .
 
 e2e-tools: image released node
-	scripts/tools cluster sandbox helm xfs postgres
+	scripts/tools cluster sandbox helm xfs fuse postgres
 
 e2e: e2e-tools
 	go test -count=1 -timeout 45m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)

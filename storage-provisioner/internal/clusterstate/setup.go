@@ -27,6 +27,12 @@ func (s *State) SharedManager() string {
 	return node
 }
 
+// HasNewManager reports whether an agent holds the Lease of the shared root, and has not listed that root yet.
+func (s *State) HasNewManager(agents Agents) bool {
+	_, listed := agents.On(s.SharedManager()).Inventory.SharedDisk()
+	return s.SharedManager() != "" && !listed
+}
+
 // CheckNotYielded fails for a class whose own provisioner is running again. That would give an empty volume to a claim that asks for data.
 func (s *State) CheckNotYielded(class *storagev1.StorageClass) error {
 	if slices.Contains(s.Yielded, class.Provisioner) {

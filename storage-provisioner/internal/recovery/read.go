@@ -59,8 +59,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 		if s, err = c.read(ctx, q.Namespace); err != nil || s.listsPV(q) && !s.hasObstacle(q) {
 			return true, err
 		}
-		_, sharedIsListed := s.agents.On(s.SharedManager()).Inventory.SharedDisk()
-		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0 || s.SharedManager() != "" && !sharedIsListed
+		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0 || s.HasNewManager(s.agents)
 		for _, agent := range s.agents {
 			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
 				lag = nodeapi.InventoryLag + nodeapi.RenewPeriod

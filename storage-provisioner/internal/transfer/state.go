@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -23,7 +24,16 @@ type state struct {
 	podsByClaim map[string][]*v1.Pod
 }
 
+// read gives an agent that has just taken over the shared root the time to list it.
 func (c *Cluster) read(ctx context.Context, namespace string) (state, error) {
+	s, err := c.readOnce(ctx, namespace)
+	if err == nil && s.HasNewManager(s.agents) && kube.Sleep(ctx, nodeapi.InventoryLag) {
+		return c.readOnce(ctx, namespace)
+	}
+	return s, err
+}
+
+func (c *Cluster) readOnce(ctx context.Context, namespace string) (state, error) {
 	read, err := clusterstate.Read(ctx, c.config, namespace,
 		clusterstate.Claims, clusterstate.Volumes, clusterstate.Classes, clusterstate.Nodes, clusterstate.Pods, clusterstate.Reports, clusterstate.Leases, clusterstate.Endpoints)
 	if err != nil {

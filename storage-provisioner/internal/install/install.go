@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -106,7 +107,7 @@ func (c *Cluster) chooseRootsAndSetup(ctx context.Context, s *state, options Opt
 	} else if roots, notes, err = s.chooseRoots(options.Roots); err != nil {
 		return nil, nil, err
 	} else if notes = append(notes, setupNotes...); !options.TakeOver {
-		return roots, append(notes, s.localPathNotes()...), nil
+		return roots, slices.Concat(notes, s.unusedNameNotes(), s.localPathNotes()), nil
 	} else if err := c.readLocalPathConfigs(ctx, s); err != nil {
 		return nil, nil, err
 	}

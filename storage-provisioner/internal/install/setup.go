@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
@@ -41,6 +42,16 @@ func (s *state) chooseSetup(options Options) (notes []string, err error) {
 		}
 	}
 	return notes, nil
+}
+
+// unusedNameNotes catches a typo in --also-serve, and a class's name in place of its provisioner's.
+func (s *state) unusedNameNotes() (notes []string) {
+	for _, name := range s.Setup.AlsoServe {
+		if !slices.ContainsFunc(s.Classes, func(class *storagev1.StorageClass) bool { return class.Provisioner == name }) {
+			notes = append(notes, fmt.Sprintf("No class has the provisioner %s, which --also-serve names. `kubectl get storageclass` shows the names.", name))
+		}
+	}
+	return notes
 }
 
 // removeSharedObjects deletes what only a shared root needs, whoever applied it.

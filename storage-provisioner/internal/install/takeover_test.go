@@ -100,3 +100,12 @@ func TestSetupIsKeptUnlessAFlagChangesIt(t *testing.T) {
 		}
 	}
 }
+
+func TestANameThatNoClassHasIsPointedOut(t *testing.T) {
+	s := &state{}
+	s.Setup.AlsoServe = []string{"fast", localpath.DefaultProvisioner}
+	s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}}
+	if notes := s.unusedNameNotes(); len(notes) != 1 || !strings.Contains(notes[0], "provisioner fast,") {
+		t.Fatalf("got %q", notes)
+	}
+}

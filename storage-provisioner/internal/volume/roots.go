@@ -39,7 +39,7 @@ func rootFault(root string, others []string) string {
 	case !path.IsAbs(root):
 		return "must be an absolute path, such as " + AddonRoot
 	case strings.Contains(root, ",/"):
-		return "looks like a list; give --root once for each directory"
+		return "looks like a list; give one directory, and repeat --root for more"
 	case clean == "/":
 		return "must be a directory of its own"
 	}

@@ -104,7 +104,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"run", "--also-serve", "local.storage-provisioner"}, 2, []string{"served anyway"}},
 		{[]string{"install", "--image", "a", "--sized"}, 2, []string{"nearest is --sized-volumes"}},
 		{[]string{"install", "--image", "a", "--sized-volumes=off"}, 2, []string{"use --sized-volumes=false"}},
-		{[]string{"--root", "/a,/b"}, 2, []string{"once for each"}},
+		{[]string{"--root", "/a,/b"}, 2, []string{"repeat --root"}},
 		{[]string{"uninstall", "--dry-run=maybe"}, 2, []string{"no value"}},
 		{[]string{"uninstall", "--dry-run=server"}, 1, []string{"no cluster is set"}},
 		{[]string{"manifests", "--image", "a", "--for", "kop"}, 2, []string{"nearest is kops"}},

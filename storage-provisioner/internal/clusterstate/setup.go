@@ -27,6 +27,11 @@ func (s *State) SharedManager() string {
 	return node
 }
 
+// LacksManager reports whether there is a shared root, and no agent has it open.
+func (s *State) LacksManager(agents Agents) bool {
+	return s.Setup.SharedRoot != "" && agents.Manager() == nil
+}
+
 // HasNewManager reports whether an agent holds the Lease of the shared root, and has not listed that root yet.
 func (s *State) HasNewManager(agents Agents) bool {
 	_, listed := agents.On(s.SharedManager()).Inventory.SharedDisk()

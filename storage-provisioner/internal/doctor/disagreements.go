@@ -78,7 +78,7 @@ func (d *diagnosis) conflict(pv *v1.PersistentVolume, agent *clusterstate.Agent,
 // checkCopiedRoots leaves out the agents that are not running, whose disks may have moved to another node.
 func (d *diagnosis) checkCopiedRoots() (found []Finding) {
 	running := slices.DeleteFunc(slices.Clone(d.agents), func(agent clusterstate.Agent) bool { return agent.Away }).Inventories(nil)
-	shared := nodeapi.SharedRootIDs(running)
+	shared := nodeapi.DuplicateRootIDs(running)
 	for _, id := range slices.Sorted(maps.Keys(shared)) {
 		f := Finding{
 			ID: "root-copied", Cause: "The nodes " + text.Some(shared[id], ", ") + " have a root with the same ID, as after cloning a virtual machine. Only the data on a volume's own node is current.",

@@ -61,15 +61,15 @@ func (r reportCache) nodeMeasuring(pvName string) (node string) {
 	return node
 }
 
-// sharedRootIDs is nodeapi.SharedRootIDs for the reports of the nodes.
-func (r reportCache) sharedRootIDs(nodes []candidate) map[string][]string {
+// duplicateRootIDs is nodeapi.DuplicateRootIDs for the reports of the nodes.
+func (r reportCache) duplicateRootIDs(nodes []candidate) map[string][]string {
 	byNode := map[string]nodeapi.Inventory{}
 	for _, node := range nodes {
 		if header := r.of(node.Name); header != nil {
 			byNode[node.Name] = header.inventory
 		}
 	}
-	return nodeapi.SharedRootIDs(byNode)
+	return nodeapi.DuplicateRootIDs(byNode)
 }
 
 func (r reportCache) hasInventory(node string) bool {

@@ -46,7 +46,7 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	found, shared := l.findToRestore(claim, origin.Restore), l.Caches.Setup.IsSharedClass(claim.class)
 	// A PV's name is unique, unless a root has been copied. A claim's name may also belong to newer data that is not listed yet.
 	if len(found) == 1 && found[0].Volume == origin.Restore && found[0].Shared == shared &&
-		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && len(l.reports.sharedRootIDs(l.candidates())) == 0) {
+		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && len(l.reports.duplicateRootIDs(l.candidates())) == 0) {
 		return found[0].Node, true
 	}
 	if !l.inventoriesAreCurrent(claim) || len(found) > 0 && !l.allAgentsAnswered(ctx, claim) {
@@ -81,7 +81,7 @@ func (l *leader) nodeOfOriginal(claim pendingClaim, found []nodeapi.Located) (no
 		return found[0].Node, true
 	}
 	copies := nodeapi.CopiesOf(found[0], found)
-	original, certain := nodeapi.Original(copies, l.reports.sharedRootIDs(l.candidates()), func(name string) bool {
+	original, certain := nodeapi.Original(copies, l.reports.duplicateRootIDs(l.candidates()), func(name string) bool {
 		_, exists := l.candidate(name)
 		return exists
 	})

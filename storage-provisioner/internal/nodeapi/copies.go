@@ -13,7 +13,7 @@ func CopiesOf(left Located, found []Located) []Located {
 
 // Original returns the one of copies that is on the node where the volume was last served. If that node
 // no longer exists, its disk may have moved, and any copy counts. It reports false unless exactly one
-// node qualifies. shared is the result of SharedRootIDs.
+// node qualifies. shared is the result of DuplicateRootIDs.
 func Original(copies []Located, shared map[string][]string, nodeExists func(name string) bool) (original Located, certain bool) {
 	sharing := slices.Concat(slices.Collect(maps.Values(shared))...)
 	originals := slices.DeleteFunc(slices.Clone(copies), func(left Located) bool {
@@ -25,8 +25,8 @@ func Original(copies []Located, shared map[string][]string, nodeExists func(name
 	return originals[0], true
 }
 
-// SharedRootIDs returns the root IDs that several nodes have in roots of their own, each with those nodes in sorted order.
-func SharedRootIDs(byNode map[string]Inventory) map[string][]string {
+// DuplicateRootIDs returns the root IDs that several nodes have in roots of their own, each with those nodes in sorted order.
+func DuplicateRootIDs(byNode map[string]Inventory) map[string][]string {
 	nodes := map[string][]string{}
 	for _, node := range slices.Sorted(maps.Keys(byNode)) {
 		for _, disk := range byNode[node].Disks {

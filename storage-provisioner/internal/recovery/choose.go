@@ -51,7 +51,7 @@ func (s snapshot) original(left nodeapi.Located, found []nodeapi.Located, t Targ
 		return left, nil
 	}
 	copies := nodeapi.CopiesOf(left, found)
-	original, certain := nodeapi.Original(copies, nodeapi.SharedRootIDs(s.inventories), func(name string) bool {
+	original, certain := nodeapi.Original(copies, nodeapi.DuplicateRootIDs(s.inventories), func(name string) bool {
 		_, reported := s.inventories[name]
 		return reported || slices.ContainsFunc(s.Nodes, func(node *v1.Node) bool { return node.Name == name })
 	})

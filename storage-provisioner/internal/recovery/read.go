@@ -99,7 +99,7 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 			c.Say("Node %s has no agent, so what is on its disk is unknown.", node.Name)
 		}
 	}
-	if s.Setup.SharedRoot != "" && s.agents.Manager() == nil {
+	if s.LacksManager(s.agents) {
 		c.Say("No agent has the shared root open, so what is in it is unknown.")
 	}
 	var agents clusterstate.Agents

@@ -49,7 +49,7 @@ func (s snapshot) find(q nodeapi.Query) []nodeapi.Located {
 // unless a root has been copied.
 func (s snapshot) listsPV(q nodeapi.Query) bool {
 	found := s.find(q)
-	return len(found) == 1 && found[0].Volume == q.Name && found[0].CopyOf == "" && len(nodeapi.SharedRootIDs(s.inventories)) == 0
+	return len(found) == 1 && found[0].Volume == q.Name && found[0].CopyOf == "" && len(nodeapi.DuplicateRootIDs(s.inventories)) == 0
 }
 
 // hasObstacle reports whether an agent has listed a reason not to restore or discard a leftover that matches q.
@@ -71,7 +71,7 @@ func (s snapshot) claimAt(key string) *volume.Claim {
 
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
 func (s snapshot) notFound(q nodeapi.Query) error {
-	if s.Setup.SharedRoot != "" && s.agents.Manager() == nil {
+	if s.LacksManager(s.agents) {
 		return fmt.Errorf("no node has a volume of %s, and it may be in the shared root, which no agent has open; `storage-provisioner doctor` says why", text.Quote(q.Name))
 	}
 	var claimsHere, otherNamespaces []string

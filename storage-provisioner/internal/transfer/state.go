@@ -99,7 +99,10 @@ func (s state) noSuchClaim(namespace, name string) error {
 
 // nodeOf prefers the node that a PV names to one that has measured a copy of it.
 func (s state) nodeOf(pv *v1.PersistentVolume) string {
-	location := s.Setup.SummarizePV(pv).Location
+	var location volume.Location
+	if !s.Setup.IsSharedPV(pv) {
+		location = volume.LocationOf(pv)
+	}
 	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }); i >= 0 {
 		return s.Nodes[i].Name
 	} else if agent := s.agents.Of(pv); location.Unknown() && agent != nil {

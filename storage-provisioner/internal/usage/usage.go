@@ -126,7 +126,7 @@ func List(s *clusterstate.State, namespace string) Listing {
 		}
 	}
 	l.addLeftovers(namespace)
-	if s.Setup.SharedRoot != "" && l.agents.Manager() == nil {
+	if s.LacksManager(l.agents) {
 		l.note("No agent has the shared root open, so its usage, trash and orphans are unknown. The verb doctor says why.")
 	}
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {

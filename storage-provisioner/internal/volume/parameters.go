@@ -52,7 +52,7 @@ func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, fa
 	given, names := class.Parameters, parameterNamesOf(class)
 	p = parameters{root: node.defaultRoot(class), pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
 	// A class of a provisioner that has been taken over has the settings of local-path-provisioner.
-	takenOver, isShared := !IsOurName(class.Provisioner), p.root != "" && p.root == node.SharedRoot
+	takenOver, isShared := !IsOurName(class.Provisioner), node.isSharedRoot(p.root)
 	seen := map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		name, value := parameterNamed(key, names), strings.TrimSpace(given[key])

@@ -12,13 +12,15 @@ const (
 	LabelNoSharedRoot = "storage-provisioner/no-shared-root"
 )
 
+func (s Setup) isSharedRoot(root string) bool { return root != "" && root == s.SharedRoot }
+
 // IsSharedClass reports whether a class's volumes belong in the shared root.
 func (s Setup) IsSharedClass(class *storagev1.StorageClass) bool {
 	if class.Provisioner == SharedProvisioner || s.SharedRoot == "" {
 		return class.Provisioner == SharedProvisioner
 	}
 	p, _ := parseParameters(class, Node{Roots: anyNode.Roots, Setup: s})
-	return p.root == s.SharedRoot
+	return s.isSharedRoot(p.root)
 }
 
 // IsSharedPV also goes by the path, because the PVs of other provisioners and hand-made ones lack our annotation.
@@ -28,7 +30,7 @@ func (s Setup) IsSharedPV(pv *v1.PersistentVolume) bool {
 }
 
 // Shared reports whether the volume belongs in the shared root.
-func (r Request) Shared() bool { return r.root != "" && r.root == r.node.SharedRoot }
+func (r Request) Shared() bool { return r.node.isSharedRoot(r.root) }
 
 // SharedRootOff is the Problem of a claim or a PV that needs the shared root, when the agents have none.
 func SharedRootOff() Problem {

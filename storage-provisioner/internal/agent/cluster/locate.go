@@ -71,8 +71,11 @@ func hasRecordOf(s *store.Store, pv *volume.PV, path string) bool {
 // OutdatedRecord returns the volume whose record is at a taken-over PV's path although that volume is gone, or "".
 // While local-path-provisioner had its name back, it may have deleted a volume and given its path to this PV.
 func (v *View) OutdatedRecord(s *store.Store, pv *volume.PV, path string) string {
+	if !pv.TakenOver {
+		return ""
+	}
 	earlier, found := s.RecordAt(path)
-	if !found || !pv.TakenOver || earlier.Created.Truncate(time.Second).After(pv.Created) || v.IsReferenced(earlier.Volume) || v.LostClaim(earlier) != nil {
+	if !found || earlier.Created.Truncate(time.Second).After(pv.Created) || v.IsReferenced(earlier.Volume) || v.LostClaim(earlier) != nil {
 		return ""
 	}
 	return earlier.Volume

@@ -21,7 +21,7 @@ export VERSION COMMIT SOURCE_DATE_EPOCH IMAGE RELEASE_URL
 LDFLAGS := -s -w -funcalign=4 -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
 # `make e2e-oldest` runs the tests that use the most of Kubernetes: its APIs, its scheduler and its volume controller.
-ON_OLDEST := ^TestAddon(InstallUpgrade|ByKubectl|SizedVolumes|OnThreeNodes|AfterANode|Expands|Reclaims|SendsClones|DoesNotRace|ServesTheManual)|^TestPlacementOfABurst
+ON_OLDEST := ^TestAddon(InstallUpgrade|ByHelm$$|SizedVolumes|OnThreeNodes|AfterANode|Expands|Reclaims|SendsClones|DoesNotRace|ServesTheManual)|^TestPlacementOfABurst
 
 QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 E2E := ./storage-provisioner/e2e

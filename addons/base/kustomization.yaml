@@ -1,4 +1,4 @@
 # For any cluster but minikube. It makes `local` the default class.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [rbac.yaml, first-release.yaml, people.yaml, locks.yaml, classes.yaml, daemonset.yaml]
+resources: [policy.yaml, rbac.yaml, people.yaml, locks.yaml, classes.yaml, daemonset.yaml]

@@ -9,6 +9,9 @@ patches:
       - {op: replace, path: /spec/template/spec/containers/0/readinessProbe/exec/command/2, value: --root=/tmp/hostpath-provisioner}
       - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/0/mountPath, value: /tmp/hostpath-provisioner}
       - {op: replace, path: /spec/template/spec/volumes/0/hostPath/path, value: /tmp/hostpath-provisioner}
+  - target: {kind: ValidatingAdmissionPolicy}
+    patch: |-
+      - {op: replace, path: /spec/variables/0/expression, value: '["/tmp/hostpath-provisioner"]'}
   - target: {kind: StorageClass, name: local}
     patch: |-
       - {op: remove, path: /metadata/annotations}

@@ -276,7 +276,11 @@ func (c *addon) wantDefault(want string) {
 
 func (c *addon) wantNothingOfOurs() {
 	c.Helper()
-	if left := c.kubectl("get", ourKinds, "-A", "-l", ourLabel, "-o", "name"); left != "" {
+	kinds := ourKinds
+	if hasPolicies() {
+		kinds += ",validatingadmissionpolicies,validatingadmissionpolicybindings"
+	}
+	if left := c.kubectl("get", kinds, "-A", "-l", ourLabel, "-o", "name"); left != "" {
 		c.Fatalf("these are in the cluster:\n%s", left)
 	}
 }

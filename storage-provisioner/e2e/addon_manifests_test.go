@@ -24,6 +24,7 @@ func (c *addon) objectsIn(manifests string) (objects []string) {
 }
 
 func TestAddonByKubectl(t *testing.T) {
+	needPolicies(t)
 	c := newAddon(t, node("n1"))
 	for folder, target := range map[string]string{"base": "kubectl", "minikube": "minikube"} {
 		built := c.objectsIn(c.kubectl("kustomize", filepath.Join(top, "addons", folder)))

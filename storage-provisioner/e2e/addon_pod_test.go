@@ -17,6 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 )
 
 const secretsPath = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -65,6 +67,10 @@ func pointers[T any](items []T) (all []*T) {
 func (c *addon) startAgent(node string, how ...podLaunch) {
 	c.Helper()
 	pod := c.podOn(node)
+	if len(how) > 0 && how[0].binary == released || binary == released {
+		c.grantLocksOfAnyName(pod.Namespace)
+	}
+	c.awaitPolicy(pod.Namespace, manifest.RootsIn(pod.Spec.Containers[0].Args)...)
 	p := c.launchFrom(pod, how...)
 	c.await("the agent on "+node+" is ready", func() bool { return c.probe(pod, p) })
 	c.setStatus(pod, `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`)
@@ -180,6 +186,7 @@ func (f *fixture) environmentOf(pod *v1.Pod) []string {
 // agentConfig has the addon's token, for an agent that runs as a plain process.
 func (c *addon) agentConfig() *rest.Config {
 	c.Helper()
+	c.allowPlainRoots()
 	token, err := admin.CoreV1().ServiceAccounts("kube-system").CreateToken(ctx, "storage-provisioner",
 		&authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(24 * 3600))}}, create)
 	c.must(err)

@@ -44,6 +44,15 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 	}
 }
 
+func TestChartLeavesThePolicyOutOfKubernetesThatLacksIt(t *testing.T) {
+	f := newBareFixture(t)
+	for version, want := range map[string]bool{"v1.29.9+k3s1": false, "v1.30.0-gke.1": true} {
+		if got := strings.Contains(f.helm("template", chart, "--kube-version", version), "AdmissionPolicy"); got != want {
+			t.Errorf("%s: the chart has the policy: %t", version, got)
+		}
+	}
+}
+
 func TestChartHasAValueForEachFlagOfManifests(t *testing.T) {
 	f := newBareFixture(t)
 	values := map[string]string{

@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // changesIn returns the lines in which install says what it did to an object, except those that say "unchanged".
@@ -108,4 +111,8 @@ func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
 		c.filledFor("n1", fmt.Sprint("data-", i))
 		c.wantData(c.dir(volume), "data")
 	}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "kube-scheduler"}}
+	_, err := agentIn("kube-system").CoordinationV1().Leases("kube-system").Create(ctx, lease, dryCreate)
+	c.wantDenied("a Lease of another name", err, "only its own reports and locks")
+	c.wantText(c.install(), "rolebinding/storage-provisioner-locks: deleted", " role/storage-provisioner-locks: deleted")
 }

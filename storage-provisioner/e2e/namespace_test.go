@@ -57,6 +57,7 @@ func TestAddonByAnOverlayInAnyNamespace(t *testing.T) {
 			c.startAgent("n1")
 			c.serveSandboxedExec("n1")
 			c.wantCommandsToFind(namespace)
+			c.wantOtherConfigMapsSafe(namespace)
 
 			// install upgrades the addon where it is.
 			pod := c.podOn("n1")
@@ -70,6 +71,7 @@ func TestAddonByAnOverlayInAnyNamespace(t *testing.T) {
 }
 
 func TestAddonSizedVolumesByAnOverlay(t *testing.T) {
+	needPolicies(t)
 	c := newAddon(t, node("n1"))
 	c.boot("n1")
 	c.createOtherNamespace()

@@ -76,6 +76,7 @@ func TestSizedVolumesAreTurnedOnKeptAndTurnedOff(t *testing.T) {
 }
 
 func TestAddonSizedVolumesByKubectl(t *testing.T) {
+	needPolicies(t)
 	c := newAddon(t, node("n1"))
 	folder := filepath.Join(top, "addons/sized")
 	built := c.objectsIn(c.kubectl("kustomize", folder))

@@ -3,6 +3,15 @@
 {{- .Values.roots | default (list (ternary "/tmp/hostpath-provisioner" "/var/lib/storage-provisioner" .Values.minikube)) | toJson -}}
 {{- end -}}
 
+{{/* The roots and then the shared root, as a JSON list of clean paths. */}}
+{{- define "storage-provisioner.directories" -}}
+{{- $all := list -}}
+{{- range append (include "storage-provisioner.roots" . | fromJsonArray) .Values.sharedRoot | compact -}}
+{{- $all = append $all (clean .) -}}
+{{- end -}}
+{{- toJson $all -}}
+{{- end -}}
+
 {{/* The class of this release that is the default, or none. On minikube, the class standard is minikube's own. */}}
 {{- define "storage-provisioner.defaultClass" -}}
 {{- if and .Values.minikube (eq .Values.defaultClass "standard") -}}none

@@ -47,22 +47,3 @@ metadata:
   labels: {app.kubernetes.io/name: storage-provisioner}
 subjects: [{kind: ServiceAccount, namespace: {{ .Release.Namespace | toJson }}, name: storage-provisioner}]
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: storage-provisioner-reports}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  namespace: kube-system
-  name: storage-provisioner-locks
-  labels: {app.kubernetes.io/name: storage-provisioner}
-rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [""], resources: [endpoints], verbs: [create]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  namespace: kube-system
-  name: storage-provisioner-locks
-  labels: {app.kubernetes.io/name: storage-provisioner}
-subjects: [{kind: ServiceAccount, namespace: {{ .Release.Namespace | toJson }}, name: storage-provisioner}]
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: storage-provisioner-locks}

@@ -166,6 +166,11 @@ func (c *Cluster) switchProvisioners(ctx context.Context, s *state, former volum
 func (c *Cluster) applyAll(ctx context.Context, s *state, options manifest.Options, classes classPlan) (templateHash string, err error) {
 	for _, object := range manifest.Objects(options) {
 		switch object.GetKind() {
+		case manifest.PolicyKind, manifest.PolicyKind + "Binding":
+			if !s.hasPolicies {
+				c.reportChange(nameOf(object), "left out, since it needs Kubernetes 1.30")
+				continue
+			}
 		case "StorageClass":
 			if name := object.GetName(); s.Class(name) != nil {
 				if !slices.ContainsFunc(classes.patches, func(p classPatch) bool { return p.class == name }) {
@@ -206,7 +211,7 @@ func (c *Cluster) applyAll(ctx context.Context, s *state, options manifest.Optio
 			return "", err
 		}
 	}
-	return templateHash, nil
+	return templateHash, c.removeLocksRole(ctx)
 }
 
 // setTemplateHash annotates the pod template with a hash of the DaemonSet's spec and the ServiceAccount's UID.

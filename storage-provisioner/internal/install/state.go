@@ -19,6 +19,7 @@ type state struct {
 
 	daemonSet      appsv1.DaemonSet // empty if the addon is not installed
 	hasMinikubePod bool
+	hasPolicies    bool
 	localPaths     []localPath
 	localPathsErr  error
 }
@@ -42,6 +43,9 @@ func (c *Cluster) readState(ctx context.Context, namespace string) (s *state, er
 	// Credentials that were enough for an earlier release may not allow this, and still do for all but a take-over.
 	if s.localPaths, s.localPathsErr = c.findLocalPaths(ctx); s.localPathsErr != nil && (!apierrors.IsForbidden(s.localPathsErr) || len(s.Setup.AlsoServe) > 0) {
 		return s, s.localPathsErr
+	}
+	if s.hasPolicies, err = c.read(ctx, policiesPath, &struct{}{}); err != nil {
+		return s, err
 	}
 	s.hasMinikubePod, err = c.read(ctx, minikubePodPath, &v1.Pod{})
 	return s, err

@@ -84,6 +84,8 @@ func Objects(options Options) []*Object {
 		switch object.GetKind() {
 		case "DaemonSet":
 			configureDaemonSet(object, options)
+		case PolicyKind:
+			configurePolicy(object, options)
 		case "StorageClass":
 			object.SetAnnotations(nil)
 			if object.GetName() == options.DefaultClass {

@@ -32,6 +32,7 @@ type packer struct {
 
 // inode has the modification time, which distinguishes a file from a later file that reuses its number.
 type inode struct {
+	device   uint64 // each subvolume of btrfs has its own numbers
 	number   uint64
 	modified unix.Timespec
 }
@@ -76,12 +77,12 @@ func (p *packer) add(entry *safefs.Entry) error {
 	if p.progress.Entries.Add(1); len(entry.Path) >= MaxPath {
 		return fmt.Errorf("%.200q %w: its path is longer than %d bytes", entry.Path, safefs.ErrUncopyable, MaxPath)
 	}
-	id := inode{entry.Stat.Ino, entry.Stat.Mtim}
+	id := inode{entry.Stat.Dev, entry.Stat.Ino, entry.Stat.Mtim}
 	if first := p.linked[id]; first != nil {
 		if first.remaining--; first.remaining == 0 {
 			delete(p.linked, id)
 		}
-		header, _ := headerOf(entry.Path, -1, &entry.Stat) // only reading extended attributes can fail
+		header := headerOf(entry.Path, safefs.AttributesOf(&entry.Stat))
 		header.Typeflag, header.Linkname = tar.TypeLink, first.path
 		return p.tar.WriteHeader(header)
 	}
@@ -98,7 +99,11 @@ func (p *packer) addFirstLink(entry *safefs.Entry) error {
 		return entry.Parent.WithSource(p.ctx, entry.Name, func(fd int, stat *unix.Stat_t) error { return p.addFile(entry, fd, stat) })
 	}
 	p.progress.Bytes.Add(entry.Stat.Blocks * 512)
-	header, err := headerOf(entry.Path, entry.FD, &entry.Stat)
+	attributes, err := entry.Parent.SourceAttributes(entry.Name, entry.FD, &entry.Stat)
+	if err != nil {
+		return entry.Parent.Wrap("read", entry.Name, err)
+	}
+	header := headerOf(entry.Path, attributes)
 	switch kind {
 	case unix.S_IFDIR:
 		header.Name += "/"
@@ -115,8 +120,7 @@ func (p *packer) addFirstLink(entry *safefs.Entry) error {
 	return p.tar.WriteHeader(header)
 }
 
-func headerOf(path string, fd int, stat *unix.Stat_t) (*tar.Header, error) {
-	a, err := safefs.ReadAttributes(fd, stat)
+func headerOf(path string, a safefs.Attributes) *tar.Header {
 	header := &tar.Header{
 		Format: tar.FormatPAX, Typeflag: typeFlags[a.Mode&unix.S_IFMT], Name: path, Mode: int64(a.Mode &^ unix.S_IFMT), Uid: a.UID, Gid: a.GID,
 		ModTime: time.Unix(a.Mtime.Unix()), AccessTime: time.Unix(a.Atime.Unix()), PAXRecords: map[string]string{},
@@ -124,17 +128,17 @@ func headerOf(path string, fd int, stat *unix.Stat_t) (*tar.Header, error) {
 	for name, value := range a.Xattrs {
 		header.PAXRecords[xattrPrefix+escapeXattr.Replace(name)] = value
 	}
-	return header, err
+	return header
 }
 
 // addFile writes a file at the size that it had when it was opened.
 func (p *packer) addFile(entry *safefs.Entry, fd int, stat *unix.Stat_t) error {
-	header, err := headerOf(entry.Path, fd, stat)
+	attributes, err := entry.Parent.SourceAttributes(entry.Name, fd, stat)
 	if err != nil {
 		return entry.Parent.Wrap("read", entry.Name, err)
 	}
 	extents := extentsOf(fd, stat)
-	if err := p.writeFileHeader(header, stat.Size, extents); err != nil {
+	if err := p.writeFileHeader(headerOf(entry.Path, attributes), stat.Size, extents); err != nil {
 		return err
 	}
 	uncounted := stat.Blocks * 512 // the progress counts allocated blocks, as its total does

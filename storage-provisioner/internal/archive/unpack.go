@@ -159,8 +159,10 @@ func (u *unpacker) attributesOf(header *tar.Header, kind uint32) (a safefs.Attri
 		switch {
 		case strings.HasPrefix(key, "SCHILY.acl.") && strings.Contains(value, "mask::"):
 			u.notes["Skipped ACLs in text form, which `tar --acls` writes. To keep ACLs, create the archive with `tar --xattrs`."] = true
-		case !isXattr, kind != unix.S_IFREG && kind != unix.S_IFDIR:
-		case slices.Contains([]string{"user", "trusted", "security", "system"}, namespace):
+		case !isXattr:
+		case namespace == "user" && kind != unix.S_IFREG && kind != unix.S_IFDIR:
+			u.notes["Skipped user.* attributes of links and special files, where Linux allows none."] = true
+		case u.ours, slices.Contains([]string{"user", "trusted", "security", "system"}, namespace):
 			if a.Xattrs == nil {
 				a.Xattrs = map[string]string{}
 			}

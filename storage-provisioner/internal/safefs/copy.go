@@ -76,6 +76,10 @@ func (c *copier) copyDirectory(from Dir, name string, to Dir, newName string, de
 	if err := unix.Fstat(source.FD, &stat); err != nil {
 		return source.Wrap("stat", "", err)
 	}
+	attributes, err := from.SourceAttributes(name, source.FD, &stat)
+	if err != nil {
+		return from.Wrap("copy", name, err)
+	}
 	if err := to.Mkdir(newName, privateMode); err != nil {
 		return err
 	}
@@ -91,7 +95,7 @@ func (c *copier) copyDirectory(from Dir, name string, to Dir, newName string, de
 		return err
 	}
 	// Attributes come last, so that the entries neither change the directory's times nor inherit its ACL.
-	return from.Wrap("copy", name, copyAttributes(source.FD, target.FD, to, newName, &stat))
+	return from.Wrap("copy", name, to.SetAttributes(newName, target.FD, attributes))
 }
 
 // copyEntries copies each batch in another goroutine if the limit allows, and otherwise in this one.
@@ -192,7 +196,7 @@ func (c *copier) copySpecial(from, to Dir, name string) error {
 		if err != nil {
 			return err
 		}
-		return copyAttributes(-1, -1, to, name, &stat)
+		return copyAttributes(-1, -1, from, to, name, &stat)
 	}))
 }
 

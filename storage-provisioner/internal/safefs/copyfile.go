@@ -27,7 +27,7 @@ func (c *copier) copyFile(from, to Dir, name string) error {
 				return err
 			}
 			if err = c.copyData(source, target, stat); err == nil {
-				err = copyAttributes(source, target, to, name, stat)
+				err = copyAttributes(source, target, from, to, name, stat)
 			}
 			return errors.Join(err, unix.Close(target))
 		}))

@@ -28,8 +28,12 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// stopTimeout is how long the steps in progress may take after SIGTERM. A step that is cut short is as safe as a crash.
-const stopTimeout = 5 * time.Second
+const (
+	// stopTimeout is how long the steps in progress may take after SIGTERM. A step that is cut short is as safe as a crash.
+	stopTimeout = 5 * time.Second
+	// cancelTimeout is how long the agent may then take to cancel its moves.
+	cancelTimeout = 2 * time.Second
+)
 
 // parts is the agent's parts, connected to each other.
 type parts struct {
@@ -149,6 +153,13 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		case <-time.After(stopTimeout):
 			klog.InfoS("Stopping without waiting for a root that is slow or does not respond; the agent will finish the remaining work when it starts again")
 		}
+		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
+		defer cancel()
+		go func() {
+			reconciler.CancelTransfers(limited)
+			cancel()
+		}()
+		<-limited.Done()
 	})
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
 	sharedEnded := doneAfter(func() {

@@ -49,6 +49,7 @@ type diagnosis struct {
 	events          events
 	agents          clusterstate.Agents
 	leftovers       map[string][]nodeapi.Located // by PV name
+	oldCopies       map[string][]nodeapi.Located // what moves have left in the trash and is held there, by PV name
 
 	provisioners map[string]*provisioner
 	// defaultClass is the class that Kubernetes gives to a claim that names none. recommendedClass is the class that
@@ -64,7 +65,7 @@ func Diagnose(s *clusterstate.State, options Options) Report {
 		podsByClaim: s.PodsByClaim(), helperPods: indexHelperPods(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
 	}
 	d.indexVolumes()
-	d.leftovers = indexLeftovers(d.agents)
+	d.leftovers, d.oldCopies = indexLeftovers(d.agents), indexOldCopies(d.agents)
 	d.defaultClass = volume.DefaultClass(s.Classes)
 	d.recommendedClass = d.recommendClass(&v1.PersistentVolumeClaim{})
 	var found []Finding

@@ -9,6 +9,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
@@ -36,6 +37,41 @@ func (d *diagnosis) commandsToJoin(claims []string) (commands []string) {
 		}
 	}
 	return commands
+}
+
+func indexOldCopies(agents clusterstate.Agents) map[string][]nodeapi.Located {
+	byPV := map[string][]nodeapi.Located{}
+	for _, agent := range agents {
+		for _, left := range agent.Inventory.Leftovers {
+			if pv := left.HeldFor; pv != "" && pv == left.Superseded.Volume && !agent.Away {
+				byPV[pv] = append(byPV[pv], nodeapi.Located{Leftover: left, Node: agent.Node})
+			}
+		}
+	}
+	return byPV
+}
+
+// checkOldCopy names the copy that a move has left behind, while its agent holds it because the PV's node is lost.
+func (d *diagnosis) checkOldCopy(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
+	var newest nodeapi.Located
+	for _, left := range d.oldCopies[pv.Name] {
+		if left.Namespace == claim.Namespace && left.Deleted.After(newest.Deleted) {
+			newest = left
+		}
+	}
+	if newest.Volume == "" {
+		return nil
+	}
+	node, restore := volume.LocationOf(pv).Name, []string{"restore", newest.Volume, "-n", claim.Namespace}
+	return asList(Finding{
+		ID: "old-copy-held", isNote: d.nodes[node] != nil,
+		Cause: fmt.Sprintf("The volume was moved to node %s, which is deleted or not Ready. Node %s keeps the old copy, %s, "+
+			"which lacks whatever was written after the move.", text.Quote(node), newest.Node, newest.Volume),
+		Evidence: evidencef("The copy has been in the trash for %s, and does not expire meanwhile.", d.Age(newest.Deleted)),
+		Cure: "If the node will not return, delete the claim and its pods, and run `" + d.ownCommand(restore...) +
+			"` to create the claim again from the old copy. Or restore the copy under another name with this command.",
+		Commands: []string{d.ownCommand(append(restore, "--as", newest.Volume)...)},
+	})
 }
 
 // checkMove reports a move that an agent can neither finish nor undo. No pod can mount the volume meanwhile.

@@ -90,7 +90,7 @@ func (d *diagnosis) checkNodeGone(claim *v1.PersistentVolumeClaim, pv *v1.Persis
 	if pv.Spec.NodeAffinity == nil || !d.Sees(clusterstate.Nodes, "") || len(workload.NodesMatchingPV(pv, d.Nodes)) > 0 {
 		return nil
 	}
-	if !isOnOneNode(pv) || d.Setup.IsSharedPV(pv) {
+	if !workload.IsOnOneNode(pv) || d.Setup.IsSharedPV(pv) {
 		// An autoscaler may leave a zone without nodes, which does not affect the data.
 		return asList(Finding{
 			ID: "no-node-in-reach", Cause: "No node is in the zone or group where the volume can be used. The volume's data is not affected.",
@@ -151,13 +151,4 @@ func (d *diagnosis) checkUnclaimedNodeGone(pv *v1.PersistentVolume) []Finding {
 		f.claim = pv.Spec.ClaimRef.Namespace + "/" + pv.Spec.ClaimRef.Name
 	}
 	return asNote(f)
-}
-
-// nodeLabel matches kubernetes.io/hostname, and the labels by which CSI drivers for local disks identify a node.
-var nodeLabel = regexp.MustCompile(`/(hostname|node|nodename|nodeid)$`)
-
-func isOnOneNode(pv *v1.PersistentVolume) bool {
-	return volume.Dir(pv) != "" || slices.ContainsFunc(pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool {
-		return slices.ContainsFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool { return nodeLabel.MatchString(r.Key) })
-	})
 }

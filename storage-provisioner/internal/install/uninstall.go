@@ -33,6 +33,11 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	if err := s.checkNotHelm(uninstallWithHelm); err != nil {
 		return err
 	}
+	// No pod can mount a volume while it is being moved, and only the agents can end that.
+	if i := slices.IndexFunc(s.Volumes, isBeingMoved); i >= 0 && s.daemonSet.UID != "" {
+		return fmt.Errorf("PV %s is being moved, so nothing was uninstalled; wait for `storage-provisioner move` or interrupt it, "+
+			"or run `storage-provisioner doctor -A` if the move is stuck", describePV(s.Volumes[i]))
+	}
 	c.printf("Uninstalling from the cluster at %s", c.host)
 	if s.daemonSet.UID == "" {
 		c.printf("The addon's DaemonSet does not exist. Looking for other objects of the addon.")
@@ -89,6 +94,8 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 	c.listRemaining(slices.DeleteFunc(volumes, func(pv *v1.PersistentVolume) bool { return !former.ServesPV(pv) }))
 	return nil
 }
+
+func isBeingMoved(pv *v1.PersistentVolume) bool { return volume.MoveOf(pv).ID != "" }
 
 // allObjects returns every object that an installation may have.
 func (c *Cluster) allObjects() []*manifest.Object {

@@ -7,6 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -24,6 +25,7 @@ type Caches struct {
 	Claims  Informer // of *volume.Claim
 	Volumes Informer // of *volume.PV
 	Classes Informer // of *storagev1.StorageClass
+	Nodes   Informer // of *v1.Node; it is never started under minikube's stock rights
 
 	Setup  volume.Setup
 	untidy untidyClaims
@@ -37,6 +39,7 @@ func NewCaches(api *API) *Caches {
 		Setup:   api.Setup,
 		untidy:  untidy,
 		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
+		Nodes:   api.Informer(Source{Client: core, Resource: "nodes", Summarize: Summarizer(nodeapi.TrimNode)}),
 		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
 			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
 			byWaiting: Index(func(claim *volume.Claim) []string {
@@ -61,6 +64,14 @@ func (c *Caches) PV(name string) *volume.PV { return Get[volume.PV](c.Volumes, n
 
 // Claim returns nil if there is no claim with that namespace/name.
 func (c *Caches) Claim(key string) *volume.Claim { return Get[volume.Claim](c.Claims, key) }
+
+// Node returns nil if there is no Node with that name.
+func (c *Caches) Node(name string) *v1.Node { return Get[v1.Node](c.Nodes, name) }
+
+// PVsOfClaim returns the PVs whose claimRef has that namespace/name, whatever its UID is.
+func (c *Caches) PVsOfClaim(key string) []*volume.PV {
+	return Find[volume.PV](c.Volumes, byClaimKey, key)
+}
 
 // OurClass returns nil if the class is missing or belongs to another provisioner.
 func (c *Caches) OurClass(name string) *storagev1.StorageClass {
@@ -115,7 +126,7 @@ func (c *Caches) CloneSource(clone *v1.PersistentVolumeClaim) (pv *volume.PV, er
 
 // RestoreBlocker is volume.RestoreBlocker for the cached PVs and claims.
 func (c *Caches) RestoreBlocker(namespace, name string) (mustWait bool, why error) {
-	pvs := Find[volume.PV](c.Volumes, byClaimKey, namespace+"/"+name)
+	pvs := c.PVsOfClaim(namespace + "/" + name)
 	if pv := c.PV(name); pv != nil {
 		pvs = append(pvs, pv)
 	}

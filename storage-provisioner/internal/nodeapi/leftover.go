@@ -42,6 +42,7 @@ type Leftover struct {
 	Shared       bool   `json:"shared,omitempty"`       // it is in the shared root, so the node that lists it does not matter
 	OwnerUnknown bool   `json:"ownerUnknown,omitempty"` // it has no record, and its path does not tell whose it is; NotRestorable has the cure
 	LostClaim    string `json:"lostClaim,omitempty"`    // a claim that names its PV, and can have the data back despite NotRestorable
+	HeldFor      string `json:"heldFor,omitempty"`      // a PV of another name that may need the data, so that it does not expire
 	NodeUnknown  bool   `json:"nodeUnknown,omitempty"`  // its record names no node, so it may be a copy
 	CopyOf       string `json:"copyOf,omitempty"`       // the node that served it, if that is not the node that lists it
 

@@ -15,6 +15,9 @@ const (
 	AnnMovedFrom = "storage-provisioner/moved-from" // a node's name
 )
 
+// ByMove marks the copy that a move has left behind, among the superseded contents in the trash.
+const ByMove = "move"
+
 // Move is the value of AnnMove.
 type Move struct {
 	ID string
@@ -34,16 +37,21 @@ func (m Move) String() string {
 	return m.ID + " accepted by " + m.To
 }
 
+// UnmovedPV returns the PV to create in place of old, if a move is cancelled after it has deleted old.
+func UnmovedPV(old *v1.PersistentVolume) *v1.PersistentVolume {
+	old = old.DeepCopy()
+	delete(old.Annotations, AnnMove)
+	return &v1.PersistentVolume{Spec: old.Spec, ObjectMeta: metav1.ObjectMeta{
+		Name: old.Name, Labels: old.Labels, Annotations: old.Annotations,
+		OwnerReferences: old.OwnerReferences, Finalizers: old.Finalizers,
+	}}
+}
+
 // MovedPV returns the PV that takes the place of old, for a volume that is now at a path in a root of a node.
 func MovedPV(old *v1.PersistentVolume, node Node, root, rootID, relative string, image Image) *v1.PersistentVolume {
-	old = old.DeepCopy()
-	pv := &v1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: old.Name, Labels: old.Labels, Annotations: old.Annotations, OwnerReferences: old.OwnerReferences, Finalizers: old.Finalizers},
-		Spec:       old.Spec,
-	}
+	pv := UnmovedPV(old)
 	pv.Annotations[AnnMovedFrom] = LocationOf(old).String()
 	pv.Annotations[AnnNode], pv.Annotations[AnnRoot], pv.Annotations[AnnRootID] = node.Name, root, rootID
-	delete(pv.Annotations, AnnMove)
 	delete(pv.Annotations, annLocalPathNode)
 	delete(pv.Annotations, "hostPathProvisionerIdentity") // or minikube's provisioner would take the PV for its own
 	pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: root + "/" + relative}}

@@ -61,6 +61,9 @@ type PV struct {
 	CreatesPath bool   // it is a hostPath PV whose directory the node would create if it were missing
 	MadeOn      string // the node on which local-path-provisioner made it, or ""
 
+	Move     Move // the move that is in progress
+	WasMoved bool
+
 	Phase        v1.PersistentVolumePhase
 	DeletePolicy bool // its reclaim policy is Delete
 	Claim        Meta // from its claimRef
@@ -80,6 +83,7 @@ func SummarizePV(pv *v1.PersistentVolume) *PV {
 		hostnames: allowedValues(pv, v1.LabelHostname), nodeNames: allowedValues(pv, metav1.ObjectNameField), CreatesPath: createsPath(pv), MadeOn: pv.Annotations[annLocalPathNode],
 		Phase: pv.Status.Phase, DeletePolicy: pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete,
 		Claim: Meta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID},
+		Move:  MoveOf(pv), WasMoved: pv.Annotations[AnnMovedFrom] != "",
 		Class: pv.Spec.StorageClassName, BindingKey: BindingKey(pv), Capacity: *pv.Spec.Capacity.Storage(), Modes: pv.Spec.AccessModes,
 		volumeMode: ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem),
 	}

@@ -1,12 +1,15 @@
 package workload
 
 import (
+	"regexp"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // NodesMatchingPV returns the nodes that satisfy a PV's node affinity.
@@ -35,5 +38,18 @@ func UntoleratedTaints(node *v1.Node, pod *v1.Pod) []v1.Taint {
 	}
 	return slices.DeleteFunc(taints, func(taint v1.Taint) bool {
 		return taint.Effect == v1.TaintEffectPreferNoSchedule || corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
+	})
+}
+
+// nodeLabel matches kubernetes.io/hostname, and the labels by which CSI drivers for local disks identify a node.
+var nodeLabel = regexp.MustCompile(`/(hostname|node|nodename|nodeid)$`)
+
+// IsOnOneNode reports whether a PV that has node affinity is on a node's own disk, and not merely in a zone.
+func IsOnOneNode(pv *v1.PersistentVolume) bool {
+	terms := pv.Spec.NodeAffinity.Required.NodeSelectorTerms
+	return volume.Dir(pv) != "" || slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
+		return slices.ContainsFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool {
+			return nodeLabel.MatchString(r.Key)
+		})
 	})
 }

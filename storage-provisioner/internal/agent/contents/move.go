@@ -48,28 +48,36 @@ func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) 
 func (t transfer) offerAndSend(v liveVolume, request nodeapi.Leave) error {
 	if v.pv.Shared {
 		return volume.Problemf(volume.CodeSourceUnusable, "PV %s is in the shared root, so it is not on any one node and cannot be moved.", v.pv.Name)
-	} else if err := t.fence(v); err != nil {
+	}
+	// The new node accepts only data that has ended. Until then the fence can be lifted without asking the API server,
+	// which matters to an agent that is stopped and loses its rights at the same time.
+	if sent, err := t.fenceAndSend(v, request); !sent {
+		_ = v.Store.Unfence(v.pv.Name) // the reconciler tries again, and withdraws the offer
 		return err
-	} else if err := t.offer(v.pv, request.ID); err != nil {
-		return err
-	} else if proceed, err := t.askToProceed(nodeapi.Reply{}); !proceed {
-		return err
-	} else if err := t.Send(nodeapi.Reply{Image: volume.Image(v.Record.Image)}); err != nil {
+	} else if err := t.EndData(); err != nil {
 		return err
 	}
-	err := t.retryInUse(func() error {
+	return t.Receive(&nodeapi.Step{})
+}
+
+// fenceAndSend fails if the files change, as when a process that the cluster does not know of writes to them.
+func (t transfer) fenceAndSend(v liveVolume, request nodeapi.Leave) (sent bool, err error) {
+	if err := t.fence(v); err != nil {
+		return false, err
+	} else if err := t.offer(v.pv, request.ID); err != nil {
+		return false, err
+	} else if proceed, err := t.askToProceed(nodeapi.Reply{}); !proceed {
+		return false, err
+	} else if err := t.Send(nodeapi.Reply{Image: volume.Image(v.Record.Image)}); err != nil {
+		return false, err
+	}
+	err = t.retryInUse(func() error {
 		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error { return t.pack(contents, archive.Description{}) })
 	})
 	if err == nil {
 		err = v.Store.MarkAsCopy(v.pv.Name, request.To)
 	}
-	// The new node accepts only data that has ended, so a write by a process that the cluster does not know of stops the move.
-	if err != nil {
-		return explain(v.Root, err)
-	} else if err := t.EndData(); err != nil {
-		return err
-	}
-	return t.Receive(&nodeapi.Step{})
+	return err == nil, explain(v.Root, err)
 }
 
 func (t transfer) offer(pv *volume.PV, id string) error {
@@ -170,7 +178,7 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	if err := opened.Arrive(pv.Name, t.View.CurrentClaim(pv, store.Claim{}), paths, staged, arrival); err != nil {
 		return explain(root, err)
 	} else if _, err := opened.PreparePV(pv.Name); err != nil {
-		return errors.Join(root.Explain(err), opened.Supersede(pv.Name, "move"))
+		return errors.Join(root.Explain(err), opened.Supersede(pv.Name, volume.ByMove))
 	}
 	return nil
 }
@@ -188,7 +196,7 @@ func (t transfer) supersedeStaleCopy(name string) error {
 		return volume.Problemf(volume.CodeDataInUse, "The %s has an earlier copy of the volume, and PV %s uses that copy.", root, user.Name).WithCure("Delete that PV, or choose another node.")
 	}
 	defer root.ScheduleSweep()
-	return root.Explain(opened.Supersede(name, "move"))
+	return root.Explain(opened.Supersede(name, volume.ByMove))
 }
 
 // checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too late.

@@ -5,12 +5,16 @@ package lifecycle
 // Transfer is everything that DecideTransfer knows about a volume that is fenced or arriving, and that no command is working on.
 type Transfer struct {
 	Arriving bool // its record has an Arrival; otherwise the volume is fenced
-	Pending  bool // the record is of a new copy
+	Pending  bool // the record is of a new copy, and no PV has ever pointed at that copy
 	PV       TransferPV
 	Deleting bool       // the PV has a deletionTimestamp
 	Saved    bool       // the Arrival has the old PV, as it last was
 	Claim    ClaimState // NoClaim, ClaimNamesPV or ClaimWantsPV
+	NodeGone bool       // the Node that the volume is being moved to has been deleted
+	Stopping bool       // this agent is about to exit
 }
+
+func (t Transfer) shouldCancel() bool { return t.Claim == NoClaim || t.NodeGone || t.Stopping }
 
 // TransferPV is what the API server, and not a cache, shows under the PV's name.
 type TransferPV uint8
@@ -32,6 +36,7 @@ const (
 	Supersede     Step = "Supersede" // move this node's copy to the trash
 	AcceptOffer   Step = "AcceptOffer"
 	SavePV        Step = "SavePV"
+	RestorePV     Step = "RestorePV"  // create the saved PV again, for the old node
 	FinishMove    Step = "FinishMove" // tell the claim, and end the Arrival
 	EndArrival    Step = "EndArrival"
 )
@@ -45,6 +50,10 @@ func DecideTransfer(t Transfer) Step {
 	case Offered:
 		return WithdrawOffer
 	case Accepted:
+		// Only the new node can undo its deletion of the PV, so a PV that is being deleted is left to that node.
+		if t.shouldCancel() && !t.Deleting || t.NodeGone {
+			return WithdrawOffer
+		}
 		return Nothing
 	case Binding, Moved:
 		return Supersede
@@ -57,18 +66,23 @@ func DecideTransfer(t Transfer) Step {
 	return Unfence
 }
 
+// arrive can cancel a move until it commits the copy. That comes before the new PV, so no pod has used a Pending copy.
 func arrive(t Transfer) Step {
 	switch {
+	case (t.PV == Offered || t.PV == Accepted) && !t.Deleting && t.shouldCancel():
+		return WithdrawOffer
 	case t.PV == Offered && !t.Deleting:
 		return AcceptOffer
 	case t.PV == Accepted && !t.Saved:
 		return SavePV
 	case t.PV == Accepted:
 		return DeletePV
-	case t.PV == Gone && t.Saved && t.Claim != NoClaim:
+	case t.PV == Gone && t.Saved && !t.Pending:
 		return CreatePV
+	case t.PV == Gone && t.Saved && t.shouldCancel():
+		return RestorePV
 	case t.Pending && (t.PV >= Binding || t.PV == Gone && t.Saved):
-		return Commit // with no PV and no claim this makes an orphan, because a pod may have used the copy
+		return Commit
 	case t.Pending:
 		return Supersede
 	case t.PV == Binding:

@@ -7,6 +7,51 @@ import (
 	"testing"
 )
 
+func TestWhatHappensDuringAMove(t *testing.T) {
+	type stage struct {
+		pv       TransferPV
+		deleting bool
+		pending  bool
+	}
+	stages := []stage{
+		{Offered, false, true}, {Accepted, false, true}, {Accepted, true, true},
+		{Gone, false, true}, {Gone, false, false}, {Moved, false, false},
+	}
+	cancelling := []Step{WithdrawOffer, WithdrawOffer, DeletePV, RestorePV, CreatePV, FinishMove}
+	for event, c := range map[string]struct {
+		facts      Transfer
+		old, fresh []Step // for each of the stages
+	}{
+		"nothing": {
+			Transfer{Claim: ClaimNamesPV},
+			[]Step{WithdrawOffer, Nothing, Nothing, Nothing, Nothing, Supersede},
+			[]Step{AcceptOffer, DeletePV, DeletePV, Commit, CreatePV, FinishMove},
+		},
+		"the claim is deleted": {
+			Transfer{Claim: NoClaim},
+			[]Step{WithdrawOffer, WithdrawOffer, Nothing, Unfence, Unfence, Supersede}, cancelling,
+		},
+		"the new Node is deleted": {
+			Transfer{Claim: ClaimNamesPV, NodeGone: true},
+			[]Step{WithdrawOffer, WithdrawOffer, WithdrawOffer, Nothing, Nothing, Supersede}, cancelling,
+		},
+		"the agent is stopped": {
+			Transfer{Claim: ClaimNamesPV, Stopping: true},
+			[]Step{WithdrawOffer, WithdrawOffer, Nothing, Nothing, Nothing, Supersede}, cancelling,
+		},
+	} {
+		for i, at := range stages {
+			facts := c.facts
+			facts.PV, facts.Deleting = at.pv, at.deleting
+			old := DecideTransfer(facts)
+			facts.Arriving, facts.Pending, facts.Saved = true, at.pending, at.pv != Offered
+			if fresh := DecideTransfer(facts); old != c.old[i] || fresh != c.fresh[i] {
+				t.Errorf("%s at %+v: the nodes take %s and %s, want %s and %s", event, at, old, fresh, c.old[i], c.fresh[i])
+			}
+		}
+	}
+}
+
 // moveWorld is all that two agents, the API server and a user can do to one move, once the new node has a copy.
 type moveWorld struct {
 	pv       TransferPV
@@ -15,55 +60,102 @@ type moveWorld struct {
 	old      string // "fenced", "live" or "superseded"
 	fresh    string // "pending", "committed", "live" or "superseded"
 	saved    bool
+
+	nodeGone  bool
+	freshDead bool // the new node's agent has gone with its Node
+	doomed    bool // the claim or the Node was deleted while the copy was pending
 }
 
-// next returns the worlds that one step of either agent, or of the controller manager, leads to.
-func (w moveWorld) next(t *testing.T) (worlds []moveWorld) {
-	if w.old == "fenced" {
-		after := w
-		switch step := DecideTransfer(Transfer{PV: w.pv, Deleting: w.deleting, Claim: w.claim}); step {
-		case WithdrawOffer:
-			after.pv = Unrelated
-		case Unfence:
-			after.old = "live"
-		case Supersede:
-			after.old = "superseded"
-		case Nothing:
-		default:
-			t.Fatalf("the old node takes the step %s in %+v", step, w)
+func (w moveWorld) stepOfOld(t *testing.T, stopping bool) moveWorld {
+	if w.old != "fenced" {
+		return w
+	}
+	facts := Transfer{PV: w.pv, Deleting: w.deleting, Claim: w.claim, NodeGone: w.nodeGone, Stopping: stopping}
+	switch step := DecideTransfer(facts); step {
+	case WithdrawOffer:
+		w.pv = Unrelated
+	case Unfence:
+		w.old = "live"
+	case Supersede:
+		w.old = "superseded"
+	case Nothing:
+	default:
+		t.Fatalf("the old node takes the step %s in %+v", step, w)
+	}
+	return w
+}
+
+func (w moveWorld) stepOfFresh(t *testing.T, stopping bool) moveWorld {
+	if w.freshDead || w.fresh != "pending" && w.fresh != "committed" {
+		return w
+	}
+	switch step := DecideTransfer(Transfer{
+		Arriving: true, Pending: w.fresh == "pending", PV: w.pv, Deleting: w.deleting, Saved: w.saved,
+		Claim: w.claim, NodeGone: w.nodeGone, Stopping: stopping,
+	}); step {
+	case AcceptOffer:
+		w.pv = Accepted
+	case WithdrawOffer, RestorePV:
+		w.pv = Unrelated
+	case SavePV:
+		w.saved = true
+	case DeletePV:
+		if w.deleting = !w.deleting; !w.deleting {
+			w.pv = Gone
 		}
-		worlds = append(worlds, after)
+	case CreatePV:
+		w.pv = Binding
+	case Commit:
+		w.fresh = "committed"
+	case FinishMove, EndArrival:
+		w.fresh = "live"
+	case Supersede:
+		w.fresh = "superseded"
+	case Nothing:
+	default:
+		t.Fatalf("the new node takes the step %s in %+v", step, w)
 	}
-	if w.fresh == "pending" || w.fresh == "committed" {
-		after := w
-		switch step := DecideTransfer(Transfer{Arriving: true, Pending: w.fresh == "pending", PV: w.pv, Deleting: w.deleting, Saved: w.saved, Claim: w.claim}); step {
-		case AcceptOffer:
-			after.pv = Accepted
-		case SavePV:
-			after.saved = true
-		case DeletePV:
-			if after.deleting = !w.deleting; w.deleting {
-				after.pv = Gone
-			}
-		case CreatePV:
-			after.pv = Binding
-		case Commit:
-			after.fresh = "committed"
-		case FinishMove, EndArrival:
-			after.fresh = "live"
-		case Supersede:
-			after.fresh = "superseded"
-		case Nothing:
-		default:
-			t.Fatalf("the new node takes the step %s in %+v", step, w)
-		}
-		worlds = append(worlds, after)
+	return w
+}
+
+// steps returns the worlds that one step of either agent, or of the controller manager, leads to.
+func (w moveWorld) steps(t *testing.T) []moveWorld {
+	controlled := w
+	if w.pv == Binding {
+		controlled.pv = Moved
+	} else if w.pv == Accepted && w.deleting && w.claim == NoClaim {
+		controlled.pv, controlled.deleting = Gone, false // a PV with the policy Retain has no finalizer of ours
 	}
-	if after := w; w.pv == Binding {
-		after.pv = Moved
-		worlds = append(worlds, after)
-	}
+	worlds := []moveWorld{w.stepOfOld(t, false), w.stepOfFresh(t, false), controlled}
 	return slices.DeleteFunc(worlds, func(other moveWorld) bool { return other == w })
+}
+
+// events returns the worlds that a user can cause.
+func (w moveWorld) events(t *testing.T) []moveWorld {
+	noClaim, noNode, noAgent := w, w, w
+	noClaim.claim, noClaim.doomed = NoClaim, w.doomed || w.fresh == "pending"
+	noNode.nodeGone, noNode.doomed = true, noClaim.doomed
+	noAgent.freshDead = w.nodeGone
+	return []moveWorld{noClaim, noNode, noAgent, w.stepOfOld(t, true), w.stepOfFresh(t, true)}
+}
+
+// fault says what is wrong with a world in which no agent has a step left, or returns "".
+func (w moveWorld) fault() string {
+	onOld := w.pv == Unrelated && w.old == "live" && (w.fresh == "superseded" || w.freshDead)
+	// The old node cannot tell a PV that is about to be created from one that a user has deleted, and keeps its copy.
+	oldIsOrphan := w.old == "live" && w.claim == NoClaim
+	onNew := w.pv == Moved && (w.old == "superseded" || oldIsOrphan) && (w.fresh == "live" || w.freshDead)
+	switch {
+	case w.pv == Gone && w.freshDead:
+		return "" // only the lost node had the PV, and restoring the claim ends the wait
+	case !onOld && !onNew:
+		return "the move is stuck, or has lost the PV"
+	case w.doomed && !onOld:
+		return "the move was not cancelled"
+	case w.deleting && !w.nodeGone:
+		return "the PV is left half deleted"
+	}
+	return ""
 }
 
 // A kill changes no world, since each agent decides from its record and the PV alone. So this covers a kill at every point.
@@ -75,21 +167,20 @@ func TestEveryOrderOfStepsEndsAMoveOnOneNode(t *testing.T) {
 			return
 		}
 		seen[w] = true
-		next, hasClaim := w.next(t), w.claim != NoClaim
-		switch onOld, onNew := w.pv == Unrelated && w.old == "live" && w.fresh == "superseded", w.pv == Moved && w.old == "superseded" && w.fresh == "live"; {
+		steps := w.steps(t)
+		switch {
 		case w.old == "superseded" && w.fresh == "superseded":
 			t.Fatalf("the data is lost in %+v", w)
-		case hasClaim && w.old == "live" && w.pv != Unrelated:
+		case w.claim != NoClaim && w.old == "live" && w.pv != Unrelated:
 			t.Fatalf("a pod could write to the old copy in %+v", w)
-		case len(next) == 0 && hasClaim && !onOld && !onNew, len(next) == 0 && w.old == "fenced":
-			t.Fatalf("the move is stuck in %+v", w)
-		case len(next) == 0 && hasClaim:
+		case w.pv >= Binding && w.fresh == "pending":
+			t.Fatalf("a pod could write to a copy that may yet be given up in %+v", w)
+		case len(steps) == 0 && w.fault() != "":
+			t.Fatalf("%s in %+v", w.fault(), w)
+		case len(steps) == 0:
 			ends[w.pv] = true
 		}
-		if w.claim = NoClaim; hasClaim {
-			next = append(next, w)
-		}
-		for _, other := range next {
+		for _, other := range append(steps, w.events(t)...) {
 			visit(other)
 		}
 	}

@@ -77,6 +77,11 @@ func NewReconciler(config Config) *Reconciler {
 // Run returns when ctx has ended and all steps in progress are done.
 func (r *Reconciler) Run(ctx context.Context, library Library) {
 	r.library = library
+	kube.Notify(ctx, r.View.Nodes, func(*v1.Node) {
+		for _, name := range r.inTransfer() {
+			r.Enqueue(name)
+		}
+	})
 	var running sync.WaitGroup
 	for range workers {
 		running.Go(func() { r.queue.RunPastSlowKeys(ctx) })
@@ -126,9 +131,10 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	switch action.Step {
 	case Nothing:
 		r.View.SetWarning(f.name, "")
+		return false, r.withdrawUnusedOffer(ctx, f.pv)
 	case ContinueTransfer:
 		p.confirmed = false
-		return r.continueTransfer(ctx, f.name)
+		return r.continueTransfer(ctx, f.name, false)
 	case ReadPV:
 		return true, r.readPV(ctx, p)
 	case ForgetPV:

@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -37,6 +38,44 @@ func (r *Reconciler) isReserved(name string) bool {
 	return reserved
 }
 
+func (r *Reconciler) inTransfer() (names []string) {
+	for _, opened := range r.Roots.Stores() {
+		names = append(names, opened.InTransfer()...)
+	}
+	return names
+}
+
+// CancelTransfers is for an agent that is about to exit, and whose workers have stopped.
+// No pod could mount a volume that stays fenced.
+func (r *Reconciler) CancelTransfers(ctx context.Context) {
+	var cancelling sync.WaitGroup
+	for _, name := range r.inTransfer() {
+		cancelling.Go(func() {
+			defer r.lock(name)()
+			for range maxSteps {
+				if again, err := r.continueTransfer(ctx, name, true); err != nil && !kube.IsStaleWrite(err) {
+					klog.InfoS("Leaving a move unfinished until this agent starts again", "pv", name, "reason", err)
+					return
+				} else if !again {
+					return
+				}
+			}
+		})
+	}
+	for _, pv := range kube.All[volume.PV](r.View.Volumes) {
+		_ = r.withdrawUnusedOffer(ctx, pv) // the next start tries again
+	}
+	cancelling.Wait()
+}
+
+// withdrawUnusedOffer tidies up after a move that failed before all data was sent, and so has lifted its own fence.
+func (r *Reconciler) withdrawUnusedOffer(ctx context.Context, pv *volume.PV) error {
+	if pv == nil || pv.Move.ID == "" || pv.Move.To != "" || !pv.Location.Is(r.Rights.Node()) {
+		return nil
+	}
+	return kube.Patch(ctx, r.API.Core.PersistentVolumes(), pv, kube.Annotation(volume.AnnMove, nil))
+}
+
 // transferFacts is a Transfer together with the objects that it was taken from.
 type transferFacts struct {
 	Transfer
@@ -47,8 +86,8 @@ type transferFacts struct {
 	pv, saved *v1.PersistentVolume
 }
 
-func (r *Reconciler) continueTransfer(ctx context.Context, name string) (again bool, err error) {
-	f := &transferFacts{name: name, root: r.Roots.InTransfer(name)}
+func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping bool) (again bool, err error) {
+	f := &transferFacts{Transfer: Transfer{Stopping: stopping}, name: name, root: r.Roots.InTransfer(name)}
 	if r.isReserved(name) || f.root == nil {
 		return false, nil // the release requeues the volume
 	}
@@ -59,8 +98,8 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string) (again b
 	}
 	step := DecideTransfer(f.Transfer)
 	err = r.takeTransferStep(ctx, f, step)
-	if err != nil && f.Arriving && f.PV == Accepted && !kube.IsStaleWrite(err) {
-		r.Events.WarnOnce(volume.SummarizePV(f.pv).Claim, kube.ReasonProvisioningFailed,
+	if err != nil && f.Arriving && (f.PV == Accepted || f.PV == Gone && step == Commit) && !kube.IsStaleWrite(err) {
+		r.Events.WarnOnce(volume.SummarizePV(cmp.Or(f.pv, f.saved)).Claim, kube.ReasonProvisioningFailed,
 			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.", r.View.NodeName(), strings.TrimSuffix(err.Error(), ".")).
 				WithCure("The agent keeps trying. Run `storage-provisioner doctor` to see how to cancel the move."))
 	}
@@ -90,7 +129,16 @@ func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err
 	}
 	f.PV, f.Deleting = f.classifyPV(r.Rights.Node()), f.pv != nil && f.pv.DeletionTimestamp != nil
 	f.Saved = f.saved != nil && (f.pv == nil || f.Deleting || f.saved.ResourceVersion == f.pv.ResourceVersion)
+	if f.Arriving {
+		f.NodeGone = r.View.Node(r.View.NodeName()) == nil
+	} else if f.PV == Accepted {
+		f.NodeGone = r.View.Node(volume.MoveOf(f.pv).To) == nil
+	}
 	return nil
+}
+
+func (f *transferFacts) movedPV(node volume.Node) *v1.PersistentVolume {
+	return volume.MovedPV(f.saved, node, f.root.Path, f.store.ID(), f.record.Path, volume.Image(f.record.Image))
 }
 
 func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
@@ -139,8 +187,9 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 		defer cancel()
 		return pvs.Delete(ctx, f.name, *metav1.NewRVDeletionPrecondition(f.pv.ResourceVersion))
 	case CreatePV:
-		pv := volume.MovedPV(f.saved, node, f.root.Path, f.store.ID(), f.record.Path, volume.Image(f.record.Image))
-		return r.createPV(ctx, pv, pv.Spec.ClaimRef)
+		return r.createPV(ctx, f.movedPV(node), f.saved.Spec.ClaimRef)
+	case RestorePV:
+		return r.createPV(ctx, volume.UnmovedPV(f.saved), f.saved.Spec.ClaimRef)
 	case FinishMove:
 		if err := r.announceMove(ctx, f); err != nil {
 			return err
@@ -154,13 +203,22 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 	case EndArrival:
 		err = f.store.SetArrival(f.name, nil)
 	case Commit:
+		// The move cannot be cancelled afterwards, so the API server must be willing to create the PV.
+		if f.PV == Gone {
+			ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+			defer cancel()
+			dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
+			if _, err := pvs.Create(ctx, f.movedPV(node), dryRun); err != nil {
+				return err
+			}
+		}
 		err = f.store.Commit(f.name)
 	case Unfence:
 		defer f.root.ScheduleSweep()
 		err = f.store.Unfence(f.name)
 	case Supersede:
 		defer f.root.ScheduleSweep()
-		err = f.store.Supersede(f.name, "move")
+		err = f.store.Supersede(f.name, volume.ByMove)
 	}
 	return f.root.Explain(err)
 }

@@ -53,7 +53,7 @@ func (*addon) IsStock() bool          { return false }
 func (a *addon) Run(ctx context.Context) error {
 	c := a.config
 	kube.Notify(ctx, a.home, func(*v1.ConfigMap) { c.RequeueWaiting() })
-	kube.Notify(ctx, a.reporter.nodes, func(*v1.Node) { c.RequeueWaiting() })
+	a.reporter.notifyOfOwnNode(ctx, c.RequeueWaiting)
 	a.rivals.watch(ctx, func() {
 		c.RequeueAll()
 		a.ReportSoon()

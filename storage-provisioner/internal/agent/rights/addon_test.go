@@ -45,7 +45,7 @@ func TestWhichClaimsAnAgentOfTheAddonTakes(t *testing.T) {
 		n := agenttest.NewNode(t, false)
 		api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
 		n.Must(err)
-		a := NewAddon(Config{API: api, Node: n.Node, Roots: n.Roots}).(*addon)
+		a := NewAddon(Config{API: api, Node: n.Node, Roots: n.Roots, Caches: n.View.Caches}).(*addon)
 		node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: n.Node.Labels}}
 		node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 		home := nodeapi.Home(c.home)

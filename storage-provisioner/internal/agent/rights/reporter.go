@@ -58,7 +58,7 @@ type readyFlag struct {
 func newReporter(c Config, yielded func() []string) *reporter {
 	return &reporter{
 		api: c.API, node: c.Node, roots: c.Roots, inventory: c.Inventory, mailbox: c.Mailbox, offers: c.Offers, yielded: yielded, wake: make(chan struct{}, 1),
-		nodes:   c.API.Informer(kube.Source{Client: c.API.Core.RESTClient(), Resource: "nodes", Fields: kube.Named(c.Node.Name), Summarize: kube.Summarizer(nodeapi.TrimNode)}),
+		nodes:   c.Caches.Nodes,
 		reports: watchConfigMaps(c.API, kube.Named(nodeapi.ReportName(c.Node.Name)), ""),
 		shards:  watchConfigMaps(c.API, "", nodeapi.ShardLabel+"="+nodeapi.ShardOwner(c.Node.Name)),
 	}
@@ -70,6 +70,14 @@ func watchConfigMaps(api *kube.API, fields, labels string) kube.Informer {
 
 // ownNode returns nil while the Node is deleted.
 func (r *reporter) ownNode() *v1.Node { return kube.Get[v1.Node](r.nodes, r.node.Name) }
+
+func (r *reporter) notifyOfOwnNode(ctx context.Context, changed func()) {
+	kube.Notify(ctx, r.nodes, func(node *v1.Node) {
+		if node.Name == r.node.Name {
+			changed()
+		}
+	})
+}
 
 func (r *reporter) loadInventory() {
 	r.inventory.Edit(func(ledger *nodeapi.Ledger) {
@@ -84,7 +92,7 @@ func (r *reporter) loadInventory() {
 func (r *reporter) run(ctx context.Context) error {
 	defer r.reportStopped(ctx)
 	kube.Notify(ctx, r.reports, func(*v1.ConfigMap) { kube.Wake(r.wake) })
-	kube.Notify(ctx, r.nodes, func(*v1.Node) { kube.Wake(r.wake) })
+	r.notifyOfOwnNode(ctx, func() { kube.Wake(r.wake) })
 	// This repairs a shard that somebody has changed or deleted. An unchanged shard is not written.
 	kube.Notify(ctx, r.shards, func(shard *v1.ConfigMap) {
 		r.inventory.Edit(func(ledger *nodeapi.Ledger) { ledger.MarkChanged(nodeapi.ShardNumber(shard.Name)) })

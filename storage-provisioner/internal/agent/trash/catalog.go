@@ -149,6 +149,7 @@ func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error 
 func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 	entry := left.entry()
 	entry.NotDiscardable = c.whyNotDiscardable(left)
+	entry.HeldFor = left.holder.otherPV()
 	hasNode := c.View.NodeName() != "" && !entry.Shared
 	if hasNode && left.Claim.Node != c.View.NodeName() {
 		entry.CopyOf = left.Claim.Node

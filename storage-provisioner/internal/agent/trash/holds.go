@@ -3,6 +3,7 @@
 package trash
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -15,6 +16,7 @@ type holder struct {
 	pv        bool   // the leftover's PV exists again, and does not have the data
 	lostClaim string // a claim of the leftover's namespace that names its PV
 	earlierPV string // the PV that the data was restored from, if the cluster refers to that PV again
+	movedPV   string // the PV that has moved away from this data, if the PV's node is lost
 }
 
 func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
@@ -27,8 +29,16 @@ func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
 			h.earlierPV = earlier
 		}
 	}
+	if pv := c.View.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove {
+		if !pv.Reclaimable() && c.View.IsOnLostNode(pv) {
+			h.movedPV = pv.Name
+		}
+	}
 	return h
 }
+
+// otherPV returns the PV that the data is held for, unless that is the leftover's own PV.
+func (h holder) otherPV() string { return cmp.Or(h.movedPV, h.earlierPV) }
 
 // needsTrash reports whether a PV is meant to have data, and has none outside the trash. Either argument may be nil.
 func needsTrash(pv *volume.PV, opened *store.Store) bool {
@@ -45,6 +55,9 @@ func (h holder) reason(pvName string) string {
 	case h.earlierPV != "":
 		return fmt.Sprintf("The data of %s was restored from PV %s, and a claim refers to that PV again, so the data is held in the trash. "+
 			"Restore the data under another name, or delete that claim and then restore the data.", pvName, h.earlierPV)
+	case h.movedPV != "":
+		return fmt.Sprintf("The node of PV %s is deleted or not Ready, so this old copy of the volume is held in the trash. "+
+			"Repair that node, restore this copy, or delete that PV and its claim.", h.movedPV)
 	}
 	return ""
 }

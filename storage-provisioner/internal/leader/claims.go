@@ -59,7 +59,7 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 	dataNode, decided := volume.Placed(cached.Waiting)
 	needsData := volume.NeedsExistingData(cached.Waiting, claim.class)
 	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
-	case needsData && !decided:
+	case needsData && (!decided || l.sourceHasLeft(claim, dataNode)):
 		return l.selectDataNode(ctx, claim)
 	case needsData && dataNode != "":
 		return l.keepOnDataNode(ctx, claim, dataNode)

@@ -126,6 +126,25 @@ func (l *leader) locateCloneSource(claim pendingClaim) (node string, decided boo
 		WithCure(listAgentsCure))
 }
 
+// sourceHasLeft reports whether a clone has to follow its source away from the node that was chosen for the clone.
+func (l *leader) sourceHasLeft(claim pendingClaim, node string) bool {
+	if volume.OriginOf(claim.PersistentVolumeClaim).Clone == "" {
+		return false
+	}
+	claim.timer.requeueAfter(searchPeriod) // a change to the source does not requeue its clones
+	source, err := l.Caches.CloneSource(claim.PersistentVolumeClaim)
+	if err != nil {
+		return false
+	} else if c, exists := l.candidateAt(source.Location); !exists || c.Name == node {
+		return false
+	}
+	// A copy that has begun goes on from its PV, even if the source claim has been deleted and created again elsewhere.
+	return source.WasMoved || !slices.ContainsFunc(l.Caches.PVsOfClaim(source.Claim.Key()), func(earlier *volume.PV) bool {
+		c, exists := l.candidateAt(earlier.Location)
+		return exists && c.Name == node
+	})
+}
+
 func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
 	nodes, pvs, dirs := l.candidates(), kube.All[volume.PV](l.Caches.Volumes), map[string]string{}
 	for _, c := range nodes {

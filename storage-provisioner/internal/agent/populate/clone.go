@@ -86,6 +86,9 @@ func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
 	}
 	if pv.Shared != o.Request.Shared() {
 		return nil, volume.CrossesSharedRoot(pv.Shared)
+	} else if s.Roots.InTransfer(pv.Name) != nil {
+		return nil, transient{volume.Problemf(volume.CodeSourceNotReady, "The source volume, PV %s, is being moved or replaced.", pv.Name).
+			WithCure("The copy starts automatically afterwards, on the node that has the source then.")}
 	}
 	data, err := s.View.DataOf(pv, o.Claim.Namespace)
 	unusable, isUnusable := errors.AsType[cluster.UnusableError](err)

@@ -3,13 +3,16 @@
 package e2e
 
 import (
+	"bytes"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -60,7 +63,7 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.wantText(c.cli("move", "--from", "n2", "--dry-run"), "/data from node n2 to node n1", "/wal from node n2 to node n1", "/idle from")
 	c.wantOn("n2", claims["data"])
 	said := c.cli("move", "--from", "n2")
-	c.wantText(said, "PV "+retained.Name+" has no claim, and stays on node n2")
+	c.wantText(said, "PV "+retained.Name+" stays on node n2. To keep its data")
 	c.wantOn("n1", claims["wal"])
 	if moved := c.wantOn("n1", claims["data"]); !slices.Contains(moved.Finalizers, "storage-provisioner/reclaim") || c.latest(claims["data"]).Annotations[selectedNode] != "n1" {
 		c.Fatalf("got %+v", moved)
@@ -74,7 +77,7 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.awaitEvent(claims["data"], "Moved")
 	c.nodes["n2"].wantAttached(0)
 	c.wantText(c.nodes["n2"].sh("ls "+addonRoot+"/"+c.ns+" "+addonRoot+"/"+meta+"/trash"), c.supersededID(said), "retained")
-	c.wantText(c.cli("move", "--from", "n2"), "No Bound claim")
+	c.wantText(c.cli("move", "--from", "n2"), "No Bound claim", "The trash item "+c.supersededID(said))
 	c.sh("sp export " + retained.Name + " -f - | tar -xO ./data | grep -x retained")
 	c.setPolicy(retained, v1.PersistentVolumeReclaimDelete)
 	c.setPolicy(idle, v1.PersistentVolumeReclaimDelete)
@@ -173,8 +176,8 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 	r.write(dirOf(r.bound(claim)), "db")
 	other := map[string]string{"n1": "n2", "n2": "n1"}
 	from := "n1"
-	// The new node accepts the offer, deletes the PV, removes its finalizers, and creates it again.
-	for nth := range int32(4) {
+	// The new node accepts the offer, deletes the PV, removes its finalizers, and creates it again after a dry run.
+	for nth := range int32(5) {
 		to := other[from]
 		await := r.stopAt(to, nth+1)
 		move, _ := r.inBackground("move", "db", "--to", to)
@@ -228,6 +231,110 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 	if code, said := wait(); code != 0 || !strings.Contains(said, "kubectl -n "+r.ns+" delete pod job") {
 		r.Fatalf("exit %d: %s", code, said)
 	}
+}
+
+// interrupt runs a move to n2, and causes an event while that node's nth write fails. It returns how the command ended.
+func (r moveRig) interrupt(claim string, nth int32, event func()) (code int, said string) {
+	await := r.stopAt("n2", nth)
+	_, wait := r.inBackground("move", claim, "--to", "n2")
+	await()
+	event()
+	time.Sleep(300 * time.Millisecond) // for the agents' caches
+	r.through["n2"].apply(passAll)
+	return wait()
+}
+
+func (r moveRig) filledOnN1(name string) *pvc {
+	claim := r.claim(name, inClass("local"), sentTo("n1"))
+	r.write(dirOf(r.bound(claim)), name)
+	return claim
+}
+
+func TestAddonCancelsAMoveForADeletedClaimOrAStoppingAgent(t *testing.T) {
+	r := newMoveRig(t)
+	// The claim is deleted before the new node accepts, before it deletes the PV, and before it creates the PV again.
+	for _, nth := range []int32{1, 2, 4} {
+		volume := r.bound(r.filledOnN1("gone"))
+		r.setPolicy(volume, v1.PersistentVolumeReclaimRetain)
+		if code, said := r.interrupt("gone", nth, func() { r.deleteClaim("gone") }); code != 1 || !strings.Contains(said, "was deleted") {
+			r.Fatalf("exit %d: %s", code, said)
+		}
+		r.await("the PV is Released on the old node, and the new node has no volume", func() bool {
+			kept := r.pv(volume.Name)
+			records, _ := filepath.Glob(r.hosts["n2"] + addonRoot + "/" + meta + "/[pv]*/" + volume.Name + "*")
+			return kept != nil && kept.Status.Phase == v1.VolumeReleased && nodeOf(kept) == "n1" && r.exists(dirOf(kept)+"/data") && records == nil
+		})
+		r.setPolicy(volume, v1.PersistentVolumeReclaimDelete)
+		r.awaitGone(volume)
+	}
+
+	claim := r.filledOnN1("db")
+	dir := dirOf(r.pvOf("db"))
+	r.interrupt("db", 2, func() {
+		r.refused([]string{"uninstall"}, r.ns+"/db", "is being moved")
+		r.running["n1"].stop()
+		r.wantData(dir, "db")
+	})
+	r.restart("n1")
+
+	// An agent that has lost its rights, as in `helm uninstall`, can still lift the fence of a volume that it has not sent.
+	r.must(os.WriteFile(dir+"/large", bytes.Repeat([]byte{1}, 64<<20), 0o600))
+	sending, stopped := make(chan struct{}), make(chan struct{})
+	holdArrival := sync.OnceFunc(func() { close(sending); <-stopped })
+	r.through["n2"].apply(func(call *http.Request) int {
+		if call.Method == http.MethodPost && isAboutPVs(call) {
+			holdArrival()
+		}
+		return 0
+	})
+	r.inBackground("move", "db", "--to", "n2")
+	r.await("the copy has begun", func() bool { return isClosed(sending) })
+	r.through["n1"].apply(failPVs(http.MethodPatch))
+	r.running["n1"].stop()
+	close(stopped)
+	r.wantData(dir, "db")
+	r.through["n1"].apply(passAll)
+	if r.restart("n1"); r.settled(claim) != "n1" {
+		r.Fatal("the move has gone on")
+	}
+}
+
+func TestAddonMoveTakesACloneAlongAndOutlivesTheNewNode(t *testing.T) {
+	r := newMoveRig(t)
+	r.filledOnN1("db")
+	r.filledOnN1("wal")
+	stays := r.filledOnN1("stays")
+	var clone *pvc
+	code, said := r.interrupt("db", 1, func() {
+		clone = r.claim("copy", inClass("local"), cloneOf("db"))
+		r.await("the clone is sent to the old node", func() bool { return r.latest(clone).Annotations[selectedNode] == "n1" })
+	})
+	if copied := r.bound(clone); code != 0 || nodeOf(copied) != "n2" {
+		r.Fatalf("exit %d: %s, and the clone is on %s", code, said, nodeOf(copied))
+	}
+	r.wantData(dirOf(r.pvOf("copy")), "db")
+	r.verb("move", "wal", "--to", "n2")
+
+	code, said = r.interrupt("stays", 2, func() { r.kubectl("delete", "node", "n2") })
+	if code != 1 || !strings.Contains(said, "cancelled") || r.settled(stays) != "n1" {
+		r.Fatalf("exit %d: %s", code, said)
+	}
+	r.running["n2"].stop()
+	cureFor := func(name string) (finding, string) {
+		found := r.awaitDiagnosis("the old copy", func(d diagnosis) bool { return having(d.Findings, "old-copy-held", nil) >= 0 }, name)
+		held := found.Findings[having(found.Findings, "old-copy-held", nil)]
+		return held, r.supersededID(held.Cause)
+	}
+	held, id := cureFor("wal")
+	r.refusedIn("discard --yes "+id, "is held in the trash")
+	r.cure(held)
+	r.wantData(dirOf(r.pvOf(id)), "wal")
+	_, id = cureFor("db")
+	r.deleteClaim("db")
+	r.verb("restore", id)
+	r.wantData(dirOf(r.pvOf("db")), "db")
+	r.addNode(node("n2"))
+	r.restart("n2")
 }
 
 func TestAddonNeverRestoresTheCopyOfANodeThatMissedTheEndOfAMove(t *testing.T) {

@@ -47,13 +47,21 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		return err
 	}
 	if len(claims) == 0 {
-		c.Say("No Bound claim has its volume on node %s.", o.From)
+		c.Say("No Bound claim has a volume that can be moved from node %s.", o.From)
 	}
 	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error { return c.runMove(ctx, s, m, o.DryRun) })
-	if after, readErr := c.read(ctx, o.Namespace); readErr == nil {
-		c.sayWhatRemains(after.withFuturePods(sets), o, claims)
+	after, readErr := c.read(ctx, o.Namespace)
+	if readErr == nil {
+		c.sayWhichPodsAreStuck(after.withFuturePods(sets), o, claims)
 	}
-	return err
+	if o.From == "" {
+		return err
+	} else if readErr != nil {
+		return cmp.Or(err, fmt.Errorf("cannot list what stays on node %s: %w", o.From, readErr))
+	}
+	lines, needed := after.whatStays(o, claims)
+	c.sayAll(lines)
+	return cmp.Or(err, needed)
 }
 
 // readSettled waits for the agents to finish the moves that an earlier command has left past the point of no return.
@@ -141,6 +149,8 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 		return err
 	}
 	switch err := c.waitUntilOn(ctx, m.boundClaim, m.to); {
+	case errors.Is(err, errClaimDeleted):
+		return fmt.Errorf("claim %s was not moved: %w", m.key(), err)
 	case err != nil:
 		return m.unknownOutcome(err)
 	case left.Expires.IsZero():
@@ -216,25 +226,26 @@ func (m move) unknownOutcome(err error) error {
 	return withOutcome(err, "Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.", m.key(), m.node, m.to)
 }
 
+var errClaimDeleted = errors.New("the claim was deleted during the move, so the PV's reclaim policy applies to the data")
+
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
 	late := func() error {
 		return fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key())
 	}
 	return c.poll(ctx, late, func() (bool, error) {
 		pv, err := c.api.ReadWholePV(ctx, claim.pv.Name)
-		if err == nil && pv != nil && volume.LocationOf(pv).Name != node {
-			return true, errors.New("the move was cancelled, because the old node's agent stopped or the PV was changed")
-		}
 		current, claimErr := c.api.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(claimErr) {
-			return true, errors.New("the claim was deleted during the move")
+		if apierrors.IsNotFound(claimErr) || claimErr == nil && current.UID != claim.UID {
+			return true, errClaimDeleted
+		} else if err == nil && pv != nil && volume.LocationOf(pv).Name != node {
+			return true, errors.New("the move was cancelled, because an agent stopped, the new node was deleted or the PV was changed")
 		}
 		return pv != nil && claimErr == nil && current.Status.Phase == v1.ClaimBound, nil
 	})
 }
 
-// sayWhatRemains names what the user still has to do: the pods that cannot start, and the data that stays on a retired node.
-func (c *Cluster) sayWhatRemains(s state, o MoveOptions, asked []boundClaim) {
+// sayWhichPodsAreStuck names the pods that cannot start where their volumes are after the moves.
+func (c *Cluster) sayWhichPodsAreStuck(s state, o MoveOptions, asked []boundClaim) {
 	var moved []boundClaim
 	for _, claim := range s.Claims {
 		b, err := s.bound(claim.Namespace, claim.Name)
@@ -255,19 +266,6 @@ func (c *Cluster) sayWhatRemains(s state, o MoveOptions, asked []boundClaim) {
 			if why := s.newPlacer().whyNoPod(node, s.podsOf(group), group); why != "" {
 				c.Say("Warning: node %s %s.", b.node, why)
 			}
-		}
-	}
-	if o.From == "" {
-		return
-	}
-	for _, pv := range s.Volumes {
-		if s.Setup.ServesPV(pv) && !s.Setup.IsSharedPV(pv) && pv.Status.Phase != v1.VolumeBound && s.nodeOf(pv) == o.From {
-			c.Say("PV %s has no claim, and stays on node %s. To keep its data, run: storage-provisioner export %[1]s -f FILE", pv.Name, o.From)
-		}
-	}
-	for _, left := range s.agents.Inventories(s.Volumes)[o.From].Leftovers {
-		if !left.Trashed() {
-			c.Say("The orphan %s of claim %s/%s stays on node %s. To keep its data, run: storage-provisioner export %[1]s -f FILE", left.Volume, left.Namespace, left.Claim, o.From)
 		}
 	}
 }

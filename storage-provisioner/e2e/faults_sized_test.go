@@ -22,6 +22,8 @@ const (
 	sizedUsers = 6
 	// One kill in this many is a reboot, which takes away all of the node's mounts and devices.
 	killsPerReboot = 4
+	// After this many kills a Node is deleted for a moment, while its agent runs.
+	killsPerDeletedNode = 8
 )
 
 // sizedUser takes two claims through random lives as sized, raw block and directory volumes.
@@ -30,6 +32,7 @@ type sizedUser struct {
 	prefix  string
 	random  *rand.Rand
 	booting *sync.RWMutex // read-locked while a node's files are in use
+	placing *sync.RWMutex // read-locked while a claim waits for its node, since no scheduler would choose that again
 
 	live  map[string]markedVolume
 	trash []markedVolume
@@ -59,14 +62,17 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	c.startAgent("n1")
 	c.startAgent("n2")
 	c.running["n1"].denied, c.running["n2"].denied = true, true
-	var booting sync.RWMutex
+	var booting, placing sync.RWMutex
 	var working sync.WaitGroup
 	var calm atomic.Bool
 	defer working.Wait()
 	defer calm.Store(true)
 	var users []*sizedUser
 	for i := range sizedUsers {
-		u := &sizedUser{c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting, live: map[string]markedVolume{}, done: map[string]int{}, moved: map[string]bool{}}
+		u := &sizedUser{
+			c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting, placing: &placing,
+			live: map[string]markedVolume{}, done: map[string]int{}, moved: map[string]bool{},
+		}
 		users = append(users, u)
 		working.Go(func() {
 			for !calm.Load() && !t.Failed() {
@@ -87,10 +93,18 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 				defer booting.Unlock()
 				n.reboot()
 			}()
+		} else if kill%killsPerReboot == 2 {
+			counts["stops"]++
+			c.running[n.name].awaitLog("Watching claims")
+			c.running[n.name].stop()
 		} else {
 			c.running[n.name].kill()
 		}
 		c.launchFrom(c.podOn(n.name)).denied = true // an API server that has just started refuses all for a moment
+		if kill%killsPerDeletedNode == 1 {
+			counts["deleted Nodes"]++
+			c.deleteNodeBriefly(nodes[random.IntN(len(nodes))], &placing)
+		}
 		if kill%longestRound == shortRunKills/2 {
 			counts["API server restarts"]++
 			c.do(cluster("stop-apiserver"))
@@ -105,11 +119,24 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	}
 	c.auditSized(users, counts)
 	t.Logf("seed %d: %v", seed, counts)
-	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "moved", "rolled back", "imported"} {
+	for _, what := range []string{
+		"made", "cloned", "deleted", "restored", "dropped", "moved", "rolled back", "imported",
+		"deleted during a move", "cloned during a move",
+	} {
 		if counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
 		}
 	}
+}
+
+func (c *addon) deleteNodeBriefly(name string, placing *sync.RWMutex) {
+	placing.Lock()
+	defer placing.Unlock()
+	object, err := admin.CoreV1().Nodes().Get(ctx, name, get)
+	c.must(errors.Join(err, admin.CoreV1().Nodes().Delete(ctx, name, now)))
+	time.Sleep(500 * time.Millisecond)
+	object.UID, object.ResourceVersion = "", ""
+	c.do(admin.CoreV1().Nodes().Create(ctx, object, create))
 }
 
 // auditSized wants one loop device for each sized volume that is in use, and discards the orphans that dropped clones may leave.
@@ -178,6 +205,8 @@ func (u *sizedUser) act() error {
 		name, what = name+"-dropped", "dropped"
 	}
 	u.done[what]++
+	u.placing.RLock()
+	defer u.placing.RUnlock()
 	claim, err := (&user{namespace: u.c.ns, random: u.random}).create(name, append(kind, asking("16Mi"), sentTo(fmt.Sprint("n", 1+u.random.IntN(2))))...)
 	if err != nil {
 		return err

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // These are the moves, imports and rollbacks of the fault run. Besides the agents, their commands are killed too.
@@ -58,12 +60,16 @@ func (u *sizedUser) insist(check func(succeeded bool) error, args ...string) (wr
 }
 
 func (u *sizedUser) transfer(name string, m markedVolume) error {
-	// Each user begins with another verb, so that a short run has all three.
-	switch u.done["transfers"]++; (u.done["transfers"] + int(u.prefix[1])) % 3 {
+	// Each user begins with another verb, so that a short run has them all.
+	switch u.done["transfers"]++; (u.done["transfers"] + int(u.prefix[1])) % 5 {
 	case 0:
 		return u.move(name, m)
 	case 1:
 		return u.rollBack(name, m)
+	case 2:
+		return u.deleteDuringMove(name, m)
+	case 3:
+		return u.cloneDuringMove(name, m)
 	}
 	u.done["imported"]++
 	file := filepath.Join(u.c.scratch, name+".tar")
@@ -73,10 +79,80 @@ func (u *sizedUser) transfer(name string, m markedVolume) error {
 	return u.changeAndReplace(m, "import", name, "-f", file, "--replace")
 }
 
+func (m markedVolume) otherNode() string {
+	return map[string]string{"n1": "n2", "n2": "n1"}[nodeOf(m.volume)]
+}
+
+// duringMove runs one move, and causes an event once that has reached the PV or has ended.
+func (u *sizedUser) duringMove(name string, m markedVolume, event func() error) error {
+	u.moved[m.volume.Name] = true
+	cmd, ended := command("move", name, "--to", m.otherNode(), "-n", u.c.ns, "--timeout", "20s"), make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = cmd.Run() // the event may well fail the move
+	}()
+	defer func() { <-ended }()
+	err := until(name+" is being moved", func() (bool, error) {
+		volume, err := admin.CoreV1().PersistentVolumes().Get(ctx, m.volume.Name, get)
+		return isClosed(ended) || err == nil && volume.Annotations["storage-provisioner/move"] != "", nil
+	})
+	time.Sleep(time.Duration(u.random.IntN(300)) * time.Millisecond)
+	return errors.Join(err, event())
+}
+
+// deleteDuringMove wants a PV with the policy Retain to outlast its claim, with its data.
+func (u *sizedUser) deleteDuringMove(name string, m markedVolume) error {
+	u.done["deleted during a move"]++
+	pvs := admin.CoreV1().PersistentVolumes()
+	setPolicy := func(policy string) error {
+		return until(name+" has the policy "+policy, func() (bool, error) {
+			patch := `{"spec":{"persistentVolumeReclaimPolicy":"` + policy + `"}}`
+			_, err := pvs.Patch(ctx, m.volume.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+			return true, err
+		})
+	}
+	if err := setPolicy("Retain"); err != nil {
+		return err
+	} else if err := u.duringMove(name, m, func() error { return (&user{namespace: u.c.ns}).remove(name) }); err != nil {
+		return err
+	}
+	delete(u.live, name)
+	if err := until(m.volume.Name+" is Released", func() (bool, error) {
+		volume, err := pvs.Get(ctx, m.volume.Name, get)
+		if err == nil {
+			m.volume = volume
+		}
+		return volume.Status.Phase == v1.VolumeReleased && volume.Annotations["storage-provisioner/move"] == "", err
+	}); err != nil {
+		return err
+	}
+	return errors.Join(u.use(m, m.mark), setPolicy("Delete"))
+}
+
+func (u *sizedUser) cloneDuringMove(name string, m markedVolume) error {
+	u.done["cloned during a move"]++
+	clone, owner := name+"-clone-dropped", &user{namespace: u.c.ns, random: u.random}
+	if err := u.duringMove(name, m, func() error {
+		_, err := owner.create(clone, m.sameKind, cloneOf(name), asking("16Mi"))
+		return err
+	}); err != nil {
+		return err
+	}
+	copied, err := u.settled(clone)
+	if err == nil {
+		m.volume, err = u.settled(name)
+	}
+	if err != nil {
+		return err
+	}
+	u.live[name] = m
+	return errors.Join(u.use(markedVolume{volume: copied, mark: m.mark}, m.mark), owner.remove(clone))
+}
+
 func (u *sizedUser) move(name string, m markedVolume) error {
 	u.done["moved"]++
 	u.moved[m.volume.Name] = true
-	to := map[string]string{"n1": "n2", "n2": "n1"}[nodeOf(m.volume)]
+	to := m.otherNode()
 	return u.insist(func(succeeded bool) (err error) {
 		if m.volume, err = u.settled(name); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -66,6 +67,9 @@ func (r *recoveryFlags) runTransfer(cmd *cobra.Command, f flagErrors, out io.Wri
 	return run(withoutClientLogs(cmd.Context()), cluster)
 }
 
+// remoteFile matches a URL, and the addresses of scp and rsync. A single letter before ":/" is a drive of Windows.
+var remoteFile = regexp.MustCompile(`^[^/\\]{2,}:/|^[^/:]+@[^/:]+:`)
+
 // validateFile checks --filename. With all it names a directory.
 func (f *flagErrors) validateFile(file string, all bool) {
 	info, err := os.Stat(file)
@@ -74,6 +78,8 @@ func (f *flagErrors) validateFile(file string, all bool) {
 		f.add("name a directory with -f")
 	case file == "":
 		f.add("name a file with -f, or give -f - for a pipe")
+	case remoteFile.MatchString(file):
+		f.add("%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, or give -f - for a pipe", text.Quote(file))
 	case all && (file == transfer.StandardStream || err == nil && !isDirectory):
 		f.add("with --all, -f names a directory, and %s is not a directory", text.Quote(file))
 	case !all && isDirectory:

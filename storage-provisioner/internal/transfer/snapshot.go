@@ -68,6 +68,7 @@ func (s state) snapshotOf(original boundClaim, name string, live bool, now time.
 		}
 	}
 	annotations := map[string]string{volume.AnnSnapshotOf: original.Name, volume.AnnSnapshotTime: now.UTC().Format(time.RFC3339Nano)}
+	annotations[volume.AnnSourceMetadata] = volume.SummarizeClaim(original.PersistentVolumeClaim).EncodeMetadata()
 	if live {
 		annotations[volume.AnnSnapshotMode] = volume.SnapshotLive
 	} else if len(s.users(original, "")) == 0 {

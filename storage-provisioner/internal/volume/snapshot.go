@@ -19,7 +19,9 @@ const (
 	SnapshotUnused = "unused" // no pod was using the source
 )
 
-func describesSnapshot(key string) bool { return key == AnnSnapshotOf || key == AnnSnapshotTime }
+func describesSnapshot(key string) bool {
+	return key == AnnSnapshotOf || key == AnnSnapshotTime || key == AnnSourceMetadata
+}
 
 // SnapshotTime returns when a snapshot was taken. One that has been restored or imported is older than its claim.
 func SnapshotTime(claim *v1.PersistentVolumeClaim) time.Time {

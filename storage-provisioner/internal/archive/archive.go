@@ -47,11 +47,13 @@ type Description struct {
 	Version     int               `json:"version"`
 	Namespace   string            `json:"namespace,omitempty"`
 	Name        string            `json:"name,omitempty"`
+	UID         string            `json:"uid,omitempty"`
 	Size        string            `json:"size,omitempty"`
 	Class       string            `json:"class,omitempty"`
 	AccessModes []string          `json:"accessModes,omitempty"`
 	Node        string            `json:"node,omitempty"`
-	Block       bool              `json:"block,omitempty"` // the archive holds one image file
+	Block       bool              `json:"block,omitempty"`  // the archive holds one image file
+	Retain      bool              `json:"retain,omitempty"` // the PV had the policy Retain
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 

@@ -10,7 +10,7 @@ import (
 )
 
 // TransferProtocol is raised with each change that an earlier command or agent would misread.
-const TransferProtocol = 1
+const TransferProtocol = 2
 
 // Transfer is the first message of a connection to an agent. One field besides Protocol is set. The comment of
 // each type gives the rest of the exchange. The agent may answer with a Problem at any point.
@@ -27,9 +27,12 @@ type Transfer struct {
 }
 
 // Export names a PV, a trash item or an orphan. The agent sends an archive, and then a Reply.
+// It ends the data only if the archive is of one instant, or if Live is set.
 type Export struct {
 	Namespace string `json:"namespace"`
 	Volume    string `json:"volume"`
+	InUse     bool   `json:"inUse,omitempty"` // a pod may have the volume
+	Live      bool   `json:"live,omitempty"`
 }
 
 // Size is what an archive's description says that its contents take, or zero.
@@ -41,8 +44,9 @@ type Size struct {
 // Import is followed by an archive. The Reply has the ID under which the contents wait in the trash.
 // The command then creates the claim, which restores that ID, or else it sends a Step that does not proceed.
 type Import struct {
-	Claim *v1.PersistentVolumeClaim `json:"claim"`
-	Size  Size                      `json:"size"`
+	Claim  *v1.PersistentVolumeClaim `json:"claim"`
+	Size   Size                      `json:"size"`
+	Retain bool                      `json:"retain,omitempty"` // the PV is to have the policy Retain, whatever its class says
 }
 
 // Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are
@@ -81,11 +85,10 @@ type Step struct {
 
 // Reply has those of its fields that the Transfer calls for.
 type Reply struct {
-	ID      string       `json:"id,omitempty"`      // of contents that are in the trash now
-	Expires time.Time    `json:"expires,omitzero"`  // when they will be purged, or zero if they are purged at once
-	Bytes   int64        `json:"bytes,omitempty"`   // what imported contents take
-	Changed string       `json:"changed,omitempty"` // a clause that names the files which changed during an export
-	Notes   []string     `json:"notes,omitempty"`   // whole sentences
+	ID      string       `json:"id,omitempty"`     // of contents that are in the trash now
+	Expires time.Time    `json:"expires,omitzero"` // when they will be purged, or zero if they are purged at once
+	Bytes   int64        `json:"bytes,omitempty"`  // what imported contents take
+	Notes   []string     `json:"notes,omitempty"`  // whole sentences
 	Image   volume.Image `json:"image,omitzero"`
 	Volumes []string     `json:"volumes,omitempty"`
 }

@@ -91,6 +91,8 @@ type Claim struct {
 
 	TrashRetention string `json:"trashRetention,omitempty"` // the class's trashRetention, as a Go duration
 	Node           string `json:"node,omitempty"`           // the node that served the claim, which tells the volume from a copy of its root
+	// Retain marks imported contents whose PV is to be created with the policy Retain. After that, the PV alone counts.
+	Retain bool `json:"retain,omitempty"`
 	// Unbound marks an orphan that is being restored for a claim which has not been seen Bound yet.
 	Unbound bool `json:"unbound,omitempty"`
 }

@@ -82,13 +82,33 @@ func (in *input) progress() relay.Progress {
 
 func (in *input) close() { _ = in.file.Close() }
 
-// isEmpty reports whether a description is of a volume that has no files.
-func isEmpty(description *archive.Description) bool {
-	return description != nil && !description.Block && description.Inodes <= 1
+// descriptionOfFile returns an empty description unless a regular file is an archive of ours.
+func descriptionOfFile(name string) *archive.Description {
+	in := input{name: name}
+	if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && in.open() == nil {
+		in.close()
+	}
+	return cmp.Or(in.description, &archive.Description{})
 }
 
-// writeFile gives a file its name only once write has succeeded. A device or a pipe is written directly.
-func writeFile(name string, write func(io.Writer) error) error {
+// checkSameClaim fails if a file has data, and is not an archive of the claim that is being exported.
+func checkSameClaim(name string, exported *archive.Description) error {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil //nolint:nilerr // there is no file to lose
+	}
+	earlier, what := descriptionOfFile(name), "does not say which claim it is an archive of"
+	if earlier.UID != "" && earlier.UID == exported.UID {
+		return nil
+	} else if earlier.UID != "" {
+		what = fmt.Sprintf("is the archive of another claim, %s with the UID %s",
+			text.Quote(earlier.Namespace+"/"+earlier.Name), text.Quote(earlier.UID))
+	}
+	return fmt.Errorf("the existing file %s %s; export to another place, or add --overwrite to replace the file", text.Quote(name), what)
+}
+
+// writeFile gives a file its name only once write has succeeded, and mayReplace has then allowed that.
+// A device or a pipe is written directly.
+func writeFile(name string, write func(io.Writer) error, mayReplace func() error) error {
 	if lower := strings.ToLower(name); strings.HasSuffix(lower, ".gz") || strings.HasSuffix(lower, ".tgz") {
 		write = gzipped(write)
 	}
@@ -109,6 +129,9 @@ func writeFile(name string, write func(io.Writer) error) error {
 		err = file.Sync()
 	}
 	if err = cmp.Or(err, file.Close()); err == nil {
+		err = mayReplace()
+	}
+	if err == nil {
 		err = os.Rename(file.Name(), name)
 	}
 	if err != nil {
@@ -129,15 +152,23 @@ func gzipped(write func(io.Writer) error) func(io.Writer) error {
 	}
 }
 
-// checkNotLosingBackup protects a backup from the empty volume of a claim that was created again.
-func checkNotLosingBackup(ctx context.Context, name string, exported *archive.Description) error {
-	if info, err := os.Stat(name); !isEmpty(exported) || err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return nil //nolint:nilerr // there is no file to lose
-	}
-	if earlier, err := openInput(ctx, name); err == nil {
-		if earlier.close(); isEmpty(earlier.description) {
-			return nil
+// archiveEnd covers our checksum, tar's two blocks of zeros, and a part of the last entry.
+const archiveEnd = 3*512 + 256
+
+// copyWhole writes the end of an archive only once the input has ended without an error.
+// What a pipe has received of a failed export is therefore a truncated archive, which import refuses.
+func copyWhole(out io.Writer, plain io.Reader) error {
+	buffered := bufio.NewReaderSize(plain, copyBuffer+archiveEnd)
+	for {
+		ahead, err := buffered.Peek(buffered.Size())
+		if errors.Is(err, io.EOF) {
+			_, err = out.Write(ahead)
+			return err
+		} else if err != nil {
+			return err
+		} else if _, err := out.Write(ahead[:copyBuffer]); err != nil {
+			return err
 		}
+		_, _ = buffered.Discard(copyBuffer) // the buffer has that much
 	}
-	return fmt.Errorf("the volume is empty, but the existing file %s is not; to replace that file anyway, delete it first", text.Quote(name))
 }

@@ -49,39 +49,82 @@ func (o ImportOptions) preference(formerNode string) map[string]int {
 	return preference
 }
 
+// unmetBy returns a flag for a new claim that an existing claim does not satisfy, or "".
+func (o ImportOptions) unmetBy(existing boundClaim) string {
+	size, _ := resource.ParseQuantity(o.Size) // zero without the flag
+	switch class, _ := volume.ClassOf(existing.PersistentVolumeClaim); {
+	case size.Cmp(*existing.pv.Spec.Capacity.Storage()) > 0:
+		return "--size"
+	case o.Class != "" && o.Class != class:
+		return "--class"
+	case o.Node != "" && o.Node != existing.node:
+		return "--node"
+	}
+	return ""
+}
+
 // ImportAll imports each archive in a directory as the claim that the file is named for.
+// Any other entry may be the backup of a volume too, so it counts as a failure.
 func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory string) error {
-	entries, err := os.ReadDir(directory)
+	files, others, err := listBackup(directory)
 	if err != nil {
 		return err
-	}
-	files := map[string]string{}
-	for _, entry := range entries {
-		for _, suffix := range archiveSuffixes {
-			name, isArchive := strings.CutSuffix(entry.Name(), suffix)
-			switch {
-			case !isArchive, entry.IsDir(), strings.HasPrefix(name, "."):
-			case len(validation.IsDNS1123Subdomain(name)) > 0:
-				return fmt.Errorf("the name of the file %s is not a valid claim name; rename the file, or move it away", text.Quote(entry.Name()))
-			case files[name] != "":
-				return fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away", files[name], entry.Name(), name)
-			default:
-				files[name] = entry.Name()
-			}
-		}
-	}
-	if len(files) == 0 {
-		return fmt.Errorf("%s has no file that ends in %s", text.Quote(directory), strings.Join(archiveSuffixes, " or "))
 	}
 	if o.newNodes = map[string]string{}; o.RestartPods {
 		if err := c.checkOneClaimForEachPod(ctx, o.Namespace, files); err != nil {
 			return err
 		}
 	}
-	return forEach(ctx, c, slices.Sorted(maps.Keys(files)), "imported", func(name string) error {
-		o.Name = name
-		return c.Import(ctx, o, filepath.Join(directory, files[name]))
+	all := append(slices.Sorted(maps.Values(files)), others...)
+	return forEach(ctx, c, all, "imported", func(file string) error {
+		if o.Name = claimNamedBy(file); o.Name == "" {
+			return fmt.Errorf("%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory",
+				text.Quote(file), strings.Join(archiveSuffixes, " or "))
+		}
+		return c.Import(ctx, o, filepath.Join(directory, file))
 	})
+}
+
+// listBackup returns the names of a directory's archives by claim, and the names of its other entries.
+// It leaves out hidden files and lost+found, which systems create by themselves.
+func listBackup(directory string) (files map[string]string, others []string, err error) {
+	entries, err := os.ReadDir(directory)
+	if err != nil {
+		return nil, nil, err
+	}
+	files, byNamespace := map[string]string{}, map[string]string{}
+	for _, entry := range entries {
+		switch file, name := entry.Name(), claimNamedBy(entry.Name()); {
+		case strings.HasPrefix(file, "."), file == "lost+found":
+		case name == "":
+			others = append(others, file)
+		case files[name] != "":
+			return nil, nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away", files[name], file, name)
+		default:
+			files[name] = file
+			if namespace := descriptionOfFile(filepath.Join(directory, file)).Namespace; namespace != "" {
+				byNamespace[namespace] = file + " from " + text.Quote(namespace)
+			}
+		}
+	}
+	switch {
+	case len(byNamespace) > 1:
+		err = fmt.Errorf("%s has the archives of several namespaces, such as %s; put each namespace's archives in a directory of its own",
+			text.Quote(directory), text.Some(slices.Sorted(maps.Values(byNamespace)), " and "))
+	case len(files)+len(others) == 0:
+		err = fmt.Errorf("%s has no file that ends in %s", text.Quote(directory), strings.Join(archiveSuffixes, " or "))
+	}
+	return files, others, err
+}
+
+// claimNamedBy returns the claim that `import --all` gives a file to, or "".
+func claimNamedBy(file string) string {
+	for _, suffix := range archiveSuffixes {
+		if name, ok := strings.CutSuffix(file, suffix); ok && len(validation.IsDNS1123Subdomain(name)) == 0 {
+			return name
+		}
+	}
+	return ""
 }
 
 // checkOneClaimForEachPod keeps a pod from starting between two replacements, on one new volume and one old one.
@@ -125,9 +168,8 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 	target, err := s.bound(o.Namespace, o.Name)
 	if err != nil {
 		return err
-	}
-	if o.Size+o.Class+o.Node != "" {
-		c.Say("Claim %s exists, so --size, --class and --node have no effect on it.", target.key())
+	} else if flag := o.unmetBy(target); flag != "" {
+		return fmt.Errorf("claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name", target.key(), flag)
 	}
 	request := nodeapi.Replace{Verb: "import", Source: "the archive in " + in.String(), Size: sizeIn(in.description)}
 	return c.replace(ctx, s, target, request, o.RestartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {
@@ -147,7 +189,9 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 	}
 	const noClaim = "Claim %s was not created."
 	key := clusterstate.Key(claim)
-	conn, err := c.dial(ctx, s, plan.left.Node, nodeapi.Transfer{Import: &nodeapi.Import{Claim: claim, Size: sizeIn(in.description)}})
+	request := nodeapi.Import{Claim: claim, Size: sizeIn(in.description)}
+	request.Retain = in.description != nil && in.description.Retain
+	conn, err := c.dial(ctx, s, plan.left.Node, nodeapi.Transfer{Import: &request})
 	if err != nil {
 		return withOutcome(err, noClaim, key)
 	}
@@ -201,7 +245,8 @@ func (s state) planImport(o ImportOptions, description *archive.Description) (p 
 	if err != nil {
 		return p, err
 	}
-	p = importPlan{name: o.Name, class: class.Name, former: metav1.ObjectMeta{Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}}
+	p.name, p.class = o.Name, class.Name
+	p.former = metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}
 	p.left.Leftover = nodeapi.Leftover{
 		Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
 		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef, Shared: s.Setup.IsSharedClass(class),

@@ -74,15 +74,7 @@ func (c *Cluster) replaceFrom(ctx context.Context, s state, target boundClaim, f
 	request.Size = sizeIn(description)
 	return c.replace(ctx, s, target, request, restartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {
 		defer c.showBytes(exporter.Progress)()
-		reply, err := send(conn, plain)
-		if err != nil {
-			return reply, err
-		}
-		exported, err := receive(exporter)
-		if exported.Changed != "" {
-			err = fmt.Errorf("the copy of %s is not consistent, because %s; stop whatever writes to that volume, and try again", from.what, exported.Changed)
-		}
-		return reply, err
+		return send(conn, plain)
 	})
 }
 

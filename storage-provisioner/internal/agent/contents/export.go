@@ -5,6 +5,7 @@ package contents
 import (
 	"cmp"
 	"errors"
+	"maps"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -20,14 +21,34 @@ import (
 )
 
 func (t transfer) export(request nodeapi.Export) (reply nodeapi.Reply, err error) {
-	err = t.read(request, t.pack)
-	if changed, ok := errors.AsType[safefs.ChangedError](err); ok {
-		reply.Changed, err = changed.Error(), nil
-	}
-	if err != nil {
+	err = t.read(request, func(contents store.Contents, description archive.Description) error {
+		if request.InUse && !request.Live && !contents.Parent.ShowsEveryChange() {
+			return volume.Problemf(volume.CodeSourceChanging,
+				"A pod is using the volume, whose filesystem (such as tmpfs, ZFS or NFS) does not let the agent detect every change.").
+				WithCure("Stop the pod, and try again.")
+		}
+		return t.pack(contents, t.withSourceOfSnapshot(description))
+	})
+	if _, changed := errors.AsType[safefs.ChangedError](err); err != nil && (!changed || !request.Live) {
 		return reply, err
 	}
 	return reply, t.EndData()
+}
+
+// withSourceOfSnapshot lets the archive of a snapshot stand in for the snapshot's source, if that still exists.
+// A snapshot that was created from a manifest does not have its source's metadata.
+func (t transfer) withSourceOfSnapshot(d archive.Description) archive.Description {
+	source := t.View.Claim(d.Namespace + "/" + d.Annotations[volume.AnnSnapshotOf])
+	if source == nil {
+		return d
+	} else if pv := t.View.PV(source.VolumeName); pv != nil && !pv.DeletePolicy {
+		d.Retain = true
+	}
+	if d.Annotations[volume.AnnSourceMetadata] == "" {
+		d.Annotations = maps.Clone(d.Annotations)
+		d.Annotations[volume.AnnSourceMetadata] = source.EncodeMetadata()
+	}
+	return d
 }
 
 // pack sends an archive, and does not end the data. It returns a safefs.ChangedError after a whole archive.
@@ -63,6 +84,7 @@ func (t transfer) read(request nodeapi.Export, act func(store.Contents, archive.
 	}
 	defer t.hold(data.Root, pv.Name)()
 	description := describe(t.View.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
+	description.Retain = !pv.DeletePolicy
 	return explain(data.Root, data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
 }
 
@@ -105,7 +127,8 @@ func describe(claim store.Claim, image backend.Image) archive.Description {
 		claim.Size = new(volume.Image(image).Capacity()).String()
 	}
 	return archive.Description{
-		Namespace: claim.Namespace, Name: claim.Name, Size: claim.Size, Class: claim.Class, Node: claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
+		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class,
+		Node: claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 	}
 }

@@ -47,7 +47,9 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 		return reply, explain(root, err)
 	}
 	reply = nodeapi.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
-	reply.ID, err = opened.KeepForClaim(staged, cluster.DescribeClaim(claim, checked.NodeName(), importRetention))
+	described := cluster.DescribeClaim(claim, checked.NodeName(), importRetention)
+	described.Retain = request.Retain
+	reply.ID, err = opened.KeepForClaim(staged, described)
 	if staged.Release(); err != nil {
 		return reply, root.Explain(err)
 	}

@@ -74,6 +74,9 @@ func describePV(f *facts) *v1.PersistentVolume {
 	case store.Restored:
 		pv.Annotations[volume.AnnRestoredFrom] = origin.Volume
 	}
+	if f.record.Claim.Retain {
+		pv.Spec.PersistentVolumeReclaimPolicy = v1.PersistentVolumeReclaimRetain
+	}
 	// Under minikube's stock rights, a finalizer could never be removed.
 	if f.Role != Stock && pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete {
 		pv.Finalizers = []string{volume.Finalizer}

@@ -48,6 +48,7 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	if err != nil {
 		return false, explainRestore(left, err)
 	}
+	former.Name = cmp.Or(former.Name, left.Superseded.Claim)
 	if ready, err := s.prepareClaim(ctx, o, former); !ready {
 		return false, err
 	}
@@ -58,15 +59,17 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	defer left.Root.Ownership.Unlock()
 	began := time.Now()
 	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
-	err = opened.Restore(o.name(), o.recordedClaim(), paths, left.Leftover)
+	recorded := o.recordedClaim()
+	recorded.Retain = former.Retain
+	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
 	if errors.Is(err, unix.ENOSPC) && left.Root.RequestRoom(opened.CheckRoom()) {
 		return false, errMakingRoom // the new record needs a little
 	} else if s.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
 	}
 	source := "an archive"
-	if claim := cmp.Or(left.Claim.Name, left.Superseded.Claim); claim != "" {
-		source = "claim " + text.Quote(claim)
+	if former.Name != "" {
+		source = "claim " + text.Quote(former.Name)
 	}
 	s.Events.Inform(o.Claim.Meta, kube.ReasonRestored, fmt.Sprintf("The volume has the data of %s, from %s.", source, left.Volume))
 	return true, nil

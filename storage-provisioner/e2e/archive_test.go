@@ -97,8 +97,8 @@ func TestBackupOfANamespaceIsWholeOrSaysWhatItLacks(t *testing.T) {
 	f.claim("restoring", inClass("missing"), restoring("earlier"))
 	f.handMadePV(f.ns, f.scratch+"/elsewhere", func(p *pv) { p.Spec.StorageClassName = "other" })
 	foreign := f.bound(f.claim("foreign", inClass("other")))
-	f.refusedIn("export"+backup, "Exported claim "+f.ns+"/plain", "foreign has a volume that storage-provisioner did not",
-		"restoring is not Bound", "2 of 4 volumes")
+	f.refusedIn("export"+backup, "Exported claim "+f.ns+"/plain",
+		"foreign has a volume that storage-provisioner did not", "restoring is not Bound", "2 of 4 volumes")
 	f.deleteClaim("foreign")
 	f.deletePV(foreign)
 
@@ -114,6 +114,13 @@ func TestBackupOfANamespaceIsWholeOrSaysWhatItLacks(t *testing.T) {
 		f.Fatalf("got %+v and %+v", kept.Spec, plain.Spec)
 	}
 	f.setPolicy(kept, v1.PersistentVolumeReclaimDelete)
+
+	// With neither -n nor a claim's name, nothing says that the default namespace's claim is meant.
+	f.kubectl("create", "-n", "default", "-f", f.valuesFile(claimManifest("kept", "", "")))
+	f.kubectl("wait", "-n", "default", "--for=jsonpath={.status.phase}=Bound", "pvc/kept")
+	f.refused([]string{"import", "--replace", "-f", f.scratch + "/backup/kept.tar.gz"}, "is from namespace", "-n")
+	f.cli("import", "kept", "--replace", "-f", f.scratch+"/backup/kept.tar.gz")
+	f.kubectl("delete", "-n", "default", "pvc/kept")
 
 	// A Lost claim whose data is gone does not pass for the earlier claim of its name, which is in the trash.
 	f.deleted(plain)
@@ -136,18 +143,23 @@ func TestHelmAdoptsOnlyAClaimOfTheOriginalName(t *testing.T) {
 	f.verb("restore", "db", "--name", "restored")
 	for _, name := range []string{"copy", "restored"} {
 		claim := f.latest(newClaim(name))
-		if len(claim.Labels) != 1 || claim.Labels["revision"] == "" || claim.Annotations["meta.helm.sh/release-name"] != "" {
+		release := claim.Annotations["meta.helm.sh/release-name"]
+		if len(claim.Labels) != 1 || claim.Labels["revision"] == "" || release != "" {
 			f.Fatalf("got %+v", claim.ObjectMeta)
 		}
 	}
 
 	f.sh("sp export seeded -f seeded.tar")
+	var superseded string
 	for _, file := range []string{"seeded.tar", "by-hand.tar"} {
 		f.sh("sp import db -f " + file)
 		f.helm("install", "shop", "testdata/chart", "--set", "revision=two")
 		f.wantData(dirOf(f.pvOf("db")), "seeded")
+		superseded = f.supersededID(f.verb("rollback", "db", "--to", "seeded"))
 		f.helm("uninstall", "shop", "--wait")
 	}
+	f.verb("restore", superseded)
+	f.helm("install", "shop", "testdata/chart")
 }
 
 // exportWhile calls change in the middle of an export to a pipe, and keeps what was sent as piped.tar.

@@ -26,8 +26,10 @@ func newExportCommand() *cobra.Command {
 	file := flags.StringP("filename", "f", "", "`file` to write, gzipped if it ends in .gz or .tgz; - for standard output; with --all, a directory")
 	all := flags.Bool("all", false, "export every claim of the namespace, each to CLAIM.tar.gz")
 	var options transfer.ExportOptions
-	flags.BoolVar(&options.Live, "live", false, "export the volume even if its files are changing; the archive may then be inconsistent")
-	flags.BoolVar(&options.Overwrite, "overwrite", false, "replace an existing file even if it is not an archive of the same claim")
+	flags.BoolVar(&options.Live, "live", false,
+		"export the volume even if its files are changing; the archive may then be inconsistent")
+	flags.BoolVar(&options.Overwrite, "overwrite", false,
+		"replace an existing file even if it is not an archive of the same claim")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
 		name, out := common.validate(&f, flags.Arg(0)), cmd.OutOrStdout()

@@ -79,7 +79,8 @@ func (f *flagErrors) validateFile(file string, all bool) {
 	case file == "":
 		f.add("name a file with -f, or give -f - for a pipe")
 	case remoteFile.MatchString(file):
-		f.add("%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, or give -f - for a pipe", text.Quote(file))
+		f.add("%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, or give -f - for a pipe",
+			text.Quote(file))
 	case all && (file == transfer.StandardStream || err == nil && !isDirectory):
 		f.add("with --all, -f names a directory, and %s is not a directory", text.Quote(file))
 	case !all && isDirectory:

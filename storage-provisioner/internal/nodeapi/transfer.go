@@ -46,7 +46,7 @@ type Size struct {
 type Import struct {
 	Claim  *v1.PersistentVolumeClaim `json:"claim"`
 	Size   Size                      `json:"size"`
-	Retain bool                      `json:"retain,omitempty"` // the PV is to have the policy Retain, whatever its class says
+	Retain bool                      `json:"retain,omitempty"` // the PV gets the policy Retain in any class
 }
 
 // Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are

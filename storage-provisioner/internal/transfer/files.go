@@ -103,7 +103,8 @@ func checkSameClaim(name string, exported *archive.Description) error {
 		what = fmt.Sprintf("is the archive of another claim, %s with the UID %s",
 			text.Quote(earlier.Namespace+"/"+earlier.Name), text.Quote(earlier.UID))
 	}
-	return fmt.Errorf("the existing file %s %s; export to another place, or add --overwrite to replace the file", text.Quote(name), what)
+	return fmt.Errorf("the existing file %s %s; export to another place, or add --overwrite to replace the file",
+		text.Quote(name), what)
 }
 
 // writeFile gives a file its name only once write has succeeded, and mayReplace has then allowed that.

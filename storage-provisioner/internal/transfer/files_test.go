@@ -55,7 +55,8 @@ func TestOnlyAnArchiveOfTheSameClaimIsReplaced(t *testing.T) {
 		{"text", "1", "--overwrite"},
 	} {
 		exported := &archive.Description{Namespace: "shop", Name: "db", UID: test.uid}
-		if got := fmt.Sprint(checkSameClaim(filepath.Join(directory, test.file), exported)); !strings.Contains(got, test.want) {
+		got := fmt.Sprint(checkSameClaim(filepath.Join(directory, test.file), exported))
+		if !strings.Contains(got, test.want) {
 			t.Errorf("%+v: got %s", test, got)
 		}
 	}

@@ -99,7 +99,8 @@ func listBackup(directory string) (files map[string]string, others []string, err
 		case name == "":
 			others = append(others, file)
 		case files[name] != "":
-			return nil, nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away", files[name], file, name)
+			return nil, nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away",
+				files[name], file, name)
 		default:
 			files[name] = file
 			if namespace := descriptionOfFile(filepath.Join(directory, file)).Namespace; namespace != "" {
@@ -150,7 +151,10 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 		return withOutcome(err, "Nothing was changed.")
 	}
 	defer in.close()
-	if o.Name = cmp.Or(o.Name, cmp.Or(in.description, &archive.Description{}).Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
+	described := cmp.Or(in.description, &archive.Description{})
+	// Without -n or a claim's name from the user, a claim in another namespace matches only by chance.
+	isMeant := o.Chosen || o.Name != "" && o.newNodes == nil || cmp.Or(described.Namespace, o.Namespace) == o.Namespace
+	if o.Name = cmp.Or(o.Name, described.Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
 		return fmt.Errorf("%s does not say which claim it belongs to; name the claim: import CLAIM -f FILE", in)
 	}
 	s, err := c.read(ctx, o.Namespace)
@@ -164,12 +168,16 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 		return noVolumeYet(existing)
 	case !o.Replace:
 		return fmt.Errorf("claim %s exists; add --replace to replace its contents, or import the archive under another name", clusterstate.Key(existing))
+	case !isMeant:
+		return fmt.Errorf("%s is from namespace %s, and would replace the contents of claim %s; choose the namespace with -n",
+			in, text.Quote(described.Namespace), clusterstate.Key(existing))
 	}
 	target, err := s.bound(o.Namespace, o.Name)
 	if err != nil {
 		return err
 	} else if flag := o.unmetBy(target); flag != "" {
-		return fmt.Errorf("claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name", target.key(), flag)
+		return fmt.Errorf("claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name",
+			target.key(), flag)
 	}
 	request := nodeapi.Replace{Verb: "import", Source: "the archive in " + in.String(), Size: sizeIn(in.description)}
 	return c.replace(ctx, s, target, request, o.RestartPods, func(conn *relay.Conn) (nodeapi.Reply, error) {

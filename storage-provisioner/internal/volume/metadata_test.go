@@ -27,15 +27,17 @@ func TestOnlyTheOriginalClaimBelongsToItsDeploymentTool(t *testing.T) {
 	own := map[string]string{"app": "db", "app.kubernetes.io/name": "db", "example.com/release": "1", "nothelm.sh/a": ""}
 	all := maps.Clone(own)
 	for _, key := range []string{
-		"app.kubernetes.io/managed-by", "meta.helm.sh/release-name", "helm.sh/hook", "release", "app.kubernetes.io/instance",
+		"app.kubernetes.io/managed-by", "meta.helm.sh/release-name", "helm.sh/hook", "release",
+		"app.kubernetes.io/instance", v1.LastAppliedConfigAnnotation,
 		"argocd.argoproj.io/tracking-id", "kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name",
-		"applyset.kubernetes.io/part-of", "objectset.rio.cattle.io/hash", "kapp.k14s.io/app", v1.LastAppliedConfigAnnotation,
+		"applyset.kubernetes.io/part-of", "objectset.rio.cattle.io/hash", "kapp.k14s.io/app",
 	} {
 		all[key] = "shop"
 	}
 	db := metav1.ObjectMeta{Namespace: "shop", Name: "db", Labels: all, Annotations: all}
 	ofSnapshot := map[string]string{
-		AnnSnapshotOf: "db", AnnSourceMetadata: SummarizeClaim(&v1.PersistentVolumeClaim{ObjectMeta: db}).EncodeMetadata(),
+		AnnSnapshotOf:     "db",
+		AnnSourceMetadata: SummarizeClaim(&v1.PersistentVolumeClaim{ObjectMeta: db}).EncodeMetadata(),
 	}
 	snapshot := metav1.ObjectMeta{Namespace: "shop", Name: "seeded", Annotations: ofSnapshot}
 	for _, test := range []struct {

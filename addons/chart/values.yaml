@@ -31,6 +31,9 @@ sharedRoot: ""
 # Other provisioners whose classes and PVs the agents handle, such as rancher.io/local-path.
 alsoServe: []
 
+# Where a pod of local-path-provisioner pauses the work on alsoServe. Empty means local-path-storage and kube-system.
+localPathNamespaces: []
+
 # The default root for a class, or for all classes of a provisioner, such as {local-path: /opt/local-path-provisioner}.
 classRoots: {}
 

@@ -27,7 +27,8 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 		{"storage", `{sharedRoot: /mnt/shared, defaultClass: shared, listen: ":0"}`, "--shared-root /mnt/shared --default-class shared --listen :0"},
 		{"storage", "{roots: [/a, /b], alsoServe: [rancher.io/local-path, example.com/other], classRoots: {local-path: /b, fast: /a}}",
 			"--root /a --root /b --also-serve rancher.io/local-path --also-serve example.com/other --class-root local-path=/b --class-root fast=/a"},
-		{"storage", "{alsoServe: [rancher.io/local-path], defaultClass: standard}", "--also-serve rancher.io/local-path --default-class standard"},
+		{"storage", "{alsoServe: [rancher.io/local-path], localPathNamespaces: [lp], defaultClass: standard}",
+			"--also-serve rancher.io/local-path --local-path-namespace lp --default-class standard"},
 		{"kube-system", "minikube: true", "--for minikube"},
 		{"kube-system", "{minikube: true, defaultClass: standard}", "--for minikube"},
 	} {
@@ -58,6 +59,7 @@ func TestChartHasAValueForEachFlagOfManifests(t *testing.T) {
 	values := map[string]string{
 		"image": "image", "root": "roots", "default-class": "defaultClass", "listen": "listen", "trash-retention": "trashRetention", "for": "minikube",
 		"sized-volumes": "sizedVolumes", "shared-root": "sharedRoot", "also-serve": "alsoServe", "class-root": "classRoots",
+		"local-path-namespace": "localPathNamespaces",
 	}
 	documented := f.helm("show", "values", chart)
 	flags := regexp.MustCompile(`(?m)^  (?:-\w, |    )--([\w-]+)`).FindAllStringSubmatch(f.cli("manifests", "--help"), -1)

@@ -50,6 +50,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	helper.Spec.NodeName, helper.Spec.Volumes, helper.Spec.Containers[0].VolumeMounts = "", nil, nil
 	helper.Spec.SchedulerName = "none"
 	c.do(admin.CoreV1().Pods(lp.namespace).Create(ctx, helper, create))
+	lp.imitateAsATenant()
 	app := c.startApp("app", "usual", "", inStatefulSet)
 
 	plan := c.install("--take-over", "local-path", "--dry-run")
@@ -230,7 +231,7 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 		return c.kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o", "jsonpath={.spec.template.spec.containers[0].args}")
 	}
 	taken := args()
-	c.wantText(taken, `"--root=/var/lib/rancher/k3s/storage"`, `"--also-serve=`+localPathName+`"`)
+	c.wantText(taken, `"--root=/var/lib/rancher/k3s/storage"`, `"--also-serve=`+localPathName+`"`, `"--local-path-namespace=kube-system"`)
 	if c.install(); args() != taken {
 		c.Fatalf("an upgrade has changed %s to %s", taken, args())
 	}
@@ -244,6 +245,7 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 func TestUninstallStartsLocalPathAgainAfterTheManifestsWereDeleted(t *testing.T) {
 	c := newAddon(t, node("n1"))
 	lp := c.withLocalPath("kind")
+	lp.imitateAsATenant()
 	lp.takeOverByManifests()
 	volume := c.filledOn("n1", c.claim("data", sentTo("n1")))
 
@@ -262,4 +264,16 @@ func (l localPath) takeOverByManifests() {
 	l.endPods()
 	l.applyManifests("--also-serve", localPathName)
 	l.startAgent("n1")
+}
+
+// imitateAsATenant creates a pod with the provisioner's command in the test's namespace, which must stop nothing.
+func (l localPath) imitateAsATenant() {
+	pod := &v1.Pod{Spec: v1.PodSpec{SchedulerName: "none", Containers: []v1.Container{
+		{Name: "imitation", Image: "none", Command: []string{"local-path-provisioner", "start"}},
+	}}}
+	pod.Name = "imitation"
+	l.await("the pod is created", func() bool {
+		_, err := admin.CoreV1().Pods(l.ns).Create(ctx, pod, create)
+		return err == nil // the namespace may lack its ServiceAccount so far
+	})
 }

@@ -40,6 +40,9 @@ spec:
             {{- range .Values.alsoServe }}
             - --also-serve={{ . }}
             {{- end }}
+            {{- range .Values.localPathNamespaces }}
+            - --local-path-namespace={{ . }}
+            {{- end }}
             {{- range $name, $root := .Values.classRoots }}
             - {{ include "storage-provisioner.arg" (print "--class-root=" $name "=" (clean $root)) }}
             {{- end }}

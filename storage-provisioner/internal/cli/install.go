@@ -79,6 +79,9 @@ func newInstallCommand() *cobra.Command {
 		if flags.Changed("also-serve") {
 			options.AlsoServe = &addon.setup.AlsoServe
 		}
+		if flags.Changed("local-path-namespace") {
+			options.LocalPathNamespaces = &addon.setup.LocalPathNamespaces
+		}
 		if flags.Changed("class-root") {
 			options.ClassRoots = addon.setup.ClassRoots
 		}

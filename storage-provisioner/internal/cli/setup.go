@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -13,12 +14,15 @@ import (
 // setupFlags are the flags of a volume.Setup, which run, install and manifests share.
 type setupFlags struct {
 	alsoServe, classRoots []string
+	localPathNamespaces   []string
 	sharedRoot            string
 	volume.Setup          // set by validate
 }
 
 func (s *setupFlags) addTo(flags *pflag.FlagSet, usual string) {
 	flags.StringArrayVar(&s.alsoServe, "also-serve", nil, "also handle the classes and PVs of this `provisioner`, such as rancher.io/local-path; repeat the flag for more (default: "+usual+")")
+	flags.StringArrayVar(&s.localPathNamespaces, "local-path-namespace", nil,
+		"with --also-serve, the `namespace` in which a pod of local-path-provisioner pauses the agents; repeat the flag for more (default: where install finds it, or else local-path-storage and kube-system)")
 	flags.StringArrayVar(&s.classRoots, "class-root", nil, "`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more (default: "+usual+")")
 	flags.StringVar(&s.sharedRoot, "shared-root", "", "`directory` that every node has mounted from the same storage, for the class shared (default: "+usual+")")
 }
@@ -29,6 +33,13 @@ func (s *setupFlags) validate(f *flagErrors) {
 	for _, name := range s.alsoServe {
 		if name = strings.TrimSpace(name); name != "" && !slices.Contains(s.AlsoServe, name) {
 			s.AlsoServe = append(s.AlsoServe, name)
+		}
+	}
+	for _, name := range s.localPathNamespaces {
+		if name = strings.TrimSpace(name); len(validation.IsDNS1123Label(name)) == 0 {
+			s.LocalPathNamespaces = append(s.LocalPathNamespaces, name)
+		} else if name != "" {
+			f.add("--local-path-namespace %s must be the name of one namespace, such as local-path-storage", text.Quote(name))
 		}
 	}
 	if s.sharedRoot != "" {

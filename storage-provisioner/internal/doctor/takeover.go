@@ -18,7 +18,7 @@ func (d *diagnosis) checkTakenOver() (found []Finding) {
 				d.ownCommand("install", "--also-serve=") + "` with your --image. In that flag, list any other provisioner names that the agents should keep serving.",
 		}
 		for _, pod := range d.Pods {
-			if localpath.ProvisionerOf(pod.Spec) != name || workload.Finished(pod) {
+			if localpath.RivalOf(pod, d.Setup.LocalPathNamespaces) != name {
 				continue
 			}
 			f.Evidence = append(f.Evidence, evidencef("Pod %s was created %s ago.", clusterstate.Key(pod), d.Age(pod.CreationTimestamp.Time))...)

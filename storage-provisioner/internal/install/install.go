@@ -44,9 +44,10 @@ type Options struct {
 
 	TakeOver bool // of local-path-provisioner
 	// Each of these is nil to keep the installed value.
-	AlsoServe  *[]string
-	ClassRoots map[string]string
-	SharedRoot *string
+	AlsoServe           *[]string
+	ClassRoots          map[string]string
+	SharedRoot          *string
+	LocalPathNamespaces *[]string
 }
 
 // Install applies the addon and waits until the agents are serving. It makes every decision before the first write.

@@ -20,7 +20,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/localpath"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 // This file finds local-path-provisioner, stops it and starts it again. takeover.go makes the plan.
@@ -138,9 +137,7 @@ func (c *Cluster) waitUntilStopped(ctx context.Context, l localPath, timeout tim
 			return false, fmt.Errorf("something has scaled %s up again, so it keeps serving %s; `kubectl get -o yaml --show-managed-fields` shows which program writes the Deployment; stop that program, and install again", l, l.provisioner)
 		}
 		pods, err := list[v1.Pod](ctx, c, "/api/v1/pods", &v1.PodList{}, metav1.ListOptions{})
-		i := slices.IndexFunc(pods, func(pod *v1.Pod) bool {
-			return localpath.ProvisionerOf(pod.Spec) == l.provisioner && !workload.Finished(pod)
-		})
+		i := slices.IndexFunc(pods, func(pod *v1.Pod) bool { return localpath.RivalOf(pod, []string{l.Namespace}) == l.provisioner })
 		if i >= 0 && time.Since(start) > timeout {
 			err = fmt.Errorf("pod %s is still there after %v, and the agents serve %s only once it is gone; if its node is down, delete it with --force", clusterstate.Key(pods[i]), timeout, l.provisioner)
 		}
@@ -169,6 +166,20 @@ func (c *Cluster) giveBack(ctx context.Context, s *state, former volume.Setup) e
 		}
 	}
 	return nil
+}
+
+// chooseLocalPathNamespaces records where each local-path-provisioner that is taken over runs. Once that is recorded,
+// a Deployment that answers to a served name in another namespace is a tenant's, and is ignored.
+func (s *state) chooseLocalPathNamespaces(takeOver bool) {
+	known := s.Setup.LocalPathNamespaces
+	s.localPaths = slices.DeleteFunc(s.localPaths, func(l localPath) bool {
+		return len(known) > 0 && s.Setup.Serves(l.provisioner) && !slices.Contains(known, l.Namespace)
+	})
+	for _, l := range s.localPaths {
+		if (takeOver || s.Setup.Serves(l.provisioner)) && !slices.Contains(s.Setup.LocalPathNamespaces, l.Namespace) {
+			s.Setup.LocalPathNamespaces = append(s.Setup.LocalPathNamespaces, l.Namespace)
+		}
+	}
 }
 
 // localPathNotes is for an installation with no take-over.

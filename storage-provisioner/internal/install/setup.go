@@ -21,6 +21,10 @@ func (s *state) chooseSetup(options Options) (notes []string, err error) {
 	s.Setup = volume.Setup{
 		AlsoServe: slices.Clone(ptr.Deref(options.AlsoServe, former.AlsoServe)), SharedRoot: ptr.Deref(options.SharedRoot, former.SharedRoot), ClassRoots: map[string]string{},
 	}
+	if len(s.Setup.AlsoServe) > 0 || options.TakeOver {
+		s.Setup.LocalPathNamespaces = slices.Clone(ptr.Deref(options.LocalPathNamespaces, former.LocalPathNamespaces))
+	}
+	s.chooseLocalPathNamespaces(options.TakeOver)
 	for _, pv := range s.Volumes {
 		switch root := cmp.Or(pv.Annotations[volume.AnnRoot], former.SharedRoot); {
 		case !s.Setup.ServesPV(pv), !former.IsSharedPV(pv), root == s.Setup.SharedRoot:

@@ -109,3 +109,31 @@ func TestANameThatNoClassHasIsPointedOut(t *testing.T) {
 		t.Fatalf("got %q", notes)
 	}
 }
+
+func TestOnlyTheReplacedProvisionersNamespaceIsRecorded(t *testing.T) {
+	served := []string{localpath.DefaultProvisioner}
+	recorded := volume.Setup{AlsoServe: served, LocalPathNamespaces: []string{"own"}}
+	for name, c := range map[string]struct {
+		installed   volume.Setup
+		options     Options
+		found, want string
+	}{
+		"no take-over":          {found: "own"},
+		"a take-over":           {options: Options{TakeOver: true}, found: "own", want: "own"},
+		"nothing is recorded":   {installed: volume.Setup{AlsoServe: served}, found: "own", want: "own"},
+		"a tenant's Deployment": {installed: recorded, options: Options{TakeOver: true}, found: "own tenant", want: "own"},
+		"it was deleted":        {installed: recorded, want: "own"},
+		"a flag":                {installed: recorded, options: Options{LocalPathNamespaces: &[]string{"new"}}, want: "new"},
+		"it is given back":      {installed: recorded, options: Options{AlsoServe: new([]string(nil))}, found: "own"},
+	} {
+		s := &state{}
+		s.Setup = manifest.SetupIn(manifest.SetupFlags(c.installed))
+		for namespace := range strings.FieldsSeq(c.found) {
+			deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
+			s.localPaths = append(s.localPaths, localPath{Deployment: deployment, provisioner: served[0]})
+		}
+		if _, err := s.chooseSetup(c.options); err != nil || strings.Join(s.Setup.LocalPathNamespaces, " ") != c.want {
+			t.Errorf("%s: got %q, %v", name, s.Setup.LocalPathNamespaces, err)
+		}
+	}
+}

@@ -41,6 +41,21 @@ func ProvisionerOf(pod v1.PodSpec) string {
 	return cmp.Or(name, DefaultProvisioner)
 }
 
+// usualNamespaces are those of its manifest and kind, and of k3s.
+var usualNamespaces = []string{"local-path-storage", "kube-system"}
+
+// RivalOf is ProvisionerOf for a pod that has not ended, in one of the namespaces, or if there are none in a usual
+// one. Any tenant can give a pod that command, so a pod elsewhere does not count.
+func RivalOf(pod *v1.Pod, namespaces []string) string {
+	if len(namespaces) == 0 {
+		namespaces = usualNamespaces
+	}
+	if !slices.Contains(namespaces, pod.Namespace) || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+		return ""
+	}
+	return ProvisionerOf(pod.Spec)
+}
+
 var helperPodName = regexp.MustCompile(`(^|-)(create|delete)-pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // IsHelperPod reports whether a pod of its namespace is one that it has started to make or remove a directory.

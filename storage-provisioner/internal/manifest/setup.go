@@ -11,6 +11,7 @@ import (
 
 const (
 	alsoServeFlag  = "--also-serve="
+	localPathFlag  = "--local-path-namespace="
 	classRootFlag  = "--class-root="
 	sharedRootFlag = "--shared-root="
 
@@ -27,6 +28,9 @@ func SetupFlags(setup volume.Setup) (flags []string) {
 	for _, name := range setup.AlsoServe {
 		flags = append(flags, alsoServeFlag+name)
 	}
+	for _, name := range setup.LocalPathNamespaces {
+		flags = append(flags, localPathFlag+name)
+	}
 	for _, name := range slices.Sorted(maps.Keys(setup.ClassRoots)) {
 		flags = append(flags, classRootFlag+name+"="+setup.ClassRoots[name])
 	}
@@ -39,6 +43,7 @@ func SetupFlags(setup volume.Setup) (flags []string) {
 // SetupIn returns the setup that an agent's arguments give.
 func SetupIn(args []string) volume.Setup {
 	setup := volume.Setup{AlsoServe: flagValues(alsoServeFlag, args), ClassRoots: map[string]string{}, SharedRoot: cmp.Or(flagValues(sharedRootFlag, args)...)}
+	setup.LocalPathNamespaces = flagValues(localPathFlag, args)
 	for _, value := range flagValues(classRootFlag, args) {
 		name, root, _ := strings.Cut(value, "=")
 		setup.ClassRoots[name] = root

@@ -21,6 +21,8 @@ type Setup struct {
 	AlsoServe  []string          `json:"alsoServe,omitempty"`  // the names of provisioners that have been taken over
 	ClassRoots map[string]string `json:"classRoots,omitempty"` // by the name of a class, or of a provisioner
 	SharedRoot string            `json:"sharedRoot,omitempty"`
+	// LocalPathNamespaces is where the local-path-provisioner that was taken over would run.
+	LocalPathNamespaces []string `json:"localPathNamespaces,omitempty"`
 }
 
 // Serves reports whether provisioner is one of our names, or one that has been taken over.

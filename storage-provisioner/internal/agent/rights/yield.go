@@ -37,7 +37,7 @@ func newRivals(api *kube.API) rivals {
 		Client: api.Core.RESTClient(), Resource: "pods", Fields: "status.phase!=Succeeded,status.phase!=Failed",
 		Keep: func(obj runtime.Object) bool {
 			pod, ok := obj.(*v1.Pod)
-			return ok && localpath.ProvisionerOf(pod.Spec) != ""
+			return ok && localpath.RivalOf(pod, api.Setup.LocalPathNamespaces) != ""
 		},
 		Summarize: kube.Summarizer(func(pod *v1.Pod) *rivalPod { return &rivalPod{volume.MetaOf(pod), localpath.ProvisionerOf(pod.Spec)} }),
 	})}

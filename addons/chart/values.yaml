@@ -5,7 +5,7 @@ image: localhost/storage-provisioner:dev
 minikube: false
 
 # The directories on each node that hold the volumes. If the list is empty, the root is
-# /var/lib/storage-provisioner, or on minikube /tmp/hostpath-provisioner. Keep every root that holds a volume.
+# /var/lib/storage-provisioner, or on minikube /tmp/hostpath-provisioner.
 roots: []
 
 # The default StorageClass: standard, local, sized, shared, one of extraClasses, or none.

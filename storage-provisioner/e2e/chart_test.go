@@ -140,6 +140,21 @@ func TestAddonByHelm(t *testing.T) {
 	c.wantText(c.failedInstall(), "nothing was changed", "`helm upgrade storage -n storage CHART")
 	c.refused([]string{"uninstall"}, "nothing was changed", "`helm uninstall storage -n storage`", "remove that dependency")
 
+	refusal := func(args ...string) string {
+		out, _ := c.helmCommand(append([]string{"upgrade", "storage", chart, "--namespace", otherNamespace}, args...)...).CombinedOutput()
+		return string(out)
+	}
+	c.wantText(refusal("--set", "roots={/other}"), volume.Name+" lies in the root")
+	for cure, annotations := range map[string]map[string]string{
+		"set sizedVolumes=true": {"pv.kubernetes.io/provisioned-by": "sized.storage-provisioner"},
+		"set sharedRoot":        {"pv.kubernetes.io/provisioned-by": provisioner, "storage-provisioner/root": "/nfs", "storage-provisioner/shared": "true"},
+	} {
+		other := c.handMadePV("other", "/nfs/other", func(volume *pv) { volume.Annotations = annotations })
+		c.wantText(refusal(), cure)
+		c.deletePV(other)
+		c.awaitGone(other)
+	}
+
 	c.leaderBut("")
 	first, holder := c.podOn("n1"), *c.lease().HolderIdentity
 	if release("upgrade", chart); c.podOn("n1").UID != first.UID || *c.lease().HolderIdentity != holder {

@@ -21,9 +21,9 @@ func TestCommandsKnowEachKindOfVolume(t *testing.T) {
 	plain := c.filledOn("n1", c.claim("plain", inClass("standard")))
 	n1.sh("echo files >" + dirOf(files) + "/data; ! head -c 40M /dev/zero >" + dirOf(files) + "/large; echo raw | dd conv=fsync of=" + dirOf(raw))
 
-	for _, args := range [][]string{{"uninstall", "--dry-run"}, {"install", "--image", addonImage, "--sized-volumes=false", "--dry-run"}} {
-		c.wantText(c.cli(args...), "These sized volumes remain", files.Name+" ("+c.ns+"/files, Bound)", raw.Name, "until its node's next reboot")
-	}
+	c.wantText(c.cli("uninstall", "--dry-run"), "These sized volumes remain", files.Name+" ("+c.ns+"/files, Bound)", raw.Name, "until its node's next reboot")
+	c.wantText(c.failedInstall("--sized-volumes=false"), "is a sized volume", "nothing was changed")
+	c.wantSizedParts(allSizedParts)
 
 	// An agent that starts measures at once.
 	c.running["n1"].kill()

@@ -90,7 +90,7 @@ func TestReleaseLeavesSizedVolumesUntouched(t *testing.T) {
 		t.Fatal("the release gave a new claim the directory of a sized volume")
 	}
 
-	c.installAgain(podLaunch{}, "--trash-retention", "1h")
+	c.installAgain(podLaunch{}, "--sized-volumes=false")
 	c.awaitAnyWarning(live, "CannotMount", "without --sized-volumes", "install --sized-volumes")
 	c.installAgain(podLaunch{}, "--sized-volumes")
 	c.cli("restore", "trashed", "-n", c.ns)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -94,7 +95,13 @@ func (c *addon) installAgain(how podLaunch, args ...string) {
 	if agent := c.running["n1"]; agent.running() {
 		agent.stop()
 	}
-	c.install(args...)
+	// Unlike install, manifests can turn sized volumes off while some exist.
+	if slices.Contains(args, "--sized-volumes=false") {
+		c.cli("uninstall")
+		c.applyManifests(args...)
+	} else {
+		c.install(args...)
+	}
 	c.await("the pod is replaced", func() bool { return c.podOn("n1").UID != earlier })
 	c.startAgent("n1", how)
 }

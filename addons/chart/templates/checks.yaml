@@ -1,6 +1,7 @@
 {{- /* These values would keep every agent from starting, so they are refused before anything is installed. */ -}}
 {{- $directories := include "storage-provisioner.roots" . | fromJsonArray -}}
 {{- with .Values.sharedRoot }}{{ $directories = append $directories . }}{{ end -}}
+{{- $ourNames := `^(k8s\.io/minikube-hostpath|(local|sized|shared)\.storage-provisioner)$` -}}
 {{- $checked := list -}}
 {{- range $directories -}}
   {{- $directory := clean . -}}
@@ -22,8 +23,25 @@
     {{- fail (printf "classRoots gives %s the directory %q; add that directory to roots" $name $root) -}}
   {{- end -}}
 {{- end -}}
+{{- /* These values would leave existing volumes without an agent. `helm template` sees no PV. */ -}}
+{{- range (lookup "v1" "PersistentVolume" "" "").items -}}
+  {{- $annotations := .metadata.annotations | default dict -}}
+  {{- $provisioner := get $annotations "pv.kubernetes.io/provisioned-by" -}}
+  {{- $root := get $annotations "storage-provisioner/root" -}}
+  {{- $served := or (regexMatch $ourNames $provisioner) (has $provisioner ($.Values.alsoServe | default list)) -}}
+  {{- if and (eq $provisioner "sized.storage-provisioner") (not $.Values.sizedVolumes) -}}
+    {{- fail (printf "PV %s is a sized volume, which only agents with sizedVolumes can mount; set sizedVolumes=true, or first clone each sized claim into the class local, and delete those claims and their PVs" .metadata.name) -}}
+  {{- else if not (and $served $root) -}}
+  {{- else if hasKey $annotations "storage-provisioner/shared" -}}
+    {{- if ne $root (clean ($.Values.sharedRoot | default "")) -}}
+      {{- fail (printf "PV %s lies in the shared root %q; set sharedRoot to that directory, or first export the volumes that you need from it, and delete their claims" .metadata.name $root) -}}
+    {{- end -}}
+  {{- else if not (has $root $checked) -}}
+    {{- fail (printf "PV %s lies in the root %q, where no agent would reclaim it; add that directory to roots" .metadata.name $root) -}}
+  {{- end -}}
+{{- end -}}
 {{- range .Values.alsoServe -}}
-  {{- if regexMatch `^(k8s\.io/minikube-hostpath|(local|sized|shared)\.storage-provisioner|kubernetes\.io/.*)$` . -}}
+  {{- if or (regexMatch $ourNames .) (hasPrefix "kubernetes.io/" .) -}}
     {{- fail (printf "alsoServe has %s, which is either served anyway or built into Kubernetes; remove it" .) -}}
   {{- end -}}
 {{- end -}}

@@ -73,7 +73,7 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 		TrashRetention: cmp.Or(options.TrashRetention, manifest.RetentionIn(s.installedArgs())),
 		SizedVolumes:   ptr.Deref(options.SizedVolumes, manifest.SizedIn(s.installedArgs())),
 	}
-	if err := addon.Check(); err != nil {
+	if err := cmp.Or(addon.Check(), s.checkKeepsSizedVolumes(addon)); err != nil {
 		return err
 	}
 	classes, err := s.planClasses(options.DefaultClass, addon.SizedVolumes)
@@ -137,11 +137,8 @@ func (c *Cluster) chooseRootsAndSetup(ctx context.Context, s *state, options Opt
 func (c *Cluster) finishOptionalParts(ctx context.Context, s *state, addon manifest.Options, former volume.Setup) error {
 	if addon.SizedVolumes {
 		c.printf("Sized volumes are on, so the agents' pods are privileged.")
-	} else {
-		if err := c.removeSizedObjects(ctx, s); err != nil {
-			return err
-		}
-		c.reportSizedVolumes(s.Volumes)
+	} else if err := c.removeSizedObjects(ctx, s); err != nil {
+		return err
 	}
 	if addon.Setup.SharedRoot == "" {
 		return c.removeSharedObjects(ctx, s, former)

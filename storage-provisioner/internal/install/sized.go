@@ -2,6 +2,7 @@ package install
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,15 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
+
+// checkKeepsSizedVolumes refuses agents that could not mount the existing sized volumes after a reboot.
+func (s *state) checkKeepsSizedVolumes(addon manifest.Options) error {
+	if i := slices.IndexFunc(s.Volumes, isSized); i >= 0 && !addon.SizedVolumes {
+		return fmt.Errorf("PV %s is a sized volume, which only agents with --sized-volumes can mount, so nothing was changed; "+
+			"install with --sized-volumes, or first clone each sized claim into the class local, and delete those claims and their PVs", describePV(s.Volumes[i]))
+	}
+	return nil
+}
 
 // removeNodeMounts takes the mounts for sized volumes out of the DaemonSet. Applying it without them would leave
 // them there if kubectl has applied them too.

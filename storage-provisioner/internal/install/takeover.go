@@ -106,12 +106,28 @@ func (t *takeOver) addPaths(name string, paths localpath.Paths, givenRoot string
 		switch onNode := paths.OnNode(node.Name); {
 		case paths.Shared != "", slices.Equal(onNode, []string{root}):
 		case len(onNode) == 0:
-			t.say("  Not carried over: node %s has no path for %s, and will now get its volumes. To prevent that, recreate the class with allowedTopologies.", node.Name, name)
+			if class := t.classThatAllows(name, node); class != "" {
+				return fmt.Errorf("its config.json gives node %s no path, and the agents would put volumes of class %s there; "+
+					"recreate that class with allowedTopologies that leave the node out, which harms no volume, or give the node a path", node.Name, class)
+			}
 		default:
 			t.say("  Not carried over: node %s has used %s for %s. Its volumes there stay, and its new ones all go to %s. To use another path, create a class with that nodePath.", node.Name, strings.Join(onNode, " or "), name, root)
 		}
 	}
 	return nil
+}
+
+// classThatAllows returns a class whose volumes the agents could create on a node, or "". name is that of a class, or
+// of a provisioner for all of its classes.
+func (t *takeOver) classThatAllows(name string, node *v1.Node) string {
+	hasAgent := node.Labels[v1.LabelOSStable] != "windows"
+	for _, class := range t.Classes {
+		isMeant := (class.Name == name || class.Provisioner == name) && slices.Contains(t.Setup.AlsoServe, class.Provisioner)
+		if isMeant && hasAgent && (volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) {
+			return class.Name
+		}
+	}
+	return ""
 }
 
 func (t *takeOver) addRoot(dir string) error {

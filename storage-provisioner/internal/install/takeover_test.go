@@ -24,7 +24,7 @@ func withLocalPath(t *testing.T, config string) *state {
 	s := &state{localPaths: []localPath{{Deployment: &appsv1.Deployment{}, provisioner: localpath.DefaultProvisioner, config: read}}}
 	s.Setup.ClassRoots = map[string]string{}
 	for _, name := range []string{"n1", "n2", "n3"} {
-		s.Nodes = append(s.Nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		s.Nodes = append(s.Nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}})
 	}
 	return s
 }
@@ -46,8 +46,8 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 	}{
 		"nothing to name": {config: usual, parameters: map[string]string{"nodePath": "/opt/lp", "nodeAffinityKey": v1.LabelHostname, "pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVName }}"},
 			want: []string{"these flags: --root=/ours --root=/opt/lp --also-serve=rancher.io/local-path --class-root=rancher.io/local-path=/opt/lp"}},
-		"a path for each node": {config: `{"nodePathMap": [{"node": "n1", "paths": ["/a", "/b/"]}, {"node": "n2", "paths": []}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/c"]}]}`,
-			want: []string{"Not carried over: node n1 has used /a or /b", "Not carried over: node n2 has no path", "--root=/c --root=/a --root=/b ", "local-path=/c"}},
+		"a path for each node": {config: `{"nodePathMap": [{"node": "n1", "paths": ["/a", "/b/"]}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/c"]}]}`,
+			want: []string{"Not carried over: node n1 has used /a or /b", "--root=/c --root=/a --root=/b ", "local-path=/c"}},
 		"paths for each class": {config: `{"storageClassConfigs": {"fast": {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/ssd"]}]}, "many": {"sharedFileSystemPath": "/nfs/"}}}`,
 			want: []string{"--class-root=fast=/ssd --class-root=many=/nfs --shared-root=/nfs"}},
 		"two shared paths":            {config: `{"storageClassConfigs": {"a": {"sharedFileSystemPath": "/a"}, "b": {"sharedFileSystemPath": "/b"}}}`, want: []string{"nothing was changed", "only one shared root"}},
@@ -73,6 +73,28 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 			t.Errorf("%s: want %q in:\n%s", name, c.want, got)
 		} else if err == nil && s.Setup.Check(roots) != nil {
 			t.Errorf("%s: the agents would refuse their flags: %v", name, s.Setup.Check(roots))
+		}
+	}
+}
+
+func TestATakeOverKeepsVolumesOffExcludedNodes(t *testing.T) {
+	const (
+		emptyList = `{"nodePathMap": [{"node": "n2", "paths": []}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/a"]}]}`
+		unlisted  = `{"nodePathMap": [{"node": "n1", "paths": ["/a"]}, {"node": "n3", "paths": ["/a"]}]}`
+	)
+	for _, config := range []string{emptyList, unlisted, `{"storageClassConfigs": {"fast": ` + emptyList + `}}`} {
+		for allowed, refused := range map[string]bool{"": true, "n1 n2": true, "n1 n3": false} {
+			class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}
+			if allowed != "" {
+				hostnames := []v1.TopologySelectorLabelRequirement{{Key: v1.LabelHostname, Values: strings.Fields(allowed)}}
+				class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: hostnames}}
+			}
+			s := withLocalPath(t, config)
+			s.Classes = append(s.Classes, class)
+			_, _, err := s.planTakeOver([]string{"/ours"}, nil)
+			if (err != nil) != refused || refused && !strings.Contains(err.Error(), "node n2 no path") {
+				t.Errorf("%s with the nodes %q: got %v", config, allowed, err)
+			}
 		}
 	}
 }

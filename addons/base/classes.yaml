@@ -13,7 +13,8 @@ kind: StorageClass
 metadata:
   name: local
   labels: {app.kubernetes.io/name: storage-provisioner}
-  annotations: {storageclass.kubernetes.io/is-default-class: "true"}
+  # The leader marks this class as the default, once, if the cluster has none.
+  annotations: {storage-provisioner/make-default: if-none}
 provisioner: local.storage-provisioner
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete

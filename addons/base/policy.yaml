@@ -50,10 +50,16 @@ spec:
       expression: >-
         variables.kind != 'PersistentVolume' || variables.after.spec.persistentVolumeReclaimPolicy != 'Recycle' ||
         request.operation != 'CREATE' && variables.before.spec.persistentVolumeReclaimPolicy == 'Recycle'
-    - message: an agent may write only the ConfigMaps and classes that have the label app.kubernetes.io/name=storage-provisioner
+    - message: an agent may write only the ConfigMaps that have the label app.kubernetes.io/name=storage-provisioner
       expression: >-
-        !(variables.kind in ['ConfigMap', 'StorageClass']) ||
+        variables.kind != 'ConfigMap' ||
         variables.before.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'storage-provisioner'
+    - message: an agent may change a class only to act on its annotation storage-provisioner/make-default
+      expression: >-
+        variables.kind != 'StorageClass' ||
+        variables.before.metadata.?annotations.orValue({}).exists(key, key.startsWith('storage-provisioner/make-default')) &&
+        variables.after.?mountOptions == variables.before.?mountOptions &&
+        variables.after.?allowedTopologies == variables.before.?allowedTopologies
     - message: an agent may write only its own reports and locks
       expression: >-
         variables.kind in ['PersistentVolume', 'StorageClass'] ||

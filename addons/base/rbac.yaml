@@ -20,6 +20,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # The leader marks the default class. An agent is Ready without this right, which only classes.yaml calls for.
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], resourceNames: [local, standard], verbs: [patch]}
   # The locks are in kube-system. A Role would not do, because a kustomize overlay moves every Role to its own namespace.
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [storage-provisioner], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [endpoints], resourceNames: [k8s.io-minikube-hostpath], verbs: [get, list, watch, create, update]}

@@ -9,11 +9,12 @@ minikube: false
 roots: []
 
 # The default StorageClass: standard, local, sized, shared, one of extraClasses, or none.
-# auto is local, but none on minikube and with alsoServe. Use none if the cluster has a default class that you want to keep.
+# auto keeps the default class that the cluster has. If there is none, local becomes the default.
 defaultClass: auto
 
-# Whether to create the class standard: true, false or auto. Use false if the cluster has a class of that name, as kind and GKE do.
-# auto is true, but false on minikube, and false with alsoServe unless standard is the default class.
+# Whether to create the class standard: true, false or auto.
+# auto leaves an existing class of that name as it is. Otherwise it is true, but false on minikube, and false with
+# alsoServe unless standard is the default class. `helm template` cannot see an existing class, so give it false on kind and GKE.
 createStandardClass: auto
 
 # The address on each node for /healthz, /readyz and /metrics, such as ":9810". No port is open if this is empty.

@@ -1,4 +1,4 @@
-# For minikube: its own root, and `standard` as the default class. Disable the stock addon first.
+# For minikube: its own root, and `standard` as the default class if there is none. Disable the stock addon first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base]
@@ -17,4 +17,4 @@ patches:
       - {op: remove, path: /metadata/annotations}
   - target: {kind: StorageClass, name: standard}
     patch: |-
-      - {op: add, path: /metadata/annotations, value: {storageclass.kubernetes.io/is-default-class: "true"}}
+      - {op: add, path: /metadata/annotations, value: {storage-provisioner/make-default: if-none}}

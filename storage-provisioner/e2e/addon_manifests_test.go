@@ -35,10 +35,17 @@ func TestAddonByKubectl(t *testing.T) {
 	c.cli("manifests", "--for", "kops", "--image", addonImage, "--output-dir", c.scratch)
 	c.kubectl("apply", "--server-side", "--dry-run=server", "-f", c.scratch+"/storage-provisioner.yaml")
 
+	c.class("cloud", theirs, marked(betaDefault))
 	c.kubectl("apply", "-k", filepath.Join(top, "addons/base"))
-	c.wantDefault("local")
 	c.startAgent("n1")
+	c.awaitDefault("local", "cloud")
 	c.filledFor("n1", "data")
+
+	c.must(admin.StorageV1().StorageClasses().Delete(ctx, "cloud", now))
+	for _, step := range []struct{ asked, want string }{{"auto", ""}, {"local", "local"}, {"auto", "local"}, {"none", ""}} {
+		c.applyManifests("--default-class", step.asked)
+		c.awaitDefault("local", step.want)
+	}
 }
 
 // manageAddons is one round of the addon manager, with the kinds that it prunes.

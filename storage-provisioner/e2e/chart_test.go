@@ -29,12 +29,12 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 			"--root /a --root /b --also-serve rancher.io/local-path --also-serve example.com/other --class-root local-path=/b --class-root fast=/a"},
 		{"storage", "{alsoServe: [rancher.io/local-path], localPathNamespaces: [lp], defaultClass: standard}",
 			"--also-serve rancher.io/local-path --local-path-namespace lp --default-class standard"},
-		{"kube-system", "minikube: true", "--for minikube"},
-		{"kube-system", "{minikube: true, defaultClass: standard}", "--for minikube"},
+		{"kube-system", "minikube: true", "--root " + minikubeRoot},
+		{"kube-system", "{minikube: true, defaultClass: standard}", "--root " + minikubeRoot},
 	} {
 		_, printed, _ := c.run(append([]string{"manifests", "--image", addonImage, "--namespace", same.namespace}, strings.Fields(same.flags)...)...)
 		want := c.objectsIn(printed)
-		if same.flags == "--for minikube" {
+		if strings.Contains(same.values, "minikube") {
 			// minikube has this class already, and Helm would refuse to take it over.
 			want = slices.DeleteFunc(want, func(object string) bool { return strings.Contains(object, `"name":"standard"`) })
 		}
@@ -133,8 +133,9 @@ func TestAddonByHelm(t *testing.T) {
 		c.kubectl("delete", "secrets", "-n", otherNamespace, "-l", "owner=helm")
 	})
 	c.wantText(release("install", chart, "--create-namespace"), "helm uninstall storage -n storage\n  storage-provisioner uninstall")
-	c.wantDefault("local")
+	c.wantDefault("")
 	c.startAgent("n1")
+	c.awaitDefault("local", "local")
 	volume := c.filledFor("n1", "data")
 	c.awaitFinalizer(volume, true)
 	c.wantText(c.failedInstall(), "nothing was changed", "`helm upgrade storage -n storage CHART")
@@ -173,7 +174,7 @@ imagePullSecrets: [{name: registry}]`))
 		spec.Tolerations[0].Key != "dedicated" || !slices.Equal(spec.ImagePullSecrets, []v1.LocalObjectReference{{Name: "registry"}}) {
 		t.Fatalf("got %+v", spec)
 	}
-	c.wantDefault("private")
+	c.awaitDefault("local", "private")
 	if info, err := os.Stat(c.dir(c.filledOn("n1", c.claim("secret")))); err != nil || info.Mode().Perm() != 0o700 {
 		t.Fatalf("got %v, %v", info, err)
 	}
@@ -187,10 +188,18 @@ imagePullSecrets: [{name: registry}]`))
 	c.awaitFinalizer(volume, false)
 	c.wantData(c.dir(volume), "data")
 
+	// As on GKE, another provisioner has the default class, and its name is standard.
+	c.class("standard", theirs, marked(betaDefault))
 	release("install", chart)
 	c.startAgent("n1")
+	c.awaitDefault("local", "standard")
 	c.awaitFinalizer(volume, true)
 	c.wantData(c.dir(volume), "data")
+
+	// The mark of an earlier release stays, although the leader would not set it here.
+	release("upgrade", chart, "--set", "defaultClass=local")
+	release("upgrade", chart, "--reset-values")
+	c.awaitDefault("local", "local standard")
 }
 
 // Argo CD renders a chart and applies the result again and again. Helm keeps no release then.
@@ -202,6 +211,7 @@ func TestAddonByHelmTemplate(t *testing.T) {
 	c.kubectl("apply", "-f", file)
 	c.startAgent("n1")
 	c.filledFor("n1", "data")
+	c.awaitDefault("local", "local")
 	c.leaderBut("")
 	holder := *c.lease().HolderIdentity
 	c.kubectl("diff", "-f", file) // it fails if the agents' own writes would show as drift

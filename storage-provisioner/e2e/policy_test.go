@@ -176,6 +176,18 @@ func TestAddonPolicyConfinesTheAgents(t *testing.T) {
 		c.wantDenied("deleting "+name, volumes.Delete(ctx, name, metav1.DeleteOptions{DryRun: dryCreate.DryRun}), want)
 		c.must(admin.CoreV1().PersistentVolumes().Delete(ctx, name, now))
 	}
+	classes := agentIn("kube-system").StorageV1().StorageClasses()
+	const unmark = `{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"false"}}}`
+	c.kubectl("annotate", "storageclass", "local", "storage-provisioner/make-default=if-none")
+	for _, change := range []struct{ name, patch, want string }{
+		{"local", unmark, none}, {"standard", unmark, "make-default"}, {"local", `{"mountOptions":["ro"]}`, "make-default"},
+	} {
+		_, err := classes.Patch(ctx, change.name, types.MergePatchType, []byte(change.patch), dryPatch)
+		c.wantDenied(change.name+" "+change.patch, err, change.want)
+	}
+	if _, err := classes.Patch(ctx, "shared", types.MergePatchType, []byte(unmark), dryPatch); !apierrors.IsForbidden(err) {
+		t.Errorf("changing the class shared: got %v", err)
+	}
 	if warnings := c.kubectl("get", "validatingadmissionpolicies", "-o", "jsonpath={..expressionWarnings}"); warnings != "" {
 		t.Errorf("the policy has the warnings %s", warnings)
 	}

@@ -90,5 +90,5 @@ func TestAddonSizedVolumesByKubectl(t *testing.T) {
 	// kubectl owns the privilege and the mounts, so applying the DaemonSet without them would not remove them.
 	c.install("--sized-volumes=false")
 	c.wantSizedParts(nil)
-	c.wantDefault("local")
+	c.wantDefault("standard")
 }

@@ -12,15 +12,6 @@
 {{- toJson $all -}}
 {{- end -}}
 
-{{/* The class of this release that is the default, or none. On minikube, the class standard is minikube's own. */}}
-{{- define "storage-provisioner.defaultClass" -}}
-{{- if and .Values.minikube (eq .Values.defaultClass "standard") -}}none
-{{- else if ne .Values.defaultClass "auto" -}}{{ .Values.defaultClass }}
-{{- else if or .Values.minikube .Values.alsoServe -}}none
-{{- else -}}local
-{{- end -}}
-{{- end -}}
-
 {{/* The port of listen, or 0. */}}
 {{- define "storage-provisioner.port" -}}
 {{- .Values.listen | default "" | splitList ":" | last | atoi -}}

@@ -1,9 +1,14 @@
-{{- $default := include "storage-provisioner.defaultClass" . -}}
+{{- /* On minikube, the class standard is minikube's own, and is the default already. */ -}}
+{{- $auto := or (eq .Values.defaultClass "auto") (and .Values.minikube (eq .Values.defaultClass "standard")) -}}
+{{- $default := ternary "local" .Values.defaultClass $auto -}}
 {{- $classes := list (dict "name" "local") -}}
 {{- /* minikube and kind have a class standard already, and Helm does not take over an existing object. */ -}}
 {{- $standard := .Values.createStandardClass -}}
 {{- if eq (toString $standard) "auto" -}}
   {{- $standard = and (not .Values.minikube) (or (not .Values.alsoServe) (eq $default "standard")) -}}
+  {{- with lookup "storage.k8s.io/v1" "StorageClass" "" "standard" -}}
+    {{- $standard = eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" .) $.Release.Name -}}
+  {{- end -}}
 {{- end -}}
 {{- if $standard -}}
   {{- $classes = append $classes (dict "name" "standard" "provisioner" "k8s.io/minikube-hostpath" "volumeBindingMode" "Immediate") -}}
@@ -25,7 +30,13 @@ metadata:
   name: {{ toJson .name }}
   labels: {app.kubernetes.io/name: storage-provisioner}
   {{- if eq .name $default }}
-  annotations: {storageclass.kubernetes.io/is-default-class: "true"}
+  {{- /* With auto, the leader marks the class if the cluster has no default. An upgrade keeps a mark that is there. */}}
+  {{- $mark := "storageclass.kubernetes.io/is-default-class" }}
+  annotations:
+    storage-provisioner/make-default: {{ ternary "if-none" "always" $auto }}
+    {{- if or (not $auto) (lookup "storage.k8s.io/v1" "StorageClass" "" .name | dig "metadata" "annotations" $mark "" | eq "true") }}
+    {{ $mark }}: "true"
+    {{- end }}
   {{- end }}
 provisioner: {{ .provisioner | default "local.storage-provisioner" | toJson }}
 volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}

@@ -19,6 +19,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], resourceNames: [local, standard], verbs: [patch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [storage-provisioner], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [endpoints], resourceNames: [k8s.io-minikube-hostpath], verbs: [get, list, watch, create, update]}
 ---

@@ -31,7 +31,7 @@ func newManifestsCommand() *cobra.Command {
 		image: "required", namespace: "kube-system", root: volume.AddonRoot + "; for minikube, " + volume.MinikubeRoot, retention: "1h", sized: "off", others: "none",
 	})
 	name := flags.String("for", names[0], "`tool` that will apply the manifests: "+strings.Join(names, ", "))
-	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized, shared or none; auto is standard for minikube, none for kops and with --also-serve, and local for the rest")
+	flags.StringVar(&addon.defaultClass, "default-class", install.Auto, "auto, standard, local, sized, shared or none; auto keeps an existing default class, or else is local, and standard for minikube")
 	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
@@ -51,8 +51,8 @@ func newManifestsCommand() *cobra.Command {
 		if err := options.Check(); err != nil {
 			return usageError{err}
 		}
-		if options.DefaultClass == install.Auto && len(options.Setup.AlsoServe) == 0 {
-			options.DefaultClass = target.DefaultClass
+		if options.DefaultWish = volume.WishAlways; options.DefaultClass == install.Auto {
+			options.DefaultClass, options.DefaultWish = target.DefaultClass, volume.WishIfNone
 		}
 		if len(options.Setup.AlsoServe) > 0 {
 			_, _ = fmt.Fprintln(cmd.ErrOrStderr(), "After you apply these manifests, scale the other provisioner to zero, and set allowVolumeExpansion on its classes. With --for kubectl, the class standard is left out unless it is the --default-class.")

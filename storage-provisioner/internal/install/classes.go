@@ -239,6 +239,14 @@ func (s *state) planClassRestore() []classPatch {
 	for _, class := range remaining {
 		patches = append(patches, restoreExpansion(class)...)
 	}
+	// Applying our manifests over minikube's class has replaced its mark with a wish.
+	if class := s.Class(manifest.StandardClass); isOurClass(class) && s.belongsToMinikube(class) && class.Annotations[volume.AnnDefaultWish] != "" {
+		annotations := kube.Fields{volume.AnnDefaultWish: nil, volume.AnnDefaultWishSeen: nil}
+		if class.Annotations[volume.AnnDefaultWishSeen] == "" && volume.DefaultClass(s.Classes) == nil {
+			annotations[volume.AnnDefault] = "true"
+		}
+		patches = append(patches, annotate(class, "given back to minikube", annotations))
+	}
 	return patches
 }
 

@@ -47,6 +47,7 @@ type task struct{ Kind, Key string }
 const (
 	claimTask  = "claim"
 	volumeTask = "volume"
+	classTask  = "class"  // stands for all classes
 	reportTask = "report" // its key is a node's name
 	offersTask = "offers" // stands for all waiting claims
 )
@@ -90,7 +91,10 @@ func (l *leader) watch(ctx context.Context) {
 			l.queue.Add(task{claimTask, key})
 		}
 	})
-	kube.Notify(ctx, l.Caches.Classes, func(*storagev1.StorageClass) { l.queue.Add(task{}) })
+	kube.Notify(ctx, l.Caches.Classes, func(*storagev1.StorageClass) {
+		l.queue.Add(task{Kind: classTask})
+		l.queue.Add(task{})
+	})
 	kube.Notify(ctx, l.nodes, func(*v1.Node) { l.queue.Add(task{}) })
 	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory polls.
 	known := map[string]nodeapi.Report{}
@@ -123,6 +127,8 @@ func (l *leader) reconcile(ctx context.Context, next task) error {
 		return l.reconcileClaim(ctx, l.Caches.Claim(next.Key), timer)
 	case volumeTask:
 		return l.reconcileVolume(ctx, l.Caches.PV(next.Key), timer)
+	case classTask:
+		return l.reconcileDefaultClass(ctx)
 	case reportTask:
 		return l.reconcileReport(ctx, l.reports.of(next.Key), timer)
 	}

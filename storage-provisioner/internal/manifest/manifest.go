@@ -58,6 +58,7 @@ type Options struct {
 	Image        string
 	Roots        []string
 	DefaultClass string // "" for none
+	DefaultWish  string // its value of volume.AnnDefaultWish, or "" for install, which sees the cluster and decides
 	Listen       string // "" for none
 
 	TrashRetention string // "" for the agent's default
@@ -89,11 +90,22 @@ func Objects(options Options) []*Object {
 		case "StorageClass":
 			object.SetAnnotations(nil)
 			if object.GetName() == options.DefaultClass {
-				object.SetAnnotations(map[string]string{volume.AnnDefault: "true"})
+				object.SetAnnotations(defaultAnnotations(options.DefaultWish))
 			}
 		}
 	}
 	return objects
+}
+
+func defaultAnnotations(wish string) map[string]string {
+	annotations := map[string]string{}
+	if wish != "" {
+		annotations[volume.AnnDefaultWish] = wish
+	}
+	if wish != volume.WishIfNone {
+		annotations[volume.AnnDefault] = "true"
+	}
+	return annotations
 }
 
 func configureDaemonSet(daemonSet *Object, options Options) {

@@ -26,8 +26,10 @@ func (n Namespaces) rightsIn(file string) (rights []Right) {
 		for _, rule := range role.Rules {
 			resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
 			namespace := role.Namespace
-			if len(rule.ResourceNames) > 0 {
-				namespace = LockNamespace // only the locks are named
+			if len(rule.ResourceNames) > 0 && resource == "storageclasses" {
+				continue // manifests that lack this right do not ask for a default class either
+			} else if len(rule.ResourceNames) > 0 {
+				namespace = LockNamespace
 			}
 			for _, verb := range rule.Verbs {
 				rights = append(rights, Right{

@@ -25,13 +25,12 @@ type Target struct {
 }
 
 // Targets lists the values of --for. The manifests are written without seeing the cluster, so the default class is
-// usually `local`, which suits any number of nodes. minikube has always had `standard` as its default, and a kops
-// cluster keeps the cloud's default class.
+// usually `local`, which suits any number of nodes. minikube has always had `standard` as its default.
 var Targets = []Target{
 	{Name: "kubectl", Root: volume.AddonRoot, DefaultClass: LocalClass},
 	{Name: "addon-manager", Root: volume.AddonRoot, DefaultClass: LocalClass, label: addonManagerLabel},
 	{Name: "minikube", Root: volume.MinikubeRoot, DefaultClass: StandardClass},
-	{Name: "kops", Root: volume.AddonRoot, label: func(string) (string, string) { return kopsLabel, kopsName }},
+	{Name: "kops", Root: volume.AddonRoot, DefaultClass: LocalClass, label: func(string) (string, string) { return kopsLabel, kopsName }},
 }
 
 // addonManagerLabel keeps the addon manager from overwriting the locks, which change at run time, and the classes,

@@ -7,6 +7,18 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 )
 
+// Manifests are written without seeing the cluster, so they leave it to the leader to mark a default class.
+const (
+	// AnnDefaultWish is on the class that the manifests want as the default. With WishIfNone it gives way to any other
+	// default. With WishAlways the manifests have marked it themselves.
+	AnnDefaultWish = "storage-provisioner/make-default"
+	// AnnDefaultWishSeen is the wish that the leader has acted on, so that it acts once and a user's change stays.
+	AnnDefaultWishSeen = "storage-provisioner/make-default-seen"
+
+	WishIfNone = "if-none"
+	WishAlways = "always"
+)
+
 // WaitsForPod reports whether a class leaves the choice of node to the scheduler.
 func WaitsForPod(class *storagev1.StorageClass) bool {
 	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer

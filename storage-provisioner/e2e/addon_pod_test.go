@@ -28,6 +28,7 @@ type podLaunch struct {
 	binary    string // another build than the current one, under out/
 	race      bool
 	smallDisk bool // each host path is a 4 MiB filesystem
+	plainTmp  bool // nothing is mounted at minikube's root, as with its drivers none and ssh
 	noMount   bool // the pod has no host path, and its own filesystem is writable
 }
 
@@ -77,12 +78,12 @@ func (c *addon) startAgent(node string, how ...podLaunch) {
 }
 
 // replaceAgent waits until the DaemonSet has replaced a pod, and starts the new pod's agent.
-func (c *addon) replaceAgent(former *v1.Pod) {
+func (c *addon) replaceAgent(former *v1.Pod, how ...podLaunch) {
 	c.Helper()
 	node := former.Spec.NodeName
 	c.await("the pod is replaced", func() bool { return c.podOn(node).UID != former.UID })
 	c.running[node].stop()
-	c.startAgent(node)
+	c.startAgent(node, how...)
 }
 
 func (c *addon) setStatus(pod *v1.Pod, status string) {
@@ -125,12 +126,18 @@ func (c *addon) launchFrom(pod *v1.Pod, how ...podLaunch) *process {
 		case mount.MountPath == secretsPath:
 			sandbox = append(sandbox, "--ro-bind", c.secretsOf(pod), secretsPath)
 		case l.noMount:
+		case l.plainTmp && mount.MountPath == minikubeRoot:
+			sandbox = append(sandbox, "--bind", c.hosts[node]+"/tmp", "/tmp")
 		case l.smallDisk:
 			sandbox = append(sandbox, "--size", "4194304", "--tmpfs", mount.MountPath)
 		default:
 			host := filepath.Join(c.scratch, node, volumeOf(pod, mount).HostPath.Path)
 			c.must(os.MkdirAll(host, 0o755))
 			sandbox = append(sandbox, map[bool]string{false: "--bind", true: "--ro-bind"}[mount.ReadOnly], host, mount.MountPath)
+			if mount.MountPath == "/tmp" && !l.plainTmp {
+				c.must(os.MkdirAll(c.hosts[node]+minikubeRoot, 0o755))
+				sandbox = append(sandbox, "--bind", c.hosts[node]+minikubeRoot, minikubeRoot)
+			}
 		}
 	}
 	if security := container.SecurityContext; security != nil {

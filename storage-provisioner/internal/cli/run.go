@@ -41,8 +41,8 @@ func newRunCommand() *cobra.Command {
 	flags := cmd.Flags()
 	o := &runOptions{logging: logsapi.NewLoggingConfiguration()}
 	o.cluster.addKubeconfigTo(flags)
-	flags.StringArrayVar(&o.roots, "root", []string{volume.MinikubeRoot}, "`directory` that holds the volumes, at the same path in the container and on the node; repeat the flag for more disks")
-	flags.Lookup("root").DefValue = volume.MinikubeRoot
+	flags.StringArrayVar(&o.roots, "root", nil, "`directory` that holds the volumes, at the same path in the container and on the node; repeat the flag for more disks "+
+		"(default: "+volume.AddonRoot+"; in a pod and on minikube, "+volume.MinikubeRoot+")")
 	flags.BoolVar(&o.checkReady, "check-ready", false, "only check whether the agent on the first root is ready, and exit with 0 if it is")
 	flags.StringVar(&o.nodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
 	flags.StringVar(&o.listen, "listen", "", "`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
@@ -85,6 +85,9 @@ func (o *runOptions) run(ctx context.Context) error {
 // validate reports all mistakes in the flags at once. It also fills in the node name from the environment.
 func (o *runOptions) validate() error {
 	var f flagErrors
+	if len(o.roots) == 0 {
+		o.roots = defaultRoots()
+	}
 	f.cleanRoots(&o.roots)
 	if o.setup.validate(&f); len(f) == 0 {
 		if err := o.setup.Check(o.roots); err != nil {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
 )
 
@@ -23,6 +24,8 @@ func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName, n
 		API: api, Roots: o.roots, NodeName: nodeName, Namespace: namespace, Listen: o.listen, TrashRetention: o.retention.value, SizedVolumes: o.sized, HostRoot: o.hostRoot, Setup: o.setup.Setup,
 	})
 }
+
+func defaultRoots() []string { return roots.Defaults() }
 
 func checkReady(root string) error { return agent.CheckReady(root) }
 

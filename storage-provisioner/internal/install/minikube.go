@@ -1,6 +1,7 @@
 package install
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -52,4 +54,12 @@ func (s *state) addonCommand(action string) string {
 		}
 	}
 	return command
+}
+
+// minikubeRootVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the driver none or ssh.
+func (c *Cluster) minikubeRootVanishes(ctx context.Context) bool {
+	reports, _ := c.listReports(ctx) // the next step reads them too, and returns the error
+	return slices.ContainsFunc(reports, func(report *v1.ConfigMap) bool {
+		return nodeapi.ReadReport(report).Root(volume.MinikubeRoot).Problem.Code == volume.CodeRootVanishes
+	})
 }

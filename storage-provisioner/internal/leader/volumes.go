@@ -127,7 +127,7 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 	nodes := l.candidates()
 	unsearchable := filter(nodes, func(c candidate) bool {
 		root := c.report.Root(volume.RootOf(c.report.Paths(), pv.Dir))
-		return !c.report.Present() || root.Path == "" || root.Fault != ""
+		return !c.report.Present() || root.Path == "" || root.Fault != "" && root.Problem.Code != volume.CodeRootVanishes
 	})
 	if len(unsearchable) > 0 {
 		if timer.waited("a node cannot be searched", reclaimGrace) {

@@ -27,6 +27,7 @@ const (
 	CodeRootFailed       Code = "RootFailed"
 	CodeRootChanged      Code = "RootChanged"
 	CodeRootUnresponsive Code = "RootUnresponsive"
+	CodeRootVanishes     Code = "RootVanishes"
 	CodeOutsideRoots     Code = "OutsideRoots"
 	CodeNoFreePath       Code = "NoFreePath"
 	CodeDirectoryMissing Code = "DirectoryMissing"

@@ -136,6 +136,8 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 	began := time.Now()
 	if err = o.Root.Explain(o.Err); err == nil && o.Phase != store.NoRecord {
 		err = o.CheckFits(o.Record.Image, o.Root)
+	} else if err == nil && volume.OriginOf(o.Claim.Waiting).Restore == "" {
+		err = p.Roots.At(o.Request.Root()).CheckLasts()
 	}
 	if err == nil {
 		done, err = p.sourceOf(o).Fill(ctx, o)

@@ -25,7 +25,7 @@ import (
 func (r *Root) Check() nodeapi.Root {
 	s, err := r.Open()
 	if err == nil {
-		err = s.CheckRoom()
+		err = cmp.Or(r.CheckLasts(), s.CheckRoom())
 		if room, err := s.RoomForImages(); err == nil {
 			r.room.Store(room)
 		}

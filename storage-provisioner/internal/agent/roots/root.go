@@ -166,6 +166,8 @@ func (r *Root) Explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case volume.AsProblem(err).Code == volume.CodeRootVanishes:
+		return err
 	case isUnsupported:
 		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node), unsupported.Lacks).WithCure("%s", unsupported.Cure)
 	case errors.Is(err, store.ErrNotManager):

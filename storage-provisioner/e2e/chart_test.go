@@ -148,9 +148,10 @@ func TestAddonByHelm(t *testing.T) {
 	c.wantText(refusal("--set", "roots={/other}"), volume.Name+" lies in the root")
 	for cure, annotations := range map[string]map[string]string{
 		"set sizedVolumes=true": {"pv.kubernetes.io/provisioned-by": "sized.storage-provisioner"},
+		minikubeRoot:            {"pv.kubernetes.io/provisioned-by": provisioner},
 		"set sharedRoot":        {"pv.kubernetes.io/provisioned-by": provisioner, "storage-provisioner/root": "/nfs", "storage-provisioner/shared": "true"},
 	} {
-		other := c.handMadePV("other", "/nfs/other", func(volume *pv) { volume.Annotations = annotations })
+		other := c.handMadePV("other", minikubeRoot+"/other", func(volume *pv) { volume.Annotations = annotations })
 		c.wantText(refusal(), cure)
 		c.deletePV(other)
 		c.awaitGone(other)

@@ -28,6 +28,9 @@
   {{- $annotations := .metadata.annotations | default dict -}}
   {{- $provisioner := get $annotations "pv.kubernetes.io/provisioned-by" -}}
   {{- $root := get $annotations "storage-provisioner/root" -}}
+  {{- if and (not $root) (dig "spec" "hostPath" "path" "" . | hasPrefix "/tmp/hostpath-provisioner/") -}}
+    {{- $root = "/tmp/hostpath-provisioner" -}}
+  {{- end -}}
   {{- $served := or (regexMatch $ourNames $provisioner) (has $provisioner ($.Values.alsoServe | default list)) -}}
   {{- if and (eq $provisioner "sized.storage-provisioner") (not $.Values.sizedVolumes) -}}
     {{- fail (printf "PV %s is a sized volume, which only agents with sizedVolumes can mount; set sizedVolumes=true, or first clone each sized claim into the class local, and delete those claims and their PVs" .metadata.name) -}}

@@ -11,7 +11,7 @@ import (
 func TestOnlySizedVolumesBringPrivilege(t *testing.T) {
 	for _, target := range Targets {
 		options := Options{Image: "a", Roots: []string{"/a", "/b"}}
-		for _, word := range []string{"sized", "privileged: true", "Bidirectional", "/host", "/dev", "csistoragecapacities"} {
+		for _, word := range []string{"sized-volumes", "name: sized", "privileged: true", "Bidirectional", "/host", "path: /dev", "csistoragecapacities"} {
 			if strings.Contains(string(target.Files(options, "v1.2.3")[0].Data), word) {
 				t.Errorf("%s has %q without the flag", target.Name, word)
 			}

@@ -20,8 +20,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-func (t transfer) export(request nodeapi.Export) (reply nodeapi.Reply, err error) {
-	err = t.read(request, func(contents store.Contents, description archive.Description) error {
+func (t transfer) export(request nodeapi.Export) error {
+	err := t.read(request, func(contents store.Contents, description archive.Description) error {
 		if request.InUse && !request.Live && !contents.Parent.ShowsEveryChange() {
 			return volume.Problemf(volume.CodeSourceChanging,
 				"A pod is using the volume, whose filesystem (such as tmpfs, ZFS or NFS) does not let the agent detect every change.").
@@ -30,9 +30,9 @@ func (t transfer) export(request nodeapi.Export) (reply nodeapi.Reply, err error
 		return t.pack(contents, t.withSourceOfSnapshot(description))
 	})
 	if _, changed := errors.AsType[safefs.ChangedError](err); err != nil && (!changed || !request.Live) {
-		return reply, err
+		return err
 	}
-	return reply, t.EndData()
+	return t.EndData()
 }
 
 // withSourceOfSnapshot lets the archive of a snapshot stand in for the snapshot's source, if that still exists.

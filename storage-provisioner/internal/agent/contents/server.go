@@ -109,7 +109,7 @@ func (t transfer) answer() (reply nodeapi.Reply, err error) {
 		return reply, err
 	case request.Export != nil:
 		defer t.count(monitor.Export, time.Now(), &err)
-		return t.export(*request.Export)
+		return reply, t.export(*request.Export)
 	case request.Import != nil && request.Import.Claim != nil:
 		defer t.count(monitor.Import, time.Now(), &err)
 		return t.importArchive(*request.Import)

@@ -79,9 +79,10 @@ func (c *addon) allowPlainRoots() {
 func (c *addon) grantLocksOfAnyName(namespace string) {
 	name := metav1.ObjectMeta{Name: "locks-of-any-name"}
 	roles, bindings := admin.RbacV1().Roles("kube-system"), admin.RbacV1().RoleBindings("kube-system")
-	_, err := roles.Create(ctx, &rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
-		{APIGroups: []string{"", "coordination.k8s.io"}, Resources: []string{"endpoints", "leases"}, Verbs: []string{"create"}},
-	}}, create)
+	_, err := roles.Create(ctx, &rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{{
+		APIGroups: []string{"", "coordination.k8s.io"}, Resources: []string{"endpoints", "leases"},
+		Verbs: []string{"create"},
+	}}}, create)
 	if apierrors.IsAlreadyExists(err) {
 		return
 	}
@@ -106,7 +107,8 @@ func (c *addon) wantOtherConfigMapsSafe(namespace string) {
 	c.Helper()
 	maps := agentIn(namespace).CoreV1().ConfigMaps(namespace)
 	labels := map[string]string{"app.kubernetes.io/name": "storage-provisioner"}
-	_, err := maps.Create(ctx, &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "coredns-custom", Labels: labels}}, dryCreate)
+	custom := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "coredns-custom", Labels: labels}}
+	_, err := maps.Create(ctx, custom, dryCreate)
 	c.wantDenied("creating a ConfigMap", err, "only its own reports")
 
 	other := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "storage-provisioner-values"}}
@@ -136,7 +138,8 @@ func TestAddonPolicyConfinesTheAgents(t *testing.T) {
 		root + "/ns/data": none, oddRoot + "/ns/data": none, "/mnt/shared/ns/data": none, root + "/ns/a..b": none,
 		"/dev/storage-provisioner/new": none, "/dev/storage-provisioner/other": outside, "/dev/sda": outside,
 		"/": outside, root: outside, root + "/": outside, root + "/.": outside, root + "-other/ns/data": outside,
-		root + "/.storage-provisioner": outside, root + "//.storage-provisioner": outside, addonRoot + "/ns/data": outside,
+		root + "/.storage-provisioner": outside, root + "//.storage-provisioner": outside,
+		addonRoot + "/ns/data": outside,
 	} {
 		c.wantDenied("a hostPath at "+dir, creating(dir, ours), want)
 		c.wantDenied("a local PV at "+dir, creating(dir, ours, ofTypeLocal, byNodeName("n1")), want)
@@ -145,7 +148,7 @@ func TestAddonPolicyConfinesTheAgents(t *testing.T) {
 		t.Error("a path may leave its root")
 	}
 	onNFS := func(volume *pv) {
-		volume.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{NFS: &v1.NFSVolumeSource{Server: "nfs.invalid", Path: root + "/a"}}
+		volume.Spec.HostPath, volume.Spec.NFS = nil, &v1.NFSVolumeSource{Server: "nfs.invalid", Path: root + "/a"}
 	}
 	recycled := func(volume *pv) { volume.Spec.PersistentVolumeReclaimPolicy = v1.PersistentVolumeReclaimRecycle }
 	c.wantDenied("another source", creating("", ours, onNFS), outside)
@@ -180,15 +183,18 @@ func TestAddonPolicyConfinesTheAgents(t *testing.T) {
 	const unmark = `{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":"false"}}}`
 	c.kubectl("annotate", "storageclass", "local", "storage-provisioner/make-default=if-none")
 	for _, change := range []struct{ name, patch, want string }{
-		{"local", unmark, none}, {"standard", unmark, "make-default"}, {"local", `{"mountOptions":["ro"]}`, "make-default"},
+		{"local", unmark, none}, {"standard", unmark, "make-default"},
+		{"local", `{"mountOptions":["ro"]}`, "make-default"},
 	} {
 		_, err := classes.Patch(ctx, change.name, types.MergePatchType, []byte(change.patch), dryPatch)
 		c.wantDenied(change.name+" "+change.patch, err, change.want)
 	}
-	if _, err := classes.Patch(ctx, "shared", types.MergePatchType, []byte(unmark), dryPatch); !apierrors.IsForbidden(err) {
+	_, err := classes.Patch(ctx, "shared", types.MergePatchType, []byte(unmark), dryPatch)
+	if !apierrors.IsForbidden(err) {
 		t.Errorf("changing the class shared: got %v", err)
 	}
-	if warnings := c.kubectl("get", "validatingadmissionpolicies", "-o", "jsonpath={..expressionWarnings}"); warnings != "" {
+	warnings := c.kubectl("get", "validatingadmissionpolicies", "-o", "jsonpath={..expressionWarnings}")
+	if warnings != "" {
 		t.Errorf("the policy has the warnings %s", warnings)
 	}
 
@@ -197,5 +203,7 @@ func TestAddonPolicyConfinesTheAgents(t *testing.T) {
 	c.kubectl("create", "clusterrolebinding", "stock", "--clusterrole", "system:persistent-volume-provisioner",
 		"--serviceaccount", "kube-system:storage-provisioner")
 	defer c.kubectl("delete", "clusterrolebinding", "stock")
-	c.await("minikube's provisioner may create its PVs", func() bool { return creating(minikubeRoot+"/a", madeBy(provisioner)) == nil })
+	c.await("minikube's provisioner may create its PVs", func() bool {
+		return creating(minikubeRoot+"/a", madeBy(provisioner)) == nil
+	})
 }

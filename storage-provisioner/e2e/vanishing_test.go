@@ -15,8 +15,9 @@ func TestAddonPutsNoNewVolumeInTheMachinesTmp(t *testing.T) {
 	waits := c.claim("waits")
 	c.awaitAnyWarning(waits, "ProvisioningFailed", "machine's own /tmp", "install --root "+addonRoot)
 	c.running["n1"].stop()
-	c.kubectl("delete", "-n", "kube-system", "--force", "pod/storage-provisioner", "serviceaccount/storage-provisioner", "clusterrolebinding/storage-provisioner",
-		"role/system:persistent-volume-provisioner", "rolebinding/system:persistent-volume-provisioner", "endpoints/"+lockName)
+	c.kubectl("delete", "-n", "kube-system", "--force", "pod/storage-provisioner", "serviceaccount/storage-provisioner",
+		"clusterrolebinding/storage-provisioner", "role/system:persistent-volume-provisioner",
+		"rolebinding/system:persistent-volume-provisioner", "endpoints/"+lockName)
 	old := c.claim("old")
 	volume := c.oldPV(old, minikubeRoot+"/"+c.ns+"/old")
 	c.plant(c.hosts["n1"]+dirOf(volume), "old")

@@ -240,7 +240,8 @@ func (s *state) planClassRestore() []classPatch {
 		patches = append(patches, restoreExpansion(class)...)
 	}
 	// Applying our manifests over minikube's class has replaced its mark with a wish.
-	if class := s.Class(manifest.StandardClass); isOurClass(class) && s.belongsToMinikube(class) && class.Annotations[volume.AnnDefaultWish] != "" {
+	class := s.Class(manifest.StandardClass)
+	if isOurClass(class) && s.belongsToMinikube(class) && class.Annotations[volume.AnnDefaultWish] != "" {
 		annotations := kube.Fields{volume.AnnDefaultWish: nil, volume.AnnDefaultWishSeen: nil}
 		if class.Annotations[volume.AnnDefaultWishSeen] == "" && volume.DefaultClass(s.Classes) == nil {
 			annotations[volume.AnnDefault] = "true"

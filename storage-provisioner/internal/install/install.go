@@ -101,9 +101,11 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	if waits {
 		err = c.waitUntilServing(ctx, templateHash, options.Timeout)
 	}
-	if waits && err == nil && len(options.Roots) == 0 && roots[0] == volume.MinikubeRoot && c.minikubeRootVanishes(ctx) {
+	choseMinikubeRoot := len(options.Roots) == 0 && roots[0] == volume.MinikubeRoot
+	if waits && err == nil && choseMinikubeRoot && c.minikubeRootVanishes(ctx) {
 		c.printf("The root %s does not survive a reboot here, so new volumes go to %s.", roots[0], volume.AddonRoot)
-		options.Roots = append([]string{volume.AddonRoot}, slices.DeleteFunc(roots[1:], func(root string) bool { return root == volume.AddonRoot })...)
+		others := slices.DeleteFunc(roots[1:], func(root string) bool { return root == volume.AddonRoot })
+		options.Roots = append([]string{volume.AddonRoot}, others...)
 		return c.Install(ctx, options)
 	}
 	// An older image is also a likely reason why the agents do not start. Agents that are about to be replaced do not matter.

@@ -137,7 +137,9 @@ func (c *Cluster) waitUntilStopped(ctx context.Context, l localPath, timeout tim
 			return false, fmt.Errorf("something has scaled %s up again, so it keeps serving %s; `kubectl get -o yaml --show-managed-fields` shows which program writes the Deployment; stop that program, and install again", l, l.provisioner)
 		}
 		pods, err := list[v1.Pod](ctx, c, "/api/v1/pods", &v1.PodList{}, metav1.ListOptions{})
-		i := slices.IndexFunc(pods, func(pod *v1.Pod) bool { return localpath.RivalOf(pod, []string{l.Namespace}) == l.provisioner })
+		i := slices.IndexFunc(pods, func(pod *v1.Pod) bool {
+			return localpath.RivalOf(pod, []string{l.Namespace}) == l.provisioner
+		})
 		if i >= 0 && time.Since(start) > timeout {
 			err = fmt.Errorf("pod %s is still there after %v, and the agents serve %s only once it is gone; if its node is down, delete it with --force", clusterstate.Key(pods[i]), timeout, l.provisioner)
 		}

@@ -56,7 +56,8 @@ func (s *state) addonCommand(action string) string {
 	return command
 }
 
-// minikubeRootVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the driver none or ssh.
+// minikubeRootVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the
+// driver none or ssh.
 func (c *Cluster) minikubeRootVanishes(ctx context.Context) bool {
 	reports, _ := c.listReports(ctx) // the next step reads them too, and returns the error
 	return slices.ContainsFunc(reports, func(report *v1.ConfigMap) bool {

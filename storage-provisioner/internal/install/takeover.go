@@ -122,8 +122,9 @@ func (t *takeOver) addPaths(name string, paths localpath.Paths, givenRoot string
 func (t *takeOver) classThatAllows(name string, node *v1.Node) string {
 	hasAgent := node.Labels[v1.LabelOSStable] != "windows"
 	for _, class := range t.Classes {
-		isMeant := (class.Name == name || class.Provisioner == name) && slices.Contains(t.Setup.AlsoServe, class.Provisioner)
-		if isMeant && hasAgent && (volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) {
+		isNamed := class.Name == name || class.Provisioner == name
+		isTakenOver := slices.Contains(t.Setup.AlsoServe, class.Provisioner)
+		if isNamed && isTakenOver && hasAgent && (volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) {
 			return class.Name
 		}
 	}

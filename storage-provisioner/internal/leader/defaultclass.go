@@ -30,7 +30,9 @@ func (l *leader) reconcileDefaultClass(ctx context.Context) error {
 func decideDefault(class *storagev1.StorageClass, all []*storagev1.StorageClass) kube.Fields {
 	wish := class.Annotations[volume.AnnDefaultWish]
 	_, hasMark := class.Annotations[volume.AnnDefault] // "false" is somebody's decision too
-	defaults := slices.DeleteFunc(slices.Clone(all), func(other *storagev1.StorageClass) bool { return !volume.IsDefault(other) })
+	defaults := slices.DeleteFunc(slices.Clone(all), func(other *storagev1.StorageClass) bool {
+		return !volume.IsDefault(other)
+	})
 	switch {
 	case wish == class.Annotations[volume.AnnDefaultWishSeen]:
 		return nil

@@ -50,7 +50,8 @@ func RivalOf(pod *v1.Pod, namespaces []string) string {
 	if len(namespaces) == 0 {
 		namespaces = usualNamespaces
 	}
-	if !slices.Contains(namespaces, pod.Namespace) || pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed {
+	hasEnded := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
+	if hasEnded || !slices.Contains(namespaces, pod.Namespace) {
 		return ""
 	}
 	return ProvisionerOf(pod.Spec)

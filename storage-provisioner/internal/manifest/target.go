@@ -30,8 +30,10 @@ var Targets = []Target{
 	{Name: "kubectl", Root: volume.AddonRoot, DefaultClass: LocalClass},
 	{Name: "addon-manager", Root: volume.AddonRoot, DefaultClass: LocalClass, label: addonManagerLabel},
 	{Name: "minikube", Root: volume.MinikubeRoot, DefaultClass: StandardClass},
-	{Name: "kops", Root: volume.AddonRoot, DefaultClass: LocalClass, label: func(string) (string, string) { return kopsLabel, kopsName }},
+	{Name: "kops", Root: volume.AddonRoot, DefaultClass: LocalClass, label: kopsAddonLabel},
 }
+
+func kopsAddonLabel(string) (key, value string) { return kopsLabel, kopsName }
 
 // addonManagerLabel keeps the addon manager from overwriting the locks, which change at run time, and the classes,
 // whose default the user may change.

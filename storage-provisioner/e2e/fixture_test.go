@@ -159,7 +159,7 @@ func (f *fixture) keep(paths ...string) { f.kept = append(f.kept, paths...) }
 
 // leftovers lists what is in the root, but for its fixed layout, trash that is whole, and what is meant to stay.
 func (f *fixture) leftovers() (found []string) {
-	fixed := []string{".", meta, meta + "/root.json", meta + "/agent.sock", meta + "/lock", meta + "/pending", meta + "/volumes", meta + "/trash"}
+	fixed := []string{".", meta, meta + "/root.json", meta + "/reserve", meta + "/agent.sock", meta + "/lock", meta + "/pending", meta + "/volumes", meta + "/trash"}
 	_ = fs.WalkDir(os.DirFS(f.mounted+f.root), ".", func(path string, entry fs.DirEntry, _ error) error {
 		full := filepath.Join(f.root, path)
 		related := func(kept string) bool {

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
@@ -37,7 +36,7 @@ type Config struct {
 	Namespace string   // of the agent's pod; empty if unknown
 	Listen    string   // the address for health and metrics, or empty
 
-	TrashRetention time.Duration // for a volume whose class has none
+	TrashRetention string // for a volume whose class has none; "" if the user has not set it
 
 	SizedVolumes bool
 	HostRoot     string // where the node's own "/" is mounted
@@ -55,7 +54,8 @@ func Run(ctx context.Context, config Config) error {
 	changes := workqueue.NewTypedDelayingQueue[string]()
 	defer changes.ShutDown()
 	// The roots stay locked until the process ends, because an operation that hangs may yet resume.
-	all := roots.NewSet(config.Roots, config.NodeName, backend.Host{Root: config.HostRoot, Links: volume.DeviceFolder}, changes.Add)
+	host := backend.Host{Root: config.HostRoot, Links: volume.DeviceFolder}
+	all := roots.NewSet(config.Roots, config.NodeName, host, config.TrashRetention, changes.Add)
 	var manager *shared.Manager
 	if config.Setup.SharedRoot != "" {
 		manager = shared.New(api, config.NodeName, rights.Identity(config.NodeName, config.Roots[0]))
@@ -94,7 +94,7 @@ func Run(ctx context.Context, config Config) error {
 	node.Roots, node.DirectoriesOnly, node.Setup = config.Roots, !config.SizedVolumes || !addon, config.Setup
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	p, err := newParts(ctx, api, node, addon, all, manager, changes, operations, config.TrashRetention)
+	p, err := newParts(ctx, api, node, addon, all, manager, changes, operations)
 	if err != nil {
 		return err
 	}

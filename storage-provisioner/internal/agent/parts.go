@@ -51,7 +51,7 @@ type parts struct {
 }
 
 func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set, manager *shared.Manager,
-	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations, retention time.Duration,
+	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations,
 ) (*parts, error) {
 	view, err := cluster.NewView(kube.NewCaches(api), node, !addon, all)
 	if err != nil {
@@ -59,7 +59,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	}
 	view.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
 	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
-	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: view, Roots: all, Retention: retention}
+	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: view, Roots: all}
 	p := &parts{view: view, shared: manager, mailbox: nodeapi.NewMailbox(), operations: operations, tracker: &monitor.Tracker{
 		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
 		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
@@ -137,7 +137,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}
 	for _, root := range tracker.Roots.All {
-		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage, RoomMade: reconciler.EnqueueWaiting}
+		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
 		// The shared root has no sized volume, and a socket in it would be of use on only one node.

@@ -55,6 +55,26 @@ func (s Sized) Reserve(parent safefs.Dir, name string) error {
 	return inVolume(parent, name, func(dir safefs.Dir) error { return s.withImage(dir, s.allocate) })
 }
 
+// Unreserve gives the parts of a detached image that were never written back to the disk.
+func (s Sized) Unreserve(parent safefs.Dir, name string) error {
+	return inVolume(parent, name, func(dir safefs.Dir) error {
+		return s.withImage(dir, func(file *os.File) error {
+			fd := int(file.Fd())
+			var stat unix.Stat_t
+			err := errors.Join(file.Sync(), unix.Fstat(fd, &stat))
+			_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // a hole that has been read into the cache counts as data
+			for hole := int64(0); err == nil && hole < stat.Size; {
+				data, next := safefs.NextData(fd, hole, &stat)
+				if data > hole {
+					err = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, hole, data-hole)
+				}
+				hole = next
+			}
+			return err
+		})
+	})
+}
+
 // Grow makes an attached volume as large as s.Size, and can be repeated. It returns the image's size,
 // which is larger if an earlier call asked for more.
 func (s Sized) Grow(parent safefs.Dir, name string) (size int64, err error) {

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"time"
-
 	"github.com/spf13/pflag"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
@@ -12,7 +10,6 @@ import (
 // retentionFlag is --trash-retention.
 type retentionFlag struct {
 	text  string // normalised by validate; "" if the flag was not given
-	value time.Duration
 	flags *pflag.FlagSet
 }
 
@@ -22,12 +19,12 @@ func (r *retentionFlag) addTo(flags *pflag.FlagSet, defaultValue string) {
 }
 
 func (r *retentionFlag) validate(f *flagErrors) {
-	if r.value = volume.DefaultRetention; !r.flags.Changed("trash-retention") {
+	if !r.flags.Changed("trash-retention") {
 		return
 	}
-	var err error
-	if r.value, err = volume.ParseRetention(r.text); err != nil {
+	value, err := volume.ParseRetention(r.text)
+	if err != nil {
 		f.add("--trash-retention is %s, %v", text.Quote(r.text), err)
 	}
-	r.text = r.value.String()
+	r.text = value.String()
 }

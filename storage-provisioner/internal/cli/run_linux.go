@@ -21,7 +21,7 @@ func (o *runOptions) runAgent(ctx context.Context, api *rest.Config, nodeName, n
 		debug.SetGCPercent(gcPercent)
 	}
 	return agent.Run(ctx, agent.Config{
-		API: api, Roots: o.roots, NodeName: nodeName, Namespace: namespace, Listen: o.listen, TrashRetention: o.retention.value, SizedVolumes: o.sized, HostRoot: o.hostRoot, Setup: o.setup.Setup,
+		API: api, Roots: o.roots, NodeName: nodeName, Namespace: namespace, Listen: o.listen, TrashRetention: o.retention.text, SizedVolumes: o.sized, HostRoot: o.hostRoot, Setup: o.setup.Setup,
 	})
 }
 

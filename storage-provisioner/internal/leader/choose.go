@@ -92,15 +92,6 @@ func explainMissingRoot(nodes []candidate, selected string, claim *v1.Persistent
 	return problem, false
 }
 
-// needsPurge reports whether the node would have to purge trash early to make a claim's volume.
-func (c candidate) needsPurge(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
-	if volume.IsSized(class) {
-		return !c.report.Offers[class.Name].HasRoomFor(volume.ImageFor(claim, class))
-	}
-	request, err := volume.NewRequest(claim, class, c.asVolumeNode())
-	return err == nil && c.report.Root(request.Root()).NeedsPurge
-}
-
 // choice is the node for a claim whose class has Immediate binding.
 type choice struct {
 	candidate
@@ -132,9 +123,6 @@ func choose(nodes []candidate, home string, claim *v1.PersistentVolumeClaim, cla
 	feasible := filter(eligible, func(c candidate) bool { return c.check(claim, class) == nil })
 	if len(feasible) == 0 {
 		return choice{}, cmp.Or(checkOffers(eligible, claim, class), eligible[0].check(claim, class))
-	}
-	if withRoom := filter(feasible, func(c candidate) bool { return !c.needsPurge(claim, class) }); len(withRoom) > 0 {
-		feasible = withRoom
 	}
 	ideal := allowed[0]
 	chosen := choice{candidate: feasible[0], homeUnavailable: ideal.Name == home && !ideal.available() && nodeapi.MayBeHome(ideal.Node)}

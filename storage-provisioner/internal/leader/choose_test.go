@@ -37,8 +37,6 @@ func nodesFrom(specs []string) (nodes []candidate) {
 				c.report.Roots[0].Problem = volume.Problemf(volume.CodeRootFull, "The root says that it is full.")
 			case "first-release-full":
 				c.report.Roots[0].Fault = "it is full"
-			case "needs-purge":
-				c.report.Roots[0].NeedsPurge = true
 			case "ssd":
 				c.report.Roots = append(c.report.Roots, nodeapi.Root{Path: "/ssd"})
 			default:
@@ -74,14 +72,13 @@ func TestChoose(t *testing.T) {
 		"a worker may yet come":       {nodes: []string{"a master", "b agentless"}, want: "a", better: "b"},
 		"a full worker is waited for": {nodes: []string{"a master", "b full"}, refusal: "it is full"},
 		"a fault without a code":      {nodes: []string{"a first-release-full"}, refusal: "No volume can be created: it is full."},
-		"room before home":            {nodes: []string{"a needs-purge", "b"}, home: "a", want: "b"},
-		"a purge before a taint":      {nodes: []string{"a master", "b needs-purge"}, want: "b"},
-		"no agent":                    {nodes: []string{"a agentless"}, refusal: "running storage-provisioner agent"},
-		"no node":                     {refusal: "running storage-provisioner agent"},
-		"topology":                    {nodes: []string{"a west", "b master east"}, home: "a", class: east, want: "b"},
-		"no node in the topology":     {nodes: []string{"a west"}, class: east, refusal: "allowedTopologies"},
-		"a root that only one has":    {nodes: []string{"a", "b ssd"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}}, want: "b"},
-		"a root that none has":        {nodes: []string{"a"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}}, refusal: "--root"},
+
+		"no agent":                 {nodes: []string{"a agentless"}, refusal: "running storage-provisioner agent"},
+		"no node":                  {refusal: "running storage-provisioner agent"},
+		"topology":                 {nodes: []string{"a west", "b master east"}, home: "a", class: east, want: "b"},
+		"no node in the topology":  {nodes: []string{"a west"}, class: east, refusal: "allowedTopologies"},
+		"a root that only one has": {nodes: []string{"a", "b ssd"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}}, want: "b"},
+		"a root that none has":     {nodes: []string{"a"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}}, refusal: "--root"},
 	} {
 		nodes := nodesFrom(c.nodes)
 		for range 2 {

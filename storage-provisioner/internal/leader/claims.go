@@ -20,7 +20,7 @@ const (
 	homeGrace = 5 * time.Second
 	// firstReportGrace delays a warning until agents that have just started have published their reports.
 	firstReportGrace = time.Second
-	// offerGrace delays a warning until the agents have published their offers for a new class, or have measured new trash.
+	// offerGrace delays a warning until the agents have published their offers for a new class.
 	offerGrace = 5 * time.Second
 	// newVolumeAge keeps each new leader from repeating a warning that only informs.
 	newVolumeAge = 10 * time.Minute
@@ -207,7 +207,7 @@ func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
 				WithCure("If the claim's pod cannot run on the chosen node, delete the claim and create it again when the other node is available."))
 	case chosen.homeUnavailable && !claim.timer.waited("the home node is unavailable", homeGrace):
 		return nil
-	case volume.IsSized(claim.class), !nodeapi.MayBeHome(chosen.Node), chosen.needsPurge(claim.PersistentVolumeClaim, claim.class):
+	case volume.IsSized(claim.class), !nodeapi.MayBeHome(chosen.Node):
 		// In these cases, an agent serves only the claims that select its node.
 	case chosen.Name == home:
 		return l.probeIfSlow(ctx, home, claim.timer)

@@ -51,8 +51,6 @@ type Root struct {
 	Path    string         `json:"path"`
 	Fault   string         `json:"fault,omitempty"`  // why no volume can be made there now, with the cure
 	Problem volume.Problem `json:"problem,omitzero"` // Fault in parts; an agent of the first release leaves it out
-	// NeedsPurge means that a volume can be made only after purging trash that has not expired.
-	NeedsPurge bool `json:"cramped,omitempty"`
 }
 
 // MissingNode describes a volume whose node is not in the cluster. holders are the nodes whose agents

@@ -57,7 +57,7 @@ func (s *Store) Adopt(a Adoption) error {
 		defer s.ioMu.Unlock()
 		if s.index.overlaps(a.Path) > 0 {
 			return l.root.Wrap("take", a.Path, ErrShared)
-		} else if err := writeRecord(l.volumes, a.Volume+recordSuffix, record); err != nil {
+		} else if err := s.writeRecord(l, l.volumes, a.Volume+recordSuffix, record); err != nil {
 			return err
 		}
 		_, err := s.refreshRecord(l, a.Volume)

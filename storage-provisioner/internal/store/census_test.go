@@ -68,7 +68,7 @@ func census(t failer, s *Store) string {
 		all = append(all, s.Leftovers(name)...)
 	}
 	var places []string
-	accounted := []string{metaFolder + "/" + identityFile, metaFolder + "/" + pendingFolder + "/.", metaFolder + "/" + volumesFolder + "/.", metaFolder + "/" + trashFolder + "/."}
+	accounted := []string{metaFolder + "/" + identityFile, metaFolder + "/" + reserveFile, metaFolder + "/" + pendingFolder + "/.", metaFolder + "/" + volumesFolder + "/.", metaFolder + "/" + trashFolder + "/."}
 	for _, left := range all {
 		must(t, left.Err)
 		place, dir := left.Volume, left.Path

@@ -113,7 +113,7 @@ func (s *Store) firstFreePath(l layout, record Record, paths []string) (string, 
 
 // create writes the record first, so that a crash never leaves a volume without a record.
 func (s *Store) create(l layout, record Record, access backend.Access) error {
-	err := writeRecord(l.pending, record.Volume+recordSuffix, record)
+	err := s.writeRecord(l, l.pending, record.Volume+recordSuffix, record)
 	if err == nil {
 		s.step()
 		err = l.root.InEnsuredParent(record.Path, parentMode, func(parent safefs.Dir, name string) error {

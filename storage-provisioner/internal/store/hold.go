@@ -2,8 +2,6 @@
 
 package store
 
-import "sync"
-
 // withHold keeps other operations away from a trash item while act runs, and then updates the index
 // with what act did to the item. An orphan has no item to hold.
 func (s *Store) withHold(l layout, item string, act func() error) error {
@@ -21,13 +19,13 @@ func (s *Store) withHold(l layout, item string, act func() error) error {
 
 // hold is withHold for a hold that outlasts one operation.
 func (s *Store) hold(item string) (release func(), err error) {
-	return sync.OnceFunc(func() {
+	return func() {
 		_ = s.withUnwatchedLayout(func(l layout) (err error) { // after a failure, the next Rescan corrects the index
 			s.locked(func() { err = s.refreshItem(l, item) })
 			return err
 		})
 		s.locked(func() { s.index.setHold(item, -1) })
-	}), s.beginHold(item)
+	}, s.beginHold(item)
 }
 
 func (s *Store) beginHold(item string) (err error) {

@@ -85,7 +85,7 @@ func (s *Store) ifUncommitted(volume string, act func(layout, Record) error) err
 
 // save writes the record of a volume that is in the index already.
 func (s *Store) save(l layout, record Record) error {
-	if err := writeRecord(l.folderOf(s.Phase(record.Volume)), record.Volume+recordSuffix, record); err != nil {
+	if err := s.writeRecord(l, l.folderOf(s.Phase(record.Volume)), record.Volume+recordSuffix, record); err != nil {
 		return err
 	}
 	_, err := s.reload(l, record.Volume)

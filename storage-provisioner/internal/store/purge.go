@@ -53,6 +53,7 @@ func (s *Store) discardItem(l layout, item string) error {
 // interrupted and called again. An item that cannot be removed does not stop the others.
 func (s *Store) Purge(ctx context.Context) error {
 	return s.withUnwatchedLayout(func(l layout) error {
+		defer ensureReserve(l.meta)
 		items := query(s, func(x *index) map[string]parts {
 			items := maps.Clone(x.incomplete)
 			maps.DeleteFunc(items, func(item string, found parts) bool { return x.held[item] > 0 || x.awaitsRecord(item, found) })

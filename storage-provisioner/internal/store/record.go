@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -37,6 +38,9 @@ type Record struct {
 	Displaced bool `json:"displaced,omitempty"`
 	// CreatesPath marks an adopted volume for which the kubelet would create an empty directory if its path were free.
 	CreatesPath bool `json:"createsPath,omitempty"`
+	// Retention is the Store's Retention when the record was written. Trash brings it up to date, and it never changes
+	// in the trash. It is empty in a record that a release without this field wrote.
+	Retention string `json:"retention,omitempty"`
 	// Held marks a trash item that the cluster refers to. Its retention starts again at HoldEnded.
 	Held      bool      `json:"held,omitempty"`
 	HoldEnded time.Time `json:"holdEnded,omitzero"`
@@ -89,7 +93,7 @@ type Claim struct {
 	ClassInAnnotation bool        `json:"classInAnnotation,omitempty"`
 	DataSourceRef     *DataSource `json:"dataSourceRef,omitempty"` // only one that CloneOf does not describe in full
 
-	TrashRetention string `json:"trashRetention,omitempty"` // the class's trashRetention, as a Go duration
+	TrashRetention string `json:"trashRetention,omitempty"` // the class's, as a Go duration; it outranks Record.Retention
 	Node           string `json:"node,omitempty"`           // the node that served the claim, which tells the volume from a copy of its root
 	// Retain marks imported contents whose PV is to be created with the policy Retain. After that, the PV alone counts.
 	Retain bool `json:"retain,omitempty"`
@@ -145,9 +149,15 @@ func (r Record) hasValidPaths() bool {
 	return (validItem || r.Origin.Item == "") && (inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path))
 }
 
-func writeRecord(folder safefs.Dir, file string, record Record) error {
+// writeRecord gives up the reserve if the disk is full.
+func (s *Store) writeRecord(l layout, folder safefs.Dir, file string, record Record) error {
 	record.Displaced = !inNamespace(record.Path, record.Claim.Namespace)
-	return writeJSON(folder, file, record)
+	record.Retention = cmp.Or(record.Retention, s.Retention)
+	err := writeJSON(folder, file, record)
+	if isFull(err) && l.meta.Unlink(reserveFile) == nil {
+		err = writeJSON(folder, file, record)
+	}
+	return err
 }
 
 func writeJSON(folder safefs.Dir, file string, value any) error {

@@ -20,6 +20,9 @@ func (s *Store) Restore(volume string, claim Claim, paths []string, left Leftove
 		if err := checkUsable(l.trash, left.Item); err != nil {
 			return err
 		}
+		if err := s.reserveAgain(l, record, left.Item); err != nil {
+			return err
+		}
 		if err := s.reservePath(l, &record, paths); err != nil {
 			return err
 		}

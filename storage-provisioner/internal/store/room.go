@@ -38,11 +38,6 @@ func (s *Store) CheckRoom() error {
 	})
 }
 
-// Shortfall returns how much would have to be freed for a volume of the size need.
-func (s *Store) Shortfall(need safefs.Usage) (safefs.Usage, error) {
-	return readLayout(s, func(layout) (safefs.Usage, error) { return s.shortfall(need) })
-}
-
 // RoomForImages returns how many bytes can be reserved for sized volumes now. It is negative if the
 // disk has less free space than its margin, and no sized volume can then be created, not even a sparse one.
 func (s *Store) RoomForImages() (int64, error) {
@@ -71,8 +66,7 @@ func (s *Store) withheld(disk safefs.Filesystem) int64 {
 	return bytes
 }
 
-// checkRoomFor counts the margin for a sized volume. A clone asks for its room once its source is
-// known to fit, so that no trash is purged for a copy that would be refused.
+// checkRoomFor counts the margin for a sized volume. A clone asks for its room when it is copied.
 func (s *Store) checkRoomFor(record Record) error {
 	if record.Image.Size == 0 || record.isFilling() {
 		return s.checkRoom(safefs.Usage{})

@@ -21,6 +21,7 @@ import (
 const (
 	metaFolder    = ".storage-provisioner"
 	identityFile  = "root.json"
+	reserveFile   = "reserve"
 	pendingFolder = "pending"
 	volumesFolder = "volumes"
 	trashFolder   = "trash"
@@ -148,7 +149,15 @@ func ensureFolders(meta safefs.Dir) error {
 		}
 		folder.Close()
 	}
+	ensureReserve(meta)
 	return nil
+}
+
+// ensureReserve sets room aside for the records that removing and restoring volumes need on a full disk.
+func ensureReserve(meta safefs.Dir) {
+	if exists, err := meta.Exists(reserveFile); !exists && err == nil {
+		_ = meta.WriteFile(reserveFile, make([]byte, 64<<10)) // each Purge tries again
+	}
 }
 
 // ensureRoot opens path. It creates missing directories durably, ignoring the umask.

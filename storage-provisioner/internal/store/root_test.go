@@ -125,7 +125,7 @@ func TestClosedStoreUsesNoDescriptor(t *testing.T) {
 	s, root := fresh(t)
 	var users sync.WaitGroup
 	calls := []func() error{s.Flush, s.CheckRoom, s.Check, s.Rescan, func() error { return s.SetReady(true) }, func() error {
-		_, err := s.Shortfall(safefs.Usage{})
+		_, err := s.RoomForImages()
 		return err
 	}}
 	for _, call := range calls {

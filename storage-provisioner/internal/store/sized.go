@@ -141,6 +141,27 @@ func (s *Store) detach(l layout, record Record) error {
 	return s.sized(record).DetachLinked()
 }
 
+// unreserve frees the unused space of a detached sized volume that is on its way to the trash. If the volume stays
+// after all, Reserve takes the space back.
+func (s *Store) unreserve(record Record, folder safefs.Dir, path string) {
+	if record.Image.Size > 0 {
+		_ = folder.InParent(path, s.sized(record).Unreserve) // otherwise the space is freed when the trash expires
+	}
+}
+
+// reserveAgain reverses unreserve for a trash item. It leaves no margin, so that data can be restored whenever it fits.
+func (s *Store) reserveAgain(l layout, record Record, item string) error {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	missing := s.sized(record).Unreserved(l.trash, item)
+	if missing == 0 {
+		return nil
+	} else if err := s.checkRoom(safefs.Usage{Bytes: missing}); err != nil {
+		return err
+	}
+	return s.sized(record).Reserve(l.trash, item)
+}
+
 func (s *Store) sized(record Record) backend.Sized {
 	return backend.Sized{Image: record.Image, Host: s.Host, Volume: record.Volume, Step: s.step, WithRoom: s.withRoom}
 }

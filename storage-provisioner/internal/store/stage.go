@@ -58,10 +58,15 @@ func (s *Store) Stage(ctx context.Context, image backend.Image, source Source) (
 	if image.Size > 0 {
 		fill, item = s.fillImage, newItem(imageCopy)
 	}
-	release, err := s.hold(item)
+	endHold, err := s.hold(item)
 	if err != nil {
 		return staged, err
 	}
+	s.staging.Add(1)
+	release := sync.OnceFunc(func() {
+		endHold()
+		s.staging.Add(-1)
+	})
 	// The room stays reserved until the contents have been synced.
 	defer s.copies.Delete(source.Progress)
 	source.Progress.Total.Store(&source.Total)
@@ -78,6 +83,9 @@ func (s *Store) Stage(ctx context.Context, image backend.Image, source Source) (
 	}
 	return Staged{item, image, release}, nil
 }
+
+// IsStaging reports whether the disk holds new contents that may yet be given up.
+func (s *Store) IsStaging() bool { return s.staging.Load() > 0 }
 
 // watchRoom returns a function for Target.Wrote.
 func (s *Store) watchRoom() func(safefs.Usage) error {
@@ -183,7 +191,7 @@ func (s *Store) KeepForClaim(staged Staged, claim Claim) (id string, err error) 
 	item := newItem(record.Volume)
 	return record.Volume, s.withLayout(func(l layout) error {
 		return s.withHold(l, item, func() error {
-			if err := writeRecord(l.trash, item+recordSuffix, record); err != nil {
+			if err := s.writeRecord(l, l.trash, item+recordSuffix, record); err != nil {
 				return err
 			}
 			s.step()

@@ -62,6 +62,8 @@ var (
 type Store struct {
 	// Host must be set after Open and before the store is shared, if it is to have sized volumes.
 	Host backend.Host
+	// Retention must be set like Host. It says how long the trash keeps data, in a form that only the caller reads.
+	Retention string
 
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
@@ -81,6 +83,7 @@ type Store struct {
 
 	rootReserve atomic.Int64 // the bytes that the filesystem keeps for the root user, or 0 if unknown
 	reserving   sync.Mutex   // makes checking for room and taking it one step
+	staging     atomic.Int32 // how many calls of Stage are running, or have a result that is not released
 	copies      sync.Map     // the *safefs.Progress of each running copy that has reserved room
 }
 

@@ -39,10 +39,11 @@ func (s *Store) Exchange(volume string, staged Staged, verb string) (id string, 
 		} else if err := s.detachFenced(l, record); err != nil {
 			return err
 		}
+		s.unreserve(record, l.volumes, volume+fencedSuffix)
 		old := record.supersededBy(verb)
 		item := newItem(old.Volume)
 		return s.withHold(l, item, func() error {
-			if err := writeRecord(l.trash, item+recordSuffix, old); err != nil {
+			if err := s.writeRecord(l, l.trash, item+recordSuffix, old); err != nil {
 				return err
 			}
 			s.step()
@@ -79,8 +80,7 @@ func (s *Store) finishExchange(l layout, volume string) error {
 	return s.withHold(l, item, func() error { return moveDurably(l.volumes, volume+incomingSuffix, l.trash, item) })
 }
 
-// Supersede moves a volume that another node has to the trash, and drops its record. If the disk has no
-// room for a record in the trash, the next Purge removes the data.
+// Supersede moves a volume that another node has to the trash, and drops its record.
 func (s *Store) Supersede(volume, verb string) error {
 	return s.withLockedRecord(volume, func(l layout, record Record) error {
 		if !s.IsFenced(volume) {
@@ -96,11 +96,12 @@ func (s *Store) Supersede(volume, verb string) error {
 		if err := s.detachFenced(l, record); err != nil {
 			return err
 		}
+		s.unreserve(record, l.volumes, volume+fencedSuffix)
 		record.Claim.Node = "" // no other node has data with the new ID
 		old := record.supersededBy(verb)
 		item := newItem(old.Volume)
 		return s.withHold(l, item, func() error {
-			if err := writeRecord(l.trash, item+recordSuffix, old); err != nil && !isFull(err) {
+			if err := s.writeRecord(l, l.trash, item+recordSuffix, old); err != nil {
 				return err
 			}
 			s.step()
@@ -130,7 +131,7 @@ func (s *Store) finishSuperseding(l layout, volume, item string) error {
 	return moveDurably(l.volumes, volume+outgoingSuffix, l.trash, item)
 }
 
-// resumeSuperseding is for Open. The contents go to the record that was written for them, if there was room for one.
+// resumeSuperseding is for Open. The contents go to the record that was written for them.
 func (s *Store) resumeSuperseding(l layout, volume string) error {
 	item := newItem("")
 	for candidate, found := range s.index.incomplete {

@@ -14,8 +14,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
-// Trash moves a volume, and then its record, into the trash. That takes two renames and no free
-// space. The path, which the caller takes from the PV, must match the record's. A sized volume is detached first.
+// Trash moves a volume, and then its record, into the trash. Unless the Retention has changed, that takes two renames
+// and no free space. The path, which the caller takes from the PV, must match the record's. A sized volume is detached.
 func (s *Store) Trash(volume, path string) error {
 	// Unmounting writes back the volume's cache, which can take longer than the watchdog allows.
 	if s.sizedAt(path).Volume == volume {
@@ -23,7 +23,16 @@ func (s *Store) Trash(volume, path string) error {
 			return err
 		}
 	}
-	return s.withRecord(volume, func(l layout, record Record) error { return s.checkAndTrash(l, record, path, newItem(volume)) })
+	return s.withRecord(volume, func(l layout, record Record) error {
+		if earlier := record.Retention; earlier != s.Retention {
+			// A record with no retention gets one in the trash, so only a record with a wrong one has to wait for room.
+			record.Retention = s.Retention
+			if err := s.save(l, record); err != nil && earlier != "" {
+				return err
+			}
+		}
+		return s.checkAndTrash(l, record, path, newItem(volume))
+	})
 }
 
 func (s *Store) checkAndTrash(l layout, record Record, path, item string) error {
@@ -37,7 +46,7 @@ func (s *Store) checkAndTrash(l layout, record Record, path, item string) error 
 }
 
 // TrashUnrecorded moves a directory that no record covers into the trash, and writes a record of its
-// PV there. If the disk has no room for that record, the next Purge removes the directory.
+// PV there.
 func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Claim) error {
 	if !validPath(path) {
 		return invalidPath(path)
@@ -49,7 +58,7 @@ func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Cl
 	record.Created = created
 	return s.withLayout(func(l layout) error {
 		return s.withHold(l, item, func() error {
-			if err := writeRecord(l.trash, item+recordSuffix, record); err != nil && !isFull(err) {
+			if err := s.writeRecord(l, l.trash, item+recordSuffix, record); err != nil {
 				return err
 			}
 			s.step()
@@ -71,7 +80,9 @@ func (s *Store) trash(l layout, record Record, item string) error {
 		return err
 	} else if err := s.detach(l, record); err != nil {
 		return err
-	} else if err := s.moveToTrash(l, record, item); err != nil {
+	}
+	s.unreserve(record, l.root, record.Path)
+	if err := s.moveToTrash(l, record, item); err != nil {
 		return err
 	}
 	return l.trash.File.Sync()

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"time"
 )
@@ -34,7 +35,7 @@ func (s *Store) Untrash(left Leftover, paths []string) error {
 			path, err := s.firstFreePath(l, record, paths)
 			if err == nil && path != record.Path {
 				record.Path = path
-				err = writeRecord(l.trash, left.Item+recordSuffix, record)
+				err = s.writeRecord(l, l.trash, left.Item+recordSuffix, record)
 			}
 			if err != nil {
 				return err
@@ -65,7 +66,7 @@ func (s *Store) moveBack(l layout, record Record, item string) error {
 }
 
 // SetHeld notes in a trash item's record that the cluster has begun or has ceased to refer to the item.
-// The index has the change even if the record cannot be written, so that a full disk can still be purged.
+// A record with no Retention gets one. The index has the change even if the record cannot be written, so that a full disk can still be purged.
 func (s *Store) SetHeld(left Leftover, held bool) error {
 	return s.withLayout(func(l layout) error {
 		s.ioMu.Lock()
@@ -83,7 +84,8 @@ func (s *Store) SetHeld(left Leftover, held bool) error {
 		}
 		updated := *indexed
 		updated.Held, updated.HoldEnded = record.Held, record.HoldEnded
+		updated.Retention = cmp.Or(record.Retention, s.Retention)
 		s.index.setLeftover(left.Item, &updated, parts{data: true, record: true})
-		return writeRecord(l.trash, left.Item+recordSuffix, record)
+		return s.writeRecord(l, l.trash, left.Item+recordSuffix, record)
 	})
 }

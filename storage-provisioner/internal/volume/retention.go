@@ -12,8 +12,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 )
 
-// DefaultRetention is how long deleted data stays in the trash, unless a class or a flag says otherwise.
-const DefaultRetention = time.Hour
+// DefaultRetention stands for the retention of data for which neither a class nor a flag has set one. That data
+// stays in the trash for an hour, unless the disk fills up.
+const DefaultRetention = "default"
 
 const day = 24 * time.Hour
 
@@ -43,4 +44,12 @@ func ParseRetention(typed string) (time.Duration, error) {
 func RetentionOf(class *storagev1.StorageClass) string {
 	p, _ := parseParameters(class, anyNode)
 	return p.retention
+}
+
+// Expiry returns the end of a retention that began at a time. The retention is DefaultRetention, or a duration.
+func Expiry(began time.Time, retention string) time.Time {
+	if duration, err := ParseRetention(retention); err == nil {
+		return began.Add(duration)
+	}
+	return began.Add(time.Hour)
 }

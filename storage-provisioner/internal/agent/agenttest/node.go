@@ -43,7 +43,7 @@ type Node struct {
 func NewNode(t testing.TB, onlyAgent bool) *Node {
 	n := &Node{TB: t, Recorder: eventrecord.NewFakeRecorder(1000)}
 	n.Node = volume.Node{Name: "n1", Labels: map[string]string{v1.LabelHostname: "n1"}, Roots: []string{t.TempDir()}}
-	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", backend.Host{}, nil), kube.NewEvents(n.Recorder)
+	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", backend.Host{}, "", nil), kube.NewEvents(n.Recorder)
 	t.Cleanup(n.Roots.Close)
 	n.Root = n.Roots.All[0]
 	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})

@@ -18,19 +18,15 @@ const (
 	leastChangePercent = 5
 )
 
-// offerFor returns the offer of a root that has room bytes to reserve, and purgeable bytes of trash.
-// smallest is the image that the class makes for the smallest request.
-func offerFor(room, purgeable int64, smallest volume.Image) nodeapi.Offer {
-	// The scheduler compares the request, which is rounded up later. So the figures are rounded down, lest it
+// offerFor returns the offer of a root that has room bytes to reserve. smallest is the image that the class makes for
+// the smallest request.
+func offerFor(room int64, smallest volume.Image) (offer nodeapi.Offer) {
+	// The scheduler compares the request, which is rounded up later. So the figure is rounded down, lest it
 	// keep sending a claim that does not fit. One mebibyte is left for the volume's record and folders.
-	usable := func(bytes int64) int64 {
-		if bytes = (bytes/mebibyte - 1) * mebibyte; bytes >= smallest.Size {
-			return bytes
-		}
-		return 0
+	if usable := (room/mebibyte - 1) * mebibyte; usable >= smallest.Size {
+		offer.Room, offer.Largest = usable, usable
 	}
-	offer := nodeapi.Offer{Room: usable(room), Largest: usable(room + purgeable)}
-	if smallest.Sparse && room+purgeable >= 0 {
+	if smallest.Sparse && room >= 0 {
 		offer.Largest = anySize
 	}
 	return offer
@@ -44,7 +40,8 @@ func isWorthWriting(published, now nodeapi.Offer, waiting []volume.Image) bool {
 	}
 	return published.Problem != now.Problem || published.From != now.From ||
 		differs(published.Room, now.Room) || differs(published.Largest, now.Largest) ||
+		differs(published.Trash, now.Trash) || (published.Trash == 0) != (now.Trash == 0) ||
 		slices.ContainsFunc(waiting, func(image volume.Image) bool {
-			return published.HasRoomFor(image) != now.HasRoomFor(image) || (image.Size <= published.Largest) != (image.Size <= now.Largest)
+			return (image.Size <= published.Largest) != (image.Size <= now.Largest)
 		})
 }

@@ -18,19 +18,19 @@ func TestTheSchedulerSendsOnlyWhatFits(t *testing.T) {
 	for range 100_000 {
 		kind := volume.Image{FSType: []string{"ext4", "xfs"}[random.IntN(2)]}
 		scale := int64(1) << (20 + random.IntN(12))
-		room, purgeable, request := random.Int64N(2*scale)-scale/2, random.Int64N(scale), 1+random.Int64N(scale)
-		offer, size := offerFor(room, purgeable, kind.Resized(resource.Quantity{})), kind.Resized(*resource.NewQuantity(request, resource.BinarySI)).Size
+		room, request := random.Int64N(2*scale)-scale/2, 1+random.Int64N(scale)
+		offer, size := offerFor(room, kind.Resized(resource.Quantity{})), kind.Resized(*resource.NewQuantity(request, resource.BinarySI)).Size
 		sent := request <= offer.Largest
 		if offer.Room < 0 || offer.Room > max(0, room) || offer.Room > offer.Largest ||
-			sent && size+mebibyte > room+purgeable || !sent && size+2*mebibyte <= room+purgeable {
-			t.Fatalf("room %d, trash %d, request %d, image %d: %+v", room, purgeable, request, size, offer)
+			sent && size+mebibyte > room || !sent && size+2*mebibyte <= room {
+			t.Fatalf("room %d, request %d, image %d: %+v", room, request, size, offer)
 		}
 	}
 }
 
 func TestASparseClassTakesAnySizeUntilTheMarginIsReached(t *testing.T) {
-	for _, c := range []struct{ room, purgeable, want int64 }{{0, 0, anySize}, {-1, 0, 0}, {-5, 5, anySize}} {
-		if got := offerFor(c.room, c.purgeable, volume.Image{Size: 16 * mebibyte, Sparse: true}); got != (nodeapi.Offer{Largest: c.want}) {
+	for _, c := range []struct{ room, want int64 }{{0, anySize}, {-1, 0}} {
+		if got := offerFor(c.room, volume.Image{Size: 16 * mebibyte, Sparse: true}); got != (nodeapi.Offer{Largest: c.want}) {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 	}
@@ -48,10 +48,9 @@ func TestWhichChangesAreWritten(t *testing.T) {
 		"a drift":                         {offer(1000, 1000), offer(960, 960), 100, false},
 		"a drift on a full disk":          {offer(20, 20), offer(30, 30), 100, false},
 		"a twentieth":                     {offer(1000, 1000), offer(950, 950), 100, true},
-		"new trash":                       {offer(1000, 1000), offer(1000, 1100), 100, true},
+		"new trash":                       {offer(0, 0), nodeapi.Offer{Trash: mebibyte}, 100, true},
 		"a claim no longer fits":          {offer(1000, 1000), offer(999, 999), 1000, true},
-		"a claim fits now":                {offer(500, 999), offer(500, 1000), 1000, true},
-		"a claim now needs trash to go":   {offer(1000, 2000), offer(999, 2000), 1000, true},
+		"a claim fits now":                {offer(999, 999), offer(1000, 1000), 1000, true},
 		"a fault on a node that was full": {offer(0, 0), withdrawn(volume.Problemf(volume.CodeRootFailed, "It failed.")), 100, true},
 	} {
 		if got := isWorthWriting(c.before, c.now, []volume.Image{{Size: c.waiting * mebibyte}}); got != c.want {
@@ -66,13 +65,12 @@ func TestADeclinedClaimLimitsOnlyItsClassAndOnlyForAWhile(t *testing.T) {
 		return &volume.Claim{Class: class, Request: resource.MustParse(request)}
 	}
 	p := &Publisher{declined: map[string]*declined{
-		"keeps trash": {claim: claim("a", "300"), lastMoved: time.Now()},
 		"failed":      {claim: claim("a", "400"), lastMoved: time.Now(), failure: failure},
 		"failed too":  {claim: claim("a", "500"), lastMoved: time.Now(), failure: failure},
-		"old":         {claim: claim("a", "100"), lastMoved: time.Now().Add(-DeclineTime), failure: failure},
-		"other class": {claim: claim("b", "200"), lastMoved: time.Now()},
+		"old":         {claim: claim("a", "100"), lastMoved: time.Now().Add(-declineTime), failure: failure},
+		"other class": {claim: claim("b", "200"), lastMoved: time.Now(), failure: failure},
 	}}
-	if offer, limit := p.withDeclined("a", nodeapi.Offer{}); limit != 299 || offer != (nodeapi.Offer{Problem: failure, From: 400}) {
+	if offer, limit := p.withDeclined("a", nodeapi.Offer{}); limit != 399 || offer != (nodeapi.Offer{Problem: failure, From: 400}) {
 		t.Errorf("got %+v and %d", offer, limit)
 	}
 	if offer, _ := p.withDeclined("a", withdrawn(volume.Problemf(volume.CodeRootFailed, "It failed."))); !offer.IsWithdrawn() {

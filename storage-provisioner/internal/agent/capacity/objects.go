@@ -17,7 +17,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // nodeLabel lets an agent watch only its own objects. Its value is nodeapi.ShardOwner.
@@ -74,20 +73,4 @@ func (p *Publisher) deleteAllBut(ctx context.Context, offers map[string]nodeapi.
 		}
 	}
 	return err
-}
-
-// otherNodeMayHaveRoom reads the other nodes' objects when it is called. To watch them would send each change to every agent.
-func (p *Publisher) otherNodeMayHaveRoom(ctx context.Context, class string, image volume.Image) bool {
-	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-	defer cancel()
-	others, err := p.API.Storage.CSIStorageCapacities(p.API.Namespaces.Reports()).List(ctx, metav1.ListOptions{LabelSelector: nodeLabel + "!=" + nodeapi.ShardOwner(p.Node.Name)})
-	if err != nil {
-		return true
-	}
-	for _, other := range others.Items {
-		if other.StorageClassName == class && other.Capacity != nil && (nodeapi.Offer{Room: other.Capacity.Value()}).HasRoomFor(image) {
-			return true
-		}
-	}
-	return false
 }

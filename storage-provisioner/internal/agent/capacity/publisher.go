@@ -139,8 +139,10 @@ func (p *Publisher) measure(class *storagev1.StorageClass, node volume.Node) nod
 	} else if err := root.CheckSupport(smallest.FSType); err != nil {
 		return withdrawn(err)
 	}
-	room, purgeable := root.RoomForImages()
-	return offerFor(room, purgeable, smallest)
+	room, trashed := root.RoomForImages()
+	offer := offerFor(room, smallest)
+	offer.Trash = trashed
+	return offer
 }
 
 func withdrawn(why error) nodeapi.Offer { return nodeapi.Offer{Problem: volume.AsProblem(why)} }

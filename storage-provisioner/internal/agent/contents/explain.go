@@ -55,9 +55,9 @@ func explain(root *roots.Root, err error) error {
 			WithCure("Import the data with a larger --size. If you are replacing the contents of a claim, expand that claim first. The filesystem itself uses up to a fifth of a volume.")
 	case isPredicted && noRoom.Need.Bytes > 0:
 		return volume.Problemf(volume.CodeNoRoom, "The data does not fit in the %s. The disk needs another %s of free space and another %s.", root, text.Bytes(noRoom.Short.Bytes), text.Count(int(noRoom.Short.Inodes), "inode")).
-			WithCure("Free some space on that disk, or choose another node.")
+			WithCure("%s Otherwise, choose another node.", root.FreeSpaceCure())
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		return volume.Problemf(volume.CodeRootFull, "The data does not fit in the %s, because the disk is full.", root).WithCure("Free some space on that disk, or choose another node.")
+		return volume.Problemf(volume.CodeRootFull, "The data does not fit in the %s, because the disk is full.", root).WithCure("%s Otherwise, choose another node.", root.FreeSpaceCure())
 	case errors.Is(err, backend.ErrInUse):
 		return volume.Problemf(volume.CodeDataInUse, "A pod or a process still holds the volume's mount or loop device open. The volume is in the %s.", root).
 			WithCure("Run `losetup --list` on that node to find the device. Stop the pod or process that uses the device, and try again.")

@@ -4,14 +4,10 @@ package contents
 
 import (
 	"cmp"
-	"context"
-	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -42,7 +38,7 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 	defer root.ScheduleSweep()
 	var access backend.Access
 	access.Mode, access.UID, access.GID = checked.Access()
-	staged, notes, err := t.stageArchive(root, opened, backend.Image(checked.Image()), false, access, request.Size)
+	staged, notes, err := t.stageArchive(opened, backend.Image(checked.Image()), false, access, request.Size)
 	if err != nil {
 		return reply, explain(root, err)
 	}
@@ -62,8 +58,7 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 
 // stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.
 // access is for the directories that the archive has no entry for.
-func (t transfer) stageArchive(root *roots.Root, opened *store.Store, image backend.Image, isImage bool, access backend.Access, size nodeapi.Size) (staged store.Staged, notes []string, err error) {
-	var started bool
+func (t transfer) stageArchive(opened *store.Store, image backend.Image, isImage bool, access backend.Access, size nodeapi.Size) (staged store.Staged, notes []string, err error) {
 	unpack := func(to store.Target) (err error) {
 		if err := to.ReserveTotal(); err != nil {
 			return err
@@ -73,20 +68,10 @@ func (t transfer) stageArchive(root *roots.Root, opened *store.Store, image back
 			t.progress.Entries.Add(more.Inodes)
 			return cmp.Or(t.ctx.Err(), to.Wrote(more))
 		}}
-		started = true
 		notes, err = archive.Unpack(t.Conn, target)
 		return err
 	}
 	source := store.Source{Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || image.Kind() == backend.KindBlock, Progress: t.progress, Write: unpack}
-	t.await(func() bool {
-		staged, err = opened.Stage(t.ctx, image, source)
-		return started || !makeRoom(root, err)
-	})
+	staged, err = opened.Stage(t.ctx, image, source)
 	return staged, notes, err
-}
-
-// makeRoom reports whether purging trash early will cure an error, and then gives the sweeper time for that.
-// It waits also if the command has gone, so that the source of a copy is still kept when the sweeper chooses.
-func makeRoom(root *roots.Root, err error) bool {
-	return root.RequestRoom(err) && kube.Sleep(context.Background(), time.Second)
 }

@@ -169,7 +169,7 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		return err
 	}
 	defer root.ScheduleSweep()
-	staged, _, err := t.stageArchive(root, opened, image, image.Size > 0, backend.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
+	staged, _, err := t.stageArchive(opened, image, image.Size > 0, backend.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
 	if err != nil {
 		return explain(root, err)
 	}

@@ -3,7 +3,6 @@
 package contents
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -53,21 +52,14 @@ func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err err
 	defer v.release()
 	defer v.Root.ScheduleSweep()
 	if request.From == nil {
-		staged, notes, err := t.stageArchive(v.Root, v.Store, v.Record.Image, false, v.access(), request.Size)
+		staged, notes, err := t.stageArchive(v.Store, v.Record.Image, false, v.access(), request.Size)
 		if err != nil {
 			return reply, explain(v.Root, err)
 		}
 		return t.exchange(v, staged, notes, request)
 	}
-	// Data never crosses namespaces. The source is kept until the end, because its copy may fill
-	// the disk, and the source would then be purged early although the copy may yet be given up.
+	// Data never crosses namespaces.
 	err = t.read(nodeapi.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
-		defer func() {
-			if reply.ID == "" {
-				v.release()
-				_ = v.Store.Purge(context.WithoutCancel(t.ctx)) // the sweeper tries again
-			}
-		}()
 		staged, err := t.stageCopy(v, from)
 		if err == nil {
 			reply, err = t.exchange(v, staged, nil, request)
@@ -127,10 +119,7 @@ func (t transfer) stageCopy(v liveVolume, from store.Contents) (staged store.Sta
 	if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
 		return staged, volume.Problemf(volume.CodeSourceUnusable, "The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").WithCure("Restore or clone the data into a new claim instead.")
 	}
-	t.await(func() bool {
-		staged, err = v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
-		return !makeRoom(v.Root, err)
-	})
+	staged, err = v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
 	return staged, explain(v.Root, err)
 }
 

@@ -29,7 +29,7 @@ import (
 
 const (
 	pollPeriod = 20 * time.Millisecond
-	// settleTimeout is how long a transfer waits for an earlier one to be undone, for a device to be released, or for trash to be purged.
+	// settleTimeout is how long a transfer waits for an earlier one to be undone, or for a device to be released.
 	settleTimeout = 15 * time.Second
 )
 

@@ -34,14 +34,9 @@ func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) 
 	case errors.Is(err, backend.ErrGrowthRefused):
 		return capacity, refuse("%v", err).
 			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.", f.claim.Name)
-	case noRoom && f.root.RequestRoom(err):
-		return capacity, errMakingRoom
 	case noRoom:
 		return capacity, refuse("the disk of the %s does not have enough free space for another %s", f.root, text.Bytes(wanted.Size-f.record.Image.Size)).
-			WithCure("Free some space on that disk. The volume then grows automatically.")
+			WithCure("%s The volume then grows automatically.", f.root.FreeSpaceCure())
 	}
 	return volume.Image(grown).Capacity(), f.root.Explain(err)
 }
-
-// errMakingRoom is not reported, since the growth succeeds at the next attempt.
-var errMakingRoom = errors.New("volumes in the trash are being deleted permanently to free space")

@@ -4,7 +4,6 @@ package lifecycle
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -37,7 +36,7 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 			size, problem := r.grow(f)
 			if problem == nil {
 				return r.Operations.Count(monitor.Expand, began, patchPV(capacity("spec", size)))
-			} else if !errors.Is(problem, errMakingRoom) && r.Events.WarnOnce(f.claim.Meta, kube.ReasonResizeFailed, problem) {
+			} else if r.Events.WarnOnce(f.claim.Meta, kube.ReasonResizeFailed, problem) {
 				r.Operations.CountRefusal(monitor.Expand)
 			}
 			r.queue.AddAfter(f.name, recheckPeriod)

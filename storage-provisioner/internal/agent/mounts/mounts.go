@@ -102,8 +102,8 @@ func (k *Keeper) attach(root *roots.Root, opened *store.Store, pv *volume.PV) bo
 	err := opened.Attach(pv.Name)
 	if errors.Is(opened.Reserve(pv.Name), unix.ENOSPC) {
 		k.warn(pv, kube.ReasonReservationLost, volume.Problemf(volume.CodeReservationLost,
-			"A filesystem trim (such as fstrim) returned the volume's unused space to the disk of the %s, and other files have used that space. Writes may fail before the volume is full.", root).
-			WithCure("Free some space on that disk. The agent then reserves the volume's space again automatically."))
+			"A filesystem trim (such as fstrim), or a stay in the trash, returned the volume's unused space to the disk of the %s, and other files have used that space. Writes may fail before the volume is full.", root).
+			WithCure("%s The agent then reserves the volume's space again automatically.", root.FreeSpaceCure()))
 	}
 	switch {
 	case err == nil, errors.Is(err, store.ErrFenced), errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrRootChanged), root.CheckResponsive() != nil:

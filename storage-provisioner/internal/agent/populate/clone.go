@@ -70,9 +70,7 @@ func (s clone) begin(ctx context.Context, o Order) error {
 		return err
 	}
 	paths, user := s.View.FreePaths(opened, o.Request.Paths())
-	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); o.Root.RequestRoom(err) {
-		return nil
-	} else if err != nil {
+	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); err != nil {
 		return explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
 	s.startCopy(ctx, o, source, from)
@@ -116,11 +114,8 @@ func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *
 				return o.Root.Explain(err)
 			}
 			began := time.Now()
-			switch err = copyOrSnapshot(ctx, o, opened, from, relative, progress); {
-			case errors.Is(err, context.Canceled):
+			if err = copyOrSnapshot(ctx, o, opened, from, relative, progress); errors.Is(err, context.Canceled) {
 				return nil
-			case o.Root.RequestRoom(err):
-				return errMakingRoom
 			}
 			return explainCopy(o, progress, s.Operations.Count(monitor.Clone, began, err))
 		},
@@ -150,10 +145,10 @@ func explainCopy(o Order, progress *safefs.Progress, err error) error {
 			needed = "the source's data"
 		}
 		return volume.Problemf(volume.CodeNoRoom, "A clone is created on the same node as its source, and the disk of the %s does not have enough free space for %s.", root, needed).
-			WithCure("Free some space on that disk, and the copy starts automatically. Otherwise, delete this claim.")
+			WithCure("%s The copy then starts automatically.", root.FreeSpaceCure())
 	} else if ok {
 		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s, because the source uses %s in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
-			WithCure("Free some space on that disk, and the copy starts automatically. Otherwise, delete this claim.")
+			WithCure("%s The copy then starts automatically.", root.FreeSpaceCure())
 	}
 	if _, changed := errors.AsType[safefs.ChangedError](err); changed || errors.Is(err, store.ErrChangesHidden) {
 		cause := "its files keep changing"

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
@@ -34,7 +33,7 @@ func TestDiscardAndATakerHaveExactlyOneWinner(t *testing.T) {
 			}
 			noPV := func(context.Context, string) (*volume.PV, error) { return nil, nil }
 			discard := sync.OnceFunc(func() {
-				discardErr <- (&trash.Catalog{ReadPV: noPV, View: f.Node.View, Roots: f.Node.Roots, Retention: time.Hour}).Discard(t.Context(), pv.Name, nil)
+				discardErr <- (&trash.Catalog{ReadPV: noPV, View: f.Node.View, Roots: f.Node.Roots}).Discard(t.Context(), pv.Name, nil)
 			})
 			f.Leftovers.ReadPV = noPV
 			interleaves := round%2 == 0 && !strings.Contains(name, "trash")

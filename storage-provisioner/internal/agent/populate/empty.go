@@ -32,9 +32,6 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 	switch sized := volume.IsSized(o.Class); {
 	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
 		return false, s.refuseSized(ctx, o, err)
-	case o.Root.PurgeWouldHelp(err):
-		s.waitForRoom(ctx, o, err)
-		return false, nil
 	case err != nil:
 		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
 	case sized:
@@ -45,16 +42,6 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 		s.demand.add(o.Root, o.Claim)
 	}
 	return true, nil
-}
-
-// waitForRoom gives up trash only for a claim that was sent to this node. The leader first looks
-// for another node for any other claim.
-func (s empty) waitForRoom(ctx context.Context, o Order, noRoom error) {
-	o.Root.Check()
-	claim := o.Claim.Waiting
-	if claim.Annotations[volume.AnnSelectedNode] == "" && s.HandBack(ctx, claim, o.Class) || !o.Root.RequestRoom(noRoom) {
-		s.Requeue(o.name())
-	}
 }
 
 func explainCreate(root *roots.Root, err error, namespace string, user *volume.PV) error {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/capacity"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
@@ -41,30 +40,25 @@ func (p *Populator) refuseSized(ctx context.Context, o Order, err error) error {
 	claim, size := o.Claim.Waiting, new(o.Request.Image().Capacity())
 	_, lacksRoom := errors.AsType[store.NoRoomError](err)
 	problem := volume.AsProblem(o.Root.Explain(err))
-	handBack := func() bool {
-		return (volume.WaitsForPod(o.Class) || kube.Sleep(ctx, reportLag)) && p.HandBack(ctx, claim, o.Class)
+	handBack := func() {
+		if volume.WaitsForPod(o.Class) || kube.Sleep(ctx, reportLag) {
+			p.HandBack(ctx, claim, o.Class)
+		}
 	}
 	switch {
 	case o.Root.Check().Fault != "":
 		return problem // Populate hands the claim back
 	case volume.AwaitsAnnotation(claim, o.Class):
 		return nil // the claim may not be written yet, and the annotation requeues it
-	case o.Root.PurgeWouldHelp(err) && p.Capacity.MayPurge(ctx, o.Claim, o.Class):
-		if !o.Root.RequestRoom(err) {
-			p.Requeue(o.name())
-		}
-		return nil
-	case o.Root.PurgeWouldHelp(err):
-		p.Capacity.Decline(ctx, o.Claim, volume.Problem{}, handBack)
-		return volume.Problemf(volume.CodeNoRoom, "The claim's request of %s would fit in the %s only if volumes in the trash were deleted before they expire. "+
-			"The agent has asked for the claim to be scheduled to a node with enough free space.", size, o.Root).
-			WithCure("If no other node can run the claim's pod, the claim returns to this node after about %v. The agent then deletes volumes from the trash permanently.", capacity.DeclineTime)
 	case lacksRoom:
 		p.Capacity.Publish(ctx)
 		handBack()
+		_, trashed := o.Root.RoomForImages()
 		return volume.Problemf(volume.CodeNoRoom, "The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.", size, o.Root).
-			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node. %s", nodeapi.NoRoomCure)
+			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node.").
+			WithCure("%s%s", nodeapi.NoRoomCure, nodeapi.DescribeTrash(trashed))
 	}
-	p.Capacity.Decline(ctx, o.Claim, problem, handBack)
+	p.Capacity.Decline(ctx, o.Claim, problem)
+	handBack()
 	return problem.WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
 }

@@ -85,8 +85,6 @@ type transient struct{ error }
 
 func (t transient) Unwrap() error { return t.error }
 
-var errMakingRoom = transient{volume.Problemf(volume.CodeRootFull, "The claim is waiting while volumes in the trash are deleted permanently to free space.")}
-
 // Config is what a Populator uses.
 type Config struct {
 	API        *kube.API

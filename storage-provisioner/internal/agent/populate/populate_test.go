@@ -28,7 +28,7 @@ type fixture struct {
 func newFixture(t *testing.T) fixture {
 	n, requeued := agenttest.NewNode(t, false), make(chan string, 10)
 	return fixture{n, New(Config{
-		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots, Retention: time.Hour}, Events: n.Events,
+		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots}, Events: n.Events,
 		Operations: monitor.NewOperations(prometheus.NewRegistry()), Requeue: func(name string) { requeued <- name },
 	}), requeued}
 }

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -62,9 +60,7 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	recorded := o.recordedClaim()
 	recorded.Retain = former.Retain
 	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
-	if errors.Is(err, unix.ENOSPC) && left.Root.RequestRoom(opened.CheckRoom()) {
-		return false, errMakingRoom // the new record needs a little
-	} else if s.Operations.Count(monitor.Restore, began, err) != nil {
+	if s.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
 	}
 	source := "an archive"

@@ -114,8 +114,7 @@ func (a *addon) Takes(claim *v1.PersistentVolumeClaim, class *storagev1.StorageC
 	if err != nil {
 		return false
 	}
-	status := a.config.Roots.At(request.Root()).Status()
-	return status.Fault == "" && !status.NeedsPurge
+	return a.config.Roots.At(request.Root()).Status().Fault == ""
 }
 
 func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {

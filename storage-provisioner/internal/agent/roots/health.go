@@ -36,8 +36,8 @@ func (r *Root) Check() nodeapi.Root {
 }
 
 func (r *Root) statusAfter(err error) nodeapi.Root {
-	status := nodeapi.Root{Path: r.Path, NeedsPurge: r.PurgeWouldHelp(err)}
-	if err != nil && !status.NeedsPurge && !errors.Is(err, store.ErrNotManager) {
+	status := nodeapi.Root{Path: r.Path}
+	if err != nil && !errors.Is(err, store.ErrNotManager) {
 		status.Problem = volume.AsProblem(r.Explain(err))
 		status.Fault = status.Problem.Error()
 	}
@@ -72,7 +72,7 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 		}
 		log.Report(problem, "New volumes cannot be created")
 		reopened := r.Store() != nil && r.Store() != knownStore
-		if reopened || responded || now.Fault == "" && known.Fault+between.Fault != "" || !now.NeedsPurge && (known.NeedsPurge || between.NeedsPurge) {
+		if reopened || responded || now.Fault == "" && known.Fault+between.Fault != "" {
 			knownStore = r.Store()
 			recovered()
 		}

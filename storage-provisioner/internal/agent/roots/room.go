@@ -3,12 +3,8 @@
 package roots
 
 import (
-	"cmp"
-	"errors"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
 // ScheduleSweep asks the root's sweeper to purge what is due.
@@ -17,33 +13,14 @@ func (r *Root) ScheduleSweep() { kube.Wake(r.sweeps) }
 // SweepScheduled is the sweeper's end of ScheduleSweep.
 func (r *Root) SweepScheduled() <-chan struct{} { return r.sweeps }
 
-// SetPurgeable is how the sweeper reports what purging all the trash would free.
-func (r *Root) SetPurgeable(usage safefs.Usage) { r.purgeable.Store(&usage) }
+// SetTrashed is how the sweeper reports the size of the trash.
+func (r *Root) SetTrashed(bytes int64) { r.trashed.Store(bytes) }
 
-// RoomForImages returns the store's figure of that name as of the last Check, and what purging all
-// the trash would add. It does not touch the disk.
-func (r *Root) RoomForImages() (room, purgeable int64) {
-	return r.room.Load(), cmp.Or(r.purgeable.Load(), &safefs.Usage{}).Bytes
+// RoomForImages returns the store's figure of that name as of the last Check, and the size of the trash. It does not
+// touch the disk.
+func (r *Root) RoomForImages() (room, trashed int64) { return r.room.Load(), r.trashed.Load() }
+
+// FreeSpaceCure is the cure for anything that does not fit in the root.
+func (r *Root) FreeSpaceCure() string {
+	return "Free some space on that disk." + nodeapi.DescribeTrash(r.trashed.Load())
 }
-
-// PurgeWouldHelp reports whether a store's error is for lack of room that purging the trash would free.
-func (r *Root) PurgeWouldHelp(err error) bool {
-	noRoom, ok := errors.AsType[store.NoRoomError](err)
-	purgeable := r.purgeable.Load()
-	return ok && purgeable != nil && purgeable.Covers(noRoom.Short)
-}
-
-// RequestRoom asks the sweeper to purge trash early if PurgeWouldHelp, and reports whether it asked.
-// The sweeper requeues the waiting claims afterwards.
-func (r *Root) RequestRoom(err error) bool {
-	if !r.PurgeWouldHelp(err) {
-		return false
-	}
-	noRoom, _ := errors.AsType[store.NoRoomError](err)
-	r.needed.Store(&noRoom.Need)
-	r.ScheduleSweep()
-	return true
-}
-
-// TakeRoomRequest returns what the caller of RequestRoom has to write, or nil if there was no call.
-func (r *Root) TakeRoomRequest() *safefs.Usage { return r.needed.Swap(nil) }

@@ -16,7 +16,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
@@ -28,6 +27,8 @@ const CheckPeriod = 2 * time.Second
 // Root keeps a store open on whatever is at a path, which can change while the agent runs.
 type Root struct {
 	Path string
+	// Retention is that of the data which enters the trash now, unless its class has one.
+	Retention string
 	// Ownership is held from the check that the root's data may be taken or removed until that is done.
 	// It orders reclaiming, discarding, restoring, reusing and the start of a clone.
 	Ownership sync.Mutex
@@ -45,10 +46,9 @@ type Root struct {
 	watchdog watchdog.Watchdog // for the calls that the store's own does not cover
 	hung     atomic.Bool       // the root was found to hang, and Watch has yet to see it respond
 
-	sweeps    chan struct{}
-	room      atomic.Int64                 // what sized volumes could reserve at the last Check
-	purgeable atomic.Pointer[safefs.Usage] // what purging all the trash would free
-	needed    atomic.Pointer[safefs.Usage] // what a claim that waits for room has to write
+	sweeps  chan struct{}
+	room    atomic.Int64 // what sized volumes could reserve at the last Check
+	trashed atomic.Int64 // how many bytes the trash held at the last sweep
 }
 
 // String names the root in a message, after "the".
@@ -101,7 +101,7 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Host = r.host
+	s.Host, s.Retention = r.host, r.Retention
 	for _, problem := range s.Problems() {
 		klog.ErrorS(problem, "Found a problem with a volume; all other volumes are unaffected")
 	}
@@ -190,7 +190,7 @@ func (r *Root) Explain(err error) error {
 		return volume.Problemf(volume.CodeRecordUnreadable, "A file in the %s cannot be used: %v.", r, err)
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return volume.Problemf(volume.CodeRootFull, "The %s is full (%v).", r, err).
-			WithCure("Free some space on that disk. The provisioner keeps trying.")
+			WithCure("%s The provisioner keeps trying.", r.FreeSpaceCure())
 	case errors.Is(err, backend.ErrOwner):
 		return volume.Problemf(volume.CodeRootFailed, "The class's uid and gid cannot be set in the %s (%v).", r, err).
 			WithCure("Run the provisioner as the user root with CAP_CHOWN, or recreate the StorageClass without uid and gid.")

@@ -4,7 +4,6 @@ package roots
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -12,13 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 func newRoot(t *testing.T) *Root {
-	set := NewSet([]string{t.TempDir() + "/root"}, "n1", backend.Host{}, nil)
+	set := NewSet([]string{t.TempDir() + "/root"}, "n1", backend.Host{}, "", nil)
 	t.Cleanup(set.Close)
 	return set.All[0]
 }
@@ -37,17 +34,6 @@ func TestARootThatIsReplacedIsOpenedAgain(t *testing.T) {
 	}
 	if status := root.Check(); status.Fault != "" || root.Store().ID() == first.ID() || !root.IsMissing(root.Path+"/shop/db") {
 		t.Errorf("with a new root, got %+v", status)
-	}
-}
-
-func TestRoomIsRequestedOnlyIfTheTrashWouldMakeIt(t *testing.T) {
-	root := newRoot(t)
-	noRoom := fmt.Errorf("write: %w", store.NoRoomError{Need: safefs.Usage{Bytes: 500}, Short: safefs.Usage{Bytes: 100}})
-	for purgeable, want := range map[int64]bool{99: false, 100: true} {
-		root.SetPurgeable(safefs.Usage{Bytes: purgeable})
-		if asked, need := root.RequestRoom(noRoom), root.TakeRoomRequest(); asked != want || (need != nil && need.Bytes == 500) != want || root.RequestRoom(unix.EIO) {
-			t.Errorf("with %d bytes of trash: asked %v for %v", purgeable, asked, need)
-		}
 	}
 }
 

@@ -4,6 +4,7 @@
 package roots
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -24,11 +25,15 @@ type Set struct {
 	sources map[string]int // how many calls of HoldCloneSource are in force, by PV name
 }
 
-// NewSet opens no root yet. The stores call changed with the name of each volume that changes.
-func NewSet(paths []string, node string, host backend.Host, changed func(volume string)) *Set {
+// NewSet opens no root yet. retention is that of --trash-retention, or "". The stores call changed with the name of
+// each volume that changes.
+func NewSet(paths []string, node string, host backend.Host, retention string, changed func(volume string)) *Set {
 	set := &Set{sources: map[string]int{}}
 	for _, path := range paths {
-		set.All = append(set.All, &Root{Path: path, node: node, host: host, changed: changed, sweeps: make(chan struct{}, 1)})
+		set.All = append(set.All, &Root{
+			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention),
+			node: node, host: host, changed: changed, sweeps: make(chan struct{}, 1),
+		})
 	}
 	return set
 }

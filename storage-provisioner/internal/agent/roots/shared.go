@@ -20,7 +20,8 @@ type Term struct {
 
 // AddShared adds the shared root, which is open only during a Term. Call it before the set is used.
 func (s *Set) AddShared(path string, term func() Term) {
-	s.Shared = &Root{Path: path, changed: s.All[0].changed, sweeps: make(chan struct{}, 1), term: term}
+	first := s.All[0]
+	s.Shared = &Root{Path: path, Retention: first.Retention, changed: first.changed, sweeps: make(chan struct{}, 1), term: term}
 	s.All = append(s.All, s.Shared)
 }
 

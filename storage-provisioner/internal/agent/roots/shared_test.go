@@ -19,7 +19,7 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 		t.Fatal(err)
 	}
 	var term Term
-	set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, nil)
+	set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, "", nil)
 	set.AddShared(path, func() Term { return term })
 	defer set.Close()
 	root := set.Shared
@@ -48,7 +48,7 @@ func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		term, responds := Term{1, "id"}, make(chan error)
 		defer close(responds)
-		set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, nil)
+		set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, "", nil)
 		set.AddShared(t.TempDir(), func() Term { return term })
 		hang := func() error { return <-responds }
 		go func() { _ = set.Shared.watched(hang) }()

@@ -5,6 +5,7 @@
 package trash
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -46,12 +47,15 @@ func (l Leftover) dir() string {
 
 func (l Leftover) expired() bool { return !l.Expires.IsZero() && !l.Expires.After(time.Now()) }
 
+func retentionOf(item store.Leftover) string {
+	return cmp.Or(item.Claim.TrashRetention, item.Retention)
+}
+
 // Catalog says which of the stores' data has no PV.
 type Catalog struct {
-	ReadPV    func(ctx context.Context, name string) (*volume.PV, error) // from the API server, and not from a cache
-	View      *cluster.View
-	Roots     *roots.Set
-	Retention time.Duration // for a volume whose class has no trashRetention
+	ReadPV func(ctx context.Context, name string) (*volume.PV, error) // from the API server, and not from a cache
+	View   *cluster.View
+	Roots  *roots.Set
 
 	likelyEarly sync.Map // for each root, the set of items that its sweeper expects to purge early
 }
@@ -113,11 +117,11 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 		left.NotRestorable = fmt.Sprintf("A pathPattern of local-path-provisioner may have created %q, so it is not known which directories in it are volumes, or which namespaces they belong to. "+
 			"To restore a volume, move its directory on the node to %q. You can use any digits in place of the zeros.", left.dir(), root.Path+"/pvc-00000000-0000-0000-0000-000000000000_NAMESPACE_CLAIM")
 	case stored.Item != "" && left.holder == holder{} && !stored.Held:
-		retention, err := volume.ParseRetention(stored.Claim.TrashRetention)
-		if err != nil {
-			retention = c.Retention
+		began := slices.MaxFunc([]time.Time{stored.Deleted, stored.HoldEnded}, time.Time.Compare)
+		if stored.Retention == "" {
+			began = time.Now() // as the sweeper is about to record
 		}
-		left.Expires = slices.MaxFunc([]time.Time{stored.Deleted, stored.HoldEnded}, time.Time.Compare).Add(retention)
+		left.Expires = volume.Expiry(began, cmp.Or(retentionOf(stored), root.Retention))
 	case stored.Item == "" && lost != "":
 		left.NotRestorable = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first. The data is kept.", lost)
 	}

@@ -19,13 +19,14 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
+// The default retention is cut short at these levels, which are in percent of a disk's bytes or inodes.
 const (
+	// Trash goes if that brings the disk back under this level. The kubelet removes images at 85%.
+	lowOnSpace = 80
+	// Above this level, trash goes even if it is new, and even if the disk stays low on space.
+	aboutToFill = 98
 	// minimumAge protects new trash on a disk that is only low on space. A mistake is usually noticed within minutes.
 	minimumAge = 10 * time.Minute
-	// Trash goes early on a disk that is fuller than this, in percent. The kubelet removes images at 85%.
-	lowOnSpace = 80
-	// Trash that takes less than this, in percent of the disk, is not what makes the disk full.
-	worthPurging = 1
 )
 
 // measured is a trash item with its size.
@@ -34,85 +35,82 @@ type measured struct {
 	safefs.Usage
 }
 
-func bytesOf(u safefs.Usage) int64  { return u.Bytes }
-func inodesOf(u safefs.Usage) int64 { return u.Inodes }
-
-func sum(items []measured) (total safefs.Usage) {
-	for _, item := range items {
-		total.Bytes, total.Inodes = total.Bytes+item.Bytes, total.Inodes+item.Inodes
-	}
-	return total
+// toPurgeEarly returns the items that a disk cannot keep until they expire, in the order in which they should go.
+func toPurgeEarly(disk nodeapi.Disk, items []measured, now time.Time) []measured {
+	bytes := gauge{disk.Used, disk.Used + disk.Free, func(item measured) int64 { return item.Bytes }}
+	inodes := gauge{disk.Inodes - disk.FreeInodes, disk.Inodes, func(item measured) int64 { return item.Inodes }}
+	return append(bytes.toPurge(items, now), inodes.toPurge(items, now)...)
 }
 
-// largestFirst keeps the order of items that have the same size.
-func largestFirst(items []measured, size func(safefs.Usage) int64) []measured {
-	return slices.SortedStableFunc(slices.Values(items), func(a, b measured) int { return cmp.Compare(size(b.Usage), size(a.Usage)) })
+// gauge is how much a disk uses of its bytes or of its inodes.
+type gauge struct {
+	used, capacity int64
+	size           func(measured) int64
 }
 
-// toRelieve returns the items whose purging frees room that matters on a disk, in the order in which they should go.
-func toRelieve(disk nodeapi.Disk, items []measured) []measured {
-	return append(
-		largestUntilRoom(items, bytesOf, disk.Used, disk.Used+disk.Free),
-		largestUntilRoom(items, inodesOf, disk.Inodes-disk.FreeInodes, disk.Inodes)...)
-}
-
-func largestUntilRoom(items []measured, size func(safefs.Usage) int64, used, capacity int64) (chosen []measured) {
-	excess, remaining := used-capacity*lowOnSpace/100, size(sum(items))
-	if capacity <= 0 || excess <= 0 {
+func (g gauge) toPurge(items []measured, now time.Time) []measured {
+	if g.isWithin(lowOnSpace, 0) {
 		return nil
 	}
-	for _, item := range largestFirst(items, size) {
-		if excess <= 0 || remaining*100 < capacity*worthPurging {
-			break
-		}
-		chosen, excess, remaining = append(chosen, item), excess-size(item.Usage), remaining-size(item.Usage)
+	// A retention that the user has set is never cut short.
+	items = slices.DeleteFunc(slices.Clone(items), func(item measured) bool {
+		return retentionOf(item.Leftover) != volume.DefaultRetention
+	})
+	old := slices.DeleteFunc(slices.Clone(items), func(item measured) bool { return now.Sub(item.Deleted) < minimumAge })
+	if chosen, freed := g.largestUntil(lowOnSpace, old); g.isWithin(lowOnSpace, freed) {
+		return chosen
 	}
-	return chosen
+	// On a large disk, 2% is many gigabytes. Trash that is small beside the free space is not what fills the disk.
+	if chosen, freed := g.largestUntil(aboutToFill, items); freed > (g.capacity-g.used)/10 || g.isWithin(aboutToFill, freed) {
+		return chosen
+	}
+	return nil
 }
 
-// toFit returns the item to purge next for a claim that lacks short, or nothing if all the trash would not be enough.
-func toFit(short safefs.Usage, items []measured) []measured {
-	switch {
-	case short == safefs.Usage{}, !sum(items).Covers(short):
-		return nil
-	case short.Bytes > 0:
-		return largestFirst(items, bytesOf)[:1]
-	}
-	return largestFirst(items, inodesOf)[:1]
-}
-
-// nextEarly returns an item that has to be purged now and why, or "". need is what a waiting claim has to write, or nil.
-func (s *Sweeper) nextEarly(opened *store.Store, items []measured, need *safefs.Usage) (item measured, why string) {
-	if need != nil {
-		short, _ := opened.Shortfall(*need) // a root that fails lacks nothing that a purge could give
-		if next := toFit(short, items); next != nil {
-			return next[0], "a new claim would not fit otherwise"
+// largestUntil chooses the largest items until the disk would be within a level without them, or none is left.
+func (g gauge) largestUntil(level int64, items []measured) (chosen []measured, freed int64) {
+	largestFirst := func(a, b measured) int { return cmp.Compare(g.size(b), g.size(a)) }
+	for _, item := range slices.SortedStableFunc(slices.Values(items), largestFirst) {
+		if !g.isWithin(level, freed) && g.size(item) > 0 {
+			chosen, freed = append(chosen, item), freed+g.size(item)
 		}
 	}
-	disk := s.Root.Disk()
-	chosen, names := toRelieve(disk, items), sets.New[string]()
-	for _, item := range chosen {
-		names.Insert(item.Item)
+	return chosen, freed
+}
+
+func (g gauge) isWithin(level, freed int64) bool { return (g.used-freed)*100 <= g.capacity*level }
+
+// nextEarly returns the item that has to be purged now, if there is one.
+func (s *Sweeper) nextEarly(ctx context.Context, opened *store.Store, items []measured) (item measured, found bool) {
+	disk, likely := s.Root.Disk(), sets.New[string]()
+	for _, item := range toPurgeEarly(disk, items, time.Now().Add(minimumAge)) {
+		likely.Insert(item.Item)
 	}
-	s.Catalog.likelyEarly.Store(s.Root, names)
-	if i := slices.IndexFunc(chosen, func(item measured) bool { return time.Since(item.Deleted) >= minimumAge }); i >= 0 {
-		return chosen[i], "only " + disk.Left()
+	s.Catalog.likelyEarly.Store(s.Root, likely)
+	// A copy or an import must not displace the trash, so what counts is the space that is left after it has ended.
+	if toPurgeEarly(disk, items, time.Now()) == nil || opened.IsStaging() {
+		return item, false
 	}
-	return measured{}, ""
+	s.purge(ctx, opened)
+	_ = opened.Flush() // if this fails, one item too many may be purged
+	chosen := toPurgeEarly(s.Root.Disk(), items, time.Now())
+	if chosen == nil || opened.IsStaging() {
+		return item, false
+	}
+	return chosen[0], true
 }
 
 // purgeEarly sends its event to the PV and not to the claim, whose namespace may be gone.
-func (s *Sweeper) purgeEarly(ctx context.Context, opened *store.Store, item measured, why string) {
-	filling := s.describeUse()
+func (s *Sweeper) purgeEarly(ctx context.Context, opened *store.Store, item measured) {
+	left, filling := s.Root.Disk().Left(), s.describeUse()
 	if !s.discard(opened, item.Leftover) {
 		return
 	}
 	s.Events.Warn(volume.Meta{Name: item.Volume}, kube.ReasonPurgedEarly,
-		volume.Problemf(volume.CodeRootFull, "The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because %s. %s",
-			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes), s.Root, why, filling).
-			WithCure("To keep volumes in the trash until they expire, free some space on that disk."))
+		volume.Problemf(volume.CodeRootFull, "The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because only %s. %s",
+			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes), s.Root, left, filling).
+			WithCure("To keep volumes in the trash until they expire, free some space on that disk, or set --trash-retention."))
 	s.purge(ctx, opened)
-	_ = opened.Flush() // if this fails, one item too many may be purged
 }
 
 // RootUsage is what the measured volumes and the trash of a root take.

@@ -31,8 +31,6 @@ type Sweeper struct {
 	// UsageOf returns the size of an item of the trash, or zero if it has not been measured.
 	UsageOf   func(store.Leftover) safefs.Usage
 	RootUsage func(*roots.Root) RootUsage
-	// RoomMade is called after a sweep that a waiting claim asked for.
-	RoomMade func()
 
 	purgeDue                time.Time // zero if nothing is known to need purging
 	unremovable, unreadable kube.ErrorLog
@@ -63,27 +61,27 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 	if !s.purgeDue.IsZero() && !s.purgeDue.After(time.Now()) {
 		s.purge(ctx, opened)
 	}
-	need := s.Root.TakeRoomRequest()
 	for ctx.Err() == nil {
-		item, why := s.nextEarly(opened, kept, need)
-		if why == "" {
+		item, found := s.nextEarly(ctx, opened, kept)
+		if !found {
 			break
 		}
-		s.purgeEarly(ctx, opened, item, why)
 		// A purge can take minutes, so the cluster may refer to more of the trash by now.
-		askedFor := s.Catalog.askedFor()
-		kept = slices.DeleteFunc(kept, func(other measured) bool {
-			return other.Item == item.Item || askedFor(other.Leftover) || s.Catalog.holderOf(s.Root, other.Leftover) != holder{}
-		})
+		if !s.Catalog.askedFor()(item.Leftover) && s.Catalog.holderOf(s.Root, item.Leftover) == (holder{}) {
+			s.purgeEarly(ctx, opened, item)
+		}
+		kept = slices.DeleteFunc(kept, func(other measured) bool { return other.Item == item.Item })
 	}
-	s.Root.SetPurgeable(sum(kept))
-	if need != nil {
-		s.RoomMade()
+	var trashed int64
+	for _, item := range kept {
+		trashed += item.Bytes
 	}
+	s.Root.SetTrashed(trashed)
 	return len(all)
 }
 
-// discardExpired also notes in the records which items are held. It returns the items that may be purged early.
+// discardExpired also notes in the records which items are held, and starts the retention of those that have
+// none. It returns the items that nothing refers to.
 func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all []store.Leftover) (kept []measured) {
 	var unreadable []error
 	var apiErr error
@@ -93,9 +91,9 @@ func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all [
 		switch held := left.holder != (holder{}); {
 		case item.Err != nil:
 			unreadable = append(unreadable, item.Err)
-		case held != item.Held:
+		case held != item.Held, item.Retention == "":
 			if err := opened.SetHeld(item, held); err != nil && !errors.Is(err, store.ErrGone) {
-				s.unremovable.Report(s.Root.Explain(err), "Cannot mark a volume in the trash as held or no longer held")
+				s.unremovable.Report(s.Root.Explain(err), "Cannot update the metadata file of a volume in the trash")
 			}
 		case held, askedFor(item), opened.IsBeingRead(item.Item):
 		case left.expired() && apiErr == nil:

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,7 +23,7 @@ import (
 
 func newCatalog(t *testing.T) (*agenttest.Node, *Catalog) {
 	n := agenttest.NewNode(t, false)
-	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) { return n.View.PV(name), nil }, View: n.View, Roots: n.Roots, Retention: time.Hour}
+	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) { return n.View.PV(name), nil }, View: n.View, Roots: n.Roots}
 }
 
 func TestOnlyDataWithNoPVIsALeftover(t *testing.T) {
@@ -67,29 +69,76 @@ func TestDiscardTakesOnlyALeftover(t *testing.T) {
 	}
 }
 
-func TestSweepPurgesWhatHasExpiredAndCountsWhatMayGoEarly(t *testing.T) {
+func newSweeper(n *agenttest.Node, c *Catalog) *Sweeper {
+	tenBytes := func(store.Leftover) safefs.Usage { return safefs.Usage{Bytes: 10} }
+	return &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: tenBytes}
+}
+
+func TestSweepPurgesWhatHasExpiredAndCountsTheRest(t *testing.T) {
 	n, c := newCatalog(t)
-	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: func(store.Leftover) safefs.Usage { return safefs.Usage{Bytes: 10} }}
-	n.Trash(n.Bound("plain"))
+	kept := n.Trash(n.Bound("kept"))
+	n.Store.Retention = "0s"
+	n.Trash(n.Bound("expired"))
 	wanted := n.Trash(n.Bound("wanted"))
 	orphan := n.Orphan(n.Bound("orphan"))
 	n.Claim("again", func(claim *v1.PersistentVolumeClaim) { claim.Annotations[volume.AnnRestoreFrom] = "wanted" })
-	short := func(bytes int64) error { return store.NoRoomError{Short: safefs.Usage{Bytes: bytes}} }
-	if s.sweep(t.Context()); len(n.Store.Trashed()) != 2 || !n.Root.PurgeWouldHelp(short(10)) || n.Root.PurgeWouldHelp(short(11)) {
-		t.Error("want both items kept, and only the one that no claim asks for counted as purgeable")
+	newSweeper(n, c).sweep(t.Context())
+	left, err := os.ReadDir(n.Root.Path + "/.storage-provisioner/trash")
+	if err != nil || len(left) != 4 || len(c.Named(kept.Name)) != 1 || len(c.Named(wanted.Name)) != 1 || n.Root.IsMissing(orphan.Dir) {
+		t.Errorf("want only the expired item gone, got %v, %v", left, err)
 	}
-	c.Retention = 0
-	s.sweep(t.Context())
-	if left, err := os.ReadDir(n.Root.Path + "/.storage-provisioner/trash"); err != nil || len(left) != 2 || len(c.Named(wanted.Name)) != 1 || n.Root.IsMissing(orphan.Dir) {
-		t.Errorf("want only the orphan and the item that a claim asks for kept, got %v, %v", left, err)
+	if cure := n.Root.FreeSpaceCure(); !strings.Contains(cure, "holds 10") || !strings.Contains(cure, "discard") {
+		t.Errorf("the cure does not count the one item that can be discarded: %s", cure)
+	}
+}
+
+// restart opens the node's root again, as an agent with another --trash-retention would.
+func restart(n *agenttest.Node, retention string) {
+	n.Roots.Close()
+	n.Root.Retention = retention
+	var err error
+	n.Store, err = n.Root.Open()
+	n.Must(err)
+}
+
+func TestTheExpiryIsFixedWhenAVolumeEntersTheTrash(t *testing.T) {
+	n, c := newCatalog(t)
+	pv := n.Bound("db")
+	restart(n, "168h0m0s")
+	n.Trash(pv)
+	for _, later := range []string{volume.DefaultRetention, "0s", "720h0m0s"} {
+		restart(n, later)
+		newSweeper(n, c).sweep(t.Context())
+		if left := c.Named(pv.Name); len(left) != 1 || left[0].Expires.Sub(left[0].Deleted) != 168*time.Hour {
+			t.Errorf("with the retention %s, the trash has %+v", later, left)
+		}
+	}
+}
+
+func TestTrashWithNoRecordedRetentionCountsFromTheFirstStart(t *testing.T) {
+	n, c := newCatalog(t)
+	n.Store.Retention = ""
+	pv := n.Trash(n.Bound("db"))
+	item := n.Root.Path + "/.storage-provisioner/trash/" + n.Store.Trashed()[0].Item
+	aged := fmt.Sprint(filepath.Dir(item), "/", time.Now().Add(-72*time.Hour).UnixNano(), "_", pv.Name)
+	n.Must(errors.Join(os.Rename(item, aged), os.Rename(item+".json", aged+".json")))
+	earliest := time.Now().Add(2 * time.Hour)
+	for _, retention := range []string{"2h0m0s", "0s"} {
+		restart(n, retention)
+		for range 2 {
+			if left := c.Named(pv.Name); len(left) != 1 || left[0].Expires.Before(earliest) || left[0].Expires.After(time.Now().Add(2*time.Hour)) {
+				t.Fatalf("with the retention %s, the trash has %+v", retention, left)
+			}
+			newSweeper(n, c).sweep(t.Context())
+		}
 	}
 }
 
 func TestExpiryWaitsUntilTheAPIServerConfirmsThatThePVIsGone(t *testing.T) {
 	n, c := newCatalog(t)
-	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: func(store.Leftover) safefs.Usage { return safefs.Usage{} }}
+	s := newSweeper(n, c)
+	n.Store.Retention = "0s"
 	pv := n.Trash(n.Bound("db"))
-	c.Retention = 0
 	for _, answer := range []struct {
 		pv   *volume.PV
 		err  error
@@ -102,25 +151,40 @@ func TestExpiryWaitsUntilTheAPIServerConfirmsThatThePVIsGone(t *testing.T) {
 	}
 }
 
-func TestEarlyPurgeTakesOnlyWhatFreesRoomThatMatters(t *testing.T) {
+func TestWhatIsPurgedEarly(t *testing.T) {
+	now := time.Now()
+	old := func(bytes int64) measured {
+		left := store.Leftover{Record: store.Record{Retention: volume.DefaultRetention}, Deleted: now.Add(-minimumAge)}
+		return measured{left, safefs.Usage{Bytes: bytes, Inodes: 1}}
+	}
+	young, byFlag, byClass, manyFiles := old(300), old(300), old(300), old(1)
+	young.Deleted, byFlag.Retention, byClass.Claim.TrashRetention, manyFiles.Inodes = now, "1h0m0s", "1h0m0s", 200
+	type items = []measured
 	for name, c := range map[string]struct {
 		usedBytes, usedInodes int64 // of 1000
-		bytes, inodes         []int64
+		items                 items
 		want                  string
 	}{
-		"the disk has room":                {800, 0, []int64{300}, []int64{1}, "[]"},
-		"other files fill the disk":        {850, 0, []int64{4, 5}, []int64{1, 1}, "[]"},
-		"the largest is enough":            {850, 0, []int64{20, 60, 30}, []int64{1, 1, 1}, "[1]"},
-		"the small rest stays":             {990, 0, []int64{4, 60, 30}, []int64{1, 1, 1}, "[1 2]"},
-		"many small items add up":          {850, 0, []int64{4, 4, 4, 4}, []int64{1, 1, 1, 1}, "[0 1]"},
-		"inodes are scarce, bytes are not": {0, 900, []int64{500, 1}, []int64{1, 200}, "[1]"},
+		"the disk has room":                       {800, 0, items{old(300)}, "[]"},
+		"other files keep the disk 85% full":      {850, 0, items{old(20), old(29)}, "[]"},
+		"the largest is enough":                   {850, 0, items{old(20), old(60), old(30)}, "[1]"},
+		"several add up":                          {850, 0, items{old(20), old(5), old(30)}, "[2 0]"},
+		"only new trash would be enough":          {850, 0, items{old(20), young}, "[]"},
+		"2% is free":                              {980, 0, items{old(100), young}, "[]"},
+		"less than 2% is free":                    {981, 0, items{old(100), young}, "[1]"},
+		"old trash goes first if it is enough":    {990, 0, items{old(200), young}, "[0]"},
+		"the disk stays nearly full":              {999, 0, items{old(4), old(5)}, "[1 0]"},
+		"the trash is tiny beside the free space": {985, 0, items{old(1)}, "[]"},
+		"an item has not been measured":           {1000, 0, items{old(0)}, "[]"},
+		"the user has set the retention":          {1000, 1000, items{byFlag, byClass}, "[]"},
+		"inodes are scarce, bytes are not":        {0, 900, items{old(500), manyFiles}, "[1]"},
 	} {
-		var items []measured
-		for i := range c.bytes {
-			items = append(items, measured{store.Leftover{Item: fmt.Sprint(i)}, safefs.Usage{Bytes: c.bytes[i], Inodes: c.inodes[i]}})
+		for i := range c.items {
+			c.items[i].Item = fmt.Sprint(i)
 		}
 		var got []string
-		for _, item := range toRelieve(nodeapi.Disk{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}, items) {
+		disk := nodeapi.Disk{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}
+		for _, item := range toPurgeEarly(disk, c.items, now) {
 			got = append(got, item.Item)
 		}
 		if fmt.Sprint(got) != c.want {
@@ -152,11 +216,11 @@ func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 		"a claim names the PV it was restored from":    {steps{restoreAndDelete, lose}, 1},
 	} {
 		n, catalog := newCatalog(t)
+		n.Store.Retention = "0s"
 		pv := n.Trash(n.Bound("db"))
 		for _, step := range c.steps {
 			step(n, pv)
 		}
-		catalog.Retention = 0
 		s := &Sweeper{Catalog: catalog, Root: n.Root, Events: n.Events}
 		if s.sweep(t.Context()); s.sweep(t.Context()) != c.kept {
 			t.Errorf("%s: the trash has %v", name, n.Store.Trashed())
@@ -166,11 +230,11 @@ func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 
 func TestAHoldEndsAlsoIfItsRecordCannotBeWritten(t *testing.T) {
 	n, c := newCatalog(t)
+	n.Store.Retention = "0s"
 	n.Trash(n.Bound("db"))
 	item := n.Store.Trashed()[0]
 	n.Must(n.Store.SetHeld(item, true))
 	n.Must(os.MkdirAll(n.Root.Path+"/.storage-provisioner/trash/"+item.Item+".json"+safefs.TempSuffix+"/x", 0o700))
-	c.Retention = 0
 	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events}
 	for range 2 {
 		s.sweep(t.Context())

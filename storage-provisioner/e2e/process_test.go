@@ -52,7 +52,7 @@ func (f *fixture) launch(how ...launch) *process {
 	f.Helper()
 	l := append(how, launch{})[0]
 	kubeconfig := f.kubeconfig(cmp.Or(l.config, podConfig))
-	command := slices.Concat([]string{cmp.Or(l.binary, binary), "--root", f.root}, l.args)
+	command := slices.Concat([]string{cmp.Or(l.binary, binary), "run", "--root", f.root}, l.args)
 	if l.sandbox != nil {
 		command = slices.Concat([]string{"--unshare-user", "--dev-bind", "/", "/"}, l.sandbox, command)
 	}

@@ -36,11 +36,8 @@ func init() { cobra.EnableCommandSorting = false }
 
 // Run carries out a command line and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	switch {
-	case strings.HasPrefix(fileName(), pluginCompleterPrefix):
+	if strings.HasPrefix(fileName(), pluginCompleterPrefix) {
 		args = slices.Concat([]string{cobra.ShellCompRequestCmd}, args)
-	case len(args) == 0 && isTerminal(stdout) && os.Getenv("KUBERNETES_SERVICE_HOST") == "":
-		args = []string{"--help"} // a person at a terminal does not mean to serve their cluster from this machine
 	}
 	root := newRootCommand(args)
 	root.SetOut(stdout)
@@ -82,7 +79,8 @@ func newRootCommand(args []string) *cobra.Command {
 	}
 	args = moveVerbFirst(root, args)
 	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args in place of nil
-	if isPlugin() {
+	inPod, startsAgent := os.Getenv("KUBERNETES_SERVICE_HOST") != "", !slices.Contains(args, "--check-ready")
+	if isPlugin() || !inPod && startsAgent {
 		requireVerb(root, args)
 	}
 	return root
@@ -114,10 +112,10 @@ func moveVerbFirst(root *cobra.Command, args []string) []string {
 	return args
 }
 
-// requireVerb keeps a kubectl plugin from running the agent by default. Nobody who types a kubectl command means to
-// serve volumes from their own machine.
+// requireVerb keeps the agent from running by default. Nobody who forgets a verb means to serve their cluster's
+// volumes from their own machine.
 func requireVerb(root *cobra.Command, args []string) {
-	var err error = usageError{fmt.Errorf("name a command: %s", strings.Join(verbNames(root)[1:], ", "))}
+	var err error = usageError{fmt.Errorf("name a command: %s", strings.Join(verbNames(root), ", "))}
 	if len(args) == 0 || slices.Contains(args, "--help") || slices.Contains(args, "-h") {
 		err = pflag.ErrHelp
 	}

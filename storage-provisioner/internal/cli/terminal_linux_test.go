@@ -41,26 +41,26 @@ func onTerminal(t *testing.T, args ...string) (screen, stderr string) {
 	return strings.ReplaceAll(string(<-shown), "\r\n", "\n"), errs.String()
 }
 
-func TestOnlyABareStartOnATerminalOutsideAPodPrintsTheHelp(t *testing.T) {
+func TestOutsideAPodOnlyRunStartsAnAgent(t *testing.T) {
 	const started = "no cluster is set" // the agent's first step is to find its cluster
 	for _, c := range []struct {
 		args        []string
 		serviceHost string
-		help        bool
+		want        string
 	}{
-		{nil, "", true},
-		{nil, "127.0.0.1", false},
-		{[]string{"run"}, "", false},
-		{[]string{"--node-name=a"}, "", false},
-		{[]string{""}, "", false},
+		{nil, "", "Commands:"},
+		{nil, "127.0.0.1", started},
+		{[]string{"--node-name=a"}, "127.0.0.1", started},
+		{[]string{"run"}, "", started},
+		{[]string{"--node-name=a"}, "", "name a command"},
+		{[]string{""}, "", "Commands:"},
 	} {
 		t.Setenv("KUBERNETES_SERVICE_HOST", c.serviceHost)
-		if screen, stderr := onTerminal(t, c.args...); strings.Contains(screen, "Commands:") != c.help || strings.Contains(stderr, started) == c.help {
-			t.Errorf("%+v: got %q and %q", c, screen, stderr)
-		}
+		screen, stderr := onTerminal(t, c.args...)
+		wantText(t, screen+stderr, c.want)
 	}
-	_, _, stderr := invoke(t)
-	wantText(t, stderr, started)
+	_, stdout, _ := invoke(t)
+	wantText(t, stdout, "Commands:")
 }
 
 // words hides the alignment of the columns.

@@ -34,8 +34,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, update, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
-  # restore and import create a claim's namespace if it is missing.
-  - {apiGroups: [""], resources: [namespaces], verbs: [create]}
+  # restore and import create a claim's namespace if it is missing, and restore compares its age with the data's.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
   # This is for --restart-pods. It cannot be in the role named exec, which covers only the agents' namespace.
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
 ---

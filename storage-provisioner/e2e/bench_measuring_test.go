@@ -24,7 +24,7 @@ func BenchmarkMeasuring(b *testing.B) {
 	f.start()
 	f.filled("large")
 	f.agent.stop()
-	outside, inside := filepath.Join(f.scratch, "tree"), f.path("large/tree")
+	outside, inside := filepath.Join(f.scratch, "tree"), dirOf(f.pvOf("large"))+"/tree"
 	f.plantTree(outside, treeFolders)
 
 	empty, walking := samples{}, samples{}
@@ -58,7 +58,7 @@ func BenchmarkMeasuring(b *testing.B) {
 		f.agent.stop()
 		f.must(os.Rename(outside, inside))
 		turn(walking)
-		f.awaitUsage("large", f.path("large"))
+		f.awaitUsage("large", dirOf(f.pvOf("large")))
 		f.agent.stop()
 		f.must(os.Rename(inside, outside))
 	}

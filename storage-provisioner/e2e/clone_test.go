@@ -54,7 +54,7 @@ func TestLongCloneHoldsItsSourceAndNothingElse(t *testing.T) {
 	f.agent.kill()
 	f.start()
 	f.roundTrip()
-	if f.pv(nameFor(kept)) != nil || f.exists(f.path("kept")) || !f.exists(dirOf(source)) {
+	if f.pv(nameFor(kept)) != nil || f.exists(f.pathOf(kept)) || !f.exists(dirOf(source)) {
 		t.Fatalf("before the copy is whole, the root holds %q", f.leftovers())
 	}
 	resume()
@@ -71,7 +71,11 @@ func TestCloneWaitsForItsSourceAndForRoom(t *testing.T) {
 	f.must(os.Mkdir(f.root, 0o755))
 	f.start(launch{sandbox: []string{"--size", "8388608", "--tmpfs", f.root}})
 	early := f.claim("early", cloneOf("source"), inClass("late"), annotated(selectedNode, away))
+	// On tmpfs the agent cannot see every change, and under these rights it cannot see that no pod uses the source.
+	live := annotated("storage-provisioner/snapshot-mode", "live")
 	source := f.filled("source")
+	f.awaitAnyWarning(early, "ProvisioningFailed", "does not let the agent detect every change", "snapshot-mode=live")
+	f.kubectl("annotate", "pvc", "early", "-n", f.ns, "storage-provisioner/snapshot-mode=live")
 	if nodeOf(f.bound(early)) != home {
 		t.Fatal("the clone is not with its source")
 	}
@@ -79,9 +83,11 @@ func TestCloneWaitsForItsSourceAndForRoom(t *testing.T) {
 	hog := f.filled("hog")
 	f.fill(f.mounted+dirOf(hog)+"/big", 3<<20)
 	f.fill(f.mounted+dirOf(source)+"/big", 3<<20)
-	claim := f.claim("clone", cloneOf("source"))
+	claim := f.claim("clone", cloneOf("source"), live)
 	f.awaitWarning(claim, "ProvisioningFailed", "would not fit", "3.0Mi")
 	f.deleted(hog)
+	f.awaitAnyWarning(claim, "ProvisioningFailed", "The trash on that disk holds 3.0Mi", "would not fit", "discard")
+	f.cli("discard", hog.Name, "--yes")
 	f.wantData(dirOf(f.bound(claim)), "source")
 	f.awaitPurged(hog)
 }

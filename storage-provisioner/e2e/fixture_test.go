@@ -116,8 +116,13 @@ func (f *fixture) pauseControllers() (resume func()) {
 	return resume
 }
 
-// path returns where a claim's directory should be.
+// path returns a path in the namespace's folder.
 func (f *fixture) path(name string) string { return filepath.Join(f.root, f.ns, name) }
+
+// pathOf returns where a claim's directory should be, unless its class chooses the path.
+func (f *fixture) pathOf(claim *pvc) string { return f.path(folderOf(claim)) }
+
+func folderOf(claim *pvc) string { return fmt.Sprintf("%.246s_%.8s", claim.Name, claim.UID) }
 
 func (f *fixture) write(dir, text string) {
 	f.Helper()

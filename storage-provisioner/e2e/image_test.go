@@ -46,7 +46,7 @@ func TestImageRunsAsTheStockPod(t *testing.T) {
 
 	volume := f.filled("data")
 	f.wantPinned(volume, home)
-	if want := "/tmp/hostpath-provisioner/" + f.ns + "/data"; dirOf(volume) != want || !f.exists(want+"/data") {
+	if want := "/tmp/hostpath-provisioner/" + f.ns + "/" + folderOf(f.latest(newClaim("data"))); dirOf(volume) != want || !f.exists(want+"/data") {
 		t.Fatalf("got %s, want %s", dirOf(volume), want)
 	}
 }

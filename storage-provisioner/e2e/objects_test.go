@@ -58,6 +58,11 @@ func cloneOf(name string) func(*pvc) {
 	}
 }
 
+// plainPaths makes a class use a deleted claim's path again.
+func plainPaths(c *storagev1.StorageClass) {
+	c.Parameters = map[string]string{"pathPattern": "{namespace}/{claim}"}
+}
+
 func retained(c *storagev1.StorageClass) { c.ReclaimPolicy = new(v1.PersistentVolumeReclaimRetain) }
 
 func waiting(c *storagev1.StorageClass) {

@@ -72,7 +72,7 @@ func TestPlacementOfABurstPromisesNoMoreThanTheDisksHave(t *testing.T) {
 		t.Fatalf("claims or capacities are still being written: %s became %s", before, after)
 	}
 
-	// A deleted volume is trash, which may go because no node has room.
+	// A deleted volume gives up the room that it has not used.
 	first := c.allPVs()[0]
 	c.release(first.Spec.ClaimRef.Name)
 	c.await("a Pending claim gets the room", func() bool {
@@ -80,7 +80,7 @@ func TestPlacementOfABurstPromisesNoMoreThanTheDisksHave(t *testing.T) {
 	})
 }
 
-func TestPlacementPurgesOnlyAsALastResort(t *testing.T) {
+func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	c := placing(t, "256Mi", "512Mi", "64Mi")
 	c.class("at-once", placedByRoom(nil))
 	huge := c.claim("huge", inClass("at-once"), asking("1Ti"))
@@ -92,12 +92,10 @@ func TestPlacementPurgesOnlyAsALastResort(t *testing.T) {
 	old := c.claim("old", inClass("sized"), asking("150Mi"))
 	c.pod("old", "old", "n1")
 	trashed := c.wantPlaced("n1", old)
+	c.fill(c.dir(trashed)+"/large", 110<<20)
 	c.release("old")
 	c.awaitGone(trashed)
-	c.await("n1 offers its trash", func() bool {
-		object := c.capacities("sized")["n1"]
-		return object.Capacity.Value() < 50<<20 && object.MaximumVolumeSize.Value() > 150<<20
-	})
+	c.awaitListed("old", "Trashed")
 	isKept := func() bool { return len(c.trashOf(c.hosts["n1"]+addonRoot, trashed)) > 0 }
 
 	free := c.claim("free", inClass("sized"), asking("100Mi"))
@@ -110,18 +108,14 @@ func TestPlacementPurgesOnlyAsALastResort(t *testing.T) {
 	// n2 still has room, but cannot run this pod.
 	pinned := c.claim("pinned", inClass("sized"), asking("100Mi"))
 	c.pod("pinned", "pinned", "n1")
-	c.awaitAnyWarning(pinned, "ProvisioningFailed", "only if volumes in the trash were deleted before they expire")
-	// A scheduler that has not seen the lower offer sends the claim straight back.
+	if node := c.scheduled("pinned"); node != "" || !isKept() {
+		t.Fatal("trash was purged for a claim")
+	}
+	// The scheduler may send a claim all the same, if its figures are old.
 	c.kubectl("annotate", "pvc", "pinned", "-n", c.ns, "--overwrite", selectedNode+"=n1")
-	c.await("the claim is handed back again", func() bool {
-		return c.kubectl("get", "pvc", "pinned", "-n", c.ns, "-o", `jsonpath={.metadata.annotations.volume\.kubernetes\.io/selected-node}`) == ""
-	})
-	if !isKept() {
-		t.Fatal("trash was purged before the scheduler had looked for another node")
-	}
-	if c.wantPlaced("n1", pinned); isKept() {
-		t.Fatal("the volume was made without purging")
-	}
+	c.awaitAnyWarning(pinned, "ProvisioningFailed", "The trash on that disk holds 11", "does not fit", "discard")
+	c.cli("discard", trashed.Name, "--yes")
+	c.wantPlaced("n1", pinned)
 
 	if c.bound(stranded); c.capacities("sized")["n3"] != nil {
 		t.Fatal("a node without an agent still offers capacity")

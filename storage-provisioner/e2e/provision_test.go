@@ -47,7 +47,7 @@ func TestClaimsLifeInEveryAccessMode(t *testing.T) {
 			c.Labels = map[string]string{"addonmanager.kubernetes.io/mode": "Reconcile"}
 		})
 		f.wantPinned(volume, home)
-		if dirOf(volume) != f.path(name) || volume.Spec.Capacity.Storage().String() != "1Gi" || len(volume.Labels) > 0 ||
+		if dirOf(volume) != f.pathOf(f.latest(newClaim(name))) || volume.Spec.Capacity.Storage().String() != "1Gi" || len(volume.Labels) > 0 ||
 			!slices.Equal(volume.Finalizers, []string{"kubernetes.io/pv-protection"}) {
 			t.Fatalf("got %+v", volume)
 		}
@@ -160,7 +160,7 @@ func TestLongestNames(t *testing.T) {
 	f.deleteClaim(name)
 	first := f.filled(name, inClass(class))
 	f.deleteClaim(name)
-	if second := f.filled(name); dirOf(first) != f.path(name) || dirOf(second) == dirOf(first) {
+	if second := f.filled(name); dirOf(second) != f.pathOf(f.latest(newClaim(name))) || dirOf(second) == dirOf(first) {
 		t.Fatalf("got %s and %s", dirOf(first), dirOf(second))
 	}
 	f.setPolicy(first, v1.PersistentVolumeReclaimDelete)

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,7 @@ func TestClaimMadeAgainStartsEmpty(t *testing.T) {
 
 	claim := f.claim("db")
 	second := f.bound(claim)
-	if want := f.path("db_" + string(claim.UID[:8])); dirOf(second) != want {
+	if want := f.pathOf(claim); dirOf(second) != want {
 		t.Fatalf("got %s, want %s", dirOf(second), want)
 	}
 	f.wantEmpty(dirOf(second))
@@ -96,9 +97,15 @@ func TestTakeOverFromTheOldProvisioner(t *testing.T) {
 	f.start()
 	f.awaitGone(stranded...)
 	f.wantData(f.path("live"), "old")
-	if f.exists(f.path("stranded")) || f.exists(flat) {
+	// What the old provisioner left Released stays until the user discards it.
+	f.wantData(f.path("stranded"), "old")
+	f.wantData(flat+"/inner", "old")
+	f.awaitListed("gone", "Orphaned")
+	f.cli("discard", "--all", "-n", f.ns, "--yes")
+	if f.exists(f.path("stranded")) || f.exists(flat+"/inner") {
 		t.Fatalf("the root holds %q", f.leftovers())
 	}
+	f.must(os.RemoveAll(flat)) // it has no record if the PV inside it came first
 	f.filled("retained")
 	f.deleteClaim("live")
 	f.awaitReclaimed(live)
@@ -143,9 +150,9 @@ func TestReleasedPVCannotRemoveWhatIsNotItsOwn(t *testing.T) {
 func TestVolumeIsKeptWhileAnotherPVOverlapsIt(t *testing.T) {
 	f := newFixture(t)
 	f.start()
-	for name, dir := range map[string]string{"at": f.path("at"), "below": f.path("below/sub"), "above": f.scratch} {
+	for name, relative := range map[string]string{"at": ".", "below": "sub", "above": "../../.."} {
 		volume := f.filled(name)
-		other := f.handMadePV(name, dir)
+		other := f.handMadePV(name, filepath.Join(dirOf(volume), relative))
 		f.deleteClaim(name)
 		f.awaitWarning(volume, "VolumeFailedDelete", "PV "+name, "kept until")
 		f.wantData(dirOf(volume), name)
@@ -166,7 +173,8 @@ func TestSwappedRoot(t *testing.T) {
 	f.deleteClaim("released")
 	f.awaitWarning(released, "RootChanged")
 	// The real disk may have old data under any plain name.
-	newcomer := f.filled("new")
+	f.class("plain", plainPaths)
+	newcomer := f.filled("new", inClass("plain"))
 	if f.exists(dirOf(bound)) || f.exists(dirOf(released)) || f.exists(f.path("new")) {
 		t.Fatalf("the stand-in root holds %q", f.leftovers())
 	}
@@ -223,7 +231,9 @@ func TestOldVolumeWaitsForAPVThatSpansTheRoot(t *testing.T) {
 	f.awaitWarning(old, "VolumeFailedDelete", "PV spanning")
 	f.wantData(dirOf(old), "old")
 	f.deletePV(spanning)
-	f.awaitReclaimed(old)
+	f.awaitGone(old)
+	f.wantData(dirOf(old), "old")
+	f.keep(dirOf(old), f.record("volumes", old.Name))
 }
 
 func TestWrongNodeNameNeitherLosesNorStrandsData(t *testing.T) {
@@ -242,4 +252,13 @@ func TestWrongNodeNameNeitherLosesNorStrandsData(t *testing.T) {
 	f.deleteClaim("data")
 	f.awaitReclaimed(volume)
 	f.deletePV(user)
+}
+
+func TestAnOldPVThatComesBackDoesNotGetTheDataOfANewClaim(t *testing.T) {
+	f := newFixture(t)
+	f.start(launch{args: []string{"--trash-retention", "0"}})
+	old := f.deleted(f.filled("db"))
+	if again := f.filled("db"); dirOf(again) == dirOf(old) || f.exists(dirOf(old)) {
+		t.Fatalf("the new claim is at %s, and the old PV points at %s", dirOf(again), dirOf(old))
+	}
 }

@@ -20,7 +20,7 @@ func (f *fixture) stalled(name string, changes ...func(*pvc)) *pvc {
 	f.Helper()
 	claim := f.claim(name, changes...)
 	f.awaitWarning(claim, "ProvisioningFailed", "rejected the PV")
-	if !f.exists(f.record("pending", nameFor(claim))) || !f.exists(f.path(name)) {
+	if !f.exists(f.record("pending", nameFor(claim))) || !f.exists(f.pathOf(claim)) {
 		f.Fatal("the PV was offered before its record and directory existed")
 	}
 	return claim
@@ -32,9 +32,9 @@ func TestRejectedPVIsOfferedUntilAccepted(t *testing.T) {
 	p := f.startBehindProxy(failPVs(http.MethodPost))
 	claim := f.stalled("data", inClass("mended"))
 	f.await("the library's usual five attempts are used up", func() bool { return p.refused.Load() > 5 })
-	f.stalled("impatient")
+	impatient := f.stalled("impatient")
 	f.deleteClaim("impatient")
-	f.await("the deleted claim's volume is undone", func() bool { return !f.exists(f.path("impatient")) })
+	f.await("the deleted claim's volume is undone", func() bool { return !f.exists(f.pathOf(impatient)) })
 	f.must(admin.StorageV1().StorageClasses().Delete(ctx, "mended", now))
 	f.class("mended", func(c *storagev1.StorageClass) { c.MountOptions = []string{"noexec"} })
 	refused := p.refused.Load()
@@ -49,33 +49,33 @@ func TestKillBetweenDirectoryAndPV(t *testing.T) {
 	f := newFixture(t)
 	f.startBehindProxy(failPVs(http.MethodPost))
 	finished, samePath, otherPath := f.stalled("finished"), f.stalled("same-path"), f.stalled("other-path")
-	f.stalled("undone")
+	undone := f.stalled("undone")
 	written, lost := f.stalled("written"), f.stalled("lost")
 	f.agent.kill()
 	f.deleteClaim("undone")
 	f.deleteClaim("written")
-	f.write(f.path("written"), "somebody's")
-	f.keep(f.path("written"), f.record("volumes", nameFor(written)))
+	f.write(f.pathOf(written), "somebody's")
+	f.keep(f.pathOf(written), f.record("volumes", nameFor(written)))
 	// One claim gets its PV and loses it again. A pod may be using the directory.
-	forced := f.oldPV(lost, f.path("lost"))
+	forced := f.oldPV(lost, f.pathOf(lost))
 	f.bound(lost)
 	f.deletePV(forced)
 	f.patchPV(forced, `{"metadata":{"finalizers":null}}`)
 	f.awaitGone(forced)
-	f.keep(f.path("lost"), f.record("volumes", forced.Name))
+	f.keep(f.pathOf(lost), f.record("volumes", forced.Name))
 	// Meanwhile a rival serves two of the claims.
-	f.oldPV(samePath, f.path("same-path"))
+	f.oldPV(samePath, f.pathOf(samePath))
 	f.oldPV(otherPath, f.path("rival"))
 
 	f.start()
-	if dir := dirOf(f.bound(finished)); dir != f.path("finished") {
+	if dir := dirOf(f.bound(finished)); dir != f.pathOf(finished) {
 		t.Fatalf("got %s", dir)
 	}
 	f.await("nothing is pending", func() bool {
 		pending, err := filepath.Glob(f.record("pending", "*"))
 		return err == nil && len(pending) == 0
 	})
-	if f.exists(f.path("undone")) || f.exists(f.path("other-path")) || !f.exists(f.path("same-path")) {
+	if f.exists(f.pathOf(undone)) || f.exists(f.pathOf(otherPath)) || !f.exists(f.pathOf(samePath)) {
 		t.Fatalf("the root holds %q", f.leftovers())
 	}
 }
@@ -92,10 +92,10 @@ func TestKillsDuringABurst(t *testing.T) {
 	}
 	f.start()
 	for _, claim := range claims {
-		if dir := dirOf(f.bound(claim)); dir != f.path(claim.Name) {
+		if dir := dirOf(f.bound(claim)); dir != f.pathOf(claim) {
 			t.Fatalf("%s is at %s", claim.Name, dir)
 		}
-		f.write(f.path(claim.Name), claim.Name)
+		f.write(f.pathOf(claim), claim.Name)
 	}
 	f.deleteWorkloads()
 	for range 3 {
@@ -125,7 +125,7 @@ func TestBusyAgentHasNoDataRace(t *testing.T) {
 		var claims []*pvc
 		for i := range 20 {
 			claims = append(claims, f.claim(fmt.Sprint("data-", round, "-", i)))
-			f.strandedPV(f.path(fmt.Sprint("data-", round, "-", i/2)))
+			f.strandedPV(f.pathOf(claims[i/2]))
 		}
 		f.class(fmt.Sprint("class-", round))
 		f.deletePV(f.bound(claims[0]))
@@ -133,6 +133,8 @@ func TestBusyAgentHasNoDataRace(t *testing.T) {
 	}
 	f.roundTrip()
 	f.awaitNoPVs()
+	// A directory that was left to a stranded PV is an orphan.
+	f.cli("discard", "--all", "-n", f.ns, "--yes")
 	if strings.Contains(f.agent.log(), "DATA RACE") {
 		t.Fatal("the race detector has a finding")
 	}

@@ -50,7 +50,7 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 func (f *fixture) awaitRetries(claim *pvc, parts ...string) {
 	f.Helper()
 	f.await("the claim is tried again", func() bool { return f.awaitWarning(claim, "ProvisioningFailed", parts...).Count >= 3 })
-	if f.pv(nameFor(claim)) != nil || f.exists(f.path(claim.Name)) || f.exists(f.record("pending", nameFor(claim))) {
+	if f.pv(nameFor(claim)) != nil || f.exists(f.pathOf(claim)) || f.exists(f.record("pending", nameFor(claim))) {
 		f.Fatal("something was made for the claim")
 	}
 }

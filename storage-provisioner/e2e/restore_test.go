@@ -41,7 +41,7 @@ func TestUndelete(t *testing.T) {
 	// This does not wait for the deletion, nor for the agent to report it.
 	f.wantText(f.cli("restore", "db", "-n", f.ns), newer.Name, "newest of 2", "is Bound")
 	claim, restored := f.latest(newClaim("db")), f.pvOf("db")
-	f.wantData(f.path("db"), "newer")
+	f.wantData(f.pathOf(claim), "newer")
 	if !maps.Equal(claim.Labels, map[string]string{"app.kubernetes.io/managed-by": "Helm", "added": "later"}) || claim.Annotations["meta.helm.sh/release-name"] != "shop" ||
 		*claim.Spec.StorageClassName != "late" || claim.Spec.AccessModes[0] != v1.ReadWriteMany || restored.Spec.Capacity.Storage().String() != "3Gi" || len(f.warnings(claim)) > 0 {
 		t.Fatalf("got %+v, with the warnings %v", claim, f.warnings(claim))
@@ -57,7 +57,7 @@ func TestUndelete(t *testing.T) {
 	f.wantText(f.cli("restore", older.Name, "--as", "before", "--dry-run"), "Would restore "+f.ns+"/before")
 	f.wantTrashed(older)
 	f.cli("restore", older.Name, "--as", "before")
-	f.wantData(f.path("before"), "db")
+	f.wantData(dirOf(f.pvOf("before")), "db")
 
 	f.deleted(f.pvOf("before"))
 	f.wantData(dirOf(f.bound(f.claim("by-yaml", restoring("before")))), "db")
@@ -150,7 +150,7 @@ func TestRestoreThatLosesToThePurgeIsRefused(t *testing.T) {
 
 func TestReuse(t *testing.T) {
 	f := newFixture(t)
-	f.class("keep", retained)
+	f.class("keep", retained, plainPaths)
 	f.class("reuse", withParameters(map[string]string{"reuse": "true", "mode": "0700"}))
 	f.plant(f.path("plain"), "the host's")
 	f.must(os.Chmod(f.path("plain"), 0o751))
@@ -179,4 +179,34 @@ func TestReuse(t *testing.T) {
 	f.wantData(dirOf(f.bound(claim)), "held")
 	f.filled("fresh", inClass("reuse"))
 	f.keep(f.path("plain"), f.record("volumes", last.Name), f.path("held"), f.record("volumes", nameFor(claim)))
+}
+
+func TestANewNamespaceGetsAnEarlierOnesDataOnlyFromAnAdministrator(t *testing.T) {
+	c := installed(t, node("n1"))
+	volumes := map[string]*pv{}
+	for _, name := range []string{"by-claim", "by-pv", "lost", "unasked"} {
+		volumes[name] = c.filledOn("n1", c.claim(name, inClass("standard")))
+	}
+	c.kubectl("delete", "namespace", c.ns)
+	c.awaitNoPVs()
+	c.useNamespace(c.ns)
+	claims := []*pvc{
+		c.claim("by-claim", inClass("standard"), restoring("by-claim")),
+		c.claim("by-pv", inClass("standard"), restoring(volumes["by-pv"].Name)),
+		c.claim("lost", inClass("standard"), restoring(volumes["lost"].Name), func(c *pvc) { c.Spec.VolumeName = volumes["lost"].Name }),
+	}
+	for _, claim := range claims {
+		c.awaitAnyWarning(claim, "ProvisioningFailed", "an earlier namespace", "restore "+volumes[claim.Name].Name)
+	}
+	// Each restore gives away only the volume that it names.
+	for i, claim := range claims {
+		if pvs := c.allPVs(); len(pvs) != i {
+			t.Fatalf("after %d restores there are the PVs %v", i, pvs)
+		}
+		c.cli("restore", volumes[claim.Name].Name, "-n", c.ns, "--name", claim.Name)
+		c.wantData(c.dir(c.pvOf(claim.Name)), claim.Name)
+	}
+	c.cli("restore", "unasked", "-n", c.ns)
+	c.deleted(c.pvOf("unasked"))
+	c.wantData(c.dir(c.bound(c.claim("unasked", inClass("standard"), restoring("unasked")))), "unasked")
 }

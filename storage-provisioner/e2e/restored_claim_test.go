@@ -98,7 +98,7 @@ func TestAgentFinishesARestoreThatNobodyWaitsFor(t *testing.T) {
 	f.awaitTraces("by-manifest", restoreFrom)
 
 	for name, annotations := range map[string]string{"by-command": "", "by-manifest": request} {
-		if f.wantData(f.path(name), name); f.latest(newClaim(name)).Labels["revision"] != "one" {
+		if f.wantData(dirOf(f.pvOf(name)), name); f.latest(newClaim(name)).Labels["revision"] != "one" {
 			t.Fatalf("got %+v", f.latest(newClaim(name)))
 		}
 		f.applyOnServer(claimManifest(name, "labels: {revision: two}, "+annotations, ""))

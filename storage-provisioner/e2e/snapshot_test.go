@@ -7,8 +7,11 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 func TestSnapshotRollbackAndReplaceUnderStockRights(t *testing.T) {
@@ -61,19 +64,6 @@ func TestSnapshotRollbackAndReplaceUnderStockRights(t *testing.T) {
 	f.wantData(dir, "changed")
 	f.verb("rollback", "db", "--to", "seeded")
 	f.wantData(dir, "seeded")
-
-	stop := make(chan struct{})
-	var writing sync.WaitGroup
-	writing.Go(func() {
-		for ; !isClosed(stop); time.Sleep(time.Millisecond) {
-			_ = os.WriteFile(dir+"/busy", []byte("x"), 0o644)
-		}
-	})
-	f.refusedIn("snapshot db --name busy", "keep changing", "--live", "No snapshot was created")
-	f.wantNoClaim("busy")
-	f.verb("snapshot", "db", "--name", "live", "--live")
-	close(stop)
-	writing.Wait()
 
 	f.refusedIn("discard "+undo+" nothing --yes", "no deleted or orphaned volume")
 	f.wantText(f.verb("discard", undo, db.Name, "--yes"), "Discarded "+undo, "Discarded "+db.Name)
@@ -155,14 +145,14 @@ func TestRollbackRestartsPodsBehindAFence(t *testing.T) {
 func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	c := newAddon(t, node("n1"))
 	c.boot("n1", withDisk("128Mi")).serveExec()
-	c.install("--trash-retention", "24h")
+	c.install()
 	c.startAgent("n1")
 	c.awaitDisks(1)
 	earlier := c.bound(c.claim("db", inClass("standard")))
 	c.sh("head -c 48M /dev/urandom >" + c.dir(earlier) + "/large")
 	c.deleted(earlier)
 	c.running["n1"].stop()
-	c.nodes["n1"].sh("cd " + addonRoot + "/" + meta + "/trash; past=$(date -d '-1 hour' +%s%N); for old in *; do mv $old ${past}_${old#*_}; done")
+	c.nodes["n1"].sh("cd " + addonRoot + "/" + meta + "/trash; past=$(date -d '-30 minutes' +%s%N); for old in *; do mv $old ${past}_${old#*_}; done")
 	c.startAgent("n1")
 	c.bound(c.claim("db", inClass("standard")))
 	c.awaitListed("db", "Trashed")
@@ -178,4 +168,89 @@ func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	if left := c.trashOf(c.hosts["n1"]+addonRoot, earlier); len(left) != 2 {
 		c.Fatalf("the trash has %q of the source", left)
 	}
+}
+
+// keepWriting changes a directory until stop is called.
+func (f *fixture) keepWriting(dir string) (stop func()) {
+	stopped := make(chan struct{})
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for ; !isClosed(stopped); time.Sleep(time.Millisecond) {
+			_ = os.WriteFile(dir+"/busy", []byte("x"), 0o644)
+		}
+	})
+	stop = sync.OnceFunc(func() {
+		close(stopped)
+		writing.Wait()
+	})
+	f.Cleanup(stop)
+	return stop
+}
+
+func TestACopyOfABusyVolumeIsOfOneInstantOrFails(t *testing.T) {
+	f := stockWithExec(t)
+	dir := dirOf(f.filled("db"))
+	stop := f.keepWriting(dir)
+	f.refusedIn("snapshot db --name busy", "keep changing", "--live", "No snapshot was created")
+	f.wantNoClaim("busy")
+	f.verb("snapshot", "db", "--name", "live", "--live")
+	f.bound(f.claim("live-clone", cloneOf("db"), annotated("storage-provisioner/snapshot-mode", "live")))
+	clone := f.claim("clone", cloneOf("db"))
+	f.awaitWarning(clone, "ProvisioningFailed", "keep changing", "snapshot-mode=live")
+
+	// The terminal is lost while the agent is slow.
+	f.must(syscall.Kill(f.agent.pid, syscall.SIGSTOP))
+	for name, signal := range map[string]syscall.Signal{"hung-up": syscall.SIGHUP, "killed": syscall.SIGKILL} {
+		snapshot, wait := f.inBackground("snapshot", "db", "--name", name)
+		f.await("the snapshot has a claim", func() bool {
+			_, err := admin.CoreV1().PersistentVolumeClaims(f.ns).Get(ctx, name, get)
+			return err == nil
+		})
+		f.must(snapshot.Signal(signal))
+		wait()
+	}
+	f.must(syscall.Kill(f.agent.pid, syscall.SIGCONT))
+	f.wantNoClaim("hung-up")
+	killed := f.latest(newClaim("killed"))
+	f.awaitWarning(killed, "ProvisioningFailed", "keep changing", "failed for good")
+
+	stop()
+	f.write(dir, "broken")
+	f.wantData(dirOf(f.bound(clone)), "broken")
+	f.await("the failed snapshot has let go of its source", func() bool { return !f.exists(f.record("pending", nameFor(killed))) })
+	f.verb("rollback", "db", "--to", "live")
+	f.wantData(dir, "db")
+	f.refusedIn("rollback db", "killed")
+
+	// A snapshot that has to wait has the time of its data.
+	f.agent.stop()
+	late := f.claim("late", cloneOf("db"), annotated("storage-provisioner/snapshot-of", "db"))
+	written := time.Now()
+	f.start()
+	f.bound(late)
+	taken, err := time.Parse(time.RFC3339, f.latest(late).Annotations["storage-provisioner/snapshot-time"])
+	if err != nil || taken.Before(written) || taken.After(time.Now()) {
+		t.Fatalf("the snapshot of data from %v has the time %v (%v)", written, taken, err)
+	}
+}
+
+func TestAClaimThatACommandCreatesGetsOnlyItsOwnPV(t *testing.T) {
+	f := stockWithExec(t)
+	f.filled("db")
+	f.deleted(f.filled("deleted"))
+	f.plant(f.scratch+"/theirs", "another namespace's")
+	theirs := f.handMadePV("theirs", f.scratch+"/theirs", func(v *pv) {
+		v.Spec.StorageClassName, v.Spec.PersistentVolumeReclaimPolicy = "standard", v1.PersistentVolumeReclaimDelete
+	})
+	f.await("their PV is Available", func() bool { return f.pv(theirs.Name).Status.Phase == v1.VolumeAvailable })
+	f.sh("sp snapshot db --name snapshot && sp restore deleted && sp export db -f db.tar && sp import imported -f db.tar")
+	for name, data := range map[string]string{"snapshot": "db", "deleted": "deleted", "imported": "db"} {
+		f.wantData(dirOf(f.pvOf(name)), data)
+	}
+	// The PV does fit these claims.
+	if got := f.bound(f.claim("ordinary")); got.Name != theirs.Name {
+		t.Fatalf("an ordinary claim got %s", got.Name)
+	}
+	f.setPolicy(theirs, v1.PersistentVolumeReclaimRetain)
+	f.deletePV(theirs)
 }

@@ -54,7 +54,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	app := c.startApp("app", "usual", "", inStatefulSet)
 
 	plan := c.install("--take-over", "local-path", "--dry-run")
-	c.wantText(strings.SplitN(plan, "\n", 3)[1], released.Name)
+	c.wantText(plan, "has left 1 Released PV", "as an orphan", "discard --all")
 	c.wantText(plan, "Its path "+kindPath+" becomes a root", "Adopted in place: 6 PVs", `pathPattern "{{ .PVC.Name }}", which must begin with {namespace}/`, "nodeAffinityKey", "scaled to 0 (dry run)")
 	c.wantNothingOfOurs()
 	lp.wantOneReplica()
@@ -75,11 +75,11 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	c.wantText(said, "storage-provisioner serves "+localPathName, helper.Name+" in local-path-storage: deleted")
 	c.wantDefault("standard")
 	made := c.filledOn("n2", pending)
-	if dirOf(made) != kindPath+"/"+c.ns+"/new" || made.Annotations["pv.kubernetes.io/provisioned-by"] != localPathName {
+	if dirOf(made) != kindPath+"/"+c.ns+"/"+folderOf(pending) || made.Annotations["pv.kubernetes.io/provisioned-by"] != localPathName {
 		c.Fatalf("got %+v", made)
 	}
 	c.awaitGone(released)
-	c.awaitListed("released", "Trashed")
+	c.awaitListed("released", "Orphaned")
 	for name, node := range map[string]string{"usual": "n1", "early": "n1", "by-field": "n2", "by-key": "n2", "nested": "n1"} {
 		if volumes[name] = lp.awaitAdopted(volumes[name], node); c.awaitListed(name, "Bound").Node != node {
 			c.Fatalf("%s is not listed on %s", name, node)
@@ -113,7 +113,8 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		c.awaitReclaimed(volumes[name])
 	}
 	c.verb("restore", "--all", "--include-trash")
-	for _, name := range append(deleted, "released") {
+	c.wantData(c.dir(c.pvOf("released")), "released")
+	for _, name := range deleted {
 		if c.wantData(c.dir(c.pvOf(name)), name); !strings.HasPrefix(dirOf(c.pvOf(name)), kindPath+"/"+c.ns+"/") {
 			c.Fatalf("got %+v", c.pvOf(name))
 		}
@@ -143,7 +144,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		c.running[name].stop()
 		c.startAgent(name)
 	}
-	if again := c.filledOn("n1", c.claim("again", sentTo("n1"))); dirOf(again) != kindPath+"/"+c.ns+"/again" {
+	if again := c.filledOn("n1", c.claim("again", sentTo("n1"))); dirOf(again) != kindPath+"/"+c.ns+"/"+folderOf(c.latest(newClaim("again"))) {
 		c.Fatalf("got %+v", again)
 	}
 }

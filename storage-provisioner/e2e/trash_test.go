@@ -12,8 +12,6 @@ import (
 	"testing"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -150,69 +148,67 @@ func (f *fixture) awaitEarlyPurge(volume *pv, why string) {
 func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 	f := newFixture(t)
 	f.class("brief", withParameters(map[string]string{"trashRetention": "1s"}))
+	f.class("long", withParameters(map[string]string{"trashRetention": "2h"}))
 	f.must(os.Mkdir(f.root, 0o755))
-	f.start(launch{args: []string{"--trash-retention", "2h"}, sandbox: []string{"--size", "33554432", "--tmpfs", f.root}})
+	f.start(launch{sandbox: []string{"--size", "33554432", "--tmpfs", f.root}})
 	trash := func(name string, size int, changes ...func(*pvc)) *pv {
 		volume := f.filled(name, changes...)
 		f.fill(f.mounted+dirOf(volume)+"/big", size)
 		return f.deleted(volume)
 	}
 	const mi = 1 << 20
-	expired, oldest, old := trash("expired", 0), trash("oldest", 4*mi), trash("old", 5*mi)
-	young, youngest := trash("young", 2*mi), trash("youngest", mi/4)
-	f.age(expired, 3*time.Hour)
-	f.age(oldest, 90*time.Minute)
+	expired, promised, old := trash("expired", 0), trash("promised", 4*mi, inClass("long")), trash("old", 5*mi)
+	small, young := trash("small", mi/4), trash("young", 2*mi)
+	f.age(expired, 61*time.Minute)
+	f.age(promised, 90*time.Minute)
 	f.age(old, 11*time.Minute)
-	f.age(young, 9*time.Minute)
+	f.age(small, 11*time.Minute)
 	f.awaitPurged(expired, trash("brief", 0, inClass("brief")))
-	f.wantTrashed(oldest, old, young, youngest)
+	f.wantTrashed(promised, old, small, young)
 
+	// Purging brings the disk back under 80%.
 	hog := f.mounted + dirOf(f.filled("hog"))
 	f.fill(hog+"/a", 10*mi)
 	f.await("the hog is measured", func() bool { return *f.awaitListed("hog", "Bound").UsedBytes > 9*mi })
-	f.fill(hog+"/more", 6*mi)
-	f.awaitEarlyPurge(old, `the largest is "`+f.ns+`/hog"`)
-	pause()
-	f.wantTrashed(oldest, young, youngest)
-	f.fill(hog+"/b", 8*mi)
-	f.awaitEarlyPurge(oldest, "is free")
-	f.fill(hog+"/c", 5*mi)
+	f.fill(hog+"/b", 6*mi)
+	f.awaitEarlyPurge(old, `the largest is "`+f.ns+`/hog_`)
+	// It will do so again once the new volume has been in the trash for ten minutes.
+	f.fill(hog+"/c", 4*mi)
 	f.await("volumes warns of the next purge", func() bool { return strings.Contains(f.cli("volumes", "-n", f.ns), "(likely sooner)\t"+young.Name) })
-	f.age(youngest, time.Hour)
-	f.awaitListed("youngest", "Trashed")
-	pause()
-	f.wantTrashed(young, youngest) // the second is old enough to go, and too small to matter
+	// It would not, and a claim that does not fit gets none of the trash.
+	f.fill(hog+"/d", 4*mi+3*mi/4)
+	f.awaitAnyWarning(f.claim("does-not-fit"), "ProvisioningFailed", "The trash on that disk holds 6.3Mi", "is full", "discard")
+	f.await("volumes warns of no purge", func() bool { return !strings.Contains(f.cli("volumes", "-n", f.ns), "likely sooner") })
+	f.wantTrashed(promised, small, young)
 
-	f.bound(f.claim("fits-then"))
-	f.awaitEarlyPurge(young, "would not fit otherwise")
-	if os.WriteFile(hog+"/d", make([]byte, 8*mi), 0o644) == nil {
-		t.Fatal("the disk did not fill")
-	}
-	f.awaitRetries(f.claim("fits-never"), "is full")
-	f.wantTrashed(youngest)
+	// Less than 2% is free.
+	f.fill(hog+"/e", mi/2)
+	f.awaitEarlyPurge(young, "is free")
+	f.bound(newClaim("does-not-fit"))
+	f.await("the disk is full, and the rest of the default trash is gone", func() bool {
+		return os.WriteFile(hog+"/f", make([]byte, 8*mi), 0o644) != nil && len(f.trashOf(f.mounted+f.root, small)) == 0
+	})
+	f.wantTrashed(promised)
 }
 
-func TestYoungTrashGoesOnlyWhenNoOtherNodeHasRoom(t *testing.T) {
+func TestAnImportThatDoesNotFitLeavesTheTrash(t *testing.T) {
 	c := newAddon(t, node("n1"))
+	c.boot("n1", withDisk("128Mi")).serveExec()
 	c.install()
-	c.startAgent("n1", podLaunch{smallDisk: true})
-	young, hog := c.filledOn("n1", c.claim("young")), c.filledOn("n1", c.claim("hog"))
-	c.fill(c.dir(young)+"/big", 2<<20)
-	c.deleted(young)
-	c.awaitListed("young", "Trashed")
-	c.addNode(node("n2"))
-	c.startAgent("n2")
-	c.fill(c.dir(hog)+"/big", 3<<19)
-	c.await("n1 counts on its trash", func() bool {
-		return strings.Contains(c.kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-n1", "-o", "yaml"), "cramped")
-	})
-	c.filledOn("n2", c.claim("anywhere"))
+	c.startAgent("n1")
+	c.awaitDisks(1)
+	deleted := c.bound(c.claim("deleted", inClass("standard")))
+	c.sh("head -c 48M /dev/urandom >" + c.dir(deleted) + "/large")
+	c.deleted(deleted)
+	c.awaitListed("deleted", "Trashed")
 	c.mounted, c.root = c.hosts["n1"], addonRoot
-	c.wantTrashed(young)
-	c.class("only-n1", func(class *storagev1.StorageClass) {
-		class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: v1.LabelHostname, Values: []string{"n1"}}}}}
-	})
-	c.bound(c.claim("nowhere-else", inClass("only-n1")))
-	c.awaitEarlyPurge(young, "would not fit otherwise")
+	c.age(deleted, 30*time.Minute)
 	c.mounted = ""
+
+	// The archive does not give its size. It takes the disk beyond 80%, stays there for some sweeps, and then fills it.
+	said := c.sh(`mkdir tree && head -c 100M /dev/urandom >tree/large && tar -C tree -cf large.tar large
+		{ head -c 52M large.tar; sleep 5; tail -c +54525953 large.tar; } | { ! sp import big --class standard -f - 2>&1; } || true`)
+	c.wantText(said, "does not fit", "The trash on that disk holds 48", "discard")
+	c.await("the import is purged", func() bool { return len(strings.Fields(c.nodes["n1"].sh("ls "+addonRoot+"/"+meta+"/trash"))) <= 2 })
+	c.verb("restore", "deleted")
 }

@@ -122,16 +122,16 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	f.awaitWarning(f.claim("raw", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }), "ProvisioningFailed")
 	volume := f.filled("data", asking("4Mi"))
 	f.pod("app", "data", "")
-	f.fill(f.path("data/file"), 2<<20-16<<10)
-	f.must(os.Link(f.path("data/file"), f.path("data/link")))
-	f.must(os.Truncate(f.path("data/data"), 1<<30))
+	f.fill(dirOf(volume)+"/file", 2<<20-16<<10)
+	f.must(os.Link(dirOf(volume)+"/file", dirOf(volume)+"/link"))
+	f.must(os.Truncate(dirOf(volume)+"/data", 1<<30))
 	f.class("theirs", by("example.com/theirs"))
 	inherited := f.claim("inherited", inClass("theirs"))
 	f.plant(f.path("inherited"), "from before")
 	f.plantTree(f.path("inherited"), 21) // enough to be walked apart
 	f.oldPV(inherited, f.path("inherited"))
 
-	if got := f.awaitUsage("data", f.path("data")); got.Node != home || got.Path != f.path("data") || got.RequestedBytes != 4<<20 || !slices.Equal(got.Pods, []string{"app"}) {
+	if got := f.awaitUsage("data", dirOf(volume)); got.Node != home || got.Path != dirOf(volume) || got.RequestedBytes != 4<<20 || !slices.Equal(got.Pods, []string{"app"}) {
 		t.Fatalf("got %+v", got)
 	}
 	if got := f.awaitUsage("inherited", f.path("inherited")); got.Node != home {
@@ -139,12 +139,12 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	}
 	f.wantText(f.onTerminal(nil, "volumes", "-n", f.ns), "2.0Mi    ████░░░░", f.root, "only node "+home+" is measured", "1 claim with no volume")
 	_, piped, _ := f.run("volumes", "-A")
-	f.wantText(piped, fmt.Sprintf("\n%s\tdata\t%s\t%s\t4Mi\t2.0Mi\tapp\t", f.ns, home, f.path("data")))
+	f.wantText(piped, fmt.Sprintf("\n%s\tdata\t%s\t%s\t4Mi\t2.0Mi\tapp\t", f.ns, home, dirOf(volume)))
 
 	labels := fmt.Sprintf(`{namespace=%q,persistentvolume=%q,persistentvolumeclaim="data"}`, f.ns, volume.Name)
 	metrics := agent.awaitStatus("/metrics", http.StatusOK)
 	f.wantText(metrics, `storage_provisioner_leader{node="`+home+`"} 1`,
-		fmt.Sprintf("volume_used_bytes%s %g\n", labels, float64(f.du(f.path("data"), "-B1"))), "volume_used_inodes"+labels+" 3\n",
+		fmt.Sprintf("volume_used_bytes%s %g\n", labels, float64(f.du(dirOf(volume), "-B1"))), "volume_used_inodes"+labels+" 3\n",
 		`operations_total{operation="provision"} 3`, `operation_errors_total{operation="provision"} 1`, `operations_total{operation="create_pv"} 2`,
 		`operation_duration_seconds_count{operation="reclaim"} 1`, `operation_errors_total{operation="reclaim"} 0`, fmt.Sprintf("root_free_bytes{root=%q}", f.root))
 	f.wantMetricsAsDocumented(metrics)

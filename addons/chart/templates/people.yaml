@@ -30,7 +30,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, update, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

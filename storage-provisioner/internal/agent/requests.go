@@ -40,6 +40,8 @@ func (p *parts) answerRequests(ctx context.Context) {
 				klog.InfoS("Could not discard a volume", "pv", request.Discard.Volume, "reason", err)
 				result.Problem = new(volume.AsProblem(err))
 			}
+		case request.Permit != nil:
+			p.reconciler.Populator.Permit(*request.Permit)
 		default:
 			result.Problem = new(volume.Problemf(volume.CodeUnknown, "The agent does not support this kind of request.").WithCure("Upgrade the agents with `storage-provisioner install --image NEWER_IMAGE`."))
 		}

@@ -3,7 +3,9 @@
 package backend
 
 import (
+	"context"
 	"fmt"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -56,7 +58,19 @@ func (Directory) RemoveEmpty(parent safefs.Dir, name string) error { return pare
 
 // IsEmpty implements Backend.
 func (Directory) IsEmpty(parent safefs.Dir, name string) bool {
-	return inVolume(parent, name, safefs.Dir.CheckEmpty) == nil
+	return checkNoFiles(parent, name) == nil
+}
+
+// checkNoFiles allows a few directories, such as those that a subPath mount creates.
+func checkNoFiles(parent safefs.Dir, name string) error {
+	const mostDirectories = 100
+	var count int
+	return parent.Walk(context.Background(), name, func(entry *safefs.Entry) error {
+		if count++; entry.FD < 0 || count > mostDirectories {
+			return fs.ErrExist
+		}
+		return nil
+	})
 }
 
 // Attach implements Backend.

@@ -164,7 +164,7 @@ func (s Sized) isEmpty(dir safefs.Dir) bool {
 		}), unix.ENXIO)
 	}
 	marked, _ := dir.Exists(emptyMark)
-	return marked || s.inMount(dir, func(top safefs.Dir, _ loop.Device) error { return inVolume(top, dataFolder, safefs.Dir.CheckEmpty) }) == nil
+	return marked || s.inMount(dir, func(top safefs.Dir, _ loop.Device) error { return checkNoFiles(top, dataFolder) }) == nil
 }
 
 // InContents implements Backend.

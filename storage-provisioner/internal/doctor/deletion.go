@@ -123,7 +123,7 @@ func (d *diagnosis) explainReleased(pv *v1.PersistentVolume, since time.Time) []
 	case !p.ours && pv.Annotations["hostPathProvisionerIdentity"] != "":
 		return asList(Finding{
 			ID: "volume-released", Cause: "The PV stays Released because minikube's built-in provisioner deletes only the PVs that it has created since its last start.",
-			Cure: "Replace the built-in provisioner with storage-provisioner, which also deletes the older PVs. Or " + byHand,
+			Cure: "Replace the built-in provisioner with storage-provisioner, which deletes the older PVs and lists their data as orphans. Or " + byHand,
 		})
 	}
 	return asList(Finding{

@@ -31,7 +31,7 @@ func (d *diagnosis) checkDisks() (found []Finding) {
 			// With root_squash, closing the shared root could lock the kubelet out.
 			if disk.OpenToAll && !disk.Shared && disk.Root != volume.MinikubeRoot && !agent.Away {
 				found = append(found, asNote(Finding{
-					ID: "root-open", Cause: fmt.Sprintf("Every user of the node can enter the root %s, and can therefore read and change its volumes.", disk.Root),
+					ID: "root-open", Cause: fmt.Sprintf("Every user of the node can enter the root %s, and may therefore be able to read and change its older volumes.", disk.Root),
 					Evidence: reportedBy(agent.Node),
 					Cure:     fmt.Sprintf("Run `%s` on the node. Pods are not affected, because the kubelet mounts each volume for them.", shellQuote("chmod", "700", disk.Root)),
 				})...)

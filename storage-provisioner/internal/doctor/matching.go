@@ -79,7 +79,7 @@ func selectorMatches(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) b
 // withSelector adds the selector of a Pending claim to the claim's problems, if the selector matches no available PV.
 func (d *diagnosis) withSelector(claim *v1.PersistentVolumeClaim, found []Finding) []Finding {
 	selector := claim.Spec.Selector
-	if selector == nil || len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 || !volume.Waiting(claim) ||
+	if !volume.SelectsPVs(claim) || !volume.Waiting(claim) ||
 		slices.ContainsFunc(d.candidatePVs(claim), func(pv *v1.PersistentVolume) bool { return selectorMatches(claim, pv) }) {
 		return found
 	}

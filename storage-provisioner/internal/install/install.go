@@ -95,7 +95,7 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 	if err := c.finishOptionalParts(ctx, s, addon, former); err != nil {
 		return err
 	}
-	c.printAll(append(notes, classes.notes...))
+	c.printAll(slices.Concat(notes, s.releasedNotes(roots), classes.notes))
 	c.warnOfAddonManager(s)
 	waits := !c.dryRun && options.Timeout > 0
 	if waits {

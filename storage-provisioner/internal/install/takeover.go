@@ -58,7 +58,7 @@ func (s *state) planTakeOver(roots []string, given map[string]string) (allRoots,
 		flags = append(flags, "--root="+root)
 	}
 	t.say("To configure the agents in the same way with the command manifests, use these flags: %s", strings.Join(append(flags, manifest.SetupFlags(s.Setup)...), " "))
-	return t.roots, append(t.listReleased(), t.lines...), nil
+	return t.roots, t.lines, nil
 }
 
 func (t *takeOver) volumesOf(l localPath) []*v1.PersistentVolume {
@@ -67,18 +67,6 @@ func (t *takeOver) volumesOf(l localPath) []*v1.PersistentVolume {
 
 func (t *takeOver) isInRoots(pv *v1.PersistentVolume) bool {
 	return t.Setup.IsSharedPV(pv) || volume.RootOf(t.roots, volume.Dir(pv)) != ""
-}
-
-func (t *takeOver) listReleased() (lines []string) {
-	for _, pv := range t.Volumes {
-		if summary := t.Setup.SummarizePV(pv); summary.TakenOver && summary.Reclaimable() && t.isInRoots(pv) {
-			lines = append(lines, "  "+describePV(pv))
-		}
-	}
-	if lines == nil {
-		return nil
-	}
-	return slices.Insert(lines, 0, "local-path-provisioner has not deleted these Released PVs. They will be deleted, and their data will go to the trash. `restore` gets the data back until the trash expires, by default after an hour:")
 }
 
 // addPaths takes the paths of a class, or of all of a provisioner's classes.

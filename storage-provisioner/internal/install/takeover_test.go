@@ -54,7 +54,7 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 		"a path inside ours":          {config: strings.Replace(usual, "/opt/lp", "/ours/lp", 1), want: []string{"nothing was changed", "overlaps"}},
 		"a path under /etc":           {config: strings.Replace(usual, "/opt/lp", "/etc/lp", 1), want: []string{"nothing was changed", "container needs"}},
 		"a pattern that repeats":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"}, want: []string{"Not carried over", "will now start empty"}},
-		"a pattern with a label":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "{namespace}/{claim} instead"}},
+		"a pattern with a label":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "the default path instead"}},
 		"an owner":                    {config: usual, parameters: map[string]string{"userPattern": "1000"}, want: []string{"Not carried over", "set the parameter uid"}},
 		"an unknown nodePath":         {config: usual, parameters: map[string]string{"nodePath": "/elsewhere"}, want: []string{"New claims will be refused", "/elsewhere"}},
 		"a former path":               {config: usual, pv: pvAt("/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},

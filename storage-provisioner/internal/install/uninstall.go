@@ -75,6 +75,9 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := c.removeLocksRole(ctx); err != nil {
+		return err
+	}
 	if err := c.removeReports(ctx); err != nil {
 		return err
 	}
@@ -100,7 +103,7 @@ func isBeingMoved(pv *v1.PersistentVolume) bool { return volume.MoveOf(pv).ID !=
 // allObjects returns every object that an installation may have.
 func (c *Cluster) allObjects() []*manifest.Object {
 	objects := slices.Concat(manifest.Objects(manifest.Options{Namespaces: c.namespaces}), manifest.SizedObjects(c.namespaces), manifest.SharedObjects(c.namespaces))
-	// A kustomize overlay has also put unused copies of the locks and their Role in the agents' namespace.
+	// A kustomize overlay has also put unused copies of the locks in the agents' namespace.
 	for _, object := range objects {
 		if object.GetNamespace() == manifest.LockNamespace && c.namespaces.Agents() != manifest.LockNamespace {
 			moved := object.DeepCopy()

@@ -28,7 +28,9 @@ type Leftover struct {
 	DataSourceRef     *v1.TypedObjectReference `json:"dataSourceRef,omitempty"`
 
 	Path    string    `json:"path,omitempty"` // of an orphan
+	Root    string    `json:"root,omitempty"` // unless it is the node's first
 	Created time.Time `json:"created,omitzero"`
+	Claimed time.Time `json:"claimed,omitzero"` // when its claim was created; zero if it has had none, or has no record
 	Deleted time.Time `json:"deleted,omitzero"`
 	Expires time.Time `json:"expires,omitzero"`
 	Usage   *Usage    `json:"usage,omitempty"`
@@ -36,7 +38,7 @@ type Leftover struct {
 	NotRestorable  string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
 	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
 
-	Empty        bool   `json:"empty,omitempty"`        // it has no files; an orphan says so only until it has been measured
+	Empty        bool   `json:"empty,omitempty"`        // it holds nothing but empty directories
 	MayGoEarly   bool   `json:"mayGoEarly,omitempty"`   // its disk is low on space, and it is likely to be purged before it expires
 	HeldByPV     bool   `json:"heldByPV,omitempty"`     // its PV exists again, and cannot have the data back
 	Shared       bool   `json:"shared,omitempty"`       // it is in the shared root, so the node that lists it does not matter
@@ -66,9 +68,15 @@ func (l Leftover) NeedsID() bool { return l.Trashed() && l.Claim == "" && l.NotR
 // Trashed is false for an orphan.
 func (l Leftover) Trashed() bool { return !l.Deleted.IsZero() }
 
-// KnownEmpty reports whether the leftover is known to have no files.
-func (l Leftover) KnownEmpty() bool {
-	return l.Empty || !l.Trashed() && l.Usage != nil && l.Usage.Problem == "" && l.Usage.Inodes <= 1
+// CheckRoot returns a Problem if a claim is to have another class than the leftover had, and that class has another
+// root. A restore only renames the data, so the claim would not be on the disk that its class promises.
+func (l Leftover) CheckRoot(firstRoot, class, classRoot string) error {
+	root := cmp.Or(l.Root, firstRoot)
+	if l.Class == "" || l.Class == class || classRoot == root {
+		return nil
+	}
+	return volume.Problemf(volume.CodeSourceUnusable, "Volume %s is in the root %q, which the class %s does not use.", l.Volume, root, class).
+		WithCure("Restore it with the class %s, or another class that has that root. You can then clone the claim into the class %s.", l.Class, class)
 }
 
 // NewestFirst orders leftovers by when their claim got them. Two claims of one name never exist at once.
@@ -83,17 +91,27 @@ func (l Leftover) IsOfLocalPath() bool {
 	return l.isUnrecorded() && strings.HasSuffix(l.Path, "_"+l.Namespace+"_"+l.Claim)
 }
 
-// CheckNewest returns a Problem if the first of a claim's leftovers may not be the newest. A directory with no
-// record has no time. It counts as older than a record, unless local-path-provisioner made it, which may have run since.
+// CheckNewest returns a Problem if the first of a claim's leftovers may not be the one that the user has in mind.
 func CheckNewest(found []Located) error {
+	first := found[0]
 	for _, other := range found[1:] {
-		if first := found[0]; other.Volume != first.Volume && (other.IsOfLocalPath() || other.isUnrecorded() && first.isUnrecorded()) {
-			return volume.Problemf(volume.CodeSourceUnusable, "The newest volume of claim %s cannot be determined. It is either %s, or %s at %q, which has no metadata file.", first.Claim, first.Volume, other.Volume, other.Path).
-				WithCure("Put the name of the volume that you want in the annotation %s.", volume.AnnRestoreFrom)
+		switch {
+		case other.Volume == first.Volume:
+		case other.IsOfLocalPath() || other.isUnrecorded() && first.isUnrecorded():
+			// A directory with no record has no time. It counts as older than a record, unless local-path-provisioner
+			// made it, which may have run since.
+			return volume.Problemf(volume.CodeSourceUnusable, "The newest volume of claim %s cannot be determined. It is either %s, or %s at %q, which has no metadata file.",
+				first.Claim, first.Volume, other.Volume, other.Path).WithCure(nameTheVolume)
+		case first.Empty && !other.Empty:
+			// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
+			return volume.Problemf(volume.CodeSourceUnusable, "The newest volume of claim %s, %s, is empty, and the older volume %s has data.",
+				first.Claim, first.Volume, other.Volume).WithCure(nameTheVolume)
 		}
 	}
 	return nil
 }
+
+const nameTheVolume = "Put the name of the volume that you want in the annotation " + volume.AnnRestoreFrom + "."
 
 // Located is a Leftover and the node that has it.
 type Located struct {

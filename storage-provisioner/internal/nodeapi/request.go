@@ -22,6 +22,13 @@ const pageLimit = 120 << 10
 type Request struct {
 	Find    *Query   `json:"find,omitempty"`
 	Discard *Discard `json:"discard,omitempty"`
+	Permit  *Permit  `json:"permit,omitempty"`
+}
+
+// Permit lets one claim restore a leftover of an earlier namespace of the same name.
+type Permit struct {
+	Volume string `json:"volume"`
+	Claim  string `json:"claim"`
 }
 
 // Discard asks for a leftover to be purged.

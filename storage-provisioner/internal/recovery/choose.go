@@ -28,12 +28,8 @@ func (s snapshot) choose(found []nodeapi.Located, o RestoreOptions) (nodeapi.Loc
 func (s snapshot) checkNewest(found []nodeapi.Located) error {
 	newest := found[0]
 	key := newest.Namespace + "/" + newest.Claim
-	if nodeapi.CheckNewest(found) != nil {
-		return fmt.Errorf("%s has several volumes, and some have no metadata file, so the newest cannot be determined; run `restore` with the name of one of these volumes: %s", key, s.describeAll(found))
-	}
-	// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
-	if newest.KnownEmpty() && slices.ContainsFunc(found, func(left nodeapi.Located) bool { return left.Volume != newest.Volume && !left.KnownEmpty() }) {
-		return fmt.Errorf("the newest volume of %s is empty and an older volume has data; run `restore` with the name of one of these volumes: %s", key, s.describeAll(found))
+	if err := nodeapi.CheckNewest(found); err != nil {
+		return fmt.Errorf("%s Run `restore` with the name of one of these volumes: %s", volume.AsProblem(err).Cause, s.describeAll(found))
 	}
 	for _, pv := range s.pvsByClaim[key] {
 		isReleased := pv.Claim.UID != "" && (s.claims[key] == nil || s.claims[key].UID != pv.Claim.UID)
@@ -44,6 +40,12 @@ func (s snapshot) checkNewest(found []nodeapi.Located) error {
 		}
 	}
 	return nil
+}
+
+// isNewest reports whether a leftover is the one that its claim's name stands for.
+func (s snapshot) isNewest(left nodeapi.Located) bool {
+	found := s.find(nodeapi.Query{Namespace: left.Namespace, Name: left.Claim})
+	return found[0].Volume == left.Volume && nodeapi.CheckNewest(found) == nil
 }
 
 // original returns the leftover on the volume's own node, if a root has been copied to another node.

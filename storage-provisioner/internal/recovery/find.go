@@ -13,7 +13,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // This file is what the verbs of package transfer use.
@@ -43,16 +42,13 @@ func (c *Cluster) sayOthers(s snapshot, found []nodeapi.Located, chosen nodeapi.
 	}
 }
 
-// CheckClaim fails unless a claim from ClaimFor could be created, and would get the data that it asks for.
+// CheckClaim fails unless a command's claim could be created, and would get the data that it asks for.
 func (c *Cluster) CheckClaim(ctx context.Context, state *clusterstate.State, claim *v1.PersistentVolumeClaim) error {
 	_, err := c.api.Core.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil && !apierrors.IsNotFound(err) { // CreateClaim creates the namespace
 		return fmt.Errorf("cannot create claim %s: %w", clusterstate.Key(claim), err)
 	}
-	if name, _ := volume.ClassOf(claim); volume.WaitsForPod(state.Class(name)) {
-		return nil
-	}
-	return newSnapshot(state, nil).checkNoFreePVFits(claim)
+	return newSnapshot(state, nil).checkNoPVIsReserved(claim)
 }
 
 // WaitUntilRestored waits for a claim from CreateClaim to be Bound to the data with that name.

@@ -58,3 +58,17 @@ func (s snapshot) otherKind(left nodeapi.Leftover, class *storagev1.StorageClass
 	}
 	return fmt.Errorf("%s is a %s, but the class %s creates %s; %s", left.Volume, left.Image.Kind(), class.Name, makes, advice)
 }
+
+// checkRoot is nodeapi.Leftover.CheckRoot for the roots that the leftover's node has listed.
+func (s snapshot) checkRoot(left nodeapi.Located, class *storagev1.StorageClass) error {
+	node := volume.Node{Setup: s.Setup}
+	for _, disk := range s.inventories[left.Node].Disks {
+		if !disk.Shared {
+			node.Roots = append(node.Roots, disk.Root)
+		}
+	}
+	if left.Shared || node.Roots == nil {
+		return nil
+	}
+	return left.CheckRoot(node.Roots[0], class.Name, node.RootFor(class))
+}

@@ -112,7 +112,10 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 	}
 	next := step{from: left, claim: ClaimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass(left.Leftover)))}
 	if existing != nil {
-		if existing.DeletionTimestamp != nil || !isLost && volume.OriginOf(existing).Restore != left.Volume {
+		// A claim that asks by its former name may be waiting for this command, if its namespace was created again.
+		asked := volume.OriginOf(existing).Restore
+		isWaiting := asked != "" && asked == left.Claim && volume.Waiting(existing) && s.isNewest(left)
+		if existing.DeletionTimestamp != nil || !isLost && !isWaiting && asked != left.Volume {
 			return step{}, nameTaken(next)
 		}
 		next.claim, next.exists, next.isLost = existing, true, isLost
@@ -136,8 +139,8 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 		return step{}, s.otherKind(left.Leftover, found)
 	case found.Provisioner == volume.MinikubeProvisioner && s.Held(s.StockLock()) && nodeapi.IsOtherProvisioner(s.StockLock().Holder):
 		return step{}, fmt.Errorf("minikube's built-in provisioner is handling the class %s, and would not restore %s; stop that provisioner, or name another class with --class", class, left.Volume)
-	case !next.exists && !volume.WaitsForPod(found):
-		return next, s.checkNoFreePVFits(next.claim)
+	case !next.exists:
+		return next, cmp.Or(s.checkRoot(left, found), s.checkNoPVIsReserved(next.claim))
 	}
 	return next, nil
 }
@@ -150,13 +153,11 @@ func nameTaken(s step) error {
 		"run `restore %s --replace` to give that claim this data, or `restore %[2]s --as NAME` to use another name, or delete that claim and run `restore %[2]s`", clusterstate.Key(s.claim), s.from.Volume)
 }
 
-// checkNoFreePVFits fails if Kubernetes would bind the claim to an existing PV, which it prefers to provisioning.
-func (s snapshot) checkNoFreePVFits(claim *v1.PersistentVolumeClaim) error {
-	for _, key := range volume.BindingKeys(claim) {
-		for _, pv := range s.pvsByBindingKey[key] {
-			if pv.MayFit(claim) {
-				return fmt.Errorf("Kubernetes would bind %s to the available PV %s instead of the restored data; delete that PV, or name another class with --class", clusterstate.Key(claim), pv.Name)
-			}
+// checkNoPVIsReserved fails if a PV's claimRef has the claim's name. Kubernetes would bind the two despite the selector.
+func (s snapshot) checkNoPVIsReserved(claim *v1.PersistentVolumeClaim) error {
+	for _, pv := range s.pvsByClaim[clusterstate.Key(claim)] {
+		if pv.MayFit(claim) && !pv.Deleting {
+			return fmt.Errorf("PV %s is reserved for a claim named %s, and Kubernetes would bind the claim to that PV; choose another name", pv.Name, clusterstate.Key(claim))
 		}
 	}
 	return nil
@@ -168,6 +169,7 @@ func ClaimFor(left nodeapi.Located, name, class string) *v1.PersistentVolumeClai
 		ObjectMeta: metav1.ObjectMeta{Namespace: left.Namespace, Name: name, Annotations: map[string]string{volume.AnnRestoreFrom: left.Volume}},
 		Spec:       v1.PersistentVolumeClaimSpec{Resources: v1.VolumeResourceRequirements{Requests: v1.ResourceList{v1.ResourceStorage: SizeOf(left.Leftover)}}},
 	}
+	claim.Spec.Selector = volume.OwnVolumeOnly()
 	if left.ClassInAnnotation {
 		claim.Annotations[v1.BetaStorageClassAnnotation] = class
 	} else {

@@ -64,13 +64,15 @@ func TestPlanOne(t *testing.T) {
 		state         clusterstate.State
 		want, refusal string
 	}{
-		"the newest of a name":     {target: db, want: "new"},
-		"a PV of any namespace":    {target: Target{Name: "old", Namespace: "other"}, want: "old"},
-		"not beyond -n":            {target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns"},
-		"a misspelt name":          {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
-		"an earlier run's claim":   {target: db, state: clusterstate.State{Claims: claim("new")}, want: "new"},
-		"the name is taken":        {target: db, state: clusterstate.State{Claims: claim("other")}, refusal: "is taken by a new claim"},
-		"a free PV would be bound": {target: db, state: clusterstate.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "the available PV free"},
+		"the newest of a name":          {target: db, want: "new"},
+		"a PV of any namespace":         {target: Target{Name: "old", Namespace: "other"}, want: "old"},
+		"not beyond -n":                 {target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns"},
+		"a misspelt name":               {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
+		"an earlier run's claim":        {target: db, state: clusterstate.State{Claims: claim("new")}, want: "new"},
+		"the name is taken":             {target: db, state: clusterstate.State{Claims: claim("other")}, refusal: "is taken by a new claim"},
+		"a PV is reserved for the name": {target: db, state: clusterstate.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "PV free is reserved"},
+		"a claim waits for the name":    {target: db, state: clusterstate.State{Claims: claim("db")}, want: "db"},
+		"it waits for newer data":       {target: Target{Name: "old", Namespace: "ns"}, state: clusterstate.State{Claims: claim("db")}, refusal: "is taken"},
 	} {
 		got, err := snapshotOf(c.state, agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(RestoreOptions{Target: c.target})
 		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) || err == nil && got.claim.Annotations[volume.AnnRestoreFrom] != c.want {
@@ -136,6 +138,27 @@ func TestNoVolumeIsChosenWithoutACompleteAnswer(t *testing.T) {
 		_, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agent), nodeapi.Query{Namespace: "ns", Name: "db"}, c.ask)
 		if (err != nil) != (c.refusal != "") || err != nil && (!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestAnotherClassMustHaveTheRootOfTheData(t *testing.T) {
+	ssd := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ssd"}, Provisioner: volume.LocalProvisioner, Parameters: map[string]string{"root": "/ssd"}}
+	for _, c := range []struct{ formerClass, root, class, refusal string }{
+		{"ours", "", "ssd", `is in the root "/first", which the class ssd does not use`},
+		{"ssd", "/ssd", "ours", `is in the root "/ssd"`},
+		{"deleted", "/ssd", "ssd", ""},
+		{"deleted", "", "ours", ""},
+		{"ours", "/ssd", "ours", ""},
+	} {
+		left := trashed("pv", "db", 1)
+		left.Class, left.Root = c.formerClass, c.root
+		agent := agentListing(false, left)
+		agent.Inventory.Disks = []nodeapi.Disk{{Root: "/first"}, {Root: "/ssd"}}
+		s := snapshotOf(clusterstate.State{Classes: []*storagev1.StorageClass{ssd}}, agent)
+		_, err := s.planOne(RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}, Class: c.class})
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

@@ -78,7 +78,7 @@ func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o Rest
 			continue
 		}
 		c.Say("Restoring %s from %s.", key, s.describe(next.from))
-		switch err := c.createClaim(ctx, &next); {
+		switch err := c.createClaim(ctx, s, &next); {
 		case err != nil:
 			failures = append(failures, err)
 		case next.classMissing:
@@ -95,8 +95,26 @@ func (c *Cluster) runSteps(ctx context.Context, s snapshot, steps []step, o Rest
 	return append(failures, c.waitUntilBound(ctx, waiting, o.Timeout)...)
 }
 
-func (c *Cluster) createClaim(ctx context.Context, next *step) error {
-	if next.isLost {
+// permit tells the agent that an administrator wants a claim to have the data of a namespace that was deleted.
+func (c *Cluster) permit(ctx context.Context, agent clusterstate.Agent, next step) error {
+	if agent.Stock || next.from.Claimed.IsZero() {
+		return nil
+	}
+	deleted, err := c.api.NamespaceWasDeletedSince(ctx, next.claim.Namespace, next.from.Claimed)
+	if !deleted || err != nil {
+		return nil //nolint:nilerr // the agent checks this too, and warns the claim
+	}
+	permit := nodeapi.Permit{Volume: next.from.Volume, Claim: next.claim.Name}
+	if _, err := c.ask(ctx, agent, nodeapi.Request{Permit: &permit}, findTimeout); err != nil {
+		return fmt.Errorf("%s is of a namespace that was deleted, and the agent on node %s could not be told to restore it: %w", permit.Volume, agent.Node, err)
+	}
+	return nil
+}
+
+func (c *Cluster) createClaim(ctx context.Context, s snapshot, next *step) error {
+	if err := c.permit(ctx, s.agents.On(next.from.Node), *next); err != nil {
+		return err
+	} else if next.isLost {
 		return c.askForPV(ctx, *next)
 	} else if next.exists {
 		return nil

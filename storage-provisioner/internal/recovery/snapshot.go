@@ -20,21 +20,21 @@ type snapshot struct {
 	inventories  map[string]nodeapi.Inventory // by node
 	skippedTrash int                          // how many trashed volumes the agents left out of their answers
 
-	claims                      map[string]*v1.PersistentVolumeClaim
-	classes                     map[string]*storagev1.StorageClass
-	pvs                         []*volume.PV
-	pvsByClaim, pvsByBindingKey map[string][]*volume.PV
+	claims     map[string]*v1.PersistentVolumeClaim
+	classes    map[string]*storagev1.StorageClass
+	pvs        []*volume.PV
+	pvsByClaim map[string][]*volume.PV
 }
 
 func newSnapshot(state *clusterstate.State, agents clusterstate.Agents) snapshot {
 	s := snapshot{
 		State: state, agents: agents, inventories: agents.Inventories(state.Volumes),
 		claims: clusterstate.ByKey(state.Claims), classes: clusterstate.ByKey(state.Classes),
-		pvsByClaim: map[string][]*volume.PV{}, pvsByBindingKey: map[string][]*volume.PV{},
+		pvsByClaim: map[string][]*volume.PV{},
 	}
 	for _, object := range state.Volumes {
 		pv := state.Setup.SummarizePV(object)
-		s.pvs, s.pvsByBindingKey[pv.BindingKey] = append(s.pvs, pv), append(s.pvsByBindingKey[pv.BindingKey], pv)
+		s.pvs = append(s.pvs, pv)
 		s.pvsByClaim[pv.Claim.Key()] = append(s.pvsByClaim[pv.Claim.Key()], pv)
 	}
 	return s

@@ -19,26 +19,19 @@ func (s *Store) BeginClone(volume string, claim Claim, paths []string, source st
 	return s.withNewPath(&record, paths, func(l layout) error { return s.saveAndMove(l, record) })
 }
 
-// Copy fills a Filling clone from a path in this root or another. The copy is staged, and moves to the
-// volume's path once it is durable.
-func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, progress *safefs.Progress) error {
-	return s.fillClone(volume, from, path, func(_ layout, image backend.Image, source Contents) (Staged, error) {
-		return s.stageLive(ctx, image, source, progress)
-	})
-}
-
-// Consistency says what a snapshot does if it cannot be made in one step.
+// Consistency says what Copy does if it cannot copy its source in one step.
 type Consistency uint8
 
 // The values of Consistency.
 const (
 	CheckInUse  Consistency = iota // fail if the source changes, or if its filesystem could hide a change
 	CheckUnused                    // fail if the source is seen to change
-	Live                           // copy the source as Copy does
+	Live                           // copy the source even while it changes
 )
 
-// Snapshot is Copy for a clone that must hold its source's data of one moment.
-func (s *Store) Snapshot(ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress) error {
+// Copy fills a Filling clone from a path in this root or another. The copy is staged, and moves to the
+// volume's path once it is durable.
+func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress) error {
 	return s.fillClone(volume, from, path, func(l layout, image backend.Image, source Contents) (Staged, error) {
 		if original := from.sizedAt(path); from == s && image.Size > 0 && original.Image.Size == image.Size && original.Image.FSType == image.FSType {
 			if staged, err := s.stageReflink(ctx, l, image, original, progress); !errors.Is(err, backend.ErrNoReflink) {

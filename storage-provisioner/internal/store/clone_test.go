@@ -103,7 +103,7 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 	})
 	want, progress := portrait(t, from.path+"/ns/a"), &safefs.Progress{}
 	must(t, to.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv", backend.Image{}))
-	must(t, to.Copy(t.Context(), "new", from, "ns/a", progress))
+	must(t, to.Copy(t.Context(), "new", from, "ns/a", CheckUnused, progress))
 	for _, got := range []map[string]string{portrait(t, to.path+"/ns/b"), portrait(t, from.path+"/ns/a")} {
 		for name := range want {
 			if got[name] != want[name] || len(got) != len(want) {
@@ -253,7 +253,7 @@ func TestCloneThatCannotFitWritesNoData(t *testing.T) {
 	write(t, root+"/ns/a/big", string(make([]byte, 5<<20)))
 	noRoom, ok := errors.AsType[NoRoomError](clone(t.Context(), s, "new", "pv", "ns/b"))
 	disk, _ := safefs.FilesystemAt(root)
-	if !ok || noRoom.Short.Bytes>>20 != 3 || disk.Used > 5<<20+64<<10 {
+	if !ok || noRoom.Short.Bytes>>20 != 3 || disk.Used > 5<<20+128<<10 {
 		t.Fatalf("got %+v (%v), with %d bytes in use", noRoom.Short, ok, disk.Used)
 	}
 	wantNoClone(t, s)

@@ -116,7 +116,7 @@ func (s *Store) create(l layout, record Record, access backend.Access) error {
 	err := s.writeRecord(l, l.pending, record.Volume+recordSuffix, record)
 	if err == nil {
 		s.step()
-		err = l.root.InEnsuredParent(record.Path, parentMode, func(parent safefs.Dir, name string) error {
+		err = s.inEnsuredParent(l, record.Path, func(parent safefs.Dir, name string) error {
 			s.step()
 			return s.backendOf(record).Create(parent, name, access)
 		})

@@ -58,7 +58,7 @@ func (s *Store) Unfence(volume string) error {
 		}
 		err := l.volumes.CheckDirectory(fenced)
 		if err == nil {
-			err = l.root.InEnsuredParent(path, parentMode, func(parent safefs.Dir, name string) error {
+			err = s.inEnsuredParent(l, path, func(parent safefs.Dir, name string) error {
 				_ = parent.Rmdir(name) // the kubelet creates an empty directory if somebody has removed the file
 				s.step()
 				return l.volumes.SwapWithFile(fenced, parent, name)

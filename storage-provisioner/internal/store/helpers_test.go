@@ -132,7 +132,7 @@ func clone(ctx context.Context, s *Store, volume, source string, paths ...string
 	if err != nil {
 		return err
 	}
-	return s.Copy(ctx, volume, s, record.Path, &safefs.Progress{})
+	return s.Copy(ctx, volume, s, record.Path, Live, &safefs.Progress{})
 }
 
 // restore, too, does what an agent does.

@@ -105,7 +105,7 @@ func (s *Store) moveFromTrash(l layout, record Record) error {
 
 // moveDataFromTrash durably renames a trash item to a record's path. It fails with fs.ErrExist if the path is taken.
 func (s *Store) moveDataFromTrash(l layout, record Record, item string) error {
-	return l.root.InEnsuredParent(record.Path, parentMode, func(parent safefs.Dir, name string) error {
+	return s.inEnsuredParent(l, record.Path, func(parent safefs.Dir, name string) error {
 		s.step()
 		if taken, _ := parent.Exists(name); taken {
 			return fs.ErrExist

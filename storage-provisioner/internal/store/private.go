@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"slices"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 )
 
 // MakePrivateIfEmpty creates the root at path if necessary, and closes it to other users if nothing
@@ -30,4 +32,18 @@ func MakePrivateIfEmpty(path string) error {
 	}
 	// The sync keeps a power loss from leaving Open's folder in a root that has its old mode.
 	return errors.Join(root.File.Chmod(info.Mode()&privateMode), root.File.Sync())
+}
+
+// inEnsuredParent calls act on the folder that is to hold a volume, and creates that folder if necessary.
+func (s *Store) inEnsuredParent(l layout, path string, act func(parent safefs.Dir, name string) error) error {
+	if !s.Private {
+		return l.root.InEnsuredParent(path, parentMode, act)
+	}
+	return l.root.InEnsuredParent(path, privateMode, func(parent safefs.Dir, name string) error {
+		// The folder may be older than the volume. It keeps what an administrator has granted to a group.
+		if info, err := parent.File.Stat(); err == nil && info.Mode()&0o007 != 0 && name != path {
+			_ = parent.File.Chmod(info.Mode() &^ 0o007) // a folder that stays open still works
+		}
+		return act(parent, name)
+	})
 }

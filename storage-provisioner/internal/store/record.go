@@ -75,6 +75,20 @@ func (r Record) withImage(image backend.Image) Record {
 	return r
 }
 
+// Claimed returns when the volume's claim was created, or else a time soon after. It is zero if there was no claim.
+func (r Record) Claimed() time.Time {
+	if r.Claim.UID == "" || !r.Claim.Created.IsZero() {
+		return r.Claim.Created
+	}
+	return r.Created
+}
+
+// CopiedAt returns when a complete clone's copy began. Unless the copy was Live, that is the time of its data.
+func (r Record) CopiedAt() time.Time {
+	began, _, _ := parseItem(r.Origin.Item)
+	return began
+}
+
 func (r Record) isFilling() bool { return r.Origin.Kind == Cloned && r.Origin.Item == "" }
 
 // Claim holds what is needed to recreate a volume's PersistentVolumeClaim without the cluster.
@@ -82,6 +96,7 @@ type Claim struct {
 	Namespace   string            `json:"namespace"`
 	Name        string            `json:"name"`
 	UID         string            `json:"uid"`
+	Created     time.Time         `json:"created,omitzero"` // by the API server's clock
 	Class       string            `json:"class"`
 	Size        string            `json:"size"`
 	AccessModes []string          `json:"accessModes"`

@@ -3,6 +3,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -82,6 +83,50 @@ func TestFullDiskRefusesButStillDeletes(t *testing.T) {
 		must(t, emptyTrash(t.Context(), s))
 		wantTree(t, root)
 		filled(t, s, "pv2", "other/b")
+	}
+}
+
+func TestAFullDiskDoesNotBypassTheTrash(t *testing.T) {
+	if sandboxtest.RanAs(t, 0) {
+		return
+	}
+	for _, limit := range []string{"size=4m", "nr_inodes=64"} {
+		s, root := freshOnTmpfs(t, limit)
+		write(t, root+"/ns/first/data", "first")
+		write(t, root+"/ns/second/data", "second")
+		var files int
+		fillDisk := func() {
+			for os.WriteFile(fmt.Sprint(root, "/other", files), make([]byte, 64<<10), 0o644) == nil {
+				files++
+			}
+			files++
+		}
+		fillDisk()
+		must(t, trashUnrecorded(s, "ns/first"))
+		fillDisk()
+		// The reserve is used up, so the next volume has to wait.
+		wantError(t, trashUnrecorded(s, "ns/second"), syscall.ENOSPC)
+		must(t, s.Purge(t.Context()))
+		wantFile(t, root+"/ns/second/data", "second")
+		wantFile(t, filepath.Join(root, metaFolder, trashFolder, leftover(s, "old").Item, "data"), "first")
+
+		must(t, errors.Join(os.Remove(root+"/other0"), os.Remove(root+"/other1"), s.Purge(t.Context())))
+		fillDisk()
+		must(t, trashUnrecorded(s, "ns/second"))
+	}
+}
+
+func TestTheFolderOfANewVolumeIsClosedToOtherUsers(t *testing.T) {
+	for private, want := range map[bool][2]os.FileMode{true: {0o700, 0o750}, false: {0o755, 0o755}} {
+		s, root := fresh(t)
+		s.Private = private
+		must(t, errors.Join(os.Mkdir(root+"/old", 0o700), os.Chmod(root+"/old", 0o755)))
+		for i, namespace := range []string{"new", "old"} {
+			filled(t, s, namespace, namespace+"/a")
+			if info, err := os.Stat(root + "/" + namespace); err != nil || info.Mode().Perm() != want[i] {
+				t.Errorf("private %v, folder %s: got %v, %v", private, namespace, info.Mode(), err)
+			}
+		}
 	}
 }
 

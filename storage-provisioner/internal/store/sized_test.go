@@ -282,7 +282,10 @@ func TestTrashKnowsWhetherASizedVolumeIsEmpty(t *testing.T) {
 	for _, testImage = range []backend.Image{smallExt4, smallBlock} {
 		s, root := fresh(t)
 		_, err := create(s, "pv", "ns/a")
-		must(t, errors.Join(err, s.Trash("pv", "ns/a")))
+		if must(t, err); testImage == smallExt4 {
+			must(t, os.Mkdir(root+"/ns/a/mount/data/pgdata", 0o700))
+		}
+		must(t, s.Trash("pv", "ns/a"))
 		if s = reopen(t, s); !leftover(s, "pv").Empty {
 			t.Fatalf("%+v: an unused volume does not count as empty", testImage)
 		}
@@ -291,6 +294,33 @@ func TestTrashKnowsWhetherASizedVolumeIsEmpty(t *testing.T) {
 		if must(t, s.Trash("new", "ns/a")); leftover(s, "new").Empty {
 			t.Fatalf("%+v: a volume with data counts as empty", testImage)
 		}
+	}
+}
+
+func TestATrashedVolumeGivesUpItsUnusedRoomAndGetsItBack(t *testing.T) {
+	if !inImageSandbox(t, backend.Image{Size: 200 << 20, FSType: "ext4"}) {
+		return
+	}
+	for _, kind := range []string{"ext4", "xfs", "btrfs"} {
+		root := mountImage(t, kind, 600<<20)
+		s := open(t, root)
+		filled(t, s, "pv", "ns/a")
+		must(t, s.Trash("pv", "ns/a"))
+		trashed, err := s.MeasureTrash(leftover(s, "pv").Item, t.Context().Err)
+		if must(t, err); trashed.Bytes > testImage.Size/4 {
+			t.Fatalf("on %s, the trashed volume takes %d bytes", kind, trashed.Bytes)
+		}
+		must(t, s.Flush())
+		disk, err := safefs.FilesystemAt(root)
+		must(t, err)
+		output(t, "fallocate", "-l", fmt.Sprint(disk.Free-testImage.Size/2), root+"/neighbour")
+		must(t, s.Flush())
+		wantError(t, restore(t, s, "new", "pv", "ns/a"), syscall.ENOSPC)
+		must(t, errors.Join(os.Truncate(root+"/neighbour", 0), s.Flush(), restore(t, s, "new", "pv", "ns/a"), preparePV(s, "new")))
+		if wantFile(t, root+"/ns/a/mount/data/data", "pv"); measured(t, s, "ns/a").OnDisk < testImage.Size {
+			t.Fatalf("on %s, the restored volume has %+v", kind, measured(t, s, "ns/a"))
+		}
+		must(t, s.Trash("new", "ns/a"))
 	}
 }
 

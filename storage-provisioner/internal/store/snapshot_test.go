@@ -20,7 +20,7 @@ func snapshot(t *testing.T, s *Store, volume string, consistency Consistency) er
 	if !hasRecord(s, volume) {
 		must(t, s.BeginClone(volume, claimAt("ns/"+volume), []string{"ns/" + volume}, "pv", testImage))
 	}
-	return s.Snapshot(t.Context(), volume, s, "ns/a", consistency, &safefs.Progress{})
+	return s.Copy(t.Context(), volume, s, "ns/a", consistency, &safefs.Progress{})
 }
 
 func TestSnapshotNoticesEveryKindOfChange(t *testing.T) {

@@ -53,7 +53,7 @@ var (
 	ErrFenced = errors.New("the volume is being moved or replaced")
 	// ErrBeingRead means that ReadTrash has a trash item.
 	ErrBeingRead = errors.New("the volume is being exported or copied")
-	// ErrChangesHidden means that a snapshot's source is on a filesystem that does not show every change.
+	// ErrChangesHidden means that a clone's source is on a filesystem that does not show every change.
 	ErrChangesHidden = errors.New("the volume's filesystem does not let the agent detect every change")
 )
 
@@ -64,6 +64,8 @@ type Store struct {
 	Host backend.Host
 	// Retention must be set like Host. It says how long the trash keeps data, in a form that only the caller reads.
 	Retention string
+	// Private must be set like Host. It closes the folder of each new volume's namespace to the node's other users.
+	Private bool
 
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close

@@ -196,7 +196,7 @@ func TestArchiveKeepsWhatACloneKeeps(t *testing.T) {
 	}
 }
 
-func TestLeavingAFullDiskLeavesNothingAfterACrashAtAnyStep(t *testing.T) {
+func TestLeavingAFullDiskKeepsTheDataAfterACrashAtAnyStep(t *testing.T) {
 	if sandboxtest.RanAs(t, 0) {
 		return
 	}
@@ -208,6 +208,10 @@ func TestLeavingAFullDiskLeavesNothingAfterACrashAtAnyStep(t *testing.T) {
 		crashed = crashAt(s, step, func() { must(t, s.Supersede("pv", "move")) })
 		s = reopen(t, s)
 		must(t, errors.Join(transfers["leave"].settle(s), s.Purge(t.Context())))
+		if trashed := s.Trashed(); len(trashed) != 1 || trashed[0].Empty {
+			t.Fatalf("after %d steps, the trash has %+v", step, trashed)
+		}
+		must(t, emptyTrash(t.Context(), s))
 		wantTree(t, root)
 	}
 }

@@ -34,15 +34,17 @@ func (c *Cluster) Snapshot(ctx context.Context, t recovery.Target, name string, 
 	if err != nil {
 		return err
 	}
+	if err := c.CheckClaim(ctx, s.State, snapshot); err != nil {
+		return err
+	}
 	claims, key := c.api.Core.PersistentVolumeClaims(t.Namespace), clusterstate.Key(snapshot)
 	snapshot, err = claims.Create(context.WithoutCancel(ctx), snapshot, metav1.CreateOptions{})
-	if apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("claim %s already exists; choose another name with --name", key)
-	} else if err != nil {
+	if err != nil {
 		return fmt.Errorf("cannot create claim %s for the snapshot: %w", key, err)
 	}
-	if err := c.waitForSnapshot(ctx, snapshot); err != nil {
-		// A claim that stayed would get the data of some later moment.
+	if err := c.waitForSnapshot(ctx, snapshot); errors.Is(err, errOtherPV) {
+		return withOutcome(err, "No snapshot was created. Claim %s is kept, because deleting it could delete that PV's data.", key)
+	} else if err != nil {
 		if failure := claims.Delete(context.WithoutCancel(ctx), snapshot.Name, *metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
 			return withOutcome(err, "Delete claim %s yourself, because this command could not delete it: %v.", key, failure)
 		}
@@ -67,7 +69,10 @@ func (s state) snapshotOf(original boundClaim, name string, live bool, now time.
 			name = candidate
 		}
 	}
-	annotations := map[string]string{volume.AnnSnapshotOf: original.Name, volume.AnnSnapshotTime: now.UTC().Format(time.RFC3339Nano)}
+	if s.claims[original.Namespace+"/"+name] != nil {
+		return nil, fmt.Errorf("claim %s/%s already exists; choose another name with --name", original.Namespace, name)
+	}
+	annotations := map[string]string{volume.AnnSnapshotOf: original.Name}
 	annotations[volume.AnnSourceMetadata] = volume.SummarizeClaim(original.PersistentVolumeClaim).EncodeMetadata()
 	if live {
 		annotations[volume.AnnSnapshotMode] = volume.SnapshotLive
@@ -80,6 +85,7 @@ func (s state) snapshotOf(original boundClaim, name string, live bool, now time.
 			StorageClassName: &class, AccessModes: original.Spec.AccessModes, VolumeMode: original.Spec.VolumeMode,
 			Resources:  v1.VolumeResourceRequirements{Requests: original.pv.Spec.Capacity},
 			DataSource: &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name},
+			Selector:   volume.OwnVolumeOnly(),
 		},
 	}, nil
 }
@@ -97,8 +103,10 @@ func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVo
 			switch {
 			case apierrors.IsNotFound(err), err == nil && claim.UID != snapshot.UID:
 				return true, errors.New("the snapshot's claim was deleted before the snapshot was complete")
+			case err == nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != volume.NameFor(claim):
+				return true, errOtherPV
 			case err == nil && claim.Status.Phase == v1.ClaimBound:
-				return true, c.checkIsSnapshot(ctx, claim)
+				return true, nil
 			}
 			if lastReport, err = c.reportOn(ctx, snapshot); lastReport != "" {
 				status.Store(lastReport)
@@ -112,7 +120,10 @@ func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVo
 	}
 }
 
-var errNoReport = errors.New("the agent has reported no progress; raise --timeout, or run `storage-provisioner doctor`")
+var (
+	errNoReport = errors.New("the agent has reported no progress; raise --timeout, or run `storage-provisioner doctor`")
+	errOtherPV  = errors.New("a PV has just been reserved for the snapshot's name, and Kubernetes has bound the claim to it")
+)
 
 // reportOn returns the agent's last report on the copy for a claim, or else its warning as an error.
 func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim) (report string, warning error) {
@@ -130,19 +141,6 @@ func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim)
 		}
 	}
 	return report, nil
-}
-
-func (c *Cluster) checkIsSnapshot(ctx context.Context, claim *v1.PersistentVolumeClaim) error {
-	pv, err := c.api.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-	switch {
-	case err != nil:
-		return fmt.Errorf("cannot read the snapshot's PV: %w", err)
-	case pv.Name != volume.NameFor(claim):
-		return fmt.Errorf("Kubernetes bound the snapshot's claim to the available PV %s; delete that PV", pv.Name)
-	case pv.Annotations[volume.AnnSnapshotOf] == "":
-		return errors.New("the agent is older than this command, and cannot tell whether its copy is consistent; upgrade the agent with `storage-provisioner install --image NEWER_IMAGE`")
-	}
-	return nil
 }
 
 // Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.

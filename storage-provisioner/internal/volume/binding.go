@@ -1,7 +1,10 @@
 package volume
 
 import (
+	"reflect"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -42,8 +45,26 @@ func MayFit(pv *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) bool {
 func (pv *PV) MayFit(claim *v1.PersistentVolumeClaim) bool {
 	if pv.Claim.Name != "" {
 		return pv.Claim.UID == "" || pv.Claim.UID == claim.UID
+	} else if wantsOwnVolume(claim) {
+		return false
 	}
 	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Modes, mode) }
 	return claim.Spec.Resources.Requests.Storage().Cmp(pv.Capacity) <= 0 && !slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
 		pv.volumeMode == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
+}
+
+// OwnVolumeOnly returns the selector of a claim that must not get an Available PV, which holds somebody else's data.
+// No PV has this label. The PV that is made for the claim names the claim, and Kubernetes then ignores the selector.
+func OwnVolumeOnly() *metav1.LabelSelector {
+	return &metav1.LabelSelector{MatchLabels: map[string]string{"storage-provisioner/existing-pv": "never"}}
+}
+
+// SelectsPVs reports whether a claim has a selector that asks for an existing PV.
+func SelectsPVs(claim *v1.PersistentVolumeClaim) bool {
+	s := claim.Spec.Selector
+	return s != nil && len(s.MatchLabels)+len(s.MatchExpressions) > 0 && !wantsOwnVolume(claim)
+}
+
+func wantsOwnVolume(claim *v1.PersistentVolumeClaim) bool {
+	return reflect.DeepEqual(claim.Spec.Selector, OwnVolumeOnly())
 }

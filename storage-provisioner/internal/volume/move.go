@@ -1,7 +1,10 @@
 package volume
 
 import (
+	"cmp"
 	"strings"
+
+	storagev1 "k8s.io/api/storage/v1"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +48,14 @@ func UnmovedPV(old *v1.PersistentVolume) *v1.PersistentVolume {
 		Name: old.Name, Labels: old.Labels, Annotations: old.Annotations,
 		OwnerReferences: old.OwnerReferences, Finalizers: old.Finalizers,
 	}}
+}
+
+// MovedPaths is Request.Paths for the volume of a Bound PV that moves to another node. class is nil if it has been deleted.
+func MovedPaths(old *v1.PersistentVolume, class *storagev1.StorageClass) []string {
+	ref := old.Spec.ClaimRef
+	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}}
+	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), anyNode)
+	return p.pathsFor(claim)
 }
 
 // MovedPV returns the PV that takes the place of old, for a volume that is now at a path in a root of a node.

@@ -39,6 +39,7 @@ type parameters struct {
 
 	retention string // "" if not set
 	reuse     bool
+	setsPath  bool // the class has a valid pathPattern
 
 	fsType string // "" if not set
 	sparse bool
@@ -72,7 +73,7 @@ func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, fa
 			if name == "root" {
 				fault.advice = "If the root is correct, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
 			} else if name == "pathPattern" && takenOver {
-				p.pattern, fault.severity, fault.advice = defaultPattern, ineffective, "New volumes are created at {namespace}/{claim} instead."
+				p.pattern, fault.severity, fault.advice = defaultPattern, ineffective, "New volumes get the default path instead."
 			}
 			faults = append(faults, fault)
 		}
@@ -109,6 +110,7 @@ func (p *parameters) set(name, value string, node Node) (err error) {
 		p.root, err = pickRoot(value, node)
 	case "pathPattern":
 		p.pattern, err = parsePattern(value)
+		p.setsPath = err == nil
 	case "mode":
 		p.mode, err = parseMode(value)
 	case "uid":

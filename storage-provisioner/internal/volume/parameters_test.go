@@ -32,7 +32,7 @@ func TestParametersForgiveCaseAndSpaces(t *testing.T) {
 		t.Fatalf("got %+v and %q", r.parameters, r.Paths())
 	}
 	r, _ = withParameters(nil)
-	if mode, uid, gid := r.Access(); r.Root() != "/r" || r.Paths()[0] != "shop/db" || mode != 0o777 || uid != -1 || gid != -1 {
+	if mode, uid, gid := r.Access(); r.Root() != "/r" || r.Paths()[0] != "shop/db_01234567" || mode != 0o777 || uid != -1 || gid != -1 {
 		t.Fatalf("the defaults are %+v", r.parameters)
 	}
 }

@@ -87,6 +87,15 @@ func (p pattern) paths(claim *v1.PersistentVolumeClaim) []string {
 	return paths
 }
 
+// pathsFor leaves out the path that has no part of the claim's UID, unless the class asks for predictable paths. An old
+// PV that comes back from a backup then never points at another volume's data.
+func (p parameters) pathsFor(claim *v1.PersistentVolumeClaim) []string {
+	if p.setsPath || p.reuse {
+		return p.pattern.paths(claim)
+	}
+	return p.pattern.paths(claim)[1:]
+}
+
 // uniquePaths is paths for the shared root. Each has the claim's UID, so no other volume will ever be there.
 func (p pattern) uniquePaths(claim *v1.PersistentVolumeClaim) []string {
 	uid, last := string(claim.UID), len(p)-1

@@ -45,7 +45,7 @@ func claimProblems(claim *v1.PersistentVolumeClaim, sized bool) (problems []Prob
 		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim asks for volumeMode Block, but the volumes of its class are directories.").
 			WithCure("Create the claim again with volumeMode Filesystem, or with the class sized, which `storage-provisioner install --sized-volumes` adds."))
 	}
-	if s := spec.Selector; s != nil && len(s.MatchLabels)+len(s.MatchExpressions) > 0 {
+	if SelectsPVs(claim) {
 		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has a selector, which only an existing PV can match.").
 			WithCure("Create the claim again without spec.selector, or create a PV with the labels that the selector asks for."))
 	}
@@ -117,7 +117,7 @@ func (r Request) Paths() []string {
 	if r.Shared() {
 		return r.pattern.uniquePaths(r.claim)
 	}
-	return r.pattern.paths(r.claim)
+	return r.pathsFor(r.claim)
 }
 
 // SetsMode reports whether the class asks for another mode than the usual one.

@@ -8,9 +8,9 @@ import (
 
 // The annotations that make a clone a snapshot.
 const (
-	AnnSnapshotOf   = "storage-provisioner/snapshot-of"   // the source claim's name; the agent also puts it on the PV
-	AnnSnapshotTime = "storage-provisioner/snapshot-time" // in RFC 3339, with fractions of a second
-	AnnSnapshotMode = "storage-provisioner/snapshot-mode"
+	AnnSnapshotOf   = "storage-provisioner/snapshot-of"   // the source claim's name
+	AnnSnapshotTime = "storage-provisioner/snapshot-time" // of the data, in RFC 3339; the agent writes it
+	AnnSnapshotMode = "storage-provisioner/snapshot-mode" // also for any other clone
 )
 
 // The values of AnnSnapshotMode.

@@ -114,6 +114,7 @@ func (pv *PV) OtherFinalizers() []string {
 // Claim is the part of a PersistentVolumeClaim that agents cache. It must not be changed once it is cached.
 type Claim struct {
 	Meta
+	Created    time.Time
 	Deleting   bool // it has a deletionTimestamp
 	VolumeName string
 	Phase      v1.PersistentVolumeClaimPhase
@@ -139,7 +140,7 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 		Request: *claim.Spec.Resources.Requests.Storage(), Modes: claim.Spec.AccessModes, CloneOf: CloneOf(claim),
 		NeedsExpansion: NeedsExpansion(claim), Labels: restorable(claim.Labels), Annotations: restorable(claim.Annotations),
 	}
-	c.DataSourceRef = restorableDataSource(claim)
+	c.Created, c.DataSourceRef = claim.CreationTimestamp.UTC(), restorableDataSource(claim)
 	c.Class, _ = ClassOf(claim)
 	_, c.ClassInAnnotation = claim.Annotations[v1.BetaStorageClassAnnotation]
 	if Waiting(claim) && PopulatorSource(claim) == nil {

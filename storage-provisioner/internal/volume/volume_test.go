@@ -45,6 +45,7 @@ func TestNewRequest(t *testing.T) {
 	}{
 		"plain":                  {func(*Request) {}, nil},
 		"empty selector":         {func(r *Request) { r.claim.Spec.Selector = &metav1.LabelSelector{} }, nil},
+		"a command's selector":   {func(r *Request) { r.claim.Spec.Selector = OwnVolumeOnly() }, nil},
 		"empty attributes class": {func(r *Request) { r.claim.Spec.VolumeAttributesClassName = new("") }, nil},
 		"sent here":              {func(r *Request) { sentTo(r, "node1") }, nil},
 		"sent, node unknown":     {func(r *Request) { sentTo(r, "node2"); r.node = Node{Roots: r.node.Roots} }, nil},
@@ -85,8 +86,23 @@ func TestNewRequest(t *testing.T) {
 	}
 }
 
+func TestOnlyAClassThatAsksForItGetsAPathWithoutTheUID(t *testing.T) {
+	for want, all := range map[string][]map[string]string{
+		"shop/db_01234567": {nil, {"reuse": "false"}},
+		"shop/db":          {{"reuse": "true"}, {"pathPattern": "{namespace}/{claim}"}},
+	} {
+		for _, parameters := range all {
+			r, err := withParameters(parameters)
+			if err != nil || r.Paths()[0] != want || slices.Contains(r.Paths()[1:], "shop/db") {
+				t.Errorf("%v: got %q, %v", parameters, r.Paths(), err)
+			}
+		}
+	}
+}
+
 func TestPathsFitAFileNameAtEveryLength(t *testing.T) {
 	r := plainRequest()
+	r.setsPath = true
 	if got, want := r.Paths(), []string{"shop/db", "shop/db_01234567", "shop/db_" + string(r.claim.UID)}; !slices.Equal(got, want) {
 		t.Fatalf("got %q, want %q", got, want)
 	}

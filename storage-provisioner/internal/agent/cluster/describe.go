@@ -17,7 +17,7 @@ func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
 	described := store.Claim{
 		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: size.String(),
 		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf, DataSourceRef: (*store.DataSource)(claim.DataSourceRef),
-		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node,
+		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node, Created: claim.Created,
 	}
 	for _, mode := range claim.Modes {
 		described.AccessModes = append(described.AccessModes, string(mode))

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -19,6 +20,7 @@ type History struct {
 	DeletedPV    *volume.PV    // a PV without a finalizer can be deleted before its data is reclaimed
 	DeletedClaim *volume.Claim // the record in the trash gets its last labels and size
 	Warning      volume.Code   // what the claim of the PV is being warned about
+	served       types.UID     // of another provisioner's PV that was still in use when this agent served its name
 	reclaimed    types.UID     // of the PV, once it has no more data to remove
 }
 
@@ -41,6 +43,12 @@ func (v *View) MarkReclaimed(pv *volume.PV) {
 
 // IsReclaimed reports whether MarkReclaimed was called for the PV.
 func (v *View) IsReclaimed(pv *volume.PV) bool { return v.History(pv.Name).reclaimed == pv.UID }
+
+// ReleasedEarlier reports whether another provisioner's Released PV may have been Released before we served it.
+// Its user then had no reason to expect that its data would ever be deleted.
+func (v *View) ReleasedEarlier(pv *volume.PV) bool {
+	return pv.RootID == "" && !pv.HasFinalizer() && v.History(pv.Name).served != pv.UID
+}
 
 // Forget drops the history of a deleted PV, unless a later PV of that name has replaced it.
 func (v *View) Forget(pv *volume.PV) {
@@ -96,6 +104,13 @@ func (v *View) Watch(ctx context.Context, mayServe func(provisioner string) bool
 			// A restore of etcd can make a reclaimed PV Bound again. This handler may be behind the cache.
 			if h.DeletedPV = nil; !cmp.Or(v.PV(pv.Name), pv).Reclaimable() {
 				h.reclaimed = ""
+			}
+			switch {
+			case pv.RootID != "" || !pv.Served():
+			case pv.Phase == v1.VolumeBound:
+				h.served = pv.UID
+			case !mayServe(pv.Provisioner):
+				h.served = ""
 			}
 		})
 		changed(pv.Name)

@@ -62,6 +62,9 @@ func NewView(caches *kube.Caches, node volume.Node, onlyAgent bool, all *roots.S
 	})
 }
 
+// IsOnlyAgent is true under minikube's stock rights.
+func (v *View) IsOnlyAgent() bool { return v.onlyAgent }
+
 // NodeName returns "" if the name is unknown.
 func (v *View) NodeName() string { return v.node.Name }
 

@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -151,7 +149,8 @@ func (t transfer) claimRecord(old *v1.PersistentVolume, arrival store.Arrival) e
 
 func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, request nodeapi.Arrive) error {
 	pv, image := volume.SummarizePV(old), backend.Image(request.Image)
-	root := t.Roots.At(t.Node().RootFor(t.View.OurClass(pv.Class)))
+	class := t.View.OurClass(pv.Class)
+	root := t.Roots.At(t.Node().RootFor(class))
 	if root == nil {
 		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.", t.View.NodeName(), pv.Class).WithCure("Choose another node.")
 	}
@@ -159,13 +158,8 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	if err != nil {
 		return root.Explain(err)
 	}
-	plain := pv.Claim.Namespace + "/" + pv.Claim.Name
-	paths := []string{plain, fmt.Sprintf("%s/%.180s_%.60s", pv.Claim.Namespace, pv.Claim.Name, pv.Name)}
-	// The path that the class's pathPattern gave is kept.
-	if earlier, ok := volume.Within(old.Annotations[volume.AnnRoot], pv.Dir); ok && volume.RootID(old) != "" && strings.HasPrefix(earlier, pv.Claim.Namespace+"/") {
-		paths = slices.Compact(slices.Insert(paths, 0, earlier))
-	}
-	if err := cmp.Or(t.checkNewPV(old, root, opened, plain, image), t.supersedeStaleCopy(pv.Name)); err != nil {
+	paths := volume.MovedPaths(old, class)
+	if err := cmp.Or(t.checkNewPV(old, root, opened, paths[0], image), t.supersedeStaleCopy(pv.Name)); err != nil {
 		return err
 	}
 	defer root.ScheduleSweep()

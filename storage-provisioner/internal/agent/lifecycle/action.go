@@ -33,7 +33,8 @@ const (
 	Adopt           Step = "Adopt" // write a record for a PV that has been taken over, and then the root's ID on the PV
 	Trash           Step = "Trash"
 	TrashUnrecorded Step = "TrashUnrecorded"
-	Untrash         Step = "Untrash" // move the data back from the trash, under its own name
+	MakeOrphan      Step = "MakeOrphan" // end the reclaim, and give the directory a record
+	Untrash         Step = "Untrash"    // move the data back from the trash, under its own name
 )
 
 // The steps that change the cluster.
@@ -69,6 +70,7 @@ const (
 	RecordMissing     Reason = "the volume has no metadata file, so the directory at its path may hold newer, unrelated data"
 	AlreadyTrashed    Reason = "the data is already in the trash"
 	NeverBound        Reason = "the data was an orphan, and its restore did not complete"
+	LeftByOther       Reason = "another provisioner left the PV Released, so its data becomes an orphan"
 	Conflict          Reason = "the PV points at another volume's data"
 	CannotUntrash     Reason = "the data cannot be moved back from the trash"
 	BadRecord         Reason = "the volume's metadata file cannot be read"

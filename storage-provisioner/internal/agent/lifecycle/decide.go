@@ -116,6 +116,8 @@ func reclaim(o Observed) Action {
 		return Action{Release, Reused}
 	case o.RecordState == RecordNeverBound:
 		return Action{Release, NeverBound}
+	case o.Phase == ReleasedEarlier:
+		return Action{Release, LeftByOther}
 	case o.Overlap == OtherRecord:
 		return keep(o, Action{Retry, UsedByOtherRecord})
 	case o.Overlap != NoOverlap:
@@ -140,6 +142,8 @@ func reclaimUnrecorded(o Observed) Action {
 		return keep(o, Action{Retry, UsedByOtherPV})
 	case o.Overlap == OtherRecord:
 		return Action{Release, UsedByOtherRecord}
+	case o.Phase == ReleasedEarlier:
+		return Action{Step: MakeOrphan}
 	}
 	return Action{Step: TrashUnrecorded}
 }

@@ -26,6 +26,7 @@ var (
 		Role: Follower, Claim: ClaimNamesPV, PV: PVExists, Phase: Bound, DeletePolicy: true, Finalizer: true, NamesNode: true,
 		Location: cluster.Here, RootID: SameRootID, Record: store.Committed,
 	}
+	earlier   = func(o *Observed) { o.Phase, o.RootID = ReleasedEarlier, NoRootID }
 	released  = with(inUse, confirmed, func(o *Observed) { o.Claim, o.Phase = NoClaim, Released })
 	reclaimed = with(released, func(o *Observed) { o.Record, o.Disk, o.Reclaimed = store.NoRecord, DirectoryMissing, true })
 
@@ -156,6 +157,8 @@ func TestDecide(t *testing.T) {
 
 		// The Released PVs of minikube's provisioner.
 		{"the directory is the PV's alone", minikubes, TrashUnrecorded, ""},
+		{"it was Released before we served it", with(minikubes, earlier), MakeOrphan, ""},
+		{"it has become an orphan, and the PV is still there", with(released, earlier), Release, LeftByOther},
 		{"another PV shares the directory", with(minikubes, overlap(PVInRoot)), Release, UsedByOtherPV},
 		{"one of our volumes has the path now", with(minikubes, overlap(OtherRecord)), Release, UsedByOtherRecord},
 		{"nothing is at the path", with(minikubes, at(cluster.Here), as(Stock), disk(DirectoryMissing)), Release, NothingAtPath},

@@ -67,10 +67,6 @@ func describePV(f *facts) *v1.PersistentVolume {
 	switch origin := f.record.Origin; origin.Kind {
 	case store.Cloned:
 		pv.Annotations[volume.AnnClonedFrom] = origin.Volume
-		// This tells the command that the agent knows what a snapshot is. An earlier release makes a plain clone.
-		if source := f.claim.Annotations[volume.AnnSnapshotOf]; source != "" {
-			pv.Annotations[volume.AnnSnapshotOf] = source
-		}
 	case store.Restored:
 		pv.Annotations[volume.AnnRestoredFrom] = origin.Volume
 	}

@@ -91,7 +91,9 @@ func (r *Reconciler) observePV(f *facts, p *pass) {
 	case v1.VolumeBound:
 		f.Phase = Bound
 	case v1.VolumeReleased:
-		f.Phase = Released
+		if f.Phase = Released; r.View.ReleasedEarlier(f.pv) {
+			f.Phase = ReleasedEarlier
+		}
 	}
 	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown() || f.pv.Shared
 	f.Location, f.Reclaimed = r.View.Locate(f.pv), r.View.IsReclaimed(f.pv)

@@ -80,6 +80,7 @@ const (
 	Unbound PVPhase = iota // Pending, Available or Failed
 	Bound
 	Released
+	ReleasedEarlier // another provisioner made it, and it may have been Released before we served it
 )
 
 // RootID compares the ID that the PV carries with that of the root.
@@ -146,7 +147,7 @@ func (o Observed) claimNeedsVolume() bool { return o.Claim >= ClaimWaiting }
 
 // needsReclaim is false for a PV that is being deleted without our finalizer. It is reclaimed once it is gone.
 func (o Observed) needsReclaim() bool {
-	return o.Location.Responsible() && o.Phase == Released && o.DeletePolicy && (o.PV != PVDeleting || o.Finalizer)
+	return o.Location.Responsible() && o.Phase >= Released && o.DeletePolicy && (o.PV != PVDeleting || o.Finalizer)
 }
 
 func (o Observed) recordNeedsUpdate() bool {

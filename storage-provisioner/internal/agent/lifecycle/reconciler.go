@@ -5,6 +5,7 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -152,7 +153,10 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 		return true, r.endUncommitted(f, action.Step)
 	case UpdateRecord:
 		return r.updateRecord(p, f)
-	case Trash, TrashUnrecorded, Release, Untrash, RecreatePV, Adopt:
+	case Trash, TrashUnrecorded, MakeOrphan, Release, Untrash, RecreatePV, Adopt:
+		if f.Claim == ClaimWantsPV && !r.mayRestoreLostClaim(ctx, f) {
+			return false, nil
+		}
 		return action.Step != RecreatePV, r.changeOwnership(ctx, p, f.root, action)
 	case CreatePV:
 		r.queue.AddAfter(f.name, libraryTimeout) // populate has queued the claim in the library
@@ -235,6 +239,11 @@ func (r *Reconciler) reclaim(f *facts, action Action) (err error) {
 	switch action.Step {
 	case Release:
 		klog.InfoS("Allowing a PV to be deleted without deleting any data", "pv", f.name, "path", f.pv.Dir, "reason", action.Why)
+	case MakeOrphan:
+		klog.InfoS("Allowing a PV to be deleted without deleting any data", "pv", f.name, "path", f.pv.Dir, "reason", LeftByOther)
+		if err = f.store.Adopt(r.View.Adoption(f.pv, f.root.Relative(f.pv.Dir))); errors.Is(err, store.ErrUnusable) {
+			err = nil // a link or a file is no volume
+		}
 	case Trash:
 		err = f.store.Trash(f.name, f.root.Relative(f.pv.Dir))
 	case TrashUnrecorded:

@@ -67,7 +67,7 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 		})
 		name := claim.PVName()
 		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name, backend.Image{})); copied {
-			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", &safefs.Progress{}))
+			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", store.Live, &safefs.Progress{}))
 		}
 		file := n.Root.Path + "/.storage-provisioner/pending/" + name + ".json"
 		n.Must(os.Truncate(file, 9))

@@ -43,6 +43,16 @@ func (r *Reconciler) observeLostClaim(f *facts) {
 	}
 }
 
+// mayRestoreLostClaim warns a claim that names the PV of an earlier namespace.
+func (r *Reconciler) mayRestoreLostClaim(ctx context.Context, f *facts) bool {
+	err := r.Populator.CheckNamespace(ctx, f.claim, f.left)
+	if err != nil {
+		r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, err)
+		r.queue.AddAfter(f.name, recheckPeriod)
+	}
+	return err == nil
+}
+
 // dir returns where the data of a PV that exists, or that a Lost claim asks for, belongs.
 func (f *facts) dir() string {
 	if f.pv == nil {

@@ -17,7 +17,7 @@ import (
 // brokenRule returns the rule in docs/data-safety.md that an action would break, or "".
 func brokenRule(o *Observed, action Action) string {
 	step := action.Step
-	releasedForDeletion := o.PV != NoPV && o.Phase == Released && o.DeletePolicy
+	releasedForDeletion := o.PV != NoPV && o.Phase >= Released && o.DeletePolicy
 	hasItsPV := o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending
 	isLost := o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending
 	if (o.Progress == Transferring) != (step == ContinueTransfer) {
@@ -33,6 +33,8 @@ func brokenRule(o *Observed, action Action) string {
 		switch {
 		case !releasedForDeletion || !o.Confirmed || o.Reclaimed:
 			return "data is removed only once, for a PV that the API server shows as Released with the policy Delete"
+		case o.Phase == ReleasedEarlier:
+			return "what another provisioner left Released becomes an orphan"
 		case o.Location != cluster.Here && o.Location != cluster.FoundHere:
 			return "data is removed only inside a root, by its own node's agent"
 		case o.RootID == OtherRootID || o.Disk == RootFailed:
@@ -65,11 +67,11 @@ func brokenRule(o *Observed, action Action) string {
 		if o.PV != NoPV || !o.Confirmed || o.Claim != ClaimWantsPV || o.Record != store.Committed || o.Disk == DirectoryMissing || o.Disk == RootFailed {
 			return "a PV is created again only for a complete volume whose claim asks for it"
 		}
-	case Release, DeletePV:
+	case Release, MakeOrphan, DeletePV:
 		switch {
 		case !releasedForDeletion || !o.Location.Responsible():
 			return "only this node's Released PVs are let go"
-		case step == DeletePV && !o.Reclaimed, step == Release && !o.Confirmed:
+		case step == DeletePV && !o.Reclaimed, step != DeletePV && !o.Confirmed:
 			return "a PV is deleted only after its reclaim"
 		}
 	case RollBack, DropRecord:
@@ -152,7 +154,7 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 		t.Fatalf("Observed has %d fields; add the new ones to this test", fields)
 	}
 	pvs := times([]Observed{{}}, PVDeleted, func(o *Observed, v PVState) { o.PV = v + 1 })
-	pvs = times(pvs, Released+1, func(o *Observed, v PVPhase) { o.Phase = v })
+	pvs = times(pvs, ReleasedEarlier+1, func(o *Observed, v PVPhase) { o.Phase = v })
 	pvs = times(pvs, cluster.Here+1, func(o *Observed, v cluster.Location) { o.Location = v })
 	pvs = times(pvs, OtherRootID+1, func(o *Observed, v RootID) { o.RootID = v })
 	pvs = timesBool(pvs, func(o *Observed) *bool { return &o.DeletePolicy })

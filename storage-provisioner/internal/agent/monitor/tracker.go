@@ -170,9 +170,7 @@ func (t *Tracker) update(name string) {
 		where = t.targetOf(pv)
 	}
 	usage := t.Meter.track(name, where)
-	// restore must not prefer an empty orphan, also just after a rebuild, when nothing has been measured.
-	// The usage of a sized orphan is that of its image, and does not tell.
-	if opened := where.root.Store(); entries != nil && where.item == "" && opened != nil && (usage == nil || entries[len(entries)-1].Image.Size > 0) {
+	if opened := where.root.Store(); entries != nil && where.item == "" && opened != nil {
 		entries[len(entries)-1].Empty = opened.IsEmpty(where.path)
 	}
 	warning := t.View.History(name).Warning

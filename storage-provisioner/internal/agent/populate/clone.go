@@ -26,11 +26,10 @@ import (
 type clone struct{ *Populator }
 
 func (s clone) Fill(ctx context.Context, o Order) (bool, error) {
-	if o.Phase == store.NoRecord {
+	if err := s.whyNotCopy(o); err != nil {
+		return false, err
+	} else if o.Phase == store.NoRecord {
 		return false, s.begin(ctx, o)
-	}
-	if failure := s.copies.recentFailure(o.name()); failure != nil {
-		return false, failure
 	}
 	// A copy starts again from the PV that it began with, whose claim may be gone by now.
 	source := s.View.PV(o.Record.Origin.Volume)
@@ -114,11 +113,12 @@ func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *
 				return o.Root.Explain(err)
 			}
 			began := time.Now()
-			if err = copyOrSnapshot(ctx, o, opened, from, relative, progress); errors.Is(err, context.Canceled) {
+			if err = s.copyOneInstant(ctx, o, opened, from, relative, progress); errors.Is(err, context.Canceled) {
 				return nil
 			}
 			return explainCopy(o, progress, s.Operations.Count(monitor.Clone, began, err))
 		},
+		once: o.isSnapshot(),
 		report: func(progress *safefs.Progress) {
 			s.Events.Inform(o.Claim.Meta, kube.ReasonCloning, describeProgress(o.Claim.CloneOf, progress))
 		},
@@ -132,6 +132,13 @@ func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *
 
 func explainCopy(o Order, progress *safefs.Progress, err error) error {
 	root, image := o.Root, o.Request.Image()
+	then, live := "The copy then starts automatically.", "annotate this claim with "+volume.AnnSnapshotMode+"=live"
+	if o.isSnapshot() {
+		then, live = snapshotFailed, "run `storage-provisioner snapshot` with --live"
+	}
+	if errors.Is(err, errSnapshotTooLate) {
+		return err
+	}
 	if errors.Is(err, store.ErrTooSmall) {
 		cure := "Delete this claim, and create it again with a larger request. Allow a fifth of the volume for the filesystem's own use."
 		if image.IsBlock() {
@@ -145,22 +152,22 @@ func explainCopy(o Order, progress *safefs.Progress, err error) error {
 			needed = "the source's data"
 		}
 		return volume.Problemf(volume.CodeNoRoom, "A clone is created on the same node as its source, and the disk of the %s does not have enough free space for %s.", root, needed).
-			WithCure("%s The copy then starts automatically.", root.FreeSpaceCure())
+			WithCure("%s %s", root.FreeSpaceCure(), then)
 	} else if ok {
 		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s, because the source uses %s in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
-			WithCure("%s The copy then starts automatically.", root.FreeSpaceCure())
+			WithCure("%s %s", root.FreeSpaceCure(), then)
 	}
 	if _, changed := errors.AsType[safefs.ChangedError](err); changed || errors.Is(err, store.ErrChangesHidden) {
 		cause := "its files keep changing"
 		if !changed {
-			cause = "the claim is in use, and its filesystem (such as tmpfs or a network filesystem) does not let the agent detect every change"
+			cause = "the claim may be in use, and its filesystem (such as tmpfs or a network filesystem) does not let the agent detect every change"
 		}
-		return volume.Problemf(volume.CodeSourceChanging, "A consistent snapshot of claim %s cannot be created, because %s.", o.Claim.CloneOf, cause).
-			WithCure("Stop the claim's pods, or run `storage-provisioner snapshot` with --live, which copies the files even while they change.")
+		return volume.Problemf(volume.CodeSourceChanging, "A consistent copy of claim %s cannot be created, because %s.", o.Claim.CloneOf, cause).
+			WithCure("Stop the pods of claim %s, or %s, which copies the files even while they change. %s", o.Claim.CloneOf, live, then)
 	}
 	if errors.Is(err, safefs.ErrUncopyable) {
 		return volume.Problemf(volume.CodeSourceUnusable, "The source cannot be copied completely: %v.", err).
-			WithCure("Fix that problem, and the copy starts again automatically. Otherwise, delete this claim and copy the data by hand.")
+			WithCure("Fix that problem, or copy the data by hand. %s", then)
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		err = unix.ENOSPC // the file in the error differs each time, and would make each warning a new event

@@ -26,6 +26,7 @@ const (
 // job is one clone's copy.
 type job struct {
 	copy   func(context.Context, *safefs.Progress) error
+	once   bool                   // a failure is final
 	report func(*safefs.Progress) // called now and then while the copy waits or runs
 	ended  func()                 // called once IsCopying reports false
 }
@@ -78,7 +79,9 @@ func (c *copies) start(ctx context.Context, name string, j job) {
 				awaitStall(ctx, progress)
 				freeSlot()
 			}()
-			if err := j.copy(ctx, progress); err != nil {
+			if err := j.copy(ctx, progress); err != nil && j.once {
+				c.failures.Set(name, err, time.Hour) // by then, the snapshot's deadline gives a failure of its own
+			} else if err != nil {
 				c.failures.Set(name, err, max(time.Second, failurePauseFactor*time.Since(began)))
 			}
 			freeSlot()

@@ -108,11 +108,12 @@ type Populator struct {
 	copies       *copies
 	demand       *demand
 	failingSince *utilcache.Expiring // by PV name
+	permits      *utilcache.Expiring // its keys are nodeapi.Permit
 }
 
 // New returns a Populator that has no copy running.
 func New(config Config) *Populator {
-	return &Populator{config, newCopies(), newDemand(config), utilcache.NewExpiring()}
+	return &Populator{config, newCopies(), newDemand(config), utilcache.NewExpiring(), utilcache.NewExpiring()}
 }
 
 func (p *Populator) sourceOf(o Order) Source {
@@ -170,12 +171,16 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 }
 
 // IsObsolete reports whether an earlier attempt cannot lead to the data that the claim asks for: the
-// claim has asked for data only since then, its class has changed, or the PV that it was being copied from is gone.
+// claim has asked for data only since then, its class has changed, the PV that it was being copied from is gone,
+// or it is a snapshot that has failed.
 func (p *Populator) IsObsolete(o Order, phase store.Phase, record store.Record) bool {
 	if record.Origin.Kind != store.Restored && volume.Image(record.Image) != o.Request.Image() {
 		return true
 	}
-	return record.Origin.Kind == "" && volume.HasOrigin(o.Claim.Waiting) || phase == store.Filling && p.View.PV(record.Origin.Volume) == nil
+	if phase == store.Filling {
+		return p.View.PV(record.Origin.Volume) == nil || o.isSnapshot() && p.whyNotCopy(o) != nil
+	}
+	return record.Origin.Kind == "" && volume.HasOrigin(o.Claim.Waiting)
 }
 
 // filled is the Source for a clone or a restore whose data is in place already.
@@ -190,15 +195,17 @@ func (s filled) Fill(ctx context.Context, o Order) (bool, error) {
 }
 
 // prepareClaim reports whether a clone or a restore is ready for its data. If not, it makes the next
-// change, whose watch event requeues the volume: it selects this node, or restores the labels and
-// annotations of the former claim.
+// change, whose watch event requeues the volume: it selects this node, notes the time of a snapshot's data, or
+// restores the labels and annotations of the former claim.
 func (p *Populator) prepareClaim(ctx context.Context, o Order, former store.Claim) (ready bool, err error) {
-	claim := o.Claim.Waiting.DeepCopy()
+	claim, copiedAt := o.Claim.Waiting.DeepCopy(), o.Record.CopiedAt().Format(time.RFC3339Nano)
 	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
 	case volume.AwaitsAnnotation(claim, o.Class):
 		return false, nil
 	case selected != o.nodeToSelect() && (selected != "" || volume.WaitsForPod(o.Class)):
 		claim = volume.WithSelectedNode(claim, o.nodeToSelect())
+	case o.isSnapshot() && o.Record.Origin.Item != "" && claim.Annotations[volume.AnnSnapshotTime] != copiedAt:
+		claim.Annotations[volume.AnnSnapshotTime] = copiedAt
 	case !volume.RestoreMetadata(claim, metav1.ObjectMeta{Name: former.Name, Labels: former.Labels, Annotations: former.Annotations}):
 		return true, nil
 	}

@@ -25,8 +25,9 @@ type fixture struct {
 	requeued chan string
 }
 
+// newFixture has no API client, so its node has minikube's stock rights, under which a restore reads no namespace.
 func newFixture(t *testing.T) fixture {
-	n, requeued := agenttest.NewNode(t, false), make(chan string, 10)
+	n, requeued := agenttest.NewNode(t, true), make(chan string, 10)
 	return fixture{n, New(Config{
 		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots}, Events: n.Events,
 		Operations: monitor.NewOperations(prometheus.NewRegistry()), Requeue: func(name string) { requeued <- name },
@@ -90,12 +91,40 @@ func TestAMissingSourceIsReportedOnlyAfterAGracePeriod(t *testing.T) {
 	}
 }
 
+func cloneOfDB(claim *v1.PersistentVolumeClaim) {
+	claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
+	claim.Annotations[volume.AnnSnapshotMode] = volume.SnapshotUnused // TMPDIR may be on any filesystem
+}
+
+func TestASnapshotCannotBeginAfterItsDeadline(t *testing.T) {
+	f := newFixture(t)
+	source := f.Bound("db")
+	claim := f.Claim("late", cloneOfDB, func(claim *v1.PersistentVolumeClaim) {
+		claim.Annotations[volume.AnnSnapshotOf], claim.CreationTimestamp.Time = "db", time.Now().Add(-snapshotDeadline)
+	})
+	f.want(claim, "not done")
+	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "failed for good") || f.Roots.IsCloneSource(source.Name) {
+		t.Errorf("got %q", events)
+	}
+}
+
+func TestARestoreByNameDoesNotTakeANewerVolumeThatIsEmpty(t *testing.T) {
+	f := newFixture(t)
+	older := f.Trash(f.Bound("db"))
+	newer := f.Bound("db")
+	f.Must(errors.Join(os.Remove(newer.Dir+"/data"), os.MkdirAll(newer.Dir+"/pgdata/base", 0o700)))
+	f.Trash(newer)
+	f.want(f.Claim("db", restoring("db")), "not done")
+	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "is empty, and the older volume "+older.Name) {
+		t.Errorf("got %q", events)
+	}
+	f.want(f.Claim("db", restoring(older.Name)), older.Name)
+}
+
 func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {
 	f := newFixture(t)
 	source := f.Bound("db")
-	claim := f.Claim("copy", func(claim *v1.PersistentVolumeClaim) {
-		claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
-	})
+	claim := f.Claim("copy", cloneOfDB)
 	f.want(claim, "not done")
 	if first, second := <-f.requeued, <-f.requeued; first != claim.PVName() || second != source.Name || f.IsCopying(first) {
 		t.Errorf("the copy requeued %s and %s", first, second)

@@ -35,7 +35,9 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	}
 	if err != nil {
 		return false, err
-	} else if err := o.CheckFits(left.Image, left.Root); err != nil {
+	}
+	otherRoot := s.Leftovers.Entry(left).CheckRoot(s.Roots.All[0].Path, o.Class.Name, o.Request.Root())
+	if err := cmp.Or(s.CheckNamespace(ctx, o.Claim, left.Leftover), o.CheckFits(left.Image, left.Root), otherRoot); err != nil {
 		return false, err
 	}
 	opened, err := left.Root.Open()

@@ -115,10 +115,15 @@ func (r *Root) openStore() (*store.Store, error) {
 		return r.openShared()
 	}
 	// minikube's own provisioner leaves its root open, and users read it through `minikube ssh`.
-	if r.Path != volume.MinikubeRoot {
+	private := r.Path != volume.MinikubeRoot
+	if private {
 		_ = store.MakePrivateIfEmpty(r.Path) // a root that stays open still works, and doctor notes it
 	}
-	return store.Open(r.Path, r.changed)
+	s, err := store.Open(r.Path, r.changed)
+	if err == nil {
+		s.Private = private
+	}
+	return s, err
 }
 
 // Store returns the store that was last opened, without touching the disk. It returns nil if there

@@ -154,6 +154,9 @@ func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 	entry := left.entry()
 	entry.NotDiscardable = c.whyNotDiscardable(left)
 	entry.HeldFor = left.holder.otherPV()
+	if left.Root != c.Roots.All[0] {
+		entry.Root = left.Root.Path
+	}
 	hasNode := c.View.NodeName() != "" && !entry.Shared
 	if hasNode && left.Claim.Node != c.View.NodeName() {
 		entry.CopyOf = left.Claim.Node
@@ -173,7 +176,7 @@ func (l Leftover) entry() nodeapi.Leftover {
 		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
-		Created: l.Created, Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
+		Created: l.Created, Claimed: l.Claimed(), Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
 		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
 	}
 }

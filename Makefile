@@ -11,7 +11,7 @@ FUZZTIME ?= 1m
 BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts Transfers
 OLDEST_KUBERNETES := 1.29.4
 NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
-RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd
+RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd cb6b7196ef3420ff4635511860e489401b15de87
 
 # Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
 # Every target shares these flags, so that the dependencies are compiled once.
@@ -75,9 +75,9 @@ arm64:
 	scripts/tools qemu
 	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -timeout 30m -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend archive)
 
-# The tests upgrade from this release.
+# The tests upgrade from these releases.
 released:
-	@scripts/build-released $(RELEASED)
+	@set -e; for commit in $(RELEASED); do scripts/build-released $$commit; done
 
 # The stand-in for a node is a module of its own, since it imports k8s.io/kubernetes.
 node:

@@ -15,8 +15,12 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// The two programs of an upgrade. `make released` builds the first.
-var released, current = filepath.Join(top, "out/released/storage-provisioner"), binary
+// The programs of an upgrade. `make released` builds the releases.
+var (
+	released      = filepath.Join(top, "out/released/c7cf0e6/storage-provisioner")
+	secondRelease = filepath.Join(top, "out/released/cb6b719/storage-provisioner")
+	current       = binary
+)
 
 // use chooses the program that the next agents and commands run.
 func (f *fixture) use(program string) {

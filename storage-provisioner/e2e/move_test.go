@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -112,6 +113,40 @@ spec:
 	c.pod("both", "idle", "", alsoUsing("earlier"))
 	c.cure(c.finds("volumes-on-different-nodes", "move"))
 	c.await("the pod has a node", func() bool { return c.scheduled("both") != "" })
+}
+
+// These agents have only the capabilities of the default manifests.
+func TestAddonLeavesOnANodeWhatItCannotMove(t *testing.T) {
+	c := installed(t, node("n1"), node("n2"))
+	c.serveSandboxedExec("n1")
+	c.serveSandboxedExec("n2")
+	c.awaitDisks(2)
+	dir := c.dir(c.filledOn("n1", c.claim("docker", inClass("local"), sentTo("n1"))))
+	c.must(syscall.Mknod(dir+"/deleted", syscall.S_IFCHR, 0))
+	c.refusedIn("move docker --to n2", "overlayfs layers", "--sized-volumes")
+	c.refusedIn("export docker -f "+c.scratch+"/docker.tar", "overlayfs layers")
+	c.wantData(dir, "docker")
+	c.must(os.Remove(dir + "/deleted"))
+
+	c.apply(`apiVersion: v1
+kind: PersistentVolume
+metadata: {name: by-hand}
+spec:
+  accessModes: [ReadWriteOnce]
+  capacity: {storage: 1Gi}
+  storageClassName: by-hand
+  local: {path: /mnt/disk}
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}
+`)
+	byHand := c.bound(c.claim("disk", inClass("by-hand")))
+	code, said, failure := c.run("move", "--from", "n1")
+	if c.wantText(said+failure, "PV by-hand stays on node n1", "do not delete node n1", c.ns+"/disk"); code != 1 {
+		c.Fatalf("exit %d", code)
+	}
+	c.wantData(c.dir(c.pvOf("docker")), "docker")
+	c.deleteClaim("disk")
+	c.cli("move", "--from", "n1")
+	c.deletePV(byHand)
 }
 
 // moveRig has two agents whose calls a test can fail.

@@ -10,7 +10,7 @@ import (
 
 func newMoveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "move [CLAIM]", Short: "Move one volume, or all volumes of a node, to another node", Args: oneClaimAnd("--to"), Example: `
-		# Move one volume. Stop its pods first.
+		# Move a volume, and the other volumes of its pods. Stop those pods first.
 		$0 move data --to worker-2
 		# See where the volumes of a node would go.
 		$0 move --from worker-1 --dry-run`}

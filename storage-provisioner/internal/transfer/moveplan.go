@@ -38,8 +38,8 @@ func (o MoveOptions) isIn(namespace, name string) bool {
 	return !o.Chosen || namespace == o.Namespace
 }
 
-// claimsToMove returns the claims on the node in From, or else the named claim. Without To, that comes with
-// the claims on its node that share a pod with it.
+// claimsToMove returns the claims on the node in From, or else the named claim together with
+// the claims on its node that share a pod with it. A pod whose volumes are on two nodes could never start.
 func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 	from := o.From
 	var named boundClaim
@@ -47,8 +47,8 @@ func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 		var err error
 		if named, err = s.bound(o.Namespace, o.Name); named.shared {
 			return nil, fmt.Errorf("claim %s is in the shared root, so pods on every node can use it, and there is nothing to move", named.key())
-		} else if err != nil || o.To != "" {
-			return []boundClaim{named}, err
+		} else if err != nil {
+			return nil, err
 		}
 		from = named.node
 	}

@@ -81,7 +81,7 @@ func TestMovesArePlanned(t *testing.T) {
 		"a cordon":                             {one, []string{a, node("closed", 99, "unschedulable: true")}, "a:.*closed is cordoned or tainted.*"},
 		"a taint that the pod tolerates":       {one, []string{a, node("master", 99, "taints: [{key: k, effect: NoSchedule}]"), pod("p", "tolerations: [{operator: Exists}]", "a")}, "a:master"},
 		"a pod on the node holds its group":    {drain, []string{a, b, large, pod("p", "", "a", "b"), pod("q", "nodeName: old", "b")}, "a:.*delete pod q.* b:.*delete pod q.*"},
-		"the user's choice":                    {MoveOptions{Target: one.Target, To: "tiny"}, []string{a, b, node("tiny", 1, "unschedulable: true"), pod("p", "", "a", "b")}, "a:tiny"},
+		"the user's choice":                    {MoveOptions{Target: one.Target, To: "tiny"}, []string{a, b, node("tiny", 1, "unschedulable: true"), pod("p", "", "a", "b")}, "a:tiny b:tiny"},
 		"a renamed node":                       {MoveOptions{From: "gone"}, []string{claim("a", "gone"), claim("b", "gone"), claim("c", "gone"), small, large}, "a:small b:.*--to c:.*no running agent has the volume's metadata file.*"},
 		"the class's topology": {one, []string{
 			`classes: [{metadata: {name: local}, provisioner: local.storage-provisioner, allowedTopologies: [{matchLabelExpressions: [{key: kubernetes.io/hostname, values: [small]}]}]}]`, a, small, large,

@@ -73,7 +73,7 @@ func (u *sizedUser) transfer(name string, m markedVolume) error {
 	}
 	u.done["imported"]++
 	file := filepath.Join(u.c.scratch, name+".tar")
-	if err := u.insist(func(bool) error { return nil }, "export", name, "-f", file); err != nil {
+	if err := u.insist(func(bool) error { return nil }, "export", name, "-f", file, "--overwrite"); err != nil {
 		return err
 	}
 	return u.changeAndReplace(m, "import", name, "-f", file, "--replace")

@@ -312,7 +312,7 @@ func TestAddonCancelsAMoveForADeletedClaimOrAStoppingAgent(t *testing.T) {
 	})
 	r.restart("n1")
 
-	// An agent that has lost its rights, as in `helm uninstall`, can still lift the fence of a volume that it has not sent.
+	// An agent that has lost its rights, as in `helm uninstall`, can still lift the fence during the copy.
 	r.must(os.WriteFile(dir+"/large", bytes.Repeat([]byte{1}, 64<<20), 0o600))
 	sending, stopped := make(chan struct{}), make(chan struct{})
 	holdArrival := sync.OnceFunc(func() { close(sending); <-stopped })

@@ -29,7 +29,8 @@ import (
 )
 
 const (
-	// stopTimeout is how long the steps in progress may take after SIGTERM. A step that is cut short is as safe as a crash.
+	// stopTimeout is how long the steps in progress may take after SIGTERM.
+	// A step that is cut short is as safe as a crash.
 	stopTimeout = 5 * time.Second
 	// cancelTimeout is how long the agent may then take to cancel its moves.
 	cancelTimeout = 2 * time.Second

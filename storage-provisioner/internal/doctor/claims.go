@@ -149,5 +149,6 @@ func (d *diagnosis) checkBound(claim *v1.PersistentVolumeClaim) (found []Finding
 	} else if pv == nil {
 		return found
 	}
-	return slices.Concat(found, d.checkMove(claim, pv), d.checkNodeGone(claim, pv), d.checkOldCopy(claim, pv), d.checkVolumeData(claim, pv))
+	return slices.Concat(found,
+		d.checkMove(claim, pv), d.checkNodeGone(claim, pv), d.checkOldCopy(claim, pv), d.checkVolumeData(claim, pv))
 }

@@ -139,7 +139,8 @@ func (l *leader) sourceHasLeft(claim pendingClaim, node string) bool {
 		return false
 	}
 	// A copy that has begun goes on from its PV, even if the source claim has been deleted and created again elsewhere.
-	return source.WasMoved || !slices.ContainsFunc(l.Caches.PVsOfClaim(source.Claim.Key()), func(earlier *volume.PV) bool {
+	pvs := l.Caches.PVsOfClaim(source.Claim.Key())
+	return source.WasMoved || !slices.ContainsFunc(pvs, func(earlier *volume.PV) bool {
 		c, exists := l.candidateAt(earlier.Location)
 		return exists && c.Name == node
 	})

@@ -49,7 +49,7 @@ func (d Dir) SourceAttributes(name string, fd int, stat *unix.Stat_t) (Attribute
 	return a, err
 }
 
-// inode reaches an entry's extended attributes through its descriptor, or else by a path whose last link is not followed.
+// inode reaches an entry's extended attributes through its descriptor, or else by a path. It follows no link.
 type inode struct {
 	fd   int
 	path string

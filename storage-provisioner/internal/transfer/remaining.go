@@ -25,7 +25,7 @@ type remnant struct {
 func (s state) whatStays(o MoveOptions, moving []boundClaim) (lines []string, err error) {
 	var remnants []remnant
 	for _, pv := range s.Volumes {
-		wouldMove := o.DryRun && slices.ContainsFunc(moving, func(claim boundClaim) bool { return claim.pv.Name == pv.Name })
+		wouldMove := o.DryRun && slices.ContainsFunc(moving, func(b boundClaim) bool { return b.pv.Name == pv.Name })
 		if !wouldMove && s.isOnlyOn(pv, o.From) {
 			remnants = append(remnants, s.remnantOfPV(pv))
 		}
@@ -76,7 +76,8 @@ func (s state) remnantOfPV(pv *v1.PersistentVolume) remnant {
 	r := remnant{what: "PV " + pv.Name, cure: exportCure(pv.Name), neededBy: s.claimNeeding(pv.Name)}
 	if ref := pv.Spec.ClaimRef; r.neededBy == nil && ref != nil {
 		// The PV may be reserved for a claim that Kubernetes has yet to bind.
-		if claim := s.claims[ref.Namespace+"/"+ref.Name]; claim != nil && claim.Spec.VolumeName == "" && cmp.Or(ref.UID, claim.UID) == claim.UID {
+		claim := s.claims[ref.Namespace+"/"+ref.Name]
+		if claim != nil && claim.Spec.VolumeName == "" && cmp.Or(ref.UID, claim.UID) == claim.UID {
 			r.neededBy = claim
 		}
 	}
@@ -100,7 +101,8 @@ func (s state) remnantOfLeftover(left nodeapi.Leftover) remnant {
 	for _, claim := range s.Claims {
 		asked := volume.OriginOf(claim).Restore
 		restores := claim.Spec.VolumeName == "" && asked != "" && (asked == left.Volume || asked == left.Claim)
-		if claim.Namespace == left.Namespace && (restores || claim.Name == left.LostClaim || claim.Spec.VolumeName == left.Volume) {
+		hasLost := claim.Name == left.LostClaim || claim.Spec.VolumeName == left.Volume
+		if claim.Namespace == left.Namespace && (restores || hasLost) {
 			r.neededBy = claim
 		}
 	}
@@ -112,8 +114,10 @@ func (s state) remnantOfLeftover(left nodeapi.Leftover) remnant {
 
 // claimNeeding returns a claim that names a PV, or nil.
 func (s state) claimNeeding(pv string) *v1.PersistentVolumeClaim {
-	if i := slices.IndexFunc(s.Claims, func(claim *v1.PersistentVolumeClaim) bool { return claim.Spec.VolumeName == pv }); i >= 0 {
-		return s.Claims[i]
+	for _, claim := range s.Claims {
+		if claim.Spec.VolumeName == pv {
+			return claim
+		}
 	}
 	return nil
 }

@@ -57,12 +57,12 @@ func Run(ctx context.Context, config Config, expiredNode string) {
 	api := config.API
 	l := &leader{
 		Config: config, waits: map[task]waitState{}, probes: map[string]probe{}, pods: newPodInformer(api), reports: newReportCache(api),
-		nodes: api.Informer(kube.Source{Client: api.Core.RESTClient(), Resource: "nodes", Summarize: kube.Summarizer(nodeapi.TrimNode)}),
+		nodes: config.Caches.Nodes,
 	}
 	l.queue = kube.NewQueue(l.reconcile)
 	defer l.queue.ShutDown()
-	kube.Start(ctx, l.nodes, l.reports, l.pods)
-	if !kube.WaitForSync(ctx, l.nodes, l.reports, l.pods) {
+	kube.Start(ctx, l.reports, l.pods)
+	if !kube.WaitForSync(ctx, l.reports, l.pods) {
 		return
 	}
 	if report := l.reports.of(expiredNode); report != nil {

@@ -108,12 +108,15 @@ func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	// n2 still has room, but cannot run this pod.
 	pinned := c.claim("pinned", inClass("sized"), asking("100Mi"))
 	c.pod("pinned", "pinned", "n1")
-	if node := c.scheduled("pinned"); node != "" || !isKept() {
-		t.Fatal("trash was purged for a claim")
-	}
+	c.await("the scheduler finds no room", func() bool {
+		return strings.Contains(c.kubectl("get", "pod", "pinned", "-n", c.ns, "-o", "jsonpath={.status.conditions}"), "enough free storage")
+	})
 	// The scheduler may send a claim all the same, if its figures are old.
 	c.kubectl("annotate", "pvc", "pinned", "-n", c.ns, "--overwrite", selectedNode+"=n1")
 	c.awaitAnyWarning(pinned, "ProvisioningFailed", "The trash on that disk holds 11", "does not fit", "discard")
+	if !isKept() {
+		t.Fatal("trash was purged for a claim")
+	}
 	c.cli("discard", trashed.Name, "--yes")
 	c.wantPlaced("n1", pinned)
 

@@ -17,7 +17,7 @@ import (
 // findingsFor has, for the reason of each of our Warnings, the IDs by which doctor may report it.
 // A finding with another ID has to quote the Warning.
 var findingsFor = map[string][]string{
-	"ProvisioningFailed": {"refused", "provisioner-*", "lock-lapsed", "root-*", "no-room"},
+	"ProvisioningFailed": {"refused", "provisioner-*", "lock-lapsed", "root-*", "no-room", "named-volume-missing"},
 	"VolumeFailedDelete": {"refused", "provisioner-*", "lock-lapsed", "volume-released", "root-unresponsive"},
 	"DirectoryMissing":   {"directory-missing", "data-in-trash"},
 	"RootChanged":        {"root-changed", "outside-roots", "shared-root-unusable", "refused"},

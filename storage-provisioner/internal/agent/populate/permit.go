@@ -33,7 +33,7 @@ func (p *Populator) CheckNamespace(ctx context.Context, claim *volume.Claim, lef
 			WithCure("Check the provisioner's permissions. The agent keeps trying.")
 	case deleted:
 		return volume.Problemf(volume.CodeSourceUnusable,
-			"The data belongs to an earlier namespace %s, which was deleted, so a claim cannot restore it by itself.", claim.Namespace).
+			"Volume %s belongs to an earlier namespace %s, which was deleted, so a claim cannot restore it by itself.", left.Volume, claim.Namespace).
 			WithCure("Ask an administrator to run `storage-provisioner restore %s -n %s --name %s`.", left.Volume, claim.Namespace, claim.Name)
 	}
 	return nil

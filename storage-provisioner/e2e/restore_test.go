@@ -187,7 +187,11 @@ func TestANewNamespaceGetsAnEarlierOnesDataOnlyFromAnAdministrator(t *testing.T)
 	for _, name := range []string{"by-claim", "by-pv", "lost", "unasked"} {
 		volumes[name] = c.filledOn("n1", c.claim(name, inClass("standard")))
 	}
+	c.class("keep", retained, plainPaths)
+	c.class("reuse", withParameters(map[string]string{"reuse": "true"}))
+	kept := c.filledOn("n1", c.claim("kept", inClass("keep")))
 	c.kubectl("delete", "namespace", c.ns)
+	c.deletePV(kept)
 	c.awaitNoPVs()
 	c.useNamespace(c.ns)
 	claims := []*pvc{
@@ -198,6 +202,9 @@ func TestANewNamespaceGetsAnEarlierOnesDataOnlyFromAnAdministrator(t *testing.T)
 	for _, claim := range claims {
 		c.awaitAnyWarning(claim, "ProvisioningFailed", "an earlier namespace", "restore "+volumes[claim.Name].Name)
 	}
+	c.awaitAnyWarning(c.claim("kept", inClass("reuse")), "ProvisioningFailed", "an earlier namespace")
+	c.deleteClaim("kept")
+	c.cli("discard", kept.Name, "--yes")
 	// Each restore gives away only the volume that it names.
 	for i, claim := range claims {
 		if pvs := c.allPVs(); len(pvs) != i {
@@ -209,4 +216,20 @@ func TestANewNamespaceGetsAnEarlierOnesDataOnlyFromAnAdministrator(t *testing.T)
 	c.cli("restore", "unasked", "-n", c.ns)
 	c.deleted(c.pvOf("unasked"))
 	c.wantData(c.dir(c.bound(c.claim("unasked", inClass("standard"), restoring("unasked")))), "unasked")
+}
+
+func TestARestoredVolumeKeepsThePolicyRetain(t *testing.T) {
+	f := newFixture(t)
+	f.start()
+	volume := f.filled("db")
+	f.setPolicy(volume, v1.PersistentVolumeReclaimRetain)
+	f.deleteClaim("db")
+	f.awaitReleased(volume)
+	f.deletePV(volume)
+	f.verb("restore", "db")
+	restored := f.pvOf("db")
+	if restored.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
+		t.Fatalf("got %+v", restored.Spec)
+	}
+	f.setPolicy(restored, v1.PersistentVolumeReclaimDelete)
 }

@@ -54,7 +54,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	app := c.startApp("app", "usual", "", inStatefulSet)
 
 	plan := c.install("--take-over", "local-path", "--dry-run")
-	c.wantText(plan, "has left 1 Released PV", "as an orphan", "discard --all")
+	c.wantText(plan, "has left 1 Released PV", "as an orphan", "discard NAME")
 	c.wantText(plan, "Its path "+kindPath+" becomes a root", "Adopted in place: 6 PVs", `pathPattern "{{ .PVC.Name }}", which must begin with {namespace}/`, "nodeAffinityKey", "scaled to 0 (dry run)")
 	c.wantNothingOfOurs()
 	lp.wantOneReplica()

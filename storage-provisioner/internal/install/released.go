@@ -20,6 +20,6 @@ func (s *state) releasedNotes(roots []string) []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("The earlier provisioner has left %s. The agents delete each PV and keep its data as an orphan. "+
-		"`storage-provisioner volumes -A` lists the orphans, and `storage-provisioner discard --all -A` frees their space.",
+		"`storage-provisioner volumes -A` lists the orphans, and `storage-provisioner discard NAME...` frees their space.",
 		text.Count(count, "Released PV"))}
 }

@@ -170,9 +170,10 @@ func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
 	unknown := filter(nodes, func(c candidate) bool {
 		return !l.reports.hasInventory(c.Name) && c.Labels[v1.LabelOSStable] != "windows"
 	})
-	if len(unknown) > 0 && !claim.timer.waited(searching, agentGrace) {
+	starting := slices.ContainsFunc(unknown, func(c candidate) bool { return l.agentIsStarting(c.Name) })
+	if starting || len(unknown) > 0 && !claim.timer.waited(searching, agentGrace) {
 		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim's class reuses existing directories. Node %s may have the claim's directory, but has not reported what is on its disk.", unknown[0].Name).
-			WithCure("After %v, the claim gets an empty volume on another node. %s", agentGrace, listAgentsCure))
+			WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v. %s", agentGrace, listAgentsCure))
 		return "", false
 	}
 	return "", true

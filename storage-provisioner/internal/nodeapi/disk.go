@@ -26,6 +26,8 @@ type Disk struct {
 
 	Shared bool   `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
 	Lacks  string `json:"lacks,omitempty"`  // the features that a shared root's filesystem does not have, with spaces between them
+
+	SharesBlocks bool `json:"-"` // deleting a file may free nothing, because a clone of it has the same blocks
 }
 
 // DiskOf returns the disk on which a volume could be at dir.

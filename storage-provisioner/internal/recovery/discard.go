@@ -27,15 +27,17 @@ func (c *Cluster) Discard(ctx context.Context, targets []Target, timeout time.Du
 	var s snapshot
 	var chosen []nodeapi.Located
 	var descriptions []string
+	var incomplete error
 	for _, t := range targets {
 		var err error
 		if s, err = c.readComplete(ctx, t.query(), timeout); err != nil {
 			return err
 		}
 		found, err := c.chooseForDiscard(s, t)
-		if err != nil {
+		if err != nil && t.Name != "" {
 			return err
 		}
+		incomplete = cmp.Or(incomplete, err, s.checkAllSearched(t))
 		for _, left := range found {
 			if description := text.OneLine(fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))); t.Name == "" ||
 				!slices.ContainsFunc(chosen, func(other nodeapi.Located) bool { return other.Volume == left.Volume }) {
@@ -45,28 +47,30 @@ func (c *Cluster) Discard(ctx context.Context, targets []Target, timeout time.Du
 	}
 	if len(chosen) == 0 {
 		c.Say("There is nothing to discard.")
-		return nil
+		return incomplete
 	} else if err := confirm(descriptions); err != nil {
 		return err
 	}
-	return c.discardAll(ctx, s, chosen, timeout)
+	return cmp.Or(c.discardAll(ctx, s, chosen, timeout), incomplete)
 }
 
+// chooseForDiscard returns what can be discarded, and an error if the target stands for more than that.
 func (c *Cluster) chooseForDiscard(s snapshot, t Target) (chosen []nodeapi.Located, err error) {
 	if t.Name != "" {
 		left, err := s.pickForDiscard(t)
 		return []nodeapi.Located{left}, err
 	}
 	for _, left := range t.onNode(s.find(t.query())) {
-		if err := s.checkDiscardable(left); err != nil {
-			c.Say("Skipped: %v", err)
+		if obstacle := s.checkDiscardable(left); obstacle != nil {
+			c.Say("Skipped: %v", obstacle)
+			err = errors.New("some volumes cannot be discarded, for the reasons above")
 		} else if left.Size == "" {
 			c.Say("Skipped: %q on node %s has no metadata file, so it may not be a volume. To discard it, run: storage-provisioner discard %s", left.Path, left.Node, left.Volume)
 		} else {
 			chosen = append(chosen, left)
 		}
 	}
-	return chosen, nil
+	return chosen, err
 }
 
 func (c *Cluster) discardAll(ctx context.Context, s snapshot, chosen []nodeapi.Located, timeout time.Duration) error {

@@ -92,7 +92,7 @@ func (s snapshot) planAll(o RestoreOptions) (steps []step, notes []string, failu
 	}
 	for _, key := range slices.Sorted(maps.Keys(underWay)) {
 		if byClaim[key] == nil {
-			notes = append(notes, fmt.Sprintf("Skipped: %s. %v", key, underWay[key]))
+			failures = append(failures, fmt.Errorf("%s. %w", key, underWay[key]))
 		}
 	}
 	if trashed > 0 {

@@ -83,7 +83,7 @@ func TestPlanOne(t *testing.T) {
 
 func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
 	old, o := orphan("old", "db", 1), RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}}
-	s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agentListing(true, old)), o.query(), answering([]nodeapi.Leftover{old, trashed("new", "db", 2)}))
+	s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agentListing(true, old)), o.query(), answering([]nodeapi.Leftover{old, trashed("new", "db", 2)}), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,7 +109,7 @@ func TestPlanAllFollowsPages(t *testing.T) {
 		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true}, Trash: c.trash}
 		query := o.query()
 		query.SkipTrash = !c.trash
-		s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agentListing(true, all[:10]...)), query, answering(all))
+		s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agentListing(true, all[:10]...)), query, answering(all), nil)
 		if steps, notes, failures := s.planAll(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
 			t.Errorf("%+v: got %d steps, %q, %v, %v", c, len(steps), notes, failures, err)
 		}
@@ -135,7 +135,7 @@ func TestNoVolumeIsChosenWithoutACompleteAnswer(t *testing.T) {
 	} {
 		agent := agentListing(c.incomplete, orphan("old", "db", 1))
 		agent.Away, agent.InventoryErr = c.away, c.inventoryErr
-		_, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agent), nodeapi.Query{Namespace: "ns", Name: "db"}, c.ask)
+		_, err := quietCluster().completeLists(snapshotOf(clusterstate.State{}, agent), nodeapi.Query{Namespace: "ns", Name: "db"}, c.ask, nil)
 		if (err != nil) != (c.refusal != "") || err != nil && (!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -159,6 +159,33 @@ func TestAnotherClassMustHaveTheRootOfTheData(t *testing.T) {
 		_, err := s.planOne(RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}, Class: c.class})
 		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
+
+func TestAllFailsIfANodeMayHaveUnlistedVolumes(t *testing.T) {
+	nodes := []*v1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, {ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
+	hanging := []nodeapi.Disk{{Problem: volume.Problem{Code: volume.CodeRootUnresponsive}}}
+	for name, c := range map[string]struct {
+		change  func(*clusterstate.Agent)
+		podOnB  bool
+		target  Target
+		refusal string
+	}{
+		"the DaemonSet leaves a node out": {func(*clusterstate.Agent) {}, false, Target{}, ""},
+		"an agent has not started":        {func(*clusterstate.Agent) {}, true, Target{}, "the volumes of b may"},
+		"only another node is asked for":  {func(*clusterstate.Agent) {}, true, Target{Node: "a"}, ""},
+		"an agent has stopped":            {func(a *clusterstate.Agent) { a.Away = true }, false, Target{}, "the volumes of a may"},
+		"a root hangs":                    {func(a *clusterstate.Agent) { a.Inventory.Disks = hanging }, false, Target{}, "the volumes of a may"},
+	} {
+		agent := agentListing(false)
+		c.change(&agent)
+		s, err := quietCluster().completeLists(snapshotOf(clusterstate.State{Nodes: nodes}, agent), c.target.query(), nil, func(string) bool { return c.podOnB })
+		if err == nil {
+			err = quietCluster().restoreAll(t.Context(), s, RestoreOptions{Target: c.target})
+		}
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }

@@ -8,10 +8,14 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -43,9 +47,16 @@ func (c *Cluster) readComplete(ctx context.Context, q nodeapi.Query, timeout tim
 	if err != nil || s.listsPV(q) {
 		return s, err
 	}
-	return c.completeLists(s, q, func(agent clusterstate.Agent, request nodeapi.Request) (nodeapi.Result, error) {
+	ask := func(agent clusterstate.Agent, request nodeapi.Request) (nodeapi.Result, error) {
 		return c.ask(ctx, agent, request, findTimeout)
-	})
+	}
+	// The DaemonSet may leave some nodes out.
+	expectsAgent := func(node string) bool {
+		agents := metav1.ListOptions{LabelSelector: manifest.NameLabel + "=" + manifest.Name, FieldSelector: "spec.nodeName=" + node}
+		pods, err := c.api.Core.Pods(s.Namespaces.Agents()).List(ctx, agents)
+		return err != nil || len(pods.Items) > 0
+	}
+	return c.completeLists(s, q, ask, expectsAgent)
 }
 
 // readAfterDeletions waits until the inventories show all that was deleted before the command began.
@@ -86,11 +97,20 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 	return s, err
 }
 
+// checkAllSearched fails if a target that stands for all volumes may have missed some.
+func (s snapshot) checkAllSearched(t Target) error {
+	if t.Name != "" || len(s.unsearched) == 0 || t.Node != "" && !slices.Contains(s.unsearched, t.Node) {
+		return nil
+	}
+	return fmt.Errorf("the volumes of %s may not all be known; run `storage-provisioner doctor` to find out why, and then run this command again",
+		text.Some(s.unsearched, " and "))
+}
+
 type askFunc func(clusterstate.Agent, nodeapi.Request) (nodeapi.Result, error)
 
 // completeLists asks each agent whose inventory is incomplete for the leftovers that match q. It fails
 // if it cannot get a whole list, and prints a notice about each node whose list may be old or absent.
-func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snapshot, error) {
+func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc, expectsAgent func(node string) bool) (snapshot, error) {
 	if len(s.agents) == 0 {
 		return s, errors.New("no agent has reported its status, so the contents of the disks are unknown; " +
 			"run `storage-provisioner install` with the --root that has the data, or run `storage-provisioner doctor`")
@@ -98,10 +118,14 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 	for _, node := range s.Nodes {
 		if _, reported := s.inventories[node.Name]; !reported && !s.agents[0].Stock {
 			c.Say("Node %s has no agent, so the volumes on its disk are unknown.", node.Name)
+			if expectsAgent(node.Name) {
+				s.unsearched = append(s.unsearched, node.Name)
+			}
 		}
 	}
 	if s.LacksManager(s.agents) {
 		c.Say("No agent has the shared root open, so the volumes in the shared root are unknown.")
+		s.unsearched = append(s.unsearched, "the shared root")
 	}
 	var agents clusterstate.Agents
 	for _, node := range slices.Sorted(maps.Keys(s.inventories)) {
@@ -122,12 +146,16 @@ func (c *Cluster) completeLists(s snapshot, q nodeapi.Query, ask askFunc) (snaps
 		case agent.Away:
 			c.Say("The agent on node %s is not running, so its list of volumes may be out of date.", node)
 		}
+		complete := !agent.Away
 		for _, disk := range agent.Inventory.Disks {
-			if disk.Problem.Code != "" && disk.Problem.Code != volume.CodeRootFull {
+			if !slices.Contains([]volume.Code{"", volume.CodeRootFull, volume.CodeRootVanishes}, disk.Problem.Code) {
+				complete = false
 				c.Say("The list of volumes on node %s may be missing the volumes of one root. %s", node, disk.Problem.Cause)
 			}
 		}
-		agents = append(agents, agent)
+		if agents = append(agents, agent); !complete {
+			s.unsearched = append(s.unsearched, node)
+		}
 	}
 	s.inventories = agents.Inventories(s.Volumes)
 	return s, nil

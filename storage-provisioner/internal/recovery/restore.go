@@ -65,7 +65,7 @@ func (c *Cluster) restoreAll(ctx context.Context, s snapshot, o RestoreOptions) 
 	case total == 0:
 		c.Say("There is nothing to restore.")
 	}
-	return nil
+	return s.checkAllSearched(o.Target)
 }
 
 // runSteps returns one error for each step that failed.

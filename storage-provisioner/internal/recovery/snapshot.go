@@ -19,6 +19,7 @@ type snapshot struct {
 	agents       clusterstate.Agents
 	inventories  map[string]nodeapi.Inventory // by node
 	skippedTrash int                          // how many trashed volumes the agents left out of their answers
+	unsearched   []string                     // the nodes, or "the shared root", whose leftovers may be missing from inventories
 
 	claims     map[string]*v1.PersistentVolumeClaim
 	classes    map[string]*storagev1.StorageClass

@@ -111,6 +111,7 @@ type Filesystem struct {
 	Inodes, FreeInodes int64
 
 	InMemory, Overlay, Ext4 bool
+	SharesBlocks            bool // a copy of a file may take no space of its own
 }
 
 // FilesystemAt describes the filesystem that holds path.
@@ -134,6 +135,7 @@ func describeFilesystem(stat *unix.Statfs_t) Filesystem {
 		Size: bytes(stat.Blocks), Used: bytes(stat.Blocks - stat.Bfree), Free: bytes(stat.Bavail),
 		Inodes: int64(stat.Files), FreeInodes: int64(min(stat.Ffree, math.MaxInt64/2)), Ext4: kind == unix.EXT4_SUPER_MAGIC,
 		InMemory: kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC, Overlay: kind == unix.OVERLAYFS_SUPER_MAGIC,
+		SharesBlocks: kind == unix.XFS_SUPER_MAGIC || kind == unix.BTRFS_SUPER_MAGIC,
 	}
 }
 

@@ -45,6 +45,9 @@ type Record struct {
 	Held      bool      `json:"held,omitempty"`
 	HoldEnded time.Time `json:"holdEnded,omitzero"`
 
+	// EarlierPVs has the last few PVs that the data was restored from before Origin.Volume, newest first.
+	EarlierPVs []string `json:"earlierPVs,omitempty"`
+
 	Superseded Superseded `json:"superseded,omitzero"`
 	Arrival    *Arrival   `json:"arrival,omitempty"`
 }
@@ -83,6 +86,15 @@ func (r Record) Claimed() time.Time {
 	return r.Created
 }
 
+// RestoredFrom returns the PVs that the volume's data was restored from, newest first.
+func (r Record) RestoredFrom() []string {
+	const most = 16
+	if r.Origin.Kind != Restored {
+		return nil
+	}
+	return append([]string{r.Origin.Volume}, r.EarlierPVs[:min(len(r.EarlierPVs), most-1)]...)
+}
+
 // CopiedAt returns when a complete clone's copy began. Unless the copy was Live, that is the time of its data.
 func (r Record) CopiedAt() time.Time {
 	began, _, _ := parseItem(r.Origin.Item)
@@ -110,7 +122,7 @@ type Claim struct {
 
 	TrashRetention string `json:"trashRetention,omitempty"` // the class's, as a Go duration; it outranks Record.Retention
 	Node           string `json:"node,omitempty"`           // the node that served the claim, which tells the volume from a copy of its root
-	// Retain marks imported contents whose PV is to be created with the policy Retain. After that, the PV alone counts.
+	// Retain says that the volume's PV has or had the policy Retain, which a restored PV then gets too.
 	Retain bool `json:"retain,omitempty"`
 	// Unbound marks an orphan that is being restored for a claim which has not been seen Bound yet.
 	Unbound bool `json:"unbound,omitempty"`

@@ -13,7 +13,7 @@ import (
 func (s *Store) Restore(volume string, claim Claim, paths []string, left Leftover) error {
 	return s.withLeftover(volume, claim, left, func(l layout, earlier Record) error {
 		record := newRecord(volume, "", claim, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item}).withImage(earlier.Image)
-		if left.Item == "" {
+		if record.EarlierPVs = earlier.RestoredFrom(); left.Item == "" {
 			record.Path, record.NeverDelete, record.Claim.Unbound = earlier.Path, earlier.NeverDelete, true
 			return s.takeOverPath(l, record)
 		}

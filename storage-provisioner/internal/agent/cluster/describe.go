@@ -31,7 +31,7 @@ func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
 	if !pv.Shared {
 		recorded.Node = cmp.Or(v.node.Name, recorded.Node)
 	}
-	if pv.Claim.UID == "" {
+	if recorded.Retain = !pv.DeletePolicy; pv.Claim.UID == "" {
 		return recorded
 	}
 	if class := v.OurClass(pv.Class); class != nil {
@@ -49,7 +49,7 @@ func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
 		claim = &volume.Claim{Meta: pv.Claim, Class: pv.Class, Modes: pv.Modes, Request: pv.Capacity}
 	}
 	described := DescribeClaim(claim, recorded.Node, recorded.TrashRetention)
-	described.Unbound = recorded.Unbound && claim.Phase != v1.ClaimBound
+	described.Retain, described.Unbound = recorded.Retain, recorded.Unbound && claim.Phase != v1.ClaimBound
 	return described
 }
 

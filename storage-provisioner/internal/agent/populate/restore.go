@@ -60,7 +60,7 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	began := time.Now()
 	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
 	recorded := o.recordedClaim()
-	recorded.Retain = former.Retain
+	recorded.Retain = former.Retain && former.Class == o.Class.Name // another class has its own policy
 	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
 	if s.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)

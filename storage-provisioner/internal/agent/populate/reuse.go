@@ -36,6 +36,12 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, which a pod of claim %s may still be using.", dir, lost.Name).
 			WithCure("Delete that claim. Its data is kept.")
 	}
+	// An administrator has made this class hand its own directories on by name. That does not cover another class's data.
+	if err == nil && left.Claim.Class != o.Class.Name {
+		if err := s.CheckNamespace(ctx, o.Claim, left); err != nil {
+			return false, err
+		}
+	}
 	if err == nil {
 		if err := s.Leftovers.ConfirmOrphan(ctx, left); err != nil {
 			return false, err

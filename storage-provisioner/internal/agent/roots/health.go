@@ -107,6 +107,7 @@ func readDisk(path string) nodeapi.Disk {
 	testhook.BeforeAccess(path)
 	found, err := safefs.FilesystemAt(path)
 	disk := nodeapi.Disk{Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes}
+	disk.SharesBlocks = found.SharesBlocks
 	// Not every container runtime uses overlayfs, but every pod has this variable.
 	inContainer := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 	if err == nil && inContainer && safefs.OnTopMount(path) {

@@ -37,14 +37,15 @@ type measured struct {
 
 // toPurgeEarly returns the items that a disk cannot keep until they expire, in the order in which they should go.
 func toPurgeEarly(disk nodeapi.Disk, items []measured, now time.Time) []measured {
-	bytes := gauge{disk.Used, disk.Used + disk.Free, func(item measured) int64 { return item.Bytes }}
-	inodes := gauge{disk.Inodes - disk.FreeInodes, disk.Inodes, func(item measured) int64 { return item.Inodes }}
+	bytes := gauge{disk.Used, disk.Used + disk.Free, !disk.SharesBlocks, func(item measured) int64 { return item.Bytes }}
+	inodes := gauge{disk.Inodes - disk.FreeInodes, disk.Inodes, true, func(item measured) int64 { return item.Inodes }}
 	return append(bytes.toPurge(items, now), inodes.toPurge(items, now)...)
 }
 
 // gauge is how much a disk uses of its bytes or of its inodes.
 type gauge struct {
 	used, capacity int64
+	exact          bool // purging an item is known to free its size
 	size           func(measured) int64
 }
 
@@ -57,7 +58,7 @@ func (g gauge) toPurge(items []measured, now time.Time) []measured {
 		return retentionOf(item.Leftover) != volume.DefaultRetention
 	})
 	old := slices.DeleteFunc(slices.Clone(items), func(item measured) bool { return now.Sub(item.Deleted) < minimumAge })
-	if chosen, freed := g.largestUntil(lowOnSpace, old); g.isWithin(lowOnSpace, freed) {
+	if chosen, freed := g.largestUntil(lowOnSpace, old); g.exact && g.isWithin(lowOnSpace, freed) {
 		return chosen
 	}
 	// On a large disk, 2% is many gigabytes. Trash that is small beside the free space is not what fills the disk.

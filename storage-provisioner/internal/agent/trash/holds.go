@@ -24,8 +24,9 @@ func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
 		h.lostClaim = lost.Name
 	}
 	h.pv = needsTrash(c.View.PV(stored.Volume), root.Store())
-	if earlier := stored.Origin.Volume; stored.Origin.Kind == store.Restored && stored.Item != "" {
-		if stored.Volume = earlier; needsTrash(c.View.PV(earlier), root.Store()) || c.View.LostClaim(stored) != nil {
+	for _, earlier := range stored.RestoredFrom() {
+		stored.Volume = earlier
+		if stored.Item != "" && (needsTrash(c.View.PV(earlier), root.Store()) || c.View.LostClaim(stored) != nil) {
 			h.earlierPV = earlier
 		}
 	}

@@ -193,6 +193,15 @@ func TestWhatIsPurgedEarly(t *testing.T) {
 	}
 }
 
+func TestTrashThatMayShareItsBlocksGoesOnlyFromADiskThatIsAboutToFill(t *testing.T) {
+	items := []measured{{store.Leftover{Record: store.Record{Retention: volume.DefaultRetention}}, safefs.Usage{Bytes: 300}}}
+	for used, want := range map[int64]int{850: 0, 990: 1} {
+		if got := toPurgeEarly(nodeapi.Disk{Used: used, Free: 1000 - used, SharesBlocks: true}, items, time.Now()); len(got) != want {
+			t.Errorf("with %d of 1000 used, %d items go", used, len(got))
+		}
+	}
+}
+
 func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 	lose := func(n *agenttest.Node, pv *volume.PV) {
 		n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Spec.VolumeName = pv.Name })
@@ -200,6 +209,10 @@ func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 	restoreAndDelete := func(n *agenttest.Node, pv *volume.PV) {
 		n.Must(n.Store.Restore("later", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
 		n.Must(errors.Join(n.Store.Commit("later"), n.Store.Trash("later", n.Root.Relative(pv.Dir))))
+	}
+	andAgain := func(n *agenttest.Node, pv *volume.PV) {
+		n.Must(n.Store.Restore("last", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
+		n.Must(errors.Join(n.Store.Commit("last"), n.Store.Trash("last", n.Root.Relative(pv.Dir))))
 	}
 	bringBack := func(n *agenttest.Node, pv *volume.PV) { n.Must(n.View.Volumes.GetStore().Add(pv)) }
 	release := func(_ *agenttest.Node, pv *volume.PV) { pv.Phase = v1.VolumeReleased }
@@ -213,6 +226,7 @@ func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 		"the PV is Bound":                              {steps{bringBack}, 1},
 		"the data was restored and deleted again":      {steps{restoreAndDelete}, 0},
 		"the PV that it was restored from is Bound":    {steps{restoreAndDelete, bringBack}, 1},
+		"its PV of two restores ago is Bound":          {steps{restoreAndDelete, andAgain, bringBack}, 1},
 		"a claim names the PV it was restored from":    {steps{restoreAndDelete, lose}, 1},
 	} {
 		n, catalog := newCatalog(t)

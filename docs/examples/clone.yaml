@@ -5,6 +5,8 @@ metadata:
   name: data-copy
 spec:
   dataSource: {kind: PersistentVolumeClaim, name: data}
+  # Without this, Kubernetes would prefer any Available PV that fits.
+  selector: {matchLabels: {storage-provisioner/existing-pv: never}}
   accessModes: [ReadWriteOnce]
   resources:
     requests:

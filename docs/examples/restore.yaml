@@ -6,6 +6,8 @@ metadata:
   annotations:
     storage-provisioner/restore-from: data
 spec:
+  # Without this, Kubernetes would prefer any Available PV that fits.
+  selector: {matchLabels: {storage-provisioner/existing-pv: never}}
   accessModes: [ReadWriteOnce]
   resources:
     requests:

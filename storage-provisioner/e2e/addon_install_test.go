@@ -187,4 +187,6 @@ func TestAddonTakesOverFromTheStockManifest(t *testing.T) {
 	}
 	c.startAgent("dev-m02")
 	c.awaitGone(stranded, nowhere)
+	c.wantData(c.hosts["dev-m02"]+path("stranded"), "stranded")
+	c.cli("discard", stranded.Name, "--yes")
 }

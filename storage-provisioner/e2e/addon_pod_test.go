@@ -205,7 +205,7 @@ func (c *addon) agentConfig() *rest.Config {
 // launchPlain runs a node's agent with no sandbox, and does not wait for it.
 func (c *addon) launchPlain(node, root string, config *rest.Config, args ...string) *process {
 	c.Helper()
-	command := append([]string{binary, "--node-name", node, "--root", root}, args...)
+	command := append([]string{binary, "run", "--node-name", node, "--root", root}, args...)
 	c.running[node] = c.spawn(command, []string{"KUBECONFIG=" + c.kubeconfig(config)}, false)
 	return c.running[node]
 }

@@ -68,7 +68,9 @@ func TestPVThatComesBackGetsItsDataFromTheTrash(t *testing.T) {
 	// Data that expired while the agent was away is still given back.
 	f.agent.stop()
 	f.fromBackup(volume, "db")
-	f.start(launch{args: []string{"--trash-retention", "0"}})
+	f.age(volume, 2*time.Hour)
+	f.age(flat, 2*time.Hour)
+	f.start()
 	f.awaitPurged(flat)
 	f.awaitData(dirOf(volume), "db")
 
@@ -79,8 +81,9 @@ func TestPVThatComesBackGetsItsDataFromTheTrash(t *testing.T) {
 func TestPVThatComesBackToATakenPathIsAConflict(t *testing.T) {
 	f := newFixture(t)
 	f.start()
-	old := f.deleted(f.filled("db"))
-	newClaim := f.claim("db")
+	f.class("plain", plainPaths)
+	old := f.deleted(f.filled("db", inClass("plain")))
+	newClaim := f.claim("db", inClass("plain"))
 	newer := f.bound(newClaim)
 	f.write(dirOf(newer), "newer")
 

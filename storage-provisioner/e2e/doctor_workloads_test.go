@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"syscall"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -105,8 +106,11 @@ func TestDoctorTellsAHiddenRootFromAMissingDirectory(t *testing.T) {
 	c.finds("kubelet-cannot-see-root", "/data", "Add "+addonRoot+" to machine.kubelet.extraMounts", "docs/getting-started.md#talos-and-rke1")
 	developer.finds("kubelet-cannot-see-root", "/data", "probably")
 
+	// A running agent would withdraw an offer that it has not made.
+	c.must(syscall.Kill(c.running["a"].pid, syscall.SIGSTOP))
 	c.patchPV(volume, `{"metadata":{"annotations":{"storage-provisioner/move":"id"}}}`)
 	c.notes("volume-moving", "/data")
+	c.must(syscall.Kill(c.running["a"].pid, syscall.SIGCONT))
 	c.patchPV(volume, `{"metadata":{"annotations":{"storage-provisioner/move":null}}}`)
 
 	c.filledFor("a", "other")

@@ -81,7 +81,7 @@ func (r *faultRun) restartCopy() {
 		earlier.kill()
 	}
 	root := r.rootOn[copiedNode]
-	r.running[copyNode] = r.spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, binary, "--node-name", copyNode, "--root", root, "--shared-root", r.rootOn[""]},
+	r.running[copyNode] = r.spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, binary, "run", "--node-name", copyNode, "--root", root, "--shared-root", r.rootOn[""]},
 		[]string{"KUBECONFIG=" + r.kubeconfig(r.through[copiedNode].config)}, true)
 	r.running[copyNode].denied, r.mounted = true, ""
 }

@@ -109,7 +109,7 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 	dead, healthy := filepath.Join(c.scratch, "dead"), filepath.Join(c.scratch, "healthy")
 	c.class("healthy", inRoot(healthy))
 	start := func() *process {
-		command := []string{c.raceBinary(), "--node-name", "n1", "--root", dead, "--root", healthy, "--listen", "127.0.0.1:0"}
+		command := []string{c.raceBinary(), "run", "--node-name", "n1", "--root", dead, "--root", healthy, "--listen", "127.0.0.1:0"}
 		return c.spawn(command, []string{"KUBECONFIG=" + c.kubeconfig(c.agentConfig())}, false)
 	}
 	roundTrip := func(name, class, content string) {

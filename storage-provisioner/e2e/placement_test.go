@@ -95,7 +95,9 @@ func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	c.fill(c.dir(trashed)+"/large", 110<<20)
 	c.release("old")
 	c.awaitGone(trashed)
-	c.awaitListed("old", "Trashed")
+	c.await("n1 has measured its trash", func() bool {
+		return strings.Contains(c.kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-n1", "-o", "jsonpath={.data.offers}"), `"trash"`)
+	})
 	isKept := func() bool { return len(c.trashOf(c.hosts["n1"]+addonRoot, trashed)) > 0 }
 
 	free := c.claim("free", inClass("sized"), asking("100Mi"))

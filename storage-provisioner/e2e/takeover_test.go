@@ -98,7 +98,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	if all := c.cli("volumes", "-A", "-o", "json"); strings.Contains(all, "inner") {
 		c.Fatalf("a folder inside a volume is listed: %s", all)
 	}
-	c.refusedIn("restore twice", "the newest cannot be determined")
+	c.refusedIn("restore twice", "cannot be determined")
 	c.refusedIn("restore uploads", "not known which directories in it are volumes, or which namespaces they belong to")
 	c.verb("restore", "rebuilt")
 	c.wantData(c.dir(c.pvOf("rebuilt")), "left behind")

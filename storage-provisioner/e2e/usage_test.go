@@ -161,7 +161,7 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	f.must(err)
 	defer func() { f.must(taken.Close()) }()
-	if code, _, stderr := f.run("--root", f.root, "--listen", taken.Addr().String()); code != 1 || !strings.Contains(stderr, "cannot open --listen") {
+	if code, _, stderr := f.run("run", "--root", f.root, "--listen", taken.Addr().String()); code != 1 || !strings.Contains(stderr, "cannot open --listen") {
 		t.Fatalf("exit %d: %s", code, stderr)
 	}
 }

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
 	"sync"
 	"syscall"
@@ -198,15 +199,17 @@ func TestACopyOfABusyVolumeIsOfOneInstantOrFails(t *testing.T) {
 	clone := f.claim("clone", cloneOf("db"))
 	f.awaitWarning(clone, "ProvisioningFailed", "keep changing", "snapshot-mode=live")
 
-	// The terminal is lost while the agent is slow.
+	// The terminal is lost while the agent is slow. Under nohup, a command would inherit that SIGHUP is ignored.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	defer signal.Reset(syscall.SIGHUP)
 	f.must(syscall.Kill(f.agent.pid, syscall.SIGSTOP))
-	for name, signal := range map[string]syscall.Signal{"hung-up": syscall.SIGHUP, "killed": syscall.SIGKILL} {
+	for name, lost := range map[string]syscall.Signal{"hung-up": syscall.SIGHUP, "killed": syscall.SIGKILL} {
 		snapshot, wait := f.inBackground("snapshot", "db", "--name", name)
 		f.await("the snapshot has a claim", func() bool {
 			_, err := admin.CoreV1().PersistentVolumeClaims(f.ns).Get(ctx, name, get)
 			return err == nil
 		})
-		f.must(snapshot.Signal(signal))
+		f.must(snapshot.Signal(lost))
 		wait()
 	}
 	f.must(syscall.Kill(f.agent.pid, syscall.SIGCONT))

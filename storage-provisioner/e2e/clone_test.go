@@ -74,8 +74,8 @@ func TestCloneWaitsForItsSourceAndForRoom(t *testing.T) {
 	// On tmpfs the agent cannot see every change, and under these rights it cannot see that no pod uses the source.
 	live := annotated("storage-provisioner/snapshot-mode", "live")
 	source := f.filled("source")
-	f.awaitAnyWarning(early, "ProvisioningFailed", "does not let the agent detect every change", "snapshot-mode=live")
-	f.kubectl("annotate", "pvc", "early", "-n", f.ns, "storage-provisioner/snapshot-mode=live")
+	f.awaitAnyWarning(early, "ProvisioningFailed", "does not let the agent detect every change", "snapshot-mode=unused")
+	f.kubectl("annotate", "pvc", "early", "-n", f.ns, "storage-provisioner/snapshot-mode=unused")
 	if nodeOf(f.bound(early)) != home {
 		t.Fatal("the clone is not with its source")
 	}

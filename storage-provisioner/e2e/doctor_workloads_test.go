@@ -121,6 +121,7 @@ func TestDoctorTellsAHiddenRootFromAMissingDirectory(t *testing.T) {
 
 	c.must(os.RemoveAll(c.dir(volume)))
 	c.finds("directory-missing", "/data")
+	c.patchPV(volume, `{"metadata":{"labels":{"looked-at":"again"}}}`) // or the agent would warn only at its next resync
 	developer.finds("directory-missing", "/data")
 }
 

@@ -126,7 +126,7 @@ func (r *faultRun) smallDisk() string {
 	return dir + "/root"
 }
 
-func (r *faultRun) restart(node string, args ...string) {
+func (r *faultRun) restart(node string) {
 	if earlier := r.running[node]; earlier != nil {
 		if !earlier.running() {
 			r.Fatalf("the agent on %s has exited by itself", node)
@@ -135,7 +135,7 @@ func (r *faultRun) restart(node string, args ...string) {
 		time.Sleep(time.Duration(r.random.IntN(100)) * time.Millisecond)
 	}
 	// An API server that has just started refuses all for a moment.
-	r.launchPlain(node, r.rootOn[node], r.through[node].config, append(args, "--shared-root", r.rootOn[""])...).denied = true
+	r.launchPlain(node, r.rootOn[node], r.through[node].config, "--shared-root", r.rootOn[""]).denied = true
 }
 
 // inflict goes on killing agents while the other faults last.
@@ -227,7 +227,7 @@ func (r *faultRun) audit(users []*user, orphans []holding) {
 	}
 	r.awaitNoPVs()
 	for _, node := range faultNodes {
-		r.restart(node, "--trash-retention", "0")
+		r.restart(node)
 	}
 	manager := r.managerBut("")
 	for _, node := range append([]string{""}, faultNodes...) {
@@ -249,7 +249,14 @@ func (r *faultRun) audit(users []*user, orphans []holding) {
 			r.counts["orphans"]++
 		}
 		discarding.Wait()
-		r.await("the trash on "+node+" is purged", func() bool { return len(r.recordsIn("trash")) == 0 })
+	}
+	for _, node := range append([]string{""}, faultNodes...) {
+		r.root = r.rootOn[node]
+		// The agent may not have listed all of its trash yet.
+		r.await("the trash on "+node+" is purged", func() bool {
+			_ = command("discard", "--all", "-A", "--yes", "--node", cmp.Or(node, manager)).Run()
+			return len(r.recordsIn("trash")) == 0
+		})
 		r.awaitCleanRoot()
 		r.running[cmp.Or(node, manager)].awaitLog("Started provisioner controller")
 	}

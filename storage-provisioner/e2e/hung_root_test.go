@@ -138,7 +138,7 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 	if code, _, stderr := c.run("restore", "db", "-n", c.ns); code != 1 || !strings.Contains(stderr, "does not respond") {
 		t.Fatalf("restore: exit %d: %s", code, stderr)
 	}
-	restored := c.claim("db", inClass("healthy"), restoring("db"))
+	restored := c.claim("db", inClass("standard"), restoring("db"))
 	c.awaitAnyWarning(restored, "ProvisioningFailed", "incomplete")
 	// The agent must wait too, if the leader chose its node before the restart.
 	c.kubectl("annotate", "pvc", "db", "-n", c.ns, volume.AnnPlaced+"="+volume.Placement(restored, "n1"))

@@ -20,9 +20,10 @@ const deletionBudget = 32_000
 
 // plantRecord writes a record in format version 1, as an agent would have.
 func (f *fixture) plantRecord(file, pv, namespace, claim string, created time.Time) {
+	// The claim is older than the cluster, and so than any namespace that the cluster has deleted.
 	record, err := json.Marshal(map[string]any{
 		"version": 1, "kind": "directory", "volume": pv, "path": namespace + "/" + claim, "created": created,
-		"claim": map[string]any{"namespace": namespace, "name": claim, "uid": pv, "class": "standard", "size": "1Gi", "accessModes": []string{"ReadWriteOnce"}},
+		"claim": map[string]any{"created": "2020-01-01T00:00:00Z", "namespace": namespace, "name": claim, "uid": pv, "class": "standard", "size": "1Gi", "accessModes": []string{"ReadWriteOnce"}},
 	})
 	f.must(err)
 	f.must(os.MkdirAll(filepath.Dir(file), 0o700))

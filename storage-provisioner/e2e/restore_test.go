@@ -219,17 +219,21 @@ func TestANewNamespaceGetsAnEarlierOnesDataOnlyFromAnAdministrator(t *testing.T)
 }
 
 func TestARestoredVolumeKeepsThePolicyRetain(t *testing.T) {
-	f := newFixture(t)
-	f.start()
+	f := stockWithExec(t)
 	volume := f.filled("db")
 	f.setPolicy(volume, v1.PersistentVolumeReclaimRetain)
+	f.await("the agent has seen the policy", func() bool {
+		record, _ := os.ReadFile(f.committed(volume))
+		return strings.Contains(string(record), `"retain":true`)
+	})
 	f.deleteClaim("db")
 	f.awaitReleased(volume)
 	f.deletePV(volume)
-	f.verb("restore", "db")
-	restored := f.pvOf("db")
-	if restored.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
-		t.Fatalf("got %+v", restored.Spec)
+	f.sh("sp export db -f db.tar && sp restore db && sp import imported -f db.tar")
+	for _, name := range []string{"db", "imported"} {
+		if got := f.pvOf(name); got.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain {
+			t.Fatalf("%s has %+v", name, got.Spec)
+		}
+		f.setPolicy(f.pvOf(name), v1.PersistentVolumeReclaimDelete)
 	}
-	f.setPolicy(restored, v1.PersistentVolumeReclaimDelete)
 }

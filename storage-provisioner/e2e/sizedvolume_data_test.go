@@ -2,7 +2,11 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+)
 
 func TestSizedVolumeIsClonedTrashedRestoredAndDiscarded(t *testing.T) {
 	c, n := withSizedVolumes(t)
@@ -95,6 +99,7 @@ func TestReleaseLeavesSizedVolumesUntouched(t *testing.T) {
 	c.installAgain(podLaunch{}, "--sized-volumes")
 	c.cli("restore", "trashed", "-n", c.ns)
 	c.cli("restore", orphan.Name, "-n", c.ns, "--class", "sized")
+	c.setPolicy(c.pvOf("orphan"), v1.PersistentVolumeReclaimDelete)
 	for _, name := range []string{"live", "trashed", "orphan"} {
 		c.wantData(c.dir(c.pvOf(name)), name)
 	}

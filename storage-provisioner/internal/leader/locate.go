@@ -62,8 +62,9 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 		return l.keepSearching(claim, cmp.Or[error](blocker, volume.NothingToRestore(claim.Namespace, origin.Restore)))
 	case latest[0].Shared != shared:
 		return l.keepSearching(claim, volume.CrossesSharedRoot(!shared).WithCure("The data that was found is volume %s. To restore an older volume, put the name of its PV in the annotation %s.", latest[0].Volume, volume.AnnRestoreFrom))
-	case nodeapi.CheckNewest(latest) != nil:
-		return l.keepSearching(claim, nodeapi.CheckNewest(latest))
+	}
+	if err := nodeapi.CheckNewest(latest, l.Caches.PVsOfClaim(claim.Namespace+"/"+origin.Restore), l.Caches.Claim); err != nil {
+		return l.keepSearching(claim, err)
 	}
 	node, decided = l.nodeOfOriginal(claim, latest)
 	return node, decided && len(found) > 0 // the agents were probed only if the first search found something

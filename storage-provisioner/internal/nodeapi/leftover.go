@@ -72,11 +72,11 @@ func (l Leftover) Trashed() bool { return !l.Deleted.IsZero() }
 // root. A restore only renames the data, so the claim would not be on the disk that its class promises.
 func (l Leftover) CheckRoot(firstRoot, class, classRoot string) error {
 	root := cmp.Or(l.Root, firstRoot)
-	if l.Class == "" || l.Class == class || classRoot == root {
+	if l.Class == class || classRoot == root {
 		return nil
 	}
 	return volume.Problemf(volume.CodeSourceUnusable, "Volume %s is in the root %q, which the class %s does not use.", l.Volume, root, class).
-		WithCure("Restore it with the class %s, or another class that has that root. You can then clone the claim into the class %s.", l.Class, class)
+		WithCure("Restore it without changing its class, or with a class that has that root. You can then clone the claim into the class %s.", class)
 }
 
 // NewestFirst orders leftovers by when their claim got them. Two claims of one name never exist at once.
@@ -92,8 +92,17 @@ func (l Leftover) IsOfLocalPath() bool {
 }
 
 // CheckNewest returns a Problem if the first of a claim's leftovers may not be the one that the user has in mind.
-func CheckNewest(found []Located) error {
+// pvs are those whose claimRef has the name that the user gave.
+func CheckNewest(found []Located, pvs []*volume.PV, claimAt func(key string) *volume.Claim) error {
 	first := found[0]
+	for _, pv := range pvs {
+		claim := claimAt(pv.Claim.Key())
+		isReleased := pv.Claim.UID != "" && (claim == nil || claim.UID != pv.Claim.UID)
+		if isReleased && !pv.DeletePolicy && pv.Served() && !pv.Created.Before(first.Created.Truncate(time.Second)) {
+			return volume.Problemf(volume.CodeDataInUse, "Newer data of claim %s still belongs to PV %s, whose reclaim policy is Retain. "+
+				"`kubectl delete pv %[2]s` keeps that data and lets you restore it.", first.Claim, pv.Name).WithCure(nameTheVolume)
+		}
+	}
 	for _, other := range found[1:] {
 		switch {
 		case other.Volume == first.Volume:
@@ -111,7 +120,7 @@ func CheckNewest(found []Located) error {
 	return nil
 }
 
-const nameTheVolume = "Put the name of the volume that you want in the annotation " + volume.AnnRestoreFrom + "."
+const nameTheVolume = "To choose a volume, put its name in the annotation " + volume.AnnRestoreFrom + "."
 
 // Located is a Leftover and the node that has it.
 type Located struct {

@@ -3,7 +3,6 @@ package recovery
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -26,18 +25,8 @@ func (s snapshot) choose(found []nodeapi.Located, o RestoreOptions) (nodeapi.Loc
 
 // checkNewest fails if the newest leftover of a claim may not be the data that the user has in mind.
 func (s snapshot) checkNewest(found []nodeapi.Located) error {
-	newest := found[0]
-	key := newest.Namespace + "/" + newest.Claim
-	if err := nodeapi.CheckNewest(found); err != nil {
-		return fmt.Errorf("%s Run `restore` with the name of one of these volumes: %s", volume.AsProblem(err).Cause, s.describeAll(found))
-	}
-	for _, pv := range s.pvsByClaim[key] {
-		isReleased := pv.Claim.UID != "" && (s.claims[key] == nil || s.claims[key].UID != pv.Claim.UID)
-		if isReleased && !pv.DeletePolicy && pv.Served() && !pv.Created.Before(newest.Created.Truncate(time.Second)) {
-			return fmt.Errorf("newer data of %s still belongs to PV %s, whose reclaim policy is Retain; "+
-				"run `kubectl delete pv %[2]s`, which keeps the data, and restore again, or run `restore` with the name of an older volume: %s",
-				key, pv.Name, s.describeAll(found))
-		}
+	if err := nodeapi.CheckNewest(found, s.pvsByClaim[found[0].Namespace+"/"+found[0].Claim], s.claimAt); err != nil {
+		return fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s", volume.AsProblem(err).Cause, s.describeAll(found))
 	}
 	return nil
 }
@@ -45,7 +34,7 @@ func (s snapshot) checkNewest(found []nodeapi.Located) error {
 // isNewest reports whether a leftover is the one that its claim's name stands for.
 func (s snapshot) isNewest(left nodeapi.Located) bool {
 	found := s.find(nodeapi.Query{Namespace: left.Namespace, Name: left.Claim})
-	return found[0].Volume == left.Volume && nodeapi.CheckNewest(found) == nil
+	return found[0].Volume == left.Volume && s.checkNewest(found) == nil
 }
 
 // original returns the leftover on the volume's own node, if a root has been copied to another node.

@@ -110,7 +110,10 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return step{}, fmt.Errorf("%s cannot be a claim's name; use --as to choose a name for the claim of %s", text.Quote(name), left.Volume)
 	}
-	next := step{from: left, claim: ClaimFor(left, name, cmp.Or(class, left.Class, s.fallbackClass(left.Leftover)))}
+	if left.Class == "" && class == "" {
+		left.Class = s.fallbackClass(left.Leftover)
+	}
+	next := step{from: left, claim: ClaimFor(left, name, cmp.Or(class, left.Class))}
 	if existing != nil {
 		// A claim that asks by its former name may be waiting for this command, if its namespace was created again.
 		asked := volume.OriginOf(existing).Restore
@@ -120,7 +123,7 @@ func (s snapshot) plan(left nodeapi.Located, name, class string) (step, error) {
 		}
 		next.claim, next.exists, next.isLost = existing, true, isLost
 	}
-	if own, _ := volume.ClassOf(next.claim); isLost && (own == "" || class != "" && class != own) {
+	if own, _ := volume.ClassOf(next.claim); isLost && own == "" || next.exists && class != "" && class != own {
 		return step{}, fmt.Errorf("claim %s exists with the class %s, which cannot be changed; to use another class, delete the claim, which keeps the data, and run `restore %s --class NAME`", clusterstate.Key(existing), text.Quote(own), left.Volume)
 	}
 	class, _ = volume.ClassOf(next.claim)

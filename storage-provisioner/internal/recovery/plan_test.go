@@ -150,6 +150,8 @@ func TestAnotherClassMustHaveTheRootOfTheData(t *testing.T) {
 		{"deleted", "/ssd", "ssd", ""},
 		{"deleted", "", "ours", ""},
 		{"ours", "/ssd", "ours", ""},
+		{"", "", "ssd", "does not use"},
+		{"", "/ssd", "", ""},
 	} {
 		left := trashed("pv", "db", 1)
 		left.Class, left.Root = c.formerClass, c.root

@@ -22,9 +22,6 @@ type Usage struct {
 	Partial       bool // part of the tree could not be read, or is nested too deeply
 }
 
-// Covers reports whether u is at least other, in bytes and in inodes.
-func (u Usage) Covers(other Usage) bool { return u.Bytes >= other.Bytes && u.Inodes >= other.Inodes }
-
 // Measure adds up the tree of a subdirectory, without whatever is mounted inside it. It calls pace
 // before each entry, and stops if pace returns an error.
 func (d Dir) Measure(name string, pace func() error) (Usage, error) {

@@ -79,6 +79,9 @@ func (s *Store) SetHeld(left Leftover, held bool) error {
 		if err != nil {
 			return err
 		}
+		if record.Retention == "" && !s.index.reading[left.Item] {
+			s.unreserve(record, l.trash, left.Item) // the release that wrote this record did not
+		}
 		if record.Held = held; !held {
 			record.HoldEnded = time.Now().UTC()
 		}

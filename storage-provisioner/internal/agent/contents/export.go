@@ -84,7 +84,6 @@ func (t transfer) read(request nodeapi.Export, act func(store.Contents, archive.
 	}
 	defer t.hold(data.Root, pv.Name)()
 	description := describe(t.View.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
-	description.Retain = !pv.DeletePolicy
 	return explain(data.Root, data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
 }
 
@@ -127,7 +126,7 @@ func describe(claim store.Claim, image backend.Image) archive.Description {
 		claim.Size = new(volume.Image(image).Capacity()).String()
 	}
 	return archive.Description{
-		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class,
+		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class, Retain: claim.Retain,
 		Node: claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 	}

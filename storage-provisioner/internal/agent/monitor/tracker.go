@@ -170,9 +170,6 @@ func (t *Tracker) update(name string) {
 		where = t.targetOf(pv)
 	}
 	usage := t.Meter.track(name, where)
-	if opened := where.root.Store(); entries != nil && where.item == "" && opened != nil {
-		entries[len(entries)-1].Empty = opened.IsEmpty(where.path)
-	}
 	warning := t.View.History(name).Warning
 	if usage != nil && warning != "" {
 		usage = new(*usage)

@@ -161,6 +161,10 @@ func explainCopy(o Order, progress *safefs.Progress, err error) error {
 		cause := "its files keep changing"
 		if !changed {
 			cause = "the claim may be in use, and its filesystem (such as tmpfs or a network filesystem) does not let the agent detect every change"
+			if !o.isSnapshot() {
+				then += " With minikube's built-in permissions the agent cannot see the pods, so annotate this claim with " +
+					volume.AnnSnapshotMode + "=unused once they have stopped."
+			}
 		}
 		return volume.Problemf(volume.CodeSourceChanging, "A consistent copy of claim %s cannot be created, because %s.", o.Claim.CloneOf, cause).
 			WithCure("Stop the pods of claim %s, or %s, which copies the files even while they change. %s", o.Claim.CloneOf, live, then)
@@ -171,6 +175,9 @@ func explainCopy(o Order, progress *safefs.Progress, err error) error {
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		err = unix.ENOSPC // the file in the error differs each time, and would make each warning a new event
+	}
+	if err != nil && o.isSnapshot() {
+		return volume.Problemf(volume.AsProblem(root.Explain(err)).Code, "The copy has failed in the %s: %v.", root, err).WithCure(snapshotFailed)
 	}
 	return root.Explain(err)
 }

@@ -108,17 +108,30 @@ func TestASnapshotCannotBeginAfterItsDeadline(t *testing.T) {
 	}
 }
 
-func TestARestoreByNameDoesNotTakeANewerVolumeThatIsEmpty(t *testing.T) {
-	f := newFixture(t)
-	older := f.Trash(f.Bound("db"))
-	newer := f.Bound("db")
-	f.Must(errors.Join(os.Remove(newer.Dir+"/data"), os.MkdirAll(newer.Dir+"/pgdata/base", 0o700)))
-	f.Trash(newer)
-	f.want(f.Claim("db", restoring("db")), "not done")
-	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "is empty, and the older volume "+older.Name) {
-		t.Errorf("got %q", events)
+func TestARestoreByNameDoesNotGuess(t *testing.T) {
+	emptied := func(f fixture, pv *volume.PV) *volume.PV {
+		f.Must(errors.Join(os.Remove(pv.Dir+"/data"), os.MkdirAll(pv.Dir+"/pgdata/base", 0o700)))
+		return pv
 	}
-	f.want(f.Claim("db", restoring(older.Name)), older.Name)
+	for name, c := range map[string]struct {
+		leave func(fixture, *volume.PV)
+		want  string
+	}{
+		"newer trash is empty":    {func(f fixture, pv *volume.PV) { f.Trash(emptied(f, pv)) }, "is empty, and the older volume"},
+		"a newer orphan is empty": {func(f fixture, pv *volume.PV) { f.Orphan(emptied(f, pv)) }, "is empty, and the older volume"},
+		"a newer PV is retained": {func(_ fixture, pv *volume.PV) {
+			pv.Created, pv.DeletePolicy, pv.Phase = time.Now(), false, v1.VolumeReleased
+		}, "Newer data of claim db still belongs to PV"},
+	} {
+		f := newFixture(t)
+		older := f.Trash(f.Bound("db"))
+		c.leave(f, f.Bound("db"))
+		f.want(f.Claim("db", restoring("db")), "not done")
+		if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], c.want) {
+			t.Errorf("%s: got %q", name, events)
+		}
+		f.want(f.Claim("db", restoring(older.Name)), older.Name)
+	}
 }
 
 func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {

@@ -36,7 +36,10 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	otherRoot := s.Leftovers.Entry(left).CheckRoot(s.Roots.All[0].Path, o.Class.Name, o.Request.Root())
+	var otherRoot error
+	if left.Claim.Class != "" {
+		otherRoot = s.Leftovers.Entry(left).CheckRoot(s.Roots.All[0].Path, o.Class.Name, o.Request.Root())
+	}
 	if err := cmp.Or(s.CheckNamespace(ctx, o.Claim, left.Leftover), o.CheckFits(left.Image, left.Root), otherRoot); err != nil {
 		return false, err
 	}
@@ -60,7 +63,7 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	began := time.Now()
 	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
 	recorded := o.recordedClaim()
-	recorded.Retain = former.Retain && former.Class == o.Class.Name // another class has its own policy
+	recorded.Retain = former.Retain
 	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
 	if s.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
@@ -94,12 +97,16 @@ func (s restore) find(namespace, name string, shared bool) (trash.Leftover, erro
 	if left.NotRestorable != "" {
 		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).WithCure("%s", left.NotRestorable)
 	}
-	return left, nodeapi.CheckNewest(entries)
+	return left, nodeapi.CheckNewest(entries, s.View.PVsOfClaim(namespace+"/"+name), s.View.Claim)
 }
 
 func explainRestore(left trash.Leftover, err error) error {
 	problem := volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored: %v.", left.Volume, err)
-	switch {
+	switch noRoom, lacksRoom := errors.AsType[store.NoRoomError](err); {
+	case lacksRoom:
+		return volume.Problemf(volume.CodeNoRoom, "Volume %s has to reserve %s again, and the disk of the %s does not have that much free space.",
+			left.Volume, text.Bytes(noRoom.Need.Bytes), left.Root).
+			WithCure("Free some space on that disk, and the restore continues automatically. `storage-provisioner export %s` needs no space there.", left.Volume)
 	case errors.Is(err, store.ErrGone):
 		return problem.WithCure("Run `storage-provisioner volumes -n %s` to see what can be restored.", left.Claim.Namespace)
 	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrNoFreePath):

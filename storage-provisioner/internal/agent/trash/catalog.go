@@ -154,6 +154,9 @@ func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 	entry := left.entry()
 	entry.NotDiscardable = c.whyNotDiscardable(left)
 	entry.HeldFor = left.holder.otherPV()
+	if opened := left.Root.Store(); left.Item == "" && opened != nil {
+		entry.Empty = opened.IsEmpty(left.Path)
+	}
 	if left.Root != c.Roots.All[0] {
 		entry.Root = left.Root.Path
 	}

@@ -123,7 +123,15 @@ func TestAddonLeavesOnANodeWhatItCannotMove(t *testing.T) {
 	c.awaitDisks(2)
 	dir := c.dir(c.filledOn("n1", c.claim("docker", inClass("local"), sentTo("n1"))))
 	c.must(syscall.Mknod(dir+"/deleted", syscall.S_IFCHR, 0))
-	c.refusedIn("move docker --to n2", "overlayfs layers", "--sized-volumes")
+	c.filledOn("n1", c.claim("code", inClass("local"), sentTo("n1")))
+	c.pod("ci", "code", "", func(p *v1.Pod) {
+		p.Spec.SchedulingGates = []v1.PodSchedulingGate{{Name: "example.com/later"}}
+		p.Spec.Volumes = append(p.Spec.Volumes, v1.Volume{Name: "docker",
+			VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "docker"}}})
+	})
+	c.refusedIn("move docker --to n2", "overlayfs layers", "--sized-volumes", "one pod needs both")
+	c.wantPinned(c.pvOf("code"), "n1")
+	c.must(admin.CoreV1().Pods(c.ns).DeleteCollection(ctx, now, list))
 	c.refusedIn("export docker -f "+c.scratch+"/docker.tar", "overlayfs layers")
 	c.wantData(dir, "docker")
 	c.must(os.Remove(dir + "/deleted"))
@@ -214,7 +222,7 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 	// The new node accepts the offer, deletes the PV, removes its finalizers, and creates it again after a dry run.
 	for nth := range int32(5) {
 		to := other[from]
-		await := r.stopAt(to, nth+1)
+		await, dir := r.stopAt(to, nth+1), dirOf(r.pvOf("db"))
 		move, _ := r.inBackground("move", "db", "--to", to)
 		await()
 		r.must(move.Kill())
@@ -222,7 +230,7 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 		r.restart(from)
 		if nth == 0 {
 			r.await("the offer is withdrawn", func() bool { return r.pvOf("db").Annotations["storage-provisioner/move"] == "" })
-		} else if pause(); r.exists(r.hosts[from] + addonRoot + "/" + r.ns + "/db/data") {
+		} else if pause(); r.exists(dir + "/data") {
 			r.Fatal("the old node has lifted the fence of a volume that the new node has accepted")
 		}
 		r.through[to].apply(passAll)
@@ -370,6 +378,26 @@ func TestAddonMoveTakesACloneAlongAndOutlivesTheNewNode(t *testing.T) {
 	r.wantData(dirOf(r.pvOf("db")), "db")
 	r.addNode(node("n2"))
 	r.restart("n2")
+}
+
+func TestAddonRestoresTheOldCopyIfTheNewNodeDiesWithoutThePV(t *testing.T) {
+	r := newMoveRig(t)
+	r.filledOnN1("db")
+	await := r.stopAt("n2", 4)
+	move, _ := r.inBackground("move", "db", "--to", "n2")
+	await()
+	r.running["n2"].kill()
+	r.kubectl("delete", "node", "n2")
+	r.must(move.Kill())
+	r.refusedIn("move --from n1", "do not delete node n1", r.ns+"/db")
+	r.cure(r.findsAmong("claim-lost", "Node n1 has the volume's data"))
+	r.wantData(dirOf(r.pvOf("db")), "db")
+	r.addNode(node("n2"))
+	r.through["n2"].apply(passAll)
+	r.restart("n2")
+	if got := r.settled(r.claimNamed("db")); got != "n1" {
+		r.Fatalf("the node that came back has taken the volume to %s", got)
+	}
 }
 
 func TestAddonNeverRestoresTheCopyOfANodeThatMissedTheEndOfAMove(t *testing.T) {

@@ -49,7 +49,15 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	if len(claims) == 0 {
 		c.Say("No Bound claim has a volume that can be moved from node %s.", o.From)
 	}
-	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error { return c.runMove(ctx, s, m, o.DryRun) })
+	failed := map[string]bool{}
+	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error {
+		if failed[m.after] && m.err == nil {
+			m.err = fmt.Errorf("claim %s stays with claim %s, since one pod needs both", m.key(), m.after)
+		}
+		err := c.runMove(ctx, s, m, o.DryRun)
+		failed[m.key()] = err != nil
+		return err
+	})
 	after, readErr := c.read(ctx, o.Namespace)
 	if readErr == nil {
 		c.sayWhichPodsAreStuck(after.withFuturePods(sets), o, claims)
@@ -150,7 +158,7 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 	}
 	switch err := c.waitUntilOn(ctx, m.boundClaim, m.to); {
 	case errors.Is(err, errClaimDeleted):
-		return fmt.Errorf("claim %s was not moved: %w", m.key(), err)
+		return err
 	case err != nil:
 		return m.unknownOutcome(err)
 	case left.Expires.IsZero():
@@ -226,7 +234,7 @@ func (m move) unknownOutcome(err error) error {
 	return withOutcome(err, "Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.", m.key(), m.node, m.to)
 }
 
-var errClaimDeleted = errors.New("the claim was deleted during the move, so the PV's reclaim policy applies to the data")
+var errClaimDeleted = errors.New("was deleted during the move, so the PV's reclaim policy applies to the data")
 
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
 	late := func() error {
@@ -236,7 +244,7 @@ func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string
 		pv, err := c.api.ReadWholePV(ctx, claim.pv.Name)
 		current, claimErr := c.api.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(claimErr) || claimErr == nil && current.UID != claim.UID {
-			return true, errClaimDeleted
+			return true, fmt.Errorf("claim %s %w", claim.key(), errClaimDeleted)
 		} else if err == nil && pv != nil && volume.LocationOf(pv).Name != node {
 			return true, errors.New("the move was cancelled, because an agent stopped, the new node was deleted or the PV was changed")
 		}
@@ -264,7 +272,7 @@ func (c *Cluster) sayWhichPodsAreStuck(s state, o MoveOptions, asked []boundClai
 		group := []demand{{claim: b.PersistentVolumeClaim}}
 		if node := s.node(b.node); node != nil {
 			if why := s.newPlacer().whyNoPod(node, s.podsOf(group), group); why != "" {
-				c.Say("Warning: node %s %s.", b.node, why)
+				c.Say("Warning: node %s %s. To undo the move, run: storage-provisioner move %s --to %s", b.node, why, b.key(), b.pv.Annotations[volume.AnnMovedFrom])
 			}
 		}
 	}

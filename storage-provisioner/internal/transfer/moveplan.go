@@ -28,6 +28,7 @@ type move struct {
 	holder string // the node that has the data, if the PV's node is gone
 	to     string // after the PV has been given to the holder, this may be the holder itself
 	err    error  // why the claim stays
+	after  string // the claim before it among those that share a pod
 }
 
 // isIn reports whether a claim is among those that the options ask to move.
@@ -63,8 +64,7 @@ func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 	} else if o.From != "" {
 		return onNode, nil
 	}
-	groups := s.groupByPod(onNode)
-	return groups[slices.IndexFunc(groups, func(group []boundClaim) bool { return slices.Contains(group, named) })], nil
+	return s.groupByPod(append([]boundClaim{named}, onNode...))[0], nil
 }
 
 // groupByPod puts the claims that one pod uses in one group.
@@ -108,8 +108,9 @@ func (s state) planMoves(claims []boundClaim, to string, holders map[string][]st
 		if err == nil && !slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.podsByClaim[claim.key()]) > 0 }) {
 			lastChoice[group[0].Namespace] = chosen
 		}
+		var after string
 		for _, claim := range group {
-			moves = append(moves, move{boundClaim: claim, to: chosen, err: err})
+			moves, after = append(moves, move{boundClaim: claim, to: chosen, err: err, after: after}), claim.key()
 		}
 	}
 	return moves

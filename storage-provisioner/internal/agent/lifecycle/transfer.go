@@ -97,6 +97,10 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping
 		return false, err
 	}
 	step := DecideTransfer(f.Transfer)
+	// The new node may never create the PV, and only a copy with no PV is listed and can be restored.
+	if deleted := r.View.History(name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil && !deleted.Reclaimable() {
+		r.View.Forget(deleted)
+	}
 	err = r.takeTransferStep(ctx, f, step)
 	if err != nil && f.Arriving && (f.PV == Accepted || f.PV == Gone && step == Commit) && !kube.IsStaleWrite(err) {
 		r.Events.WarnOnce(volume.SummarizePV(cmp.Or(f.pv, f.saved)).Claim, kube.ReasonProvisioningFailed,

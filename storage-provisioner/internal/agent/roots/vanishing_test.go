@@ -14,6 +14,9 @@ func TestWhereMinikubesRootLasts(t *testing.T) {
 	mount := func(source, target, kind string) string {
 		return strings.Join([]string{"36 35 253:1", source, target, "rw shared:1 -", kind, "/dev/vda1 rw\n"}, " ")
 	}
+	onBtrfs := func(source string) string {
+		return strings.TrimSpace(mount(source, dir, "btrfs")) + ",subvolid=256,subvol=/@\n"
+	}
 	onVM, inDocker := mount("/hostpath-provisioner", dir, "ext4"), mount("/var/lib/docker/volumes/m/_data"+dir, dir, "xfs")
 	for name, c := range map[string]struct {
 		mounts string
@@ -25,6 +28,8 @@ func TestWhereMinikubesRootLasts(t *testing.T) {
 		"the addon with no driver":          {mount(dir, dir, "ext4"), false},
 		"the addon where /tmp is in memory": {mount("/hostpath-provisioner", dir, "tmpfs"), false},
 		"a disk that was mounted later":     {mount(dir, dir, "ext4") + mount("/", dir, "xfs"), true},
+		"the addon with no driver on btrfs": {onBtrfs("/@" + dir), false},
+		"the driver docker on btrfs":        {onBtrfs("/@/var/lib/docker/volumes/m/_data/hostpath-provisioner"), true},
 		"no pod and no mount":               {mount("/", "/", "ext4"), false},
 	} {
 		if got := hasLastingMount(c.mounts, dir); got != c.want {

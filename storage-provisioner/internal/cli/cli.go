@@ -79,7 +79,8 @@ func newRootCommand(args []string) *cobra.Command {
 	}
 	args = moveVerbFirst(root, args)
 	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args in place of nil
-	inPod, startsAgent := os.Getenv("KUBERNETES_SERVICE_HOST") != "", !slices.Contains(args, "--check-ready")
+	inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+	startsAgent := !slices.Contains(args, "--check-ready") && !slices.Contains(args, "--check-ready=true")
 	if isPlugin() || !inPod && startsAgent {
 		requireVerb(root, args)
 	}

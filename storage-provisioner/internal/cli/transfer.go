@@ -67,8 +67,9 @@ func (r *recoveryFlags) runTransfer(cmd *cobra.Command, f flagErrors, out io.Wri
 	return run(withoutClientLogs(cmd.Context()), cluster)
 }
 
-// remoteFile matches a URL, and the addresses of scp and rsync. A single letter before ":/" is a drive of Windows.
-var remoteFile = regexp.MustCompile(`^[^/\\]{2,}:/|^[^/:]+@[^/:]+:`)
+// remoteFile matches a URL, and the addresses of scp, rsync and rclone. A single letter before
+// the colon is a drive of Windows, and a colon between digits is part of a time.
+var remoteFile = regexp.MustCompile(`^[^/\\:]+([^/\\:0-9]:|[0-9]:(\D|$))`)
 
 // validateFile checks --filename. With all it names a directory.
 func (f *flagErrors) validateFile(file string, all bool) {
@@ -79,7 +80,7 @@ func (f *flagErrors) validateFile(file string, all bool) {
 	case file == "":
 		f.add("name a file with -f, or give -f - for a pipe")
 	case remoteFile.MatchString(file):
-		f.add("%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, or give -f - for a pipe",
+		f.add("%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, give -f - for a pipe, or put ./ before a local name",
 			text.Quote(file))
 	case all && (file == transfer.StandardStream || err == nil && !isDirectory):
 		f.add("with --all, -f names a directory, and %s is not a directory", text.Quote(file))

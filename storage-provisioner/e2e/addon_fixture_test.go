@@ -274,11 +274,11 @@ func (c *addon) wantDefault(want string) {
 	}
 }
 
-// awaitDefault waits until the leader has acted on what the manifests want for a class.
-func (c *addon) awaitDefault(class, want string) {
+// awaitDefault waits until the leader has acted on what the manifests want for the class local.
+func (c *addon) awaitDefault(want string) {
 	c.Helper()
-	c.await("the leader has seen the class "+class, func() bool {
-		stored, err := admin.StorageV1().StorageClasses().Get(ctx, class, get)
+	c.await("the leader has seen the class local", func() bool {
+		stored, err := admin.StorageV1().StorageClasses().Get(ctx, "local", get)
 		c.must(err)
 		return stored.Annotations["storage-provisioner/make-default"] == stored.Annotations["storage-provisioner/make-default-seen"]
 	})

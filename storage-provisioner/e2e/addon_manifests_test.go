@@ -38,13 +38,13 @@ func TestAddonByKubectl(t *testing.T) {
 	c.class("cloud", theirs, marked(betaDefault))
 	c.kubectl("apply", "-k", filepath.Join(top, "addons/base"))
 	c.startAgent("n1")
-	c.awaitDefault("local", "cloud")
+	c.awaitDefault("cloud")
 	c.filledFor("n1", "data")
 
 	c.must(admin.StorageV1().StorageClasses().Delete(ctx, "cloud", now))
 	for _, step := range []struct{ asked, want string }{{"auto", ""}, {"local", "local"}, {"auto", "local"}, {"none", ""}} {
 		c.applyManifests("--default-class", step.asked)
-		c.awaitDefault("local", step.want)
+		c.awaitDefault(step.want)
 	}
 }
 

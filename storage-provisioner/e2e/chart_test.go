@@ -135,7 +135,7 @@ func TestAddonByHelm(t *testing.T) {
 	c.wantText(release("install", chart, "--create-namespace"), "helm uninstall storage -n storage\n  storage-provisioner uninstall")
 	c.wantDefault("")
 	c.startAgent("n1")
-	c.awaitDefault("local", "local")
+	c.awaitDefault("local")
 	volume := c.filledFor("n1", "data")
 	c.awaitFinalizer(volume, true)
 	c.wantText(c.failedInstall(), "nothing was changed", "`helm upgrade storage -n storage CHART")
@@ -175,7 +175,7 @@ imagePullSecrets: [{name: registry}]`))
 		spec.Tolerations[0].Key != "dedicated" || !slices.Equal(spec.ImagePullSecrets, []v1.LocalObjectReference{{Name: "registry"}}) {
 		t.Fatalf("got %+v", spec)
 	}
-	c.awaitDefault("local", "private")
+	c.awaitDefault("private")
 	if info, err := os.Stat(c.dir(c.filledOn("n1", c.claim("secret")))); err != nil || info.Mode().Perm() != 0o700 {
 		t.Fatalf("got %v, %v", info, err)
 	}
@@ -193,14 +193,14 @@ imagePullSecrets: [{name: registry}]`))
 	c.class("standard", theirs, marked(betaDefault))
 	release("install", chart)
 	c.startAgent("n1")
-	c.awaitDefault("local", "standard")
+	c.awaitDefault("standard")
 	c.awaitFinalizer(volume, true)
 	c.wantData(c.dir(volume), "data")
 
 	// The mark of an earlier release stays, although the leader would not set it here.
 	release("upgrade", chart, "--set", "defaultClass=local")
 	release("upgrade", chart, "--reset-values")
-	c.awaitDefault("local", "local standard")
+	c.awaitDefault("local standard")
 }
 
 // Argo CD renders a chart and applies the result again and again. Helm keeps no release then.
@@ -212,7 +212,7 @@ func TestAddonByHelmTemplate(t *testing.T) {
 	c.kubectl("apply", "-f", file)
 	c.startAgent("n1")
 	c.filledFor("n1", "data")
-	c.awaitDefault("local", "local")
+	c.awaitDefault("local")
 	c.leaderBut("")
 	holder := *c.lease().HolderIdentity
 	c.kubectl("diff", "-f", file) // it fails if the agents' own writes would show as drift

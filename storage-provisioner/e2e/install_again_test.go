@@ -111,7 +111,7 @@ func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
 		c.filledFor("n1", fmt.Sprint("data-", i))
 		c.wantData(c.dir(volume), "data")
 	}
-	c.awaitDefault("local", "local")
+	c.awaitDefault("local")
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "kube-scheduler"}}
 	_, err := agentIn("kube-system").CoordinationV1().Leases("kube-system").Create(ctx, lease, dryCreate)
 	c.wantDenied("a Lease of another name", err, "only its own reports and locks")

@@ -63,8 +63,8 @@ func TestANewRootIsClosedToOtherUsersOnce(t *testing.T) {
 		if os.Getuid() == 0 {
 			read := exec.Command("cat", dirOf(volume)+"/data")
 			read.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-			if err := read.Run(); (err == nil) != (want != 0o700) {
-				t.Fatalf("with mode %o, reading as another user gave %v", want, err)
+			if read.Run() == nil { // the namespace's directory is closed too
+				t.Fatalf("with mode %o, another user can read the volume", want)
 			}
 		}
 	}

@@ -33,7 +33,7 @@ func TestSizedVolumeIsClonedTrashedRestoredAndDiscarded(t *testing.T) {
 	c.deleted(c.bound(c.claim("converted", asking("16Mi"), sentTo("n1"))))
 	c.awaitAnyWarning(c.claim("wrong", inClass("local"), restoring(converted.Name)), "ProvisioningFailed", "The data is a sized volume", "clone")
 	c.deleteClaim("wrong")
-	c.refused([]string{"restore", "converted", "-n", c.ns}, "is empty and an older volume has data")
+	c.refused([]string{"restore", "converted", "-n", c.ns}, "is empty, and the older volume")
 	c.cli("restore", converted.Name, "-n", c.ns)
 	c.wantData(c.dir(c.pvOf("converted")), "plain")
 

@@ -95,10 +95,11 @@ func (u *upgrade) writeEverything() {
 }
 
 // listedRows returns the facts that the verb volumes gives about each measured volume of the first node.
+// The upgrade starts the retention of existing trash again, so the time of expiry changes.
 func (u *upgrade) listedRows() (rows []string) {
 	for _, v := range u.volumes().Volumes {
 		if u.pvs[v.Claim] != nil && v.UsedBytes != nil {
-			rows = append(rows, fmt.Sprint(v.Claim, " ", v.Volume, " ", v.Status, " ", v.Node, " ", v.Path, " ", v.RequestedBytes, " ", v.Deleted, " ", v.Expires))
+			rows = append(rows, fmt.Sprint(v.Claim, " ", v.Volume, " ", v.Status, " ", v.Node, " ", v.Path, " ", v.RequestedBytes, " ", v.Deleted, " ", v.Expires.IsZero()))
 		}
 	}
 	return slices.Sorted(slices.Values(rows))

@@ -267,6 +267,10 @@ func TestOrphanStaysOneWhenItsRestoreDoesNotComplete(t *testing.T) {
 	resume := f.pauseControllers()
 	f.start(launch{args: []string{"--trash-retention", "0"}})
 	f.await("the PV exists", func() bool { return f.pv(nameFor(claim)) != nil })
+	if policy := f.pv(nameFor(claim)).Spec.PersistentVolumeReclaimPolicy; policy != v1.PersistentVolumeReclaimRetain {
+		t.Fatalf("the volume of a class that retains came back with the policy %s", policy)
+	}
+	f.setPolicy(f.pv(nameFor(claim)), v1.PersistentVolumeReclaimDelete)
 	f.kubectl("delete", "-n", f.ns, "pvc", "db", "--wait=false")
 	f.kubectl("patch", "-n", f.ns, "pvc", "db", "-p", `{"metadata":{"finalizers":null}}`)
 	resume()

@@ -77,7 +77,9 @@ func (o Order) nodeToSelect() string {
 }
 
 func (o Order) recordedClaim() store.Claim {
-	return cluster.DescribeClaim(o.Claim, o.Request.NodeName(), volume.RetentionOf(o.Class))
+	recorded := cluster.DescribeClaim(o.Claim, o.Request.NodeName(), volume.RetentionOf(o.Class))
+	recorded.Retain = o.Class.ReclaimPolicy != nil && *o.Class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
+	return recorded
 }
 
 // transient marks a problem that often passes within sourceGrace.

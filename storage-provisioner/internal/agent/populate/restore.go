@@ -63,7 +63,7 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	began := time.Now()
 	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
 	recorded := o.recordedClaim()
-	recorded.Retain = former.Retain
+	recorded.Retain = recorded.Retain || former.Retain
 	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
 	if s.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)

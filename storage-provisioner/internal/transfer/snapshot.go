@@ -167,9 +167,14 @@ func (s state) snapshotsOf(namespace, name string) (names []string) {
 	snapshots := slices.DeleteFunc(slices.Clone(s.Claims), func(claim *v1.PersistentVolumeClaim) bool {
 		return claim.Namespace != namespace || claim.Annotations[volume.AnnSnapshotOf] != name || claim.DeletionTimestamp != nil || claim.Name == name
 	})
-	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int {
-		return volume.SnapshotTime(b).Compare(volume.SnapshotTime(a))
-	})
+	// A failed snapshot has only its claim's time, which is rounded down to a second. It must not pass for an older one.
+	latest := func(claim *v1.PersistentVolumeClaim) time.Time {
+		if claim.Annotations[volume.AnnSnapshotTime] == "" {
+			return claim.CreationTimestamp.Add(time.Second)
+		}
+		return volume.SnapshotTime(claim)
+	}
+	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int { return latest(b).Compare(latest(a)) })
 	for _, snapshot := range snapshots {
 		names = append(names, snapshot.Name)
 	}

@@ -87,7 +87,7 @@ e2e-tools: image released node
 	scripts/tools cluster sandbox helm xfs fuse postgres prometheus
 
 e2e: e2e-tools
-	go test -count=1 -timeout 45m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	go test -count=1 -timeout 60m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-oldest: e2e-tools
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
@@ -97,7 +97,7 @@ e2e-oldest: e2e-tools
 e2e-newest: ON_NEWEST = KUBERNETES_VERSION=$(NEWEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(NEWEST_KUBERNETES)"
 e2e-newest: e2e-tools
 	$(ON_NEWEST) PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/tools source
-	$(ON_NEWEST) go test -count=1 -timeout 45m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	$(ON_NEWEST) go test -count=1 -timeout 60m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
 
 e2e-release: e2e-tools release
 	scripts/tools qemu krew

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
@@ -53,7 +54,8 @@ func compareWithCp(b *testing.B, kind string, fill func(dir string)) {
 		filled(b, s, "pv", "ns/a")
 		fill(root + "/ns/a")
 		turns := []func(began time.Time){func(began time.Time) {
-			must(b, clone(b.Context(), s, "new", "pv", "ns/b"))
+			must(b, s.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv", testImage))
+			must(b, s.Copy(b.Context(), "new", s, "ns/a", CheckInUse, &safefs.Progress{}))
 			ours = append(ours, time.Since(began).Seconds())
 		}, func(began time.Time) {
 			run(b, "cp", "-a", "--reflink=auto", root+"/ns/a", root+"/ns/c")

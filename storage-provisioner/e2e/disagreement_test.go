@@ -280,6 +280,7 @@ func TestOrphanStaysOneWhenItsRestoreDoesNotComplete(t *testing.T) {
 	// After a restore that did complete, the volume is reclaimed like any other.
 	f.cli("restore", "db", "-n", f.ns)
 	f.wantData(dirOf(f.pvOf("db")), "db")
+	f.setPolicy(f.pvOf("db"), v1.PersistentVolumeReclaimDelete)
 }
 
 func (f *fixture) copyTree(from, to string) {

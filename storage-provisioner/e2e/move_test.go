@@ -124,10 +124,8 @@ func TestAddonLeavesOnANodeWhatItCannotMove(t *testing.T) {
 	dir := c.dir(c.filledOn("n1", c.claim("docker", inClass("local"), sentTo("n1"))))
 	c.must(syscall.Mknod(dir+"/deleted", syscall.S_IFCHR, 0))
 	c.filledOn("n1", c.claim("code", inClass("local"), sentTo("n1")))
-	c.pod("ci", "code", "", func(p *v1.Pod) {
+	c.pod("ci", "code", "", alsoUsing("docker"), func(p *v1.Pod) {
 		p.Spec.SchedulingGates = []v1.PodSchedulingGate{{Name: "example.com/later"}}
-		p.Spec.Volumes = append(p.Spec.Volumes, v1.Volume{Name: "docker",
-			VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "docker"}}})
 	})
 	c.refusedIn("move docker --to n2", "overlayfs layers", "--sized-volumes", "one pod needs both")
 	c.wantPinned(c.pvOf("code"), "n1")

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -95,7 +94,7 @@ func (r *Reconciler) untrash(f *facts) error {
 
 // recreatePV must be called under the lock on ownership. Kubernetes then binds the Lost claim to the PV again.
 func (r *Reconciler) recreatePV(ctx context.Context, f *facts) error {
-	recorded := cluster.DescribeClaim(f.claim, f.order.Request.NodeName(), volume.RetentionOf(f.order.Class))
+	recorded := f.order.RecordedClaim()
 	recorded.Unbound, recorded.Retain = true, f.record.Claim.Retain
 	if f.rootErr = f.store.UpdateClaim(f.name, recorded); f.rootErr != nil {
 		return r.report(f, Action{Retry, RootUnusable})

@@ -69,7 +69,7 @@ func (s clone) begin(ctx context.Context, o Order) error {
 		return err
 	}
 	paths, user := s.View.FreePaths(opened, o.Request.Paths())
-	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); err != nil {
+	if err := opened.BeginClone(o.name(), o.RecordedClaim(), paths, source.Name, backend.Image(o.Request.Image())); err != nil {
 		return explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
 	s.startCopy(ctx, o, source, from)

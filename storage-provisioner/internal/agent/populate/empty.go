@@ -28,7 +28,7 @@ func (s empty) Fill(ctx context.Context, o Order) (bool, error) {
 	var access backend.Access
 	access.Mode, access.UID, access.GID = o.Request.Access()
 	paths, user := s.View.FreePaths(opened, o.Request.Paths())
-	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access, backend.Image(o.Request.Image()))
+	_, err = opened.Create(o.name(), o.RecordedClaim(), paths, access, backend.Image(o.Request.Image()))
 	switch sized := volume.IsSized(o.Class); {
 	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
 		return false, s.refuseSized(ctx, o, err)

@@ -76,7 +76,8 @@ func (o Order) nodeToSelect() string {
 	return cmp.Or(o.node.Name, selected, "unknown")
 }
 
-func (o Order) recordedClaim() store.Claim {
+// RecordedClaim returns what the volume's record is to say of the claim.
+func (o Order) RecordedClaim() store.Claim {
 	recorded := cluster.DescribeClaim(o.Claim, o.Request.NodeName(), volume.RetentionOf(o.Class))
 	recorded.Retain = o.Class.ReclaimPolicy != nil && *o.Class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
 	return recorded

@@ -62,7 +62,7 @@ func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
 	defer left.Root.Ownership.Unlock()
 	began := time.Now()
 	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
-	recorded := o.recordedClaim()
+	recorded := o.RecordedClaim()
 	recorded.Retain = recorded.Retain || former.Retain
 	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
 	if s.Operations.Count(monitor.Restore, began, err) != nil {

@@ -47,7 +47,7 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 			return false, err
 		}
 		o.Root.Ownership.Lock()
-		err = opened.Reuse(o.name(), o.recordedClaim(), left)
+		err = opened.Reuse(o.name(), o.RecordedClaim(), left)
 		o.Root.Ownership.Unlock()
 	}
 	switch {

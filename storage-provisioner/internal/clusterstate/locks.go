@@ -11,10 +11,8 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
-
-// lockSlack is added to a lease, to allow for a change of leader and for a holder whose clock is behind.
-const lockSlack = 5 * time.Second
 
 // Lock is a Lease, or an Endpoints object that is used as one.
 type Lock struct {
@@ -50,7 +48,7 @@ func locksIn(leases []*coordinationv1.Lease, endpoints []*v1.Endpoints) (locks [
 
 // Lapsed reports whether a lock has a holder that has stopped renewing it.
 func (s *State) Lapsed(lock Lock) bool {
-	return lock.Holder != "" && s.Now.Sub(lock.Renewed) > lock.Lease+lockSlack
+	return lock.Holder != "" && s.Now.Sub(lock.Renewed) > lock.Lease+timers.LockSlack
 }
 
 // Held reports whether a lock's holder is alive.

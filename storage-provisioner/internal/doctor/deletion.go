@@ -11,13 +11,12 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
 	claimProtection = "kubernetes.io/pvc-protection"
-	// podKillDelay is how long a kubelet may take, after a pod's grace period, to kill the pod and report that.
-	podKillDelay = 10 * time.Second
 )
 
 // podsBlockingDeletion returns the pods that keep a claim Terminating: every scheduled pod that uses the claim,
@@ -37,7 +36,7 @@ func (d *diagnosis) checkTerminating(claim *v1.PersistentVolumeClaim) (found []F
 				Cure:     "Delete the pod. Kubernetes then deletes the claim, and the claim's data is deleted too. To keep the data, first set the PV's persistentVolumeReclaimPolicy to Retain.",
 				Commands: []string{d.kubectl("-n", pod.Namespace, "delete", "pod", pod.Name, "--wait=false")},
 			})
-		case d.Now.Sub(pod.DeletionTimestamp.Time) > podKillDelay:
+		case d.Now.Sub(pod.DeletionTimestamp.Time) > timers.PodKillDelay:
 			found = append(found, Finding{
 				ID: "claim-held-by-pod", Cause: "The claim stays Terminating because a pod that uses it is still Terminating after its grace period.", Evidence: evidence,
 				Cure:     "Find out why the pod's node does not respond. If you are sure that the pod has stopped, force its deletion. Kubernetes then deletes the claim, and the data is deleted too unless the PV's reclaim policy is Retain.",

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 const (
@@ -44,7 +44,7 @@ type elector struct {
 func (e *elector) runUntilLost(ctx context.Context, lead func(context.Context)) {
 	var leading sync.Mutex
 	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-		Lock: e, LeaseDuration: e.leaseDuration, RenewDeadline: e.renewDeadline, RetryPeriod: nodeapi.RenewPeriod,
+		Lock: e, LeaseDuration: e.leaseDuration, RenewDeadline: e.renewDeadline, RetryPeriod: timers.LockRenewal,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
 				leading.Lock()

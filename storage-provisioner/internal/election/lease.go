@@ -11,12 +11,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-)
-
-// The leader's Lease expires sooner than the Endpoints lock, so that the next leader renews that lock in time.
-const (
-	addonLeaseDuration = 10 * time.Second
-	addonRenewDeadline = 7 * time.Second
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // Lease is an election among the addon's agents.
@@ -36,7 +31,7 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 		LockConfig: resourcelock.ResourceLockConfig{Identity: nodeapi.AddonPrefix + id},
 	}
 	return &Lease{
-		name: name, elector: &elector{Interface: lock, leaseDuration: addonLeaseDuration, renewDeadline: addonRenewDeadline, onAcquired: onAcquired},
+		name: name, elector: &elector{Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline, onAcquired: onAcquired},
 		Informer: api.Informer(kube.Source{Client: api.Coordination.RESTClient(), Resource: "leases", Namespace: nodeapi.LockNamespace, Fields: kube.Named(name)}),
 	}
 }
@@ -73,7 +68,7 @@ func (l *Lease) Run(ctx context.Context, hold func(ctx context.Context, expiredN
 		select {
 		case <-ctx.Done():
 		case <-changed:
-		case <-time.After(nodeapi.RenewPeriod):
+		case <-time.After(timers.LockRenewal):
 		}
 	}
 	l.elector.release(ctx)
@@ -93,7 +88,7 @@ func (l *Lease) waitUntilFree(ctx context.Context, changed <-chan struct{}) reco
 			return record{}
 		}
 		if !sameRenewal(&current, &last) {
-			last, expiry = current, time.After(addonLeaseDuration)
+			last, expiry = current, time.After(timers.LeaseDuration)
 		}
 		select {
 		case <-changed:

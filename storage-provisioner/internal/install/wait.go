@@ -18,17 +18,16 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
 const (
 	pollPeriod = 250 * time.Millisecond
-	// faultGracePeriod gives the kubelet time for another attempt, such as with an image that has just been loaded.
-	faultGracePeriod = 12 * time.Second
 )
 
 // waitUntilServing polls until every reporting node has a Ready agent. It gives up before the timeout if a fault
-// outlasts faultGracePeriod.
+// outlasts timers.PodFaultGrace.
 func (c *Cluster) waitUntilServing(ctx context.Context, templateHash string, timeout time.Duration) error {
 	c.printf("Waiting until the agents are serving")
 	start, printed := time.Now(), map[string]bool{}
@@ -52,7 +51,7 @@ func (c *Cluster) waitUntilServing(ctx context.Context, templateHash string, tim
 		case len(p.faults)+len(p.delays) == 0:
 			c.printf("storage-provisioner is serving.")
 			return true, nil
-		case len(p.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > faultGracePeriod):
+		case len(p.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > timers.PodFaultGrace):
 			return false, fmt.Errorf("the addon is applied but cannot start: %s", text.Some(p.faults, "; "))
 		case timedOut:
 			return false, fmt.Errorf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", timeout, text.Some(p.delays, "; "))

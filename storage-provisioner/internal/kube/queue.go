@@ -8,18 +8,18 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // Retries never stop. They stay frequent enough for a user who has just fixed the cause and is waiting.
 const (
-	firstRetry   = 250 * time.Millisecond
-	slowestRetry = 10 * time.Second
+	firstRetry = 250 * time.Millisecond
 )
 
 // NewBackoff paces the retries of all failed work.
 func NewBackoff[T comparable]() workqueue.TypedRateLimiter[T] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[T](firstRetry, slowestRetry)
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[T](firstRetry, timers.SlowestRetry)
 }
 
 // Queue calls a function for each key that is added, and retries the keys for which it fails.

@@ -10,12 +10,11 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
-	// agentGrace is how long a claim waits for an agent to start or restart, before it goes to another node.
-	agentGrace = 15 * time.Second
 	// homeGrace covers a restart of the home node's agent. Without it, the claims of one pod could land on different nodes.
 	homeGrace = 5 * time.Second
 	// firstReportGrace delays a warning until agents that have just started have published their reports.
@@ -50,7 +49,7 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 		return nil
 	}
 	if !l.Election.MayServe(claim.class.Provisioner) {
-		timer.requeueAfter(nodeapi.RenewPeriod)
+		timer.requeueAfter(timers.LockRenewal)
 		return nil
 	}
 	if l.Caches.Setup.IsSharedClass(claim.class) {
@@ -135,7 +134,7 @@ func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node
 		}
 	case c.report.Present():
 		return l.probeIfSlow(ctx, node, claim.timer)
-	case !claim.timer.waited("no agent on "+node, agentGrace):
+	case !claim.timer.waited("no agent on "+node, timers.AgentGrace):
 		return nil
 	default:
 		l.warn(claim, noAgent(node))
@@ -199,7 +198,7 @@ func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
 		}
 		return nil
 	case chosen.betterNode != "":
-		if !claim.timer.waited("a better node is unavailable", agentGrace) {
+		if !claim.timer.waited("a better node is unavailable", timers.AgentGrace) {
 			return nil
 		}
 		l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonRestrictedNode,

@@ -14,6 +14,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -118,7 +119,7 @@ func (l *leader) watch(ctx context.Context) {
 
 func (l *leader) reconcile(ctx context.Context, next task) error {
 	if !l.Election.Leads() {
-		l.queue.AddAfter(next, nodeapi.RenewPeriod)
+		l.queue.AddAfter(next, timers.LockRenewal)
 		return nil
 	}
 	timer := l.resumeTimer(next)

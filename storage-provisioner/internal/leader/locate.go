@@ -12,6 +12,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -20,8 +21,6 @@ const (
 	searchPeriod = 500 * time.Millisecond
 	// searchGrace delays a warning, so that a source that was applied together with its clone can become Bound.
 	searchGrace = 3 * time.Second
-	// unresponsiveGrace is how long a search waits for an agent that may have the data and does not answer.
-	unresponsiveGrace = 45 * time.Second
 
 	searching = "searching for the claim's data" // a reason for waitTimer
 )
@@ -172,9 +171,9 @@ func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
 		return !l.reports.hasInventory(c.Name) && c.Labels[v1.LabelOSStable] != "windows"
 	})
 	starting := slices.ContainsFunc(unknown, func(c candidate) bool { return l.agentIsStarting(c.Name) })
-	if starting || len(unknown) > 0 && !claim.timer.waited(searching, agentGrace) {
+	if starting || len(unknown) > 0 && !claim.timer.waited(searching, timers.AgentGrace) {
 		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim's class reuses existing directories. Node %s may have the claim's directory, but has not reported what is on its disk.", unknown[0].Name).
-			WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v. %s", agentGrace, listAgentsCure))
+			WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v. %s", timers.AgentGrace, listAgentsCure))
 		return "", false
 	}
 	return "", true
@@ -198,19 +197,19 @@ func (l *leader) inventoriesAreCurrent(claim pendingClaim) bool {
 		return false
 	}
 	starting := func(c candidate) bool { return c.available() && !l.reports.hasInventory(c.Name) }
-	return claim.timer.waited(searching, unresponsiveGrace) || !slices.ContainsFunc(l.candidates(), starting)
+	return claim.timer.waited(searching, timers.SearchTimeout) || !slices.ContainsFunc(l.candidates(), starting)
 }
 
 // allAgentsAnswered probes every agent, because one may have died before it could list the newest
-// volume of a name. After unresponsiveGrace it reports true without the missing answers.
+// volume of a name. After timers.SearchTimeout it reports true without the missing answers.
 func (l *leader) allAgentsAnswered(ctx context.Context, claim pendingClaim) bool {
-	if claim.timer.waited(searching, unresponsiveGrace) {
+	if claim.timer.waited(searching, timers.SearchTimeout) {
 		return true
 	}
 	unanswered := l.probeAll(ctx, claim.timer.since.Add(nodeapi.InventoryLag))
-	if unanswered != "" && claim.timer.waited(searching, nodeapi.InventoryLag+probeTimeout) {
+	if unanswered != "" && claim.timer.waited(searching, nodeapi.InventoryLag+timers.ProbeTimeout) {
 		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s does not answer, and that node may have a newer volume of the claim to restore.", unanswered).
-			WithCure("After %v, the restore continues without that node. To choose exactly which data is restored, put the name of a PV in the annotation %s.", unresponsiveGrace, volume.AnnRestoreFrom))
+			WithCure("After %v, the restore continues without that node. To choose exactly which data is restored, put the name of a PV in the annotation %s.", timers.SearchTimeout, volume.AnnRestoreFrom))
 	}
 	return unanswered == ""
 }

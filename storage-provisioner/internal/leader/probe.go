@@ -6,14 +6,11 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-const (
-	probeAfter     = 3 * time.Second  // how long work may stay undone before its agent is probed
-	probeTimeout   = 5 * time.Second  // how long an agent has to answer
-	minProbePeriod = 15 * time.Second // between two probes of an agent for undone work
-	reprobePeriod  = 5 * time.Minute  // between two probes for the same work, such as a refused claim
-)
+// reprobePeriod lies between two probes for the same work, such as a refused claim.
+const reprobePeriod = 5 * time.Minute
 
 // probe is one check of whether an agent is alive. The leader sets the state in the agent's report
 // to Asked, and a running agent answers by setting it back to Serving.
@@ -22,16 +19,16 @@ type probe struct {
 	versionBefore string // the report's resource version
 }
 
-// probeIfSlow probes a node's agent once it has left an object's work undone for probeAfter.
+// probeIfSlow probes a node's agent once it has left an object's work undone for timers.ProbeAfter.
 func (l *leader) probeIfSlow(ctx context.Context, node string, timer *waitTimer) error {
-	if !timer.waited("the agent on "+node+" has not acted", probeAfter) {
+	if !timer.waited("the agent on "+node+" has not acted", timers.ProbeAfter) {
 		return nil
 	}
-	if sent := l.probes[node].sent; sent.After(timer.since.Add(probeAfter)) && time.Since(sent) < reprobePeriod {
+	if sent := l.probes[node].sent; sent.After(timer.since.Add(timers.ProbeAfter)) && time.Since(sent) < reprobePeriod {
 		return nil
 	}
-	timer.requeueAfter(probeAfter) // minProbePeriod may not have passed yet
-	return l.probeOnceSince(ctx, node, time.Now().Add(-minProbePeriod))
+	timer.requeueAfter(timers.ProbeAfter) // timers.MinProbePeriod may not have passed yet
+	return l.probeOnceSince(ctx, node, time.Now().Add(-timers.MinProbePeriod))
 }
 
 // probeOnceSince probes a node's agent, unless it has been probed since the given time.
@@ -65,7 +62,7 @@ func (l *leader) probeAll(ctx context.Context, since time.Time) (unanswered stri
 
 // reconcileReport marks an agent as stopped if it has not answered a probe in time.
 func (l *leader) reconcileReport(ctx context.Context, object *configMap, timer *waitTimer) error {
-	if object == nil || object.report.State != nodeapi.Asked || !timer.waited("no answer to version "+object.ResourceVersion, probeTimeout) {
+	if object == nil || object.report.State != nodeapi.Asked || !timer.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout) {
 		return nil
 	}
 	return l.setState(ctx, object, nodeapi.Stopped)

@@ -3,14 +3,11 @@ package leader
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
-
-// managerGrace is longer than the Lease of the shared root, so that a change of manager causes no warning.
-const managerGrace = 15 * time.Second
 
 // reconcileSharedClaim chooses no node for the volume. The agent that manages the shared root serves every such claim.
 func (l *leader) reconcileSharedClaim(ctx context.Context, claim pendingClaim) error {
@@ -66,5 +63,5 @@ func (l *leader) lacksManager(timer *waitTimer) bool {
 		return true
 	}
 	_, renewal := l.SharedHolder()
-	return timer.waited("no renewal after "+renewal, managerGrace)
+	return timer.waited("no renewal after "+renewal, timers.ManagerGrace)
 }

@@ -10,19 +10,15 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
-	// nodeGrace lets a deleted node register again, as each worker does when minikube restarts. It
-	// then reclaims its own data, which would otherwise become an orphan.
-	nodeGrace = 2 * time.Minute
 	// reclaimGrace is long enough to probe every agent, and for the agent that has a directory to reclaim it.
-	reclaimGrace = probeAfter + probeTimeout + 2*time.Second
+	reclaimGrace = timers.ProbeAfter + timers.ProbeTimeout + 2*time.Second
 	// hangGrace is longer still, so that an agent that cannot reclaim a directory has reported that its root hangs.
-	hangGrace = watchdog.Limit + 5*time.Second
+	hangGrace = timers.Unresponsive + 5*time.Second
 )
 
 // reconcileVolume handles the PVs that no agent will. It deletes only PVs, never data or a claim.
@@ -44,14 +40,13 @@ func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV, timer *wait
 	}
 	// The wait is the same in every phase, so a PV that is Released after the warning is deleted at once.
 	const missing = "its node is not in the cluster"
-	grace := testhook.Shorten(nodeGrace)
 	switch {
-	case !timer.waited(missing, grace):
+	case !timer.waited(missing, timers.NodeGrace):
 	case pv.Reclaimable() || pv.Deleting && pv.Phase != v1.VolumeBound:
 		return l.deletePV(ctx, pv, missing)
 	default:
 		l.warnOfMissingNode(pv)
-		timer.requeueAfter(grace / 4) // a change to an inventory requeues nothing, and another node may come to have the root
+		timer.requeueAfter(timers.NodeGrace / 4) // a change to an inventory requeues nothing, and another node may come to have the root
 	}
 	return nil
 }
@@ -87,7 +82,7 @@ func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c cand
 	if c.report.Present() {
 		return l.probeIfSlow(ctx, c.Name, timer)
 	}
-	if timer.waited("no agent on "+c.Name, probeAfter+probeTimeout) {
+	if timer.waited("no agent on "+c.Name, timers.ProbeAfter+timers.ProbeTimeout) {
 		l.Events.WarnOnce(object, reason,
 			volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent, so the volume has to wait until an agent starts there.", c.Name).
 				WithCure("%s If the node will not return, run `kubectl delete node %s`.", listAgentsCure, c.Name))
@@ -113,7 +108,7 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 		return nil
 	}
 	if !l.Election.MayServe(pv.Provisioner) {
-		timer.requeueAfter(nodeapi.RenewPeriod)
+		timer.requeueAfter(timers.LockRenewal)
 		return nil
 	}
 	if pv.RootID != "" {
@@ -138,12 +133,12 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 		return nil
 	}
 	const notReclaimed = "no agent has reclaimed it"
-	if !timer.waited(notReclaimed, probeAfter) {
+	if !timer.waited(notReclaimed, timers.ProbeAfter) {
 		return nil
 	}
 	due := timer.waited(notReclaimed, hangGrace)
 	for _, c := range nodes {
-		if err := l.probeOnceSince(ctx, c.Name, time.Now().Add(-minProbePeriod)); err != nil {
+		if err := l.probeOnceSince(ctx, c.Name, time.Now().Add(-timers.MinProbePeriod)); err != nil {
 			return err
 		}
 		due = due && c.report.State == nodeapi.Serving

@@ -2,7 +2,6 @@ package nodeapi
 
 import (
 	"strings"
-	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 )
@@ -14,9 +13,6 @@ const (
 	SharedLeaseName = "storage-provisioner-shared" // among the agents that have the shared root mounted
 	EndpointsName   = "k8s.io-minikube-hostpath"   // shared with minikube's provisioner
 )
-
-// RenewPeriod is how often a lock's holder writes it.
-const RenewPeriod = 2 * time.Second
 
 // An agent's identity in a lock is one of these prefixes, its node's name, a slash and a hash of its first root.
 const (

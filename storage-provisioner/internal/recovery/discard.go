@@ -13,13 +13,14 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const discardsAtOnce = 16
 
 // unlistTimeout is how long discard waits for a discarded volume to leave the published inventory.
-const unlistTimeout = 2 * (nodeapi.InventoryLag + nodeapi.RenewPeriod)
+const unlistTimeout = 2 * (nodeapi.InventoryLag + timers.LockRenewal)
 
 // Discard has the agents purge the volumes that the targets name, unless confirm returns an error for their
 // descriptions. A target with no name stands for all the trash and orphans. If a name is wrong, nothing is discarded.

@@ -16,12 +16,11 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
-	// firstReportTimeout is how long an agent that has just started is given to publish its inventory.
-	firstReportTimeout = 15 * time.Second
 	// findTimeout is how long an agent is given for each page of its answer.
 	findTimeout = 20 * time.Second
 )
@@ -73,7 +72,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 		lag, starting := nodeapi.InventoryLag, len(s.agents) == 0 || s.HasNewManager(s.agents)
 		for _, agent := range s.agents {
 			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
-				lag = nodeapi.InventoryLag + nodeapi.RenewPeriod
+				lag = nodeapi.InventoryLag + timers.LockRenewal
 			}
 		}
 		elapsed := readAt.Sub(began)
@@ -89,7 +88,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, q nodeapi.Query, timeo
 				c.Say("Waiting. %v", blocked[key])
 			}
 		}
-		return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > firstReportTimeout), nil
+		return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > timers.FirstReport), nil
 	})
 	if ctx.Err() != nil {
 		err = errors.New("interrupted; nothing was changed")

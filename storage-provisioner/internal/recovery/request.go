@@ -14,10 +14,11 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // resendAfter is longer than the lock renewal that can pass between an agent taking a request and publishing the result.
-const resendAfter = 3 * nodeapi.RenewPeriod
+const resendAfter = 3 * timers.LockRenewal
 
 // ask sends a request to an agent and waits for the result.
 func (c *Cluster) ask(ctx context.Context, agent clusterstate.Agent, request nodeapi.Request, timeout time.Duration) (nodeapi.Result, error) {

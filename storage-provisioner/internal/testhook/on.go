@@ -1,4 +1,4 @@
-//go:build blockable
+//go:build testbuild
 
 package testhook
 
@@ -15,9 +15,6 @@ func BetweenWrites(root string) {
 	BeforeAccess(root)
 	blockWhileExists(root + "/.block-writes")
 }
-
-// Shorten returns a twentieth of a wait.
-func Shorten(wait time.Duration) time.Duration { return wait / 20 }
 
 func blockWhileExists(marker string) {
 	for _, err := os.Lstat(marker); err == nil; _, err = os.Lstat(marker) {

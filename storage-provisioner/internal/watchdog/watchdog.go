@@ -8,16 +8,16 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 const (
-	// Limit is how long a call may run before its disk counts as unresponsive. A sync on a busy disk can take seconds.
-	Limit = 15 * time.Second
 	// patience is how long a call may delay the unrelated work that waits behind it.
 	patience = 2 * time.Second
 )
 
-// ErrUnresponsive means that a call was not made, because an earlier one has run for longer than Limit.
+// ErrUnresponsive means that a call was not made, because an earlier one has run for longer than timers.Unresponsive.
 var ErrUnresponsive = errors.New("an earlier operation on it has not finished")
 
 // Watchdog tracks the calls in progress on one disk. Its zero value is ready for use.
@@ -26,11 +26,11 @@ type Watchdog struct {
 	started list.List // the start time of each call, oldest first
 }
 
-// Check returns ErrUnresponsive while a call has been running for longer than Limit.
+// Check returns ErrUnresponsive while a call has been running for longer than timers.Unresponsive.
 func (w *Watchdog) Check() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if oldest := w.started.Front(); oldest != nil && time.Since(oldest.Value.(time.Time)) > Limit {
+	if oldest := w.started.Front(); oldest != nil && time.Since(oldest.Value.(time.Time)) > timers.Unresponsive {
 		return ErrUnresponsive
 	}
 	return nil

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 func TestCallsFailOnlyWhileAnEarlierOneIsOverdue(t *testing.T) {
@@ -19,7 +21,7 @@ func TestCallsFailOnlyWhileAnEarlierOneIsOverdue(t *testing.T) {
 				t.Errorf("%s: got %v, called %v", when, err, called)
 			}
 		}
-		time.Sleep(Limit - time.Second)
+		time.Sleep(timers.Unresponsive - time.Second)
 		want("before the limit", nil)
 		time.Sleep(2 * time.Second)
 		want("after the limit", ErrUnresponsive)

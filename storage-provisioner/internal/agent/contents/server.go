@@ -24,6 +24,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -51,7 +52,7 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	var log kube.ErrorLog
-	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = timers.Check {
 		opened := root.Store()
 		if opened == nil {
 			continue
@@ -69,7 +70,7 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 				}
 			}
 		})
-		for root.Store() == opened && kube.Sleep(ctx, roots.CheckPeriod) {
+		for root.Store() == opened && kube.Sleep(ctx, timers.Check) {
 			continue
 		}
 		_ = listener.Close()

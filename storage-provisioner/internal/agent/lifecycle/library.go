@@ -14,6 +14,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -52,7 +53,7 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 			return describePV(f), nil
 		} else if !errors.Is(err, store.ErrNoRecord) {
 			r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.root.Explain(err))
-			pause = recheckPeriod // each attempt to mount a damaged image writes to the kernel's log
+			pause = timers.Recheck // each attempt to mount a damaged image writes to the kernel's log
 		}
 	}
 	r.populated.Delete(name)

@@ -3,20 +3,16 @@
 package lifecycle
 
 import (
-	"time"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
-
-// recheckPeriod is how soon a warning's cause is looked at again, if a change on the disk can end it.
-const recheckPeriod = 5 * time.Second
 
 // report carries out Warn and Retry. For Retry it returns the problem, so that the queue tries again.
 func (r *Reconciler) report(f *facts, action Action) error {
 	if action.Step == Warn && (action.Why == Conflict || action.Why == BadRecord || action.Why == NothingAtPath) {
-		r.queue.AddAfter(f.name, recheckPeriod)
+		r.queue.AddAfter(f.name, timers.Recheck)
 	}
 	reason, problem := r.describe(f, action.Why)
 	reclaiming := f.needsReclaim() && !f.Reclaimed

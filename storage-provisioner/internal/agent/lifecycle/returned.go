@@ -14,6 +14,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -47,7 +48,7 @@ func (r *Reconciler) mayRestoreLostClaim(ctx context.Context, f *facts) bool {
 	err := r.Populator.CheckNamespace(ctx, f.claim, f.left)
 	if err != nil {
 		r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, err)
-		r.queue.AddAfter(f.name, recheckPeriod)
+		r.queue.AddAfter(f.name, timers.Recheck)
 	}
 	return err == nil
 }

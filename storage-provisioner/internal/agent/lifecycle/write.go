@@ -13,6 +13,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -39,7 +40,7 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 			} else if r.Events.WarnOnce(f.claim.Meta, kube.ReasonResizeFailed, problem) {
 				r.Operations.CountRefusal(monitor.Expand)
 			}
-			r.queue.AddAfter(f.name, recheckPeriod)
+			r.queue.AddAfter(f.name, timers.Recheck)
 			return nil
 		}
 		// A directory has no size, so only the objects change.

@@ -18,6 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
@@ -26,8 +27,7 @@ const (
 	workSlice   = 5 * time.Millisecond
 	pauseFactor = 3
 	// A round is followed by a rest of 50 times its work, which makes 2% of a core in the long run.
-	restFactor   = 50
-	shortestRest = 10 * time.Second
+	restFactor = 50
 	// A volume with more entries than this is walked separately, so that it does not delay the other volumes' figures.
 	largeVolume = 20_000
 	// A check for missing directories looks at every volume. Pausing in proportion bounds its share of a core.
@@ -121,16 +121,16 @@ func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 			}
 		}
 		if round {
-			nextRound = time.Now().Add(max(shortestRest, restFactor*(pace.worked+time.Since(pace.began))))
+			nextRound = time.Now().Add(max(timers.ShortestMeterRest, restFactor*(pace.worked+time.Since(pace.began))))
 		}
-	}, roots.CheckPeriod)
+	}, timers.Check)
 }
 
 // WatchDirectories notices that a volume's directory has vanished or is back, until ctx ends. The
 // next round of Run would too, but on a node with very many files that can be an hour away.
 func (m *Meter) WatchDirectories(ctx context.Context, root *roots.Root) {
-	for pause := roots.CheckPeriod; kube.Sleep(ctx, pause); {
-		pause = max(roots.CheckPeriod, time.Duration(m.checkDirectories(ctx, root))*pausePerDirectory)
+	for pause := timers.Check; kube.Sleep(ctx, pause); {
+		pause = max(timers.Check, time.Duration(m.checkDirectories(ctx, root))*pausePerDirectory)
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
@@ -65,7 +66,7 @@ func (t *Tracker) Run(ctx context.Context) {
 		go t.Meter.Run(ctx, root, true)
 		go t.Meter.WatchDirectories(ctx, root)
 	}
-	go wait.Until(t.checkDisks, roots.CheckPeriod, ctx.Done())
+	go wait.Until(t.checkDisks, timers.Check, ctx.Done())
 	go t.rescanNowAndThen(ctx)
 	context.AfterFunc(ctx, t.Changes.ShutDown)
 	watchdog.Drain(t.Changes.Get, func(name string) {
@@ -88,7 +89,7 @@ func (t *Tracker) updateAll(names []string) {
 
 // rescanNowAndThen also catches the changes that no event names, such as another PV that comes to overlap an orphan.
 func (t *Tracker) rescanNowAndThen(ctx context.Context) {
-	for pause := roots.CheckPeriod; kube.Sleep(ctx, kube.FirstRetryPause); {
+	for pause := timers.Check; kube.Sleep(ctx, kube.FirstRetryPause); {
 		select {
 		case <-ctx.Done():
 			return
@@ -104,7 +105,7 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 		}
 		t.Inventory.setUnlisted(unlisted)
 		t.enqueue(names)
-		pause = min(max(roots.CheckPeriod, time.Duration(len(names))*rescanPausePerEntry), longestRescanPause)
+		pause = min(max(timers.Check, time.Duration(len(names))*rescanPausePerEntry), longestRescanPause)
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/loop"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -31,8 +32,6 @@ const (
 	// Pausing in proportion to the number of volumes bounds a round's share of a core.
 	pausePerVolume = 50 * time.Millisecond
 	longestPause   = 20 * time.Second
-	// Each attempt to mount a damaged image writes to the kernel's log.
-	pauseAfterFailure = 10 * time.Second
 )
 
 // Keeper looks after the sized volumes of a node.
@@ -58,7 +57,7 @@ func (k *Keeper) AddIndex(all *roots.Set) error {
 // CheckDevices keeps /dev correct for raw block volumes until ctx ends, also for those of a root that cannot be opened.
 func CheckDevices(ctx context.Context) {
 	links := loop.Links(volume.DeviceFolder)
-	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = roots.CheckPeriod {
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = timers.Check {
 		_ = links.Prune() // Attach checks the link of each volume as well, and reports what fails
 		links.PrepareForKubelet()
 	}
@@ -70,7 +69,7 @@ func (k *Keeper) Run(ctx context.Context, root *roots.Root) {
 	var failedAt map[string]time.Time
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
 		pvs := kube.Find[volume.PV](k.View.Volumes, sizedByRoot, root.Path)
-		pause = min(max(roots.CheckPeriod, time.Duration(len(pvs))*pausePerVolume), longestPause)
+		pause = min(max(timers.Check, time.Duration(len(pvs))*pausePerVolume), longestPause)
 		if opened := root.Store(); opened != nil {
 			failedAt = k.attachAll(ctx, root, opened, pvs, failedAt)
 			detached = k.detachOrphans(opened, detached)
@@ -88,7 +87,7 @@ func (k *Keeper) attachAll(ctx context.Context, root *roots.Root, opened *store.
 			k.cannotMount(pv, volume.Problemf(volume.CodeSizedVolumesOff,
 				"The agent of the %s runs without --sized-volumes, so it cannot mount this volume. After the node's next reboot, pods that use the volume will not start.", root).
 				WithCure("Run `storage-provisioner install --sized-volumes`. The volume keeps its data in the meantime."))
-		case time.Since(failedAt[pv.Name]) < pauseAfterFailure:
+		case time.Since(failedAt[pv.Name]) < timers.MountRetry:
 			failing[pv.Name] = failedAt[pv.Name]
 		case !k.attach(root, opened, pv):
 			failing[pv.Name] = time.Now()

@@ -11,7 +11,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 const (
@@ -96,7 +96,7 @@ func (c *copies) start(ctx context.Context, name string, j job) {
 
 // awaitStall returns when a copy has made no progress for some time, or when ctx ends.
 func awaitStall(ctx context.Context, progress *safefs.Progress) {
-	for before := int64(0); kube.Sleep(ctx, watchdog.Limit); {
+	for before := int64(0); kube.Sleep(ctx, timers.Unresponsive); {
 		now := progress.Bytes.Load() + progress.Entries.Load()
 		if now == before {
 			return

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
@@ -20,11 +19,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
-
-// slowestCheck limits the calls of an agent that is waiting for a right or for its node.
-const slowestCheck = 5 * time.Second
 
 var (
 	// Both sets of rights include this one.
@@ -46,7 +43,7 @@ func addonOnlyRights() []manifest.Right {
 // It completes api.Namespaces.
 func Detect(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
 	confirmed := map[manifest.Right]bool{}
-	node, err = kube.Retry(ctx, "find this agent's permissions and node", slowestCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
+	node, err = kube.Retry(ctx, "find this agent's permissions and node", timers.SlowestRightsCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
 		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 		defer cancel()
 		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes, confirmed); err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/release"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -119,7 +120,7 @@ func (r *reporter) run(ctx context.Context) error {
 		case <-r.mailbox.Replied:
 		case <-r.inventory.Changed:
 			kube.Sleep(ctx, inventoryPause-reportPause)
-		case <-time.After(roots.CheckPeriod):
+		case <-time.After(timers.Check):
 		}
 	}
 	return nil

@@ -18,6 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -77,7 +78,7 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 			recovered()
 		}
 		known = now
-	}, CheckPeriod)
+	}, timers.Check)
 }
 
 // Disk describes the filesystem that the root is on, as it is now. While the root hangs, it is LastDisk.

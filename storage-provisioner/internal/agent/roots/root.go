@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
@@ -17,12 +16,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
-
-// CheckPeriod is how often a root and its disk are checked.
-const CheckPeriod = 2 * time.Second
 
 // Root keeps a store open on whatever is at a path, which can change while the agent runs.
 type Root struct {
@@ -189,7 +186,7 @@ func (r *Root) Explain(err error) error {
 		return volume.Problemf(volume.CodeNotMounted, "The volume in the %s cannot be used, because %v.", r, err).
 			WithCure("The provisioner keeps trying, and never reformats the image. See the node's kernel log for details, and docs/sizes.md for how to repair an image.")
 	case errors.Is(err, watchdog.ErrUnresponsive):
-		return volume.Problemf(volume.CodeRootUnresponsive, "The %s does not respond: an operation on it has not finished after %v.", r, watchdog.Limit).
+		return volume.Problemf(volume.CodeRootUnresponsive, "The %s does not respond: an operation on it has not finished after %v.", r, timers.Unresponsive).
 			WithCure("Check the root's disk or network mount, and the node's kernel log. Work on this root continues automatically when the root responds. Other roots are not affected.")
 	case IsUnreadable(err):
 		return volume.Problemf(volume.CodeRecordUnreadable, "A file in the %s cannot be used: %v.", r, err)

@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 func hang(root *Root) (respond func()) {
 	ended := make(chan struct{})
 	go func() { _ = root.watched(func() error { <-ended; return nil }) }()
-	time.Sleep(watchdog.Limit + time.Second)
+	time.Sleep(timers.Unresponsive + time.Second)
 	return func() {
 		close(ended)
 		synctest.Wait()

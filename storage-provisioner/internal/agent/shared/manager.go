@@ -20,6 +20,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
@@ -73,7 +74,7 @@ func (m *Manager) Problem() volume.Problem { return *cmp.Or(m.problem.Load(), &v
 
 // AwaitOpen waits a little for the root to be opened if the Lease names this agent, since commands then send it their requests.
 func (m *Manager) AwaitOpen(ctx context.Context, root *roots.Root) {
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*roots.CheckPeriod, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.Check, true, func(context.Context) (bool, error) {
 		return !m.lease.NamesThisAgent() || root.Store() != nil, nil
 	})
 }
@@ -118,7 +119,7 @@ func (m *Manager) Run(ctx context.Context, agent Agent) {
 		select {
 		case <-ctx.Done():
 		case <-recheck:
-		case <-time.After(roots.CheckPeriod):
+		case <-time.After(timers.Check):
 		}
 	}
 	if withdraw != nil {
@@ -174,7 +175,7 @@ func (m *Manager) manage(ctx context.Context, agent Agent) {
 		select {
 		case <-ctx.Done():
 		case <-m.wake:
-		case <-time.After(roots.CheckPeriod):
+		case <-time.After(timers.Check):
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
@@ -45,7 +46,7 @@ func (s *Sweeper) Run(ctx context.Context) {
 			return
 		case <-s.Root.SweepScheduled():
 			s.purgeDue = time.Now()
-		case <-time.After(roots.CheckPeriod):
+		case <-time.After(timers.Check):
 		}
 	}
 }

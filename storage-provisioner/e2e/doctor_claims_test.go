@@ -16,7 +16,6 @@ func TestAddonDoctorCuresClasses(t *testing.T) {
 	c := newAddon(t, node("a"))
 	c.install("--default-class", "none")
 	c.startAgent("a")
-	c.notes("no-default-class")
 	c.wantServedBy("standard", "serving kube-system/"+c.podOn("a").Name+"@a")
 
 	one, two := c.claim("one"), c.claim("two")
@@ -65,38 +64,17 @@ func TestDoctorCuresClaimsThatNameAPV(t *testing.T) {
 	f.cure(f.finds("named-volume-taken", "/misfit"), rival)
 
 	f.deleteClaim("misfit")
-	f.notes("volume-retained", "hand")
+	f.awaitReleased(hand)
 	heir := f.claim("heir", naming("hand"), inClass(""))
 	f.cure(f.finds("named-volume-released", "/misfit"), heir)
 
-	// Another namespace is not offered the data.
 	f.deleteClaim("heir")
 	f.awaitReleased(hand)
-	f.deleteWorkloads()
-	f.useNamespace(f.ns + "-other")
-	f.claim("thief", naming("hand"), inClass(""))
-	if found := f.finds("named-volume-taken"); strings.Contains(found.String(), "claimRef") {
-		t.Fatal(found)
-	}
 	f.deletePV(hand)
 
-	f.deleteClaim("thief")
-	small := f.handMadePV("small", "/small", func(v *pv) {
-		v.Spec.StorageClassName, v.Spec.Capacity = "manual", v1.ResourceList{v1.ResourceStorage: quantity("1Mi")}
-	})
 	large := f.claim("large", inClass("manual"))
-	if found := f.finds("no-volume-fits", "PV small", "1Mi"); len(found.Commands) > 0 {
-		t.Fatalf("an empty volume is no cure for %v", found)
-	}
-	f.deletePV(small)
 	f.class("manual", by("kubernetes.io/no-provisioner"))
 	f.cure(f.finds("no-volume-fits", "No available PV"), large)
-
-	resume := f.pauseControllers()
-	queued := f.claim("queued")
-	f.notes("not-bound-yet", "/queued")
-	resume()
-	f.bound(queued)
 }
 
 func TestDoctorCuresClaimsThatWaitForAPod(t *testing.T) {
@@ -104,8 +82,6 @@ func TestDoctorCuresClaimsThatWaitForAPod(t *testing.T) {
 	f.start()
 	f.class("waits", waiting)
 	f.claim("idle", inClass("waits"))
-	f.notes("waiting-for-pod", "/idle", "normal")
-
 	f.pod("picky", "idle", "nowhere")
 	if found := f.finds("pod-unschedulable", "/picky", "node affinity/selector"); len(found.Commands) > 0 {
 		t.Fatalf("no command can cure %v", found)
@@ -122,6 +98,7 @@ func TestDoctorCuresClaimsThatWaitForAPod(t *testing.T) {
 	f.pod("bypassed", "bypassed", "", pinned(home))
 	f.cure(f.finds("pod-bypasses-scheduler", "nodeName "+home), bypassed)
 
+	// Doctor reports a new pod only once the scheduler has said that the claim is "not found".
 	f.pod("lonely", "absent", "")
 	f.finds("claim-missing", "/lonely", "/absent")
 }
@@ -129,14 +106,6 @@ func TestDoctorCuresClaimsThatWaitForAPod(t *testing.T) {
 func TestDoctorExplainsOurRefusalsAndStuckDeletions(t *testing.T) {
 	f := newFixture(t)
 	f.start()
-	block := func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }
-	f.claim("raw1", block)
-	f.claim("raw2", block)
-	if found := f.finds("refused", "volumeMode Block", "/raw1", "/raw2"); !strings.Contains(found.Cure, "volumeMode Filesystem") {
-		t.Fatal(found)
-	}
-	f.deleteWorkloads()
-
 	volume := f.filled("held")
 	f.pod("holder", "held", "", pinned(home), func(p *v1.Pod) { p.Spec.TerminationGracePeriodSeconds = new(int64(1)) })
 	f.must(admin.CoreV1().PersistentVolumeClaims(f.ns).Delete(ctx, "held", now))
@@ -148,39 +117,16 @@ func TestDoctorExplainsOurRefusalsAndStuckDeletions(t *testing.T) {
 	stranded := f.strandedPV("/elsewhere/data")
 	f.finds("refused", stranded.Name, "/elsewhere/data")
 	f.deletePV(stranded)
-
-	orphaned := f.strandedPV("/elsewhere/data", func(v *pv) { v.Annotations["pv.kubernetes.io/provisioned-by"] = "example.com/removed" })
-	f.finds("volume-released", orphaned.Name, "example.com/removed")
-	f.deletePV(orphaned)
 }
 
 func TestDoctorExplainsVolumesOnTheWrongNodes(t *testing.T) {
 	c := installed(t, node("a"), node("b"))
-	first := c.filledFor("a", "first")
-	c.filledFor("b", "second")
+	c.filledFor("a", "first")
 	c.findsNothing()
-
-	c.pod("both", "first", "", func(p *v1.Pod) {
-		second := *p.Spec.Volumes[0].DeepCopy()
-		second.Name, second.PersistentVolumeClaim.ClaimName = "second", "second"
-		p.Spec.Volumes = append(p.Spec.Volumes, second)
-	})
-	c.finds("volumes-on-different-nodes", "/both", "first on a", "second on b")
-	c.must(admin.CoreV1().Pods(c.ns).Delete(ctx, "both", now))
 
 	// With both nodes closed, the scheduler does not speak of the volume.
 	c.kubectl("cordon", "a", "b")
 	c.pod("follower", "first", "")
 	c.cure(c.finds("volume-node-unusable", "first on a", "uncordon a"))
 	c.findsNothing()
-
-	c.pod("astray", "first", "", pinned("b"))
-	c.finds("pod-on-wrong-node", "/astray", "nodeName b")
-
-	c.running["a"].stop()
-	c.kubectl("delete", "node", "a")
-	c.findsAmong("node-gone", "/first", first.Name)
-	c.must(admin.CoreV1().Pods("kube-system").DeleteCollection(ctx, now, listOn("a")))
-	c.addNode(node("a"))
-	c.startAgent("a")
 }

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"testing"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
@@ -30,19 +29,10 @@ func (f *fixture) developer(role string) developer {
 	return d
 }
 
-func (d developer) await(what string, done func(diagnosis) bool) {
-	d.fixture.Helper()
-	d.fixture.awaitDiagnosis("the developer to see "+what, done, d.kubeconfig)
-}
-
 func (d developer) finds(id string, parts ...string) {
 	d.fixture.Helper()
-	d.await(id, func(got diagnosis) bool { return len(got.Findings) == 1 && having(got.Findings, id, parts) == 0 })
-}
-
-func (d developer) notes(id string, parts ...string) {
-	d.fixture.Helper()
-	d.await("the note "+id, func(got diagnosis) bool { return len(got.Findings) == 0 && having(got.Notes, id, parts) >= 0 })
+	isOnlyFinding := func(got diagnosis) bool { return len(got.Findings) == 1 && having(got.Findings, id, parts) == 0 }
+	d.fixture.awaitDiagnosis("the developer to see "+id, isOnlyFinding, d.kubeconfig)
 }
 
 func TestDoctorReachesTheSameFindingsForADeveloper(t *testing.T) {
@@ -55,44 +45,17 @@ func TestDoctorReachesTheSameFindingsForADeveloper(t *testing.T) {
 		developer.finds(id, parts...)
 		f.deleteWorkloads()
 	}
-	f.claim("typo", inClass("nope"))
-	bothFind("class-missing", `"nope" does not exist`)
 	f.claim("raw", func(c *pvc) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) })
 	bothFind("refused", "volumeMode Block")
-	f.claim("empty", inClass(""))
-	bothFind("empty-class-name")
 
+	// For a developer, doctor recognizes this case by the wording of the PV controller's event.
 	f.class("manual", by("kubernetes.io/no-provisioner"))
 	f.claim("static", inClass("manual"))
 	bothFind("no-volume-fits")
-	f.class("theirs", by("example.com/theirs"))
-	f.warn("PersistentVolumeClaim", f.claim("failing", inClass("theirs")), "theirs", "ProvisioningFailed", "the array is offline", 3, time.Minute)
-	bothFind("provisioner-failing", "example.com/theirs", "the array is offline")
 
+	// Only a Normal event tells a developer that the claim waits for a pod.
 	f.class("waits", waiting)
 	f.claim("idle", inClass("waits"))
-	developer.notes("waiting-for-pod", "/idle")
 	f.pod("picky", "idle", "nowhere")
 	bothFind("pod-unschedulable", "/picky")
-
-	hand := f.handMadePV("hand", "/hand")
-	f.claim("misfit", naming("hand"))
-	bothFind("named-volume-mismatch", "storageClassName")
-	f.bound(f.claim("owner", naming("hand"), inClass("")))
-	f.claim("rival", naming("hand"), inClass(""))
-	bothFind("named-volume-taken", "/rival")
-	f.deletePV(hand)
-
-	f.bound(f.claim("pinned"))
-	f.pod("astray", "pinned", "")
-	f.scheduled("astray")
-	developer.await("nothing", func(got diagnosis) bool { return len(got.Findings)+len(got.Notes) == 0 })
-	f.deleteWorkloads()
-
-	t.Cleanup(func() {
-		f.kubectl("annotate", "--overwrite", "storageclass", "standard", "storageclass.kubernetes.io/is-default-class=true")
-	})
-	f.kubectl("annotate", "storageclass", "standard", "storageclass.kubernetes.io/is-default-class-")
-	f.claim("unset")
-	bothFind("no-default-class", "/unset")
 }

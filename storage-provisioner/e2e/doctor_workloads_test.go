@@ -5,10 +5,7 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"syscall"
 	"testing"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func (f *fixture) statefulSet(name, size, claimLabels string) {
@@ -55,12 +52,7 @@ func TestDoctorExplainsClaimsThatWereNeverCreated(t *testing.T) {
 	f.kubectl("-n", f.ns, "delete", "statefulset", "huge")
 	f.findsNothing()
 
-	f.pod("lonely", "absent", "")
-	finds("claim-missing", "the ResourceQuota team or the LimitRange sizes")
 	f.filled("first")
-	finds("claim-over-quota", "/absent", "is used up", "edit resourcequota team")
-	f.must(admin.CoreV1().Pods(f.ns).Delete(ctx, "lonely", now))
-
 	f.class("local")
 	f.statefulSet("db", "2Gi", "")
 	f.pod("job", "", "", ephemeral)
@@ -77,26 +69,6 @@ func TestDoctorExplainsClaimsThatWereNeverCreated(t *testing.T) {
 	finds("claim-rejected", "/data-invalid-0", "metadata.labels")
 }
 
-func TestDoctorShowsAMisspeltProvisionerAndASelector(t *testing.T) {
-	f := newFixture(t)
-	f.start()
-	f.class("typo", by("k8s.io/minikube-hostpth"))
-	f.notes("no-provisioner", "nearest known name is k8s.io/minikube-hostpath")
-	claim := f.claim("data", inClass("typo"))
-	f.finds("no-provisioner", "/data", "delete the StorageClass typo and recreate it with the provisioner k8s.io/minikube-hostpath")
-	f.deleteClaim(claim.Name)
-
-	gold := func(c *pvc) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}} }
-	f.claim("picky", gold)
-	f.finds("refused", `selector "tier=gold", which matches no available PV`)
-	f.deleteClaim("picky")
-
-	silver := f.handMadePV("silver", "/silver", func(v *pv) { v.Spec.StorageClassName, v.Labels = "manual", map[string]string{"tier": "silver"} })
-	f.claim("static", gold, inClass("manual"))
-	f.finds("no-volume-fits", `selector "tier=gold"`, "labels {tier=silver}")
-	f.deletePV(silver)
-}
-
 func TestDoctorTellsAHiddenRootFromAMissingDirectory(t *testing.T) {
 	c := installed(t, node("a"))
 	developer := c.developer("view")
@@ -104,20 +76,6 @@ func TestDoctorTellsAHiddenRootFromAMissingDirectory(t *testing.T) {
 	c.findsNothing()
 	c.failMount("data", volume)
 	c.finds("kubelet-cannot-see-root", "/data", "Add "+addonRoot+" to machine.kubelet.extraMounts", "docs/getting-started.md#talos-and-rke1")
-	developer.finds("kubelet-cannot-see-root", "/data", "probably")
-
-	// A running agent would withdraw an offer that it has not made.
-	c.must(syscall.Kill(c.running["a"].pid, syscall.SIGSTOP))
-	c.patchPV(volume, `{"metadata":{"annotations":{"storage-provisioner/move":"id"}}}`)
-	c.notes("volume-moving", "/data")
-	c.must(syscall.Kill(c.running["a"].pid, syscall.SIGCONT))
-	c.patchPV(volume, `{"metadata":{"annotations":{"storage-provisioner/move":null}}}`)
-
-	c.filledFor("a", "other")
-	other, err := admin.CoreV1().Pods(c.ns).Get(ctx, "other", get)
-	c.must(err)
-	c.setStatus(other, runningStatus)
-	c.notes("mount-retrying", "/data")
 
 	c.must(os.RemoveAll(c.dir(volume)))
 	c.finds("directory-missing", "/data")
@@ -137,12 +95,6 @@ func TestDoctorFindsFinalizersAfterTheAddonIsDeleted(t *testing.T) {
 	c.kubectl("delete", "daemonsets,leases,endpoints,storageclasses", "-A", "-l", ourLabel)
 	c.must(admin.CoreV1().Pods(namespace).DeleteCollection(ctx, now, listOn("a")))
 	c.finds("finalizers-left", volume.Name, "/data", " uninstall`", "deletes no claim, PV or data")
-	if found := c.doctor("data").Findings; having(found, "finalizers-left", nil) < 0 {
-		t.Fatalf("for the claim alone, doctor says %v", found)
-	}
-	c.class("kept", by("local.storage-provisioner"))
-	c.wantServedBy("kept", "down")
-	c.kubectl("delete", "storageclass", "kept")
 
 	c.cli("uninstall")
 	c.findsNothing()

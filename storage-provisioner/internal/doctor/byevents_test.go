@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/clusterstate"
 )
 
 func TestFindingsOfAUserWhoSeesOneNamespace(t *testing.T) {
@@ -47,4 +49,52 @@ func TestFindingsOfAUserWhoSeesOneNamespace(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
+}
+
+func TestADeveloperGetsTheSameExplanations(t *testing.T) {
+	const hand = `volumes: [{metadata: {name: hand}, spec: {}}]`
+	// cluster has the claim data, for which the PV controller has recorded an event.
+	cluster := func(spec, reason, message string, more ...string) []string {
+		return append(more, agentWith(plainDisk), list("claims", pending("data", spec)),
+			list("events", eventOn("data", clusterstate.PVController, reason, message)))
+	}
+	const noPV = "no persistent volumes available for this claim and no storage class is set"
+	ours := list("classes", standard)
+	taken := cluster(`volumeName: hand, storageClassName: ""`, "FailedBinding",
+		`volume "hand" already bound to a different claim.`,
+		ours, edit(hand, "spec: {", "spec: {claimRef: {namespace: ns, name: owner, uid: o}"))
+	taken[len(taken)-1] = edit(taken[len(taken)-1], "reason:", "type: Warning, reason:")
+	table := explanations{
+		"a missing class": {
+			cluster("storageClassName: nope", "ProvisioningFailed", `storageclass.storage.k8s.io "nope" not found`,
+				ours),
+			"class-missing", []string{`"nope" does not exist`},
+		},
+		"an empty class name": {cluster(`storageClassName: ""`, "FailedBinding", noPV, ours), "empty-class-name", nil},
+		"no default class": {
+			cluster("", "FailedBinding", noPV, edit(ours, `"true"`, `"false"`)), "no-default-class", []string{"/data"},
+		},
+		"no pod yet": {
+			cluster("storageClassName: c", "WaitForFirstConsumer", "", waits),
+			"note waiting-for-pod", []string{"/data"},
+		},
+		"a named PV of another class": {
+			cluster("volumeName: hand, storageClassName: standard", "VolumeMismatch",
+				`Cannot bind to requested volume "hand": storageClassName does not match`, ours, hand),
+			"named-volume-mismatch", []string{"storageClassName"},
+		},
+		"a named PV of another claim": {taken, "named-volume-taken", []string{"/data"}},
+		"a failing provisioner": {
+			[]string{theirClass,
+				list("claims", assignedTo("example.com/thing", pending("data", "storageClassName: c"))),
+				list("events", eventOn("data", "theirs", "ProvisioningFailed", "the array is offline"))},
+			"provisioner-failing", []string{"example.com/thing", "the array is offline"},
+		},
+		"a Bound claim with a scheduled pod": {
+			[]string{ours, agentWith(plainDisk), bothNodes, list("claims", boundClaim), list("volumes", boundPV),
+				list("pods", edit(appPod, "spec: {", "spec: {nodeName: n1, "))}, "", nil,
+		},
+	}
+	t.Run("administrator", func(t *testing.T) { table.check(t) })
+	t.Run("developer", func(t *testing.T) { table.check(t, forDeveloper) })
 }

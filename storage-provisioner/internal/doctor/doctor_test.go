@@ -17,8 +17,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 )
 
-// The end-to-end tests build each cause on a real control plane. The cases here need time to pass, or differ from an
-// end-to-end case by a detail.
+// Most of doctor's cases are tables in this package. The end-to-end tests run the cures, and have the cases that
+// depend on the real messages of Kubernetes or of an agent.
 
 const (
 	old       = `creationTimestamp: "2030-01-01T11:00:00Z"`
@@ -48,6 +48,11 @@ func claim(metadata string) string {
 
 func diagnose(t *testing.T, parts ...string) Report {
 	t.Helper()
+	return Diagnose(stateOf(t, parts...), Options{Program: []string{"storage-provisioner"}})
+}
+
+func stateOf(t *testing.T, parts ...string) *clusterstate.State {
+	t.Helper()
 	s := &clusterstate.State{Now: time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)}
 	if err := yaml.UnmarshalStrict([]byte("{"+strings.Join(parts, ", ")+"}"), s); err != nil {
 		t.Fatal(err)
@@ -57,7 +62,7 @@ func diagnose(t *testing.T, parts ...string) Report {
 		s.DaemonSets = []*appsv1.DaemonSet{{}}
 		s.Locks = append(s.Locks, clusterstate.Lock{Resource: clusterstate.Leases, Namespace: nodeapi.LockNamespace, Name: nodeapi.LeaseName})
 	}
-	return Diagnose(s, Options{Program: []string{"storage-provisioner"}})
+	return s
 }
 
 func TestFindings(t *testing.T) {

@@ -53,3 +53,38 @@ func TestAFailedMountIsBlamedOnTheKubeletOnlyIfTheAgentHasTheVolume(t *testing.T
 		}
 	}
 }
+
+func TestExplanationsOfAFailedMount(t *testing.T) {
+	const message = `MountVolume.NewMounter initialization failed for volume "pv" : path "/r/ns/data" does not exist`
+	placed := edit(appPod, "spec: {", "spec: {nodeName: n1, ")
+	cluster := func(claims, volumes, pods string) []string {
+		return []string{
+			list("classes", standard), bothNodes, agentWith(plainDisk + `,"volumes":{"pv":{"bytes":0}}`),
+			list("claims", claims), list("volumes", volumes), list("pods", pods),
+			list("events", eventOn("p", "kubelet", "FailedMount", message)),
+		}
+	}
+	movingPV := edit(boundPV, "annotations: {", "annotations: {storage-provisioner/move: id, ")
+	otherPV := edit(boundPV, "name: pv", "name: pv2", "/data", "/other", "name: data, uid: u", "name: other, uid: u2")
+	otherPod := edit(placed, "name: app, uid: p", "name: other", "claimName: data", "claimName: other",
+		"status: {phase: Pending}", ready)
+	explanations{
+		"the volume is being moved": {
+			cluster(boundClaim, movingPV, placed), "note volume-moving", []string{"/data"},
+		},
+		"a pod runs with another volume of the root": {
+			cluster(boundClaim, boundPV+", "+otherPV, placed+", "+otherPod), "note mount-retrying", []string{"/data"},
+		},
+	}.check(t)
+	explanations{
+		"a developer can only suspect the kubelet": {
+			cluster(assignedTo("local.storage-provisioner", boundClaim), boundPV, placed),
+			"kubelet-cannot-see-root", []string{"/data", "probably"},
+		},
+		"also if the agent created the PV before it was asked": {
+			[]string{list("claims", edit(boundClaim, "volumeName: pv", "volumeName: pvc-u")), list("pods", placed),
+				list("events", eventOn("p", "kubelet", "FailedMount", edit(message, `"pv"`, `"pvc-u"`)))},
+			"kubelet-cannot-see-root", []string{"/data", "probably"},
+		},
+	}.check(t, forDeveloper)
+}

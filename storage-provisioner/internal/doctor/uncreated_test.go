@@ -34,3 +34,26 @@ func TestARejectedClaimIsReportedOnlyWhileItIsWantedAndBlocked(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingClaimIsExplainedByTheNamespacesLimits(t *testing.T) {
+	cluster := func(used string) []string {
+		const forbidden = `other.storageclass.storage.k8s.io/requests.storage: "0"`
+		return []string{
+			list("pods", edit(appPod, "claimName: data", "claimName: absent")),
+			`quotas: [{metadata: {namespace: ns, name: team}, spec: {hard: {requests.storage: 1Gi, ` + forbidden + `}},
+				status: {used: {requests.storage: "` + used + `", ` + forbidden + `}}}]`,
+			`limitRanges: [{metadata: {namespace: ns, name: sizes},
+				spec: {limits: [{type: PersistentVolumeClaim, max: {storage: 5Gi}}]}}]`,
+		}
+	}
+	table := explanations{
+		"the quota has room": {
+			cluster("0"), "claim-missing", []string{"the ResourceQuota team or the LimitRange sizes"},
+		},
+		"the quota is used up": {
+			cluster("1Gi"), "claim-over-quota", []string{"/absent", "is used up", "edit resourcequota team"},
+		},
+	}
+	t.Run("administrator", func(t *testing.T) { table.check(t) })
+	t.Run("developer", func(t *testing.T) { table.check(t, forDeveloper) })
+}

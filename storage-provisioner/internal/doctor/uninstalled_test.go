@@ -27,3 +27,11 @@ func TestUninstallIsAdvisedOnlyWhenNothingOfTheAddonRuns(t *testing.T) {
 		}
 	}
 }
+
+func TestLeftFinalizersAreReportedForOneClaimToo(t *testing.T) {
+	s := stateOf(t, "daemonSets: []", bothNodes, list("claims", boundClaim),
+		list("volumes", edit(boundPV, "name: pv,", "name: pv, finalizers: [storage-provisioner/reclaim],")))
+	if got := ids(Diagnose(s, Options{Namespace: "ns", Claim: "data"})); got != "finalizers-left" {
+		t.Fatalf("got %q", got)
+	}
+}

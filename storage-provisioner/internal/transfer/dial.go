@@ -37,7 +37,7 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request nodeap
 	if err != nil {
 		return nil, err
 	}
-	conn := relay.Dial(ctx, c.config, c.api, pod, roots)
+	conn := c.Dial(ctx, c.config, c.api, pod, roots)
 	request.Protocol = nodeapi.TransferProtocol
 	if err := conn.Send(request); err != nil {
 		conn.Close()

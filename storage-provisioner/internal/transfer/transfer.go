@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -27,6 +28,8 @@ type Cluster struct {
 	Timeout time.Duration
 	// Terminal is where progress is shown, or nil.
 	Terminal io.Writer
+	// Dial is relay.Dial, unless a test connects the command to an agent in the same process.
+	Dial func(context.Context, *rest.Config, *kube.API, *v1.Pod, []string) *relay.Conn
 
 	config *rest.Config
 	api    *kube.API
@@ -41,7 +44,7 @@ func Connect(config *rest.Config, out io.Writer) (*Cluster, error) {
 	api, err := kube.NewAPI(config)
 	config = rest.CopyConfig(config)
 	config.Timeout, config.WarningHandlerWithContext = 0, rest.NoWarnings{} // an exec lasts as long as the copying
-	return &Cluster{Cluster: base, config: config, api: api}, err
+	return &Cluster{Cluster: base, Dial: relay.Dial, config: config, api: api}, err
 }
 
 // poll calls done until it reports true or fails. After the timeout it returns late.

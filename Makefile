@@ -13,23 +13,36 @@ OLDEST_KUBERNETES := 1.29.4
 NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
 RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd cb6b7196ef3420ff4635511860e489401b15de87
 
-# Without inlining the binary is a tenth smaller, and it spends its time waiting anyway.
-# Every target shares these flags, so that the dependencies are compiled once.
-export GOFLAGS := -trimpath -buildvcs=false -gcflags=all=-l
+export GOFLAGS := -trimpath -buildvcs=false
 export CGO_ENABLED := 0
 export VERSION COMMIT SOURCE_DATE_EPOCH IMAGE RELEASE_URL
-LDFLAGS := -s -w -funcalign=4 -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
+STAMP := -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
+# These flags only save bytes, so only what is shipped has them. Without inlining the binary is a tenth smaller,
+# and it spends its time waiting anyway.
+LDFLAGS := -s -w -funcalign=4 $(STAMP)
+build image release push: GOFLAGS += -gcflags=all=-l
+
+E2E_DIR := ./storage-provisioner/e2e
+NODE := $(E2E_DIR)/node
+UNIT := ./addons/... ./images/... ./scripts ./storage-provisioner/internal/...
+BASICS := $(E2E_DIR)/basics
+# Each of these packages starts a control plane. The longest come first, so that the last ones end together.
+SUBJECTS := $(addprefix $(E2E_DIR)/,copies nodes trash claims mounts install faults upgrade doctor smoke)
+SHARDS ?= 4
 # `make e2e-oldest` runs the tests that use the most of Kubernetes: its APIs, its scheduler and its volume controller.
 ON_OLDEST := ^TestAddon(InstallUpgrade|ByHelm$$|SizedVolumes|OnThreeNodes|AfterANode|Expands|Reclaims|SendsClones|DoesNotRace|ServesTheManual)|^TestPlacementOfABurst
 
 QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
-E2E := ./storage-provisioner/e2e
-NODE := $(E2E)/node
-SCRIPTS := .ci/run $(filter-out scripts/slim,$(wildcard scripts/*))
+SCRIPTS := .ci/run $(filter-out scripts/slim %.go,$(wildcard scripts/*))
 
-.PHONY: version-check build image release cross push smoke demo test unit arm64 e2e e2e-oldest e2e-newest e2e-release released node e2e-tools soak fuzz bench bench-clone lint clean
-.NOTPARALLEL:
+# gotestsum ends by naming the tests that were skipped or have failed. E2E says that make has built what the tests run.
+GO_TEST = E2E=1 .tools/bin/gotestsum --format-hide-empty-pkg --jsonfile out/results/$@.json -- -count=1 -timeout 30m
+E2E_TEST = $(GO_TEST) -p $(SHARDS) -parallel 8
+
+.PHONY: version-check build image release push smoke demo test test-full test-rest unit race exhaustive arm64 \
+	e2e e2e-subjects e2e-oldest e2e-newest e2e-release test-build released node test-tools e2e-tools \
+	soak fuzz bench bench-once bench-clone lint clean
 
 version-check:
 	@echo "$$VERSION" | grep -Eq '^v(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$$' || \
@@ -50,9 +63,6 @@ image:
 release: version-check
 	@LDFLAGS='$(LDFLAGS)' scripts/release files
 
-cross: version-check
-	@LDFLAGS='$(LDFLAGS)' scripts/release compile
-
 push: version-check
 	@[ '$(origin IMAGE)' != file ] || { echo 'Say where to, as in: make push IMAGE=registry.example.com/storage-provisioner:v1' >&2; exit 1; }
 	@LDFLAGS='$(LDFLAGS)' scripts/release push
@@ -63,17 +73,38 @@ smoke: build
 demo: build
 	@scripts/demo
 
-test: unit e2e e2e-oldest e2e-release arm64
+test: test-tools
+	@rm -rf out/results
+	$(E2E_TEST) $(BASICS) $(UNIT)
 
-# CI runs this and arm64 at a low priority, so they may take longer than go test allows by default.
+test-full: test
+	@$(MAKE) --no-print-directory test-rest
+
+# The end-to-end tests take one job, and the other targets take turns in the second.
+test-rest:
+	scripts/tools lint
+	@status=0; \
+	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going \
+		e2e-subjects race exhaustive arm64 lint e2e-release e2e-oldest bench-once || status=$$?; \
+	echo '==> All tests'; .tools/bin/gotestsum --format none --raw-command -- cat out/results/*.json; \
+	exit $$status
+
 unit:
-	[ "$$(uname -s)" != Linux ] || scripts/tools btrfs xfs fuse
-	CGO_ENABLED=1 go test -timeout 30m -race $$(go list ./... | grep -v /e2e)
-	[ "$$(uname -s)" != Linux ] || go test -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
+	[ "$$(uname -s)" != Linux ] || scripts/tools helm btrfs xfs fuse
+	go test $(UNIT)
 
-arm64:
-	scripts/tools qemu
-	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) go test -timeout 30m -exec $(QEMU) $(addprefix ./storage-provisioner/internal/,store safefs backend archive)
+race: e2e-tools
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race $(UNIT)
+
+exhaustive: e2e-tools
+	$(GO_TEST) -tags exhaustive -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
+
+arm64: e2e-tools
+	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) $(GO_TEST) -exec $(QEMU) \
+		$(addprefix ./storage-provisioner/internal/,store safefs backend archive)
+
+test-build: version-check
+	@scripts/build out/test/storage-provisioner -tags testbuild -ldflags '$(STAMP)'
 
 # The tests upgrade from these releases.
 released:
@@ -81,31 +112,39 @@ released:
 
 # The stand-in for a node is a module of its own, since it imports k8s.io/kubernetes.
 node:
-	go build -C $(NODE) -ldflags '-s -w' -o "$(CURDIR)/out/node" .
+	go build -C $(NODE) -o "$(CURDIR)/out/node" .
 
-e2e-tools: image released node
-	scripts/tools cluster sandbox helm xfs fuse postgres prometheus
+test-tools: test-build node
+	scripts/tools gotestsum cluster sandbox helm btrfs xfs fuse
+
+e2e-tools: test-tools image released
+	CGO_ENABLED=1 go build -race -tags testbuild -o out/test/storage-provisioner-race ./storage-provisioner
+	scripts/tools postgres prometheus qemu krew fio
 
 e2e: e2e-tools
-	go test -count=1 -timeout 60m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	$(E2E_TEST) -run '$(RUN)' $(SUBJECTS) $(BASICS)
 
+e2e-subjects: e2e-tools
+	$(E2E_TEST) $(SUBJECTS)
+
+e2e-oldest: ON_VERSION = KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(OLDEST_KUBERNETES)"
 e2e-oldest: e2e-tools
-	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR=$(CURDIR)/.tools/$(OLDEST_KUBERNETES) \
-		go test -count=1 -timeout 20m -v -run '$(or $(RUN),$(ON_OLDEST))' $(E2E)
+	$(ON_VERSION) scripts/tools cluster
+	$(ON_VERSION) $(E2E_TEST) -run '$(or $(RUN),$(ON_OLDEST))' $(SUBJECTS) $(BASICS)
 
-# This is not in `make test`, because it first builds the control plane, which takes minutes.
-e2e-newest: ON_NEWEST = KUBERNETES_VERSION=$(NEWEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(NEWEST_KUBERNETES)"
+# This is not in the full suite, because it first builds the control plane, which takes minutes.
+e2e-newest: ON_VERSION = KUBERNETES_VERSION=$(NEWEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(NEWEST_KUBERNETES)"
 e2e-newest: e2e-tools
-	$(ON_NEWEST) PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/tools source
-	$(ON_NEWEST) go test -count=1 -timeout 60m -v -run '$(RUN)' -skip '^TestShipped' $(E2E)
+	$(ON_VERSION) PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/tools source
+	$(ON_VERSION) $(E2E_TEST) -run '$(RUN)' $(SUBJECTS) $(BASICS)
 
 e2e-release: e2e-tools release
-	scripts/tools qemu krew
-	go test -count=1 -timeout 20m -v -run '^TestShipped' $(E2E)
+	$(E2E_TEST) $(E2E_DIR)/release
 
 # The fault runs of `make e2e` at length, its tests of a large trash with four times as much, and every smoke check. SEED=n makes other choices.
 soak: e2e-tools
-	KILLS=$(KILLS) SEED=$(SEED) TRASHED=20000 SMOKE=. go test -count=1 -timeout 4h -v -run '^TestFaultRun|LargeTrash|^TestSmokeChecksPass' $(E2E)
+	KILLS=$(KILLS) SEED=$(SEED) TRASHED=20000 SMOKE=. $(GO_TEST) -p 1 -timeout 4h \
+		-run '^TestFaultRun|LargeTrash|^TestSmokeChecksPass' $(SUBJECTS)
 
 # By default Go spends up to a minute on shrinking each input that reaches new code, which leaves no time to try others.
 fuzz:
@@ -123,14 +162,19 @@ bench: image node
 	scripts/tools cluster sandbox xfs postgres fio
 	set -e; for name in $(BENCH); do \
 		case $$name in Scale*|Transfers) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
-		ROUNDS=$(ROUNDS) go test -count=1 -timeout 60m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E); \
+		E2E=1 ROUNDS=$(ROUNDS) go test -count=1 -timeout 60m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E_DIR)/benchmarks; \
 	done
+
+# This shows only that each benchmark still runs.
+bench-once: e2e-tools
+	[ "$$(id -u)" != 0 ] || sandbox='env STORE_TEST_SANDBOX=1 unshare --mount'; \
+	SMALLEST=1 $$sandbox env $(GO_TEST) -run '^$$' -bench . -benchtime 1x $(E2E_DIR)/benchmarks $(addprefix ./storage-provisioner/internal/,leader store)
 
 # A cache that is shared with another checkout names that one's files, and their nolint comments are then missed.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/out/lint-cache
 lint:
 	scripts/tools lint
-	go vet ./...
+	go vet -tags exhaustive ./...
 	go vet -C $(NODE) ./...
 	.tools/bin/golangci-lint run
 	cd $(NODE) && "$(CURDIR)/.tools/bin/golangci-lint" run

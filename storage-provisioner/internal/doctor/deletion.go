@@ -15,9 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-const (
-	claimProtection = "kubernetes.io/pvc-protection"
-)
+const claimProtection = "kubernetes.io/pvc-protection"
 
 // podsBlockingDeletion returns the pods that keep a claim Terminating: every scheduled pod that uses the claim,
 // including finished pods.

@@ -16,13 +16,14 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const recordKey = resourcelock.LeaderElectionRecordAnnotationKey
 
 // longestPoll is the longest that client-go waits between two attempts to acquire a lock.
-func longestPoll() time.Duration { return nodeapi.RenewPeriod * 22 / 10 }
+func longestPoll() time.Duration { return timers.LockRenewal * 22 / 10 }
 
 func pass(d time.Duration) {
 	time.Sleep(d)
@@ -136,7 +137,7 @@ func TestStockStopsServingOnceItCannotCountOnTheLock(t *testing.T) {
 		holder string
 	}{
 		"the API server is away": {(*process).disconnect, endpointsRenewDeadline, nodeapi.StockPrefix + "n1"},
-		"the lock is stolen":     {steal, nodeapi.RenewPeriod, "minikube"},
+		"the lock is stolen":     {steal, timers.LockRenewal, "minikube"},
 		"the lock is stolen just before the release": {
 			func(p *process) { steal(p); p.stop() }, 0, "minikube"},
 	} {
@@ -179,13 +180,13 @@ func TestLeaseIsHandedOver(t *testing.T) {
 		want  string
 	}{
 		"at once after a release": {func(a *agent) { a.stop() }, 0, "after "},
-		"as soon as it expires":   {(*agent).kill, addonLeaseDuration, "after n1"},
+		"as soon as it expires":   {(*agent).kill, timers.LeaseDuration, "after n1"},
 		"no sooner if it is deleted": {
-			func(a *agent) { a.kill(); a.set("leases", nil) }, addonLeaseDuration, "after n1"},
+			func(a *agent) { a.kill(); a.set("leases", nil) }, timers.LeaseDuration, "after n1"},
 	} {
 		runCase(t, name, func(s *server) {
 			first, second := s.startAgent("n1"), s.startAgent("n2")
-			pass(20 * nodeapi.RenewPeriod)
+			pass(20 * timers.LockRenewal)
 			if holder, _ := second.lease.Holder(); holder != "n1" || !first.Leads() || second.Leads() {
 				s.Fatalf("the first agent has not kept the Lease to itself, and the holder is %q", holder)
 			}
@@ -217,17 +218,17 @@ func TestTermLastsUntilAnotherAgentHasTheLease(t *testing.T) {
 	withServer(t, func(s *server) {
 		a := s.startAgent("n1")
 		term := a.lease.Term()
-		if pass(3 * addonLeaseDuration); term == 0 || a.lease.Term() != term || a.changes.Load() != 1 {
+		if pass(3 * timers.LeaseDuration); term == 0 || a.lease.Term() != term || a.changes.Load() != 1 {
 			s.Fatalf("renewals took term %d to %d, with %d calls of onChange", term, a.lease.Term(), a.changes.Load())
 		}
 		s.set("leases", s.parse("leases", fmt.Sprintf(
 			`"metadata": {"namespace": %q, "name": %q},
 			"spec": {"holderIdentity": "other", "leaseDurationSeconds": 10}`,
 			nodeapi.LockNamespace, nodeapi.LeaseName)))
-		if pass(nodeapi.RenewPeriod); a.lease.Term() != 0 || a.leading.Load() != "" {
+		if pass(timers.LockRenewal); a.lease.Term() != 0 || a.leading.Load() != "" {
 			s.Fatalf("under another holder, the term is %d and the agent leads %q", a.lease.Term(), a.leading.Load())
 		}
-		if pass(addonLeaseDuration + nodeapi.RenewPeriod); a.lease.Term() <= term || a.changes.Load() != 2 {
+		if pass(timers.LeaseDuration + timers.LockRenewal); a.lease.Term() <= term || a.changes.Load() != 2 {
 			s.Errorf("term %d follows %d, with %d calls of onChange", a.lease.Term(), term, a.changes.Load())
 		}
 	})

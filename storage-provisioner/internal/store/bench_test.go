@@ -25,10 +25,14 @@ func BenchmarkClone(b *testing.B) {
 	if !sandboxtest.Inside() {
 		b.Skip("needs a mount namespace; run `make bench-clone` as root")
 	}
+	files, size := 100_000, int64(2<<30)
+	if os.Getenv("SMALLEST") != "" {
+		files, size = 10, 1<<20
+	}
 	for _, kind := range []string{"ext4", "xfs", "btrfs"} {
 		b.Run(kind+"/100000-files", func(b *testing.B) {
 			compareWithCp(b, kind, func(dir string) {
-				for i := range 100_000 {
+				for i := range files {
 					write(b, fmt.Sprint(dir, "/", i/1000, "/", i), strings.Repeat("x", 1+i%4096))
 				}
 			})
@@ -37,7 +41,7 @@ func BenchmarkClone(b *testing.B) {
 			compareWithCp(b, kind, func(dir string) {
 				file, err := os.Create(dir + "/large")
 				must(b, err)
-				_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), 2<<30)
+				_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), size)
 				must(b, errors.Join(err, file.Close()))
 			})
 		})

@@ -1,6 +1,6 @@
-//go:build linux && !race
+//go:build linux && exhaustive
 
-// The race detector would make this test take minutes, so `make unit` runs it separately.
+// This test takes half a minute, so only `make exhaustive` builds it.
 
 package lifecycle
 

@@ -29,8 +29,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // cluster stands in for the API server, and fills its agents' caches. The shared root is at path on every node.
@@ -184,7 +184,7 @@ func (a agent) isIdle() bool { return a.Term() == roots.Term{} && a.root.Store()
 
 // settle lets several checks and rounds of the election pass.
 func settle() {
-	time.Sleep(3 * (roots.CheckPeriod + nodeapi.RenewPeriod))
+	time.Sleep(3 * (timers.Check + timers.LockRenewal))
 	synctest.Wait()
 }
 
@@ -289,7 +289,7 @@ func TestAgentWarnsOnceAndWithdrawsWhileItsStorageFails(t *testing.T) {
 		"hanging": {func(_ *cluster, a agent) func() {
 			responds := make(chan error)
 			go func() { _ = a.watchdog.Run(func() error { return <-responds }) }()
-			time.Sleep(watchdog.Limit)
+			time.Sleep(timers.Unresponsive)
 			return func() { close(responds) }
 		}, volume.CodeRootUnresponsive, kube.ReasonRootUnresponsive},
 	} {

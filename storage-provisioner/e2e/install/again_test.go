@@ -1,0 +1,121 @@
+//go:build linux
+
+package install
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
+)
+
+// changesIn returns the lines in which install says what it did to an object, except those that say "unchanged".
+func changesIn(output string) (changes []string) {
+	for _, line := range regexp.MustCompile(`(?m)^\s*([a-z]+/\S+: .*)`).FindAllStringSubmatch(output, -1) {
+		if !strings.Contains(line[1], ": unchanged") {
+			changes = append(changes, line[1])
+		}
+	}
+	return changes
+}
+
+func TestAddonInstallKeepsTheImageAndSaysWhatChanged(t *testing.T) {
+	c := NewAddon(t, Node("n1"))
+	if code, _, stderr := c.Run("install"); code != 2 || !strings.Contains(stderr, "--image is required for a first installation") {
+		t.Fatalf("exit %d: %s", code, stderr)
+	}
+	c.WantNothingOfOurs()
+	c.Install("--image", "example.com/storage-provisioner:v2")
+	c.StartAgent("n1")
+	for _, again := range []string{c.CLI("install"), c.CLI("install", "--dry-run")} {
+		if c.WantText(again, "daemonset/storage-provisioner: unchanged", "storageclass/local: unchanged"); changesIn(again) != nil || strings.Contains(again, "Warning") {
+			t.Fatalf("got:\n%s", again)
+		}
+	}
+
+	pod := c.PodOn("n1")
+	c.Kubectl("patch", "clusterrole", "storage-provisioner-view", "-p", `{"rules":[]}`)
+	changes := changesIn(c.CLI("install", "--trash-retention", "2h", "--timeout", "0"))
+	if got := strings.Join(changes, "; "); got != "clusterrole/storage-provisioner-view: applied; daemonset/storage-provisioner: applied" {
+		t.Fatalf("got %s", got)
+	}
+	c.ReplaceAgent(pod)
+	if image := c.PodOn("n1").Spec.Containers[0].Image; image != "example.com/storage-provisioner:v2" {
+		t.Fatalf("the image is now %s", image)
+	}
+}
+
+func TestAddonInstallWarnsOfOlderAgents(t *testing.T) {
+	c := NewAddon(t, Node("n1"), Node("n2"))
+	c.Install()
+	c.StartAgent("n1", PodLaunch{Binary: FirstRelease})
+	c.StartAgent("n2")
+	c.WantText(c.CLI("install"), "newer than the agents on these nodes: n1 (the first release). ", "--image")
+}
+
+func TestInstallGivesTheCureForMinikubeWithSeveralNodes(t *testing.T) {
+	profile := Labelled("minikube.k8s.io/name", "dev")
+	c := NewAddon(t, Node("dev", profile), Node("dev-m02", profile))
+	c.Do(Cluster("stock"))
+	c.WantText(c.FailedInstall(), "`minikube addons enable storage-provisioner -p dev && minikube addons disable storage-provisioner -p dev`")
+	c.WantNothingOfOurs()
+}
+
+func TestAddonUninstallCountsManyVolumes(t *testing.T) {
+	c := Installed(t, Node("n1"), Node("n2"))
+	var claims []*PVC
+	for i := range 11 {
+		claims = append(claims, c.Claim(fmt.Sprint("data-", i), SentTo(fmt.Sprint("n", 1+i%2))))
+	}
+	for _, claim := range claims {
+		c.Bound(claim)
+	}
+	out := c.CLI("uninstall", "--dry-run")
+	if c.WantText(out, "n1: 6 volumes", "n2: 5 volumes", "`kubectl get pv` lists all 11"); strings.Contains(out, "pvc-") {
+		t.Fatalf("a volume has a line of its own:\n%s", out)
+	}
+}
+
+func TestInstallChangesAPortThatKubectlHasApplied(t *testing.T) {
+	c := NewAddon(t, Node("n1"))
+	for listen, want := range map[string]string{":9811": "9811", "": ""} {
+		c.ApplyManifests("--listen", ":9810")
+		c.WantText(c.Install("--listen", listen, "--dry-run"), "This was a dry run")
+		c.Install("--listen", listen)
+		if got := c.Kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o", "jsonpath={..containerPort}"); got != want {
+			t.Errorf("with --listen %q, the ports are %q", listen, got)
+		}
+		c.CLI("uninstall")
+	}
+}
+
+func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
+	c := NewAddon(t, Node("n1"))
+	apply := func(program string) {
+		c.Use(program)
+		c.ApplyManifests()
+	}
+	apply(FirstRelease)
+	c.StartAgent("n1")
+	volume := c.FilledFor("n1", "data")
+
+	// The new manifests must also serve an agent whose image has not changed yet.
+	for i, step := range []struct{ manifests, agent string }{{TestBuild, FirstRelease}, {TestBuild, TestBuild}} {
+		apply(step.manifests)
+		c.Running["n1"].Stop()
+		c.StartAgent("n1", PodLaunch{Binary: step.agent})
+		c.LeaderBut("")
+		c.FilledFor("n1", fmt.Sprint("data-", i))
+		c.WantData(c.Dir(volume), "data")
+	}
+	c.AwaitDefault("local")
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "kube-scheduler"}}
+	_, err := AgentIn("kube-system").CoordinationV1().Leases("kube-system").Create(Ctx, lease, DryCreate)
+	wantDenied(c, "a Lease of another name", err, "only its own reports and locks")
+	c.WantText(c.Install(), "rolebinding/storage-provisioner-locks: deleted", " role/storage-provisioner-locks: deleted")
+}

@@ -137,6 +137,10 @@ func TestBusyAgentHasNoDataRace(t *testing.T) {
 	f.AwaitNoPVs()
 	// A directory that was left to a stranded PV is an orphan.
 	f.CLI("discard", "--all", "-n", f.NS, "--yes")
+	// That skips a directory whose record was dropped, because its claim went before it had a PV.
+	for _, orphan := range f.Volumes().Volumes {
+		f.CLI("discard", orphan.Volume, "-n", f.NS, "--yes")
+	}
 	if strings.Contains(f.Agent.Logged(), "DATA RACE") {
 		t.Fatal("the race detector has a finding")
 	}

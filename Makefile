@@ -28,7 +28,7 @@ NODE := $(E2E_DIR)/node
 UNIT := ./addons/... ./images/... ./scripts ./storage-provisioner/internal/...
 BASICS := $(E2E_DIR)/basics
 # Each of these packages starts a control plane. The longest come first, so that the last ones end together.
-SUBJECTS := $(addprefix $(E2E_DIR)/,copies nodes trash claims mounts install faults upgrade doctor smoke)
+SUBJECTS := $(addprefix $(E2E_DIR)/,trash nodes mounts claims copies install upgrade faults doctor smoke)
 SHARDS ?= 4
 # `make e2e-oldest` runs the tests that use the most of Kubernetes: its APIs, its scheduler and its volume controller.
 ON_OLDEST := ^TestAddon(InstallUpgrade|ByHelm$$|SizedVolumes|OnThreeNodes|AfterANode|Expands|Reclaims|SendsClones|DoesNotRace|ServesTheManual)|^TestPlacementOfABurst
@@ -37,7 +37,7 @@ QEMU := "$(CURDIR)/.tools/bin/qemu-aarch64"
 SCRIPTS := .ci/run $(filter-out scripts/slim %.go,$(wildcard scripts/*))
 
 # gotestsum ends by naming the tests that were skipped or have failed. E2E says that make has built what the tests run.
-GO_TEST = E2E=1 .tools/bin/gotestsum --format-hide-empty-pkg --jsonfile out/results/$@.json -- -count=1 -timeout 30m
+GO_TEST = E2E=1 .tools/bin/gotestsum --format-hide-empty-pkg --jsonfile out/results/$@.json -- -count=1 -vet=off -timeout 30m
 E2E_TEST = $(GO_TEST) -p $(SHARDS) -parallel 8
 
 .PHONY: version-check build image release push smoke demo test test-full test-rest unit race exhaustive arm64 \
@@ -93,8 +93,9 @@ unit:
 	[ "$$(uname -s)" != Linux ] || scripts/tools helm btrfs xfs fuse
 	go test $(UNIT)
 
+# This leaves out the slow tests that only repeat the steps of the others, which `make test` has run.
 race: e2e-tools
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race $(UNIT)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -skip 'WorksOnFUSE|CrashAtEveryStep|^TestChart' $(UNIT)
 
 exhaustive: e2e-tools
 	$(GO_TEST) -tags exhaustive -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
@@ -168,7 +169,8 @@ bench: image node
 # This shows only that each benchmark still runs.
 bench-once: e2e-tools
 	[ "$$(id -u)" != 0 ] || sandbox='env STORE_TEST_SANDBOX=1 unshare --mount'; \
-	SMALLEST=1 $$sandbox env $(GO_TEST) -run '^$$' -bench . -benchtime 1x $(E2E_DIR)/benchmarks $(addprefix ./storage-provisioner/internal/,leader store)
+	E2E=1 SMALLEST=1 $$sandbox go test -count=1 -vet=off -v -run '^$$' -bench . -benchtime 1x \
+		$(E2E_DIR)/benchmarks $(addprefix ./storage-provisioner/internal/,leader store)
 
 # A cache that is shared with another checkout names that one's files, and their nolint comments are then missed.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/out/lint-cache

@@ -25,10 +25,12 @@ build image release push: GOFLAGS += -gcflags=all=-l
 
 E2E_DIR := ./storage-provisioner/e2e
 NODE := $(E2E_DIR)/node
-UNIT := ./addons/... ./images/... ./scripts ./storage-provisioner/internal/...
+UNIT := ./addons/... ./images/... ./scripts/... ./storage-provisioner/internal/...
 BASICS := $(E2E_DIR)/basics
 # Each of these packages starts a control plane. The longest come first, so that the last ones end together.
-SUBJECTS := $(addprefix $(E2E_DIR)/,trash nodes mounts claims copies install upgrade faults doctor smoke)
+LONGEST := $(addprefix $(E2E_DIR)/,trash nodes mounts claims copies install upgrade faults)
+APART := $(BASICS) $(E2E_DIR)/release $(E2E_DIR)/benchmarks
+SUBJECTS := $(LONGEST) $(filter-out $(LONGEST) $(APART),$(patsubst %/main_test.go,%,$(wildcard $(E2E_DIR)/*/main_test.go)))
 SHARDS ?= 4
 # `make e2e-oldest` runs the tests that use the most of Kubernetes: its APIs, its scheduler and its volume controller.
 ON_OLDEST := ^TestAddon(InstallUpgrade|ByHelm$$|SizedVolumes|OnThreeNodes|AfterANode|Expands|Reclaims|SendsClones|DoesNotRace|ServesTheManual)|^TestPlacementOfABurst
@@ -39,9 +41,10 @@ SCRIPTS := .ci/run $(filter-out scripts/slim %.go,$(wildcard scripts/*))
 # gotestsum ends by naming the tests that were skipped or have failed. E2E says that make has built what the tests run.
 GO_TEST = E2E=1 .tools/bin/gotestsum --format-hide-empty-pkg --jsonfile out/results/$@.json -- -count=1 -vet=off -timeout 30m
 E2E_TEST = $(GO_TEST) -p $(SHARDS) -parallel 8
+SOME_RAN = @grep -q '"Test":' out/results/$@.json || { echo 'The pattern matches no test of make $@.' >&2; exit 1; }
 
 .PHONY: version-check build image release push smoke demo test test-full test-rest unit race exhaustive arm64 \
-	e2e e2e-subjects e2e-oldest e2e-newest e2e-release test-build released node test-tools e2e-tools \
+	e2e e2e-subjects e2e-oldest e2e-newest e2e-release test-build released node test-tools e2e-tools all-tools \
 	soak fuzz bench bench-once bench-clone lint clean
 
 version-check:
@@ -81,10 +84,9 @@ test-full: test
 	@$(MAKE) --no-print-directory test-rest
 
 # The end-to-end tests take one job, and the other targets take turns in the second.
-test-rest:
-	scripts/tools lint
+test-rest: all-tools
 	@status=0; \
-	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going \
+	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going --assume-old=e2e-tools --assume-old=all-tools \
 		e2e-subjects race exhaustive arm64 lint e2e-release e2e-oldest bench-once || status=$$?; \
 	echo '==> All tests'; .tools/bin/gotestsum --format none --raw-command -- cat out/results/*.json; \
 	exit $$status
@@ -99,8 +101,9 @@ race: e2e-tools
 
 exhaustive: e2e-tools
 	$(GO_TEST) -tags exhaustive -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle
+	$(SOME_RAN)
 
-arm64: e2e-tools
+arm64: all-tools
 	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) $(GO_TEST) -exec $(QEMU) \
 		$(addprefix ./storage-provisioner/internal/,store safefs backend archive)
 
@@ -120,10 +123,15 @@ test-tools: test-build node
 
 e2e-tools: test-tools image released
 	CGO_ENABLED=1 go build -race -tags testbuild -o out/test/storage-provisioner-race ./storage-provisioner
-	scripts/tools postgres prometheus qemu krew fio
+	scripts/tools postgres prometheus
+
+# Two fetches at once would share one package cache, so test-rest makes this target before it starts its jobs.
+all-tools: e2e-tools
+	scripts/tools qemu krew fio lint
 
 e2e: e2e-tools
 	$(E2E_TEST) -run '$(RUN)' $(SUBJECTS) $(BASICS)
+	$(SOME_RAN)
 
 e2e-subjects: e2e-tools
 	$(E2E_TEST) $(SUBJECTS)
@@ -132,6 +140,7 @@ e2e-oldest: ON_VERSION = KUBERNETES_VERSION=$(OLDEST_KUBERNETES) TOOLS_DIR="$(CU
 e2e-oldest: e2e-tools
 	$(ON_VERSION) scripts/tools cluster
 	$(ON_VERSION) $(E2E_TEST) -run '$(or $(RUN),$(ON_OLDEST))' $(SUBJECTS) $(BASICS)
+	$(SOME_RAN)
 
 # This is not in the full suite, because it first builds the control plane, which takes minutes.
 e2e-newest: ON_VERSION = KUBERNETES_VERSION=$(NEWEST_KUBERNETES) TOOLS_DIR="$(CURDIR)/.tools/$(NEWEST_KUBERNETES)"
@@ -139,7 +148,7 @@ e2e-newest: e2e-tools
 	$(ON_VERSION) PATH="$(CURDIR)/.tools/bin:$$PATH" scripts/tools source
 	$(ON_VERSION) $(E2E_TEST) -run '$(RUN)' $(SUBJECTS) $(BASICS)
 
-e2e-release: e2e-tools release
+e2e-release: all-tools release
 	$(E2E_TEST) $(E2E_DIR)/release
 
 # The fault runs of `make e2e` at length, its tests of a large trash with four times as much, and every smoke check. SEED=n makes other choices.
@@ -167,7 +176,7 @@ bench: image node
 	done
 
 # This shows only that each benchmark still runs.
-bench-once: e2e-tools
+bench-once: all-tools
 	[ "$$(id -u)" != 0 ] || sandbox='env STORE_TEST_SANDBOX=1 unshare --mount'; \
 	E2E=1 SMALLEST=1 $$sandbox go test -count=1 -vet=off -v -run '^$$' -bench . -benchtime 1x \
 		$(E2E_DIR)/benchmarks $(addprefix ./storage-provisioner/internal/,leader store)

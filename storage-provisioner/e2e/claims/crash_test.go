@@ -123,11 +123,12 @@ func TestKillBetweenTrashAndPVDeletion(t *testing.T) {
 func TestBusyAgentHasNoDataRace(t *testing.T) {
 	f := NewFixture(t)
 	f.Start(Launch{Binary: RaceBuild})
+	stranded := map[string]bool{}
 	for round := range 3 {
 		var claims []*PVC
 		for i := range 20 {
 			claims = append(claims, f.Claim(fmt.Sprint("data-", round, "-", i)))
-			f.StrandedPV(f.PathOf(claims[i/2]))
+			stranded[DirOf(f.StrandedPV(f.PathOf(claims[i/2])))] = true
 		}
 		f.Class(fmt.Sprint("class-", round))
 		f.DeletePV(f.Bound(claims[0]))
@@ -137,8 +138,11 @@ func TestBusyAgentHasNoDataRace(t *testing.T) {
 	f.AwaitNoPVs()
 	// A directory that was left to a stranded PV is an orphan.
 	f.CLI("discard", "--all", "-n", f.NS, "--yes")
-	// That skips a directory whose record was dropped, because its claim went before it had a PV.
+	// That skips a directory whose record was dropped, because its claim went while only a stranded PV had its path.
 	for _, orphan := range f.Volumes().Volumes {
+		if f.WantEmpty(orphan.Path); orphan.RequestedBytes != 0 || !stranded[orphan.Path] {
+			t.Fatalf("this is left: %+v", orphan)
+		}
 		f.CLI("discard", orphan.Volume, "-n", f.NS, "--yes")
 	}
 	if strings.Contains(f.Agent.Logged(), "DATA RACE") {

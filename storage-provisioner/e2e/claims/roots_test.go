@@ -17,7 +17,7 @@ import (
 func TestARenamedNodeIsToldHowToBindItsData(t *testing.T) {
 	c := NewAddon(t, Node("node1"), Node("node2"))
 	c.Install()
-	c.StartAgent("node1")
+	c.StartAgent("node1", PodLaunch{Race: true})
 	c.StartAgent("node2")
 	filled := func(name string) *PV {
 		return c.FilledOn("node2", c.Claim(name, InClass("local"), Annotated(SelectedNode, "node2")))

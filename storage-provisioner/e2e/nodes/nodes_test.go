@@ -120,7 +120,7 @@ func TestAddonOnThreeNodes(t *testing.T) {
 	// Home outlasts a restart of its agent.
 	c.Running["n1"].Stop()
 	claim = c.Claim("together-still", InClass("standard"))
-	time.Sleep(timers.Check/timers.TestSpeedup + 200*time.Millisecond) // pause() would use up the grace of five seconds
+	time.Sleep(timers.Check/timers.TestSpeedup + 200*time.Millisecond) // Pause would use up the grace of five seconds
 	c.StartAgent("n1")
 	c.FilledOn("n1", claim)
 
@@ -182,7 +182,7 @@ func TestAddonHandsBackWhatAFullDiskCannotTake(t *testing.T) {
 func TestAddonAfterANodeIsDeleted(t *testing.T) {
 	c := NewAddon(t, Node("stays"), Node("goes"))
 	c.Install()
-	c.StartAgent("stays")
+	c.StartAgent("stays", PodLaunch{Race: true})
 	c.StartAgent("goes")
 	bound, released, retained, forced := c.FilledFor("goes", "bound"), c.FilledFor("goes", "released"), c.FilledFor("goes", "retained"), c.FilledFor("goes", "forced")
 	c.SetPolicy(retained, v1.PersistentVolumeReclaimRetain)

@@ -15,11 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-const (
-	// client-go sets no time limit while it tries to acquire a lock, and would hang on a dead connection.
-	requestTimeout = 5 * time.Second
-	releaseTimeout = 2 * time.Second
-)
+const releaseTimeout = 2 * time.Second
 
 type record = resourcelock.LeaderElectionRecord
 
@@ -97,7 +93,7 @@ func (e *elector) setHeldUntil(until time.Time) (wasHeld bool) {
 }
 
 func (e *elector) Get(ctx context.Context) (*record, []byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timers.LockRequest)
 	defer cancel()
 	current, raw, err := e.Interface.Get(ctx)
 	if err != nil || current.HolderIdentity == e.Identity() {
@@ -121,7 +117,7 @@ func (e *elector) Update(ctx context.Context, ours record) error {
 }
 
 func (e *elector) write(ctx context.Context, ours record, call func(context.Context, record) error) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timers.LockRequest)
 	defer cancel()
 	began := time.Now()
 	err := call(ctx, ours)

@@ -1,5 +1,5 @@
-// Package timers has the periods and waits that the end-to-end tests would otherwise sit through. They keep their
-// proportions in a build with the tag testbuild, where they are shorter.
+// Package timers has the periods and waits that the end-to-end tests would otherwise sit through. A build with the
+// tag testbuild halves them, and cuts NodeGrace to a few seconds.
 //
 // A timer that depends on another program's timing, or that covers a short piece of real work, stays with its code.
 package timers
@@ -33,6 +33,8 @@ const (
 	LeaseDuration = 10 * second
 	// LeaseRenewDeadline is how long a holder that cannot renew its Lease goes on working.
 	LeaseRenewDeadline = 7 * second
+	// LockRequest limits a call about a lock. client-go sets no limit, and would hang on a dead connection.
+	LockRequest = 5 * second
 	// LockSlack is added to a lease by the commands, for a change of leader and for a holder whose clock is behind.
 	LockSlack = 5 * second
 )

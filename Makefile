@@ -86,8 +86,8 @@ test-full: test
 # The end-to-end tests take one job, and the other targets take turns in the second.
 test-rest: all-tools
 	@status=0; \
-	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going --assume-old=e2e-tools --assume-old=all-tools \
-		e2e-subjects race exhaustive arm64 lint e2e-release e2e-oldest bench-once || status=$$?; \
+	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going $(addprefix --assume-old=,build e2e-tools all-tools) \
+		e2e-subjects release race exhaustive arm64 lint e2e-release e2e-oldest bench-once demo || status=$$?; \
 	echo '==> All tests'; .tools/bin/gotestsum --format none --raw-command -- cat out/results/*.json; \
 	exit $$status
 
@@ -97,7 +97,7 @@ unit:
 
 # This leaves out the slow tests that only repeat the steps of the others, which `make test` has run.
 race: e2e-tools
-	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -skip 'WorksOnFUSE|CrashAtEveryStep|^TestChart' $(UNIT)
+	CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 $(GO_TEST) -race -skip 'WorksOnFUSE|CrashAtEveryStep|RandomLives|^TestChart' $(UNIT)
 
 exhaustive: e2e-tools
 	$(GO_TEST) -tags exhaustive -run TestNoStateBreaksARuleForData ./storage-provisioner/internal/agent/lifecycle

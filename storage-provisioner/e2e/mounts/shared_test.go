@@ -53,12 +53,13 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 
 	// The node that lacks the storage starts first.
 	c.StartAgent("n3")
-	c.Kubectl("apply", "-n", c.NS, "-f", SharedExample)
-	claim := c.ClaimNamed("common")
 	c.StartAgent("n1", PodLaunch{Race: true})
 	if Pause(); c.Exists(export + "/" + MetaDir) {
 		c.Fatal("a folder that only one node has seen was set up")
 	}
+	// A claim that waited through the pause would be warned that the root has no manager.
+	c.Kubectl("apply", "-n", c.NS, "-f", SharedExample)
+	claim := c.ClaimNamed("common")
 	c.StartAgent("n2", PodLaunch{Race: true})
 	volume := c.Bound(claim)
 	if NodeOf(volume) != "" || volume.Spec.Local == nil || DirOf(volume) != SharedPath+"/"+c.NS+"/common_"+string(claim.UID) {

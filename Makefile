@@ -86,7 +86,8 @@ test-full: test
 # The end-to-end tests take one job, and the other targets take turns in the second.
 test-rest: all-tools
 	@status=0; \
-	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going $(addprefix --assume-old=,build e2e-tools all-tools) \
+	$(MAKE) --no-print-directory --jobs 2 --output-sync --keep-going \
+		$(addprefix --assume-old=,version-check build e2e-tools all-tools) \
 		e2e-subjects release race exhaustive arm64 lint e2e-release e2e-oldest bench-once demo || status=$$?; \
 	echo '==> All tests'; .tools/bin/gotestsum --format none --raw-command -- cat out/results/*.json; \
 	exit $$status

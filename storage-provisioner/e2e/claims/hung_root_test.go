@@ -14,7 +14,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
-// The race build blocks while one of these files is in a root: see internal/testhook.
+// A test build blocks while one of these files is in a root: see internal/testhook.
 const (
 	blockWrites = ".block-writes"
 	blockAll    = ".block-all"

@@ -125,7 +125,7 @@ func TestAddonWarnsOnceOfUsageAndPublishesOnlyChanges(t *testing.T) {
 		return c.Kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-b", "-o", "jsonpath={.metadata.resourceVersion}")
 	}
 	atRest := version()
-	c.Fill(big, 3900<<10)
+	c.Fill(big+"-more", 100<<10)
 	c.AwaitUsage("data", c.Dir(volume))
 	times := func() (total int32) {
 		for _, event := range c.Warnings(claim) {

@@ -116,8 +116,10 @@ type moveRig struct {
 	through map[string]*Proxy
 }
 
-func newMoveRig(t *testing.T) moveRig {
+// newMoveRig needs RealBuild for a test that deletes a Node. The test build would soon delete the PVs of that node.
+func newMoveRig(t *testing.T, program string) moveRig {
 	r := moveRig{NewAddon(t, Node("n1"), Node("n2")), map[string]*Proxy{}}
+	r.Use(program)
 	r.Install()
 	for name := range r.Hosts {
 		r.through[name] = r.NewProxyFor(r.AgentConfig())
@@ -167,7 +169,7 @@ func (r moveRig) settled(claim *PVC) (node string) {
 }
 
 func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
-	r := newMoveRig(t)
+	r := newMoveRig(t, TestBuild)
 	claim := r.Claim("db", InClass("local"), SentTo("n1"))
 	r.Write(DirOf(r.Bound(claim)), "db")
 	other := map[string]string{"n1": "n2", "n2": "n1"}
@@ -247,7 +249,7 @@ func (r moveRig) filledOnN1(name string) *PVC {
 }
 
 func TestAddonCancelsAMoveForADeletedClaimOrAStoppingAgent(t *testing.T) {
-	r := newMoveRig(t)
+	r := newMoveRig(t, TestBuild)
 	// The claim is deleted before the new node accepts, before it deletes the PV, and before it creates the PV again.
 	for _, nth := range []int32{1, 2, 4} {
 		volume := r.Bound(r.filledOnN1("gone"))
@@ -296,7 +298,7 @@ func TestAddonCancelsAMoveForADeletedClaimOrAStoppingAgent(t *testing.T) {
 }
 
 func TestAddonMoveTakesACloneAlongAndOutlivesTheNewNode(t *testing.T) {
-	r := newMoveRig(t)
+	r := newMoveRig(t, RealBuild)
 	r.filledOnN1("db")
 	r.filledOnN1("wal")
 	stays := r.filledOnN1("stays")
@@ -334,7 +336,7 @@ func TestAddonMoveTakesACloneAlongAndOutlivesTheNewNode(t *testing.T) {
 }
 
 func TestAddonRestoresTheOldCopyIfTheNewNodeDiesWithoutThePV(t *testing.T) {
-	r := newMoveRig(t)
+	r := newMoveRig(t, RealBuild)
 	r.filledOnN1("db")
 	await := r.stopAt("n2", 4)
 	move, _ := r.InBackground("move", "db", "--to", "n2")
@@ -354,7 +356,7 @@ func TestAddonRestoresTheOldCopyIfTheNewNodeDiesWithoutThePV(t *testing.T) {
 }
 
 func TestAddonNeverRestoresTheCopyOfANodeThatMissedTheEndOfAMove(t *testing.T) {
-	r := newMoveRig(t)
+	r := newMoveRig(t, TestBuild)
 	claim := r.Claim("db", InClass("local"), SentTo("n1"))
 	r.Write(DirOf(r.Bound(claim)), "stale")
 	await := r.stopAt("n2", 2)

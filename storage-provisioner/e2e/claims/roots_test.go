@@ -23,7 +23,7 @@ func TestARenamedNodeIsToldHowToBindItsData(t *testing.T) {
 		return c.FilledOn("node2", c.Claim(name, InClass("local"), Annotated(SelectedNode, "node2")))
 	}
 	ledger, retained := filled("ledger"), filled("retained")
-	c.Pod("ledger", "ledger", "", OnNode("node2"))
+	c.Pod("ledger", "ledger", "", Pinned("node2"))
 	c.SetPolicy(retained, v1.PersistentVolumeReclaimRetain)
 	c.Running["node2"].Stop()
 	c.Kubectl("delete", "node", "node2")

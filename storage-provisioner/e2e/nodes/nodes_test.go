@@ -97,12 +97,12 @@ func TestAddonOnThreeNodes(t *testing.T) {
 	c.Kubectl("delete", "statefulset", "db", "-n", c.NS)
 
 	claim := c.Claim("bypass")
-	c.Pod("bypass", claim.Name, "", OnNode("n3"))
+	c.Pod("bypass", claim.Name, "", Pinned("n3"))
 	c.WantPinned(c.FilledOn("n3", claim), "n3.example.com")
-	c.Pod("bypass-too", "", "", OnNode("n2"), Ephemeral)
+	c.Pod("bypass-too", "", "", Pinned("n2"), Ephemeral)
 	c.FilledOn("n2", c.ClaimNamed("bypass-too-data"))
 	claim = c.Claim("mistyped")
-	c.Pod("mistyped", claim.Name, "", OnNode("n9"))
+	c.Pod("mistyped", claim.Name, "", Pinned("n9"))
 	c.AwaitWarning(claim, "ProvisioningFailed", `"n9"`, "kubectl get nodes")
 
 	c.Class("east", inZone("east"))
@@ -114,7 +114,7 @@ func TestAddonOnThreeNodes(t *testing.T) {
 	}
 	c.AwaitWarning(c.Claim("west", InClass("west")), "ProvisioningFailed", "No node is in the allowedTopologies")
 	claim = c.Claim("west-later", InClass("west-later"))
-	c.Pod("west-later", claim.Name, "", OnNode("n1"))
+	c.Pod("west-later", claim.Name, "", Pinned("n1"))
 	c.AwaitWarning(claim, "ProvisioningFailed", "n1 is not in the allowedTopologies")
 
 	// Home outlasts a restart of its agent.
@@ -174,7 +174,7 @@ func TestAddonHandsBackWhatAFullDiskCannotTake(t *testing.T) {
 	c.StartAgent("n2")
 	c.FilledOn("n2", atOnce)
 
-	c.Pod("sent", sent.Name, "", OnNode("n1"))
+	c.Pod("sent", sent.Name, "", Pinned("n1"))
 	c.DeleteClaim("hog")
 	c.FilledOn("n1", sent)
 }

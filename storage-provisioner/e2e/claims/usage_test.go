@@ -97,15 +97,18 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 }
 
 func TestAddonWarnsOnceOfUsageAndPublishesOnlyChanges(t *testing.T) {
-	c := NewAddon(t, Node("a"), Node("b"))
+	c := NewAddon(t, Node("a"), Node("b"), Node("idle"))
 	c.Install("--listen", "127.0.0.1:0")
 	c.Install() // keeps it
 	c.StartAgent("a", PodLaunch{SmallDisk: true, Race: true})
 	c.StartAgent("b")
+	// An agent reports its disk's free space, which other programs change on the machine's own disk.
+	c.StartAgent("idle", PodLaunch{SmallDisk: true})
 	c.Running["b"].AwaitStatus("/readyz", http.StatusOK)
 	claim := c.Claim("data", InClass("local"), Asking("1Mi"))
 	c.Pod("data", "data", "a")
 	volume, other := c.FilledOn("a", claim), c.FilledFor("b", "other")
+	unused := c.FilledFor("idle", "unused")
 	big := c.Dir(volume) + "/big"
 	c.Fill(big, 3800<<10)
 
@@ -119,12 +122,13 @@ func TestAddonWarnsOnceOfUsageAndPublishesOnlyChanges(t *testing.T) {
 	}
 	c.AwaitUsage("data", c.Dir(volume))
 	c.AwaitUsage("other", c.Dir(other))
+	c.AwaitUsage("unused", c.Dir(unused))
 
 	// The figures change and the troubles stay: no more warnings, and no write for the node at rest.
-	version := func() string {
-		return c.Kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-b", "-o", "jsonpath={.metadata.resourceVersion}")
+	report := func() string {
+		return c.Kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-idle", "-o", "yaml")
 	}
-	atRest := version()
+	atRest := report()
 	c.Fill(big+"-more", 100<<10)
 	c.AwaitUsage("data", c.Dir(volume))
 	times := func() (total int32) {
@@ -133,8 +137,11 @@ func TestAddonWarnsOnceOfUsageAndPublishesOnlyChanges(t *testing.T) {
 		}
 		return total
 	}
-	if times() != 2 || version() != atRest || len(c.Warnings(c.Latest(NewClaim("other")))) > 0 {
-		t.Fatalf("the report of b went from %s to %s, and the warnings are %v", atRest, version(), c.Warnings(claim))
+	if times() != 2 || len(c.Warnings(c.Latest(NewClaim("other")))) > 0 {
+		t.Fatalf("the warnings are %v", c.Warnings(claim))
+	}
+	if now := report(); now != atRest {
+		t.Fatalf("the idle node's report went from\n%s\nto\n%s", atRest, now)
 	}
 
 	c.Must(os.Remove(big))

@@ -182,7 +182,7 @@ func TestExportThatFailsOrSeesChanges(t *testing.T) {
 		"if sp export --all -f backup 2>said; then exit 1; fi; grep 'changed while' said; cksum backup/* | cmp before")
 
 	f.Sh("echo earlier >db.tar")
-	f.Must(syscall.Kill(f.Agent.PID, syscall.SIGSTOP))
+	f.Agent.Suspend()
 	export, wait := f.InBackground("export", "db", "-f", f.Scratch+"/db.tar")
 	f.Await("the export has begun", func() bool { return f.Sh("ls -A | grep -c partial || true") == "1" })
 	f.Must(export.Signal(os.Interrupt))

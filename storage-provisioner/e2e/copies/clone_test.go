@@ -113,7 +113,7 @@ func TestAddonSendsClonesAndRestoresToTheirData(t *testing.T) {
 	wantCopy(c.Claim("at-once", InClass("standard"), CloneOf("db")))
 
 	// With no leader at work, the scheduler is the first to choose, and it prefers the wrong node.
-	c.Must(syscall.Kill(c.Running["n1"].PID, syscall.SIGSTOP))
+	c.Running["n1"].Suspend()
 	late := c.Claim("late", InClass("local"), CloneOf("db"))
 	c.Pod("late", "late", "", func(pod *v1.Pod) {
 		pod.Spec.Affinity = &v1.Affinity{NodeAffinity: &v1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []v1.PreferredSchedulingTerm{{

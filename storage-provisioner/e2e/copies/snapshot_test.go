@@ -146,7 +146,7 @@ func TestACopyOfABusyVolumeIsOfOneInstantOrFails(t *testing.T) {
 	// The terminal is lost while the agent is slow. Under nohup, a command would inherit that SIGHUP is ignored.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	defer signal.Reset(syscall.SIGHUP)
-	f.Must(syscall.Kill(f.Agent.PID, syscall.SIGSTOP))
+	f.Agent.Suspend()
 	for name, lost := range map[string]syscall.Signal{"hung-up": syscall.SIGHUP, "killed": syscall.SIGKILL} {
 		snapshot, wait := f.InBackground("snapshot", "db", "--name", name)
 		f.Await("the snapshot has a claim", func() bool {

@@ -47,7 +47,7 @@ func TestAddonSharesARootOverFUSE(t *testing.T) {
 
 	// The paused manager's lock holds only on its own node, so the other agent takes over.
 	first := c.ManagerBut("")
-	c.Must(syscall.Kill(c.Running[first].PID, syscall.SIGSTOP))
+	c.Running[first].Suspend()
 	c.Bound(c.Claim("meanwhile", ForManyNodes))
 	c.Must(syscall.Kill(c.Running[first].PID, syscall.SIGCONT))
 	c.Running[first].AwaitLog("No longer holding the shared root's Lease")

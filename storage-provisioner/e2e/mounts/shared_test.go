@@ -144,7 +144,7 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	c.StartAgent(first)
 
 	// A paused agent loses the Lease and keeps the file lock, so nothing changes until it goes on.
-	c.Must(syscall.Kill(c.Running[second].PID, syscall.SIGSTOP))
+	c.Running[second].Suspend()
 	c.DeleteClaim("later")
 	c.ManagerBut(second)
 	c.FindsAmong("root-fault", "is still locked")

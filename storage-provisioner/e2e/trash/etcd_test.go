@@ -94,12 +94,9 @@ func TestEtcdRestoreThatOvertakesTheAgents(t *testing.T) {
 		})
 	}
 	awaitOrphans(crowd)
-	signalAgents := func(signal syscall.Signal) {
-		for _, agent := range c.Running {
-			c.Must(syscall.Kill(agent.PID, signal))
-		}
+	for _, agent := range c.Running {
+		agent.Suspend()
 	}
-	signalAgents(syscall.SIGSTOP)
 	seen := revision(c.Fixture)
 	c.Do(Cluster("restore-etcd"))
 
@@ -113,7 +110,9 @@ func TestEtcdRestoreThatOvertakesTheAgents(t *testing.T) {
 		t.Fatalf("the restored etcd is at revision %d already, and the agents have seen only %d", now, seen)
 	}
 	advanceTo(c.Fixture, seen+10)
-	signalAgents(syscall.SIGCONT)
+	for _, agent := range c.Running {
+		c.Must(syscall.Kill(agent.PID, syscall.SIGCONT))
+	}
 
 	c.Bound(atHome)
 	c.FilledOn("n2", scheduled)

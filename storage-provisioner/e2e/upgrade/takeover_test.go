@@ -174,7 +174,7 @@ func neverGivesAnEmptyDirectory(l LocalPath, app *App) {
 	volume = l.AwaitAdopted(l.Volume("racing", "standard", "n1", kindPath+"/{usual}", ByLabel(v1.LabelHostname, "n1")), "n1")
 	l.DeleteClaim("racing")
 	l.AwaitReclaimed(volume)
-	l.Must(syscall.Kill(l.Running["n1"].PID, syscall.SIGSTOP))
+	l.Running["n1"].Suspend()
 	claim := l.FromBackup(volume, "racing")
 	racing := l.StartApp("racing", "racing", "")
 	racing.Sh("echo newer >/data/data")

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/helmtest"
 )
 
 func TestAddonInstallUpgradeUninstallAndAgain(t *testing.T) {
@@ -64,8 +65,8 @@ func TestAddonByKubectl(t *testing.T) {
 	NeedPolicies(t)
 	c := NewAddon(t, Node("n1"))
 	for folder, target := range map[string]string{"base": "kubectl", "minikube": "minikube"} {
-		built := c.ObjectsIn(c.Kubectl("kustomize", filepath.Join(Checkout, "addons", folder)))
-		if printed := c.ObjectsIn(c.CLI("manifests", "--for", target, "--image", AddonImage)); !slices.Equal(built, printed) {
+		built := helmtest.ObjectsIn(t, c.Kubectl("kustomize", filepath.Join(Checkout, "addons", folder)))
+		if printed := helmtest.ObjectsIn(t, c.CLI("manifests", "--for", target, "--image", AddonImage)); !slices.Equal(built, printed) {
 			t.Errorf("addons/%s gives\n%s\nand the binary\n%s", folder, strings.Join(built, "\n"), strings.Join(printed, "\n"))
 		}
 	}

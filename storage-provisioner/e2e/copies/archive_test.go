@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/helmtest"
 )
 
 func TestBackupOfANamespaceIsWholeOrSaysWhatItLacks(t *testing.T) {
@@ -46,7 +47,7 @@ func TestBackupOfANamespaceIsWholeOrSaysWhatItLacks(t *testing.T) {
 	f.SetPolicy(kept, v1.PersistentVolumeReclaimDelete)
 
 	// With neither -n nor a claim's name, nothing says that the default namespace's claim is meant.
-	f.Kubectl("create", "-n", "default", "-f", f.ValuesFile(ClaimManifest("kept", "", "")))
+	f.Kubectl("create", "-n", "default", "-f", helmtest.ValuesFile(t, ClaimManifest("kept", "", "")))
 	f.Kubectl("wait", "-n", "default", "--for=jsonpath={.status.phase}=Bound", "pvc/kept")
 	f.Refused([]string{"import", "--replace", "-f", f.Scratch + "/backup/kept.tar.gz"}, "is from namespace", "-n")
 	f.CLI("import", "kept", "--replace", "-f", f.Scratch+"/backup/kept.tar.gz")

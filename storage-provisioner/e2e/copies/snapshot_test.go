@@ -97,7 +97,7 @@ func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	c.Sh("head -c 48M /dev/urandom >" + c.Dir(earlier) + "/large")
 	c.Deleted(earlier)
 	c.Running["n1"].Stop()
-	c.Nodes["n1"].Sh("cd " + AddonRoot + "/" + MetaDir + "/trash; past=$(date -d '-30 minutes' +%s%N); for old in *; do mv $old ${past}_${old#*_}; done")
+	c.Nodes["n1"].AgeTrash(AddonRoot, 30*time.Minute)
 	c.StartAgent("n1")
 	c.Bound(c.Claim("db", InClass("standard")))
 	c.AwaitListed("db", "Trashed")

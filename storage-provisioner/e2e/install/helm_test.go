@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/helmtest"
 )
 
 func TestAddonByHelm(t *testing.T) {
@@ -23,7 +24,7 @@ func TestAddonByHelm(t *testing.T) {
 		c.Kubectl("annotate", "daemonsets", "--all", "-n", OtherNamespace, "meta.helm.sh/release-name-")
 		c.Kubectl("delete", "secrets", "-n", OtherNamespace, "-l", "owner=helm")
 	})
-	c.WantText(release("install", Chart, "--create-namespace"), "helm uninstall storage -n storage\n  storage-provisioner uninstall")
+	c.WantText(release("install", helmtest.Chart, "--create-namespace"), "helm uninstall storage -n storage\n  storage-provisioner uninstall")
 	c.WantDefault("")
 	c.StartAgent("n1")
 	c.AwaitDefault("local")
@@ -33,7 +34,7 @@ func TestAddonByHelm(t *testing.T) {
 	c.Refused([]string{"uninstall"}, "nothing was changed", "`helm uninstall storage -n storage`", "remove that dependency")
 
 	refusal := func(args ...string) string {
-		out, _ := c.HelmCommand(append([]string{"upgrade", "storage", Chart, "--namespace", OtherNamespace}, args...)...).CombinedOutput()
+		out, _ := c.HelmCommand(append([]string{"upgrade", "storage", helmtest.Chart, "--namespace", OtherNamespace}, args...)...).CombinedOutput()
 		return string(out)
 	}
 	c.WantText(refusal("--set", "roots={/other}"), volume.Name+" lies in the root")
@@ -50,10 +51,10 @@ func TestAddonByHelm(t *testing.T) {
 
 	c.LeaderBut("")
 	first, holder := c.PodOn("n1"), *c.Lease().HolderIdentity
-	if release("upgrade", Chart); c.PodOn("n1").UID != first.UID || *c.Lease().HolderIdentity != holder {
+	if release("upgrade", helmtest.Chart); c.PodOn("n1").UID != first.UID || *c.Lease().HolderIdentity != holder {
 		t.Fatal("an upgrade with no change replaced the pod or took the lock")
 	}
-	release("upgrade", Chart, "--set", "trashRetention=0", "--values", c.ValuesFile(`
+	release("upgrade", helmtest.Chart, "--set", "trashRetention=0", "--values", helmtest.ValuesFile(t, `
 defaultClass: private
 extraClasses: [{name: private, volumeBindingMode: Immediate, parameters: {mode: "0700"}}]
 resources: {limits: {memory: 200Mi}}
@@ -82,15 +83,15 @@ imagePullSecrets: [{name: registry}]`))
 
 	// As on GKE, another provisioner has the default class, and its name is standard.
 	c.Class("standard", Theirs, Marked(BetaDefault))
-	release("install", Chart)
+	release("install", helmtest.Chart)
 	c.StartAgent("n1")
 	c.AwaitDefault("standard")
 	c.AwaitFinalizer(volume, true)
 	c.WantData(c.Dir(volume), "data")
 
 	// The mark of an earlier release stays, although the leader would not set it here.
-	release("upgrade", Chart, "--set", "defaultClass=local")
-	release("upgrade", Chart, "--reset-values")
+	release("upgrade", helmtest.Chart, "--set", "defaultClass=local")
+	release("upgrade", helmtest.Chart, "--reset-values")
 	c.AwaitDefault("local standard")
 }
 
@@ -99,7 +100,7 @@ func TestAddonByHelmTemplate(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
 	createOtherNamespace(c)
 	file := filepath.Join(c.Scratch, "rendered.yaml")
-	c.Must(os.WriteFile(file, []byte(c.Render(OtherNamespace, "")), 0o644))
+	c.Must(os.WriteFile(file, []byte(c.Helm("template", "storage", helmtest.Chart, "--namespace", OtherNamespace)), 0o644))
 	c.Kubectl("apply", "-f", file)
 	c.StartAgent("n1")
 	c.FilledFor("n1", "data")

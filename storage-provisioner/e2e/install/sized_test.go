@@ -11,6 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/helmtest"
 )
 
 // publishCapacity stands in for an agent.
@@ -57,8 +58,8 @@ func TestAddonSizedVolumesByKubectl(t *testing.T) {
 	NeedPolicies(t)
 	c := NewAddon(t, Node("n1"))
 	folder := filepath.Join(Checkout, "addons/sized")
-	built := c.ObjectsIn(c.Kubectl("kustomize", folder))
-	if printed := c.ObjectsIn(c.CLI("manifests", "--sized-volumes", "--image", AddonImage)); !slices.Equal(built, printed) {
+	built := helmtest.ObjectsIn(t, c.Kubectl("kustomize", folder))
+	if printed := helmtest.ObjectsIn(t, c.CLI("manifests", "--sized-volumes", "--image", AddonImage)); !slices.Equal(built, printed) {
 		t.Errorf("addons/sized gives\n%s\nand the binary\n%s", strings.Join(built, "\n"), strings.Join(printed, "\n"))
 	}
 	c.Kubectl("apply", "-k", folder)

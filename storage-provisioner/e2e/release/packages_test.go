@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/helmtest"
 )
 
 func TestShippedChartHasTheReleasesVersionAndManifests(t *testing.T) {
@@ -24,8 +25,8 @@ func TestShippedChartHasTheReleasesVersionAndManifests(t *testing.T) {
 	packaged := releaseDir + "/storage-provisioner-" + version + ".tgz"
 	c.Helm("lint", packaged)
 	c.WantText(c.Helm("show", "chart", packaged), "\nversion: "+version+"\n", "appVersion: v"+version+"\n")
-	got := c.ObjectsIn(c.Helm("template", packaged, "--namespace", "kube-system"))
-	if want := c.ObjectsIn(string(c.Read(releaseDir + "/manifests/kubectl/storage-provisioner.yaml"))); !slices.Equal(got, want) {
+	got := helmtest.ObjectsIn(t, c.Helm("template", packaged, "--namespace", "kube-system"))
+	if want := helmtest.ObjectsIn(t, string(c.Read(releaseDir+"/manifests/kubectl/storage-provisioner.yaml"))); !slices.Equal(got, want) {
 		t.Errorf("the chart gives\n%s\nand the manifests are\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 }

@@ -61,7 +61,7 @@ func TestUpgradeOpensWhatTheSecondReleaseStored(t *testing.T) {
 	}
 	c.Running["n1"].Stop()
 	for _, root := range []string{AddonRoot, SharedPath} {
-		n.Sh("cd " + root + "/" + MetaDir + "/trash; past=$(date -d '-3 days' +%s%N); for old in *; do mv $old ${past}_${old#*_}; done")
+		n.AgeTrash(root, 3*24*time.Hour)
 	}
 
 	// The upgrade loses the retention, as a helm upgrade that omits the value does.

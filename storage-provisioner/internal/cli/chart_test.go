@@ -11,75 +11,33 @@ import (
 	"testing"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/yaml"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/helmtest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
 )
 
-const (
-	chart       = "../../../addons/chart"
-	helmProgram = "../../../.tools/bin/helm"
-	chartImage  = "localhost/storage-provisioner:dev"
-)
+const chartImage = "localhost/storage-provisioner:dev"
 
-// helmCommand gives Helm neither the user's settings nor a cluster.
 func helmCommand(t *testing.T, args ...string) *exec.Cmd {
-	if _, err := os.Stat(helmProgram); err != nil {
+	if _, err := os.Stat(helmtest.Program); err != nil {
 		sandboxtest.Lacks(t, "Helm, which `make unit` fetches")
 	}
-	cmd := exec.Command(helmProgram, args...)
-	cmd.Env = []string{"HOME=" + t.TempDir()}
-	return cmd
+	return helmtest.Command(t.TempDir(), args...)
 }
 
 func helm(t *testing.T, args ...string) string {
 	t.Helper()
-	var stderr strings.Builder
-	cmd := helmCommand(t, args...)
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("helm %q: %v: %s%s", args, err, out, &stderr)
-	}
-	return string(out)
-}
-
-func valuesFile(t *testing.T, values string) string {
-	file := t.TempDir() + "/values.yaml"
-	if err := os.WriteFile(file, []byte(values), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return file
+	return helmtest.Output(t, helmCommand(t, args...))
 }
 
 func render(t *testing.T, namespace, values string) string {
 	t.Helper()
-	return helm(t, "template", "storage", chart, "--namespace", namespace, "--values", valuesFile(t, values))
-}
-
-// objectsIn gives each document one spelling.
-func objectsIn(t *testing.T, manifests string) (objects []string) {
-	for document := range strings.SplitSeq(manifests, "\n---\n") {
-		if object, err := yaml.YAMLToJSON([]byte(document)); err != nil {
-			t.Fatal(err)
-		} else if string(object) != "null" {
-			objects = append(objects, string(object))
-		}
-	}
-	return objects
-}
-
-func wantInChart(t *testing.T, objects string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(objects, part) {
-			t.Errorf("want %q in:\n%s", part, objects)
-		}
-	}
+	file := helmtest.ValuesFile(t, values)
+	return helm(t, "template", "storage", helmtest.Chart, "--namespace", namespace, "--values", file)
 }
 
 func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
-	helm(t, "lint", chart)
+	helm(t, "lint", helmtest.Chart)
 	for _, same := range []struct{ namespace, values, flags string }{
 		{"kube-system", "", ""},
 		{"123", "defaultClass: none", "--default-class none"},
@@ -96,12 +54,12 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 		{"kube-system", "{minikube: true, defaultClass: standard}", "--root /tmp/hostpath-provisioner"},
 	} {
 		_, printed, _ := invoke(t, append([]string{"manifests", "--image", chartImage, "--namespace", same.namespace}, strings.Fields(same.flags)...)...)
-		want := objectsIn(t, printed)
+		want := helmtest.ObjectsIn(t, printed)
 		if strings.Contains(same.values, "minikube") {
 			// minikube has this class already, and Helm would refuse to take it over.
 			want = slices.DeleteFunc(want, func(object string) bool { return strings.Contains(object, `"name":"standard"`) })
 		}
-		got := objectsIn(t, render(t, same.namespace, same.values))
+		got := helmtest.ObjectsIn(t, render(t, same.namespace, same.values))
 		if differences := sets.New(got...).SymmetricDifference(sets.New(want...)); len(got) != len(want) || len(differences) > 0 {
 			t.Errorf("with the values %s, these objects are only in the chart or only in the manifests:\n%s", same.values, strings.Join(sets.List(differences), "\n"))
 		}
@@ -111,7 +69,7 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 func TestChartLeavesThePolicyOutOfKubernetesThatLacksIt(t *testing.T) {
 	t.Parallel()
 	for version, want := range map[string]bool{"v1.29.9+k3s1": false, "v1.30.0-gke.1": true} {
-		if got := strings.Contains(helm(t, "template", chart, "--kube-version", version), "AdmissionPolicy"); got != want {
+		if got := strings.Contains(helm(t, "template", helmtest.Chart, "--kube-version", version), "AdmissionPolicy"); got != want {
 			t.Errorf("%s: the chart has the policy: %t", version, got)
 		}
 	}
@@ -123,7 +81,7 @@ func TestChartHasAValueForEachFlagOfManifests(t *testing.T) {
 		"sized-volumes": "sizedVolumes", "shared-root": "sharedRoot", "also-serve": "alsoServe", "class-root": "classRoots",
 		"local-path-namespace": "localPathNamespaces",
 	}
-	documented := helm(t, "show", "values", chart)
+	documented := helm(t, "show", "values", helmtest.Chart)
 	_, help, _ := invoke(t, "manifests", "--help")
 	flags := regexp.MustCompile(`(?m)^  (?:-\w, |    )--([\w-]+)`).FindAllStringSubmatch(help, -1)
 	if len(flags) < len(values) {
@@ -166,7 +124,7 @@ func TestChartRefusesBadValues(t *testing.T) {
 		// YAML reads this mode as the number 504.
 		"extraClasses: [{name: a, parameters: {mode: 0770}}]": "want string",
 	} {
-		if out, err := helmCommand(t, "template", chart, "--values", valuesFile(t, values)).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+		if out, err := helmCommand(t, "template", helmtest.Chart, "--values", helmtest.ValuesFile(t, values)).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
 			t.Errorf("%s: want an error with %q, got %v: %.300s", values, want, err, out)
 		}
 	}
@@ -174,13 +132,13 @@ func TestChartRefusesBadValues(t *testing.T) {
 
 func TestChartKeepsTheClassStandardBesideAlsoServeIfAsked(t *testing.T) {
 	t.Parallel()
-	wantInChart(t, render(t, "storage", "{alsoServe: [rancher.io/local-path], createStandardClass: true}"), `name: "standard"`)
+	wantText(t, render(t, "storage", "{alsoServe: [rancher.io/local-path], createStandardClass: true}"), `name: "standard"`)
 }
 
 func TestChartsPodMonitorSelectsTheAgentsPort(t *testing.T) {
 	t.Parallel()
-	objects := strings.Join(objectsIn(t, render(t, "storage", `{listen: ":9810", podMonitor: {enabled: true, interval: 1m, labels: {release: monitoring}}}`)), "\n")
-	wantInChart(t, objects, `"ports":[{"containerPort":9810,"name":"metrics"`)
-	wantInChart(t, regexp.MustCompile(`.*"kind":"PodMonitor".*`).FindString(objects), `"namespace":"storage"`, `"release":"monitoring"`,
+	objects := strings.Join(helmtest.ObjectsIn(t, render(t, "storage", `{listen: ":9810", podMonitor: {enabled: true, interval: 1m, labels: {release: monitoring}}}`)), "\n")
+	wantText(t, objects, `"ports":[{"containerPort":9810,"name":"metrics"`)
+	wantText(t, regexp.MustCompile(`.*"kind":"PodMonitor".*`).FindString(objects), `"namespace":"storage"`, `"release":"monitoring"`,
 		`"honorLabels":true,"interval":"1m","port":"metrics"`, `"selector":{"matchLabels":{"app.kubernetes.io/name":"storage-provisioner"}}`)
 }

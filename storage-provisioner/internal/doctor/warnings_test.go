@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,6 +25,14 @@ func warningReasons(t *testing.T) (reasons []string) {
 		t.Fatalf("the reasons of our Warnings were not found: %v", err)
 	}
 	return reasons
+}
+
+func TestSomeEndToEndTestWantsDoctorToReportEachWarning(t *testing.T) {
+	for _, reason := range warningReasons(t) {
+		if call := `WantDoctorToReport("` + reason + `"`; exec.Command("grep", "-rqF", call, "../../e2e").Run() != nil {
+			t.Errorf("no test calls %s, ...)", call)
+		}
+	}
 }
 
 // For an administrator, most findings come from the state that goes with the Warning. A developer has only the event.

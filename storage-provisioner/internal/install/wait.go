@@ -22,9 +22,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/workload"
 )
 
-const (
-	pollPeriod = 250 * time.Millisecond
-)
+const pollPeriod = 250 * time.Millisecond
 
 // waitUntilServing polls until every reporting node has a Ready agent. It gives up before the timeout if a fault
 // outlasts timers.PodFaultGrace.

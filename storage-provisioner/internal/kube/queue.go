@@ -13,9 +13,7 @@ import (
 )
 
 // Retries never stop. They stay frequent enough for a user who has just fixed the cause and is waiting.
-const (
-	firstRetry = 250 * time.Millisecond
-)
+const firstRetry = 250 * time.Millisecond
 
 // NewBackoff paces the retries of all failed work.
 func NewBackoff[T comparable]() workqueue.TypedRateLimiter[T] {

@@ -106,7 +106,7 @@ exhaustive: e2e-tools
 
 arm64: all-tools
 	GOARCH=arm64 STORE_TEST_EMULATOR=$(QEMU) $(GO_TEST) -exec $(QEMU) \
-		$(addprefix ./storage-provisioner/internal/,store safefs backend archive)
+		$(addprefix ./storage-provisioner/internal/disk/,store safefs image archive)
 
 test-build: version-check
 	@scripts/build out/test/storage-provisioner -tags testbuild -ldflags '$(STAMP)'
@@ -159,14 +159,14 @@ soak: e2e-tools
 
 # By default Go spends up to a minute on shrinking each input that reaches new code, which leaves no time to try others.
 fuzz:
-	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/store
-	go test -run '^$$' -fuzz FuzzParameters -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/volume
-	go test -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/archive
+	go test -run '^$$' -fuzz FuzzRecord -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/disk/store
+	go test -run '^$$' -fuzz FuzzParameters -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/model/volume
+	go test -run '^$$' -fuzz FuzzUnpack -fuzztime $(FUZZTIME) -fuzzminimizetime 0 ./storage-provisioner/internal/disk/archive
 
 # This needs root. Its mounts and loop devices end with the mount namespace.
 bench-clone:
 	scripts/tools btrfs
-	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/store
+	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/disk/store
 
 # Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round. Transfers counts its own rounds.
 bench: image node
@@ -180,7 +180,7 @@ bench: image node
 bench-once: all-tools
 	[ "$$(id -u)" != 0 ] || sandbox='env STORE_TEST_SANDBOX=1 unshare --mount'; \
 	E2E=1 SMALLEST=1 $$sandbox go test -count=1 -vet=off -v -run '^$$' -bench . -benchtime 1x \
-		$(E2E_DIR)/benchmarks $(addprefix ./storage-provisioner/internal/,leader store)
+		$(E2E_DIR)/benchmarks $(addprefix ./storage-provisioner/internal/,agent/leader disk/store)
 
 # A cache that is shared with another checkout names that one's files, and their nolint comments are then missed.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/out/lint-cache

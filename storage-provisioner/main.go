@@ -7,8 +7,11 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/cli"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cli"
 )
+
+// onNode stays nil on the systems on which no agent can run.
+var onNode cli.Agent
 
 func main() {
 	ctx := context.Background()
@@ -18,5 +21,5 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // restores the default handlers, so a second signal ends the process at once
-	os.Exit(cli.Run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(cli.Run(ctx, onNode, os.Args[1:], os.Stdout, os.Stderr))
 }

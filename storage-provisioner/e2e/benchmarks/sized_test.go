@@ -12,7 +12,7 @@ import (
 	"time"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/sandboxtest"
 )
 
 // BenchmarkSizedClaims has its root on a sparse disk of its own, so that 50 GiB fit on any machine.

@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// A test build blocks while one of these files is in a root: see internal/testhook.
+// A test build blocks while one of these files is in a root: see internal/disk/safefs.
 const (
 	blockWrites = ".block-writes"
 	blockAll    = ".block-all"

@@ -16,7 +16,7 @@ import (
 	"testing"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/sandboxtest"
 )
 
 var (

@@ -12,11 +12,17 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// These paths are relative to a package's folder, where go test runs its tests.
-const (
-	Program = "../../../.tools/bin/helm"
-	Chart   = "../../../addons/chart"
+// The paths of Helm and of the chart.
+var (
+	Program = filepath.Join(checkout(), ".tools/bin/helm")
+	Chart   = filepath.Join(checkout(), "addons/chart")
 )
+
+// checkout relies on go test, which runs a package's tests in its folder.
+func checkout() string {
+	dir, _ := os.Getwd()
+	return dir[:strings.LastIndex(dir, "/storage-provisioner/")]
+}
 
 // Command gives Helm neither the user's settings nor a cluster. Helm keeps its cache and data in home.
 func Command(home string, args ...string) *exec.Cmd {

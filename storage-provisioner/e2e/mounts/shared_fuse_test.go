@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/sandboxtest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/sandboxtest"
 )
 
 // mountExportOverFUSE gives the node a client of its own, so that its locks and its cache of names are not the other nodes'.

@@ -12,53 +12,40 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/mounts"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/shared"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Config is all that an agent needs to be told.
-type Config struct {
-	API       *rest.Config
-	Roots     []string // from volume.CleanRoots
-	NodeName  string   // empty if unknown
-	Namespace string   // of the agent's pod; empty if unknown
-	Listen    string   // the address for health and metrics, or empty
+// Program is what the verbs run and relay call.
+type Program struct{}
 
-	TrashRetention string // for a volume whose class has none; "" if the user has not set it
-
-	SizedVolumes bool
-	HostRoot     string // where the node's own "/" is mounted
-
-	Setup volume.Setup
-}
+// DefaultRoots returns the roots of an agent that is given none.
+func (Program) DefaultRoots() []string { return roots.Defaults() }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
-func Run(ctx context.Context, config Config) error {
+func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err
 	}
-	api.Setup, api.Namespaces = config.Setup, manifest.AgentsIn(config.Namespace)
+	api.Setup, api.Namespaces = config.Setup, protocol.AgentsIn(config.Namespace)
 	changes := workqueue.NewTypedDelayingQueue[string]()
 	defer changes.ShutDown()
 	// The roots stay locked until the process ends, because an operation that hangs may yet resume.
-	host := backend.Host{Root: config.HostRoot, Links: volume.DeviceFolder}
+	host := image.Host{Root: config.HostRoot, Links: volume.DeviceFolder}
 	all := roots.NewSet(config.Roots, config.NodeName, host, config.TrashRetention, changes.Add)
-	var manager *shared.Manager
+	var manager *roots.Manager
 	if config.Setup.SharedRoot != "" {
-		manager = shared.New(api, config.NodeName, rights.Identity(config.NodeName, config.Roots[0]))
+		manager = roots.NewManager(api, config.NodeName, Identity(config.NodeName, config.Roots[0]))
 		all.AddShared(config.Setup.SharedRoot, manager.Term)
 	}
 
@@ -80,11 +67,11 @@ func Run(ctx context.Context, config Config) error {
 		return nil
 	}
 	if config.SizedVolumes {
-		go mounts.CheckDevices(ctx)
+		go lifecycle.CheckDevices(ctx)
 	}
 	// No volume is reconciled before the records of all roots that respond are known.
 	all.CheckAll(ctx)
-	node, addon, err := rights.Detect(ctx, api, config.NodeName, config.SizedVolumes)
+	node, addon, err := Detect(ctx, api, config.NodeName, config.SizedVolumes)
 	if err != nil {
 		return nil // Detect fails only when the agent is told to stop
 	}
@@ -128,7 +115,7 @@ func (p *parts) checkReady(api *kube.API, firstRoot *roots.Root) error {
 }
 
 // CheckReady is the readiness probe of the addon's pod. It takes the agent's first root.
-func CheckReady(root string) error {
+func (Program) CheckReady(root string) error {
 	ready, err := store.IsReady(root)
 	if err == nil && !ready {
 		err = fmt.Errorf("no agent is serving %q with the addon's permissions; the agent's log says why", root)

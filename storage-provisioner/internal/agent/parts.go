@@ -11,21 +11,15 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/capacity"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/contents"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/mounts"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/provisioner"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/rights"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/shared"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 const (
@@ -38,34 +32,34 @@ const (
 
 // parts is the agent's parts, connected to each other.
 type parts struct {
-	view       *cluster.View
-	rights     rights.Rights
-	mailbox    *nodeapi.Mailbox
+	view       *view.View
+	rights     Rights
+	mailbox    *protocol.Mailbox
 	operations *monitor.Operations
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
-	library    *provisioner.Provisioner
-	capacity   *capacity.Publisher // nil if the node makes only directory volumes
-	mounts     *mounts.Keeper
+	library    *lifecycle.Provisioner
+	capacity   *roots.Publisher // nil if the node makes only directory volumes
+	mounts     *lifecycle.Keeper
 	contents   *contents.Server
-	shared     *shared.Manager // nil without a shared root
+	shared     *roots.Manager // nil without a shared root
 }
 
-func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set, manager *shared.Manager,
+func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set, manager *roots.Manager,
 	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations,
 ) (*parts, error) {
-	view, err := cluster.NewView(kube.NewCaches(api), node, !addon, all)
+	seen, err := view.NewView(kube.NewCaches(api), node, !addon, all)
 	if err != nil {
 		return nil, err
 	}
-	view.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
+	seen.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
 	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
-	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: view, Roots: all}
-	p := &parts{view: view, shared: manager, mailbox: nodeapi.NewMailbox(), operations: operations, tracker: &monitor.Tracker{
-		View: view, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
+	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: seen, Roots: all}
+	p := &parts{view: seen, shared: manager, mailbox: protocol.NewMailbox(), operations: operations, tracker: &monitor.Tracker{
+		View: seen, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
 		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
 	}}
-	p.mounts = &mounts.Keeper{View: view, Leftovers: leftovers, Events: events, Operations: operations, Disabled: node.DirectoriesOnly}
+	p.mounts = &lifecycle.Keeper{View: seen, Leftovers: leftovers, Events: events, Operations: operations, Disabled: node.DirectoriesOnly}
 	if err := p.mounts.AddIndex(all); err != nil {
 		return nil, err
 	}
@@ -74,27 +68,27 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 	if manager != nil {
 		p.tracker.SharedProblem, sharedHolder = manager.Problem, manager.Holder
 	}
-	newRights := rights.NewStock
+	newRights := NewStock
 	if addon {
-		newRights = rights.NewAddon
+		newRights = NewAddon
 	}
-	p.rights = newRights(rights.Config{
-		API: api, Node: node, Roots: all, Caches: view.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox, SharedHolder: sharedHolder,
+	p.rights = newRights(rightsConfig{
+		API: api, Node: node, Roots: all, Caches: seen.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox, SharedHolder: sharedHolder,
 		RequeueAll: func() { p.reconciler.EnqueueAll() }, RequeueWaiting: func() { p.reconciler.EnqueueWaiting() },
-		Rescan: func() { kube.Wake(p.tracker.Rescans) }, Offers: func() map[string]nodeapi.Offer { return p.capacity.Offers() },
+		Rescan: func() { kube.Wake(p.tracker.Rescans) }, Offers: func() map[string]protocol.Offer { return p.capacity.Offers() },
 	})
 	if !node.DirectoriesOnly {
-		p.capacity = capacity.New(capacity.Config{API: api, Caches: view.Caches, Roots: all, Events: events, Node: node, NodeObject: p.rights.NodeObject, Changed: p.rights.ReportSoon})
+		p.capacity = roots.NewPublisher(roots.PublisherConfig{API: api, Caches: seen.Caches, Roots: all, Events: events, Node: node, NodeObject: p.rights.NodeObject, Changed: p.rights.ReportSoon})
 	}
 	p.reconciler = lifecycle.NewReconciler(lifecycle.Config{
-		API: api, View: view, Roots: all, Rights: p.rights, Events: events, Operations: operations,
-		Populator: populate.New(populate.Config{
-			API: api, View: view, Roots: all, Leftovers: leftovers, Inventory: p.tracker.Inventory, Events: events, Operations: operations,
+		API: api, View: seen, Roots: all, Rights: p.rights, Events: events, Operations: operations,
+		Populator: lifecycle.NewPopulator(lifecycle.PopulatorConfig{
+			API: api, View: seen, Roots: all, Leftovers: leftovers, Inventory: p.tracker.Inventory, Events: events, Operations: operations,
 			Capacity: p.capacity, HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
 		}),
 	})
-	p.contents = &contents.Server{API: api, View: view, Roots: all, Leftovers: leftovers, Events: events, Operations: operations, Node: p.rights.Node, Reserve: p.reconciler.Reserve}
-	p.library = provisioner.New(ctx, api.Core, view.Caches, p.reconciler, all.AnyHangs)
+	p.contents = &contents.Server{API: api, View: seen, Roots: all, Leftovers: leftovers, Events: events, Operations: operations, Node: p.rights.Node, Reserve: p.reconciler.Reserve}
+	p.library = lifecycle.NewProvisioner(ctx, api.Core, seen.Caches, p.reconciler, all.AnyHangs)
 	return p, nil
 }
 
@@ -165,7 +159,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
 	sharedEnded := doneAfter(func() {
 		if p.shared != nil {
-			p.shared.Run(trackerEnded, shared.Agent{Caches: p.view.Caches, Root: tracker.Roots.Shared, Events: reconciler.Events, Node: p.rights.Node, TermChanged: p.reconcileAll})
+			p.shared.Run(trackerEnded, roots.ManagerConfig{Caches: p.view.Caches, Root: tracker.Roots.Shared, Events: reconciler.Events, Node: p.rights.Node, TermChanged: p.reconcileAll})
 		}
 	})
 	err := p.rights.Run(trackerEnded)

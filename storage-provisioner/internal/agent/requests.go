@@ -9,10 +9,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // answerRequests carries out the commands' requests, one at a time, until ctx ends. It waits for the
@@ -23,7 +23,7 @@ func (p *parts) answerRequests(ctx context.Context) {
 	case <-ctx.Done():
 	case <-inventory.Ready:
 	}
-	p.mailbox.Serve(ctx, func(request nodeapi.Request) (result nodeapi.Result) {
+	p.mailbox.Serve(ctx, func(request protocol.Request) (result protocol.Result) {
 		if p.shared != nil {
 			p.shared.AwaitOpen(ctx, p.tracker.Roots.Shared)
 		}
@@ -52,7 +52,7 @@ func (p *parts) answerRequests(ctx context.Context) {
 // discard stops waiting for a root that hangs, so that later requests are answered.
 func (p *parts) discard(ctx context.Context, name string) error {
 	leftovers := p.tracker.Leftovers
-	err, finished := watchdog.Await(func() error {
+	err, finished := timers.Await(func() error {
 		// Without this check, the request would wait for the root's Ownership and be carried out at some later time.
 		for _, left := range leftovers.Named(name) {
 			if err := left.Root.CheckResponsive(); err != nil {

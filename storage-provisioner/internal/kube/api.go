@@ -17,8 +17,8 @@ import (
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // RequestTimeout bounds every call but a watch.
@@ -34,7 +34,7 @@ type API struct {
 	// Setup decides how PVs are summarized. An agent sets it before it makes its caches.
 	Setup volume.Setup
 	// Namespaces is where the agent is installed. rights.Detect completes it before any cache is made.
-	Namespaces manifest.Namespaces
+	Namespaces protocol.Namespaces
 
 	stalled  atomic.Int32 // informers whose list or watch is failing
 	rejected atomic.Bool  // the last response was 401 Unauthorized
@@ -92,4 +92,20 @@ func CannotReach(host string, err error) error {
 // notServing includes Forbidden, which an API server answers at its start until it has read its RBAC rules.
 func notServing(err error) bool {
 	return Unreachable(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err)
+}
+
+// AgentConfig is all that an agent needs to be told.
+type AgentConfig struct {
+	API       *rest.Config
+	Roots     []string // from volume.CleanRoots
+	NodeName  string   // empty if unknown
+	Namespace string   // of the agent's pod; empty if unknown
+	Listen    string   // the address for health and metrics, or empty
+
+	TrashRetention string // for a volume whose class has none; "" if the user has not set it
+
+	SizedVolumes bool
+	HostRoot     string // where the node's own "/" is mounted
+
+	Setup volume.Setup
 }

@@ -7,8 +7,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 const (
@@ -39,7 +39,7 @@ func NewCaches(api *API) *Caches {
 		Setup:   api.Setup,
 		untidy:  untidy,
 		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
-		Nodes:   api.Informer(Source{Client: core, Resource: "nodes", Summarize: Summarizer(nodeapi.TrimNode)}),
+		Nodes:   api.Informer(Source{Client: core, Resource: "nodes", Summarize: Summarizer(protocol.TrimNode)}),
 		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
 			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
 			byWaiting: Index(func(claim *volume.Claim) []string {

@@ -8,25 +8,25 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
 // FindNamespaces tells a command where the addon is installed. It goes by the bindings and not by labels, because
 // whoever may create a pod can give it any label, and commands send volumes to the pods that they find.
 // It returns the default if the addon is not installed, or if the user may not read the bindings.
-func FindNamespaces(ctx context.Context, client rest.Interface) (manifest.Namespaces, error) {
-	agents, err := subjectNamespace(ctx, client, "clusterrolebindings/"+manifest.AgentBinding)
+func FindNamespaces(ctx context.Context, client rest.Interface) (protocol.Namespaces, error) {
+	agents, err := subjectNamespace(ctx, client, "clusterrolebindings/"+protocol.AgentBinding)
 	if agents == "" {
-		return manifest.Namespaces{}, unlessForbidden(err)
+		return protocol.Namespaces{}, unlessForbidden(err)
 	}
 	return NamespacesOfAgentsIn(ctx, client, agents)
 }
 
 // NamespacesOfAgentsIn finds out where the agents of a namespace report.
-func NamespacesOfAgentsIn(ctx context.Context, client rest.Interface, agents string) (manifest.Namespaces, error) {
-	usual := manifest.AgentsIn(agents)
-	for _, found := range []manifest.Namespaces{usual, usual.WithReportsBesideAgents()} {
-		writer, err := subjectNamespace(ctx, client, "namespaces/"+found.Reports()+"/rolebindings/"+manifest.ReportsBinding)
+func NamespacesOfAgentsIn(ctx context.Context, client rest.Interface, agents string) (protocol.Namespaces, error) {
+	usual := protocol.AgentsIn(agents)
+	for _, found := range []protocol.Namespaces{usual, usual.WithReportsBesideAgents()} {
+		writer, err := subjectNamespace(ctx, client, "namespaces/"+found.Reports()+"/rolebindings/"+protocol.ReportsBinding)
 		if err != nil {
 			return usual, unlessForbidden(err)
 		} else if writer == agents {
@@ -53,7 +53,7 @@ func subjectNamespace(ctx context.Context, client rest.Interface, path string) (
 		err = json.Unmarshal(data, &binding)
 	}
 	for _, subject := range binding.Subjects {
-		if subject.Kind == rbacv1.ServiceAccountKind && subject.Name == manifest.Name {
+		if subject.Kind == rbacv1.ServiceAccountKind && subject.Name == protocol.Name {
 			return subject.Namespace, nil
 		}
 	}

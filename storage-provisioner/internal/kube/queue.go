@@ -9,7 +9,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // Retries never stop. They stay frequent enough for a user who has just fixed the cause and is waiting.
@@ -45,7 +44,7 @@ func (q *Queue[K]) RunPastSlowKeys(ctx context.Context) {
 	context.AfterFunc(ctx, q.ShutDown)
 	var running sync.WaitGroup
 	defer running.Wait()
-	watchdog.Drain(func() (key K, stopped bool) {
+	timers.Drain(func() (key K, stopped bool) {
 		if key, stopped = q.Get(); stopped || ctx.Err() != nil {
 			return key, true
 		}

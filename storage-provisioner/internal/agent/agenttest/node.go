@@ -19,12 +19,12 @@ import (
 	"k8s.io/client-go/rest"
 	eventrecord "k8s.io/client-go/tools/record"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Node is the node "n1", with one root.
@@ -34,7 +34,7 @@ type Node struct {
 	Roots    *roots.Set
 	Root     *roots.Root
 	Store    *store.Store
-	View     *cluster.View
+	View     *view.View
 	Recorder *eventrecord.FakeRecorder
 	Events   *kube.Events
 }
@@ -43,12 +43,12 @@ type Node struct {
 func NewNode(t testing.TB, onlyAgent bool) *Node {
 	n := &Node{TB: t, Recorder: eventrecord.NewFakeRecorder(1000)}
 	n.Node = volume.Node{Name: "n1", Labels: map[string]string{v1.LabelHostname: "n1"}, Roots: []string{t.TempDir()}}
-	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", backend.Host{}, "", nil), kube.NewEvents(n.Recorder)
+	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", image.Host{}, "", nil), kube.NewEvents(n.Recorder)
 	t.Cleanup(n.Roots.Close)
 	n.Root = n.Roots.All[0]
 	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
 	n.Must(err)
-	n.View, err = cluster.NewView(kube.NewCaches(api), n.Node, onlyAgent, n.Roots)
+	n.View, err = view.NewView(kube.NewCaches(api), n.Node, onlyAgent, n.Roots)
 	n.Must(err)
 	n.Store, err = n.Root.Open()
 	n.Must(err)
@@ -81,7 +81,7 @@ func (n *Node) Claim(name string, changes ...func(*v1.PersistentVolumeClaim)) *v
 func (n *Node) Bound(name string) *volume.PV {
 	claim := *n.Claim(name)
 	claim.VolumeName, claim.Phase, claim.Waiting = claim.PVName(), v1.ClaimBound, nil
-	relative, err := n.Store.Create(claim.VolumeName, cluster.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name}, backend.Access{Mode: 0o777, UID: -1, GID: -1}, backend.Image{})
+	relative, err := n.Store.Create(claim.VolumeName, view.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name}, image.Access{Mode: 0o777, UID: -1, GID: -1}, image.Image{})
 	pv := &volume.PV{
 		Meta: volume.Meta{Name: claim.VolumeName, UID: "of-" + claim.UID}, Claim: claim.Meta, Class: "ours", Phase: v1.VolumeBound, DeletePolicy: true,
 		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID(), Dir: n.Root.Path + "/" + relative, Location: volume.Location{Name: "n1"},

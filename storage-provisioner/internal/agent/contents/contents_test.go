@@ -16,11 +16,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
-	command "github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/transfer"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func TestImportGivesANewClaimWhatWasExported(t *testing.T) {
@@ -74,8 +74,8 @@ func TestExportOfAChangingVolumeIsWholeOnlyIfLive(t *testing.T) {
 		withFixture(t, func(f *fixture) {
 			f.n1.midway = func(net.Conn) { f.change() }
 			var stdout bytes.Buffer
-			options := command.ExportOptions{Target: target("db", ""), Live: live}
-			exportErr := f.command.Export(f.ctx, options, command.StandardStream, &stdout)
+			options := volumes.ExportOptions{Target: target("db", ""), Live: live}
+			exportErr := f.command.Export(f.ctx, options, volumes.StandardStream, &stdout)
 			f.must(os.WriteFile(f.archive, stdout.Bytes(), 0o600))
 			if importErr := f.importNew(); (exportErr == nil) != live || (importErr == nil) != live {
 				f.Errorf("with --live=%v, export returns %v and import returns %v", live, exportErr, importErr)
@@ -87,7 +87,7 @@ func TestExportOfAChangingVolumeIsWholeOnlyIfLive(t *testing.T) {
 func TestOnlyLiveVolumesHaveRecords(t *testing.T) {
 	withFixture(t, func(f *fixture) {
 		names := []string{"unknown", f.pv.Name, f.n1.Trash(f.n1.Bound("deleted")).Name}
-		reply, err := f.ask(nodeapi.Transfer{HasRecords: names})
+		reply, err := f.ask(protocol.Transfer{HasRecords: names})
 		if err != nil || !slices.Equal(reply.Volumes, []string{f.pv.Name}) {
 			f.Errorf("got %q and %v", reply.Volumes, err)
 		}
@@ -97,7 +97,7 @@ func TestOnlyLiveVolumesHaveRecords(t *testing.T) {
 // The command refuses most of these requests by itself, but the agent must not rely on that.
 func TestAgentRefuses(t *testing.T) {
 	withFixture(t, func(f *fixture) {
-		type request = nodeapi.Transfer
+		type request = protocol.Transfer
 		pv, claim, deleted := f.pv.Name, f.claims[0], f.n1.Trash(f.n1.Bound("deleted")).Name
 		foreign := claim.DeepCopy()
 		foreign.Spec.StorageClassName = new("theirs")
@@ -107,20 +107,20 @@ func TestAgentRefuses(t *testing.T) {
 		}{
 			"an unknown verb": {request{}, volume.CodeUnknown},
 			"a newer protocol": {
-				request{Protocol: nodeapi.TransferProtocol + 1, HasRecords: []string{pv}}, volume.CodeUnknown},
+				request{Protocol: protocol.TransferProtocol + 1, HasRecords: []string{pv}}, volume.CodeUnknown},
 			"another namespace's PV": {
-				request{Export: &nodeapi.Export{Namespace: "bank", Volume: pv}}, volume.CodeSourceUnusable},
+				request{Export: &protocol.Export{Namespace: "bank", Volume: pv}}, volume.CodeSourceUnusable},
 			"another namespace's trash": {
-				request{Export: &nodeapi.Export{Namespace: "bank", Volume: deleted}}, volume.CodeNothingToRestore},
+				request{Export: &protocol.Export{Namespace: "bank", Volume: deleted}}, volume.CodeNothingToRestore},
 			"another provisioner's class": {
-				request{Import: &nodeapi.Import{Claim: foreign}}, volume.CodeInvalidClass},
+				request{Import: &protocol.Import{Claim: foreign}}, volume.CodeInvalidClass},
 			"another claim's PV": {
-				request{Replace: &nodeapi.Replace{Volume: pv, Claim: "other"}}, volume.CodeSourceNotReady},
+				request{Replace: &protocol.Replace{Volume: pv, Claim: "other"}}, volume.CodeSourceNotReady},
 			"more than the disk has": {
-				request{Replace: &nodeapi.Replace{Volume: pv, Claim: claim.UID, Size: nodeapi.Size{Bytes: 1 << 60}}},
+				request{Replace: &protocol.Replace{Volume: pv, Claim: claim.UID, Size: protocol.Size{Bytes: 1 << 60}}},
 				volume.CodeNoRoom},
 			"a move to the PV's own node": {
-				request{Arrive: &nodeapi.Arrive{Volume: pv}}, volume.CodeSourceNotReady},
+				request{Arrive: &protocol.Arrive{Volume: pv}}, volume.CodeSourceNotReady},
 		} {
 			if _, err := f.ask(c.request); err == nil || codeOf(err) != c.want {
 				f.Errorf("%s: got %v, want %s", name, err, c.want)

@@ -9,21 +9,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // dataOf is View.DataOf with a Problem as its error.
-func (t transfer) dataOf(pv *volume.PV, namespace string) (cluster.Data, error) {
+func (t transfer) dataOf(pv *volume.PV, namespace string) (view.Data, error) {
 	data, err := t.View.DataOf(pv, namespace)
-	if unusable, ok := errors.AsType[cluster.UnusableError](err); ok {
+	if unusable, ok := errors.AsType[view.UnusableError](err); ok {
 		err = volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.", pv.Name, unusable.Cause).
 			WithCure("%s", cmp.Or(unusable.Cure, "Run `storage-provisioner doctor` to look for the cause."))
 	}
@@ -58,7 +58,7 @@ func explain(root *roots.Root, err error) error {
 			WithCure("%s Otherwise, choose another node.", root.FreeSpaceCure())
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return volume.Problemf(volume.CodeRootFull, "The data does not fit in the %s, because the disk is full.", root).WithCure("%s Otherwise, choose another node.", root.FreeSpaceCure())
-	case errors.Is(err, backend.ErrInUse):
+	case errors.Is(err, image.ErrInUse):
 		return volume.Problemf(volume.CodeDataInUse, "A pod or a process still holds the volume's mount or loop device open. The volume is in the %s.", root).
 			WithCure("Run `losetup --list` on that node to find the device. Stop the pod or process that uses the device, and try again.")
 	case errors.Is(err, safefs.ErrUncopyable), errors.Is(err, unix.EFBIG), errors.Is(err, unix.ENAMETOOLONG), errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrGone),

@@ -12,15 +12,15 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-func (t transfer) export(request nodeapi.Export) error {
+func (t transfer) export(request protocol.Export) error {
 	err := t.read(request, func(contents store.Contents, description archive.Description) error {
 		if request.InUse && !request.Live && !contents.Parent.ShowsEveryChange() {
 			return volume.Problemf(volume.CodeSourceChanging,
@@ -61,7 +61,7 @@ func (t transfer) pack(contents store.Contents, description archive.Description)
 }
 
 // read calls act with the contents of a PV or a leftover, which are neither removed nor replaced meanwhile.
-func (t transfer) read(request nodeapi.Export, act func(store.Contents, archive.Description) error) error {
+func (t transfer) read(request protocol.Export, act func(store.Contents, archive.Description) error) error {
 	if err := t.Roots.CheckListed(t.ctx); err != nil && t.View.PV(request.Volume) == nil {
 		return err
 	}
@@ -120,10 +120,10 @@ func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, arc
 	return opened.Read(left.Path, read)
 }
 
-func describe(claim store.Claim, image backend.Image) archive.Description {
+func describe(claim store.Claim, img image.Image) archive.Description {
 	// A sized volume differs from its request if an expansion was refused, or if it was restored for a smaller claim.
-	if request, _ := resource.ParseQuantity(claim.Size); image.Size > 0 && volume.Image(image).Resized(request).Size != image.Size {
-		claim.Size = new(volume.Image(image).Capacity()).String()
+	if request, _ := resource.ParseQuantity(claim.Size); img.Size > 0 && volume.Image(img).Resized(request).Size != img.Size {
+		claim.Size = new(volume.Image(img).Capacity()).String()
 	}
 	return archive.Description{
 		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class, Retain: claim.Retain,

@@ -31,16 +31,15 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/recovery"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	command "github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/transfer"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // fileSize is that of the large file in a volume, which takes several frames.
@@ -52,7 +51,7 @@ type fixture struct {
 	n1, n2  *agent
 	dir     string // of the volume on n1
 	archive string // a file name that is free at first
-	command *command.Cluster
+	command *volumes.Cluster
 	serving sync.WaitGroup
 
 	ctx, agentCtx         context.Context
@@ -82,7 +81,7 @@ func withFixture(t *testing.T, test func(*fixture)) {
 	f.n1, f.n2 = f.newAgent("n1", config), f.newAgent("n2", config)
 	f.addVolume()
 	var err error
-	f.command, err = command.Connect(config, io.Discard)
+	f.command, err = volumes.Connect(config, io.Discard)
 	f.must(err)
 	f.command.Dial, f.command.Timeout = f.dial, time.Minute
 	synctest.Test(t, func(t *testing.T) {
@@ -107,7 +106,7 @@ func (f *fixture) newAgent(name string, config *rest.Config) *agent {
 	api, err := kube.NewAPI(config)
 	f.must(err)
 	classes := a.View.Classes.GetStore().List()
-	a.View, err = cluster.NewView(kube.NewCaches(api), *node, false, a.Roots)
+	a.View, err = view.NewView(kube.NewCaches(api), *node, false, a.Roots)
 	f.must(errors.Join(err, a.View.Classes.GetStore().Replace(classes, "")))
 	a.server = &Server{
 		API: api, View: a.View, Roots: a.Roots, Events: a.Events, Node: func() volume.Node { return *node },
@@ -241,7 +240,7 @@ func (f *fixture) newAPIServer() http.RoundTripper {
 		"GET /api/v1/namespaces/{ns}/configmaps": func(*http.Request) any { return forBoth(report) },
 		"GET /api/v1/{other}":                    func(*http.Request) any { return list("") },
 		"GET /apis/coordination.k8s.io/v1/leases": func(*http.Request) any {
-			return list(`{"metadata": {"namespace": %q, "name": %q}}`, nodeapi.LockNamespace, nodeapi.LeaseName)
+			return list(`{"metadata": {"namespace": %q, "name": %q}}`, protocol.LockNamespace, protocol.LeaseName)
 		},
 		"GET /apis/storage.k8s.io/v1/storageclasses": func(*http.Request) any {
 			return list(`{"metadata": {"name": "ours"}, "provisioner": %q}`, volume.LocalProvisioner)
@@ -297,27 +296,27 @@ const (
 )
 
 func (f *fixture) export() error {
-	return f.command.Export(f.ctx, command.ExportOptions{Target: target("db", "")}, f.archive, nil)
+	return f.command.Export(f.ctx, volumes.ExportOptions{Target: target("db", "")}, f.archive, nil)
 }
 
 func (f *fixture) importNew() error {
-	return f.command.Import(f.ctx, command.ImportOptions{Target: target("copy", "n2")}, f.archive)
+	return f.command.Import(f.ctx, volumes.ImportOptions{Target: target("copy", "n2")}, f.archive)
 }
 
 func (f *fixture) replace() error {
-	return f.command.Import(f.ctx, command.ImportOptions{Target: target("db", ""), Replace: true}, f.archive)
+	return f.command.Import(f.ctx, volumes.ImportOptions{Target: target("db", ""), Replace: true}, f.archive)
 }
 
 func (f *fixture) move() error {
-	return f.command.Move(f.ctx, command.MoveOptions{Target: target("db", ""), To: "n2"})
+	return f.command.Move(f.ctx, volumes.MoveOptions{Target: target("db", ""), To: "n2"})
 }
 
-func target(claim, node string) recovery.Target {
-	return recovery.Target{Namespace: "shop", Name: claim, Node: node}
+func target(claim, node string) volumes.Target {
+	return volumes.Target{Namespace: "shop", Name: claim, Node: node}
 }
 
 // ask begins a transfer with the agent of n1 as the command would not, and returns the first answer.
-func (f *fixture) ask(request nodeapi.Transfer) (reply nodeapi.Reply, err error) {
+func (f *fixture) ask(request protocol.Transfer) (reply protocol.Reply, err error) {
 	ctx, cancel := context.WithTimeout(f.ctx, time.Minute) // an agent that accepts may wait for data
 	defer cancel()
 	conn := f.dial(ctx, nil, nil, &v1.Pod{Spec: v1.PodSpec{NodeName: "n1"}}, nil)

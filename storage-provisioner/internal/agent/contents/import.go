@@ -5,19 +5,19 @@ package contents
 import (
 	"cmp"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // importRetention is how long imported contents wait for their claim. They stay for as long as a claim asks for them.
 const importRetention = "5m"
 
-func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, err error) {
+func (t transfer) importArchive(request protocol.Import) (reply protocol.Reply, err error) {
 	claim := volume.SummarizeClaim(request.Claim)
 	class := t.View.OurClass(claim.Class)
 	if class == nil {
@@ -36,14 +36,14 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 		return reply, err
 	}
 	defer root.ScheduleSweep()
-	var access backend.Access
+	var access image.Access
 	access.Mode, access.UID, access.GID = checked.Access()
-	staged, notes, err := t.stageArchive(opened, backend.Image(checked.Image()), false, access, request.Size)
+	staged, notes, err := t.stageArchive(opened, image.Image(checked.Image()), false, access, request.Size)
 	if err != nil {
 		return reply, explain(root, err)
 	}
-	reply = nodeapi.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
-	described := cluster.DescribeClaim(claim, checked.NodeName(), importRetention)
+	reply = protocol.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
+	described := view.DescribeClaim(claim, checked.NodeName(), importRetention)
 	described.Retain = request.Retain
 	reply.ID, err = opened.KeepForClaim(staged, described)
 	if staged.Release(); err != nil {
@@ -51,14 +51,14 @@ func (t transfer) importArchive(request nodeapi.Import) (reply nodeapi.Reply, er
 	}
 	// If the command has gone, it may have created the claim first.
 	if proceed, err := t.askToProceed(reply); proceed || err != nil {
-		return nodeapi.Reply{}, err
+		return protocol.Reply{}, err
 	}
-	return nodeapi.Reply{}, t.Leftovers.Discard(t.ctx, reply.ID, func(string) bool { return true })
+	return protocol.Reply{}, t.Leftovers.Discard(t.ctx, reply.ID, func(string) bool { return true })
 }
 
 // stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.
 // access is for the directories that the archive has no entry for.
-func (t transfer) stageArchive(opened *store.Store, image backend.Image, isImage bool, access backend.Access, size nodeapi.Size) (staged store.Staged, notes []string, err error) {
+func (t transfer) stageArchive(opened *store.Store, img image.Image, isImage bool, access image.Access, size protocol.Size) (staged store.Staged, notes []string, err error) {
 	unpack := func(to store.Target) (err error) {
 		if err := to.ReserveTotal(); err != nil {
 			return err
@@ -71,7 +71,7 @@ func (t transfer) stageArchive(opened *store.Store, image backend.Image, isImage
 		notes, err = archive.Unpack(t.Conn, target)
 		return err
 	}
-	source := store.Source{Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || image.Kind() == backend.KindBlock, Progress: t.progress, Write: unpack}
-	staged, err = opened.Stage(t.ctx, image, source)
+	source := store.Source{Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || img.Kind() == image.KindBlock, Progress: t.progress, Write: unpack}
+	staged, err = opened.Stage(t.ctx, img, source)
 	return staged, notes, err
 }

@@ -14,17 +14,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // This file has the parts of a move that need the command. The reconciler does the rest, from the records alone.
 
-func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) {
+func (t transfer) leave(request protocol.Leave) (reply protocol.Reply, err error) {
 	v, err := t.reserveLive(request.Volume, request.Claim)
 	if err != nil {
 		return reply, err
@@ -43,7 +43,7 @@ func (t transfer) leave(request nodeapi.Leave) (reply nodeapi.Reply, err error) 
 	return t.withExpiry(reply), nil
 }
 
-func (t transfer) offerAndSend(v liveVolume, request nodeapi.Leave) error {
+func (t transfer) offerAndSend(v liveVolume, request protocol.Leave) error {
 	if v.pv.Shared {
 		return volume.Problemf(volume.CodeSourceUnusable, "PV %s is in the shared root, so it is not on any one node and cannot be moved.", v.pv.Name)
 	}
@@ -55,18 +55,18 @@ func (t transfer) offerAndSend(v liveVolume, request nodeapi.Leave) error {
 	} else if err := t.EndData(); err != nil {
 		return err
 	}
-	return t.Receive(&nodeapi.Step{})
+	return t.Receive(&protocol.Step{})
 }
 
 // fenceAndSend fails if the files change, as when a process that the cluster does not know of writes to them.
-func (t transfer) fenceAndSend(v liveVolume, request nodeapi.Leave) (sent bool, err error) {
+func (t transfer) fenceAndSend(v liveVolume, request protocol.Leave) (sent bool, err error) {
 	if err := t.fence(v); err != nil {
 		return false, err
 	} else if err := t.offer(v.pv, request.ID); err != nil {
 		return false, err
-	} else if proceed, err := t.askToProceed(nodeapi.Reply{}); !proceed {
+	} else if proceed, err := t.askToProceed(protocol.Reply{}); !proceed {
 		return false, err
-	} else if err := t.Send(nodeapi.Reply{Image: volume.Image(v.Record.Image)}); err != nil {
+	} else if err := t.Send(protocol.Reply{Image: volume.Image(v.Record.Image)}); err != nil {
 		return false, err
 	}
 	err = t.retryInUse(func() error {
@@ -90,7 +90,7 @@ func (t transfer) offer(pv *volume.PV, id string) error {
 	return nil
 }
 
-func (t transfer) arrive(request nodeapi.Arrive) error {
+func (t transfer) arrive(request protocol.Arrive) error {
 	release, err := t.reserve(request.Volume, request.HasData)
 	if err != nil {
 		return err
@@ -106,7 +106,7 @@ func (t transfer) arrive(request nodeapi.Arrive) error {
 	return nil
 }
 
-func (t transfer) prepareArrival(request nodeapi.Arrive) error {
+func (t transfer) prepareArrival(request protocol.Arrive) error {
 	old, err := t.API.ReadWholePV(t.ctx, request.Volume)
 	switch node := t.Node(); {
 	case err != nil:
@@ -147,8 +147,8 @@ func (t transfer) claimRecord(old *v1.PersistentVolume, arrival store.Arrival) e
 	return root.Explain(opened.SetArrival(old.Name, &arrival))
 }
 
-func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, request nodeapi.Arrive) error {
-	pv, image := volume.SummarizePV(old), backend.Image(request.Image)
+func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, request protocol.Arrive) error {
+	pv, img := volume.SummarizePV(old), image.Image(request.Image)
 	class := t.View.OurClass(pv.Class)
 	root := t.Roots.At(t.Node().RootFor(class))
 	if root == nil {
@@ -159,11 +159,11 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		return root.Explain(err)
 	}
 	paths := volume.MovedPaths(old, class)
-	if err := cmp.Or(t.checkNewPV(old, root, opened, paths[0], image), t.supersedeStaleCopy(pv.Name)); err != nil {
+	if err := cmp.Or(t.checkNewPV(old, root, opened, paths[0], img), t.supersedeStaleCopy(pv.Name)); err != nil {
 		return err
 	}
 	defer root.ScheduleSweep()
-	staged, _, err := t.stageArchive(opened, image, image.Size > 0, backend.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
+	staged, _, err := t.stageArchive(opened, img, img.Size > 0, image.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
 	if err != nil {
 		return explain(root, err)
 	}
@@ -194,13 +194,13 @@ func (t transfer) supersedeStaleCopy(name string) error {
 }
 
 // checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too late.
-func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, image backend.Image) error {
-	if image.Size > 0 && t.Node().DirectoriesOnly {
+func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, img image.Image) error {
+	if img.Size > 0 && t.Node().DirectoriesOnly {
 		return sizedVolumesOff(root)
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, kube.RequestTimeout)
 	defer cancel()
-	pv := volume.MovedPV(old, t.Node(), root.Path, opened.ID(), path, volume.Image(image))
+	pv := volume.MovedPV(old, t.Node(), root.Path, opened.ID(), path, volume.Image(img))
 	pvs, dryRun := t.API.Core.PersistentVolumes(), []string{metav1.DryRunAll}
 	// Admission comes before the check for an existing object.
 	_, err := pvs.Create(ctx, pv, metav1.CreateOptions{DryRun: dryRun})

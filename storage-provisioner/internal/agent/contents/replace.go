@@ -12,39 +12,39 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // liveVolume is a Bound volume that is reserved for one transfer.
 type liveVolume struct {
-	cluster.Data
+	view.Data
 	pv      *volume.PV
 	release func()
 }
 
 // access returns the volume's present mode and owner, or a class's defaults if it cannot be read.
-func (v liveVolume) access() backend.Access {
-	access := backend.Access{Mode: 0o777, UID: -1, GID: -1}
+func (v liveVolume) access() image.Access {
+	access := image.Access{Mode: 0o777, UID: -1, GID: -1}
 	_ = v.Store.Read(v.Path, func(contents store.Contents) error {
 		var stat unix.Stat_t
 		err := unix.Fstatat(contents.Parent.FD, contents.Name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 		if err == nil {
-			access = backend.Access{Mode: stat.Mode &^ unix.S_IFMT, UID: int(stat.Uid), GID: int(stat.Gid)}
+			access = image.Access{Mode: stat.Mode &^ unix.S_IFMT, UID: int(stat.Uid), GID: int(stat.Gid)}
 		}
 		return err
 	})
 	return access
 }
 
-func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err error) {
+func (t transfer) replace(request protocol.Replace) (reply protocol.Reply, err error) {
 	v, err := t.reserveLive(request.Volume, request.Claim)
 	if err != nil {
 		return reply, err
@@ -59,7 +59,7 @@ func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err err
 		return t.exchange(v, staged, notes, request)
 	}
 	// Data never crosses namespaces.
-	err = t.read(nodeapi.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
+	err = t.read(protocol.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
 		staged, err := t.stageCopy(v, from)
 		if err == nil {
 			reply, err = t.exchange(v, staged, nil, request)
@@ -73,14 +73,14 @@ func (t transfer) replace(request nodeapi.Replace) (reply nodeapi.Reply, err err
 const nameCacheTime = time.Minute
 
 // exchange releases the staged contents.
-func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request nodeapi.Replace) (reply nodeapi.Reply, err error) {
+func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request protocol.Replace) (reply protocol.Reply, err error) {
 	defer staged.Release()
 	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command lists afterwards.
 	var fenceTime time.Duration
 	if slices.Contains(v.Store.Lacks(), safefs.Coherence) {
 		fenceTime, notes = nameCacheTime, append(notes, "Waiting a minute, because other nodes may have cached the volume's directory.")
 	}
-	if proceed, err := t.askToProceed(nodeapi.Reply{Notes: notes}); !proceed {
+	if proceed, err := t.askToProceed(protocol.Reply{Notes: notes}); !proceed {
 		return reply, err
 	}
 	defer func() {
@@ -108,7 +108,7 @@ func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, re
 	return t.withExpiry(reply), nil
 }
 
-func (t transfer) withExpiry(reply nodeapi.Reply) nodeapi.Reply {
+func (t transfer) withExpiry(reply protocol.Reply) protocol.Reply {
 	for _, left := range t.Leftovers.Named(reply.ID) {
 		reply.Expires = left.Expires
 	}

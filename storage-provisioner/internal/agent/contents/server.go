@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package contents reads and replaces the contents of volumes for the commands. Each connection carries one nodeapi.Transfer.
+// Package contents reads and replaces the contents of volumes for the commands. Each connection carries one protocol.Transfer.
 package contents
 
 import (
@@ -14,18 +14,18 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/relay"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 const (
@@ -37,7 +37,7 @@ const (
 // Server answers the commands that connect to an agent.
 type Server struct {
 	API        *kube.API
-	View       *cluster.View
+	View       *view.View
 	Roots      *roots.Set
 	Leftovers  *trash.Catalog
 	Events     *kube.Events
@@ -100,11 +100,11 @@ func (s *Server) serve(conn *relay.Conn) {
 }
 
 // answer returns the last Reply of the exchange.
-func (t transfer) answer() (reply nodeapi.Reply, err error) {
-	var request nodeapi.Transfer
+func (t transfer) answer() (reply protocol.Reply, err error) {
+	var request protocol.Transfer
 	switch err = t.Receive(&request); {
-	case request.Protocol != nodeapi.TransferProtocol && request.Protocol != 0:
-		return reply, volume.Problemf(volume.CodeUnknown, "The command uses version %d of the data transfer protocol, but the agent uses version %d.", request.Protocol, nodeapi.TransferProtocol).
+	case request.Protocol != protocol.TransferProtocol && request.Protocol != 0:
+		return reply, volume.Problemf(volume.CodeUnknown, "The command uses version %d of the data transfer protocol, but the agent uses version %d.", request.Protocol, protocol.TransferProtocol).
 			WithCure("Use the command from the same release as the agent, or upgrade the agents with `storage-provisioner install --image NEWER_IMAGE`.")
 	case err != nil:
 		return reply, err
@@ -141,8 +141,8 @@ func (t transfer) count(operation monitor.Operation, began time.Time, result *er
 }
 
 // askToProceed sends a Reply, and waits for the command's next Step.
-func (t transfer) askToProceed(reply nodeapi.Reply) (proceed bool, err error) {
-	var step nodeapi.Step
+func (t transfer) askToProceed(reply protocol.Reply) (proceed bool, err error) {
+	var step protocol.Step
 	if err = t.Send(reply); err == nil {
 		err = t.Receive(&step)
 	}
@@ -163,7 +163,7 @@ func (t transfer) await(done func() bool) bool {
 func (t transfer) retryInUse(operation func() error) (err error) {
 	t.await(func() bool {
 		err = operation()
-		return !errors.Is(err, backend.ErrInUse)
+		return !errors.Is(err, image.ErrInUse)
 	})
 	return err
 }

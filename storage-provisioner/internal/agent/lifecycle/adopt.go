@@ -11,10 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // A PV of a provisioner that has been taken over gets a record and the root's ID, and is then like any of ours. Until then,
@@ -70,7 +70,7 @@ func (r *Reconciler) checkMadeHere(ctx context.Context, f *facts) error {
 // wasMadeElsewhere is for a PV that is pinned by some other label than the hostname. If several nodes have that
 // label, a kubelet may have created the directory on each. If the PV's first node is gone, it may have been renamed.
 func (r *Reconciler) wasMadeElsewhere(ctx context.Context, f *facts) (bool, error) {
-	if f.Location != cluster.FoundHere || f.pv.MadeOn == "" || f.pv.MadeOn == r.View.NodeName() {
+	if f.Location != view.FoundHere || f.pv.MadeOn == "" || f.pv.MadeOn == r.View.NodeName() {
 		return false, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)

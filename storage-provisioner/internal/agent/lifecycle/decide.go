@@ -5,8 +5,8 @@
 package lifecycle
 
 import (
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 )
 
 // Decide returns the next action for a volume. It does no I/O.
@@ -96,11 +96,11 @@ func reclaim(o Observed) Action {
 		return Action{Step: RemoveFinalizer}
 	case o.Disk == RootFailed:
 		return hold(o, Action{Retry, RootUnusable})
-	case o.Location == cluster.OtherNode:
+	case o.Location == view.OtherNode:
 		return keep(o, Action{Warn, OnOtherNode})
-	case o.Location == cluster.OutsideRoots:
+	case o.Location == view.OutsideRoots:
 		return keep(o, Action{Warn, OutsideRoots})
-	case o.Location == cluster.OtherRoot, o.RootID == OtherRootID:
+	case o.Location == view.OtherRoot, o.RootID == OtherRootID:
 		return keep(o, Action{Warn, RootChanged})
 	case o.Progress == CloneSource:
 		return hold(o, Action{Retry, BeingCloned})
@@ -167,20 +167,20 @@ func hold(o Observed, report Action) Action {
 
 // maintain is for every other PV.
 func maintain(o Observed) Action {
-	ours := o.Location.Responsible() && o.Location != cluster.FoundHere
+	ours := o.Location.Responsible() && o.Location != view.FoundHere
 	// Expanding needs no disk, so the leader does it for the PVs that name no node.
-	expands := ours || o.Role == Leader && (o.Location == cluster.Unlocated || o.Location == cluster.FoundHere)
+	expands := ours || o.Role == Leader && (o.Location == view.Unlocated || o.Location == view.FoundHere)
 	mayPatch := ours && o.Role != Stock
 	finalizerIsObsolete := o.Finalizer && (!o.DeletePolicy || o.PV == PVDeleting && o.Phase != Bound)
 	// A PV that is being deleted keeps no data, unless a claim is still bound to it.
-	isBack := o.Location == cluster.Here && o.inTrash() && (o.PV == PVExists || o.Phase == Bound)
+	isBack := o.Location == view.Here && o.inTrash() && (o.PV == PVExists || o.Phase == Bound)
 	mayUntrash := isBack && o.Disk == InTrash && o.Overlap == NoOverlap
 	switch {
 	case mayUntrash && !o.Confirmed:
 		return Action{Step: ReadPV}
 	case mayUntrash:
 		return Action{Step: Untrash}
-	case o.Location == cluster.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
+	case o.Location == view.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
 		return Action{Step: UpdateRecord} // a cluster can be wiped without notice, so this does not wait for the deletion
 	case o.mayAdopt():
 		return Action{Step: Adopt}
@@ -198,9 +198,9 @@ func maintain(o Observed) Action {
 		return Action{Step: Nothing}
 	case o.PV == PVDeleting && finalizerIsObsolete:
 		return Action{Warn, CannotFinalize}
-	case o.Location == cluster.OtherRoot && o.Disk != RootFailed:
+	case o.Location == view.OtherRoot && o.Disk != RootFailed:
 		return Action{Warn, RootChanged}
-	case o.Phase == Bound && o.Location == cluster.OutsideRoots && o.RootID != NoRootID:
+	case o.Phase == Bound && o.Location == view.OutsideRoots && o.RootID != NoRootID:
 		return Action{Warn, OutsideRoots}
 	case o.Phase == Bound && (isBack || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
 		return Action{Warn, Conflict}

@@ -5,8 +5,8 @@ package lifecycle
 import (
 	"testing"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 )
 
 type change = func(*Observed)
@@ -24,7 +24,7 @@ var (
 	populated = with(newClaim, func(o *Observed) { o.Record, o.Progress = store.Pending, Populated })
 	inUse     = Observed{
 		Role: Follower, Claim: ClaimNamesPV, PV: PVExists, Phase: Bound, DeletePolicy: true, Finalizer: true, NamesNode: true,
-		Location: cluster.Here, RootID: SameRootID, Record: store.Committed,
+		Location: view.Here, RootID: SameRootID, Record: store.Committed,
 	}
 	earlier   = func(o *Observed) { o.Phase, o.RootID = ReleasedEarlier, NoRootID }
 	released  = with(inUse, confirmed, func(o *Observed) { o.Claim, o.Phase = NoClaim, Released })
@@ -33,7 +33,7 @@ var (
 	abandoned = Observed{Role: Follower, Record: store.Pending, Confirmed: true}
 	cameBack  = with(inUse, confirmed, record(store.NoRecord), disk(InTrash))
 	lost      = Observed{Role: Follower, Claim: ClaimWantsPV, Record: store.Committed, Confirmed: true}
-	minikubes = with(released, noFinalizer, namesNoNode, at(cluster.FoundHere), record(store.NoRecord), func(o *Observed) { o.RootID = NoRootID })
+	minikubes = with(released, noFinalizer, namesNoNode, at(view.FoundHere), record(store.NoRecord), func(o *Observed) { o.RootID = NoRootID })
 )
 
 func confirmed(o *Observed)   { o.Confirmed = true }
@@ -48,7 +48,7 @@ func as(r Role) change              { return func(o *Observed) { o.Role = r } }
 func claim(c ClaimState) change     { return func(o *Observed) { o.Claim = c } }
 func pv(s PVState) change           { return func(o *Observed) { o.PV = s } }
 func phase(p PVPhase) change        { return func(o *Observed) { o.Phase = p } }
-func at(l cluster.Location) change  { return func(o *Observed) { o.Location = l } }
+func at(l view.Location) change     { return func(o *Observed) { o.Location = l } }
 func record(p store.Phase) change   { return func(o *Observed) { o.Record = p } }
 func recordIs(s RecordState) change { return func(o *Observed) { o.RecordState = s } }
 func progress(p Progress) change    { return func(o *Observed) { o.Progress = p } }
@@ -84,7 +84,7 @@ func TestDecide(t *testing.T) {
 		{"the claim now asks for other data", with(abandoned, claim(ClaimAssigned), recordIs(RecordObsolete)), RollBack, ""},
 		{"the claim is Lost", with(abandoned, claim(ClaimNamesPV)), Commit, ""},
 		{"a PV has taken the directory", with(abandoned, overlap(PVInRoot)), DropRecord, ""},
-		{"another agent made the PV", with(inUse, confirmed, at(cluster.OtherAgent), otherRootID, record(store.Pending)), RollBack, ""},
+		{"another agent made the PV", with(inUse, confirmed, at(view.OtherAgent), otherRootID, record(store.Pending)), RollBack, ""},
 		{"the root fails before the rollback", with(abandoned, disk(RootFailed)), Retry, RootUnusable},
 		{"the data is an orphan", with(abandoned, record(store.Committed)), Nothing, ""},
 
@@ -100,19 +100,19 @@ func TestDecide(t *testing.T) {
 		{"the claim is resized", with(inUse, claim(ClaimExceedsPV)), ExpandPV, ""},
 		{"the PV has been expanded", with(inUse, claim(ClaimStatusOld)), UpdateClaimStatus, ""},
 		{"the claim is resized under stock rights", with(inUse, claim(ClaimExceedsPV), as(Stock)), Warn, CannotExpand},
-		{"the leader sees a resize on no known node", with(inUse, claim(ClaimExceedsPV), at(cluster.Unlocated), as(Leader)), ExpandPV, ""},
-		{"the leader sees a resize on another node", with(inUse, claim(ClaimExceedsPV), at(cluster.OtherAgent), as(Leader)), Nothing, ""},
+		{"the leader sees a resize on no known node", with(inUse, claim(ClaimExceedsPV), at(view.Unlocated), as(Leader)), ExpandPV, ""},
+		{"the leader sees a resize on another node", with(inUse, claim(ClaimExceedsPV), at(view.OtherAgent), as(Leader)), Nothing, ""},
 		{"the directory is gone", with(inUse, disk(DirectoryMissing)), Warn, NothingAtPath},
-		{"the root has been replaced", with(inUse, at(cluster.OtherRoot), otherRootID, record(store.NoRecord)), Warn, RootChanged},
+		{"the root has been replaced", with(inUse, at(view.OtherRoot), otherRootID, record(store.NoRecord)), Warn, RootChanged},
 		{"the record is damaged", with(inUse, recordIs(RecordUnreadable)), Warn, BadRecord},
 
-		{"the root is no longer among the agent's", with(inUse, at(cluster.OutsideRoots), record(store.NoRecord)), Warn, OutsideRoots},
+		{"the root is no longer among the agent's", with(inUse, at(view.OutsideRoots), record(store.NoRecord)), Warn, OutsideRoots},
 
 		// The cluster refers to a volume again.
 		{"the cache shows a PV whose data is in the trash", with(cameBack, fromCache), ReadPV, ""},
 		{"the PV is back", cameBack, Untrash, ""},
 		{"the PV is back, and not bound yet", with(cameBack, phase(Unbound), claim(NoClaim)), Untrash, ""},
-		{"the PV is back, and names another node", with(cameBack, at(cluster.OtherAgent)), Nothing, ""},
+		{"the PV is back, and names another node", with(cameBack, at(view.OtherAgent)), Nothing, ""},
 		{"the PV is back, and a directory is in the way", with(cameBack, disk(InTrashPathTaken)), Warn, Conflict},
 		{"the PV is back, and a new volume has its path", with(cameBack, overlap(OtherRecord)), Warn, Conflict},
 		{"the PV points at a new volume, and its data is gone", with(cameBack, disk(DirectoryPresent), overlap(OtherRecord)), Warn, Conflict},
@@ -137,11 +137,11 @@ func TestDecide(t *testing.T) {
 		// A Released PV whose data stays.
 		{"the policy is Retain", with(released, retain, noFinalizer), Nothing, ""},
 		{"a PV with Retain is deleted", with(released, retain, pv(PVDeleted)), ForgetPV, ""},
-		{"the PV is another agent's", with(released, at(cluster.OtherAgent)), Nothing, ""},
-		{"the PV is another provisioner's", with(released, at(cluster.OtherProvisioner)), Nothing, ""},
-		{"the only agent sees another node's PV", with(released, at(cluster.OtherNode), as(Stock)), Warn, OnOtherNode},
-		{"the path is outside the roots", with(released, at(cluster.OutsideRoots)), Warn, OutsideRoots},
-		{"the root is another one", with(released, at(cluster.OtherRoot), otherRootID), Warn, RootChanged},
+		{"the PV is another agent's", with(released, at(view.OtherAgent)), Nothing, ""},
+		{"the PV is another provisioner's", with(released, at(view.OtherProvisioner)), Nothing, ""},
+		{"the only agent sees another node's PV", with(released, at(view.OtherNode), as(Stock)), Warn, OnOtherNode},
+		{"the path is outside the roots", with(released, at(view.OutsideRoots)), Warn, OutsideRoots},
+		{"the root is another one", with(released, at(view.OtherRoot), otherRootID), Warn, RootChanged},
 		{"the root has failed", with(released, disk(RootFailed)), Retry, RootUnusable},
 		{"a clone needs the data", with(released, progress(CloneSource)), Retry, BeingCloned},
 		{"a clone needs the data of a deleted PV", with(released, progress(CloneSource), pv(PVDeleted)), Retry, BeingCloned},
@@ -161,10 +161,10 @@ func TestDecide(t *testing.T) {
 		{"it has become an orphan, and the PV is still there", with(released, earlier), Release, LeftByOther},
 		{"another PV shares the directory", with(minikubes, overlap(PVInRoot)), Release, UsedByOtherPV},
 		{"one of our volumes has the path now", with(minikubes, overlap(OtherRecord)), Release, UsedByOtherRecord},
-		{"nothing is at the path", with(minikubes, at(cluster.Here), as(Stock), disk(DirectoryMissing)), Release, NothingAtPath},
+		{"nothing is at the path", with(minikubes, at(view.Here), as(Stock), disk(DirectoryMissing)), Release, NothingAtPath},
 		{"a PV contains the whole root", with(minikubes, overlap(PVAboveRoot)), AnnotateNode, ""},
 		{"a PV contains the whole root, under stock rights", with(minikubes, overlap(PVAboveRoot), as(Stock)), Retry, UsedByOtherPV},
-		{"the directory is not on this node", with(minikubes, at(cluster.Unlocated)), Nothing, ""},
+		{"the directory is not on this node", with(minikubes, at(view.Unlocated)), Nothing, ""},
 	} {
 		if got, want := Decide(row.observed), (Action{row.step, row.why}); got != want {
 			t.Errorf("when %s: got %v, want %v", row.when, got, want)

@@ -8,11 +8,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // grow makes a sized volume as large as its claim asks, and returns the capacity for its PV. Its error is a Problem.
@@ -25,13 +25,13 @@ func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) 
 		return capacity, refuse("its agent runs without --sized-volumes").WithCure("Run `storage-provisioner install --sized-volumes`.")
 	case err != nil:
 		return capacity, f.root.Explain(err)
-	case f.Location != cluster.Here, f.Record != store.Committed, f.RecordState == RecordOtherPath:
+	case f.Location != view.Here, f.Record != store.Committed, f.RecordState == RecordOtherPath:
 		return capacity, refuse("its data was not found on its node").WithCure("Run `storage-provisioner doctor` to find out why.")
 	}
 	wanted := volume.Image(f.record.Image).Resized(f.claim.Request)
 	grown, err := f.store.Grow(f.name, wanted.Size)
 	switch _, noRoom := errors.AsType[store.NoRoomError](err); {
-	case errors.Is(err, backend.ErrGrowthRefused):
+	case errors.Is(err, image.ErrGrowthRefused):
 		return capacity, refuse("%v", err).
 			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.", f.claim.Name)
 	case noRoom:

@@ -11,12 +11,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // facts is an Observed together with the objects that it was taken from, which the steps need.
@@ -24,7 +23,7 @@ type facts struct {
 	Observed
 	name     string
 	claim    *volume.Claim
-	order    populate.Order // of a claim that needs a volume
+	order    Order // of a claim that needs a volume
 	pv       *volume.PV
 	other    *volume.PV // the PV that Overlap is about
 	root     *roots.Root
@@ -148,7 +147,7 @@ func (r *Reconciler) observeOrder(f *facts) ClaimState {
 	if !volume.Annotated(claim, class) && !volume.HasOrigin(claim) && r.View.ExistingPVMayFit(claim) {
 		return ClaimWaiting
 	}
-	switch f.order, f.refusal = populate.NewOrder(f.claim, class, r.Rights.Node()); {
+	switch f.order, f.refusal = NewOrder(f.claim, class, r.Rights.Node()); {
 	case f.refusal != nil:
 		return ClaimInvalid
 	case volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(claim):
@@ -207,7 +206,7 @@ func (r *Reconciler) observeRoot(f *facts) {
 		}
 		switch {
 		case f.pv.RootID == "":
-		case f.pv.RootID == f.store.ID(), f.Location == cluster.Here && !f.Record.Uncommitted():
+		case f.pv.RootID == f.store.ID(), f.Location == view.Here && !f.Record.Uncommitted():
 			f.RootID = SameRootID
 		default:
 			f.RootID = OtherRootID

@@ -11,9 +11,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // leading is an addon's leader that takes every claim.
@@ -55,7 +55,7 @@ func TestObserve(t *testing.T) {
 			n.Must(os.Truncate(n.Root.Path+"/.storage-provisioner/volumes/"+pv.Name+".json", 9))
 		}, with(bound, recordIs(RecordUnreadable))},
 		"root wiped": {func(n *agenttest.Node, _ *volume.PV) { n.Must(os.RemoveAll(n.Root.Path)) },
-			with(bound, at(cluster.OtherRoot), otherRootID, record(store.NoRecord), disk(DirectoryMissing))},
+			with(bound, at(view.OtherRoot), otherRootID, record(store.NoRecord), disk(DirectoryMissing))},
 	} {
 		n := agenttest.NewNode(t, false)
 		r := newReconciler(n)

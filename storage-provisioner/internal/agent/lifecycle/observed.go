@@ -3,8 +3,8 @@
 package lifecycle
 
 import (
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 )
 
 // Observed is everything that Decide knows about one volume. Every field has only a few values, so
@@ -19,7 +19,7 @@ type Observed struct {
 	DeletePolicy bool // the reclaim policy is Delete
 	Finalizer    bool // the PV has our finalizer
 	NamesNode    bool
-	Location     cluster.Location
+	Location     view.Location
 	RootID       RootID
 	Reclaimed    bool // its data has been trashed or released already
 
@@ -160,5 +160,5 @@ func (o Observed) inTrash() bool {
 
 func (o Observed) mayAdopt() bool {
 	return o.RecordState == RecordWanted && o.PV == PVExists && o.RootID == NoRootID && o.Role != Stock &&
-		(o.Location == cluster.Here || o.Location == cluster.FoundHere) && o.Disk == DirectoryPresent && o.Overlap == NoOverlap
+		(o.Location == view.Here || o.Location == view.FoundHere) && o.Disk == DirectoryPresent && o.Overlap == NoOverlap
 }

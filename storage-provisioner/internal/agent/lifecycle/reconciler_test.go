@@ -14,21 +14,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newReconciler(n *agenttest.Node) *Reconciler {
 	operations := monitor.NewOperations(prometheus.NewRegistry())
 	r := NewReconciler(Config{
 		View: n.View, Roots: n.Roots, Rights: leading{n.Node}, Events: n.Events, Operations: operations,
-		Populator: populate.New(populate.Config{View: n.View, Roots: n.Roots, Events: n.Events, Operations: operations}),
+		Populator: NewPopulator(PopulatorConfig{View: n.View, Roots: n.Roots, Events: n.Events, Operations: operations}),
 	})
 	n.Cleanup(r.queue.ShutDown)
 	return r
@@ -66,7 +65,7 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 			claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
 		})
 		name := claim.PVName()
-		if n.Must(n.Store.BeginClone(name, cluster.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name, backend.Image{})); copied {
+		if n.Must(n.Store.BeginClone(name, view.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name, image.Image{})); copied {
 			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", store.Live, &safefs.Progress{}))
 		}
 		file := n.Root.Path + "/.storage-provisioner/pending/" + name + ".json"

@@ -5,8 +5,8 @@ package lifecycle
 import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // report carries out Warn and Retry. For Retry it returns the problem, so that the queue tries again.

@@ -11,11 +11,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/populate"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // This file is for volumes that the cluster refers to again: a PV that is back while its data is in
@@ -34,7 +33,7 @@ func (r *Reconciler) observeLostClaim(f *facts) {
 			continue
 		}
 		f.claim, f.Claim, f.left, f.root = claim, ClaimWantsPV, left.Leftover, left.Root
-		if f.order, f.refusal = populate.NewOrder(claim, class, node); f.refusal == nil {
+		if f.order, f.refusal = NewOrder(claim, class, node); f.refusal == nil {
 			f.refusal = f.order.CheckFits(left.Image, left.Root)
 		}
 		if f.refusal != nil {

@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 )
 
 // brokenRule returns the rule in docs/data-safety.md that an action would break, or "".
@@ -35,7 +35,7 @@ func brokenRule(o *Observed, action Action) string {
 			return "data is removed only once, for a PV that the API server shows as Released with the policy Delete"
 		case o.Phase == ReleasedEarlier:
 			return "what another provisioner left Released becomes an orphan"
-		case o.Location != cluster.Here && o.Location != cluster.FoundHere:
+		case o.Location != view.Here && o.Location != view.FoundHere:
 			return "data is removed only inside a root, by its own node's agent"
 		case o.RootID == OtherRootID || o.Disk == RootFailed:
 			return "nothing is reclaimed on a root that is not the PV's"
@@ -60,7 +60,7 @@ func brokenRule(o *Observed, action Action) string {
 			return "data leaves the trash only while the API server refers to it"
 		case o.PV == NoPV && o.Claim != ClaimWantsPV:
 			return "a Lost claim gets its data back only when it asks"
-		case o.PV != NoPV && (o.Location != cluster.Here || o.Disk != InTrash || o.Overlap != NoOverlap):
+		case o.PV != NoPV && (o.Location != view.Here || o.Disk != InTrash || o.Overlap != NoOverlap):
 			return "data goes back only to a free path on the PV's own node"
 		}
 	case RecreatePV:
@@ -98,7 +98,7 @@ func brokenRule(o *Observed, action Action) string {
 		switch {
 		case o.PV != PVExists || o.RootID != NoRootID || o.Role == Stock || releasedForDeletion:
 			return "only another provisioner's PV that is in use is adopted"
-		case o.Location != cluster.Here && o.Location != cluster.FoundHere, o.Disk != DirectoryPresent, o.Overlap != NoOverlap:
+		case o.Location != view.Here && o.Location != view.FoundHere, o.Disk != DirectoryPresent, o.Overlap != NoOverlap:
 			return "a PV is adopted only by the node that has its directory, and only if that is its own"
 		}
 	case UpdateRecord:
@@ -109,7 +109,7 @@ func brokenRule(o *Observed, action Action) string {
 		switch {
 		case o.Role == Stock:
 			return "minikube's stock rights allow no change to a PV"
-		case !o.Location.Responsible() && (step != ExpandPV || o.Location != cluster.Unlocated):
+		case !o.Location.Responsible() && (step != ExpandPV || o.Location != view.Unlocated):
 			return "only a PV's own node acts on it"
 		case step == RemoveFinalizer && o.DeletePolicy && o.Phase != Unbound && !o.Reclaimed:
 			return "the finalizer stays until the data is reclaimed"
@@ -123,7 +123,7 @@ func brokenRule(o *Observed, action Action) string {
 		case o.Progress == Copying, o.Role == Standby && step == Nothing:
 		case releasedForDeletion && o.Location.Responsible() && !o.Reclaimed && o.PV != PVDeleting:
 			return "a Released PV is reclaimed, or somebody is told why not"
-		case o.PV == PVExists && o.Phase == Bound && o.Location == cluster.Here && (o.inTrash() || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
+		case o.PV == PVExists && o.Phase == Bound && o.Location == view.Here && (o.inTrash() || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
 			return "a Bound PV that lacks its own data gets it back, or its claim is told"
 		case o.PV == NoPV && o.Claim == ClaimInvalid:
 			return "a claim that cannot be met is told why"
@@ -155,7 +155,7 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 	}
 	pvs := times([]Observed{{}}, PVDeleted, func(o *Observed, v PVState) { o.PV = v + 1 })
 	pvs = times(pvs, ReleasedEarlier+1, func(o *Observed, v PVPhase) { o.Phase = v })
-	pvs = times(pvs, cluster.Here+1, func(o *Observed, v cluster.Location) { o.Location = v })
+	pvs = times(pvs, view.Here+1, func(o *Observed, v view.Location) { o.Location = v })
 	pvs = times(pvs, OtherRootID+1, func(o *Observed, v RootID) { o.RootID = v })
 	pvs = timesBool(pvs, func(o *Observed) *bool { return &o.DeletePolicy })
 	pvs = timesBool(pvs, func(o *Observed) *bool { return &o.Finalizer })

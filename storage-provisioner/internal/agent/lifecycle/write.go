@@ -10,11 +10,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // write carries out a step that changes a PV or a claim. Each write names the resource version that
@@ -45,7 +45,7 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 		}
 		// A directory has no size, so only the objects change.
 		err := r.Operations.Count(monitor.Expand, began, patchPV(capacity("spec", f.claim.Request)))
-		if err == nil && f.Location == cluster.Here {
+		if err == nil && f.Location == view.Here {
 			f.root.WarnIfLarger(r.Events, f.claim)
 		}
 		return err

@@ -10,9 +10,9 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // alertsPerSecond keeps a full disk with thousands of claims from flooding the API server.
@@ -25,8 +25,8 @@ type Alerts struct {
 	limiter flowcontrol.RateLimiter
 
 	mu    sync.Mutex
-	disks map[string]nodeapi.Disk // by root
-	sent  map[alert]types.UID     // the claim that was warned
+	disks map[string]protocol.Disk // by root
+	sent  map[alert]types.UID      // the claim that was warned
 }
 
 type alert struct{ pv, reason string }
@@ -35,13 +35,13 @@ type alert struct{ pv, reason string }
 func NewAlerts(events *kube.Events, node string) *Alerts {
 	return &Alerts{
 		events: events, node: node, limiter: flowcontrol.NewTokenBucketRateLimiter(alertsPerSecond, alertsPerSecond),
-		disks: map[string]nodeapi.Disk{}, sent: map[alert]types.UID{},
+		disks: map[string]protocol.Disk{}, sent: map[alert]types.UID{},
 	}
 }
 
 // setDisks reports whether a disk's trouble has begun or ended, so that all claims need a check. It
 // warns the Node of a root that hangs, so that there is an event even if the root has no claim.
-func (a *Alerts) setDisks(disks []nodeapi.Disk) (changed bool) {
+func (a *Alerts) setDisks(disks []protocol.Disk) (changed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, disk := range disks {
@@ -56,7 +56,7 @@ func (a *Alerts) setDisks(disks []nodeapi.Disk) (changed bool) {
 }
 
 // check reports false if a warning has to wait for the rate limit. claim is nil for a volume that has none.
-func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *nodeapi.Usage) (done bool) {
+func (a *Alerts) check(pv string, claim *volume.Claim, root *roots.Root, used *protocol.Usage) (done bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	overRequest, diskFull, hangs := alert{pv, kube.ReasonOverRequest}, alert{pv, kube.ReasonDiskNearlyFull}, alert{pv, kube.ReasonRootUnresponsive}

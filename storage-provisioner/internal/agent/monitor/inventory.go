@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Inventory is this node's inventory, shared between the Tracker that fills it and whoever publishes it.
@@ -20,8 +20,8 @@ type Inventory struct {
 	Ready chan struct{}
 
 	mu       sync.Mutex
-	header   nodeapi.Inventory
-	ledger   *nodeapi.Ledger
+	header   protocol.Inventory
+	ledger   *protocol.Ledger
 	changed  time.Time
 	bounded  string // the last result of Bounded, or "" if there has been a change since
 	unlisted error  // why the trash and orphans of a root are unknown, or nil
@@ -29,7 +29,7 @@ type Inventory struct {
 
 // NewInventory returns an empty inventory of a node.
 func NewInventory(node string) *Inventory {
-	return &Inventory{Changed: make(chan struct{}, 1), Ready: make(chan struct{}), header: nodeapi.Inventory{Node: node}, ledger: nodeapi.NewLedger()}
+	return &Inventory{Changed: make(chan struct{}, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node}, ledger: protocol.NewLedger()}
 }
 
 // IsReady reports whether Ready is closed.
@@ -43,7 +43,7 @@ func (i *Inventory) IsReady() bool {
 }
 
 // Edit calls change with the ledger, under the inventory's lock.
-func (i *Inventory) Edit(change func(*nodeapi.Ledger)) {
+func (i *Inventory) Edit(change func(*protocol.Ledger)) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	change(i.ledger)
@@ -51,7 +51,7 @@ func (i *Inventory) Edit(change func(*nodeapi.Ledger)) {
 
 // set publishes usage only if it differs enough from the published usage. That also keeps the
 // figure of an earlier run while usage is nil.
-func (i *Inventory) set(name string, isVolume bool, leftovers []nodeapi.Leftover, usage *nodeapi.Usage) {
+func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftover, usage *protocol.Usage) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	published := i.ledger.Get(name)
@@ -61,7 +61,7 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []nodeapi.Leftover
 	if usage == nil || published.Usage != nil && usage.Like(*published.Usage) {
 		usage = published.Usage
 	}
-	entry := nodeapi.Entry{Leftovers: leftovers}
+	entry := protocol.Entry{Leftovers: leftovers}
 	for n := range leftovers {
 		leftovers[n].Usage = usage
 	}
@@ -73,10 +73,10 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []nodeapi.Leftover
 	}
 }
 
-func (i *Inventory) setDisks(disks []nodeapi.Disk, sharedProblem volume.Problem) {
+func (i *Inventory) setDisks(disks []protocol.Disk, sharedProblem volume.Problem) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if !slices.EqualFunc(disks, i.header.Disks, nodeapi.Disk.Like) || sharedProblem != i.header.SharedProblem {
+	if !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || sharedProblem != i.header.SharedProblem {
 		i.header.Disks, i.header.SharedProblem = disks, sharedProblem
 		i.noteChange()
 	}
@@ -104,7 +104,7 @@ func (i *Inventory) noteChange() {
 }
 
 // FirstShard returns what goes in the agent's report.
-func (i *Inventory) FirstShard() nodeapi.Inventory {
+func (i *Inventory) FirstShard() protocol.Inventory {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	first := i.ledger.WithFirstShard(i.header)
@@ -115,15 +115,15 @@ func (i *Inventory) FirstShard() nodeapi.Inventory {
 	return first
 }
 
-// TakeChangedShard is nodeapi.Ledger.TakeChanged.
-func (i *Inventory) TakeChangedShard() (number int, shard nodeapi.Inventory, found bool) {
+// TakeChangedShard is protocol.Ledger.TakeChanged.
+func (i *Inventory) TakeChangedShard() (number int, shard protocol.Inventory, found bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	return i.ledger.TakeChanged()
 }
 
 // All returns the whole inventory.
-func (i *Inventory) All() nodeapi.Inventory {
+func (i *Inventory) All() protocol.Inventory {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	return i.ledger.WithAllShards(i.header)
@@ -136,7 +136,7 @@ func (i *Inventory) Bounded() string {
 	if i.bounded == "" {
 		all := i.ledger.WithAllShards(i.header)
 		all.Time = i.changed
-		i.bounded = all.EncodeWithin(nodeapi.LockLimit)
+		i.bounded = all.EncodeWithin(protocol.LockLimit)
 	}
 	return i.bounded
 }

@@ -14,12 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
@@ -47,8 +46,8 @@ type target struct {
 
 type measurement struct {
 	target
-	usage   *nodeapi.Usage // nil before the first walk
-	current bool           // usage is of this target, and not of the place that the data was moved from
+	usage   *protocol.Usage // nil before the first walk
+	current bool            // usage is of this target, and not of the place that the data was moved from
 	large   bool
 }
 
@@ -66,7 +65,7 @@ func NewMeter(changed func(name string)) *Meter {
 }
 
 // track sets what is measured under a name, and returns the last usage or nil. The zero target ends the tracking.
-func (m *Meter) track(name string, t target) *nodeapi.Usage {
+func (m *Meter) track(name string, t target) *protocol.Usage {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	known := m.byName[name]
@@ -114,7 +113,7 @@ func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
 		for _, name := range m.names(func(known measurement) bool {
-			return known.root == root && known.large == large && (!known.current || known.usage.Problem == nodeapi.NotMounted || round && known.item == "")
+			return known.root == root && known.large == large && (!known.current || known.usage.Problem == protocol.NotMounted || round && known.item == "")
 		}) {
 			if pace.step() == nil {
 				m.update(name, pace)
@@ -140,7 +139,7 @@ func (m *Meter) checkDirectories(ctx context.Context, root *roots.Root) int {
 	for _, name := range names {
 		known := m.get(name)
 		_, err := os.Lstat(root.Path + "/" + known.path)
-		if wasMissing := known.usage != nil && known.usage.Problem == nodeapi.Missing; known.root == root && wasMissing != errors.Is(err, fs.ErrNotExist) {
+		if wasMissing := known.usage != nil && known.usage.Problem == protocol.Missing; known.root == root && wasMissing != errors.Is(err, fs.ErrNotExist) {
 			m.update(name, &pacer{ctx: ctx, began: time.Now()})
 		}
 	}
@@ -169,13 +168,13 @@ func (m *Meter) update(name string, pace *pacer) {
 }
 
 // measure fails only if pace stops it, the root hangs or the volume is fenced. The last figures then stay.
-func (t target) measure(pace func() error) (nodeapi.Usage, error) {
+func (t target) measure(pace func() error) (protocol.Usage, error) {
 	opened := t.root.Store()
 	switch {
 	case opened == nil:
-		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil
+		return protocol.Usage{Problem: protocol.Unreadable}, nil
 	case t.otherRoot:
-		return nodeapi.Usage{Problem: nodeapi.OtherRoot}, nil
+		return protocol.Usage{Problem: protocol.OtherRoot}, nil
 	case t.sized:
 		return measureSized(opened, t.path)
 	}
@@ -184,33 +183,33 @@ func (t target) measure(pace func() error) (nodeapi.Usage, error) {
 		walk, what = opened.MeasureTrash, t.item
 	}
 	switch found, err := walk(what, pace); {
-	case errors.Is(err, errLarge), errors.Is(err, context.Canceled), errors.Is(err, watchdog.ErrUnresponsive), errors.Is(err, store.ErrFenced):
-		return nodeapi.Usage{}, err
+	case errors.Is(err, errLarge), errors.Is(err, context.Canceled), errors.Is(err, timers.ErrUnresponsive), errors.Is(err, store.ErrFenced):
+		return protocol.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):
-		return nodeapi.Usage{Problem: nodeapi.Missing}, nil
+		return protocol.Usage{Problem: protocol.Missing}, nil
 	case err != nil:
-		return nodeapi.Usage{Problem: nodeapi.Unreadable}, nil //nolint:nilerr // that is the result
+		return protocol.Usage{Problem: protocol.Unreadable}, nil //nolint:nilerr // that is the result
 	case found.Partial:
-		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: nodeapi.Partial}, nil
+		return protocol.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: protocol.Partial}, nil
 	default:
-		return nodeapi.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
+		return protocol.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
 	}
 }
 
 // measureSized fails only if the root hangs or the volume is fenced.
-func measureSized(opened *store.Store, path string) (nodeapi.Usage, error) {
+func measureSized(opened *store.Store, path string) (protocol.Usage, error) {
 	switch found, err := opened.MeasureSized(path); {
-	case errors.Is(err, watchdog.ErrUnresponsive), errors.Is(err, store.ErrFenced):
-		return nodeapi.Usage{}, err
+	case errors.Is(err, timers.ErrUnresponsive), errors.Is(err, store.ErrFenced):
+		return protocol.Usage{}, err
 	case errors.Is(err, fs.ErrNotExist):
-		return nodeapi.Usage{Problem: nodeapi.Missing}, nil
+		return protocol.Usage{Problem: protocol.Missing}, nil
 	case err != nil:
-		return nodeapi.Usage{Problem: nodeapi.NotMounted}, nil //nolint:nilerr // that is the result
+		return protocol.Usage{Problem: protocol.NotMounted}, nil //nolint:nilerr // that is the result
 	case found.Inside.Size == 0:
-		return nodeapi.Usage{Bytes: found.OnDisk, OnDisk: found.OnDisk}, nil
+		return protocol.Usage{Bytes: found.OnDisk, OnDisk: found.OnDisk}, nil
 	default:
 		inside := found.Inside
-		return nodeapi.Usage{Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free, InodeLimit: inside.Inodes, OnDisk: found.OnDisk}, nil
+		return protocol.Usage{Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free, InodeLimit: inside.Inodes, OnDisk: found.OnDisk}, nil
 	}
 }
 

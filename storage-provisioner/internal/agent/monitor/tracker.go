@@ -14,15 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 const (
@@ -33,7 +32,7 @@ const (
 
 // Tracker keeps the inventory up to date, one PV name at a time, so that a change costs the same however many entries there are.
 type Tracker struct {
-	View      *cluster.View
+	View      *view.View
 	Roots     *roots.Set
 	Leftovers *trash.Catalog
 	Meter     *Meter
@@ -69,7 +68,7 @@ func (t *Tracker) Run(ctx context.Context) {
 	go wait.Until(t.checkDisks, timers.Check, ctx.Done())
 	go t.rescanNowAndThen(ctx)
 	context.AfterFunc(ctx, t.Changes.ShutDown)
-	watchdog.Drain(t.Changes.Get, func(name string) {
+	timers.Drain(t.Changes.Get, func(name string) {
 		t.update(name)
 		t.Changes.Done(name)
 	})
@@ -78,7 +77,7 @@ func (t *Tracker) Run(ctx context.Context) {
 func (t *Tracker) updateAll(names []string) {
 	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
 	slices.Sort(names)
-	watchdog.Drain(func() (name string, stopped bool) {
+	timers.Drain(func() (name string, stopped bool) {
 		if len(names) == 0 {
 			return "", true
 		}
@@ -128,7 +127,7 @@ func (t *Tracker) rescan(ctx context.Context) (all []string, unlisted error) {
 			names.Insert(opened.Names()...)
 		}
 	}
-	t.Inventory.Edit(func(ledger *nodeapi.Ledger) { names.Insert(ledger.Names()...) })
+	t.Inventory.Edit(func(ledger *protocol.Ledger) { names.Insert(ledger.Names()...) })
 	return names.UnsortedList(), unlisted
 }
 
@@ -139,7 +138,7 @@ func (t *Tracker) enqueue(names []string) {
 }
 
 func (t *Tracker) checkDisks() {
-	var disks []nodeapi.Disk
+	var disks []protocol.Disk
 	for _, root := range t.Roots.All {
 		// Readers take the disk of the shared root as the sign that its trash and orphans are listed.
 		disk := root.LastDisk()
@@ -162,7 +161,7 @@ func (t *Tracker) checkDisks() {
 
 func (t *Tracker) update(name string) {
 	var where target
-	var entries []nodeapi.Leftover
+	var entries []protocol.Leftover
 	for _, left := range t.Leftovers.Named(name) {
 		where, entries = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == ""}, append(entries, t.Leftovers.Entry(left))
 	}
@@ -195,7 +194,7 @@ func (t *Tracker) claimToWarn(name string, pv *volume.PV, measuredIn *roots.Root
 	case !t.Roots.AnyHangs():
 	case pv != nil:
 		// A root that hangs may never have been opened, and then nothing in it is measured.
-		if t.View.Locate(pv) == cluster.Here {
+		if t.View.Locate(pv) == view.Here {
 			return t.View.BoundClaim(pv), t.Roots.Containing(pv.Dir)
 		}
 	default:
@@ -212,8 +211,8 @@ func (t *Tracker) claimToWarn(name string, pv *volume.PV, measuredIn *roots.Root
 // targetOf returns the zero target for a PV whose directory is not in one of this node's roots.
 func (t *Tracker) targetOf(pv *volume.PV) target {
 	location, root := t.View.Locate(pv), t.Roots.Containing(pv.Dir)
-	if !location.Responsible() || location == cluster.OtherNode || root.Store() == nil {
+	if !location.Responsible() || location == view.OtherNode || root.Store() == nil {
 		return target{}
 	}
-	return target{root: root, path: root.Relative(pv.Dir), otherRoot: location == cluster.OtherRoot, sized: pv.IsSized()}
+	return target{root: root, path: root.Relative(pv.Dir), otherRoot: location == view.OtherRoot, sized: pv.IsSized()}
 }

@@ -13,8 +13,8 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
@@ -64,8 +64,8 @@ func TestADeletionChangesOneShardOnce(t *testing.T) {
 func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
 	n, tracker := newTracker(t)
 	live := n.Bound("db")
-	tracker.Inventory.Edit(func(ledger *nodeapi.Ledger) {
-		ledger.Load(0, nodeapi.Inventory{Volumes: map[string]nodeapi.Usage{live.Name: {Bytes: 7}}, Leftovers: []nodeapi.Leftover{{Volume: "purged"}}})
+	tracker.Inventory.Edit(func(ledger *protocol.Ledger) {
+		ledger.Load(0, protocol.Inventory{Volumes: map[string]protocol.Usage{live.Name: {Bytes: 7}}, Leftovers: []protocol.Leftover{{Volume: "purged"}}})
 	})
 	names, unlisted := tracker.rescan(t.Context())
 	n.Must(unlisted)
@@ -82,7 +82,7 @@ func TestAClaimIsWarnedAgainOnlyAfterItsProblemHasClearlyEnded(t *testing.T) {
 		kibibytes int64
 		events    int
 	}{{1000, 0}, {1100, 1}, {1200, 0}, {1000, 0}, {1100, 0}, {500, 0}, {1100, 1}} {
-		tracker.Alerts.check(claim.VolumeName, claim, n.Root, &nodeapi.Usage{Bytes: step.kibibytes << 10})
+		tracker.Alerts.check(claim.VolumeName, claim, n.Root, &protocol.Usage{Bytes: step.kibibytes << 10})
 		if got := n.TakeEvents(); len(got) != step.events {
 			t.Errorf("step %d, at %d KiB of 1 MiB: got %q", i, step.kibibytes, got)
 		}
@@ -95,7 +95,7 @@ func TestAMissingDirectoryIsNoticedBetweenRounds(t *testing.T) {
 	tracker.measure(measured.Name)
 	tracker.update(unmeasured.Name)
 	for _, pv := range []*volume.PV{measured, unmeasured} {
-		for _, step := range []struct{ from, to, want string }{{pv.Dir, pv.Dir + ".away", nodeapi.Missing}, {pv.Dir + ".away", pv.Dir, ""}} {
+		for _, step := range []struct{ from, to, want string }{{pv.Dir, pv.Dir + ".away", protocol.Missing}, {pv.Dir + ".away", pv.Dir, ""}} {
 			n.Must(os.Rename(step.from, step.to))
 			tracker.Meter.checkDirectories(t.Context(), n.Root)
 			tracker.update(pv.Name)

@@ -12,18 +12,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/testhook"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 // Check finds out whether a volume can be made in the root now.
-func (r *Root) Check() nodeapi.Root {
+func (r *Root) Check() protocol.Root {
 	s, err := r.Open()
 	if err == nil {
 		err = cmp.Or(r.CheckLasts(), s.CheckRoom())
@@ -36,8 +35,8 @@ func (r *Root) Check() nodeapi.Root {
 	return status
 }
 
-func (r *Root) statusAfter(err error) nodeapi.Root {
-	status := nodeapi.Root{Path: r.Path}
+func (r *Root) statusAfter(err error) protocol.Root {
+	status := protocol.Root{Path: r.Path}
 	if err != nil && !errors.Is(err, store.ErrNotManager) {
 		status.Problem = volume.AsProblem(r.Explain(err))
 		status.Fault = status.Problem.Error()
@@ -46,11 +45,11 @@ func (r *Root) statusAfter(err error) nodeapi.Root {
 }
 
 // Status returns the result of the last Check, unless the root hangs. It does not touch the disk.
-func (r *Root) Status() nodeapi.Root {
+func (r *Root) Status() protocol.Root {
 	if err := r.checkWatchdogs(); err != nil {
 		return r.statusAfter(err)
 	}
-	return *cmp.Or(r.status.Load(), &nodeapi.Root{Path: r.Path})
+	return *cmp.Or(r.status.Load(), &protocol.Root{Path: r.Path})
 }
 
 // Watch checks the root until ctx ends. It calls recovered each time that the root has been opened
@@ -82,7 +81,7 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 }
 
 // Disk describes the filesystem that the root is on, as it is now. While the root hangs, it is LastDisk.
-func (r *Root) Disk() nodeapi.Disk {
+func (r *Root) Disk() protocol.Disk {
 	if r.isLeftToOthers() {
 		r.disk.Store(nil)
 		return r.LastDisk()
@@ -95,8 +94,8 @@ func (r *Root) Disk() nodeapi.Disk {
 }
 
 // LastDisk is Disk with the figures that were last read, which Watch keeps recent. It does not touch the disk.
-func (r *Root) LastDisk() nodeapi.Disk {
-	disk, status := *cmp.Or(r.disk.Load(), &nodeapi.Disk{}), r.Status()
+func (r *Root) LastDisk() protocol.Disk {
+	disk, status := *cmp.Or(r.disk.Load(), &protocol.Disk{}), r.Status()
 	disk.Root, disk.Fault, disk.Problem, disk.Shared = r.Path, status.Fault, status.Problem, r.IsShared()
 	if opened := r.Store(); opened != nil {
 		disk.RootID, disk.Lacks = opened.ID(), strings.Join(opened.Lacks(), " ")
@@ -104,17 +103,17 @@ func (r *Root) LastDisk() nodeapi.Disk {
 	return disk
 }
 
-func readDisk(path string) nodeapi.Disk {
-	testhook.BeforeAccess(path)
+func readDisk(path string) protocol.Disk {
+	safefs.BeforeAccess(path)
 	found, err := safefs.FilesystemAt(path)
-	disk := nodeapi.Disk{Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes}
+	disk := protocol.Disk{Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes}
 	disk.SharesBlocks = found.SharesBlocks
 	// Not every container runtime uses overlayfs, but every pod has this variable.
 	inContainer := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 	if err == nil && inContainer && safefs.OnTopMount(path) {
-		disk.Volatile = nodeapi.InContainer
+		disk.Volatile = protocol.InContainer
 	} else if found.InMemory {
-		disk.Volatile = nodeapi.InMemory
+		disk.Volatile = protocol.InMemory
 	}
 	// Permission to search is enough to reach a volume, since its path can be guessed.
 	info, err := os.Stat(path)

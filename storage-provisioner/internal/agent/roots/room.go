@@ -4,7 +4,7 @@ package roots
 
 import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
 // ScheduleSweep asks the root's sweeper to purge what is due.
@@ -22,5 +22,5 @@ func (r *Root) RoomForImages() (room, trashed int64) { return r.room.Load(), r.t
 
 // FreeSpaceCure is the cure for anything that does not fit in the root.
 func (r *Root) FreeSpaceCure() string {
-	return "Free some space on that disk." + nodeapi.DescribeTrash(r.trashed.Load())
+	return "Free some space on that disk." + protocol.DescribeTrash(r.trashed.Load())
 }

@@ -13,12 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
 )
 
 // Root keeps a store open on whatever is at a path, which can change while the agent runs.
@@ -31,17 +30,17 @@ type Root struct {
 	Ownership sync.Mutex
 
 	node     string
-	host     backend.Host
+	host     image.Host
 	changed  func(volume string)
 	term     func() Term // nil unless this is the shared root
 	opening  sync.Mutex
 	store    atomic.Pointer[store.Store]
 	released atomic.Pointer[store.Store] // the store of the shared root's last Term
-	status   atomic.Pointer[nodeapi.Root]
-	disk     atomic.Pointer[nodeapi.Disk] // the last figures that could be read
+	status   atomic.Pointer[protocol.Root]
+	disk     atomic.Pointer[protocol.Disk] // the last figures that could be read
 
-	watchdog watchdog.Watchdog // for the calls that the store's own does not cover
-	hung     atomic.Bool       // the root was found to hang, and Watch has yet to see it respond
+	watchdog timers.Watchdog // for the calls that the store's own does not cover
+	hung     atomic.Bool     // the root was found to hang, and Watch has yet to see it respond
 
 	sweeps  chan struct{}
 	room    atomic.Int64 // what sized volumes could reserve at the last Check
@@ -164,7 +163,7 @@ func IsUnreadable(err error) bool {
 
 // Explain turns an error from the store into a Problem. It returns nil for nil.
 func (r *Root) Explain(err error) error {
-	unsupported, isUnsupported := errors.AsType[backend.UnsupportedError](err)
+	unsupported, isUnsupported := errors.AsType[image.UnsupportedError](err)
 	switch {
 	case err == nil:
 		return nil
@@ -179,13 +178,13 @@ func (r *Root) Explain(err error) error {
 			WithCure("Stop that agent if it is paused. If its node has failed, an NFSv4 server frees the lock after about 90 seconds, and an NFSv3 server when the node has rebooted.")
 	case errors.Is(err, store.ErrFenced), errors.Is(err, store.ErrBeingRead):
 		return volume.Problemf(volume.CodeDataInUse, "The data in the %s cannot be used now, because %v.", r, err).WithCure("Wait until the command that is using the volume has finished.")
-	case errors.Is(err, backend.ErrInUse):
+	case errors.Is(err, image.ErrInUse):
 		return volume.Problemf(volume.CodeDataInUse, "The volume cannot be moved in the %s, because a pod or a process still holds its mount or its loop device.", r).
 			WithCure("Run `losetup --list` on that node to find the device, and stop the pod or process that uses it. The provisioner then continues automatically.")
-	case errors.Is(err, backend.ErrCannotAttach), errors.Is(err, backend.ErrNotAttached):
+	case errors.Is(err, image.ErrCannotAttach), errors.Is(err, image.ErrNotAttached):
 		return volume.Problemf(volume.CodeNotMounted, "The volume in the %s cannot be used, because %v.", r, err).
 			WithCure("The provisioner keeps trying, and never reformats the image. See the node's kernel log for details, and docs/sizes.md for how to repair an image.")
-	case errors.Is(err, watchdog.ErrUnresponsive):
+	case errors.Is(err, timers.ErrUnresponsive):
 		return volume.Problemf(volume.CodeRootUnresponsive, "The %s does not respond: an operation on it has not finished after %v.", r, timers.Unresponsive).
 			WithCure("Check the root's disk or network mount, and the node's kernel log. Work on this root continues automatically when the root responds. Other roots are not affected.")
 	case IsUnreadable(err):
@@ -193,7 +192,7 @@ func (r *Root) Explain(err error) error {
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return volume.Problemf(volume.CodeRootFull, "The %s is full (%v).", r, err).
 			WithCure("%s The provisioner keeps trying.", r.FreeSpaceCure())
-	case errors.Is(err, backend.ErrOwner):
+	case errors.Is(err, image.ErrOwner):
 		return volume.Problemf(volume.CodeRootFailed, "The class's uid and gid cannot be set in the %s (%v).", r, err).
 			WithCure("Run the provisioner as the user root with CAP_CHOWN, or recreate the StorageClass without uid and gid.")
 	case errors.Is(err, fs.ErrNotExist):

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newRoot(t *testing.T) *Root {
-	set := NewSet([]string{t.TempDir() + "/root"}, "n1", backend.Host{}, "", nil)
+	set := NewSet([]string{t.TempDir() + "/root"}, "n1", image.Host{}, "", nil)
 	t.Cleanup(set.Close)
 	return set.All[0]
 }

@@ -10,10 +10,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Set is an agent's roots.
@@ -27,7 +27,7 @@ type Set struct {
 
 // NewSet opens no root yet. retention is that of --trash-retention, or "". The stores call changed with the name of
 // each volume that changes.
-func NewSet(paths []string, node string, host backend.Host, retention string, changed func(volume string)) *Set {
+func NewSet(paths []string, node string, host image.Host, retention string, changed func(volume string)) *Set {
 	set := &Set{sources: map[string]int{}}
 	for _, path := range paths {
 		set.All = append(set.All, &Root{

@@ -5,10 +5,10 @@ package roots
 import (
 	"slices"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // Term identifies a period in which this agent manages the shared root, and no other can have done so.
@@ -50,7 +50,7 @@ func (r *Root) openShared() (*store.Store, error) {
 func (r *Root) Release() {
 	if s := r.store.Swap(nil); s != nil {
 		r.released.Store(s)
-		watchdog.Await(func() bool {
+		timers.Await(func() bool {
 			s.Close()
 			return true
 		}, func() bool { return true })

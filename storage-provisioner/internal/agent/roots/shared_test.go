@@ -7,9 +7,9 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
@@ -19,7 +19,7 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 		t.Fatal(err)
 	}
 	var term Term
-	set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, "", nil)
+	set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
 	set.AddShared(path, func() Term { return term })
 	defer set.Close()
 	root := set.Shared
@@ -48,13 +48,13 @@ func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		term, responds := Term{1, "id"}, make(chan error)
 		defer close(responds)
-		set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, "", nil)
+		set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
 		set.AddShared(t.TempDir(), func() Term { return term })
 		hang := func() error { return <-responds }
 		go func() { _ = set.Shared.watched(hang) }()
 		synctest.Wait()
 		term = Term{}
-		if err := set.Shared.Await(t.Context(), hang); !errors.Is(err, watchdog.ErrUnresponsive) || !set.AnyHangs() {
+		if err := set.Shared.Await(t.Context(), hang); !errors.Is(err, timers.ErrUnresponsive) || !set.AnyHangs() {
 			t.Fatalf("got %v", err)
 		} else if err := set.Shared.Rescan(t.Context()); err != nil {
 			t.Fatalf("a root that is another agent's holds up the search of this node's: %v", err)

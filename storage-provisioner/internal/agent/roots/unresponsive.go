@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/watchdog"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // CheckResponsive returns a Problem while an operation on the root hangs. It does not touch the disk.
@@ -44,12 +44,12 @@ func (r *Root) watched(call func() error) error {
 }
 
 // Await returns the result of work on the root. If the root hangs or ctx ends first, it returns
-// watchdog.ErrUnresponsive, and work goes on in the background.
+// timers.ErrUnresponsive, and work goes on in the background.
 func (r *Root) Await(ctx context.Context, work func() error) error {
-	if err, finished := watchdog.Await(work, func() bool { return ctx.Err() != nil || r.hasStuckCall() }); finished {
+	if err, finished := timers.Await(work, func() bool { return ctx.Err() != nil || r.hasStuckCall() }); finished {
 		return err
 	}
-	return watchdog.ErrUnresponsive
+	return timers.ErrUnresponsive
 }
 
 // Rescan brings the store's list of trash and orphans up to date. It returns a Problem only if the
@@ -62,7 +62,7 @@ func (r *Root) Rescan(ctx context.Context) error {
 		}
 		return s.Rescan()
 	})
-	if errors.Is(err, watchdog.ErrUnresponsive) && !r.isListed() && !r.isLeftToOthers() {
+	if errors.Is(err, timers.ErrUnresponsive) && !r.isListed() && !r.isLeftToOthers() {
 		return r.Explain(err)
 	}
 	return nil

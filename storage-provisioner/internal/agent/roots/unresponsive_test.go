@@ -10,9 +10,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/backend"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
 )
 
 func hang(root *Root) (respond func()) {
@@ -27,7 +27,7 @@ func hang(root *Root) (respond func()) {
 
 func TestARootThatHangsIsNotTakenToBeEmpty(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		set := NewSet([]string{t.TempDir()}, "n1", backend.Host{}, "", nil)
+		set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
 		defer set.Close()
 		root := set.All[0]
 		for _, listed := range []bool{false, true} {
@@ -55,7 +55,7 @@ func TestOnlyAnEmptyRootIsMadePrivate(t *testing.T) {
 }
 
 func TestACloneSourceIsHeldUntilItsLastRelease(t *testing.T) {
-	set := NewSet(nil, "n1", backend.Host{}, "", nil)
+	set := NewSet(nil, "n1", image.Host{}, "", nil)
 	for _, release := range []func(){set.HoldCloneSource("pv"), set.HoldCloneSource("pv")} {
 		if !set.IsCloneSource("pv") || set.IsCloneSource("other") {
 			t.Error("the wrong PV is held")

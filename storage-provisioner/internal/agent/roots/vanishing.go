@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Defaults returns the roots of an agent that is given none. minikube's stock pod can reach only /tmp.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func TestWhereMinikubesRootLasts(t *testing.T) {

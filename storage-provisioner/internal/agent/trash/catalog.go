@@ -19,12 +19,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Leftover is an item of the trash or an orphan, on this node.
@@ -54,7 +54,7 @@ func retentionOf(item store.Leftover) string {
 // Catalog says which of the stores' data has no PV.
 type Catalog struct {
 	ReadPV func(ctx context.Context, name string) (*volume.PV, error) // from the API server, and not from a cache
-	View   *cluster.View
+	View   *view.View
 	Roots  *roots.Set
 
 	likelyEarly sync.Map // for each root, the set of items that its sweeper expects to purge early
@@ -87,12 +87,12 @@ func (c *Catalog) Matching(namespace, name string) (found []Leftover) {
 	}
 	for candidate := range names {
 		for _, left := range c.Named(candidate) {
-			if (nodeapi.Query{Namespace: namespace, Name: name}).Matches(left.entry()) {
+			if (protocol.Query{Namespace: namespace, Name: name}).Matches(left.entry()) {
 				found = append(found, left)
 			}
 		}
 	}
-	slices.SortStableFunc(found, func(a, b Leftover) int { return nodeapi.NewestFirst(a.entry(), b.entry()) })
+	slices.SortStableFunc(found, func(a, b Leftover) int { return protocol.NewestFirst(a.entry(), b.entry()) })
 	return found
 }
 
@@ -150,7 +150,7 @@ func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error 
 }
 
 // Entry returns what the inventory lists for a leftover, without its usage.
-func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
+func (c *Catalog) Entry(left Leftover) protocol.Leftover {
 	entry := left.entry()
 	entry.NotDiscardable = c.whyNotDiscardable(left)
 	entry.HeldFor = left.holder.otherPV()
@@ -173,13 +173,13 @@ func (c *Catalog) Entry(left Leftover) nodeapi.Leftover {
 	return entry
 }
 
-func (l Leftover) entry() nodeapi.Leftover {
+func (l Leftover) entry() protocol.Leftover {
 	claim := l.Claim
-	return nodeapi.Leftover{
+	return protocol.Leftover{
 		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Claimed: l.Claimed(), Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
-		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: nodeapi.Superseded(l.Superseded),
+		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: protocol.Superseded(l.Superseded),
 	}
 }

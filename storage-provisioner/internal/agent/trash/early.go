@@ -11,12 +11,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // The default retention is cut short at these levels, which are in percent of a disk's bytes or inodes.
@@ -36,7 +36,7 @@ type measured struct {
 }
 
 // toPurgeEarly returns the items that a disk cannot keep until they expire, in the order in which they should go.
-func toPurgeEarly(disk nodeapi.Disk, items []measured, now time.Time) []measured {
+func toPurgeEarly(disk protocol.Disk, items []measured, now time.Time) []measured {
 	bytes := gauge{disk.Used, disk.Used + disk.Free, !disk.SharesBlocks, func(item measured) int64 { return item.Bytes }}
 	inodes := gauge{disk.Inodes - disk.FreeInodes, disk.Inodes, true, func(item measured) int64 { return item.Inodes }}
 	return append(bytes.toPurge(items, now), inodes.toPurge(items, now)...)

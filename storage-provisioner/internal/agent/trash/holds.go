@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // holder says who refers to a leftover's data. Trash that has a holder is not purged.

@@ -15,10 +15,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/nodeapi"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/safefs"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newCatalog(t *testing.T) (*agenttest.Node, *Catalog) {
@@ -183,7 +183,7 @@ func TestWhatIsPurgedEarly(t *testing.T) {
 			c.items[i].Item = fmt.Sprint(i)
 		}
 		var got []string
-		disk := nodeapi.Disk{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}
+		disk := protocol.Disk{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}
 		for _, item := range toPurgeEarly(disk, c.items, now) {
 			got = append(got, item.Item)
 		}
@@ -196,7 +196,7 @@ func TestWhatIsPurgedEarly(t *testing.T) {
 func TestTrashThatMayShareItsBlocksGoesOnlyFromADiskThatIsAboutToFill(t *testing.T) {
 	items := []measured{{store.Leftover{Record: store.Record{Retention: volume.DefaultRetention}}, safefs.Usage{Bytes: 300}}}
 	for used, want := range map[int64]int{850: 0, 990: 1} {
-		if got := toPurgeEarly(nodeapi.Disk{Used: used, Free: 1000 - used, SharesBlocks: true}, items, time.Now()); len(got) != want {
+		if got := toPurgeEarly(protocol.Disk{Used: used, Free: 1000 - used, SharesBlocks: true}, items, time.Now()); len(got) != want {
 			t.Errorf("with %d of 1000 used, %d items go", used, len(got))
 		}
 	}

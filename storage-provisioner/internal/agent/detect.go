@@ -1,0 +1,161 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
+)
+
+var (
+	// Both sets of rights include this one.
+	lockRight  = protocol.Right{Verb: "update", Resource: "endpoints", Namespace: protocol.LockNamespace, Name: protocol.EndpointsName}
+	leaseRight = protocol.Right{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: protocol.LockNamespace, Name: protocol.LeaseName}
+)
+
+func reportRight(n protocol.Namespaces) protocol.Right {
+	return protocol.Right{Verb: "create", Resource: "configmaps", Namespace: n.Reports()}
+}
+
+// addonOnlyRights returns two rights. Either shows that the addon was installed, even if the rest of its rights are missing.
+func addonOnlyRights() []protocol.Right {
+	return []protocol.Right{leaseRight, reportRight(protocol.Namespaces{})}
+}
+
+// Detect waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
+// With sizedVolumes, the addon's rights include those for sized volumes, and with a shared root those for that.
+// It completes api.Namespaces.
+func Detect(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
+	confirmed := map[protocol.Right]bool{}
+	node, err = kube.Retry(ctx, "find this agent's permissions and node", timers.SlowestRightsCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
+		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+		defer cancel()
+		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes, confirmed); err != nil {
+			return node, err
+		}
+		if node, err = readNode(ctx, api, nodeName); err == nil && addon && node.Hostname() == "" {
+			err = fmt.Errorf("node %s has no label %s, which a PV's node affinity needs; add the label with `kubectl label node`", node.Name, v1.LabelHostname)
+		}
+		return node, err
+	})
+	switch {
+	case err != nil, addon:
+	case node.Hostname() == "":
+		klog.InfoS("The node's hostname is unknown, so new PVs are hostPath PVs, without node affinity or fsGroup support; to get local PVs, set --node-name or NODE_NAME")
+	default:
+		klog.InfoS("Provisioning on one node only and without volume expansion, because the addon's permissions are missing", "lacks", describe(addonOnlyRights()))
+	}
+	return node, addon, err
+}
+
+// hasAddonRights fails if the rights are neither all of the addon's nor minikube's. It adds to
+// confirmed the rights that it need not ask about again.
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes bool, confirmed map[protocol.Right]bool) (bool, error) {
+	// In this order, the addon's rights cannot be mistaken for minikube's while they are being granted.
+	noLock, err := missing(ctx, api, lockRight)
+	if err != nil {
+		return false, err
+	}
+	noAddon, err := missing(ctx, api, addonOnlyRights()...)
+	if err != nil || len(noLock) == 0 && (len(noAddon) == len(addonOnlyRights()) || !knowsNode) {
+		return false, err
+	}
+	namespaces, err := findNamespaces(ctx, api, noAddon)
+	if err != nil {
+		return false, err
+	}
+	wanted := namespaces.Rights()
+	if sizedVolumes {
+		wanted = append(wanted, namespaces.SizedRights()...)
+	}
+	if api.Setup.SharedRoot != "" {
+		wanted = append(wanted, namespaces.SharedRights()...)
+	}
+	wanted = slices.DeleteFunc(wanted, func(right protocol.Right) bool { return confirmed[right] })
+	denied, err := missing(ctx, api, wanted...)
+	for _, right := range wanted {
+		confirmed[right] = !slices.Contains(denied, right)
+	}
+	if err == nil && len(denied) > 0 {
+		command := "storage-provisioner install"
+		if sizedVolumes {
+			command += " --sized-volumes"
+		}
+		if api.Setup.SharedRoot != "" {
+			command += " --shared-root PATH"
+		}
+		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again", describe(denied), command)
+	} else if err == nil {
+		api.Namespaces = namespaces
+	}
+	return knowsNode, err
+}
+
+// findNamespaces has the agent report in its own namespace if it may report only there, as after a kustomize overlay.
+func findNamespaces(ctx context.Context, api *kube.API, denied []protocol.Right) (protocol.Namespaces, error) {
+	if !slices.Contains(denied, reportRight(api.Namespaces)) {
+		return api.Namespaces, nil
+	}
+	beside := api.Namespaces.WithReportsBesideAgents()
+	if denied, err := missing(ctx, api, reportRight(beside)); err != nil || len(denied) > 0 {
+		return api.Namespaces, err
+	}
+	return beside, nil
+}
+
+// missing asks the API server about rights, so that the agent never makes a call that is forbidden.
+func missing(ctx context.Context, api *kube.API, wanted ...protocol.Right) (denied []protocol.Right, err error) {
+	allowed, errs := make([]bool, len(wanted)), make([]error, len(wanted))
+	var asking sync.WaitGroup
+	for i := range wanted {
+		asking.Go(func() {
+			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &wanted[i]}}
+			review, errs[i] = api.Authorization.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+			allowed[i] = errs[i] == nil && review.Status.Allowed
+		})
+	}
+	asking.Wait()
+	for i, right := range wanted {
+		if !allowed[i] {
+			denied = append(denied, right)
+		}
+	}
+	return denied, cmp.Or(errs...)
+}
+
+func describe(rights []protocol.Right) string {
+	return strings.Join(protocol.DescribeRights(rights), ", ")
+}
+
+func readNode(ctx context.Context, api *kube.API, name string) (volume.Node, error) {
+	if name == "" {
+		return volume.Node{}, nil
+	}
+	denied, err := missing(ctx, api, protocol.Right{Verb: "get", Resource: "nodes", Name: name})
+	if err != nil || len(denied) > 0 {
+		return volume.NodeNamed(name), err
+	}
+	node, err := api.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		err = fmt.Errorf("%w; --node-name or NODE_NAME must be a name from `kubectl get nodes`", err)
+	}
+	if err != nil {
+		return volume.Node{}, err
+	}
+	return volume.Node{Name: name, Labels: node.Labels}, nil
+}

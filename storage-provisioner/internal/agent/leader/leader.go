@@ -1,0 +1,174 @@
+// Package leader does the work that belongs to no node, in the agent that leads under the addon. It
+// chooses the node of each claim that the scheduler does not place (claims.go), and handles the PVs
+// whose node or agent is gone (volumes.go).
+package leader
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
+)
+
+// Config is what the leader shares with the agent that it runs in.
+type Config struct {
+	API      *kube.API
+	Caches   *kube.Caches
+	Events   *kube.Events
+	Election interface {
+		Leads() bool
+		MayServe(provisioner string) bool
+	}
+	// SharedHolder is election.Lease.Holder for the Lease of the shared root. It is nil if there is no shared root.
+	SharedHolder func() (node, renewal string)
+}
+
+// leader is used only by its queue's one worker. Each of its writes names the resource version that
+// it is based on, so two leaders that overlap for a moment do no harm.
+type leader struct {
+	Config
+	nodes, pods kube.Informer
+	reports     reportCache
+	queue       *kube.Queue[task]
+	waits       map[task]waitState
+	probes      map[string]probe // the latest for each node
+}
+
+// task is an object to reconcile. The zero task stands for all waiting claims and all PVs.
+type task struct{ Kind, Key string }
+
+const (
+	claimTask  = "claim"
+	volumeTask = "volume"
+	classTask  = "class"  // stands for all classes
+	reportTask = "report" // its key is a node's name
+	offersTask = "offers" // stands for all waiting claims
+)
+
+// Run does the leader's work until ctx ends. expiredNode is the node whose agent let the Lease expire, or "".
+func Run(ctx context.Context, config Config, expiredNode string) {
+	api := config.API
+	l := &leader{
+		Config: config, waits: map[task]waitState{}, probes: map[string]probe{}, pods: newPodInformer(api), reports: newReportCache(api),
+		nodes: config.Caches.Nodes,
+	}
+	l.queue = kube.NewQueue(l.reconcile)
+	defer l.queue.ShutDown()
+	kube.Start(ctx, l.reports, l.pods)
+	if !kube.WaitForSync(ctx, l.reports, l.pods) {
+		return
+	}
+	if report := l.reports.of(expiredNode); report != nil {
+		_ = l.setState(ctx, report, protocol.Stopped) // if this fails, a later probe finds that the agent has stopped
+	}
+	l.watch(ctx)
+	l.queue.Run(ctx)
+}
+
+func (l *leader) watch(ctx context.Context) {
+	kube.Notify(ctx, l.Caches.Claims, func(claim *volume.Claim) {
+		l.queue.Add(task{claimTask, claim.Key()})
+		if claim.NeedsExpansion {
+			l.queue.Add(task{volumeTask, claim.VolumeName})
+		}
+	})
+	kube.Notify(ctx, l.Caches.Volumes, func(pv *volume.PV) {
+		l.queue.Add(task{volumeTask, pv.Name})
+		l.queue.Add(task{claimTask, pv.Claim.Key()})
+	})
+	kube.Notify(ctx, l.pods, func(pod *v1.Pod) {
+		if l.API.Namespaces.IsAgentPod(pod) {
+			l.queue.Add(task{})
+		}
+		for _, key := range claimKeys(pod) {
+			l.queue.Add(task{claimTask, key})
+		}
+	})
+	kube.Notify(ctx, l.Caches.Classes, func(*storagev1.StorageClass) {
+		l.queue.Add(task{Kind: classTask})
+		l.queue.Add(task{})
+	})
+	kube.Notify(ctx, l.nodes, func(*v1.Node) { l.queue.Add(task{}) })
+	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory polls.
+	known := map[string]protocol.Report{}
+	changed := func(object *configMap, report protocol.Report) {
+		node := object.report.Node
+		if node != "" {
+			l.queue.Add(task{reportTask, node})
+		}
+		before := known[node]
+		if known[node] = report; !reflect.DeepEqual(report.Offers, before.Offers) {
+			l.queue.Add(task{Kind: offersTask})
+		}
+		if before.Offers = report.Offers; object.home != nil || node != "" && !reflect.DeepEqual(report, before) {
+			l.queue.Add(task{})
+		}
+	}
+	kube.Handle(ctx, l.reports,
+		func(object *configMap) { changed(object, object.report) },
+		func(deleted *configMap, _ bool) { changed(deleted, protocol.Report{}) })
+}
+
+func (l *leader) reconcile(ctx context.Context, next task) error {
+	if !l.Election.Leads() {
+		l.queue.AddAfter(next, timers.LockRenewal)
+		return nil
+	}
+	timer := l.resumeTimer(next)
+	switch next.Kind {
+	case claimTask:
+		return l.reconcileClaim(ctx, l.Caches.Claim(next.Key), timer)
+	case volumeTask:
+		return l.reconcileVolume(ctx, l.Caches.PV(next.Key), timer)
+	case classTask:
+		return l.reconcileDefaultClass(ctx)
+	case reportTask:
+		return l.reconcileReport(ctx, l.reports.of(next.Key), timer)
+	}
+	for _, claim := range l.Caches.WaitingClaims() {
+		l.queue.Add(task{claimTask, claim.Key()})
+	}
+	if next.Kind == offersTask {
+		return nil
+	}
+	for _, name := range l.Caches.Volumes.GetStore().ListKeys() {
+		l.queue.Add(task{volumeTask, name})
+	}
+	return nil
+}
+
+// candidate returns a node together with its agent's report.
+func (l *leader) candidate(name string) (c candidate, exists bool) {
+	node := kube.Get[v1.Node](l.nodes, name)
+	return candidate{node, l.reports.status(name)}, node != nil
+}
+
+// candidates returns all nodes, sorted by name so that repeated warnings name the same node.
+func (l *leader) candidates() (all []candidate) {
+	for _, node := range kube.All[v1.Node](l.nodes) {
+		all = append(all, candidate{node, l.reports.status(node.Name)})
+	}
+	slices.SortFunc(all, func(a, b candidate) int { return strings.Compare(a.Name, b.Name) })
+	return all
+}
+
+// candidateAt returns the node that a PV names, by its name or else by its hostname label.
+func (l *leader) candidateAt(location volume.Location) (c candidate, exists bool) {
+	if c, exists = l.candidate(location.Name); exists {
+		return c, true
+	}
+	for _, node := range kube.All[v1.Node](l.nodes) {
+		if location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) {
+			return l.candidate(node.Name)
+		}
+	}
+	return candidate{}, false
+}

@@ -1,0 +1,73 @@
+package leader
+
+import (
+	"context"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
+)
+
+// reprobePeriod lies between two probes for the same work, such as a refused claim.
+const reprobePeriod = 5 * time.Minute
+
+// probe is one check of whether an agent is alive. The leader sets the state in the agent's report
+// to Asked, and a running agent answers by setting it back to Serving.
+type probe struct {
+	sent          time.Time
+	versionBefore string // the report's resource version
+}
+
+// probeIfSlow probes a node's agent once it has left an object's work undone for timers.ProbeAfter.
+func (l *leader) probeIfSlow(ctx context.Context, node string, timer *waitTimer) error {
+	if !timer.waited("the agent on "+node+" has not acted", timers.ProbeAfter) {
+		return nil
+	}
+	if sent := l.probes[node].sent; sent.After(timer.since.Add(timers.ProbeAfter)) && time.Since(sent) < reprobePeriod {
+		return nil
+	}
+	timer.requeueAfter(timers.ProbeAfter) // timers.MinProbePeriod may not have passed yet
+	return l.probeOnceSince(ctx, node, time.Now().Add(-timers.MinProbePeriod))
+}
+
+// probeOnceSince probes a node's agent, unless it has been probed since the given time.
+func (l *leader) probeOnceSince(ctx context.Context, node string, since time.Time) error {
+	object := l.reports.of(node)
+	if object == nil || object.report.State != protocol.Serving || l.probes[node].sent.After(since) {
+		return nil
+	}
+	err := l.setState(ctx, object, protocol.Asked)
+	if err == nil {
+		l.probes[node] = probe{time.Now(), object.ResourceVersion}
+	}
+	return err
+}
+
+// probeAll probes every agent that has a report. It returns the node of an agent that has answered no
+// probe sent since the given time, or "".
+func (l *leader) probeAll(ctx context.Context, since time.Time) (unanswered string) {
+	for _, c := range l.candidates() {
+		object := l.reports.of(c.Name)
+		if object == nil {
+			continue
+		}
+		_ = l.probeOnceSince(ctx, c.Name, since) // if this fails, the next call probes the agent again
+		if last := l.probes[c.Name]; last.sent.Before(since) || last.versionBefore == object.ResourceVersion || object.report.State != protocol.Serving {
+			unanswered = c.Name
+		}
+	}
+	return unanswered
+}
+
+// reconcileReport marks an agent as stopped if it has not answered a probe in time.
+func (l *leader) reconcileReport(ctx context.Context, object *configMap, timer *waitTimer) error {
+	if object == nil || object.report.State != protocol.Asked || !timer.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout) {
+		return nil
+	}
+	return l.setState(ctx, object, protocol.Stopped)
+}
+
+func (l *leader) setState(ctx context.Context, report *configMap, state string) error {
+	return kube.Patch(ctx, l.API.Core.ConfigMaps(l.API.Namespaces.Reports()), report, kube.Fields{"data": kube.Fields{protocol.StateKey: state}})
+}

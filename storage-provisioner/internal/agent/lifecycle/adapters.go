@@ -1,0 +1,90 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
+)
+
+// feed takes the place of one of the library's informers, and of that informer's cache. It keeps the
+// library's event handler, so that the library works only on what the reconciler queues. The
+// embedded interfaces are nil: the library calls only the methods below.
+type feed struct {
+	cache.SharedIndexInformer
+	cache.Indexer
+	lookup  func(key string) any // returns nil for an object that does not exist
+	handler cache.ResourceEventHandler
+}
+
+func (f *feed) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, _ time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+	f.handler = handler
+	return nil, nil
+}
+
+func (*feed) AddIndexers(cache.Indexers) error { return nil }
+func (*feed) HasSynced() bool                  { return true }
+func (f *feed) GetIndexer() cache.Indexer      { return f }
+func (f *feed) GetStore() cache.Store          { return f }
+
+// Add ignores the PV that the library caches after Provision, which may never have been saved.
+func (*feed) Add(any) error { return nil }
+
+func (f *feed) GetByKey(key string) (any, bool, error) {
+	found := f.lookup(key)
+	return found, found != nil, nil
+}
+
+// ByIndex is called only to find a claim by its UID.
+func (f *feed) ByIndex(_, uid string) ([]any, error) {
+	if found := f.lookup(uid); found != nil {
+		return []any{found}, nil
+	}
+	return nil, nil
+}
+
+// client has only the core API group, which is all that the library calls when it is given its informers.
+type client struct {
+	kubernetes.Interface
+	corev1.CoreV1Interface
+	save func(*v1.PersistentVolume) error
+}
+
+func (c client) CoreV1() corev1.CoreV1Interface { return c }
+
+func (c client) PersistentVolumes() corev1.PersistentVolumeInterface {
+	return volumeClient{c.CoreV1Interface.PersistentVolumes(), c.save}
+}
+
+// volumeClient sends the creation of a PV through the reconciler. The library would otherwise keep
+// trying to create a PV whose volume has been rolled back.
+type volumeClient struct {
+	corev1.PersistentVolumeInterface
+	save func(*v1.PersistentVolume) error
+}
+
+// Create reports success for a PV that is no longer wanted, which is the only way to end the library's retries.
+func (c volumeClient) Create(_ context.Context, pv *v1.PersistentVolume, _ metav1.CreateOptions) (*v1.PersistentVolume, error) {
+	err := c.save(pv)
+	if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored {
+		return pv, nil
+	}
+	return pv, err
+}
+
+// Delete reports success for a PV that is gone already. The library would log an error and try again.
+func (c volumeClient) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {
+	if err := c.PersistentVolumeInterface.Delete(ctx, name, options); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}

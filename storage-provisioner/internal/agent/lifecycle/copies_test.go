@@ -1,0 +1,35 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+)
+
+func TestOnlyCopiesThatMakeProgressKeepOthersWaiting(t *testing.T) {
+	for bytesPerSecond, want := range map[int64]int64{0: copiesAtOnce + 1, 1: copiesAtOnce} {
+		synctest.Test(t, func(t *testing.T) {
+			var started atomic.Int64
+			c := newCopies()
+			for i := range copiesAtOnce + 1 {
+				c.start(t.Context(), fmt.Sprint(i), job{report: func(*safefs.Progress) {}, ended: func() {}, copy: func(ctx context.Context, progress *safefs.Progress) error {
+					for started.Add(1); kube.Sleep(ctx, time.Second); {
+						progress.Bytes.Add(bytesPerSecond)
+					}
+					return nil
+				}})
+			}
+			if time.Sleep(time.Minute); started.Load() != want {
+				t.Errorf("at %d bytes a second, %d copies have started", bytesPerSecond, started.Load())
+			}
+		})
+	}
+}

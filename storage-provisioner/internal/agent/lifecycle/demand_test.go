@@ -1,0 +1,49 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// overcommits makes a volume, and reports whether its claim is warned.
+func (f fixture) overcommits(name string, size any) (pvName string, warned bool) {
+	claim := f.Claim(name, func(claim *v1.PersistentVolumeClaim) {
+		claim.Spec.Resources.Requests[v1.ResourceStorage] = resource.MustParse(fmt.Sprint(size))
+	})
+	f.want(claim, "empty")
+	return claim.PVName(), strings.Contains(strings.Join(f.TakeEvents(), ""), "code:"+string(volume.CodeOvercommitted))
+}
+
+func TestOnlyWhatIsYetToBeWrittenCountsAgainstTheFreeSpace(t *testing.T) {
+	f := newFixture(t)
+	f.demand.Inventory = monitor.NewInventory("n1")
+	most := f.Root.Disk().Free * 2 / 3
+	want := func(name string, size any, want bool) string {
+		t.Helper()
+		pvName, warned := f.overcommits(name, size)
+		if warned != want {
+			t.Fatalf("claim %s: warned is %v", name, warned)
+		}
+		return pvName
+	}
+	filled := want("filled", most, false)
+	f.demand.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.Set(filled, protocol.Entry{Usage: &protocol.Usage{Bytes: most}}) })
+	want("fits", most, false)
+	f.demand.forget(want("too-much", most, true))
+
+	first, second := want("huge", "1e30", false), want("huge-too", "1e30", false) // these get LargerThanDisk
+	want("beside-the-huge", 1, true)
+	f.demand.forget(first)
+	f.demand.forget(second)
+	want("after-the-huge", 1, false)
+}

@@ -1,0 +1,156 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+type fixture struct {
+	*agenttest.Node
+	*Populator
+	requeued chan string
+}
+
+// newFixture has no API client, so its node has minikube's stock rights, under which a restore reads no namespace.
+func newFixture(t *testing.T) fixture {
+	n, requeued := agenttest.NewNode(t, true), make(chan string, 10)
+	return fixture{n, NewPopulator(PopulatorConfig{
+		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots}, Events: n.Events,
+		Operations: monitor.NewOperations(prometheus.NewRegistry()), Requeue: func(name string) { requeued <- name },
+	}), requeued}
+}
+
+// populate returns the file "data" of the volume, or a word for a volume that has none or is not done.
+func (f fixture) populate(claim *volume.Claim) string {
+	order, err := NewOrder(claim, f.View.OurClass("ours"), f.Node.Node)
+	f.Must(err)
+	order.Root, order.Phase = f.Root, f.Store.Phase(claim.PVName())
+	order.Record, _ = f.Store.Record(claim.PVName())
+	if done, _, _ := f.Populate(f.Context(), order); !done {
+		return "not done"
+	}
+	data, err := os.ReadFile(f.Root.Path + "/" + f.Store.PathOf(claim.PVName()) + "/data")
+	if errors.Is(err, fs.ErrNotExist) {
+		return "empty"
+	}
+	return string(data)
+}
+
+func (f fixture) want(claim *volume.Claim, want string) {
+	f.Helper()
+	if got := f.populate(claim); got != want {
+		f.Fatalf("claim %s: got %q, want %q; events: %q", claim.Name, got, want, f.TakeEvents())
+	}
+}
+
+func restoring(name string) func(*v1.PersistentVolumeClaim) {
+	return func(claim *v1.PersistentVolumeClaim) { claim.Annotations[volume.AnnRestoreFrom] = name }
+}
+
+func TestANewClaimStartsEmptyBesideAnOrphan(t *testing.T) {
+	f := newFixture(t)
+	f.Orphan(f.Bound("db"))
+	f.want(f.Claim("db"), "empty")
+}
+
+func TestARestoreWaitsForTheControllerManager(t *testing.T) {
+	f := newFixture(t)
+	trashed := f.Trash(f.Bound("db"))
+	// The fixture has no API client, so any write to this claim would panic.
+	f.want(f.Claim("early", restoring("db"), func(claim *v1.PersistentVolumeClaim) {
+		claim.Annotations[volume.AnnSelectedNode], claim.Annotations[volume.AnnProvisioner] = "n2", ""
+	}), "not done")
+	f.want(f.Claim("db", restoring("db")), trashed.Name)
+}
+
+func TestAMissingSourceIsReportedOnlyAfterAGracePeriod(t *testing.T) {
+	f := newFixture(t)
+	claim := f.Claim("db", restoring("db"))
+	if f.want(claim, "not done"); len(f.TakeEvents()) > 0 {
+		t.Error("the claim was warned at once")
+	}
+	f.failingSince.Set(claim.PVName(), time.Now().Add(-sourceGrace), time.Hour)
+	f.want(claim, "not done")
+	f.want(claim, "not done")
+	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "code:"+string(volume.CodeNothingToRestore)) {
+		t.Errorf("got %q", events)
+	}
+}
+
+func cloneOfDB(claim *v1.PersistentVolumeClaim) {
+	claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
+	claim.Annotations[volume.AnnSnapshotMode] = volume.SnapshotUnused // TMPDIR may be on any filesystem
+}
+
+func TestASnapshotCannotBeginAfterItsDeadline(t *testing.T) {
+	f := newFixture(t)
+	source := f.Bound("db")
+	claim := f.Claim("late", cloneOfDB, func(claim *v1.PersistentVolumeClaim) {
+		claim.Annotations[volume.AnnSnapshotOf], claim.CreationTimestamp.Time = "db", time.Now().Add(-snapshotDeadline)
+	})
+	f.want(claim, "not done")
+	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "failed for good") || f.Roots.IsCloneSource(source.Name) {
+		t.Errorf("got %q", events)
+	}
+}
+
+func TestARestoreByNameDoesNotGuess(t *testing.T) {
+	emptied := func(f fixture, pv *volume.PV) *volume.PV {
+		f.Must(errors.Join(os.Remove(pv.Dir+"/data"), os.MkdirAll(pv.Dir+"/pgdata/base", 0o700)))
+		return pv
+	}
+	for name, c := range map[string]struct {
+		leave func(fixture, *volume.PV)
+		want  string
+	}{
+		"newer trash is empty":    {func(f fixture, pv *volume.PV) { f.Trash(emptied(f, pv)) }, "is empty, and the older volume"},
+		"a newer orphan is empty": {func(f fixture, pv *volume.PV) { f.Orphan(emptied(f, pv)) }, "is empty, and the older volume"},
+		"a newer PV is retained": {func(_ fixture, pv *volume.PV) {
+			pv.Created, pv.DeletePolicy, pv.Phase = time.Now(), false, v1.VolumeReleased
+		}, "Newer data of claim db still belongs to PV"},
+	} {
+		f := newFixture(t)
+		older := f.Trash(f.Bound("db"))
+		c.leave(f, f.Bound("db"))
+		f.want(f.Claim("db", restoring("db")), "not done")
+		if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], c.want) {
+			t.Errorf("%s: got %q", name, events)
+		}
+		f.want(f.Claim("db", restoring(older.Name)), older.Name)
+	}
+}
+
+func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {
+	f := newFixture(t)
+	source := f.Bound("db")
+	claim := f.Claim("copy", cloneOfDB)
+	f.want(claim, "not done")
+	if first, second := <-f.requeued, <-f.requeued; first != claim.PVName() || second != source.Name || f.IsCopying(first) {
+		t.Errorf("the copy requeued %s and %s", first, second)
+	}
+	f.want(claim, source.Name)
+}
+
+func TestReuseTakesADirectoryOnlyIfNoPVHasIt(t *testing.T) {
+	f := newFixture(t)
+	f.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
+	f.Bound("used")
+	f.want(f.Claim("used"), "not done")
+	f.want(f.Claim("new"), "empty")
+	f.Must(errors.Join(os.Mkdir(f.Root.Path+"/shop/old", 0o700), os.WriteFile(f.Root.Path+"/shop/old/data", []byte("by hand"), 0o600)))
+	f.want(f.Claim("old"), "by hand")
+}

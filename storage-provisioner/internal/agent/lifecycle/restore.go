@@ -1,0 +1,116 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// restore is the Source for a claim that names a deleted claim or its PV. It takes the newest such leftover.
+type restore struct{ *Populator }
+
+func (s restore) Fill(ctx context.Context, o Order) (bool, error) {
+	if o.Request.Shared() {
+		if _, err := s.Roots.Shared.Open(); err != nil {
+			return false, transient{s.Roots.Shared.Explain(err)}
+		}
+	}
+	name, unlisted := volume.OriginOf(o.Claim.Waiting).Restore, s.Roots.CheckListed(ctx)
+	left, err := s.find(o.Claim.Namespace, name, o.Request.Shared())
+	if unlisted != nil && left.Volume != name {
+		return false, unlisted // the root that hangs may have the data, or newer data
+	}
+	if err != nil {
+		return false, err
+	}
+	var otherRoot error
+	if left.Claim.Class != "" {
+		otherRoot = s.Leftovers.Entry(left).CheckRoot(s.Roots.All[0].Path, o.Class.Name, o.Request.Root())
+	}
+	if err := cmp.Or(s.CheckNamespace(ctx, o.Claim, left.Leftover), o.CheckFits(left.Image, left.Root), otherRoot); err != nil {
+		return false, err
+	}
+	opened, err := left.Root.Open()
+	if err != nil {
+		return false, left.Root.Explain(err)
+	}
+	former, err := opened.ClaimOf(left.Leftover)
+	if err != nil {
+		return false, explainRestore(left, err)
+	}
+	former.Name = cmp.Or(former.Name, left.Superseded.Claim)
+	if ready, err := s.prepareClaim(ctx, o, former); !ready {
+		return false, err
+	}
+	if err := s.Leftovers.ConfirmOrphan(ctx, left.Leftover); err != nil {
+		return false, err
+	}
+	left.Root.Ownership.Lock()
+	defer left.Root.Ownership.Unlock()
+	began := time.Now()
+	paths, _ := s.View.FreePaths(opened, o.Request.Paths())
+	recorded := o.RecordedClaim()
+	recorded.Retain = recorded.Retain || former.Retain
+	err = opened.Restore(o.name(), recorded, paths, left.Leftover)
+	if s.Operations.Count(monitor.Restore, began, err) != nil {
+		return false, explainRestore(left, err)
+	}
+	source := "an archive"
+	if former.Name != "" {
+		source = "claim " + text.Quote(former.Name)
+	}
+	s.Events.Inform(o.Claim.Meta, kube.ReasonRestored, fmt.Sprintf("The volume has the data of %s, from %s.", source, left.Volume))
+	return true, nil
+}
+
+func (s restore) find(namespace, name string, shared bool) (trash.Leftover, error) {
+	mustWait, blocker := s.View.RestoreBlocker(namespace, name)
+	if mustWait {
+		return trash.Leftover{}, transient{blocker}
+	}
+	all := s.Leftovers.Matching(namespace, name)
+	// Which of its own node's leftovers the manager of the shared root sees must not decide what a claim gets.
+	found := slices.DeleteFunc(slices.Clone(all), func(left trash.Leftover) bool { return left.Root.IsShared() != shared })
+	if len(all) == 0 {
+		return trash.Leftover{}, transient{cmp.Or[error](blocker, volume.NothingToRestore(namespace, name))}
+	} else if len(found) == 0 {
+		return all[0], transient{volume.CrossesSharedRoot(!shared)}
+	}
+	var entries []protocol.Located
+	for _, left := range found {
+		entries = append(entries, protocol.Located{Leftover: s.Leftovers.Entry(left)})
+	}
+	left := found[0]
+	if left.NotRestorable != "" {
+		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).WithCure("%s", left.NotRestorable)
+	}
+	return left, protocol.CheckNewest(entries, s.View.PVsOfClaim(namespace+"/"+name), s.View.Claim)
+}
+
+func explainRestore(left trash.Leftover, err error) error {
+	problem := volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored: %v.", left.Volume, err)
+	switch noRoom, lacksRoom := errors.AsType[store.NoRoomError](err); {
+	case lacksRoom:
+		return volume.Problemf(volume.CodeNoRoom, "Volume %s has to reserve %s again, and the disk of the %s does not have that much free space.",
+			left.Volume, text.Bytes(noRoom.Need.Bytes), left.Root).
+			WithCure("Free some space on that disk, and the restore continues automatically. `storage-provisioner export %s` needs no space there.", left.Volume)
+	case errors.Is(err, store.ErrGone):
+		return problem.WithCure("Run `storage-provisioner volumes -n %s` to see what can be restored.", left.Claim.Namespace)
+	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrNoFreePath):
+		return problem.WithCure("Fix that problem in the %s. The restore then continues automatically.", left.Root)
+	}
+	return left.Root.Explain(err)
+}

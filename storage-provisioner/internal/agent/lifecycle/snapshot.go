@@ -1,0 +1,90 @@
+//go:build linux
+
+package lifecycle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+const (
+	// copyTries is how often a clone's source may change during the copy before the claim is warned.
+	copyTries = 3
+	// snapshotDeadline is how soon after a snapshot was asked for its copy must begin. Later data is not what the user
+	// wanted to keep, and the command that would delete the claim may have been killed.
+	snapshotDeadline = time.Minute
+	// snapshotFailed ends the cure of every failure of a snapshot.
+	snapshotFailed = "This snapshot has failed for good and holds no data, so take a new one."
+)
+
+var errSnapshotTooLate = volume.Problemf(volume.CodeSourceChanging,
+	"The snapshot's copy could not begin within %v of the claim's creation, by the node's clock.", snapshotDeadline).
+	WithCure(snapshotFailed)
+
+func (o Order) isSnapshot() bool {
+	return o.Claim.Annotations[volume.AnnSnapshotOf] != "" && volume.OriginOf(o.Claim.Waiting).Clone != ""
+}
+
+// checkDeadline fails if it is too late to begin a snapshot's copy.
+func (o Order) checkDeadline() error {
+	if o.isSnapshot() && time.Since(o.Claim.Created) > snapshotDeadline {
+		return errSnapshotTooLate
+	}
+	return nil
+}
+
+// whyNotCopy returns why a clone's copy may not begin now, or nil. For a snapshot, that is final.
+func (p *Populator) whyNotCopy(o Order) error {
+	return cmp.Or(p.copies.recentFailure(o.name()), o.checkDeadline())
+}
+
+// copyOneInstant fills a clone from a path in a store.
+func (s clone) copyOneInstant(ctx context.Context, o Order, to, from *store.Store, path string, progress *safefs.Progress) error {
+	consistency := store.CheckInUse
+	switch text.Fold(o.Claim.Waiting.Annotations[volume.AnnSnapshotMode]) {
+	case volume.SnapshotLive:
+		consistency = store.Live
+	case volume.SnapshotUnused:
+		consistency = store.CheckUnused
+	}
+	var err error
+	for range copyTries {
+		if late := o.checkDeadline(); late != nil {
+			return cmp.Or(err, late)
+		}
+		progress.Bytes.Store(0)
+		progress.Entries.Store(0)
+		err = to.Copy(ctx, o.name(), from, path, consistency, progress)
+		if errors.Is(err, store.ErrChangesHidden) && s.sourceIsUnused(ctx, o) {
+			consistency = store.CheckUnused
+		} else if _, changed := errors.AsType[safefs.ChangedError](err); !changed {
+			break
+		}
+		_ = to.Purge(ctx) // the next try may need the room
+	}
+	return err
+}
+
+// sourceIsUnused reports false if it cannot tell, as under minikube's stock rights.
+func (s clone) sourceIsUnused(ctx context.Context, o Order) bool {
+	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
+	defer cancel()
+	running := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+	pods, err := s.API.Core.Pods(o.Claim.Namespace).List(ctx, running)
+	return err == nil && !slices.ContainsFunc(pods.Items, func(pod v1.Pod) bool {
+		return slices.Contains(placement.Claims(&pod), o.Claim.Namespace+"/"+o.Claim.CloneOf)
+	})
+}

@@ -1,0 +1,159 @@
+//go:build linux
+
+package roots
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
+)
+
+// This file says how large a sized volume this node can make: to the scheduler in a
+// CSIStorageCapacity for each sized class, and to the leader and doctor in the agent's report.
+
+// publishPause limits the writes, even if something keeps changing the objects back.
+const publishPause = 200 * time.Millisecond
+
+// Config is what a Publisher uses.
+type PublisherConfig struct {
+	API    *kube.API
+	Caches *kube.Caches
+	Roots  *Set
+	Events *kube.Events
+	Node   volume.Node
+
+	// NodeObject returns nil while the Node is deleted.
+	NodeObject func() *v1.Node
+	// Changed is called when Offers has a new result.
+	Changed func()
+}
+
+// Publisher keeps a node's offers up to date. It never touches a root's disk, so a root that hangs does not stop it.
+type Publisher struct {
+	PublisherConfig
+	objects kube.Informer
+	wake    chan struct{}
+	offers  atomic.Pointer[map[string]protocol.Offer]
+
+	mu       sync.Mutex
+	declined map[string]*declined // by PV name
+	log      kube.ErrorLog
+}
+
+// New returns a Publisher that offers nothing until it runs.
+func NewPublisher(config PublisherConfig) *Publisher {
+	p := &Publisher{PublisherConfig: config, objects: watchObjects(config.API, config.Node.Name), wake: make(chan struct{}, 1), declined: map[string]*declined{}}
+	p.offers.Store(&map[string]protocol.Offer{})
+	return p
+}
+
+// Offers returns the published offers by class, or nil if p is nil. The caller must not change them.
+func (p *Publisher) Offers() map[string]protocol.Offer {
+	if p == nil {
+		return nil
+	}
+	return *p.offers.Load()
+}
+
+// Wake has the offers checked soon.
+func (p *Publisher) Wake() { kube.Wake(p.wake) }
+
+// Run publishes until ctx ends. The objects stay, since an agent that stops is usually back within seconds.
+func (p *Publisher) Run(ctx context.Context) {
+	if kube.Start(ctx, p.objects); !kube.WaitForSync(ctx, p.objects) {
+		return
+	}
+	kube.Notify(ctx, p.objects, func(*storagev1.CSIStorageCapacity) { p.Wake() })
+	kube.Notify(ctx, p.Caches.Classes, func(*storagev1.StorageClass) { p.Wake() })
+	for p.Publish(ctx); kube.Sleep(ctx, publishPause); p.Publish(ctx) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.wake:
+		case <-time.After(timers.Check):
+		}
+	}
+}
+
+// Publish writes what has changed enough since the last call, going by the last Check of each root.
+func (p *Publisher) Publish(ctx context.Context) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	node := p.NodeObject()
+	if node == nil {
+		return
+	}
+	p.followDeclined()
+	before, offers := p.Offers(), map[string]protocol.Offer{}
+	var errs []error
+	for _, class := range kube.All[storagev1.StorageClass](p.Caches.Classes) {
+		here := volume.Node{Name: node.Name, Labels: node.Labels, Roots: p.Node.Roots, Setup: p.Node.Setup}
+		if !volume.IsSized(class) || !here.IsIn(class.AllowedTopologies) {
+			continue
+		}
+		offer, limit := p.withDeclined(class.Name, p.measure(class, here))
+		published, known := before[class.Name]
+		if known && (offer == published || !isWorthWriting(published, offer, p.waitingImages(class))) {
+			offer = published
+		}
+		if !offer.IsWithdrawn() {
+			err := p.write(ctx, newObject(node, class.Name, offer.Room, min(offer.Largest, limit)))
+			if errs = append(errs, err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+				offer = withdrawn(volume.Problemf(volume.CodeRejectedByAPI, "The API server rejected the CSIStorageCapacity of node %s: %v.", node.Name, err).
+					WithCure("Check the cluster's admission rules and the provisioner's permissions. The agent keeps trying."))
+			}
+		}
+		if offers[class.Name] = offer; offer.IsWithdrawn() && offer != published {
+			problem := offer.Problem
+			problem.Cause = "The node offers no capacity for class " + class.Name + ". " + problem.Cause
+			p.Events.WarnNode(node.Name, kube.ReasonProvisioningFailed, problem)
+		}
+	}
+	if errs = append(errs, p.deleteAllBut(ctx, offers)); ctx.Err() == nil {
+		p.log.Report(errors.Join(errs...), "The node's capacity cannot be published")
+	}
+	if p.offers.Store(&offers); !maps.Equal(before, offers) {
+		p.Changed()
+	}
+}
+
+func (p *Publisher) measure(class *storagev1.StorageClass, node volume.Node) protocol.Offer {
+	request, err := volume.NewRequest(&v1.PersistentVolumeClaim{}, class, node)
+	if err != nil {
+		return withdrawn(err)
+	}
+	root, smallest := p.Roots.At(request.Root()), request.Image()
+	if status := root.Status(); status.Fault != "" {
+		return withdrawn(status.Problem)
+	} else if err := root.CheckSupport(smallest.FSType); err != nil {
+		return withdrawn(err)
+	}
+	room, trashed := root.RoomForImages()
+	offer := offerFor(room, smallest)
+	offer.Trash = trashed
+	return offer
+}
+
+func withdrawn(why error) protocol.Offer { return protocol.Offer{Problem: volume.AsProblem(why)} }
+
+func (p *Publisher) waitingImages(class *storagev1.StorageClass) (images []volume.Image) {
+	for _, claim := range p.Caches.WaitingClaims() {
+		// A claim stays Pending for a moment after its volume has taken its room.
+		if claim.Class == class.Name && p.Caches.PV(claim.PVName()) == nil {
+			images = append(images, volume.ImageFor(claim.Waiting, class))
+		}
+	}
+	return images
+}

@@ -1,0 +1,70 @@
+//go:build linux
+
+package roots
+
+import (
+	"context"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// A node on which a claim has failed offers less than the claim's request for a while, so that the scheduler tries
+// the other nodes.
+const (
+	// declineTime is how long that lasts once the claim has stopped moving. The scheduler tries again within 11 seconds.
+	declineTime = 15 * time.Second
+	// againPause slows down a claim that is sent straight back, as one is whose pod has a nodeName.
+	againPause = time.Second
+)
+
+// declined is a claim whose volume could not be made, although this node's figures said that it fits.
+type declined struct {
+	claim   *volume.Claim // as it was then
+	failure volume.Problem
+
+	lastVersion string
+	lastMoved   time.Time
+}
+
+// Decline stops offering enough for a claim. Call it before the claim is handed back.
+func (p *Publisher) Decline(ctx context.Context, claim *volume.Claim, failure volume.Problem) {
+	p.mu.Lock()
+	_, again := p.declined[claim.PVName()]
+	p.declined[claim.PVName()] = &declined{claim: claim, failure: failure, lastMoved: time.Now()}
+	p.mu.Unlock()
+	if p.Publish(ctx); again {
+		kube.Sleep(ctx, againPause)
+	}
+}
+
+// followDeclined keeps a claim declined while it goes from node to node. The caller holds mu.
+func (p *Publisher) followDeclined() {
+	for name, d := range p.declined {
+		switch claim := p.Caches.WaitingClaim(name); {
+		case claim == nil, time.Since(d.lastMoved) >= declineTime:
+			delete(p.declined, name)
+		case claim.ResourceVersion != d.lastVersion:
+			d.lastVersion, d.lastMoved = claim.ResourceVersion, time.Now()
+		}
+	}
+}
+
+// withDeclined adds a recent failure to an offer, and returns the largest request that the scheduler may send.
+// Smaller claims are still welcome, so one claim that always fails does not close the node. The caller holds mu.
+func (p *Publisher) withDeclined(class string, offer protocol.Offer) (_ protocol.Offer, limit int64) {
+	limit = anySize
+	for _, d := range p.declined {
+		if d.claim.Class != class || time.Since(d.lastMoved) >= declineTime {
+			continue
+		}
+		request := max(1, volume.Bytes(d.claim.Request))
+		limit = min(limit, request-1)
+		if offer.Problem.Code == "" || request < offer.From {
+			offer.Problem, offer.From = d.failure, request
+		}
+	}
+	return offer, limit
+}

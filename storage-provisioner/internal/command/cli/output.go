@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+	"sigs.k8s.io/yaml"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+)
+
+// style is the parameter of an ANSI colour escape sequence.
+type style string
+
+const (
+	plain  style = ""
+	bold   style = "1"
+	faint  style = "2"
+	red    style = "31"
+	green  style = "32"
+	yellow style = "33"
+	cyan   style = "36"
+)
+
+// span is part of a line, or a table cell. Its text is untrusted, since it may come from any object in the cluster.
+type span struct {
+	text  string
+	style style
+}
+
+// printer buffers a verb's output. It is the only place that removes control characters and adds colour.
+type printer struct {
+	out              io.Writer
+	buffer           bytes.Buffer
+	terminal, colour bool
+	noHeaders        bool
+}
+
+func isTerminal(stream any) bool {
+	file, isFile := stream.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+func newPrinter(out io.Writer) *printer {
+	terminal := isTerminal(out)
+	return &printer{out: out, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
+}
+
+func (p *printer) write(s span) {
+	if safe := text.OneLine(s.text); p.colour && s.style != plain && safe != "" {
+		fmt.Fprintf(&p.buffer, "\x1b[%sm%s\x1b[0m", s.style, safe)
+	} else {
+		p.buffer.WriteString(safe)
+	}
+}
+
+func (p *printer) line(spans ...span) {
+	for _, s := range spans {
+		p.write(s)
+	}
+	p.buffer.WriteByte('\n')
+}
+
+// paragraph prints sentences on one line, which on a terminal is wrapped at screenWidth.
+func (p *printer) paragraph(spans ...span) {
+	column := 0
+	for _, s := range spans {
+		var line string
+		for word := range strings.SplitAfterSeq(s.text, " ") {
+			if p.terminal && column > 0 && column+utf8.RuneCountInString(strings.TrimSuffix(word, " ")) > screenWidth {
+				p.line(span{strings.TrimSuffix(line, " "), s.style})
+				line, column = "", 0
+			}
+			line, column = line+word, column+utf8.RuneCountInString(word)
+		}
+		p.write(span{line, s.style})
+	}
+	p.line()
+}
+
+const barWidth = 8
+
+// withBar appends a bar chart to an amount, if the output is a terminal. Any fraction above zero fills at least one
+// block.
+func (p *printer) withBar(amount string, fraction float64) string {
+	if !p.terminal {
+		return amount
+	}
+	filled := int(math.Ceil(max(0, min(fraction, 1)) * barWidth))
+	return fmt.Sprintf("%-8s %s%s", amount, strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled))
+}
+
+// data prints a value as JSON or YAML.
+func (p *printer) data(format string, value any) {
+	encoded := encodeJSON(value)
+	if format == formatYAML {
+		// The YAML encoder leaves a few control characters as they are. JSON can escape them all, and is valid YAML too.
+		if document, err := yaml.JSONToYAML(encoded); err == nil && !bytes.ContainsFunc(document, needsEscape) {
+			encoded = document
+		}
+	}
+	p.buffer.Write(encoded)
+}
+
+func needsEscape(r rune) bool { return r != '\n' && text.IsTerminalControl(r) }
+
+// encodeJSON also escapes the control characters that encoding/json leaves as they are.
+func encodeJSON(value any) (escaped []byte) {
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(value) // encoding our own types cannot fail
+	for _, r := range encoded.String() {
+		if needsEscape(r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
+}
+
+func (p *printer) flush() error {
+	_, err := p.buffer.WriteTo(p.out)
+	return err
+}

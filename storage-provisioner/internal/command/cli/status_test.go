@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// The end-to-end tests cover the states that need no kubelet.
+
+func agentPod(namespace, node, created, image, ready string) string {
+	return fmt.Sprintf(`{metadata: {namespace: %s, name: agent-%s, creationTimestamp: "%s-01-01T00:00:00Z", labels: {app.kubernetes.io/name: storage-provisioner}},
+		spec: {nodeName: %[2]s, containers: [{image: %[4]s, args: [--root=/%[4]s]}]}, status: {conditions: [{type: Ready, status: %q}]}},`, namespace, node, created, image, ready)
+}
+
+func TestStatusBelievesTheKubeletAboutAnAgentThatHasCrashed(t *testing.T) {
+	out := succeed(t, "status", serve(t, objects{
+		allNodes:   readyNodes("a", "b", "c", "d"),
+		allReports: reportOf("a", "serving", oneDisk) + reportOf("b", "serving", oneDisk),
+		allPods: agentPod("kube-system", "a", "2020", "old", "True") + agentPod("kube-system", "b", "2022", "new", "False") +
+			agentPod("kube-system", "c", "2021", "old", "False") + agentPod("shop", "a", "2023", "foreign", "False"),
+	}, ""))
+	wantText(t, out, "Image:         new\n", "Options:       --root=/new\n", "no working agent",
+		"a\tserving\tv1.2.3\t/data\t4.0Ki\t3.0Ki\tok\n", "b\tnot ready\tv1.2.3\t", "c\tnot ready\t-\t", "d\tno agent\t")
+}
+
+func TestStatusShowsAnInstallationThatHasNoPod(t *testing.T) {
+	out := succeed(t, "status", serve(t, objects{
+		allNodes:                   readyNodes("a"),
+		"/apis/apps/v1/daemonsets": `{metadata: {namespace: kube-system}, spec: {template: {spec: {containers: [{image: new}]}}}}`,
+	}, ""))
+	wantText(t, out, "Image:         new\n", "no working agent")
+}
+
+func TestStatusDoesNotGuessWhatTheUserMayNotRead(t *testing.T) {
+	out := succeed(t, "status", serve(t, objects{allNodes: readyNodes("a"), allReports: forbidden, allPods: forbidden, allClaims: forbidden}, ""))
+	wantText(t, out, "Image:         unknown\n", "Home node:     unknown\n", "Default class: none\n", "a\tunknown\t", "Could not see pods outside shop, configmaps (forbidden).")
+	if strings.Contains(out, "not installed") {
+		t.Errorf("got:\n%s", out)
+	}
+}
+
+func TestStatusDoesNotBelieveTheReportsOfADeletedAddon(t *testing.T) {
+	cluster := objects{allNodes: readyNodes("a"), allReports: reportOf("a", "serving", oneDisk), allLeases: ""}
+	wantText(t, succeed(t, "status", serve(t, cluster, "")), "a\tnot running\t", "is not installed")
+	cluster[allLeases], cluster["/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"] = forbidden, forbidden
+	wantText(t, succeed(t, "status", serve(t, cluster, "")), "a\tserving\t")
+}

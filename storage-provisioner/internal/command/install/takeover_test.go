@@ -1,0 +1,161 @@
+package install
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+func withLocalPath(t *testing.T, config string) *state {
+	read, err := localpath.ReadConfig(localpath.Source{Inline: config}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &state{localPaths: []localPath{{Deployment: &appsv1.Deployment{}, provisioner: localpath.DefaultProvisioner, config: read}}}
+	s.Setup.ClassRoots = map[string]string{}
+	for _, name := range []string{"n1", "n2", "n3"} {
+		s.Nodes = append(s.Nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}})
+	}
+	return s
+}
+
+func pvAt(dir string, annotations map[string]string) *v1.PersistentVolume {
+	pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pvc-1", Annotations: annotations}}
+	pv.Spec.Local, pv.Spec.NodeAffinity = &v1.LocalVolumeSource{Path: dir}, &v1.VolumeNodeAffinity{}
+	return pv
+}
+
+func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
+	const usual = `{"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/opt/lp"]}]}`
+	its := map[string]string{volume.AnnProvisionedBy: localpath.DefaultProvisioner}
+	for name, c := range map[string]struct {
+		config     string
+		parameters map[string]string
+		pv         *v1.PersistentVolume
+		want       []string
+	}{
+		"nothing to name": {config: usual, parameters: map[string]string{"nodePath": "/opt/lp", "nodeAffinityKey": v1.LabelHostname, "pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVName }}"},
+			want: []string{"these flags: --root=/ours --root=/opt/lp --also-serve=rancher.io/local-path --class-root=rancher.io/local-path=/opt/lp"}},
+		"a path for each node": {config: `{"nodePathMap": [{"node": "n1", "paths": ["/a", "/b/"]}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/c"]}]}`,
+			want: []string{"Not carried over: node n1 has used /a or /b", "--root=/c --root=/a --root=/b ", "local-path=/c"}},
+		"paths for each class": {config: `{"storageClassConfigs": {"fast": {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/ssd"]}]}, "many": {"sharedFileSystemPath": "/nfs/"}}}`,
+			want: []string{"--class-root=fast=/ssd --class-root=many=/nfs --shared-root=/nfs"}},
+		"two shared paths":            {config: `{"storageClassConfigs": {"a": {"sharedFileSystemPath": "/a"}, "b": {"sharedFileSystemPath": "/b"}}}`, want: []string{"nothing was changed", "only one shared root"}},
+		"a path inside ours":          {config: strings.Replace(usual, "/opt/lp", "/ours/lp", 1), want: []string{"nothing was changed", "overlaps"}},
+		"a path under /etc":           {config: strings.Replace(usual, "/opt/lp", "/etc/lp", 1), want: []string{"nothing was changed", "container needs"}},
+		"a pattern that repeats":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"}, want: []string{"Not carried over", "will now start empty"}},
+		"a pattern with a label":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "the default path instead"}},
+		"an owner":                    {config: usual, parameters: map[string]string{"userPattern": "1000"}, want: []string{"Not carried over", "set the parameter uid"}},
+		"an unknown nodePath":         {config: usual, parameters: map[string]string{"nodePath": "/elsewhere"}, want: []string{"New claims will be refused", "/elsewhere"}},
+		"a former path":               {config: usual, pv: pvAt("/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},
+		"a former path and a pattern": {config: usual, pv: pvAt("/former/shop/db/pvc-1", its), want: []string{"Not adopted: pvc-1"}},
+		"one of our parameters":       {config: usual, parameters: map[string]string{"reuse": "true"}, want: []string{"storage-provisioner acts on: reuse."}},
+		"an unknown path":             {config: usual, pv: pvAt("/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
+	} {
+		s := withLocalPath(t, c.config)
+		s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner, Parameters: c.parameters}}
+		if c.pv != nil {
+			s.Volumes = append(s.Volumes, c.pv)
+		}
+		roots, plan, err := s.planTakeOver([]string{"/ours"}, nil)
+		got := fmt.Sprint(strings.Join(plan, "\n"), err)
+		if slices.ContainsFunc(c.want, func(part string) bool { return !strings.Contains(got, part) }) || strings.Contains(got, "Not carried") != strings.Contains(c.want[0], "Not carried") {
+			t.Errorf("%s: want %q in:\n%s", name, c.want, got)
+		} else if err == nil && s.Setup.Check(roots) != nil {
+			t.Errorf("%s: the agents would refuse their flags: %v", name, s.Setup.Check(roots))
+		}
+	}
+}
+
+func TestATakeOverKeepsVolumesOffExcludedNodes(t *testing.T) {
+	const (
+		emptyList = `{"nodePathMap": [{"node": "n2", "paths": []}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/a"]}]}`
+		unlisted  = `{"nodePathMap": [{"node": "n1", "paths": ["/a"]}, {"node": "n3", "paths": ["/a"]}]}`
+	)
+	for _, config := range []string{emptyList, unlisted, `{"storageClassConfigs": {"fast": ` + emptyList + `}}`} {
+		for allowed, refused := range map[string]bool{"": true, "n1 n2": true, "n1 n3": false} {
+			class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}
+			if allowed != "" {
+				hostnames := []v1.TopologySelectorLabelRequirement{{Key: v1.LabelHostname, Values: strings.Fields(allowed)}}
+				class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: hostnames}}
+			}
+			s := withLocalPath(t, config)
+			s.Classes = append(s.Classes, class)
+			_, _, err := s.planTakeOver([]string{"/ours"}, nil)
+			if (err != nil) != refused || refused && !strings.Contains(err.Error(), "node n2 no path") {
+				t.Errorf("%s with the nodes %q: got %v", config, allowed, err)
+			}
+		}
+	}
+}
+
+func TestSetupIsKeptUnlessAFlagChangesIt(t *testing.T) {
+	installed := volume.Setup{AlsoServe: []string{"a.io/b"}, ClassRoots: map[string]string{"a.io/b": "/nfs", "fast": "/ssd"}, SharedRoot: "/nfs"}
+	shared := pvAt("/nfs/shop/db", map[string]string{volume.AnnProvisionedBy: volume.SharedProvisioner, volume.AnnShared: "true", volume.AnnRoot: "/nfs"})
+	for name, c := range map[string]struct {
+		installed volume.Setup
+		options   Options
+		pvs       []*v1.PersistentVolume
+		want      string
+	}{
+		"an upgrade":              {installed: installed, want: "[--also-serve=a.io/b --class-root=a.io/b=/nfs --class-root=fast=/ssd --shared-root=/nfs]"},
+		"a name is given back":    {installed: installed, options: Options{AlsoServe: new([]string(nil))}, want: "[--class-root=fast=/ssd --shared-root=/nfs]"},
+		"another shared root":     {installed: installed, options: Options{SharedRoot: new("/smb")}, want: "a.io/b=/smb --class-root=fast=/ssd --shared-root=/smb]"},
+		"it still holds a PV":     {installed: installed, options: Options{SharedRoot: new("/smb")}, pvs: []*v1.PersistentVolume{shared}, want: "PV pvc-1 lies in the shared root"},
+		"after an uninstallation": {pvs: []*v1.PersistentVolume{shared}, want: "[--shared-root=/nfs]"},
+	} {
+		s := &state{}
+		s.Setup, s.Volumes = manifest.SetupIn(manifest.SetupFlags(c.installed)), c.pvs
+		_, err := s.chooseSetup(c.options)
+		if got := fmt.Sprint(manifest.SetupFlags(s.Setup), err); !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestANameThatNoClassHasIsPointedOut(t *testing.T) {
+	s := &state{}
+	s.Setup.AlsoServe = []string{"fast", localpath.DefaultProvisioner}
+	s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}}
+	if notes := s.unusedNameNotes(); len(notes) != 1 || !strings.Contains(notes[0], "provisioner fast,") {
+		t.Fatalf("got %q", notes)
+	}
+}
+
+func TestOnlyTheReplacedProvisionersNamespaceIsRecorded(t *testing.T) {
+	served := []string{localpath.DefaultProvisioner}
+	recorded := volume.Setup{AlsoServe: served, LocalPathNamespaces: []string{"own"}}
+	for name, c := range map[string]struct {
+		installed   volume.Setup
+		options     Options
+		found, want string
+	}{
+		"no take-over":          {found: "own"},
+		"a take-over":           {options: Options{TakeOver: true}, found: "own", want: "own"},
+		"nothing is recorded":   {installed: volume.Setup{AlsoServe: served}, found: "own", want: "own"},
+		"a tenant's Deployment": {installed: recorded, options: Options{TakeOver: true}, found: "own tenant", want: "own"},
+		"it was deleted":        {installed: recorded, want: "own"},
+		"a flag":                {installed: recorded, options: Options{LocalPathNamespaces: &[]string{"new"}}, want: "new"},
+		"it is given back":      {installed: recorded, options: Options{AlsoServe: new([]string(nil))}, found: "own"},
+	} {
+		s := &state{}
+		s.Setup = manifest.SetupIn(manifest.SetupFlags(c.installed))
+		for namespace := range strings.FieldsSeq(c.found) {
+			deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
+			s.localPaths = append(s.localPaths, localPath{Deployment: deployment, provisioner: served[0]})
+		}
+		if _, err := s.chooseSetup(c.options); err != nil || strings.Join(s.Setup.LocalPathNamespaces, " ") != c.want {
+			t.Errorf("%s: got %q, %v", name, s.Setup.LocalPathNamespaces, err)
+		}
+	}
+}

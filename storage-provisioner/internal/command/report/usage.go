@@ -1,0 +1,337 @@
+// Package report lists our volumes and disks, for the verb volumes. It does no I/O.
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// Resources are those that List reads.
+var ListResources = []string{cluster.Claims, cluster.Volumes, cluster.Pods, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints}
+
+// Listing is what the verb volumes prints.
+type Listing struct {
+	Volumes []Volume      `json:"volumes"`
+	Disks   []Disk        `json:"disks"`
+	Notes   []string      `json:"notes"` // what is missing from the listing, and why
+	Unseen  []cluster.Gap `json:"unseen"`
+}
+
+// Volume is a PV, an item of the trash or an orphan. Its fields are empty or null for what is unknown.
+type Volume struct {
+	Namespace  string    `json:"namespace"`
+	Claim      string    `json:"claim"`
+	Volume     string    `json:"volume"`
+	Status     string    `json:"status"`
+	Kind       string    `json:"kind"`
+	Class      string    `json:"class,omitempty"` // empty for trash and orphans
+	Node       string    `json:"node"`
+	Path       string    `json:"path"`
+	Requested  int64     `json:"requestedBytes"`
+	Used       *int64    `json:"usedBytes"`
+	UsedInodes *int64    `json:"usedInodes"`
+	Problem    string    `json:"problem,omitempty"`
+	Pods       []string  `json:"pods"`
+	Created    time.Time `json:"created"`
+	Deleted    time.Time `json:"deleted,omitzero"`
+	Expires    time.Time `json:"expires,omitzero"`
+	Held       bool      `json:"held,omitempty"` // the cluster refers to this trash, so it does not expire
+	MayGoEarly bool      `json:"mayGoEarly,omitempty"`
+
+	Shared bool `json:"shared,omitempty"` // it is in the shared root, and has no Node
+
+	SnapshotOf   string    `json:"snapshotOf,omitempty"` // the name of a claim in the same namespace
+	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
+	SupersededBy string    `json:"supersededBy,omitempty"` // the verb that put this trash here; only its Volume names it
+
+	// These are for a sized volume that has been measured. A raw block volume has only OnDisk.
+	Limit      int64 `json:"limitBytes,omitempty"`
+	InodeLimit int64 `json:"limitInodes,omitempty"`
+	OnDisk     int64 `json:"onDiskBytes,omitempty"`
+	Full       bool  `json:"nearlyFull,omitempty"`
+}
+
+// The statuses of data that has no PV.
+const (
+	Trashed  = "Trashed"
+	Orphaned = "Orphaned"
+)
+
+// Place returns what a table shows in the column for the node, or "".
+func (v Volume) Place() string {
+	if v.Shared {
+		return "(shared)"
+	}
+	return v.Node
+}
+
+// HasPV is false for trash and orphans.
+func (v Volume) HasPV() bool { return v.Status != Trashed && v.Status != Orphaned }
+
+// Disk is one root of one node.
+type Disk struct {
+	Node string `json:"node"`
+	protocol.Disk
+	Full  bool `json:"nearlyFull"`
+	Stale bool `json:"stale"` // its agent is not running
+}
+
+// DisksOf returns the roots that an agent has reported.
+func DisksOf(agent cluster.Agent) []Disk {
+	disks := []Disk{}
+	for _, disk := range agent.Inventory.Disks {
+		disks = append(disks, Disk{agent.Node, disk, disk.NearlyFull(), agent.Away})
+	}
+	return disks
+}
+
+type lister struct {
+	*cluster.State
+	agents      cluster.Agents
+	podsByClaim map[string][]*v1.Pod
+	noted       map[string]bool
+	listing     Listing
+}
+
+// List lists the volumes of a namespace, or with "" of all namespaces. A PV whose claim is gone is
+// listed too, since it still takes space. selector is for the claims' labels, and data without a claim has no labels.
+func List(s *cluster.State, namespace string, selector labels.Selector) Listing {
+	l := lister{s, s.Agents(), s.PodsByClaim(), map[string]bool{}, Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
+	for _, agent := range l.agents {
+		l.addDisks(agent)
+	}
+	pvs, claimed := cluster.ByKey(s.Volumes), map[string]bool{}
+	var unbound, others int
+	withUnclaimed := selector.Matches(labels.Set{})
+	for _, claim := range s.Claims {
+		pv := pvs[claim.Spec.VolumeName]
+		switch {
+		case namespace != "" && claim.Namespace != namespace:
+		case !selector.Matches(labels.Set(claim.Labels)):
+			claimed[claim.Spec.VolumeName] = true
+		case claim.Status.Phase != v1.ClaimBound:
+			unbound++
+		case pv == nil && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner]), pv != nil && s.Setup.ServesPV(pv):
+			claimed[claim.Spec.VolumeName] = true
+			l.add(l.volumeOf(claim), pv)
+		default:
+			others++
+		}
+	}
+	for _, pv := range s.Volumes {
+		ref := cmp.Or(pv.Spec.ClaimRef, &v1.ObjectReference{})
+		if withUnclaimed && s.Setup.ServesPV(pv) && !claimed[pv.Name] && (namespace == "" || ref.Namespace == namespace) {
+			l.add(Volume{
+				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Class: pv.Spec.StorageClassName, Status: string(pv.Status.Phase),
+				Requested: volume.Bytes(*pv.Spec.Capacity.Storage()), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
+			}, pv)
+		}
+	}
+	if withUnclaimed {
+		l.addLeftovers(namespace)
+	}
+	if !s.Sees(cluster.Reports, "") && len(l.agents) == 0 {
+		l.note("You may not read the agents' status, so used space, trash, orphans and disks are not shown.")
+		l.note("To see them, ask an administrator for the roles named %s.", protocol.ViewRole)
+	}
+	if s.LacksManager(l.agents) {
+		l.note("No agent has the shared root open, so its usage, trash and orphans are unknown. `storage-provisioner doctor` says why.")
+	}
+	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))
+	})
+	if unbound > 0 {
+		l.note("Not listed: %s with no volume. `storage-provisioner doctor` says why.", text.Count(unbound, "claim"))
+	}
+	if others > 0 {
+		l.note("Not listed: %s with another provisioner's volume or a manually created PV.", text.Count(others, "claim"))
+	}
+	return l.listing
+}
+
+func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
+	v := Volume{
+		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName, Class: storagehelpers.GetPersistentVolumeClaimClass(claim), Status: string(v1.ClaimBound),
+		Requested: volume.Bytes(*claim.Spec.Resources.Requests.Storage()), Created: claim.CreationTimestamp.UTC(),
+		Kind: kindOf(claim.Annotations[volume.AnnProvisioner], claim.Spec.VolumeMode),
+	}
+	if v.SnapshotOf = claim.Annotations[volume.AnnSnapshotOf]; v.SnapshotOf != "" {
+		v.SnapshotTime = volume.SnapshotTime(claim)
+	}
+	if claim.DeletionTimestamp != nil {
+		v.Status = "Terminating"
+	}
+	if l.Sees(cluster.Pods, claim.Namespace) {
+		v.Pods = []string{}
+	}
+	for _, pod := range l.podsByClaim[cluster.Key(claim)] {
+		if !placement.Finished(pod) {
+			v.Pods = append(v.Pods, pod.Name)
+		}
+	}
+	v.Shared = claim.Annotations[volume.AnnProvisioner] == volume.SharedProvisioner
+	v.Node = l.likelyNode(claim)
+	return v
+}
+
+// likelyNode is for a user who may not read PVs. A pod can run only on its volume's node.
+func (l *lister) likelyNode(claim *v1.PersistentVolumeClaim) string {
+	for _, pod := range l.podsByClaim[cluster.Key(claim)] {
+		if pod.Status.Phase == v1.PodRunning {
+			return pod.Spec.NodeName
+		}
+	}
+	return claim.Annotations[volume.AnnSelectedNode]
+}
+
+// add lists a volume. pv is nil if the user may not read PVs.
+func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
+	if pv == nil {
+		pv = &v1.PersistentVolume{}
+		pv.Name = v.Volume
+	} else {
+		v.Kind, v.Shared = kindOf(volume.Provisioner(pv), pv.Spec.VolumeMode), l.Setup.IsSharedPV(pv)
+		v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
+	}
+	switch agent := l.agents.Of(pv); {
+	case agent != nil:
+		l.setMeasuredUsage(&v, agent)
+	case !l.Sees(cluster.Reports, "") || !l.Sees(cluster.Endpoints, protocol.LockNamespace):
+	case !v.Shared:
+		l.note("%s", l.whyUnmeasured(v.Node))
+	}
+	if v.Shared {
+		v.Node = ""
+	}
+	l.listing.Volumes = append(l.listing.Volumes, v)
+}
+
+func (l *lister) setMeasuredUsage(v *Volume, agent *cluster.Agent) {
+	used, measured := agent.Inventory.Volumes[v.Volume]
+	if !measured {
+		disk, inRoot := agent.Inventory.DiskOf(v.Path)
+		switch {
+		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has added a note
+		case !inRoot, disk.Fault != "":
+			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
+		case v.Node == "" && !v.Shared:
+			l.note("%s", l.whyUnmeasured(""))
+		default:
+			l.note("Some volumes have not been measured yet. A new volume takes some seconds, and a volume with very many files takes minutes.")
+		}
+		return
+	}
+	v.Node = agent.Node
+	l.setUsage(v, used)
+}
+
+func (l *lister) setUsage(v *Volume, used protocol.Usage) {
+	v.Problem, v.OnDisk = used.Problem, used.OnDisk
+	if used.Known() {
+		v.Used, v.UsedInodes = &used.Bytes, &used.Inodes
+		v.Limit, v.InodeLimit, v.Full = used.Limit, used.InodeLimit, used.Filesystem().NearlyFull()
+	}
+	if used.Problem == protocol.NotMounted && v.HasPV() {
+		l.note("A sized volume that is not mounted keeps its data, but no pod can start with it. `storage-provisioner doctor` says why.")
+	}
+	if used.Warning == volume.CodeVolumeConflict {
+		l.note("PV %s points at a directory that holds other data. `storage-provisioner doctor` says what to do.", v.Volume)
+	}
+	if used.Problem == protocol.Partial {
+		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
+	}
+}
+
+// addLeftovers lists the trash and the orphans, newest first.
+func (l *lister) addLeftovers(namespace string) {
+	for _, left := range protocol.Search(l.agents.Inventories(l.Volumes), func(left protocol.Located) bool {
+		return namespace == "" || left.Namespace == namespace
+	}) {
+		size, _ := resource.ParseQuantity(left.Size)
+		v := Volume{
+			Namespace: left.Namespace, Claim: left.ClaimName(), Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
+			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
+			Kind: kindOfImage(left.Image), SupersededBy: left.Superseded.By,
+		}
+		if left.Shared {
+			v.Node, v.Shared = "", true
+		}
+		if left.Trashed() {
+			v.Status, v.Held, v.MayGoEarly = Trashed, left.Expires.IsZero() && left.NotRestorable == "", left.MayGoEarly
+		}
+		if left.Usage != nil {
+			l.setUsage(&v, *left.Usage)
+		}
+		l.noteLeftover(left)
+		l.listing.Volumes = append(l.listing.Volumes, v)
+	}
+}
+
+func (l *lister) noteLeftover(left protocol.Located) {
+	switch {
+	case left.LostClaim != "":
+		l.note("%s is kept in the trash for the Lost claim %s/%s. `storage-provisioner restore` gives the data back to that claim.", left.Volume, left.Namespace, left.LostClaim)
+	case left.NotRestorable != "":
+		l.note("%s cannot be restored. %s", left.Volume, left.NotRestorable)
+	case left.Trashed() && left.NotDiscardable != "":
+		l.note("%s", left.NotDiscardable)
+	case left.MayGoEarly:
+		l.note("A disk on node %s is over 80%% full, so its largest trash is likely to be deleted for good ten minutes after the deletion.", left.Node)
+	}
+}
+
+func (l *lister) whyUnmeasured(node string) string {
+	switch {
+	case node == "":
+		return "Some PVs name no node and no agent has measured them, so their usage is unknown."
+	case slices.ContainsFunc(l.agents, func(agent cluster.Agent) bool { return agent.Stock }):
+		return "Usage on node " + node + " is unknown. The full addon would measure every node."
+	}
+	return "Usage on node " + node + " is unknown, since no agent has reported from there."
+}
+
+const restoreFindsAll = "The commands restore and discard still find them, by asking the agent."
+
+// addDisks lists an agent's disks, and notes what its inventory lacks.
+func (l *lister) addDisks(agent cluster.Agent) {
+	l.listing.Disks = append(l.listing.Disks, DisksOf(agent)...)
+	if agent.Stock {
+		l.note("With the permissions of minikube's built-in addon, only node %s is measured, so other nodes' disks and volumes have no figures.", agent.Node)
+	}
+	switch {
+	case agent.InventoryErr != nil:
+		l.note("Usage on node %s is unknown: %v.", agent.Node, agent.InventoryErr)
+	case agent.Away:
+		l.note("The agent on node %s is not running. Its figures last changed %s ago.", agent.Node, l.Age(agent.Inventory.Time))
+	}
+	if n := agent.Inventory.OmittedLeftovers; n > 0 {
+		l.note("Node %s has too much trash or too many orphans to list them all, so its agent leaves out the oldest %d. %s", agent.Node, n, restoreFindsAll)
+	} else if agent.Inventory.Incomplete && slices.ContainsFunc(agent.Inventory.Disks, protocol.Disk.Hangs) {
+		l.note("The list from node %s lacks the trash and orphans of the root that does not respond.", agent.Node)
+	} else if agent.Inventory.Incomplete {
+		l.note("The list from node %s is incomplete, so some of its trash and orphans may not be listed. %s", agent.Node, restoreFindsAll)
+	}
+	if n := agent.Inventory.Omitted; n > 0 {
+		l.note("Node %s has too many volumes to list them all, so its agent leaves out the smallest %d. Its metrics have them all.", agent.Node, n)
+	}
+}
+
+func (l *lister) note(format string, args ...any) {
+	if note := fmt.Sprintf(format, args...); !l.noted[note] {
+		l.noted[note] = true
+		l.listing.Notes = append(l.listing.Notes, note)
+	}
+}

@@ -1,0 +1,129 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+)
+
+// dial begins a transfer with the agent of a node. The caller must close the connection.
+func (c *Cluster) dial(ctx context.Context, s state, node string, request protocol.Transfer) (*relay.Conn, error) {
+	// This check matters: minikube's own provisioner ignores its arguments, and would start a second time.
+	agent, err := s.agentOn(node)
+	if err != nil {
+		return nil, err
+	}
+	var roots []string
+	for _, disk := range agent.Inventory.Disks {
+		if disk.RootID != "" && !disk.Hangs() && !disk.Shared {
+			roots = append(roots, disk.Root)
+		}
+	}
+	if roots == nil {
+		return nil, fmt.Errorf("the agent on node %s has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`", agent.Node)
+	}
+	pod, err := c.podOf(ctx, agent)
+	if err != nil {
+		return nil, err
+	}
+	conn := c.Dial(ctx, c.config, c.api, pod, roots)
+	request.Protocol = protocol.TransferProtocol
+	if err := conn.Send(request); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (c *Cluster) podOf(ctx context.Context, agent cluster.Agent) (*v1.Pod, error) {
+	options := metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + agent.Node}
+	if agent.Stock {
+		options = metav1.ListOptions{FieldSelector: "metadata.name=" + protocol.Name}
+	}
+	pods, err := c.api.Core.Pods(agent.Namespaces.Agents()).List(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the agent's pod: %w; to transfer data, you need permission to list pods and to create pods/exec in namespace %s", err, agent.Namespaces.Agents())
+	}
+	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp == nil && !placement.Finished(&pod) {
+			return &pod, nil
+		}
+	}
+	return nil, fmt.Errorf("the agent on node %s has no pod in namespace %s, and data can be transferred only through the agent's pod; run `storage-provisioner doctor` for details", agent.Node, agent.Namespaces.Agents())
+}
+
+func receive(conn *relay.Conn) (reply protocol.Reply, err error) {
+	err = conn.Receive(&reply)
+	return reply, err
+}
+
+// step lets an agent go on or turn back, and waits for its answer.
+func step(conn *relay.Conn, proceed bool) (protocol.Reply, error) {
+	if err := conn.Send(protocol.Step{Proceed: proceed}); err != nil {
+		return protocol.Reply{}, err
+	}
+	return receive(conn)
+}
+
+// turnBack returns the reason once the agent has undone its work. An agent that does not hear the step undoes it too.
+func turnBack(conn *relay.Conn, reason error) error {
+	_, _ = step(conn, false)
+	return reason
+}
+
+// send sends a plain archive, and returns the agent's answer.
+func send(conn *relay.Conn, plain io.Reader) (protocol.Reply, error) {
+	if err := sendData(conn, plain); err != nil {
+		return protocol.Reply{}, err
+	}
+	return endData(conn)
+}
+
+// sendData does not wait for an input that stalls after the connection has ended.
+func sendData(conn *relay.Conn, plain io.Reader) error {
+	sent := make(chan error, 1)
+	go func() {
+		// Hiding WriteTo keeps the frames large.
+		_, err := io.CopyBuffer(conn, struct{ io.Reader }{plain}, make([]byte, copyBuffer))
+		sent <- err
+	}()
+	select {
+	case err := <-sent:
+		return explainArchive(err)
+	case <-conn.Context().Done():
+		return context.Cause(conn.Context())
+	}
+}
+
+func endData(conn *relay.Conn) (protocol.Reply, error) {
+	if err := conn.EndData(); err != nil {
+		return protocol.Reply{}, err
+	}
+	return receive(conn)
+}
+
+const copyBuffer = 256 << 10
+
+func explainArchive(err error) error {
+	if invalid, ok := errors.AsType[archive.InvalidError](err); ok {
+		return fmt.Errorf("the archive cannot be used: %w", invalid)
+	}
+	return err
+}
+
+func sizeIn(description *archive.Description) protocol.Size {
+	if description == nil {
+		return protocol.Size{}
+	}
+	return protocol.Size{Bytes: description.Bytes, Inodes: description.Inodes}
+}

@@ -1,0 +1,104 @@
+package volumes
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+)
+
+// described returns the start of an archive of ours, whose description has these fields.
+func described(t *testing.T, fields string) string {
+	var out bytes.Buffer
+	records := map[string]string{"comment": `storage-provisioner {"version":1,` + fields + "}"}
+	writer := tar.NewWriter(&out)
+	err := writer.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: records})
+	if err = errors.Join(err, writer.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func directoryWith(t *testing.T, files map[string]string) string {
+	directory := t.TempDir()
+	for name, contents := range files {
+		if err := os.WriteFile(filepath.Join(directory, name), []byte(contents), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return directory
+}
+
+func TestOnlyAnArchiveOfTheSameClaimIsReplaced(t *testing.T) {
+	directory := directoryWith(t, map[string]string{
+		"same":      described(t, `"namespace":"shop","name":"db","uid":"1"`),
+		"recreated": described(t, `"namespace":"shop","name":"db","uid":"2"`),
+		"no-uid":    described(t, `"namespace":"shop","name":"db"`),
+		"text":      "notes",
+		"empty":     "",
+	})
+	for _, test := range []struct{ file, uid, want string }{
+		{"same", "1", "<nil>"},
+		{"empty", "1", "<nil>"},
+		{"missing", "1", "<nil>"},
+		{"recreated", "1", `another claim, "shop/db"`},
+		{"no-uid", "1", "--overwrite"},
+		{"no-uid", "", "--overwrite"},
+		{"text", "1", "--overwrite"},
+	} {
+		exported := &archive.Description{Namespace: "shop", Name: "db", UID: test.uid}
+		got := fmt.Sprint(checkSameClaim(filepath.Join(directory, test.file), exported))
+		if !strings.Contains(got, test.want) {
+			t.Errorf("%+v: got %s", test, got)
+		}
+	}
+}
+
+func TestAFileThatAppearsDuringAnExportIsKept(t *testing.T) {
+	name, other := filepath.Join(t.TempDir(), "db.tar"), described(t, `"uid":"2"`)
+	err := writeFile(name,
+		func(io.Writer) error { return os.WriteFile(name, []byte(other), 0o600) },
+		func() error { return checkSameClaim(name, &archive.Description{UID: "1"}) })
+	entries, _ := os.ReadDir(filepath.Dir(name))
+	if got, _ := os.ReadFile(name); err == nil || string(got) != other || len(entries) != 1 {
+		t.Fatalf("got %v, %d bytes and %v", err, len(got), entries)
+	}
+}
+
+func TestTheEndOfAFailedExportIsNeverWritten(t *testing.T) {
+	for _, size := range []int{archiveEnd, copyBuffer, copyBuffer + archiveEnd, 2*copyBuffer + archiveEnd + 1} {
+		whole := strings.Repeat("1234567", size)[:size]
+		var good, failed bytes.Buffer
+		if err := copyWhole(&good, strings.NewReader(whole)); err != nil || good.String() != whole {
+			t.Errorf("got %d of %d bytes, and %v", good.Len(), size, err)
+		}
+		err := copyWhole(&failed, io.MultiReader(strings.NewReader(whole), iotest.ErrReader(os.ErrClosed)))
+		if !errors.Is(err, os.ErrClosed) || failed.Len() > size-archiveEnd {
+			t.Errorf("after a failure, got %d of %d bytes, and %v", failed.Len(), size, err)
+		}
+	}
+}
+
+func TestABackupIsOfOneNamespace(t *testing.T) {
+	shop, blog := described(t, `"namespace":"shop"`), described(t, `"namespace":"blog"`)
+	for want, files := range map[string]map[string]string{
+		`a.tar from "shop" and b.tgz from "blog"`: {"a.tar": shop, "b.tgz": blog},
+		"both a.tar and a.tgz":                    {"a.tar": shop, "a.tgz": shop},
+		"has no file":                             {".export-1.partial": shop},
+		"map[a:a.tar b:b.tar.gz seed:seed.tar] [C.tar d.tar.zst] <nil>": {
+			"a.tar": shop, "b.tar.gz": shop, "seed.tar": "foreign", "C.tar": shop, "d.tar.zst": "", "._a.tar": "",
+		},
+	} {
+		if got := fmt.Sprintln(listBackup(directoryWith(t, files))); !strings.Contains(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

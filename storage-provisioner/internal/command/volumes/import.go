@@ -1,0 +1,298 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// ImportOptions says which claim gets an archive. With no name, the claim has the name that the archive gives.
+type ImportOptions struct {
+	Target
+	Size, Class string // "" for the archive's
+	Replace     bool
+	RestartPods bool
+
+	newNodes map[string]string // by the node that an earlier archive of ImportAll was exported from
+}
+
+// preference keeps together the volumes that were on one node, and apart those that were not.
+func (o ImportOptions) preference(formerNode string) map[string]int {
+	preference := map[string]int{formerNode: -1}
+	for _, taken := range o.newNodes {
+		preference[taken] = 1
+	}
+	preference[o.newNodes[formerNode]] = -2
+	return preference
+}
+
+// unmetBy returns a flag for a new claim that an existing claim does not satisfy, or "".
+func (o ImportOptions) unmetBy(existing boundClaim) string {
+	size, _ := resource.ParseQuantity(o.Size) // zero without the flag
+	switch class, _ := volume.ClassOf(existing.PersistentVolumeClaim); {
+	case size.Cmp(*existing.pv.Spec.Capacity.Storage()) > 0:
+		return "--size"
+	case o.Class != "" && o.Class != class:
+		return "--class"
+	case o.Node != "" && o.Node != existing.node:
+		return "--node"
+	}
+	return ""
+}
+
+// ImportAll imports each archive in a directory as the claim that the file is named for.
+// Any other entry may be the backup of a volume too, so it counts as a failure.
+func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory string) error {
+	files, others, err := listBackup(directory)
+	if err != nil {
+		return err
+	}
+	if o.newNodes = map[string]string{}; o.RestartPods {
+		if err := c.checkOneClaimForEachPod(ctx, o.Namespace, files); err != nil {
+			return err
+		}
+	}
+	all := append(slices.Sorted(maps.Values(files)), others...)
+	return forEach(ctx, c, all, "imported", func(file string) error {
+		if o.Name = claimNamedBy(file); o.Name == "" {
+			return fmt.Errorf("%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory",
+				text.Quote(file), strings.Join(archiveSuffixes, " or "))
+		}
+		return c.Import(ctx, o, filepath.Join(directory, file))
+	})
+}
+
+// listBackup returns the names of a directory's archives by claim, and the names of its other entries.
+// It leaves out hidden files and lost+found, which systems create by themselves.
+func listBackup(directory string) (files map[string]string, others []string, err error) {
+	entries, err := os.ReadDir(directory)
+	if err != nil {
+		return nil, nil, err
+	}
+	files, byNamespace := map[string]string{}, map[string]string{}
+	for _, entry := range entries {
+		switch file, name := entry.Name(), claimNamedBy(entry.Name()); {
+		case strings.HasPrefix(file, "."), file == "lost+found":
+		case name == "":
+			others = append(others, file)
+		case files[name] != "":
+			return nil, nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away",
+				files[name], file, name)
+		default:
+			files[name] = file
+			if namespace := descriptionOfFile(filepath.Join(directory, file)).Namespace; namespace != "" {
+				byNamespace[namespace] = file + " from " + text.Quote(namespace)
+			}
+		}
+	}
+	switch {
+	case len(byNamespace) > 1:
+		err = fmt.Errorf("%s has the archives of several namespaces, such as %s; put each namespace's archives in a directory of its own",
+			text.Quote(directory), text.Some(slices.Sorted(maps.Values(byNamespace)), " and "))
+	case len(files)+len(others) == 0:
+		err = fmt.Errorf("%s has no file that ends in %s", text.Quote(directory), strings.Join(archiveSuffixes, " or "))
+	}
+	return files, others, err
+}
+
+// claimNamedBy returns the claim that `import --all` gives a file to, or "".
+func claimNamedBy(file string) string {
+	for _, suffix := range archiveSuffixes {
+		if name, ok := strings.CutSuffix(file, suffix); ok && len(validation.IsDNS1123Subdomain(name)) == 0 {
+			return name
+		}
+	}
+	return ""
+}
+
+// checkOneClaimForEachPod keeps a pod from starting between two replacements, on one new volume and one old one.
+func (c *Cluster) checkOneClaimForEachPod(ctx context.Context, namespace string, files map[string]string) error {
+	s, err := c.read(ctx, namespace)
+	if err != nil {
+		return err
+	}
+	for _, pod := range s.Pods {
+		replaced := slices.DeleteFunc(placement.Claims(pod), func(key string) bool { return files[path.Base(key)] == "" })
+		if pod.Namespace == namespace && len(replaced) > 1 && mayHaveMounted(pod, "") {
+			return fmt.Errorf("pod %s uses %s, which are replaced one at a time, so the pod could start with a mixture of old and new data; run `%s`, and import without --restart-pods",
+				pod.Name, text.Some(replaced, " and "), stopCommand(pod))
+		}
+	}
+	return nil
+}
+
+// Import creates a claim that holds the contents of an archive, or with Replace gives them to an existing claim.
+func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) error {
+	in, err := openInput(ctx, file)
+	if err != nil {
+		return withOutcome(err, "Nothing was changed.")
+	}
+	defer in.close()
+	described := cmp.Or(in.description, &archive.Description{})
+	// Without -n or a claim's name from the user, a claim in another namespace matches only by chance.
+	isMeant := o.Chosen || o.Name != "" && o.newNodes == nil || cmp.Or(described.Namespace, o.Namespace) == o.Namespace
+	if o.Name = cmp.Or(o.Name, described.Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
+		return fmt.Errorf("%s does not say which claim it belongs to; name the claim: import CLAIM -f FILE", in)
+	}
+	s, err := c.read(ctx, o.Namespace)
+	if err != nil {
+		return err
+	}
+	switch existing := s.claims[o.Namespace+"/"+o.Name]; {
+	case existing == nil: // also with Replace, so that one command both seeds and resets
+		return c.importNew(ctx, s, o, in)
+	case existing.Spec.VolumeName == "":
+		return noVolumeYet(existing)
+	case !o.Replace:
+		return fmt.Errorf("claim %s exists; add --replace to replace its contents, or import the archive under another name", cluster.Key(existing))
+	case !isMeant:
+		return fmt.Errorf("%s is from namespace %s, and would replace the contents of claim %s; choose the namespace with -n",
+			in, text.Quote(described.Namespace), cluster.Key(existing))
+	}
+	target, err := s.bound(o.Namespace, o.Name)
+	if err != nil {
+		return err
+	} else if flag := o.unmetBy(target); flag != "" {
+		return fmt.Errorf("claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name",
+			target.key(), flag)
+	}
+	request := protocol.Replace{Verb: "import", Source: "the archive in " + in.String(), Size: sizeIn(in.description)}
+	return c.replace(ctx, s, target, request, o.RestartPods, func(conn *relay.Conn) (protocol.Reply, error) {
+		defer c.showBytes(in.progress)()
+		return send(conn, in.plain)
+	})
+}
+
+func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *input) error {
+	plan, err := s.planImport(o, in.description)
+	if err != nil {
+		return err
+	}
+	claim := plan.claim("import")
+	if err := c.CheckClaim(ctx, s.State, claim); err != nil {
+		return err
+	}
+	const noClaim = "Claim %s was not created."
+	key := cluster.Key(claim)
+	request := protocol.Import{Claim: claim, Size: sizeIn(in.description)}
+	request.Retain = in.description != nil && in.description.Retain
+	conn, err := c.dial(ctx, s, plan.left.Node, protocol.Transfer{Import: &request})
+	if err != nil {
+		return withOutcome(err, noClaim, key)
+	}
+	defer conn.Close()
+	stop := c.showBytes(in.progress)
+	reply, err := send(conn, in.plain)
+	if stop(); err != nil {
+		return withOutcome(err, noClaim, key)
+	}
+	c.sayAll(reply.Notes)
+	plan.left.Usage = &protocol.Usage{Bytes: reply.Bytes}
+	// Ctrl-C does not cancel this call, or it would be unknown whether the claim exists.
+	claim, err = c.CreateClaim(context.WithoutCancel(ctx), plan.claim(reply.ID))
+	if kube.Unreachable(err) && err != nil {
+		return withOutcome(err, "If claim %s was created, it gets the data. Otherwise import the archive again.", key)
+	} else if err != nil {
+		return withOutcome(turnBack(conn, fmt.Errorf("cannot create the claim: %w", err)), noClaim, key)
+	}
+	_, _ = step(conn, true) // the claim gets its data whatever becomes of the connection
+	where := "on node " + plan.left.Node
+	if plan.left.Shared {
+		where = "in the shared root"
+	}
+	c.Say("Imported %s as claim %s, %s (%s of data).", in, key, where, text.Bytes(reply.Bytes))
+	return c.WaitUntilRestored(ctx, claim, reply.ID, c.Timeout)
+}
+
+func (c *Cluster) sayAll(notes []string) {
+	for _, note := range notes {
+		c.Say("%s", note)
+	}
+}
+
+// importPlan describes imported contents as the leftover that they become.
+type importPlan struct {
+	name, class string
+	left        protocol.Located
+	former      metav1.ObjectMeta
+}
+
+func (p importPlan) claim(id string) *v1.PersistentVolumeClaim {
+	p.left.Volume = id
+	claim := ClaimFor(p.left, p.name, p.class)
+	volume.RestoreMetadata(claim, p.former)
+	return claim
+}
+
+func (s state) planImport(o ImportOptions, description *archive.Description) (p importPlan, err error) {
+	d := cmp.Or(description, &archive.Description{})
+	class, err := s.classForImport(o.Class, d)
+	if err != nil {
+		return p, err
+	}
+	p.name, p.class = o.Name, class.Name
+	p.former = metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}
+	p.left.Leftover = protocol.Leftover{
+		Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
+		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef, Shared: s.Setup.IsSharedClass(class),
+	}
+	size, err := resource.ParseQuantity(p.left.Size)
+	if err != nil && volume.IsSized(class) {
+		return p, fmt.Errorf("the class %s needs a size for the volume, and the archive does not give a size; set the size with --size", class.Name)
+	} else if d.Block {
+		p.left.Image = volume.Image{}.Resized(size)
+	}
+	claim := p.claim("import")
+	if err := volume.CheckClaim(claim, class); err != nil {
+		return p, err
+	}
+	p.left.Node, err = s.placeImport(demand{claim: claim, class: class, bytes: d.Bytes}, o.Node, o.preference(d.Node))
+	if err == nil && o.newNodes != nil && !p.left.Shared {
+		o.newNodes[d.Node] = p.left.Node
+	}
+	return p, err
+}
+
+func (s state) classForImport(chosen string, d *archive.Description) (*storagev1.StorageClass, error) {
+	var ours []string
+	for _, class := range s.Classes {
+		if s.Setup.Serves(class.Provisioner) {
+			ours = append(ours, class.Name)
+		}
+	}
+	name := cmp.Or(chosen, d.Class, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
+	switch class := s.Class(name); {
+	case ours == nil:
+		return nil, errors.New("the cluster has no StorageClass that uses storage-provisioner; run `storage-provisioner install`")
+	case name == "":
+		return nil, fmt.Errorf("the archive names no class, and the cluster has no default class; set --class to one of %s", text.Some(ours, ", "))
+	case class == nil:
+		return nil, fmt.Errorf("there is no class %s; create it, or choose another class with --class; %s", text.Quote(name), text.Hint(name, "the classes", ours))
+	case !s.Setup.Serves(class.Provisioner):
+		return nil, fmt.Errorf("the class %s belongs to %s; set --class to one of %s", name, text.Quote(class.Provisioner), text.Some(ours, ", "))
+	default:
+		return class, s.CheckNotYielded(class)
+	}
+}

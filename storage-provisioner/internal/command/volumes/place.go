@@ -1,0 +1,220 @@
+package volumes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// demand is a volume that needs a node.
+type demand struct {
+	claim *v1.PersistentVolumeClaim
+	class *storagev1.StorageClass // nil if it has been deleted
+	bytes int64                   // what its data takes, or 0 if that is unknown
+	sized bool
+}
+
+// placer chooses nodes, and counts its earlier choices. It does no I/O.
+type placer struct {
+	state
+	taken   map[string]int64   // by node
+	planned map[*v1.Pod]string // the node that a pod will have to run on
+}
+
+func (s state) newPlacer() *placer { return &placer{s, map[string]int64{}, map[*v1.Pod]string{}} }
+
+// podsOf returns the pods that will want one of the volumes.
+func (s state) podsOf(group []demand) (pods []*v1.Pod) {
+	for _, d := range group {
+		for _, pod := range s.podsByClaim[cluster.Key(d.claim)] {
+			if !placement.Finished(pod) && pod.DeletionTimestamp == nil && !slices.Contains(pods, pod) {
+				pods = append(pods, pod)
+			}
+		}
+	}
+	return pods
+}
+
+func (s state) placeImport(d demand, chosen string, preference map[string]int) (string, error) {
+	if s.Setup.IsSharedClass(d.class) {
+		if chosen != "" {
+			return "", fmt.Errorf("the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
+		} else if s.agents.Manager() == nil {
+			return "", protocol.NoManager(s.Setup)
+		}
+		return s.agents.Manager().Node, nil
+	}
+	// Under minikube's stock rights there is one agent, which refuses what it cannot serve.
+	if i := slices.IndexFunc(s.agents, func(agent cluster.Agent) bool { return agent.Stock && !agent.Away }); i >= 0 && chosen == "" {
+		return s.agents[i].Node, nil
+	}
+	d.sized = volume.IsSized(d.class)
+	if chosen != "" {
+		return chosen, s.newPlacer().checkChosen(chosen, []demand{d})
+	}
+	return s.newPlacer().choose([]demand{d}, "", preference)
+}
+
+// checkChosen is for a node that the user has named. Its agent judges whether there is room.
+func (p *placer) checkChosen(name string, group []demand) error {
+	node := p.node(name)
+	if node == nil {
+		return p.noSuchNode(name)
+	}
+	for _, d := range group {
+		if _, why := p.room(node, d); why != "" {
+			return fmt.Errorf("claim %s cannot be placed on node %s, which %s", cluster.Key(d.claim), name, why)
+		}
+	}
+	return nil
+}
+
+// choose returns the node for volumes that belong together. from is the node that they leave, or "" for an import.
+// Among the nodes that will do, one with a lower number in preference comes before one with more room.
+func (p *placer) choose(group []demand, from string, preference map[string]int) (string, error) {
+	type option struct {
+		*v1.Node
+		room int64
+	}
+	var options []option
+	var reasons []string
+	pods := p.podsOf(group)
+	for _, node := range p.Nodes {
+		if node.Name == from {
+			continue
+		}
+		room, why := p.roomForAll(node, group)
+		if why = cmp.Or(why, p.whyNoPod(node, pods, group)); why == "" && len(pods) == 0 && from != "" && protocol.SchedulabilityOf(node) != protocol.Schedulable {
+			why = "is cordoned or tainted"
+		}
+		if why != "" {
+			reasons = append(reasons, node.Name+" "+why)
+		} else {
+			options = append(options, option{node, room})
+		}
+	}
+	if options == nil {
+		return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself", cluster.Key(group[0].claim), cmp.Or(text.Some(reasons, "; "), "there is no other node"))
+	}
+	best := slices.MinFunc(options, func(a, b option) int {
+		return cmp.Or(cmp.Compare(protocol.SchedulabilityOf(a.Node), protocol.SchedulabilityOf(b.Node)), cmp.Compare(preference[a.Name], preference[b.Name]), cmp.Compare(b.room, a.room))
+	})
+	for _, d := range group {
+		p.taken[best.Name] += d.need()
+	}
+	for _, pod := range pods {
+		p.planned[pod] = best.Name
+	}
+	return best.Name, nil
+}
+
+// need returns what a volume takes of its node's room.
+func (d demand) need() int64 {
+	if d.class == nil {
+		return d.bytes
+	} else if image := volume.ImageFor(d.claim, d.class); !image.Sparse {
+		return max(d.bytes, image.Size)
+	}
+	return d.bytes
+}
+
+// roomForAll returns what a node has left after the volumes, or else a predicate that says why it cannot take them.
+func (p *placer) roomForAll(node *v1.Node, group []demand) (left int64, why string) {
+	needed := p.taken[node.Name]
+	for _, d := range group {
+		room, why := p.room(node, d)
+		if needed += d.need(); why != "" {
+			return 0, why
+		} else if left = room - needed; left < 0 {
+			return 0, fmt.Sprintf("has %s of usable free space, but needs %s", text.Bytes(max(0, room)), text.Bytes(needed))
+		}
+	}
+	if protocol.Readiness(node) != v1.ConditionTrue {
+		return 0, "is not Ready"
+	}
+	return left, ""
+}
+
+func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
+	agent, described := p.agents.On(node.Name), volume.Node{Name: node.Name, Labels: node.Labels, Setup: p.Setup}
+	for _, disk := range agent.Inventory.Disks {
+		if !disk.Shared { // which comes last
+			described.Roots = append(described.Roots, disk.Root)
+		}
+	}
+	root, class := slices.Index(described.Roots, described.RootFor(d.class)), cmp.Or(d.class, &storagev1.StorageClass{})
+	switch offer, offered := agent.Offers[class.Name]; {
+	case agent.Node == "" || agent.Away || described.Roots == nil:
+		return 0, "has no running agent"
+	case !described.IsIn(class.AllowedTopologies):
+		return 0, "is not in the allowedTopologies of class " + class.Name
+	case root < 0:
+		return 0, "does not have the root of class " + class.Name
+	case d.sized && agent.Offers == nil:
+		return 0, "has an agent that runs without --sized-volumes"
+	case d.sized && offer.IsWithdrawn():
+		return 0, "cannot create the volume (" + strings.TrimSuffix(offer.Problem.Cause, ".") + ")"
+	case d.sized && offered && !volume.ImageFor(d.claim, class).Sparse:
+		return offer.Largest, ""
+	case agent.Inventory.Disks[root].Fault != "":
+		return 0, "has a root in which new volumes cannot be created"
+	}
+	return agent.Inventory.Disks[root].Free, ""
+}
+
+// whyNoPod returns a predicate that says why one of the pods could not run on a node, or "". It does not count processors or memory.
+func (p *placer) whyNoPod(node *v1.Node, pods []*v1.Pod, group []demand) string {
+	for _, pod := range pods {
+		switch taints := placement.UntoleratedTaints(node, pod); {
+		case !placement.SelectsNode(pod, node):
+			return "does not match the node selector or affinity of pod " + pod.Name
+		case len(taints) > 0:
+			return fmt.Sprintf("has the taint %s, which pod %s does not tolerate", taints[0].Key, pod.Name)
+		case p.breaksAntiAffinity(pod, node):
+			return "would violate the anti-affinity of pod " + pod.Name
+		}
+		for _, key := range placement.Claims(pod) {
+			other := p.claims[key]
+			if other == nil || slices.ContainsFunc(group, func(d demand) bool { return d.claim == other }) {
+				continue
+			}
+			if pv := p.pvs[other.Spec.VolumeName]; pv != nil && len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 0 {
+				return fmt.Sprintf("cannot access claim %s, which pod %s also uses", other.Name, pod.Name)
+			}
+		}
+	}
+	return ""
+}
+
+func (p *placer) breaksAntiAffinity(pod *v1.Pod, node *v1.Node) bool {
+	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
+		return false
+	}
+	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
+		domain, hasDomain := node.Labels[term.TopologyKey]
+		if err == nil && hasDomain && slices.ContainsFunc(p.Pods, func(other *v1.Pod) bool {
+			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) || term.Namespaces == nil && other.Namespace == pod.Namespace
+			if other == pod || !inScope || placement.Finished(other) || !selector.Matches(labels.Set(other.Labels)) {
+				return false
+			}
+			at := p.node(cmp.Or(p.planned[other], other.Spec.NodeName))
+			return at != nil && at.Labels[term.TopologyKey] == domain
+		}) {
+			return true
+		}
+	}
+	return false
+}

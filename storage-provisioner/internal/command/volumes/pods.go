@@ -1,0 +1,121 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+)
+
+// mayHaveMounted reports whether a pod may have a volume of a node. With "" for the node, any node counts.
+func mayHaveMounted(pod *v1.Pod, node string) bool {
+	return pod.Spec.NodeName != "" && (node == "" || pod.Spec.NodeName == node) && !placement.Finished(pod)
+}
+
+// users returns the pods that may have a claim's volume.
+func (s state) users(claim boundClaim, node string) []*v1.Pod {
+	return slices.DeleteFunc(slices.Clone(s.podsByClaim[claim.key()]), func(pod *v1.Pod) bool { return !mayHaveMounted(pod, node) })
+}
+
+// currentUsers is state.users from a list that no cache answers.
+func (c *Cluster) currentUsers(ctx context.Context, claim boundClaim, node string) (users []*v1.Pod, err error) {
+	pods, err := c.api.Core.Pods(claim.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the pods: %w", err)
+	}
+	for _, pod := range pods.Items {
+		if mayHaveMounted(&pod, node) && slices.Contains(placement.Claims(&pod), claim.key()) {
+			users = append(users, &pod)
+		}
+	}
+	return users, nil
+}
+
+func namesOf(pods []*v1.Pod) string {
+	var names []string
+	for _, pod := range pods {
+		names = append(names, pod.Name)
+	}
+	return text.Some(names, ", ")
+}
+
+// inUse returns nil if there are no pods. otherwise is another cure, as a clause.
+func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {
+	if len(pods) == 0 {
+		return nil
+	}
+	var commands []string
+	for _, pod := range pods {
+		commands = append(commands, "`"+stopCommand(pod)+"`")
+	}
+	slices.Sort(commands)
+	return fmt.Errorf("claim %s is in use by %s (%s); run %s and wait until the pods have stopped, or %s",
+		claim.key(), text.Count(len(pods), "pod"), namesOf(pods), text.Some(slices.Compact(commands), " and "), otherwise)
+}
+
+// stopCommand returns the command that ends a pod and keeps its controller from replacing it.
+func stopCommand(pod *v1.Pod) string {
+	kubectl := "kubectl -n " + pod.Namespace + " "
+	owner := cmp.Or(metav1.GetControllerOf(pod), &metav1.OwnerReference{})
+	switch deployment := placement.DeploymentOf(pod); {
+	case len(validation.IsDNS1123Subdomain(owner.Name)) > 0: // there is no owner, or its name is not safe in a shell
+	case deployment != "":
+		return kubectl + "scale deployment/" + deployment + " --replicas=0"
+	case owner.Kind == "StatefulSet": // with whenScaled: Delete, `kubectl scale` would delete the claims
+		return kubectl + "patch statefulset/" + owner.Name + ` -p '{"spec":{"replicas":0,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}'`
+	case owner.Kind == "ReplicaSet", owner.Kind == "ReplicationController":
+		return kubectl + "scale " + strings.ToLower(owner.Kind) + "/" + owner.Name + " --replicas=0"
+	case owner.Kind == "Job":
+		return kubectl + "patch job/" + owner.Name + ` -p '{"spec":{"suspend":true}}'`
+	}
+	return kubectl + "delete pod " + pod.Name
+}
+
+// checkReplaceable returns why a claim's contents cannot be replaced while these pods use it, or nil.
+func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
+	bare := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return metav1.GetControllerOf(pod) != nil })
+	switch owner := metav1.GetControllerOf(claim); {
+	case len(pods) == 0:
+		return nil
+	case !restart:
+		return inUse(claim, pods, "add --restart-pods")
+	case claim.pv.Spec.HostPath != nil:
+		return inUse(claim, pods, "clone the claim and use the clone; --restart-pods is not safe for a hostPath PV, because a restarting container mounts whatever is at the path at that moment")
+	case owner != nil && owner.Kind == "Pod":
+		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod", claim.key(), owner.Name)
+	case len(bare) > 0:
+		return fmt.Errorf("--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards", namesOf(bare))
+	}
+	return nil
+}
+
+// deletePods waits until the pods are gone. Their replacements cannot mount the volume, which is fenced.
+func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.Pod) error {
+	for _, pod := range pods {
+		c.Say("Deleting pod %s.", cluster.Key(pod))
+		if err := c.api.Core.Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))); err != nil && !kube.IsStaleWrite(err) {
+			return fmt.Errorf("cannot delete pod %s: %w", pod.Name, err)
+		}
+	}
+	late := func() error {
+		return fmt.Errorf("the pods (%s) of claim %s did not stop within %v; find out why, or raise --timeout", namesOf(pods), claim.key(), c.Timeout)
+	}
+	return c.poll(ctx, late, func() (bool, error) {
+		pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
+			current, err := c.api.Core.Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+			return apierrors.IsNotFound(err) || err == nil && (current.UID != pod.UID || placement.Finished(current))
+		})
+		return len(pods) == 0, nil
+	})
+}

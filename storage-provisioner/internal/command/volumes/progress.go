@@ -1,0 +1,61 @@
+package volumes
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+)
+
+// A transfer that takes less than progressDelay shows no progress.
+const (
+	progressDelay  = time.Second
+	progressPeriod = 250 * time.Millisecond
+)
+
+// showProgress keeps one line on the terminal up to date. stop erases it, and may be called twice.
+func (c *Cluster) showProgress(get func() string) (stop func()) {
+	if c.Terminal == nil {
+		return func() {}
+	}
+	const erase = "\r\x1b[K"
+	ctx, cancel := context.WithCancel(context.Background())
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		shown := false
+		for pause := progressDelay; kube.Sleep(ctx, pause); pause, shown = progressPeriod, true {
+			_, _ = fmt.Fprintf(c.Terminal, "%s%.78s", erase, text.OneLine(get()))
+		}
+		if shown {
+			_, _ = fmt.Fprint(c.Terminal, erase)
+		}
+	})
+	return func() {
+		cancel()
+		showing.Wait()
+	}
+}
+
+// showBytes is showProgress for a transfer that begins now.
+func (c *Cluster) showBytes(get func() relay.Progress) (stop func()) {
+	began := time.Now()
+	return c.showProgress(func() string { return describeProgress(get(), time.Since(began)) })
+}
+
+func describeProgress(p relay.Progress, elapsed time.Duration) string {
+	rate := float64(p.Done) / elapsed.Seconds()
+	switch {
+	case p.Done == 0:
+		return "Preparing the copy..."
+	case p.Total == 0:
+		return fmt.Sprintf("%s, %s/s", text.Bytes(p.Done), text.Bytes(int64(rate)))
+	case p.Done >= p.Total:
+		return fmt.Sprintf("%s, %s/s, finishing...", text.Bytes(p.Done), text.Bytes(int64(rate)))
+	}
+	left := time.Duration(min(float64(p.Total-p.Done)/rate, 1e6)) * time.Second
+	return fmt.Sprintf("%s of %s, %s/s, %v left", text.Bytes(p.Done), text.Bytes(p.Total), text.Bytes(int64(rate)), max(left, time.Second))
+}

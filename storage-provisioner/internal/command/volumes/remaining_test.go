@@ -1,0 +1,55 @@
+package volumes
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
+	old := node("old", 1, "")
+	leaving := func(fields string) string {
+		const trashed = `"leftovers":[{"volume":"pv","namespace":"ns","deleted":"2026-01-01T00:00:00Z",%s}],"volumes"`
+		return strings.Replace(old, `"volumes"`, fmt.Sprintf(trashed, fields), 1)
+	}
+	handMade := func(source, key string) string {
+		return fmt.Sprintf(`volumes: [{metadata: {name: pv}, spec: {%s, nodeAffinity: {required: {nodeSelectorTerms:
+			[{matchExpressions: [{key: %s, operator: In, values: [old]}]}]}}}}]`, source, key)
+	}
+	const (
+		disk, hostname = "local: {path: /mnt}", "kubernetes.io/hostname"
+		user           = `claims: [{metadata: {namespace: ns, name: db}, spec: {volumeName: pv}}]`
+		restoring      = `claims: [{metadata: {namespace: ns, name: db, annotations: {storage-provisioner/restore-from: db}}}]`
+		needed         = "claim ns/db needs it"
+	)
+	labelled := strings.Replace(old, "labels: {", "labels: {rack: old, ", 1)
+	drain, dryRun := MoveOptions{From: "old"}, MoveOptions{From: "old", DryRun: true}
+	oneNamespace := MoveOptions{From: "old", Target: Target{Namespace: "other", Chosen: true}}
+	for name, c := range map[string]struct {
+		options MoveOptions
+		cluster []string
+		listed  string // "" if nothing stays
+		fails   bool
+	}{
+		"nothing":                  {drain, []string{old, claim("a", "new")}, "", false},
+		"a claim that did not go":  {drain, []string{old, claim("a", "old")}, "storage-provisioner move ns/a", true},
+		"a claim that would go":    {dryRun, []string{old, claim("a", "old")}, "", false},
+		"another namespace":        {oneNamespace, []string{old, claim("a", "old")}, "claim ns/a needs it", false},
+		"an unused hand-made PV":   {drain, []string{old, handMade(disk, hostname)}, "copy its data yourself", false},
+		"a hand-made PV in use":    {dryRun, []string{old, handMade(disk, hostname), user}, needed, true},
+		"a PV with another label":  {drain, []string{labelled, handMade(disk, "rack"), user}, needed, true},
+		"a cloud's disk in a zone": {drain, []string{labelled, handMade("csi: {driver: cloud}", "rack"), user}, "", false},
+		"trash":                    {drain, []string{leaving(`"claim":"db"`)}, "trash item pv of claim ns/db stays", false},
+		"trash of a Lost claim":    {drain, []string{leaving(`"lostClaim":"db"`), user}, needed, true},
+		"trash that is asked for":  {drain, []string{leaving(`"claim":"db"`), restoring}, needed, true},
+		"a held old copy":          {drain, []string{leaving(`"heldFor":"a"`), claim("a", "new")}, "claim ns/a needs it", true},
+		"a stopped agent":          {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
+	} {
+		s := stateOf(t, c.cluster...)
+		moving, _ := s.claimsToMove(c.options)
+		lines, err := s.whatStays(c.options, moving)
+		if said := strings.Join(lines, " "); (err != nil) != c.fails || !strings.Contains(said, c.listed) || c.listed == "" && said != "" {
+			t.Errorf("%s: got %q, %v", name, said, err)
+		}
+	}
+}

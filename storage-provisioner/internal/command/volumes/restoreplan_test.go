@@ -1,0 +1,193 @@
+package volumes
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+func orphan(pv, claim string, created int) protocol.Leftover {
+	return protocol.Leftover{Volume: pv, Namespace: "ns", Claim: claim, Size: "1Gi", Created: time.Unix(int64(created), 0)}
+}
+
+func trashed(pv, claim string, created int) protocol.Leftover {
+	left := orphan(pv, claim, created)
+	left.Deleted = left.Created.Add(time.Second)
+	return left
+}
+
+func agentListing(incomplete bool, listed ...protocol.Leftover) cluster.Agent {
+	return cluster.Agent{Node: "a", Inventory: protocol.Inventory{Incomplete: incomplete, Leftovers: listed}}
+}
+
+func snapshotOf(state cluster.State, agent cluster.Agent) snapshot {
+	state.Classes = append(state.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner})
+	return newSnapshot(&state, cluster.Agents{agent})
+}
+
+func quietCluster() *Recovery { return &Recovery{out: io.Discard, said: map[string]bool{}} }
+
+// answering is an agent that has the given leftovers. Its results go through JSON, as real ones do.
+func answering(all []protocol.Leftover) askFunc {
+	return func(_ cluster.Agent, request protocol.Request) (result protocol.Result, err error) {
+		encoded, _ := json.Marshal(request.Find.Page(all))
+		err = json.Unmarshal(encoded, &result)
+		return result, err
+	}
+}
+
+func replying(result protocol.Result, err error) askFunc {
+	return func(cluster.Agent, protocol.Request) (protocol.Result, error) { return result, err }
+}
+
+func TestPlanOne(t *testing.T) {
+	claim := func(restoreFrom string) []*v1.PersistentVolumeClaim {
+		return []*v1.PersistentVolumeClaim{ClaimFor(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
+	}
+	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
+	free.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db"}
+	db := Target{Name: "db", Namespace: "ns"}
+	for name, c := range map[string]struct {
+		target        Target
+		state         cluster.State
+		want, refusal string
+	}{
+		"the newest of a name":          {target: db, want: "new"},
+		"a PV of any namespace":         {target: Target{Name: "old", Namespace: "other"}, want: "old"},
+		"not beyond -n":                 {target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns"},
+		"a misspelt name":               {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
+		"an earlier run's claim":        {target: db, state: cluster.State{Claims: claim("new")}, want: "new"},
+		"the name is taken":             {target: db, state: cluster.State{Claims: claim("other")}, refusal: "is taken by a new claim"},
+		"a PV is reserved for the name": {target: db, state: cluster.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "PV free is reserved"},
+		"a claim waits for the name":    {target: db, state: cluster.State{Claims: claim("db")}, want: "db"},
+		"it waits for newer data":       {target: Target{Name: "old", Namespace: "ns"}, state: cluster.State{Claims: claim("db")}, refusal: "is taken"},
+	} {
+		got, err := snapshotOf(c.state, agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(RestoreOptions{Target: c.target})
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) || err == nil && got.claim.Annotations[volume.AnnRestoreFrom] != c.want {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
+	old, o := orphan("old", "db", 1), RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}}
+	s, err := quietCluster().completeLists(snapshotOf(cluster.State{}, agentListing(true, old)), o.query(), answering([]protocol.Leftover{old, trashed("new", "db", 2)}), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := s.planOne(o); err != nil || got.from.Volume != "new" || got.from.Node != "a" {
+		t.Errorf("restore chose %+v, %v", got, err)
+	}
+	if _, err := s.pickForDiscard(o.Target); !strings.Contains(fmt.Sprint(err), "has 2 deleted or orphaned volumes") {
+		t.Errorf("discard said %v", err)
+	}
+}
+
+func TestPlanAllFollowsPages(t *testing.T) {
+	const count = 3000
+	all := []protocol.Leftover{orphan("orphan", "kept", 0)}
+	for i := range count {
+		all = append(all, trashed(fmt.Sprint("pv-", i), fmt.Sprint("data-", i), i/10))
+	}
+	for _, c := range []struct {
+		trash bool
+		steps int
+		notes string
+	}{{true, count + 1, "[]"}, {false, 1, "3000 volumes in the trash"}} {
+		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true}, Trash: c.trash}
+		query := o.query()
+		query.SkipTrash = !c.trash
+		s, err := quietCluster().completeLists(snapshotOf(cluster.State{}, agentListing(true, all[:10]...)), query, answering(all), nil)
+		if steps, notes, failures := s.planAll(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
+			t.Errorf("%+v: got %d steps, %q, %v, %v", c, len(steps), notes, failures, err)
+		}
+	}
+}
+
+func TestNoVolumeIsChosenWithoutACompleteAnswer(t *testing.T) {
+	unreadable := errors.New("it has published no figures")
+	for name, c := range map[string]struct {
+		incomplete, away bool
+		inventoryErr     error
+		ask              askFunc // nil if the agent must not be asked
+		refusal          string
+	}{
+		"complete":            {},
+		"complete and away":   {away: true},
+		"unreadable and away": {away: true, inventoryErr: unreadable},
+		"unreadable":          {inventoryErr: unreadable, refusal: "no figures"},
+		"incomplete and away": {incomplete: true, away: true, refusal: "not running"},
+		"no answer":           {incomplete: true, ask: replying(protocol.Result{}, errors.New("forbidden")), refusal: "forbidden"},
+		"a refusal":           {incomplete: true, ask: replying(protocol.Result{Problem: &volume.Problem{Cause: "The root hangs."}}, nil), refusal: "root hangs"},
+		"an empty page":       {incomplete: true, ask: replying(protocol.Result{Remaining: 1}, nil), refusal: "empty page"},
+	} {
+		agent := agentListing(c.incomplete, orphan("old", "db", 1))
+		agent.Away, agent.InventoryErr = c.away, c.inventoryErr
+		_, err := quietCluster().completeLists(snapshotOf(cluster.State{}, agent), protocol.Query{Namespace: "ns", Name: "db"}, c.ask, nil)
+		if (err != nil) != (c.refusal != "") || err != nil && (!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestAnotherClassMustHaveTheRootOfTheData(t *testing.T) {
+	ssd := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ssd"}, Provisioner: volume.LocalProvisioner, Parameters: map[string]string{"root": "/ssd"}}
+	for _, c := range []struct{ formerClass, root, class, refusal string }{
+		{"ours", "", "ssd", `is in the root "/first", which the class ssd does not use`},
+		{"ssd", "/ssd", "ours", `is in the root "/ssd"`},
+		{"deleted", "/ssd", "ssd", ""},
+		{"deleted", "", "ours", ""},
+		{"ours", "/ssd", "ours", ""},
+		{"", "", "ssd", "does not use"},
+		{"", "/ssd", "", ""},
+	} {
+		left := trashed("pv", "db", 1)
+		left.Class, left.Root = c.formerClass, c.root
+		agent := agentListing(false, left)
+		agent.Inventory.Disks = []protocol.Disk{{Root: "/first"}, {Root: "/ssd"}}
+		s := snapshotOf(cluster.State{Classes: []*storagev1.StorageClass{ssd}}, agent)
+		_, err := s.planOne(RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}, Class: c.class})
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
+
+func TestAllFailsIfANodeMayHaveUnlistedVolumes(t *testing.T) {
+	nodes := []*v1.Node{{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, {ObjectMeta: metav1.ObjectMeta{Name: "b"}}}
+	hanging := []protocol.Disk{{Problem: volume.Problem{Code: volume.CodeRootUnresponsive}}}
+	for name, c := range map[string]struct {
+		change  func(*cluster.Agent)
+		podOnB  bool
+		target  Target
+		refusal string
+	}{
+		"the DaemonSet leaves a node out": {func(*cluster.Agent) {}, false, Target{}, ""},
+		"an agent has not started":        {func(*cluster.Agent) {}, true, Target{}, "the volumes of b may"},
+		"only another node is asked for":  {func(*cluster.Agent) {}, true, Target{Node: "a"}, ""},
+		"an agent has stopped":            {func(a *cluster.Agent) { a.Away = true }, false, Target{}, "the volumes of a may"},
+		"a root hangs":                    {func(a *cluster.Agent) { a.Inventory.Disks = hanging }, false, Target{}, "the volumes of a may"},
+	} {
+		agent := agentListing(false)
+		c.change(&agent)
+		s, err := quietCluster().completeLists(snapshotOf(cluster.State{Nodes: nodes}, agent), c.target.query(), nil, func(string) bool { return c.podOnB })
+		if err == nil {
+			err = quietCluster().restoreAll(t.Context(), s, RestoreOptions{Target: c.target})
+		}
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

@@ -1,0 +1,200 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// Snapshot clones a claim into a claim that is marked as its snapshot. With "" for the name, the time is a part of the name.
+func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool) error {
+	s, err := c.read(ctx, t.Namespace)
+	if err != nil {
+		return err
+	}
+	original, err := s.bound(t.Namespace, t.Name)
+	if err != nil {
+		return err
+	}
+	snapshot, err := s.snapshotOf(original, name, live, time.Now())
+	if err != nil {
+		return err
+	}
+	if err := c.CheckClaim(ctx, s.State, snapshot); err != nil {
+		return err
+	}
+	claims, key := c.api.Core.PersistentVolumeClaims(t.Namespace), cluster.Key(snapshot)
+	snapshot, err = claims.Create(context.WithoutCancel(ctx), snapshot, metav1.CreateOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot create claim %s for the snapshot: %w", key, err)
+	}
+	if err := c.waitForSnapshot(ctx, snapshot); errors.Is(err, errOtherPV) {
+		return withOutcome(err, "No snapshot was created. Claim %s is kept, because deleting it could delete that PV's data.", key)
+	} else if err != nil {
+		if failure := claims.Delete(context.WithoutCancel(ctx), snapshot.Name, *metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
+			return withOutcome(err, "Delete claim %s yourself, because this command could not delete it: %v.", key, failure)
+		}
+		return withOutcome(err, "No snapshot was created.")
+	}
+	c.Say("Created snapshot %s of claim %s.", key, original.Name)
+	return nil
+}
+
+// snapshotOf leaves out the original's labels and owners, with which Helm or Argo CD would delete the snapshot.
+func (s state) snapshotOf(original boundClaim, name string, live bool, now time.Time) (*v1.PersistentVolumeClaim, error) {
+	class, _ := volume.ClassOf(original.PersistentVolumeClaim)
+	if found := s.Class(class); found == nil || !s.Setup.Serves(found.Provisioner) {
+		return nil, fmt.Errorf("the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export", text.Quote(class), original.key())
+	} else if err := s.CheckNotYielded(found); err != nil {
+		return nil, err
+	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(cluster.Reports, "") {
+		return nil, err
+	}
+	for at := now.UTC(); name == ""; at = at.Add(time.Second) {
+		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") + at.Format("-20060102-150405"); s.claims[original.Namespace+"/"+candidate] == nil {
+			name = candidate
+		}
+	}
+	if s.claims[original.Namespace+"/"+name] != nil {
+		return nil, fmt.Errorf("claim %s/%s already exists; choose another name with --name", original.Namespace, name)
+	}
+	annotations := map[string]string{volume.AnnSnapshotOf: original.Name}
+	annotations[volume.AnnSourceMetadata] = volume.SummarizeClaim(original.PersistentVolumeClaim).EncodeMetadata()
+	if live {
+		annotations[volume.AnnSnapshotMode] = volume.SnapshotLive
+	} else if len(s.users(original, "")) == 0 {
+		annotations[volume.AnnSnapshotMode] = volume.SnapshotUnused
+	}
+	return &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: name, Annotations: annotations},
+		Spec: v1.PersistentVolumeClaimSpec{
+			StorageClassName: &class, AccessModes: original.Spec.AccessModes, VolumeMode: original.Spec.VolumeMode,
+			Resources:  v1.VolumeResourceRequirements{Requests: original.pv.Spec.Capacity},
+			DataSource: &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name},
+			Selector:   volume.OwnVolumeOnly(),
+		},
+	}, nil
+}
+
+// waitForSnapshot does not time out while the agent reports that it is copying.
+func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVolumeClaim) error {
+	var status atomic.Value
+	status.Store("Waiting for the agent...")
+	defer c.showProgress(func() string { return status.Load().(string) })()
+	var lastReport, seen string
+	late := func() error { return errNoReport }
+	for {
+		err := c.poll(ctx, late, func() (bool, error) {
+			claim, err := c.api.Core.PersistentVolumeClaims(snapshot.Namespace).Get(ctx, snapshot.Name, metav1.GetOptions{})
+			switch {
+			case apierrors.IsNotFound(err), err == nil && claim.UID != snapshot.UID:
+				return true, errors.New("the snapshot's claim was deleted before the snapshot was complete")
+			case err == nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != volume.NameFor(claim):
+				return true, errOtherPV
+			case err == nil && claim.Status.Phase == v1.ClaimBound:
+				return true, nil
+			}
+			if lastReport, err = c.reportOn(ctx, snapshot); lastReport != "" {
+				status.Store(lastReport)
+			}
+			return false, err
+		})
+		if !errors.Is(err, errNoReport) || lastReport == seen {
+			return err
+		}
+		seen = lastReport
+	}
+}
+
+var (
+	errNoReport = errors.New("the agent has reported no progress; raise --timeout, or run `storage-provisioner doctor`")
+	errOtherPV  = errors.New("a PV has just been reserved for the snapshot's name, and Kubernetes has bound the claim to it")
+)
+
+// reportOn returns the agent's last report on the copy for a claim, or else its warning as an error.
+func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim) (report string, warning error) {
+	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+	if err != nil {
+		return "", nil //nolint:nilerr // the wait goes on without them
+	}
+	slices.SortStableFunc(events.Items, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	for _, event := range events.Items {
+		// A problem that has no cure passes by itself.
+		if problem := kube.ProblemOf(&event); event.Reason == kube.ReasonProvisioningFailed && problem.Cure != "" {
+			return "", problem
+		} else if event.Reason == kube.ReasonCloning {
+			report = event.Message
+		}
+	}
+	return report, nil
+}
+
+// Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.
+func (c *Cluster) Rollback(ctx context.Context, t Target, to string, restartPods bool) error {
+	s, err := c.read(ctx, t.Namespace)
+	if err != nil {
+		return err
+	}
+	target, err := s.bound(t.Namespace, t.Name)
+	if err != nil && s.claims[t.Namespace+"/"+t.Name] == nil && len(s.snapshotsOf(t.Namespace, t.Name)) > 0 {
+		return fmt.Errorf("claim %s/%s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource", t.Namespace, t.Name)
+	} else if err != nil {
+		return err
+	}
+	snapshot, err := s.chooseSnapshot(target, to)
+	if err != nil {
+		return err
+	}
+	return c.replaceFrom(ctx, s, target, snapshot.asSource("snapshot"), "rollback", restartPods)
+}
+
+// snapshotsOf returns the names of a claim's snapshots, newest first.
+func (s state) snapshotsOf(namespace, name string) (names []string) {
+	snapshots := slices.DeleteFunc(slices.Clone(s.Claims), func(claim *v1.PersistentVolumeClaim) bool {
+		return claim.Namespace != namespace || claim.Annotations[volume.AnnSnapshotOf] != name || claim.DeletionTimestamp != nil || claim.Name == name
+	})
+	// A failed snapshot has only its claim's time, which is rounded down to a second. It must not pass for an older one.
+	latest := func(claim *v1.PersistentVolumeClaim) time.Time {
+		if claim.Annotations[volume.AnnSnapshotTime] == "" {
+			return claim.CreationTimestamp.Add(time.Second)
+		}
+		return volume.SnapshotTime(claim)
+	}
+	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int { return latest(b).Compare(latest(a)) })
+	for _, snapshot := range snapshots {
+		names = append(names, snapshot.Name)
+	}
+	return names
+}
+
+func (s state) chooseSnapshot(target boundClaim, name string) (boundClaim, error) {
+	names := s.snapshotsOf(target.Namespace, target.Name)
+	hint := "create a snapshot with `storage-provisioner snapshot " + target.key() + "`"
+	if names != nil {
+		hint = text.Hint(name, "its snapshots", names)
+	}
+	switch {
+	case name == "" && names == nil:
+		return boundClaim{}, fmt.Errorf("claim %s has no snapshot; %s", target.key(), hint)
+	case name == "":
+		name = names[0]
+	case !slices.Contains(names, name) && strings.HasPrefix(name, "old-"):
+		return boundClaim{}, fmt.Errorf("%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`", name)
+	case !slices.Contains(names, name):
+		return boundClaim{}, fmt.Errorf("%s is not a snapshot of claim %s; %s", text.Quote(name), target.key(), hint)
+	}
+	return s.bound(target.Namespace, name)
+}

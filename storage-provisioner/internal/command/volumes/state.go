@@ -1,0 +1,147 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// state is the cluster at one moment. Its methods do no I/O.
+type state struct {
+	*cluster.State
+	agents      cluster.Agents
+	claims      map[string]*v1.PersistentVolumeClaim
+	pvs         map[string]*v1.PersistentVolume
+	podsByClaim map[string][]*v1.Pod
+}
+
+// read gives an agent that has just taken over the shared root the time to list it.
+func (c *Cluster) read(ctx context.Context, namespace string) (state, error) {
+	s, err := c.readOnce(ctx, namespace)
+	if err == nil && s.HasNewManager(s.agents) && kube.Sleep(ctx, protocol.InventoryLag) {
+		return c.readOnce(ctx, namespace)
+	}
+	return s, err
+}
+
+func (c *Cluster) readOnce(ctx context.Context, namespace string) (state, error) {
+	read, err := cluster.Read(ctx, c.config, namespace,
+		cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Pods, cluster.Reports, cluster.Leases, cluster.Endpoints)
+	if err != nil {
+		return state{}, err
+	}
+	for _, gap := range read.Unseen {
+		if needed := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Pods}; slices.Contains(needed, gap.Resource) && !read.Sees(gap.Resource, namespace) {
+			return state{}, fmt.Errorf("cannot list %s (%s); docs/rights.md lists the permissions that this command needs", gap.Resource, gap.Reason)
+		}
+	}
+	return newState(read), nil
+}
+
+func newState(read *cluster.State) state {
+	return state{read, read.Agents(), cluster.ByKey(read.Claims), cluster.ByKey(read.Volumes), read.PodsByClaim()}
+}
+
+// boundClaim is a Bound claim whose volume is ours.
+type boundClaim struct {
+	*v1.PersistentVolumeClaim
+	pv     *v1.PersistentVolume
+	node   string // as the PV names it, if that node is gone; or "" if it is unknown
+	shared bool   // it is in the shared root, and node is that of the agent that manages the root
+}
+
+func (b boundClaim) key() string { return cluster.Key(b.PersistentVolumeClaim) }
+
+func (s state) bound(namespace, name string) (boundClaim, error) {
+	key := namespace + "/" + name
+	claim := s.claims[key]
+	if claim == nil {
+		return boundClaim{}, s.noSuchClaim(namespace, name)
+	}
+	switch pv := s.pvs[claim.Spec.VolumeName]; {
+	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != claim.UID:
+		return boundClaim{}, fmt.Errorf("claim %s is not Bound, so it has no volume; run `storage-provisioner doctor %[1]s` to find out why", key)
+	case !s.Setup.ServesPV(pv):
+		return boundClaim{}, fmt.Errorf("claim %s has a volume that storage-provisioner did not create", key)
+	case s.Setup.IsSharedPV(pv) && s.agents.Manager() == nil:
+		return boundClaim{}, protocol.NoManager(s.Setup)
+	default:
+		return boundClaim{claim, pv, s.nodeOf(pv), s.Setup.IsSharedPV(pv)}, nil
+	}
+}
+
+func (s state) noSuchClaim(namespace, name string) error {
+	var here, elsewhere []string
+	for _, claim := range s.Claims {
+		if claim.Namespace == namespace {
+			here = append(here, claim.Name)
+		} else if claim.Name == name {
+			elsewhere = append(elsewhere, claim.Namespace)
+		}
+	}
+	hint := "run `kubectl get pvc -A` to list the claims"
+	if elsewhere != nil {
+		hint = "there is one in " + text.Some(elsewhere, ", ") + ", so choose that namespace with -n"
+	} else if here != nil {
+		hint = text.Hint(name, "its claims", here)
+	}
+	return fmt.Errorf("namespace %s has no claim %s; %s", namespace, name, hint)
+}
+
+// nodeOf prefers the node that a PV names to one that has measured a copy of it.
+func (s state) nodeOf(pv *v1.PersistentVolume) string {
+	var location volume.Location
+	if !s.Setup.IsSharedPV(pv) {
+		location = volume.LocationOf(pv)
+	}
+	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }); i >= 0 {
+		return s.Nodes[i].Name
+	} else if agent := s.agents.Of(pv); location.Unknown() && agent != nil {
+		return agent.Node
+	}
+	return location.String()
+}
+
+func (s state) node(name string) *v1.Node {
+	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return node.Name == name }); i >= 0 {
+		return s.Nodes[i]
+	}
+	return nil
+}
+
+func (s state) noSuchNode(name string) error {
+	var names []string
+	for _, node := range s.Nodes {
+		names = append(names, node.Name)
+	}
+	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", names))
+}
+
+// agentOn returns a node's running agent. Under minikube's stock rights, the only agent may not know its node.
+func (s state) agentOn(node string) (cluster.Agent, error) {
+	agent := s.agents.On(node)
+	if only := s.agents.On(cluster.UnknownNode); (agent.Node == "" || agent.Away) && only.Stock && !only.Away {
+		agent = only
+	}
+	switch {
+	case agent.Node != "" && !agent.Away:
+		return agent, nil
+	case !s.Sees(cluster.Reports, "") || !s.Sees(cluster.Endpoints, protocol.LockNamespace):
+		return agent, fmt.Errorf("you do not have permission to read the agents' status, which is in the ConfigMaps of namespace %s and the Endpoints of namespace %s; "+
+			"docs/rights.md lists the permissions that this command needs", s.Namespaces.Reports(), protocol.LockNamespace)
+	case node != "" && s.Sees(cluster.Nodes, "") && s.node(node) == nil:
+		return agent, fmt.Errorf("node %s is not in the cluster; if it was renamed, run `storage-provisioner move --from %[1]s`", node)
+	case node == "":
+		return agent, errors.New("the PV does not name a node, and no agent has found its directory yet; run `storage-provisioner doctor` for details")
+	}
+	return agent, fmt.Errorf("node %s has no running storage-provisioner agent; run `storage-provisioner doctor` to find out why", node)
+}

@@ -1,0 +1,89 @@
+//go:build linux
+
+package archive
+
+import (
+	"archive/tar"
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"path"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+)
+
+// This file writes sparse files in version 1.0 of GNU's format for PAX, which Go can read and cannot write.
+
+const (
+	sparsePrefix = "GNU.sparse."
+	// maxExtents keeps a file's map within the 1 MiB that Go's reader accepts. Later holes are written as zeros.
+	maxExtents = 20_000
+)
+
+// sparseStandIn takes the place of sparsePrefix in a header, because Go's writer drops the records that have that prefix.
+var sparseStandIn = rand.Text()[:len(sparsePrefix)]
+
+// keyRenamer puts sparsePrefix back while it is on. The records of a header are written in one call.
+type keyRenamer struct {
+	io.Writer
+	on bool
+}
+
+func (k *keyRenamer) Write(p []byte) (int, error) {
+	if k.on {
+		p = bytes.ReplaceAll(p, []byte(sparseStandIn), []byte(sparsePrefix))
+	}
+	return k.Writer.Write(p)
+}
+
+// extent is a part of a file that is not a hole.
+type extent struct{ start, end int64 }
+
+func extentsOf(fd int, stat *unix.Stat_t) (extents []extent) {
+	const page = 4096
+	if stat.Size <= page {
+		return []extent{{0, stat.Size}}
+	}
+	for done := int64(0); done < stat.Size; {
+		start, end := safefs.NextData(fd, done, stat)
+		if start >= end {
+			// A map must reach the end of the file, or GNU tar makes the file too short.
+			return append(extents, extent{stat.Size, stat.Size})
+		} else if len(extents) == maxExtents {
+			end = stat.Size
+		}
+		extents, done = append(extents, extent{start, end}), end
+	}
+	return extents
+}
+
+// writeFileHeader writes all that comes before the data of the extents.
+func (p *packer) writeFileHeader(header *tar.Header, size int64, extents []extent) error {
+	if extents[0] == (extent{0, size}) {
+		header.Size = size
+		return p.tar.WriteHeader(header)
+	}
+	sparseMap := fmt.Appendln(nil, len(extents))
+	for _, e := range extents {
+		sparseMap = fmt.Appendf(sparseMap, "%d\n%d\n", e.start, e.end-e.start)
+		header.Size += e.end - e.start
+	}
+	sparseMap = append(sparseMap, make([]byte, -len(sparseMap)&(blockSize-1))...)
+	header.Size += int64(len(sparseMap))
+	for key, value := range map[string]string{"major": "1", "minor": "0", "name": header.Name, "realsize": strconv.FormatInt(size, 10)} {
+		header.PAXRecords[sparseStandIn+key] = value
+	}
+	// A tar that does not know the format unpacks the map and the extents under this name, and not as the real file.
+	dir, name := path.Split(header.Name)
+	header.Name = dir + "GNUSparseFile.0/" + name
+	p.out.on = true
+	err := p.tar.WriteHeader(header)
+	if p.out.on = false; err == nil {
+		_, err = p.tar.Write(sparseMap)
+	}
+	return err
+}

@@ -1,0 +1,186 @@
+//go:build linux
+
+// Package store manages one root: its volumes, their records and the trash. It is the only code
+// that changes a root, and it knows nothing of Kubernetes. docs/data-safety.md describes the layout.
+package store
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
+)
+
+var (
+	// ErrBusy means that another agent has the root open.
+	ErrBusy = errors.New("another storage-provisioner is using the root")
+	// ErrRootChanged means that the root's path no longer leads to the root that was opened.
+	ErrRootChanged = errors.New("the root was emptied, unmounted or replaced")
+	// ErrNotManager means that this agent does not hold the Lease of the shared root, or has lost it since the store was opened.
+	ErrNotManager = errors.New("this agent does not hold the shared root's Lease")
+	// ErrNoRecord means that no record names a PV.
+	ErrNoRecord = errors.New("the volume has no metadata file")
+	// ErrNewerFormat marks a file that a later release wrote.
+	ErrNewerFormat = errors.New("was written by a newer storage-provisioner and has not been changed; run the newer version again")
+	// ErrDamaged marks a record or identity file that cannot be parsed.
+	ErrDamaged = errors.New("is damaged; neither the file nor the data has been changed; restore the file from a backup")
+	// ErrNoFreePath means that all the candidate paths for a new volume are taken.
+	ErrNoFreePath = errors.New("every path that the volume could use is taken")
+	// ErrFilling means that a clone cannot have a PV yet.
+	ErrFilling = errors.New("the clone's copy is not complete")
+	// ErrShared means that a directory is at, above or below the path of another volume's record.
+	ErrShared = errors.New("the directory overlaps the path in another volume's metadata file")
+	// ErrNeverDelete means that a directory existed before its volume, and is therefore kept.
+	ErrNeverDelete = errors.New("the directory existed before the volume was created, so it is never deleted")
+	// ErrGone means that a leftover has been purged, or taken by another claim, since it was listed.
+	ErrGone = errors.New("the volume has just been deleted permanently, or restored for another claim")
+	// ErrUnusable means that a leftover's directory is missing, or has been replaced by a link or a file.
+	ErrUnusable = errors.New("is missing or is not a directory")
+	// ErrOtherNamespace means that a leftover belongs to another namespace than the claim that asks for it.
+	ErrOtherNamespace = errors.New("holds another namespace's data")
+	// ErrOtherKind means that a leftover cannot be reused, because it is a sized volume.
+	ErrOtherKind = errors.New("is a sized volume, and not a directory volume")
+	// ErrTooSmall means that new contents do not fit in their image.
+	ErrTooSmall = errors.New("the data does not fit in the volume")
+	// ErrFenced means that a volume is being moved or given other contents.
+	ErrFenced = errors.New("the volume is being moved or replaced")
+	// ErrBeingRead means that ReadTrash has a trash item.
+	ErrBeingRead = errors.New("the volume is being exported or copied")
+	// ErrChangesHidden means that a clone's source is on a filesystem that does not show every change.
+	ErrChangesHidden = errors.New("the volume's filesystem does not let the agent detect every change")
+)
+
+// Store is an open, locked root. It is safe for concurrent use, provided that the calls that change
+// any one volume come one at a time.
+type Store struct {
+	// Host must be set after Open and before the store is shared, if it is to have sized volumes.
+	Host image.Host
+	// Retention must be set like Host. It says how long the trash keeps data, in a form that only the caller reads.
+	Retention string
+	// Private must be set like Host. It closes the folder of each new volume's namespace to the node's other users.
+	Private bool
+
+	path, id string
+	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
+	shared   sharing
+	problems []error
+	changed  func(volume string)
+	step     func() // called between the changes that make up an operation; tests simulate a crash there
+	watchdog timers.Watchdog
+
+	// ioMu makes one short step on the disk atomic with the matching update of the index.
+	// Lookups do not take ioMu, so they do not wait for a disk that hangs.
+	ioMu    sync.Mutex
+	index   *index
+	scanned atomic.Bool // whether a Rescan has succeeded
+
+	imageLocks [64]sync.Mutex // see lockImage; one is taken before ioMu
+
+	rootReserve atomic.Int64 // the bytes that the filesystem keeps for the root user, or 0 if unknown
+	reserving   sync.Mutex   // makes checking for room and taking it one step
+	staging     atomic.Int32 // how many calls of Stage are running, or have a result that is not released
+	copies      sync.Map     // the *safefs.Progress of each running copy that has reserved room
+}
+
+// Open locks the root at path, creating it if necessary, and finishes the moves that a crash
+// interrupted. Unless changed is nil, the store calls it with each name for which Phase or
+// Leftovers may have a new answer. Any method may make that call as it returns, with no lock held.
+func Open(path string, changed func(volume string)) (*Store, error) {
+	lock, err := ensureRoot(path)
+	if err != nil {
+		return nil, err
+	}
+	s := newStore(path, lock)
+	// Locking the directory itself, and not a file in it, works on a full or read-only disk.
+	if err = lock.Wrap("lock", "", tryLock(lock.FD)); err == nil {
+		s.id, err = ensureLayout(lock)
+	}
+	return s.finishOpening(changed, err)
+}
+
+func newStore(path string, root safefs.Dir) *Store {
+	return &Store{path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
+}
+
+func tryLock(fd int) error {
+	err := syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrBusy
+	}
+	return err
+}
+
+// finishOpening loads the records, unless an earlier step has failed with err.
+func (s *Store) finishOpening(changed func(volume string), err error) (*Store, error) {
+	if err == nil {
+		err = s.withLayout(s.load)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.changed, s.problems = changed, slices.DeleteFunc(s.problems, func(err error) bool { return err == nil })
+	return s, nil
+}
+
+// load runs before the store is shared, so it does not need ioMu.
+func (s *Store) load(l layout) error {
+	listings := map[Phase][]string{}
+	for _, phase := range []Phase{Pending, Committed} {
+		files, err := listAndClean(l.folderOf(phase))
+		if listings[phase] = files; err != nil {
+			return err
+		}
+		for _, file := range files {
+			if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
+				record, err := readRecord(l.folderOf(phase), file, volume)
+				s.problems = append(s.problems, err)
+				s.setRecord(l, volume, phase, record, err)
+			}
+		}
+	}
+	for _, volume := range s.Uncommitted() {
+		if record, err := s.reload(l, volume); err == nil && record.Origin.Kind != "" {
+			_, err = s.finishMove(l, record)
+			s.problems = append(s.problems, err)
+		}
+	}
+	files, err := listAndClean(l.trash)
+	if err == nil {
+		s.finishTrashing(l, itemsOf(files))
+		s.loadFences(l, listings[Committed])
+	}
+	return err
+}
+
+// listAndClean lists a folder, and removes the temporary files of interrupted writes from it.
+func listAndClean(folder safefs.Dir) ([]string, error) {
+	files, err := folder.Names()
+	for _, file := range files {
+		if strings.HasSuffix(file, recordSuffix+safefs.TempSuffix) {
+			_ = folder.Unlink(file) // the file is harmless if it stays
+		}
+	}
+	return files, err
+}
+
+// Close releases the root's lock. Later calls that need the disk fail.
+func (s *Store) Close() {
+	s.lock.Close()
+	_ = s.shared.lockFile.Close() // which is nil unless the root is shared
+}
+
+// Path returns the root's path, as it was given to Open.
+func (s *Store) Path() string { return s.path }
+
+// ID distinguishes this root from any other root that is, or was, at the same path.
+func (s *Store) ID() string { return s.id }
+
+// Problems lists the records that Open could not read or finish. Their data is kept.
+func (s *Store) Problems() []error { return s.problems }

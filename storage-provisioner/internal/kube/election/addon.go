@@ -1,0 +1,104 @@
+package election
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// Addon is the election under the addon, where every agent serves its own node. The agent that holds
+// the Lease leads, and also holds the Endpoints lock, to keep minikube's provisioner idle.
+type Addon struct {
+	api       *kube.API
+	lease     *Lease
+	endpoints kube.Informer
+	onChange  func()
+}
+
+// NewAddon makes no API call. id begins with the node's name and a slash. onChange is called
+// whenever Leads or MayServe turns true.
+func NewAddon(api *kube.API, id string, onChange func()) *Addon {
+	return &Addon{
+		api: api, onChange: onChange, lease: NewLease(api, protocol.LeaseName, id, onChange),
+		endpoints: api.Informer(kube.Source{
+			Client: api.Core.RESTClient(), Resource: "endpoints", Namespace: protocol.LockNamespace, Fields: kube.Named(protocol.EndpointsName),
+			Summarize: kube.Summarizer(summarizeLock),
+		}),
+	}
+}
+
+// lockSummary is what is cached of the Endpoints lock.
+type lockSummary struct {
+	volume.Meta
+	record
+}
+
+func summarizeLock(object *endpoints) *lockSummary {
+	current, _ := recordIn(object)
+	return &lockSummary{volume.MetaOf(object), current}
+}
+
+func (l *lockSummary) DeepCopyObject() runtime.Object { return new(*l) }
+
+// Informers must be in sync before any other method is called.
+func (a *Addon) Informers() []kube.Informer { return []kube.Informer{a.lease.Informer, a.endpoints} }
+
+// Leads reports whether this agent holds the Lease right now.
+func (a *Addon) Leads() bool { return a.lease.Term() != 0 }
+
+// MayServe reports whether claims and PVs of a provisioner name may be worked on right now. Those of
+// minikube's name are left to another holder of the Endpoints lock until the leader has taken that lock.
+func (a *Addon) MayServe(provisioner string) bool {
+	return provisioner != volume.MinikubeProvisioner || a.otherProvisioner() == ""
+}
+
+// otherProvisioner returns the holder of the Endpoints lock, or "" if that is one of the addon's agents.
+func (a *Addon) otherProvisioner() string {
+	if lock := kube.Get[lockSummary](a.endpoints, endpointsKey); lock != nil && !heldByAddon(&lock.record) {
+		return lock.HolderIdentity
+	}
+	return ""
+}
+
+func heldByAddon(lock *record) bool {
+	return strings.HasPrefix(lock.HolderIdentity, protocol.AddonPrefix)
+}
+
+// Run takes part in the election until ctx ends. It calls lead each time that it acquires the Lease,
+// with a context that ends when the Lease is lost. expiredNode is the node of the previous leader if
+// that agent let the Lease expire, and otherwise "".
+func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
+	var other string
+	kube.Notify(ctx, a.endpoints, func(*lockSummary) {
+		previous := other
+		if other = a.otherProvisioner(); other != previous && other != "" {
+			logOtherProvisioner(other)
+		} else if other != previous {
+			a.onChange()
+		}
+	})
+	a.lease.Run(ctx, func(ctx context.Context, expiredNode string) {
+		// The Endpoints lock is never released, because minikube's provisioner would take it between two leaders.
+		lock := newEndpointsElector(a.api.Core, a.lease.elector.Identity(), removeStockAnnotations)
+		lock.mayTakeOver = heldByAddon
+		var holding sync.WaitGroup
+		defer holding.Wait()
+		holding.Go(func() { lock.run(ctx) })
+		lead(ctx, expiredNode)
+	})
+}
+
+// removeStockAnnotations removes what an agent with minikube's stock rights has left on the Endpoints lock.
+func removeStockAnnotations(annotations map[string]string) (onWritten func()) {
+	maps.DeleteFunc(annotations, func(key, _ string) bool {
+		return key == protocol.LockAnnotation || strings.HasPrefix(key, protocol.RequestPrefix) || strings.HasPrefix(key, protocol.ResultPrefix)
+	})
+	return func() {}
+}

@@ -1,0 +1,114 @@
+package election
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
+)
+
+// Lease is an election among the addon's agents.
+type Lease struct {
+	// Informer must be in sync before any method is called.
+	Informer kube.Informer
+	name     string
+	elector  *elector
+}
+
+// NewLease makes no API call. id begins with the node's name and a slash. onAcquired is called whenever a Term begins.
+func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
+	lock := &resourcelock.LeaseLock{
+		Client:     leaseClient{api.Coordination.Leases(protocol.LockNamespace)},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: protocol.LockNamespace, Name: name},
+		Labels:     protocol.Labels(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: protocol.AddonPrefix + id},
+	}
+	return &Lease{
+		name: name, elector: &elector{Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline, onAcquired: onAcquired},
+		Informer: api.Informer(kube.Source{Client: api.Coordination.RESTClient(), Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
+	}
+}
+
+// Term is 0 unless this agent holds the Lease right now. It stays the same for as long as no other agent can have held it.
+func (l *Lease) Term() int { return l.elector.currentTerm() }
+
+// Holder returns the node of the agent that holds the Lease, or "". renewal stops changing when that agent dies.
+func (l *Lease) Holder() (node, renewal string) {
+	current := l.cached()
+	node, _ = protocol.AddonHolder(current.HolderIdentity)
+	return node, current.RenewTime.String()
+}
+
+// NamesThisAgent is also true after a restart, until the agent has renewed the Lease that it held before.
+func (l *Lease) NamesThisAgent() bool { return l.cached().HolderIdentity == l.elector.Identity() }
+
+func (l *Lease) cached() record {
+	if lease := kube.Get[coordinationv1.Lease](l.Informer, protocol.LockNamespace+"/"+l.name); lease != nil {
+		return *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
+	}
+	return record{}
+}
+
+// Run takes part in the election until ctx ends, and then releases the Lease. It calls hold each time that it
+// acquires the Lease, with a context that ends when the Lease is lost. expiredNode is the node of the previous
+// holder if that agent let the Lease expire, and otherwise "".
+func (l *Lease) Run(ctx context.Context, hold func(ctx context.Context, expiredNode string)) {
+	changed := make(chan struct{}, 1)
+	kube.Notify(ctx, l.Informer, func(*coordinationv1.Lease) { kube.Wake(changed) })
+	for ctx.Err() == nil {
+		l.tryToHold(ctx, l.waitUntilFree(ctx, changed), hold)
+		// The new holder may not be in the cache yet.
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-time.After(timers.LockRenewal):
+		}
+	}
+	l.elector.release(ctx)
+}
+
+// waitUntilFree watches the Lease, because client-go polls and would notice its expiry seconds
+// late. It returns the record that expired, or an empty record if the Lease was released.
+func (l *Lease) waitUntilFree(ctx context.Context, changed <-chan struct{}) record {
+	var last record
+	var expiry <-chan time.Time
+	for {
+		current := l.cached()
+		if current.LeaseDurationSeconds == 0 {
+			current = last // the Lease was deleted and not released, so its holder may still count on it
+		}
+		if current.HolderIdentity == "" || current.HolderIdentity == l.elector.Identity() {
+			return record{}
+		}
+		if !sameRenewal(&current, &last) {
+			last, expiry = current, time.After(timers.LeaseDuration)
+		}
+		select {
+		case <-changed:
+		case <-expiry:
+			return last
+		case <-ctx.Done():
+			return record{}
+		}
+	}
+}
+
+func sameRenewal(a, b *record) bool {
+	return a.HolderIdentity == b.HolderIdentity && a.RenewTime.Equal(&b.RenewTime)
+}
+
+// tryToHold returns as soon as another agent is seen to hold the Lease.
+func (l *Lease) tryToHold(ctx context.Context, expired record, hold func(context.Context, string)) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	l.elector.mayTakeOver = func(current *record) bool { return sameRenewal(current, &expired) }
+	l.elector.onOtherHolder = func(string) { cancel() }
+	expiredNode, _ := protocol.AddonHolder(expired.HolderIdentity)
+	l.elector.runUntilLost(ctx, func(ctx context.Context) { hold(ctx, expiredNode) })
+}

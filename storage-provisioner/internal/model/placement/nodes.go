@@ -1,0 +1,55 @@
+package placement
+
+import (
+	"regexp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// NodesMatchingPV returns the nodes that satisfy a PV's node affinity.
+func NodesMatchingPV(pv *v1.PersistentVolume, nodes []*v1.Node) []*v1.Node {
+	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
+		return nodes
+	}
+	selector := nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required)
+	return slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool {
+		matches, _ := selector.Match(node) // as in the scheduler, an invalid term matches no node
+		return !matches
+	})
+}
+
+// SelectsNode reports whether a node satisfies a pod's nodeSelector and required node affinity.
+func SelectsNode(pod *v1.Pod, node *v1.Node) bool {
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+	return matches
+}
+
+// UntoleratedTaints returns the taints that keep a pod off a node. A cordon counts as a taint.
+func UntoleratedTaints(node *v1.Node, pod *v1.Pod) []v1.Taint {
+	taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeUnschedulable })
+	if node.Spec.Unschedulable {
+		taints = append(taints, v1.Taint{Key: v1.TaintNodeUnschedulable, Effect: v1.TaintEffectNoSchedule})
+	}
+	return slices.DeleteFunc(taints, func(taint v1.Taint) bool {
+		return taint.Effect == v1.TaintEffectPreferNoSchedule || corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
+	})
+}
+
+// nodeLabel matches kubernetes.io/hostname, and the labels by which CSI drivers for local disks identify a node.
+var nodeLabel = regexp.MustCompile(`/(hostname|node|nodename|nodeid)$`)
+
+// IsOnOneNode reports whether a PV that has node affinity is on a node's own disk, and not merely in a zone.
+func IsOnOneNode(pv *v1.PersistentVolume) bool {
+	terms := pv.Spec.NodeAffinity.Required.NodeSelectorTerms
+	return volume.Dir(pv) != "" || slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
+		return slices.ContainsFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool {
+			return nodeLabel.MatchString(r.Key)
+		})
+	})
+}

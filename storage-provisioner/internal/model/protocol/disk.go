@@ -1,0 +1,97 @@
+package protocol
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// Disk is the filesystem under one root. Its figures are zero if they are unknown.
+type Disk struct {
+	Root       string `json:"root"`
+	RootID     string `json:"rootID,omitempty"` // empty until the root has been opened
+	Size       int64  `json:"sizeBytes"`
+	Used       int64  `json:"usedBytes"`
+	Free       int64  `json:"freeBytes"`
+	Inodes     int64  `json:"inodes"`
+	FreeInodes int64  `json:"freeInodes"`
+	Volatile   string `json:"volatile,omitempty"`  // why data would not last there
+	Fault      string `json:"fault,omitempty"`     // why no volume can be made there, with the cure
+	OpenToAll  bool   `json:"openToAll,omitempty"` // the root's mode lets every user of the node enter it
+
+	// Problem is Fault with its parts kept separate. An agent of the first release leaves it out.
+	Problem volume.Problem `json:"problem,omitzero"`
+
+	Shared bool   `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
+	Lacks  string `json:"lacks,omitempty"`  // the features that a shared root's filesystem does not have, with spaces between them
+
+	SharesBlocks bool `json:"-"` // deleting a file may free nothing, because a clone of it has the same blocks
+}
+
+// DiskOf returns the disk on which a volume could be at dir.
+func (i Inventory) DiskOf(dir string) (Disk, bool) {
+	for _, disk := range i.Disks {
+		if _, ok := volume.Within(disk.Root, dir); ok {
+			return disk, true
+		}
+	}
+	return Disk{}, false
+}
+
+// HasRoot reports whether one of the disks has the root with that ID.
+func (i Inventory) HasRoot(id string) bool {
+	return id != "" && slices.ContainsFunc(i.Disks, func(disk Disk) bool { return disk.RootID == id })
+}
+
+// Hangs reports whether the root does not respond. The figures are then the last that could be read.
+func (d Disk) Hangs() bool { return d.Problem.Code == volume.CodeRootUnresponsive }
+
+// The values of Volatile.
+const (
+	InMemory    = "tmpfs"
+	InContainer = "container"
+)
+
+// By default the kubelet begins to evict pods when a disk is nearly full. The lower figure keeps a
+// disk that stays close to that level from causing repeated warnings.
+const (
+	nearlyFull = 0.90
+	recovered  = 0.85
+)
+
+// Fullness counts as df does, without the blocks that are reserved for root.
+func (d Disk) Fullness() float64 { return fraction(d.Used, d.Used+d.Free) }
+
+func (d Disk) usedFraction() float64 {
+	return max(d.Fullness(), fraction(d.Inodes-d.FreeInodes, d.Inodes))
+}
+
+func fraction(part, whole int64) float64 {
+	if whole <= 0 {
+		return 0
+	}
+	return float64(part) / float64(whole)
+}
+
+// NearlyFull reports whether the disk is close to running out of bytes or of inodes.
+func (d Disk) NearlyFull() bool { return d.usedFraction() >= nearlyFull }
+
+// HasRecovered reports whether the disk is well clear of being nearly full.
+func (d Disk) HasRecovered() bool { return d.usedFraction() < recovered }
+
+// Left says how much is free, in bytes or in inodes, whichever is scarcer.
+func (d Disk) Left() string {
+	if d.usedFraction() > d.Fullness() {
+		return fmt.Sprintf("%d of its %d inodes are free", d.FreeInodes, d.Inodes)
+	}
+	return fmt.Sprintf("%s of its %s is free", text.Bytes(d.Free), text.Bytes(d.Size))
+}
+
+// Like reports whether two descriptions differ too little to be worth a write. The free space of a
+// disk that is shared with other programs changes all the time.
+func (d Disk) Like(other Disk) bool {
+	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll && d.Lacks == other.Lacks &&
+		d.NearlyFull() == other.NearlyFull() && withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
+}

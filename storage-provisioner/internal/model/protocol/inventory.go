@@ -1,0 +1,162 @@
+// Package protocol defines what agents, the leader and the commands tell each other: reports,
+// inventories, requests and results. It does no I/O.
+package protocol
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// Where an inventory is published.
+const (
+	// InventoryKey is the key in an agent's report, and in each of its shards.
+	InventoryKey = "inventory"
+
+	// LockAnnotation is on the Endpoints lock, under minikube's stock rights. It is sent again with
+	// each renewal of the lock, so it is cut to LockLimit bytes.
+	LockAnnotation = "storage-provisioner/inventory"
+	LockLimit      = 96 << 10
+)
+
+// InventoryLag is ample time for a change on a disk to show in a report. The lock takes one renewal more.
+const InventoryLag = 1500 * time.Millisecond
+
+// The formats of an inventory. A reader that knows only the first would miss the shards, so it must refuse the second.
+const (
+	singleFormat  = 1
+	shardedFormat = 2
+)
+
+// Inventory describes one node's disks, volumes, trash and orphans.
+type Inventory struct {
+	Version int       `json:"version"`
+	Node    string    `json:"node,omitempty"` // empty if the agent does not know its node
+	Time    time.Time `json:"time,omitzero"`  // of the last change
+	Disks   []Disk    `json:"disks,omitempty"`
+	// SharedProblem says why this node cannot use the shared root.
+	SharedProblem volume.Problem `json:"sharedProblem,omitzero"`
+
+	Volumes   map[string]Usage `json:"volumes,omitempty"` // by PV name; a volume appears once it has been measured
+	Leftovers []Leftover       `json:"leftovers,omitempty"`
+
+	Shards           int  `json:"shards,omitempty"`           // how many further ConfigMaps hold entries
+	Incomplete       bool `json:"incomplete,omitempty"`       // some leftovers are not listed, so only the agent can search them all
+	Omitted          int  `json:"omitted,omitempty"`          // how many of the smallest volumes did not fit on the lock
+	OmittedLeftovers int  `json:"omittedLeftovers,omitempty"` // how many of the oldest leftovers did not fit on the lock
+}
+
+// Usage is the space that one volume takes.
+type Usage struct {
+	Bytes   int64  `json:"bytes"`
+	Inodes  int64  `json:"inodes"`
+	Problem string `json:"problem,omitempty"`
+	// Warning is the code of what the agent currently warns the volume's claim about.
+	Warning volume.Code `json:"warning,omitempty"`
+
+	// These are for a sized volume. Limit and InodeLimit are what its filesystem can hold, and are zero
+	// for a raw block volume, whose use is unknown. OnDisk is what its image takes of the node's disk.
+	Limit      int64 `json:"limitBytes,omitempty"`
+	InodeLimit int64 `json:"limitInodes,omitempty"`
+	OnDisk     int64 `json:"onDiskBytes,omitempty"`
+}
+
+// The values of Usage.Problem. Only Partial comes with figures.
+const (
+	Partial    = "partial"
+	Unreadable = "unreadable"
+	Missing    = "missing"
+	OtherRoot  = "other-root"
+	NotMounted = "not-mounted" // the image of a sized volume is not mounted, or has no device
+)
+
+// Filesystem returns the figures of a sized volume's own filesystem. They are zero for any other volume.
+func (u Usage) Filesystem() Disk {
+	if u.Limit == 0 {
+		return Disk{}
+	}
+	return Disk{Size: u.Limit, Used: u.Bytes, Free: u.Limit - u.Bytes, Inodes: u.InodeLimit, FreeInodes: u.InodeLimit - u.Inodes}
+}
+
+// Known reports whether there are figures.
+func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
+
+// Like reports whether two measurements differ too little to be worth a write.
+func (u Usage) Like(other Usage) bool {
+	return u.Problem == other.Problem && u.Warning == other.Warning && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes) &&
+		withinOnePercent(u.Limit, other.Limit, u.Limit) && withinOnePercent(u.OnDisk, other.OnDisk, u.OnDisk) && u.Filesystem().NearlyFull() == other.Filesystem().NearlyFull()
+}
+
+func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }
+
+// DecodeInventory decodes the inventory of a report, a shard or the lock. Its error is a clause about the agent.
+func DecodeInventory(encoded string) (Inventory, error) {
+	var i Inventory
+	err := json.Unmarshal([]byte(encoded), &i)
+	switch {
+	case i.Version > shardedFormat:
+		return Inventory{}, fmt.Errorf("the agent publishes its list of volumes in the newer format %d, so upgrade this command", i.Version)
+	case err != nil || i.Version < singleFormat:
+		return Inventory{}, errors.New("the agent has not published its list of volumes")
+	}
+	// The first release gives only the count.
+	i.Incomplete = i.Incomplete || i.OmittedLeftovers > 0
+	return i, nil
+}
+
+// Encode returns the whole inventory as JSON.
+func (i Inventory) Encode() string {
+	if i.Version = singleFormat; i.Shards > 0 {
+		i.Version = shardedFormat
+	}
+	return encode(i)
+}
+
+// EncodeWithin leaves out the oldest trash and the smallest volumes, if the inventory would
+// otherwise take more than limit bytes. It reorders i.Leftovers.
+func (i Inventory) EncodeWithin(limit int) string {
+	volumes, leftovers, incomplete := i.Volumes, i.Leftovers, i.Incomplete
+	i.Volumes, i.Leftovers, i.Incomplete, i.Omitted, i.OmittedLeftovers = nil, nil, true, len(volumes), len(leftovers)
+	slices.SortFunc(leftovers, func(a, b Leftover) int {
+		if a.Trashed() && b.Trashed() {
+			return cmp.Or(b.Deleted.Compare(a.Deleted), NewestFirst(a, b))
+		}
+		return cmp.Or(a.Deleted.Compare(b.Deleted), NewestFirst(a, b)) // orphans come first
+	})
+	i.Leftovers, i.Volumes = fitting(leftovers, (limit-len(i.Encode()))*3/4), map[string]Usage{}
+	i.OmittedLeftovers -= len(i.Leftovers)
+	i.Incomplete = incomplete || i.OmittedLeftovers > 0
+
+	room := limit - len(i.Encode()) - len(`"volumes":{},`)
+	for _, name := range slices.SortedFunc(maps.Keys(volumes), func(a, b string) int {
+		return cmp.Or(cmp.Compare(volumes[b].Problem, volumes[a].Problem), cmp.Compare(volumes[b].Bytes, volumes[a].Bytes), cmp.Compare(a, b))
+	}) {
+		if room -= len(encode(name)) + len(encode(volumes[name])) + len(":,"); room < 0 {
+			break
+		}
+		i.Volumes[name] = volumes[name]
+	}
+	i.Omitted -= len(i.Volumes)
+	return i.Encode()
+}
+
+// fitting returns as many of the first leftovers as fit in limit bytes of JSON.
+func fitting(all []Leftover, limit int) []Leftover {
+	for n, left := range all {
+		if limit -= len(encode(left)) + len(","); limit < 0 {
+			return all[:n]
+		}
+	}
+	return all
+}
+
+func encode(value any) string {
+	data, _ := json.Marshal(value) // strings, whole numbers and times cannot fail
+	return string(data)
+}

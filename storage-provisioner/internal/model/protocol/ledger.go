@@ -1,0 +1,122 @@
+package protocol
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+)
+
+const (
+	// shardSize keeps a shard at about 12 KB, which is what one change costs to publish.
+	shardSize = 32
+	maxShards = 1<<16 - 1
+)
+
+// Entry is what an inventory lists under one PV name.
+type Entry struct {
+	Usage     *Usage // of a volume that has a PV
+	Leftovers []Leftover
+}
+
+// Ledger divides a node's entries into shards, and tracks which shards have changed. An entry stays
+// in its shard for as long as it exists, so a reader never misses it between two writes. A Ledger
+// is not safe for concurrent use.
+type Ledger struct {
+	shards  []map[string]Entry
+	shardOf map[string]int
+	changed map[int]bool
+	full    int // no shard before this one has room
+}
+
+// NewLedger returns a ledger with one empty shard.
+func NewLedger() *Ledger {
+	return &Ledger{shards: []map[string]Entry{{}}, shardOf: map[string]int{}, changed: map[int]bool{}}
+}
+
+// Load adds a shard that an earlier run published, so that a restart moves no entry.
+func (l *Ledger) Load(number int, shard Inventory) {
+	entries := map[string]Entry{}
+	for name, usage := range shard.Volumes {
+		entries[name] = Entry{Usage: &usage}
+	}
+	for _, left := range shard.Leftovers {
+		entries[left.Volume] = Entry{Leftovers: append(entries[left.Volume].Leftovers, left)}
+	}
+	l.MarkChanged(number)
+	for name, entry := range entries {
+		// A report of the first release holds far more than one shard.
+		if _, known := l.shardOf[name]; !known && len(l.shards[number]) < shardSize {
+			l.shards[number][name], l.shardOf[name] = entry, number
+		}
+	}
+}
+
+// Get returns an empty entry for a name that is not listed.
+func (l *Ledger) Get(name string) Entry { return l.shards[l.shardOf[name]][name] }
+
+// Set replaces an entry, or removes it if the new one is empty. It reports whether anything changed.
+func (l *Ledger) Set(name string, entry Entry) bool {
+	if reflect.DeepEqual(entry, l.Get(name)) {
+		return false
+	}
+	number, listed := l.shardOf[name]
+	if !listed {
+		for l.full < len(l.shards) && len(l.shards[l.full]) >= shardSize {
+			l.full++
+		}
+		number = l.full
+	}
+	l.MarkChanged(number)
+	if entry.Usage == nil && len(entry.Leftovers) == 0 {
+		delete(l.shards[number], name)
+		delete(l.shardOf, name)
+		l.full = min(l.full, number)
+	} else {
+		l.shards[number][name], l.shardOf[name] = entry, number
+	}
+	return true
+}
+
+// Names returns the names of all entries.
+func (l *Ledger) Names() []string { return slices.Collect(maps.Keys(l.shardOf)) }
+
+// MarkChanged makes TakeChanged return a shard, which is added if it is new.
+func (l *Ledger) MarkChanged(number int) {
+	for len(l.shards) <= number {
+		l.changed[len(l.shards)], l.shards = true, append(l.shards, map[string]Entry{})
+	}
+	l.changed[number] = true
+}
+
+// TakeChanged returns a shard that has changed since it was last taken, if there is one. It never
+// returns shard 0, which is part of WithFirstShard.
+func (l *Ledger) TakeChanged() (number int, shard Inventory, found bool) {
+	delete(l.changed, 0)
+	for number := range l.changed {
+		delete(l.changed, number)
+		return number, withEntries(Inventory{}, l.shards[number]), true
+	}
+	return 0, Inventory{}, false
+}
+
+// WithFirstShard returns header with the entries of shard 0 and the number of further shards.
+func (l *Ledger) WithFirstShard(header Inventory) Inventory {
+	header.Shards = len(l.shards) - 1
+	return withEntries(header, l.shards[0])
+}
+
+// WithAllShards returns header with every entry.
+func (l *Ledger) WithAllShards(header Inventory) Inventory { return withEntries(header, l.shards...) }
+
+func withEntries(i Inventory, shards ...map[string]Entry) Inventory {
+	i.Volumes = map[string]Usage{}
+	for _, shard := range shards {
+		// The order is fixed, so that the same entries always have the same encoding.
+		for _, name := range slices.Sorted(maps.Keys(shard)) {
+			if i.Leftovers = append(i.Leftovers, shard[name].Leftovers...); shard[name].Usage != nil {
+				i.Volumes[name] = *shard[name].Usage
+			}
+		}
+	}
+	return i
+}

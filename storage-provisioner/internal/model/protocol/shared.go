@@ -1,0 +1,60 @@
+package protocol
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// SharedRootName names the ConfigMap in which the cluster remembers the ID of the shared root.
+const SharedRootName = HomeName + ".shared-root"
+
+// ForgetSharedRoot returns the command after which the agents accept other storage as the shared root.
+func ForgetSharedRoot(namespaces Namespaces) string {
+	return "kubectl -n " + namespaces.Reports() + " patch configmap " + SharedRootName + ` -p '{"data":{"id":""}}'`
+}
+
+// SharedRoot returns the ConfigMap that remembers the ID of the root at a path.
+func SharedRoot(path, id string) *v1.ConfigMap {
+	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})
+}
+
+// IsAboutSharedRoot reports whether a ConfigMap, which may be nil, is for the root at a path. Its ID may have been cleared by hand.
+func IsAboutSharedRoot(object *v1.ConfigMap, path string) bool {
+	return object != nil && object.Data["path"] == path
+}
+
+// ReadSharedRootID returns the ID that is remembered for a path, or "". object may be nil.
+func ReadSharedRootID(object *v1.ConfigMap, path string) string {
+	if !IsAboutSharedRoot(object, path) {
+		return ""
+	}
+	return object.Data["id"]
+}
+
+// WithoutSharedRoot is for the inventory of an agent that does not manage the shared root. That agent may have died while it did.
+func (i Inventory) WithoutSharedRoot() Inventory {
+	i.Disks = slices.DeleteFunc(i.Disks, func(disk Disk) bool { return disk.Shared })
+	i.Leftovers = slices.DeleteFunc(i.Leftovers, func(left Leftover) bool { return left.Shared })
+	return i
+}
+
+// SharedDisk returns the disk of the shared root. Its agent lists that after the root's trash and orphans, or with a
+// Problem and no RootID if it cannot open the root.
+func (i Inventory) SharedDisk() (Disk, bool) {
+	if n := slices.IndexFunc(i.Disks, func(disk Disk) bool { return disk.Shared }); n >= 0 {
+		return i.Disks[n], true
+	}
+	return Disk{}, false
+}
+
+// NoManager is the Problem of work in the shared root that no agent will do now.
+func NoManager(setup volume.Setup) volume.Problem {
+	if setup.SharedRoot == "" {
+		return volume.SharedRootOff()
+	}
+	return volume.Problemf(volume.CodeAgentUnavailable, "No agent manages the shared root %q.", setup.SharedRoot).
+		WithCure("Work continues automatically when an agent runs on a node that has the storage mounted. Run `storage-provisioner doctor` to find out what prevents that.")
+}

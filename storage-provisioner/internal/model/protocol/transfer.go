@@ -1,0 +1,94 @@
+package protocol
+
+import (
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// TransferProtocol is raised with each change that an earlier command or agent would misread.
+const TransferProtocol = 2
+
+// Transfer is the first message of a connection to an agent. One field besides Protocol is set. The comment of
+// each type gives the rest of the exchange. The agent may answer with a Problem at any point.
+type Transfer struct {
+	Protocol int `json:"protocol"`
+
+	Export  *Export  `json:"export,omitempty"`
+	Import  *Import  `json:"import,omitempty"`
+	Replace *Replace `json:"replace,omitempty"`
+	Leave   *Leave   `json:"leave,omitempty"`
+	Arrive  *Arrive  `json:"arrive,omitempty"`
+	// HasRecords names PVs. The Reply names those that have a live record on the node.
+	HasRecords []string `json:"hasRecords,omitempty"`
+}
+
+// Export names a PV, a trash item or an orphan. The agent sends an archive, and then a Reply.
+// It ends the data only if the archive is of one instant, or if Live is set.
+type Export struct {
+	Namespace string `json:"namespace"`
+	Volume    string `json:"volume"`
+	InUse     bool   `json:"inUse,omitempty"` // a pod may have the volume
+	Live      bool   `json:"live,omitempty"`
+}
+
+// Size is what an archive's description says that its contents take, or zero.
+type Size struct {
+	Bytes  int64 `json:"bytes"`
+	Inodes int64 `json:"inodes"`
+}
+
+// Import is followed by an archive. The Reply has the ID under which the contents wait in the trash.
+// The command then creates the claim, which restores that ID, or else it sends a Step that does not proceed.
+type Import struct {
+	Claim  *v1.PersistentVolumeClaim `json:"claim"`
+	Size   Size                      `json:"size"`
+	Retain bool                      `json:"retain,omitempty"` // the PV gets the policy Retain in any class
+}
+
+// Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are
+// ready. After one Step it fences the volume, and after another it exchanges the contents. It answers each with a Reply.
+type Replace struct {
+	Volume string    `json:"volume"`
+	Claim  types.UID `json:"claim"`
+	Verb   string    `json:"verb"`
+	Source string    `json:"source"`         // names the new contents in an event
+	From   *Export   `json:"from,omitempty"` // on the same node
+	Size   Size      `json:"size"`
+}
+
+// Leave begins a move. The agent fences the volume, offers its PV, and sends a Reply. After a Step it sends a Reply
+// with the Image, and an archive. After another Step it waits for the outcome of the move, and sends a last Reply.
+type Leave struct {
+	Volume string    `json:"volume"`
+	Claim  types.UID `json:"claim"`
+	ID     string    `json:"id"`
+	To     string    `json:"to"` // the new node
+}
+
+// Arrive is followed by the archive from Leave, unless the node has the data already. The agent sends a Reply once the PV points at its node.
+type Arrive struct {
+	Volume  string       `json:"volume"`
+	ID      string       `json:"id"`
+	Image   volume.Image `json:"image,omitzero"`
+	Size    Size         `json:"size"`
+	HasData bool         `json:"hasData,omitempty"` // the PV's node is gone, and this node has the volume's record
+}
+
+// Step lets the agent go on. If Proceed is false, the agent undoes what it has done, and then sends its last Reply.
+type Step struct {
+	Proceed bool `json:"proceed"`
+}
+
+// Reply has those of its fields that the Transfer calls for.
+type Reply struct {
+	ID      string       `json:"id,omitempty"`     // of contents that are in the trash now
+	Expires time.Time    `json:"expires,omitzero"` // when they will be purged, or zero if they are purged at once
+	Bytes   int64        `json:"bytes,omitempty"`  // what imported contents take
+	Notes   []string     `json:"notes,omitempty"`  // whole sentences
+	Image   volume.Image `json:"image,omitzero"`
+	Volumes []string     `json:"volumes,omitempty"`
+}

@@ -1,0 +1,132 @@
+package volume
+
+import (
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+)
+
+// The annotations of a claim that asks for existing data, and of its PV.
+const (
+	AnnRestoreFrom = "storage-provisioner/restore-from" // a deleted claim of its namespace, or that claim's PV
+	AnnRestoreNode = "storage-provisioner/restore-node" // the node whose copy of that data is meant
+	AnnPlaced      = "storage-provisioner/placed"       // written by the leader: the node that has the data
+
+	AnnRestoredFrom = "storage-provisioner/restored-from" // the PV that had the data
+	AnnClonedFrom   = "storage-provisioner/cloned-from"
+)
+
+// ClaimKind is the one kind of data source that can be served.
+const ClaimKind = "PersistentVolumeClaim"
+
+// Origin is the data that a claim asks to start with. At most one field is set.
+type Origin struct {
+	Restore string // the name of a claim or a PV
+	Clone   string // the name of a claim
+}
+
+// OriginOf prefers a restore to a clone. A restored clone keeps its data source, so that its
+// manifest can still be applied.
+func OriginOf(claim *v1.PersistentVolumeClaim) Origin {
+	if typed, ok := claim.Annotations[AnnRestoreFrom]; ok {
+		return Origin{Restore: strings.TrimPrefix(text.Fold(typed), claim.Namespace+"/")}
+	}
+	return Origin{Clone: CloneOf(claim)}
+}
+
+// HasOrigin reports whether a claim asks for a clone or a restore.
+func HasOrigin(claim *v1.PersistentVolumeClaim) bool { return OriginOf(claim) != Origin{} }
+
+// CloneOf returns the claim that is a claim's data source, or "".
+func CloneOf(claim *v1.PersistentVolumeClaim) string {
+	if source := dataSource(claim.Spec); source != nil && source.Kind == ClaimKind && ptr.Deref(source.APIGroup, "") == "" {
+		return source.Name
+	}
+	return ""
+}
+
+func dataSource(spec v1.PersistentVolumeClaimSpec) *v1.TypedObjectReference {
+	if old := spec.DataSource; old != nil && spec.DataSourceRef == nil {
+		return &v1.TypedObjectReference{APIGroup: old.APIGroup, Kind: old.Kind, Name: old.Name}
+	}
+	return spec.DataSourceRef
+}
+
+// PopulatorSource returns the data source that a volume populator is to fill a claim from, or nil. The
+// populator makes a second claim and hands that claim's PV over, so the first is not ours to serve.
+func PopulatorSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
+	source := dataSource(claim.Spec)
+	if _, restores := claim.Annotations[AnnRestoreFrom]; restores || !needsPopulator(source) {
+		return nil
+	}
+	return source
+}
+
+// needsPopulator is false for the two kinds that Kubernetes leaves to the provisioner.
+func needsPopulator(source *v1.TypedObjectReference) bool {
+	return source != nil && source.Kind != ClaimKind && source.Kind != "VolumeSnapshot"
+}
+
+func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
+	typed, restores := claim.Annotations[AnnRestoreFrom]
+	switch source := dataSource(claim.Spec); {
+	case source == nil, restores && needsPopulator(source):
+	case CloneOf(claim) == "":
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has the data source %s, but the only supported data source is another claim.", text.Quote(source.Kind+"/"+source.Name)).
+			WithCure("Create the claim again without spec.dataSource and spec.dataSourceRef, and copy the data into it yourself."))
+	case ptr.Deref(source.Namespace, "") != "" && *source.Namespace != claim.Namespace:
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim's data source is in namespace %s, and a claim cannot be cloned into another namespace.", text.Quote(*source.Namespace)).
+			WithCure("Create the clone in the source's namespace."))
+	}
+	if restores && len(validation.IsDNS1123Subdomain(OriginOf(claim).Restore)) > 0 {
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s has the invalid value %s.", AnnRestoreFrom, text.Quote(typed)).
+			WithCure("The value must be the name of a deleted claim in this namespace, or the name of that claim's PV. "+
+				"Data cannot be restored from another namespace. Correct the annotation, or remove it to get an empty volume."))
+	}
+	var misspelt string
+	for key := range claim.Annotations {
+		if !restores && text.Near(key, AnnRestoreFrom) {
+			misspelt = max(misspelt, key)
+		}
+	}
+	if misspelt != "" {
+		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s looks like a misspelling of %s.", text.Quote(misspelt), AnnRestoreFrom).
+			WithCure("Correct the annotation, or remove it to get an empty volume."))
+	}
+	return problems
+}
+
+// NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the data.
+func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	// The agent that serves the claim reports any invalid parameter.
+	p, _ := parseParameters(class, anyNode)
+	return p.reuse || HasOrigin(claim)
+}
+
+// Placement returns the value of AnnPlaced. The value includes the UID and the origin, so that it is
+// void on a copy of the claim, and once the claim asks for other data.
+func Placement(claim *v1.PersistentVolumeClaim, node string) string {
+	return strings.TrimSuffix(node+"/"+string(claim.UID)+"/"+OriginOf(claim).Restore, "/")
+}
+
+// Placed returns the node that has a claim's data. If decided is set, "" means that no node has any.
+func Placed(claim *v1.PersistentVolumeClaim) (node string, decided bool) {
+	placed := claim.Annotations[AnnPlaced]
+	if node, _, _ = strings.Cut(placed, "/"); placed != Placement(claim, node) {
+		return "", false
+	}
+	return node, true
+}
+
+// WithSelectedNode returns a copy of a claim with node as its selected one.
+func WithSelectedNode(claim *v1.PersistentVolumeClaim, node string) *v1.PersistentVolumeClaim {
+	claim = claim.DeepCopy()
+	metav1.SetMetaDataAnnotation(&claim.ObjectMeta, AnnSelectedNode, node)
+	return claim
+}

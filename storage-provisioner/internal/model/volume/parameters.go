@@ -1,0 +1,203 @@
+package volume
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+)
+
+// ParameterNames lists what a class may have under parameters. parameterNamesOf says which apply to a class.
+var ParameterNames = []string{"root", "pathPattern", "mode", "uid", "gid", "trashRetention", "reuse", "fsType", "sparse"}
+
+const defaultMode = 0o777
+
+func parameterNamesOf(class *storagev1.StorageClass) []string {
+	others := []string{"fsType", "sparse"}
+	if IsSized(class) {
+		others = []string{"reuse"}
+	}
+	return slices.DeleteFunc(slices.Clone(ParameterNames), func(name string) bool { return slices.Contains(others, name) })
+}
+
+// parameters is a class's parameters, checked and with the defaults filled in.
+type parameters struct {
+	root     string
+	pattern  pattern
+	mode     uint32
+	uid, gid int // -1 if not set
+
+	retention string // "" if not set
+	reuse     bool
+	setsPath  bool // the class has a valid pathPattern
+
+	fsType string // "" if not set
+	sparse bool
+}
+
+// anyNode is for reading what a class says regardless of the node.
+var anyNode = Node{Roots: []string{""}}
+
+// parseParameters returns every fault.
+func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, faults []unmet) {
+	given, names := class.Parameters, parameterNamesOf(class)
+	p = parameters{root: node.defaultRoot(class), pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
+	// A class of a provisioner that has been taken over has the settings of local-path-provisioner.
+	takenOver, isShared := !IsOurName(class.Provisioner), node.isSharedRoot(p.root)
+	seen := map[string]bool{}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		name, value := parameterNamed(key, names), strings.TrimSpace(given[key])
+		switch {
+		case takenOver && key == "nodePath" && value != "" && !isShared:
+			name = "root"
+		case takenOver && key == "nodeAffinityKey" && value == v1.LabelHostname:
+			continue
+		case name == "":
+			faults = append(faults, unknownParameter(key, names))
+			continue
+		}
+		if seen[name] {
+			faults = append(faults, unmet{what: fmt.Sprintf("the parameter %s twice, in two spellings", name)})
+		} else if err := p.set(name, value, node); err != nil {
+			fault := unmet{what: fmt.Sprintf("the %s %s, %v", cmp.Or(parameterNamed(key, names), key), text.Quote(value), err)}
+			if name == "root" {
+				fault.advice = "If the root is correct, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
+			} else if name == "pathPattern" && takenOver {
+				p.pattern, fault.severity, fault.advice = defaultPattern, ineffective, "New volumes get the default path instead."
+			}
+			faults = append(faults, fault)
+		}
+		seen[name] = true
+	}
+	return p, faults
+}
+
+// parameterNamed returns the one of names that key spells, or "".
+func parameterNamed(key string, names []string) string {
+	if i := slices.IndexFunc(names, func(name string) bool { return text.Fold(name) == text.Fold(key) }); i >= 0 {
+		return names[i]
+	}
+	return ""
+}
+
+// unknownParameter takes only a typo for a mistake. Real parameters of other provisioners, such as
+// gidAllocate, may well have one of our names in them.
+func unknownParameter(key string, names []string) unmet {
+	fault := unmet{what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: meaningless}
+	if nearest := text.Nearest(key, names); nearest != "" && fault.advice == "" {
+		if fault.what += " (the nearest is " + nearest + ")"; text.Near(key, nearest) {
+			fault.severity = invalid
+			return fault
+		}
+	}
+	fault.choices = "The valid parameters are " + strings.Join(names, ", ") + "."
+	return fault
+}
+
+func (p *parameters) set(name, value string, node Node) (err error) {
+	switch name {
+	case "root":
+		p.root, err = pickRoot(value, node)
+	case "pathPattern":
+		p.pattern, err = parsePattern(value)
+		p.setsPath = err == nil
+	case "mode":
+		p.mode, err = parseMode(value)
+	case "uid":
+		p.uid, err = parseID(value)
+	case "gid":
+		p.gid, err = parseID(value)
+	case "trashRetention":
+		var retention time.Duration
+		if retention, err = ParseRetention(value); err == nil {
+			p.retention = retention.String()
+		}
+	case "reuse":
+		p.reuse, err = parseSwitch(value)
+	case "fsType":
+		p.fsType, err = parseFSType(value)
+	case "sparse":
+		p.sparse, err = parseSwitch(value)
+	}
+	return err
+}
+
+// pickRoot forgives letter case only where that leaves one root.
+func pickRoot(value string, node Node) (string, error) {
+	value, roots := path.Clean(value), node.Roots
+	if node.SharedRoot != "" {
+		roots = append(slices.Clone(roots), node.SharedRoot)
+	}
+	if slices.Contains(roots, value) {
+		return value, nil
+	}
+	alike := slices.DeleteFunc(slices.Clone(roots), func(root string) bool { return !strings.EqualFold(root, value) })
+	if len(alike) == 1 {
+		return alike[0], nil
+	}
+	who, hint := "the provisioner", fmt.Sprintf("its roots are %q", roots)
+	if node.Name != "" {
+		who += " on node " + node.Name
+	}
+	if nearest := text.Nearest(value, roots); nearest != "" {
+		hint = "the nearest is " + text.Quote(nearest)
+	}
+	return "", fmt.Errorf("which %s was not given with --root (%s)", who, hint)
+}
+
+// HasRootOf reports whether the node has the root that a class names. The node must have at least one root.
+func (n Node) HasRootOf(class *storagev1.StorageClass) bool {
+	p, _ := parseParameters(class, n)
+	return p.root != ""
+}
+
+func parseMode(value string) (uint32, error) {
+	digits := strings.TrimPrefix(text.Fold(value), "0o")
+	mode, err := strconv.ParseUint(digits, 8, 12)
+	if err != nil || len(digits) < 3 {
+		return 0, errors.New(`which must be three or four octal digits in quotes, such as "0750"`)
+	}
+	return uint32(mode), nil
+}
+
+func parseSwitch(value string) (bool, error) {
+	switch text.Fold(value) {
+	case "true", "yes":
+		return true, nil
+	case "false", "no":
+		return false, nil
+	}
+	return false, errors.New(`which must be "true" or "false", in quotes`)
+}
+
+// parseID takes the range that a pod's securityContext does.
+func parseID(value string) (int, error) {
+	id, err := strconv.ParseUint(value, 10, 31)
+	if err != nil {
+		return 0, errors.New(`which must be a number from 0 to 2147483647, such as "1000"`)
+	}
+	return int(id), nil
+}
+
+// RootFor returns the root for a volume that moves to the node, or "" if the node lacks the root of its class. class is nil
+// if it has been deleted. A class that has been given the shared root since the volume was made counts as deleted.
+func (n Node) RootFor(class *storagev1.StorageClass) string {
+	if class != nil && n.IsSharedClass(class) {
+		class = nil
+	}
+	if len(n.Roots) == 0 || class != nil && !n.HasRootOf(class) {
+		return ""
+	}
+	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), n)
+	return p.root
+}

@@ -1,0 +1,142 @@
+package volume
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+)
+
+// unmet is a setting that cannot be honoured.
+type unmet struct {
+	what     string // a clause that follows "The class has"
+	advice   string // a sentence, or ""
+	choices  string // a sentence that lists the valid settings of its kind, or ""
+	severity severity
+}
+
+type severity int
+
+const (
+	invalid     severity = iota // always refused
+	meaningless                 // refused, except under the name of minikube's or another provisioner, which ignores it too
+	ineffective                 // never refused
+)
+
+func (u unmet) isRefusedBy(class *storagev1.StorageClass) bool {
+	return u.severity == invalid || u.severity == meaningless && class.Provisioner != MinikubeProvisioner && IsOurName(class.Provisioner)
+}
+
+// describeUnmet returns the settings as a list, and the advice on those that the list names.
+func describeUnmet(settings []unmet) (list, advice string) {
+	var whats, sentences, choices []string
+	for i, setting := range settings {
+		if whats = append(whats, setting.what); i < text.MaxListed && !slices.Contains(sentences, setting.advice) {
+			sentences = append(sentences, setting.advice)
+		}
+		if !slices.Contains(choices, setting.choices) {
+			choices = append(choices, setting.choices)
+		}
+	}
+	all := slices.DeleteFunc(append(sentences, choices...), func(sentence string) bool { return sentence == "" })
+	return text.Some(whats, "; "), strings.Join(all, " ")
+}
+
+// classSettings is what a class asks of its volumes on one node.
+type classSettings struct {
+	parameters
+	mountOptions     []string
+	refused, ignored []unmet
+}
+
+func readClass(class *storagev1.StorageClass, node Node) (s classSettings) {
+	var ofParameters, ofOptions []unmet
+	s.parameters, ofParameters = parseParameters(class, node)
+	s.mountOptions, ofOptions = parseMountOptions(class.MountOptions, node.Hostname() != "")
+	for _, setting := range slices.Concat(ofParameters, ofOptions, foreignAnnotations(class.Annotations)) {
+		if setting.isRefusedBy(class) {
+			s.refused = append(s.refused, setting)
+		} else {
+			s.ignored = append(s.ignored, setting)
+		}
+	}
+	return s
+}
+
+func (s classSettings) refusal(class *storagev1.StorageClass) []Problem {
+	if len(s.refused) == 0 {
+		return nil
+	}
+	change := "without those settings"
+	if slices.ContainsFunc(s.refused, func(setting unmet) bool { return setting.severity == invalid }) {
+		change = "with those settings corrected or removed"
+	}
+	if len(s.refused) == 1 {
+		change = strings.Replace(change, "those settings", "that setting", 1)
+	}
+	list, advice := describeUnmet(s.refused)
+	return []Problem{Problemf(CodeInvalidClass, "The class %q has %s.", class.Name, list).
+		WithCure("Delete the StorageClass and recreate it %s. The claim then binds automatically. %s", change, advice)}
+}
+
+func foreignAnnotations(annotations map[string]string) (found []unmet) {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if advice := adviceOnAnnotation(key, annotations[key]); advice != "" {
+			found = append(found, unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: ineffective})
+		}
+	}
+	return found
+}
+
+// IgnoredInClass returns a Problem that names the settings of a class which are accepted and have no effect, or nil.
+// pinned says whether the volume's node is known.
+func IgnoredInClass(class *storagev1.StorageClass, pinned bool) error {
+	node := anyNode
+	if pinned {
+		node.Labels = map[string]string{v1.LabelHostname: "any"}
+	}
+	return readClass(class, node).ignoredIn(class)
+}
+
+// CheckClass returns what any claim of a class would be told on a node: why it is refused, or else what is ignored. It returns nil if that is nothing.
+func CheckClass(class *storagev1.StorageClass, node Node) error {
+	r := Request{class: class, node: node, classSettings: readClass(class, node)}
+	return cmp.Or(joinProblems(append(r.refusal(class), r.sharedProblem()...)), r.ignoredIn(class))
+}
+
+func (s classSettings) ignoredIn(class *storagev1.StorageClass) error {
+	if len(s.ignored) == 0 {
+		return nil
+	}
+	list, advice := describeUnmet(s.ignored)
+	return Problemf(CodeSettingIgnored, "Volumes of the class %q are created, but the provisioner ignores %s.", class.Name, list).
+		WithCure("%s", advice).WithCure("To stop this warning, recreate the StorageClass without the ignored settings. Existing volumes are not affected.")
+}
+
+// IgnoredInClaim is IgnoredInClass for a claim's annotations.
+func IgnoredInClaim(claim *v1.PersistentVolumeClaim) error {
+	ignored := foreignAnnotations(claim.Annotations)
+	if len(ignored) == 0 {
+		return nil
+	}
+	list, advice := describeUnmet(ignored)
+	return Problemf(CodeSettingIgnored, "The claim's volume is created, but the provisioner ignores %s.", list).
+		WithCure("%s To stop this warning, remove the ignored annotations from the claim.", advice)
+}
+
+// SharedOnOneNode returns the Problem with access modes that promise several nodes, or nil if none does.
+func SharedOnOneNode(modes []v1.PersistentVolumeAccessMode) error {
+	for _, mode := range []v1.PersistentVolumeAccessMode{v1.ReadWriteMany, v1.ReadOnlyMany} {
+		if slices.Contains(modes, mode) {
+			return Problemf(CodeSettingIgnored, "The access mode %s applies only to pods on the volume's node, so pods on the cluster's other nodes cannot use the claim.", mode).
+				WithCure("Run all of the claim's pods on that node, or give each pod its own claim. " +
+					"To share data across nodes, mount storage such as NFS on every node, run `storage-provisioner install --shared-root PATH`, and use the class shared.")
+		}
+	}
+	return nil
+}

@@ -81,8 +81,6 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 // These agents have only the capabilities of the default manifests.
 func TestAddonLeavesOnANodeWhatItCannotMove(t *testing.T) {
 	c := Installed(t, Node("n1"), Node("n2"))
-	c.ServeSandboxedExec("n1")
-	c.ServeSandboxedExec("n2")
 	c.AwaitDisks(2)
 	dir := c.Dir(c.FilledOn("n1", c.Claim("docker", InClass("local"), SentTo("n1"))))
 	c.Must(syscall.Mknod(dir+"/deleted", syscall.S_IFCHR, 0))
@@ -158,10 +156,10 @@ func TestUndelete(t *testing.T) {
 		t.Fatalf("got %+v", listed)
 	}
 	f.WantText(f.CLI("volumes", "-n", f.NS), "db\tTrashed\t"+Home+"\t1Gi\t", "in 59m\t"+older.Name)
-	f.Refused([]string{"restore", older.Name}, "is taken by a new claim", "--as", "run `restore "+older.Name+"`")
-	f.WantText(f.CLI("restore", older.Name, "--as", "before", "--dry-run"), "Would restore "+f.NS+"/before")
+	f.Refused([]string{"restore", older.Name}, "is taken by a new claim", "--name", "run `restore "+older.Name+"`")
+	f.WantText(f.CLI("restore", older.Name, "--name", "before", "--dry-run"), "Would restore "+f.NS+"/before")
 	f.WantTrashed(older)
-	f.CLI("restore", older.Name, "--as", "before")
+	f.CLI("restore", older.Name, "--name", "before")
 	f.WantData(DirOf(f.PVOf("before")), "db")
 
 	f.Deleted(f.PVOf("before"))
@@ -233,10 +231,9 @@ func TestDiscard(t *testing.T) {
 	f.DeleteClaim("orphan")
 	f.DeletePV(orphan)
 	f.AwaitGone(orphan)
-	// A request for a volume in use is dropped, and does not wait until that is deleted.
-	f.Kubectl("annotate", "-n", "kube-system", "endpoints", LockName, `request.storage-provisioner/by-hand={"discard":{"volume":"`+live.Name+`"}}`)
+	f.Refused([]string{"discard", live.Name, "--yes"}, "still exists and has its data")
 	f.Refused([]string{"discard", "db", "-n", f.NS, "--yes"}, "name the volume to discard", first.Name, second.Name)
-	f.Agent.AwaitLog("not in the trash and is not an orphan")
+
 	f.Deleted(live)
 
 	f.Refused([]string{"discard", first.Name}, "for good? [y/N]", "nothing was discarded")

@@ -39,12 +39,7 @@ var transferWorkloads = UsualOr([]transferWorkload{
 func BenchmarkTransfers(b *testing.B) {
 	r := &transferBench{Addon: NewAddon(b, Node("n1"), Node("n2"))}
 	r.Install()
-	for name := range r.Hosts {
-		r.ServeExecOf(name, fmt.Sprintf(`case $1 in
-			pack) exec tar -C %[1]s/source/ -cf - . ;;
-			unpack) cd "$(mktemp -d %[1]s/baseline.XXXXXX)" && tar -xf - && exec sync -f . ;;
-			esac; exec %[2]s "$@"`, r.Scratch, Binary))
-	}
+
 	row, flush := table(r.Fixture)
 	for b.Loop() {
 		for _, workload := range transferWorkloads {
@@ -72,6 +67,7 @@ func (r *transferBench) round(round, files, size int) {
 		}
 		r.PodOn(name)
 		r.LaunchPlain(name, host+AddonRoot, r.AgentConfig()).AwaitLog("Started provisioner controller")
+		r.serveBaseline(name)
 	}
 	r.AwaitDisks(2)
 	dir := DirOf(r.Bound(r.Claim("db", InClass("local"), SentTo("n1"))))
@@ -175,4 +171,12 @@ func peakOf(pid int) (megabytes float64) {
 	_, rest, _ := strings.Cut(string(status), "VmHWM:")
 	_, _ = fmt.Sscan(rest, &megabytes)
 	return megabytes * 1024 / 1e6
+}
+
+// serveBaseline lets an exec run tar as well as the relay.
+func (r *transferBench) serveBaseline(node string) {
+	r.ServeExecOf(node, fmt.Sprintf(`case $1 in
+		pack) exec tar -C %[1]s/source/ -cf - . ;;
+		unpack) cd "$(mktemp -d %[1]s/baseline.XXXXXX)" && tar -xf - && exec sync -f . ;;
+		esac; exec %[2]s "$@"`, r.Scratch, Binary))
 }

@@ -126,7 +126,6 @@ func TestAddonIsScrapedByPrometheusWithTheExampleRules(t *testing.T) {
 	c.Install("--listen", "127.0.0.1:0")
 	for _, node := range []string{"n1", "n2"} {
 		c.StartAgent(node)
-		c.ServeSandboxedExec(node)
 	}
 	// Prometheus waits five seconds before its first scrape. The next steps use that time.
 	prometheus := startPrometheus(c)

@@ -34,8 +34,6 @@ func TestARenamedNodeIsToldHowToBindItsData(t *testing.T) {
 	c.Must(os.Rename(c.Hosts["node2"], c.Hosts["node3"]))
 	delete(c.Hosts, "node2")
 	c.StartAgent("node3")
-	c.ServeSandboxedExec("node1")
-	c.ServeSandboxedExec("node3")
 	c.AwaitAnyWarning(c.ClaimNamed("ledger"), "NodeGone", "node3 has the data", "storage-provisioner move "+c.NS+"/ledger --to node3")
 	c.Cure(c.Finds("node-gone", "node3 has the data", "/ledger", "/retained"))
 	for _, name := range []string{"ledger", "retained"} {

@@ -148,7 +148,6 @@ func TestExportOfAVolumeInUseNeedsAFilesystemThatShowsChanges(t *testing.T) {
 	f := NewFixture(t)
 	f.Root = inMemory + "/root"
 	f.Start()
-	f.ServePlainExec(Home, Binary)
 	f.AwaitDisks(1)
 	db := f.Filled("db")
 	f.Sh("sp export db -f db.tar")
@@ -210,8 +209,6 @@ func TestExportThatFailsOrSeesChanges(t *testing.T) {
 		f.Fatal("the command has not tried SPDY first")
 	}
 
-	f.ServePlainExec(Home, FirstRelease)
-	f.RefusedIn(line, "older than this command")
 	f.SetKubeletPort(Home, "1")
 	f.RefusedIn(line, "the API server cannot reach the kubelet of node "+Home)
 	if f.Sh("cat db.tar") != "earlier" {

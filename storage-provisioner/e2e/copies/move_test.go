@@ -126,7 +126,6 @@ func newMoveRig(t *testing.T, program string) moveRig {
 		r.through[name].Apply(PassAll)
 		r.PodOn(name)
 		r.restart(name)
-		r.ServePlainExec(name, Binary)
 	}
 	r.AwaitDisks(2)
 	return r
@@ -373,6 +372,6 @@ func TestAddonNeverRestoresTheCopyOfANodeThatMissedTheEndOfAMove(t *testing.T) {
 	r.restart("n1")
 	r.AwaitListed("db", "Orphaned")
 	r.WantData(DirOf(r.Bound(r.Claim("db", InClass("local"), Restoring(moved.Name)))), "newer")
-	r.RefusedIn("restore "+moved.Name+" --as other", "a copy from node n2", "--node")
+	r.RefusedIn("restore "+moved.Name+" --name other", "a copy from node n2", "--node")
 	r.Verb("discard", moved.Name, "--yes")
 }

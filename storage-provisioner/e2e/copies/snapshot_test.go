@@ -24,7 +24,6 @@ func TestContentsOfMinikubesOwnVolumeAreReplaced(t *testing.T) {
 	f.OldPV(claim, f.Path("old"))
 	f.Bound(claim)
 	f.Start()
-	f.ServePlainExec(Home, Binary)
 	f.AwaitDisks(1)
 	f.Verb("snapshot", "old")
 	f.Write(f.Path("old"), "changed")
@@ -89,7 +88,7 @@ func TestRollbackRestartsPodsBehindAFence(t *testing.T) {
 
 func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
-	c.Boot("n1", WithDisk("128Mi")).ServeExec()
+	c.Boot("n1", WithDisk("128Mi"))
 	c.Install()
 	c.StartAgent("n1")
 	c.AwaitDisks(1)

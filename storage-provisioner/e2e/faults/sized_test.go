@@ -58,8 +58,8 @@ func (m markedVolume) sameKind(claim *PVC) {
 func TestFaultRunWithSizedVolumes(t *testing.T) {
 	kills, seed := Setting("KILLS", shortRunKills), uint64(Setting("SEED", 1))
 	c, nodes := NewAddon(t, Node("n1"), Node("n2")), []string{"n1", "n2"}
-	c.Boot("n1").ServeExec()
-	c.Boot("n2").ServeExec()
+	c.Boot("n1")
+	c.Boot("n2")
 	c.Install("--sized-volumes", "--trash-retention", "24h")
 	c.StartAgent("n1")
 	c.StartAgent("n2")

@@ -104,15 +104,12 @@ func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
 	c.StartAgent("n1")
 	volume := c.FilledFor("n1", "data")
 
-	// The new manifests must also serve an agent whose image has not changed yet.
-	for i, step := range []struct{ manifests, agent string }{{TestBuild, FirstRelease}, {TestBuild, TestBuild}} {
-		apply(step.manifests)
-		c.Running["n1"].Stop()
-		c.StartAgent("n1", PodLaunch{Binary: step.agent})
-		c.LeaderBut("")
-		c.FilledFor("n1", fmt.Sprint("data-", i))
-		c.WantData(c.Dir(volume), "data")
-	}
+	apply(TestBuild)
+	c.Running["n1"].Stop()
+	c.StartAgent("n1")
+	c.LeaderBut("")
+	c.FilledFor("n1", "data-2")
+	c.WantData(c.Dir(volume), "data")
 	c.AwaitDefault("local")
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "kube-scheduler"}}
 	_, err := AgentIn("kube-system").CoordinationV1().Leases("kube-system").Create(Ctx, lease, DryCreate)

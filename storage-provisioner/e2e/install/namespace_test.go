@@ -57,7 +57,6 @@ func TestAddonByAnOverlayInAnyNamespace(t *testing.T) {
 			createOtherNamespace(c)
 			applyOverlay(c, "base", namespace)
 			c.StartAgent("n1")
-			c.ServeSandboxedExec("n1")
 			wantCommandsToFind(c, namespace)
 			wantOtherConfigMapsSafe(c, namespace)
 
@@ -91,7 +90,6 @@ func TestAddonInstallsInANamespaceAndOnlyOne(t *testing.T) {
 	c.WantNothingOfOurs()
 
 	c.InstallWhile(func() { c.StartAgent("n1") }, "--image", AddonImage, "--namespace", OtherNamespace)
-	c.ServeSandboxedExec("n1")
 	wantCommandsToFind(c, OtherNamespace)
 	c.WantText(c.FailedInstall("--namespace", "kube-system"), "is installed in namespace storage", "nothing was changed")
 

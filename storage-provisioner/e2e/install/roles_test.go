@@ -73,8 +73,6 @@ func (p person) mayNot(line, message string) {
 
 func TestAddonRolesForPeopleAllowTheirCommands(t *testing.T) {
 	c := Installed(t, Node("a"), Node("b"))
-	c.ServeSandboxedExec("a")
-	c.ServeSandboxedExec("b")
 	db := c.FilledOn("a", c.Claim("db", InClass("local"), SentTo("a")))
 	for _, name := range []string{"wanted", "unwanted"} {
 		c.Deleted(c.FilledOn("a", c.Claim(name, InClass("local"), SentTo("a"))))
@@ -100,14 +98,14 @@ func TestAddonRolesForPeopleAllowTheirCommands(t *testing.T) {
 	user.mayNot("discard unwanted --yes"+in, "forbidden")
 
 	user.bind("operate", "")
-	user.bind("operate", "kube-node-lease")
-	user.may("discard unwanted --yes" + in)
-	user.may("restore wanted --as again" + in)
+	user.mayNot("discard unwanted --yes"+in, "you may not exec")
+	user.may("restore wanted --name again" + in)
 	c.WantData(c.Dir(c.PVOf("again")), "wanted")
 	user.may("snapshot db" + in)
 	user.mayNot("export db"+archive+in, "you may not exec")
 
 	user.bind("exec", "kube-system")
+	user.may("discard unwanted --yes" + in)
 	user.may("export db" + archive + in)
 	c.Write(c.Dir(db), "changed")
 	c.Pod("app", "db", "", Pinned("a"), InStatefulSet, func(pod *v1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(0)) })

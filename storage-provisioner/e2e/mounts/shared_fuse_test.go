@@ -33,7 +33,6 @@ func TestAddonSharesARootOverFUSE(t *testing.T) {
 	for name := range c.Hosts {
 		n := c.Boot(name, func(n *SimulatedNode) { n.Export = export })
 		mountExportOverFUSE(n)
-		n.ServeExec()
 	}
 	c.Install("--shared-root", SharedPath)
 	c.StartAgent("n1")

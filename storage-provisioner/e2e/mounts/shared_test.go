@@ -43,7 +43,7 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	export := c.Scratch + "/export"
 	c.Must(os.Mkdir(export, 0o755))
 	for name := range c.Hosts {
-		c.Boot(name, func(n *SimulatedNode) { n.Export = export }).ServeExec()
+		c.Boot(name, func(n *SimulatedNode) { n.Export = export })
 	}
 	onStorage := func(volume *PV) string { return export + strings.TrimPrefix(DirOf(volume), SharedPath) }
 	c.Nodes["n1"].MountExport()

@@ -121,7 +121,6 @@ func TestAddonSimulatedNodeFindsTheLoopDeviceOfADeletedImage(t *testing.T) {
 
 func TestAddonSimulatedNodeServesExecThroughTheAPIServer(t *testing.T) {
 	c := Booted(t, Node("n1"))
-	c.Nodes["n1"].ServeExec()
 	pod := c.PodOn("n1")
 	execute := func(command ...string) (string, error) {
 		kubectl := []string{Checkout + "/.tools/bin/kubectl", "--kubeconfig", StateDir + "/admin.conf", "--cache-dir", c.Scratch + "/cache", "exec", "-n", pod.Namespace, pod.Name, "--"}

@@ -155,7 +155,6 @@ func withEveryFeature(t *testing.T) *Addon {
 	c.Must(os.Mkdir(export, 0o755))
 	for _, name := range []string{"n1", "n2"} {
 		n := c.Boot(name, func(n *SimulatedNode) { n.Export = export })
-		n.ServeExec()
 		n.MountExport()
 	}
 	free, err := net.Listen("tcp", "127.0.0.1:0")

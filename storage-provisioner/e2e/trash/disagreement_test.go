@@ -71,7 +71,7 @@ func TestPVThatComesBackToATakenPathIsAConflict(t *testing.T) {
 	f.Write(DirOf(newer), "newer")
 
 	oldClaim := f.FromBackup(old, "from-backup")
-	f.AwaitWarning(oldClaim, "VolumeConflict", newer.Name, "restore "+old.Name+" --as NAME")
+	f.AwaitWarning(oldClaim, "VolumeConflict", newer.Name, "restore "+old.Name+" --name NAME")
 	f.WantDoctorToReport("VolumeConflict", oldClaim)
 	f.AwaitWarning(newClaim, "VolumeConflict", old.Name)
 	f.Finds("volume-conflict", f.NS+"/db", f.NS+"/from-backup", old.Name, newer.Name)
@@ -81,7 +81,7 @@ func TestPVThatComesBackToATakenPathIsAConflict(t *testing.T) {
 	f.WantText(f.CLI("volumes", "-n", f.NS), "\theld\t"+old.Name)
 	f.Refused([]string{"discard", old.Name, "--yes"}, "PV "+old.Name)
 
-	f.CLI("restore", old.Name, "--as", "rescued")
+	f.CLI("restore", old.Name, "--name", "rescued")
 	f.WantData(DirOf(f.PVOf("rescued")), "db")
 	f.Finds("volume-conflict")
 	f.DeleteClaim("from-backup")
@@ -163,11 +163,11 @@ func TestRestoreStraightAfterItsCure(t *testing.T) {
 	f.PatchPV(volume, `{"metadata":{"finalizers":null}}`)
 	awaitLost(f, "db")
 	f.Await("restore asks for the Lost claim to be deleted", func() bool {
-		_, _, stderr := f.Run("restore", volume.Name, "--as", "again", "--dry-run")
+		_, _, stderr := f.Run("restore", volume.Name, "--name", "again", "--dry-run")
 		return strings.Contains(stderr, "Delete that claim first")
 	})
 	f.DeleteClaim("db")
-	f.CLI("restore", volume.Name, "--as", "again")
+	f.CLI("restore", volume.Name, "--name", "again")
 	f.WantData(DirOf(f.PVOf("again")), "db")
 }
 
@@ -195,7 +195,7 @@ func TestReimportAfterARebuild(t *testing.T) {
 	awaitLost(c.Fixture, "ledger")
 	awaitLost(c.Fixture, "only-claim")
 	c.Finds("claim-lost", "restore ledger", "restore only-claim")
-	c.Refused([]string{"restore", onlyClaim.Name, "--as", "other"}, "may still be using")
+	c.Refused([]string{"restore", onlyClaim.Name, "--name", "other"}, "may still be using")
 
 	c.WantText(c.CLI("restore", "--all"), "ledger is Bound", "only-claim is Bound")
 	c.WantData(c.Dir(c.PVOf("ledger")), "ledger")

@@ -107,7 +107,7 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 
 func TestAnImportThatDoesNotFitLeavesTheTrash(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
-	c.Boot("n1", WithDisk("128Mi")).ServeExec()
+	c.Boot("n1", WithDisk("128Mi"))
 	c.Install()
 	c.StartAgent("n1")
 	c.AwaitDisks(1)

@@ -18,7 +18,6 @@ func TestUpgradeOpensWhatTheSecondReleaseStored(t *testing.T) {
 	export := c.Scratch + "/export"
 	c.Must(os.Mkdir(export, 0o755))
 	n := c.Boot("n1", func(n *SimulatedNode) { n.Export = export })
-	n.ServeExec()
 	n.MountExport()
 	c.Use(SecondRelease)
 	c.Install("--sized-volumes", "--shared-root", SharedPath, "--trash-retention", "7d")
@@ -87,13 +86,10 @@ func TestUpgradeOpensWhatTheSecondReleaseStored(t *testing.T) {
 	}
 }
 
-func TestTheFirstReleaseDoesNotRestoreSupersededContents(t *testing.T) {
+func TestAClaimsNameDoesNotRestoreSupersededContents(t *testing.T) {
 	f := StockWithExec(t)
 	f.Filled("db")
 	f.Verb("snapshot", "db")
 	f.RefusedIn("restore db --name other", "only superseded contents", f.SupersededID(f.Verb("rollback", "db")))
-	old := Command("restore", "db", "--as", "other", "-n", f.NS)
-	if old.Path = FirstRelease; old.Run() == nil {
-		f.Fatal("the release has restored superseded contents")
-	}
+
 }

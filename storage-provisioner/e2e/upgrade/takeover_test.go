@@ -23,7 +23,7 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	c := NewAddon(t, Node("n1", Labelled("disk", "a")), Node("n2", Labelled("disk", "b")))
 	c.Roots = append(c.Roots, kindPath)
 	for name := range c.Hosts {
-		c.Boot(name).ServeExec()
+		c.Boot(name)
 	}
 	lp := c.WithLocalPath("kind")
 	c.Class("patterned", ProvidedBy(LocalPathName), Waiting, WithParameters(map[string]string{"pathPattern": "{{ .PVC.Name }}", "allowUnsafePathPattern": "true", "nodeAffinityKey": "disk"}))
@@ -180,7 +180,7 @@ func neverGivesAnEmptyDirectory(l LocalPath, app *App) {
 	racing.Sh("echo newer >/data/data")
 	l.Must(syscall.Kill(l.Running["n1"].PID, syscall.SIGCONT))
 	l.AwaitAnyWarning(claim, "VolumeConflict", "own data is held in the trash")
-	l.Verb("restore", volume.Name, "--as", "rescued")
+	l.Verb("restore", volume.Name, "--name", "rescued")
 	l.WantData(l.Dir(l.PVOf("rescued")), "racing")
 	racing.Remove()
 	l.DeleteClaim("racing")

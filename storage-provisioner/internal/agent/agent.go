@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package agent builds the parts that serve one node, and runs them. The parts are in its
+// Package agent builds the parts that serve one node, and runs them with the rights that it finds. The parts are in its
 // subpackages, and lifecycle is the place to start reading.
 package agent
 
@@ -9,9 +9,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -33,6 +37,7 @@ func (Program) DefaultRoots() []string { return roots.Defaults() }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
 func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
+	config.API.Timeout = kube.RequestTimeout
 	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err
@@ -45,7 +50,7 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	all := roots.NewSet(config.Roots, config.NodeName, host, config.TrashRetention, changes.Add)
 	var manager *roots.Manager
 	if config.Setup.SharedRoot != "" {
-		manager = roots.NewManager(api, config.NodeName, Identity(config.NodeName, config.Roots[0]))
+		manager = roots.NewManager(api, config.NodeName, identity(config.NodeName, config.Roots[0]))
 		all.AddShared(config.Setup.SharedRoot, manager.Term)
 	}
 
@@ -71,9 +76,9 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	}
 	// No volume is reconciled before the records of all roots that respond are known.
 	all.CheckAll(ctx)
-	node, addon, err := Detect(ctx, api, config.NodeName, config.SizedVolumes)
+	node, addon, err := detectRights(ctx, api, config.NodeName, config.SizedVolumes)
 	if err != nil {
-		return nil // Detect fails only when the agent is told to stop
+		return nil // detectRights fails only when the agent is told to stop
 	}
 	if !addon && (manager != nil || len(config.Setup.AlsoServe) > 0) {
 		return errors.New("--shared-root and --also-serve need the full addon's permissions and the node's name; pass these flags to `storage-provisioner install`, or set --node-name")
@@ -85,7 +90,7 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	if err != nil {
 		return err
 	}
-	informers := append(p.rights.Informers(), p.view.Claims, p.view.Volumes, p.view.Classes)
+	informers := append(p.rights.Informers(), p.Claims, p.Volumes, p.Classes)
 	if manager != nil {
 		informers = append(informers, manager.NewInformers()...)
 	}
@@ -95,7 +100,7 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 		return nil
 	}
 	klog.InfoS("Watching claims", "node", cmp.Or(node.Name, "unknown"), "roots", node.Roots)
-	metrics.MustRegister(monitor.VolumeGauges(p.view.Caches, p.tracker.Meter, node.Name, p.rights.Leads), monitor.LeftoverGauges(p.tracker))
+	metrics.MustRegister(monitor.VolumeGauges(p.Caches, p.tracker.Meter, node.Name, p.rights.Leads), monitor.LeftoverGauges(p.tracker))
 	started.Store(p)
 	defer klog.InfoS("Stopped")
 	return p.run(ctx, stop)
@@ -108,7 +113,7 @@ func (p *parts) checkReady(api *kube.API, firstRoot *roots.Root) error {
 		return errors.New("still starting; the agent's log says what the agent is waiting for")
 	case api.Stalled():
 		return errors.New("the API server cannot be reached, or rejects the agent's requests")
-	case firstRoot.Store() == nil && firstRoot.Status().Fault != "":
+	case firstRoot.Store() == nil && firstRoot.Status().Problem.Code != "":
 		return firstRoot.Status().Problem
 	}
 	return p.rights.CheckReady()
@@ -121,4 +126,31 @@ func (Program) CheckReady(root string) error {
 		err = fmt.Errorf("no agent is serving %q with the addon's permissions; the agent's log says why", root)
 	}
 	return err
+}
+
+// startTimeout is how long an agent that has just started is given to listen.
+const startTimeout = 5 * time.Second
+
+// Relay is the verb relay. It connects to the socket in one of an agent's roots, and copies bytes until either end closes.
+func (Program) Relay(ctx context.Context, roots []string, stdin io.Reader, stdout io.Writer) error {
+	var agent net.Conn
+	var err error
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, startTimeout, true, func(context.Context) (bool, error) {
+		for _, root := range roots {
+			if agent, err = store.Connect(root); err == nil {
+				return true, nil
+			}
+		}
+		return false, nil
+	})
+	if agent == nil {
+		return fmt.Errorf("no agent listens in %q (%w); its log may say why", roots, cmp.Or(err, ctx.Err()))
+	}
+	go func() {
+		_, _ = io.Copy(agent, stdin)
+		_ = agent.(*net.UnixConn).CloseWrite()
+	}()
+	// The frames tell the command whether it has got everything.
+	_, _ = io.Copy(stdout, agent)
+	return agent.Close()
 }

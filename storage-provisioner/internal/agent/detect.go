@@ -37,14 +37,12 @@ func addonOnlyRights() []protocol.Right {
 	return []protocol.Right{leaseRight, reportRight(protocol.Namespaces{})}
 }
 
-// Detect waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
+// detectRights waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
 // With sizedVolumes, the addon's rights include those for sized volumes, and with a shared root those for that.
 // It completes api.Namespaces.
-func Detect(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
+func detectRights(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
 	confirmed := map[protocol.Right]bool{}
 	node, err = kube.Retry(ctx, "find this agent's permissions and node", timers.SlowestRightsCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
-		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-		defer cancel()
 		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes, confirmed); err != nil {
 			return node, err
 		}

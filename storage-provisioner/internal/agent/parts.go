@@ -18,7 +18,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/election"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -32,78 +32,54 @@ const (
 
 // parts is the agent's parts, connected to each other.
 type parts struct {
-	view       *view.View
-	rights     Rights
-	mailbox    *protocol.Mailbox
-	operations *monitor.Operations
+	*view.View
+	rights     rights
+	hostname   string // the node's label at the start
+	reportDue  chan struct{}
+	inventory  *monitor.Inventory
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
 	library    *lifecycle.Provisioner
-	capacity   *roots.Publisher // nil if the node makes only directory volumes
-	mounts     *lifecycle.Keeper
 	contents   *contents.Server
-	shared     *roots.Manager // nil without a shared root
+	capacity   *roots.Publisher // nil if the node makes only directory volumes
+	shared     *roots.Manager   // nil without a shared root
 }
+
+// reportSoon is called when something in the agent's report has changed.
+func (p *parts) reportSoon() { kube.Wake(p.reportDue) }
 
 func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set, manager *roots.Manager,
 	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations,
 ) (*parts, error) {
-	seen, err := view.NewView(kube.NewCaches(api), node, !addon, all)
+	v, err := view.New(api, kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name)), node, !addon, all)
 	if err != nil {
 		return nil, err
 	}
-	seen.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
-	events := kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name))
-	leftovers := &trash.Catalog{ReadPV: api.ReadPV, View: seen, Roots: all}
-	p := &parts{view: seen, shared: manager, mailbox: protocol.NewMailbox(), operations: operations, tracker: &monitor.Tracker{
-		View: seen, Roots: all, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(events, node.Name),
-		Inventory: monitor.NewInventory(node.Name), Changes: changes, Rescans: make(chan struct{}, 1),
-	}}
-	p.mounts = &lifecycle.Keeper{View: seen, Leftovers: leftovers, Events: events, Operations: operations, Disabled: node.DirectoriesOnly}
-	if err := p.mounts.AddIndex(all); err != nil {
-		return nil, err
+	v.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
+	p := &parts{View: v, shared: manager, hostname: node.Hostname(), reportDue: make(chan struct{}, 1), inventory: monitor.NewInventory(node.Name)}
+	if id := identity(node.Name, node.Roots[0]); addon {
+		p.rights = newAddon(p, id)
+	} else {
+		p.rights = stock{election.NewStock(api, id, p.reconcileAll, p.inventory.Bounded)}
 	}
-	p.tracker.RootFor = p.rootFor
-	var sharedHolder func() (node, renewal string)
-	if manager != nil {
-		p.tracker.SharedProblem, sharedHolder = manager.Problem, manager.Holder
-	}
-	newRights := NewStock
-	if addon {
-		newRights = NewAddon
-	}
-	p.rights = newRights(rightsConfig{
-		API: api, Node: node, Roots: all, Caches: seen.Caches, Events: events, Inventory: p.tracker.Inventory, Mailbox: p.mailbox, SharedHolder: sharedHolder,
-		RequeueAll: func() { p.reconciler.EnqueueAll() }, RequeueWaiting: func() { p.reconciler.EnqueueWaiting() },
-		Rescan: func() { kube.Wake(p.tracker.Rescans) }, Offers: func() map[string]protocol.Offer { return p.capacity.Offers() },
-	})
+	v.MayServe = p.rights.MayServe
 	if !node.DirectoriesOnly {
-		p.capacity = roots.NewPublisher(roots.PublisherConfig{API: api, Caches: seen.Caches, Roots: all, Events: events, Node: node, NodeObject: p.rights.NodeObject, Changed: p.rights.ReportSoon})
+		p.capacity = roots.NewPublisher(roots.PublisherConfig{API: api, Caches: v.Caches, Roots: all, Events: v.Events, Node: node, Changed: p.reportSoon})
 	}
+	leftovers := &trash.Catalog{View: v, ReadPV: api.ReadPV}
 	p.reconciler = lifecycle.NewReconciler(lifecycle.Config{
-		API: api, View: seen, Roots: all, Rights: p.rights, Events: events, Operations: operations,
-		Populator: lifecycle.NewPopulator(lifecycle.PopulatorConfig{
-			API: api, View: seen, Roots: all, Leftovers: leftovers, Inventory: p.tracker.Inventory, Events: events, Operations: operations,
-			Capacity: p.capacity, HandBack: p.rights.HandBack, Requeue: func(name string) { p.reconciler.Enqueue(name) },
-		}),
+		View: v, Rights: p.rights, Leftovers: leftovers, Operations: operations, Inventory: p.inventory, Capacity: p.capacity,
 	})
-	p.contents = &contents.Server{API: api, View: seen, Roots: all, Leftovers: leftovers, Events: events, Operations: operations, Node: p.rights.Node, Reserve: p.reconciler.Reserve}
-	p.library = lifecycle.NewProvisioner(ctx, api.Core, seen.Caches, p.reconciler, all.AnyHangs)
+	p.tracker = &monitor.Tracker{
+		View: v, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(v.Events, node.Name),
+		Inventory: p.inventory, Changes: changes, RootFor: p.reconciler.RootFor,
+	}
+	if manager != nil {
+		p.tracker.SharedProblem = manager.Problem
+	}
+	p.contents = &contents.Server{View: v, Reconciler: p.reconciler, Leftovers: leftovers, Inventory: p.inventory, Operations: operations}
+	p.library = lifecycle.NewProvisioner(ctx, api.Core, v.Caches, p.reconciler, all.AnyHangs)
 	return p, nil
-}
-
-// rootFor returns the root in which this agent is to make a waiting claim's volume, or nil. The root
-// of a restore is the one that has the data, which only the populator knows.
-func (p *parts) rootFor(claim *volume.Claim) *roots.Root {
-	class := p.view.OurClass(claim.Class)
-	if class == nil || volume.OriginOf(claim.Waiting).Restore != "" || !p.rights.MayServe(class.Provisioner) || !p.rights.Takes(claim.Waiting, class) {
-		return nil
-	}
-	request, err := volume.NewRequest(claim.Waiting, class, p.rights.Node())
-	if err != nil {
-		return nil
-	}
-	return p.tracker.Roots.At(request.Root())
 }
 
 // run returns when every part has stopped. They stop in order: first the work on volumes, then the
@@ -111,33 +87,29 @@ func (p *parts) rootFor(claim *volume.Claim) *roots.Root {
 // stop must end ctx, which is the context that newParts was given.
 func (p *parts) run(ctx context.Context, stop func()) error {
 	reconciler, tracker, library := p.reconciler, p.tracker, p.library
-	tracker.Roots.CheckAll(ctx) // the wait for the API server may have been long
+	p.Roots.CheckAll(ctx) // the wait for the API server may have been long
 	p.rights.LoadInventory()
-	p.view.Watch(ctx, p.rights.MayServe, func(name string) {
+	p.Watch(ctx, func(name string) {
 		reconciler.Enqueue(name)
 		tracker.Changes.Add(name)
 	})
 	// A class can complete a waiting claim, and records take their trashRetention from it.
-	kube.Notify(ctx, p.view.Classes, func(*storagev1.StorageClass) { reconciler.EnqueueAll() })
+	kube.Notify(ctx, p.Classes, func(*storagev1.StorageClass) { reconciler.EnqueueAll() })
 	reconciler.EnqueueAll()
 
 	var working sync.WaitGroup
 	working.Go(func() { library.Run(ctx) })
-	working.Go(func() {
-		reconciler.Run(ctx, library)
-		reconciler.Populator.Wait()
-	})
-	working.Go(func() { p.answerRequests(ctx) })
+	working.Go(func() { reconciler.Run(ctx, library) })
 	if p.capacity != nil {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}
-	for _, root := range tracker.Roots.All {
-		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, Events: reconciler.Events, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
+	for _, root := range p.Roots.All {
+		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
 		// The shared root has no sized volume, and a socket in it would be of use on only one node.
 		if !root.IsShared() {
-			working.Go(func() { p.mounts.Run(ctx, root) })
+			working.Go(func() { reconciler.KeepMounted(ctx, root) })
 			working.Go(func() { p.contents.Listen(ctx, root) })
 		}
 	}
@@ -159,7 +131,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
 	sharedEnded := doneAfter(func() {
 		if p.shared != nil {
-			p.shared.Run(trackerEnded, roots.ManagerConfig{Caches: p.view.Caches, Root: tracker.Roots.Shared, Events: reconciler.Events, Node: p.rights.Node, TermChanged: p.reconcileAll})
+			p.shared.Run(trackerEnded, roots.ManagerConfig{Caches: p.Caches, Root: p.Roots.Shared, Events: p.Events, Node: p.Self, TermChanged: p.reconcileAll})
 		}
 	})
 	err := p.rights.Run(trackerEnded)
@@ -169,10 +141,10 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	return err
 }
 
-// reconcileAll is for when a root has become usable, or has ceased to be this agent's.
+// reconcileAll is for when the agent may serve more than before, or a root has ceased to be this agent's.
 func (p *parts) reconcileAll() {
 	p.reconciler.EnqueueAll()
-	kube.Wake(p.tracker.Rescans)
+	kube.Wake(p.Roots.Rescans)
 }
 
 // doneAfter runs work in the background, and returns a context that ends when work returns.

@@ -34,7 +34,7 @@ func newRivals(api *kube.API) rivals {
 		return rivals{}
 	}
 	return rivals{api.Setup.AlsoServe, api.Informer(kube.Source{
-		Client: api.Core.RESTClient(), Resource: "pods", Fields: "status.phase!=Succeeded,status.phase!=Failed",
+		Resource: "pods", Fields: "status.phase!=Succeeded,status.phase!=Failed",
 		Keep: func(obj runtime.Object) bool {
 			pod, ok := obj.(*v1.Pod)
 			return ok && localpath.RivalOf(pod, api.Setup.LocalPathNamespaces) != ""

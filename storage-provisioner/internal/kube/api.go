@@ -16,12 +16,13 @@ import (
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// RequestTimeout bounds every call but a watch.
+// RequestTimeout bounds every call of an agent, except those of its informers.
 const RequestTimeout = 10 * time.Second
 
 // API holds the API groups in use. A whole clientset would link the clients of all the others.
@@ -36,21 +37,25 @@ type API struct {
 	// Namespaces is where the agent is installed. rights.Detect completes it before any cache is made.
 	Namespaces protocol.Namespaces
 
+	streams  *http.Client // for the informers, whose watches outlast rest.Config.Timeout
 	stalled  atomic.Int32 // informers whose list or watch is failing
 	rejected atomic.Bool  // the last response was 401 Unauthorized
 }
 
-// NewAPI builds the clients without contacting the server.
+// NewAPI builds the clients without contacting the server. config.Timeout does not apply to informers.
 func NewAPI(config *rest.Config) (*API, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1                                      // the workers bound the load, and the server has its own fairness
 	config.WarningHandlerWithContext = rest.NoWarnings{} // every call about Endpoints draws a deprecation warning
 	a := &API{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return unauthorizedDetector{next, &a.rejected} })
+	config.Wrap(OnResponse(func(response *http.Response) {
+		a.rejected.Store(response.StatusCode == http.StatusUnauthorized) // an open watch outlasts its token
+	}))
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", config.Host, err)
 	}
+	a.streams = &http.Client{Transport: client.Transport}
 	var errs [4]error
 	a.Core, errs[0] = corev1.NewForConfigAndClient(config, client)
 	a.Storage, errs[1] = storagev1.NewForConfigAndClient(config, client)
@@ -59,21 +64,25 @@ func NewAPI(config *rest.Config) (*API, error) {
 	return a, errors.Join(errs[:]...)
 }
 
-// unauthorizedDetector notices a revoked token. The informers cannot, because an open watch outlasts its token.
-type unauthorizedDetector struct {
-	next     http.RoundTripper
-	rejected *atomic.Bool
+// OnResponse is for rest.Config.Wrap. It shows each response of the API server to see.
+func OnResponse(see func(*http.Response)) transport.WrapperFunc {
+	return func(next http.RoundTripper) http.RoundTripper { return observer{next, see} }
 }
 
-func (s unauthorizedDetector) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := s.next.RoundTrip(request)
+type observer struct {
+	next http.RoundTripper
+	see  func(*http.Response)
+}
+
+func (o observer) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := o.next.RoundTrip(request)
 	if err == nil {
-		s.rejected.Store(response.StatusCode == http.StatusUnauthorized)
+		o.see(response)
 	}
 	return response, err
 }
 
-func (s unauthorizedDetector) WrappedRoundTripper() http.RoundTripper { return s.next }
+func (o observer) WrappedRoundTripper() http.RoundTripper { return o.next }
 
 // Unreachable reports whether err came from anything but the API server.
 func Unreachable(err error) bool {

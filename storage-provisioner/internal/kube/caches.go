@@ -7,7 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -33,14 +33,14 @@ type Caches struct {
 
 // NewCaches returns caches that are empty until their informers are started.
 func NewCaches(api *API) *Caches {
-	core := api.Core.RESTClient()
+
 	untidy := newUntidyClaims()
 	return &Caches{
 		Setup:   api.Setup,
 		untidy:  untidy,
-		Classes: api.Informer(Source{Client: api.Storage.RESTClient(), Resource: "storageclasses"}),
-		Nodes:   api.Informer(Source{Client: core, Resource: "nodes", Summarize: Summarizer(protocol.TrimNode)}),
-		Claims: api.Informer(Source{Client: core, Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
+		Classes: api.Informer(Source{Resource: "storageclasses"}),
+		Nodes:   api.Informer(Source{Resource: "nodes", Summarize: Summarizer(placement.TrimNode)}),
+		Claims: api.Informer(Source{Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
 			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
 			byWaiting: Index(func(claim *volume.Claim) []string {
 				switch {
@@ -52,7 +52,7 @@ func NewCaches(api *API) *Caches {
 				return nil
 			}),
 		}}),
-		Volumes: api.Informer(Source{Client: core, Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
+		Volumes: api.Informer(Source{Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
 			byBindingKey: Index(func(pv *volume.PV) []string { return []string{pv.BindingKey} }),
 			byClaimKey:   Index(func(pv *volume.PV) []string { return []string{pv.Claim.Key()} }),
 		}}),

@@ -104,8 +104,8 @@ func (e *Events) Inform(object volume.Meta, reason, message string) {
 	e.recorder.Event(object.Ref(), v1.EventTypeNormal, reason, message)
 }
 
-// ProblemOf returns the Problem that an event reports. For an event of another program or of an
-// earlier release, the code is CodeUnknown, the cause is the whole message and there is no cure.
+// ProblemOf returns the Problem that an event reports. For an event of another program,
+// the code is CodeUnknown, the cause is the whole message and there is no cure.
 func ProblemOf(event *v1.Event) volume.Problem {
 	if code := event.Annotations[annCode]; code != "" {
 		return volume.Problem{Code: volume.Code(code), Cause: event.Annotations[annCause], Cure: event.Annotations[annCure]}

@@ -77,7 +77,7 @@ func TestInformerFollowsARestoreOfEtcd(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			informer, calls := api.Informer(Source{Client: api.Core.RESTClient(), Resource: "configmaps"}), make(chan string, 10)
+			informer, calls := api.Informer(Source{Resource: "configmaps"}), make(chan string, 10)
 			Handle(t.Context(), informer,
 				func(c *v1.ConfigMap) { calls <- c.Name + "=" + c.Data["value"] },
 				func(c *v1.ConfigMap, final bool) { calls <- fmt.Sprint(c.Name, " final=", final) })

@@ -14,8 +14,6 @@ import (
 // TidyClaim applies volume.Tidy to a claim that needs it. It reads the claim first, since the caches
 // hold no managed fields. The addon's rights allow no get of a claim, and minikube's stock rights no patch.
 func (a *API) TidyClaim(ctx context.Context, namespace, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
-	defer cancel()
 	claims := a.Core.PersistentVolumeClaims(namespace)
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		found, err := claims.List(ctx, metav1.ListOptions{FieldSelector: Named(name)})

@@ -15,9 +15,8 @@ import (
 
 const pageSize = 500
 
-// Source says what an informer watches. Only the first two fields are required.
+// Source says what an informer watches. Only Resource is required.
 type Source struct {
-	Client   cache.Getter
 	Resource string
 
 	Namespace, Fields, Labels string
@@ -28,6 +27,8 @@ type Source struct {
 	Summarize func(runtime.Object) runtime.Object
 	// Keep leaves objects out of the cache altogether. Its answer for an object must never change.
 	Keep func(runtime.Object) bool
+
+	client cache.Getter
 }
 
 // Summarizer adapts a typed function to Source.Summarize.
@@ -41,7 +42,7 @@ func Named(name string) string { return "metadata.name=" + name }
 // request asks for protobuf, which takes both ends far less work than JSON.
 func (s Source) request(options metav1.ListOptions) *rest.Request {
 	options.FieldSelector, options.LabelSelector = s.Fields, s.Labels
-	request := s.Client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
+	request := s.client.Get().UseProtobufAsDefault().Namespace(s.Namespace).Resource(s.Resource).VersionedParams(&options, metav1.ParameterCodec)
 	if options.ResourceVersion != "" || options.Continue != "" {
 		request.MaxRetries(0) // by the next attempt, that revision may be one of a restored etcd
 	}

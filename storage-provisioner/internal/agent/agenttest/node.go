@@ -48,8 +48,9 @@ func NewNode(t testing.TB, onlyAgent bool) *Node {
 	n.Root = n.Roots.All[0]
 	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
 	n.Must(err)
-	n.View, err = view.NewView(kube.NewCaches(api), n.Node, onlyAgent, n.Roots)
+	n.View, err = view.New(api, n.Events, n.Node, onlyAgent, n.Roots)
 	n.Must(err)
+	n.View.MayServe = func(string) bool { return true }
 	n.Store, err = n.Root.Open()
 	n.Must(err)
 	n.Must(n.View.Classes.GetStore().Add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner}))

@@ -87,7 +87,7 @@ func TestExportOfAChangingVolumeIsWholeOnlyIfLive(t *testing.T) {
 func TestOnlyLiveVolumesHaveRecords(t *testing.T) {
 	withFixture(t, func(f *fixture) {
 		names := []string{"unknown", f.pv.Name, f.n1.Trash(f.n1.Bound("deleted")).Name}
-		reply, err := f.ask(protocol.Transfer{HasRecords: names})
+		reply, err := f.ask(protocol.Request{HasRecords: names})
 		if err != nil || !slices.Equal(reply.Volumes, []string{f.pv.Name}) {
 			f.Errorf("got %q and %v", reply.Volumes, err)
 		}
@@ -97,7 +97,7 @@ func TestOnlyLiveVolumesHaveRecords(t *testing.T) {
 // The command refuses most of these requests by itself, but the agent must not rely on that.
 func TestAgentRefuses(t *testing.T) {
 	withFixture(t, func(f *fixture) {
-		type request = protocol.Transfer
+		type request = protocol.Request
 		pv, claim, deleted := f.pv.Name, f.claims[0], f.n1.Trash(f.n1.Bound("deleted")).Name
 		foreign := claim.DeepCopy()
 		foreign.Spec.StorageClassName = new("theirs")
@@ -107,7 +107,7 @@ func TestAgentRefuses(t *testing.T) {
 		}{
 			"an unknown verb": {request{}, volume.CodeUnknown},
 			"a newer protocol": {
-				request{Protocol: protocol.TransferProtocol + 1, HasRecords: []string{pv}}, volume.CodeUnknown},
+				request{Protocol: protocol.Revision + 1, HasRecords: []string{pv}}, volume.CodeUnknown},
 			"another namespace's PV": {
 				request{Export: &protocol.Export{Namespace: "bank", Volume: pv}}, volume.CodeSourceUnusable},
 			"another namespace's trash": {

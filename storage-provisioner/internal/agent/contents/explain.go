@@ -22,7 +22,7 @@ import (
 
 // dataOf is View.DataOf with a Problem as its error.
 func (t transfer) dataOf(pv *volume.PV, namespace string) (view.Data, error) {
-	data, err := t.View.DataOf(pv, namespace)
+	data, err := t.DataOf(pv, namespace)
 	if unusable, ok := errors.AsType[view.UnusableError](err); ok {
 		err = volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.", pv.Name, unusable.Cause).
 			WithCure("%s", cmp.Or(unusable.Cure, "Run `storage-provisioner doctor` to look for the cause."))
@@ -62,7 +62,7 @@ func explain(root *roots.Root, err error) error {
 		return volume.Problemf(volume.CodeDataInUse, "A pod or a process still holds the volume's mount or loop device open. The volume is in the %s.", root).
 			WithCure("Run `losetup --list` on that node to find the device. Stop the pod or process that uses the device, and try again.")
 	case errors.Is(err, safefs.ErrUncopyable), errors.Is(err, unix.EFBIG), errors.Is(err, unix.ENAMETOOLONG), errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrGone),
-		errors.Is(err, store.ErrShared), errors.Is(err, store.ErrNoFreePath):
+		errors.Is(err, store.ErrOverlap), errors.Is(err, store.ErrNoFreePath):
 		return volume.Problemf(volume.CodeSourceUnusable, "The data cannot be copied completely in the %s: %v.", root, err)
 	}
 	return root.Explain(err)

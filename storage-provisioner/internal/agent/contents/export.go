@@ -38,10 +38,10 @@ func (t transfer) export(request protocol.Export) error {
 // withSourceOfSnapshot lets the archive of a snapshot stand in for the snapshot's source, if that still exists.
 // A snapshot that was created from a manifest does not have its source's metadata.
 func (t transfer) withSourceOfSnapshot(d archive.Description) archive.Description {
-	source := t.View.Claim(d.Namespace + "/" + d.Annotations[volume.AnnSnapshotOf])
+	source := t.Claim(d.Namespace + "/" + d.Annotations[volume.AnnSnapshotOf])
 	if source == nil {
 		return d
-	} else if pv := t.View.PV(source.VolumeName); pv != nil && !pv.DeletePolicy {
+	} else if pv := t.PV(source.VolumeName); pv != nil && !pv.DeletePolicy {
 		d.Retain = true
 	}
 	if d.Annotations[volume.AnnSourceMetadata] == "" {
@@ -62,11 +62,11 @@ func (t transfer) pack(contents store.Contents, description archive.Description)
 
 // read calls act with the contents of a PV or a leftover, which are neither removed nor replaced meanwhile.
 func (t transfer) read(request protocol.Export, act func(store.Contents, archive.Description) error) error {
-	if err := t.Roots.CheckListed(t.ctx); err != nil && t.View.PV(request.Volume) == nil {
+	if err := t.Roots.CheckListed(t.ctx); err != nil && t.PV(request.Volume) == nil {
 		return err
 	}
 	// After a restore of etcd, the trash may have earlier data of a PV that is in use.
-	isLive := t.View.PV(request.Volume) != nil && t.Roots.WithRecord(request.Volume, store.Pending, store.Committed) != nil
+	isLive := t.PV(request.Volume) != nil && t.Roots.WithRecord(request.Volume, store.Pending, store.Committed) != nil
 	for _, left := range t.Leftovers.Named(request.Volume) {
 		if left.Claim.Namespace == request.Namespace && !isLive {
 			return explain(left.Root, t.readLeftover(left, act))
@@ -82,20 +82,20 @@ func (t transfer) read(request protocol.Export, act func(store.Contents, archive
 	if err != nil {
 		return err
 	}
-	defer t.hold(data.Root, pv.Name)()
-	description := describe(t.View.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
+	defer t.pin(data.Root, pv.Name)()
+	description := describe(t.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
 	return explain(data.Root, data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
 }
 
-// hold keeps a volume as the source of a clone is kept. Under the lock, it has either been reclaimed or fenced already, or stays.
-func (t transfer) hold(root *roots.Root, name string) (release func()) {
+// pin keeps a volume as the source of a clone is kept. Under the lock, it has either been reclaimed or fenced already, or stays.
+func (t transfer) pin(root *roots.Root, name string) (release func()) {
 	root.Ownership.Lock()
 	defer root.Ownership.Unlock()
-	return t.Roots.HoldCloneSource(name)
+	return t.Roots.PinSource(name)
 }
 
 func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, archive.Description) error) error {
-	if left.Image.Size > 0 && t.Node().DirectoriesOnly {
+	if left.Image.Size > 0 && t.Self().DirectoriesOnly {
 		return sizedVolumesOff(left.Root)
 	}
 	opened, err := left.Root.Open()
@@ -111,9 +111,9 @@ func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, arc
 	if left.Item != "" {
 		return opened.ReadTrash(left.Leftover, read)
 	}
-	defer t.hold(left.Root, left.Volume)()
+	defer t.pin(left.Root, left.Volume)()
 	defer func() {
-		if left.Image.Size > 0 && !t.View.IsReferenced(left.Volume) && t.View.LostClaim(left.Leftover) == nil {
+		if left.Image.Size > 0 && !t.IsReferenced(left.Volume) && t.LostClaim(left.Leftover) == nil {
 			_ = opened.Detach(left.Volume) // discarding the orphan tries again
 		}
 	}()

@@ -31,9 +31,11 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -80,10 +82,9 @@ func withFixture(t *testing.T, test func(*fixture)) {
 	config.ContentType = runtime.ContentTypeJSON
 	f.n1, f.n2 = f.newAgent("n1", config), f.newAgent("n2", config)
 	f.addVolume()
-	var err error
-	f.command, err = volumes.Connect(config, io.Discard)
+	client, err := cluster.Connect(config, io.Discard)
 	f.must(err)
-	f.command.Dial, f.command.Timeout = f.dial, time.Minute
+	f.command = &volumes.Cluster{Client: client, Dial: f.dial, Timeout: time.Minute}
 	synctest.Test(t, func(t *testing.T) {
 		f.T, f.n1.TB, f.n2.TB = t, t, t
 		f.ctx, f.interrupt = context.WithCancel(t.Context())
@@ -106,18 +107,27 @@ func (f *fixture) newAgent(name string, config *rest.Config) *agent {
 	api, err := kube.NewAPI(config)
 	f.must(err)
 	classes := a.View.Classes.GetStore().List()
-	a.View, err = view.NewView(kube.NewCaches(api), *node, false, a.Roots)
+	a.View, err = view.New(api, a.Events, *node, false, a.Roots)
 	f.must(errors.Join(err, a.View.Classes.GetStore().Replace(classes, "")))
+	a.View.MayServe = func(string) bool { return true }
 	a.server = &Server{
-		API: api, View: a.View, Roots: a.Roots, Events: a.Events, Node: func() volume.Node { return *node },
-		Leftovers:  &trash.Catalog{ReadPV: api.ReadPV, View: a.View, Roots: a.Roots},
+		View: a.View, Reconciler: reserving{lifecycle.NewReconciler(lifecycle.Config{View: a.View}), f, a},
+		Leftovers:  &trash.Catalog{ReadPV: api.ReadPV, View: a.View},
 		Operations: monitor.NewOperations(prometheus.NewRegistry()),
-		Reserve: func(name string) (func(), bool) {
-			_, taken := a.reserved.LoadOrStore(name, true)
-			return func() { f.finishMove(a); a.reserved.Delete(name) }, !taken
-		},
 	}
 	return a
+}
+
+// reserving is a reconciler that does not run. The fixture finishes each move in its place.
+type reserving struct {
+	*lifecycle.Reconciler
+	f *fixture
+	a *agent
+}
+
+func (r reserving) Reserve(name string) (func(), bool) {
+	_, taken := r.a.reserved.LoadOrStore(name, true)
+	return func() { r.f.finishMove(r.a); r.a.reserved.Delete(name) }, !taken
 }
 
 func (f *fixture) addVolume() {
@@ -316,7 +326,7 @@ func target(claim, node string) volumes.Target {
 }
 
 // ask begins a transfer with the agent of n1 as the command would not, and returns the first answer.
-func (f *fixture) ask(request protocol.Transfer) (reply protocol.Reply, err error) {
+func (f *fixture) ask(request protocol.Request) (reply protocol.Reply, err error) {
 	ctx, cancel := context.WithTimeout(f.ctx, time.Minute) // an agent that accepts may wait for data
 	defer cancel()
 	conn := f.dial(ctx, nil, nil, &v1.Pod{Spec: v1.PodSpec{NodeName: "n1"}}, nil)

@@ -19,11 +19,11 @@ const importRetention = "5m"
 
 func (t transfer) importArchive(request protocol.Import) (reply protocol.Reply, err error) {
 	claim := volume.SummarizeClaim(request.Claim)
-	class := t.View.OurClass(claim.Class)
+	class := t.OurClass(claim.Class)
 	if class == nil {
 		return reply, volume.Problemf(volume.CodeInvalidClass, "The agent cannot find the StorageClass %q among the classes that it provisions volumes for.", claim.Class).WithCure("If you have just created the StorageClass, try again.")
 	}
-	checked, err := volume.NewRequest(request.Claim, class, t.Node())
+	checked, err := volume.NewRequest(request.Claim, class, t.Self())
 	if err != nil {
 		return reply, err
 	}
@@ -53,7 +53,7 @@ func (t transfer) importArchive(request protocol.Import) (reply protocol.Reply, 
 	if proceed, err := t.askToProceed(reply); proceed || err != nil {
 		return protocol.Reply{}, err
 	}
-	return protocol.Reply{}, t.Leftovers.Discard(t.ctx, reply.ID, func(string) bool { return true })
+	return protocol.Reply{}, t.Leftovers.Discard(t.ctx, reply.ID)
 }
 
 // stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.

@@ -4,9 +4,7 @@ package contents
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,7 +28,7 @@ func (t transfer) leave(request protocol.Leave) (reply protocol.Reply, err error
 		return reply, err
 	}
 	began := time.Now()
-	err = t.offerAndSend(v, request)
+	err = t.proposeAndSend(v, request)
 	v.release()
 	if !t.await(func() bool { return !v.Store.IsInTransfer(request.Volume) }) || err != nil {
 		return reply, err
@@ -43,14 +41,14 @@ func (t transfer) leave(request protocol.Leave) (reply protocol.Reply, err error
 	return t.withExpiry(reply), nil
 }
 
-func (t transfer) offerAndSend(v liveVolume, request protocol.Leave) error {
+func (t transfer) proposeAndSend(v liveVolume, request protocol.Leave) error {
 	if v.pv.Shared {
 		return volume.Problemf(volume.CodeSourceUnusable, "PV %s is in the shared root, so it is not on any one node and cannot be moved.", v.pv.Name)
 	}
 	// The new node accepts only data that has ended. Until then the fence can be lifted without asking the API server,
 	// which matters to an agent that is stopped and loses its rights at the same time.
 	if sent, err := t.fenceAndSend(v, request); !sent {
-		_ = v.Store.Unfence(v.pv.Name) // the reconciler tries again, and withdraws the offer
+		_ = v.Store.Unfence(v.pv.Name) // the reconciler tries again, and withdraws the move
 		return err
 	} else if err := t.EndData(); err != nil {
 		return err
@@ -62,7 +60,7 @@ func (t transfer) offerAndSend(v liveVolume, request protocol.Leave) error {
 func (t transfer) fenceAndSend(v liveVolume, request protocol.Leave) (sent bool, err error) {
 	if err := t.fence(v); err != nil {
 		return false, err
-	} else if err := t.offer(v.pv, request.ID); err != nil {
+	} else if err := t.propose(v.pv, request.ID); err != nil {
 		return false, err
 	} else if proceed, err := t.askToProceed(protocol.Reply{}); !proceed {
 		return false, err
@@ -78,13 +76,13 @@ func (t transfer) fenceAndSend(v liveVolume, request protocol.Leave) (sent bool,
 	return err == nil, explain(v.Root, err)
 }
 
-func (t transfer) offer(pv *volume.PV, id string) error {
-	change := kube.Annotation(volume.AnnMove, volume.Move{ID: id}.String())
+func (t transfer) propose(pv *volume.PV, id string) error {
+	annotations := kube.Fields{volume.AnnMove: volume.Move{ID: id}.String()}
 	// A PV of minikube's provisioner may name no node yet, and the new node would take it for its own.
 	if pv.Location.Unknown() {
-		change["metadata"].(kube.Fields)["annotations"].(kube.Fields)[volume.AnnNode] = t.View.NodeName()
+		annotations[volume.AnnNode] = t.NodeName()
 	}
-	if err := kube.Patch(t.ctx, t.API.Core.PersistentVolumes(), pv, change); err != nil {
+	if err := kube.Patch(t.ctx, t.API.Core.PersistentVolumes(), pv, kube.Annotations(annotations)); err != nil {
 		return volume.Problemf(volume.CodeRejectedByAPI, "PV %s cannot be annotated for the move: %v.", pv.Name, err).WithCure("Try again.")
 	}
 	return nil
@@ -100,7 +98,7 @@ func (t transfer) arrive(request protocol.Arrive) error {
 		return err
 	}
 	if !t.await(func() bool { return t.Roots.InTransfer(request.Volume) == nil }) {
-		return volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, but its agent has not been able to update the PV yet.", t.View.NodeName()).
+		return volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, but its agent has not been able to update the PV yet.", t.NodeName()).
 			WithCure("The agent keeps trying. Read the agent's log for the reason.")
 	}
 	return nil
@@ -108,7 +106,7 @@ func (t transfer) arrive(request protocol.Arrive) error {
 
 func (t transfer) prepareArrival(request protocol.Arrive) error {
 	old, err := t.API.ReadWholePV(t.ctx, request.Volume)
-	switch node := t.Node(); {
+	switch node := t.Self(); {
 	case err != nil:
 		return err
 	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil, volume.LocationOf(old).Is(node), volume.LocationOf(old).Unknown(),
@@ -119,29 +117,29 @@ func (t transfer) prepareArrival(request protocol.Arrive) error {
 	}
 	arrival := store.Arrival{ID: request.ID, From: volume.LocationOf(old).String()}
 	if request.HasData {
-		return t.claimRecord(old, arrival)
+		return t.takeOverRecord(old, arrival)
 	}
 	return t.receiveCopy(old, arrival, request)
 }
 
-// claimRecord is for a volume whose node is gone, and whose record is here.
-func (t transfer) claimRecord(old *v1.PersistentVolume, arrival store.Arrival) error {
+// takeOverRecord is for a volume whose node is gone, and whose record is here.
+func (t transfer) takeOverRecord(old *v1.PersistentVolume, arrival store.Arrival) error {
 	root := t.Roots.WithRecord(old.Name, store.Committed)
 	opened := root.Store()
 	if opened == nil {
-		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no metadata file for volume %s.", t.View.NodeName(), old.Name)
+		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no metadata file for volume %s.", t.NodeName(), old.Name)
 	}
 	record, err := opened.Record(old.Name)
 	if err != nil {
 		return root.Explain(err)
 	}
 	dir := root.Path + "/" + record.Path
-	other := t.View.FirstInRoot(slices.DeleteFunc(t.View.Overlapping(dir), func(pv *volume.PV) bool { return pv.Name == old.Name }))
+	other := t.OtherPVUsing(dir, old.Name)
 	if record.Claim.Namespace != old.Spec.ClaimRef.Namespace || root.IsMissing(dir) || other != nil {
-		return volume.Problemf(volume.CodeSourceUnusable, "The directory %q on node %s is missing, belongs to another namespace, or is used by another PV.", dir, t.View.NodeName())
+		return volume.Problemf(volume.CodeSourceUnusable, "The directory %q on node %s is missing, belongs to another namespace, or is used by another PV.", dir, t.NodeName())
 	} else if err := t.checkNewPV(old, root, opened, record.Path, record.Image); err != nil {
 		return err
-	} else if err := t.offer(volume.SummarizePV(old), arrival.ID); err != nil {
+	} else if err := t.propose(volume.SummarizePV(old), arrival.ID); err != nil {
 		return err
 	}
 	return root.Explain(opened.SetArrival(old.Name, &arrival))
@@ -149,10 +147,10 @@ func (t transfer) claimRecord(old *v1.PersistentVolume, arrival store.Arrival) e
 
 func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, request protocol.Arrive) error {
 	pv, img := volume.SummarizePV(old), image.Image(request.Image)
-	class := t.View.OurClass(pv.Class)
-	root := t.Roots.At(t.Node().RootFor(class))
+	class := t.OurClass(pv.Class)
+	root := t.Roots.At(t.Self().RootFor(class))
 	if root == nil {
-		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.", t.View.NodeName(), pv.Class).WithCure("Choose another node.")
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.", t.NodeName(), pv.Class).WithCure("Choose another node.")
 	}
 	opened, err := root.Open()
 	if err != nil {
@@ -168,8 +166,8 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		return explain(root, err)
 	}
 	defer staged.Release()
-	paths, _ = t.View.FreePaths(opened, paths)
-	if err := opened.Arrive(pv.Name, t.View.CurrentClaim(pv, store.Claim{}), paths, staged, arrival); err != nil {
+	paths, _ = t.FreePaths(opened, paths)
+	if err := opened.Arrive(pv.Name, t.CurrentClaim(pv, store.Claim{}), paths, staged, arrival); err != nil {
 		return explain(root, err)
 	} else if _, err := opened.PreparePV(pv.Name); err != nil {
 		return errors.Join(root.Explain(err), opened.Supersede(pv.Name, volume.ByMove))
@@ -186,7 +184,7 @@ func (t transfer) supersedeStaleCopy(name string) error {
 	}
 	root.Ownership.Lock()
 	defer root.Ownership.Unlock()
-	if user := t.View.PVUsing(root.Path + "/" + opened.PathOf(name)); user != nil && user.Name != name {
+	if user := t.PVUsing(root.Path + "/" + opened.PathOf(name)); user != nil && user.Name != name {
 		return volume.Problemf(volume.CodeDataInUse, "The %s has an earlier copy of the volume, and PV %s uses that copy.", root, user.Name).WithCure("Delete that PV, or choose another node.")
 	}
 	defer root.ScheduleSweep()
@@ -195,20 +193,18 @@ func (t transfer) supersedeStaleCopy(name string) error {
 
 // checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too late.
 func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, img image.Image) error {
-	if img.Size > 0 && t.Node().DirectoriesOnly {
+	if img.Size > 0 && t.Self().DirectoriesOnly {
 		return sizedVolumesOff(root)
 	}
-	ctx, cancel := context.WithTimeout(t.ctx, kube.RequestTimeout)
-	defer cancel()
-	pv := volume.MovedPV(old, t.Node(), root.Path, opened.ID(), path, volume.Image(img))
+	pv := volume.MovedPV(old, t.Self(), root.Path, opened.ID(), path, volume.Image(img))
 	pvs, dryRun := t.API.Core.PersistentVolumes(), []string{metav1.DryRunAll}
 	// Admission comes before the check for an existing object.
-	_, err := pvs.Create(ctx, pv, metav1.CreateOptions{DryRun: dryRun})
+	_, err := pvs.Create(t.ctx, pv, metav1.CreateOptions{DryRun: dryRun})
 	if err == nil || apierrors.IsAlreadyExists(err) {
-		err = pvs.Delete(ctx, pv.Name, metav1.DeleteOptions{DryRun: dryRun})
+		err = pvs.Delete(t.ctx, pv.Name, metav1.DeleteOptions{DryRun: dryRun})
 	}
 	if err != nil {
-		return volume.Problemf(volume.CodeRejectedByAPI, "A move deletes the PV and creates it again for node %s, but the API server rejected a dry run of those steps: %v.", t.View.NodeName(), err).WithCure("Check the cluster's admission policies and webhooks.")
+		return volume.Problemf(volume.CodeRejectedByAPI, "A move deletes the PV and creates it again for node %s, but the API server rejected a dry run of those steps: %v.", t.NodeName(), err).WithCure("Check the cluster's admission policies and webhooks.")
 	}
 	return nil
 }

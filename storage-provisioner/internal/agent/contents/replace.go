@@ -123,12 +123,13 @@ func (t transfer) stageCopy(v liveVolume, from store.Contents) (staged store.Sta
 	return staged, explain(v.Root, err)
 }
 
-// reserve waits a little for an earlier transfer of the volume to end, and with settled also to be finished or undone.
+// reserve waits a little until no other command has the volume. If settled is set, it also waits until the reconciler
+// has finished or undone any earlier transfer of the volume.
 func (t transfer) reserve(name string, settled bool) (release func(), err error) {
 	reserved := t.await(func() (ok bool) {
 		if settled && t.Roots.InTransfer(name) != nil {
 			return false
-		} else if release, ok = t.Reserve(name); ok && settled && t.Roots.InTransfer(name) != nil {
+		} else if release, ok = t.Reconciler.Reserve(name); ok && settled && t.Roots.InTransfer(name) != nil {
 			release()
 			return false
 		}
@@ -163,7 +164,7 @@ func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err e
 }
 
 func (t transfer) checkUnshared(v liveVolume) error {
-	other := t.View.FirstInRoot(slices.DeleteFunc(t.View.Overlapping(v.pv.Dir), func(pv *volume.PV) bool { return pv.Name == v.pv.Name }))
+	other := t.OtherPVUsing(v.pv.Dir, v.pv.Name)
 	switch {
 	case v.Record.NeverDelete:
 		return volume.Problemf(volume.CodeDataInUse, "The directory %q already existed and was adopted through a StorageClass with the parameter `reuse`. Such a directory is never removed or replaced.", v.pv.Dir).
@@ -176,22 +177,11 @@ func (t transfer) checkUnshared(v liveVolume) error {
 	return nil
 }
 
-// fence first makes sure that the volume has a Committed record of its claim's namespace. The record of the superseded contents is made from it.
 func (t transfer) fence(v liveVolume) error {
 	v.Root.Ownership.Lock()
 	defer v.Root.Ownership.Unlock()
 	if err := t.checkUnshared(v); err != nil {
 		return err
 	}
-	claim := t.View.CurrentClaim(v.pv, v.Record.Claim)
-	var err error
-	if v.Record.Volume == "" {
-		err = v.Store.Adopt(t.View.Adoption(v.pv, v.Path))
-	} else if err = v.Store.Commit(v.pv.Name); err == nil && claim.Namespace != v.Record.Claim.Namespace {
-		err = v.Store.UpdateClaim(v.pv.Name, claim)
-	}
-	if err == nil {
-		err = v.Store.Fence(v.pv.Name)
-	}
-	return explain(v.Root, err)
+	return explain(v.Root, t.Reconciler.Fence(v.pv))
 }

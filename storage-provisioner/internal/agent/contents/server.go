@@ -1,6 +1,7 @@
 //go:build linux
 
-// Package contents reads and replaces the contents of volumes for the commands. Each connection carries one protocol.Transfer.
+// Package contents answers the commands that connect over the relay. It reads and replaces the contents of volumes, lists
+// the inventory, and discards. Each connection carries one protocol.Request.
 package contents
 
 import (
@@ -34,17 +35,20 @@ const (
 	settleTimeout = 15 * time.Second
 )
 
+// Volumes is the part of lifecycle.Reconciler that changes a volume for a command.
+type Volumes interface {
+	Reserve(name string) (release func(), ok bool)
+	Fence(*volume.PV) error
+	Permit(protocol.Permit)
+}
+
 // Server answers the commands that connect to an agent.
 type Server struct {
-	API        *kube.API
-	View       *view.View
-	Roots      *roots.Set
+	*view.View
+	Reconciler Volumes
 	Leftovers  *trash.Catalog
-	Events     *kube.Events
+	Inventory  *monitor.Inventory
 	Operations *monitor.Operations
-	Node       func() volume.Node
-	// Reserve is lifecycle.Reconciler.Reserve.
-	Reserve func(name string) (release func(), ok bool)
 }
 
 // Listen serves the socket of one root until ctx ends and its transfers have stopped. Each socket serves the volumes of all roots.
@@ -58,7 +62,7 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 			continue
 		}
 		listener, err := opened.Listen()
-		if log.Report(err, "Cannot open the agent's socket in this root, so export, import and move cannot connect through the root"); err != nil {
+		if log.Report(err, "Cannot open the agent's socket in this root, so commands cannot connect through the root"); err != nil {
 			continue
 		}
 		serving.Go(func() {
@@ -94,17 +98,17 @@ func (s *Server) serve(conn *relay.Conn) {
 	if err == nil {
 		err = conn.Send(reply)
 	} else if !errors.Is(err, relay.ErrLost) {
-		klog.InfoS("A command failed to export, import, move or replace a volume's data", "reason", err)
+		klog.InfoS("The request of a command has failed", "reason", err)
 	}
 	conn.Finish(err)
 }
 
 // answer returns the last Reply of the exchange.
 func (t transfer) answer() (reply protocol.Reply, err error) {
-	var request protocol.Transfer
+	var request protocol.Request
 	switch err = t.Receive(&request); {
-	case request.Protocol != protocol.TransferProtocol && request.Protocol != 0:
-		return reply, volume.Problemf(volume.CodeUnknown, "The command uses version %d of the data transfer protocol, but the agent uses version %d.", request.Protocol, protocol.TransferProtocol).
+	case request.Protocol != protocol.Revision && request.Protocol != 0:
+		return reply, volume.Problemf(volume.CodeUnknown, "The command uses version %d of the protocol, but the agent uses version %d.", request.Protocol, protocol.Revision).
 			WithCure("Use the command from the same release as the agent, or upgrade the agents with `storage-provisioner install --image NEWER_IMAGE`.")
 	case err != nil:
 		return reply, err
@@ -123,11 +127,18 @@ func (t transfer) answer() (reply protocol.Reply, err error) {
 	case request.Arrive != nil:
 		defer t.count(monitor.Move, time.Now(), &err)
 		return reply, t.arrive(*request.Arrive)
+	case request.List:
+		return reply, t.list()
+	case request.Discard != nil:
+		return reply, t.discard(request.Discard)
+	case request.Permit != nil:
+		t.Reconciler.Permit(*request.Permit)
+		return reply, nil
 	case request.HasRecords != nil:
 		reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool { return t.Roots.WithRecord(name, store.Committed) == nil })
 		return reply, t.Roots.CheckListed(t.ctx)
 	}
-	return reply, volume.Problemf(volume.CodeUnknown, "The agent does not support this kind of request.").WithCure("Upgrade the agents with `storage-provisioner install --image NEWER_IMAGE`.")
+	return reply, errors.New("the request is empty")
 }
 
 // count is to be deferred. A lost connection is not the agent's failure: the user has interrupted the command,

@@ -2,13 +2,13 @@ package leader
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -73,7 +73,7 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 // warnIfShared is the leader's work because only the leader knows how many nodes there are.
 func (l *leader) warnIfShared(claim *volume.Claim, pv *volume.PV) {
 	problem := volume.SharedOnOneNode(claim.Modes)
-	if problem != nil && pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.nodes.GetStore().ListKeys()) > 1 {
+	if problem != nil && pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.Caches.Nodes.GetStore().ListKeys()) > 1 {
 		l.Events.WarnOnce(claim.Meta, kube.ReasonSettingIgnored, problem)
 	}
 }
@@ -111,10 +111,10 @@ func (l *leader) keepOnDataNode(ctx context.Context, claim pendingClaim, node st
 			WithCure("The claim binds automatically if that node joins again. If the node was renamed, delete this claim and create it again."))
 	case claim.Annotations[volume.AnnSelectedNode] != node:
 		return l.markPlaced(ctx, claim, node)
-	case c.report.Present():
+	case c.Report.Present():
 		return l.probeIfSlow(ctx, node, claim.timer)
 	case claim.timer.waited("no agent on "+node, searchGrace):
-		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim is waiting for the node that has its data. %s", noAgent(node).Cause).WithCure(listAgentsCure))
+		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim is waiting for the node that has its data. %s", placement.NoAgent(node).Cause).WithCure(placement.ListAgentsCure))
 	}
 	return nil
 }
@@ -124,20 +124,17 @@ func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node
 	switch c, exists := l.candidate(node); {
 	case !exists:
 		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim was scheduled to node %q, which is not in the cluster.", node).WithCure("Another node will be chosen."))
-	case c.report.Present() && c.lacksRootOf(claim.class):
-		problem, mayMove := explainMissingRoot(l.candidates(), node, claim.PersistentVolumeClaim, claim.class)
-		if problem.Code != "" {
-			l.warn(claim, problem)
-		}
-		if !mayMove {
+	case c.Report.Present() && c.LacksRootOf(claim.class):
+		mayMove, problem := placement.ExplainMissingRoot(l.candidates(), c, claim.PersistentVolumeClaim, claim.class)
+		if l.warn(claim, problem); !mayMove {
 			return nil
 		}
-	case c.report.Present():
+	case c.Report.Present():
 		return l.probeIfSlow(ctx, node, claim.timer)
 	case !claim.timer.waited("no agent on "+node, timers.AgentGrace):
 		return nil
 	default:
-		l.warn(claim, noAgent(node))
+		l.warn(claim, placement.NoAgent(node))
 		if volume.IsSized(claim.class) {
 			// This keeps the scheduler from choosing the node again. Its agent publishes anew when it is back.
 			_ = l.API.DeleteCapacity(ctx, protocol.CapacityName(node, claim.class.Name))
@@ -159,7 +156,7 @@ func (l *leader) selectPodNode(ctx context.Context, claim pendingClaim) error {
 			WithCure("Use a name from `kubectl get nodes`."))
 		return nil
 	}
-	if err := c.check(claim.PersistentVolumeClaim, claim.class); err != nil {
+	if err := c.Check(claim.PersistentVolumeClaim, claim.class); err != nil {
 		if !volume.IsSized(claim.class) || claim.timer.waited("no offer", offerGrace) {
 			l.warn(claim, err)
 		}
@@ -174,10 +171,7 @@ func (l *leader) warnIfNotOffered(claim pendingClaim) {
 	if !volume.IsSized(claim.class) || l.Caches.ExistingPVMayFit(claim.PersistentVolumeClaim) {
 		return
 	}
-	usable := filter(l.candidates(), func(c candidate) bool { return c.available() && c.asVolumeNode().IsIn(claim.class.AllowedTopologies) })
-	slices.SortFunc(usable, byPreference(""))
-	// Room on a tainted control-plane node is of no use to most pods.
-	if err := checkOffers(mostSchedulable(usable), claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
+	if err := placement.CheckOffered(l.candidates(), claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
 		l.warn(claim, err)
 	}
 }
@@ -186,10 +180,10 @@ func (l *leader) warnIfNotOffered(claim pendingClaim) {
 func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
 	nodes, homeObject := l.candidates(), l.reports.home()
 	home := protocol.ReadHome(homeObject)
-	chosen, err := choose(nodes, home, claim.PersistentVolumeClaim, claim.class)
-	if chosen.betterNode != "" && l.agentIsStarting(chosen.betterNode) {
-		err = volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s has not started yet. The only other choice is node %s, where ordinary pods could not use the volume.", chosen.betterNode, chosen.Name).
-			WithCure(listAgentsCure)
+	chosen, err := placement.ForClaim(nodes, home, claim.PersistentVolumeClaim, claim.class)
+	if chosen.BetterNode != "" && l.agentIsStarting(chosen.BetterNode) {
+		err = volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s has not started yet. The only other choice is node %s, where ordinary pods could not use the volume.", chosen.BetterNode, chosen.Name).
+			WithCure(placement.ListAgentsCure)
 	}
 	switch {
 	case err != nil:
@@ -197,22 +191,22 @@ func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
 			l.warn(claim, err)
 		}
 		return nil
-	case chosen.betterNode != "":
+	case chosen.BetterNode != "":
 		if !claim.timer.waited("a better node is unavailable", timers.AgentGrace) {
 			return nil
 		}
 		l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonRestrictedNode,
-			volume.Problemf(volume.CodeNoSuitableNode, "The volume is being created on node %s, which is tainted or cordoned, because node %s is not Ready or has no agent.", chosen.Name, chosen.betterNode).
+			volume.Problemf(volume.CodeNoSuitableNode, "The volume is being created on node %s, which is tainted or cordoned, because node %s is not Ready or has no agent.", chosen.Name, chosen.BetterNode).
 				WithCure("If the claim's pod cannot run on the chosen node, delete the claim and create it again when the other node is available."))
-	case chosen.homeUnavailable && !claim.timer.waited("the home node is unavailable", homeGrace):
+	case chosen.HomeIsAway && !claim.timer.waited("the home node is unavailable", homeGrace):
 		return nil
-	case volume.IsSized(claim.class), !protocol.MayBeHome(chosen.Node):
+	case volume.IsSized(claim.class), !placement.MayBeHome(chosen.Node):
 		// In these cases, an agent serves only the claims that select its node.
 	case chosen.Name == home:
 		return l.probeIfSlow(ctx, home, claim.timer)
 	default:
 		// The home node changes only if a claim with no constraints would also go to the chosen node.
-		if usual, err := choose(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
+		if usual, err := placement.ForClaim(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
 			return l.API.Publish(ctx, homeObject, protocol.Home(chosen.Name))
 		}
 	}
@@ -229,7 +223,7 @@ func (l *leader) markPlaced(ctx context.Context, claim pendingClaim, node string
 }
 
 func (l *leader) annotate(ctx context.Context, claim pendingClaim, annotations kube.Fields) error {
-	return kube.Patch(ctx, l.API.Core.PersistentVolumeClaims(claim.Namespace), claim.PersistentVolumeClaim, kube.Fields{"metadata": kube.Fields{"annotations": annotations}})
+	return kube.Patch(ctx, l.API.Core.PersistentVolumeClaims(claim.Namespace), claim.PersistentVolumeClaim, kube.Annotations(annotations))
 }
 
 func (l *leader) warn(claim pendingClaim, problem error) {

@@ -19,7 +19,7 @@ func (l *leader) reconcileDefaultClass(ctx context.Context) error {
 			continue
 		}
 		if annotations := decideDefault(class, classes); annotations != nil {
-			change := kube.Fields{"metadata": kube.Fields{"annotations": annotations}}
+			change := kube.Annotations(annotations)
 			return kube.Patch(ctx, l.API.Storage.StorageClasses(), class, change) // its watch event requeues this task
 		}
 	}

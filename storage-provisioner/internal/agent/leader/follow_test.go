@@ -33,7 +33,7 @@ func TestACloneFollowsItsSource(t *testing.T) {
 		"it is on a node that is not in a cluster": {node: "n3", moved: true},
 	} {
 		caches, source := kube.NewCaches(api), volume.Meta{Namespace: "shop", Name: "db", UID: "new"}
-		l := &leader{Config: Config{Caches: caches}, reports: newReportCache(api), nodes: caches.Nodes}
+		l := &leader{Config: Config{Caches: caches}, reports: newReportCache(api)}
 		err := errors.Join(
 			caches.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}),
 			caches.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2"}}),

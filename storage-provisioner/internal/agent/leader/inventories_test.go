@@ -31,8 +31,8 @@ func (alwaysLeads) MayServe(string) bool { return true }
 func newFixture(t testing.TB) fixture {
 	api, events := &kube.API{}, record.NewFakeRecorder(10)
 	return fixture{t: t, events: events, leader: &leader{
-		Config: Config{API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
-		nodes:  api.Informer(kube.Source{}), pods: newPodInformer(api), reports: newReportCache(api),
+		Config:    Config{API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
+		agentPods: newAgentPodInformer(api), pods: newPodInformer(api), reports: newReportCache(api),
 	}}
 }
 
@@ -51,7 +51,7 @@ func (f fixture) addConfigMap(object *v1.ConfigMap) {
 func (f fixture) publish(name, header string, shards ...string) {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	report := protocol.Report{Node: name, State: protocol.Serving, Roots: []protocol.Root{{Path: "/r"}}, Inventory: header}
-	f.add(f.nodes, node)
+	f.add(f.Caches.Nodes, node)
 	f.addConfigMap(report.ConfigMap(node))
 	for i, shard := range shards {
 		if shard != "" {

@@ -8,11 +8,13 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -35,11 +37,12 @@ type Config struct {
 // it is based on, so two leaders that overlap for a moment do no harm.
 type leader struct {
 	Config
-	nodes, pods kube.Informer
-	reports     reportCache
-	queue       *kube.Queue[task]
-	waits       map[task]waitState
-	probes      map[string]probe // the latest for each node
+	pods, agentPods kube.Informer
+	reports         reportCache
+	queue           *kube.Queue[task]
+	waits           map[task]waitState
+	probes          map[string]probe  // the latest for each node
+	doubts          map[string]string // by node, the result of doubtAbout that was last acted on
 }
 
 // task is an object to reconcile. The zero task stands for all waiting claims and all PVs.
@@ -58,12 +61,12 @@ func Run(ctx context.Context, config Config, expiredNode string) {
 	api := config.API
 	l := &leader{
 		Config: config, waits: map[task]waitState{}, probes: map[string]probe{}, pods: newPodInformer(api), reports: newReportCache(api),
-		nodes: config.Caches.Nodes,
+		agentPods: newAgentPodInformer(api), doubts: map[string]string{},
 	}
 	l.queue = kube.NewQueue(l.reconcile)
 	defer l.queue.ShutDown()
-	kube.Start(ctx, l.reports, l.pods)
-	if !kube.WaitForSync(ctx, l.reports, l.pods) {
+	kube.Start(ctx, l.reports, l.pods, l.agentPods)
+	if !kube.WaitForSync(ctx, l.reports, l.pods, l.agentPods) {
 		return
 	}
 	if report := l.reports.of(expiredNode); report != nil {
@@ -74,6 +77,10 @@ func Run(ctx context.Context, config Config, expiredNode string) {
 }
 
 func (l *leader) watch(ctx context.Context) {
+	nodeChanged := func(name string) {
+		l.queue.Add(task{reportTask, name})
+		l.queue.Add(task{})
+	}
 	kube.Notify(ctx, l.Caches.Claims, func(claim *volume.Claim) {
 		l.queue.Add(task{claimTask, claim.Key()})
 		if claim.NeedsExpansion {
@@ -84,10 +91,8 @@ func (l *leader) watch(ctx context.Context) {
 		l.queue.Add(task{volumeTask, pv.Name})
 		l.queue.Add(task{claimTask, pv.Claim.Key()})
 	})
+	kube.Notify(ctx, l.agentPods, func(pod *v1.Pod) { nodeChanged(pod.Spec.NodeName) })
 	kube.Notify(ctx, l.pods, func(pod *v1.Pod) {
-		if l.API.Namespaces.IsAgentPod(pod) {
-			l.queue.Add(task{})
-		}
 		for _, key := range claimKeys(pod) {
 			l.queue.Add(task{claimTask, key})
 		}
@@ -96,7 +101,7 @@ func (l *leader) watch(ctx context.Context) {
 		l.queue.Add(task{Kind: classTask})
 		l.queue.Add(task{})
 	})
-	kube.Notify(ctx, l.nodes, func(*v1.Node) { l.queue.Add(task{}) })
+	kube.Notify(ctx, l.Caches.Nodes, func(node *v1.Node) { nodeChanged(node.Name) })
 	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory polls.
 	known := map[string]protocol.Report{}
 	changed := func(object *configMap, report protocol.Report) {
@@ -145,30 +150,67 @@ func (l *leader) reconcile(ctx context.Context, next task) error {
 	return nil
 }
 
-// candidate returns a node together with its agent's report.
-func (l *leader) candidate(name string) (c candidate, exists bool) {
-	node := kube.Get[v1.Node](l.nodes, name)
-	return candidate{node, l.reports.status(name)}, node != nil
+// placement.Candidate returns a node together with its agent's report.
+func (l *leader) candidate(name string) (c placement.Candidate, exists bool) {
+	node := l.Caches.Node(name)
+	return placement.Candidate{node, l.reports.status(name)}, node != nil
 }
 
 // candidates returns all nodes, sorted by name so that repeated warnings name the same node.
-func (l *leader) candidates() (all []candidate) {
-	for _, node := range kube.All[v1.Node](l.nodes) {
-		all = append(all, candidate{node, l.reports.status(node.Name)})
+func (l *leader) candidates() (all []placement.Candidate) {
+	for _, node := range kube.All[v1.Node](l.Caches.Nodes) {
+		all = append(all, placement.Candidate{node, l.reports.status(node.Name)})
 	}
-	slices.SortFunc(all, func(a, b candidate) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b placement.Candidate) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }
 
 // candidateAt returns the node that a PV names, by its name or else by its hostname label.
-func (l *leader) candidateAt(location volume.Location) (c candidate, exists bool) {
+func (l *leader) candidateAt(location volume.Location) (c placement.Candidate, exists bool) {
 	if c, exists = l.candidate(location.Name); exists {
 		return c, true
 	}
-	for _, node := range kube.All[v1.Node](l.nodes) {
+	for _, node := range kube.All[v1.Node](l.Caches.Nodes) {
 		if location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) {
 			return l.candidate(node.Name)
 		}
 	}
-	return candidate{}, false
+	return placement.Candidate{}, false
+}
+
+// waitState says what an object is waiting for, and since when.
+type waitState struct {
+	reason string
+	since  time.Time
+}
+
+// waitTimer measures, across reconciles, how long one object has been waiting for the same reason.
+type waitTimer struct {
+	waitState
+	save         func(waitState)
+	requeueAfter func(time.Duration)
+}
+
+// resumeTimer returns the timer for one reconcile of a task. The wait ends unless that reconcile calls waited.
+func (l *leader) resumeTimer(t task) *waitTimer {
+	state := l.waits[t]
+	delete(l.waits, t)
+	return &waitTimer{
+		waitState:    state,
+		save:         func(state waitState) { l.waits[t] = state },
+		requeueAfter: func(d time.Duration) { l.queue.AddAfter(t, d) },
+	}
+}
+
+// waited reports whether the object has been waiting for this reason for d. If not, it is requeued for that time.
+func (t *waitTimer) waited(reason string, d time.Duration) bool {
+	if t.reason != reason {
+		t.waitState = waitState{reason, time.Now()}
+	}
+	t.save(t.waitState)
+	left := d - time.Since(t.since)
+	if left > 0 {
+		t.requeueAfter(left)
+	}
+	return left <= 0
 }

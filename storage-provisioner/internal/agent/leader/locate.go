@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -43,9 +44,7 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 		return l.locateReused(claim)
 	}
 	found, shared := l.findToRestore(claim, origin.Restore), l.Caches.Setup.IsSharedClass(claim.class)
-	// A PV's name is unique, unless a root has been copied. A claim's name may also belong to newer data that is not listed yet.
-	if len(found) == 1 && found[0].Volume == origin.Restore && found[0].Shared == shared &&
-		(claim.Annotations[volume.AnnRestoreNode] != "" || found[0].CopyOf == "" && len(l.reports.duplicateRootIDs(l.candidates())) == 0) {
+	if l.restoreOf(claim, origin.Restore).IsCertain(found) && found[0].Shared == shared {
 		return found[0].Node, true
 	}
 	if !l.inventoriesAreCurrent(claim) || len(found) > 0 && !l.allAgentsAnswered(ctx, claim) {
@@ -62,38 +61,36 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	case latest[0].Shared != shared:
 		return l.keepSearching(claim, volume.CrossesSharedRoot(!shared).WithCure("The data that was found is volume %s. To restore an older volume, put the name of its PV in the annotation %s.", latest[0].Volume, volume.AnnRestoreFrom))
 	}
-	if err := protocol.CheckNewest(latest, l.Caches.PVsOfClaim(claim.Namespace+"/"+origin.Restore), l.Caches.Claim); err != nil {
-		return l.keepSearching(claim, err)
-	}
-	node, decided = l.nodeOfOriginal(claim, latest)
+	node, decided = l.chooseNodeOf(claim, origin.Restore, latest)
 	return node, decided && len(found) > 0 // the agents were probed only if the first search found something
 }
 
 // onChosenNode keeps the leftovers on the node that a claim names in AnnRestoreNode, if it names one.
 func onChosenNode(claim pendingClaim, found []protocol.Located) []protocol.Located {
-	chosen := text.Fold(claim.Annotations[volume.AnnRestoreNode])
-	return slices.DeleteFunc(found, func(left protocol.Located) bool { return chosen != "" && left.Node != chosen })
+	return placement.OnNode(found, text.Fold(claim.Annotations[volume.AnnRestoreNode]))
 }
 
-// nodeOfOriginal returns the node of the newest leftover, and never that of a copy which the claim has not chosen.
-func (l *leader) nodeOfOriginal(claim pendingClaim, found []protocol.Located) (node string, decided bool) {
-	if claim.Annotations[volume.AnnRestoreNode] != "" {
-		return found[0].Node, true
+func (l *leader) restoreOf(claim pendingClaim, name string) placement.Restore {
+	headers := map[string]protocol.Inventory{}
+	for _, c := range l.candidates() {
+		if report := l.reports.of(c.Name); report != nil {
+			headers[c.Name] = report.inventory
+		}
 	}
-	copies := protocol.CopiesOf(found[0], found)
-	original, certain := protocol.Original(copies, l.reports.duplicateRootIDs(l.candidates()), func(name string) bool {
-		_, exists := l.candidate(name)
-		return exists
-	})
-	if certain {
-		return original.Node, true
+	return placement.Restore{
+		Name: name, PVsOfClaim: l.Caches.PVsOfClaim, Claim: l.Caches.Claim,
+		NodeIsChosen: claim.Annotations[volume.AnnRestoreNode] != "", Inventories: headers,
+		NodeExists: func(name string) bool { return l.Caches.Node(name) != nil },
 	}
-	var nodes []string
-	for _, left := range copies {
-		nodes = append(nodes, left.Node)
+}
+
+// chooseNodeOf returns the node of the leftover that a name stands for, unless that is in doubt.
+func (l *leader) chooseNodeOf(claim pendingClaim, name string, found []protocol.Located) (node string, decided bool) {
+	left, err := l.restoreOf(claim, name).Choose(found)
+	if err != nil {
+		return l.keepSearching(claim, err)
 	}
-	return l.keepSearching(claim, volume.Problemf(volume.CodeSourceUnusable, "A root has been copied between nodes, and the data of %s on %s may be out of date.", found[0].Volume, text.Some(nodes, " or ")).
-		WithCure("Choose the node whose data you want, and put its name in the claim's annotation %s.", volume.AnnRestoreNode))
+	return left.Node, true
 }
 
 // keepSearching leaves a claim's node undecided, and warns of the reason once searchGrace has passed.
@@ -123,7 +120,7 @@ func (l *leader) locateCloneSource(claim pendingClaim) (node string, decided boo
 		return node, true
 	}
 	return l.keepSearching(claim, volume.Problemf(volume.CodeSourceNotReady, "The PV of the claim to clone does not name a node, and no agent has found its directory %q yet.", pv.Dir).
-		WithCure(listAgentsCure))
+		WithCure(placement.ListAgentsCure))
 }
 
 // sourceHasLeft reports whether a clone has to follow its source away from the node that was chosen for the clone.
@@ -149,7 +146,7 @@ func (l *leader) sourceHasLeft(claim pendingClaim, node string) bool {
 func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
 	nodes, pvs, dirs := l.candidates(), kube.All[volume.PV](l.Caches.Volumes), map[string]string{}
 	for _, c := range nodes {
-		dir, node := reusedDir(claim, c), c.asVolumeNode()
+		dir, node := reusedDir(claim, c), c.AsVolumeNode()
 		if dir == "" {
 			continue
 		}
@@ -165,26 +162,26 @@ func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
 		return l.keepSearching(claim, err)
 	}
 	if found := onChosenNode(claim, l.reports.findByDir(claim.Namespace, dirs)); len(found) > 0 {
-		return l.nodeOfOriginal(claim, found)
+		return l.chooseNodeOf(claim, found[0].Volume, found)
 	}
-	unknown := filter(nodes, func(c candidate) bool {
+	unknown := placement.Filter(nodes, func(c placement.Candidate) bool {
 		return !l.reports.hasInventory(c.Name) && c.Labels[v1.LabelOSStable] != "windows"
 	})
-	starting := slices.ContainsFunc(unknown, func(c candidate) bool { return l.agentIsStarting(c.Name) })
+	starting := slices.ContainsFunc(unknown, func(c placement.Candidate) bool { return l.agentIsStarting(c.Name) })
 	if starting || len(unknown) > 0 && !claim.timer.waited(searching, timers.AgentGrace) {
 		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim's class reuses existing directories. Node %s may have the claim's directory, but has not reported what is on its disk.", unknown[0].Name).
-			WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v. %s", timers.AgentGrace, listAgentsCure))
+			WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v. %s", timers.AgentGrace, placement.ListAgentsCure))
 		return "", false
 	}
 	return "", true
 }
 
 // reusedDir returns the directory that a claim would reuse on a node, or "".
-func reusedDir(claim pendingClaim, c candidate) string {
-	if len(c.report.Roots) == 0 {
+func reusedDir(claim pendingClaim, c placement.Candidate) string {
+	if len(c.Report.Roots) == 0 {
 		return ""
 	}
-	request, err := volume.NewRequest(volume.WithSelectedNode(claim.PersistentVolumeClaim, c.Name), claim.class, c.asVolumeNode())
+	request, err := volume.NewRequest(volume.WithSelectedNode(claim.PersistentVolumeClaim, c.Name), claim.class, c.AsVolumeNode())
 	if err != nil {
 		return ""
 	}
@@ -196,7 +193,7 @@ func (l *leader) inventoriesAreCurrent(claim pendingClaim) bool {
 	if !claim.timer.waited(searching, protocol.InventoryLag) {
 		return false
 	}
-	starting := func(c candidate) bool { return c.available() && !l.reports.hasInventory(c.Name) }
+	starting := func(c placement.Candidate) bool { return c.IsAvailable() && !l.reports.hasInventory(c.Name) }
 	return claim.timer.waited(searching, timers.SearchTimeout) || !slices.ContainsFunc(l.candidates(), starting)
 }
 

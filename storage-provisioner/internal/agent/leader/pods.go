@@ -1,6 +1,8 @@
 package leader
 
 import (
+	"slices"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
@@ -12,36 +14,34 @@ import (
 )
 
 const (
-	byClaim     = "claim"
-	byAgentNode = "agent"
+	byClaim = "claim"
+	byNode  = "node"
 )
 
-// newPodInformer caches the pods that have a node and have not started. Only such a pod can be waiting
+// newPodInformer caches the pods that have a claim and a node, and have not started. Only such a pod can be waiting
 // for a claim that the scheduler never saw.
 func newPodInformer(api *kube.API) kube.Informer {
 	return api.Informer(kube.Source{
-		Client: api.Core.RESTClient(), Resource: "pods", Fields: "spec.nodeName!=,status.phase=Pending",
-		Indexers: cache.Indexers{
-			byClaim: kube.Index(claimKeys),
-			byAgentNode: kube.Index(func(pod *v1.Pod) []string {
-				if api.Namespaces.IsAgentPod(pod) {
-					return []string{pod.Spec.NodeName}
-				}
-				return nil
-			}),
+		Resource: "pods", Fields: "spec.nodeName!=,status.phase=Pending",
+		Indexers: cache.Indexers{byClaim: kube.Index(claimKeys)}, Summarize: kube.Summarizer(trimPod),
+		Keep: func(obj runtime.Object) bool {
+			pod, ok := obj.(*v1.Pod)
+			return ok && len(placement.Claims(pod)) > 0
 		},
-		Keep: func(obj runtime.Object) bool { return isRelevant(obj, api.Namespaces) }, Summarize: kube.Summarizer(trimPod),
 	})
 }
 
-// isRelevant keeps every pod of the agents' namespace, because a pod's labels can change and this answer must not.
-func isRelevant(obj runtime.Object, namespaces protocol.Namespaces) bool {
-	pod, ok := obj.(*v1.Pod)
-	return ok && (pod.Namespace == namespaces.Agents() || len(placement.Claims(pod)) > 0)
+func newAgentPodInformer(api *kube.API) kube.Informer {
+	return api.Informer(kube.Source{
+		Resource: "pods", Namespace: api.Namespaces.Agents(), Labels: protocol.Selector,
+		Indexers:  cache.Indexers{byNode: kube.Index(func(pod *v1.Pod) []string { return []string{pod.Spec.NodeName} })},
+		Summarize: kube.Summarizer(trimPod),
+	})
 }
 
 func trimPod(pod *v1.Pod) *v1.Pod {
-	pod.Annotations, pod.Spec, pod.Status = nil, v1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}, v1.PodStatus{}
+	pod.Annotations, pod.Spec = nil, v1.PodSpec{NodeName: pod.Spec.NodeName, Volumes: pod.Spec.Volumes}
+	pod.Status = v1.PodStatus{Phase: pod.Status.Phase, Conditions: pod.Status.Conditions}
 	return pod
 }
 
@@ -63,6 +63,6 @@ func (l *leader) nodeOfPodUsing(claim pendingClaim) (node string) {
 
 // agentIsStarting reports whether a node is Ready and its agent's pod is Pending, as during a slow image pull.
 func (l *leader) agentIsStarting(name string) bool {
-	node := kube.Get[v1.Node](l.nodes, name)
-	return node != nil && protocol.Readiness(node) == v1.ConditionTrue && len(kube.Find[v1.Pod](l.pods, byAgentNode, name)) > 0
+	node := l.Caches.Node(name)
+	return node != nil && placement.Readiness(node) == v1.ConditionTrue && slices.ContainsFunc(kube.Find[v1.Pod](l.agentPods, byNode, name), func(pod *v1.Pod) bool { return pod.Status.Phase == v1.PodPending })
 }

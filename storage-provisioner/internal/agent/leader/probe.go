@@ -4,7 +4,10 @@ import (
 	"context"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -60,12 +63,38 @@ func (l *leader) probeAll(ctx context.Context, since time.Time) (unanswered stri
 	return unanswered
 }
 
-// reconcileReport marks an agent as stopped if it has not answered a probe in time.
+// reconcileReport probes an agent whose node or pod has given a new reason for doubt, and marks the agent as stopped if it
+// does not answer in time. So nobody else has to look at the node or the pod.
 func (l *leader) reconcileReport(ctx context.Context, object *configMap, timer *waitTimer) error {
-	if object == nil || object.report.State != protocol.Asked || !timer.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout) {
-		return nil
+	switch {
+	case object == nil:
+	case object.report.State == protocol.Serving:
+		node := object.report.Node
+		doubt := l.doubtAbout(node)
+		if doubt != "" && doubt != l.doubts[node] {
+			if err := l.probeOnceSince(ctx, node, time.Now()); err != nil {
+				return err
+			}
+		}
+		l.doubts[node] = doubt
+	case object.report.State == protocol.Asked && timer.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout):
+		return l.setState(ctx, object, protocol.Stopped)
 	}
-	return l.setState(ctx, object, protocol.Stopped)
+	return nil
+}
+
+// doubtAbout is "" unless a node's kubelet has gone silent or says that the agent's pod is not ready. It changes with each
+// crash of that pod.
+func (l *leader) doubtAbout(name string) (doubt string) {
+	if node := l.Caches.Node(name); node != nil && placement.Readiness(node) == v1.ConditionUnknown {
+		return "silent"
+	}
+	for _, pod := range kube.Find[v1.Pod](l.agentPods, byNode, name) {
+		if placement.Condition(pod, v1.PodReady).Status == v1.ConditionFalse {
+			doubt = max(doubt, pod.ResourceVersion)
+		}
+	}
+	return doubt
 }
 
 func (l *leader) setState(ctx context.Context, report *configMap, state string) error {

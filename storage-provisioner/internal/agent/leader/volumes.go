@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -74,18 +75,18 @@ func (l *leader) warnOfMissingNode(pv *volume.PV) {
 }
 
 // warnIfAgentIsMissing warns when a deletion or an expansion waits for an agent that is not running.
-func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c candidate, timer *waitTimer) error {
+func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c placement.Candidate, timer *waitTimer) error {
 	object, reason := l.workFor(pv)
 	if reason == "" {
 		return nil
 	}
-	if c.report.Present() {
+	if c.Report.Present() {
 		return l.probeIfSlow(ctx, c.Name, timer)
 	}
 	if timer.waited("no agent on "+c.Name, timers.ProbeAfter+timers.ProbeTimeout) {
 		l.Events.WarnOnce(object, reason,
 			volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent, so the volume has to wait until an agent starts there.", c.Name).
-				WithCure("%s If the node will not return, run `kubectl delete node %s`.", listAgentsCure, c.Name))
+				WithCure("%s If the node will not return, run `kubectl delete node %s`.", placement.ListAgentsCure, c.Name))
 	}
 	return nil
 }
@@ -120,9 +121,9 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 		return nil
 	}
 	nodes := l.candidates()
-	unsearchable := filter(nodes, func(c candidate) bool {
-		root := c.report.Root(volume.RootOf(c.report.Paths(), pv.Dir))
-		return !c.report.Present() || root.Path == "" || root.Fault != "" && root.Problem.Code != volume.CodeRootVanishes
+	unsearchable := placement.Filter(nodes, func(c placement.Candidate) bool {
+		root := c.Report.Root(volume.RootOf(c.Report.Paths(), pv.Dir))
+		return !c.Report.Present() || root.Path == "" || root.Problem.Code != "" && root.Problem.Code != volume.CodeRootVanishes
 	})
 	if len(unsearchable) > 0 {
 		if timer.waited("a node cannot be searched", reclaimGrace) {
@@ -141,7 +142,7 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 		if err := l.probeOnceSince(ctx, c.Name, time.Now().Add(-timers.MinProbePeriod)); err != nil {
 			return err
 		}
-		due = due && c.report.State == protocol.Serving
+		due = due && c.Report.State == protocol.Serving
 	}
 	if !due {
 		return nil
@@ -154,8 +155,6 @@ func (l *leader) deletePV(ctx context.Context, pv *volume.PV, reason string) err
 	client := l.API.Core.PersistentVolumes()
 	if !pv.Deleting {
 		klog.InfoS("Deleting a PV without deleting any data", "pv", pv.Name, "path", pv.Dir, "reason", reason)
-		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-		defer cancel()
 		return client.Delete(ctx, pv.Name, *metav1.NewRVDeletionPrecondition(pv.ResourceVersion))
 	}
 	if !pv.HasFinalizer() {

@@ -23,7 +23,6 @@ func TestAMissingNodeIsGivenTimeToRestart(t *testing.T) {
 		recorder := record.NewFakeRecorder(10)
 		l := &leader{
 			Config: Config{Events: kube.NewEvents(recorder)}, reports: newReportCache(api),
-			nodes: api.Informer(kube.Source{Client: api.Core.RESTClient(), Resource: "nodes"}),
 		}
 		timer := &waitTimer{save: func(waitState) {}, requeueAfter: func(time.Duration) {}}
 		pv := &volume.PV{Provisioner: volume.LocalProvisioner, Location: volume.Location{Name: "n2"}, Phase: v1.VolumeBound, Claim: volume.Meta{Namespace: "shop", Name: "db"}}

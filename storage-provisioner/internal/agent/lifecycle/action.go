@@ -5,7 +5,7 @@ package lifecycle
 // Action is the next thing to do for a volume.
 type Action struct {
 	Step Step
-	Why  Reason // only for Warn, Retry and Release
+	Why  Reason // only for Warn, Retry and KeepData
 }
 
 // Step is a kind of Action.
@@ -19,7 +19,7 @@ const (
 	Refuse   Step = "Refuse"   // tell the claim why it cannot be served
 	Warn     Step = "Warn"     // report a problem that lasts until somebody acts
 	Retry    Step = "Retry"    // report a problem that may pass, and try again later
-	Release  Step = "Release"  // end the reclaim and leave the data where it is
+	KeepData Step = "KeepData" // end the reclaim and leave the data where it is
 )
 
 // The steps that change the disk.
@@ -78,3 +78,16 @@ const (
 	CannotFinalize    Reason = "the agent has no permission to remove the PV's finalizer"
 	CannotExpand      Reason = "the agent has no permission to change the PV's capacity"
 )
+
+// The steps of DecideFill, besides Refuse.
+const (
+	CreateEmpty  Step = "CreateEmpty"
+	Reuse        Step = "Reuse"
+	Restore      Step = "Restore"
+	BeginCopy    Step = "BeginCopy"
+	ResumeCopy   Step = "ResumeCopy"
+	PrepareClaim Step = "PrepareClaim" // the data is in place, and the claim gets its node, labels and annotations
+)
+
+// Fence is the last step of DecideFence.
+const Fence Step = "Fence"

@@ -21,73 +21,71 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// clone is the Source for a claim whose data source is another claim. The copy runs in the
-// background, so Fill never reports that it is done: the copy requeues the volume when it finishes.
-type clone struct{ *Populator }
-
-func (s clone) Fill(ctx context.Context, o Order) (bool, error) {
-	if err := s.whyNotCopy(o); err != nil {
-		return false, err
-	} else if o.Phase == store.NoRecord {
-		return false, s.begin(ctx, o)
+// resumeCopy starts a copy again from the PV that it began with, whose claim may be gone by now.
+func (p *populator) resumeCopy(ctx context.Context, o Order) error {
+	if err := p.whyNotCopy(o); err != nil {
+		return err
 	}
-	// A copy starts again from the PV that it began with, whose claim may be gone by now.
-	source := s.View.PV(o.Record.Origin.Volume)
+	source := p.PV(o.Record.Origin.Volume)
 	if source == nil {
-		return false, nil // the next pass rolls the volume back
+		return nil // the next pass rolls the volume back
 	}
-	from, err := s.checkSource(source, o)
+	from, err := p.checkSource(source, o)
 	if err == nil {
-		s.startCopy(ctx, o, source, from)
+		p.startCopy(ctx, o, source, from)
 	}
-	return false, err
+	return err
 }
 
-func (s clone) begin(ctx context.Context, o Order) error {
-	source, err := s.View.CloneSource(o.Claim.Waiting)
+// beginCopy writes a clone's record. The copy runs in the background, and requeues the volume when it ends.
+func (p *populator) beginCopy(ctx context.Context, o Order) error {
+	if err := p.whyNotCopy(o); err != nil {
+		return err
+	}
+	source, err := p.CloneSource(o.Claim.Waiting)
 	if err != nil {
 		return transient{err}
 	}
-	if _, err := s.checkSource(source, o); err != nil {
+	if _, err := p.checkSource(source, o); err != nil {
 		return err
 	}
-	if ready, err := s.prepareClaim(ctx, o, store.Claim{}); !ready {
+	if ready, err := p.prepareClaim(ctx, o, store.Claim{}); !ready {
 		return err
 	}
-	o.Root = s.Roots.At(o.Request.Root())
+	o.Root = p.Roots.At(o.Request.Root())
 	opened, err := o.Root.Open()
 	if err != nil {
 		return o.Root.Explain(err)
 	}
 	// Under this lock, the source has either been reclaimed already, or is kept until the copy ends.
-	sourceRoot := s.Roots.Containing(source.Dir)
+	sourceRoot := p.Roots.Containing(source.Dir)
 	sourceRoot.Ownership.Lock()
-	defer s.Roots.HoldCloneSource(source.Name)()
-	from, err := s.checkSource(source, o)
+	defer p.Roots.PinSource(source.Name)()
+	from, err := p.checkSource(source, o)
 	sourceRoot.Ownership.Unlock()
 	if err != nil {
 		return err
 	}
-	paths, user := s.View.FreePaths(opened, o.Request.Paths())
-	if err := opened.BeginClone(o.name(), o.RecordedClaim(), paths, source.Name, image.Image(o.Request.Image())); err != nil {
+	paths, user := p.FreePaths(opened, o.Request.Paths())
+	if err := opened.BeginClone(o.name(), o.recordedClaim(), paths, source.Name, image.Image(o.Request.Image())); err != nil {
 		return explainCreate(o.Root, err, o.Claim.Namespace, user)
 	}
-	s.startCopy(ctx, o, source, from)
+	p.startCopy(ctx, o, source, from)
 	return nil
 }
 
 // checkSource returns the store that has a PV's data.
-func (s clone) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
+func (p *populator) checkSource(pv *volume.PV, o Order) (*store.Store, error) {
 	refuse := func(cause, cure string) error {
 		return volume.Problemf(volume.CodeSourceUnusable, "The source volume, PV %s, cannot be copied: %s.", pv.Name, cause).WithCure("%s", cure)
 	}
 	if pv.Shared != o.Request.Shared() {
 		return nil, volume.CrossesSharedRoot(pv.Shared)
-	} else if s.Roots.InTransfer(pv.Name) != nil {
+	} else if p.Roots.InTransfer(pv.Name) != nil {
 		return nil, transient{volume.Problemf(volume.CodeSourceNotReady, "The source volume, PV %s, is being moved or replaced.", pv.Name).
 			WithCure("The copy starts automatically afterwards, on the node that has the source then.")}
 	}
-	data, err := s.View.DataOf(pv, o.Claim.Namespace)
+	data, err := p.DataOf(pv, o.Claim.Namespace)
 	unusable, isUnusable := errors.AsType[view.UnusableError](err)
 	switch {
 	case isUnusable:
@@ -104,28 +102,28 @@ var cloneCures = map[view.UnusableKind]string{
 	view.Missing:   "Restore the source claim. The copy then starts automatically.",
 }
 
-func (s clone) startCopy(ctx context.Context, o Order, source *volume.PV, from *store.Store) {
+func (p *populator) startCopy(ctx context.Context, o Order, source *volume.PV, from *store.Store) {
 	relative, _ := volume.Within(from.Path(), source.Dir)
-	s.copies.start(ctx, o.name(), job{
+	p.copies.start(ctx, o.name(), job{
 		copy: func(ctx context.Context, progress *safefs.Progress) error {
 			opened, err := o.Root.Open()
 			if err != nil {
 				return o.Root.Explain(err)
 			}
 			began := time.Now()
-			if err = s.copyOneInstant(ctx, o, opened, from, relative, progress); errors.Is(err, context.Canceled) {
+			if err = p.copyOneInstant(ctx, o, opened, from, relative, progress); errors.Is(err, context.Canceled) {
 				return nil
 			}
-			return explainCopy(o, progress, s.Operations.Count(monitor.Clone, began, err))
+			return explainCopy(o, progress, p.Operations.Count(monitor.Clone, began, err))
 		},
 		once: o.isSnapshot(),
 		report: func(progress *safefs.Progress) {
-			s.Events.Inform(o.Claim.Meta, kube.ReasonCloning, describeProgress(o.Claim.CloneOf, progress))
+			p.Events.Inform(o.Claim.Meta, kube.ReasonCloning, describeProgress(o.Claim.CloneOf, progress))
 		},
 		ended: func() {
 			o.Root.ScheduleSweep()
-			s.Requeue(o.name())
-			s.Requeue(source.Name)
+			p.requeue(o.name())
+			p.requeue(source.Name)
 		},
 	})
 }

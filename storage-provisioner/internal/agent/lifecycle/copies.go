@@ -20,7 +20,8 @@ const (
 	firstReport   = time.Second
 	slowestReport = 5 * time.Minute
 	// A failed copy waits this many times as long as it ran, so that a copy that cannot succeed costs little.
-	failurePauseFactor = 10
+	failurePauseFactor  = 10
+	longestFailurePause = 5 * time.Minute
 )
 
 // job is one clone's copy.
@@ -28,7 +29,7 @@ type job struct {
 	copy   func(context.Context, *safefs.Progress) error
 	once   bool                   // a failure is final
 	report func(*safefs.Progress) // called now and then while the copy waits or runs
-	ended  func()                 // called once IsCopying reports false
+	ended  func()                 // called once isRunning reports false
 }
 
 // copies runs the copies of this node in the background. Its keys are PV names.
@@ -37,32 +38,16 @@ type copies struct {
 	running  sync.WaitGroup
 	failures *utilcache.Expiring
 
-	mu      sync.Mutex
-	cancels map[string]context.CancelFunc
+	cancels sync.Map // of context.CancelFunc
 }
 
 func newCopies() *copies {
-	return &copies{slots: make(chan struct{}, copiesAtOnce), failures: utilcache.NewExpiring(), cancels: map[string]context.CancelFunc{}}
+	return &copies{slots: make(chan struct{}, copiesAtOnce), failures: utilcache.NewExpiring()}
 }
-
-// IsCopying reports whether a volume's copy is running, or waiting for its turn.
-func (p *Populator) IsCopying(name string) bool { return p.copies.cancelFunc(name) != nil }
-
-// StopCopy cancels a volume's copy, and does not wait for it.
-func (p *Populator) StopCopy(name string) {
-	if cancel := p.copies.cancelFunc(name); cancel != nil {
-		cancel()
-	}
-}
-
-// Wait returns when all copies have ended, as they do when the context of Populate ends.
-func (p *Populator) Wait() { p.copies.running.Wait() }
 
 func (c *copies) start(ctx context.Context, name string, j job) {
 	ctx, cancel := context.WithCancel(ctx)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.cancels[name] = cancel
+	c.cancels.Store(name, cancel)
 	progress := &safefs.Progress{}
 	c.running.Go(func() {
 		for pause := firstReport; kube.Sleep(ctx, pause); pause = min(2*pause, slowestReport) {
@@ -82,14 +67,12 @@ func (c *copies) start(ctx context.Context, name string, j job) {
 			if err := j.copy(ctx, progress); err != nil && j.once {
 				c.failures.Set(name, err, time.Hour) // by then, the snapshot's deadline gives a failure of its own
 			} else if err != nil {
-				c.failures.Set(name, err, max(time.Second, failurePauseFactor*time.Since(began)))
+				c.failures.Set(name, err, min(max(time.Second, failurePauseFactor*time.Since(began)), longestFailurePause))
 			}
 			freeSlot()
 		}
 		cancel()
-		c.mu.Lock()
-		delete(c.cancels, name)
-		c.mu.Unlock()
+		c.cancels.Delete(name)
 		j.ended()
 	})
 }
@@ -105,15 +88,22 @@ func awaitStall(ctx context.Context, progress *safefs.Progress) {
 	}
 }
 
-func (c *copies) cancelFunc(name string) context.CancelFunc {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.cancels[name]
-}
-
 // recentFailure returns the error of the last attempt, if it is too soon for another.
 func (c *copies) recentFailure(name string) error {
 	failure, _ := c.failures.Get(name)
 	err, _ := failure.(error)
 	return err
+}
+
+// isRunning is also true of a copy that waits for its turn.
+func (c *copies) isRunning(name string) bool {
+	_, running := c.cancels.Load(name)
+	return running
+}
+
+// stop cancels a copy, and does not wait for it.
+func (c *copies) stop(name string) {
+	if cancel, running := c.cancels.Load(name); running {
+		cancel.(context.CancelFunc)()
+	}
 }

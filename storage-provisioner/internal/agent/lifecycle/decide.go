@@ -95,7 +95,7 @@ func reclaim(o Observed) Action {
 	case o.Reclaimed:
 		return Action{Step: RemoveFinalizer}
 	case o.Disk == RootFailed:
-		return hold(o, Action{Retry, RootUnusable})
+		return postpone(o, Action{Retry, RootUnusable})
 	case o.Location == view.OtherNode:
 		return keep(o, Action{Warn, OnOtherNode})
 	case o.Location == view.OutsideRoots:
@@ -103,7 +103,7 @@ func reclaim(o Observed) Action {
 	case o.Location == view.OtherRoot, o.RootID == OtherRootID:
 		return keep(o, Action{Warn, RootChanged})
 	case o.Progress == CloneSource:
-		return hold(o, Action{Retry, BeingCloned})
+		return postpone(o, Action{Retry, BeingCloned})
 	case o.Record == store.NoRecord:
 		return reclaimUnrecorded(o)
 	case o.RecordState == RecordUnreadable:
@@ -113,11 +113,11 @@ func reclaim(o Observed) Action {
 	case o.recordNeedsUpdate():
 		return Action{Step: UpdateRecord}
 	case o.NeverDelete:
-		return Action{Release, Reused}
+		return Action{KeepData, Reused}
 	case o.RecordState == RecordNeverBound:
-		return Action{Release, NeverBound}
+		return Action{KeepData, NeverBound}
 	case o.Phase == ReleasedEarlier:
-		return Action{Release, LeftByOther}
+		return Action{KeepData, LeftByOther}
 	case o.Overlap == OtherRecord:
 		return keep(o, Action{Retry, UsedByOtherRecord})
 	case o.Overlap != NoOverlap:
@@ -131,17 +131,17 @@ func reclaim(o Observed) Action {
 func reclaimUnrecorded(o Observed) Action {
 	switch {
 	case o.inTrash():
-		return Action{Release, AlreadyTrashed}
+		return Action{KeepData, AlreadyTrashed}
 	case o.Disk == DirectoryMissing:
-		return Action{Release, NothingAtPath}
+		return Action{KeepData, NothingAtPath}
 	case o.RootID != NoRootID:
-		return Action{Release, RecordMissing}
+		return Action{KeepData, RecordMissing}
 	case o.Overlap == PVInRoot:
-		return Action{Release, UsedByOtherPV} // the last PV on a directory removes it
+		return Action{KeepData, UsedByOtherPV} // the last PV on a directory removes it
 	case o.Overlap == PVAboveRoot:
 		return keep(o, Action{Retry, UsedByOtherPV})
 	case o.Overlap == OtherRecord:
-		return Action{Release, UsedByOtherRecord}
+		return Action{KeepData, UsedByOtherRecord}
 	case o.Phase == ReleasedEarlier:
 		return Action{Step: MakeOrphan}
 	}
@@ -151,14 +151,14 @@ func reclaimUnrecorded(o Observed) Action {
 // keep is for data that must not be removed. If somebody has deleted the PV, the data becomes an orphan.
 func keep(o Observed, report Action) Action {
 	if o.PV != PVExists {
-		return Action{Release, report.Why}
+		return Action{KeepData, report.Why}
 	}
-	return hold(o, report)
+	return postpone(o, report)
 }
 
-// hold is for a reclaim that has to wait. A PV that names no node gets this one first, or the leader
+// postpone is for a reclaim that has to wait. A PV that names no node gets this one first, or the leader
 // would conclude that no node has the data, and delete the PV.
-func hold(o Observed, report Action) Action {
+func postpone(o Observed, report Action) Action {
 	if o.PV == PVExists && !o.NamesNode && o.Role != Stock {
 		return Action{Step: AnnotateNode}
 	}
@@ -212,4 +212,46 @@ func maintain(o Observed) Action {
 		return Action{Warn, CannotExpand}
 	}
 	return Action{Step: Nothing}
+}
+
+// Fill is everything that DecideFill knows about a volume for which Decide has chosen Populate.
+type Fill struct {
+	Clones, Restores, Reuses bool        // what the claim asks for; at most one is set
+	Record                   store.Phase // of an earlier attempt
+	RecordHasOrigin          bool        // that attempt was a clone, a restore or a reuse
+}
+
+// DecideFill returns the step that gives a new volume its data. It does no I/O.
+func DecideFill(f Fill) Step {
+	switch isFirstAttempt := f.Record == store.NoRecord; {
+	case isFirstAttempt && f.Reuses:
+		return Reuse
+	case !f.Clones && !f.Restores:
+		return CreateEmpty // which also completes an earlier attempt
+	case isFirstAttempt && f.Clones:
+		return BeginCopy
+	case isFirstAttempt:
+		return Restore
+	case f.Record == store.Filling:
+		return ResumeCopy
+	case f.RecordHasOrigin:
+		return PrepareClaim
+	}
+	return Refuse // the claim has asked for data only since it got an empty directory, which a pod may have used
+}
+
+// DecideFence returns the next step for a Bound volume that a command is about to move or replace. The record of the
+// superseded contents is made from the volume's record, so that must be Committed and name the claim's namespace.
+func DecideFence(o Observed) Step {
+	switch {
+	case o.Disk == RootFailed, o.RecordState == RecordUnreadable, o.RecordState == RecordObsolete:
+		return Refuse
+	case o.Record == store.NoRecord:
+		return Adopt
+	case o.Record.Uncommitted():
+		return Commit
+	case o.RecordState == RecordOtherNamespace:
+		return UpdateRecord
+	}
+	return Fence
 }

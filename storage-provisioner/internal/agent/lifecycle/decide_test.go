@@ -148,26 +148,63 @@ func TestDecide(t *testing.T) {
 		{"the record cannot be read", with(released, recordIs(RecordUnreadable)), Retry, BadRecord},
 		{"the record names another path", with(released, recordIs(RecordOtherPath)), Retry, PathMismatch},
 		{"another PV overlaps", with(released, overlap(PVInRoot)), Retry, UsedByOtherPV},
-		{"another PV overlaps a deleted PV", with(released, overlap(PVInRoot), pv(PVDeleting)), Release, UsedByOtherPV},
-		{"the directory was reused", with(released, neverDelete), Release, Reused},
-		{"the orphan's new claim was never Bound", with(released, recordIs(RecordNeverBound)), Release, NeverBound},
+		{"another PV overlaps a deleted PV", with(released, overlap(PVInRoot), pv(PVDeleting)), KeepData, UsedByOtherPV},
+		{"the directory was reused", with(released, neverDelete), KeepData, Reused},
+		{"the orphan's new claim was never Bound", with(released, recordIs(RecordNeverBound)), KeepData, NeverBound},
 		{"another record names the directory", with(released, overlap(OtherRecord)), Retry, UsedByOtherRecord},
-		{"other data has the path of a trashed volume", with(minikubes, disk(InTrashPathTaken)), Release, AlreadyTrashed},
-		{"our PV has no record", with(released, record(store.NoRecord)), Release, RecordMissing},
+		{"other data has the path of a trashed volume", with(minikubes, disk(InTrashPathTaken)), KeepData, AlreadyTrashed},
+		{"our PV has no record", with(released, record(store.NoRecord)), KeepData, RecordMissing},
 
 		// The Released PVs of minikube's provisioner.
 		{"the directory is the PV's alone", minikubes, TrashUnrecorded, ""},
 		{"it was Released before we served it", with(minikubes, earlier), MakeOrphan, ""},
-		{"it has become an orphan, and the PV is still there", with(released, earlier), Release, LeftByOther},
-		{"another PV shares the directory", with(minikubes, overlap(PVInRoot)), Release, UsedByOtherPV},
-		{"one of our volumes has the path now", with(minikubes, overlap(OtherRecord)), Release, UsedByOtherRecord},
-		{"nothing is at the path", with(minikubes, at(view.Here), as(Stock), disk(DirectoryMissing)), Release, NothingAtPath},
+		{"it has become an orphan, and the PV is still there", with(released, earlier), KeepData, LeftByOther},
+		{"another PV shares the directory", with(minikubes, overlap(PVInRoot)), KeepData, UsedByOtherPV},
+		{"one of our volumes has the path now", with(minikubes, overlap(OtherRecord)), KeepData, UsedByOtherRecord},
+		{"nothing is at the path", with(minikubes, at(view.Here), as(Stock), disk(DirectoryMissing)), KeepData, NothingAtPath},
 		{"a PV contains the whole root", with(minikubes, overlap(PVAboveRoot)), AnnotateNode, ""},
 		{"a PV contains the whole root, under stock rights", with(minikubes, overlap(PVAboveRoot), as(Stock)), Retry, UsedByOtherPV},
 		{"the directory is not on this node", with(minikubes, at(view.Unlocated)), Nothing, ""},
 	} {
 		if got, want := Decide(row.observed), (Action{row.step, row.why}); got != want {
 			t.Errorf("when %s: got %v, want %v", row.when, got, want)
+		}
+	}
+}
+
+func TestDecideFill(t *testing.T) {
+	for fill, want := range map[Fill]Step{
+		{}:                      CreateEmpty,
+		{Record: store.Pending}: CreateEmpty,
+		{Reuses: true}:          Reuse,
+		{Reuses: true, Record: store.Pending, RecordHasOrigin: true}: CreateEmpty,
+		{Restores: true}: Restore,
+		{Restores: true, Record: store.Pending, RecordHasOrigin: true}: PrepareClaim,
+		{Restores: true, Record: store.Committed}:                      Refuse,
+		{Clones: true}: BeginCopy,
+		{Clones: true, Record: store.Filling, RecordHasOrigin: true}: ResumeCopy,
+		{Clones: true, Record: store.Pending, RecordHasOrigin: true}: PrepareClaim,
+		{Clones: true, Record: store.Pending}:                        Refuse,
+	} {
+		if got := DecideFill(fill); got != want {
+			t.Errorf("%+v: got %s, want %s", fill, got, want)
+		}
+	}
+}
+
+func TestDecideFence(t *testing.T) {
+	for observed, want := range map[Observed]Step{
+		{}: Adopt,
+		{Record: store.Pending, RecordState: RecordOtherNamespace}:   Commit,
+		{Record: store.Committed, RecordState: RecordOtherNamespace}: UpdateRecord,
+		{Record: store.Committed, RecordState: RecordStale}:          Fence,
+		{Record: store.Committed}:                                    Fence,
+		{Record: store.Committed, RecordState: RecordUnreadable}:     Refuse,
+		{Record: store.Pending, RecordState: RecordObsolete}:         Refuse,
+		{Disk: RootFailed}: Refuse,
+	} {
+		if got := DecideFence(observed); got != want {
+			t.Errorf("%+v: got %s, want %s", observed, got, want)
 		}
 	}
 }

@@ -22,7 +22,7 @@ type TransferPV uint8
 // The values of TransferPV, in the order in which a move passes through them.
 const (
 	Unrelated TransferPV = iota // the PV has no part in a move of this data
-	Offered                     // the old node has fenced the volume
+	Proposed                    // the old node has fenced the volume
 	Accepted                    // the new node has a verified copy
 	Gone
 	Binding // the PV is on the new node, and the controller manager has yet to see it
@@ -31,14 +31,14 @@ const (
 
 // The steps of DecideTransfer, besides Nothing, Commit, DeletePV and CreatePV.
 const (
-	WithdrawOffer Step = "WithdrawOffer"
-	Unfence       Step = "Unfence"
-	Supersede     Step = "Supersede" // move this node's copy to the trash
-	AcceptOffer   Step = "AcceptOffer"
-	SavePV        Step = "SavePV"
-	RestorePV     Step = "RestorePV"  // create the saved PV again, for the old node
-	FinishMove    Step = "FinishMove" // tell the claim, and end the Arrival
-	EndArrival    Step = "EndArrival"
+	WithdrawMove Step = "WithdrawMove"
+	Unfence      Step = "Unfence"
+	Supersede    Step = "Supersede" // move this node's copy to the trash
+	AcceptMove   Step = "AcceptMove"
+	SavePV       Step = "SavePV"
+	RestorePV    Step = "RestorePV"  // create the saved PV again, for the old node
+	FinishMove   Step = "FinishMove" // tell the claim, and end the Arrival
+	EndArrival   Step = "EndArrival"
 )
 
 // DecideTransfer returns the next step that finishes a move or undoes it. It does no I/O.
@@ -47,12 +47,12 @@ func DecideTransfer(t Transfer) Step {
 		return arrive(t)
 	}
 	switch t.PV {
-	case Offered:
-		return WithdrawOffer
+	case Proposed:
+		return WithdrawMove
 	case Accepted:
 		// Only the new node can undo its deletion of the PV, so a PV that is being deleted is left to that node.
 		if t.shouldCancel() && !t.Deleting || t.NodeGone {
-			return WithdrawOffer
+			return WithdrawMove
 		}
 		return Nothing
 	case Binding, Moved:
@@ -69,10 +69,10 @@ func DecideTransfer(t Transfer) Step {
 // arrive can cancel a move until it commits the copy. That comes before the new PV, so no pod has used a Pending copy.
 func arrive(t Transfer) Step {
 	switch {
-	case (t.PV == Offered || t.PV == Accepted) && !t.Deleting && t.shouldCancel():
-		return WithdrawOffer
-	case t.PV == Offered && !t.Deleting:
-		return AcceptOffer
+	case (t.PV == Proposed || t.PV == Accepted) && !t.Deleting && t.shouldCancel():
+		return WithdrawMove
+	case t.PV == Proposed && !t.Deleting:
+		return AcceptMove
 	case t.PV == Accepted && !t.Saved:
 		return SavePV
 	case t.PV == Accepted:

@@ -14,37 +14,37 @@ func TestWhatHappensDuringAMove(t *testing.T) {
 		pending  bool
 	}
 	stages := []stage{
-		{Offered, false, true}, {Accepted, false, true}, {Accepted, true, true},
+		{Proposed, false, true}, {Accepted, false, true}, {Accepted, true, true},
 		{Gone, false, true}, {Gone, false, false}, {Moved, false, false},
 	}
-	cancelling := []Step{WithdrawOffer, WithdrawOffer, DeletePV, RestorePV, CreatePV, FinishMove}
+	cancelling := []Step{WithdrawMove, WithdrawMove, DeletePV, RestorePV, CreatePV, FinishMove}
 	for event, c := range map[string]struct {
 		facts      Transfer
 		old, fresh []Step // for each of the stages
 	}{
 		"nothing": {
 			Transfer{Claim: ClaimNamesPV},
-			[]Step{WithdrawOffer, Nothing, Nothing, Nothing, Nothing, Supersede},
-			[]Step{AcceptOffer, DeletePV, DeletePV, Commit, CreatePV, FinishMove},
+			[]Step{WithdrawMove, Nothing, Nothing, Nothing, Nothing, Supersede},
+			[]Step{AcceptMove, DeletePV, DeletePV, Commit, CreatePV, FinishMove},
 		},
 		"the claim is deleted": {
 			Transfer{Claim: NoClaim},
-			[]Step{WithdrawOffer, WithdrawOffer, Nothing, Unfence, Unfence, Supersede}, cancelling,
+			[]Step{WithdrawMove, WithdrawMove, Nothing, Unfence, Unfence, Supersede}, cancelling,
 		},
 		"the new Node is deleted": {
 			Transfer{Claim: ClaimNamesPV, NodeGone: true},
-			[]Step{WithdrawOffer, WithdrawOffer, WithdrawOffer, Nothing, Nothing, Supersede}, cancelling,
+			[]Step{WithdrawMove, WithdrawMove, WithdrawMove, Nothing, Nothing, Supersede}, cancelling,
 		},
 		"the agent is stopped": {
 			Transfer{Claim: ClaimNamesPV, Stopping: true},
-			[]Step{WithdrawOffer, WithdrawOffer, Nothing, Nothing, Nothing, Supersede}, cancelling,
+			[]Step{WithdrawMove, WithdrawMove, Nothing, Nothing, Nothing, Supersede}, cancelling,
 		},
 	} {
 		for i, at := range stages {
 			facts := c.facts
 			facts.PV, facts.Deleting = at.pv, at.deleting
 			old := DecideTransfer(facts)
-			facts.Arriving, facts.Pending, facts.Saved = true, at.pending, at.pv != Offered
+			facts.Arriving, facts.Pending, facts.Saved = true, at.pending, at.pv != Proposed
 			if fresh := DecideTransfer(facts); old != c.old[i] || fresh != c.fresh[i] {
 				t.Errorf("%s at %+v: the nodes take %s and %s, want %s and %s", event, at, old, fresh, c.old[i], c.fresh[i])
 			}
@@ -72,7 +72,7 @@ func (w moveWorld) stepOfOld(t *testing.T, stopping bool) moveWorld {
 	}
 	facts := Transfer{PV: w.pv, Deleting: w.deleting, Claim: w.claim, NodeGone: w.nodeGone, Stopping: stopping}
 	switch step := DecideTransfer(facts); step {
-	case WithdrawOffer:
+	case WithdrawMove:
 		w.pv = Unrelated
 	case Unfence:
 		w.old = "live"
@@ -93,9 +93,9 @@ func (w moveWorld) stepOfFresh(t *testing.T, stopping bool) moveWorld {
 		Arriving: true, Pending: w.fresh == "pending", PV: w.pv, Deleting: w.deleting, Saved: w.saved,
 		Claim: w.claim, NodeGone: w.nodeGone, Stopping: stopping,
 	}); step {
-	case AcceptOffer:
+	case AcceptMove:
 		w.pv = Accepted
-	case WithdrawOffer, RestorePV:
+	case WithdrawMove, RestorePV:
 		w.pv = Unrelated
 	case SavePV:
 		w.saved = true
@@ -184,7 +184,7 @@ func TestEveryOrderOfStepsEndsAMoveOnOneNode(t *testing.T) {
 			visit(other)
 		}
 	}
-	visit(moveWorld{pv: Offered, claim: ClaimNamesPV, old: "fenced", fresh: "pending"})
+	visit(moveWorld{pv: Proposed, claim: ClaimNamesPV, old: "fenced", fresh: "pending"})
 	if !ends[Unrelated] || !ends[Moved] {
 		t.Fatalf("the move ends only in %v", ends)
 	}

@@ -26,7 +26,7 @@ const (
 
 // demand keeps the sum of the directory volumes' requests in each root, and warns a claim that takes it beyond the free space.
 type demand struct {
-	PopulatorConfig
+	Config
 	limiter flowcontrol.RateLimiter
 	byRoot  map[*roots.Root]*requests // never changed
 }
@@ -38,7 +38,7 @@ type requests struct {
 	total  resource.Quantity // which, unlike an int64, cannot overflow
 }
 
-func newDemand(config PopulatorConfig) *demand {
+func newDemand(config Config) *demand {
 	d := &demand{config, flowcontrol.NewTokenBucketRateLimiter(overcommitsPerSecond, overcommitBurst), map[*roots.Root]*requests{}}
 	for _, root := range config.Roots.All {
 		d.byRoot[root] = &requests{byName: map[string]int64{}}

@@ -28,12 +28,12 @@ func TestDiscardAndATakerHaveExactlyOneWinner(t *testing.T) {
 			pv, discardErr := c.leave(f, f.Bound("db")), make(chan error, 1)
 			claim := f.Claim("db", restoring(pv.Name))
 			if c.reuse {
-				f.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
+				f.Node.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
 				claim = f.Claim("db")
 			}
 			noPV := func(context.Context, string) (*volume.PV, error) { return nil, nil }
 			discard := sync.OnceFunc(func() {
-				discardErr <- (&trash.Catalog{ReadPV: noPV, View: f.Node.View, Roots: f.Node.Roots}).Discard(t.Context(), pv.Name, nil)
+				discardErr <- (&trash.Catalog{ReadPV: noPV, View: f.Node.View}).Discard(t.Context(), pv.Name)
 			})
 			f.Leftovers.ReadPV = noPV
 			interleaves := round%2 == 0 && !strings.Contains(name, "trash")

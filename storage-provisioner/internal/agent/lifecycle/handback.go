@@ -17,13 +17,13 @@ import (
 const reportLag = time.Second
 
 // handBackIfFaulty gives up a claim if its root can take no volume, and returns err with what happens next.
-func (p *Populator) handBackIfFaulty(ctx context.Context, o Order, err error) error {
-	if o.Root.Check().Fault == "" {
+func (p *populator) handBackIfFaulty(ctx context.Context, o Order, err error) error {
+	if o.Root.Check().Problem.Code == "" {
 		return err
 	} else if volume.IsSized(o.Class) {
 		p.Capacity.Publish(ctx)
 	}
-	if !p.HandBack(ctx, o.Claim.Waiting, o.Class) {
+	if !p.Rights.HandBack(ctx, o.Claim.Waiting, o.Class) {
 		return err
 	}
 	problem := volume.AsProblem(err).WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
@@ -36,17 +36,17 @@ func (p *Populator) handBackIfFaulty(ctx context.Context, o Order, err error) er
 
 // refuseSized acts on the error from making an empty sized volume, and returns what to tell the claim, or nil.
 // Before the claim leaves, the node publishes an offer that rules it out, so that it is not sent straight back.
-func (p *Populator) refuseSized(ctx context.Context, o Order, err error) error {
+func (p *populator) refuseSized(ctx context.Context, o Order, err error) error {
 	claim, size := o.Claim.Waiting, new(o.Request.Image().Capacity())
 	_, lacksRoom := errors.AsType[store.NoRoomError](err)
 	problem := volume.AsProblem(o.Root.Explain(err))
 	handBack := func() {
 		if volume.WaitsForPod(o.Class) || kube.Sleep(ctx, reportLag) {
-			p.HandBack(ctx, claim, o.Class)
+			p.Rights.HandBack(ctx, claim, o.Class)
 		}
 	}
 	switch {
-	case o.Root.Check().Fault != "":
+	case o.Root.Check().Problem.Code != "":
 		return problem // Populate hands the claim back
 	case volume.AwaitsAnnotation(claim, o.Class):
 		return nil // the claim may not be written yet, and the annotation requeues it

@@ -3,19 +3,17 @@
 package lifecycle
 
 import (
-	"context"
 	"errors"
 	"os"
 	"strings"
 	"testing"
 
-	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 )
 
 func TestOnlyAClaimThatTheSchedulerPlacesIsToldThatItMayReturn(t *testing.T) {
 	f := newFixture(t)
-	f.HandBack = func(context.Context, *v1.PersistentVolumeClaim, *storagev1.StorageClass) bool { return true }
+
 	f.Must(errors.Join(os.RemoveAll(f.Root.Path), os.WriteFile(f.Root.Path, nil, 0o600)))
 	for mode, want := range map[storagev1.VolumeBindingMode]bool{storagev1.VolumeBindingImmediate: false, storagev1.VolumeBindingWaitForFirstConsumer: true} {
 		order := Order{Claim: f.Claim("db"), Class: &storagev1.StorageClass{VolumeBindingMode: &mode}, Root: f.Root}

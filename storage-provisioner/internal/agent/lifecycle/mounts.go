@@ -10,11 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -27,33 +25,11 @@ import (
 // the orphans. It looks at the disk in every round, so a reboot needs no special case.
 
 const (
-	// sizedByRoot indexes the sized PVs by the path of the root that they would be in.
-	sizedByRoot = "sizedByRoot"
 
 	// Pausing in proportion to the number of volumes bounds a round's share of a core.
 	pausePerVolume = 50 * time.Millisecond
 	longestPause   = 20 * time.Second
 )
-
-// Keeper looks after the sized volumes of a node.
-type Keeper struct {
-	View       *view.View
-	Leftovers  *trash.Catalog
-	Events     *kube.Events
-	Operations *monitor.Operations
-	// Disabled is set if the agent may not mount. The Keeper then only warns the claims of sized volumes.
-	Disabled bool
-}
-
-// AddIndex must be called before the caches are started.
-func (k *Keeper) AddIndex(all *roots.Set) error {
-	return k.View.Volumes.AddIndexers(cache.Indexers{sizedByRoot: kube.Index(func(pv *volume.PV) []string {
-		if root := all.Containing(pv.Dir); root != nil && pv.IsSized() {
-			return []string{root.Path}
-		}
-		return nil
-	})})
-}
 
 // CheckDevices keeps /dev correct for raw block volumes until ctx ends, also for those of a root that cannot be opened.
 func CheckDevices(ctx context.Context) {
@@ -64,33 +40,34 @@ func CheckDevices(ctx context.Context) {
 	}
 }
 
-// Run looks after the volumes of one root until ctx ends. It leaves them attached.
-func (k *Keeper) Run(ctx context.Context, root *roots.Root) {
+// KeepMounted looks after the sized volumes of one root until ctx ends, and leaves them attached. An agent that may not
+// mount only warns their claims.
+func (r *Reconciler) KeepMounted(ctx context.Context, root *roots.Root) {
 	var detached sets.Set[string]
 	var failedAt map[string]time.Time
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
-		pvs := kube.Find[volume.PV](k.View.Volumes, sizedByRoot, root.Path)
+		pvs := r.SizedPVsIn(root)
 		pause = min(max(timers.Check, time.Duration(len(pvs))*pausePerVolume), longestPause)
 		if opened := root.Store(); opened != nil {
-			failedAt = k.attachAll(ctx, root, opened, pvs, failedAt)
-			detached = k.detachOrphans(opened, detached)
+			failedAt = r.attachAll(ctx, root, opened, pvs, failedAt)
+			detached = r.detachOrphans(opened, detached)
 		}
 	}
 }
 
 // attachAll takes and returns the times of the attempts that failed.
-func (k *Keeper) attachAll(ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failedAt map[string]time.Time) map[string]time.Time {
+func (r *Reconciler) attachAll(ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failedAt map[string]time.Time) map[string]time.Time {
 	failing := map[string]time.Time{}
 	for _, pv := range pvs {
 		switch {
-		case ctx.Err() != nil, pv.Reclaimable(), k.View.Locate(pv) != view.Here:
-		case k.Disabled:
-			k.cannotMount(pv, volume.Problemf(volume.CodeSizedVolumesOff,
+		case ctx.Err() != nil, pv.Reclaimable(), r.Locate(pv) != view.Here:
+		case r.Self().DirectoriesOnly:
+			r.cannotMount(pv, volume.Problemf(volume.CodeSizedVolumesOff,
 				"The agent of the %s runs without --sized-volumes, so it cannot mount this volume. After the node's next reboot, pods that use the volume will not start.", root).
 				WithCure("Run `storage-provisioner install --sized-volumes`. The volume keeps its data in the meantime."))
 		case time.Since(failedAt[pv.Name]) < timers.MountRetry:
 			failing[pv.Name] = failedAt[pv.Name]
-		case !k.attach(root, opened, pv):
+		case !r.attach(root, opened, pv):
 			failing[pv.Name] = time.Now()
 		}
 	}
@@ -98,10 +75,10 @@ func (k *Keeper) attachAll(ctx context.Context, root *roots.Root, opened *store.
 }
 
 // attach reports false if the image was tried and could not be attached.
-func (k *Keeper) attach(root *roots.Root, opened *store.Store, pv *volume.PV) bool {
+func (r *Reconciler) attach(root *roots.Root, opened *store.Store, pv *volume.PV) bool {
 	err := opened.Attach(pv.Name)
 	if errors.Is(opened.Reserve(pv.Name), unix.ENOSPC) {
-		k.warn(pv, kube.ReasonReservationLost, volume.Problemf(volume.CodeReservationLost,
+		r.warnClaimOf(pv, kube.ReasonReservationLost, volume.Problemf(volume.CodeReservationLost,
 			"A filesystem trim (such as fstrim), or a stay in the trash, returned the volume's unused space to the disk of the %s, and other files have used that space. Writes may fail before the volume is full.", root).
 			WithCure("%s The agent then reserves the volume's space again automatically.", root.FreeSpaceCure()))
 	}
@@ -111,40 +88,40 @@ func (k *Keeper) attach(root *roots.Root, opened *store.Store, pv *volume.PV) bo
 	case errors.Is(err, store.ErrNoRecord), errors.Is(err, store.ErrNotSized):
 		// The reconciler brings data back from the trash.
 		if _, trashed := opened.TrashOf(pv.Name, root.Relative(pv.Dir)); !trashed && opened.Phase(pv.Name) == store.NoRecord && !root.IsMissing(pv.Dir) {
-			k.cannotMount(pv, volume.Problemf(volume.CodeNotMounted, "The volume's metadata file is missing from the %s, so the agent cannot mount the volume.", root).
+			r.cannotMount(pv, volume.Problemf(volume.CodeNotMounted, "The volume's metadata file is missing from the %s, so the agent cannot mount the volume.", root).
 				WithCure("Restore the metadata file from a backup, or mount %q by hand and copy the data out.", pv.Dir+"/image"))
 		}
 	default:
-		k.cannotMount(pv, root.Explain(err))
+		r.cannotMount(pv, root.Explain(err))
 		return false
 	}
 	return true
 }
 
 // cannotMount counts every failure, and not only the first, so that an alert lasts as long as the problem does.
-func (k *Keeper) cannotMount(pv *volume.PV, problem error) {
-	k.Operations.CountRefusal(monitor.Mount)
-	k.warn(pv, kube.ReasonCannotMount, problem)
+func (r *Reconciler) cannotMount(pv *volume.PV, problem error) {
+	r.Operations.CountRefusal(monitor.Mount)
+	r.warnClaimOf(pv, kube.ReasonCannotMount, problem)
 }
 
-func (k *Keeper) warn(pv *volume.PV, reason string, problem error) {
-	if claim := k.View.BoundClaim(pv); claim != nil {
-		k.Events.WarnOnce(claim.Meta, reason, problem)
+func (r *Reconciler) warnClaimOf(pv *volume.PV, reason string, problem error) {
+	if claim := r.BoundClaim(pv); claim != nil {
+		r.Events.WarnOnce(claim.Meta, reason, problem)
 	}
 }
 
 // detachOrphans takes and returns the orphans that are known to be detached. It leaves alone the
 // data of a Lost claim, which a pod may be using.
-func (k *Keeper) detachOrphans(opened *store.Store, known sets.Set[string]) sets.Set[string] {
+func (r *Reconciler) detachOrphans(opened *store.Store, known sets.Set[string]) sets.Set[string] {
 	// An orphan that is still held costs a second, so a round stops trying after one. The order is random.
 	detached, failed := sets.New[string](), false
 	for _, name := range opened.SizedVolumes() {
-		if k.Disabled || k.View.IsReferenced(name) {
+		if r.Self().DirectoriesOnly || r.IsReferenced(name) {
 			continue
 		}
-		for _, left := range k.Leftovers.Named(name) {
+		for _, left := range r.Leftovers.Named(name) {
 			switch {
-			case left.Item != "", k.View.LostClaim(left.Leftover) != nil:
+			case left.Item != "", r.LostClaim(left.Leftover) != nil:
 			case known.Has(name), !failed && opened.Detach(name) == nil:
 				detached.Insert(name)
 			default:

@@ -9,12 +9,17 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func TestAVolumeThatCannotBeMountedIsCountedInEachRoundAndWarnedOnce(t *testing.T) {
 	n, registry := agenttest.NewNode(t, false), prometheus.NewRegistry()
-	keeper := &Keeper{View: n.View, Events: n.Events, Operations: monitor.NewOperations(registry), Disabled: true}
+	n.Node.DirectoriesOnly = true
+	seen, err := view.New(n.View.API, n.Events, n.Node, false, n.Roots)
+	n.Must(err)
+	n.View = seen
+	keeper := &Reconciler{Config: Config{View: seen, Operations: monitor.NewOperations(registry)}}
 	pvs := []*volume.PV{n.Bound("db")}
 	for range 3 {
 		keeper.attachAll(t.Context(), n.Root, n.Store, pvs, nil)

@@ -15,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -40,6 +41,7 @@ type pass struct {
 	name      string
 	confirmed bool
 	livePV    *volume.PV // if confirmed
+	wasNamed  bool       // a claim named the PV already before it was read
 
 	triedUpdate bool
 	triedAdopt  bool
@@ -50,6 +52,9 @@ func (r *Reconciler) observe(p *pass) *facts {
 	f := &facts{name: p.name, Observed: Observed{Confirmed: p.confirmed}}
 	r.observePV(f, p)
 	r.observeClaim(f)
+	if f.PV == NoPV && f.Claim == ClaimNamesPV && !p.wasNamed {
+		f.Confirmed = false // another agent may have created the PV since the read, so the claim need not be Lost
+	}
 	r.observeRole(f)
 	if r.chooseRoot(f); f.root != nil && f.Role != Standby {
 		r.observeRoot(f)
@@ -61,7 +66,7 @@ func (r *Reconciler) observe(p *pass) *facts {
 	switch {
 	case r.isReserved(f.name), r.Roots.InTransfer(f.name) != nil:
 		f.Progress = Transferring
-	case r.Populator.IsCopying(f.name):
+	case r.populator.copies.isRunning(f.name):
 		f.Progress = Copying
 	case f.pv == nil && r.PopulatedClaim(f.name) != nil:
 		f.Progress = Populated
@@ -72,7 +77,7 @@ func (r *Reconciler) observe(p *pass) *facts {
 }
 
 func (r *Reconciler) observePV(f *facts, p *pass) {
-	if f.pv = r.View.PV(f.name); p.confirmed {
+	if f.pv = r.PV(f.name); p.confirmed {
 		f.pv = p.livePV
 	}
 	switch {
@@ -81,7 +86,7 @@ func (r *Reconciler) observePV(f *facts, p *pass) {
 	case f.pv != nil:
 		f.PV = PVExists
 	default:
-		if f.pv = r.View.History(f.name).DeletedPV; f.pv == nil {
+		if f.pv = r.History(f.name).DeletedPV; f.pv == nil {
 			return
 		}
 		f.PV = PVDeleted
@@ -90,23 +95,23 @@ func (r *Reconciler) observePV(f *facts, p *pass) {
 	case v1.VolumeBound:
 		f.Phase = Bound
 	case v1.VolumeReleased:
-		if f.Phase = Released; r.View.ReleasedEarlier(f.pv) {
+		if f.Phase = Released; r.ReleasedEarlier(f.pv) {
 			f.Phase = ReleasedEarlier
 		}
 	}
 	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown() || f.pv.Shared
-	f.Location, f.Reclaimed = r.View.Locate(f.pv), r.View.IsReclaimed(f.pv)
+	f.Location, f.Reclaimed = r.Locate(f.pv), r.IsReclaimed(f.pv)
 }
 
 func (r *Reconciler) observeClaim(f *facts) {
-	if f.claim = r.View.WaitingClaim(f.name); f.claim != nil {
+	if f.claim = r.WaitingClaim(f.name); f.claim != nil {
 		if f.Claim = ClaimWaiting; f.pv == nil {
 			f.Claim = r.observeOrder(f)
 		}
 		return
 	}
 	if f.pv == nil {
-		claims := r.View.ClaimsNaming(f.name)
+		claims := r.ClaimsNaming(f.name)
 		if len(claims) > 0 {
 			f.Claim = ClaimNamesPV
 		}
@@ -115,7 +120,7 @@ func (r *Reconciler) observeClaim(f *facts) {
 		}
 		return
 	}
-	switch f.claim = r.View.BoundClaim(f.pv); {
+	switch f.claim = r.BoundClaim(f.pv); {
 	case f.claim == nil:
 	case !f.claim.NeedsExpansion:
 		f.Claim = ClaimNamesPV
@@ -130,30 +135,51 @@ func (r *Reconciler) observeClaim(f *facts) {
 func (r *Reconciler) observeOrder(f *facts) ClaimState {
 	claim := f.claim.Waiting
 	if _, hasClass := volume.ClassOf(claim); !hasClass {
-		class := volume.DefaultClass(kube.All[storagev1.StorageClass](r.View.Classes))
-		if class == nil || !r.View.Setup.Serves(class.Provisioner) || r.View.ExistingPVMayFit(claim) {
+		class := volume.DefaultClass(kube.All[storagev1.StorageClass](r.Classes))
+		if class == nil || !r.Setup.Serves(class.Provisioner) || r.ExistingPVMayFit(claim) {
 			return ClaimWaiting
 		}
 		f.order.Class = class
 		return ClaimLacksClass
 	}
-	class := r.View.OurClass(f.claim.Class)
-	if f.order.Class = class; class == nil || !r.Rights.Takes(claim, class) {
+	class := r.OurClass(f.claim.Class)
+	if f.order.Class = class; class == nil {
 		return ClaimWaiting
 	}
-	// The controller manager annotates a claim once no existing PV fits it. Its writes are
-	// rate-limited, so we wait for the annotation only when a PV might fit. A clone or a restore
-	// always waits for it in the populator, which may have to select the node first.
-	if !volume.Annotated(claim, class) && !volume.HasOrigin(claim) && r.View.ExistingPVMayFit(claim) {
-		return ClaimWaiting
+	request, answers, refusal := r.serves(claim, class)
+	f.order, f.refusal = Order{Claim: f.claim, Class: class, Request: request}, refusal
+	if _, searched := volume.Placed(claim); !answers && !searched && !volume.HasOrigin(claim) && volume.NeedsExistingData(claim, class) {
+		kube.Wake(r.Roots.Rescans) // the leader is about to look for a directory to reuse, which may have just been made
 	}
-	switch f.order, f.refusal = NewOrder(f.claim, class, r.Rights.Node()); {
-	case f.refusal != nil:
+	switch {
+	case !answers:
+		return ClaimWaiting
+	case refusal != nil:
 		return ClaimInvalid
-	case volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(claim):
-		return ClaimWaiting
 	}
 	return ClaimAssigned
+}
+
+// serves gathers the facts for placement.Agent.Serves.
+func (r *Reconciler) serves(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Request, bool, error) {
+	if !r.IsOnlyAgent() && r.Node(r.NodeName()) == nil {
+		return volume.Request{}, false, nil // the node has been deleted
+	}
+	return placement.Agent{
+		Node: r.Self(), IsAlone: r.IsOnlyAgent(), IsHome: r.Rights.IsHome(),
+		Manages:   func(root string) bool { return r.Roots.At(root).IsManaged() },
+		RootWorks: func(root string) bool { return r.Roots.At(root).Status().Problem.Code == "" },
+	}.Serves(claim, class, r.ExistingPVMayFit(claim))
+}
+
+// RootFor returns the root in which this agent is to make a waiting claim's volume, or nil. It does not touch the disk.
+// The root of a restore is the one that has the data, which is not known yet.
+func (r *Reconciler) RootFor(claim *volume.Claim) *roots.Root {
+	f := &facts{claim: claim}
+	if r.observeOrder(f) != ClaimAssigned || volume.OriginOf(claim.Waiting).Restore != "" || !r.MayServe(f.order.Class.Provisioner) {
+		return nil
+	}
+	return r.Roots.At(f.order.Request.Root())
 }
 
 func (r *Reconciler) observeRole(f *facts) {
@@ -165,9 +191,9 @@ func (r *Reconciler) observeRole(f *facts) {
 		provisioner = f.order.Class.Provisioner
 	}
 	switch {
-	case !r.Rights.MayServe(provisioner):
+	case !r.MayServe(provisioner):
 		f.Role = Standby
-	case r.Rights.IsStock():
+	case r.IsOnlyAgent():
 		f.Role = Stock
 	case r.Rights.Leads():
 		f.Role = Leader
@@ -202,7 +228,7 @@ func (r *Reconciler) observeRoot(f *facts) {
 	r.observeRecord(f)
 	if f.pv != nil {
 		if f.store != previous {
-			f.Location = r.View.Locate(f.pv)
+			f.Location = r.Locate(f.pv)
 		}
 		switch {
 		case f.pv.RootID == "":
@@ -244,13 +270,19 @@ func (r *Reconciler) observeRecord(f *facts) {
 	case f.recordErr != nil:
 		f.Disk, f.rootErr = RootFailed, f.recordErr
 	case f.pv == nil:
-		if f.Claim == ClaimAssigned && r.Populator.IsObsolete(f.order, f.Record, f.record) {
+		if f.Claim != ClaimAssigned {
+			break
+		} else if r.populator.isObsolete(f.order, f.Record, f.record) {
 			f.RecordState = RecordObsolete
+		}
+		// The claim's class may have been made again with another provisioner since the volume was populated.
+		if f.refusal = f.order.checkFits(f.record.Image, f.root); f.refusal != nil {
+			f.Claim = ClaimInvalid
 		}
 	case f.root.Path+"/"+f.record.Path != f.pv.Dir:
 		f.RecordState = RecordOtherPath
 	default:
-		if current := r.View.CurrentClaim(f.pv, f.record.Claim); current.Namespace != f.record.Claim.Namespace {
+		if current := r.CurrentClaim(f.pv, f.record.Claim); current.Namespace != f.record.Claim.Namespace {
 			f.RecordState = RecordOtherNamespace
 		} else if current.Unbound {
 			f.RecordState = RecordNeverBound
@@ -264,21 +296,21 @@ func (r *Reconciler) observeRecord(f *facts) {
 // observeOverlapOfUncommitted also counts a PV of the volume's own name, which the cache may not have yet.
 func (r *Reconciler) observeOverlapOfUncommitted(f *facts) {
 	dir := f.root.Path + "/" + f.store.PathOf(f.name)
-	if r.View.PVUsing(dir) != nil || f.pv != nil && f.pv.Dir == dir && r.Rights.Node().MayHold(f.pv) {
+	if r.PVUsing(dir) != nil || f.pv != nil && f.pv.Dir == dir && r.Self().MayHold(f.pv) {
 		f.Overlap = PVInRoot
 	}
 }
 
 func (r *Reconciler) observeOverlap(f *facts) {
-	others := slices.DeleteFunc(r.View.Overlapping(f.pv.Dir), func(other *volume.PV) bool {
+	others := slices.DeleteFunc(r.Overlapping(f.pv.Dir), func(other *volume.PV) bool {
 		// The order matters: a PV leaves the cache before its history is forgotten.
-		if other.UID == f.pv.UID || r.View.IsReclaimed(other) || r.View.PV(other.Name) == nil {
+		if other.UID == f.pv.UID || r.IsReclaimed(other) || r.PV(other.Name) == nil {
 			return true
 		}
 		// A Released PV of minikube's provisioner counts only on the same path, where it removes the directory in its turn.
 		return other.Reclaimable() && other.RootID == "" && r.Roots.Containing(other.Dir) != nil && other.Dir != f.pv.Dir
 	})
-	switch f.other = r.View.FirstInRoot(others); {
+	switch f.other = r.FirstInRoot(others); {
 	case f.other != nil:
 		f.Overlap = PVInRoot
 	case len(others) > 0:

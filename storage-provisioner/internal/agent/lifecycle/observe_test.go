@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"context"
 	"os"
 	"path"
 	"testing"
@@ -16,14 +17,14 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// leading is an addon's leader that takes every claim.
-type leading struct{ node volume.Node }
+// leading is an addon's leader on the home node.
+type leading struct{}
 
-func (leading) IsStock() bool                                                 { return false }
-func (leading) Leads() bool                                                   { return true }
-func (leading) MayServe(string) bool                                          { return true }
-func (l leading) Node() volume.Node                                           { return l.node }
-func (leading) Takes(*v1.PersistentVolumeClaim, *storagev1.StorageClass) bool { return true }
+func (leading) Leads() bool  { return true }
+func (leading) IsHome() bool { return true }
+func (leading) HandBack(context.Context, *v1.PersistentVolumeClaim, *storagev1.StorageClass) bool {
+	return true
+}
 
 func TestObserve(t *testing.T) {
 	release := func(pv *volume.PV) { pv.Phase = v1.VolumeReleased }

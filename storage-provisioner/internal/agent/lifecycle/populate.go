@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
+	"path"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,8 +18,8 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -30,20 +32,11 @@ const (
 	slowRetry   = 3 * time.Second
 )
 
-// Source is where a new volume's data comes from.
-type Source interface {
-	// Fill takes the next step, and reports whether the volume's data and record are then complete.
-	// If they are not and there is no error, something requeues the volume, such as a watch event.
-	Fill(ctx context.Context, order Order) (done bool, err error)
-}
-
 // Order is a claim that this node is to serve.
 type Order struct {
 	Claim   *volume.Claim
 	Class   *storagev1.StorageClass
 	Request volume.Request
-	node    volume.Node
-
 	// Root has the record of an earlier attempt, or is the class's root for a claim that is neither a
 	// clone nor a restore. Otherwise it is nil.
 	Root   *roots.Root
@@ -52,30 +45,16 @@ type Order struct {
 	Err    error // why Root or Record cannot be read
 }
 
-// NewOrder checks a claim that needs a volume. Its error is a Problem.
-func NewOrder(claim *volume.Claim, class *storagev1.StorageClass, node volume.Node) (o Order, err error) {
-	o = Order{Claim: claim, Class: class, node: node}
-	object := cmp.Or(claim.Waiting, claim.WantsPV)
-	if volume.HasOrigin(object) {
-		object = volume.WithSelectedNode(object, o.nodeToSelect()) // the claim follows its data, whatever the scheduler chose
-	}
-	o.Request, err = volume.NewRequest(object, class, node)
-	return o, err
+// newOrder checks a Lost claim that asks for its PV. Its error is a Problem.
+func newOrder(claim *volume.Claim, class *storagev1.StorageClass, node volume.Node) (Order, error) {
+	request, err := volume.NewRequest(volume.FollowingData(cmp.Or(claim.Waiting, claim.WantsPV), class, node), class, node)
+	return Order{Claim: claim, Class: class, Request: request}, err
 }
 
 func (o Order) name() string { return o.Claim.PVName() }
 
-// nodeToSelect is never empty, because a class that waits for a pod needs a selected node. If the node's name is unknown, any value will do.
-func (o Order) nodeToSelect() string {
-	selected := cmp.Or(o.Claim.Waiting, o.Claim.WantsPV).Annotations[volume.AnnSelectedNode]
-	if selected != "" && o.node.IsSharedClass(o.Class) {
-		return selected // every node can use the volume, so the scheduler's choice stands
-	}
-	return cmp.Or(o.node.Name, selected, "unknown")
-}
-
-// RecordedClaim returns what the volume's record is to say of the claim.
-func (o Order) RecordedClaim() store.Claim {
+// recordedClaim returns what the volume's record is to say of the claim.
+func (o Order) recordedClaim() store.Claim {
 	recorded := view.DescribeClaim(o.Claim, o.Request.NodeName(), volume.RetentionOf(o.Class))
 	recorded.Retain = o.Class.ReclaimPolicy != nil && *o.Class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
 	return recorded
@@ -86,61 +65,56 @@ type transient struct{ error }
 
 func (t transient) Unwrap() error { return t.error }
 
-// Config is what a Populator uses.
-type PopulatorConfig struct {
-	API        *kube.API
-	View       *view.View
-	Roots      *roots.Set
-	Leftovers  *trash.Catalog
-	Events     *kube.Events
-	Operations *monitor.Operations
-	Inventory  *monitor.Inventory // without it, no volume counts as having written anything
-	Capacity   *roots.Publisher   // nil if the node makes only directory volumes
-
-	// HandBack gives up a claim that a root cannot take, and reports whether another node may get it.
-	HandBack func(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
-	// Requeue has a volume reconciled again.
-	Requeue func(name string)
-}
-
-// Populator chooses a Source for each claim, and reports its failures on the claim.
-type Populator struct {
-	PopulatorConfig
+// populator gives a new volume its directory and the data that its claim asks for, and reports failures on the claim.
+type populator struct {
+	Config
+	requeue      func(name string)
 	copies       *copies
 	demand       *demand
 	failingSince *utilcache.Expiring // by PV name
-	permits      *utilcache.Expiring // its keys are nodeapi.Permit
+	permits      *utilcache.Expiring // its keys are protocol.Permit
 }
 
-// New returns a Populator that has no copy running.
-func NewPopulator(config PopulatorConfig) *Populator {
-	return &Populator{config, newCopies(), newDemand(config), utilcache.NewExpiring(), utilcache.NewExpiring()}
+func newPopulator(config Config, requeue func(name string)) *populator {
+	return &populator{config, requeue, newCopies(), newDemand(config), utilcache.NewExpiring(), utilcache.NewExpiring()}
 }
 
-func (p *Populator) sourceOf(o Order) Source {
-	switch origin := volume.OriginOf(o.Claim.Waiting); {
-	case o.Phase == store.NoRecord && o.Request.Reuses():
-		return reuse{p}
-	case origin == volume.Origin{}:
-		return empty{p}
-	case o.Phase == store.Filling, o.Phase == store.NoRecord && origin.Clone != "":
-		return clone{p}
-	case o.Phase == store.NoRecord:
-		return restore{p}
+// fill takes the step that DecideFill chooses, and reports whether the volume's data and record are then complete.
+// If they are not and there is no error, something requeues the volume, such as a watch event or the end of a copy.
+func (p *populator) fill(ctx context.Context, o Order) (done bool, err error) {
+	origin := volume.OriginOf(o.Claim.Waiting)
+	step := DecideFill(Fill{
+		Clones: origin.Clone != "", Restores: origin.Restore != "", Reuses: o.Request.Reuses(),
+		Record: o.Phase, RecordHasOrigin: o.Record.Origin.Kind != "",
+	})
+	if o.Phase == store.NoRecord && step != Restore {
+		if err := p.Roots.At(o.Request.Root()).CheckLasts(); err != nil {
+			return false, err
+		}
 	}
-	return filled{p}
+	switch step {
+	case CreateEmpty:
+		return p.createEmpty(ctx, o)
+	case Reuse:
+		return p.reuse(ctx, o)
+	case Restore:
+		return p.restore(ctx, o)
+	case BeginCopy:
+		return false, p.beginCopy(ctx, o)
+	case ResumeCopy:
+		return false, p.resumeCopy(ctx, o)
+	case PrepareClaim:
+		return p.prepareClaim(ctx, o, store.Claim{})
+	}
+	return false, volume.Problemf(volume.CodeSourceUnusable, "The claim already has a directory in the %s. The data that the claim now asks for cannot be put into that directory.", o.Root).
+		WithCure("Delete the claim and create it again. The existing directory stays as an orphan.")
 }
 
 // Populate takes the next step for a claim. After an error, or after retryAfter if that is not zero, call it again.
-func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfter time.Duration, err error) {
+func (p *populator) Populate(ctx context.Context, o Order) (done bool, retryAfter time.Duration, err error) {
 	began := time.Now()
-	if err = o.Root.Explain(o.Err); err == nil && o.Phase != store.NoRecord {
-		err = o.CheckFits(o.Record.Image, o.Root)
-	} else if err == nil && volume.OriginOf(o.Claim.Waiting).Restore == "" {
-		err = p.Roots.At(o.Request.Root()).CheckLasts()
-	}
-	if err == nil {
-		done, err = p.sourceOf(o).Fill(ctx, o)
+	if err = o.Root.Explain(o.Err); err == nil {
+		done, err = p.fill(ctx, o)
 	}
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
@@ -171,40 +145,30 @@ func (p *Populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 	return false, slowRetry, nil
 }
 
-// IsObsolete reports whether an earlier attempt cannot lead to the data that the claim asks for: the
+// isObsolete reports whether an earlier attempt cannot lead to the data that the claim asks for: the
 // claim has asked for data only since then, its class has changed, the PV that it was being copied from is gone,
 // or it is a snapshot that has failed.
-func (p *Populator) IsObsolete(o Order, phase store.Phase, record store.Record) bool {
+func (p *populator) isObsolete(o Order, phase store.Phase, record store.Record) bool {
 	if record.Origin.Kind != store.Restored && volume.Image(record.Image) != o.Request.Image() {
 		return true
 	}
 	if phase == store.Filling {
-		return p.View.PV(record.Origin.Volume) == nil || o.isSnapshot() && p.whyNotCopy(o) != nil
+		return p.PV(record.Origin.Volume) == nil || o.isSnapshot() && p.whyNotCopy(o) != nil
 	}
 	return record.Origin.Kind == "" && volume.HasOrigin(o.Claim.Waiting)
-}
-
-// filled is the Source for a clone or a restore whose data is in place already.
-type filled struct{ *Populator }
-
-func (s filled) Fill(ctx context.Context, o Order) (bool, error) {
-	if o.Record.Origin.Kind == "" {
-		return false, volume.Problemf(volume.CodeSourceUnusable, "The claim already has a directory in the %s. The data that the claim now asks for cannot be put into that directory.", o.Root).
-			WithCure("Delete the claim and create it again. The existing directory stays as an orphan.")
-	}
-	return s.prepareClaim(ctx, o, store.Claim{})
 }
 
 // prepareClaim reports whether a clone or a restore is ready for its data. If not, it makes the next
 // change, whose watch event requeues the volume: it selects this node, notes the time of a snapshot's data, or
 // restores the labels and annotations of the former claim.
-func (p *Populator) prepareClaim(ctx context.Context, o Order, former store.Claim) (ready bool, err error) {
+func (p *populator) prepareClaim(ctx context.Context, o Order, former store.Claim) (ready bool, err error) {
 	claim, copiedAt := o.Claim.Waiting.DeepCopy(), o.Record.CopiedAt().Format(time.RFC3339Nano)
+	followed := volume.FollowingData(claim, o.Class, p.Self())
 	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
 	case volume.AwaitsAnnotation(claim, o.Class):
 		return false, nil
-	case selected != o.nodeToSelect() && (selected != "" || volume.WaitsForPod(o.Class)):
-		claim = volume.WithSelectedNode(claim, o.nodeToSelect())
+	case selected != followed.Annotations[volume.AnnSelectedNode] && (selected != "" || volume.WaitsForPod(o.Class)):
+		claim = followed
 	case o.isSnapshot() && o.Record.Origin.Item != "" && claim.Annotations[volume.AnnSnapshotTime] != copiedAt:
 		claim.Annotations[volume.AnnSnapshotTime] = copiedAt
 	case !volume.RestoreMetadata(claim, metav1.ObjectMeta{Name: former.Name, Labels: former.Labels, Annotations: former.Annotations}):
@@ -215,4 +179,63 @@ func (p *Populator) prepareClaim(ctx context.Context, o Order, former store.Clai
 			WithCure("Check the cluster's admission rules. The agent keeps trying.")
 	}
 	return false, nil
+}
+
+func (p *populator) createEmpty(ctx context.Context, o Order) (bool, error) {
+	opened, err := o.Root.Open()
+	if err != nil {
+		return false, o.Root.Explain(err)
+	}
+	if err := o.Root.CheckAccess(o.Request); err != nil {
+		return false, err
+	}
+	var access image.Access
+	access.Mode, access.UID, access.GID = o.Request.Access()
+	paths, user := p.FreePaths(opened, o.Request.Paths())
+	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access, image.Image(o.Request.Image()))
+	switch sized := volume.IsSized(o.Class); {
+	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
+		return false, p.refuseSized(ctx, o, err)
+	case err != nil:
+		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
+	case sized:
+		o.Root.Check()
+		p.Capacity.Wake()
+	default:
+		o.Root.WarnIfLarger(p.Events, o.Claim)
+		p.demand.add(o.Root, o.Claim)
+	}
+	return true, nil
+}
+
+func explainCreate(root *roots.Root, err error, namespace string, user *volume.PV) error {
+	if !errors.Is(err, store.ErrNoFreePath) {
+		return root.Explain(err)
+	}
+	var detail string
+	if user != nil {
+		detail = fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
+	}
+	return volume.Problemf(volume.CodeNoFreePath, "Every path that the volume could use in %q is taken%s.", path.Join(root.Path, namespace), detail).
+		WithCure("Move the existing files away, or create the claim in another namespace.")
+}
+
+// checkFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's volume as it is.
+func (o Order) checkFits(existing image.Image, root *roots.Root) error {
+	has, wanted := volume.Image(existing), o.Request.Image()
+	switch {
+	case root.IsShared() != o.Request.Shared():
+		return volume.CrossesSharedRoot(root.IsShared())
+	case has.Kind() != wanted.Kind():
+		problem := volume.Problemf(volume.CodeSourceUnusable, "The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
+			WithCure("Delete the claim, and create it again with a class and a volumeMode that give a %s.", has.Kind())
+		if !has.IsBlock() && !wanted.IsBlock() {
+			problem = problem.WithCure("To convert the volume afterwards, clone the restored claim into the other class.")
+		}
+		return problem
+	case has.Size > 0 && volume.Bytes(o.Claim.Request) > has.Size:
+		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.", new(o.Claim.Request), new(has.Capacity())).
+			WithCure("Delete the claim, and create it again with the size of that volume. You can raise the request after the claim is Bound.")
+	}
+	return nil
 }

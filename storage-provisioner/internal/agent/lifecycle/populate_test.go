@@ -21,22 +21,21 @@ import (
 
 type fixture struct {
 	*agenttest.Node
-	*Populator
+	*populator
 	requeued chan string
 }
 
 // newFixture has no API client, so its node has minikube's stock rights, under which a restore reads no namespace.
 func newFixture(t *testing.T) fixture {
 	n, requeued := agenttest.NewNode(t, true), make(chan string, 10)
-	return fixture{n, NewPopulator(PopulatorConfig{
-		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots}, Events: n.Events,
-		Operations: monitor.NewOperations(prometheus.NewRegistry()), Requeue: func(name string) { requeued <- name },
-	}), requeued}
+	return fixture{n, newPopulator(Config{
+		View: n.View, Rights: leading{}, Leftovers: &trash.Catalog{View: n.View}, Operations: monitor.NewOperations(prometheus.NewRegistry()),
+	}, func(name string) { requeued <- name }), requeued}
 }
 
 // populate returns the file "data" of the volume, or a word for a volume that has none or is not done.
 func (f fixture) populate(claim *volume.Claim) string {
-	order, err := NewOrder(claim, f.View.OurClass("ours"), f.Node.Node)
+	order, err := newOrder(claim, f.Node.View.OurClass("ours"), f.Node.Node)
 	f.Must(err)
 	order.Root, order.Phase = f.Root, f.Store.Phase(claim.PVName())
 	order.Record, _ = f.Store.Record(claim.PVName())
@@ -139,7 +138,7 @@ func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {
 	source := f.Bound("db")
 	claim := f.Claim("copy", cloneOfDB)
 	f.want(claim, "not done")
-	if first, second := <-f.requeued, <-f.requeued; first != claim.PVName() || second != source.Name || f.IsCopying(first) {
+	if first, second := <-f.requeued, <-f.requeued; first != claim.PVName() || second != source.Name || f.copies.isRunning(first) {
 		t.Errorf("the copy requeued %s and %s", first, second)
 	}
 	f.want(claim, source.Name)
@@ -147,7 +146,7 @@ func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {
 
 func TestReuseTakesADirectoryOnlyIfNoPVHasIt(t *testing.T) {
 	f := newFixture(t)
-	f.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
+	f.Node.View.OurClass("ours").Parameters = map[string]string{"reuse": "true"}
 	f.Bound("used")
 	f.want(f.Claim("used"), "not done")
 	f.want(f.Claim("new"), "empty")

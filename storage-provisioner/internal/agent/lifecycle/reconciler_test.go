@@ -24,18 +24,35 @@ import (
 )
 
 func newReconciler(n *agenttest.Node) *Reconciler {
-	operations := monitor.NewOperations(prometheus.NewRegistry())
-	r := NewReconciler(Config{
-		View: n.View, Roots: n.Roots, Rights: leading{n.Node}, Events: n.Events, Operations: operations,
-		Populator: NewPopulator(PopulatorConfig{View: n.View, Roots: n.Roots, Events: n.Events, Operations: operations}),
-	})
+	n.Must(n.View.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Node.Name, Labels: n.Node.Labels}}))
+	r := NewReconciler(Config{View: n.View, Rights: leading{}, Operations: monitor.NewOperations(prometheus.NewRegistry())})
 	n.Cleanup(r.queue.ShutDown)
 	return r
 }
 
+// placedHere does for a clone or a restore what the leader would.
+func placedHere(claim *v1.PersistentVolumeClaim) {
+	claim.Annotations[volume.AnnSelectedNode], claim.Annotations[volume.AnnPlaced] = "n1", volume.Placement(claim, "n1")
+}
+
+// Two agents can both begin a volume while there are two leaders.
+func TestAClaimThatWasBoundAfterItsPVWasReadIsNotTakenForLost(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	r, claim := newReconciler(n), *n.Claim("db")
+	name := claim.PVName()
+	_, err := n.Store.Create(name, view.DescribeClaim(&claim, "n1", ""), []string{"shop/db"}, image.Access{UID: -1, GID: -1}, image.Image{})
+	claim.VolumeName, claim.Phase, claim.Waiting = name, v1.ClaimBound, nil
+	n.Must(errors.Join(err, n.View.Claims.GetStore().Update(&claim)))
+	for wasNamed, want := range map[bool]Step{false: ReadPV, true: Commit} {
+		if got := Decide(r.observe(&pass{name: name, confirmed: true, wasNamed: wasNamed}).Observed).Step; got != want {
+			t.Errorf("named before the read: %v; got %s", wasNamed, got)
+		}
+	}
+}
+
 // stepConfirmed takes one step as if the API server had just confirmed what the cache shows.
 func (r *Reconciler) stepConfirmed(t *testing.T, name string) error {
-	_, err := r.step(t.Context(), &pass{name: name, confirmed: true, livePV: r.View.PV(name)})
+	_, err := r.step(t.Context(), &pass{name: name, confirmed: true, livePV: r.PV(name)})
 	return err
 }
 
@@ -63,7 +80,7 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 		r, source := newReconciler(n), n.Bound("db")
 		claim := n.Claim("copy", func(claim *v1.PersistentVolumeClaim) {
 			claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
-		})
+		}, placedHere)
 		name := claim.PVName()
 		if n.Must(n.Store.BeginClone(name, view.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name, image.Image{})); copied {
 			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", store.Live, &safefs.Progress{}))
@@ -102,8 +119,8 @@ func TestAFreePVHoldsUpAPlainClaimButNotARestore(t *testing.T) {
 	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
 	free.Spec.StorageClassName, free.Spec.Capacity = "ours", v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
 	n.Must(n.View.Volumes.GetStore().Add(volume.SummarizePV(free)))
-	for want, annotations := range map[ClaimState]map[string]string{ClaimWaiting: nil, ClaimAssigned: {volume.AnnRestoreFrom: "db"}} {
-		claim := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = annotations })
+	for want, annotations := range map[ClaimState]map[string]string{ClaimWaiting: {}, ClaimAssigned: {volume.AnnRestoreFrom: "db"}} {
+		claim := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = annotations }, placedHere)
 		if got := r.observe(&pass{name: claim.PVName()}).Claim; got != want {
 			t.Errorf("with the annotations %v: got %v, want %v", annotations, got, want)
 		}

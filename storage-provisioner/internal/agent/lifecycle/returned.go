@@ -22,19 +22,19 @@ import (
 
 // observeLostClaim finds out whether this agent is to create the PV of a Lost claim again.
 func (r *Reconciler) observeLostClaim(f *facts) {
-	for _, left := range r.Populator.Leftovers.Named(f.name) {
-		claim := r.View.LostClaim(left.Leftover)
+	for _, left := range r.Leftovers.Named(f.name) {
+		claim := r.LostClaim(left.Leftover)
 		if claim == nil || claim.WantsPV == nil || left.Err != nil || left.Unrecorded {
 			continue
 		}
 		// Another node may have a copy of the root, and so of this record.
-		node, class := r.Rights.Node(), r.View.OurClass(claim.Class)
-		if chosen := cmp.Or(claim.WantsPV.Annotations[volume.AnnRestoreNode], left.Claim.Node, node.Name); class == nil || chosen != node.Name && !r.Rights.IsStock() && !left.Root.IsShared() {
+		node, class := r.Self(), r.OurClass(claim.Class)
+		if chosen := cmp.Or(claim.WantsPV.Annotations[volume.AnnRestoreNode], left.Claim.Node, node.Name); class == nil || chosen != node.Name && !r.IsOnlyAgent() && !left.Root.IsShared() {
 			continue
 		}
 		f.claim, f.Claim, f.left, f.root = claim, ClaimWantsPV, left.Leftover, left.Root
-		if f.order, f.refusal = NewOrder(claim, class, node); f.refusal == nil {
-			f.refusal = f.order.CheckFits(left.Image, left.Root)
+		if f.order, f.refusal = newOrder(claim, class, node); f.refusal == nil {
+			f.refusal = f.order.checkFits(left.Image, left.Root)
 		}
 		if f.refusal != nil {
 			f.Claim = ClaimInvalid
@@ -44,7 +44,7 @@ func (r *Reconciler) observeLostClaim(f *facts) {
 
 // mayRestoreLostClaim warns a claim that names the PV of an earlier namespace.
 func (r *Reconciler) mayRestoreLostClaim(ctx context.Context, f *facts) bool {
-	err := r.Populator.CheckNamespace(ctx, f.claim, f.left)
+	err := r.populator.checkNamespace(ctx, f.claim, f.left)
 	if err != nil {
 		r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, err)
 		r.queue.AddAfter(f.name, timers.Recheck)
@@ -80,7 +80,7 @@ func (f *facts) observeDirectory() {
 func (r *Reconciler) untrash(f *facts) error {
 	paths := []string{f.left.Path}
 	if f.pv == nil {
-		paths = slices.DeleteFunc(append(paths, f.order.Request.Paths()...), func(relative string) bool { return r.View.PVUsing(f.root.Path+"/"+relative) != nil })
+		paths = slices.DeleteFunc(append(paths, f.order.Request.Paths()...), func(relative string) bool { return r.PVUsing(f.root.Path+"/"+relative) != nil })
 	}
 	if f.rootErr = r.Operations.Count(monitor.Restore, time.Now(), f.store.Untrash(f.left, paths)); f.rootErr != nil {
 		return r.report(f, Action{Retry, CannotUntrash})
@@ -92,13 +92,19 @@ func (r *Reconciler) untrash(f *facts) error {
 	return nil
 }
 
-// recreatePV must be called under the lock on ownership. Kubernetes then binds the Lost claim to the PV again.
-func (r *Reconciler) recreatePV(ctx context.Context, f *facts) error {
-	recorded := f.order.RecordedClaim()
+// recordLostClaim must be called under the lock on ownership. Nothing else can take the data afterwards, because a
+// Lost claim names its PV.
+func (r *Reconciler) recordLostClaim(f *facts) error {
+	recorded := f.order.recordedClaim()
 	recorded.Unbound, recorded.Retain = true, f.record.Claim.Retain
 	if f.rootErr = f.store.UpdateClaim(f.name, recorded); f.rootErr != nil {
 		return r.report(f, Action{Retry, RootUnusable})
 	}
+	return nil
+}
+
+// recreatePV makes Kubernetes bind the Lost claim to its PV again.
+func (r *Reconciler) recreatePV(ctx context.Context, f *facts) error {
 	pv := describePV(f)
 	pv.Annotations[volume.AnnRestoredFrom] = f.name
 	return r.createPV(ctx, pv, f.claim.Ref())

@@ -13,11 +13,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// reuse is the Source for a class with reuse. It takes over the directory at the claim's first path.
-// While something else has that directory it fails, since the claim must not start empty beside it.
-type reuse struct{ *Populator }
-
-func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
+// reuse takes over the directory at the claim's first path. While something else has that directory it fails, since the
+// claim must not start empty beside that directory.
+func (p *populator) reuse(ctx context.Context, o Order) (bool, error) {
 	opened, err := o.Root.Open()
 	if err != nil {
 		return false, o.Root.Explain(err)
@@ -25,53 +23,53 @@ func (s reuse) Fill(ctx context.Context, o Order) (bool, error) {
 	relative := o.Request.Paths()[0]
 	left, err := opened.LeftoverAt(relative, o.Claim.Namespace)
 	if errors.Is(err, fs.ErrNotExist) {
-		return s.startEmpty(ctx, o)
+		return p.startEmpty(ctx, o)
 	}
 	dir := path.Join(o.Root.Path, relative)
-	if pv := s.View.PVUsing(dir); pv != nil {
+	if pv := p.PVUsing(dir); pv != nil {
 		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, but PV %s still points at %q.", dir, pv.Name, pv.Dir).
 			WithCure("The claim gets the directory when that PV is deleted.")
 	}
-	if lost := s.View.LostClaim(left); lost != nil {
+	if lost := p.LostClaim(left); lost != nil {
 		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, which a pod of claim %s may still be using.", dir, lost.Name).
 			WithCure("Delete that claim. Its data is kept.")
 	}
 	// An administrator has made this class hand its own directories on by name. That does not cover another class's data.
 	if err == nil && left.Claim.Class != o.Class.Name {
-		if err := s.CheckNamespace(ctx, o.Claim, left); err != nil {
+		if err := p.checkNamespace(ctx, o.Claim, left); err != nil {
 			return false, err
 		}
 	}
 	if err == nil {
-		if err := s.Leftovers.ConfirmOrphan(ctx, left); err != nil {
+		if err := p.Leftovers.ConfirmOrphan(ctx, left); err != nil {
 			return false, err
 		}
 		o.Root.Ownership.Lock()
-		err = opened.Reuse(o.name(), o.RecordedClaim(), left)
+		err = opened.Reuse(o.name(), o.recordedClaim(), left)
 		o.Root.Ownership.Unlock()
 	}
 	switch {
 	case errors.Is(err, store.ErrGone):
-		s.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored,
+		p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored,
 			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).WithCure("The claim starts empty if nothing is left at that path."))
-		s.Requeue(o.name())
+		p.requeue(o.name())
 		return false, nil
-	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrShared), errors.Is(err, store.ErrOtherNamespace), errors.Is(err, store.ErrOtherKind):
+	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrOverlap), errors.Is(err, store.ErrOtherNamespace), errors.Is(err, store.ErrOtherKind):
 		return false, volume.Problemf(volume.CodeSourceUnusable, "The claim's class reuses the existing directory at the claim's path, but %v.", err).
 			WithCure("Move the files at that path away, or give the claim another name.")
 	case err != nil:
 		return false, o.Root.Explain(err)
 	}
-	o.Root.WarnIfLarger(s.Events, o.Claim)
+	o.Root.WarnIfLarger(p.Events, o.Claim)
 	return true, nil
 }
 
 // startEmpty says where an earlier claim's data is, unless the leader has searched all nodes and said so already.
-func (s reuse) startEmpty(ctx context.Context, o Order) (bool, error) {
-	done, err := empty(s).Fill(ctx, o)
+func (p *populator) startEmpty(ctx context.Context, o Order) (bool, error) {
+	done, err := p.createEmpty(ctx, o)
 	if dataNode, searched := volume.Placed(o.Claim.Waiting); done && (!searched || dataNode != "") {
-		if found := s.Leftovers.Matching(o.Claim.Namespace, o.Claim.Name); len(found) > 0 {
-			s.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(o.Claim.Namespace, found[0].Volume, found[0].Item != ""))
+		if found := p.Leftovers.Matching(o.Claim.Namespace, o.Claim.Name); len(found) > 0 {
+			p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(o.Claim.Namespace, found[0].Volume, found[0].Item != ""))
 		}
 	}
 	return done, err

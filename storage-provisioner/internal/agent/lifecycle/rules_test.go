@@ -67,7 +67,7 @@ func brokenRule(o *Observed, action Action) string {
 		if o.PV != NoPV || !o.Confirmed || o.Claim != ClaimWantsPV || o.Record != store.Committed || o.Disk == DirectoryMissing || o.Disk == RootFailed {
 			return "a PV is created again only for a complete volume whose claim asks for it"
 		}
-	case Release, MakeOrphan, DeletePV:
+	case KeepData, MakeOrphan, DeletePV:
 		switch {
 		case !releasedForDeletion || !o.Location.Responsible():
 			return "only this node's Released PVs are let go"

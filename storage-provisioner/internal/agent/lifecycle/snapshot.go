@@ -14,7 +14,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -47,12 +46,12 @@ func (o Order) checkDeadline() error {
 }
 
 // whyNotCopy returns why a clone's copy may not begin now, or nil. For a snapshot, that is final.
-func (p *Populator) whyNotCopy(o Order) error {
+func (p *populator) whyNotCopy(o Order) error {
 	return cmp.Or(p.copies.recentFailure(o.name()), o.checkDeadline())
 }
 
 // copyOneInstant fills a clone from a path in a store.
-func (s clone) copyOneInstant(ctx context.Context, o Order, to, from *store.Store, path string, progress *safefs.Progress) error {
+func (p *populator) copyOneInstant(ctx context.Context, o Order, to, from *store.Store, path string, progress *safefs.Progress) error {
 	consistency := store.CheckInUse
 	switch text.Fold(o.Claim.Waiting.Annotations[volume.AnnSnapshotMode]) {
 	case volume.SnapshotLive:
@@ -68,7 +67,7 @@ func (s clone) copyOneInstant(ctx context.Context, o Order, to, from *store.Stor
 		progress.Bytes.Store(0)
 		progress.Entries.Store(0)
 		err = to.Copy(ctx, o.name(), from, path, consistency, progress)
-		if errors.Is(err, store.ErrChangesHidden) && s.sourceIsUnused(ctx, o) {
+		if errors.Is(err, store.ErrChangesHidden) && p.sourceIsUnused(ctx, o) {
 			consistency = store.CheckUnused
 		} else if _, changed := errors.AsType[safefs.ChangedError](err); !changed {
 			break
@@ -79,11 +78,9 @@ func (s clone) copyOneInstant(ctx context.Context, o Order, to, from *store.Stor
 }
 
 // sourceIsUnused reports false if it cannot tell, as under minikube's stock rights.
-func (s clone) sourceIsUnused(ctx context.Context, o Order) bool {
-	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-	defer cancel()
+func (p *populator) sourceIsUnused(ctx context.Context, o Order) bool {
 	running := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
-	pods, err := s.API.Core.Pods(o.Claim.Namespace).List(ctx, running)
+	pods, err := p.API.Core.Pods(o.Claim.Namespace).List(ctx, running)
 	return err == nil && !slices.ContainsFunc(pods.Items, func(pod v1.Pod) bool {
 		return slices.Contains(placement.Claims(&pod), o.Claim.Namespace+"/"+o.Claim.CloneOf)
 	})

@@ -23,7 +23,7 @@ import (
 // Reserve keeps the reconciler away from a volume while a command changes it. It reports false if another
 // command has the volume. After release, the reconciler finishes or undoes whatever the command has left.
 func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
-	defer r.lock(name)()
+	defer r.locks.lock(name)()
 	if _, taken := r.reserved.LoadOrStore(name, true); taken {
 		return nil, false
 	}
@@ -33,25 +33,43 @@ func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
 	}), true
 }
 
+// Fence keeps new pods from mounting a volume that is reserved. The caller holds the Ownership of the PV's root.
+func (r *Reconciler) Fence(pv *volume.PV) (err error) {
+	for step := Nothing; step != Fence && err == nil; {
+		f := &facts{name: pv.Name, pv: pv, root: r.Roots.Containing(pv.Dir)}
+		r.observeRoot(f)
+		switch step = DecideFence(f.Observed); step {
+		case Adopt:
+			err = f.store.Adopt(r.Adoption(pv, f.root.Relative(pv.Dir)))
+		case Commit:
+			err = f.store.Commit(pv.Name)
+		case UpdateRecord:
+			err = f.store.UpdateClaim(pv.Name, r.CurrentClaim(pv, f.record.Claim))
+		case Fence:
+			err = f.store.Fence(pv.Name)
+		default:
+			err = cmp.Or(f.rootErr, f.recordErr, store.ErrNoRecord)
+		}
+	}
+	return err
+}
+
 func (r *Reconciler) isReserved(name string) bool {
 	_, reserved := r.reserved.Load(name)
 	return reserved
-}
-
-func (r *Reconciler) inTransfer() (names []string) {
-	for _, opened := range r.Roots.Stores() {
-		names = append(names, opened.InTransfer()...)
-	}
-	return names
 }
 
 // CancelTransfers is for an agent that is about to exit, and whose workers have stopped.
 // No pod could mount a volume that stays fenced.
 func (r *Reconciler) CancelTransfers(ctx context.Context) {
 	var cancelling sync.WaitGroup
-	for _, name := range r.inTransfer() {
+	var names []string
+	for _, opened := range r.Roots.Stores() {
+		names = append(names, opened.InTransfer()...)
+	}
+	for _, name := range names {
 		cancelling.Go(func() {
-			defer r.lock(name)()
+			defer r.locks.lock(name)()
 			for range maxSteps {
 				if again, err := r.continueTransfer(ctx, name, true); err != nil && !kube.IsStaleWrite(err) {
 					klog.InfoS("Leaving a move unfinished until this agent starts again", "pv", name, "reason", err)
@@ -62,15 +80,15 @@ func (r *Reconciler) CancelTransfers(ctx context.Context) {
 			}
 		})
 	}
-	for _, pv := range kube.All[volume.PV](r.View.Volumes) {
-		_ = r.withdrawUnusedOffer(ctx, pv) // the next start tries again
+	for _, pv := range kube.All[volume.PV](r.Volumes) {
+		_ = r.withdrawUnusedMove(ctx, pv) // the next start tries again
 	}
 	cancelling.Wait()
 }
 
-// withdrawUnusedOffer tidies up after a move that failed before all data was sent, and so has lifted its own fence.
-func (r *Reconciler) withdrawUnusedOffer(ctx context.Context, pv *volume.PV) error {
-	if pv == nil || pv.Move.ID == "" || pv.Move.To != "" || !pv.Location.Is(r.Rights.Node()) {
+// withdrawUnusedMove tidies up after a move that failed before all data was sent, and so has lifted its own fence.
+func (r *Reconciler) withdrawUnusedMove(ctx context.Context, pv *volume.PV) error {
+	if pv == nil || pv.Move.ID == "" || pv.Move.To != "" || !pv.Location.Is(r.Self()) {
 		return nil
 	}
 	return kube.Patch(ctx, r.API.Core.PersistentVolumes(), pv, kube.Annotation(volume.AnnMove, nil))
@@ -98,13 +116,13 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping
 	}
 	step := DecideTransfer(f.Transfer)
 	// The new node may never create the PV, and only a copy with no PV is listed and can be restored.
-	if deleted := r.View.History(name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil && !deleted.Reclaimable() {
-		r.View.Forget(deleted)
+	if deleted := r.History(name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil && !deleted.Reclaimable() {
+		r.Forget(deleted)
 	}
 	err = r.takeTransferStep(ctx, f, step)
 	if err != nil && f.Arriving && (f.PV == Accepted || f.PV == Gone && step == Commit) && !kube.IsStaleWrite(err) {
 		r.Events.WarnOnce(volume.SummarizePV(cmp.Or(f.pv, f.saved)).Claim, kube.ReasonProvisioningFailed,
-			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.", r.View.NodeName(), strings.TrimSuffix(err.Error(), ".")).
+			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.", r.NodeName(), strings.TrimSuffix(err.Error(), ".")).
 				WithCure("The agent keeps trying. Run `storage-provisioner doctor` to see how to cancel the move."))
 	}
 	return step != Nothing, err
@@ -124,19 +142,19 @@ func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err
 			return fmt.Errorf("the PV that is saved in the metadata file of %s cannot be read: %w", f.name, err)
 		}
 	}
-	for _, claim := range r.View.ClaimsNaming(f.name) {
+	for _, claim := range r.ClaimsNaming(f.name) {
 		if claim.WantsPV != nil {
 			f.Claim = ClaimWantsPV
 		} else {
 			f.Claim = max(f.Claim, ClaimNamesPV)
 		}
 	}
-	f.PV, f.Deleting = f.classifyPV(r.Rights.Node()), f.pv != nil && f.pv.DeletionTimestamp != nil
+	f.PV, f.Deleting = f.classifyPV(r.Self()), f.pv != nil && f.pv.DeletionTimestamp != nil
 	f.Saved = f.saved != nil && (f.pv == nil || f.Deleting || f.saved.ResourceVersion == f.pv.ResourceVersion)
 	if f.Arriving {
-		f.NodeGone = r.View.Node(r.View.NodeName()) == nil
+		f.NodeGone = r.Node(r.NodeName()) == nil
 	} else if f.PV == Accepted {
-		f.NodeGone = r.View.Node(volume.MoveOf(f.pv).To) == nil
+		f.NodeGone = r.Node(volume.MoveOf(f.pv).To) == nil
 	}
 	return nil
 }
@@ -164,18 +182,18 @@ func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
 	case move.To != "":
 		return Accepted
 	case f.Arriving || here || inThisRoot:
-		return Offered
+		return Proposed
 	}
 	return Unrelated
 }
 
 // takeTransferStep names the PV's resource version in each write to it.
 func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, step Step) (err error) {
-	pvs, node := r.API.Core.PersistentVolumes(), r.Rights.Node()
+	pvs, node := r.API.Core.PersistentVolumes(), r.Self()
 	switch step {
-	case WithdrawOffer:
+	case WithdrawMove:
 		return kube.Patch(ctx, pvs, f.pv, kube.Annotation(volume.AnnMove, nil))
-	case AcceptOffer:
+	case AcceptMove:
 		// This finishes putting the copy in place, and shows that an image can be attached here.
 		if f.Pending {
 			if _, err := f.store.PreparePV(f.name); err != nil {
@@ -187,8 +205,6 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 		if f.Deleting {
 			return kube.Patch(ctx, pvs, f.pv, kube.Finalizers(nil))
 		}
-		ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-		defer cancel()
 		return pvs.Delete(ctx, f.name, *metav1.NewRVDeletionPrecondition(f.pv.ResourceVersion))
 	case CreatePV:
 		return r.createPV(ctx, f.movedPV(node), f.saved.Spec.ClaimRef)
@@ -209,8 +225,6 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 	case Commit:
 		// The move cannot be cancelled afterwards, so the API server must be willing to create the PV.
 		if f.PV == Gone {
-			ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-			defer cancel()
 			dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 			if _, err := pvs.Create(ctx, f.movedPV(node), dryRun); err != nil {
 				return err
@@ -229,9 +243,9 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 
 // announceMove also makes the controller manager bind the claim now, and not at its next resync.
 func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
-	node, from := r.Rights.Node().Name, f.record.Arrival.From
+	node, from := r.Self().Name, f.record.Arrival.From
 	klog.InfoS("Moved a volume to this node", "pv", f.name, "from", from)
-	claim := r.View.BoundClaim(volume.SummarizePV(f.pv))
+	claim := r.BoundClaim(volume.SummarizePV(f.pv))
 	if claim == nil {
 		return nil
 	}

@@ -3,16 +3,20 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -26,7 +30,7 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 	}
 	switch step {
 	case AnnotateNode:
-		return patchPV(kube.Annotation(volume.AnnNode, r.Rights.Node().Name))
+		return patchPV(kube.Annotation(volume.AnnNode, r.Self().Name))
 	case AddFinalizer:
 		return patchPV(kube.Finalizers(append(f.pv.OtherFinalizers(), volume.Finalizer)))
 	case RemoveFinalizer:
@@ -55,9 +59,31 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 	// Kubernetes also sets the default class, but only at its next resync, up to 15 seconds later.
 	claim := f.claim.Waiting.DeepCopy()
 	claim.Spec.StorageClassName = &f.order.Class.Name
-	// Before Kubernetes 1.26 this update is invalid.
-	if err := r.API.UpdateClaim(ctx, claim); !apierrors.IsInvalid(err) {
-		return err
+	return r.API.UpdateClaim(ctx, claim)
+}
+
+// grow makes a sized volume as large as its claim asks, and returns the capacity for its PV. Its error is a Problem.
+func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) {
+	refuse := func(cause string, args ...any) volume.Problem {
+		return volume.Problemf(volume.CodeCannotGrow, "The volume cannot grow to %s: "+cause+". The volume keeps its current size and its data.", append([]any{new(f.claim.Request)}, args...)...)
 	}
-	return nil
+	switch err := cmp.Or(f.rootErr, f.recordErr); {
+	case r.Self().DirectoriesOnly:
+		return capacity, refuse("its agent runs without --sized-volumes").WithCure("Run `storage-provisioner install --sized-volumes`.")
+	case err != nil:
+		return capacity, f.root.Explain(err)
+	case f.Location != view.Here, f.Record != store.Committed, f.RecordState == RecordOtherPath:
+		return capacity, refuse("its data was not found on its node").WithCure("Run `storage-provisioner doctor` to find out why.")
+	}
+	wanted := volume.Image(f.record.Image).Resized(f.claim.Request)
+	grown, err := f.store.Grow(f.name, wanted.Size)
+	switch _, noRoom := errors.AsType[store.NoRoomError](err); {
+	case errors.Is(err, image.ErrGrowthRefused):
+		return capacity, refuse("%v", err).
+			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.", f.claim.Name)
+	case noRoom:
+		return capacity, refuse("the disk of the %s does not have enough free space for another %s", f.root, text.Bytes(wanted.Size-f.record.Image.Size)).
+			WithCure("%s The volume then grows automatically.", f.root.FreeSpaceCure())
+	}
+	return volume.Image(grown).Capacity(), f.root.Explain(err)
 }

@@ -129,11 +129,11 @@ func (i *Inventory) All() protocol.Inventory {
 	return i.ledger.WithAllShards(i.header)
 }
 
-// Bounded returns as much of the inventory as fits on the Endpoints lock, encoded.
+// Bounded returns as much of the inventory as fits on the Endpoints lock, encoded. It returns "" until Ready.
 func (i *Inventory) Bounded() string {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.bounded == "" {
+	if i.bounded == "" && i.IsReady() {
 		all := i.ledger.WithAllShards(i.header)
 		all.Time = i.changed
 		i.bounded = all.EncodeWithin(protocol.LockLimit)

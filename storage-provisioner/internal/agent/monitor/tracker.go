@@ -32,8 +32,7 @@ const (
 
 // Tracker keeps the inventory up to date, one PV name at a time, so that a change costs the same however many entries there are.
 type Tracker struct {
-	View      *view.View
-	Roots     *roots.Set
+	*view.View
 	Leftovers *trash.Catalog
 	Meter     *Meter
 	Alerts    *Alerts
@@ -43,8 +42,7 @@ type Tracker struct {
 
 	// Changes has the PV names for which something has changed in the cluster, in a store or in the Meter.
 	Changes workqueue.TypedDelayingInterface[string]
-	// Rescans asks for a rescan now, to find what was changed on the disk by hand.
-	Rescans chan struct{}
+
 	// SharedProblem says why this node cannot use the shared root. It is nil if there is none.
 	SharedProblem func() volume.Problem
 
@@ -92,7 +90,7 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-t.Rescans:
+		case <-t.Roots.Rescans:
 		case <-time.After(pause - kube.FirstRetryPause):
 		}
 		shared := t.openShared(ctx)
@@ -119,7 +117,7 @@ func (t *Tracker) openShared(ctx context.Context) *store.Store {
 // rescan returns every name that has an entry or may need one, and the Problem of a root that hangs
 // before its trash and orphans are known.
 func (t *Tracker) rescan(ctx context.Context) (all []string, unlisted error) {
-	names := sets.New(t.View.Names()...)
+	names := sets.New(t.Names()...)
 	for _, root := range t.Roots.All {
 		if err := root.Rescan(ctx); err != nil {
 			unlisted = err
@@ -142,7 +140,7 @@ func (t *Tracker) checkDisks() {
 	for _, root := range t.Roots.All {
 		// Readers take the disk of the shared root as the sign that its trash and orphans are listed.
 		disk := root.LastDisk()
-		if !root.IsShared() || root.IsManaged() && (disk.Fault != "" || root.Store() != nil && root.Store() == t.listedShared.Load()) {
+		if !root.IsShared() || root.IsManaged() && (disk.Problem.Code != "" || root.Store() != nil && root.Store() == t.listedShared.Load()) {
 			disks = append(disks, disk)
 		}
 	}
@@ -152,8 +150,8 @@ func (t *Tracker) checkDisks() {
 	}
 	t.Inventory.setDisks(disks, sharedProblem)
 	if t.Alerts.setDisks(disks) {
-		t.enqueue(t.View.Names())
-		for _, claim := range t.View.WaitingClaims() {
+		t.enqueue(t.Names())
+		for _, claim := range t.WaitingClaims() {
 			t.Changes.Add(claim.PVName())
 		}
 	}
@@ -165,12 +163,12 @@ func (t *Tracker) update(name string) {
 	for _, left := range t.Leftovers.Named(name) {
 		where, entries = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == ""}, append(entries, t.Leftovers.Entry(left))
 	}
-	pv := t.View.PV(name)
+	pv := t.PV(name)
 	if pv != nil && entries == nil {
 		where = t.targetOf(pv)
 	}
 	usage := t.Meter.track(name, where)
-	warning := t.View.History(name).Warning
+	warning := t.History(name).Warning
 	if usage != nil && warning != "" {
 		usage = new(*usage)
 		usage.Warning = warning
@@ -190,16 +188,16 @@ func (t *Tracker) update(name string) {
 func (t *Tracker) claimToWarn(name string, pv *volume.PV, measuredIn *roots.Root) (*volume.Claim, *roots.Root) {
 	switch {
 	case measuredIn != nil:
-		return t.View.BoundClaim(pv), measuredIn
+		return t.BoundClaim(pv), measuredIn
 	case !t.Roots.AnyHangs():
 	case pv != nil:
 		// A root that hangs may never have been opened, and then nothing in it is measured.
-		if t.View.Locate(pv) == view.Here {
-			return t.View.BoundClaim(pv), t.Roots.Containing(pv.Dir)
+		if t.Locate(pv) == view.Here {
+			return t.BoundClaim(pv), t.Roots.Containing(pv.Dir)
 		}
 	default:
 		// The worker that hangs on a claim's new volume cannot warn the claim itself.
-		if claim := t.View.WaitingClaim(name); claim != nil {
+		if claim := t.WaitingClaim(name); claim != nil {
 			if root := t.RootFor(claim); root != nil {
 				return claim, root
 			}
@@ -210,7 +208,7 @@ func (t *Tracker) claimToWarn(name string, pv *volume.PV, measuredIn *roots.Root
 
 // targetOf returns the zero target for a PV whose directory is not in one of this node's roots.
 func (t *Tracker) targetOf(pv *volume.PV) target {
-	location, root := t.View.Locate(pv), t.Roots.Containing(pv.Dir)
+	location, root := t.Locate(pv), t.Roots.Containing(pv.Dir)
 	if !location.Responsible() || location == view.OtherNode || root.Store() == nil {
 		return target{}
 	}

@@ -21,7 +21,7 @@ func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
 	n, changes := agenttest.NewNode(t, false), workqueue.NewTypedDelayingQueue[string]()
 	t.Cleanup(changes.ShutDown)
 	return n, &Tracker{
-		View: n.View, Roots: n.Roots, Leftovers: &trash.Catalog{View: n.View, Roots: n.Roots},
+		View: n.View, Leftovers: &trash.Catalog{View: n.View},
 		Meter: NewMeter(changes.Add), Alerts: NewAlerts(n.Events, "n1"), Inventory: NewInventory("n1"), Changes: changes,
 	}
 }

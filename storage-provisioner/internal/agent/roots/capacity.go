@@ -12,7 +12,11 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -34,8 +38,6 @@ type PublisherConfig struct {
 	Events *kube.Events
 	Node   volume.Node
 
-	// NodeObject returns nil while the Node is deleted.
-	NodeObject func() *v1.Node
 	// Changed is called when Offers has a new result.
 	Changed func()
 }
@@ -91,7 +93,7 @@ func (p *Publisher) Run(ctx context.Context) {
 func (p *Publisher) Publish(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	node := p.NodeObject()
+	node := p.Caches.Node(p.Node.Name)
 	if node == nil {
 		return
 	}
@@ -135,7 +137,7 @@ func (p *Publisher) measure(class *storagev1.StorageClass, node volume.Node) pro
 		return withdrawn(err)
 	}
 	root, smallest := p.Roots.At(request.Root()), request.Image()
-	if status := root.Status(); status.Fault != "" {
+	if status := root.Status(); status.Problem.Code != "" {
 		return withdrawn(status.Problem)
 	} else if err := root.CheckSupport(smallest.FSType); err != nil {
 		return withdrawn(err)
@@ -156,4 +158,49 @@ func (p *Publisher) waitingImages(class *storagev1.StorageClass) (images []volum
 		}
 	}
 	return images
+}
+
+// nodeLabel lets an agent watch only its own objects. Its value is protocol.ShardOwner.
+const nodeLabel = "storage-provisioner/capacity-of"
+
+func watchObjects(api *kube.API, node string) kube.Informer {
+	return api.Informer(kube.Source{Resource: "csistoragecapacities", Namespace: api.Namespaces.Reports(), Labels: nodeLabel + "=" + protocol.ShardOwner(node)})
+}
+
+// newObject gives both figures. The scheduler rules nodes out by largest, and newer versions rank the rest by room.
+func newObject(node *v1.Node, class string, room, largest int64) *storagev1.CSIStorageCapacity {
+	return &storagev1.CSIStorageCapacity{
+		TypeMeta: metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "CSIStorageCapacity"},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: protocol.CapacityName(node.Name, class), OwnerReferences: protocol.OwnedBy(node),
+			Labels: labels.Merge(protocol.Labels(), labels.Set{nodeLabel: protocol.ShardOwner(node.Name)}),
+		},
+		StorageClassName: class, NodeTopology: &metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelHostname: node.Labels[v1.LabelHostname]}},
+		Capacity: resource.NewQuantity(room, resource.BinarySI), MaximumVolumeSize: resource.NewQuantity(largest, resource.BinarySI),
+	}
+}
+
+// write makes no call if the cached object is as wanted.
+func (p *Publisher) write(ctx context.Context, wanted *storagev1.CSIStorageCapacity) error {
+	same := equality.Semantic.DeepEqual
+	switch seen := kube.Get[storagev1.CSIStorageCapacity](p.objects, p.API.Namespaces.ReportKey(wanted.Name)); {
+	case seen == nil:
+
+	case seen.StorageClassName != wanted.StorageClassName || !same(seen.NodeTopology, wanted.NodeTopology):
+		return p.API.DeleteCapacity(ctx, wanted.Name) // those fields cannot be changed, so the next round creates it again
+	case same(seen.Capacity, wanted.Capacity) && same(seen.MaximumVolumeSize, wanted.MaximumVolumeSize) &&
+		kube.HasMetadata(seen, wanted):
+		return nil
+	}
+	return kube.Apply(ctx, p.API.Storage.CSIStorageCapacities(p.API.Namespaces.Reports()), wanted)
+}
+
+// deleteAllBut deletes the node's objects that stand for no offer.
+func (p *Publisher) deleteAllBut(ctx context.Context, offers map[string]protocol.Offer) (err error) {
+	for _, seen := range kube.All[storagev1.CSIStorageCapacity](p.objects) {
+		if offer, known := offers[seen.StorageClassName]; !known || offer.IsWithdrawn() || seen.Name != protocol.CapacityName(p.Node.Name, seen.StorageClassName) {
+			err = errors.Join(err, p.API.DeleteCapacity(ctx, seen.Name))
+		}
+	}
+	return err
 }

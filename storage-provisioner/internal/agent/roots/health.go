@@ -39,7 +39,7 @@ func (r *Root) statusAfter(err error) protocol.Root {
 	status := protocol.Root{Path: r.Path}
 	if err != nil && !errors.Is(err, store.ErrNotManager) {
 		status.Problem = volume.AsProblem(r.Explain(err))
-		status.Fault = status.Problem.Error()
+
 	}
 	return status
 }
@@ -67,12 +67,12 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 			klog.InfoS("The root responds again", "root", r.Path)
 		}
 		var problem error
-		if now.Fault != "" && !hangs {
+		if now.Problem.Code != "" && !hangs {
 			problem = now.Problem
 		}
 		log.Report(problem, "New volumes cannot be created")
 		reopened := r.Store() != nil && r.Store() != knownStore
-		if reopened || responded || now.Fault == "" && known.Fault+between.Fault != "" {
+		if reopened || responded || now.Problem.Code == "" && known.Problem.Code+between.Problem.Code != "" {
 			knownStore = r.Store()
 			recovered()
 		}
@@ -96,7 +96,7 @@ func (r *Root) Disk() protocol.Disk {
 // LastDisk is Disk with the figures that were last read, which Watch keeps recent. It does not touch the disk.
 func (r *Root) LastDisk() protocol.Disk {
 	disk, status := *cmp.Or(r.disk.Load(), &protocol.Disk{}), r.Status()
-	disk.Root, disk.Fault, disk.Problem, disk.Shared = r.Path, status.Fault, status.Problem, r.IsShared()
+	disk.Root, disk.Problem, disk.Shared = r.Path, status.Problem, r.IsShared()
 	if opened := r.Store(); opened != nil {
 		disk.RootID, disk.Lacks = opened.ID(), strings.Join(opened.Lacks(), " ")
 	}
@@ -134,4 +134,22 @@ func (r *Root) WarnIfLarger(events *kube.Events, claim *volume.Claim) {
 			volume.Problemf(volume.CodeLargerThanDisk, "The claim asks for %s, but the total size of the disk of the %s is %s.", &wanted, r, text.Bytes(found.Size)).
 				WithCure("The volume is still provisioned, because sizes are not enforced. Writes fail when the disk is full. If the data will grow that large, use a larger disk."))
 	}
+}
+
+// ScheduleSweep asks the root's sweeper to purge what is due.
+func (r *Root) ScheduleSweep() { kube.Wake(r.sweeps) }
+
+// SweepScheduled is the sweeper's end of ScheduleSweep.
+func (r *Root) SweepScheduled() <-chan struct{} { return r.sweeps }
+
+// SetTrashed is how the sweeper reports the size of the trash.
+func (r *Root) SetTrashed(bytes int64) { r.trashed.Store(bytes) }
+
+// RoomForImages returns the store's figure of that name as of the last Check, and the size of the trash. It does not
+// touch the disk.
+func (r *Root) RoomForImages() (room, trashed int64) { return r.room.Load(), r.trashed.Load() }
+
+// FreeSpaceCure is the cure for anything that does not fit in the root.
+func (r *Root) FreeSpaceCure() string {
+	return "Free some space on that disk." + protocol.DescribeTrash(r.trashed.Load())
 }

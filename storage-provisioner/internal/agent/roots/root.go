@@ -29,15 +29,15 @@ type Root struct {
 	// It orders reclaiming, discarding, restoring, reusing and the start of a clone.
 	Ownership sync.Mutex
 
-	node     string
-	host     image.Host
-	changed  func(volume string)
-	term     func() Term // nil unless this is the shared root
-	opening  sync.Mutex
-	store    atomic.Pointer[store.Store]
-	released atomic.Pointer[store.Store] // the store of the shared root's last Term
-	status   atomic.Pointer[protocol.Root]
-	disk     atomic.Pointer[protocol.Disk] // the last figures that could be read
+	node    string
+	host    image.Host
+	changed func(volume string)
+	term    func() Term // nil unless this is the shared root
+	opening sync.Mutex
+	store   atomic.Pointer[store.Store]
+	former  atomic.Pointer[store.Store] // the store of the shared root's last Term
+	status  atomic.Pointer[protocol.Root]
+	disk    atomic.Pointer[protocol.Disk] // the last figures that could be read
 
 	watchdog timers.Watchdog // for the calls that the store's own does not cover
 	hung     atomic.Bool     // the root was found to hang, and Watch has yet to see it respond
@@ -60,7 +60,7 @@ func (r *Root) String() string {
 // Open returns the store, after opening it again if the root has been replaced.
 func (r *Root) Open() (*store.Store, error) {
 	if r.isLeftToOthers() {
-		r.Release()
+		r.EndTerm()
 		return nil, store.ErrNotManager
 	}
 	s := r.Store()

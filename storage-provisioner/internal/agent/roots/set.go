@@ -20,15 +20,17 @@ import (
 type Set struct {
 	All    []*Root // in the order of the --root flags, and then the shared root
 	Shared *Root   // nil without --shared-root
+	// Rescans asks for a search of the roots now, to find what was changed on the disk by hand.
+	Rescans chan struct{}
 
 	mu      sync.Mutex
-	sources map[string]int // how many calls of HoldCloneSource are in force, by PV name
+	sources map[string]int // how many calls of PinSource are in force, by PV name
 }
 
 // NewSet opens no root yet. retention is that of --trash-retention, or "". The stores call changed with the name of
 // each volume that changes.
 func NewSet(paths []string, node string, host image.Host, retention string, changed func(volume string)) *Set {
-	set := &Set{sources: map[string]int{}}
+	set := &Set{Rescans: make(chan struct{}, 1), sources: map[string]int{}}
 	for _, path := range paths {
 		set.All = append(set.All, &Root{
 			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention),
@@ -92,16 +94,16 @@ func (s *Set) InTransfer(name string) *Root {
 
 // IsCloneSource reports whether a clone in any root, or an export, has yet to be copied from the named PV.
 func (s *Set) IsCloneSource(name string) bool {
-	// The order matters: a hold is released only after the clone's record is in a store.
+	// The order matters: a pin is removed only after the clone's record is in a store.
 	s.mu.Lock()
-	held := s.sources[name] > 0
+	pinned := s.sources[name] > 0
 	s.mu.Unlock()
-	return held || slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsCloneSource(name) })
+	return pinned || slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsCloneSource(name) })
 }
 
-// HoldCloneSource makes IsCloneSource true of a PV until release is called. With that, the source's
+// PinSource makes IsCloneSource true of a PV until release is called. With that, the source's
 // Ownership need not be held while the clone's record is written to another root, which may hang.
-func (s *Set) HoldCloneSource(name string) (release func()) {
+func (s *Set) PinSource(name string) (release func()) {
 	count := func(change int) {
 		s.mu.Lock()
 		defer s.mu.Unlock()

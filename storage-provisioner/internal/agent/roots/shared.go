@@ -46,10 +46,10 @@ func (r *Root) openShared() (*store.Store, error) {
 	return store.OpenShared(r.Path, term.RootID, guard, r.changed)
 }
 
-// Release closes the shared root after a Term, which frees its file lock. It does not wait long for storage that hangs.
-func (r *Root) Release() {
+// EndTerm closes the shared root after a Term, which frees its file lock. It does not wait long for storage that hangs.
+func (r *Root) EndTerm() {
 	if s := r.store.Swap(nil); s != nil {
-		r.released.Store(s)
+		r.former.Store(s)
 		timers.Await(func() bool {
 			s.Close()
 			return true

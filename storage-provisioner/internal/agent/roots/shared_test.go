@@ -23,7 +23,7 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 	set.AddShared(path, func() Term { return term })
 	defer set.Close()
 	root := set.Shared
-	if _, err := root.Open(); !errors.Is(err, store.ErrNotManager) || root.Check().Fault != "" {
+	if _, err := root.Open(); !errors.Is(err, store.ErrNotManager) || root.Check().Problem.Code != "" {
 		t.Fatalf("with no Lease, got %v and %+v", err, root.Check())
 	}
 	term = Term{1, id}

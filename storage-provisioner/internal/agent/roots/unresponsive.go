@@ -31,8 +31,8 @@ func (r *Root) checkWatchdogs() error {
 
 // hasStuckCall is also true of a shared root that this agent has ceased to manage while a call on it hangs.
 func (r *Root) hasStuckCall() bool {
-	released := r.released.Load()
-	return r.checkWatchdogs() != nil || r.watchdog.Check() != nil || released != nil && released.CheckResponsive() != nil
+	former := r.former.Load()
+	return r.checkWatchdogs() != nil || r.watchdog.Check() != nil || former != nil && former.CheckResponsive() != nil
 }
 
 // watched makes a short call on the root's disk that is not an operation of its store.

@@ -36,7 +36,7 @@ func TestARootThatHangsIsNotTakenToBeEmpty(t *testing.T) {
 				t.Errorf("listed before %v: got %v and %+v", listed, err, root.Disk())
 			}
 			respond()
-			if err := set.CheckListed(t.Context()); err != nil || set.AnyHangs() || root.Check().Fault != "" {
+			if err := set.CheckListed(t.Context()); err != nil || set.AnyHangs() || root.Check().Problem.Code != "" {
 				t.Errorf("after it responds: got %v and %+v", err, root.Status())
 			}
 		}
@@ -56,7 +56,7 @@ func TestOnlyAnEmptyRootIsMadePrivate(t *testing.T) {
 
 func TestACloneSourceIsHeldUntilItsLastRelease(t *testing.T) {
 	set := NewSet(nil, "n1", image.Host{}, "", nil)
-	for _, release := range []func(){set.HoldCloneSource("pv"), set.HoldCloneSource("pv")} {
+	for _, release := range []func(){set.PinSource("pv"), set.PinSource("pv")} {
 		if !set.IsCloneSource("pv") || set.IsCloneSource("other") {
 			t.Error("the wrong PV is held")
 		}

@@ -23,6 +23,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -33,7 +34,7 @@ type Leftover struct {
 	Root          *roots.Root
 	Expires       time.Time // zero for an orphan, and while the cluster refers to it
 	NotRestorable string    // why it can be neither restored nor discarded, with the cure
-	holder        holder
+	referrers     referrers
 	ownerUnknown  bool
 }
 
@@ -54,8 +55,7 @@ func retentionOf(item store.Leftover) string {
 // Catalog says which of the stores' data has no PV.
 type Catalog struct {
 	ReadPV func(ctx context.Context, name string) (*volume.PV, error) // from the API server, and not from a cache
-	View   *view.View
-	Roots  *roots.Set
+	*view.View
 
 	likelyEarly sync.Map // for each root, the set of items that its sweeper expects to purge early
 }
@@ -87,7 +87,7 @@ func (c *Catalog) Matching(namespace, name string) (found []Leftover) {
 	}
 	for candidate := range names {
 		for _, left := range c.Named(candidate) {
-			if (protocol.Query{Namespace: namespace, Name: name}).Matches(left.entry()) {
+			if (placement.Query{Namespace: namespace, Name: name}).Matches(left.entry()) {
 				found = append(found, left)
 			}
 		}
@@ -97,15 +97,15 @@ func (c *Catalog) Matching(namespace, name string) (found []Leftover) {
 }
 
 func (c *Catalog) isOrphan(root *roots.Root, stored store.Leftover) bool {
-	if c.View.IsReferenced(stored.Volume) || stored.Unrecorded && stored.Claim.Namespace != "" && len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
+	if c.IsReferenced(stored.Volume) || stored.Unrecorded && stored.Claim.Namespace != "" && len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
 		return false
 	}
-	return stored.Path == "" || c.View.PVUsing(path.Join(root.Path, stored.Path)) == nil
+	return stored.Path == "" || c.PVUsing(path.Join(root.Path, stored.Path)) == nil
 }
 
 func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
-	left := Leftover{Leftover: stored, Root: root, holder: c.holderOf(root, stored)}
-	switch lost := left.holder.lostClaim; {
+	left := Leftover{Leftover: stored, Root: root, referrers: c.referrersOf(root, stored)}
+	switch lost := left.referrers.lostClaim; {
 	case stored.Err != nil:
 		left.NotRestorable = fmt.Sprintf("The volume's metadata file cannot be used: %v.", stored.Err)
 	case stored.Unrecorded && stored.Claim.Namespace == "":
@@ -116,7 +116,7 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 		left.ownerUnknown = true
 		left.NotRestorable = fmt.Sprintf("A pathPattern of local-path-provisioner may have created %q, so it is not known which directories in it are volumes, or which namespaces they belong to. "+
 			"To restore a volume, move its directory on the node to %q. You can use any digits in place of the zeros.", left.dir(), root.Path+"/pvc-00000000-0000-0000-0000-000000000000_NAMESPACE_CLAIM")
-	case stored.Item != "" && left.holder == holder{} && !stored.Held:
+	case stored.Item != "" && left.referrers == referrers{} && !stored.Held:
 		began := slices.MaxFunc([]time.Time{stored.Deleted, stored.HoldEnded}, time.Time.Compare)
 		if stored.Retention == "" {
 			began = time.Now() // as the sweeper is about to record
@@ -130,14 +130,14 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 
 // hasOpaquePaths reports whether volume.HasOpaquePaths is true of a class that has been taken over, and if that may have used a root.
 func (c *Catalog) hasOpaquePaths(root *roots.Root) bool {
-	setup := c.View.Setup
+	setup := c.Setup
 	return len(setup.AlsoServe) > 0 && root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
-		slices.ContainsFunc(kube.All[storagev1.StorageClass](c.View.Classes), func(class *storagev1.StorageClass) bool {
+		slices.ContainsFunc(kube.All[storagev1.StorageClass](c.Classes), func(class *storagev1.StorageClass) bool {
 			return slices.Contains(setup.AlsoServe, class.Provisioner) && volume.HasOpaquePaths(class)
 		})
 }
 
-// ConfirmOrphan asks the API server before an orphan is given away or removed, because the cache may be behind.
+// ConfirmOrphan asks the API server before an orphan is given away, because the cache may be behind.
 func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error {
 	if left.Item != "" || left.Unrecorded {
 		return nil
@@ -152,23 +152,25 @@ func (c *Catalog) ConfirmOrphan(ctx context.Context, left store.Leftover) error 
 // Entry returns what the inventory lists for a leftover, without its usage.
 func (c *Catalog) Entry(left Leftover) protocol.Leftover {
 	entry := left.entry()
-	entry.NotDiscardable = c.whyNotDiscardable(left)
-	entry.HeldFor = left.holder.otherPV()
+	if left.NotRestorable == "" {
+		entry.NotDiscardable = c.explain(left, Decide(c.observe(left, OnRequest)))
+	}
+	entry.HeldFor = left.referrers.otherPV()
 	if opened := left.Root.Store(); left.Item == "" && opened != nil {
 		entry.Empty = opened.IsEmpty(left.Path)
 	}
 	if left.Root != c.Roots.All[0] {
 		entry.Root = left.Root.Path
 	}
-	hasNode := c.View.NodeName() != "" && !entry.Shared
-	if hasNode && left.Claim.Node != c.View.NodeName() {
+	hasNode := c.NodeName() != "" && !entry.Shared
+	if hasNode && left.Claim.Node != c.NodeName() {
 		entry.CopyOf = left.Claim.Node
 	}
 	if likely, swept := c.likelyEarly.Load(left.Root); swept {
 		entry.MayGoEarly = likely.(sets.Set[string]).Has(left.Item)
 	}
 	if left.Err == nil && !left.Unrecorded {
-		entry.LostClaim, entry.NodeUnknown = left.holder.lostClaim, left.Claim.Node == "" && hasNode
+		entry.LostClaim, entry.NodeUnknown = left.referrers.lostClaim, left.Claim.Node == "" && hasNode
 	}
 	return entry
 }
@@ -180,6 +182,6 @@ func (l Leftover) entry() protocol.Leftover {
 		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
 		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
 		Created: l.Created, Claimed: l.Claimed(), Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
-		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.holder.pv, Superseded: protocol.Superseded(l.Superseded),
+		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.referrers.pv, Superseded: protocol.Superseded(l.Superseded),
 	}
 }

@@ -16,32 +16,57 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Discard has a leftover purged now. mayServe reports whether a provisioner name is ours to serve right now.
-func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provisioner string) bool) error {
-	nothing := volume.Problemf(volume.CodeNothingToDiscard, "Volume %s is not in the trash and is not an orphan.", text.Quote(name))
+// observe gathers the facts that need neither the API server nor a look at every claim.
+func (c *Catalog) observe(left Leftover, occasion Occasion) Facts {
+	f, opened := Facts{Occasion: occasion, Unrestorable: left.NotRestorable != ""}, left.Root.Store()
+	if left.Item != "" || opened == nil {
+		f.Referenced, f.Expired = left.referrers != referrers{}, left.expired()
+		f.RecordIsBehind = f.Referenced != left.Held || left.Retention == ""
+		f.DefaultRetention = retentionOf(left.Leftover) == volume.DefaultRetention
+	} else if dir := left.dir(); dir != "" {
+		f.Overlapped, f.BeingCopied = len(c.Overlapping(dir)) > 0, c.Roots.IsCloneSource(left.Volume)
+		f.MayHaveRecord, f.Reused = left.Unrecorded && opened.HasPathlessRecord(), left.NeverDelete && !left.Root.IsMissing(dir)
+	}
+	return f
+}
+
+// confirm adds what the API server says of a leftover's PV.
+func (f *Facts) confirm(left Leftover, pv *volume.PV) {
+	f.Confirmed, f.HasPV = true, needsTrash(pv, left.Root.Store()) || pv != nil && left.Item == ""
+}
+
+// Discard has a leftover purged now.
+func (c *Catalog) Discard(ctx context.Context, name string) error {
+	nothing := volume.Problemf(volume.CodeNothingToDiscard, "Volume %s is no longer in the trash or an orphan, so nothing was discarded.", text.Quote(name)).
+		WithCure("It may have just been restored. Run `storage-provisioner volumes -A` to list the volumes.")
 	found := c.Named(name)
 	if len(found) == 0 {
 		return nothing
 	}
-	left := found[0]
-	if err := c.ConfirmOrphan(ctx, left.Leftover); err != nil {
+	root := found[0].Root
+	if err := root.CheckResponsive(); err != nil {
+		return err // otherwise the request would wait for the root's Ownership, and be carried out at some later time
+	}
+	pv, err := c.ReadPV(ctx, name)
+	if err != nil {
 		return err
 	}
-	left.Root.Ownership.Lock()
-	defer left.Root.Ownership.Unlock()
+	root.Ownership.Lock()
+	defer root.Ownership.Unlock()
 	// A restore may have taken the data meanwhile.
 	current := c.Named(name)
-	if len(current) == 0 || current[0].Item != left.Item {
+	if len(current) == 0 || current[0].Item != found[0].Item {
 		return nothing
 	}
-	left = current[0]
-	if left.Unrecorded && slices.ContainsFunc(append([]string{volume.MinikubeProvisioner}, c.View.Setup.AlsoServe...), func(name string) bool { return !mayServe(name) }) {
-		return volume.Problemf(volume.CodeDataInUse, "Another provisioner is running, and may have just created the directory.").WithCure("Stop that provisioner first.")
+	left := current[0]
+	facts := c.observe(left, OnRequest)
+	facts.confirm(left, pv)
+	isYielded := func(provisioner string) bool { return !c.MayServe(provisioner) }
+	facts.MayBeNew = left.Unrecorded && (isYielded(volume.MinikubeProvisioner) || slices.ContainsFunc(c.Setup.AlsoServe, isYielded))
+	if verdict := Decide(facts); verdict != Purge {
+		return volume.Problemf(volume.CodeDataInUse, "%s cannot be discarded.", name).WithCure("%s", c.explain(left, verdict))
 	}
-	if why := cmp.Or(left.NotRestorable, c.whyNotDiscardable(left)); why != "" {
-		return volume.Problemf(volume.CodeDataInUse, "%s cannot be discarded.", name).WithCure("%s", why)
-	}
-	opened, err := left.Root.Open()
+	opened, err := root.Open()
 	if err == nil {
 		err = opened.Discard(left.Leftover)
 	}
@@ -50,26 +75,31 @@ func (c *Catalog) Discard(ctx context.Context, name string, mayServe func(provis
 	} else if err == nil {
 		klog.InfoS("Discarded a volume at a user's request", "pv", name, "namespace", left.Claim.Namespace, "claim", left.Claim.Name)
 	}
-	left.Root.ScheduleSweep()
-	return left.Root.Explain(err)
+	root.ScheduleSweep()
+	return root.Explain(err)
 }
 
-// whyNotDiscardable returns why a leftover that could be restored may not be discarded, or "".
-func (c *Catalog) whyNotDiscardable(left Leftover) string {
-	opened := left.Root.Store()
-	if left.dir() == "" || opened == nil {
-		return left.holder.reason(left.Volume)
-	}
-	switch others := c.View.Overlapping(left.dir()); {
-	case len(others) > 0:
-		return fmt.Sprintf("PV %s points at %q, which overlaps this volume. Delete that PV first.", others[0].Name, others[0].Dir)
-	case c.Roots.IsCloneSource(left.Volume):
+// explain says why a user may not discard a leftover, and what to do about that. It returns "" if nothing is in the way.
+func (c *Catalog) explain(left Leftover, verdict Verdict) string {
+	switch verdict {
+	case KeepUnrestorable:
+		return left.NotRestorable
+	case KeepReferenced:
+		return left.referrers.reason(left.Volume)
+	case KeepOverlapped:
+		other := cmp.Or(append(c.Overlapping(left.dir()), &volume.PV{})...)
+		return fmt.Sprintf("PV %s points at %q, which overlaps this volume. Delete that PV first.", other.Name, other.Dir)
+	case KeepBeingCopied:
 		return "The volume is being cloned or exported. Wait until that has finished, or delete the clone."
-	case left.Unrecorded && opened.HasPathlessRecord():
+	case KeepUnsure:
 		return "The directory may belong to a volume whose metadata file is damaged. The agent's log names the file. Repair or delete that file, and restart the agent."
-	case left.NeverDelete && !left.Root.IsMissing(left.dir()):
+	case KeepReused:
 		return fmt.Sprintf("The directory %q existed before a class with reuse used it, so the agent never deletes it. "+
 			"Delete the directory on the node yourself, and then discard the volume to delete its metadata file.", left.dir())
+	case KeepNew:
+		return "Another provisioner is running, and may have just created the directory. Stop that provisioner first."
+	case KeepForPV:
+		return fmt.Sprintf("The data belongs to PV %s.", left.Volume)
 	}
 	return ""
 }

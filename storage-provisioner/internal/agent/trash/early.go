@@ -87,7 +87,7 @@ func (s *Sweeper) nextEarly(ctx context.Context, opened *store.Store, items []me
 	for _, item := range toPurgeEarly(disk, items, time.Now().Add(minimumAge)) {
 		likely.Insert(item.Item)
 	}
-	s.Catalog.likelyEarly.Store(s.Root, likely)
+	s.likelyEarly.Store(s.Root, likely)
 	// A copy or an import must not displace the trash, so what counts is the space that is left after it has ended.
 	if toPurgeEarly(disk, items, time.Now()) == nil || opened.IsStaging() {
 		return item, false

@@ -26,9 +26,9 @@ const (
 
 // Sweeper purges one root's trash: first what has expired, and then what the disk has no room for.
 type Sweeper struct {
-	Catalog *Catalog
-	Root    *roots.Root
-	Events  *kube.Events
+	*Catalog
+	Root *roots.Root
+
 	// UsageOf returns the size of an item of the trash, or zero if it has not been measured.
 	UsageOf   func(store.Leftover) safefs.Usage
 	RootUsage func(*roots.Root) RootUsage
@@ -68,7 +68,7 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 			break
 		}
 		// A purge can take minutes, so the cluster may refer to more of the trash by now.
-		if !s.Catalog.askedFor()(item.Leftover) && s.Catalog.holderOf(s.Root, item.Leftover) == (holder{}) {
+		if Decide(s.observeItem(opened, s.describe(s.Root, item.Leftover), OnFullDisk, s.askedFor())) == Purge {
 			s.purgeEarly(ctx, opened, item)
 		}
 		kept = slices.DeleteFunc(kept, func(other measured) bool { return other.Item == item.Item })
@@ -86,29 +86,37 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all []store.Leftover) (kept []measured) {
 	var unreadable []error
 	var apiErr error
-	askedFor := s.Catalog.askedFor()
+	askedFor := s.askedFor()
 	for _, item := range all {
-		left := s.Catalog.describe(s.Root, item)
-		switch held := left.holder != (holder{}); {
-		case item.Err != nil:
+		left := s.describe(s.Root, item)
+		facts := s.observeItem(opened, left, OnSweep, askedFor)
+		if Decide(facts) == ReadPV && apiErr == nil {
+			var pv *volume.PV
+			if pv, apiErr = s.ReadPV(ctx, item.Volume); apiErr == nil {
+				facts.confirm(left, pv)
+			}
+		}
+		switch Decide(facts) {
+		case KeepUnrestorable:
 			unreadable = append(unreadable, item.Err)
-		case held != item.Held, item.Retention == "":
-			if err := opened.SetHeld(item, held); err != nil && !errors.Is(err, store.ErrGone) {
+		case UpdateRecord:
+			if err := opened.SetHeld(item, facts.Referenced); err != nil && !errors.Is(err, store.ErrGone) {
 				s.unremovable.Report(s.Root.Explain(err), "Cannot update the metadata file of a volume in the trash")
 			}
-		case held, askedFor(item), opened.IsBeingRead(item.Item):
-		case left.expired() && apiErr == nil:
-			// The cache may not show yet that the PV is back, as just after etcd was restored.
-			var pv *volume.PV
-			if pv, apiErr = s.Catalog.ReadPV(ctx, item.Volume); apiErr == nil && !needsTrash(pv, opened) {
-				s.discard(opened, item)
-			}
-		default:
+		case Purge:
+			s.discard(opened, item)
+		case KeepUntilExpiry, ReadPV:
 			kept = append(kept, measured{item, s.UsageOf(item)})
 		}
 	}
 	s.unreadable.Report(errors.Join(unreadable...), "Some volumes in the trash cannot be read, so they are never deleted")
 	return kept
+}
+
+func (s *Sweeper) observeItem(opened *store.Store, left Leftover, occasion Occasion, askedFor func(store.Leftover) bool) Facts {
+	facts := s.observe(left, occasion)
+	facts.Wanted = askedFor(left.Leftover) || opened.IsBeingRead(left.Item)
+	return facts
 }
 
 func (s *Sweeper) discard(opened *store.Store, item store.Leftover) bool {

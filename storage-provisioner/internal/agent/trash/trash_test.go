@@ -23,7 +23,7 @@ import (
 
 func newCatalog(t *testing.T) (*agenttest.Node, *Catalog) {
 	n := agenttest.NewNode(t, false)
-	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) { return n.View.PV(name), nil }, View: n.View, Roots: n.Roots}
+	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) { return n.View.PV(name), nil }, View: n.View}
 }
 
 func TestOnlyDataWithNoPVIsALeftover(t *testing.T) {
@@ -58,9 +58,9 @@ func TestNewestStaysInItsNamespace(t *testing.T) {
 func TestDiscardTakesOnlyALeftover(t *testing.T) {
 	n, c := newCatalog(t)
 	live, trashed := n.Bound("live"), n.Trash(n.Bound("db"))
-	n.Must(c.Discard(t.Context(), trashed.Name, nil))
+	n.Must(c.Discard(t.Context(), trashed.Name))
 	for _, name := range []string{live.Name, trashed.Name} {
-		if err := c.Discard(t.Context(), name, nil); err == nil || volume.AsProblem(err).Code != volume.CodeNothingToDiscard {
+		if err := c.Discard(t.Context(), name); err == nil || volume.AsProblem(err).Code != volume.CodeNothingToDiscard {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -71,7 +71,7 @@ func TestDiscardTakesOnlyALeftover(t *testing.T) {
 
 func newSweeper(n *agenttest.Node, c *Catalog) *Sweeper {
 	tenBytes := func(store.Leftover) safefs.Usage { return safefs.Usage{Bytes: 10} }
-	return &Sweeper{Catalog: c, Root: n.Root, Events: n.Events, UsageOf: tenBytes}
+	return &Sweeper{Catalog: c, Root: n.Root, UsageOf: tenBytes}
 }
 
 func TestSweepPurgesWhatHasExpiredAndCountsTheRest(t *testing.T) {
@@ -235,7 +235,7 @@ func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 		for _, step := range c.steps {
 			step(n, pv)
 		}
-		s := &Sweeper{Catalog: catalog, Root: n.Root, Events: n.Events}
+		s := &Sweeper{Catalog: catalog, Root: n.Root}
 		if s.sweep(t.Context()); s.sweep(t.Context()) != c.kept {
 			t.Errorf("%s: the trash has %v", name, n.Store.Trashed())
 		}
@@ -249,7 +249,7 @@ func TestAHoldEndsAlsoIfItsRecordCannotBeWritten(t *testing.T) {
 	item := n.Store.Trashed()[0]
 	n.Must(n.Store.SetHeld(item, true))
 	n.Must(os.MkdirAll(n.Root.Path+"/.storage-provisioner/trash/"+item.Item+".json"+safefs.TempSuffix+"/x", 0o700))
-	s := &Sweeper{Catalog: c, Root: n.Root, Events: n.Events}
+	s := &Sweeper{Catalog: c, Root: n.Root}
 	for range 2 {
 		s.sweep(t.Context())
 	}

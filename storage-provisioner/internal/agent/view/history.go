@@ -87,8 +87,8 @@ func (v *View) Names() []string {
 }
 
 // Watch keeps the history until ctx ends, and calls changed with the PV name that each change to a
-// claim or a PV concerns. mayServe reports whether a provisioner name is ours to serve right now.
-func (v *View) Watch(ctx context.Context, mayServe func(provisioner string) bool, changed func(name string)) {
+// claim or a PV concerns.
+func (v *View) Watch(ctx context.Context, changed func(name string)) {
 	claimChanged := func(claim *volume.Claim) {
 		changed(claim.PVName())
 		if ours := volume.NameForUID(claim.UID); ours != claim.PVName() {
@@ -109,7 +109,7 @@ func (v *View) Watch(ctx context.Context, mayServe func(provisioner string) bool
 			case pv.RootID != "" || !pv.Served():
 			case pv.Phase == v1.VolumeBound:
 				h.served = pv.UID
-			case !mayServe(pv.Provisioner):
+			case !v.MayServe(pv.Provisioner):
 				h.served = ""
 			}
 		})
@@ -117,7 +117,7 @@ func (v *View) Watch(ctx context.Context, mayServe func(provisioner string) bool
 	}, func(pv *volume.PV, final bool) {
 		// A state that is not final may hide a change to Retain. While minikube's provisioner holds
 		// the lock, it deletes its own PVs and may use their paths again.
-		v.pvDeleted(pv, final && (pv.RootID != "" || mayServe(pv.Provisioner)))
+		v.pvDeleted(pv, final && (pv.RootID != "" || v.MayServe(pv.Provisioner)))
 		changed(pv.Name)
 	})
 }

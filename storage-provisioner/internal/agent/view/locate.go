@@ -5,7 +5,10 @@ package view
 import (
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -29,12 +32,12 @@ func (l Location) Responsible() bool { return l >= FoundHere }
 
 // Locate is the only answer to "is this volume ours, and on this node?".
 func (v *View) Locate(pv *volume.PV) Location {
-	root := v.roots.Containing(pv.Dir)
+	root := v.Roots.Containing(pv.Dir)
 	s := root.Store()
 	switch {
 	case !pv.Served():
 		return OtherProvisioner
-	case pv.Shared && !v.roots.Shared.IsManaged():
+	case pv.Shared && !v.Roots.Shared.IsManaged():
 		return OtherAgent
 	case !v.onlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.node):
 		return OtherAgent // a record here may be in a copy of that node's root
@@ -43,7 +46,7 @@ func (v *View) Locate(pv *volume.PV) Location {
 		return Here
 	case v.onlyAgent, pv.Shared, pv.Location.Is(v.node):
 	case s != nil && pv.RootID == "" && (!s.Covers(root.Relative(pv.Dir)) || v.OutdatedRecord(s, pv, root.Relative(pv.Dir)) != "") &&
-		!root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv):
+		!root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv) && !v.wasMadeElsewhere(pv):
 		return FoundHere
 	default:
 		return Unlocated
@@ -79,4 +82,20 @@ func (v *View) OutdatedRecord(s *store.Store, pv *volume.PV, path string) string
 		return ""
 	}
 	return earlier.Volume
+}
+
+// IsOnLostNode reports whether a PV names another node, and that node is deleted or is not Ready.
+// A machine that has died keeps its Node until somebody deletes that.
+func (v *View) IsOnLostNode(pv *volume.PV) bool {
+	if v.onlyAgent || pv.Location.Name == "" || pv.Location.Is(v.node) {
+		return false
+	}
+	node := v.Node(pv.Location.Name)
+	return node == nil || placement.Readiness(node) != v1.ConditionTrue
+}
+
+// wasMadeElsewhere is for a PV that is pinned by some other label than the hostname. If several nodes have that
+// label, a kubelet may have created the directory on each. If the PV's first node is gone, it may have been renamed.
+func (v *View) wasMadeElsewhere(pv *volume.PV) bool {
+	return pv.MadeOn != v.node.Name && v.Node(pv.MadeOn) != nil
 }

@@ -21,37 +21,48 @@ import (
 
 // The indexes of the PVs that may be on this node.
 const (
-	byDir    = "dir"
-	byParent = "parent" // by each directory between a PV's own and the root
-	byRootID = "rootID" // those that name this node, by the ID and path of the root that they were made in
+	byDir       = "dir"
+	byParent    = "parent"      // by each directory between a PV's own and the root
+	byRootID    = "rootID"      // those that name this node, by the ID and path of the root that they were made in
+	sizedByRoot = "sizedByRoot" // by the path of the root that they would be in
 )
 
-// View adds to the caches what depends on the node.
+// View is what every part of an agent works with: the API server, the caches, the node and its roots.
 type View struct {
 	*kube.Caches
+	API    *kube.API
+	Events *kube.Events
+	Roots  *roots.Set
+	// MayServe reports whether the claims and PVs of a provisioner name may be worked on right now.
+	MayServe func(provisioner string) bool
 	// HistoryChanged, unless it is nil, is called with the PV name of a volume whose History has changed.
 	HistoryChanged func(name string)
 
 	node      volume.Node
 	onlyAgent bool
-	roots     *roots.Set
-
-	mu      sync.Mutex
-	history map[string]History // by PV name
+	mu        sync.Mutex
+	history   map[string]History // by PV name
 }
 
-// NewView must be called before the caches are started. onlyAgent is set under minikube's stock rights.
-func NewView(caches *kube.Caches, node volume.Node, onlyAgent bool, all *roots.Set) (*View, error) {
+// New returns a view whose caches have yet to be started. onlyAgent is set if there is no leader and no other agent.
+func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, all *roots.Set) (*View, error) {
 	dirHere := func(pv *volume.PV) string {
 		if !node.MayHold(pv) {
 			return ""
 		}
 		return pv.Dir
 	}
-	return &View{Caches: caches, node: node, onlyAgent: onlyAgent, roots: all, history: map[string]History{}}, caches.Volumes.AddIndexers(cache.Indexers{
+	v := &View{Caches: kube.NewCaches(api), API: api, Events: events, Roots: all, node: node, onlyAgent: onlyAgent, history: map[string]History{}}
+	return v, v.Volumes.AddIndexers(cache.Indexers{
 		byDir: kube.Index(func(pv *volume.PV) []string { return []string{dirHere(pv)} }),
 		byParent: kube.Index(func(pv *volume.PV) []string {
 			return slices.DeleteFunc(parents(dirHere(pv)), func(parent string) bool { return all.Containing(parent) == nil })
+		}),
+		sizedByRoot: kube.Index(func(pv *volume.PV) []string {
+			if root := all.Containing(pv.Dir); root != nil && pv.IsSized() {
+				return []string{root.Path}
+			}
+			return nil
 		}),
 		byRootID: kube.Index(func(pv *volume.PV) []string {
 			if root := all.Containing(pv.Dir); root != nil && pv.RootID != "" && !node.ExcludedBy(pv) && (onlyAgent || pv.Location.Is(node)) {
@@ -62,8 +73,23 @@ func NewView(caches *kube.Caches, node volume.Node, onlyAgent bool, all *roots.S
 	})
 }
 
-// IsOnlyAgent is true under minikube's stock rights.
+// IsOnlyAgent reports whether there is no leader and no other agent. Such an agent may neither change a PV nor read
+// nodes, pods and namespaces.
 func (v *View) IsOnlyAgent() bool { return v.onlyAgent }
+
+// Self returns the agent's node, with the latest labels that are known.
+func (v *View) Self() volume.Node {
+	node := v.node
+	if object := v.Node(node.Name); object != nil {
+		node.Labels = object.Labels
+	}
+	return node
+}
+
+// SizedPVsIn returns the sized PVs whose path is in a root.
+func (v *View) SizedPVsIn(root *roots.Root) []*volume.PV {
+	return kube.Find[volume.PV](v.Volumes, sizedByRoot, root.Path)
+}
 
 // NodeName returns "" if the name is unknown.
 func (v *View) NodeName() string { return v.node.Name }
@@ -80,7 +106,7 @@ func (v *View) Overlapping(dir string) []*volume.PV {
 // contains a whole root, such as a hand-made one for /tmp.
 func (v *View) FirstInRoot(pvs []*volume.PV) *volume.PV {
 	for _, pv := range pvs {
-		if v.roots.Containing(pv.Dir) != nil {
+		if v.Roots.Containing(pv.Dir) != nil {
 			return pv
 		}
 	}
@@ -89,6 +115,11 @@ func (v *View) FirstInRoot(pvs []*volume.PV) *volume.PV {
 
 // PVUsing returns a PV that prevents a new volume at dir, or nil.
 func (v *View) PVUsing(dir string) *volume.PV { return v.FirstInRoot(v.Overlapping(dir)) }
+
+// OtherPVUsing is PVUsing for any PV but the named one.
+func (v *View) OtherPVUsing(dir, name string) *volume.PV {
+	return v.FirstInRoot(slices.DeleteFunc(v.Overlapping(dir), func(pv *volume.PV) bool { return pv.Name == name }))
+}
 
 // RootHadOtherID reports whether a PV of this node was made at a root's path when another root was there.
 func (v *View) RootHadOtherID(s *store.Store) bool {

@@ -69,7 +69,7 @@ func diskCells(p *printer, disk report.Disk) (size, free, used, state span) {
 	}
 	if disk.Hangs() {
 		remarks = append(remarks, "does not respond")
-	} else if disk.Fault != "" {
+	} else if disk.Problem.Code != "" {
 		remarks = append(remarks, "takes no new volume")
 	}
 	if disk.Stale {

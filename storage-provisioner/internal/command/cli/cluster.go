@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
@@ -29,13 +31,10 @@ func (c *clusterFlags) addKubeconfigTo(flags *pflag.FlagSet) {
 	flags.StringVar(&c.context, "context", "", "`name` of a context in the kubeconfig (default: the current context)")
 }
 
-// addTo leaves out impersonation for a command that already has an --as of its own.
 func (c *clusterFlags) addTo(flags *pflag.FlagSet) {
 	c.addKubeconfigTo(flags)
-	if flags.Lookup("as") == nil {
-		flags.StringVar(&c.as, "as", "", "`user` to impersonate")
-		flags.StringArrayVar(&c.asGroups, "as-group", nil, "`group` to impersonate, together with --as; repeat the flag for more groups")
-	}
+	flags.StringVar(&c.as, "as", "", "`user` to impersonate")
+	flags.StringArrayVar(&c.asGroups, "as-group", nil, "`group` to impersonate, together with --as; repeat the flag for more groups")
 	c.requestTimeout = timeoutFlag(defaultRequestTimeout)
 	flags.Var(&c.requestTimeout, "request-timeout", "how long one request to the API server may take; 0 means no limit")
 }
@@ -96,4 +95,13 @@ func (c *clusterFlags) config() (*rest.Config, error) {
 	config.Wrap(kube.RetryThrottled)
 	config.Wrap(c.requestTimeout.limit)
 	return config, nil
+}
+
+// connect returns a client that prints to out.
+func (c *clusterFlags) connect(out io.Writer) (*cluster.Client, error) {
+	config, err := c.config()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Connect(config, out)
 }

@@ -48,17 +48,9 @@ func newDiscardCommand() *cobra.Command {
 			name := own.validate(&f, arg)
 			targets = append(targets, own.target(name))
 		}
-		if common.timeout == 0 {
-			f.add("--timeout must be above zero, because the command cancels its request when the timeout ends")
-		}
-		if f = slices.Compact(f); f != nil {
-			return f.err()
-		}
-		cluster, _, err := common.connect("", cmd.OutOrStdout())
-		if err != nil {
-			return err
-		}
-		return cluster.Discard(withoutClientLogs(cmd.Context()), targets, common.timeout, func(data []string) error { return confirmDiscard(cmd, data, *yes) })
+		return common.runTransfer(cmd, slices.Compact(f), cmd.OutOrStdout(), func(ctx context.Context, c *volumes.Cluster) error {
+			return c.Discard(ctx, targets, func(data []string) error { return confirmDiscard(cmd, data, *yes) })
+		})
 	}
 	return cmd
 }

@@ -51,7 +51,7 @@ func newDoctorCommand() *cobra.Command {
 		report := doctor.Diagnose(s, doctor.Options{Namespace: query.namespace, Claim: claim, Program: commandArgs(), ClusterFlags: query.args()})
 		claimsForbidden := len(s.Claims) == 0 && !s.Sees(cluster.Claims, query.namespace)
 		if claim != "" && !claimsForbidden && report.ClaimsChecked+len(report.Findings)+len(report.Notes) == 0 {
-			return exitError{exitCannotCheck, errNoSuchClaim(s, query.namespace, claim)}
+			return exitError{exitCannotCheck, s.NoSuchClaim(query.namespace, claim)}
 		}
 		p := newPrinter(cmd.OutOrStdout())
 		if query.isData() {
@@ -77,24 +77,6 @@ func newDoctorCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func errNoSuchClaim(s *cluster.State, namespace, name string) error {
-	var sameNamespace, otherNamespaces []string
-	for _, claim := range s.Claims {
-		if claim.Namespace == namespace {
-			sameNamespace = append(sameNamespace, claim.Name)
-		} else if claim.Name == name {
-			otherNamespaces = append(otherNamespaces, claim.Namespace)
-		}
-	}
-	hint := "that namespace has no claims, so choose another with -n"
-	if len(otherNamespaces) > 0 {
-		hint = "a claim of that name exists in " + text.Some(otherNamespaces, ", ") + ", so choose that namespace with -n"
-	} else if len(sameNamespace) > 0 {
-		hint = text.Hint(name, "its claims", sameNamespace)
-	}
-	return fmt.Errorf("there is no claim %s in namespace %s; %s", name, namespace, hint)
 }
 
 func printClasses(p *printer, classes []doctor.Class) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -42,12 +43,12 @@ func (q *queryFlags) validate(f *flagErrors) {
 // readCluster reads the named resources, or all of them. It also sets q.namespace to the namespace to report on, or to
 // "" for all namespaces.
 func (q *queryFlags) readCluster(ctx context.Context, only ...string) (*cluster.State, error) {
-	config, err := q.config()
+	client, err := q.connect(io.Discard)
 	if err != nil {
 		return nil, err
 	}
 	q.namespace = q.namespaceOrDefault()
-	s, err := cluster.Read(withoutClientLogs(ctx), config, q.namespace, only...)
+	s, err := client.Read(withoutClientLogs(ctx), q.namespace, only...)
 	if q.all {
 		q.namespace = ""
 	}

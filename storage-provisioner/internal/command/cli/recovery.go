@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -43,15 +42,6 @@ func (r *recoveryFlags) validate(f *flagErrors, input string) string {
 		f.add("--timeout cannot be below zero")
 	}
 	return name
-}
-
-func (r *recoveryFlags) connect(name string, stdout io.Writer) (*volumes.Recovery, volumes.Target, error) {
-	config, err := r.config()
-	if err != nil {
-		return nil, volumes.Target{}, err
-	}
-	cluster, err := volumes.ConnectRecovery(config, stdout)
-	return cluster, r.target(name), err
 }
 
 func (r *recoveryFlags) target(name string) volumes.Target {

@@ -89,7 +89,7 @@ func wantText(t *testing.T, text string, parts ...string) {
 
 // report returns the ConfigMap of a node's agent. inventory has the fields of its inventory, in JSON.
 func reportOf(node, state, inventory string) string {
-	encoded, _ := json.Marshal(`{"version":1,` + inventory + `}`)
+	encoded, _ := json.Marshal(`{"version":3,` + inventory + `}`)
 	return fmt.Sprintf(`{metadata: {namespace: kube-node-lease, name: storage-provisioner-%s}, data: {node: %[1]q, state: %s, version: v1.2.3, roots: '[{}]', inventory: %s}},`, node, state, encoded)
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
@@ -43,28 +44,30 @@ func (f *flagErrors) validateName(flags *pflag.FlagSet, flag string, value *stri
 // foldNode also accepts a node as `kubectl get -o name` prints it.
 func foldNode(input string) string { return strings.TrimPrefix(text.Fold(input), "node/") }
 
-// runTransfer runs a verb unless its flags have errors. The verb prints what it does to out.
-func (r *recoveryFlags) runTransfer(cmd *cobra.Command, f flagErrors, out io.Writer, run func(context.Context, *volumes.Cluster) error) error {
+// runTransfer is run for a verb that cannot do without waiting.
+func (r *recoveryFlags) runTransfer(cmd *cobra.Command, f flagErrors, out io.Writer, verb func(context.Context, *volumes.Cluster) error) error {
 	if r.timeout == 0 {
 		f.add("--timeout must be above zero")
 	}
+	return r.run(cmd, f, out, verb)
+}
+
+// run runs a verb unless its flags have errors. The verb prints what it does to out.
+func (r *recoveryFlags) run(cmd *cobra.Command, f flagErrors, out io.Writer, verb func(context.Context, *volumes.Cluster) error) error {
 	if err := f.err(); err != nil {
 		return err
 	}
-	config, err := r.config()
+	client, err := r.connect(out)
 	if err != nil {
 		return err
 	}
-	cluster, err := volumes.Connect(config, out)
-	if err != nil {
-		return err
-	}
-	if cluster.Timeout = r.timeout; isTerminal(cmd.ErrOrStderr()) && os.Getenv("TERM") != "dumb" {
-		cluster.Terminal = cmd.ErrOrStderr()
+	c := &volumes.Cluster{Client: client, Timeout: r.timeout, Dial: relay.Dial}
+	if isTerminal(cmd.ErrOrStderr()) && os.Getenv("TERM") != "dumb" {
+		c.Terminal = cmd.ErrOrStderr()
 	}
 	// The streams of an exec log their errors without a context. The same errors are returned.
 	klog.SetLogger(klog.Logger{})
-	return run(withoutClientLogs(cmd.Context()), cluster)
+	return verb(withoutClientLogs(cmd.Context()), c)
 }
 
 // remoteFile matches a URL, and the addresses of scp, rsync and rclone. A single letter before

@@ -27,7 +27,7 @@ func TestEachKindOfVolumeShowsItsUse(t *testing.T) {
 	} {
 		pv := `{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: ` + c.provisioner + `.storage-provisioner, storage-provisioner/node: a}},
 			spec: {volumeMode: ` + c.mode + `, capacity: {storage: 1Ki}, local: {path: /data/ns/x}}}`
-		result := `{data: {node: a, state: serving, roots: '[{}]', inventory: '{"version":1,"volumes":{"pv":{` + c.measured + `}}}'}}`
+		result := `{data: {node: a, state: serving, roots: '[{}]', inventory: '{"version":3,"volumes":{"pv":{` + c.measured + `}}}'}}`
 		var s cluster.State
 		if err := yaml.UnmarshalStrict([]byte(`{volumes: [`+pv+`], reports: [`+result+`]}`), &s); err != nil {
 			t.Fatal(err)

@@ -153,7 +153,7 @@ func (p *volumesPrinter) printDisks(disks []report.Disk) {
 	p.print(t, "USED")
 	for _, disk := range disks {
 		if disk.Hangs() && !disk.Stale {
-			p.paragraph(span{disk.Fault, red})
+			p.paragraph(span{disk.Problem.Error(), red})
 		}
 	}
 }

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -15,26 +17,18 @@ const UnknownNode = "unknown"
 
 // Agent is what one of our agents last published.
 type Agent struct {
-	Node  string
-	Stock bool // the agent has only minikube's rights
-	Away  bool // the agent is known to have stopped, so its figures may be old
-
-	Namespaces protocol.Namespaces
-	Version    string // as in protocol.Report; an agent with minikube's rights has none
-
+	protocol.Report
+	Stock        bool // the agent has only minikube's rights, and the lock stands in for its report
+	Away         bool // the agent is known to have stopped, so its figures may be old
 	Inventory    protocol.Inventory
 	InventoryErr error // why there is no inventory
-
-	Offers map[string]protocol.Offer // as in protocol.Report
-	Setup  volume.Setup
 }
 
 // Agents are those that have reported, whether or not they still run.
 type Agents []Agent
 
-// Agents reads the reports, and the Endpoints lock, which carries the inventory under minikube's rights.
-func (s *State) Agents() (agents Agents) {
-	nodes, allStopped := ByKey(s.Nodes), s.addonHasStopped()
+// readAgents reads the reports, and the Endpoints lock, which carries the inventory under minikube's rights.
+func (s *State) readAgents() (agents Agents) {
 	configMaps := ByKey(s.Reports)
 	shardNamed := func(name string) *v1.ConfigMap { return configMaps[s.Namespaces.ReportKey(name)] }
 	for _, object := range s.Reports {
@@ -42,7 +36,7 @@ func (s *State) Agents() (agents Agents) {
 		if report.Node == "" {
 			continue // a shard, or the ConfigMap that names the home node
 		}
-		agent := Agent{Node: report.Node, Namespaces: s.Namespaces, Version: report.Version, Offers: report.Offers, Setup: report.Setup, Away: allStopped || !report.Present() || isSilent(nodes[report.Node])}
+		agent := Agent{Report: report, Away: !report.Present() || s.addonHasStopped()}
 		agent.Inventory, agent.InventoryErr = protocol.ReadInventory(report, shardNamed)
 		if agent.Node != s.SharedManager() && s.Sees(Leases, protocol.LockNamespace) {
 			agent.Inventory = agent.Inventory.WithoutSharedRoot()
@@ -54,6 +48,9 @@ func (s *State) Agents() (agents Agents) {
 		agent := Agent{Stock: true, Away: !s.Held(lock)}
 		agent.Inventory, agent.InventoryErr = protocol.DecodeInventory(lock.inventory)
 		agent.Node = cmp.Or(agent.Inventory.Node, node, UnknownNode)
+		for _, disk := range agent.Inventory.Disks {
+			agent.Roots = append(agent.Roots, protocol.Root{Path: disk.Root, Problem: disk.Problem})
+		}
 		agents = append(agents, agent)
 	}
 	return agents
@@ -64,11 +61,6 @@ func (s *State) Agents() (agents Agents) {
 func (s *State) addonHasStopped() bool {
 	lock := s.AddonLock()
 	return s.Lapsed(lock) || lock.Name == "" && s.Sees(Leases, protocol.LockNamespace)
-}
-
-// isSilent reports whether a node's kubelet has stopped reporting. node may be nil.
-func isSilent(node *v1.Node) bool {
-	return node != nil && protocol.Readiness(node) == v1.ConditionUnknown
 }
 
 // Manager returns the agent that has listed the shared root, or nil.
@@ -130,4 +122,29 @@ func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]protocol.In
 		byNode[agent.Node] = i
 	}
 	return byNode
+}
+
+// SharedManager returns the node whose agent holds the Lease of the shared root, or "". That agent may have died.
+func (s *State) SharedManager() string {
+	node, _ := protocol.AddonHolder(s.SharedLock().Holder)
+	return node
+}
+
+// LacksManager reports whether there is a shared root, and no agent has it open.
+func (s *State) LacksManager() bool {
+	return s.Setup.SharedRoot != "" && s.Agents.Manager() == nil
+}
+
+// HasNewManager reports whether an agent holds the Lease of the shared root, and has not listed that root yet.
+func (s *State) HasNewManager() bool {
+	_, listed := s.Agents.On(s.SharedManager()).Inventory.SharedDisk()
+	return s.SharedManager() != "" && !listed
+}
+
+// CheckNotYielded fails for a class whose own provisioner is running again. That would give an empty volume to a claim that asks for data.
+func (s *State) CheckNotYielded(class *storagev1.StorageClass) error {
+	if slices.Contains(s.Yielded, class.Provisioner) {
+		return fmt.Errorf("local-path-provisioner is running and serves the class %s, so a new claim would be empty; `storage-provisioner doctor` says how to stop it", class.Name)
+	}
+	return nil
 }

@@ -3,10 +3,8 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,9 +13,12 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -53,7 +54,7 @@ func into[T any](items *[]*T, emptyList runtime.Object) listFunc {
 
 // Read lists the named resources concurrently, or all of them if none is named. A resource that cannot be listed
 // becomes a Gap. If the user may not list all namespaces, Read falls back to the given namespace.
-func Read(ctx context.Context, config *rest.Config, namespace string, only ...string) (*State, error) {
+func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*State, error) {
 	var (
 		s                               State
 		warnings, provisioning, cloning []*v1.Event
@@ -87,30 +88,24 @@ func Read(ctx context.Context, config *rest.Config, namespace string, only ...st
 		{group: rbac, resource: ClusterRoleBindings, list: into(&s.ClusterRoleBindings, &rbacv1.ClusterRoleBindingList{})},
 	}, func(q query) bool { return len(only) > 0 && !slices.Contains(only, q.resource) })
 
-	var serverTime atomic.Pointer[time.Time]
-	config = rest.CopyConfig(config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return clockReader{next, &serverTime} })
-	api, err := kube.NewAPI(config)
-	if err != nil {
-		return nil, err
-	}
+	c.serverTime.Store(nil)
 	gaps, errs := make([]Gap, len(queries)), make([]error, len(queries))
 	var running sync.WaitGroup
 	for i, q := range queries {
-		running.Go(func() { gaps[i], errs[i] = q.run(ctx, api.Core.RESTClient()) })
+		running.Go(func() { gaps[i], errs[i] = q.run(ctx, c.Core.RESTClient()) })
 	}
 	running.Wait()
 	// The first query is for the claims, without which no command has anything to report.
 	if err := errs[0]; err != nil && !apierrors.IsForbidden(err) || ctx.Err() != nil {
-		return nil, explainError(ctx, config.Host, err)
+		return nil, explainError(ctx, c.Config.Host, err)
 	}
-	s.Now = ptr.Deref(serverTime.Load(), time.Now())
+	s.Now = ptr.Deref(c.serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
 	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning), locksIn(leases, endpoints)
 	if len(only) == 0 && !s.Sees(Classes, "") {
-		s.Events = append(s.Events, readBindingEvents(ctx, api.Core.RESTClient(), namespace)...)
+		s.Events = append(s.Events, readBindingEvents(ctx, c.Core.RESTClient(), namespace)...)
 	}
-	s.ReadSetup()
+	s.Index()
 	return &s, nil
 }
 
@@ -161,22 +156,19 @@ func explainError(ctx context.Context, host string, err error) error {
 	return fmt.Errorf("the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context", host, err.Error())
 }
 
-// clockReader records the API server's time from the Date header. A cluster in a virtual machine often has the wrong
-// time after its host has slept.
-type clockReader struct {
-	next http.RoundTripper
-	now  *atomic.Pointer[time.Time]
-}
-
-func (c clockReader) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := c.next.RoundTrip(request)
-	if err == nil {
-		// Keep the earliest time. By the end of a slow list, a lock that was read early would seem to have expired.
-		if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-			c.now.CompareAndSwap(nil, &date)
-		}
+// List fetches a list page by page and returns its items. newRequest returns a GET request for the resource, and
+// emptyList is the list type whose items are of type T.
+func List[T any](ctx context.Context, newRequest func() *rest.Request, emptyList runtime.Object, options metav1.ListOptions) (items []*T, err error) {
+	list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		page := emptyList.DeepCopyObject()
+		return page, newRequest().UseProtobufAsDefault().VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Into(page)
+	}).List(ctx, options)
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		items = append(items, any(item).(*T))
+		return nil
+	})
+	return items, err
 }
-
-func (c clockReader) WrappedRoundTripper() http.RoundTripper { return c.next }

@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"k8s.io/client-go/rest"
@@ -28,10 +30,23 @@ func TestReadFollowsPagesAndStartsAgainIfTheyExpire(t *testing.T) {
 				_, _ = fmt.Fprintf(w, list, "", b)
 			}
 		}))
-		s, err := Read(t.Context(), &rest.Config{Host: server.URL}, "", Claims)
+		client, _ := Connect(&rest.Config{Host: server.URL}, io.Discard)
+		s, err := client.Read(t.Context(), "", Claims)
 		server.Close()
 		if err != nil || len(s.Claims) != 2 || s.Claims[0].Name != "a" || s.Claims[1].Name != "b" {
 			t.Errorf("expire=%v: got %+v, %v", expire, s, err)
 		}
+	}
+}
+
+func TestOnlyAWaitingLoopLeavesOutARepeatedLine(t *testing.T) {
+	var out strings.Builder
+	client, _ := Connect(&rest.Config{Host: "unused.invalid"}, &out)
+	for range 2 {
+		client.SayOnce("waiting")
+		client.Say("a note")
+	}
+	if got := out.String(); got != "waiting\na note\na note\n" {
+		t.Errorf("got %q", got)
 	}
 }

@@ -1,8 +1,9 @@
-// Package cluster reads a cluster once for the commands, with a fixed number of lists, and answers questions about
-// the result. Only read.go and list.go do I/O.
+// Package cluster has the one Client that all commands use, and the State that it reads with a fixed number of lists.
+// Only client.go and read.go do I/O.
 package cluster
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -61,13 +63,66 @@ type State struct {
 	DaemonSets   []*appsv1.DaemonSet // only the addon's
 
 	Namespaces protocol.Namespaces // known only if Reports were read
-	Setup      volume.Setup        // as the agents' reports give it
-	Yielded    []string            // as in nodeapi.Report
 
 	Roles               []*rbacv1.Role
 	RoleBindings        []*rbacv1.RoleBinding
 	ClusterRoles        []*rbacv1.ClusterRole
 	ClusterRoleBindings []*rbacv1.ClusterRoleBinding
+
+	// Index derives the other fields from the lists.
+	Setup       volume.Setup // as the agents' reports give it
+	Yielded     []string     // as in protocol.Report
+	Agents      Agents
+	Inventories map[string]protocol.Inventory // by node, without the leftovers that are in use again
+	ClaimsByKey map[string]*v1.PersistentVolumeClaim
+	PVsByName   map[string]*v1.PersistentVolume
+	NodesByName map[string]*v1.Node
+	PodsByClaim map[string][]*v1.Pod    // by the claim's Key
+	PVsByClaim  map[string][]*volume.PV // by the namespace/name in their claimRef
+}
+
+// Index must be called after each change to the lists. Read calls it.
+func (s *State) Index() {
+	s.ClaimsByKey, s.PVsByName, s.NodesByName = ByKey(s.Claims), ByKey(s.Volumes), ByKey(s.Nodes)
+	s.Agents = s.readAgents()
+	s.Inventories = s.Agents.Inventories(s.Volumes)
+	// An agent that has stopped may have had earlier flags, so a running one comes last.
+	for _, running := range []bool{false, true} {
+		for _, agent := range s.Agents {
+			if !agent.Stock && agent.Present() == running {
+				s.Setup, s.Yielded = agent.Setup, agent.Yielded
+			}
+		}
+	}
+	s.PodsByClaim, s.PVsByClaim = map[string][]*v1.Pod{}, map[string][]*volume.PV{}
+	for _, pod := range s.Pods {
+		for _, key := range placement.Claims(pod) {
+			s.PodsByClaim[key] = append(s.PodsByClaim[key], pod)
+		}
+	}
+	for _, object := range s.Volumes {
+		pv := s.Setup.SummarizePV(object)
+		s.PVsByClaim[pv.Claim.Key()] = append(s.PVsByClaim[pv.Claim.Key()], pv)
+	}
+}
+
+// NoSuchClaim returns the error for a claim that does not exist, with the likeliest cause.
+func (s *State) NoSuchClaim(namespace, name string) error {
+	var here, elsewhere []string
+	for _, claim := range s.Claims {
+		if claim.Namespace == namespace {
+			here = append(here, claim.Name)
+		} else if claim.Name == name {
+			elsewhere = append(elsewhere, claim.Namespace)
+		}
+	}
+	hint := "run `kubectl get pvc -A` to list the claims, and choose their namespace with -n"
+	if elsewhere != nil {
+		hint = "there is one in " + text.Some(elsewhere, ", ") + ", so choose that namespace with -n"
+	} else if here != nil {
+		hint = text.Hint(name, "its claims", here)
+	}
+	return fmt.Errorf("namespace %s has no claim %s; %s", namespace, name, hint)
 }
 
 // Forbidden is the Reason of a Gap that the user's permissions cause.
@@ -98,17 +153,6 @@ func (s *State) GapsFor(namespace string) []Gap {
 // Age formats the time since then, as kubectl does.
 func (s *State) Age(then time.Time) string { return duration.HumanDuration(max(0, s.Now.Sub(then))) }
 
-// PodsByClaim returns the pods that use each claim, indexed by the claim's Key.
-func (s *State) PodsByClaim() map[string][]*v1.Pod {
-	pods := map[string][]*v1.Pod{}
-	for _, pod := range s.Pods {
-		for _, key := range placement.Claims(pod) {
-			pods[key] = append(pods[key], pod)
-		}
-	}
-	return pods
-}
-
 // Key returns namespace/name, or only the name of a cluster-scoped object.
 func Key(object metav1.Object) string {
 	if object.GetNamespace() == "" {
@@ -124,4 +168,62 @@ func ByKey[T metav1.Object](objects []T) map[string]T {
 		index[Key(object)] = object
 	}
 	return index
+}
+
+// ClassStatus says whether a claim has a StorageClass to provision its volume.
+type ClassStatus int
+
+// The values of ClassStatus.
+const (
+	ClassExists  ClassStatus = iota
+	ClassUnset               // the claim gets the default class, if there is a default
+	ClassEmpty               // the claim has storageClassName "", so only a statically provisioned PV can match
+	ClassMissing             // the claim names a class that does not exist
+)
+
+// Class returns the StorageClass with the given name, or nil.
+func (s *State) Class(name string) *storagev1.StorageClass {
+	if i := slices.IndexFunc(s.Classes, func(class *storagev1.StorageClass) bool { return class.Name == name }); i >= 0 {
+		return s.Classes[i]
+	}
+	return nil
+}
+
+// ClassOf returns the name of the class that a claim asks for, and the status of that class.
+func (s *State) ClassOf(claim *v1.PersistentVolumeClaim) (string, ClassStatus) {
+	switch name, set := volume.ClassOf(claim); {
+	case !set:
+		return "", ClassUnset
+	case name == "":
+		return "", ClassEmpty
+	case s.Class(name) == nil:
+		return name, ClassMissing
+	default:
+		return name, ClassExists
+	}
+}
+
+// PVController is the source of the events that Kubernetes records while it binds a claim.
+const PVController = "persistentvolume-controller"
+
+// LastSeen returns when an event last occurred, whichever of the two events APIs wrote it.
+func LastSeen(event *v1.Event) time.Time {
+	switch {
+	case event.Series != nil:
+		return event.Series.LastObservedTime.Time
+	case !event.LastTimestamp.IsZero():
+		return event.LastTimestamp.Time
+	}
+	return FirstSeen(event)
+}
+
+// FirstSeen returns when an event first occurred.
+func FirstSeen(event *v1.Event) time.Time {
+	switch {
+	case !event.FirstTimestamp.IsZero():
+		return event.FirstTimestamp.Time
+	case !event.EventTime.IsZero():
+		return event.EventTime.Time
+	}
+	return event.CreationTimestamp.Time
 }

@@ -36,7 +36,7 @@ func TestFindingsAboutCapacity(t *testing.T) {
 		"a class with room is a cure": {[]string{offering(small, large), misnamed}, "class-missing", "as a copy of c"},
 		"one without room is not":     {[]string{offering(small, small), misnamed}, "class-missing", "found no such class"},
 		"a sized volume is not overcommitted": {[]string{
-			`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', offers: '` + small + `', inventory: '{"version":1,"disks":[{"root":"/r","sizeBytes":9,"freeBytes":9}]}'}}]`,
+			`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', offers: '` + small + `', inventory: '{"version":3,"disks":[{"root":"/r","sizeBytes":9,"freeBytes":9}]}'}}]`,
 			`claims: [{metadata: {namespace: ns, name: data}, spec: {volumeName: pv}, status: {phase: Bound}}]`,
 			`volumes: [{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: sized.storage-provisioner}}, spec: {capacity: {storage: 1Gi}, local: {path: /r/ns/data/mount/data}}}]`,
 		}, "", ""},

@@ -20,7 +20,7 @@ func (d *diagnosis) checkDisks() (found []Finding) {
 	for _, agent := range d.agents {
 		for _, disk := range agent.Inventory.Disks {
 			found = append(found, d.checkDisk(&agent, disk)...)
-			problem := cmp.Or(disk.Problem, volume.Problem{Cause: disk.Fault})
+			problem := disk.Problem
 			if problem.Cause != "" && !disk.NearlyFull() && !disk.Hangs() && !agent.Away {
 				found = append(found, Finding{
 					ID: "root-fault", Cause: "No volume can be created: " + problem.Cause,

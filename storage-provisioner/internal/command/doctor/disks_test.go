@@ -21,7 +21,7 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		return strings.Replace(pv("n1", "Bound"), "annotations: {", "annotations: {storage-provisioner/move: "+move+", ", 1)
 	}
 	agent := func(inventory string) string {
-		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":1,` + inventory + `}'}}]`
+		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,` + inventory + `}'}}]`
 	}
 	for name, c := range map[string]struct {
 		cluster []string

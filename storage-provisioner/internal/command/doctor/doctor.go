@@ -62,7 +62,7 @@ func Diagnose(s *cluster.State, options Options) Report {
 	d := &diagnosis{
 		State: s, options: options, provisioners: map[string]*provisioner{},
 		claims: cluster.ByKey(s.Claims), volumes: cluster.ByKey(s.Volumes), nodes: cluster.ByKey(s.Nodes),
-		podsByClaim: s.PodsByClaim(), helperPods: indexHelperPods(s.Pods), events: indexEvents(s.Events), agents: s.Agents(),
+		podsByClaim: s.PodsByClaim, helperPods: indexHelperPods(s.Pods), events: indexEvents(s.Events), agents: s.Agents,
 	}
 	d.indexVolumes()
 	d.leftovers, d.oldCopies = indexLeftovers(d.agents), indexOldCopies(d.agents)

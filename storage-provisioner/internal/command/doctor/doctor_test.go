@@ -126,7 +126,7 @@ func TestFindings(t *testing.T) {
 			`classes: [{metadata: {name: c, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}]`,
 		}, `default-not-given kubectl -n ns patch pvc data -p '{"spec":{"storageClassName":"c"}}'`},
 		"a root in an emptyDir": {[]string{noRBAC,
-			`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/data/root"}]', inventory: '{"version":1,"disks":[{"root":"/data/root"}]}'}}]`,
+			`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/data/root"}]', inventory: '{"version":3,"disks":[{"root":"/data/root"}]}'}}]`,
 			`pods: [{metadata: {namespace: kube-system, name: p, labels: {app.kubernetes.io/name: storage-provisioner}},
 				spec: {nodeName: n1, volumes: [{name: v, emptyDir: {}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: /data}]}]}}]`,
 		}, "root-volatile"},

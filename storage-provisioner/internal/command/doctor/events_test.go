@@ -13,7 +13,7 @@ func TestCauseAndCureComeFromFieldsAndNeverFromWording(t *testing.T) {
 		return `events: [{` + metadata + `involvedObject: {uid: u}, reason: ` + reason + `, message: 'failed to provision volume with StorageClass "c": Whole. Message.'}]`
 	}
 	disk := func(fields string) string {
-		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":1,"disks":[{"root":"/r",` + fields + `}]}'}}]`
+		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,"disks":[{"root":"/r",` + fields + `}]}'}}]`
 	}
 	for _, c := range []struct {
 		cluster         []string

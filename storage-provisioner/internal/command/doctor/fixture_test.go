@@ -65,7 +65,7 @@ func assignedTo(provisioner, claim string) string {
 // agentWith returns the report of a running agent on n1.
 func agentWith(inventory string) string {
 	return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]',
-		inventory: '{"version":1,` + inventory + `}'}}]`
+		inventory: '{"version":3,` + inventory + `}'}}]`
 }
 
 func eventOn(uid, source, reason, message string) string {

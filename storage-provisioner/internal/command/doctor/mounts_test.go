@@ -23,7 +23,7 @@ func TestAFailedMountIsBlamedOnTheKubeletOnlyIfTheAgentHasTheVolume(t *testing.T
 		volumes: [{metadata: {name: pv, ` + old + `, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: n1}},
 			spec: {local: {path: /r/ns/data}, claimRef: {namespace: ns, name: data}}, status: {phase: Bound}}],
 		pods: [{metadata: {namespace: ns, name: app, uid: p}, spec: {nodeName: n1, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}, status: {phase: Pending}}],
-		reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":1,"disks":[{"root":"/r"}],"volumes":{"pv":{"bytes":0}}}'}}],
+		reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,"disks":[{"root":"/r"}],"volumes":{"pv":{"bytes":0}}}'}}],
 		events: [{involvedObject: {uid: p}, reason: FailedMount, lastTimestamp: "2030-01-01T11:58:00Z",
 			message: 'MountVolume.NewMounter initialization failed for volume "pv" : path "/r/ns/data" does not exist'}]`
 	const running = `{metadata: {namespace: ns, name: other}, spec: {nodeName: n1, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}, ` + ready + `}, `

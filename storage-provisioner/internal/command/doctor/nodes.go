@@ -4,7 +4,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
 // schedulingCure returns the cure for an unschedulable pod. It suggests commands only if cordons and an administrator's
@@ -20,7 +19,7 @@ func (d *diagnosis) schedulingCure(pod *v1.Pod, nodes []*v1.Node) (cure string, 
 		if len(needed) == 0 {
 			return general, nil
 		}
-		if chosen == nil || protocol.SchedulabilityOf(node) < protocol.SchedulabilityOf(chosen) {
+		if chosen == nil || placement.SchedulabilityOf(node) < placement.SchedulabilityOf(chosen) {
 			chosen, commands = node, needed
 		}
 	}
@@ -37,7 +36,7 @@ func (d *diagnosis) commandsToAdmit(node *v1.Node, pod *v1.Pod) (commands []stri
 		switch {
 		case taint.Key == v1.TaintNodeUnschedulable:
 			commands = append(commands, d.kubectl("uncordon", node.Name))
-		case protocol.IsConditionTaint(taint):
+		case placement.IsConditionTaint(taint):
 			return nil
 		default:
 			commands = append(commands, d.kubectl("taint", "node", node.Name, taint.Key+":"+string(taint.Effect)+"-"))

@@ -8,7 +8,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
 var (
@@ -28,7 +27,7 @@ type podProblem struct {
 
 func (d *diagnosis) podProblemOf(pod *v1.Pod) *podProblem {
 	switch failure, node := placement.FailureOf(pod), d.nodes[placement.Node(pod)]; {
-	case node != nil && protocol.Readiness(node) == v1.ConditionUnknown:
+	case node != nil && placement.Readiness(node) == v1.ConditionUnknown:
 		return &podProblem{id: "node-down", summary: "is on a node that does not respond", detail: "the kubelet of " + node.Name + " has stopped reporting", cure: "Start the node. If the node will not return, delete it with `kubectl delete node`."}
 	case failure.Kind == placement.Unschedulable:
 		cure, commands := d.schedulingCure(pod, d.Nodes)

@@ -16,7 +16,7 @@ func TestSettingsAreProblemsOnlyWhenTheyMatter(t *testing.T) {
 	}
 	written := func(bytes int) string {
 		return fmt.Sprintf(`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]',
-			inventory: '{"version":1,"disks":[{"root":"/r","sizeBytes":200,"usedBytes":100,"freeBytes":100}],"volumes":{"pv":{"bytes":%d}}}'}}]`, bytes)
+			inventory: '{"version":3,"disks":[{"root":"/r","sizeBytes":200,"usedBytes":100,"freeBytes":100}],"volumes":{"pv":{"bytes":%d}}}'}}]`, bytes)
 	}
 	const (
 		oneNode  = `nodes: [{metadata: {name: n1}, ` + ready + `}]`

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -38,7 +39,7 @@ type classPatch struct {
 }
 
 func annotate(class *storagev1.StorageClass, description string, annotations kube.Fields) classPatch {
-	return classPatch{class.Name, description, kube.Fields{"metadata": kube.Fields{"annotations": annotations}}}
+	return classPatch{class.Name, description, kube.Annotations(annotations)}
 }
 
 type classPlan struct {
@@ -135,7 +136,7 @@ func (s *state) planClasses(wanted string, sizedVolumes bool) (p classPlan, err 
 // no node is Ready before a pod network is installed.
 func (s *state) chooseDefaultClass(usable []string) (name, why string) {
 	workers := slices.DeleteFunc(slices.Clone(s.Nodes), func(node *v1.Node) bool {
-		return node.Spec.Unschedulable || protocol.SchedulabilityOf(node) == protocol.Tainted
+		return node.Spec.Unschedulable || placement.SchedulabilityOf(node) == placement.Tainted
 	})
 	switch {
 	case len(usable) == 1:

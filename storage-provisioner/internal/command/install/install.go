@@ -110,9 +110,7 @@ func (c *Cluster) Install(ctx context.Context, options Options) error {
 		return c.Install(ctx, options)
 	}
 	// An older image is also a likely reason why the agents do not start. Agents that are about to be replaced do not matter.
-	if waits && err == nil || options.Image == s.installedImage() {
-		err = cmp.Or(err, c.warnOfOlderAgents(ctx, options.Image))
-	}
+
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (c *Cluster) Uninstall(ctx context.Context) error {
 		if s.Reports, err = c.listReports(ctx); err != nil {
 			return err
 		}
-		s.ReadSetup()
+		s.Index()
 	}
 	if err := c.patchClasses(ctx, s.planClassRestore()); err != nil {
 		return err

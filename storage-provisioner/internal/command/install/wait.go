@@ -126,7 +126,7 @@ func (r rollout) progress(templateHash string) (p progress) {
 }
 
 func (r rollout) isReporting(name string) bool {
-	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && protocol.Readiness(node) != v1.ConditionUnknown })
+	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && placement.Readiness(node) != v1.ConditionUnknown })
 }
 
 func describeFault(pod *v1.Pod) string {

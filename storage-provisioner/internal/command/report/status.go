@@ -53,7 +53,7 @@ type Node struct {
 
 // Of summarizes a cluster. version is the command's.
 func StatusOf(s *cluster.State, version string) Status {
-	agents := s.Agents()
+	agents := s.Agents
 	status := Status{Version: version, Options: []string{}, Leader: leader(s), Nodes: nodes(s, agents)}
 	status.Unseen = slices.DeleteFunc(s.GapsFor(""), func(gap cluster.Gap) bool { return gap.Resource == cluster.Claims })
 	status.HomeNode = protocol.ReadHome(cluster.ByKey(s.Reports)[s.Namespaces.ReportKey(protocol.HomeName)])

@@ -85,15 +85,16 @@ func (v Volume) HasPV() bool { return v.Status != Trashed && v.Status != Orphane
 type Disk struct {
 	Node string `json:"node"`
 	protocol.Disk
-	Full  bool `json:"nearlyFull"`
-	Stale bool `json:"stale"` // its agent is not running
+	Fault string `json:"fault,omitempty"` // the Problem as one text
+	Full  bool   `json:"nearlyFull"`
+	Stale bool   `json:"stale"` // its agent is not running
 }
 
 // DisksOf returns the roots that an agent has reported.
 func DisksOf(agent cluster.Agent) []Disk {
 	disks := []Disk{}
 	for _, disk := range agent.Inventory.Disks {
-		disks = append(disks, Disk{agent.Node, disk, disk.NearlyFull(), agent.Away})
+		disks = append(disks, Disk{agent.Node, disk, disk.Problem.Error(), disk.NearlyFull(), agent.Away})
 	}
 	return disks
 }
@@ -109,7 +110,7 @@ type lister struct {
 // List lists the volumes of a namespace, or with "" of all namespaces. A PV whose claim is gone is
 // listed too, since it still takes space. selector is for the claims' labels, and data without a claim has no labels.
 func List(s *cluster.State, namespace string, selector labels.Selector) Listing {
-	l := lister{s, s.Agents(), s.PodsByClaim(), map[string]bool{}, Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
+	l := lister{s, s.Agents, s.PodsByClaim, map[string]bool{}, Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
 	for _, agent := range l.agents {
 		l.addDisks(agent)
 	}
@@ -147,7 +148,7 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 		l.note("You may not read the agents' status, so used space, trash, orphans and disks are not shown.")
 		l.note("To see them, ask an administrator for the roles named %s.", protocol.ViewRole)
 	}
-	if s.LacksManager(l.agents) {
+	if s.LacksManager() {
 		l.note("No agent has the shared root open, so its usage, trash and orphans are unknown. `storage-provisioner doctor` says why.")
 	}
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
@@ -225,7 +226,7 @@ func (l *lister) setMeasuredUsage(v *Volume, agent *cluster.Agent) {
 		disk, inRoot := agent.Inventory.DiskOf(v.Path)
 		switch {
 		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has added a note
-		case !inRoot, disk.Fault != "":
+		case !inRoot, disk.Problem.Code != "":
 			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
 		case v.Node == "" && !v.Shared:
 			l.note("%s", l.whyUnmeasured(""))
@@ -257,7 +258,7 @@ func (l *lister) setUsage(v *Volume, used protocol.Usage) {
 
 // addLeftovers lists the trash and the orphans, newest first.
 func (l *lister) addLeftovers(namespace string) {
-	for _, left := range protocol.Search(l.agents.Inventories(l.Volumes), func(left protocol.Located) bool {
+	for _, left := range placement.Search(l.agents.Inventories(l.Volumes), func(left protocol.Located) bool {
 		return namespace == "" || left.Namespace == namespace
 	}) {
 		size, _ := resource.ParseQuantity(left.Size)

@@ -16,12 +16,12 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 	const pv = `{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: a}}, spec: {local: {path: /data/ns/x}}}`
 	const lease = `{resource: leases, namespace: ` + protocol.LockNamespace + `, name: ` + protocol.LeaseName + `}`
 	for _, c := range []struct{ node, state, inventory, want string }{
-		{"a", "serving", `{"version":1,"disks":[{"root":"/data"}]}`, "not been measured yet"},
-		{"a", "serving", `{"version":1,"disks":[{"root":"/other"}]}`, "outside the working roots"},
-		{"a", "serving", `{"version":1,"omitted":3}`, "the smallest 3"},
-		{"a", "serving", `{"version":3}`, "upgrade this command"},
-		{"a", "stopped", `{"version":1}`, "not running"},
-		{"b", "serving", `{"version":1}`, "no agent has reported"},
+		{"a", "serving", `{"version":3,"disks":[{"root":"/data"}]}`, "not been measured yet"},
+		{"a", "serving", `{"version":3,"disks":[{"root":"/other"}]}`, "outside the working roots"},
+		{"a", "serving", `{"version":3,"omitted":3}`, "the smallest 3"},
+		{"a", "serving", `{"version":4}`, "agents of one release"},
+		{"a", "stopped", `{"version":3}`, "not running"},
+		{"b", "serving", `{"version":3}`, "no agent has reported"},
 	} {
 		var s cluster.State
 		report := `{data: {node: ` + c.node + `, state: ` + c.state + `, roots: '[{}]', inventory: '` + c.inventory + `'}}`
@@ -35,13 +35,13 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 }
 
 func TestAnIncompleteListIsNoted(t *testing.T) {
-	const shard = `{"version":1,"leftovers":[{"volume":"pv"}]}`
+	const shard = `{"version":3,"leftovers":[{"volume":"pv"}]}`
 	node := &v1.Node{}
 	node.Name = "a"
 	for header, incomplete := range map[string]bool{
-		`{"version":2,"shards":1}`:                      false,
-		`{"version":2,"shards":2}`:                      true,
-		`{"version":2,"shards":1,"omittedLeftovers":5}`: true,
+		`{"version":3,"shards":1}`:                                        false,
+		`{"version":3,"shards":2}`:                                        true,
+		`{"version":3,"shards":1,"omittedLeftovers":5,"incomplete":true}`: true,
 	} {
 		report := protocol.Report{Node: node.Name, State: protocol.Serving, Roots: []protocol.Root{{}}, Inventory: header}
 		s := &cluster.State{Reports: []*v1.ConfigMap{report.ConfigMap(node), protocol.ShardConfigMap(node, 1, shard)}}

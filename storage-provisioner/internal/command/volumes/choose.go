@@ -1,62 +1,54 @@
 package volumes
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// choose returns the leftover to restore among those of one name, which are newest first. If it is
-// not certain which one is meant, the error lists the candidates.
-func (s snapshot) choose(found []protocol.Located, o RestoreOptions) (protocol.Located, error) {
-	chosen := found[0]
-	if i := slices.IndexFunc(found, func(left protocol.Located) bool { return left.LostClaim != "" }); i >= 0 {
-		chosen = found[i]
-	} else if err := s.checkNewest(found); err != nil && chosen.Volume != o.Name {
-		return chosen, err
+func (s state) restoreOf(t Target) placement.Restore {
+	return placement.Restore{
+		Name: t.Name, Claim: s.claimAt, PVsOfClaim: func(key string) []*volume.PV { return s.PVsByClaim[key] },
+		NodeIsChosen: t.Node != "", Inventories: s.Inventories,
+		NodeExists: func(name string) bool { return s.NodesByName[name] != nil || s.Agents.On(name).Node != "" },
 	}
-	return s.original(chosen, found, o.Target)
 }
 
-// checkNewest fails if the newest leftover of a claim may not be the data that the user has in mind.
-func (s snapshot) checkNewest(found []protocol.Located) error {
-	if err := protocol.CheckNewest(found, s.pvsByClaim[found[0].Namespace+"/"+found[0].Claim], s.claimAt); err != nil {
-		return fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s", volume.AsProblem(err).Cause, s.describeAll(found))
+// choose returns the leftover to restore among those of one name, which are newest first. The data of a Lost claim comes
+// before any other. If it is not certain which leftover is meant, the error lists the candidates.
+func (s state) choose(found []protocol.Located, t Target) (protocol.Located, error) {
+	if i := slices.IndexFunc(found, func(left protocol.Located) bool { return left.LostClaim != "" }); i >= 0 {
+		t.Name, found = found[i].Volume, placement.CopiesOf(found[i].Volume, found)
 	}
-	return nil
+	left, err := s.restoreOf(t).Choose(found)
+	switch problem, _ := errors.AsType[volume.Problem](err); {
+	case err == nil:
+		return left, nil
+	case problem.Cure == placement.SeveralCopies:
+		return left, fmt.Errorf("%s Choose a node with --node: %s", problem.Cause, s.describeAll(placement.CopiesOf(left.Volume, found)))
+	default:
+		return left, fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s", problem.Cause, s.describeAll(found))
+	}
 }
 
 // isNewest reports whether a leftover is the one that its claim's name stands for.
-func (s snapshot) isNewest(left protocol.Located) bool {
-	found := s.find(protocol.Query{Namespace: left.Namespace, Name: left.Claim})
-	return found[0].Volume == left.Volume && s.checkNewest(found) == nil
-}
-
-// original returns the leftover on the volume's own node, if a root has been copied to another node.
-func (s snapshot) original(left protocol.Located, found []protocol.Located, t Target) (protocol.Located, error) {
-	if t.Node != "" {
-		return left, nil
-	}
-	copies := protocol.CopiesOf(left, found)
-	original, certain := protocol.Original(copies, protocol.DuplicateRootIDs(s.inventories), func(name string) bool {
-		_, reported := s.inventories[name]
-		return reported || slices.ContainsFunc(s.Nodes, func(node *v1.Node) bool { return node.Name == name })
-	})
-	if !certain {
-		return left, fmt.Errorf("a root has been copied between nodes, so several nodes have the data of %s/%s; choose a node with --node: %s", left.Namespace, left.Claim, s.describeAll(copies))
-	}
-	return original, nil
+func (s state) isNewest(left protocol.Located) bool {
+	t := Target{Name: left.Claim, Namespace: left.Namespace, Chosen: true, Node: left.Node}
+	newest, err := s.restoreOf(t).Choose(s.find(t.query()))
+	return err == nil && newest.Volume == left.Volume
 }
 
 // candidates returns the leftovers that a target names, newest first, or an error if there are none.
-func (s snapshot) candidates(t Target) ([]protocol.Located, error) {
+func (s state) candidates(t Target) ([]protocol.Located, error) {
 	found := s.find(t.query())
-	onNode := t.onNode(found)
+	onNode := placement.OnNode(found, t.Node)
 	switch {
 	case len(found) == 0:
 		return nil, s.notFound(t.query())
@@ -66,23 +58,116 @@ func (s snapshot) candidates(t Target) ([]protocol.Located, error) {
 	return onNode, nil
 }
 
-// deletionsUnderWay returns, by namespace/name, the claims of a query whose newest data has yet to reach the trash.
-func (s snapshot) deletionsUnderWay(q protocol.Query) map[string]error {
+// deletionsUnderWay returns, by namespace/name, the claims of a target whose newest data has yet to reach the trash.
+func (s state) deletionsUnderWay(t Target) map[string]error {
 	underWay := map[string]error{}
-	if q.Name != "" {
-		if mustWait, why := s.restoreBlocker(q); mustWait {
-			underWay[q.Namespace+"/"+q.Name] = why
-		}
-		return underWay
-	}
-	for key, pvs := range s.pvsByClaim {
-		claim := pvs[0].Claim
-		if q.SkipTrash || !q.AnyNamespace && claim.Namespace != q.Namespace {
-			continue
-		}
-		if mustWait, why := volume.RestoreBlocker(pvs, claim.Namespace, claim.Name, s.claimAt); mustWait {
-			underWay[key] = why
+	for key, pvs := range s.PVsByClaim {
+		for _, pv := range pvs {
+			isMeant := pv.Claim.Namespace == t.Namespace && (t.Name == pv.Claim.Name || t.Name == pv.Name) ||
+				t.Name == "" && !t.OrphansOnly && (!t.Chosen || pv.Claim.Namespace == t.Namespace)
+			if mustWait, why := volume.RestoreBlocker([]*volume.PV{pv}, pv.Claim.Namespace, pv.Name, s.claimAt); isMeant && mustWait {
+				underWay[key] = why
+			}
 		}
 	}
 	return underWay
+}
+
+// find returns the leftovers that match, newest first.
+func (s state) find(q placement.Query) []protocol.Located {
+	return placement.Search(s.Inventories, func(left protocol.Located) bool { return q.Matches(left.Leftover) })
+}
+
+func (s state) claimAt(key string) *volume.Claim {
+	if claim := s.ClaimsByKey[key]; claim != nil {
+		return volume.SummarizeClaim(claim)
+	}
+	return nil
+}
+
+// notFound returns the error for a name that matches no leftover, with the likeliest cause.
+func (s state) notFound(q placement.Query) error {
+	if s.LacksManager() {
+		return fmt.Errorf("no node has a volume of %s; the volume may be in the shared root, but no agent has the shared root open; run `storage-provisioner doctor` to find out why", text.Quote(q.Name))
+	}
+	var claimsHere, otherNamespaces []string
+	var superseded []protocol.Located
+	for _, left := range s.find(placement.Query{AnyNamespace: true}) {
+		switch {
+		case left.Namespace == q.Namespace && left.Superseded.Claim == q.Name:
+			superseded = append(superseded, left)
+		case left.Namespace == q.Namespace && !left.NeedsID():
+			claimsHere = append(claimsHere, left.Claim)
+		case (left.Claim == q.Name || left.Volume == q.Name) && !slices.Contains(otherNamespaces, left.Namespace):
+			otherNamespaces = append(otherNamespaces, left.Namespace)
+		}
+	}
+	if superseded != nil {
+		return fmt.Errorf("only superseded contents of claim %s remain; name the contents that you want by their ID: %s", q.Name, s.describeAll(superseded))
+	} else if _, why := volume.RestoreBlocker(slices.Concat(slices.Collect(maps.Values(s.PVsByClaim))...), q.Namespace, q.Name, s.claimAt); why != nil {
+		return why
+	}
+	hint := "the volume may have been deleted permanently; run `storage-provisioner volumes -A` to list the volumes"
+	switch {
+	case len(otherNamespaces) > 0:
+		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so choose that namespace with -n; data cannot be restored into another namespace"
+	case len(claimsHere) > 0:
+		hint += "; " + text.Hint(q.Name, "the claims with such volumes", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
+	}
+	return fmt.Errorf("namespace %s has no deleted or orphaned volume of a claim or PV named %s; %s", q.Namespace, q.Name, hint)
+}
+
+// describe returns a leftover's PV name, size, age and node.
+func (s state) describe(left protocol.Located) string {
+	state := "orphaned"
+	if left.Superseded.By != "" {
+		state = "superseded by " + left.Superseded.By + " " + s.Age(left.Deleted) + " ago"
+	} else if left.Trashed() {
+		state = "deleted " + s.Age(left.Deleted) + " ago"
+	}
+	if left.Empty {
+		state = "empty, " + state
+	} else if left.Usage != nil && left.Usage.Known() {
+		state = text.Bytes(left.Usage.Bytes) + ", " + state
+	}
+	if left.CopyOf != "" {
+		state += ", a copy from node " + left.CopyOf
+	}
+	if left.Shared {
+		return fmt.Sprintf("%s (%s, in the shared root)", left.Volume, state)
+	}
+	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
+}
+
+func (s state) describeAll(all []protocol.Located) string {
+	var each []string
+	for _, left := range all {
+		each = append(each, s.describe(left))
+	}
+	return text.Some(each, ", ")
+}
+
+// findLeftover returns the leftover that restore would choose, and prints which one that is.
+func (c *Cluster) findLeftover(ctx context.Context, t Target) (protocol.Located, error) {
+	s, err := c.readComplete(ctx, t)
+	if err != nil {
+		return protocol.Located{}, err
+	}
+	found, err := s.candidates(t)
+	if err != nil {
+		return protocol.Located{}, err
+	}
+	left, err := s.choose(found, t)
+	if err == nil {
+		c.Say("The data is in %s.", s.describe(left))
+		c.sayOthers(s, found, left)
+	}
+	return left, err
+}
+
+func (c *Cluster) sayOthers(s state, found []protocol.Located, chosen protocol.Located) {
+	others := slices.DeleteFunc(found, func(left protocol.Located) bool { return left.Volume == chosen.Volume })
+	if len(others) > 0 && chosen.LostClaim == "" {
+		c.Say("This is the newest of %d volumes. To use another volume, give its name: %s.", len(others)+1, s.describeAll(others))
+	}
 }

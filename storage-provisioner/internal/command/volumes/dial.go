@@ -11,17 +11,21 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
-// dial begins a transfer with the agent of a node. The caller must close the connection.
-func (c *Cluster) dial(ctx context.Context, s state, node string, request protocol.Transfer) (*relay.Conn, error) {
+// dial sends a request to the agent of a node. The caller must close the connection.
+func (c *Cluster) dial(ctx context.Context, s state, node string, request protocol.Request) (*relay.Conn, error) {
 	// This check matters: minikube's own provisioner ignores its arguments, and would start a second time.
 	agent, err := s.agentOn(node)
 	if err != nil {
 		return nil, err
+	}
+	if agent.InventoryErr != nil {
+		return nil, fmt.Errorf("node %s: %w", agent.Node, agent.InventoryErr)
 	}
 	var roots []string
 	for _, disk := range agent.Inventory.Disks {
@@ -32,12 +36,12 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 	if roots == nil {
 		return nil, fmt.Errorf("the agent on node %s has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`", agent.Node)
 	}
-	pod, err := c.podOf(ctx, agent)
+	pod, err := c.podOf(ctx, s.Namespaces, agent)
 	if err != nil {
 		return nil, err
 	}
-	conn := c.Dial(ctx, c.config, c.api, pod, roots)
-	request.Protocol = protocol.TransferProtocol
+	conn := c.Dial(ctx, c.Config, c.API, pod, roots)
+	request.Protocol = protocol.Revision
 	if err := conn.Send(request); err != nil {
 		conn.Close()
 		return nil, err
@@ -45,21 +49,21 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 	return conn, nil
 }
 
-func (c *Cluster) podOf(ctx context.Context, agent cluster.Agent) (*v1.Pod, error) {
+func (c *Cluster) podOf(ctx context.Context, namespaces protocol.Namespaces, agent cluster.Agent) (*v1.Pod, error) {
 	options := metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + agent.Node}
 	if agent.Stock {
-		options = metav1.ListOptions{FieldSelector: "metadata.name=" + protocol.Name}
+		namespaces, options = protocol.Namespaces{}, metav1.ListOptions{FieldSelector: kube.Named(protocol.Name)}
 	}
-	pods, err := c.api.Core.Pods(agent.Namespaces.Agents()).List(ctx, options)
+	pods, err := c.Core.Pods(namespaces.Agents()).List(ctx, options)
 	if err != nil {
-		return nil, fmt.Errorf("cannot find the agent's pod: %w; to transfer data, you need permission to list pods and to create pods/exec in namespace %s", err, agent.Namespaces.Agents())
+		return nil, fmt.Errorf("cannot find the agent's pod: %w; this command needs permission to list pods and to create pods/exec in namespace %s", err, namespaces.Agents())
 	}
 	for _, pod := range pods.Items {
 		if pod.DeletionTimestamp == nil && !placement.Finished(&pod) {
 			return &pod, nil
 		}
 	}
-	return nil, fmt.Errorf("the agent on node %s has no pod in namespace %s, and data can be transferred only through the agent's pod; run `storage-provisioner doctor` for details", agent.Node, agent.Namespaces.Agents())
+	return nil, fmt.Errorf("the agent on node %s has no pod in namespace %s, and commands reach an agent only through its pod; run `storage-provisioner doctor` for details", agent.Node, namespaces.Agents())
 }
 
 func receive(conn *relay.Conn) (reply protocol.Reply, err error) {
@@ -126,4 +130,14 @@ func sizeIn(description *archive.Description) protocol.Size {
 		return protocol.Size{}
 	}
 	return protocol.Size{Bytes: description.Bytes, Inodes: description.Inodes}
+}
+
+// ask is dial for a request that has one Reply.
+func (c *Cluster) ask(ctx context.Context, s state, node string, request protocol.Request) (protocol.Reply, error) {
+	conn, err := c.dial(ctx, s, node, request)
+	if err != nil {
+		return protocol.Reply{}, err
+	}
+	defer conn.Close()
+	return receive(conn)
 }

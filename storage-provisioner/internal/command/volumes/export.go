@@ -41,7 +41,7 @@ type ExportOptions struct {
 
 // Export writes the archive of one claim, PV or leftover to a file, or with StandardStream to stdout.
 func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdout io.Writer) error {
-	s, err := c.read(ctx, o.Namespace)
+	s, err := c.readWithPods(ctx, o.Namespace)
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdo
 // ExportAll writes an archive of each of a namespace's claims to a directory.
 // It fails if it leaves out a claim that has data, also if that claim is another provisioner's.
 func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory string) error {
-	s, err := c.read(ctx, o.Namespace)
+	s, err := c.readWithPods(ctx, o.Namespace)
 	if err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory stri
 }
 
 func (c *Cluster) findSource(ctx context.Context, s state, t Target) (source, error) {
-	claim, pv := s.claims[t.Namespace+"/"+t.Name], s.pvs[t.Name]
+	claim, pv := s.ClaimsByKey[t.Namespace+"/"+t.Name], s.PVsByName[t.Name]
 	switch {
 	case claim != nil && claim.Status.Phase == v1.ClaimLost:
 		t.Name, t.Chosen = claim.Spec.VolumeName, true // the claim's name could find the data of an earlier claim
@@ -92,9 +92,9 @@ func (c *Cluster) findSource(ctx context.Context, s state, t Target) (source, er
 		request := protocol.Export{Namespace: pv.Spec.ClaimRef.Namespace, Volume: pv.Name}
 		return source{request, s.nodeOf(pv), "PV " + pv.Name}, nil
 	}
-	left, err := c.Find(ctx, t, c.Timeout)
+	left, err := c.findLeftover(ctx, t)
 	if err != nil && claim == nil && ctx.Err() == nil {
-		err = fmt.Errorf("%w. Also, %w", s.noSuchClaim(t.Namespace, t.Name), err)
+		err = fmt.Errorf("%w. Also, %w", s.NoSuchClaim(t.Namespace, t.Name), err)
 	}
 	return leftoverSource(left), err
 }
@@ -123,7 +123,7 @@ func (c *Cluster) export(ctx context.Context, s state, o ExportOptions, file str
 		return checkSameClaim(file, description)
 	}
 	write := func(out io.Writer) error {
-		conn, err := c.dial(ctx, s, from.node, protocol.Transfer{Export: &from.Export})
+		conn, err := c.dial(ctx, s, from.node, protocol.Request{Export: &from.Export})
 		if err != nil {
 			return err
 		}

@@ -129,7 +129,7 @@ func claimNamedBy(file string) string {
 
 // checkOneClaimForEachPod keeps a pod from starting between two replacements, on one new volume and one old one.
 func (c *Cluster) checkOneClaimForEachPod(ctx context.Context, namespace string, files map[string]string) error {
-	s, err := c.read(ctx, namespace)
+	s, err := c.readWithPods(ctx, namespace)
 	if err != nil {
 		return err
 	}
@@ -156,11 +156,11 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 	if o.Name = cmp.Or(o.Name, described.Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
 		return fmt.Errorf("%s does not say which claim it belongs to; name the claim: import CLAIM -f FILE", in)
 	}
-	s, err := c.read(ctx, o.Namespace)
+	s, err := c.readWithPods(ctx, o.Namespace)
 	if err != nil {
 		return err
 	}
-	switch existing := s.claims[o.Namespace+"/"+o.Name]; {
+	switch existing := s.ClaimsByKey[o.Namespace+"/"+o.Name]; {
 	case existing == nil: // also with Replace, so that one command both seeds and resets
 		return c.importNew(ctx, s, o, in)
 	case existing.Spec.VolumeName == "":
@@ -191,14 +191,14 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 		return err
 	}
 	claim := plan.claim("import")
-	if err := c.CheckClaim(ctx, s.State, claim); err != nil {
+	if err := c.checkNewClaim(ctx, s, claim); err != nil {
 		return err
 	}
 	const noClaim = "Claim %s was not created."
 	key := cluster.Key(claim)
 	request := protocol.Import{Claim: claim, Size: sizeIn(in.description)}
 	request.Retain = in.description != nil && in.description.Retain
-	conn, err := c.dial(ctx, s, plan.left.Node, protocol.Transfer{Import: &request})
+	conn, err := c.dial(ctx, s, plan.left.Node, protocol.Request{Import: &request})
 	if err != nil {
 		return withOutcome(err, noClaim, key)
 	}
@@ -208,10 +208,12 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 	if stop(); err != nil {
 		return withOutcome(err, noClaim, key)
 	}
-	c.sayAll(reply.Notes)
+	for _, note := range reply.Notes {
+		c.Say("%s: %s", in, note)
+	}
 	plan.left.Usage = &protocol.Usage{Bytes: reply.Bytes}
 	// Ctrl-C does not cancel this call, or it would be unknown whether the claim exists.
-	claim, err = c.CreateClaim(context.WithoutCancel(ctx), plan.claim(reply.ID))
+	claim, err = c.createWithNamespace(context.WithoutCancel(ctx), plan.claim(reply.ID))
 	if kube.Unreachable(err) && err != nil {
 		return withOutcome(err, "If claim %s was created, it gets the data. Otherwise import the archive again.", key)
 	} else if err != nil {
@@ -223,13 +225,8 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 		where = "in the shared root"
 	}
 	c.Say("Imported %s as claim %s, %s (%s of data).", in, key, where, text.Bytes(reply.Bytes))
-	return c.WaitUntilRestored(ctx, claim, reply.ID, c.Timeout)
-}
-
-func (c *Cluster) sayAll(notes []string) {
-	for _, note := range notes {
-		c.Say("%s", note)
-	}
+	plan.left.Volume = reply.ID
+	return errors.Join(c.waitUntilBound(ctx, []restoration{{from: plan.left, claim: claim}})...)
 }
 
 // importPlan describes imported contents as the leftover that they become.
@@ -241,7 +238,7 @@ type importPlan struct {
 
 func (p importPlan) claim(id string) *v1.PersistentVolumeClaim {
 	p.left.Volume = id
-	claim := ClaimFor(p.left, p.name, p.class)
+	claim := claimFor(p.left, p.name, p.class)
 	volume.RestoreMetadata(claim, p.former)
 	return claim
 }

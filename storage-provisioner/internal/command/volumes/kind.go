@@ -16,12 +16,12 @@ const installSized = "run `storage-provisioner install --sized-volumes`"
 func isSized(left protocol.Leftover) bool { return left.Image.Size > 0 }
 
 // makesKindOf reports whether a class is ours and makes volumes of a leftover's kind. Restoring converts nothing.
-func (s snapshot) makesKindOf(class *storagev1.StorageClass, left protocol.Leftover) bool {
+func (s state) makesKindOf(class *storagev1.StorageClass, left protocol.Leftover) bool {
 	return s.Setup.Serves(class.Provisioner) && volume.IsSized(class) == isSized(left) && s.Setup.IsSharedClass(class) == left.Shared
 }
 
 // fallbackClass returns one of our classes that can take a leftover, or "".
-func (s snapshot) fallbackClass(left protocol.Leftover) string {
+func (s state) fallbackClass(left protocol.Leftover) string {
 	ours := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return !s.makesKindOf(class, left) })
 	if len(ours) == 0 {
 		return ""
@@ -30,7 +30,7 @@ func (s snapshot) fallbackClass(left protocol.Leftover) string {
 }
 
 // classAdvice says how to get a class that can take a leftover.
-func (s snapshot) classAdvice(left protocol.Leftover) string {
+func (s state) classAdvice(left protocol.Leftover) string {
 	switch class := s.fallbackClass(left); {
 	case class != "":
 		return "restore it with --class " + class
@@ -43,7 +43,7 @@ func (s snapshot) classAdvice(left protocol.Leftover) string {
 }
 
 // otherKind returns the error for a class of ours that cannot take a leftover.
-func (s snapshot) otherKind(left protocol.Leftover, class *storagev1.StorageClass) error {
+func (s state) otherKind(left protocol.Leftover, class *storagev1.StorageClass) error {
 	makes, advice := "directory volumes", s.classAdvice(left)
 	if left.Shared {
 		return fmt.Errorf("%s is in the shared root, but the volumes of the class %s are not; %s", left.Volume, class.Name, advice)
@@ -60,13 +60,8 @@ func (s snapshot) otherKind(left protocol.Leftover, class *storagev1.StorageClas
 }
 
 // checkRoot is protocol.Leftover.CheckRoot for the roots that the leftover's node has listed.
-func (s snapshot) checkRoot(left protocol.Located, class *storagev1.StorageClass) error {
-	node := volume.Node{Setup: s.Setup}
-	for _, disk := range s.inventories[left.Node].Disks {
-		if !disk.Shared {
-			node.Roots = append(node.Roots, disk.Root)
-		}
-	}
+func (s state) checkRoot(left protocol.Located, class *storagev1.StorageClass) error {
+	node := volume.Node{Setup: s.Setup, Roots: s.Agents.On(left.Node).Paths()}
 	if left.Shared || node.Roots == nil {
 		return nil
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -29,7 +28,7 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		return err
 	case !s.Sees(cluster.Nodes, ""), everywhere && !s.Sees(cluster.Claims, ""), everywhere && !s.Sees(cluster.Pods, ""):
 		return errors.New("you do not have permission to list the nodes, or the claims and pods of all namespaces; docs/rights.md lists the permissions that this command needs")
-	case o.To != "" && s.node(o.To) == nil:
+	case o.To != "" && s.NodesByName[o.To] == nil:
 		return s.noSuchNode(o.To)
 	}
 	scope := o.Namespace
@@ -52,13 +51,13 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	failed := map[string]bool{}
 	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error {
 		if failed[m.after] && m.err == nil {
-			m.err = fmt.Errorf("claim %s stays with claim %s, since one pod needs both", m.key(), m.after)
+			m.err = fmt.Errorf("it stays with claim %s, since one pod needs both", m.after)
 		}
 		err := c.runMove(ctx, s, m, o.DryRun)
 		failed[m.key()] = err != nil
 		return err
 	})
-	after, readErr := c.read(ctx, o.Namespace)
+	after, readErr := c.readWithPods(ctx, o.Namespace)
 	if readErr == nil {
 		c.sayWhichPodsAreStuck(after.withFuturePods(sets), o, claims)
 	}
@@ -68,7 +67,7 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		return cmp.Or(err, fmt.Errorf("cannot list what stays on node %s: %w", o.From, readErr))
 	}
 	lines, needed := after.whatStays(o, claims)
-	c.sayAll(lines)
+	c.SayAll(lines)
 	return cmp.Or(err, needed)
 }
 
@@ -81,16 +80,16 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 		return fmt.Errorf("an earlier move of claim %s has not finished; run `storage-provisioner doctor %[1]s` to find out why", waiting)
 	}
 	err = c.poll(ctx, late, func() (_ bool, err error) {
-		if s, err = c.read(ctx, o.Namespace); err != nil {
+		if s, err = c.readWithPods(ctx, o.Namespace); err != nil {
 			return true, err
 		}
 		for _, claim := range s.Claims {
-			pv := s.pvs[claim.Spec.VolumeName]
+			pv := s.PVsByName[claim.Spec.VolumeName]
 			accepted := pv != nil && volume.MoveOf(pv).To != "" && (o.From == "" || s.nodeOf(pv) == o.From)
 			lost := claim.Spec.VolumeName != "" && time.Now().Before(lostUntil) &&
 				(pv == nil && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner]) || pv != nil && claim.Status.Phase == v1.ClaimLost && pv.Annotations[volume.AnnMovedFrom] != "")
 			if waiting = cluster.Key(claim); o.isIn(claim.Namespace, claim.Name) && (accepted || lost) {
-				c.Say("Waiting for claim %s to be bound to its PV.", waiting)
+				c.SayOnce("Waiting for claim %s to be bound to its PV.", waiting)
 				kube.Sleep(ctx, time.Second)
 				return false, nil
 			}
@@ -104,21 +103,16 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 func (c *Cluster) findHolders(ctx context.Context, s state, claims []boundClaim) (map[string][]string, error) {
 	var names, rootIDs []string
 	for _, claim := range claims {
-		if claim.node != "" && s.node(claim.node) == nil {
+		if claim.node != "" && s.NodesByName[claim.node] == nil {
 			names, rootIDs = append(names, claim.pv.Name), append(rootIDs, volume.RootID(claim.pv))
 		}
 	}
 	holders := map[string][]string{}
-	for _, agent := range s.agents {
-		if names == nil || agent.Stock || s.node(agent.Node) == nil || agent.Away && !slices.ContainsFunc(rootIDs, agent.Inventory.HasRoot) {
+	for _, agent := range s.Agents {
+		if names == nil || agent.Stock || s.NodesByName[agent.Node] == nil || agent.Away && !slices.ContainsFunc(rootIDs, agent.Inventory.HasRoot) {
 			continue
 		}
-		conn, err := c.dial(ctx, s, agent.Node, protocol.Transfer{HasRecords: names})
-		var reply protocol.Reply
-		if err == nil {
-			reply, err = receive(conn)
-			conn.Close()
-		}
+		reply, err := c.ask(ctx, s, agent.Node, protocol.Request{HasRecords: names})
 		if err != nil {
 			return nil, withOutcome(err, "That node may have the data, so nothing was moved.")
 		}
@@ -131,10 +125,8 @@ func (c *Cluster) findHolders(ctx context.Context, s state, claims []boundClaim)
 
 func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) error {
 	switch {
-	case m.err != nil && !strings.Contains(m.err.Error(), "claim "+m.key()):
-		return fmt.Errorf("claim %s was not moved: %w", m.key(), m.err)
 	case m.err != nil:
-		return m.err
+		return fmt.Errorf("claim %s was not moved: %w", m.key(), m.err)
 	case m.to == m.node:
 		c.Say("Claim %s is already on node %s.", m.key(), m.to)
 		return nil
@@ -170,12 +162,8 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 }
 
 func (c *Cluster) pointAtHolder(ctx context.Context, s state, m move) error {
-	conn, err := c.dial(ctx, s, m.holder, protocol.Transfer{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if _, err = receive(conn); err == nil {
+	_, err := c.ask(ctx, s, m.holder, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
+	if err == nil {
 		err = c.waitUntilOn(ctx, m.boundClaim, m.holder)
 	}
 	if err == nil {
@@ -194,7 +182,7 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 			err = withOutcome(err, "This command has not moved claim %s.", m.key())
 		}
 	}()
-	old, err := c.dial(ctx, s, m.node, protocol.Transfer{Leave: &protocol.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id, To: m.to}})
+	old, err := c.dial(ctx, s, m.node, protocol.Request{Leave: &protocol.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id, To: m.to}})
 	if err != nil {
 		return reply, err
 	}
@@ -214,7 +202,7 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 	if err != nil {
 		return reply, err
 	}
-	fresh, err := c.dial(ctx, s, m.to, protocol.Transfer{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: sizeIn(description)}})
+	fresh, err := c.dial(ctx, s, m.to, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: sizeIn(description)}})
 	if err != nil {
 		return reply, err
 	}
@@ -241,8 +229,8 @@ func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string
 		return fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key())
 	}
 	return c.poll(ctx, late, func() (bool, error) {
-		pv, err := c.api.ReadWholePV(ctx, claim.pv.Name)
-		current, claimErr := c.api.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
+		pv, err := c.ReadWholePV(ctx, claim.pv.Name)
+		current, claimErr := c.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(claimErr) || claimErr == nil && current.UID != claim.UID {
 			return true, fmt.Errorf("claim %s %w", claim.key(), errClaimDeleted)
 		} else if err == nil && pv != nil && volume.LocationOf(pv).Name != node {
@@ -270,7 +258,7 @@ func (c *Cluster) sayWhichPodsAreStuck(s state, o MoveOptions, asked []boundClai
 	}
 	for _, b := range moved {
 		group := []demand{{claim: b.PersistentVolumeClaim}}
-		if node := s.node(b.node); node != nil {
+		if node := s.NodesByName[b.node]; node != nil {
 			if why := s.newPlacer().whyNoPod(node, s.podsOf(group), group); why != "" {
 				c.Say("Warning: node %s %s. To undo the move, run: storage-provisioner move %s --to %s", b.node, why, b.key(), b.pv.Annotations[volume.AnnMovedFrom])
 			}

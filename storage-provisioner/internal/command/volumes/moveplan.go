@@ -58,7 +58,7 @@ func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 			onNode = append(onNode, b)
 		}
 	}
-	if o.From != "" && onNode == nil && s.node(from) == nil {
+	if o.From != "" && onNode == nil && s.NodesByName[from] == nil {
 		return nil, s.noSuchNode(from)
 	} else if o.From != "" {
 		return onNode, nil
@@ -78,7 +78,7 @@ func (s state) groupByPod(claims []boundClaim) (groups [][]boundClaim) {
 			if next, found := ungrouped[keys[0]]; found {
 				delete(ungrouped, keys[0])
 				group = append(group, next)
-				for _, pod := range s.podsByClaim[keys[0]] {
+				for _, pod := range s.PodsByClaim[keys[0]] {
 					keys = append(keys, placement.Claims(pod)...)
 				}
 			}
@@ -97,14 +97,14 @@ func (s state) planMoves(claims []boundClaim, to string, holders map[string][]st
 	// Claims with no pod may belong to a Deployment that is scaled to zero, so those of one namespace go to one node if they fit.
 	lastChoice := map[string]string{}
 	for _, group := range s.groupByPod(claims) {
-		if first := group[0]; first.node != "" && s.node(first.node) == nil {
+		if first := group[0]; first.node != "" && s.NodesByName[first.node] == nil {
 			for _, claim := range group {
 				moves = append(moves, p.planFromGoneNode(claim, to, holders[claim.pv.Name]))
 			}
 			continue
 		}
 		chosen, err := p.planGroup(group, to, lastChoice[group[0].Namespace])
-		if err == nil && !slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.podsByClaim[claim.key()]) > 0 }) {
+		if err == nil && !slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.PodsByClaim[claim.key()]) > 0 }) {
 			lastChoice[group[0].Namespace] = chosen
 		}
 		var after string
@@ -119,7 +119,7 @@ func (s state) planMoves(claims []boundClaim, to string, holders map[string][]st
 func (p *placer) pinWaitingPods(moving []boundClaim) {
 	for _, claim := range p.Claims {
 		b, err := p.bound(claim.Namespace, claim.Name)
-		if pods := p.podsByClaim[cluster.Key(claim)]; err == nil && !b.shared && len(pods) > 0 && !slices.Contains(moving, b) {
+		if pods := p.PodsByClaim[cluster.Key(claim)]; err == nil && !b.shared && len(pods) > 0 && !slices.Contains(moving, b) {
 			for _, pod := range pods {
 				p.planned[pod] = cmp.Or(pod.Spec.NodeName, b.node)
 			}
@@ -178,7 +178,7 @@ func (p *placer) planFromGoneNode(claim boundClaim, to string, holders []string)
 		m.err = fmt.Errorf("claim %s is on node %s, which is not in the cluster, and its root has been copied to %s; choose one of those nodes with --to", claim.key(), claim.node, text.Some(holders, " and "))
 	default:
 		if m.holder, m.to = holders[0], cmp.Or(to, holders[0]); m.to != m.holder {
-			m.err = p.checkChosen(to, []demand{p.demandOf(claim, p.agents.On(m.holder))})
+			m.err = p.checkChosen(to, []demand{p.demandOf(claim, p.Agents.On(m.holder))})
 		}
 	}
 	return m

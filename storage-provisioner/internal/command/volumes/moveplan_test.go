@@ -28,7 +28,8 @@ func stateOf(t *testing.T, lines ...string) state {
 		all.Claims, all.Volumes, all.Classes = append(all.Claims, part.Claims...), append(all.Volumes, part.Volumes...), append(all.Classes, part.Classes...)
 		all.Nodes, all.Pods, all.Reports = append(all.Nodes, part.Nodes...), append(all.Pods, part.Pods...), append(all.Reports, part.Reports...)
 	}
-	return newState(&all)
+	all.Index()
+	return state{State: &all}
 }
 
 const local = `classes: [{metadata: {name: local}, provisioner: local.storage-provisioner}]`
@@ -37,7 +38,7 @@ const local = `classes: [{metadata: {name: local}, provisioner: local.storage-pr
 func node(name string, free int, spec string) string {
 	return fmt.Sprintf(`{nodes: [{metadata: {name: %s, labels: {kubernetes.io/hostname: %[1]s}}, spec: {%s}, status: {conditions: [{type: Ready, status: "True"}]}}],
 		reports: [{data: {node: %[1]s, state: serving, roots: '[{"path":"/r"}]',
-		inventory: '{"version":1,"disks":[{"root":"/r","freeBytes":%[3]d}],"volumes":{"a":{"bytes":10},"b":{"bytes":10},"c":{"bytes":10},"d":{"bytes":10}}}'}}]}`, name, spec, free)
+		inventory: '{"version":3,"disks":[{"root":"/r","freeBytes":%[3]d}],"volumes":{"a":{"bytes":10},"b":{"bytes":10},"c":{"bytes":10},"d":{"bytes":10}}}'}}]}`, name, spec, free)
 }
 
 func claim(name, node string) string {

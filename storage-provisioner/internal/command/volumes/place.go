@@ -2,6 +2,7 @@ package volumes
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func (s state) newPlacer() *placer { return &placer{s, map[string]int64{}, map[*
 // podsOf returns the pods that will want one of the volumes.
 func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 	for _, d := range group {
-		for _, pod := range s.podsByClaim[cluster.Key(d.claim)] {
+		for _, pod := range s.PodsByClaim[cluster.Key(d.claim)] {
 			if !placement.Finished(pod) && pod.DeletionTimestamp == nil && !slices.Contains(pods, pod) {
 				pods = append(pods, pod)
 			}
@@ -51,14 +52,14 @@ func (s state) placeImport(d demand, chosen string, preference map[string]int) (
 	if s.Setup.IsSharedClass(d.class) {
 		if chosen != "" {
 			return "", fmt.Errorf("the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
-		} else if s.agents.Manager() == nil {
+		} else if s.Agents.Manager() == nil {
 			return "", protocol.NoManager(s.Setup)
 		}
-		return s.agents.Manager().Node, nil
+		return s.Agents.Manager().Node, nil
 	}
 	// Under minikube's stock rights there is one agent, which refuses what it cannot serve.
-	if i := slices.IndexFunc(s.agents, func(agent cluster.Agent) bool { return agent.Stock && !agent.Away }); i >= 0 && chosen == "" {
-		return s.agents[i].Node, nil
+	if i := slices.IndexFunc(s.Agents, func(agent cluster.Agent) bool { return agent.Stock && !agent.Away }); i >= 0 && chosen == "" {
+		return s.Agents[i].Node, nil
 	}
 	d.sized = volume.IsSized(d.class)
 	if chosen != "" {
@@ -69,7 +70,7 @@ func (s state) placeImport(d demand, chosen string, preference map[string]int) (
 
 // checkChosen is for a node that the user has named. Its agent judges whether there is room.
 func (p *placer) checkChosen(name string, group []demand) error {
-	node := p.node(name)
+	node := p.NodesByName[name]
 	if node == nil {
 		return p.noSuchNode(name)
 	}
@@ -84,33 +85,37 @@ func (p *placer) checkChosen(name string, group []demand) error {
 // choose returns the node for volumes that belong together. from is the node that they leave, or "" for an import.
 // Among the nodes that will do, one with a lower number in preference comes before one with more room.
 func (p *placer) choose(group []demand, from string, preference map[string]int) (string, error) {
-	type option struct {
-		*v1.Node
-		room int64
-	}
-	var options []option
-	var reasons []string
-	pods := p.podsOf(group)
+	var nodes []placement.Candidate
+	pods, room, lacks := p.podsOf(group), map[string]int64{}, map[string]string{}
 	for _, node := range p.Nodes {
-		if node.Name == from {
-			continue
-		}
-		room, why := p.roomForAll(node, group)
-		if why = cmp.Or(why, p.whyNoPod(node, pods, group)); why == "" && len(pods) == 0 && from != "" && protocol.SchedulabilityOf(node) != protocol.Schedulable {
-			why = "is cordoned or tainted"
-		}
-		if why != "" {
-			reasons = append(reasons, node.Name+" "+why)
-		} else {
-			options = append(options, option{node, room})
+		if node.Name != from {
+			nodes = append(nodes, p.candidate(node))
+			room[node.Name], lacks[node.Name] = p.roomForAll(node, group)
 		}
 	}
-	if options == nil {
+	refuse := func(c placement.Candidate, why string) error {
+		if why == "" {
+			return nil
+		}
+		return errors.New(c.Name + " " + why)
+	}
+	best, refusals := placement.ChooseNode(nodes, func(a, b placement.Candidate) int {
+		return cmp.Or(cmp.Compare(preference[a.Name], preference[b.Name]), cmp.Compare(room[b.Name], room[a.Name]))
+	}, func(c placement.Candidate) error {
+		if room[c.Name] >= 0 && lacks[c.Name] != "" {
+			return refuse(c, lacks[c.Name])
+		} else if len(pods) == 0 && from != "" && placement.SchedulabilityOf(c.Node) != placement.Schedulable {
+			return refuse(c, "is cordoned or tainted")
+		}
+		return refuse(c, p.whyNoPod(c.Node, pods, group))
+	}, func(c placement.Candidate) error { return refuse(c, lacks[c.Name]) })
+	if best.Node == nil {
+		var reasons []string
+		for _, refusal := range refusals {
+			reasons = append(reasons, refusal.Error())
+		}
 		return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself", cluster.Key(group[0].claim), cmp.Or(text.Some(reasons, "; "), "there is no other node"))
 	}
-	best := slices.MinFunc(options, func(a, b option) int {
-		return cmp.Or(cmp.Compare(protocol.SchedulabilityOf(a.Node), protocol.SchedulabilityOf(b.Node)), cmp.Compare(preference[a.Name], preference[b.Name]), cmp.Compare(b.room, a.room))
-	})
 	for _, d := range group {
 		p.taken[best.Name] += d.need()
 	}
@@ -118,6 +123,10 @@ func (p *placer) choose(group []demand, from string, preference map[string]int) 
 		p.planned[pod] = best.Name
 	}
 	return best.Name, nil
+}
+
+func (s state) candidate(node *v1.Node) placement.Candidate {
+	return placement.Candidate{Node: node, Report: s.Agents.On(node.Name).Report}
 }
 
 // need returns what a volume takes of its node's room.
@@ -130,7 +139,8 @@ func (d demand) need() int64 {
 	return d.bytes
 }
 
-// roomForAll returns what a node has left after the volumes, or else a predicate that says why it cannot take them.
+// roomForAll returns what a node has left after the volumes, which is negative if they do not fit, and a predicate that
+// says why the node cannot take them, or "".
 func (p *placer) roomForAll(node *v1.Node, group []demand) (left int64, why string) {
 	needed := p.taken[node.Name]
 	for _, d := range group {
@@ -138,29 +148,25 @@ func (p *placer) roomForAll(node *v1.Node, group []demand) (left int64, why stri
 		if needed += d.need(); why != "" {
 			return 0, why
 		} else if left = room - needed; left < 0 {
-			return 0, fmt.Sprintf("has %s of usable free space, but needs %s", text.Bytes(max(0, room)), text.Bytes(needed))
+			return left, fmt.Sprintf("has %s of usable free space, but needs %s", text.Bytes(max(0, room)), text.Bytes(needed))
 		}
 	}
-	if protocol.Readiness(node) != v1.ConditionTrue {
+	if placement.Readiness(node) != v1.ConditionTrue {
 		return 0, "is not Ready"
 	}
 	return left, ""
 }
 
 func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
-	agent, described := p.agents.On(node.Name), volume.Node{Name: node.Name, Labels: node.Labels, Setup: p.Setup}
-	for _, disk := range agent.Inventory.Disks {
-		if !disk.Shared { // which comes last
-			described.Roots = append(described.Roots, disk.Root)
-		}
-	}
-	root, class := slices.Index(described.Roots, described.RootFor(d.class)), cmp.Or(d.class, &storagev1.StorageClass{})
+	agent, described := p.Agents.On(node.Name), p.candidate(node).AsVolumeNode()
+	root, class := described.RootFor(d.class), cmp.Or(d.class, &storagev1.StorageClass{})
+	disk, listed := agent.Inventory.DiskOf(root + "/volume")
 	switch offer, offered := agent.Offers[class.Name]; {
-	case agent.Node == "" || agent.Away || described.Roots == nil:
+	case agent.Away || agent.Inventory.Disks == nil:
 		return 0, "has no running agent"
 	case !described.IsIn(class.AllowedTopologies):
 		return 0, "is not in the allowedTopologies of class " + class.Name
-	case root < 0:
+	case !listed:
 		return 0, "does not have the root of class " + class.Name
 	case d.sized && agent.Offers == nil:
 		return 0, "has an agent that runs without --sized-volumes"
@@ -168,10 +174,10 @@ func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
 		return 0, "cannot create the volume (" + strings.TrimSuffix(offer.Problem.Cause, ".") + ")"
 	case d.sized && offered && !volume.ImageFor(d.claim, class).Sparse:
 		return offer.Largest, ""
-	case agent.Inventory.Disks[root].Fault != "":
+	case disk.Problem.Code != "":
 		return 0, "has a root in which new volumes cannot be created"
 	}
-	return agent.Inventory.Disks[root].Free, ""
+	return disk.Free, ""
 }
 
 // whyNoPod returns a predicate that says why one of the pods could not run on a node, or "". It does not count processors or memory.
@@ -186,11 +192,11 @@ func (p *placer) whyNoPod(node *v1.Node, pods []*v1.Pod, group []demand) string 
 			return "would violate the anti-affinity of pod " + pod.Name
 		}
 		for _, key := range placement.Claims(pod) {
-			other := p.claims[key]
+			other := p.ClaimsByKey[key]
 			if other == nil || slices.ContainsFunc(group, func(d demand) bool { return d.claim == other }) {
 				continue
 			}
-			if pv := p.pvs[other.Spec.VolumeName]; pv != nil && len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 0 {
+			if pv := p.PVsByName[other.Spec.VolumeName]; pv != nil && len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 0 {
 				return fmt.Sprintf("cannot access claim %s, which pod %s also uses", other.Name, pod.Name)
 			}
 		}
@@ -210,7 +216,7 @@ func (p *placer) breaksAntiAffinity(pod *v1.Pod, node *v1.Node) bool {
 			if other == pod || !inScope || placement.Finished(other) || !selector.Matches(labels.Set(other.Labels)) {
 				return false
 			}
-			at := p.node(cmp.Or(p.planned[other], other.Spec.NodeName))
+			at := p.NodesByName[cmp.Or(p.planned[other], other.Spec.NodeName)]
 			return at != nil && at.Labels[term.TopologyKey] == domain
 		}) {
 			return true

@@ -25,12 +25,12 @@ func mayHaveMounted(pod *v1.Pod, node string) bool {
 
 // users returns the pods that may have a claim's volume.
 func (s state) users(claim boundClaim, node string) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(s.podsByClaim[claim.key()]), func(pod *v1.Pod) bool { return !mayHaveMounted(pod, node) })
+	return slices.DeleteFunc(slices.Clone(s.PodsByClaim[claim.key()]), func(pod *v1.Pod) bool { return !mayHaveMounted(pod, node) })
 }
 
 // currentUsers is state.users from a list that no cache answers.
 func (c *Cluster) currentUsers(ctx context.Context, claim boundClaim, node string) (users []*v1.Pod, err error) {
-	pods, err := c.api.Core.Pods(claim.Namespace).List(ctx, metav1.ListOptions{})
+	pods, err := c.Core.Pods(claim.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the pods: %w", err)
 	}
@@ -104,7 +104,7 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.Pod) error {
 	for _, pod := range pods {
 		c.Say("Deleting pod %s.", cluster.Key(pod))
-		if err := c.api.Core.Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))); err != nil && !kube.IsStaleWrite(err) {
+		if err := c.Core.Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))); err != nil && !kube.IsStaleWrite(err) {
 			return fmt.Errorf("cannot delete pod %s: %w", pod.Name, err)
 		}
 	}
@@ -113,7 +113,7 @@ func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.P
 	}
 	return c.poll(ctx, late, func() (bool, error) {
 		pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
-			current, err := c.api.Core.Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+			current, err := c.Core.Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 			return apierrors.IsNotFound(err) || err == nil && (current.UID != pod.UID || placement.Finished(current))
 		})
 		return len(pods) == 0, nil

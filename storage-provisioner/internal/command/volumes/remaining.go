@@ -30,8 +30,8 @@ func (s state) whatStays(o MoveOptions, moving []boundClaim) (lines []string, er
 			remnants = append(remnants, s.remnantOfPV(pv))
 		}
 	}
-	agent := s.agents.On(o.From)
-	for _, left := range s.agents.Inventories(s.Volumes)[o.From].Leftovers {
+	agent := s.Agents.On(o.From)
+	for _, left := range s.Inventories[o.From].Leftovers {
 		if !left.Shared {
 			remnants = append(remnants, s.remnantOfLeftover(left))
 		}
@@ -51,7 +51,7 @@ func (s state) whatStays(o MoveOptions, moving []boundClaim) (lines []string, er
 	case needed != nil:
 		err = fmt.Errorf("do not delete node %s yet, because it has data for %s: %s",
 			o.From, text.Count(len(needed), "claim"), text.Some(needed, ", "))
-	case s.node(o.From) != nil && agent.Node != "" && (agent.Away || agent.InventoryErr != nil || agent.Inventory.Incomplete):
+	case s.NodesByName[o.From] != nil && agent.Node != "" && (agent.Away || agent.InventoryErr != nil || agent.Inventory.Incomplete):
 		err = fmt.Errorf("node %s may have more data, because its agent has stopped or cannot list all its trash and orphans; "+
 			"run `storage-provisioner doctor -A` before you delete the node", o.From)
 	}
@@ -76,7 +76,7 @@ func (s state) remnantOfPV(pv *v1.PersistentVolume) remnant {
 	r := remnant{what: "PV " + pv.Name, cure: exportCure(pv.Name), neededBy: s.claimNeeding(pv.Name)}
 	if ref := pv.Spec.ClaimRef; r.neededBy == nil && ref != nil {
 		// The PV may be reserved for a claim that Kubernetes has yet to bind.
-		claim := s.claims[ref.Namespace+"/"+ref.Name]
+		claim := s.ClaimsByKey[ref.Namespace+"/"+ref.Name]
 		if claim != nil && claim.Spec.VolumeName == "" && cmp.Or(ref.UID, claim.UID) == claim.UID {
 			r.neededBy = claim
 		}

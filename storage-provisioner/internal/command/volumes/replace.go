@@ -19,17 +19,17 @@ import (
 
 // RestoreOver gives a Bound claim a copy of a leftover. With "" for the claim, that is the claim which had the data.
 func (c *Cluster) RestoreOver(ctx context.Context, t Target, claim string, restartPods, dryRun bool) error {
-	left, err := c.Find(ctx, t, c.Timeout)
+	left, err := c.findLeftover(ctx, t)
 	if err != nil {
 		return err
 	}
-	s, err := c.read(ctx, left.Namespace)
+	s, err := c.readWithPods(ctx, left.Namespace)
 	if err != nil {
 		return err
 	}
 	claim = cmp.Or(claim, left.ClaimName())
 	target, err := s.bound(left.Namespace, claim)
-	switch existing := s.claims[left.Namespace+"/"+claim]; {
+	switch existing := s.ClaimsByKey[left.Namespace+"/"+claim]; {
 	case existing == nil:
 		return fmt.Errorf("there is no claim %s/%s whose contents could be replaced; omit --replace, and restore creates the claim", left.Namespace, claim)
 	case existing.Spec.VolumeName == "":
@@ -61,7 +61,7 @@ func (c *Cluster) replaceFrom(ctx context.Context, s state, target boundClaim, f
 			return receive(conn)
 		})
 	}
-	exporter, err := c.dial(ctx, s, from.node, protocol.Transfer{Export: &from.Export})
+	exporter, err := c.dial(ctx, s, from.node, protocol.Request{Export: &from.Export})
 	if err != nil {
 		return err
 	}
@@ -85,13 +85,13 @@ func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, reque
 		return err
 	}
 	request.Volume, request.Claim = target.pv.Name, target.UID
-	conn, err := c.dial(ctx, s, target.node, protocol.Transfer{Replace: &request})
+	conn, err := c.dial(ctx, s, target.node, protocol.Request{Replace: &request})
 	if err != nil {
 		return withOutcome(err, keepsContents, target.key())
 	}
 	defer conn.Close()
 	reply, err := prepare(conn)
-	if c.sayAll(reply.Notes); err == nil {
+	if c.SayAll(reply.Notes); err == nil {
 		err = c.fenceAndStopPods(conn, target, restartPods)
 	}
 	if err != nil {
@@ -103,7 +103,7 @@ func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, reque
 	} else if err != nil {
 		return withOutcome(err, "Claim %s has either its old contents or the new contents. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.", target.key())
 	}
-	c.sayAll(reply.Notes)
+	c.SayAll(reply.Notes)
 	c.Say("Claim %s now has the contents of %s.", target.key(), request.Source)
 	if reply.Expires.IsZero() {
 		c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.", target.key())

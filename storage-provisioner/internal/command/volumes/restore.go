@@ -13,28 +13,22 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// RestoreOptions says what to restore. A Target with no name stands for every orphan, and with Trash for the trash too.
+// RestoreOptions says what to restore. With a Timeout of 0, restore does not wait for the claims.
 type RestoreOptions struct {
 	Target
-	As, Class     string
-	Trash, DryRun bool
-	Timeout       time.Duration // 0 does not wait
-}
-
-func (o RestoreOptions) query() protocol.Query {
-	query := o.Target.query()
-	query.SkipTrash = o.Name == "" && !o.Trash
-	return query
+	ClaimName, Class string
+	DryRun           bool
 }
 
 // Restore makes a claim for each volume, and waits until they are Bound.
-func (c *Recovery) Restore(ctx context.Context, o RestoreOptions) error {
-	s, err := c.readComplete(ctx, o.query(), o.Timeout)
+func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
+	s, err := c.readComplete(ctx, o.Target)
 	if err != nil {
 		return err
 	}
@@ -45,16 +39,14 @@ func (c *Recovery) Restore(ctx context.Context, o RestoreOptions) error {
 	if err != nil {
 		return err
 	}
-	c.sayOthers(s, o.onNode(s.find(o.query())), next.from)
+	c.sayOthers(s, placement.OnNode(s.find(o.query()), o.Node), next.from)
 	return errors.Join(c.runSteps(ctx, s, []restoration{next}, o)...)
 }
 
-func (c *Recovery) restoreAll(ctx context.Context, s snapshot, o RestoreOptions) error {
+func (c *Cluster) restoreAll(ctx context.Context, s state, o RestoreOptions) error {
 	steps, notes, failures := s.planAll(o)
 	total := len(steps) + len(failures)
-	for _, note := range notes {
-		c.Say("%s", note)
-	}
+	c.SayAll(notes)
 	failures = append(failures, c.runSteps(ctx, s, steps, o)...)
 	for _, failure := range failures {
 		c.Say("Not restored: %v", failure)
@@ -69,7 +61,7 @@ func (c *Recovery) restoreAll(ctx context.Context, s snapshot, o RestoreOptions)
 }
 
 // runSteps returns one error for each step that failed.
-func (c *Recovery) runSteps(ctx context.Context, s snapshot, steps []restoration, o RestoreOptions) (failures []error) {
+func (c *Cluster) runSteps(ctx context.Context, s state, steps []restoration, o RestoreOptions) (failures []error) {
 	var waiting []restoration
 	for _, next := range steps {
 		key := cluster.Key(next.claim)
@@ -88,38 +80,39 @@ func (c *Recovery) runSteps(ctx context.Context, s snapshot, steps []restoration
 				cure = installSized + ", create the class if it is your own"
 			}
 			failures = append(failures, fmt.Errorf("claim %s is Pending, because its class %s does not exist; %s, and the claim then binds automatically", key, class, cure))
-		case o.Timeout > 0:
+		case c.Timeout > 0:
 			waiting = append(waiting, next)
 		}
 	}
-	return append(failures, c.waitUntilBound(ctx, waiting, o.Timeout)...)
+	return append(failures, c.waitUntilBound(ctx, waiting)...)
 }
 
 // permit tells the agent that an administrator wants a claim to have the data of a namespace that was deleted.
-func (c *Recovery) permit(ctx context.Context, agent cluster.Agent, next restoration) error {
+func (c *Cluster) permit(ctx context.Context, s state, next restoration) error {
+	agent := s.Agents.On(next.from.Node)
 	if agent.Stock || next.from.Claimed.IsZero() {
 		return nil
 	}
-	deleted, err := c.api.NamespaceWasDeletedSince(ctx, next.claim.Namespace, next.from.Claimed)
+	deleted, err := c.NamespaceWasDeletedSince(ctx, next.claim.Namespace, next.from.Claimed)
 	if !deleted || err != nil {
 		return nil //nolint:nilerr // the agent checks this too, and warns the claim
 	}
 	permit := protocol.Permit{Volume: next.from.Volume, Claim: next.claim.Name}
-	if _, err := c.ask(ctx, agent, protocol.Request{Permit: &permit}, findTimeout); err != nil {
+	if _, err := c.ask(ctx, s, agent.Node, protocol.Request{Permit: &permit}); err != nil {
 		return fmt.Errorf("%s is of a namespace that was deleted, and the agent on node %s could not be told to restore it: %w", permit.Volume, agent.Node, err)
 	}
 	return nil
 }
 
-func (c *Recovery) createClaim(ctx context.Context, s snapshot, next *restoration) error {
-	if err := c.permit(ctx, s.agents.On(next.from.Node), *next); err != nil {
+func (c *Cluster) createClaim(ctx context.Context, s state, next *restoration) error {
+	if err := c.permit(ctx, s, *next); err != nil {
 		return err
 	} else if next.isLost {
 		return c.askForPV(ctx, *next)
 	} else if next.exists {
 		return nil
 	}
-	created, err := c.CreateClaim(ctx, next.claim)
+	created, err := c.createWithNamespace(ctx, next.claim)
 	switch {
 	case apierrors.IsAlreadyExists(err):
 		return nameTaken(*next)
@@ -130,12 +123,12 @@ func (c *Recovery) createClaim(ctx context.Context, s snapshot, next *restoratio
 	return nil
 }
 
-// CreateClaim also creates the claim's namespace, if that is missing.
-func (c *Recovery) CreateClaim(ctx context.Context, claim *v1.PersistentVolumeClaim) (*v1.PersistentVolumeClaim, error) {
-	claims := c.api.Core.PersistentVolumeClaims(claim.Namespace)
+// createWithNamespace also creates the claim's namespace, if that is missing.
+func (c *Cluster) createWithNamespace(ctx context.Context, claim *v1.PersistentVolumeClaim) (*v1.PersistentVolumeClaim, error) {
+	claims := c.Core.PersistentVolumeClaims(claim.Namespace)
 	created, err := claims.Create(ctx, claim, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = c.api.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: claim.Namespace}}, metav1.CreateOptions{})
+		_, err = c.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: claim.Namespace}}, metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			c.Say("Created namespace %s.", claim.Namespace)
 			created, err = claims.Create(ctx, claim, metav1.CreateOptions{})
@@ -145,11 +138,11 @@ func (c *Recovery) CreateClaim(ctx context.Context, claim *v1.PersistentVolumeCl
 }
 
 // askForPV annotates a Lost claim, so that the agent which has its data creates its PV again.
-func (c *Recovery) askForPV(ctx context.Context, s restoration) error {
+func (c *Cluster) askForPV(ctx context.Context, s restoration) error {
 	request := kube.Fields{volume.AnnRestoreFrom: s.from.Volume, volume.AnnRestoreNode: s.from.Node}
 	// The patch names the UID, since the controller manager may have changed the resource version.
 	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: s.claim.Name}}
-	if err := kube.Patch(ctx, c.api.Core.PersistentVolumeClaims(s.claim.Namespace), claim, kube.Fields{"metadata": kube.Fields{"uid": s.claim.UID, "annotations": request}}); err != nil {
+	if err := kube.Patch(ctx, c.Core.PersistentVolumeClaims(s.claim.Namespace), claim, kube.Fields{"metadata": kube.Fields{"uid": s.claim.UID, "annotations": request}}); err != nil {
 		return fmt.Errorf("cannot annotate claim %s: %w; the data is unchanged, so fix that error and restore the claim again", cluster.Key(s.claim), err)
 	}
 	return nil
@@ -157,8 +150,8 @@ func (c *Recovery) askForPV(ctx context.Context, s restoration) error {
 
 // waitUntilBound gives up when no claim has become Bound for a whole timeout. It polls one claim at a
 // time, in the order of their creation, so a long list costs few calls.
-func (c *Recovery) waitUntilBound(ctx context.Context, steps []restoration, timeout time.Duration) (failures []error) {
-	deadline := time.Now().Add(timeout)
+func (c *Cluster) waitUntilBound(ctx context.Context, steps []restoration) (failures []error) {
+	deadline := time.Now().Add(c.Timeout)
 	for _, next := range steps {
 		var done bool
 		var failure error
@@ -167,7 +160,7 @@ func (c *Recovery) waitUntilBound(ctx context.Context, steps []restoration, time
 			return done || time.Now().After(deadline), nil
 		})
 		if done {
-			deadline = time.Now().Add(timeout)
+			deadline = time.Now().Add(c.Timeout)
 		} else {
 			failure = fmt.Errorf("claim %s is not Bound yet, and is still waiting for its data; run `storage-provisioner doctor %[1]s` to find out why", cluster.Key(next.claim))
 		}
@@ -179,8 +172,8 @@ func (c *Recovery) waitUntilBound(ctx context.Context, steps []restoration, time
 }
 
 // checkClaim prints the warnings of a claim that is still waiting, and deletes the claim if its data is gone.
-func (c *Recovery) checkClaim(ctx context.Context, s restoration) (done bool, failure error) {
-	key, claims := cluster.Key(s.claim), c.api.Core.PersistentVolumeClaims(s.claim.Namespace)
+func (c *Cluster) checkClaim(ctx context.Context, s restoration) (done bool, failure error) {
+	key, claims := cluster.Key(s.claim), c.Core.PersistentVolumeClaims(s.claim.Namespace)
 	claim, err := claims.Get(ctx, s.claim.Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err), err == nil && claim.UID != s.claim.UID:
@@ -188,25 +181,34 @@ func (c *Recovery) checkClaim(ctx context.Context, s restoration) (done bool, fa
 	case err != nil:
 		return false, nil //nolint:nilerr // the API server may be restarting
 	case claim.Status.Phase == v1.ClaimBound:
-		pv, err := c.api.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
+		pv, err := c.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		if !s.isLost && claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {
-			return true, fmt.Errorf("claim %s was bound to PV %s instead of the restored data; the data is unchanged, so restore %s with --as or --class", key, claim.Spec.VolumeName, s.from.Volume)
+			return true, fmt.Errorf("claim %s was bound to PV %s instead of the restored data; the data is unchanged, so restore %s with --name or --class", key, claim.Spec.VolumeName, s.from.Volume)
 		}
 		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
-		_ = c.api.TidyClaim(ctx, claim.Namespace, claim.Name)
+		_ = c.TidyClaim(ctx, claim.Namespace, claim.Name)
 		c.Say("Claim %s is Bound.", key)
 		return true, nil
 	}
-	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,reason!=ClaimLost,reason!=ClaimMisbound,reason!=FailedBinding,involvedObject.uid=" + string(claim.UID)})
+	events, err := c.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,reason!=ClaimLost,reason!=ClaimMisbound,reason!=FailedBinding,involvedObject.uid=" + string(claim.UID)})
 	if err != nil {
 		return false, nil //nolint:nilerr // the wait goes on without them
 	}
 	for _, event := range events.Items {
 		if kube.ProblemOf(&event).Code != volume.CodeNothingToRestore {
-			c.Say("Waiting for %s. %s", key, event.Message)
+			c.SayOnce("Waiting for %s. %s", key, event.Message)
 		} else if volume.Waiting(claim) && claims.Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil {
 			return true, fmt.Errorf("%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted", s.from.Volume, key)
 		}
 	}
 	return false, nil
+}
+
+// checkNewClaim fails unless a command's claim could be created, and would get the data that it asks for.
+func (c *Cluster) checkNewClaim(ctx context.Context, s state, claim *v1.PersistentVolumeClaim) error {
+	_, err := c.Core.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil && !apierrors.IsNotFound(err) { // createWithNamespace creates the namespace
+		return fmt.Errorf("cannot create claim %s: %w", cluster.Key(claim), err)
+	}
+	return s.checkNoPVIsReserved(claim)
 }

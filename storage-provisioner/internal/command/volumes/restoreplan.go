@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -26,7 +27,7 @@ type restoration struct {
 	classMissing bool // the claim cannot bind until its class is applied
 }
 
-func (s snapshot) planOne(o RestoreOptions) (restoration, error) {
+func (s state) planOne(o RestoreOptions) (restoration, error) {
 	found, err := s.candidates(o.Target)
 	if err != nil {
 		return restoration{}, err
@@ -35,32 +36,32 @@ func (s snapshot) planOne(o RestoreOptions) (restoration, error) {
 }
 
 // planClaim restores one of the leftovers of a claim.
-func (s snapshot) planClaim(found []protocol.Located, o RestoreOptions) (restoration, error) {
-	left, err := s.choose(found, o)
+func (s state) planClaim(found []protocol.Located, o RestoreOptions) (restoration, error) {
+	left, err := s.choose(found, o.Target)
 	if err != nil {
 		return restoration{}, err
 	}
-	return s.plan(left, cmp.Or(o.As, left.LostClaim, left.ClaimName()), o.Class)
+	return s.plan(left, cmp.Or(o.ClaimName, left.LostClaim, left.ClaimName()), o.Class)
 }
 
 // planAll restores the newest volume of each claim name. The notes say which volumes it skips, and why.
-func (s snapshot) planAll(o RestoreOptions) (steps []restoration, notes []string, failures []error) {
+func (s state) planAll(o RestoreOptions) (steps []restoration, notes []string, failures []error) {
 	var keys []string
-	byClaim, trashed, underWay := map[string][]protocol.Located{}, s.skippedTrash, s.deletionsUnderWay(o.query())
-	found, trashedOn := slices.DeleteFunc(o.onNode(s.find(o.query())), protocol.Located.NeedsID), map[string]string{}
+	byClaim, trashed, underWay := map[string][]protocol.Located{}, 0, s.deletionsUnderWay(o.Target)
+	found, trashedOn := slices.DeleteFunc(placement.OnNode(s.find(o.query()), o.Node), protocol.Located.NeedsID), map[string]string{}
 	for _, left := range found {
-		if o.query().Skips(left.Leftover) {
+		if o.skips(left) {
 			trashedOn[left.Volume] = left.Node
 		}
 	}
 	for _, left := range found {
 		switch key := left.Namespace + "/" + cmp.Or(left.LostClaim, left.Claim); {
-		case o.query().Skips(left.Leftover):
+		case o.skips(left):
 			trashed++
 		case cmp.Or(trashedOn[left.Volume], left.Node) != left.Node:
 			notes = append(notes, fmt.Sprintf("Skipped: %s is a copy of a volume that is in the trash on node %s.", s.describe(left), trashedOn[left.Volume]))
 		case left.HeldByPV:
-			notes = append(notes, fmt.Sprintf("Skipped: PV %s exists, and its data is held in the trash. To restore the data, run: storage-provisioner restore %[1]s --as NAME", left.Volume))
+			notes = append(notes, fmt.Sprintf("Skipped: PV %s exists, and its data is held in the trash. To restore the data, run: storage-provisioner restore %[1]s --name NAME", left.Volume))
 		case left.OwnerUnknown:
 			notes = append(notes, fmt.Sprintf("Skipped: %s. %s", s.describe(left), left.NotRestorable))
 		case left.IsOfLocalPath() && left.NotRestorable == "":
@@ -73,10 +74,10 @@ func (s snapshot) planAll(o RestoreOptions) (steps []restoration, notes []string
 			}
 		}
 	}
-	restored := s.restoredClaims()
+
 	for _, key := range keys {
 		var next restoration
-		if existing := s.claims[key]; existing == nil || !restored.Has(existing.UID) {
+		if !s.wasRestored(s.ClaimsByKey[key]) {
 			var err error
 			if next, err = s.planClaim(byClaim[key], o); cmp.Or(underWay[key], err) != nil {
 				failures = append(failures, cmp.Or(underWay[key], err))
@@ -86,7 +87,7 @@ func (s snapshot) planAll(o RestoreOptions) (steps []restoration, notes []string
 		}
 		for _, left := range byClaim[key] {
 			if left.Volume != next.from.Volume {
-				notes = append(notes, fmt.Sprintf("Skipped: %s is another volume of %s. To restore it too, run: storage-provisioner restore %s --as NAME", s.describe(left), key, left.Volume))
+				notes = append(notes, fmt.Sprintf("Skipped: %s is another volume of %s. To restore it too, run: storage-provisioner restore %s --name NAME", s.describe(left), key, left.Volume))
 			}
 		}
 	}
@@ -101,19 +102,19 @@ func (s snapshot) planAll(o RestoreOptions) (steps []restoration, notes []string
 	return steps, notes, failures
 }
 
-func (s snapshot) plan(left protocol.Located, name, class string) (restoration, error) {
-	existing := s.claims[left.Namespace+"/"+name]
+func (s state) plan(left protocol.Located, name, class string) (restoration, error) {
+	existing := s.ClaimsByKey[left.Namespace+"/"+name]
 	isLost := existing != nil && name == left.LostClaim && existing.Spec.VolumeName == left.Volume
 	if left.NotRestorable != "" && !isLost {
 		return restoration{}, fmt.Errorf("%s cannot be restored. %s", left.Volume, left.NotRestorable)
 	}
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
-		return restoration{}, fmt.Errorf("%s cannot be a claim's name; use --as to choose a name for the claim of %s", text.Quote(name), left.Volume)
+		return restoration{}, fmt.Errorf("%s cannot be a claim's name; use --name to choose a name for the claim of %s", text.Quote(name), left.Volume)
 	}
 	if left.Class == "" && class == "" {
 		left.Class = s.fallbackClass(left.Leftover)
 	}
-	next := restoration{from: left, claim: ClaimFor(left, name, cmp.Or(class, left.Class))}
+	next := restoration{from: left, claim: claimFor(left, name, cmp.Or(class, left.Class))}
 	if existing != nil {
 		// A claim that asks by its former name may be waiting for this command, if its namespace was created again.
 		asked := volume.OriginOf(existing).Restore
@@ -127,7 +128,7 @@ func (s snapshot) plan(left protocol.Located, name, class string) (restoration, 
 		return restoration{}, fmt.Errorf("claim %s exists with the class %s, which cannot be changed; to use another class, delete the claim, which keeps the data, and run `restore %s --class NAME`", cluster.Key(existing), text.Quote(own), left.Volume)
 	}
 	class, _ = volume.ClassOf(next.claim)
-	switch found := s.classes[class]; {
+	switch found := s.Class(class); {
 	case class == "" && isSized(left.Leftover):
 		return restoration{}, fmt.Errorf("%s has no class, and no class for sized volumes was found; %s", left.Volume, s.classAdvice(left.Leftover))
 	case class == "":
@@ -150,15 +151,15 @@ func (s snapshot) plan(left protocol.Located, name, class string) (restoration, 
 
 func nameTaken(s restoration) error {
 	if s.from.Superseded.By != "" {
-		return fmt.Errorf("claim %s exists; run `restore %s --replace` to give the claim these contents again, or `restore %[2]s --as NAME` to create another claim", cluster.Key(s.claim), s.from.Volume)
+		return fmt.Errorf("claim %s exists; run `restore %s --replace` to give the claim these contents again, or `restore %[2]s --name NAME` to create another claim", cluster.Key(s.claim), s.from.Volume)
 	}
 	return fmt.Errorf("the name %s is taken by a new claim; "+
-		"run `restore %s --replace` to give that claim this data, or `restore %[2]s --as NAME` to use another name, or delete that claim and run `restore %[2]s`", cluster.Key(s.claim), s.from.Volume)
+		"run `restore %s --replace` to give that claim this data, or `restore %[2]s --name NAME` to use another name, or delete that claim and run `restore %[2]s`", cluster.Key(s.claim), s.from.Volume)
 }
 
 // checkNoPVIsReserved fails if a PV's claimRef has the claim's name. Kubernetes would bind the two despite the selector.
-func (s snapshot) checkNoPVIsReserved(claim *v1.PersistentVolumeClaim) error {
-	for _, pv := range s.pvsByClaim[cluster.Key(claim)] {
+func (s state) checkNoPVIsReserved(claim *v1.PersistentVolumeClaim) error {
+	for _, pv := range s.PVsByClaim[cluster.Key(claim)] {
 		if pv.MayFit(claim) && !pv.Deleting {
 			return fmt.Errorf("PV %s is reserved for a claim named %s, and Kubernetes would bind the claim to that PV; choose another name", pv.Name, cluster.Key(claim))
 		}
@@ -166,11 +167,11 @@ func (s snapshot) checkNoPVIsReserved(claim *v1.PersistentVolumeClaim) error {
 	return nil
 }
 
-// ClaimFor returns a claim that asks for a leftover by its PV's name, so that it gets this data or none.
-func ClaimFor(left protocol.Located, name, class string) *v1.PersistentVolumeClaim {
+// claimFor returns a claim that asks for a leftover by its PV's name, so that it gets this data or none.
+func claimFor(left protocol.Located, name, class string) *v1.PersistentVolumeClaim {
 	claim := &v1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: left.Namespace, Name: name, Annotations: map[string]string{volume.AnnRestoreFrom: left.Volume}},
-		Spec:       v1.PersistentVolumeClaimSpec{Resources: v1.VolumeResourceRequirements{Requests: v1.ResourceList{v1.ResourceStorage: SizeOf(left.Leftover)}}},
+		Spec:       v1.PersistentVolumeClaimSpec{Resources: v1.VolumeResourceRequirements{Requests: v1.ResourceList{v1.ResourceStorage: sizeOf(left.Leftover)}}},
 	}
 	claim.Spec.Selector = volume.OwnVolumeOnly()
 	if left.ClassInAnnotation {
@@ -202,8 +203,8 @@ func ClaimFor(left protocol.Located, name, class string) *v1.PersistentVolumeCla
 	return claim
 }
 
-// SizeOf returns what a claim for a leftover should request. It guesses the next whole Gi for a directory that has no record.
-func SizeOf(left protocol.Leftover) resource.Quantity {
+// sizeOf returns what a claim for a leftover should request. It guesses the next whole Gi for a directory that has no record.
+func sizeOf(left protocol.Leftover) resource.Quantity {
 	size, err := resource.ParseQuantity(left.Size)
 	// The claim had asked for more than its image has if an expansion was refused.
 	if isSized(left) && (err != nil || volume.Bytes(size) > left.Image.Size) {
@@ -216,4 +217,12 @@ func SizeOf(left protocol.Leftover) resource.Quantity {
 		used = left.Usage.Bytes
 	}
 	return *resource.NewQuantity((used>>30+1)<<30, resource.BinarySI)
+}
+
+// wasRestored reports whether a claim, which may be nil, has got restored data. Only the PV says so, because the
+// request is removed from a claim once it is Bound.
+func (s state) wasRestored(claim *v1.PersistentVolumeClaim) bool {
+	return claim != nil && slices.ContainsFunc(s.PVsByClaim[cluster.Key(claim)], func(pv *volume.PV) bool {
+		return pv.Claim.UID == claim.UID && s.PVsByName[pv.Name].Annotations[volume.AnnRestoredFrom] != ""
+	})
 }

@@ -1,7 +1,6 @@
 package volumes
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -29,32 +30,30 @@ func trashed(pv, claim string, created int) protocol.Leftover {
 }
 
 func agentListing(incomplete bool, listed ...protocol.Leftover) cluster.Agent {
-	return cluster.Agent{Node: "a", Inventory: protocol.Inventory{Incomplete: incomplete, Leftovers: listed}}
+	return cluster.Agent{Report: protocol.Report{Node: "a"}, Inventory: protocol.Inventory{Incomplete: incomplete, Leftovers: listed}}
 }
 
-func snapshotOf(state cluster.State, agent cluster.Agent) snapshot {
-	state.Classes = append(state.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner})
-	return newSnapshot(&state, cluster.Agents{agent})
+func stateWith(s cluster.State, agent cluster.Agent) state {
+	s.Classes = append(s.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner})
+	s.Index()
+	s.Agents = cluster.Agents{agent}
+	s.Inventories = s.Agents.Inventories(s.Volumes)
+	return state{State: &s}
 }
 
-func quietCluster() *Recovery { return &Recovery{out: io.Discard, said: map[string]bool{}} }
-
-// answering is an agent that has the given leftovers. Its results go through JSON, as real ones do.
-func answering(all []protocol.Leftover) askFunc {
-	return func(_ cluster.Agent, request protocol.Request) (result protocol.Result, err error) {
-		encoded, _ := json.Marshal(request.Find.Page(all))
-		err = json.Unmarshal(encoded, &result)
-		return result, err
-	}
+func quietCluster() *Cluster {
+	client, _ := cluster.Connect(&rest.Config{Host: "unused.invalid"}, io.Discard)
+	return &Cluster{Client: client}
 }
 
-func replying(result protocol.Result, err error) askFunc {
-	return func(cluster.Agent, protocol.Request) (protocol.Result, error) { return result, err }
+// answering is an agent that has the given leftovers.
+func answering(all []protocol.Leftover, err error) func(string) (protocol.Inventory, error) {
+	return func(string) (protocol.Inventory, error) { return protocol.Inventory{Leftovers: all}, err }
 }
 
 func TestPlanOne(t *testing.T) {
 	claim := func(restoreFrom string) []*v1.PersistentVolumeClaim {
-		return []*v1.PersistentVolumeClaim{ClaimFor(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
+		return []*v1.PersistentVolumeClaim{claimFor(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
 	}
 	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
 	free.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db"}
@@ -74,7 +73,7 @@ func TestPlanOne(t *testing.T) {
 		"a claim waits for the name":    {target: db, state: cluster.State{Claims: claim("db")}, want: "db"},
 		"it waits for newer data":       {target: Target{Name: "old", Namespace: "ns"}, state: cluster.State{Claims: claim("db")}, refusal: "is taken"},
 	} {
-		got, err := snapshotOf(c.state, agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(RestoreOptions{Target: c.target})
+		got, err := stateWith(c.state, agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(RestoreOptions{Target: c.target})
 		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) || err == nil && got.claim.Annotations[volume.AnnRestoreFrom] != c.want {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
@@ -83,7 +82,7 @@ func TestPlanOne(t *testing.T) {
 
 func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
 	old, o := orphan("old", "db", 1), RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}}
-	s, err := quietCluster().completeLists(snapshotOf(cluster.State{}, agentListing(true, old)), o.query(), answering([]protocol.Leftover{old, trashed("new", "db", 2)}), nil)
+	s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, old)), answering([]protocol.Leftover{old, trashed("new", "db", 2)}, nil), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,7 +94,7 @@ func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
 	}
 }
 
-func TestPlanAllFollowsPages(t *testing.T) {
+func TestPlanAllHasWhatTheListLeavesOut(t *testing.T) {
 	const count = 3000
 	all := []protocol.Leftover{orphan("orphan", "kept", 0)}
 	for i := range count {
@@ -106,10 +105,8 @@ func TestPlanAllFollowsPages(t *testing.T) {
 		steps int
 		notes string
 	}{{true, count + 1, "[]"}, {false, 1, "3000 volumes in the trash"}} {
-		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true}, Trash: c.trash}
-		query := o.query()
-		query.SkipTrash = !c.trash
-		s, err := quietCluster().completeLists(snapshotOf(cluster.State{}, agentListing(true, all[:10]...)), query, answering(all), nil)
+		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true, OrphansOnly: !c.trash}}
+		s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, all[:10]...)), answering(all, nil), nil)
 		if steps, notes, failures := s.planAll(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
 			t.Errorf("%+v: got %d steps, %q, %v, %v", c, len(steps), notes, failures, err)
 		}
@@ -121,21 +118,18 @@ func TestNoVolumeIsChosenWithoutACompleteAnswer(t *testing.T) {
 	for name, c := range map[string]struct {
 		incomplete, away bool
 		inventoryErr     error
-		ask              askFunc // nil if the agent must not be asked
+		ask              func(string) (protocol.Inventory, error) // nil if the agent must not be asked
 		refusal          string
 	}{
 		"complete":            {},
 		"complete and away":   {away: true},
 		"unreadable and away": {away: true, inventoryErr: unreadable},
 		"unreadable":          {inventoryErr: unreadable, refusal: "no figures"},
-		"incomplete and away": {incomplete: true, away: true, refusal: "not running"},
-		"no answer":           {incomplete: true, ask: replying(protocol.Result{}, errors.New("forbidden")), refusal: "forbidden"},
-		"a refusal":           {incomplete: true, ask: replying(protocol.Result{Problem: &volume.Problem{Cause: "The root hangs."}}, nil), refusal: "root hangs"},
-		"an empty page":       {incomplete: true, ask: replying(protocol.Result{Remaining: 1}, nil), refusal: "empty page"},
+		"no answer":           {incomplete: true, ask: answering(nil, errors.New("forbidden")), refusal: "forbidden"},
 	} {
 		agent := agentListing(c.incomplete, orphan("old", "db", 1))
 		agent.Away, agent.InventoryErr = c.away, c.inventoryErr
-		_, err := quietCluster().completeLists(snapshotOf(cluster.State{}, agent), protocol.Query{Namespace: "ns", Name: "db"}, c.ask, nil)
+		_, err := quietCluster().completeLists(stateWith(cluster.State{}, agent), c.ask, nil)
 		if (err != nil) != (c.refusal != "") || err != nil && (!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -156,8 +150,8 @@ func TestAnotherClassMustHaveTheRootOfTheData(t *testing.T) {
 		left := trashed("pv", "db", 1)
 		left.Class, left.Root = c.formerClass, c.root
 		agent := agentListing(false, left)
-		agent.Inventory.Disks = []protocol.Disk{{Root: "/first"}, {Root: "/ssd"}}
-		s := snapshotOf(cluster.State{Classes: []*storagev1.StorageClass{ssd}}, agent)
+		agent.Roots = []protocol.Root{{Path: "/first"}, {Path: "/ssd"}}
+		s := stateWith(cluster.State{Classes: []*storagev1.StorageClass{ssd}}, agent)
 		_, err := s.planOne(RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}, Class: c.class})
 		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("%+v: got %v", c, err)
@@ -182,12 +176,73 @@ func TestAllFailsIfANodeMayHaveUnlistedVolumes(t *testing.T) {
 	} {
 		agent := agentListing(false)
 		c.change(&agent)
-		s, err := quietCluster().completeLists(snapshotOf(cluster.State{Nodes: nodes}, agent), c.target.query(), nil, func(string) bool { return c.podOnB })
+		s, err := quietCluster().completeLists(stateWith(cluster.State{Nodes: nodes}, agent), nil, func(string) bool { return c.podOnB })
 		if err == nil {
 			err = quietCluster().restoreAll(t.Context(), s, RestoreOptions{Target: c.target})
 		}
 		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestDataIsRestoredIntoItsOwnKind(t *testing.T) {
+	ext4, block := volume.Image{Size: 1 << 30, FSType: "ext4"}, volume.Image{Size: 1 << 30}
+	sizedDefault := &storagev1.StorageClass{
+		ObjectMeta:  metav1.ObjectMeta{Name: "capped", Annotations: map[string]string{volume.AnnDefault: "true"}},
+		Provisioner: volume.SizedProvisioner,
+	}
+	for name, c := range map[string]struct {
+		image              volume.Image
+		size, had, asked   string
+		noSizedClass       bool
+		wantClaim, refusal string
+	}{
+		"a directory passes over a sized default": {size: "1Gi", wantClaim: "ours 1Gi block=false"},
+		"a sized volume with no class":            {image: ext4, size: "1G", wantClaim: "capped 1G block=false"},
+		"a raw block volume":                      {image: block, size: "1Gi", had: "capped", wantClaim: "capped 1Gi block=true"},
+		"an expansion was refused":                {image: ext4, size: "5Gi", had: "capped", wantClaim: "capped 1Gi block=false"},
+		"a directory into a sized class":          {size: "1Gi", asked: "capped", refusal: "--class ours; to convert the volume afterwards, clone"},
+		"a sized volume into a directory class":   {image: ext4, size: "1Gi", asked: "ours", refusal: "--class capped; to convert the volume afterwards, clone"},
+		"its class now makes directories":         {image: block, size: "1Gi", had: "ours", refusal: "is a raw block volume, but the class ours creates directory volumes"},
+		"there is no sized class":                 {image: ext4, size: "1Gi", noSizedClass: true, refusal: "install --sized-volumes"},
+	} {
+		left := orphan("pv", "db", 1)
+		left.Image, left.Size, left.Class = c.image, c.size, c.had
+		var state cluster.State
+		if !c.noSizedClass {
+			state.Classes = append(state.Classes, sizedDefault)
+		}
+		steps, _, failures := stateWith(state, agentListing(false, left)).planAll(RestoreOptions{Class: c.asked})
+		var got string
+		for _, next := range steps {
+			spec := next.claim.Spec
+			got = fmt.Sprintf("%s %s block=%t", *spec.StorageClassName, spec.Resources.Requests.Storage(), volume.IsBlock(next.claim))
+		}
+		if got != c.wantClaim || !strings.Contains(fmt.Sprint(failures), c.refusal) {
+			t.Errorf("%s: got %q and %v", name, got, failures)
+		}
+	}
+}
+
+func TestPlanAllKnowsAnEarlierRestoreByItsPV(t *testing.T) {
+	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db", UID: "current"}}
+	claim.Spec.VolumeName, claim.Status.Phase = "pv", v1.ClaimBound
+	for name, c := range map[string]struct {
+		restoredFrom string
+		claimUID     types.UID
+		want         string
+	}{
+		"restored":                  {"newer", "current", "Skipped: older"},
+		"started empty":             {"", "current", "taken by a new claim"},
+		"restored for an older one": {"newer", "earlier", "taken by a new claim"},
+	} {
+		pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", Annotations: map[string]string{volume.AnnRestoredFrom: c.restoredFrom}}}
+		pv.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db", UID: c.claimUID}
+		state := cluster.State{Claims: []*v1.PersistentVolumeClaim{claim}, Volumes: []*v1.PersistentVolume{pv}}
+		steps, notes, failures := stateWith(state, agentListing(false, orphan("older", "db", 1))).planAll(RestoreOptions{})
+		if got := fmt.Sprint(notes, failures); len(steps) > 0 || len(notes)+len(failures) != 1 || !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %d steps and %s", name, len(steps), got)
 		}
 	}
 }

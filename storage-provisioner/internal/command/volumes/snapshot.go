@@ -21,7 +21,7 @@ import (
 
 // Snapshot clones a claim into a claim that is marked as its snapshot. With "" for the name, the time is a part of the name.
 func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool) error {
-	s, err := c.read(ctx, t.Namespace)
+	s, err := c.readWithPods(ctx, t.Namespace)
 	if err != nil {
 		return err
 	}
@@ -33,10 +33,10 @@ func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool
 	if err != nil {
 		return err
 	}
-	if err := c.CheckClaim(ctx, s.State, snapshot); err != nil {
+	if err := c.checkNewClaim(ctx, s, snapshot); err != nil {
 		return err
 	}
-	claims, key := c.api.Core.PersistentVolumeClaims(t.Namespace), cluster.Key(snapshot)
+	claims, key := c.Core.PersistentVolumeClaims(t.Namespace), cluster.Key(snapshot)
 	snapshot, err = claims.Create(context.WithoutCancel(ctx), snapshot, metav1.CreateOptions{})
 	if err != nil {
 		return fmt.Errorf("cannot create claim %s for the snapshot: %w", key, err)
@@ -64,11 +64,11 @@ func (s state) snapshotOf(original boundClaim, name string, live bool, now time.
 		return nil, err
 	}
 	for at := now.UTC(); name == ""; at = at.Add(time.Second) {
-		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") + at.Format("-20060102-150405"); s.claims[original.Namespace+"/"+candidate] == nil {
+		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") + at.Format("-20060102-150405"); s.ClaimsByKey[original.Namespace+"/"+candidate] == nil {
 			name = candidate
 		}
 	}
-	if s.claims[original.Namespace+"/"+name] != nil {
+	if s.ClaimsByKey[original.Namespace+"/"+name] != nil {
 		return nil, fmt.Errorf("claim %s/%s already exists; choose another name with --name", original.Namespace, name)
 	}
 	annotations := map[string]string{volume.AnnSnapshotOf: original.Name}
@@ -98,7 +98,7 @@ func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVo
 	late := func() error { return errNoReport }
 	for {
 		err := c.poll(ctx, late, func() (bool, error) {
-			claim, err := c.api.Core.PersistentVolumeClaims(snapshot.Namespace).Get(ctx, snapshot.Name, metav1.GetOptions{})
+			claim, err := c.Core.PersistentVolumeClaims(snapshot.Namespace).Get(ctx, snapshot.Name, metav1.GetOptions{})
 			switch {
 			case apierrors.IsNotFound(err), err == nil && claim.UID != snapshot.UID:
 				return true, errors.New("the snapshot's claim was deleted before the snapshot was complete")
@@ -126,7 +126,7 @@ var (
 
 // reportOn returns the agent's last report on the copy for a claim, or else its warning as an error.
 func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim) (report string, warning error) {
-	events, err := c.api.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+	events, err := c.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
 	if err != nil {
 		return "", nil //nolint:nilerr // the wait goes on without them
 	}
@@ -144,12 +144,12 @@ func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim)
 
 // Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.
 func (c *Cluster) Rollback(ctx context.Context, t Target, to string, restartPods bool) error {
-	s, err := c.read(ctx, t.Namespace)
+	s, err := c.readWithPods(ctx, t.Namespace)
 	if err != nil {
 		return err
 	}
 	target, err := s.bound(t.Namespace, t.Name)
-	if err != nil && s.claims[t.Namespace+"/"+t.Name] == nil && len(s.snapshotsOf(t.Namespace, t.Name)) > 0 {
+	if err != nil && s.ClaimsByKey[t.Namespace+"/"+t.Name] == nil && len(s.snapshotsOf(t.Namespace, t.Name)) > 0 {
 		return fmt.Errorf("claim %s/%s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource", t.Namespace, t.Name)
 	} else if err != nil {
 		return err

@@ -15,40 +15,43 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// state is the cluster at one moment. Its methods do no I/O.
+// state gives the cluster's State the methods by which the verbs plan. They do no I/O.
 type state struct {
 	*cluster.State
-	agents      cluster.Agents
-	claims      map[string]*v1.PersistentVolumeClaim
-	pvs         map[string]*v1.PersistentVolume
-	podsByClaim map[string][]*v1.Pod
+	unsearched []string // the nodes, or "the shared root", whose leftovers may be missing from the Inventories
 }
 
-// read gives an agent that has just taken over the shared root the time to list it.
-func (c *Cluster) read(ctx context.Context, namespace string) (state, error) {
-	s, err := c.readOnce(ctx, namespace)
-	if err == nil && s.HasNewManager(s.agents) && kube.Sleep(ctx, protocol.InventoryLag) {
-		return c.readOnce(ctx, namespace)
+// read lists what every verb needs, and the further resources, which the user must be allowed to list.
+func (c *Cluster) read(ctx context.Context, namespace string, needed ...string) (s state, err error) {
+	usual := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints}
+	if s.State, err = c.Read(ctx, namespace, append(usual, needed...)...); err != nil {
+		return s, err
+	}
+	for _, gap := range s.Unseen {
+		if slices.Contains(needed, gap.Resource) && !s.Sees(gap.Resource, namespace) {
+			return s, fmt.Errorf("cannot list %s (%s); docs/rights.md lists the permissions that this command needs", gap.Resource, gap.Reason)
+		}
+	}
+	return s, nil
+}
+
+// readWithPods gives an agent that has just taken over the shared root the time to list it.
+func (c *Cluster) readWithPods(ctx context.Context, namespace string) (state, error) {
+	needed := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Pods}
+	s, err := c.read(ctx, namespace, needed...)
+	if err == nil && s.HasNewManager() && kube.Sleep(ctx, protocol.InventoryLag) {
+		return c.read(ctx, namespace, needed...)
 	}
 	return s, err
 }
 
-func (c *Cluster) readOnce(ctx context.Context, namespace string) (state, error) {
-	read, err := cluster.Read(ctx, c.config, namespace,
-		cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Pods, cluster.Reports, cluster.Leases, cluster.Endpoints)
-	if err != nil {
-		return state{}, err
+// checkSeesAgents fails if the user may not read what the agents publish.
+func (s state) checkSeesAgents() error {
+	if s.Sees(cluster.Reports, "") && s.Sees(cluster.Endpoints, protocol.LockNamespace) {
+		return nil
 	}
-	for _, gap := range read.Unseen {
-		if needed := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Pods}; slices.Contains(needed, gap.Resource) && !read.Sees(gap.Resource, namespace) {
-			return state{}, fmt.Errorf("cannot list %s (%s); docs/rights.md lists the permissions that this command needs", gap.Resource, gap.Reason)
-		}
-	}
-	return newState(read), nil
-}
-
-func newState(read *cluster.State) state {
-	return state{read, read.Agents(), cluster.ByKey(read.Claims), cluster.ByKey(read.Volumes), read.PodsByClaim()}
+	return fmt.Errorf("you do not have permission to read the agents' status, which is in the ConfigMaps of namespace %s and the Endpoints of namespace %s; "+
+		"docs/rights.md lists the permissions that this command needs", s.Namespaces.Reports(), protocol.LockNamespace)
 }
 
 // boundClaim is a Bound claim whose volume is ours.
@@ -63,38 +66,20 @@ func (b boundClaim) key() string { return cluster.Key(b.PersistentVolumeClaim) }
 
 func (s state) bound(namespace, name string) (boundClaim, error) {
 	key := namespace + "/" + name
-	claim := s.claims[key]
+	claim := s.ClaimsByKey[key]
 	if claim == nil {
-		return boundClaim{}, s.noSuchClaim(namespace, name)
+		return boundClaim{}, s.NoSuchClaim(namespace, name)
 	}
-	switch pv := s.pvs[claim.Spec.VolumeName]; {
+	switch pv := s.PVsByName[claim.Spec.VolumeName]; {
 	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != claim.UID:
 		return boundClaim{}, fmt.Errorf("claim %s is not Bound, so it has no volume; run `storage-provisioner doctor %[1]s` to find out why", key)
 	case !s.Setup.ServesPV(pv):
 		return boundClaim{}, fmt.Errorf("claim %s has a volume that storage-provisioner did not create", key)
-	case s.Setup.IsSharedPV(pv) && s.agents.Manager() == nil:
+	case s.Setup.IsSharedPV(pv) && s.Agents.Manager() == nil:
 		return boundClaim{}, protocol.NoManager(s.Setup)
 	default:
 		return boundClaim{claim, pv, s.nodeOf(pv), s.Setup.IsSharedPV(pv)}, nil
 	}
-}
-
-func (s state) noSuchClaim(namespace, name string) error {
-	var here, elsewhere []string
-	for _, claim := range s.Claims {
-		if claim.Namespace == namespace {
-			here = append(here, claim.Name)
-		} else if claim.Name == name {
-			elsewhere = append(elsewhere, claim.Namespace)
-		}
-	}
-	hint := "run `kubectl get pvc -A` to list the claims"
-	if elsewhere != nil {
-		hint = "there is one in " + text.Some(elsewhere, ", ") + ", so choose that namespace with -n"
-	} else if here != nil {
-		hint = text.Hint(name, "its claims", here)
-	}
-	return fmt.Errorf("namespace %s has no claim %s; %s", namespace, name, hint)
 }
 
 // nodeOf prefers the node that a PV names to one that has measured a copy of it.
@@ -105,17 +90,10 @@ func (s state) nodeOf(pv *v1.PersistentVolume) string {
 	}
 	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }); i >= 0 {
 		return s.Nodes[i].Name
-	} else if agent := s.agents.Of(pv); location.Unknown() && agent != nil {
+	} else if agent := s.Agents.Of(pv); location.Unknown() && agent != nil {
 		return agent.Node
 	}
 	return location.String()
-}
-
-func (s state) node(name string) *v1.Node {
-	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return node.Name == name }); i >= 0 {
-		return s.Nodes[i]
-	}
-	return nil
 }
 
 func (s state) noSuchNode(name string) error {
@@ -128,17 +106,16 @@ func (s state) noSuchNode(name string) error {
 
 // agentOn returns a node's running agent. Under minikube's stock rights, the only agent may not know its node.
 func (s state) agentOn(node string) (cluster.Agent, error) {
-	agent := s.agents.On(node)
-	if only := s.agents.On(cluster.UnknownNode); (agent.Node == "" || agent.Away) && only.Stock && !only.Away {
+	agent := s.Agents.On(node)
+	if only := s.Agents.On(cluster.UnknownNode); (agent.Node == "" || agent.Away) && only.Stock && !only.Away {
 		agent = only
 	}
 	switch {
 	case agent.Node != "" && !agent.Away:
 		return agent, nil
-	case !s.Sees(cluster.Reports, "") || !s.Sees(cluster.Endpoints, protocol.LockNamespace):
-		return agent, fmt.Errorf("you do not have permission to read the agents' status, which is in the ConfigMaps of namespace %s and the Endpoints of namespace %s; "+
-			"docs/rights.md lists the permissions that this command needs", s.Namespaces.Reports(), protocol.LockNamespace)
-	case node != "" && s.Sees(cluster.Nodes, "") && s.node(node) == nil:
+	case s.checkSeesAgents() != nil:
+		return agent, s.checkSeesAgents()
+	case node != "" && s.Sees(cluster.Nodes, "") && s.NodesByName[node] == nil:
 		return agent, fmt.Errorf("node %s is not in the cluster; if it was renamed, run `storage-provisioner move --from %[1]s`", node)
 	case node == "":
 		return agent, errors.New("the PV does not name a node, and no agent has found its directory yet; run `storage-provisioner doctor` for details")

@@ -27,7 +27,7 @@ func (c *Cluster) listStatefulSets(ctx context.Context, namespace string) []stat
 	var list struct {
 		Items []statefulSet `json:"items"`
 	}
-	data, _ := c.api.Core.RESTClient().Get().AbsPath("/apis/apps/v1").NamespaceIfScoped(namespace, namespace != "").Resource("statefulsets").DoRaw(ctx)
+	data, _ := c.Core.RESTClient().Get().AbsPath("/apis/apps/v1").NamespaceIfScoped(namespace, namespace != "").Resource("statefulsets").DoRaw(ctx)
 	_ = json.Unmarshal(data, &list)
 	return list.Items
 }
@@ -43,7 +43,8 @@ func (s state) withFuturePods(sets []statefulSet) state {
 			}
 		}
 	}
-	return newState(&read)
+	read.Index()
+	return state{State: &read}
 }
 
 // podOf returns nil unless a claim is named TEMPLATE-SET-ORDINAL.

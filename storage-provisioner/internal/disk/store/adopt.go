@@ -56,7 +56,7 @@ func (s *Store) Adopt(a Adoption) error {
 		s.ioMu.Lock()
 		defer s.ioMu.Unlock()
 		if s.index.overlaps(a.Path) > 0 {
-			return l.root.Wrap("take", a.Path, ErrShared)
+			return l.root.Wrap("take", a.Path, ErrOverlap)
 		} else if err := s.writeRecord(l, l.volumes, a.Volume+recordSuffix, record); err != nil {
 			return err
 		}

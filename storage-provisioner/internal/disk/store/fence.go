@@ -30,7 +30,7 @@ func (s *Store) fence(l layout, record Record) error {
 	if record.NeverDelete {
 		return ErrNeverDelete
 	} else if s.CoveredByOther(record.Volume, record.Path) {
-		return l.root.Wrap("fence", record.Path, ErrShared)
+		return l.root.Wrap("fence", record.Path, ErrOverlap)
 	} else if err := checkUsable(l.root, record.Path); err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ func TestUnreadableRecordKeepsItsDataAndStopsNothingElse(t *testing.T) {
 func TestNewerRecordProtectsItsPathFromOtherPVs(t *testing.T) {
 	s, root := fresh(t)
 	write(t, filepath.Join(root, metaFolder, volumesFolder, "pv.json"), `{"version":2,"path":"ns/a"}`)
-	wantError(t, trashUnrecorded(reopen(t, s), "ns/a"), ErrShared)
+	wantError(t, trashUnrecorded(reopen(t, s), "ns/a"), ErrOverlap)
 }
 
 func TestRepairedRecordWorksWithoutARestart(t *testing.T) {

@@ -72,7 +72,7 @@ func (s *Store) takeOverPath(l layout, record Record) error {
 	}
 	s.ioMu.Unlock()
 	if others > 0 {
-		return l.root.Wrap("take", record.Path, ErrShared)
+		return l.root.Wrap("take", record.Path, ErrOverlap)
 	}
 	return s.saveAndMove(l, record)
 }

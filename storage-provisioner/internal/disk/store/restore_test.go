@@ -129,7 +129,7 @@ func TestReusedMountIsNeverRemoved(t *testing.T) {
 	sandboxtest.Mount(t, host, root+"/ns/a", "", syscall.MS_BIND, "")
 	must(t, errors.Join(reuse(s, "pv", "ns/a"), s.RollBack("pv"), restore(t, s, "new", "pv", "ns/b"), s.Commit("new")))
 	wantError(t, s.Trash("new", "ns/a"), ErrNeverDelete)
-	wantError(t, trashUnrecorded(s, "ns/a"), ErrShared)
+	wantError(t, trashUnrecorded(s, "ns/a"), ErrOverlap)
 	wantError(t, s.Discard(*leftover(s, "new")), ErrNeverDelete)
 	must(t, errors.Join(syscall.Unmount(root+"/ns/a", 0), os.Remove(root+"/ns/a"), s.Discard(*leftover(s, "new"))))
 	must(t, s.Purge(t.Context()))

@@ -34,8 +34,8 @@ var (
 	ErrNoFreePath = errors.New("every path that the volume could use is taken")
 	// ErrFilling means that a clone cannot have a PV yet.
 	ErrFilling = errors.New("the clone's copy is not complete")
-	// ErrShared means that a directory is at, above or below the path of another volume's record.
-	ErrShared = errors.New("the directory overlaps the path in another volume's metadata file")
+	// ErrOverlap means that a directory is at, above or below the path of another volume's record.
+	ErrOverlap = errors.New("the directory overlaps the path in another volume's metadata file")
 	// ErrNeverDelete means that a directory existed before its volume, and is therefore kept.
 	ErrNeverDelete = errors.New("the directory existed before the volume was created, so it is never deleted")
 	// ErrGone means that a leftover has been purged, or taken by another claim, since it was listed.

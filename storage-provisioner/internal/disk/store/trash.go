@@ -96,7 +96,7 @@ func (s *Store) moveToTrash(l layout, record Record, item string) error {
 		others--
 	}
 	if others > 0 {
-		return l.root.Wrap("remove", record.Path, ErrShared)
+		return l.root.Wrap("remove", record.Path, ErrOverlap)
 	}
 	move := func(parent safefs.Dir, name string) error { return parent.MoveDirectory(name, l.trash, item) }
 	if err := l.root.InParent(record.Path, move); err == nil {

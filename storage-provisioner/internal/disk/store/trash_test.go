@@ -39,7 +39,7 @@ func TestOnlyTheRecordedPVRemovesAVolume(t *testing.T) {
 	filled(t, s, "pv", "ns/a")
 	filled(t, s, "other", "ns/b")
 	for _, path := range []string{"ns", "ns/a", "ns/a/data"} {
-		wantError(t, trashUnrecorded(s, path), ErrShared)
+		wantError(t, trashUnrecorded(s, path), ErrOverlap)
 	}
 	for _, path := range []string{"", ".", "..", "../root/ns/a", "x/../ns/a", "/", metaFolder, metaFolder + "/volumes"} {
 		if trashUnrecorded(s, path) == nil {

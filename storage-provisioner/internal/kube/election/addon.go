@@ -2,7 +2,6 @@ package election
 
 import (
 	"context"
-	"maps"
 	"strings"
 	"sync"
 
@@ -28,7 +27,7 @@ func NewAddon(api *kube.API, id string, onChange func()) *Addon {
 	return &Addon{
 		api: api, onChange: onChange, lease: NewLease(api, protocol.LeaseName, id, onChange),
 		endpoints: api.Informer(kube.Source{
-			Client: api.Core.RESTClient(), Resource: "endpoints", Namespace: protocol.LockNamespace, Fields: kube.Named(protocol.EndpointsName),
+			Resource: "endpoints", Namespace: protocol.LockNamespace, Fields: kube.Named(protocol.EndpointsName),
 			Summarize: kube.Summarizer(summarizeLock),
 		}),
 	}
@@ -86,19 +85,11 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 	})
 	a.lease.Run(ctx, func(ctx context.Context, expiredNode string) {
 		// The Endpoints lock is never released, because minikube's provisioner would take it between two leaders.
-		lock := newEndpointsElector(a.api.Core, a.lease.elector.Identity(), removeStockAnnotations)
+		lock := newEndpointsElector(a.api.Core, a.lease.elector.Identity(), func() string { return "" })
 		lock.mayTakeOver = heldByAddon
 		var holding sync.WaitGroup
 		defer holding.Wait()
 		holding.Go(func() { lock.run(ctx) })
 		lead(ctx, expiredNode)
 	})
-}
-
-// removeStockAnnotations removes what an agent with minikube's stock rights has left on the Endpoints lock.
-func removeStockAnnotations(annotations map[string]string) (onWritten func()) {
-	maps.DeleteFunc(annotations, func(key, _ string) bool {
-		return key == protocol.LockAnnotation || strings.HasPrefix(key, protocol.RequestPrefix) || strings.HasPrefix(key, protocol.ResultPrefix)
-	})
-	return func() {}
 }

@@ -51,11 +51,11 @@ func (s *server) endpointsHolder() string {
 	return current.HolderIdentity
 }
 
-func noAnnotations(map[string]string) func() { return func() {} }
+func noInventory() string { return "" }
 
 func (s *server) startStock(id string) (*process, *Stock) {
 	p := s.newProcess()
-	stock := NewStock(p.API, id, func() {}, noAnnotations)
+	stock := NewStock(p.API, id, func() {}, noInventory)
 	go stock.Run(p.ctx)
 	synctest.Wait()
 	return p, stock
@@ -154,7 +154,7 @@ func TestStockStopsServingOnceItCannotCountOnTheLock(t *testing.T) {
 func TestCreatingALockNeverOverwritesOne(t *testing.T) {
 	for name, newElector := range map[string]func(*kube.API, string) *elector{
 		"Endpoints": func(api *kube.API, id string) *elector {
-			return newEndpointsElector(api.Core, id, noAnnotations)
+			return newEndpointsElector(api.Core, id, noInventory)
 		},
 		"Lease": func(api *kube.API, id string) *elector { return NewLease(api, "lock", id, nil).elector },
 	} {
@@ -208,7 +208,7 @@ func TestLeaseIsHandedOver(t *testing.T) {
 func TestRestartedAgentTakesItsLeaseBack(t *testing.T) {
 	withServer(t, func(s *server) {
 		s.startAgent("n1").kill()
-		if a := s.startAgent("n1"); !a.Leads() || !a.lease.NamesThisAgent() || a.leading.Load() != "after " {
+		if a := s.startAgent("n1"); !a.Leads() || a.leading.Load() != "after " {
 			s.Errorf("Leads is %v, and the agent leads %q", a.Leads(), a.leading.Load())
 		}
 	})
@@ -257,8 +257,8 @@ func TestAddonLeavesMinikubesClaimsToALiveProvisioner(t *testing.T) {
 func TestAddonRemovesOnlyTheStockAgentsAnnotations(t *testing.T) {
 	withServer(t, func(s *server) {
 		s.setEndpoints(map[string]string{
-			protocol.LockAnnotation: "x", protocol.RequestPrefix + "1": "x", protocol.ResultPrefix + "1": "x",
-			"users": "x",
+			protocol.LockAnnotation: "x",
+			"users":                 "x",
 		})
 		s.startAgent("n1")
 		if got := slices.Sorted(maps.Keys(s.annotations())); !slices.Equal(got, []string{recordKey, "users"}) {

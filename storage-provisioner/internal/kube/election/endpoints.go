@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
@@ -26,15 +27,15 @@ type endpoints = v1.Endpoints //nolint:staticcheck // minikube's provisioner kno
 
 // endpointsLock is the kind of lock that client-go has dropped and minikube's provisioner still uses.
 type endpointsLock struct {
-	client   corev1.EndpointsInterface
-	identity string
-	annotate func(annotations map[string]string) (onWritten func())
-	latest   *endpoints
+	client    corev1.EndpointsInterface
+	identity  string
+	inventory func() string // what to publish on the lock, or ""
+	latest    *endpoints
 }
 
-func newEndpointsElector(client corev1.EndpointsGetter, identity string, annotate func(map[string]string) func()) *elector {
+func newEndpointsElector(client corev1.EndpointsGetter, identity string, inventory func() string) *elector {
 	return &elector{
-		Interface:     &endpointsLock{client: client.Endpoints(protocol.LockNamespace), identity: identity, annotate: annotate},
+		Interface:     &endpointsLock{client: client.Endpoints(protocol.LockNamespace), identity: identity, inventory: inventory},
 		leaseDuration: endpointsLeaseDuration, renewDeadline: endpointsRenewDeadline,
 	}
 }
@@ -65,7 +66,7 @@ func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
 }
 
 func (l *endpointsLock) Create(ctx context.Context, ours record) error {
-	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: protocol.LockNamespace, Name: protocol.EndpointsName, ResourceVersion: staleVersion, Labels: protocol.Labels()}}
+	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: protocol.LockNamespace, Name: protocol.EndpointsName, ResourceVersion: kube.StaleVersion, Labels: protocol.Labels()}}
 	return l.write(ctx, ours)
 }
 
@@ -83,10 +84,12 @@ func (l *endpointsLock) write(ctx context.Context, ours record) error {
 	}
 	object := l.latest.DeepCopy()
 	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))
-	onWritten := l.annotate(object.Annotations)
+	if object.Annotations[protocol.LockAnnotation] = l.inventory(); object.Annotations[protocol.LockAnnotation] == "" {
+		delete(object.Annotations, protocol.LockAnnotation)
+	}
 	if object, err = l.client.Update(ctx, object, metav1.UpdateOptions{}); err == nil {
 		l.latest = object
-		onWritten()
+
 	}
 	return err
 }
@@ -96,3 +99,37 @@ func (l *endpointsLock) RecordEvent(string) {}
 func (l *endpointsLock) Identity() string { return l.identity }
 
 func (l *endpointsLock) Describe() string { return endpointsKey }
+
+// Stock is the election under minikube's stock rights. The process that holds the Endpoints lock
+// serves every claim, and no other process serves any.
+type Stock struct{ elector *elector }
+
+// NewStock makes no API call. No two live processes may share an id. Each write of the lock publishes
+// the result of inventory.
+func NewStock(api *kube.API, id string, onAcquired func(), inventory func() string) *Stock {
+	e := newEndpointsElector(api.Core, protocol.StockPrefix+id, inventory)
+	var loggedHolder string
+	e.onOtherHolder = func(holder string) {
+		if holder != loggedHolder {
+			logOtherProvisioner(holder)
+		}
+		loggedHolder = holder
+	}
+	e.onAcquired = func() {
+		loggedHolder = ""
+		onAcquired()
+	}
+	return &Stock{e}
+}
+
+// Run takes part in the election until ctx ends, and then releases the lock.
+func (s *Stock) Run(ctx context.Context) {
+	s.elector.run(ctx)
+	s.elector.release(ctx)
+}
+
+// Leads reports whether this process holds the lock right now.
+func (s *Stock) Leads() bool { return s.elector.holdsLock() }
+
+// MayServe reports whether claims and PVs of a provisioner name may be worked on right now.
+func (s *Stock) MayServe(string) bool { return s.Leads() }

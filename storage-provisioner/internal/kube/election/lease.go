@@ -6,6 +6,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -31,7 +32,7 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 	}
 	return &Lease{
 		name: name, elector: &elector{Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline, onAcquired: onAcquired},
-		Informer: api.Informer(kube.Source{Client: api.Coordination.RESTClient(), Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
+		Informer: api.Informer(kube.Source{Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
 	}
 }
 
@@ -44,9 +45,6 @@ func (l *Lease) Holder() (node, renewal string) {
 	node, _ = protocol.AddonHolder(current.HolderIdentity)
 	return node, current.RenewTime.String()
 }
-
-// NamesThisAgent is also true after a restart, until the agent has renewed the Lease that it held before.
-func (l *Lease) NamesThisAgent() bool { return l.cached().HolderIdentity == l.elector.Identity() }
 
 func (l *Lease) cached() record {
 	if lease := kube.Get[coordinationv1.Lease](l.Informer, protocol.LockNamespace+"/"+l.name); lease != nil {
@@ -111,4 +109,15 @@ func (l *Lease) tryToHold(ctx context.Context, expired record, hold func(context
 	l.elector.onOtherHolder = func(string) { cancel() }
 	expiredNode, _ := protocol.AddonHolder(expired.HolderIdentity)
 	l.elector.runUntilLost(ctx, func(ctx context.Context) { hold(ctx, expiredNode) })
+}
+
+// leaseClient creates a Lease with an update, for client-go's LeaseLock. RBAC can limit such a creation to a
+// name, which it cannot do for a POST.
+type leaseClient struct{ coordination.LeaseInterface }
+
+func (c leaseClient) Leases(string) coordination.LeaseInterface { return c }
+
+func (c leaseClient) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav1.CreateOptions) (*coordinationv1.Lease, error) {
+	lease.ResourceVersion = kube.StaleVersion
+	return c.Update(ctx, lease, metav1.UpdateOptions{})
 }

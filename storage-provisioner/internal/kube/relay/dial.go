@@ -38,6 +38,8 @@ func (p pipes) Close() error { return errors.Join(p.PipeReader.Close(), p.PipeWr
 
 // Dial connects to the agent in a pod, with the user's own credentials. The first use of the connection reports a failure.
 func Dial(ctx context.Context, config *rest.Config, api *kube.API, pod *v1.Pod, roots []string) *Conn {
+	config = rest.CopyConfig(config)
+	config.Timeout, config.WarningHandlerWithContext = 0, rest.NoWarnings{} // an exec lasts as long as the copying
 	input, toAgent := io.Pipe()
 	stdin := &watchedReader{Reader: input}
 	fromAgent, stdout := io.Pipe()
@@ -89,10 +91,7 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 }
 
 func explainExit(pod *v1.Pod, exit exec.CodeExitError, stderr string) error {
-	switch {
-	case strings.Contains(stderr, "unknown verb"): // as the first release words it
-		return fmt.Errorf("the agent on node %s is older than this command, and cannot transfer data; upgrade it with `storage-provisioner install --image NEWER_IMAGE`, or on minikube give the addon the new image", pod.Spec.NodeName)
-	case stderr == "":
+	if stderr == "" {
 		return fmt.Errorf("%w: the agent's pod on node %s has stopped (%v)", ErrLost, pod.Spec.NodeName, exit.Code)
 	}
 	return fmt.Errorf("the agent on node %s cannot be reached from inside its pod: %.300s", pod.Spec.NodeName, strings.TrimSpace(stderr))
@@ -110,7 +109,7 @@ func explainExec(pod *v1.Pod, err error) error {
 	case says("subresource=proxy", "subresource(s)=[proxy]"):
 		return fmt.Errorf("the kubelet of node %s refuses the API server (%s); the API server's client needs permission to create nodes/proxy, as in the ClusterRole system:kubelet-api-admin", pod.Spec.NodeName, detail)
 	case says("is forbidden", "denied the request"):
-		return fmt.Errorf("you may not exec in the agent's pod (%s); to transfer data, you need permission to create pods/exec in namespace %s", detail, pod.Namespace)
+		return fmt.Errorf("you may not exec in the agent's pod (%s); this command needs permission to create pods/exec in namespace %s", detail, pod.Namespace)
 	case says("dialing backend", "dial tcp", "no preferred addresses", "error sending request"):
 		return fmt.Errorf("the API server cannot reach the kubelet of node %s (%s); `kubectl -n %s exec %s -- /storage-provisioner version` must work, so check the node's address and its port 10250", pod.Spec.NodeName, detail, pod.Namespace, pod.Name)
 	default:

@@ -1,4 +1,5 @@
-// Package placement answers questions about pods. It does no I/O.
+// Package placement decides where a volume goes (choose.go), which agent serves a claim (serve.go), and which deleted
+// volume a name stands for (deleted.go). It also answers questions about pods and nodes. It does no I/O.
 package placement
 
 import (

@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -17,11 +18,11 @@ type Disk struct {
 	Free       int64  `json:"freeBytes"`
 	Inodes     int64  `json:"inodes"`
 	FreeInodes int64  `json:"freeInodes"`
-	Volatile   string `json:"volatile,omitempty"`  // why data would not last there
-	Fault      string `json:"fault,omitempty"`     // why no volume can be made there, with the cure
-	OpenToAll  bool   `json:"openToAll,omitempty"` // the root's mode lets every user of the node enter it
+	Volatile   string `json:"volatile,omitempty"` // why data would not last there
 
-	// Problem is Fault with its parts kept separate. An agent of the first release leaves it out.
+	OpenToAll bool `json:"openToAll,omitempty"` // the root's mode lets every user of the node enter it
+
+	// Problem says why no volume can be created there.
 	Problem volume.Problem `json:"problem,omitzero"`
 
 	Shared bool   `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
@@ -92,6 +93,20 @@ func (d Disk) Left() string {
 // Like reports whether two descriptions differ too little to be worth a write. The free space of a
 // disk that is shared with other programs changes all the time.
 func (d Disk) Like(other Disk) bool {
-	return d.Root == other.Root && d.RootID == other.RootID && d.Fault == other.Fault && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll && d.Lacks == other.Lacks &&
+	return d.Root == other.Root && d.RootID == other.RootID && d.Problem == other.Problem && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll && d.Lacks == other.Lacks &&
 		d.NearlyFull() == other.NearlyFull() && withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
+}
+
+// DuplicateRootIDs returns the root IDs that several nodes have in roots of their own, each with those nodes in sorted order.
+func DuplicateRootIDs(byNode map[string]Inventory) map[string][]string {
+	nodes := map[string][]string{}
+	for _, node := range slices.Sorted(maps.Keys(byNode)) {
+		for _, disk := range byNode[node].Disks {
+			if !disk.Shared && !slices.Contains(nodes[disk.RootID], node) {
+				nodes[disk.RootID] = append(nodes[disk.RootID], node)
+			}
+		}
+	}
+	maps.DeleteFunc(nodes, func(id string, sharing []string) bool { return id == "" || len(sharing) < 2 })
+	return nodes
 }

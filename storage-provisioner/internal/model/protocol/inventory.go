@@ -1,5 +1,5 @@
-// Package protocol defines what agents, the leader and the commands tell each other: reports,
-// inventories, requests and results. It does no I/O.
+// Package protocol defines what agents, the leader and the commands tell each other: the names of objects, reports,
+// inventories, and the requests that go over the relay. It does no I/O.
 package protocol
 
 import (
@@ -28,11 +28,8 @@ const (
 // InventoryLag is ample time for a change on a disk to show in a report. The lock takes one renewal more.
 const InventoryLag = 1500 * time.Millisecond
 
-// The formats of an inventory. A reader that knows only the first would miss the shards, so it must refuse the second.
-const (
-	singleFormat  = 1
-	shardedFormat = 2
-)
+// InventoryFormat is raised with each change that an earlier command or leader would misread.
+const InventoryFormat = 3
 
 // Inventory describes one node's disks, volumes, trash and orphans.
 type Inventory struct {
@@ -98,23 +95,18 @@ func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }
 // DecodeInventory decodes the inventory of a report, a shard or the lock. Its error is a clause about the agent.
 func DecodeInventory(encoded string) (Inventory, error) {
 	var i Inventory
-	err := json.Unmarshal([]byte(encoded), &i)
-	switch {
-	case i.Version > shardedFormat:
-		return Inventory{}, fmt.Errorf("the agent publishes its list of volumes in the newer format %d, so upgrade this command", i.Version)
-	case err != nil || i.Version < singleFormat:
+	switch err := json.Unmarshal([]byte(encoded), &i); {
+	case i.Version != InventoryFormat && i.Version != 0:
+		return Inventory{}, fmt.Errorf("the agent publishes its list of volumes in format %d and this command reads format %d, so use a command and agents of one release", i.Version, InventoryFormat)
+	case err != nil, i.Version == 0:
 		return Inventory{}, errors.New("the agent has not published its list of volumes")
 	}
-	// The first release gives only the count.
-	i.Incomplete = i.Incomplete || i.OmittedLeftovers > 0
 	return i, nil
 }
 
 // Encode returns the whole inventory as JSON.
 func (i Inventory) Encode() string {
-	if i.Version = singleFormat; i.Shards > 0 {
-		i.Version = shardedFormat
-	}
+	i.Version = InventoryFormat
 	return encode(i)
 }
 

@@ -32,7 +32,7 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 }
 
 func TestDecodeSaysWhyItCannot(t *testing.T) {
-	for encoded, want := range map[string]string{"": "has not published its list", "{": "has not published its list", `{"version":3,"disks":7}`: "upgrade"} {
+	for encoded, want := range map[string]string{"": "has not published its list", "{": "has not published its list", `{"version":2}`: "one release", `{"version":4,"disks":7}`: "one release"} {
 		if _, err := DecodeInventory(encoded); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", encoded, err, want)
 		}

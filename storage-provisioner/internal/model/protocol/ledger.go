@@ -1,9 +1,15 @@
 package protocol
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
 )
 
 const (
@@ -44,8 +50,8 @@ func (l *Ledger) Load(number int, shard Inventory) {
 	}
 	l.MarkChanged(number)
 	for name, entry := range entries {
-		// A report of the first release holds far more than one shard.
-		if _, known := l.shardOf[name]; !known && len(l.shards[number]) < shardSize {
+
+		if _, known := l.shardOf[name]; !known {
 			l.shards[number][name], l.shardOf[name] = entry, number
 		}
 	}
@@ -119,4 +125,50 @@ func withEntries(i Inventory, shards ...map[string]Entry) Inventory {
 		}
 	}
 	return i
+}
+
+// ShardLabel is on each ConfigMap that holds a further part of an inventory. Its value is ShardOwner.
+const ShardLabel = "storage-provisioner/inventory-of"
+
+// ShardOwner identifies a node in a label, where its name may be too long.
+func ShardOwner(node string) string {
+	sum := sha256.Sum256([]byte(node))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
+// ShardName names a node's shard. The numbers begin at 1, because the report holds shard 0.
+func ShardName(node string, number int) string {
+	return fmt.Sprintf("%s.%s.%d", HomeName, ShardOwner(node), number)
+}
+
+// ShardNumber returns 0 for the name of any ConfigMap that is not a shard.
+func ShardNumber(name string) int {
+	parts := strings.Split(name, ".")
+	number, err := strconv.ParseUint(parts[len(parts)-1], 10, 16)
+	if err != nil || len(parts) != 3 || parts[0] != HomeName {
+		return 0
+	}
+	return int(number)
+}
+
+// ShardConfigMap returns the ConfigMap that holds an encoded shard.
+func ShardConfigMap(node *v1.Node, number int, encoded string) *v1.ConfigMap {
+	object := newConfigMap(ShardName(node.Name, number), map[string]string{InventoryKey: encoded})
+	object.Labels[ShardLabel], object.OwnerReferences = ShardOwner(node.Name), OwnedBy(node)
+	return object
+}
+
+// ReadInventory joins the inventory in a node's report with its shards. lookup returns the ConfigMap
+// with a given name, or nil. If a shard is missing or unreadable, the result is Incomplete.
+func ReadInventory(report Report, lookup func(name string) *v1.ConfigMap) (Inventory, error) {
+	whole, err := DecodeInventory(report.Inventory)
+	if whole.Volumes == nil {
+		whole.Volumes = map[string]Usage{}
+	}
+	for number := 1; number <= min(whole.Shards, maxShards); number++ {
+		shard, err := DecodeInventory(ReadReport(lookup(ShardName(report.Node, number))).Inventory)
+		maps.Copy(whole.Volumes, shard.Volumes)
+		whole.Leftovers, whole.Incomplete = append(whole.Leftovers, shard.Leftovers...), whole.Incomplete || err != nil
+	}
+	return whole, err
 }

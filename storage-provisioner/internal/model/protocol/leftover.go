@@ -2,7 +2,6 @@ package protocol
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 	"time"
 
@@ -35,8 +34,8 @@ type Leftover struct {
 	Expires time.Time `json:"expires,omitzero"`
 	Usage   *Usage    `json:"usage,omitempty"`
 
-	NotRestorable  string `json:"obstacle,omitempty"` // why it can be neither restored nor discarded, with the cure
-	NotDiscardable string `json:"kept,omitempty"`     // why it cannot be discarded
+	NotRestorable  string `json:"notRestorable,omitempty"`  // why it can be neither restored nor discarded, with the cure
+	NotDiscardable string `json:"notDiscardable,omitempty"` // why it cannot be discarded
 
 	Empty        bool   `json:"empty,omitempty"`        // it holds nothing but empty directories
 	MayGoEarly   bool   `json:"mayGoEarly,omitempty"`   // its disk is low on space, and it is likely to be purged before it expires
@@ -48,7 +47,7 @@ type Leftover struct {
 	NodeUnknown  bool   `json:"nodeUnknown,omitempty"`  // its record names no node, so it may be a copy
 	CopyOf       string `json:"copyOf,omitempty"`       // the node that served it, if that is not the node that lists it
 
-	// Superseded contents have no Claim, so that only their ID chooses them, also with an earlier release's command.
+	// Superseded contents have no Claim, so that only their ID chooses them.
 	Superseded Superseded `json:"superseded,omitzero"`
 }
 
@@ -84,61 +83,16 @@ func NewestFirst(a, b Leftover) int {
 	return cmp.Or(b.Created.Compare(a.Created), b.Deleted.Compare(a.Deleted), strings.Compare(a.Volume, b.Volume))
 }
 
-func (l Leftover) isUnrecorded() bool { return l.Created.IsZero() && l.Size == "" && !l.Trashed() }
+// IsUnrecorded reports whether a leftover is a directory that has no record.
+func (l Leftover) IsUnrecorded() bool { return l.Created.IsZero() && l.Size == "" && !l.Trashed() }
 
 // IsOfLocalPath reports whether a leftover has no record, and has a name that local-path-provisioner gave it.
 func (l Leftover) IsOfLocalPath() bool {
-	return l.isUnrecorded() && strings.HasSuffix(l.Path, "_"+l.Namespace+"_"+l.Claim)
+	return l.IsUnrecorded() && strings.HasSuffix(l.Path, "_"+l.Namespace+"_"+l.Claim)
 }
-
-// CheckNewest returns a Problem if the first of a claim's leftovers may not be the one that the user has in mind.
-// pvs are those whose claimRef has the name that the user gave.
-func CheckNewest(found []Located, pvs []*volume.PV, claimAt func(key string) *volume.Claim) error {
-	first := found[0]
-	for _, pv := range pvs {
-		claim := claimAt(pv.Claim.Key())
-		isReleased := pv.Claim.UID != "" && (claim == nil || claim.UID != pv.Claim.UID)
-		if isReleased && !pv.DeletePolicy && pv.Served() && !pv.Created.Before(first.Created.Truncate(time.Second)) {
-			return volume.Problemf(volume.CodeDataInUse, "Newer data of claim %s still belongs to PV %s, whose reclaim policy is Retain. "+
-				"`kubectl delete pv %[2]s` keeps that data and lets you restore it.", first.Claim, pv.Name).WithCure(nameTheVolume)
-		}
-	}
-	for _, other := range found[1:] {
-		switch {
-		case other.Volume == first.Volume:
-		case other.IsOfLocalPath() || other.isUnrecorded() && first.isUnrecorded():
-			// A directory with no record has no time. It counts as older than a record, unless local-path-provisioner
-			// made it, which may have run since.
-			return volume.Problemf(volume.CodeSourceUnusable, "The newest volume of claim %s cannot be determined. It is either %s, or %s at %q, which has no metadata file.",
-				first.Claim, first.Volume, other.Volume, other.Path).WithCure(nameTheVolume)
-		case first.Empty && !other.Empty:
-			// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
-			return volume.Problemf(volume.CodeSourceUnusable, "The newest volume of claim %s, %s, is empty, and the older volume %s has data.",
-				first.Claim, first.Volume, other.Volume).WithCure(nameTheVolume)
-		}
-	}
-	return nil
-}
-
-const nameTheVolume = "To choose a volume, put its name in the annotation " + volume.AnnRestoreFrom + "."
 
 // Located is a Leftover and the node that has it.
 type Located struct {
 	Leftover
 	Node string
-}
-
-// Search returns the leftovers of all inventories for which wanted holds, newest first.
-func Search(byNode map[string]Inventory, wanted func(Located) bool) (found []Located) {
-	for node, i := range byNode {
-		for _, left := range i.Leftovers {
-			if located := (Located{left, node}); wanted(located) {
-				found = append(found, located)
-			}
-		}
-	}
-	slices.SortFunc(found, func(a, b Located) int {
-		return cmp.Or(NewestFirst(a.Leftover, b.Leftover), strings.Compare(a.Node, b.Node))
-	})
-	return found
 }

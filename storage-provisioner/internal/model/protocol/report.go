@@ -21,8 +21,9 @@ const HomeName = "storage-provisioner"
 // StateKey is where a report's ConfigMap has its state.
 const StateKey = "state"
 
-// The states of a report. An agent that is alive writes Serving whenever it sees another state. So
-// the leader can write Asked to find out whether an agent is alive, and an idle agent writes nothing.
+// The state of its report is the one sign of whether an agent is alive. A running agent writes Serving whenever it
+// sees another state. So the leader writes Asked when it has a doubt, and Stopped if no answer comes, and an idle
+// agent writes nothing.
 const (
 	Serving = "serving"
 	Asked   = "asked"
@@ -31,10 +32,9 @@ const (
 
 // Report is what an agent says of itself.
 type Report struct {
-	Node  string
-	State string
-	// Version is that of the agent's binary. An agent of the first release leaves it out.
-	Version string
+	Node    string
+	State   string
+	Version string // of the agent's binary
 	Roots   []Root
 	// Offers has an entry for each sized class that allows the node. It is nil for an agent without --sized-volumes.
 	Offers map[string]Offer
@@ -47,9 +47,9 @@ type Report struct {
 
 // Root is the state of one of an agent's roots.
 type Root struct {
-	Path    string         `json:"path"`
-	Fault   string         `json:"fault,omitempty"`  // why no volume can be made there now, with the cure
-	Problem volume.Problem `json:"problem,omitzero"` // Fault in parts; an agent of the first release leaves it out
+	Path string `json:"path"`
+
+	Problem volume.Problem `json:"problem,omitzero"` // why no volume can be created there now
 }
 
 // MissingNode describes a volume whose node is not in the cluster. holders are the nodes whose agents
@@ -82,7 +82,7 @@ func ReadReport(object *v1.ConfigMap) Report {
 	if json.Unmarshal([]byte(object.Data["roots"]), &report.Roots) != nil || len(report.Roots) == 0 {
 		report.State = Stopped
 	}
-	_ = json.Unmarshal([]byte(object.Data["offers"]), &report.Offers) // an agent of the first release has none
+	_ = json.Unmarshal([]byte(object.Data["offers"]), &report.Offers)
 	_ = json.Unmarshal([]byte(object.Data["setup"]), &report.Setup)
 	_ = json.Unmarshal([]byte(object.Data["yielded"]), &report.Yielded)
 	return report
@@ -138,6 +138,7 @@ func ReadHome(object *v1.ConfigMap) string {
 // newConfigMap leaves the namespace to kube.API.Publish.
 func newConfigMap(name string, data map[string]string) *v1.ConfigMap {
 	return &v1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: Labels()},
 		Data:       data,
 	}

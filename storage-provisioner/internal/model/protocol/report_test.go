@@ -7,6 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func TestEveryNodeHasAReportNameOfItsOwn(t *testing.T) {
@@ -21,7 +23,7 @@ func TestEveryNodeHasAReportNameOfItsOwn(t *testing.T) {
 }
 
 func TestReportIsReadBackOrCountsAsStopped(t *testing.T) {
-	report := Report{Node: "a", State: Serving, Roots: []Root{{Path: "/r", Fault: `it is "full"`}}}
+	report := Report{Node: "a", State: Serving, Roots: []Root{{Path: "/r", Problem: volume.Problem{Code: volume.CodeRootFull, Cause: `It is "full".`}}}}
 	object := report.ConfigMap(&v1.Node{})
 	if got := ReadReport(object); !reflect.DeepEqual(got, report) {
 		t.Errorf("got %+v", got)

@@ -1,27 +1,33 @@
 package protocol
 
 import (
-	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// A command asks an agent for something by annotating the agent's report or, under minikube's stock
-// rights, the Endpoints lock. The key is one of these prefixes and an ID that the command chooses.
-// The value is a Request or a Result in JSON. The agent removes a request before it acts, so that
-// the request cannot apply to later data. The command removes the result.
-const (
-	RequestPrefix = "request.storage-provisioner/"
-	ResultPrefix  = "result.storage-provisioner/"
-)
+// Revision is raised with each change that an earlier command or agent would misread.
+const Revision = 3
 
-// pageLimit bounds a result. Kubernetes allows 256 KiB of annotations, and LockLimit is taken already.
-const pageLimit = 120 << 10
-
-// Request has exactly one field set.
+// Request is the first message of a connection to an agent. One field besides Protocol is set. The comment of
+// each type gives the rest of the exchange. The agent may answer with a Problem at any point.
 type Request struct {
-	Find    *Query   `json:"find,omitempty"`
-	Discard *Discard `json:"discard,omitempty"`
+	Protocol int `json:"protocol"`
+
+	Export  *Export  `json:"export,omitempty"`
+	Import  *Import  `json:"import,omitempty"`
+	Replace *Replace `json:"replace,omitempty"`
+	Leave   *Leave   `json:"leave,omitempty"`
+	Arrive  *Arrive  `json:"arrive,omitempty"`
+	// HasRecords names PVs. The Reply names those that have a live record on the node.
+	HasRecords []string `json:"hasRecords,omitempty"`
+	// List asks for the whole Inventory, which follows as data.
+	List bool `json:"list,omitempty"`
+	// Discard names leftovers to purge. The agent sends a Reply for each in turn, with a Problem if that one stays.
+	Discard []string `json:"discard,omitempty"`
 	Permit  *Permit  `json:"permit,omitempty"`
 }
 
@@ -31,57 +37,70 @@ type Permit struct {
 	Claim  string `json:"claim"`
 }
 
-// Discard asks for a leftover to be purged.
-type Discard struct {
-	Volume string `json:"volume"`
-}
-
-// Query selects leftovers.
-type Query struct {
+// Export names a PV, a trash item or an orphan. The agent sends an archive, and then a Reply.
+// It ends the data only if the archive is of one instant, or if Live is set.
+type Export struct {
 	Namespace string `json:"namespace"`
-	Name      string `json:"name,omitempty"` // of a claim or a PV; empty for every leftover
-	// AnyNamespace lets an empty Name, or the name of a PV, match outside Namespace.
-	AnyNamespace bool `json:"anyNamespace,omitempty"`
-	SkipTrash    bool `json:"skipTrash,omitempty"`
-	// After is the last leftover of the previous page.
-	After *Leftover `json:"after,omitempty"`
+	Volume    string `json:"volume"`
+	InUse     bool   `json:"inUse,omitempty"` // a pod may have the volume
+	Live      bool   `json:"live,omitempty"`
 }
 
-// Matches ignores SkipTrash and After, which Page applies.
-func (q Query) Matches(left Leftover) bool {
-	inScope := q.AnyNamespace || left.Namespace == q.Namespace
-	return inScope && (q.Name == "" || left.Volume == q.Name) || left.Namespace == q.Namespace && (left.Claim == q.Name || left.LostClaim == q.Name)
+// Size is what an archive's description says that its contents take, or zero.
+type Size struct {
+	Bytes  int64 `json:"bytes"`
+	Inodes int64 `json:"inodes"`
 }
 
-// Skips applies SkipTrash, which spares the trash that a Lost claim needs.
-func (q Query) Skips(left Leftover) bool {
-	return q.SkipTrash && left.Trashed() && left.LostClaim == ""
+// Import is followed by an archive. The Reply has the ID under which the contents wait in the trash.
+// The command then creates the claim, which restores that ID, or else it sends a Step that does not proceed.
+type Import struct {
+	Claim  *v1.PersistentVolumeClaim `json:"claim"`
+	Size   Size                      `json:"size"`
+	Retain bool                      `json:"retain,omitempty"` // the PV gets the policy Retain in any class
 }
 
-// Result answers a Request. It has a Problem if the request failed.
-type Result struct {
-	Problem *volume.Problem `json:"problem,omitempty"`
-
-	Leftovers    []Leftover `json:"leftovers,omitempty"`    // one page, newest first
-	Remaining    int        `json:"remaining,omitempty"`    // how many the later pages have
-	SkippedTrash int        `json:"skippedTrash,omitempty"` // how many SkipTrash left out, on all pages
+// Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are
+// ready. After one Step it fences the volume, and after another it exchanges the contents. It answers each with a Reply.
+type Replace struct {
+	Volume string    `json:"volume"`
+	Claim  types.UID `json:"claim"`
+	Verb   string    `json:"verb"`
+	Source string    `json:"source"`         // names the new contents in an event
+	From   *Export   `json:"from,omitempty"` // on the same node
+	Size   Size      `json:"size"`
 }
 
-// Page returns the answer to a query, given all of a node's leftovers.
-func (q Query) Page(all []Leftover) (result Result) {
-	var found []Leftover
-	for _, left := range all {
-		switch {
-		case !q.Matches(left):
-		case q.Skips(left) && left.NeedsID():
-		case q.Skips(left):
-			result.SkippedTrash++
-		case q.After == nil || NewestFirst(*q.After, left) < 0:
-			found = append(found, left)
-		}
-	}
-	slices.SortFunc(found, NewestFirst)
-	result.Leftovers = fitting(found, pageLimit)
-	result.Remaining = len(found) - len(result.Leftovers)
-	return result
+// Leave begins a move. The agent fences the volume, proposes the move on its PV, and sends a Reply. After a Step it sends a Reply
+// with the Image, and an archive. After another Step it waits for the outcome of the move, and sends a last Reply.
+type Leave struct {
+	Volume string    `json:"volume"`
+	Claim  types.UID `json:"claim"`
+	ID     string    `json:"id"`
+	To     string    `json:"to"` // the new node
+}
+
+// Arrive is followed by the archive from Leave, unless the node has the data already. The agent sends a Reply once the PV points at its node.
+type Arrive struct {
+	Volume  string       `json:"volume"`
+	ID      string       `json:"id"`
+	Image   volume.Image `json:"image,omitzero"`
+	Size    Size         `json:"size"`
+	HasData bool         `json:"hasData,omitempty"` // the PV's node is gone, and this node has the volume's record
+}
+
+// Step lets the agent go on. If Proceed is false, the agent undoes what it has done, and then sends its last Reply.
+type Step struct {
+	Proceed bool `json:"proceed"`
+}
+
+// Reply has those of its fields that the Request calls for.
+type Reply struct {
+	ID      string         `json:"id,omitempty"`     // of contents that are in the trash now
+	Expires time.Time      `json:"expires,omitzero"` // when they will be purged, or zero if they are purged at once
+	Bytes   int64          `json:"bytes,omitempty"`  // what imported contents take
+	Notes   []string       `json:"notes,omitempty"`  // whole sentences
+	Image   volume.Image   `json:"image,omitzero"`
+	Volumes []string       `json:"volumes,omitempty"`
+	Problem volume.Problem `json:"problem,omitzero"`
 }

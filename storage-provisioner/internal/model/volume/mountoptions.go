@@ -28,7 +28,7 @@ func parseMountOptions(given []string, pinned bool) (options []string, faults []
 	if len(given) > 0 && !pinned {
 		return nil, []unmet{{
 			what:   "mountOptions, which work only on a PV that has node affinity",
-			advice: "To use mountOptions, start the provisioner with --node-name, so that it knows its node's hostname.", severity: meaningless,
+			advice: "To use mountOptions, start the provisioner with --node-name, so that it knows its node's hostname.", severity: refusedInOurClasses,
 		}}
 	}
 	for option := range strings.FieldsFuncSeq(strings.Join(given, ","), func(r rune) bool { return r == ',' }) {
@@ -39,14 +39,14 @@ func parseMountOptions(given []string, pinned bool) (options []string, faults []
 		}
 		options = append(options, folded)
 		if advice := clearedByRuntime[folded]; advice != "" {
-			faults = append(faults, unmet{what: what + ", which containerd and runc do not pass on to the container", advice: advice, severity: ineffective})
+			faults = append(faults, unmet{what: what + ", which containerd and runc do not pass on to the container", advice: advice, severity: neverRefused})
 		}
 	}
 	return options, faults
 }
 
 func unknownMountOption(what, option string) unmet {
-	fault := unmet{what: what + ", which has no effect on a directory", severity: meaningless}
+	fault := unmet{what: what + ", which has no effect on a directory", severity: refusedInOurClasses}
 	switch name, _, _ := strings.Cut(option, "="); name {
 	case "uid", "gid", "dir_mode":
 		fault.advice = "To set the directory's owner and permissions, use the parameters uid, gid and mode."

@@ -12,7 +12,7 @@ import (
 // The annotations of a PV that is being moved, and of the PV that takes its place.
 const (
 	// AnnMove decides whether a move takes place. Each agent writes it with the PV's resource version,
-	// so that either the old node withdraws its offer or the new node accepts it, and never both.
+	// so that either the old node withdraws the move or the new node accepts it, and never both.
 	AnnMove      = "storage-provisioner/move"
 	AnnMovedFrom = "storage-provisioner/moved-from" // a node's name
 )
@@ -23,7 +23,7 @@ const ByMove = "move"
 // Move is the value of AnnMove.
 type Move struct {
 	ID string
-	To string // the node that has accepted the volume, or "" while it is only offered
+	To string // the node that has accepted the volume, or "" while it is only proposed
 }
 
 // MoveOf returns the zero Move for a PV that is not being moved.

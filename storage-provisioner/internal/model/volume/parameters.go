@@ -73,7 +73,7 @@ func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, fa
 			if name == "root" {
 				fault.advice = "If the root is correct, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
 			} else if name == "pathPattern" && takenOver {
-				p.pattern, fault.severity, fault.advice = defaultPattern, ineffective, "New volumes get the default path instead."
+				p.pattern, fault.severity, fault.advice = defaultPattern, neverRefused, "New volumes get the default path instead."
 			}
 			faults = append(faults, fault)
 		}
@@ -93,10 +93,10 @@ func parameterNamed(key string, names []string) string {
 // unknownParameter takes only a typo for a mistake. Real parameters of other provisioners, such as
 // gidAllocate, may well have one of our names in them.
 func unknownParameter(key string, names []string) unmet {
-	fault := unmet{what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: meaningless}
+	fault := unmet{what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: refusedInOurClasses}
 	if nearest := text.Nearest(key, names); nearest != "" && fault.advice == "" {
 		if fault.what += " (the nearest is " + nearest + ")"; text.Near(key, nearest) {
-			fault.severity = invalid
+			fault.severity = alwaysRefused
 			return fault
 		}
 	}

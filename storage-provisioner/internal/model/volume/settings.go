@@ -23,13 +23,13 @@ type unmet struct {
 type severity int
 
 const (
-	invalid     severity = iota // always refused
-	meaningless                 // refused, except under the name of minikube's or another provisioner, which ignores it too
-	ineffective                 // never refused
+	alwaysRefused       severity = iota
+	refusedInOurClasses          // refused, except under the name of minikube's or another provisioner, which ignores it too
+	neverRefused
 )
 
 func (u unmet) isRefusedBy(class *storagev1.StorageClass) bool {
-	return u.severity == invalid || u.severity == meaningless && class.Provisioner != MinikubeProvisioner && IsOurName(class.Provisioner)
+	return u.severity == alwaysRefused || u.severity == refusedInOurClasses && class.Provisioner != MinikubeProvisioner && IsOurName(class.Provisioner)
 }
 
 // describeUnmet returns the settings as a list, and the advice on those that the list names.
@@ -73,7 +73,7 @@ func (s classSettings) refusal(class *storagev1.StorageClass) []Problem {
 		return nil
 	}
 	change := "without those settings"
-	if slices.ContainsFunc(s.refused, func(setting unmet) bool { return setting.severity == invalid }) {
+	if slices.ContainsFunc(s.refused, func(setting unmet) bool { return setting.severity == alwaysRefused }) {
 		change = "with those settings corrected or removed"
 	}
 	if len(s.refused) == 1 {
@@ -87,7 +87,7 @@ func (s classSettings) refusal(class *storagev1.StorageClass) []Problem {
 func foreignAnnotations(annotations map[string]string) (found []unmet) {
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if advice := adviceOnAnnotation(key, annotations[key]); advice != "" {
-			found = append(found, unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: ineffective})
+			found = append(found, unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: neverRefused})
 		}
 	}
 	return found

@@ -1,4 +1,4 @@
-// Package volumes implements the verbs that move data: export, import, move, snapshot, rollback and restore --replace.
+// Package volumes implements the verbs that act on volumes: restore, discard, export, import, move, snapshot and rollback.
 // They plan from one reading of the cluster, and the agents check everything again before they act.
 package volumes
 
@@ -13,37 +13,28 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
-const pollPeriod = 50 * time.Millisecond
+const (
+	pollPeriod     = 50 * time.Millisecond
+	slowPollPeriod = 250 * time.Millisecond // for a wait that lists the cluster
+)
 
-// Cluster is where data is moved.
+// Cluster is what the verbs act on.
 type Cluster struct {
-	*Recovery
+	*cluster.Client
 	// Timeout bounds each wait for the cluster. It does not bound the copying.
 	Timeout time.Duration
 	// Terminal is where progress is shown, or nil.
 	Terminal io.Writer
 	// Dial is relay.Dial, unless a test connects the command to an agent in the same process.
 	Dial func(context.Context, *rest.Config, *kube.API, *v1.Pod, []string) *relay.Conn
-
-	config *rest.Config
-	api    *kube.API
-}
-
-// Connect makes no API call. The verbs print what they do to out.
-func Connect(config *rest.Config, out io.Writer) (*Cluster, error) {
-	base, err := ConnectRecovery(config, out)
-	if err != nil {
-		return nil, err
-	}
-	api, err := kube.NewAPI(config)
-	config = rest.CopyConfig(config)
-	config.Timeout, config.WarningHandlerWithContext = 0, rest.NoWarnings{} // an exec lasts as long as the copying
-	return &Cluster{Recovery: base, Dial: relay.Dial, config: config, api: api}, err
 }
 
 // poll calls done until it reports true or fails. After the timeout it returns late.
@@ -101,4 +92,22 @@ func forEach[T any](ctx context.Context, c *Cluster, items []T, verb string, act
 		return fmt.Errorf("%d of %s could not be %s, for the reasons above", failed, text.Count(len(items), "volume"), verb)
 	}
 	return nil
+}
+
+// Target is what the user has named.
+type Target struct {
+	Name      string // of a claim or a PV; "" for all
+	Namespace string
+	Chosen    bool   // the user gave the namespace with -n, so no other namespace is searched
+	Node      string // "" for any
+	// OrphansOnly leaves the trash out of all volumes, except the trash that a Lost claim needs.
+	OrphansOnly bool
+}
+
+func (t Target) skips(left protocol.Located) bool {
+	return t.OrphansOnly && left.Trashed() && left.LostClaim == ""
+}
+
+func (t Target) query() placement.Query {
+	return placement.Query{Namespace: t.Namespace, Name: t.Name, AnyNamespace: !t.Chosen}
 }

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -51,7 +50,7 @@ func NewManager(api *kube.API, node, identity string) *Manager {
 
 // NewInformers is called once, when the agent knows its namespaces. The informers must be in sync before Run is called.
 func (m *Manager) NewInformers() []kube.Informer {
-	m.remembered = m.api.Informer(kube.Source{Client: m.api.Core.RESTClient(), Resource: "configmaps", Namespace: m.api.Namespaces.Reports(), Fields: kube.Named(protocol.SharedRootName)})
+	m.remembered = m.api.Informer(kube.Source{Resource: "configmaps", Namespace: m.api.Namespaces.Reports(), Fields: kube.Named(protocol.SharedRootName)})
 	return []kube.Informer{m.lease.Informer, m.remembered}
 }
 
@@ -70,13 +69,6 @@ func (m *Manager) Holder() (node, renewal string) { return m.lease.Holder() }
 
 // Problem says why this node cannot use the shared root, or is empty.
 func (m *Manager) Problem() volume.Problem { return *cmp.Or(m.problem.Load(), &volume.Problem{}) }
-
-// AwaitOpen waits a little for the root to be opened if the Lease names this agent, since commands then send it their requests.
-func (m *Manager) AwaitOpen(ctx context.Context, root *Root) {
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.Check, true, func(context.Context) (bool, error) {
-		return !m.lease.NamesThisAgent() || root.Store() != nil, nil
-	})
-}
 
 func (m *Manager) rememberedObject() *v1.ConfigMap {
 	return kube.Get[v1.ConfigMap](m.remembered, m.api.Namespaces.ReportKey(protocol.SharedRootName))
@@ -155,7 +147,7 @@ func (m *Manager) manage(ctx context.Context, agent ManagerConfig) {
 	m.managing.Store(true)
 	defer func() {
 		m.managing.Store(false)
-		agent.Root.Release()
+		agent.Root.EndTerm()
 		agent.TermChanged()
 		klog.InfoS("No longer holding the shared root's Lease", "root", m.path)
 	}()

@@ -15,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -103,8 +102,6 @@ func (m *Manager) checkIsShared(ctx context.Context) error {
 
 // otherNodes returns the nodes that should have the shared root too.
 func (m *Manager) otherNodes(ctx context.Context) (names []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
-	defer cancel()
 	nodes, err := m.api.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: "!" + volume.LabelNoSharedRoot + "," + v1.LabelOSStable + "!=windows"})
 	if err != nil {
 		return nil, err

@@ -11,27 +11,27 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// holder says who refers to a leftover's data. Trash that has a holder is not purged.
-type holder struct {
+// referrers are the claims and PVs that refer to a leftover's data. Trash that has any is not purged.
+type referrers struct {
 	pv        bool   // the leftover's PV exists again, and does not have the data
 	lostClaim string // a claim of the leftover's namespace that names its PV
 	earlierPV string // the PV that the data was restored from, if the cluster refers to that PV again
 	movedPV   string // the PV that has moved away from this data, if the PV's node is lost
 }
 
-func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
-	if lost := c.View.LostClaim(stored); lost != nil {
+func (c *Catalog) referrersOf(root *roots.Root, stored store.Leftover) (h referrers) {
+	if lost := c.LostClaim(stored); lost != nil {
 		h.lostClaim = lost.Name
 	}
-	h.pv = needsTrash(c.View.PV(stored.Volume), root.Store())
+	h.pv = needsTrash(c.PV(stored.Volume), root.Store())
 	for _, earlier := range stored.RestoredFrom() {
 		stored.Volume = earlier
-		if stored.Item != "" && (needsTrash(c.View.PV(earlier), root.Store()) || c.View.LostClaim(stored) != nil) {
+		if stored.Item != "" && (needsTrash(c.PV(earlier), root.Store()) || c.LostClaim(stored) != nil) {
 			h.earlierPV = earlier
 		}
 	}
-	if pv := c.View.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove {
-		if !pv.Reclaimable() && c.View.IsOnLostNode(pv) {
+	if pv := c.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove {
+		if !pv.Reclaimable() && c.IsOnLostNode(pv) {
 			h.movedPV = pv.Name
 		}
 	}
@@ -39,15 +39,15 @@ func (c *Catalog) holderOf(root *roots.Root, stored store.Leftover) (h holder) {
 }
 
 // otherPV returns the PV that the data is held for, unless that is the leftover's own PV.
-func (h holder) otherPV() string { return cmp.Or(h.movedPV, h.earlierPV) }
+func (h referrers) otherPV() string { return cmp.Or(h.movedPV, h.earlierPV) }
 
 // needsTrash reports whether a PV is meant to have data, and has none outside the trash. Either argument may be nil.
 func needsTrash(pv *volume.PV, opened *store.Store) bool {
 	return pv != nil && opened != nil && !pv.Reclaimable() && opened.Phase(pv.Name) == store.NoRecord
 }
 
-// reason says why trash is held, and how to end that. It is "" if there is no holder.
-func (h holder) reason(pvName string) string {
+// reason says why trash is held, and how to end that. It is "" if nothing refers to the trash.
+func (h referrers) reason(pvName string) string {
 	switch {
 	case h.pv:
 		return fmt.Sprintf("PV %s exists again, so its data is held in the trash. Restore the data under another name, or delete that PV and its claim.", pvName)
@@ -66,7 +66,7 @@ func (h holder) reason(pvName string) string {
 // askedFor returns a function that reports whether a Pending claim is waiting to restore an item.
 func (c *Catalog) askedFor() func(store.Leftover) bool {
 	wanted := map[[2]string]bool{}
-	for _, claim := range c.View.WaitingClaims() {
+	for _, claim := range c.WaitingClaims() {
 		if name := volume.OriginOf(claim.Waiting).Restore; name != "" {
 			wanted[[2]string{claim.Namespace, name}] = true
 		}

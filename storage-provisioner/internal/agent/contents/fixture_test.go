@@ -233,7 +233,7 @@ func (f *fixture) newAPIServer() http.RoundTripper {
 		node = `{"metadata": {"name": %q, "labels": {"kubernetes.io/hostname": %[1]q}},
 			"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`
 		report = `{"data": {"node": %q, "state": "serving", "roots": "[{\"path\": \"/r\"}]",
-			"inventory": "{\"version\":1,\"disks\":[{\"root\":\"/r\",\"rootID\":\"id\",\"freeBytes\":1000000000}]}"}}`
+			"inventory": "{\"version\":3,\"disks\":[{\"root\":\"/r\",\"rootID\":\"id\",\"freeBytes\":1000000000}]}"}}`
 	)
 	list := func(items string, args ...any) any {
 		return json.RawMessage(`{"items": [` + fmt.Sprintf(items, args...) + "]}")

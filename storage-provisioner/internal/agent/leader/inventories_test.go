@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -29,7 +30,8 @@ func (alwaysLeads) Leads() bool          { return true }
 func (alwaysLeads) MayServe(string) bool { return true }
 
 func newFixture(t testing.TB) fixture {
-	api, events := &kube.API{}, record.NewFakeRecorder(10)
+	api, _ := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
+	events := record.NewFakeRecorder(10)
 	return fixture{t: t, events: events, leader: &leader{
 		Config:    Config{API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
 		agentPods: newAgentPodInformer(api), pods: newPodInformer(api), reports: newReportCache(api),

@@ -231,7 +231,7 @@ func TestDiscard(t *testing.T) {
 	f.DeleteClaim("orphan")
 	f.DeletePV(orphan)
 	f.AwaitGone(orphan)
-	f.Refused([]string{"discard", live.Name, "--yes"}, "still exists and has its data")
+	f.RefusedIn("discard --yes "+live.Name, "still exists and has its data")
 	f.Refused([]string{"discard", "db", "-n", f.NS, "--yes"}, "name the volume to discard", first.Name, second.Name)
 
 	f.Deleted(live)

@@ -19,10 +19,11 @@ func TestAMissingNodeIsGivenTimeToRestart(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	caches := kube.NewCaches(api)
 	synctest.Test(t, func(t *testing.T) {
 		recorder := record.NewFakeRecorder(10)
 		l := &leader{
-			Config: Config{Events: kube.NewEvents(recorder)}, reports: newReportCache(api),
+			Config: Config{Events: kube.NewEvents(recorder), Caches: caches}, reports: newReportCache(api),
 		}
 		timer := &waitTimer{save: func(waitState) {}, requeueAfter: func(time.Duration) {}}
 		pv := &volume.PV{Provisioner: volume.LocalProvisioner, Location: volume.Location{Name: "n2"}, Phase: v1.VolumeBound, Claim: volume.Meta{Namespace: "shop", Name: "db"}}

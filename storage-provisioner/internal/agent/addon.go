@@ -64,10 +64,7 @@ func (a *addon) Run(ctx context.Context) error {
 		p.reconciler.EnqueueAll()
 		p.reportSoon()
 	})
-	config := leader.Config{API: p.API, Caches: p.Caches, Events: p.Events, Election: a}
-	if p.shared != nil {
-		config.SharedHolder = p.shared.Holder
-	}
+	config := leader.Config{API: p.API, Caches: p.Caches, Events: p.Events, Election: a, SharedHolder: p.Roots.Holder}
 	var electing sync.WaitGroup
 	defer electing.Wait()
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -48,11 +49,7 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	// The roots stay locked until the process ends, because an operation that hangs may yet resume.
 	host := image.Host{Root: config.HostRoot, Links: volume.DeviceFolder}
 	all := roots.NewSet(config.Roots, config.NodeName, host, config.TrashRetention, changes.Add)
-	var manager *roots.Manager
-	if config.Setup.SharedRoot != "" {
-		manager = roots.NewManager(api, config.NodeName, identity(config.NodeName, config.Roots[0]))
-		all.AddShared(config.Setup.SharedRoot, manager.Term)
-	}
+	all.Share(api, identity(config.NodeName, config.Roots[0]))
 
 	// Health and metrics are served from the start, so that they can say why the agent is not ready.
 	metrics := prometheus.NewRegistry()
@@ -80,20 +77,17 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	if err != nil {
 		return nil // detectRights fails only when the agent is told to stop
 	}
-	if !addon && (manager != nil || len(config.Setup.AlsoServe) > 0) {
+	if !addon && (config.Setup.SharedRoot != "" || len(config.Setup.AlsoServe) > 0) {
 		return errors.New("--shared-root and --also-serve need the full addon's permissions and the node's name; pass these flags to `storage-provisioner install`, or set --node-name")
 	}
 	node.Roots, node.DirectoriesOnly, node.Setup = config.Roots, !config.SizedVolumes || !addon, config.Setup
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	p, err := newParts(ctx, api, node, addon, all, manager, changes, operations)
+	p, err := newParts(ctx, api, node, addon, all, changes, operations)
 	if err != nil {
 		return err
 	}
-	informers := append(p.rights.Informers(), p.Claims, p.Volumes, p.Classes)
-	if manager != nil {
-		informers = append(informers, manager.NewInformers()...)
-	}
+	informers := slices.Concat(p.rights.Informers(), all.NewInformers(), []kube.Informer{p.Claims, p.Volumes, p.Classes})
 	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
 	defer stopCaching()
 	if kube.Start(caching, informers...); !kube.WaitForSync(ctx, informers...) {

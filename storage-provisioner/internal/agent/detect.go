@@ -77,12 +77,12 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 	if err != nil {
 		return false, err
 	}
-	wanted := namespaces.Rights()
+	wanted, command := namespaces.Rights(), "storage-provisioner install"
 	if sizedVolumes {
-		wanted = append(wanted, namespaces.SizedRights()...)
+		wanted, command = append(wanted, namespaces.SizedRights()...), command+" --sized-volumes"
 	}
 	if api.Setup.SharedRoot != "" {
-		wanted = append(wanted, namespaces.SharedRights()...)
+		wanted, command = append(wanted, namespaces.SharedRights()...), command+" --shared-root PATH"
 	}
 	wanted = slices.DeleteFunc(wanted, func(right protocol.Right) bool { return confirmed[right] })
 	denied, err := missing(ctx, api, wanted...)
@@ -90,13 +90,7 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 		confirmed[right] = !slices.Contains(denied, right)
 	}
 	if err == nil && len(denied) > 0 {
-		command := "storage-provisioner install"
-		if sizedVolumes {
-			command += " --sized-volumes"
-		}
-		if api.Setup.SharedRoot != "" {
-			command += " --shared-root PATH"
-		}
+
 		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again", describe(denied), command)
 	} else if err == nil {
 		api.Namespaces = namespaces

@@ -42,13 +42,13 @@ type parts struct {
 	library    *lifecycle.Provisioner
 	contents   *contents.Server
 	capacity   *roots.Publisher // nil if the node makes only directory volumes
-	shared     *roots.Manager   // nil without a shared root
+
 }
 
 // reportSoon is called when something in the agent's report has changed.
 func (p *parts) reportSoon() { kube.Wake(p.reportDue) }
 
-func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set, manager *roots.Manager,
+func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set,
 	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations,
 ) (*parts, error) {
 	v, err := view.New(api, kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name)), node, !addon, all)
@@ -56,7 +56,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 		return nil, err
 	}
 	v.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
-	p := &parts{View: v, shared: manager, hostname: node.Hostname(), reportDue: make(chan struct{}, 1), inventory: monitor.NewInventory(node.Name)}
+	p := &parts{View: v, hostname: node.Hostname(), reportDue: make(chan struct{}, 1), inventory: monitor.NewInventory(node.Name)}
 	if id := identity(node.Name, node.Roots[0]); addon {
 		p.rights = newAddon(p, id)
 	} else {
@@ -74,9 +74,7 @@ func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, 
 		View: v, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(v.Events, node.Name),
 		Inventory: p.inventory, Changes: changes, RootFor: p.reconciler.RootFor,
 	}
-	if manager != nil {
-		p.tracker.SharedProblem = manager.Problem
-	}
+
 	p.contents = &contents.Server{View: v, Reconciler: p.reconciler, Leftovers: leftovers, Inventory: p.inventory, Operations: operations}
 	p.library = lifecycle.NewProvisioner(ctx, api.Core, v.Caches, p.reconciler, all.AnyHangs)
 	return p, nil
@@ -107,11 +105,10 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
-		// The shared root has no sized volume, and a socket in it would be of use on only one node.
-		if !root.IsShared() {
-			working.Go(func() { reconciler.KeepMounted(ctx, root) })
-			working.Go(func() { p.contents.Listen(ctx, root) })
-		}
+	}
+	for _, root := range p.Roots.OnNode() {
+		working.Go(func() { reconciler.KeepMounted(ctx, root) })
+		working.Go(func() { p.contents.Listen(ctx, root) })
 	}
 	workEnded := doneAfter(func() {
 		<-ctx.Done()
@@ -129,15 +126,13 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		<-limited.Done()
 	})
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
-	sharedEnded := doneAfter(func() {
-		if p.shared != nil {
-			p.shared.Run(trackerEnded, roots.ManagerConfig{Caches: p.Caches, Root: p.Roots.Shared, Events: p.Events, Node: p.Self, TermChanged: p.reconcileAll})
-		}
+	electionEnded := doneAfter(func() {
+		p.Roots.RunElection(trackerEnded, roots.ManagerConfig{Caches: p.Caches, Events: p.Events, Node: p.Self, TermChanged: p.reconcileAll})
 	})
 	err := p.rights.Run(trackerEnded)
 	stop()
 	<-trackerEnded.Done()
-	<-sharedEnded.Done()
+	<-electionEnded.Done()
 	return err
 }
 

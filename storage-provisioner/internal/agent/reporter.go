@@ -94,10 +94,8 @@ func (a *addon) publish(ctx context.Context, node *v1.Node) error {
 	complete, shardErr := a.publishShards(ctx, node)
 	first.Incomplete = first.Incomplete || !complete
 	report := protocol.Report{Node: node.Name, State: protocol.Serving, Version: protocol.Version(), Offers: a.parts.capacity.Offers(), Setup: a.parts.Setup, Yielded: a.rivals.yielded(), Inventory: first.Encode()}
-	for _, root := range a.parts.Roots.All {
-		if !root.IsShared() {
-			report.Roots = append(report.Roots, root.Status())
-		}
+	for _, root := range a.parts.Roots.OnNode() {
+		report.Roots = append(report.Roots, root.Status())
 	}
 	return cmp.Or(a.parts.API.Publish(ctx, seen, report.ConfigMap(node)), shardErr)
 }

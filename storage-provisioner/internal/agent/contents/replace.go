@@ -160,10 +160,10 @@ func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err e
 	if v.Data, err = t.dataOf(v.pv, v.pv.Claim.Namespace); err != nil {
 		return v, err
 	}
-	return v, t.checkUnshared(v)
+	return v, t.checkNoOtherUser(v)
 }
 
-func (t transfer) checkUnshared(v liveVolume) error {
+func (t transfer) checkNoOtherUser(v liveVolume) error {
 	other := t.OtherPVUsing(v.pv.Dir, v.pv.Name)
 	switch {
 	case v.Record.NeverDelete:
@@ -180,7 +180,7 @@ func (t transfer) checkUnshared(v liveVolume) error {
 func (t transfer) fence(v liveVolume) error {
 	v.Root.Ownership.Lock()
 	defer v.Root.Ownership.Unlock()
-	if err := t.checkUnshared(v); err != nil {
+	if err := t.checkNoOtherUser(v); err != nil {
 		return err
 	}
 	return explain(v.Root, t.Reconciler.Fence(v.pv))

@@ -37,13 +37,13 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 	if cached == nil {
 		return nil
 	}
-	if pv := l.Caches.PV(cached.PVName()); pv != nil {
-		l.warnIfShared(cached, pv)
+	if pv := l.PV(cached.PVName()); pv != nil {
+		l.warnOfAccessModes(cached, pv)
 		return nil
 	} else if cached.Waiting == nil {
 		return nil
 	}
-	claim := pendingClaim{cached.Waiting, l.Caches.OurClass(cached.Class), timer}
+	claim := pendingClaim{cached.Waiting, l.OurClass(cached.Class), timer}
 	// Every write of a claim comes after this check. The controller manager's write requeues the claim.
 	if claim.class == nil || volume.AwaitsAnnotation(cached.Waiting, claim.class) {
 		return nil
@@ -52,7 +52,7 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 		timer.requeueAfter(timers.LockRenewal)
 		return nil
 	}
-	if l.Caches.Setup.IsSharedClass(claim.class) {
+	if l.Setup.IsSharedClass(claim.class) {
 		return l.reconcileSharedClaim(ctx, claim)
 	}
 	dataNode, decided := volume.Placed(cached.Waiting)
@@ -70,10 +70,10 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer
 	return l.selectBestNode(ctx, claim)
 }
 
-// warnIfShared is the leader's work because only the leader knows how many nodes there are.
-func (l *leader) warnIfShared(claim *volume.Claim, pv *volume.PV) {
+// warnOfAccessModes is the leader's work because only the leader knows how many nodes there are.
+func (l *leader) warnOfAccessModes(claim *volume.Claim, pv *volume.PV) {
 	problem := volume.SharedOnOneNode(claim.Modes)
-	if problem != nil && pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.Caches.Nodes.GetStore().ListKeys()) > 1 {
+	if problem != nil && pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.Nodes.GetStore().ListKeys()) > 1 {
 		l.Events.WarnOnce(claim.Meta, kube.ReasonSettingIgnored, problem)
 	}
 }
@@ -168,7 +168,7 @@ func (l *leader) selectPodNode(ctx context.Context, claim pendingClaim) error {
 // warnIfNotOffered tells a sized claim why the scheduler will find no node for its pod. The scheduler
 // itself says only that the nodes lack free storage, whatever the reason is.
 func (l *leader) warnIfNotOffered(claim pendingClaim) {
-	if !volume.IsSized(claim.class) || l.Caches.ExistingPVMayFit(claim.PersistentVolumeClaim) {
+	if !volume.IsSized(claim.class) || l.ExistingPVMayFit(claim.PersistentVolumeClaim) {
 		return
 	}
 	if err := placement.CheckOffered(l.candidates(), claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {

@@ -13,7 +13,7 @@ import (
 
 // reconcileDefaultClass acts on a new wish of the manifests. The agents may patch only these two classes.
 func (l *leader) reconcileDefaultClass(ctx context.Context) error {
-	classes := kube.All[storagev1.StorageClass](l.Caches.Classes)
+	classes := kube.All[storagev1.StorageClass](l.Classes)
 	for _, class := range classes {
 		if class.Name != protocol.LocalClass && class.Name != protocol.StandardClass {
 			continue

@@ -33,7 +33,7 @@ func newFixture(t testing.TB) fixture {
 	api, _ := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
 	events := record.NewFakeRecorder(10)
 	return fixture{t: t, events: events, leader: &leader{
-		Config:    Config{API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
+		Config:    Config{SharedHolder: func() (string, string) { return "", "" }, API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
 		agentPods: newAgentPodInformer(api), pods: newPodInformer(api), reports: newReportCache(api),
 	}}
 }

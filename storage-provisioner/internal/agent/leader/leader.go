@@ -22,14 +22,14 @@ import (
 
 // Config is what the leader shares with the agent that it runs in.
 type Config struct {
-	API      *kube.API
-	Caches   *kube.Caches
+	API *kube.API
+	*kube.Caches
 	Events   *kube.Events
 	Election interface {
 		Leads() bool
 		MayServe(provisioner string) bool
 	}
-	// SharedHolder is election.Lease.Holder for the Lease of the shared root. It is nil if there is no shared root.
+	// SharedHolder is election.Lease.Holder for the Lease of the shared root.
 	SharedHolder func() (node, renewal string)
 }
 
@@ -81,13 +81,13 @@ func (l *leader) watch(ctx context.Context) {
 		l.queue.Add(task{reportTask, name})
 		l.queue.Add(task{})
 	}
-	kube.Notify(ctx, l.Caches.Claims, func(claim *volume.Claim) {
+	kube.Notify(ctx, l.Claims, func(claim *volume.Claim) {
 		l.queue.Add(task{claimTask, claim.Key()})
 		if claim.NeedsExpansion {
 			l.queue.Add(task{volumeTask, claim.VolumeName})
 		}
 	})
-	kube.Notify(ctx, l.Caches.Volumes, func(pv *volume.PV) {
+	kube.Notify(ctx, l.Volumes, func(pv *volume.PV) {
 		l.queue.Add(task{volumeTask, pv.Name})
 		l.queue.Add(task{claimTask, pv.Claim.Key()})
 	})
@@ -97,11 +97,11 @@ func (l *leader) watch(ctx context.Context) {
 			l.queue.Add(task{claimTask, key})
 		}
 	})
-	kube.Notify(ctx, l.Caches.Classes, func(*storagev1.StorageClass) {
+	kube.Notify(ctx, l.Classes, func(*storagev1.StorageClass) {
 		l.queue.Add(task{Kind: classTask})
 		l.queue.Add(task{})
 	})
-	kube.Notify(ctx, l.Caches.Nodes, func(node *v1.Node) { nodeChanged(node.Name) })
+	kube.Notify(ctx, l.Nodes, func(node *v1.Node) { nodeChanged(node.Name) })
 	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory polls.
 	known := map[string]protocol.Report{}
 	changed := func(object *configMap, report protocol.Report) {
@@ -130,21 +130,21 @@ func (l *leader) reconcile(ctx context.Context, next task) error {
 	timer := l.resumeTimer(next)
 	switch next.Kind {
 	case claimTask:
-		return l.reconcileClaim(ctx, l.Caches.Claim(next.Key), timer)
+		return l.reconcileClaim(ctx, l.Claim(next.Key), timer)
 	case volumeTask:
-		return l.reconcileVolume(ctx, l.Caches.PV(next.Key), timer)
+		return l.reconcileVolume(ctx, l.PV(next.Key), timer)
 	case classTask:
 		return l.reconcileDefaultClass(ctx)
 	case reportTask:
 		return l.reconcileReport(ctx, l.reports.of(next.Key), timer)
 	}
-	for _, claim := range l.Caches.WaitingClaims() {
+	for _, claim := range l.WaitingClaims() {
 		l.queue.Add(task{claimTask, claim.Key()})
 	}
 	if next.Kind == offersTask {
 		return nil
 	}
-	for _, name := range l.Caches.Volumes.GetStore().ListKeys() {
+	for _, name := range l.Volumes.GetStore().ListKeys() {
 		l.queue.Add(task{volumeTask, name})
 	}
 	return nil
@@ -152,13 +152,13 @@ func (l *leader) reconcile(ctx context.Context, next task) error {
 
 // placement.Candidate returns a node together with its agent's report.
 func (l *leader) candidate(name string) (c placement.Candidate, exists bool) {
-	node := l.Caches.Node(name)
+	node := l.Node(name)
 	return placement.Candidate{node, l.reports.status(name)}, node != nil
 }
 
 // candidates returns all nodes, sorted by name so that repeated warnings name the same node.
 func (l *leader) candidates() (all []placement.Candidate) {
-	for _, node := range kube.All[v1.Node](l.Caches.Nodes) {
+	for _, node := range kube.All[v1.Node](l.Nodes) {
 		all = append(all, placement.Candidate{node, l.reports.status(node.Name)})
 	}
 	slices.SortFunc(all, func(a, b placement.Candidate) int { return strings.Compare(a.Name, b.Name) })
@@ -170,7 +170,7 @@ func (l *leader) candidateAt(location volume.Location) (c placement.Candidate, e
 	if c, exists = l.candidate(location.Name); exists {
 		return c, true
 	}
-	for _, node := range kube.All[v1.Node](l.Caches.Nodes) {
+	for _, node := range kube.All[v1.Node](l.Nodes) {
 		if location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) {
 			return l.candidate(node.Name)
 		}

@@ -33,7 +33,7 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	if origin.Clone != "" {
 		return l.locateCloneSource(claim)
 	}
-	mustWait, blocker := l.Caches.RestoreBlocker(claim.Namespace, cmp.Or(origin.Restore, claim.Name))
+	mustWait, blocker := l.RestoreBlocker(claim.Namespace, cmp.Or(origin.Restore, claim.Name))
 	switch {
 	case mustWait:
 		if claim.timer.waited("the data has not reached the trash", searchGrace) {
@@ -43,7 +43,7 @@ func (l *leader) locateData(ctx context.Context, claim pendingClaim) (node strin
 	case origin.Restore == "":
 		return l.locateReused(claim)
 	}
-	found, shared := l.findToRestore(claim, origin.Restore), l.Caches.Setup.IsSharedClass(claim.class)
+	found, shared := l.findToRestore(claim, origin.Restore), l.Setup.IsSharedClass(claim.class)
 	if l.restoreOf(claim, origin.Restore).IsCertain(found) && found[0].Shared == shared {
 		return found[0].Node, true
 	}
@@ -78,9 +78,9 @@ func (l *leader) restoreOf(claim pendingClaim, name string) placement.Restore {
 		}
 	}
 	return placement.Restore{
-		Name: name, PVsOfClaim: l.Caches.PVsOfClaim, Claim: l.Caches.Claim,
+		Name: name, PVsOfClaim: l.PVsOfClaim, Claim: l.Claim,
 		NodeIsChosen: claim.Annotations[volume.AnnRestoreNode] != "", Inventories: headers,
-		NodeExists: func(name string) bool { return l.Caches.Node(name) != nil },
+		NodeExists: func(name string) bool { return l.Node(name) != nil },
 	}
 }
 
@@ -102,7 +102,7 @@ func (l *leader) keepSearching(claim pendingClaim, reason error) (node string, d
 }
 
 func (l *leader) locateCloneSource(claim pendingClaim) (node string, decided bool) {
-	pv, err := l.Caches.CloneSource(claim.PersistentVolumeClaim)
+	pv, err := l.CloneSource(claim.PersistentVolumeClaim)
 	if err != nil {
 		return l.keepSearching(claim, err)
 	} else if pv.Shared {
@@ -129,14 +129,14 @@ func (l *leader) sourceHasLeft(claim pendingClaim, node string) bool {
 		return false
 	}
 	claim.timer.requeueAfter(searchPeriod) // a change to the source does not requeue its clones
-	source, err := l.Caches.CloneSource(claim.PersistentVolumeClaim)
+	source, err := l.CloneSource(claim.PersistentVolumeClaim)
 	if err != nil {
 		return false
 	} else if c, exists := l.candidateAt(source.Location); !exists || c.Name == node {
 		return false
 	}
 	// A copy that has begun goes on from its PV, even if the source claim has been deleted and created again elsewhere.
-	pvs := l.Caches.PVsOfClaim(source.Claim.Key())
+	pvs := l.PVsOfClaim(source.Claim.Key())
 	return source.WasMoved || !slices.ContainsFunc(pvs, func(earlier *volume.PV) bool {
 		c, exists := l.candidateAt(earlier.Location)
 		return exists && c.Name == node
@@ -144,7 +144,7 @@ func (l *leader) sourceHasLeft(claim pendingClaim, node string) bool {
 }
 
 func (l *leader) locateReused(claim pendingClaim) (node string, decided bool) {
-	nodes, pvs, dirs := l.candidates(), kube.All[volume.PV](l.Caches.Volumes), map[string]string{}
+	nodes, pvs, dirs := l.candidates(), kube.All[volume.PV](l.Volumes), map[string]string{}
 	for _, c := range nodes {
 		dir, node := reusedDir(claim, c), c.AsVolumeNode()
 		if dir == "" {

@@ -86,7 +86,7 @@ func (l *leader) reconcileReport(ctx context.Context, object *configMap, timer *
 // doubtAbout is "" unless a node's kubelet has gone silent or says that the agent's pod is not ready. It changes with each
 // crash of that pod.
 func (l *leader) doubtAbout(name string) (doubt string) {
-	if node := l.Caches.Node(name); node != nil && placement.Readiness(node) == v1.ConditionUnknown {
+	if node := l.Node(name); node != nil && placement.Readiness(node) == v1.ConditionUnknown {
 		return "silent"
 	}
 	for _, pod := range kube.Find[v1.Pod](l.agentPods, byNode, name) {

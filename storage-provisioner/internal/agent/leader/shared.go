@@ -12,10 +12,10 @@ import (
 // reconcileSharedClaim chooses no node for the volume. The agent that manages the shared root serves every such claim.
 func (l *leader) reconcileSharedClaim(ctx context.Context, claim pendingClaim) error {
 	waitsForPod := volume.WaitsForPod(claim.class) && claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(claim.PersistentVolumeClaim)
-	switch {
-	case l.SharedHolder != nil && waitsForPod:
+	switch hasRoot := l.Setup.SharedRoot != ""; {
+	case hasRoot && waitsForPod:
 		return l.selectPodNode(ctx, claim)
-	case l.SharedHolder != nil && volume.AwaitsSearch(claim.PersistentVolumeClaim):
+	case hasRoot && volume.AwaitsSearch(claim.PersistentVolumeClaim):
 		claim.timer.requeueAfter(searchPeriod)
 		if err := l.checkSharedRootIsListed(); err != nil {
 			l.keepSearching(claim, err)
@@ -23,7 +23,7 @@ func (l *leader) reconcileSharedClaim(ctx context.Context, claim pendingClaim) e
 			return l.markPlaced(ctx, claim, "")
 		}
 	case l.lacksManager(claim.timer):
-		l.warn(claim, protocol.NoManager(l.Caches.Setup))
+		l.warn(claim, protocol.NoManager(l.Setup))
 	}
 	return nil
 }
@@ -38,15 +38,12 @@ func (l *leader) checkSharedRootIsListed() error {
 			return disk.Problem
 		}
 	}
-	return protocol.NoManager(l.Caches.Setup)
+	return protocol.NoManager(l.Setup)
 }
 
 // findToRestore returns the leftovers that a claim may mean, newest first. An agent that has died may still list the shared root.
 func (l *leader) findToRestore(claim pendingClaim, name string) []protocol.Located {
-	var manager string
-	if l.SharedHolder != nil {
-		manager, _ = l.SharedHolder()
-	}
+	manager, _ := l.SharedHolder()
 	found := slices.DeleteFunc(l.reports.findByName(claim.Namespace, name), func(left protocol.Located) bool { return left.Shared && left.Node != manager })
 	return onChosenNode(claim, found)
 }
@@ -54,14 +51,12 @@ func (l *leader) findToRestore(claim pendingClaim, name string) []protocol.Locat
 // reconcileSharedVolume warns when a deletion or an expansion waits for a manager.
 func (l *leader) reconcileSharedVolume(pv *volume.PV, timer *waitTimer) {
 	if object, reason := l.workFor(pv); reason != "" && l.lacksManager(timer) {
-		l.Events.WarnOnce(object, reason, protocol.NoManager(l.Caches.Setup))
+		l.Events.WarnOnce(object, reason, protocol.NoManager(l.Setup))
 	}
 }
 
 func (l *leader) lacksManager(timer *waitTimer) bool {
-	if l.SharedHolder == nil {
-		return true
-	}
+
 	_, renewal := l.SharedHolder()
-	return timer.waited("no renewal after "+renewal, timers.ManagerGrace)
+	return l.Setup.SharedRoot == "" || timer.waited("no renewal after "+renewal, timers.ManagerGrace)
 }

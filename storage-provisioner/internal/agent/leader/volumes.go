@@ -95,7 +95,7 @@ func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c plac
 func (l *leader) workFor(pv *volume.PV) (object volume.Meta, reason string) {
 	if pv.Reclaimable() && (!pv.Deleting || pv.HasFinalizer()) {
 		return pv.Meta, kube.ReasonFailedDelete
-	} else if claim := l.Caches.BoundClaim(pv); claim != nil && claim.NeedsExpansion {
+	} else if claim := l.BoundClaim(pv); claim != nil && claim.NeedsExpansion {
 		return claim.Meta, kube.ReasonResizeFailed
 	}
 	return volume.Meta{}, ""

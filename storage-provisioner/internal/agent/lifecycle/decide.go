@@ -86,11 +86,11 @@ func commitOrRollBack(o Observed) Action {
 // reclaim is for a Released PV with the policy Delete.
 func reclaim(o Observed) Action {
 	switch {
-	case o.Reclaimed && o.PV == PVExists && (!o.Finalizer || o.Role == Stock):
+	case o.Reclaimed && o.PV == PVExists && (!o.Finalizer || o.Role == Alone):
 		return Action{Step: DeletePV}
 	case !o.Confirmed:
 		return Action{Step: ReadPV} // somebody may have just set Retain, or bound the PV again
-	case o.Reclaimed && o.Role == Stock:
+	case o.Reclaimed && o.Role == Alone:
 		return Action{Warn, CannotFinalize}
 	case o.Reclaimed:
 		return Action{Step: RemoveFinalizer}
@@ -159,7 +159,7 @@ func keep(o Observed, report Action) Action {
 // postpone is for a reclaim that has to wait. A PV that names no node gets this one first, or the leader
 // would conclude that no node has the data, and delete the PV.
 func postpone(o Observed, report Action) Action {
-	if o.PV == PVExists && !o.NamesNode && o.Role != Stock {
+	if o.PV == PVExists && !o.NamesNode && o.Role != Alone {
 		return Action{Step: AnnotateNode}
 	}
 	return report
@@ -170,7 +170,7 @@ func maintain(o Observed) Action {
 	ours := o.Location.Responsible() && o.Location != view.FoundHere
 	// Expanding needs no disk, so the leader does it for the PVs that name no node.
 	expands := ours || o.Role == Leader && (o.Location == view.Unlocated || o.Location == view.FoundHere)
-	mayPatch := ours && o.Role != Stock
+	mayPatch := ours && o.Role != Alone
 	finalizerIsObsolete := o.Finalizer && (!o.DeletePolicy || o.PV == PVDeleting && o.Phase != Bound)
 	// A PV that is being deleted keeps no data, unless a claim is still bound to it.
 	isBack := o.Location == view.Here && o.inTrash() && (o.PV == PVExists || o.Phase == Bound)
@@ -190,7 +190,7 @@ func maintain(o Observed) Action {
 		return Action{Step: AddFinalizer}
 	case mayPatch && finalizerIsObsolete:
 		return Action{Step: RemoveFinalizer}
-	case expands && o.Claim == ClaimExceedsPV && o.Role != Stock:
+	case expands && o.Claim == ClaimExceedsPV && o.Role != Alone:
 		return Action{Step: ExpandPV}
 	case expands && o.Claim == ClaimStatusOld:
 		return Action{Step: UpdateClaimStatus}

@@ -85,7 +85,7 @@ func describePV(f *facts) *v1.PersistentVolume {
 		pv.Spec.PersistentVolumeReclaimPolicy = v1.PersistentVolumeReclaimRetain
 	}
 	// Under minikube's stock rights, a finalizer could never be removed.
-	if f.Role != Stock && pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete {
+	if f.Role != Alone && pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete {
 		pv.Finalizers = []string{volume.Finalizer}
 	}
 	return pv

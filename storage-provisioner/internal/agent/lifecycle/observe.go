@@ -167,7 +167,7 @@ func (r *Reconciler) serves(claim *v1.PersistentVolumeClaim, class *storagev1.St
 	}
 	return placement.Agent{
 		Node: r.Self(), IsAlone: r.IsOnlyAgent(), IsHome: r.Rights.IsHome(),
-		Manages:   func(root string) bool { return r.Roots.At(root).IsManaged() },
+		Manages:   func(root string) bool { return r.Roots.At(root).IsMine() },
 		RootWorks: func(root string) bool { return r.Roots.At(root).Status().Problem.Code == "" },
 	}.Serves(claim, class, r.ExistingPVMayFit(claim))
 }
@@ -194,7 +194,7 @@ func (r *Reconciler) observeRole(f *facts) {
 	case !r.MayServe(provisioner):
 		f.Role = Standby
 	case r.IsOnlyAgent():
-		f.Role = Stock
+		f.Role = Alone
 	case r.Rights.Leads():
 		f.Role = Leader
 	default:

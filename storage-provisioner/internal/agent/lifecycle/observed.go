@@ -40,7 +40,7 @@ type Role uint8
 // The values of Role.
 const (
 	Standby  Role = iota // another provisioner holds the lock for the volume's provisioner name
-	Stock                // the only agent, under minikube's stock rights, which allow no change to a PV
+	Alone                // the only agent, under minikube's stock rights, which allow no change to a PV
 	Follower             // one of the addon's agents
 	Leader               // the addon's agent that holds the Lease
 )
@@ -159,6 +159,6 @@ func (o Observed) inTrash() bool {
 }
 
 func (o Observed) mayAdopt() bool {
-	return o.RecordState == RecordWanted && o.PV == PVExists && o.RootID == NoRootID && o.Role != Stock &&
+	return o.RecordState == RecordWanted && o.PV == PVExists && o.RootID == NoRootID && o.Role != Alone &&
 		(o.Location == view.Here || o.Location == view.FoundHere) && o.Disk == DirectoryPresent && o.Overlap == NoOverlap
 }

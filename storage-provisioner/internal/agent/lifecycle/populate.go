@@ -124,7 +124,7 @@ func (p *populator) Populate(ctx context.Context, o Order) (done bool, retryAfte
 			p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, ignored)
 		}
 		return true, 0, p.Operations.Count(monitor.Provision, began, nil)
-	case err == nil, unreachable, ctx.Err() != nil, o.Request.Shared() && !p.Roots.Shared.IsManaged():
+	case err == nil, unreachable, ctx.Err() != nil, !p.Roots.At(o.Request.Root()).IsMine():
 		return false, 0, err
 	case !volume.HasOrigin(o.Claim.Waiting):
 		err = p.handBackIfFaulty(ctx, o, err)

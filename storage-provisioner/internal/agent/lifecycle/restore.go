@@ -23,8 +23,9 @@ import (
 // restore is for a claim that names a deleted claim or its PV. It takes the newest such leftover.
 func (p *populator) restore(ctx context.Context, o Order) (bool, error) {
 	if o.Request.Shared() {
-		if _, err := p.Roots.Shared.Open(); err != nil {
-			return false, transient{p.Roots.Shared.Explain(err)}
+		root := p.Roots.At(o.Request.Root())
+		if _, err := root.Open(); err != nil {
+			return false, transient{root.Explain(err)}
 		}
 	}
 	name, unlisted := volume.OriginOf(o.Claim.Waiting).Restore, p.Roots.CheckListed(ctx)

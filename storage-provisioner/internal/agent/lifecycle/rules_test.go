@@ -96,7 +96,7 @@ func brokenRule(o *Observed, action Action) string {
 		}
 	case Adopt:
 		switch {
-		case o.PV != PVExists || o.RootID != NoRootID || o.Role == Stock || releasedForDeletion:
+		case o.PV != PVExists || o.RootID != NoRootID || o.Role == Alone || releasedForDeletion:
 			return "only another provisioner's PV that is in use is adopted"
 		case o.Location != view.Here && o.Location != view.FoundHere, o.Disk != DirectoryPresent, o.Overlap != NoOverlap:
 			return "a PV is adopted only by the node that has its directory, and only if that is its own"
@@ -107,7 +107,7 @@ func brokenRule(o *Observed, action Action) string {
 		}
 	case AnnotateNode, AddFinalizer, RemoveFinalizer, ExpandPV:
 		switch {
-		case o.Role == Stock:
+		case o.Role == Alone:
 			return "minikube's stock rights allow no change to a PV"
 		case !o.Location.Responsible() && (step != ExpandPV || o.Location != view.Unlocated):
 			return "only a PV's own node acts on it"

@@ -73,11 +73,11 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftove
 	}
 }
 
-func (i *Inventory) setDisks(disks []protocol.Disk, sharedProblem volume.Problem) {
+func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || sharedProblem != i.header.SharedProblem {
-		i.header.Disks, i.header.SharedProblem = disks, sharedProblem
+	if !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || problem != i.header.SharedProblem {
+		i.header.Disks, i.header.SharedProblem = disks, problem
 		i.noteChange()
 	}
 }

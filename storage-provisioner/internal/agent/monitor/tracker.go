@@ -43,10 +43,7 @@ type Tracker struct {
 	// Changes has the PV names for which something has changed in the cluster, in a store or in the Meter.
 	Changes workqueue.TypedDelayingInterface[string]
 
-	// SharedProblem says why this node cannot use the shared root. It is nil if there is none.
-	SharedProblem func() volume.Problem
-
-	listedShared atomic.Pointer[store.Store] // the store of the shared root whose entries are all in the inventory
+	listed atomic.Pointer[store.Store] // the last result of Roots.Elected whose entries are all in the inventory
 }
 
 // Run tracks changes until ctx ends, and then applies those that are still queued.
@@ -93,25 +90,17 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 		case <-t.Roots.Rescans:
 		case <-time.After(pause - kube.FirstRetryPause):
 		}
-		shared := t.openShared(ctx)
+		elected := t.Roots.Elected(ctx)
 		names, unlisted := t.rescan(ctx)
-		if unlisted == nil && (t.Inventory.CheckListed() != nil || shared != t.listedShared.Load()) {
+		if unlisted == nil && (t.Inventory.CheckListed() != nil || elected != t.listed.Load()) {
 			t.updateAll(names) // a root's entries must be in the inventory before that counts as complete
-			t.listedShared.Store(shared)
+			t.listed.Store(elected)
 			t.checkDisks()
 		}
 		t.Inventory.setUnlisted(unlisted)
 		t.enqueue(names)
 		pause = min(max(timers.Check, time.Duration(len(names))*rescanPausePerEntry), longestRescanPause)
 	}
-}
-
-// openShared returns the store of the shared root, or nil unless this agent manages that now.
-func (t *Tracker) openShared(ctx context.Context) *store.Store {
-	if root := t.Roots.Shared; root.IsManaged() && root.Store() == nil {
-		_ = root.Rescan(ctx) // rescan gets the same error
-	}
-	return t.Roots.Shared.Store()
 }
 
 // rescan returns every name that has an entry or may need one, and the Problem of a root that hangs
@@ -136,19 +125,8 @@ func (t *Tracker) enqueue(names []string) {
 }
 
 func (t *Tracker) checkDisks() {
-	var disks []protocol.Disk
-	for _, root := range t.Roots.All {
-		// Readers take the disk of the shared root as the sign that its trash and orphans are listed.
-		disk := root.LastDisk()
-		if !root.IsShared() || root.IsManaged() && (disk.Problem.Code != "" || root.Store() != nil && root.Store() == t.listedShared.Load()) {
-			disks = append(disks, disk)
-		}
-	}
-	var sharedProblem volume.Problem
-	if t.SharedProblem != nil {
-		sharedProblem = t.SharedProblem()
-	}
-	t.Inventory.setDisks(disks, sharedProblem)
+	disks, problem := t.Roots.Describe(t.listed.Load())
+	t.Inventory.setDisks(disks, problem)
 	if t.Alerts.setDisks(disks) {
 		t.enqueue(t.Names())
 		for _, claim := range t.WaitingClaims() {

@@ -32,8 +32,8 @@ const publishPause = 200 * time.Millisecond
 
 // Config is what a Publisher uses.
 type PublisherConfig struct {
-	API    *kube.API
-	Caches *kube.Caches
+	API *kube.API
+	*kube.Caches
 	Roots  *Set
 	Events *kube.Events
 	Node   volume.Node
@@ -78,7 +78,7 @@ func (p *Publisher) Run(ctx context.Context) {
 		return
 	}
 	kube.Notify(ctx, p.objects, func(*storagev1.CSIStorageCapacity) { p.Wake() })
-	kube.Notify(ctx, p.Caches.Classes, func(*storagev1.StorageClass) { p.Wake() })
+	kube.Notify(ctx, p.Classes, func(*storagev1.StorageClass) { p.Wake() })
 	for p.Publish(ctx); kube.Sleep(ctx, publishPause); p.Publish(ctx) {
 		select {
 		case <-ctx.Done():
@@ -100,7 +100,7 @@ func (p *Publisher) Publish(ctx context.Context) {
 	p.followDeclined()
 	before, offers := p.Offers(), map[string]protocol.Offer{}
 	var errs []error
-	for _, class := range kube.All[storagev1.StorageClass](p.Caches.Classes) {
+	for _, class := range kube.All[storagev1.StorageClass](p.Classes) {
 		here := volume.Node{Name: node.Name, Labels: node.Labels, Roots: p.Node.Roots, Setup: p.Node.Setup}
 		if !volume.IsSized(class) || !here.IsIn(class.AllowedTopologies) {
 			continue
@@ -151,9 +151,9 @@ func (p *Publisher) measure(class *storagev1.StorageClass, node volume.Node) pro
 func withdrawn(why error) protocol.Offer { return protocol.Offer{Problem: volume.AsProblem(why)} }
 
 func (p *Publisher) waitingImages(class *storagev1.StorageClass) (images []volume.Image) {
-	for _, claim := range p.Caches.WaitingClaims() {
+	for _, claim := range p.WaitingClaims() {
 		// A claim stays Pending for a moment after its volume has taken its room.
-		if claim.Class == class.Name && p.Caches.PV(claim.PVName()) == nil {
+		if claim.Class == class.Name && p.PV(claim.PVName()) == nil {
 			images = append(images, volume.ImageFor(claim.Waiting, class))
 		}
 	}

@@ -82,7 +82,7 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 
 // Disk describes the filesystem that the root is on, as it is now. While the root hangs, it is LastDisk.
 func (r *Root) Disk() protocol.Disk {
-	if r.isLeftToOthers() {
+	if !r.IsMine() {
 		r.disk.Store(nil)
 		return r.LastDisk()
 	}

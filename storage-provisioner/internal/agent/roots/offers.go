@@ -81,7 +81,7 @@ func (p *Publisher) Decline(ctx context.Context, claim *volume.Claim, failure vo
 // followDeclined keeps a claim declined while it goes from node to node. The caller holds mu.
 func (p *Publisher) followDeclined() {
 	for name, d := range p.declined {
-		switch claim := p.Caches.WaitingClaim(name); {
+		switch claim := p.WaitingClaim(name); {
 		case claim == nil, time.Since(d.lastMoved) >= declineTime:
 			delete(p.declined, name)
 		case claim.ResourceVersion != d.lastVersion:

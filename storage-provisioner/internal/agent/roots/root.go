@@ -59,7 +59,7 @@ func (r *Root) String() string {
 
 // Open returns the store, after opening it again if the root has been replaced.
 func (r *Root) Open() (*store.Store, error) {
-	if r.isLeftToOthers() {
+	if !r.IsMine() {
 		r.EndTerm()
 		return nil, store.ErrNotManager
 	}

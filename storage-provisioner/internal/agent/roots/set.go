@@ -18,8 +18,9 @@ import (
 
 // Set is an agent's roots.
 type Set struct {
-	All    []*Root // in the order of the --root flags, and then the shared root
-	Shared *Root   // nil without --shared-root
+	All     []*Root  // in the order of the --root flags, and then the shared root
+	shared  *Root    // nil without --shared-root
+	manager *Manager // of that root
 	// Rescans asks for a search of the roots now, to find what was changed on the disk by hand.
 	Rescans chan struct{}
 

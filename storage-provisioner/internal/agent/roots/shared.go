@@ -3,10 +3,13 @@
 package roots
 
 import (
+	"context"
 	"slices"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -18,21 +21,78 @@ type Term struct {
 	RootID string // as the cluster remembers it
 }
 
-// AddShared adds the shared root, which is open only during a Term. Call it before the set is used.
+// The shared root is a root that is open only while this agent wins an election. These methods of Set are all that the
+// rest of the agent needs for that, and they do nothing if there is no shared root.
+
+// Share adds the shared root of api.Setup. Call it before the set is used. identity is the agent's in its elections.
+func (s *Set) Share(api *kube.API, identity string) {
+	if api.Setup.SharedRoot != "" {
+		s.manager = NewManager(api, s.All[0].node, identity)
+		s.AddShared(api.Setup.SharedRoot, s.manager.Term)
+	}
+}
+
+// AddShared adds a root that is open only during a Term.
 func (s *Set) AddShared(path string, term func() Term) {
 	first := s.All[0]
-	s.Shared = &Root{Path: path, Retention: first.Retention, changed: first.changed, sweeps: make(chan struct{}, 1), term: term}
-	s.All = append(s.All, s.Shared)
+	s.shared = &Root{Path: path, Retention: first.Retention, changed: first.changed, sweeps: make(chan struct{}, 1), term: term}
+	s.All = append(s.All, s.shared)
+}
+
+// OnNode returns the roots on the node's own disks.
+func (s *Set) OnNode() []*Root { return slices.DeleteFunc(slices.Clone(s.All), (*Root).IsShared) }
+
+// NewInformers is called once, when the agent knows its namespaces. They must be in sync before RunElection is called.
+func (s *Set) NewInformers() []kube.Informer {
+	if s.manager == nil {
+		return nil
+	}
+	return s.manager.NewInformers()
+}
+
+// RunElection is Manager.Run.
+func (s *Set) RunElection(ctx context.Context, config ManagerConfig) {
+	if config.Root = s.shared; s.manager != nil {
+		s.manager.Run(ctx, config)
+	}
+}
+
+// Holder is election.Lease.Holder for the Lease of the shared root.
+func (s *Set) Holder() (node, renewal string) {
+	if s.manager == nil {
+		return "", ""
+	}
+	return s.manager.lease.Holder()
+}
+
+// Elected opens and returns the store that this agent has by winning the election, or nil.
+func (s *Set) Elected(ctx context.Context) *store.Store {
+	if s.shared.IsMine() && s.shared.Store() == nil {
+		_ = s.shared.Rescan(ctx) // the caller's own Rescan gets the same error
+	}
+	return s.shared.Store()
+}
+
+// Describe returns the part of an inventory that is about the roots. listed is the last result of Elected whose
+// entries are all in the inventory. Readers take the disk of the shared root as the sign of that.
+func (s *Set) Describe(listed *store.Store) (disks []protocol.Disk, problem volume.Problem) {
+	for _, root := range s.All {
+		disk := root.LastDisk()
+		if isKnown := disk.Problem.Code != "" || listed != nil && root.Store() == listed; !root.IsShared() || root.IsMine() && isKnown {
+			disks = append(disks, disk)
+		}
+	}
+	if s.manager != nil {
+		problem = s.manager.Problem()
+	}
+	return disks, problem
 }
 
 // IsShared reports whether r is the shared root. r may be nil.
 func (r *Root) IsShared() bool { return r != nil && r.term != nil }
 
-// IsManaged reports whether r is the shared root, and this agent manages it right now. r may be nil.
-func (r *Root) IsManaged() bool { return r.IsShared() && r.term() != Term{} }
-
-// isLeftToOthers is true of the shared root while it is not this agent's to touch.
-func (r *Root) isLeftToOthers() bool { return r.IsShared() && !r.IsManaged() }
+// IsMine reports whether this agent may touch the root right now. r may be nil.
+func (r *Root) IsMine() bool { return r != nil && (r.term == nil || r.term() != Term{}) }
 
 // openShared gives a store that works for one Term. Another agent may change the root between two, so the records are read again.
 func (r *Root) openShared() (*store.Store, error) {

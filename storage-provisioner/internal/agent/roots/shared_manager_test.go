@@ -161,17 +161,17 @@ func (c *cluster) start(node string, pvs ...*volume.PV) agent {
 	c.Cleanup(running.Wait)
 	running.Go(func() {
 		m.Run(ctx, ManagerConfig{
-			Root: set.Shared, Caches: caches, Events: kube.NewEvents(recorder),
+			Root: set.shared, Caches: caches, Events: kube.NewEvents(recorder),
 			Node: func() volume.Node { return c.node(node) },
 			TermChanged: func() {
-				if set.Shared.IsManaged() {
-					_, _ = set.Shared.Open() // manages reports a failure
+				if set.shared.IsMine() {
+					_, _ = set.shared.Open() // manages reports a failure
 				}
 			},
 		})
 	})
 	synctest.Wait()
-	return agent{m, set.Shared, recorder.Events, stop}
+	return agent{m, set.shared, recorder.Events, stop}
 }
 
 // manages reports whether the agent has a Term for the root with that ID, and has opened that root.

@@ -22,7 +22,7 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 	set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
 	set.AddShared(path, func() Term { return term })
 	defer set.Close()
-	root := set.Shared
+	root := set.shared
 	if _, err := root.Open(); !errors.Is(err, store.ErrNotManager) || root.Check().Problem.Code != "" {
 		t.Fatalf("with no Lease, got %v and %+v", err, root.Check())
 	}
@@ -51,12 +51,12 @@ func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
 		set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
 		set.AddShared(t.TempDir(), func() Term { return term })
 		hang := func() error { return <-responds }
-		go func() { _ = set.Shared.watched(hang) }()
+		go func() { _ = set.shared.watched(hang) }()
 		synctest.Wait()
 		term = Term{}
-		if err := set.Shared.Await(t.Context(), hang); !errors.Is(err, timers.ErrUnresponsive) || !set.AnyHangs() {
+		if err := set.shared.Await(t.Context(), hang); !errors.Is(err, timers.ErrUnresponsive) || !set.AnyHangs() {
 			t.Fatalf("got %v", err)
-		} else if err := set.Shared.Rescan(t.Context()); err != nil {
+		} else if err := set.shared.Rescan(t.Context()); err != nil {
 			t.Fatalf("a root that is another agent's holds up the search of this node's: %v", err)
 		}
 	})

@@ -16,7 +16,7 @@ import (
 func (r *Root) CheckResponsive() error { return r.Explain(r.checkWatchdogs()) }
 
 func (r *Root) checkWatchdogs() error {
-	if r.isLeftToOthers() {
+	if !r.IsMine() {
 		return nil
 	}
 	err := r.watchdog.Check()
@@ -62,7 +62,7 @@ func (r *Root) Rescan(ctx context.Context) error {
 		}
 		return s.Rescan()
 	})
-	if errors.Is(err, timers.ErrUnresponsive) && !r.isListed() && !r.isLeftToOthers() {
+	if errors.Is(err, timers.ErrUnresponsive) && !r.isListed() && r.IsMine() {
 		return r.Explain(err)
 	}
 	return nil

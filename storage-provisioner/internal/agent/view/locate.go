@@ -37,7 +37,7 @@ func (v *View) Locate(pv *volume.PV) Location {
 	switch {
 	case !pv.Served():
 		return OtherProvisioner
-	case pv.Shared && !v.Roots.Shared.IsManaged():
+	case pv.Shared && !v.Roots.At(v.Setup.SharedRoot).IsMine():
 		return OtherAgent
 	case !v.onlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.node):
 		return OtherAgent // a record here may be in a copy of that node's root

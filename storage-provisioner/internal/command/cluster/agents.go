@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // UnknownNode stands for the node of an agent that cannot learn its name.
@@ -147,4 +151,28 @@ func (s *State) CheckNotYielded(class *storagev1.StorageClass) error {
 		return fmt.Errorf("local-path-provisioner is running and serves the class %s, so a new claim would be empty; `storage-provisioner doctor` says how to stop it", class.Name)
 	}
 	return nil
+}
+
+// OnlyAgent returns the running agent that has no leader and serves the whole cluster, or nil.
+func (s *State) OnlyAgent() *Agent {
+	if i := slices.IndexFunc(s.Agents, func(agent Agent) bool { return agent.Stock && !agent.Away }); i >= 0 {
+		return &s.Agents[i]
+	}
+	return nil
+}
+
+// InventoryLag is ample time for a change on a disk to show in the Inventories. A lock takes one renewal more than a report.
+func (s *State) InventoryLag() time.Duration {
+	if s.OnlyAgent() != nil {
+		return protocol.InventoryLag + timers.LockRenewal
+	}
+	return protocol.InventoryLag
+}
+
+// PodOf says how to list the pod of a node's agent.
+func (s *State) PodOf(node string) (namespace string, options metav1.ListOptions) {
+	if s.Agents.On(node).Stock {
+		return metav1.NamespaceSystem, metav1.ListOptions{FieldSelector: kube.Named(protocol.Name)}
+	}
+	return s.Namespaces.Agents(), metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + node}
 }

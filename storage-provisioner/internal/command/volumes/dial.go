@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -29,16 +27,18 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 	}
 	var roots []string
 	for _, disk := range agent.Inventory.Disks {
-		if disk.RootID != "" && !disk.Hangs() && !disk.Shared {
+		if disk.RootID != "" && !disk.Hangs() && slices.Contains(agent.Paths(), disk.Root) {
 			roots = append(roots, disk.Root)
 		}
 	}
 	if roots == nil {
 		return nil, fmt.Errorf("the agent on node %s has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`", agent.Node)
 	}
-	pod, err := c.podOf(ctx, s.Namespaces, agent)
+	pod, err := c.podOf(ctx, s, agent.Node)
 	if err != nil {
 		return nil, err
+	} else if pod == nil {
+		return nil, fmt.Errorf("the agent on node %s has no pod, and commands reach an agent only through its pod; run `storage-provisioner doctor` for details", agent.Node)
 	}
 	conn := c.Dial(ctx, c.Config, c.API, pod, roots)
 	request.Protocol = protocol.Revision
@@ -49,21 +49,19 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 	return conn, nil
 }
 
-func (c *Cluster) podOf(ctx context.Context, namespaces protocol.Namespaces, agent cluster.Agent) (*v1.Pod, error) {
-	options := metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + agent.Node}
-	if agent.Stock {
-		namespaces, options = protocol.Namespaces{}, metav1.ListOptions{FieldSelector: kube.Named(protocol.Name)}
-	}
-	pods, err := c.Core.Pods(namespaces.Agents()).List(ctx, options)
+// podOf returns nil if no pod of a node's agent is running or about to run.
+func (c *Cluster) podOf(ctx context.Context, s state, node string) (*v1.Pod, error) {
+	namespace, options := s.PodOf(node)
+	pods, err := c.Core.Pods(namespace).List(ctx, options)
 	if err != nil {
-		return nil, fmt.Errorf("cannot find the agent's pod: %w; this command needs permission to list pods and to create pods/exec in namespace %s", err, namespaces.Agents())
+		return nil, fmt.Errorf("cannot find the agent's pod: %w; this command needs permission to list pods and to create pods/exec in namespace %s", err, namespace)
 	}
 	for _, pod := range pods.Items {
 		if pod.DeletionTimestamp == nil && !placement.Finished(&pod) {
 			return &pod, nil
 		}
 	}
-	return nil, fmt.Errorf("the agent on node %s has no pod in namespace %s, and commands reach an agent only through its pod; run `storage-provisioner doctor` for details", agent.Node, namespaces.Agents())
+	return nil, nil
 }
 
 func receive(conn *relay.Conn) (reply protocol.Reply, err error) {

@@ -31,12 +31,11 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	case o.To != "" && s.NodesByName[o.To] == nil:
 		return s.noSuchNode(o.To)
 	}
-	scope := o.Namespace
-	if o.From != "" && !o.Chosen {
-		scope = ""
+	workloads, err := c.Read(ctx, o.Namespace, cluster.StatefulSets) // there are none if the user may not list them
+	if err != nil {
+		return err
 	}
-	sets := c.listStatefulSets(ctx, scope)
-	s = s.withFuturePods(sets)
+	s = s.withFuturePods(workloads.StatefulSets)
 	claims, err := s.claimsToMove(o)
 	if err != nil {
 		return err
@@ -59,7 +58,7 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	})
 	after, readErr := c.readWithPods(ctx, o.Namespace)
 	if readErr == nil {
-		c.sayWhichPodsAreStuck(after.withFuturePods(sets), o, claims)
+		c.sayWhichPodsAreStuck(after.withFuturePods(workloads.StatefulSets), o, claims)
 	}
 	if o.From == "" {
 		return err

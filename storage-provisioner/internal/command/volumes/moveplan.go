@@ -135,7 +135,7 @@ func (p *placer) planGroup(group []boundClaim, to, lastChoice string) (string, e
 	agent, err := p.agentOn(from)
 	if err != nil {
 		return "", err
-	} else if agent.Stock {
+	} else if p.OnlyAgent() != nil {
 		return "", errors.New("moving a volume requires the full addon, which runs on every node; run `minikube addons disable storage-provisioner` and `storage-provisioner install`")
 	}
 	var demands []demand

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -56,7 +57,7 @@ func pod(name, spec string, claims ...string) string {
 
 func TestMovesArePlanned(t *testing.T) {
 	const apart = `affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}`
-	var set statefulSet
+	var set appsv1.StatefulSet
 	if err := yaml.Unmarshal([]byte(`{metadata: {namespace: ns, name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}, {metadata: {name: wal}}]}}`), &set); err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +88,7 @@ func TestMovesArePlanned(t *testing.T) {
 			`classes: [{metadata: {name: local}, provisioner: local.storage-provisioner, allowedTopologies: [{matchLabelExpressions: [{key: kubernetes.io/hostname, values: [small]}]}]}]`, a, small, large,
 		}, "a:small"},
 	} {
-		s := stateOf(t, append(c.cluster, local, node("old", 0, ""))...).withFuturePods([]statefulSet{set})
+		s := stateOf(t, append(c.cluster, local, node("old", 0, ""))...).withFuturePods([]*appsv1.StatefulSet{&set})
 		claims, err := s.claimsToMove(c.options)
 		var got []string
 		for _, m := range s.planMoves(claims, c.options.To, map[string][]string{"a": {"small"}, "b": {"small", "large"}}) {

@@ -57,9 +57,8 @@ func (s state) placeImport(d demand, chosen string, preference map[string]int) (
 		}
 		return s.Agents.Manager().Node, nil
 	}
-	// Under minikube's stock rights there is one agent, which refuses what it cannot serve.
-	if i := slices.IndexFunc(s.Agents, func(agent cluster.Agent) bool { return agent.Stock && !agent.Away }); i >= 0 && chosen == "" {
-		return s.Agents[i].Node, nil
+	if only := s.OnlyAgent(); only != nil && chosen == "" {
+		return only.Node, nil // which refuses what it cannot serve
 	}
 	d.sized = volume.IsSized(d.class)
 	if chosen != "" {

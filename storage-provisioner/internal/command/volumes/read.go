@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -35,8 +34,8 @@ func (c *Cluster) readComplete(ctx context.Context, t Target) (state, error) {
 		return whole, err
 	}, func(node string) bool {
 		// The DaemonSet may leave some nodes out.
-		pods, err := c.Core.Pods(s.Namespaces.Agents()).List(ctx, metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + node})
-		return err != nil || len(pods.Items) > 0
+		pod, err := c.podOf(ctx, s, node)
+		return err != nil || pod != nil
 	})
 }
 
@@ -61,12 +60,8 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, t Target) (s state, er
 		} else if found := s.find(t.query()); s.isCertain(t) && found[0].NotRestorable+found[0].NotDiscardable == "" {
 			return true, nil
 		}
-		lag, starting := protocol.InventoryLag, len(s.Agents) == 0 || s.HasNewManager()
-		for _, agent := range s.Agents {
-			if starting = starting || agent.InventoryErr != nil && !agent.Away; agent.Stock {
-				lag = protocol.InventoryLag + timers.LockRenewal
-			}
-		}
+		lag, starting := s.InventoryLag(), len(s.Agents) == 0 || s.HasNewManager() ||
+			slices.ContainsFunc(s.Agents, func(agent cluster.Agent) bool { return agent.InventoryErr != nil && !agent.Away })
 		elapsed := readAt.Sub(began)
 		blocked, timedOut := s.deletionsUnderWay(t), elapsed > max(lag, c.Timeout)
 		// With --all, the other claims are restored after the timeout, once the last deletion that ended is listed.

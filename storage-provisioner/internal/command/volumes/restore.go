@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -89,8 +87,7 @@ func (c *Cluster) runSteps(ctx context.Context, s state, steps []restoration, o 
 
 // permit tells the agent that an administrator wants a claim to have the data of a namespace that was deleted.
 func (c *Cluster) permit(ctx context.Context, s state, next restoration) error {
-	agent := s.Agents.On(next.from.Node)
-	if agent.Stock || next.from.Claimed.IsZero() {
+	if s.OnlyAgent() != nil || next.from.Claimed.IsZero() {
 		return nil
 	}
 	deleted, err := c.NamespaceWasDeletedSince(ctx, next.claim.Namespace, next.from.Claimed)
@@ -98,8 +95,8 @@ func (c *Cluster) permit(ctx context.Context, s state, next restoration) error {
 		return nil //nolint:nilerr // the agent checks this too, and warns the claim
 	}
 	permit := protocol.Permit{Volume: next.from.Volume, Claim: next.claim.Name}
-	if _, err := c.ask(ctx, s, agent.Node, protocol.Request{Permit: &permit}); err != nil {
-		return fmt.Errorf("%s is of a namespace that was deleted, and the agent on node %s could not be told to restore it: %w", permit.Volume, agent.Node, err)
+	if _, err := c.ask(ctx, s, next.from.Node, protocol.Request{Permit: &permit}); err != nil {
+		return fmt.Errorf("%s is of a namespace that was deleted, and the agent on node %s could not be told to restore it: %w", permit.Volume, next.from.Node, err)
 	}
 	return nil
 }
@@ -146,62 +143,6 @@ func (c *Cluster) askForPV(ctx context.Context, s restoration) error {
 		return fmt.Errorf("cannot annotate claim %s: %w; the data is unchanged, so fix that error and restore the claim again", cluster.Key(s.claim), err)
 	}
 	return nil
-}
-
-// waitUntilBound gives up when no claim has become Bound for a whole timeout. It polls one claim at a
-// time, in the order of their creation, so a long list costs few calls.
-func (c *Cluster) waitUntilBound(ctx context.Context, steps []restoration) (failures []error) {
-	deadline := time.Now().Add(c.Timeout)
-	for _, next := range steps {
-		var done bool
-		var failure error
-		_ = wait.PollUntilContextCancel(ctx, slowPollPeriod, true, func(ctx context.Context) (bool, error) {
-			done, failure = c.checkClaim(ctx, next)
-			return done || time.Now().After(deadline), nil
-		})
-		if done {
-			deadline = time.Now().Add(c.Timeout)
-		} else {
-			failure = fmt.Errorf("claim %s is not Bound yet, and is still waiting for its data; run `storage-provisioner doctor %[1]s` to find out why", cluster.Key(next.claim))
-		}
-		if failure != nil {
-			failures = append(failures, failure)
-		}
-	}
-	return failures
-}
-
-// checkClaim prints the warnings of a claim that is still waiting, and deletes the claim if its data is gone.
-func (c *Cluster) checkClaim(ctx context.Context, s restoration) (done bool, failure error) {
-	key, claims := cluster.Key(s.claim), c.Core.PersistentVolumeClaims(s.claim.Namespace)
-	claim, err := claims.Get(ctx, s.claim.Name, metav1.GetOptions{})
-	switch {
-	case apierrors.IsNotFound(err), err == nil && claim.UID != s.claim.UID:
-		return true, fmt.Errorf("claim %s was deleted during the restore; restore it again", key)
-	case err != nil:
-		return false, nil //nolint:nilerr // the API server may be restarting
-	case claim.Status.Phase == v1.ClaimBound:
-		pv, err := c.Core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
-		if !s.isLost && claim.Spec.VolumeName != volume.NameFor(claim) || err == nil && pv.Annotations[volume.AnnRestoredFrom] != s.from.Volume {
-			return true, fmt.Errorf("claim %s was bound to PV %s instead of the restored data; the data is unchanged, so restore %s with --name or --class", key, claim.Spec.VolumeName, s.from.Volume)
-		}
-		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
-		_ = c.TidyClaim(ctx, claim.Namespace, claim.Name)
-		c.Say("Claim %s is Bound.", key)
-		return true, nil
-	}
-	events, err := c.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning,reason!=ClaimLost,reason!=ClaimMisbound,reason!=FailedBinding,involvedObject.uid=" + string(claim.UID)})
-	if err != nil {
-		return false, nil //nolint:nilerr // the wait goes on without them
-	}
-	for _, event := range events.Items {
-		if kube.ProblemOf(&event).Code != volume.CodeNothingToRestore {
-			c.SayOnce("Waiting for %s. %s", key, event.Message)
-		} else if volume.Waiting(claim) && claims.Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil {
-			return true, fmt.Errorf("%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted", s.from.Volume, key)
-		}
-	}
-	return false, nil
 }
 
 // checkNewClaim fails unless a command's claim could be created, and would get the data that it asks for.

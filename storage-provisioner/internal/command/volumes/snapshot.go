@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -87,59 +85,6 @@ func (s state) snapshotOf(original boundClaim, name string, live bool, now time.
 			Selector:   volume.OwnVolumeOnly(),
 		},
 	}, nil
-}
-
-// waitForSnapshot does not time out while the agent reports that it is copying.
-func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVolumeClaim) error {
-	var status atomic.Value
-	status.Store("Waiting for the agent...")
-	defer c.showProgress(func() string { return status.Load().(string) })()
-	var lastReport, seen string
-	late := func() error { return errNoReport }
-	for {
-		err := c.poll(ctx, late, func() (bool, error) {
-			claim, err := c.Core.PersistentVolumeClaims(snapshot.Namespace).Get(ctx, snapshot.Name, metav1.GetOptions{})
-			switch {
-			case apierrors.IsNotFound(err), err == nil && claim.UID != snapshot.UID:
-				return true, errors.New("the snapshot's claim was deleted before the snapshot was complete")
-			case err == nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != volume.NameFor(claim):
-				return true, errOtherPV
-			case err == nil && claim.Status.Phase == v1.ClaimBound:
-				return true, nil
-			}
-			if lastReport, err = c.reportOn(ctx, snapshot); lastReport != "" {
-				status.Store(lastReport)
-			}
-			return false, err
-		})
-		if !errors.Is(err, errNoReport) || lastReport == seen {
-			return err
-		}
-		seen = lastReport
-	}
-}
-
-var (
-	errNoReport = errors.New("the agent has reported no progress; raise --timeout, or run `storage-provisioner doctor`")
-	errOtherPV  = errors.New("a PV has just been reserved for the snapshot's name, and Kubernetes has bound the claim to it")
-)
-
-// reportOn returns the agent's last report on the copy for a claim, or else its warning as an error.
-func (c *Cluster) reportOn(ctx context.Context, claim *v1.PersistentVolumeClaim) (report string, warning error) {
-	events, err := c.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
-	if err != nil {
-		return "", nil //nolint:nilerr // the wait goes on without them
-	}
-	slices.SortStableFunc(events.Items, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	for _, event := range events.Items {
-		// A problem that has no cure passes by itself.
-		if problem := kube.ProblemOf(&event); event.Reason == kube.ReasonProvisioningFailed && problem.Cure != "" {
-			return "", problem
-		} else if event.Reason == kube.ReasonCloning {
-			report = event.Message
-		}
-	}
-	return report, nil
 }
 
 // Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.

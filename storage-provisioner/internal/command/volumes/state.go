@@ -104,11 +104,11 @@ func (s state) noSuchNode(name string) error {
 	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", names))
 }
 
-// agentOn returns a node's running agent. Under minikube's stock rights, the only agent may not know its node.
+// agentOn returns a node's running agent. The only agent may not know its node.
 func (s state) agentOn(node string) (cluster.Agent, error) {
 	agent := s.Agents.On(node)
-	if only := s.Agents.On(cluster.UnknownNode); (agent.Node == "" || agent.Away) && only.Stock && !only.Away {
-		agent = only
+	if only := s.OnlyAgent(); (agent.Node == "" || agent.Away) && only != nil && only.Node == cluster.UnknownNode {
+		agent = *only
 	}
 	switch {
 	case agent.Node != "" && !agent.Away:

@@ -115,37 +115,30 @@ func (i Inventory) Encode() string {
 func (i Inventory) EncodeWithin(limit int) string {
 	volumes, leftovers, incomplete := i.Volumes, i.Leftovers, i.Incomplete
 	i.Volumes, i.Leftovers, i.Incomplete, i.Omitted, i.OmittedLeftovers = nil, nil, true, len(volumes), len(leftovers)
+	room := limit - len(i.Encode()) - len(`"volumes":{},"leftovers":[],`)
 	slices.SortFunc(leftovers, func(a, b Leftover) int {
 		if a.Trashed() && b.Trashed() {
 			return cmp.Or(b.Deleted.Compare(a.Deleted), NewestFirst(a, b))
 		}
 		return cmp.Or(a.Deleted.Compare(b.Deleted), NewestFirst(a, b)) // orphans come first
 	})
-	i.Leftovers, i.Volumes = fitting(leftovers, (limit-len(i.Encode()))*3/4), map[string]Usage{}
-	i.OmittedLeftovers -= len(i.Leftovers)
-	i.Incomplete = incomplete || i.OmittedLeftovers > 0
-
-	room := limit - len(i.Encode()) - len(`"volumes":{},`)
+	for _, left := range leftovers {
+		size := len(encode(left)) + len(",")
+		if room-size < limit/4 { // which is kept for the volumes
+			break
+		}
+		i.Leftovers, i.OmittedLeftovers, room = append(i.Leftovers, left), i.OmittedLeftovers-1, room-size
+	}
+	i.Volumes, i.Incomplete = map[string]Usage{}, incomplete || i.OmittedLeftovers > 0
 	for _, name := range slices.SortedFunc(maps.Keys(volumes), func(a, b string) int {
 		return cmp.Or(cmp.Compare(volumes[b].Problem, volumes[a].Problem), cmp.Compare(volumes[b].Bytes, volumes[a].Bytes), cmp.Compare(a, b))
 	}) {
 		if room -= len(encode(name)) + len(encode(volumes[name])) + len(":,"); room < 0 {
 			break
 		}
-		i.Volumes[name] = volumes[name]
+		i.Volumes[name], i.Omitted = volumes[name], i.Omitted-1
 	}
-	i.Omitted -= len(i.Volumes)
 	return i.Encode()
-}
-
-// fitting returns as many of the first leftovers as fit in limit bytes of JSON.
-func fitting(all []Leftover, limit int) []Leftover {
-	for n, left := range all {
-		if limit -= len(encode(left)) + len(","); limit < 0 {
-			return all[:n]
-		}
-	}
-	return all
 }
 
 func encode(value any) string {

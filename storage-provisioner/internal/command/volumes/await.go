@@ -1,0 +1,111 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+var errOtherPV = errors.New("was bound to another PV")
+
+// awaitBound waits until a claim that a verb has created is Bound to its own PV. It gives up when the Timeout has passed
+// since progressed, which it moves on when the claim is Bound. Meanwhile it shows the claim's events to see, oldest
+// first, and ends the wait if see fails.
+func (c *Cluster) awaitBound(ctx context.Context, created *v1.PersistentVolumeClaim, progressed *time.Time, see func(*v1.PersistentVolumeClaim, *v1.Event) error) error {
+	key, ownPV := cluster.Key(created), cmp.Or(created.Spec.VolumeName, volume.NameFor(created))
+	for {
+		switch claim, err := c.Core.PersistentVolumeClaims(created.Namespace).Get(ctx, created.Name, metav1.GetOptions{}); {
+		case apierrors.IsNotFound(err), err == nil && claim.UID != created.UID:
+			return fmt.Errorf("claim %s was deleted before it was Bound; run the command again", key)
+		case err != nil: // the API server may be restarting
+		case cmp.Or(claim.Spec.VolumeName, ownPV) != ownPV:
+			return fmt.Errorf("claim %s %w, %s", key, errOtherPV, claim.Spec.VolumeName)
+		case claim.Status.Phase == v1.ClaimBound:
+			*progressed = time.Now()
+			return nil
+		default:
+			// After an error the list is empty, and the wait goes on without the events.
+			events, _ := c.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+			slices.SortStableFunc(events.Items, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+			for _, event := range events.Items {
+				if err := see(claim, &event); err != nil {
+					return err
+				}
+			}
+		}
+		if time.Since(*progressed) > c.Timeout || !kube.Sleep(ctx, 2*pollPeriod) {
+			return cmp.Or(ctx.Err(), fmt.Errorf("claim %s is not Bound yet, and is still waiting for its data; raise --timeout, or run `storage-provisioner doctor %[1]s` to find out why", key))
+		}
+	}
+}
+
+// waitUntilBound gives up when no claim has become Bound for a whole Timeout. It polls one claim at a
+// time, in the order of their creation, so a long list costs few calls.
+func (c *Cluster) waitUntilBound(ctx context.Context, steps []restoration) (failures []error) {
+	progressed := time.Now()
+	for _, next := range steps {
+		if err := c.waitUntilRestored(ctx, next, &progressed); err != nil {
+			failures = append(failures, err)
+		}
+	}
+	return failures
+}
+
+// waitUntilRestored prints the warnings of a claim that is still waiting, and deletes the claim if its data is gone.
+func (c *Cluster) waitUntilRestored(ctx context.Context, r restoration, progressed *time.Time) error {
+	key := cluster.Key(r.claim)
+	err := c.awaitBound(ctx, r.claim, progressed, func(claim *v1.PersistentVolumeClaim, event *v1.Event) error {
+		switch {
+		case event.Type != v1.EventTypeWarning, slices.Contains([]string{"ClaimLost", "ClaimMisbound", "FailedBinding"}, event.Reason):
+		case kube.ProblemOf(event).Code != volume.CodeNothingToRestore:
+			c.SayOnce("Waiting for %s. %s", key, event.Message)
+		case volume.Waiting(claim) && c.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil:
+			return fmt.Errorf("%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted", r.from.Volume, key)
+		}
+		return nil
+	})
+	if pv, _ := c.ReadWholePV(ctx, cmp.Or(r.claim.Spec.VolumeName, volume.NameFor(r.claim))); err == nil && pv != nil && pv.Annotations[volume.AnnRestoredFrom] != r.from.Volume {
+		err = fmt.Errorf("claim %s %w, %s", key, errOtherPV, pv.Name)
+	}
+	switch {
+	case errors.Is(err, errOtherPV):
+		return fmt.Errorf("%w, instead of the restored data; the data is unchanged, so restore %s with --name or --class", err, r.from.Volume)
+	case ctx.Err() != nil && err != nil:
+		return withOutcome(err, "Claim %s is not Bound yet, and is still waiting for its data.", key)
+	case err == nil:
+		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
+		_ = c.TidyClaim(ctx, r.claim.Namespace, r.claim.Name)
+		c.Say("Claim %s is Bound.", key)
+	}
+	return err
+}
+
+// waitForSnapshot does not time out while the agent reports that it is copying.
+func (c *Cluster) waitForSnapshot(ctx context.Context, snapshot *v1.PersistentVolumeClaim) error {
+	var status atomic.Value
+	status.Store("Waiting for the agent...")
+	defer c.showProgress(func() string { return status.Load().(string) })()
+	progressed, reports := time.Now(), map[string]bool{}
+	return c.awaitBound(ctx, snapshot, &progressed, func(_ *v1.PersistentVolumeClaim, event *v1.Event) error {
+		// A problem that has no cure passes by itself.
+		if problem := kube.ProblemOf(event); event.Reason == kube.ReasonProvisioningFailed && problem.Cure != "" {
+			return problem
+		} else if event.Reason == kube.ReasonCloning && !reports[event.Message] {
+			progressed, reports[event.Message] = time.Now(), true
+			status.Store(event.Message)
+		}
+		return nil
+	})
+}

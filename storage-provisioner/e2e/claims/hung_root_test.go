@@ -102,6 +102,7 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 		c.DeleteClaim(name)
 		c.AwaitGone(made)
 	}
+	c.ServePlainExec("n1")
 	agent := start()
 	roundTrip("db", "healthy", "older")
 	roundTrip("db", "standard", "newer")

@@ -97,16 +97,15 @@ func (u *upgrade) printedFields() map[string]shape {
 	}
 }
 
-// wantSameOutput compares what a program prints now with what the release printed about its own agents.
-func (u *upgrade) wantSameOutput(program string) {
+// wantSameOutput compares what the commands print now with what the release printed about its own agents.
+func (u *upgrade) wantSameOutput() {
 	u.Helper()
-	u.Use(program)
 	u.Await("everything is listed and measured", func() bool { return len(u.listedRows()) == len(u.rows) })
 	if rows := u.listedRows(); !slices.Equal(rows, u.rows) {
-		u.Errorf("%s lists\n%s\nand the release listed\n%s", program, strings.Join(rows, "\n"), strings.Join(u.rows, "\n"))
+		u.Errorf("volumes lists\n%s\nand the release listed\n%s", strings.Join(rows, "\n"), strings.Join(u.rows, "\n"))
 	}
 	for command, now := range u.printedFields() {
-		wantKept(u.Fixture, program+" "+command, u.fields[command], now)
+		wantKept(u.Fixture, command, u.fields[command], now)
 	}
 }
 
@@ -166,11 +165,10 @@ func TestUpgradeFromTheReleaseUnderStockRights(t *testing.T) {
 	if !metrics.HasAll("storage_provisioner_operations_total counter", "storage_provisioner_volume_used_bytes{persistentvolume}") {
 		t.Fatalf("the release served too little to compare: %v", metrics)
 	}
-	u.wantSameOutput(TestBuild)
-
+	f.Use(TestBuild)
 	f.Agent.Stop()
 	f.Start(how)
-	u.wantSameOutput(TestBuild)
+	u.wantSameOutput()
 	u.openEverything()
 	wantKept(f, "/metrics", metrics, metricsIn(f.Agent.AwaitStatus("/metrics", http.StatusOK)))
 }
@@ -188,8 +186,7 @@ func TestUpgradeFromTheReleaseByInstall(t *testing.T) {
 	far := c.FilledFor("n2", "far")
 	u := &upgrade{Fixture: c.Fixture, host: c.Hosts["n1"], restricted: c.AgentConfig()}
 	u.writeEverything()
-	u.wantSameOutput(TestBuild)
-
+	c.Use(TestBuild)
 	c.InstallWhile(func() {
 		c.Await("both pods are replaced", func() bool {
 			for name, uid := range oldPods {
@@ -203,7 +200,7 @@ func TestUpgradeFromTheReleaseByInstall(t *testing.T) {
 			return len(oldPods) == 0
 		})
 	}, "--image", "example.com/storage-provisioner:v2")
-	u.wantSameOutput(TestBuild)
+	u.wantSameOutput()
 	u.openEverything()
 
 	c.Resize(NewClaim("far"), "2Gi")

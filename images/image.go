@@ -47,6 +47,7 @@ func newImage(binaryPath string, r release) (v1.Image, error) {
 		RootFS:       v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			Entrypoint: []string{"/" + program},
+			Env:        []string{"GOGC=33"}, // the agent mostly waits, so its memory matters more than its processor time
 			User:       "0:0",
 			Labels: map[string]string{
 				"org.opencontainers.image.title":       program,

@@ -27,39 +27,40 @@ func formatRequest(bytes int64) string {
 	return binary
 }
 
-func usedCell(p *printer, v report.Volume) span {
+func (p *printer) usedCell(v report.Volume) span {
 	if v.Used == nil {
 		return span{cmp.Or(v.Problem, unknown), yellow}
 	}
-	amount, colour := text.Bytes(*v.Used), plain
+	used, cell := *v.Used, span{text: text.Bytes(*v.Used)}
 	if v.Problem == protocol.Partial {
-		amount = ">" + amount
+		cell.text = ">" + cell.text
 	}
 	switch {
 	case v.Kind == report.Block:
-		return span{amount + " (raw block, on disk)", plain} // only its pod knows how much of it is in use
-	case !v.HasPV(), v.Kind == report.Sized && v.Limit == 0:
-		return span{amount, plain}
-	case v.Kind == report.Sized:
-		return fullnessCell(p, v, amount)
+		cell.text += " (raw block, on disk)" // only its pod knows how much of it is in use
+	case !v.HasPV():
+	case v.Kind != report.Sized:
+		if cell.text = p.withBar(cell.text, float64(used)/float64(max(v.Requested, 1))); used > v.Requested {
+			cell.style = red
+		}
+	case v.Limit > 0: // the filesystem of a sized volume holds less than its request
+		fraction, remark := float64(used)/float64(v.Limit), ""
+		if v.Full {
+			remark, cell.style = ", nearly full", red
+		}
+		cell.text = fmt.Sprintf("%s (%.0f%% of %s%s)", p.withBar(cell.text, fraction), 100*fraction, text.Bytes(v.Limit), remark)
 	}
-	if *v.Used > v.Requested {
-		colour = red
-	}
-	return span{p.withBar(amount, float64(*v.Used)/float64(max(v.Requested, 1))), colour}
+	return cell
 }
 
-// fullnessCell compares the use of a sized volume with what its filesystem can hold, which is less than its request.
-func fullnessCell(p *printer, v report.Volume, amount string) span {
-	fraction, remark, colour := float64(*v.Used)/float64(v.Limit), "", plain
-	if v.Full {
-		remark, colour = ", nearly full", red
+func (p *printer) spaceCells(disk report.Disk) (size, free, used string) {
+	if disk.Size == 0 {
+		return unknown, unknown, unknown
 	}
-	return span{fmt.Sprintf("%s (%.0f%% of %s%s)", p.withBar(amount, fraction), 100*fraction, text.Bytes(v.Limit), remark), colour}
+	return text.Bytes(disk.Size), text.Bytes(disk.Free), p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()), disk.Fullness())
 }
 
-// diskCells returns a disk's size, free space, fullness and state.
-func diskCells(p *printer, disk report.Disk) (size, free, used, state span) {
+func stateCell(disk report.Disk) span {
 	var remarks []string
 	if disk.Full {
 		remarks = append(remarks, "nearly full")
@@ -75,13 +76,8 @@ func diskCells(p *printer, disk report.Disk) (size, free, used, state span) {
 	if disk.Stale {
 		remarks = append(remarks, "agent not running")
 	}
-	state = span{"ok", green}
-	if len(remarks) > 0 {
-		state = span{strings.Join(remarks, ", "), red}
+	if remarks == nil {
+		return span{"ok", green}
 	}
-	if disk.Size == 0 {
-		return span{unknown, plain}, span{unknown, plain}, span{unknown, plain}, state
-	}
-	fullness := p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()), disk.Fullness())
-	return span{text.Bytes(disk.Size), plain}, span{text.Bytes(disk.Free), plain}, span{fullness, plain}, state
+	return span{strings.Join(remarks, ", "), red}
 }

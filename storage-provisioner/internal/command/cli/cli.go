@@ -1,4 +1,4 @@
-// Package cli is the command line: one file for each verb, with its flags and output.
+// Package cli is the command line: the verbs, with their flags and their output.
 package cli
 
 import (
@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/component-base/version"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
@@ -49,8 +51,11 @@ func Run(ctx context.Context, agent Agent, args []string, stdout, stderr io.Writ
 	code, advice := exitFailure, ""
 	if exit, ok := errors.AsType[exitError](err); ok {
 		code, err = exit.code, exit.error
-	} else if _, ok := errors.AsType[usageError](err); ok {
+	}
+	if _, ok := errors.AsType[usageError](err); ok {
 		code, advice = exitUsage, " (see `"+cmd.CommandPath()+" --help`)"
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		advice = " (if the API server is only slow, raise --request-timeout)"
 	}
 	if err != nil {
 		_, _ = fmt.Fprintf(stderr, "%s: %s\n", program, text.OneLine(err.Error()+advice))
@@ -74,16 +79,13 @@ func newRootCommand(agent Agent, args []string) *cobra.Command {
 	root.SetFlagErrorFunc(explainFlagError)
 	configureHelp(root)
 	configureCompletion(root)
-	if len(args) > 0 && args[0] == cobra.ShellCompRequestCmd {
+	if slices.Index(args, cobra.ShellCompRequestCmd) == 0 {
 		unquoteFlagUsages(root)
 	}
-	args = moveVerbFirst(root, args)
-	root.SetArgs(append([]string{}, args...)) // cobra reads os.Args in place of nil
-	inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
-	startsAgent := !slices.Contains(args, "--check-ready") && !slices.Contains(args, "--check-ready=true")
-	if isPlugin() || !inPod && startsAgent {
-		requireVerb(root, args)
+	if inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""; isPlugin() || !inPod {
+		requireVerb(root)
 	}
+	root.SetArgs(append([]string{}, moveVerbFirst(root, args)...)) // cobra reads os.Args in place of nil
 	return root
 }
 
@@ -115,16 +117,32 @@ func moveVerbFirst(root *cobra.Command, args []string) []string {
 
 // requireVerb keeps the agent from running by default. Nobody who forgets a verb means to serve their cluster's
 // volumes from their own machine.
-func requireVerb(root *cobra.Command, args []string) {
-	var err error = usageError{fmt.Errorf("name a command: %s", strings.Join(verbNames(root), ", "))}
-	if len(args) == 0 || slices.Contains(args, "--help") || slices.Contains(args, "-h") {
-		err = pflag.ErrHelp
-	}
-	root.RunE = func(*cobra.Command, []string) error { return err }
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, flagErr error) error {
-		if cmd == root {
-			return err
+func requireVerb(root *cobra.Command) {
+	noVerb := usageError{errors.New("name a command: " + strings.Join(verbNames(root), ", "))}
+	root.PreRunE = func(*cobra.Command, []string) error {
+		if onlyChecks, _ := root.Flags().GetBool("check-ready"); onlyChecks {
+			return nil
+		} else if root.Flags().NFlag() == 0 {
+			return pflag.ErrHelp
 		}
-		return explainFlagError(cmd, flagErr)
+		return noVerb
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if cmd == root && !root.Flags().Changed("help") {
+			return noVerb
+		}
+		return explainFlagError(cmd, err)
 	})
+}
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version of this command", Args: noArgs, Example: `
+		# Print this command's version. The command status shows the agents' versions.
+		$0 version`}
+	cmd.RunE = func(*cobra.Command, []string) error {
+		info := version.Get()
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", program, protocol.Version(), info.GoVersion, info.Platform)
+		return err
+	}
+	return cmd
 }

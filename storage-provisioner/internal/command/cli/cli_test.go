@@ -46,16 +46,17 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"volumes", "-n", "a", "-A"}, 2, []string{"not both"}},
 		{[]string{"restore"}, 2, []string{"name a claim or a PV", "--all"}},
 		{[]string{"restore", ""}, 2, []string{"name a claim or a PV"}},
-		{[]string{"restore", "db", "--all"}, 2, []string{"neither a claim's name nor --as"}},
-		{[]string{"restore", "db", "--as", "other/db", "--include-trash"}, 2, []string{"stays in its namespace", "goes with --all"}},
-		{[]string{"restore", "db", "--as="}, 2, []string{"must be a name"}},
-		{[]string{"restore", " PV/pvc-1\r\n", "--as", " New "}, 1, []string{"no cluster is set"}},
+		{[]string{"restore", "db", "--all"}, 2, []string{"neither a claim's name nor --name"}},
+		{[]string{"restore", "db", "--name", "other/db", "--include-trash"}, 2, []string{"with no namespace", "goes with --all"}},
+		{[]string{"restore", "db", "--name="}, 2, []string{"must be a name"}},
+		{[]string{"restore", " PV/pvc-1\r\n", "--name", " New "}, 1, []string{"no cluster is set"}},
 		{[]string{"discard", "--yes"}, 2, []string{"name a claim or a PV"}},
 		{[]string{"discard", "../db", "--timeout", "0"}, 2, []string{"cannot be a namespace", "above zero"}},
 		{[]string{"discard", "--all"}, 2, []string{"either -n or -A"}},
 		{[]string{"discard", "a", "--all", "-A"}, 2, []string{"takes no names"}},
 		{[]string{"discard", "a/b", "c/d"}, 1, []string{"no cluster is set"}},
-		{[]string{"restore", "db", "--as", "a", "--name", "b"}, 2, []string{"not both"}},
+		{[]string{"restore", "db", "--as", "a", "--as-group", "team", "--name", "b"}, 1, []string{"no cluster is set"}},
+		{[]string{"discard", "pv/"}, 2, []string{"cannot be a claim's name"}},
 		{[]string{"restore", "db", "--restart-pods"}, 2, []string{"goes with --replace"}},
 		{[]string{"restore", "--all", "--replace"}, 2, []string{"neither --all"}},
 		{[]string{"export", "db"}, 2, []string{"name a file with -f"}},
@@ -110,7 +111,6 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"volumes", "--request-timeout", "5 minutes"}, 2, []string{"such as 30s"}},
 		{[]string{"volumes", "--request-timeout=-1s"}, 2, []string{"such as 30s"}},
 		{[]string{"run", "--as", "alice"}, 2, []string{"unknown flag: --as"}},
-		{[]string{"restore", "db", "--as-group", "team"}, 2, []string{"unknown flag: --as-group"}},
 		{[]string{"completion"}, 2, []string{"bash, zsh, fish"}},
 		{[]string{"completion", "powershell"}, 2, []string{"bash, zsh, fish"}},
 		{[]string{"install", "--image", "My Image", "--default-class", "locl", "--timeout=-1s"}, 2, []string{"not an image", "nearest is local", "--timeout"}},
@@ -187,6 +187,8 @@ func TestVerbIsFoundAmongFlags(t *testing.T) {
 		"--image= install":      "--image is required",
 		"--dry-run uninstall":   "no cluster is set",
 		"--context doctor":      "name a command",
+		"--check-ready=false":   "name a command",
+		"--help --bogus":        "Commands:",
 		"--bogus doctor":        "doctor --help",
 		"doctor --help --bogus": "Flags of doctor",
 		"help restore":          "Flags of restore",
@@ -204,3 +206,16 @@ func TestVerbIsFoundAmongFlags(t *testing.T) {
 type unstarted struct{ Agent }
 
 func (unstarted) DefaultRoots() []string { return []string{volume.AddonRoot} }
+
+func TestChoicesAreListedWhenNoneIsNear(t *testing.T) {
+	for line, want := range map[string]string{
+		"frobnicate":               "the commands are run, status, doctor",
+		"discard --everything":     "the flags are --",
+		"discard -z":               "the flags are --",
+		"doctor -o custom-columns": "must be one of text, json",
+	} {
+		if code, _, stderr := invoke(t, strings.Fields(line)...); code != 2 || !strings.Contains(stderr, want) || strings.Contains(stderr, "nearest") {
+			t.Errorf("%s: exit %d: %s", line, code, stderr)
+		}
+	}
+}

@@ -4,10 +4,16 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 )
 
 // requiring passes on the requests that have these values of a header, and refuses all others.
@@ -45,10 +51,35 @@ func TestImpersonation(t *testing.T) {
 	}
 }
 
-func TestRestoreTakesAsForTheNameOfTheClaim(t *testing.T) {
-	kubeconfig := serve(t, requiring("Impersonate-User", "", shop("")), "")
-	_, stdout, stderr := invoke(t, "restore", trashID, "--as=alice", "--dry-run", kubeconfig)
-	wantText(t, stdout+stderr, "shop/alice")
+func TestRestoreImpersonatesWithAsAndNamesTheClaimWithName(t *testing.T) {
+	kubeconfig := serve(t, requiring("Impersonate-User", "alice", shop("")), "")
+	_, stdout, stderr := invoke(t, "restore", trashID, "--as=alice", "--name=again", "--dry-run", kubeconfig)
+	wantText(t, stdout+stderr, "shop/again")
+	_, _, stderr = invoke(t, "restore", trashID, "--as=again", kubeconfig)
+	wantText(t, stderr, "use --name")
+}
+
+// The loader of client-go ignores these flags when it falls back to a pod's credentials.
+func TestFlagsApplyToAPodsCredentials(t *testing.T) {
+	c, flags := clusterFlags{loaded: podCredentials{}}, &pflag.FlagSet{}
+	c.addTo(flags)
+	if err := flags.Parse([]string{"--as=alice", "--as-group=dev"}); err != nil {
+		t.Fatal(err)
+	}
+	config, err := c.config()
+	want := rest.ImpersonationConfig{UserName: "alice", Groups: []string{"dev"}}
+	if err != nil || !reflect.DeepEqual(config.Impersonate, want) || config.Timeout != 30*time.Second {
+		t.Errorf("got %+v, %v", config, err)
+	}
+}
+
+type (
+	loader         = clientcmd.ClientConfig
+	podCredentials struct{ loader }
+)
+
+func (podCredentials) ClientConfig() (*rest.Config, error) {
+	return &rest.Config{BearerToken: "token"}, nil
 }
 
 func TestTheRequestTimeoutIsNamedWhenItEnds(t *testing.T) {
@@ -57,7 +88,7 @@ func TestTheRequestTimeoutIsNamedWhenItEnds(t *testing.T) {
 		"429 Too Many Requests": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) },
 	} {
 		_, _, stderr := invoke(t, "volumes", "--request-timeout=1", serve(t, handler, ""))
-		wantText(t, stderr, "--request-timeout of 1s", want)
+		wantText(t, stderr, "raise --request-timeout", want)
 	}
 }
 

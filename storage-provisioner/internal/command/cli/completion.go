@@ -1,11 +1,23 @@
 package cli
 
 import (
+	"context"
+	"encoding/json"
+	"io"
+	"maps"
 	"path"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/report"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // pluginCompleterPrefix begins the file name that kubectl runs to complete a plugin's command line.
@@ -43,36 +55,27 @@ func newCompletionCommand() *cobra.Command {
 	return cmd
 }
 
-// configureCompletion says where the values of each command's argument and flags come from.
+// configureCompletion says where the values of the flags come from, unless a verb has said that itself.
 func configureCompletion(root *cobra.Command) {
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
-	arguments := map[string]nameSource{
-		"doctor": claimNames, "export": claimNames, "import": claimNames, "move": claimNames, "snapshot": claimNames, "rollback": claimNames,
-		"restore": leftoverNames, "discard": leftoverNames,
-	}
-	files := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
-	choices := func(values ...string) cobra.CompletionFunc {
-		return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
-	}
-	for _, cmd := range root.Commands() {
-		if source, ok := arguments[cmd.Name()]; ok {
-			cmd.ValidArgsFunction = source.completeArgument
-		}
-		flags := map[string]cobra.CompletionFunc{
-			"node": nodeNames.complete, "from": nodeNames.complete, "to": nodeNames.complete, "class": classNames.complete,
-			"namespace": namespaceNames.complete, "context": completeContext, "kubeconfig": files, "filename": files, "output-dir": files,
-			"default-class": choices(defaultClasses...), "for": choices(targetNames()...), "take-over": choices("local-path"), "output": choices(outputFormats...),
-		}
-		switch cmd.Name() {
-		case "rollback":
-			flags["to"] = snapshotNames.complete
-		case "volumes":
-			flags["output"] = choices(volumesFormats...)
-		}
-		for name, complete := range flags {
-			_ = cmd.RegisterFlagCompletionFunc(name, complete) // fails for the flags that this command lacks
+	files, nodes := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault), namesAt("/api/v1/nodes")
+	for name, complete := range map[string]cobra.CompletionFunc{
+		"node": nodes, "from": nodes, "to": nodes, "kubeconfig": files, "filename": files, "output-dir": files,
+		"class":         namesAt("/apis/storage.k8s.io/v1/storageclasses"),
+		"namespace":     namesAt("/api/v1/namespaces"),
+		"context":       nameSource(contextNames).complete,
+		"default-class": choices(defaultClasses...),
+		"for":           choices(targetNames()...),
+		"take-over":     choices("local-path"),
+	} {
+		for _, cmd := range root.Commands() {
+			_ = cmd.RegisterFlagCompletionFunc(name, complete) // fails if the verb lacks the flag, or completes it itself
 		}
 	}
+}
+
+func choices(values ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
 }
 
 // unquoteFlagUsages removes the backquotes that name a flag's value. The help removes them itself, but a shell shows them.
@@ -80,4 +83,99 @@ func unquoteFlagUsages(root *cobra.Command) {
 	for _, cmd := range append([]*cobra.Command{root}, root.Commands()...) {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
 	}
+}
+
+// completionTimeout keeps a cluster that does not answer from blocking the user's shell.
+const completionTimeout = 3 * time.Second
+
+// nameSource lists names for the command line that has been typed so far. It returns nothing after an error, since a
+// shell has no place to show one.
+type nameSource func(context.Context, *query) []string
+
+func (source nameSource) complete(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+	defer cancel()
+	names := slices.DeleteFunc(source(ctx, typedFor(cmd)), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	slices.Sort(names)
+	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeArgument offers nothing once the command has all the arguments that it takes.
+func (source nameSource) completeArgument(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if cmd.ValidateArgs(slices.Concat(args, []string{prefix})) != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return source.complete(cmd, args, prefix)
+}
+
+// typedFor returns the flags that choose a cluster and a namespace. A flag that the command lacks stays empty.
+func typedFor(cmd *cobra.Command) *query {
+	q, flags := &query{}, cmd.Flags()
+	q.Command, q.requestTimeout = cmd, "0"
+	q.kubeconfig, _ = flags.GetString("kubeconfig")
+	q.context, _ = flags.GetString("context")
+	q.namespace, _ = flags.GetString("namespace")
+	q.as, _ = flags.GetString("as")
+	q.asGroups, _ = flags.GetStringArray("as-group")
+	return q
+}
+
+// listNames returns the names of the objects at an API path. If a filter is given, it chooses by their annotations.
+func listNames(ctx context.Context, q *query, path string, keep func(map[string]string) bool) (names []string) {
+	client, err := q.connect(io.Discard)
+	if err != nil {
+		return nil
+	}
+	var list metav1.PartialObjectMetadataList
+	data, _ := client.Core.RESTClient().Get().AbsPath(path).DoRaw(ctx)
+	_ = json.Unmarshal(data, &list)
+	for _, item := range list.Items {
+		if keep == nil || keep(item.Annotations) {
+			names = append(names, item.Name)
+		}
+	}
+	return names
+}
+
+func namesAt(path string) cobra.CompletionFunc {
+	return nameSource(func(ctx context.Context, q *query) []string { return listNames(ctx, q, path, nil) }).complete
+}
+
+func claimsPath(q *query, namespace string) string {
+	return "/api/v1/namespaces/" + q.orDefaultNamespace(text.Fold(namespace)) + "/persistentvolumeclaims"
+}
+
+func claimNames(ctx context.Context, q *query) []string {
+	return listNames(ctx, q, claimsPath(q, q.namespace), nil)
+}
+
+// snapshotNames has the snapshots of the claim that has been typed, or else all snapshots.
+func snapshotNames(ctx context.Context, q *query) []string {
+	namespace, claim := q.parseClaim(q.Flags().Arg(0))
+	return listNames(ctx, q, claimsPath(q, namespace), func(annotations map[string]string) bool {
+		source := annotations[volume.AnnSnapshotOf]
+		return source != "" && (claim == "" || source == claim)
+	})
+}
+
+func leftoverNames(ctx context.Context, q *query) (names []string) {
+	if q.read(ctx, report.ListResources...) != nil {
+		return nil
+	}
+	for _, v := range report.List(q.state, q.namespace, labels.Everything()).Volumes {
+		name := v.Claim
+		if name == "" || v.SupersededBy != "" {
+			name = v.Volume // only this ID names superseded contents
+		}
+		// An orphan's name can come from any directory on a node, and a shell would expand special characters.
+		if !v.HasPV() && isObjectName(name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func contextNames(_ context.Context, q *query) []string {
+	kubeconfig, _ := q.loader().RawConfig()
+	return slices.Collect(maps.Keys(kubeconfig.Contexts))
 }

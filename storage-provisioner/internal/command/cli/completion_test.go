@@ -49,5 +49,6 @@ func TestCompletionOffersNamesFromTheCluster(t *testing.T) {
 }
 
 func TestCompletionDescribesFlagsAsTheHelpDoes(t *testing.T) {
-	wantText(t, succeed(t, "__complete", "doctor", "--a"), "--as\tuser to impersonate\n")
+	wantText(t, succeed(t, "__complete", "doctor", "--a"), "--all-namespaces\tlook in every namespace\n")
+	wantText(t, succeed(t, "__complete", "doctor", "--o"), "--output\tformat: text, json, yaml\n")
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,63 +25,55 @@ const (
 )
 
 func newDoctorCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "doctor [CLAIM]", Short: "Explain why a claim is stuck, and how to fix it", Args: atMostOneClaim, Example: `
+	q := newQuery(runDoctor, outputFormats, &cobra.Command{
+		Use: "doctor [CLAIM]", Short: "Explain why a claim is stuck, and how to fix it", Args: atMostOneClaim, Example: `
 		# Check every claim in the current namespace.
 		$0 doctor
 		# Check one claim, or the whole cluster.
 		$0 doctor data -n shop
-		$0 doctor -A`}
-	var query queryFlags
-	query.addTo(cmd.Flags(), outputFormats)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		var f flagErrors
-		namespaceFlag := query.namespace
-		claim := query.parseClaimName(&f, cmd.Flags().Arg(0))
-		if query.namespace != namespaceFlag {
-			query.all = false // NAMESPACE/CLAIM overrides -A
-		} else if query.all && claim != "" {
-			f.add("a claim is in one namespace, so use -n and not -A")
-		}
-		if query.validate(&f); f != nil {
-			return f.err()
-		}
-		s, err := query.readCluster(cmd.Context())
-		if err != nil {
-			return exitError{exitCannotCheck, err}
-		}
-		report := doctor.Diagnose(s, doctor.Options{Namespace: query.namespace, Claim: claim, Program: commandArgs(), ClusterFlags: query.args()})
-		claimsForbidden := len(s.Claims) == 0 && !s.Sees(cluster.Claims, query.namespace)
-		if claim != "" && !claimsForbidden && report.ClaimsChecked+len(report.Findings)+len(report.Notes) == 0 {
-			return exitError{exitCannotCheck, s.NoSuchClaim(query.namespace, claim)}
-		}
-		p := newPrinter(cmd.OutOrStdout())
-		if query.isData() {
-			p.data(query.output, report)
-		} else {
-			if s.Sees(cluster.Classes, "") {
-				printClasses(p, report.Classes)
-			}
-			printFindings(p, report)
-			printUnchecked(p, report.Unseen)
-			if !claimsForbidden {
-				query.printSummary(p, s, report, claim)
-			}
-		}
-		switch err := p.flush(); {
-		case err != nil:
-			return exitError{exitCannotCheck, err}
-		case claimsForbidden:
-			return exitError{exitCannotCheck, query.errClaimsForbidden()}
-		case len(report.Findings) > 0:
-			return exitError{code: exitProblemFound}
-		}
-		return nil
-	}
-	return cmd
+		$0 doctor -A`})
+	q.addNamespaceFlags()
+	return q.Command
 }
 
-func printClasses(p *printer, classes []doctor.Class) {
-	var rows [][]span
+func runDoctor(ctx context.Context, q *query) error {
+	namespace, claim := q.parseClaim(q.Flags().Arg(0))
+	if q.namespace == "" && namespace != "" {
+		q.all = false // NAMESPACE/CLAIM overrides -A
+	}
+	q.namespace = namespace
+	q.refuseIf(q.all && claim != "", "a claim is in one namespace, so use -n and not -A")
+	if err := q.read(ctx); err != nil {
+		return exitError{exitCannotCheck, err}
+	}
+	report := doctor.Diagnose(q.state, doctor.Options{
+		Namespace: q.namespace, Claim: claim, Program: commandArgs(), ClusterFlags: q.args(),
+	})
+	forbidden, foundNothing := q.checkSeesClaims(), report.ClaimsChecked+len(report.Findings)+len(report.Notes) == 0
+	if claim != "" && forbidden == nil && foundNothing {
+		return exitError{exitCannotCheck, q.state.NoSuchClaim(q.namespace, claim)}
+	}
+	err := q.print(report, func() {
+		if q.state.Sees(cluster.Classes, "") {
+			q.printClasses(report.Classes)
+		}
+		q.printFindings(span{"Problem: ", red}, report.Findings)
+		q.printFindings(span{"Note: ", yellow}, report.Notes)
+		q.printUnchecked(report.Unseen)
+		if forbidden == nil {
+			q.printVerdict(report, claim)
+		}
+	})
+	if err = cmp.Or(err, forbidden); err != nil {
+		return exitError{exitCannotCheck, err}
+	} else if len(report.Findings) > 0 {
+		return exitError{code: exitProblemFound}
+	}
+	return nil
+}
+
+func (p *printer) printClasses(classes []doctor.Class) {
+	t := newTable("CLASS", "PROVISIONER", "DEFAULT", "SERVED BY")
 	for _, class := range classes {
 		isDefault := "no"
 		if class.Default {
@@ -88,11 +81,10 @@ func printClasses(p *printer, classes []doctor.Class) {
 		} else if class.Outranked {
 			isDefault = "outranked"
 		}
-		rows = append(rows, []span{{class.Name, plain}, {class.Provisioner, plain}, {isDefault, plain}, servedByCell(class)})
+		t.add(class.Name, class.Provisioner, isDefault, servedByCell(class))
 	}
-	p.table([]string{"CLASS", "PROVISIONER", "DEFAULT", "SERVED BY"}, rows)
-	if len(rows) == 0 {
-		p.line(span{"There are no classes.", plain})
+	if p.table(t); !t.hasRows() {
+		p.line("There are no classes.")
 	}
 	p.line()
 }
@@ -122,74 +114,64 @@ func servedByCell(class doctor.Class) span {
 	return span{strings.Join(servers, ", "), green}
 }
 
-func printFindings(p *printer, report doctor.Report) {
-	for _, f := range report.Findings {
-		printFinding(p, span{"Problem: ", red}, f)
+func (p *printer) printFindings(label span, findings []doctor.Finding) {
+	section := func(heading string, style style, limit int, lines ...string) {
+		for _, line := range lines[:min(len(lines), limit)] {
+			if line != "" {
+				p.line(fmt.Sprintf("  %-10s", heading), span{line, style})
+			}
+			heading = ""
+		}
+		if more := len(lines) - limit; more > 0 {
+			p.line(span{fmt.Sprintf("%12s# and %d more; use -o json to see all of them", "", more), faint})
+		}
 	}
-	for _, f := range report.Notes {
-		printFinding(p, span{"Note: ", yellow}, f)
+	for _, f := range findings {
+		p.line(label, span{f.Cause, bold}, span{" [" + f.ID + "]", faint})
+		section("Claims:", plain, 1, text.Some(f.Claims, ", "))
+		section("Volumes:", plain, 1, text.Some(f.Volumes, ", "))
+		section("Evidence:", plain, maxEvidence, f.Evidence...)
+		section("Cure:", plain, 1, f.Cure)
+		section("", cyan, maxCommands, f.Commands...)
+		p.line()
 	}
 }
 
 // printUnchecked says what could not be read. For a user who is confined to a namespace that is nearly every resource,
 // so one sentence replaces the list.
-func printUnchecked(p *printer, gaps []cluster.Gap) {
+func (q *query) printUnchecked(gaps []cluster.Gap) {
 	forbidden := func(resource, except string) bool {
 		return slices.Contains(gaps, cluster.Gap{Resource: resource, Except: except, Reason: cluster.Forbidden})
 	}
-	var namespace string
-	if i := slices.IndexFunc(gaps, func(gap cluster.Gap) bool { return gap.Resource == cluster.Pods }); i >= 0 {
-		namespace = gaps[i].Except
-	}
+	namespace := q.orDefaultNamespace(q.namespace)
 	noVolumes, noClasses, noNodes := forbidden(cluster.Volumes, ""), forbidden(cluster.Classes, ""), forbidden(cluster.Nodes, "")
-	if namespace != "" && noVolumes && noClasses && noNodes && forbidden(cluster.Events, namespace) {
-		p.line(span{"Not checked: ", yellow}, span{"PVs, StorageClasses, nodes and provisioners, because you may read only namespace " + namespace + ".", plain})
+	confined := forbidden(cluster.Pods, namespace) && forbidden(cluster.Events, namespace)
+	if seesNone := noVolumes && noClasses && noNodes; confined && seesNone {
+		q.line(span{"Not checked: ", yellow},
+			"PVs, StorageClasses, nodes and provisioners, because you may read only namespace "+namespace+".")
 	} else {
-		printGaps(p, gaps)
+		q.printGaps(gaps)
 	}
-	if noVolumes || noClasses || noNodes || forbidden(cluster.Reports, "") {
-		p.line(span{"Doctor shows more if an administrator binds the ClusterRole and the Role named " + protocol.ViewRole + " to you.", plain})
+	if missesSome := noVolumes || noClasses || noNodes; missesSome || forbidden(cluster.Reports, "") {
+		q.line("Doctor shows more if an administrator binds the ClusterRole and the Role named " + protocol.ViewRole + " to you.")
 	}
 }
 
-func printFinding(p *printer, label span, f doctor.Finding) {
-	p.line(label, span{f.Cause, bold}, span{" [" + f.ID + "]", faint})
-	section := func(heading string, style style, limit int, lines ...string) {
-		for i, line := range lines {
-			if i == limit {
-				p.line(span{fmt.Sprintf("%12s# and %d more; use -o json to see all of them", "", len(lines)-i), faint})
-				break
-			}
-			if line != "" {
-				p.line(span{fmt.Sprintf("  %-10s", heading), plain}, span{line, style})
-			}
-			heading = ""
-		}
+func (q *query) printVerdict(report doctor.Report, claim string) {
+	verdict := span{"No problem found.", green}
+	if len(report.Findings) > 0 {
+		verdict = span{text.Count(len(report.Findings), "problem") + ".", red}
+	} else if len(report.Unseen) > 0 {
+		verdict.text = "No problem found in the objects that doctor could read."
 	}
-	section("Claims:", plain, 1, text.Some(f.Claims, ", "))
-	section("Volumes:", plain, 1, text.Some(f.Volumes, ", "))
-	section("Evidence:", plain, maxEvidence, f.Evidence...)
-	section("Cure:", plain, 1, f.Cure)
-	section("", cyan, maxCommands, f.Commands...)
-	p.line()
-}
-
-func (q *queryFlags) printSummary(p *printer, s *cluster.State, report doctor.Report, claim string) {
-	scope := fmt.Sprintf(" Checked %s %s.", text.Count(report.ClaimsChecked, "claim"), q.scope())
-	if claim != "" {
-		scope = fmt.Sprintf(" Checked %s/%s.", q.namespace, claim)
+	checked := q.namespace + "/" + claim
+	if claim == "" {
+		checked = text.Count(report.ClaimsChecked, "claim") + " " + q.scope()
 	}
-	switch {
-	case len(report.Findings) > 0:
-		p.line(span{text.Count(len(report.Findings), "problem") + ".", red}, span{scope, plain})
-	case len(report.Unseen) > 0:
-		p.line(span{"No problem found in the objects that doctor could read.", green}, span{scope, plain})
-	default:
-		p.line(span{"No problem found.", green}, span{scope, plain})
-	}
+	q.line(verdict, " Checked "+checked+".")
 	if report.InOtherNamespaces > 0 {
-		p.line(span{"Other namespaces have " + text.Count(report.InOtherNamespaces, "problem") + ". Add -A to check all namespaces.", yellow})
+		q.line(span{"Other namespaces have " + text.Count(report.InOtherNamespaces, "problem") + ". Add -A to check all namespaces.", yellow})
 	} else {
-		q.suggestNamespaces(p, s)
+		q.suggestNamespaces()
 	}
 }

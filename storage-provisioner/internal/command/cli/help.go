@@ -39,22 +39,19 @@ func configureHelp(root *cobra.Command) {
 	root.SetHelpFunc(printHelp)
 }
 
-// thisProgram stands for commandName() in a command's examples.
-const thisProgram = "$0"
-
 func printHelp(cmd *cobra.Command, _ []string) {
 	if !cmd.HasParent() {
 		printCommands(cmd)
 		return
 	}
-	usage := commandName() + " " + cmd.Use
+	usage, flags := commandName()+" "+cmd.Use, ""
 	if cmd.HasAvailableFlags() {
 		usage += " [FLAGS]"
+		flags = "\nFlags of " + cmd.Name() + ":\n" + cmd.Flags().FlagUsagesWrapped(screenWidth)
 	}
-	cmd.Printf("%s.\n\nUsage:\n  %s\n\nExamples:%s\n", cmd.Short, usage, formatExamples(cmd.Example))
-	if cmd.HasAvailableFlags() {
-		cmd.Printf("\nFlags of %s:\n%s", cmd.Name(), cmd.Flags().FlagUsagesWrapped(screenWidth))
-	}
+	// In the source, examples are indented with tabs, and $0 stands for this program.
+	examples := strings.NewReplacer("\t", "", "\n", "\n  ", "$0", commandName()).Replace(cmd.Example)
+	cmd.Printf("%s.\n\nUsage:\n  %s\n\nExamples:%s\n%s", cmd.Short, usage, examples, flags)
 }
 
 func printCommands(root *cobra.Command) {
@@ -66,11 +63,6 @@ func printCommands(root *cobra.Command) {
 	}
 	root.Printf("\n`%s COMMAND --help` shows a command's examples and flags.\n", commandName())
 	if !isPlugin() {
-		root.Println("Without a COMMAND, the agent starts as it does with `run`. The exception is a start with no\narguments on a terminal outside a pod, which prints this help.")
+		root.Println("In a pod, the agent also starts without a COMMAND, as it does with `run`.")
 	}
-}
-
-// formatExamples indents a command's examples, whose lines are indented with tabs in the source.
-func formatExamples(examples string) string {
-	return strings.NewReplacer("\t", "", "\n", "\n  ", thisProgram, commandName()).Replace(examples)
 }

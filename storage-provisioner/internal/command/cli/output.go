@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"strings"
@@ -35,9 +34,16 @@ type span struct {
 	style style
 }
 
+// spanOf takes a span, or a string that has no style.
+func spanOf(part any) span {
+	if s, isSpan := part.(span); isSpan {
+		return s
+	}
+	return span{text: fmt.Sprint(part)}
+}
+
 // printer buffers a verb's output. It is the only place that removes control characters and adds colour.
 type printer struct {
-	out              io.Writer
 	buffer           bytes.Buffer
 	terminal, colour bool
 	noHeaders        bool
@@ -48,31 +54,27 @@ func isTerminal(stream any) bool {
 	return isFile && term.IsTerminal(int(file.Fd()))
 }
 
-func newPrinter(out io.Writer) *printer {
-	terminal := isTerminal(out)
-	return &printer{out: out, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
-}
-
-func (p *printer) write(s span) {
-	if safe := text.OneLine(s.text); p.colour && s.style != plain && safe != "" {
-		fmt.Fprintf(&p.buffer, "\x1b[%sm%s\x1b[0m", s.style, safe)
-	} else {
-		p.buffer.WriteString(safe)
+func (p *printer) render(s span) string {
+	safe := text.OneLine(s.text)
+	if p.colour && s.style != plain && safe != "" {
+		return fmt.Sprintf("\x1b[%sm%s\x1b[0m", s.style, safe)
 	}
+	return safe
 }
 
-func (p *printer) line(spans ...span) {
-	for _, s := range spans {
-		p.write(s)
+// line prints spans and strings.
+func (p *printer) line(parts ...any) {
+	for _, part := range parts {
+		p.buffer.WriteString(p.render(spanOf(part)))
 	}
 	p.buffer.WriteByte('\n')
 }
 
 // paragraph prints sentences on one line, which on a terminal is wrapped at screenWidth.
-func (p *printer) paragraph(spans ...span) {
+func (p *printer) paragraph(parts ...any) {
 	column := 0
-	for _, s := range spans {
-		var line string
+	for _, part := range parts {
+		s, line := spanOf(part), ""
 		for word := range strings.SplitAfterSeq(s.text, " ") {
 			if p.terminal && column > 0 && column+utf8.RuneCountInString(strings.TrimSuffix(word, " ")) > screenWidth {
 				p.line(span{strings.TrimSuffix(line, " "), s.style})
@@ -80,7 +82,7 @@ func (p *printer) paragraph(spans ...span) {
 			}
 			line, column = line+word, column+utf8.RuneCountInString(word)
 		}
-		p.write(span{line, s.style})
+		p.buffer.WriteString(p.render(span{line, s.style}))
 	}
 	p.line()
 }
@@ -126,9 +128,4 @@ func encodeJSON(value any) (escaped []byte) {
 		}
 	}
 	return escaped
-}
-
-func (p *printer) flush() error {
-	_, err := p.buffer.WriteTo(p.out)
-	return err
 }

@@ -5,91 +5,141 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
-	"k8s.io/klog/v2"
+	"github.com/spf13/cobra"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
-// withoutClientLogs keeps client-go from logging the errors that it also returns.
-func withoutClientLogs(ctx context.Context) context.Context {
-	return klog.NewContext(ctx, klog.Logger{})
+const (
+	formatText = "text"
+	formatWide = "wide"
+	formatJSON = "json"
+	formatYAML = "yaml"
+)
+
+var outputFormats = []string{formatText, formatJSON, formatYAML}
+
+// query is a verb that only reads the cluster, and prints a report.
+type query struct {
+	verb
+	printer
+	output   string
+	all      bool   // namespaces
+	selector string // only the verb volumes has one
+
+	state     *cluster.State
+	shortened bool // a table was too wide for the screen
 }
 
-// queryFlags are the flags of doctor and volumes, which only read the cluster.
-type queryFlags struct {
-	namespaceFlags
-	outputFlag
-	all bool
-}
-
-func (q *queryFlags) addTo(flags *pflag.FlagSet, formats []string) {
-	q.namespaceFlags.addTo(flags, "namespace to look in (default: the current context's namespace)")
-	flags.BoolVarP(&q.all, "all-namespaces", "A", false, "look in every namespace")
-	q.outputFlag.addTo(flags, formats)
-}
-
-func (q *queryFlags) validate(f *flagErrors) {
-	q.outputFlag.validate(f)
-	if f.validateNamespace(&q.namespace); q.namespace != "" && q.all {
-		f.add("give -n or -A, not both")
+// newQuery returns a verb that calls run. formats are the values of --output.
+func newQuery(run func(context.Context, *query) error, formats []string, cmd *cobra.Command) *query {
+	q := &query{}
+	q.define(cmd)
+	cmd.Flags().StringVarP(&q.output, "output", "o", formatText, "`format`: "+strings.Join(formats, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("output", choices(formats...))
+	cmd.RunE = func(*cobra.Command, []string) error {
+		q.validateChoice("--output", &q.output, formats...)
+		return run(cmd.Context(), q)
 	}
+	return q
 }
 
-// readCluster reads the named resources, or all of them. It also sets q.namespace to the namespace to report on, or to
-// "" for all namespaces.
-func (q *queryFlags) readCluster(ctx context.Context, only ...string) (*cluster.State, error) {
-	client, err := q.connect(io.Discard)
+func (q *query) addNamespaceFlags() {
+	q.Flags().StringVarP(&q.namespace, "namespace", "n", "", "namespace to look in (default: the current context's namespace)")
+	q.Flags().BoolVarP(&q.all, "all-namespaces", "A", false, "look in every namespace")
+}
+
+// read reads the named resources, or all of them. It also sets q.namespace to the namespace to report on, or to "" for
+// all namespaces.
+func (q *query) read(ctx context.Context, resources ...string) error {
+	q.validateNamespace(&q.namespace)
+	q.refuseIf(q.namespace != "" && q.all, "give -n or -A, not both")
+	client, err := q.connectIfValid(io.Discard)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	q.namespace = q.namespaceOrDefault()
-	s, err := client.Read(withoutClientLogs(ctx), q.namespace, only...)
+	q.namespace = q.orDefaultNamespace(q.namespace)
+	q.state, err = client.Read(ctx, q.namespace, resources...)
 	if q.all {
 		q.namespace = ""
 	}
-	return s, err
+	return err
 }
 
-func (q *queryFlags) scope() string {
-	if q.namespace == "" {
+// print prints a report as JSON or YAML, or else calls printText.
+func (q *query) print(report any, printText func()) error {
+	q.terminal = isTerminal(q.OutOrStdout())
+	q.colour = q.terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	if q.output == formatJSON || q.output == formatYAML {
+		q.data(q.output, report)
+	} else {
+		printText()
+	}
+	_, err := q.buffer.WriteTo(q.OutOrStdout())
+	return err
+}
+
+// fitsScreen is false for a pipe, which gets the same columns as -o wide.
+func (q *query) fitsScreen() bool { return q.terminal && q.output != formatWide }
+
+// printTable prints a table that has rows. It leaves out the optional columns that do not fit.
+func (q *query) printTable(t table, optional ...string) {
+	if !t.hasRows() {
+		return
+	}
+	if !q.all {
+		t = t.without("NAMESPACE")
+	}
+	if q.fitsScreen() {
+		fitted, shortened := t.fit(optional...)
+		t, q.shortened = fitted, q.shortened || shortened
+	}
+	if q.buffer.Len() > 0 {
+		q.line()
+	}
+	q.table(t)
+}
+
+func (q *query) scope() string {
+	if q.all {
 		return "in the cluster"
 	}
 	return "in namespace " + q.namespace
 }
 
 // suggestNamespaces names the namespaces that have claims, if the chosen namespace has none.
-func (q *queryFlags) suggestNamespaces(p *printer, s *cluster.State) {
-	others := map[string]bool{}
-	for _, claim := range s.Claims {
-		others[claim.Namespace] = true
+func (q *query) suggestNamespaces() {
+	var others []string
+	for _, claim := range q.state.Claims {
+		others = append(others, claim.Namespace)
 	}
-	if len(others) > 0 && q.namespace != "" && !others[q.namespace] {
-		p.paragraph(span{"There are claims in " + text.Some(slices.Sorted(maps.Keys(others)), ", ") + "; use -n or -A.", plain})
+	if others != nil && !q.all && !slices.Contains(others, q.namespace) {
+		q.paragraph("There are claims in " + text.Some(slices.Compact(others), ", ") + "; use -n or -A.")
 	}
 }
 
-func printGaps(p *printer, gaps []cluster.Gap) {
-	var reasons []string
-	resources := map[string][]string{}
+func (q *query) printGaps(gaps []cluster.Gap) {
+	byReason := map[string][]string{}
 	for _, gap := range gaps {
-		if resources[gap.Reason] == nil {
-			reasons = append(reasons, gap.Reason)
-		}
 		if gap.Except != "" {
 			gap.Resource += " outside " + gap.Except
 		}
-		resources[gap.Reason] = append(resources[gap.Reason], gap.Resource)
+		byReason[gap.Reason] = append(byReason[gap.Reason], gap.Resource)
 	}
-	for _, reason := range reasons {
-		p.paragraph(span{"Could not see ", yellow}, span{strings.Join(resources[reason], ", ") + " (" + reason + ").", plain})
+	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
+		q.paragraph(span{"Could not see ", yellow}, strings.Join(byReason[reason], ", ")+" ("+reason+").")
 	}
 }
 
-func (q *queryFlags) errClaimsForbidden() error {
+// checkSeesClaims fails if the user may list no claims, because a report on nothing would mislead.
+func (q *query) checkSeesClaims() error {
+	if len(q.state.Claims) > 0 || q.state.Sees(cluster.Claims, q.namespace) {
+		return nil
+	}
 	return fmt.Errorf("you may not list the claims %s; choose a namespace of yours with -n, or ask an administrator for that permission", q.scope())
 }

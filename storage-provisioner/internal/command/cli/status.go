@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -14,105 +15,89 @@ import (
 )
 
 func newStatusCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "status", Short: "Show the installation, and each node's agent and free space", Args: noArgs, Example: `
+	return newQuery(runStatus, outputFormats, &cobra.Command{
+		Use: "status", Short: "Show the installation, and each node's agent and free space", Args: noArgs, Example: `
 		# See whether every node has a working agent.
 		$0 status
 		# Get the same for a script.
-		$0 status -o json`}
-	var query queryFlags
-	query.clusterFlags.addTo(cmd.Flags())
-	query.outputFlag.addTo(cmd.Flags(), outputFormats)
-	cmd.RunE = func(*cobra.Command, []string) error {
-		var f flagErrors
-		if query.validate(&f); f != nil {
-			return f.err()
-		}
-		s, err := query.readCluster(cmd.Context(), report.StatusResources...)
-		if err != nil {
-			return err
-		}
-		p, summary := newPrinter(cmd.OutOrStdout()), report.StatusOf(s, protocol.Version())
-		if query.isData() {
-			p.data(query.output, summary)
-		} else {
-			printSummary(p, s, summary)
-			printNodes(p, summary.Nodes)
-			printStatusAdvice(p, summary)
-		}
-		return p.flush()
-	}
-	return cmd
+		$0 status -o json`}).Command
 }
 
-func printSummary(p *printer, s *cluster.State, summary report.Status) {
+func runStatus(ctx context.Context, q *query) error {
+	if err := q.read(ctx, report.StatusResources...); err != nil {
+		return err
+	}
+	status := report.StatusOf(q.state)
+	return q.print(status, func() {
+		q.printInstallation(status)
+		q.printNodes(status.Nodes)
+		q.printStatusAdvice(status)
+	})
+}
+
+func (q *query) printInstallation(status report.Status) {
 	field := func(name, value, resource string) {
-		if value == "" && !s.Sees(resource, "") {
+		if value == "" && !q.state.Sees(resource, "") {
 			value = unknown
 		}
-		p.line(span{fmt.Sprintf("%-15s", name+":"), bold}, span{cmp.Or(value, "none"), plain})
+		q.line(span{fmt.Sprintf("%-15s", name+":"), bold}, cmp.Or(value, "none"))
 	}
-	field("Command", summary.Version, "")
-	field("Image", summary.Image, cluster.Pods)
-	field("Namespace", summary.Namespace, cluster.Pods)
-	field("Options", strings.Join(summary.Options, " "), cluster.Pods)
-	field("Default class", summary.DefaultClass, cluster.Classes)
-	field("Leader", summary.Leader, cluster.Leases)
-	field("Home node", summary.HomeNode, cluster.Reports)
+	field("Command", status.Version, "")
+	field("Image", status.Image, cluster.Pods)
+	field("Namespace", status.Namespace, cluster.Pods)
+	field("Options", strings.Join(status.Options, " "), cluster.Pods)
+	field("Default class", status.DefaultClass, cluster.Classes)
+	field("Leader", status.Leader, cluster.Leases)
+	field("Home node", status.HomeNode, cluster.Reports)
 }
 
 // printNodes prints a row for each root of each node.
-func printNodes(p *printer, nodes []report.Node) {
-	t, none := table{headings: []string{"NODE", "AGENT", "VERSION", "ROOT", "SIZE", "FREE", "STATE"}}, span{"-", plain}
+func (q *query) printNodes(nodes []report.Node) {
+	t := newTable("NODE", "AGENT", "VERSION", "ROOT", "SIZE", "FREE", "STATE")
 	for _, node := range nodes {
-		name, agent, version := span{node.Name, plain}, span{cmp.Or(node.Agent, unknown), red}, span{cmp.Or(node.Version, "-"), plain}
+		agent := span{node.Agent, red}
 		switch node.Agent {
 		case report.Serving:
 			agent.style = green
 		case "":
-			agent.style = yellow
+			agent = span{unknown, yellow}
 		}
 		if len(node.Roots) == 0 {
-			t.add(name, agent, version, none, none, none, none)
+			t.add(node.Name, agent, node.Version, "", "", "", "")
 		}
 		for _, disk := range node.Roots {
 			if disk.Shared {
 				disk.Root += " (shared)"
 			}
-			size, free, _, state := diskCells(p, disk)
-			t.add(name, agent, version, span{disk.Root, plain}, size, free, state)
+			size, free, _ := q.spaceCells(disk)
+			t.add(node.Name, agent, node.Version, disk.Root, size, free, stateCell(disk))
 		}
 	}
-	if t.rows == nil {
-		return
-	}
-	shortened := p.terminal && t.fit("SIZE")
-	p.line()
-	p.table(t.headings, t.rows)
-	if shortened {
-		p.paragraph(span{"Some columns or names were too wide. Add -o yaml to see everything.", faint})
+	if q.printTable(t, "SIZE"); q.shortened {
+		q.paragraph(span{"Some columns or names were too wide. Add -o yaml to see everything.", faint})
 	}
 }
 
-func printStatusAdvice(p *printer, summary report.Status) {
-	anyNode := func(states ...string) bool {
-		return slices.ContainsFunc(summary.Nodes, func(node report.Node) bool { return slices.Contains(states, node.Agent) })
+func (q *query) printStatusAdvice(status report.Status) {
+	anyNode := func(state string) bool {
+		return slices.ContainsFunc(status.Nodes, func(node report.Node) bool { return node.Agent == state })
 	}
-	advise := func(advice string) {
-		p.line()
-		p.paragraph(span{advice, plain})
-	}
+	var advice string
 	switch {
-	case len(summary.Unseen) > 0:
-		p.line()
-		printGaps(p, summary.Unseen)
-		if slices.ContainsFunc(summary.Unseen, func(gap cluster.Gap) bool { return gap.Reason == cluster.Forbidden }) {
-			p.paragraph(span{"To see more, ask an administrator for the roles named " + protocol.ViewRole + ".", plain})
-		}
-	case summary.Image == "" && !anyNode(report.Serving):
-		advise("storage-provisioner is not installed. `" + commandName() + " install --help` shows how to install it.")
-	case summary.Stock && anyNode(report.Serving):
-		advise("The agent has only the permissions of minikube's built-in addon, so it serves one node.")
-	case anyNode(report.Stopped, report.NotReady, report.Missing):
-		advise("Some nodes have no working agent. `" + commandName() + " doctor -A` says whether that affects a claim.")
+	case slices.ContainsFunc(status.Unseen, func(gap cluster.Gap) bool { return gap.Reason == cluster.Forbidden }):
+		advice = "To see more, ask an administrator for the roles named " + protocol.ViewRole + "."
+	case len(status.Unseen) > 0: // any advice would be a guess
+	case status.Image == "" && !anyNode(report.Serving):
+		advice = "storage-provisioner is not installed. `" + commandName() + " install --help` shows how to install it."
+	case status.Stock && anyNode(report.Serving):
+		advice = "The agent has only the permissions of minikube's built-in addon, so it serves one node."
+	case anyNode(report.Stopped), anyNode(report.Missing):
+		advice = "Some nodes have no working agent. `" + commandName() + " doctor -A` says whether that affects a claim."
+	default:
+		return
+	}
+	q.line()
+	if q.printGaps(status.Unseen); advice != "" {
+		q.paragraph(advice)
 	}
 }

@@ -13,15 +13,15 @@ func agentPod(namespace, node, created, image, ready string) string {
 		spec: {nodeName: %[2]s, containers: [{image: %[4]s, args: [--root=/%[4]s]}]}, status: {conditions: [{type: Ready, status: %q}]}},`, namespace, node, created, image, ready)
 }
 
-func TestStatusBelievesTheKubeletAboutAnAgentThatHasCrashed(t *testing.T) {
+func TestStatusJudgesAnAgentOnlyByItsReport(t *testing.T) {
 	out := succeed(t, "status", serve(t, objects{
 		allNodes:   readyNodes("a", "b", "c", "d"),
-		allReports: reportOf("a", "serving", oneDisk) + reportOf("b", "serving", oneDisk),
+		allReports: reportOf("a", "serving", oneDisk) + reportOf("b", "serving", oneDisk) + reportOf("d", "stopped", oneDisk),
 		allPods: agentPod("kube-system", "a", "2020", "old", "True") + agentPod("kube-system", "b", "2022", "new", "False") +
 			agentPod("kube-system", "c", "2021", "old", "False") + agentPod("shop", "a", "2023", "foreign", "False"),
 	}, ""))
 	wantText(t, out, "Image:         new\n", "Options:       --root=/new\n", "no working agent",
-		"a\tserving\tv1.2.3\t/data\t4.0Ki\t3.0Ki\tok\n", "b\tnot ready\tv1.2.3\t", "c\tnot ready\t-\t", "d\tno agent\t")
+		"a\tserving\tv1.2.3\t/data\t4.0Ki\t3.0Ki\tok\n", "b\tserving\tv1.2.3\t", "c\tno agent\t-\t", "d\tnot running\tv1.2.3\t")
 }
 
 func TestStatusShowsAnInstallationThatHasNoPod(t *testing.T) {

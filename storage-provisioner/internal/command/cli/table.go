@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,124 +13,113 @@ const (
 	columnGap   = 2
 )
 
-// table is a list of headings, and rows with a cell for each heading.
-type table struct {
-	headings []string
-	rows     [][]span
+// column is a heading and the cells below it.
+type column []span
+
+func (c column) heading() string { return c[0].text }
+
+func (c column) width() (width int) {
+	for _, cell := range c {
+		width = max(width, utf8.RuneCountInString(cell.text))
+	}
+	return width
 }
 
-func (t *table) add(row ...span) { t.rows = append(t.rows, row) }
+// narrow makes the column narrower by one character, unless a heading might then be cut.
+func (c column) narrow() {
+	width := max(c.width()-1, len("NAMESPACE"))
+	for i, cell := range c {
+		if runes := []rune(cell.text); len(runes) > width {
+			// Generated names differ at their ends, as in data-db-0 and data-db-1.
+			c[i].text = string(runes[:width/2]) + "…" + string(runes[len(runes)-(width-1)/2:])
+		}
+	}
+}
 
-// remove ignores the headings that the table does not have.
-func (t *table) remove(headings ...string) {
+type table []column
+
+func newTable(headings ...string) (t table) {
 	for _, heading := range headings {
-		if column := slices.Index(t.headings, heading); column >= 0 {
-			t.headings = slices.Delete(t.headings, column, column+1)
-			for i, row := range t.rows {
-				t.rows[i] = slices.Delete(row, column, column+1)
-			}
-		}
+		t = append(t, column{{heading, bold}})
+	}
+	return t
+}
+
+// add takes a span or a string for each column. An empty cell shows a dash.
+func (t table) add(row ...any) {
+	for i, part := range row {
+		cell := spanOf(part)
+		t[i] = append(t[i], span{cmp.Or(cell.text, "-"), cell.style})
 	}
 }
 
-// removeIfUnknown removes each of the columns in which no cell has a value.
-func (t *table) removeIfUnknown(headings ...string) {
-	for _, heading := range headings {
-		column := slices.Index(t.headings, heading)
-		if !slices.ContainsFunc(t.rows, func(row []span) bool { return row[column].text != unknown }) {
-			t.remove(heading)
-		}
-	}
+func (t table) hasRows() bool { return len(t[0]) > 1 }
+
+func (t table) without(headings ...string) table {
+	return slices.DeleteFunc(slices.Clone(t), func(c column) bool { return slices.Contains(headings, c.heading()) })
 }
 
-// fit brings the table within screenWidth. It removes the bar charts, then the optional columns in their order, and
-// then shortens the widest cells. It reports whether it left out more than the bar charts.
-func (t *table) fit(optional ...string) (changed bool) {
-	if excess(t.widths()) > 0 {
-		t.removeBars()
-	}
-	changed = excess(t.widths()) > 0
-	for _, heading := range optional {
-		if excess(t.widths()) > 0 {
-			t.remove(heading)
-		}
-	}
-	t.shorten()
-	return changed
+// withoutUnknown leaves out the columns in which every cell is unknown.
+func (t table) withoutUnknown(headings ...string) table {
+	return slices.DeleteFunc(t, func(c column) bool {
+		return slices.Contains(headings, c.heading()) &&
+			!slices.ContainsFunc(c[1:], func(cell span) bool { return cell.text != unknown })
+	})
 }
 
-var barChart = regexp.MustCompile(` +[█░]+`)
-
-func (t *table) removeBars() {
-	if column := slices.Index(t.headings, "USED"); column >= 0 {
-		for _, row := range t.rows {
-			row[column].text = barChart.ReplaceAllString(row[column].text, "")
-		}
-	}
-}
-
-// shorten spares the column VOLUME, because commands take its values, and USED, because half a figure would mislead.
-func (t *table) shorten() {
-	widths := t.widths()
-	over := excess(widths)
-	for i, heading := range t.headings {
-		if heading == "VOLUME" || heading == "USED" {
-			widths[i] = 0
-		}
-	}
-	for ; over > 0 && slices.Max(widths) > len("NAMESPACE"); over-- {
-		widths[slices.Index(widths, slices.Max(widths))]--
-	}
-	for _, row := range t.rows {
-		for i, cell := range row {
-			if runes := []rune(cell.text); widths[i] > 0 && len(runes) > widths[i] {
-				// Generated names differ at their ends, as in data-db-0 and data-db-1.
-				row[i].text = string(runes[:widths[i]/2]) + "…" + string(runes[len(runes)-(widths[i]-1)/2:])
-			}
-		}
-	}
-}
-
-func (t *table) widths() []int {
-	widths := make([]int, len(t.headings))
-	for i, heading := range t.headings {
-		widths[i] = len(heading)
-		for _, row := range t.rows {
-			widths[i] = max(widths[i], utf8.RuneCountInString(row[i].text))
-		}
-	}
-	return widths
-}
-
-// excess returns by how much a line with columns of these widths is too long.
-func excess(widths []int) int {
+// excess returns by how much the table is wider than the screen.
+func (t table) excess() int {
 	total := -columnGap
-	for _, width := range widths {
-		total += width + columnGap
+	for _, c := range t {
+		total += c.width() + columnGap
 	}
 	return total - screenWidth
 }
 
-// table aligns the columns on a terminal. Elsewhere it separates the cells with tabs, since a cell may contain spaces.
-func (p *printer) table(headings []string, rows [][]span) {
-	widths := (&table{headings, rows}).widths()
-	if !p.noHeaders {
-		var head []span
-		for _, heading := range headings {
-			head = append(head, span{heading, bold})
-		}
-		rows = append([][]span{head}, rows...)
-	}
-	for _, row := range rows {
-		for i, cell := range row {
-			switch p.write(cell); {
-			case i == len(row)-1:
-				p.buffer.WriteByte('\n')
-			case p.terminal:
-				p.buffer.WriteString(strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell.text)+columnGap))
-			default:
-				p.buffer.WriteByte('\t')
+var barChart = regexp.MustCompile(` +[█░]+`)
+
+// fit brings the table within screenWidth. It removes the bar charts, then the optional columns in their order, and
+// then shortens the widest cells. It reports whether it left out more than the bar charts.
+func (t table) fit(optional ...string) (_ table, shortened bool) {
+	for _, c := range t {
+		if c.heading() == "USED" && t.excess() > 0 {
+			for i, cell := range c {
+				c[i].text = barChart.ReplaceAllString(cell.text, "")
 			}
 		}
 	}
+	shortened = t.excess() > 0
+	for _, heading := range optional {
+		if t.excess() > 0 {
+			t = t.without(heading)
+		}
+	}
+	// Commands take the values of VOLUME, and half a figure in USED would mislead.
+	names := t.without("VOLUME", "USED")
+	for range t.excess() {
+		slices.MaxFunc(names, func(a, b column) int { return a.width() - b.width() }).narrow()
+	}
+	return t, shortened
+}
+
+// table aligns the columns on a terminal. Elsewhere it separates the cells with tabs, since a cell may contain spaces.
+// text/tabwriter would count the colours' escape sequences as text.
+func (p *printer) table(t table) {
+	lines := make([]string, len(t[0]))
+	for i, c := range t {
+		width := c.width()
+		for row, cell := range c {
+			end := "\t"
+			if i == len(t)-1 {
+				end = "\n"
+			} else if p.terminal {
+				end = strings.Repeat(" ", width-utf8.RuneCountInString(cell.text)+columnGap)
+			}
+			lines[row] += p.render(cell) + end
+		}
+	}
+	if p.noHeaders {
+		lines = lines[1:]
+	}
+	p.buffer.WriteString(strings.Join(lines, ""))
 }

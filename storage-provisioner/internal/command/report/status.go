@@ -1,19 +1,18 @@
 package report
 
 import (
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Resources are those that Of reads, and the claims, from whose list cluster.Read tells whether the cluster works.
+// StatusResources are those that StatusOf reads, and the claims, from whose list cluster.Client.Read tells whether the cluster works.
 var StatusResources = []string{
 	cluster.Claims, cluster.Classes, cluster.Pods, cluster.DaemonSets, cluster.Nodes,
 	cluster.Reports, cluster.Leases, cluster.Endpoints,
@@ -21,10 +20,9 @@ var StatusResources = []string{
 
 // The states of a node's agent.
 const (
-	Serving  = "serving"
-	NotReady = "not ready"
-	Stopped  = "not running"
-	Missing  = "no agent"
+	Serving = "serving"
+	Stopped = "not running"
+	Missing = "no agent"
 )
 
 // Status is what the command status prints. Its fields are empty for what is unknown or absent.
@@ -51,17 +49,16 @@ type Node struct {
 	Roots   []Disk `json:"roots"`
 }
 
-// Of summarizes a cluster. version is the command's.
-func StatusOf(s *cluster.State, version string) Status {
-	agents := s.Agents
-	status := Status{Version: version, Options: []string{}, Leader: leader(s), Nodes: nodes(s, agents)}
+// StatusOf summarizes a cluster.
+func StatusOf(s *cluster.State) Status {
+	status := Status{Version: protocol.Version(), Options: []string{}, Leader: leader(s), Nodes: nodes(s)}
 	status.Unseen = slices.DeleteFunc(s.GapsFor(""), func(gap cluster.Gap) bool { return gap.Resource == cluster.Claims })
 	status.HomeNode = protocol.ReadHome(cluster.ByKey(s.Reports)[s.Namespaces.ReportKey(protocol.HomeName)])
 	if class := volume.DefaultClass(s.Classes); class != nil {
 		status.DefaultClass = class.Name
 	}
 	pod := addonPod(s)
-	if pod == nil && slices.ContainsFunc(agents, func(agent cluster.Agent) bool { return agent.Stock }) {
+	if pod == nil && hasStockAgent(s) {
 		pod = cluster.ByKey(s.Pods)[metav1.NamespaceSystem+"/"+protocol.Name]
 		status.Stock = pod != nil
 	}
@@ -85,7 +82,8 @@ func leader(s *cluster.State) (node string) {
 // It returns nil if the addon is not installed.
 func addonPod(s *cluster.State) (newest *v1.Pod) {
 	for _, pod := range s.Pods {
-		if s.Namespaces.IsAgentPod(pod) && pod.DeletionTimestamp == nil && (newest == nil || newest.CreationTimestamp.Before(&pod.CreationTimestamp)) {
+		isNewer := newest == nil || newest.CreationTimestamp.Before(&pod.CreationTimestamp)
+		if s.Namespaces.IsAgentPod(pod) && pod.DeletionTimestamp == nil && isNewer {
 			newest = pod
 		}
 	}
@@ -97,42 +95,24 @@ func addonPod(s *cluster.State) (newest *v1.Pod) {
 	return newest
 }
 
-// notReady returns the nodes on which the kubelet says that the agent's pod is not ready. An agent that crashes
-// cannot say so in its report.
-func notReady(s *cluster.State) map[string]bool {
-	nodes := map[string]bool{}
-	for _, pod := range s.Pods {
-		if s.Namespaces.IsAgentPod(pod) && pod.DeletionTimestamp == nil {
-			nodes[pod.Spec.NodeName] = placement.Condition(pod, v1.PodReady).Status == v1.ConditionFalse
-		}
-	}
-	return nodes
+func hasStockAgent(s *cluster.State) bool {
+	return slices.ContainsFunc(s.Agents, func(agent cluster.Agent) bool { return agent.Stock })
 }
 
 // nodes has each node of the cluster, and each node from which an agent has reported.
-func nodes(s *cluster.State, agents cluster.Agents) []Node {
-	names := map[string]bool{}
-	for _, node := range s.Nodes {
-		names[node.Name] = true
-	}
-	for _, agent := range agents {
-		names[agent.Node] = true
-	}
-	all, unready := []Node{}, notReady(s)
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		agent := agents.On(name)
-		node := Node{Name: name, Agent: Serving, Version: agent.Version, Roots: DisksOf(agent)}
+func nodes(s *cluster.State) []Node {
+	all := []Node{}
+	for _, name := range sets.List(sets.KeySet(s.NodesByName).Union(sets.KeySet(s.Inventories))) {
+		agent, state := s.Agents.On(name), ""
 		switch {
-		case agent.Node == "" && !s.Sees(cluster.Reports, ""):
-			node.Agent = ""
-		case agent.Node == "" && !unready[name]:
-			node.Agent = Missing
 		case agent.Away:
-			node.Agent = Stopped
-		case unready[name]:
-			node.Agent = NotReady
+			state = Stopped
+		case agent.Node != "":
+			state = Serving
+		case s.Sees(cluster.Reports, ""):
+			state = Missing
 		}
-		all = append(all, node)
+		all = append(all, Node{name, state, agent.Version, disksOf(agent)})
 	}
 	return all
 }

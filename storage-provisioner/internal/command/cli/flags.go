@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -20,11 +21,25 @@ type flagErrors []string
 
 func (f *flagErrors) add(format string, args ...any) { *f = append(*f, fmt.Sprintf(format, args...)) }
 
+func (f *flagErrors) refuseIf(wrong bool, format string, args ...any) {
+	if wrong {
+		f.add(format, args...)
+	}
+}
+
+func (f *flagErrors) validateNamespace(namespace *string) {
+	input := *namespace
+	*namespace = text.Fold(input)
+	f.refuseIf(input != "" && validation.IsDNS1123Label(*namespace) != nil,
+		"%s cannot be a namespace; give -n a name from `kubectl get namespaces`", text.Quote(input))
+}
+
+func isObjectName(name string) bool { return validation.IsDNS1123Subdomain(name) == nil }
+
 func (f *flagErrors) cleanRoots(roots *[]string) {
 	var err error
-	if *roots, err = volume.CleanRoots(*roots); err != nil {
-		f.add("%v", err)
-	}
+	*roots, err = volume.CleanRoots(*roots)
+	f.refuseIf(err != nil, "%v", err)
 }
 
 // validateListenAddress rejects host names other than localhost, because the same address is used on every node.
@@ -32,9 +47,10 @@ func (f *flagErrors) validateListenAddress(address *string) {
 	*address = strings.TrimSpace(*address)
 	host, port, _ := net.SplitHostPort(*address)
 	_, badPort := strconv.ParseUint(port, 10, 16)
-	if *address != "" && (badPort != nil || host != "" && host != "localhost" && net.ParseIP(host) == nil) {
-		f.add("--listen %s must be a port after a colon, such as :9810 for all addresses or 127.0.0.1:9810 for one", text.Quote(*address))
-	}
+	badHost := host != "" && host != "localhost" && net.ParseIP(host) == nil
+	f.refuseIf(*address != "" && (badPort != nil || badHost),
+		"--listen %s must be a port after a colon, such as :9810 for all addresses or 127.0.0.1:9810 for one",
+		text.Quote(*address))
 }
 
 // validateChoice checks that value is one of choices, ignoring letter case and surrounding spaces, and normalises
@@ -62,7 +78,7 @@ func (f flagErrors) err() error {
 	if len(f) == 0 {
 		return nil
 	}
-	return usageError{errors.New(strings.Join(f, "; "))}
+	return usageError{errors.New(strings.Join(slices.Compact(f), "; "))}
 }
 
 func verbNames(root *cobra.Command) (names []string) {
@@ -82,28 +98,24 @@ func rejectUnknownVerb(root *cobra.Command, args []string) error {
 	return usageError{fmt.Errorf("unknown command %s%s; the commands are %s", text.Quote(args[0]), nearestInBrackets(args[0], names), strings.Join(names, ", "))}
 }
 
-func noArgs(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
+// atMost limits the number of a verb's arguments. takes completes the sentence "VERB takes".
+func atMost(count int, takes string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) <= count {
+			return nil
+		}
+		return usageError{fmt.Errorf("unexpected argument %s; %s takes %s", text.Quote(args[count]), cmd.Name(), takes)}
 	}
-	return usageError{fmt.Errorf("unexpected argument %s; %s takes only flags", text.Quote(args[0]), cmd.Name())}
 }
 
-func atMostOneClaim(cmd *cobra.Command, args []string) error {
-	if len(args) <= 1 {
-		return nil
-	}
-	return usageError{fmt.Errorf("unexpected argument %s; %s takes at most one CLAIM", text.Quote(args[1]), cmd.Name())}
-}
+var (
+	noArgs         = atMost(0, "only flags")
+	atMostOneClaim = atMost(1, "at most one CLAIM")
+)
 
 // oneClaimAnd is atMostOneClaim for a verb whose second argument was probably meant for a flag.
 func oneClaimAnd(flag string) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if err := atMostOneClaim(cmd, args); err != nil {
-			return usageError{fmt.Errorf("%w, so perhaps %s is missing", err, flag)}
-		}
-		return nil
-	}
+	return atMost(1, "at most one CLAIM, so perhaps "+flag+" is missing")
 }
 
 // explainFlagError suggests the nearest flag for an unknown one, or lists them all. A mistake that follows --help is ignored.
@@ -128,4 +140,21 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		return usageError{fmt.Errorf("%w; the nearest is --%s", err, nearest)}
 	}
 	return usageError{fmt.Errorf("%w; the flags are --%s", err, strings.Join(names, ", --"))}
+}
+
+// dryRunFlag is a boolean --dry-run that also accepts kubectl's values: client, server and none.
+type dryRunFlag bool
+
+func (d *dryRunFlag) addTo(flags *pflag.FlagSet) {
+	flags.BoolFunc("dry-run", "say what would be done, and change nothing", func(value string) error {
+		switch text.Fold(value) {
+		case "true", "server", "client":
+			*d = true
+		case "false", "none":
+			*d = false
+		default:
+			return errors.New("use --dry-run with no value")
+		}
+		return nil
+	})
 }

@@ -28,6 +28,7 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte(`{volumes: [`+pv+`], reports: [`+report+`], locks: [`+lease+`]}`), &s); err != nil {
 			t.Fatal(err)
 		}
+		s.Index()
 		if l := List(&s, "", labels.Everything()); len(l.Volumes) != 1 || l.Volumes[0].Used != nil || len(l.Notes) != 1 || !strings.Contains(l.Notes[0], c.want) {
 			t.Errorf("%+v: got %+v", c, l)
 		}
@@ -48,6 +49,7 @@ func TestAnIncompleteListIsNoted(t *testing.T) {
 		for _, object := range s.Reports {
 			object.Namespace = s.Namespaces.Reports()
 		}
+		s.Index()
 		l := List(s, "", labels.Everything())
 		if len(l.Volumes) != 1 || strings.Contains(strings.Join(l.Notes, " "), "restore and discard still find") != incomplete {
 			t.Errorf("%s: got %+v", header, l)

@@ -1,4 +1,4 @@
-// Package report lists our volumes and disks, for the verb volumes. It does no I/O.
+// Package report turns a cluster's state into what the verbs status and volumes print. It does no I/O.
 package report
 
 import (
@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
@@ -19,7 +20,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Resources are those that List reads.
+// ListResources are those that List reads.
 var ListResources = []string{cluster.Claims, cluster.Volumes, cluster.Pods, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints}
 
 // Listing is what the verb volumes prints.
@@ -64,6 +65,13 @@ type Volume struct {
 	Full       bool  `json:"nearlyFull,omitempty"`
 }
 
+// The values of Volume.Kind.
+const (
+	Directory = "directory"
+	Sized     = "sized" // with a filesystem
+	Block     = "block"
+)
+
 // The statuses of data that has no PV.
 const (
 	Trashed  = "Trashed"
@@ -90,8 +98,8 @@ type Disk struct {
 	Stale bool   `json:"stale"` // its agent is not running
 }
 
-// DisksOf returns the roots that an agent has reported.
-func DisksOf(agent cluster.Agent) []Disk {
+// disksOf returns the roots that an agent has reported.
+func disksOf(agent cluster.Agent) []Disk {
 	disks := []Disk{}
 	for _, disk := range agent.Inventory.Disks {
 		disks = append(disks, Disk{agent.Node, disk, disk.Problem.Error(), disk.NearlyFull(), agent.Away})
@@ -101,24 +109,21 @@ func DisksOf(agent cluster.Agent) []Disk {
 
 type lister struct {
 	*cluster.State
-	agents      cluster.Agents
-	podsByClaim map[string][]*v1.Pod
-	noted       map[string]bool
-	listing     Listing
+	listing Listing
 }
 
 // List lists the volumes of a namespace, or with "" of all namespaces. A PV whose claim is gone is
 // listed too, since it still takes space. selector is for the claims' labels, and data without a claim has no labels.
 func List(s *cluster.State, namespace string, selector labels.Selector) Listing {
-	l := lister{s, s.Agents, s.PodsByClaim, map[string]bool{}, Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
-	for _, agent := range l.agents {
+	l := lister{s, Listing{Volumes: []Volume{}, Disks: []Disk{}, Notes: []string{}, Unseen: s.GapsFor(namespace)}}
+	for _, agent := range l.Agents {
 		l.addDisks(agent)
 	}
-	pvs, claimed := cluster.ByKey(s.Volumes), map[string]bool{}
+	claimed := map[string]bool{}
 	var unbound, others int
 	withUnclaimed := selector.Matches(labels.Set{})
 	for _, claim := range s.Claims {
-		pv := pvs[claim.Spec.VolumeName]
+		pv := s.PVsByName[claim.Spec.VolumeName]
 		switch {
 		case namespace != "" && claim.Namespace != namespace:
 		case !selector.Matches(labels.Set(claim.Labels)):
@@ -134,7 +139,8 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 	}
 	for _, pv := range s.Volumes {
 		ref := cmp.Or(pv.Spec.ClaimRef, &v1.ObjectReference{})
-		if withUnclaimed && s.Setup.ServesPV(pv) && !claimed[pv.Name] && (namespace == "" || ref.Namespace == namespace) {
+		chosen := withUnclaimed && (namespace == "" || ref.Namespace == namespace)
+		if chosen && s.Setup.ServesPV(pv) && !claimed[pv.Name] {
 			l.add(Volume{
 				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Class: pv.Spec.StorageClassName, Status: string(pv.Status.Phase),
 				Requested: volume.Bytes(*pv.Spec.Capacity.Storage()), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
@@ -144,7 +150,7 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 	if withUnclaimed {
 		l.addLeftovers(namespace)
 	}
-	if !s.Sees(cluster.Reports, "") && len(l.agents) == 0 {
+	if !s.Sees(cluster.Reports, "") && len(l.Agents) == 0 {
 		l.note("You may not read the agents' status, so used space, trash, orphans and disks are not shown.")
 		l.note("To see them, ask an administrator for the roles named %s.", protocol.ViewRole)
 	}
@@ -178,24 +184,18 @@ func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 	if l.Sees(cluster.Pods, claim.Namespace) {
 		v.Pods = []string{}
 	}
-	for _, pod := range l.podsByClaim[cluster.Key(claim)] {
+	// A user who may not read PVs learns the node from the claim, or from a pod, which can run only on its volume's node.
+	v.Node = claim.Annotations[volume.AnnSelectedNode]
+	for _, pod := range l.PodsByClaim[cluster.Key(claim)] {
 		if !placement.Finished(pod) {
 			v.Pods = append(v.Pods, pod.Name)
 		}
-	}
-	v.Shared = claim.Annotations[volume.AnnProvisioner] == volume.SharedProvisioner
-	v.Node = l.likelyNode(claim)
-	return v
-}
-
-// likelyNode is for a user who may not read PVs. A pod can run only on its volume's node.
-func (l *lister) likelyNode(claim *v1.PersistentVolumeClaim) string {
-	for _, pod := range l.podsByClaim[cluster.Key(claim)] {
 		if pod.Status.Phase == v1.PodRunning {
-			return pod.Spec.NodeName
+			v.Node = pod.Spec.NodeName
 		}
 	}
-	return claim.Annotations[volume.AnnSelectedNode]
+	v.Shared = claim.Annotations[volume.AnnProvisioner] == volume.SharedProvisioner
+	return v
 }
 
 // add lists a volume. pv is nil if the user may not read PVs.
@@ -207,12 +207,12 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 		v.Kind, v.Shared = kindOf(volume.Provisioner(pv), pv.Spec.VolumeMode), l.Setup.IsSharedPV(pv)
 		v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
 	}
-	switch agent := l.agents.Of(pv); {
+	switch agent := l.Agents.Of(pv); {
 	case agent != nil:
 		l.setMeasuredUsage(&v, agent)
 	case !l.Sees(cluster.Reports, "") || !l.Sees(cluster.Endpoints, protocol.LockNamespace):
 	case !v.Shared:
-		l.note("%s", l.whyUnmeasured(v.Node))
+		l.noteNoAgent(v.Node)
 	}
 	if v.Shared {
 		v.Node = ""
@@ -229,7 +229,7 @@ func (l *lister) setMeasuredUsage(v *Volume, agent *cluster.Agent) {
 		case !inRoot, disk.Problem.Code != "":
 			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
 		case v.Node == "" && !v.Shared:
-			l.note("%s", l.whyUnmeasured(""))
+			l.noteNoAgent("")
 		default:
 			l.note("Some volumes have not been measured yet. A new volume takes some seconds, and a volume with very many files takes minutes.")
 		}
@@ -258,7 +258,7 @@ func (l *lister) setUsage(v *Volume, used protocol.Usage) {
 
 // addLeftovers lists the trash and the orphans, newest first.
 func (l *lister) addLeftovers(namespace string) {
-	for _, left := range placement.Search(l.agents.Inventories(l.Volumes), func(left protocol.Located) bool {
+	for _, left := range placement.Search(l.Inventories, func(left protocol.Located) bool {
 		return namespace == "" || left.Namespace == namespace
 	}) {
 		size, _ := resource.ParseQuantity(left.Size)
@@ -294,21 +294,22 @@ func (l *lister) noteLeftover(left protocol.Located) {
 	}
 }
 
-func (l *lister) whyUnmeasured(node string) string {
+func (l *lister) noteNoAgent(node string) {
 	switch {
 	case node == "":
-		return "Some PVs name no node and no agent has measured them, so their usage is unknown."
-	case slices.ContainsFunc(l.agents, func(agent cluster.Agent) bool { return agent.Stock }):
-		return "Usage on node " + node + " is unknown. The full addon would measure every node."
+		l.note("Some PVs name no node and no agent has measured them, so their usage is unknown.")
+	case hasStockAgent(l.State):
+		l.note("Usage on node %s is unknown. The full addon would measure every node.", node)
+	default:
+		l.note("Usage on node %s is unknown, since no agent has reported from there.", node)
 	}
-	return "Usage on node " + node + " is unknown, since no agent has reported from there."
 }
 
 const restoreFindsAll = "The commands restore and discard still find them, by asking the agent."
 
 // addDisks lists an agent's disks, and notes what its inventory lacks.
 func (l *lister) addDisks(agent cluster.Agent) {
-	l.listing.Disks = append(l.listing.Disks, DisksOf(agent)...)
+	l.listing.Disks = append(l.listing.Disks, disksOf(agent)...)
 	if agent.Stock {
 		l.note("With the permissions of minikube's built-in addon, only node %s is measured, so other nodes' disks and volumes have no figures.", agent.Node)
 	}
@@ -331,8 +332,28 @@ func (l *lister) addDisks(agent cluster.Agent) {
 }
 
 func (l *lister) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !l.noted[note] {
-		l.noted[note] = true
+	if note := fmt.Sprintf(format, args...); !slices.Contains(l.listing.Notes, note) {
 		l.listing.Notes = append(l.listing.Notes, note)
 	}
+}
+
+// kindOf takes the provisioner and the volume mode of a PV or of its claim.
+func kindOf(provisioner string, mode *v1.PersistentVolumeMode) string {
+	switch {
+	case provisioner != volume.SizedProvisioner:
+		return Directory
+	case ptr.Deref(mode, "") == v1.PersistentVolumeBlock:
+		return Block
+	}
+	return Sized
+}
+
+func kindOfImage(image volume.Image) string {
+	switch {
+	case image.Size == 0:
+		return Directory
+	case image.IsBlock():
+		return Block
+	}
+	return Sized
 }

@@ -49,10 +49,16 @@ func TestImageIsLabelledAndReproducible(t *testing.T) {
 		label("licenses") != "Apache-2.0" || !strings.Contains(string(version), " "+label("version")+" ") {
 		t.Errorf("got %+v for %s", config, version)
 	}
+	if !slices.Equal(config.Config.Env, ImageEnvironment) {
+		t.Errorf("the image sets %q, but the tests run agents with %q", config.Config.Env, ImageEnvironment)
+	}
 	build, err := buildinfo.ReadFile(RealBuild)
 	f.Must(err)
 	if strings.Contains(build.String(), "go-containerregistry") {
 		t.Error("the image builder is linked into the binary")
+	}
+	if strings.Contains(build.String(), "go.uber.org/zap") {
+		t.Error("zap is linked into the binary")
 	}
 
 	// The same sources in another place must give the same bytes.

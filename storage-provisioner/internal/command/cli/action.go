@@ -23,11 +23,11 @@ type action struct {
 	check func()                      // adds the mistakes in the verb's own flags
 	act   func(context.Context) error // runs only if there is no mistake
 
-	node       string
-	targets    []volumes.Target // one for each argument, or else one with no name
-	target     volumes.Target   // the first of the targets
-	mayNotWait bool             // --timeout may be 0
-	dataOnly   bool             // standard output carries an archive, so messages go to standard error
+	node         string
+	targets      []volumes.Target // one for each argument, or else one with no name
+	target       volumes.Target   // the first of the targets
+	mayNotWait   bool             // --timeout may be 0
+	stdoutIsData bool             // standard output carries an archive, so messages go to standard error
 }
 
 const (
@@ -55,6 +55,7 @@ var pvPrefix = regexp.MustCompile(`(?i)^\s*(pv|persistentvolumes?)/\b`)
 func (a *action) run(cmd *cobra.Command, args []string) (err error) {
 	for i := range max(1, len(args)) {
 		namespace, name := a.parseClaim(pvPrefix.ReplaceAllString(cmd.Flags().Arg(i), ""))
+		a.validateNamespace(&namespace)
 		a.targets = append(a.targets, volumes.Target{
 			Name: name, Namespace: a.orDefaultNamespace(namespace), Chosen: namespace != "",
 			Node: strings.TrimPrefix(text.Fold(a.node), "node/"),
@@ -66,7 +67,7 @@ func (a *action) run(cmd *cobra.Command, args []string) (err error) {
 	a.refuseIf(a.Timeout == 0 && !a.mayNotWait, "--timeout must be above zero")
 
 	out, stderr := cmd.OutOrStdout(), cmd.ErrOrStderr()
-	if a.dataOnly {
+	if a.stdoutIsData {
 		out = stderr
 	}
 	if isTerminal(stderr) && os.Getenv("TERM") != "dumb" {

@@ -44,7 +44,7 @@ func newExportCommand() *cobra.Command {
 		a.refuseIf(!*all && slices.Contains(otherArchiveSuffixes, suffix),
 			"export writes only .tar and .tar.gz files; for another compression, pipe `-f -` into its program")
 		if *file == volumes.StandardStream || *file == "/dev/stdout" {
-			*file, a.dataOnly = volumes.StandardStream, true
+			*file, a.stdoutIsData = volumes.StandardStream, true
 		}
 	}
 	a.act = func(ctx context.Context) error {

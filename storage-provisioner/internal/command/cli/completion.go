@@ -90,12 +90,13 @@ const completionTimeout = 3 * time.Second
 
 // nameSource lists names for the command line that has been typed so far. It returns nothing after an error, since a
 // shell has no place to show one.
-type nameSource func(context.Context, *query) []string
+type nameSource func(*query) []string
 
 func (source nameSource) complete(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	names := slices.DeleteFunc(source(ctx, typedFor(cmd)), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	cmd.SetContext(ctx)
+	names := slices.DeleteFunc(source(typedFor(cmd)), func(name string) bool { return !strings.HasPrefix(name, prefix) })
 	slices.Sort(names)
 	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 }
@@ -120,14 +121,14 @@ func typedFor(cmd *cobra.Command) *query {
 	return q
 }
 
-// listNames returns the names of the objects at an API path. If a filter is given, it chooses by their annotations.
-func listNames(ctx context.Context, q *query, path string, keep func(map[string]string) bool) (names []string) {
+// listNames returns the names of the objects at an API path. keep chooses by their annotations, and may be nil.
+func (q *query) listNames(path string, keep func(map[string]string) bool) (names []string) {
 	client, err := q.connect(io.Discard)
 	if err != nil {
 		return nil
 	}
 	var list metav1.PartialObjectMetadataList
-	data, _ := client.Core.RESTClient().Get().AbsPath(path).DoRaw(ctx)
+	data, _ := client.Core.RESTClient().Get().AbsPath(path).DoRaw(q.Context())
 	_ = json.Unmarshal(data, &list)
 	for _, item := range list.Items {
 		if keep == nil || keep(item.Annotations) {
@@ -138,28 +139,29 @@ func listNames(ctx context.Context, q *query, path string, keep func(map[string]
 }
 
 func namesAt(path string) cobra.CompletionFunc {
-	return nameSource(func(ctx context.Context, q *query) []string { return listNames(ctx, q, path, nil) }).complete
+	return nameSource(func(q *query) []string { return q.listNames(path, nil) }).complete
 }
 
-func claimsPath(q *query, namespace string) string {
-	return "/api/v1/namespaces/" + q.orDefaultNamespace(text.Fold(namespace)) + "/persistentvolumeclaims"
+func (q *query) claimsPath() string {
+	return "/api/v1/namespaces/" + q.orDefaultNamespace(text.Fold(q.namespace)) + "/persistentvolumeclaims"
 }
 
-func claimNames(ctx context.Context, q *query) []string {
-	return listNames(ctx, q, claimsPath(q, q.namespace), nil)
+func claimNames(q *query) []string {
+	return q.listNames(q.claimsPath(), nil)
 }
 
 // snapshotNames has the snapshots of the claim that has been typed, or else all snapshots.
-func snapshotNames(ctx context.Context, q *query) []string {
-	namespace, claim := q.parseClaim(q.Flags().Arg(0))
-	return listNames(ctx, q, claimsPath(q, namespace), func(annotations map[string]string) bool {
+func snapshotNames(q *query) []string {
+	var claim string
+	q.namespace, claim = q.parseClaim(q.Flags().Arg(0))
+	return q.listNames(q.claimsPath(), func(annotations map[string]string) bool {
 		source := annotations[volume.AnnSnapshotOf]
 		return source != "" && (claim == "" || source == claim)
 	})
 }
 
-func leftoverNames(ctx context.Context, q *query) (names []string) {
-	if q.read(ctx, report.ListResources...) != nil {
+func leftoverNames(q *query) (names []string) {
+	if q.read(report.ListResources...) != nil {
 		return nil
 	}
 	for _, v := range report.List(q.state, q.namespace, labels.Everything()).Volumes {
@@ -175,7 +177,7 @@ func leftoverNames(ctx context.Context, q *query) (names []string) {
 	return names
 }
 
-func contextNames(_ context.Context, q *query) []string {
+func contextNames(q *query) []string {
 	kubeconfig, _ := q.loader().RawConfig()
 	return slices.Collect(maps.Keys(kubeconfig.Contexts))
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,14 +35,14 @@ func newDoctorCommand() *cobra.Command {
 	return q.Command
 }
 
-func runDoctor(ctx context.Context, q *query) error {
+func runDoctor(q *query) error {
 	namespace, claim := q.parseClaim(q.Flags().Arg(0))
 	if q.namespace == "" && namespace != "" {
 		q.all = false // NAMESPACE/CLAIM overrides -A
 	}
 	q.namespace = namespace
 	q.refuseIf(q.all && claim != "", "a claim is in one namespace, so use -n and not -A")
-	if err := q.read(ctx); err != nil {
+	if err := q.read(); err != nil {
 		return exitError{exitCannotCheck, err}
 	}
 	report := doctor.Diagnose(q.state, doctor.Options{

@@ -47,6 +47,7 @@ type printer struct {
 	buffer           bytes.Buffer
 	terminal, colour bool
 	noHeaders        bool
+	shortened        bool // fit has left out more than the bar charts
 }
 
 func isTerminal(stream any) bool {

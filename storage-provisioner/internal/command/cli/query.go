@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -29,22 +28,21 @@ type query struct {
 	verb
 	printer
 	output   string
-	all      bool   // namespaces
+	all      bool   // --all-namespaces
 	selector string // only the verb volumes has one
 
-	state     *cluster.State
-	shortened bool // a table was too wide for the screen
+	state *cluster.State
 }
 
 // newQuery returns a verb that calls run. formats are the values of --output.
-func newQuery(run func(context.Context, *query) error, formats []string, cmd *cobra.Command) *query {
+func newQuery(run func(*query) error, formats []string, cmd *cobra.Command) *query {
 	q := &query{}
 	q.define(cmd)
 	cmd.Flags().StringVarP(&q.output, "output", "o", formatText, "`format`: "+strings.Join(formats, ", "))
 	_ = cmd.RegisterFlagCompletionFunc("output", choices(formats...))
 	cmd.RunE = func(*cobra.Command, []string) error {
 		q.validateChoice("--output", &q.output, formats...)
-		return run(cmd.Context(), q)
+		return run(q)
 	}
 	return q
 }
@@ -56,7 +54,7 @@ func (q *query) addNamespaceFlags() {
 
 // read reads the named resources, or all of them. It also sets q.namespace to the namespace to report on, or to "" for
 // all namespaces.
-func (q *query) read(ctx context.Context, resources ...string) error {
+func (q *query) read(resources ...string) error {
 	q.validateNamespace(&q.namespace)
 	q.refuseIf(q.namespace != "" && q.all, "give -n or -A, not both")
 	client, err := q.connectIfValid(io.Discard)
@@ -64,7 +62,7 @@ func (q *query) read(ctx context.Context, resources ...string) error {
 		return err
 	}
 	q.namespace = q.orDefaultNamespace(q.namespace)
-	q.state, err = client.Read(ctx, q.namespace, resources...)
+	q.state, err = client.Read(q.Context(), q.namespace, resources...)
 	if q.all {
 		q.namespace = ""
 	}
@@ -96,8 +94,7 @@ func (q *query) printTable(t table, optional ...string) {
 		t = t.without("NAMESPACE")
 	}
 	if q.fitsScreen() {
-		fitted, shortened := t.fit(optional...)
-		t, q.shortened = fitted, q.shortened || shortened
+		t = q.fit(t, optional...)
 	}
 	if q.buffer.Len() > 0 {
 		q.line()

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,8 +22,8 @@ func newStatusCommand() *cobra.Command {
 		$0 status -o json`}).Command
 }
 
-func runStatus(ctx context.Context, q *query) error {
-	if err := q.read(ctx, report.StatusResources...); err != nil {
+func runStatus(q *query) error {
+	if err := q.read(report.StatusResources...); err != nil {
 		return err
 	}
 	status := report.StatusOf(q.state)

@@ -78,9 +78,9 @@ func (t table) excess() int {
 
 var barChart = regexp.MustCompile(` +[█░]+`)
 
-// fit brings the table within screenWidth. It removes the bar charts, then the optional columns in their order, and
-// then shortens the widest cells. It reports whether it left out more than the bar charts.
-func (t table) fit(optional ...string) (_ table, shortened bool) {
+// fit brings a table within screenWidth. It removes the bar charts, then the optional columns in their order, and
+// then shortens the widest cells.
+func (p *printer) fit(t table, optional ...string) table {
 	for _, c := range t {
 		if c.heading() == "USED" && t.excess() > 0 {
 			for i, cell := range c {
@@ -88,7 +88,7 @@ func (t table) fit(optional ...string) (_ table, shortened bool) {
 			}
 		}
 	}
-	shortened = t.excess() > 0
+	p.shortened = p.shortened || t.excess() > 0
 	for _, heading := range optional {
 		if t.excess() > 0 {
 			t = t.without(heading)
@@ -99,7 +99,7 @@ func (t table) fit(optional ...string) (_ table, shortened bool) {
 	for range t.excess() {
 		slices.MaxFunc(names, func(a, b column) int { return a.width() - b.width() }).narrow()
 	}
-	return t, shortened
+	return t
 }
 
 // table aligns the columns on a terminal. Elsewhere it separates the cells with tabs, since a cell may contain spaces.

@@ -45,6 +45,5 @@ func (v *verb) parseClaim(input string) (namespace, name string) {
 	}
 	v.refuseIf(input != "" && !isObjectName(name),
 		"%s cannot be a claim's name; give a name from `kubectl get pvc`", text.Quote(input))
-	v.validateNamespace(&namespace)
 	return namespace, name
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -26,10 +25,10 @@ func newVolumesCommand() *cobra.Command {
 	return q.Command
 }
 
-func runVolumes(ctx context.Context, q *query) error {
+func runVolumes(q *query) error {
 	selector, err := labels.Parse(q.selector)
 	q.refuseIf(err != nil, "--selector %s is not a label selector such as app=db (%v)", text.Quote(q.selector), err)
-	if err := q.read(ctx, report.ListResources...); err != nil {
+	if err := q.read(report.ListResources...); err != nil {
 		return err
 	}
 	listing := report.List(q.state, q.namespace, selector)

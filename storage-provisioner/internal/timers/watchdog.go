@@ -1,7 +1,6 @@
 package timers
 
 import (
-	"container/list"
 	"errors"
 	"sync"
 	"time"
@@ -11,44 +10,72 @@ import (
 // A system call on a disk that hangs cannot be cancelled, so no call is ever abandoned: it keeps
 // its locks, and finishes when the disk responds.
 
-const (
-	// patience is how long a call may delay the unrelated work that waits behind it.
-	patience = 2 * time.Second
-)
+// patience is how long a call may delay the unrelated work that waits behind it.
+const patience = 2 * time.Second
 
 // ErrUnresponsive means that a call was not made, because an earlier one has run for longer than Unresponsive.
 var ErrUnresponsive = errors.New("an earlier operation on it has not finished")
 
-// Watchdog tracks the calls in progress on one disk. Its zero value is ready for use.
+// Watchdog times the calls in progress on one disk. Its zero value is ready for use.
 type Watchdog struct {
-	mu      sync.Mutex
-	started list.List // the start time of each call, oldest first
+	started sync.Map // the start time of each *Call that is being timed
 }
 
-// Check returns ErrUnresponsive while a call has been running for longer than Unresponsive.
+// Check returns ErrUnresponsive while a call has been timed for longer than Unresponsive.
 func (w *Watchdog) Check() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if oldest := w.started.Front(); oldest != nil && time.Since(oldest.Value.(time.Time)) > Unresponsive {
-		return ErrUnresponsive
+	for _, start := range w.started.Range {
+		if time.Since(start.(time.Time)) > Unresponsive {
+			return ErrUnresponsive
+		}
 	}
 	return nil
 }
 
 // Run makes a call that is expected to be short, unless Check fails.
-func (w *Watchdog) Run(call func() error) error {
+func (w *Watchdog) Run(work func() error) error {
+	return w.RunCall(func(*Call) error { return work() })
+}
+
+// RunCall is Run for a call that may turn out to be long.
+func (w *Watchdog) RunCall(work func(*Call) error) error {
 	if err := w.Check(); err != nil {
 		return err
 	}
-	w.mu.Lock()
-	entry := w.started.PushBack(time.Now())
-	w.mu.Unlock()
-	defer func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.started.Remove(entry)
+	call := &Call{w, make(chan struct{})}
+	w.started.Store(call, time.Now())
+	defer close(call.ended)
+	defer call.StopTiming()
+	return work(call)
+}
+
+// Call is a call in progress.
+type Call struct {
+	watchdog *Watchdog
+	ended    chan struct{}
+}
+
+// StopTiming lets the rest of the call take any time. It reports whether the call was timed until now.
+func (c *Call) StopTiming() bool {
+	_, wasTimed := c.watchdog.started.LoadAndDelete(c)
+	return wasTimed
+}
+
+// TimeInstead lets the rest of a timed call take any time. Until the call ends, the watchdog times a short probe of
+// the disk every two seconds instead, which tells a slow call from a disk that hangs.
+func (c *Call) TimeInstead(probe func() error) {
+	if !c.StopTiming() {
+		return
+	}
+	go func() {
+		for {
+			select {
+			case <-c.ended:
+				return
+			case <-time.After(patience):
+				_ = c.watchdog.Run(probe) // a probe that fails has not hung
+			}
+		}
 	}()
-	return call()
 }
 
 // Await returns the result of work. Every two seconds it asks giveUp whether to stop waiting, and

@@ -3,6 +3,7 @@ package timers
 import (
 	"errors"
 	"io"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -40,5 +41,37 @@ func TestAwaitGivesUpOnlyWhenToldTo(t *testing.T) {
 			}
 		}
 		time.Sleep(time.Hour)
+	})
+}
+
+func TestASlowCallIsOverdueOnlyWhileItsProbeIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var w Watchdog
+		var hangs atomic.Bool
+		var probes atomic.Int32
+		want := func(when string, want error) {
+			if time.Sleep(2 * Unresponsive); !errors.Is(w.Check(), want) {
+				t.Errorf("%s: got %v", when, w.Check())
+			}
+		}
+		_ = w.RunCall(func(call *Call) error {
+			call.TimeInstead(func() error {
+				for probes.Add(1); hangs.Load(); {
+					time.Sleep(time.Second)
+				}
+				return nil
+			})
+			want("while the disk responds", nil)
+			hangs.Store(true)
+			want("while the disk hangs", ErrUnresponsive)
+			hangs.Store(false)
+			want("once it responds again", nil)
+			return nil
+		})
+		synctest.Wait()
+		before := probes.Load()
+		if want("after the call", nil); probes.Load() != before {
+			t.Error("the probes outlast the call")
+		}
 	})
 }

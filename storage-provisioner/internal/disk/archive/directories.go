@@ -76,10 +76,7 @@ func (u *unpacker) enter(name string, mayReplace bool) error {
 	now := unix.Timespec{Nsec: unix.UTIME_NOW}
 	entered := level{dir, name, safefs.Attributes{UID: u.UID, GID: u.GID, Mode: u.Mode, Atime: now, Mtime: now}}
 	if !isNew { // the archive returns to a directory that it has left
-		var stat unix.Stat_t
-		if err = unix.Fstat(dir.FD, &stat); err == nil {
-			entered.attributes, err = safefs.ReadAttributes(dir.FD, &stat)
-		}
+		entered.attributes, err = dir.Attributes()
 	}
 	u.levels = append(u.levels, entered)
 	return err
@@ -90,7 +87,7 @@ func (u *unpacker) leaveTo(count int) (err error) {
 	for err == nil && len(u.levels) > count {
 		last := u.levels[len(u.levels)-1]
 		u.levels = u.levels[:len(u.levels)-1]
-		err = last.Wrap("unpack", "", u.current().SetAttributes(last.name, last.FD, last.attributes))
+		err = last.Wrap("unpack", "", u.current().SetAttributes(last.name, last.attributes))
 		last.Close()
 	}
 	return err

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 
@@ -82,61 +83,42 @@ func (u *unpacker) unpackEntry(header *tar.Header) error {
 }
 
 func (u *unpacker) addOther(header *tar.Header, elements []string, attributes safefs.Attributes) error {
-	name, kind := elements[len(elements)-1], attributes.Mode&unix.S_IFMT
-	var contents io.Reader = u.tar
-	if !u.ours && strings.HasPrefix(name, "._") && header.Size >= int64(len(appleDoubleMagic)) && kind == unix.S_IFREG && header.Typeflag != tar.TypeLink {
-		magic := make([]byte, len(appleDoubleMagic))
-		if _, err := io.ReadFull(u.tar, magic); err != nil {
-			return err
-		} else if string(magic) == appleDoubleMagic {
+	name, isHardLink := elements[len(elements)-1], header.Typeflag == tar.TypeLink
+	hasContents := attributes.Mode&unix.S_IFMT == unix.S_IFREG && !isHardLink
+	if u.contents.Reset(u.tar); hasContents && !u.ours && strings.HasPrefix(name, "._") {
+		// The tar reader repeats any error at the next read.
+		if magic, _ := u.contents.Peek(len(appleDoubleMagic)); string(magic) == appleDoubleMagic {
 			u.notes[`Skipped the "._" files in which macOS keeps the Finder's data.`] = true
 			return nil
 		}
-		contents = io.MultiReader(bytes.NewReader(magic), u.tar)
 	}
 	if u.Block {
-		if u.hasImage || kind != unix.S_IFREG || header.Typeflag == tar.TypeLink {
+		if u.hasImage || !hasContents {
 			return errNotOneImage
 		}
 		u.hasImage = true
-		return u.addImage(contents, header.Size)
+		return u.addImage(header.Size)
 	}
 	if err := u.changeTo(elements[:len(elements)-1]); err != nil {
 		return err
-	}
-	parent, fd := u.current(), -1
-	create := func() (err error) {
-		switch kind {
-		case unix.S_IFREG:
-			fd, err = unix.Openat(parent.FD, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-			return err
-		case unix.S_IFLNK:
-			return unix.Symlinkat(header.Linkname, parent.FD, name)
-		}
-		return parent.Mknod(name, kind, unix.Mkdev(uint32(header.Devmajor), uint32(header.Devminor)))
-	}
-	if header.Typeflag == tar.TypeLink {
+	} else if isHardLink {
 		return u.addHardLink(header, elements)
-	} else if err := replace(parent, name, create); err != nil {
-		return err
-	} else if fd < 0 {
-		return parent.SetAttributes(name, fd, attributes)
 	}
-	written, err := u.writeData(fd, contents, header.Size)
-	if err == nil && written < header.Size {
-		err = unix.Ftruncate(fd, header.Size)
-	}
-	if err == nil {
-		err = parent.SetAttributes(name, fd, attributes)
-	}
-	return cmp.Or(err, unix.Close(fd))
+	return u.replace(name, func() error {
+		return u.current().Create(name, attributes, func(fd int) error {
+			if written, err := u.writeData(fd, header.Size); err != nil || written == header.Size {
+				return err
+			}
+			return unix.Ftruncate(fd, header.Size)
+		})
+	})
 }
 
 // replace creates an entry in place of any earlier one of its name, as tar does.
-func replace(parent safefs.Dir, name string, create func() error) error {
+func (u *unpacker) replace(name string, create func() error) error {
 	if err := create(); !errors.Is(err, fs.ErrExist) {
 		return err
-	} else if err := parent.Unlink(name); errors.Is(err, unix.EISDIR) {
+	} else if err := u.current().Unlink(name); errors.Is(err, unix.EISDIR) {
 		return invalidf("the archive has both a directory and a file named %.200q", name)
 	} else if err != nil {
 		return err
@@ -149,13 +131,13 @@ func (u *unpacker) addHardLink(header *tar.Header, elements []string) error {
 	if err != nil {
 		return err
 	}
-	parent, name := u.current(), elements[len(elements)-1]
+	name := elements[len(elements)-1]
 	err = u.levels[0].InParent(strings.Join(target, "/"), func(from safefs.Dir, earlier string) error {
 		// GNU tar writes a link to itself for a file that it was given twice.
-		if exists, _ := from.Exists(earlier); exists && slices.Equal(target, elements) {
+		if slices.Equal(target, elements) && from.Has(earlier) {
 			return nil
 		}
-		return replace(parent, name, func() error { return unix.Linkat(from.FD, earlier, parent.FD, name, 0) })
+		return u.replace(name, func() error { return unix.Linkat(from.FD, earlier, u.current().FD, name, 0) })
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EPERM) {
 		return invalidf("the hard link %.200q points at %.200q, which is not an earlier file in the archive", header.Name, header.Linkname)
@@ -163,23 +145,21 @@ func (u *unpacker) addHardLink(header *tar.Header, elements []string) error {
 	return err
 }
 
-func (u *unpacker) addImage(contents io.Reader, size int64) error {
-	if length, _, err := u.Parent.FileSize(u.Name); err != nil || size > length {
+func (u *unpacker) addImage(size int64) error {
+	if stat, err := u.Parent.Stat(u.Name); err != nil || size > stat.Size {
 		return cmp.Or(err, ErrTooLarge)
 	}
-	file, err := u.Parent.OpenFile(u.Name, unix.O_WRONLY)
-	if err != nil {
+	return u.Parent.WithFile(u.Name, unix.O_WRONLY, func(file *os.File) error {
+		_, err := u.writeData(int(file.Fd()), size)
 		return err
-	}
-	_, err = u.writeData(int(file.Fd()), contents, size)
-	return cmp.Or(err, file.Close())
+	})
 }
 
 // writeData skips the pages that hold only zeros. It returns where the last page that it wrote ends.
-func (u *unpacker) writeData(fd int, contents io.Reader, size int64) (written int64, err error) {
+func (u *unpacker) writeData(fd int, size int64) (written int64, err error) {
 	for offset := int64(0); offset < size; offset += bufferSize {
 		part := u.buffer[:min(bufferSize, size-offset)]
-		if _, err := io.ReadFull(contents, part); err != nil {
+		if _, err := io.ReadFull(u.contents, part); err != nil {
 			return 0, err
 		}
 		var taken int64

@@ -5,6 +5,7 @@ package archive
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,19 +23,11 @@ var typeFlags = map[uint32]byte{
 }
 
 type packer struct {
-	ctx      context.Context
 	out      *keyRenamer
 	tar      *tar.Writer
 	progress *safefs.Progress
 	buffer   []byte
-	linked   map[inode]*linkedFile // the files of which some hard links are yet to be found
-}
-
-// inode has the modification time, which distinguishes a file from a later file that reuses its number.
-type inode struct {
-	device   uint64 // each subvolume of btrfs has its own numbers
-	number   uint64
-	modified unix.Timespec
+	linked   map[string]*linkedFile // by Identity, the files of which some hard links are yet to be found
 }
 
 type linkedFile struct {
@@ -46,7 +39,7 @@ type linkedFile struct {
 func Pack(ctx context.Context, output io.Writer, parent safefs.Dir, name string, description Description, progress *safefs.Progress) error {
 	checksum := newChecksum()
 	buffered := bufio.NewWriterSize(io.MultiWriter(output, checksum), bufferSize)
-	p := &packer{ctx: ctx, out: &keyRenamer{Writer: buffered}, progress: progress, buffer: make([]byte, bufferSize), linked: map[inode]*linkedFile{}}
+	p := &packer{out: &keyRenamer{Writer: buffered}, progress: progress, buffer: make([]byte, bufferSize), linked: map[string]*linkedFile{}}
 	p.tar = tar.NewWriter(p.out)
 	description.Version = formatVersion
 	encoded, err := json.Marshal(description)
@@ -56,11 +49,16 @@ func Pack(ctx context.Context, output io.Writer, parent safefs.Dir, name string,
 	if err := p.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header", PAXRecords: map[string]string{commentKey: descriptionPrefix + string(encoded)}}); err != nil {
 		return err
 	}
-	err = parent.Walk(ctx, name, func(entry *safefs.Entry) error {
+	err = parent.Walk(name, func(entry *safefs.Entry) error {
 		if description.Block {
 			entry.Path = imageName
 		}
-		return p.add(entry)
+		if p.progress.Entries.Add(1); len(entry.Path) >= MaxPath {
+			return fmt.Errorf("%.200q %w: its path is longer than %d bytes", entry.Path, safefs.ErrUncopyable, MaxPath)
+		} else if entry.Kind() == unix.S_IFREG {
+			return entry.WithFile(ctx, func() error { return p.add(entry) })
+		}
+		return cmp.Or(ctx.Err(), p.add(entry))
 	})
 	if err != nil {
 		return err
@@ -73,79 +71,63 @@ func Pack(ctx context.Context, output io.Writer, parent safefs.Dir, name string,
 	return err
 }
 
+// add writes an entry. A regular file is open, and is written at the size that it had when it was opened.
 func (p *packer) add(entry *safefs.Entry) error {
-	if p.progress.Entries.Add(1); len(entry.Path) >= MaxPath {
-		return fmt.Errorf("%.200q %w: its path is longer than %d bytes", entry.Path, safefs.ErrUncopyable, MaxPath)
-	}
-	id := inode{entry.Stat.Dev, entry.Stat.Ino, entry.Stat.Mtim}
-	if first := p.linked[id]; first != nil {
-		if first.remaining--; first.remaining == 0 {
-			delete(p.linked, id)
-		}
-		header := headerOf(entry.Path, safefs.AttributesOf(&entry.Stat))
-		header.Typeflag, header.Linkname = tar.TypeLink, first.path
-		return p.tar.WriteHeader(header)
-	}
-	err := p.addFirstLink(entry)
-	if err == nil && entry.FD < 0 && entry.Stat.Nlink > 1 {
-		p.linked[id] = &linkedFile{entry.Path, int(entry.Stat.Nlink) - 1}
-	}
-	return err
-}
-
-func (p *packer) addFirstLink(entry *safefs.Entry) error {
-	kind := entry.Stat.Mode & unix.S_IFMT
-	if kind == unix.S_IFREG {
-		return entry.Parent.WithSource(p.ctx, entry.Name, func(fd int, stat *unix.Stat_t) error { return p.addFile(entry, fd, stat) })
-	}
-	p.progress.Bytes.Add(entry.Stat.Blocks * 512)
-	attributes, err := entry.Parent.SourceAttributes(entry.Name, entry.FD, &entry.Stat)
+	a, err := entry.Attributes()
 	if err != nil {
-		return entry.Parent.Wrap("read", entry.Name, err)
+		return err
 	}
-	header := headerOf(entry.Path, attributes)
-	switch kind {
-	case unix.S_IFDIR:
-		header.Name += "/"
-	case unix.S_IFLNK:
-		header.Linkname, err = entry.Parent.Readlink(entry.Name)
-	case unix.S_IFSOCK: // tar has no such type
-		header.Typeflag, header.PAXRecords[commentKey] = tar.TypeReg, socketComment
-	default:
-		header.Devmajor, header.Devminor = int64(unix.Major(entry.Stat.Rdev)), int64(unix.Minor(entry.Stat.Rdev))
-	}
-	if err != nil {
-		return entry.Parent.Wrap("read", entry.Name, err)
-	}
-	return p.tar.WriteHeader(header)
-}
-
-func headerOf(path string, a safefs.Attributes) *tar.Header {
 	header := &tar.Header{
-		Format: tar.FormatPAX, Typeflag: typeFlags[a.Mode&unix.S_IFMT], Name: path, Mode: int64(a.Mode &^ unix.S_IFMT), Uid: a.UID, Gid: a.GID,
+		Format: tar.FormatPAX, Typeflag: typeFlags[entry.Kind()], Name: entry.Path, Mode: int64(a.Mode &^ unix.S_IFMT), Uid: a.UID, Gid: a.GID,
 		ModTime: time.Unix(a.Mtime.Unix()), AccessTime: time.Unix(a.Atime.Unix()), PAXRecords: map[string]string{},
+	}
+	if header.Linkname = p.firstName(entry); header.Linkname != "" {
+		header.Typeflag = tar.TypeLink
+		return p.tar.WriteHeader(header)
 	}
 	for name, value := range a.Xattrs {
 		header.PAXRecords[xattrPrefix+escapeXattr.Replace(name)] = value
 	}
-	return header
+	switch entry.Kind() {
+	case unix.S_IFREG:
+		return p.addFile(entry, header)
+	case unix.S_IFDIR:
+		header.Name += "/"
+	case unix.S_IFSOCK: // tar has no such type
+		header.Typeflag, header.PAXRecords[commentKey] = tar.TypeReg, socketComment
+	default:
+		header.Linkname, header.Devmajor, header.Devminor = a.LinkTarget, int64(unix.Major(a.Device)), int64(unix.Minor(a.Device))
+	}
+	p.progress.Bytes.Add(entry.Blocks * 512)
+	return p.tar.WriteHeader(header)
 }
 
-// addFile writes a file at the size that it had when it was opened.
-func (p *packer) addFile(entry *safefs.Entry, fd int, stat *unix.Stat_t) error {
-	attributes, err := entry.Parent.SourceAttributes(entry.Name, fd, stat)
-	if err != nil {
-		return entry.Parent.Wrap("read", entry.Name, err)
+// firstName returns the path under which the archive has an entry's file already, or "".
+func (p *packer) firstName(entry *safefs.Entry) string {
+	if entry.IsDir() || entry.Nlink < 2 {
+		return ""
 	}
-	extents := extentsOf(fd, stat)
-	if err := p.writeFileHeader(headerOf(entry.Path, attributes), stat.Size, extents); err != nil {
+	id := entry.Identity()
+	first := p.linked[id]
+	if first == nil {
+		p.linked[id] = &linkedFile{entry.Path, int(entry.Nlink) - 1}
+		return ""
+	} else if first.remaining--; first.remaining == 0 {
+		delete(p.linked, id)
+	}
+	return first.path
+}
+
+func (p *packer) addFile(entry *safefs.Entry, header *tar.Header) error {
+	extents := extentsOf(entry)
+	if err := p.writeFileHeader(header, entry.Size, extents); err != nil {
 		return err
 	}
-	uncounted := stat.Blocks * 512 // the progress counts allocated blocks, as its total does
+	uncounted := entry.Blocks * 512 // the progress counts allocated blocks, as its total does
 	for _, e := range extents {
 		for offset := e.start; offset < e.end; {
 			part := p.buffer[:min(bufferSize, e.end-offset)]
-			n, err := unix.Pread(fd, part, offset)
+			n, err := unix.Pread(entry.FD, part, offset)
 			if err != nil {
 				return entry.Parent.Wrap("read", entry.Name, err)
 			} else if n == 0 { // the file has shrunk, which its ctime shows

@@ -11,8 +11,6 @@ import (
 	"path"
 	"strconv"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
@@ -43,18 +41,17 @@ func (k *keyRenamer) Write(p []byte) (int, error) {
 // extent is a part of a file that is not a hole.
 type extent struct{ start, end int64 }
 
-func extentsOf(fd int, stat *unix.Stat_t) (extents []extent) {
-	const page = 4096
-	if stat.Size <= page {
-		return []extent{{0, stat.Size}}
+func extentsOf(file *safefs.Entry) (extents []extent) {
+	if file.Size <= pageSize {
+		return []extent{{0, file.Size}}
 	}
-	for done := int64(0); done < stat.Size; {
-		start, end := safefs.NextData(fd, done, stat)
+	for done := int64(0); done < file.Size; {
+		start, end := safefs.NextData(file.FD, done, &file.Stat_t)
 		if start >= end {
 			// A map must reach the end of the file, or GNU tar makes the file too short.
-			return append(extents, extent{stat.Size, stat.Size})
+			return append(extents, extent{file.Size, file.Size})
 		} else if len(extents) == maxExtents {
-			end = stat.Size
+			end = file.Size
 		}
 		extents, done = append(extents, extent{start, end}), end
 	}

@@ -42,10 +42,11 @@ var ErrTooLarge = errors.New("the image is larger than the volume")
 
 type unpacker struct {
 	Target
-	tar    *tar.Reader
-	buffer []byte
-	ours   bool // the archive has our description
-	notes  map[string]bool
+	tar      *tar.Reader
+	contents *bufio.Reader // reads the current entry from tar
+	buffer   []byte
+	ours     bool // the archive has our description
+	notes    map[string]bool
 
 	levels   []level // the open directories, from the top down
 	hasImage bool
@@ -55,7 +56,7 @@ type unpacker struct {
 // After an error, the caller must remove the target.
 func Unpack(input io.Reader, to Target) (notes []string, err error) {
 	buffered, checksum := bufio.NewReaderSize(input, bufferSize/4), newChecksum()
-	u := &unpacker{Target: to, tar: tar.NewReader(io.TeeReader(endless{buffered}, checksum)), buffer: make([]byte, bufferSize), notes: map[string]bool{}}
+	u := &unpacker{Target: to, tar: tar.NewReader(io.TeeReader(endless{buffered}, checksum)), contents: bufio.NewReader(nil), buffer: make([]byte, bufferSize), notes: map[string]bool{}}
 	defer func() {
 		for _, open := range u.levels {
 			open.Close()
@@ -146,7 +147,8 @@ func (u *unpacker) attributesOf(header *tar.Header, kind uint32) (a safefs.Attri
 	if min(header.Uid, header.Gid) < 0 || int64(max(header.Uid, header.Gid)) > largestID {
 		return a, invalidf("the owner of %.200q is not a valid ID", header.Name)
 	}
-	a = safefs.Attributes{UID: header.Uid, GID: header.Gid, Mode: kind | uint32(header.Mode&0o7777)}
+	a = safefs.Attributes{UID: header.Uid, GID: header.Gid, Mode: kind | uint32(header.Mode&0o7777), Xattrs: map[string]string{}}
+	a.LinkTarget, a.Device = header.Linkname, unix.Mkdev(uint32(header.Devmajor), uint32(header.Devminor))
 	if a.Mtime, err = unix.TimeToTimespec(header.ModTime); err != nil {
 		return a, invalidf("the modification time of %.200q is out of range", header.Name)
 	}
@@ -163,9 +165,6 @@ func (u *unpacker) attributesOf(header *tar.Header, kind uint32) (a safefs.Attri
 		case namespace == "user" && kind != unix.S_IFREG && kind != unix.S_IFDIR:
 			u.notes["Skipped user.* attributes of links and special files, where Linux allows none."] = true
 		case u.ours, slices.Contains([]string{"user", "trusted", "security", "system"}, namespace):
-			if a.Xattrs == nil {
-				a.Xattrs = map[string]string{}
-			}
 			a.Xattrs[unescapeXattr.Replace(name)] = value
 		default:
 			u.notes["Skipped extended attributes that Linux does not support, such as those of macOS."] = true

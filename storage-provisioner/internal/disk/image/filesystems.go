@@ -6,6 +6,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
 // blockSize is the same for all filesystems, and is given to mkfs below.
@@ -35,11 +37,14 @@ var filesystems = map[string]filesystem{
 	},
 }
 
-// grow makes the filesystem that is mounted at the descriptor fd fill size bytes.
-func (f filesystem) grow(fd int, size int64) error {
+// fill makes a device as large as its file, which is size bytes long, and then the filesystem at top if there is one.
+func (v Volume) fill(top safefs.Dir, dev device, size int64) error {
+	if err := unix.IoctlSetInt(dev.fd(), unix.LOOP_SET_CAPACITY, 0); err != nil || v.FSType == "" {
+		return err
+	}
 	// ext4 reads only the first field. XFS also reads maxpct, which stays as mkfs set it.
 	argument := struct{ blocks, maxInodePercent uint64 }{uint64(size / blockSize), 25}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), f.growRequest, uintptr(unsafe.Pointer(&argument))); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(top.FD), filesystems[v.FSType].growRequest, uintptr(unsafe.Pointer(&argument))); errno != 0 {
 		return errno
 	}
 	return nil

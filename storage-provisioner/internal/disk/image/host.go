@@ -35,7 +35,8 @@ func (e UnsupportedError) Error() string { return "the node " + e.Lacks }
 
 // Check returns an UnsupportedError if the node cannot make images with a filesystem, or raw ones if fsType is "".
 func (h Host) Check(fsType string) error {
-	if err := CheckSupport(); err != nil {
+	file, err := os.OpenFile(control, os.O_RDWR, 0)
+	if _ = file.Close(); err != nil {
 		return UnsupportedError{fmt.Sprintf("has no usable loop devices (%v)", err), "Run `modprobe loop` on that node, and make sure that the provisioner's pod is privileged."}
 	} else if fsType == "" {
 		return nil
@@ -46,7 +47,7 @@ func (h Host) Check(fsType string) error {
 	} else if errors.Is(err, unix.ENODEV) {
 		return UnsupportedError{"has a kernel without " + fsType, fmt.Sprintf("Run `modprobe %s` on that node, or use a class with another fsType.", fsType)}
 	}
-	_, err := h.findMkfs(fsType)
+	_, err = h.findMkfs(fsType)
 	return err
 }
 
@@ -61,17 +62,17 @@ func (h Host) findMkfs(fsType string) (string, error) {
 	return "", UnsupportedError{"has no mkfs." + fsType, fmt.Sprintf("Install %s on that node, or use a class with another fsType.", filesystems[fsType].tools)}
 }
 
-// format runs the node's own mkfs, because our container image holds nothing but the agent.
-func (h Host) format(fsType string, device Device) error {
+// mkfs runs the node's own mkfs, because our container image holds nothing but the agent.
+func (h Host) mkfs(fsType string, dev device) error {
 	program, err := h.findMkfs(fsType)
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(program, append(strings.Fields(filesystems[fsType].mkfsFlags), device.Name())...)
+	cmd := exec.Command(program, append(strings.Fields(filesystems[fsType].mkfsFlags), dev.Name())...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + strings.Join(programFolders, ":")}, &syscall.SysProcAttr{Chroot: h.Root}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		// Without the device's number, each attempt gives the same message.
-		output = bytes.ReplaceAll(bytes.TrimSpace(output), []byte(device.Name()), []byte("the device"))
+		output = bytes.ReplaceAll(bytes.TrimSpace(output), []byte(dev.Name()), []byte("the device"))
 		return UnsupportedError{fmt.Sprintf("could not run %s successfully (%v: %.300q)", program, err, output), fmt.Sprintf("Check the node's %s package and its kernel log.", filesystems[fsType].tools)}
 	}
 	return nil

@@ -1,10 +1,15 @@
 //go:build linux
 
-// Package image says what a volume is made of. The store decides where a volume goes and when.
+// Package image says what is in a volume's directory: either the data itself, or an image file that is attached to a
+// loop device. The store decides where that directory goes and when.
 package image
 
 import (
 	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
@@ -18,8 +23,10 @@ var (
 	ErrNotAttached = errors.New("the volume's image is not attached")
 	// ErrCannotAttach means that an image is missing or damaged, or that the kernel refuses it.
 	ErrCannotAttach = errors.New("the volume's image cannot be attached")
-	// ErrInUse means that an image's mount or device is still held.
+	// ErrInUse means that a process still has an image's mount or device open.
 	ErrInUse = errors.New("the volume's image is still in use")
+	// ErrNoReflink means that an image cannot be copied in one step.
+	ErrNoReflink = errors.New("the root's filesystem does not support reflinks")
 	// ErrGrowthRefused means that the kernel will not grow a mounted filesystem. Nothing has changed.
 	ErrGrowthRefused = errors.New("the kernel refuses to grow the volume's filesystem while it is mounted")
 )
@@ -28,28 +35,6 @@ var (
 type Access struct {
 	Mode     uint32
 	UID, GID int
-}
-
-// Backend creates and removes the volumes of one kind. A volume of any kind is the directory name in
-// parent, and once it is detached it can be renamed like any directory.
-type Backend interface {
-	// Create makes an empty volume durably. It fails with fs.ErrExist if the name is taken.
-	Create(parent safefs.Dir, name string, access Access) error
-	// FinishCreate completes an interrupted Create. It fails with fs.ErrExist if the directory holds
-	// files that are not the volume's, and with ErrIncomplete if the volume has to be created afresh.
-	FinishCreate(parent safefs.Dir, name string, access Access) error
-	// RemoveEmpty reverses Create. It fails with ENOTEMPTY if the volume may hold data.
-	RemoveEmpty(parent safefs.Dir, name string) error
-	// IsEmpty reports whether the volume is known to hold no data.
-	IsEmpty(parent safefs.Dir, name string) bool
-
-	// Attach makes the volume usable at its PV's path, unless it is so already.
-	Attach(parent safefs.Dir, name string) error
-	// Detach reverses Attach. It fails with ErrInUse while something still holds the volume.
-	Detach(parent safefs.Dir, name string) error
-	// InContents calls act on the entry that holds the data of an attached volume. That is a
-	// directory, or for a raw block volume a file.
-	InContents(parent safefs.Dir, name string, act func(parent safefs.Dir, name string) error) error
 }
 
 // The kinds of volume, as records name them.
@@ -87,11 +72,41 @@ func (i Image) Reserved() int64 {
 	return i.Size
 }
 
-func inVolume(parent safefs.Dir, name string, act func(safefs.Dir) error) error {
-	dir, err := parent.Open(name)
+// What the directory of a sized volume holds.
+const (
+	imageFile = "image"
+	// newImageFile becomes imageFile once it is complete. No file of another name is ever formatted.
+	newImageFile = "image.new"
+	mountFolder  = "mount" // exists while the image is attached
+	dataFolder   = "data"  // in the image's filesystem, and the path of the PV
+	emptyMark    = "empty" // says that the filesystem held no files when it was detached
+)
+
+// Volume is the open directory of a volume. Once it is detached, that directory can be renamed like any other.
+// Only Create, FinishCreate and CheckEmpty also work for a directory volume.
+type Volume struct {
+	Image
+	Dir  safefs.Dir
+	Name string // of the PV
+	Host
+	Step func() // called between changes to the disk, so that tests can simulate a crash there
+	// WithRoom calls allocate if the disk can spare that many bytes, and promises them to nobody else meanwhile.
+	WithRoom func(bytes int64, allocate func() error) error
+}
+
+func (v Volume) withImage(act func(*os.File) error) error {
+	file, err := v.Dir.OpenFile(imageFile, unix.O_RDWR)
 	if err != nil {
-		return err
+		return cannotAttach(err)
 	}
-	defer dir.Close()
-	return act(dir)
+	defer func() { _ = file.Close() }()
+	return act(file)
+}
+
+// cannotAttach does not wrap err, since a missing image or device must not be taken for a missing volume.
+func cannotAttach(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %s", ErrCannotAttach, err.Error())
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"syscall"
 	"testing"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -18,7 +17,7 @@ func TestUnknownFilesystemHasNoKind(t *testing.T) {
 	}
 }
 
-func TestDirectoryNeitherTakesNorRemovesFiles(t *testing.T) {
+func TestDirectoryGetsItsModeAndTakesNoFiles(t *testing.T) {
 	want := func(got, want error) {
 		t.Helper()
 		if !errors.Is(got, want) {
@@ -28,16 +27,17 @@ func TestDirectoryNeitherTakesNorRemovesFiles(t *testing.T) {
 	parent, err := safefs.OpenRoot(t.TempDir())
 	want(err, nil)
 	defer parent.Close()
-	directory, access := Directory{func() {}}, Access{Mode: 0o2770, UID: -1, GID: -1}
-	want(directory.Create(parent, "a", access), nil)
-	want(directory.Create(parent, "a", access), fs.ErrExist)
-	want(directory.FinishCreate(parent, "a", access), nil)
+	access := Access{Mode: 0o2770, UID: -1, GID: -1}
+	inVolume := func(act func(Volume, Access) error) error {
+		return parent.In("a", func(dir safefs.Dir) error { return act(Volume{Dir: dir, Step: func() {}}, access) })
+	}
+	want(parent.Mkdir("a", 0o711), nil)
+	want(inVolume(Volume.Create), nil)
+	want(inVolume(Volume.FinishCreate), nil)
 	if info, err := os.Stat(parent.Path("a")); err != nil || info.Mode() != fs.ModeDir|fs.ModeSetgid|0o770 {
 		t.Fatalf("got %v, %v", info, err)
 	}
 	want(os.WriteFile(parent.Path("a/data"), nil, 0o600), nil)
-	want(directory.FinishCreate(parent, "a", access), fs.ErrExist)
-	want(directory.RemoveEmpty(parent, "a"), syscall.ENOTEMPTY)
-	want(os.Remove(parent.Path("a/data")), nil)
-	want(directory.RemoveEmpty(parent, "a"), nil)
+	want(inVolume(Volume.Create), fs.ErrExist)
+	want(inVolume(Volume.FinishCreate), fs.ErrExist)
 }

@@ -14,11 +14,11 @@ import (
 )
 
 // allocate reserves the space of the whole image, and changes neither its contents nor its length.
-func (s Sized) allocate(file *os.File) (err error) {
+func (v Volume) allocate(file *os.File) (err error) {
 	// XFS needs the whole range of each call to be free, even if the file has most of it already.
 	const part = 32 << 20
-	for offset := int64(0); err == nil && offset < s.Reserved(); offset += part {
-		err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, min(part, s.Size-offset))
+	for offset := int64(0); err == nil && offset < v.Reserved(); offset += part {
+		err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, min(part, v.Size-offset))
 	}
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return UnsupportedError{"has its root on a filesystem that cannot reserve space", `Use a class with the parameter sparse: "true".`}
@@ -27,116 +27,76 @@ func (s Sized) allocate(file *os.File) (err error) {
 }
 
 // extend makes a file that is length bytes long as long as the image. After a failure it takes no more space than before.
-func (s Sized) extend(file *os.File, length int64) error {
-	if err := s.allocate(file); err != nil {
+func (v Volume) extend(file *os.File, length int64) error {
+	if err := v.allocate(file); err != nil {
 		return errors.Join(err, file.Truncate(length))
 	}
-	return file.Truncate(s.Size)
+	return file.Truncate(v.Size)
 }
 
-// Unreserved returns how much Reserve would take from the disk.
-func (s Sized) Unreserved(parent safefs.Dir, name string) (bytes int64) {
-	_ = inVolume(parent, name, func(dir safefs.Dir) error {
-		_, onDisk, err := dir.FileSize(imageFile)
-		if err == nil {
-			bytes = max(0, s.Reserved()-onDisk)
-		}
-		return err
-	})
-	return bytes
+// Unreserved returns how much Reserve would take from the disk for the volume at a path.
+func (i Image) Unreserved(folder safefs.Dir, path string) int64 {
+	stat, err := folder.Stat(path + "/" + imageFile)
+	if err != nil {
+		return 0
+	}
+	return max(0, i.Reserved()-stat.Blocks*512)
 }
 
 // Reserve takes back the space that fstrim, or a pod's discards, have given to the node's disk.
-func (s Sized) Reserve(parent safefs.Dir, name string) error {
-	if s.Unreserved(parent, name) == 0 {
+func (v Volume) Reserve() error {
+	if v.Unreserved(v.Dir, ".") == 0 {
 		return nil
 	}
-	return inVolume(parent, name, func(dir safefs.Dir) error { return s.withImage(dir, s.allocate) })
+	return v.withImage(v.allocate)
 }
 
 // Unreserve gives the parts of a detached image that were never written back to the disk.
-func (s Sized) Unreserve(parent safefs.Dir, name string) error {
-	return inVolume(parent, name, func(dir safefs.Dir) error {
-		return s.withImage(dir, func(file *os.File) error {
-			fd := int(file.Fd())
-			var stat unix.Stat_t
-			err := errors.Join(file.Sync(), unix.Fstat(fd, &stat))
-			_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // a hole that has been read into the cache counts as data
-			for hole := int64(0); err == nil && hole < stat.Size; {
-				data, next := safefs.NextData(fd, hole, &stat)
-				if data > hole {
-					err = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, hole, data-hole)
-				}
-				hole = next
+func (v Volume) Unreserve() error {
+	return v.withImage(func(file *os.File) error {
+		fd := int(file.Fd())
+		var stat unix.Stat_t
+		err := errors.Join(file.Sync(), unix.Fstat(fd, &stat))
+		_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // a hole that has been read into the cache counts as data
+		for hole := int64(0); err == nil && hole < stat.Size; {
+			data, next := safefs.NextData(fd, hole, &stat)
+			if data > hole {
+				err = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, hole, data-hole)
 			}
-			return err
-		})
+			hole = next
+		}
+		return err
 	})
 }
 
-// Grow makes an attached volume as large as s.Size, and can be repeated. It returns the image's size,
-// which is larger if an earlier call asked for more.
-func (s Sized) Grow(parent safefs.Dir, name string) (size int64, err error) {
-	err = inVolume(parent, name, func(dir safefs.Dir) error {
-		if s.FSType == "" {
-			return s.withLinked(dir, func(device Device) error {
-				size, err = s.growImage(dir, func(int64) error { return device.Refresh() })
-				return err
+// Grow attaches the volume and makes it at least size bytes large. It can be repeated. It returns the image's
+// size, which is larger if an earlier call asked for more.
+func (v Volume) Grow(size int64) (int64, error) {
+	if err := v.Attach(); err != nil {
+		return 0, err
+	}
+	before, err := v.Dir.Stat(imageFile)
+	if v.Size = max(before.Size, size); err != nil {
+		return 0, cannotAttach(err)
+	}
+	return v.Size, v.withDevice(func(top safefs.Dir, dev device) error {
+		// Filling the present length first shows whether the kernel allows growth, before any space is taken.
+		if err := v.fill(top, dev, before.Size); err != nil {
+			return fmt.Errorf("%w (%w)", ErrGrowthRefused, err)
+		}
+		if before.Size < v.Size {
+			err = v.withImage(func(file *os.File) error {
+				extend := func() error { return v.extend(file, before.Size) }
+				if err := cmp.Or(v.WithRoom(v.Unreserved(v.Dir, "."), extend), file.Sync()); err != nil {
+					return err
+				}
+				v.Step()
+				return v.Dir.Wrap("grow", imageFile, v.fill(top, dev, v.Size))
 			})
 		}
-		return s.inMount(dir, func(top safefs.Dir, device Device) error {
-			size, err = s.growImage(dir, func(size int64) error { return cmp.Or(device.Refresh(), filesystems[s.FSType].grow(top.FD, size)) })
-			if err != nil {
-				return err
-			}
-			return top.Wrap("sync", "", unix.Syncfs(top.FD))
-		})
+		if err != nil || v.FSType == "" {
+			return err
+		}
+		return top.SyncFilesystem()
 	})
-	return size, err
-}
-
-// growImage takes a function that makes the device, and its filesystem if there is one, fill a size.
-func (s Sized) growImage(dir safefs.Dir, fill func(size int64) error) (size int64, err error) {
-	err = s.withImage(dir, func(file *os.File) error {
-		length, taken, err := dir.FileSize(imageFile)
-		if err != nil {
-			return err
-		}
-		// Filling the present length first shows whether the kernel allows growth, before any space is taken.
-		if err := fill(length); err != nil {
-			return fmt.Errorf("%w (%w)", ErrGrowthRefused, err)
-		} else if size = max(length, s.Size); length == size {
-			return nil
-		}
-		if err := s.WithRoom(max(0, s.Reserved()-taken), func() error { return s.extend(file, length) }); err != nil {
-			return err
-		} else if err := file.Sync(); err != nil {
-			return err
-		}
-		s.Step()
-		return dir.Wrap("grow", imageFile, fill(size))
-	})
-	return size, err
-}
-
-// Usage is what a sized volume holds and takes.
-type Usage struct {
-	Inside safefs.Filesystem // zero for a raw block volume
-	OnDisk int64             // what the image takes of the root's disk
-}
-
-// Usage walks no files. It fails with fs.ErrNotExist if the volume's filesystem has lost the PV's directory.
-func (s Sized) Usage(parent safefs.Dir, name string) (usage Usage, err error) {
-	err = inVolume(parent, name, func(dir safefs.Dir) error {
-		if _, usage.OnDisk, err = dir.FileSize(imageFile); err != nil {
-			return err
-		} else if s.FSType == "" {
-			return s.withLinked(dir, func(Device) error { return nil })
-		}
-		return s.inMount(dir, func(top safefs.Dir, _ Device) error {
-			usage.Inside, err = top.Filesystem()
-			return cmp.Or(err, top.CheckDirectory(dataFolder))
-		})
-	})
-	return usage, err
 }

@@ -3,9 +3,10 @@
 package safefs
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -18,92 +19,69 @@ const (
 	xfsACLPrefix = "trusted.SGI_ACL_"
 )
 
-// Attributes is what a copy keeps of an entry, apart from its name and contents.
+// Attributes is what a copy keeps of an entry, apart from its name and a regular file's contents.
 type Attributes struct {
 	UID, GID     int    // -1 leaves the ID as it is
 	Mode         uint32 // with the bits of the entry's type
 	Atime, Mtime unix.Timespec
 	Xattrs       map[string]string // ACLs and file capabilities are among them
+	LinkTarget   string            // of a symbolic link
+	Device       uint64            // the numbers of a device
 }
 
-// AttributesOf returns the attributes that are not extended ones.
-func AttributesOf(stat *unix.Stat_t) Attributes {
-	return Attributes{UID: int(stat.Uid), GID: int(stat.Gid), Mode: stat.Mode, Atime: stat.Atim, Mtime: stat.Mtim}
-}
-
-// ReadAttributes takes the descriptor of a file or a directory.
-func ReadAttributes(fd int, stat *unix.Stat_t) (Attributes, error) { return inode{fd: fd}.read(stat) }
-
-// SourceAttributes is how every copy and every archive reads an entry's attributes. It fails with ErrUncopyable
-// if the entry has more than Attributes can hold. fd is -1 for a link or a special file, which is never opened.
-func (d Dir) SourceAttributes(name string, fd int, stat *unix.Stat_t) (Attributes, error) {
-	if err := d.checkNothingIsLost(name, fd, stat); err != nil {
-		return Attributes{}, err
+// Attributes is how every copy and every archive reads an entry. A directory or a regular file must be open.
+// It fails with ErrUncopyable if the entry has more than Attributes can hold.
+func (e *Entry) Attributes() (Attributes, error) {
+	a, err := e.readAttributes()
+	if errors.Is(err, unix.ENOENT) && e.Parent.IsMissing(e.Name) { // a missing /proc is not a change
+		err = ErrChanged
 	}
-	a, err := d.inode(name, fd).read(stat)
-	if errors.Is(err, unix.ENOENT) {
-		if exists, _ := d.Exists(name); !exists {
-			err = ErrChanged
+	return a, e.Parent.Wrap("read", e.Name, cmp.Or(e.checkNothingIsLost(), err))
+}
+
+func (e *Entry) readAttributes() (a Attributes, err error) {
+	a = Attributes{UID: int(e.Uid), GID: int(e.Gid), Mode: e.Mode, Atime: e.Atim, Mtime: e.Mtim, Device: e.Rdev}
+	if e.Kind() == unix.S_IFLNK {
+		if a.LinkTarget, err = os.Readlink(e.Parent.ProcPath(e.Name)); errors.Is(err, unix.EINVAL) {
+			return a, ErrChanged
+		} else if err != nil {
+			return a, err
 		}
 	}
+	a.Xattrs, err = e.readXattrs()
 	return a, err
 }
 
-// inode reaches an entry's extended attributes through its descriptor, or else by a path. It follows no link.
-type inode struct {
-	fd   int
-	path string
-}
-
-// inode goes through /proc, because Linux before 6.13 has no calls for attributes that take a directory and a name.
-func (d Dir) inode(name string, fd int) inode {
-	if fd >= 0 {
-		return inode{fd: fd}
+// Attributes reads the directory's own attributes, for SetAttributes to put them back.
+func (d Dir) Attributes() (Attributes, error) {
+	e := d.top(".")
+	if err := e.setOpen(d.FD, unix.S_IFDIR); err != nil {
+		return Attributes{}, err
 	}
-	return inode{path: "/proc/self/fd/" + strconv.Itoa(d.FD) + "/" + name}
+	return e.readAttributes()
 }
 
-func (i inode) list(buffer []byte) (int, error) {
-	if i.path != "" {
-		return unix.Llistxattr(i.path, buffer)
+// readXattrs reads an open entry through its descriptor, so that a file cannot get the capabilities of another.
+func (e *Entry) readXattrs() (map[string]string, error) {
+	list := func(buffer []byte) (int, error) { return unix.Flistxattr(e.FD, buffer) }
+	path, get := Dir{FD: e.FD}.ProcPath(""), unix.Getxattr
+	if e.FD < 0 { // Linux before 6.13 has no calls for attributes that take a directory and a name
+		path, get = e.Parent.ProcPath(e.Name), unix.Lgetxattr
+		list = func(buffer []byte) (int, error) { return unix.Llistxattr(path, buffer) }
 	}
-	return unix.Flistxattr(i.fd, buffer)
-}
-
-func (i inode) get(key string, buffer []byte) (int, error) {
-	if i.path != "" {
-		return unix.Lgetxattr(i.path, key, buffer)
-	}
-	return unix.Fgetxattr(i.fd, key, buffer)
-}
-
-func (i inode) set(key, value string) error {
-	if i.path != "" {
-		return unix.Lsetxattr(i.path, key, []byte(value), 0)
-	}
-	return unix.Fsetxattr(i.fd, key, []byte(value), 0)
-}
-
-func (i inode) read(stat *unix.Stat_t) (a Attributes, err error) {
-	a = AttributesOf(stat)
-	a.Xattrs, err = i.readXattrs()
-	return a, err
-}
-
-func (i inode) readXattrs() (map[string]string, error) {
-	size, err := i.list(nil)
+	size, err := list(nil)
 	if errors.Is(err, unix.EOPNOTSUPP) || err == nil && size == 0 {
 		return nil, nil
 	}
 	buffer, all := make([]byte, maxXattr), map[string]string{}
-	if size, err = i.list(buffer); err != nil {
+	if size, err = list(buffer); err != nil {
 		return nil, err
 	}
-	for name := range strings.FieldsFuncSeq(string(buffer[:size]), func(r rune) bool { return r == 0 }) {
-		if strings.HasPrefix(name, xfsACLPrefix) {
+	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
+		if name == "" || strings.HasPrefix(name, xfsACLPrefix) {
 			continue
 		}
-		if n, err := i.get(name, buffer); err == nil {
+		if n, err := get(path, name, buffer); err == nil {
 			all[name] = string(buffer[:n])
 		} else if err = xattrError(name, err); err != nil {
 			return nil, err
@@ -120,14 +98,42 @@ func xattrError(name string, err error) error {
 	return fmt.Errorf("its attribute %q %w (%w)", name, ErrUncopyable, err)
 }
 
-// SetAttributes is for an entry that no other process can reach. fd is its descriptor, or -1 for a link
-// or a special file. The owner is set first, because chown clears setuid bits and capabilities.
-func (d Dir) SetAttributes(name string, fd int, a Attributes) error {
+// RemoveACLs is for the top of a new tree. A default ACL of the root must not spread to every file in it.
+func (d Dir) RemoveACLs() {
+	_ = unix.Fremovexattr(d.FD, "system.posix_acl_default")
+	_ = unix.Fremovexattr(d.FD, "system.posix_acl_access")
+}
+
+// Create makes an entry of any type but a directory, in a place that no other process can reach. For a
+// regular file it calls write with the descriptor.
+func (d Dir) Create(name string, a Attributes, write func(fd int) error) (err error) {
+	switch kind := a.Mode & unix.S_IFMT; kind {
+	case unix.S_IFREG:
+		var fd int
+		if fd, err = unix.Openat(d.FD, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600); err == nil {
+			err = cmp.Or(write(fd), unix.Close(fd))
+		}
+	case unix.S_IFLNK:
+		err = unix.Symlinkat(a.LinkTarget, d.FD, name)
+	default:
+		if err = unix.Mknodat(d.FD, name, kind, int(a.Device)); errors.Is(err, unix.EPERM) {
+			return fmt.Errorf("the file %w: it is a device, and creating a device requires CAP_MKNOD", ErrUncopyable)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return d.SetAttributes(name, a)
+}
+
+// SetAttributes is for an entry that no other process can reach. The owner is set first, because chown
+// clears setuid bits and capabilities.
+func (d Dir) SetAttributes(name string, a Attributes) error {
 	if err := unix.Fchownat(d.FD, name, a.UID, a.GID, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return fmt.Errorf("its owner %w (%w)", ErrUncopyable, err)
 	}
 	for key, value := range a.Xattrs {
-		if err := xattrError(key, d.inode(name, fd).set(key, value)); err != nil {
+		if err := xattrError(key, unix.Lsetxattr(d.ProcPath(name), key, []byte(value), 0)); err != nil {
 			return err
 		}
 	}
@@ -142,25 +148,8 @@ func (d Dir) SetAttributes(name string, fd int, a Attributes) error {
 func (d Dir) setMode(name string, mode uint32) error {
 	if err := unix.Fchmodat(d.FD, name, mode, 0); err != nil || mode&unix.S_ISGID == 0 {
 		return err
-	}
-	var got unix.Stat_t
-	if err := unix.Fstatat(d.FD, name, &got, unix.AT_SYMLINK_NOFOLLOW); err != nil || got.Mode&unix.S_ISGID != 0 {
+	} else if got, err := d.Stat(name); err != nil || got.Mode&unix.S_ISGID != 0 {
 		return err
 	}
 	return fmt.Errorf("its setgid bit %w without CAP_FSETID", ErrUncopyable)
-}
-
-// RemoveACLs is for the top of a new tree. A default ACL of the root must not spread to every file in it.
-func (d Dir) RemoveACLs() {
-	_ = unix.Fremovexattr(d.FD, "system.posix_acl_default")
-	_ = unix.Fremovexattr(d.FD, "system.posix_acl_access")
-}
-
-// copyAttributes takes the descriptors source and target, which are -1 for a special file.
-func copyAttributes(source, target int, from, to Dir, name string, stat *unix.Stat_t) error {
-	attributes, err := from.SourceAttributes(name, source, stat)
-	if err != nil {
-		return err
-	}
-	return to.SetAttributes(name, target, attributes)
 }

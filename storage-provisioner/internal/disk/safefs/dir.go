@@ -53,11 +53,18 @@ func (d Dir) change(op, name string, call func() error) error {
 
 // OpenRoot opens a path that the administrator chose, and therefore follows links.
 func OpenRoot(path string) (Dir, error) {
-	fd, err := unix.Open(path, openDirFlags, 0)
+	file, err := os.OpenFile(path, openDirFlags, 0)
+	return Dir{File: file, FD: int(file.Fd())}, err
+}
+
+// InRoot calls act on the result of OpenRoot.
+func InRoot(path string, act func(Dir) error) error {
+	root, err := OpenRoot(path)
 	if err != nil {
-		return Dir{}, &fs.PathError{Op: "open", Path: path, Err: err}
+		return err
 	}
-	return Dir{File: os.NewFile(uintptr(fd), path), FD: fd}, nil
+	defer root.Close()
+	return act(root)
 }
 
 // Close closes the directory. It does nothing to the zero Dir.
@@ -65,6 +72,12 @@ func (d Dir) Close() { _ = d.File.Close() }
 
 // Path returns the full path of an entry, for messages.
 func (d Dir) Path(name string) string { return filepath.Join(d.File.Name(), name) }
+
+// ProcPath is for the calls that take no directory's descriptor. The path goes through the open directory, so a
+// link that is swapped in above the entry is not followed.
+func (d Dir) ProcPath(name string) string {
+	return filepath.Join("/proc/self/fd", strconv.Itoa(d.FD), name)
+}
 
 // Wrap adds the operation and the full path of an entry to err, unless err is nil.
 func (d Dir) Wrap(op, name string, err error) error {
@@ -140,6 +153,11 @@ func (d Dir) Ensure(name string, mode uint32) (Dir, error) {
 	return d.Open(name)
 }
 
+// In calls act on the directory at path.
+func (d Dir) In(path string, act func(Dir) error) error {
+	return d.InParent(path+"/.", func(dir Dir, _ string) error { return act(dir) })
+}
+
 // InParent calls act on the directory that holds the last element of path.
 func (d Dir) InParent(path string, act func(parent Dir, name string) error) error {
 	return d.descend(path, Dir.Open, act)
@@ -167,7 +185,7 @@ func (d Dir) descend(path string, open func(Dir, string) (Dir, error), act func(
 func (d Dir) eachName(act func(name string) error) error {
 	for {
 		names, err := d.File.Readdirnames(nameBatch)
-		if errors.Is(err, io.EOF) {
+		if endsListing(err) {
 			return nil
 		}
 		for i := 0; err == nil && i < len(names); i++ {
@@ -179,6 +197,9 @@ func (d Dir) eachName(act func(name string) error) error {
 	}
 }
 
+// endsListing also accepts ENOENT, with which the listing of a directory that has just been removed fails.
+func endsListing(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) }
+
 // Names lists the whole directory, however much of File has been read.
 func (d Dir) Names() ([]string, error) {
 	again, err := d.Open(".")
@@ -189,12 +210,30 @@ func (d Dir) Names() ([]string, error) {
 	return again.File.Readdirnames(0)
 }
 
+// Stat describes the file of any type that is at path.
+func (d Dir) Stat(path string) (stat unix.Stat_t, err error) {
+	err = d.InParent(path, func(parent Dir, name string) error {
+		return parent.Wrap("stat", name, unix.Fstatat(parent.FD, name, &stat, unix.AT_SYMLINK_NOFOLLOW))
+	})
+	return stat, err
+}
+
 // Exists reports whether a file of any type is at path.
 func (d Dir) Exists(path string) (bool, error) {
-	err := d.InParent(path, func(parent Dir, name string) error {
-		return parent.Wrap("stat", name, unix.Fstatat(parent.FD, name, &unix.Stat_t{}, unix.AT_SYMLINK_NOFOLLOW))
-	})
+	_, err := d.Stat(path)
 	return err == nil, IgnoreMissing(err)
+}
+
+// Has reports whether a file is known to be at path.
+func (d Dir) Has(path string) bool {
+	_, err := d.Stat(path)
+	return err == nil
+}
+
+// IsMissing reports whether it is known that nothing is at path. After an I/O error, both Has and IsMissing are false.
+func (d Dir) IsMissing(path string) bool {
+	_, err := d.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // CheckDirectory fails unless path leads to a directory through no link. It accepts mount points.
@@ -222,21 +261,19 @@ func (d Dir) Rename(name string, to Dir, newName string) error {
 	return d.change("move", name, func() error { return unix.Renameat(d.FD, name, to.FD, newName) })
 }
 
+// chmod goes through /proc, because the directory may be unreadable, and fchmodat follows links before Linux 6.6.
 func (d Dir) chmod(name string, mode uint32) error {
-	if sub, err := d.Open(name); err == nil {
-		defer sub.Close()
-		return d.Wrap("chmod", name, unix.Fchmod(sub.FD, mode))
-	} else if !errors.Is(err, unix.EACCES) {
+	fd, err := d.openEntry(name, unix.O_PATH|unix.O_DIRECTORY)
+	sub, err := d.opened(name, fd, err)
+	if err != nil {
 		return err
 	}
-	// An unreadable directory is reached through /proc, because fchmodat follows links before Linux 6.6.
-	fd, err := unix.Openat(d.FD, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return d.Wrap("open", name, err)
-	}
-	defer func() { _ = unix.Close(fd) }()
-	return d.Wrap("chmod", name, unix.Chmod("/proc/self/fd/"+strconv.Itoa(fd), mode))
+	defer sub.Close()
+	return d.Wrap("chmod", name, unix.Chmod(sub.ProcPath(""), mode))
 }
+
+// SyncFilesystem writes back all that is cached of the directory's filesystem.
+func (d Dir) SyncFilesystem() error { return d.Wrap("sync", "", unix.Syncfs(d.FD)) }
 
 // MoveDirectory is Rename for a directory that may be read-only. A move rewrites the ".." entry,
 // for which a process that is not root needs write permission.
@@ -262,49 +299,4 @@ func IgnoreMissing(err error) error {
 		return nil
 	}
 	return err
-}
-
-// OpenFile opens a file, and refuses a link. A file that it creates is for its owner only.
-func (d Dir) OpenFile(name string, flags int) (*os.File, error) {
-	// Without O_NONBLOCK, a named pipe here would hang the agent.
-	fd, err := unix.Openat(d.FD, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return nil, d.Wrap("open", name, err)
-	}
-	return os.NewFile(uintptr(fd), d.Path(name)), nil
-}
-
-// ReadFile returns the contents of a file.
-func (d Dir) ReadFile(name string) ([]byte, error) {
-	file, err := d.OpenFile(name, unix.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return io.ReadAll(file)
-}
-
-// WriteFile replaces a file atomically and durably. A crash can leave a file that ends in TempSuffix.
-func (d Dir) WriteFile(name string, data []byte) error {
-	temp := name + TempSuffix
-	var fd int
-	err := d.change("create", name, func() (err error) {
-		fd, err = unix.Openat(d.FD, temp, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	file := os.NewFile(uintptr(fd), d.Path(name))
-	if _, err = file.Write(data); err == nil {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = d.Rename(temp, d, name)
-	}
-	if err != nil {
-		_ = d.Unlink(temp)
-		return err
-	}
-	return d.File.Sync()
 }

@@ -30,29 +30,21 @@ func (d Dir) Probe(name string) (lacks []string, err error) {
 	if err := remove(); err != nil {
 		return nil, err
 	}
-	folder, err := d.Ensure(name, privateMode)
-	if err != nil {
-		return nil, err
-	}
-	lacks, err = folder.probe()
-	folder.Close()
+	err = d.InEnsuredParent(name+"/source", privateMode, func(folder Dir, file string) error {
+		if err := cmp.Or(folder.WriteFile(file, []byte("probe")), folder.Mkdir("first", privateMode), folder.Rename("first", folder, "second")); err != nil {
+			return err
+		}
+		return folder.WithFile(file, os.O_RDONLY, func(source *os.File) error {
+			return folder.WithFile("target", os.O_WRONLY|os.O_CREATE, func(target *os.File) error {
+				lacks = folder.tryFeatures(int(source.Fd()), int(target.Fd()))
+				return nil
+			})
+		})
+	})
 	return lacks, errors.Join(err, remove())
 }
 
-func (d Dir) probe() (lacks []string, err error) {
-	if err := cmp.Or(d.WriteFile("source", []byte("probe")), d.Mkdir("first", privateMode), d.Rename("first", d, "second")); err != nil {
-		return nil, err
-	}
-	source, err := d.OpenFile("source", os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = source.Close() }()
-	target, err := d.OpenFile("target", os.O_WRONLY|os.O_CREATE)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = target.Close() }()
+func (d Dir) tryFeatures(source, target int) (lacks []string) {
 	try := func(feature string, works bool) {
 		if !works {
 			lacks = append(lacks, feature)
@@ -61,12 +53,11 @@ func (d Dir) probe() (lacks []string, err error) {
 	// SMB and the shared folders of virtual machines accept a mode or an owner, and do not keep it.
 	const mode, owner = 0o751, 4321
 	var stat unix.Stat_t
-	fd := int(target.Fd())
-	try(Reflinks, unix.IoctlFileClone(fd, int(source.Fd())) == nil)
-	try(Xattrs, unix.Fsetxattr(fd, "user.probe", []byte("1"), 0) == nil)
-	try(Modes, unix.Fchmod(fd, mode) == nil && unix.Fstat(fd, &stat) == nil && stat.Mode&0o777 == mode)
-	try(Owners, unix.Fchown(fd, owner, owner) == nil && unix.Fstat(fd, &stat) == nil && stat.Uid == owner)
+	try(Reflinks, unix.IoctlFileClone(target, source) == nil)
+	try(Xattrs, unix.Fsetxattr(target, "user.probe", []byte("1"), 0) == nil)
+	try(Modes, unix.Fchmod(target, mode) == nil && unix.Fstat(target, &stat) == nil && stat.Mode&0o777 == mode)
+	try(Owners, unix.Fchown(target, owner, owner) == nil && unix.Fstat(target, &stat) == nil && stat.Uid == owner)
 	try(Exchange, d.exchange("second", d, "source") == nil)
 	try(Coherence, d.ShowsEveryChange())
-	return lacks, nil
+	return lacks
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxRemoveDepth limits the directories that a removal holds open, however deep a tree is.
+// maxRemoveDepth limits the directories that a removal has open, however deep a tree is.
 const maxRemoveDepth = 32
 
 // RemoveTree removes an entry and everything below it. It can be interrupted and called again.

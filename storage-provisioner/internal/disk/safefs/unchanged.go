@@ -59,8 +59,8 @@ func (d Dir) ReadUnchanged(ctx context.Context, name string, read func(total Usa
 		since = since.Truncate(time.Second).Add(time.Second)
 	}
 	time.Sleep(time.Until(since) + clockTick/2)
-	if err := unix.Syncfs(d.FD); err != nil {
-		return d.Wrap("sync", "", err)
+	if err := d.SyncFilesystem(); err != nil {
+		return err
 	} else if err := read(before.Usage); err != nil {
 		return err
 	}
@@ -71,24 +71,33 @@ func (d Dir) ReadUnchanged(ctx context.Context, name string, read func(total Usa
 	return err
 }
 
+// ReadLive is ReadUnchanged for a reader that accepts changes.
+func (d Dir) ReadLive(ctx context.Context, name string, read func(total Usage) error) error {
+	found, err := d.survey(ctx, name, time.Time{})
+	if err != nil {
+		return err
+	}
+	return read(found.Usage)
+}
+
 // survey also lists the entries that have changed since a time, unless that is zero.
 func (d Dir) survey(ctx context.Context, name string, since time.Time) (s survey, err error) {
-	err = d.Walk(ctx, name, func(entry *Entry) error {
-		stat, links := &entry.Stat, int64(1)
-		if entry.FD < 0 {
-			links = max(1, int64(stat.Nlink))
+	err = d.Walk(name, func(e *Entry) error {
+		links := int64(1)
+		if !e.IsDir() {
+			links = max(1, int64(e.Nlink))
 		}
-		s.Bytes, s.Inodes = s.Bytes+stat.Blocks*512/links, s.Inodes+1
-		s.digest += maphash.Comparable(surveySeed, [2]int64{int64(stat.Ino), stat.Ctim.Nano()})
-		s.nanoseconds = s.nanoseconds || stat.Ctim.Nsec != 0
+		s.Bytes, s.Inodes = s.Bytes+e.Blocks*512/links, s.Inodes+1
+		s.digest += maphash.Comparable(surveySeed, [2]int64{int64(e.Ino), e.Ctim.Nano()})
+		s.nanoseconds = s.nanoseconds || e.Ctim.Nsec != 0
 		switch {
-		case since.IsZero(), stat.Ctim.Nano() < since.UnixNano():
+		case since.IsZero(), e.Ctim.Nano() < since.UnixNano():
 		case len(s.changed.Paths) < maxChangedPaths:
-			s.changed.Paths = append(s.changed.Paths, strings.TrimPrefix(entry.Path, "./"))
+			s.changed.Paths = append(s.changed.Paths, strings.TrimPrefix(e.Path, "./"))
 		default:
 			s.changed.More++
 		}
-		return nil
+		return ctx.Err()
 	})
 	return s, err
 }

@@ -3,7 +3,9 @@
 package safefs
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
 	"math"
 	"strings"
 
@@ -22,85 +24,49 @@ type Usage struct {
 	Partial       bool // part of the tree could not be read, or is nested too deeply
 }
 
-// Measure adds up the tree of a subdirectory, without whatever is mounted inside it. It calls pace
+// Measure adds up the tree of the directory at path, without whatever is mounted inside it. It calls pace
 // before each entry, and stops if pace returns an error.
-func (d Dir) Measure(name string, pace func() error) (Usage, error) {
-	m := measurement{pace: pace, linked: map[[2]uint64]bool{}}
-	err := m.addDirectory(d, name, 0)
-	return Usage{int64(math.Round(m.bytes)), int64(math.Round(m.inodes)), m.partial}, err
-}
-
-type measurement struct {
-	pace    func() error
-	stopped error
-
-	bytes, inodes float64
-	partial       bool
-	linked        map[[2]uint64]bool // the device and inode of the hard-linked files that have been counted
-	stat          unix.Stat_t
-}
-
-func (m *measurement) addDirectory(parent Dir, name string, depth int) error {
-	d, err := parent.Open(name)
-	if err != nil {
-		return err
-	}
-	defer d.Close()
-	keepAccessTime(d.FD)
-	if err := unix.Fstat(d.FD, &m.stat); err != nil {
-		return d.Wrap("stat", "", err)
-	}
-	m.count(1)
-	return d.eachName(func(name string) error {
-		if m.stopped = m.pace(); m.stopped == nil {
-			m.add(d, name, depth+1)
+func (d Dir) Measure(path string, pace func() error) (usage Usage, err error) {
+	var bytes, inodes float64
+	var stopped error
+	linked := countedLinks{}
+	count := func(e *Entry) error {
+		if stopped = pace(); stopped != nil || e.IsDir() && e.depth == maxMeasuredDepth {
+			return cmp.Or(stopped, fs.SkipDir)
 		}
-		return m.stopped
-	})
+		// Allocated blocks are counted, so that the holes of a sparse file are left out.
+		share := linked.share(e)
+		bytes, inodes = bytes+float64(e.Blocks)*512*share, inodes+share
+		return nil
+	}
+	skip := func(err error) error {
+		if ignoreChanged(err) != nil && !errors.Is(err, ErrMount) {
+			usage.Partial = true
+		}
+		return stopped
+	}
+	err = d.In(path, func(dir Dir) error { return dir.top(".").walk(count, skip) })
+	usage.Bytes, usage.Inodes = int64(math.Round(bytes)), int64(math.Round(inodes))
+	return usage, err
 }
 
-func (m *measurement) add(parent Dir, name string, depth int) {
-	err := unix.Fstatat(parent.FD, name, &m.stat, unix.AT_SYMLINK_NOFOLLOW)
-	switch {
-	case err != nil:
-	case m.stat.Mode&unix.S_IFMT != unix.S_IFDIR:
-		m.count(m.share())
-	case depth == maxMeasuredDepth:
-		m.partial = true
-	default:
-		err = m.addDirectory(parent, name, depth)
-	}
-	// Entries of a volume that is in use can disappear or be replaced during the walk.
-	if err != nil && !IsNoDirectory(err) && !errors.Is(err, ErrMount) {
-		m.partial = true
-	}
-}
+// countedLinks has the device and inode of the hard-linked files that have been counted.
+type countedLinks map[[2]uint64]bool
 
-// share returns the fraction of the current file to count for this hard link. Beyond maxLinkedFiles,
-// each link counts for an equal part, which gives the same sum if all links are inside the tree.
-func (m *measurement) share() float64 {
-	if m.stat.Nlink < 2 {
-		return 1
-	}
-	id := [2]uint64{m.stat.Dev, m.stat.Ino}
-	if m.linked[id] {
+// share returns the fraction of a file to count for this hard link. Beyond maxLinkedFiles, each link
+// counts for an equal part, which gives the same sum if all links are inside the tree.
+func (counted countedLinks) share(e *Entry) float64 {
+	switch id := [2]uint64{e.Dev, e.Ino}; {
+	case e.Nlink < 2, e.IsDir():
+	case counted[id]:
 		return 0
+	case len(counted) == maxLinkedFiles:
+		return 1 / float64(e.Nlink)
+	default:
+		counted[id] = true
 	}
-	if len(m.linked) == maxLinkedFiles {
-		return 1 / float64(m.stat.Nlink)
-	}
-	m.linked[id] = true
 	return 1
 }
-
-// count adds allocated blocks, so that the holes of a sparse file are left out.
-func (m *measurement) count(share float64) {
-	m.bytes += float64(m.stat.Blocks) * 512 * share
-	m.inodes += share
-}
-
-// keepAccessTime stops reads from updating a file's atime. It works for the owner, or with CAP_FOWNER.
-func keepAccessTime(fd int) { _, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NOATIME) }
 
 // Filesystem is the result of statfs. Free excludes the blocks that are reserved for the root user.
 type Filesystem struct {
@@ -115,17 +81,6 @@ type Filesystem struct {
 func FilesystemAt(path string) (Filesystem, error) {
 	var stat unix.Statfs_t
 	err := unix.Statfs(path, &stat)
-	return describeFilesystem(&stat), err
-}
-
-// Filesystem describes the filesystem that holds the directory.
-func (d Dir) Filesystem() (Filesystem, error) {
-	var stat unix.Statfs_t
-	err := unix.Fstatfs(d.FD, &stat)
-	return describeFilesystem(&stat), d.Wrap("statfs", "", err)
-}
-
-func describeFilesystem(stat *unix.Statfs_t) Filesystem {
 	bytes := func(blocks uint64) int64 { return int64(blocks * uint64(stat.Frsize)) }
 	kind := uint32(stat.Type)
 	return Filesystem{
@@ -133,15 +88,13 @@ func describeFilesystem(stat *unix.Statfs_t) Filesystem {
 		Inodes: int64(stat.Files), FreeInodes: int64(min(stat.Ffree, math.MaxInt64/2)), Ext4: kind == unix.EXT4_SUPER_MAGIC,
 		InMemory: kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC, Overlay: kind == unix.OVERLAYFS_SUPER_MAGIC,
 		SharesBlocks: kind == unix.XFS_SUPER_MAGIC || kind == unix.BTRFS_SUPER_MAGIC,
-	}
+	}, err
 }
 
 // OnTopMount reports whether path is certain to be on the same mount as "/".
 func OnTopMount(path string) bool {
-	top, err := OpenRoot("/")
-	if err != nil {
-		return false
-	}
-	defer top.Close()
-	return top.InParent(strings.TrimPrefix(path, "/")+"/.", func(Dir, string) error { return nil }) == nil
+	return InRoot("/", func(top Dir) error {
+		_, err := top.Stat(strings.TrimPrefix(path, "/") + "/.")
+		return err
+	}) == nil
 }

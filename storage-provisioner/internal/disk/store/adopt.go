@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 )
 
 // This file is for the directories that other provisioners have made.
@@ -36,43 +38,48 @@ type Adoption struct {
 	Replaces     string // the result of RecordAt, if that volume is gone; or ""
 }
 
+// record describes the directory as it is, without an Origin.
+func (a Adoption) record() Record {
+	record := newRecord(a.Volume, a.Claim, image.Image{}, Origin{})
+	record.Path, record.Created, record.CreatesPath = a.Path, a.Created, a.CreatesPath
+	return record
+}
+
 // Adopt gives a Committed record to an existing directory.
 func (s *Store) Adopt(a Adoption) error {
 	if !validPath(a.Path) {
 		return invalidPath(a.Path)
 	}
-	record := newRecord(a.Volume, a.Path, a.Claim, Origin{})
-	record.Created, record.CreatesPath = a.Created, a.CreatesPath
-	return s.withNewVolume(a.Volume, func(l layout) error {
-		if err := checkUsable(l.root, a.Path); err != nil {
+	return s.withNewVolume(a.Volume, func(o operation) error {
+		if err := checkUsable(o.root, a.Path); err != nil {
 			return err
 		}
-		if a.Replaces != "" && s.PathOf(a.Replaces) == a.Path {
-			if err := s.dropRecord(l, a.Replaces); err != nil {
+		if o.PathOf(a.Replaces) == a.Path {
+			if err := o.dropRecord(a.Replaces); err != nil {
 				return err
 			}
-			s.step()
+			o.step()
 		}
-		s.ioMu.Lock()
-		defer s.ioMu.Unlock()
-		if s.index.overlaps(a.Path) > 0 {
-			return l.root.Wrap("take", a.Path, ErrOverlap)
-		} else if err := s.writeRecord(l, l.volumes, a.Volume+recordSuffix, record); err != nil {
+		o.ioMu.Lock()
+		defer o.ioMu.Unlock()
+		if o.Covers(a.Path) {
+			return o.root.Wrap("take", a.Path, ErrOverlap)
+		} else if err := o.writeRecord(o.volumes, a.Volume, a.record()); err != nil {
 			return err
 		}
-		_, err := s.refreshRecord(l, a.Volume)
+		_, err := o.refreshRecord(a.Volume)
 		return err
 	})
 }
 
 // RecordAt returns the Committed directory volume at a path, if no other record covers that path.
 func (s *Store) RecordAt(path string) (left Leftover, found bool) {
-	found = query(s, func(x *index) bool {
-		if len(x.at[path]) != 1 || x.overlaps(path) != 1 || x.fenced[x.at[path][0]] {
-			return false
-		}
-		left = *cmp.Or(x.leftovers[x.at[path][0]+recordSuffix], &Leftover{})
-		return left.Volume != "" && left.Err == nil && left.Image.Size == 0 && !left.NeverDelete
-	})
-	return left, found
+	volumes := s.volumesAt(path)
+	if len(volumes) != 1 || s.overlaps(path) != 1 || s.IsFenced(volumes[0]) {
+		return left, false
+	}
+	defer s.lockToRead()()
+	left = *cmp.Or(s.leftovers[volumes[0]+recordSuffix], &left)
+	isReadable := left.Volume != "" && left.Err == nil
+	return left, isReadable && left.Image.Size == 0 && !left.NeverDelete
 }

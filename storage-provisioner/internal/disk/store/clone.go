@@ -13,10 +13,14 @@ import (
 
 // BeginClone reserves the first free one of paths for a copy of the PV named source. The volume is
 // Filling, and IsCloneSource is true of source, until Copy succeeds or the volume is rolled back.
-// Either both volumes are raw block volumes, or neither is.
+// Either both volumes are raw block volumes, or neither is. The clone asks for its room when it is copied.
 func (s *Store) BeginClone(volume string, claim Claim, paths []string, source string, img image.Image) error {
-	record := newRecord(volume, "", claim, Origin{Kind: Cloned, Volume: source}).withImage(img)
-	return s.withNewPath(&record, paths, func(l layout) error { return s.saveAndMove(l, record) })
+	return s.withNewVolume(volume, func(o operation) error {
+		if err := o.checkRoom(safefs.Usage{}); err != nil {
+			return err
+		}
+		return o.placeAndMove(newRecord(volume, claim, img, Origin{Kind: Cloned, Volume: source}), paths)
+	})
 }
 
 // Consistency says what Copy does if it cannot copy its source in one step.
@@ -32,72 +36,86 @@ const (
 // Copy fills a Filling clone from a path in this root or another. The copy is staged, and moves to the
 // volume's path once it is durable.
 func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress) error {
-	return s.fillClone(volume, from, path, func(l layout, img image.Image, source Contents) (Staged, error) {
-		if original := from.sizedAt(path); from == s && img.Size > 0 && original.Image.Size == img.Size && original.Image.FSType == img.FSType {
-			if staged, err := s.stageReflink(ctx, l, img, original, progress); !errors.Is(err, image.ErrNoReflink) {
-				return staged, err
-			}
-		}
-		switch {
-		case consistency == Live:
-			return s.stageLive(ctx, img, source, progress)
-		case consistency == CheckInUse && !source.Parent.ShowsEveryChange():
-			return Staged{}, ErrChangesHidden
-		}
-		return s.StageUnchanged(ctx, img, source, progress)
-	})
-}
-
-func (s *Store) fillClone(volume string, from *Store, path string, stage func(layout, image.Image, Contents) (Staged, error)) error {
-	return s.withUnwatchedLayout(func(l layout) error {
-		record, err := s.reload(l, volume)
-		if err != nil {
-			return err
-		} else if !record.isFilling() {
+	return s.withRecord(volume, func(o operation, record Record) error {
+		if o.call.StopTiming(); !record.isFilling() {
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
 		}
 		return from.Read(path, func(source Contents) error {
-			staged, err := stage(l, record.Image, source)
+			img, original := record.Image, from.sizedAt(path)
+			staged, err := Staged{}, image.ErrNoReflink
+			if alike := original.Image.Size == img.Size && original.Image.FSType == img.FSType; alike && from == s && img.Size > 0 {
+				staged, err = o.stageReflink(ctx, img, original, progress)
+			}
+			if errors.Is(err, image.ErrNoReflink) {
+				staged, err = o.stageCopy(ctx, img, source, consistency, progress)
+			}
 			if err != nil {
 				return err
 			}
 			defer staged.Release()
 			record.Origin.Item = staged.item
-			return s.saveAndMove(l, record)
+			return o.saveAndMove(record)
 		})
 	})
 }
 
-// stageLive copies contents that may change meanwhile.
-func (s *Store) stageLive(ctx context.Context, img image.Image, from Contents, progress *safefs.Progress) (_ Staged, err error) {
-	var total safefs.Usage
+// StageUnchanged is Stage for a copy of other contents. It fails with a safefs.ChangedError if they change meanwhile.
+func (s *Store) StageUnchanged(ctx context.Context, img image.Image, from Contents, progress *safefs.Progress) (Staged, error) {
+	return s.stageCopy(ctx, img, from, CheckUnused, progress)
+}
+
+func (s *Store) stageCopy(ctx context.Context, img image.Image, from Contents, consistency Consistency, progress *safefs.Progress) (staged Staged, err error) {
+	read := from.Parent.ReadUnchanged
+	if consistency == Live {
+		read = from.Parent.ReadLive
+	} else if consistency == CheckInUse && !from.Parent.ShowsEveryChange() {
+		return staged, ErrChangesHidden
+	}
+	if stat, _ := from.Parent.Stat(from.Name); from.IsImage && stat.Size > img.Size {
+		progress.Total.Store(&safefs.Usage{Bytes: stat.Size})
+		return staged, ErrTooSmall
+	}
+	write := func(to Target) error { return s.copyContents(ctx, from, to, progress) }
+	err = read(ctx, from.Name, func(total safefs.Usage) error {
+		staged, err = s.Stage(ctx, img, Source{total, from.IsImage, progress, write})
+		return err
+	})
+	if err != nil && staged.Release != nil {
+		staged.Release()
+	}
+	return staged, err
+}
+
+// copyContents tracks the hard links of a tree in a temporary folder beside the target.
+func (s *Store) copyContents(ctx context.Context, from Contents, to Target, progress *safefs.Progress) (err error) {
 	if from.IsImage {
-		_, total.Bytes, err = from.Parent.FileSize(from.Name)
-	} else if total, err = from.Parent.Measure(from.Name, ctx.Err); errors.Is(err, safefs.ErrMount) {
-		err = fmt.Errorf("%q %w: it %w", from.Parent.Path(from.Name), safefs.ErrUncopyable, safefs.ErrMount)
+		return from.Parent.CopyInto(ctx, from.Name, to.Parent, to.Name, progress)
 	}
-	if err != nil {
-		return Staged{}, err
+	options := safefs.CopyOptions{Progress: progress, Step: s.step, BeforeData: to.ReserveTotal}
+	if options.Links, err = to.Parent.Ensure(to.links, privateMode); err != nil {
+		return err
 	}
-	return s.stageCopy(ctx, img, from, total, progress)
+	defer options.Links.Close()
+	s.step()
+	if err := from.Parent.CopyTree(ctx, from.Name, to.Parent, to.Name, options); err != nil {
+		return err
+	}
+	return to.Parent.RemoveTree(ctx, to.links, s.step)
 }
 
 // stageReflink copies a sized volume as it is at one instant. Unless the copy is sparse, it then gets blocks of its own.
-func (s *Store) stageReflink(ctx context.Context, l layout, img image.Image, original Record, progress *safefs.Progress) (staged Staged, err error) {
-	shared := newItem("")
-	err = s.withHold(l, shared, func() error {
-		defer func() { _ = l.trash.Unlink(shared) }() // if this fails, Purge removes the file
-		err := l.root.InParent(original.Path, func(parent safefs.Dir, name string) error {
-			return s.sized(original).Reflink(parent, name, l.trash, shared)
-		})
-		if err != nil {
+func (o operation) stageReflink(ctx context.Context, img image.Image, original Record, progress *safefs.Progress) (staged Staged, err error) {
+	instant := newItem("")
+	err = o.useItem(o.takers, instant, func() error {
+		defer func() { _ = o.trash.Unlink(instant) }() // if this fails, Purge removes the file
+		if err := o.inVolume(o.root, original.Path, original, func(v image.Volume) error { return v.Reflink(o.trash, instant) }); err != nil {
 			return err
 		}
-		s.step()
-		if img.Sparse {
-			staged, err = s.Stage(ctx, img, Source{IsImage: true, Progress: progress, Write: func(to Target) error { return l.trash.Rename(shared, to.Parent, to.Name) }})
+		if o.step(); img.Sparse {
+			rename := func(to Target) error { return o.trash.Rename(instant, to.Parent, to.Name) }
+			staged, err = o.Stage(ctx, img, Source{IsImage: true, Progress: progress, Write: rename})
 		} else {
-			staged, err = s.stageCopy(ctx, img, Contents{l.trash, shared, true}, safefs.Usage{Bytes: img.Size}, progress)
+			staged, err = o.stageCopy(ctx, img, Contents{o.trash, instant, true}, Live, progress)
 		}
 		return err
 	})

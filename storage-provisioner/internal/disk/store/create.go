@@ -15,119 +15,127 @@ import (
 
 // Create makes an empty volume for the PV named volume at the first free one of paths, and returns
 // that path once the volume and its record are durable. The volume is Pending until Commit or
-// RollBack. Called again for the same volume, Create finishes the earlier attempt. Unless image is
+// RollBack. Called again for the same volume, Create finishes the earlier attempt. Unless img is
 // zero the volume is a sized one, and is attached.
 func (s *Store) Create(volume string, claim Claim, paths []string, access image.Access, img image.Image) (string, error) {
-	err := s.withRecord(volume, func(l layout, record Record) error { return s.resumeCreate(l, record, access) })
+	err := s.withRecord(volume, func(o operation, record Record) error { return o.resumeCreate(record, access) })
 	if errors.Is(err, ErrNoRecord) {
-		record := newRecord(volume, "", claim, Origin{}).withImage(img)
-		err = s.withNewPath(&record, paths, func(l layout) error { return s.create(l, record, access) })
+		err = s.withNewVolume(volume, func(o operation) error {
+			return o.create(newRecord(volume, claim, img, Origin{}), paths, access)
+		})
 	}
-	if err != nil {
-		return "", err
-	}
-	return s.PathOf(volume), nil
+	return s.PathOf(volume), err
 }
 
-// withNewPath checks that there is room for a new volume and reserves its path, and then calls write.
-func (s *Store) withNewPath(record *Record, paths []string, write func(layout) error) error {
-	return s.withNewVolume(record.Volume, func(l layout) error {
-		if err := s.checkRoomFor(*record); err != nil {
-			return err
-		} else if err := s.reservePath(l, record, paths); err != nil {
-			return err
-		}
-		return write(l)
-	})
-}
-
-func (s *Store) withNewVolume(volume string, operation func(layout) error) error {
-	if s.Phase(volume) != NoRecord {
-		return fmt.Errorf("volume %s already has a metadata file", volume)
+// create writes the record first, so that a crash never leaves a volume without a record.
+func (o operation) create(record Record, paths []string, access image.Access) error {
+	var need safefs.Usage
+	if record.Image.Size > 0 {
+		need = o.withMargin(record.Image.Reserved())
 	}
-	if err := checkName(volume); err != nil {
+	if err := o.checkRoom(need); err != nil {
+		return err
+	} else if err := o.reservePath(&record, paths); err != nil {
 		return err
 	}
-	return s.withLayout(operation)
+	err := o.save(record)
+	if err == nil {
+		o.step()
+		err = o.inEnsuredParent(record.Path, func(parent safefs.Dir, name string) error {
+			o.step()
+			return o.makeVolume(parent, name, record, access)
+		})
+	}
+	if err == nil {
+		err = o.attach(record)
+	}
+	if errors.Is(err, fs.ErrExist) { // another program has created the path since it was reserved
+		return errors.Join(err, o.dropRecord(record.Volume))
+	} else if err != nil {
+		return errors.Join(err, o.rollBack(record))
+	}
+	return nil
+}
+
+// makeVolume durably creates a volume's directory and what is in it. It fails with fs.ErrExist if the name is taken.
+func (o operation) makeVolume(parent safefs.Dir, name string, record Record, access image.Access) error {
+	if err := parent.Mkdir(name, 0o711); err != nil {
+		return err
+	}
+	o.step()
+	return cmp.Or(o.inVolume(parent, name, record, func(v image.Volume) error { return v.Create(access) }), parent.File.Sync())
 }
 
 // resumeCreate finishes an earlier attempt. If it cannot, it drops the record and returns ErrNoRecord.
-func (s *Store) resumeCreate(l layout, record Record, access image.Access) error {
+func (o operation) resumeCreate(record Record, access image.Access) error {
 	if record.Origin.Kind != "" {
-		return s.preparePV(l, &record)
+		return o.preparePV(&record)
 	}
-	err := l.root.InParent(record.Path, func(parent safefs.Dir, name string) error {
-		if s.Phase(record.Volume) == Committed {
-			return parent.InParent(name+"/.", func(safefs.Dir, string) error { return nil }) // only opens the directory
-		}
-		return s.backendOf(record).FinishCreate(parent, name, access)
+	err := o.root.InParent(record.Path, func(parent safefs.Dir, name string) error {
+		return o.inVolume(parent, name, record, func(v image.Volume) error {
+			if o.Phase(record.Volume) == Committed {
+				return nil
+			}
+			return cmp.Or(v.FinishCreate(access), parent.File.Sync())
+		})
 	})
 	switch {
 	case errors.Is(err, image.ErrIncomplete):
-		return cmp.Or(s.rollBack(l, record), ErrNoRecord)
+		return cmp.Or(o.rollBack(record), ErrNoRecord)
 	case errors.Is(err, fs.ErrExist), safefs.IsNoDirectory(err):
 		// No PV has pointed at a Pending volume, so any files in its directory are not the claim's.
-		return cmp.Or(s.dropRecordAndParents(l, record), ErrNoRecord)
+		return cmp.Or(o.dropRecordAndParents(record), ErrNoRecord)
 	case err != nil:
 		return err
 	}
-	return s.attach(l, record)
+	return o.attach(record)
 }
 
 // reservePath sets record.Path to the first free one of paths, and adds the record to the index.
-func (s *Store) reservePath(l layout, record *Record, paths []string) error {
-	s.ioMu.Lock()
-	defer s.ioMu.Unlock()
-	path, err := s.firstFreePath(l, *record, paths)
-	if err == nil {
-		record.Path = path
-		s.setRecord(l, record.Volume, Pending, *record, nil)
+func (o operation) reservePath(record *Record, paths []string) (err error) {
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
+	if record.Path, err = o.firstFreePath(*record, paths); err == nil {
+		o.setRecord(record.Volume, Pending, *record, nil)
 	}
 	return err
 }
 
 // firstFreePath puts fewer conditions on the path that a record has already. The caller holds ioMu.
-func (s *Store) firstFreePath(l layout, record Record, paths []string) (string, error) {
+func (o operation) firstFreePath(record Record, paths []string) (string, error) {
 	for _, path := range paths {
 		isNew := path != record.Path || path == ""
 		if isNew && !inNamespace(path, record.Claim.Namespace) {
 			return "", fmt.Errorf("the path %q is not inside the directory of namespace %q", path, record.Claim.Namespace)
 		}
 		// The index is checked first, so that no path is looked up inside a volume.
-		if s.index.overlaps(path) > 0 {
+		if o.Covers(path) {
 			continue
 		}
 		// An unknown folder inside a namespace's folder may be data, so nothing is created in it.
 		mustBeNew := path
-		for parent := range parents(path) {
-			if isNew && strings.Contains(parent, "/") && s.index.below[parent] == 0 {
+		for _, parent := range parents(path) {
+			if isNew && strings.Contains(parent, "/") && o.below[parent] == 0 {
 				mustBeNew = parent
 			}
 		}
-		if exists, err := l.root.Exists(mustBeNew); err != nil || !exists {
+		if exists, err := o.root.Exists(mustBeNew); !exists {
 			return path, err
 		}
 	}
 	return "", ErrNoFreePath
 }
 
-// create writes the record first, so that a crash never leaves a volume without a record.
-func (s *Store) create(l layout, record Record, access image.Access) error {
-	err := s.writeRecord(l, l.pending, record.Volume+recordSuffix, record)
-	if err == nil {
-		s.step()
-		err = s.inEnsuredParent(l, record.Path, func(parent safefs.Dir, name string) error {
-			s.step()
-			return s.backendOf(record).Create(parent, name, access)
-		})
+// inEnsuredParent calls act on the folder that is to hold a volume, and creates that folder if necessary.
+func (o operation) inEnsuredParent(path string, act func(parent safefs.Dir, name string) error) error {
+	if !o.Private {
+		return o.root.InEnsuredParent(path, parentMode, act)
 	}
-	if err == nil {
-		err = s.attach(l, record)
-	}
-	if errors.Is(err, fs.ErrExist) { // another program has created the path since it was reserved
-		return errors.Join(err, s.dropRecord(l, record.Volume))
-	} else if err != nil {
-		return errors.Join(err, s.rollBack(l, record))
-	}
-	return nil
+	return o.root.InEnsuredParent(path, privateMode, func(parent safefs.Dir, name string) error {
+		// The folder may be older than the volume. It keeps what an administrator has granted to a group.
+		if info, err := parent.File.Stat(); err == nil && info.Mode()&0o007 != 0 && name != path {
+			_ = parent.File.Chmod(info.Mode() &^ 0o007) // a folder that stays open still works
+		}
+		return act(parent, name)
+	})
 }

@@ -5,44 +5,43 @@ package store
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
-// A fenced volume's directory is beside its record, under the PV's name and this suffix. An empty file
-// is at the volume's path meanwhile, so the kubelet can neither mount the path nor create it.
-const fencedSuffix = ".fenced"
+// These contents are beside the volume's record, under the PV's name and a suffix.
+const (
+	// While a volume is fenced, an empty file is at its path, so the kubelet can neither mount the path nor create it.
+	fencedSuffix   = ".fenced"
+	incomingSuffix = ".new"        // for a moment, the new contents of an exchange
+	outgoingSuffix = ".superseded" // for a moment, those of a volume that another node has
+)
 
 // Fence durably takes a volume's directory from its path, so that no new pod can mount it. A pod that has it keeps it.
-func (s *Store) Fence(volume string) error {
-	return s.withLockedRecord(volume, func(l layout, record Record) error {
-		if s.IsFenced(volume) {
-			return ErrFenced
-		}
-		return s.fence(l, record)
-	})
-}
+func (s *Store) Fence(volume string) error { return s.withLockedRecord(volume, operation.fence) }
 
 // fence must be called with the image's lock.
-func (s *Store) fence(l layout, record Record) error {
-	if record.NeverDelete {
+func (o operation) fence(record Record) error {
+	switch err := checkUsable(o.root, record.Path); {
+	case o.IsFenced(record.Volume):
+		return ErrFenced
+	case record.NeverDelete:
 		return ErrNeverDelete
-	} else if s.CoveredByOther(record.Volume, record.Path) {
-		return l.root.Wrap("fence", record.Path, ErrOverlap)
-	} else if err := checkUsable(l.root, record.Path); err != nil {
+	case o.CoveredByOther(record.Volume, record.Path):
+		return o.root.Wrap("fence", record.Path, ErrOverlap)
+	case err != nil:
 		return err
 	}
-	s.setFenced(record.Volume, true)
+	o.setFenced(record.Volume, true)
 	if record.Kind == image.KindBlock {
-		if err := s.Host.Links.Remove(record.Volume); err != nil {
+		if err := o.Host.Links.Remove(record.Volume); err != nil {
 			return err
 		}
 	}
-	s.step()
-	return l.root.InParent(record.Path, func(parent safefs.Dir, name string) error {
-		return parent.SwapWithFile(name, l.volumes, record.Volume+fencedSuffix)
+	o.step()
+	return o.root.InParent(record.Path, func(parent safefs.Dir, name string) error {
+		return parent.SwapWithFile(name, o.volumes, record.Volume+fencedSuffix)
 	})
 }
 
@@ -51,17 +50,17 @@ func (s *Store) Unfence(volume string) error {
 	if !s.IsFenced(volume) {
 		return nil
 	}
-	return s.withUnwatchedLayout(func(l layout) error {
-		path, fenced := s.PathOf(volume), volume+fencedSuffix
-		if err := s.finishExchange(l, volume); err != nil {
+	return s.run(func(o operation) error {
+		path, fenced := o.PathOf(volume), volume+fencedSuffix
+		if err := o.finishExchange(volume); err != nil {
 			return err
 		}
-		err := l.volumes.CheckDirectory(fenced)
+		err := o.volumes.CheckDirectory(fenced)
 		if err == nil {
-			err = s.inEnsuredParent(l, path, func(parent safefs.Dir, name string) error {
+			err = o.inEnsuredParent(path, func(parent safefs.Dir, name string) error {
 				_ = parent.Rmdir(name) // the kubelet creates an empty directory if somebody has removed the file
-				s.step()
-				return l.volumes.SwapWithFile(fenced, parent, name)
+				o.step()
+				return o.volumes.SwapWithFile(fenced, parent, name)
 			})
 		} else if safefs.IsNoDirectory(err) {
 			err = nil
@@ -69,70 +68,61 @@ func (s *Store) Unfence(volume string) error {
 		if err != nil {
 			return err
 		}
-		s.step()
-		_ = l.volumes.Unlink(fenced) // if this fails, Open removes the file
-		s.setFenced(volume, false)
-		return s.attach(l, s.sizedAt(path))
+		o.step()
+		_ = o.volumes.Unlink(fenced) // if this fails, Open removes the file
+		o.setFenced(volume, false)
+		return o.attach(o.sizedAt(path))
 	})
 }
 
 // IsFenced reports whether a volume is fenced, from memory.
 func (s *Store) IsFenced(volume string) bool {
-	return query(s, func(x *index) bool { return x.fenced[volume] })
+	defer s.lockToRead()()
+	return s.fenced[volume]
 }
 
-func (s *Store) setFenced(volume string, fenced bool) {
-	s.index.setFlag(s.index.fenced, volume, fenced)
+func (x *index) setFenced(volume string, fenced bool) {
+	defer x.lockToWrite()()
+	put(x.fenced, volume, fenced)
 }
 
 func (s *Store) checkUnfenced(path string) error {
-	return query(s, func(x *index) error {
-		if slices.ContainsFunc(x.at[path], func(volume string) bool { return x.fenced[volume] }) {
-			return ErrFenced
-		}
-		return nil
-	})
+	if slices.ContainsFunc(s.volumesAt(path), s.IsFenced) {
+		return ErrFenced
+	}
+	return nil
 }
 
-// detachFenced fails with image.ErrInUse if anything still holds a sized volume.
-func (s *Store) detachFenced(l layout, record Record) error {
-	if !s.IsFenced(record.Volume) {
+// detachFenced fails with image.ErrInUse while a process still has a sized volume open.
+func (o operation) detachFenced(record Record) error {
+	if !o.IsFenced(record.Volume) {
 		return fmt.Errorf("volume %s has not been blocked against new mounts", record.Volume)
 	}
-	return s.backendOf(record).Detach(l.volumes, record.Volume+fencedSuffix)
+	return o.inImage(o.volumes, record.Volume+fencedSuffix, record, image.Volume.Detach)
 }
 
 // loadFences takes a listing of the volumes' folder. It finishes what a crash has interrupted, and lifts
 // no fence, because only the cluster can tell whether another node has taken the volume.
-func (s *Store) loadFences(l layout, files []string) {
-	for _, file := range files {
-		volume, isFence := strings.CutSuffix(file, fencedSuffix)
-		if !isFence {
-			if volume, isFence = strings.CutSuffix(file, incomingSuffix); !isFence {
-				continue
-			}
-		}
-		s.problems = append(s.problems, s.finishExchange(l, volume))
-		switch err := l.volumes.CheckDirectory(volume + fencedSuffix); {
-		case safefs.IsNoDirectory(err):
-			_ = l.volumes.Unlink(volume + fencedSuffix) // the file is harmless if it stays
-		case s.PathOf(volume) == "":
-			s.problems = append(s.problems, checkNoStrayFence(l, volume))
-		default:
-			s.setFenced(volume, true)
+func (o operation) loadFences(files []string) {
+	for _, volume := range append(withSuffix(files, incomingSuffix), withSuffix(files, fencedSuffix)...) {
+		o.noteProblem(o.finishExchange(volume))
+		if err := o.checkNoFencedData(volume); err == nil {
+			_ = o.volumes.Unlink(volume + fencedSuffix) // the file is harmless if it stays
+		} else if o.PathOf(volume) == "" {
+			o.noteProblem(err)
+		} else {
+			o.setFenced(volume, true)
 		}
 	}
-	for _, file := range files {
-		if volume, found := strings.CutSuffix(file, outgoingSuffix); found {
-			s.problems = append(s.problems, s.resumeSuperseding(l, volume))
-		}
+	for _, volume := range withSuffix(files, outgoingSuffix) {
+		o.noteProblem(o.resumeSuperseding(volume))
 	}
 }
 
-// checkNoStrayFence is for a volume that has no record.
-func checkNoStrayFence(l layout, volume string) error {
-	if safefs.IsNoDirectory(l.volumes.CheckDirectory(volume + fencedSuffix)) {
+// checkNoFencedData returns the error for fenced contents that have no record.
+func (o operation) checkNoFencedData(volume string) error {
+	if safefs.IsNoDirectory(o.volumes.CheckDirectory(volume + fencedSuffix)) {
 		return nil
 	}
-	return fmt.Errorf("%q holds the data of a volume whose metadata file was deleted, so the agent does not change it; move it to the volume's path, or delete it", l.volumes.Path(volume+fencedSuffix))
+	return fmt.Errorf("%q holds the data of a volume whose metadata file was deleted, so the agent does not change it; move it to the volume's path, or delete it", o.volumes.Path(volume+fencedSuffix))
 }

@@ -99,11 +99,10 @@ func reboot(t failer) {
 	for left := devices(); len(left) > 0; left = devices() {
 		// An open device keeps its file, so no device that has gone to another program meanwhile is detached.
 		if file, err := os.Open(left[0]); err == nil {
-			device := image.Device{File: file}
 			if slices.Contains(devices(), left[0]) {
-				must(t, device.Detach())
+				must(t, unix.IoctlSetInt(int(file.Fd()), unix.LOOP_CLR_FD, 0))
 			}
-			device.Close()
+			must(t, file.Close())
 		}
 	}
 }
@@ -130,15 +129,15 @@ func inData(t failer, dir string, img image.Image, act func(path string)) {
 		act(dir)
 		return
 	}
-	parent, err := safefs.OpenRoot(filepath.Dir(dir))
+	opened, err := safefs.OpenRoot(dir)
 	must(t, err)
-	defer parent.Close()
-	sized, path := image.Sized{Image: img, Host: testHost, Volume: "test", Step: func() {}}, dir+"/mount/data"
+	defer opened.Close()
+	sized, path := image.Volume{Image: img, Dir: opened, Host: testHost, Name: "test", Step: func() {}}, dir+"/mount/data"
 	if img.FSType == "" {
 		path = dir + "/image" // the device has direct I/O, and nothing in these tests leaves data in its cache
 	} else if _, err := os.Stat(path); err != nil {
-		must(t, sized.Attach(parent, filepath.Base(dir)))
-		defer func() { must(t, sized.Detach(parent, filepath.Base(dir))) }()
+		must(t, sized.Attach())
+		defer func() { must(t, sized.Detach()) }()
 	}
 	act(path)
 }

@@ -3,8 +3,7 @@
 package store
 
 import (
-	"iter"
-	"path"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"sync"
@@ -17,30 +16,28 @@ import (
 type index struct {
 	mu sync.RWMutex
 
-	entries     map[string]entry // by PV name
-	uncommitted map[string]int   // the PV names whose phase is Filling or Pending
-	sized       map[string]int   // the PV names of sized volumes
-	arriving    map[string]int   // the PV names whose records have an Arrival
-	fenced      map[string]bool  // by PV name; guarded by mu alone
-	reading     map[string]bool  // the trash items that ReadTrash has
-	at          groups[string]   // the PV names whose records have a path
-	below       map[string]int   // how many records lie below a path
-	held        map[string]int   // how many holds there are on a trash item or a clone's source
-	incomplete  map[string]parts // the trash items that lack their data or their record
+	entries    map[string]entry // by PV name
+	at         groups[string]   // the PV names whose records have a path
+	below      map[string]int   // how many records lie below a path
+	incomplete map[string]parts // the trash items that lack their data or their record
 
 	// The key is a trash item, a record's file name, or the path of an unrecorded directory.
-	// A Leftover is replaced and never edited, so it may be read after mu is released.
-	leftovers                 map[string]*Leftover
-	byName, byClaim, byFolder groups[*Leftover] // byFolder has only unrecorded directories
+	// A Leftover is replaced and never edited, so it may be read after mu is unlocked.
+	leftovers       map[string]*Leftover
+	byName, byClaim groups[*Leftover]
 
-	changed map[string]bool // the names that are yet to be reported; guarded by mu alone
+	// These are guarded by mu alone.
+	takers     map[string]int  // how many operations and new volumes are using a trash item, or a clone's source
+	readers    map[string]int  // the trash items that are being read, and are still listed meanwhile
+	fenced     map[string]bool // by PV name
+	unreported map[string]bool // the names whose changes are yet to be reported
 }
 
 // entry is the part of a record that every operation needs.
 type entry struct {
 	phase      Phase
 	path       string // empty if the record is too damaged to tell
-	holds      string // the trash item or the PV that an uncommitted volume's data comes from
+	source     string // the trash item or the PV that an uncommitted volume's data comes from
 	unreadable bool
 	arriving   bool
 	image      image.Image
@@ -48,34 +45,40 @@ type entry struct {
 
 func newIndex() *index {
 	return &index{
-		entries: map[string]entry{}, uncommitted: map[string]int{}, sized: map[string]int{}, at: groups[string]{}, below: map[string]int{},
-		held: map[string]int{}, incomplete: map[string]parts{}, leftovers: map[string]*Leftover{}, changed: map[string]bool{},
-		arriving: map[string]int{}, fenced: map[string]bool{}, reading: map[string]bool{},
-		byName: groups[*Leftover]{}, byClaim: groups[*Leftover]{}, byFolder: groups[*Leftover]{},
+		entries: map[string]entry{}, at: groups[string]{}, below: map[string]int{}, incomplete: map[string]parts{},
+		leftovers: map[string]*Leftover{}, byName: groups[*Leftover]{}, byClaim: groups[*Leftover]{},
+		takers: map[string]int{}, readers: map[string]int{}, fenced: map[string]bool{}, unreported: map[string]bool{},
 	}
 }
 
-// setRecord stores a volume's record, or the error from reading it. NoRecord removes the volume.
-func (x *index) setRecord(volume string, phase Phase, record Record, err error) {
+func (x *index) lockToRead() (unlock func()) {
+	x.mu.RLock()
+	return x.mu.RUnlock
+}
+
+func (x *index) lockToWrite() (unlock func()) {
+	x.mu.Lock()
+	return x.mu.Unlock
+}
+
+// setEntry stores a volume's record, or the error from reading it. NoRecord removes the volume.
+func (x *index) setEntry(volume string, phase Phase, record Record, err error) {
 	e := entry{phase: phase, path: record.Path, unreadable: err != nil, arriving: record.Arrival != nil, image: record.Image}
 	var left *Leftover
 	switch {
 	case phase == Committed:
 		left = newLeftover(volume, record, err)
 	case record.isFilling():
-		e.phase, e.holds = Filling, record.Origin.Volume
+		e.phase, e.source = Filling, record.Origin.Volume
 	case phase.Uncommitted():
-		e.phase, e.holds = Pending, record.Origin.Item
+		e.phase, e.source = Pending, record.Origin.Item
 	}
-	x.mu.Lock()
-	defer x.mu.Unlock()
+	defer x.lockToWrite()()
 	if old := x.entries[volume]; e != old {
 		x.countEntry(volume, old, -1)
 		x.countEntry(volume, e, +1)
-		x.changed[volume] = true
-		if x.entries[volume] = e; phase == NoRecord {
-			delete(x.entries, volume)
-		}
+		x.unreported[volume] = true
+		put(x.entries, volume, e)
 	}
 	x.replaceLeftover(volume+recordSuffix, left)
 }
@@ -84,50 +87,31 @@ func (x *index) countEntry(volume string, e entry, change int) {
 	if e.phase == NoRecord {
 		return
 	}
-	if e.phase.Uncommitted() {
-		add(x.uncommitted, volume, change)
-		x.countHold(e.holds, change)
-	}
-	if e.image.Size > 0 {
-		add(x.sized, volume, change)
-	}
-	if e.arriving {
-		add(x.arriving, volume, change)
+	if e.source != "" {
+		x.countUser(x.takers, e.source, change)
 	}
 	x.at.update(e.path, volume, change)
-	for parent := range parents(e.path) {
-		add(x.below, parent, change)
+	for _, parent := range parents(e.path) {
+		put(x.below, parent, x.below[parent]+change)
 	}
 }
 
-func (x *index) setHold(item string, change int) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	x.countHold(item, change)
-}
-
-// setFlag takes one of the index's sets.
-func (x *index) setFlag(set map[string]bool, key string, on bool) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if set[key] = true; !on {
-		delete(set, key)
-	}
-}
-
-func (x *index) countHold(key string, change int) {
-	if key != "" {
-		add(x.held, key, change)
-	}
+// countUser changes a count in takers or readers. The caller holds mu.
+func (x *index) countUser(users map[string]int, key string, change int) {
+	put(users, key, users[key]+change)
 	if left := x.leftovers[key]; left != nil {
-		x.changed[left.Volume] = true
+		x.unreported[left.Volume] = true
 	}
+}
+
+func (x *index) addUser(users map[string]int, item string, change int) {
+	defer x.lockToWrite()()
+	x.countUser(users, item, change)
 }
 
 // setLeftover stores a trash item or an unrecorded directory. A nil left removes the leftover.
 func (x *index) setLeftover(key string, left *Leftover, found parts) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+	defer x.lockToWrite()()
 	if delete(x.incomplete, key); found.data != found.record {
 		x.incomplete[key] = found
 	}
@@ -138,52 +122,85 @@ func (x *index) replaceLeftover(key string, left *Leftover) {
 	if old := x.leftovers[key]; !reflect.DeepEqual(old, left) {
 		x.countLeftover(old, -1)
 		x.countLeftover(left, +1)
-		if x.leftovers[key] = left; left == nil {
-			delete(x.leftovers, key)
-		}
+		put(x.leftovers, key, left)
 	}
 }
 
 func (x *index) countLeftover(left *Leftover, change int) {
-	if left == nil {
-		return
-	}
-	x.changed[left.Volume] = true
-	x.byName.update(left.Volume, left, change)
-	x.byClaim.update(left.Claim.Namespace+"/"+left.Claim.Name, left, change)
-	if left.Unrecorded {
-		x.byFolder.update(left.Claim.Namespace, left, change)
+	if left != nil {
+		x.unreported[left.Volume] = true
+		x.byName.update(left.Volume, left, change)
+		x.byClaim.update(left.Claim.Namespace+"/"+left.Claim.Name, left, change)
 	}
 }
 
-func (x *index) takeChanged() (names map[string]bool) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	names, x.changed = x.changed, map[string]bool{}
+func (x *index) takeUnreported() (names map[string]bool) {
+	defer x.lockToWrite()()
+	names, x.unreported = x.unreported, map[string]bool{}
 	return names
 }
 
-// overlaps counts the records at, above and below p.
-func (x *index) overlaps(p string) int {
-	n := len(x.at[p]) + x.below[p]
-	for parent := range parents(p) {
+func (x *index) entry(volume string) entry {
+	defer x.lockToRead()()
+	return x.entries[volume]
+}
+
+func (x *index) volumesWhere(fits func(entry) bool) (volumes []string) {
+	defer x.lockToRead()()
+	for volume, e := range x.entries {
+		if fits(e) {
+			volumes = append(volumes, volume)
+		}
+	}
+	return volumes
+}
+
+// volumesAt lists the volumes whose records have a path.
+func (x *index) volumesAt(path string) []string {
+	defer x.lockToRead()()
+	return slices.Clone(x.at[path])
+}
+
+// overlaps counts the records at, above and below path.
+func (x *index) overlaps(path string) int {
+	defer x.lockToRead()()
+	n := len(x.at[path]) + x.below[path]
+	for _, parent := range parents(path) {
 		n += len(x.at[parent])
 	}
 	return n
 }
 
-func (s *Store) locked(act func()) {
-	s.ioMu.Lock()
-	defer s.ioMu.Unlock()
-	act()
+// Phase returns a volume's phase, from memory. An unreadable record is Pending or Committed.
+func (s *Store) Phase(volume string) Phase { return s.entry(volume).phase }
+
+// PathOf returns the path in a volume's record, from memory, or "" if no path is known.
+func (s *Store) PathOf(volume string) string { return s.entry(volume).path }
+
+// Uncommitted lists the volumes that are Filling or Pending, from memory.
+func (s *Store) Uncommitted() []string {
+	return s.volumesWhere(func(e entry) bool { return e.phase.Uncommitted() })
 }
 
-// query returns the result of get, which it calls with the index locked for reading.
-func query[T any](s *Store, get func(*index) T) T {
-	s.index.mu.RLock()
-	defer s.index.mu.RUnlock()
-	return get(s.index)
+// IsCloneSource reports whether a Filling clone in this root needs the data of the PV named source.
+func (s *Store) IsCloneSource(source string) bool {
+	defer s.lockToRead()()
+	return s.takers[source] > 0
 }
+
+// Covers reports whether any record names path, or a directory above or below it.
+func (s *Store) Covers(path string) bool { return s.overlaps(path) > 0 }
+
+// CoveredByOther reports whether the record of any volume but the named one is at, above or below path.
+func (s *Store) CoveredByOther(volume, path string) bool {
+	if s.PathOf(volume) == path {
+		return s.overlaps(path) > 1
+	}
+	return s.Covers(path)
+}
+
+// HasPathlessRecord reports whether a record is too damaged to tell which directory it protects.
+func (s *Store) HasPathlessRecord() bool { return len(s.volumesAt("")) > 0 }
 
 // groups maps a key to several values. Most keys have one value, for which a set would waste memory.
 type groups[T comparable] map[string][]T
@@ -199,17 +216,18 @@ func (g groups[T]) update(key string, value T, change int) {
 	}
 }
 
-func add(counts map[string]int, key string, change int) {
-	if counts[key] += change; counts[key] == 0 {
-		delete(counts, key)
+// put keeps zero values out of a map.
+func put[T comparable](m map[string]T, key string, value T) {
+	var zero T
+	if m[key] = value; value == zero {
+		delete(m, key)
 	}
 }
 
-// parents yields the directories between a relative path and the root, nearest first.
-func parents(p string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for parent := path.Dir(p); parent != "." && yield(parent); {
-			parent = path.Dir(parent)
-		}
+// parents lists the directories between a relative path and the root, nearest first.
+func parents(path string) []string {
+	if parent := filepath.Dir(path); parent != "." {
+		return append([]string{parent}, parents(parent)...)
 	}
+	return nil
 }

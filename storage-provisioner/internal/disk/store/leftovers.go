@@ -41,54 +41,66 @@ func (s *Store) standInName(path string) string {
 // Leftovers returns the restorable trash items of a name, oldest first, and then its Committed record
 // or its unrecorded directory. Only the caller can tell whether a PV still points at the last two.
 func (s *Store) Leftovers(volume string) []Leftover {
-	return s.list(func(x *index) []*Leftover { return slices.Clone(x.byName[volume]) })
+	defer s.lockScanned()()
+	return s.list(s.byName[volume])
 }
 
 // Trashed lists the restorable trash items, oldest first.
 func (s *Store) Trashed() []Leftover {
-	return s.list(func(x *index) []*Leftover {
-		return slices.DeleteFunc(slices.Collect(maps.Values(x.leftovers)), func(left *Leftover) bool { return left.Item == "" })
-	})
+	defer s.lockScanned()()
+	return s.list(slices.DeleteFunc(slices.Collect(maps.Values(s.leftovers)), func(left *Leftover) bool { return left.Item == "" }))
+}
+
+// TrashOf returns the newest trash item of the PV named volume that was at path.
+func (s *Store) TrashOf(volume, path string) (newest Leftover, found bool) {
+	for _, left := range s.Leftovers(volume) {
+		if left.Item != "" && left.Path == path {
+			newest, found = left, true
+		}
+	}
+	return newest, found
 }
 
 // Names lists every name for which Leftovers may return something.
 func (s *Store) Names() []string {
-	return queryScanned(s, func(x *index) []string { return slices.Collect(maps.Keys(x.byName)) })
+	defer s.lockScanned()()
+	return slices.Collect(maps.Keys(s.byName))
 }
 
 // NamesOfClaim lists, in sorted order, the names of the leftovers of a claim.
 func (s *Store) NamesOfClaim(namespace, claim string) (names []string) {
-	for _, left := range s.list(func(x *index) []*Leftover { return slices.Clone(x.byClaim[namespace+"/"+claim]) }) {
+	defer s.lockScanned()()
+	for _, left := range s.list(s.byClaim[namespace+"/"+claim]) {
 		names = append(names, left.Volume)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-// queryScanned is query after the first Rescan. If that Rescan fails, the next lookup tries again.
-func queryScanned[T any](s *Store, get func(*index) T) T {
-	if !s.scanned.Load() {
+// lockScanned is lockToRead after the first Rescan. If that Rescan fails, the next lookup tries again.
+func (s *Store) lockScanned() (unlock func()) {
+	if !s.IsScanned() {
 		_ = s.Rescan()
 	}
-	return query(s, get)
+	return s.lockToRead()
 }
 
-// list copies and sorts the leftovers that get selects, without the trash items that are held.
-func (s *Store) list(get func(*index) []*Leftover) []Leftover {
-	selected := queryScanned(s, func(x *index) []*Leftover {
-		return slices.DeleteFunc(get(x), func(left *Leftover) bool { return x.held[left.Item] > 0 })
-	})
-	slices.SortFunc(selected, func(a, b *Leftover) int {
-		if a.Item == "" || b.Item == "" {
-			return cmp.Compare(b.Item, a.Item)
+// list copies and sorts leftovers, without the trash items that are being taken. The caller holds mu.
+func (x *index) list(all []*Leftover) []Leftover {
+	found := make([]Leftover, 0, len(all))
+	for _, left := range slices.SortedFunc(slices.Values(all), oldestTrashFirst) {
+		if x.takers[left.Item] == 0 {
+			found = append(found, *left)
 		}
-		return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.Item, b.Item))
-	})
-	found := make([]Leftover, len(selected))
-	for i, left := range selected {
-		found[i] = *left
 	}
 	return found
+}
+
+func oldestTrashFirst(a, b *Leftover) int {
+	if a.Item == "" || b.Item == "" {
+		return cmp.Compare(b.Item, a.Item)
+	}
+	return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.Item, b.Item))
 }
 
 // LeftoverAt returns what Reuse would take at a path, or fs.ErrNotExist if nothing is on the disk
@@ -97,45 +109,34 @@ func (s *Store) LeftoverAt(path, namespace string) (Leftover, error) {
 	if !inNamespace(path, namespace) || localPathName.MatchString(namespace) {
 		return Leftover{}, invalidPath(path)
 	}
-	return readLayout(s, func(l layout) (Leftover, error) {
-		if err := l.root.CheckDirectory(path); errors.Is(err, fs.ErrNotExist) {
-			return Leftover{}, err
+	return runFor(s, func(o operation) (left Leftover, err error) {
+		if err := o.root.CheckDirectory(path); errors.Is(err, fs.ErrNotExist) {
+			return left, err
+		} else if volumes := o.volumesAt(path); len(volumes) > 0 {
+			left.Record, err = o.findRecord(volumes[0])
+			return left, err
 		}
-		if volumes := query(s, func(x *index) []string { return slices.Clone(x.at[path]) }); len(volumes) > 0 {
-			record, err := s.findRecord(l, volumes[0])
-			return Leftover{Record: record}, err
-		}
-		return Leftover{Record: Record{Path: path, Claim: Claim{Namespace: namespace}}, Unrecorded: true}, nil
-	})
-}
-
-// CoveredByOther reports whether the record of any volume but the named one is at, above or below path.
-func (s *Store) CoveredByOther(volume, path string) bool {
-	return query(s, func(x *index) bool {
-		if x.entries[volume].path == path {
-			return x.overlaps(path) > 1
-		}
-		return x.overlaps(path) > 0
+		left.Path, left.Claim.Namespace, left.Unrecorded = path, namespace, true
+		return left, nil
 	})
 }
 
 // ClaimOf reads a leftover's claim from the disk, with its labels and annotations.
 func (s *Store) ClaimOf(left Leftover) (Claim, error) {
-	record, err := readLayout(s, func(l layout) (Record, error) { return s.recordOf(l, left) })
+	record, err := runFor(s, func(o operation) (Record, error) { return o.recordOf(left) })
 	return record.Claim, err
 }
 
-func (s *Store) recordOf(l layout, left Leftover) (record Record, err error) {
+func (o operation) recordOf(left Leftover) (record Record, err error) {
 	switch {
-	case left.Unrecorded:
-		record = left.Record
-		if exists, statErr := l.root.Exists(left.Path); !exists && statErr == nil {
-			err = fs.ErrNotExist
-		}
 	case left.Item != "":
-		record, err = readItem(l, left.Item)
+		record, err = o.readItem(left.Item)
+	case !left.Unrecorded:
+		record, err = o.findRecord(left.Volume)
+	case o.root.IsMissing(left.Path):
+		err = ErrGone
 	default:
-		record, err = s.findRecord(l, left.Volume)
+		record = left.Record
 	}
 	return record, missingIsGone(err)
 }

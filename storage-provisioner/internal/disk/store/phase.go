@@ -6,9 +6,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"syscall"
 	"time"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
@@ -30,26 +32,50 @@ func (p Phase) String() string { return [...]string{"NoRecord", "Filling", "Pend
 
 // Commit notes that a Pending volume's PV exists. From then on only that PV can remove the volume.
 // The change is not synced: if it is lost, the next start sees the PV and commits again.
-func (s *Store) Commit(volume string) error { return s.ifUncommitted(volume, s.commit) }
+func (s *Store) Commit(volume string) error { return s.ifUncommitted(volume, operation.commit) }
 
 // RollBack reverses an uncommitted volume that will get no PV. An empty directory is removed. A clone
 // or a restored trash item whose PV was never requested goes to the trash. Other data becomes an orphan.
-func (s *Store) RollBack(volume string) error { return s.ifUncommitted(volume, s.rollBack) }
+func (s *Store) RollBack(volume string) error { return s.ifUncommitted(volume, operation.rollBack) }
 
 // DropRecord removes the record of an uncommitted volume, and leaves its directory in place.
 func (s *Store) DropRecord(volume string) error {
-	return s.ifUncommitted(volume, func(l layout, record Record) error {
-		defer s.lockImage(record.Path)()
-		if err := s.detach(l, record); err != nil {
+	return s.ifUncommitted(volume, func(o operation, record Record) error {
+		defer o.lockImage(record.Path)()
+		if err := o.detach(record); err != nil {
 			return err
 		}
-		return s.dropRecord(l, volume)
+		return o.dropRecord(volume)
 	})
+}
+
+func (s *Store) ifUncommitted(volume string, act func(operation, Record) error) error {
+	if !s.Phase(volume).Uncommitted() {
+		return nil
+	}
+	return ignore(s.withRecord(volume, act), ErrNoRecord)
+}
+
+// Record reads a volume's record, or returns ErrNoRecord. It is safe beside other calls for that volume.
+func (s *Store) Record(volume string) (Record, error) {
+	return runFor(s, func(o operation) (Record, error) { return o.findRecord(volume) })
+}
+
+// findRecord tries the folders in the order in which Commit moves a record, so it cannot miss the record.
+func (o operation) findRecord(volume string) (Record, error) {
+	if o.Phase(volume) != NoRecord {
+		for _, folder := range []safefs.Dir{o.pending, o.volumes} {
+			if record, err := readRecord(folder, volume, volume); !errors.Is(err, fs.ErrNotExist) {
+				return record, err
+			}
+		}
+	}
+	return Record{}, ErrNoRecord
 }
 
 // UpdateClaim replaces the claim in a volume's record. It writes only if the claim is different.
 func (s *Store) UpdateClaim(volume string, claim Claim) error {
-	return s.withRecord(volume, func(l layout, record Record) error {
+	return s.withRecord(volume, func(o operation, record Record) error {
 		// The encodings are compared, because an empty map is read back as nil.
 		before, _ := json.Marshal(record.Claim)
 		if after, _ := json.Marshal(claim); bytes.Equal(before, after) {
@@ -59,100 +85,83 @@ func (s *Store) UpdateClaim(volume string, claim Claim) error {
 			record.Created = time.Now().UTC()
 		}
 		record.Claim, record.Held = claim, false // Untrash writes no record, so that it needs no free space
-		return s.save(l, record)
+		return o.save(record)
 	})
-}
-
-// withRecord runs an operation on a volume's record, which it reads from the disk.
-func (s *Store) withRecord(volume string, act func(layout, Record) error) error {
-	return s.withLayout(func(l layout) error {
-		record, err := s.reload(l, volume)
-		if err != nil {
-			return err
-		}
-		return act(l, record)
-	})
-}
-
-func (s *Store) ifUncommitted(volume string, act func(layout, Record) error) error {
-	if s.Phase(volume).Uncommitted() {
-		if err := s.withRecord(volume, act); !errors.Is(err, ErrNoRecord) {
-			return err
-		}
-	}
-	return nil
 }
 
 // save writes the record of a volume that is in the index already.
-func (s *Store) save(l layout, record Record) error {
-	if err := s.writeRecord(l, l.folderOf(s.Phase(record.Volume)), record.Volume+recordSuffix, record); err != nil {
+func (o operation) save(record Record) error {
+	if err := o.writeRecord(o.folderOf(o.Phase(record.Volume)), record.Volume, record); err != nil {
 		return err
 	}
-	_, err := s.reload(l, record.Volume)
+	_, err := o.reload(record.Volume)
 	return err
 }
 
-func (s *Store) commit(l layout, record Record) error {
+func (o operation) commit(record Record) error {
 	if record.isFilling() {
 		return ErrFilling
 	}
-	s.ioMu.Lock()
-	defer s.ioMu.Unlock()
-	err := l.pending.Rename(record.Volume+recordSuffix, l.volumes, record.Volume+recordSuffix)
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
+	err := o.pending.Rename(record.Volume+recordSuffix, o.volumes, record.Volume+recordSuffix)
 	if err == nil {
-		s.setRecord(l, record.Volume, Committed, record, nil)
+		o.setRecord(record.Volume, Committed, record, nil)
 	}
 	return err
 }
 
-func (s *Store) rollBack(l layout, record Record) error {
-	switch moved, err := isMoved(l, record); {
+func (o operation) rollBack(record Record) error {
+	switch moved, err := o.isMoved(record); {
 	case err != nil:
 		return err
 	case !moved:
-		return s.dropRecordAndParents(l, record)
+		return o.dropRecordAndParents(record)
 	case record.Origin.Item != "" && !record.Origin.PVRequested:
-		return s.trash(l, record, newItem(record.Volume))
+		return o.moveToTrash(record, newItem(record.Volume))
 	case record.Origin.Kind == Restored, record.Origin.Kind == Reused:
-		return s.commit(l, record)
+		return o.commit(record)
 	}
-	if err := l.root.InParent(record.Path, s.backendOf(record).RemoveEmpty); errors.Is(err, syscall.ENOTEMPTY) {
-		return s.commit(l, record)
-	} else if exists, _ := l.root.Exists(record.Path); err != nil && exists {
-		// The check is needed because rmdir fails on a read-only disk even if nothing is there.
+	err := o.inImage(o.root, record.Path, record, image.Volume.RemoveIfEmpty)
+	if o.step(); err == nil {
+		err = o.root.InParent(record.Path, safefs.Dir.Rmdir)
+	}
+	if errors.Is(err, syscall.ENOTEMPTY) {
+		return o.commit(record)
+	} else if err != nil && o.root.Has(record.Path) { // on a read-only disk, rmdir fails even if nothing is there
 		return err
 	}
-	s.step()
-	return s.dropRecordAndParents(l, record)
+	o.step()
+	return o.dropRecordAndParents(record)
 }
 
 // dropRecordAndParents drops a record that has no directory. It also removes the empty folders
 // above the record's path, which would otherwise look like unrecorded data.
-func (s *Store) dropRecordAndParents(l layout, record Record) error {
-	s.locked(func() { s.removeEmptyParents(l, record.Path) })
-	s.step()
-	return s.dropRecord(l, record.Volume)
+func (o operation) dropRecordAndParents(record Record) error {
+	o.ioMu.Lock()
+	o.removeEmptyParents(record.Path)
+	o.ioMu.Unlock()
+	o.step()
+	return o.dropRecord(record.Volume)
 }
 
-func (s *Store) dropRecord(l layout, volume string) error {
-	s.ioMu.Lock()
-	defer s.ioMu.Unlock()
-	folder := l.folderOf(s.Phase(volume))
-	exists, err := folder.Exists(volume + recordSuffix)
-	if exists {
-		err = folder.Unlink(volume + recordSuffix)
+func (o operation) dropRecord(volume string) error {
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
+	if folder, file := o.folderOf(o.Phase(volume)), volume+recordSuffix; !folder.IsMissing(file) {
+		if err := folder.Unlink(file); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		s.setRecord(l, volume, NoRecord, Record{}, nil)
-	}
-	return err
+	o.forget(volume)
+	return nil
 }
 
 // removeEmptyParents removes the empty folders above path that no other volume needs. It must run
 // before the record of path is removed, so that a crash leaves no stray folder. The caller holds ioMu.
-func (s *Store) removeEmptyParents(l layout, path string) {
-	for parent := range parents(path) {
-		if s.index.overlaps(parent) > len(s.index.at[path]) || l.root.InParent(parent, safefs.Dir.Rmdir) != nil {
+func (o operation) removeEmptyParents(path string) {
+	for _, parent := range parents(path) {
+		if o.overlaps(parent) > len(o.at[path]) || o.root.InParent(parent, safefs.Dir.Rmdir) != nil {
 			return
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 )
 
 // Discard leaves a leftover's data in the trash without a record, for the next Purge to remove. It
@@ -16,95 +18,88 @@ import (
 func (s *Store) Discard(left Leftover) error {
 	switch {
 	case left.Item != "":
-		return s.withLayout(func(l layout) error { return s.discardItem(l, left.Item) })
+		return s.run(func(o operation) error { return o.discardItem(left.Item) })
 	case left.Unrecorded:
-		return s.withLayout(func(l layout) error { return s.trash(l, newRecord("", left.Path, left.Claim, Origin{}), newItem("")) })
+		return s.run(func(o operation) error { return o.moveToTrash(Record{Path: left.Path}, newItem("")) })
 	}
-	return missingIsGone(s.withRecord(left.Volume, func(l layout, record Record) error {
+	return missingIsGone(s.withRecord(left.Volume, func(o operation, record Record) error {
 		item := newItem(left.Volume)
-		err := s.checkAndTrash(l, record, left.Path, item)
-		if errors.Is(err, ErrNeverDelete) && errors.Is(l.root.CheckDirectory(left.Path), fs.ErrNotExist) {
-			return s.dropRecordAndParents(l, record)
+		err := o.checkAndTrash(record, left.Path, item)
+		if errors.Is(err, ErrNeverDelete) && errors.Is(o.root.CheckDirectory(left.Path), fs.ErrNotExist) {
+			return o.dropRecordAndParents(record)
 		} else if err != nil {
 			return err
 		}
-		s.step()
-		return s.discardItem(l, item)
+		o.step()
+		return o.discardItem(item)
 	}))
 }
 
 // discardItem removes a trash item's record. That happens before Purge touches the data, so an item
 // with a record is always whole.
-func (s *Store) discardItem(l layout, item string) error {
-	defer s.step()
-	s.ioMu.Lock()
-	defer s.ioMu.Unlock()
-	if err := s.index.checkFree(item); err != nil {
+func (o operation) discardItem(item string) error {
+	defer o.step()
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
+	if err := o.checkUnused(item); err != nil {
 		return err
 	}
-	_, err := readItem(l, item)
+	_, err := o.readItem(item)
 	if err == nil {
-		err = l.trash.Unlink(item + recordSuffix)
+		err = o.trash.Unlink(item + recordSuffix)
 	}
-	return errors.Join(missingIsGone(err), s.refreshItem(l, item))
+	return errors.Join(missingIsGone(err), o.refreshItem(item))
 }
 
 // Purge removes the trash items that are known to lack their record or their data. It can be
 // interrupted and called again. An item that cannot be removed does not stop the others.
 func (s *Store) Purge(ctx context.Context) error {
-	return s.withUnwatchedLayout(func(l layout) error {
-		defer ensureReserve(l.meta)
-		items := query(s, func(x *index) map[string]parts {
-			items := maps.Clone(x.incomplete)
-			maps.DeleteFunc(items, func(item string, found parts) bool { return x.held[item] > 0 || x.awaitsRecord(item, found) })
-			return items
-		})
+	return s.runLong(func(o operation) (err error) {
+		defer ensureReserve(o.meta)
+		items := o.purgeable()
 		if len(items) == 0 {
 			return nil
 		}
 		// Without this sync, a power loss could bring a record back beside half of its data.
-		if err := l.trash.File.Sync(); err != nil {
+		if err := o.trash.File.Sync(); err != nil {
 			return err
 		}
-		var errs []error
 		for _, item := range slices.Sorted(maps.Keys(items)) {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
-			if err := s.withHold(l, item, func() error { return s.purgeItem(ctx, l, item, items[item]) }); !errors.Is(err, ErrGone) {
-				errs = append(errs, err)
-			}
+			purge := func() error { return o.purgeItem(ctx, item, items[item]) }
+			err = errors.Join(err, ignore(o.useItem(o.takers, item, purge), ErrGone))
 		}
-		return errors.Join(errs...)
+		return err
 	})
 }
 
-// awaitsRecord reports whether an item is the data of a volume whose record has yet to move to the trash.
-func (x *index) awaitsRecord(item string, found parts) bool {
-	_, volume, _ := parseItem(item)
-	return found.data && x.entries[volume].phase != NoRecord
+func (x *index) purgeable() map[string]parts {
+	defer x.lockToRead()()
+	items := maps.Clone(x.incomplete)
+	maps.DeleteFunc(items, func(item string, _ parts) bool { return x.takers[item] > 0 || x.awaitsRecord(item) })
+	return items
 }
 
-// purgeItem removes a held item, unless the disk shows that the item is no longer as expected.
-func (s *Store) purgeItem(ctx context.Context, l layout, item string, expected parts) error {
-	s.ioMu.Lock()
-	err := s.refreshItem(l, item)
-	keep := err != nil || s.index.incomplete[item] != expected || s.index.awaitsRecord(item, expected)
-	s.ioMu.Unlock()
-	if keep {
+// purgeItem removes an item, unless the disk shows that the item is no longer as expected.
+func (o operation) purgeItem(ctx context.Context, item string, expected parts) error {
+	o.ioMu.Lock()
+	err := o.refreshItem(item)
+	keep := err != nil || o.incomplete[item] != expected || o.awaitsRecord(item)
+	if o.ioMu.Unlock(); keep {
 		return err
-	} else if expected.data {
-		// A sized volume that has lost its record reaches the trash as a directory, with its mount.
-		if _, volume, _ := parseItem(item); volume == imageCopy || s.sized(Record{}).IsMounted(l.trash, item) {
-			if err := s.sized(Record{}).Detach(l.trash, item); err != nil {
-				return err
-			}
+	} else if !expected.data {
+		if _, err := o.readItem(item); err == nil { // a record that cannot be read is left untouched
+			return o.trash.Unlink(item + recordSuffix)
 		}
-		return l.trash.RemoveTree(ctx, item, s.step)
+		return nil
 	}
-	// A record that cannot be read is left untouched.
-	if _, unreadable := readItem(l, item); unreadable == nil {
-		err = l.trash.Unlink(item + recordSuffix)
+	// A sized volume that has lost its record reaches the trash as a directory, with its mount.
+	if _, volume, _ := parseItem(item); volume == imageCopy || o.inVolume(o.trash, item, Record{}, image.Volume.CheckMounted) == nil {
+		if err := o.inVolume(o.trash, item, Record{}, image.Volume.Detach); err != nil {
+			return err
+		}
 	}
-	return err
+	return o.trash.RemoveTree(ctx, item, o.step)
 }

@@ -18,71 +18,99 @@ type Contents struct {
 
 // Read calls read with the contents of the volume at a path. A sized volume is attached first, and stays attached.
 func (s *Store) Read(path string, read func(Contents) error) error {
-	if !validPath(path) {
-		return invalidPath(path)
-	}
-	return s.withUnwatchedLayout(func(l layout) error {
-		record := s.sizedAt(path)
-		if err := cmp.Or(s.checkUnfenced(path), s.attach(l, record)); err != nil {
+	return s.atPath(path, func(o operation) error {
+		o.call.StopTiming()
+		record := o.sizedAt(path)
+		if err := cmp.Or(o.checkUnfenced(path), o.attach(record)); err != nil {
 			return err
 		}
-		return l.root.InParent(path, func(parent safefs.Dir, name string) error { return s.inContents(record, parent, name, read) })
+		return o.inContents(o.root, path, record, read)
 	})
 }
 
 // ReadTrash is Read for a trash item. Meanwhile the item is still listed, and cannot be restored or discarded.
 func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
-	return s.withUnwatchedLayout(func(l layout) (err error) {
-		s.locked(func() {
-			if err = s.index.checkFree(left.Item); err == nil {
-				s.index.setFlag(s.index.reading, left.Item, true)
+	return s.runLong(func(o operation) error {
+		return o.useItem(o.readers, left.Item, func() error {
+			record, err := o.readItem(left.Item)
+			if err != nil {
+				return missingIsGone(err)
 			}
+			if record.Kind == image.KindFilesystem {
+				defer func() { _ = o.inImage(o.trash, left.Item, record, image.Volume.Detach) }() // Purge tries again
+				if err := o.inImage(o.trash, left.Item, record, image.Volume.Attach); err != nil {
+					return err
+				}
+			}
+			return o.inContents(o.trash, left.Item, record, read)
 		})
-		if err != nil {
-			return err
-		}
-		defer s.locked(func() { s.index.setFlag(s.index.reading, left.Item, false) })
-		record, err := s.recordOf(l, left)
-		if err != nil {
-			return err
-		}
-		if record.Kind == image.KindFilesystem {
-			defer func() { _ = s.sized(record).Detach(l.trash, left.Item) }() // Purge tries again
-			if err := s.sized(record).Attach(l.trash, left.Item); err != nil {
-				return err
-			}
-		}
-		return s.inContents(record, l.trash, left.Item, read)
 	})
 }
 
 // IsBeingRead reports whether ReadTrash has a trash item, from memory.
 func (s *Store) IsBeingRead(item string) bool {
-	return query(s, func(x *index) bool { return x.reading[item] })
+	defer s.lockToRead()()
+	return s.readers[item] > 0
 }
 
-// ReadFenced is Read for a fenced volume. It detaches a sized volume, and gives its image whatever that holds.
+// ReadFenced is Read for a fenced volume. It detaches a sized volume, and gives its image file, with or without a filesystem.
 func (s *Store) ReadFenced(volume string, read func(Contents) error) error {
-	return s.withUnwatchedLayout(func(l layout) error {
-		record, err := s.findRecord(l, volume)
-		if err == nil {
-			err = s.detachFenced(l, record)
-		}
-		if err != nil {
+	return s.withRecord(volume, func(o operation, record Record) error {
+		o.call.StopTiming()
+		if err := o.detachFenced(record); err != nil {
 			return err
 		}
 		record.Image.FSType = ""
-		return s.inContents(record, l.volumes, volume+fencedSuffix, read)
+		return o.inContents(o.volumes, volume+fencedSuffix, record, read)
 	})
 }
 
-func (s *Store) inContents(record Record, parent safefs.Dir, name string, act func(Contents) error) error {
-	return s.backendOf(record).InContents(parent, name, func(parent safefs.Dir, name string) error {
+func (o operation) inContents(folder safefs.Dir, path string, record Record, act func(Contents) error) error {
+	checked := func(parent safefs.Dir, name string) error {
 		isImage := record.Image.Kind() == image.KindBlock
 		// A walk would take a link or a file in a directory's place for the whole volume.
 		if err := checkUsable(parent, name); err != nil && !isImage {
 			return err
 		}
 		return act(Contents{parent, name, isImage})
+	}
+	if record.Image.Size == 0 {
+		return folder.InParent(path, checked)
+	}
+	return o.inVolume(folder, path, record, func(v image.Volume) error { return v.InContents(checked) })
+}
+
+// Exists reports whether anything is at a path in the root.
+func (s *Store) Exists(path string) (exists bool, err error) {
+	err = s.atPath(path, func(o operation) error {
+		exists, err = o.root.Exists(path)
+		return err
+	})
+	return exists, err
+}
+
+// IsEmpty reports whether a path in the root is known to be a volume or a directory with no data.
+func (s *Store) IsEmpty(path string) bool {
+	return s.atPath(path, func(o operation) error { return o.inVolume(o.root, path, o.sizedAt(path), image.Volume.CheckEmpty) }) == nil
+}
+
+// Measure calls safefs.Dir.Measure for a path in the root. It holds no lock.
+func (s *Store) Measure(path string, pace func() error) (safefs.Usage, error) {
+	if !validPath(path) {
+		return safefs.Usage{}, invalidPath(path)
+	}
+	usage, err := s.measure(path, pace)
+	return usage, cmp.Or(s.checkUnfenced(path), err)
+}
+
+// MeasureTrash is Measure for the Item of a Leftover.
+func (s *Store) MeasureTrash(item string, pace func() error) (safefs.Usage, error) {
+	return s.measure(metaFolder+"/"+trashFolder+"/"+item, pace)
+}
+
+func (s *Store) measure(path string, pace func() error) (safefs.Usage, error) {
+	return runFor(s, func(o operation) (safefs.Usage, error) {
+		o.call.StopTiming()
+		return o.root.Measure(path, pace)
 	})
 }

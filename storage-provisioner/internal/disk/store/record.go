@@ -69,13 +69,8 @@ const (
 	Moved    = "move"
 )
 
-func newRecord(volume, path string, claim Claim, origin Origin) Record {
-	return Record{Version: formatVersion, Kind: image.KindDirectory, Volume: volume, Path: path, Created: time.Now().UTC(), Claim: claim, Origin: origin}
-}
-
-func (r Record) withImage(img image.Image) Record {
-	r.Kind, r.Image = img.Kind(), img
-	return r
+func newRecord(volume string, claim Claim, img image.Image, origin Origin) Record {
+	return Record{Version: formatVersion, Kind: img.Kind(), Volume: volume, Created: time.Now().UTC(), Claim: claim, Origin: origin, Image: img}
 }
 
 // Claimed returns when the volume's claim was created, or else a time soon after. It is zero if there was no claim.
@@ -176,13 +171,13 @@ func (r Record) hasValidPaths() bool {
 	return (validItem || r.Origin.Item == "") && (inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path))
 }
 
-// writeRecord gives up the reserve if the disk is full.
-func (s *Store) writeRecord(l layout, folder safefs.Dir, file string, record Record) error {
+// writeRecord takes the name of a volume or of a trash item. It gives up the reserve if the disk is full.
+func (o operation) writeRecord(folder safefs.Dir, name string, record Record) error {
 	record.Displaced = !inNamespace(record.Path, record.Claim.Namespace)
-	record.Retention = cmp.Or(record.Retention, s.Retention)
-	err := writeJSON(folder, file, record)
-	if isFull(err) && l.meta.Unlink(reserveFile) == nil {
-		err = writeJSON(folder, file, record)
+	record.Retention = cmp.Or(record.Retention, o.Retention)
+	err := writeJSON(folder, name+recordSuffix, record)
+	if isFull(err) && o.meta.Unlink(reserveFile) == nil {
+		err = writeJSON(folder, name+recordSuffix, record)
 	}
 	return err
 }
@@ -195,14 +190,14 @@ func writeJSON(folder safefs.Dir, file string, value any) error {
 	return folder.WriteFile(file, append(data, '\n'))
 }
 
-func readRecord(folder safefs.Dir, file, volume string) (Record, error) {
-	data, err := folder.ReadFile(file)
+func readRecord(folder safefs.Dir, name, volume string) (Record, error) {
+	data, err := folder.ReadFile(name + recordSuffix)
 	if err != nil {
 		return Record{}, err
 	}
 	record, err := parseRecord(data, volume)
 	if err != nil {
-		err = fmt.Errorf("the metadata file %s %w", folder.Path(file), err)
+		err = fmt.Errorf("the metadata file %s %w", folder.Path(name+recordSuffix), err)
 	}
 	return record, err
 }
@@ -212,12 +207,7 @@ func validPath(path string) bool {
 	return fs.ValidPath(path) && !strings.HasPrefix(path, ".") && !strings.ContainsRune(path, 0)
 }
 
-func checkName(volume string) error {
-	if !validPath(volume) || strings.Contains(volume, "/") {
-		return fmt.Errorf("%q is not a valid volume name", volume)
-	}
-	return nil
-}
+func validName(name string) bool { return validPath(name) && !strings.Contains(name, "/") }
 
 func invalidPath(path string) error { return fmt.Errorf("%q is not a valid volume path", path) }
 

@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"slices"
 	"strings"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
@@ -16,24 +16,15 @@ import (
 // It does not read a record again that it has read successfully. It is safe beside any other call:
 // its listings only suggest what may differ, and each difference is checked again under ioMu.
 func (s *Store) Rescan() error {
-	// The first scan of a large trash can take long, so each of its steps is watched separately.
-	return s.withUnwatchedLayout(func(l layout) error {
-		var keys map[string]bool
-		err := s.watchdog.Run(func() (err error) {
-			keys, err = s.listKeys(l)
-			return err
-		})
-		if keys == nil {
-			return err
-		}
-		s.index.keepDifferences(keys)
+	return s.run(func(o operation) error {
+		keys, err := o.listKeys()
+		// The first scan of a large trash can take long, so each of its steps is timed separately.
+		o.call.StopTiming()
+		o.keepDifferences(keys)
 		for key := range keys {
-			err = cmp.Or(s.watchdog.Run(func() (err error) {
-				s.locked(func() { err = s.refresh(l, key) })
-				return err
-			}), err)
+			err = cmp.Or(o.watchdog.Run(func() error { return o.refresh(key) }), err)
 		}
-		s.scanned.CompareAndSwap(false, err == nil)
+		o.scanned.CompareAndSwap(false, err == nil)
 		return err
 	})
 }
@@ -42,29 +33,25 @@ func (s *Store) Rescan() error {
 func (s *Store) IsScanned() bool { return s.scanned.Load() }
 
 // listKeys returns the keys for index.leftovers that are on the disk. An incomplete trash item has the value false.
-func (s *Store) listKeys(l layout) (map[string]bool, error) {
-	trash, trashErr := l.trash.Names()
-	records, recordsErr := l.volumes.Names()
-	namespaces, rootErr := l.root.Names()
+func (o operation) listKeys() (map[string]bool, error) {
+	trash, trashErr := o.trash.Names()
+	records, recordsErr := o.volumes.Names()
+	namespaces, rootErr := o.root.Names()
 	keys := map[string]bool{}
 	for item, found := range itemsOf(trash) {
 		keys[item] = found.data && found.record
 	}
-	for _, file := range records {
-		if strings.HasSuffix(file, recordSuffix) {
-			keys[file] = true
-		}
+	for _, volume := range withSuffix(records, recordSuffix) {
+		keys[volume+recordSuffix] = true
 	}
 	for _, namespace := range namespaces {
 		if localPathName.MatchString(namespace) {
-			if !s.Covers(namespace) {
-				keys[namespace] = true
-			}
-		} else if folder, err := l.root.OpenAcrossMounts(namespace); err == nil {
+			put(keys, namespace, !o.Covers(namespace))
+		} else if folder, err := o.root.OpenAcrossMounts(namespace); err == nil {
 			entries, _ := folder.File.ReadDir(0)
 			folder.Close()
 			for _, entry := range entries {
-				if path := namespace + "/" + entry.Name(); entry.IsDir() && validPath(namespace) && !s.Covers(path) {
+				if path := namespace + "/" + entry.Name(); entry.IsDir() && validPath(namespace) && !o.Covers(path) {
 					keys[path] = true
 				}
 			}
@@ -74,109 +61,115 @@ func (s *Store) listKeys(l layout) (map[string]bool, error) {
 }
 
 // keepDifferences turns the result of listKeys into the keys for which the index may be out of date.
-func (x *index) keepDifferences(keys map[string]bool) {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	for key, left := range x.leftovers {
-		if keys[key] && left.Err == nil {
-			delete(keys, key)
-		} else {
-			keys[key] = true
-		}
+func (s *Store) keepDifferences(keys map[string]bool) {
+	uncommitted := s.Uncommitted()
+	defer s.lockToRead()()
+	for key, left := range s.leftovers {
+		put(keys, key, !keys[key] || left.Err != nil)
 	}
-	for item := range x.incomplete {
+	for item := range s.incomplete {
 		keys[item] = true
 	}
-	for volume := range x.uncommitted {
+	for _, volume := range uncommitted {
 		keys[volume+recordSuffix] = true
 	}
 }
 
+// refresh updates the index for one of its keys.
+func (o operation) refresh(key string) error {
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
+	volume, isRecord := strings.CutSuffix(key, recordSuffix)
+	switch e := o.entry(volume); {
+	case strings.Contains(key, "/"), localPathName.MatchString(key):
+		o.refreshUnrecorded(key)
+	case !isRecord:
+		return o.refreshItem(key)
+	case e.unreadable || !e.phase.Uncommitted(): // a new volume is indexed before its record is written
+		_, _ = o.refreshRecord(volume) // the volume's Leftover carries the error
+	}
+	return nil
+}
+
 // reload reads a volume's record from the disk, where it may have been repaired or removed by hand.
-func (s *Store) reload(l layout, volume string) (record Record, err error) {
-	if s.Phase(volume) == NoRecord {
+func (o operation) reload(volume string) (Record, error) {
+	if o.Phase(volume) == NoRecord {
 		return Record{}, ErrNoRecord
 	}
-	s.locked(func() { record, err = s.refreshRecord(l, volume) })
-	return record, err
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
+	return o.refreshRecord(volume)
 }
 
 // The methods below update the index from the disk. Their caller holds ioMu. Every change to the
 // disk is followed by one of them, so the last update always reflects the last change.
 
-func (s *Store) refresh(l layout, key string) error {
-	volume, isRecord := strings.CutSuffix(key, recordSuffix)
-	switch e := s.entry(volume); {
-	case strings.Contains(key, "/"), localPathName.MatchString(key):
-		s.refreshUnrecorded(l, key)
-	case !isRecord:
-		return s.refreshItem(l, key)
-	case e.unreadable || !e.phase.Uncommitted(): // a new volume is indexed before its record is written
-		_, _ = s.refreshRecord(l, volume) // the volume's Leftover carries the error
-	}
-	return nil
-}
-
-func (s *Store) refreshRecord(l layout, volume string) (Record, error) {
-	e := s.entry(volume)
-	record, err := readRecord(l.folderOf(e.phase), volume+recordSuffix, volume)
+func (o operation) refreshRecord(volume string) (Record, error) {
+	e := o.entry(volume)
+	record, err := readRecord(o.folderOf(e.phase), volume, volume)
 	rejected := errors.Is(err, ErrDamaged) || errors.Is(err, ErrNewerFormat)
+	// A record that was readable before keeps its entry, which still protects its path.
+	wasReadable := e.phase != NoRecord && !e.unreadable
 	if errors.Is(err, fs.ErrNotExist) {
-		s.setRecord(l, volume, NoRecord, Record{}, nil)
-		return Record{}, ErrNoRecord
-	} else if err == nil || rejected && (e.unreadable || e.phase == NoRecord) {
-		// A record that was readable before keeps its entry, which still protects its path.
-		s.setRecord(l, volume, cmp.Or(e.phase, Committed), record, err)
+		o.forget(volume)
+		return record, ErrNoRecord
+	} else if err == nil || rejected && !wasReadable {
+		o.setRecord(volume, cmp.Or(e.phase, Committed), record, err)
 	}
 	return record, err
 }
 
-func (s *Store) setRecord(l layout, volume string, phase Phase, record Record, err error) {
-	oldPath := s.PathOf(volume)
-	if s.index.setRecord(volume, phase, record, err); oldPath != record.Path {
-		s.refreshUnrecorded(l, oldPath)
-		s.refreshUnrecorded(l, record.Path)
+func (o operation) setRecord(volume string, phase Phase, record Record, err error) {
+	oldPath := o.PathOf(volume)
+	if o.setEntry(volume, phase, record, err); oldPath != record.Path {
+		o.refreshUnrecorded(oldPath)
+		o.refreshUnrecorded(record.Path)
 	}
 }
 
-func (s *Store) refreshItem(l layout, item string) error {
-	hasData, dataErr := l.trash.Exists(item)
-	hasRecord, recordErr := l.trash.Exists(item + recordSuffix)
+func (o operation) forget(volume string) { o.setRecord(volume, NoRecord, Record{}, nil) }
+
+func (o operation) refreshItem(item string) error {
+	hasData, dataErr := o.trash.Exists(item)
+	hasRecord, recordErr := o.trash.Exists(item + recordSuffix)
 	if err := cmp.Or(dataErr, recordErr); err != nil {
 		return err
 	}
-	left := s.index.leftovers[item]
+	left := o.leftovers[item]
 	if !hasData || !hasRecord {
 		left = nil
 	} else if left == nil || left.Err != nil {
 		deleted, volume, _ := parseItem(item)
-		record, err := readRecord(l.trash, item+recordSuffix, volume)
+		record, err := o.readItem(item)
 		left = newLeftover(volume, record, err)
-		left.Item, left.Deleted, left.Empty = item, deleted, s.backendOf(record).IsEmpty(l.trash, item)
+		left.Item, left.Deleted, left.Empty = item, deleted, o.inVolume(o.trash, item, record, image.Volume.CheckEmpty) == nil
 	}
-	s.index.setLeftover(item, left, parts{hasData, hasRecord})
+	o.setLeftover(item, left, parts{hasData, hasRecord})
 	return nil
 }
 
 // refreshUnrecorded checks whether the <namespace>/<name> or the localPathName at the start of path is an
 // unrecorded directory. If path is another top-level folder, it checks the unrecorded directories known to be in it.
-func (s *Store) refreshUnrecorded(l layout, path string) {
-	elements := strings.Split(path, "/")
-	switch {
+func (o operation) refreshUnrecorded(path string) {
+	switch elements := strings.Split(path, "/"); {
+	case path == "":
+		return
 	case localPathName.MatchString(elements[0]):
 		path = elements[0]
 	case len(elements) > 1:
 		path = elements[0] + "/" + elements[1]
 	default:
-		for _, left := range slices.Clone(s.index.byFolder[path]) {
-			s.refreshUnrecorded(l, left.Path)
+		for key := range o.leftovers {
+			if strings.HasPrefix(key, path+"/") {
+				o.refreshUnrecorded(key)
+			}
 		}
 		return
 	}
 	var left *Leftover
-	if s.index.overlaps(path) == 0 && !safefs.IsNoDirectory(l.root.CheckDirectory(path)) {
-		left = newLeftover(s.standInName(path), Record{Path: path}, nil)
+	if !o.Covers(path) && !safefs.IsNoDirectory(o.root.CheckDirectory(path)) {
+		left = newLeftover(o.standInName(path), Record{Path: path}, nil)
 		left.Unrecorded = true
 	}
-	s.index.setLeftover(path, left, parts{})
+	o.setLeftover(path, left, parts{})
 }

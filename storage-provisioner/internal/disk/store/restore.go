@@ -3,78 +3,107 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
 // Restore makes a Pending volume from a leftover of the claim's own namespace. An orphan stays at its
 // path. A trash item moves to the first free one of paths. The volume is of the leftover's kind.
 func (s *Store) Restore(volume string, claim Claim, paths []string, left Leftover) error {
-	return s.withLeftover(volume, claim, left, func(l layout, earlier Record) error {
-		record := newRecord(volume, "", claim, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item}).withImage(earlier.Image)
+	return s.withLeftover(volume, claim, left, func(o operation, earlier Record) error {
+		record := newRecord(volume, claim, earlier.Image, Origin{Kind: Restored, Volume: left.Volume, Item: left.Item})
 		if record.EarlierPVs = earlier.RestoredFrom(); left.Item == "" {
-			record.Path, record.NeverDelete, record.Claim.Unbound = earlier.Path, earlier.NeverDelete, true
-			return s.takeOverPath(l, record)
-		}
-		if err := checkUsable(l.trash, left.Item); err != nil {
+			record.NeverDelete, record.Claim.Unbound = earlier.NeverDelete, true
+			return o.takeOver(earlier.Path, record)
+		} else if err := o.reserveAgain(left.Item, record); err != nil {
 			return err
 		}
-		if err := s.reserveAgain(l, record, left.Item); err != nil {
-			return err
-		}
-		if err := s.reservePath(l, &record, paths); err != nil {
-			return err
-		}
-		return s.saveAndMove(l, record)
+		return o.placeAndMove(record, paths)
 	})
 }
 
 // Reuse makes a Pending volume from the result of LeftoverAt, and marks it NeverDelete.
 func (s *Store) Reuse(volume string, claim Claim, left Leftover) error {
-	return s.withLeftover(volume, claim, left, func(l layout, earlier Record) error {
+	return s.withLeftover(volume, claim, left, func(o operation, earlier Record) error {
 		if earlier.Image.Size > 0 {
-			return fmt.Errorf("%q %w", l.root.Path(earlier.Path), ErrOtherKind)
+			return fmt.Errorf("%q %w", o.root.Path(earlier.Path), ErrOtherKind)
 		}
-		record := newRecord(volume, earlier.Path, claim, Origin{Kind: Reused, Volume: left.Volume})
+		record := newRecord(volume, claim, image.Image{}, Origin{Kind: Reused, Volume: left.Volume})
 		record.NeverDelete = true
-		return s.takeOverPath(l, record)
+		return o.takeOver(earlier.Path, record)
 	})
 }
 
-// withLeftover calls act with a leftover's current record, if that is of the claim's namespace.
-func (s *Store) withLeftover(volume string, claim Claim, left Leftover, act func(l layout, earlier Record) error) error {
-	return s.withNewVolume(volume, func(l layout) error {
-		return s.withHold(l, left.Item, func() error {
-			earlier, err := s.recordOf(l, left)
+// Untrash reverses Trash: the volume is Committed again under its own name, at the first free one of
+// paths. Its former path may be among them. The record moves first. A crash then leaves what an
+// interrupted Trash would, and Open puts the record back in the trash.
+func (s *Store) Untrash(left Leftover, paths []string) error {
+	return s.withLeftover(left.Volume, left.Claim, left, func(o operation, record Record) error {
+		o.ioMu.Lock()
+		defer o.ioMu.Unlock()
+		path, err := o.firstFreePath(record, paths)
+		if err == nil && path != record.Path {
+			record.Path = path
+			err = o.writeRecord(o.trash, left.Item, record)
+		}
+		if o.step(); err == nil {
+			err = o.trash.Rename(left.Item+recordSuffix, o.volumes, record.Volume+recordSuffix)
+		}
+		if err != nil {
+			return err
+		}
+		o.setRecord(record.Volume, Committed, record, nil)
+		o.step()
+		if err = o.volumes.File.Sync(); err == nil {
+			err = o.moveFromTrash(left.Item, path)
+		}
+		if err != nil && o.trash.Has(left.Item) {
+			return errors.Join(err, o.finishMoveToTrash(record.Volume, path, left.Item))
+		}
+		return err
+	})
+}
+
+// withLeftover calls act with a leftover's current record, if that is of the claim's namespace and its data is there.
+func (s *Store) withLeftover(volume string, claim Claim, left Leftover, act func(o operation, earlier Record) error) error {
+	return s.withNewVolume(volume, func(o operation) error {
+		return o.useItem(o.takers, left.Item, func() error {
+			earlier, err := o.recordOf(left)
+			switch {
+			case err != nil:
+			case earlier.Claim.Namespace != claim.Namespace:
+				err = fmt.Errorf("%q %w", o.root.Path(earlier.Path), ErrOtherNamespace)
+			case left.Item != "":
+				err = checkUsable(o.trash, left.Item)
+			default:
+				err = checkUsable(o.root, earlier.Path)
+			}
 			if err != nil {
 				return err
-			} else if earlier.Claim.Namespace != claim.Namespace {
-				return fmt.Errorf("%q %w", l.root.Path(earlier.Path), ErrOtherNamespace)
 			}
-			return act(l, earlier)
+			return act(o, earlier)
 		})
 	})
 }
 
-// takeOverPath gives an existing directory to a new record. Only its Origin's record may cover the path.
-func (s *Store) takeOverPath(l layout, record Record) error {
-	if err := checkUsable(l.root, record.Path); err != nil {
+// takeOver gives an existing directory to a new record. Only the Committed record of its Origin may cover the path.
+func (o operation) takeOver(path string, record Record) error {
+	record.Path = path
+	err := o.locked(func() error {
+		earlier := record.Origin.Volume
+		if o.CoveredByOther(earlier, path) || o.PathOf(earlier) == path && o.Phase(earlier) != Committed {
+			return o.root.Wrap("take", path, ErrOverlap)
+		}
+		o.setRecord(record.Volume, Pending, record, nil)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
-	s.ioMu.Lock()
-	others := s.index.overlaps(record.Path)
-	if earlier := s.index.entries[record.Origin.Volume]; earlier.phase == Committed && earlier.path == record.Path {
-		others--
-	}
-	if others == 0 {
-		s.setRecord(l, record.Volume, Pending, record, nil)
-	}
-	s.ioMu.Unlock()
-	if others > 0 {
-		return l.root.Wrap("take", record.Path, ErrOverlap)
-	}
-	return s.saveAndMove(l, record)
+	return o.saveAndMove(record)
 }
 
 func checkUsable(folder safefs.Dir, path string) error {

@@ -33,70 +33,73 @@ func (NoRoomError) Unwrap() error { return unix.ENOSPC }
 
 // CheckRoom returns an error if no volume can be created now. It writes nothing.
 func (s *Store) CheckRoom() error {
-	return s.withLayout(func(l layout) error {
-		return cmp.Or(l.root.Wrap("write to", "", unix.Faccessat(l.root.FD, ".", unix.W_OK, 0)), s.checkRoom(safefs.Usage{}))
+	return s.run(func(o operation) error {
+		return cmp.Or(o.root.Wrap("write to", "", unix.Faccessat(o.root.FD, ".", unix.W_OK, 0)), o.checkRoom(safefs.Usage{}))
 	})
 }
 
 // RoomForImages returns how many bytes can be reserved for sized volumes now. It is negative if the
 // disk has less free space than its margin, and no sized volume can then be created, not even a sparse one.
 func (s *Store) RoomForImages() (int64, error) {
-	return readLayout(s, func(layout) (int64, error) {
-		disk, err := s.usableDisk()
-		return disk.Free - minFreeBytes - s.withUnwritten(safefs.Usage{Bytes: s.withheld(disk)}).Bytes, err
+	return runFor(s, func(o operation) (int64, error) {
+		disk, err := o.usableDisk()
+		return disk.Free - minFreeBytes - o.withUnwritten(o.withMargin(0)).Bytes, err
 	})
 }
 
-// withheld returns how much of a disk's free space no new image may have: the margin, and what a
-// trim has taken from the volumes that Reserve has yet to visit.
-func (s *Store) withheld(disk safefs.Filesystem) int64 {
-	bytes := disk.Size / 100 * marginPercent
-	root, err := safefs.OpenRoot(s.path)
-	if err != nil {
-		return bytes
-	}
-	defer root.Close()
-	for _, volume := range s.SizedVolumes() {
-		e := s.entry(volume)
-		_ = root.InParent(e.path, func(parent safefs.Dir, name string) error {
-			bytes += s.sized(Record{Image: e.image}).Unreserved(parent, name)
-			return nil
-		})
-	}
-	return bytes
+// Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
+func (s *Store) Flush() error {
+	return s.runLong(func(o operation) error { return o.root.SyncFilesystem() })
 }
 
-// checkRoomFor counts the margin for a sized volume. A clone asks for its room when it is copied.
-func (s *Store) checkRoomFor(record Record) error {
-	if record.Image.Size == 0 || record.isFilling() {
-		return s.checkRoom(safefs.Usage{})
+// withMargin adds the free space that no new image may have: the margin, and what a trim has taken
+// from the volumes that Reserve has yet to visit.
+func (o operation) withMargin(bytes int64) safefs.Usage {
+	disk, _ := o.usableDisk() // the caller's own check reports the same error
+	for _, volume := range o.SizedVolumes() {
+		e := o.entry(volume)
+		bytes += e.image.Unreserved(o.root, e.path)
 	}
-	return s.checkRoomForImage(record.Image.Reserved())
+	return safefs.Usage{Bytes: bytes + disk.Size/100*marginPercent}
 }
 
-func (s *Store) checkRoomForImage(bytes int64) error {
-	return s.withRoom(bytes, func() error { return nil })
-}
-
-// withRoom implements backend.Sized.WithRoom.
-func (s *Store) withRoom(bytes int64, allocate func() error) error {
-	s.reserving.Lock()
-	defer s.reserving.Unlock()
-	disk, _ := s.usableDisk() // checkRoom reports the same error
-	if err := s.checkRoom(safefs.Usage{Bytes: bytes + s.withheld(disk)}); err != nil {
+// withRoom implements image.Volume.WithRoom.
+func (o operation) withRoom(bytes int64, allocate func() error) error {
+	o.reserving.Lock()
+	defer o.reserving.Unlock()
+	if err := o.checkRoom(o.withMargin(bytes)); err != nil {
 		return err
 	}
 	return allocate()
 }
 
-// Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
-func (s *Store) Flush() error { return s.withUnwatchedLayout(flush) }
+// reserveRoom checks that a copy fits beside the running copies, and makes later checks count it.
+func (s *Store) reserveRoom(progress *safefs.Progress) error {
+	s.reserving.Lock()
+	defer s.reserving.Unlock()
+	err := s.checkRoom(*progress.Total.Load())
+	if err == nil {
+		s.copies.Store(progress, true)
+	}
+	return err
+}
 
-func flush(l layout) error { return l.root.Wrap("sync", "", unix.Syncfs(l.root.FD)) }
-
+// checkRoom returns a NoRoomError if need does not fit. A need of zero only asks whether the disk is full now.
 func (s *Store) checkRoom(need safefs.Usage) error {
-	short, err := s.shortfall(need)
-	if err == nil && short != (safefs.Usage{}) {
+	var none, short safefs.Usage
+	disk, err := s.usableDisk()
+	total := need
+	if need != none {
+		total = s.withUnwritten(need)
+	}
+	// A filesystem with no fixed number of blocks or inodes reports a total of zero.
+	if disk.Size != 0 {
+		short.Bytes = max(0, total.Bytes+minFreeBytes-disk.Free)
+	}
+	if disk.Inodes != 0 {
+		short.Inodes = max(0, total.Inodes+minFreeInodes-disk.FreeInodes)
+	}
+	if err == nil && short != none {
 		return s.lock.Wrap("write to", "", NoRoomError{need, short})
 	}
 	return err
@@ -112,32 +115,6 @@ func (s *Store) usableDisk() (safefs.Filesystem, error) {
 		disk.Free = min(0, disk.Size-disk.Used-cmp.Or(s.rootReserve.Load(), disk.Size/20))
 	}
 	return disk, s.lock.Wrap("statfs", "", err)
-}
-
-func (s *Store) shortfall(need safefs.Usage) (short safefs.Usage, err error) {
-	disk, err := s.usableDisk()
-	if need != (safefs.Usage{}) {
-		need = s.withUnwritten(need)
-	}
-	// A filesystem with no fixed number of blocks or inodes reports a total of zero.
-	if disk.Size != 0 {
-		short.Bytes = max(0, need.Bytes+minFreeBytes-disk.Free)
-	}
-	if disk.Inodes != 0 {
-		short.Inodes = max(0, need.Inodes+minFreeInodes-disk.FreeInodes)
-	}
-	return short, err
-}
-
-// reserveRoom checks that a copy fits beside the running copies, and makes later checks count it.
-func (s *Store) reserveRoom(progress *safefs.Progress) error {
-	s.reserving.Lock()
-	defer s.reserving.Unlock()
-	err := s.checkRoom(*progress.Total.Load())
-	if err == nil {
-		s.copies.Store(progress, true)
-	}
-	return err
 }
 
 // withUnwritten adds what the running copies have yet to write.

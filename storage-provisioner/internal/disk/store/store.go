@@ -5,8 +5,9 @@
 package store
 
 import (
+	"cmp"
 	"errors"
-	"slices"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,8 +23,7 @@ var (
 	ErrBusy = errors.New("another storage-provisioner is using the root")
 	// ErrRootChanged means that the root's path no longer leads to the root that was opened.
 	ErrRootChanged = errors.New("the root was emptied, unmounted or replaced")
-	// ErrNotManager means that this agent does not hold the Lease of the shared root, or has lost it since the store was opened.
-	ErrNotManager = errors.New("this agent does not hold the shared root's Lease")
+
 	// ErrNoRecord means that no record names a PV.
 	ErrNoRecord = errors.New("the volume has no metadata file")
 	// ErrNewerFormat marks a file that a later release wrote.
@@ -68,16 +68,19 @@ type Store struct {
 
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
-	shared   sharing
 	problems []error
 	changed  func(volume string)
 	step     func() // called between the changes that make up an operation; tests simulate a crash there
 	watchdog timers.Watchdog
 
+	guard    func() error // nil, or as in safefs.Dir
+	lockFile *os.File     // nil, or a second lock for a filesystem that does not share the locks of directories
+	lacks    []string
+
 	// ioMu makes one short step on the disk atomic with the matching update of the index.
 	// Lookups do not take ioMu, so they do not wait for a disk that hangs.
-	ioMu    sync.Mutex
-	index   *index
+	ioMu sync.Mutex
+	*index
 	scanned atomic.Bool // whether a Rescan has succeeded
 
 	imageLocks [64]sync.Mutex // see lockImage; one is taken before ioMu
@@ -92,71 +95,67 @@ type Store struct {
 // interrupted. Unless changed is nil, the store calls it with each name for which Phase or
 // Leftovers may have a new answer. Any method may make that call as it returns, with no lock held.
 func Open(path string, changed func(volume string)) (*Store, error) {
-	lock, err := ensureRoot(path)
-	if err != nil {
-		return nil, err
-	}
-	s := newStore(path, lock)
-	// Locking the directory itself, and not a file in it, works on a full or read-only disk.
-	if err = lock.Wrap("lock", "", tryLock(lock.FD)); err == nil {
-		s.id, err = ensureLayout(lock)
-	}
-	return s.finishOpening(changed, err)
+	return openStore(path, ensureRoot, changed, func(s *Store) (err error) {
+		// Locking the directory itself, and not a file in it, works on a full or read-only disk.
+		if err = s.lock.Wrap("lock", "", tryLock(s.lock.FD)); err == nil {
+			s.id, err = ensureLayout(s.lock)
+		}
+		return err
+	})
 }
 
-func newStore(path string, root safefs.Dir) *Store {
-	return &Store{path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
-}
-
-func tryLock(fd int) error {
-	err := syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB)
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return ErrBusy
-	}
-	return err
-}
-
-// finishOpening loads the records, unless an earlier step has failed with err.
-func (s *Store) finishOpening(changed func(volume string), err error) (*Store, error) {
+// openStore takes the two steps that differ between kinds of root: opening the directory, and locking it.
+func openStore(path string, openRoot func(string) (safefs.Dir, error), changed func(string), lock func(*Store) error) (*Store, error) {
+	root, err := openRoot(path)
+	s := &Store{path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
 	if err == nil {
-		err = s.withLayout(s.load)
+		err = lock(s)
+	}
+	if err == nil {
+		err = s.run(operation.load)
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
-	s.changed, s.problems = changed, slices.DeleteFunc(s.problems, func(err error) bool { return err == nil })
+	s.changed = changed
 	return s, nil
 }
 
-// load runs before the store is shared, so it does not need ioMu.
-func (s *Store) load(l layout) error {
-	listings := map[Phase][]string{}
-	for _, phase := range []Phase{Pending, Committed} {
-		files, err := listAndClean(l.folderOf(phase))
-		if listings[phase] = files; err != nil {
-			return err
-		}
-		for _, file := range files {
-			if volume, ok := strings.CutSuffix(file, recordSuffix); ok {
-				record, err := readRecord(l.folderOf(phase), file, volume)
-				s.problems = append(s.problems, err)
-				s.setRecord(l, volume, phase, record, err)
-			}
+// load runs before any other goroutine has the store, so it does not need ioMu.
+func (o operation) load() error {
+	pending, pendingErr := listAndClean(o.pending)
+	committed, committedErr := listAndClean(o.volumes)
+	if err := cmp.Or(pendingErr, committedErr); err != nil {
+		return err
+	}
+	o.loadRecords(Pending, pending)
+	o.loadRecords(Committed, committed)
+	for _, volume := range o.Uncommitted() {
+		if record, err := o.reload(volume); err == nil && record.Origin.Kind != "" {
+			o.noteProblem(ignore(o.finishMove(record), errNotInPlace))
 		}
 	}
-	for _, volume := range s.Uncommitted() {
-		if record, err := s.reload(l, volume); err == nil && record.Origin.Kind != "" {
-			_, err = s.finishMove(l, record)
-			s.problems = append(s.problems, err)
-		}
-	}
-	files, err := listAndClean(l.trash)
+	trash, err := listAndClean(o.trash)
 	if err == nil {
-		s.finishTrashing(l, itemsOf(files))
-		s.loadFences(l, listings[Committed])
+		o.finishTrashing(itemsOf(trash))
+		o.loadFences(committed)
 	}
 	return err
+}
+
+func (o operation) loadRecords(phase Phase, files []string) {
+	for _, volume := range withSuffix(files, recordSuffix) {
+		record, err := readRecord(o.folderOf(phase), volume, volume)
+		o.noteProblem(err)
+		o.setRecord(volume, phase, record, err)
+	}
+}
+
+func (s *Store) noteProblem(err error) {
+	if err != nil {
+		s.problems = append(s.problems, err)
+	}
 }
 
 // listAndClean lists a folder, and removes the temporary files of interrupted writes from it.
@@ -170,10 +169,28 @@ func listAndClean(folder safefs.Dir) ([]string, error) {
 	return files, err
 }
 
-// Close releases the root's lock. Later calls that need the disk fail.
+// withSuffix returns the names of the files that have a suffix, without that suffix.
+func withSuffix(files []string, suffix string) (names []string) {
+	for _, file := range files {
+		if name, found := strings.CutSuffix(file, suffix); found {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Close unlocks the root. Later calls that need the disk fail.
 func (s *Store) Close() {
 	s.lock.Close()
-	_ = s.shared.lockFile.Close() // which is nil unless the root is shared
+	_ = s.lockFile.Close()
+}
+
+func tryLock(fd int) error {
+	err := syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return ErrBusy
+	}
+	return err
 }
 
 // Path returns the root's path, as it was given to Open.
@@ -184,3 +201,6 @@ func (s *Store) ID() string { return s.id }
 
 // Problems lists the records that Open could not read or finish. Their data is kept.
 func (s *Store) Problems() []error { return s.problems }
+
+// Lacks lists the features of safefs.Dir.Probe that the root is known not to have.
+func (s *Store) Lacks() []string { return s.lacks }

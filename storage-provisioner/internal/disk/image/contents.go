@@ -1,0 +1,101 @@
+//go:build linux
+
+package image
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
+)
+
+// InContents calls act on the entry that holds the data of an attached volume. That is a directory, or for a raw
+// block volume a file.
+func (v Volume) InContents(act func(parent safefs.Dir, name string) error) error {
+	if v.FSType != "" {
+		return v.withDevice(func(top safefs.Dir, _ device) error { return act(top, dataFolder) })
+	}
+	// What a pod has written to the device may not have reached the file yet.
+	if err := v.withDevice(func(_ safefs.Dir, dev device) error { return dev.Sync() }); err != nil && !errors.Is(err, ErrNotAttached) {
+		return err
+	}
+	return act(v.Dir, imageFile)
+}
+
+// CheckEmpty fails unless the volume is known to hold no data.
+func (v Volume) CheckEmpty() error {
+	switch {
+	case v.Size == 0:
+		return checkNoFiles(v.Dir, ".")
+	case v.FSType == "":
+		// Space that is reserved and was never written counts as a hole, unless a backup has read it into the cache.
+		return v.withImage(func(file *os.File) error {
+			_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
+			if _, err := file.Seek(0, unix.SEEK_DATA); !errors.Is(err, unix.ENXIO) {
+				return fs.ErrExist
+			}
+			return nil
+		})
+	case v.Dir.Has(emptyMark):
+		return nil
+	}
+	return v.InContents(checkNoFiles)
+}
+
+// checkNoFiles allows a few directories, such as those that a subPath mount creates.
+func checkNoFiles(parent safefs.Dir, name string) error {
+	const mostDirectories = 100
+	var count int
+	return parent.Walk(name, func(entry *safefs.Entry) error {
+		if count++; !entry.IsDir() || count > mostDirectories {
+			return fs.ErrExist
+		}
+		return nil
+	})
+}
+
+// Reflink syncs an attached volume, and creates a file that shares its image's blocks. The kernel lets no
+// write in meanwhile, so the file is what a loss of power would have left at that instant.
+func (v Volume) Reflink(to safefs.Dir, name string) error {
+	if err := v.InContents(func(top safefs.Dir, _ string) error { return top.SyncFilesystem() }); err != nil {
+		return err
+	}
+	return withNewImage(to, name, func(target *os.File) error {
+		return v.withImage(func(source *os.File) error {
+			if unix.IoctlFileClone(int(target.Fd()), int(source.Fd())) != nil {
+				return ErrNoReflink
+			}
+			// The image is longer than its record says while it is being grown.
+			if stat, err := to.Stat(name); err != nil || stat.Size != v.Size {
+				return cmp.Or(err, ErrNoReflink)
+			}
+			return nil
+		})
+	})
+}
+
+// Usage is what a sized volume holds and takes.
+type Usage struct {
+	Inside safefs.Filesystem // zero for a raw block volume
+	OnDisk int64             // what the image takes of the root's disk
+}
+
+// Usage walks no files. It fails with fs.ErrNotExist if the volume's filesystem has lost the PV's directory.
+func (v Volume) Usage() (usage Usage, err error) {
+	stat, err := v.Dir.Stat(imageFile)
+	if usage.OnDisk = stat.Blocks * 512; err != nil {
+		return usage, err
+	}
+	err = v.withDevice(func(top safefs.Dir, _ device) error {
+		if v.FSType == "" {
+			return nil
+		}
+		usage.Inside, err = safefs.FilesystemAt(top.ProcPath(""))
+		return cmp.Or(top.Wrap("statfs", "", err), top.CheckDirectory(dataFolder))
+	})
+	return usage, err
+}

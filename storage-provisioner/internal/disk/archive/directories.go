@@ -44,13 +44,13 @@ func (u *unpacker) addDirectory(elements []string, attributes safefs.Attributes)
 
 // changeTo makes a directory below the top the current one. It follows no link.
 func (u *unpacker) changeTo(elements []string) error {
-	shared := 0
-	for shared < len(elements) && shared+1 < len(u.levels) && u.levels[shared+1].name == elements[shared] {
-		shared++
+	common := 0
+	for common < len(elements) && common+1 < len(u.levels) && u.levels[common+1].name == elements[common] {
+		common++
 	}
-	err := u.leaveTo(shared + 1)
-	for ; err == nil && shared < len(elements); shared++ {
-		err = u.enter(elements[shared], false)
+	err := u.leaveTo(common + 1)
+	for ; err == nil && common < len(elements); common++ {
+		err = u.enter(elements[common], false)
 	}
 	return err
 }

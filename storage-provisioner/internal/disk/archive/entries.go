@@ -162,18 +162,21 @@ func (u *unpacker) writeData(fd int, size int64) (written int64, err error) {
 		if _, err := io.ReadFull(u.contents, part); err != nil {
 			return 0, err
 		}
-		var taken int64
-		for start, end := nextRun(part, 0); start < end; start, end = nextRun(part, end) {
-			for done := start; done < end; {
-				n, err := unix.Pwrite(fd, part[done:end], offset+int64(done))
-				if err != nil {
-					return 0, err
-				}
-				done += n
+		var taken int
+		for start := 0; start < len(part); {
+			run := leadingData(part[start:])
+			if len(run) == 0 {
+				start += pageSize
+				continue
 			}
-			written, taken = offset+int64(end), taken+int64(max(end-start, pageSize))
+			n, err := unix.Pwrite(fd, run, offset+int64(start))
+			if err != nil {
+				return 0, err
+			}
+			start, taken = start+n, taken+max(n, pageSize)
+			written = offset + int64(start)
 		}
-		if err := u.Reserve(safefs.Usage{Bytes: taken}); err != nil {
+		if err := u.Reserve(safefs.Usage{Bytes: int64(taken)}); err != nil {
 			return 0, err
 		}
 		if offset > 0 && offset%safefs.CopyChunk == 0 {
@@ -184,14 +187,14 @@ func (u *unpacker) writeData(fd int, size int64) (written int64, err error) {
 	return written, nil
 }
 
-// nextRun returns the first pages at or after from that hold data.
-func nextRun(part []byte, from int) (start, end int) {
-	next := func(at int) int { return min(at+pageSize, len(part)) }
-	for start = from; start < len(part) && isZero(part[start:next(start)]); {
-		start = next(start)
+// leadingData returns the pages before the first one that holds only zeros.
+func leadingData(part []byte) []byte {
+	var length int
+	for page := range slices.Chunk(part, pageSize) {
+		if isZero(page) {
+			break
+		}
+		length += len(page)
 	}
-	for end = start; end < len(part) && !isZero(part[end:next(end)]); {
-		end = next(end)
-	}
-	return start, end
+	return part[:length]
 }

@@ -46,10 +46,11 @@ func Open(input io.Reader) (plain io.Reader, description *Description, err error
 			return nil, nil, InvalidError("the file is " + format)
 		}
 	}
+	beginsLikeTar := start.Len() > blockSize || bytes.Contains(start.Bytes(), []byte("ustar"))
 	switch err = explainRead(err); {
 	case errors.Is(err, io.EOF), errors.Is(err, errTruncated) && start.Len() == 0:
 		err = InvalidError("the file is empty")
-	case start.Len() <= blockSize && !bytes.Contains(start.Bytes(), []byte("ustar")) && (errors.Is(err, errCorrupt) || errors.Is(err, errTruncated)):
+	case !beginsLikeTar && (errors.Is(err, errCorrupt) || errors.Is(err, errTruncated)):
 		err = InvalidError("the file is not a tar archive, either plain or gzipped")
 	}
 	return nil, nil, err

@@ -43,10 +43,8 @@ func Pack(ctx context.Context, output io.Writer, parent safefs.Dir, name string,
 	p.tar = tar.NewWriter(p.out)
 	description.Version = formatVersion
 	encoded, err := json.Marshal(description)
-	if err != nil {
-		return err
-	}
-	if err := p.tar.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header", PAXRecords: map[string]string{commentKey: descriptionPrefix + string(encoded)}}); err != nil {
+	first := &tar.Header{Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header", PAXRecords: map[string]string{commentKey: descriptionPrefix + string(encoded)}}
+	if err := cmp.Or(err, p.tar.WriteHeader(first)); err != nil {
 		return err
 	}
 	err = parent.Walk(name, func(entry *safefs.Entry) error {
@@ -62,9 +60,7 @@ func Pack(ctx context.Context, output io.Writer, parent safefs.Dir, name string,
 	})
 	if err != nil {
 		return err
-	} else if err := p.tar.Close(); err != nil {
-		return err
-	} else if err := buffered.Flush(); err != nil {
+	} else if err := cmp.Or(p.tar.Close(), buffered.Flush()); err != nil {
 		return err
 	}
 	_, err = output.Write(trailer(checksum))

@@ -153,19 +153,13 @@ func (v Volume) CheckMounted() error {
 // Detach reverses Attach. It fails with ErrInUse while a process still has the volume open. It needs no Image.
 func (v Volume) Detach() error {
 	wasEmpty := v.FSType != "" && v.CheckEmpty() == nil
-	err := v.detach()
+	err := v.tryDetach()
+	for attempt := 1; errors.Is(err, ErrInUse) && attempt < detachAttempts; attempt++ {
+		time.Sleep(detachPause)
+		err = v.tryDetach()
+	}
 	if err == nil && wasEmpty {
 		_ = v.Dir.Mkdir(emptyMark, 0o700) // without the mark, the volume counts as holding data
-	}
-	return err
-}
-
-func (v Volume) detach() (err error) {
-	for range detachAttempts {
-		if err = v.tryDetach(); !errors.Is(err, ErrInUse) {
-			break
-		}
-		time.Sleep(detachPause)
 	}
 	return err
 }

@@ -109,11 +109,12 @@ func (v Volume) format(file *os.File, access Access) error {
 
 // RemoveIfEmpty reverses Create. It fails with ENOTEMPTY if the volume may hold data.
 func (v Volume) RemoveIfEmpty() error {
+	isEmpty := func() bool { return (v.FSType == "" || v.Attach() == nil) && v.CheckEmpty() == nil }
 	if complete, err := v.Dir.Exists(imageFile); err != nil {
 		return err
-	} else if complete && (v.FSType != "" && v.Attach() != nil || v.CheckEmpty() != nil) {
+	} else if complete && !isEmpty() {
 		return unix.ENOTEMPTY
-	} else if err := v.detach(); err != nil {
+	} else if err := v.Detach(); err != nil {
 		return err
 	}
 	v.Step()

@@ -30,7 +30,7 @@ type Attributes struct {
 }
 
 // Attributes is how every copy and every archive reads an entry. A directory or a regular file must be open.
-// It fails with ErrUncopyable if the entry has more than Attributes can hold.
+// It fails with ErrUncopyable if the entry has anything that a copy would lose.
 func (e *Entry) Attributes() (Attributes, error) {
 	a, err := e.readAttributes()
 	if errors.Is(err, unix.ENOENT) && e.Parent.IsMissing(e.Name) { // a missing /proc is not a change

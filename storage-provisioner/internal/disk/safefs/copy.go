@@ -80,7 +80,7 @@ func (c *copier) copyEntries(parent *Entry, from, to Dir) error {
 		for _, listed := range entries {
 			// In a volume that is in use, an entry can disappear or be listed twice.
 			err := c.copyEntry(parent.child(from, listed.Name()), listed.Type(), to)
-			if ignoreChanged(err) != nil && !errors.Is(err, unix.EEXIST) {
+			if Ignore(err, ErrChanged) != nil && !errors.Is(err, unix.EEXIST) {
 				c.fail(err)
 			}
 		}

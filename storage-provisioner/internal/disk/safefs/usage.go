@@ -40,7 +40,7 @@ func (d Dir) Measure(path string, pace func() error) (usage Usage, err error) {
 		return nil
 	}
 	skip := func(err error) error {
-		if ignoreChanged(err) != nil && !errors.Is(err, ErrMount) {
+		if Ignore(err, ErrChanged) != nil && !errors.Is(err, ErrMount) {
 			usage.Partial = true
 		}
 		return stopped

@@ -54,14 +54,7 @@ func (e *Entry) Identity() string { return fmt.Sprint(e.Dev, "-", e.Ino, "-", e.
 // Walk calls visit for an entry and everything below it, and for each directory before its entries. It
 // skips an entry below the top that vanishes, or for which visit returns ErrChanged. It fails at a mount point.
 func (d Dir) Walk(name string, visit func(*Entry) error) error {
-	return d.top(name).walk(visit, ignoreChanged)
-}
-
-func ignoreChanged(err error) error {
-	if errors.Is(err, ErrChanged) {
-		return nil
-	}
-	return err
+	return d.top(name).walk(visit, func(err error) error { return Ignore(err, ErrChanged) })
 }
 
 // walk passes the result of each entry below e through filter, and stops if an error remains.

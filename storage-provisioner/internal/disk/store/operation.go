@@ -38,6 +38,7 @@ func (s *Store) CheckResponsive() error { return s.watchdog.Check() }
 
 // run runs an operation under the watchdog, and then reports the names that changed. It opens the root again by
 // its path, as a pod would, so that no operation works on a disk that was swapped or on a closed store.
+// An operation that takes longer the more data there is begins with o.call.StopTiming.
 func (s *Store) run(act func(operation) error) error {
 	return s.watchdog.RunCall(func(call *timers.Call) error {
 		o := operation{Store: s, call: call}
@@ -58,14 +59,6 @@ func runFor[T any](s *Store, act func(operation) (T, error)) (result T, err erro
 		return err
 	})
 	return result, err
-}
-
-// runLong is run for an operation that takes longer the more data there is. Only opening the folders is timed.
-func (s *Store) runLong(act func(operation) error) error {
-	return s.run(func(o operation) error {
-		o.call.StopTiming()
-		return act(o)
-	})
 }
 
 // mayBeSlow comes before any work on an image, and before any wait for such work. Formatting, replaying a journal
@@ -146,13 +139,6 @@ func (s *Store) atPath(path string, act func(operation) error) error {
 	return s.run(act)
 }
 
-// locked calls act with ioMu held.
-func (s *Store) locked(act func() error) error {
-	s.ioMu.Lock()
-	defer s.ioMu.Unlock()
-	return act()
-}
-
 // moveDurably renames a directory, and syncs both folders.
 func (o operation) moveDurably(from safefs.Dir, name string, to safefs.Dir, newName string) error {
 	o.step()
@@ -160,12 +146,4 @@ func (o operation) moveDurably(from safefs.Dir, name string, to safefs.Dir, newN
 		return err
 	}
 	return errors.Join(to.File.Sync(), from.File.Sync())
-}
-
-// ignore returns nil in place of an expected error.
-func ignore(err, expected error) error {
-	if errors.Is(err, expected) {
-		return nil
-	}
-	return err
 }

@@ -53,7 +53,7 @@ func (s *Store) ifUncommitted(volume string, act func(operation, Record) error) 
 	if !s.Phase(volume).Uncommitted() {
 		return nil
 	}
-	return ignore(s.withRecord(volume, act), ErrNoRecord)
+	return safefs.Ignore(s.withRecord(volume, act), ErrNoRecord)
 }
 
 // Record reads a volume's record, or returns ErrNoRecord. It is safe beside other calls for that volume.

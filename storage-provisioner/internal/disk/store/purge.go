@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
 // Discard leaves a leftover's data in the trash without a record, for the next Purge to remove. It
@@ -54,7 +55,8 @@ func (o operation) discardItem(item string) error {
 // Purge removes the trash items that are known to lack their record or their data. It can be
 // interrupted and called again. An item that cannot be removed does not stop the others.
 func (s *Store) Purge(ctx context.Context) error {
-	return s.runLong(func(o operation) (err error) {
+	return s.run(func(o operation) (err error) {
+		o.call.StopTiming()
 		defer ensureReserve(o.meta)
 		items := o.purgeable()
 		if len(items) == 0 {
@@ -69,7 +71,7 @@ func (s *Store) Purge(ctx context.Context) error {
 				return ctx.Err()
 			}
 			purge := func() error { return o.purgeItem(ctx, item, items[item]) }
-			err = errors.Join(err, ignore(o.useItem(o.takers, item, purge), ErrGone))
+			err = errors.Join(err, safefs.Ignore(o.useItem(o.takers, item, purge), ErrGone))
 		}
 		return err
 	})

@@ -30,7 +30,8 @@ func (s *Store) Read(path string, read func(Contents) error) error {
 
 // ReadTrash is Read for a trash item. Meanwhile the item is still listed, and cannot be restored or discarded.
 func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
-	return s.runLong(func(o operation) error {
+	return s.run(func(o operation) error {
+		o.call.StopTiming()
 		return o.useItem(o.readers, left.Item, func() error {
 			record, err := o.readItem(left.Item)
 			if err != nil {
@@ -95,22 +96,19 @@ func (s *Store) IsEmpty(path string) bool {
 }
 
 // Measure calls safefs.Dir.Measure for a path in the root. It holds no lock.
-func (s *Store) Measure(path string, pace func() error) (safefs.Usage, error) {
-	if !validPath(path) {
-		return safefs.Usage{}, invalidPath(path)
-	}
-	usage, err := s.measure(path, pace)
+func (s *Store) Measure(path string, pace func() error) (usage safefs.Usage, err error) {
+	err = s.atPath(path, func(o operation) error {
+		o.call.StopTiming()
+		usage, err = o.root.Measure(path, pace)
+		return err
+	})
 	return usage, cmp.Or(s.checkUnfenced(path), err)
 }
 
 // MeasureTrash is Measure for the Item of a Leftover.
 func (s *Store) MeasureTrash(item string, pace func() error) (safefs.Usage, error) {
-	return s.measure(metaFolder+"/"+trashFolder+"/"+item, pace)
-}
-
-func (s *Store) measure(path string, pace func() error) (safefs.Usage, error) {
 	return runFor(s, func(o operation) (safefs.Usage, error) {
 		o.call.StopTiming()
-		return o.root.Measure(path, pace)
+		return o.trash.Measure(item, pace)
 	})
 }

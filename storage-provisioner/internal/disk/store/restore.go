@@ -91,18 +91,18 @@ func (s *Store) withLeftover(volume string, claim Claim, left Leftover, act func
 
 // takeOver gives an existing directory to a new record. Only the Committed record of its Origin may cover the path.
 func (o operation) takeOver(path string, record Record) error {
-	record.Path = path
-	err := o.locked(func() error {
-		earlier := record.Origin.Volume
-		if o.CoveredByOther(earlier, path) || o.PathOf(earlier) == path && o.Phase(earlier) != Committed {
-			return o.root.Wrap("take", path, ErrOverlap)
-		}
-		o.setRecord(record.Volume, Pending, record, nil)
-		return nil
-	})
-	if err != nil {
-		return err
+	o.ioMu.Lock()
+	earlier := record.Origin.Volume
+	if o.Phase(earlier) != Committed {
+		earlier = ""
 	}
+	if o.CoveredByOther(earlier, path) {
+		o.ioMu.Unlock()
+		return o.root.Wrap("take", path, ErrOverlap)
+	}
+	record.Path = path
+	o.setRecord(record.Volume, Pending, record, nil)
+	o.ioMu.Unlock()
 	return o.saveAndMove(record)
 }
 

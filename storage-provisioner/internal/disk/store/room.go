@@ -49,7 +49,10 @@ func (s *Store) RoomForImages() (int64, error) {
 
 // Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
 func (s *Store) Flush() error {
-	return s.runLong(func(o operation) error { return o.root.SyncFilesystem() })
+	return s.run(func(o operation) error {
+		o.call.StopTiming()
+		return o.root.SyncFilesystem()
+	})
 }
 
 // withMargin adds the free space that no new image may have: the margin, and what a trim has taken

@@ -29,28 +29,30 @@ func (s *Store) Detach(volume string) error { return s.withSized(volume, operati
 func (s *Store) Reserve(volume string) error { return s.onImage(volume, image.Volume.Reserve) }
 
 // Grow makes a sized volume at least size bytes large while it is in use, and returns its image as it is then.
-func (s *Store) Grow(volume string, size int64) (image.Image, error) {
-	err := s.withSized(volume, func(o operation, record Record) error {
-		if record.Image.Size >= size {
+func (s *Store) Grow(volume string, size int64) (img image.Image, err error) {
+	err = s.withSized(volume, func(o operation, record Record) error {
+		if img = record.Image; img.Size >= size {
 			return nil
 		}
-		return o.inVolume(o.root, record.Path, record, func(v image.Volume) (err error) {
+		return o.inVolume(o.root, record.Path, record, func(v image.Volume) error {
 			if record.Image.Size, err = v.Grow(size); err != nil {
 				return err
 			}
 			o.step()
+			img = record.Image
 			return o.save(record)
 		})
 	})
-	return s.entry(volume).image, err
+	return img, err
 }
 
 // MeasureSized returns the usage of the sized volume at a path, or ErrNotSized.
 func (s *Store) MeasureSized(path string) (usage image.Usage, err error) {
-	err = s.runLong(func(o operation) error {
+	err = s.run(func(o operation) error {
+		o.call.StopTiming()
 		record := o.sizedAt(path)
 		if record.Image.Size == 0 {
-			return o.root.InParent(path, func(parent safefs.Dir, name string) error { return cmp.Or(parent.CheckDirectory(name), ErrNotSized) })
+			return cmp.Or(o.root.InParent(path, safefs.Dir.CheckDirectory), ErrNotSized)
 		}
 		return o.inVolume(o.root, path, record, func(v image.Volume) error {
 			usage, err = v.Usage()

@@ -67,7 +67,8 @@ func (s *Store) Stage(ctx context.Context, img image.Image, source Source) (Stag
 	// The room stays reserved until the contents have been synced.
 	defer s.copies.Delete(source.Progress)
 	source.Progress.Total.Store(&source.Total)
-	err := s.runLong(func(o operation) error {
+	err := s.run(func(o operation) error {
+		o.call.StopTiming()
 		if err := fill(o, item, img, source); err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"os"
 	"strings"
@@ -59,7 +58,7 @@ var (
 // Store is an open, locked root. It is safe for concurrent use, provided that the calls that change
 // any one volume come one at a time.
 type Store struct {
-	// Host must be set after Open and before the store is shared, if it is to have sized volumes.
+	// Host must be set after Open and before another goroutine has the store, if it is to have sized volumes.
 	Host image.Host
 	// Retention must be set like Host. It says how long the trash keeps data, in a form that only the caller reads.
 	Retention string
@@ -123,33 +122,29 @@ func openStore(path string, openRoot func(string) (safefs.Dir, error), changed f
 }
 
 // load runs before any other goroutine has the store, so it does not need ioMu.
-func (o operation) load() error {
-	pending, pendingErr := listAndClean(o.pending)
-	committed, committedErr := listAndClean(o.volumes)
-	if err := cmp.Or(pendingErr, committedErr); err != nil {
-		return err
+func (o operation) load() (err error) {
+	var files []string
+	for _, phase := range []Phase{Pending, Committed} {
+		if files, err = listAndClean(o.folderOf(phase)); err != nil {
+			return err
+		}
+		for _, volume := range withSuffix(files, recordSuffix) {
+			record, err := readRecord(o.folderOf(phase), volume, volume)
+			o.noteProblem(err)
+			o.setRecord(volume, phase, record, err)
+		}
 	}
-	o.loadRecords(Pending, pending)
-	o.loadRecords(Committed, committed)
 	for _, volume := range o.Uncommitted() {
 		if record, err := o.reload(volume); err == nil && record.Origin.Kind != "" {
-			o.noteProblem(ignore(o.finishMove(record), errNotInPlace))
+			o.noteProblem(safefs.Ignore(o.finishMove(record), errNotInPlace))
 		}
 	}
 	trash, err := listAndClean(o.trash)
 	if err == nil {
 		o.finishTrashing(itemsOf(trash))
-		o.loadFences(committed)
+		o.loadFences(files) // those of the last phase, which are in the volumes' folder
 	}
 	return err
-}
-
-func (o operation) loadRecords(phase Phase, files []string) {
-	for _, volume := range withSuffix(files, recordSuffix) {
-		record, err := readRecord(o.folderOf(phase), volume, volume)
-		o.noteProblem(err)
-		o.setRecord(volume, phase, record, err)
-	}
 }
 
 func (s *Store) noteProblem(err error) {

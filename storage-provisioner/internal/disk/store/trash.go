@@ -61,14 +61,16 @@ func (o operation) moveToTrash(record Record, item string) error {
 		return err
 	}
 	o.unreserve(o.root, record.Path, record)
-	if err := o.locked(func() error { return o.renameToTrash(record.Volume, record.Path, item) }); err != nil {
+	if err := o.renameToTrash(record.Volume, record.Path, item); err != nil {
 		return err
 	}
 	return o.trash.File.Sync()
 }
 
-// renameToTrash renames the data, and then the record. The caller holds ioMu.
+// renameToTrash renames the data, and then the record.
 func (o operation) renameToTrash(volume, path, item string) error {
+	o.ioMu.Lock()
+	defer o.ioMu.Unlock()
 	if o.CoveredByOther(volume, path) {
 		return o.root.Wrap("remove", path, ErrOverlap)
 	}

@@ -46,7 +46,7 @@ func (t transfer) importArchive(request protocol.Import) (reply protocol.Reply, 
 	described := view.DescribeClaim(claim, checked.NodeName(), importRetention)
 	described.Retain = request.Retain
 	reply.ID, err = opened.KeepForClaim(staged, described)
-	if staged.Release(); err != nil {
+	if staged.Close(); err != nil {
 		return reply, root.Explain(err)
 	}
 	// If the command has gone, it may have created the claim first.

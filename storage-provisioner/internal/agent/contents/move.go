@@ -165,7 +165,7 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	if err != nil {
 		return explain(root, err)
 	}
-	defer staged.Release()
+	defer staged.Close()
 	paths, _ = t.FreePaths(opened, paths)
 	if err := opened.Arrive(pv.Name, t.CurrentClaim(pv, store.Claim{}), paths, staged, arrival); err != nil {
 		return explain(root, err)

@@ -72,9 +72,9 @@ func (t transfer) replace(request protocol.Replace) (reply protocol.Reply, err e
 // nameCacheTime is the longest that an NFS client goes on using a name, unless its mount raises acdirmax.
 const nameCacheTime = time.Minute
 
-// exchange releases the staged contents.
+// exchange closes the staged contents.
 func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request protocol.Replace) (reply protocol.Reply, err error) {
-	defer staged.Release()
+	defer staged.Close()
 	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command lists afterwards.
 	var fenceTime time.Duration
 	if slices.Contains(v.Store.Lacks(), safefs.Coherence) {

@@ -116,8 +116,8 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 		left.ownerUnknown = true
 		left.NotRestorable = fmt.Sprintf("A pathPattern of local-path-provisioner may have created %q, so it is not known which directories in it are volumes, or which namespaces they belong to. "+
 			"To restore a volume, move its directory on the node to %q. You can use any digits in place of the zeros.", left.dir(), root.Path+"/pvc-00000000-0000-0000-0000-000000000000_NAMESPACE_CLAIM")
-	case stored.Item != "" && left.referrers == referrers{} && !stored.Held:
-		began := slices.MaxFunc([]time.Time{stored.Deleted, stored.HoldEnded}, time.Time.Compare)
+	case stored.Item != "" && left.referrers == referrers{} && !stored.Referenced:
+		began := slices.MaxFunc([]time.Time{stored.Deleted, stored.ReferencedUntil}, time.Time.Compare)
 		if stored.Retention == "" {
 			began = time.Now() // as the sweeper is about to record
 		}

@@ -21,7 +21,7 @@ func (c *Catalog) observe(left Leftover, occasion Occasion) Facts {
 	f, opened := Facts{Occasion: occasion, Unrestorable: left.NotRestorable != ""}, left.Root.Store()
 	if left.Item != "" || opened == nil {
 		f.Referenced, f.Expired = left.referrers != referrers{}, left.expired()
-		f.RecordIsBehind = f.Referenced != left.Held || left.Retention == ""
+		f.RecordIsBehind = f.Referenced != left.Referenced || left.Retention == ""
 		f.DefaultRetention = retentionOf(left.Leftover) == volume.DefaultRetention
 	} else if dir := left.dir(); dir != "" {
 		f.Overlapped, f.BeingCopied = len(c.Overlapping(dir)) > 0, c.Roots.IsCloneSource(left.Volume)

@@ -100,7 +100,7 @@ func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all [
 		case KeepUnrestorable:
 			unreadable = append(unreadable, item.Err)
 		case UpdateRecord:
-			if err := opened.SetHeld(item, facts.Referenced); err != nil && !errors.Is(err, store.ErrGone) {
+			if err := opened.SetReferenced(item, facts.Referenced); err != nil && !errors.Is(err, store.ErrGone) {
 				s.unremovable.Report(s.Root.Explain(err), "Cannot update the metadata file of a volume in the trash")
 			}
 		case Purge:

@@ -247,7 +247,7 @@ func TestAHoldEndsAlsoIfItsRecordCannotBeWritten(t *testing.T) {
 	n.Store.Retention = "0s"
 	n.Trash(n.Bound("db"))
 	item := n.Store.Trashed()[0]
-	n.Must(n.Store.SetHeld(item, true))
+	n.Must(n.Store.SetReferenced(item, true))
 	n.Must(os.MkdirAll(n.Root.Path+"/.storage-provisioner/trash/"+item.Item+".json"+safefs.TempSuffix+"/x", 0o700))
 	s := &Sweeper{Catalog: c, Root: n.Root}
 	for range 2 {

@@ -52,7 +52,7 @@ func (s *Store) Copy(ctx context.Context, volume string, from *Store, path strin
 			if err != nil {
 				return err
 			}
-			defer staged.Release()
+			defer staged.Close()
 			record.Origin.Item = staged.item
 			return o.saveAndMove(record)
 		})
@@ -80,8 +80,8 @@ func (s *Store) stageCopy(ctx context.Context, img image.Image, from Contents, c
 		staged, err = s.Stage(ctx, img, Source{total, from.IsImage, progress, write})
 		return err
 	})
-	if err != nil && staged.Release != nil {
-		staged.Release()
+	if err != nil && staged.Close != nil {
+		staged.Close()
 	}
 	return staged, err
 }

@@ -102,9 +102,9 @@ func (o operation) withNewItem(record Record, move func(item string) error) erro
 	})
 }
 
-// SetHeld notes in a trash item's record that the cluster has begun or has ceased to refer to the item. A record with
+// SetReferenced notes in a trash item's record that the cluster has begun or has ceased to refer to the item. A record with
 // no Retention gets one. The index has the change even if the record cannot be written, so that a full disk can still be purged.
-func (s *Store) SetHeld(left Leftover, held bool) error {
+func (s *Store) SetReferenced(left Leftover, referenced bool) error {
 	return s.run(func(o operation) error {
 		if left.Retention == "" && left.Image.Size > 0 { // the release that wrote this record left the space reserved
 			_ = o.useItem(o.readers, left.Item, func() error { return o.inImage(o.trash, left.Item, left.Record, image.Volume.Unreserve) })
@@ -119,11 +119,11 @@ func (s *Store) SetHeld(left Leftover, held bool) error {
 		if err != nil {
 			return err
 		}
-		if record.Held = held; !held {
-			record.HoldEnded = time.Now().UTC()
+		if record.Referenced = referenced; !referenced {
+			record.ReferencedUntil = time.Now().UTC()
 		}
 		updated := *indexed
-		updated.Held, updated.HoldEnded, updated.Retention = held, record.HoldEnded, cmp.Or(record.Retention, o.Retention)
+		updated.Referenced, updated.ReferencedUntil, updated.Retention = referenced, record.ReferencedUntil, cmp.Or(record.Retention, o.Retention)
 		o.setLeftover(left.Item, &updated, parts{data: true, record: true})
 		return o.writeRecord(o.trash, left.Item, record)
 	})

@@ -84,7 +84,7 @@ func (s *Store) UpdateClaim(volume string, claim Claim) error {
 		if claim.UID != record.Claim.UID {
 			record.Created = time.Now().UTC()
 		}
-		record.Claim, record.Held = claim, false // Untrash writes no record, so that it needs no free space
+		record.Claim, record.Referenced = claim, false // Untrash writes no record, so that it needs no free space
 		return o.save(record)
 	})
 }

@@ -41,9 +41,9 @@ type Record struct {
 	// Retention is the Store's Retention when the record was written. Trash brings it up to date, and it never changes
 	// in the trash. It is empty in a record that a release without this field wrote.
 	Retention string `json:"retention,omitempty"`
-	// Held marks a trash item that the cluster refers to. Its retention starts again at HoldEnded.
-	Held      bool      `json:"held,omitempty"`
-	HoldEnded time.Time `json:"holdEnded,omitzero"`
+	// Referenced marks a trash item that the cluster refers to. Its retention starts again at ReferencedUntil.
+	Referenced      bool      `json:"held,omitempty"`
+	ReferencedUntil time.Time `json:"holdEnded,omitzero"`
 
 	// EarlierPVs has the last few PVs that the data was restored from before Origin.Volume, newest first.
 	EarlierPVs []string `json:"earlierPVs,omitempty"`

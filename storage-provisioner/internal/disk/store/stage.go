@@ -44,11 +44,11 @@ type Target struct {
 }
 
 // Staged is new contents that are complete and durable. They are in the trash with no record, so Purge
-// removes them after Release or a crash, unless they have been given to a volume.
+// removes them after Close or a crash, unless they have been given to a volume.
 type Staged struct {
-	item    string
-	image   image.Image
-	Release func()
+	item  string
+	image image.Image
+	Close func()
 }
 
 // Stage builds new contents beside the volumes. The zero image stands for a directory.
@@ -76,7 +76,7 @@ func (s *Store) Stage(ctx context.Context, img image.Image, source Source) (Stag
 		return errors.Join(o.root.SyncFilesystem(), ctx.Err())
 	})
 	if err != nil {
-		staged.Release()
+		staged.Close()
 	}
 	return staged, err
 }

@@ -86,7 +86,7 @@ type Store struct {
 
 	rootReserve atomic.Int64 // the bytes that the filesystem keeps for the root user, or 0 if unknown
 	reserving   sync.Mutex   // makes checking for room and taking it one step
-	staging     atomic.Int32 // how many calls of Stage are running, or have a result that is not released
+	staging     atomic.Int32 // how many calls of Stage are running, or have a result that is not closed
 	copies      sync.Map     // the *safefs.Progress of each running copy that has reserved room
 }
 

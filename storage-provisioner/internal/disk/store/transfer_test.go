@@ -40,7 +40,7 @@ var transfers = map[string]struct {
 }{
 	"replace": {func(t *testing.T, s *Store) error {
 		staged := stageMark(t, s, "new")
-		defer staged.Release()
+		defer staged.Close()
 		must(t, s.Fence("pv"))
 		_, err := s.Exchange("pv", staged, "rollback")
 		return errors.Join(err, s.Unfence("pv"))
@@ -69,7 +69,7 @@ var transfers = map[string]struct {
 	}, []string{"pv:data", "pv:data trash/old:moved"}},
 	"import": {func(t *testing.T, s *Store) error {
 		staged := stageMark(t, s, "imported")
-		defer staged.Release()
+		defer staged.Close()
 		_, err := s.KeepForClaim(staged, claimAt("ns/b"))
 		return err
 	}, func(*Store) error { return nil }, []string{"pv:data", "pv:data trash/import:imported"}},
@@ -77,7 +77,7 @@ var transfers = map[string]struct {
 
 func arrive(t *testing.T, s *Store) error {
 	staged := stageMark(t, s, "moved")
-	defer staged.Release()
+	defer staged.Close()
 	return errors.Join(s.Arrive("new", claimAt("ns/b"), []string{"ns/b/c"}, staged, Arrival{ID: "id"}), preparePV(s, "new"))
 }
 

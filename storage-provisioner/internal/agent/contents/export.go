@@ -7,7 +7,6 @@ import (
 	"errors"
 	"maps"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -128,6 +127,6 @@ func describe(claim store.Claim, img image.Image) archive.Description {
 	return archive.Description{
 		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class, Retain: claim.Retain,
 		Node: claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
-		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*archive.DataSource)(claim.DataSourceRef),
 	}
 }

@@ -253,7 +253,7 @@ func (s state) planImport(o ImportOptions, description *archive.Description) (p 
 	p.former = metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}
 	p.left.Leftover = protocol.Leftover{
 		Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
-		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef, Shared: s.Setup.IsSharedClass(class),
+		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(d.DataSourceRef), Shared: s.Setup.IsSharedClass(class),
 	}
 	size, err := resource.ParseQuantity(p.left.Size)
 	if err != nil && volume.IsSized(class) {

@@ -10,8 +10,6 @@ import (
 	"hash"
 	"hash/crc32"
 	"strings"
-
-	v1 "k8s.io/api/core/v1"
 )
 
 // The limits on an archive. That on depth is safefs.MaxCopyDepth.
@@ -58,13 +56,21 @@ type Description struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 
 	// These are as in a volume's record.
-	CloneOf           string                   `json:"cloneOf,omitempty"`
-	ClassInAnnotation bool                     `json:"classInAnnotation,omitempty"`
-	DataSourceRef     *v1.TypedObjectReference `json:"dataSourceRef,omitempty"`
+	CloneOf           string      `json:"cloneOf,omitempty"`
+	ClassInAnnotation bool        `json:"classInAnnotation,omitempty"`
+	DataSourceRef     *DataSource `json:"dataSourceRef,omitempty"`
 
 	// What the contents took of their disk.
 	Bytes  int64 `json:"bytes"`
 	Inodes int64 `json:"inodes"`
+}
+
+// DataSource has the fields of a claim's dataSourceRef, and is encoded as Kubernetes encodes that.
+type DataSource struct {
+	APIGroup  *string `json:"apiGroup"`
+	Kind      string  `json:"kind"`
+	Name      string  `json:"name"`
+	Namespace *string `json:"namespace,omitempty"`
 }
 
 // InvalidError says why an archive is refused. Its text is a clause about the archive.

@@ -44,13 +44,13 @@ func (u *unpacker) addDirectory(elements []string, attributes safefs.Attributes)
 
 // changeTo makes a directory below the top the current one. It follows no link.
 func (u *unpacker) changeTo(elements []string) error {
-	shared := 0
-	for shared < len(elements) && shared+1 < len(u.levels) && u.levels[shared+1].name == elements[shared] {
-		shared++
+	common := 0
+	for common < len(elements) && common+1 < len(u.levels) && u.levels[common+1].name == elements[common] {
+		common++
 	}
-	err := u.leaveTo(shared + 1)
-	for ; err == nil && shared < len(elements); shared++ {
-		err = u.enter(elements[shared], false)
+	err := u.leaveTo(common + 1)
+	for ; err == nil && common < len(elements); common++ {
+		err = u.enter(elements[common], false)
 	}
 	return err
 }
@@ -76,10 +76,7 @@ func (u *unpacker) enter(name string, mayReplace bool) error {
 	now := unix.Timespec{Nsec: unix.UTIME_NOW}
 	entered := level{dir, name, safefs.Attributes{UID: u.UID, GID: u.GID, Mode: u.Mode, Atime: now, Mtime: now}}
 	if !isNew { // the archive returns to a directory that it has left
-		var stat unix.Stat_t
-		if err = unix.Fstat(dir.FD, &stat); err == nil {
-			entered.attributes, err = safefs.ReadAttributes(dir.FD, &stat)
-		}
+		entered.attributes, err = dir.Attributes()
 	}
 	u.levels = append(u.levels, entered)
 	return err
@@ -90,7 +87,7 @@ func (u *unpacker) leaveTo(count int) (err error) {
 	for err == nil && len(u.levels) > count {
 		last := u.levels[len(u.levels)-1]
 		u.levels = u.levels[:len(u.levels)-1]
-		err = last.Wrap("unpack", "", u.current().SetAttributes(last.name, last.FD, last.attributes))
+		err = last.Wrap("unpack", "", u.current().SetAttributes(last.name, last.attributes))
 		last.Close()
 	}
 	return err

@@ -25,7 +25,7 @@ build image release push: GOFLAGS += -gcflags=all=-l
 
 E2E_DIR := ./storage-provisioner/e2e
 NODE := $(E2E_DIR)/node
-UNIT := ./addons/... ./images/... ./scripts/... ./storage-provisioner/internal/...
+UNIT := ./addons/... ./images/... ./scripts/... ./storage-provisioner/generate ./storage-provisioner/internal/...
 BASICS := $(E2E_DIR)/basics
 # Each of these packages starts a control plane. The longest come first, so that the last ones end together.
 LONGEST := $(addprefix $(E2E_DIR)/,trash nodes mounts claims copies install upgrade faults)
@@ -43,13 +43,17 @@ GO_TEST = E2E=1 .tools/bin/gotestsum --format-hide-empty-pkg --jsonfile out/resu
 E2E_TEST = $(GO_TEST) -p $(SHARDS) -parallel 8
 SOME_RAN = @grep -q '"Test":' out/results/$@.json || { echo 'The pattern matches no test of make $@.' >&2; exit 1; }
 
-.PHONY: version-check build image release push smoke demo test test-full test-rest unit race exhaustive arm64 \
+.PHONY: version-check generate build image release push smoke demo test test-full test-rest unit race exhaustive arm64 \
 	e2e e2e-subjects e2e-oldest e2e-newest e2e-release test-build released node test-tools e2e-tools all-tools \
 	soak fuzz bench bench-once bench-clone lint clean
 
 version-check:
 	@echo "$$VERSION" | grep -Eq '^v(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}([-+][0-9A-Za-z.+-]+)?$$' || \
 		{ echo "VERSION must look like v1.2.3, not $$VERSION" >&2; exit 1; }
+
+# This writes the kustomize overlays and most of the chart. A unit test fails when they are stale.
+generate:
+	go run ./storage-provisioner/generate addons
 
 build: version-check
 	@echo "==> Building out/storage-provisioner (a first build takes a minute or two)"

@@ -1,4 +1,5 @@
-// Package addons holds the manifests. Every way of installing starts from these files.
+// Package addons holds the manifests. Every way of installing starts from the files that are embedded here, and
+// `make generate` derives the overlays and the chart's generated.yaml from them.
 package addons
 
 import "embed"

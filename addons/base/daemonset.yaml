@@ -1,3 +1,4 @@
+# install, manifests and the chart replace the image, the arguments, the probe's root and the mounts.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

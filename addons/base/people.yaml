@@ -25,7 +25,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [list]}
 ---
-# The two roles named operate add restore, discard and snapshot.
+# This role adds restore and snapshot.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,16 +39,8 @@ rules:
   # This is for --restart-pods. It cannot be in the role named exec, which covers only the agents' namespace.
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  namespace: kube-node-lease
-  name: storage-provisioner-operate
-  labels: {app.kubernetes.io/name: storage-provisioner}
-rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, patch]}
----
-# This role adds export, import, move, rollback and restore --replace.
+# This role adds whatever talks to an agent: discard, export, import, move, rollback, restore --replace, a restore into
+# a namespace that was deleted, and the whole list of a node whose published list is cut short.
 # RBAC cannot limit it to the agents, so it covers every pod of their namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -37,6 +37,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: storage-
 ---
 # Each agent reports in a ConfigMap named for its node, so this right cannot list names. In
 # kube-system it would reach the settings of DNS and kube-proxy; nothing runs in this namespace.
+# Applying a ConfigMap that is missing takes both patch and create.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

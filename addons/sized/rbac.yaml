@@ -1,4 +1,4 @@
-# Each agent tells the scheduler how much room its node has.
+# Each agent tells the scheduler how much room its node has. Applying an object that is missing takes both patch and create.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -6,7 +6,7 @@ metadata:
   name: storage-provisioner-capacities
   labels: {app.kubernetes.io/name: storage-provisioner}
 rules:
-  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, patch, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

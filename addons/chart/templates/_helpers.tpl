@@ -1,6 +1,6 @@
 {{/* The roots, as a JSON list. */}}
 {{- define "storage-provisioner.roots" -}}
-{{- .Values.roots | default (list (ternary "/tmp/hostpath-provisioner" "/var/lib/storage-provisioner" .Values.minikube)) | toJson -}}
+{{- .Values.roots | default (list (include "storage-provisioner.defaultRoot" .)) | toJson -}}
 {{- end -}}
 
 {{/* The roots and then the shared root, as a JSON list of clean paths. */}}
@@ -17,7 +17,12 @@
 {{- .Values.listen | default "" | splitList ":" | last | atoi -}}
 {{- end -}}
 
-{{/* A container's argument. In it, Kubernetes takes $(NAME) for a variable and $$ for a dollar sign. */}}
+{{/* A value, escaped for the inside of a string in double quotes. */}}
+{{- define "storage-provisioner.text" -}}
+{{- toJson . | trimPrefix `"` | trimSuffix `"` -}}
+{{- end -}}
+
+{{/* The same for a container's argument. In it, Kubernetes takes $(NAME) for a variable and $$ for a dollar sign. */}}
 {{- define "storage-provisioner.arg" -}}
-{{- replace "$" "$$" . | toJson -}}
+{{- replace "$" "$$" . | include "storage-provisioner.text" -}}
 {{- end -}}

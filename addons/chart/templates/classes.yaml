@@ -1,7 +1,8 @@
 {{- /* On minikube, the class standard is minikube's own, and is the default already. */ -}}
 {{- $auto := or (eq .Values.defaultClass "auto") (and .Values.minikube (eq .Values.defaultClass "standard")) -}}
 {{- $default := ternary "local" .Values.defaultClass $auto -}}
-{{- $classes := list (dict "name" "local") -}}
+{{- $ours := include "storage-provisioner.classes" . | fromYaml -}}
+{{- $classes := list $ours.local -}}
 {{- /* minikube and kind have a class standard already, and Helm does not take over an existing object. */ -}}
 {{- $standard := .Values.createStandardClass -}}
 {{- if eq (toString $standard) "auto" -}}
@@ -11,13 +12,13 @@
   {{- end -}}
 {{- end -}}
 {{- if $standard -}}
-  {{- $classes = append $classes (dict "name" "standard" "provisioner" "k8s.io/minikube-hostpath" "volumeBindingMode" "Immediate") -}}
+  {{- $classes = append $classes $ours.standard -}}
 {{- end -}}
 {{- if .Values.sizedVolumes -}}
-  {{- $classes = append $classes (dict "name" "sized" "provisioner" "sized.storage-provisioner") -}}
+  {{- $classes = append $classes $ours.sized -}}
 {{- end -}}
 {{- if .Values.sharedRoot -}}
-  {{- $classes = append $classes (dict "name" "shared" "provisioner" "shared.storage-provisioner" "volumeBindingMode" "Immediate") -}}
+  {{- $classes = append $classes $ours.shared -}}
 {{- end -}}
 {{- $names := list -}}
 {{- range concat $classes (.Values.extraClasses | default list) }}
@@ -38,9 +39,9 @@ metadata:
     {{ $mark }}: "true"
     {{- end }}
   {{- end }}
-provisioner: {{ .provisioner | default "local.storage-provisioner" | toJson }}
-volumeBindingMode: {{ .volumeBindingMode | default "WaitForFirstConsumer" }}
-reclaimPolicy: {{ .reclaimPolicy | default "Delete" }}
+provisioner: {{ .provisioner | default $ours.local.provisioner | toJson }}
+volumeBindingMode: {{ .volumeBindingMode | default $ours.local.volumeBindingMode }}
+reclaimPolicy: {{ .reclaimPolicy | default $ours.local.reclaimPolicy }}
 allowVolumeExpansion: true
 {{- with pick . "parameters" "mountOptions" "allowedTopologies" }}
 {{ toYaml . }}

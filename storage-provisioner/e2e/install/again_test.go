@@ -50,14 +50,6 @@ func TestAddonInstallKeepsTheImageAndSaysWhatChanged(t *testing.T) {
 	}
 }
 
-func TestAddonInstallWarnsOfOlderAgents(t *testing.T) {
-	c := NewAddon(t, Node("n1"), Node("n2"))
-	c.Install()
-	c.StartAgent("n1", PodLaunch{Binary: FirstRelease})
-	c.StartAgent("n2")
-	c.WantText(c.CLI("install"), "newer than the agents on these nodes: n1 (the first release). ", "--image")
-}
-
 func TestInstallGivesTheCureForMinikubeWithSeveralNodes(t *testing.T) {
 	profile := Labelled("minikube.k8s.io/name", "dev")
 	c := NewAddon(t, Node("dev", profile), Node("dev-m02", profile))
@@ -115,4 +107,27 @@ func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
 	_, err := AgentIn("kube-system").CoordinationV1().Leases("kube-system").Create(Ctx, lease, DryCreate)
 	wantDenied(c, "a Lease of another name", err, "only its own reports and locks")
 	c.WantText(c.Install(), "rolebinding/storage-provisioner-locks: deleted", " role/storage-provisioner-locks: deleted")
+}
+
+func TestInstallKeepsTheOptionsOfAReleaseAndOfLaterEdits(t *testing.T) {
+	c := NewAddon(t, Node("n1"))
+	args := func() string {
+		return c.Kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o", "jsonpath={..args}")
+	}
+	c.Use(SecondRelease)
+	c.ApplyManifests("--root", "/a", "--root", "/b$c", "--class-root", "fast=/b$c", "--shared-root", "/mnt/shared",
+		"--also-serve", "example.com/other", "--listen", ":9810", "--trash-retention", "2h", "--sized-volumes")
+	c.Use(TestBuild)
+	released := args()
+	c.WantText(c.Install(), "role/storage-provisioner-operate: deleted")
+	if args() != released {
+		t.Fatalf("an upgrade has changed %s to %s", released, args())
+	}
+
+	c.Kubectl("patch", "daemonset", "storage-provisioner", "-n", "kube-system", "--type=json", "-p",
+		`[{"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--trash-retention=72h"}]`)
+	c.Install("--listen", "")
+	if got := args(); !strings.Contains(got, "--trash-retention=72h") || strings.Contains(got, "--listen") {
+		t.Fatalf("got %s", got)
+	}
 }

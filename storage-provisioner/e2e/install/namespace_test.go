@@ -31,7 +31,7 @@ func applyOverlay(c *Addon, folder, namespace string) {
 	c.Kubectl("apply", "-k", c.Scratch)
 }
 
-// wantCommandsToFind uses each way in which a command reaches an agent: its status, a request, and exec.
+// wantCommandsToFind uses each way in which a command reaches an agent: its status, a claim, and exec.
 func wantCommandsToFind(c *Addon, namespace string) {
 	c.Helper()
 	c.AwaitDisks(len(c.Running))

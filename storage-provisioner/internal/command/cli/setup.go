@@ -13,10 +13,8 @@ import (
 
 // setupFlags are the flags of a volume.Setup, which run, install and manifests share.
 type setupFlags struct {
-	alsoServe, classRoots []string
-	localPathNamespaces   []string
-	sharedRoot            string
-	volume.Setup          // set by validate
+	volume.Setup                               // complete after validate
+	alsoServe, localPathNamespaces, classRoots []string
 }
 
 func (s *setupFlags) addTo(flags *pflag.FlagSet, usual string) {
@@ -24,12 +22,12 @@ func (s *setupFlags) addTo(flags *pflag.FlagSet, usual string) {
 	flags.StringArrayVar(&s.localPathNamespaces, "local-path-namespace", nil,
 		"with --also-serve, the `namespace` in which a pod of local-path-provisioner pauses the agents; repeat the flag for more (default: where install finds it, or else local-path-storage and kube-system)")
 	flags.StringArrayVar(&s.classRoots, "class-root", nil, "`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more (default: "+usual+")")
-	flags.StringVar(&s.sharedRoot, "shared-root", "", "`directory` that every node has mounted from the same storage, for the class shared (default: "+usual+")")
+	flags.StringVar(&s.SharedRoot, "shared-root", "", "`directory` that every node has mounted from the same storage, for the class shared (default: "+usual+")")
 }
 
 // validate leaves to volume.Setup.Check what depends on the roots. An empty value stands for none.
 func (s *setupFlags) validate(f *flagErrors) {
-	s.Setup = volume.Setup{ClassRoots: map[string]string{}}
+	s.ClassRoots = map[string]string{}
 	for _, name := range s.alsoServe {
 		if name = strings.TrimSpace(name); name != "" && !slices.Contains(s.AlsoServe, name) {
 			s.AlsoServe = append(s.AlsoServe, name)
@@ -42,8 +40,8 @@ func (s *setupFlags) validate(f *flagErrors) {
 			f.add("--local-path-namespace %s must be the name of one namespace, such as local-path-storage", text.Quote(name))
 		}
 	}
-	if s.sharedRoot != "" {
-		s.SharedRoot = f.cleanDirectory("--shared-root", s.sharedRoot)
+	if s.SharedRoot != "" {
+		s.SharedRoot = f.cleanDirectory("--shared-root", s.SharedRoot)
 	}
 	if err := s.Check(nil); err != nil {
 		f.add("%v", err)
@@ -65,4 +63,26 @@ func (f *flagErrors) cleanDirectory(flag, dir string) string {
 		return ""
 	}
 	return clean[0]
+}
+
+// retentionFlag is --trash-retention.
+type retentionFlag struct {
+	text  string // normalised by validate; "" if the flag was not given
+	flags *pflag.FlagSet
+}
+
+func (r *retentionFlag) addTo(flags *pflag.FlagSet, defaultValue string) {
+	r.flags = flags
+	flags.StringVar(&r.text, "trash-retention", "", "`time` for which deleted data can be restored, such as 30m or 7d; a class can override it, and 0 deletes data at once (default: "+defaultValue+")")
+}
+
+func (r *retentionFlag) validate(f *flagErrors) {
+	if !r.flags.Changed("trash-retention") {
+		return
+	}
+	value, err := volume.ParseRetention(r.text)
+	if err != nil {
+		f.add("--trash-retention is %s, %v", text.Quote(r.text), err)
+	}
+	r.text = value.String()
 }

@@ -1,11 +1,13 @@
 package install
 
 import (
-	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -14,54 +16,126 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
-const unchanged = "unchanged"
+const (
+	// annTemplateHash distinguishes this installation's pods from the pods of an earlier installation.
+	annTemplateHash = "storage-provisioner/template-hash"
+
+	unchanged = "unchanged"
+)
+
+// applyAll makes the cluster's objects match the plan, and returns the template hash that the new pods will carry.
+func (i *installer) applyAll() (templateHash string) {
+	i.createNamespace()
+	options := i.wanted.Options
+	options.Namespaces, options.DefaultClass = i.Namespaces, i.defaultClass
+	var wanted []ref
+	for _, object := range manifest.Objects(options) {
+		r := refTo(object)
+		wanted = append(wanted, r)
+		switch {
+		case r.kind == "StorageClass" && i.Class(r.name) != nil:
+			if !slices.ContainsFunc(i.patches, func(p classPatch) bool { return p.class == r.name }) {
+				i.report(r, unchanged)
+			}
+		case r.kind == "ServiceAccount", r.isLock():
+			// Applying would add our label, and uninstall would then delete an object that the user or minikube
+			// created. The label is all that the manifest sets.
+			if existing := i.metadataOf(r); existing.UID == "" {
+				i.apply(object)
+			} else if protocol.HasLabel(existing) {
+				i.report(r, unchanged)
+			} else {
+				i.report(r, "kept as it is")
+			}
+		case r.kind == "DaemonSet":
+			templateHash = i.applyDaemonSet(object)
+		default:
+			i.apply(object)
+		}
+	}
+	i.patchClasses()
+	i.removeObjects(without(i.allObjects(), func(r ref) bool { return slices.Contains(wanted, r) }))
+	return templateHash
+}
+
+// createNamespace creates the agents' namespace if it is missing. Pod Security allows host paths only at the level
+// privileged. The namespace does not get our label, so uninstall keeps it together with whatever else is in it by then.
+func (i *installer) createNamespace() {
+	if name := i.Namespaces.Agents(); i.metadataOf(ref{"v1", "Namespace", "", name}).UID == "" {
+		i.apply(&manifest.Object{Object: kube.Fields{"apiVersion": "v1", "kind": "Namespace", "metadata": kube.Fields{
+			"name": name, "labels": kube.Fields{"pod-security.kubernetes.io/enforce": "privileged"},
+		}}})
+	}
+}
 
 // apply applies an object on the server, and says whether that changed the object.
-func (c *Cluster) apply(ctx context.Context, object *manifest.Object) error {
-	var before map[string]any
-	existed, err := c.read(ctx, pathOf(object), &before)
-	if err != nil {
-		return err
-	}
-	after, err := c.write(ctx, c.client.Patch(types.ApplyPatchType).AbsPath(pathOf(object)).Param("force", "true"), object)
-	switch {
-	case c.dryRun && apierrors.IsNotFound(err), err == nil && !existed: // a dry run has not created the object's namespace
-		c.reportChange(nameOf(object), "created")
-	case err != nil:
-		return fmt.Errorf("cannot apply %s: %w", nameOf(object), err)
+func (i *installer) apply(object *manifest.Object) {
+	var before kube.Fields
+	r := refTo(object)
+	existed := i.get(r, &before)
+	switch after := i.patch(r, types.ApplyPatchType, object); {
+	case after == nil && strings.HasPrefix(r.kind, manifest.PolicyKind):
+		i.report(r, "left out, since it needs Kubernetes 1.30")
+	case after == nil && !i.wanted.DryRun: // a dry run has not created the namespace
+		i.failf("cannot apply %s, because the cluster lacks its kind or its namespace %s", r, r.namespace)
+	case !existed:
+		i.report(r, "created")
 	case reflect.DeepEqual(withoutServerFields(before), withoutServerFields(after)):
-		c.reportChange(nameOf(object), unchanged)
+		i.report(r, unchanged)
 	default:
-		c.reportChange(nameOf(object), "applied")
+		i.report(r, "applied")
 	}
-	return nil
 }
 
 // withoutServerFields removes the fields that change although the user's settings do not.
-func withoutServerFields(object map[string]any) map[string]any {
+func withoutServerFields(object kube.Fields) kube.Fields {
 	delete(object, "status")
 	unstructured.RemoveNestedField(object, "metadata", "resourceVersion")
 	unstructured.RemoveNestedField(object, "metadata", "managedFields")
 	return object
 }
 
-// removeFormerPort takes the metrics port out of the DaemonSet if its number changes. Applying another number would
-// keep a port that kubectl has applied, and the API server refuses two ports of one name.
-func (c *Cluster) removeFormerPort(ctx context.Context, s *state, wanted *manifest.Object, listen string) error {
-	former := manifest.PortOf(manifest.ListenIn(s.installedArgs()))
-	if former == 0 || former == manifest.PortOf(listen) {
-		return nil
-	} else if c.dryRun {
-		// A dry run does not store the removal, so it must not apply the new port.
-		containers, _, _ := unstructured.NestedFieldNoCopy(wanted.Object, "spec", "template", "spec", "containers")
-		delete(containers.([]any)[0].(map[string]any), "ports")
+// applyDaemonSet first deletes the mounts and the port that are no longer wanted, because applying would leave them in
+// place if kubectl has applied them too. It returns the hash that it puts in the pod template.
+func (i *installer) applyDaemonSet(daemonSet *manifest.Object) string {
+	if i.former.SizedVolumes && !i.wanted.SizedVolumes {
+		var mounts, volumes []any
+		for _, mount := range manifest.NodeMounts {
+			mounts, volumes = append(mounts, deletion("mountPath", mount.InPod)), append(volumes, deletion("name", mount.Name))
+		}
+		i.patchPod(kube.Fields{"volumes": volumes}, "volumeMounts", mounts...)
 	}
-	return c.patchPodSpec(ctx, kube.Fields{"containers": []kube.Fields{{"name": protocol.Name, "ports": []kube.Fields{{"containerPort": former, "$patch": "delete"}}}}})
+	if port := i.former.Port(); port > 0 && port != i.wanted.Port() {
+		i.patchPod(kube.Fields{}, "ports", deletion("containerPort", port))
+		if _, container := manifest.PodOf(daemonSet); i.wanted.DryRun {
+			delete(container, "ports") // the old port is still there, and the API server refuses two ports of one name
+		}
+	}
+	if i.noDefault {
+		daemonSet.SetAnnotations(map[string]string{annDefaultClass: manifest.None})
+	}
+	// Recreating the ServiceAccount invalidates the pods' tokens, so the pods must then be replaced too.
+	account := i.metadataOf(ref{"v1", "ServiceAccount", i.Namespaces.Agents(), protocol.Name})
+	spec, _ := json.Marshal(daemonSet.Object["spec"])
+	hash := fmt.Sprintf("%.8x", sha256.Sum256(append(spec, account.UID...)))
+	_ = unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplateHash)
+	i.apply(daemonSet)
+	return hash
 }
 
-func (c *Cluster) patchPodSpec(ctx context.Context, pod kube.Fields) error {
-	if err := c.patch(ctx, types.StrategicMergePatchType, c.daemonSetPath(), kube.Fields{"spec": kube.Fields{"template": kube.Fields{"spec": pod}}}); err != nil {
-		return fmt.Errorf("cannot change daemonset/%s: %w", protocol.Name, err)
+// deletion is the part of a strategic merge patch that deletes the entry with this key from a list.
+func deletion(key string, value any) any { return kube.Fields{key: value, "$patch": "delete"} }
+
+// patchPod applies a patch to the DaemonSet's pod, together with a patch to one list of the agent's container.
+func (i *installer) patchPod(pod kube.Fields, list string, entries ...any) {
+	pod["containers"] = []kube.Fields{{"name": protocol.Name, list: entries}}
+	i.patch(i.daemonSetRef(), types.StrategicMergePatchType, kube.Fields{"spec": kube.Fields{"template": kube.Fields{"spec": pod}}})
+}
+
+func (i *installer) patchClasses() {
+	for _, p := range i.patches {
+		class := ref{"storage.k8s.io/v1", "StorageClass", "", p.class}
+		i.patch(class, types.MergePatchType, p.patch)
+		i.report(class, p.description)
 	}
-	return nil
 }

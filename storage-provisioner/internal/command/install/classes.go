@@ -11,25 +11,26 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
-)
-
-// The values of Options.DefaultClass that are not a class's name.
-const (
-	Auto = "auto"
-	None = "none"
 )
 
 // When install changes a class that it did not create, these annotations record how uninstall can undo the change.
 const (
-	annWasDefault       = "storage-provisioner/was-default" // the default-class annotations that the class had, or None
+	annWasDefault       = "storage-provisioner/was-default" // the default-class annotations that the class had, or "none"
 	annWasNotExpandable = "storage-provisioner/was-not-expandable"
 )
 
-var ourClasses = []string{protocol.StandardClass, protocol.LocalClass, protocol.SizedClass, protocol.SharedClass}
+// annDefaultClass on the DaemonSet keeps an upgrade from undoing --default-class=none.
+const annDefaultClass = "storage-provisioner/default-class"
+
+// Classes are the names of the addon's classes.
+var Classes = []string{protocol.StandardClass, protocol.LocalClass, protocol.SizedClass, protocol.SharedClass}
 
 // classPatch changes an existing class. Most fields of a class are immutable, so an existing class is never applied
 // whole.
@@ -38,225 +39,231 @@ type classPatch struct {
 	patch              kube.Fields
 }
 
-func annotate(class *storagev1.StorageClass, description string, annotations kube.Fields) classPatch {
-	return classPatch{class.Name, description, kube.Annotations(annotations)}
-}
-
 type classPlan struct {
 	defaultClass string   // may be another provisioner's class; "" if there will be no default
 	noDefault    bool     // the user has asked that none of our classes be the default
 	usable       []string // the addon's classes that will be there, without those whose name another provisioner has
-	removed      []string // our classes sized and shared, if they exist and are to be deleted
+	removed      []string // our optional classes that exist and are to be deleted
 	patches      []classPatch
-	notes        []string
+}
+
+// annotate plans a patch and returns it, so that the caller can add to it.
+func (p *plan) annotate(class *storagev1.StorageClass, description string, annotations kube.Fields) kube.Fields {
+	patch := kube.Annotations(annotations)
+	p.patches = append(p.patches, classPatch{class.Name, description, patch})
+	return patch
 }
 
 // isOurClass reports whether a class is part of the addon. It checks the name too, because a user's copy of one of our
 // classes has our label. class may be nil.
 func isOurClass(class *storagev1.StorageClass) bool {
-	return class != nil && protocol.HasLabel(class) && slices.Contains(ourClasses, class.Name) && isUsable(class, volume.Setup{})
+	hasOurName := class != nil && slices.Contains(Classes, class.Name)
+	return hasOurName && protocol.HasLabel(class) && isUsable(class, volume.Setup{})
 }
 
 // isUsable reports whether a class that has the name of one of ours can stand in for it.
 func isUsable(class *storagev1.StorageClass, setup volume.Setup) bool {
-	return setup.Serves(class.Provisioner) && (class.Name != protocol.SizedClass || volume.IsSized(class)) && (class.Name != protocol.SharedClass || setup.IsSharedClass(class))
+	isOfAnotherKind := class.Name == protocol.SizedClass && !volume.IsSized(class) ||
+		class.Name == protocol.SharedClass && !setup.IsSharedClass(class)
+	return setup.Serves(class.Provisioner) && !isOfAnotherKind
 }
 
-// isOptional reports whether one of our classes comes only with a flag. Such a class becomes the default only when the user asks for that.
-func isOptional(name string) bool { return name == protocol.SizedClass || name == protocol.SharedClass }
-
-func allowExpansion(class *storagev1.StorageClass) classPatch {
-	expand := annotate(class, "kept, and can now expand", kube.Fields{annWasNotExpandable: "true"})
-	expand.patch["allowVolumeExpansion"] = true
-	return expand
-}
-
-// planClasses decides how to change the existing classes. wanted is Auto, None or the name of one of our classes.
-func (s *state) planClasses(wanted string, sizedVolumes bool) (p classPlan, err error) {
-	for _, name := range ourClasses {
-		class := s.Class(name)
-		switch {
-		case name == protocol.SizedClass && !sizedVolumes, name == protocol.SharedClass && s.Setup.SharedRoot == "":
+// planClasses decides how to change the existing classes. The options must have passed their Check.
+func (p *plan) planClasses() error {
+	// An optional class comes only with a flag, and becomes the default only when the user asks for that.
+	optional := map[string]bool{protocol.SizedClass: p.wanted.SizedVolumes, protocol.SharedClass: p.wanted.SharedRoot != ""}
+	var candidates []string
+	for _, name := range Classes {
+		isOn, isOptional := optional[name]
+		switch class := p.Class(name); {
+		case isOptional && !isOn:
 			if isOurClass(class) {
 				p.removed = append(p.removed, name)
 			}
-		case class != nil && !isUsable(class, s.Setup):
-			p.notes = append(p.notes, fmt.Sprintf("The class %s belongs to %s, and is left unchanged.", name, class.Provisioner))
+		case class != nil && !isUsable(class, p.wanted.Setup):
+			p.note("The class %s belongs to %s, and is left unchanged.", name, class.Provisioner)
 		default:
-			p.usable = append(p.usable, name)
+			if p.usable = append(p.usable, name); !isOptional {
+				candidates = append(candidates, name)
+			}
 		}
 	}
-	for _, class := range s.Classes {
-		if (slices.Contains(p.usable, class.Name) || slices.Contains(s.Setup.AlsoServe, class.Provisioner)) && !ptr.Deref(class.AllowVolumeExpansion, false) {
-			p.patches = append(p.patches, allowExpansion(class))
-		} else if !s.Setup.Serves(class.Provisioner) {
-			p.patches = append(p.patches, restoreExpansion(class)...)
+	if len(candidates) == 0 {
+		return errors.New("the classes standard and local both belong to other provisioners; delete one of them, which harms no volume, and install again")
+	}
+	for _, class := range p.Classes {
+		shouldExpand := slices.Contains(p.usable, class.Name) || slices.Contains(p.wanted.AlsoServe, class.Provisioner)
+		if shouldExpand && !ptr.Deref(class.AllowVolumeExpansion, false) {
+			p.annotate(class, "kept, and can now expand", kube.Fields{annWasNotExpandable: "true"})["allowVolumeExpansion"] = true
+		} else if !p.wanted.Serves(class.Provisioner) {
+			p.restoreExpansion(class)
 		}
 	}
-	candidates := slices.DeleteFunc(slices.Clone(p.usable), isOptional)
-	current := volume.DefaultClass(s.Classes)
-	var giveBack []classPatch
-	var former string
-	if current != nil && slices.Contains(p.removed, current.Name) {
-		remaining := slices.DeleteFunc(slices.Clone(s.Classes), func(class *storagev1.StorageClass) bool { return slices.Contains(p.removed, class.Name) })
-		giveBack, former = restoreDefault(remaining)
-		current = volume.DefaultClass(remaining)
-	}
-	p.noDefault = wanted == None || wanted == Auto && s.daemonSet.Annotations[annDefaultClass] == None
-	switch {
-	case len(candidates) == 0:
-		return p, errors.New("the classes standard and local both belong to other provisioners; delete one of them, which harms no volume, and install again")
-	case wanted == None:
-		s.planNoDefault(&p)
-	case wanted == Auto && current != nil:
-		p.defaultClass = current.Name
-		p.notes = append(p.notes, fmt.Sprintf("The default class stays %s. To change that, use --default-class.", current.Name))
-		if !sizedVolumes && volume.IsSized(current) {
-			p.notes = append(p.notes, "That class creates sized volumes, so its claims stay Pending until you install with --sized-volumes.")
-		}
-	case wanted == Auto && former != "":
-		p.defaultClass, p.patches = former, append(p.patches, giveBack...)
-		p.notes = append(p.notes, fmt.Sprintf("The default class is %s again, since the class %s is removed.", former, volume.DefaultClass(s.Classes).Name))
-	case p.noDefault:
-		p.notes = append(p.notes, "There is still no default class, as asked before. To change that, use --default-class.")
-	case wanted == Auto:
-		name, why := s.chooseDefaultClass(candidates)
-		s.planDefault(&p, name)
-		p.notes = append(p.notes, fmt.Sprintf("The default class is %s, since %s.", name, why))
-	case !slices.Contains(p.usable, wanted):
-		return p, fmt.Errorf("the class %s belongs to %s; use --default-class=%s", wanted, s.Class(wanted).Provisioner, candidates[0])
+	switch asked := p.wanted.DefaultClass; {
+	case asked == manifest.Auto:
+		p.keepOrChooseDefault(candidates)
+	case asked == manifest.None:
+		p.planNoDefault()
+	case slices.Contains(p.usable, asked):
+		p.planDefault(asked, "as asked")
 	default:
-		s.planDefault(&p, wanted)
-		p.notes = append(p.notes, fmt.Sprintf("The default class is %s, as asked.", wanted))
+		return fmt.Errorf("the class %s belongs to %s; use --default-class=%s", asked, p.Class(asked).Provisioner, candidates[0])
 	}
-	return p, nil
+	return nil
 }
 
-// chooseDefaultClass picks the class that suits the number of worker nodes. Nodes that are not Ready count too, since
-// no node is Ready before a pod network is installed.
-func (s *state) chooseDefaultClass(usable []string) (name, why string) {
-	workers := slices.DeleteFunc(slices.Clone(s.Nodes), func(node *v1.Node) bool {
+// keepOrChooseDefault is --default-class=auto. It counts the nodes that are not Ready too, since no node is Ready before
+// a pod network is installed.
+func (p *plan) keepOrChooseDefault(candidates []string) {
+	p.noDefault = p.daemonSet.Annotations[annDefaultClass] == manifest.None
+	remaining := without(p.Classes, func(class *storagev1.StorageClass) bool { return slices.Contains(p.removed, class.Name) })
+	workers := len(without(p.Nodes, func(node *v1.Node) bool {
 		return node.Spec.Unschedulable || placement.SchedulabilityOf(node) == placement.Tainted
-	})
-	switch {
-	case len(usable) == 1:
-		return usable[0], "another provisioner has the name of our other class"
-	case len(workers) > 1:
-		return protocol.LocalClass, fmt.Sprintf("%d nodes run workloads, and that class creates each volume on its pod's node", len(workers))
-	case len(workers) == 1:
-		return protocol.StandardClass, "only one node runs workloads"
-	case len(s.Nodes) == 1:
-		return protocol.StandardClass, "there is one node"
+	}))
+	switch before, kept := volume.DefaultClass(p.Classes), volume.DefaultClass(remaining); {
+	case kept != nil:
+		p.defaultClass = kept.Name
+		p.note("The default class stays %s. To change that, use --default-class.", kept.Name)
+		if !p.wanted.SizedVolumes && volume.IsSized(kept) {
+			p.note("That class creates sized volumes, so its claims stay Pending until you install with --sized-volumes.")
+		}
+	case before != nil && slices.ContainsFunc(remaining, wasDefault):
+		p.restoreDefault(remaining)
+		p.note("The default class is %s again, since the class %s is removed.", p.defaultClass, before.Name)
+	case p.noDefault:
+		p.note("There is still no default class, as asked before. To change that, use --default-class.")
+	case len(candidates) == 1:
+		p.planDefault(candidates[0], "since another provisioner has the name of our other class")
+	case workers > 1:
+		p.planDefault(protocol.LocalClass, fmt.Sprintf("since %d nodes run workloads, and that class creates each volume on its pod's node", workers))
+	case workers == 1:
+		p.planDefault(protocol.StandardClass, "since only one node runs workloads")
+	case len(p.Nodes) == 1:
+		p.planDefault(protocol.StandardClass, "since there is one node")
+	default:
+		p.planDefault(protocol.LocalClass, "since no node runs workloads yet, and that class creates each volume on its pod's node")
 	}
-	return protocol.LocalClass, "no node runs workloads yet, and that class creates each volume on its pod's node"
 }
 
 // planDefault marks the new default class before it unmarks the old default, so that a claim created in between still
 // gets a class.
-func (s *state) planDefault(p *classPlan, name string) {
+func (p *plan) planDefault(name, why string) {
 	p.defaultClass = name
-	if class := s.Class(name); class != nil && !volume.IsDefault(class) {
-		p.patches = append(p.patches, setDefault(class, true))
+	p.note("The default class is %s, %s.", name, why)
+	if class := p.Class(name); class != nil {
+		p.setDefault(class, true)
 	}
-	losesDefault := func(class *storagev1.StorageClass) bool { return class.Name != name && volume.IsDefault(class) }
-	userHasChosen := slices.ContainsFunc(s.Classes, func(class *storagev1.StorageClass) bool { return losesDefault(class) && isDefaultByUser(class) })
-	for _, class := range s.Classes {
-		if was := class.Annotations[annWasDefault]; losesDefault(class) {
-			p.patches = append(p.patches, setDefault(class, false))
-		} else if userHasChosen && was != "" && was != None && class.Name != name {
-			p.patches = append(p.patches, annotate(class, "will not become the default again, because another class has replaced it", kube.Fields{annWasDefault: nil}))
+	others := without(p.Classes, func(class *storagev1.StorageClass) bool { return class.Name == name })
+	for _, class := range others {
+		p.setDefault(class, false)
+		if wasDefault(class) && !volume.IsDefault(class) && slices.ContainsFunc(others, isDefaultByUser) {
+			p.annotate(class, "will not become the default again, because another class has replaced it", kube.Fields{annWasDefault: nil})
 		}
 	}
 }
 
-func (s *state) planNoDefault(p *classPlan) {
-	var others []*storagev1.StorageClass
-	for _, class := range s.Classes {
-		if !slices.Contains(p.usable, class.Name) && !isOurClass(class) {
-			others = append(others, class)
-		} else if volume.IsDefault(class) {
-			p.patches = append(p.patches, setDefault(class, false))
+func (p *plan) planNoDefault() {
+	p.noDefault = true
+	p.note("None of our classes is the default, as asked.")
+	isOurs := func(class *storagev1.StorageClass) bool {
+		return slices.Contains(p.usable, class.Name) || isOurClass(class)
+	}
+	p.restoreDefault(without(p.Classes, isOurs))
+	for _, class := range p.Classes {
+		if isOurs(class) {
+			p.setDefault(class, false)
 		}
 	}
-	var patches []classPatch
-	patches, p.defaultClass = restoreDefault(others)
-	p.patches = append(patches, p.patches...)
-	p.notes = append(p.notes, "None of our classes is the default, as asked.")
 }
 
-func setDefault(class *storagev1.StorageClass, isDefault bool) classPatch {
-	marks := volume.DefaultMarks(class)
-	annotations := kube.Fields{}
+// setDefault plans nothing for a class that is as wanted already.
+func (p *plan) setDefault(class *storagev1.StorageClass, isDefault bool) {
+	marks, annotations := volume.DefaultMarks(class), kube.Fields{}
 	if !isOurClass(class) && class.Annotations[annWasDefault] == "" {
-		annotations[annWasDefault] = cmp.Or(strings.Join(marks, ","), None)
-	}
-	if isDefault {
-		annotations[volume.AnnDefault] = "true"
-		return annotate(class, "made the default", annotations)
+		annotations[annWasDefault] = cmp.Or(strings.Join(marks, ","), manifest.None)
 	}
 	for _, mark := range marks {
 		annotations[mark] = "false"
 	}
-	return annotate(class, "no longer the default", annotations)
+	switch {
+	case isDefault == volume.IsDefault(class):
+	case isDefault:
+		annotations[volume.AnnDefault] = "true"
+		p.annotate(class, "made the default", annotations)
+	default:
+		p.annotate(class, "no longer the default", annotations)
+	}
+}
+
+// wasDefault reports whether a class was the default before install replaced it.
+func wasDefault(class *storagev1.StorageClass) bool {
+	return cmp.Or(class.Annotations[annWasDefault], manifest.None) != manifest.None
 }
 
 // isDefaultByUser reports whether a class is the default, and was not made the default by install.
 func isDefaultByUser(class *storagev1.StorageClass) bool {
-	return volume.IsDefault(class) && !isOurClass(class) && class.Annotations[annWasDefault] != None
+	return volume.IsDefault(class) && !isOurClass(class) && class.Annotations[annWasDefault] != manifest.None
 }
 
 // restoreDefault undoes setDefault, unless that would add a second default beside a class that the user has chosen
-// since. It also returns the name of the resulting default among classes, or "".
-func restoreDefault(classes []*storagev1.StorageClass) (patches []classPatch, defaultClass string) {
+// since. It sets p.defaultClass to the resulting default among classes.
+func (p *plan) restoreDefault(classes []*storagev1.StorageClass) {
 	chosen := slices.IndexFunc(classes, isDefaultByUser)
 	if chosen >= 0 {
-		defaultClass = classes[chosen].Name
+		p.defaultClass = classes[chosen].Name
 	}
 	for _, class := range classes {
-		was, annotations, description := class.Annotations[annWasDefault], kube.Fields{annWasDefault: nil}, "not made the default again, since another class is the default"
-		switch {
+		annotations := kube.Fields{annWasDefault: nil}
+		switch was := class.Annotations[annWasDefault]; {
 		case was == "":
-			continue
-		case was == None:
-			annotations[volume.AnnDefault], description = nil, "no longer the default"
+		case was == manifest.None:
+			annotations[volume.AnnDefault] = nil
+			p.annotate(class, "no longer the default", annotations)
 		case chosen < 0 || volume.IsDefault(class):
-			defaultClass, description = class.Name, "the default again"
+			p.defaultClass = class.Name
 			for mark := range strings.SplitSeq(was, ",") {
 				if mark == volume.AnnDefault || mark == volume.AnnBetaDefault {
 					annotations[mark] = "true"
 				}
 			}
+			p.annotate(class, "the default again", annotations)
+		default:
+			p.annotate(class, "not made the default again, since another class is the default", annotations)
 		}
-		patches = append(patches, annotate(class, description, annotations))
 	}
-	return patches, defaultClass
 }
 
-// planClassRestore returns the patches that undo our changes to the classes that we did not create.
-func (s *state) planClassRestore() []classPatch {
-	remaining := slices.DeleteFunc(slices.Clone(s.Classes), isOurClass)
-	patches, _ := restoreDefault(remaining)
-	for _, class := range remaining {
-		patches = append(patches, restoreExpansion(class)...)
+func (p *plan) restoreExpansion(class *storagev1.StorageClass) {
+	if class.Annotations[annWasNotExpandable] != "" {
+		p.annotate(class, "kept, and can no longer expand", kube.Fields{annWasNotExpandable: nil})["allowVolumeExpansion"] = nil
 	}
-	// Applying our manifests over minikube's class has replaced its mark with a wish.
-	class := s.Class(protocol.StandardClass)
-	if isOurClass(class) && s.belongsToMinikube(class) && class.Annotations[volume.AnnDefaultWish] != "" {
-		annotations := kube.Fields{volume.AnnDefaultWish: nil, volume.AnnDefaultWishSeen: nil}
-		if class.Annotations[volume.AnnDefaultWishSeen] == "" && volume.DefaultClass(s.Classes) == nil {
-			annotations[volume.AnnDefault] = "true"
-		}
-		patches = append(patches, annotate(class, "given back to minikube", annotations))
-	}
-	return patches
 }
 
-// restoreExpansion undoes allowExpansion, if that was done.
-func restoreExpansion(class *storagev1.StorageClass) []classPatch {
-	if class.Annotations[annWasNotExpandable] == "" {
-		return nil
+// planClassRestore undoes our changes to the classes that we did not create.
+func (p *plan) planClassRestore() {
+	others := without(p.Classes, isOurClass)
+	p.restoreDefault(others)
+	for _, class := range others {
+		p.restoreExpansion(class)
 	}
-	undo := annotate(class, "kept, and can no longer expand", kube.Fields{annWasNotExpandable: nil})
-	undo.patch["allowVolumeExpansion"] = nil
-	return []classPatch{undo}
+	p.restoreMinikubeClass()
+}
+
+// noteClaimsWithoutClass lists the Pending claims that no class will provision.
+func (p *plan) noteClaimsWithoutClass(claims []*v1.PersistentVolumeClaim) {
+	earlier := len(p.notes)
+	for _, claim := range claims {
+		switch name, status := p.ClassOf(claim); {
+		case !volume.Waiting(claim):
+		case status == cluster.ClassUnset && p.defaultClass == "":
+			p.note("  %s: it names no class, and there is no default", cluster.Key(claim))
+		case status == cluster.ClassEmpty:
+			p.note(`  %s: it has storageClassName "", which only a manually created PV can match`, cluster.Key(claim))
+		case status == cluster.ClassMissing && !slices.Contains(p.usable, name), slices.Contains(p.removed, name):
+			p.note("  %s: its class %s does not exist", cluster.Key(claim), text.Quote(name))
+		}
+	}
+	if len(p.notes) > earlier {
+		p.notes = slices.Insert(p.notes, earlier, "These claims are Pending with no class to serve them. Delete each claim and create it again with a storageClassName from `kubectl get storageclass`:")
+	}
 }

@@ -1,66 +1,99 @@
 package install
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-const (
-	minikubePrefix  = "minikube.k8s.io/"
-	minikubeProfile = minikubePrefix + "name"
-)
+const minikubePrefix = "minikube.k8s.io/"
 
 // isMinikube recognises minikube by the labels on its nodes, or else by its StorageClass.
-func (s *state) isMinikube() bool {
-	return slices.ContainsFunc(s.Nodes, func(node *v1.Node) bool {
+func (p *plan) isMinikube() bool {
+	for _, node := range p.Nodes {
 		for key := range node.Labels {
 			if strings.HasPrefix(key, minikubePrefix) {
 				return true
 			}
 		}
-		return false
-	}) || slices.ContainsFunc(s.Classes, func(class *storagev1.StorageClass) bool {
+	}
+	return slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool {
 		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" && !protocol.HasLabel(class)
 	})
 }
 
 // checkNoMinikubePod refuses to install beside minikube's own provisioner.
-func (s *state) checkNoMinikubePod() error {
-	if !s.hasMinikubePod {
+func (p *plan) checkNoMinikubePod() error {
+	if !p.hasMinikubePod {
 		return nil
 	}
-	const problem = "minikube's own storage-provisioner Pod is running, so nothing was changed"
-	if len(s.Nodes) > 1 {
-		return fmt.Errorf("%s; with several nodes, minikube does not record that addon as enabled, so disabling it alone does nothing; "+
-			"run `%s && %s`, which keeps all volumes, and install again", problem, s.addonCommand("enable"), s.addonCommand("disable"))
-	}
-	return fmt.Errorf("%s; run `%s`, which keeps all volumes, and install again", problem, s.addonCommand("disable"))
-}
-
-func (s *state) addonCommand(action string) string {
-	command := "minikube addons " + action + " storage-provisioner"
-	for _, node := range s.Nodes {
-		if profile := node.Labels[minikubeProfile]; profile != "" && profile != "minikube" {
-			return command + " -p " + profile
+	addon := "storage-provisioner"
+	for _, node := range p.Nodes {
+		if profile := node.Labels[minikubePrefix+"name"]; profile != "" && profile != "minikube" {
+			addon = "storage-provisioner -p " + profile
 		}
 	}
-	return command
+	cure := "run `minikube addons disable " + addon
+	if len(p.Nodes) > 1 {
+		cure = fmt.Sprintf("with several nodes, minikube does not record that addon as enabled, so disabling it alone does nothing; run `minikube addons enable %s && minikube addons disable %[1]s", addon)
+	}
+	return fmt.Errorf("minikube's own storage-provisioner Pod is running, so nothing was changed; %s`, which keeps all volumes, and install again", cure)
 }
 
-// minikubeRootVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the
+// isMinikubeRootThatVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the
 // driver none or ssh.
-func (c *Cluster) minikubeRootVanishes(ctx context.Context) bool {
-	reports, _ := c.listReports(ctx) // the next step reads them too, and returns the error
-	return slices.ContainsFunc(reports, func(report *v1.ConfigMap) bool {
-		return protocol.ReadReport(report).Root(volume.MinikubeRoot).Problem.Code == volume.CodeRootVanishes
+func (i *installer) isMinikubeRootThatVanishes(root string) bool {
+	return root == volume.MinikubeRoot && slices.ContainsFunc(i.read(cluster.Reports).Agents, func(agent cluster.Agent) bool {
+		return agent.Root(root).Problem.Code == volume.CodeRootVanishes
 	})
+}
+
+// minikubeClass returns the class standard if minikube created it, and it has our label only because our manifests were
+// applied over it. Otherwise it returns nil.
+func (p *plan) minikubeClass() *storagev1.StorageClass {
+	isFromInstall := func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == protocol.Name && entry.Operation == metav1.ManagedFieldsOperationApply
+	}
+	if class := p.Class(protocol.StandardClass); isOurClass(class) && p.isMinikube() && !slices.ContainsFunc(class.ManagedFields, isFromInstall) {
+		return class
+	}
+	return nil
+}
+
+// isNeededByMinikube reports whether uninstall has to keep one of the addon's objects.
+func (p *plan) isNeededByMinikube(r ref) bool {
+	switch r.kind {
+	case "ServiceAccount", "Endpoints":
+		return p.hasMinikubePod && r.namespace == metav1.NamespaceSystem
+	case "StorageClass":
+		return r.name == protocol.StandardClass && p.minikubeClass() != nil
+	}
+	return false
+}
+
+// restoreMinikubeClass undoes what our manifests have done to minikube's class. They may have replaced its default mark
+// with a wish that no leader has acted on.
+func (p *plan) restoreMinikubeClass() {
+	class := p.minikubeClass()
+	if class == nil {
+		return
+	}
+	annotations := kube.Fields{volume.AnnDefaultWish: nil, volume.AnnDefaultWishSeen: nil}
+	wishIsOpen := class.Annotations[volume.AnnDefaultWish] != "" && class.Annotations[volume.AnnDefaultWishSeen] == ""
+	if wishIsOpen && volume.DefaultClass(p.Classes) == nil {
+		annotations[volume.AnnDefault] = "true"
+	}
+	p.patches = append(p.patches, classPatch{class.Name, "kept for minikube", kube.Fields{
+		"metadata":             kube.Fields{"labels": kube.Fields{protocol.NameLabel: nil}, "annotations": annotations},
+		"allowVolumeExpansion": nil,
+	}})
 }

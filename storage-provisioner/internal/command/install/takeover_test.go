@@ -13,20 +13,21 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-func withLocalPath(t *testing.T, config string) *state {
+func withLocalPath(t *testing.T, config string) *plan {
 	read, err := localpath.ReadConfig(localpath.Source{Inline: config}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := &state{localPaths: []localPath{{Deployment: &appsv1.Deployment{}, provisioner: localpath.DefaultProvisioner, config: read}}}
-	s.Setup.ClassRoots = map[string]string{}
+	p := &plan{localPaths: []localPath{{Deployment: &appsv1.Deployment{}, provisioner: localpath.DefaultProvisioner, config: read}}}
+	p.wanted.Roots, p.wanted.ClassRoots = []string{"/ours"}, map[string]string{}
 	for _, name := range []string{"n1", "n2", "n3"} {
-		s.Nodes = append(s.Nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}})
+		p.Nodes = append(p.Nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}})
 	}
-	return s
+	return p
 }
 
 func pvAt(dir string, annotations map[string]string) *v1.PersistentVolume {
@@ -62,17 +63,17 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 		"one of our parameters":       {config: usual, parameters: map[string]string{"reuse": "true"}, want: []string{"storage-provisioner acts on: reuse."}},
 		"an unknown path":             {config: usual, pv: pvAt("/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
 	} {
-		s := withLocalPath(t, c.config)
-		s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner, Parameters: c.parameters}}
+		p := withLocalPath(t, c.config)
+		p.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner, Parameters: c.parameters}}
 		if c.pv != nil {
-			s.Volumes = append(s.Volumes, c.pv)
+			p.Volumes = append(p.Volumes, c.pv)
 		}
-		roots, plan, err := s.planTakeOver([]string{"/ours"}, nil)
-		got := fmt.Sprint(strings.Join(plan, "\n"), err)
+		err := p.planTakeOver()
+		got := fmt.Sprint(strings.Join(p.notes, "\n"), err)
 		if slices.ContainsFunc(c.want, func(part string) bool { return !strings.Contains(got, part) }) || strings.Contains(got, "Not carried") != strings.Contains(c.want[0], "Not carried") {
 			t.Errorf("%s: want %q in:\n%s", name, c.want, got)
-		} else if err == nil && s.Setup.Check(roots) != nil {
-			t.Errorf("%s: the agents would refuse their flags: %v", name, s.Setup.Check(roots))
+		} else if err == nil && p.wanted.Check() != nil {
+			t.Errorf("%s: the agents would refuse their flags: %v", name, p.wanted.Check())
 		}
 	}
 }
@@ -89,9 +90,9 @@ func TestATakeOverKeepsVolumesOffExcludedNodes(t *testing.T) {
 				hostnames := []v1.TopologySelectorLabelRequirement{{Key: v1.LabelHostname, Values: strings.Fields(allowed)}}
 				class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: hostnames}}
 			}
-			s := withLocalPath(t, config)
-			s.Classes = append(s.Classes, class)
-			_, _, err := s.planTakeOver([]string{"/ours"}, nil)
+			p := withLocalPath(t, config)
+			p.Classes = append(p.Classes, class)
+			err := p.planTakeOver()
 			if (err != nil) != refused || refused && !strings.Contains(err.Error(), "node n2 no path") {
 				t.Errorf("%s with the nodes %q: got %v", config, allowed, err)
 			}
@@ -99,36 +100,49 @@ func TestATakeOverKeepsVolumesOffExcludedNodes(t *testing.T) {
 	}
 }
 
+// upgradeOf returns the start of a plan for an installed setup, and one flag of install or "".
+func upgradeOf(installed volume.Setup, flag string) *plan {
+	p := &plan{}
+	agent := v1.Container{Name: protocol.Name, Image: "a", Args: manifest.Options{Setup: installed}.Flags()}
+	p.daemonSet.Spec.Template.Spec.Containers, p.former = []v1.Container{agent}, p.former.Keeping(agent, nil)
+	name, value, _ := strings.Cut(strings.TrimPrefix(flag, "--"), "=")
+	p.wanted.Given, p.wanted.TakeOver = map[string]bool{name: true}, name == "take-over"
+	if value != "" {
+		p.wanted.Options = p.wanted.Keeping(v1.Container{Args: []string{flag}}, nil)
+	}
+	return p
+}
+
 func TestSetupIsKeptUnlessAFlagChangesIt(t *testing.T) {
 	installed := volume.Setup{AlsoServe: []string{"a.io/b"}, ClassRoots: map[string]string{"a.io/b": "/nfs", "fast": "/ssd"}, SharedRoot: "/nfs"}
 	shared := pvAt("/nfs/shop/db", map[string]string{volume.AnnProvisionedBy: volume.SharedProvisioner, volume.AnnShared: "true", volume.AnnRoot: "/nfs"})
 	for name, c := range map[string]struct {
 		installed volume.Setup
-		options   Options
+		flag      string
 		pvs       []*v1.PersistentVolume
 		want      string
 	}{
 		"an upgrade":              {installed: installed, want: "[--also-serve=a.io/b --class-root=a.io/b=/nfs --class-root=fast=/ssd --shared-root=/nfs]"},
-		"a name is given back":    {installed: installed, options: Options{AlsoServe: new([]string(nil))}, want: "[--class-root=fast=/ssd --shared-root=/nfs]"},
-		"another shared root":     {installed: installed, options: Options{SharedRoot: new("/smb")}, want: "a.io/b=/smb --class-root=fast=/ssd --shared-root=/smb]"},
-		"it still holds a PV":     {installed: installed, options: Options{SharedRoot: new("/smb")}, pvs: []*v1.PersistentVolume{shared}, want: "PV pvc-1 lies in the shared root"},
+		"a name is given back":    {installed: installed, flag: "--also-serve=", want: "[--class-root=fast=/ssd --shared-root=/nfs]"},
+		"another shared root":     {installed: installed, flag: "--shared-root=/smb", want: "a.io/b=/smb --class-root=fast=/ssd --shared-root=/smb]"},
+		"it still holds a PV":     {installed: installed, flag: "--shared-root=/smb", pvs: []*v1.PersistentVolume{shared}, want: "PV pvc-1 lies in the shared root"},
 		"after an uninstallation": {pvs: []*v1.PersistentVolume{shared}, want: "[--shared-root=/nfs]"},
 	} {
-		s := &state{}
-		s.Setup, s.Volumes = manifest.SetupIn(manifest.SetupFlags(c.installed)), c.pvs
-		_, err := s.chooseSetup(c.options)
-		if got := fmt.Sprint(manifest.SetupFlags(s.Setup), err); !strings.Contains(got, c.want) {
+		p := upgradeOf(c.installed, c.flag)
+		p.Volumes = c.pvs
+		err := p.chooseOptions()
+		if got := fmt.Sprint(manifest.Options{Setup: p.wanted.Setup}.Flags(), err); !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
 }
 
 func TestANameThatNoClassHasIsPointedOut(t *testing.T) {
-	s := &state{}
-	s.Setup.AlsoServe = []string{"fast", localpath.DefaultProvisioner}
-	s.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}}
-	if notes := s.unusedNameNotes(); len(notes) != 1 || !strings.Contains(notes[0], "provisioner fast,") {
-		t.Fatalf("got %q", notes)
+	p := &plan{}
+	p.wanted.AlsoServe = []string{"fast", localpath.DefaultProvisioner}
+	p.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}}
+	if p.noteOtherProvisioners(); len(p.notes) != 1 || !strings.Contains(p.notes[0], "provisioner fast,") {
+		t.Fatalf("got %q", p.notes)
 	}
 }
 
@@ -137,25 +151,24 @@ func TestOnlyTheReplacedProvisionersNamespaceIsRecorded(t *testing.T) {
 	recorded := volume.Setup{AlsoServe: served, LocalPathNamespaces: []string{"own"}}
 	for name, c := range map[string]struct {
 		installed   volume.Setup
-		options     Options
+		flag        string
 		found, want string
 	}{
 		"no take-over":          {found: "own"},
-		"a take-over":           {options: Options{TakeOver: true}, found: "own", want: "own"},
+		"a take-over":           {flag: "--take-over=local-path", found: "own", want: "own"},
 		"nothing is recorded":   {installed: volume.Setup{AlsoServe: served}, found: "own", want: "own"},
-		"a tenant's Deployment": {installed: recorded, options: Options{TakeOver: true}, found: "own tenant", want: "own"},
+		"a tenant's Deployment": {installed: recorded, flag: "--take-over=local-path", found: "own tenant", want: "own"},
 		"it was deleted":        {installed: recorded, want: "own"},
-		"a flag":                {installed: recorded, options: Options{LocalPathNamespaces: &[]string{"new"}}, want: "new"},
-		"it is given back":      {installed: recorded, options: Options{AlsoServe: new([]string(nil))}, found: "own"},
+		"a flag":                {installed: recorded, flag: "--local-path-namespace=new", want: "new"},
+		"it is given back":      {installed: recorded, flag: "--also-serve=", found: "own"},
 	} {
-		s := &state{}
-		s.Setup = manifest.SetupIn(manifest.SetupFlags(c.installed))
+		p := upgradeOf(c.installed, c.flag)
 		for namespace := range strings.FieldsSeq(c.found) {
 			deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
-			s.localPaths = append(s.localPaths, localPath{Deployment: deployment, provisioner: served[0]})
+			p.localPaths = append(p.localPaths, localPath{Deployment: deployment, provisioner: served[0]})
 		}
-		if _, err := s.chooseSetup(c.options); err != nil || strings.Join(s.Setup.LocalPathNamespaces, " ") != c.want {
-			t.Errorf("%s: got %q, %v", name, s.Setup.LocalPathNamespaces, err)
+		if err := p.chooseOptions(); err != nil || strings.Join(p.wanted.LocalPathNamespaces, " ") != c.want {
+			t.Errorf("%s: got %q, %v", name, p.wanted.LocalPathNamespaces, err)
 		}
 	}
 }

@@ -1,16 +1,18 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -18,154 +20,157 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// revokeDelay gives the API server time to stop honouring RBAC objects that were deleted.
-const revokeDelay = time.Second
-
-// uninstallWithHelm warns of a parent chart, because the release then also has that chart's claims, which Helm would delete.
-const uninstallWithHelm = "if the release has only our chart, run `helm uninstall %s`, which deletes no data; " +
-	"if our chart is a dependency of another chart, remove that dependency and upgrade the release instead; then run this command again"
+const (
+	// revokeDelay gives the API server time to stop honouring RBAC objects that were deleted.
+	revokeDelay = time.Second
+	// maxListedVolumes is the most volumes that get a line each.
+	maxListedVolumes = 10
+)
 
 // Uninstall removes the addon's objects. It deletes no PV, no claim and no data.
-func (c *Cluster) Uninstall(ctx context.Context) error {
-	s, err := c.readState(ctx, "")
-	if err != nil {
-		return err
+func Uninstall(ctx context.Context, client *cluster.Client, dryRun bool) error {
+	i := inspect(ctx, client, Request{DryRun: dryRun})
+	// The release of a parent chart also has that chart's claims, which Helm would delete.
+	const withHelm = "if the release has only our chart, run `helm uninstall %s`, which deletes no data; " +
+		"if our chart is a dependency of another chart, remove that dependency and upgrade the release instead; then run this command again"
+	i.err = cmp.Or(i.err, i.checkNotHelm(withHelm))
+	for _, pv := range i.Volumes {
+		// No pod can mount a volume while it is being moved, and only the agents can end that.
+		if volume.MoveOf(pv).ID != "" && i.daemonSet.UID != "" {
+			i.failf("PV %s is being moved, so nothing was uninstalled; wait for `storage-provisioner move` or interrupt it, or run `storage-provisioner doctor -A` if the move is stuck",
+				describePV(pv))
+		}
 	}
-	if err := s.checkNotHelm(uninstallWithHelm); err != nil {
-		return err
-	}
-	// No pod can mount a volume while it is being moved, and only the agents can end that.
-	if i := slices.IndexFunc(s.Volumes, isBeingMoved); i >= 0 && s.daemonSet.UID != "" {
-		return fmt.Errorf("PV %s is being moved, so nothing was uninstalled; wait for `storage-provisioner move` or interrupt it, "+
-			"or run `storage-provisioner doctor -A` if the move is stuck", describePV(s.Volumes[i]))
-	}
-	c.printf("Uninstalling from the cluster at %s", c.host)
-	if s.daemonSet.UID == "" {
-		c.printf("The addon's DaemonSet does not exist. Looking for other objects of the addon.")
+	i.say("Uninstalling from the cluster at %s", client.Config.Host)
+	if i.daemonSet.UID == "" {
+		i.say("The addon's DaemonSet does not exist. Looking for other objects of the addon.")
 		// After Helm or kubectl has deleted the DaemonSet, only the agents' reports say which provisioners were taken over.
-		if s.Reports, err = c.listReports(ctx); err != nil {
-			return err
-		}
-		s.Index()
+		i.former.Setup = i.Setup
 	}
-	if err := c.patchClasses(ctx, s.planClassRestore()); err != nil {
-		return err
-	}
-	var locks []*manifest.Object
-	for _, object := range slices.Backward(c.allObjects()) {
-		switch kind := object.GetKind(); {
-		case s.hasMinikubePod && object.GetNamespace() == metav1.NamespaceSystem && (kind == "ServiceAccount" || kind == "Endpoints"): // minikube's pod uses these too
-		case kind == "StorageClass" && !isOurClass(s.Class(object.GetName())):
-		case kind == "StorageClass" && s.belongsToMinikube(s.Class(object.GetName())):
-			removeLabel := kube.Fields{"metadata": kube.Fields{"labels": kube.Fields{protocol.NameLabel: nil}}, "allowVolumeExpansion": nil}
-			if err := c.patchClasses(ctx, []classPatch{{object.GetName(), "kept for minikube", removeLabel}}); err != nil {
-				return err
-			}
-		case kind == "Lease" || kind == "Endpoints":
-			locks = append(locks, object)
-		default:
-			if err := c.removeIfOurs(ctx, object); err != nil {
-				return err
-			}
+	i.planClassRestore()
+	i.patchClasses()
+	objects := i.allObjects()
+	for _, r := range objects {
+		// A kustomize overlay has also put unused copies of the locks in the agents' namespace.
+		if r.isLock() && r.namespace != i.Namespaces.Agents() {
+			r.namespace = i.Namespaces.Agents()
+			objects = append(objects, r)
 		}
 	}
-	// An agent that is still running would recreate the locks, its report and its capacities until it loses its rights.
-	time.Sleep(revokeDelay)
-	for _, object := range locks {
-		if err := c.removeIfOurs(ctx, object); err != nil {
-			return err
-		}
-	}
-	if err := c.removeLocksRole(ctx); err != nil {
-		return err
-	}
-	if err := c.removeReports(ctx); err != nil {
-		return err
-	}
-	if err := c.removeCapacities(ctx); err != nil {
-		return err
-	}
-	c.warnOfAddonManager(s)
-	volumes, err := c.removeFinalizers(ctx, func(*v1.PersistentVolume) bool { return false })
-	if err != nil {
-		return err
-	}
-	former := s.Setup
-	s.Setup = volume.Setup{}
-	if err := c.giveBack(ctx, s, former); err != nil {
-		return err
-	}
-	c.listRemaining(slices.DeleteFunc(volumes, func(pv *v1.PersistentVolume) bool { return !former.ServesPV(pv) }))
-	return nil
+	i.removeObjects(without(objects, i.isNeededByMinikube))
+	i.removeLabelled("v1", "ConfigMap")
+	i.noteAddonManager()
+	volumes := i.read(cluster.Volumes).Volumes
+	i.removeFinalizers(volumes)
+	i.startLocalPaths()
+	i.noteRemaining(without(volumes, func(pv *v1.PersistentVolume) bool { return !i.former.ServesPV(pv) }))
+	i.sayNotes()
+	return i.err
 }
 
-func isBeingMoved(pv *v1.PersistentVolume) bool { return volume.MoveOf(pv).ID != "" }
-
-// allObjects returns every object that an installation may have.
-func (c *Cluster) allObjects() []*manifest.Object {
-	objects := slices.Concat(manifest.Objects(manifest.Options{Namespaces: c.namespaces}), manifest.SizedObjects(c.namespaces), manifest.SharedObjects(c.namespaces))
-	// A kustomize overlay has also put unused copies of the locks in the agents' namespace.
-	for _, object := range objects {
-		if object.GetNamespace() == protocol.LockNamespace && c.namespaces.Agents() != protocol.LockNamespace {
-			moved := object.DeepCopy()
-			moved.SetNamespace(c.namespaces.Agents())
-			objects = append(objects, moved)
-		}
+// allObjects returns every object that an installation may have, in the order in which they are applied.
+func (i *installer) allObjects() []ref {
+	const rbac = "rbac.authorization.k8s.io/v1"
+	// Only earlier releases created these. A kustomize overlay has moved them to the agents' namespace.
+	all := []ref{{rbac, "Role", i.Namespaces.Reports(), protocol.Name + "-operate"}}
+	for _, namespace := range slices.Compact([]string{protocol.LockNamespace, i.Namespaces.Agents()}) {
+		all = append(all, ref{rbac, "Role", namespace, protocol.Name + "-locks"}, ref{rbac, "RoleBinding", namespace, protocol.Name + "-locks"})
 	}
-	return objects
+	for _, object := range manifest.AllObjects(i.Namespaces) {
+		all = append(all, refTo(object))
+	}
+	return all
 }
 
-// belongsToMinikube reports whether minikube created a class, which has our label only because our manifests were
-// applied over it.
-func (s *state) belongsToMinikube(class *storagev1.StorageClass) bool {
-	return s.isMinikube() && class.Name == protocol.StandardClass && !slices.ContainsFunc(class.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == protocol.Name && entry.Operation == metav1.ManagedFieldsOperationApply
+// removeObjects deletes those of the objects that are ours, whoever applied them, and any capacities that are no longer
+// wanted. An agent that is still running would create the locks and the capacities again until it loses its rights.
+func (i *installer) removeObjects(objects []ref) {
+	objects = without(objects, func(r ref) bool {
+		return !protocol.HasLabel(i.metadataOf(r)) || r.kind == "StorageClass" && !isOurClass(i.Class(r.name))
 	})
-}
-
-func (c *Cluster) removeIfOurs(ctx context.Context, object *manifest.Object) error {
-	if existing, err := c.metadataOf(ctx, pathOf(object)); err != nil || !protocol.HasLabel(existing) {
-		return err
+	for _, r := range slices.Backward(without(objects, ref.isLock)) {
+		i.remove(r, r)
 	}
-	if err := c.remove(ctx, pathOf(object)); err != nil {
-		return fmt.Errorf("cannot delete %s: %w", nameOf(object), err)
+	if len(objects) > 0 {
+		time.Sleep(revokeDelay)
 	}
-	c.reportChange(nameOf(object), "deleted")
-	return nil
-}
-
-func (c *Cluster) reportsPath() string {
-	return namespacesPath + "/" + c.namespaces.Reports() + "/configmaps"
-}
-
-func (c *Cluster) listReports(ctx context.Context) ([]*v1.ConfigMap, error) {
-	return list[v1.ConfigMap](ctx, c, c.reportsPath(), &v1.ConfigMapList{}, metav1.ListOptions{LabelSelector: protocol.Selector})
-}
-
-func (c *Cluster) removeReports(ctx context.Context) error {
-	reports, err := c.listReports(ctx)
-	for _, report := range reports {
-		if err := c.remove(ctx, c.reportsPath()+"/"+report.Name); err != nil {
-			return err
+	for _, r := range objects {
+		if r.isLock() {
+			i.remove(r, r)
 		}
 	}
-	if len(reports) > 0 {
-		c.reportChange(text.Count(len(reports), "ConfigMap")+" of the agents", "deleted")
+	if !i.wanted.SizedVolumes {
+		i.removeLabelled("storage.k8s.io/v1", "CSIStorageCapacity")
 	}
-	return err
 }
 
-// removeFinalizers takes our finalizer off each PV that is not served any more, since no agent is left to
-// do that. After a new installation the agents add the finalizer again. It returns all PVs.
-func (c *Cluster) removeFinalizers(ctx context.Context, isServed func(*v1.PersistentVolume) bool) ([]*v1.PersistentVolume, error) {
-	volumes, err := list[v1.PersistentVolume](ctx, c, volumesPath, &v1.PersistentVolumeList{}, metav1.ListOptions{})
+// removeLabelled deletes the objects of a kind that the agents have published.
+func (i *installer) removeLabelled(apiVersion, kind string) {
+	r := ref{apiVersion, kind, i.Namespaces.Reports(), ""}
+	for _, object := range list[metav1.PartialObjectMetadata](i, r, protocol.Selector, "") {
+		r.name = object.Name
+		i.remove(r, r)
+	}
+}
+
+// removeFinalizers is for the PVs that no agent serves any more. A new installation's agents add the finalizer again.
+func (i *installer) removeFinalizers(volumes []*v1.PersistentVolume) {
+	patch := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
 	for _, pv := range volumes {
-		if volume.HasFinalizer(pv) && !isServed(pv) {
-			patch := kube.Fields{"metadata": kube.Fields{"$deleteFromPrimitiveList/finalizers": []string{volume.Finalizer}}}
-			if err := c.patch(ctx, types.StrategicMergePatchType, volumesPath+"/"+pv.Name, patch); err != nil {
-				return nil, fmt.Errorf("cannot take the finalizer off PV %s: %w; run this command again, or run: %s", pv.Name, err, volume.RemoveFinalizerCommand(pv.Name))
+		if volume.HasFinalizer(pv) && i.err == nil {
+			if i.patch(ref{"v1", "PersistentVolume", "", pv.Name}, types.StrategicMergePatchType, patch); i.err != nil {
+				i.err = fmt.Errorf("cannot take the finalizer off PV %s: %w; run this command again, or run: %s", pv.Name, i.err, volume.RemoveFinalizerCommand(pv.Name))
 			}
 		}
 	}
-	return volumes, err
+}
+
+// noteRemaining lists the volumes, and says what happens to them while no agent serves them.
+func (p *plan) noteRemaining(volumes []*v1.PersistentVolume) {
+	if len(volumes) == 0 {
+		p.note("No volume remains. Any trash and orphans are still in the roots on the nodes.")
+	}
+	if directories := without(volumes, isSized); len(directories) > 0 {
+		p.note("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
+		p.noteVolumes(directories)
+	}
+	if sized := without(volumes, func(pv *v1.PersistentVolume) bool { return !isSized(pv) }); len(sized) > 0 {
+		p.note("These sized volumes remain, and none of their data is lost:")
+		p.noteVolumes(sized)
+		p.note("Each stays mounted until its node's next reboot. After that, its pods cannot start until you run `storage-provisioner install --sized-volumes`.")
+		p.note("Without that flag, a volume that is mounted cannot be reclaimed either.")
+	}
+}
+
+// noteVolumes adds a line for each volume. If there are many volumes, it adds a line for each node.
+func (p *plan) noteVolumes(volumes []*v1.PersistentVolume) {
+	if len(volumes) <= maxListedVolumes {
+		for _, pv := range volumes {
+			p.note("  %s", describePV(pv))
+		}
+		return
+	}
+	counts := map[string]int{}
+	for _, pv := range volumes {
+		counts[nodeOf(pv)]++
+	}
+	for _, node := range slices.Sorted(maps.Keys(counts)) {
+		p.note("  %s: %s", node, text.Count(counts[node], "volume"))
+	}
+	p.note("  `kubectl get pv` lists all %d.", len(volumes))
+}
+
+func describePV(pv *v1.PersistentVolume) string {
+	claim := "no claim"
+	if ref := pv.Spec.ClaimRef; ref != nil {
+		claim = ref.Namespace + "/" + ref.Name
+	}
+	return fmt.Sprintf("%s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, nodeOf(pv), volume.Dir(pv))
+}
+
+func nodeOf(pv *v1.PersistentVolume) string {
+	if pv.Annotations[volume.AnnShared] != "" {
+		return "(shared)"
+	}
+	return cmp.Or(volume.LocationOf(pv).String(), "unknown node")
 }

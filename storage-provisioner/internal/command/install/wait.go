@@ -2,7 +2,6 @@ package install
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,9 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
@@ -25,73 +22,53 @@ const pollPeriod = 250 * time.Millisecond
 
 // waitUntilServing polls until every reporting node has a Ready agent. It gives up before the timeout if a fault
 // outlasts timers.PodFaultGrace.
-func (c *Cluster) waitUntilServing(ctx context.Context, templateHash string, timeout time.Duration) error {
-	c.printf("Waiting until the agents are serving")
-	start, printed := time.Now(), map[string]bool{}
-	lastWithoutFault := start
-	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
-		r, err := c.readRollout(ctx)
-		if err != nil {
-			return false, err
+func (i *installer) waitUntilServing(templateHash string) {
+	i.say("Waiting until the agents are serving")
+	start, namespace := time.Now(), i.Namespaces.Agents()
+	for lastWithoutFault := start; i.err == nil; time.Sleep(pollPeriod) {
+		var daemonSet appsv1.DaemonSet
+		i.get(i.daemonSetRef(), &daemonSet)
+		r := rollout{State: i.read(cluster.Nodes)}
+		r.Pods, r.Events = i.podsIn(namespace, protocol.Selector), list[v1.Event](i, ref{"v1", "Event", namespace, ""}, "", "type=Warning")
+		if i.err != nil {
+			return
 		}
-		p := r.progress(templateHash)
-		for _, line := range p.done {
-			if !printed[line] {
-				c.printf("  %s", line)
-			}
-			printed[line] = true
+		r.judge(&daemonSet, templateHash)
+		for _, line := range r.done {
+			i.client.SayOnce("  %s", line)
 		}
-		if len(p.faults) == 0 {
+		if len(r.faults) == 0 {
 			lastWithoutFault = time.Now()
 		}
-		switch timedOut := time.Since(start) > timeout; {
-		case len(p.faults)+len(p.delays) == 0:
-			c.printf("storage-provisioner is serving.")
-			return true, nil
-		case len(p.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > timers.PodFaultGrace):
-			return false, fmt.Errorf("the addon is applied but cannot start: %s", text.Some(p.faults, "; "))
+		switch timedOut := time.Since(start) > i.wanted.Timeout; {
+		case len(r.faults)+len(r.delays) == 0:
+			i.say("storage-provisioner is serving.")
+			return
+		case len(r.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > timers.PodFaultGrace):
+			i.failf("the addon is applied but cannot start: %s", text.Some(r.faults, "; "))
 		case timedOut:
-			return false, fmt.Errorf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", timeout, text.Some(p.delays, "; "))
+			i.failf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", i.wanted.Timeout, text.Some(r.delays, "; "))
 		}
-		return false, nil
-	})
-	if err != nil && ctx.Err() != nil {
-		return errInterrupted
 	}
-	return err
 }
 
+func (i *installer) podsIn(namespace, labels string) []*v1.Pod {
+	return list[v1.Pod](i, ref{"v1", "Pod", namespace, ""}, labels, "")
+}
+
+// rollout describes the agents' pods with one line for each node. A delay may end without help, and a fault is unlikely to.
 type rollout struct {
-	daemonSet appsv1.DaemonSet
-	pods      []*v1.Pod
-	nodes     []*v1.Node
-	warnings  []*v1.Event
+	*cluster.State
+	done, delays, faults []string
 }
 
-func (c *Cluster) readRollout(ctx context.Context) (r rollout, err error) {
-	if _, err = c.read(ctx, c.daemonSetPath(), &r.daemonSet); err != nil {
-		return r, err
-	}
-	if r.pods, err = list[v1.Pod](ctx, c, c.agentsPath("pods"), &v1.PodList{}, metav1.ListOptions{LabelSelector: protocol.Selector}); err != nil {
-		return r, err
-	}
-	if r.nodes, err = list[v1.Node](ctx, c, nodesPath, &v1.NodeList{}, metav1.ListOptions{}); err != nil {
-		return r, err
-	}
-	r.warnings, err = list[v1.Event](ctx, c, c.agentsPath("events"), &v1.EventList{}, metav1.ListOptions{FieldSelector: "type=Warning"})
-	return r, err
-}
-
-// progress describes the rollout with one line for each node. A delay may end without help, and a fault is unlikely to.
-type progress struct{ done, delays, faults []string }
-
-func (r rollout) progress(templateHash string) (p progress) {
-	status := r.daemonSet.Status
-	if status.ObservedGeneration < max(r.daemonSet.Generation, 1) {
-		return progress{delays: []string{"the controller manager has not acted on the DaemonSet"}}
+func (r *rollout) judge(daemonSet *appsv1.DaemonSet, templateHash string) {
+	if daemonSet.Status.ObservedGeneration < max(daemonSet.Generation, 1) {
+		r.delays = []string{"the controller manager has not acted on the DaemonSet"}
+		return
 	}
 	current := map[string]*v1.Pod{} // by node; nil if the node has only a pod of an earlier installation
-	for _, pod := range r.pods {
+	for _, pod := range r.Pods {
 		if node := placement.Node(pod); pod.Annotations[annTemplateHash] == templateHash && pod.DeletionTimestamp == nil {
 			current[node] = pod
 		} else if current[node] == nil {
@@ -99,65 +76,52 @@ func (r rollout) progress(templateHash string) (p progress) {
 		}
 	}
 	serving := 0
-	for _, node := range slices.Sorted(maps.Keys(current)) {
-		switch pod := current[node]; {
+	for _, name := range slices.Sorted(maps.Keys(current)) {
+		switch pod, node := current[name], r.NodesByName[name]; {
 		case pod != nil && placement.Ready(pod):
-			p.done = append(p.done, "node "+node+": serving")
+			r.done = append(r.done, "node "+name+": serving")
 			serving++
-		case !r.isReporting(node):
-			p.done = append(p.done, "node "+node+": not reporting, so not waited for")
+		case node == nil, placement.Readiness(node) == v1.ConditionUnknown:
+			r.done = append(r.done, "node "+name+": not reporting, so not waited for")
 		case pod == nil:
-			p.delays = append(p.delays, "the earlier pod on node "+node+" is still terminating")
-		case describeFault(pod) != "":
-			p.faults = append(p.faults, fmt.Sprintf("pod %s on node %s %s", pod.Name, node, describeFault(pod)))
+			r.delays = append(r.delays, "the earlier pod on node "+name+" is still terminating")
 		default:
-			p.delays = append(p.delays, fmt.Sprintf("pod %s on node %s %s", pod.Name, node, r.describeDelay(pod)))
+			r.judgeUnready(pod, "pod "+pod.Name+" on node "+name)
 		}
 	}
-	switch warning := r.lastWarning(r.daemonSet.UID); {
-	case len(current) < int(status.DesiredNumberScheduled) && warning != "":
-		p.faults = append(p.faults, "its pods cannot be created ("+warning+")")
-	case len(current) < int(status.DesiredNumberScheduled):
-		p.delays = append(p.delays, "not every node has its pod yet")
-	case serving+len(p.delays)+len(p.faults) == 0:
-		p.faults = append(p.faults, "no Linux node is reporting to the cluster; see `kubectl get nodes`")
+	lacksPods := len(current) < int(daemonSet.Status.DesiredNumberScheduled)
+	switch warning := r.lastWarning(daemonSet.UID); {
+	case lacksPods && warning != "":
+		r.faults = append(r.faults, "its pods cannot be created ("+warning+")")
+	case lacksPods:
+		r.delays = append(r.delays, "not every node has its pod yet")
+	case serving+len(r.delays)+len(r.faults) == 0:
+		r.faults = []string{"no Linux node is reporting to the cluster; see `kubectl get nodes`"}
 	}
-	return p
 }
 
-func (r rollout) isReporting(name string) bool {
-	return slices.ContainsFunc(r.nodes, func(node *v1.Node) bool { return node.Name == name && placement.Readiness(node) != v1.ConditionUnknown })
-}
-
-func describeFault(pod *v1.Pod) string {
-	switch failure := placement.FailureOf(pod); failure.Kind {
-	case placement.None:
-		return ""
-	case placement.Unschedulable:
-		return fmt.Sprintf("is unschedulable (%s); free some CPU or memory on the node", failure.Detail)
-	case placement.ImagePullFailed:
-		return fmt.Sprintf("cannot get the image %s (%s); load the image on that node (`minikube image load` does not reach nodes that were added later), push it to a registry, or correct --image, and install again", failure.Image, failure.Detail)
+func (r *rollout) judgeUnready(pod *v1.Pod, subject string) {
+	seeLogs := "see `kubectl -n " + pod.Namespace + " logs " + pod.Name + "`"
+	switch failure := placement.FailureOf(pod); {
+	case failure.Kind == placement.Unschedulable:
+		r.faults = append(r.faults, subject+" is unschedulable ("+failure.Detail+"); free some CPU or memory on the node")
+	case failure.Kind == placement.ImagePullFailed:
+		r.faults = append(r.faults, fmt.Sprintf("%s cannot get the image %s (%s); load the image on that node (`minikube image load` does not reach nodes that were added later), push it to a registry, or correct --image, and install again",
+			subject, failure.Image, failure.Detail))
+	case failure.Kind != placement.None:
+		r.faults = append(r.faults, subject+" does not run ("+failure.Detail+"); "+seeLogs)
+	case pod.Status.Phase == v1.PodRunning:
+		r.delays = append(r.delays, subject+" runs but is not Ready; "+seeLogs)
 	default:
-		return fmt.Sprintf("does not run (%s); %s", failure.Detail, logsAdvice(pod))
+		r.delays = append(r.delays, subject+" has not started ("+cmp.Or(r.lastWarning(pod.UID), "the node's kubelet has not said why")+")")
 	}
 }
 
-func (r rollout) describeDelay(pod *v1.Pod) string {
-	if pod.Status.Phase == v1.PodRunning {
-		return "runs but is not Ready; " + logsAdvice(pod)
-	}
-	return "has not started (" + cmp.Or(r.lastWarning(pod.UID), "the node's kubelet has not said why") + ")"
-}
-
-func logsAdvice(pod *v1.Pod) string {
-	return "see `kubectl -n " + pod.Namespace + " logs " + pod.Name + "`"
-}
-
-func (r rollout) lastWarning(object types.UID) string {
-	var last v1.Event
-	for _, event := range r.warnings {
-		if event.InvolvedObject.UID == object && !cluster.LastSeen(event).Before(cluster.LastSeen(&last)) {
-			last = *event
+func (r *rollout) lastWarning(object types.UID) string {
+	last := &v1.Event{}
+	for _, event := range r.Events {
+		if event.InvolvedObject.UID == object && !cluster.LastSeen(event).Before(cluster.LastSeen(last)) {
+			last = event
 		}
 	}
 	return fmt.Sprintf("%.500s", last.Message)

@@ -12,9 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func filesFor(name string, options Options) []File {
-	return Targets[slices.IndexFunc(Targets, func(t Target) bool { return t.Name == name })].Files(options, "v1.2.3")
-}
+func filesFor(target string, options Options) []File { return Files(target, options, "v1.2.3") }
 
 func daemonSetIn(t *testing.T, file File) (daemonSet appsv1.DaemonSet) {
 	documents := strings.Split(string(file.Data), "---\n")
@@ -40,7 +38,7 @@ func TestRootsStayText(t *testing.T) {
 	roots := []string{"/mnt/a b: #c", "/mnt/$(NODE_NAME)"}
 	pod := daemonSetIn(t, filesFor("kubectl", Options{Image: "a", Roots: roots})[0]).Spec.Template.Spec
 	container := pod.Containers[0]
-	if container.Args[1] != "--root=/mnt/$$(NODE_NAME)" || !slices.Equal(RootsIn(container.Args), roots) || !slices.Contains(container.ReadinessProbe.Exec.Command, container.Args[0]) {
+	if container.Args[1] != "--root=/mnt/$$(NODE_NAME)" || !slices.Equal(Options{}.Keeping(container, nil).Roots, roots) || !slices.Contains(container.ReadinessProbe.Exec.Command, container.Args[0]) {
 		t.Errorf("got %q and %q", container.Args, container.ReadinessProbe.Exec.Command)
 	}
 	for i, root := range roots {

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"strings"
 
@@ -12,37 +13,37 @@ import (
 )
 
 const (
+	// ModeLabel puts an object under the control of the addon manager.
+	ModeLabel = "addonmanager.kubernetes.io/mode"
+
 	manifestFile = protocol.Name + ".yaml"
-	kopsIndex    = "addon.yaml"
 	kopsLabel    = "k8s-addon"
 	kopsName     = protocol.Name + ".addons.k8s.io"
 )
 
-// Target is a tool that applies the addon, with the defaults that suit the tool.
-type Target struct {
-	Name, Root, DefaultClass string
+// The values of --default-class that are not a class's name.
+const (
+	Auto = "auto"
+	None = "none"
+)
 
-	label func(kind string) (key, value string)
-}
+// Targets are the tools that can apply the addon, and so the values of --for.
+var Targets = []string{"kubectl", "addon-manager", "minikube", "kops"}
 
-// Targets lists the values of --for. The manifests are written without seeing the cluster, so the default class is
-// usually `local`, which suits any number of nodes. minikube has always had `standard` as its default.
-var Targets = []Target{
-	{Name: "kubectl", Root: volume.AddonRoot, DefaultClass: protocol.LocalClass},
-	{Name: "addon-manager", Root: volume.AddonRoot, DefaultClass: protocol.LocalClass, label: addonManagerLabel},
-	{Name: "minikube", Root: volume.MinikubeRoot, DefaultClass: protocol.StandardClass},
-	{Name: "kops", Root: volume.AddonRoot, DefaultClass: protocol.LocalClass, label: kopsAddonLabel},
-}
-
-func kopsAddonLabel(string) (key, value string) { return kopsLabel, kopsName }
-
-// addonManagerLabel keeps the addon manager from overwriting the locks, which change at run time, and the classes,
-// whose default the user may change.
-func addonManagerLabel(kind string) (key, value string) {
-	if kind == "StorageClass" || kind == "Lease" || kind == "Endpoints" {
-		return ModeLabel, "EnsureExists"
+// For returns the options with the defaults that suit a target. Manifests are written without seeing the cluster, so
+// the default class is usually `local`, which suits any number of nodes. minikube has always had `standard`.
+func (o Options) For(target string) Options {
+	root, class := volume.AddonRoot, protocol.LocalClass
+	if target == "minikube" {
+		root, class = volume.MinikubeRoot, protocol.StandardClass
 	}
-	return ModeLabel, "Reconcile"
+	if len(o.Roots) == 0 {
+		o.Roots = []string{root}
+	}
+	if o.DefaultWish = volume.WishAlways; o.DefaultClass == Auto {
+		o.DefaultClass, o.DefaultWish = class, volume.WishIfNone
+	}
+	return o
 }
 
 // File is one of the files of a target.
@@ -52,28 +53,30 @@ type File struct {
 }
 
 // Files returns the manifest and then, for kops, the channel index that points at it.
-func (t Target) Files(options Options, version string) []File {
+func Files(target string, o Options, version string) []File {
+	// On kind, the class standard belongs to local-path-provisioner, and a class's provisioner cannot be changed.
+	omitsStandard := target == "kubectl" && len(o.AlsoServe) > 0 && o.DefaultClass != protocol.StandardClass
 	var documents [][]byte
-	for _, object := range Objects(options) {
-		// On kind, the class standard belongs to local-path-provisioner, and a class's provisioner cannot be changed.
-		if object.GetName() == protocol.StandardClass && t.Name == "kubectl" && len(options.Setup.AlsoServe) > 0 && options.DefaultClass != protocol.StandardClass {
+	for _, object := range Objects(o) {
+		switch labels := nested(object.Object, "metadata", "labels"); {
+		case omitsStandard && object.GetName() == protocol.StandardClass:
 			continue
-		}
-		if t.label != nil {
-			key, value := t.label(object.GetKind())
-			nestedMap(object.Object, "metadata", "labels")[key] = value
+		case target == "kops":
+			labels[kopsLabel] = kopsName
+		case target == "addon-manager":
+			labels[ModeLabel] = addonManagerMode(object.GetKind())
 		}
 		document, err := yaml.Marshal(object.Object)
 		must(err)
 		documents = append(documents, document)
 	}
 	data := bytes.Join(documents, []byte("---\n"))
-	if t.Name != "kops" {
+	if target != "kops" {
 		return []File{{manifestFile, data}}
 	}
 	// kops trims a manifest before hashing it. Trimming the file here makes sha256sum print the same hash.
 	data = bytes.TrimSpace(data)
-	return []File{{manifestFile, data}, {kopsIndex, fmt.Appendf(nil, `kind: Addons
+	return []File{{manifestFile, data}, {"addon.yaml", fmt.Appendf(nil, `kind: Addons
 metadata:
   name: %s
 spec:
@@ -81,8 +84,17 @@ spec:
   - name: %s
     version: %q
     manifest: %s
-    manifestHash: %q
+    manifestHash: "%x"
     selector:
       %s: %[2]s
-`, protocol.Name, kopsName, strings.TrimPrefix(version, "v"), manifestFile, Hash(data), kopsLabel)}}
+`, protocol.Name, kopsName, strings.TrimPrefix(version, "v"), manifestFile, sha256.Sum256(data), kopsLabel)}}
+}
+
+// addonManagerMode keeps the addon manager from overwriting the locks, which change at run time, and the classes,
+// whose default the user may change.
+func addonManagerMode(kind string) string {
+	if kind == "StorageClass" || kind == "Lease" || kind == "Endpoints" {
+		return "EnsureExists"
+	}
+	return "Reconcile"
 }

@@ -1,0 +1,114 @@
+package manifest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// Options are the settings that differ between installations.
+type Options struct {
+	Image        string
+	Namespaces   protocol.Namespaces
+	DefaultClass string // "" for none
+	DefaultWish  string // its value of volume.AnnDefaultWish, or "" for install, which sees the cluster and decides
+
+	// The other options are flags of the agent. Flags writes them, and Keeping reads them back.
+	volume.Setup
+	Roots          []string
+	Listen         string // "" for none
+	TrashRetention string // "" for the agent's default
+	SizedVolumes   bool
+}
+
+// Flags returns the flags that give the options to run, install or manifests.
+func (o Options) Flags() (flags []string) {
+	add := func(name string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				flags = append(flags, "--"+name+"="+value)
+			}
+		}
+	}
+	add("root", o.Roots...)
+	add("also-serve", o.AlsoServe...)
+	add("local-path-namespace", o.LocalPathNamespaces...)
+	for _, name := range slices.Sorted(maps.Keys(o.ClassRoots)) {
+		add("class-root", name+"="+o.ClassRoots[name])
+	}
+	add("shared-root", o.SharedRoot)
+	add("listen", o.Listen)
+	add("trash-retention", o.TrashRetention)
+	if o.SizedVolumes {
+		flags = append(flags, "--sized-volumes")
+	}
+	return flags
+}
+
+// Keeping returns the options with the values that an installed agent's container has, except for the flags in given.
+//
+// The container is the only record of the options. Every release and every method of installing writes it, and any
+// second copy would be stale after `kubectl edit`.
+func (o Options) Keeping(agent v1.Container, given map[string]bool) Options {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.StringArrayVar(&o.Roots, "root", o.Roots, "")
+	flags.StringArrayVar(&o.AlsoServe, "also-serve", o.AlsoServe, "")
+	flags.StringArrayVar(&o.LocalPathNamespaces, "local-path-namespace", o.LocalPathNamespaces, "")
+	classRoots := flags.StringArray("class-root", nil, "")
+	flags.StringVar(&o.SharedRoot, "shared-root", o.SharedRoot, "")
+	flags.StringVar(&o.Listen, "listen", o.Listen, "")
+	flags.StringVar(&o.TrashRetention, "trash-retention", o.TrashRetention, "")
+	flags.BoolVar(&o.SizedVolumes, "sized-volumes", o.SizedVolumes, "")
+	// Errors are ignored, because install is how a user repairs an agent that refuses its arguments.
+	_ = flags.ParseAll(agent.Args, func(flag *pflag.Flag, value string) error {
+		if !given[flag.Name] {
+			_ = flag.Value.Set(strings.ReplaceAll(value, "$$", "$"))
+		}
+		return nil
+	})
+	roots := map[string]string{}
+	maps.Copy(roots, o.ClassRoots)
+	for _, value := range *classRoots {
+		name, root, _ := strings.Cut(value, "=")
+		roots[name] = root
+	}
+	o.Image, o.ClassRoots = cmp.Or(o.Image, agent.Image), roots
+	return o
+}
+
+// Check returns an error if the options do not go with each other.
+func (o Options) Check() error {
+	switch {
+	case o.DefaultClass == protocol.SizedClass && !o.SizedVolumes:
+		return errors.New("the class sized comes only with sized volumes; add --sized-volumes, which makes the agents' pods privileged, or choose another --default-class")
+	case o.DefaultClass == protocol.SharedClass && o.SharedRoot == "":
+		return errors.New("the class shared comes only with a shared root; add --shared-root, or choose another --default-class")
+	}
+	for _, root := range o.directories() {
+		for _, mount := range NodeMounts {
+			if o.SizedVolumes && strings.HasPrefix(root+"/", mount.InPod+"/") {
+				return fmt.Errorf("the root %q collides with %s, where --sized-volumes mounts the node's %q; choose another --root, once no volume lies in this root, or use --sized-volumes=false",
+					root, mount.InPod, mount.OnNode)
+			}
+		}
+	}
+	return o.Setup.Check(o.Roots)
+}
+
+// directories returns the roots, and then the shared root if there is one.
+func (o Options) directories() []string {
+	if o.SharedRoot == "" {
+		return o.Roots
+	}
+	return append(slices.Clone(o.Roots), o.SharedRoot)
+}

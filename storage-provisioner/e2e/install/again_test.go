@@ -104,7 +104,11 @@ func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
 	c.WantData(c.Dir(volume), "data")
 	c.AwaitDefault("local")
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "kube-scheduler"}}
-	_, err := AgentIn("kube-system").CoordinationV1().Leases("kube-system").Create(Ctx, lease, DryCreate)
+	var err error
+	c.Await("the new policy is in force", func() bool {
+		_, err = AgentIn("kube-system").CoordinationV1().Leases("kube-system").Create(Ctx, lease, DryCreate)
+		return err != nil
+	})
 	wantDenied(c, "a Lease of another name", err, "only its own reports and locks")
 	c.WantText(c.Install(), "rolebinding/storage-provisioner-locks: deleted", " role/storage-provisioner-locks: deleted")
 }

@@ -1,16 +1,11 @@
 package doctor
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -28,113 +23,103 @@ const (
 )
 
 // requireSizedFlag leaves the sized provisioner only those servers that run with --sized-volumes.
-func (d *diagnosis) requireSizedFlag(p *provisioner) {
-	if p.state != Serving || p.addon && !d.Sees(cluster.Reports, "") {
+func (p *provisioner) requireSizedFlag() {
+	if p.addon && !p.seesReports {
 		return
 	}
-	if p.servers = slices.DeleteFunc(p.servers, func(s Server) bool { return !p.addon || d.agents.On(s.Node).Offers == nil }); len(p.servers) > 0 {
+	if p.servers = filter(p.servers, func(s Server) bool { return p.addon && p.Agents.On(s.Node).Offers != nil }); p.servers != nil {
 		return
 	}
-	f := Finding{
-		ID: "provisioner-lacks-flag", Cause: "No agent creates sized volumes, so claims of the provisioner " + p.name + " stay Pending.",
-		Evidence: evidencef("No agent runs with --sized-volumes and the addon's permissions."), advisesInstall: true,
-		Cure: "Run `" + d.ownCommand("install", "--sized-volumes") + "`. " + disableMinikubeAddon,
+	// On a cluster with several nodes, minikube runs its addon without recording it as enabled.
+	p.state, p.suspected = Down, problem(idLacksFlag, "No agent creates sized volumes, so claims of the provisioner %s stay Pending.", p.name).
+		evidence("No agent runs with --sized-volumes and the addon's permissions.").
+		cure("Run `%s`. On minikube, first run `minikube addons disable storage-provisioner`. If the cluster has several nodes, "+
+			"that command does nothing until you have run `minikube addons enable storage-provisioner`, so enable the addon and then disable it.",
+			p.ownCommand("install", "--sized-volumes"))
+	if p.hasDriver(p.name) {
+		p.suspected = p.suspected.evidence("The CSIDriver %s exists, but no agent publishes capacity for it. That is why the scheduler says that the nodes %s.", p.name, lacksStorage)
 	}
-	if slices.ContainsFunc(d.Drivers, func(driver *storagev1.CSIDriver) bool { return driver.Name == p.name }) {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("The CSIDriver %s exists, but no agent publishes capacity for it. That is why the scheduler says that the nodes %s.", p.name, lacksStorage))
-	}
-	p.state, p.suspectedCause = Down, &f
 }
 
-// reportsFor returns the offers of the running agents on those nodes that a sized class allows and that are
-// eligible. A node whose object cannot be seen counts as both.
-func (d *diagnosis) reportsFor(class *storagev1.StorageClass, eligible func(*v1.Node) bool) (reports []protocol.Report) {
+// offers returns the reports of the running agents on those nodes that a sized class and all the pods allow. A node
+// whose object cannot be seen counts as allowed.
+func (d *diagnosis) offers(class *storagev1.StorageClass, pods ...*v1.Pod) (reports []protocol.Report) {
 	if !volume.IsSized(class) || d.provisioner(class.Provisioner).state != Serving {
 		return nil
 	}
-	for _, agent := range d.agents {
-		node := d.nodes[agent.Node]
-		if !agent.Away && !agent.Stock && (node == nil || volume.Node{Labels: node.Labels}.IsIn(class.AllowedTopologies) && eligible(node)) {
-			reports = append(reports, protocol.Report{Node: agent.Node, Offers: agent.Offers})
+	for _, agent := range filter(d.running, isOfAddon) {
+		node := d.NodesByName[agent.Node]
+		excludes := func(pod *v1.Pod) bool { return !d.mayRunOn(pod, node) }
+		if node == nil || (volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) && !slices.ContainsFunc(pods, excludes) {
+			reports = append(reports, agent.Report)
 		}
 	}
 	return reports
 }
 
-func anyNode(*v1.Node) bool { return true }
-
-// canServe is false for a sized class in which no node would take the claim.
-func (d *diagnosis) canServe(class *storagev1.StorageClass, claim *v1.PersistentVolumeClaim) bool {
-	reports := d.reportsFor(class, anyNode)
+// hasRoom is false for a sized class in which no node would take the claim.
+func (d *diagnosis) hasRoom(class *storagev1.StorageClass, claim *v1.PersistentVolumeClaim) bool {
+	reports := d.offers(class)
 	return !volume.IsSized(class) || reports != nil && protocol.CheckOffers(reports, claim, class) == nil
 }
 
+// refusalOf says why none of the agents takes a claim.
+func refusalOf(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, reports ...protocol.Report) findings {
+	err := protocol.CheckOffers(reports, claim, class)
+	if err == nil {
+		return nil
+	}
+	p := volume.AsProblem(err)
+	if p.Code == volume.CodeNoRoom {
+		return reported(idNoRoom, p)
+	}
+	return reported(idNoCapacity, p)
+}
+
 // checkOffers reports the nodes that make no volume of a sized class. They are notes while another node does.
-func (d *diagnosis) checkOffers(class *storagev1.StorageClass) (found []Finding) {
-	var smallest v1.PersistentVolumeClaim
-	for _, report := range d.reportsFor(class, anyNode) {
-		if err := protocol.CheckOffers([]protocol.Report{report}, &smallest, class); err != nil && volume.AsProblem(err).Code != volume.CodeNoRoom {
-			f := offerFinding(err)
-			f.Evidence, f.isNote = evidencef("Node %s publishes no capacity for the class %s.", report.Node, class.Name), true
-			found = append(found, f)
+func (d *diagnosis) checkOffers(class *storagev1.StorageClass) (found findings) {
+	reports := d.offers(class)
+	for _, report := range reports {
+		if refused := refusalOf(&v1.PersistentVolumeClaim{}, class, report); refused.is(idNoCapacity) {
+			found.add(refused.evidence("Node %s publishes no capacity for the class %s.", report.Node, class).noteIf(true))
 		}
 	}
-	if len(found) > 0 && len(found) == len(d.reportsFor(class, anyNode)) {
+	if found != nil && len(found) == len(reports) {
 		found[0].isNote = false
 	}
 	return found
 }
 
-// checkRoom reports a Pending sized claim that none of the nodes which its pod could use will take.
-func (d *diagnosis) checkRoom(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
+// checkRoom reports a Pending sized claim that none of the nodes which its pods could use will take.
+func (c *claimCheck) checkRoom() findings {
 	// A claim that has a node may have taken its room already.
-	if !volume.IsSized(class) || claim.Annotations[volume.AnnSelectedNode] != "" || volume.PopulatorSource(claim) != nil || d.matchingPV(claim) != nil {
+	needsRoom := volume.IsSized(c.class) && c.selectedNode == ""
+	if !needsRoom || c.checkPopulator() != nil || c.hasMatchingPV() {
 		return nil
 	}
-	pods := d.activePods(claim)
-	reports := d.reportsFor(class, func(node *v1.Node) bool {
-		return !volume.WaitsForPod(class) || !slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return !d.mayRunOn(pod, node) })
-	})
-	err := protocol.CheckOffers(reports, claim, class)
-	if err == nil {
-		return nil
+	waits, reports := volume.WaitsForPod(c.class), c.offers(c.class)
+	if waits {
+		reports = c.offers(c.class, c.pods...)
 	}
-	var offers []string
+	var largest []string
 	for _, report := range reports {
-		offers = append(offers, fmt.Sprintf("%s on %s", new(volume.Image{Size: report.Offers[class.Name].Largest}.Capacity()), report.Node))
+		largest = append(largest, sprintf("%s on %s", new(volume.Image{Size: report.Offers[c.class.Name].Largest}.Capacity()), report.Node))
 	}
-	f := offerFinding(err)
-	f.Evidence, f.isNote = evidencef("For %s, the largest volume that the class %s can create is %s.", cluster.Key(claim), class.Name, text.Some(offers, ", ")), volume.WaitsForPod(class) && len(pods) == 0
-	if failure := last(d.events.withReason(claim.UID, kube.ReasonProvisioningFailed)); failure != nil {
-		f.Evidence = append(f.Evidence, evidencef("%s got the Warning: %s", cluster.Key(claim), messageOf(failure))...)
-	}
-	return asList(f)
-}
-
-func offerFinding(err error) Finding {
-	problem := volume.AsProblem(err)
-	f := Finding{ID: idNoCapacity, Cause: problem.Cause, Cure: cmp.Or(problem.Cure, genericCure)}
-	if problem.Code == volume.CodeNoRoom {
-		f.ID = idNoRoom
-	}
-	return f
+	return refusalOf(c.PersistentVolumeClaim, c.class, reports...).
+		evidence("For %s, the largest volume that the class %s can create is %s.", c, c.class, text.Some(largest, ", ")).
+		quoting(c.failure).noteIf(waits && c.pods == nil)
 }
 
 // mayRunOn goes by a pod's nodeName, selectors, tolerations and Bound volumes, and not by what else runs on the node.
 func (d *diagnosis) mayRunOn(pod *v1.Pod, node *v1.Node) bool {
-	if pod.Spec.NodeName != "" {
+	if isScheduled(pod) {
 		return pod.Spec.NodeName == node.Name
 	}
+	nodes := []*v1.Node{node}
 	for _, key := range placement.Claims(pod) {
-		if claim := d.claims[key]; claim != nil && d.volumes[claim.Spec.VolumeName] != nil && len(placement.NodesMatchingPV(d.volumes[claim.Spec.VolumeName], []*v1.Node{node})) == 0 {
-			return false
+		if c := d.claims[key]; c != nil && c.pv != nil {
+			nodes = c.pv.among(nodes)
 		}
 	}
-	return placement.SelectsNode(pod, node) && len(placement.UntoleratedTaints(node, pod)) == 0
-}
-
-// lacksUnseenOffers reports whether the scheduler misses capacity for a pod while there are no offers to
-// explain that. The state of the provisioner, or its warnings, then say more than the scheduler does.
-func (d *diagnosis) lacksUnseenOffers(pod *v1.Pod, class *storagev1.StorageClass) bool {
-	return volume.IsSized(class) && strings.Contains(placement.FailureOf(pod).Detail, lacksStorage) && d.reportsFor(class, anyNode) == nil
+	return anyAdmits(nodes, pod)
 }

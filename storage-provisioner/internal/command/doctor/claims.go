@@ -1,154 +1,261 @@
 package doctor
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-const idUnderWay = "under-way"
+const (
+	idUnderWay     = "under-way"
+	idCauseUnknown = "cause-unknown"
 
-// maxCloneEventGap is longer than the interval between an agent's Cloning events.
-const maxCloneEventGap = 6 * time.Minute
+	askAdministrator = "Ask an administrator to run doctor, or to bind the ClusterRole and the Role named " + protocol.ViewRole + " to you."
 
-// checkClaim goes through the steps by which Kubernetes binds a claim, and reports the first step that fails.
-func (d *diagnosis) checkClaim(claim *v1.PersistentVolumeClaim) []Finding {
-	name, status := d.ClassOf(claim)
-	switch class := d.Class(name); {
-	case claim.DeletionTimestamp != nil:
-		return d.checkTerminating(claim)
-	case claim.Status.Phase == v1.ClaimBound:
-		return d.checkBound(claim)
-	case claim.Status.Phase == v1.ClaimLost:
-		return d.checkLost(claim)
-	case d.pvByClaimUID[claim.UID] != nil && slices.Contains([]string{"", d.pvByClaimUID[claim.UID].Name}, claim.Spec.VolumeName):
-		return d.checkAwaitingBinding(claim, d.pvByClaimUID[claim.UID])
-	case claim.Spec.VolumeName != "":
-		return d.checkNamedVolume(claim)
-	case class != nil && volume.WaitsForPod(class) && claim.Annotations[volume.AnnSelectedNode] == "" && (!d.Setup.Serves(class.Provisioner) || !volume.HasOrigin(claim)):
-		return d.checkWaitForPod(claim, class)
-	case d.isRecent(claim.CreationTimestamp.Time) && d.matchingPV(claim) != nil:
-		return inProgress()
-	case status == cluster.ClassEmpty:
-		return d.checkEmptyClassName(claim)
-	case !d.Sees(cluster.Classes, ""):
-		return d.checkPendingByEvents(claim, name)
-	case status == cluster.ClassUnset:
-		return d.checkUnsetClass(claim)
-	case status == cluster.ClassMissing:
-		return d.checkMissingClass(claim, name)
-	default:
-		return d.checkProvisioning(claim, class)
+	// maxCloneEventGap is longer than the interval between an agent's Cloning events.
+	maxCloneEventGap = 6 * time.Minute
+)
+
+var inProgress = note(idUnderWay, "Kubernetes or the provisioner has only just started on this, and doctor sees nothing that blocks it.").
+	cure("Run doctor again in half a minute.")
+
+// claimCheck is a claim, with what the cluster says about it.
+type claimCheck struct {
+	*diagnosis
+	*v1.PersistentVolumeClaim
+
+	key          string
+	selectedNode string
+	pods         []*v1.Pod // those that have neither finished nor been deleted
+	events       history
+	failure      *event   // the latest ProvisioningFailed event, or nil
+	pv           *pvCheck // the PV that the claim names, or nil
+
+	// If the class is missing or unseen, this has only its name and the provisioner that Kubernetes copied to the claim.
+	class *storagev1.StorageClass
+}
+
+func (d *diagnosis) newClaimCheck(claim *v1.PersistentVolumeClaim) *claimCheck {
+	key, events := cluster.Key(claim), d.eventsOf[claim.UID]
+	className, _ := volume.ClassOf(claim)
+	return &claimCheck{
+		diagnosis: d, PersistentVolumeClaim: claim, key: key, selectedNode: claim.Annotations[volume.AnnSelectedNode],
+		pods:   filter(d.PodsByClaim[key], func(pod *v1.Pod) bool { return !placement.Finished(pod) && pod.DeletionTimestamp == nil }),
+		events: events, failure: events.latest(kube.ReasonProvisioningFailed),
+		pv: d.newPVCheck(d.PVsByName[claim.Spec.VolumeName]),
+		class: cmp.Or(d.Class(className), &storagev1.StorageClass{
+			ObjectMeta: metav1.ObjectMeta{Name: className}, Provisioner: claim.Annotations[volume.AnnProvisioner],
+		}),
 	}
 }
 
-func inProgress() []Finding {
-	return asNote(Finding{ID: idUnderWay, Cause: "Kubernetes or the provisioner has only just started on this, and doctor sees nothing that blocks it.", Cure: "Run doctor again in half a minute."})
+func (d *diagnosis) checkClaim(claim *v1.PersistentVolumeClaim) findings {
+	c := d.claims[cluster.Key(claim)]
+	found := c.withSelector(c.checkBinding())
+	if c.isBound() {
+		found.add(each(c.pods, c.checkMount))
+	}
+	return found.forClaim(c.key)
+}
+
+func (c *claimCheck) isBound() bool { return c.Status.Phase == v1.ClaimBound }
+
+// checkBinding goes through the steps by which Kubernetes binds a claim, and reports the first step that fails.
+func (c *claimCheck) checkBinding() findings {
+	created := find(c.PVsByClaim[c.key], func(pv *volume.PV) bool {
+		return pv.Claim.UID == c.UID && cmp.Or(c.Spec.VolumeName, pv.Name) == pv.Name
+	})
+	// We send a clone or a restored volume to the node of its data, without waiting for the scheduler.
+	goesToData := c.Setup.Serves(c.class.Provisioner) && volume.HasOrigin(c.PersistentVolumeClaim)
+	switch _, status := c.ClassOf(c.PersistentVolumeClaim); {
+	case c.DeletionTimestamp != nil:
+		return c.checkTerminating()
+	case c.isBound():
+		return c.checkBound()
+	case c.Status.Phase == v1.ClaimLost:
+		return c.checkLost()
+	case created != nil:
+		return problem("not-bound-yet", "The claim's PV exists, but Kubernetes has not bound the claim to the PV yet.").
+			evidence("PV %s was created %s ago for %s.", created.Name, c.Age(created.Created), c).
+			cure("Wait. Binding can take minutes when many claims are created at once. If no claim gets bound, check that kube-controller-manager is running.").
+			noteIf(c.isWithin(backlogGracePeriod, created.Created) || c.isNew(c))
+	case c.Spec.VolumeName != "":
+		return c.checkNamedVolume()
+	case volume.WaitsForPod(c.class) && c.selectedNode == "" && !goesToData:
+		return c.checkWaitForPod()
+	case c.isNew(c) && c.hasMatchingPV():
+		return inProgress
+	case status == cluster.ClassEmpty:
+		return c.needsStaticPV(problem("empty-class-name",
+			`The claim has storageClassName "", so it can bind only to an existing PV that has no class. No provisioner will create a volume for the claim.`))
+	case !c.seesClasses:
+		return c.checkPendingByEvents()
+	case status == cluster.ClassUnset:
+		return c.checkUnsetClass()
+	case status == cluster.ClassMissing:
+		return c.checkMissingClass()
+	}
+	return c.checkProvisioning()
 }
 
 // checkProvisioning checks a Pending claim that the provisioner should be working on by now.
-func (d *diagnosis) checkProvisioning(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) []Finding {
-	if class.Provisioner == staticProvisioner {
-		return d.checkStaticClass(claim, class.Name)
+func (c *claimCheck) checkProvisioning() findings {
+	if c.class.Provisioner == staticProvisioner {
+		return c.checkStaticClass()
 	}
-	if source := volume.PopulatorSource(claim); source != nil {
-		return d.checkWaitForPopulator(claim, source)
-	}
-	p, failures := d.provisioner(class.Provisioner), d.events.withReason(claim.UID, kube.ReasonProvisioningFailed, kube.ReasonRootUnresponsive)
-	if found := d.checkHelperPod(p, volume.NameFor(claim), claim.CreationTimestamp.Time, last(failures)); found != nil {
+	p, failure := c.provisioner(c.class.Provisioner), c.events.latest(kube.ReasonProvisioningFailed, kube.ReasonRootUnresponsive)
+	if found := first(
+		c.checkPopulator(),
+		p.checkHelperPod(volume.NameForUID(c.UID), c.CreationTimestamp.Time, failure),
+		p.faultsOn(c.selectedNode),
+		c.checkRoom(),
+	); found != nil {
 		return found
 	}
-	if found := p.faultsOn(claim.Annotations[volume.AnnSelectedNode]); found != nil {
-		return found
-	}
-	if found := d.checkRoom(claim, class); found != nil {
-		return found
-	}
-	switch started, latest := last(d.events.withReason(claim.UID, kube.ReasonProvisioning)), last(d.events.withReason(claim.UID, kube.ReasonCloning, kube.ReasonProvisioningFailed)); {
-	case p.state != Down && latest != nil && latest.Reason == kube.ReasonCloning && d.Now.Sub(cluster.LastSeen(latest)) < maxCloneEventGap:
-		return asNote(Finding{
-			ID: "cloning", Cause: "The claim is a clone, and its data is being copied.",
-			Evidence: evidencef("%s, %s ago: %s", cluster.Key(claim), d.Age(cluster.LastSeen(latest)), messageOf(latest)), Cure: "No action is needed. The claim is bound when the copy is complete.",
-		})
-	case len(failures) > 0 && (p.state != Down || !p.ours):
-		f := d.failingProvisioner(p, cluster.Key(claim), failures)
-		if last(failures).Source.Component == cluster.PVController { // Kubernetes has no built-in provisioner of that name
-			f = d.withNearestProvisioner(f, class)
-		}
-		return asList(f)
-	case p.suspectedCause != nil && (p.suspectedCause.ID != idNoProvisioner || started == nil || d.Setup.Serves(p.name)):
-		if f := *p.suspectedCause; f.ID == idNoProvisioner || f.ID == idInTreeRemoved {
-			return asList(d.moveToClass(d.withNearestProvisioner(f, class), claim, d.recommendClass(claim)))
-		}
-		return asList(*p.suspectedCause)
-	case d.isRecent(d.waitingSince(claim)), d.isRecent(d.lastProvisioned[p.name]) && d.Now.Sub(d.waitingSince(claim)) < backlogGracePeriod:
-		return inProgress()
+	latest := c.events.latest(kube.ReasonCloning, kube.ReasonProvisioningFailed)
+	isCloning := latest != nil && latest.Reason == kube.ReasonCloning && c.isWithin(maxCloneEventGap, latest.seen)
+	switch {
+	case isCloning && p.state != Down:
+		return note("cloning", "The claim is a clone, and its data is being copied.").
+			quoting(latest).cure("No action is needed. The claim is bound when the copy is complete.")
+	case failure == nil, p.state == Down && p.ours:
+	// An agent that has stopped matters more than its last Warning.
+	case failure.isFromKubernetes(): // Kubernetes has no built-in provisioner of that name
+		return c.orMisspelt(p.failing(failure), c.class)
+	case failure.Code == volume.CodeNoRoom && c.selectedNode == "" && !c.seesClasses: // checkRoom needs the class
+		return reported(idNoRoom, failure.Problem).evidence("%s got the Warning %s.", c, failure.when)
 	default:
-		return asList(d.withNearestProvisioner(d.silentProvisioner(p, claim, started), class))
+		return p.failing(failure)
 	}
+	return c.explainSilence(p)
 }
 
-// failingProvisioner reports the Warning events that a provisioner has recorded about subject, which is a claim or a
-// PV.
-func (d *diagnosis) failingProvisioner(p *provisioner, subject string, failures []*v1.Event) Finding {
-	latest := last(failures)
-	// A user who cannot read the agents' ConfigMaps does not know which names we have taken over, but only our events have a code.
-	if problem := problemOf(latest); p.ours || problem.Code != volume.CodeUnknown && !d.Sees(cluster.Reports, "") {
-		return Finding{ID: "refused", Cause: "storage-provisioner reports: " + problem.Cause, Cure: problem.Cure, Evidence: evidencef("%s got the Warning %s %s.", subject, latest.Reason, d.describeFrequency(failures))}
+// explainSilence is for a provisioner that has neither created a PV nor reported an error.
+func (c *claimCheck) explainSilence(p *provisioner) findings {
+	started := c.events.latest(kube.ReasonProvisioning)
+	// Another provisioner that has started on the claim exists, although doctor cannot find it.
+	isAbsent := p.suspected.is(idNoProvisioner) && (started == nil || c.Setup.Serves(p.name))
+	switch since := c.waitingSince(); {
+	case isAbsent, p.suspected.is(idInTreeRemoved):
+		return c.orUseClass(c.orMisspelt(p.suspected, c.class), c.recommendedForClaim())
+	case p.suspected != nil && !p.suspected.is(idNoProvisioner):
+		return p.suspected
+	case c.isRecent(since), p.isBusy && c.isWithin(backlogGracePeriod, since):
+		return inProgress
 	}
-	f := Finding{
-		ID: "provisioner-failing", Cause: fmt.Sprintf("The provisioner %s keeps failing: %s", p.name, maskObjectNames(messageOf(latest), latest.InvolvedObject)),
-		Evidence: evidencef("The provisioner has failed on %s %s: %s", subject, d.describeFrequency(failures), messageOf(latest)),
-		Cure:     "Fix the cause of that error. The provisioner retries automatically, but may wait several minutes first.",
+	found := problem("provisioner-silent", "The provisioner %s has not created a volume, and doctor sees no error from the provisioner.", p.name).
+		evidence("%s has been Pending for %s.", c, c.ageOf(c)).quoting(started).cure("%s", p.logAdvice())
+	if started == nil && c.Annotations[volume.AnnProvisioner] == "" {
+		found = found.evidence("Kubernetes has not assigned the claim to the provisioner, so kube-controller-manager may not be running.")
 	}
-	if p.suspectedCause != nil {
-		f.Evidence = append(f.Evidence, p.suspectedCause.Cause)
-	}
-	if len(p.pods) > 0 {
-		f.Cure += " For details, read the provisioner's log with " + d.logsCommand(p.pods[0], "--all-containers") + "."
-	}
-	return f
+	return c.orMisspelt(found, c.class)
 }
 
-// silentProvisioner reports a provisioner that has neither created a PV nor reported an error. started may be nil.
-func (d *diagnosis) silentProvisioner(p *provisioner, claim *v1.PersistentVolumeClaim, started *v1.Event) Finding {
-	f := Finding{
-		ID: "provisioner-silent", Cause: fmt.Sprintf("The provisioner %s has not created a volume, and doctor sees no error from the provisioner.", p.name),
-		Evidence: evidencef("%s has been Pending for %s.", cluster.Key(claim), d.Age(claim.CreationTimestamp.Time)),
-		Cure:     "Check that the provisioner is running, and read its log.",
+// waitingSince returns when a claim began to wait for its provisioner: when the claim was created or, if a pod chose
+// its node, when its first pod was created, whichever is later.
+func (c *claimCheck) waitingSince() time.Time {
+	if c.pods != nil && c.selectedNode+c.pods[0].Spec.NodeName != "" {
+		oldest := slices.MinFunc(c.pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		return later(c.CreationTimestamp.Time, oldest.CreationTimestamp.Time)
 	}
-	if started != nil {
-		f.Evidence = append(f.Evidence, evidencef("The provisioner started work on %s %s ago.", cluster.Key(claim), d.Age(cluster.FirstSeen(started)))...)
-	} else if claim.Annotations[volume.AnnProvisioner] == "" {
-		f.Evidence = append(f.Evidence, "Kubernetes has not assigned the claim to the provisioner, so kube-controller-manager may not be running.")
-	}
-	if len(p.pods) > 0 {
-		f.Cure = "Read the provisioner's log with " + d.logsCommand(p.pods[0], "--all-containers") + "."
-	}
-	return f
+	return c.CreationTimestamp.Time
 }
 
-func (d *diagnosis) checkBound(claim *v1.PersistentVolumeClaim) (found []Finding) {
-	if failure := last(d.events.withReason(claim.UID, kube.ReasonResizeFailed)); failure != nil && volume.NeedsExpansion(claim) {
-		problem := problemOf(failure)
-		found = asList(Finding{
-			ID: "resize-stuck", Cause: "The claim has not been expanded: " + problem.Cause, Cure: problem.Cure,
-			Evidence: evidencef("%s requests %s, and its capacity is %s.", cluster.Key(claim), claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()),
-		})
+func later(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// checkPopulator reports a claim that its provisioner rightly leaves alone.
+func (c *claimCheck) checkPopulator() findings {
+	source := volume.PopulatorSource(c.PersistentVolumeClaim)
+	if source == nil {
+		return nil
 	}
-	pv := d.volumes[claim.Spec.VolumeName]
-	if !d.Sees(cluster.Volumes, "") {
-		return append(found, d.checkBoundByEvents(claim)...)
-	} else if pv == nil {
-		return found
+	found := problem("waiting-for-populator",
+		"The claim is waiting for the volume populator of the kind %s. The populator fills a temporary claim, and then binds that claim's PV to this claim.",
+		text.Quote(source.Kind+"."+ptr.Deref(source.APIGroup, ""))).
+		evidence("%s has the data source %s, and has been Pending for %s.", c, text.Quote(source.Name), c.ageOf(c))
+	// Kubernetes' volume-data-source-validator sends this Warning for a kind that no populator has registered.
+	if e := c.events.latest("UnrecognizedDataSourceKind"); e != nil {
+		return found.quoting(e).cure("Install a populator for that kind, or recreate the claim without spec.dataSourceRef.")
 	}
-	return slices.Concat(found,
-		d.checkMove(claim, pv), d.checkNodeGone(claim, pv), d.checkOldCopy(claim, pv), d.checkVolumeData(claim, pv))
+	return found.noteIf(true).
+		cure("No action is needed while the populator works. If the claim stays Pending, check that the populator is installed and that the data source exists.")
+}
+
+// checkWaitForPod checks a claim that has a WaitForFirstConsumer class and no selected node.
+func (c *claimCheck) checkWaitForPod() findings {
+	if found := c.checkRoom(); found != nil || c.pods == nil {
+		return first(found, c.waitingForPod())
+	}
+	if pod := find(c.pods, isScheduled); pod != nil {
+		return c.checkSchedulerBypassed(pod)
+	}
+	podFailure := placement.FailureOf(c.pods[0])
+	// If the scheduler misses capacity and doctor has no offers, the provisioner's state or its Warning says why.
+	lacksOffers := strings.Contains(podFailure.Detail, lacksStorage) && c.offers(c.class) == nil
+	// After each failure a provisioner removes the selected node, so that the scheduler chooses again.
+	hasFailed := c.failure != nil && (podFailure.Kind != placement.Unschedulable || lacksOffers && !c.seesClasses)
+	lacksStaticPV := c.class.Provisioner == staticProvisioner && !c.hasMatchingPV()
+	if hasFailed || lacksStaticPV || lacksOffers && volume.IsSized(c.class) {
+		return c.checkProvisioning()
+	}
+	return first(each(c.pods, c.checkUnscheduled), inProgress)
+}
+
+func (c *claimCheck) waitingForPod() findings {
+	found := note("waiting-for-pod", "The claim is waiting for a pod to use it. That is normal, because its class creates the volume on the node where the pod will run.").
+		evidence("The class %s has volumeBindingMode WaitForFirstConsumer.", c.class).quoting(c.failure).
+		cure("Nothing is wrong. Create a pod that uses the claim.")
+	if !c.Sees(cluster.Pods, c.Namespace) {
+		return found.evidence("Doctor could not list the pods, so a pod may exist and be stuck.")
+	}
+	return found
+}
+
+func (d *diagnosis) checkUnscheduled(pod *v1.Pod) findings {
+	const needsPod = "The claim gets its volume only after its pod is scheduled, and "
+	switch failure := placement.FailureOf(pod); {
+	case failure.Kind == placement.Unschedulable:
+		return d.cureScheduling(problem("pod-unschedulable", needsPod+"no node can run the pod."), pod, d.Nodes).
+			evidence("Pod %s: %s", pod, failure.Detail)
+	case len(pod.Spec.SchedulingGates) > 0:
+		return problem("pod-not-scheduled", needsPod+"a scheduling gate blocks the pod.").
+			evidence("Pod %s has the gate %s.", pod, pod.Spec.SchedulingGates[0].Name).
+			cure("Find out why the controller that added the gate has not removed it, or remove the gate from spec.schedulingGates yourself.")
+	case !isScheduled(pod) && !d.isNew(pod):
+		return problem("pod-not-scheduled", needsPod+"no scheduler has handled the pod.").
+			evidence("Pod %s has waited %s for the scheduler %s.", pod, d.ageOf(pod), text.Quote(pod.Spec.SchedulerName)).
+			cure("Start that scheduler, or recreate the pod with another schedulerName.")
+	}
+	return nil
+}
+
+func (c *claimCheck) checkSchedulerBypassed(pod *v1.Pod) findings {
+	p, node := c.provisioner(c.class.Provisioner), pod.Spec.NodeName
+	// The addon's leader selects the node in place of the scheduler. A class that is unseen may be the addon's.
+	mayBeAddon := !c.seesClasses && (c.failure != nil || c.isRecent(c.waitingSince()))
+	if mayBeAddon || p.addon && c.checkPopulator() == nil {
+		return first(p.faultsOn(node), c.checkProvisioning())
+	}
+	found := problem("pod-bypasses-scheduler", "The claim gets its volume only after the scheduler chooses a node. The pod has a nodeName, so the scheduler never handles the pod.").
+		evidence("Pod %s has nodeName %s.", pod, node)
+	lacksAgent := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
+	lacksNode := c.seesNodes && c.NodesByName[node] == nil
+	if mayProvision := c.seesClasses && p.state != Static; !mayProvision || lacksAgent || lacksNode {
+		return found.cure("Recreate the pod with a nodeSelector on kubernetes.io/hostname instead of nodeName.")
+	}
+	return found.cure("Annotate the claim with the node's name, as the scheduler would. For new pods, use a nodeSelector instead of nodeName.").
+		run(c.kubectlOn("annotate", "pvc", c, volume.AnnSelectedNode+"="+node))
 }

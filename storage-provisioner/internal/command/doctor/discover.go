@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -10,11 +11,76 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
 // Kubernetes does not record which pod runs a provisioner. This file infers the pod from the conventions of the
 // provisioner library, which nearly all provisioners use.
+
+// The values of Server.Basis.
+const (
+	ByReport    = "report"    // one of our agents has published a report
+	ByLock      = "lock"      // the pod holds the provisioner's leader election lock
+	ByEvents    = "events"    // the pod is the source of the provisioner's events
+	ByArguments = "arguments" // the provisioner's name is in the pod's arguments or environment
+	ByName      = "name"      // the name of the pod or its image resembles the provisioner's name
+)
+
+// inTree maps each provisioner that was removed from Kubernetes to the CSI driver that now gets its claims, if any.
+var inTree = map[string]string{
+	"aws-ebs": "ebs.csi.aws.com", "gce-pd": "pd.csi.storage.gke.io", "azure-disk": "disk.csi.azure.com", "azure-file": "file.csi.azure.com",
+	"cinder": "cinder.csi.openstack.org", "vsphere-volume": "csi.vsphere.vmware.com", "portworx-volume": "pxd.portworx.com",
+	"flocker": "", "glusterfs": "", "quobyte": "", "rbd": "", "scaleio": "", "storageos": "",
+}
+
+func (p *provisioner) inspectInTree(plugin string) {
+	found := problem(idInTreeRemoved, "The provisioner %s has been removed from Kubernetes, and no CSI driver is installed to replace it.", p.name)
+	if driver, removed := inTree[plugin]; removed && driver == "" {
+		p.state, p.suspected = Down, found.evidence("No CSI driver replaces that provisioner.").
+			cure("Delete the StorageClass and recreate it with a provisioner that is installed.")
+	} else if removed {
+		if p.inspectExternal(driver); p.suspected.is(idNoProvisioner) {
+			p.state, p.suspected = Down, found.cure("Install the CSI driver %s.", driver).
+				evidence("Kubernetes sends the provisioner's claims to the CSI driver %s, but that driver has no CSIDriver object, pod or leader election lock.", driver)
+		}
+	}
+}
+
+// inspectExternal looks for the pods of a provisioner or a CSI driver, and tries the most reliable method first.
+func (p *provisioner) inspectExternal(name string) {
+	p.lock = p.lockOf(name)
+	var basis string
+	eventHost := p.eventHost(name)
+	try := func(method string, matches func(*v1.Pod) bool) {
+		if p.pods == nil {
+			basis, p.pods = method, filter(p.Pods, func(pod *v1.Pod) bool { return !placement.Finished(pod) && matches(pod) })
+		}
+	}
+	try(ByLock, func(pod *v1.Pod) bool { return pod.Name == p.holderHost() })
+	try(ByEvents, func(pod *v1.Pod) bool { return pod.Name == eventHost })
+	try(ByArguments, func(pod *v1.Pod) bool { return isConfiguredAs(pod, name) })
+	try(ByName, func(pod *v1.Pod) bool { return isNamedFor(pod, name) })
+	p.inspectReplicas(basis)
+
+	// A cloud provider may run its drivers outside the cluster, so the state stays Unknown.
+	hasNoTrace := p.pods == nil && p.lock.Holder == "" && !p.hasDriver(name)
+	if hasNoTrace && p.Sees(cluster.Pods, "") && p.Sees(cluster.Drivers, "") {
+		p.suspected = problem(idNoProvisioner, "%s does not seem to be running.", p).
+			evidence("No pod mentions that provisioner, and it has no leader election lock and no CSIDriver object.").
+			cure("Install that provisioner, or start it again.")
+	}
+}
+
+// eventHost returns the hostname in a provisioner's latest event, whose source the library sets to NAME_HOSTNAME_UUID.
+func (d *diagnosis) eventHost(name string) string {
+	for _, e := range d.allEvents {
+		if parts := strings.Split(e.Source.Component, "_"); len(parts) == 3 && parts[0] == name {
+			return parts[1]
+		}
+	}
+	return ""
+}
+
+func (d *diagnosis) hasDriver(name string) bool { return slices.Contains(objectNames(d.Drivers), name) }
 
 var notInLockName = regexp.MustCompile(`[^a-z0-9-]`)
 
@@ -23,78 +89,52 @@ func (d *diagnosis) lockOf(name string) (found cluster.Lock) {
 	libraryName := strings.ToLower(strings.ReplaceAll(name, "/", "-"))
 	csiName := notInLockName.ReplaceAllString(libraryName, "-")
 	for _, lock := range d.Locks {
-		if (lock.Name == libraryName || lock.Name == csiName) && (found.Name == "" || lock.Renewed.After(found.Renewed)) {
+		if isItsLock := lock.Name == libraryName || lock.Name == csiName; isItsLock && (found.Name == "" || lock.Renewed.After(found.Renewed)) {
 			found = lock
 		}
 	}
 	return found
 }
 
-// holderHost returns the hostname of a lock's holder: the pod's name, or the node's name if the pod uses hostNetwork.
-func holderHost(lock cluster.Lock) string {
-	if node, heldByStockAgent := protocol.StockHolder(lock.Holder); heldByStockAgent {
-		return node
-	}
-	host, _, _ := strings.Cut(lock.Holder, "_")
-	return host
+// holderHost returns the hostname of the lock's holder: the pod's name, or the node's name if the pod uses hostNetwork.
+func (p *provisioner) holderHost() string {
+	host, _, _ := strings.Cut(p.lock.Holder, "_")
+	return cmp.Or(p.stockNode, host)
 }
 
-func (d *diagnosis) holderNode(lock cluster.Lock) string {
-	if _, heldByStockAgent := protocol.StockHolder(lock.Holder); heldByStockAgent || d.nodes[holderHost(lock)] != nil {
-		return holderHost(lock)
+func (p *provisioner) holderNode() string {
+	if host := p.holderHost(); p.NodesByName[host] != nil {
+		return host
 	}
-	return ""
+	return p.stockNode
 }
 
-func holderAmong(pods []*v1.Pod, lock cluster.Lock) *v1.Pod {
-	for _, pod := range pods {
-		if host := holderHost(lock); host != "" && (pod.Name == host || pod.Spec.HostNetwork && pod.Spec.NodeName == host) {
-			return pod
-		}
+// lockHolder returns nil if none of the provisioner's pods is known to be the lock's holder.
+func (p *provisioner) lockHolder() *v1.Pod {
+	if p.lock.Holder == "" {
+		return nil
 	}
 	// Some CSI drivers hold the lock under an identity that does not contain a hostname.
-	if len(pods) == 1 && strings.Contains(lock.Holder, lock.Name) && lock.Holder != "" {
-		return pods[0]
+	if len(p.pods) == 1 && strings.Contains(p.lock.Holder, p.lock.Name) {
+		return p.pods[0]
 	}
-	return nil
-}
-
-// podsOf finds a provisioner's pods, trying the most reliable method first. basis names the method that succeeded.
-func (d *diagnosis) podsOf(name string, lock cluster.Lock) (pods []*v1.Pod, basis string) {
-	for _, method := range []struct {
-		basis   string
-		matches func(*v1.Pod) bool
-	}{
-		{ByLock, func(pod *v1.Pod) bool { return pod.Name == holderHost(lock) }},
-		{ByEvents, func(pod *v1.Pod) bool { return pod.Name == d.events.hosts[name] }},
-		{ByArguments, func(pod *v1.Pod) bool { return isConfiguredAs(pod, name) }},
-		{ByName, func(pod *v1.Pod) bool { return isNamedFor(pod, name) }},
-	} {
-		for _, pod := range d.Pods {
-			if !placement.Finished(pod) && method.matches(pod) {
-				pods = append(pods, pod)
-			}
-		}
-		if len(pods) > 0 {
-			return pods, method.basis
-		}
-	}
-	return nil, ""
+	host := p.holderHost()
+	return find(p.pods, func(pod *v1.Pod) bool { return pod.Name == host || pod.Spec.HostNetwork && pod.Spec.NodeName == host })
 }
 
 // isConfiguredAs reports whether a pod has the provisioner's name in its arguments or environment. It excludes a CSI
 // driver's node plugins, which are given the name too but do not provision.
 func isConfiguredAs(pod *v1.Pod, name string) bool {
-	var hasName, provisions bool
+	var words []string
+	names := pod.Name
 	for _, c := range pod.Spec.Containers {
-		words := slices.Concat(c.Command, c.Args)
+		words, names = slices.Concat(words, c.Command, c.Args), names+c.Name+c.Image
 		for _, variable := range c.Env {
 			words = append(words, variable.Name+"="+variable.Value)
 		}
-		hasName = hasName || slices.ContainsFunc(words, func(word string) bool { return word == name || strings.HasSuffix(word, "="+name) })
-		provisions = provisions || strings.Contains(strings.ToLower(pod.Name+c.Name+c.Image+strings.Join(words, " ")), "provision")
 	}
-	return hasName && provisions
+	return slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix("="+word, "="+name) }) &&
+		strings.Contains(strings.ToLower(names+strings.Join(words, " ")), "provision")
 }
 
 // isNamedFor reports whether a pod is named after a provisioner. example.io/thing matches the image thing-provisioner.

@@ -11,7 +11,7 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		bound = `claims: [{metadata: {namespace: ns, name: data}, spec: {volumeName: pv}, status: {phase: Bound}}]`
 		nodes = `nodes: [{metadata: {name: n1, labels: {kubernetes.io/hostname: n1}}, ` + ready + `}]`
 		root  = `"disks":[{"root":"/r","rootID":"id"}]`
-		hangs = `"disks":[{"root":"/r","fault":"x","problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}}]`
+		hangs = `"disks":[{"root":"/r","problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}}]`
 	)
 	pv := func(node, phase string) string {
 		return fmt.Sprintf(`volumes: [{metadata: {name: pv, %s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: %s, storage-provisioner/root-id: id}},

@@ -1,9 +1,10 @@
 // Package doctor explains why claims are stuck, for any provisioner. It turns a cluster.State into findings and
-// does no I/O. Start reading at checkClaim in claims.go.
+// does no I/O. Start reading at the type findings in report.go, and then at checkBinding in claims.go.
 package doctor
 
 import (
-	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -33,25 +34,27 @@ type Options struct {
 	ClusterFlags []string // --kubeconfig and --context, so that suggested commands reach the same cluster
 }
 
-// diagnosis is one run of doctor: the cluster's state, with indexes.
+// diagnosis is one run of doctor.
 type diagnosis struct {
 	*cluster.State
 	options Options
 
-	claims          map[string]*v1.PersistentVolumeClaim
-	volumes         map[string]*v1.PersistentVolume
-	nodes           map[string]*v1.Node
-	podsByClaim     map[string][]*v1.Pod
-	bindablePVs     map[string][]*v1.PersistentVolume
-	pvByClaimUID    map[types.UID]*v1.PersistentVolume // by the UID in the PV's claimRef
-	lastProvisioned map[string]time.Time               // by provisioner: the creation time of its newest PV
-	helperPods      map[string]*v1.Pod
-	events          events
-	agents          cluster.Agents
-	leftovers       map[string][]protocol.Located // by PV name
-	oldCopies       map[string][]protocol.Located // what moves have left in the trash and is held there, by PV name
+	// A user who may read only a namespace can list none of these resources.
+	seesPVs, seesClasses, seesNodes, seesReports bool
 
-	provisioners map[string]*provisioner
+	running           cluster.Agents                    // the agents that are not Away
+	held              []protocol.Located                // the leftovers that an agent keeps for a claim or a PV
+	claims            map[string]*claimCheck            // by namespace/name
+	bound             []*claimCheck                     // the Bound claims whose PV is known
+	bindablePVs       map[string][]*v1.PersistentVolume // by volume.BindingKey
+	helperPods        map[string][]*v1.Pod              // by the PV in the pod's name
+	provisioners      map[string]*provisioner
+	provisionersOfPVs []string
+
+	allEvents    history
+	eventsOf     map[types.UID]history
+	helperEvents map[string]history // by the PV in the name of the event's pod
+
 	// defaultClass is the class that Kubernetes gives to a claim that names none. recommendedClass is the class that
 	// cures suggest as the default. Either may be nil.
 	defaultClass, recommendedClass *storagev1.StorageClass
@@ -59,51 +62,105 @@ type diagnosis struct {
 
 // Diagnose checks the whole cluster, and reports the findings that options select.
 func Diagnose(s *cluster.State, options Options) Report {
-	d := &diagnosis{
-		State: s, options: options, provisioners: map[string]*provisioner{},
-		claims: cluster.ByKey(s.Claims), volumes: cluster.ByKey(s.Volumes), nodes: cluster.ByKey(s.Nodes),
-		podsByClaim: s.PodsByClaim, helperPods: indexHelperPods(s.Pods), events: indexEvents(s.Events), agents: s.Agents,
-	}
-	d.indexVolumes()
-	d.leftovers, d.oldCopies = indexLeftovers(d.agents), indexOldCopies(d.agents)
-	d.defaultClass = volume.DefaultClass(s.Classes)
-	d.recommendedClass = d.recommendClass(&v1.PersistentVolumeClaim{})
-	var found []Finding
-	for _, claim := range s.Claims {
-		found = append(found, forClaim(cluster.Key(claim), d.withSelector(claim, d.checkClaim(claim)))...)
-	}
-	for _, pod := range s.Pods {
-		found = append(found, d.checkPod(pod)...)
-		found = append(found, d.checkSharedMount(pod)...)
-		found = append(found, d.checkMounts(pod)...)
-	}
-	for _, set := range d.StatefulSets {
-		found = append(found, d.checkStatefulSet(set)...)
-	}
-	for _, pv := range s.Volumes {
-		found = append(found, d.checkReleased(pv)...)
-		found = append(found, d.checkAgentWarning(pv)...)
-	}
-	found = append(found, d.checkLeftFinalizers()...)
-	found = append(found, d.checkClasses()...)
-	found = append(found, d.checkSettings()...)
-	found = append(found, d.checkDisks()...)
-	found = append(found, d.checkCopiedRoots()...)
-	found = append(found, d.checkSharedRoot()...)
-	found = append(found, d.checkTakenOver()...)
-	found = append(found, d.checkPastWarnings()...)
-	return d.report(found)
+	d := newDiagnosis(s, options)
+	return d.report(slices.Concat(
+		each(s.Claims, d.checkClaim),
+		each(d.bound, (*claimCheck).checkAgentWarning),
+		each(d.bound, (*claimCheck).checkSettings),
+		each(s.Pods, d.checkPod),
+		each(s.StatefulSets, d.checkStatefulSet),
+		each(s.Volumes, d.checkPV),
+		d.checkLeftFinalizers(),
+		each(s.Classes, d.checkClass),
+		d.checkDefaults(),
+		d.checkOvercommit(),
+		each(d.running, d.checkRoots),
+		d.checkCopiedRoots(),
+		each(s.Agents, checkSharedRoot),
+		each(s.Yielded, d.checkTakenOver),
+		each(d.allEvents, d.checkPastWarning),
+	))
 }
 
-func (d *diagnosis) isRecent(since time.Time) bool { return d.Now.Sub(since) < gracePeriod }
+func newDiagnosis(s *cluster.State, options Options) *diagnosis {
+	d := &diagnosis{
+		State: s, allEvents: readEvents(s), options: options,
+		seesPVs: s.Sees(cluster.Volumes, ""), seesClasses: s.Sees(cluster.Classes, ""),
+		seesNodes: s.Sees(cluster.Nodes, ""), seesReports: s.Sees(cluster.Reports, ""),
+		running: filter(s.Agents, isRunning),
+		claims:  map[string]*claimCheck{}, provisioners: map[string]*provisioner{},
+		bindablePVs:       indexBy(s.Volumes, volume.BindingKey),
+		helperPods:        indexBy(s.Pods, func(pod *v1.Pod) string { return pvName.FindString(pod.Name) }),
+		provisionersOfPVs: slices.Sorted(maps.Keys(indexBy(s.Volumes, volume.Provisioner))),
+		defaultClass:      volume.DefaultClass(s.Classes),
+	}
+	for _, agent := range s.Agents {
+		for _, left := range agent.Inventory.Leftovers {
+			if left.HeldByPV || left.LostClaim != "" || left.HeldFor != "" && !agent.Away {
+				d.held = append(d.held, protocol.Located{Leftover: left, Node: agent.Node})
+			}
+		}
+	}
+	d.eventsOf = indexBy(d.allEvents, func(e *event) types.UID { return e.InvolvedObject.UID })
+	d.helperEvents = indexBy(filter(d.allEvents, func(e *event) bool { return e.InvolvedObject.Kind == "Pod" }),
+		func(e *event) string { return pvName.FindString(e.InvolvedObject.Name) })
+	for _, claim := range s.Claims {
+		c := d.newClaimCheck(claim)
+		if d.claims[c.key] = c; c.isBound() && c.pv != nil {
+			d.bound = append(d.bound, c)
+		}
+	}
+	d.recommendedClass = d.recommendClass(&v1.PersistentVolumeClaim{})
+	return d
+}
 
-func evidencef(format string, args ...any) []string { return []string{fmt.Sprintf(format, args...)} }
+// isRunning is false for the zero Agent too.
+func isRunning(agent cluster.Agent) bool { return agent.Node != "" && !agent.Away }
 
-func reportedBy(node string) []string { return evidencef("The agent on node %s reports this.", node) }
+func (d *diagnosis) isWithin(period time.Duration, then time.Time) bool {
+	return d.Now.Sub(then) < period
+}
+
+func (d *diagnosis) isRecent(then time.Time) bool { return d.isWithin(gracePeriod, then) }
+
+func (d *diagnosis) isNew(object metav1.Object) bool {
+	return d.isRecent(object.GetCreationTimestamp().Time)
+}
+
+func (d *diagnosis) ageOf(object metav1.Object) string {
+	return d.Age(object.GetCreationTimestamp().Time)
+}
 
 func objectNames[T metav1.Object](objects []T) (names []string) {
 	for _, object := range objects {
 		names = append(names, object.GetName())
 	}
 	return names
+}
+
+// filter returns nil if no item is kept.
+func filter[S ~[]T, T any](items S, keep func(T) bool) (kept S) {
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+// find returns the first item that matches, or the zero value.
+func find[T any](items []T, matches func(T) bool) (found T) {
+	if i := slices.IndexFunc(items, matches); i >= 0 {
+		return items[i]
+	}
+	return found
+}
+
+func indexBy[S ~[]T, T any, K comparable](items S, keyOf func(T) K) map[K]S {
+	index := map[K]S{}
+	for _, item := range items {
+		key := keyOf(item)
+		index[key] = append(index[key], item)
+	}
+	return index
 }

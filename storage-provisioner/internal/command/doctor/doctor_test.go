@@ -62,6 +62,7 @@ func stateOf(t *testing.T, parts ...string) *cluster.State {
 		s.DaemonSets = []*appsv1.DaemonSet{{}}
 		s.Locks = append(s.Locks, cluster.Lock{Resource: cluster.Leases, Namespace: protocol.LockNamespace, Name: protocol.LeaseName})
 	}
+	s.Index()
 	return s
 }
 
@@ -105,8 +106,8 @@ func TestFindings(t *testing.T) {
 		"a queue that moves is no fault": {[]string{theirClass, noRBAC, "pods: [" + theirPod + "]", claim(minuteAgo),
 			`volumes: [{metadata: {name: other, ` + recent + `, annotations: {pv.kubernetes.io/provisioned-by: example.com/thing}}}]`,
 		}, ""},
-		"a PV may wait to be bound":              {[]string{theirClass, claim(old), `volumes: [{metadata: {name: pv, ` + minuteAgo + `}, spec: {claimRef: {uid: u}}}]`}, ""},
-		"but not for ever":                       {[]string{theirClass, claim(old), `volumes: [{metadata: {name: pv, ` + old + `}, spec: {claimRef: {uid: u}}}]`}, "not-bound-yet"},
+		"a PV may wait to be bound":              {[]string{theirClass, claim(old), `volumes: [{metadata: {name: pv, ` + minuteAgo + `}, spec: {claimRef: {namespace: ns, name: data, uid: u}}}]`}, ""},
+		"but not for ever":                       {[]string{theirClass, claim(old), `volumes: [{metadata: {name: pv, ` + old + `}, spec: {claimRef: {namespace: ns, name: data, uid: u}}}]`}, "not-bound-yet"},
 		"a zone with no node is not a lost disk": {[]string{zonal}, ""},
 		"but holds up a pod":                     {[]string{zonal, "pods: [" + stuck + "]"}, "no-node-in-reach"},
 		"a crashing sidecar hides no error": {[]string{theirClass, noRBAC, claim(old), heldLock, "events: [" + failure + "]",
@@ -173,17 +174,17 @@ func TestTroubleshootingHasEveryFinding(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	ids := regexp.MustCompile(`(?:\bID: +|\bid[A-Z]\w+ += |\bid: )"([a-z-]*[a-z])"`)
+	ids := regexp.MustCompile(`(?:\b(?:problem|note|reported)\(|\b(?:id\w*|ID) += |Reason\w+: +\{?)"([a-z-]+)"`)
 	var count int
 	for _, file := range sources {
 		source, _ := os.ReadFile(file)
 		for _, id := range ids.FindAllStringSubmatch(string(source), -1) {
-			if count++; !regexp.MustCompile("`(provisioner-)?" + id[1] + "`").Match(page) {
+			if count++; !strings.Contains(string(page), "`"+id[1]+"`") {
 				t.Errorf("the page lacks %s", id[1])
 			}
 		}
 	}
-	if count < 30 {
+	if count < 70 {
 		t.Fatalf("only %d IDs were found in the source", count)
 	}
 }

@@ -3,103 +3,116 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// events indexes the cluster's events. Each list is sorted from oldest to newest.
-type events struct {
-	byObject   map[types.UID][]*v1.Event
-	byHelperPV map[string][]*v1.Event // the events of helper pods, by the PV in the pod's name
-	hosts      map[string]string      // by provisioner: the hostname in its latest event
+// The reasons of Kubernetes' own events.
+const (
+	reasonFailedBinding  = "FailedBinding"
+	reasonFailedMount    = "FailedMount"
+	reasonVolumeMismatch = "VolumeMismatch"
+	reasonWaitForPod     = "WaitForFirstConsumer"
+	reasonWaitForNode    = "WaitForPodScheduled"
+)
+
+var (
+	pvName        = regexp.MustCompile(`pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+	libraryPrefix = regexp.MustCompile(`^failed to provision volume with StorageClass "[^"]*": `)
+)
+
+// event is an Event with what doctor reads from it.
+type event struct {
+	*v1.Event
+	volume.Problem // only our Warnings have a code other than CodeUnknown
+
+	text string // the trimmed message
+	seen time.Time
+	when string // such as "5m ago", or "6 times in 12m, most recently 1m ago"
 }
 
-func indexEvents(all []*v1.Event) events {
-	index := events{map[types.UID][]*v1.Event{}, map[string][]*v1.Event{}, map[string]string{}}
-	for _, event := range slices.SortedStableFunc(slices.Values(all), func(a, b *v1.Event) int { return cluster.LastSeen(a).Compare(cluster.LastSeen(b)) }) {
-		object := event.InvolvedObject
-		index.byObject[object.UID] = append(index.byObject[object.UID], event)
-		if pv := pvName.FindString(object.Name); object.Kind == "Pod" && pv != "" {
-			index.byHelperPV[pv] = append(index.byHelperPV[pv], event)
+// history is a list of events, with the newest first.
+type history []*event
+
+func readEvents(s *cluster.State) (all history) {
+	for _, object := range slices.Backward(s.Events) {
+		e := &event{Event: object, Problem: kube.ProblemOf(object), text: trim(object.Message), seen: cluster.LastSeen(object)}
+		if e.Cause, e.Cure, e.when = trim(e.Cause), trim(e.Cure), s.Age(e.seen)+" ago"; e.Count > 1 {
+			e.when = sprintf("%d times in %s, most recently %s", e.Count, s.Age(cluster.FirstSeen(object)), e.when)
 		}
-		// The provisioner library sets an event's source to NAME_HOSTNAME_UUID.
-		if parts := strings.Split(event.Source.Component, "_"); len(parts) == 3 {
-			index.hosts[parts[0]] = parts[1]
-		}
+		all = append(all, e)
 	}
-	return index
+	slices.SortStableFunc(all, func(a, b *event) int { return b.seen.Compare(a.seen) })
+	return all
 }
 
-// withReason returns an object's events that have one of the reasons.
-func (x events) withReason(object types.UID, reasons ...string) []*v1.Event {
-	return slices.DeleteFunc(slices.Clone(x.byObject[object]), func(event *v1.Event) bool {
-		// The PV controller's warning about a missing class remains for an hour after the class is created.
-		return !slices.Contains(reasons, event.Reason) || saysClassIsMissing(event)
-	})
-}
-
-func saysClassIsMissing(event *v1.Event) bool {
-	return event.Source.Component == cluster.PVController && strings.HasPrefix(event.Message, "storageclass.")
-}
-
-// quoteEvent returns an event as evidence about subject.
-func (d *diagnosis) quoteEvent(subject string, event *v1.Event) []string {
-	return evidencef("%s got the event %s %s ago: %s", subject, event.Reason, d.Age(cluster.LastSeen(event)), messageOf(event))
-}
-
-func last(events []*v1.Event) *v1.Event {
-	if len(events) == 0 {
-		return nil
-	}
-	return events[len(events)-1]
-}
-
-var libraryPrefix = regexp.MustCompile(`^failed to provision volume with StorageClass "[^"]*": `)
-
-func messageOf(event *v1.Event) string { return trimMessage(event.Message) }
-
-// trimMessage removes the provisioner library's prefix from an event's text, and limits its length.
-func trimMessage(message string) string {
+// trim removes the provisioner library's prefix from an event's text, and limits its length.
+func trim(message string) string {
 	return fmt.Sprintf("%.1000s", strings.TrimSpace(libraryPrefix.ReplaceAllString(message, "")))
 }
 
-// genericCure is for a problem that was reported without a cure, as an older agent does.
-const genericCure = "Fix that cause. The agent retries automatically."
-
-// problemOf returns the cause and the cure that one of our Warning events carries.
-func problemOf(event *v1.Event) volume.Problem {
-	problem := kube.ProblemOf(event)
-	problem.Cause, problem.Cure = trimMessage(problem.Cause), cmp.Or(trimMessage(problem.Cure), genericCure)
-	return problem
+// withReason leaves out the PV controller's Warning about a missing class, which remains for an hour after the class
+// is created.
+func (h history) withReason(reasons ...string) history {
+	return filter(h, func(e *event) bool { return slices.Contains(reasons, e.Reason) && !e.saysClassIsMissing() })
 }
 
-// describeFrequency says how often the events occurred, and over what time.
-func (d *diagnosis) describeFrequency(events []*v1.Event) string {
-	var count int32
-	first := d.Now
-	for _, event := range events {
-		if count += max(event.Count, 1); cluster.FirstSeen(event).Before(first) {
-			first = cluster.FirstSeen(event)
-		}
-	}
-	if count == 1 {
-		return "once, " + d.Age(first) + " ago"
-	}
-	return fmt.Sprintf("%d times in %s, most recently %s ago", count, d.Age(first), d.Age(cluster.LastSeen(last(events))))
+// latest returns nil if no event has one of the reasons.
+func (h history) latest(reasons ...string) *event { return cmp.Or(h.withReason(reasons...)...) }
+
+func (e *event) isFromKubernetes() bool { return e.Source.Component == cluster.PVController }
+
+func (e *event) saysClassIsMissing() bool {
+	return e.isFromKubernetes() && strings.HasPrefix(e.Message, "storageclass.")
 }
 
-// maskObjectNames replaces claim and PV names in a message, so that the same error on many claims becomes one finding.
-func maskObjectNames(message string, object v1.ObjectReference) string {
-	if object.Namespace != "" {
-		message = strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`, "CLAIM").Replace(message)
+// maskedText has no claim or PV names, so that the same error on many claims becomes one finding.
+func (e *event) maskedText() string {
+	masked := e.text
+	if object := e.InvolvedObject; object.Namespace != "" {
+		masked = strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`, "CLAIM").Replace(masked)
 	}
-	return fmt.Sprintf("%.300s", pvName.ReplaceAllString(message, "PV"))
+	return fmt.Sprintf("%.300s", pvName.ReplaceAllString(masked, "PV"))
+}
+
+// subject names the event's object.
+func (e *event) subject() string {
+	object := e.InvolvedObject
+	return strings.TrimSpace(object.Kind + " " + path.Join(object.Namespace, object.Name))
+}
+
+// quoting adds an event as evidence, unless the event is nil.
+func (all findings) quoting(e *event) findings {
+	if e == nil {
+		return all
+	}
+	return all.evidence("%s got the event %s %s: %s", e.subject(), e.Reason, e.when, e.text)
+}
+
+// pastWarnings has the IDs for those of our Warnings that report one moment, so that only their events can show them.
+var pastWarnings = map[string]string{kube.ReasonPurgedEarly: "trash-purged-early", kube.ReasonRestrictedNode: "restricted-node"}
+
+// checkPastWarning returns a note for such a Warning, unless its claim is gone.
+func (d *diagnosis) checkPastWarning(e *event) findings {
+	id, object := pastWarnings[e.Reason], e.InvolvedObject
+	if id == "" {
+		return nil
+	}
+	found := note(id, "storage-provisioner has sent the Warning %s.", e.Reason).
+		evidence("%s, %s: %s", e.subject(), e.when, e.Cause).cure("%s", e.Cure)
+	if object.Namespace == "" {
+		return found.forPV(object.Name, "")
+	} else if c := d.claims[object.Namespace+"/"+object.Name]; c != nil && c.UID == object.UID {
+		return found.forClaim(c.key)
+	}
+	return nil
 }

@@ -23,8 +23,8 @@ func TestCauseAndCureComeFromFieldsAndNeverFromWording(t *testing.T) {
 		{[]string{ourClass, ourLock, claim(old), event("ProvisioningFailed", "")}, "refused", "storage-provisioner reports: Whole. Message.", genericCure},
 		{[]string{growing, event("VolumeResizeFailed", parts)}, "resize-stuck", "The claim has not been expanded: One. Two.", "Three."},
 		{[]string{growing, event("VolumeResizeFailed", "")}, "resize-stuck", "The claim has not been expanded: Whole. Message.", genericCure},
-		{[]string{disk(`"fault":"Whole. Message.","problem":{"code":"RootFailed","cause":"One. Two.","cure":"Three."}`)}, "root-fault", "No volume can be created: One. Two.", "Three."},
-		{[]string{disk(`"fault":"Whole. Message."`)}, "root-fault", "No volume can be created: Whole. Message.", genericCure},
+		{[]string{disk(`"problem":{"code":"RootFailed","cause":"One. Two.","cure":"Three."}`)}, "root-fault", "No volume can be created: One. Two.", "Three."},
+		{[]string{disk(`"problem":{"code":"Unknown","cause":"Whole. Message."}`)}, "root-fault", "No volume can be created: Whole. Message.", genericCure},
 	} {
 		found := diagnose(t, c.cluster...).Findings
 		if len(found) != 1 || found[0].ID != c.id || found[0].Cause != c.cause || found[0].Cure != c.cure {

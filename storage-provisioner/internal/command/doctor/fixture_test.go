@@ -94,6 +94,7 @@ func forDeveloper(s *cluster.State) {
 	for _, resource := range []string{cluster.Claims, cluster.Pods, cluster.Events} {
 		s.Unseen = append(s.Unseen, cluster.Gap{Resource: resource, Except: "ns"})
 	}
+	s.Index()
 }
 
 // explanations is a table of clusters, and of what doctor says about each of them.
@@ -125,7 +126,7 @@ func (table explanations) check(t *testing.T, views ...func(*cluster.State)) {
 		report := Diagnose(s, Options{Namespace: "ns", Program: []string{"storage-provisioner"}})
 		id, isNote := strings.CutPrefix(c.want, "note ")
 		matches := func(f Finding) bool {
-			isComplete := f.Cure != "" && (isNote || len(f.Evidence) > 0)
+			isComplete := f.Cure != "" && !strings.Contains(textOf(f), "%!") && (isNote || len(f.Evidence) > 0)
 			return f.ID == id && isComplete && !slices.ContainsFunc(c.parts, func(part string) bool {
 				part, isUnwanted := strings.CutPrefix(part, "!")
 				return strings.Contains(textOf(f), part) == isUnwanted

@@ -66,6 +66,7 @@ func TestExplanationsOfAFailedMount(t *testing.T) {
 	}
 	movingPV := edit(boundPV, "annotations: {", "annotations: {storage-provisioner/move: id, ")
 	otherPV := edit(boundPV, "name: pv", "name: pv2", "/data", "/other", "name: data, uid: u", "name: other, uid: u2")
+	otherClaim := edit(boundClaim, "name: data, uid: u", "name: other, uid: u2", "volumeName: pv", "volumeName: pv2")
 	otherPod := edit(placed, "name: app, uid: p", "name: other", "claimName: data", "claimName: other",
 		"status: {phase: Pending}", ready)
 	explanations{
@@ -73,7 +74,7 @@ func TestExplanationsOfAFailedMount(t *testing.T) {
 			cluster(boundClaim, movingPV, placed), "note volume-moving", []string{"/data"},
 		},
 		"a pod runs with another volume of the root": {
-			cluster(boundClaim, boundPV+", "+otherPV, placed+", "+otherPod), "note mount-retrying", []string{"/data"},
+			cluster(boundClaim+", "+otherClaim, boundPV+", "+otherPV, placed+", "+otherPod), "note mount-retrying", []string{"/data"},
 		},
 	}.check(t)
 	explanations{

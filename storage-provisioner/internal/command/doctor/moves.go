@@ -2,100 +2,132 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// canMove reports whether the verb move could take the volumes of these Bound claims to another node.
-func (d *diagnosis) canMove(claims []string) bool {
-	return len(d.Nodes) > 1 && !slices.ContainsFunc(claims, func(key string) bool {
-		pv := d.volumes[d.claims[key].Spec.VolumeName]
-		agent := d.agents.Of(pv)
-		return !d.Setup.ServesPV(pv) || agent == nil || agent.Stock || d.Setup.IsSharedPV(pv)
-	})
-}
+// This file explains volumes whose node is gone, and moves between nodes.
 
-// commandsToJoin returns the commands that move the volumes of Bound claims to the node of the largest, or nil.
-func (d *diagnosis) commandsToJoin(claims []string) (commands []string) {
-	if !d.canMove(claims) {
+func (c *claimCheck) checkNodeGone() findings {
+	pv := c.pv.object
+	if pv.Spec.NodeAffinity == nil || !c.seesNodes || len(c.pv.among(c.Nodes)) > 0 {
 		return nil
 	}
-	pvOf := func(key string) *v1.PersistentVolume { return d.volumes[d.claims[key].Spec.VolumeName] }
-	used := func(key string) int64 { return d.agents.Of(pvOf(key)).Inventory.Volumes[pvOf(key).Name].Bytes }
-	node := d.agents.Of(pvOf(slices.MaxFunc(claims, func(a, b string) int { return cmp.Compare(used(a), used(b)) }))).Node
-	for _, key := range claims {
-		if d.agents.Of(pvOf(key)).Node != node {
-			commands = append(commands, d.ownCommand("move", key, "--to", node))
-		}
+	if !placement.IsOnOneNode(pv) || c.pv.Shared {
+		// An autoscaler may leave a zone without nodes, which does not affect the data.
+		return problem("no-node-in-reach", "No node is in the zone or group where the volume can be used. The volume's data is not affected.").
+			evidence("PV %s needs a node with %s.", pv, toJSON(pv.Spec.NodeAffinity.Required.NodeSelectorTerms)).
+			cure("Add a node that matches the PV's node affinity.").noteIf(c.pods == nil)
 	}
-	return commands
+	found, holders := c.pv.explainMissingNode()
+	if holders == nil {
+		return found.cure("If you do not need the data, delete the claim and its pods, and create the claim again. The new claim gets an empty volume.")
+	}
+	found = found.cure("Otherwise use the command `move`, which points the PV at the node that has the data and copies nothing.")
+	switch {
+	case !isOfAddon(c.Agents.On(holders[0])):
+		return found.cure("That command needs the full addon, because minikube's built-in permissions do not allow changing a PV. %s", c.installAdvice())
+	case len(holders) == 1:
+		return found.run(c.ownCommand("move", c.key, "--to", holders[0]))
+	}
+	return found.cure("Choose the node with `%s`.", c.ownCommand("move", c.key, "--to", "NODE"))
 }
 
-func indexOldCopies(agents cluster.Agents) map[string][]protocol.Located {
-	byPV := map[string][]protocol.Located{}
-	for _, agent := range agents {
-		for _, left := range agent.Inventory.Leftovers {
-			if pv := left.HeldFor; pv != "" && pv == left.Superseded.Volume && !agent.Away {
-				byPV[pv] = append(byPV[pv], protocol.Located{Leftover: left, Node: agent.Node})
-			}
-		}
+// explainMissingNode also returns the nodes that have the PV's root.
+func (pv *pvCheck) explainMissingNode() (found findings, holders []string) {
+	const id = "node-gone"
+	switch location := pv.Location; {
+	case pv.NodesByName[location.Name] != nil:
+		found = problem(id, "The labels of node %s no longer match the volume's node affinity, so no pod can use the volume.", location.Name).
+			cure("Restore the node's labels.")
+	case location.Unknown() || !pv.Served():
+		found = problem(id, "The volume's node (%s) is not in the cluster, so no pod can use the volume.", cmp.Or(location.String(), "as given by the PV's node affinity")).
+			cure("If the node is restarting, wait for it. Otherwise add the node to the cluster again, with the same name, labels and disk.")
+	default:
+		holders = filter(objectNames(pv.Nodes), func(node string) bool { return pv.Inventories[node].HasRoot(pv.RootID) })
+		found = reported(id, protocol.MissingNode(location.String(), holders))
 	}
-	return byPV
+	return found.evidence("No node matches the node affinity of PV %s.", pv.Name), holders
 }
 
-// checkOldCopy names the copy that a move has left behind, while its agent holds it because the PV's node is lost.
-func (d *diagnosis) checkOldCopy(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
+// checkUnclaimedNodeGone is checkNodeGone for a PV of ours that has no claim. That blocks no pod, so it is a note.
+func (pv *pvCheck) checkUnclaimedNodeGone() findings {
+	isItsNode := func(node *v1.Node) bool { return pv.Location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }
+	canTell := pv.seesNodes && pv.Served() && !pv.Location.Unknown()
+	if pv.Phase == v1.VolumeBound || !canTell || slices.ContainsFunc(pv.Nodes, isItsNode) {
+		return nil
+	}
+	found, _ := pv.explainMissingNode()
+	return found.noteIf(true).
+		cure("If the PV is Released and its reclaim policy is Delete, the addon deletes the PV after two minutes. Any other PV stays until you delete it. The data stays on the disk as an orphan, which you can restore.")
+}
+
+func (d *diagnosis) canMoveFrom(agent cluster.Agent) bool {
+	return len(d.Nodes) > 1 && isOfAddon(agent)
+}
+
+// canMove reports whether the verb move could take the volumes of these Bound claims to another node.
+func canMove(claims []*claimCheck) bool {
+	return !slices.ContainsFunc(claims, func(c *claimCheck) bool { return !c.canMoveFrom(c.pv.agent) || c.pv.Shared })
+}
+
+// cureByJoining adds the cure for volumes that have to be on one node. The largest volume stays where it is.
+func (d *diagnosis) cureByJoining(found findings, claims []*claimCheck) findings {
+	if !canMove(claims) {
+		return found.cure("Create a new claim in a class with volumeBindingMode WaitForFirstConsumer, and copy the data of one volume into the new claim. Or use a separate pod for each volume.")
+	}
+	node := slices.MaxFunc(claims, func(a, b *claimCheck) int { return cmp.Compare(a.pv.used.Bytes, b.pv.used.Bytes) }).pv.agent.Node
+	for _, c := range claims {
+		if c.pv.agent.Node != node {
+			found = found.run(d.ownCommand("move", c.key, "--to", node))
+		}
+	}
+	return found.cure("Move the volumes to one node.")
+}
+
+// checkOldCopy names the copy that a move has left behind, while its agent keeps it because the PV's node is lost.
+func (c *claimCheck) checkOldCopy() findings {
 	var newest protocol.Located
-	for _, left := range d.oldCopies[pv.Name] {
-		if left.Namespace == claim.Namespace && left.Deleted.After(newest.Deleted) {
+	for _, left := range c.held {
+		isOldCopy := left.HeldFor == c.pv.Name && left.Superseded.Volume == c.pv.Name && left.Namespace == c.Namespace
+		if isOldCopy && left.Deleted.After(newest.Deleted) {
 			newest = left
 		}
 	}
-	if newest.Volume == "" {
+	id, node := newest.Volume, c.pv.Location.Name
+	if id == "" {
 		return nil
 	}
-	node, restore := volume.LocationOf(pv).Name, []string{"restore", newest.Volume, "-n", claim.Namespace}
-	return asList(Finding{
-		ID: "old-copy-held", isNote: d.nodes[node] != nil,
-		Cause: fmt.Sprintf("The volume was moved to node %s, which is deleted or not Ready. Node %s keeps the old copy, %s, "+
-			"which lacks whatever was written after the move.", text.Quote(node), newest.Node, newest.Volume),
-		Evidence: evidencef("The copy has been in the trash for %s, and does not expire meanwhile.", d.Age(newest.Deleted)),
-		Cure: "If the node will not return, delete the claim and its pods, and run `" + d.ownCommand(restore...) +
-			"` to create the claim again from the old copy. Or restore the copy under another name with this command.",
-		Commands: []string{d.ownCommand(append(restore, "--as", newest.Volume)...)},
-	})
+	return problem("old-copy-held", "The volume was moved to node %s, which is deleted or not Ready. Node %s keeps the old copy, %s, which lacks whatever was written after the move.", text.Quote(node), newest.Node, id).
+		evidence("The copy has been in the trash for %s, and does not expire meanwhile.", c.Age(newest.Deleted)).
+		cure("If the node will not return, delete the claim and its pods, and run `%s` to create the claim again from the old copy. Or restore the copy under another name with this command.", c.ownCommand("restore", id, "-n", c.Namespace)).
+		run(c.ownCommand("restore", id, "-n", c.Namespace, "--name", id)).noteIf(c.NodesByName[node] != nil)
 }
 
 // checkMove reports a move that an agent can neither finish nor undo. No pod can mount the volume meanwhile.
-func (d *diagnosis) checkMove(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
-	to, obstacle := volume.MoveOf(pv).To, "The agent on that node is not running."
-	evidence := evidencef("PV %s of %s has the annotation %s.", pv.Name, cluster.Key(claim), volume.AnnMove)
-	if old := d.agents.Of(pv); to == "" && volume.MoveOf(pv).ID != "" && old != nil && old.Away {
-		return asList(Finding{
-			ID: "move-stuck", Cause: fmt.Sprintf("The agent on node %s stopped while the volume was being moved. No pod can mount the volume until that agent runs again.", old.Node),
-			Evidence: evidence, Cure: "Start that agent. The agent then cancels the move.",
-		})
-	} else if to == "" {
-		return nil
-	} else if agent := d.agents.On(to); agent.Node != "" && !agent.Away {
-		failure := last(d.events.withReason(claim.UID, kube.ReasonProvisioningFailed))
-		if failure == nil {
-			return nil
-		}
-		obstacle = problemOf(failure).Cause
+func (c *claimCheck) checkMove() (found findings) {
+	const id = "move-stuck"
+	pv, to := c.pv, c.pv.Move.To
+	blockedBy := func(obstacle string) findings {
+		return problem(id, "The volume is being moved to node %s, and no pod can mount the volume until the move ends. %s", text.Quote(to), obstacle).
+			cure("Fix that cause, and the move finishes automatically. Or cancel the move with this command. The old node still has all the data.").
+			run(c.kubectl("annotate", "pv", pv.Name, volume.AnnMove+"-"))
 	}
-	return asList(Finding{
-		ID: "move-stuck", Cause: fmt.Sprintf("The volume is being moved to node %s, and no pod can mount the volume until the move ends. %s", text.Quote(to), obstacle),
-		Evidence: evidence,
-		Cure:     "Fix that cause, and the move finishes automatically. Or cancel the move with this command. The old node still has all the data.",
-		Commands: []string{d.kubectl("annotate", "pv", pv.Name, volume.AnnMove+"-")},
-	})
+	switch {
+	case to != "" && !isRunning(c.Agents.On(to)):
+		found = blockedBy("The agent on that node is not running.")
+	case to != "" && c.failure != nil:
+		found = blockedBy(c.failure.Cause)
+	case to == "" && pv.Move.ID != "" && pv.agent.Away:
+		found = problem(id, "The agent on node %s stopped while the volume was being moved. No pod can mount the volume until that agent runs again.", pv.agent.Node).
+			cure("Start that agent. The agent then cancels the move.")
+	}
+	return found.evidence("PV %s of %s has the annotation %s.", pv.Name, c, volume.AnnMove)
 }

@@ -2,95 +2,80 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// inspectOurs finds out what serves one of our provisioner names: the addon, our image under minikube's manifest, or
-// minikube's own provisioner.
-func (d *diagnosis) inspectOurs(p *provisioner) {
-	var stock, agents []*v1.Pod
-	for _, pod := range d.Pods {
-		switch {
-		case pod.DeletionTimestamp != nil:
-		case d.Namespaces.IsAgentPod(pod):
-			agents = append(agents, pod)
-		case pod.Namespace == metav1.NamespaceSystem && pod.Name == protocol.Name:
-			stock = append(stock, pod)
-		}
-	}
-	lock := d.StockLock()
+// This file finds out what serves our provisioner names: the addon, our image under minikube's manifest, or minikube's
+// own provisioner. Other files ask isOfAddon what an agent can do.
+
+// isOfAddon is false for an agent that has only minikube's rights, and for the zero Agent.
+func isOfAddon(agent cluster.Agent) bool { return agent.Node != "" && !agent.Stock }
+
+func (d *diagnosis) agentPods() []*v1.Pod {
+	return filter(d.Pods, func(pod *v1.Pod) bool { return d.Namespaces.IsAgentPod(pod) && pod.DeletionTimestamp == nil })
+}
+
+func (p *provisioner) inspectOurs() {
+	lock := p.StockLock()
 	_, heldByStockAgent := protocol.StockHolder(lock.Holder)
 	heldByOther := protocol.IsOtherProvisioner(lock.Holder)
-	hasAddon := len(agents) > 0 || slices.ContainsFunc(d.agents, func(agent cluster.Agent) bool { return !agent.Stock && !agent.Away })
-	switch p.ours = true; {
-	case p.name == volume.MinikubeProvisioner && heldByOther && (d.Held(lock) || !hasAddon):
-		p.ours = false
-		d.inspectReplicas(p, stock, ByName, lock)
-	case hasAddon && (!heldByStockAgent || !d.Held(lock)):
-		d.inspectAddon(p, agents)
-	case !heldByOther:
-		d.inspectReplicas(p, stock, ByName, lock)
+	hasAddon := p.agentPods() != nil || slices.ContainsFunc(p.running, isOfAddon)
+	otherServes := heldByOther && (p.Held(lock) || !hasAddon)
+	switch p.ours = !otherServes || p.name != volume.MinikubeProvisioner; {
+	case p.ours && hasAddon && (!heldByStockAgent || !p.Held(lock)):
+		p.inspectAddon()
+	case !p.ours || !heldByOther:
+		p.inspectStockPod(lock)
 	}
-	if p.state == Unknown && d.Sees(cluster.Pods, d.Namespaces.Agents()) && d.Sees(cluster.Endpoints, protocol.LockNamespace) {
-		p.state, p.suspectedCause = Down, new(d.notInstalled())
-	}
-	switch p.name {
-	case volume.SizedProvisioner:
-		d.requireSizedFlag(p)
-	case volume.SharedProvisioner:
-		d.requireManager(p)
+	switch {
+	case p.state == Unknown && p.Sees(cluster.Pods, p.Namespaces.Agents()) && p.Sees(cluster.Endpoints, protocol.LockNamespace):
+		p.state, p.suspected = Down, p.notInstalled()
+	case p.state != Serving:
+	case p.name == volume.SizedProvisioner:
+		p.requireSizedFlag()
+	case p.name == volume.SharedProvisioner:
+		p.requireManager()
 	}
 }
 
-func (d *diagnosis) notInstalled() Finding {
-	f := Finding{
-		ID: idNoProvisioner, Cause: "storage-provisioner is not running.",
-		Evidence: evidencef("storage-provisioner has no pod in %s, and holds no leader election lock.", d.Namespaces.Agents()), Cure: d.installAdvice(), advisesInstall: true,
+func (p *provisioner) inspectStockPod(lock cluster.Lock) {
+	// The pod needs the rights for its lock even if the lock does not exist yet.
+	lock.Resource, lock.Namespace, lock.Name = cluster.Endpoints, protocol.LockNamespace, protocol.EndpointsName
+	if node, isAgent := protocol.StockHolder(lock.Holder); isAgent {
+		p.stockNode = node
 	}
-	for _, event := range d.Events {
-		if object := event.InvolvedObject; object.Kind == "DaemonSet" && object.Namespace == d.Namespaces.Agents() && object.Name == protocol.Name {
-			f.Evidence = append(f.Evidence[:1], fmt.Sprintf("%s ago, its DaemonSet got the Warning: %s", d.Age(cluster.LastSeen(event)), messageOf(event)))
-		}
-	}
-	return f
+	p.lock, p.pods = lock, filter(p.Pods, func(pod *v1.Pod) bool {
+		isStockPod := pod.Namespace == metav1.NamespaceSystem && pod.Name == protocol.Name
+		return isStockPod && pod.DeletionTimestamp == nil && !p.Namespaces.IsAgentPod(pod)
+	})
+	p.inspectReplicas(ByName)
 }
 
-func (d *diagnosis) inspectAddon(p *provisioner, pods []*v1.Pod) {
-	p.addon, p.pods, p.state = true, pods, Down
-	lock := d.AddonLock()
-	leader, _ := protocol.AddonHolder(lock.Holder)
-	// A killed agent's report still says that the agent is serving, until the leader checks on that agent. So the pods
-	// are checked too.
-	serving, podOn := map[string]bool{}, map[string]*v1.Pod{}
-	for _, agent := range d.agents {
-		serving[agent.Node] = !agent.Away && !agent.Stock
-	}
-	for _, pod := range pods {
-		node := placement.Node(pod)
-		podOn[node] = pod
-		if !d.Sees(cluster.Reports, "") {
-			serving[node] = placement.Ready(pod) && !d.Lapsed(lock)
-		}
-		if f := d.checkProvisionerPod(p, pod); f != nil {
-			p.faults, serving[node] = append(p.faults, fault{*f, cmp.Or(node, "unknown")}), false
-		}
-	}
-	for _, node := range slices.Sorted(maps.Keys(serving)) {
-		if !serving[node] {
-			continue
-		}
+func (d *diagnosis) notInstalled() findings {
+	namespace := d.Namespaces.Agents()
+	return problem(idNoProvisioner, "storage-provisioner is not running.").
+		evidence("storage-provisioner has no pod in %s, and holds no leader election lock.", namespace).
+		quoting(find(d.allEvents, func(e *event) bool { return e.subject() == "DaemonSet "+namespace+"/"+protocol.Name })).
+		cure("%s", d.installAdvice())
+}
+
+// inspectAddon takes from the reports which agents are running. The pods explain what is wrong, and stand in for the
+// reports only if the user may not read those.
+func (p *provisioner) inspectAddon() {
+	p.addon, p.state, p.pods, p.lock = true, Down, p.agentPods(), p.AddonLock()
+	leader, _ := protocol.AddonHolder(p.lock.Holder)
+	serve := func(node string) {
 		server := Server{Node: node, Leader: node == leader, Basis: ByReport}
-		if pod := podOn[node]; pod != nil {
+		if pod := p.podOn(node); pod != nil {
 			server.Pod = cluster.Key(pod)
 		}
 		if p.state = Serving; server.Leader {
@@ -99,16 +84,41 @@ func (d *diagnosis) inspectAddon(p *provisioner, pods []*v1.Pod) {
 			p.servers = append(p.servers, server)
 		}
 	}
-	if len(pods) == 0 {
-		return
+	for _, agent := range filter(p.running, isOfAddon) {
+		serve(agent.Node)
 	}
-	if lacks := d.checkRights(p, pods[0], lock); lacks != nil {
-		// The missing right explains why a pod is not Ready, so those findings are dropped.
-		p.faults = append([]fault{{Finding: *lacks}}, slices.DeleteFunc(p.faults, func(f fault) bool { return f.ID == idNotReady })...)
+	p.faults = p.checkRights(nil)
+	lacksRights := p.faults != nil
+	for _, pod := range p.pods {
+		node, faults := placement.Node(pod), p.checkReplica(pod)
+		if seemsToServe := faults == nil && placement.Ready(pod) && !p.Lapsed(p.lock); seemsToServe && !p.seesReports {
+			serve(node)
+		}
+		// A missing right explains why a pod is not Ready.
+		if !lacksRights || !faults.is(idNotReady) {
+			p.faults.add(faults.with(func(f *Finding) { f.node = cmp.Or(node, cluster.UnknownNode) }))
+		}
 	}
-	if p.state == Down && len(p.faults) == 0 && d.Lapsed(lock) {
-		p.faults = []fault{{Finding: d.lockExpired(p, lock, podOn[leader])}}
-	} else if p.state == Down {
-		p.suspectedCause = new(d.notServing(p, pods[0]))
+	if p.state == Down {
+		p.faults, p.suspected = first(p.faults, p.checkLock(p.podOn(leader))), p.notServing(p.pods[0])
 	}
+}
+
+// checkTakenOver reports a provisioner whose name has been taken over, and that is running again.
+func (d *diagnosis) checkTakenOver(name string) findings {
+	found := problem("local-path-returned", "local-path-provisioner is running again, so the agents have stopped provisioning volumes for %s. When such a claim is deleted, its data does not go to the trash, and its PV stays Terminating.", name).
+		evidence("The agents run with --also-serve %s.", name).
+		cure("Scale the Deployment of local-path-provisioner to zero, and disable whatever started it. On k3s, create %s on each server. "+
+			"To keep local-path-provisioner instead, run `%s` with your --image. In that flag, list any other provisioner names that the agents should keep serving.",
+			localpath.K3sSkipFile, d.ownCommand("install", "--also-serve="))
+	for _, pod := range d.Pods {
+		if localpath.RivalOf(pod, d.Setup.LocalPathNamespaces) != name {
+			continue
+		}
+		found = found.evidence("Pod %s was created %s ago.", pod, d.ageOf(pod))
+		if deployment := placement.DeploymentOf(pod); deployment != "" {
+			found = found.run(d.kubectl("-n", pod.Namespace, "scale", "deployment/"+deployment, "--replicas=0"))
+		}
+	}
+	return found
 }

@@ -2,15 +2,17 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // The states of a class's provisioner.
@@ -21,27 +23,12 @@ const (
 	Static  = "hand-made"
 )
 
-// The values of Server.Basis.
-const (
-	ByReport    = "report"    // one of our agents has published a report
-	ByLock      = "lock"      // the pod holds the provisioner's leader election lock
-	ByEvents    = "events"    // the pod is the source of the provisioner's events
-	ByArguments = "arguments" // the provisioner's name is in the pod's arguments or environment
-	ByName      = "name"      // the name of the pod or its image resembles the provisioner's name
-)
-
 const (
 	idNoProvisioner = "no-provisioner"
 	idInTreeRemoved = "in-tree-removed"
 	idNotReady      = "provisioner-not-ready"
+	idLacksFlag     = "provisioner-lacks-flag"
 )
-
-// inTree maps each provisioner that was removed from Kubernetes to the CSI driver that now gets its claims, if any.
-var inTree = map[string]string{
-	"aws-ebs": "ebs.csi.aws.com", "gce-pd": "pd.csi.storage.gke.io", "azure-disk": "disk.csi.azure.com", "azure-file": "file.csi.azure.com",
-	"cinder": "cinder.csi.openstack.org", "vsphere-volume": "csi.vsphere.vmware.com", "portworx-volume": "pxd.portworx.com",
-	"flocker": "", "glusterfs": "", "quobyte": "", "rbd": "", "scaleio": "", "storageos": "",
-}
 
 // Server is a pod that runs a provisioner. Pod and Node are empty if they are unknown.
 type Server struct {
@@ -51,161 +38,216 @@ type Server struct {
 	Basis  string `json:"basis"` // how the pod was found
 }
 
-// provisioner is what doctor has found out about one provisioner name.
+// provisioner is what doctor has found out about one provisioner name. The name is empty if it is unknown.
 type provisioner struct {
+	*diagnosis
 	name        string
 	ours, addon bool
+	isBusy      bool // it has just created a PV
 	state       string
 	pods        []*v1.Pod
+	lock        cluster.Lock // may be empty
+	stockNode   string       // the node of the lock's holder, if that is our agent under minikube's manifest
 	servers     []Server
 
-	faults         []fault  // problems that are confirmed
-	suspectedCause *Finding // reported for a Pending claim only if nothing else explains the wait
-}
-
-// fault is a problem that blocks the claims on one node, or all claims if node is empty.
-type fault struct {
-	Finding
-	node string
-}
-
-func (p *provisioner) faultsOn(node string) (found []Finding) {
-	for _, f := range p.faults {
-		if p.state == Down || f.node == "" || f.node == node {
-			found = append(found, f.Finding)
-		}
-	}
-	return found
-}
-
-func (p *provisioner) isHealthy() bool {
-	return p.state == Serving && p.suspectedCause == nil && p.faultsOn("") == nil
-}
-
-// displayName is the same for all of our provisioner names, so that their findings are merged.
-func (p *provisioner) displayName() string {
-	if p.ours {
-		return "storage-provisioner"
-	}
-	return "The provisioner " + p.name
+	faults    findings // problems that are confirmed
+	suspected findings // one cause, which is reported for a Pending claim only if nothing else explains the wait
 }
 
 func (d *diagnosis) provisioner(name string) *provisioner {
 	if known := d.provisioners[name]; known != nil {
 		return known
 	}
-	p := &provisioner{name: name, state: Unknown}
+	p := &provisioner{diagnosis: d, name: name, state: Unknown}
 	d.provisioners[name] = p
-	plugin, builtIn := strings.CutPrefix(name, "kubernetes.io/")
-	switch driver, removed := inTree[plugin]; {
+	p.isBusy = slices.ContainsFunc(d.Volumes, func(pv *v1.PersistentVolume) bool { return volume.Provisioner(pv) == name && d.isNew(pv) })
+	switch plugin, builtIn := strings.CutPrefix(name, "kubernetes.io/"); {
 	case name == staticProvisioner:
 		p.state = Static
 	case d.Setup.Serves(name) && !slices.Contains(d.Yielded, name):
-		d.inspectOurs(p)
-	case builtIn && removed:
-		d.inspectInTree(p, driver)
-	case !builtIn:
-		d.inspectExternal(p, name)
+		p.inspectOurs()
+	case builtIn:
+		p.inspectInTree(plugin)
+	case name != "":
+		p.inspectExternal(name)
 	}
 	return p
 }
 
-func (d *diagnosis) inspectInTree(p *provisioner, driver string) {
-	evidence, cure := "No CSI driver replaces that provisioner.", "Delete the StorageClass and recreate it with a provisioner that is installed."
-	if driver != "" {
-		if d.inspectExternal(p, driver); p.suspectedCause == nil || p.suspectedCause.ID != idNoProvisioner {
-			return
-		}
-		evidence, cure = "Kubernetes sends the provisioner's claims to the CSI driver "+driver+", but that driver has no CSIDriver object, pod or leader election lock.", "Install the CSI driver "+driver+"."
+// String is the same for all of our provisioner names, so that their findings are merged.
+func (p *provisioner) String() string {
+	if p.ours {
+		return "storage-provisioner"
 	}
-	p.state = Down
-	p.suspectedCause = &Finding{
-		ID: idInTreeRemoved, Cause: fmt.Sprintf("The provisioner %s has been removed from Kubernetes, and no CSI driver is installed to replace it.", p.name),
-		Evidence: []string{evidence}, Cure: cure,
-	}
+	return strings.TrimSpace("The provisioner " + p.name)
 }
 
-func (d *diagnosis) inspectExternal(p *provisioner, name string) {
-	lock := d.lockOf(name)
-	pods, basis := d.podsOf(name, lock)
-	d.inspectReplicas(p, pods, basis, lock)
-	registered := slices.ContainsFunc(d.Drivers, func(driver *storagev1.CSIDriver) bool { return driver.Name == name })
-	// A cloud provider may run its drivers outside the cluster, so the state stays Unknown.
-	if len(pods) == 0 && lock.Holder == "" && !registered && d.Sees(cluster.Pods, "") && d.Sees(cluster.Drivers, "") {
-		p.suspectedCause = &Finding{
-			ID: idNoProvisioner, Cause: fmt.Sprintf("The provisioner %s does not seem to be running.", p.name),
-			Evidence: evidencef("No pod mentions that provisioner, and it has no leader election lock and no CSIDriver object."), Cure: "Install that provisioner, or start it again.",
-		}
-	}
+func (p *provisioner) faultsOn(node string) findings {
+	return filter(p.faults, func(f Finding) bool { return p.state == Down || f.node == "" || f.node == node })
 }
 
-// inspectReplicas works out the state of a provisioner that has one active replica at a time. lock may be empty.
-func (d *diagnosis) inspectReplicas(p *provisioner, pods []*v1.Pod, basis string, lock cluster.Lock) {
-	p.pods = pods
-	holder := holderAmong(pods, lock)
-	healthy := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return d.checkProvisionerPod(p, pod) != nil })
-	ready := slices.DeleteFunc(slices.Clone(healthy), func(pod *v1.Pod) bool { return !placement.Ready(pod) })
-	switch {
+func (p *provisioner) isHealthy() bool {
+	return p.state == Serving && p.suspected == nil && p.faultsOn("") == nil
+}
+
+// podOn returns nil if the provisioner has no pod on the node.
+func (p *provisioner) podOn(node string) *v1.Pod {
+	return find(p.pods, func(pod *v1.Pod) bool { return placement.Node(pod) == node })
+}
+
+// inspectReplicas works out the state of a provisioner that has one active replica at a time.
+func (p *provisioner) inspectReplicas(basis string) {
+	holder, held, lapsed := p.lockHolder(), p.Held(p.lock), p.Lapsed(p.lock)
+	healthy := filter(p.pods, func(pod *v1.Pod) bool { return p.checkReplica(pod) == nil })
+	ready := filter(healthy, placement.Ready)
 	// If the lock is held and the pod has several containers, the failing container may be only a sidecar.
-	case len(pods) > 0 && len(healthy) == 0 && (!d.Held(lock) || len(pods[0].Spec.Containers) < 2):
-		p.state = Down
-		for _, pod := range pods {
-			p.faults = append(p.faults, fault{Finding: *d.checkProvisionerPod(p, pod)})
-		}
-	case d.Held(lock):
-		p.state, p.servers = Serving, []Server{{Basis: ByLock, Node: d.holderNode(lock)}}
-		if holder != nil {
-			p.servers, p.suspectedCause = []Server{serverIn(holder, ByLock)}, d.checkProvisionerPod(p, holder)
-		}
-	case d.Lapsed(lock) && (holder != nil || len(ready) == 0):
-		p.state, p.faults = Down, []fault{{Finding: d.lockExpired(p, lock, holder)}}
-	case len(ready) > 0:
-		p.state = Serving
-		for _, pod := range ready {
-			p.servers = append(p.servers, serverIn(pod, basis))
-		}
-		if d.Lapsed(lock) {
-			p.suspectedCause = new(d.lockExpired(p, lock, nil)) // the lock may be left over from an earlier release
-		}
-	case len(healthy) > 0:
-		p.state, p.suspectedCause = Down, new(d.notServing(p, healthy[0]))
+	switch allFail := p.pods != nil && healthy == nil; {
+	case allFail && (!held || len(p.pods[0].Spec.Containers) < 2):
+		p.state, p.faults = Down, each(p.pods, p.checkReplica)
+	case held && holder != nil:
+		p.serveFrom(ByLock, holder)
+		p.suspected = p.checkReplica(holder)
+	case held:
+		p.state, p.servers = Serving, []Server{{Basis: ByLock, Node: p.holderNode()}}
+	case lapsed && (holder != nil || ready == nil):
+		p.state, p.faults = Down, p.checkLock(holder)
+	case ready != nil:
+		p.serveFrom(basis, ready...)
+		p.suspected = p.checkLock(nil) // the lock may be left over from an earlier release
+	case healthy != nil:
+		p.state, p.suspected = Down, p.notServing(healthy[0])
 	}
-	if len(pods) == 0 {
-		return
-	}
-	// For another provisioner, missing rights are only a suspicion: we guess which rights it needs, and the cluster may
-	// use an authorizer other than RBAC.
-	if lacks := d.checkRights(p, cmp.Or(holder, pods[0]), lock); lacks != nil && (p.ours || p.state == Down && len(p.faults) > 0 && len(healthy) > 0) {
-		p.faults = append([]fault{{Finding: *lacks}}, p.faults...)
-	} else if lacks != nil {
-		p.suspectedCause = lacks
+	// For another provisioner, missing rights are only a suspicion, unless they explain a lapsed lock. We guess which
+	// rights it needs, and the cluster may use an authorizer other than RBAC.
+	if lacks := p.checkRights(holder); p.ours || p.faults != nil && healthy != nil {
+		p.faults = slices.Concat(lacks, p.faults)
+	} else {
+		p.suspected = first(lacks, p.suspected)
 	}
 }
 
-func serverIn(pod *v1.Pod, basis string) Server {
-	return Server{Pod: cluster.Key(pod), Node: pod.Spec.NodeName, Basis: basis}
+func (p *provisioner) serveFrom(basis string, pods ...*v1.Pod) {
+	p.state = Serving
+	for _, pod := range pods {
+		p.servers = append(p.servers, Server{Pod: cluster.Key(pod), Node: pod.Spec.NodeName, Basis: basis})
+	}
 }
 
-func (d *diagnosis) lockExpired(p *provisioner, lock cluster.Lock, holder *v1.Pod) Finding {
-	f := Finding{
-		ID: "lock-lapsed", Cause: p.displayName() + " has stopped renewing its leader election lock, and no other replica has taken the lock.",
-		Evidence: evidencef("%s/%s in %s is held by %q, which last renewed the lock %s ago. The lock expires after %v.", lock.Resource, lock.Name, lock.Namespace, lock.Holder, d.Age(lock.Renewed), lock.Lease),
-		Cure:     "Start the provisioner again. It acquires the lock automatically.",
+// checkLock reports a lock that has lapsed. holder may be nil.
+func (p *provisioner) checkLock(holder *v1.Pod) findings {
+	lock := p.lock
+	if !p.Lapsed(lock) {
+		return nil
 	}
-	if holder != nil {
-		f.Cure = "Read the provisioner's log with " + d.logsCommand(holder) + ". Then restart its pod."
-		// A pod with no owner would not be recreated.
-		if len(holder.OwnerReferences) > 0 {
-			f.Commands = []string{d.kubectl("-n", holder.Namespace, "delete", "pod", holder.Name, "--wait=false")}
-		}
+	found := problem("lock-lapsed", "%s has stopped renewing its leader election lock, and no other replica has taken the lock.", p).
+		evidence("%s/%s in %s is held by %q, which last renewed the lock %s ago. The lock expires after %v.",
+			lock.Resource, lock.Name, lock.Namespace, lock.Holder, p.Age(lock.Renewed), lock.Lease)
+	if holder == nil {
+		return found.cure("Start the provisioner again. It acquires the lock automatically.")
 	}
-	return f
+	if len(holder.OwnerReferences) > 0 { // a pod with no owner would not be recreated
+		found = found.run(p.kubectlOn("delete", "pod", holder, "--wait=false"))
+	}
+	return found.cure("Read the provisioner's log with `%s`. Then restart its pod.", p.logs(holder))
 }
 
-func (d *diagnosis) notServing(p *provisioner, pod *v1.Pod) Finding {
-	return Finding{
-		ID: idNotReady, Cause: p.displayName() + " has a pod, but is not provisioning volumes.",
-		Evidence: evidencef("Pod %s on node %s is %s, and was created %s ago.", cluster.Key(pod), cmp.Or(placement.Node(pod), "unknown"), pod.Status.Phase, d.Age(pod.CreationTimestamp.Time)),
-		Cure:     "If the pod is new, wait a minute. Otherwise read its log with " + d.logsCommand(pod) + ".",
+// failing reports the Warning that the provisioner has recorded about a claim or a PV.
+func (p *provisioner) failing(e *event) findings {
+	// Without the classes and the reports, doctor cannot tell whether we serve a claim. But only our events have a code.
+	if canTell := p.seesReports && p.seesClasses; p.ours || !canTell && e.Code != volume.CodeUnknown {
+		return reported("refused", e.Problem).prefixed("storage-provisioner reports: ").
+			evidence("%s got the Warning %s %s.", e.subject(), e.Reason, e.when)
 	}
+	return problem("provisioner-failing", "%s keeps failing: %s", p, e.maskedText()).quoting(e).citing(p.suspected).
+		cure("Fix the cause of that error. The provisioner retries automatically, but may wait several minutes first. %s", p.logAdvice())
+}
+
+func (p *provisioner) logAdvice() string {
+	if p.pods == nil {
+		return "Check that the provisioner is running, and read its log."
+	}
+	return "Read the provisioner's log with `" + p.logs(p.pods[0], "--all-containers") + "`."
+}
+
+// These match the kubelet's messages about a missing ConfigMap key, in an environment variable and in a volume.
+var (
+	keyForVariable = regexp.MustCompile(`couldn't find key (\S+) in ConfigMap \S+/(\S+)`)
+	keyForVolume   = regexp.MustCompile(`for volume "([^"]+)" : configmap references non-existent config key: (\S+)`)
+)
+
+// checkReplica returns nil for a pod that works or may still be starting.
+func (p *provisioner) checkReplica(pod *v1.Pod) findings {
+	found, ready := p.podFault(pod).prefixed(p.String()+" has a pod that "), placement.Condition(pod, v1.PodReady)
+	staysUnready := ready.Status == v1.ConditionFalse && !p.isRecent(ready.LastTransitionTime.Time)
+	if found == nil && pod.Status.Phase == v1.PodRunning && staysUnready {
+		return p.notServing(pod).evidence("Pod %s has not been Ready for %s.", pod, p.Age(ready.LastTransitionTime.Time))
+	}
+	return found
+}
+
+func (p *provisioner) notServing(pod *v1.Pod) findings {
+	return problem(idNotReady, "%s has a pod, but is not provisioning volumes.", p).
+		evidence("Pod %s on node %s is %s, and was created %s ago.", pod, cmp.Or(placement.Node(pod), cluster.UnknownNode), pod.Status.Phase, p.ageOf(pod)).
+		cure("If the pod is new, wait a minute. Otherwise read its log with `%s`.", p.logs(pod))
+}
+
+// checkHelperPod reports a helper pod that blocks the creation or deletion of a PV. Some provisioners start such a pod,
+// and put the PV's name in the pod's name. since is when the work became due. failure may be nil.
+func (p *provisioner) checkHelperPod(pv string, since time.Time, failure *event) (found findings) {
+	if failure != nil {
+		since = later(since, failure.seen.Add(-backlogGracePeriod))
+	}
+	pod := find(p.helperPods[pv], func(pod *v1.Pod) bool { return pod.Status.Phase != v1.PodSucceeded })
+	switch e := cmp.Or(p.helperEvents[pv]...); {
+	case p.ours:
+	case pod != nil:
+		found = p.podFault(pod)
+	case e != nil && p.faults == nil && !e.seen.Before(since):
+		// A helper pod that does not finish is deleted after two minutes, but its events remain.
+		pod = &v1.Pod{}
+		pod.Namespace = e.InvolvedObject.Namespace
+		found = p.cannotStart(pod, e.text).quoting(e).evidence("%s has since been deleted.", e.subject())
+	}
+	return found.prefixed(p.String() + " is waiting for a helper pod that ").quoting(failure).
+		with(func(f *Finding) { f.ID = "helper-pod-stuck" })
+}
+
+// podFault returns a cause that continues the words "a pod that".
+func (d *diagnosis) podFault(pod *v1.Pod) (found findings) {
+	failure, node := placement.FailureOf(pod), d.NodesByName[placement.Node(pod)]
+	// A failure to mount a volume appears only in events, and not in the pod's status.
+	switch e := d.eventsOf[pod.UID].latest(reasonFailedMount, "FailedCreatePodSandBox"); {
+	case node != nil && placement.Readiness(node) == v1.ConditionUnknown:
+		return problem("provisioner-node-down", "is on a node that does not respond.").
+			evidence("Pod %s: the kubelet of %s has stopped reporting", pod, node).
+			cure("Start the node. If the node will not return, delete it with `kubectl delete node`.")
+	case failure.Kind == placement.Unschedulable:
+		found = d.cureScheduling(problem("provisioner-unschedulable", "cannot be scheduled."), pod, d.Nodes)
+	case failure.Kind == placement.ImagePullFailed:
+		found = problem("provisioner-image", "cannot pull the image %s.", failure.Image).
+			cure("Correct the image's name, give the node access to the image's registry, or load the image onto the node. " +
+				"On minikube, `minikube image load` does not reach nodes that were added later, so run it again after you add a node.")
+	case failure.Kind == placement.Crashing:
+		found = problem("provisioner-crashing", "keeps crashing.").
+			cure("Fix the error in the container's log, which you can read with `%s`.", d.logs(pod, "-c", failure.Container, "--previous"))
+	case failure.Kind == placement.CannotStart:
+		found = d.cannotStart(pod, failure.Detail)
+	case e != nil && pod.Status.Phase == v1.PodPending:
+		return d.cannotStart(pod, e.text).quoting(e)
+	}
+	return found.evidence("Pod %s: %s", pod, failure.Detail)
+}
+
+func (d *diagnosis) cannotStart(pod *v1.Pod, message string) findings {
+	const id = "provisioner-cannot-start"
+	lacks := func(key, configMap string) findings {
+		return problem(id, "cannot start because a ConfigMap lacks the key %s.", key).
+			cure("Copy the key from the provisioner's own manifest into the ConfigMap with `%s`.", d.kubectl("-n", pod.Namespace, "edit", "configmap", cmp.Or(configMap, "NAME")))
+	}
+	if match := keyForVariable.FindStringSubmatch(message); match != nil {
+		return lacks(match[1], match[2])
+	} else if match := keyForVolume.FindStringSubmatch(message); match != nil {
+		return lacks(match[2], ptr.Deref(volumeNamed(pod, match[1]).ConfigMap, v1.ConfigMapVolumeSource{}).Name)
+	}
+	return problem(id, "cannot start.").cure("Fix the error that the kubelet reports. The kubelet retries automatically.")
 }

@@ -119,6 +119,7 @@ func TestExplanationsOfOurProvisioner(t *testing.T) {
 
 func TestStateOfAClass(t *testing.T) {
 	class := func(provisioner string) string { return edit(theirClass, "example.com/thing", provisioner) }
+	const silentNode = "nodes: [{metadata: {name: n1}}]"
 	ebs := class("kubernetes.io/aws-ebs")
 	for name, c := range map[string]struct {
 		cluster []string
@@ -137,6 +138,14 @@ func TestStateOfAClass(t *testing.T) {
 		}, "serving sys/ebs-csi-controller-0@n1"},
 		"an unknown host holds minikube's lock": {
 			[]string{class(volume.MinikubeProvisioner), list("pods", stockPod), stockLock}, "serving @",
+		},
+		"an agent's report outranks its pod": {
+			[]string{class(volume.LocalProvisioner), agentWith(plainDisk), list("pods", agentPod), silentNode},
+			"serving kube-system/agent@n1",
+		},
+		"the leader has marked that report": {
+			[]string{class(volume.LocalProvisioner), edit(agentWith(plainDisk), "serving", "stopped"),
+				list("pods", edit(agentPod, "status: {phase: Pending}", ready))}, "down",
 		},
 		"a deleted addon has left its report": {
 			[]string{class(volume.LocalProvisioner), agentWith(plainDisk), "daemonSets: []"}, "down",

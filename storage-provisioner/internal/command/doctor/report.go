@@ -1,10 +1,16 @@
 package doctor
 
 import (
+	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Report is what the command doctor prints.
@@ -17,6 +23,16 @@ type Report struct {
 	InOtherNamespaces int           `json:"findingsElsewhere"` // the number of findings in namespaces that were not selected
 }
 
+// Class is a row of the table that doctor starts with.
+type Class struct {
+	Name        string   `json:"name"`
+	Provisioner string   `json:"provisioner"`
+	Default     bool     `json:"default"`
+	Outranked   bool     `json:"outranked,omitempty"` // the class is marked as the default, but a newer class is marked too
+	State       string   `json:"state"`
+	ServedBy    []Server `json:"servedBy"`
+}
+
 // Finding is one cause, with all the claims and PVs that it affects.
 type Finding struct {
 	ID       string   `json:"id"`
@@ -27,25 +43,125 @@ type Finding struct {
 	Cure     string   `json:"cure"`
 	Commands []string `json:"commands"` // shell commands that apply the cure without editing
 
-	isNote         bool
-	advisesInstall bool   // the cure already says how to install this provisioner
-	claim          string // the affected claim, before merging; empty for the cluster as a whole
+	isNote bool
+	claim  string // the affected claim, before merging; empty for the cluster as a whole
+	node   string // the only node whose claims a provisioner's fault blocks; empty for all nodes
 }
 
-func asList(f Finding) []Finding { return []Finding{f} }
+// findings is what every check returns, and is nil if the check finds nothing. A check starts with problem, note or
+// reported, and adds the other parts with the methods. Those return a changed copy of each finding, and leave nil as it is.
+type findings []Finding
 
-func asNote(f Finding) []Finding {
-	f.isNote = true
-	return asList(f)
+func problem(id, cause string, args ...any) findings {
+	return findings{{ID: id, Cause: sprintf(cause, args...)}}
 }
 
-// forClaim returns copies of findings that refer to the given claim.
-func forClaim(claim string, findings []Finding) (result []Finding) {
-	for _, f := range findings {
-		f.claim, f.Claims = claim, []string{claim}
-		result = append(result, f)
+func note(id, cause string, args ...any) findings { return problem(id, cause, args...).noteIf(true) }
+
+// genericCure is for an error that has no cure of its own.
+const genericCure = "Fix that cause. The agent retries automatically."
+
+// reported takes the cause and the cure from a Problem.
+func reported(id string, p volume.Problem) findings {
+	return findings{{ID: id, Cause: p.Cause, Cure: cmp.Or(p.Cure, genericCure)}}
+}
+
+// sprintf is fmt.Sprintf, except that it prints a Kubernetes object as namespace/name.
+func sprintf(format string, args ...any) string {
+	for i, arg := range args {
+		if object, ok := arg.(metav1.Object); ok {
+			args[i] = cluster.Key(object)
+		}
 	}
-	return result
+	return fmt.Sprintf(format, args...)
+}
+
+func (all findings) with(change func(*Finding)) findings {
+	all = slices.Clone(all)
+	for i := range all {
+		change(&all[i])
+	}
+	return all
+}
+
+func (all findings) evidence(format string, args ...any) findings {
+	return all.evidenceLines(sprintf(format, args...))
+}
+
+func (all findings) evidenceLines(lines ...string) findings {
+	return all.with(func(f *Finding) { f.Evidence = slices.Concat(f.Evidence, lines) })
+}
+
+// citing adds the causes and the evidence of other findings as evidence.
+func (all findings) citing(others findings) findings {
+	for _, f := range others {
+		all = all.evidenceLines(f.Cause).evidenceLines(f.Evidence...)
+	}
+	return all
+}
+
+// cure adds sentences to the cure, unless the cure has them already.
+func (all findings) cure(format string, args ...any) findings {
+	return all.with(func(f *Finding) {
+		if more := sprintf(format, args...); !strings.Contains(f.Cure, more) {
+			f.Cure = strings.TrimSpace(f.Cure + " " + more)
+		}
+	})
+}
+
+// orElse adds an alternative to the cure, which may be empty.
+func (all findings) orElse(format string, args ...any) findings {
+	return all.with(func(f *Finding) { f.Cure = either(f.Cure, sprintf(format, args...)) })
+}
+
+func either(cure, other string) string {
+	if cure == "" {
+		return other
+	}
+	return cure + " Or " + strings.ToLower(other[:1]) + other[1:]
+}
+
+func (all findings) run(commands ...string) findings {
+	return all.with(func(f *Finding) { f.Commands = slices.Concat(f.Commands, commands) })
+}
+
+// prefixed puts text in front of the cause.
+func (all findings) prefixed(lead string) findings {
+	return all.with(func(f *Finding) { f.Cause = lead + f.Cause })
+}
+
+func (all findings) noteIf(isNote bool) findings {
+	return all.with(func(f *Finding) { f.isNote = isNote })
+}
+
+func (all findings) forClaim(key string) findings {
+	return all.with(func(f *Finding) { f.claim, f.Claims = key, []string{key} })
+}
+
+func (all findings) forClaims(claims []*claimCheck) findings {
+	return each(claims, func(c *claimCheck) findings { return all.forClaim(c.key) })
+}
+
+// forPV names a PV. The findings appear in a report that includes the claim, or in any report on a namespace if claim is empty.
+func (all findings) forPV(name, claim string) findings {
+	return all.with(func(f *Finding) { f.claim, f.Volumes = claim, []string{name} })
+}
+
+func (all findings) is(id string) bool { return all != nil && all[0].ID == id }
+
+func (all *findings) add(more ...findings) { *all = append(*all, slices.Concat(more...)...) }
+
+// first returns the result of the first check that has found something.
+func first(results ...findings) findings {
+	return find(results, func(found findings) bool { return found != nil })
+}
+
+// each returns what a check finds for all the items.
+func each[T any](items []T, check func(T) findings) (found findings) {
+	for _, item := range items {
+		found.add(check(item))
+	}
+	return found
 }
 
 func (o Options) includes(claim string) bool {
@@ -56,58 +172,59 @@ func (o Options) includes(claim string) bool {
 	return claim == "" || o.Namespace == "" || namespace == o.Namespace
 }
 
-func (d *diagnosis) report(found []Finding) Report {
-	r := Report{Classes: d.describeClasses(), Findings: []Finding{}, Notes: []Finding{}, Unseen: d.GapsFor(d.options.Namespace)}
-	for key := range d.claims {
-		if d.options.includes(key) {
-			r.ClaimsChecked++
-		}
+func (d *diagnosis) report(found findings) Report {
+	r := Report{
+		Classes: []Class{}, Findings: findings{}, Notes: findings{}, Unseen: d.GapsFor(d.options.Namespace),
+		ClaimsChecked: len(filter(slices.Collect(maps.Keys(d.ClaimsByKey)), d.options.includes)),
 	}
-	var order []string
-	groups, inOtherNamespaces := map[string][]Finding{}, map[string]bool{}
+	for _, class := range d.Classes {
+		p, isDefault := d.provisioner(class.Provisioner), class == d.defaultClass
+		r.Classes = append(r.Classes, Class{
+			Name: class.Name, Provisioner: p.name, Default: isDefault, Outranked: !isDefault && volume.IsDefault(class),
+			State: p.state, ServedBy: append([]Server{}, p.servers...),
+		})
+	}
+	isProblem := func(f Finding) bool { return !f.isNote }
+	keyOf := func(f Finding) string { return f.ID + " " + f.Cause }
+	groups := indexBy(found, keyOf)
 	for _, f := range found {
-		key := f.ID + " " + f.Cause
-		if !d.options.includes(f.claim) {
-			inOtherNamespaces[key] = inOtherNamespaces[key] || !f.isNote
-		} else if groups[key] = append(groups[key], f); len(groups[key]) == 1 {
-			order = append(order, key)
+		group := groups[keyOf(f)]
+		delete(groups, keyOf(f)) // each group is reported in the place of its first finding
+		selected := filter(group, func(f Finding) bool { return d.options.includes(f.claim) })
+		if slices.ContainsFunc(selected, isProblem) {
+			r.Findings = append(r.Findings, merge(selected))
+			continue
 		}
-	}
-	for _, key := range order {
-		if f := merge(groups[key]); f.isNote {
-			r.Notes = append(r.Notes, f)
-		} else {
-			r.Findings = append(r.Findings, f)
-			delete(inOtherNamespaces, key)
+		if selected != nil {
+			r.Notes = append(r.Notes, merge(selected))
 		}
-	}
-	for _, isProblem := range inOtherNamespaces {
-		if isProblem && d.options.Claim == "" {
+		if d.options.Claim == "" && slices.ContainsFunc(group, isProblem) {
 			r.InOtherNamespaces++
 		}
 	}
 	return r
 }
 
-// merge combines findings that have the same ID and cause. The result is a note only if they are all notes.
-func merge(group []Finding) Finding {
+// merge combines findings that have the same ID and cause.
+func merge(group findings) Finding {
 	union := func(part func(Finding) []string) []string {
 		all, seen := []string{}, map[string]bool{}
 		for _, f := range group {
 			for _, item := range part(f) {
-				if !seen[item] {
+				if item != "" && !seen[item] {
 					all, seen[item] = append(all, item), true
 				}
 			}
 		}
 		return all
 	}
-	// Prefer a finding that has commands, so that the cure describes those commands.
-	merged := group[max(0, slices.IndexFunc(group, func(f Finding) bool { return len(f.Commands) > 0 }))]
-	merged.isNote = !slices.ContainsFunc(group, func(f Finding) bool { return !f.isNote })
-	merged.Claims = union(func(f Finding) []string { return f.Claims })
-	merged.Volumes = union(func(f Finding) []string { return f.Volumes })
-	merged.Evidence = union(func(f Finding) []string { return f.Evidence })
-	merged.Commands = union(func(f Finding) []string { return f.Commands })
-	return merged
+	return Finding{
+		ID: group[0].ID, Cause: group[0].Cause,
+		// The cure of a finding that has commands describes those commands.
+		Cure:     cmp.Or(find(group, func(f Finding) bool { return f.Commands != nil }).Cure, group[0].Cure),
+		Claims:   union(func(f Finding) []string { return f.Claims }),
+		Volumes:  union(func(f Finding) []string { return f.Volumes }),
+		Evidence: union(func(f Finding) []string { return f.Evidence }),
+		Commands: union(func(f Finding) []string { return f.Commands }),
+	}
 }

@@ -24,51 +24,52 @@ var minimumRights = []protocol.Right{
 }
 
 // checkRights reports the rights that a provisioner's service account lacks. It evaluates the RBAC objects itself,
-// because asking the API server would take one request for each right.
-func (d *diagnosis) checkRights(p *provisioner, pod *v1.Pod, lock cluster.Lock) *Finding {
+// because asking the API server would take one request for each right. holder is the lock's holder, or nil.
+func (p *provisioner) checkRights(holder *v1.Pod) findings {
 	for _, resource := range []string{cluster.Roles, cluster.RoleBindings, cluster.ClusterRoles, cluster.ClusterRoleBindings} {
-		if !d.Sees(resource, "") {
+		if p.pods == nil || !p.Sees(resource, "") {
 			return nil
 		}
 	}
-	name := cmp.Or(pod.Spec.ServiceAccountName, "default")
-	account, rules := pod.Namespace+":"+name, d.rulesFor(pod.Namespace, name)
-	describeMissing := func(rights ...protocol.Right) []string {
-		return protocol.DescribeRights(slices.DeleteFunc(slices.Clone(rights), func(r protocol.Right) bool { return allows(rules[""], r) || allows(rules[r.Namespace], r) }))
+	pod, lock := cmp.Or(holder, p.pods[0]), p.lock
+	account := pod.Namespace + ":" + cmp.Or(pod.Spec.ServiceAccountName, "default")
+	rules := p.rulesFor(pod.Namespace, account)
+	var missing []protocol.Right
+	lacks := func(rights ...protocol.Right) bool {
+		denied := filter(rights, func(r protocol.Right) bool { return !allows(rules[""], r) && !allows(rules[r.Namespace], r) })
+		missing = append(missing, denied...)
+		return denied != nil
 	}
-	f := &Finding{ID: "provisioner-rights", Cause: p.displayName() + " lacks a permission that it needs.", Cure: "Grant the missing permission to the service account."}
-	var missing []string
+	found := problem("provisioner-rights", "%s lacks a permission that it needs.", p)
 	if p.addon {
-		if missing = describeMissing(d.Namespaces.Rights()...); p.name == volume.SizedProvisioner && slices.Contains(pod.Spec.Containers[0].Args, "--sized-volumes") {
-			missing = append(missing, describeMissing(d.Namespaces.SizedRights()...)...)
+		agent := pod.Spec.Containers[0]
+		if lacks(p.Namespaces.Rights()...); p.name == volume.SizedProvisioner && slices.Contains(agent.Args, "--sized-volumes") {
+			lacks(p.Namespaces.SizedRights()...)
 		}
-		f.Cure, f.Commands = "Install again. That restores the permissions and keeps all other settings.", []string{d.ownCommand("install", "--image", pod.Spec.Containers[0].Image)}
+		found = found.cure("Install again. That restores the permissions and keeps all other settings.").run(p.ownCommand("install", "--image", agent.Image))
 	} else {
-		if missing = describeMissing(minimumRights...); len(missing) > 0 {
-			f.Commands = []string{d.kubectl("create", "clusterrolebinding", account+":provisions", "--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account)}
+		found = found.cure("Grant the missing permission to the service account.")
+		if lacks(minimumRights...) {
+			found = found.run(p.kubectl("create", "clusterrolebinding", account+":provisions", "--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account))
 		}
-		if p.ours {
-			lock.Resource, lock.Namespace, lock.Name = cluster.Endpoints, protocol.LockNamespace, protocol.EndpointsName
-		}
-		right := protocol.Right{Verb: "update", Resource: lock.Resource, Namespace: lock.Namespace, Name: lock.Name}
+		renew := protocol.Right{Verb: "update", Resource: lock.Resource, Namespace: lock.Namespace, Name: lock.Name}
 		if lock.Resource == cluster.Leases {
-			right.Group = "coordination.k8s.io"
+			renew.Group = "coordination.k8s.io"
 		}
-		if lacks := describeMissing(right); lock.Name != "" && len(lacks) > 0 && (p.ours || !d.Held(lock)) {
-			missing = append(missing, lacks...)
-			f.Commands = append(f.Commands,
-				d.kubectl("-n", lock.Namespace, "create", "role", account+":lock", "--verb=get,update", "--resource="+lock.Resource, "--resource-name="+lock.Name),
-				d.kubectl("-n", lock.Namespace, "create", "rolebinding", account+":lock", "--role="+account+":lock", "--serviceaccount="+account))
+		if mayNeedIt := lock.Name != "" && (p.ours || !p.Held(lock)); mayNeedIt && lacks(renew) {
+			role := account + ":lock"
+			found = found.run(
+				p.kubectl("-n", lock.Namespace, "create", "role", role, "--verb=get,update", "--resource="+lock.Resource, "--resource-name="+lock.Name),
+				p.kubectl("-n", lock.Namespace, "create", "rolebinding", role, "--role="+role, "--serviceaccount="+account))
 		}
 	}
-	if len(missing) == 0 {
+	if missing == nil {
 		return nil
 	}
-	f.Evidence = evidencef("No RBAC rule lets the service account %s %s.", account, text.Some(missing, ", "))
-	return f
+	return found.evidence("No RBAC rule lets the service account %s %s.", account, text.Some(protocol.DescribeRights(missing), ", "))
 }
 
-// rulesFor returns a service account's rules by namespace, with those for the whole cluster under "".
+// rulesFor returns the rules of the service account NAMESPACE:NAME by namespace, with those for the whole cluster under "".
 func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRule {
 	roles, clusterRoles := cluster.ByKey(d.Roles), cluster.ByKey(d.ClusterRoles)
 	rules := map[string][]rbacv1.PolicyRule{}
@@ -76,9 +77,9 @@ func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.Poli
 		if !slices.ContainsFunc(subjects, func(s rbacv1.Subject) bool {
 			switch s.Kind {
 			case rbacv1.ServiceAccountKind:
-				return s.Name == account && cmp.Or(s.Namespace, in) == namespace
+				return cmp.Or(s.Namespace, in)+":"+s.Name == account
 			case rbacv1.UserKind:
-				return s.Name == "system:serviceaccount:"+namespace+":"+account
+				return s.Name == "system:serviceaccount:"+account
 			}
 			return s.Name == "system:authenticated" || s.Name == "system:serviceaccounts" || s.Name == "system:serviceaccounts:"+namespace
 		}) {
@@ -100,9 +101,9 @@ func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.Poli
 }
 
 func allows(rules []rbacv1.PolicyRule, r protocol.Right) bool {
-	wanted := rbacv1.PolicyRule{Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{path.Join(r.Resource, r.Subresource)}}
-	if r.Name != "" {
-		wanted.ResourceNames = []string{r.Name}
+	// A right that names no object is covered only by a rule that names none, because no rule has the name "".
+	wanted := rbacv1.PolicyRule{
+		Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{path.Join(r.Resource, r.Subresource)}, ResourceNames: []string{r.Name},
 	}
 	covered, _ := rbacvalidation.Covers(rules, []rbacv1.PolicyRule{wanted})
 	return covered

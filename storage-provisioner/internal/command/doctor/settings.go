@@ -1,123 +1,96 @@
 package doctor
 
 import (
-	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// checkSettings finds what our classes and claims ask for and do not get. Each has the Warning SettingIgnored.
-func (d *diagnosis) checkSettings() (found []Finding) {
-	for _, class := range d.Classes {
-		if d.provisioner(class.Provisioner).ours {
-			found = append(found, ignoredSetting(volume.IgnoredInClass(class, true), "the class "+class.Name)...)
-		}
-	}
-	var bound []*v1.PersistentVolumeClaim
-	for _, claim := range d.Claims {
-		pv, key := d.volumes[claim.Spec.VolumeName], cluster.Key(claim)
-		if pv == nil || claim.Status.Phase != v1.ClaimBound || !d.Setup.ServesPV(pv) {
-			continue
-		}
-		bound = append(bound, claim)
-		ofClaim := slices.Concat(ignoredSetting(volume.IgnoredInClaim(claim), key), d.checkSharing(claim, pv), d.checkReuse(claim))
-		if class := d.Class(pv.Spec.StorageClassName); class != nil && d.provisioner(class.Provisioner).ours {
-			ofClaim = append(ofClaim, ignoredSetting(volume.IgnoredInClass(class, pv.Spec.NodeAffinity != nil), "the class "+class.Name)...)
-		}
-		found = append(found, forClaim(key, ofClaim)...)
-	}
-	return append(found, d.checkOvercommit(bound)...)
-}
+// This file finds what our classes and claims ask for and do not get. Each has the Warning SettingIgnored.
 
-func ignoredSetting(err error, object string) []Finding {
+func ignoredSetting(err error, object string) findings {
 	if err == nil {
 		return nil
 	}
-	problem := volume.AsProblem(err)
-	return asNote(Finding{ID: "setting-ignored", Cause: problem.Cause, Cure: problem.Cure, Evidence: evidencef("The setting is on %s.", object)})
+	return reported("setting-ignored", volume.AsProblem(err)).evidence("The setting is on %s.", object).noteIf(true)
 }
 
-// checkSharing makes an access mode for several nodes a problem only once it holds a pod up.
-func (d *diagnosis) checkSharing(claim *v1.PersistentVolumeClaim, pv *v1.PersistentVolume) []Finding {
-	err := volume.SharedOnOneNode(claim.Spec.AccessModes)
-	if err == nil || len(d.Nodes) < 2 || d.Setup.IsSharedPV(pv) {
+// checkClassSettings accepts a nil class.
+func (d *diagnosis) checkClassSettings(class *storagev1.StorageClass, hasNodeAffinity bool) findings {
+	if class == nil || !d.provisioner(class.Provisioner).ours {
 		return nil
 	}
-	problem, usable := volume.AsProblem(err), placement.NodesMatchingPV(pv, d.Nodes)
-	f := Finding{
-		ID: "shared-on-one-node", Cause: problem.Cause, Cure: problem.Cure, isNote: true,
-		Evidence: evidencef("%s is on one of the cluster's %d nodes.", cluster.Key(claim), len(d.Nodes)),
+	return ignoredSetting(volume.IgnoredInClass(class, hasNodeAffinity), "the class "+class.Name)
+}
+
+// checkSettings checks a Bound claim.
+func (c *claimCheck) checkSettings() (found findings) {
+	if !c.pv.Served() {
+		return nil
 	}
+	found.add(
+		ignoredSetting(volume.IgnoredInClaim(c.PersistentVolumeClaim), c.key),
+		c.checkAccessModes(),
+		c.checkClassSettings(c.Class(c.pv.Class), c.pv.object.Spec.NodeAffinity != nil),
+	)
+	if e := find(c.events, func(e *event) bool { return e.Code == volume.CodeNothingToReuse }); e != nil {
+		found.add(reported("nothing-to-reuse", e.Problem).evidence("%s got this Warning %s.", c, e.when).noteIf(true))
+	}
+	return found.forClaim(c.key)
+}
+
+// checkAccessModes makes an access mode for several nodes a problem only once it blocks a pod.
+func (c *claimCheck) checkAccessModes() findings {
+	err := volume.SharedOnOneNode(c.Spec.AccessModes)
+	if err == nil || len(c.Nodes) < 2 || c.pv.Shared {
+		return nil
+	}
+	found := reported("shared-on-one-node", volume.AsProblem(err)).noteIf(true)
+	usable := c.pv.among(c.Nodes)
 	if len(usable) != 1 {
-		return asList(f)
+		return found.evidence("%s is on one of the cluster's %d nodes.", c, len(c.Nodes))
 	}
-	node, pods := usable[0], d.activePods(claim)
-	f.Evidence = evidencef("%s is on node %s.", cluster.Key(claim), node.Name)
-	inUse := slices.ContainsFunc(pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == node.Name })
-	for _, pod := range pods {
-		elsewhere := pod.Spec.NodeName != "" && pod.Spec.NodeName != node.Name
-		if elsewhere || placement.FailureOf(pod).Kind == placement.Unschedulable && (inUse || !placement.SelectsNode(pod, node)) {
-			f.Evidence, f.isNote = append(f.Evidence, fmt.Sprintf("Pod %s cannot run on node %s.", cluster.Key(pod), node.Name)), false
+	node := usable[0]
+	found = found.evidence("%s is on node %s.", c, node)
+	inUse := slices.ContainsFunc(c.pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == node.Name })
+	for _, pod := range c.pods {
+		isElsewhere := isScheduled(pod) && pod.Spec.NodeName != node.Name
+		if isElsewhere || isUnschedulable(pod) && (inUse || !placement.SelectsNode(pod, node)) {
+			found = found.evidence("Pod %s cannot run on node %s.", pod, node).noteIf(false)
 		}
 	}
-	return asList(f)
+	return found
 }
 
-func (d *diagnosis) checkReuse(claim *v1.PersistentVolumeClaim) []Finding {
-	for _, event := range d.events.withReason(claim.UID, kube.ReasonSettingIgnored) {
-		if problem := problemOf(event); problem.Code == volume.CodeNothingToReuse {
-			return asNote(Finding{
-				ID: "nothing-to-reuse", Cause: problem.Cause, Cure: problem.Cure,
-				Evidence: evidencef("%s got this Warning %s ago.", cluster.Key(claim), d.Age(cluster.LastSeen(event))),
-			})
-		}
+// unwritten returns how much more a directory volume may write. A volume that has not been measured counts as empty.
+// The room of a sized volume is reserved, or is overcommitted on purpose.
+func (pv *pvCheck) unwritten() int64 {
+	if hasFigures := pv.watched && pv.disk.Size > 0 && pv.used.Known(); !hasFigures || pv.IsSized() {
+		return 0
 	}
-	return nil
+	return volume.Bytes(pv.Capacity) - pv.used.Bytes
 }
 
-// checkOvercommit compares each root's free space with what its volumes have yet to write. A volume that has not been
-// measured counts as empty. Sized volumes are left out, since their room is reserved, or is overcommitted on purpose.
-func (d *diagnosis) checkOvercommit(bound []*v1.PersistentVolumeClaim) (found []Finding) {
-	type root struct {
-		node, path string
-		free       int64
-	}
-	var order []root
-	claims, unwritten := map[root][]string{}, map[root]int64{}
-	for _, claim := range bound {
-		pv := d.volumes[claim.Spec.VolumeName]
-		agent := d.agents.Of(pv)
-		if agent == nil || agent.Away || volume.Provisioner(pv) == volume.SizedProvisioner {
-			continue
+// checkOvercommit compares each root's free space with what its volumes have yet to write.
+func (d *diagnosis) checkOvercommit() (found findings) {
+	byRoot := indexBy(filter(d.bound, func(c *claimCheck) bool { return c.pv.unwritten() > 0 }),
+		func(c *claimCheck) string { return c.pv.disk.Root + " on node " + c.pv.agent.Node })
+	for _, root := range slices.Sorted(maps.Keys(byRoot)) {
+		claims := byRoot[root]
+		var total int64
+		for _, c := range claims {
+			total = volume.AddBytes(total, c.pv.unwritten())
 		}
-		disk, inRoot := agent.Inventory.DiskOf(volume.Dir(pv))
-		used := agent.Inventory.Volumes[pv.Name]
-		if rest := volume.Bytes(*pv.Spec.Capacity.Storage()) - used.Bytes; inRoot && disk.Size > 0 && used.Known() && rest > 0 {
-			r := root{agent.Node, disk.Root, disk.Free}
-			if claims[r] == nil {
-				order = append(order, r)
-			}
-			claims[r], unwritten[r] = append(claims[r], cluster.Key(claim)), volume.AddBytes(unwritten[r], rest)
-		}
-	}
-	for _, r := range order {
-		if unwritten[r] <= r.free {
-			continue
-		}
-		f := asList(Finding{
-			ID: "overcommitted", Cause: fmt.Sprintf("The claims request more space than is free in %s on node %s.", r.path, r.node),
-			Evidence: evidencef("The %s in that root may write %s more, but only %s is free.", text.Count(len(claims[r]), "volume"), text.Bytes(unwritten[r]), text.Bytes(r.free)),
-			Cure:     volume.OvercommitCure + " `" + d.ownCommand("volumes", "-A") + "` shows each claim's request.",
-		})
-		for _, key := range claims[r] {
-			found = append(found, forClaim(key, f)...)
+		if free := claims[0].pv.disk.Free; total > free {
+			found.add(problem("overcommitted", "The claims request more space than is free in %s.", root).
+				evidence("The %s in that root may write %s more, but only %s is free.", text.Count(len(claims), "volume"), text.Bytes(total), text.Bytes(free)).
+				cure(volume.OvercommitCure+" `%s` shows each claim's request.", d.ownCommand("volumes", "-A")).forClaims(claims))
 		}
 	}
 	return found

@@ -1,58 +1,17 @@
 package doctor
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// checkSharedRoot names the nodes that cannot use the shared root, and notes what its filesystem lacks.
-func (d *diagnosis) checkSharedRoot() (found []Finding) {
-	for _, agent := range d.agents {
-		if problem := agent.Inventory.SharedProblem; problem.Code != "" && !agent.Away {
-			found = append(found, Finding{ID: "shared-root-unusable", Cause: problem.Cause, Cure: problem.Cure, Evidence: reportedBy(agent.Node)})
-		}
-		for _, disk := range agent.Inventory.Disks {
-			f := Finding{ID: "shared-root-limits", Cause: fmt.Sprintf("The filesystem of the shared root %s lacks some features.", disk.Root), Cure: "No action is needed unless you rely on those features. See docs/shared.md for details."}
-			for feature := range strings.FieldsSeq(disk.Lacks) {
-				if effect := withoutFeature[feature]; effect != "" {
-					f.Evidence = append(f.Evidence, effect)
-				}
-			}
-			if f.Evidence != nil {
-				found = append(found, asNote(f)...)
-			}
-		}
-	}
-	return found
-}
+// This file has the checks of the shared root.
 
-// checkSharedMount finds a node whose storage was unmounted after its agent started. That agent's container keeps its own mount.
-func (d *diagnosis) checkSharedMount(pod *v1.Pod) (found []Finding) {
-	manager, node := d.agents.Manager(), pod.Spec.NodeName
-	failure := last(d.events.withReason(pod.UID, "FailedMount"))
-	if pod.Status.Phase != v1.PodPending || failure == nil || manager == nil || d.agents.On(node).Inventory.SharedProblem.Code != "" || !strings.Contains(failure.Message, "does not exist") {
-		return nil
-	}
-	for _, key := range placement.Claims(pod) {
-		pv := d.volumes[cmp.Or(d.claims[key], &v1.PersistentVolumeClaim{}).Spec.VolumeName]
-		if pv != nil && d.Setup.IsSharedPV(pv) && strings.Contains(failure.Message, volume.Dir(pv)) && manager.Inventory.Volumes[pv.Name].Known() {
-			found = append(found, forClaim(key, asList(Finding{
-				ID: "shared-root-unusable", Cause: fmt.Sprintf("Node %s cannot find a volume that exists in the shared root %q. The shared storage is probably not mounted on that node.", node, d.Setup.SharedRoot),
-				Evidence: evidencef("Pod %s: %s", cluster.Key(pod), messageOf(failure)), Cure: "Mount the shared storage on that node, and the pod starts automatically. A new volume can take a minute to appear on an NFS client. If the storage is mounted, the kubelet may be unable to see it. " + kubeletMountCure(d.Setup.SharedRoot),
-			}))...)
-		}
-	}
-	return found
-}
+const idSharedRootUnusable = "shared-root-unusable"
 
 // withoutFeature leaves out reflinks, without which a clone is only slower.
 var withoutFeature = map[string]string{
@@ -64,21 +23,50 @@ var withoutFeature = map[string]string{
 	"xattrs":    "The filesystem has no extended attributes, so the agent refuses an archive that contains them.",
 }
 
+// checkSharedRoot reports a node that cannot use the shared root, and notes what the root's filesystem lacks.
+func checkSharedRoot(agent cluster.Agent) (found findings) {
+	if p := agent.Inventory.SharedProblem; p.Code != "" && !agent.Away {
+		found = reported(idSharedRootUnusable, p).evidence(reportedByAgent, agent.Node)
+	}
+	disk, _ := agent.Inventory.SharedDisk()
+	for feature := range strings.FieldsSeq(disk.Lacks) {
+		if effect := withoutFeature[feature]; effect != "" {
+			found.add(note("shared-root-limits", "The filesystem of the shared root %s lacks some features.", disk.Root).evidenceLines(effect).
+				cure("No action is needed unless you rely on those features. See docs/shared.md for details."))
+		}
+	}
+	return found
+}
+
+// checkSharedMount finds a node whose storage was unmounted after its agent started. That agent's container keeps its
+// own mount, so only the kubelet notices.
+func (pv *pvCheck) checkSharedMount(pod *v1.Pod) findings {
+	e, node := pv.eventsOf[pod.UID].latest(reasonFailedMount), pod.Spec.NodeName
+	kubeletMisses := e != nil && strings.Contains(e.Message, "does not exist") && strings.Contains(e.Message, pv.Dir)
+	exists := pv.agent.Node != "" && pv.used.Known()
+	if !kubeletMisses || !exists || pv.Agents.On(node).Inventory.SharedProblem.Code != "" {
+		return nil
+	}
+	return problem(idSharedRootUnusable, "Node %s cannot find a volume that exists in the shared root %q. The shared storage is probably not mounted on that node.", node, pv.Setup.SharedRoot).
+		quoting(e).
+		cure("Mount the shared storage on that node, and the pod starts automatically. A new volume can take a minute to appear on an NFS client. "+
+			"If the storage is mounted, the kubelet may be unable to see it. "+kubeletMountCure, pv.Setup.SharedRoot)
+}
+
 // requireManager is for the provisioner name of the class shared, which only one agent serves.
-func (d *diagnosis) requireManager(p *provisioner) {
-	if p.state != Serving || p.addon && (!d.Sees(cluster.Reports, "") || !d.Sees(cluster.Leases, protocol.LockNamespace)) {
+func (p *provisioner) requireManager() {
+	if p.addon && (!p.seesReports || !p.Sees(cluster.Leases, protocol.LockNamespace)) {
 		return
 	}
-	if d.Held(d.SharedLock()) {
-		p.servers = slices.DeleteFunc(p.servers, func(s Server) bool { return s.Node != d.SharedManager() })
+	if p.Held(p.SharedLock()) {
+		p.servers = filter(p.servers, func(s Server) bool { return s.Node == p.SharedManager() })
 		return
 	}
-	problem := protocol.NoManager(d.Setup)
-	f := Finding{ID: "provisioner-no-manager", Cause: problem.Cause, Cure: problem.Cure, Evidence: evidencef("No agent holds the Lease %s.", protocol.SharedLeaseName)}
-	if d.Setup.SharedRoot == "" {
-		f.ID, f.Evidence, f.advisesInstall = "provisioner-lacks-flag", evidencef("No agent runs with --shared-root."), true
+	p.state, p.servers = Down, nil
+	if refusal := protocol.NoManager(p.Setup); p.Setup.SharedRoot == "" {
+		p.suspected = reported(idLacksFlag, refusal).evidence("No agent runs with --shared-root.")
 	} else {
-		f.Cure = "Fix the other problems that doctor reports for the shared root. If the agents have just started, wait half a minute."
+		p.suspected = problem("provisioner-no-manager", "%s", refusal.Cause).evidence("No agent holds the Lease %s.", protocol.SharedLeaseName).
+			cure("Fix the other problems that doctor reports for the shared root. If the agents have just started, wait half a minute.")
 	}
-	p.state, p.servers, p.suspectedCause = Down, nil, &f
 }

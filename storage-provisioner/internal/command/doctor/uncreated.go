@@ -1,7 +1,8 @@
 package doctor
 
 import (
-	"fmt"
+	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -9,37 +10,53 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 // This file explains claims that a workload needs and that do not exist.
 
-// setFailure matches the StatefulSet controller's event about a claim. Older releases write "create" in lower case.
-var setFailure = regexp.MustCompile(`^[Cc]reate Claim (\S+) for Pod \S+-(\d+) in StatefulSet \S+ failed`)
+const (
+	idOverQuota = "claim-over-quota"
+	quotaCure   = "Delete claims that you do not need, or have an administrator raise the quota with `%s`."
+
+	// perClass is in the name of each quota resource that counts only the claims of one class.
+	perClass = ".storageclass.storage.k8s.io/"
+)
+
+var (
+	// setFailure matches the StatefulSet controller's event about a claim. Older releases write "create" in lower case.
+	setFailure = regexp.MustCompile(`^[Cc]reate Claim (\S+) for Pod \S+-(\d+) in StatefulSet \S+ failed`)
+
+	// These match the errors of the API server's admission plugins. The error of a LimitRange does not name the LimitRange.
+	quotaError      = regexp.MustCompile(`exceeded quota: (\S+), requested: (\S+), used: `)
+	limitRangeError = regexp.MustCompile(`(minimum|maximum) storage usage per PersistentVolumeClaim is `)
+
+	countsClaims = regexp.MustCompile(`(persistentvolumeclaims|requests\.storage)$`)
+)
 
 // checkStatefulSet reports the claims that the API server did not let a StatefulSet create. No pod exists for such a claim.
-func (d *diagnosis) checkStatefulSet(set *appsv1.StatefulSet) (found []Finding) {
-	if set.DeletionTimestamp != nil {
-		return nil
-	}
-	first, seen := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start), map[string]bool{}
-	for _, event := range slices.Backward(d.events.withReason(set.UID, "FailedCreate")) {
-		match := setFailure.FindStringSubmatch(event.Message)
+func (d *diagnosis) checkStatefulSet(set *appsv1.StatefulSet) (found findings) {
+	start, seen := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start), map[string]bool{}
+	for _, e := range d.eventsOf[set.UID].withReason("FailedCreate") {
+		match := setFailure.FindStringSubmatch(e.Message)
 		if match == nil {
 			continue
 		}
 		key := set.Namespace + "/" + match[1]
 		ordinal, _ := strconv.Atoi(match[2])
-		if seen[key] || d.claims[key] != nil || ordinal < first || ordinal >= first+int(ptr.Deref(set.Spec.Replicas, 1)) {
+		isWanted := set.DeletionTimestamp == nil && ordinal >= start && ordinal < start+int(ptr.Deref(set.Spec.Replicas, 1))
+		if seen[key] || !isWanted || d.claims[key] != nil {
 			continue
 		}
 		seen[key] = true
 		for _, template := range set.Spec.VolumeClaimTemplates {
-			if match[1] == fmt.Sprintf("%s-%s-%d", template.Name, set.Name, ordinal) {
-				found = append(found, forClaim(key, d.explainRejection("StatefulSet "+cluster.Key(set), template.Spec, event))...)
+			if match[1] == sprintf("%s-%s-%d", template.Name, set.Name, ordinal) {
+				found.add(d.explainRejection(template.Spec, e).forClaim(key))
 			}
 		}
 	}
@@ -47,51 +64,128 @@ func (d *diagnosis) checkStatefulSet(set *appsv1.StatefulSet) (found []Finding) 
 }
 
 // checkMissingClaim explains a claim that a Pending pod uses and that does not exist.
-func (d *diagnosis) checkMissingClaim(pod *v1.Pod, key string) []Finding {
+func (d *diagnosis) checkMissingClaim(pod *v1.Pod, key string) findings {
 	if !d.Sees(cluster.Claims, pod.Namespace) {
 		return nil
 	}
-	f := Finding{
-		ID: "claim-missing", Cause: "A pod uses a claim that does not exist.", Evidence: evidencef("Pod %s uses %s.", cluster.Key(pod), key),
-		Cure: "Create the claim in the pod's namespace, or correct the pod's claimName.",
-	}
-	for _, source := range pod.Spec.Volumes {
-		if source.Ephemeral == nil || source.Ephemeral.VolumeClaimTemplate == nil || key != cluster.Key(pod)+"-"+source.Name {
-			continue
-		}
-		for _, event := range slices.Backward(d.events.withReason(pod.UID, reasonFailedBinding)) {
-			if strings.HasPrefix(event.Message, "ephemeral volume "+source.Name+": ") {
-				return d.explainRejection("Pod "+cluster.Key(pod), source.Ephemeral.VolumeClaimTemplate.Spec, event)
+	cure := "Create the claim in the pod's namespace, or correct the pod's claimName."
+	if source := volumeNamed(pod, strings.TrimPrefix(key, cluster.Key(pod)+"-")); source.Ephemeral != nil {
+		for _, e := range d.eventsOf[pod.UID].withReason(reasonFailedBinding) {
+			if strings.HasPrefix(e.Message, "ephemeral volume "+source.Name+": ") {
+				return d.explainRejection(source.Ephemeral.VolumeClaimTemplate.Spec, e)
 			}
 		}
-		f.Cure = "Kubernetes creates the claim of an ephemeral volume. If the claim does not appear, check that kube-controller-manager is running."
+		cure = "Kubernetes creates the claim of an ephemeral volume. If the claim does not appear, check that kube-controller-manager is running."
 	}
 	// A claim is often applied just after its pod.
-	if d.isRecent(pod.CreationTimestamp.Time) && !strings.Contains(placement.FailureOf(pod).Detail, "not found") {
+	if d.isNew(pod) && !strings.Contains(placement.FailureOf(pod).Detail, "not found") {
 		return nil
 	}
-	return asList(d.withNamespaceLimits(f, pod.Namespace))
+	missing := problem("claim-missing", "A pod uses a claim that does not exist.").cure("%s", cure)
+	return d.suspectLimits(missing, pod.Namespace).evidence("Pod %s uses %s.", pod, key)
 }
 
-// explainRejection explains an event in which a controller says that it could not create a claim for owner.
-func (d *diagnosis) explainRejection(owner string, spec v1.PersistentVolumeClaimSpec, event *v1.Event) []Finding {
-	namespace := event.InvolvedObject.Namespace
-	f, stillApplies := Finding{
-		ID: "claim-rejected", Cause: "The claim does not exist, because the API server rejected it.",
-		Cure: "Fix the error in the event. It usually comes from an invalid claim template, an admission webhook or a policy.",
-	}, true
-	if match := quotaError.FindStringSubmatch(event.Message); match != nil {
-		f, stillApplies = d.overQuota(namespace, match[1], match[2])
-	} else if limitRangeError.MatchString(event.Message) {
-		f, stillApplies = d.outsideLimitRange(namespace, spec)
+// suspectLimits adds what may have rejected a claim that left no event. Only the client that applied the claim
+// saw the error, so the claim's size and class are unknown.
+func (d *diagnosis) suspectLimits(missing findings, namespace string) findings {
+	var suspects []string
+	for _, quota := range d.Quotas {
+		for _, key := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
+			if quota.Namespace != namespace || !countsClaims.MatchString(string(key)) {
+				continue
+			}
+			hard := quota.Spec.Hard[key]
+			// A limit of zero for one class only forbids that class, and the claim may have had another class.
+			forbidsClass := hard.IsZero() && strings.Contains(string(key), perClass)
+			if hard.Cmp(quota.Status.Used[key]) <= 0 && !forbidsClass {
+				return problem(idOverQuota, "A pod uses a claim that does not exist, probably because the ResourceQuota %s is used up.", quota).
+					evidenceLines(describeQuota(quota, key)).
+					cure(quotaCure+" Then create the claim. If the claim was never meant to exist, correct the pod's claimName.", d.kubectlOn("edit", "resourcequota", quota))
+			}
+			suspects = append(suspects, "the ResourceQuota "+quota.Name)
+		}
 	}
-	f.Evidence = append(f.Evidence, d.quoteEvent(owner, event)...)
-	if !stillApplies {
-		return asNote(Finding{
-			ID: idUnderWay, Cause: "A ResourceQuota or a LimitRange rejected the claim earlier, and would allow the claim now.", Evidence: f.Evidence,
-			Cure: "Wait for Kubernetes to retry. After many failures, the next attempt can take up to 17 minutes.",
-		})
+	for _, limit := range d.claimLimits(namespace) {
+		suspects = append(suspects, "the LimitRange "+limit.name)
 	}
-	f.Cure += " Kubernetes keeps trying to create the claim."
-	return asList(f)
+	if suspects == nil {
+		return missing
+	}
+	return missing.evidence("If the claim was applied, %s may have rejected it. Apply the claim again to see the error.", text.Some(slices.Compact(suspects), " or "))
+}
+
+// explainRejection explains an event in which a controller says that it could not create a claim.
+func (d *diagnosis) explainRejection(spec v1.PersistentVolumeClaimSpec, e *event) findings {
+	namespace := e.InvolvedObject.Namespace
+	found := problem("claim-rejected", "The claim does not exist, because the API server rejected it.").
+		cure("Fix the error in the event. It usually comes from an invalid claim template, an admission webhook or a policy.")
+	var seesLimit bool
+	if match := quotaError.FindStringSubmatch(e.Message); match != nil {
+		found, seesLimit = d.overQuota(namespace, match[1], match[2]), d.Sees(cluster.Quotas, namespace)
+	} else if limitRangeError.MatchString(e.Message) {
+		found, seesLimit = d.outsideLimitRange(namespace, spec.Resources.Requests.Storage()), d.Sees(cluster.LimitRanges, namespace)
+	}
+	if seesLimit && found[0].Evidence == nil {
+		return note(idUnderWay, "A ResourceQuota or a LimitRange rejected the claim earlier, and would allow the claim now.").quoting(e).
+			cure("Wait for Kubernetes to retry. After many failures, the next attempt can take up to 17 minutes.")
+	}
+	return found.quoting(e).cure("Kubernetes keeps trying to create the claim.")
+}
+
+// overQuota gives as evidence each limit that the claim would still exceed. requested is a list of resource=amount.
+func (d *diagnosis) overQuota(namespace, name, requested string) findings {
+	found := problem(idOverQuota, "The claim does not exist, because it would exceed the ResourceQuota %s/%s.", namespace, name).
+		cure(quotaCure+" Or change the claim's template to request less storage, or to use a class that the quota allows.",
+			d.kubectl("-n", namespace, "edit", "resourcequota", name))
+	quota := cmp.Or(cluster.ByKey(d.Quotas)[namespace+"/"+name], &v1.ResourceQuota{})
+	for pair := range strings.SplitSeq(requested, ",") {
+		counted, amount, _ := strings.Cut(pair, "=")
+		key := v1.ResourceName(counted)
+		total, err := resource.ParseQuantity(amount)
+		total.Add(quota.Status.Used[key])
+		if hard, limited := quota.Spec.Hard[key]; limited && (err != nil || total.Cmp(hard) > 0) {
+			found = found.evidenceLines(describeQuota(quota, key))
+		}
+	}
+	return found
+}
+
+func describeQuota(quota *v1.ResourceQuota, key v1.ResourceName) string {
+	return sprintf("The ResourceQuota %s limits %s to %s, and the namespace uses %s.", quota.Name, key, new(quota.Spec.Hard[key]), new(quota.Status.Used[key]))
+}
+
+// outsideLimitRange gives as evidence each limit that the claim would still violate.
+func (d *diagnosis) outsideLimitRange(namespace string, request *resource.Quantity) findings {
+	found := problem("claim-outside-limit-range", "The claim does not exist, because a LimitRange in namespace %s does not allow its size.", namespace)
+	edit := []string{"-n", namespace, "edit", "limitrange"}
+	for _, limit := range d.claimLimits(namespace) {
+		var rule string
+		if least := limit.Min.Storage(); request.Cmp(*least) < 0 {
+			rule = "requires at least " + least.String()
+		} else if most, set := limit.Max[v1.ResourceStorage]; set && request.Cmp(most) > 0 {
+			rule = "allows at most " + most.String()
+		} else {
+			continue
+		}
+		found = found.evidence("The LimitRange %s %s for each claim, and the template requests %s.", limit.name, rule, request)
+		edit = append(edit, limit.name)
+	}
+	return found.cure("Recreate the workload with an allowed size in its claim template, or have an administrator change the limit with `%s`.", d.kubectl(edit...))
+}
+
+// claimLimit is a limit on the size of claims, with the name of its LimitRange.
+type claimLimit struct {
+	v1.LimitRangeItem
+	name string
+}
+
+func (d *diagnosis) claimLimits(namespace string) (found []claimLimit) {
+	for _, limits := range d.LimitRanges {
+		for _, limit := range limits.Spec.Limits {
+			if limits.Namespace == namespace && limit.Type == v1.LimitTypePersistentVolumeClaim {
+				found = append(found, claimLimit{limit, limits.Name})
+			}
+		}
+	}
+	return found
 }

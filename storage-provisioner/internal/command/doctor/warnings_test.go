@@ -40,7 +40,7 @@ func TestEveryWarningLeadsToAFindingOrANote(t *testing.T) {
 	const (
 		disk  = `"root":"/r"`
 		usage = `"bytes":0`
-		hangs = `,"fault":"x","problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}`
+		hangs = `,"problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}`
 	)
 	healthy := strings.Join([]string{
 		list("classes", standard), bothNodes, list("claims", boundClaim), list("volumes", boundPV), noRBAC,

@@ -1,0 +1,213 @@
+package doctor
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// This file explains why a pod does not start: no node can run it, or the kubelet cannot mount its volume.
+
+// volumeConflict matches the scheduler's message about a PV's node affinity, whose wording has changed between
+// releases.
+var volumeConflict = regexp.MustCompile(`(?i)volume('s)? node affinity|no available volume zone`)
+
+func isScheduled(pod *v1.Pod) bool { return pod.Spec.NodeName != "" }
+
+func isUnschedulable(pod *v1.Pod) bool {
+	return placement.FailureOf(pod).Kind == placement.Unschedulable
+}
+
+func hasVolumeConflict(pod *v1.Pod) bool {
+	return isUnschedulable(pod) && volumeConflict.MatchString(placement.FailureOf(pod).Detail)
+}
+
+// anyAdmits goes by a pod's selectors and tolerations.
+func anyAdmits(nodes []*v1.Node, pod *v1.Pod) bool {
+	return slices.ContainsFunc(nodes, func(node *v1.Node) bool {
+		return placement.SelectsNode(pod, node) && len(placement.UntoleratedTaints(node, pod)) == 0
+	})
+}
+
+// volumeNamed returns the zero Volume if the pod has no such volume.
+func volumeNamed(pod *v1.Pod, name string) v1.Volume {
+	return find(pod.Spec.Volumes, func(source v1.Volume) bool { return source.Name == name })
+}
+
+// checkPod checks that a Pending pod's claims exist, and that some node can run the pod with all of its volumes.
+func (d *diagnosis) checkPod(pod *v1.Pod) (found findings) {
+	if pod.Status.Phase != v1.PodPending || pod.DeletionTimestamp != nil {
+		return nil
+	}
+	var bound []*claimCheck
+	for _, key := range placement.Claims(pod) {
+		if c := d.claims[key]; c == nil {
+			found.add(d.checkMissingClaim(pod, key).forClaim(key))
+		} else if c.isBound() && c.pv != nil && c.pv.object.Spec.NodeAffinity != nil {
+			bound = append(bound, c)
+		}
+	}
+	return slices.Concat(found, d.checkNodeAffinity(pod, bound))
+}
+
+func (d *diagnosis) checkNodeAffinity(pod *v1.Pod, claims []*claimCheck) (found findings) {
+	var pinned []*claimCheck
+	var places []string
+	usable := d.Nodes
+	for _, c := range claims {
+		nodes := c.pv.among(d.Nodes)
+		if len(nodes) == 0 {
+			return nil // checkNodeGone reports this for the claim
+		} else if !c.pv.Shared || len(nodes) < len(d.Nodes) {
+			pinned, usable = append(pinned, c), c.pv.among(usable)
+			places = append(places, c.Name+" on "+text.Some(objectNames(nodes), " or "))
+		}
+	}
+	switch {
+	case pinned == nil:
+	case len(usable) == 0:
+		found = d.cureByJoining(problem("volumes-on-different-nodes", "A pod's volumes are on different nodes, so no node can run the pod."), pinned)
+	case isScheduled(pod) && !slices.Contains(objectNames(usable), pod.Spec.NodeName):
+		found = problem("pod-on-wrong-node", "A pod's nodeName is not the node that has the pod's volume.").
+			evidence("Pod %s has nodeName %s.", pod, pod.Spec.NodeName).
+			cure("Recreate the pod without nodeName. The scheduler then chooses the node that has the volume.")
+	case hasVolumeConflict(pod), isUnschedulable(pod) && !anyAdmits(usable, pod):
+		if found = d.cureScheduling(volumeNodeUnusable(pod), pod, usable); canMove(pinned) {
+			found = found.orElse("Move the pod's volumes to another node with `%s`.", d.ownCommand("move", pinned[0].key))
+		}
+	}
+	return found.evidence("Pod %s uses %s.", pod, strings.Join(places, ", and ")).forClaims(pinned)
+}
+
+func volumeNodeUnusable(pod *v1.Pod) findings {
+	return problem("volume-node-unusable", "A pod cannot run on the node that has its volume.").
+		evidence("The scheduler says of pod %s: %s", pod, placement.FailureOf(pod).Detail)
+}
+
+// cureScheduling adds the cure for an unschedulable pod. It suggests commands only if cordons and an administrator's
+// taints keep the pod off every node, so that a control-plane node is not untainted just because a worker is down.
+func (d *diagnosis) cureScheduling(found findings, pod *v1.Pod, nodes []*v1.Node) findings {
+	nodes = filter(nodes, func(node *v1.Node) bool { return placement.SelectsNode(pod, node) })
+	if nodes == nil || slices.ContainsFunc(nodes, func(node *v1.Node) bool { return d.commandsToAdmit(node, pod) == nil }) {
+		return found.cure("The scheduler's message says why each node was rejected. Change the matching field of the pod (nodeSelector, affinity, tolerations or resources.requests), or add or repair a node.")
+	}
+	best := slices.MinFunc(nodes, func(a, b *v1.Node) int {
+		return cmp.Compare(placement.SchedulabilityOf(a), placement.SchedulabilityOf(b))
+	})
+	return found.run(d.commandsToAdmit(best, pod)...).
+		cure("Every node that the pod could use is tainted or cordoned. Add a toleration to the pod, or allow all pods on a node as shown below. Allowing all pods is usual after maintenance, or when the cluster has only a control-plane node.")
+}
+
+// commandsToAdmit returns the commands that uncordon and untaint a node for a pod. It returns nil if no taint blocks
+// the pod, or if a taint comes from a node condition and so cannot be removed by hand.
+func (d *diagnosis) commandsToAdmit(node *v1.Node, pod *v1.Pod) (commands []string) {
+	for _, taint := range placement.UntoleratedTaints(node, pod) {
+		switch {
+		case taint.Key == v1.TaintNodeUnschedulable:
+			commands = append(commands, d.kubectl("uncordon", node.Name))
+		case placement.IsConditionTaint(taint):
+			return nil
+		default:
+			commands = append(commands, d.kubectl("taint", "node", node.Name, sprintf("%s:%s-", taint.Key, taint.Effect)))
+		}
+	}
+	return commands
+}
+
+const (
+	idKubeletCannotSeeRoot = "kubelet-cannot-see-root"
+
+	kubeletMountCure = "On Talos and RKE1 the kubelet runs in a container, and sees only the host paths that are mounted into that container. " +
+		"Add %s to machine.kubelet.extraMounts on Talos, or to services.kubelet.extra_binds on RKE1. See docs/getting-started.md#talos-and-rke1 for the configuration."
+
+	// maxMountEventGap is longer than the interval between the FailedMount events of a pod that is still failing. The
+	// kubelet retries every two minutes, and its recorder lets one repeated event through every five.
+	maxMountEventGap = 10 * time.Minute
+)
+
+// checkMount explains the FailedMount events of a pod that is still waiting for a Bound claim's volume.
+func (c *claimCheck) checkMount(pod *v1.Pod) findings {
+	// The kubelet takes these steps only after it has mounted all of a pod's volumes.
+	hasMounted := placement.Condition(pod, v1.PodReadyToStartContainers).Status == v1.ConditionTrue ||
+		placement.FailureOf(pod).Kind == placement.ImagePullFailed
+	failure := find(c.eventsOf[pod.UID].withReason(reasonFailedMount), func(e *event) bool {
+		return strings.Contains(e.Message, sprintf("for volume %q", c.Spec.VolumeName))
+	})
+	switch {
+	case pod.Status.Phase != v1.PodPending, hasMounted:
+	case c.pv != nil && c.pv.Shared:
+		return c.pv.checkSharedMount(pod)
+	case failure != nil && c.isWithin(maxMountEventGap, failure.seen):
+		return c.explainFailedMount(pod.Spec.NodeName, failure).quoting(failure)
+	}
+	return nil
+}
+
+func (c *claimCheck) explainFailedMount(node string, failure *event) findings {
+	// This matches the error of the kubelet's plugin for local volumes.
+	pathIsMissing := strings.Contains(failure.Message, ` : path "`) && strings.HasSuffix(failure.Message, `" does not exist`)
+	pv := c.pv
+	switch {
+	case !c.seesPVs && pathIsMissing:
+		return c.checkMountByEvents()
+	case pv == nil || !pv.Served():
+		return nil
+	case pv.Move.ID != "" && c.checkMove() == nil:
+		return note("volume-moving", "The volume is being moved to another node, and no pod can mount the volume until the move ends.").
+			cure("Wait for the move to finish. If the pod is then still assigned to the old node, recreate the pod.")
+	case pv.Move.ID != "" || !pathIsMissing || !pv.existsOn(node):
+		return nil // checkBound reports what the agent has found
+	}
+	root := pv.disk.Root
+	found := problem(idKubeletCannotSeeRoot, "The kubelet cannot see the volumes in the root %s, so pods that use those volumes cannot start. The data is not affected.", root).
+		cure(kubeletMountCure+" For sized volumes, that mount needs the propagation rshared.", root)
+	if c.wasMissingAt(failure.seen) || pv.kubeletSeesRoot() {
+		found = note("mount-retrying", "The kubelet did not find the volume's path at its last attempt, but the agent reports that the volume is there.").
+			cure("Wait two minutes for the kubelet to retry. If the pod still does not start, the kubelet may be unable to see the root. "+kubeletMountCure, root)
+	}
+	return found.evidence("The agent on node %s reports that %s exists.", node, pv.Dir)
+}
+
+// existsOn reports whether the running agent of a node has found the volume. It is false for a root that exists only
+// inside the agent's pod, because no setting of the kubelet can help there.
+func (pv *pvCheck) existsOn(node string) bool {
+	_, measured := pv.agent.Inventory.Volumes[pv.Name]
+	isFound := measured && pv.used.Known() && pv.used.Warning != volume.CodeDirectoryMissing
+	isOnlyInPod := pv.disk.Volatile == protocol.InContainer || pv.inEmptyDir(node, pv.disk.Root)
+	hasGoodRoot := pv.disk.Root != "" && !pv.disk.Hangs() && !isOnlyInPod
+	isWatchedThere := pv.watched && pv.agent.Node == node
+	return isWatchedThere && isFound && hasGoodRoot
+}
+
+// wasMissingAt reports whether the path may really have been missing when the kubelet looked. A move recreates
+// the PV, and after a reboot the kubelet starts before the agent that mounts the sized volumes.
+func (c *claimCheck) wasMissingAt(failed time.Time) bool {
+	agentPod := c.provisioner(c.pv.Provisioner).podOn(c.pv.agent.Node)
+	agentStartedLater := agentPod != nil && placement.Condition(agentPod, v1.PodReady).LastTransitionTime.After(failed)
+	return agentStartedLater || c.pv.Created.After(failed) || c.agentMissedVolume()
+}
+
+func (c *claimCheck) agentMissedVolume() bool {
+	return c.events.latest(kube.ReasonDirectoryMissing, kube.ReasonRootChanged, kube.ReasonCannotMount) != nil
+}
+
+// kubeletSeesRoot reports whether a pod on the agent's node is running with a volume of the same root and kind. A
+// hostPath volume proves nothing, because the container runtime mounts it and the kubelet does not.
+func (pv *pvCheck) kubeletSeesRoot() bool {
+	runsThere := func(pod *v1.Pod) bool { return pod.Spec.NodeName == pv.agent.Node && placement.Ready(pod) }
+	return slices.ContainsFunc(pv.bound, func(other *claimCheck) bool {
+		isInRoot := other.pv.object.Spec.Local != nil && isAtOrBelow(other.pv.Dir, pv.disk.Root)
+		isAlike := other.pv.IsSized() || !pv.IsSized()
+		return isInRoot && isAlike && slices.ContainsFunc(other.pods, runsThere)
+	})
+}

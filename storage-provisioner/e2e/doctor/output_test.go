@@ -63,7 +63,7 @@ func TestDoctorKeepsToWhatWasAskedAndWhatItMaySee(t *testing.T) {
 	want(0, []string{"doctor", "pvc/fine", "-n", f.NS}, "No problem found")
 	want(1, []string{"--context", "test", "doctor", f.NS + "/stuck"}, "kubectl --context=test create")
 	want(2, []string{"doctor", "stuk", "-n", f.NS}, "the nearest is stuck")
-	want(2, []string{"doctor", "stuck"}, "a claim of that name exists in "+f.NS)
+	want(2, []string{"doctor", "stuck"}, "there is one in "+f.NS)
 
 	f.Kubectl("-n", f.NS, "create", "serviceaccount", "developer")
 	config := rest.CopyConfig(AdminConfig)

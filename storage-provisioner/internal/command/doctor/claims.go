@@ -131,16 +131,14 @@ func (c *claimCheck) checkProvisioning() findings {
 	case isCloning && p.state != Down:
 		return note("cloning", "The claim is a clone, and its data is being copied.").
 			quoting(latest).cure("No action is needed. The claim is bound when the copy is complete.")
-	case failure == nil, p.state == Down && p.ours:
-	// An agent that has stopped matters more than its last Warning.
+	case failure == nil, p.state == Down && p.ours: // an agent that has stopped matters more than its last Warning
+		return c.explainSilence(p)
 	case failure.isFromKubernetes(): // Kubernetes has no built-in provisioner of that name
 		return c.orMisspelt(p.failing(failure), c.class)
 	case failure.Code == volume.CodeNoRoom && c.selectedNode == "" && !c.seesClasses: // checkRoom needs the class
 		return reported(idNoRoom, failure.Problem).evidence("%s got the Warning %s.", c, failure.when)
-	default:
-		return p.failing(failure)
 	}
-	return c.explainSilence(p)
+	return p.failing(failure)
 }
 
 // explainSilence is for a provisioner that has neither created a PV nor reported an error.
@@ -253,7 +251,8 @@ func (c *claimCheck) checkSchedulerBypassed(pod *v1.Pod) findings {
 		evidence("Pod %s has nodeName %s.", pod, node)
 	lacksAgent := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
 	lacksNode := c.seesNodes && c.NodesByName[node] == nil
-	if mayProvision := c.seesClasses && p.state != Static; !mayProvision || lacksAgent || lacksNode {
+	mayProvision := c.seesClasses && p.state != Static
+	if !mayProvision || lacksAgent || lacksNode {
 		return found.cure("Recreate the pod with a nodeSelector on kubernetes.io/hostname instead of nodeName.")
 	}
 	return found.cure("Annotate the claim with the node's name, as the scheduler would. For new pods, use a nodeSelector instead of nodeName.").

@@ -49,7 +49,7 @@ type diagnosis struct {
 	bindablePVs       map[string][]*v1.PersistentVolume // by volume.BindingKey
 	helperPods        map[string][]*v1.Pod              // by the PV in the pod's name
 	provisioners      map[string]*provisioner
-	provisionersOfPVs []string
+	provisionersOfPVs []string // the names under which the existing PVs were provisioned
 
 	allEvents    history
 	eventsOf     map[types.UID]history
@@ -96,7 +96,8 @@ func newDiagnosis(s *cluster.State, options Options) *diagnosis {
 	}
 	for _, agent := range s.Agents {
 		for _, left := range agent.Inventory.Leftovers {
-			if left.HeldByPV || left.LostClaim != "" || left.HeldFor != "" && !agent.Away {
+			isHeldForPV := left.HeldByPV || left.HeldFor != "" && !agent.Away
+			if isHeldForPV || left.LostClaim != "" {
 				d.held = append(d.held, protocol.Located{Leftover: left, Node: agent.Node})
 			}
 		}

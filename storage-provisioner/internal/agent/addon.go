@@ -11,10 +11,13 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/leader"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/election"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -23,48 +26,57 @@ import (
 // addon is one agent of many. It serves only its own node, and sends no events about the others.
 type addon struct {
 	*election.Addon
-	parts                 *parts
+	*parts
+	informers             []kube.Informer
 	home, reports, shards kube.Informer
-	rivals                rivals
-	ready                 atomic.Bool
-	flagged               readyFlag // what was last set in the first root
+	// rivals has the pods of local-path-provisioner, which takes no lock, so that its pods are the only sign of it. A pod
+	// counts until it has ended, also while it is starting or terminating. It is nil if no name has been taken over.
+	rivals  kube.Informer
+	ready   atomic.Bool
+	flagged readyFlag // what was last set in the first root
 }
 
 func newAddon(p *parts, id string) *addon {
+	a := &addon{Addon: election.NewAddon(p.API, id, p.reconcileAll), parts: p}
 	watch := func(fields, labels string) kube.Informer {
 		return p.API.Informer(kube.Source{Resource: "configmaps", Namespace: p.API.Namespaces.Reports(), Fields: fields, Labels: labels})
 	}
-	return &addon{
-		Addon: election.NewAddon(p.API, id, p.reconcileAll), parts: p, rivals: newRivals(p.API),
-		home:    watch(kube.Named(protocol.HomeName), ""),
-		reports: watch(kube.Named(protocol.ReportName(p.NodeName())), ""),
-		shards:  watch("", protocol.ShardLabel+"="+protocol.ShardOwner(p.NodeName())),
+	a.home = watch(kube.Named(protocol.HomeName), "")
+	a.reports = watch(kube.Named(protocol.ReportName(p.ThisNode.Name)), "")
+	a.shards = watch("", protocol.ShardLabel+"="+protocol.ShardOwner(p.ThisNode.Name))
+	a.informers = append(a.Addon.Informers(), a.home, p.Nodes, a.reports, a.shards)
+	if len(p.Setup.AlsoServe) > 0 {
+		a.rivals = p.API.Informer(kube.Source{
+			Resource: "pods", Fields: "status.phase!=Succeeded,status.phase!=Failed",
+			Keep: func(obj runtime.Object) bool {
+				pod, ok := obj.(*v1.Pod)
+				return ok && localpath.RivalOf(pod, p.Setup.LocalPathNamespaces) != ""
+			},
+		})
+		a.informers = append(a.informers, a.rivals)
 	}
+	return a
 }
 
-func (a *addon) Informers() []kube.Informer {
-	return slices.Concat(a.Addon.Informers(), a.rivals.informers(), []kube.Informer{a.home, a.parts.Nodes, a.reports, a.shards})
-}
+func (a *addon) Informers() []kube.Informer { return a.informers }
 
 func (a *addon) MayServe(provisioner string) bool {
-	return a.Addon.MayServe(provisioner) && !a.rivals.yields(provisioner)
+	return a.Addon.MayServe(provisioner) && !a.yields(provisioner)
 }
 
 // Run reports that the agent has stopped before it releases the Lease, so that the next leader knows.
 func (a *addon) Run(ctx context.Context) error {
-	p := a.parts
-	kube.Notify(ctx, a.home, func(*v1.ConfigMap) { p.reconciler.EnqueueWaiting() })
-	kube.Notify(ctx, p.Nodes, func(node *v1.Node) {
-		if node.Name == p.NodeName() {
-			p.reconciler.EnqueueWaiting()
-			p.reportSoon()
+	kube.Notify(ctx, a.home, func(*v1.ConfigMap) { a.reconciler.EnqueueWaiting() })
+	kube.Notify(ctx, a.Nodes, func(node *v1.Node) {
+		if node.Name == a.ThisNode.Name {
+			a.reconciler.EnqueueWaiting()
+			a.reportDue.Wake()
 		}
 	})
-	a.rivals.watch(ctx, func() {
-		p.reconciler.EnqueueAll()
-		p.reportSoon()
-	})
-	config := leader.Config{API: p.API, Caches: p.Caches, Events: p.Events, Election: a, SharedHolder: p.Roots.Holder}
+	if a.rivals != nil {
+		a.watchRivals(ctx)
+	}
+	config := leader.Config{API: a.API, Caches: a.Caches, Events: a.Events, Election: a, SharedHolder: a.Roots.Holder}
 	var electing sync.WaitGroup
 	defer electing.Wait()
 	electionCtx, resign := context.WithCancel(context.WithoutCancel(ctx))
@@ -82,27 +94,46 @@ func (a *addon) CheckReady() error {
 	return nil
 }
 
-// ownNode returns nil while the Node is deleted.
-func (a *addon) ownNode() *v1.Node { return a.parts.Node(a.parts.NodeName()) }
-
 // cached returns a ConfigMap of one of the informers, or nil.
 func (a *addon) cached(informer kube.Informer, name string) *v1.ConfigMap {
-	return kube.Get[v1.ConfigMap](informer, a.parts.API.Namespaces.ReportKey(name))
+	return kube.Get[v1.ConfigMap](informer, a.API.Namespaces.ReportKey(name))
 }
 
 func (a *addon) IsHome() bool {
-	node := a.ownNode()
+	node := a.NodeObject()
 	return node != nil && protocol.ReadHome(a.cached(a.home, protocol.HomeName)) == node.Name && placement.MayBeHome(node)
 }
 
 func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
-	a.parts.reportSoon()
-	if dataNode, _ := volume.Placed(claim); dataNode != "" || a.parts.Setup.IsSharedClass(class) {
+	a.reportDue.Wake()
+	if dataNode, _ := volume.Placed(claim); dataNode != "" || a.Setup.IsSharedClass(class) {
 		return false
 	}
 	// The controller manager's annotation requeues the claim, and it is handed back then.
 	if claim.Annotations[volume.AnnSelectedNode] == "" || volume.AwaitsAnnotation(claim, class) {
 		return true
 	}
-	return kube.Patch(ctx, a.parts.API.Core.PersistentVolumeClaims(claim.Namespace), claim, kube.Annotation(volume.AnnSelectedNode, nil)) == nil
+	return kube.Patch(ctx, a.API.Core.PersistentVolumeClaims(claim.Namespace), claim, kube.Annotation(volume.AnnSelectedNode, nil)) == nil
+}
+
+// yields reports whether a name that has been taken over is left to its own provisioner right now.
+func (a *addon) yields(provisioner string) bool {
+	return slices.Contains(a.Setup.AlsoServe, provisioner) && slices.ContainsFunc(kube.All[v1.Pod](a.rivals), func(pod *v1.Pod) bool { return localpath.ProvisionerOf(pod.Spec) == provisioner })
+}
+
+func (a *addon) yielded() []string {
+	return slices.DeleteFunc(slices.Clone(a.Setup.AlsoServe), func(name string) bool { return !a.yields(name) })
+}
+
+func (a *addon) watchRivals(ctx context.Context) {
+	var before []string
+	kube.Notify(ctx, a.rivals, func(*v1.Pod) {
+		now := a.yielded()
+		if len(now) > 0 && !slices.Equal(now, before) {
+			klog.InfoS("local-path-provisioner has a pod; ignoring its claims and PVs until that pod is deleted", "provisioners", now)
+		}
+		before = now
+		a.reconciler.EnqueueAll()
+		a.reportDue.Wake()
+	})
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -57,7 +58,7 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	operations := monitor.NewOperations(metrics)
 	var started atomic.Pointer[parts]
 	if config.Listen != "" {
-		server, err := monitor.Listen(config.Listen, metrics, func() error { return started.Load().checkReady(api, all.All[0]) })
+		server, err := monitor.Listen(config.Listen, metrics, func() error { return started.Load().checkReady() })
 		if err != nil {
 			return err
 		}
@@ -83,10 +84,12 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	node.Roots, node.DirectoriesOnly, node.Setup = config.Roots, !config.SizedVolumes || !addon, config.Setup
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	p, err := newParts(ctx, api, node, addon, all, changes, operations)
+	v, err := view.New(api, kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name)), node, !addon, all)
 	if err != nil {
 		return err
 	}
+	p := newParts(v, changes, operations)
+	p.reconciler.ConnectLibrary(ctx)
 	informers := slices.Concat(p.rights.Informers(), all.NewInformers(), []kube.Informer{p.Claims, p.Volumes, p.Classes})
 	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
 	defer stopCaching()
@@ -94,21 +97,20 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 		return nil
 	}
 	klog.InfoS("Watching claims", "node", cmp.Or(node.Name, "unknown"), "roots", node.Roots)
-	metrics.MustRegister(monitor.VolumeGauges(p.Caches, p.tracker.Meter, node.Name, p.rights.Leads), monitor.LeftoverGauges(p.tracker))
+	metrics.MustRegister(p.tracker.Gauges(p.rights.Leads))
 	started.Store(p)
 	defer klog.InfoS("Stopped")
 	return p.run(ctx, stop)
 }
 
 // checkReady is for /readyz. p is nil until the caches are full.
-func (p *parts) checkReady(api *kube.API, firstRoot *roots.Root) error {
-	switch {
-	case p == nil:
+func (p *parts) checkReady() error {
+	if p == nil {
 		return errors.New("still starting; the agent's log says what the agent is waiting for")
-	case api.Stalled():
+	} else if p.API.Stalled() {
 		return errors.New("the API server cannot be reached, or rejects the agent's requests")
-	case firstRoot.Store() == nil && firstRoot.Status().Problem.Code != "":
-		return firstRoot.Status().Problem
+	} else if first := p.Roots.All[0]; first.Store() == nil && first.Problem().Code != "" {
+		return first.Problem()
 	}
 	return p.rights.CheckReady()
 }

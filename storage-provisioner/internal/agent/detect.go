@@ -24,17 +24,16 @@ import (
 
 var (
 	// Both sets of rights include this one.
-	lockRight  = protocol.Right{Verb: "update", Resource: "endpoints", Namespace: protocol.LockNamespace, Name: protocol.EndpointsName}
-	leaseRight = protocol.Right{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: protocol.LockNamespace, Name: protocol.LeaseName}
+	lockRight = protocol.Right{Verb: "update", Resource: "endpoints", Namespace: protocol.LockNamespace, Name: protocol.EndpointsName}
+	// Either of these shows that the addon was installed, even if the rest of its rights are missing.
+	addonOnlyRights = []protocol.Right{
+		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: protocol.LockNamespace, Name: protocol.LeaseName},
+		reportRight(protocol.Namespaces{}),
+	}
 )
 
 func reportRight(n protocol.Namespaces) protocol.Right {
 	return protocol.Right{Verb: "create", Resource: "configmaps", Namespace: n.Reports()}
-}
-
-// addonOnlyRights returns two rights. Either shows that the addon was installed, even if the rest of its rights are missing.
-func addonOnlyRights() []protocol.Right {
-	return []protocol.Right{leaseRight, reportRight(protocol.Namespaces{})}
 }
 
 // detectRights waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
@@ -56,7 +55,7 @@ func detectRights(ctx context.Context, api *kube.API, nodeName string, sizedVolu
 	case node.Hostname() == "":
 		klog.InfoS("The node's hostname is unknown, so new PVs are hostPath PVs, without node affinity or fsGroup support; to get local PVs, set --node-name or NODE_NAME")
 	default:
-		klog.InfoS("Provisioning on one node only and without volume expansion, because the addon's permissions are missing", "lacks", describe(addonOnlyRights()))
+		klog.InfoS("Provisioning on one node only and without volume expansion, because the addon's permissions are missing", "lacks", strings.Join(protocol.DescribeRights(addonOnlyRights), ", "))
 	}
 	return node, addon, err
 }
@@ -69,13 +68,18 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 	if err != nil {
 		return false, err
 	}
-	noAddon, err := missing(ctx, api, addonOnlyRights()...)
-	if err != nil || len(noLock) == 0 && (len(noAddon) == len(addonOnlyRights()) || !knowsNode) {
+	noAddon, err := missing(ctx, api, addonOnlyRights...)
+	if err != nil || len(noLock) == 0 && (len(noAddon) == len(addonOnlyRights) || !knowsNode) {
 		return false, err
 	}
-	namespaces, err := findNamespaces(ctx, api, noAddon)
-	if err != nil {
-		return false, err
+	// The agent reports in its own namespace if it may report only there, as after a kustomize overlay.
+	namespaces := api.Namespaces
+	if beside := namespaces.WithReportsBesideAgents(); slices.Contains(noAddon, reportRight(namespaces)) {
+		if denied, err := missing(ctx, api, reportRight(beside)); err != nil {
+			return false, err
+		} else if denied == nil {
+			namespaces = beside
+		}
 	}
 	wanted, command := namespaces.Rights(), "storage-provisioner install"
 	if sizedVolumes {
@@ -91,23 +95,11 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 	}
 	if err == nil && len(denied) > 0 {
 
-		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again", describe(denied), command)
+		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again", strings.Join(protocol.DescribeRights(denied), ", "), command)
 	} else if err == nil {
 		api.Namespaces = namespaces
 	}
 	return knowsNode, err
-}
-
-// findNamespaces has the agent report in its own namespace if it may report only there, as after a kustomize overlay.
-func findNamespaces(ctx context.Context, api *kube.API, denied []protocol.Right) (protocol.Namespaces, error) {
-	if !slices.Contains(denied, reportRight(api.Namespaces)) {
-		return api.Namespaces, nil
-	}
-	beside := api.Namespaces.WithReportsBesideAgents()
-	if denied, err := missing(ctx, api, reportRight(beside)); err != nil || len(denied) > 0 {
-		return api.Namespaces, err
-	}
-	return beside, nil
 }
 
 // missing asks the API server about rights, so that the agent never makes a call that is forbidden.
@@ -128,10 +120,6 @@ func missing(ctx context.Context, api *kube.API, wanted ...protocol.Right) (deni
 		}
 	}
 	return denied, cmp.Or(errs...)
-}
-
-func describe(rights []protocol.Right) string {
-	return strings.Join(protocol.DescribeRights(rights), ", ")
 }
 
 func readNode(ctx context.Context, api *kube.API, name string) (volume.Node, error) {

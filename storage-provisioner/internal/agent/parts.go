@@ -19,7 +19,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/election"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 const (
@@ -32,59 +31,40 @@ const (
 
 // parts is the agent's parts, connected to each other.
 type parts struct {
-	*view.View
+	monitor.Common
 	rights     rights
-	hostname   string // the node's label at the start
-	reportDue  chan struct{}
-	inventory  *monitor.Inventory
+	reportDue  roots.Signal // something in the agent's report has changed
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
-	library    *lifecycle.Provisioner
-	contents   *contents.Server
 	capacity   *roots.Publisher // nil if the node makes only directory volumes
-
 }
 
-// reportSoon is called when something in the agent's report has changed.
-func (p *parts) reportSoon() { kube.Wake(p.reportDue) }
-
-func newParts(ctx context.Context, api *kube.API, node volume.Node, addon bool, all *roots.Set,
-	changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations,
-) (*parts, error) {
-	v, err := view.New(api, kube.NewEvents(kube.NewRecorder(ctx, api.Core, node.Name)), node, !addon, all)
-	if err != nil {
-		return nil, err
-	}
-	v.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
-	p := &parts{View: v, hostname: node.Hostname(), reportDue: make(chan struct{}, 1), inventory: monitor.NewInventory(node.Name)}
-	if id := identity(node.Name, node.Roots[0]); addon {
-		p.rights = newAddon(p, id)
+func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations) *parts {
+	node := v.ThisNode
+	p := &parts{reportDue: make(roots.Signal, 1), Common: monitor.Common{
+		View: v, Leftovers: &trash.Catalog{View: v, ReadPV: v.API.ReadPV}, Inventory: monitor.NewInventory(node.Name), Operations: operations,
+	}}
+	if id := identity(node.Name, node.Roots[0]); v.IsOnlyAgent {
+		p.rights = stock{election.NewStock(v.API, id, p.reconcileAll, p.Inventory.Bounded)}
 	} else {
-		p.rights = stock{election.NewStock(api, id, p.reconcileAll, p.inventory.Bounded)}
+		p.rights = newAddon(p, id)
 	}
 	v.MayServe = p.rights.MayServe
+	v.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
 	if !node.DirectoriesOnly {
-		p.capacity = roots.NewPublisher(roots.PublisherConfig{API: api, Caches: v.Caches, Roots: all, Events: v.Events, Node: node, Changed: p.reportSoon})
+		p.capacity = roots.NewPublisher(v.Env, p.reportDue.Wake)
 	}
-	leftovers := &trash.Catalog{View: v, ReadPV: api.ReadPV}
-	p.reconciler = lifecycle.NewReconciler(lifecycle.Config{
-		View: v, Rights: p.rights, Leftovers: leftovers, Operations: operations, Inventory: p.inventory, Capacity: p.capacity,
-	})
-	p.tracker = &monitor.Tracker{
-		View: v, Leftovers: leftovers, Meter: monitor.NewMeter(changes.Add), Alerts: monitor.NewAlerts(v.Events, node.Name),
-		Inventory: p.inventory, Changes: changes, RootFor: p.reconciler.RootFor,
-	}
-
-	p.contents = &contents.Server{View: v, Reconciler: p.reconciler, Leftovers: leftovers, Inventory: p.inventory, Operations: operations}
-	p.library = lifecycle.NewProvisioner(ctx, api.Core, v.Caches, p.reconciler, all.AnyHangs)
-	return p, nil
+	p.reconciler = lifecycle.NewReconciler(p.Common, p.rights, p.capacity)
+	p.tracker = &monitor.Tracker{Common: p.Common, Meter: monitor.NewMeter(changes.Add), Changes: changes, RootFor: p.reconciler.RootFor}
+	return p
 }
 
 // run returns when every part has stopped. They stop in order: first the work on volumes, then the
 // tracker, so that the last inventory has all of that work, and then the locks are released.
-// stop must end ctx, which is the context that newParts was given.
+// stop must end ctx, which is the context that ConnectLibrary was given.
 func (p *parts) run(ctx context.Context, stop func()) error {
-	reconciler, tracker, library := p.reconciler, p.tracker, p.library
+	reconciler, tracker := p.reconciler, p.tracker
+	server := &contents.Server{Common: p.Common, Reconciler: reconciler}
 	p.Roots.CheckAll(ctx) // the wait for the API server may have been long
 	p.rights.LoadInventory()
 	p.Watch(ctx, func(name string) {
@@ -96,19 +76,18 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	reconciler.EnqueueAll()
 
 	var working sync.WaitGroup
-	working.Go(func() { library.Run(ctx) })
-	working.Go(func() { reconciler.Run(ctx, library) })
+	working.Go(func() { reconciler.Run(ctx) })
 	if p.capacity != nil {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}
 	for _, root := range p.Roots.All {
-		sweeper := &trash.Sweeper{Catalog: tracker.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
+		sweeper := &trash.Sweeper{Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
 	}
 	for _, root := range p.Roots.OnNode() {
 		working.Go(func() { reconciler.KeepMounted(ctx, root) })
-		working.Go(func() { p.contents.Listen(ctx, root) })
+		working.Go(func() { server.Listen(ctx, root) })
 	}
 	workEnded := doneAfter(func() {
 		<-ctx.Done()
@@ -127,7 +106,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	})
 	trackerEnded := doneAfter(func() { tracker.Run(workEnded) })
 	electionEnded := doneAfter(func() {
-		p.Roots.RunElection(trackerEnded, roots.ManagerConfig{Caches: p.Caches, Events: p.Events, Node: p.Self, TermChanged: p.reconcileAll})
+		p.Roots.RunElection(trackerEnded, p.Env, p.reconcileAll)
 	})
 	err := p.rights.Run(trackerEnded)
 	stop()
@@ -139,7 +118,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 // reconcileAll is for when the agent may serve more than before, or a root has ceased to be this agent's.
 func (p *parts) reconcileAll() {
 	p.reconciler.EnqueueAll()
-	kube.Wake(p.Roots.Rescans)
+	p.Roots.Rescans.Wake()
 }
 
 // doneAfter runs work in the background, and returns a context that ends when work returns.

@@ -38,7 +38,7 @@ type readyFlag struct {
 }
 
 func (a *addon) LoadInventory() {
-	a.parts.inventory.Edit(func(ledger *protocol.Ledger) {
+	a.Inventory.Edit(func(ledger *protocol.Ledger) {
 		for _, object := range append(kube.All[v1.ConfigMap](a.shards), kube.All[v1.ConfigMap](a.reports)...) {
 			shard, _ := protocol.DecodeInventory(object.Data[protocol.InventoryKey]) // an unreadable shard is overwritten
 			ledger.Load(protocol.ShardNumber(object.Name), shard)
@@ -49,34 +49,34 @@ func (a *addon) LoadInventory() {
 // keepPublishing returns an error if the node's hostname changes, because the caches are indexed by the old one.
 func (a *addon) keepPublishing(ctx context.Context) error {
 	defer a.reportStopped(ctx)
-	kube.Notify(ctx, a.reports, func(*v1.ConfigMap) { a.parts.reportSoon() })
+	kube.Notify(ctx, a.reports, func(*v1.ConfigMap) { a.reportDue.Wake() })
 
 	// This repairs a shard that somebody has changed or deleted. An unchanged shard is not written.
 	kube.Notify(ctx, a.shards, func(shard *v1.ConfigMap) {
-		a.parts.inventory.Edit(func(ledger *protocol.Ledger) { ledger.MarkChanged(protocol.ShardNumber(shard.Name)) })
+		a.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.MarkChanged(protocol.ShardNumber(shard.Name)) })
 	})
 	// The leader trusts a running agent's inventory, so the first report must list everything.
 	select {
 	case <-ctx.Done():
-	case <-a.parts.inventory.Ready:
+	case <-a.Inventory.Ready:
 	}
 	var log kube.ErrorLog
 
 	for ctx.Err() == nil {
-		node := a.ownNode()
-		if node != nil && node.Labels[v1.LabelHostname] != a.parts.hostname {
-			return fmt.Errorf("the node's label %s has changed from %q to %q; restart the agent to use the new value", v1.LabelHostname, a.parts.hostname, node.Labels[v1.LabelHostname])
+		node := a.NodeObject()
+		if node != nil && node.Labels[v1.LabelHostname] != a.ThisNode.Hostname() {
+			return fmt.Errorf("the node's label %s has changed from %q to %q; restart the agent to use the new value", v1.LabelHostname, a.ThisNode.Hostname(), node.Labels[v1.LabelHostname])
 		}
 		// A write that is cancelled might still land, after the report that the agent has stopped.
 		if err := a.publish(context.WithoutCancel(ctx), node); !kube.IsStaleWrite(err) {
-			log.Report(errors.Join(err, a.setReady(ctx, err == nil && !a.parts.API.Stalled())), "Not ready")
+			log.Report(errors.Join(err, a.setReady(ctx, err == nil && !a.API.Stalled())), "Not ready")
 		}
 		kube.Sleep(ctx, reportPause)
 		select {
 		case <-ctx.Done():
-		case <-a.parts.reportDue:
+		case <-a.reportDue:
 
-		case <-a.parts.inventory.Changed:
+		case <-a.Inventory.Changed:
 			kube.Sleep(ctx, inventoryPause-reportPause)
 		case <-time.After(timers.Check):
 		}
@@ -87,34 +87,34 @@ func (a *addon) keepPublishing(ctx context.Context) error {
 // publish writes the shards first, so that a report which is not Incomplete vouches for all of them.
 func (a *addon) publish(ctx context.Context, node *v1.Node) error {
 	if node == nil {
-		return fmt.Errorf("node %s was deleted; waiting until the node joins again", a.parts.NodeName())
+		return fmt.Errorf("node %s was deleted; waiting until the node joins again", a.ThisNode.Name)
 	}
 	seen := a.cached(a.reports, protocol.ReportName(node.Name))
-	first := a.parts.inventory.FirstShard()
+	first := a.Inventory.FirstShard()
 	complete, shardErr := a.publishShards(ctx, node)
 	first.Incomplete = first.Incomplete || !complete
-	report := protocol.Report{Node: node.Name, State: protocol.Serving, Version: protocol.Version(), Offers: a.parts.capacity.Offers(), Setup: a.parts.Setup, Yielded: a.rivals.yielded(), Inventory: first.Encode()}
-	for _, root := range a.parts.Roots.OnNode() {
-		report.Roots = append(report.Roots, root.Status())
+	report := protocol.Report{Node: node.Name, State: protocol.Serving, Version: protocol.Version(), Offers: a.capacity.Offers(), Setup: a.Setup, Yielded: a.yielded(), Inventory: first.Encode()}
+	for _, root := range a.Roots.OnNode() {
+		report.Roots = append(report.Roots, protocol.Root{Path: root.Path, Problem: root.Problem()})
 	}
-	return cmp.Or(a.parts.API.Publish(ctx, seen, report.ConfigMap(node)), shardErr)
+	return cmp.Or(a.API.Publish(ctx, seen, report.ConfigMap(node)), shardErr)
 }
 
 func (a *addon) publishShards(ctx context.Context, node *v1.Node) (complete bool, err error) {
 	for began := time.Now(); time.Since(began) < shardTime; {
-		number, shard, found := a.parts.inventory.TakeChangedShard()
+		number, shard, found := a.Inventory.TakeChangedShard()
 		if !found {
 			return true, nil
 		}
 		wanted := protocol.ShardConfigMap(node, number, shard.Encode())
 		seen := a.cached(a.shards, wanted.Name)
-		if err = a.parts.API.Publish(ctx, seen, wanted); err != nil {
-			a.parts.inventory.Edit(func(ledger *protocol.Ledger) { ledger.MarkChanged(number) })
+		if err = a.API.Publish(ctx, seen, wanted); err != nil {
+			a.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.MarkChanged(number) })
 			break
 		}
 	}
 	if err == nil || kube.IsStaleWrite(err) {
-		a.parts.reportSoon()
+		a.reportDue.Wake()
 	}
 	return false, err
 }
@@ -123,7 +123,7 @@ func (a *addon) publishShards(ctx context.Context, node *v1.Node) (complete bool
 // It touches the root only to change the flag, because the report must go on if that root hangs.
 func (a *addon) setReady(ctx context.Context, ready bool) error {
 	a.ready.Store(ready)
-	first := a.parts.Roots.All[0]
+	first := a.Roots.All[0]
 	wanted := readyFlag{first.Store(), ready}
 	if wanted.store == nil || wanted == a.flagged {
 		return nil
@@ -140,12 +140,12 @@ func (a *addon) setReady(ctx context.Context, ready bool) error {
 func (a *addon) reportStopped(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastReportTimeout)
 	defer cancel()
-	if a.parts.inventory.IsReady() {
-		_ = a.publish(ctx, a.ownNode()) // commands say that a stopped agent's list may be out of date
+	if a.Inventory.IsReady() {
+		_ = a.publish(ctx, a.NodeObject()) // commands say that a stopped agent's list may be out of date
 	}
 	// This names no resource version, because the state is true whatever was written last.
-	report := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: protocol.ReportName(a.parts.NodeName())}}
-	if err := kube.Patch(ctx, a.parts.API.Core.ConfigMaps(a.parts.API.Namespaces.Reports()), report, kube.Fields{"data": kube.Fields{protocol.StateKey: protocol.Stopped}}); err != nil {
+	report := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: protocol.ReportName(a.ThisNode.Name)}}
+	if err := kube.Patch(ctx, a.API.Core.ConfigMaps(a.API.Namespaces.Reports()), report, kube.Fields{"data": kube.Fields{protocol.StateKey: protocol.Stopped}}); err != nil {
 		klog.V(1).InfoS("Could not tell the leader that this agent is stopping", "err", err)
 	}
 }

@@ -3,15 +3,14 @@
 package contents
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -78,40 +77,28 @@ func (t transfer) read(request protocol.Export, act func(store.Contents, archive
 	} else if pv == nil {
 		return volume.NothingToRestore(request.Namespace, request.Volume)
 	}
-	data, err := t.dataOf(pv, request.Namespace)
+	data, err := t.DataOf(pv, request.Namespace, view.Cures{})
 	if err != nil {
 		return err
 	}
-	defer t.pin(data.Root, pv.Name)()
+	defer t.Roots.PinSource(data.Root, pv.Name)()
 	description := describe(t.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
 	return explain(data.Root, data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
 }
 
-// pin keeps a volume as the source of a clone is kept. Under the lock, it has either been reclaimed or fenced already, or stays.
-func (t transfer) pin(root *roots.Root, name string) (release func()) {
-	root.Ownership.Lock()
-	defer root.Ownership.Unlock()
-	return t.Roots.PinSource(name)
-}
-
 func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, archive.Description) error) error {
-	if left.Image.Size > 0 && t.Self().DirectoriesOnly {
+	if left.Image.Size > 0 && t.ThisNode.DirectoriesOnly {
 		return sizedVolumesOff(left.Root)
 	}
-	opened, err := left.Root.Open()
+	opened, claim, err := left.OpenClaim()
 	if err != nil {
 		return err
 	}
-	claim, err := opened.ClaimOf(left.Leftover)
-	if err != nil {
-		return err
-	}
-	claim.Name = cmp.Or(claim.Name, left.Superseded.Claim)
 	read := func(contents store.Contents) error { return act(contents, describe(claim, left.Image)) }
 	if left.Item != "" {
 		return opened.ReadTrash(left.Leftover, read)
 	}
-	defer t.pin(left.Root, left.Volume)()
+	defer t.Roots.PinSource(left.Root, left.Volume)()
 	defer func() {
 		if left.Image.Size > 0 && !t.IsReferenced(left.Volume) && t.LostClaim(left.Leftover) == nil {
 			_ = opened.Detach(left.Volume) // discarding the orphan tries again

@@ -110,11 +110,11 @@ func (f *fixture) newAgent(name string, config *rest.Config) *agent {
 	a.View, err = view.New(api, a.Events, *node, false, a.Roots)
 	f.must(errors.Join(err, a.View.Classes.GetStore().Replace(classes, "")))
 	a.View.MayServe = func(string) bool { return true }
-	a.server = &Server{
-		View: a.View, Reconciler: reserving{lifecycle.NewReconciler(lifecycle.Config{View: a.View}), f, a},
-		Leftovers:  &trash.Catalog{ReadPV: api.ReadPV, View: a.View},
+	common := monitor.Common{
+		View: a.View, Leftovers: &trash.Catalog{ReadPV: api.ReadPV, View: a.View},
 		Operations: monitor.NewOperations(prometheus.NewRegistry()),
 	}
+	a.server = &Server{Common: common, Reconciler: reserving{lifecycle.NewReconciler(common, nil, nil), f, a}}
 	return a
 }
 
@@ -170,7 +170,7 @@ func (f *fixture) finishMove(a *agent) {
 	case !a.Store.IsFenced(name):
 	case !volume.LocationOf(f.pv).Is(a.Node.Node):
 		err = a.Store.Supersede(name, volume.ByMove)
-	case record.Claim.Node != a.View.NodeName():
+	case record.Claim.Node != a.View.ThisNode.Name:
 		err = a.Store.Unfence(name)
 	}
 	if err != nil {
@@ -207,14 +207,14 @@ func (f *fixture) settle() {
 	f.serving.Wait()
 	for _, a := range []*agent{f.n1, f.n2} {
 		select {
-		case <-a.Root.SweepScheduled():
+		case <-a.Root.Sweeps:
 			f.must(a.Store.Purge(f.Context()))
 		default:
 		}
 		holder, _ := a.reserved.Load(f.pv.Name)
 		isKept := holder == true || a.Store.IsInTransfer(f.pv.Name) || a.Roots.IsCloneSource(f.pv.Name)
 		if isKept || a.Store.IsStaging() {
-			f.Errorf("node %s has not let go of the volume, or of its new contents", a.View.NodeName())
+			f.Errorf("node %s has not let go of the volume, or of its new contents", a.View.ThisNode.Name)
 		}
 	}
 }
@@ -249,6 +249,7 @@ func (f *fixture) newAPIServer() http.RoundTripper {
 		"GET /api/v1/nodes":                      func(*http.Request) any { return forBoth(node) },
 		"GET /api/v1/namespaces/{ns}/configmaps": func(*http.Request) any { return forBoth(report) },
 		"GET /api/v1/{other}":                    func(*http.Request) any { return list("") },
+		"GET /apis/apps/v1/":                     func(*http.Request) any { return list("") },
 		"GET /apis/coordination.k8s.io/v1/leases": func(*http.Request) any {
 			return list(`{"metadata": {"namespace": %q, "name": %q}}`, protocol.LockNamespace, protocol.LeaseName)
 		},
@@ -367,7 +368,7 @@ func (f *fixture) onlyTrash(a *agent) (left store.Leftover, tree sets.Set[string
 	f.settle()
 	trashed := a.Store.Trashed()
 	if len(trashed) != 1 {
-		f.Fatalf("the trash of node %s has %d items, want 1", a.View.NodeName(), len(trashed))
+		f.Fatalf("the trash of node %s has %d items, want 1", a.View.ThisNode.Name, len(trashed))
 	}
 	f.must(a.Store.ReadTrash(trashed[0], func(c store.Contents) error {
 		tree = f.tree(c.Parent.Path(c.Name))

@@ -17,43 +17,42 @@ import (
 // importRetention is how long imported contents wait for their claim. They stay for as long as a claim asks for them.
 const importRetention = "5m"
 
-func (t transfer) importArchive(request protocol.Import) (reply protocol.Reply, err error) {
+func (t transfer) importArchive(request protocol.Import) error {
 	claim := volume.SummarizeClaim(request.Claim)
 	class := t.OurClass(claim.Class)
 	if class == nil {
-		return reply, volume.Problemf(volume.CodeInvalidClass, "The agent cannot find the StorageClass %q among the classes that it provisions volumes for.", claim.Class).WithCure("If you have just created the StorageClass, try again.")
+		return volume.Problemf(volume.CodeInvalidClass, "The agent cannot find the StorageClass %q among the classes that it provisions volumes for.", claim.Class).WithCure("If you have just created the StorageClass, try again.")
 	}
 	checked, err := volume.NewRequest(request.Claim, class, t.Self())
 	if err != nil {
-		return reply, err
+		return err
 	}
 	root := t.Roots.At(checked.Root())
 	opened, err := root.Open()
 	if err != nil {
-		return reply, root.Explain(err)
+		return err
 	}
-	if err := root.CheckAccess(checked); err != nil {
-		return reply, err
+	access, err := root.AccessFor(checked, opened)
+	if err != nil {
+		return err
 	}
-	defer root.ScheduleSweep()
-	var access image.Access
-	access.Mode, access.UID, access.GID = checked.Access()
+	defer root.Sweeps.Wake()
 	staged, notes, err := t.stageArchive(opened, image.Image(checked.Image()), false, access, request.Size)
 	if err != nil {
-		return reply, explain(root, err)
+		return explain(root, err)
 	}
-	reply = protocol.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
+	reply := protocol.Reply{Notes: notes, Bytes: t.progress.Bytes.Load()}
 	described := view.DescribeClaim(claim, checked.NodeName(), importRetention)
 	described.Retain = request.Retain
 	reply.ID, err = opened.KeepForClaim(staged, described)
 	if staged.Release(); err != nil {
-		return reply, root.Explain(err)
+		return root.Explain(err)
 	}
 	// If the command has gone, it may have created the claim first.
 	if proceed, err := t.askToProceed(reply); proceed || err != nil {
-		return protocol.Reply{}, err
+		return err
 	}
-	return protocol.Reply{}, t.Leftovers.Discard(t.ctx, reply.ID)
+	return t.Leftovers.Discard(t.ctx, reply.ID)
 }
 
 // stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.

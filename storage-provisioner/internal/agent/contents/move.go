@@ -22,23 +22,23 @@ import (
 
 // This file has the parts of a move that need the command. The reconciler does the rest, from the records alone.
 
-func (t transfer) leave(request protocol.Leave) (reply protocol.Reply, err error) {
+func (t transfer) leave(request protocol.Leave) error {
 	v, err := t.reserveLive(request.Volume, request.Claim)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	began := time.Now()
 	err = t.proposeAndSend(v, request)
 	v.release()
 	if !t.await(func() bool { return !v.Store.IsInTransfer(request.Volume) }) || err != nil {
-		return reply, err
+		return err
 	}
 	for _, left := range v.Store.Trashed() {
 		if left.Superseded.Volume == request.Volume && !left.Deleted.Before(began) {
-			reply.ID = left.Volume
+			t.replyWithTrash(left.Volume)
 		}
 	}
-	return t.withExpiry(reply), nil
+	return nil
 }
 
 func (t transfer) proposeAndSend(v liveVolume, request protocol.Leave) error {
@@ -80,9 +80,9 @@ func (t transfer) propose(pv *volume.PV, id string) error {
 	annotations := kube.Fields{volume.AnnMove: volume.Move{ID: id}.String()}
 	// A PV of minikube's provisioner may name no node yet, and the new node would take it for its own.
 	if pv.Location.Unknown() {
-		annotations[volume.AnnNode] = t.NodeName()
+		annotations[volume.AnnNode] = t.ThisNode.Name
 	}
-	if err := kube.Patch(t.ctx, t.API.Core.PersistentVolumes(), pv, kube.Annotations(annotations)); err != nil {
+	if err := t.PatchPV(t.ctx, pv, kube.Annotations(annotations)); err != nil {
 		return volume.Problemf(volume.CodeRejectedByAPI, "PV %s cannot be annotated for the move: %v.", pv.Name, err).WithCure("Try again.")
 	}
 	return nil
@@ -98,7 +98,7 @@ func (t transfer) arrive(request protocol.Arrive) error {
 		return err
 	}
 	if !t.await(func() bool { return t.Roots.InTransfer(request.Volume) == nil }) {
-		return volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, but its agent has not been able to update the PV yet.", t.NodeName()).
+		return volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, but its agent has not been able to update the PV yet.", t.ThisNode.Name).
 			WithCure("The agent keeps trying. Read the agent's log for the reason.")
 	}
 	return nil
@@ -127,16 +127,15 @@ func (t transfer) takeOverRecord(old *v1.PersistentVolume, arrival store.Arrival
 	root := t.Roots.WithRecord(old.Name, store.Committed)
 	opened := root.Store()
 	if opened == nil {
-		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no metadata file for volume %s.", t.NodeName(), old.Name)
+		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no metadata file for volume %s.", t.ThisNode.Name, old.Name)
 	}
 	record, err := opened.Record(old.Name)
 	if err != nil {
 		return root.Explain(err)
 	}
 	dir := root.Path + "/" + record.Path
-	other := t.OtherPVUsing(dir, old.Name)
-	if record.Claim.Namespace != old.Spec.ClaimRef.Namespace || root.IsMissing(dir) || other != nil {
-		return volume.Problemf(volume.CodeSourceUnusable, "The directory %q on node %s is missing, belongs to another namespace, or is used by another PV.", dir, t.NodeName())
+	if record.Claim.Namespace != old.Spec.ClaimRef.Namespace || root.IsMissing(dir) || t.PVUsing(dir, old.Name) != nil {
+		return volume.Problemf(volume.CodeSourceUnusable, "The directory %q on node %s is missing, belongs to another namespace, or is used by another PV.", dir, t.ThisNode.Name)
 	} else if err := t.checkNewPV(old, root, opened, record.Path, record.Image); err != nil {
 		return err
 	} else if err := t.propose(volume.SummarizePV(old), arrival.ID); err != nil {
@@ -150,17 +149,17 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	class := t.OurClass(pv.Class)
 	root := t.Roots.At(t.Self().RootFor(class))
 	if root == nil {
-		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.", t.NodeName(), pv.Class).WithCure("Choose another node.")
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.", t.ThisNode.Name, pv.Class).WithCure("Choose another node.")
 	}
 	opened, err := root.Open()
 	if err != nil {
-		return root.Explain(err)
+		return err
 	}
 	paths := volume.MovedPaths(old, class)
 	if err := cmp.Or(t.checkNewPV(old, root, opened, paths[0], img), t.supersedeStaleCopy(pv.Name)); err != nil {
 		return err
 	}
-	defer root.ScheduleSweep()
+	defer root.Sweeps.Wake()
 	staged, _, err := t.stageArchive(opened, img, img.Size > 0, image.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
 	if err != nil {
 		return explain(root, err)
@@ -182,18 +181,17 @@ func (t transfer) supersedeStaleCopy(name string) error {
 	if opened == nil {
 		return nil
 	}
-	root.Ownership.Lock()
-	defer root.Ownership.Unlock()
+	defer root.LockOwnership()()
 	if user := t.PVUsing(root.Path + "/" + opened.PathOf(name)); user != nil && user.Name != name {
 		return volume.Problemf(volume.CodeDataInUse, "The %s has an earlier copy of the volume, and PV %s uses that copy.", root, user.Name).WithCure("Delete that PV, or choose another node.")
 	}
-	defer root.ScheduleSweep()
+	defer root.Sweeps.Wake()
 	return root.Explain(opened.Supersede(name, volume.ByMove))
 }
 
 // checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too late.
 func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, img image.Image) error {
-	if img.Size > 0 && t.Self().DirectoriesOnly {
+	if img.Size > 0 && t.ThisNode.DirectoriesOnly {
 		return sizedVolumesOff(root)
 	}
 	pv := volume.MovedPV(old, t.Self(), root.Path, opened.ID(), path, volume.Image(img))
@@ -204,7 +202,7 @@ func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened 
 		err = pvs.Delete(t.ctx, pv.Name, metav1.DeleteOptions{DryRun: dryRun})
 	}
 	if err != nil {
-		return volume.Problemf(volume.CodeRejectedByAPI, "A move deletes the PV and creates it again for node %s, but the API server rejected a dry run of those steps: %v.", t.NodeName(), err).WithCure("Check the cluster's admission policies and webhooks.")
+		return volume.Problemf(volume.CodeRejectedByAPI, "A move deletes the PV and creates it again for node %s, but the API server rejected a dry run of those steps: %v.", t.ThisNode.Name, err).WithCure("Check the cluster's admission policies and webhooks.")
 	}
 	return nil
 }

@@ -44,36 +44,38 @@ func (v liveVolume) access() image.Access {
 	return access
 }
 
-func (t transfer) replace(request protocol.Replace) (reply protocol.Reply, err error) {
+func (t transfer) replace(request protocol.Replace) error {
 	v, err := t.reserveLive(request.Volume, request.Claim)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	defer v.release()
-	defer v.Root.ScheduleSweep()
+	defer v.Root.Sweeps.Wake()
 	if request.From == nil {
 		staged, notes, err := t.stageArchive(v.Store, v.Record.Image, false, v.access(), request.Size)
 		if err != nil {
-			return reply, explain(v.Root, err)
+			return explain(v.Root, err)
 		}
 		return t.exchange(v, staged, notes, request)
 	}
 	// Data never crosses namespaces.
-	err = t.read(protocol.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
-		staged, err := t.stageCopy(v, from)
-		if err == nil {
-			reply, err = t.exchange(v, staged, nil, request)
+	return t.read(protocol.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
+		if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
+			return volume.Problemf(volume.CodeSourceUnusable, "The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").WithCure("Restore or clone the data into a new claim instead.")
 		}
-		return err
+		staged, err := v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
+		if err != nil {
+			return explain(v.Root, err)
+		}
+		return t.exchange(v, staged, nil, request)
 	})
-	return reply, err
 }
 
 // nameCacheTime is the longest that an NFS client goes on using a name, unless its mount raises acdirmax.
 const nameCacheTime = time.Minute
 
 // exchange releases the staged contents.
-func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request protocol.Replace) (reply protocol.Reply, err error) {
+func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request protocol.Replace) error {
 	defer staged.Release()
 	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command lists afterwards.
 	var fenceTime time.Duration
@@ -81,55 +83,51 @@ func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, re
 		fenceTime, notes = nameCacheTime, append(notes, "Waiting a minute, because other nodes may have cached the volume's directory.")
 	}
 	if proceed, err := t.askToProceed(protocol.Reply{Notes: notes}); !proceed {
-		return reply, err
+		return err
 	}
 	defer func() {
 		// The reconciler tries again after a failure.
 		if failure := v.Store.Unfence(v.pv.Name); failure != nil {
-			reply.Notes = append(reply.Notes, v.Root.Explain(failure).Error())
+			t.reply.Notes = append(t.reply.Notes, v.Root.Explain(failure).Error())
 		}
 	}()
 	if err := t.fence(v); err != nil {
-		return reply, err
+		return err
 	} else if !kube.Sleep(t.ctx, fenceTime) {
-		return reply, relay.ErrLost
-	} else if proceed, err := t.askToProceed(reply); !proceed {
-		return reply, err
+		return relay.ErrLost
+	} else if proceed, err := t.askToProceed(protocol.Reply{}); !proceed {
+		return err
 	}
-	err = t.retryInUse(func() (err error) {
-		reply.ID, err = v.Store.Exchange(v.pv.Name, staged, request.Verb)
+	var old string
+	err := t.retryInUse(func() (err error) {
+		old, err = v.Store.Exchange(v.pv.Name, staged, request.Verb)
 		return err
 	})
-	if reply.ID == "" {
-		return reply, explain(v.Root, err)
+	if old == "" {
+		return explain(v.Root, err)
 	}
-	klog.InfoS("Replaced the contents of a volume", "pv", v.pv.Name, "verb", request.Verb, "old", reply.ID)
-	t.Events.Inform(v.pv.Claim, kube.ReasonRolledBack, fmt.Sprintf("The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.", request.Source, reply.ID))
-	return t.withExpiry(reply), nil
+	klog.InfoS("Replaced the contents of a volume", "pv", v.pv.Name, "verb", request.Verb, "old", old)
+	t.Events.Inform(v.pv.Claim, kube.ReasonRolledBack, fmt.Sprintf("The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.", request.Source, old))
+	t.replyWithTrash(old)
+	return nil
 }
 
-func (t transfer) withExpiry(reply protocol.Reply) protocol.Reply {
-	for _, left := range t.Leftovers.Named(reply.ID) {
-		reply.Expires = left.Expires
+// replyWithTrash tells the command the ID of the superseded contents, and when they expire.
+func (t transfer) replyWithTrash(id string) {
+	t.reply.ID = id
+	for _, left := range t.Leftovers.Named(id) {
+		t.reply.Expires = left.Expires
 	}
-	return reply
 }
 
-func (t transfer) stageCopy(v liveVolume, from store.Contents) (staged store.Staged, err error) {
-	if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
-		return staged, volume.Problemf(volume.CodeSourceUnusable, "The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").WithCure("Restore or clone the data into a new claim instead.")
-	}
-	staged, err = v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
-	return staged, explain(v.Root, err)
-}
-
-// reserve waits a little until no other command has the volume. If settled is set, it also waits until the reconciler
+// reserve waits a little until no other command has the volume. With afterTransfers, it also waits until the reconciler
 // has finished or undone any earlier transfer of the volume.
-func (t transfer) reserve(name string, settled bool) (release func(), err error) {
+func (t transfer) reserve(name string, afterTransfers bool) (release func(), err error) {
+	mustWait := func() bool { return afterTransfers && t.Roots.InTransfer(name) != nil }
 	reserved := t.await(func() (ok bool) {
-		if settled && t.Roots.InTransfer(name) != nil {
+		if mustWait() {
 			return false
-		} else if release, ok = t.Reconciler.Reserve(name); ok && settled && t.Roots.InTransfer(name) != nil {
+		} else if release, ok = t.Reconciler.Reserve(name); ok && mustWait() {
 			release()
 			return false
 		}
@@ -157,14 +155,14 @@ func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err e
 	} else if v.pv == nil || v.pv.Claim.UID != claim || v.pv.Phase != v1.VolumeBound || v.pv.Deleting {
 		return v, volume.Problemf(volume.CodeSourceNotReady, "PV %s is being deleted, or is not Bound to the claim.", name).WithCure("Run `storage-provisioner doctor` for details.")
 	}
-	if v.Data, err = t.dataOf(v.pv, v.pv.Claim.Namespace); err != nil {
+	if v.Data, err = t.DataOf(v.pv, v.pv.Claim.Namespace, view.Cures{}); err != nil {
 		return v, err
 	}
 	return v, t.checkNoOtherUser(v)
 }
 
 func (t transfer) checkNoOtherUser(v liveVolume) error {
-	other := t.OtherPVUsing(v.pv.Dir, v.pv.Name)
+	other := t.PVUsing(v.pv.Dir, v.pv.Name)
 	switch {
 	case v.Record.NeverDelete:
 		return volume.Problemf(volume.CodeDataInUse, "The directory %q already existed and was adopted through a StorageClass with the parameter `reuse`. Such a directory is never removed or replaced.", v.pv.Dir).
@@ -178,8 +176,7 @@ func (t transfer) checkNoOtherUser(v liveVolume) error {
 }
 
 func (t transfer) fence(v liveVolume) error {
-	v.Root.Ownership.Lock()
-	defer v.Root.Ownership.Unlock()
+	defer v.Root.LockOwnership()()
 	if err := t.checkNoOtherUser(v); err != nil {
 		return err
 	}

@@ -13,12 +13,11 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -44,11 +43,8 @@ type Volumes interface {
 
 // Server answers the commands that connect to an agent.
 type Server struct {
-	*view.View
+	monitor.Common
 	Reconciler Volumes
-	Leftovers  *trash.Catalog
-	Inventory  *monitor.Inventory
-	Operations *monitor.Operations
 }
 
 // Listen serves the socket of one root until ctx ends and its transfers have stopped. Each socket serves the volumes of all roots.
@@ -87,68 +83,63 @@ type transfer struct {
 	*relay.Conn
 	ctx      context.Context
 	progress *safefs.Progress
+	reply    *protocol.Reply // the last of the exchange, which is sent if there is no error
 }
 
 func (s *Server) serve(conn *relay.Conn) {
-	t := transfer{s, conn, conn.Context(), &safefs.Progress{}}
+	t := transfer{s, conn, conn.Context(), &safefs.Progress{}, &protocol.Reply{}}
 	conn.ReportProgress(func() relay.Progress {
 		return relay.Progress{Done: t.progress.Bytes.Load(), Total: cmp.Or(t.progress.Total.Load(), &safefs.Usage{}).Bytes}
 	})
-	reply, err := t.answer()
-	if err == nil {
-		err = conn.Send(reply)
-	} else if !errors.Is(err, relay.ErrLost) {
+	began := time.Now()
+	operation, err := t.answer()
+	// A lost connection is not the agent's failure: the user has interrupted the command, or the other node of a move
+	// has failed and has counted that failure.
+	var failure error
+	if err != nil && !errors.Is(err, relay.ErrLost) {
+		failure = err
 		klog.InfoS("The request of a command has failed", "reason", err)
+	}
+	if operation != "" {
+		_ = t.Operations.Count(operation, began, failure)
+	}
+	if err == nil {
+		err = conn.Send(t.reply)
 	}
 	conn.Finish(err)
 }
 
-// answer returns the last Reply of the exchange.
-func (t transfer) answer() (reply protocol.Reply, err error) {
+// answer carries out the request, and returns the operation that it counts as, or "".
+func (t transfer) answer() (monitor.Operation, error) {
 	var request protocol.Request
-	switch err = t.Receive(&request); {
+	switch err := t.Receive(&request); {
 	case request.Protocol != protocol.Revision && request.Protocol != 0:
-		return reply, volume.Problemf(volume.CodeUnknown, "The command uses version %d of the protocol, but the agent uses version %d.", request.Protocol, protocol.Revision).
+		return "", volume.Problemf(volume.CodeUnknown, "The command uses version %d of the protocol, but the agent uses version %d.", request.Protocol, protocol.Revision).
 			WithCure("Use the command from the same release as the agent, or upgrade the agents with `storage-provisioner install --image NEWER_IMAGE`.")
 	case err != nil:
-		return reply, err
+		return "", err
 	case request.Export != nil:
-		defer t.count(monitor.Export, time.Now(), &err)
-		return reply, t.export(*request.Export)
+		return monitor.Export, t.export(*request.Export)
 	case request.Import != nil && request.Import.Claim != nil:
-		defer t.count(monitor.Import, time.Now(), &err)
-		return t.importArchive(*request.Import)
+		return monitor.Import, t.importArchive(*request.Import)
 	case request.Replace != nil:
-		defer t.count(monitor.Replace, time.Now(), &err)
-		return t.replace(*request.Replace)
+		return monitor.Replace, t.replace(*request.Replace)
 	case request.Leave != nil:
-		defer t.count(monitor.Move, time.Now(), &err)
-		return t.leave(*request.Leave)
+		return monitor.Move, t.leave(*request.Leave)
 	case request.Arrive != nil:
-		defer t.count(monitor.Move, time.Now(), &err)
-		return reply, t.arrive(*request.Arrive)
+		return monitor.Move, t.arrive(*request.Arrive)
 	case request.List:
-		return reply, t.list()
+		return "", t.list()
 	case request.Discard != nil:
-		return reply, t.discard(request.Discard)
+		return "", t.discard(request.Discard)
 	case request.Permit != nil:
 		t.Reconciler.Permit(*request.Permit)
-		return reply, nil
+		return "", nil
 	case request.HasRecords != nil:
-		reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool { return t.Roots.WithRecord(name, store.Committed) == nil })
-		return reply, t.Roots.CheckListed(t.ctx)
+		t.reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool { return t.Roots.WithRecord(name, store.Committed) == nil })
+		return "", t.Roots.CheckListed(t.ctx)
 	}
-	return reply, errors.New("the request is empty")
-}
-
-// count is to be deferred. A lost connection is not the agent's failure: the user has interrupted the command,
-// or the other node of a move has failed and has counted that failure.
-func (t transfer) count(operation monitor.Operation, began time.Time, result *error) {
-	err := *result
-	if errors.Is(err, relay.ErrLost) {
-		err = nil
-	}
-	_ = t.Operations.Count(operation, began, err)
+	return "", errors.New("the request is empty")
 }
 
 // askToProceed sends a Reply, and waits for the command's next Step.
@@ -162,12 +153,7 @@ func (t transfer) askToProceed(reply protocol.Reply) (proceed bool, err error) {
 
 // await reports whether done became true within settleTimeout.
 func (t transfer) await(done func() bool) bool {
-	for deadline := time.Now().Add(settleTimeout); !done(); {
-		if time.Now().After(deadline) || !kube.Sleep(t.ctx, pollPeriod) {
-			return false
-		}
-	}
-	return true
+	return wait.PollUntilContextTimeout(t.ctx, pollPeriod, settleTimeout, true, func(context.Context) (bool, error) { return done(), nil }) == nil
 }
 
 // retryInUse repeats an operation while a sized volume is still held, as it is for a moment after its pod has gone.

@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 )
 
 // feed takes the place of one of the library's informers, and of that informer's cache. It keeps the
@@ -30,6 +29,9 @@ func (f *feed) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandle
 	f.handler = handler
 	return nil, nil
 }
+
+// enqueue puts an object in the library's queue.
+func (f *feed) enqueue(object metav1.ObjectMeta) { f.handler.OnAdd(&object, false) }
 
 func (*feed) AddIndexers(cache.Indexers) error { return nil }
 func (*feed) HasSynced() bool                  { return true }
@@ -56,13 +58,13 @@ func (f *feed) ByIndex(_, uid string) ([]any, error) {
 type client struct {
 	kubernetes.Interface
 	corev1.CoreV1Interface
-	save func(*v1.PersistentVolume) error
+	volumes volumeClient
 }
 
 func (c client) CoreV1() corev1.CoreV1Interface { return c }
 
 func (c client) PersistentVolumes() corev1.PersistentVolumeInterface {
-	return volumeClient{c.CoreV1Interface.PersistentVolumes(), c.save}
+	return c.volumes
 }
 
 // volumeClient sends the creation of a PV through the reconciler. The library would otherwise keep
@@ -74,11 +76,10 @@ type volumeClient struct {
 
 // Create reports success for a PV that is no longer wanted, which is the only way to end the library's retries.
 func (c volumeClient) Create(_ context.Context, pv *v1.PersistentVolume, _ metav1.CreateOptions) (*v1.PersistentVolume, error) {
-	err := c.save(pv)
-	if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored {
-		return pv, nil
+	if err := c.save(pv); !errors.Is(err, errNotNow) {
+		return pv, err
 	}
-	return pv, err
+	return pv, nil
 }
 
 // Delete reports success for a PV that is gone already. The library would log an error and try again.

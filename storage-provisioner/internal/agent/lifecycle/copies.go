@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	utilcache "k8s.io/apimachinery/pkg/util/cache"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -19,61 +17,43 @@ const (
 	// Kubernetes drops an object's events once there are more than a few, so the reports grow further apart.
 	firstReport   = time.Second
 	slowestReport = 5 * time.Minute
-	// A failed copy waits this many times as long as it ran, so that a copy that cannot succeed costs little.
-	failurePauseFactor  = 10
-	longestFailurePause = 5 * time.Minute
 )
-
-// job is one clone's copy.
-type job struct {
-	copy   func(context.Context, *safefs.Progress) error
-	once   bool                   // a failure is final
-	report func(*safefs.Progress) // called now and then while the copy waits or runs
-	ended  func()                 // called once isRunning reports false
-}
 
 // copies runs the copies of this node in the background. Its keys are PV names.
 type copies struct {
-	slots    chan struct{}
-	running  sync.WaitGroup
-	failures *utilcache.Expiring
+	slots   chan struct{}
+	running sync.WaitGroup
 
 	cancels sync.Map // of context.CancelFunc
 }
 
-func newCopies() *copies {
-	return &copies{slots: make(chan struct{}, copiesAtOnce), failures: utilcache.NewExpiring()}
-}
-
-func (c *copies) start(ctx context.Context, name string, j job) {
+// start calls work when a slot is free, and report now and then while the copy waits or runs. It calls ended once
+// isRunning reports false.
+func (c *copies) start(ctx context.Context, name string, work func(context.Context, *safefs.Progress), report func(*safefs.Progress), ended func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	c.cancels.Store(name, cancel)
 	progress := &safefs.Progress{}
 	c.running.Go(func() {
 		for pause := firstReport; kube.Sleep(ctx, pause); pause = min(2*pause, slowestReport) {
-			j.report(progress)
+			report(progress)
 		}
 	})
 	c.running.Go(func() {
 		select {
 		case <-ctx.Done():
 		case c.slots <- struct{}{}:
-			began, freeSlot := time.Now(), sync.OnceFunc(func() { <-c.slots })
+			freeSlot := sync.OnceFunc(func() { <-c.slots })
 			go func() {
 				// A copy from or to a root that hangs must not keep the other roots' copies waiting.
 				awaitStall(ctx, progress)
 				freeSlot()
 			}()
-			if err := j.copy(ctx, progress); err != nil && j.once {
-				c.failures.Set(name, err, time.Hour) // by then, the snapshot's deadline gives a failure of its own
-			} else if err != nil {
-				c.failures.Set(name, err, min(max(time.Second, failurePauseFactor*time.Since(began)), longestFailurePause))
-			}
+			work(ctx, progress)
 			freeSlot()
 		}
 		cancel()
 		c.cancels.Delete(name)
-		j.ended()
+		ended()
 	})
 }
 
@@ -86,13 +66,6 @@ func awaitStall(ctx context.Context, progress *safefs.Progress) {
 		}
 		before = now
 	}
-}
-
-// recentFailure returns the error of the last attempt, if it is too soon for another.
-func (c *copies) recentFailure(name string) error {
-	failure, _ := c.failures.Get(name)
-	err, _ := failure.(error)
-	return err
 }
 
 // isRunning is also true of a copy that waits for its turn.

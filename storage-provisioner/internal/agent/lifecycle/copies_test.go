@@ -18,14 +18,13 @@ func TestOnlyCopiesThatMakeProgressKeepOthersWaiting(t *testing.T) {
 	for bytesPerSecond, want := range map[int64]int64{0: copiesAtOnce + 1, 1: copiesAtOnce} {
 		synctest.Test(t, func(t *testing.T) {
 			var started atomic.Int64
-			c := newCopies()
+			c := copies{slots: make(chan struct{}, copiesAtOnce)}
 			for i := range copiesAtOnce + 1 {
-				c.start(t.Context(), fmt.Sprint(i), job{report: func(*safefs.Progress) {}, ended: func() {}, copy: func(ctx context.Context, progress *safefs.Progress) error {
+				c.start(t.Context(), fmt.Sprint(i), func(ctx context.Context, progress *safefs.Progress) {
 					for started.Add(1); kube.Sleep(ctx, time.Second); {
 						progress.Bytes.Add(bytesPerSecond)
 					}
-					return nil
-				}})
+				}, func(*safefs.Progress) {}, func() {})
 			}
 			if time.Sleep(time.Minute); started.Load() != want {
 				t.Errorf("at %d bytes a second, %d copies have started", bytesPerSecond, started.Load())

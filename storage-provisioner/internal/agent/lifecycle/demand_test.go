@@ -10,7 +10,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -26,7 +25,7 @@ func (f fixture) overcommits(name string, size any) (pvName string, warned bool)
 
 func TestOnlyWhatIsYetToBeWrittenCountsAgainstTheFreeSpace(t *testing.T) {
 	f := newFixture(t)
-	f.demand.Inventory = monitor.NewInventory("n1")
+
 	most := f.Root.Disk().Free * 2 / 3
 	want := func(name string, size any, want bool) string {
 		t.Helper()
@@ -37,13 +36,19 @@ func TestOnlyWhatIsYetToBeWrittenCountsAgainstTheFreeSpace(t *testing.T) {
 		return pvName
 	}
 	filled := want("filled", most, false)
-	f.demand.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.Set(filled, protocol.Entry{Usage: &protocol.Usage{Bytes: most}}) })
+	f.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.Set(filled, protocol.Entry{Usage: &protocol.Usage{Bytes: most}}) })
 	want("fits", most, false)
-	f.demand.forget(want("too-much", most, true))
+	f.forget(want("too-much", most, true))
 
 	first, second := want("huge", "1e30", false), want("huge-too", "1e30", false) // these get LargerThanDisk
 	want("beside-the-huge", 1, true)
-	f.demand.forget(first)
-	f.demand.forget(second)
+	f.forget(first)
+	f.forget(second)
 	want("after-the-huge", 1, false)
+}
+
+// forget deletes a volume's claim, and lets the reconciler see that.
+func (f fixture) forget(pvName string) {
+	f.Must(f.Claims.GetStore().Delete(f.WaitingClaim(pvName)))
+	f.countRequest(f.observe(&pass{name: pvName}))
 }

@@ -17,17 +17,17 @@ import (
 const reportLag = time.Second
 
 // handBackIfFaulty gives up a claim if its root can take no volume, and returns err with what happens next.
-func (p *populator) handBackIfFaulty(ctx context.Context, o Order, err error) error {
-	if o.Root.Check().Problem.Code == "" {
+func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) error {
+	if f.root.Check().Code == "" {
 		return err
-	} else if volume.IsSized(o.Class) {
-		p.Capacity.Publish(ctx)
+	} else if volume.IsSized(f.class) {
+		r.Capacity.Publish(ctx)
 	}
-	if !p.Rights.HandBack(ctx, o.Claim.Waiting, o.Class) {
+	if !r.Rights.HandBack(ctx, f.claim.Waiting, f.class) {
 		return err
 	}
 	problem := volume.AsProblem(err).WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
-	if volume.WaitsForPod(o.Class) && !volume.IsSized(o.Class) {
+	if volume.WaitsForPod(f.class) && !volume.IsSized(f.class) {
 		return problem.WithCure("For directory volumes, Kubernetes has no safe way to exclude this node, so the scheduler may choose it again. " +
 			"If that happens, cordon the node, or use a sized class, whose volumes are scheduled by free space.")
 	}
@@ -36,29 +36,28 @@ func (p *populator) handBackIfFaulty(ctx context.Context, o Order, err error) er
 
 // refuseSized acts on the error from making an empty sized volume, and returns what to tell the claim, or nil.
 // Before the claim leaves, the node publishes an offer that rules it out, so that it is not sent straight back.
-func (p *populator) refuseSized(ctx context.Context, o Order, err error) error {
-	claim, size := o.Claim.Waiting, new(o.Request.Image().Capacity())
+func (r *Reconciler) refuseSized(ctx context.Context, f *facts, err error) error {
+	claim, size := f.claim.Waiting, new(f.request.Image().Capacity())
 	_, lacksRoom := errors.AsType[store.NoRoomError](err)
-	problem := volume.AsProblem(o.Root.Explain(err))
+	problem := volume.AsProblem(f.root.Explain(err))
 	handBack := func() {
-		if volume.WaitsForPod(o.Class) || kube.Sleep(ctx, reportLag) {
-			p.Rights.HandBack(ctx, claim, o.Class)
+		if volume.WaitsForPod(f.class) || kube.Sleep(ctx, reportLag) {
+			r.Rights.HandBack(ctx, claim, f.class)
 		}
 	}
 	switch {
-	case o.Root.Check().Problem.Code != "":
-		return problem // Populate hands the claim back
-	case volume.AwaitsAnnotation(claim, o.Class):
+	case f.root.Check().Code != "":
+		return problem // populate hands the claim back
+	case volume.AwaitsAnnotation(claim, f.class):
 		return nil // the claim may not be written yet, and the annotation requeues it
 	case lacksRoom:
-		p.Capacity.Publish(ctx)
+		r.Capacity.Publish(ctx)
 		handBack()
-		_, trashed := o.Root.RoomForImages()
-		return volume.Problemf(volume.CodeNoRoom, "The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.", size, o.Root).
+		return volume.Problemf(volume.CodeNoRoom, "The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.", size, f.root).
 			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node.").
-			WithCure("%s%s", protocol.NoRoomCure, protocol.DescribeTrash(trashed))
+			WithCure("%s%s", protocol.NoRoomCure, protocol.DescribeTrash(f.root.Trashed.Load()))
 	}
-	p.Capacity.Decline(ctx, o.Claim, problem)
+	r.Capacity.Decline(ctx, f.claim, problem)
 	handBack()
 	return problem.WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
 }

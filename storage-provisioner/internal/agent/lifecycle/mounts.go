@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -44,34 +45,30 @@ func CheckDevices(ctx context.Context) {
 // mount only warns their claims.
 func (r *Reconciler) KeepMounted(ctx context.Context, root *roots.Root) {
 	var detached sets.Set[string]
-	var failedAt map[string]time.Time
+	failed := utilcache.NewExpiring()
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
 		pvs := r.SizedPVsIn(root)
 		pause = min(max(timers.Check, time.Duration(len(pvs))*pausePerVolume), longestPause)
 		if opened := root.Store(); opened != nil {
-			failedAt = r.attachAll(ctx, root, opened, pvs, failedAt)
+			r.attachAll(ctx, root, opened, pvs, failed)
 			detached = r.detachOrphans(opened, detached)
 		}
 	}
 }
 
-// attachAll takes and returns the times of the attempts that failed.
-func (r *Reconciler) attachAll(ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failedAt map[string]time.Time) map[string]time.Time {
-	failing := map[string]time.Time{}
+// attachAll skips the volumes that are in failed, and adds to it those that cannot be attached.
+func (r *Reconciler) attachAll(ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failed *utilcache.Expiring) {
 	for _, pv := range pvs {
-		switch {
-		case ctx.Err() != nil, pv.Reclaimable(), r.Locate(pv) != view.Here:
-		case r.Self().DirectoriesOnly:
+		switch _, hasFailed := failed.Get(pv.Name); {
+		case ctx.Err() != nil, hasFailed, pv.Reclaimable(), r.Locate(pv) != view.Here:
+		case r.ThisNode.DirectoriesOnly:
 			r.cannotMount(pv, volume.Problemf(volume.CodeSizedVolumesOff,
 				"The agent of the %s runs without --sized-volumes, so it cannot mount this volume. After the node's next reboot, pods that use the volume will not start.", root).
 				WithCure("Run `storage-provisioner install --sized-volumes`. The volume keeps its data in the meantime."))
-		case time.Since(failedAt[pv.Name]) < timers.MountRetry:
-			failing[pv.Name] = failedAt[pv.Name]
 		case !r.attach(root, opened, pv):
-			failing[pv.Name] = time.Now()
+			failed.Set(pv.Name, true, timers.MountRetry)
 		}
 	}
-	return failing
 }
 
 // attach reports false if the image was tried and could not be attached.
@@ -83,9 +80,9 @@ func (r *Reconciler) attach(root *roots.Root, opened *store.Store, pv *volume.PV
 			WithCure("%s The agent then reserves the volume's space again automatically.", root.FreeSpaceCure()))
 	}
 	switch {
-	case err == nil, errors.Is(err, store.ErrFenced), errors.Is(err, fs.ErrNotExist), errors.Is(err, store.ErrRootChanged), root.CheckResponsive() != nil:
+	case err == nil, roots.IsAny(err, store.ErrFenced, fs.ErrNotExist, store.ErrRootChanged), root.CheckResponsive() != nil:
 		// The reconciler warns of a missing directory and of a changed root, and the monitor of a root that hangs.
-	case errors.Is(err, store.ErrNoRecord), errors.Is(err, store.ErrNotSized):
+	case roots.IsAny(err, store.ErrNoRecord, store.ErrNotSized):
 		// The reconciler brings data back from the trash.
 		if _, trashed := opened.TrashOf(pv.Name, root.Relative(pv.Dir)); !trashed && opened.Phase(pv.Name) == store.NoRecord && !root.IsMissing(pv.Dir) {
 			r.cannotMount(pv, volume.Problemf(volume.CodeNotMounted, "The volume's metadata file is missing from the %s, so the agent cannot mount the volume.", root).
@@ -116,7 +113,7 @@ func (r *Reconciler) detachOrphans(opened *store.Store, known sets.Set[string]) 
 	// An orphan that is still held costs a second, so a round stops trying after one. The order is random.
 	detached, failed := sets.New[string](), false
 	for _, name := range opened.SizedVolumes() {
-		if r.Self().DirectoriesOnly || r.IsReferenced(name) {
+		if r.ThisNode.DirectoriesOnly || r.IsReferenced(name) {
 			continue
 		}
 		for _, left := range r.Leftovers.Named(name) {

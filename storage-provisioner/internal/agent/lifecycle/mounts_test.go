@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -19,10 +20,10 @@ func TestAVolumeThatCannotBeMountedIsCountedInEachRoundAndWarnedOnce(t *testing.
 	seen, err := view.New(n.View.API, n.Events, n.Node, false, n.Roots)
 	n.Must(err)
 	n.View = seen
-	keeper := &Reconciler{Config: Config{View: seen, Operations: monitor.NewOperations(registry)}}
+	keeper := &Reconciler{Common: monitor.Common{View: seen, Operations: monitor.NewOperations(registry)}}
 	pvs := []*volume.PV{n.Bound("db")}
 	for range 3 {
-		keeper.attachAll(t.Context(), n.Root, n.Store, pvs, nil)
+		keeper.attachAll(t.Context(), n.Root, n.Store, pvs, utilcache.NewExpiring())
 	}
 	families, err := registry.Gather()
 	n.Must(err)

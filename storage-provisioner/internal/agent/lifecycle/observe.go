@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"reflect"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -22,19 +21,26 @@ import (
 // facts is an Observed together with the objects that it was taken from, which the steps need.
 type facts struct {
 	Observed
-	name     string
-	claim    *volume.Claim
-	order    Order // of a claim that needs a volume
-	pv       *volume.PV
-	other    *volume.PV // the PV that Overlap is about
+	*pass
+	claim   *volume.Claim
+	class   *storagev1.StorageClass // of a claim that needs a volume
+	request volume.Request
+	origin  volume.Origin // the data that a waiting claim asks for
+	refusal error         // why the claim is ClaimInvalid
+	pv      *volume.PV
+	other   *volume.PV // the PV that Overlap is about
+
+	// root is nil for a volume that is none of this node's business, and for a clone or a restore with no record yet.
 	root     *roots.Root
 	store    *store.Store
+	path     string // of the PV's directory, in the root
 	record   store.Record
 	outdated string         // the volume whose record is in the way of an adoption
 	left     store.Leftover // the data of a Lost claim, or of a PV that has come back
-
-	refusal, rootErr, recordErr error
+	err      error          // why the root or the record cannot be read, or why the last change to them failed
 }
+
+func (f *facts) hasOrigin() bool { return f.origin != volume.Origin{} }
 
 // pass is what one run of reconcile has learnt so far.
 type pass struct {
@@ -49,12 +55,12 @@ type pass struct {
 }
 
 func (r *Reconciler) observe(p *pass) *facts {
-	f := &facts{name: p.name, Observed: Observed{Confirmed: p.confirmed}}
-	r.observePV(f, p)
+	f := &facts{pass: p}
+	r.observePV(f)
 	r.observeClaim(f)
-	if f.PV == NoPV && f.Claim == ClaimNamesPV && !p.wasNamed {
-		f.Confirmed = false // another agent may have created the PV since the read, so the claim need not be Lost
-	}
+	// Another agent may have created the PV since the read, so a claim that names it only now need not be Lost.
+	mayBeNew := f.PV == NoPV && f.Claim == ClaimNamesPV && !p.wasNamed
+	f.Confirmed = p.confirmed && !mayBeNew
 	r.observeRole(f)
 	if r.chooseRoot(f); f.root != nil && f.Role != Standby {
 		r.observeRoot(f)
@@ -66,9 +72,9 @@ func (r *Reconciler) observe(p *pass) *facts {
 	switch {
 	case r.isReserved(f.name), r.Roots.InTransfer(f.name) != nil:
 		f.Progress = Transferring
-	case r.populator.copies.isRunning(f.name):
+	case r.copies.isRunning(f.name):
 		f.Progress = Copying
-	case f.pv == nil && r.PopulatedClaim(f.name) != nil:
+	case f.pv == nil && r.populatedClaim(f.name) != nil:
 		f.Progress = Populated
 	case r.Roots.IsCloneSource(f.name):
 		f.Progress = CloneSource
@@ -76,9 +82,9 @@ func (r *Reconciler) observe(p *pass) *facts {
 	return f
 }
 
-func (r *Reconciler) observePV(f *facts, p *pass) {
-	if f.pv = r.PV(f.name); p.confirmed {
-		f.pv = p.livePV
+func (r *Reconciler) observePV(f *facts) {
+	if f.pv = r.PV(f.name); f.confirmed {
+		f.pv = f.livePV
 	}
 	switch {
 	case f.pv != nil && f.pv.Deleting:
@@ -106,16 +112,13 @@ func (r *Reconciler) observePV(f *facts, p *pass) {
 func (r *Reconciler) observeClaim(f *facts) {
 	if f.claim = r.WaitingClaim(f.name); f.claim != nil {
 		if f.Claim = ClaimWaiting; f.pv == nil {
-			f.Claim = r.observeOrder(f)
+			f.Claim = r.observeWaitingClaim(f)
 		}
 		return
 	}
 	if f.pv == nil {
-		claims := r.ClaimsNaming(f.name)
-		if len(claims) > 0 {
-			f.Claim = ClaimNamesPV
-		}
-		if slices.ContainsFunc(claims, func(claim *volume.Claim) bool { return claim.WantsPV != nil }) {
+		if f.Claim = r.stateOfClaimsNaming(f.name); f.Claim == ClaimWantsPV {
+			f.Claim = ClaimNamesPV // unless this agent has the data
 			r.observeLostClaim(f)
 		}
 		return
@@ -131,55 +134,80 @@ func (r *Reconciler) observeClaim(f *facts) {
 	}
 }
 
-// observeOrder finds out whether this agent is to serve a claim that needs a volume.
-func (r *Reconciler) observeOrder(f *facts) ClaimState {
+// stateOfClaimsNaming returns ClaimWantsPV if any claim asks for a PV again, and otherwise ClaimNamesPV or NoClaim.
+func (r *Reconciler) stateOfClaimsNaming(pv string) (state ClaimState) {
+	for _, claim := range r.ClaimsNaming(pv) {
+		if state = ClaimNamesPV; claim.WantsPV != nil {
+			return ClaimWantsPV
+		}
+	}
+	return state
+}
+
+// observeWaitingClaim finds out whether this agent is to serve a claim that needs a volume.
+func (r *Reconciler) observeWaitingClaim(f *facts) ClaimState {
 	claim := f.claim.Waiting
 	if _, hasClass := volume.ClassOf(claim); !hasClass {
 		class := volume.DefaultClass(kube.All[storagev1.StorageClass](r.Classes))
 		if class == nil || !r.Setup.Serves(class.Provisioner) || r.ExistingPVMayFit(claim) {
 			return ClaimWaiting
 		}
-		f.order.Class = class
+		f.class = class
 		return ClaimLacksClass
 	}
-	class := r.OurClass(f.claim.Class)
-	if f.order.Class = class; class == nil {
+	nodeIsDeleted := !r.IsOnlyAgent && r.NodeObject() == nil
+	if f.class = r.OurClass(f.claim.Class); f.class == nil || nodeIsDeleted {
 		return ClaimWaiting
 	}
-	request, answers, refusal := r.serves(claim, class)
-	f.order, f.refusal = Order{Claim: f.claim, Class: class, Request: request}, refusal
-	if _, searched := volume.Placed(claim); !answers && !searched && !volume.HasOrigin(claim) && volume.NeedsExistingData(claim, class) {
-		kube.Wake(r.Roots.Rescans) // the leader is about to look for a directory to reuse, which may have just been made
-	}
-	switch {
-	case !answers:
-		return ClaimWaiting
-	case refusal != nil:
+	var answers bool
+	f.origin = volume.OriginOf(claim)
+	f.request, answers, f.refusal = placement.Agent{
+		Node: r.Self(), IsAlone: r.IsOnlyAgent, IsHome: r.Rights.IsHome(),
+		Manages:   func(root string) bool { return r.Roots.At(root).IsMine() },
+		RootWorks: func(root string) bool { return r.Roots.At(root).Problem().Code == "" },
+	}.Serves(claim, f.class, r.ExistingPVMayFit(claim))
+	switch _, searched := volume.Placed(claim); {
+	case answers && f.refusal != nil:
 		return ClaimInvalid
+	case answers:
+		return ClaimAssigned
+	case !searched && !f.hasOrigin() && volume.NeedsExistingData(claim, f.class):
+		r.Roots.Rescans.Wake() // the leader is about to look for a directory to reuse, which may have just been made
 	}
-	return ClaimAssigned
+	return ClaimWaiting
 }
 
-// serves gathers the facts for placement.Agent.Serves.
-func (r *Reconciler) serves(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Request, bool, error) {
-	if !r.IsOnlyAgent() && r.Node(r.NodeName()) == nil {
-		return volume.Request{}, false, nil // the node has been deleted
+// observeLostClaim finds out whether this agent is to create the PV of a Lost claim again.
+func (r *Reconciler) observeLostClaim(f *facts) {
+	for _, left := range r.Leftovers.Named(f.name) {
+		claim := r.LostClaim(left.Leftover)
+		if claim == nil || claim.WantsPV == nil || left.Err != nil || left.Unrecorded {
+			continue
+		}
+		// Another node may have a copy of the root, and so of this record.
+		node, class := r.Self(), r.OurClass(claim.Class)
+		chosen := cmp.Or(claim.WantsPV.Annotations[volume.AnnRestoreNode], left.Claim.Node, node.Name)
+		if isOurs := chosen == node.Name || r.IsOnlyAgent || left.Root.IsShared(); class == nil || !isOurs {
+			continue
+		}
+		f.claim, f.class, f.Claim, f.left, f.root = claim, class, ClaimWantsPV, left.Leftover, left.Root
+		if f.request, f.refusal = volume.NewRequest(volume.FollowingData(claim.WantsPV, class, node), class, node); f.refusal == nil {
+			f.refusal = f.checkFits(left.Image, left.Root)
+		}
+		if f.refusal != nil {
+			f.Claim = ClaimInvalid
+		}
 	}
-	return placement.Agent{
-		Node: r.Self(), IsAlone: r.IsOnlyAgent(), IsHome: r.Rights.IsHome(),
-		Manages:   func(root string) bool { return r.Roots.At(root).IsMine() },
-		RootWorks: func(root string) bool { return r.Roots.At(root).Status().Problem.Code == "" },
-	}.Serves(claim, class, r.ExistingPVMayFit(claim))
 }
 
 // RootFor returns the root in which this agent is to make a waiting claim's volume, or nil. It does not touch the disk.
 // The root of a restore is the one that has the data, which is not known yet.
 func (r *Reconciler) RootFor(claim *volume.Claim) *roots.Root {
 	f := &facts{claim: claim}
-	if r.observeOrder(f) != ClaimAssigned || volume.OriginOf(claim.Waiting).Restore != "" || !r.MayServe(f.order.Class.Provisioner) {
+	if r.observeWaitingClaim(f) != ClaimAssigned || f.origin.Restore != "" || !r.MayServe(f.class.Provisioner) {
 		return nil
 	}
-	return r.Roots.At(f.order.Request.Root())
+	return r.Roots.At(f.request.Root())
 }
 
 func (r *Reconciler) observeRole(f *facts) {
@@ -187,13 +215,13 @@ func (r *Reconciler) observeRole(f *facts) {
 	provisioner := volume.MinikubeProvisioner
 	if f.pv != nil {
 		provisioner = f.pv.Provisioner
-	} else if f.order.Class != nil {
-		provisioner = f.order.Class.Provisioner
+	} else if f.class != nil {
+		provisioner = f.class.Provisioner
 	}
 	switch {
 	case !r.MayServe(provisioner):
 		f.Role = Standby
-	case r.IsOnlyAgent():
+	case r.IsOnlyAgent:
 		f.Role = Alone
 	case r.Rights.Leads():
 		f.Role = Leader
@@ -202,13 +230,12 @@ func (r *Reconciler) observeRole(f *facts) {
 	}
 }
 
-// chooseRoot leaves the root nil for a volume that is none of this node's business. A volume can
-// have uncommitted records in two roots, if its class was made again with another root.
+// chooseRoot allows for uncommitted records in two roots, which a volume has if its class was made again with another root.
 func (r *Reconciler) chooseRoot(f *facts) {
 	f.root = cmp.Or(f.root, r.Roots.WithRecord(f.name, store.Filling, store.Pending))
 	switch {
-	case f.Claim == ClaimAssigned && !volume.HasOrigin(f.claim.Waiting):
-		f.root = r.Roots.At(f.order.Request.Root())
+	case f.Claim == ClaimAssigned && !f.hasOrigin():
+		f.root = r.Roots.At(f.request.Root())
 	case f.root != nil:
 	case f.Claim == ClaimAssigned:
 		f.root = r.Roots.WithRecord(f.name, store.Committed)
@@ -219,7 +246,7 @@ func (r *Reconciler) chooseRoot(f *facts) {
 
 func (r *Reconciler) observeRoot(f *facts) {
 	previous := f.root.Store()
-	if f.store, f.rootErr = f.root.Open(); f.rootErr != nil {
+	if f.store, f.err = f.root.Open(); f.err != nil {
 		if f.Disk = RootFailed; f.store != nil {
 			f.Record = f.store.Phase(f.name)
 		}
@@ -227,7 +254,7 @@ func (r *Reconciler) observeRoot(f *facts) {
 	}
 	r.observeRecord(f)
 	if f.pv != nil {
-		if f.store != previous {
+		if f.path = f.root.Relative(f.pv.Dir); f.store != previous {
 			f.Location = r.Locate(f.pv)
 		}
 		switch {
@@ -240,12 +267,16 @@ func (r *Reconciler) observeRoot(f *facts) {
 	}
 	switch {
 	case f.Record.Uncommitted():
-		r.observeOverlapOfUncommitted(f)
+		// A PV of the volume's own name counts too, which the cache may not have yet.
+		dir := f.root.Path + "/" + f.store.PathOf(f.name)
+		if r.PVUsing(dir) != nil || f.pv != nil && f.pv.Dir == dir && r.Self().MayHold(f.pv) {
+			f.Overlap = PVInRoot
+		}
 	case f.pv != nil:
 		if f.observeDirectory(); f.needsReclaim() {
 			r.observeOverlap(f)
 		}
-		if f.Overlap == NoOverlap && f.store.CoveredByOther(f.name, f.root.Relative(f.pv.Dir)) && f.RecordState != RecordOtherPath {
+		if f.Overlap == NoOverlap && f.store.CoveredByOther(f.name, f.path) && f.RecordState != RecordOtherPath {
 			f.Overlap = OtherRecord
 		}
 		r.observeAdoption(f)
@@ -258,25 +289,25 @@ func (r *Reconciler) observeRecord(f *facts) {
 	if f.Record = f.store.Phase(f.name); f.Record == store.NoRecord {
 		return
 	}
-	switch f.record, f.recordErr = f.store.Record(f.name); {
-	case errors.Is(f.recordErr, store.ErrNoRecord): // it was removed by hand
-		if f.recordErr = nil; f.Record.Uncommitted() {
+	switch f.record, f.err = f.store.Record(f.name); {
+	case errors.Is(f.err, store.ErrNoRecord): // it was removed by hand
+		if f.err = nil; f.Record.Uncommitted() {
 			f.RecordState = RecordObsolete
 		} else {
 			f.Record = store.NoRecord
 		}
-	case roots.IsUnreadable(f.recordErr):
+	case roots.IsAny(f.err, store.ErrDamaged, store.ErrNewerFormat):
 		f.RecordState = RecordUnreadable
-	case f.recordErr != nil:
-		f.Disk, f.rootErr = RootFailed, f.recordErr
+	case f.err != nil:
+		f.Disk = RootFailed
 	case f.pv == nil:
 		if f.Claim != ClaimAssigned {
 			break
-		} else if r.populator.isObsolete(f.order, f.Record, f.record) {
+		} else if r.isObsolete(f) {
 			f.RecordState = RecordObsolete
 		}
 		// The claim's class may have been made again with another provisioner since the volume was populated.
-		if f.refusal = f.order.checkFits(f.record.Image, f.root); f.refusal != nil {
+		if f.refusal = f.checkFits(f.record.Image, f.root); f.refusal != nil {
 			f.Claim = ClaimInvalid
 		}
 	case f.root.Path+"/"+f.record.Path != f.pv.Dir:
@@ -293,27 +324,61 @@ func (r *Reconciler) observeRecord(f *facts) {
 	f.NeverDelete = f.record.NeverDelete
 }
 
-// observeOverlapOfUncommitted also counts a PV of the volume's own name, which the cache may not have yet.
-func (r *Reconciler) observeOverlapOfUncommitted(f *facts) {
-	dir := f.root.Path + "/" + f.store.PathOf(f.name)
-	if r.PVUsing(dir) != nil || f.pv != nil && f.pv.Dir == dir && r.Self().MayHold(f.pv) {
-		f.Overlap = PVInRoot
+// observeOverlap prefers the first PV in a root to any PV above the roots.
+func (r *Reconciler) observeOverlap(f *facts) {
+	for _, other := range r.Overlapping(f.pv.Dir) {
+		inRoot := r.Roots.Containing(other.Dir) != nil
+		isReleasedByMinikube := other.Reclaimable() && other.RootID == ""
+		switch {
+		case other.UID == f.pv.UID || r.IsReclaimed(other) || r.PV(other.Name) == nil:
+		// The order matters: a PV leaves the cache before its history is forgotten.
+		case isReleasedByMinikube && inRoot && other.Dir != f.pv.Dir:
+		// Such a PV counts only on the same path, where it removes the directory in its turn.
+		case inRoot:
+			f.Overlap, f.other = PVInRoot, other
+			return
+		case f.other == nil:
+			f.Overlap, f.other = PVAboveRoot, other
+		}
 	}
 }
 
-func (r *Reconciler) observeOverlap(f *facts) {
-	others := slices.DeleteFunc(r.Overlapping(f.pv.Dir), func(other *volume.PV) bool {
-		// The order matters: a PV leaves the cache before its history is forgotten.
-		if other.UID == f.pv.UID || r.IsReclaimed(other) || r.PV(other.Name) == nil {
-			return true
+// observeAdoption is for a PV of a provisioner that has been taken over. That gets a record and the root's ID, and is
+// then like any of ours. Until then, and for as long as another PV points at its directory, it is treated as the PVs of
+// minikube's provisioner are.
+func (r *Reconciler) observeAdoption(f *facts) {
+	lacksAdoption := f.pv.TakenOver && f.RootID == NoRootID && f.RecordState == RecordCurrent
+	isInUse := f.pv.Claim.UID != "" && !f.needsReclaim()
+	if !lacksAdoption || !isInUse || r.PVUsing(f.pv.Dir, f.name) != nil {
+		return
+	}
+	f.RecordState = RecordWanted
+	if f.Overlap == OtherRecord && f.Disk == DirectoryPresent {
+		if f.outdated = r.OutdatedRecord(f.store, f.pv, f.path); f.outdated != "" {
+			f.Overlap = NoOverlap
 		}
-		// A Released PV of minikube's provisioner counts only on the same path, where it removes the directory in its turn.
-		return other.Reclaimable() && other.RootID == "" && r.Roots.Containing(other.Dir) != nil && other.Dir != f.pv.Dir
-	})
-	switch f.other = r.FirstInRoot(others); {
-	case f.other != nil:
-		f.Overlap = PVInRoot
-	case len(others) > 0:
-		f.Overlap, f.other = PVAboveRoot, others[0]
+	}
+}
+
+// dir returns where the data of a PV that exists, or that a Lost claim asks for, belongs.
+func (f *facts) dir() string {
+	if f.pv == nil {
+		return f.root.Path + "/" + f.left.Path
+	}
+	return f.pv.Dir
+}
+
+// observeDirectory looks at dir, and in the trash if the volume has no record.
+func (f *facts) observeDirectory() {
+	if f.pv != nil && f.Record == store.NoRecord && !f.Reclaimed {
+		f.left, _ = f.store.TrashOf(f.name, f.path)
+	}
+	switch trashed, missing := f.left.Item != "" && f.left.Err == nil, f.root.IsMissing(f.dir()); {
+	case trashed && missing:
+		f.Disk = InTrash
+	case trashed:
+		f.Disk = InTrashPathTaken
+	case missing:
+		f.Disk = DirectoryMissing
 	}
 }

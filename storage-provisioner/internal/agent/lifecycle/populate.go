@@ -3,7 +3,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,9 +11,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -32,31 +29,10 @@ const (
 	slowRetry   = 3 * time.Second
 )
 
-// Order is a claim that this node is to serve.
-type Order struct {
-	Claim   *volume.Claim
-	Class   *storagev1.StorageClass
-	Request volume.Request
-	// Root has the record of an earlier attempt, or is the class's root for a claim that is neither a
-	// clone nor a restore. Otherwise it is nil.
-	Root   *roots.Root
-	Phase  store.Phase
-	Record store.Record
-	Err    error // why Root or Record cannot be read
-}
-
-// newOrder checks a Lost claim that asks for its PV. Its error is a Problem.
-func newOrder(claim *volume.Claim, class *storagev1.StorageClass, node volume.Node) (Order, error) {
-	request, err := volume.NewRequest(volume.FollowingData(cmp.Or(claim.Waiting, claim.WantsPV), class, node), class, node)
-	return Order{Claim: claim, Class: class, Request: request}, err
-}
-
-func (o Order) name() string { return o.Claim.PVName() }
-
 // recordedClaim returns what the volume's record is to say of the claim.
-func (o Order) recordedClaim() store.Claim {
-	recorded := view.DescribeClaim(o.Claim, o.Request.NodeName(), volume.RetentionOf(o.Class))
-	recorded.Retain = o.Class.ReclaimPolicy != nil && *o.Class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
+func (f *facts) recordedClaim() store.Claim {
+	recorded := view.DescribeClaim(f.claim, f.request.NodeName(), volume.RetentionOf(f.class))
+	recorded.Retain = f.class.ReclaimPolicy != nil && *f.class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
 	return recorded
 }
 
@@ -65,166 +41,164 @@ type transient struct{ error }
 
 func (t transient) Unwrap() error { return t.error }
 
-// populator gives a new volume its directory and the data that its claim asks for, and reports failures on the claim.
-type populator struct {
-	Config
-	requeue      func(name string)
-	copies       *copies
-	demand       *demand
-	failingSince *utilcache.Expiring // by PV name
-	permits      *utilcache.Expiring // its keys are protocol.Permit
-}
-
-func newPopulator(config Config, requeue func(name string)) *populator {
-	return &populator{config, requeue, newCopies(), newDemand(config), utilcache.NewExpiring(), utilcache.NewExpiring()}
-}
-
 // fill takes the step that DecideFill chooses, and reports whether the volume's data and record are then complete.
 // If they are not and there is no error, something requeues the volume, such as a watch event or the end of a copy.
-func (p *populator) fill(ctx context.Context, o Order) (done bool, err error) {
-	origin := volume.OriginOf(o.Claim.Waiting)
+func (r *Reconciler) fill(ctx context.Context, f *facts) (done bool, err error) {
+	if f.err != nil {
+		return false, f.root.Explain(f.err)
+	}
+
 	step := DecideFill(Fill{
-		Clones: origin.Clone != "", Restores: origin.Restore != "", Reuses: o.Request.Reuses(),
-		Record: o.Phase, RecordHasOrigin: o.Record.Origin.Kind != "",
+		Clones: f.origin.Clone != "", Restores: f.origin.Restore != "", Reuses: f.request.Reuses(),
+		Record: f.Record, RecordHasOrigin: f.record.Origin.Kind != "",
 	})
-	if o.Phase == store.NoRecord && step != Restore {
-		if err := p.Roots.At(o.Request.Root()).CheckLasts(); err != nil {
+	if f.Record == store.NoRecord && step != Restore {
+		if err := r.rootOfClass(f).CheckLasts(); err != nil {
+			return false, err
+		}
+	}
+	if step == BeginCopy || step == ResumeCopy {
+		if err := r.whyNotCopy(f); err != nil {
 			return false, err
 		}
 	}
 	switch step {
 	case CreateEmpty:
-		return p.createEmpty(ctx, o)
+		return r.createEmpty(ctx, f)
 	case Reuse:
-		return p.reuse(ctx, o)
+		return r.reuse(ctx, f)
 	case Restore:
-		return p.restore(ctx, o)
+		return r.restore(ctx, f)
 	case BeginCopy:
-		return false, p.beginCopy(ctx, o)
+		return false, r.beginCopy(ctx, f)
 	case ResumeCopy:
-		return false, p.resumeCopy(ctx, o)
+		return false, r.startCopy(ctx, f, r.PV(f.record.Origin.Volume)) // that PV's claim may be gone by now
 	case PrepareClaim:
-		return p.prepareClaim(ctx, o, store.Claim{})
+		return r.prepareClaim(ctx, f, store.Claim{})
 	}
-	return false, volume.Problemf(volume.CodeSourceUnusable, "The claim already has a directory in the %s. The data that the claim now asks for cannot be put into that directory.", o.Root).
+	return false, volume.Problemf(volume.CodeSourceUnusable, "The claim already has a directory in the %s. The data that the claim now asks for cannot be put into that directory.", f.root).
 		WithCure("Delete the claim and create it again. The existing directory stays as an orphan.")
 }
 
-// Populate takes the next step for a claim. After an error, or after retryAfter if that is not zero, call it again.
-func (p *populator) Populate(ctx context.Context, o Order) (done bool, retryAfter time.Duration, err error) {
+func (r *Reconciler) rootOfClass(f *facts) *roots.Root { return r.Roots.At(f.request.Root()) }
+
+// populate gives a new volume its directory and the data that its claim asks for, and then has the library create the PV.
+// It reports failures on the claim.
+func (r *Reconciler) populate(ctx context.Context, f *facts) error {
+	r.populated.Delete(f.name)
 	began := time.Now()
-	if err = o.Root.Explain(o.Err); err == nil {
-		done, err = p.fill(ctx, o)
-	}
+	done, err := r.fill(ctx, f)
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
 	case done:
 		// WarnOnce would displace the leader's warning of the same reason. This is repeated only if the PV cannot be created.
-		if ignored := o.Request.Ignored(); ignored != nil {
-			p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, ignored)
+		if ignored := f.request.Ignored(); ignored != nil {
+			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored, ignored)
 		}
-		return true, 0, p.Operations.Count(monitor.Provision, began, nil)
-	case err == nil, unreachable, ctx.Err() != nil, !p.Roots.At(o.Request.Root()).IsMine():
-		return false, 0, err
-	case !volume.HasOrigin(o.Claim.Waiting):
-		err = p.handBackIfFaulty(ctx, o, err)
-		p.Events.Warn(o.Claim.Meta, kube.ReasonProvisioningFailed, err)
-		return false, 0, p.Operations.Count(monitor.Provision, began, err)
+		r.populated.Set(f.name, f.claim, libraryTimeout)
+		r.library.claims.enqueue(metav1.ObjectMeta{UID: f.claim.UID})
+		r.queue.AddAfter(f.name, libraryTimeout)
+		return r.Operations.Count(monitor.Provision, began, nil)
+	case err == nil, unreachable, ctx.Err() != nil, !r.rootOfClass(f).IsMine():
+		return err
+	case !f.hasOrigin():
+		err = r.handBackIfFaulty(ctx, f, err)
+		r.Events.Warn(f.claim.Meta, kube.ReasonProvisioningFailed, err)
+		return r.Operations.Count(monitor.Provision, began, err)
 	}
 	// A clone or a restore may wait a long time for its source, so it gets one event and logs no errors.
-	if since, failing := p.failingSince.Get(o.name()); failing {
+	if since, failing := r.failingSince.Get(f.name); failing {
 		began = since.(time.Time)
 	}
-	p.failingSince.Set(o.name(), began, 2*slowRetry)
-	if _, mayPass := errors.AsType[transient](err); mayPass && time.Since(began) < sourceGrace {
-		return false, quickRetry, nil
+	r.failingSince.Set(f.name, began, 2*slowRetry)
+	pause := quickRetry
+	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(began) >= sourceGrace {
+		pause = slowRetry
+		r.refuse(f, err)
 	}
-	if p.Events.WarnOnce(o.Claim.Meta, kube.ReasonProvisioningFailed, err) {
-		p.Operations.CountRefusal(monitor.Provision)
+	r.queue.AddAfter(f.name, pause)
+	return nil
+}
+
+// refuse tells a claim why it gets no volume, unless it has been told so recently.
+func (r *Reconciler) refuse(f *facts, problem error) {
+	if r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, problem) {
+		r.Operations.CountRefusal(monitor.Provision)
 	}
-	return false, slowRetry, nil
 }
 
 // isObsolete reports whether an earlier attempt cannot lead to the data that the claim asks for: the
 // claim has asked for data only since then, its class has changed, the PV that it was being copied from is gone,
 // or it is a snapshot that has failed.
-func (p *populator) isObsolete(o Order, phase store.Phase, record store.Record) bool {
-	if record.Origin.Kind != store.Restored && volume.Image(record.Image) != o.Request.Image() {
+func (r *Reconciler) isObsolete(f *facts) bool {
+	origin := f.record.Origin
+	if origin.Kind != store.Restored && volume.Image(f.record.Image) != f.request.Image() {
 		return true
+	} else if f.Record == store.Filling {
+		return r.PV(origin.Volume) == nil || f.isSnapshot() && r.whyNotCopy(f) != nil
 	}
-	if phase == store.Filling {
-		return p.PV(record.Origin.Volume) == nil || o.isSnapshot() && p.whyNotCopy(o) != nil
-	}
-	return record.Origin.Kind == "" && volume.HasOrigin(o.Claim.Waiting)
+	return origin.Kind == "" && f.hasOrigin()
 }
 
 // prepareClaim reports whether a clone or a restore is ready for its data. If not, it makes the next
 // change, whose watch event requeues the volume: it selects this node, notes the time of a snapshot's data, or
 // restores the labels and annotations of the former claim.
-func (p *populator) prepareClaim(ctx context.Context, o Order, former store.Claim) (ready bool, err error) {
-	claim, copiedAt := o.Claim.Waiting.DeepCopy(), o.Record.CopiedAt().Format(time.RFC3339Nano)
-	followed := volume.FollowingData(claim, o.Class, p.Self())
+func (r *Reconciler) prepareClaim(ctx context.Context, f *facts, former store.Claim) (ready bool, err error) {
+	claim, copiedAt := f.claim.Waiting.DeepCopy(), f.record.CopiedAt().Format(time.RFC3339Nano)
+	followed := volume.FollowingData(claim, f.class, r.Self())
 	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
-	case volume.AwaitsAnnotation(claim, o.Class):
+	case volume.AwaitsAnnotation(claim, f.class):
 		return false, nil
-	case selected != followed.Annotations[volume.AnnSelectedNode] && (selected != "" || volume.WaitsForPod(o.Class)):
+	case selected != followed.Annotations[volume.AnnSelectedNode] && (selected != "" || volume.WaitsForPod(f.class)):
 		claim = followed
-	case o.isSnapshot() && o.Record.Origin.Item != "" && claim.Annotations[volume.AnnSnapshotTime] != copiedAt:
+	case f.isSnapshot() && f.record.Origin.Item != "" && claim.Annotations[volume.AnnSnapshotTime] != copiedAt:
 		claim.Annotations[volume.AnnSnapshotTime] = copiedAt
 	case !volume.RestoreMetadata(claim, metav1.ObjectMeta{Name: former.Name, Labels: former.Labels, Annotations: former.Annotations}):
 		return true, nil
 	}
-	if err := p.API.UpdateClaim(ctx, claim); err != nil {
+	if err := r.API.UpdateClaim(ctx, claim); err != nil {
 		return false, volume.Problemf(volume.CodeRejectedByAPI, "The agent cannot set the claim's node, labels and annotations: %v.", err).
 			WithCure("Check the cluster's admission rules. The agent keeps trying.")
 	}
 	return false, nil
 }
 
-func (p *populator) createEmpty(ctx context.Context, o Order) (bool, error) {
-	opened, err := o.Root.Open()
+func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
+	access, err := f.root.AccessFor(f.request, f.store)
 	if err != nil {
-		return false, o.Root.Explain(err)
-	}
-	if err := o.Root.CheckAccess(o.Request); err != nil {
 		return false, err
 	}
-	var access image.Access
-	access.Mode, access.UID, access.GID = o.Request.Access()
-	paths, user := p.FreePaths(opened, o.Request.Paths())
-	_, err = opened.Create(o.name(), o.recordedClaim(), paths, access, image.Image(o.Request.Image()))
-	switch sized := volume.IsSized(o.Class); {
+	paths, user := r.FreePaths(f.store, f.request.Paths())
+	_, err = f.store.Create(f.name, f.recordedClaim(), paths, access, image.Image(f.request.Image()))
+	switch sized := volume.IsSized(f.class); {
 	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
-		return false, p.refuseSized(ctx, o, err)
+		return false, r.refuseSized(ctx, f, err)
 	case err != nil:
-		return false, explainCreate(o.Root, err, o.Claim.Namespace, user)
+		return false, f.explainCreate(err, user)
 	case sized:
-		o.Root.Check()
-		p.Capacity.Wake()
+		f.root.Check()
+		r.Capacity.Due.Wake()
 	default:
-		o.Root.WarnIfLarger(p.Events, o.Claim)
-		p.demand.add(o.Root, o.Claim)
+		r.addRequest(f)
 	}
 	return true, nil
 }
 
-func explainCreate(root *roots.Root, err error, namespace string, user *volume.PV) error {
-	if !errors.Is(err, store.ErrNoFreePath) {
-		return root.Explain(err)
-	}
-	var detail string
+// explainCreate takes a PV that uses one of the claim's paths, or nil.
+func (f *facts) explainCreate(err error, user *volume.PV) error {
+	cause := fmt.Sprintf("Every path that the volume could use in %q is taken", path.Join(f.root.Path, f.claim.Namespace))
 	if user != nil {
-		detail = fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
+		cause += fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
 	}
-	return volume.Problemf(volume.CodeNoFreePath, "Every path that the volume could use in %q is taken%s.", path.Join(root.Path, namespace), detail).
-		WithCure("Move the existing files away, or create the claim in another namespace.")
+	return f.root.Explain(err, roots.Explains(volume.CodeNoFreePath, cause+".",
+		"Move the existing files away, or create the claim in another namespace.", store.ErrNoFreePath))
 }
 
 // checkFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's volume as it is.
-func (o Order) checkFits(existing image.Image, root *roots.Root) error {
-	has, wanted := volume.Image(existing), o.Request.Image()
+func (f *facts) checkFits(existing image.Image, root *roots.Root) error {
+	has, wanted := volume.Image(existing), f.request.Image()
 	switch {
-	case root.IsShared() != o.Request.Shared():
+	case root.IsShared() != f.request.Shared():
 		return volume.CrossesSharedRoot(root.IsShared())
 	case has.Kind() != wanted.Kind():
 		problem := volume.Problemf(volume.CodeSourceUnusable, "The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
@@ -233,8 +207,8 @@ func (o Order) checkFits(existing image.Image, root *roots.Root) error {
 			problem = problem.WithCure("To convert the volume afterwards, clone the restored claim into the other class.")
 		}
 		return problem
-	case has.Size > 0 && volume.Bytes(o.Claim.Request) > has.Size:
-		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.", new(o.Claim.Request), new(has.Capacity())).
+	case has.Size > 0 && volume.Bytes(f.claim.Request) > has.Size:
+		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.", new(f.claim.Request), new(has.Capacity())).
 			WithCure("Delete the claim, and create it again with the size of that volume. You can raise the request after the claim is Bound.")
 	}
 	return nil

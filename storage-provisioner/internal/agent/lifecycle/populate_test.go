@@ -10,36 +10,27 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 type fixture struct {
 	*agenttest.Node
-	*populator
-	requeued chan string
+	*Reconciler
 }
 
 // newFixture has no API client, so its node has minikube's stock rights, under which a restore reads no namespace.
 func newFixture(t *testing.T) fixture {
-	n, requeued := agenttest.NewNode(t, true), make(chan string, 10)
-	return fixture{n, newPopulator(Config{
-		View: n.View, Rights: leading{}, Leftovers: &trash.Catalog{View: n.View}, Operations: monitor.NewOperations(prometheus.NewRegistry()),
-	}, func(name string) { requeued <- name }), requeued}
+	n := agenttest.NewNode(t, true)
+	return fixture{n, newReconciler(n)}
 }
 
 // populate returns the file "data" of the volume, or a word for a volume that has none or is not done.
 func (f fixture) populate(claim *volume.Claim) string {
-	order, err := newOrder(claim, f.Node.View.OurClass("ours"), f.Node.Node)
-	f.Must(err)
-	order.Root, order.Phase = f.Root, f.Store.Phase(claim.PVName())
-	order.Record, _ = f.Store.Record(claim.PVName())
-	if done, _, _ := f.Populate(f.Context(), order); !done {
+	// The tests look at the events, which say more than the error does.
+	if _ = f.Reconciler.populate(f.Context(), f.observe(&pass{name: claim.PVName()})); f.populatedClaim(claim.PVName()) == nil {
 		return "not done"
 	}
 	data, err := os.ReadFile(f.Root.Path + "/" + f.Store.PathOf(claim.PVName()) + "/data")
@@ -138,7 +129,8 @@ func TestACloneIsDoneOnlyAfterItsCopy(t *testing.T) {
 	source := f.Bound("db")
 	claim := f.Claim("copy", cloneOfDB)
 	f.want(claim, "not done")
-	if first, second := <-f.requeued, <-f.requeued; first != claim.PVName() || second != source.Name || f.copies.isRunning(first) {
+	first, _ := f.queue.Get()
+	if second, _ := f.queue.Get(); first != claim.PVName() || second != source.Name || f.copies.isRunning(first) {
 		t.Errorf("the copy requeued %s and %s", first, second)
 	}
 	f.want(claim, source.Name)

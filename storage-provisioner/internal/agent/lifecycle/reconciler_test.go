@@ -12,9 +12,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -25,7 +27,11 @@ import (
 
 func newReconciler(n *agenttest.Node) *Reconciler {
 	n.Must(n.View.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Node.Name, Labels: n.Node.Labels}}))
-	r := NewReconciler(Config{View: n.View, Rights: leading{}, Operations: monitor.NewOperations(prometheus.NewRegistry())})
+	r := NewReconciler(monitor.Common{
+		View: n.View, Leftovers: &trash.Catalog{View: n.View}, Inventory: monitor.NewInventory("n1"),
+		Operations: monitor.NewOperations(prometheus.NewRegistry()),
+	}, leading{}, nil)
+	r.library.claims.handler = cache.ResourceEventHandlerFuncs{}
 	n.Cleanup(r.queue.ShutDown)
 	return r
 }

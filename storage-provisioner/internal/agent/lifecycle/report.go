@@ -3,8 +3,6 @@
 package lifecycle
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -47,7 +45,7 @@ func (r *Reconciler) report(f *facts, action Action) error {
 // describe returns the reason of the event, and the problem in the user's terms.
 func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem error) {
 	const stockRights = "minikube's built-in permissions do not allow the provisioner to change a PV"
-	node := r.Self()
+	node := r.ThisNode
 	switch why {
 	case OnOtherNode:
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeOtherNode, "The data is on another node, and this provisioner manages only the volumes on node %q.", node.Name).
@@ -81,9 +79,9 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 		return kube.ReasonVolumeConflict, describeConflict(f, r.ownerOfPath(f))
 	case CannotUntrash:
 		return kube.ReasonDirectoryMissing, volume.Problemf(volume.CodeDirectoryMissing, "The data of volume %s is held in the trash, and cannot be moved back.", f.name).
-			WithCure("%v", f.root.Explain(f.rootErr))
+			WithCure("%v", f.root.Explain(f.err))
 	case BadRecord:
-		return kube.ReasonRecordUnreadable, volume.Problemf(volume.CodeRecordUnreadable, "The volume works, but cannot be reclaimed, cloned or restored: %v.", f.recordErr)
+		return kube.ReasonRecordUnreadable, volume.Problemf(volume.CodeRecordUnreadable, "The volume works, but cannot be reclaimed, cloned or restored: %v.", f.err)
 	case PathMismatch:
 		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeRecordMismatch, "The PV points at %q, but the volume's metadata file names %q, so nothing is deleted.", f.pv.Dir, f.root.Path+"/"+f.record.Path).
 			WithCure("Delete the PV. The data then stays as an orphan, which you can restore or discard.")
@@ -98,16 +96,19 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 		return kube.ReasonResizeFailed, volume.Problemf(volume.CodeMissingRights, "The PV cannot be updated with the new size: %s.", stockRights).
 			WithCure("A directory volume has no size limit, so its data can still grow. To have the PV show the new size, install the full addon with `storage-provisioner install`.")
 	}
-	return kube.ReasonFailedDelete, f.root.Explain(f.rootErr)
+	return kube.ReasonFailedDelete, f.root.Explain(f.err)
 }
 
 const stopSharing = "The pods of both claims use the same files, so stop the pods of one of the claims."
 
 // ownerOfPath returns another PV whose recorded volume is at, above or below the path of f's PV, or nil.
 func (r *Reconciler) ownerOfPath(f *facts) *volume.PV {
-	return r.FirstInRoot(slices.DeleteFunc(r.Overlapping(f.pv.Dir), func(other *volume.PV) bool {
-		return other.Name == f.name || f.store.Phase(other.Name) == store.NoRecord
-	}))
+	for _, other := range r.Overlapping(f.pv.Dir) {
+		if other.Name != f.name && f.store.Phase(other.Name) != store.NoRecord && r.Roots.Containing(other.Dir) != nil {
+			return other
+		}
+	}
+	return nil
 }
 
 // sharesRecordedPath reports whether a conflict is between two records, and not only between a PV and a record.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"path"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -15,61 +16,55 @@ import (
 
 // reuse takes over the directory at the claim's first path. While something else has that directory it fails, since the
 // claim must not start empty beside that directory.
-func (p *populator) reuse(ctx context.Context, o Order) (bool, error) {
-	opened, err := o.Root.Open()
-	if err != nil {
-		return false, o.Root.Explain(err)
-	}
-	relative := o.Request.Paths()[0]
-	left, err := opened.LeftoverAt(relative, o.Claim.Namespace)
+func (r *Reconciler) reuse(ctx context.Context, f *facts) (bool, error) {
+	relative := f.request.Paths()[0]
+	left, err := f.store.LeftoverAt(relative, f.claim.Namespace)
 	if errors.Is(err, fs.ErrNotExist) {
-		return p.startEmpty(ctx, o)
+		return r.startEmpty(ctx, f)
 	}
-	dir := path.Join(o.Root.Path, relative)
-	if pv := p.PVUsing(dir); pv != nil {
+	dir := path.Join(f.root.Path, relative)
+	if pv := r.PVUsing(dir); pv != nil {
 		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, but PV %s still points at %q.", dir, pv.Name, pv.Dir).
 			WithCure("The claim gets the directory when that PV is deleted.")
 	}
-	if lost := p.LostClaim(left); lost != nil {
+	if lost := r.LostClaim(left); lost != nil {
 		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, which a pod of claim %s may still be using.", dir, lost.Name).
 			WithCure("Delete that claim. Its data is kept.")
 	}
-	// An administrator has made this class hand its own directories on by name. That does not cover another class's data.
-	if err == nil && left.Claim.Class != o.Class.Name {
-		if err := p.checkNamespace(ctx, o.Claim, left); err != nil {
-			return false, err
-		}
-	}
 	if err == nil {
-		if err := p.Leftovers.ConfirmOrphan(ctx, left); err != nil {
+		// An administrator has made this class hand its own directories on by name. That does not cover another class's data.
+		if left.Claim.Class != f.class.Name {
+			if err := r.checkNamespace(ctx, f.claim, left); err != nil {
+				return false, err
+			}
+		}
+		if err := r.Leftovers.ConfirmOrphan(ctx, left); err != nil {
 			return false, err
 		}
-		o.Root.Ownership.Lock()
-		err = opened.Reuse(o.name(), o.recordedClaim(), left)
-		o.Root.Ownership.Unlock()
+		unlock := f.root.LockOwnership()
+		err = f.store.Reuse(f.name, f.recordedClaim(), left)
+		unlock()
 	}
-	switch {
-	case errors.Is(err, store.ErrGone):
-		p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored,
+	if errors.Is(err, store.ErrGone) {
+		r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
 			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).WithCure("The claim starts empty if nothing is left at that path."))
-		p.requeue(o.name())
+		r.Enqueue(f.name)
 		return false, nil
-	case errors.Is(err, store.ErrUnusable), errors.Is(err, store.ErrOverlap), errors.Is(err, store.ErrOtherNamespace), errors.Is(err, store.ErrOtherKind):
-		return false, volume.Problemf(volume.CodeSourceUnusable, "The claim's class reuses the existing directory at the claim's path, but %v.", err).
-			WithCure("Move the files at that path away, or give the claim another name.")
-	case err != nil:
-		return false, o.Root.Explain(err)
+	} else if err == nil {
+		r.warnIfLargerThanDisk(f)
 	}
-	o.Root.WarnIfLarger(p.Events, o.Claim)
-	return true, nil
+	return err == nil, f.root.Explain(err, roots.Explains(volume.CodeSourceUnusable,
+		"The claim's class reuses the existing directory at the claim's path, but {error}.",
+		"Move the files at that path away, or give the claim another name.",
+		store.ErrUnusable, store.ErrOverlap, store.ErrOtherNamespace, store.ErrOtherKind))
 }
 
 // startEmpty says where an earlier claim's data is, unless the leader has searched all nodes and said so already.
-func (p *populator) startEmpty(ctx context.Context, o Order) (bool, error) {
-	done, err := p.createEmpty(ctx, o)
-	if dataNode, searched := volume.Placed(o.Claim.Waiting); done && (!searched || dataNode != "") {
-		if found := p.Leftovers.Matching(o.Claim.Namespace, o.Claim.Name); len(found) > 0 {
-			p.Events.Warn(o.Claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(o.Claim.Namespace, found[0].Volume, found[0].Item != ""))
+func (r *Reconciler) startEmpty(ctx context.Context, f *facts) (bool, error) {
+	done, err := r.createEmpty(ctx, f)
+	if dataNode, searched := volume.Placed(f.claim.Waiting); done && (!searched || dataNode != "") {
+		if found := r.Leftovers.Matching(f.claim.Namespace, f.claim.Name); len(found) > 0 {
+			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(f.claim.Namespace, found[0].Volume, found[0].Item != ""))
 		}
 	}
 	return done, err

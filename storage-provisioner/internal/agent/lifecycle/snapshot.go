@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
@@ -33,27 +34,30 @@ var errSnapshotTooLate = volume.Problemf(volume.CodeSourceChanging,
 	"The snapshot's copy could not begin within %v of the claim's creation, by the node's clock.", snapshotDeadline).
 	WithCure(snapshotFailed)
 
-func (o Order) isSnapshot() bool {
-	return o.Claim.Annotations[volume.AnnSnapshotOf] != "" && volume.OriginOf(o.Claim.Waiting).Clone != ""
+func (f *facts) isSnapshot() bool {
+	return f.claim.Annotations[volume.AnnSnapshotOf] != "" && f.origin.Clone != ""
 }
 
 // checkDeadline fails if it is too late to begin a snapshot's copy.
-func (o Order) checkDeadline() error {
-	if o.isSnapshot() && time.Since(o.Claim.Created) > snapshotDeadline {
+func (f *facts) checkDeadline() error {
+	if f.isSnapshot() && time.Since(f.claim.Created) > snapshotDeadline {
 		return errSnapshotTooLate
 	}
 	return nil
 }
 
 // whyNotCopy returns why a clone's copy may not begin now, or nil. For a snapshot, that is final.
-func (p *populator) whyNotCopy(o Order) error {
-	return cmp.Or(p.copies.recentFailure(o.name()), o.checkDeadline())
+func (r *Reconciler) whyNotCopy(f *facts) error {
+	if failure, isRecent := r.failedCopies.Get(f.name); isRecent {
+		return failure.(error)
+	}
+	return f.checkDeadline()
 }
 
-// copyOneInstant fills a clone from a path in a store.
-func (p *populator) copyOneInstant(ctx context.Context, o Order, to, from *store.Store, path string, progress *safefs.Progress) error {
+// copyOneInstant fills a clone with the data of one instant, unless its claim asks for a live copy.
+func (r *Reconciler) copyOneInstant(ctx context.Context, f *facts, to *store.Store, from view.Data, progress *safefs.Progress) error {
 	consistency := store.CheckInUse
-	switch text.Fold(o.Claim.Waiting.Annotations[volume.AnnSnapshotMode]) {
+	switch text.Fold(f.claim.Waiting.Annotations[volume.AnnSnapshotMode]) {
 	case volume.SnapshotLive:
 		consistency = store.Live
 	case volume.SnapshotUnused:
@@ -61,13 +65,13 @@ func (p *populator) copyOneInstant(ctx context.Context, o Order, to, from *store
 	}
 	var err error
 	for range copyTries {
-		if late := o.checkDeadline(); late != nil {
+		if late := f.checkDeadline(); late != nil {
 			return cmp.Or(err, late)
 		}
 		progress.Bytes.Store(0)
 		progress.Entries.Store(0)
-		err = to.Copy(ctx, o.name(), from, path, consistency, progress)
-		if errors.Is(err, store.ErrChangesHidden) && p.sourceIsUnused(ctx, o) {
+		err = to.Copy(ctx, f.name, from.Store, from.Path, consistency, progress)
+		if errors.Is(err, store.ErrChangesHidden) && r.sourceIsUnused(ctx, f) {
 			consistency = store.CheckUnused
 		} else if _, changed := errors.AsType[safefs.ChangedError](err); !changed {
 			break
@@ -78,10 +82,10 @@ func (p *populator) copyOneInstant(ctx context.Context, o Order, to, from *store
 }
 
 // sourceIsUnused reports false if it cannot tell, as under minikube's stock rights.
-func (p *populator) sourceIsUnused(ctx context.Context, o Order) bool {
+func (r *Reconciler) sourceIsUnused(ctx context.Context, f *facts) bool {
 	running := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
-	pods, err := p.API.Core.Pods(o.Claim.Namespace).List(ctx, running)
+	pods, err := r.API.Core.Pods(f.claim.Namespace).List(ctx, running)
 	return err == nil && !slices.ContainsFunc(pods.Items, func(pod v1.Pod) bool {
-		return slices.Contains(placement.Claims(&pod), o.Claim.Namespace+"/"+o.Claim.CloneOf)
+		return slices.Contains(placement.Claims(&pod), f.claim.Namespace+"/"+f.claim.CloneOf)
 	})
 }

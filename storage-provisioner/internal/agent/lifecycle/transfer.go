@@ -23,7 +23,7 @@ import (
 // Reserve keeps the reconciler away from a volume while a command changes it. It reports false if another
 // command has the volume. After release, the reconciler finishes or undoes whatever the command has left.
 func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
-	defer r.locks.lock(name)()
+	defer r.lock(name)()
 	if _, taken := r.reserved.LoadOrStore(name, true); taken {
 		return nil, false
 	}
@@ -33,23 +33,15 @@ func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
 	}), true
 }
 
-// Fence keeps new pods from mounting a volume that is reserved. The caller holds the Ownership of the PV's root.
+// Fence keeps new pods from mounting a volume that is reserved. The caller has locked the ownership of the PV's root.
 func (r *Reconciler) Fence(pv *volume.PV) (err error) {
 	for step := Nothing; step != Fence && err == nil; {
-		f := &facts{name: pv.Name, pv: pv, root: r.Roots.Containing(pv.Dir)}
+		f := &facts{pass: &pass{name: pv.Name}, pv: pv, root: r.Roots.Containing(pv.Dir)}
 		r.observeRoot(f)
-		switch step = DecideFence(f.Observed); step {
-		case Adopt:
-			err = f.store.Adopt(r.Adoption(pv, f.root.Relative(pv.Dir)))
-		case Commit:
-			err = f.store.Commit(pv.Name)
-		case UpdateRecord:
-			err = f.store.UpdateClaim(pv.Name, r.CurrentClaim(pv, f.record.Claim))
-		case Fence:
-			err = f.store.Fence(pv.Name)
-		default:
-			err = cmp.Or(f.rootErr, f.recordErr, store.ErrNoRecord)
+		if step = DecideFence(f.Observed); step == Refuse {
+			return cmp.Or(f.err, store.ErrNoRecord)
 		}
+		err = r.changeRoot(f, step)
 	}
 	return err
 }
@@ -63,22 +55,20 @@ func (r *Reconciler) isReserved(name string) bool {
 // No pod could mount a volume that stays fenced.
 func (r *Reconciler) CancelTransfers(ctx context.Context) {
 	var cancelling sync.WaitGroup
-	var names []string
 	for _, opened := range r.Roots.Stores() {
-		names = append(names, opened.InTransfer()...)
-	}
-	for _, name := range names {
-		cancelling.Go(func() {
-			defer r.locks.lock(name)()
-			for range maxSteps {
-				if again, err := r.continueTransfer(ctx, name, true); err != nil && !kube.IsStaleWrite(err) {
-					klog.InfoS("Leaving a move unfinished until this agent starts again", "pv", name, "reason", err)
-					return
-				} else if !again {
-					return
+		for _, name := range opened.InTransfer() {
+			cancelling.Go(func() {
+				defer r.lock(name)()
+				for range maxSteps {
+					if again, err := r.continueTransfer(ctx, name, true); err != nil && !kube.IsStaleWrite(err) {
+						klog.InfoS("Leaving a move unfinished until this agent starts again", "pv", name, "reason", err)
+						return
+					} else if !again {
+						return
+					}
 				}
-			}
-		})
+			})
+		}
 	}
 	for _, pv := range kube.All[volume.PV](r.Volumes) {
 		_ = r.withdrawUnusedMove(ctx, pv) // the next start tries again
@@ -91,7 +81,7 @@ func (r *Reconciler) withdrawUnusedMove(ctx context.Context, pv *volume.PV) erro
 	if pv == nil || pv.Move.ID == "" || pv.Move.To != "" || !pv.Location.Is(r.Self()) {
 		return nil
 	}
-	return kube.Patch(ctx, r.API.Core.PersistentVolumes(), pv, kube.Annotation(volume.AnnMove, nil))
+	return r.PatchPV(ctx, pv, kube.Annotation(volume.AnnMove, nil))
 }
 
 // transferFacts is a Transfer together with the objects that it was taken from.
@@ -110,7 +100,7 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping
 		return false, nil // the release requeues the volume
 	}
 	if f.store, err = f.root.Open(); err != nil {
-		return false, f.root.Explain(err)
+		return false, err
 	} else if err := r.observeTransfer(ctx, f); err != nil {
 		return false, err
 	}
@@ -122,7 +112,7 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping
 	err = r.takeTransferStep(ctx, f, step)
 	if err != nil && f.Arriving && (f.PV == Accepted || f.PV == Gone && step == Commit) && !kube.IsStaleWrite(err) {
 		r.Events.WarnOnce(volume.SummarizePV(cmp.Or(f.pv, f.saved)).Claim, kube.ReasonProvisioningFailed,
-			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.", r.NodeName(), strings.TrimSuffix(err.Error(), ".")).
+			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.", r.ThisNode.Name, strings.TrimSuffix(err.Error(), ".")).
 				WithCure("The agent keeps trying. Run `storage-provisioner doctor` to see how to cancel the move."))
 	}
 	return step != Nothing, err
@@ -142,17 +132,11 @@ func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err
 			return fmt.Errorf("the PV that is saved in the metadata file of %s cannot be read: %w", f.name, err)
 		}
 	}
-	for _, claim := range r.ClaimsNaming(f.name) {
-		if claim.WantsPV != nil {
-			f.Claim = ClaimWantsPV
-		} else {
-			f.Claim = max(f.Claim, ClaimNamesPV)
-		}
-	}
+	f.Claim = r.stateOfClaimsNaming(f.name)
 	f.PV, f.Deleting = f.classifyPV(r.Self()), f.pv != nil && f.pv.DeletionTimestamp != nil
 	f.Saved = f.saved != nil && (f.pv == nil || f.Deleting || f.saved.ResourceVersion == f.pv.ResourceVersion)
 	if f.Arriving {
-		f.NodeGone = r.Node(r.NodeName()) == nil
+		f.NodeGone = r.NodeObject() == nil
 	} else if f.PV == Accepted {
 		f.NodeGone = r.Node(volume.MoveOf(f.pv).To) == nil
 	}
@@ -192,7 +176,7 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 	pvs, node := r.API.Core.PersistentVolumes(), r.Self()
 	switch step {
 	case WithdrawMove:
-		return kube.Patch(ctx, pvs, f.pv, kube.Annotation(volume.AnnMove, nil))
+		return r.PatchPV(ctx, f.pv, kube.Annotation(volume.AnnMove, nil))
 	case AcceptMove:
 		// This finishes putting the copy in place, and shows that an image can be attached here.
 		if f.Pending {
@@ -200,10 +184,10 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 				return f.root.Explain(err)
 			}
 		}
-		return kube.Patch(ctx, pvs, f.pv, kube.Annotation(volume.AnnMove, volume.Move{ID: f.record.Arrival.ID, To: node.Name}.String()))
+		return r.PatchPV(ctx, f.pv, kube.Annotation(volume.AnnMove, volume.Move{ID: f.record.Arrival.ID, To: node.Name}.String()))
 	case DeletePV:
 		if f.Deleting {
-			return kube.Patch(ctx, pvs, f.pv, kube.Finalizers(nil))
+			return r.PatchPV(ctx, f.pv, kube.Finalizers(nil))
 		}
 		return pvs.Delete(ctx, f.name, *metav1.NewRVDeletionPrecondition(f.pv.ResourceVersion))
 	case CreatePV:
@@ -214,28 +198,27 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 		if err := r.announceMove(ctx, f); err != nil {
 			return err
 		}
+		fallthrough
+	case EndArrival:
 		err = f.store.SetArrival(f.name, nil)
 	case SavePV:
 		f.pv.ManagedFields = nil
 		if f.record.Arrival.PV, err = json.Marshal(f.pv); err == nil {
 			err = f.store.SetArrival(f.name, f.record.Arrival)
 		}
-	case EndArrival:
-		err = f.store.SetArrival(f.name, nil)
 	case Commit:
 		// The move cannot be cancelled afterwards, so the API server must be willing to create the PV.
 		if f.PV == Gone {
-			dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-			if _, err := pvs.Create(ctx, f.movedPV(node), dryRun); err != nil {
+			if _, err := pvs.Create(ctx, f.movedPV(node), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 				return err
 			}
 		}
 		err = f.store.Commit(f.name)
 	case Unfence:
-		defer f.root.ScheduleSweep()
+		defer f.root.Sweeps.Wake()
 		err = f.store.Unfence(f.name)
 	case Supersede:
-		defer f.root.ScheduleSweep()
+		defer f.root.Sweeps.Wake()
 		err = f.store.Supersede(f.name, volume.ByMove)
 	}
 	return f.root.Explain(err)
@@ -243,7 +226,7 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 
 // announceMove also makes the controller manager bind the claim now, and not at its next resync.
 func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
-	node, from := r.Self().Name, f.record.Arrival.From
+	node, from := r.ThisNode.Name, f.record.Arrival.From
 	klog.InfoS("Moved a volume to this node", "pv", f.name, "from", from)
 	claim := r.BoundClaim(volume.SummarizePV(f.pv))
 	if claim == nil {

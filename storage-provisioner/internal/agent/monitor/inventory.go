@@ -3,11 +3,12 @@
 package monitor
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -15,7 +16,7 @@ import (
 // Inventory is this node's inventory, shared between the Tracker that fills it and whoever publishes it.
 type Inventory struct {
 	// Changed receives a value after each change.
-	Changed chan struct{}
+	Changed roots.Signal
 	// Ready is closed once every volume and leftover has been listed for the first time.
 	Ready chan struct{}
 
@@ -29,7 +30,7 @@ type Inventory struct {
 
 // NewInventory returns an empty inventory of a node.
 func NewInventory(node string) *Inventory {
-	return &Inventory{Changed: make(chan struct{}, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node}, ledger: protocol.NewLedger()}
+	return &Inventory{Changed: make(roots.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node}, ledger: protocol.NewLedger()}
 }
 
 // IsReady reports whether Ready is closed.
@@ -47,6 +48,13 @@ func (i *Inventory) Edit(change func(*protocol.Ledger)) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	change(i.ledger)
+}
+
+// Written returns how many bytes a volume is known to hold.
+func (i *Inventory) Written(name string) int64 {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return cmp.Or(i.ledger.Get(name).Usage, &protocol.Usage{}).Bytes
 }
 
 // set publishes usage only if it differs enough from the published usage. That also keeps the
@@ -73,13 +81,15 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftove
 	}
 }
 
-func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) {
+// setDisks reports whether anything has changed enough to be published.
+func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) (changed bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || problem != i.header.SharedProblem {
+	if changed = !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || problem != i.header.SharedProblem; changed {
 		i.header.Disks, i.header.SharedProblem = disks, problem
 		i.noteChange()
 	}
+	return changed
 }
 
 // CheckListed returns a Problem while the inventory lacks the trash and orphans of a root that hangs.
@@ -100,7 +110,7 @@ func (i *Inventory) setUnlisted(problem error) {
 
 func (i *Inventory) noteChange() {
 	i.changed, i.bounded = time.Now().UTC().Truncate(time.Second), ""
-	kube.Wake(i.Changed)
+	i.Changed.Wake()
 }
 
 // FirstShard returns what goes in the agent's report.

@@ -27,20 +27,17 @@ func Listen(address string, metrics prometheus.Gatherer, checkReady func() error
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics, prometheus.DefaultGatherer}, promhttp.HandlerOpts{MaxRequestsInFlight: scrapesAtOnce}))
-	routes.Handle("GET /healthz", probe(func() error { return nil }))
-	routes.Handle("GET /readyz", probe(checkReady))
+	healthy := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
+	routes.HandleFunc("GET /healthz", healthy)
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := checkReady(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		} else {
+			healthy(w, r)
+		}
+	})
 	server := &http.Server{Handler: routes, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}
 	go func() { _ = server.Serve(listener) }()
 	klog.InfoS("Serving health and metrics", "address", listener.Addr().String())
 	return server, nil
-}
-
-func probe(check func() error) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if err := check(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = io.WriteString(w, "ok\n")
-	}
 }

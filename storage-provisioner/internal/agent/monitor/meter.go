@@ -16,6 +16,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -87,12 +88,12 @@ func (m *Meter) get(name string) measurement {
 	return m.byName[name]
 }
 
-// names returns the sorted names of the measurements for which wanted holds.
-func (m *Meter) names(wanted func(measurement) bool) (names []string) {
+// names returns the sorted names of a root's measurements for which wanted holds.
+func (m *Meter) names(root *roots.Root, wanted func(measurement) bool) (names []string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for name, known := range m.byName {
-		if wanted(known) {
+		if known.root == root && wanted(known) {
 			names = append(names, name)
 		}
 	}
@@ -114,8 +115,9 @@ func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	var nextRound time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
-		for _, name := range m.names(func(known measurement) bool {
-			return known.root == root && known.large == large && (!known.current || known.usage.Problem == protocol.NotMounted || round && known.item == "")
+		for _, name := range m.names(root, func(known measurement) bool {
+			isDue := !known.current || known.usage.Problem == protocol.NotMounted || round && known.item == ""
+			return isDue && known.large == large
 		}) {
 			if pace.step() == nil {
 				m.update(name, pace)
@@ -127,17 +129,11 @@ func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	}, timers.Check)
 }
 
-// WatchDirectories notices that a volume's directory has vanished or is back, until ctx ends. The
-// next round of Run would too, but on a node with very many files that can be an hour away.
-func (m *Meter) WatchDirectories(ctx context.Context, root *roots.Root) {
-	for pause := timers.Check; kube.Sleep(ctx, pause); {
-		pause = max(timers.Check, time.Duration(m.checkDirectories(ctx, root))*pausePerDirectory)
-	}
-}
-
-// checkDirectories returns how many it looked at. Its Lstat is only a cheap hint, which the store then checks.
+// checkDirectories notices that a volume's directory has vanished or is back, and returns how many it looked at. The
+// next round of Run would notice too, but on a node with very many files that can be an hour away.
+// Its Lstat is only a cheap hint, which the store then checks.
 func (m *Meter) checkDirectories(ctx context.Context, root *roots.Root) int {
-	names := m.names(func(known measurement) bool { return known.root == root && known.item == "" && !known.otherRoot })
+	names := m.names(root, func(known measurement) bool { return known.item == "" && !known.otherRoot })
 	for _, name := range names {
 		known := m.get(name)
 		_, err := os.Lstat(root.Path + "/" + known.path)
@@ -170,49 +166,43 @@ func (m *Meter) update(name string, pace *pacer) {
 }
 
 // measure fails only if pace stops it, the root hangs or the volume is fenced. The last figures then stay.
-func (t target) measure(pace func() error) (protocol.Usage, error) {
-	opened := t.root.Store()
-	switch {
+func (t target) measure(pace func() error) (usage protocol.Usage, err error) {
+	failure := protocol.Unreadable
+	switch opened := t.root.Store(); {
 	case opened == nil:
-		return protocol.Usage{Problem: protocol.Unreadable}, nil
+		usage.Problem = protocol.Unreadable
 	case t.otherRoot:
-		return protocol.Usage{Problem: protocol.OtherRoot}, nil
+		usage.Problem = protocol.OtherRoot
 	case t.sized:
-		return measureSized(opened, t.path)
-	}
-	walk, what := opened.Measure, t.path
-	if t.item != "" {
-		walk, what = opened.MeasureTrash, t.item
-	}
-	switch found, err := walk(what, pace); {
-	case errors.Is(err, errLarge), errors.Is(err, context.Canceled), errors.Is(err, timers.ErrUnresponsive), errors.Is(err, store.ErrFenced):
-		return protocol.Usage{}, err
-	case errors.Is(err, fs.ErrNotExist):
-		return protocol.Usage{Problem: protocol.Missing}, nil
-	case err != nil:
-		return protocol.Usage{Problem: protocol.Unreadable}, nil //nolint:nilerr // that is the result
-	case found.Partial:
-		return protocol.Usage{Bytes: found.Bytes, Inodes: found.Inodes, Problem: protocol.Partial}, nil
+		failure = protocol.NotMounted
+		usage, err = ofImage(opened.MeasureSized(t.path))
+	case t.item != "":
+		usage, err = ofTree(opened.MeasureTrash(t.item, pace))
 	default:
-		return protocol.Usage{Bytes: found.Bytes, Inodes: found.Inodes}, nil
+		usage, err = ofTree(opened.Measure(t.path, pace))
 	}
+	if err == nil || roots.IsAny(err, errLarge, context.Canceled, timers.ErrUnresponsive, store.ErrFenced) {
+		return usage, err
+	} else if errors.Is(err, fs.ErrNotExist) {
+		failure = protocol.Missing
+	}
+	return protocol.Usage{Problem: failure}, nil
 }
 
-// measureSized fails only if the root hangs or the volume is fenced.
-func measureSized(opened *store.Store, path string) (protocol.Usage, error) {
-	switch found, err := opened.MeasureSized(path); {
-	case errors.Is(err, timers.ErrUnresponsive), errors.Is(err, store.ErrFenced):
-		return protocol.Usage{}, err
-	case errors.Is(err, fs.ErrNotExist):
-		return protocol.Usage{Problem: protocol.Missing}, nil
-	case err != nil:
-		return protocol.Usage{Problem: protocol.NotMounted}, nil //nolint:nilerr // that is the result
-	case found.Inside.Size == 0:
-		return protocol.Usage{Bytes: found.OnDisk, OnDisk: found.OnDisk}, nil
-	default:
-		inside := found.Inside
-		return protocol.Usage{Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free, InodeLimit: inside.Inodes, OnDisk: found.OnDisk}, nil
+func ofTree(found safefs.Usage, err error) (protocol.Usage, error) {
+	usage := protocol.Usage{Bytes: found.Bytes, Inodes: found.Inodes}
+	if found.Partial {
+		usage.Problem = protocol.Partial
 	}
+	return usage, err
+}
+
+func ofImage(found image.Usage, err error) (protocol.Usage, error) {
+	inside := found.Inside
+	if inside.Size == 0 {
+		return protocol.Usage{Bytes: found.OnDisk, OnDisk: found.OnDisk}, err
+	}
+	return protocol.Usage{Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free, InodeLimit: inside.Inodes, OnDisk: found.OnDisk}, err
 }
 
 // pacer counts elapsed time and not processor time, so it also leaves a slow disk to others.
@@ -230,42 +220,27 @@ func (p *pacer) step() error {
 	return p.ctx.Err()
 }
 
-// RootUsage adds up the last measurements of a root's volumes and trash.
+// RootUsage adds up the last measurements of a root. A volume that has not been measured yet adds no bytes.
 func (m *Meter) RootUsage(root *roots.Root) (used trash.RootUsage) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, known := range m.byName {
-		switch {
-		case known.root != root || known.usage == nil:
-		case known.item != "":
-			used.Trash += known.usage.Bytes
-		default:
-			bytes := cmp.Or(known.usage.OnDisk, known.usage.Bytes)
-			if used.Volumes += bytes; bytes > used.LargestBytes {
-				used.Largest, used.LargestBytes = known.path, bytes
-			}
+		if known.root != root {
+			continue
+		}
+		usage := cmp.Or(known.usage, &protocol.Usage{})
+		bytes := cmp.Or(usage.OnDisk, usage.Bytes)
+		if known.item != "" {
+			used.Trash += bytes
+			used.TrashItems++
+			continue
+		} else if known.orphan {
+			used.Orphans += bytes
+			used.OrphanItems++
+		}
+		if used.Volumes += bytes; bytes > used.LargestBytes {
+			used.Largest, used.LargestBytes = known.path, bytes
 		}
 	}
 	return used
-}
-
-type total struct{ volumes, bytes int64 }
-
-// leftoverTotals adds up a root's trash and its orphans. A volume that has not been measured yet adds no bytes.
-func (m *Meter) leftoverTotals(root *roots.Root) (trashed, orphaned total) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, known := range m.byName {
-		if known.root != root || known.item == "" && !known.orphan {
-			continue
-		}
-		sum := &trashed
-		if known.orphan {
-			sum = &orphaned
-		}
-		if sum.volumes++; known.usage != nil {
-			sum.bytes += cmp.Or(known.usage.OnDisk, known.usage.Bytes)
-		}
-	}
-	return trashed, orphaned
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -15,7 +16,7 @@ import (
 const metricPrefix = "storage_provisioner_"
 
 // Operation is a value of the label "operation".
-type Operation string
+type Operation = string
 
 // The values of Operation.
 const (
@@ -41,109 +42,91 @@ type Operations struct {
 
 // NewOperations adds the counters to registry.
 func NewOperations(registry prometheus.Registerer) *Operations {
-	labels := []string{"operation"}
+	metrics, labels := promauto.With(registry), []string{"operation"}
 	o := &Operations{
-		attempts: prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operations_total", Help: "Number of attempts at an operation, including the attempts that failed."}, labels),
-		errors:   prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operation_errors_total", Help: "Number of attempts at an operation that failed or were refused."}, labels),
-		seconds: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		attempts: metrics.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operations_total", Help: "Number of attempts at an operation, including the attempts that failed."}, labels),
+		errors:   metrics.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operation_errors_total", Help: "Number of attempts at an operation that failed or were refused."}, labels),
+		seconds: metrics.NewHistogramVec(prometheus.HistogramOpts{
 			Name: metricPrefix + "operation_duration_seconds", Help: "Time that an attempt at an operation took, in seconds.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
 		}, labels),
 	}
 	// Prometheus sees a counter's first increase only if the series began at zero.
 	for _, name := range []Operation{Provision, CreatePV, Reclaim, Expand, Clone, Restore, Export, Import, Move, Replace, Discard, Mount} {
-		o.attempts.WithLabelValues(string(name))
-		o.errors.WithLabelValues(string(name))
-		o.seconds.WithLabelValues(string(name))
+		o.attempts.WithLabelValues(name)
+		o.errors.WithLabelValues(name)
+		o.seconds.WithLabelValues(name)
 	}
-	registry.MustRegister(o.attempts, o.errors, o.seconds)
+
 	return o
 }
 
 // Count counts one attempt, and returns err.
 func (o *Operations) Count(name Operation, began time.Time, err error) error {
-	o.attempts.WithLabelValues(string(name)).Inc()
-	o.seconds.WithLabelValues(string(name)).Observe(time.Since(began).Seconds())
+	o.attempts.WithLabelValues(name).Inc()
+	o.seconds.WithLabelValues(name).Observe(time.Since(began).Seconds())
 	if err != nil && !kube.IsStaleWrite(err) {
-		o.errors.WithLabelValues(string(name)).Inc()
+		o.errors.WithLabelValues(name).Inc()
 	}
 	return err
 }
 
 // CountRefusal counts a failed attempt that has no duration.
 func (o *Operations) CountRefusal(name Operation) {
-	o.attempts.WithLabelValues(string(name)).Inc()
-	o.errors.WithLabelValues(string(name)).Inc()
+	o.attempts.WithLabelValues(name).Inc()
+	o.errors.WithLabelValues(name).Inc()
 }
 
-// gauges is a collector whose values are read for each scrape.
-type gauges func(gauge func(name, help string, labels ...string) func(value int64, labelValues ...string))
-
-// Describe sends nothing, since the series come and go with the claims.
-func (gauges) Describe(chan<- *prometheus.Desc) {}
-
-func (g gauges) Collect(out chan<- prometheus.Metric) {
-	g(func(name, help string, labels ...string) func(int64, ...string) {
-		desc := prometheus.NewDesc(metricPrefix+name, help, labels, nil)
-		return func(value int64, labelValues ...string) {
-			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labelValues...)
-		}
-	})
+// gauges returns a function that sends gauges which all have the same labels.
+func gauges(out chan<- prometheus.Metric, labels prometheus.Labels) func(name, help string, value int64) {
+	return func(name, help string, value int64) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, labels), prometheus.GaugeValue, float64(value))
+	}
 }
 
 // RootGauges collects the sizes of the roots' filesystems.
-func RootGauges(all *roots.Set) prometheus.Collector {
-	return gauges(func(gauge func(string, string, ...string) func(int64, ...string)) {
+func RootGauges(all *roots.Set) prometheus.CollectorFunc {
+	return func(out chan<- prometheus.Metric) {
 		for _, root := range all.All {
-			if found, path := root.LastDisk(), root.Path; found.Size > 0 {
-				gauge("root_size_bytes", "Size of the root's filesystem, in bytes.", "root")(found.Size, path)
-				gauge("root_free_bytes", "Free space on the root's filesystem, in bytes. Space that is reserved for the superuser does not count.", "root")(found.Free, path)
-				gauge("root_inodes", "Number of inodes on the root's filesystem.", "root")(found.Inodes, path)
-				gauge("root_free_inodes", "Number of free inodes on the root's filesystem.", "root")(found.FreeInodes, path)
+			if disk, gauge := root.LastDisk(), gauges(out, prometheus.Labels{"root": root.Path}); disk.Size > 0 {
+				gauge("root_size_bytes", "Size of the root's filesystem, in bytes.", disk.Size)
+				gauge("root_free_bytes", "Free space on the root's filesystem, in bytes. Space that is reserved for the superuser does not count.", disk.Free)
+				gauge("root_inodes", "Number of inodes on the root's filesystem.", disk.Inodes)
+				gauge("root_free_inodes", "Number of free inodes on the root's filesystem.", disk.FreeInodes)
 			}
 		}
-	})
+	}
 }
 
-// LeftoverGauges collects the size of each open root's trash and orphans. It reads the Meter's last figures, and not the disk.
-func LeftoverGauges(tracker *Tracker) prometheus.Collector {
-	return gauges(func(gauge func(string, string, ...string) func(int64, ...string)) {
-		for _, root := range tracker.Roots.All {
-			// A zero would claim that there is nothing, when the root has only not been read.
-			if !tracker.Inventory.IsReady() || root.Store() == nil {
-				continue
-			}
-			trashed, orphaned := tracker.Meter.leftoverTotals(root)
-			gauge("trash_bytes", "Disk space that the volumes in the root's trash use, in bytes.", "root")(trashed.bytes, root.Path)
-			gauge("trash_volumes", "Number of volumes in the root's trash.", "root")(trashed.volumes, root.Path)
-			gauge("orphan_bytes", "Disk space that the root's orphans use, in bytes. An orphan is a volume's data that has no PersistentVolume.", "root")(orphaned.bytes, root.Path)
-			gauge("orphan_volumes", "Number of orphans in the root.", "root")(orphaned.volumes, root.Path)
-		}
-	})
-}
-
-// VolumeGauges collects whether the agent leads, and the figures of each Bound volume on its node.
-func VolumeGauges(caches *kube.Caches, meter *Meter, node string, leads func() bool) prometheus.Collector {
-	return gauges(func(gauge func(string, string, ...string) func(int64, ...string)) {
+// Gauges collects whether the agent leads, and the figures of the trash, the orphans and the Bound volumes on its node.
+// It reads the Meter's last figures, and not the disk.
+func (t *Tracker) Gauges(leads func() bool) prometheus.CollectorFunc {
+	return func(out chan<- prometheus.Metric) {
 		var leader int64
 		if leads() {
 			leader = 1
 		}
-		gauge("leader", "1 if this agent is the leader, and 0 otherwise.", "node")(leader, node)
-
-		labels := []string{"namespace", "persistentvolumeclaim", "persistentvolume"}
-		requested := gauge("volume_requested_bytes", "Storage that the claim requests, in bytes.", labels...)
-		bytes := gauge("volume_used_bytes", "Space that the claim's volume used when it was last measured, in bytes.", labels...)
-		inodes := gauge("volume_used_inodes", "Number of inodes that the claim's volume used when it was last measured.", labels...)
-		for _, pv := range kube.All[volume.PV](caches.Volumes) {
-			claim, known := caches.BoundClaim(pv), meter.get(pv.Name)
+		gauges(out, prometheus.Labels{"node": t.ThisNode.Name})("leader", "1 if this agent is the leader, and 0 otherwise.", leader)
+		for _, root := range t.Roots.All {
+			// A zero would claim that there is nothing, when the root has only not been read.
+			if t.Inventory.IsReady() && root.Store() != nil {
+				used, gauge := t.Meter.RootUsage(root), gauges(out, prometheus.Labels{"root": root.Path})
+				gauge("trash_bytes", "Disk space that the volumes in the root's trash use, in bytes.", used.Trash)
+				gauge("trash_volumes", "Number of volumes in the root's trash.", used.TrashItems)
+				gauge("orphan_bytes", "Disk space that the root's orphans use, in bytes. An orphan is a volume's data that has no PersistentVolume.", used.Orphans)
+				gauge("orphan_volumes", "Number of orphans in the root.", used.OrphanItems)
+			}
+		}
+		for _, pv := range kube.All[volume.PV](t.Volumes) {
+			claim, known := t.BoundClaim(pv), t.Meter.get(pv.Name)
 			if claim == nil || known.root == nil {
 				continue
 			}
-			requested(volume.Bytes(claim.Request), claim.Namespace, claim.Name, pv.Name)
+			gauge := gauges(out, prometheus.Labels{"namespace": claim.Namespace, "persistentvolumeclaim": claim.Name, "persistentvolume": pv.Name})
+			gauge("volume_requested_bytes", "Storage that the claim requests, in bytes.", volume.Bytes(claim.Request))
 			if known.usage != nil && known.usage.Known() {
-				bytes(known.usage.Bytes, claim.Namespace, claim.Name, pv.Name)
-				inodes(known.usage.Inodes, claim.Namespace, claim.Name, pv.Name)
+				gauge("volume_used_bytes", "Space that the claim's volume used when it was last measured, in bytes.", known.usage.Bytes)
+				gauge("volume_used_inodes", "Number of inodes that the claim's volume used when it was last measured.", known.usage.Inodes)
 			}
 		}
-	})
+	}
 }

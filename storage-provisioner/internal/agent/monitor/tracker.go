@@ -7,6 +7,7 @@ package monitor
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,20 +31,26 @@ const (
 	longestRescanPause  = time.Minute
 )
 
+// Common is what the Tracker shares with the parts that change volumes.
+type Common struct {
+	*view.View
+	Leftovers  *trash.Catalog
+	Inventory  *Inventory
+	Operations *Operations
+}
+
 // Tracker keeps the inventory up to date, one PV name at a time, so that a change costs the same however many entries there are.
 type Tracker struct {
-	*view.View
-	Leftovers *trash.Catalog
-	Meter     *Meter
-	Alerts    *Alerts
-	Inventory *Inventory
+	Common
+	Meter *Meter
 	// RootFor returns the root in which this agent is to make the volume of a waiting claim, or nil.
 	RootFor func(*volume.Claim) *roots.Root
-
 	// Changes has the PV names for which something has changed in the cluster, in a store or in the Meter.
 	Changes workqueue.TypedDelayingInterface[string]
 
 	listed atomic.Pointer[store.Store] // the last result of Roots.Elected whose entries are all in the inventory
+	hung   sync.Map                    // by path, whether each root hung at the last check
+	warned sync.Map                    // for each alert, the UID of the claim that has got it
 }
 
 // Run tracks changes until ctx ends, and then applies those that are still queued.
@@ -58,7 +65,11 @@ func (t *Tracker) Run(ctx context.Context) {
 	for _, root := range t.Roots.All {
 		go t.Meter.Run(ctx, root, false)
 		go t.Meter.Run(ctx, root, true)
-		go t.Meter.WatchDirectories(ctx, root)
+		go func() {
+			for pause := timers.Check; kube.Sleep(ctx, pause); {
+				pause = max(timers.Check, time.Duration(t.Meter.checkDirectories(ctx, root))*pausePerDirectory)
+			}
+		}()
 	}
 	go wait.Until(t.checkDisks, timers.Check, ctx.Done())
 	go t.rescanNowAndThen(ctx)
@@ -84,11 +95,8 @@ func (t *Tracker) updateAll(names []string) {
 // rescanNowAndThen also catches the changes that no event names, such as another PV that comes to overlap an orphan.
 func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 	for pause := timers.Check; kube.Sleep(ctx, kube.FirstRetryPause); {
-		select {
-		case <-ctx.Done():
+		if t.Roots.Rescans.Wait(ctx, pause-kube.FirstRetryPause); ctx.Err() != nil {
 			return
-		case <-t.Roots.Rescans:
-		case <-time.After(pause - kube.FirstRetryPause):
 		}
 		elected := t.Roots.Elected(ctx)
 		names, unlisted := t.rescan(ctx)
@@ -124,26 +132,29 @@ func (t *Tracker) enqueue(names []string) {
 	}
 }
 
-func (t *Tracker) checkDisks() {
-	disks, problem := t.Roots.Describe(t.listed.Load())
-	t.Inventory.setDisks(disks, problem)
-	if t.Alerts.setDisks(disks) {
-		t.enqueue(t.Names())
-		for _, claim := range t.WaitingClaims() {
-			t.Changes.Add(claim.PVName())
-		}
-	}
-}
-
 func (t *Tracker) update(name string) {
 	var where target
 	var entries []protocol.Leftover
 	for _, left := range t.Leftovers.Named(name) {
 		where, entries = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == ""}, append(entries, t.Leftovers.Entry(left))
 	}
-	pv := t.PV(name)
-	if pv != nil && entries == nil {
-		where = t.targetOf(pv)
+	var claim *volume.Claim // which is warned of the problems of root
+	var root *roots.Root
+	switch pv, waiting := t.PV(name), t.WaitingClaim(name); {
+	case entries != nil:
+	case pv != nil:
+		location := t.Locate(pv)
+		root = t.Roots.Containing(pv.Dir)
+		if location.Responsible() && location != view.OtherNode && root.Store() != nil {
+			where = target{root: root, path: root.Relative(pv.Dir), otherRoot: location == view.OtherRoot, sized: pv.IsSized()}
+		}
+		// A root that hangs may never have been opened, and then nothing in it is measured.
+		if where.root != nil || location == view.Here && t.Roots.AnyHangs() {
+			claim = t.BoundClaim(pv)
+		}
+	case waiting != nil && t.Roots.AnyHangs():
+		// The worker that hangs on a claim's new volume cannot warn the claim itself.
+		claim, root = waiting, t.RootFor(waiting)
 	}
 	usage := t.Meter.track(name, where)
 	warning := t.History(name).Warning
@@ -152,43 +163,5 @@ func (t *Tracker) update(name string) {
 		usage.Warning = warning
 	}
 	t.Inventory.set(name, (entries == nil || warning != "") && where.root != nil, entries, usage)
-	var claim *volume.Claim
-	var root *roots.Root
-	if entries == nil {
-		claim, root = t.claimToWarn(name, pv, where.root)
-	}
-	if !t.Alerts.check(name, claim, root, usage) {
-		t.Changes.AddAfter(name, time.Second)
-	}
-}
-
-// claimToWarn returns a volume's claim and root, or two nils. pv and measuredIn may be nil.
-func (t *Tracker) claimToWarn(name string, pv *volume.PV, measuredIn *roots.Root) (*volume.Claim, *roots.Root) {
-	switch {
-	case measuredIn != nil:
-		return t.BoundClaim(pv), measuredIn
-	case !t.Roots.AnyHangs():
-	case pv != nil:
-		// A root that hangs may never have been opened, and then nothing in it is measured.
-		if t.Locate(pv) == view.Here {
-			return t.BoundClaim(pv), t.Roots.Containing(pv.Dir)
-		}
-	default:
-		// The worker that hangs on a claim's new volume cannot warn the claim itself.
-		if claim := t.WaitingClaim(name); claim != nil {
-			if root := t.RootFor(claim); root != nil {
-				return claim, root
-			}
-		}
-	}
-	return nil, nil
-}
-
-// targetOf returns the zero target for a PV whose directory is not in one of this node's roots.
-func (t *Tracker) targetOf(pv *volume.PV) target {
-	location, root := t.Locate(pv), t.Roots.Containing(pv.Dir)
-	if !location.Responsible() || location == view.OtherNode || root.Store() == nil {
-		return target{}
-	}
-	return target{root: root, path: root.Relative(pv.Dir), otherRoot: location == view.OtherRoot, sized: pv.IsSized()}
+	t.sendAlerts(name, claim, root, usage)
 }

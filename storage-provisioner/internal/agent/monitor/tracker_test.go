@@ -21,8 +21,8 @@ func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
 	n, changes := agenttest.NewNode(t, false), workqueue.NewTypedDelayingQueue[string]()
 	t.Cleanup(changes.ShutDown)
 	return n, &Tracker{
-		View: n.View, Leftovers: &trash.Catalog{View: n.View},
-		Meter: NewMeter(changes.Add), Alerts: NewAlerts(n.Events, "n1"), Inventory: NewInventory("n1"), Changes: changes,
+		Common: Common{View: n.View, Leftovers: &trash.Catalog{View: n.View}, Inventory: NewInventory("n1")},
+		Meter:  NewMeter(changes.Add), Changes: changes,
 	}
 }
 
@@ -82,7 +82,7 @@ func TestAClaimIsWarnedAgainOnlyAfterItsProblemHasClearlyEnded(t *testing.T) {
 		kibibytes int64
 		events    int
 	}{{1000, 0}, {1100, 1}, {1200, 0}, {1000, 0}, {1100, 0}, {500, 0}, {1100, 1}} {
-		tracker.Alerts.check(claim.VolumeName, claim, n.Root, &protocol.Usage{Bytes: step.kibibytes << 10})
+		tracker.sendAlerts(claim.VolumeName, claim, n.Root, &protocol.Usage{Bytes: step.kibibytes << 10})
 		if got := n.TakeEvents(); len(got) != step.events {
 			t.Errorf("step %d, at %d KiB of 1 MiB: got %q", i, step.kibibytes, got)
 		}
@@ -113,14 +113,18 @@ func TestTrashAndOrphansAreAddedUpApartFromLiveVolumes(t *testing.T) {
 	for _, pv := range []*volume.PV{live, deleted, retained} {
 		tracker.measure(pv.Name)
 	}
-	if trashed, orphaned := tracker.Meter.leftoverTotals(n.Root); trashed != (total{}) || orphaned != (total{}) {
-		t.Fatalf("with only live volumes, got %+v and %+v", trashed, orphaned)
+	totals := func() [4]int64 {
+		used := tracker.Meter.RootUsage(n.Root)
+		return [4]int64{used.TrashItems, used.Trash, used.OrphanItems, used.Orphans}
+	}
+	if got := totals(); got != [4]int64{} {
+		t.Fatalf("with only live volumes, got %v", got)
 	}
 	small, large := tracker.Meter.get(deleted.Name).usage.Bytes, tracker.Meter.get(retained.Name).usage.Bytes
 	tracker.measure(n.Trash(deleted).Name)
 	tracker.measure(n.Orphan(retained).Name)
 	tracker.update(n.Orphan(n.Bound("unmeasured")).Name)
-	if trashed, orphaned := tracker.Meter.leftoverTotals(n.Root); trashed != (total{1, small}) || orphaned != (total{2, large}) {
-		t.Errorf("got %+v and %+v, want %d and %d bytes", trashed, orphaned, small, large)
+	if got, want := totals(), [4]int64{1, small, 2, large}; got != want {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

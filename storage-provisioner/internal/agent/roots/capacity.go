@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -30,23 +31,14 @@ import (
 // publishPause limits the writes, even if something keeps changing the objects back.
 const publishPause = 200 * time.Millisecond
 
-// Config is what a Publisher uses.
-type PublisherConfig struct {
-	API *kube.API
-	*kube.Caches
-	Roots  *Set
-	Events *kube.Events
-	Node   volume.Node
-
-	// Changed is called when Offers has a new result.
-	Changed func()
-}
-
 // Publisher keeps a node's offers up to date. It never touches a root's disk, so a root that hangs does not stop it.
 type Publisher struct {
-	PublisherConfig
+	*Env
+	// Due has the offers checked soon.
+	Due Signal
+
+	changed func()
 	objects kube.Informer
-	wake    chan struct{}
 	offers  atomic.Pointer[map[string]protocol.Offer]
 
 	mu       sync.Mutex
@@ -54,9 +46,12 @@ type Publisher struct {
 	log      kube.ErrorLog
 }
 
-// New returns a Publisher that offers nothing until it runs.
-func NewPublisher(config PublisherConfig) *Publisher {
-	p := &Publisher{PublisherConfig: config, objects: watchObjects(config.API, config.Node.Name), wake: make(chan struct{}, 1), declined: map[string]*declined{}}
+// NewPublisher returns a Publisher that offers nothing until it runs. It calls changed when Offers has a new result.
+func NewPublisher(env *Env, changed func()) *Publisher {
+	p := &Publisher{Env: env, Due: make(Signal, 1), changed: changed, declined: map[string]*declined{}}
+	p.objects = p.API.Informer(kube.Source{
+		Resource: "csistoragecapacities", Namespace: p.API.Namespaces.Reports(), Labels: nodeLabel + "=" + protocol.ShardOwner(p.ThisNode.Name),
+	})
 	p.offers.Store(&map[string]protocol.Offer{})
 	return p
 }
@@ -69,23 +64,16 @@ func (p *Publisher) Offers() map[string]protocol.Offer {
 	return *p.offers.Load()
 }
 
-// Wake has the offers checked soon.
-func (p *Publisher) Wake() { kube.Wake(p.wake) }
-
 // Run publishes until ctx ends. The objects stay, since an agent that stops is usually back within seconds.
 func (p *Publisher) Run(ctx context.Context) {
 	if kube.Start(ctx, p.objects); !kube.WaitForSync(ctx, p.objects) {
 		return
 	}
-	kube.Notify(ctx, p.objects, func(*storagev1.CSIStorageCapacity) { p.Wake() })
-	kube.Notify(ctx, p.Classes, func(*storagev1.StorageClass) { p.Wake() })
-	for p.Publish(ctx); kube.Sleep(ctx, publishPause); p.Publish(ctx) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-p.wake:
-		case <-time.After(timers.Check):
-		}
+	kube.Notify(ctx, p.objects, func(*storagev1.CSIStorageCapacity) { p.Due.Wake() })
+	kube.Notify(ctx, p.Classes, func(*storagev1.StorageClass) { p.Due.Wake() })
+	for ; ctx.Err() == nil; p.Due.Wait(ctx, timers.Check) {
+		p.Publish(ctx)
+		kube.Sleep(ctx, publishPause)
 	}
 }
 
@@ -93,28 +81,31 @@ func (p *Publisher) Run(ctx context.Context) {
 func (p *Publisher) Publish(ctx context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	node := p.Caches.Node(p.Node.Name)
+	node := p.NodeObject()
 	if node == nil {
 		return
 	}
 	p.followDeclined()
 	before, offers := p.Offers(), map[string]protocol.Offer{}
 	var errs []error
+	wanted := sets.New[string]() // the names of the objects that stand for an offer
 	for _, class := range kube.All[storagev1.StorageClass](p.Classes) {
-		here := volume.Node{Name: node.Name, Labels: node.Labels, Roots: p.Node.Roots, Setup: p.Node.Setup}
-		if !volume.IsSized(class) || !here.IsIn(class.AllowedTopologies) {
+		if !volume.IsSized(class) || !p.Self().IsIn(class.AllowedTopologies) {
 			continue
 		}
-		offer, limit := p.withDeclined(class.Name, p.measure(class, here))
+		offer, limit := p.withDeclined(class.Name, p.measure(class))
 		published, known := before[class.Name]
 		if known && (offer == published || !isWorthWriting(published, offer, p.waitingImages(class))) {
 			offer = published
 		}
 		if !offer.IsWithdrawn() {
-			err := p.write(ctx, newObject(node, class.Name, offer.Room, min(offer.Largest, limit)))
+			object := newObject(node, class.Name, offer.Room, min(offer.Largest, limit))
+			err := p.write(ctx, object)
 			if errs = append(errs, err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 				offer = withdrawn(volume.Problemf(volume.CodeRejectedByAPI, "The API server rejected the CSIStorageCapacity of node %s: %v.", node.Name, err).
 					WithCure("Check the cluster's admission rules and the provisioner's permissions. The agent keeps trying."))
+			} else {
+				wanted.Insert(object.Name)
 			}
 		}
 		if offers[class.Name] = offer; offer.IsWithdrawn() && offer != published {
@@ -123,28 +114,32 @@ func (p *Publisher) Publish(ctx context.Context) {
 			p.Events.WarnNode(node.Name, kube.ReasonProvisioningFailed, problem)
 		}
 	}
-	if errs = append(errs, p.deleteAllBut(ctx, offers)); ctx.Err() == nil {
+	for _, seen := range kube.All[storagev1.CSIStorageCapacity](p.objects) {
+		if !wanted.Has(seen.Name) {
+			errs = append(errs, p.API.DeleteCapacity(ctx, seen.Name))
+		}
+	}
+	if ctx.Err() == nil {
 		p.log.Report(errors.Join(errs...), "The node's capacity cannot be published")
 	}
 	if p.offers.Store(&offers); !maps.Equal(before, offers) {
-		p.Changed()
+		p.changed()
 	}
 }
 
-func (p *Publisher) measure(class *storagev1.StorageClass, node volume.Node) protocol.Offer {
-	request, err := volume.NewRequest(&v1.PersistentVolumeClaim{}, class, node)
+func (p *Publisher) measure(class *storagev1.StorageClass) protocol.Offer {
+	request, err := volume.NewRequest(&v1.PersistentVolumeClaim{}, class, p.Self())
 	if err != nil {
 		return withdrawn(err)
 	}
 	root, smallest := p.Roots.At(request.Root()), request.Image()
-	if status := root.Status(); status.Problem.Code != "" {
-		return withdrawn(status.Problem)
-	} else if err := root.CheckSupport(smallest.FSType); err != nil {
-		return withdrawn(err)
+	if problem := root.Problem(); problem.Code != "" {
+		return withdrawn(problem)
+	} else if err := root.host.Check(smallest.FSType); err != nil {
+		return withdrawn(root.Explain(err))
 	}
-	room, trashed := root.RoomForImages()
-	offer := offerFor(room, smallest)
-	offer.Trash = trashed
+	offer := offerFor(root.room.Load(), smallest)
+	offer.Trash = root.Trashed.Load()
 	return offer
 }
 
@@ -162,10 +157,6 @@ func (p *Publisher) waitingImages(class *storagev1.StorageClass) (images []volum
 
 // nodeLabel lets an agent watch only its own objects. Its value is protocol.ShardOwner.
 const nodeLabel = "storage-provisioner/capacity-of"
-
-func watchObjects(api *kube.API, node string) kube.Informer {
-	return api.Informer(kube.Source{Resource: "csistoragecapacities", Namespace: api.Namespaces.Reports(), Labels: nodeLabel + "=" + protocol.ShardOwner(node)})
-}
 
 // newObject gives both figures. The scheduler rules nodes out by largest, and newer versions rank the rest by room.
 func newObject(node *v1.Node, class string, room, largest int64) *storagev1.CSIStorageCapacity {
@@ -193,14 +184,4 @@ func (p *Publisher) write(ctx context.Context, wanted *storagev1.CSIStorageCapac
 		return nil
 	}
 	return kube.Apply(ctx, p.API.Storage.CSIStorageCapacities(p.API.Namespaces.Reports()), wanted)
-}
-
-// deleteAllBut deletes the node's objects that stand for no offer.
-func (p *Publisher) deleteAllBut(ctx context.Context, offers map[string]protocol.Offer) (err error) {
-	for _, seen := range kube.All[storagev1.CSIStorageCapacity](p.objects) {
-		if offer, known := offers[seen.StorageClassName]; !known || offer.IsWithdrawn() || seen.Name != protocol.CapacityName(p.Node.Name, seen.StorageClassName) {
-			err = errors.Join(err, p.API.DeleteCapacity(ctx, seen.Name))
-		}
-	}
-	return err
 }

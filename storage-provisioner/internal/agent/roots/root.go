@@ -3,14 +3,10 @@
 package roots
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"strings"
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
@@ -25,9 +21,12 @@ type Root struct {
 	Path string
 	// Retention is that of the data which enters the trash now, unless its class has one.
 	Retention string
-	// Ownership is held from the check that the root's data may be taken or removed until that is done.
-	// It orders reclaiming, discarding, restoring, reusing and the start of a clone.
-	Ownership sync.Mutex
+	// Sweeps asks the root's sweeper to purge what is due.
+	Sweeps Signal
+	// Trashed is how many bytes the trash held at the last sweep.
+	Trashed atomic.Int64
+
+	ownership sync.Mutex
 
 	node    string
 	host    image.Host
@@ -35,16 +34,14 @@ type Root struct {
 	term    func() Term // nil unless this is the shared root
 	opening sync.Mutex
 	store   atomic.Pointer[store.Store]
-	former  atomic.Pointer[store.Store] // the store of the shared root's last Term
-	status  atomic.Pointer[protocol.Root]
-	disk    atomic.Pointer[protocol.Disk] // the last figures that could be read
+	former  atomic.Pointer[store.Store]    // the store of the shared root's last Term
+	problem atomic.Pointer[volume.Problem] // the result of the last Check
+	disk    atomic.Pointer[protocol.Disk]  // the last figures that could be read
 
 	watchdog timers.Watchdog // for the calls that the store's own does not cover
 	hung     atomic.Bool     // the root was found to hang, and Watch has yet to see it respond
 
-	sweeps  chan struct{}
-	room    atomic.Int64 // what sized volumes could reserve at the last Check
-	trashed atomic.Int64 // how many bytes the trash held at the last sweep
+	room atomic.Int64 // what sized volumes could reserve at the last Check
 }
 
 // String names the root in a message, after "the".
@@ -57,10 +54,26 @@ func (r *Root) String() string {
 	return fmt.Sprintf("root %q on node %s", r.Path, r.node)
 }
 
-// Open returns the store, after opening it again if the root has been replaced.
+// LockOwnership takes the lock that is held from the check that the root's data may be taken or removed until that is
+// done. It orders reclaiming, discarding, restoring, reusing and the start of a clone. r may be nil, and unlock may be
+// called more than once.
+func (r *Root) LockOwnership() (unlock func()) {
+	if r == nil {
+		return func() {}
+	}
+	r.ownership.Lock()
+	return sync.OnceFunc(r.ownership.Unlock)
+}
+
+// Open returns the store, after opening it again if the root has been replaced. Its error is a Problem.
 func (r *Root) Open() (*store.Store, error) {
+	s, err := r.open()
+	return s, r.Explain(err)
+}
+
+func (r *Root) open() (*store.Store, error) {
 	if !r.IsMine() {
-		r.EndTerm()
+		r.endTerm()
 		return nil, store.ErrNotManager
 	}
 	s := r.Store()
@@ -70,7 +83,7 @@ func (r *Root) Open() (*store.Store, error) {
 			err = s.Check()
 		}
 		// If another caller has replaced the store meanwhile, the error is only about the old one.
-		if !errors.Is(err, store.ErrRootChanged) && !errors.Is(err, store.ErrNotManager) && r.Store() == s {
+		if !IsAny(err, store.ErrRootChanged, store.ErrNotManager) && r.Store() == s {
 			return s, err
 		}
 	}
@@ -102,7 +115,7 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 		klog.ErrorS(problem, "Found a problem with a volume; all other volumes are unaffected")
 	}
 	r.store.Store(s)
-	r.ScheduleSweep()
+	r.Sweeps.Wake()
 	return s, nil
 }
 
@@ -151,57 +164,4 @@ func (r *Root) IsMissing(dir string) bool {
 	}
 	exists, err := s.Exists(r.Relative(dir))
 	return err == nil && !exists
-}
-
-// CheckSupport returns a Problem if the node cannot make sized volumes of an fsType, or raw block volumes if that is "".
-func (r *Root) CheckSupport(fsType string) error { return r.Explain(r.host.Check(fsType)) }
-
-// IsUnreadable reports whether a store's error is about a record that is damaged or in a newer format.
-func IsUnreadable(err error) bool {
-	return errors.Is(err, store.ErrDamaged) || errors.Is(err, store.ErrNewerFormat)
-}
-
-// Explain turns an error from the store into a Problem. It returns nil for nil.
-func (r *Root) Explain(err error) error {
-	unsupported, isUnsupported := errors.AsType[image.UnsupportedError](err)
-	switch {
-	case err == nil:
-		return nil
-	case volume.AsProblem(err).Code == volume.CodeRootVanishes:
-		return err
-	case isUnsupported:
-		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node), unsupported.Lacks).WithCure("%s", unsupported.Cure)
-	case errors.Is(err, store.ErrNotManager):
-		return volume.Problemf(volume.CodeAgentUnavailable, "Another agent is taking over the %s.", r).WithCure("Claims are retried automatically. If a command failed, run it again in a few seconds.")
-	case errors.Is(err, store.ErrBusy) && r.IsShared():
-		return volume.Problemf(volume.CodeRootFailed, "The %s is still locked by an agent that has lost its Lease, or by an agent of another cluster.", r).
-			WithCure("Stop that agent if it is paused. If its node has failed, an NFSv4 server frees the lock after about 90 seconds, and an NFSv3 server when the node has rebooted.")
-	case errors.Is(err, store.ErrFenced), errors.Is(err, store.ErrBeingRead):
-		return volume.Problemf(volume.CodeDataInUse, "The data in the %s cannot be used now, because %v.", r, err).WithCure("Wait until the command that is using the volume has finished.")
-	case errors.Is(err, image.ErrInUse):
-		return volume.Problemf(volume.CodeDataInUse, "The volume cannot be moved in the %s, because a pod or a process still holds its mount or its loop device.", r).
-			WithCure("Run `losetup --list` on that node to find the device, and stop the pod or process that uses it. The provisioner then continues automatically.")
-	case errors.Is(err, image.ErrCannotAttach), errors.Is(err, image.ErrNotAttached):
-		return volume.Problemf(volume.CodeNotMounted, "The volume in the %s cannot be used, because %v.", r, err).
-			WithCure("The provisioner keeps trying, and never reformats the image. See the node's kernel log for details, and docs/sizes.md for how to repair an image.")
-	case errors.Is(err, timers.ErrUnresponsive):
-		return volume.Problemf(volume.CodeRootUnresponsive, "The %s does not respond: an operation on it has not finished after %v.", r, timers.Unresponsive).
-			WithCure("Check the root's disk or network mount, and the node's kernel log. Work on this root continues automatically when the root responds. Other roots are not affected.")
-	case IsUnreadable(err):
-		return volume.Problemf(volume.CodeRecordUnreadable, "A file in the %s cannot be used: %v.", r, err)
-	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
-		return volume.Problemf(volume.CodeRootFull, "The %s is full (%v).", r, err).
-			WithCure("%s The provisioner keeps trying.", r.FreeSpaceCure())
-	case errors.Is(err, image.ErrOwner):
-		return volume.Problemf(volume.CodeRootFailed, "The class's uid and gid cannot be set in the %s (%v).", r, err).
-			WithCure("Run the provisioner as the user root with CAP_CHOWN, or recreate the StorageClass without uid and gid.")
-	case errors.Is(err, fs.ErrNotExist):
-		return volume.Problemf(volume.CodeRootFailed, "The %s, or a part of it, has been deleted (%v).", r, err).
-			WithCure("If the problem continues, restart the provisioner's pod, because the pod still has the deleted directory mounted.")
-	case errors.Is(err, unix.EROFS), errors.Is(err, fs.ErrPermission):
-		return volume.Problemf(volume.CodeRootFailed, "The %s is not writable (%v).", r, err).
-			WithCure("Make the root writable, or choose another root with --root. The provisioner keeps trying.")
-	}
-	return volume.Problemf(volume.CodeRootFailed, "The %s cannot be used (%v).", r, err).
-		WithCure("Fix that error, or choose another root with --root. The provisioner keeps trying.")
 }

@@ -26,13 +26,13 @@ func TestARootThatIsReplacedIsOpenedAgain(t *testing.T) {
 	if err = errors.Join(err, os.RemoveAll(root.Path), os.WriteFile(root.Path, nil, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	if status := root.Check(); status.Problem.Code != volume.CodeRootFailed || root.IsMissing(root.Path+"/shop/db") {
+	if status := root.Check(); status.Code != volume.CodeRootFailed || root.IsMissing(root.Path+"/shop/db") {
 		t.Errorf("with a file at the root's path, got %+v", status)
 	}
 	if err := os.Remove(root.Path); err != nil {
 		t.Fatal(err)
 	}
-	if status := root.Check(); status.Problem.Code != "" || root.Store().ID() == first.ID() || !root.IsMissing(root.Path+"/shop/db") {
+	if status := root.Check(); status.Code != "" || root.Store().ID() == first.ID() || !root.IsMissing(root.Path+"/shop/db") {
 		t.Errorf("with a new root, got %+v", status)
 	}
 }

@@ -20,22 +20,21 @@ import (
 type Set struct {
 	All     []*Root  // in the order of the --root flags, and then the shared root
 	shared  *Root    // nil without --shared-root
-	manager *Manager // of that root
+	manager *manager // of that root
 	// Rescans asks for a search of the roots now, to find what was changed on the disk by hand.
-	Rescans chan struct{}
+	Rescans Signal
 
-	mu      sync.Mutex
-	sources map[string]int // how many calls of PinSource are in force, by PV name
+	pins sync.Map // a PV name for each call of PinSource that is in force
 }
 
 // NewSet opens no root yet. retention is that of --trash-retention, or "". The stores call changed with the name of
 // each volume that changes.
 func NewSet(paths []string, node string, host image.Host, retention string, changed func(volume string)) *Set {
-	set := &Set{Rescans: make(chan struct{}, 1), sources: map[string]int{}}
+	set := &Set{Rescans: make(Signal, 1)}
 	for _, path := range paths {
 		set.All = append(set.All, &Root{
 			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention),
-			node: node, host: host, changed: changed, sweeps: make(chan struct{}, 1),
+			node: node, host: host, changed: changed, Sweeps: make(Signal, 1),
 		})
 	}
 	return set
@@ -46,7 +45,7 @@ func NewSet(paths []string, node string, host image.Host, retention string, chan
 func (s *Set) AwaitLock(ctx context.Context) {
 	first := s.All[0]
 	_ = first.Await(ctx, func() error {
-		_, err := kube.Retry(ctx, "lock the root", kube.FirstRetryPause, func(err error) bool { return errors.Is(err, store.ErrBusy) }, first.Open)
+		_, err := kube.Retry(ctx, "lock the root", kube.FirstRetryPause, func(err error) bool { return errors.Is(err, store.ErrBusy) }, first.open)
 		return err
 	})
 }
@@ -96,24 +95,21 @@ func (s *Set) InTransfer(name string) *Root {
 // IsCloneSource reports whether a clone in any root, or an export, has yet to be copied from the named PV.
 func (s *Set) IsCloneSource(name string) bool {
 	// The order matters: a pin is removed only after the clone's record is in a store.
-	s.mu.Lock()
-	pinned := s.sources[name] > 0
-	s.mu.Unlock()
-	return pinned || slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsCloneSource(name) })
-}
-
-// PinSource makes IsCloneSource true of a PV until release is called. With that, the source's
-// Ownership need not be held while the clone's record is written to another root, which may hang.
-func (s *Set) PinSource(name string) (release func()) {
-	count := func(change int) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.sources[name] += change; s.sources[name] == 0 {
-			delete(s.sources, name)
+	for _, pinned := range s.pins.Range {
+		if pinned == name {
+			return true
 		}
 	}
-	count(+1)
-	return func() { count(-1) }
+	return slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsCloneSource(name) })
+}
+
+// PinSource makes IsCloneSource true of a volume in a root until release is called. When it returns, the volume has
+// either been reclaimed or fenced already, or stays. So the root's ownership need not be locked while the data is read,
+// or while a clone's record is written to another root, which may hang.
+func (s *Set) PinSource(root *Root, name string) (release func()) {
+	defer root.LockOwnership()()
+	s.pins.Store(&name, name) // the address is unique to this call
+	return func() { s.pins.Delete(&name) }
 }
 
 // Stores returns the stores that are open.

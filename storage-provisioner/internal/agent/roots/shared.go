@@ -6,9 +6,11 @@ import (
 	"context"
 	"slices"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/election"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -24,18 +26,16 @@ type Term struct {
 // The shared root is a root that is open only while this agent wins an election. These methods of Set are all that the
 // rest of the agent needs for that, and they do nothing if there is no shared root.
 
-// Share adds the shared root of api.Setup. Call it before the set is used. identity is the agent's in its elections.
+// Share adds the shared root of api.Setup, and makes no API call. Call it before the set is used. identity is the agent's
+// in its elections.
 func (s *Set) Share(api *kube.API, identity string) {
-	if api.Setup.SharedRoot != "" {
-		s.manager = NewManager(api, s.All[0].node, identity)
-		s.AddShared(api.Setup.SharedRoot, s.manager.Term)
+	if api.Setup.SharedRoot == "" {
+		return
 	}
-}
-
-// AddShared adds a root that is open only during a Term.
-func (s *Set) AddShared(path string, term func() Term) {
 	first := s.All[0]
-	s.shared = &Root{Path: path, Retention: first.Retention, changed: first.changed, sweeps: make(chan struct{}, 1), term: term}
+	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: make(Signal, 1)}
+	m.lease = election.NewLease(api, protocol.SharedLeaseName, identity, m.wake.Wake)
+	s.manager, s.shared = m, &Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: make(Signal, 1), term: m.term}
 	s.All = append(s.All, s.shared)
 }
 
@@ -44,16 +44,19 @@ func (s *Set) OnNode() []*Root { return slices.DeleteFunc(slices.Clone(s.All), (
 
 // NewInformers is called once, when the agent knows its namespaces. They must be in sync before RunElection is called.
 func (s *Set) NewInformers() []kube.Informer {
-	if s.manager == nil {
+	m := s.manager
+	if m == nil {
 		return nil
 	}
-	return s.manager.NewInformers()
+	m.remembered = m.api.Informer(kube.Source{Resource: "configmaps", Namespace: m.api.Namespaces.Reports(), Fields: kube.Named(protocol.SharedRootName)})
+	return []kube.Informer{m.lease.Informer, m.remembered}
 }
 
-// RunElection is Manager.Run.
-func (s *Set) RunElection(ctx context.Context, config ManagerConfig) {
-	if config.Root = s.shared; s.manager != nil {
-		s.manager.Run(ctx, config)
+// RunElection takes part in the election whenever the node has the storage. It calls termChanged when the agent has
+// begun or has ceased to manage the root. It returns once ctx has ended and the Lease is released.
+func (s *Set) RunElection(ctx context.Context, env *Env, termChanged func()) {
+	if m := s.manager; m != nil {
+		m.run(ctx, env, func(ctx context.Context, _ string) { m.manage(ctx, s.shared, termChanged) })
 	}
 }
 
@@ -83,7 +86,7 @@ func (s *Set) Describe(listed *store.Store) (disks []protocol.Disk, problem volu
 		}
 	}
 	if s.manager != nil {
-		problem = s.manager.Problem()
+		problem = s.manager.lastProblem()
 	}
 	return disks, problem
 }
@@ -106,8 +109,8 @@ func (r *Root) openShared() (*store.Store, error) {
 	return store.OpenShared(r.Path, term.RootID, guard, r.changed)
 }
 
-// EndTerm closes the shared root after a Term, which frees its file lock. It does not wait long for storage that hangs.
-func (r *Root) EndTerm() {
+// endTerm closes the shared root after a Term, which frees its file lock. It does not wait long for storage that hangs.
+func (r *Root) endTerm() {
 	if s := r.store.Swap(nil); s != nil {
 		r.former.Store(s)
 		timers.Await(func() bool {
@@ -117,19 +120,16 @@ func (r *Root) EndTerm() {
 	}
 }
 
-// CheckAccess returns a Problem if a class asks for a mode or an owner that a shared root is known not to keep.
-func (r *Root) CheckAccess(request volume.Request) error {
-	opened := r.Store()
-	if opened == nil {
-		return nil
-	}
-	switch _, uid, gid := request.Access(); {
-	case (uid != -1 || gid != -1) && slices.Contains(opened.Lacks(), safefs.Owners):
-		return volume.Problemf(volume.CodeInvalidClass, "The class sets uid or gid, but the %s does not let the agent change a file's owner. NFS with root_squash is a common cause.", r).
+// AccessFor returns the mode and the owner that a class asks for, or a Problem if a shared root is known not to keep them.
+func (r *Root) AccessFor(request volume.Request, opened *store.Store) (access image.Access, err error) {
+	access.Mode, access.UID, access.GID = request.Access()
+	switch {
+	case (access.UID != -1 || access.GID != -1) && slices.Contains(opened.Lacks(), safefs.Owners):
+		err = volume.Problemf(volume.CodeInvalidClass, "The class sets uid or gid, but the %s does not let the agent change a file's owner. NFS with root_squash is a common cause.", r).
 			WithCure("Export the storage with no_root_squash and restart the agents, or recreate the StorageClass without those parameters.")
 	case request.SetsMode() && slices.Contains(opened.Lacks(), safefs.Modes):
-		return volume.Problemf(volume.CodeInvalidClass, "The class sets a mode, but the filesystem of the %s does not store file modes.", r).
+		err = volume.Problemf(volume.CodeInvalidClass, "The class sets a mode, but the filesystem of the %s does not store file modes.", r).
 			WithCure("Set the mode in the storage's mount options, and recreate the StorageClass without that parameter.")
 	}
-	return nil
+	return access, err
 }

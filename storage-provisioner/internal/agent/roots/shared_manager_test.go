@@ -41,7 +41,8 @@ type cluster struct {
 	nodes      map[string]labels.Set
 	lease      []byte
 	remembered *v1.ConfigMap
-	managers   []*Manager
+	managers   []*manager
+	nodeCaches []kube.Informer
 }
 
 // withCluster runs a test on a simulated clock. The cluster has the node n1.
@@ -99,7 +100,7 @@ func (c *cluster) remember(id string) {
 	}
 }
 
-func (c *cluster) fillCache(m *Manager) {
+func (c *cluster) fillCache(m *manager) {
 	if c.remembered != nil {
 		object := c.remembered.DeepCopy()
 		object.Namespace = m.api.Namespaces.Reports()
@@ -113,19 +114,23 @@ func (c *cluster) setUp() (id string) {
 	return id
 }
 
-func (c *cluster) newManager(node string) *Manager {
+func (c *cluster) newManager(node string) *manager { return c.newSet(node).manager }
+
+func (c *cluster) newSet(node string) *Set {
 	config := &rest.Config{Host: "api.invalid", Transport: c}
 	config.ContentType = "application/json"
 	api, err := kube.NewAPI(config)
 	c.must(err)
 	api.Setup.SharedRoot = c.path
-	m := NewManager(api, node, node+"/root")
-	m.NewInformers()
+	set := NewSet([]string{c.TempDir()}, node, image.Host{}, "", nil)
+	set.Share(api, node+"/root")
+	set.NewInformers()
+	m := set.manager
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.managers = append(c.managers, m)
 	c.fillCache(m)
-	return m
+	return set
 }
 
 func (c *cluster) node(name string) volume.Node {
@@ -138,21 +143,26 @@ func (c *cluster) setNode(name string, set labels.Set) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.nodes[name] = set
+	for _, nodes := range c.nodeCaches {
+		c.must(nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: set}}))
+	}
 }
 
 type agent struct {
-	*Manager
+	*manager
 	root   *Root
 	events chan string
 	stop   func()
 }
 
-// start runs a node's Manager, with these PVs in its cache.
+// start runs a node's election, with these PVs in its cache.
 func (c *cluster) start(node string, pvs ...*volume.PV) agent {
-	m, recorder := c.newManager(node), record.NewFakeRecorder(100)
-	set := NewSet([]string{c.TempDir()}, node, image.Host{}, "", nil)
-	set.AddShared(c.path, m.Term)
-	caches := &kube.Caches{Volumes: m.api.Informer(kube.Source{})}
+	set, recorder := c.newSet(node), record.NewFakeRecorder(100)
+	m := set.manager
+	caches := &kube.Caches{Volumes: m.api.Informer(kube.Source{}), Nodes: m.api.Informer(kube.Source{})}
+	c.mu.Lock()
+	c.nodeCaches = append(c.nodeCaches, caches.Nodes)
+	c.mu.Unlock()
 	for _, pv := range pvs {
 		c.must(caches.Volumes.GetStore().Add(pv))
 	}
@@ -160,14 +170,11 @@ func (c *cluster) start(node string, pvs ...*volume.PV) agent {
 	var running sync.WaitGroup
 	c.Cleanup(running.Wait)
 	running.Go(func() {
-		m.Run(ctx, ManagerConfig{
-			Root: set.shared, Caches: caches, Events: kube.NewEvents(recorder),
-			Node: func() volume.Node { return c.node(node) },
-			TermChanged: func() {
-				if set.shared.IsMine() {
-					_, _ = set.shared.Open() // manages reports a failure
-				}
-			},
+		env := &Env{Caches: caches, Events: kube.NewEvents(recorder), ThisNode: c.node(node)}
+		set.RunElection(ctx, env, func() {
+			if set.shared.IsMine() {
+				_, _ = set.shared.Open() // manages reports a failure
+			}
 		})
 	})
 	synctest.Wait()
@@ -176,10 +183,10 @@ func (c *cluster) start(node string, pvs ...*volume.PV) agent {
 
 // manages reports whether the agent has a Term for the root with that ID, and has opened that root.
 func (a agent) manages(id string) bool {
-	return id != "" && a.Term().RootID == id && a.root.Store() != nil
+	return id != "" && a.term().RootID == id && a.root.Store() != nil
 }
 
-func (a agent) isIdle() bool { return a.Term() == Term{} && a.root.Store() == nil }
+func (a agent) isIdle() bool { return a.term() == Term{} && a.root.Store() == nil }
 
 // settle lets several checks and rounds of the election pass.
 func settle() {
@@ -245,7 +252,7 @@ func TestNewRootIsSetUpOnceTwoNodesSeeIt(t *testing.T) {
 		settle()
 		id, _ := store.ReadID(c.path)
 		if oneManages := first.manages(id) && second.isIdle() || second.manages(id) && first.isIdle(); !oneManages {
-			c.Errorf("the root has the ID %q, and the terms are %v and %v", id, first.Term(), second.Term())
+			c.Errorf("the root has the ID %q, and the terms are %v and %v", id, first.term(), second.term())
 		}
 		if slices.ContainsFunc([]string{"n1", "n2"}, func(node string) bool {
 			return store.HasMarker(c.path, protocol.ShardOwner(node))
@@ -265,11 +272,11 @@ func TestAnotherAgentTakesOver(t *testing.T) {
 			c.remember(id)
 			first, second := c.start("n1"), c.start("n2")
 			if settle(); !first.manages(id) || !second.isIdle() {
-				c.Fatalf("at first the terms are %v and %v", first.Term(), second.Term())
+				c.Fatalf("at first the terms are %v and %v", first.term(), second.term())
 			}
 			withdraw(c, first)
 			if settle(); !first.isIdle() || !second.manages(id) || len(first.events) > 0 {
-				c.Errorf("the terms are %v and %v, with %d warnings", first.Term(), second.Term(), len(first.events))
+				c.Errorf("the terms are %v and %v, with %d warnings", first.term(), second.term(), len(first.events))
 			}
 		})
 	}
@@ -296,13 +303,13 @@ func TestAgentWarnsOnceAndWithdrawsWhileItsStorageFails(t *testing.T) {
 			id := c.setUp()
 			c.remember(id)
 			a := c.start("n1")
-			before, repair := a.Term(), tc.fail(c, a)
-			if settle(); !a.isIdle() || a.Problem().Code != tc.code {
-				c.Errorf("the term is %v, and the problem is %q", a.Term(), a.Problem())
+			before, repair := a.term(), tc.fail(c, a)
+			if settle(); !a.isIdle() || a.lastProblem().Code != tc.code {
+				c.Errorf("the term is %v, and the problem is %q", a.term(), a.lastProblem())
 			}
 			repair()
-			if settle(); !a.manages(id) || a.Term() == before || a.Problem().Code != "" {
-				c.Errorf("after the repair, term %v follows %v, and the problem is %q", a.Term(), before, a.Problem())
+			if settle(); !a.manages(id) || a.term() == before || a.lastProblem().Code != "" {
+				c.Errorf("after the repair, term %v follows %v, and the problem is %q", a.term(), before, a.lastProblem())
 			}
 			if count := len(a.events); count != 1 || !strings.Contains(<-a.events, tc.reason) {
 				c.Errorf("got %d warnings, want one with the reason %s", count, tc.reason)
@@ -325,7 +332,7 @@ func TestForgottenIDIsTakenFromTheNewestPV(t *testing.T) {
 			settle()
 			switch id, _ := store.ReadID(c.path); {
 			case want == "" && !a.manages(id):
-				c.Errorf("the new storage was not accepted: %v", a.Problem())
+				c.Errorf("the new storage was not accepted: %v", a.lastProblem())
 			case want != "" && (a.rememberedID() != want || id != "" || !a.isIdle()):
 				c.Errorf("the cluster remembers %q, and the empty folder has the ID %q", a.rememberedID(), id)
 			}

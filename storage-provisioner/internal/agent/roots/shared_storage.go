@@ -32,7 +32,7 @@ var (
 )
 
 // checkStorage returns nil if this agent may manage the shared root. It does not wait for storage that hangs.
-func (m *Manager) checkStorage(ctx context.Context, node volume.Node) error {
+func (m *manager) checkStorage(ctx context.Context, node volume.Node) error {
 	if _, labelled := node.Labels[volume.LabelNoSharedRoot]; labelled {
 		return errLabelled
 	}
@@ -51,7 +51,7 @@ func (m *Manager) checkStorage(ctx context.Context, node volume.Node) error {
 	return err
 }
 
-func (m *Manager) checkFolder(ctx context.Context, remembered string) error {
+func (m *manager) checkFolder(ctx context.Context, remembered string) error {
 	found, err := store.ReadID(m.path)
 	if err == nil && remembered+found != "" && !m.markerRemoved {
 		m.markerRemoved = store.SetMarker(m.path, protocol.ShardOwner(m.node), false) == nil
@@ -75,9 +75,9 @@ func (m *Manager) checkFolder(ctx context.Context, remembered string) error {
 	return nil
 }
 
-func (m *Manager) unusable(err error) error {
+func (m *manager) unusable(err error) error {
 	problem := volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).", m.path, m.node, err)
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+	if IsAny(err, fs.ErrPermission, unix.EROFS) {
 		return problem.WithCure("Mount the storage on that node so that the user root can write to it. With root_squash, change the directory's owner to the user that root is mapped to.")
 	}
 	return problem.WithCure("Fix that error, or mount the storage again. The agent keeps trying.")
@@ -85,31 +85,23 @@ func (m *Manager) unusable(err error) error {
 
 // checkIsShared is for a cluster that has no shared root yet. Nothing but another node can tell new
 // storage from the empty folder that it should be mounted on, so each agent leaves a marker for the others.
-func (m *Manager) checkIsShared(ctx context.Context) error {
+func (m *manager) checkIsShared(ctx context.Context) error {
 	m.markerRemoved = false
 	if err := store.SetMarker(m.path, protocol.ShardOwner(m.node), true); err != nil {
 		return m.unusable(err)
 	}
-	others, err := m.otherNodes(ctx)
-	if err != nil || len(others) == 0 || slices.ContainsFunc(others, func(node string) bool { return store.HasMarker(m.path, protocol.ShardOwner(node)) }) {
+	nodes, err := m.api.Core.Nodes().List(ctx, metav1.ListOptions{
+		LabelSelector: "!" + volume.LabelNoSharedRoot + "," + v1.LabelOSStable + "!=windows",
+	})
+	if err != nil {
 		return err
+	}
+	others := slices.DeleteFunc(nodes.Items, func(node v1.Node) bool { return node.Name == m.node })
+	if len(others) == 0 || slices.ContainsFunc(others, func(node v1.Node) bool { return store.HasMarker(m.path, protocol.ShardOwner(node.Name)) }) {
+		return nil
 	} else if m.aloneSince = cmp.Or(m.aloneSince, time.Now()); time.Since(m.aloneSince) < startGrace {
 		return errTooEarly
 	}
 	return volume.Problemf(volume.CodeSharedRootNotMounted, "The shared root %q has not been set up by node %s, because no agent on another node sees the same directory at that path.", m.path, m.node).
 		WithCure("Mount the same storage at that path on every node, and start the agents. If a node should not have the shared root, give that node the label %s=true.", volume.LabelNoSharedRoot)
-}
-
-// otherNodes returns the nodes that should have the shared root too.
-func (m *Manager) otherNodes(ctx context.Context) (names []string, err error) {
-	nodes, err := m.api.Core.Nodes().List(ctx, metav1.ListOptions{LabelSelector: "!" + volume.LabelNoSharedRoot + "," + v1.LabelOSStable + "!=windows"})
-	if err != nil {
-		return nil, err
-	}
-	for _, node := range nodes.Items {
-		if node.Name != m.node {
-			names = append(names, node.Name)
-		}
-	}
-	return names, nil
 }

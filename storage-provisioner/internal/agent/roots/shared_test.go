@@ -20,10 +20,10 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 	}
 	var term Term
 	set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
-	set.AddShared(path, func() Term { return term })
+	addShared(set, path, func() Term { return term })
 	defer set.Close()
 	root := set.shared
-	if _, err := root.Open(); !errors.Is(err, store.ErrNotManager) || root.Check().Problem.Code != "" {
+	if _, err := root.open(); !errors.Is(err, store.ErrNotManager) || root.Check().Code != "" {
 		t.Fatalf("with no Lease, got %v and %+v", err, root.Check())
 	}
 	term = Term{1, id}
@@ -49,7 +49,7 @@ func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
 		term, responds := Term{1, "id"}, make(chan error)
 		defer close(responds)
 		set := NewSet([]string{t.TempDir()}, "n1", image.Host{}, "", nil)
-		set.AddShared(t.TempDir(), func() Term { return term })
+		addShared(set, t.TempDir(), func() Term { return term })
 		hang := func() error { return <-responds }
 		go func() { _ = set.shared.watched(hang) }()
 		synctest.Wait()
@@ -60,4 +60,10 @@ func TestCallThatHangsPastItsTermIsGivenUpOn(t *testing.T) {
 			t.Fatalf("a root that is another agent's holds up the search of this node's: %v", err)
 		}
 	})
+}
+
+// addShared adds a shared root whose Term is up to the test.
+func addShared(set *Set, path string, term func() Term) {
+	set.shared = &Root{Path: path, term: term}
+	set.All = append(set.All, set.shared)
 }

@@ -56,7 +56,7 @@ func (r *Root) Await(ctx context.Context, work func() error) error {
 // root hangs before it has ever been listed. Any other fault is reported by Check.
 func (r *Root) Rescan(ctx context.Context) error {
 	err := r.Await(ctx, func() error {
-		s, err := r.Open()
+		s, err := r.open()
 		if err != nil {
 			return err
 		}
@@ -89,5 +89,5 @@ func (s *Set) CheckListed(ctx context.Context) error {
 
 // AnyHangs reports whether a call on any root hangs.
 func (s *Set) AnyHangs() bool {
-	return slices.ContainsFunc(s.All, func(r *Root) bool { return r.hasStuckCall() })
+	return slices.ContainsFunc(s.All, (*Root).hasStuckCall)
 }

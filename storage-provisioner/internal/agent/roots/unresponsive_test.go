@@ -32,12 +32,12 @@ func TestARootThatHangsIsNotTakenToBeEmpty(t *testing.T) {
 		root := set.All[0]
 		for _, listed := range []bool{false, true} {
 			respond := hang(root)
-			if err := set.CheckListed(t.Context()); (err == nil) != listed || !root.Disk().Hangs() || root.Status().Problem.Code != volume.CodeRootUnresponsive {
+			if err := set.CheckListed(t.Context()); (err == nil) != listed || !root.Disk().Hangs() || root.Problem().Code != volume.CodeRootUnresponsive {
 				t.Errorf("listed before %v: got %v and %+v", listed, err, root.Disk())
 			}
 			respond()
-			if err := set.CheckListed(t.Context()); err != nil || set.AnyHangs() || root.Check().Problem.Code != "" {
-				t.Errorf("after it responds: got %v and %+v", err, root.Status())
+			if err := set.CheckListed(t.Context()); err != nil || set.AnyHangs() || root.Check().Code != "" {
+				t.Errorf("after it responds: got %v and %+v", err, root.Problem())
 			}
 		}
 	})
@@ -56,7 +56,7 @@ func TestOnlyAnEmptyRootIsMadePrivate(t *testing.T) {
 
 func TestACloneSourceIsHeldUntilItsLastRelease(t *testing.T) {
 	set := NewSet(nil, "n1", image.Host{}, "", nil)
-	for _, release := range []func(){set.PinSource("pv"), set.PinSource("pv")} {
+	for _, release := range []func(){set.PinSource(nil, "pv"), set.PinSource(nil, "pv")} {
 		if !set.IsCloneSource("pv") || set.IsCloneSource("other") {
 			t.Error("the wrong PV is held")
 		}

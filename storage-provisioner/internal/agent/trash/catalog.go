@@ -71,7 +71,7 @@ func (c *Catalog) Named(name string) (found []Leftover) {
 			if stored.Item == "" && !c.isOrphan(root, stored) {
 				continue
 			}
-			if left := c.describe(root, stored); !left.expired() || c.askedFor()(stored) {
+			if left := c.describe(root, stored); !left.expired() || c.pendingRestores().include(left) {
 				found = append(found, left)
 			}
 		}
@@ -130,11 +130,19 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 
 // hasOpaquePaths reports whether volume.HasOpaquePaths is true of a class that has been taken over, and if that may have used a root.
 func (c *Catalog) hasOpaquePaths(root *roots.Root) bool {
-	setup := c.Setup
-	return len(setup.AlsoServe) > 0 && root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
+	return len(c.Setup.AlsoServe) > 0 && root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
 		slices.ContainsFunc(kube.All[storagev1.StorageClass](c.Classes), func(class *storagev1.StorageClass) bool {
-			return slices.Contains(setup.AlsoServe, class.Provisioner) && volume.HasOpaquePaths(class)
+			return slices.Contains(c.Setup.AlsoServe, class.Provisioner) && volume.HasOpaquePaths(class)
 		})
+}
+
+// OpenClaim opens a leftover's root, and reads the whole claim that the data belonged to.
+func (l Leftover) OpenClaim() (opened *store.Store, claim store.Claim, err error) {
+	if opened, err = l.Root.Open(); err == nil {
+		claim, err = opened.ClaimOf(l.Leftover)
+	}
+	claim.Name = cmp.Or(claim.Name, l.Superseded.Claim)
+	return opened, claim, err
 }
 
 // ConfirmOrphan asks the API server before an orphan is given away, because the cache may be behind.
@@ -155,15 +163,15 @@ func (c *Catalog) Entry(left Leftover) protocol.Leftover {
 	if left.NotRestorable == "" {
 		entry.NotDiscardable = c.explain(left, Decide(c.observe(left, OnRequest)))
 	}
-	entry.HeldFor = left.referrers.otherPV()
+	entry.HeldFor = cmp.Or(left.referrers.movedPV, left.referrers.earlierPV)
 	if opened := left.Root.Store(); left.Item == "" && opened != nil {
 		entry.Empty = opened.IsEmpty(left.Path)
 	}
 	if left.Root != c.Roots.All[0] {
 		entry.Root = left.Root.Path
 	}
-	hasNode := c.NodeName() != "" && !entry.Shared
-	if hasNode && left.Claim.Node != c.NodeName() {
+	hasNode := c.ThisNode.Name != "" && !entry.Shared
+	if hasNode && left.Claim.Node != c.ThisNode.Name {
 		entry.CopyOf = left.Claim.Node
 	}
 	if likely, swept := c.likelyEarly.Load(left.Root); swept {

@@ -45,14 +45,13 @@ func (c *Catalog) Discard(ctx context.Context, name string) error {
 	}
 	root := found[0].Root
 	if err := root.CheckResponsive(); err != nil {
-		return err // otherwise the request would wait for the root's Ownership, and be carried out at some later time
+		return err // otherwise the request would wait for the lock on the root's ownership, and be carried out at some later time
 	}
 	pv, err := c.ReadPV(ctx, name)
 	if err != nil {
 		return err
 	}
-	root.Ownership.Lock()
-	defer root.Ownership.Unlock()
+	defer root.LockOwnership()()
 	// A restore may have taken the data meanwhile.
 	current := c.Named(name)
 	if len(current) == 0 || current[0].Item != found[0].Item {
@@ -75,7 +74,7 @@ func (c *Catalog) Discard(ctx context.Context, name string) error {
 	} else if err == nil {
 		klog.InfoS("Discarded a volume at a user's request", "pv", name, "namespace", left.Claim.Namespace, "claim", left.Claim.Name)
 	}
-	root.ScheduleSweep()
+	root.Sweeps.Wake()
 	return root.Explain(err)
 }
 

@@ -81,50 +81,49 @@ func (g gauge) largestUntil(level int64, items []measured) (chosen []measured, f
 
 func (g gauge) isWithin(level, freed int64) bool { return (g.used-freed)*100 <= g.capacity*level }
 
-// nextEarly returns the item that has to be purged now, if there is one.
-func (s *Sweeper) nextEarly(ctx context.Context, opened *store.Store, items []measured) (item measured, found bool) {
+// dueEarly returns the items that have to be purged now.
+func (s *Sweeper) dueEarly(ctx context.Context, items []measured) []measured {
 	disk, likely := s.Root.Disk(), sets.New[string]()
 	for _, item := range toPurgeEarly(disk, items, time.Now().Add(minimumAge)) {
 		likely.Insert(item.Item)
 	}
 	s.likelyEarly.Store(s.Root, likely)
 	// A copy or an import must not displace the trash, so what counts is the space that is left after it has ended.
-	if toPurgeEarly(disk, items, time.Now()) == nil || opened.IsStaging() {
-		return item, false
+	if toPurgeEarly(disk, items, time.Now()) == nil || s.store.IsStaging() {
+		return nil
 	}
-	s.purge(ctx, opened)
-	_ = opened.Flush() // if this fails, one item too many may be purged
+	s.purge(ctx)
+	_ = s.store.Flush() // if this fails, one item too many may be purged
 	chosen := toPurgeEarly(s.Root.Disk(), items, time.Now())
-	if chosen == nil || opened.IsStaging() {
-		return item, false
+	if s.store.IsStaging() {
+		return nil
 	}
-	return chosen[0], true
+	return chosen
 }
 
 // purgeEarly sends its event to the PV and not to the claim, whose namespace may be gone.
-func (s *Sweeper) purgeEarly(ctx context.Context, opened *store.Store, item measured) {
-	left, filling := s.Root.Disk().Left(), s.describeUse()
-	if !s.discard(opened, item.Leftover) {
+func (s *Sweeper) purgeEarly(ctx context.Context, item measured) {
+	disk, used := s.Root.Disk(), s.RootUsage(s.Root)
+	if !s.discard(item.Leftover) {
 		return
 	}
 	s.Events.Warn(volume.Meta{Name: item.Volume}, kube.ReasonPurgedEarly,
 		volume.Problemf(volume.CodeRootFull, "The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because only %s. %s",
-			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes), s.Root, left, filling).
+			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes), s.Root, disk.Left(), used.describe(disk)).
 			WithCure("To keep volumes in the trash until they expire, free some space on that disk, or set --trash-retention."))
-	s.purge(ctx, opened)
+	s.purge(ctx)
 }
 
-// RootUsage is what the measured volumes and the trash of a root take.
+// RootUsage is what the data in a root took when it was last measured.
 type RootUsage struct {
-	Volumes, Trash int64
-	Largest        string // the path in the root of the largest volume
-	LargestBytes   int64
+	Volumes, Trash, Orphans int64 // in bytes; Volumes includes the orphans
+	TrashItems, OrphanItems int64
+	Largest                 string // the path in the root of the largest volume
+	LargestBytes            int64
 }
 
-// describeUse says what is filling the root's disk.
-func (s *Sweeper) describeUse() string {
-	disk := s.Root.Disk()
-	used := s.RootUsage(s.Root)
+// describe says what is filling the root's disk.
+func (used RootUsage) describe(disk protocol.Disk) string {
 	volumes := text.Bytes(used.Volumes)
 	if used.Largest != "" {
 		volumes += fmt.Sprintf(" (the largest is %s, with %s)", text.Quote(used.Largest), text.Bytes(used.LargestBytes))

@@ -3,11 +3,13 @@
 package trash
 
 import (
-	"cmp"
 	"fmt"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -30,16 +32,19 @@ func (c *Catalog) referrersOf(root *roots.Root, stored store.Leftover) (h referr
 			h.earlierPV = earlier
 		}
 	}
-	if pv := c.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove {
-		if !pv.Reclaimable() && c.IsOnLostNode(pv) {
-			h.movedPV = pv.Name
-		}
+	if pv := c.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove && c.isOnLostNode(pv) {
+		h.movedPV = pv.Name
 	}
 	return h
 }
 
-// otherPV returns the PV that the data is held for, unless that is the leftover's own PV.
-func (h referrers) otherPV() string { return cmp.Or(h.movedPV, h.earlierPV) }
+// isOnLostNode reports whether a PV that is meant to have data names another node, which is deleted or is not Ready.
+// A machine that has died keeps its Node until somebody deletes that.
+func (c *Catalog) isOnLostNode(pv *volume.PV) bool {
+	isElsewhere := !c.IsOnlyAgent && pv.Location.Name != "" && !pv.Location.Is(c.ThisNode)
+	node := c.Node(pv.Location.Name)
+	return isElsewhere && !pv.Reclaimable() && (node == nil || placement.Readiness(node) != v1.ConditionTrue)
+}
 
 // needsTrash reports whether a PV is meant to have data, and has none outside the trash. Either argument may be nil.
 func needsTrash(pv *volume.PV, opened *store.Store) bool {
@@ -63,15 +68,19 @@ func (h referrers) reason(pvName string) string {
 	return ""
 }
 
-// askedFor returns a function that reports whether a Pending claim is waiting to restore an item.
-func (c *Catalog) askedFor() func(store.Leftover) bool {
-	wanted := map[[2]string]bool{}
+// pendingRestores has the namespace/name of what each Pending claim is waiting to restore.
+type pendingRestores map[string]bool
+
+func (c *Catalog) pendingRestores() pendingRestores {
+	wanted := pendingRestores{}
 	for _, claim := range c.WaitingClaims() {
 		if name := volume.OriginOf(claim.Waiting).Restore; name != "" {
-			wanted[[2]string{claim.Namespace, name}] = true
+			wanted[claim.Namespace+"/"+name] = true
 		}
 	}
-	return func(item store.Leftover) bool {
-		return wanted[[2]string{item.Claim.Namespace, item.Claim.Name}] || wanted[[2]string{item.Claim.Namespace, item.Volume}]
-	}
+	return wanted
+}
+
+func (wanted pendingRestores) include(item Leftover) bool {
+	return wanted[item.Claim.Namespace+"/"+item.Claim.Name] || wanted[item.Claim.Namespace+"/"+item.Volume]
 }

@@ -33,43 +33,40 @@ type Sweeper struct {
 	UsageOf   func(store.Leftover) safefs.Usage
 	RootUsage func(*roots.Root) RootUsage
 
-	purgeDue                time.Time // zero if nothing is known to need purging
+	store                   *store.Store // of the sweep in progress
+	purgeDue                time.Time    // zero if nothing is known to need purging
 	unremovable, unreadable kube.ErrorLog
 }
 
 // Run sweeps until ctx ends.
 func (s *Sweeper) Run(ctx context.Context) {
-	for {
+	for ctx.Err() == nil {
 		kube.Sleep(ctx, max(shortestPause, time.Duration(s.sweep(ctx))*pausePerItem))
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.Root.SweepScheduled():
+		if s.Root.Sweeps.Wait(ctx, timers.Check) {
 			s.purgeDue = time.Now()
-		case <-time.After(timers.Check):
 		}
 	}
 }
 
 // sweep returns how many items it looked at.
 func (s *Sweeper) sweep(ctx context.Context) int {
-	opened := s.Root.Store()
-	if opened == nil {
+	if s.store = s.Root.Store(); s.store == nil {
 		return 0
 	}
-	all := opened.Trashed()
-	kept := s.discardExpired(ctx, opened, all)
+	all := s.store.Trashed()
+	kept := s.discardExpired(ctx, all)
 	if !s.purgeDue.IsZero() && !s.purgeDue.After(time.Now()) {
-		s.purge(ctx, opened)
+		s.purge(ctx)
 	}
 	for ctx.Err() == nil {
-		item, found := s.nextEarly(ctx, opened, kept)
-		if !found {
+		chosen := s.dueEarly(ctx, kept)
+		if chosen == nil {
 			break
 		}
+		item := chosen[0]
 		// A purge can take minutes, so the cluster may refer to more of the trash by now.
-		if Decide(s.observeItem(opened, s.describe(s.Root, item.Leftover), OnFullDisk, s.askedFor())) == Purge {
-			s.purgeEarly(ctx, opened, item)
+		if Decide(s.observeItem(s.describe(s.Root, item.Leftover), OnFullDisk, s.pendingRestores())) == Purge {
+			s.purgeEarly(ctx, item)
 		}
 		kept = slices.DeleteFunc(kept, func(other measured) bool { return other.Item == item.Item })
 	}
@@ -77,19 +74,19 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 	for _, item := range kept {
 		trashed += item.Bytes
 	}
-	s.Root.SetTrashed(trashed)
+	s.Root.Trashed.Store(trashed)
 	return len(all)
 }
 
 // discardExpired also notes in the records which items are held, and starts the retention of those that have
 // none. It returns the items that nothing refers to.
-func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all []store.Leftover) (kept []measured) {
+func (s *Sweeper) discardExpired(ctx context.Context, all []store.Leftover) (kept []measured) {
 	var unreadable []error
 	var apiErr error
-	askedFor := s.askedFor()
+	wanted := s.pendingRestores()
 	for _, item := range all {
 		left := s.describe(s.Root, item)
-		facts := s.observeItem(opened, left, OnSweep, askedFor)
+		facts := s.observeItem(left, OnSweep, wanted)
 		if Decide(facts) == ReadPV && apiErr == nil {
 			var pv *volume.PV
 			if pv, apiErr = s.ReadPV(ctx, item.Volume); apiErr == nil {
@@ -100,11 +97,11 @@ func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all [
 		case KeepUnrestorable:
 			unreadable = append(unreadable, item.Err)
 		case UpdateRecord:
-			if err := opened.SetHeld(item, facts.Referenced); err != nil && !errors.Is(err, store.ErrGone) {
+			if err := s.store.SetHeld(item, facts.Referenced); err != nil && !errors.Is(err, store.ErrGone) {
 				s.unremovable.Report(s.Root.Explain(err), "Cannot update the metadata file of a volume in the trash")
 			}
 		case Purge:
-			s.discard(opened, item)
+			s.discard(item)
 		case KeepUntilExpiry, ReadPV:
 			kept = append(kept, measured{item, s.UsageOf(item)})
 		}
@@ -113,14 +110,14 @@ func (s *Sweeper) discardExpired(ctx context.Context, opened *store.Store, all [
 	return kept
 }
 
-func (s *Sweeper) observeItem(opened *store.Store, left Leftover, occasion Occasion, askedFor func(store.Leftover) bool) Facts {
+func (s *Sweeper) observeItem(left Leftover, occasion Occasion, wanted pendingRestores) Facts {
 	facts := s.observe(left, occasion)
-	facts.Wanted = askedFor(left.Leftover) || opened.IsBeingRead(left.Item)
+	facts.Wanted = wanted.include(left) || s.store.IsBeingRead(left.Item)
 	return facts
 }
 
-func (s *Sweeper) discard(opened *store.Store, item store.Leftover) bool {
-	err := opened.Discard(item)
+func (s *Sweeper) discard(item store.Leftover) bool {
+	err := s.store.Discard(item)
 	if err == nil {
 		s.purgeDue = time.Now()
 	} else if !errors.Is(err, store.ErrGone) && !errors.Is(err, store.ErrBeingRead) {
@@ -129,9 +126,9 @@ func (s *Sweeper) discard(opened *store.Store, item store.Leftover) bool {
 	return err == nil
 }
 
-func (s *Sweeper) purge(ctx context.Context, opened *store.Store) {
+func (s *Sweeper) purge(ctx context.Context) {
 	s.purgeDue = time.Time{}
-	err := opened.Purge(ctx)
+	err := s.store.Purge(ctx)
 	if ctx.Err() == nil {
 		s.unremovable.Report(err, "Some volumes in the trash cannot be deleted yet")
 	}

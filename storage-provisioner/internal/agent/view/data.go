@@ -24,63 +24,55 @@ type Data struct {
 	Record store.Record // zero for a directory that minikube's provisioner made
 }
 
-// UnusableKind lets each caller of DataOf give a cure of its own.
-type UnusableKind uint8
-
-// The values of UnusableKind.
-const (
-	HasCure   UnusableKind = iota // the cure is the same for every caller
-	NotOurs                       // the directory is not known to be the PV's own
-	Elsewhere                     // the PV is on another node
-	Missing
-)
-
-// UnusableError says why a PV's data cannot be read. Cause is a clause about the PV, and Cure is a sentence or empty.
-type UnusableError struct {
-	Kind        UnusableKind
-	Cause, Cure string
+// Cures lets a caller of DataOf say what its user should do. The cure for a field that is empty is to run doctor.
+type Cures struct {
+	NotOurs   string // the directory is not known to be the PV's own
+	Elsewhere string // the PV is on another node
+	Missing   string
 }
 
-func (e UnusableError) Error() string { return e.Cause }
-
 // DataOf finds the data of a PV of a namespace. It trusts the PV's path no more than reclaiming does.
-// Its error is an UnusableError, or a Problem of the root.
-func (v *View) DataOf(pv *volume.PV, namespace string) (d Data, err error) {
-	refuse := func(kind UnusableKind, cure, cause string, args ...any) error {
-		return UnusableError{kind, fmt.Sprintf(cause, args...), cure}
+// Its error is a Problem.
+func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err error) {
+	refuse := func(cure, cause string, args ...any) (Data, error) {
+		return Data{}, volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.", pv.Name, fmt.Sprintf(cause, args...)).
+			WithCure("%s", cmp.Or(cure, "Run `storage-provisioner doctor` to look for the cause."))
 	}
 	if d.Root = v.Roots.Containing(pv.Dir); d.Root == nil {
-		return Data{}, refuse(NotOurs, "", "its path %q is not a valid volume path in any of the roots %q", pv.Dir, v.node.Roots)
+		return refuse(cures.NotOurs, "its path %q is not a valid volume path in any of the roots %q", pv.Dir, v.ThisNode.Roots)
 	}
 	if d.Store, err = d.Root.Open(); err != nil {
-		return Data{}, d.Root.Explain(err)
+		return d, err
 	}
 	d.Path = d.Root.Relative(pv.Dir)
-	folder, _, nested := strings.Cut(d.Path, "/")
 	d.Record, err = d.Store.Record(pv.Name)
-	recorded := err == nil
+	isOurs := d.Record.Path == d.Path
+	if err != nil {
+		folder, _, nested := strings.Cut(d.Path, "/")
+		isOurs = pv.RootID == "" && !d.Store.Covers(d.Path) && (!nested || folder == namespace)
+	}
 	switch location := v.Locate(pv); {
-	case roots.IsUnreadable(err):
-		return Data{}, refuse(HasCure, "", "%v", err)
+	case roots.IsAny(err, store.ErrDamaged, store.ErrNewerFormat):
+		return refuse("", "%v", err)
 	case err != nil && !errors.Is(err, store.ErrNoRecord):
-		return Data{}, d.Root.Explain(err)
+		return d, d.Root.Explain(err)
 	case location == OtherNode, location == OtherAgent:
-		return Data{}, refuse(Elsewhere, "", "the volume is on node %s, and this agent runs on node %s", pv.Location, v.node.Name)
+		return refuse(cures.Elsewhere, "the volume is on node %s, and this agent runs on node %s", pv.Location, v.ThisNode.Name)
 	case location == OtherRoot:
-		return Data{}, refuse(HasCure, "Mount the disk on which the volume was created.", "the %s is not the root in which the volume was created", d.Root)
+		return refuse("Mount the disk on which the volume was created.", "the %s is not the root in which the volume was created", d.Root)
 	case v.IsReclaimed(pv), pv.Claim.Namespace != namespace, d.Root.IsMissing(pv.Dir):
-		return Data{}, refuse(Missing, "", "its claim was deleted, or its directory is missing")
-	case recorded && d.Record.Path != d.Path, !recorded && (pv.RootID != "" || d.Store.Covers(d.Path) || nested && folder != namespace):
-		return Data{}, refuse(NotOurs, "", "the directory %q may not belong to this volume", pv.Dir)
-	case pv.IsSized() && v.node.DirectoriesOnly:
-		return Data{}, refuse(HasCure, "Run `storage-provisioner install --sized-volumes`.", "the volume is a sized volume, and its agent runs without --sized-volumes")
+		return refuse(cures.Missing, "its claim was deleted, or its directory is missing")
+	case !isOurs:
+		return refuse(cures.NotOurs, "the directory %q may not belong to this volume", pv.Dir)
+	case pv.IsSized() && v.ThisNode.DirectoriesOnly:
+		return refuse("Run `storage-provisioner install --sized-volumes`.", "the volume is a sized volume, and its agent runs without --sized-volumes")
 	}
 	return d, nil
 }
 
 // FreePaths returns the candidates for a new volume's path that no PV uses, and a PV that uses one of the others, or nil.
 func (v *View) FreePaths(s *store.Store, candidates []string) (free []string, user *volume.PV) {
-	if v.RootHadOtherID(s) {
+	if v.rootHadOtherID(s) {
 		// If the real disk is mounted later, it may have old data under the first name.
 		candidates = candidates[1:]
 	}
@@ -96,9 +88,8 @@ func (v *View) FreePaths(s *store.Store, candidates []string) (free []string, us
 
 // DescribeClaim returns what a record keeps of a claim, which is enough to make the claim again.
 func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
-	size := claim.Request // String writes to its receiver
 	described := store.Claim{
-		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: size.String(),
+		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: new(claim.Request).String(), // String writes to its receiver
 		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf, DataSourceRef: (*store.DataSource)(claim.DataSourceRef),
 		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node, Created: claim.Created,
 	}
@@ -112,7 +103,7 @@ func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
 // may have been resized or labelled, or an administrator may have bound the PV to another claim.
 func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
 	if !pv.Shared {
-		recorded.Node = cmp.Or(v.node.Name, recorded.Node)
+		recorded.Node = cmp.Or(v.ThisNode.Name, recorded.Node)
 	}
 	if recorded.Retain = !pv.DeletePolicy; pv.Claim.UID == "" {
 		return recorded
@@ -134,9 +125,4 @@ func (v *View) CurrentClaim(pv *volume.PV, recorded store.Claim) store.Claim {
 	described := DescribeClaim(claim, recorded.Node, recorded.TrashRetention)
 	described.Retain, described.Unbound = recorded.Retain, recorded.Unbound && claim.Phase != v1.ClaimBound
 	return described
-}
-
-// Adoption describes a PV that another provisioner made, whose directory is at a path in its root.
-func (v *View) Adoption(pv *volume.PV, path string) store.Adoption {
-	return store.Adoption{Volume: pv.Name, Path: path, Claim: v.CurrentClaim(pv, store.Claim{}), Created: pv.Created, CreatesPath: pv.CreatesPath}
 }

@@ -96,7 +96,11 @@ func (v *View) Watch(ctx context.Context, changed func(name string)) {
 		}
 	}
 	kube.Handle(ctx, v.Claims, claimChanged, func(claim *volume.Claim, _ bool) {
-		v.claimDeleted(claim)
+		v.edit(claim.VolumeName, func(h *History) {
+			if pv := cmp.Or(v.PV(claim.VolumeName), h.DeletedPV); pv != nil && pv.Claim.UID == claim.UID {
+				h.DeletedClaim = claim
+			}
+		})
 		claimChanged(claim)
 	})
 	kube.Handle(ctx, v.Volumes, func(pv *volume.PV) {
@@ -117,21 +121,9 @@ func (v *View) Watch(ctx context.Context, changed func(name string)) {
 	}, func(pv *volume.PV, final bool) {
 		// A state that is not final may hide a change to Retain. While minikube's provisioner holds
 		// the lock, it deletes its own PVs and may use their paths again.
-		v.pvDeleted(pv, final && (pv.RootID != "" || v.MayServe(pv.Provisioner)))
+		last, mayReclaim := *pv, final && (pv.RootID != "" || v.MayServe(pv.Provisioner))
+		last.DeletePolicy = last.DeletePolicy && mayReclaim
+		v.edit(pv.Name, func(h *History) { h.DeletedPV = &last })
 		changed(pv.Name)
 	})
-}
-
-func (v *View) claimDeleted(claim *volume.Claim) {
-	v.edit(claim.VolumeName, func(h *History) {
-		if pv := cmp.Or(v.PV(claim.VolumeName), h.DeletedPV); pv != nil && pv.Claim.UID == claim.UID {
-			h.DeletedClaim = claim
-		}
-	})
-}
-
-func (v *View) pvDeleted(pv *volume.PV, mayReclaim bool) {
-	last := *pv
-	last.DeletePolicy = last.DeletePolicy && mayReclaim
-	v.edit(pv.Name, func(h *History) { h.DeletedPV = &last })
 }

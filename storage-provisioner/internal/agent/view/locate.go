@@ -5,10 +5,8 @@ package view
 import (
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -39,20 +37,19 @@ func (v *View) Locate(pv *volume.PV) Location {
 		return OtherProvisioner
 	case pv.Shared && !v.Roots.At(v.Setup.SharedRoot).IsMine():
 		return OtherAgent
-	case !v.onlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.node):
+	case !v.IsOnlyAgent && !pv.Location.Unknown() && !pv.Location.Is(v.ThisNode):
 		return OtherAgent // a record here may be in a copy of that node's root
 	case v.IsReclaimed(pv), s != nil && hasRecordOf(s, pv, root.Relative(pv.Dir)):
 		// The only agent may have been given another node name since it made the PV.
 		return Here
-	case v.onlyAgent, pv.Shared, pv.Location.Is(v.node):
-	case s != nil && pv.RootID == "" && (!s.Covers(root.Relative(pv.Dir)) || v.OutdatedRecord(s, pv, root.Relative(pv.Dir)) != "") &&
-		!root.IsMissing(pv.Dir) && root.CheckResponsive() == nil && !v.node.ExcludedBy(pv) && !v.wasMadeElsewhere(pv):
+	case v.IsOnlyAgent, pv.Shared, pv.Location.Is(v.ThisNode):
+	case s != nil && v.isFoundIn(root, s, pv):
 		return FoundHere
 	default:
 		return Unlocated
 	}
 	switch {
-	case v.node.ExcludedBy(pv):
+	case v.ThisNode.ExcludedBy(pv):
 		return OtherNode
 	case root == nil:
 		return OutsideRoots
@@ -84,18 +81,14 @@ func (v *View) OutdatedRecord(s *store.Store, pv *volume.PV, path string) string
 	return earlier.Volume
 }
 
-// IsOnLostNode reports whether a PV names another node, and that node is deleted or is not Ready.
-// A machine that has died keeps its Node until somebody deletes that.
-func (v *View) IsOnLostNode(pv *volume.PV) bool {
-	if v.onlyAgent || pv.Location.Name == "" || pv.Location.Is(v.node) {
+// isFoundIn reports whether the directory of a PV that names no node is in a root, and is no other volume's.
+func (v *View) isFoundIn(root *roots.Root, s *store.Store, pv *volume.PV) bool {
+	path := root.Relative(pv.Dir)
+	if pv.RootID != "" || s.Covers(path) && v.OutdatedRecord(s, pv, path) == "" {
 		return false
 	}
-	node := v.Node(pv.Location.Name)
-	return node == nil || placement.Readiness(node) != v1.ConditionTrue
-}
-
-// wasMadeElsewhere is for a PV that is pinned by some other label than the hostname. If several nodes have that
-// label, a kubelet may have created the directory on each. If the PV's first node is gone, it may have been renamed.
-func (v *View) wasMadeElsewhere(pv *volume.PV) bool {
-	return pv.MadeOn != v.node.Name && v.Node(pv.MadeOn) != nil
+	// A PV may be pinned by some other label than the hostname. If several nodes have that label, a kubelet may have
+	// created the directory on each. If the PV's first node is gone, it may have been renamed.
+	mayBeHere := !v.ThisNode.ExcludedBy(pv) && (pv.MadeOn == v.ThisNode.Name || v.Node(pv.MadeOn) == nil)
+	return mayBeHere && !root.IsMissing(pv.Dir) && root.CheckResponsive() == nil
 }

@@ -6,11 +6,13 @@ package view
 
 import (
 	"cmp"
+	"context"
 	"path"
 	"slices"
 	"strings"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -27,24 +29,22 @@ const (
 	sizedByRoot = "sizedByRoot" // by the path of the root that they would be in
 )
 
-// View is what every part of an agent works with: the API server, the caches, the node and its roots.
+// View is the cluster as it concerns this node's volumes.
 type View struct {
-	*kube.Caches
-	API    *kube.API
-	Events *kube.Events
-	Roots  *roots.Set
+	*roots.Env
+	// IsOnlyAgent is set if there is no leader and no other agent. Such an agent may neither change a PV nor read
+	// nodes, pods and namespaces.
+	IsOnlyAgent bool
 	// MayServe reports whether the claims and PVs of a provisioner name may be worked on right now.
 	MayServe func(provisioner string) bool
 	// HistoryChanged, unless it is nil, is called with the PV name of a volume whose History has changed.
 	HistoryChanged func(name string)
 
-	node      volume.Node
-	onlyAgent bool
-	mu        sync.Mutex
-	history   map[string]History // by PV name
+	mu      sync.Mutex
+	history map[string]History // by PV name
 }
 
-// New returns a view whose caches have yet to be started. onlyAgent is set if there is no leader and no other agent.
+// New returns a view whose caches have yet to be started.
 func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, all *roots.Set) (*View, error) {
 	dirHere := func(pv *volume.PV) string {
 		if !node.MayHold(pv) {
@@ -52,7 +52,8 @@ func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, a
 		}
 		return pv.Dir
 	}
-	v := &View{Caches: kube.NewCaches(api), API: api, Events: events, Roots: all, node: node, onlyAgent: onlyAgent, history: map[string]History{}}
+	env := &roots.Env{Caches: kube.NewCaches(api), API: api, Events: events, Roots: all, ThisNode: node}
+	v := &View{Env: env, IsOnlyAgent: onlyAgent, history: map[string]History{}}
 	return v, v.Volumes.AddIndexers(cache.Indexers{
 		byDir: kube.Index(func(pv *volume.PV) []string { return []string{dirHere(pv)} }),
 		byParent: kube.Index(func(pv *volume.PV) []string {
@@ -73,26 +74,10 @@ func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, a
 	})
 }
 
-// IsOnlyAgent reports whether there is no leader and no other agent. Such an agent may neither change a PV nor read
-// nodes, pods and namespaces.
-func (v *View) IsOnlyAgent() bool { return v.onlyAgent }
-
-// Self returns the agent's node, with the latest labels that are known.
-func (v *View) Self() volume.Node {
-	node := v.node
-	if object := v.Node(node.Name); object != nil {
-		node.Labels = object.Labels
-	}
-	return node
-}
-
 // SizedPVsIn returns the sized PVs whose path is in a root.
 func (v *View) SizedPVsIn(root *roots.Root) []*volume.PV {
 	return kube.Find[volume.PV](v.Volumes, sizedByRoot, root.Path)
 }
-
-// NodeName returns "" if the name is unknown.
-func (v *View) NodeName() string { return v.node.Name }
 
 // Overlapping returns the PVs on this node that point at dir, above it or below it. They are sorted,
 // so that a message which names the first stays the same.
@@ -102,27 +87,24 @@ func (v *View) Overlapping(dir string) []*volume.PV {
 	return found
 }
 
-// FirstInRoot returns the first PV that points inside a root, or nil. That leaves out a PV which
-// contains a whole root, such as a hand-made one for /tmp.
-func (v *View) FirstInRoot(pvs []*volume.PV) *volume.PV {
-	for _, pv := range pvs {
-		if v.Roots.Containing(pv.Dir) != nil {
+// PVUsing returns the first PV that overlaps dir, is not among the excepted, and points inside a root, or nil. That
+// leaves out a PV which contains a whole root, such as a hand-made one for /tmp.
+func (v *View) PVUsing(dir string, except ...string) *volume.PV {
+	for _, pv := range v.Overlapping(dir) {
+		if v.Roots.Containing(pv.Dir) != nil && !slices.Contains(except, pv.Name) {
 			return pv
 		}
 	}
 	return nil
 }
 
-// PVUsing returns a PV that prevents a new volume at dir, or nil.
-func (v *View) PVUsing(dir string) *volume.PV { return v.FirstInRoot(v.Overlapping(dir)) }
-
-// OtherPVUsing is PVUsing for any PV but the named one.
-func (v *View) OtherPVUsing(dir, name string) *volume.PV {
-	return v.FirstInRoot(slices.DeleteFunc(v.Overlapping(dir), func(pv *volume.PV) bool { return pv.Name == name }))
+// PatchPV is kube.Patch for a PV or its cached summary.
+func (v *View) PatchPV(ctx context.Context, seen runtime.Object, change kube.Fields) error {
+	return kube.Patch(ctx, v.API.Core.PersistentVolumes(), seen, change)
 }
 
-// RootHadOtherID reports whether a PV of this node was made at a root's path when another root was there.
-func (v *View) RootHadOtherID(s *store.Store) bool {
+// rootHadOtherID reports whether a PV of this node was made at a root's path when another root was there.
+func (v *View) rootHadOtherID(s *store.Store) bool {
 	return slices.ContainsFunc(v.Volumes.GetIndexer().ListIndexFuncValues(byRootID), func(key string) bool {
 		id, path, _ := strings.Cut(key, " ")
 		return path == s.Path() && id != s.ID()

@@ -6,27 +6,20 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/sig-storage-lib-external-provisioner/v10/controller"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
-
-// answering is a reconciler that has populated the volume of claim, and answers every other call with err.
-type answering struct {
-	claim *volume.Claim
-	err   error
-}
-
-func (answering) Enqueue(string)                                              {}
-func (a answering) PopulatedClaim(string) *volume.Claim                       { return a.claim }
-func (a answering) NewPV(string) (*v1.PersistentVolume, error)                { return nil, a.err }
-func (a answering) SavePV(context.Context, string, *v1.ObjectReference) error { return a.err }
-func (a answering) CheckDelete(context.Context, string) error                 { return a.err }
 
 func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
 	stopped, stop := context.WithCancel(t.Context())
@@ -38,10 +31,10 @@ func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
 	}{
 		"wanted":     {t.Context(), nil, false},
 		"failed":     {t.Context(), io.EOF, false},
-		"not wanted": {t.Context(), ErrNotNow, true},
+		"not wanted": {t.Context(), errNotNow, true},
 		"stopping":   {stopped, nil, true},
 	} {
-		err := (&Provisioner{volumes: answering{err: c.answer}}).Delete(c.ctx, &v1.PersistentVolume{})
+		err := (&library{Reconciler: &Reconciler{}}).call(c.ctx, "pv", func() error { return c.answer })
 		if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored != c.ignored || !ignored && !errors.Is(err, c.answer) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -55,14 +48,51 @@ func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
 
 func TestTheLibrarySeesAnAnnotatedCopyOfAClaim(t *testing.T) {
 	n := agenttest.NewNode(t, false)
-	p := &Provisioner{caches: n.View.Caches}
+	p := &newReconciler(n).library
 	cached := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = nil })
-	p.volumes = answering{claim: cached}
+	p.populated.Set(cached.PVName(), cached, libraryTimeout)
 	if seen := p.claimWithUID(string(cached.UID)).(*v1.PersistentVolumeClaim); seen.Annotations[volume.AnnProvisioner] != volume.LocalProvisioner || cached.Waiting.Annotations[volume.AnnProvisioner] != "" {
 		t.Errorf("the library sees %v, and the cache has %v", seen.Annotations, cached.Waiting.Annotations)
 	}
-	p.volumes = answering{}
+
 	if unknown := p.claimWithUID("unknown"); unknown != nil {
 		t.Errorf("got %v", unknown)
 	}
+}
+
+func TestTheLibraryWaitsForASlowCallUnlessARootHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, hangs := range []bool{true, false} {
+			r := NewReconciler(monitor.Common{}, nil, nil)
+			r.library.rootHangs = func() bool { return hangs }
+			err := r.library.call(t.Context(), "pv", func() error {
+				time.Sleep(time.Hour)
+				return nil
+			})
+			requeued := r.queue.Len() > 0
+			if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored != hangs || requeued != hangs {
+				t.Errorf("with hangs %v: got %v, requeued %v", hangs, err, requeued)
+			}
+			r.queue.ShutDown()
+		}
+		time.Sleep(time.Hour)
+	})
+}
+
+func TestOnlyOneCallerHasAVolumesLock(t *testing.T) {
+	var r Reconciler
+	var running sync.WaitGroup
+	var holders atomic.Int64
+	defer r.lock("another volume")()
+	for range 50 {
+		running.Go(func() {
+			defer r.lock("pv")()
+			if holders.Add(1) > 1 {
+				t.Error("two callers have the lock")
+			}
+			time.Sleep(time.Millisecond)
+			holders.Add(-1)
+		})
+	}
+	running.Wait()
 }

@@ -32,7 +32,7 @@ type request struct {
 func (r *Reconciler) countRequest(f *facts) {
 	if f.Location == view.Here && f.Phase < Released && !f.pv.IsSized() {
 		r.requests.Store(f.name, request{f.root, volume.Bytes(f.pv.Capacity)})
-	} else if !f.claimNeedsVolume() {
+	} else if !f.claimNeedsVolume() && !f.Record.Uncommitted() { // the cache may lack the PV of a new volume
 		r.requests.Delete(f.name)
 	}
 }

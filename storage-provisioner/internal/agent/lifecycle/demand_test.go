@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -47,8 +48,8 @@ func TestOnlyWhatIsYetToBeWrittenCountsAgainstTheFreeSpace(t *testing.T) {
 	want("after-the-huge", 1, false)
 }
 
-// forget deletes a volume's claim, and lets the reconciler see that.
+// forget deletes a volume's claim, rolls the volume back, and lets the reconciler see that.
 func (f fixture) forget(pvName string) {
-	f.Must(f.Claims.GetStore().Delete(f.WaitingClaim(pvName)))
+	f.Must(errors.Join(f.Claims.GetStore().Delete(f.WaitingClaim(pvName)), f.Store.RollBack(pvName)))
 	f.countRequest(f.observe(&pass{name: pvName}))
 }

@@ -28,35 +28,32 @@ type Caches struct {
 	Nodes   Informer // of *v1.Node; it is never started under minikube's stock rights
 
 	Setup  volume.Setup
-	untidy untidyClaims
+	untidy *Queue[untidyClaim] // gets its work from TidyRestoredClaims
 }
 
 // NewCaches returns caches that are empty until their informers are started.
 func NewCaches(api *API) *Caches {
 
-	untidy := newUntidyClaims()
-	return &Caches{
-		Setup:   api.Setup,
-		untidy:  untidy,
-		Classes: api.Informer(Source{Resource: "storageclasses"}),
-		Nodes:   api.Informer(Source{Resource: "nodes", Summarize: Summarizer(placement.TrimNode)}),
-		Claims: api.Informer(Source{Resource: "persistentvolumeclaims", Summarize: Summarizer(untidy.summarize), Indexers: cache.Indexers{
-			byPVName: Index(func(claim *volume.Claim) []string { return []string{claim.PVName()} }),
-			byWaiting: Index(func(claim *volume.Claim) []string {
-				switch {
-				case claim.Waiting != nil:
-					return []string{byWaiting}
-				case claim.WantsPV != nil:
-					return []string{byWantsPV}
-				}
-				return nil
-			}),
-		}}),
-		Volumes: api.Informer(Source{Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
-			byBindingKey: Index(func(pv *volume.PV) []string { return []string{pv.BindingKey} }),
-			byClaimKey:   Index(func(pv *volume.PV) []string { return []string{pv.Claim.Key()} }),
-		}}),
-	}
+	c := &Caches{Setup: api.Setup, untidy: NewQueue[untidyClaim](nil)}
+	c.Classes = api.Informer(Source{Resource: "storageclasses"})
+	c.Nodes = api.Informer(Source{Resource: "nodes", Summarize: Summarizer(placement.TrimNode)})
+	c.Claims = api.Informer(Source{Resource: "persistentvolumeclaims", Summarize: Summarizer(c.summarize), Indexers: cache.Indexers{
+		byPVName: IndexBy((*volume.Claim).PVName),
+		byWaiting: IndexBy(func(claim *volume.Claim) string {
+			switch {
+			case claim.Waiting != nil:
+				return byWaiting
+			case claim.WantsPV != nil:
+				return byWantsPV
+			}
+			return ""
+		}),
+	}})
+	c.Volumes = api.Informer(Source{Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
+		byBindingKey: IndexBy(func(pv *volume.PV) string { return pv.BindingKey }),
+		byClaimKey:   IndexBy(func(pv *volume.PV) string { return pv.Claim.Key() }),
+	}})
+	return c
 }
 
 // PV returns nil if there is no PV with that name.
@@ -93,7 +90,12 @@ func (c *Caches) ClaimsWantingPV() []*volume.Claim {
 
 // WaitingClaim returns the claim that needs the named PV to be made, or nil.
 func (c *Caches) WaitingClaim(pvName string) *volume.Claim {
-	return first(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.Waiting != nil })
+	for _, claim := range Find[volume.Claim](c.Claims, byPVName, pvName) {
+		if claim.Waiting != nil {
+			return claim
+		}
+	}
+	return nil
 }
 
 // ClaimsNaming returns the claims whose volumeName is pvName. That PV need not exist.
@@ -131,11 +133,4 @@ func (c *Caches) RestoreBlocker(namespace, name string) (mustWait bool, why erro
 		pvs = append(pvs, pv)
 	}
 	return volume.RestoreBlocker(pvs, namespace, name, c.Claim)
-}
-
-func first[T any](all []*T, wanted func(*T) bool) *T {
-	if i := slices.IndexFunc(all, wanted); i >= 0 {
-		return all[i]
-	}
-	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -30,10 +31,8 @@ func (a *API) ReadPV(ctx context.Context, name string) (*volume.PV, error) {
 // ReadWholePV is ReadPV for the API object.
 func (a *API) ReadWholePV(ctx context.Context, name string) (*v1.PersistentVolume, error) {
 	pv, err := a.Core.PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, utilerrors.FilterOut(err, apierrors.IsNotFound)
 	}
 	return pv, nil
 }
@@ -41,18 +40,14 @@ func (a *API) ReadWholePV(ctx context.Context, name string) (*v1.PersistentVolum
 // UpdateClaim writes a whole claim, since minikube's stock rights allow no patch. It reports no
 // error if the claim has changed meanwhile, because that change causes a watch event of its own.
 func (a *API) UpdateClaim(ctx context.Context, claim *v1.PersistentVolumeClaim) error {
-	if _, err := a.Core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{}); !IsStaleWrite(err) {
-		return err
-	}
-	return nil
+	_, err := a.Core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
+	return utilerrors.FilterOut(err, IsStaleWrite)
 }
 
 // DeleteCapacity deletes one of our CSIStorageCapacity objects, unless it is gone already.
 func (a *API) DeleteCapacity(ctx context.Context, name string) error {
-	if err := a.Storage.CSIStorageCapacities(a.Namespaces.Reports()).Delete(ctx, name, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
-		return err
-	}
-	return nil
+	err := a.Storage.CSIStorageCapacities(a.Namespaces.Reports()).Delete(ctx, name, metav1.DeleteOptions{})
+	return utilerrors.FilterOut(err, apierrors.IsNotFound)
 }
 
 // StaleVersion lets a write create an object, and never change one. The API server ignores the resource version if the

@@ -6,6 +6,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -17,7 +18,7 @@ import (
 func FindNamespaces(ctx context.Context, client rest.Interface) (protocol.Namespaces, error) {
 	agents, err := subjectNamespace(ctx, client, "clusterrolebindings/"+protocol.AgentBinding)
 	if agents == "" {
-		return protocol.Namespaces{}, unlessForbidden(err)
+		return protocol.Namespaces{}, utilerrors.FilterOut(err, apierrors.IsForbidden)
 	}
 	return NamespacesOfAgentsIn(ctx, client, agents)
 }
@@ -28,7 +29,7 @@ func NamespacesOfAgentsIn(ctx context.Context, client rest.Interface, agents str
 	for _, found := range []protocol.Namespaces{usual, usual.WithReportsBesideAgents()} {
 		writer, err := subjectNamespace(ctx, client, "namespaces/"+found.Reports()+"/rolebindings/"+protocol.ReportsBinding)
 		if err != nil {
-			return usual, unlessForbidden(err)
+			return usual, utilerrors.FilterOut(err, apierrors.IsForbidden)
 		} else if writer == agents {
 			return found, nil
 		}
@@ -36,20 +37,11 @@ func NamespacesOfAgentsIn(ctx context.Context, client rest.Interface, agents str
 	return usual, nil // the binding was deleted or never created, and `install` puts it in the usual namespace
 }
 
-func unlessForbidden(err error) error {
-	if apierrors.IsForbidden(err) {
-		return nil
-	}
-	return err
-}
-
 // subjectNamespace returns the namespace of our ServiceAccount in a binding, or "" if there is no such binding.
 func subjectNamespace(ctx context.Context, client rest.Interface, path string) (string, error) {
 	data, err := client.Get().AbsPath("/apis/rbac.authorization.k8s.io/v1", path).MaxRetries(1).DoRaw(ctx)
 	var binding struct{ Subjects []rbacv1.Subject }
-	if apierrors.IsNotFound(err) {
-		return "", nil
-	} else if err == nil {
+	if err == nil {
 		err = json.Unmarshal(data, &binding)
 	}
 	for _, subject := range binding.Subjects {
@@ -57,5 +49,5 @@ func subjectNamespace(ctx context.Context, client rest.Interface, path string) (
 			return subject.Namespace, nil
 		}
 	}
-	return "", err
+	return "", utilerrors.FilterOut(err, apierrors.IsNotFound)
 }

@@ -6,7 +6,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -29,19 +28,10 @@ func (a *API) TidyClaim(ctx context.Context, namespace, name string) error {
 // untidyClaim is a claim for which volume.NeedsTidying held.
 type untidyClaim struct{ Namespace, Name, PV string }
 
-// untidyClaims is filled by the claims' informer.
-type untidyClaims struct {
-	workqueue.TypedRateLimitingInterface[untidyClaim]
-}
-
-func newUntidyClaims() untidyClaims {
-	return untidyClaims{workqueue.NewTypedRateLimitingQueue(NewBackoff[untidyClaim]())}
-}
-
 // summarize also queues an untidy claim, because this is the last place where its managed fields are known.
-func (u untidyClaims) summarize(claim *v1.PersistentVolumeClaim) *volume.Claim {
+func (c *Caches) summarize(claim *v1.PersistentVolumeClaim) *volume.Claim {
 	if volume.NeedsTidying(claim) {
-		u.Add(untidyClaim{claim.Namespace, claim.Name, claim.Spec.VolumeName})
+		c.untidy.Add(untidyClaim{claim.Namespace, claim.Name, claim.Spec.VolumeName})
 	}
 	return volume.SummarizeClaim(claim)
 }
@@ -49,10 +39,11 @@ func (u untidyClaims) summarize(claim *v1.PersistentVolumeClaim) *volume.Claim {
 // TidyRestoredClaims tidies each restored claim once it is Bound, until ctx ends. It leaves a claim
 // whose PV is on another node to that node's agent.
 func (c *Caches) TidyRestoredClaims(ctx context.Context, api *API, node volume.Node) {
-	(&Queue[untidyClaim]{TypedRateLimitingInterface: c.untidy, work: func(ctx context.Context, claim untidyClaim) error {
+	c.untidy.work = func(ctx context.Context, claim untidyClaim) error {
 		if pv := c.PV(claim.PV); pv != nil && !node.MayHold(pv) {
 			return nil
 		}
 		return api.TidyClaim(ctx, claim.Namespace, claim.Name)
-	}}).Run(ctx)
+	}
+	c.untidy.Run(ctx)
 }

@@ -25,207 +25,201 @@ const (
 	newVolumeAge = 10 * time.Minute
 )
 
-// pendingClaim is a claim of one of our classes that needs a volume.
-type pendingClaim struct {
-	*v1.PersistentVolumeClaim
+// assignment is the leader's work on a claim of one of our classes that needs a volume.
+type assignment struct {
+	*leader
+	meta  volume.Meta // of the claim
+	claim *v1.PersistentVolumeClaim
 	class *storagev1.StorageClass
-	timer *waitTimer
 }
 
 // reconcileClaim makes sure that a claim which needs a volume is assigned to a running agent.
-func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim, timer *waitTimer) error {
+func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim) error {
 	if cached == nil {
 		return nil
-	}
-	if pv := l.PV(cached.PVName()); pv != nil {
+	} else if pv := l.PV(cached.PVName()); pv != nil {
 		l.warnOfAccessModes(cached, pv)
 		return nil
 	} else if cached.Waiting == nil {
 		return nil
 	}
-	claim := pendingClaim{cached.Waiting, l.OurClass(cached.Class), timer}
+	claim, class := cached.Waiting, l.OurClass(cached.Class)
+	a := assignment{l, cached.Meta, claim, class}
+	dataNode, decided := volume.Placed(claim)
+	selected := claim.Annotations[volume.AnnSelectedNode]
+	switch {
 	// Every write of a claim comes after this check. The controller manager's write requeues the claim.
-	if claim.class == nil || volume.AwaitsAnnotation(cached.Waiting, claim.class) {
+	case class == nil || volume.AwaitsAnnotation(claim, class):
 		return nil
-	}
-	if !l.Election.MayServe(claim.class.Provisioner) {
-		timer.requeueAfter(timers.LockRenewal)
+	case !l.Election.MayServe(class.Provisioner):
+		l.requeueAfter(timers.LockRenewal)
 		return nil
+	case l.Setup.IsSharedClass(class):
+		return a.awaitManager(ctx)
 	}
-	if l.Setup.IsSharedClass(claim.class) {
-		return l.reconcileSharedClaim(ctx, claim)
-	}
-	dataNode, decided := volume.Placed(cached.Waiting)
-	needsData := volume.NeedsExistingData(cached.Waiting, claim.class)
-	switch selected := claim.Annotations[volume.AnnSelectedNode]; {
-	case needsData && (!decided || l.sourceHasLeft(claim, dataNode)):
-		return l.selectDataNode(ctx, claim)
+	switch needsData := volume.NeedsExistingData(claim, class); {
+	case needsData && (!decided || a.sourceHasLeft(dataNode)):
+		return a.selectDataNode(ctx)
 	case needsData && dataNode != "":
-		return l.keepOnDataNode(ctx, claim, dataNode)
+		return a.keepOnDataNode(ctx, dataNode)
 	case selected != "":
-		return l.checkSelectedNode(ctx, claim, selected)
-	case volume.WaitsForPod(claim.class):
-		return l.selectPodNode(ctx, claim)
+		return a.checkSelectedNode(ctx, selected)
+	case volume.WaitsForPod(class):
+		return a.selectPodNode(ctx)
 	}
-	return l.selectBestNode(ctx, claim)
+	return a.selectBestNode(ctx)
 }
 
 // warnOfAccessModes is the leader's work because only the leader knows how many nodes there are.
 func (l *leader) warnOfAccessModes(claim *volume.Claim, pv *volume.PV) {
 	problem := volume.SharedOnOneNode(claim.Modes)
-	if problem != nil && pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge && len(l.Nodes.GetStore().ListKeys()) > 1 {
+	isNewOnOneNode := pv.Served() && !pv.Shared && pv.Claim.UID == claim.UID && time.Since(pv.Created) < newVolumeAge
+	if problem != nil && isNewOnOneNode && len(l.candidates()) > 1 {
 		l.Events.WarnOnce(claim.Meta, kube.ReasonSettingIgnored, problem)
 	}
 }
 
 // selectDataNode decides, once, on the node of a clone, a restore or a reuse. It does not wait for a
 // pod. If it overrules the scheduler, the scheduler tries again and sends the pod to that node.
-func (l *leader) selectDataNode(ctx context.Context, claim pendingClaim) error {
-	if err := volume.CheckClaim(claim.PersistentVolumeClaim, claim.class); err != nil {
-		l.warn(claim, err)
+func (a assignment) selectDataNode(ctx context.Context) error {
+	if err := volume.CheckClaim(a.claim, a.class); err != nil {
+		a.warn(err)
 		return nil
 	}
-	claim.timer.requeueAfter(searchPeriod)
-	node, decided := l.locateData(ctx, claim)
+	a.requeueAfter(searchPeriod)
+	node, decided := a.locateData(ctx)
 	if !decided {
 		return nil
 	}
-	if podNode := l.nodeOfPodUsing(claim); node != "" && podNode != "" && podNode != node {
-		l.Events.Warn(volume.MetaOf(claim), kube.ReasonRestrictedNode,
+	if podNode := a.nodeOfPodUsing(); node != "" && podNode != "" && podNode != node {
+		a.Events.Warn(a.meta, kube.ReasonRestrictedNode,
 			volume.Problemf(volume.CodeOtherNode, "The claim's data is on node %s, but the claim's pod has the nodeName %q, so the pod cannot use the data.", node, podNode).
 				WithCure("Delete the pod, and create it again without nodeName."))
 	}
 	if node == "" {
-		if earlier := l.reports.findByName(claim.Namespace, claim.Name); len(earlier) > 0 {
-			l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonSettingIgnored, volume.NothingToReuse(claim.Namespace, earlier[0].Volume, earlier[0].Trashed()))
+		if earlier := a.reports.findByName(a.claim.Namespace, a.claim.Name); len(earlier) > 0 {
+			a.Events.WarnOnce(a.meta, kube.ReasonSettingIgnored, volume.NothingToReuse(a.claim.Namespace, earlier[0].Volume, earlier[0].Trashed()))
 		}
 	}
-	return l.markPlaced(ctx, claim, node)
+	return a.markPlaced(ctx, node)
 }
 
 // keepOnDataNode waits for the node that has a claim's data, because no other node can serve the claim.
-func (l *leader) keepOnDataNode(ctx context.Context, claim pendingClaim, node string) error {
-	switch c, exists := l.candidate(node); {
-	case !exists:
-		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim's data was found on node %q, which is not in the cluster.", node).
+func (a assignment) keepOnDataNode(ctx context.Context, node string) error {
+	switch c := a.candidate(node); {
+	case c.Node == nil:
+		a.warn(volume.Problemf(volume.CodeNodeGone, "The claim's data was found on node %q, which is not in the cluster.", node).
 			WithCure("The claim binds automatically if that node joins again. If the node was renamed, delete this claim and create it again."))
-	case claim.Annotations[volume.AnnSelectedNode] != node:
-		return l.markPlaced(ctx, claim, node)
+	case a.claim.Annotations[volume.AnnSelectedNode] != node:
+		return a.markPlaced(ctx, node)
 	case c.Report.Present():
-		return l.probeIfSlow(ctx, node, claim.timer)
-	case claim.timer.waited("no agent on "+node, searchGrace):
-		l.warn(claim, volume.Problemf(volume.CodeAgentUnavailable, "The claim is waiting for the node that has its data. %s", placement.NoAgent(node).Cause).WithCure(placement.ListAgentsCure))
+		return a.probeIfSlow(ctx, node)
+	default:
+		a.warnAfter("no agent on "+node, searchGrace, placement.AgentProblem("The claim is waiting for the node that has its data. %s", placement.NoAgent(node).Cause))
 	}
 	return nil
 }
 
 // checkSelectedNode clears a claim's selected node if that node is gone, has no agent, or lacks a root that another node has.
-func (l *leader) checkSelectedNode(ctx context.Context, claim pendingClaim, node string) error {
-	switch c, exists := l.candidate(node); {
-	case !exists:
-		l.warn(claim, volume.Problemf(volume.CodeNodeGone, "The claim was scheduled to node %q, which is not in the cluster.", node).WithCure("Another node will be chosen."))
-	case c.Report.Present() && c.LacksRootOf(claim.class):
-		mayMove, problem := placement.ExplainMissingRoot(l.candidates(), c, claim.PersistentVolumeClaim, claim.class)
-		if l.warn(claim, problem); !mayMove {
+func (a assignment) checkSelectedNode(ctx context.Context, node string) error {
+	switch c := a.candidate(node); {
+	case c.Node == nil:
+		a.warn(volume.Problemf(volume.CodeNodeGone, "The claim was scheduled to node %q, which is not in the cluster.", node).WithCure("Another node will be chosen."))
+	case c.Report.Present() && c.LacksRootOf(a.class):
+		mayMove, problem := placement.ExplainMissingRoot(a.candidates(), c, a.claim, a.class)
+		if a.warn(problem); !mayMove {
 			return nil
 		}
 	case c.Report.Present():
-		return l.probeIfSlow(ctx, node, claim.timer)
-	case !claim.timer.waited("no agent on "+node, timers.AgentGrace):
+		return a.probeIfSlow(ctx, node)
+	case !a.waited("no agent on "+node, timers.AgentGrace):
 		return nil
 	default:
-		l.warn(claim, placement.NoAgent(node))
-		if volume.IsSized(claim.class) {
+		a.warn(placement.NoAgent(node))
+		if volume.IsSized(a.class) {
 			// This keeps the scheduler from choosing the node again. Its agent publishes anew when it is back.
-			_ = l.API.DeleteCapacity(ctx, protocol.CapacityName(node, claim.class.Name))
+			_ = a.API.DeleteCapacity(ctx, protocol.CapacityName(node, a.class.Name))
 		}
 	}
-	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: nil})
+	return a.annotate(ctx, kube.Fields{volume.AnnSelectedNode: nil})
 }
 
 // selectPodNode does the scheduler's part for a pod that has a nodeName, which the scheduler never sees.
-func (l *leader) selectPodNode(ctx context.Context, claim pendingClaim) error {
-	node := l.nodeOfPodUsing(claim)
-	if node == "" {
-		l.warnIfNotOffered(claim)
-		return nil
-	}
-	c, exists := l.candidate(node)
-	if !exists {
-		l.warn(claim, volume.Problemf(volume.CodeNoSuitableNode, "The claim's pod has the nodeName %q, and there is no such node.", node).
-			WithCure("Use a name from `kubectl get nodes`."))
-		return nil
-	}
-	if err := c.Check(claim.PersistentVolumeClaim, claim.class); err != nil {
-		if !volume.IsSized(claim.class) || claim.timer.waited("no offer", offerGrace) {
-			l.warn(claim, err)
+func (a assignment) selectPodNode(ctx context.Context) error {
+	node, isSized := a.nodeOfPodUsing(), volume.IsSized(a.class)
+	switch c := a.candidate(node); {
+	case node == "":
+		// The scheduler itself says only that the nodes lack free storage, whatever the reason is.
+		if isSized && !a.ExistingPVMayFit(a.claim) {
+			a.warnAfter("no offer", offerGrace, placement.CheckOffered(a.candidates(), a.claim, a.class))
 		}
-		return nil
+	case c.Node == nil:
+		a.warn(volume.Problemf(volume.CodeNoSuitableNode, "The claim's pod has the nodeName %q, and there is no such node.", node).
+			WithCure("Use a name from `kubectl get nodes`."))
+	default:
+		if err := c.Check(a.claim, a.class); err == nil {
+			return a.annotate(ctx, kube.Fields{volume.AnnSelectedNode: node})
+		} else if !isSized || a.waited("no offer", offerGrace) {
+			a.warn(err)
+		}
 	}
-	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: node})
-}
-
-// warnIfNotOffered tells a sized claim why the scheduler will find no node for its pod. The scheduler
-// itself says only that the nodes lack free storage, whatever the reason is.
-func (l *leader) warnIfNotOffered(claim pendingClaim) {
-	if !volume.IsSized(claim.class) || l.ExistingPVMayFit(claim.PersistentVolumeClaim) {
-		return
-	}
-	if err := placement.CheckOffered(l.candidates(), claim.PersistentVolumeClaim, claim.class); err != nil && claim.timer.waited("no offer", offerGrace) {
-		l.warn(claim, err)
-	}
+	return nil
 }
 
 // selectBestNode writes nothing for the usual claim, which the home node's agent serves by itself.
-func (l *leader) selectBestNode(ctx context.Context, claim pendingClaim) error {
-	nodes, homeObject := l.candidates(), l.reports.home()
+func (a assignment) selectBestNode(ctx context.Context) error {
+	nodes, homeObject := a.candidates(), a.reports.named(protocol.HomeName).home
 	home := protocol.ReadHome(homeObject)
-	chosen, err := placement.ForClaim(nodes, home, claim.PersistentVolumeClaim, claim.class)
-	if chosen.BetterNode != "" && l.agentIsStarting(chosen.BetterNode) {
-		err = volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s has not started yet. The only other choice is node %s, where ordinary pods could not use the volume.", chosen.BetterNode, chosen.Name).
-			WithCure(placement.ListAgentsCure)
+	chosen, err := placement.ForClaim(nodes, home, a.claim, a.class)
+	if chosen.BetterNode != "" && a.agentIsStarting(chosen.BetterNode) {
+		err = placement.AgentProblem("The agent on node %s has not started yet. The only other choice is node %s, where ordinary pods could not use the volume.", chosen.BetterNode, chosen.Name)
 	}
 	switch {
 	case err != nil:
-		if claim.timer.waited("no node fits", firstReportGrace) {
-			l.warn(claim, err)
-		}
+		a.warnAfter("no node fits", firstReportGrace, err)
 		return nil
 	case chosen.BetterNode != "":
-		if !claim.timer.waited("a better node is unavailable", timers.AgentGrace) {
+		if !a.waited("a better node is unavailable", timers.AgentGrace) {
 			return nil
 		}
-		l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonRestrictedNode,
+		a.Events.WarnOnce(a.meta, kube.ReasonRestrictedNode,
 			volume.Problemf(volume.CodeNoSuitableNode, "The volume is being created on node %s, which is tainted or cordoned, because node %s is not Ready or has no agent.", chosen.Name, chosen.BetterNode).
 				WithCure("If the claim's pod cannot run on the chosen node, delete the claim and create it again when the other node is available."))
-	case chosen.HomeIsAway && !claim.timer.waited("the home node is unavailable", homeGrace):
+	case chosen.HomeIsAway && !a.waited("the home node is unavailable", homeGrace):
 		return nil
-	case volume.IsSized(claim.class), !placement.MayBeHome(chosen.Node):
+	case volume.IsSized(a.class), !placement.MayBeHome(chosen.Node):
 		// In these cases, an agent serves only the claims that select its node.
 	case chosen.Name == home:
-		return l.probeIfSlow(ctx, home, claim.timer)
+		return a.probeIfSlow(ctx, home)
 	default:
 		// The home node changes only if a claim with no constraints would also go to the chosen node.
 		if usual, err := placement.ForClaim(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
-			return l.API.Publish(ctx, homeObject, protocol.Home(chosen.Name))
+			return a.API.Publish(ctx, homeObject, protocol.Home(chosen.Name))
 		}
 	}
-	return l.annotate(ctx, claim, kube.Fields{volume.AnnSelectedNode: chosen.Name})
+	return a.annotate(ctx, kube.Fields{volume.AnnSelectedNode: chosen.Name})
 }
 
 // markPlaced records the node that has a claim's data, or with "" that no node has any.
-func (l *leader) markPlaced(ctx context.Context, claim pendingClaim, node string) error {
-	annotations := kube.Fields{volume.AnnPlaced: volume.Placement(claim.PersistentVolumeClaim, node)}
+func (a assignment) markPlaced(ctx context.Context, node string) error {
+	annotations := kube.Fields{volume.AnnPlaced: volume.Placement(a.claim, node)}
 	if node != "" {
 		annotations[volume.AnnSelectedNode] = node
 	}
-	return l.annotate(ctx, claim, annotations)
+	return a.annotate(ctx, annotations)
 }
 
-func (l *leader) annotate(ctx context.Context, claim pendingClaim, annotations kube.Fields) error {
-	return kube.Patch(ctx, l.API.Core.PersistentVolumeClaims(claim.Namespace), claim.PersistentVolumeClaim, kube.Annotations(annotations))
+func (a assignment) annotate(ctx context.Context, annotations kube.Fields) error {
+	return kube.Patch(ctx, a.API.Core.PersistentVolumeClaims(a.claim.Namespace), a.claim, kube.Annotations(annotations))
 }
 
-func (l *leader) warn(claim pendingClaim, problem error) {
-	l.Events.WarnOnce(volume.MetaOf(claim), kube.ReasonProvisioningFailed, problem)
+func (a assignment) warn(problem error) {
+	a.Events.WarnOnce(a.meta, kube.ReasonProvisioningFailed, problem)
+}
+
+// warnAfter warns of a problem, unless that is nil, once the claim has waited for a reason for the grace period.
+func (a assignment) warnAfter(reason string, grace time.Duration, problem error) {
+	if problem != nil && a.waited(reason, grace) {
+		a.warn(problem)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -19,8 +20,7 @@ func (l *leader) reconcileDefaultClass(ctx context.Context) error {
 			continue
 		}
 		if annotations := decideDefault(class, classes); annotations != nil {
-			change := kube.Annotations(annotations)
-			return kube.Patch(ctx, l.API.Storage.StorageClasses(), class, change) // its watch event requeues this task
+			return kube.Patch(ctx, l.API.Storage.StorageClasses(), class, kube.Annotations(annotations)) // its watch event requeues this task
 		}
 	}
 	return nil
@@ -30,9 +30,7 @@ func (l *leader) reconcileDefaultClass(ctx context.Context) error {
 func decideDefault(class *storagev1.StorageClass, all []*storagev1.StorageClass) kube.Fields {
 	wish := class.Annotations[volume.AnnDefaultWish]
 	_, hasMark := class.Annotations[volume.AnnDefault] // "false" is somebody's decision too
-	defaults := slices.DeleteFunc(slices.Clone(all), func(other *storagev1.StorageClass) bool {
-		return !volume.IsDefault(other)
-	})
+	defaults := placement.Filter(all, volume.IsDefault)
 	switch {
 	case wish == class.Annotations[volume.AnnDefaultWishSeen]:
 		return nil

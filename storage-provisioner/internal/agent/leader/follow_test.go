@@ -3,21 +3,14 @@ package leader
 import (
 	"errors"
 	"testing"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func TestACloneFollowsItsSource(t *testing.T) {
-	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
-	if err != nil {
-		t.Fatal(err)
-	}
 	clone := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "copy"}}
 	clone.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
 	// The clone has been placed on n1.
@@ -32,22 +25,20 @@ func TestACloneFollowsItsSource(t *testing.T) {
 		"it was created again during the copy":     {node: "n2", earlierPVOnN1: true},
 		"it is on a node that is not in a cluster": {node: "n3", moved: true},
 	} {
-		caches, source := kube.NewCaches(api), volume.Meta{Namespace: "shop", Name: "db", UID: "new"}
-		l := &leader{Config: Config{Caches: caches}, reports: newReportCache(api)}
+		l, source := newFixture(t).leader, volume.Meta{Namespace: "shop", Name: "db", UID: "new"}
 		err := errors.Join(
-			caches.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}),
-			caches.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2"}}),
-			caches.Claims.GetStore().Add(&volume.Claim{Meta: source, VolumeName: "pv", Phase: v1.ClaimBound}),
-			caches.Volumes.GetStore().Add(&volume.PV{
+			l.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1"}}),
+			l.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2"}}),
+			l.Claims.GetStore().Add(&volume.Claim{Meta: source, VolumeName: "pv", Phase: v1.ClaimBound}),
+			l.Volumes.GetStore().Add(&volume.PV{
 				Meta: volume.Meta{Name: "pv"}, Claim: source, Provisioner: volume.LocalProvisioner,
-				Location: volume.Location{Name: c.node}, WasMoved: c.moved,
+				Location: volume.Location{Name: c.node}, MovedFrom: map[bool]string{true: "n1"}[c.moved],
 			}))
 		if source.UID = "old"; c.earlierPVOnN1 {
 			earlier := &volume.PV{Meta: volume.Meta{Name: "earlier"}, Claim: source, Location: volume.Location{Name: "n1"}}
-			err = errors.Join(err, caches.Volumes.GetStore().Add(earlier))
+			err = errors.Join(err, l.Volumes.GetStore().Add(earlier))
 		}
-		claim := pendingClaim{PersistentVolumeClaim: clone, timer: &waitTimer{requeueAfter: func(time.Duration) {}}}
-		if got := l.sourceHasLeft(claim, "n1"); got != c.follow || err != nil {
+		if got := (assignment{leader: l, claim: clone}).sourceHasLeft("n1"); got != c.follow || err != nil {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}
 	}

@@ -32,7 +32,11 @@ func (alwaysLeads) MayServe(string) bool { return true }
 func newFixture(t testing.TB) fixture {
 	api, _ := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
 	events := record.NewFakeRecorder(10)
+	// The wait is long enough for every grace period of a search.
+	queue, waiting := kube.NewQueue[task](nil), wait{searching, time.Now().Add(-time.Hour)}
+	queue.ShutDown()
 	return fixture{t: t, events: events, leader: &leader{
+		queue: queue, wait: waiting, waits: map[task]wait{},
 		Config:    Config{SharedHolder: func() (string, string) { return "", "" }, API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
 		agentPods: newAgentPodInformer(api), pods: newPodInformer(api), reports: newReportCache(api),
 	}}
@@ -68,11 +72,6 @@ func listing(pv, claim string, created int64) string {
 	return protocol.Inventory{Leftovers: []protocol.Leftover{left}}.Encode()
 }
 
-// longWait returns a timer for which every grace period has passed.
-func longWait() *waitTimer {
-	return &waitTimer{waitState{searching, time.Now().Add(-time.Hour)}, func(waitState) {}, func(time.Duration) {}}
-}
-
 func TestLocateData(t *testing.T) {
 	twoShards := protocol.Inventory{Shards: 2}.Encode()
 	newer, other := listing("pv-new", "db", 2), listing("pv-other", "other", 3)
@@ -103,13 +102,13 @@ func TestLocateData(t *testing.T) {
 			f := newFixture(t)
 			f.publish("a", listing("pv-old", "db", 1))
 			f.publish("b", c.header, c.shards...)
-			claim := pendingClaim{&v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db"}}, &storagev1.StorageClass{}, longWait()}
+			claim := assignment{f.leader, volume.Meta{Namespace: "ns", Name: "db"}, &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db"}}, &storagev1.StorageClass{}}
 			if c.restore == reuse {
 				claim.class.Parameters = map[string]string{"reuse": "true"}
 			} else {
-				claim.Annotations = map[string]string{volume.AnnRestoreFrom: c.restore}
+				claim.claim.Annotations = map[string]string{volume.AnnRestoreFrom: c.restore}
 			}
-			got, decided := f.locateData(t.Context(), claim)
+			got, decided := claim.locateData(t.Context())
 			if !decided {
 				got = undecided
 			}
@@ -143,7 +142,7 @@ func TestClaimIsNotWrittenBeforeTheControllerManagerAnnotatesIt(t *testing.T) {
 			f.add(f.Caches.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner, VolumeBindingMode: &mode})
 			claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db", Annotations: annotations}}
 			claim.Spec.StorageClassName = new("ours")
-			if err := f.reconcileClaim(t.Context(), volume.SummarizeClaim(claim), longWait()); err != nil || len(f.events.Events) > 0 {
+			if err := f.reconcileClaim(t.Context(), volume.SummarizeClaim(claim)); err != nil || len(f.events.Events) > 0 {
 				t.Errorf("%s, %v: got %v and %d events", mode, annotations, err, len(f.events.Events))
 			}
 		}

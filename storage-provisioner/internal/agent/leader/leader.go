@@ -7,7 +7,6 @@ import (
 	"context"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -40,27 +39,30 @@ type leader struct {
 	pods, agentPods kube.Informer
 	reports         reportCache
 	queue           *kube.Queue[task]
-	waits           map[task]waitState
+	current         task // the one that is being reconciled
+	wait            wait // of that task
+	waits           map[task]wait
 	probes          map[string]probe  // the latest for each node
 	doubts          map[string]string // by node, the result of doubtAbout that was last acted on
 }
 
-// task is an object to reconcile. The zero task stands for all waiting claims and all PVs.
+// task is an object to reconcile.
 type task struct{ Kind, Key string }
 
 const (
-	claimTask  = "claim"
-	volumeTask = "volume"
-	classTask  = "class"  // stands for all classes
-	reportTask = "report" // its key is a node's name
-	offersTask = "offers" // stands for all waiting claims
+	claimTask      = "claim"
+	volumeTask     = "volume"
+	classTask      = "class"      // stands for all classes
+	reportTask     = "report"     // its key is a node's name
+	offersTask     = "offers"     // stands for all waiting claims
+	everythingTask = "everything" // stands for all waiting claims and all PVs
 )
 
 // Run does the leader's work until ctx ends. expiredNode is the node whose agent let the Lease expire, or "".
 func Run(ctx context.Context, config Config, expiredNode string) {
 	api := config.API
 	l := &leader{
-		Config: config, waits: map[task]waitState{}, probes: map[string]probe{}, pods: newPodInformer(api), reports: newReportCache(api),
+		Config: config, waits: map[task]wait{}, probes: map[string]probe{}, pods: newPodInformer(api), reports: newReportCache(api),
 		agentPods: newAgentPodInformer(api), doubts: map[string]string{},
 	}
 	l.queue = kube.NewQueue(l.reconcile)
@@ -69,56 +71,57 @@ func Run(ctx context.Context, config Config, expiredNode string) {
 	if !kube.WaitForSync(ctx, l.reports, l.pods, l.agentPods) {
 		return
 	}
-	if report := l.reports.of(expiredNode); report != nil {
+	if report := l.reports.of(expiredNode); report.Node != "" {
 		_ = l.setState(ctx, report, protocol.Stopped) // if this fails, a later probe finds that the agent has stopped
 	}
 	l.watch(ctx)
 	l.queue.Run(ctx)
 }
 
+func (l *leader) add(kind, key string) { l.queue.Add(task{kind, key}) }
+
 func (l *leader) watch(ctx context.Context) {
 	nodeChanged := func(name string) {
-		l.queue.Add(task{reportTask, name})
-		l.queue.Add(task{})
+		l.add(reportTask, name)
+		l.add(everythingTask, "")
 	}
 	kube.Notify(ctx, l.Claims, func(claim *volume.Claim) {
-		l.queue.Add(task{claimTask, claim.Key()})
-		if claim.NeedsExpansion {
-			l.queue.Add(task{volumeTask, claim.VolumeName})
+		if l.add(claimTask, claim.Key()); claim.NeedsExpansion {
+			l.add(volumeTask, claim.VolumeName)
 		}
 	})
 	kube.Notify(ctx, l.Volumes, func(pv *volume.PV) {
-		l.queue.Add(task{volumeTask, pv.Name})
-		l.queue.Add(task{claimTask, pv.Claim.Key()})
+		l.add(volumeTask, pv.Name)
+		l.add(claimTask, pv.Claim.Key())
 	})
 	kube.Notify(ctx, l.agentPods, func(pod *v1.Pod) { nodeChanged(pod.Spec.NodeName) })
+	kube.Notify(ctx, l.Nodes, func(node *v1.Node) { nodeChanged(node.Name) })
 	kube.Notify(ctx, l.pods, func(pod *v1.Pod) {
 		for _, key := range claimKeys(pod) {
-			l.queue.Add(task{claimTask, key})
+			l.add(claimTask, key)
 		}
 	})
 	kube.Notify(ctx, l.Classes, func(*storagev1.StorageClass) {
-		l.queue.Add(task{Kind: classTask})
-		l.queue.Add(task{})
+		l.add(classTask, "")
+		l.add(everythingTask, "")
 	})
-	kube.Notify(ctx, l.Nodes, func(node *v1.Node) { nodeChanged(node.Name) })
 	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory polls.
 	known := map[string]protocol.Report{}
 	changed := func(object *configMap, report protocol.Report) {
-		node := object.report.Node
-		if node != "" {
-			l.queue.Add(task{reportTask, node})
+		before := known[object.Node]
+		if object.Node != "" {
+			known[object.Node] = report
+			l.add(reportTask, object.Node)
 		}
-		before := known[node]
-		if known[node] = report; !reflect.DeepEqual(report.Offers, before.Offers) {
-			l.queue.Add(task{Kind: offersTask})
+		if !reflect.DeepEqual(report.Offers, before.Offers) {
+			l.add(offersTask, "")
 		}
-		if before.Offers = report.Offers; object.home != nil || node != "" && !reflect.DeepEqual(report, before) {
-			l.queue.Add(task{})
+		if before.Offers = report.Offers; object.home != nil || object.Node != "" && !reflect.DeepEqual(report, before) {
+			l.add(everythingTask, "")
 		}
 	}
 	kube.Handle(ctx, l.reports,
-		func(object *configMap) { changed(object, object.report) },
+		func(object *configMap) { changed(object, object.Report) },
 		func(deleted *configMap, _ bool) { changed(deleted, protocol.Report{}) })
 }
 
@@ -127,90 +130,76 @@ func (l *leader) reconcile(ctx context.Context, next task) error {
 		l.queue.AddAfter(next, timers.LockRenewal)
 		return nil
 	}
-	timer := l.resumeTimer(next)
+	// The task's wait ends unless this reconcile calls waited.
+	l.current, l.wait = next, l.waits[next]
+	delete(l.waits, next)
 	switch next.Kind {
 	case claimTask:
-		return l.reconcileClaim(ctx, l.Claim(next.Key), timer)
+		return l.reconcileClaim(ctx, l.Claim(next.Key))
 	case volumeTask:
-		return l.reconcileVolume(ctx, l.PV(next.Key), timer)
+		return l.reconcileVolume(ctx, l.PV(next.Key))
 	case classTask:
 		return l.reconcileDefaultClass(ctx)
 	case reportTask:
-		return l.reconcileReport(ctx, l.reports.of(next.Key), timer)
+		return l.reconcileReport(ctx, l.reports.of(next.Key))
 	}
 	for _, claim := range l.WaitingClaims() {
-		l.queue.Add(task{claimTask, claim.Key()})
+		l.add(claimTask, claim.Key())
 	}
-	if next.Kind == offersTask {
-		return nil
-	}
-	for _, name := range l.Volumes.GetStore().ListKeys() {
-		l.queue.Add(task{volumeTask, name})
+	if next.Kind == everythingTask {
+		for _, name := range l.Volumes.GetStore().ListKeys() {
+			l.add(volumeTask, name)
+		}
 	}
 	return nil
 }
 
-// placement.Candidate returns a node together with its agent's report.
-func (l *leader) candidate(name string) (c placement.Candidate, exists bool) {
-	node := l.Node(name)
-	return placement.Candidate{node, l.reports.status(name)}, node != nil
+// candidate returns a node together with its agent's report. Its Node is nil if the node is not in the cluster.
+func (l *leader) candidate(name string) placement.Candidate {
+	return placement.Candidate{Node: l.Node(name), Report: l.reports.of(name).Report}
 }
 
 // candidates returns all nodes, sorted by name so that repeated warnings name the same node.
 func (l *leader) candidates() (all []placement.Candidate) {
-	for _, node := range kube.All[v1.Node](l.Nodes) {
-		all = append(all, placement.Candidate{node, l.reports.status(node.Name)})
+	for _, name := range slices.Sorted(slices.Values(l.Nodes.GetStore().ListKeys())) {
+		if c := l.candidate(name); c.Node != nil {
+			all = append(all, c)
+		}
 	}
-	slices.SortFunc(all, func(a, b placement.Candidate) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }
 
-// candidateAt returns the node that a PV names, by its name or else by its hostname label.
-func (l *leader) candidateAt(location volume.Location) (c placement.Candidate, exists bool) {
-	if c, exists = l.candidate(location.Name); exists {
-		return c, true
+// nodeOf returns the node that a PV names, by its name or else by its hostname label, or "" if the cluster has no such node.
+func (l *leader) nodeOf(pv *volume.PV) string {
+	if l.Node(pv.Location.Name) != nil {
+		return pv.Location.Name
 	}
 	for _, node := range kube.All[v1.Node](l.Nodes) {
-		if location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) {
-			return l.candidate(node.Name)
+		if pv.Location.Is(volume.Node{Labels: node.Labels}) {
+			return node.Name
 		}
 	}
-	return placement.Candidate{}, false
+	return ""
 }
 
-// waitState says what an object is waiting for, and since when.
-type waitState struct {
+// wait says what a task is waiting for, and since when.
+type wait struct {
 	reason string
 	since  time.Time
 }
 
-// waitTimer measures, across reconciles, how long one object has been waiting for the same reason.
-type waitTimer struct {
-	waitState
-	save         func(waitState)
-	requeueAfter func(time.Duration)
-}
+func (l *leader) requeueAfter(d time.Duration) { l.queue.AddAfter(l.current, d) }
 
-// resumeTimer returns the timer for one reconcile of a task. The wait ends unless that reconcile calls waited.
-func (l *leader) resumeTimer(t task) *waitTimer {
-	state := l.waits[t]
-	delete(l.waits, t)
-	return &waitTimer{
-		waitState:    state,
-		save:         func(state waitState) { l.waits[t] = state },
-		requeueAfter: func(d time.Duration) { l.queue.AddAfter(t, d) },
+// waited reports whether the current task has been waiting for this reason for d, across reconciles. If not, the task is
+// requeued for that time.
+func (l *leader) waited(reason string, d time.Duration) bool {
+	if l.wait.reason != reason {
+		l.wait = wait{reason, time.Now()}
 	}
-}
-
-// waited reports whether the object has been waiting for this reason for d. If not, it is requeued for that time.
-func (t *waitTimer) waited(reason string, d time.Duration) bool {
-	if t.reason != reason {
-		t.waitState = waitState{reason, time.Now()}
-	}
-	t.save(t.waitState)
-	left := d - time.Since(t.since)
+	l.waits[l.current] = l.wait
+	left := d - time.Since(l.wait.since)
 	if left > 0 {
-		t.requeueAfter(left)
+		l.requeueAfter(left)
 	}
 	return left <= 0
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 const (
@@ -24,17 +23,14 @@ func newPodInformer(api *kube.API) kube.Informer {
 	return api.Informer(kube.Source{
 		Resource: "pods", Fields: "spec.nodeName!=,status.phase=Pending",
 		Indexers: cache.Indexers{byClaim: kube.Index(claimKeys)}, Summarize: kube.Summarizer(trimPod),
-		Keep: func(obj runtime.Object) bool {
-			pod, ok := obj.(*v1.Pod)
-			return ok && len(placement.Claims(pod)) > 0
-		},
+		Keep: func(obj runtime.Object) bool { return placement.Claims(obj.(*v1.Pod)) != nil },
 	})
 }
 
 func newAgentPodInformer(api *kube.API) kube.Informer {
 	return api.Informer(kube.Source{
 		Resource: "pods", Namespace: api.Namespaces.Agents(), Labels: protocol.Selector,
-		Indexers:  cache.Indexers{byNode: kube.Index(func(pod *v1.Pod) []string { return []string{pod.Spec.NodeName} })},
+		Indexers:  cache.Indexers{byNode: kube.IndexBy(func(pod *v1.Pod) string { return pod.Spec.NodeName })},
 		Summarize: kube.Summarizer(trimPod),
 	})
 }
@@ -54,8 +50,8 @@ func claimKeys(pod *v1.Pod) []string {
 }
 
 // nodeOfPodUsing returns the node of a Pending pod that uses the claim, or "".
-func (l *leader) nodeOfPodUsing(claim pendingClaim) (node string) {
-	for _, pod := range kube.Find[v1.Pod](l.pods, byClaim, volume.MetaOf(claim).Key()) {
+func (a assignment) nodeOfPodUsing() (node string) {
+	for _, pod := range kube.Find[v1.Pod](a.pods, byClaim, a.meta.Key()) {
 		node = max(node, pod.Spec.NodeName) // the index returns the pods in no fixed order
 	}
 	return node

@@ -23,21 +23,21 @@ type probe struct {
 }
 
 // probeIfSlow probes a node's agent once it has left an object's work undone for timers.ProbeAfter.
-func (l *leader) probeIfSlow(ctx context.Context, node string, timer *waitTimer) error {
-	if !timer.waited("the agent on "+node+" has not acted", timers.ProbeAfter) {
+func (l *leader) probeIfSlow(ctx context.Context, node string) error {
+	if !l.waited("the agent on "+node+" has not acted", timers.ProbeAfter) {
 		return nil
 	}
-	if sent := l.probes[node].sent; sent.After(timer.since.Add(timers.ProbeAfter)) && time.Since(sent) < reprobePeriod {
+	if sent := l.probes[node].sent; sent.After(l.wait.since.Add(timers.ProbeAfter)) && time.Since(sent) < reprobePeriod {
 		return nil
 	}
-	timer.requeueAfter(timers.ProbeAfter) // timers.MinProbePeriod may not have passed yet
+	l.requeueAfter(timers.ProbeAfter) // timers.MinProbePeriod may not have passed yet
 	return l.probeOnceSince(ctx, node, time.Now().Add(-timers.MinProbePeriod))
 }
 
 // probeOnceSince probes a node's agent, unless it has been probed since the given time.
 func (l *leader) probeOnceSince(ctx context.Context, node string, since time.Time) error {
 	object := l.reports.of(node)
-	if object == nil || object.report.State != protocol.Serving || l.probes[node].sent.After(since) {
+	if object.State != protocol.Serving || l.probes[node].sent.After(since) {
 		return nil
 	}
 	err := l.setState(ctx, object, protocol.Asked)
@@ -52,11 +52,12 @@ func (l *leader) probeOnceSince(ctx context.Context, node string, since time.Tim
 func (l *leader) probeAll(ctx context.Context, since time.Time) (unanswered string) {
 	for _, c := range l.candidates() {
 		object := l.reports.of(c.Name)
-		if object == nil {
+		if object.Node == "" {
 			continue
 		}
 		_ = l.probeOnceSince(ctx, c.Name, since) // if this fails, the next call probes the agent again
-		if last := l.probes[c.Name]; last.sent.Before(since) || last.versionBefore == object.ResourceVersion || object.report.State != protocol.Serving {
+		last := l.probes[c.Name]
+		if last.sent.Before(since) || last.versionBefore == object.ResourceVersion || object.State != protocol.Serving {
 			unanswered = c.Name
 		}
 	}
@@ -65,11 +66,9 @@ func (l *leader) probeAll(ctx context.Context, since time.Time) (unanswered stri
 
 // reconcileReport probes an agent whose node or pod has given a new reason for doubt, and marks the agent as stopped if it
 // does not answer in time. So nobody else has to look at the node or the pod.
-func (l *leader) reconcileReport(ctx context.Context, object *configMap, timer *waitTimer) error {
-	switch {
-	case object == nil:
-	case object.report.State == protocol.Serving:
-		node := object.report.Node
+func (l *leader) reconcileReport(ctx context.Context, object *configMap) error {
+	switch node := object.Node; {
+	case object.State == protocol.Serving:
 		doubt := l.doubtAbout(node)
 		if doubt != "" && doubt != l.doubts[node] {
 			if err := l.probeOnceSince(ctx, node, time.Now()); err != nil {
@@ -77,7 +76,7 @@ func (l *leader) reconcileReport(ctx context.Context, object *configMap, timer *
 			}
 		}
 		l.doubts[node] = doubt
-	case object.report.State == protocol.Asked && timer.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout):
+	case object.State == protocol.Asked && l.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout):
 		return l.setState(ctx, object, protocol.Stopped)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -17,33 +18,28 @@ import (
 // configMap is what is cached of an agent's report, of a shard of its inventory, or of the ConfigMap that names the home node.
 type configMap struct {
 	volume.Meta
-	home   *v1.ConfigMap   // set only for the ConfigMap that names the home node
-	report protocol.Report // without its encoded inventory; Node is empty unless this is a report
-
-	owner     string // the protocol.ShardOwner of the node
-	shard     int    // 0 for a report
-	inventory protocol.Inventory
+	protocol.Report               // without its encoded inventory; Node is empty unless this is a report
+	home            *v1.ConfigMap // set only for the ConfigMap that names the home node
+	owner           string        // of a shard, the protocol.ShardOwner of its node
+	inventory       protocol.Inventory
 	// published is false until the agent has written an inventory, and readable is false unless that could be decoded.
 	published, readable bool
 }
 
 func summarizeConfigMap(object *v1.ConfigMap) *configMap {
-	c := &configMap{Meta: volume.MetaOf(object), report: protocol.ReadReport(object)}
-	switch {
-	case object.Name == protocol.HomeName:
+	c := &configMap{Meta: volume.MetaOf(object), Report: protocol.ReadReport(object), owner: object.Labels[protocol.ShardLabel]}
+	if object.Name == protocol.HomeName {
 		c.home = object
-	case c.report.Node != "":
-		c.owner = protocol.ShardOwner(c.report.Node)
-	default:
-		c.owner, c.shard = object.Labels[protocol.ShardLabel], protocol.ShardNumber(object.Name)
 	}
-	inventory, err := protocol.DecodeInventory(c.report.Inventory)
-	c.inventory, c.published, c.readable = inventory, c.report.Inventory != "", err == nil
-	c.report.Inventory = ""
+	inventory, err := protocol.DecodeInventory(c.Inventory)
+	c.inventory, c.published, c.readable, c.Inventory = inventory, c.Inventory != "", err == nil, ""
 	return c
 }
 
 func (c *configMap) DeepCopyObject() runtime.Object { return new(*c) }
+
+// missing stands for a ConfigMap that does not exist. An agent that has no report counts as stopped.
+var missing = summarizeConfigMap(&v1.ConfigMap{})
 
 // reportCache holds the agents' ConfigMaps. They share one watch, so a shard that an agent wrote
 // before it answered a probe is in the cache by the time that the answer is.
@@ -53,8 +49,8 @@ type reportCache struct {
 }
 
 const (
-	reportsByOwner = "reportsByOwner"
-	byLeftover     = "leftover" // reports and shards, by the leftoverKeys of all that they list
+	byOwner    = "owner"    // reports, by the label on their shards
+	byLeftover = "leftover" // reports and shards, by the leftoverKeys of all that they list
 )
 
 func newReportCache(api *kube.API) reportCache {
@@ -63,36 +59,17 @@ func newReportCache(api *kube.API) reportCache {
 		Summarize: kube.Summarizer(summarizeConfigMap),
 		Indexers: cache.Indexers{
 			byLeftover: kube.Index(leftoverKeys),
-			reportsByOwner: kube.Index(func(c *configMap) []string {
-				if c.report.Node == "" {
-					return nil
-				}
-				return []string{c.owner}
-			}),
+			byOwner:    kube.IndexBy(func(c *configMap) string { return protocol.ShardOwner(c.Node) }),
 		},
 	}), api.Namespaces}
 }
 
-// of returns a node's report, or nil if its agent has never published one.
-func (r reportCache) of(node string) *configMap {
-	return kube.Get[configMap](r, r.namespaces.ReportKey(protocol.ReportName(node)))
+func (r reportCache) named(name string) *configMap {
+	return cmp.Or(kube.Get[configMap](r, r.namespaces.ReportKey(name)), missing)
 }
 
-// status returns the state and roots of a node's agent. An agent with no report counts as stopped.
-func (r reportCache) status(node string) protocol.Report {
-	if object := r.of(node); object != nil {
-		return object.report
-	}
-	return protocol.ReadReport(nil)
-}
-
-// home returns the ConfigMap that names the home node, or nil.
-func (r reportCache) home() *v1.ConfigMap {
-	if object := kube.Get[configMap](r, r.namespaces.ReportKey(protocol.HomeName)); object != nil {
-		return object.home
-	}
-	return nil
-}
+// of returns a node's report, which has no Node if the agent has never published one.
+func (r reportCache) of(node string) *configMap { return r.named(protocol.ReportName(node)) }
 
 // leftoverKeys returns the keys by which a claim can ask for the leftovers in a report or a shard.
 func leftoverKeys(c *configMap) (keys []string) {
@@ -105,18 +82,18 @@ func leftoverKeys(c *configMap) (keys []string) {
 // findByName returns a namespace's leftovers whose claim or PV had the given name, newest first.
 func (r reportCache) findByName(namespace, name string) []protocol.Located {
 	query := placement.Query{Namespace: namespace, Name: name}
-	return r.find([]string{namespace + "/" + name}, func(left protocol.Located) bool { return query.Matches(left.Leftover) })
+	return r.find(func(left protocol.Located) bool { return query.Matches(left.Leftover) }, namespace+"/"+name)
 }
 
 // findByDir returns a namespace's orphans that are at the directory given for their node, newest first.
 func (r reportCache) findByDir(namespace string, dirByNode map[string]string) []protocol.Located {
-	return r.find(slices.Compact(slices.Sorted(maps.Values(dirByNode))), func(left protocol.Located) bool {
+	return r.find(func(left protocol.Located) bool {
 		return left.Namespace == namespace && left.Path != "" && left.Path == dirByNode[left.Node]
-	})
+	}, slices.Compact(slices.Sorted(maps.Values(dirByNode)))...)
 }
 
 // find reads only the shards that list one of keys, so its cost does not depend on the size of the trash.
-func (r reportCache) find(keys []string, wanted func(protocol.Located) bool) []protocol.Located {
+func (r reportCache) find(wanted func(protocol.Located) bool, keys ...string) []protocol.Located {
 	byNode := map[string]protocol.Inventory{}
 	for _, part := range kube.Find[configMap](r, byLeftover, keys...) {
 		if node := r.nodeOf(part); node != "" {
@@ -128,12 +105,12 @@ func (r reportCache) find(keys []string, wanted func(protocol.Located) bool) []p
 
 // nodeOf returns the node of a report or a shard. It returns "" for a shard that no report counts as its own.
 func (r reportCache) nodeOf(part *configMap) string {
-	for _, header := range kube.Find[configMap](r, reportsByOwner, part.owner) {
-		if part.shard <= header.inventory.Shards {
-			return header.report.Node
+	for _, header := range kube.Find[configMap](r, byOwner, part.owner) {
+		if protocol.ShardNumber(part.Name) <= header.inventory.Shards {
+			return header.Node
 		}
 	}
-	return ""
+	return part.Node
 }
 
 // nodeMeasuring returns the node whose inventory has the usage of a PV, or "".
@@ -146,32 +123,22 @@ func (r reportCache) nodeMeasuring(pvName string) (node string) {
 	return node
 }
 
-func (r reportCache) hasInventory(node string) bool {
-	header := r.of(node)
-	return header != nil && header.published
-}
-
 // checkComplete returns a Problem if a published inventory may leave out some leftovers.
 func (r reportCache) checkComplete() error {
-	all, shards := kube.All[configMap](r), map[string][]int{}
-	for _, part := range all {
-		if part.readable && part.shard > 0 {
-			shards[part.owner] = append(shards[part.owner], part.shard)
-		}
-	}
 	var node string
-	for _, header := range all {
-		if header.report.Node == "" || !header.published {
-			continue
+	for _, header := range kube.All[configMap](r) {
+		complete := header.readable && !header.inventory.Incomplete
+		for number := 1; complete && number <= header.inventory.Shards; number++ {
+			shard := r.named(protocol.ShardName(header.Node, number))
+			complete = shard.readable && r.nodeOf(shard) == header.Node
 		}
-		counted := slices.DeleteFunc(shards[header.owner], func(number int) bool { return number > header.inventory.Shards })
-		if !header.readable || header.inventory.Incomplete || len(counted) < header.inventory.Shards {
-			node = max(node, header.report.Node)
+		if header.published && !complete {
+			node = max(node, header.Node)
 		}
 	}
 	if node == "" {
 		return nil
 	}
-	return volume.Problemf(volume.CodeAgentUnavailable, "The list of deleted and orphaned volumes on node %s is incomplete, so the provisioner cannot tell which data the claim should get.", node).
-		WithCure("Provisioning continues automatically when that node's agent has published the whole list. %s If the node will not return, run `kubectl delete node %s`.", placement.ListAgentsCure, node)
+	return placement.AgentProblem("The list of deleted and orphaned volumes on node %s is incomplete, so the provisioner cannot tell which data the claim should get.", node).
+		WithCure("Provisioning continues automatically when that node's agent has published the whole list. If the node will not return, run `kubectl delete node %s`.", node)
 }

@@ -9,21 +9,21 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// reconcileSharedClaim chooses no node for the volume. The agent that manages the shared root serves every such claim.
-func (l *leader) reconcileSharedClaim(ctx context.Context, claim pendingClaim) error {
-	waitsForPod := volume.WaitsForPod(claim.class) && claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(claim.PersistentVolumeClaim)
-	switch hasRoot := l.Setup.SharedRoot != ""; {
+// awaitManager chooses no node for the volume. The agent that manages the shared root serves every such claim.
+func (a assignment) awaitManager(ctx context.Context) error {
+	waitsForPod := volume.WaitsForPod(a.class) && a.claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(a.claim)
+	switch hasRoot := a.Setup.SharedRoot != ""; {
 	case hasRoot && waitsForPod:
-		return l.selectPodNode(ctx, claim)
-	case hasRoot && volume.AwaitsSearch(claim.PersistentVolumeClaim):
-		claim.timer.requeueAfter(searchPeriod)
-		if err := l.checkSharedRootIsListed(); err != nil {
-			l.keepSearching(claim, err)
-		} else if _, decided := l.locateData(ctx, claim); decided {
-			return l.markPlaced(ctx, claim, "")
+		return a.selectPodNode(ctx)
+	case hasRoot && volume.AwaitsSearch(a.claim):
+		a.requeueAfter(searchPeriod)
+		if err := a.checkSharedRootIsListed(); err != nil {
+			a.keepSearching(err)
+		} else if _, decided := a.locateData(ctx); decided {
+			return a.markPlaced(ctx, "")
 		}
-	case l.lacksManager(claim.timer):
-		l.warn(claim, protocol.NoManager(l.Setup))
+	case a.lacksManager():
+		a.warn(protocol.NoManager(a.Setup))
 	}
 	return nil
 }
@@ -31,32 +31,23 @@ func (l *leader) reconcileSharedClaim(ctx context.Context, claim pendingClaim) e
 // checkSharedRootIsListed returns a Problem while the trash and the orphans of the shared root are unknown.
 func (l *leader) checkSharedRootIsListed() error {
 	node, _ := l.SharedHolder()
-	if report := l.reports.of(node); report != nil {
-		if disk, found := report.inventory.SharedDisk(); found && disk.RootID != "" {
-			return nil
-		} else if found {
-			return disk.Problem
-		}
+	if disk, found := l.reports.of(node).inventory.SharedDisk(); disk.RootID != "" {
+		return nil
+	} else if found {
+		return disk.Problem
 	}
 	return protocol.NoManager(l.Setup)
 }
 
 // findToRestore returns the leftovers that a claim may mean, newest first. An agent that has died may still list the shared root.
-func (l *leader) findToRestore(claim pendingClaim, name string) []protocol.Located {
-	manager, _ := l.SharedHolder()
-	found := slices.DeleteFunc(l.reports.findByName(claim.Namespace, name), func(left protocol.Located) bool { return left.Shared && left.Node != manager })
-	return onChosenNode(claim, found)
+func (a assignment) findToRestore(name string) []protocol.Located {
+	manager, _ := a.SharedHolder()
+	found := slices.DeleteFunc(a.reports.findByName(a.claim.Namespace, name), func(left protocol.Located) bool { return left.Shared && left.Node != manager })
+	return a.onChosenNode(found)
 }
 
-// reconcileSharedVolume warns when a deletion or an expansion waits for a manager.
-func (l *leader) reconcileSharedVolume(pv *volume.PV, timer *waitTimer) {
-	if object, reason := l.workFor(pv); reason != "" && l.lacksManager(timer) {
-		l.Events.WarnOnce(object, reason, protocol.NoManager(l.Setup))
-	}
-}
-
-func (l *leader) lacksManager(timer *waitTimer) bool {
+func (l *leader) lacksManager() bool {
 
 	_, renewal := l.SharedHolder()
-	return l.Setup.SharedRoot == "" || timer.waited("no renewal after "+renewal, timers.ManagerGrace)
+	return l.Setup.SharedRoot == "" || l.waited("no renewal after "+renewal, timers.ManagerGrace)
 }

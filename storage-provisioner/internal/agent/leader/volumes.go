@@ -23,31 +23,28 @@ const (
 )
 
 // reconcileVolume handles the PVs that no agent will. It deletes only PVs, never data or a claim.
-func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV, timer *waitTimer) error {
+func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV) error {
 	switch {
 	case pv == nil || !pv.Served():
 		return nil
 	case pv.TakenOver && !l.Election.MayServe(pv.Provisioner):
-		timer.requeueAfter(reclaimGrace)
+		l.requeueAfter(reclaimGrace)
 		return nil
-	case pv.Shared:
-		l.reconcileSharedVolume(pv, timer)
-		return nil
-	case pv.Location.Unknown():
-		return l.reconcileVolumeWithoutNode(ctx, pv, timer)
+	case !pv.Shared && pv.Location.Unknown():
+		return l.reconcileVolumeWithoutNode(ctx, pv)
 	}
-	if c, exists := l.candidateAt(pv.Location); exists {
-		return l.warnIfAgentIsMissing(ctx, pv, c, timer)
+	if node := l.nodeOf(pv); pv.Shared || node != "" {
+		return l.warnIfAgentIsMissing(ctx, pv, node)
 	}
 	// The wait is the same in every phase, so a PV that is Released after the warning is deleted at once.
-	const missing = "its node is not in the cluster"
+	const nodeIsGone = "its node is not in the cluster"
 	switch {
-	case !timer.waited(missing, timers.NodeGrace):
+	case !l.waited(nodeIsGone, timers.NodeGrace):
 	case pv.Reclaimable() || pv.Deleting && pv.Phase != v1.VolumeBound:
-		return l.deletePV(ctx, pv, missing)
+		return l.deletePV(ctx, pv, nodeIsGone)
 	default:
 		l.warnOfMissingNode(pv)
-		timer.requeueAfter(timers.NodeGrace / 4) // a change to an inventory requeues nothing, and another node may come to have the root
+		l.requeueAfter(timers.NodeGrace / 4) // a change to an inventory requeues nothing, and another node may come to have the root
 	}
 	return nil
 }
@@ -56,7 +53,7 @@ func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV, timer *wait
 func (l *leader) warnOfMissingNode(pv *volume.PV) {
 	var holders []string
 	for _, c := range l.candidates() {
-		if report := l.reports.of(c.Name); report != nil && report.inventory.HasRoot(pv.RootID) {
+		if l.reports.of(c.Name).inventory.HasRoot(pv.RootID) {
 			holders = append(holders, c.Name)
 		}
 	}
@@ -75,45 +72,43 @@ func (l *leader) warnOfMissingNode(pv *volume.PV) {
 }
 
 // warnIfAgentIsMissing warns when a deletion or an expansion waits for an agent that is not running.
-func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, c placement.Candidate, timer *waitTimer) error {
-	object, reason := l.workFor(pv)
-	if reason == "" {
-		return nil
+func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, node string) error {
+	object, reason := pv.Meta, kube.ReasonFailedDelete
+	if awaitsReclaim := pv.Reclaimable() && (!pv.Deleting || pv.HasFinalizer()); !awaitsReclaim {
+		claim := l.BoundClaim(pv)
+		if claim == nil || !claim.NeedsExpansion {
+			return nil
+		}
+		object, reason = claim.Meta, kube.ReasonResizeFailed
 	}
-	if c.Report.Present() {
-		return l.probeIfSlow(ctx, c.Name, timer)
-	}
-	if timer.waited("no agent on "+c.Name, timers.ProbeAfter+timers.ProbeTimeout) {
+	switch {
+	case pv.Shared:
+		if l.lacksManager() {
+			l.Events.WarnOnce(object, reason, protocol.NoManager(l.Setup))
+		}
+	case l.reports.of(node).Present():
+		return l.probeIfSlow(ctx, node)
+	case l.waited("no agent on "+node, timers.ProbeAfter+timers.ProbeTimeout):
 		l.Events.WarnOnce(object, reason,
-			volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent, so the volume has to wait until an agent starts there.", c.Name).
-				WithCure("%s If the node will not return, run `kubectl delete node %s`.", placement.ListAgentsCure, c.Name))
+			placement.AgentProblem("Node %s has no running storage-provisioner agent, so the volume has to wait until an agent starts there.", node).
+				WithCure("If the node will not return, run `kubectl delete node %s`.", node))
 	}
 	return nil
-}
-
-// workFor returns the object to warn, and the event's reason, if a PV needs its agent. Otherwise the reason is "".
-func (l *leader) workFor(pv *volume.PV) (object volume.Meta, reason string) {
-	if pv.Reclaimable() && (!pv.Deleting || pv.HasFinalizer()) {
-		return pv.Meta, kube.ReasonFailedDelete
-	} else if claim := l.BoundClaim(pv); claim != nil && claim.NeedsExpansion {
-		return claim.Meta, kube.ReasonResizeFailed
-	}
-	return volume.Meta{}, ""
 }
 
 // reconcileVolumeWithoutNode is for the PVs of minikube's provisioner, which name no node. The agent
 // that has the directory deletes the PV or annotates it with its node. If every agent is running and
 // none does so, then no node has the directory.
-func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, timer *waitTimer) error {
+func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV) error {
 	if !pv.Reclaimable() {
 		return nil
 	}
 	if !l.Election.MayServe(pv.Provisioner) {
-		timer.requeueAfter(timers.LockRenewal)
+		l.requeueAfter(timers.LockRenewal)
 		return nil
 	}
 	if pv.RootID != "" {
-		if timer.waited("no agent has its root", reclaimGrace) {
+		if l.waited("no agent has its root", reclaimGrace) {
 			l.Events.WarnOnce(pv.Meta, kube.ReasonRootChanged,
 				volume.Problemf(volume.CodeRootChanged, "The PV does not name a node, and no running agent has the root with ID %q in which the volume was created.", pv.RootID).
 					WithCure("Mount the disk of that root, and start the agent on its node. If the data is lost, delete the PV."))
@@ -126,7 +121,7 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 		return !c.Report.Present() || root.Path == "" || root.Problem.Code != "" && root.Problem.Code != volume.CodeRootVanishes
 	})
 	if len(unsearchable) > 0 {
-		if timer.waited("a node cannot be searched", reclaimGrace) {
+		if l.waited("a node cannot be searched", reclaimGrace) {
 			l.Events.WarnOnce(pv.Meta, kube.ReasonFailedDelete,
 				volume.Problemf(volume.CodeAgentUnavailable, "The PV does not name a node. Its data may be on node %s, which has no agent with a working root for %q.", unsearchable[0].Name, pv.Dir).
 					WithCure("Start the agent on that node with the --root in which the volume was created, or delete the data and the PV by hand."))
@@ -134,10 +129,10 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV, 
 		return nil
 	}
 	const notReclaimed = "no agent has reclaimed it"
-	if !timer.waited(notReclaimed, timers.ProbeAfter) {
+	if !l.waited(notReclaimed, timers.ProbeAfter) {
 		return nil
 	}
-	due := timer.waited(notReclaimed, hangGrace)
+	due := l.waited(notReclaimed, hangGrace)
 	for _, c := range nodes {
 		if err := l.probeOnceSince(ctx, c.Name, time.Now().Add(-timers.MinProbePeriod)); err != nil {
 			return err

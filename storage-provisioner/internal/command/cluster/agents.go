@@ -8,9 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -110,18 +108,19 @@ func (all Agents) On(node string) (found Agent) {
 // pvs show to be in use are left out.
 func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]protocol.Inventory {
 	// A restore takes the data on its own node, and leaves a copy on another node alone.
-	hasPV, restored := map[string]bool{}, map[[2]string]bool{}
+	hasPV, restored := map[string]bool{}, map[string]bool{}
 	for _, pv := range pvs {
 		hasPV[pv.Name] = true
 		if from := pv.Annotations[volume.AnnRestoredFrom]; from != pv.Name {
-			restored[[2]string{from, volume.LocationOf(pv).Name}] = true
+			restored[volume.LocationOf(pv).Name+"/"+from] = true
 		}
 	}
 	byNode := map[string]protocol.Inventory{}
 	for _, agent := range all {
 		i := all.On(agent.Node).Inventory
 		i.Leftovers = slices.DeleteFunc(slices.Clone(i.Leftovers), func(left protocol.Leftover) bool {
-			return hasPV[left.Volume] && !left.HeldByPV || restored[[2]string{left.Volume, agent.Node}] || restored[[2]string{left.Volume, ""}]
+			wasRestored := restored[agent.Node+"/"+left.Volume] || restored["/"+left.Volume]
+			return wasRestored || hasPV[left.Volume] && !left.HeldByPV
 		})
 		byNode[agent.Node] = i
 	}
@@ -155,8 +154,10 @@ func (s *State) CheckNotYielded(class *storagev1.StorageClass) error {
 
 // OnlyAgent returns the running agent that has no leader and serves the whole cluster, or nil.
 func (s *State) OnlyAgent() *Agent {
-	if i := slices.IndexFunc(s.Agents, func(agent Agent) bool { return agent.Stock && !agent.Away }); i >= 0 {
-		return &s.Agents[i]
+	for _, agent := range s.Agents {
+		if agent.Stock && !agent.Away {
+			return &agent
+		}
 	}
 	return nil
 }
@@ -167,12 +168,4 @@ func (s *State) InventoryLag() time.Duration {
 		return protocol.InventoryLag + timers.LockRenewal
 	}
 	return protocol.InventoryLag
-}
-
-// PodOf says how to list the pod of a node's agent.
-func (s *State) PodOf(node string) (namespace string, options metav1.ListOptions) {
-	if s.Agents.On(node).Stock {
-		return metav1.NamespaceSystem, metav1.ListOptions{FieldSelector: kube.Named(protocol.Name)}
-	}
-	return s.Namespaces.Agents(), metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + node}
 }

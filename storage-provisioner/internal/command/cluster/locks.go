@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"encoding/json"
-	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -64,10 +63,10 @@ func (s *State) SharedLock() Lock { return s.lock(Leases, protocol.SharedLeaseNa
 func (s *State) StockLock() Lock { return s.lock(Endpoints, protocol.EndpointsName) }
 
 func (s *State) lock(resource, name string) Lock {
-	if i := slices.IndexFunc(s.Locks, func(l Lock) bool {
-		return l.Resource == resource && l.Namespace == protocol.LockNamespace && l.Name == name
-	}); i >= 0 {
-		return s.Locks[i]
+	for _, lock := range s.Locks {
+		if lock.Resource == resource && lock.Namespace == protocol.LockNamespace && lock.Name == name {
+			return lock
+		}
 	}
 	return Lock{}
 }

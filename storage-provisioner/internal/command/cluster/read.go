@@ -36,10 +36,9 @@ const (
 // query is one list. If the user may not list the resource in all namespaces, it is listed in fallbackNamespace.
 type query struct {
 	group, resource   string
-	findNamespace     func(context.Context, rest.Interface) (string, error) // nil for all namespaces
-	fallbackNamespace string
-	fields, labels    string
 	list              listFunc
+	fallbackNamespace string
+	selector          metav1.ListOptions
 }
 
 type listFunc func(ctx context.Context, newRequest func() *rest.Request, options metav1.ListOptions) error
@@ -56,43 +55,44 @@ func into[T any](items *[]*T, emptyList runtime.Object) listFunc {
 // becomes a Gap. If the user may not list all namespaces, Read falls back to the given namespace.
 func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*State, error) {
 	var (
-		s                               State
-		warnings, provisioning, cloning []*v1.Event
-		leases                          []*coordinationv1.Lease
-		endpoints                       []*v1.Endpoints //nolint:staticcheck // older provisioners lock these
+		s                                        State
+		warnings, provisioning, cloning, binding []*v1.Event
+		leases                                   []*coordinationv1.Lease
+		endpoints                                []*v1.Endpoints //nolint:staticcheck // older provisioners lock these
 	)
-	findReports := func(ctx context.Context, client rest.Interface) (_ string, err error) {
-		s.Namespaces, err = kube.FindNamespaces(ctx, client)
-		return s.Namespaces.Reports(), err
+	all, ours := metav1.ListOptions{}, metav1.ListOptions{LabelSelector: protocol.Selector}
+	events := func(items *[]*v1.Event, fields string) query {
+		return query{core, Events, into(items, &v1.EventList{}), namespace, metav1.ListOptions{FieldSelector: fields}}
 	}
 	queries := slices.DeleteFunc([]query{
-		{group: core, resource: Claims, list: into(&s.Claims, &v1.PersistentVolumeClaimList{}), fallbackNamespace: namespace},
-		{group: core, resource: Volumes, list: into(&s.Volumes, &v1.PersistentVolumeList{})},
-		{group: storage, resource: Classes, list: into(&s.Classes, &storagev1.StorageClassList{})},
-		{group: storage, resource: Drivers, list: into(&s.Drivers, &storagev1.CSIDriverList{})},
-		{group: core, resource: Pods, list: into(&s.Pods, &v1.PodList{}), fallbackNamespace: namespace},
-		{group: core, resource: Nodes, list: into(&s.Nodes, &v1.NodeList{})},
-		{group: core, resource: Events, list: into(&warnings, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Warning"},
-		{group: core, resource: Events, list: into(&provisioning, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Normal,reason=" + kube.ReasonProvisioning},
-		{group: core, resource: Events, list: into(&cloning, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Normal,reason=" + kube.ReasonCloning},
-		{group: core, resource: Reports, list: into(&s.Reports, &v1.ConfigMapList{}), findNamespace: findReports, labels: protocol.Selector},
-		{group: coordination, resource: Leases, list: into(&leases, &coordinationv1.LeaseList{}), fallbackNamespace: protocol.LockNamespace},
-		{group: core, resource: Endpoints, list: into(&endpoints, &v1.EndpointsList{}), fallbackNamespace: protocol.LockNamespace},
-		{group: core, resource: Quotas, list: into(&s.Quotas, &v1.ResourceQuotaList{}), fallbackNamespace: namespace},
-		{group: core, resource: LimitRanges, list: into(&s.LimitRanges, &v1.LimitRangeList{}), fallbackNamespace: namespace},
-		{group: apps, resource: StatefulSets, list: into(&s.StatefulSets, &appsv1.StatefulSetList{}), fallbackNamespace: namespace},
-		{group: apps, resource: DaemonSets, list: into(&s.DaemonSets, &appsv1.DaemonSetList{}), labels: protocol.Selector},
-		{group: rbac, resource: Roles, list: into(&s.Roles, &rbacv1.RoleList{})},
-		{group: rbac, resource: RoleBindings, list: into(&s.RoleBindings, &rbacv1.RoleBindingList{})},
-		{group: rbac, resource: ClusterRoles, list: into(&s.ClusterRoles, &rbacv1.ClusterRoleList{})},
-		{group: rbac, resource: ClusterRoleBindings, list: into(&s.ClusterRoleBindings, &rbacv1.ClusterRoleBindingList{})},
+		{core, Claims, into(&s.Claims, &v1.PersistentVolumeClaimList{}), namespace, all},
+		{core, Volumes, into(&s.Volumes, &v1.PersistentVolumeList{}), "", all},
+		{storage, Classes, into(&s.Classes, &storagev1.StorageClassList{}), "", all},
+		{storage, Drivers, into(&s.Drivers, &storagev1.CSIDriverList{}), "", all},
+		{core, Pods, into(&s.Pods, &v1.PodList{}), namespace, all},
+		{core, Nodes, into(&s.Nodes, &v1.NodeList{}), "", all},
+		events(&warnings, "type=Warning"),
+		events(&provisioning, "type=Normal,reason="+kube.ReasonProvisioning),
+		events(&cloning, "type=Normal,reason="+kube.ReasonCloning),
+		{core, Reports, into(&s.Reports, &v1.ConfigMapList{}), "", ours},
+		{coordination, Leases, into(&leases, &coordinationv1.LeaseList{}), protocol.LockNamespace, all},
+		{core, Endpoints, into(&endpoints, &v1.EndpointsList{}), protocol.LockNamespace, all},
+		{core, Quotas, into(&s.Quotas, &v1.ResourceQuotaList{}), namespace, all},
+		{core, LimitRanges, into(&s.LimitRanges, &v1.LimitRangeList{}), namespace, all},
+		{apps, StatefulSets, into(&s.StatefulSets, &appsv1.StatefulSetList{}), namespace, all},
+		{apps, DaemonSets, into(&s.DaemonSets, &appsv1.DaemonSetList{}), "", ours},
+		{rbac, Roles, into(&s.Roles, &rbacv1.RoleList{}), "", all},
+		{rbac, RoleBindings, into(&s.RoleBindings, &rbacv1.RoleBindingList{}), "", all},
+		{rbac, ClusterRoles, into(&s.ClusterRoles, &rbacv1.ClusterRoleList{}), "", all},
+		{rbac, ClusterRoleBindings, into(&s.ClusterRoleBindings, &rbacv1.ClusterRoleBindingList{}), "", all},
 	}, func(q query) bool { return len(only) > 0 && !slices.Contains(only, q.resource) })
 
 	c.serverTime.Store(nil)
+	client := c.Core.RESTClient()
 	gaps, errs := make([]Gap, len(queries)), make([]error, len(queries))
 	var running sync.WaitGroup
 	for i, q := range queries {
-		running.Go(func() { gaps[i], errs[i] = q.run(ctx, c.Core.RESTClient()) })
+		running.Go(func() { gaps[i], errs[i] = q.run(ctx, client, &s) })
 	}
 	running.Wait()
 	// The first query is for the claims, without which no command has anything to report.
@@ -101,47 +101,37 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 	}
 	s.Now = ptr.Deref(c.serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
-	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning), locksIn(leases, endpoints)
+	// Every new claim gets a Normal event in which Kubernetes says what the claim waits for. So these are read only for a
+	// user who cannot learn the same from the classes. The other lists of events have recorded any gap.
 	if len(only) == 0 && !s.Sees(Classes, "") {
-		s.Events = append(s.Events, readBindingEvents(ctx, c.Core.RESTClient(), namespace)...)
+		_, _ = events(&binding, "type=Normal,source="+PVController).run(ctx, client, &s)
 	}
+	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning, binding), locksIn(leases, endpoints)
 	s.Index()
 	return &s, nil
 }
 
-// readBindingEvents lists the Normal events in which Kubernetes says what a claim waits for. Every new claim gets such
-// an event, so they are read only for a user who cannot learn the same from the classes.
-func readBindingEvents(ctx context.Context, client rest.Interface, namespace string) (events []*v1.Event) {
-	q := query{group: core, resource: Events, list: into(&events, &v1.EventList{}), fallbackNamespace: namespace, fields: "type=Normal,source=" + PVController}
-	_, _ = q.run(ctx, client) // the other lists of events have recorded the gap
-	return events
-}
-
-func (q query) run(ctx context.Context, client rest.Interface) (Gap, error) {
+func (q query) run(ctx context.Context, client rest.Interface, s *State) (gap Gap, err error) {
 	listIn := func(namespace string) error {
 		return q.list(ctx, func() *rest.Request {
 			// client-go's default of ten retries, a second apart, makes a dead tunnel look like a hang.
-			return client.Get().AbsPath(q.group).NamespaceIfScoped(namespace, namespace != "").Resource(q.resource).MaxRetries(1)
-		}, metav1.ListOptions{FieldSelector: q.fields, LabelSelector: q.labels})
+			return client.Get().AbsPath(q.group).Namespace(namespace).Resource(q.resource).MaxRetries(1)
+		}, q.selector)
 	}
-	var namespace string
-	var err error
-	if q.findNamespace != nil {
-		namespace, err = q.findNamespace(ctx, client)
-	}
-	if err == nil {
-		err = listIn(namespace)
+	if q.resource != Reports {
+		err = listIn(metav1.NamespaceAll)
+	} else if s.Namespaces, err = kube.FindNamespaces(ctx, client); err == nil {
+		err = listIn(s.Namespaces.Reports())
 	}
 	switch {
 	case err == nil:
-		return Gap{}, nil
+		return gap, nil
 	case !apierrors.IsForbidden(err):
-		return Gap{Resource: q.resource, Reason: fmt.Sprintf("%.200s", err)}, err
+		return Gap{q.resource, "", fmt.Sprintf("%.200s", err)}, err
 	case q.fallbackNamespace != "" && listIn(q.fallbackNamespace) == nil:
-		return Gap{Resource: q.resource, Except: q.fallbackNamespace, Reason: Forbidden}, nil
-	default:
-		return Gap{Resource: q.resource, Reason: Forbidden}, err
+		return Gap{q.resource, q.fallbackNamespace, Forbidden}, nil
 	}
+	return Gap{q.resource, "", Forbidden}, err
 }
 
 func explainError(ctx context.Context, host string, err error) error {

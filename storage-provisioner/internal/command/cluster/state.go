@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -155,10 +157,7 @@ func (s *State) Age(then time.Time) string { return duration.HumanDuration(max(0
 
 // Key returns namespace/name, or only the name of a cluster-scoped object.
 func Key(object metav1.Object) string {
-	if object.GetNamespace() == "" {
-		return object.GetName()
-	}
-	return object.GetNamespace() + "/" + object.GetName()
+	return cache.MetaObjectToName(object).String()
 }
 
 // ByKey indexes objects by their Key.
@@ -183,8 +182,10 @@ const (
 
 // Class returns the StorageClass with the given name, or nil.
 func (s *State) Class(name string) *storagev1.StorageClass {
-	if i := slices.IndexFunc(s.Classes, func(class *storagev1.StorageClass) bool { return class.Name == name }); i >= 0 {
-		return s.Classes[i]
+	for _, class := range s.Classes {
+		if class.Name == name {
+			return class
+		}
 	}
 	return nil
 }
@@ -208,22 +209,13 @@ const PVController = "persistentvolume-controller"
 
 // LastSeen returns when an event last occurred, whichever of the two events APIs wrote it.
 func LastSeen(event *v1.Event) time.Time {
-	switch {
-	case event.Series != nil:
+	if event.Series != nil {
 		return event.Series.LastObservedTime.Time
-	case !event.LastTimestamp.IsZero():
-		return event.LastTimestamp.Time
 	}
-	return FirstSeen(event)
+	return cmp.Or(event.LastTimestamp.Time, FirstSeen(event))
 }
 
 // FirstSeen returns when an event first occurred.
 func FirstSeen(event *v1.Event) time.Time {
-	switch {
-	case !event.FirstTimestamp.IsZero():
-		return event.FirstTimestamp.Time
-	case !event.EventTime.IsZero():
-		return event.EventTime.Time
-	}
-	return event.CreationTimestamp.Time
+	return cmp.Or(event.FirstTimestamp.Time, event.EventTime.Time, event.CreationTimestamp.Time)
 }

@@ -24,12 +24,12 @@ var errOtherPV = errors.New("was bound to another PV")
 // since progressed, which it moves on when the claim is Bound. Meanwhile it shows the claim's events to see, oldest
 // first, and ends the wait if see fails.
 func (c *Cluster) awaitBound(ctx context.Context, created *v1.PersistentVolumeClaim, progressed *time.Time, see func(*v1.PersistentVolumeClaim, *v1.Event) error) error {
-	key, ownPV := cluster.Key(created), cmp.Or(created.Spec.VolumeName, volume.NameFor(created))
+	key, ownPV := cluster.Key(created), volume.SummarizeClaim(created).PVName()
 	for {
-		switch claim, err := c.Core.PersistentVolumeClaims(created.Namespace).Get(ctx, created.Name, metav1.GetOptions{}); {
-		case apierrors.IsNotFound(err), err == nil && claim.UID != created.UID:
+		switch claim, deleted := c.reread(ctx, created); {
+		case deleted:
 			return fmt.Errorf("claim %s was deleted before it was Bound; run the command again", key)
-		case err != nil: // the API server may be restarting
+		case claim == nil:
 		case cmp.Or(claim.Spec.VolumeName, ownPV) != ownPV:
 			return fmt.Errorf("claim %s %w, %s", key, errOtherPV, claim.Spec.VolumeName)
 		case claim.Status.Phase == v1.ClaimBound:
@@ -51,42 +51,39 @@ func (c *Cluster) awaitBound(ctx context.Context, created *v1.PersistentVolumeCl
 	}
 }
 
-// waitUntilBound gives up when no claim has become Bound for a whole Timeout. It polls one claim at a
-// time, in the order of their creation, so a long list costs few calls.
-func (c *Cluster) waitUntilBound(ctx context.Context, steps []restoration) (failures []error) {
-	progressed := time.Now()
-	for _, next := range steps {
-		if err := c.waitUntilRestored(ctx, next, &progressed); err != nil {
-			failures = append(failures, err)
-		}
+// reread returns a claim as it is now, or nil if the API server does not answer, as during a restart.
+func (c *Cluster) reread(ctx context.Context, claim *v1.PersistentVolumeClaim) (current *v1.PersistentVolumeClaim, deleted bool) {
+	current, err := c.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, apierrors.IsNotFound(err)
 	}
-	return failures
+	return current, current.UID != claim.UID
 }
 
 // waitUntilRestored prints the warnings of a claim that is still waiting, and deletes the claim if its data is gone.
 func (c *Cluster) waitUntilRestored(ctx context.Context, r restoration, progressed *time.Time) error {
-	key := cluster.Key(r.claim)
+	key := r.key
 	err := c.awaitBound(ctx, r.claim, progressed, func(claim *v1.PersistentVolumeClaim, event *v1.Event) error {
 		switch {
 		case event.Type != v1.EventTypeWarning, slices.Contains([]string{"ClaimLost", "ClaimMisbound", "FailedBinding"}, event.Reason):
 		case kube.ProblemOf(event).Code != volume.CodeNothingToRestore:
 			c.SayOnce("Waiting for %s. %s", key, event.Message)
 		case volume.Waiting(claim) && c.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil:
-			return fmt.Errorf("%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted", r.from.Volume, key)
+			return fmt.Errorf("%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted", r.Volume, key)
 		}
 		return nil
 	})
-	if pv, _ := c.ReadWholePV(ctx, cmp.Or(r.claim.Spec.VolumeName, volume.NameFor(r.claim))); err == nil && pv != nil && pv.Annotations[volume.AnnRestoredFrom] != r.from.Volume {
+	if pv, _ := c.ReadWholePV(ctx, volume.SummarizeClaim(r.claim).PVName()); err == nil && pv != nil && pv.Annotations[volume.AnnRestoredFrom] != r.Volume {
 		err = fmt.Errorf("claim %s %w, %s", key, errOtherPV, pv.Name)
 	}
 	switch {
 	case errors.Is(err, errOtherPV):
-		return fmt.Errorf("%w, instead of the restored data; the data is unchanged, so restore %s with --name or --class", err, r.from.Volume)
+		return fmt.Errorf("%w, instead of the restored data; the data is unchanged, so restore %s with --name or --class", err, r.Volume)
 	case ctx.Err() != nil && err != nil:
 		return withOutcome(err, "Claim %s is not Bound yet, and is still waiting for its data.", key)
 	case err == nil:
 		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
-		_ = c.TidyClaim(ctx, r.claim.Namespace, r.claim.Name)
+		_ = c.TidyClaim(ctx, r.Namespace, r.claim.Name)
 		c.Say("Claim %s is Bound.", key)
 	}
 	return err

@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -28,30 +27,29 @@ func (s state) choose(found []protocol.Located, t Target) (protocol.Located, err
 		t.Name, found = found[i].Volume, placement.CopiesOf(found[i].Volume, found)
 	}
 	left, err := s.restoreOf(t).Choose(found)
-	switch problem, _ := errors.AsType[volume.Problem](err); {
-	case err == nil:
+	if err == nil {
 		return left, nil
-	case problem.Cure == placement.SeveralCopies:
-		return left, fmt.Errorf("%s Choose a node with --node: %s", problem.Cause, s.describeAll(placement.CopiesOf(left.Volume, found)))
-	default:
-		return left, fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s", problem.Cause, s.describeAll(found))
 	}
+	problem := volume.AsProblem(err)
+	if problem.Cure == placement.SeveralCopies {
+		return left, fmt.Errorf("%s Choose a node with --node: %s", problem.Cause, s.describeAll(placement.CopiesOf(left.Volume, found)))
+	}
+	return left, fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s", problem.Cause, s.describeAll(found))
 }
 
 // isNewest reports whether a leftover is the one that its claim's name stands for.
 func (s state) isNewest(left protocol.Located) bool {
 	t := Target{Name: left.Claim, Namespace: left.Namespace, Chosen: true, Node: left.Node}
-	newest, err := s.restoreOf(t).Choose(s.find(t.query()))
+	newest, err := s.restoreOf(t).Choose(s.find(t))
 	return err == nil && newest.Volume == left.Volume
 }
 
 // candidates returns the leftovers that a target names, newest first, or an error if there are none.
 func (s state) candidates(t Target) ([]protocol.Located, error) {
-	found := s.find(t.query())
-	onNode := placement.OnNode(found, t.Node)
+	found, onNode := s.find(t), s.findOnNode(t)
 	switch {
 	case len(found) == 0:
-		return nil, s.notFound(t.query())
+		return nil, s.notFound(t)
 	case len(onNode) == 0:
 		return nil, fmt.Errorf("node %s has no volume of %s; set --node to a node from this list: %s", text.Quote(t.Node), t.Name, s.describeAll(found))
 	}
@@ -73,10 +71,13 @@ func (s state) deletionsUnderWay(t Target) map[string]error {
 	return underWay
 }
 
-// find returns the leftovers that match, newest first.
-func (s state) find(q placement.Query) []protocol.Located {
-	return placement.Search(s.Inventories, func(left protocol.Located) bool { return q.Matches(left.Leftover) })
+// find returns the leftovers of any node that a target names, newest first.
+func (s state) find(t Target) []protocol.Located {
+	query := placement.Query{Namespace: t.Namespace, Name: t.Name, AnyNamespace: !t.Chosen}
+	return placement.Search(s.Inventories, func(left protocol.Located) bool { return query.Matches(left.Leftover) })
 }
+
+func (s state) findOnNode(t Target) []protocol.Located { return placement.OnNode(s.find(t), t.Node) }
 
 func (s state) claimAt(key string) *volume.Claim {
 	if claim := s.ClaimsByKey[key]; claim != nil {
@@ -86,25 +87,25 @@ func (s state) claimAt(key string) *volume.Claim {
 }
 
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
-func (s state) notFound(q placement.Query) error {
+func (s state) notFound(t Target) error {
 	if s.LacksManager() {
-		return fmt.Errorf("no node has a volume of %s; the volume may be in the shared root, but no agent has the shared root open; run `storage-provisioner doctor` to find out why", text.Quote(q.Name))
+		return fmt.Errorf("no node has a volume of %s; the volume may be in the shared root, but no agent has the shared root open; run `storage-provisioner doctor` to find out why", text.Quote(t.Name))
 	}
 	var claimsHere, otherNamespaces []string
 	var superseded []protocol.Located
-	for _, left := range s.find(placement.Query{AnyNamespace: true}) {
+	for _, left := range s.find(Target{}) {
 		switch {
-		case left.Namespace == q.Namespace && left.Superseded.Claim == q.Name:
+		case left.Namespace == t.Namespace && left.Superseded.Claim == t.Name:
 			superseded = append(superseded, left)
-		case left.Namespace == q.Namespace && !left.NeedsID():
+		case left.Namespace == t.Namespace && !left.NeedsID():
 			claimsHere = append(claimsHere, left.Claim)
-		case (left.Claim == q.Name || left.Volume == q.Name) && !slices.Contains(otherNamespaces, left.Namespace):
+		case (left.Claim == t.Name || left.Volume == t.Name) && !slices.Contains(otherNamespaces, left.Namespace):
 			otherNamespaces = append(otherNamespaces, left.Namespace)
 		}
 	}
 	if superseded != nil {
-		return fmt.Errorf("only superseded contents of claim %s remain; name the contents that you want by their ID: %s", q.Name, s.describeAll(superseded))
-	} else if _, why := volume.RestoreBlocker(slices.Concat(slices.Collect(maps.Values(s.PVsByClaim))...), q.Namespace, q.Name, s.claimAt); why != nil {
+		return fmt.Errorf("only superseded contents of claim %s remain; name the contents that you want by their ID: %s", t.Name, s.describeAll(superseded))
+	} else if _, why := volume.RestoreBlocker(slices.Concat(slices.Collect(maps.Values(s.PVsByClaim))...), t.Namespace, t.Name, s.claimAt); why != nil {
 		return why
 	}
 	hint := "the volume may have been deleted permanently; run `storage-provisioner volumes -A` to list the volumes"
@@ -112,9 +113,9 @@ func (s state) notFound(q placement.Query) error {
 	case len(otherNamespaces) > 0:
 		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so choose that namespace with -n; data cannot be restored into another namespace"
 	case len(claimsHere) > 0:
-		hint += "; " + text.Hint(q.Name, "the claims with such volumes", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
+		hint += "; " + text.Hint(t.Name, "the claims with such volumes", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
 	}
-	return fmt.Errorf("namespace %s has no deleted or orphaned volume of a claim or PV named %s; %s", q.Namespace, q.Name, hint)
+	return fmt.Errorf("namespace %s has no deleted or orphaned volume of a claim or PV named %s; %s", t.Namespace, t.Name, hint)
 }
 
 // describe returns a leftover's PV name, size, age and node.
@@ -133,10 +134,14 @@ func (s state) describe(left protocol.Located) string {
 	if left.CopyOf != "" {
 		state += ", a copy from node " + left.CopyOf
 	}
+	return fmt.Sprintf("%s (%s, %s)", left.Volume, state, where(left))
+}
+
+func where(left protocol.Located) string {
 	if left.Shared {
-		return fmt.Sprintf("%s (%s, in the shared root)", left.Volume, state)
+		return "in the shared root"
 	}
-	return fmt.Sprintf("%s (%s, on node %s)", left.Volume, state, left.Node)
+	return "on node " + left.Node
 }
 
 func (s state) describeAll(all []protocol.Located) string {
@@ -148,26 +153,26 @@ func (s state) describeAll(all []protocol.Located) string {
 }
 
 // findLeftover returns the leftover that restore would choose, and prints which one that is.
-func (c *Cluster) findLeftover(ctx context.Context, t Target) (protocol.Located, error) {
+func (c *Cluster) findLeftover(ctx context.Context, t Target) (left protocol.Located, err error) {
 	s, err := c.readComplete(ctx, t)
 	if err != nil {
-		return protocol.Located{}, err
-	}
-	found, err := s.candidates(t)
-	if err != nil {
-		return protocol.Located{}, err
-	}
-	left, err := s.choose(found, t)
-	if err == nil {
+		return left, err
+	} else if left, err = c.pick(s, t); err == nil {
 		c.Say("The data is in %s.", s.describe(left))
-		c.sayOthers(s, found, left)
 	}
 	return left, err
 }
 
-func (c *Cluster) sayOthers(s state, found []protocol.Located, chosen protocol.Located) {
-	others := slices.DeleteFunc(found, func(left protocol.Located) bool { return left.Volume == chosen.Volume })
-	if len(others) > 0 && chosen.LostClaim == "" {
-		c.Say("This is the newest of %d volumes. To use another volume, give its name: %s.", len(others)+1, s.describeAll(others))
+// pick returns the leftover that a name stands for, and prints the others of that name.
+func (c *Cluster) pick(s state, t Target) (chosen protocol.Located, err error) {
+	found, err := s.candidates(t)
+	if err != nil {
+		return chosen, err
 	}
+	chosen, err = s.choose(found, t)
+	others := slices.DeleteFunc(found, func(left protocol.Located) bool { return left.Volume == chosen.Volume })
+	if err == nil && len(others) > 0 && chosen.LostClaim == "" {
+		c.Say("%s is the newest of %d volumes. To use another volume, give its name: %s.", chosen.Volume, len(others)+1, s.describeAll(others))
+	}
+	return chosen, err
 }

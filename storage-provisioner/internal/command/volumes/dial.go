@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,8 +9,10 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -21,8 +24,7 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 	agent, err := s.agentOn(node)
 	if err != nil {
 		return nil, err
-	}
-	if agent.InventoryErr != nil {
+	} else if agent.InventoryErr != nil {
 		return nil, fmt.Errorf("node %s: %w", agent.Node, agent.InventoryErr)
 	}
 	var roots []string
@@ -42,16 +44,16 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 	}
 	conn := c.Dial(ctx, c.Config, c.API, pod, roots)
 	request.Protocol = protocol.Revision
-	if err := conn.Send(request); err != nil {
-		conn.Close()
-		return nil, err
-	}
+	_ = conn.Send(request) // a failure ends the connection, and its next use returns the reason
 	return conn, nil
 }
 
 // podOf returns nil if no pod of a node's agent is running or about to run.
 func (c *Cluster) podOf(ctx context.Context, s state, node string) (*v1.Pod, error) {
-	namespace, options := s.PodOf(node)
+	namespace, options := s.Namespaces.Agents(), metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + node}
+	if s.Agents.On(node).Stock {
+		namespace, options = metav1.NamespaceSystem, metav1.ListOptions{FieldSelector: kube.Named(protocol.Name)}
+	}
 	pods, err := c.Core.Pods(namespace).List(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the agent's pod: %w; this command needs permission to list pods and to create pods/exec in namespace %s", err, namespace)
@@ -71,9 +73,7 @@ func receive(conn *relay.Conn) (reply protocol.Reply, err error) {
 
 // step lets an agent go on or turn back, and waits for its answer.
 func step(conn *relay.Conn, proceed bool) (protocol.Reply, error) {
-	if err := conn.Send(protocol.Step{Proceed: proceed}); err != nil {
-		return protocol.Reply{}, err
-	}
+	_ = conn.Send(protocol.Step{Proceed: proceed}) // as in dial
 	return receive(conn)
 }
 
@@ -83,53 +83,6 @@ func turnBack(conn *relay.Conn, reason error) error {
 	return reason
 }
 
-// send sends a plain archive, and returns the agent's answer.
-func send(conn *relay.Conn, plain io.Reader) (protocol.Reply, error) {
-	if err := sendData(conn, plain); err != nil {
-		return protocol.Reply{}, err
-	}
-	return endData(conn)
-}
-
-// sendData does not wait for an input that stalls after the connection has ended.
-func sendData(conn *relay.Conn, plain io.Reader) error {
-	sent := make(chan error, 1)
-	go func() {
-		// Hiding WriteTo keeps the frames large.
-		_, err := io.CopyBuffer(conn, struct{ io.Reader }{plain}, make([]byte, copyBuffer))
-		sent <- err
-	}()
-	select {
-	case err := <-sent:
-		return explainArchive(err)
-	case <-conn.Context().Done():
-		return context.Cause(conn.Context())
-	}
-}
-
-func endData(conn *relay.Conn) (protocol.Reply, error) {
-	if err := conn.EndData(); err != nil {
-		return protocol.Reply{}, err
-	}
-	return receive(conn)
-}
-
-const copyBuffer = 256 << 10
-
-func explainArchive(err error) error {
-	if invalid, ok := errors.AsType[archive.InvalidError](err); ok {
-		return fmt.Errorf("the archive cannot be used: %w", invalid)
-	}
-	return err
-}
-
-func sizeIn(description *archive.Description) protocol.Size {
-	if description == nil {
-		return protocol.Size{}
-	}
-	return protocol.Size{Bytes: description.Bytes, Inodes: description.Inodes}
-}
-
 // ask is dial for a request that has one Reply.
 func (c *Cluster) ask(ctx context.Context, s state, node string, request protocol.Request) (protocol.Reply, error) {
 	conn, err := c.dial(ctx, s, node, request)
@@ -137,5 +90,52 @@ func (c *Cluster) ask(ctx context.Context, s state, node string, request protoco
 		return protocol.Reply{}, err
 	}
 	defer conn.Close()
+	return receive(conn)
+}
+
+const copyBuffer = 256 << 10
+
+// contents is an archive that is being read, from a file or from an agent.
+type contents struct {
+	plain               io.Reader
+	archive.Description // empty unless we wrote the archive
+	progress            func() relay.Progress
+}
+
+func openContents(from io.Reader, progress func() relay.Progress) (contents, error) {
+	plain, description, err := archive.Open(from)
+	return contents{plain, *cmp.Or(description, &archive.Description{}), progress}, err
+}
+
+func (in contents) size() protocol.Size { return protocol.Size{Bytes: in.Bytes, Inodes: in.Inodes} }
+
+// sendTo sends the data and not yet its end.
+func (in contents) sendTo(conn *relay.Conn) error {
+	err := interruptibly(conn.Context(), func() error {
+		// Hiding WriteTo keeps the frames large.
+		_, err := io.CopyBuffer(conn, struct{ io.Reader }{in.plain}, make([]byte, copyBuffer))
+		return err
+	})
+	if invalid, ok := errors.AsType[archive.InvalidError](err); ok {
+		return fmt.Errorf("the archive cannot be used: %w", invalid)
+	}
+	return err
+}
+
+// upload sends contents to an agent, and returns its answer. With no contents, the agent copies a source of its own.
+func (c *Cluster) upload(conn *relay.Conn, in contents) (reply protocol.Reply, err error) {
+	if in.plain == nil {
+		defer c.showBytes(conn.Progress)()
+		return receive(conn)
+	}
+	defer c.showBytes(in.progress)()
+	if err := in.sendTo(conn); err != nil {
+		return reply, err
+	}
+	return endData(conn)
+}
+
+func endData(conn *relay.Conn) (protocol.Reply, error) {
+	_ = conn.EndData() // as in dial
 	return receive(conn)
 }

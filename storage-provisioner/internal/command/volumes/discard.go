@@ -21,29 +21,27 @@ const unlistTimeout = 2 * (protocol.InventoryLag + timers.LockRenewal)
 
 // Discard has the agents purge the volumes that the targets name, unless confirm returns an error for their
 // descriptions. A target with no name stands for all the trash and orphans. If a name is wrong, nothing is discarded.
-func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(what []string) error) error {
+func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(what []string) error) (err error) {
 	var s state
 	var chosen []protocol.Located
-	var descriptions []string
 	var incomplete error
 	for _, t := range targets {
-		var err error
 		if s, err = c.readComplete(ctx, t); err != nil {
 			return err
-		}
-		found, err := c.chooseForDiscard(s, t)
-		if err != nil && t.Name != "" {
+		} else if t.Name == "" {
+			all, err := c.allDiscardable(s, t)
+			chosen, incomplete = append(chosen, all...), cmp.Or(incomplete, err, s.checkAllSearched(t))
+		} else if left, err := s.pickForDiscard(t); err != nil {
 			return err
-		}
-		incomplete = cmp.Or(incomplete, err, s.checkAllSearched(t))
-		for _, left := range found {
-			if description := text.OneLine(fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))); t.Name == "" ||
-				!slices.ContainsFunc(chosen, func(other protocol.Located) bool { return other.Volume == left.Volume }) {
-				chosen, descriptions = append(chosen, left), append(descriptions, description)
-			}
+		} else if placement.CopiesOf(left.Volume, chosen) == nil {
+			chosen = append(chosen, left)
 		}
 	}
-	if len(chosen) == 0 {
+	var descriptions []string
+	for _, left := range chosen {
+		descriptions = append(descriptions, text.OneLine(fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))))
+	}
+	if chosen == nil {
 		c.Say("There is nothing to discard.")
 		return incomplete
 	} else if err := confirm(descriptions); err != nil {
@@ -52,13 +50,9 @@ func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(wh
 	return cmp.Or(c.discardAll(ctx, s, chosen), incomplete)
 }
 
-// chooseForDiscard returns what can be discarded, and an error if the target stands for more than that.
-func (c *Cluster) chooseForDiscard(s state, t Target) (chosen []protocol.Located, err error) {
-	if t.Name != "" {
-		left, err := s.pickForDiscard(t)
-		return []protocol.Located{left}, err
-	}
-	for _, left := range placement.OnNode(s.find(t.query()), t.Node) {
+// allDiscardable returns what can be discarded, and an error if the target stands for more than that.
+func (c *Cluster) allDiscardable(s state, t Target) (chosen []protocol.Located, err error) {
+	for _, left := range s.findOnNode(t) {
 		if obstacle := s.checkDiscardable(left); obstacle != nil {
 			c.Say("Skipped: %v", obstacle)
 			err = errors.New("some volumes cannot be discarded, for the reasons above")
@@ -103,9 +97,10 @@ const discardsInRequest = 10_000
 func (c *Cluster) discardAll(ctx context.Context, s state, chosen []protocol.Located) error {
 	byNode, failures := map[string][]string{}, map[string]map[string]error{}
 	for _, left := range chosen {
-		byNode[left.Node], failures[left.Node] = append(byNode[left.Node], left.Volume), map[string]error{}
+		byNode[left.Node] = append(byNode[left.Node], left.Volume)
 	}
 	for node, names := range byNode {
+		failures[node] = map[string]error{}
 		for part := range slices.Chunk(names, discardsInRequest) {
 			c.discardOn(ctx, s, node, part, failures[node])
 		}
@@ -120,10 +115,11 @@ func (c *Cluster) discardAll(ctx context.Context, s state, chosen []protocol.Loc
 		return err == nil && placement.Search(after.Inventories, isDiscarded) == nil, nil
 	})
 	return forEach(context.WithoutCancel(ctx), c, chosen, "discarded", func(left protocol.Located) error {
-		if failures[left.Node][left.Volume] == nil {
+		err := failures[left.Node][left.Volume]
+		if err == nil {
 			c.Say("Discarded %s. Its space is freed in the background.", left.Volume)
 		}
-		return failures[left.Node][left.Volume]
+		return err
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -20,17 +19,16 @@ import (
 
 // source is a PV, a trash item or an orphan that an agent can read.
 type source struct {
-	protocol.Export
-	node string
-	what string // names it in a message
+	namespace, volume, node string
+	what                    string // names it in a message
 }
 
 func (b boundClaim) asSource(kind string) source {
-	return source{protocol.Export{Namespace: b.Namespace, Volume: b.pv.Name}, b.node, kind + " " + b.key()}
+	return source{b.Namespace, b.pv.Name, b.node, kind + " " + b.key}
 }
 
 func leftoverSource(left protocol.Located) source {
-	return source{protocol.Export{Namespace: left.Namespace, Volume: left.Volume}, left.Node, left.Volume}
+	return source{left.Namespace, left.Volume, left.Node, left.Volume}
 }
 
 // ExportOptions says what to export, and which safeguards the user has waived.
@@ -77,20 +75,19 @@ func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory stri
 }
 
 func (c *Cluster) findSource(ctx context.Context, s state, t Target) (source, error) {
-	claim, pv := s.ClaimsByKey[t.Namespace+"/"+t.Name], s.PVsByName[t.Name]
+	claim, pv := s.ClaimsByKey[t.key()], s.pv(t.Name)
 	switch {
 	case claim != nil && claim.Status.Phase == v1.ClaimLost:
 		t.Name, t.Chosen = claim.Spec.VolumeName, true // the claim's name could find the data of an earlier claim
 	case claim != nil:
-		b, err := s.bound(t.Namespace, t.Name)
+		b, err := s.bound(t.key())
 		if err != nil {
 			return source{}, err
 		}
 		return b.asSource("claim"), nil
-	case pv == nil, pv.Spec.ClaimRef == nil, !s.Setup.ServesPV(pv):
-	case !t.Chosen, pv.Spec.ClaimRef.Namespace == t.Namespace:
-		request := protocol.Export{Namespace: pv.Spec.ClaimRef.Namespace, Volume: pv.Name}
-		return source{request, s.nodeOf(pv), "PV " + pv.Name}, nil
+	case pv == nil, pv.Claim.Name == "", !pv.Served():
+	case !t.Chosen, pv.Claim.Namespace == t.Namespace:
+		return source{pv.Claim.Namespace, pv.Name, s.nodeOf(pv), "PV " + pv.Name}, nil
 	}
 	left, err := c.findLeftover(ctx, t)
 	if err != nil && claim == nil && ctx.Err() == nil {
@@ -102,7 +99,7 @@ func (c *Cluster) findSource(ctx context.Context, s state, t Target) (source, er
 // isInUse reports whether a pod may have a PV's data, which a pod keeps even if its claim is Lost.
 func (s state) isInUse(pvName string) bool {
 	return slices.ContainsFunc(s.Claims, func(claim *v1.PersistentVolumeClaim) bool {
-		return claim.Spec.VolumeName == pvName && len(s.users(boundClaim{PersistentVolumeClaim: claim}, "")) > 0
+		return claim.Spec.VolumeName == pvName && len(s.users(cluster.Key(claim), "")) > 0
 	})
 }
 
@@ -113,36 +110,35 @@ func (c *Cluster) export(ctx context.Context, s state, o ExportOptions, file str
 	} else if o.Node != "" && o.Node != from.node {
 		return fmt.Errorf("%s is not on node %s; omit --node", from.what, text.Quote(o.Node))
 	}
-	from.Live, from.InUse = o.Live, s.isInUse(from.Volume)
-	var description *archive.Description
+	request := protocol.Export{Namespace: from.namespace, Volume: from.volume, Live: o.Live, InUse: s.isInUse(from.volume)}
+	var in contents
 	// This runs before the copying to save the time, and afterwards because another export may have written the file.
 	mayReplace := func() error {
 		if o.Overwrite || file == StandardStream {
 			return nil
 		}
-		return checkSameClaim(file, description)
+		return checkSameClaim(file, &in.Description)
 	}
 	write := func(out io.Writer) error {
-		conn, err := c.dial(ctx, s, from.node, protocol.Request{Export: &from.Export})
+		conn, err := c.dial(ctx, s, from.node, protocol.Request{Export: &request})
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
 		defer c.showBytes(conn.Progress)()
-		var plain io.Reader
-		if plain, description, err = archive.Open(conn); err != nil {
+		if in, err = openContents(conn, conn.Progress); err != nil {
 			return offerLive(err)
 		} else if err := mayReplace(); err != nil {
 			return err
 		}
-		return offerLive(copyWhole(out, plain))
+		return offerLive(copyWhole(out, in.plain))
 	}
 	if file == StandardStream {
 		return withOutcome(write(stdout), "The archive of %s is not complete.", from.what)
 	} else if err := writeFile(file, write, mayReplace); err != nil {
 		return withOutcome(err, "No archive of %s was written.", from.what)
 	}
-	c.Say("Exported %s to %s (%s of data).", from.what, text.Quote(file), text.Bytes(description.Bytes))
+	c.Say("Exported %s to %s (%s of data).", from.what, text.Quote(file), text.Bytes(in.Bytes))
 	return nil
 }
 

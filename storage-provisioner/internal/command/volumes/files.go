@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"compress/gzip"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -24,50 +23,36 @@ const StandardStream = "-"
 // archiveSuffixes are those that `import --all` looks for. `export --all` uses the first.
 var archiveSuffixes = []string{".tar.gz", ".tgz", ".tar"}
 
-// input is an archive that has been opened.
+// input is an archive in a file or on standard input.
 type input struct {
-	name        string
-	plain       io.Reader
-	description *archive.Description // nil unless we wrote it
-	file        *os.File
-	size        int64 // 0 for a pipe
-	done        atomic.Int64
+	contents
+	file *os.File
+	done atomic.Int64
 }
 
-func openInput(ctx context.Context, name string) (in *input, err error) {
-	in = &input{name: name, file: os.Stdin}
-	opened := make(chan error, 1)
-	// Opening a pipe can wait for any length of time, and Ctrl-C must end that.
-	go func() { opened <- in.open() }()
-	select {
-	case err = <-opened:
-		return in, err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-func (in *input) open() (err error) {
-	if in.name != StandardStream {
-		if in.file, err = os.Open(in.name); err != nil {
+func (in *input) open(name string) (err error) {
+	if in.file = os.Stdin; name != StandardStream {
+		if in.file, err = os.Open(name); err != nil {
 			return err
 		}
 	}
+	var size int64 // unknown for a pipe
 	if info, err := in.file.Stat(); err == nil && info.Mode().IsRegular() {
-		in.size = info.Size()
+		size = info.Size()
 	}
-	if in.plain, in.description, err = archive.Open(in); err != nil {
-		in.close()
+	in.contents, err = openContents(in, func() relay.Progress { return relay.Progress{Done: in.done.Load(), Total: size} })
+	if err != nil {
+		_ = in.file.Close()
 		return fmt.Errorf("%s cannot be imported: %w", in, err)
 	}
 	return nil
 }
 
 func (in *input) String() string {
-	if in.name == StandardStream {
+	if in.file == os.Stdin {
 		return "standard input"
 	}
-	return text.Quote(in.name)
+	return text.Quote(in.file.Name())
 }
 
 func (in *input) Read(p []byte) (int, error) {
@@ -76,28 +61,23 @@ func (in *input) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (in *input) progress() relay.Progress {
-	return relay.Progress{Done: in.done.Load(), Total: in.size}
-}
-
-func (in *input) close() { _ = in.file.Close() }
-
-// descriptionOfFile returns an empty description unless a regular file is an archive of ours.
+// descriptionOfFile returns nil unless a regular file has data. The description is empty unless we wrote the file.
 func descriptionOfFile(name string) *archive.Description {
-	in := input{name: name}
-	if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() && in.open() == nil {
-		in.close()
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil
 	}
-	return cmp.Or(in.description, &archive.Description{})
+	var in input
+	if in.open(name) != nil {
+		return &archive.Description{}
+	}
+	_ = in.file.Close()
+	return &in.Description
 }
 
 // checkSameClaim fails if a file has data, and is not an archive of the claim that is being exported.
 func checkSameClaim(name string, exported *archive.Description) error {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return nil //nolint:nilerr // there is no file to lose
-	}
 	earlier, what := descriptionOfFile(name), "does not say which claim it is an archive of"
-	if earlier.UID != "" && earlier.UID == exported.UID {
+	if earlier == nil || earlier.UID != "" && earlier.UID == exported.UID {
 		return nil
 	} else if earlier.UID != "" {
 		what = fmt.Sprintf("is the archive of another claim, %s with the UID %s",
@@ -126,19 +106,13 @@ func writeFile(name string, write func(io.Writer) error, mayReplace func() error
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", text.Quote(name), errors.Unwrap(err))
 	}
-	if err = write(file); err == nil {
-		err = file.Sync()
+	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // after the rename, there is nothing to remove
+	if err := write(file); err != nil {
+		return err
+	} else if err := cmp.Or(file.Sync(), file.Close(), mayReplace()); err != nil {
+		return err
 	}
-	if err = cmp.Or(err, file.Close()); err == nil {
-		err = mayReplace()
-	}
-	if err == nil {
-		err = os.Rename(file.Name(), name)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-	}
-	return err
+	return os.Rename(file.Name(), name)
 }
 
 // gzipped uses the fastest level. The default level takes several times as long, and saves about a tenth.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -18,10 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -39,8 +38,8 @@ type ImportOptions struct {
 }
 
 // preference keeps together the volumes that were on one node, and apart those that were not.
-func (o ImportOptions) preference(formerNode string) map[string]int {
-	preference := map[string]int{formerNode: -1}
+func (o ImportOptions) preference(formerNode string) placement.Preference {
+	preference := placement.Preference{formerNode: -1}
 	for _, taken := range o.newNodes {
 		preference[taken] = 1
 	}
@@ -52,7 +51,7 @@ func (o ImportOptions) preference(formerNode string) map[string]int {
 func (o ImportOptions) unmetBy(existing boundClaim) string {
 	size, _ := resource.ParseQuantity(o.Size) // zero without the flag
 	switch class, _ := volume.ClassOf(existing.PersistentVolumeClaim); {
-	case size.Cmp(*existing.pv.Spec.Capacity.Storage()) > 0:
+	case size.Cmp(existing.pv.Capacity) > 0:
 		return "--size"
 	case o.Class != "" && o.Class != class:
 		return "--class"
@@ -102,8 +101,8 @@ func listBackup(directory string) (files map[string]string, others []string, err
 				files[name], file, name)
 		default:
 			files[name] = file
-			if namespace := descriptionOfFile(filepath.Join(directory, file)).Namespace; namespace != "" {
-				byNamespace[namespace] = file + " from " + text.Quote(namespace)
+			if d := descriptionOfFile(filepath.Join(directory, file)); d != nil && d.Namespace != "" {
+				byNamespace[d.Namespace] = file + " from " + text.Quote(d.Namespace)
 			}
 		}
 	}
@@ -145,141 +144,105 @@ func (c *Cluster) checkOneClaimForEachPod(ctx context.Context, namespace string,
 
 // Import creates a claim that holds the contents of an archive, or with Replace gives them to an existing claim.
 func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) error {
-	in, err := openInput(ctx, file)
-	if err != nil {
-		return withOutcome(err, "Nothing was changed.")
+	in := &input{}
+	// Opening a pipe can wait for any length of time, and Ctrl-C must end that.
+	if err := interruptibly(ctx, func() error { return in.open(file) }); err != nil {
+		return withOutcome(cmp.Or(ctx.Err(), err), "Nothing was changed.")
 	}
-	defer in.close()
-	described := cmp.Or(in.description, &archive.Description{})
+	defer func() { _ = in.file.Close() }()
 	// Without -n or a claim's name from the user, a claim in another namespace matches only by chance.
-	isMeant := o.Chosen || o.Name != "" && o.newNodes == nil || cmp.Or(described.Namespace, o.Namespace) == o.Namespace
-	if o.Name = cmp.Or(o.Name, described.Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
+	isMeant := o.Chosen || o.Name != "" && o.newNodes == nil || cmp.Or(in.Namespace, o.Namespace) == o.Namespace
+	if o.Name = cmp.Or(o.Name, in.Name); len(validation.IsDNS1123Subdomain(o.Name)) > 0 {
 		return fmt.Errorf("%s does not say which claim it belongs to; name the claim: import CLAIM -f FILE", in)
 	}
 	s, err := c.readWithPods(ctx, o.Namespace)
 	if err != nil {
 		return err
 	}
-	switch existing := s.ClaimsByKey[o.Namespace+"/"+o.Name]; {
+	key := o.key()
+	target, err := s.toReplace(key)
+	switch existing := s.ClaimsByKey[key]; {
 	case existing == nil: // also with Replace, so that one command both seeds and resets
 		return c.importNew(ctx, s, o, in)
 	case existing.Spec.VolumeName == "":
-		return noVolumeYet(existing)
+		return err
 	case !o.Replace:
-		return fmt.Errorf("claim %s exists; add --replace to replace its contents, or import the archive under another name", cluster.Key(existing))
+		return fmt.Errorf("claim %s exists; add --replace to replace its contents, or import the archive under another name", key)
 	case !isMeant:
 		return fmt.Errorf("%s is from namespace %s, and would replace the contents of claim %s; choose the namespace with -n",
-			in, text.Quote(described.Namespace), cluster.Key(existing))
-	}
-	target, err := s.bound(o.Namespace, o.Name)
-	if err != nil {
+			in, text.Quote(in.Namespace), key)
+	case err != nil:
 		return err
-	} else if flag := o.unmetBy(target); flag != "" {
+	case o.unmetBy(target) != "":
 		return fmt.Errorf("claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name",
-			target.key(), flag)
+			key, o.unmetBy(target))
 	}
-	request := protocol.Replace{Verb: "import", Source: "the archive in " + in.String(), Size: sizeIn(in.description)}
-	return c.replace(ctx, s, target, request, o.RestartPods, func(conn *relay.Conn) (protocol.Reply, error) {
-		defer c.showBytes(in.progress)()
-		return send(conn, in.plain)
-	})
+	return c.replace(ctx, s, target, protocol.Replace{Verb: "import", Source: "the archive in " + in.String()}, in.contents, o.RestartPods)
 }
 
 func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *input) error {
-	plan, err := s.planImport(o, in.description)
+	r, err := s.planImport(o, &in.Description)
 	if err != nil {
 		return err
-	}
-	claim := plan.claim("import")
-	if err := c.checkNewClaim(ctx, s, claim); err != nil {
+	} else if err := c.checkNewClaim(ctx, s, r.claim); err != nil {
 		return err
 	}
 	const noClaim = "Claim %s was not created."
-	key := cluster.Key(claim)
-	request := protocol.Import{Claim: claim, Size: sizeIn(in.description)}
-	request.Retain = in.description != nil && in.description.Retain
-	conn, err := c.dial(ctx, s, plan.left.Node, protocol.Request{Import: &request})
+	conn, err := c.dial(ctx, s, r.Node, protocol.Request{Import: &protocol.Import{Claim: r.claim, Size: in.size(), Retain: in.Retain}})
 	if err != nil {
-		return withOutcome(err, noClaim, key)
+		return withOutcome(err, noClaim, r.key)
 	}
 	defer conn.Close()
-	stop := c.showBytes(in.progress)
-	reply, err := send(conn, in.plain)
-	if stop(); err != nil {
-		return withOutcome(err, noClaim, key)
+	reply, err := c.upload(conn, in.contents)
+	if err != nil {
+		return withOutcome(err, noClaim, r.key)
 	}
 	for _, note := range reply.Notes {
 		c.Say("%s: %s", in, note)
 	}
-	plan.left.Usage = &protocol.Usage{Bytes: reply.Bytes}
+	r.Volume, r.Usage = reply.ID, &protocol.Usage{Bytes: reply.Bytes}
+	r.askForData()
 	// Ctrl-C does not cancel this call, or it would be unknown whether the claim exists.
-	claim, err = c.createWithNamespace(context.WithoutCancel(ctx), plan.claim(reply.ID))
-	if kube.Unreachable(err) && err != nil {
-		return withOutcome(err, "If claim %s was created, it gets the data. Otherwise import the archive again.", key)
+	if err := c.create(context.WithoutCancel(ctx), r.claim); err != nil && kube.Unreachable(err) {
+		return withOutcome(err, "If claim %s was created, it gets the data. Otherwise import the archive again.", r.key)
 	} else if err != nil {
-		return withOutcome(turnBack(conn, fmt.Errorf("cannot create the claim: %w", err)), noClaim, key)
+		return withOutcome(turnBack(conn, fmt.Errorf("cannot create the claim: %w", err)), noClaim, r.key)
 	}
 	_, _ = step(conn, true) // the claim gets its data whatever becomes of the connection
-	where := "on node " + plan.left.Node
-	if plan.left.Shared {
-		where = "in the shared root"
-	}
-	c.Say("Imported %s as claim %s, %s (%s of data).", in, key, where, text.Bytes(reply.Bytes))
-	plan.left.Volume = reply.ID
-	return errors.Join(c.waitUntilBound(ctx, []restoration{{from: plan.left, claim: claim}})...)
+	c.Say("Imported %s as claim %s, %s (%s of data).", in, r.key, where(r.Located), text.Bytes(reply.Bytes))
+	return c.waitUntilRestored(ctx, r, new(time.Now()))
 }
 
-// importPlan describes imported contents as the leftover that they become.
-type importPlan struct {
-	name, class string
-	left        protocol.Located
-	former      metav1.ObjectMeta
-}
-
-func (p importPlan) claim(id string) *v1.PersistentVolumeClaim {
-	p.left.Volume = id
-	claim := claimFor(p.left, p.name, p.class)
-	volume.RestoreMetadata(claim, p.former)
-	return claim
-}
-
-func (s state) planImport(o ImportOptions, description *archive.Description) (p importPlan, err error) {
-	d := cmp.Or(description, &archive.Description{})
-	class, err := s.classForImport(o.Class, d)
+// planImport describes an archive's contents as the leftover that they become. That has no ID until it is in the trash.
+func (s state) planImport(o ImportOptions, d *archive.Description) (r restoration, err error) {
+	class, err := s.classForImport(cmp.Or(o.Class, d.Class))
 	if err != nil {
-		return p, err
+		return r, err
 	}
-	p.name, p.class = o.Name, class.Name
-	p.former = metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations}
-	p.left.Leftover = protocol.Leftover{
-		Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
-		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: d.DataSourceRef, Shared: s.Setup.IsSharedClass(class),
+	r.Leftover = protocol.Leftover{
+		Volume: "import", Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
+		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(d.DataSourceRef), Shared: s.Setup.IsSharedClass(class),
 	}
-	size, err := resource.ParseQuantity(p.left.Size)
-	if err != nil && volume.IsSized(class) {
-		return p, fmt.Errorf("the class %s needs a size for the volume, and the archive does not give a size; set the size with --size", class.Name)
+	if size, err := resource.ParseQuantity(r.Size); err != nil && volume.IsSized(class) {
+		return r, fmt.Errorf("the class %s needs a size for the volume, and the archive does not give a size; set the size with --size", class.Name)
 	} else if d.Block {
-		p.left.Image = volume.Image{}.Resized(size)
+		r.Image = volume.Image{}.Resized(size)
 	}
-	claim := p.claim("import")
-	if err := volume.CheckClaim(claim, class); err != nil {
-		return p, err
+	r = newRestoration(r.Located, o.Name, class.Name)
+	volume.RestoreMetadata(r.claim, metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations})
+	if err := volume.CheckClaim(r.claim, class); err != nil {
+		return r, err
 	}
-	p.left.Node, err = s.placeImport(demand{claim: claim, class: class, bytes: d.Bytes}, o.Node, o.preference(d.Node))
-	if err == nil && o.newNodes != nil && !p.left.Shared {
-		o.newNodes[d.Node] = p.left.Node
+	r.Node, err = s.placeImport(demand{r.claim, class, d.Bytes, volume.IsSized(class)}, o.Node, o.preference(d.Node))
+	if r.askForData(); err == nil && o.newNodes != nil && !r.Shared {
+		o.newNodes[d.Node] = r.Node
 	}
-	return p, err
+	return r, err
 }
 
-func (s state) classForImport(chosen string, d *archive.Description) (*storagev1.StorageClass, error) {
-	var ours []string
-	for _, class := range s.Classes {
-		if s.Setup.Serves(class.Provisioner) {
-			ours = append(ours, class.Name)
-		}
-	}
-	name := cmp.Or(chosen, d.Class, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
+func (s state) classForImport(name string) (*storagev1.StorageClass, error) {
+	ours := namesOf(placement.Filter(s.Classes, s.serves))
+	name = cmp.Or(name, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
 	switch class := s.Class(name); {
 	case ours == nil:
 		return nil, errors.New("the cluster has no StorageClass that uses storage-provisioner; run `storage-provisioner install`")
@@ -287,7 +250,7 @@ func (s state) classForImport(chosen string, d *archive.Description) (*storagev1
 		return nil, fmt.Errorf("the archive names no class, and the cluster has no default class; set --class to one of %s", text.Some(ours, ", "))
 	case class == nil:
 		return nil, fmt.Errorf("there is no class %s; create it, or choose another class with --class; %s", text.Quote(name), text.Hint(name, "the classes", ours))
-	case !s.Setup.Serves(class.Provisioner):
+	case !s.serves(class):
 		return nil, fmt.Errorf("the class %s belongs to %s; set --class to one of %s", name, text.Quote(class.Provisioner), text.Some(ours, ", "))
 	default:
 		return class, s.CheckNotYielded(class)

@@ -10,11 +10,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -28,19 +25,12 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		return err
 	case !s.Sees(cluster.Nodes, ""), everywhere && !s.Sees(cluster.Claims, ""), everywhere && !s.Sees(cluster.Pods, ""):
 		return errors.New("you do not have permission to list the nodes, or the claims and pods of all namespaces; docs/rights.md lists the permissions that this command needs")
-	case o.To != "" && s.NodesByName[o.To] == nil:
-		return s.noSuchNode(o.To)
 	}
-	workloads, err := c.Read(ctx, o.Namespace, cluster.StatefulSets) // there are none if the user may not list them
-	if err != nil {
-		return err
-	}
-	s = s.withFuturePods(workloads.StatefulSets)
 	claims, err := s.claimsToMove(o)
-	if err != nil {
+	if err = cmp.Or(s.checkNode(o.To), err); err != nil {
 		return err
 	}
-	holders, err := c.findHolders(ctx, s, claims)
+	dataNodes, err := c.findDataNodes(ctx, s, claims)
 	if err != nil {
 		return err
 	}
@@ -48,17 +38,17 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		c.Say("No Bound claim has a volume that can be moved from node %s.", o.From)
 	}
 	failed := map[string]bool{}
-	err = forEach(ctx, c, s.planMoves(claims, o.To, holders), "moved", func(m move) error {
+	err = forEach(ctx, c, s.planMoves(claims, o.To, dataNodes), "moved", func(m move) error {
 		if failed[m.after] && m.err == nil {
 			m.err = fmt.Errorf("it stays with claim %s, since one pod needs both", m.after)
 		}
 		err := c.runMove(ctx, s, m, o.DryRun)
-		failed[m.key()] = err != nil
+		failed[m.key] = err != nil
 		return err
 	})
-	after, readErr := c.readWithPods(ctx, o.Namespace)
+	after, readErr := c.readForMove(ctx, o)
 	if readErr == nil {
-		c.sayWhichPodsAreStuck(after.withFuturePods(workloads.StatefulSets), o, claims)
+		c.sayWhichPodsAreStuck(after, o, claims)
 	}
 	if o.From == "" {
 		return err
@@ -70,27 +60,34 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	return cmp.Or(err, needed)
 }
 
+// readForMove adds the pods that StatefulSets will create. There are none if the user may not list StatefulSets.
+func (c *Cluster) readForMove(ctx context.Context, o MoveOptions) (state, error) {
+	s, err := c.readWithPods(ctx, o.Namespace, cluster.StatefulSets)
+	if err == nil {
+		s.addFuturePods()
+	}
+	return s, err
+}
+
 // readSettled waits for the agents to finish the moves that an earlier command has left past the point of no return.
 func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err error) {
-	var waiting string
 	// A claim that has lost its PV in a move is Bound again within a resync of the controller manager.
 	lostUntil := time.Now().Add(min(c.Timeout, 20*time.Second))
-	late := func() error {
-		return fmt.Errorf("an earlier move of claim %s has not finished; run `storage-provisioner doctor %[1]s` to find out why", waiting)
-	}
-	err = c.poll(ctx, late, func() (_ bool, err error) {
-		if s, err = c.readWithPods(ctx, o.Namespace); err != nil {
+	err = c.poll(ctx, func() (bool, error) {
+		if s, err = c.readForMove(ctx, o); err != nil {
 			return true, err
 		}
 		for _, claim := range s.Claims {
-			pv := s.PVsByName[claim.Spec.VolumeName]
-			accepted := pv != nil && volume.MoveOf(pv).To != "" && (o.From == "" || s.nodeOf(pv) == o.From)
-			lost := claim.Spec.VolumeName != "" && time.Now().Before(lostUntil) &&
-				(pv == nil && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner]) || pv != nil && claim.Status.Phase == v1.ClaimLost && pv.Annotations[volume.AnnMovedFrom] != "")
-			if waiting = cluster.Key(claim); o.isIn(claim.Namespace, claim.Name) && (accepted || lost) {
-				c.SayOnce("Waiting for claim %s to be bound to its PV.", waiting)
+			accepted, lost := false, claim.Spec.VolumeName != "" && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner])
+			if pv := s.pv(claim.Spec.VolumeName); pv != nil {
+				accepted = pv.Move.To != "" && (o.From == "" || s.nodeOf(pv) == o.From)
+				lost = claim.Status.Phase == v1.ClaimLost && pv.MovedFrom != ""
+			}
+			isUnsettled := accepted || lost && time.Now().Before(lostUntil)
+			if key := cluster.Key(claim); isUnsettled && o.isIn(claim) {
+				c.SayOnce("Waiting for claim %s to be bound to its PV.", key)
 				kube.Sleep(ctx, time.Second)
-				return false, nil
+				return false, fmt.Errorf("an earlier move of claim %s has not finished; run `storage-provisioner doctor %[1]s` to find out why", key)
 			}
 		}
 		return true, nil
@@ -98,17 +95,18 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 	return s, err
 }
 
-// findHolders asks every agent for the records of the volumes whose node is gone.
-func (c *Cluster) findHolders(ctx context.Context, s state, claims []boundClaim) (map[string][]string, error) {
+// findDataNodes asks every agent for the records of the volumes whose node is gone.
+func (c *Cluster) findDataNodes(ctx context.Context, s state, claims []boundClaim) (map[string][]string, error) {
 	var names, rootIDs []string
 	for _, claim := range claims {
-		if claim.node != "" && s.NodesByName[claim.node] == nil {
-			names, rootIDs = append(names, claim.pv.Name), append(rootIDs, volume.RootID(claim.pv))
+		if s.isGone(claim.node) {
+			names, rootIDs = append(names, claim.pv.Name), append(rootIDs, claim.pv.RootID)
 		}
 	}
-	holders := map[string][]string{}
+	dataNodes := map[string][]string{}
 	for _, agent := range s.Agents {
-		if names == nil || agent.Stock || s.NodesByName[agent.Node] == nil || agent.Away && !slices.ContainsFunc(rootIDs, agent.Inventory.HasRoot) {
+		mayHaveData := !agent.Away || slices.ContainsFunc(rootIDs, agent.Inventory.HasRoot)
+		if canAsk := !agent.Stock && !s.isGone(agent.Node); names == nil || !canAsk || !mayHaveData {
 			continue
 		}
 		reply, err := c.ask(ctx, s, agent.Node, protocol.Request{HasRecords: names})
@@ -116,33 +114,33 @@ func (c *Cluster) findHolders(ctx context.Context, s state, claims []boundClaim)
 			return nil, withOutcome(err, "That node may have the data, so nothing was moved.")
 		}
 		for _, name := range reply.Volumes {
-			holders[name] = append(holders[name], agent.Node)
+			dataNodes[name] = append(dataNodes[name], agent.Node)
 		}
 	}
-	return holders, nil
+	return dataNodes, nil
 }
 
 func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) error {
 	switch {
 	case m.err != nil:
-		return fmt.Errorf("claim %s was not moved: %w", m.key(), m.err)
+		return fmt.Errorf("claim %s was not moved: %w", m.key, m.err)
 	case m.to == m.node:
-		c.Say("Claim %s is already on node %s.", m.key(), m.to)
+		c.Say("Claim %s is already on node %s.", m.key, m.to)
 		return nil
-	case dryRun && m.holder == m.to:
-		c.Say("Would point the PV of claim %s at node %s, which has its data.", m.key(), m.to)
+	case dryRun && m.dataNode == m.to:
+		c.Say("Would point the PV of claim %s at node %s, which has its data.", m.key, m.to)
 		return nil
 	case dryRun:
-		c.Say("Would move claim %s from node %s to node %s.", m.key(), cmp.Or(m.holder, m.node), m.to)
+		c.Say("Would move claim %s from node %s to node %s.", m.key, cmp.Or(m.dataNode, m.node), m.to)
 		return nil
 	}
-	if m.holder != "" {
-		if err := c.pointAtHolder(ctx, s, m); err != nil || m.holder == m.to {
+	if m.dataNode != "" {
+		if err := c.pointAtData(ctx, s, m); err != nil || m.dataNode == m.to {
 			return err
 		}
-		m.node = m.holder
+		m.node = m.dataNode
 	}
-	c.Say("Moving claim %s from node %s to node %s.", m.key(), m.node, m.to)
+	c.Say("Moving claim %s from node %s to node %s.", m.key, m.node, m.to)
 	left, err := c.copyVolume(ctx, s, m)
 	if err != nil {
 		return err
@@ -151,36 +149,30 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 	case errors.Is(err, errClaimDeleted):
 		return err
 	case err != nil:
-		return m.unknownOutcome(err)
+		return withOutcome(err, "%s", m.unknownOutcome())
 	case left.Expires.IsZero():
-		c.Say("Claim %s is Bound on node %s.", m.key(), m.to)
+		c.Say("Claim %s is Bound on node %s.", m.key, m.to)
 	default:
-		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, and is kept for %s.", m.key(), m.to, m.node, left.ID, timeUntil(left.Expires))
+		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, and is kept for %s.", m.key, m.to, m.node, left.ID, timeUntil(left.Expires))
 	}
 	return nil
 }
 
-func (c *Cluster) pointAtHolder(ctx context.Context, s state, m move) error {
-	_, err := c.ask(ctx, s, m.holder, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
+func (c *Cluster) pointAtData(ctx context.Context, s state, m move) error {
+	_, err := c.ask(ctx, s, m.dataNode, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
 	if err == nil {
-		err = c.waitUntilOn(ctx, m.boundClaim, m.holder)
+		err = c.waitUntilOn(ctx, m.boundClaim, m.dataNode)
 	}
 	if err == nil {
-		c.Say("Claim %s is Bound on node %s, which already had its data.", m.key(), m.holder)
+		c.Say("Claim %s is Bound on node %s, which already had its data.", m.key, m.dataNode)
 	}
-	return withOutcome(err, "The data of claim %s is unchanged. If the claim has not moved, run this command again.", m.key())
+	return withOutcome(err, "The data of claim %s is unchanged. If the claim has not moved, run this command again.", m.key)
 }
 
 // copyVolume returns the old node's last Reply.
 func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protocol.Reply, err error) {
-	id, maybeAccepted := rand.Text(), false
-	defer func() {
-		if maybeAccepted {
-			err = m.unknownOutcome(err)
-		} else {
-			err = withOutcome(err, "This command has not moved claim %s.", m.key())
-		}
-	}()
+	id, outcome := rand.Text(), "This command has not moved claim "+m.key+"."
+	defer func() { err = withOutcome(err, "%s", outcome) }()
 	old, err := c.dial(ctx, s, m.node, protocol.Request{Leave: &protocol.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id, To: m.to}})
 	if err != nil {
 		return reply, err
@@ -197,19 +189,19 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 		return reply, err
 	}
 	defer c.showBytes(old.Progress)()
-	plain, description, err := archive.Open(old)
+	in, err := openContents(old, old.Progress)
 	if err != nil {
 		return reply, err
 	}
-	fresh, err := c.dial(ctx, s, m.to, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: sizeIn(description)}})
+	fresh, err := c.dial(ctx, s, m.to, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: in.size()}})
 	if err != nil {
 		return reply, err
 	}
 	defer fresh.Close()
-	if err := sendData(fresh, plain); err != nil {
+	if err := in.sendTo(fresh); err != nil {
 		return reply, err
 	}
-	maybeAccepted = true
+	outcome = m.unknownOutcome() // the new node may accept the move from here on
 	if _, err := endData(fresh); err != nil {
 		return reply, err
 	}
@@ -217,49 +209,43 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 	return reply, nil
 }
 
-func (m move) unknownOutcome(err error) error {
-	return withOutcome(err, "Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.", m.key(), m.node, m.to)
+func (m move) unknownOutcome() string {
+	return fmt.Sprintf("Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.", m.key, m.node, m.to)
 }
 
 var errClaimDeleted = errors.New("was deleted during the move, so the PV's reclaim policy applies to the data")
 
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
-	late := func() error {
-		return fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key())
-	}
-	return c.poll(ctx, late, func() (bool, error) {
-		pv, err := c.ReadWholePV(ctx, claim.pv.Name)
-		current, claimErr := c.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(claimErr) || claimErr == nil && current.UID != claim.UID {
-			return true, fmt.Errorf("claim %s %w", claim.key(), errClaimDeleted)
-		} else if err == nil && pv != nil && volume.LocationOf(pv).Name != node {
+	return c.poll(ctx, func() (bool, error) {
+		pv, _ := c.ReadPV(ctx, claim.pv.Name) // nil while the API server is away, and between the old PV and the new one
+		switch current, deleted := c.reread(ctx, claim.PersistentVolumeClaim); {
+		case deleted:
+			return true, fmt.Errorf("claim %s %w", claim.key, errClaimDeleted)
+		case pv != nil && pv.Location.Name != node:
 			return true, errors.New("the move was cancelled, because an agent stopped, the new node was deleted or the PV was changed")
+		case pv != nil && current != nil && current.Status.Phase == v1.ClaimBound:
+			return true, nil
 		}
-		return pv != nil && claimErr == nil && current.Status.Phase == v1.ClaimBound, nil
+		return false, fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key)
 	})
 }
 
 // sayWhichPodsAreStuck names the pods that cannot start where their volumes are after the moves.
 func (c *Cluster) sayWhichPodsAreStuck(s state, o MoveOptions, asked []boundClaim) {
-	var moved []boundClaim
-	for _, claim := range s.Claims {
-		b, err := s.bound(claim.Namespace, claim.Name)
-		if err != nil {
+	for _, b := range s.movable() {
+		if from := b.pv.MovedFrom; from == "" || from != o.From && !hasVolume(asked, b.pv.Name) {
 			continue
 		}
-		from := b.pv.Annotations[volume.AnnMovedFrom]
-		if from != "" && (from == o.From || slices.ContainsFunc(asked, func(other boundClaim) bool { return other.UID == b.UID })) {
-			moved = append(moved, b)
-		}
-	}
-	for _, pod := range s.strandedPods(moved) {
-		c.Say("Pod %s is bound to node %s, and cannot start there. To delete the pod, run: kubectl -n %s delete pod %s", cluster.Key(pod), pod.Spec.NodeName, pod.Namespace, pod.Name)
-	}
-	for _, b := range moved {
 		group := []demand{{claim: b.PersistentVolumeClaim}}
+		pods := s.podsOf(group)
+		for _, pod := range pods {
+			if cmp.Or(pod.Spec.NodeName, b.node) != b.node {
+				c.SayOnce("Pod %s/%s is bound to node %s, and cannot start there. To delete the pod, run: kubectl -n %[1]s delete pod %[2]s", pod.Namespace, pod.Name, pod.Spec.NodeName)
+			}
+		}
 		if node := s.NodesByName[b.node]; node != nil {
-			if why := s.newPlacer().whyNoPod(node, s.podsOf(group), group); why != "" {
-				c.Say("Warning: node %s %s. To undo the move, run: storage-provisioner move %s --to %s", b.node, why, b.key(), b.pv.Annotations[volume.AnnMovedFrom])
+			if why := s.newPlacer().whyNoPod(node, pods, group); why != "" {
+				c.Say("Warning: node %s %s. To undo the move, run: storage-provisioner move %s --to %s", b.node, why, b.key, b.pv.MovedFrom)
 			}
 		}
 	}

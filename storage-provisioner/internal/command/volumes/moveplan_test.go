@@ -88,7 +88,9 @@ func TestMovesArePlanned(t *testing.T) {
 			`classes: [{metadata: {name: local}, provisioner: local.storage-provisioner, allowedTopologies: [{matchLabelExpressions: [{key: kubernetes.io/hostname, values: [small]}]}]}]`, a, small, large,
 		}, "a:small"},
 	} {
-		s := stateOf(t, append(c.cluster, local, node("old", 0, ""))...).withFuturePods([]*appsv1.StatefulSet{&set})
+		s := stateOf(t, append(c.cluster, local, node("old", 0, ""))...)
+		s.StatefulSets = []*appsv1.StatefulSet{&set}
+		s.addFuturePods()
 		claims, err := s.claimsToMove(c.options)
 		var got []string
 		for _, m := range s.planMoves(claims, c.options.To, map[string][]string{"a": {"small"}, "b": {"small", "large"}}) {
@@ -109,8 +111,8 @@ func TestAnArchiveCannotAskForOtherData(t *testing.T) {
 		"storage-provisioner/restore-from": "secret", "storage-provisioner/snapshot-of": "db", "volume.kubernetes.io/selected-node": "n2", "note": "kept",
 	}}
 	plan, err := s.planImport(ImportOptions{Target: Target{Namespace: "ns", Name: "copy"}}, description)
-	want := map[string]string{"storage-provisioner/restore-from": "id", "storage-provisioner/restore-node": "n1", "volume.kubernetes.io/selected-node": "n1", "note": "kept"}
-	if got := plan.claim("id"); err != nil || got.Namespace != "ns" || !maps.Equal(got.Annotations, want) {
+	want := map[string]string{"storage-provisioner/restore-from": "import", "storage-provisioner/restore-node": "n1", "volume.kubernetes.io/selected-node": "n1", "note": "kept"}
+	if got := plan.claim; err != nil || got.Namespace != "ns" || !maps.Equal(got.Annotations, want) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 }
@@ -132,7 +134,7 @@ func TestImportsKeepTheGroupsOfTheirFormerNodes(t *testing.T) {
 	var got []string
 	for _, former := range []string{"x", "y", "x", "y"} {
 		plan, err := s.planImport(o, &archive.Description{Node: former})
-		got = append(got, fmt.Sprint(plan.left.Node, " ", err))
+		got = append(got, fmt.Sprint(plan.Node, " ", err))
 	}
 	if want := []string{"large <nil>", "small <nil>", "large <nil>", "small <nil>"}; !slices.Equal(got, want) {
 		t.Fatalf("got %q", got)

@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,7 +21,7 @@ import (
 // demand is a volume that needs a node.
 type demand struct {
 	claim *v1.PersistentVolumeClaim
-	class *storagev1.StorageClass // nil if it has been deleted
+	class *storagev1.StorageClass // empty if it has been deleted
 	bytes int64                   // what its data takes, or 0 if that is unknown
 	sized bool
 }
@@ -48,30 +47,27 @@ func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 	return pods
 }
 
-func (s state) placeImport(d demand, chosen string, preference map[string]int) (string, error) {
-	if s.Setup.IsSharedClass(d.class) {
-		if chosen != "" {
-			return "", fmt.Errorf("the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
-		} else if s.Agents.Manager() == nil {
-			return "", protocol.NoManager(s.Setup)
-		}
-		return s.Agents.Manager().Node, nil
-	}
-	if only := s.OnlyAgent(); only != nil && chosen == "" {
+func (s state) placeImport(d demand, chosen string, preference placement.Preference) (string, error) {
+	switch shared, manager, only := s.Setup.IsSharedClass(d.class), s.Agents.Manager(), s.OnlyAgent(); {
+	case shared && chosen != "":
+		return "", fmt.Errorf("the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
+	case shared && manager == nil:
+		return "", protocol.NoManager(s.Setup)
+	case shared:
+		return manager.Node, nil
+	case chosen != "":
+		return chosen, s.newPlacer().checkChosen(chosen, d)
+	case only != nil:
 		return only.Node, nil // which refuses what it cannot serve
-	}
-	d.sized = volume.IsSized(d.class)
-	if chosen != "" {
-		return chosen, s.newPlacer().checkChosen(chosen, []demand{d})
 	}
 	return s.newPlacer().choose([]demand{d}, "", preference)
 }
 
 // checkChosen is for a node that the user has named. Its agent judges whether there is room.
-func (p *placer) checkChosen(name string, group []demand) error {
+func (p *placer) checkChosen(name string, group ...demand) error {
 	node := p.NodesByName[name]
 	if node == nil {
-		return p.noSuchNode(name)
+		return p.checkNode(name)
 	}
 	for _, d := range group {
 		if _, why := p.room(node, d); why != "" {
@@ -82,84 +78,75 @@ func (p *placer) checkChosen(name string, group []demand) error {
 }
 
 // choose returns the node for volumes that belong together. from is the node that they leave, or "" for an import.
-// Among the nodes that will do, one with a lower number in preference comes before one with more room.
-func (p *placer) choose(group []demand, from string, preference map[string]int) (string, error) {
-	var nodes []placement.Candidate
-	pods, room, lacks := p.podsOf(group), map[string]int64{}, map[string]string{}
+// Among the nodes that will do, preference counts for more than room.
+func (p *placer) choose(group []demand, from string, preference placement.Preference) (string, error) {
+	var usable []placement.Candidate
+	var refusals []string
+	pods, shortfall := p.podsOf(group), placement.Preference{}
 	for _, node := range p.Nodes {
-		if node.Name != from {
-			nodes = append(nodes, p.candidate(node))
-			room[node.Name], lacks[node.Name] = p.roomForAll(node, group)
+		if node.Name == from {
+			continue
+		}
+		short, why := p.shortfall(node, group)
+		// A node that lacks nothing but room still keeps a tainted node from being chosen.
+		if short > 0 || why == "" {
+			whyNoPod := p.whyNoPod(node, pods, group)
+			if pods == nil && from != "" && placement.SchedulabilityOf(node) != placement.Schedulable {
+				whyNoPod = "is cordoned or tainted"
+			} else if whyNoPod == "" {
+				usable, shortfall[node.Name] = append(usable, placement.Candidate{Node: node}), short
+			}
+			why = cmp.Or(whyNoPod, why)
+		}
+		if why != "" {
+			refusals = append(refusals, node.Name+" "+why)
 		}
 	}
-	refuse := func(c placement.Candidate, why string) error {
-		if why == "" {
-			return nil
+	for _, best := range placement.Shortlist(usable, preference, shortfall) {
+		if shortfall[best.Name] > 0 {
+			continue
 		}
-		return errors.New(c.Name + " " + why)
-	}
-	best, refusals := placement.ChooseNode(nodes, func(a, b placement.Candidate) int {
-		return cmp.Or(cmp.Compare(preference[a.Name], preference[b.Name]), cmp.Compare(room[b.Name], room[a.Name]))
-	}, func(c placement.Candidate) error {
-		if room[c.Name] >= 0 && lacks[c.Name] != "" {
-			return refuse(c, lacks[c.Name])
-		} else if len(pods) == 0 && from != "" && placement.SchedulabilityOf(c.Node) != placement.Schedulable {
-			return refuse(c, "is cordoned or tainted")
+		for _, d := range group {
+			p.taken[best.Name] += d.need()
 		}
-		return refuse(c, p.whyNoPod(c.Node, pods, group))
-	}, func(c placement.Candidate) error { return refuse(c, lacks[c.Name]) })
-	if best.Node == nil {
-		var reasons []string
-		for _, refusal := range refusals {
-			reasons = append(reasons, refusal.Error())
+		for _, pod := range pods {
+			p.planned[pod] = best.Name
 		}
-		return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself", cluster.Key(group[0].claim), cmp.Or(text.Some(reasons, "; "), "there is no other node"))
+		return best.Name, nil
 	}
-	for _, d := range group {
-		p.taken[best.Name] += d.need()
-	}
-	for _, pod := range pods {
-		p.planned[pod] = best.Name
-	}
-	return best.Name, nil
+	return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself", cluster.Key(group[0].claim), cmp.Or(text.Some(refusals, "; "), "there is no other node"))
 }
 
-func (s state) candidate(node *v1.Node) placement.Candidate {
-	return placement.Candidate{Node: node, Report: s.Agents.On(node.Name).Report}
-}
-
-// need returns what a volume takes of its node's room.
-func (d demand) need() int64 {
-	if d.class == nil {
-		return d.bytes
-	} else if image := volume.ImageFor(d.claim, d.class); !image.Sparse {
-		return max(d.bytes, image.Size)
-	}
-	return d.bytes
-}
-
-// roomForAll returns what a node has left after the volumes, which is negative if they do not fit, and a predicate that
-// says why the node cannot take them, or "".
-func (p *placer) roomForAll(node *v1.Node, group []demand) (left int64, why string) {
+// shortfall returns how many bytes a node lacks for the volumes, which is negative if it has some to spare. why is a
+// predicate that says why the node cannot take them, or "".
+func (p *placer) shortfall(node *v1.Node, group []demand) (short int64, why string) {
 	needed := p.taken[node.Name]
 	for _, d := range group {
 		room, why := p.room(node, d)
 		if needed += d.need(); why != "" {
 			return 0, why
-		} else if left = room - needed; left < 0 {
-			return left, fmt.Sprintf("has %s of usable free space, but needs %s", text.Bytes(max(0, room)), text.Bytes(needed))
+		} else if short = needed - room; short > 0 {
+			return short, fmt.Sprintf("has %s of usable free space, but needs %s", text.Bytes(max(0, room)), text.Bytes(needed))
 		}
 	}
 	if placement.Readiness(node) != v1.ConditionTrue {
 		return 0, "is not Ready"
 	}
-	return left, ""
+	return short, ""
+}
+
+// need returns what a volume takes of its node's room.
+func (d demand) need() int64 {
+	if image := volume.ImageFor(d.claim, d.class); !image.Sparse {
+		return max(d.bytes, image.Size)
+	}
+	return d.bytes
 }
 
 func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
-	agent, described := p.Agents.On(node.Name), p.candidate(node).AsVolumeNode()
-	root, class := described.RootFor(d.class), cmp.Or(d.class, &storagev1.StorageClass{})
-	disk, listed := agent.Inventory.DiskOf(root + "/volume")
+	agent, class := p.Agents.On(node.Name), d.class
+	described := placement.Candidate{Node: node, Report: agent.Report}.AsVolumeNode()
+	disk, listed := agent.Inventory.DiskOf(described.RootFor(class) + "/volume")
 	switch offer, offered := agent.Offers[class.Name]; {
 	case agent.Away || agent.Inventory.Disks == nil:
 		return 0, "has no running agent"
@@ -210,15 +197,16 @@ func (p *placer) breaksAntiAffinity(pod *v1.Pod, node *v1.Node) bool {
 	for _, term := range pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
 		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 		domain, hasDomain := node.Labels[term.TopologyKey]
-		if err == nil && hasDomain && slices.ContainsFunc(p.Pods, func(other *v1.Pod) bool {
+		if err != nil || !hasDomain {
+			continue
+		}
+		for _, other := range p.Pods {
 			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) || term.Namespaces == nil && other.Namespace == pod.Namespace
-			if other == pod || !inScope || placement.Finished(other) || !selector.Matches(labels.Set(other.Labels)) {
-				return false
-			}
 			at := p.NodesByName[cmp.Or(p.planned[other], other.Spec.NodeName)]
-			return at != nil && at.Labels[term.TopologyKey] == domain
-		}) {
-			return true
+			isNear := at != nil && at.Labels[term.TopologyKey] == domain && !placement.Finished(other)
+			if other != pod && inScope && isNear && selector.Matches(labels.Set(other.Labels)) {
+				return true
+			}
 		}
 	}
 	return false

@@ -23,9 +23,9 @@ func mayHaveMounted(pod *v1.Pod, node string) bool {
 	return pod.Spec.NodeName != "" && (node == "" || pod.Spec.NodeName == node) && !placement.Finished(pod)
 }
 
-// users returns the pods that may have a claim's volume.
-func (s state) users(claim boundClaim, node string) []*v1.Pod {
-	return slices.DeleteFunc(slices.Clone(s.PodsByClaim[claim.key()]), func(pod *v1.Pod) bool { return !mayHaveMounted(pod, node) })
+// users returns the pods that may have the volume of the claim with a key.
+func (s state) users(key, node string) []*v1.Pod {
+	return placement.Filter(s.PodsByClaim[key], func(pod *v1.Pod) bool { return mayHaveMounted(pod, node) })
 }
 
 // currentUsers is state.users from a list that no cache answers.
@@ -35,20 +35,14 @@ func (c *Cluster) currentUsers(ctx context.Context, claim boundClaim, node strin
 		return nil, fmt.Errorf("cannot list the pods: %w", err)
 	}
 	for _, pod := range pods.Items {
-		if mayHaveMounted(&pod, node) && slices.Contains(placement.Claims(&pod), claim.key()) {
+		if mayHaveMounted(&pod, node) && slices.Contains(placement.Claims(&pod), claim.key) {
 			users = append(users, &pod)
 		}
 	}
 	return users, nil
 }
 
-func namesOf(pods []*v1.Pod) string {
-	var names []string
-	for _, pod := range pods {
-		names = append(names, pod.Name)
-	}
-	return text.Some(names, ", ")
-}
+func listPods(pods []*v1.Pod) string { return text.Some(namesOf(pods), ", ") }
 
 // inUse returns nil if there are no pods. otherwise is another cure, as a clause.
 func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {
@@ -61,7 +55,7 @@ func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {
 	}
 	slices.Sort(commands)
 	return fmt.Errorf("claim %s is in use by %s (%s); run %s and wait until the pods have stopped, or %s",
-		claim.key(), text.Count(len(pods), "pod"), namesOf(pods), text.Some(slices.Compact(commands), " and "), otherwise)
+		claim.key, text.Count(len(pods), "pod"), listPods(pods), text.Some(slices.Compact(commands), " and "), otherwise)
 }
 
 // stopCommand returns the command that ends a pod and keeps its controller from replacing it.
@@ -84,18 +78,18 @@ func stopCommand(pod *v1.Pod) string {
 
 // checkReplaceable returns why a claim's contents cannot be replaced while these pods use it, or nil.
 func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
-	bare := slices.DeleteFunc(slices.Clone(pods), func(pod *v1.Pod) bool { return metav1.GetControllerOf(pod) != nil })
+	bare := placement.Filter(pods, func(pod *v1.Pod) bool { return metav1.GetControllerOf(pod) == nil })
 	switch owner := metav1.GetControllerOf(claim); {
 	case len(pods) == 0:
 		return nil
 	case !restart:
 		return inUse(claim, pods, "add --restart-pods")
-	case claim.pv.Spec.HostPath != nil:
+	case claim.pv.IsHostPath:
 		return inUse(claim, pods, "clone the claim and use the clone; --restart-pods is not safe for a hostPath PV, because a restarting container mounts whatever is at the path at that moment")
 	case owner != nil && owner.Kind == "Pod":
-		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod", claim.key(), owner.Name)
+		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod", claim.key, owner.Name)
 	case len(bare) > 0:
-		return fmt.Errorf("--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards", namesOf(bare))
+		return fmt.Errorf("--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards", listPods(bare))
 	}
 	return nil
 }
@@ -108,14 +102,14 @@ func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.P
 			return fmt.Errorf("cannot delete pod %s: %w", pod.Name, err)
 		}
 	}
-	late := func() error {
-		return fmt.Errorf("the pods (%s) of claim %s did not stop within %v; find out why, or raise --timeout", namesOf(pods), claim.key(), c.Timeout)
-	}
-	return c.poll(ctx, late, func() (bool, error) {
+	return c.poll(ctx, func() (bool, error) {
 		pods = slices.DeleteFunc(pods, func(pod *v1.Pod) bool {
 			current, err := c.Core.Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
 			return apierrors.IsNotFound(err) || err == nil && (current.UID != pod.UID || placement.Finished(current))
 		})
-		return len(pods) == 0, nil
+		if len(pods) == 0 {
+			return true, nil
+		}
+		return false, fmt.Errorf("the pods (%s) of claim %s did not stop within %v; find out why, or raise --timeout", listPods(pods), claim.key, c.Timeout)
 	})
 }

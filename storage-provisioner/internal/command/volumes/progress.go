@@ -48,14 +48,15 @@ func (c *Cluster) showBytes(get func() relay.Progress) (stop func()) {
 
 func describeProgress(p relay.Progress, elapsed time.Duration) string {
 	rate := float64(p.Done) / elapsed.Seconds()
+	done, speed := text.Bytes(p.Done), text.Bytes(int64(rate))+"/s"
 	switch {
 	case p.Done == 0:
 		return "Preparing the copy..."
 	case p.Total == 0:
-		return fmt.Sprintf("%s, %s/s", text.Bytes(p.Done), text.Bytes(int64(rate)))
+		return done + ", " + speed
 	case p.Done >= p.Total:
-		return fmt.Sprintf("%s, %s/s, finishing...", text.Bytes(p.Done), text.Bytes(int64(rate)))
+		return done + ", " + speed + ", finishing..."
 	}
 	left := time.Duration(min(float64(p.Total-p.Done)/rate, 1e6)) * time.Second
-	return fmt.Sprintf("%s of %s, %s/s, %v left", text.Bytes(p.Done), text.Bytes(p.Total), text.Bytes(int64(rate)), max(left, time.Second))
+	return fmt.Sprintf("%s of %s, %s, %v left", done, text.Bytes(p.Total), speed, max(left, time.Second))
 }

@@ -42,7 +42,7 @@ func (c *Cluster) readComplete(ctx context.Context, t Target) (state, error) {
 // isCertain reports whether a target is the PV of a listed leftover, so that no later list can change the choice.
 func (s state) isCertain(t Target) bool {
 	t.Node = "" // the chosen node may not have listed its copy yet
-	return s.restoreOf(t).IsCertain(s.find(t.query()))
+	return s.restoreOf(t).IsCertain(s.find(t))
 }
 
 // readAfterDeletions waits until the inventories show all that was deleted before the command began.
@@ -57,7 +57,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, t Target) (s state, er
 			return true, err
 		} else if unseen := s.checkSeesAgents(); unseen != nil && s.Agents == nil {
 			return true, fmt.Errorf("%w; to restore without them, create the claim with the annotation %s", unseen, volume.AnnRestoreFrom)
-		} else if found := s.find(t.query()); s.isCertain(t) && found[0].NotRestorable+found[0].NotDiscardable == "" {
+		} else if found := s.find(t); s.isCertain(t) && found[0].NotRestorable+found[0].NotDiscardable == "" {
 			return true, nil
 		}
 		lag, starting := s.InventoryLag(), len(s.Agents) == 0 || s.HasNewManager() ||
@@ -85,7 +85,7 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, t Target) (s state, er
 
 // checkAllSearched fails if a target that stands for all volumes may have missed some.
 func (s state) checkAllSearched(t Target) error {
-	if t.Name != "" || len(s.unsearched) == 0 || t.Node != "" && !slices.Contains(s.unsearched, t.Node) {
+	if s.unsearched == nil || t.Node != "" && !slices.Contains(s.unsearched, t.Node) {
 		return nil
 	}
 	return fmt.Errorf("the volumes of %s may not all be known; run `storage-provisioner doctor` to find out why, and then run this command again",

@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -27,18 +25,16 @@ func (c *Cluster) RestoreOver(ctx context.Context, t Target, claim string, resta
 	if err != nil {
 		return err
 	}
-	claim = cmp.Or(claim, left.ClaimName())
-	target, err := s.bound(left.Namespace, claim)
-	switch existing := s.ClaimsByKey[left.Namespace+"/"+claim]; {
-	case existing == nil:
-		return fmt.Errorf("there is no claim %s/%s whose contents could be replaced; omit --replace, and restore creates the claim", left.Namespace, claim)
-	case existing.Spec.VolumeName == "":
-		return noVolumeYet(existing)
+	key := left.Namespace + "/" + cmp.Or(claim, left.ClaimName())
+	target, err := s.toReplace(key)
+	switch {
+	case s.ClaimsByKey[key] == nil:
+		return fmt.Errorf("there is no claim %s whose contents could be replaced; omit --replace, and restore creates the claim", key)
 	case err != nil:
 		return err
 	case dryRun:
-		c.Say("Would replace the contents of claim %s with those of %s.", target.key(), left.Volume)
-		return checkReplaceable(target, s.users(target, ""), restartPods)
+		c.Say("Would replace the contents of claim %s with those of %s.", key, left.Volume)
+		return checkReplaceable(target, s.users(key, ""), restartPods)
 	}
 	if err := c.replaceFrom(ctx, s, target, leftoverSource(left), "restore", restartPods); err != nil {
 		return err
@@ -47,66 +43,63 @@ func (c *Cluster) RestoreOver(ctx context.Context, t Target, claim string, resta
 	return nil
 }
 
-func noVolumeYet(claim *v1.PersistentVolumeClaim) error {
-	return fmt.Errorf("claim %s exists, but has no volume yet; delete the claim and run this command without --replace, or start the claim's pod and use --replace", cluster.Key(claim))
+// toReplace is bound, with the cure for a claim that has no contents to replace.
+func (s state) toReplace(key string) (boundClaim, error) {
+	if claim := s.ClaimsByKey[key]; claim != nil && claim.Spec.VolumeName == "" {
+		return boundClaim{}, fmt.Errorf("claim %s exists, but has no volume yet; delete the claim and run this command without --replace, or start the claim's pod and use --replace", key)
+	}
+	return s.bound(key)
 }
 
 // replaceFrom lets the agent copy a source on its own node, and carries any other through this command.
 func (c *Cluster) replaceFrom(ctx context.Context, s state, target boundClaim, from source, verb string, restartPods bool) error {
-	request := protocol.Replace{Verb: verb, Source: from.what}
+	request, export := protocol.Replace{Verb: verb, Source: from.what}, &protocol.Export{Namespace: from.namespace, Volume: from.volume}
+	var in contents
 	if from.node == target.node || from.node == cluster.UnknownNode {
-		request.From = &from.Export
-		return c.replace(ctx, s, target, request, restartPods, func(conn *relay.Conn) (protocol.Reply, error) {
-			defer c.showBytes(conn.Progress)()
-			return receive(conn)
-		})
+		request.From = export
+	} else {
+		exporter, err := c.dial(ctx, s, from.node, protocol.Request{Export: export})
+		if err != nil {
+			return err
+		}
+		defer exporter.Close()
+		if in, err = openContents(exporter, exporter.Progress); err != nil {
+			return withOutcome(err, keepsContents, target.key)
+		}
 	}
-	exporter, err := c.dial(ctx, s, from.node, protocol.Request{Export: &from.Export})
-	if err != nil {
-		return err
-	}
-	defer exporter.Close()
-	plain, description, err := archive.Open(exporter)
-	if err != nil {
-		return withOutcome(err, keepsContents, target.key())
-	}
-	request.Size = sizeIn(description)
-	return c.replace(ctx, s, target, request, restartPods, func(conn *relay.Conn) (protocol.Reply, error) {
-		defer c.showBytes(exporter.Progress)()
-		return send(conn, plain)
-	})
+	return c.replace(ctx, s, target, request, in, restartPods)
 }
 
 const keepsContents = "The contents of claim %s are unchanged."
 
-// replace takes a function that returns the agent's Reply once the new contents are ready.
-func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, request protocol.Replace, restartPods bool, prepare func(*relay.Conn) (protocol.Reply, error)) error {
-	if err := checkReplaceable(target, s.users(target, ""), restartPods); err != nil {
+// replace gives a claim the contents in, or else those of request.From.
+func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, request protocol.Replace, in contents, restartPods bool) error {
+	if err := checkReplaceable(target, s.users(target.key, ""), restartPods); err != nil {
 		return err
 	}
-	request.Volume, request.Claim = target.pv.Name, target.UID
+	request.Volume, request.Claim, request.Size = target.pv.Name, target.UID, in.size()
 	conn, err := c.dial(ctx, s, target.node, protocol.Request{Replace: &request})
 	if err != nil {
-		return withOutcome(err, keepsContents, target.key())
+		return withOutcome(err, keepsContents, target.key)
 	}
 	defer conn.Close()
-	reply, err := prepare(conn)
+	reply, err := c.upload(conn, in)
 	if c.SayAll(reply.Notes); err == nil {
 		err = c.fenceAndStopPods(conn, target, restartPods)
 	}
-	if err != nil {
-		return withOutcome(err, keepsContents, target.key())
+	if err == nil {
+		reply, err = step(conn, true)
+		if _, refused := errors.AsType[volume.Problem](err); err != nil && !refused {
+			return withOutcome(err, "Claim %s has either its old contents or the new contents. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.", target.key)
+		}
 	}
-	reply, err = step(conn, true)
-	if _, refused := errors.AsType[volume.Problem](err); refused {
-		return withOutcome(err, keepsContents, target.key())
-	} else if err != nil {
-		return withOutcome(err, "Claim %s has either its old contents or the new contents. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.", target.key())
+	if err != nil {
+		return withOutcome(err, keepsContents, target.key)
 	}
 	c.SayAll(reply.Notes)
-	c.Say("Claim %s now has the contents of %s.", target.key(), request.Source)
+	c.Say("Claim %s now has the contents of %s.", target.key, request.Source)
 	if reply.Expires.IsZero() {
-		c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.", target.key())
+		c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.", target.key)
 	} else {
 		c.Say("The old contents are in the trash as %s, and are kept for %s. To undo this, run: storage-provisioner restore %[1]s --replace", reply.ID, timeUntil(reply.Expires))
 	}
@@ -125,10 +118,7 @@ func (c *Cluster) fenceAndStopPods(conn *relay.Conn, target boundClaim, restartP
 	}
 	ctx := conn.Context() // without the agent there is no fence, and so no use in waiting
 	pods, err := c.currentUsers(ctx, target, "")
-	if err == nil {
-		err = checkReplaceable(target, pods, restartPods)
-	}
-	if err == nil {
+	if err = cmp.Or(err, checkReplaceable(target, pods, restartPods)); err == nil {
 		err = c.deletePods(ctx, target, pods)
 	}
 	if err != nil {

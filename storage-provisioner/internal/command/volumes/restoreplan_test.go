@@ -51,9 +51,31 @@ func answering(all []protocol.Leftover, err error) func(string) (protocol.Invent
 	return func(string) (protocol.Inventory, error) { return protocol.Inventory{Leftovers: all}, err }
 }
 
+func (s state) planOne(o RestoreOptions) (restoration, error) {
+	left, err := quietCluster().pick(s, o.Target)
+	if err != nil {
+		return restoration{}, err
+	}
+	r := s.plan(left, o)
+	return r, r.err
+}
+
+// sortPlan returns the steps of planAll that can be taken, what it says, and the errors of the other steps.
+func (s state) sortPlan(o RestoreOptions) (steps []restoration, notes []string, failures []error) {
+	all := s.planAll(o, func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) })
+	for _, r := range all {
+		if r.err != nil {
+			failures = append(failures, r.err)
+		} else {
+			steps = append(steps, r)
+		}
+	}
+	return steps, notes, failures
+}
+
 func TestPlanOne(t *testing.T) {
 	claim := func(restoreFrom string) []*v1.PersistentVolumeClaim {
-		return []*v1.PersistentVolumeClaim{claimFor(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours")}
+		return []*v1.PersistentVolumeClaim{newRestoration(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours").claim}
 	}
 	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
 	free.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db"}
@@ -86,7 +108,7 @@ func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := s.planOne(o); err != nil || got.from.Volume != "new" || got.from.Node != "a" {
+	if got, err := s.planOne(o); err != nil || got.Volume != "new" || got.Node != "a" {
 		t.Errorf("restore chose %+v, %v", got, err)
 	}
 	if _, err := s.pickForDiscard(o.Target); !strings.Contains(fmt.Sprint(err), "has 2 deleted or orphaned volumes") {
@@ -107,7 +129,7 @@ func TestPlanAllHasWhatTheListLeavesOut(t *testing.T) {
 	}{{true, count + 1, "[]"}, {false, 1, "3000 volumes in the trash"}} {
 		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true, OrphansOnly: !c.trash}}
 		s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, all[:10]...)), answering(all, nil), nil)
-		if steps, notes, failures := s.planAll(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
+		if steps, notes, failures := s.sortPlan(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
 			t.Errorf("%+v: got %d steps, %q, %v, %v", c, len(steps), notes, failures, err)
 		}
 	}
@@ -178,7 +200,7 @@ func TestAllFailsIfANodeMayHaveUnlistedVolumes(t *testing.T) {
 		c.change(&agent)
 		s, err := quietCluster().completeLists(stateWith(cluster.State{Nodes: nodes}, agent), nil, func(string) bool { return c.podOnB })
 		if err == nil {
-			err = quietCluster().restoreAll(t.Context(), s, RestoreOptions{Target: c.target})
+			err = quietCluster().restore(t.Context(), s, RestoreOptions{Target: c.target})
 		}
 		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("%s: got %v", name, err)
@@ -213,7 +235,7 @@ func TestDataIsRestoredIntoItsOwnKind(t *testing.T) {
 		if !c.noSizedClass {
 			state.Classes = append(state.Classes, sizedDefault)
 		}
-		steps, _, failures := stateWith(state, agentListing(false, left)).planAll(RestoreOptions{Class: c.asked})
+		steps, _, failures := stateWith(state, agentListing(false, left)).sortPlan(RestoreOptions{Class: c.asked})
 		var got string
 		for _, next := range steps {
 			spec := next.claim.Spec
@@ -240,7 +262,7 @@ func TestPlanAllKnowsAnEarlierRestoreByItsPV(t *testing.T) {
 		pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", Annotations: map[string]string{volume.AnnRestoredFrom: c.restoredFrom}}}
 		pv.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db", UID: c.claimUID}
 		state := cluster.State{Claims: []*v1.PersistentVolumeClaim{claim}, Volumes: []*v1.PersistentVolume{pv}}
-		steps, notes, failures := stateWith(state, agentListing(false, orphan("older", "db", 1))).planAll(RestoreOptions{})
+		steps, notes, failures := stateWith(state, agentListing(false, orphan("older", "db", 1))).sortPlan(RestoreOptions{})
 		if got := fmt.Sprint(notes, failures); len(steps) > 0 || len(notes)+len(failures) != 1 || !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %d steps and %s", name, len(steps), got)
 		}

@@ -1,6 +1,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -23,26 +25,24 @@ func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool
 	if err != nil {
 		return err
 	}
-	original, err := s.bound(t.Namespace, t.Name)
+	original, err := s.bound(t.key())
 	if err != nil {
 		return err
 	}
-	snapshot, err := s.snapshotOf(original, name, live, time.Now())
+	snapshot, err := s.snapshotOf(original, name, live)
 	if err != nil {
 		return err
-	}
-	if err := c.checkNewClaim(ctx, s, snapshot); err != nil {
+	} else if err := c.checkNewClaim(ctx, s, snapshot); err != nil {
 		return err
 	}
-	claims, key := c.Core.PersistentVolumeClaims(t.Namespace), cluster.Key(snapshot)
-	snapshot, err = claims.Create(context.WithoutCancel(ctx), snapshot, metav1.CreateOptions{})
-	if err != nil {
+	key := cluster.Key(snapshot)
+	if err := c.create(context.WithoutCancel(ctx), snapshot); err != nil {
 		return fmt.Errorf("cannot create claim %s for the snapshot: %w", key, err)
 	}
 	if err := c.waitForSnapshot(ctx, snapshot); errors.Is(err, errOtherPV) {
 		return withOutcome(err, "No snapshot was created. Claim %s is kept, because deleting it could delete that PV's data.", key)
 	} else if err != nil {
-		if failure := claims.Delete(context.WithoutCancel(ctx), snapshot.Name, *metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
+		if failure := c.Core.PersistentVolumeClaims(t.Namespace).Delete(context.WithoutCancel(ctx), snapshot.Name, *metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
 			return withOutcome(err, "Delete claim %s yourself, because this command could not delete it: %v.", key, failure)
 		}
 		return withOutcome(err, "No snapshot was created.")
@@ -52,16 +52,16 @@ func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool
 }
 
 // snapshotOf leaves out the original's labels and owners, with which Helm or Argo CD would delete the snapshot.
-func (s state) snapshotOf(original boundClaim, name string, live bool, now time.Time) (*v1.PersistentVolumeClaim, error) {
+func (s state) snapshotOf(original boundClaim, name string, live bool) (*v1.PersistentVolumeClaim, error) {
 	class, _ := volume.ClassOf(original.PersistentVolumeClaim)
-	if found := s.Class(class); found == nil || !s.Setup.Serves(found.Provisioner) {
-		return nil, fmt.Errorf("the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export", text.Quote(class), original.key())
+	if found := s.Class(class); !s.serves(found) {
+		return nil, fmt.Errorf("the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export", text.Quote(class), original.key)
 	} else if err := s.CheckNotYielded(found); err != nil {
 		return nil, err
 	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(cluster.Reports, "") {
 		return nil, err
 	}
-	for at := now.UTC(); name == ""; at = at.Add(time.Second) {
+	for at := time.Now().UTC(); name == ""; at = at.Add(time.Second) {
 		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") + at.Format("-20060102-150405"); s.ClaimsByKey[original.Namespace+"/"+candidate] == nil {
 			name = candidate
 		}
@@ -69,22 +69,19 @@ func (s state) snapshotOf(original boundClaim, name string, live bool, now time.
 	if s.ClaimsByKey[original.Namespace+"/"+name] != nil {
 		return nil, fmt.Errorf("claim %s/%s already exists; choose another name with --name", original.Namespace, name)
 	}
-	annotations := map[string]string{volume.AnnSnapshotOf: original.Name}
+	snapshot := newClaim(original.Namespace, name, class)
+	annotations, spec := snapshot.Annotations, &snapshot.Spec
+	annotations[volume.AnnSnapshotOf] = original.Name
 	annotations[volume.AnnSourceMetadata] = volume.SummarizeClaim(original.PersistentVolumeClaim).EncodeMetadata()
 	if live {
 		annotations[volume.AnnSnapshotMode] = volume.SnapshotLive
-	} else if len(s.users(original, "")) == 0 {
+	} else if len(s.users(original.key, "")) == 0 {
 		annotations[volume.AnnSnapshotMode] = volume.SnapshotUnused
 	}
-	return &v1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: original.Namespace, Name: name, Annotations: annotations},
-		Spec: v1.PersistentVolumeClaimSpec{
-			StorageClassName: &class, AccessModes: original.Spec.AccessModes, VolumeMode: original.Spec.VolumeMode,
-			Resources:  v1.VolumeResourceRequirements{Requests: original.pv.Spec.Capacity},
-			DataSource: &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name},
-			Selector:   volume.OwnVolumeOnly(),
-		},
-	}, nil
+	spec.AccessModes, spec.VolumeMode = original.Spec.AccessModes, original.Spec.VolumeMode
+	spec.Resources.Requests = s.PVsByName[original.pv.Name].Spec.Capacity
+	spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name}
+	return snapshot, nil
 }
 
 // Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.
@@ -93,13 +90,26 @@ func (c *Cluster) Rollback(ctx context.Context, t Target, to string, restartPods
 	if err != nil {
 		return err
 	}
-	target, err := s.bound(t.Namespace, t.Name)
-	if err != nil && s.ClaimsByKey[t.Namespace+"/"+t.Name] == nil && len(s.snapshotsOf(t.Namespace, t.Name)) > 0 {
-		return fmt.Errorf("claim %s/%s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource", t.Namespace, t.Name)
-	} else if err != nil {
-		return err
+	target, err := s.bound(t.key())
+	names := s.snapshotsOf(t.Namespace, t.Name)
+	hint := "create a snapshot with `storage-provisioner snapshot " + t.key() + "`"
+	if names != nil {
+		hint, to = text.Hint(to, "its snapshots", names), cmp.Or(to, names[0])
 	}
-	snapshot, err := s.chooseSnapshot(target, to)
+	switch {
+	case s.ClaimsByKey[t.key()] == nil && names != nil:
+		return fmt.Errorf("claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource", t.key())
+	case err != nil:
+		return err
+	case to == "":
+		return fmt.Errorf("claim %s has no snapshot; %s", target.key, hint)
+	case slices.Contains(names, to):
+	case strings.HasPrefix(to, "old-"):
+		return fmt.Errorf("%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`", to)
+	default:
+		return fmt.Errorf("%s is not a snapshot of claim %s; %s", text.Quote(to), target.key, hint)
+	}
+	snapshot, err := s.bound(t.Namespace + "/" + to)
 	if err != nil {
 		return err
 	}
@@ -107,9 +117,10 @@ func (c *Cluster) Rollback(ctx context.Context, t Target, to string, restartPods
 }
 
 // snapshotsOf returns the names of a claim's snapshots, newest first.
-func (s state) snapshotsOf(namespace, name string) (names []string) {
-	snapshots := slices.DeleteFunc(slices.Clone(s.Claims), func(claim *v1.PersistentVolumeClaim) bool {
-		return claim.Namespace != namespace || claim.Annotations[volume.AnnSnapshotOf] != name || claim.DeletionTimestamp != nil || claim.Name == name
+func (s state) snapshotsOf(namespace, name string) []string {
+	snapshots := placement.Filter(s.Claims, func(claim *v1.PersistentVolumeClaim) bool {
+		isOfClaim := claim.Namespace == namespace && claim.Annotations[volume.AnnSnapshotOf] == name
+		return isOfClaim && claim.DeletionTimestamp == nil && claim.Name != name
 	})
 	// A failed snapshot has only its claim's time, which is rounded down to a second. It must not pass for an older one.
 	latest := func(claim *v1.PersistentVolumeClaim) time.Time {
@@ -119,27 +130,5 @@ func (s state) snapshotsOf(namespace, name string) (names []string) {
 		return volume.SnapshotTime(claim)
 	}
 	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int { return latest(b).Compare(latest(a)) })
-	for _, snapshot := range snapshots {
-		names = append(names, snapshot.Name)
-	}
-	return names
-}
-
-func (s state) chooseSnapshot(target boundClaim, name string) (boundClaim, error) {
-	names := s.snapshotsOf(target.Namespace, target.Name)
-	hint := "create a snapshot with `storage-provisioner snapshot " + target.key() + "`"
-	if names != nil {
-		hint = text.Hint(name, "its snapshots", names)
-	}
-	switch {
-	case name == "" && names == nil:
-		return boundClaim{}, fmt.Errorf("claim %s has no snapshot; %s", target.key(), hint)
-	case name == "":
-		name = names[0]
-	case !slices.Contains(names, name) && strings.HasPrefix(name, "old-"):
-		return boundClaim{}, fmt.Errorf("%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`", name)
-	case !slices.Contains(names, name):
-		return boundClaim{}, fmt.Errorf("%s is not a snapshot of claim %s; %s", text.Quote(name), target.key(), hint)
-	}
-	return s.bound(target.Namespace, name)
+	return namesOf(snapshots)
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -21,28 +23,32 @@ type state struct {
 	unsearched []string // the nodes, or "the shared root", whose leftovers may be missing from the Inventories
 }
 
-// read lists what every verb needs, and the further resources, which the user must be allowed to list.
-func (c *Cluster) read(ctx context.Context, namespace string, needed ...string) (s state, err error) {
-	usual := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints}
-	if s.State, err = c.Read(ctx, namespace, append(usual, needed...)...); err != nil {
+// read lists what every verb needs, and the further resources.
+func (c *Cluster) read(ctx context.Context, namespace string, further ...string) (s state, err error) {
+	s.State, err = c.Read(ctx, namespace, append(further,
+		cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints)...)
+	return s, err
+}
+
+// readWithPods is read for the verbs that act on a live volume. It gives an agent that has just taken over the shared root
+// the time to list that root. The user need not be allowed to list the further resources.
+func (c *Cluster) readWithPods(ctx context.Context, namespace string, further ...string) (state, error) {
+	further = append(further, cluster.Pods)
+	s, err := c.read(ctx, namespace, further...)
+	if err == nil && s.HasNewManager() && kube.Sleep(ctx, protocol.InventoryLag) {
+		s, err = c.read(ctx, namespace, further...)
+	}
+	if err != nil {
 		return s, err
 	}
+	needed := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Pods}
 	for _, gap := range s.Unseen {
-		if slices.Contains(needed, gap.Resource) && !s.Sees(gap.Resource, namespace) {
+		hasFailed := slices.Contains(further, gap.Resource) && gap.Reason != cluster.Forbidden
+		if hasFailed || slices.Contains(needed, gap.Resource) && !s.Sees(gap.Resource, namespace) {
 			return s, fmt.Errorf("cannot list %s (%s); docs/rights.md lists the permissions that this command needs", gap.Resource, gap.Reason)
 		}
 	}
 	return s, nil
-}
-
-// readWithPods gives an agent that has just taken over the shared root the time to list it.
-func (c *Cluster) readWithPods(ctx context.Context, namespace string) (state, error) {
-	needed := []string{cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Pods}
-	s, err := c.read(ctx, namespace, needed...)
-	if err == nil && s.HasNewManager() && kube.Sleep(ctx, protocol.InventoryLag) {
-		return c.read(ctx, namespace, needed...)
-	}
-	return s, err
 }
 
 // checkSeesAgents fails if the user may not read what the agents publish.
@@ -57,51 +63,71 @@ func (s state) checkSeesAgents() error {
 // boundClaim is a Bound claim whose volume is ours.
 type boundClaim struct {
 	*v1.PersistentVolumeClaim
-	pv     *v1.PersistentVolume
-	node   string // as the PV names it, if that node is gone; or "" if it is unknown
-	shared bool   // it is in the shared root, and node is that of the agent that manages the root
+	key string // namespace/name
+	pv  *volume.PV
+	// node is as the PV names it if that node is gone, and "" if it is unknown. For the shared root, it is the node of
+	// the agent that manages that root.
+	node string
 }
 
-func (b boundClaim) key() string { return cluster.Key(b.PersistentVolumeClaim) }
+// pv returns nil if there is no PV with that name.
+func (s state) pv(name string) *volume.PV {
+	if pv := s.PVsByName[name]; pv != nil {
+		return s.Setup.SummarizePV(pv)
+	}
+	return nil
+}
 
-func (s state) bound(namespace, name string) (boundClaim, error) {
-	key := namespace + "/" + name
+func (s state) bound(key string) (b boundClaim, err error) {
 	claim := s.ClaimsByKey[key]
 	if claim == nil {
-		return boundClaim{}, s.NoSuchClaim(namespace, name)
+		namespace, name, _ := strings.Cut(key, "/")
+		return b, s.NoSuchClaim(namespace, name)
 	}
-	switch pv := s.PVsByName[claim.Spec.VolumeName]; {
-	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Spec.ClaimRef == nil, pv.Spec.ClaimRef.UID != claim.UID:
-		return boundClaim{}, fmt.Errorf("claim %s is not Bound, so it has no volume; run `storage-provisioner doctor %[1]s` to find out why", key)
-	case !s.Setup.ServesPV(pv):
-		return boundClaim{}, fmt.Errorf("claim %s has a volume that storage-provisioner did not create", key)
-	case s.Setup.IsSharedPV(pv) && s.Agents.Manager() == nil:
-		return boundClaim{}, protocol.NoManager(s.Setup)
+	switch pv := s.pv(claim.Spec.VolumeName); {
+	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Claim.UID != claim.UID:
+		return b, fmt.Errorf("claim %s is not Bound, so it has no volume; run `storage-provisioner doctor %[1]s` to find out why", key)
+	case !pv.Served():
+		return b, fmt.Errorf("claim %s has a volume that storage-provisioner did not create", key)
+	case pv.Shared && s.Agents.Manager() == nil:
+		return b, protocol.NoManager(s.Setup)
 	default:
-		return boundClaim{claim, pv, s.nodeOf(pv), s.Setup.IsSharedPV(pv)}, nil
+		return boundClaim{claim, key, pv, s.nodeOf(pv)}, nil
 	}
+}
+
+// movable returns the Bound claims whose volumes are ours and belong to a node.
+func (s state) movable() (claims []boundClaim) {
+	for _, claim := range s.Claims {
+		if b, err := s.bound(cluster.Key(claim)); err == nil && !b.pv.Shared {
+			claims = append(claims, b)
+		}
+	}
+	return claims
 }
 
 // nodeOf prefers the node that a PV names to one that has measured a copy of it.
-func (s state) nodeOf(pv *v1.PersistentVolume) string {
-	var location volume.Location
-	if !s.Setup.IsSharedPV(pv) {
-		location = volume.LocationOf(pv)
+func (s state) nodeOf(pv *volume.PV) string {
+	for _, node := range s.Nodes {
+		if pv.Location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) {
+			return node.Name
+		}
 	}
-	if i := slices.IndexFunc(s.Nodes, func(node *v1.Node) bool { return location.Is(volume.Node{Name: node.Name, Labels: node.Labels}) }); i >= 0 {
-		return s.Nodes[i].Name
-	} else if agent := s.Agents.Of(pv); location.Unknown() && agent != nil {
+	if agent := s.Agents.Of(s.PVsByName[pv.Name]); pv.Location.Unknown() && agent != nil {
 		return agent.Node
 	}
-	return location.String()
+	return pv.Location.String()
 }
 
-func (s state) noSuchNode(name string) error {
-	var names []string
-	for _, node := range s.Nodes {
-		names = append(names, node.Name)
+// isGone reports whether a node is known by name, and is not in the cluster.
+func (s state) isGone(node string) bool { return node != "" && s.NodesByName[node] == nil }
+
+// checkNode fails if the user has named a node that is not in the cluster.
+func (s state) checkNode(name string) error {
+	if !s.isGone(name) {
+		return nil
 	}
-	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", names))
+	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", namesOf(s.Nodes)))
 }
 
 // agentOn returns a node's running agent. The only agent may not know its node.
@@ -110,15 +136,20 @@ func (s state) agentOn(node string) (cluster.Agent, error) {
 	if only := s.OnlyAgent(); (agent.Node == "" || agent.Away) && only != nil && only.Node == cluster.UnknownNode {
 		agent = *only
 	}
-	switch {
+	switch unseen := s.checkSeesAgents(); {
 	case agent.Node != "" && !agent.Away:
 		return agent, nil
-	case s.checkSeesAgents() != nil:
-		return agent, s.checkSeesAgents()
-	case node != "" && s.Sees(cluster.Nodes, "") && s.NodesByName[node] == nil:
+	case unseen != nil:
+		return agent, unseen
+	case s.isGone(node) && s.Sees(cluster.Nodes, ""):
 		return agent, fmt.Errorf("node %s is not in the cluster; if it was renamed, run `storage-provisioner move --from %[1]s`", node)
 	case node == "":
 		return agent, errors.New("the PV does not name a node, and no agent has found its directory yet; run `storage-provisioner doctor` for details")
 	}
 	return agent, fmt.Errorf("node %s has no running storage-provisioner agent; run `storage-provisioner doctor` to find out why", node)
+}
+
+// serves reports whether a class, which may be nil, is one of ours.
+func (s state) serves(class *storagev1.StorageClass) bool {
+	return class != nil && s.Setup.Serves(class.Provisioner)
 }

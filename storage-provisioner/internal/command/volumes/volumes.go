@@ -11,13 +11,12 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
@@ -37,44 +36,49 @@ type Cluster struct {
 	Dial func(context.Context, *rest.Config, *kube.API, *v1.Pod, []string) *relay.Conn
 }
 
-// poll calls done until it reports true or fails. After the timeout it returns late.
-func (c *Cluster) poll(ctx context.Context, late func() error, done func() (bool, error)) error {
+// poll calls check until that is done or the Timeout has passed, and returns its last error. So while check is not done,
+// its error says what it is waiting for.
+func (c *Cluster) poll(ctx context.Context, check func() (done bool, err error)) error {
 	for deadline := time.Now().Add(c.Timeout); ; {
-		if finished, err := done(); finished || err != nil {
+		if done, err := check(); done || time.Now().After(deadline) {
 			return err
-		} else if time.Now().After(deadline) {
-			return late()
 		} else if !kube.Sleep(ctx, pollPeriod) {
 			return context.Cause(ctx)
 		}
 	}
 }
 
-// failure is an error together with what has become of the data.
-type failure struct {
-	error
-	outcome string
+// interruptibly runs work that can block for any length of time, such as on a pipe, and abandons it when ctx ends.
+func interruptibly(ctx context.Context, work func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- work() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
-func (f failure) Error() string {
-	cause := strings.TrimSuffix(f.error.Error(), ".")
-	if errors.Is(f.error, context.Canceled) {
-		cause = "interrupted"
-	}
-	if errors.Is(f.error, relay.ErrLost) {
-		return cause + ". " + f.outcome + " If an agent has stopped during a move or a replacement, no new pod can mount the volume until that agent is back."
-	}
-	return cause + ". " + f.outcome
-}
-
-func (f failure) Unwrap() error { return f.error }
-
-// withOutcome returns nil for nil. outcome is a whole sentence.
+// withOutcome turns an error into the last message of a verb, which says what has become of the data. It returns nil for
+// nil. outcome is a whole sentence.
 func withOutcome(err error, outcome string, args ...any) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
+	case errors.Is(err, relay.ErrLost):
+		outcome += " If an agent has stopped during a move or a replacement, no new pod can mount the volume until that agent is back."
+	case errors.Is(err, context.Canceled):
+		err = errors.New("interrupted")
 	}
-	return failure{err, fmt.Sprintf(outcome, args...)}
+	return errors.New(strings.TrimSuffix(err.Error(), ".") + ". " + fmt.Sprintf(outcome, args...))
+}
+
+func namesOf[T metav1.Object](objects []T) (names []string) {
+	for _, object := range objects {
+		names = append(names, object.GetName())
+	}
+	return names
 }
 
 // forEach goes on after a failure, and prints each one unless there is only one item. verb is a past participle.
@@ -104,10 +108,4 @@ type Target struct {
 	OrphansOnly bool
 }
 
-func (t Target) skips(left protocol.Located) bool {
-	return t.OrphansOnly && left.Trashed() && left.LostClaim == ""
-}
-
-func (t Target) query() placement.Query {
-	return placement.Query{Namespace: t.Namespace, Name: t.Name, AnyNamespace: !t.Chosen}
-}
+func (t Target) key() string { return t.Namespace + "/" + t.Name }

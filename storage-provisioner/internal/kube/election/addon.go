@@ -5,8 +5,6 @@ import (
 	"strings"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -28,29 +26,15 @@ func NewAddon(api *kube.API, id string, onChange func()) *Addon {
 		api: api, onChange: onChange, lease: NewLease(api, protocol.LeaseName, id, onChange),
 		endpoints: api.Informer(kube.Source{
 			Resource: "endpoints", Namespace: protocol.LockNamespace, Fields: kube.Named(protocol.EndpointsName),
-			Summarize: kube.Summarizer(summarizeLock),
 		}),
 	}
 }
-
-// lockSummary is what is cached of the Endpoints lock.
-type lockSummary struct {
-	volume.Meta
-	record
-}
-
-func summarizeLock(object *endpoints) *lockSummary {
-	current, _ := recordIn(object)
-	return &lockSummary{volume.MetaOf(object), current}
-}
-
-func (l *lockSummary) DeepCopyObject() runtime.Object { return new(*l) }
 
 // Informers must be in sync before any other method is called.
 func (a *Addon) Informers() []kube.Informer { return []kube.Informer{a.lease.Informer, a.endpoints} }
 
 // Leads reports whether this agent holds the Lease right now.
-func (a *Addon) Leads() bool { return a.lease.Term() != 0 }
+func (a *Addon) Leads() bool { return a.lease.Leads() }
 
 // MayServe reports whether claims and PVs of a provisioner name may be worked on right now. Those of
 // minikube's name are left to another holder of the Endpoints lock until the leader has taken that lock.
@@ -60,8 +44,10 @@ func (a *Addon) MayServe(provisioner string) bool {
 
 // otherProvisioner returns the holder of the Endpoints lock, or "" if that is one of the addon's agents.
 func (a *Addon) otherProvisioner() string {
-	if lock := kube.Get[lockSummary](a.endpoints, endpointsKey); lock != nil && !heldByAddon(&lock.record) {
-		return lock.HolderIdentity
+	if object := kube.Get[endpoints](a.endpoints, endpointsKey); object != nil {
+		if lock, _ := recordIn(object); !heldByAddon(lock) {
+			return lock.HolderIdentity
+		}
 	}
 	return ""
 }
@@ -75,7 +61,7 @@ func heldByAddon(lock *record) bool {
 // that agent let the Lease expire, and otherwise "".
 func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
 	var other string
-	kube.Notify(ctx, a.endpoints, func(*lockSummary) {
+	kube.Notify(ctx, a.endpoints, func(*endpoints) {
 		previous := other
 		if other = a.otherProvisioner(); other != previous && other != "" {
 			logOtherProvisioner(other)
@@ -85,7 +71,7 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 	})
 	a.lease.Run(ctx, func(ctx context.Context, expiredNode string) {
 		// The Endpoints lock is never released, because minikube's provisioner would take it between two leaders.
-		lock := newEndpointsElector(a.api.Core, a.lease.elector.Identity(), func() string { return "" })
+		lock := newEndpointsElector(a.api.Core, a.lease.Identity(), func() string { return "" })
 		lock.mayTakeOver = heldByAddon
 		var holding sync.WaitGroup
 		defer holding.Wait()

@@ -162,12 +162,12 @@ func TestCreatingALockNeverOverwritesOne(t *testing.T) {
 			api := s.newProcess().API
 			first, second := newElector(api, "n1"), newElector(api, "n2")
 			err := first.Create(s.Context(), record{HolderIdentity: first.Identity()})
-			if err != nil || !first.holdsLock() {
+			if err != nil || !first.Leads() {
 				s.Fatalf("the first creation returns %v", err)
 			}
 			err = second.Create(s.Context(), record{HolderIdentity: second.Identity()})
-			if !apierrors.IsConflict(err) || second.holdsLock() {
-				s.Errorf("the second creation returns %v, and holdsLock is %v", err, second.holdsLock())
+			if !apierrors.IsConflict(err) || second.Leads() {
+				s.Errorf("the second creation returns %v, and Leads is %v", err, second.Leads())
 			}
 		})
 	}

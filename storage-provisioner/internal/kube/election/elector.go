@@ -28,11 +28,11 @@ type elector struct {
 	// Each of these may be nil.
 	mayTakeOver   func(*record) bool  // whether the lock may be taken from its holder without waiting
 	onOtherHolder func(holder string) // called each time that a read shows another holder
-	onAcquired    func()              // called whenever holdsLock turns true
+	onAcquired    func()              // called whenever Leads turns true
 
 	mu        sync.Mutex
 	heldUntil time.Time
-	term      int // rises whenever holdsLock turns true
+	term      int // rises whenever Leads turns true
 }
 
 // runUntilLost acquires the lock, and runs lead until ctx ends or the lock is lost. A process that
@@ -63,9 +63,11 @@ func (e *elector) run(ctx context.Context) {
 	}
 }
 
-func (e *elector) holdsLock() bool { return e.currentTerm() != 0 }
+// Leads reports whether this process holds the lock right now.
+func (e *elector) Leads() bool { return e.Term() != 0 }
 
-func (e *elector) currentTerm() int {
+// Term is 0 unless this process holds the lock right now. It stays the same for as long as no other can have held the lock.
+func (e *elector) Term() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !isAhead(e.heldUntil) {
@@ -129,7 +131,7 @@ func (e *elector) write(ctx context.Context, ours record, call func(context.Cont
 
 // release gives the lock up. Call it only when the work that the lock guards has stopped.
 func (e *elector) release(ctx context.Context) {
-	if !e.holdsLock() {
+	if !e.Leads() {
 		return
 	}
 	e.setHeldUntil(time.Time{})

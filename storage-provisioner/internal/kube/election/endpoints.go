@@ -3,7 +3,6 @@ package election
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -40,15 +39,16 @@ func newEndpointsElector(client corev1.EndpointsGetter, identity string, invento
 	}
 }
 
-func recordIn(object *endpoints) (current record, raw []byte) {
-	raw = []byte(object.Annotations[resourcelock.LeaderElectionRecordAnnotationKey])
+func recordIn(object *endpoints) (*record, []byte) {
+	var current record
+	raw := []byte(object.Annotations[resourcelock.LeaderElectionRecordAnnotationKey])
 	if len(raw) > 0 && json.Unmarshal(raw, &current) != nil {
 		// Returning an error would block the election for ever. This way the lock expires as usual.
 		current = record{HolderIdentity: "an unknown holder"}
 	}
 	// minikube's provisioner acts as if it had a full lease, whatever duration its record gives.
 	current.LeaseDurationSeconds = max(current.LeaseDurationSeconds, int(endpointsLeaseDuration.Seconds()))
-	return current, raw
+	return &current, raw
 }
 
 func logOtherProvisioner(holder string) {
@@ -62,34 +62,29 @@ func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
 	}
 	l.latest = object
 	current, raw := recordIn(object)
-	return &current, raw, nil
+	return current, raw, nil
 }
 
 func (l *endpointsLock) Create(ctx context.Context, ours record) error {
-	l.latest = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: protocol.LockNamespace, Name: protocol.EndpointsName, ResourceVersion: kube.StaleVersion, Labels: protocol.Labels()}}
-	return l.write(ctx, ours)
+	l.latest = nil
+	return l.Update(ctx, ours)
 }
 
+// Update can only create the lock unless it has been read.
 func (l *endpointsLock) Update(ctx context.Context, ours record) error {
-	if l.latest == nil {
-		return errors.New("the lock has not been read yet")
-	}
-	return l.write(ctx, ours)
-}
-
-func (l *endpointsLock) write(ctx context.Context, ours record) error {
-	raw, err := json.Marshal(ours)
-	if err != nil {
-		return err
-	}
 	object := l.latest.DeepCopy()
-	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))
-	if object.Annotations[protocol.LockAnnotation] = l.inventory(); object.Annotations[protocol.LockAnnotation] == "" {
-		delete(object.Annotations, protocol.LockAnnotation)
+	if object == nil {
+		object = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: protocol.LockNamespace, Name: protocol.EndpointsName, ResourceVersion: kube.StaleVersion, Labels: protocol.Labels()}}
 	}
-	if object, err = l.client.Update(ctx, object, metav1.UpdateOptions{}); err == nil {
+	raw, _ := json.Marshal(ours) // strings, whole numbers and times cannot fail
+	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))
+	delete(object.Annotations, protocol.LockAnnotation)
+	if inventory := l.inventory(); inventory != "" {
+		object.Annotations[protocol.LockAnnotation] = inventory
+	}
+	object, err := l.client.Update(ctx, object, metav1.UpdateOptions{})
+	if err == nil {
 		l.latest = object
-
 	}
 	return err
 }
@@ -102,7 +97,7 @@ func (l *endpointsLock) Describe() string { return endpointsKey }
 
 // Stock is the election under minikube's stock rights. The process that holds the Endpoints lock
 // serves every claim, and no other process serves any.
-type Stock struct{ elector *elector }
+type Stock struct{ *elector }
 
 // NewStock makes no API call. No two live processes may share an id. Each write of the lock publishes
 // the result of inventory.
@@ -124,12 +119,9 @@ func NewStock(api *kube.API, id string, onAcquired func(), inventory func() stri
 
 // Run takes part in the election until ctx ends, and then releases the lock.
 func (s *Stock) Run(ctx context.Context) {
-	s.elector.run(ctx)
-	s.elector.release(ctx)
+	s.run(ctx)
+	s.release(ctx)
 }
-
-// Leads reports whether this process holds the lock right now.
-func (s *Stock) Leads() bool { return s.elector.holdsLock() }
 
 // MayServe reports whether claims and PVs of a provisioner name may be worked on right now.
 func (s *Stock) MayServe(string) bool { return s.Leads() }

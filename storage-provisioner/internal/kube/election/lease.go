@@ -19,7 +19,7 @@ type Lease struct {
 	// Informer must be in sync before any method is called.
 	Informer kube.Informer
 	name     string
-	elector  *elector
+	*elector
 }
 
 // NewLease makes no API call. id begins with the node's name and a slash. onAcquired is called whenever a Term begins.
@@ -36,9 +36,6 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 	}
 }
 
-// Term is 0 unless this agent holds the Lease right now. It stays the same for as long as no other agent can have held it.
-func (l *Lease) Term() int { return l.elector.currentTerm() }
-
 // Holder returns the node of the agent that holds the Lease, or "". renewal stops changing when that agent dies.
 func (l *Lease) Holder() (node, renewal string) {
 	current := l.cached()
@@ -53,14 +50,14 @@ func (l *Lease) cached() record {
 	return record{}
 }
 
-// Run takes part in the election until ctx ends, and then releases the Lease. It calls hold each time that it
+// Run takes part in the election until ctx ends, and then releases the Lease. It calls lead each time that it
 // acquires the Lease, with a context that ends when the Lease is lost. expiredNode is the node of the previous
 // holder if that agent let the Lease expire, and otherwise "".
-func (l *Lease) Run(ctx context.Context, hold func(ctx context.Context, expiredNode string)) {
+func (l *Lease) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
 	changed := make(chan struct{}, 1)
 	kube.Notify(ctx, l.Informer, func(*coordinationv1.Lease) { kube.Wake(changed) })
 	for ctx.Err() == nil {
-		l.tryToHold(ctx, l.waitUntilFree(ctx, changed), hold)
+		l.tryToLead(ctx, l.waitUntilFree(ctx, changed), lead)
 		// The new holder may not be in the cache yet.
 		select {
 		case <-ctx.Done():
@@ -68,7 +65,7 @@ func (l *Lease) Run(ctx context.Context, hold func(ctx context.Context, expiredN
 		case <-time.After(timers.LockRenewal):
 		}
 	}
-	l.elector.release(ctx)
+	l.release(ctx)
 }
 
 // waitUntilFree watches the Lease, because client-go polls and would notice its expiry seconds
@@ -81,7 +78,7 @@ func (l *Lease) waitUntilFree(ctx context.Context, changed <-chan struct{}) reco
 		if current.LeaseDurationSeconds == 0 {
 			current = last // the Lease was deleted and not released, so its holder may still count on it
 		}
-		if current.HolderIdentity == "" || current.HolderIdentity == l.elector.Identity() {
+		if current.HolderIdentity == "" || current.HolderIdentity == l.Identity() {
 			return record{}
 		}
 		if !sameRenewal(&current, &last) {
@@ -101,14 +98,14 @@ func sameRenewal(a, b *record) bool {
 	return a.HolderIdentity == b.HolderIdentity && a.RenewTime.Equal(&b.RenewTime)
 }
 
-// tryToHold returns as soon as another agent is seen to hold the Lease.
-func (l *Lease) tryToHold(ctx context.Context, expired record, hold func(context.Context, string)) {
+// tryToLead returns as soon as another agent is seen to hold the Lease.
+func (l *Lease) tryToLead(ctx context.Context, expired record, lead func(context.Context, string)) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	l.elector.mayTakeOver = func(current *record) bool { return sameRenewal(current, &expired) }
-	l.elector.onOtherHolder = func(string) { cancel() }
+	l.mayTakeOver = func(current *record) bool { return sameRenewal(current, &expired) }
+	l.onOtherHolder = func(string) { cancel() }
 	expiredNode, _ := protocol.AddonHolder(expired.HolderIdentity)
-	l.elector.runUntilLost(ctx, func(ctx context.Context) { hold(ctx, expiredNode) })
+	l.runUntilLost(ctx, func(ctx context.Context) { lead(ctx, expiredNode) })
 }
 
 // leaseClient creates a Lease with an update, for client-go's LeaseLock. RBAC can limit such a creation to a

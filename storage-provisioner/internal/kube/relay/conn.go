@@ -26,7 +26,7 @@ const (
 	dataFrame      = 'D'
 	endFrame       = 'E' // the data is complete
 	failureFrame   = 'F' // a volume.Problem, after which nothing more is sent
-	heartbeatFrame = 'H' // the sender's progress, as two numbers of eight bytes
+	heartbeatFrame = 'H' // the sender's Progress
 )
 
 const (
@@ -103,8 +103,7 @@ func (c *Conn) sendHeartbeat() {
 	if get := c.own.Load(); get != nil {
 		progress = (*get)()
 	}
-	payload, _ := binary.Append(nil, binary.BigEndian, progress)
-	_ = c.send(heartbeatFrame, payload)
+	_ = c.sendJSON(heartbeatFrame, progress)
 }
 
 // Send sends a message.
@@ -212,7 +211,7 @@ func (c *Conn) readFrames() error {
 		switch header[0] {
 		case heartbeatFrame:
 			var progress Progress
-			_, _ = binary.Decode(buffer, binary.BigEndian, &progress)
+			_ = json.Unmarshal(buffer, &progress)
 			c.other.Store(&progress)
 		case failureFrame:
 			var problem volume.Problem

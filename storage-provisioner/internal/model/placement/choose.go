@@ -30,13 +30,9 @@ func (c Candidate) IsAvailable() bool {
 	return c.Report.Present() && Readiness(c.Node) == v1.ConditionTrue
 }
 
-func (c Candidate) hasRootOf(class *storagev1.StorageClass) bool {
-	return len(c.Report.Roots) > 0 && c.AsVolumeNode().HasRootOf(class)
-}
-
 // LacksRootOf is false for a node whose agent has never reported.
 func (c Candidate) LacksRootOf(class *storagev1.StorageClass) bool {
-	return len(c.Report.Roots) > 0 && !c.hasRootOf(class)
+	return len(c.Report.Roots) > 0 && !c.AsVolumeNode().HasRootOf(class)
 }
 
 // Check returns why the node cannot make a claim's volume now, or nil.
@@ -44,22 +40,23 @@ func (c Candidate) Check(claim *v1.PersistentVolumeClaim, class *storagev1.Stora
 	if !c.Report.Present() {
 		return NoAgent(c.Name)
 	}
-	if !c.AsVolumeNode().IsIn(class.AllowedTopologies) {
+	node := c.AsVolumeNode()
+	if !node.IsIn(class.AllowedTopologies) {
 		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s is not in the allowedTopologies of class %q.", c.Name, class.Name).
 			WithCure("Run the pod on a node that the class allows, or use another class.")
 	}
-	request, err := volume.NewRequest(claim, class, c.AsVolumeNode())
+	request, err := volume.NewRequest(claim, class, node)
 	if err != nil {
 		return err
 	}
 	if problem := c.Report.Root(request.Root()).Problem; problem.Code != "" {
 		return problem
 	}
-	return CheckOffers([]Candidate{c}, claim, class)
+	return checkOffers(claim, class, c)
 }
 
-// CheckOffers returns why none of the nodes can take a sized claim, or nil.
-func CheckOffers(nodes []Candidate, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
+// checkOffers returns why none of the nodes can take a sized claim, or nil.
+func checkOffers(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, nodes ...Candidate) error {
 	var reports []protocol.Report
 	for _, c := range nodes {
 		reports = append(reports, c.Report)
@@ -67,48 +64,52 @@ func CheckOffers(nodes []Candidate, claim *v1.PersistentVolumeClaim, class *stor
 	return protocol.CheckOffers(reports, claim, class)
 }
 
+// AgentProblem is the Problem of work that waits for an agent. Its cure says how to list the agents.
+func AgentProblem(cause string, args ...any) volume.Problem {
+	return volume.Problemf(volume.CodeAgentUnavailable, cause, args...).WithCure(ListAgentsCure)
+}
+
 // NoAgent is the Problem of work that waits for a node whose agent is not running.
 func NoAgent(node string) volume.Problem {
-	return volume.Problemf(volume.CodeAgentUnavailable, "Node %s has no running storage-provisioner agent.", node).WithCure(ListAgentsCure)
+	return AgentProblem("Node %s has no running storage-provisioner agent.", node)
 }
 
-// Filter returns the nodes for which keep holds.
-func Filter(nodes []Candidate, keep func(Candidate) bool) []Candidate {
-	return slices.DeleteFunc(slices.Clone(nodes), func(c Candidate) bool { return !keep(c) })
-}
-
-// ChooseNode returns the best node that passes both checks, or else what the checks said. Nodes rank by how freely pods
-// can use them, then by prefer, and then oldest first, so that the order stays the same when nodes are added.
-//
-// A tainted or cordoned node is chosen only if no better node passes checkUsable, even if the better node fails
-// checkRoom. Space can be freed, but a pod cannot use a volume on a node that excludes the pod.
-func ChooseNode(nodes []Candidate, prefer func(a, b Candidate) int, checkUsable, checkRoom func(Candidate) error) (chosen Candidate, refusals []error) {
-	worst := Tainted
-	for _, c := range rank(nodes, prefer) {
-		if SchedulabilityOf(c.Node) > worst {
-			break
+// Filter returns the items for which keep holds, or nil if there are none.
+func Filter[T any](items []T, keep func(T) bool) (kept []T) {
+	for _, item := range items {
+		if keep(item) {
+			kept = append(kept, item)
 		}
-		err := checkUsable(c)
-		if err == nil {
-			worst, err = SchedulabilityOf(c.Node), checkRoom(c)
-		}
-		if err == nil {
-			return c, nil
-		}
-		refusals = append(refusals, err)
 	}
-	return Candidate{}, refusals
+	return kept
 }
 
-func rank(nodes []Candidate, prefer func(a, b Candidate) int) []Candidate {
-	return slices.SortedFunc(slices.Values(nodes), func(a, b Candidate) int {
-		return cmp.Or(
-			cmp.Compare(SchedulabilityOf(a.Node), SchedulabilityOf(b.Node)),
-			prefer(a, b),
-			a.CreationTimestamp.Compare(b.CreationTimestamp.Time),
-			cmp.Compare(a.Name, b.Name),
-		)
+// Preference ranks nodes by name. A lower number comes first, and a node that is not listed has 0.
+type Preference map[string]int64
+
+// Shortlist returns the nodes that a volume may go to, best first. They rank by each preference in turn, and then oldest
+// first, so that the order stays the same when nodes are added.
+//
+// Only the nodes that pods can use most freely are listed, whether or not they have room. Space can be freed, but a pod
+// cannot use a volume on a node that excludes the pod.
+func Shortlist(nodes []Candidate, preferences ...Preference) []Candidate {
+	best := Tainted
+	for _, c := range nodes {
+		best = min(best, SchedulabilityOf(c.Node))
+	}
+	nodes = Filter(nodes, func(c Candidate) bool { return SchedulabilityOf(c.Node) == best })
+	slices.SortFunc(nodes, func(a, b Candidate) (order int) {
+		for _, preference := range preferences {
+			order = cmp.Or(order, cmp.Compare(preference[a.Name], preference[b.Name]))
+		}
+		return cmp.Or(order, a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
+	return nodes
+}
+
+// allowedBy returns the nodes that are in a class's allowedTopologies.
+func allowedBy(class *storagev1.StorageClass, nodes []Candidate) []Candidate {
+	return Filter(nodes, func(c Candidate) bool { return c.AsVolumeNode().IsIn(class.AllowedTopologies) })
 }
 
 // Choice is the node for a claim whose class has Immediate binding.
@@ -118,55 +119,45 @@ type Choice struct {
 	HomeIsAway bool   // the home node would be preferred if its agent were running
 }
 
-// ForClaim is ChooseNode for a new volume. home is the node whose agent serves such claims by default.
-func ForClaim(nodes []Candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (Choice, error) {
-	allowed := Filter(nodes, func(c Candidate) bool { return c.AsVolumeNode().IsIn(class.AllowedTopologies) })
-	if len(allowed) == 0 && len(class.AllowedTopologies) > 0 {
-		return Choice{}, volume.Problemf(volume.CodeNoSuitableNode, "No node is in the allowedTopologies of class %q.", class.Name).
+// ForClaim chooses the node for a new volume. home is the node whose agent serves such claims by default.
+func ForClaim(nodes []Candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (choice Choice, err error) {
+	if nodes = allowedBy(class, nodes); nodes == nil && len(class.AllowedTopologies) > 0 {
+		return choice, volume.Problemf(volume.CodeNoSuitableNode, "No node is in the allowedTopologies of class %q.", class.Name).
 			WithCure("Label a node so that it matches, or recreate the StorageClass without allowedTopologies.")
 	}
 	// If no node has the class's root, the fault is the class's, and Check says so.
-	if slices.ContainsFunc(allowed, func(c Candidate) bool { return c.hasRootOf(class) }) {
-		allowed = Filter(allowed, func(c Candidate) bool { return !c.LacksRootOf(class) })
+	if slices.ContainsFunc(nodes, func(c Candidate) bool { return c.AsVolumeNode().HasRootOf(class) }) {
+		nodes = Filter(nodes, func(c Candidate) bool { return !c.LacksRootOf(class) })
 	}
-	first := map[string]int{home: -1}
-	homeFirst := func(a, b Candidate) int { return cmp.Compare(first[a.Name], first[b.Name]) }
-	var eligible []Candidate
-	chosen, refusals := ChooseNode(Filter(allowed, Candidate.IsAvailable), homeFirst, func(c Candidate) error {
-		eligible = append(eligible, c)
-		return nil
-	}, func(c Candidate) error { return c.Check(claim, class) })
-	if eligible == nil {
-		return Choice{}, volume.Problemf(volume.CodeAgentUnavailable, "No node is available for the volume. "+
-			"A node must have the class's root, be allowed by the class, be Ready, and have a running storage-provisioner agent.").
-			WithCure(ListAgentsCure)
-	} else if chosen.Node == nil {
-		return Choice{}, cmp.Or(CheckOffers(eligible, claim, class), refusals[0])
+	homeFirst := Preference{home: -1}
+	eligible := Shortlist(Filter(nodes, Candidate.IsAvailable), homeFirst)
+	for _, c := range eligible {
+		if refusal := c.Check(claim, class); refusal != nil {
+			err = cmp.Or(err, refusal)
+			continue
+		}
+		ideal := Shortlist(nodes, homeFirst)[0]
+		if SchedulabilityOf(ideal.Node) < SchedulabilityOf(c.Node) {
+			choice.BetterNode = ideal.Name
+		}
+		choice.Candidate, choice.HomeIsAway = c, ideal.Name == home && !ideal.IsAvailable() && MayBeHome(ideal.Node)
+		return choice, nil
 	}
-	ideal := rank(allowed, homeFirst)[0]
-	choice := Choice{Candidate: chosen, HomeIsAway: ideal.Name == home && !ideal.IsAvailable() && MayBeHome(ideal.Node)}
-	if SchedulabilityOf(ideal.Node) < SchedulabilityOf(chosen.Node) {
-		choice.BetterNode = ideal.Name
-	}
-	return choice, nil
+	return choice, cmp.Or[error](checkOffers(claim, class, eligible...), err, AgentProblem("No node is available for the volume. "+
+		"A node must have the class's root, be allowed by the class, be Ready, and have a running storage-provisioner agent."))
 }
 
 // CheckOffered tells why the scheduler will find no node for a sized claim, or returns nil. Room on a tainted
-// control-plane node is of no use to most pods, so only the nodes that pods can use most freely count.
+// control-plane node is of no use to most pods, so only the Shortlist counts.
 func CheckOffered(nodes []Candidate, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
-	usable := Filter(nodes, func(c Candidate) bool { return c.IsAvailable() && c.AsVolumeNode().IsIn(class.AllowedTopologies) })
-	best := Tainted
-	for _, c := range usable {
-		best = min(best, SchedulabilityOf(c.Node))
-	}
-	return CheckOffers(Filter(usable, func(c Candidate) bool { return SchedulabilityOf(c.Node) == best }), claim, class)
+	return checkOffers(claim, class, Shortlist(Filter(allowedBy(class, nodes), Candidate.IsAvailable))...)
 }
 
 // ExplainMissingRoot is for a claim that was sent to a node which lacks its class's root. It reports whether
 // another node could take the claim now. If no node has the root, the Problem is the class's.
 func ExplainMissingRoot(nodes []Candidate, selected Candidate, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (mayMove bool, problem error) {
-	for _, c := range nodes {
-		if !c.hasRootOf(class) || !c.AsVolumeNode().IsIn(class.AllowedTopologies) {
+	for _, c := range allowedBy(class, nodes) {
+		if !c.AsVolumeNode().HasRootOf(class) {
 			continue
 		}
 		err := c.Check(volume.WithSelectedNode(claim, c.Name), class)

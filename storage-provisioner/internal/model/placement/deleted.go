@@ -44,12 +44,12 @@ func Search(byNode map[string]protocol.Inventory, wanted func(protocol.Located) 
 
 // OnNode returns the leftovers of a node, or with "" of any node.
 func OnNode(found []protocol.Located, node string) []protocol.Located {
-	return slices.DeleteFunc(slices.Clone(found), func(left protocol.Located) bool { return node != "" && left.Node != node })
+	return Filter(found, func(left protocol.Located) bool { return node == "" || left.Node == node })
 }
 
 // CopiesOf returns the leftovers that have a PV name. There are several if a root was copied to another node.
 func CopiesOf(name string, found []protocol.Located) []protocol.Located {
-	return slices.DeleteFunc(slices.Clone(found), func(left protocol.Located) bool { return left.Volume != name })
+	return Filter(found, func(left protocol.Located) bool { return left.Volume == name })
 }
 
 // Restore is a request for deleted data, with what is known of the cluster.

@@ -19,9 +19,9 @@ func NodesMatchingPV(pv *v1.PersistentVolume, nodes []*v1.Node) []*v1.Node {
 		return nodes
 	}
 	selector := nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required)
-	return slices.DeleteFunc(slices.Clone(nodes), func(node *v1.Node) bool {
+	return Filter(nodes, func(node *v1.Node) bool {
 		matches, _ := selector.Match(node) // as in the scheduler, an invalid term matches no node
-		return !matches
+		return matches
 	})
 }
 
@@ -33,7 +33,7 @@ func SelectsNode(pod *v1.Pod, node *v1.Node) bool {
 
 // UntoleratedTaints returns the taints that keep a pod off a node. A cordon counts as a taint.
 func UntoleratedTaints(node *v1.Node, pod *v1.Pod) []v1.Taint {
-	taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeUnschedulable })
+	taints := Filter(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key != v1.TaintNodeUnschedulable })
 	if node.Spec.Unschedulable {
 		taints = append(taints, v1.Taint{Key: v1.TaintNodeUnschedulable, Effect: v1.TaintEffectNoSchedule})
 	}
@@ -47,12 +47,14 @@ var nodeLabel = regexp.MustCompile(`/(hostname|node|nodename|nodeid)$`)
 
 // IsOnOneNode reports whether a PV that has node affinity is on a node's own disk, and not merely in a zone.
 func IsOnOneNode(pv *v1.PersistentVolume) bool {
-	terms := pv.Spec.NodeAffinity.Required.NodeSelectorTerms
-	return volume.Dir(pv) != "" || slices.ContainsFunc(terms, func(term v1.NodeSelectorTerm) bool {
-		return slices.ContainsFunc(term.MatchExpressions, func(r v1.NodeSelectorRequirement) bool {
-			return nodeLabel.MatchString(r.Key)
-		})
-	})
+	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
+		for _, needed := range term.MatchExpressions {
+			if nodeLabel.MatchString(needed.Key) {
+				return true
+			}
+		}
+	}
+	return volume.Dir(pv) != ""
 }
 
 // Schedulability says how likely it is that a future pod can be scheduled to a node.
@@ -91,8 +93,10 @@ func IsConditionTaint(taint v1.Taint) bool {
 // Readiness is Unknown for a node whose kubelet has gone silent, and False also for one that only
 // lacks a pod network.
 func Readiness(node *v1.Node) v1.ConditionStatus {
-	if i := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady }); i >= 0 {
-		return node.Status.Conditions[i].Status
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == v1.NodeReady {
+			return condition.Status
+		}
 	}
 	return v1.ConditionUnknown
 }

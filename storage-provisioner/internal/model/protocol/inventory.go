@@ -113,23 +113,23 @@ func (i Inventory) Encode() string {
 // EncodeWithin leaves out the oldest trash and the smallest volumes, if the inventory would
 // otherwise take more than limit bytes. It reorders i.Leftovers.
 func (i Inventory) EncodeWithin(limit int) string {
-	volumes, leftovers, incomplete := i.Volumes, i.Leftovers, i.Incomplete
-	i.Volumes, i.Leftovers, i.Incomplete, i.Omitted, i.OmittedLeftovers = nil, nil, true, len(volumes), len(leftovers)
-	room := limit - len(i.Encode()) - len(`"volumes":{},"leftovers":[],`)
+	volumes, leftovers := i.Volumes, i.Leftovers
+	i.Volumes, i.Leftovers, i.Omitted = map[string]Usage{}, nil, len(volumes)
+	room := limit*3/4 - len(i.Encode()) // a quarter is kept for the volumes
 	slices.SortFunc(leftovers, func(a, b Leftover) int {
 		if a.Trashed() && b.Trashed() {
 			return cmp.Or(b.Deleted.Compare(a.Deleted), NewestFirst(a, b))
 		}
 		return cmp.Or(a.Deleted.Compare(b.Deleted), NewestFirst(a, b)) // orphans come first
 	})
-	for _, left := range leftovers {
-		size := len(encode(left)) + len(",")
-		if room-size < limit/4 { // which is kept for the volumes
+	for n, left := range leftovers {
+		if room -= len(encode(left)) + len(","); room < 0 {
+			i.Incomplete, i.OmittedLeftovers = true, len(leftovers)-n
 			break
 		}
-		i.Leftovers, i.OmittedLeftovers, room = append(i.Leftovers, left), i.OmittedLeftovers-1, room-size
+		i.Leftovers = append(i.Leftovers, left)
 	}
-	i.Volumes, i.Incomplete = map[string]Usage{}, incomplete || i.OmittedLeftovers > 0
+	room = limit - len(i.Encode()) - len(`"volumes":{},`)
 	for _, name := range slices.SortedFunc(maps.Keys(volumes), func(a, b string) int {
 		return cmp.Or(cmp.Compare(volumes[b].Problem, volumes[a].Problem), cmp.Compare(volumes[b].Bytes, volumes[a].Bytes), cmp.Compare(a, b))
 	}) {

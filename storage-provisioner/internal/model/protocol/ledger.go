@@ -31,7 +31,6 @@ type Ledger struct {
 	shards  []map[string]Entry
 	shardOf map[string]int
 	changed map[int]bool
-	full    int // no shard before this one has room
 }
 
 // NewLedger returns a ledger with one empty shard.
@@ -66,17 +65,13 @@ func (l *Ledger) Set(name string, entry Entry) bool {
 		return false
 	}
 	number, listed := l.shardOf[name]
-	if !listed {
-		for l.full < len(l.shards) && len(l.shards[l.full]) >= shardSize {
-			l.full++
-		}
-		number = l.full
+	for !listed && number < len(l.shards) && len(l.shards[number]) >= shardSize {
+		number++
 	}
 	l.MarkChanged(number)
 	if entry.Usage == nil && len(entry.Leftovers) == 0 {
 		delete(l.shards[number], name)
 		delete(l.shardOf, name)
-		l.full = min(l.full, number)
 	} else {
 		l.shards[number][name], l.shardOf[name] = entry, number
 	}

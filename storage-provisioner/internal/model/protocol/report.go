@@ -1,9 +1,7 @@
 package protocol
 
 import (
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -67,8 +65,7 @@ func MissingNode(node string, holders []string) volume.Problem {
 func ReportName(node string) string {
 	name := HomeName + "-" + node
 	if len(name) > validation.DNS1123SubdomainMaxLength {
-		sum := sha256.Sum256([]byte(node))
-		return fmt.Sprintf("%s-%x", strings.TrimRight(name[:200], ".-"), sum[:8])
+		return strings.TrimRight(name[:200], ".-") + "-" + ShardOwner(node)
 	}
 	return name
 }

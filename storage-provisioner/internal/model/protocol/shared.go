@@ -44,8 +44,10 @@ func (i Inventory) WithoutSharedRoot() Inventory {
 // SharedDisk returns the disk of the shared root. Its agent lists that after the root's trash and orphans, or with a
 // Problem and no RootID if it cannot open the root.
 func (i Inventory) SharedDisk() (Disk, bool) {
-	if n := slices.IndexFunc(i.Disks, func(disk Disk) bool { return disk.Shared }); n >= 0 {
-		return i.Disks[n], true
+	for _, disk := range i.Disks {
+		if disk.Shared {
+			return disk, true
+		}
 	}
 	return Disk{}, false
 }

@@ -1,8 +1,8 @@
 package text
 
 import (
+	"regexp"
 	"strings"
-	"unicode"
 )
 
 const (
@@ -59,23 +59,13 @@ func sharesWords(input, choice string) bool {
 	return min(len(input), len(choice)) > shortestPart && (strings.Contains(choice, input) || strings.HasPrefix(input, choice+" "))
 }
 
+// word matches each word of a name, whether that is in camel case or has separators.
+var word = regexp.MustCompile(`[\p{Lu}\d]+\p{Ll}*|\p{Ll}+`)
+
 // words returns the words of a name in lower case, each after a space.
 func words(name string) string {
-	var out strings.Builder
-	previous := ' '
-	for _, r := range name {
-		if isWordRune(r) {
-			if !isWordRune(previous) || unicode.IsLower(previous) && !unicode.IsLower(r) {
-				out.WriteByte(' ')
-			}
-			out.WriteRune(unicode.ToLower(r))
-		}
-		previous = r
-	}
-	return out.String()
+	return " " + strings.ToLower(strings.Join(word.FindAllString(name, -1), " "))
 }
-
-func isWordRune(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
 
 // distance counts the edits between two strings, in bytes. Swapping two neighbours is one edit.
 func distance(a, b string) int {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
@@ -28,7 +29,7 @@ const (
 
 // WaitsForPod reports whether a class leaves the choice of node to the scheduler.
 func WaitsForPod(class *storagev1.StorageClass) bool {
-	return class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 }
 
 // DefaultMarks returns the annotations by which a class is marked as the default.
@@ -41,16 +42,16 @@ func IsDefault(class *storagev1.StorageClass) bool { return len(DefaultMarks(cla
 
 // DefaultClass picks as Kubernetes does: the newest marked class, then the first by name.
 // It returns nil if none is marked.
-func DefaultClass(classes []*storagev1.StorageClass) *storagev1.StorageClass {
-	marked := slices.DeleteFunc(slices.Clone(classes), func(class *storagev1.StorageClass) bool {
-		return !IsDefault(class)
-	})
-	if len(marked) == 0 {
-		return nil
+func DefaultClass(classes []*storagev1.StorageClass) (best *storagev1.StorageClass) {
+	for _, class := range classes {
+		if !IsDefault(class) {
+			continue
+		}
+		if best == nil || cmp.Or(best.CreationTimestamp.Compare(class.CreationTimestamp.Time), cmp.Compare(class.Name, best.Name)) < 0 {
+			best = class
+		}
 	}
-	return slices.MinFunc(marked, func(a, b *storagev1.StorageClass) int {
-		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
+	return best
 }
 
 // DefaultRetention stands for the retention of data for which neither a class nor a flag has set one. That data
@@ -83,8 +84,7 @@ func ParseRetention(typed string) (time.Duration, error) {
 
 // RetentionOf returns a class's trashRetention in a form that ParseRetention takes, or "" if it has none.
 func RetentionOf(class *storagev1.StorageClass) string {
-	p, _ := parseParameters(class, anyNode)
-	return p.retention
+	return parseParameters(class, Node{}).retention
 }
 
 // Expiry returns the end of a retention that began at a time. The retention is DefaultRetention, or a duration.

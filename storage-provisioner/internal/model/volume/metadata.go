@@ -35,11 +35,11 @@ func restorable(all map[string]string) (kept map[string]string) {
 // manifest: a populator's, or a claim with an empty apiGroup or its own namespace spelt out. It
 // returns nil if CloneOf is enough, and for a source that would have the restore refused.
 func restorableDataSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
-	switch source := dataSource(claim.Spec); {
+	switch source := dataSource(claim); {
 	case needsPopulator(source):
 		return source
 	case CloneOf(claim) == "", source.APIGroup == nil && source.Namespace == nil:
-	case source.Namespace == nil, *source.Namespace == "", *source.Namespace == claim.Namespace:
+	case !isElsewhere(source, claim.Namespace):
 		return source
 	}
 	return nil

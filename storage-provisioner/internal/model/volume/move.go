@@ -51,10 +51,7 @@ func UnmovedPV(old *v1.PersistentVolume) *v1.PersistentVolume {
 
 // MovedPaths is Request.Paths for the volume of a Bound PV that moves to another node. class is nil if it has been deleted.
 func MovedPaths(old *v1.PersistentVolume, class *storagev1.StorageClass) []string {
-	ref := old.Spec.ClaimRef
-	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}}
-	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), anyNode)
-	return p.pathsFor(claim)
+	return parseParameters(cmp.Or(class, &storagev1.StorageClass{}), Node{}).pathsFor(SummarizePV(old).Claim)
 }
 
 // MovedPV returns the PV that takes the place of old, for a volume that is now at a path in a root of a node.

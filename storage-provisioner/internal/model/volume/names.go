@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 // The provisioner names that a class may use. Under minikube's, a setting that means nothing here is ignored and not refused.
@@ -61,10 +62,7 @@ func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
 	if name, ok := claim.Annotations[v1.BetaStorageClassAnnotation]; ok {
 		return name, true
 	}
-	if claim.Spec.StorageClassName != nil {
-		return *claim.Spec.StorageClassName, true
-	}
-	return "", false
+	return ptr.Deref(claim.Spec.StorageClassName, ""), claim.Spec.StorageClassName != nil
 }
 
 // NeedsExpansion reports whether a Bound claim asks for more than its status shows.

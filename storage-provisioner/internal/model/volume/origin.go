@@ -7,7 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -46,23 +45,27 @@ func HasOrigin(claim *v1.PersistentVolumeClaim) bool { return OriginOf(claim) !=
 
 // CloneOf returns the claim that is a claim's data source, or "".
 func CloneOf(claim *v1.PersistentVolumeClaim) string {
-	if source := dataSource(claim.Spec); source != nil && source.Kind == ClaimKind && ptr.Deref(source.APIGroup, "") == "" {
+	if source := dataSource(claim); source != nil && source.Kind == ClaimKind && ptr.Deref(source.APIGroup, "") == "" {
 		return source.Name
 	}
 	return ""
 }
 
-func dataSource(spec v1.PersistentVolumeClaimSpec) *v1.TypedObjectReference {
-	if old := spec.DataSource; old != nil && spec.DataSourceRef == nil {
+func dataSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
+	if old := claim.Spec.DataSource; old != nil && claim.Spec.DataSourceRef == nil {
 		return &v1.TypedObjectReference{APIGroup: old.APIGroup, Kind: old.Kind, Name: old.Name}
 	}
-	return spec.DataSourceRef
+	return claim.Spec.DataSourceRef
+}
+
+func isElsewhere(source *v1.TypedObjectReference, namespace string) bool {
+	return cmp.Or(ptr.Deref(source.Namespace, ""), namespace) != namespace
 }
 
 // PopulatorSource returns the data source that a volume populator is to fill a claim from, or nil. The
 // populator makes a second claim and hands that claim's PV over, so the first is not ours to serve.
 func PopulatorSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
-	source := dataSource(claim.Spec)
+	source := dataSource(claim)
 	if _, restores := claim.Annotations[AnnRestoreFrom]; restores || !needsPopulator(source) {
 		return nil
 	}
@@ -74,40 +77,10 @@ func needsPopulator(source *v1.TypedObjectReference) bool {
 	return source != nil && source.Kind != ClaimKind && source.Kind != "VolumeSnapshot"
 }
 
-func originProblems(claim *v1.PersistentVolumeClaim) (problems []Problem) {
-	typed, restores := claim.Annotations[AnnRestoreFrom]
-	switch source := dataSource(claim.Spec); {
-	case source == nil, restores && needsPopulator(source):
-	case CloneOf(claim) == "":
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has the data source %s, but the only supported data source is another claim.", text.Quote(source.Kind+"/"+source.Name)).
-			WithCure("Create the claim again without spec.dataSource and spec.dataSourceRef, and copy the data into it yourself."))
-	case ptr.Deref(source.Namespace, "") != "" && *source.Namespace != claim.Namespace:
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim's data source is in namespace %s, and a claim cannot be cloned into another namespace.", text.Quote(*source.Namespace)).
-			WithCure("Create the clone in the source's namespace."))
-	}
-	if restores && len(validation.IsDNS1123Subdomain(OriginOf(claim).Restore)) > 0 {
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s has the invalid value %s.", AnnRestoreFrom, text.Quote(typed)).
-			WithCure("The value must be the name of a deleted claim in this namespace, or the name of that claim's PV. "+
-				"Data cannot be restored from another namespace. Correct the annotation, or remove it to get an empty volume."))
-	}
-	var misspelt string
-	for key := range claim.Annotations {
-		if !restores && text.Near(key, AnnRestoreFrom) {
-			misspelt = max(misspelt, key)
-		}
-	}
-	if misspelt != "" {
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The annotation %s looks like a misspelling of %s.", text.Quote(misspelt), AnnRestoreFrom).
-			WithCure("Correct the annotation, or remove it to get an empty volume."))
-	}
-	return problems
-}
-
 // NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the data.
 func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	// The agent that serves the claim reports any invalid parameter.
-	p, _ := parseParameters(class, anyNode)
-	return p.reuse || HasOrigin(claim)
+	return parseParameters(class, Node{}).reuse || HasOrigin(claim)
 }
 
 // Placement returns the value of AnnPlaced. The value includes the UID and the origin, so that it is

@@ -43,49 +43,49 @@ type parameters struct {
 
 	fsType string // "" if not set
 	sparse bool
+	faults []unmet
 }
 
-// anyNode is for reading what a class says regardless of the node.
-var anyNode = Node{Roots: []string{""}}
-
-// parseParameters returns every fault.
-func parseParameters(class *storagev1.StorageClass, node Node) (p parameters, faults []unmet) {
-	given, names := class.Parameters, parameterNamesOf(class)
-	p = parameters{root: node.defaultRoot(class), pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
+// parseParameters finds every fault. The zero Node is for reading what a class says regardless of the node.
+func parseParameters(class *storagev1.StorageClass, node Node) parameters {
+	names := parameterNamesOf(class)
+	p := parameters{root: node.defaultRoot(class), pattern: defaultPattern, mode: defaultMode, uid: -1, gid: -1}
 	// A class of a provisioner that has been taken over has the settings of local-path-provisioner.
 	takenOver, isShared := !IsOurName(class.Provisioner), node.isSharedRoot(p.root)
 	seen := map[string]bool{}
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		name, value := parameterNamed(key, names), strings.TrimSpace(given[key])
+	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
+		name, value := parameterNamed(key, names), strings.TrimSpace(class.Parameters[key])
+		label := cmp.Or(name, key)
 		switch {
 		case takenOver && key == "nodePath" && value != "" && !isShared:
 			name = "root"
 		case takenOver && key == "nodeAffinityKey" && value == v1.LabelHostname:
 			continue
-		case name == "":
-			faults = append(faults, unknownParameter(key, names))
-			continue
 		}
-		if seen[name] {
-			faults = append(faults, unmet{what: fmt.Sprintf("the parameter %s twice, in two spellings", name)})
+		if name == "" {
+			p.faults = append(p.faults, unknownParameter(key, names))
+		} else if seen[name] {
+			p.faults = append(p.faults, unmet{what: "the parameter " + name + " twice, in two spellings"})
 		} else if err := p.set(name, value, node); err != nil {
-			fault := unmet{what: fmt.Sprintf("the %s %s, %v", cmp.Or(parameterNamed(key, names), key), text.Quote(value), err)}
+			fault := unmet{what: fmt.Sprintf("the %s %s, %v", label, text.Quote(value), err)}
 			if name == "root" {
 				fault.advice = "If the root is correct, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
 			} else if name == "pathPattern" && takenOver {
 				p.pattern, fault.severity, fault.advice = defaultPattern, neverRefused, "New volumes get the default path instead."
 			}
-			faults = append(faults, fault)
+			p.faults = append(p.faults, fault)
 		}
 		seen[name] = true
 	}
-	return p, faults
+	return p
 }
 
 // parameterNamed returns the one of names that key spells, or "".
 func parameterNamed(key string, names []string) string {
-	if i := slices.IndexFunc(names, func(name string) bool { return text.Fold(name) == text.Fold(key) }); i >= 0 {
-		return names[i]
+	for _, name := range names {
+		if text.Fold(name) == text.Fold(key) {
+			return name
+		}
 	}
 	return ""
 }
@@ -155,11 +155,16 @@ func pickRoot(value string, node Node) (string, error) {
 	return "", fmt.Errorf("which %s was not given with --root (%s)", who, hint)
 }
 
-// HasRootOf reports whether the node has the root that a class names. The node must have at least one root.
-func (n Node) HasRootOf(class *storagev1.StorageClass) bool {
-	p, _ := parseParameters(class, n)
-	return p.root != ""
+// rootOf returns the root of a class's volumes, or "" if the node lacks that root or has none at all.
+func (n Node) rootOf(class *storagev1.StorageClass) string {
+	if len(n.Roots) == 0 {
+		return ""
+	}
+	return parseParameters(class, n).root
 }
+
+// HasRootOf reports whether the node has the root that a class names.
+func (n Node) HasRootOf(class *storagev1.StorageClass) bool { return n.rootOf(class) != "" }
 
 func parseMode(value string) (uint32, error) {
 	digits := strings.TrimPrefix(text.Fold(value), "0o")
@@ -192,12 +197,8 @@ func parseID(value string) (int, error) {
 // RootFor returns the root for a volume that moves to the node, or "" if the node lacks the root of its class. class is nil
 // if it has been deleted. A class that has been given the shared root since the volume was made counts as deleted.
 func (n Node) RootFor(class *storagev1.StorageClass) string {
-	if class != nil && n.IsSharedClass(class) {
-		class = nil
+	if class == nil || n.IsSharedClass(class) {
+		class = &storagev1.StorageClass{}
 	}
-	if len(n.Roots) == 0 || class != nil && !n.HasRootOf(class) {
-		return ""
-	}
-	p, _ := parseParameters(cmp.Or(class, &storagev1.StorageClass{}), n)
-	return p.root
+	return n.rootOf(class)
 }

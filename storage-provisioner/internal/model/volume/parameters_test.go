@@ -136,14 +136,14 @@ func FuzzParameters(f *testing.F) {
 	claim := &v1.PersistentVolumeClaim{}
 	claim.Namespace, claim.Name, claim.UID = "shop", strings.Repeat("n", 253), "0123456789"
 	f.Fuzz(func(t *testing.T, name, value string) {
-		p, faults := parseParameters(&storagev1.StorageClass{Provisioner: LocalProvisioner, Parameters: map[string]string{name: value}}, Node{Roots: []string{"/r", "/other"}})
-		if len(faults) > 0 {
+		p := parseParameters(&storagev1.StorageClass{Provisioner: LocalProvisioner, Parameters: map[string]string{name: value}}, Node{Roots: []string{"/r", "/other"}})
+		if faults := p.faults; len(faults) > 0 {
 			if strings.ContainsFunc(faults[0].what, unicode.IsControl) || len(faults[0].what) > 2000 {
 				t.Fatalf("the message is %q", faults[0].what)
 			}
 			return
 		}
-		for _, path := range p.pattern.paths(claim) {
+		for _, path := range p.pattern.paths(MetaOf(claim)) {
 			tooLong := func(element string) bool { return len(element) > maxFileName }
 			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") || slices.ContainsFunc(strings.Split(path, "/"), tooLong) {
 				t.Fatalf("the path is %q", path)

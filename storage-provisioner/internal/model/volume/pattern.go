@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -76,7 +75,7 @@ func parsePattern(value string) (p pattern, err error) {
 
 // paths lists where a claim's volume may go, relative to the root, best first. No claim's name has
 // an underscore, so with the default pattern a later path never takes another claim's first choice.
-func (p pattern) paths(claim *v1.PersistentVolumeClaim) []string {
+func (p pattern) paths(claim Meta) []string {
 	uid, last := string(claim.UID), len(p)-1
 	short := "_" + uid[:min(len(uid), shortUIDLength)]
 	paths := []string{p.fill(claim, "", last), p.fill(claim, short, last), p.fill(claim, "_"+uid, last)}
@@ -89,7 +88,7 @@ func (p pattern) paths(claim *v1.PersistentVolumeClaim) []string {
 
 // pathsFor leaves out the path that has no part of the claim's UID, unless the class asks for predictable paths. An old
 // PV that comes back from a backup then never points at another volume's data.
-func (p parameters) pathsFor(claim *v1.PersistentVolumeClaim) []string {
+func (p parameters) pathsFor(claim Meta) []string {
 	if p.setsPath || p.reuse {
 		return p.pattern.paths(claim)
 	}
@@ -97,15 +96,15 @@ func (p parameters) pathsFor(claim *v1.PersistentVolumeClaim) []string {
 }
 
 // uniquePaths is paths for the shared root. Each has the claim's UID, so no other volume will ever be there.
-func (p pattern) uniquePaths(claim *v1.PersistentVolumeClaim) []string {
+func (p pattern) uniquePaths(claim Meta) []string {
 	uid, last := string(claim.UID), len(p)-1
 	paths := []string{p.fill(claim, "", last), p.fill(claim, "_"+uid, last), p.fill(claim, "_"+uid, 1)}
 	return slices.Compact(slices.DeleteFunc(paths, func(path string) bool { return !strings.Contains(path, uid) }))
 }
 
 // fill returns the pattern's path for a claim, with a suffix on one of its folders.
-func (p pattern) fill(claim *v1.PersistentVolumeClaim, suffix string, at int) string {
-	values := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField, NameFor(claim))
+func (p pattern) fill(claim Meta, suffix string, at int) string {
+	values := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField, NameForUID(claim.UID))
 	elements := make([]string, len(p))
 	for i, element := range p {
 		element, end := values.Replace(element), ""

@@ -87,14 +87,14 @@ func AsProblem(err error) Problem {
 	return Problem{Code: CodeUnknown, Cause: err.Error()}
 }
 
-// joinProblems returns nil for no problems. Otherwise it appends the later problems to the cure of the first.
-func joinProblems(problems []Problem) error {
-	if len(problems) == 0 {
-		return nil
-	}
-	joined := problems[0]
-	for _, next := range problems[1:] {
-		joined = joined.WithCure("%v", next)
+// joinProblems skips nil. It returns the first Problem, with the later ones appended to its cure.
+func joinProblems(problems ...error) (joined error) {
+	for _, next := range problems {
+		if joined == nil {
+			joined = next
+		} else if next != nil {
+			joined = AsProblem(joined).WithCure("%v", next)
+		}
 	}
 	return joined
 }

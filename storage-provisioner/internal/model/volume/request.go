@@ -1,11 +1,12 @@
 package volume
 
 import (
-	"slices"
+	"fmt"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -17,13 +18,16 @@ type Request struct {
 	class *storagev1.StorageClass
 	node  Node
 
-	classSettings
+	parameters
+	mountOptions     []string
+	refused, ignored []unmet // the class's settings that cannot be honoured
 }
 
 // NewRequest checks a claim. Its error is a Problem that gives every cause of refusal, each with its cure.
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
-	r := Request{claim: claim, class: class, node: node, classSettings: readClass(class, node)}
-	if err := joinProblems(slices.Concat(claimProblems(claim, IsSized(class)), r.refusal(class), r.sizedProblem(), r.sharedProblem(), r.nodeProblems())); err != nil {
+	r := readClass(class, node)
+	r.claim = claim
+	if err := joinProblems(CheckClaim(claim, class), r.refusal(), r.sizedProblem(), r.sharedProblem(), r.nodeProblem()); err != nil {
 		return Request{}, err
 	}
 	return r, nil
@@ -31,79 +35,87 @@ func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, 
 
 // Plain reports whether a claim asks for nothing that we, or other provisioners, may refuse.
 func Plain(claim *v1.PersistentVolumeClaim) bool {
-	return claimProblems(claim, false) == nil && !HasOrigin(claim)
+	return CheckClaim(claim, &storagev1.StorageClass{}) == nil && !HasOrigin(claim)
 }
 
 // CheckClaim returns the part of NewRequest's error that holds on any node, whatever the class's parameters.
-func CheckClaim(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) error {
-	return joinProblems(claimProblems(claim, IsSized(class)))
-}
-
-func claimProblems(claim *v1.PersistentVolumeClaim, sized bool) (problems []Problem) {
-	spec := claim.Spec
-	if IsBlock(claim) && !sized {
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim asks for volumeMode Block, but the volumes of its class are directories.").
-			WithCure("Create the claim again with volumeMode Filesystem, or with the class sized, which `storage-provisioner install --sized-volumes` adds."))
+func CheckClaim(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (err error) {
+	refuse := func(cause, cure string, args ...any) {
+		err = joinProblems(err, Problem{CodeUnsupportedClaim, fmt.Sprintf(cause, args...), cure})
+	}
+	if IsBlock(claim) && !IsSized(class) {
+		refuse("The claim asks for volumeMode Block, but the volumes of its class are directories.",
+			"Create the claim again with volumeMode Filesystem, or with the class sized, which `storage-provisioner install --sized-volumes` adds.")
 	}
 	if SelectsPVs(claim) {
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim has a selector, which only an existing PV can match.").
-			WithCure("Create the claim again without spec.selector, or create a PV with the labels that the selector asks for."))
+		refuse("The claim has a selector, which only an existing PV can match.",
+			"Create the claim again without spec.selector, or create a PV with the labels that the selector asks for.")
 	}
-	problems = append(problems, originProblems(claim)...)
-	if name := ptr.Deref(spec.VolumeAttributesClassName, ""); name != "" {
-		problems = append(problems, Problemf(CodeUnsupportedClaim, "The claim names the volume attributes class %s, which needs a CSI driver.", text.Quote(name)).
-			WithCure("Create the claim again without spec.volumeAttributesClassName."))
+	typed, restores := claim.Annotations[AnnRestoreFrom]
+	switch source := dataSource(claim); {
+	case source == nil, restores && needsPopulator(source):
+	case CloneOf(claim) == "":
+		refuse("The claim has the data source %s, but the only supported data source is another claim.",
+			"Create the claim again without spec.dataSource and spec.dataSourceRef, and copy the data into it yourself.",
+			text.Quote(source.Kind+"/"+source.Name))
+	case isElsewhere(source, claim.Namespace):
+		refuse("The claim's data source is in namespace %s, and a claim cannot be cloned into another namespace.",
+			"Create the clone in the source's namespace.", text.Quote(*source.Namespace))
 	}
-	return problems
+	var misspelt string
+	for key := range claim.Annotations {
+		if text.Near(key, AnnRestoreFrom) {
+			misspelt = max(misspelt, key)
+		}
+	}
+	if restores && len(validation.IsDNS1123Subdomain(OriginOf(claim).Restore)) > 0 {
+		refuse("The annotation %s has the invalid value %s.",
+			"The value must be the name of a deleted claim in this namespace, or the name of that claim's PV. "+
+				"Data cannot be restored from another namespace. Correct the annotation, or remove it to get an empty volume.",
+			AnnRestoreFrom, text.Quote(typed))
+	} else if !restores && misspelt != "" {
+		refuse("The annotation %s looks like a misspelling of %s.",
+			"Correct the annotation, or remove it to get an empty volume.", text.Quote(misspelt), AnnRestoreFrom)
+	}
+	if name := ptr.Deref(claim.Spec.VolumeAttributesClassName, ""); name != "" {
+		refuse("The claim names the volume attributes class %s, which needs a CSI driver.",
+			"Create the claim again without spec.volumeAttributesClassName.", text.Quote(name))
+	}
+	return err
 }
 
-func (r Request) nodeProblems() []Problem {
-	if r.node.IsSharedClass(r.class) {
-		return nil
-	}
-	if selected := r.claim.Annotations[AnnSelectedNode]; selected != "" && r.node.Name != "" && selected != r.node.Name {
-		return []Problem{Problemf(CodeOtherNode, "The claim was scheduled to node %s, but this provisioner creates volumes only on node %q.", text.Quote(selected), r.node.Name).
-			WithCure("Install the full addon, which runs on every node, or create the claim again for a pod that runs on %q.", r.node.Name)}
-	}
-	if problem, refused := r.topologyProblem(); refused {
-		return []Problem{problem}
-	}
-	return nil
-}
-
-// topologyProblem leaves a class that waits for a pod to the scheduler, except for a claim that goes to its
+// nodeProblem leaves the topology of a class that waits for a pod to the scheduler, except for a claim that goes to its
 // data whatever the scheduler chose. That claim is refused only if the node is known to be wrong.
-func (r Request) topologyProblem() (problem Problem, refused bool) {
-	topologies, followsData := r.class.AllowedTopologies, HasOrigin(r.claim)
-	outside := r.node.IsOutside(topologies)
-	switch {
-	case r.node.IsIn(topologies), WaitsForPod(r.class) && (!outside || !followsData && !r.reuse):
-		return Problem{}, false
+func (r Request) nodeProblem() error {
+	node, class, selected := r.node, r.class, r.claim.Annotations[AnnSelectedNode]
+	outside, followsData := node.IsOutside(class.AllowedTopologies), HasOrigin(r.claim)
+	switch dataIsOutside := outside && (followsData || r.reuse); {
+	case node.IsSharedClass(class):
+		return nil
+	case selected != "" && node.Name != "" && selected != node.Name:
+		return Problemf(CodeOtherNode, "The claim was scheduled to node %s, but this provisioner creates volumes only on node %q.", text.Quote(selected), node.Name).
+			WithCure("Install the full addon, which runs on every node, or create the claim again for a pod that runs on %q.", node.Name)
+	case node.IsIn(class.AllowedTopologies), WaitsForPod(class) && !dataIsOutside:
+		return nil
 	case !outside:
 		cure := "Install the full addon, or recreate the StorageClass without allowedTopologies"
 		if !followsData {
 			cure += " or with volumeBindingMode WaitForFirstConsumer"
 		}
-		return Problemf(CodeNoSuitableNode, "The provisioner cannot read its node's labels, so it cannot tell whether the node is in the allowedTopologies of class %q.", r.class.Name).
-			WithCure("%s.", cure), true
+		return Problemf(CodeNoSuitableNode, "The provisioner cannot read its node's labels, so it cannot tell whether the node is in the allowedTopologies of class %q.", class.Name).
+			WithCure("%s.", cure)
 	case followsData:
-		return Problemf(CodeNoSuitableNode, "A cloned or restored volume is created on the node that has the data, but node %s is not in the allowedTopologies of class %q.", r.node.Name, r.class.Name).
+		return Problemf(CodeNoSuitableNode, "A cloned or restored volume is created on the node that has the data, but node %s is not in the allowedTopologies of class %q.", node.Name, class.Name).
 			WithCure("Create the claim again with a class that allows that node. " +
-				"To get the data to another node, use `storage-provisioner move` on the source or the clone, or export the data and import it with --class."), true
+				"To get the data to another node, use `storage-provisioner move` on the source or the clone, or export the data and import it with --class.")
 	}
-	return Problemf(CodeNoSuitableNode, "The provisioner's node, %s, is not in the allowedTopologies of class %q.", r.node.Name, r.class.Name).
-		WithCure("Recreate the StorageClass with allowedTopologies that include that node, or run the full addon on a node that the class allows."), true
+	return Problemf(CodeNoSuitableNode, "The provisioner's node, %s, is not in the allowedTopologies of class %q.", node.Name, class.Name).
+		WithCure("Recreate the StorageClass with allowedTopologies that include that node, or run the full addon on a node that the class allows.")
 }
 
 // Ignored returns a Problem that names the settings of the class and the claim which have no effect, or nil.
 func (r Request) Ignored() error {
-	var problems []Problem
-	for _, err := range []error{r.ignoredIn(r.class), IgnoredInClaim(r.claim), r.ignoredForBlock()} {
-		if err != nil {
-			problems = append(problems, AsProblem(err))
-		}
-	}
-	return joinProblems(problems)
+	return joinProblems(r.ignoredInClass(), IgnoredInClaim(r.claim), r.ignoredForBlock())
 }
 
 // Root returns the root that the volume belongs in.
@@ -115,9 +127,9 @@ func (r Request) Reuses() bool { return r.reuse && !HasOrigin(r.claim) }
 // Paths lists where the volume may go, relative to the root, best first.
 func (r Request) Paths() []string {
 	if r.Shared() {
-		return r.pattern.uniquePaths(r.claim)
+		return r.pattern.uniquePaths(MetaOf(r.claim))
 	}
-	return r.pathsFor(r.claim)
+	return r.pathsFor(MetaOf(r.claim))
 }
 
 // SetsMode reports whether the class asks for another mode than the usual one.

@@ -28,60 +28,49 @@ const (
 	neverRefused
 )
 
-func (u unmet) isRefusedBy(class *storagev1.StorageClass) bool {
-	return u.severity == alwaysRefused || u.severity == refusedInOurClasses && class.Provisioner != MinikubeProvisioner && IsOurName(class.Provisioner)
-}
-
 // describeUnmet returns the settings as a list, and the advice on those that the list names.
 func describeUnmet(settings []unmet) (list, advice string) {
 	var whats, sentences, choices []string
-	for i, setting := range settings {
-		if whats = append(whats, setting.what); i < text.MaxListed && !slices.Contains(sentences, setting.advice) {
-			sentences = append(sentences, setting.advice)
-		}
-		if !slices.Contains(choices, setting.choices) {
-			choices = append(choices, setting.choices)
+	for _, setting := range settings {
+		whats, sentences, choices = append(whats, setting.what), append(sentences, setting.advice), append(choices, setting.choices)
+	}
+	for _, sentence := range append(sentences[:min(len(sentences), text.MaxListed)], choices...) {
+		if !strings.Contains(advice, sentence) {
+			advice = strings.TrimSpace(advice + " " + sentence)
 		}
 	}
-	all := slices.DeleteFunc(append(sentences, choices...), func(sentence string) bool { return sentence == "" })
-	return text.Some(whats, "; "), strings.Join(all, " ")
+	return text.Some(whats, "; "), advice
 }
 
-// classSettings is what a class asks of its volumes on one node.
-type classSettings struct {
-	parameters
-	mountOptions     []string
-	refused, ignored []unmet
-}
-
-func readClass(class *storagev1.StorageClass, node Node) (s classSettings) {
-	var ofParameters, ofOptions []unmet
-	s.parameters, ofParameters = parseParameters(class, node)
-	s.mountOptions, ofOptions = parseMountOptions(class.MountOptions, node.Hostname() != "")
-	for _, setting := range slices.Concat(ofParameters, ofOptions, foreignAnnotations(class.Annotations)) {
-		if setting.isRefusedBy(class) {
-			s.refused = append(s.refused, setting)
+// readClass returns the part of a Request that a class and a node decide. It has no claim yet.
+func readClass(class *storagev1.StorageClass, node Node) Request {
+	options, faults := parseMountOptions(class.MountOptions, node.Hostname() != "")
+	r := Request{class: class, node: node, parameters: parseParameters(class, node), mountOptions: options}
+	isStrict := class.Provisioner != MinikubeProvisioner && IsOurName(class.Provisioner)
+	for _, setting := range slices.Concat(r.faults, faults, foreignAnnotations(class.Annotations)) {
+		if setting.severity == alwaysRefused || setting.severity == refusedInOurClasses && isStrict {
+			r.refused = append(r.refused, setting)
 		} else {
-			s.ignored = append(s.ignored, setting)
+			r.ignored = append(r.ignored, setting)
 		}
 	}
-	return s
+	return r
 }
 
-func (s classSettings) refusal(class *storagev1.StorageClass) []Problem {
-	if len(s.refused) == 0 {
+func (r Request) refusal() error {
+	if len(r.refused) == 0 {
 		return nil
 	}
 	change := "without those settings"
-	if slices.ContainsFunc(s.refused, func(setting unmet) bool { return setting.severity == alwaysRefused }) {
+	if slices.ContainsFunc(r.refused, func(setting unmet) bool { return setting.severity == alwaysRefused }) {
 		change = "with those settings corrected or removed"
 	}
-	if len(s.refused) == 1 {
+	if len(r.refused) == 1 {
 		change = strings.Replace(change, "those settings", "that setting", 1)
 	}
-	list, advice := describeUnmet(s.refused)
-	return []Problem{Problemf(CodeInvalidClass, "The class %q has %s.", class.Name, list).
-		WithCure("Delete the StorageClass and recreate it %s. The claim then binds automatically. %s", change, advice)}
+	list, advice := describeUnmet(r.refused)
+	return Problemf(CodeInvalidClass, "The class %q has %s.", r.class.Name, list).
+		WithCure("Delete the StorageClass and recreate it %s. The claim then binds automatically. %s", change, advice)
 }
 
 func foreignAnnotations(annotations map[string]string) (found []unmet) {
@@ -96,26 +85,26 @@ func foreignAnnotations(annotations map[string]string) (found []unmet) {
 // IgnoredInClass returns a Problem that names the settings of a class which are accepted and have no effect, or nil.
 // pinned says whether the volume's node is known.
 func IgnoredInClass(class *storagev1.StorageClass, pinned bool) error {
-	node := anyNode
+	var node Node
 	if pinned {
-		node.Labels = map[string]string{v1.LabelHostname: "any"}
+		node = NodeNamed("any")
 	}
-	return readClass(class, node).ignoredIn(class)
+	return readClass(class, node).ignoredInClass()
 }
 
 // CheckClass returns what any claim of a class would be told on a node: why it is refused, or else what is ignored. It returns nil if that is nothing.
 func CheckClass(class *storagev1.StorageClass, node Node) error {
-	r := Request{class: class, node: node, classSettings: readClass(class, node)}
-	return cmp.Or(joinProblems(append(r.refusal(class), r.sharedProblem()...)), r.ignoredIn(class))
+	r := readClass(class, node)
+	return cmp.Or(joinProblems(r.refusal(), r.sharedProblem()), r.ignoredInClass())
 }
 
-func (s classSettings) ignoredIn(class *storagev1.StorageClass) error {
-	if len(s.ignored) == 0 {
+func (r Request) ignoredInClass() error {
+	if len(r.ignored) == 0 {
 		return nil
 	}
-	list, advice := describeUnmet(s.ignored)
-	return Problemf(CodeSettingIgnored, "Volumes of the class %q are created, but the provisioner ignores %s.", class.Name, list).
-		WithCure("%s", advice).WithCure("To stop this warning, recreate the StorageClass without the ignored settings. Existing volumes are not affected.")
+	list, advice := describeUnmet(r.ignored)
+	return Problemf(CodeSettingIgnored, "Volumes of the class %q are created, but the provisioner ignores %s.", r.class.Name, list).
+		WithCure("%s To stop this warning, recreate the StorageClass without the ignored settings. Existing volumes are not affected.", advice)
 }
 
 // IgnoredInClaim is IgnoredInClass for a claim's annotations.

@@ -51,7 +51,7 @@ func (n Node) defaultRoot(class *storagev1.StorageClass) string {
 	if class.Provisioner == SharedProvisioner {
 		return n.SharedRoot
 	}
-	return cmp.Or(n.ClassRoots[class.Name], n.ClassRoots[class.Provisioner], n.Roots[0])
+	return cmp.Or(n.ClassRoots[class.Name], n.ClassRoots[class.Provisioner], cmp.Or(n.Roots...))
 }
 
 // Check returns every way in which the setup does not go with the roots, which must be clean.

@@ -16,11 +16,7 @@ func (s Setup) isSharedRoot(root string) bool { return root != "" && root == s.S
 
 // IsSharedClass reports whether a class's volumes belong in the shared root.
 func (s Setup) IsSharedClass(class *storagev1.StorageClass) bool {
-	if class.Provisioner == SharedProvisioner || s.SharedRoot == "" {
-		return class.Provisioner == SharedProvisioner
-	}
-	p, _ := parseParameters(class, Node{Roots: anyNode.Roots, Setup: s})
-	return s.isSharedRoot(p.root)
+	return class.Provisioner == SharedProvisioner || s.SharedRoot != "" && parseParameters(class, Node{Setup: s}).root == s.SharedRoot
 }
 
 // IsSharedPV also goes by the path, because the PVs of other provisioners and hand-made ones lack our annotation.
@@ -49,13 +45,13 @@ func CrossesSharedRoot(dataIsShared bool) Problem {
 }
 
 // sharedProblem refuses what the shared root cannot give.
-func (r Request) sharedProblem() []Problem {
-	invalid := func(cause, cure string) []Problem {
-		return []Problem{Problemf(CodeInvalidClass, "The class %q "+cause+".", r.class.Name).WithCure("Delete the StorageClass and recreate it %s.", cure)}
+func (r Request) sharedProblem() error {
+	invalid := func(cause, cure string) error {
+		return Problemf(CodeInvalidClass, "The class %q "+cause+".", r.class.Name).WithCure("Delete the StorageClass and recreate it %s.", cure)
 	}
 	switch needsShared := r.class.Provisioner == SharedProvisioner; {
 	case needsShared && r.node.SharedRoot == "":
-		return []Problem{SharedRootOff()}
+		return SharedRootOff()
 	case needsShared && r.root != "" && !r.Shared():
 		return invalid("is for the shared root, but its parameter root names another root", "without the parameter root")
 	case !r.Shared():

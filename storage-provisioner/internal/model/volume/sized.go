@@ -73,7 +73,7 @@ func ImageFor(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Im
 	if !IsSized(class) {
 		return Image{}
 	}
-	p, _ := parseParameters(class, anyNode)
+	p := parseParameters(class, Node{})
 	image := Image{FSType: cmp.Or(p.fsType, "ext4"), Sparse: p.sparse}
 	if IsBlock(claim) {
 		image.FSType = ""
@@ -89,15 +89,15 @@ func parseFSType(value string) (string, error) {
 }
 
 // sizedProblem refuses a sized class on an agent that cannot make sized volumes.
-func (r Request) sizedProblem() []Problem {
+func (r Request) sizedProblem() error {
 	switch {
 	case !IsSized(r.class):
 	case r.node.DirectoriesOnly:
-		return []Problem{Problemf(CodeSizedVolumesOff, "The class %q creates sized volumes, which need the full addon with a privileged pod.", r.class.Name).
-			WithCure("Run `storage-provisioner install --sized-volumes`. On minikube, run `minikube addons disable storage-provisioner` first. Otherwise, create the claim again with another class.")}
+		return Problemf(CodeSizedVolumesOff, "The class %q creates sized volumes, which need the full addon with a privileged pod.", r.class.Name).
+			WithCure("Run `storage-provisioner install --sized-volumes`. On minikube, run `minikube addons disable storage-provisioner` first. Otherwise, create the claim again with another class.")
 	case r.node.Hostname() == "":
-		return []Problem{Problemf(CodeNoSuitableNode, "The node affinity of a sized volume uses the label %s, which node %s does not have.", v1.LabelHostname, r.node.Name).
-			WithCure("Add that label to the node.")}
+		return Problemf(CodeNoSuitableNode, "The node affinity of a sized volume uses the label %s, which node %s does not have.", v1.LabelHostname, r.node.Name).
+			WithCure("Add that label to the node.")
 	}
 	return nil
 }

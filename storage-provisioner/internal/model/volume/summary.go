@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -56,13 +57,14 @@ type PV struct {
 	Location                 Location
 	hostnames, nodeNames     []string // the only ones that its affinity allows, or nil
 
-	TakenOver   bool   // its provisioner is one of Setup.AlsoServe
-	Shared      bool   // it is in the shared root, and has no Location
+	TakenOver   bool // its provisioner is one of Setup.AlsoServe
+	Shared      bool // it is in the shared root, and has no Location
+	IsHostPath  bool
 	CreatesPath bool   // it is a hostPath PV whose directory the node would create if it were missing
 	MadeOn      string // the node on which local-path-provisioner made it, or ""
 
-	Move     Move // the move that is in progress
-	WasMoved bool
+	Move      Move   // the move that is in progress
+	MovedFrom string // the node that it was on before its last move, or ""
 
 	Phase        v1.PersistentVolumePhase
 	DeletePolicy bool // its reclaim policy is Delete
@@ -83,7 +85,7 @@ func SummarizePV(pv *v1.PersistentVolume) *PV {
 		hostnames: allowedValues(pv, v1.LabelHostname), nodeNames: allowedValues(pv, metav1.ObjectNameField), CreatesPath: createsPath(pv), MadeOn: pv.Annotations[annLocalPathNode],
 		Phase: pv.Status.Phase, DeletePolicy: pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete,
 		Claim: Meta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID},
-		Move:  MoveOf(pv), WasMoved: pv.Annotations[AnnMovedFrom] != "",
+		Move:  MoveOf(pv), MovedFrom: pv.Annotations[AnnMovedFrom], IsHostPath: pv.Spec.HostPath != nil,
 		Class: pv.Spec.StorageClassName, BindingKey: BindingKey(pv), Capacity: *pv.Spec.Capacity.Storage(), Modes: pv.Spec.AccessModes,
 		volumeMode: ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem),
 	}
@@ -156,8 +158,5 @@ func (c *Claim) DeepCopyObject() runtime.Object { return new(*c) }
 
 // PVName returns the name of the PV that the claim is bound to, or else of the PV that would be made for it.
 func (c *Claim) PVName() string {
-	if c.VolumeName != "" {
-		return c.VolumeName
-	}
-	return NameForUID(c.UID)
+	return cmp.Or(c.VolumeName, NameForUID(c.UID))
 }

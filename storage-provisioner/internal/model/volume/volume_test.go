@@ -20,7 +20,7 @@ func plainRequest() Request {
 	node := NodeNamed("node1")
 	node.Roots = []string{"/r", "/mnt/SSD"}
 	return Request{
-		node: node, classSettings: classSettings{parameters: parameters{pattern: defaultPattern}},
+		node: node, parameters: parameters{pattern: defaultPattern},
 		class: &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "standard"}, Provisioner: LocalProvisioner},
 		claim: &v1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db", UID: "01234567-89ab-cdef-0123-456789abcdef"},

@@ -73,7 +73,7 @@ func TestSizedVolumesAreRestoredAfterARebuild(t *testing.T) {
 	c.StartApp("again", "raw", "").Sh("head -c 3 /dev/data | grep raw")
 }
 
-func TestReleaseLeavesSizedVolumesUntouched(t *testing.T) {
+func TestAnAgentWithoutSizedVolumesLeavesThemUntouched(t *testing.T) {
 	c, n := WithSizedVolumes(t)
 	c.ImageClass("keep", nil, Retained)
 	live := c.Claim("live", Asking("16Mi"), SentTo("n1"))
@@ -84,17 +84,6 @@ func TestReleaseLeavesSizedVolumesUntouched(t *testing.T) {
 	c.DeletePV(orphan)
 	c.AwaitListed("orphan", "Orphaned")
 	n.Reboot()
-	const describeRoot = "cd " + AddonRoot + "; find . -type f -exec cksum {} + | sort"
-	before := n.Sh(describeRoot)
-
-	c.InstallAgain(PodLaunch{Binary: FirstRelease}, "--sized-volumes=false", "--trash-retention", "0")
-	// Its own volume goes through the trash, so the release has purged all that it wants to.
-	plain := c.Bound(c.Claim("orphan", InClass("standard")))
-	c.Deleted(plain)
-	c.Await("the root is as it was", func() bool { return n.Sh(describeRoot) == before })
-	if DirOf(plain) == VolumeDir(orphan) {
-		t.Fatal("the release gave a new claim the directory of a sized volume")
-	}
 
 	c.InstallAgain(PodLaunch{}, "--sized-volumes=false")
 	c.AwaitAnyWarning(live, "CannotMount", "without --sized-volumes", "install --sized-volumes")

@@ -91,6 +91,7 @@ func (s *Server) serve(conn *relay.Conn) {
 	conn.ReportProgress(func() relay.Progress {
 		return relay.Progress{Done: t.progress.Bytes.Load(), Total: cmp.Or(t.progress.Total.Load(), &safefs.Usage{}).Bytes}
 	})
+	s.Roots.AwaitOpen(t.ctx)
 	began := time.Now()
 	operation, err := t.answer()
 	// A lost connection is not the agent's failure: the user has interrupted the command, or the other node of a move

@@ -5,6 +5,9 @@ package roots
 import (
 	"context"
 	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -66,6 +69,15 @@ func (s *Set) Holder() (node, renewal string) {
 		return "", ""
 	}
 	return s.manager.lease.Holder()
+}
+
+// AwaitOpen waits a little for the shared root to be opened if its Lease names this agent, as it does just after a restart.
+// Commands then send their requests for that root here.
+func (s *Set) AwaitOpen(ctx context.Context) {
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.Check, true, func(context.Context) (bool, error) {
+		holder, _ := s.Holder()
+		return s.manager == nil || holder != s.manager.node || s.shared.Store() != nil, nil
+	})
 }
 
 // Elected opens and returns the store that this agent has by winning the election, or nil.

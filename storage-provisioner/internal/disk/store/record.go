@@ -175,9 +175,14 @@ func (r Record) hasValidPaths() bool {
 func (o operation) writeRecord(folder safefs.Dir, name string, record Record) error {
 	record.Displaced = !inNamespace(record.Path, record.Claim.Namespace)
 	record.Retention = cmp.Or(record.Retention, o.Retention)
-	err := writeJSON(folder, name+recordSuffix, record)
+	return o.despiteFullDisk(func() error { return writeJSON(folder, name+recordSuffix, record) })
+}
+
+// despiteFullDisk gives up the root's reserve for a small write without which no space could be freed.
+func (o operation) despiteFullDisk(write func() error) error {
+	err := write()
 	if isFull(err) && o.meta.Unlink(reserveFile) == nil {
-		err = writeJSON(folder, name+recordSuffix, record)
+		err = write()
 	}
 	return err
 }

@@ -160,7 +160,11 @@ func (s *Store) Listen() (net.Listener, error) {
 		if err := safefs.IgnoreMissing(o.meta.Unlink(socketFile)); err != nil {
 			return nil, err
 		}
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: o.meta.ProcPath(socketFile)})
+		var listener *net.UnixListener
+		err := o.despiteFullDisk(func() (err error) { // discard comes through the socket
+			listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: o.meta.ProcPath(socketFile)})
+			return err
+		})
 		if err != nil {
 			return nil, o.meta.Wrap("listen on", socketFile, errors.Unwrap(err))
 		}

@@ -208,3 +208,20 @@ func TestCheckRefusesAFolderThatOperationsCannotUse(t *testing.T) {
 		wantError(t, s.Check(), safefs.ErrNotDirectory)
 	}
 }
+
+func TestCommandsCanConnectToARootThatHasNoFreeInode(t *testing.T) {
+	if sandboxtest.RanAs(t, 0) {
+		return
+	}
+	s, root := freshOnTmpfs(t, "nr_inodes=64")
+	var err error
+	for i := 0; err == nil; i++ {
+		err = os.WriteFile(fmt.Sprint(root, "/other", i), nil, 0o644)
+	}
+	wantError(t, err, syscall.ENOSPC)
+	listener, err := s.Listen()
+	must(t, err)
+	conn, err := Connect(root)
+	must(t, err)
+	must(t, errors.Join(conn.Close(), listener.Close()))
+}

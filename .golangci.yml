@@ -57,7 +57,8 @@ linters:
   exclusions:
     rules:
       # A single string may be wider, so that a search for a message finds it.
-      - {linters: [lll], source: '^\s*(\w+(: +|\()|return |\w+ += )?("([^"\\]|\\.)*"|`[^`]*`?)[ ,).+]*$'}
+      - linters: [lll]
+        source: '^\s*((const )?\w+( +\w+)? += |(\w+|"[^"]*"): +|\w+\(|return )?("([^"\\]|\\.)*"|`[^`]*`?)[ ,).+}]*$'
       # The fixtures are the vocabulary of the end-to-end tests, and no other code imports them.
       - {path: e2e/, text: 'dot.imports'}
       - {path: e2e/fixture/, linters: [revive], text: '^exported:'}

@@ -39,7 +39,9 @@ func saveLayout(file string, tag name.Tag, binaries []string, r release) error {
 	if err != nil {
 		return err
 	}
-	names := map[string]string{"org.opencontainers.image.ref.name": tag.TagStr(), "io.containerd.image.name": tag.String()}
+	names := map[string]string{
+		"org.opencontainers.image.ref.name": tag.TagStr(), "io.containerd.image.name": tag.String(),
+	}
 	if err := written.AppendIndex(index, layout.WithAnnotations(names)); err != nil {
 		return err
 	}
@@ -54,7 +56,8 @@ func saveDirectory(file, dir string, created time.Time) error {
 	})
 }
 
-// pack leaves out the owners, modes and times that tar.Writer.AddFS would take from this machine. Only our program is executable.
+// pack leaves out the owners, modes and times that tar.Writer.AddFS would take from this machine. Only our program is
+// executable.
 func pack(out io.Writer, files fs.FS, created time.Time) error {
 	archive := tar.NewWriter(out)
 	err := fs.WalkDir(files, ".", func(path string, entry fs.DirEntry, err error) error {
@@ -74,7 +77,8 @@ func pack(out io.Writer, files fs.FS, created time.Time) error {
 }
 
 func addFile(archive *tar.Writer, path string, mode int64, data []byte, created time.Time) error {
-	if err := archive.WriteHeader(&tar.Header{Name: path, Mode: mode, Size: int64(len(data)), ModTime: created}); err != nil {
+	if err := archive.WriteHeader(
+		&tar.Header{Name: path, Mode: mode, Size: int64(len(data)), ModTime: created}); err != nil {
 		return err
 	}
 	_, err := archive.Write(data)

@@ -47,8 +47,9 @@ func newImage(binaryPath string, r release) (v1.Image, error) {
 		RootFS:       v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			Entrypoint: []string{"/" + program},
-			Env:        []string{"GOGC=33"}, // the agent mostly waits, so its memory matters more than its processor time
-			User:       "0:0",
+			// the agent mostly waits, so its memory matters more than its processor time
+			Env:  []string{"GOGC=33"},
+			User: "0:0",
 			Labels: map[string]string{
 				"org.opencontainers.image.title":       program,
 				"org.opencontainers.image.description": "The default storage for small Kubernetes clusters",
@@ -63,7 +64,8 @@ func newImage(binaryPath string, r release) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mutate.Append(image, mutate.Addendum{Layer: layer, History: v1.History{Created: v1.Time{Time: r.created}, CreatedBy: "make image"}})
+	return mutate.Append(image,
+		mutate.Addendum{Layer: layer, History: v1.History{Created: v1.Time{Time: r.created}, CreatedBy: "make image"}})
 }
 
 func newIndex(binaries []string, r release) (v1.ImageIndex, error) {
@@ -77,7 +79,8 @@ func newIndex(binaries []string, r release) (v1.ImageIndex, error) {
 		if err != nil {
 			return nil, err
 		}
-		images = append(images, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()}})
+		images = append(images,
+			mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: config.Platform()}})
 	}
 	return mutate.AppendManifests(empty.Index, images...), nil
 }
@@ -109,5 +112,6 @@ func newLayer(binary []byte, created time.Time) (v1.Layer, error) {
 		return nil, err
 	}
 	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(layer.Bytes())), nil }
-	return tarball.LayerFromOpener(open, tarball.WithCompressionLevel(gzip.BestCompression), tarball.WithCompressedCaching, tarball.WithMediaType(types.OCILayer))
+	return tarball.LayerFromOpener(open, tarball.WithCompressionLevel(gzip.BestCompression),
+		tarball.WithCompressedCaching, tarball.WithMediaType(types.OCILayer))
 }

@@ -38,8 +38,11 @@ func run(typed string, r release, args []string) error {
 		return fmt.Errorf("%q is not an image name such as registry.example.com/storage-provisioner:v1: %w", typed, err)
 	}
 	// A name with no host would go to Docker Hub, which the user may not mean.
-	if host, _, found := strings.Cut(typed, "/"); slices.Contains(args, "push") && (!found || !strings.ContainsAny(host, ".:")) {
-		return fmt.Errorf("%q names no registry; give one, such as IMAGE=docker.io/NAME/storage-provisioner:v1 or IMAGE=localhost:5000/storage-provisioner:dev", typed)
+	if host, _, found := strings.Cut(typed, "/"); slices.Contains(args, "push") &&
+		(!found || !strings.ContainsAny(host, ".:")) {
+		return fmt.Errorf(
+			"%q names no registry; give one, such as IMAGE=docker.io/NAME/storage-provisioner:v1 or IMAGE=localhost:5000/storage-provisioner:dev",
+			typed)
 	}
 	switch {
 	case len(args) > 0 && args[0] == "check":

@@ -15,7 +15,8 @@ func push(tag name.Tag, binaries []string, r release) error {
 		return err
 	}
 	if err := remote.WriteIndex(tag, index, remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
-		return fmt.Errorf("cannot push %s: %w; check the name, and log in with `docker login %s`", tag, err, tag.RegistryStr())
+		return fmt.Errorf("cannot push %s: %w; check the name, and log in with `docker login %s`",
+			tag, err, tag.RegistryStr())
 	}
 	digest, err := index.Digest()
 	if err == nil {

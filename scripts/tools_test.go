@@ -78,7 +78,10 @@ func TestToolsComeFromPathThenFromVerifiedReleases(t *testing.T) {
 	fetch := func(tampered string) (string, error) {
 		url := releases(t, tampered)
 		cmd := exec.Command("./tools", "cluster", "helm")
-		cmd.Env = []string{"PATH=" + onPath, "TOOLS_DIR=" + tools, "KUBERNETES_RELEASES=" + url, "ETCD_RELEASES=" + url, "HELM_RELEASES=" + url}
+		cmd.Env = []string{
+			"PATH=" + onPath, "TOOLS_DIR=" + tools, "KUBERNETES_RELEASES=" + url, "ETCD_RELEASES=" + url,
+			"HELM_RELEASES=" + url,
+		}
 		out, err := cmd.CombinedOutput()
 		return string(out), err
 	}
@@ -86,15 +89,20 @@ func TestToolsComeFromPathThenFromVerifiedReleases(t *testing.T) {
 	for file, program := range map[string]string{"SHA256SUMS": "etcd", "kube-scheduler": "kube-scheduler"} {
 		must(t, os.RemoveAll(tools))
 		out, err := fetch(file)
-		if _, absent := os.Lstat(filepath.Join(tools, "bin", program)); err == nil || !strings.Contains(out, "checksum") || absent == nil {
+		if _, absent := os.Lstat(filepath.Join(tools, "bin", program)); err == nil ||
+			!strings.Contains(out, "checksum") || absent == nil {
 			t.Fatalf("with %s tampered: %v: %s", file, err, out)
 		}
 	}
 	if out, err := fetch(""); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	for name, want := range map[string]string{"kubectl": "v1.34.9", "kube-apiserver": "v1.34.3", "kube-scheduler": "v1.34.3", "etcd": "v1.34.3", "helm": "v1.34.3"} {
-		if out, err := exec.Command(filepath.Join(tools, "bin", name)).Output(); err != nil || !strings.Contains(string(out), want) {
+	for name, want := range map[string]string{
+		"kubectl": "v1.34.9", "kube-apiserver": "v1.34.3", "kube-scheduler": "v1.34.3", "etcd": "v1.34.3",
+		"helm": "v1.34.3",
+	} {
+		if out, err := exec.Command(filepath.Join(tools, "bin", name)).Output(); err != nil ||
+			!strings.Contains(string(out), want) {
 			t.Errorf("%s: got %q (%v), want %s", name, out, err, want)
 		}
 	}

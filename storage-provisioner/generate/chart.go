@@ -104,7 +104,9 @@ func document(object *manifest.Object) string {
 		cutPod(object)
 	case manifest.PolicyKind:
 		variables := object.Object["spec"].(map[string]any)["variables"].([]any)
-		for i, list := range []string{`include "storage-provisioner.directories" .`, ".Values.alsoServe | default list | toJson"} {
+		for i, list := range []string{
+			`include "storage-provisioner.directories" .`, ".Values.alsoServe | default list | toJson",
+		} {
 			variables[i].(map[string]any)["expression"] = hole{text: "{{ " + list + " | toJson }}"}
 		}
 	}

@@ -13,12 +13,14 @@ import (
 // overlay returns a kustomization that patches the objects of base into those of wanted. resources must name the files
 // of any further objects.
 func overlay(base, wanted manifest.Options, resources, comment string) string {
-	text := fmt.Sprintf("# %s\n# %s\napiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: %s\npatches:\n",
+	text := fmt.Sprintf(
+		"# %s\n# %s\napiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: %s\npatches:\n",
 		notice, comment, resources)
 	changed := manifest.Objects(wanted)
 	for _, object := range manifest.Objects(base) {
 		if patch := diff("", object.Object, find(changed, object).Object); patch != "" {
-			text += fmt.Sprintf("  - target: {kind: %s, name: %s}\n    patch: |-\n%s", object.GetKind(), object.GetName(), patch)
+			text += fmt.Sprintf("  - target: {kind: %s, name: %s}\n    patch: |-\n%s",
+				object.GetKind(), object.GetName(), patch)
 		}
 	}
 	return text

@@ -23,7 +23,9 @@ func TestAddonOnALoneTaintedMaster(t *testing.T) {
 	c.WantPinned(c.FilledOn("master", c.Claim("at-once")), "ip-10-0-0-1")
 
 	claim := c.Claim("waits", InClass("local"))
-	c.Pod("waits", "waits", "", func(pod *v1.Pod) { pod.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}} })
+	c.Pod("waits", "waits", "", func(pod *v1.Pod) {
+		pod.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
+	})
 	c.WantPinned(c.FilledOn("master", claim), "ip-10-0-0-1")
 	if got := c.Scheduled("waits"); got != "master" {
 		t.Fatalf("the pod is on %q", got)
@@ -52,14 +54,17 @@ func TestAddonExpandsAlsoAfterACrash(t *testing.T) {
 
 func TestClaimsLifeInEveryAccessMode(t *testing.T) {
 	f := InParallel(t)
-	for _, mode := range []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce, v1.ReadOnlyMany, v1.ReadWriteMany, v1.ReadWriteOncePod} {
+	for _, mode := range []v1.PersistentVolumeAccessMode{
+		v1.ReadWriteOnce, v1.ReadOnlyMany, v1.ReadWriteMany, v1.ReadWriteOncePod,
+	} {
 		name := strings.ToLower(string(mode))
 		volume := f.Filled(name, func(c *PVC) {
 			c.Spec.AccessModes = []v1.PersistentVolumeAccessMode{mode}
 			c.Labels = map[string]string{"addonmanager.kubernetes.io/mode": "Reconcile"}
 		})
 		f.WantPinned(volume, Home)
-		if DirOf(volume) != f.PathOf(f.Latest(NewClaim(name))) || volume.Spec.Capacity.Storage().String() != "1Gi" || len(volume.Labels) > 0 ||
+		if DirOf(volume) != f.PathOf(f.Latest(NewClaim(name))) || volume.Spec.Capacity.Storage().String() != "1Gi" ||
+			len(volume.Labels) > 0 ||
 			!slices.Equal(volume.Finalizers, []string{"kubernetes.io/pv-protection"}) {
 			t.Fatalf("got %+v", volume)
 		}

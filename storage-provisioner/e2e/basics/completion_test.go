@@ -15,7 +15,9 @@ func TestCompletionInBashAndThroughKubectl(t *testing.T) {
 	f.Claim("data-before", InClass(""), Annotated("storage-provisioner/snapshot-of", "data"))
 	// The function stands in for the package bash-completion, which only splits the line into words.
 	setUp := fmt.Sprintf(`set +eu; mkdir -p bin; PATH=$PWD/bin:%q/.tools/bin:$PATH
-		for name in storage-provisioner kubectl-storage_provisioner kubectl_complete-storage_provisioner; do ln -sf %q bin/$name; done
+		for name in storage-provisioner kubectl-storage_provisioner kubectl_complete-storage_provisioner; do
+			ln -sf %q bin/$name
+		done
 		_init_completion() { words=("${COMP_WORDS[@]}") cword=$COMP_CWORD cur=${COMP_WORDS[-1]}; }
 		source <(storage-provisioner completion bash)
 		`, Checkout, Binary)

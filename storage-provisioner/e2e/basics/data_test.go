@@ -18,17 +18,22 @@ import (
 func TestExportAndImportUnderStockRights(t *testing.T) {
 	f := InParallel(t)
 	db := f.Filled("db", Asking("3Gi"), Annotated("note", "kept"), func(c *PVC) {
-		c.Labels, c.Spec.AccessModes = map[string]string{"app": "shop"}, []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
+		c.Labels, c.Spec.AccessModes = map[string]string{"app": "shop"},
+			[]v1.PersistentVolumeAccessMode{v1.ReadWriteMany}
 	})
-	f.Sh("cd " + DirOf(db) + "; mkdir -p a/b; ln data a/link; ln -s ../data a/soft; truncate -s 1G a/b/sparse; echo end >>a/b/sparse")
+	f.Sh(
+		"cd " + DirOf(db) +
+			"; mkdir -p a/b; ln data a/link; ln -s ../data a/soft; truncate -s 1G a/b/sparse; echo end >>a/b/sparse")
 
 	f.WantText(f.Sh("sp export db -f db.tar.gz"), "Exported claim "+f.NS+"/db")
-	if said := f.Sh("mkdir out; tar -xzf db.tar.gz -C out; diff -r out " + DirOf(db) + "; stat -c %a db.tar.gz"); said != "600" {
+	if said := f.Sh(
+		"mkdir out; tar -xzf db.tar.gz -C out; diff -r out " + DirOf(db) + "; stat -c %a db.tar.gz"); said != "600" {
 		f.Fatalf("GNU tar or stat says %q", said)
 	}
 	f.Sh("sp import copy -f db.tar.gz; sp export copy -f - | sp import piped -f -")
 	copied := f.Latest(NewClaim("piped"))
-	if copied.Labels["app"] != "shop" || copied.Annotations["note"] != "kept" || copied.Spec.Resources.Requests.Storage().String() != "3Gi" ||
+	if copied.Labels["app"] != "shop" || copied.Annotations["note"] != "kept" ||
+		copied.Spec.Resources.Requests.Storage().String() != "3Gi" ||
 		copied.Spec.AccessModes[0] != v1.ReadWriteMany || copied.Annotations["storage-provisioner/restore-from"] != "" {
 		f.Fatalf("got %+v", copied)
 	}
@@ -44,8 +49,12 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	f.RefusedIn("export db --node other -f "+f.Scratch+"/db.tar.gz", "is not on node")
 
 	// A bad archive leaves neither a claim nor data, which the fixture checks at the end.
-	f.Sh("sp export db -f db.tar; head -c 4096 db.tar >cut.tar; head -c -9 db.tar.gz >cut.tgz; tar -cPf escapes.tar out/data out/../out/data; printf 'PK\\3\\4' >db.zip")
-	for file, want := range map[string]string{"cut.tar": "is truncated", "cut.tgz": "is truncated", "escapes.tar": "points outside the volume", "db.zip": "a zip file", "missing.tar": "no such file"} {
+	f.Sh(
+		"sp export db -f db.tar; head -c 4096 db.tar >cut.tar; head -c -9 db.tar.gz >cut.tgz; tar -cPf escapes.tar out/data out/../out/data; printf 'PK\\3\\4' >db.zip")
+	for file, want := range map[string]string{
+		"cut.tar": "is truncated", "cut.tgz": "is truncated", "escapes.tar": "points outside the volume",
+		"db.zip": "a zip file", "missing.tar": "no such file",
+	} {
 		f.RefusedIn("import bad -f "+f.Scratch+"/"+file, want)
 		f.WantNoClaim("bad")
 	}
@@ -61,7 +70,10 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	if info, err := os.Stat(DirOf(f.PVOf("foreign"))); err != nil || info.Mode().Perm() != 0o777 {
 		f.Fatalf("got %v, %v", info, err)
 	}
-	if mode := f.Sh("chmod 750 " + DirOf(f.PVOf("foreign")) + "; tar -C out -cf - data | sp import foreign -f - --replace >/dev/null; stat -c %a " + DirOf(f.PVOf("foreign"))); mode != "750" {
+	if mode := f.Sh(
+		"chmod 750 " + DirOf(f.PVOf("foreign")) +
+			"; tar -C out -cf - data | sp import foreign -f - --replace >/dev/null; stat -c %a " +
+			DirOf(f.PVOf("foreign"))); mode != "750" {
 		f.Fatalf("replacing the contents has changed the volume's mode to %s", mode)
 	}
 
@@ -74,7 +86,8 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	f.Sh("sp export db -f db.tar.gz --overwrite; sp export db -f db.tar.gz")
 	f.Sh("rm backup/{copy,piped}.tar.gz")
 	f.Deleted(f.PVOf("foreign"))
-	f.WantText(f.Sh("sp import --all -f backup --replace"), "now has the contents of the archive in", "as claim "+f.NS+"/foreign")
+	f.WantText(f.Sh("sp import --all -f backup --replace"), "now has the contents of the archive in",
+		"as claim "+f.NS+"/foreign")
 	f.WantData(DirOf(f.PVOf("db")), "db")
 }
 
@@ -103,7 +116,8 @@ spec:
   capacity: {storage: 1Gi}
   storageClassName: by-hand
   local: {path: /mnt/disk}
-  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [n1]}]}]}}
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In,
+    values: [n1]}]}]}}
 `)
 	byHand := c.Bound(c.Claim("disk", InClass("by-hand")))
 	code, said, failure := c.Run("move", "--from", "n1")
@@ -145,14 +159,17 @@ func TestUndelete(t *testing.T) {
 	f.WantText(f.CLI("restore", "db", "-n", f.NS), newer.Name, "newest of 2", "is Bound")
 	claim, restored := f.Latest(NewClaim("db")), f.PVOf("db")
 	f.WantData(f.PathOf(claim), "newer")
-	if !maps.Equal(claim.Labels, map[string]string{"app.kubernetes.io/managed-by": "Helm", "added": "later"}) || claim.Annotations["meta.helm.sh/release-name"] != "shop" ||
-		*claim.Spec.StorageClassName != "late" || claim.Spec.AccessModes[0] != v1.ReadWriteMany || restored.Spec.Capacity.Storage().String() != "3Gi" || len(f.Warnings(claim)) > 0 {
+	if !maps.Equal(claim.Labels, map[string]string{"app.kubernetes.io/managed-by": "Helm", "added": "later"}) ||
+		claim.Annotations["meta.helm.sh/release-name"] != "shop" ||
+		*claim.Spec.StorageClassName != "late" || claim.Spec.AccessModes[0] != v1.ReadWriteMany ||
+		restored.Spec.Capacity.Storage().String() != "3Gi" || len(f.Warnings(claim)) > 0 {
 		t.Fatalf("got %+v, with the warnings %v", claim, f.Warnings(claim))
 	}
 	f.Apply(helmClaim)
 
 	listed := f.AwaitListed("db", "Trashed")
-	if listed.Volume != older.Name || listed.Expires.Sub(listed.Deleted) != time.Hour || *listed.UsedBytes != f.DiskUsage(f.TrashOf(f.Root, older)[0], "-B1") {
+	if listed.Volume != older.Name || listed.Expires.Sub(listed.Deleted) != time.Hour ||
+		*listed.UsedBytes != f.DiskUsage(f.TrashOf(f.Root, older)[0], "-B1") {
 		t.Fatalf("got %+v", listed)
 	}
 	f.WantText(f.CLI("volumes", "-n", f.NS), "db\tTrashed\t"+Home+"\t1Gi\t", "in 59m\t"+older.Name)

@@ -26,12 +26,15 @@ func TestAddonDoctorCuresClasses(t *testing.T) {
 	c.Cure(found, empty)
 	// Run again by mistake, the cure must not delete what is now a claim with data.
 	volume := c.FilledOn("a", empty)
-	if _, err := Shell(found.Commands[0] + " 2>&1"); err == nil || c.Latest(empty).Spec.VolumeName != volume.Name || c.Latest(empty).DeletionTimestamp != nil {
+	if _, err := Shell(found.Commands[0] + " 2>&1"); err == nil || c.Latest(empty).Spec.VolumeName != volume.Name ||
+		c.Latest(empty).DeletionTimestamp != nil {
 		t.Fatalf("the second run gave %v and left %+v", err, c.Latest(empty))
 	}
 
 	typo := c.Claim("typo", InClass("standrad"))
-	old := c.Claim("old", func(claim *PVC) { claim.Annotations = map[string]string{v1.BetaStorageClassAnnotation: "standrad"} })
+	old := c.Claim("old", func(claim *PVC) {
+		claim.Annotations = map[string]string{v1.BetaStorageClassAnnotation: "standrad"}
+	})
 	c.Cure(c.Finds("class-missing", "nearest name is standard", "/typo", "/old"), typo, old)
 
 	chart := c.Claim("chart", InClass("gp2"))

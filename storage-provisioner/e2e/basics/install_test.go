@@ -25,7 +25,8 @@ func TestAddonInstallUpgradeUninstallAndAgain(t *testing.T) {
 	c.WantNothingOfOurs()
 
 	out := c.InstallWhile(func() { c.StartAgent("n1") }, "--image", AddonImage, "--root", c.Roots[0])
-	c.WantText(out, "node n1: serving", "node down: not reporting", "is serving", c.NS+"/classless", c.NS+`/mistyped: its class "standrad"`)
+	c.WantText(out, "node n1: serving", "node down: not reporting", "is serving", c.NS+"/classless",
+		c.NS+`/mistyped: its class "standrad"`)
 	if strings.Contains(out, "/early") {
 		t.Fatalf("a claim that gets the default is named:\n%s", out)
 	}
@@ -37,7 +38,8 @@ func TestAddonInstallUpgradeUninstallAndAgain(t *testing.T) {
 		t.Fatal("installing again replaced the pod or took the lock")
 	}
 	c.InstallWhile(func() { c.ReplaceAgent(pod) }, "--image", "example.com/storage-provisioner:v2")
-	if container := c.PodOn("n1").Spec.Containers[0]; container.Image != "example.com/storage-provisioner:v2" || container.Args[0] != "--root="+c.Roots[0] {
+	if container := c.PodOn("n1").Spec.Containers[0]; container.Image != "example.com/storage-provisioner:v2" ||
+		container.Args[0] != "--root="+c.Roots[0] {
 		t.Fatalf("got %+v", container)
 	}
 
@@ -66,8 +68,10 @@ func TestAddonByKubectl(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
 	for folder, target := range map[string]string{"base": "kubectl", "minikube": "minikube"} {
 		built := helmtest.ObjectsIn(t, c.Kubectl("kustomize", filepath.Join(Checkout, "addons", folder)))
-		if printed := helmtest.ObjectsIn(t, c.CLI("manifests", "--for", target, "--image", AddonImage)); !slices.Equal(built, printed) {
-			t.Errorf("addons/%s gives\n%s\nand the binary\n%s", folder, strings.Join(built, "\n"), strings.Join(printed, "\n"))
+		if printed := helmtest.ObjectsIn(t,
+			c.CLI("manifests", "--for", target, "--image", AddonImage)); !slices.Equal(built, printed) {
+			t.Errorf("addons/%s gives\n%s\nand the binary\n%s",
+				folder, strings.Join(built, "\n"), strings.Join(printed, "\n"))
 		}
 	}
 	c.CLI("manifests", "--for", "kops", "--image", AddonImage, "--output-dir", c.Scratch)
@@ -80,7 +84,9 @@ func TestAddonByKubectl(t *testing.T) {
 	c.FilledFor("n1", "data")
 
 	c.Must(Admin.StorageV1().StorageClasses().Delete(Ctx, "cloud", AtOnce))
-	for _, step := range []struct{ asked, want string }{{"auto", ""}, {"local", "local"}, {"auto", "local"}, {"none", ""}} {
+	for _, step := range []struct{ asked, want string }{
+		{"auto", ""}, {"local", "local"}, {"auto", "local"}, {"none", ""},
+	} {
 		c.ApplyManifests("--default-class", step.asked)
 		c.AwaitDefault(step.want)
 	}

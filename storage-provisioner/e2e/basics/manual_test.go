@@ -22,7 +22,9 @@ func TestAddonServesTheManualsExamples(t *testing.T) {
 	unused = slices.DeleteFunc(unused, func(file string) bool { return file == SharedExample })
 	apply := func(example string) {
 		file := Checkout + "/docs/examples/" + example + ".yaml"
-		c.Await("the namespace has its service account", func() bool { return c.Kubectl("get", "serviceaccounts", "-n", c.NS, "-o", "name") != "" })
+		c.Await("the namespace has its service account", func() bool {
+			return c.Kubectl("get", "serviceaccounts", "-n", c.NS, "-o", "name") != ""
+		})
 		c.Kubectl("apply", "-n", c.NS, "-f", file)
 		unused = slices.DeleteFunc(unused, func(other string) bool { return other == file })
 	}
@@ -42,15 +44,21 @@ func TestAddonServesTheManualsExamples(t *testing.T) {
 
 	apply("class")
 	private := c.Bound(c.Claim("example", InClass("private")))
-	if info, err := os.Stat(c.Dir(private)); err != nil || info.Mode().Perm() != 0o770 || !strings.HasSuffix(DirOf(private), "/example-"+private.Name) {
+	if info, err := os.Stat(c.Dir(private)); err != nil || info.Mode().Perm() != 0o770 ||
+		!strings.HasSuffix(DirOf(private), "/example-"+private.Name) {
 		t.Errorf("got %v (%v) at %s", info, err, DirOf(private))
 	}
 
 	apply("quota")
 	// Kubernetes enforces a quota once its controller has counted the namespace's claims.
-	for class, want := range map[string]string{"sized": "limited: sized.storageclass.storage.k8s.io/requests.storage=20Gi", "local": "limited: local.storageclass"} {
+	for class, want := range map[string]string{
+		"sized": "limited: sized.storageclass.storage.k8s.io/requests.storage=20Gi",
+		"local": "limited: local.storageclass",
+	} {
 		c.Await("the quota refuses a claim of the class "+class, func() bool {
-			_, err := Admin.CoreV1().PersistentVolumeClaims(c.NS).Create(Ctx, NewClaim("large", InClass(class), Asking("21Gi")), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			_, err := Admin.CoreV1().PersistentVolumeClaims(c.NS).Create(Ctx,
+				NewClaim("large", InClass(class), Asking("21Gi")),
+				metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			return err != nil && strings.Contains(err.Error(), want)
 		})
 	}

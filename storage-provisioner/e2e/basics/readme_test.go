@@ -12,7 +12,8 @@ import (
 )
 
 // variable matches what differs from run to run: ages, generated names, and the figures of the disk.
-var variable = regexp.MustCompile(`\b(\d+[smh])+\b|pvc-[0-9a-f-]+|/storage-provisioner-\w{5}|(?m:(^node-1 +/var/lib/storage-provisioner).*)`)
+var variable = regexp.MustCompile(
+	`\b(\d+[smh])+\b|pvc-[0-9a-f-]+|/storage-provisioner-\w{5}|(?m:(^node-1 +/var/lib/storage-provisioner).*)`)
 
 func withoutVariableParts(output string) string {
 	return strings.Join(strings.Fields(variable.ReplaceAllString(output, "$2*")), " ")
@@ -35,7 +36,8 @@ func TestReadmeShowsRealOutput(t *testing.T) {
 	c.AwaitListed("uploads", "Trashed")
 	c.Await("every volume is measured", func() bool {
 		_, out, _ := c.Run("volumes", "-n", c.NS)
-		return strings.Contains(out, "\t12.0Mi") && strings.Contains(out, "\t40.0Mi") && strings.Contains(out, "\t3.0Mi")
+		return strings.Contains(out, "\t12.0Mi") && strings.Contains(out, "\t40.0Mi") &&
+			strings.Contains(out, "\t3.0Mi")
 	})
 	c.Finds("class-missing")
 
@@ -43,7 +45,8 @@ func TestReadmeShowsRealOutput(t *testing.T) {
 	for _, name := range []string{"volumes", "doctor"} {
 		_, shown, _ := strings.Cut(readme, "\n$ storage-provisioner "+name+" -n store\n")
 		shown, _, _ = strings.Cut(shown, "```")
-		if printed := c.OnTerminal([]string{"NO_COLOR=1"}, name, "-n", c.NS); withoutVariableParts(printed) != withoutVariableParts(shown) {
+		if printed := c.OnTerminal([]string{"NO_COLOR=1"}, name, "-n",
+			c.NS); withoutVariableParts(printed) != withoutVariableParts(shown) {
 			t.Errorf("%s prints\n%s\nand the README shows\n%s", name, printed, shown)
 		}
 	}

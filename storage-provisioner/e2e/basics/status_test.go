@@ -28,14 +28,17 @@ func TestAddonStatusAndVolumesForAnAdministratorAndADeveloper(t *testing.T) {
 	c.StartAgent("b")
 	c.AwaitDisks(2)
 	version := strings.Fields(c.CLI("version"))[1]
-	c.WantText(awaitOutput(c.Fixture, "Leader:        "+c.LeaderBut("")+"\n", "status"), "Image:         "+AddonImage, "Namespace:     kube-system", "--trash-retention=2h",
+	c.WantText(awaitOutput(c.Fixture, "Leader:        "+c.LeaderBut("")+"\n", "status"), "Image:         "+AddonImage,
+		"Namespace:     kube-system", "--trash-retention=2h",
 		"Default class: "+c.Defaults(), "a\tserving\t"+version+"\t"+AddonRoot+"\t", "b\tserving\t")
 
 	c.FilledFor("a", "data")
 	developer := c.Developer("edit").Kubeconfig
-	c.WantText(awaitOutput(c.Fixture, "Image:         unknown", "status", developer), "Leader:        unknown", "storage-provisioner-view")
+	c.WantText(awaitOutput(c.Fixture, "Image:         unknown", "status", developer), "Leader:        unknown",
+		"storage-provisioner-view")
 	screen := c.OnTerminal([]string{"NO_COLOR=1"}, "volumes", "-n", c.NS, developer)
-	c.WantText(strings.Join(strings.Fields(screen), " "), "CLAIM NODE REQUESTED PODS AGE CLASS data a 1Gi data ", "storage-provisioner-view")
+	c.WantText(strings.Join(strings.Fields(screen), " "), "CLAIM NODE REQUESTED PODS AGE CLASS data a 1Gi data ",
+		"storage-provisioner-view")
 
 	c.Running["b"].Stop()
 	c.WantText(awaitOutput(c.Fixture, "b\tnot running\t", "status"), "a\tserving\t", "doctor -A")
@@ -45,7 +48,8 @@ func TestAddonStatusAndVolumesForAnAdministratorAndADeveloper(t *testing.T) {
 func TestStatusUnderStockRights(t *testing.T) {
 	f := NewFixture(t)
 	agent := f.Start()
-	f.WantText(awaitOutput(f, Home+"\tserving\t-\t"+f.Root+"\t", "status"), "Image:         "+StockPod.Spec.Containers[0].Image,
+	f.WantText(awaitOutput(f, Home+"\tserving\t-\t"+f.Root+"\t", "status"),
+		"Image:         "+StockPod.Spec.Containers[0].Image,
 		"Leader:        "+Home, "Default class: standard", Away+"\tno agent", "serves one node")
 	agent.Stop()
 	f.WantText(f.CLI("status"), Home+"\tnot running\t", "Leader:        none", "no working agent")

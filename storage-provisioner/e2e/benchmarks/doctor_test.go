@@ -54,7 +54,10 @@ func BenchmarkDoctor(b *testing.B) {
 	for b.Loop() {
 		for range doctorRuns {
 			kubectl := exec.Command(filepath.Join(Checkout, ".tools/bin/kubectl"), "get", "pvc,pv,pods,events", "-A")
-			kubectl.Env = []string{"KUBECONFIG=" + filepath.Join(StateDir, "admin.conf"), "KUBECACHEDIR=" + filepath.Join(StateDir, "cache")}
+			kubectl.Env = []string{
+				"KUBECONFIG=" + filepath.Join(StateDir, "admin.conf"),
+				"KUBECACHEDIR=" + filepath.Join(StateDir, "cache"),
+			}
 			turn("kubectl", kubectl, 0)
 			turn("doctor", Command("doctor", "-A"), 1)
 		}

@@ -91,7 +91,8 @@ func BenchmarkAgainstTheFloor(b *testing.B) {
 func (r *bench) floorClaim(name string) {
 	claim, err := Admin.CoreV1().PersistentVolumeClaims(r.NS).Create(Ctx, NewClaim(name, InClass("floor")), Create)
 	if err == nil {
-		_, err = Admin.CoreV1().PersistentVolumes().Create(Ctx, NewPV(NameFor(claim), "/floor/"+name, ProvisionedFor(claim, floorName)), Create)
+		_, err = Admin.CoreV1().PersistentVolumes().Create(Ctx,
+			NewPV(NameFor(claim), "/floor/"+name, ProvisionedFor(claim, floorName)), Create)
 	}
 	if err != nil {
 		r.Error(err)
@@ -99,7 +100,8 @@ func (r *bench) floorClaim(name string) {
 }
 
 func (r *bench) agentClaim(name string) {
-	if _, err := Admin.CoreV1().PersistentVolumeClaims(r.NS).Create(Ctx, NewClaim(name, InClass("standard")), Create); err != nil {
+	if _, err := Admin.CoreV1().PersistentVolumeClaims(r.NS).Create(Ctx, NewClaim(name, InClass("standard")),
+		Create); err != nil {
 		r.Error(err)
 	}
 }
@@ -178,16 +180,20 @@ func (r *bench) memory(field string) float64 {
 // table takes rows whose cells are parted by tabs, and prints them aligned.
 func table(f *Fixture) (row func(format string, args ...any), flush func()) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	return func(format string, args ...any) { f.Do(fmt.Fprintf(table, format+"\n", args...)) }, func() { f.Must(table.Flush()) }
+	return func(format string, args ...any) { f.Do(fmt.Fprintf(table, format+"\n", args...)) }, func() {
+		f.Must(table.Flush())
+	}
 }
 
 func (r *bench) report(b *testing.B) {
 	row, flush := table(r.Fixture)
 	row("\nMedian (range) of %d rounds on %d cores\tFloor\tProvisioner\tRatio", b.N, runtime.NumCPU())
 	for _, measure := range []string{toBound, burstPVs, burstBound, deletion} {
-		row("%s\t%s\t%s\t%.2f", measure, r.floor.describe(measure), r.ours.describe(measure), r.ours.median(measure)/r.floor.median(measure))
+		row("%s\t%s\t%s\t%.2f", measure, r.floor.describe(measure), r.ours.describe(measure),
+			r.ours.median(measure)/r.floor.median(measure))
 	}
-	row("%s\t\t%s\t%.1f of the floor's claim to Bound", restart, r.ours.describe(restart), r.ours.median(restart)/r.floor.median(toBound))
+	row("%s\t\t%s\t%.1f of the floor's claim to Bound",
+		restart, r.ours.describe(restart), r.ours.median(restart)/r.floor.median(toBound))
 	row("%s\t\t%.1f MB, and at most %.1f\t", idleMemory, r.ours.median(idleMemory), slices.Max(r.ours[idleMemory]))
 	row("%s\t\t%.1f MB\t", busyMemory, r.ours.median(busyMemory))
 	layers, err := r.Image().Layers()

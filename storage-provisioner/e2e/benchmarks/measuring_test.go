@@ -66,7 +66,8 @@ func BenchmarkMeasuring(b *testing.B) {
 	f.Start()
 	b.Logf("claim to Bound: %s empty, %s walking", empty.describe(toBound), walking.describe(toBound))
 	b.Logf("peak memory: %.1f MB empty, %.1f MB walking", empty.median(busyMemory), walking.median(busyMemory))
-	b.Logf("the claims were done after at most %.0f ms, and the figure came after %s", slices.Max(walking["claims"]), walking.describe(walk))
+	b.Logf("the claims were done after at most %.0f ms, and the figure came after %s",
+		slices.Max(walking["claims"]), walking.describe(walk))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(walking.median(toBound)/empty.median(toBound), "bind/empty")
 	b.ReportMetric(walking.median(busyMemory)/empty.median(busyMemory), "memory/empty")

@@ -168,7 +168,9 @@ func (r *scale) measureBatches() {
 
 func (r *scale) measureIdle() {
 	time.Sleep(betweenPhases)
-	r.ours[idleCPU] = []float64{100 * r.processorTime(func() { time.Sleep(idleSpell) }) / float64(idleSpell.Milliseconds())}
+	r.ours[idleCPU] = []float64{
+		100 * r.processorTime(func() { time.Sleep(idleSpell) }) / float64(idleSpell.Milliseconds()),
+	}
 	r.noteMemory(idleMemory)
 }
 
@@ -215,7 +217,10 @@ func BenchmarkScaleOfPods(b *testing.B) {
 	before := r.memory("VmRSS:")
 	r.Kubectl("wait", "--for=create", "-n", r.NS, "serviceaccount/default")
 	workqueue.ParallelizeUntil(Ctx, burstClients, podCount, func(i int) {
-		pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("idle-", i)}, Spec: v1.PodSpec{NodeName: "n1", Containers: []v1.Container{{Name: "app", Image: "app"}}}}
+		pod := &v1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("idle-", i)},
+			Spec:       v1.PodSpec{NodeName: "n1", Containers: []v1.Container{{Name: "app", Image: "app"}}},
+		}
 		if _, err := Admin.CoreV1().Pods(r.NS).Create(Ctx, pod, Create); err != nil {
 			r.Error(err)
 		}
@@ -235,5 +240,7 @@ func BenchmarkScaleOfPods(b *testing.B) {
 	row("Peak while %d are made\t%.1f\t%.1f", podCount, watched, watched-before)
 	row("Peak when started with those there\t%.1f\t%.1f", listed, listed-before)
 	flush()
-	workqueue.ParallelizeUntil(Ctx, burstClients, podCount, func(i int) { _ = Admin.CoreV1().Pods(r.NS).Delete(Ctx, fmt.Sprint("idle-", i), AtOnce) })
+	workqueue.ParallelizeUntil(Ctx, burstClients, podCount, func(i int) {
+		_ = Admin.CoreV1().Pods(r.NS).Delete(Ctx, fmt.Sprint("idle-", i), AtOnce)
+	})
 }

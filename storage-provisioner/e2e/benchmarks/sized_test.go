@@ -21,7 +21,8 @@ func BenchmarkSizedClaims(b *testing.B) {
 	c.ImageClass("fleeting", map[string]string{"trashRetention": "0"})
 	seen, took := watchTally(c.Context(), c.Fixture), samples{}
 	kinds := map[string][]func(*PVC){
-		"Directory": {InClass("local")}, "Sized, 1 GiB": {InClass("fleeting")}, "Sized, 50 GiB": {InClass("fleeting"), Asking("50Gi")},
+		"Directory": {InClass("local")}, "Sized, 1 GiB": {InClass("fleeting")},
+		"Sized, 50 GiB": {InClass("fleeting"), Asking("50Gi")},
 	}
 	each := UsualOr(7, 1)
 	names := []string{"Directory", "Sized, 1 GiB", "Sized, 50 GiB"}
@@ -52,7 +53,8 @@ func BenchmarkSizedIO(b *testing.B) {
 		sandboxtest.Lacks(b, "fio")
 	}
 	c, n := WithSizedVolumes(b)
-	const write, read, transactions = "fio, sequential write (MB/s)", "fio, sequential read (MB/s)", "pgbench (transactions/s)"
+	const write, read, transactions = "fio, sequential write (MB/s)", "fio, sequential read (MB/s)",
+		"pgbench (transactions/s)"
 	classes, apps, rates := []string{"local", "sized"}, map[string]*App{}, map[string]samples{"local": {}, "sized": {}}
 	for _, class := range classes {
 		c.Bound(c.Claim(class, InClass(class), Asking(UsualOr("4Gi", "256Mi")), SentTo("n1")))
@@ -72,7 +74,8 @@ func BenchmarkSizedIO(b *testing.B) {
 			}
 		}
 		// fio drops the file from the cache before it starts, and the write includes its sync.
-		flags := " --name=file --directory=/data --bs=1m --end_fsync=1 --output-format=json --size=" + UsualOr("1g", "2m")
+		flags := " --name=file --directory=/data --bs=1m --end_fsync=1 --output-format=json --size=" +
+			UsualOr("1g", "2m")
 		c.Must(json.Unmarshal([]byte(a.Sh(fio+flags+" --rw="+mode)), &report))
 		return (report.Jobs[0].Read.Bytes + report.Jobs[0].Write.Bytes) / 1e6
 	}
@@ -85,7 +88,8 @@ func BenchmarkSizedIO(b *testing.B) {
 			a.Sh("rm /data/file.*; sync")
 			db := a.Postgres()
 			db.Start()
-			s[transactions] = append(s[transactions], db.Pgbench("--client=4", UsualOr("--time=15", "--transactions=5")))
+			s[transactions] = append(s[transactions],
+				db.Pgbench("--client=4", UsualOr("--time=15", "--transactions=5")))
 			db.Stop()
 		}
 		slices.Reverse(classes)
@@ -96,7 +100,8 @@ func BenchmarkSizedIO(b *testing.B) {
 		describe := func(s samples) string {
 			return fmt.Sprintf("%.0f (%.0f-%.0f)", s.median(measure), slices.Min(s[measure]), slices.Max(s[measure]))
 		}
-		row("%s\t%s\t%s\t%.2f", measure, describe(rates["local"]), describe(rates["sized"]), rates["sized"].median(measure)/rates["local"].median(measure))
+		row("%s\t%s\t%s\t%.2f", measure, describe(rates["local"]), describe(rates["sized"]),
+			rates["sized"].median(measure)/rates["local"].median(measure))
 	}
 	flush()
 	b.ReportMetric(0, "ns/op")

@@ -36,7 +36,8 @@ func watchTally(ctx context.Context, f *Fixture) *tally {
 		Handler:    t.counter(&t.counts.bound),
 	}))
 	f.Do(volumes.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, obj any) {
-		if volume := obj.(*PV); volume.Spec.StorageClassName == "floor" && volume.Status.Phase == v1.VolumeReleased && volume.DeletionTimestamp == nil {
+		if volume := obj.(*PV); volume.Spec.StorageClassName == "floor" && volume.Status.Phase == v1.VolumeReleased &&
+			volume.DeletionTimestamp == nil {
 			go func() { _ = Admin.CoreV1().PersistentVolumes().Delete(ctx, volume.Name, AtOnce) }()
 		}
 	}}))

@@ -18,7 +18,8 @@ import (
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
-// transferBench has two agents as plain processes. Their exec also has the two verbs of the baseline, which run GNU tar.
+// transferBench has two agents as plain processes. Their exec also has the two verbs of the baseline, which run GNU
+// tar.
 type transferBench struct {
 	*Addon
 	took, peak samples
@@ -49,10 +50,12 @@ func BenchmarkTransfers(b *testing.B) {
 			}
 			row("\n%s, on %d cores\tOurs\tBaseline\tRatio\tThe command's peak", workload.name, runtime.NumCPU())
 			for _, verb := range transferVerbs {
-				row("%s\t%s\t%s\t%.2f\t%.1f MB", verb, r.took.describe(verb), r.took.describe("base "+verb), r.took.median(verb)/r.took.median("base "+verb), slices.Max(r.peak[verb]))
+				row("%s\t%s\t%s\t%.2f\t%.1f MB", verb, r.took.describe(verb), r.took.describe("base "+verb),
+					r.took.median(verb)/r.took.median("base "+verb), slices.Max(r.peak[verb]))
 			}
 			row("The agents' peaks\t%.1f MB\t%.1f MB", slices.Max(r.peak["n1"]), slices.Max(r.peak["n2"]))
-			row("Claim to Bound, during a move and idle\t%s\t%s\t%.2f", r.took.describe("busy"), r.took.describe("idle"), r.took.median("busy")/r.took.median("idle"))
+			row("Claim to Bound, during a move and idle\t%s\t%s\t%.2f",
+				r.took.describe("busy"), r.took.describe("idle"), r.took.median("busy")/r.took.median("idle"))
 			flush()
 		}
 	}
@@ -74,11 +77,14 @@ func (r *transferBench) round(round, files, size int) {
 	r.Must(os.Symlink(dir, r.Scratch+"/source"))
 	r.fillForTransfer(dir, files, size)
 	inPod := func(node, verb string) string {
-		return fmt.Sprintf("%s/.tools/bin/kubectl --cache-dir cache exec -n kube-system %s %s -- /storage-provisioner %s", Checkout, map[string]string{"unpack": "-i"}[verb], r.PodOn(node).Name, verb)
+		return fmt.Sprintf(
+			"%s/.tools/bin/kubectl --cache-dir cache exec -n kube-system %s %s -- /storage-provisioner %s",
+			Checkout, map[string]string{"unpack": "-i"}[verb], r.PodOn(node).Name, verb)
 	}
 	copyAndSync := `cp -a --reflink=auto source/. "$(mktemp -d baseline.XXXXXX)" && sync -f .`
 	r.compare(round, inPod("n1", "pack")+" >base.tar && sync base.tar", "export", "db", "-f", r.Scratch+"/db.tar")
-	r.compare(round, inPod("n1", "unpack")+" <base.tar", "import", "imported", "-f", r.Scratch+"/db.tar", "--node", "n1")
+	r.compare(round, inPod("n1", "unpack")+" <base.tar",
+		"import", "imported", "-f", r.Scratch+"/db.tar", "--node", "n1")
 	r.compare(round, inPod("n1", "pack")+" | "+inPod("n2", "unpack"), "move", "imported", "--to", "n2")
 	r.compare(round, copyAndSync, "snapshot", "db")
 	r.compare(round, copyAndSync, "rollback", "db")

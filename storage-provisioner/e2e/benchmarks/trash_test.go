@@ -35,7 +35,8 @@ func BenchmarkScaleOfTrash(b *testing.B) {
 	slices.Sort(written)
 	row, flush := table(c.Fixture)
 	row("\nWith %d in the trash\tLeast\tMedian\tMost", benchTrash)
-	row("Bytes written for a deletion\t%d\t%d\t%d", written[0], written[countedDeletions/2], written[countedDeletions-1])
+	row("Bytes written for a deletion\t%d\t%d\t%d",
+		written[0], written[countedDeletions/2], written[countedDeletions-1])
 	flush()
 }
 
@@ -47,7 +48,8 @@ func BenchmarkScaleOfRestores(b *testing.B) {
 		r.Agent.Stop()
 		r.Root = fmt.Sprint(r.Scratch, "/", count)
 		for i := range count {
-			r.PlantRecord(r.Record("volumes", PlantedName("bulk", i)), PlantedName("bulk", i), r.NS, fmt.Sprint("data-", i), time.Now())
+			r.PlantRecord(r.Record("volumes", PlantedName("bulk", i)), PlantedName("bulk", i), r.NS,
+				fmt.Sprint("data-", i), time.Now())
 			r.Plant(r.Path(fmt.Sprint("data-", i)), "orphan")
 		}
 		r.cluster.LaunchPlain("n1", r.Root, r.config).AwaitServing()

@@ -161,7 +161,8 @@ func TestStartInABusyClusterHasNoDataRace(t *testing.T) {
 		go func() {
 			for i := 0; busy.Err() == nil; i++ {
 				patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"change":"%d"}}}`, i)
-				_, _ = Admin.CoreV1().PersistentVolumeClaims(f.NS).Patch(busy, "busy", types.MergePatchType, patch, metav1.PatchOptions{})
+				_, _ = Admin.CoreV1().PersistentVolumeClaims(f.NS).Patch(busy, "busy", types.MergePatchType, patch,
+					metav1.PatchOptions{})
 			}
 		}()
 	}

@@ -42,7 +42,8 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 	}
 	wantDiscardToFail := func(left *PV) {
 		t.Helper()
-		if code, _, stderr := f.Run("discard", left.Name, "-n", f.NS, "--yes"); code != 1 || !strings.Contains(stderr, "does not respond") {
+		if code, _, stderr := f.Run("discard", left.Name, "-n", f.NS, "--yes"); code != 1 ||
+			!strings.Contains(stderr, "does not respond") {
 			t.Fatalf("discard: exit %d: %s", code, stderr)
 		}
 	}
@@ -93,7 +94,9 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 	dead, healthy := filepath.Join(c.Scratch, "dead"), filepath.Join(c.Scratch, "healthy")
 	c.Class("healthy", InRoot(healthy))
 	start := func() *Process {
-		command := []string{RaceBuild, "run", "--node-name", "n1", "--root", dead, "--root", healthy, "--listen", "127.0.0.1:0"}
+		command := []string{
+			RaceBuild, "run", "--node-name", "n1", "--root", dead, "--root", healthy, "--listen", "127.0.0.1:0",
+		}
 		return c.Spawn(command, []string{"KUBECONFIG=" + c.Kubeconfig(c.AgentConfig())}, false)
 	}
 	roundTrip := func(name, class, content string) {
@@ -120,7 +123,8 @@ func TestADeadRootStopsNeitherTheAgentNorItsNextStart(t *testing.T) {
 	c.AwaitAnyWarning(c.ClaimNamed("kept"), "RootUnresponsive", dead)
 	c.FindsAmong("root-unresponsive", dead, "/kept")
 	// The newer volume of that name is in the root that has not been opened.
-	if code, _, stderr := c.Run("restore", "db", "-n", c.NS); code != 1 || !strings.Contains(stderr, "does not respond") {
+	if code, _, stderr := c.Run("restore", "db", "-n", c.NS); code != 1 ||
+		!strings.Contains(stderr, "does not respond") {
 		t.Fatalf("restore: exit %d: %s", code, stderr)
 	}
 	restored := c.Claim("db", InClass("standard"), Restoring("db"))

@@ -34,7 +34,9 @@ type prometheusServer struct {
 // startPrometheus scrapes the running agents. The label "instance" has the node's name.
 func startPrometheus(c *Addon) prometheusServer {
 	c.Helper()
-	config := fmt.Sprintf("global: {scrape_interval: 250ms, evaluation_interval: 250ms}\nrule_files: [%q]\nscrape_configs:\n- job_name: agents\n  static_configs:\n", alertRules)
+	config := fmt.Sprintf(
+		"global: {scrape_interval: 250ms, evaluation_interval: 250ms}\nrule_files: [%q]\nscrape_configs:\n- job_name: agents\n  static_configs:\n",
+		alertRules)
 	for node, agent := range c.Running {
 		config += fmt.Sprintf("  - {targets: [%q], labels: {instance: %s}}\n", agent.ListenAddress(), node)
 	}
@@ -42,7 +44,11 @@ func startPrometheus(c *Addon) prometheusServer {
 	log, err := os.Create(c.Scratch + "/prometheus.log")
 	c.Must(err)
 	defer func() { c.Must(log.Close()) }()
-	server := CommandOf([]string{prometheusProgram, "--config.file", c.Scratch + "/prometheus.yaml", "--storage.tsdb.path", c.Scratch + "/tsdb", "--web.listen-address", "127.0.0.1:0"})
+	server := CommandOf(
+		[]string{
+			prometheusProgram, "--config.file", c.Scratch + "/prometheus.yaml", "--storage.tsdb.path",
+			c.Scratch + "/tsdb", "--web.listen-address", "127.0.0.1:0",
+		})
 	server.Stderr, server.SysProcAttr = log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	c.Must(server.Start())
 	var logged []byte
@@ -147,30 +153,44 @@ func TestAddonIsScrapedByPrometheusWithTheExampleRules(t *testing.T) {
 	gauge := func(name, node string) string {
 		return fmt.Sprintf("storage_provisioner_%s{instance=%q,root=%q}", name, node, AddonRoot)
 	}
-	for name, want := range map[string]int64{"trash_bytes": trashBytes, "trash_volumes": 1, "orphan_bytes": c.DiskUsage(orphan, "-B1"), "orphan_volumes": 1} {
+	for name, want := range map[string]int64{
+		"trash_bytes": trashBytes, "trash_volumes": 1, "orphan_bytes": c.DiskUsage(orphan, "-B1"), "orphan_volumes": 1,
+	} {
 		prometheus.awaitValue(gauge(name, "n1"), want)
 		prometheus.awaitValue(gauge(name, "n2"), 0)
 	}
 	// Each counter exists on both agents before its first failure.
-	prometheus.awaitValue(`count(storage_provisioner_operation_errors_total{operation=~"export|import|move|replace|discard|mount"} == 0)`, 12)
+	prometheus.awaitValue(
+		`count(storage_provisioner_operation_errors_total{operation=~"export|import|move|replace|discard|mount"} == 0)`,
+		12)
 
 	c.Verb("discard", deleted.Name, c.AwaitListed("forgotten", "Orphaned").Volume, "--yes")
 	for _, name := range []string{"trash_bytes", "trash_volumes", "orphan_bytes", "orphan_volumes"} {
 		prometheus.awaitValue(gauge(name, "n1"), 0)
 	}
-	c.Sh("sp export large -f large.tar; sp move large --to n2; mkdir out; touch out/data; tar -cPf escapes.tar out/../out/data")
+	c.Sh(
+		"sp export large -f large.tar; sp move large --to n2; mkdir out; touch out/data; tar -cPf escapes.tar out/../out/data")
 	c.RefusedIn("import bad --class local --node n1 -f "+c.Scratch+"/escapes.tar", "points outside the volume")
 	c.RefusedIn("import large --replace -f "+c.Scratch+"/escapes.tar", "points outside the volume")
-	for operation, want := range map[string]struct{ attempts, errors int64 }{"discard": {2, 0}, "export": {1, 0}, "move": {2, 0}, "import": {1, 1}, "replace": {1, 1}} {
-		prometheus.awaitValue(fmt.Sprintf("sum(storage_provisioner_operations_total{operation=%q})", operation), want.attempts)
-		prometheus.awaitValue(fmt.Sprintf("sum(storage_provisioner_operation_errors_total{operation=%q})", operation), want.errors)
+	for operation, want := range map[string]struct{ attempts, errors int64 }{
+		"discard": {2, 0}, "export": {1, 0}, "move": {2, 0}, "import": {1, 1}, "replace": {1, 1},
+	} {
+		prometheus.awaitValue(fmt.Sprintf("sum(storage_provisioner_operations_total{operation=%q})", operation),
+			want.attempts)
+		prometheus.awaitValue(fmt.Sprintf("sum(storage_provisioner_operation_errors_total{operation=%q})", operation),
+			want.errors)
 	}
 	// The old node keeps its copy of a moved volume in the trash.
 	prometheus.awaitValue(gauge("trash_bytes", "n1"), largeBytes)
 
-	prometheus.awaitValue(`ALERTS{alertname="StorageProvisionerOperationFailed",alertstate="firing",operation="import",instance="n1"}`, 1)
-	prometheus.awaitValue(`ALERTS{alertname="StorageProvisionerOperationFailed",alertstate="firing",operation="replace",instance="n2"}`, 1)
-	prometheus.awaitValue(`ALERTS{alertname="StorageProvisionerVolumeOverRequest",alertstate="pending",persistentvolumeclaim="large",instance="n2"}`, 1)
+	prometheus.awaitValue(
+		`ALERTS{alertname="StorageProvisionerOperationFailed",alertstate="firing",operation="import",instance="n1"}`, 1)
+	prometheus.awaitValue(
+		`ALERTS{alertname="StorageProvisionerOperationFailed",alertstate="firing",operation="replace",instance="n2"}`,
+		1)
+	prometheus.awaitValue(
+		`ALERTS{alertname="StorageProvisionerVolumeOverRequest",alertstate="pending",persistentvolumeclaim="large",instance="n2"}`,
+		1)
 	prometheus.awaitValue(`absent(ALERTS{alertname="StorageProvisionerHasNoLeader"})`, 1)
 	prometheus.wantRulesToSelectSeries()
 

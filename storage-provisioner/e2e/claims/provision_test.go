@@ -32,7 +32,8 @@ func TestClassThatWaitsForAPod(t *testing.T) {
 	f.AwaitWarning(there, "ProvisioningFailed", Away, "Install the full addon")
 	f.WantNoPVs()
 	f.Pod("here", "here", Home)
-	if volume := f.Bound(here); f.Scheduled("here") != Home || !slices.Equal(volume.Spec.MountOptions, []string{"noatime"}) {
+	if volume := f.Bound(here); f.Scheduled("here") != Home ||
+		!slices.Equal(volume.Spec.MountOptions, []string{"noatime"}) {
 		t.Fatalf("got %+v", volume.Spec)
 	}
 }
@@ -63,7 +64,10 @@ func TestHostnameLabelIsReadWhereTheRightsAllow(t *testing.T) {
 	named := metav1.ObjectMeta{Name: "read-nodes"}
 	rbac := Admin.RbacV1()
 	f.Do(rbac.ClusterRoles().Create(Ctx, &rbacv1.ClusterRole{
-		ObjectMeta: named, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get"}}},
+		ObjectMeta: named,
+		Rules: []rbacv1.PolicyRule{
+			{APIGroups: []string{""}, Resources: []string{"nodes"}, Verbs: []string{"get"}},
+		},
 	}, Create))
 	f.Do(rbac.ClusterRoleBindings().Create(Ctx, &rbacv1.ClusterRoleBinding{
 		ObjectMeta: named, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: named.Name},
@@ -75,7 +79,10 @@ func TestHostnameLabelIsReadWhereTheRightsAllow(t *testing.T) {
 		f.Must(Admin.CoreV1().Nodes().Delete(Ctx, "late", AtOnce))
 	}()
 	f.Launch(Launch{Args: []string{"--node-name", "late"}}).AwaitLog("kubectl get nodes")
-	f.Do(Admin.CoreV1().Nodes().Create(Ctx, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "late", Labels: map[string]string{v1.LabelHostname: "ip-1"}}}, Create))
+	f.Do(
+		Admin.CoreV1().Nodes().Create(Ctx,
+			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "late", Labels: map[string]string{v1.LabelHostname: "ip-1"}}},
+			Create))
 	f.WantPinned(f.Filled("data"), "ip-1")
 }
 
@@ -85,7 +92,8 @@ func TestLongestNames(t *testing.T) {
 	name, class := strings.Repeat("c", 253), strings.Repeat("s", 253)
 	f.Class(class, Retained)
 	f.Start()
-	f.AwaitWarning(f.Claim(name, func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }), "ProvisioningFailed", "Block")
+	f.AwaitWarning(f.Claim(name, func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
+		"ProvisioningFailed", "Block")
 	f.DeleteClaim(name)
 	first := f.Filled(name, InClass(class))
 	f.DeleteClaim(name)
@@ -100,7 +108,9 @@ func TestClaimBeforeItsClass(t *testing.T) {
 	f.Start()
 	setDefault := func(value string) {
 		patch := fmt.Sprintf(`{"metadata":{"annotations":{"storageclass.kubernetes.io/is-default-class":%q}}}`, value)
-		f.Do(Admin.StorageV1().StorageClasses().Patch(Ctx, "standard", types.MergePatchType, []byte(patch), metav1.PatchOptions{}))
+		f.Do(
+			Admin.StorageV1().StorageClasses().Patch(Ctx, "standard", types.MergePatchType, []byte(patch),
+				metav1.PatchOptions{}))
 	}
 	setDefault("false")
 	defer setDefault("true")
@@ -115,7 +125,9 @@ func TestClaimBeforeItsClass(t *testing.T) {
 	f.Class("late", func(c *storagev1.StorageClass) {
 		c.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
 	})
-	f.Await("both claims have a PV", func() bool { return f.PV(NameFor(named)) != nil && f.PV(NameFor(unnamed)) != nil })
+	f.Await("both claims have a PV", func() bool {
+		return f.PV(NameFor(named)) != nil && f.PV(NameFor(unnamed)) != nil
+	})
 	resume()
 	f.Bound(named)
 	if f.Bound(unnamed).Spec.StorageClassName != "late" || f.PV(NameFor(none)) != nil {
@@ -146,7 +158,8 @@ func TestHandMadePVWinsOverANewVolume(t *testing.T) {
 	for name := range changes {
 		claims = append(claims, f.Claim(name, func(c *PVC) {
 			volume := f.PV(name)
-			c.Spec.AccessModes, c.Spec.Selector = volume.Spec.AccessModes, &metav1.LabelSelector{MatchLabels: volume.Labels}
+			c.Spec.AccessModes, c.Spec.Selector = volume.Spec.AccessModes,
+				&metav1.LabelSelector{MatchLabels: volume.Labels}
 		}))
 	}
 	misfit := f.Claim("misfit", func(c *PVC) { c.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadWriteMany} })
@@ -192,7 +205,8 @@ func TestIdleAgentIsSilentAndKeepsToItsRights(t *testing.T) {
 	f.Do(Cluster("stock")) // as every `minikube start` does
 	awaitRenewals(3)
 	if f.Agent.Logged() != log || len(p.CallsWith(""))-len(p.CallsWith(LockName)) != calls {
-		t.Errorf("while idle, it logged %q; its calls were %q", strings.TrimPrefix(f.Agent.Logged(), log), p.CallsWith(""))
+		t.Errorf("while idle, it logged %q; its calls were %q",
+			strings.TrimPrefix(f.Agent.Logged(), log), p.CallsWith(""))
 	}
 	if len(p.CallsWith(" 403")) > 0 || len(p.CallsWith("POST /api/v1/persistentvolumes")) != 2 {
 		t.Errorf("want two PVs made and nothing forbidden, got %q", p.CallsWith(""))

@@ -19,15 +19,21 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 	f.Class("typo", func(c *storagev1.StorageClass) { c.Parameters = map[string]string{"mdoe": "100%d"} })
 	f.Class("sized", PlacedByRoom(nil))
 	claims := map[string]*PVC{
-		"install --sized-volumes":  f.Claim("sized", InClass("sized")),
-		"volumeMode Filesystem":    f.Claim("block", func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
-		"without spec.selector":    f.Claim("selector", func(c *PVC) { c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}} }),
+		"install --sized-volumes": f.Claim("sized", InClass("sized")),
+		"volumeMode Filesystem": f.Claim("block", func(c *PVC) {
+			c.Spec.VolumeMode = new(v1.PersistentVolumeBlock)
+		}),
+		"without spec.selector": f.Claim("selector", func(c *PVC) {
+			c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}
+		}),
 		`no claim "src"`:           f.Claim("clone", CloneOf("src")),
 		"no deleted or orphaned":   f.Claim("restore", Restoring("src")),
 		"or remove it":             f.Claim("blank", Restoring(" ")),
 		"looks like a misspelling": f.Claim("slip", Annotated("storage-provisioner/restoreFrom", "src")),
 		"VolumeSnapshot/src":       f.Claim("snapshot", PopulatedFrom("snapshot.storage.k8s.io", "VolumeSnapshot")),
-		`attributes class "gold"`:  f.Claim("attributes", func(c *PVC) { c.Spec.VolumeAttributesClassName = new("gold") }),
+		`attributes class "gold"`: f.Claim("attributes", func(c *PVC) {
+			c.Spec.VolumeAttributesClassName = new("gold")
+		}),
 		`unknown parameter "mdoe"`: f.Claim("parameter", InClass("typo")),
 	}
 	for text, claim := range claims {
@@ -51,7 +57,9 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 // awaitRetries checks that a fault keeps being retried, under one event, with nothing made.
 func awaitRetries(f *Fixture, claim *PVC, parts ...string) {
 	f.Helper()
-	f.Await("the claim is tried again", func() bool { return f.AwaitWarning(claim, "ProvisioningFailed", parts...).Count >= 3 })
+	f.Await("the claim is tried again", func() bool {
+		return f.AwaitWarning(claim, "ProvisioningFailed", parts...).Count >= 3
+	})
 	if f.PV(NameFor(claim)) != nil || f.Exists(f.PathOf(claim)) || f.Exists(f.Record("pending", NameFor(claim))) {
 		f.Fatal("something was made for the claim")
 	}

@@ -34,14 +34,16 @@ func TestARenamedNodeIsToldHowToBindItsData(t *testing.T) {
 	c.Must(os.Rename(c.Hosts["node2"], c.Hosts["node3"]))
 	delete(c.Hosts, "node2")
 	c.StartAgent("node3")
-	c.AwaitAnyWarning(c.ClaimNamed("ledger"), "NodeGone", "node3 has the data", "storage-provisioner move "+c.NS+"/ledger --to node3")
+	c.AwaitAnyWarning(c.ClaimNamed("ledger"), "NodeGone", "node3 has the data",
+		"storage-provisioner move "+c.NS+"/ledger --to node3")
 	c.Cure(c.Finds("node-gone", "node3 has the data", "/ledger", "/retained"))
 	for _, name := range []string{"ledger", "retained"} {
 		volume := c.Bound(c.ClaimNamed(name))
 		c.WantPinned(volume, "node3")
 		c.WantData(c.Dir(volume), name)
 	}
-	if c.PVOf("ledger").Spec.ClaimRef.UID != ledger.Spec.ClaimRef.UID || len(c.TrashOf(c.Hosts["node3"]+AddonRoot, &PV{})) > 0 {
+	if c.PVOf("ledger").Spec.ClaimRef.UID != ledger.Spec.ClaimRef.UID ||
+		len(c.TrashOf(c.Hosts["node3"]+AddonRoot, &PV{})) > 0 {
 		c.Fatal("the claim was created again, or the data was copied")
 	}
 	c.SetPolicy(retained, v1.PersistentVolumeReclaimDelete)

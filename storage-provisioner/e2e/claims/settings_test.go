@@ -24,18 +24,21 @@ func TestSettingsOfOtherProvisioners(t *testing.T) {
 	f.DeleteClaim("a")
 
 	f.Class("copied", func(c *storagev1.StorageClass) {
-		c.Annotations, c.MountOptions = map[string]string{"defaultVolumeType": "hostPath"}, []string{"discard", "ro", "noatime"}
+		c.Annotations, c.MountOptions = map[string]string{"defaultVolumeType": "hostPath"},
+			[]string{"discard", "ro", "noatime"}
 	})
 	claim := f.Claim("copied", InClass("copied"), Annotated("kubevirt.io/provisionOnNode", Away))
 	if options := f.Bound(claim).Spec.MountOptions; !slices.Equal(options, []string{"ro", "noatime"}) {
 		t.Errorf("the PV has the options %q", options)
 	}
-	f.AwaitWarning(claim, "SettingIgnored", `"discard"`, "readOnly: true", `"defaultVolumeType"`, `"kubevirt.io/provisionOnNode"`, "nodeSelector")
+	f.AwaitWarning(claim, "SettingIgnored", `"discard"`, "readOnly: true", `"defaultVolumeType"`,
+		`"kubevirt.io/provisionOnNode"`, "nodeSelector")
 	f.WantDoctorToReport("SettingIgnored", claim)
 	f.Notes("setting-ignored", "provisionOnNode", f.NS+"/copied")
 
 	f.ApplyCase("class-far-suggestions")
-	event := f.AwaitWarning(f.ClaimNamed("a"), "ProvisioningFailed", "recreate it without", `"nodeAffinityKey"`, `"archiveOnDelete"`, `"fsType"`, `"discard"`, `"dir_mode=0770"`,
+	event := f.AwaitWarning(f.ClaimNamed("a"), "ProvisioningFailed", "recreate it without", `"nodeAffinityKey"`,
+		`"archiveOnDelete"`, `"fsType"`, `"discard"`, `"dir_mode=0770"`,
 		"parameters are root, pathPattern", "options are noatime")
 	if strings.Contains(event.Message, "nearest") {
 		t.Error(event.Message)
@@ -98,7 +101,8 @@ func TestSharedClaimOnSeveralNodes(t *testing.T) {
 	c.ApplyCase("shared-across-nodes")
 	claim := c.ClaimNamed("common")
 	volume := c.Bound(claim)
-	c.AwaitWarning(claim, "SettingIgnored", "ReadWriteMany applies only to pods on the volume's node", "use the class shared", "--shared-root")
+	c.AwaitWarning(claim, "SettingIgnored", "ReadWriteMany applies only to pods on the volume's node",
+		"use the class shared", "--shared-root")
 	stuck := map[string]string{"node1": "two", "node2": "one"}[NodeOf(volume)]
 	c.FindsAmong("shared-on-one-node", "ReadWriteMany", "Pod "+c.NS+"/"+stuck+" cannot run on node "+NodeOf(volume))
 	c.Must(Admin.CoreV1().Pods(c.NS).Delete(Ctx, stuck, AtOnce))

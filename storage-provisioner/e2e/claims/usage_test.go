@@ -49,7 +49,8 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	agent.AwaitStatus("/readyz", http.StatusOK)
 
 	f.RoundTrip()
-	f.AwaitWarning(f.Claim("raw", func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }), "ProvisioningFailed")
+	f.AwaitWarning(f.Claim("raw", func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
+		"ProvisioningFailed")
 	volume := f.Filled("data", Asking("4Mi"))
 	f.Pod("app", "data", "")
 	f.Fill(DirOf(volume)+"/file", 2<<20-16<<10)
@@ -61,28 +62,35 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	f.PlantTree(f.Path("inherited"), 21) // enough to be walked apart
 	f.OldPV(inherited, f.Path("inherited"))
 
-	if got := f.AwaitUsage("data", DirOf(volume)); got.Node != Home || got.Path != DirOf(volume) || got.RequestedBytes != 4<<20 || !slices.Equal(got.Pods, []string{"app"}) {
+	if got := f.AwaitUsage("data", DirOf(volume)); got.Node != Home || got.Path != DirOf(volume) ||
+		got.RequestedBytes != 4<<20 || !slices.Equal(got.Pods, []string{"app"}) {
 		t.Fatalf("got %+v", got)
 	}
 	if got := f.AwaitUsage("inherited", f.Path("inherited")); got.Node != Home {
 		t.Fatalf("got %+v", got)
 	}
-	f.WantText(f.OnTerminal(nil, "volumes", "-n", f.NS), "2.0Mi    ████░░░░", f.Root, "only node "+Home+" is measured", "1 claim with no volume")
+	f.WantText(f.OnTerminal(nil, "volumes", "-n", f.NS), "2.0Mi    ████░░░░", f.Root, "only node "+Home+" is measured",
+		"1 claim with no volume")
 	_, piped, _ := f.Run("volumes", "-A")
 	f.WantText(piped, fmt.Sprintf("\n%s\tdata\t%s\t%s\t4Mi\t2.0Mi\tapp\t", f.NS, Home, DirOf(volume)))
 
 	labels := fmt.Sprintf(`{namespace=%q,persistentvolume=%q,persistentvolumeclaim="data"}`, f.NS, volume.Name)
 	metrics := agent.AwaitStatus("/metrics", http.StatusOK)
 	f.WantText(metrics, `storage_provisioner_leader{node="`+Home+`"} 1`,
-		fmt.Sprintf("volume_used_bytes%s %g\n", labels, float64(f.DiskUsage(DirOf(volume), "-B1"))), "volume_used_inodes"+labels+" 3\n",
-		`operations_total{operation="provision"} 3`, `operation_errors_total{operation="provision"} 1`, `operations_total{operation="create_pv"} 2`,
-		`operation_duration_seconds_count{operation="reclaim"} 1`, `operation_errors_total{operation="reclaim"} 0`, fmt.Sprintf("root_free_bytes{root=%q}", f.Root))
+		fmt.Sprintf("volume_used_bytes%s %g\n", labels, float64(f.DiskUsage(DirOf(volume), "-B1"))),
+		"volume_used_inodes"+labels+" 3\n",
+		`operations_total{operation="provision"} 3`, `operation_errors_total{operation="provision"} 1`,
+		`operations_total{operation="create_pv"} 2`,
+		`operation_duration_seconds_count{operation="reclaim"} 1`, `operation_errors_total{operation="reclaim"} 0`,
+		fmt.Sprintf("root_free_bytes{root=%q}", f.Root))
 	wantMetricsAsDocumented(f, metrics)
 
 	f.DeleteWorkloads()
 	f.AwaitNoPVs()
 	f.AwaitCleanRoot()
-	f.Await("the claims' series are gone", func() bool { return !strings.Contains(agent.AwaitStatus("/metrics", http.StatusOK), f.NS) })
+	f.Await("the claims' series are gone", func() bool {
+		return !strings.Contains(agent.AwaitStatus("/metrics", http.StatusOK), f.NS)
+	})
 	agent.Stop()
 	if l := f.Volumes(); len(l.Disks) != 1 || !l.Disks[0].Stale {
 		t.Fatalf("with no agent: %+v", l)
@@ -91,7 +99,8 @@ func TestVolumesAndMetricsUnderStockRights(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	f.Must(err)
 	defer func() { f.Must(taken.Close()) }()
-	if code, _, stderr := f.Run("run", "--root", f.Root, "--listen", taken.Addr().String()); code != 1 || !strings.Contains(stderr, "cannot open --listen") {
+	if code, _, stderr := f.Run("run", "--root", f.Root, "--listen", taken.Addr().String()); code != 1 ||
+		!strings.Contains(stderr, "cannot open --listen") {
 		t.Fatalf("exit %d: %s", code, stderr)
 	}
 }

@@ -47,9 +47,14 @@ func TestAddonClassParameters(t *testing.T) {
 	claim := c.Claim("data", InClass("tuned"))
 	c.AwaitWarning(claim, "ProvisioningFailed", `nearest is "/mnt/second disk"`, "nearest is pathPattern")
 	c.Must(Admin.StorageV1().StorageClasses().Delete(Ctx, "tuned", AtOnce))
-	c.Class("tuned", WithParameters(map[string]string{"Root": "/mnt/second disk/", "pathpattern": "{namespace}/db/{claim}-{pv}", "MODE": " 0750"}))
+	c.Class("tuned",
+		WithParameters(
+			map[string]string{
+				"Root": "/mnt/second disk/", "pathpattern": "{namespace}/db/{claim}-{pv}", "MODE": " 0750",
+			}))
 	volume := c.FilledOn("n1", claim)
-	if info, err := os.Stat(c.Dir(volume)); err != nil || info.Mode().Perm() != 0o750 || DirOf(volume) != c.Roots[1]+"/"+c.NS+"/db/data-"+volume.Name {
+	if info, err := os.Stat(c.Dir(volume)); err != nil || info.Mode().Perm() != 0o750 ||
+		DirOf(volume) != c.Roots[1]+"/"+c.NS+"/db/data-"+volume.Name {
 		t.Fatalf("got %s: %v, %v", DirOf(volume), info, err)
 	}
 
@@ -71,7 +76,8 @@ func TestAddonCapabilitiesSufficeForOtherUsersFiles(t *testing.T) {
 		t.Skip("needs root, since a user namespace of one's own has no second user")
 	}
 	c := Installed(t, Node("n1"))
-	c.Class("postgres", WithParameters(map[string]string{"uid": "999", "gid": "998", "mode": "2700", "trashRetention": "0"}))
+	c.Class("postgres",
+		WithParameters(map[string]string{"uid": "999", "gid": "998", "mode": "2700", "trashRetention": "0"}))
 	volume := c.FilledOn("n1", c.Claim("data", InClass("postgres")))
 	var stat syscall.Stat_t
 	if c.Must(syscall.Stat(c.Dir(volume), &stat)); stat.Uid != 999 || stat.Gid != 998 || stat.Mode&0o7777 != 0o2700 {

@@ -133,7 +133,9 @@ func TestExportSeesWritesToSizedVolumes(t *testing.T) {
 	raw := c.StartApp("raw", "raw", "")
 	raw.Sh("dd if=/dev/urandom of=/dev/data bs=1M count=40")
 	for _, how := range []string{"conv=fsync", "oflag=direct"} {
-		wantTornExport(c.Fixture, "raw", `"."`, func() { raw.Sh("dd if=/dev/urandom of=/dev/data bs=4k count=1 " + how) })
+		wantTornExport(c.Fixture, "raw", `"."`, func() {
+			raw.Sh("dd if=/dev/urandom of=/dev/data bs=4k count=1 " + how)
+		})
 	}
 	raw.Sh("printf unsynced >/dev/data")
 	c.Sh("sp export raw -f raw.tar; tar -xf raw.tar; head -c 8 volume.img | grep unsynced")
@@ -187,17 +189,20 @@ func TestExportThatFailsOrSeesChanges(t *testing.T) {
 	f.Await("the export has begun", func() bool { return f.Sh("ls -A | grep -c partial || true") == "1" })
 	f.Must(export.Signal(os.Interrupt))
 	code, said := wait()
-	if f.Must(syscall.Kill(f.Agent.PID, syscall.SIGCONT)); code != 1 || f.Sh("cat db.tar; ls -A | grep partial || true") != "earlier" {
+	if f.Must(syscall.Kill(f.Agent.PID, syscall.SIGCONT)); code != 1 ||
+		f.Sh("cat db.tar; ls -A | grep partial || true") != "earlier" {
 		f.Fatalf("exit %d: %s", code, said)
 	}
 
 	f.Kubectl("create", "serviceaccount", "reader", "-n", f.NS)
-	f.Kubectl("create", "clusterrole", f.NS, "--verb=get,list", "--resource=pvc,pv,sc,pods,nodes,configmaps,leases,endpoints")
+	f.Kubectl("create", "clusterrole", f.NS, "--verb=get,list",
+		"--resource=pvc,pv,sc,pods,nodes,configmaps,leases,endpoints")
 	f.Kubectl("create", "clusterrolebinding", f.NS, "--clusterrole", f.NS, "--serviceaccount", f.NS+":reader")
 	defer f.Kubectl("delete", "clusterrole,clusterrolebinding", f.NS)
 	line := "export db -f " + f.Scratch + "/db.tar"
 	f.RefusedIn(line, "--overwrite")
-	f.RefusedIn(line+" --kubeconfig "+f.Kubeconfig(f.TokenOf(f.NS, "reader")), "you may not exec", "create pods/exec in namespace kube-system")
+	f.RefusedIn(line+" --kubeconfig "+f.Kubeconfig(f.TokenOf(f.NS, "reader")), "you may not exec",
+		"create pods/exec in namespace kube-system")
 
 	// A proxy that allows only WebSocket.
 	gate := f.NewProxyFor(AdminConfig)

@@ -33,7 +33,8 @@ func stall(f *Fixture, dir string) (resume func()) {
 func awaitProgress(f *Fixture, claim *PVC) {
 	f.Helper()
 	f.Await(claim.Name+" reports its progress", func() bool {
-		events, err := Admin.CoreV1().Events(f.NS).List(Ctx, metav1.ListOptions{FieldSelector: "reason=Cloning,involvedObject.uid=" + string(claim.UID)})
+		events, err := Admin.CoreV1().Events(f.NS).List(Ctx,
+			metav1.ListOptions{FieldSelector: "reason=Cloning,involvedObject.uid=" + string(claim.UID)})
 		return err == nil && len(events.Items) > 0 && strings.Contains(events.Items[0].Message, " of about ")
 	})
 }
@@ -116,9 +117,17 @@ func TestAddonSendsClonesAndRestoresToTheirData(t *testing.T) {
 	c.Running["n1"].Suspend()
 	late := c.Claim("late", InClass("local"), CloneOf("db"))
 	c.Pod("late", "late", "", func(pod *v1.Pod) {
-		pod.Spec.Affinity = &v1.Affinity{NodeAffinity: &v1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []v1.PreferredSchedulingTerm{{
-			Weight: 100, Preference: v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{{Key: v1.LabelHostname, Operator: "In", Values: []string{"n1"}}}},
-		}}}}
+		pod.Spec.Affinity =
+			&v1.Affinity{NodeAffinity: &v1.NodeAffinity{
+				PreferredDuringSchedulingIgnoredDuringExecution: []v1.PreferredSchedulingTerm{{
+					Weight: 100,
+					Preference: v1.NodeSelectorTerm{
+						MatchExpressions: []v1.NodeSelectorRequirement{
+							{Key: v1.LabelHostname, Operator: "In", Values: []string{"n1"}},
+						},
+					},
+				}},
+			}}
 	})
 	c.Await("the scheduler has chosen", func() bool { return c.Latest(late).Annotations[SelectedNode] == "n1" })
 	c.Must(syscall.Kill(c.Running["n1"].PID, syscall.SIGCONT))
@@ -145,7 +154,8 @@ func TestAddonSendsClonesAndRestoresToTheirData(t *testing.T) {
 	wantCopy(twice)
 
 	discarded := c.Deleted(c.PVOf("at-once"))
-	if listed := c.AwaitListed("at-once", "Trashed"); listed.Node != "n2" || listed.Expires.Sub(listed.Deleted) != 48*time.Hour {
+	if listed := c.AwaitListed("at-once", "Trashed"); listed.Node != "n2" ||
+		listed.Expires.Sub(listed.Deleted) != 48*time.Hour {
 		t.Fatalf("got %+v", listed)
 	}
 	c.CLI("discard", discarded.Name, "-y")

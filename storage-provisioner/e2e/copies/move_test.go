@@ -48,7 +48,8 @@ func TestAddonRetiresANode(t *testing.T) {
 	raw.Sh("printf raw | dd of=/dev/data conv=fsync")
 	needsFastDisk := func(pod *v1.Pod) { pod.Spec.NodeSelector = map[string]string{"disk": "fast"} }
 	app := c.StartApp("app", "data", "", AlsoUsing("wal"), needsFastDisk, InStatefulSet)
-	c.RefusedIn("move data --to n3", "in use by 1 pod (app)", "kubectl -n "+c.NS+" patch statefulset/db", `"whenScaled":"Retain"`, "kubectl drain n2")
+	c.RefusedIn("move data --to n3", "in use by 1 pod (app)", "kubectl -n "+c.NS+" patch statefulset/db",
+		`"whenScaled":"Retain"`, "kubectl drain n2")
 	c.RefusedIn("move idle --to n4", "there is no node")
 
 	c.Kubectl("cordon", "n2")
@@ -56,12 +57,14 @@ func TestAddonRetiresANode(t *testing.T) {
 	raw.Remove()
 	c.Pod("app", "data", "", AlsoUsing("wal"), needsFastDisk)
 	c.WantText(c.Finds("volume-node-unusable").Cure, "move "+c.NS+"/data")
-	c.WantText(c.CLI("move", "--from", "n2", "--dry-run"), "/data from node n2 to node n1", "/wal from node n2 to node n1", "/idle from")
+	c.WantText(c.CLI("move", "--from", "n2", "--dry-run"), "/data from node n2 to node n1",
+		"/wal from node n2 to node n1", "/idle from")
 	wantOn(c, "n2", claims["data"])
 	said := c.CLI("move", "--from", "n2")
 	c.WantText(said, "PV "+retained.Name+" stays on node n2. To keep its data")
 	wantOn(c, "n1", claims["wal"])
-	if moved := wantOn(c, "n1", claims["data"]); !slices.Contains(moved.Finalizers, "storage-provisioner/reclaim") || c.Latest(claims["data"]).Annotations[SelectedNode] != "n1" {
+	if moved := wantOn(c, "n1", claims["data"]); !slices.Contains(moved.Finalizers, "storage-provisioner/reclaim") ||
+		c.Latest(claims["data"]).Annotations[SelectedNode] != "n1" {
 		c.Fatalf("got %+v", moved)
 	}
 	idle := c.PVOf("idle")
@@ -72,7 +75,8 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.StartApp("raw", "raw", "").Sh("head -c 3 /dev/data | grep raw")
 	c.AwaitEvent(claims["data"], "Moved")
 	c.Nodes["n2"].WantAttached(0)
-	c.WantText(c.Nodes["n2"].Sh("ls "+AddonRoot+"/"+c.NS+" "+AddonRoot+"/"+MetaDir+"/trash"), c.SupersededID(said), "retained")
+	c.WantText(c.Nodes["n2"].Sh("ls "+AddonRoot+"/"+c.NS+" "+AddonRoot+"/"+MetaDir+"/trash"), c.SupersededID(said),
+		"retained")
 	c.WantText(c.CLI("move", "--from", "n2"), "No Bound claim", "The trash item "+c.SupersededID(said))
 	c.Sh("sp export " + retained.Name + " -f - | tar -xO ./data | grep -x retained")
 	c.SetPolicy(retained, v1.PersistentVolumeReclaimDelete)
@@ -143,7 +147,8 @@ func (r moveRig) stopAt(node string, nth int32) (await func()) {
 	var writes atomic.Int32
 	r.through[node].Apply(func(call *http.Request) int {
 		// The dry runs come before the first patch.
-		if IsAboutPVs(call) && call.Method != http.MethodGet && (call.Method == http.MethodPatch || writes.Load() > 0) && writes.Add(1) >= nth {
+		if IsAboutPVs(call) && call.Method != http.MethodGet &&
+			(call.Method == http.MethodPatch || writes.Load() > 0) && writes.Add(1) >= nth {
 			return http.StatusServiceUnavailable
 		}
 		return 0
@@ -156,13 +161,15 @@ func (r moveRig) settled(claim *PVC) (node string) {
 	r.Helper()
 	r.Await("the move has ended", func() bool {
 		volume := r.PV(NameFor(claim))
-		if volume == nil || volume.Annotations["storage-provisioner/move"] != "" || r.Latest(claim).Status.Phase != v1.ClaimBound {
+		if volume == nil || volume.Annotations["storage-provisioner/move"] != "" ||
+			r.Latest(claim).Status.Phase != v1.ClaimBound {
 			return false
 		}
 		node = NodeOf(volume)
 		records, _ := filepath.Glob(r.Scratch + "/*" + AddonRoot + "/" + MetaDir + "/[pv]*/" + volume.Name + "*")
 		data, _ := os.ReadFile(DirOf(volume) + "/data")
-		return len(records) == 1 && string(data) == claim.Name && !strings.Contains(string(r.Read(records[0])), "arrival")
+		return len(records) == 1 && string(data) == claim.Name &&
+			!strings.Contains(string(r.Read(records[0])), "arrival")
 	})
 	return node
 }
@@ -183,7 +190,9 @@ func TestAddonMoveSurvivesAKillAtEachWrite(t *testing.T) {
 		r.Running[to].Kill()
 		r.restart(from)
 		if nth == 0 {
-			r.Await("the offer is withdrawn", func() bool { return r.PVOf("db").Annotations["storage-provisioner/move"] == "" })
+			r.Await("the offer is withdrawn", func() bool {
+				return r.PVOf("db").Annotations["storage-provisioner/move"] == ""
+			})
 		} else if Pause(); r.Exists(dir + "/data") {
 			r.Fatal("the old node has lifted the fence of a volume that the new node has accepted")
 		}
@@ -253,13 +262,15 @@ func TestAddonCancelsAMoveForADeletedClaimOrAStoppingAgent(t *testing.T) {
 	for _, nth := range []int32{1, 2, 4} {
 		volume := r.Bound(r.filledOnN1("gone"))
 		r.SetPolicy(volume, v1.PersistentVolumeReclaimRetain)
-		if code, said := r.interrupt("gone", nth, func() { r.DeleteClaim("gone") }); code != 1 || !strings.Contains(said, "was deleted") {
+		if code, said := r.interrupt("gone", nth, func() { r.DeleteClaim("gone") }); code != 1 ||
+			!strings.Contains(said, "was deleted") {
 			r.Fatalf("exit %d: %s", code, said)
 		}
 		r.Await("the PV is Released on the old node, and the new node has no volume", func() bool {
 			kept := r.PV(volume.Name)
 			records, _ := filepath.Glob(r.Hosts["n2"] + AddonRoot + "/" + MetaDir + "/[pv]*/" + volume.Name + "*")
-			return kept != nil && kept.Status.Phase == v1.VolumeReleased && NodeOf(kept) == "n1" && r.Exists(DirOf(kept)+"/data") && records == nil
+			return kept != nil && kept.Status.Phase == v1.VolumeReleased && NodeOf(kept) == "n1" &&
+				r.Exists(DirOf(kept)+"/data") && records == nil
 		})
 		r.SetPolicy(volume, v1.PersistentVolumeReclaimDelete)
 		r.AwaitGone(volume)
@@ -304,7 +315,9 @@ func TestAddonMoveTakesACloneAlongAndOutlivesTheNewNode(t *testing.T) {
 	var clone *PVC
 	code, said := r.interrupt("db", 1, func() {
 		clone = r.Claim("copy", InClass("local"), CloneOf("db"))
-		r.Await("the clone is sent to the old node", func() bool { return r.Latest(clone).Annotations[SelectedNode] == "n1" })
+		r.Await("the clone is sent to the old node", func() bool {
+			return r.Latest(clone).Annotations[SelectedNode] == "n1"
+		})
 	})
 	if copied := r.Bound(clone); code != 0 || NodeOf(copied) != "n2" {
 		r.Fatalf("exit %d: %s, and the clone is on %s", code, said, NodeOf(copied))
@@ -318,7 +331,9 @@ func TestAddonMoveTakesACloneAlongAndOutlivesTheNewNode(t *testing.T) {
 	}
 	r.Running["n2"].Stop()
 	cureFor := func(name string) (Finding, string) {
-		found := r.AwaitDiagnosis("the old copy", func(d Diagnosis) bool { return Having(d.Findings, "old-copy-held", nil) >= 0 }, name)
+		found := r.AwaitDiagnosis("the old copy", func(d Diagnosis) bool {
+			return Having(d.Findings, "old-copy-held", nil) >= 0
+		}, name)
 		held := found.Findings[Having(found.Findings, "old-copy-held", nil)]
 		return held, r.SupersededID(held.Cause)
 	}

@@ -48,7 +48,8 @@ func TestPostgresKeepsItsRowsWhereverItsDataGoes(t *testing.T) {
 				// The server is running, so the snapshot is of a database that has to recover.
 				c.Verb("snapshot", name, "--name", name+"-seeded")
 				before := db.Ledger()
-				if db.Pgbench("--transactions=50", "--no-vacuum"); before != ledgers[name] || db.Ledger() == before || db.App.Node.Name != "n2" {
+				if db.Pgbench("--transactions=50", "--no-vacuum"); before != ledgers[name] || db.Ledger() == before ||
+					db.App.Node.Name != "n2" {
 					c.Fatalf("after the move the rows are %s, want %s", before, ledgers[name])
 				}
 			})

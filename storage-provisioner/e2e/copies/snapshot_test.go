@@ -58,7 +58,8 @@ func TestRollbackRestartsPodsBehindAFence(t *testing.T) {
 			first.Sh("echo " + fmt.Sprint(killAgent) + " >/data/state")
 			if killAgent {
 				c.Running["n1"].Kill()
-				if code, said := wait(); code != 1 || !strings.Contains(said, "The contents of claim "+c.NS+"/"+class+" are unchanged") {
+				if code, said := wait(); code != 1 ||
+					!strings.Contains(said, "The contents of claim "+c.NS+"/"+class+" are unchanged") {
 					c.Fatalf("exit %d: %s", code, said)
 				}
 				c.StartAgent("n1")
@@ -108,7 +109,9 @@ func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	Pause()
 	c.Must(restore.Kill())
 	wait()
-	c.Await("the copy is purged", func() bool { return len(strings.Fields(c.Nodes["n1"].Sh("ls "+AddonRoot+"/"+MetaDir+"/trash"))) <= 2 })
+	c.Await("the copy is purged", func() bool {
+		return len(strings.Fields(c.Nodes["n1"].Sh("ls "+AddonRoot+"/"+MetaDir+"/trash"))) <= 2
+	})
 	if left := c.TrashOf(c.Hosts["n1"]+AddonRoot, earlier); len(left) != 2 {
 		c.Fatalf("the trash has %q of the source", left)
 	}
@@ -163,7 +166,9 @@ func TestACopyOfABusyVolumeIsOfOneInstantOrFails(t *testing.T) {
 	stop()
 	f.Write(dir, "broken")
 	f.WantData(DirOf(f.Bound(clone)), "broken")
-	f.Await("the failed snapshot has let go of its source", func() bool { return !f.Exists(f.Record("pending", NameFor(killed))) })
+	f.Await("the failed snapshot has let go of its source", func() bool {
+		return !f.Exists(f.Record("pending", NameFor(killed)))
+	})
 	f.Verb("rollback", "db", "--to", "live")
 	f.WantData(dir, "db")
 	f.RefusedIn("rollback db", "killed")
@@ -189,7 +194,8 @@ func TestAClaimThatACommandCreatesGetsOnlyItsOwnPV(t *testing.T) {
 		v.Spec.StorageClassName, v.Spec.PersistentVolumeReclaimPolicy = "standard", v1.PersistentVolumeReclaimDelete
 	})
 	f.Await("their PV is Available", func() bool { return f.PV(theirs.Name).Status.Phase == v1.VolumeAvailable })
-	f.Sh("sp snapshot db --name snapshot && sp restore deleted && sp export db -f db.tar && sp import imported -f db.tar")
+	f.Sh(
+		"sp snapshot db --name snapshot && sp restore deleted && sp export db -f db.tar && sp import imported -f db.tar")
 	for name, data := range map[string]string{"snapshot": "db", "deleted": "deleted", "imported": "db"} {
 		f.WantData(DirOf(f.PVOf(name)), data)
 	}

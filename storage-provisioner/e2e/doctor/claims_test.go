@@ -18,9 +18,12 @@ func TestDoctorCuresClaimsThatNameAPV(t *testing.T) {
 
 	hand := f.HandMadePV("hand", "/hand")
 	misfit := f.Claim("misfit", Naming("hand"), func(c *PVC) {
-		c.Spec.AccessModes, c.Spec.Resources.Requests = []v1.PersistentVolumeAccessMode{v1.ReadWriteMany}, v1.ResourceList{v1.ResourceStorage: Quantity("2Gi")}
+		c.Spec.AccessModes, c.Spec.Resources.Requests = []v1.PersistentVolumeAccessMode{v1.ReadWriteMany},
+			v1.ResourceList{v1.ResourceStorage: Quantity("2Gi")}
 	})
-	f.Cure(f.Finds("named-volume-mismatch", "storage 2Gi but the PV has 1Gi", `"standard" but the PV has ""`, "ReadWriteMany"), misfit)
+	f.Cure(
+		f.Finds("named-volume-mismatch", "storage 2Gi but the PV has 1Gi",
+			`"standard" but the PV has ""`, "ReadWriteMany"), misfit)
 
 	rival := f.Claim("rival", Naming("hand"))
 	f.Cure(f.Finds("named-volume-taken", "/misfit"), rival)

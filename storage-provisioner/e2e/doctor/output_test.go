@@ -25,7 +25,9 @@ func TestDoctorOnAHealthyClusterMakesTheSameFewLists(t *testing.T) {
 		p.Apply(PassAll)
 		p.Config.BearerToken = AdminConfig.BearerToken
 		code, stdout, stderr := f.Run("doctor", "-A", "--kubeconfig", f.Kubeconfig(p.Config))
-		want := "CLASS\tPROVISIONER\tDEFAULT\tSERVED BY\nstandard\tk8s.io/minikube-hostpath\tyes\tkube-system/storage-provisioner on " + Home + "\n\nNo problem found."
+		want :=
+			"CLASS\tPROVISIONER\tDEFAULT\tSERVED BY\nstandard\tk8s.io/minikube-hostpath\tyes\tkube-system/storage-provisioner on " +
+				Home + "\n\nNo problem found."
 		if code != 0 || !strings.HasPrefix(stdout, want) {
 			t.Fatalf("exit %d: %s%s", code, stdout, stderr)
 		}
@@ -71,14 +73,17 @@ func TestDoctorKeepsToWhatWasAskedAndWhatItMaySee(t *testing.T) {
 	developer := "--kubeconfig=" + f.Kubeconfig(config)
 	want(2, []string{"doctor", developer, "-n", f.NS}, "Could not see", "may not list the claims")
 	want(1, []string{"volumes", developer, "-n", f.NS}, "may not list the claims")
-	f.Kubectl("-n", f.NS, "create", "rolebinding", "developer", "--clusterrole=view", "--serviceaccount="+f.NS+":developer")
+	f.Kubectl("-n", f.NS, "create", "rolebinding", "developer", "--clusterrole=view",
+		"--serviceaccount="+f.NS+":developer")
 	f.Await("the developer may look", func() bool {
 		_, stdout, _ := f.Run("doctor", developer, "-n", f.NS)
 		return strings.Contains(stdout, `"nope" not found`)
 	})
-	want(1, []string{"doctor", developer, "-n", f.NS}, "[class-missing]", "Not checked: ", "only namespace "+f.NS, "Role named storage-provisioner-view")
+	want(1, []string{"doctor", developer, "-n", f.NS}, "[class-missing]", "Not checked: ", "only namespace "+f.NS,
+		"Role named storage-provisioner-view")
 	want(0, []string{"doctor", developer, "-n", f.NS, "fine"}, "No problem found in the objects that doctor could read")
-	want(0, []string{"volumes", developer, "-n", f.NS}, "fine\tunknown\tunknown\t1Gi\tunknown\t-", "Could not see persistentvolumes")
+	want(0, []string{"volumes", developer, "-n", f.NS}, "fine\tunknown\tunknown\t1Gi\tunknown\t-",
+		"Could not see persistentvolumes")
 
 	config.BearerToken = "expired"
 	want(2, []string{"doctor", "--kubeconfig", f.Kubeconfig(config)}, "does not accept these credentials")
@@ -94,19 +99,22 @@ func TestOutputSuitsWhereItGoes(t *testing.T) {
 	f := NewFixture(t)
 	f.Start()
 	f.Class("theirs", ProvidedBy("example.com/theirs"))
-	f.Warn("PersistentVolumeClaim", f.Claim("data", InClass("theirs")), "theirs", "ProvisioningFailed", "a\x1b]0;title\x07b\u009b2Jc\u202ed\x7f\r\nProblem: forged", 1, time.Second)
+	f.Warn("PersistentVolumeClaim", f.Claim("data", InClass("theirs")), "theirs", "ProvisioningFailed",
+		"a\x1b]0;title\x07b\u009b2Jc\u202ed\x7f\r\nProblem: forged", 1, time.Second)
 	f.Finds("provisioner-failing", "\x1b]0;title")
 
 	_, piped, _ := f.Run("doctor", "-n", f.NS)
 	_, encoded, _ := f.Run("doctor", "-n", f.NS, "-o", "json")
-	coloured, sober := f.OnTerminal(nil, "doctor", "-n", f.NS), f.OnTerminal([]string{"NO_COLOR=1"}, "doctor", "-n", f.NS)
+	coloured, sober := f.OnTerminal(nil, "doctor", "-n", f.NS),
+		f.OnTerminal([]string{"NO_COLOR=1"}, "doctor", "-n", f.NS)
 	for _, out := range []string{piped, encoded, sober, strings.ReplaceAll(coloured, "\x1b[", "")} {
 		if strings.ContainsAny(out, "\x1b\x07\u009b\u202e\x7f\r") || strings.Contains(out, "\nProblem: forged") {
 			t.Errorf("%q can steer a terminal", out)
 		}
 	}
 	f.WantText(coloured, "\x1b[31mProblem: \x1b[0m")
-	f.WantText(sober, "CLASS     PROVISIONER               DEFAULT  SERVED BY\n", "theirs    example.com/theirs        no       unknown\n")
+	f.WantText(sober, "CLASS     PROVISIONER               DEFAULT  SERVED BY\n",
+		"theirs    example.com/theirs        no       unknown\n")
 
 	plugins := filepath.Join(f.Scratch, "plugins")
 	f.Must(os.Mkdir(plugins, 0o755))

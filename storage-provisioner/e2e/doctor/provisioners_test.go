@@ -15,7 +15,8 @@ import (
 // writeLease writes a lock as the provisioner library does.
 func writeLease(f *Fixture, name, holder string, ago time.Duration) {
 	f.Helper()
-	f.Apply(fmt.Sprintf("{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: %s}, spec: {holderIdentity: %q, leaseDurationSeconds: 300, renewTime: %q}}",
+	f.Apply(fmt.Sprintf(
+		"{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: %s}, spec: {holderIdentity: %q, leaseDurationSeconds: 300, renewTime: %q}}",
 		name, holder, time.Now().Add(-ago).UTC().Format(metav1.RFC3339Micro)))
 	f.Cleanup(func() { _ = Admin.CoordinationV1().Leases(f.NS).Delete(Ctx, name, AtOnce) })
 }
@@ -26,7 +27,10 @@ func TestDoctorCuresClassesThatNobodyServes(t *testing.T) {
 	c.Class("gp2", ProvidedBy("kubernetes.io/aws-ebs"))
 	c.Class("pd", ProvidedBy("kubernetes.io/gce-pd"))
 
-	for class, want := range map[string][]string{"nfs": {"no-provisioner", "example.com/nfs"}, "gp2": {"in-tree-removed", "ebs.csi.aws.com"}, "pd": {"in-tree-removed", "pd.csi.storage.gke.io"}} {
+	for class, want := range map[string][]string{
+		"nfs": {"no-provisioner", "example.com/nfs"}, "gp2": {"in-tree-removed", "ebs.csi.aws.com"},
+		"pd": {"in-tree-removed", "pd.csi.storage.gke.io"},
+	} {
 		claim := c.Claim(class, InClass(class))
 		c.Cure(c.Finds(want[0], want[1], "/"+class), claim)
 	}
@@ -38,7 +42,8 @@ func TestDoctorCuresClassesThatNobodyServes(t *testing.T) {
 }
 
 func TestDoctorExplainsAnotherProvisioner(t *testing.T) {
-	const name, image, podName = "rancher.io/local-path", "rancher/local-path-provisioner:v0.0.30", "local-path-provisioner-5d9"
+	const name, image, podName = "rancher.io/local-path", "rancher/local-path-provisioner:v0.0.30",
+		"local-path-provisioner-5d9"
 	c := NewAddon(t, Node("master", Tainted))
 	c.Class("local-path", ProvidedBy(name))
 	c.Claim("data", InClass("local-path"))
@@ -80,10 +85,12 @@ func TestDoctorCuresTheStockManifest(t *testing.T) {
 	claim := f.Claim("data")
 	const account = "kube-system:storage-provisioner"
 	t.Cleanup(func() {
-		f.Kubectl("delete", "--ignore-not-found", "-n", "kube-system", "clusterrolebinding/"+account+":provisions", "role/"+account+":lock", "rolebinding/"+account+":lock")
+		f.Kubectl("delete", "--ignore-not-found", "-n", "kube-system", "clusterrolebinding/"+account+":provisions",
+			"role/"+account+":lock", "rolebinding/"+account+":lock")
 		f.Kubectl("apply", "-f", StockManifest)
 	})
-	f.Kubectl("delete", "-n", "kube-system", "clusterrolebinding/storage-provisioner", "rolebinding/system:persistent-volume-provisioner")
+	f.Kubectl("delete", "-n", "kube-system", "clusterrolebinding/storage-provisioner",
+		"rolebinding/system:persistent-volume-provisioner")
 	f.Launch()
 	f.Cure(f.Finds("provisioner-rights", "/data", "list persistentvolumeclaims"), claim)
 	f.WantServedBy("standard", "serving kube-system/storage-provisioner@"+Home)

@@ -12,9 +12,12 @@ import (
 
 func statefulSet(f *Fixture, name, size, claimLabels string) {
 	f.Helper()
-	f.Apply(fmt.Sprintf(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: %[1]s, namespace: %[2]s}, spec: {serviceName: %[1]s, selector: {matchLabels: {app: %[1]s}},
+	f.Apply(fmt.Sprintf(
+		`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: %[1]s, namespace: %[2]s}, spec: {serviceName: %[1]s, selector: {matchLabels: {app: %[1]s}},
   template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: app, image: app}]}},
-  volumeClaimTemplates: [{metadata: {name: data, labels: {%[4]s}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: %[3]s}}}}]}}`, name, f.NS, size, claimLabels))
+  volumeClaimTemplates: [{metadata: {name: data, labels: {%[4]s}}, spec: {accessModes: [ReadWriteOnce],
+    resources: {requests: {storage: %[3]s}}}}]}}`,
+		name, f.NS, size, claimLabels))
 	f.Cleanup(func() { _ = Admin.AppsV1().StatefulSets(f.NS).Delete(Ctx, name, AtOnce) })
 }
 
@@ -34,7 +37,9 @@ func failMount(f *Fixture, podName string, volume *PV) {
 	f.Scheduled(podName)
 	pod, err := Admin.CoreV1().Pods(f.NS).Get(Ctx, podName, Get)
 	f.Must(err)
-	f.Warn("Pod", pod, "kubelet", "FailedMount", fmt.Sprintf("MountVolume.NewMounter initialization failed for volume %q : path %q does not exist", volume.Name, volume.Spec.Local.Path), 1, 0)
+	f.Warn("Pod", pod, "kubelet", "FailedMount",
+		fmt.Sprintf("MountVolume.NewMounter initialization failed for volume %q : path %q does not exist",
+			volume.Name, volume.Spec.Local.Path), 1, 0)
 }
 
 func TestDoctorExplainsClaimsThatWereNeverCreated(t *testing.T) {
@@ -46,7 +51,9 @@ func TestDoctorExplainsClaimsThatWereNeverCreated(t *testing.T) {
 		f.Finds(id, parts...)
 		finds(developer, id, parts...)
 	}
-	f.Apply(`{apiVersion: v1, kind: LimitRange, metadata: {name: sizes, namespace: ` + f.NS + `}, spec: {limits: [{type: PersistentVolumeClaim, max: {storage: 5Gi}}]}}`)
+	f.Apply(
+		`{apiVersion: v1, kind: LimitRange, metadata: {name: sizes, namespace: ` + f.NS +
+			`}, spec: {limits: [{type: PersistentVolumeClaim, max: {storage: 5Gi}}]}}`)
 	quota(f, "team", "requests.storage=1Gi,other.storageclass.storage.k8s.io/requests.storage=0")
 	statefulSet(f, "huge", "6Gi", "")
 	finds("claim-outside-limit-range", "/data-huge-0", "LimitRange sizes allows at most 5Gi", "edit limitrange sizes")
@@ -59,7 +66,8 @@ func TestDoctorExplainsClaimsThatWereNeverCreated(t *testing.T) {
 	statefulSet(f, "db", "2Gi", "")
 	f.Pod("job", "", "", Ephemeral)
 	finds("claim-over-quota", "/data-db-0", "/job-data", "limits requests.storage to 1Gi", "edit resourcequota team")
-	if found := f.Doctor("data-db-0").Findings; Having(found, "claim-over-quota", []string{"StatefulSet " + f.NS + "/db"}) < 0 {
+	if found := f.Doctor("data-db-0").Findings; Having(found, "claim-over-quota",
+		[]string{"StatefulSet " + f.NS + "/db"}) < 0 {
 		t.Fatalf("for the claim alone, doctor says %v", found)
 	}
 	f.Kubectl("-n", f.NS, "delete", "statefulset", "db")
@@ -77,11 +85,13 @@ func TestDoctorTellsAHiddenRootFromAMissingDirectory(t *testing.T) {
 	volume := c.FilledFor("a", "data")
 	c.FindsNothing()
 	failMount(c.Fixture, "data", volume)
-	c.Finds("kubelet-cannot-see-root", "/data", "Add "+AddonRoot+" to machine.kubelet.extraMounts", "docs/getting-started.md#talos-and-rke1")
+	c.Finds("kubelet-cannot-see-root", "/data", "Add "+AddonRoot+" to machine.kubelet.extraMounts",
+		"docs/getting-started.md#talos-and-rke1")
 
 	c.Must(os.RemoveAll(c.Dir(volume)))
 	c.Finds("directory-missing", "/data")
-	c.PatchPV(volume, `{"metadata":{"labels":{"looked-at":"again"}}}`) // or the agent would warn only at its next resync
+	// or the agent would warn only at its next resync
+	c.PatchPV(volume, `{"metadata":{"labels":{"looked-at":"again"}}}`)
 	finds(developer, "directory-missing", "/data")
 }
 

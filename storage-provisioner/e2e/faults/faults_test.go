@@ -58,7 +58,8 @@ func TestFaultRun(t *testing.T) {
 	for i := range userCount + sharedUsers {
 		// Two users have the same names, in two namespaces.
 		u := &user{
-			namespace: []string{first, r.NS}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn, copied: &r.copied, shared: i >= userCount,
+			namespace: []string{first, r.NS}[i%2], prefix: fmt.Sprint("u", i/2), rootOn: r.rootOn, copied: &r.copied,
+			shared: i >= userCount,
 			random: rand.New(rand.NewPCG(seed, uint64(i+1))), live: map[string]holding{}, done: map[string]int{},
 		}
 		users = append(users, u)
@@ -83,7 +84,10 @@ func TestFaultRun(t *testing.T) {
 	if r.counts["changes of manager"] == 0 {
 		t.Error("the shared root never changed hands")
 	}
-	for _, what := range []string{"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim", "put in the shared root"} {
+	for _, what := range []string{
+		"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim",
+		"put in the shared root",
+	} {
 		if r.counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
 		}
@@ -91,7 +95,10 @@ func TestFaultRun(t *testing.T) {
 }
 
 func newFaultRun(t *testing.T, seed uint64) *faultRun {
-	r := &faultRun{Addon: NewAddon(t), random: rand.New(rand.NewPCG(seed, 0)), rootOn: map[string]string{}, through: map[string]*Proxy{}, counts: map[string]int{}}
+	r := &faultRun{
+		Addon: NewAddon(t), random: rand.New(rand.NewPCG(seed, 0)), rootOn: map[string]string{},
+		through: map[string]*Proxy{}, counts: map[string]int{},
+	}
 	// The PVs of the shared root name no node.
 	r.rootOn[""] = filepath.Join(r.Scratch, "shared")
 	r.Must(os.Mkdir(r.rootOn[""], 0o755))
@@ -113,7 +120,11 @@ func newFaultRun(t *testing.T, seed uint64) *faultRun {
 func (r *faultRun) smallDisk() string {
 	dir := filepath.Join(r.Scratch, "small")
 	r.Must(os.Mkdir(dir, 0o755))
-	holder := r.Spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--size", "16777216", "--tmpfs", dir, "sh", "-c", "echo Starting; exec sleep 86400"}, []string{"PATH=" + os.Getenv("PATH")}, true)
+	holder := r.Spawn(
+		[]string{
+			"--unshare-user", "--dev-bind", "/", "/", "--size", "16777216", "--tmpfs", dir, "sh", "-c",
+			"echo Starting; exec sleep 86400",
+		}, []string{"PATH=" + os.Getenv("PATH")}, true)
 	holder.Ended = true // it is no agent, and need not stop cleanly
 	dir, r.Mounted = r.Mounted+dir, ""
 	return dir + "/root"
@@ -182,7 +193,8 @@ func (r *faultRun) changeManager(kill bool) {
 	if err != nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" {
 		return // the API server is starting, or there is no manager now
 	}
-	_, _ = leases.Patch(Ctx, lease.Name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), metav1.PatchOptions{})
+	_, _ = leases.Patch(Ctx, lease.Name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`),
+		metav1.PatchOptions{})
 	r.counts["changes of manager"]++
 	if node := strings.Split(*lease.Spec.HolderIdentity, "/")[1]; kill && node != copyNode {
 		r.restart(node)
@@ -235,7 +247,8 @@ func (r *faultRun) audit(users []*user, orphans []holding) {
 				r.Fatalf("%s has leaked", record)
 			}
 			discarding.Go(func() {
-				if out, err := Command("discard", name, "--yes", "--node", cmp.Or(node, manager)).CombinedOutput(); err != nil {
+				if out, err := Command("discard", name, "--yes", "--node",
+					cmp.Or(node, manager)).CombinedOutput(); err != nil {
 					r.Errorf("%v: %s", err, out)
 				}
 			})

@@ -64,7 +64,8 @@ func (u *user) awaitRecordOf(h holding, claim *PVC) error {
 	return until(h.pv+" is back", func() (bool, error) {
 		record, err := os.ReadFile(filepath.Join(u.rootOn[h.node], MetaDir, "volumes", h.pv+".json"))
 		_, statErr := os.Stat(h.dir)
-		return statErr == nil && strings.Contains(string(record), string(claim.UID)) && !strings.Contains(string(record), "unbound"), err
+		return statErr == nil && strings.Contains(string(record), string(claim.UID)) &&
+			!strings.Contains(string(record), "unbound"), err
 	})
 }
 
@@ -83,7 +84,11 @@ func (r *faultRun) restartCopy() {
 		earlier.Kill()
 	}
 	root := r.rootOn[copiedNode]
-	r.Running[copyNode] = r.Spawn([]string{"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, Binary, "run", "--node-name", copyNode, "--root", root, "--shared-root", r.rootOn[""]},
+	r.Running[copyNode] = r.Spawn(
+		[]string{
+			"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, Binary, "run", "--node-name",
+			copyNode, "--root", root, "--shared-root", r.rootOn[""],
+		},
 		[]string{"KUBECONFIG=" + r.Kubeconfig(r.through[copiedNode].Config)}, true)
 	r.Running[copyNode].Denied, r.Mounted = true, ""
 }
@@ -102,7 +107,10 @@ func (r *faultRun) restoreEtcd(users []*user) (orphans []holding) {
 	var working sync.WaitGroup
 	later := make([]*user, len(users))
 	for i, u := range users {
-		later[i] = &user{namespace: u.namespace, rootOn: u.rootOn, random: u.random, live: map[string]holding{}, done: map[string]int{}, copied: u.copied, shared: u.shared}
+		later[i] = &user{
+			namespace: u.namespace, rootOn: u.rootOn, random: u.random, live: map[string]holding{},
+			done: map[string]int{}, copied: u.copied, shared: u.shared,
+		}
 		working.Go(func() {
 			var err error
 			for _, h := range u.live {

@@ -72,8 +72,9 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	var users []*sizedUser
 	for i := range sizedUsers {
 		u := &sizedUser{
-			c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting, placing: &placing,
-			live: map[string]markedVolume{}, done: map[string]int{}, moved: map[string]bool{},
+			c: c, prefix: fmt.Sprint("u", i), random: rand.New(rand.NewPCG(seed, uint64(i+1))), booting: &booting,
+			placing: &placing,
+			live:    map[string]markedVolume{}, done: map[string]int{}, moved: map[string]bool{},
 		}
 		users = append(users, u)
 		working.Go(func() {
@@ -141,7 +142,8 @@ func deleteNodeBriefly(c *Addon, name string, placing *sync.RWMutex) {
 	c.Do(Admin.CoreV1().Nodes().Create(Ctx, object, Create))
 }
 
-// auditSized wants one loop device for each sized volume that is in use, and discards the orphans that dropped clones may leave.
+// auditSized wants one loop device for each sized volume that is in use, and discards the orphans that dropped clones
+// may leave.
 func auditSized(c *Addon, users []*sizedUser, counts map[string]int) {
 	images, moved := map[string]int{}, map[string]bool{}
 	for _, u := range users {
@@ -188,14 +190,18 @@ func (u *sizedUser) act() error {
 		return errors.Join(u.use(m, m.mark), (&user{namespace: u.c.NS}).remove(name))
 	}
 	// A new claim is a sized volume, a raw block volume or a directory.
-	kind := [][]func(*PVC){{InClass("sized")}, {InClass("sized"), RawDevice}, {InClass("sized")}, {InClass("local")}}[u.random.IntN(4)]
+	kind := [][]func(*PVC){
+		{InClass("sized")}, {InClass("sized"), RawDevice}, {InClass("sized")}, {InClass("local")},
+	}[u.random.IntN(4)]
 	source, what := markedVolume{}, "made"
 	switch choice := u.random.IntN(10); {
 	case choice < 4 && len(u.live) > 0:
 		for _, source = range u.live {
 			what = "cloned"
 		}
-		kind = append(kind, CloneOf(source.volume.Spec.ClaimRef.Name), func(claim *PVC) { claim.Spec.VolumeMode = source.volume.Spec.VolumeMode })
+		kind = append(kind, CloneOf(source.volume.Spec.ClaimRef.Name), func(claim *PVC) {
+			claim.Spec.VolumeMode = source.volume.Spec.VolumeMode
+		})
 		if source.isBlock() {
 			kind = append(kind, source.sameKind)
 		}
@@ -209,7 +215,8 @@ func (u *sizedUser) act() error {
 	u.done[what]++
 	u.placing.RLock()
 	defer u.placing.RUnlock()
-	claim, err := (&user{namespace: u.c.NS, random: u.random}).create(name, append(kind, Asking("16Mi"), SentTo(fmt.Sprint("n", 1+u.random.IntN(2))))...)
+	claim, err := (&user{namespace: u.c.NS, random: u.random}).create(name,
+		append(kind, Asking("16Mi"), SentTo(fmt.Sprint("n", 1+u.random.IntN(2))))...)
 	if err != nil {
 		return err
 	} else if what == "dropped" {
@@ -245,7 +252,8 @@ func (u *sizedUser) use(m markedVolume, next string) (wrong error) {
 		}
 		found := make([]byte, len(next))
 		length, _ := file.Read(found)
-		if found = bytes.TrimRight(found[:length], "\x00"); string(found) != m.mark && (m.orMark == "" || string(found) != m.orMark) {
+		if found = bytes.TrimRight(found[:length], "\x00"); string(found) != m.mark &&
+			(m.orMark == "" || string(found) != m.orMark) {
 			wrong = fmt.Errorf("%s holds %q, want %q", m.volume.Name, found, m.mark)
 		}
 		_, err = file.WriteAt([]byte(next), 0)

@@ -27,7 +27,8 @@ func (u *sizedUser) settled(name string) (volume *PV, err error) {
 			return false, err
 		}
 		volume, err = Admin.CoreV1().PersistentVolumes().Get(Ctx, claim.Spec.VolumeName, Get)
-		return err == nil && volume.Annotations["storage-provisioner/move"] == "" && volume.Status.Phase == v1.VolumeBound, err
+		return err == nil && volume.Annotations["storage-provisioner/move"] == "" &&
+			volume.Status.Phase == v1.VolumeBound, err
 	})
 	return volume, err
 }
@@ -39,7 +40,9 @@ func (u *sizedUser) try(args ...string) (said string, err error) {
 	if cmd.Stdout, cmd.Stderr = &out, &out; cmd.Start() != nil {
 		return "", errors.New("the command does not start")
 	} else if u.random.IntN(3) == 0 {
-		defer time.AfterFunc(time.Duration(50+u.random.IntN(600))*time.Millisecond, func() { _ = cmd.Process.Kill() }).Stop()
+		defer time.AfterFunc(time.Duration(50+u.random.IntN(600))*time.Millisecond, func() {
+			_ = cmd.Process.Kill()
+		}).Stop()
 	}
 	if err = cmd.Wait(); err != nil {
 		u.done["commands cut short"]++
@@ -115,7 +118,9 @@ func (u *sizedUser) deleteDuringMove(name string, m markedVolume) error {
 	}
 	if err := setPolicy("Retain"); err != nil {
 		return err
-	} else if err := u.duringMove(name, m, func() error { return (&user{namespace: u.c.NS}).remove(name) }); err != nil {
+	} else if err := u.duringMove(name, m, func() error {
+		return (&user{namespace: u.c.NS}).remove(name)
+	}); err != nil {
 		return err
 	}
 	delete(u.live, name)

@@ -129,7 +129,8 @@ func (u *user) create(name string, changes ...func(*PVC)) (claim *PVC, err error
 		place = []func(*PVC){InClass("standard")}
 	}
 	err = until(name+" is made", func() (bool, error) {
-		if claim, err = claims.Create(Ctx, NewClaim(name, append(place, changes...)...), Create); apierrors.IsAlreadyExists(err) {
+		if claim, err = claims.Create(Ctx, NewClaim(name, append(place, changes...)...),
+			Create); apierrors.IsAlreadyExists(err) {
 			claim, err = claims.Get(Ctx, name, Get)
 		}
 		return true, err
@@ -159,7 +160,8 @@ func (u *user) obtain(name string, from *holding, hopeless func(*PVC) bool, chan
 			volume = nil
 			return true, nil
 		case *latest.Spec.StorageClassName == "local" && latest.Annotations[SelectedNode] == "":
-			patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`, latest.ResourceVersion, SelectedNode, u.anyNode())
+			patch := fmt.Sprintf(`{"metadata":{"resourceVersion":%q,"annotations":{%q:%q}}}`,
+				latest.ResourceVersion, SelectedNode, u.anyNode())
 			_, err = claims.Patch(Ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 		}
 		return false, err
@@ -170,8 +172,11 @@ func (u *user) obtain(name string, from *holding, hopeless func(*PVC) bool, chan
 		u.done["restores refused"]++
 		return u.remove(name)
 	}
-	h := holding{name: name, pv: volume.Name, node: NodeOf(volume), dir: DirOf(volume), object: volume, afterCopy: afterCopy}
-	if !strings.HasPrefix(h.dir, filepath.Join(u.rootOn[h.node], u.namespace)+"/") || from != nil && from.node != h.node {
+	h := holding{
+		name: name, pv: volume.Name, node: NodeOf(volume), dir: DirOf(volume), object: volume, afterCopy: afterCopy,
+	}
+	if !strings.HasPrefix(h.dir, filepath.Join(u.rootOn[h.node], u.namespace)+"/") ||
+		from != nil && from.node != h.node {
 		return fmt.Errorf("%s is at %s on %s, and its source is %+v", name, h.dir, h.node, from)
 	}
 	if from != nil && from.pv == h.pv {
@@ -195,7 +200,8 @@ func (u *user) fill(h holding) error {
 	u.live[h.name] = h
 	return until(h.name+" has room for its data", func() (bool, error) {
 		for path, data := range h.files() {
-			if err := errors.Join(os.MkdirAll(filepath.Dir(h.dir+"/"+path), 0o755), os.WriteFile(h.dir+"/"+path, data, 0o644)); err != nil {
+			if err := errors.Join(os.MkdirAll(filepath.Dir(h.dir+"/"+path), 0o755),
+				os.WriteFile(h.dir+"/"+path, data, 0o644)); err != nil {
 				return false, err
 			}
 		}
@@ -247,7 +253,9 @@ func (u *user) restore(name string) error {
 	u.done["restored"]++
 	at := len(u.trash) - 1 - u.random.IntN(min(3, len(u.trash)))
 	h, by := u.trash[at], u.trash[at].pv
-	if h.node != smallNode && (h.afterCopy || !u.copied.Load()) && !slices.ContainsFunc(u.trash[at+1:], func(later holding) bool { return later.name == h.name }) && u.random.IntN(4) == 0 {
+	if h.node != smallNode && (h.afterCopy || !u.copied.Load()) &&
+		!slices.ContainsFunc(u.trash[at+1:], func(later holding) bool { return later.name == h.name }) &&
+		u.random.IntN(4) == 0 {
 		by = h.name
 	}
 	u.trash = slices.Delete(u.trash, at, at+1)
@@ -257,7 +265,8 @@ func (u *user) restore(name string) error {
 			_, err := os.Stat(filepath.Join(u.rootOn[h.node], MetaDir, folder, name+".json"))
 			return err == nil
 		}
-		return h.node == smallNode && !has("pending", h.pv) && !has("volumes", h.pv) && u.inTrash(h) == "" && !has("pending", NameFor(claim)) && !has("volumes", NameFor(claim))
+		return h.node == smallNode && !has("pending", h.pv) && !has("volumes", h.pv) && u.inTrash(h) == "" &&
+			!has("pending", NameFor(claim)) && !has("volumes", NameFor(claim))
 	}
 	return u.obtain(name, &h, purged, Restoring(by))
 }

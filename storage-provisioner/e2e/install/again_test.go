@@ -26,14 +26,16 @@ func changesIn(output string) (changes []string) {
 
 func TestAddonInstallKeepsTheImageAndSaysWhatChanged(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
-	if code, _, stderr := c.Run("install"); code != 2 || !strings.Contains(stderr, "--image is required for a first installation") {
+	if code, _, stderr := c.Run("install"); code != 2 ||
+		!strings.Contains(stderr, "--image is required for a first installation") {
 		t.Fatalf("exit %d: %s", code, stderr)
 	}
 	c.WantNothingOfOurs()
 	c.Install("--image", "example.com/storage-provisioner:v2")
 	c.StartAgent("n1")
 	for _, again := range []string{c.CLI("install"), c.CLI("install", "--dry-run")} {
-		if c.WantText(again, "daemonset/storage-provisioner: unchanged", "storageclass/local: unchanged"); changesIn(again) != nil || strings.Contains(again, "Warning") {
+		if c.WantText(again, "daemonset/storage-provisioner: unchanged",
+			"storageclass/local: unchanged"); changesIn(again) != nil || strings.Contains(again, "Warning") {
 			t.Fatalf("got:\n%s", again)
 		}
 	}
@@ -41,7 +43,8 @@ func TestAddonInstallKeepsTheImageAndSaysWhatChanged(t *testing.T) {
 	pod := c.PodOn("n1")
 	c.Kubectl("patch", "clusterrole", "storage-provisioner-view", "-p", `{"rules":[]}`)
 	changes := changesIn(c.CLI("install", "--trash-retention", "2h", "--timeout", "0"))
-	if got := strings.Join(changes, "; "); got != "clusterrole/storage-provisioner-view: applied; daemonset/storage-provisioner: applied" {
+	if got := strings.Join(changes,
+		"; "); got != "clusterrole/storage-provisioner-view: applied; daemonset/storage-provisioner: applied" {
 		t.Fatalf("got %s", got)
 	}
 	c.ReplaceAgent(pod)
@@ -54,7 +57,8 @@ func TestInstallGivesTheCureForMinikubeWithSeveralNodes(t *testing.T) {
 	profile := Labelled("minikube.k8s.io/name", "dev")
 	c := NewAddon(t, Node("dev", profile), Node("dev-m02", profile))
 	c.Do(Cluster("stock"))
-	c.WantText(c.FailedInstall(), "`minikube addons enable storage-provisioner -p dev && minikube addons disable storage-provisioner -p dev`")
+	c.WantText(c.FailedInstall(),
+		"`minikube addons enable storage-provisioner -p dev && minikube addons disable storage-provisioner -p dev`")
 	c.WantNothingOfOurs()
 }
 
@@ -68,7 +72,8 @@ func TestAddonUninstallCountsManyVolumes(t *testing.T) {
 		c.Bound(claim)
 	}
 	out := c.CLI("uninstall", "--dry-run")
-	if c.WantText(out, "n1: 6 volumes", "n2: 5 volumes", "`kubectl get pv` lists all 11"); strings.Contains(out, "pvc-") {
+	if c.WantText(out, "n1: 6 volumes", "n2: 5 volumes", "`kubectl get pv` lists all 11"); strings.Contains(out,
+		"pvc-") {
 		t.Fatalf("a volume has a line of its own:\n%s", out)
 	}
 }
@@ -79,7 +84,8 @@ func TestInstallChangesAPortThatKubectlHasApplied(t *testing.T) {
 		c.ApplyManifests("--listen", ":9810")
 		c.WantText(c.Install("--listen", listen, "--dry-run"), "This was a dry run")
 		c.Install("--listen", listen)
-		if got := c.Kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o", "jsonpath={..containerPort}"); got != want {
+		if got := c.Kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o",
+			"jsonpath={..containerPort}"); got != want {
 			t.Errorf("with --listen %q, the ports are %q", listen, got)
 		}
 		c.CLI("uninstall")
@@ -110,7 +116,8 @@ func TestUpgradeFromTheReleaseByKubectl(t *testing.T) {
 		return err != nil
 	})
 	wantDenied(c, "a Lease of another name", err, "only its own reports and locks")
-	c.WantText(c.Install(), "rolebinding/storage-provisioner-locks: deleted", " role/storage-provisioner-locks: deleted")
+	c.WantText(c.Install(), "rolebinding/storage-provisioner-locks: deleted",
+		" role/storage-provisioner-locks: deleted")
 }
 
 func TestInstallKeepsTheOptionsOfAReleaseAndOfLaterEdits(t *testing.T) {

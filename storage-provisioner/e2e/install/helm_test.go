@@ -20,28 +20,36 @@ func TestAddonByHelm(t *testing.T) {
 		return c.Helm(append([]string{action, "storage", "--namespace", OtherNamespace}, args...)...)
 	}
 	t.Cleanup(func() {
-		// The fixture ends with our uninstall, which refuses a Helm release, so the release is made a plain installation.
+		// The fixture ends with our uninstall, which refuses a Helm release, so the release is made a plain
+		// installation.
 		c.Kubectl("annotate", "daemonsets", "--all", "-n", OtherNamespace, "meta.helm.sh/release-name-")
 		c.Kubectl("delete", "secrets", "-n", OtherNamespace, "-l", "owner=helm")
 	})
-	c.WantText(release("install", helmtest.Chart, "--create-namespace"), "helm uninstall storage -n storage\n  storage-provisioner uninstall")
+	c.WantText(release("install", helmtest.Chart, "--create-namespace"),
+		"helm uninstall storage -n storage\n  storage-provisioner uninstall")
 	c.WantDefault("")
 	c.StartAgent("n1")
 	c.AwaitDefault("local")
 	volume := c.FilledFor("n1", "data")
 	c.AwaitFinalizer(volume, true)
 	c.WantText(c.FailedInstall(), "nothing was changed", "`helm upgrade storage -n storage CHART")
-	c.Refused([]string{"uninstall"}, "nothing was changed", "`helm uninstall storage -n storage`", "remove that dependency")
+	c.Refused([]string{"uninstall"}, "nothing was changed", "`helm uninstall storage -n storage`",
+		"remove that dependency")
 
 	refusal := func(args ...string) string {
-		out, _ := c.HelmCommand(append([]string{"upgrade", "storage", helmtest.Chart, "--namespace", OtherNamespace}, args...)...).CombinedOutput()
+		out, _ := c.HelmCommand(
+			append([]string{"upgrade", "storage", helmtest.Chart, "--namespace", OtherNamespace},
+				args...)...).CombinedOutput()
 		return string(out)
 	}
 	c.WantText(refusal("--set", "roots={/other}"), volume.Name+" lies in the root")
 	for cure, annotations := range map[string]map[string]string{
 		"set sizedVolumes=true": {"pv.kubernetes.io/provisioned-by": "sized.storage-provisioner"},
 		MinikubeRoot:            {"pv.kubernetes.io/provisioned-by": Provisioner},
-		"set sharedRoot":        {"pv.kubernetes.io/provisioned-by": Provisioner, "storage-provisioner/root": "/nfs", "storage-provisioner/shared": "true"},
+		"set sharedRoot": {
+			"pv.kubernetes.io/provisioned-by": Provisioner, "storage-provisioner/root": "/nfs",
+			"storage-provisioner/shared": "true",
+		},
 	} {
 		other := c.HandMadePV("other", MinikubeRoot+"/other", func(volume *PV) { volume.Annotations = annotations })
 		c.WantText(refusal(), cure)
@@ -63,8 +71,10 @@ tolerations: [{key: dedicated, operator: Exists}]
 imagePullSecrets: [{name: registry}]`))
 	c.ReplaceAgent(first)
 	spec := c.PodOn("n1").Spec
-	if !slices.Contains(spec.Containers[0].Args, "--trash-retention=0") || spec.Containers[0].Resources.Limits.Memory().String() != "200Mi" || spec.NodeSelector["disk"] != "yes" ||
-		spec.Tolerations[0].Key != "dedicated" || !slices.Equal(spec.ImagePullSecrets, []v1.LocalObjectReference{{Name: "registry"}}) {
+	if !slices.Contains(spec.Containers[0].Args, "--trash-retention=0") ||
+		spec.Containers[0].Resources.Limits.Memory().String() != "200Mi" || spec.NodeSelector["disk"] != "yes" ||
+		spec.Tolerations[0].Key != "dedicated" ||
+		!slices.Equal(spec.ImagePullSecrets, []v1.LocalObjectReference{{Name: "registry"}}) {
 		t.Fatalf("got %+v", spec)
 	}
 	c.AwaitDefault("private")
@@ -100,7 +110,8 @@ func TestAddonByHelmTemplate(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
 	createOtherNamespace(c)
 	file := filepath.Join(c.Scratch, "rendered.yaml")
-	c.Must(os.WriteFile(file, []byte(c.Helm("template", "storage", helmtest.Chart, "--namespace", OtherNamespace)), 0o644))
+	c.Must(
+		os.WriteFile(file, []byte(c.Helm("template", "storage", helmtest.Chart, "--namespace", OtherNamespace)), 0o644))
 	c.Kubectl("apply", "-f", file)
 	c.StartAgent("n1")
 	c.FilledFor("n1", "data")

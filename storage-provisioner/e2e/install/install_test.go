@@ -15,11 +15,13 @@ func TestAddonInstallSaysWhyAPodCannotStart(t *testing.T) {
 	c := NewAddon(t)
 	c.WantText(c.FailedInstall("--timeout", "1s"), "no Linux node")
 	c.AddNode(Node("n1"))
-	c.SetStatus(c.PodOn("n1"), `{"containerStatuses":[{"name":"storage-provisioner","image":"","imageID":"","ready":false,"restartCount":0,
+	c.SetStatus(c.PodOn("n1"),
+		`{"containerStatuses":[{"name":"storage-provisioner","image":"","imageID":"","ready":false,"restartCount":0,
 		"state":{"waiting":{"reason":"ImagePullBackOff","message":"Back-off pulling image \u001b[2J"}}}]}`)
 	c.AddNode(Node("crowded", func(n *v1.Node) { n.Status.Allocatable[v1.ResourcePods] = Quantity("0") }))
 	out := c.FailedInstall("--timeout", "1h")
-	if c.WantText(out, "on node n1 cannot get the image "+AddonImage, "ImagePullBackOff", "on node crowded is unschedulable", "Too many pods"); strings.Contains(out, "\x1b") {
+	if c.WantText(out, "on node n1 cannot get the image "+AddonImage, "ImagePullBackOff",
+		"on node crowded is unschedulable", "Too many pods"); strings.Contains(out, "\x1b") {
 		t.Fatalf("got %q", out)
 	}
 }
@@ -27,14 +29,17 @@ func TestAddonInstallSaysWhyAPodCannotStart(t *testing.T) {
 func TestAddonDefaultClassIsTakenOnlyWhenAskedAndGivenBack(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
 	classes := func() string {
-		return c.Kubectl("get", "storageclasses", "-o", "jsonpath={range .items[*]}{.metadata.name} {.metadata.annotations} {.allowVolumeExpansion};{end}")
+		return c.Kubectl("get", "storageclasses", "-o",
+			"jsonpath={range .items[*]}{.metadata.name} {.metadata.annotations} {.allowVolumeExpansion};{end}")
 	}
 	c.Class("cloud", Theirs, Marked(BetaDefault))
 	c.Class("standard", WithParameters(map[string]string{"mode": "0700"}))
 	found := classes()
 	c.WantText(c.Install(), "default class stays cloud", "storageclass/standard: kept, and can now expand")
 	c.WantDefault("cloud")
-	for _, step := range []struct{ asked, want string }{{"local", "local"}, {"auto", "local"}, {"none", "cloud"}, {"standard", "standard"}} {
+	for _, step := range []struct{ asked, want string }{
+		{"local", "local"}, {"auto", "local"}, {"none", "cloud"}, {"standard", "standard"},
+	} {
 		c.Install("--default-class", step.asked)
 		c.WantDefault(step.want)
 	}
@@ -92,8 +97,10 @@ func TestAddonTakesOverFromTheStockManifest(t *testing.T) {
 
 	c.Running["dev"].Stop()
 	// minikube deletes the addon's objects. The class is another addon's.
-	c.Kubectl("delete", "-n", "kube-system", "--force", "pod/storage-provisioner", "serviceaccount/storage-provisioner", "clusterrolebinding/storage-provisioner",
-		"role/system:persistent-volume-provisioner", "rolebinding/system:persistent-volume-provisioner", "endpoints/"+LockName)
+	c.Kubectl("delete", "-n", "kube-system", "--force", "pod/storage-provisioner", "serviceaccount/storage-provisioner",
+		"clusterrolebinding/storage-provisioner",
+		"role/system:persistent-volume-provisioner", "rolebinding/system:persistent-volume-provisioner",
+		"endpoints/"+LockName)
 	c.AddNode(Node("dev-m02"))
 	path := func(name string) string { return MinikubeRoot + "/" + c.NS + "/" + name }
 	old := c.Claim("old")

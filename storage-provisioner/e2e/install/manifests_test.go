@@ -14,9 +14,14 @@ import (
 func manageAddons(c *Addon, folder string) {
 	const mode = "addonmanager.kubernetes.io/mode="
 	// All but the first round fail here, since the objects exist.
-	_, _ = Cluster("run", "sh", "-c", `kubectl create --recursive -f "$0" -l "$1" 2>/dev/null`, folder, mode+"EnsureExists")
-	args := []string{"apply", "--recursive", "-f", folder, "--prune", "-l", "kubernetes.io/cluster-service!=true," + mode + "Reconcile"}
-	for _, kind := range strings.Fields("ConfigMap Endpoints Namespace PersistentVolumeClaim PersistentVolume Pod Secret Service") {
+	_, _ = Cluster("run", "sh", "-c", `kubectl create --recursive -f "$0" -l "$1" 2>/dev/null`,
+		folder, mode+"EnsureExists")
+	args := []string{
+		"apply", "--recursive", "-f", folder, "--prune", "-l",
+		"kubernetes.io/cluster-service!=true," + mode + "Reconcile",
+	}
+	for _, kind := range strings.Fields(
+		"ConfigMap Endpoints Namespace PersistentVolumeClaim PersistentVolume Pod Secret Service") {
 		args = append(args, "--prune-allowlist=core/v1/"+kind)
 	}
 	if out := c.Kubectl(append(args, "--prune-allowlist=apps/v1/DaemonSet")...); strings.Contains(out, "pruned") {
@@ -31,7 +36,10 @@ func TestAddonUnderTheAddonManager(t *testing.T) {
 	manageAddons(c, folder)
 	c.StartAgent("n1")
 	c.LeaderBut("")
-	volume := c.FilledOn("n1", c.Claim("data", InClass("standard"), func(c *PVC) { c.Labels = map[string]string{"addonmanager.kubernetes.io/mode": "Reconcile"} }))
+	volume := c.FilledOn("n1", c.Claim(
+		"data", InClass("standard"), func(c *PVC) {
+			c.Labels = map[string]string{"addonmanager.kubernetes.io/mode": "Reconcile"}
+		}))
 	lease, lock := c.Lease(), c.Lock()
 
 	manageAddons(c, folder)

@@ -17,7 +17,8 @@ import (
 
 // createOtherNamespace accepts that an earlier test has created the namespace.
 func createOtherNamespace(c *Addon) {
-	if _, err := Admin.CoreV1().Namespaces().Create(Ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: OtherNamespace}}, Create); !apierrors.IsAlreadyExists(err) {
+	if _, err := Admin.CoreV1().Namespaces().Create(Ctx,
+		&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: OtherNamespace}}, Create); !apierrors.IsAlreadyExists(err) {
 		c.Must(err)
 	}
 }
@@ -27,7 +28,8 @@ func applyOverlay(c *Addon, folder, namespace string) {
 	c.Helper()
 	base, err := filepath.Rel(c.Scratch, filepath.Join(Checkout, "addons", folder))
 	c.Must(err)
-	c.Must(os.WriteFile(c.Scratch+"/kustomization.yaml", []byte("namespace: "+namespace+"\nresources: ["+base+"]\n"), 0o644))
+	c.Must(os.WriteFile(
+		c.Scratch+"/kustomization.yaml", []byte("namespace: "+namespace+"\nresources: ["+base+"]\n"), 0o644))
 	c.Kubectl("apply", "-k", c.Scratch)
 }
 
@@ -40,7 +42,9 @@ func wantCommandsToFind(c *Addon, namespace string) {
 	c.FilledFor("n1", "data")
 	c.FindsNothing()
 	c.WantServedBy("standard", "serving "+namespace+"/"+c.PodOn("n1").Name+"@n1")
-	if got := c.Sh("sp export data -f data.tar >/dev/null 2>&1; tar -xOf data.tar --wildcards '*/data' | tail -c 4"); got != "data" {
+	if got := c.Sh(
+		"sp export data -f data.tar >/dev/null 2>&1; tar -xOf data.tar --wildcards '*/data' | tail -c 4"); got !=
+		"data" {
 		c.Fatalf("the archive has %q", got)
 	}
 	volume := c.FilledOn("n1", c.Claim("deleted", InClass("standard")))
@@ -63,7 +67,9 @@ func TestAddonByAnOverlayInAnyNamespace(t *testing.T) {
 			// install upgrades the addon where it is.
 			pod := c.PodOn("n1")
 			c.Install("--trash-retention", "2h")
-			if got := c.Kubectl("get", "daemonsets,configmaps", "-A", "-l", OurLabel, "-o", "jsonpath={.items[*].metadata.namespace}"); strings.Trim(strings.ReplaceAll(got, namespace, ""), " ") != "" {
+			if got := c.Kubectl("get", "daemonsets,configmaps", "-A", "-l", OurLabel, "-o",
+				"jsonpath={.items[*].metadata.namespace}"); strings.Trim(strings.ReplaceAll(got, namespace, ""),
+				" ") != "" {
 				t.Fatalf("the addon is in the namespaces %s", got)
 			}
 			c.ReplaceAgent(pod)
@@ -85,20 +91,23 @@ func TestAddonSizedVolumesByAnOverlay(t *testing.T) {
 
 func TestAddonInstallsInANamespaceAndOnlyOne(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
-	c.WantText(c.Install("--namespace", "not-yet", "--dry-run"), "namespace/not-yet: created (dry run)", "daemonset/storage-provisioner: created (dry run)")
+	c.WantText(c.Install("--namespace", "not-yet", "--dry-run"), "namespace/not-yet: created (dry run)",
+		"daemonset/storage-provisioner: created (dry run)")
 	c.WantText(c.FailedInstall("--namespace", OtherNamespace, "--default-class", "sized"), "--sized-volumes")
 	c.WantNothingOfOurs()
 
 	c.InstallWhile(func() { c.StartAgent("n1") }, "--image", AddonImage, "--namespace", OtherNamespace)
 	wantCommandsToFind(c, OtherNamespace)
-	c.WantText(c.FailedInstall("--namespace", "kube-system"), "is installed in namespace storage", "nothing was changed")
+	c.WantText(c.FailedInstall("--namespace", "kube-system"), "is installed in namespace storage",
+		"nothing was changed")
 
 	// Without this binding, nothing says where the addon is. A second installation would get the default options.
 	c.Running["n1"].Denied = true
 	c.Kubectl("delete", "clusterrolebinding", "storage-provisioner-agent")
 	c.WantText(c.FailedInstall(), "nothing was changed", "`storage-provisioner install -n storage`")
 	c.Refused([]string{"uninstall"}, "nothing was changed")
-	c.WantText(c.CLI("install", "-n", OtherNamespace), "clusterrolebinding/storage-provisioner-agent: created", "daemonset/storage-provisioner: unchanged")
+	c.WantText(c.CLI("install", "-n", OtherNamespace), "clusterrolebinding/storage-provisioner-agent: created",
+		"daemonset/storage-provisioner: unchanged")
 }
 
 func TestInstallCreatesANamespaceThatAllowsHostPaths(t *testing.T) {
@@ -108,5 +117,6 @@ func TestInstallCreatesANamespaceThatAllowsHostPaths(t *testing.T) {
 	c.PodOn("n1")
 	c.CLI("uninstall")
 	c.Must(Admin.CoreV1().Pods(namespace).DeleteCollection(Ctx, AtOnce, List))
-	c.WantText(c.Kubectl("get", "namespace", namespace, "--show-labels"), "Active", "pod-security.kubernetes.io/enforce=privileged")
+	c.WantText(c.Kubectl("get", "namespace", namespace, "--show-labels"), "Active",
+		"pod-security.kubernetes.io/enforce=privileged")
 }

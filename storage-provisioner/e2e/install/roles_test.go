@@ -36,9 +36,10 @@ func newPerson(c *Addon) person {
 
 // rulesIn returns what the API server says that the user may do in a namespace.
 func (p person) rulesIn(namespace string) []authorizationv1.ResourceRule {
-	review, err := p.client.AuthorizationV1().SelfSubjectRulesReviews().Create(Ctx, &authorizationv1.SelfSubjectRulesReview{
-		Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: namespace},
-	}, Create)
+	review, err := p.client.AuthorizationV1().SelfSubjectRulesReviews().Create(Ctx,
+		&authorizationv1.SelfSubjectRulesReview{
+			Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: namespace},
+		}, Create)
 	p.c.Must(err)
 	return review.Status.ResourceRules
 }
@@ -50,7 +51,8 @@ func (p person) bind(role, namespace string) {
 		kind, roleFlag, scope = "clusterrolebinding", "--clusterrole", "default"
 	}
 	before, name := len(p.rulesIn(scope)), p.c.NS+"-"+role
-	p.c.Kubectl("create", kind, name, "-n", scope, roleFlag, "storage-provisioner-"+role, "--serviceaccount", p.c.NS+":person")
+	p.c.Kubectl("create", kind, name, "-n", scope, roleFlag, "storage-provisioner-"+role, "--serviceaccount",
+		p.c.NS+":person")
 	p.c.Cleanup(func() { p.c.Kubectl("delete", kind, name, "-n", scope, "--wait=false") })
 	p.c.Await(name+" is in force", func() bool { return len(p.rulesIn(scope)) > before })
 }
@@ -90,7 +92,8 @@ func TestAddonRolesForPeopleAllowTheirCommands(t *testing.T) {
 	for _, namespace := range []string{c.NS, "kube-system", "kube-node-lease"} {
 		for _, rule := range user.rulesIn(namespace) {
 			writes := slices.ContainsFunc(rule.Verbs, func(verb string) bool { return verb != "get" && verb != "list" })
-			if writes && !strings.HasPrefix(rule.Resources[0], "selfsubject") { // every user may ask about their own permissions
+			// every user may ask about their own permissions
+			if writes && !strings.HasPrefix(rule.Resources[0], "selfsubject") {
 				t.Errorf("the view roles allow %+v in %s", rule, namespace)
 			}
 		}
@@ -108,7 +111,9 @@ func TestAddonRolesForPeopleAllowTheirCommands(t *testing.T) {
 	user.may("discard unwanted --yes" + in)
 	user.may("export db" + archive + in)
 	c.Write(c.Dir(db), "changed")
-	c.Pod("app", "db", "", Pinned("a"), InStatefulSet, func(pod *v1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(0)) })
+	c.Pod("app", "db", "", Pinned("a"), InStatefulSet, func(pod *v1.Pod) {
+		pod.Spec.TerminationGracePeriodSeconds = new(int64(0))
+	})
 	c.WantText(user.may("rollback db --restart-pods"+in), "Deleting pod")
 	c.WantData(c.Dir(db), "db")
 	user.may("move db --to b" + in)

@@ -30,14 +30,16 @@ func TestSizedVolumesAreTurnedOnKeptAndTurnedOff(t *testing.T) {
 	c.Use(TestBuild)
 	c.WantText(c.FailedInstall("--default-class", "sized"), "add --sized-volumes")
 	c.WantText(c.FailedInstall("--sized-volumes", "--root", "/host/data"), "collides with /host")
-	c.WantText(c.Install("--sized-volumes", "--dry-run"), "csidriver/sized.storage-provisioner: created (dry run)", "privileged")
+	c.WantText(c.Install("--sized-volumes", "--dry-run"), "csidriver/sized.storage-provisioner: created (dry run)",
+		"privileged")
 	c.WantSizedParts(nil)
 
 	c.Install("--sized-volumes")
 	c.WantDefault("cloud")
 	publishCapacity(c)
 	c.Install("--default-class", "sized")
-	c.WantText(c.Install("--sized-volumes=false", "--dry-run"), "storageclass/sized: deleted (dry run)", "csistoragecapacity/n1: deleted (dry run)")
+	c.WantText(c.Install("--sized-volumes=false", "--dry-run"), "storageclass/sized: deleted (dry run)",
+		"csistoragecapacity/n1: deleted (dry run)")
 	c.WantDefault("sized")
 	c.WantSizedParts(AllSizedParts)
 
@@ -59,7 +61,8 @@ func TestAddonSizedVolumesByKubectl(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
 	folder := filepath.Join(Checkout, "addons/sized")
 	built := helmtest.ObjectsIn(t, c.Kubectl("kustomize", folder))
-	if printed := helmtest.ObjectsIn(t, c.CLI("manifests", "--sized-volumes", "--image", AddonImage)); !slices.Equal(built, printed) {
+	if printed := helmtest.ObjectsIn(t,
+		c.CLI("manifests", "--sized-volumes", "--image", AddonImage)); !slices.Equal(built, printed) {
 		t.Errorf("addons/sized gives\n%s\nand the binary\n%s", strings.Join(built, "\n"), strings.Join(printed, "\n"))
 	}
 	c.Kubectl("apply", "-k", folder)

@@ -77,7 +77,8 @@ func TestAddonMountOfAHostPathPVIgnoresFSGroup(t *testing.T) {
 	c.StartAgent("n1")
 
 	app := c.StartApp("app", "old", "n1", AsUser(1234, 2000))
-	if groups := strings.Fields(app.Sh("printf written >/data/data; stat -c %g /data /data/data")); fmt.Sprint(groups) != "[0 1234]" {
+	if groups := strings.Fields(app.Sh("printf written >/data/data; stat -c %g /data /data/data")); fmt.Sprint(
+		groups) != "[0 1234]" {
 		t.Fatalf("the directory and the file have the groups %s", groups)
 	}
 	c.WantData(n.Path(dir), "written")
@@ -86,10 +87,13 @@ func TestAddonMountOfAHostPathPVIgnoresFSGroup(t *testing.T) {
 func TestAddonMountMapsAHandMadeBlockPV(t *testing.T) {
 	c := Booted(t, Node("n1"))
 	n, block := c.Nodes["n1"], new(v1.PersistentVolumeBlock)
-	device := n.Sh(attachLoop + "truncate -s 8M /image; device=$(attach /image); ln -s $device /dev/by-hand; echo $device")
+	device := n.Sh(
+		attachLoop + "truncate -s 8M /image; device=$(attach /image); ln -s $device /dev/by-hand; echo $device")
 	volume := c.HandMadePV("by-hand", "", func(volume *PV) {
 		volume.Spec.VolumeMode = block
-		volume.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: "/dev/by-hand"}}
+		volume.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{
+			Local: &v1.LocalVolumeSource{Path: "/dev/by-hand"},
+		}
 		onN1 := v1.NodeSelectorRequirement{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{"n1"}}
 		volume.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{
 			NodeSelectorTerms: []v1.NodeSelectorTerm{{MatchExpressions: []v1.NodeSelectorRequirement{onN1}}},

@@ -13,7 +13,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/sandboxtest"
 )
 
-// mountExportOverFUSE gives the node a client of its own, so that its locks and its cache of names are not the other nodes'.
+// mountExportOverFUSE gives the node a client of its own, so that its locks and its cache of names are not the other
+// nodes'.
 func mountExportOverFUSE(n *SimulatedNode) {
 	n.C.Helper()
 	bindfs, err := filepath.EvalSymlinks(Checkout + "/.tools/bin/bindfs")

@@ -15,7 +15,8 @@ import (
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
-// wantListedOnce waits until the verb volumes has one disk for the shared root, and exactly these entries in it, as claim:status.
+// wantListedOnce waits until the verb volumes has one disk for the shared root, and exactly these entries in it, as
+// claim:status.
 func wantListedOnce(c *Addon, want ...string) {
 	c.Helper()
 	slices.Sort(want)
@@ -62,7 +63,8 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	claim := c.ClaimNamed("common")
 	c.StartAgent("n2", PodLaunch{Race: true})
 	volume := c.Bound(claim)
-	if NodeOf(volume) != "" || volume.Spec.Local == nil || DirOf(volume) != SharedPath+"/"+c.NS+"/common_"+string(claim.UID) {
+	if NodeOf(volume) != "" || volume.Spec.Local == nil ||
+		DirOf(volume) != SharedPath+"/"+c.NS+"/common_"+string(claim.UID) {
 		c.Fatalf("got %+v", volume)
 	}
 	apps := map[string]*App{"n3": c.ScheduleApp("on-n3", "common", "n3", InStatefulSet)}
@@ -135,7 +137,8 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	later := c.Bound(c.Claim("later", ForManyNodes))
 	t.Logf("a claim was Bound %v after the manager was killed", time.Since(killed))
 	second := c.ManagerBut(first)
-	wantListedOnce(c, "common:Bound", "common:Trashed", "earlier:Bound", "imported:Trashed", "later:Bound", "twice:Trashed")
+	wantListedOnce(c, "common:Bound", "common:Trashed", "earlier:Bound", "imported:Trashed", "later:Bound",
+		"twice:Trashed")
 	c.Verb("restore", "imported")
 	if c.WantData(onStorage(c.PVOf("imported")), "common"); DirOf(c.PVOf("imported")) == DirOf(imported) {
 		c.Fatal("a path was used twice")
@@ -171,7 +174,8 @@ func TestAddonTakesOverASharedFilesystem(t *testing.T) {
 	}
 	lp := c.WithLocalPath("helm")
 	volume := lp.Volume("old", "local-path", "n1", SharedPath+"/{usual}")
-	c.WantText(c.Install("--take-over", "local-path"), "becomes the shared root", "custom teardown script will no longer run", "replicaCount=0", "the kubelet still creates it empty")
+	c.WantText(c.Install("--take-over", "local-path"), "becomes the shared root",
+		"custom teardown script will no longer run", "replicaCount=0", "the kubelet still creates it empty")
 	lp.AwaitTerminating()
 	lp.EndPods()
 	c.StartAgent("n1")
@@ -207,7 +211,8 @@ func TestAddonTakesOverASharedFilesystem(t *testing.T) {
 	c.StartAgent("n1")
 	c.DeleteWorkloads()
 	c.AwaitNoPVs()
-	c.WantText(c.Install("--also-serve=", "--shared-root="), "storageclass/shared: deleted", "lease/storage-provisioner-shared: deleted")
+	c.WantText(c.Install("--also-serve=", "--shared-root="), "storageclass/shared: deleted",
+		"lease/storage-provisioner-shared: deleted")
 	for _, agent := range c.Running {
 		agent.Denied = true // a kubelet would have replaced it by now
 	}

@@ -63,7 +63,9 @@ func TestAddonSimulatedNodeGivesAPodItsPropagationAndPrivileges(t *testing.T) {
 	c.Install()
 	_, err := tryAsAgent(n1, c.PodOn("n1"), "mount -t tmpfs none "+AddonRoot)
 	c.WantText(fmt.Sprint(err), "permission denied")
-	c.Do(Admin.AppsV1().DaemonSets("kube-system").Patch(Ctx, "storage-provisioner", types.StrategicMergePatchType, []byte(privilegedPatch), metav1.PatchOptions{}))
+	c.Do(
+		Admin.AppsV1().DaemonSets("kube-system").Patch(Ctx, "storage-provisioner", types.StrategicMergePatchType,
+			[]byte(privilegedPatch), metav1.PatchOptions{}))
 
 	image, point := AddonRoot+"/image", AddonRoot+"/point"
 	for n, kind := range map[*SimulatedNode]string{n1: "xfs", n2: "ext4"} {
@@ -77,7 +79,8 @@ func TestAddonSimulatedNodeGivesAPodItsPropagationAndPrivileges(t *testing.T) {
 		if got := n.Sh("cat " + point + "/kind; ls /dev/shm"); got != kind || len(n.Leaks()) != 3 {
 			t.Fatalf("%s sees %q, and has %q", n.Name, got, n.Leaks())
 		}
-		c.WantText(strings.Join(n.Leaks(), "\n"), "the mount "+point, "the link "+DeviceLinks+"/link", "the device /dev/loop")
+		c.WantText(strings.Join(n.Leaks(), "\n"), "the mount "+point, "the link "+DeviceLinks+"/link",
+			"the device /dev/loop")
 	}
 	_, err = tryAsAgent(n1, c.PodOn("n1"), "touch /host/file")
 	c.WantText(fmt.Sprint(err), "Read-only file system")
@@ -101,10 +104,16 @@ func TestAddonSimulatedNodeGivesAPodItsPropagationAndPrivileges(t *testing.T) {
 			t.Fatalf("%s has %v before its reboot", n.Name, loops)
 		}
 		n.Reboot()
-		if left := n.Sh("ls -A " + point + "; find /dev -type b"); left != "" || len(n.Leaks()) > 0 || slices.ContainsFunc(loops, LoopDevice.Attached) {
+		if left := n.Sh("ls -A " + point + "; find /dev -type b"); left != "" || len(n.Leaks()) > 0 ||
+			slices.ContainsFunc(loops, LoopDevice.Attached) {
 			t.Fatalf("after a reboot %s has %q and %q", n.Name, left, n.Leaks())
 		}
-		c.WantText(n.Sh(attachLoop+fmt.Sprintf(`device=$(attach %[1]s); mount $device %[2]s; losetup -d $device; ls %[2]s; umount %[2]s; rm -r %[1]s %[2]s`, image, point)), "kind")
+		c.WantText(
+			n.Sh(
+				attachLoop+
+					fmt.Sprintf(
+						`device=$(attach %[1]s); mount $device %[2]s; losetup -d $device; ls %[2]s; umount %[2]s; rm -r %[1]s %[2]s`,
+						image, point)), "kind")
 	}
 }
 
@@ -123,10 +132,14 @@ func TestAddonSimulatedNodeServesExecThroughTheAPIServer(t *testing.T) {
 	c := Booted(t, Node("n1"))
 	pod := c.PodOn("n1")
 	execute := func(command ...string) (string, error) {
-		kubectl := []string{Checkout + "/.tools/bin/kubectl", "--kubeconfig", StateDir + "/admin.conf", "--cache-dir", c.Scratch + "/cache", "exec", "-n", pod.Namespace, pod.Name, "--"}
+		kubectl := []string{
+			Checkout + "/.tools/bin/kubectl", "--kubeconfig", StateDir + "/admin.conf", "--cache-dir",
+			c.Scratch + "/cache", "exec", "-n", pod.Namespace, pod.Name, "--",
+		}
 		return OutputOf(append(kubectl, command...))
 	}
-	if out, err := execute("/storage-provisioner", "version"); err != nil || out != strings.TrimSpace(c.CLI("version")) {
+	if out, err := execute("/storage-provisioner", "version"); err != nil ||
+		out != strings.TrimSpace(c.CLI("version")) {
 		t.Fatalf("got %q, %v", out, err)
 	}
 	// The probe passes only among the agent's own mounts.

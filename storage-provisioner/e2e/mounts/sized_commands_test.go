@@ -19,11 +19,15 @@ func TestCommandsKnowEachKindOfVolume(t *testing.T) {
 	c.StartAgent("n1")
 	onNode := Annotated(SelectedNode, "n1")
 	files := c.Bound(c.Claim("files", onNode, Asking("32Mi")))
-	raw := c.Bound(c.Claim("raw", onNode, Asking("8Mi"), func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }))
+	raw := c.Bound(c.Claim(
+		"raw", onNode, Asking("8Mi"), func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }))
 	plain := c.FilledOn("n1", c.Claim("plain", InClass("standard")))
-	n1.Sh("echo files >" + DirOf(files) + "/data; ! head -c 40M /dev/zero >" + DirOf(files) + "/large; echo raw | dd conv=fsync of=" + DirOf(raw))
+	n1.Sh(
+		"echo files >" + DirOf(files) + "/data; ! head -c 40M /dev/zero >" + DirOf(files) +
+			"/large; echo raw | dd conv=fsync of=" + DirOf(raw))
 
-	c.WantText(c.CLI("uninstall", "--dry-run"), "These sized volumes remain", files.Name+" ("+c.NS+"/files, Bound)", raw.Name, "until its node's next reboot")
+	c.WantText(c.CLI("uninstall", "--dry-run"), "These sized volumes remain", files.Name+" ("+c.NS+"/files, Bound)",
+		raw.Name, "until its node's next reboot")
 	c.WantText(c.FailedInstall("--sized-volumes=false"), "is a sized volume", "nothing was changed")
 	c.WantSizedParts(AllSizedParts)
 
@@ -32,7 +36,8 @@ func TestCommandsKnowEachKindOfVolume(t *testing.T) {
 	c.StartAgent("n1")
 	rows := regexp.MustCompile(`files\t.*Mi \(\d+% of .*Mi, nearly full\)(?s:.*)raw\t.*Mi \(raw block, on disk\)`)
 	c.Await("the volumes are measured", func() bool { return rows.MatchString(c.CLI("volumes", "-n", c.NS)) })
-	c.WantText(c.CLI("volumes", "-n", c.NS, "-o", "json"), `"kind": "sized"`, `"kind": "block"`, `"kind": "directory"`, `"limitBytes"`, `"onDiskBytes"`)
+	c.WantText(c.CLI("volumes", "-n", c.NS, "-o", "json"), `"kind": "sized"`, `"kind": "block"`, `"kind": "directory"`,
+		`"limitBytes"`, `"onDiskBytes"`)
 
 	c.Running["n1"].Kill()
 	for _, volume := range []*PV{files, raw, plain} {

@@ -19,7 +19,8 @@ func TestSizedVolumeIsClonedTrashedRestoredAndDiscarded(t *testing.T) {
 	back := c.Bound(c.Claim("back", InClass("local"), CloneOf("converted")))
 	c.WantData(c.Dir(back), "plain")
 	c.Fill(c.Dir(back)+"/large", 15<<20)
-	c.AwaitAnyWarning(c.Claim("small", Asking("16Mi"), CloneOf("back")), "ProvisioningFailed", "does not fit in a volume of 16Mi", "create it again")
+	c.AwaitAnyWarning(c.Claim("small", Asking("16Mi"), CloneOf("back")), "ProvisioningFailed",
+		"does not fit in a volume of 16Mi", "create it again")
 	c.DeleteClaim("small")
 
 	// A process that still has the volume holds up its deletion.
@@ -33,7 +34,8 @@ func TestSizedVolumeIsClonedTrashedRestoredAndDiscarded(t *testing.T) {
 
 	// The empty volume of a claim that was made again does not hide the data.
 	c.Deleted(c.Bound(c.Claim("converted", Asking("16Mi"), SentTo("n1"))))
-	c.AwaitAnyWarning(c.Claim("wrong", InClass("local"), Restoring(converted.Name)), "ProvisioningFailed", "The data is a sized volume", "clone")
+	c.AwaitAnyWarning(c.Claim("wrong", InClass("local"), Restoring(converted.Name)), "ProvisioningFailed",
+		"The data is a sized volume", "clone")
 	c.DeleteClaim("wrong")
 	c.Refused([]string{"restore", "converted", "-n", c.NS}, "is empty, and the older volume")
 	c.CLI("restore", converted.Name, "-n", c.NS)

@@ -16,7 +16,8 @@ func TestSizedVolumeHasAHardLimitAndKeepsItsRoom(t *testing.T) {
 	c, n := WithSizedVolumes(t, WithDisk("1Gi"))
 	c.ImageClass("owned", map[string]string{"mode": "2750", "uid": "1234", "gid": "77"})
 	c.ImageClass("thin", map[string]string{"Sparse": "yes"})
-	claim, tiny := c.Claim("data", Asking("256Mi"), SentTo("n1")), c.Claim("tiny", InClass("owned"), Asking("1"), SentTo("n1"))
+	claim, tiny := c.Claim("data", Asking("256Mi"), SentTo("n1")),
+		c.Claim("tiny", InClass("owned"), Asking("1"), SentTo("n1"))
 	c.AwaitSize(claim, "256Mi")
 	c.AwaitSize(tiny, "16Mi")
 	if thin := c.Bound(c.Claim("thin", InClass("thin"), Asking("4Gi"), SentTo("n1"))); n.Reserved(thin) > 16<<20 {
@@ -52,14 +53,16 @@ func TestSizedVolumeHasAHardLimitAndKeepsItsRoom(t *testing.T) {
 	if listed := c.AwaitListed("data", "Bound"); *listed.UsedBytes != used {
 		t.Fatalf("df says %d bytes, and the list %+v", used, listed)
 	}
-	c.WantText(c.Running["n1"].AwaitStatus("/metrics", http.StatusOK), fmt.Sprintf(`persistentvolumeclaim="data"} %g`, float64(used)))
+	c.WantText(c.Running["n1"].AwaitStatus("/metrics", http.StatusOK),
+		fmt.Sprintf(`persistentvolumeclaim="data"} %g`, float64(used)))
 }
 
 func TestSizedVolumeGrowsWhileMountedOrSaysWhyNot(t *testing.T) {
 	c, n := WithSizedVolumes(t, WithDisk("1Gi"))
 	n.Needs("mkfs.xfs")
 	c.ImageClass("xfs", map[string]string{"fsType": "xfs"})
-	xfs, ext4 := c.Claim("xfs", InClass("xfs"), Asking("1Mi"), SentTo("n1")), c.Claim("ext4", Asking("32Mi"), SentTo("n1"))
+	xfs, ext4 := c.Claim("xfs", InClass("xfs"), Asking("1Mi"), SentTo("n1")),
+		c.Claim("ext4", Asking("32Mi"), SentTo("n1"))
 	raw := c.Claim("raw", RawDevice, Asking("8Mi"), SentTo("n1"))
 	c.AwaitSize(xfs, "300Mi")
 	c.Bound(ext4)

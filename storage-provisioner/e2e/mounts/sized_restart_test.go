@@ -101,12 +101,14 @@ func TestRawBlockVolumeIsAlwaysItsOwnDevice(t *testing.T) {
 	c.Bound(c.Claim("copy", InClass("sized"), RawDevice, Asking("8Mi"), CloneOf("raw-1")))
 	c.StartApp("copy", "copy", "").Sh("head -c 5 /dev/data | grep raw-1")
 	c.AwaitAnyWarning(c.Claim("files", InClass("sized"), CloneOf("raw-1")), "ProvisioningFailed", "volumeMode Block")
-	c.AwaitAnyWarning(c.Claim("small", InClass("sized"), RawDevice, Asking("2Mi"), CloneOf("raw-1")), "ProvisioningFailed", "does not fit")
+	c.AwaitAnyWarning(c.Claim("small", InClass("sized"), RawDevice, Asking("2Mi"), CloneOf("raw-1")),
+		"ProvisioningFailed", "does not fit")
 
 	apps[0].Remove()
 	c.Deleted(apps[0].Volume)
 	// The kernel must never be given a filesystem that a pod has written byte by byte.
-	c.AwaitAnyWarning(c.Claim("mounted", InClass("sized"), Asking("4Mi"), Restoring("raw-0")), "ProvisioningFailed", "The data is a raw block volume")
+	c.AwaitAnyWarning(c.Claim("mounted", InClass("sized"), Asking("4Mi"), Restoring("raw-0")), "ProvisioningFailed",
+		"The data is a raw block volume")
 	c.DeleteClaim("mounted")
 	c.CLI("restore", "raw-0", "-n", c.NS)
 	c.StartApp("again", "raw-0", "").Sh("head -c 5 /dev/data | grep raw-0")

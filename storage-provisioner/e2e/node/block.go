@@ -52,7 +52,8 @@ func (v podVolume) mapDevice() error {
 		if err := makeFreeLoopNode(); err != nil {
 			return err
 		}
-		err = util.MapBlockVolume(volumepathhandler.NewBlockVolumePathHandler(), device, globalDir, podDir, name, v.pod.UID)
+		err = util.MapBlockVolume(volumepathhandler.NewBlockVolumePathHandler(), device, globalDir, podDir, name,
+			v.pod.UID)
 		if err == nil {
 			fmt.Println(filepath.Join(podDir, name))
 			return nil
@@ -92,7 +93,8 @@ func makeFreeLoopNode() error {
 	if _, err := fmt.Sscanf(string(numbers), "%d:%d", &major, &minor); err != nil {
 		return err
 	}
-	if err := makeDevice(fmt.Sprint("/dev/loop", number), unix.S_IFBLK|0o600, unix.Mkdev(major, minor)); !errors.Is(err, os.ErrExist) {
+	if err := makeDevice(fmt.Sprint("/dev/loop", number), unix.S_IFBLK|0o600, unix.Mkdev(major, minor)); !errors.Is(err,
+		os.ErrExist) {
 		return err
 	}
 	return nil

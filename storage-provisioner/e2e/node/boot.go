@@ -85,7 +85,8 @@ func furnishNode(root newRoot, borrowed, shared, disks []string) error {
 		if err := os.MkdirAll(root.path(path), 0o755); err != nil {
 			return err
 		}
-		if out, err := exec.Command("mount", "-t", "ext4", "-o", "loop", image, root.path(path)).CombinedOutput(); err != nil {
+		if out, err := exec.Command("mount", "-t", "ext4", "-o", "loop", image,
+			root.path(path)).CombinedOutput(); err != nil {
 			return fmt.Errorf("mounting %s: %w: %s", image, err, out)
 		}
 	}

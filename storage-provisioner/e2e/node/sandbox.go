@@ -96,7 +96,8 @@ func (o sandboxOptions) enterRoot() error {
 		if err := unix.Stat(source, &stat); err != nil {
 			return fmt.Errorf("%s: %w", source, err)
 		}
-		if err := errors.Join(makeDevice(root.path(target), stat.Mode, stat.Rdev), os.Chown(root.path(target), o.uid, o.gid)); err != nil {
+		if err := errors.Join(makeDevice(root.path(target), stat.Mode, stat.Rdev),
+			os.Chown(root.path(target), o.uid, o.gid)); err != nil {
 			return err
 		}
 	}
@@ -158,7 +159,8 @@ var capabilities = map[string]uintptr{
 	"AUDIT_WRITE": unix.CAP_AUDIT_WRITE, "CHOWN": unix.CAP_CHOWN, "DAC_OVERRIDE": unix.CAP_DAC_OVERRIDE,
 	"FOWNER": unix.CAP_FOWNER, "FSETID": unix.CAP_FSETID, "KILL": unix.CAP_KILL, "MKNOD": unix.CAP_MKNOD,
 	"NET_BIND_SERVICE": unix.CAP_NET_BIND_SERVICE, "NET_RAW": unix.CAP_NET_RAW, "SETFCAP": unix.CAP_SETFCAP,
-	"SETGID": unix.CAP_SETGID, "SETPCAP": unix.CAP_SETPCAP, "SETUID": unix.CAP_SETUID, "SYS_CHROOT": unix.CAP_SYS_CHROOT,
+	"SETGID": unix.CAP_SETGID, "SETPCAP": unix.CAP_SETPCAP, "SETUID": unix.CAP_SETUID,
+	"SYS_CHROOT": unix.CAP_SYS_CHROOT,
 }
 
 func (o sandboxOptions) dropPrivileges() error {

@@ -24,11 +24,13 @@ type podVolume struct {
 
 func withVolume(podJSON, pvJSON string, act func(podVolume) error) error {
 	pod, pv := &v1.Pod{}, &v1.PersistentVolume{}
-	if err := errors.Join(requireNode(), json.Unmarshal([]byte(podJSON), pod), json.Unmarshal([]byte(pvJSON), pv)); err != nil {
+	if err := errors.Join(requireNode(), json.Unmarshal([]byte(podJSON), pod),
+		json.Unmarshal([]byte(pvJSON), pv)); err != nil {
 		return err
 	}
 	i := slices.IndexFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && pv.Spec.ClaimRef != nil && v.PersistentVolumeClaim.ClaimName == pv.Spec.ClaimRef.Name
+		return v.PersistentVolumeClaim != nil && pv.Spec.ClaimRef != nil &&
+			v.PersistentVolumeClaim.ClaimName == pv.Spec.ClaimRef.Name
 	})
 	if i < 0 {
 		return fmt.Errorf("the pod %s does not use the claim of %s", pod.Name, pv.Name)
@@ -59,7 +61,10 @@ func (v podVolume) setUp() error {
 		return err
 	}
 	security := ptr.Deref(v.pod.Spec.SecurityContext, v1.PodSecurityContext{})
-	args := volume.MounterArgs{FsGroup: security.FSGroup, FSGroupChangePolicy: security.FSGroupChangePolicy, Recorder: host{}.GetEventRecorder()}
+	args := volume.MounterArgs{
+		FsGroup: security.FSGroup, FSGroupChangePolicy: security.FSGroupChangePolicy,
+		Recorder: host{}.GetEventRecorder(),
+	}
 	if err := mounter.SetUp(args); err != nil {
 		return err
 	}

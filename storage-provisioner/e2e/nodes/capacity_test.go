@@ -31,9 +31,15 @@ func placing(t testing.TB, disks ...string) *Addon {
 
 func preferring(node string) func(*v1.Pod) {
 	return func(pod *v1.Pod) {
-		term := v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{node}}}}
+		term := v1.NodeSelectorTerm{
+			MatchExpressions: []v1.NodeSelectorRequirement{
+				{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{node}},
+			},
+		}
 		pod.Spec.Affinity = &v1.Affinity{NodeAffinity: &v1.NodeAffinity{
-			PreferredDuringSchedulingIgnoredDuringExecution: []v1.PreferredSchedulingTerm{{Weight: 100, Preference: term}},
+			PreferredDuringSchedulingIgnoredDuringExecution: []v1.PreferredSchedulingTerm{
+				{Weight: 100, Preference: term},
+			},
 		}}
 	}
 }
@@ -41,7 +47,8 @@ func preferring(node string) func(*v1.Pod) {
 // capacities returns a class's objects by node.
 func capacities(c *Addon, class string) map[string]*storagev1.CSIStorageCapacity {
 	c.Helper()
-	all, err := Admin.StorageV1().CSIStorageCapacities("kube-node-lease").List(Ctx, metav1.ListOptions{LabelSelector: OurLabel})
+	all, err := Admin.StorageV1().CSIStorageCapacities("kube-node-lease").List(Ctx,
+		metav1.ListOptions{LabelSelector: OurLabel})
 	c.Must(err)
 	byNode := map[string]*storagev1.CSIStorageCapacity{}
 	for _, object := range Pointers(all.Items) {
@@ -54,7 +61,9 @@ func capacities(c *Addon, class string) map[string]*storagev1.CSIStorageCapacity
 
 func awaitCapacities(c *Addon, class string, count int) {
 	c.Helper()
-	c.Await(fmt.Sprint(count, " nodes offer capacity for ", class), func() bool { return len(capacities(c, class)) == count })
+	c.Await(fmt.Sprint(count, " nodes offer capacity for ", class), func() bool {
+		return len(capacities(c, class)) == count
+	})
 }
 
 // wantPlaced waits until a claim's volume and the pod of its name are both on node.

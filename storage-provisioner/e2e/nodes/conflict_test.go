@@ -29,14 +29,16 @@ func leavesClaimsToTheControllerManager(f *Fixture, otherNode string) {
 	time.Sleep(3 * time.Second) // longer than the leader takes to find the data
 	for _, claim := range claims {
 		if latest := f.Latest(claim); latest.ResourceVersion != claim.ResourceVersion {
-			f.Errorf("claim %s was written before the controller manager had annotated it: %v", claim.Name, latest.Annotations)
+			f.Errorf("claim %s was written before the controller manager had annotated it: %v",
+				claim.Name, latest.Annotations)
 		}
 	}
 	resume()
 	for _, claim := range claims {
 		f.Bound(claim)
 	}
-	if events, err := Admin.CoreV1().Events(f.NS).List(Ctx, metav1.ListOptions{FieldSelector: "type=Warning"}); err != nil || len(events.Items) > 0 {
+	if events, err := Admin.CoreV1().Events(f.NS).List(Ctx,
+		metav1.ListOptions{FieldSelector: "type=Warning"}); err != nil || len(events.Items) > 0 {
 		f.Errorf("got the warnings %v, %v", events, err)
 	}
 }

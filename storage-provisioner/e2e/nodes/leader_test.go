@@ -51,7 +51,9 @@ func TestAddonOutlivesItsLeader(t *testing.T) {
 	c.LeaderBut(second)
 	after := c.Lease()
 	t.Logf("after a stop, the lease changed hands in %v", after.AcquireTime.Sub(stopped))
-	if lapse := before.RenewTime.Add(time.Duration(*before.LeaseDurationSeconds) * time.Second); !after.AcquireTime.Before(new(metav1.NewMicroTime(lapse))) {
+	if lapse := before.RenewTime.Add(
+		time.Duration(*before.LeaseDurationSeconds) * time.Second); !after.AcquireTime.Before(
+		new(metav1.NewMicroTime(lapse))) {
 		t.Fatalf("the new leader waited out the lease: %+v, then %+v", before, after)
 	}
 	c.StartAgent("n1")
@@ -66,11 +68,16 @@ func TestAddonMakesOneVolumeUnderTwoLeaders(t *testing.T) {
 	var claims []*PVC
 	for i := range 60 {
 		// The follower takes a blank lease at once, and the leader learns of it only when it next renews.
-		c.Do(Admin.CoordinationV1().Leases("kube-system").Patch(Ctx, "storage-provisioner", types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), patch))
-		claims = append(claims, c.Claim(fmt.Sprint("east-", i), InClass("east")), c.Claim(fmt.Sprint("data-", i), InClass("standard")))
+		c.Do(
+			Admin.CoordinationV1().Leases("kube-system").Patch(Ctx, "storage-provisioner", types.MergePatchType,
+				[]byte(`{"spec":{"holderIdentity":""}}`), patch))
+		claims = append(claims, c.Claim(fmt.Sprint("east-", i), InClass("east")),
+			c.Claim(fmt.Sprint("data-", i), InClass("standard")))
 		// At worst the two disagree on home, and both agents start on the claim.
 		home := fmt.Appendf(nil, `{"data":{"home":"n%d"}}`, 2-i%2)
-		c.Do(Admin.CoreV1().ConfigMaps("kube-node-lease").Patch(Ctx, "storage-provisioner", types.MergePatchType, home, patch))
+		c.Do(
+			Admin.CoreV1().ConfigMaps("kube-node-lease").Patch(Ctx, "storage-provisioner", types.MergePatchType, home,
+				patch))
 	}
 	for _, claim := range claims {
 		volume := c.Bound(claim)
@@ -102,7 +109,10 @@ func TestAddonFindsOutDeadAgents(t *testing.T) {
 	}
 	c.Await("all is measured", func() bool {
 		l := c.Volumes()
-		return len(l.Disks) == 4 && !slices.ContainsFunc(l.Volumes, func(v ListedVolume) bool { return v.UsedBytes == nil || *v.UsedInodes < 2 })
+		return len(l.Disks) == 4 &&
+			!slices.ContainsFunc(l.Volumes, func(v ListedVolume) bool {
+				return v.UsedBytes == nil || *v.UsedInodes < 2
+			})
 	})
 	// A report may change once, as when another program uses the disk. One that is renewed would never stay the same.
 	c.Await("the idle agents leave their reports alone", func() bool {
@@ -159,7 +169,9 @@ func TestAddonLeavesAStrangerItsProvisionerName(t *testing.T) {
 
 	c.Kubectl("delete", "-n", "kube-system", "lease/storage-provisioner", "endpoints/"+LockName)
 	c.Await("both locks are made again", func() bool {
-		return len(strings.Fields(c.Kubectl("get", "leases,endpoints", "-n", "kube-system", "-l", OurLabel, "-o", "name"))) == 2
+		return len(
+			strings.Fields(
+				c.Kubectl("get", "leases,endpoints", "-n", "kube-system", "-l", OurLabel, "-o", "name"))) == 2
 	})
 	c.LeaderBut("")
 }
@@ -185,7 +197,8 @@ func TestAddonWithoutARightIsNotReady(t *testing.T) {
 	// The leader's caches start with its term, so a new term meets the loss.
 	c.LeaderBut("")
 	revoke()
-	c.Kubectl("patch", "lease", "storage-provisioner", "-n", "kube-system", "-p", `{"spec":{"holderIdentity":"someone"}}`)
+	c.Kubectl("patch", "lease", "storage-provisioner", "-n", "kube-system", "-p",
+		`{"spec":{"holderIdentity":"someone"}}`)
 	agent.AwaitLog("Failed to renew lease")
 	c.Kubectl("patch", "lease", "storage-provisioner", "-n", "kube-system", "-p", `{"spec":{"holderIdentity":""}}`)
 	agent.AwaitLog(`cannot watch resource \"pods\"`)

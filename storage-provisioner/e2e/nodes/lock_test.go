@@ -23,7 +23,8 @@ func TestRestartTakesItsOwnLockBack(t *testing.T) {
 
 	f.Start()
 	// Had it waited out the lease, the lock would have changed hands.
-	if after := f.Lock(); after.HolderIdentity != before.HolderIdentity || after.LeaderTransitions != before.LeaderTransitions ||
+	if after := f.Lock(); after.HolderIdentity != before.HolderIdentity ||
+		after.LeaderTransitions != before.LeaderTransitions ||
 		!after.AcquireTime.Equal(&before.AcquireTime) || after.LeaseDurationSeconds != 15 {
 		t.Fatalf("the lock was %+v and is %+v", before, after)
 	}
@@ -74,7 +75,8 @@ func TestCreatingALockNeverOverwritesOne(t *testing.T) {
 	})
 	f.Launch(Launch{Config: p.Config})
 	f.Await("the agent has tried to create the lock", func() bool { return len(p.CallsWith("PUT ")) > 0 })
-	if calls := p.CallsWith("PUT "); !strings.HasSuffix(calls[0], LockName+" 409") || f.Lock().HolderIdentity != "minikube_5e1f" {
+	if calls := p.CallsWith("PUT "); !strings.HasSuffix(calls[0], LockName+" 409") ||
+		f.Lock().HolderIdentity != "minikube_5e1f" {
 		t.Fatalf("the calls were %q, and the lock is %+v", calls, f.Lock())
 	}
 	f.SetLock("{}")

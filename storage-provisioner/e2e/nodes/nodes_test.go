@@ -19,7 +19,9 @@ import (
 
 func inZone(zone string) func(*storagev1.StorageClass) {
 	return func(c *storagev1.StorageClass) {
-		c.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: "zone", Values: []string{zone}}}}}
+		c.AllowedTopologies = []v1.TopologySelectorTerm{
+			{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: "zone", Values: []string{zone}}}},
+		}
 	}
 }
 
@@ -34,7 +36,9 @@ func TestAddonOnACordonedMasterWithOneWorker(t *testing.T) {
 	c.StartAgent("worker")
 	c.FilledOn("worker", early)
 
-	claim := c.Claim("one-pod", func(c *PVC) { c.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadWriteOncePod} })
+	claim := c.Claim("one-pod", func(c *PVC) {
+		c.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadWriteOncePod}
+	})
 	c.FilledOn("worker", claim)
 	c.Pod("first", claim.Name, "")
 	if got := c.Scheduled("first"); got != "worker" {
@@ -42,7 +46,9 @@ func TestAddonOnACordonedMasterWithOneWorker(t *testing.T) {
 	}
 	c.Pod("second", claim.Name, "")
 	c.Await("the second pod is turned away", func() bool {
-		return strings.Contains(c.Kubectl("get", "pod", "second", "-n", c.NS, "-o", "jsonpath={.status.conditions[*].message}"), "ReadWriteOncePod")
+		return strings.Contains(
+			c.Kubectl("get", "pod", "second", "-n", c.NS, "-o", "jsonpath={.status.conditions[*].message}"),
+			"ReadWriteOncePod")
 	})
 
 	c.Pod("scratch", "", "", Ephemeral)
@@ -68,14 +74,16 @@ spec:
       containers: [{name: db, image: db}]
       affinity:
         podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]
+          requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname,
+            labelSelector: {matchLabels: {app: db}}}]
   volumeClaimTemplates:
     - {metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
     - {metadata: {name: log}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
 `
 
 func TestAddonOnThreeNodes(t *testing.T) {
-	c := NewAddon(t, Node("n1"), Node("n2", Labelled("zone", "east")), Node("n3", Labelled(v1.LabelHostname, "n3.example.com")))
+	c := NewAddon(t, Node("n1"), Node("n2", Labelled("zone", "east")),
+		Node("n3", Labelled(v1.LabelHostname, "n3.example.com")))
 	c.WantText(c.Install(), "default class is local, since 3 nodes")
 	for _, name := range []string{"n3", "n2", "n1"} {
 		c.StartAgent(name, PodLaunch{Race: true})
@@ -162,13 +170,17 @@ func TestAddonHandsBackWhatAFullDiskCannotTake(t *testing.T) {
 			"volume.beta.kubernetes.io/storage-provisioner": local.Provisioner,
 		}
 	})
-	c.AwaitAnyWarning(sent, "ProvisioningFailed", "asked for the claim to be scheduled to another node", "on node n1 is full")
+	c.AwaitAnyWarning(sent, "ProvisioningFailed", "asked for the claim to be scheduled to another node",
+		"on node n1 is full")
 	if mark := c.Latest(sent).Annotations[SelectedNode]; mark != "" {
 		t.Fatalf("the claim is still with %s", mark)
 	}
 	early := c.Claim("early", InClass("local"), func(c *PVC) { c.Annotations = map[string]string{SelectedNode: "n1"} })
-	c.AwaitAnyWarning(early, "ProvisioningFailed", "asked for the claim to be scheduled to another node", "on node n1 is full")
-	c.Await("a claim that came without the annotation is handed back", func() bool { return c.Latest(early).Annotations[SelectedNode] == "" })
+	c.AwaitAnyWarning(early, "ProvisioningFailed", "asked for the claim to be scheduled to another node",
+		"on node n1 is full")
+	c.Await("a claim that came without the annotation is handed back", func() bool {
+		return c.Latest(early).Annotations[SelectedNode] == ""
+	})
 	atOnce := c.Claim("at-once", InClass("standard"))
 	c.AwaitAnyWarning(atOnce, "ProvisioningFailed", "on node n1 is full", "Free some space")
 	c.StartAgent("n2")
@@ -184,14 +196,17 @@ func TestAddonAfterANodeIsDeleted(t *testing.T) {
 	c.Install()
 	c.StartAgent("stays", PodLaunch{Race: true})
 	c.StartAgent("goes")
-	bound, released, retained, forced := c.FilledFor("goes", "bound"), c.FilledFor("goes", "released"), c.FilledFor("goes", "retained"), c.FilledFor("goes", "forced")
+	bound, released, retained, forced := c.FilledFor("goes", "bound"), c.FilledFor("goes", "released"),
+		c.FilledFor("goes", "retained"), c.FilledFor("goes", "forced")
 	c.SetPolicy(retained, v1.PersistentVolumeReclaimRetain)
 	c.Running["goes"].Kill()
 	c.DeletePV(forced)
 	for _, name := range []string{"released", "retained", "forced"} {
 		c.Release(name)
 	}
-	unserved := c.Claim("unserved", InClass("local"), func(c *PVC) { c.Annotations = map[string]string{SelectedNode: "goes"} })
+	unserved := c.Claim("unserved", InClass("local"), func(c *PVC) {
+		c.Annotations = map[string]string{SelectedNode: "goes"}
+	})
 	pod := c.PodOn("goes")
 	c.Must(Admin.CoreV1().Nodes().Delete(Ctx, "goes", AtOnce))
 	_ = Admin.CoreV1().Pods(pod.Namespace).Delete(Ctx, pod.Name, AtOnce)
@@ -205,7 +220,8 @@ func TestAddonAfterANodeIsDeleted(t *testing.T) {
 	if c.Latest(claim).Status.Phase != v1.ClaimBound || c.PV(retained.Name) == nil {
 		t.Fatalf("got %v and %v", c.Latest(claim), c.AllPVs())
 	}
-	if reports, err := Admin.CoreV1().ConfigMaps("kube-node-lease").List(Ctx, metav1.ListOptions{LabelSelector: OurLabel}); err != nil || len(reports.Items) != 1 {
+	if reports, err := Admin.CoreV1().ConfigMaps("kube-node-lease").List(Ctx,
+		metav1.ListOptions{LabelSelector: OurLabel}); err != nil || len(reports.Items) != 1 {
 		t.Fatalf("want only the report of the node that stays, got %v, %v", reports, err)
 	}
 

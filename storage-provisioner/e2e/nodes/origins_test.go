@@ -18,7 +18,9 @@ import (
 
 func allowingOnly(key, value string) func(*storagev1.StorageClass) {
 	return func(c *storagev1.StorageClass) {
-		c.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: key, Values: []string{value}}}}}
+		c.AllowedTopologies = []v1.TopologySelectorTerm{
+			{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: key, Values: []string{value}}}},
+		}
 	}
 }
 
@@ -29,7 +31,8 @@ func TestExistingDataObeysAllowedTopologies(t *testing.T) {
 	c.Deleted(c.FilledOn("node2", c.Claim("old", InClass("local"), Annotated(SelectedNode, "node2"))))
 	c.Claim("restored", InClass("first-late"), Restoring("old"))
 	for _, name := range []string{"late", "early", "restored"} {
-		c.AwaitAnyWarning(c.ClaimNamed(name), "ProvisioningFailed", "node node2 is not in the allowedTopologies", "a class that allows that node")
+		c.AwaitAnyWarning(c.ClaimNamed(name), "ProvisioningFailed", "node node2 is not in the allowedTopologies",
+			"a class that allows that node")
 	}
 	c.FindsAmong("refused", `class "first-late"`, "/late", "/restored", "allowedTopologies")
 
@@ -37,7 +40,8 @@ func TestExistingDataObeysAllowedTopologies(t *testing.T) {
 	c.Plant(c.Hosts["node2"]+AddonRoot+"/"+c.NS+"/planted", "planted")
 	c.Keep(AddonRoot + "/" + c.NS + "/planted")
 	c.AwaitListed("planted", "Orphaned")
-	c.Class("reuse", Waiting, allowingOnly(v1.LabelHostname, "node1"), WithParameters(map[string]string{"reuse": "true"}))
+	c.Class("reuse", Waiting, allowingOnly(v1.LabelHostname, "node1"),
+		WithParameters(map[string]string{"reuse": "true"}))
 	planted := c.Claim("planted", InClass("reuse"))
 	c.Pod("planted", "planted", "")
 	c.AwaitWarning(planted, "SettingIgnored", "is an orphan")
@@ -58,7 +62,8 @@ func TestCloneUnderStockRightsIsRefusedOnlyOnAWrongNode(t *testing.T) {
 	f.Class("zoned", Waiting, allowingOnly(v1.LabelTopologyZone, "a"))
 	f.Class("away", Waiting, allowingOnly(v1.LabelHostname, Away))
 	f.WantData(DirOf(f.Bound(f.Claim("zoned", InClass("zoned"), CloneOf("source")))), "source")
-	f.AwaitWarning(f.Claim("away", InClass("away"), CloneOf("source")), "ProvisioningFailed", "node "+Home+" is not in the allowedTopologies")
+	f.AwaitWarning(f.Claim("away", InClass("away"), CloneOf("source")), "ProvisioningFailed",
+		"node "+Home+" is not in the allowedTopologies")
 }
 
 // wantEarlierDataNamed runs the command that the new claim's warning gives.
@@ -110,7 +115,9 @@ func takesPartInPopulating(f *Fixture, dir func(*PV) string) {
 	if f.PV(NameFor(claim)) != nil || len(f.Warnings(claim)) > 0 {
 		f.Fatalf("the first claim was not left alone: %v", f.Warnings(claim))
 	}
-	f.PatchPV(volume, fmt.Sprintf(`{"spec":{"claimRef":{"namespace":%q,"name":%q,"uid":%q,"resourceVersion":null}}}`, users, claim.Name, claim.UID))
+	f.PatchPV(volume, fmt.Sprintf(
+		`{"spec":{"claimRef":{"namespace":%q,"name":%q,"uid":%q,"resourceVersion":null}}}`,
+		users, claim.Name, claim.UID))
 	populators := f.NS
 	f.NS = users
 	if got := f.Bound(claim); got.Name != volume.Name {

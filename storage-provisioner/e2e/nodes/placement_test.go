@@ -86,7 +86,8 @@ func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	c := placing(t, "256Mi", "512Mi", "64Mi")
 	c.Class("at-once", PlacedByRoom(nil))
 	huge := c.Claim("huge", InClass("at-once"), Asking("1Ti"))
-	// The capacity of a stopped agent is still there. The leader's wait for that agent runs beside the rest of this test.
+	// The capacity of a stopped agent is still there. The leader's wait for that agent runs beside the rest of this
+	// test.
 	c.Running["n3"].Stop()
 	stranded := c.Claim("stranded", InClass("sized"), Asking("16Mi"))
 	c.Pod("stranded", "stranded", "", preferring("n3"))
@@ -98,7 +99,9 @@ func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	c.Release("old")
 	c.AwaitGone(trashed)
 	c.Await("n1 has measured its trash", func() bool {
-		return strings.Contains(c.Kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-n1", "-o", "jsonpath={.data.offers}"), `"trash"`)
+		return strings.Contains(
+			c.Kubectl("get", "configmap", "-n", "kube-node-lease", "storage-provisioner-n1", "-o",
+				"jsonpath={.data.offers}"), `"trash"`)
 	})
 	isKept := func() bool { return len(c.TrashOf(c.Hosts["n1"]+AddonRoot, trashed)) > 0 }
 
@@ -113,7 +116,8 @@ func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	pinned := c.Claim("pinned", InClass("sized"), Asking("100Mi"))
 	c.Pod("pinned", "pinned", "n1")
 	c.Await("the scheduler finds no room", func() bool {
-		return strings.Contains(c.Kubectl("get", "pod", "pinned", "-n", c.NS, "-o", "jsonpath={.status.conditions}"), "enough free storage")
+		return strings.Contains(c.Kubectl("get", "pod", "pinned", "-n", c.NS, "-o", "jsonpath={.status.conditions}"),
+			"enough free storage")
 	})
 	// The scheduler may send a claim all the same, if its figures are old.
 	c.Kubectl("annotate", "pvc", "pinned", "-n", c.NS, "--overwrite", SelectedNode+"=n1")
@@ -147,20 +151,24 @@ func TestPlacementOffersOnlyWhatANodeCanMake(t *testing.T) {
 	}
 	for _, damage := range [][]string{
 		{"delete", "csistoragecapacity", object.Name},
-		{"patch", "csistoragecapacity", object.Name, "--type=merge", "-p", `{"maximumVolumeSize":"1Ti","capacity":null}`},
+		{"patch", "csistoragecapacity", object.Name, "--type=merge", "-p",
+			`{"maximumVolumeSize":"1Ti","capacity":null}`},
 		{"patch", "csistoragecapacity", object.Name, "--type=merge", "-p", `{"metadata":{"labels":null}}`},
 	} {
 		c.Kubectl(append(damage, "-n", "kube-node-lease")...)
 		c.Await(fmt.Sprint(damage, " is repaired"), func() bool {
 			now := capacities(c, "sized")["n1"]
-			return now != nil && now.Capacity != nil && now.Capacity.Equal(*object.Capacity) && now.MaximumVolumeSize.Equal(*object.MaximumVolumeSize)
+			return now != nil && now.Capacity != nil && now.Capacity.Equal(*object.Capacity) &&
+				now.MaximumVolumeSize.Equal(*object.MaximumVolumeSize)
 		})
 	}
 
 	c.Class("sparse", PlacedByRoom(map[string]string{"sparse": "true"}), Waiting)
 	c.Class("at-once", PlacedByRoom(nil))
 	c.Class("elsewhere", PlacedByRoom(map[string]string{"root": "/mnt/ssd"}), Waiting)
-	large := c.Claim("large", InClass("sparse"), Asking("2Gi"), func(claim *PVC) { claim.Spec.VolumeMode = new(v1.PersistentVolumeBlock) })
+	large := c.Claim("large", InClass("sparse"), Asking("2Gi"), func(claim *PVC) {
+		claim.Spec.VolumeMode = new(v1.PersistentVolumeBlock)
+	})
 	c.Pod("large", "large", "n2")
 	wantPlaced(c, "n2", large)
 	c.Finds("no-capacity", "/mnt/ssd", "--root")
@@ -195,7 +203,8 @@ func TestPlacementOffersOnlyWhatANodeCanMake(t *testing.T) {
 	c.Kubectl("cordon", "n2")
 	unlucky := c.Claim("unlucky", InClass("sized"), Asking("16Mi"))
 	c.Pod("unlucky", "unlucky", "", preferring("n1"))
-	c.AwaitAnyWarning(unlucky, "ProvisioningFailed", "could not run", "mkfs.ext4 successfully", "asked for the claim to be scheduled to another node")
+	c.AwaitAnyWarning(unlucky, "ProvisioningFailed", "could not run", "mkfs.ext4 successfully",
+		"asked for the claim to be scheduled to another node")
 	c.Kubectl("uncordon", "n2")
 	wantPlaced(c, "n2", unlucky)
 	showMkfs()
@@ -208,7 +217,8 @@ func TestPlacementSaysThatNoAgentHasTheFlag(t *testing.T) {
 	c.Pod("data", "data", "")
 	c.AwaitAnyWarning(claim, "ProvisioningFailed", "runs without --sized-volumes")
 	c.Finds("provisioner-lacks-flag", "CSIDriver", "install --sized-volumes", "/data")
-	if message := c.Kubectl("get", "pod", "data", "-n", c.NS, "-o", "jsonpath={.status.conditions[*].message}"); !strings.Contains(message, "did not have enough free storage") {
+	if message := c.Kubectl("get", "pod", "data", "-n", c.NS, "-o",
+		"jsonpath={.status.conditions[*].message}"); !strings.Contains(message, "did not have enough free storage") {
 		t.Fatalf("the scheduler says %q", message)
 	}
 }

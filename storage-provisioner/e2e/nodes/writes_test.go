@@ -65,7 +65,9 @@ func TestTwentyAgentsWriteNoMoreThanOne(t *testing.T) {
 		for i := range countedClaims {
 			name := fmt.Sprint(prefix, i)
 			c.Pod(name, name, "n0")
-			for _, claim := range []*PVC{c.Claim(name, InClass("local")), c.Claim(name+"-at-once", InClass("standard"))} {
+			for _, claim := range []*PVC{
+				c.Claim(name, InClass("local")), c.Claim(name+"-at-once", InClass("standard")),
+			} {
 				c.Bound(claim)
 			}
 		}

@@ -28,12 +28,14 @@ func TestImageRunsAsTheStockPod(t *testing.T) {
 	f.Root = "/tmp/hostpath-provisioner"
 	f.Mounted = rootfs // never the machine's own /tmp, even if the sandbox fails
 	f.Spawn(slices.Concat([]string{
-		"--unshare-user", "--uid", "0", "--gid", "0", "--ro-bind", rootfs, "/", "--bind", hostTmp, "/tmp", "--ro-bind", f.SecretsOf(StockPod), SecretsPath, "--chdir", "/",
+		"--unshare-user", "--uid", "0", "--gid", "0", "--ro-bind", rootfs, "/", "--bind", hostTmp, "/tmp", "--ro-bind",
+		f.SecretsOf(StockPod), SecretsPath, "--chdir", "/",
 	}, container.Command, container.Args), f.EnvironmentOf(StockPod), true).AwaitServing()
 
 	volume := f.Filled("data")
 	f.WantPinned(volume, Home)
-	if want := "/tmp/hostpath-provisioner/" + f.NS + "/" + FolderOf(f.Latest(NewClaim("data"))); DirOf(volume) != want || !f.Exists(want+"/data") {
+	if want := "/tmp/hostpath-provisioner/" + f.NS + "/" +
+		FolderOf(f.Latest(NewClaim("data"))); DirOf(volume) != want || !f.Exists(want+"/data") {
 		t.Fatalf("got %s, want %s", DirOf(volume), want)
 	}
 }
@@ -63,7 +65,8 @@ func TestImageIsLabelledAndReproducible(t *testing.T) {
 
 	// The same sources in another place must give the same bytes.
 	checkout := copyOfSources(f)
-	in(f, checkout, nil, "make", "image", "VERSION="+label("version"), "COMMIT="+label("revision"), fmt.Sprint("SOURCE_DATE_EPOCH=", config.Created.Unix()))
+	in(f, checkout, nil, "make", "image", "VERSION="+label("version"), "COMMIT="+label("revision"),
+		fmt.Sprint("SOURCE_DATE_EPOCH=", config.Created.Unix()))
 	if !bytes.Equal(f.Read(ImageTar), f.Read(checkout+"/out/image.tar")) {
 		t.Error("a second build differs")
 	}

@@ -26,7 +26,8 @@ func TestShippedChartHasTheReleasesVersionAndManifests(t *testing.T) {
 	c.Helm("lint", packaged)
 	c.WantText(c.Helm("show", "chart", packaged), "\nversion: "+version+"\n", "appVersion: v"+version+"\n")
 	got := helmtest.ObjectsIn(t, c.Helm("template", packaged, "--namespace", "kube-system"))
-	if want := helmtest.ObjectsIn(t, string(c.Read(releaseDir+"/manifests/kubectl/storage-provisioner.yaml"))); !slices.Equal(got, want) {
+	if want := helmtest.ObjectsIn(t,
+		string(c.Read(releaseDir+"/manifests/kubectl/storage-provisioner.yaml"))); !slices.Equal(got, want) {
 		t.Errorf("the chart gives\n%s\nand the manifests are\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 }
@@ -53,8 +54,14 @@ func TestShippedPluginInstallsWithKrew(t *testing.T) {
 	// With a manifest and an archive, krew needs an index folder, but downloads nothing.
 	home := filepath.Join(f.Scratch, "krew")
 	f.Must(os.MkdirAll(home+"/index/default/.git", 0o755))
-	env := slices.Concat(Command().Env, []string{"HOME=" + home, "KREW_ROOT=" + home, "KREW_NO_UPGRADE_CHECK=1", "PATH=" + home + "/bin:" + os.Getenv("PATH")})
-	in(f, releaseDir, env, Checkout+"/.tools/bin/krew", "install", "--manifest=krew.yaml", "--archive=storage-provisioner-linux-"+runtime.GOARCH+".tar.gz")
-	f.WantText(in(f, f.Scratch, env, Checkout+"/.tools/bin/kubectl", "storage-provisioner", "version"), " "+os.Getenv("VERSION")+" ")
+	env := slices.Concat(Command().Env,
+		[]string{
+			"HOME=" + home, "KREW_ROOT=" + home, "KREW_NO_UPGRADE_CHECK=1",
+			"PATH=" + home + "/bin:" + os.Getenv("PATH"),
+		})
+	in(f, releaseDir, env, Checkout+"/.tools/bin/krew", "install", "--manifest=krew.yaml",
+		"--archive=storage-provisioner-linux-"+runtime.GOARCH+".tar.gz")
+	f.WantText(in(f, f.Scratch, env, Checkout+"/.tools/bin/kubectl", "storage-provisioner", "version"),
+		" "+os.Getenv("VERSION")+" ")
 	f.WantText(in(f, f.Scratch, env, Checkout+"/.tools/bin/kubectl", "storage-provisioner", "status"), "Default class:")
 }

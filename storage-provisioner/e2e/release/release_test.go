@@ -52,7 +52,8 @@ func in(f *Fixture, dir string, env []string, command ...string) string {
 func copyOfSources(f *Fixture) string {
 	checkout := filepath.Join(f.Scratch, "another checkout")
 	f.Must(os.Mkdir(checkout, 0o700))
-	in(f, Checkout, nil, "cp", "-r", "LICENSE", "Makefile", "go.mod", "go.sum", "addons", "images", "scripts", "storage-provisioner", checkout)
+	in(f, Checkout, nil, "cp", "-r", "LICENSE", "Makefile", "go.mod", "go.sum", "addons", "images", "scripts",
+		"storage-provisioner", checkout)
 	return checkout
 }
 
@@ -82,19 +83,25 @@ func TestShippedFilesAreWholeAndReproducible(t *testing.T) {
 	if checked != strings.Join(files, "") {
 		t.Errorf("the checksums cover\n%sand the folder has\n%s", checked, strings.Join(files, ""))
 	}
-	f.WantText(checked, "/kubectl/", "/addon-manager/", "/minikube/", "/kops/storage-provisioner.yaml", "/kops/addon.yaml")
+	f.WantText(checked, "/kubectl/", "/addon-manager/", "/minikube/", "/kops/storage-provisioner.yaml",
+		"/kops/addon.yaml")
 
-	for _, platform := range []string{"linux-amd64", "linux-arm64", "linux-arm", "darwin-amd64", "darwin-arm64", "windows-amd64.exe"} {
+	for _, platform := range []string{
+		"linux-amd64", "linux-arm64", "linux-arm", "darwin-amd64", "darwin-arm64", "windows-amd64.exe",
+	} {
 		build, err := buildinfo.ReadFile(releaseDir + "/storage-provisioner-" + platform)
 		f.Must(err)
 		system, architecture, _ := strings.Cut(strings.TrimSuffix(platform, ".exe"), "-")
 		f.WantText(build.String(), "GOOS="+system+"\n", "GOARCH="+architecture+"\n")
 	}
-	f.WantText(in(f, releaseDir, nil, Checkout+"/.tools/bin/qemu-aarch64", "storage-provisioner-linux-arm64", "version"), os.Getenv("VERSION"), "linux/arm64")
+	f.WantText(
+		in(f, releaseDir, nil, Checkout+"/.tools/bin/qemu-aarch64", "storage-provisioner-linux-arm64", "version"),
+		os.Getenv("VERSION"), "linux/arm64")
 
 	checkout := copyOfSources(f)
 	in(f, checkout, []string{"TZ=Asia/Tokyo", "GOAMD64=v3"}, "sh", "-c", "umask 077 && make release")
-	if first, second := f.Read(releaseDir+"/SHA256SUMS"), f.Read(checkout+"/out/release/SHA256SUMS"); !bytes.Equal(first, second) {
+	if first, second := f.Read(releaseDir+"/SHA256SUMS"),
+		f.Read(checkout+"/out/release/SHA256SUMS"); !bytes.Equal(first, second) {
 		t.Errorf("one build gives\n%sand another\n%s", first, second)
 	}
 }
@@ -121,7 +128,8 @@ func TestShippedImageIsWhatPushSends(t *testing.T) {
 		platforms = append(platforms, entry.Platform.String())
 		image, err := pushed.Image(entry.Digest)
 		f.Must(err)
-		if !bytes.Equal(programIn(f, image), f.Read(releaseDir+"/storage-provisioner-linux-"+entry.Platform.Architecture)) {
+		if !bytes.Equal(programIn(f, image),
+			f.Read(releaseDir+"/storage-provisioner-linux-"+entry.Platform.Architecture)) {
 			t.Errorf("the image for %s does not hold the released binary", entry.Platform)
 		}
 	}
@@ -139,7 +147,8 @@ func programIn(f *Fixture, image imagev1.Image) []byte {
 	f.Must(err)
 	data, err := io.ReadAll(archive)
 	f.Must(err)
-	if next, err := archive.Next(); header.Name != "storage-provisioner" || header.Mode != 0o755 || !errors.Is(err, io.EOF) {
+	if next, err := archive.Next(); header.Name != "storage-provisioner" || header.Mode != 0o755 ||
+		!errors.Is(err, io.EOF) {
 		f.Fatalf("the image holds %v and %v", header, next)
 	}
 	return data
@@ -169,7 +178,8 @@ func TestShippedSourceInstallsAndServesByGoInstall(t *testing.T) {
 	cache := strings.TrimSpace(in(f, Checkout, nil, "go", "env", "GOMODCACHE"))
 	env := []string{
 		"GIT_CONFIG_GLOBAL=" + f.Scratch + "/gitconfig", "GIT_ALLOW_PROTOCOL=file", "GOBIN=" + bin,
-		"GOMODCACHE=" + f.Scratch + "/modules", "GOPROXY=file://" + cache + "/cache/download", "GONOPROXY=" + module, "GOSUMDB=off",
+		"GOMODCACHE=" + f.Scratch + "/modules", "GOPROXY=file://" + cache + "/cache/download", "GONOPROXY=" + module,
+		"GOSUMDB=off",
 	}
 	f.Must(os.WriteFile(f.Scratch+"/gitconfig", []byte("[user]\nname = test\nemail = test@example.com\n"+
 		`[url "file://`+repository+`"]`+"\ninsteadOf = https://"+module+"\n"), 0o600))

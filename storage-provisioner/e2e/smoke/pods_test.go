@@ -38,7 +38,8 @@ func newPodRunner(c *Addon) *podRunner {
 func (r *podRunner) runUntil(done <-chan struct{}) {
 	r.c.Helper()
 	for ; !IsClosed(done); time.Sleep(50 * time.Millisecond) {
-		pods, err := Admin.CoreV1().Pods("").List(Ctx, metav1.ListOptions{LabelSelector: "smoke", FieldSelector: "spec.nodeName!="})
+		pods, err := Admin.CoreV1().Pods("").List(Ctx,
+			metav1.ListOptions{LabelSelector: "smoke", FieldSelector: "spec.nodeName!="})
 		r.c.Must(err)
 		for _, pod := range Pointers(pods.Items) {
 			r.sync(pod)
@@ -58,15 +59,22 @@ func (r *podRunner) sync(pod *v1.Pod) {
 		r.start(pod)
 	case IsClosed(p.exited):
 		p.Unmount()
-		ended := &v1.ContainerStateTerminated{ExitCode: int32(p.cmd.ProcessState.ExitCode()), Message: p.output.String()}
-		pod.Status = v1.PodStatus{Phase: v1.PodFailed, ContainerStatuses: []v1.ContainerStatus{{Name: "main", State: v1.ContainerState{Terminated: ended}}}}
+		ended := &v1.ContainerStateTerminated{
+			ExitCode: int32(p.cmd.ProcessState.ExitCode()), Message: p.output.String(),
+		}
+		pod.Status = v1.PodStatus{
+			Phase:             v1.PodFailed,
+			ContainerStatuses: []v1.ContainerStatus{{Name: "main", State: v1.ContainerState{Terminated: ended}}},
+		}
 		if ended.ExitCode == 0 {
 			pod.Status.Phase = v1.PodSucceeded
 		}
 		r.updateStatus(pod)
 	case pod.Status.Phase == v1.PodPending && p.Path != "":
 		if _, err := OutputOf(p.CommandLine(pod.Spec.Containers[0].ReadinessProbe.Exec.Command...)); err == nil {
-			pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+			pod.Status = v1.PodStatus{
+				Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}},
+			}
 			r.updateStatus(pod)
 		}
 	}
@@ -74,7 +82,8 @@ func (r *podRunner) sync(pod *v1.Pod) {
 
 // updateStatus leaves a conflict to the next round.
 func (r *podRunner) updateStatus(pod *v1.Pod) {
-	if _, err := Admin.CoreV1().Pods(pod.Namespace).UpdateStatus(Ctx, pod, metav1.UpdateOptions{}); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+	if _, err := Admin.CoreV1().Pods(pod.Namespace).UpdateStatus(Ctx, pod,
+		metav1.UpdateOptions{}); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		r.c.Must(err)
 	}
 }
@@ -105,7 +114,8 @@ func (r *podRunner) start(pod *v1.Pod) {
 }
 
 func (r *podRunner) mount(a *App) bool {
-	claim, err := Admin.CoreV1().PersistentVolumeClaims(a.Pod.Namespace).Get(Ctx, a.Pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName, Get)
+	claim, err := Admin.CoreV1().PersistentVolumeClaims(a.Pod.Namespace).Get(Ctx,
+		a.Pod.Spec.Volumes[0].PersistentVolumeClaim.ClaimName, Get)
 	if err != nil || claim.Status.Phase != v1.ClaimBound {
 		return false
 	}

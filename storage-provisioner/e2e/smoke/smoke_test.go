@@ -30,7 +30,8 @@ func startSmoke(c *Addon, env ...string) *smokeRun {
 	c.Helper()
 	s := &smokeRun{cmd: exec.Command(Checkout + "/scripts/smoke"), exited: make(chan struct{})}
 	s.cmd.Env = slices.Concat(Command().Env, []string{
-		"PATH=" + Checkout + "/.tools/bin:" + os.Getenv("PATH"), "HOME=" + c.Scratch, "TMPDIR=" + c.Scratch, "CONTEXT=test", "TIMEOUT=60",
+		"PATH=" + Checkout + "/.tools/bin:" + os.Getenv("PATH"), "HOME=" + c.Scratch, "TMPDIR=" + c.Scratch,
+		"CONTEXT=test", "TIMEOUT=60",
 	}, env)
 	s.cmd.Stdout, s.cmd.Stderr, s.cmd.SysProcAttr = &s.report, &s.stderr, &syscall.SysProcAttr{Setpgid: true}
 	c.Must(s.cmd.Start())
@@ -137,7 +138,8 @@ func TestSmokeInstallsSkipsWhatIsOffAndCleansUpWhenInterrupted(t *testing.T) {
 	c.StartAgent("n1")
 	c.StartAgent("n2")
 	report := finishSmoke(c, s, pods, 0)
-	wantResults(c, report, "PASS agents", "SKIP directory/move", "SKIP sized", "SKIP also-serve", "SKIP listen", "SKIP shared", "PASS clean-up")
+	wantResults(c, report, "PASS agents", "SKIP directory/move", "SKIP sized", "SKIP also-serve", "SKIP listen",
+		"SKIP shared", "PASS clean-up")
 	c.WantText(report, "needs two nodes", "without --sized-volumes", "2 passed, 0 failed, 5 skipped")
 
 	s = startSmoke(c)
@@ -168,7 +170,8 @@ func withEveryFeature(t *testing.T) *Addon {
 	agent := c.LaunchFrom(pod)
 	c.Await("the agent on n2 is ready", func() bool { return c.Probe(pod, agent) })
 	c.SetStatus(pod, `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`)
-	c.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: old}, provisioner: example.com/old, reclaimPolicy: Retain}`)
+	c.Apply(
+		`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: old}, provisioner: example.com/old, reclaimPolicy: Retain}`)
 	return c
 }
 
@@ -183,10 +186,12 @@ func TestSmokeGoesOnAfterAFailureAndTouchesOnlyItsOwnData(t *testing.T) {
 
 	pods := newPodRunner(c)
 	pods.ignoreFSGroup = true
-	report := finishSmoke(c, startSmoke(c, "CHECKS=directory/(fsgroup|rollback)|sized/limit|class/old|listen|across-nodes"), pods, 1)
+	report := finishSmoke(c,
+		startSmoke(c, "CHECKS=directory/(fsgroup|rollback)|sized/limit|class/old|listen|across-nodes"), pods, 1)
 	wantResults(c, report, "PASS agents", "FAIL directory/fsgroup", "PASS directory/rollback", "PASS sized/limit",
 		"PASS class/old", "PASS listen", "PASS shared/across-nodes", "PASS clean-up")
-	c.WantText(report, strings.TrimSpace(c.CLI("version")), AddonImage, "kube-system/storage-provisioner", "--shared-root="+SharedPath, "Kubernetes:  v1.", "n2: kubelet",
+	c.WantText(report, strings.TrimSpace(c.CLI("version")), AddonImage, "kube-system/storage-provisioner",
+		"--shared-root="+SharedPath, "Kubernetes:  v1.", "n2: kubelet",
 		"Details of directory/fsgroup", "Permission denied", "Output of doctor", "example.com/old")
 
 	wantNothingOfSmoke(c)

@@ -208,7 +208,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: reject-pvs}
 spec:
-  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumes]}]}
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE],
+    resources: [persistentvolumes]}]}
   validations: [{expression: "false"}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -228,12 +229,14 @@ func TestOrphanStaysOneWhenItsRestoreDoesNotComplete(t *testing.T) {
 
 	awaitPolicy := func(active bool) {
 		f.Await("the policy has changed", func() bool {
-			_, err := Admin.CoreV1().PersistentVolumes().Create(Ctx, NewPV("probe", "/probe"), metav1.CreateOptions{DryRun: []string{"All"}})
+			_, err := Admin.CoreV1().PersistentVolumes().Create(Ctx, NewPV("probe", "/probe"),
+				metav1.CreateOptions{DryRun: []string{"All"}})
 			return (err != nil) == active
 		})
 	}
 	removePolicy := func() {
-		f.Kubectl("delete", "--ignore-not-found", "validatingadmissionpolicybinding,validatingadmissionpolicy", "reject-pvs")
+		f.Kubectl("delete", "--ignore-not-found", "validatingadmissionpolicybinding,validatingadmissionpolicy",
+			"reject-pvs")
 		awaitPolicy(false)
 	}
 	f.Cleanup(removePolicy)
@@ -247,7 +250,9 @@ func TestOrphanStaysOneWhenItsRestoreDoesNotComplete(t *testing.T) {
 	// This time the PV is created, and the claim is deleted before Kubernetes can bind the two.
 	f.Agent.Stop()
 	claim := f.Claim("db", Restoring("db"))
-	f.Await("the controller manager has annotated the claim", func() bool { return len(f.Latest(claim).Annotations) > 1 })
+	f.Await("the controller manager has annotated the claim", func() bool {
+		return len(f.Latest(claim).Annotations) > 1
+	})
 	resume := f.PauseControllers()
 	f.Start(Launch{Args: []string{"--trash-retention", "0"}})
 	f.Await("the PV exists", func() bool { return f.PV(NameFor(claim)) != nil })
@@ -314,7 +319,8 @@ func TestCopyOfARootIsNotTheVolume(t *testing.T) {
 	c.WantData(c.Dir(c.Bound(c.Claim("by-annotation", InClass("standard"), Restoring("by-annotation")))), "newer")
 
 	c.Refused([]string{"discard", volumes["first-release"].Name, "--yes"}, "--node", "on node n1", "on node n2")
-	c.WantText(c.CLI("restore", "--all", "-n", c.NS), "is a copy of a volume that is in the trash on node n2", "nothing to restore")
+	c.WantText(c.CLI("restore", "--all", "-n", c.NS), "is a copy of a volume that is in the trash on node n2",
+		"nothing to restore")
 	c.CLI("discard", "first-release", "-n", c.NS, "--node", "n2", "--yes")
 	c.Refused([]string{"restore", "first-release", "-n", c.NS}, "--node", "on node n1")
 
@@ -379,7 +385,8 @@ func TestRestoreDoesNotGuessBetweenVolumesOfOneName(t *testing.T) {
 	obstacle := f.HandMadePV("obstacle", DirOf(newer)+"/sub")
 	f.DeleteClaim("db")
 	all := []string{"restore", "--all", "--include-trash", "-n", f.NS}
-	f.Refused(append(all, "--dry-run", "--timeout", "1s"), "has not reached the trash yet", "Would restore "+f.NS+"/kept")
+	f.Refused(append(all, "--dry-run", "--timeout", "1s"), "has not reached the trash yet",
+		"Would restore "+f.NS+"/kept")
 	restore := Command(all...)
 	f.Must(restore.Start())
 	time.Sleep(5 * time.Second) // longer than the command takes when it does not wait

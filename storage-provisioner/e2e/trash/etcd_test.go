@@ -90,7 +90,10 @@ func TestEtcdRestoreThatOvertakesTheAgents(t *testing.T) {
 	}
 	awaitOrphans := func(want int) {
 		c.Await(fmt.Sprint(want, " orphans are listed"), func() bool {
-			return len(slices.DeleteFunc(c.Volumes().Volumes, func(v ListedVolume) bool { return v.Status != "Orphaned" || v.UsedBytes == nil })) == want
+			return len(
+				slices.DeleteFunc(c.Volumes().Volumes, func(v ListedVolume) bool {
+					return v.Status != "Orphaned" || v.UsedBytes == nil
+				})) == want
 		})
 	}
 	awaitOrphans(crowd)
@@ -102,9 +105,12 @@ func TestEtcdRestoreThatOvertakesTheAgents(t *testing.T) {
 
 	c.AddNode(Node("n3", Labelled("disk", "fast")))
 	c.Class("new", func(class *storagev1.StorageClass) {
-		class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: "disk", Values: []string{"fast"}}}}}
+		class.AllowedTopologies = []v1.TopologySelectorTerm{
+			{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: "disk", Values: []string{"fast"}}}},
+		}
 	})
-	atHome, placed, scheduled := c.Claim("at-home", InClass("standard")), c.Claim("placed", InClass("new")), c.Claim("scheduled", InClass("local"))
+	atHome, placed, scheduled := c.Claim("at-home", InClass("standard")), c.Claim("placed", InClass("new")),
+		c.Claim("scheduled", InClass("local"))
 	c.Pod("scheduled", "scheduled", "n2")
 	if now := revision(c.Fixture); now >= seen {
 		t.Fatalf("the restored etcd is at revision %d already, and the agents have seen only %d", now, seen)
@@ -121,7 +127,9 @@ func TestEtcdRestoreThatOvertakesTheAgents(t *testing.T) {
 	c.FilledOn("n3", placed)
 	awaitOrphans(crowd + 1)
 	// Each cache is read again in its own time, and until the claims are, the forgotten one counts as Lost.
-	c.Await("the forgotten volume can be restored", func() bool { return Command("restore", forgotten.Name, "--dry-run").Run() == nil })
+	c.Await("the forgotten volume can be restored", func() bool {
+		return Command("restore", forgotten.Name, "--dry-run").Run() == nil
+	})
 	c.CLI("restore", forgotten.Name)
 	c.WantData(c.Dir(forgotten), "forgotten")
 	c.WantData(c.Dir(before), "before")

@@ -35,7 +35,8 @@ func findsEveryTrashedVolume(f *Fixture, start func()) {
 	f.Await("it is purged", func() bool { return !f.Exists(items["discarded"]) })
 	f.WantText(f.CLI("restore", "--all", "--include-trash", "-n", f.NS), "pvc-rest", "is Bound")
 	f.WantData(DirOf(f.PVOf("rest")), "pvc-rest")
-	if got := strings.Count(f.CLI("restore", "--all", "--include-trash", "--dry-run", "-n", "bulk-0"), "Would restore"); got != 1000 {
+	if got := strings.Count(f.CLI("restore", "--all", "--include-trash", "--dry-run", "-n", "bulk-0"),
+		"Would restore"); got != 1000 {
 		f.Fatalf("found %d of 1000 volumes", got)
 	}
 }
@@ -69,7 +70,8 @@ func TestAddonPublishesALargeTrashInShards(t *testing.T) {
 	}
 
 	// Neither a restart nor the loss of a shard may cost more than the repair.
-	shard := strings.Fields(c.Kubectl("get", "configmaps", "-n", "kube-node-lease", "-l", "storage-provisioner/inventory-of", "-o", "name"))[100]
+	shard := strings.Fields(c.Kubectl(
+		"get", "configmaps", "-n", "kube-node-lease", "-l", "storage-provisioner/inventory-of", "-o", "name"))[100]
 	c.Agent.Stop()
 	c.Kubectl("delete", "-n", "kube-node-lease", shard)
 	c.Refused([]string{"restore", "data-7", "-n", "bulk-0"}, "no volume was chosen")

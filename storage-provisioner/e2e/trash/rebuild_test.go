@@ -36,7 +36,9 @@ func TestRebuild(t *testing.T) {
 	c := Installed(t, Node("n1"), Node("n2"))
 	c.Class("custom")
 	c.Apply(shopManifest)
-	before := map[string]*PV{"db": c.Bound(NewClaim("db")), "copy": c.Bound(NewClaim("copy")), "far": c.FilledFor("n2", "far")}
+	before := map[string]*PV{
+		"db": c.Bound(NewClaim("db")), "copy": c.Bound(NewClaim("copy")), "far": c.FilledFor("n2", "far"),
+	}
 	before["custom"] = c.FilledOn("n1", c.Claim("custom", InClass("custom")))
 	c.Write(c.Dir(before["db"]), "db")
 	c.Write(c.Dir(before["copy"]), "copy")
@@ -71,17 +73,20 @@ func TestRebuild(t *testing.T) {
 	c.DeletePV(reused)
 	reused = c.Bound(claim)
 	c.WantData(c.Dir(reused), "the host's")
-	c.Keep(DirOf(reused), filepath.Join(AddonRoot, MetaDir, "volumes", reused.Name+".json"), AddonRoot+"/"+shop+"/plain")
+	c.Keep(DirOf(reused), filepath.Join(AddonRoot, MetaDir, "volumes", reused.Name+".json"),
+		AddonRoot+"/"+shop+"/plain")
 	c.SetPolicy(reused, v1.PersistentVolumeReclaimDelete)
 	c.Cleanup(func() { _ = Admin.CoreV1().PersistentVolumeClaims("host").DeleteCollection(Ctx, AtOnce, List) })
 	c.NS = shop
 
-	c.Refused([]string{"restore", "--all"}, "Created namespace "+c.NS, "class custom does not exist", "1 volume in the trash", "plain\" on node n2 has no metadata file", "1 of 4 volumes")
+	c.Refused([]string{"restore", "--all"}, "Created namespace "+c.NS, "class custom does not exist",
+		"1 volume in the trash", "plain\" on node n2 has no metadata file", "1 of 4 volumes")
 	c.Class("custom")
 	c.Apply(shopManifest)
 	for name, earlier := range before {
 		volume := c.Bound(NewClaim(name))
-		if c.WantData(c.Dir(volume), name); c.Dir(volume) != c.Dir(earlier) || volume.Spec.StorageClassName != earlier.Spec.StorageClassName {
+		if c.WantData(c.Dir(volume), name); c.Dir(volume) != c.Dir(earlier) ||
+			volume.Spec.StorageClassName != earlier.Spec.StorageClassName {
 			t.Fatalf("%s was %+v and is %+v", name, earlier, volume)
 		}
 	}

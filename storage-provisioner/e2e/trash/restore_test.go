@@ -28,9 +28,13 @@ func TestOldProvisionersVolumesComeBackToo(t *testing.T) {
 		t.Fatalf("got %v", f.Latest(claim).Annotations)
 	}
 	lost := f.Claim("found", func(c *PVC) { c.Spec.VolumeName = "removed-by-force" })
-	f.Await("the claim protects the directory", func() bool { return strings.Contains(f.CLI("volumes", "-n", f.NS), "has lost its PV") })
+	f.Await("the claim protects the directory", func() bool {
+		return strings.Contains(f.CLI("volumes", "-n", f.NS), "has lost its PV")
+	})
 	f.DeleteClaim(lost.Name)
-	f.Await("it does no longer", func() bool { return !strings.Contains(f.CLI("volumes", "-n", f.NS), "has lost its PV") })
+	f.Await("it does no longer", func() bool {
+		return !strings.Contains(f.CLI("volumes", "-n", f.NS), "has lost its PV")
+	})
 	f.CLI("restore", f.AwaitListed("found", "Orphaned").Volume)
 	f.WantData(DirOf(f.PVOf("found")), "never had a record")
 }
@@ -46,7 +50,9 @@ func TestDataNeverCrossesNamespaces(t *testing.T) {
 	f.UseNamespace(owner + "-other")
 	// A PV that is made to look like ours, and points at the other namespace's volume.
 	decoy := f.Claim("decoy", InClass("keep"), func(c *PVC) { c.Spec.VolumeName = "decoy" })
-	forged := f.HandMadePV("decoy", DirOf(live), ProvisionedFor(decoy, Provisioner), func(v *PV) { maps.Copy(v.Annotations, live.Annotations) })
+	forged := f.HandMadePV("decoy", DirOf(live), ProvisionedFor(decoy, Provisioner), func(v *PV) {
+		maps.Copy(v.Annotations, live.Annotations)
+	})
 	f.Bound(decoy)
 	for text, claim := range map[string]*PVC{
 		trashed.Name:      f.Claim("by-pv", Restoring(trashed.Name)),
@@ -116,7 +122,9 @@ func TestReuse(t *testing.T) {
 	// Neither a stranded PV nor a discard can remove it, and a class without reuse does not get it.
 	f.AwaitGone(f.StrandedPV(f.Path("plain")))
 	f.Filled("plain")
-	f.Await("the orphan is listed under its last PV's name", func() bool { return f.AwaitListed("plain", "Orphaned").Volume == last.Name })
+	f.Await("the orphan is listed under its last PV's name", func() bool {
+		return f.AwaitListed("plain", "Orphaned").Volume == last.Name
+	})
 	f.Refused([]string{"discard", last.Name, "--yes"}, "never deletes it")
 	f.WantData(f.Path("plain"), "the host's")
 
@@ -146,7 +154,9 @@ func TestANewNamespaceGetsAnEarlierOnesDataOnlyFromAnAdministrator(t *testing.T)
 	claims := []*PVC{
 		c.Claim("by-claim", InClass("standard"), Restoring("by-claim")),
 		c.Claim("by-pv", InClass("standard"), Restoring(volumes["by-pv"].Name)),
-		c.Claim("lost", InClass("standard"), Restoring(volumes["lost"].Name), func(c *PVC) { c.Spec.VolumeName = volumes["lost"].Name }),
+		c.Claim("lost", InClass("standard"), Restoring(volumes["lost"].Name), func(c *PVC) {
+			c.Spec.VolumeName = volumes["lost"].Name
+		}),
 	}
 	for _, claim := range claims {
 		c.AwaitAnyWarning(claim, "ProvisioningFailed", "an earlier namespace", "restore "+volumes[claim.Name].Name)

@@ -34,7 +34,8 @@ func TestHelmTakesOverARestoredClaim(t *testing.T) {
 	c.Helm("upgrade", "shop", Testdata+"/chart", "--set", "revision=two,size=2Gi")
 	c.AwaitSize(NewClaim("db"), "2Gi")
 	c.WantData(c.Dir(c.PVOf("db")), "db")
-	if claim := c.Latest(NewClaim("db")); len(traces) > 0 || claim.Labels["revision"] != "two" || claim.Annotations["example.com/revision"] != "two" {
+	if claim := c.Latest(NewClaim("db")); len(traces) > 0 || claim.Labels["revision"] != "two" ||
+		claim.Annotations["example.com/revision"] != "two" {
 		t.Fatalf("the restore left %q, and the claim is now %+v", traces, claim)
 	}
 }
@@ -54,7 +55,8 @@ func TestAgentFinishesARestoreThatNobodyWaitsFor(t *testing.T) {
 	f.Agent.Stop()
 	f.CLI("restore", volumes[0].Name, "--timeout", "0")
 	f.Await("the claim is annotated", func() bool {
-		return metav1.HasAnnotation(f.Latest(NewClaim("by-command")).ObjectMeta, "volume.kubernetes.io/storage-provisioner")
+		return metav1.HasAnnotation(f.Latest(NewClaim("by-command")).ObjectMeta,
+			"volume.kubernetes.io/storage-provisioner")
 	})
 	resume := f.PauseControllers()
 	f.Start()
@@ -105,11 +107,14 @@ func TestRestoredClaimKeepsItsDataSource(t *testing.T) {
 		f.Deleted(f.Bound(NewClaim(name)))
 	}
 	// A volume populator fills a claim of its own, and then hands that claim's PV over.
-	manifests["populated"] = ClaimManifest("populated", "", "dataSourceRef: {apiGroup: example.com, kind: Archive, name: source}")
+	manifests["populated"] = ClaimManifest("populated", "",
+		"dataSourceRef: {apiGroup: example.com, kind: Archive, name: source}")
 	f.Apply(manifests["populated"])
 	prime := f.Filled("prime")
 	f.Write(DirOf(prime), "source")
-	f.PatchPV(prime, fmt.Sprintf(`{"spec":{"claimRef":{"name":"populated","uid":%q,"resourceVersion":null}}}`, f.Latest(NewClaim("populated")).UID))
+	f.PatchPV(prime, fmt.Sprintf(
+		`{"spec":{"claimRef":{"name":"populated","uid":%q,"resourceVersion":null}}}`,
+		f.Latest(NewClaim("populated")).UID))
 	f.DeleteClaim("prime")
 	f.Deleted(f.Bound(NewClaim("populated")))
 

@@ -35,7 +35,8 @@ func TestDamagedRecordIsReportedAndItsDataKept(t *testing.T) {
 	f.Await("volumes tells of it", func() bool { return strings.Contains(f.CLI("volumes", "-A"), records[1]) })
 	f.Refused([]string{"discard", trashed.Name, "--yes"}, "is damaged")
 	f.Plant(f.Path("nameless"), "might be the damaged record's")
-	f.Refused([]string{"discard", f.AwaitListed("nameless", "Orphaned").Volume, "--yes"}, "whose metadata file is damaged")
+	f.Refused([]string{"discard", f.AwaitListed("nameless", "Orphaned").Volume, "--yes"},
+		"whose metadata file is damaged")
 	f.Keep(f.Path("nameless"))
 	f.WantData(f.TrashOf(f.Root, trashed)[0], "trashed")
 	f.WantData(DirOf(live), "live")
@@ -53,7 +54,8 @@ func awaitEarlyPurge(f *Fixture, volume *PV, why string) {
 	f.Helper()
 	f.AwaitPurged(volume)
 	f.Await("the purge is told of", func() bool {
-		events, err := Admin.CoreV1().Events("").List(Ctx, metav1.ListOptions{FieldSelector: "reason=TrashPurgedEarly,involvedObject.name=" + volume.Name})
+		events, err := Admin.CoreV1().Events("").List(Ctx,
+			metav1.ListOptions{FieldSelector: "reason=TrashPurgedEarly,involvedObject.name=" + volume.Name})
 		return err == nil && len(events.Items) == 1 && strings.Contains(events.Items[0].Message, why)
 	})
 }
@@ -88,11 +90,16 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 	f.WantDoctorToReport("TrashPurgedEarly", old)
 	// It will do so again once the new volume has been in the trash for ten minutes.
 	f.Fill(hog+"/c", 4*mi)
-	f.Await("volumes warns of the next purge", func() bool { return strings.Contains(f.CLI("volumes", "-n", f.NS), "(likely sooner)\t"+young.Name) })
+	f.Await("volumes warns of the next purge", func() bool {
+		return strings.Contains(f.CLI("volumes", "-n", f.NS), "(likely sooner)\t"+young.Name)
+	})
 	// It would not, and a claim that does not fit gets none of the trash.
 	f.Fill(hog+"/d", 4*mi+3*mi/4)
-	f.AwaitAnyWarning(f.Claim("does-not-fit"), "ProvisioningFailed", "The trash on that disk holds 6.3Mi", "is full", "discard")
-	f.Await("volumes warns of no purge", func() bool { return !strings.Contains(f.CLI("volumes", "-n", f.NS), "likely sooner") })
+	f.AwaitAnyWarning(f.Claim("does-not-fit"), "ProvisioningFailed", "The trash on that disk holds 6.3Mi",
+		"is full", "discard")
+	f.Await("volumes warns of no purge", func() bool {
+		return !strings.Contains(f.CLI("volumes", "-n", f.NS), "likely sooner")
+	})
 	f.WantTrashed(promised, small, young)
 
 	// Less than 2% is free.
@@ -121,8 +128,11 @@ func TestAnImportThatDoesNotFitLeavesTheTrash(t *testing.T) {
 
 	// The archive does not give its size. It takes the disk beyond 80%, stays there for some sweeps, and then fills it.
 	said := c.Sh(`mkdir tree && head -c 100M /dev/urandom >tree/large && tar -C tree -cf large.tar large
-		{ head -c 52M large.tar; sleep 5; tail -c +54525953 large.tar; } | { ! sp import big --class standard -f - 2>&1; } || true`)
+		{ head -c 52M large.tar; sleep 5; tail -c +54525953 large.tar; } |
+			{ ! sp import big --class standard -f - 2>&1; } || true`)
 	c.WantText(said, "does not fit", "The trash on that disk holds 48", "discard")
-	c.Await("the import is purged", func() bool { return len(strings.Fields(c.Nodes["n1"].Sh("ls "+AddonRoot+"/"+MetaDir+"/trash"))) <= 2 })
+	c.Await("the import is purged", func() bool {
+		return len(strings.Fields(c.Nodes["n1"].Sh("ls "+AddonRoot+"/"+MetaDir+"/trash"))) <= 2
+	})
 	c.Verb("restore", "deleted")
 }

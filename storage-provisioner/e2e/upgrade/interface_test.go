@@ -77,18 +77,21 @@ func TestTheReleasedCommandLinesStillWork(t *testing.T) {
 
 	// The verb version has no JSON, so scripts read this line.
 	for _, spelling := range []string{"version", "--version"} {
-		if got := f.CLI(spelling); !regexp.MustCompile(`^storage-provisioner v\d\S+ \(go\S+, linux/\w+\)\n$`).MatchString(got) {
+		if got := f.CLI(spelling); !regexp.MustCompile(
+			`^storage-provisioner v\d\S+ \(go\S+, linux/\w+\)\n$`).MatchString(got) {
 			t.Errorf("%s printed %q", spelling, got)
 		}
 	}
 	for line, want := range map[string]int{
-		"manifests --image example.com/image --for kubectl --default-class none --root /data --listen :9810 --trash-retention 7d": 0,
-		"manifests --image example.com/image --for addon-manager --default-class standard":                                        0,
-		"manifests --image example.com/image --for minikube":                                                                      0,
-		"manifests --image example.com/image --for kops --default-class local --output-dir " + f.Scratch:                          0,
-		"--check-ready --root " + f.Scratch:                                                                                       1,
-		"restore":                                                                                                                 2,
-		"volumes --no-such-flag":                                                                                                  2,
+		"manifests --image a/b --for kubectl --default-class none --root /data --listen :9810 --trash-retention 7d": 0,
+		"manifests --image a/b --for addon-manager --default-class standard":                                        0,
+		"manifests --image a/b --for minikube":                                                                      0,
+		"manifests --image a/b --for kops --default-class local --output-dir " +
+			f.Scratch: 0,
+		"--check-ready --root " +
+			f.Scratch: 1,
+		"restore":                2,
+		"volumes --no-such-flag": 2,
 	} {
 		if code, _, stderr := f.Run(strings.Fields(line)...); code != want {
 			t.Errorf("%s: exit %d, want %d: %s", line, code, want, stderr)

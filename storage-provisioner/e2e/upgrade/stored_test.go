@@ -72,7 +72,8 @@ func TestUpgradeOpensWhatTheSecondReleaseStored(t *testing.T) {
 	c.StartAgent("n1")
 	for kind := range kinds {
 		want(kind, "live")
-		if expires := c.AwaitListed(kind+"-trashed", "Trashed").Expires; expires.Sub(upgraded).Round(10*time.Minute) != time.Hour {
+		if expires := c.AwaitListed(kind+"-trashed",
+			"Trashed").Expires; expires.Sub(upgraded).Round(10*time.Minute) != time.Hour {
 			c.Fatalf("the trash of %s expires at %v", kind, expires)
 		}
 		c.Verb("restore", kind+"-trashed")

@@ -26,7 +26,11 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		c.Boot(name)
 	}
 	lp := c.WithLocalPath("kind")
-	c.Class("patterned", ProvidedBy(LocalPathName), Waiting, WithParameters(map[string]string{"pathPattern": "{{ .PVC.Name }}", "allowUnsafePathPattern": "true", "nodeAffinityKey": "disk"}))
+	c.Class("patterned", ProvidedBy(LocalPathName), Waiting,
+		WithParameters(
+			map[string]string{
+				"pathPattern": "{{ .PVC.Name }}", "allowUnsafePathPattern": "true", "nodeAffinityKey": "disk",
+			}))
 	onN1 := ByLabel(v1.LabelHostname, "n1")
 	volumes := map[string]*PV{
 		"usual":    lp.Volume("usual", "standard", "n1", kindPath+"/{usual}", onN1),
@@ -57,7 +61,9 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 
 	plan := c.Install("--take-over", "local-path", "--dry-run")
 	c.WantText(plan, "has left 1 Released PV", "as an orphan", "discard NAME")
-	c.WantText(plan, "Its path "+kindPath+" becomes a root", "Adopted in place: 6 PVs", `pathPattern "{{ .PVC.Name }}", which must begin with {namespace}/`, "nodeAffinityKey", "scaled to 0 (dry run)")
+	c.WantText(plan, "Its path "+kindPath+" becomes a root",
+		"Adopted in place: 6 PVs", `pathPattern "{{ .PVC.Name }}", which must begin with {namespace}/`,
+		"nodeAffinityKey", "scaled to 0 (dry run)")
 	c.WantNothingOfOurs()
 	lp.WantOneReplica()
 
@@ -77,12 +83,15 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	c.WantText(said, "storage-provisioner serves "+LocalPathName, helper.Name+" in local-path-storage: deleted")
 	c.WantDefault("standard")
 	made := c.FilledOn("n2", pending)
-	if DirOf(made) != kindPath+"/"+c.NS+"/"+FolderOf(pending) || made.Annotations["pv.kubernetes.io/provisioned-by"] != LocalPathName {
+	if DirOf(made) != kindPath+"/"+c.NS+"/"+FolderOf(pending) ||
+		made.Annotations["pv.kubernetes.io/provisioned-by"] != LocalPathName {
 		c.Fatalf("got %+v", made)
 	}
 	c.AwaitGone(released)
 	c.AwaitListed("released", "Orphaned")
-	for name, node := range map[string]string{"usual": "n1", "early": "n1", "by-field": "n2", "by-key": "n2", "nested": "n1"} {
+	for name, node := range map[string]string{
+		"usual": "n1", "early": "n1", "by-field": "n2", "by-key": "n2", "nested": "n1",
+	} {
 		if volumes[name] = lp.AwaitAdopted(volumes[name], node); c.AwaitListed(name, "Bound").Node != node {
 			c.Fatalf("%s is not listed on %s", name, node)
 		}
@@ -129,10 +138,12 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 	}
 	c.WantText(c.CLI("uninstall"), "scaled to 1", "serves "+LocalPathName+" again")
 	lp.WantOneReplica()
-	if given := c.PV(made.Name); slices.Contains(given.Finalizers, "storage-provisioner/reclaim") || lp.Deployment().Annotations["storage-provisioner/was-replicas"] != "" {
+	if given := c.PV(made.Name); slices.Contains(given.Finalizers, "storage-provisioner/reclaim") ||
+		lp.Deployment().Annotations["storage-provisioner/was-replicas"] != "" {
 		c.Fatalf("got %+v", given)
 	}
-	c.WantText(c.Kubectl("get", "storageclass", "standard", "-o", "jsonpath={.provisioner}:{.allowVolumeExpansion}:"), LocalPathName+"::")
+	c.WantText(c.Kubectl("get", "storageclass", "standard", "-o", "jsonpath={.provisioner}:{.allowVolumeExpansion}:"),
+		LocalPathName+"::")
 	c.StartApp("new", "new", "").Sh("grep -x new /data/data")
 
 	// The flags that the plan has named give the same agents.
@@ -146,7 +157,8 @@ func TestAddonTakesOverLocalPathOnKind(t *testing.T) {
 		c.Running[name].Stop()
 		c.StartAgent(name)
 	}
-	if again := c.FilledOn("n1", c.Claim("again", SentTo("n1"))); DirOf(again) != kindPath+"/"+c.NS+"/"+FolderOf(c.Latest(NewClaim("again"))) {
+	if again := c.FilledOn("n1", c.Claim("again", SentTo("n1"))); DirOf(again) != kindPath+"/"+c.NS+"/"+
+		FolderOf(c.Latest(NewClaim("again"))) {
 		c.Fatalf("got %+v", again)
 	}
 }
@@ -164,14 +176,16 @@ func neverGivesAnEmptyDirectory(l LocalPath, app *App) {
 	app.Sh("grep -x usual /data/data")
 	app.Unmount()
 
-	// app stands for a pod that came to n1 during the move, and whose kubelet keeps trying with the PV that it read then.
+	// app stands for a pod that came to n1 during the move, and whose kubelet keeps trying with the PV that it read
+	// then.
 	l.Verb("move", "usual", "--to", "n2")
 	l.WantData(l.Dir(l.PVOf("usual")), "usual")
 	l.WantText(fmt.Sprint(app.Mount()), "is not a directory")
 	l.Keep(DirOf(volume))
 
 	// A PV comes back from a backup while its data is in the trash, and the kubelet is quicker than the agent.
-	volume = l.AwaitAdopted(l.Volume("racing", "standard", "n1", kindPath+"/{usual}", ByLabel(v1.LabelHostname, "n1")), "n1")
+	volume = l.AwaitAdopted(l.Volume("racing", "standard", "n1", kindPath+"/{usual}", ByLabel(v1.LabelHostname, "n1")),
+		"n1")
 	l.DeleteClaim("racing")
 	l.AwaitReclaimed(volume)
 	l.Running["n1"].Suspend()
@@ -222,7 +236,8 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 	c := NewAddon(t, Node("n1"))
 	c.WantText(c.FailedInstall("--take-over", "local-path"), "no Deployment of local-path-provisioner", "--also-serve")
 	lp := c.WithLocalPath("k3s")
-	c.WantText(c.FailedInstall("--take-over", "local-path"), "k3s would start", "manifests/local-storage.yaml.skip` on each server", "--replicas=0")
+	c.WantText(c.FailedInstall("--take-over", "local-path"), "k3s would start",
+		"manifests/local-storage.yaml.skip` on each server", "--replicas=0")
 	c.WantNothingOfOurs()
 	c.WantText(c.Install(), "is left alone", "--take-over local-path")
 	lp.WantOneReplica()
@@ -231,10 +246,12 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 	c.Kubectl("-n", lp.Namespace, "scale", "deployment/"+lp.Name, "--replicas=0")
 	c.Install("--take-over", "local-path")
 	args := func() string {
-		return c.Kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o", "jsonpath={.spec.template.spec.containers[0].args}")
+		return c.Kubectl("get", "daemonset", "storage-provisioner", "-n", "kube-system", "-o",
+			"jsonpath={.spec.template.spec.containers[0].args}")
 	}
 	taken := args()
-	c.WantText(taken, `"--root=/var/lib/rancher/k3s/storage"`, `"--also-serve=`+LocalPathName+`"`, `"--local-path-namespace=kube-system"`)
+	c.WantText(taken, `"--root=/var/lib/rancher/k3s/storage"`, `"--also-serve=`+LocalPathName+`"`,
+		`"--local-path-namespace=kube-system"`)
 	if c.Install(); args() != taken {
 		c.Fatalf("an upgrade has changed %s to %s", taken, args())
 	}

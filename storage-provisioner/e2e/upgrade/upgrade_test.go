@@ -60,7 +60,9 @@ func (u *upgrade) writeEverything() {
 	u.Claim("mistyped", InClass("standrad"))
 	u.Class("late", Waiting)
 	u.Claim("no-pod", InClass("late"))
-	u.AwaitWarning(u.Claim("raw", InClass("standard"), func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }), "ProvisioningFailed")
+	u.AwaitWarning(
+		u.Claim("raw", InClass("standard"), func(c *PVC) { c.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }),
+		"ProvisioningFailed")
 
 	u.Await("everything is listed and measured", func() bool {
 		u.rows = u.listedRows()
@@ -68,8 +70,10 @@ func (u *upgrade) writeEverything() {
 	})
 	u.fields = u.printedFields()
 	for command, fields := range map[string][]string{
-		"volumes":            {".volumes[].usedBytes number", ".volumes[].expires string", ".volumes[].pods[] string", ".disks[].freeBytes number"},
-		"doctor":             {".classes[].servedBy array", ".findings[].claims[] string", ".findings[].evidence[] string", ".notes[].id string"},
+		"volumes": {".volumes[].usedBytes number", ".volumes[].expires string", ".volumes[].pods[] string",
+			".disks[].freeBytes number"},
+		"doctor": {".classes[].servedBy array", ".findings[].claims[] string",
+			".findings[].evidence[] string", ".notes[].id string"},
 		"doctor, restricted": {".unseen[].resource string"},
 	} {
 		if !u.fields[command].HasAll(fields...) {
@@ -83,7 +87,9 @@ func (u *upgrade) writeEverything() {
 func (u *upgrade) listedRows() (rows []string) {
 	for _, v := range u.Volumes().Volumes {
 		if u.pvs[v.Claim] != nil && v.UsedBytes != nil {
-			rows = append(rows, fmt.Sprint(v.Claim, " ", v.Volume, " ", v.Status, " ", v.Node, " ", v.Path, " ", v.RequestedBytes, " ", v.Deleted, " ", v.Expires.IsZero()))
+			rows = append(rows,
+				fmt.Sprint(v.Claim, " ", v.Volume, " ", v.Status, " ", v.Node, " ", v.Path, " ", v.RequestedBytes, " ",
+					v.Deleted, " ", v.Expires.IsZero()))
 		}
 	}
 	return slices.Sorted(slices.Values(rows))
@@ -91,9 +97,10 @@ func (u *upgrade) listedRows() (rows []string) {
 
 func (u *upgrade) printedFields() map[string]shape {
 	return map[string]shape{
-		"volumes":            shapeOf(u.Fixture, 0, "volumes", "-A", "-o", "json"),
-		"doctor":             shapeOf(u.Fixture, 1, "doctor", "-n", u.NS, "--output=json"),
-		"doctor, restricted": shapeOf(u.Fixture, 1, "doctor", "-n", u.NS, "--output=json", "--kubeconfig", u.Kubeconfig(u.restricted)),
+		"volumes": shapeOf(u.Fixture, 0, "volumes", "-A", "-o", "json"),
+		"doctor":  shapeOf(u.Fixture, 1, "doctor", "-n", u.NS, "--output=json"),
+		"doctor, restricted": shapeOf(u.Fixture, 1, "doctor", "-n", u.NS, "--output=json", "--kubeconfig",
+			u.Kubeconfig(u.restricted)),
 	}
 }
 
@@ -156,13 +163,16 @@ func (u *upgrade) openEverything() {
 
 func TestUpgradeFromTheReleaseUnderStockRights(t *testing.T) {
 	f := NewFixture(t)
-	how := Launch{Args: []string{"--listen", "127.0.0.1:0", "--trash-retention", "2h", "--logging-format=text", "-v", "0"}}
+	how := Launch{
+		Args: []string{"--listen", "127.0.0.1:0", "--trash-retention", "2h", "--logging-format=text", "-v", "0"},
+	}
 	f.Use(FirstRelease)
 	f.Start(how)
 	u := &upgrade{Fixture: f, restricted: PodConfig}
 	u.writeEverything()
 	metrics := metricsIn(f.Agent.AwaitStatus("/metrics", http.StatusOK))
-	if !metrics.HasAll("storage_provisioner_operations_total counter", "storage_provisioner_volume_used_bytes{persistentvolume}") {
+	if !metrics.HasAll("storage_provisioner_operations_total counter",
+		"storage_provisioner_volume_used_bytes{persistentvolume}") {
 		t.Fatalf("the release served too little to compare: %v", metrics)
 	}
 	f.Use(TestBuild)

@@ -29,8 +29,9 @@ type addon struct {
 	*parts
 	informers             []kube.Informer
 	home, reports, shards kube.Informer
-	// rivals has the pods of local-path-provisioner, which takes no lock, so that its pods are the only sign of it. A pod
-	// counts until it has ended, also while it is starting or terminating. It is nil if no name has been taken over.
+	// rivals has the pods of local-path-provisioner, which takes no lock, so that its pods are the only sign of it. A
+	// pod counts until it has ended, also while it is starting or terminating. It is nil if no name has been taken
+	// over.
 	rivals  kube.Informer
 	ready   atomic.Bool
 	flagged readyFlag // what was last set in the first root
@@ -39,7 +40,8 @@ type addon struct {
 func newAddon(p *parts, id string) *addon {
 	a := &addon{Addon: election.NewAddon(p.API, id, p.reconcileAll), parts: p}
 	watch := func(fields, labels string) kube.Informer {
-		return p.API.Informer(kube.Source{Resource: "configmaps", Namespace: p.API.Namespaces.Reports(), Fields: fields, Labels: labels})
+		return p.API.Informer(
+			kube.Source{Resource: "configmaps", Namespace: p.API.Namespaces.Reports(), Fields: fields, Labels: labels})
 	}
 	a.home = watch(kube.Named(protocol.HomeName), "")
 	a.reports = watch(kube.Named(protocol.ReportName(p.ThisNode.Name)), "")
@@ -101,7 +103,8 @@ func (a *addon) cached(informer kube.Informer, name string) *v1.ConfigMap {
 
 func (a *addon) IsHome() bool {
 	node := a.NodeObject()
-	return node != nil && protocol.ReadHome(a.cached(a.home, protocol.HomeName)) == node.Name && placement.MayBeHome(node)
+	return node != nil && protocol.ReadHome(a.cached(a.home, protocol.HomeName)) == node.Name &&
+		placement.MayBeHome(node)
 }
 
 func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
@@ -113,12 +116,16 @@ func (a *addon) HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, c
 	if claim.Annotations[volume.AnnSelectedNode] == "" || volume.AwaitsAnnotation(claim, class) {
 		return true
 	}
-	return kube.Patch(ctx, a.API.Core.PersistentVolumeClaims(claim.Namespace), claim, kube.Annotation(volume.AnnSelectedNode, nil)) == nil
+	return kube.Patch(ctx, a.API.Core.PersistentVolumeClaims(claim.Namespace), claim,
+		kube.Annotation(volume.AnnSelectedNode, nil)) == nil
 }
 
 // yields reports whether a name that has been taken over is left to its own provisioner right now.
 func (a *addon) yields(provisioner string) bool {
-	return slices.Contains(a.Setup.AlsoServe, provisioner) && slices.ContainsFunc(kube.All[v1.Pod](a.rivals), func(pod *v1.Pod) bool { return localpath.ProvisionerOf(pod.Spec) == provisioner })
+	return slices.Contains(a.Setup.AlsoServe, provisioner) &&
+		slices.ContainsFunc(kube.All[v1.Pod](a.rivals), func(pod *v1.Pod) bool {
+			return localpath.ProvisionerOf(pod.Spec) == provisioner
+		})
 }
 
 func (a *addon) yielded() []string {
@@ -130,7 +137,8 @@ func (a *addon) watchRivals(ctx context.Context) {
 	kube.Notify(ctx, a.rivals, func(*v1.Pod) {
 		now := a.yielded()
 		if len(now) > 0 && !slices.Equal(now, before) {
-			klog.InfoS("local-path-provisioner has a pod; ignoring its claims and PVs until that pod is deleted", "provisioners", now)
+			klog.InfoS("local-path-provisioner has a pod; ignoring its claims and PVs until that pod is deleted",
+				"provisioners", now)
 		}
 		before = now
 		a.reconciler.EnqueueAll()

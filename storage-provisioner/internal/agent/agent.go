@@ -79,7 +79,8 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 		return nil // detectRights fails only when the agent is told to stop
 	}
 	if !addon && (config.Setup.SharedRoot != "" || len(config.Setup.AlsoServe) > 0) {
-		return errors.New("--shared-root and --also-serve need the full addon's permissions and the node's name; pass these flags to `storage-provisioner install`, or set --node-name")
+		return errors.New(
+			"--shared-root and --also-serve need the full addon's permissions and the node's name; pass these flags to `storage-provisioner install`, or set --node-name")
 	}
 	node.Roots, node.DirectoriesOnly, node.Setup = config.Roots, !config.SizedVolumes || !addon, config.Setup
 	ctx, stop := context.WithCancel(ctx)
@@ -90,7 +91,8 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	}
 	p := newParts(v, changes, operations)
 	p.reconciler.ConnectLibrary(ctx)
-	informers := slices.Concat(p.rights.Informers(), all.NewInformers(), []kube.Informer{p.Claims, p.Volumes, p.Classes})
+	informers := slices.Concat(p.rights.Informers(), all.NewInformers(),
+		[]kube.Informer{p.Claims, p.Volumes, p.Classes})
 	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
 	defer stopCaching()
 	if kube.Start(caching, informers...); !kube.WaitForSync(ctx, informers...) {
@@ -127,18 +129,20 @@ func (Program) CheckReady(root string) error {
 // startTimeout is how long an agent that has just started is given to listen.
 const startTimeout = 5 * time.Second
 
-// Relay is the verb relay. It connects to the socket in one of an agent's roots, and copies bytes until either end closes.
+// Relay is the verb relay. It connects to the socket in one of an agent's roots, and copies bytes until either end
+// closes.
 func (Program) Relay(ctx context.Context, roots []string, stdin io.Reader, stdout io.Writer) error {
 	var agent net.Conn
 	var err error
-	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, startTimeout, true, func(context.Context) (bool, error) {
-		for _, root := range roots {
-			if agent, err = store.Connect(root); err == nil {
-				return true, nil
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, startTimeout, true,
+		func(context.Context) (bool, error) {
+			for _, root := range roots {
+				if agent, err = store.Connect(root); err == nil {
+					return true, nil
+				}
 			}
-		}
-		return false, nil
-	})
+			return false, nil
+		})
 	if agent == nil {
 		return fmt.Errorf("no agent listens in %q (%w); its log may say why", roots, cmp.Or(err, ctx.Err()))
 	}

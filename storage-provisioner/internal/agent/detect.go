@@ -24,10 +24,15 @@ import (
 
 var (
 	// Both sets of rights include this one.
-	lockRight = protocol.Right{Verb: "update", Resource: "endpoints", Namespace: protocol.LockNamespace, Name: protocol.EndpointsName}
+	lockRight = protocol.Right{
+		Verb: "update", Resource: "endpoints", Namespace: protocol.LockNamespace, Name: protocol.EndpointsName,
+	}
 	// Either of these shows that the addon was installed, even if the rest of its rights are missing.
 	addonOnlyRights = []protocol.Right{
-		{Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: protocol.LockNamespace, Name: protocol.LeaseName},
+		{
+			Verb: "update", Group: "coordination.k8s.io", Resource: "leases", Namespace: protocol.LockNamespace,
+			Name: protocol.LeaseName,
+		},
 		reportRight(protocol.Namespaces{}),
 	}
 )
@@ -36,33 +41,44 @@ func reportRight(n protocol.Namespaces) protocol.Right {
 	return protocol.Right{Verb: "create", Resource: "configmaps", Namespace: n.Reports()}
 }
 
-// detectRights waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx ends.
-// With sizedVolumes, the addon's rights include those for sized volumes, and with a shared root those for that.
+// detectRights waits until the agent has the addon's rights or minikube's, and reads its node. It fails only when ctx
+// ends. With sizedVolumes, the addon's rights include those for sized volumes, and with a shared root those for that.
 // It completes api.Namespaces.
-func detectRights(ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool) (node volume.Node, addon bool, err error) {
+func detectRights(
+	ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool,
+) (node volume.Node, addon bool, err error) {
 	confirmed := map[protocol.Right]bool{}
-	node, err = kube.Retry(ctx, "find this agent's permissions and node", timers.SlowestRightsCheck, func(error) bool { return true }, func() (node volume.Node, err error) {
+	node, err = kube.Retry(ctx, "find this agent's permissions and node", timers.SlowestRightsCheck, func(error) bool {
+		return true
+	}, func() (node volume.Node, err error) {
 		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes, confirmed); err != nil {
 			return node, err
 		}
 		if node, err = readNode(ctx, api, nodeName); err == nil && addon && node.Hostname() == "" {
-			err = fmt.Errorf("node %s has no label %s, which a PV's node affinity needs; add the label with `kubectl label node`", node.Name, v1.LabelHostname)
+			err = fmt.Errorf(
+				"node %s has no label %s, which a PV's node affinity needs; add the label with `kubectl label node`",
+				node.Name, v1.LabelHostname)
 		}
 		return node, err
 	})
 	switch {
 	case err != nil, addon:
 	case node.Hostname() == "":
-		klog.InfoS("The node's hostname is unknown, so new PVs are hostPath PVs, without node affinity or fsGroup support; to get local PVs, set --node-name or NODE_NAME")
+		klog.InfoS(
+			"The node's hostname is unknown, so new PVs are hostPath PVs, without node affinity or fsGroup support; to get local PVs, set --node-name or NODE_NAME")
 	default:
-		klog.InfoS("Provisioning on one node only and without volume expansion, because the addon's permissions are missing", "lacks", strings.Join(protocol.DescribeRights(addonOnlyRights), ", "))
+		klog.InfoS(
+			"Provisioning on one node only and without volume expansion, because the addon's permissions are missing",
+			"lacks", strings.Join(protocol.DescribeRights(addonOnlyRights), ", "))
 	}
 	return node, addon, err
 }
 
 // hasAddonRights fails if the rights are neither all of the addon's nor minikube's. It adds to
 // confirmed the rights that it need not ask about again.
-func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes bool, confirmed map[protocol.Right]bool) (bool, error) {
+func hasAddonRights(
+	ctx context.Context, api *kube.API, knowsNode, sizedVolumes bool, confirmed map[protocol.Right]bool,
+) (bool, error) {
 	// In this order, the addon's rights cannot be mistaken for minikube's while they are being granted.
 	noLock, err := missing(ctx, api, lockRight)
 	if err != nil {
@@ -95,7 +111,8 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 	}
 	if err == nil && len(denied) > 0 {
 
-		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again", strings.Join(protocol.DescribeRights(denied), ", "), command)
+		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again",
+			strings.Join(protocol.DescribeRights(denied), ", "), command)
 	} else if err == nil {
 		api.Namespaces = namespaces
 	}
@@ -108,7 +125,9 @@ func missing(ctx context.Context, api *kube.API, wanted ...protocol.Right) (deni
 	var asking sync.WaitGroup
 	for i := range wanted {
 		asking.Go(func() {
-			review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &wanted[i]}}
+			review := &authorizationv1.SelfSubjectAccessReview{
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &wanted[i]},
+			}
 			review, errs[i] = api.Authorization.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 			allowed[i] = errs[i] == nil && review.Status.Allowed
 		})

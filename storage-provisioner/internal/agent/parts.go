@@ -42,7 +42,8 @@ type parts struct {
 func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations) *parts {
 	node := v.ThisNode
 	p := &parts{reportDue: make(roots.Signal, 1), Common: monitor.Common{
-		View: v, Leftovers: &trash.Catalog{View: v, ReadPV: v.API.ReadPV}, Inventory: monitor.NewInventory(node.Name), Operations: operations,
+		View: v, Leftovers: &trash.Catalog{View: v, ReadPV: v.API.ReadPV}, Inventory: monitor.NewInventory(node.Name),
+		Operations: operations,
 	}}
 	if id := identity(node.Name, node.Roots[0]); v.IsOnlyAgent {
 		p.rights = stock{election.NewStock(v.API, id, p.reconcileAll, p.Inventory.Bounded)}
@@ -55,7 +56,9 @@ func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], op
 		p.capacity = roots.NewPublisher(v.Env, p.reportDue.Wake)
 	}
 	p.reconciler = lifecycle.NewReconciler(p.Common, p.rights, p.capacity)
-	p.tracker = &monitor.Tracker{Common: p.Common, Meter: monitor.NewMeter(changes.Add), Changes: changes, RootFor: p.reconciler.RootFor}
+	p.tracker = &monitor.Tracker{
+		Common: p.Common, Meter: monitor.NewMeter(changes.Add), Changes: changes, RootFor: p.reconciler.RootFor,
+	}
 	return p
 }
 
@@ -81,7 +84,9 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}
 	for _, root := range p.Roots.All {
-		sweeper := &trash.Sweeper{Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage}
+		sweeper := &trash.Sweeper{
+			Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage,
+		}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
 	}
@@ -94,7 +99,8 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		select {
 		case <-doneAfter(working.Wait).Done():
 		case <-time.After(stopTimeout):
-			klog.InfoS("Stopping without waiting for a root that is slow or does not respond; the agent will finish the remaining work when it starts again")
+			klog.InfoS(
+				"Stopping without waiting for a root that is slow or does not respond; the agent will finish the remaining work when it starts again")
 		}
 		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 		defer cancel()

@@ -30,7 +30,8 @@ const (
 	lastReportTimeout = 2 * time.Second
 )
 
-// This file publishes the report and the inventory of an agent of the addon, and tells the readiness probe whether that works.
+// This file publishes the report and the inventory of an agent of the addon, and tells the readiness probe whether that
+// works.
 
 type readyFlag struct {
 	store *store.Store
@@ -40,7 +41,8 @@ type readyFlag struct {
 func (a *addon) LoadInventory() {
 	a.Inventory.Edit(func(ledger *protocol.Ledger) {
 		for _, object := range append(kube.All[v1.ConfigMap](a.shards), kube.All[v1.ConfigMap](a.reports)...) {
-			shard, _ := protocol.DecodeInventory(object.Data[protocol.InventoryKey]) // an unreadable shard is overwritten
+			// an unreadable shard is overwritten
+			shard, _ := protocol.DecodeInventory(object.Data[protocol.InventoryKey])
 			ledger.Load(protocol.ShardNumber(object.Name), shard)
 		}
 	})
@@ -65,7 +67,8 @@ func (a *addon) keepPublishing(ctx context.Context) error {
 	for ctx.Err() == nil {
 		node := a.NodeObject()
 		if node != nil && node.Labels[v1.LabelHostname] != a.ThisNode.Hostname() {
-			return fmt.Errorf("the node's label %s has changed from %q to %q; restart the agent to use the new value", v1.LabelHostname, a.ThisNode.Hostname(), node.Labels[v1.LabelHostname])
+			return fmt.Errorf("the node's label %s has changed from %q to %q; restart the agent to use the new value",
+				v1.LabelHostname, a.ThisNode.Hostname(), node.Labels[v1.LabelHostname])
 		}
 		// A write that is cancelled might still land, after the report that the agent has stopped.
 		if err := a.publish(context.WithoutCancel(ctx), node); !kube.IsStaleWrite(err) {
@@ -93,7 +96,10 @@ func (a *addon) publish(ctx context.Context, node *v1.Node) error {
 	first := a.Inventory.FirstShard()
 	complete, shardErr := a.publishShards(ctx, node)
 	first.Incomplete = first.Incomplete || !complete
-	report := protocol.Report{Node: node.Name, State: protocol.Serving, Version: protocol.Version(), Offers: a.capacity.Offers(), Setup: a.Setup, Yielded: a.yielded(), Inventory: first.Encode()}
+	report := protocol.Report{
+		Node: node.Name, State: protocol.Serving, Version: protocol.Version(), Offers: a.capacity.Offers(),
+		Setup: a.Setup, Yielded: a.yielded(), Inventory: first.Encode(),
+	}
 	for _, root := range a.Roots.OnNode() {
 		report.Roots = append(report.Roots, protocol.Root{Path: root.Path, Problem: root.Problem()})
 	}
@@ -145,7 +151,8 @@ func (a *addon) reportStopped(ctx context.Context) {
 	}
 	// This names no resource version, because the state is true whatever was written last.
 	report := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: protocol.ReportName(a.ThisNode.Name)}}
-	if err := kube.Patch(ctx, a.API.Core.ConfigMaps(a.API.Namespaces.Reports()), report, kube.Fields{"data": kube.Fields{protocol.StateKey: protocol.Stopped}}); err != nil {
+	if err := kube.Patch(ctx, a.API.Core.ConfigMaps(a.API.Namespaces.Reports()), report,
+		kube.Fields{"data": kube.Fields{protocol.StateKey: protocol.Stopped}}); err != nil {
 		klog.V(1).InfoS("Could not tell the leader that this agent is stopping", "err", err)
 	}
 }

@@ -28,13 +28,15 @@ type rights interface {
 	MayServe(provisioner string) bool
 	// LoadInventory puts in the inventory what an earlier run published.
 	LoadInventory()
-	// Run takes part in the election and publishes the inventory, until ctx ends. It fails only if the agent has to be restarted.
+	// Run takes part in the election and publishes the inventory, until ctx ends. It fails only if the agent has to be
+	// restarted.
 	Run(ctx context.Context) error
 	// CheckReady returns nil while the agent is serving.
 	CheckReady() error
 }
 
-// identity stays the same across restarts. That is safe because it names a root, and only one process can lock that root.
+// identity stays the same across restarts. That is safe because it names a root, and only one process can lock that
+// root.
 func identity(node, firstRoot string) string {
 	hostname, _ := os.Hostname()
 	root := sha256.Sum256([]byte(firstRoot))

@@ -45,7 +45,8 @@ type API struct {
 // NewAPI builds the clients without contacting the server. config.Timeout does not apply to informers.
 func NewAPI(config *rest.Config) (*API, error) {
 	config = rest.CopyConfig(config)
-	config.QPS = -1                                      // the workers bound the load, and the server has its own fairness
+	// the workers bound the load, and the server has its own fairness
+	config.QPS = -1
 	config.WarningHandlerWithContext = rest.NoWarnings{} // every call about Endpoints draws a deprecation warning
 	a := &API{}
 	config.Wrap(OnResponse(func(response *http.Response) {
@@ -95,12 +96,14 @@ func CannotReach(host string, err error) error {
 	if call, ok := errors.AsType[*url.Error](err); ok {
 		err = call.Err
 	}
-	return fmt.Errorf("cannot reach the cluster at %s: %w; check that it is running, and --kubeconfig and --context", host, err)
+	return fmt.Errorf("cannot reach the cluster at %s: %w; check that it is running, and --kubeconfig and --context",
+		host, err)
 }
 
 // notServing includes Forbidden, which an API server answers at its start until it has read its RBAC rules.
 func notServing(err error) bool {
-	return Unreachable(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err)
+	return Unreachable(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsUnauthorized(err) ||
+		apierrors.IsForbidden(err)
 }
 
 // AgentConfig is all that an agent needs to be told.

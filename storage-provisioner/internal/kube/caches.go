@@ -37,22 +37,24 @@ func NewCaches(api *API) *Caches {
 	c := &Caches{Setup: api.Setup, untidy: NewQueue[untidyClaim](nil)}
 	c.Classes = api.Informer(Source{Resource: "storageclasses"})
 	c.Nodes = api.Informer(Source{Resource: "nodes", Summarize: Summarizer(placement.TrimNode)})
-	c.Claims = api.Informer(Source{Resource: "persistentvolumeclaims", Summarize: Summarizer(c.summarize), Indexers: cache.Indexers{
-		byPVName: IndexBy((*volume.Claim).PVName),
-		byWaiting: IndexBy(func(claim *volume.Claim) string {
-			switch {
-			case claim.Waiting != nil:
-				return byWaiting
-			case claim.WantsPV != nil:
-				return byWantsPV
-			}
-			return ""
-		}),
-	}})
-	c.Volumes = api.Informer(Source{Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
-		byBindingKey: IndexBy(func(pv *volume.PV) string { return pv.BindingKey }),
-		byClaimKey:   IndexBy(func(pv *volume.PV) string { return pv.Claim.Key() }),
-	}})
+	c.Claims = api.Informer(
+		Source{Resource: "persistentvolumeclaims", Summarize: Summarizer(c.summarize), Indexers: cache.Indexers{
+			byPVName: IndexBy((*volume.Claim).PVName),
+			byWaiting: IndexBy(func(claim *volume.Claim) string {
+				switch {
+				case claim.Waiting != nil:
+					return byWaiting
+				case claim.WantsPV != nil:
+					return byWantsPV
+				}
+				return ""
+			}),
+		}})
+	c.Volumes = api.Informer(
+		Source{Resource: "persistentvolumes", Summarize: Summarizer(api.Setup.SummarizePV), Indexers: cache.Indexers{
+			byBindingKey: IndexBy(func(pv *volume.PV) string { return pv.BindingKey }),
+			byClaimKey:   IndexBy(func(pv *volume.PV) string { return pv.Claim.Key() }),
+		}})
 	return c
 }
 
@@ -100,7 +102,9 @@ func (c *Caches) WaitingClaim(pvName string) *volume.Claim {
 
 // ClaimsNaming returns the claims whose volumeName is pvName. That PV need not exist.
 func (c *Caches) ClaimsNaming(pvName string) []*volume.Claim {
-	return slices.DeleteFunc(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool { return claim.VolumeName == "" })
+	return slices.DeleteFunc(Find[volume.Claim](c.Claims, byPVName, pvName), func(claim *volume.Claim) bool {
+		return claim.VolumeName == ""
+	})
 }
 
 // BoundClaim returns the claim that is bound to a PV, or nil.
@@ -113,7 +117,8 @@ func (c *Caches) BoundClaim(pv *volume.PV) *volume.Claim {
 
 // ExistingPVMayFit reports whether Kubernetes might bind a claim to a PV that exists already.
 func (c *Caches) ExistingPVMayFit(claim *v1.PersistentVolumeClaim) bool {
-	return slices.ContainsFunc(Find[volume.PV](c.Volumes, byBindingKey, volume.BindingKeys(claim)...), func(pv *volume.PV) bool { return pv.MayFit(claim) })
+	return slices.ContainsFunc(Find[volume.PV](c.Volumes, byBindingKey, volume.BindingKeys(claim)...),
+		func(pv *volume.PV) bool { return pv.MayFit(claim) })
 }
 
 // CloneSource returns the PV that a clone is to be copied from, or why there is none.

@@ -80,7 +80,8 @@ func isSubset(part, whole map[string]string) bool {
 func Apply[T any](ctx context.Context, client Patcher[T], object metav1.Object) error {
 	data, err := json.Marshal(object)
 	if err == nil {
-		_, err = client.Patch(ctx, object.GetName(), types.ApplyPatchType, data, metav1.PatchOptions{FieldManager: protocol.Name, Force: new(true)})
+		_, err = client.Patch(ctx, object.GetName(), types.ApplyPatchType, data,
+			metav1.PatchOptions{FieldManager: protocol.Name, Force: new(true)})
 	}
 	return err
 }
@@ -99,12 +100,17 @@ func Finalizers(all []string) Fields { return Fields{"metadata": Fields{"finaliz
 
 // Patcher is the part of a typed client that Patch needs.
 type Patcher[T any] interface {
-	Patch(ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions, subresources ...string) (T, error)
+	Patch(
+		ctx context.Context, name string, kind types.PatchType, data []byte, options metav1.PatchOptions,
+		subresources ...string,
+	) (T, error)
 }
 
 // Patch changes an object only if it still has the resource version at which it was seen, if it has
 // one. seen is an API object or a cached summary of one.
-func Patch[T any](ctx context.Context, client Patcher[T], seen runtime.Object, change Fields, subresources ...string) error {
+func Patch[T any](
+	ctx context.Context, client Patcher[T], seen runtime.Object, change Fields, subresources ...string,
+) error {
 	object, err := meta.Accessor(seen)
 	if err != nil {
 		return err
@@ -130,8 +136,8 @@ func IsStaleWrite(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
 }
 
-// NamespaceWasDeletedSince reports whether the namespace of a claim that was created at a time has been deleted, even if
-// its name is in use again. It reports false for a claim that is older than the cluster, which was then rebuilt.
+// NamespaceWasDeletedSince reports whether the namespace of a claim that was created at a time has been deleted, even
+// if its name is in use again. It reports false for a claim that is older than the cluster, which was then rebuilt.
 func (a *API) NamespaceWasDeletedSince(ctx context.Context, name string, claimed time.Time) (bool, error) {
 	namespace, err := a.Core.Namespaces().Get(ctx, name, metav1.GetOptions{})
 	if err == nil && !namespace.CreationTimestamp.After(claimed) || err != nil && !apierrors.IsNotFound(err) {

@@ -108,7 +108,9 @@ func (e *Events) Inform(object volume.Meta, reason, message string) {
 // the code is CodeUnknown, the cause is the whole message and there is no cure.
 func ProblemOf(event *v1.Event) volume.Problem {
 	if code := event.Annotations[annCode]; code != "" {
-		return volume.Problem{Code: volume.Code(code), Cause: event.Annotations[annCause], Cure: event.Annotations[annCure]}
+		return volume.Problem{
+			Code: volume.Code(code), Cause: event.Annotations[annCause], Cure: event.Annotations[annCure],
+		}
 	}
 	return volume.Problem{Code: volume.CodeUnknown, Cause: event.Message}
 }

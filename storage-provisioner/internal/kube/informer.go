@@ -31,7 +31,8 @@ func (a *API) Informer(s Source) Informer {
 	untimed := *group.(*rest.RESTClient)
 	untimed.Client = a.streams
 	calls := &listWatch{Source: s, api: a, client: &untimed}
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{ListWithContextFunc: calls.list, WatchFuncWithContext: calls.watch}, nil, 0, s.Indexers)
+	informer := cache.NewSharedIndexInformer(
+		&cache.ListWatch{ListWithContextFunc: calls.list, WatchFuncWithContext: calls.watch}, nil, 0, s.Indexers)
 	calls.cached = informer.GetStore()
 	return informer
 }

@@ -24,11 +24,15 @@ type history struct {
 }
 
 func (h *history) serve(t *testing.T, w http.ResponseWriter, r *http.Request, streamsLists bool) {
-	list := v1.ConfigMapList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"}, ListMeta: metav1.ListMeta{ResourceVersion: h.revision}}
+	list := v1.ConfigMapList{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMapList"},
+		ListMeta: metav1.ListMeta{ResourceVersion: h.revision},
+	}
 	kind := metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}
 	for name, value := range h.values {
 		meta := metav1.ObjectMeta{Name: name, UID: types.UID(name), ResourceVersion: "1"}
-		list.Items = append(list.Items, v1.ConfigMap{TypeMeta: kind, ObjectMeta: meta, Data: map[string]string{"value": value}})
+		list.Items = append(list.Items,
+			v1.ConfigMap{TypeMeta: kind, ObjectMeta: meta, Data: map[string]string{"value": value}})
 	}
 	query := r.URL.Query()
 	w.Header().Set("Content-Type", "application/json")
@@ -46,11 +50,17 @@ func (h *history) serve(t *testing.T, w http.ResponseWriter, r *http.Request, st
 		for _, item := range list.Items {
 			send(Fields{"type": "ADDED", "object": item})
 		}
-		end := metav1.ObjectMeta{ResourceVersion: h.revision, Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"}}
+		end := metav1.ObjectMeta{
+			ResourceVersion: h.revision, Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"},
+		}
 		send(Fields{"type": "BOOKMARK", "object": v1.ConfigMap{TypeMeta: kind, ObjectMeta: end}})
 	}
 	// Without an event, client-go would count so short a watch as failed, and list again for that reason.
-	send(Fields{"type": "BOOKMARK", "object": v1.ConfigMap{TypeMeta: kind, ObjectMeta: metav1.ObjectMeta{ResourceVersion: h.revision}}})
+	send(
+		Fields{
+			"type":   "BOOKMARK",
+			"object": v1.ConfigMap{TypeMeta: kind, ObjectMeta: metav1.ObjectMeta{ResourceVersion: h.revision}},
+		})
 	_ = http.NewResponseController(w).Flush()
 	select {
 	case <-h.ended:
@@ -63,7 +73,8 @@ func TestInformerFollowsARestoreOfEtcd(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var etcd atomic.Pointer[history]
-			etcd.Store(&history{"9", map[string]string{"same": "a", "changed": "a", "vanished": "a"}, make(chan struct{})})
+			etcd.Store(
+				&history{"9", map[string]string{"same": "a", "changed": "a", "vanished": "a"}, make(chan struct{})})
 			watching := make(chan struct{}, 1)
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				current := etcd.Load()

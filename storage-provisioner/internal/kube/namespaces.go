@@ -27,7 +27,8 @@ func FindNamespaces(ctx context.Context, client rest.Interface) (protocol.Namesp
 func NamespacesOfAgentsIn(ctx context.Context, client rest.Interface, agents string) (protocol.Namespaces, error) {
 	usual := protocol.AgentsIn(agents)
 	for _, found := range []protocol.Namespaces{usual, usual.WithReportsBesideAgents()} {
-		writer, err := subjectNamespace(ctx, client, "namespaces/"+found.Reports()+"/rolebindings/"+protocol.ReportsBinding)
+		writer, err := subjectNamespace(ctx, client,
+			"namespaces/"+found.Reports()+"/rolebindings/"+protocol.ReportsBinding)
 		if err != nil {
 			return usual, utilerrors.FilterOut(err, apierrors.IsForbidden)
 		} else if writer == agents {

@@ -17,7 +17,9 @@ const retryLogPeriod = time.Minute
 
 // Retry repeats call for as long as retry accepts its error, with pauses that grow to
 // slowest, and logs that once a minute.
-func Retry[T any](ctx context.Context, what string, slowest time.Duration, retry func(error) bool, call func() (T, error)) (T, error) {
+func Retry[T any](
+	ctx context.Context, what string, slowest time.Duration, retry func(error) bool, call func() (T, error),
+) (T, error) {
 	var logged time.Time
 	for pause := FirstRetryPause; ; pause = min(2*pause, slowest) {
 		result, err := call()
@@ -82,7 +84,8 @@ func (t throttleRetrier) RoundTrip(request *http.Request) (*http.Response, error
 		_ = response.Body.Close()
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
 		if !Sleep(request.Context(), max(time.Duration(seconds)*time.Second, firstRetry)) {
-			return nil, fmt.Errorf("the API server is overloaded and answers 429 Too Many Requests (%w)", context.Cause(request.Context()))
+			return nil, fmt.Errorf("the API server is overloaded and answers 429 Too Many Requests (%w)",
+				context.Cause(request.Context()))
 		}
 		if attempt = request.Clone(request.Context()); request.GetBody != nil {
 			if attempt.Body, err = request.GetBody(); err != nil {

@@ -61,7 +61,8 @@ type listWatch struct {
 // request asks for protobuf, which takes both ends far less work than JSON.
 func (l *listWatch) request(options metav1.ListOptions) *rest.Request {
 	options.FieldSelector, options.LabelSelector = l.Fields, l.Labels
-	request := l.client.Get().UseProtobufAsDefault().Namespace(l.Namespace).Resource(l.Resource).VersionedParams(&options, metav1.ParameterCodec)
+	request := l.client.Get().UseProtobufAsDefault().Namespace(l.Namespace).Resource(l.Resource).VersionedParams(
+		&options, metav1.ParameterCodec)
 	if options.ResourceVersion != "" || options.Continue != "" {
 		request.MaxRetries(0) // by the next attempt, that revision may be one of a restored etcd
 	}
@@ -102,7 +103,9 @@ func (l *listWatch) watch(ctx context.Context, options metav1.ListOptions) (chan
 		// This watch takes the place of a list. client-go asks for a state that is no older than the
 		// last one that it saw, and a restored etcd may have none.
 		options.ResourceVersion = ""
-		changes, err = retryWhileAway(ctx, l.api, "watch "+l.Resource, func() (watch.Interface, error) { return l.request(options).Watch(ctx) })
+		changes, err = retryWhileAway(ctx, l.api, "watch "+l.Resource, func() (watch.Interface, error) {
+			return l.request(options).Watch(ctx)
+		})
 	case l.justListed:
 		l.justListed = false
 		changes, err = l.request(options).Watch(ctx)

@@ -23,7 +23,9 @@ func (s *scriptedServer) RoundTrip(request *http.Request) (*http.Response, error
 	status := s.statuses[min(len(s.bodies), len(s.statuses)-1)]
 	body, err := io.ReadAll(request.Body)
 	s.bodies = append(s.bodies, string(body))
-	return &http.Response{StatusCode: status, Header: http.Header{"Retry-After": {s.retryAfter}}, Body: http.NoBody}, err
+	return &http.Response{
+		StatusCode: status, Header: http.Header{"Retry-After": {s.retryAfter}}, Body: http.NoBody,
+	}, err
 }
 
 func (s *scriptedServer) post(ctx context.Context, body io.Reader) (status int, err error) {
@@ -41,8 +43,10 @@ func TestAThrottledWriteIsSentAgainInFull(t *testing.T) {
 			server := &scriptedServer{statuses: append(slices.Repeat([]int{429}, 20), 201), retryAfter: retryAfter}
 			start := time.Now() // by the test's fake clock
 			status, err := server.post(t.Context(), strings.NewReader("claim"))
-			if status != 201 || !slices.Equal(server.bodies, slices.Repeat([]string{"claim"}, 21)) || time.Since(start) != 20*pause {
-				t.Errorf("Retry-After %q: got %d, %v after %v, with the bodies %q", retryAfter, status, err, time.Since(start), server.bodies)
+			if status != 201 || !slices.Equal(server.bodies, slices.Repeat([]string{"claim"}, 21)) ||
+				time.Since(start) != 20*pause {
+				t.Errorf("Retry-After %q: got %d, %v after %v, with the bodies %q",
+					retryAfter, status, err, time.Since(start), server.bodies)
 			}
 		})
 	}
@@ -50,7 +54,9 @@ func TestAThrottledWriteIsSentAgainInFull(t *testing.T) {
 
 func TestOtherRequestsAreSentOnce(t *testing.T) {
 	// The server may have acted on the first request. The second has a body that can be read only once.
-	for want, body := range map[int]io.Reader{503: strings.NewReader("claim"), 429: io.MultiReader(strings.NewReader("claim"))} {
+	for want, body := range map[int]io.Reader{
+		503: strings.NewReader("claim"), 429: io.MultiReader(strings.NewReader("claim")),
+	} {
 		if status, err := (&scriptedServer{statuses: []int{want, 201}}).post(t.Context(), body); status != want {
 			t.Errorf("got %d, %v, want %d", status, err, want)
 		}

@@ -25,7 +25,8 @@ const (
 	Unresponsive = 15 * second
 )
 
-// The locks. The addon's Lease expires sooner than the Endpoints lock, so that the next leader renews that lock in time.
+// The locks. The addon's Lease expires sooner than the Endpoints lock, so that the next leader renews that lock in
+// time.
 const (
 	// LockRenewal is how often a lock's holder writes the lock.
 	LockRenewal = 2 * second

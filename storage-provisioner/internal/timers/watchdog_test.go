@@ -16,7 +16,8 @@ func TestCallsFailOnlyWhileAnEarlierOneIsOverdue(t *testing.T) {
 		go func() { result <- w.Run(func() error { <-respond; return io.EOF }) }()
 		want := func(when string, want error) {
 			called := false
-			if err := w.Run(func() error { called = true; return nil }); !errors.Is(err, want) || called != (want == nil) {
+			if err := w.Run(func() error { called = true; return nil }); !errors.Is(err, want) ||
+				called != (want == nil) {
 				t.Errorf("%s: got %v, called %v", when, err, called)
 			}
 		}

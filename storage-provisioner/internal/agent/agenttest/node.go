@@ -53,7 +53,9 @@ func NewNode(t testing.TB, onlyAgent bool) *Node {
 	n.View.MayServe = func(string) bool { return true }
 	n.Store, err = n.Root.Open()
 	n.Must(err)
-	n.Must(n.View.Classes.GetStore().Add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner}))
+	n.Must(
+		n.View.Classes.GetStore().Add(
+			&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner}))
 	return n
 }
 
@@ -67,9 +69,11 @@ func (n *Node) Must(err error) {
 // Claim caches a claim of the namespace "shop" that needs a volume, and that the controller manager has annotated.
 func (n *Node) Claim(name string, changes ...func(*v1.PersistentVolumeClaim)) *volume.Claim {
 	claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
-		Namespace: "shop", Name: name, UID: types.UID(fmt.Sprintf("%016x", rand.Uint64())), Annotations: map[string]string{volume.AnnProvisioner: volume.LocalProvisioner},
+		Namespace: "shop", Name: name, UID: types.UID(fmt.Sprintf("%016x", rand.Uint64())),
+		Annotations: map[string]string{volume.AnnProvisioner: volume.LocalProvisioner},
 	}}
-	claim.Spec.StorageClassName, claim.Spec.Resources.Requests = new("ours"), v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Mi")}
+	claim.Spec.StorageClassName, claim.Spec.Resources.Requests = new("ours"),
+		v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Mi")}
 	for _, change := range changes {
 		change(claim)
 	}
@@ -82,18 +86,25 @@ func (n *Node) Claim(name string, changes ...func(*v1.PersistentVolumeClaim)) *v
 func (n *Node) Bound(name string) *volume.PV {
 	claim := *n.Claim(name)
 	claim.VolumeName, claim.Phase, claim.Waiting = claim.PVName(), v1.ClaimBound, nil
-	relative, err := n.Store.Create(claim.VolumeName, view.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name}, image.Access{Mode: 0o777, UID: -1, GID: -1}, image.Image{})
+	relative, err := n.Store.Create(claim.VolumeName, view.DescribeClaim(&claim, "n1", ""), []string{"shop/" + name},
+		image.Access{Mode: 0o777, UID: -1, GID: -1}, image.Image{})
 	pv := &volume.PV{
-		Meta: volume.Meta{Name: claim.VolumeName, UID: "of-" + claim.UID}, Claim: claim.Meta, Class: "ours", Phase: v1.VolumeBound, DeletePolicy: true,
-		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID(), Dir: n.Root.Path + "/" + relative, Location: volume.Location{Name: "n1"},
+		Meta: volume.Meta{Name: claim.VolumeName, UID: "of-" + claim.UID}, Claim: claim.Meta, Class: "ours",
+		Phase: v1.VolumeBound, DeletePolicy: true,
+		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID(), Dir: n.Root.Path + "/" + relative,
+		Location: volume.Location{Name: "n1"},
 	}
-	n.Must(errors.Join(err, n.Store.Commit(pv.Name), os.WriteFile(pv.Dir+"/data", []byte(pv.Name), 0o600), n.View.Claims.GetStore().Add(&claim), n.View.Volumes.GetStore().Add(pv)))
+	n.Must(
+		errors.Join(err, n.Store.Commit(pv.Name), os.WriteFile(pv.Dir+"/data", []byte(pv.Name), 0o600),
+			n.View.Claims.GetStore().Add(&claim), n.View.Volumes.GetStore().Add(pv)))
 	return pv
 }
 
 // Orphan removes a PV and its claim from the caches, and leaves the data.
 func (n *Node) Orphan(pv *volume.PV) *volume.PV {
-	n.Must(errors.Join(n.View.Claims.GetStore().Delete(&volume.Claim{Meta: pv.Claim}), n.View.Volumes.GetStore().Delete(pv)))
+	n.Must(
+		errors.Join(n.View.Claims.GetStore().Delete(&volume.Claim{Meta: pv.Claim}),
+			n.View.Volumes.GetStore().Delete(pv)))
 	return pv
 }
 

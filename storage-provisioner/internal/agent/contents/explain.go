@@ -35,7 +35,8 @@ var forCommands = []roots.Explanation{
 	roots.Explains(volume.CodeSourceUnusable,
 		"The data cannot be copied completely in the {root}: {error}.",
 		"",
-		safefs.ErrUncopyable, unix.EFBIG, unix.ENAMETOOLONG, store.ErrUnusable, store.ErrGone, store.ErrOverlap, store.ErrNoFreePath),
+		safefs.ErrUncopyable, unix.EFBIG, unix.ENAMETOOLONG, store.ErrUnusable, store.ErrGone, store.ErrOverlap,
+		store.ErrNoFreePath),
 }
 
 // explain is Root.Explain for a command. It keeps a safefs.ChangedError in the chain.
@@ -49,17 +50,22 @@ func explain(root *roots.Root, err error) error {
 	case errors.Is(err, context.Canceled):
 		return relay.ErrLost
 	case isChanged:
-		return errors.Join(changed, volume.Problemf(volume.CodeSourceChanging, "The copy is not consistent, because %v.", changed).WithCure("Stop the pods or processes that write to the volume, and try again."))
+		return errors.Join(changed,
+			volume.Problemf(volume.CodeSourceChanging, "The copy is not consistent, because %v.", changed).
+				WithCure("Stop the pods or processes that write to the volume, and try again."))
 	case isInvalid:
 		return volume.Problemf(volume.CodeInvalidArchive, "The archive cannot be used: %v.", invalid)
 	case noRoom.Need.Bytes > 0:
-		return volume.Problemf(volume.CodeNoRoom, "The data does not fit in the %s. The disk needs another %s of free space and another %s.", root, text.Bytes(noRoom.Short.Bytes), text.Count(int(noRoom.Short.Inodes), "inode")).
+		return volume.Problemf(volume.CodeNoRoom,
+			"The data does not fit in the %s. The disk needs another %s of free space and another %s.",
+			root, text.Bytes(noRoom.Short.Bytes), text.Count(int(noRoom.Short.Inodes), "inode")).
 			WithCure("%s Otherwise, choose another node.", root.FreeSpaceCure())
 	}
 	return root.Explain(err, forCommands...)
 }
 
 func sizedVolumesOff(root *roots.Root) error {
-	return volume.Problemf(volume.CodeSizedVolumesOff, "The data is a sized volume, and the agent of the %s runs without --sized-volumes.", root).
+	return volume.Problemf(volume.CodeSizedVolumesOff,
+		"The data is a sized volume, and the agent of the %s runs without --sized-volumes.", root).
 		WithCure("Run `storage-provisioner install --sized-volumes`.")
 }

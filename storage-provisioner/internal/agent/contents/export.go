@@ -82,7 +82,8 @@ func (t transfer) read(request protocol.Export, act func(store.Contents, archive
 	}
 	defer t.Roots.PinSource(data.Root, pv.Name)()
 	description := describe(t.CurrentClaim(pv, data.Record.Claim), data.Record.Image)
-	return explain(data.Root, data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
+	return explain(data.Root,
+		data.Store.Read(data.Path, func(contents store.Contents) error { return act(contents, description) }))
 }
 
 func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, archive.Description) error) error {
@@ -108,12 +109,15 @@ func (t transfer) readLeftover(left trash.Leftover, act func(store.Contents, arc
 
 func describe(claim store.Claim, img image.Image) archive.Description {
 	// A sized volume differs from its request if an expansion was refused, or if it was restored for a smaller claim.
-	if request, _ := resource.ParseQuantity(claim.Size); img.Size > 0 && volume.Image(img).Resized(request).Size != img.Size {
+	if request, _ := resource.ParseQuantity(claim.Size); img.Size > 0 &&
+		volume.Image(img).Resized(request).Size != img.Size {
 		claim.Size = new(volume.Image(img).Capacity()).String()
 	}
 	return archive.Description{
-		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class, Retain: claim.Retain,
-		Node: claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
-		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*archive.DataSource)(claim.DataSourceRef),
+		Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID, Size: claim.Size, Class: claim.Class,
+		Retain: claim.Retain,
+		Node:   claim.Node, AccessModes: claim.AccessModes, Labels: claim.Labels, Annotations: claim.Annotations,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation,
+		DataSourceRef: (*archive.DataSource)(claim.DataSourceRef),
 	}
 }

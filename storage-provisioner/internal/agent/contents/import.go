@@ -21,7 +21,9 @@ func (t transfer) importArchive(request protocol.Import) error {
 	claim := volume.SummarizeClaim(request.Claim)
 	class := t.OurClass(claim.Class)
 	if class == nil {
-		return volume.Problemf(volume.CodeInvalidClass, "The agent cannot find the StorageClass %q among the classes that it provisions volumes for.", claim.Class).WithCure("If you have just created the StorageClass, try again.")
+		return volume.Problemf(volume.CodeInvalidClass,
+			"The agent cannot find the StorageClass %q among the classes that it provisions volumes for.", claim.Class).
+			WithCure("If you have just created the StorageClass, try again.")
 	}
 	checked, err := volume.NewRequest(request.Claim, class, t.Self())
 	if err != nil {
@@ -55,22 +57,28 @@ func (t transfer) importArchive(request protocol.Import) error {
 	return t.Leftovers.Discard(t.ctx, reply.ID)
 }
 
-// stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever that contains.
-// access is for the directories that the archive has no entry for.
-func (t transfer) stageArchive(opened *store.Store, img image.Image, isImage bool, access image.Access, size protocol.Size) (staged store.Staged, notes []string, err error) {
+// stageArchive unpacks the data that follows. With isImage, the archive holds the image of a sized volume, whatever
+// that contains. access is for the directories that the archive has no entry for.
+func (t transfer) stageArchive(
+	opened *store.Store, img image.Image, isImage bool, access image.Access, size protocol.Size,
+) (staged store.Staged, notes []string, err error) {
 	unpack := func(to store.Target) (err error) {
 		if err := to.ReserveTotal(); err != nil {
 			return err
 		}
-		target := archive.Target{Parent: to.Parent, Name: to.Name, Block: to.IsImage, Mode: access.Mode, UID: access.UID, GID: access.GID, Reserve: func(more safefs.Usage) error {
-			t.progress.Bytes.Add(more.Bytes)
-			t.progress.Entries.Add(more.Inodes)
-			return cmp.Or(t.ctx.Err(), to.Wrote(more))
-		}}
+		target := archive.Target{Parent: to.Parent, Name: to.Name, Block: to.IsImage, Mode: access.Mode,
+			UID: access.UID, GID: access.GID, Reserve: func(more safefs.Usage) error {
+				t.progress.Bytes.Add(more.Bytes)
+				t.progress.Entries.Add(more.Inodes)
+				return cmp.Or(t.ctx.Err(), to.Wrote(more))
+			}}
 		notes, err = archive.Unpack(t.Conn, target)
 		return err
 	}
-	source := store.Source{Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || img.Kind() == image.KindBlock, Progress: t.progress, Write: unpack}
+	source := store.Source{
+		Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || img.Kind() == image.KindBlock,
+		Progress: t.progress, Write: unpack,
+	}
 	staged, err = opened.Stage(t.ctx, img, source)
 	return staged, notes, err
 }

@@ -29,13 +29,15 @@ func (t transfer) list() error {
 	return json.NewEncoder(t.Conn).Encode(t.Inventory.All())
 }
 
-// discard stops when the command has gone. It does not wait for a root that hangs, so that the other roots get their turn.
+// discard stops when the command has gone. It does not wait for a root that hangs, so that the other roots get their
+// turn.
 func (t transfer) discard(names []string) error {
 	for _, name := range names {
 		began := time.Now()
 		err, finished := timers.Await(func() error { return t.Leftovers.Discard(t.ctx, name) }, t.Roots.AnyHangs)
 		if !finished {
-			err = volume.Problemf(volume.CodeRootUnresponsive, "A root on the node does not respond, and discarding %s has not finished.", text.Quote(name)).
+			err = volume.Problemf(volume.CodeRootUnresponsive,
+				"A root on the node does not respond, and discarding %s has not finished.", text.Quote(name)).
 				WithCure("The discard cannot be cancelled, and may finish when the root responds again. Run `storage-provisioner doctor` to see which root does not respond.")
 		}
 		var reply protocol.Reply

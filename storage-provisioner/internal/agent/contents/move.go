@@ -43,7 +43,8 @@ func (t transfer) leave(request protocol.Leave) error {
 
 func (t transfer) proposeAndSend(v liveVolume, request protocol.Leave) error {
 	if v.pv.Shared {
-		return volume.Problemf(volume.CodeSourceUnusable, "PV %s is in the shared root, so it is not on any one node and cannot be moved.", v.pv.Name)
+		return volume.Problemf(volume.CodeSourceUnusable,
+			"PV %s is in the shared root, so it is not on any one node and cannot be moved.", v.pv.Name)
 	}
 	// The new node accepts only data that has ended. Until then the fence can be lifted without asking the API server,
 	// which matters to an agent that is stopped and loses its rights at the same time.
@@ -68,7 +69,9 @@ func (t transfer) fenceAndSend(v liveVolume, request protocol.Leave) (sent bool,
 		return false, err
 	}
 	err = t.retryInUse(func() error {
-		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error { return t.pack(contents, archive.Description{}) })
+		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error {
+			return t.pack(contents, archive.Description{})
+		})
 	})
 	if err == nil {
 		err = v.Store.MarkAsCopy(v.pv.Name, request.To)
@@ -83,7 +86,8 @@ func (t transfer) propose(pv *volume.PV, id string) error {
 		annotations[volume.AnnNode] = t.ThisNode.Name
 	}
 	if err := t.PatchPV(t.ctx, pv, kube.Annotations(annotations)); err != nil {
-		return volume.Problemf(volume.CodeRejectedByAPI, "PV %s cannot be annotated for the move: %v.", pv.Name, err).WithCure("Try again.")
+		return volume.Problemf(volume.CodeRejectedByAPI, "PV %s cannot be annotated for the move: %v.", pv.Name, err).
+			WithCure("Try again.")
 	}
 	return nil
 }
@@ -98,7 +102,8 @@ func (t transfer) arrive(request protocol.Arrive) error {
 		return err
 	}
 	if !t.await(func() bool { return t.Roots.InTransfer(request.Volume) == nil }) {
-		return volume.Problemf(volume.CodeRejectedByAPI, "Node %s has the data, but its agent has not been able to update the PV yet.", t.ThisNode.Name).
+		return volume.Problemf(volume.CodeRejectedByAPI,
+			"Node %s has the data, but its agent has not been able to update the PV yet.", t.ThisNode.Name).
 			WithCure("The agent keeps trying. Read the agent's log for the reason.")
 	}
 	return nil
@@ -109,11 +114,15 @@ func (t transfer) prepareArrival(request protocol.Arrive) error {
 	switch node := t.Self(); {
 	case err != nil:
 		return err
-	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil, volume.LocationOf(old).Is(node), volume.LocationOf(old).Unknown(),
+	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil, volume.LocationOf(old).Is(node),
+		volume.LocationOf(old).Unknown(),
 		!request.HasData && volume.MoveOf(old) != volume.Move{ID: request.ID}:
-		return volume.Problemf(volume.CodeSourceNotReady, "PV %s has changed since the move began.", request.Volume).WithCure("Try again.")
+		return volume.Problemf(volume.CodeSourceNotReady, "PV %s has changed since the move began.", request.Volume).
+			WithCure("Try again.")
 	case node.Hostname() == "":
-		return volume.Problemf(volume.CodeNoSuitableNode, "A PV selects its node by the label %s, but node %s does not have that label.", v1.LabelHostname, node.Name).WithCure("Add the label to the node with `kubectl label node`.")
+		return volume.Problemf(volume.CodeNoSuitableNode,
+			"A PV selects its node by the label %s, but node %s does not have that label.",
+			v1.LabelHostname, node.Name).WithCure("Add the label to the node with `kubectl label node`.")
 	}
 	arrival := store.Arrival{ID: request.ID, From: volume.LocationOf(old).String()}
 	if request.HasData {
@@ -127,7 +136,8 @@ func (t transfer) takeOverRecord(old *v1.PersistentVolume, arrival store.Arrival
 	root := t.Roots.WithRecord(old.Name, store.Committed)
 	opened := root.Store()
 	if opened == nil {
-		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no metadata file for volume %s.", t.ThisNode.Name, old.Name)
+		return volume.Problemf(volume.CodeDirectoryMissing, "Node %s has no metadata file for volume %s.",
+			t.ThisNode.Name, old.Name)
 	}
 	record, err := opened.Record(old.Name)
 	if err != nil {
@@ -135,7 +145,9 @@ func (t transfer) takeOverRecord(old *v1.PersistentVolume, arrival store.Arrival
 	}
 	dir := root.Path + "/" + record.Path
 	if record.Claim.Namespace != old.Spec.ClaimRef.Namespace || root.IsMissing(dir) || t.PVUsing(dir, old.Name) != nil {
-		return volume.Problemf(volume.CodeSourceUnusable, "The directory %q on node %s is missing, belongs to another namespace, or is used by another PV.", dir, t.ThisNode.Name)
+		return volume.Problemf(volume.CodeSourceUnusable,
+			"The directory %q on node %s is missing, belongs to another namespace, or is used by another PV.",
+			dir, t.ThisNode.Name)
 	} else if err := t.checkNewPV(old, root, opened, record.Path, record.Image); err != nil {
 		return err
 	} else if err := t.propose(volume.SummarizePV(old), arrival.ID); err != nil {
@@ -149,7 +161,8 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	class := t.OurClass(pv.Class)
 	root := t.Roots.At(t.Self().RootFor(class))
 	if root == nil {
-		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.", t.ThisNode.Name, pv.Class).WithCure("Choose another node.")
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.",
+			t.ThisNode.Name, pv.Class).WithCure("Choose another node.")
 	}
 	opened, err := root.Open()
 	if err != nil {
@@ -160,7 +173,8 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		return err
 	}
 	defer root.Sweeps.Wake()
-	staged, _, err := t.stageArchive(opened, img, img.Size > 0, image.Access{Mode: 0o700, UID: -1, GID: -1}, request.Size)
+	staged, _, err := t.stageArchive(opened, img, img.Size > 0, image.Access{Mode: 0o700, UID: -1, GID: -1},
+		request.Size)
 	if err != nil {
 		return explain(root, err)
 	}
@@ -174,7 +188,8 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	return nil
 }
 
-// supersedeStaleCopy is for what an earlier move, or a copy of a root, has left here of a volume that is on another node.
+// supersedeStaleCopy is for what an earlier move, or a copy of a root, has left here of a volume that is on another
+// node.
 func (t transfer) supersedeStaleCopy(name string) error {
 	root := t.Roots.WithRecord(name, store.Pending, store.Committed)
 	opened := root.Store()
@@ -183,14 +198,19 @@ func (t transfer) supersedeStaleCopy(name string) error {
 	}
 	defer root.LockOwnership()()
 	if user := t.PVUsing(root.Path + "/" + opened.PathOf(name)); user != nil && user.Name != name {
-		return volume.Problemf(volume.CodeDataInUse, "The %s has an earlier copy of the volume, and PV %s uses that copy.", root, user.Name).WithCure("Delete that PV, or choose another node.")
+		return volume.Problemf(volume.CodeDataInUse,
+			"The %s has an earlier copy of the volume, and PV %s uses that copy.", root, user.Name).
+			WithCure("Delete that PV, or choose another node.")
 	}
 	defer root.Sweeps.Wake()
 	return root.Explain(opened.Supersede(name, volume.ByMove))
 }
 
-// checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too late.
-func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, img image.Image) error {
+// checkNewPV finds out now whether the volume can be used here, because after the old PV is deleted it would be too
+// late.
+func (t transfer) checkNewPV(
+	old *v1.PersistentVolume, root *roots.Root, opened *store.Store, path string, img image.Image,
+) error {
 	if img.Size > 0 && t.ThisNode.DirectoriesOnly {
 		return sizedVolumesOff(root)
 	}
@@ -202,7 +222,9 @@ func (t transfer) checkNewPV(old *v1.PersistentVolume, root *roots.Root, opened 
 		err = pvs.Delete(t.ctx, pv.Name, metav1.DeleteOptions{DryRun: dryRun})
 	}
 	if err != nil {
-		return volume.Problemf(volume.CodeRejectedByAPI, "A move deletes the PV and creates it again for node %s, but the API server rejected a dry run of those steps: %v.", t.ThisNode.Name, err).WithCure("Check the cluster's admission policies and webhooks.")
+		return volume.Problemf(volume.CodeRejectedByAPI,
+			"A move deletes the PV and creates it again for node %s, but the API server rejected a dry run of those steps: %v.",
+			t.ThisNode.Name, err).WithCure("Check the cluster's admission policies and webhooks.")
 	}
 	return nil
 }

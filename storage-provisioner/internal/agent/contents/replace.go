@@ -59,16 +59,19 @@ func (t transfer) replace(request protocol.Replace) error {
 		return t.exchange(v, staged, notes, request)
 	}
 	// Data never crosses namespaces.
-	return t.read(protocol.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume}, func(from store.Contents, _ archive.Description) error {
-		if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
-			return volume.Problemf(volume.CodeSourceUnusable, "The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").WithCure("Restore or clone the data into a new claim instead.")
-		}
-		staged, err := v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
-		if err != nil {
-			return explain(v.Root, err)
-		}
-		return t.exchange(v, staged, nil, request)
-	})
+	return t.read(protocol.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume},
+		func(from store.Contents, _ archive.Description) error {
+			if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
+				return volume.Problemf(volume.CodeSourceUnusable,
+					"The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").
+					WithCure("Restore or clone the data into a new claim instead.")
+			}
+			staged, err := v.Store.StageUnchanged(t.ctx, v.Record.Image, from, t.progress)
+			if err != nil {
+				return explain(v.Root, err)
+			}
+			return t.exchange(v, staged, nil, request)
+		})
 }
 
 // nameCacheTime is the longest that an NFS client goes on using a name, unless its mount raises acdirmax.
@@ -77,10 +80,12 @@ const nameCacheTime = time.Minute
 // exchange closes the staged contents.
 func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request protocol.Replace) error {
 	defer staged.Close()
-	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command lists afterwards.
+	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command
+	// lists afterwards.
 	var fenceTime time.Duration
 	if slices.Contains(v.Store.Lacks(), safefs.Coherence) {
-		fenceTime, notes = nameCacheTime, append(notes, "Waiting a minute, because other nodes may have cached the volume's directory.")
+		fenceTime, notes = nameCacheTime,
+			append(notes, "Waiting a minute, because other nodes may have cached the volume's directory.")
 	}
 	if proceed, err := t.askToProceed(protocol.Reply{Notes: notes}); !proceed {
 		return err
@@ -107,7 +112,8 @@ func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, re
 		return explain(v.Root, err)
 	}
 	klog.InfoS("Replaced the contents of a volume", "pv", v.pv.Name, "verb", request.Verb, "old", old)
-	t.Events.Inform(v.pv.Claim, kube.ReasonRolledBack, fmt.Sprintf("The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.", request.Source, old))
+	t.Events.Inform(v.pv.Claim, kube.ReasonRolledBack, fmt.Sprintf(
+		"The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.", request.Source, old))
 	t.replyWithTrash(old)
 	return nil
 }
@@ -134,7 +140,9 @@ func (t transfer) reserve(name string, afterTransfers bool) (release func(), err
 		return ok
 	})
 	if !reserved {
-		return nil, volume.Problemf(volume.CodeDataInUse, "Another command is moving or replacing volume %s, or an earlier move of the volume is waiting for the other node's agent.", name).
+		return nil, volume.Problemf(volume.CodeDataInUse,
+			"Another command is moving or replacing volume %s, or an earlier move of the volume is waiting for the other node's agent.",
+			name).
 			WithCure("Try again when that operation has finished. Run `storage-provisioner doctor -A` to see whether a move is stuck.")
 	}
 	return release, nil
@@ -153,7 +161,8 @@ func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err e
 	if v.pv, err = t.API.ReadPV(t.ctx, name); err != nil {
 		return v, err
 	} else if v.pv == nil || v.pv.Claim.UID != claim || v.pv.Phase != v1.VolumeBound || v.pv.Deleting {
-		return v, volume.Problemf(volume.CodeSourceNotReady, "PV %s is being deleted, or is not Bound to the claim.", name).WithCure("Run `storage-provisioner doctor` for details.")
+		return v, volume.Problemf(volume.CodeSourceNotReady, "PV %s is being deleted, or is not Bound to the claim.",
+			name).WithCure("Run `storage-provisioner doctor` for details.")
 	}
 	if v.Data, err = t.DataOf(v.pv, v.pv.Claim.Namespace, view.Cures{}); err != nil {
 		return v, err
@@ -165,12 +174,16 @@ func (t transfer) checkNoOtherUser(v liveVolume) error {
 	other := t.PVUsing(v.pv.Dir, v.pv.Name)
 	switch {
 	case v.Record.NeverDelete:
-		return volume.Problemf(volume.CodeDataInUse, "The directory %q already existed and was adopted through a StorageClass with the parameter `reuse`. Such a directory is never removed or replaced.", v.pv.Dir).
+		return volume.Problemf(volume.CodeDataInUse,
+			"The directory %q already existed and was adopted through a StorageClass with the parameter `reuse`. Such a directory is never removed or replaced.",
+			v.pv.Dir).
 			WithCure("Run `storage-provisioner export`, and import the archive as a new claim.")
 	case other != nil:
-		return volume.Problemf(volume.CodeDataInUse, "PV %s points at %q, which overlaps this volume's directory.", other.Name, other.Dir).WithCure("Delete that PV first.")
+		return volume.Problemf(volume.CodeDataInUse, "PV %s points at %q, which overlaps this volume's directory.",
+			other.Name, other.Dir).WithCure("Delete that PV first.")
 	case t.Roots.IsCloneSource(v.pv.Name):
-		return volume.Problemf(volume.CodeDataInUse, "The volume is being cloned or exported.").WithCure("Try again when the clone or export has finished, or delete the clone's Pending claim.")
+		return volume.Problemf(volume.CodeDataInUse, "The volume is being cloned or exported.").
+			WithCure("Try again when the clone or export has finished, or delete the clone's Pending claim.")
 	}
 	return nil
 }

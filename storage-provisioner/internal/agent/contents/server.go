@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package contents answers the commands that connect over the relay. It reads and replaces the contents of volumes, lists
-// the inventory, and discards. Each connection carries one protocol.Request.
+// Package contents answers the commands that connect over the relay. It reads and replaces the contents of volumes,
+// lists the inventory, and discards. Each connection carries one protocol.Request.
 package contents
 
 import (
@@ -47,7 +47,8 @@ type Server struct {
 	Reconciler Volumes
 }
 
-// Listen serves the socket of one root until ctx ends and its transfers have stopped. Each socket serves the volumes of all roots.
+// Listen serves the socket of one root until ctx ends and its transfers have stopped. Each socket serves the volumes of
+// all roots.
 func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
@@ -58,7 +59,8 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 			continue
 		}
 		listener, err := opened.Listen()
-		if log.Report(err, "Cannot open the agent's socket in this root, so commands cannot connect through the root"); err != nil {
+		if log.Report(err,
+			"Cannot open the agent's socket in this root, so commands cannot connect through the root"); err != nil {
 			continue
 		}
 		serving.Go(func() {
@@ -89,7 +91,9 @@ type transfer struct {
 func (s *Server) serve(conn *relay.Conn) {
 	t := transfer{s, conn, conn.Context(), &safefs.Progress{}, &protocol.Reply{}}
 	conn.ReportProgress(func() relay.Progress {
-		return relay.Progress{Done: t.progress.Bytes.Load(), Total: cmp.Or(t.progress.Total.Load(), &safefs.Usage{}).Bytes}
+		return relay.Progress{
+			Done: t.progress.Bytes.Load(), Total: cmp.Or(t.progress.Total.Load(), &safefs.Usage{}).Bytes,
+		}
 	})
 	s.Roots.AwaitOpen(t.ctx)
 	began := time.Now()
@@ -115,7 +119,9 @@ func (t transfer) answer() (monitor.Operation, error) {
 	var request protocol.Request
 	switch err := t.Receive(&request); {
 	case request.Protocol != protocol.Revision && request.Protocol != 0:
-		return "", volume.Problemf(volume.CodeUnknown, "The command uses version %d of the protocol, but the agent uses version %d.", request.Protocol, protocol.Revision).
+		return "", volume.Problemf(volume.CodeUnknown,
+			"The command uses version %d of the protocol, but the agent uses version %d.",
+			request.Protocol, protocol.Revision).
 			WithCure("Use the command from the same release as the agent, or upgrade the agents with `storage-provisioner install --image NEWER_IMAGE`.")
 	case err != nil:
 		return "", err
@@ -137,7 +143,9 @@ func (t transfer) answer() (monitor.Operation, error) {
 		t.Reconciler.Permit(*request.Permit)
 		return "", nil
 	case request.HasRecords != nil:
-		t.reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool { return t.Roots.WithRecord(name, store.Committed) == nil })
+		t.reply.Volumes = slices.DeleteFunc(request.HasRecords, func(name string) bool {
+			return t.Roots.WithRecord(name, store.Committed) == nil
+		})
 		return "", t.Roots.CheckListed(t.ctx)
 	}
 	return "", errors.New("the request is empty")
@@ -154,7 +162,9 @@ func (t transfer) askToProceed(reply protocol.Reply) (proceed bool, err error) {
 
 // await reports whether done became true within settleTimeout.
 func (t transfer) await(done func() bool) bool {
-	return wait.PollUntilContextTimeout(t.ctx, pollPeriod, settleTimeout, true, func(context.Context) (bool, error) { return done(), nil }) == nil
+	return wait.PollUntilContextTimeout(t.ctx, pollPeriod, settleTimeout, true, func(context.Context) (bool, error) {
+		return done(), nil
+	}) == nil
 }
 
 // retryInUse repeats an operation while a sized volume is still held, as it is for a moment after its pod has gone.

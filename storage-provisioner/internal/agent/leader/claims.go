@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// homeGrace covers a restart of the home node's agent. Without it, the claims of one pod could land on different nodes.
+	// homeGrace covers a restart of the home node's agent. Without it, the claims of one pod could land on different
+	// nodes.
 	homeGrace = 5 * time.Second
 	// firstReportGrace delays a warning until agents that have just started have published their reports.
 	firstReportGrace = time.Second
@@ -93,12 +94,15 @@ func (a assignment) selectDataNode(ctx context.Context) error {
 	}
 	if podNode := a.nodeOfPodUsing(); node != "" && podNode != "" && podNode != node {
 		a.Events.Warn(a.meta, kube.ReasonRestrictedNode,
-			volume.Problemf(volume.CodeOtherNode, "The claim's data is on node %s, but the claim's pod has the nodeName %q, so the pod cannot use the data.", node, podNode).
+			volume.Problemf(volume.CodeOtherNode,
+				"The claim's data is on node %s, but the claim's pod has the nodeName %q, so the pod cannot use the data.",
+				node, podNode).
 				WithCure("Delete the pod, and create it again without nodeName."))
 	}
 	if node == "" {
 		if earlier := a.reports.findByName(a.claim.Namespace, a.claim.Name); len(earlier) > 0 {
-			a.Events.WarnOnce(a.meta, kube.ReasonSettingIgnored, volume.NothingToReuse(a.claim.Namespace, earlier[0].Volume, earlier[0].Trashed()))
+			a.Events.WarnOnce(a.meta, kube.ReasonSettingIgnored,
+				volume.NothingToReuse(a.claim.Namespace, earlier[0].Volume, earlier[0].Trashed()))
 		}
 	}
 	return a.markPlaced(ctx, node)
@@ -108,23 +112,29 @@ func (a assignment) selectDataNode(ctx context.Context) error {
 func (a assignment) keepOnDataNode(ctx context.Context, node string) error {
 	switch c := a.candidate(node); {
 	case c.Node == nil:
-		a.warn(volume.Problemf(volume.CodeNodeGone, "The claim's data was found on node %q, which is not in the cluster.", node).
-			WithCure("The claim binds automatically if that node joins again. If the node was renamed, delete this claim and create it again."))
+		a.warn(
+			volume.Problemf(volume.CodeNodeGone, "The claim's data was found on node %q, which is not in the cluster.",
+				node).
+				WithCure("The claim binds automatically if that node joins again. If the node was renamed, delete this claim and create it again."))
 	case a.claim.Annotations[volume.AnnSelectedNode] != node:
 		return a.markPlaced(ctx, node)
 	case c.Report.Present():
 		return a.probeIfSlow(ctx, node)
 	default:
-		a.warnAfter("no agent on "+node, searchGrace, placement.AgentProblem("The claim is waiting for the node that has its data. %s", placement.NoAgent(node).Cause))
+		a.warnAfter("no agent on "+node, searchGrace, placement.AgentProblem(
+			"The claim is waiting for the node that has its data. %s", placement.NoAgent(node).Cause))
 	}
 	return nil
 }
 
-// checkSelectedNode clears a claim's selected node if that node is gone, has no agent, or lacks a root that another node has.
+// checkSelectedNode clears a claim's selected node if that node is gone, has no agent, or lacks a root that another
+// node has.
 func (a assignment) checkSelectedNode(ctx context.Context, node string) error {
 	switch c := a.candidate(node); {
 	case c.Node == nil:
-		a.warn(volume.Problemf(volume.CodeNodeGone, "The claim was scheduled to node %q, which is not in the cluster.", node).WithCure("Another node will be chosen."))
+		a.warn(
+			volume.Problemf(volume.CodeNodeGone, "The claim was scheduled to node %q, which is not in the cluster.",
+				node).WithCure("Another node will be chosen."))
 	case c.Report.Present() && c.LacksRootOf(a.class):
 		mayMove, problem := placement.ExplainMissingRoot(a.candidates(), c, a.claim, a.class)
 		if a.warn(problem); !mayMove {
@@ -154,8 +164,10 @@ func (a assignment) selectPodNode(ctx context.Context) error {
 			a.warnAfter("no offer", offerGrace, placement.CheckOffered(a.candidates(), a.claim, a.class))
 		}
 	case c.Node == nil:
-		a.warn(volume.Problemf(volume.CodeNoSuitableNode, "The claim's pod has the nodeName %q, and there is no such node.", node).
-			WithCure("Use a name from `kubectl get nodes`."))
+		a.warn(
+			volume.Problemf(volume.CodeNoSuitableNode,
+				"The claim's pod has the nodeName %q, and there is no such node.", node).
+				WithCure("Use a name from `kubectl get nodes`."))
 	default:
 		if err := c.Check(a.claim, a.class); err == nil {
 			return a.annotate(ctx, kube.Fields{volume.AnnSelectedNode: node})
@@ -172,7 +184,9 @@ func (a assignment) selectBestNode(ctx context.Context) error {
 	home := protocol.ReadHome(homeObject)
 	chosen, err := placement.ForClaim(nodes, home, a.claim, a.class)
 	if chosen.BetterNode != "" && a.agentIsStarting(chosen.BetterNode) {
-		err = placement.AgentProblem("The agent on node %s has not started yet. The only other choice is node %s, where ordinary pods could not use the volume.", chosen.BetterNode, chosen.Name)
+		err = placement.AgentProblem(
+			"The agent on node %s has not started yet. The only other choice is node %s, where ordinary pods could not use the volume.",
+			chosen.BetterNode, chosen.Name)
 	}
 	switch {
 	case err != nil:
@@ -183,7 +197,9 @@ func (a assignment) selectBestNode(ctx context.Context) error {
 			return nil
 		}
 		a.Events.WarnOnce(a.meta, kube.ReasonRestrictedNode,
-			volume.Problemf(volume.CodeNoSuitableNode, "The volume is being created on node %s, which is tainted or cordoned, because node %s is not Ready or has no agent.", chosen.Name, chosen.BetterNode).
+			volume.Problemf(volume.CodeNoSuitableNode,
+				"The volume is being created on node %s, which is tainted or cordoned, because node %s is not Ready or has no agent.",
+				chosen.Name, chosen.BetterNode).
 				WithCure("If the claim's pod cannot run on the chosen node, delete the claim and create it again when the other node is available."))
 	case chosen.HomeIsAway && !a.waited("the home node is unavailable", homeGrace):
 		return nil
@@ -193,7 +209,8 @@ func (a assignment) selectBestNode(ctx context.Context) error {
 		return a.probeIfSlow(ctx, home)
 	default:
 		// The home node changes only if a claim with no constraints would also go to the chosen node.
-		if usual, err := placement.ForClaim(nodes, home, &v1.PersistentVolumeClaim{}, &storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
+		if usual, err := placement.ForClaim(nodes, home, &v1.PersistentVolumeClaim{},
+			&storagev1.StorageClass{}); err == nil && usual.Name == chosen.Name {
 			return a.API.Publish(ctx, homeObject, protocol.Home(chosen.Name))
 		}
 	}

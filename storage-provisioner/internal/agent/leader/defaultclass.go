@@ -20,7 +20,8 @@ func (l *leader) reconcileDefaultClass(ctx context.Context) error {
 			continue
 		}
 		if annotations := decideDefault(class, classes); annotations != nil {
-			return kube.Patch(ctx, l.API.Storage.StorageClasses(), class, kube.Annotations(annotations)) // its watch event requeues this task
+			// its watch event requeues this task
+			return kube.Patch(ctx, l.API.Storage.StorageClasses(), class, kube.Annotations(annotations))
 		}
 	}
 	return nil

@@ -33,10 +33,11 @@ func TestDecideDefault(t *testing.T) {
 		"marked as no default":       {ours(set{wish: ifNone, mark: "false"}), plain, declines},
 		"the user removed the mark":  {ours(set{wish: ifNone, seen: ifNone}), plain, nil},
 		"another of ours is default": {ours(set{wish: ifNone}), ours(set{mark: "true"}), nil},
-		"from auto to this class":    {ours(set{wish: always, seen: ifNone, mark: "true"}), plain, kube.Fields{seen: always}},
-		"from this class to auto":    {ours(set{wish: ifNone, seen: always}), plain, marks},
-		"from auto to none":          {ours(set{seen: ifNone, mark: "true"}), plain, kube.Fields{seen: nil, mark: nil}},
-		"minikube has it back":       {class(nil, set{seen: ifNone, mark: "true"}), plain, kube.Fields{seen: nil}},
+		"from auto to this class": {ours(set{wish: always, seen: ifNone, mark: "true"}), plain,
+			kube.Fields{seen: always}},
+		"from this class to auto": {ours(set{wish: ifNone, seen: always}), plain, marks},
+		"from auto to none":       {ours(set{seen: ifNone, mark: "true"}), plain, kube.Fields{seen: nil, mark: nil}},
+		"minikube has it back":    {class(nil, set{seen: ifNone, mark: "true"}), plain, kube.Fields{seen: nil}},
 	} {
 		if got := decideDefault(c.class, []*storagev1.StorageClass{c.class, c.other}); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)

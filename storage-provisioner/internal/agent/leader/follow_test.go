@@ -35,7 +35,9 @@ func TestACloneFollowsItsSource(t *testing.T) {
 				Location: volume.Location{Name: c.node}, MovedFrom: map[bool]string{true: "n1"}[c.moved],
 			}))
 		if source.UID = "old"; c.earlierPVOnN1 {
-			earlier := &volume.PV{Meta: volume.Meta{Name: "earlier"}, Claim: source, Location: volume.Location{Name: "n1"}}
+			earlier := &volume.PV{
+				Meta: volume.Meta{Name: "earlier"}, Claim: source, Location: volume.Location{Name: "n1"},
+			}
 			err = errors.Join(err, l.Volumes.GetStore().Add(earlier))
 		}
 		if got := (assignment{leader: l, claim: clone}).sourceHasLeft("n1"); got != c.follow || err != nil {

@@ -37,7 +37,9 @@ func newFixture(t testing.TB) fixture {
 	queue.ShutDown()
 	return fixture{t: t, events: events, leader: &leader{
 		queue: queue, wait: waiting, waits: map[task]wait{},
-		Config:    Config{SharedHolder: func() (string, string) { return "", "" }, API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
+		Config: Config{SharedHolder: func() (string, string) {
+			return "", ""
+		}, API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
 		agentPods: newAgentPodInformer(api), pods: newPodInformer(api), reports: newReportCache(api),
 	}}
 }
@@ -56,7 +58,9 @@ func (f fixture) addConfigMap(object *v1.ConfigMap) {
 // publish adds a node's report and its shards from number 1 on. A shard that is "" is missing.
 func (f fixture) publish(name, header string, shards ...string) {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
-	report := protocol.Report{Node: name, State: protocol.Serving, Roots: []protocol.Root{{Path: "/r"}}, Inventory: header}
+	report := protocol.Report{
+		Node: name, State: protocol.Serving, Roots: []protocol.Root{{Path: "/r"}}, Inventory: header,
+	}
 	f.add(f.Caches.Nodes, node)
 	f.addConfigMap(report.ConfigMap(node))
 	for i, shard := range shards {
@@ -68,7 +72,9 @@ func (f fixture) publish(name, header string, shards ...string) {
 
 // listing encodes an inventory with one orphan.
 func listing(pv, claim string, created int64) string {
-	left := protocol.Leftover{Volume: pv, Namespace: "ns", Claim: claim, Path: "/r/ns/" + claim, Created: time.Unix(created, 0)}
+	left := protocol.Leftover{
+		Volume: pv, Namespace: "ns", Claim: claim, Path: "/r/ns/" + claim, Created: time.Unix(created, 0),
+	}
 	return protocol.Inventory{Leftovers: []protocol.Leftover{left}}.Encode()
 }
 
@@ -84,25 +90,35 @@ func TestLocateData(t *testing.T) {
 		want    string
 		warning volume.Code
 	}{
-		"the newest is in a shard":      {twoShards, []string{other, newer}, "db", "b", ""},
-		"a PV's name":                   {twoShards, []string{other, newer}, "pv-old", "a", ""},
-		"nothing has the name":          {twoShards, []string{other, newer}, "typo", undecided, volume.CodeNothingToRestore},
-		"a shard is missing":            {twoShards, []string{other, ""}, "db", undecided, volume.CodeAgentUnavailable},
-		"a shard is unreadable":         {twoShards, []string{other, "{"}, "db", undecided, volume.CodeAgentUnavailable},
-		"an extra shard fills no gap":   {twoShards, []string{other, "", newer}, "db", undecided, volume.CodeAgentUnavailable},
-		"an extra shard is ignored":     {twoShards, []string{other, other, newer}, "db", "a", ""},
-		"the header says incomplete":    {protocol.Inventory{Incomplete: true}.Encode(), nil, "db", undecided, volume.CodeAgentUnavailable},
-		"the header is too new":         {`{"version":99}`, nil, "db", undecided, volume.CodeAgentUnavailable},
-		"incomplete is not nothing":     {twoShards, []string{other, ""}, "typo", undecided, volume.CodeAgentUnavailable},
-		"a listed PV despite a gap":     {twoShards, []string{"", newer}, "pv-new", "b", ""},
-		"reuse takes the newest":        {twoShards, []string{other, newer}, reuse, "b", ""},
-		"reuse waits for a missing one": {twoShards, []string{other, ""}, reuse, undecided, volume.CodeAgentUnavailable},
+		"the newest is in a shard": {twoShards, []string{other, newer}, "db", "b", ""},
+		"a PV's name":              {twoShards, []string{other, newer}, "pv-old", "a", ""},
+		"nothing has the name": {twoShards, []string{other, newer}, "typo", undecided,
+			volume.CodeNothingToRestore},
+		"a shard is missing": {twoShards, []string{other, ""}, "db", undecided, volume.CodeAgentUnavailable},
+		"a shard is unreadable": {twoShards, []string{other, "{"}, "db", undecided,
+			volume.CodeAgentUnavailable},
+		"an extra shard fills no gap": {twoShards, []string{other, "", newer}, "db", undecided,
+			volume.CodeAgentUnavailable},
+		"an extra shard is ignored": {twoShards, []string{other, other, newer}, "db", "a", ""},
+		"the header says incomplete": {protocol.Inventory{Incomplete: true}.Encode(), nil, "db", undecided,
+			volume.CodeAgentUnavailable},
+		"the header is too new": {`{"version":99}`, nil, "db", undecided, volume.CodeAgentUnavailable},
+		"incomplete is not nothing": {twoShards, []string{other, ""}, "typo", undecided,
+			volume.CodeAgentUnavailable},
+		"a listed PV despite a gap": {twoShards, []string{"", newer}, "pv-new", "b", ""},
+		"reuse takes the newest":    {twoShards, []string{other, newer}, reuse, "b", ""},
+		"reuse waits for a missing one": {twoShards, []string{other, ""}, reuse, undecided,
+			volume.CodeAgentUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			f.publish("a", listing("pv-old", "db", 1))
 			f.publish("b", c.header, c.shards...)
-			claim := assignment{f.leader, volume.Meta{Namespace: "ns", Name: "db"}, &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db"}}, &storagev1.StorageClass{}}
+			claim := assignment{
+				f.leader, volume.Meta{Namespace: "ns", Name: "db"},
+				&v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db"}},
+				&storagev1.StorageClass{},
+			}
 			if c.restore == reuse {
 				claim.class.Parameters = map[string]string{"reuse": "true"}
 			} else {
@@ -126,23 +142,33 @@ func TestLocateData(t *testing.T) {
 func TestLeftoversOfAnotherNamespaceAreNotFound(t *testing.T) {
 	f := newFixture(t)
 	f.publish("a", listing("pv", "db", 1))
-	if found := append(f.reports.findByName("other", "pv"), f.reports.findByDir("other", map[string]string{"a": "/r/ns/db"})...); len(found) > 0 {
+	if found := append(f.reports.findByName("other", "pv"),
+		f.reports.findByDir("other", map[string]string{"a": "/r/ns/db"})...); len(found) > 0 {
 		t.Errorf("got %v", found)
 	}
 }
 
 func TestClaimIsNotWrittenBeforeTheControllerManagerAnnotatesIt(t *testing.T) {
-	for _, mode := range []storagev1.VolumeBindingMode{storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer} {
+	for _, mode := range []storagev1.VolumeBindingMode{
+		storagev1.VolumeBindingImmediate, storagev1.VolumeBindingWaitForFirstConsumer,
+	} {
 		for _, annotations := range []map[string]string{
 			{volume.AnnSelectedNode: "a", volume.AnnRestoreFrom: "pv"},
 			{volume.AnnSelectedNode: "deleted-node"},
 		} {
 			f := newFixture(t)
 			f.publish("a", listing("pv", "db", 1))
-			f.add(f.Caches.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner, VolumeBindingMode: &mode})
-			claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db", Annotations: annotations}}
+			f.add(f.Caches.Classes,
+				&storagev1.StorageClass{
+					ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner,
+					VolumeBindingMode: &mode,
+				})
+			claim := &v1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "db", Annotations: annotations},
+			}
 			claim.Spec.StorageClassName = new("ours")
-			if err := f.reconcileClaim(t.Context(), volume.SummarizeClaim(claim)); err != nil || len(f.events.Events) > 0 {
+			if err := f.reconcileClaim(t.Context(), volume.SummarizeClaim(claim)); err != nil ||
+				len(f.events.Events) > 0 {
 				t.Errorf("%s, %v: got %v and %d events", mode, annotations, err, len(f.events.Events))
 			}
 		}
@@ -154,7 +180,10 @@ func BenchmarkSearch(b *testing.B) {
 		f, ledger := newFixture(b), protocol.NewLedger()
 		for i := range count {
 			name := fmt.Sprint("pv-", i)
-			ledger.Set(name, protocol.Entry{Leftovers: []protocol.Leftover{{Volume: name, Namespace: "ns", Claim: fmt.Sprint("data-", i)}}})
+			ledger.Set(name,
+				protocol.Entry{
+					Leftovers: []protocol.Leftover{{Volume: name, Namespace: "ns", Claim: fmt.Sprint("data-", i)}},
+				})
 		}
 		shards := make([]string, ledger.WithFirstShard(protocol.Inventory{}).Shards)
 		for number, shard, found := ledger.TakeChanged(); found; number, shard, found = ledger.TakeChanged() {

@@ -62,7 +62,8 @@ const (
 func Run(ctx context.Context, config Config, expiredNode string) {
 	api := config.API
 	l := &leader{
-		Config: config, waits: map[task]wait{}, probes: map[string]probe{}, pods: newPodInformer(api), reports: newReportCache(api),
+		Config: config, waits: map[task]wait{}, probes: map[string]probe{}, pods: newPodInformer(api),
+		reports:   newReportCache(api),
 		agentPods: newAgentPodInformer(api), doubts: map[string]string{},
 	}
 	l.queue = kube.NewQueue(l.reconcile)
@@ -105,7 +106,8 @@ func (l *leader) watch(ctx context.Context) {
 		l.add(classTask, "")
 		l.add(everythingTask, "")
 	})
-	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory polls.
+	// Most changes are to an inventory alone. They requeue no claim or PV, because a claim that needs an inventory
+	// polls.
 	known := map[string]protocol.Report{}
 	changed := func(object *configMap, report protocol.Report) {
 		before := known[object.Node]
@@ -116,7 +118,8 @@ func (l *leader) watch(ctx context.Context) {
 		if !reflect.DeepEqual(report.Offers, before.Offers) {
 			l.add(offersTask, "")
 		}
-		if before.Offers = report.Offers; object.home != nil || object.Node != "" && !reflect.DeepEqual(report, before) {
+		if before.Offers = report.Offers; object.home != nil ||
+			object.Node != "" && !reflect.DeepEqual(report, before) {
 			l.add(everythingTask, "")
 		}
 	}
@@ -169,7 +172,8 @@ func (l *leader) candidates() (all []placement.Candidate) {
 	return all
 }
 
-// nodeOf returns the node that a PV names, by its name or else by its hostname label, or "" if the cluster has no such node.
+// nodeOf returns the node that a PV names, by its name or else by its hostname label, or "" if the cluster has no such
+// node.
 func (l *leader) nodeOf(pv *volume.PV) string {
 	if l.Node(pv.Location.Name) != nil {
 		return pv.Location.Name
@@ -190,8 +194,8 @@ type wait struct {
 
 func (l *leader) requeueAfter(d time.Duration) { l.queue.AddAfter(l.current, d) }
 
-// waited reports whether the current task has been waiting for this reason for d, across reconciles. If not, the task is
-// requeued for that time.
+// waited reports whether the current task has been waiting for this reason for d, across reconciles. If not, the task
+// is requeued for that time.
 func (l *leader) waited(reason string, d time.Duration) bool {
 	if l.wait.reason != reason {
 		l.wait = wait{reason, time.Now()}

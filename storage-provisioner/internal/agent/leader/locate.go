@@ -57,7 +57,9 @@ func (a assignment) locateData(ctx context.Context) (node string, decided bool) 
 	case len(latest) == 0:
 		return a.keepSearching(cmp.Or[error](blocker, volume.NothingToRestore(a.claim.Namespace, origin.Restore)))
 	case latest[0].Shared != shared:
-		return a.keepSearching(volume.CrossesSharedRoot(!shared).WithCure("The data that was found is volume %s. To restore an older volume, put the name of its PV in the annotation %s.", latest[0].Volume, volume.AnnRestoreFrom))
+		return a.keepSearching(volume.CrossesSharedRoot(!shared).WithCure(
+			"The data that was found is volume %s. To restore an older volume, put the name of its PV in the annotation %s.",
+			latest[0].Volume, volume.AnnRestoreFrom))
 	}
 	node, decided = a.chooseNodeOf(origin.Restore, latest)
 	return node, decided && len(found) > 0 // the agents were probed only if the first search found something
@@ -105,15 +107,19 @@ func (a assignment) locateCloneSource() (node string, decided bool) {
 	case a.nodeOf(pv) != "":
 		return a.nodeOf(pv), true
 	case !pv.Location.Unknown():
-		return a.keepSearching(volume.Problemf(volume.CodeNodeGone, "The claim to clone is on node %q, which is not in the cluster.", pv.Location).
-			WithCure("The copy starts automatically if that node joins again."))
+		return a.keepSearching(
+			volume.Problemf(volume.CodeNodeGone, "The claim to clone is on node %q, which is not in the cluster.",
+				pv.Location).
+				WithCure("The copy starts automatically if that node joins again."))
 	}
 	// The PVs of minikube's provisioner name no node, but the agent that has the directory measures it.
 	if node := a.reports.nodeMeasuring(pv.Name); node != "" {
 		return node, true
 	}
-	return a.keepSearching(volume.Problemf(volume.CodeSourceNotReady, "The PV of the claim to clone does not name a node, and no agent has found its directory %q yet.", pv.Dir).
-		WithCure(placement.ListAgentsCure))
+	return a.keepSearching(
+		volume.Problemf(volume.CodeSourceNotReady,
+			"The PV of the claim to clone does not name a node, and no agent has found its directory %q yet.", pv.Dir).
+			WithCure(placement.ListAgentsCure))
 }
 
 // sourceHasLeft reports whether a clone has to follow its source away from the node that was chosen for the clone.
@@ -128,7 +134,8 @@ func (a assignment) sourceHasLeft(node string) bool {
 	}
 	// A copy that has begun goes on from its PV, even if the source claim has been deleted and created again elsewhere.
 	pvs := a.PVsOfClaim(source.Claim.Key())
-	return source.MovedFrom != "" || !slices.ContainsFunc(pvs, func(earlier *volume.PV) bool { return node != "" && a.nodeOf(earlier) == node })
+	return source.MovedFrom != "" ||
+		!slices.ContainsFunc(pvs, func(earlier *volume.PV) bool { return node != "" && a.nodeOf(earlier) == node })
 }
 
 func (a assignment) locateReused() (node string, decided bool) {
@@ -159,8 +166,12 @@ func (a assignment) locateReused() (node string, decided bool) {
 	})
 	starting := slices.ContainsFunc(unknown, func(c placement.Candidate) bool { return a.agentIsStarting(c.Name) })
 	if starting || len(unknown) > 0 && !a.waited(searching, timers.AgentGrace) {
-		a.warn(placement.AgentProblem("The claim's class reuses existing directories. Node %s may have the claim's directory, but has not reported what is on its disk.", unknown[0].Name).
-			WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v.", timers.AgentGrace))
+		a.warn(
+			placement.AgentProblem(
+				"The claim's class reuses existing directories. Node %s may have the claim's directory, but has not reported what is on its disk.",
+				unknown[0].Name).
+				WithCure("Unless an agent is starting there, the claim gets an empty volume on another node after %v.",
+					timers.AgentGrace))
 		return "", false
 	}
 	return "", true
@@ -183,8 +194,12 @@ func (a assignment) allAgentsAnswered(ctx context.Context) bool {
 	}
 	unanswered := a.probeAll(ctx, a.wait.since.Add(protocol.InventoryLag))
 	if unanswered != "" && a.waited(searching, protocol.InventoryLag+timers.ProbeTimeout) {
-		a.warn(volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s does not answer, and that node may have a newer volume of the claim to restore.", unanswered).
-			WithCure("After %v, the restore continues without that node. To choose exactly which data is restored, put the name of a PV in the annotation %s.", timers.SearchTimeout, volume.AnnRestoreFrom))
+		a.warn(
+			volume.Problemf(volume.CodeAgentUnavailable,
+				"The agent on node %s does not answer, and that node may have a newer volume of the claim to restore.",
+				unanswered).
+				WithCure("After %v, the restore continues without that node. To choose exactly which data is restored, put the name of a PV in the annotation %s.",
+					timers.SearchTimeout, volume.AnnRestoreFrom))
 	}
 	return unanswered == ""
 }

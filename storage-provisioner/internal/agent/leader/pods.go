@@ -60,5 +60,8 @@ func (a assignment) nodeOfPodUsing() (node string) {
 // agentIsStarting reports whether a node is Ready and its agent's pod is Pending, as during a slow image pull.
 func (l *leader) agentIsStarting(name string) bool {
 	node := l.Node(name)
-	return node != nil && placement.Readiness(node) == v1.ConditionTrue && slices.ContainsFunc(kube.Find[v1.Pod](l.agentPods, byNode, name), func(pod *v1.Pod) bool { return pod.Status.Phase == v1.PodPending })
+	return node != nil && placement.Readiness(node) == v1.ConditionTrue &&
+		slices.ContainsFunc(kube.Find[v1.Pod](l.agentPods, byNode, name), func(pod *v1.Pod) bool {
+			return pod.Status.Phase == v1.PodPending
+		})
 }

@@ -27,7 +27,8 @@ func (l *leader) probeIfSlow(ctx context.Context, node string) error {
 	if !l.waited("the agent on "+node+" has not acted", timers.ProbeAfter) {
 		return nil
 	}
-	if sent := l.probes[node].sent; sent.After(l.wait.since.Add(timers.ProbeAfter)) && time.Since(sent) < reprobePeriod {
+	if sent := l.probes[node].sent; sent.After(l.wait.since.Add(timers.ProbeAfter)) &&
+		time.Since(sent) < reprobePeriod {
 		return nil
 	}
 	l.requeueAfter(timers.ProbeAfter) // timers.MinProbePeriod may not have passed yet
@@ -64,8 +65,8 @@ func (l *leader) probeAll(ctx context.Context, since time.Time) (unanswered stri
 	return unanswered
 }
 
-// reconcileReport probes an agent whose node or pod has given a new reason for doubt, and marks the agent as stopped if it
-// does not answer in time. So nobody else has to look at the node or the pod.
+// reconcileReport probes an agent whose node or pod has given a new reason for doubt, and marks the agent as stopped if
+// it does not answer in time. So nobody else has to look at the node or the pod.
 func (l *leader) reconcileReport(ctx context.Context, object *configMap) error {
 	switch node := object.Node; {
 	case object.State == protocol.Serving:
@@ -76,14 +77,15 @@ func (l *leader) reconcileReport(ctx context.Context, object *configMap) error {
 			}
 		}
 		l.doubts[node] = doubt
-	case object.State == protocol.Asked && l.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout):
+	case object.State == protocol.Asked &&
+		l.waited("no answer to version "+object.ResourceVersion, timers.ProbeTimeout):
 		return l.setState(ctx, object, protocol.Stopped)
 	}
 	return nil
 }
 
-// doubtAbout is "" unless a node's kubelet has gone silent or says that the agent's pod is not ready. It changes with each
-// crash of that pod.
+// doubtAbout is "" unless a node's kubelet has gone silent or says that the agent's pod is not ready. It changes with
+// each crash of that pod.
 func (l *leader) doubtAbout(name string) (doubt string) {
 	if node := l.Node(name); node != nil && placement.Readiness(node) == v1.ConditionUnknown {
 		return "silent"
@@ -97,5 +99,6 @@ func (l *leader) doubtAbout(name string) (doubt string) {
 }
 
 func (l *leader) setState(ctx context.Context, report *configMap, state string) error {
-	return kube.Patch(ctx, l.API.Core.ConfigMaps(l.API.Namespaces.Reports()), report, kube.Fields{"data": kube.Fields{protocol.StateKey: state}})
+	return kube.Patch(ctx, l.API.Core.ConfigMaps(l.API.Namespaces.Reports()), report,
+		kube.Fields{"data": kube.Fields{protocol.StateKey: state}})
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// configMap is what is cached of an agent's report, of a shard of its inventory, or of the ConfigMap that names the home node.
+// configMap is what is cached of an agent's report, of a shard of its inventory, or of the ConfigMap that names the
+// home node.
 type configMap struct {
 	volume.Meta
 	protocol.Report               // without its encoded inventory; Node is empty unless this is a report
@@ -27,7 +28,9 @@ type configMap struct {
 }
 
 func summarizeConfigMap(object *v1.ConfigMap) *configMap {
-	c := &configMap{Meta: volume.MetaOf(object), Report: protocol.ReadReport(object), owner: object.Labels[protocol.ShardLabel]}
+	c := &configMap{
+		Meta: volume.MetaOf(object), Report: protocol.ReadReport(object), owner: object.Labels[protocol.ShardLabel],
+	}
 	if object.Name == protocol.HomeName {
 		c.home = object
 	}
@@ -139,6 +142,9 @@ func (r reportCache) checkComplete() error {
 	if node == "" {
 		return nil
 	}
-	return placement.AgentProblem("The list of deleted and orphaned volumes on node %s is incomplete, so the provisioner cannot tell which data the claim should get.", node).
-		WithCure("Provisioning continues automatically when that node's agent has published the whole list. If the node will not return, run `kubectl delete node %s`.", node)
+	return placement.AgentProblem(
+		"The list of deleted and orphaned volumes on node %s is incomplete, so the provisioner cannot tell which data the claim should get.",
+		node).
+		WithCure("Provisioning continues automatically when that node's agent has published the whole list. If the node will not return, run `kubectl delete node %s`.",
+			node)
 }

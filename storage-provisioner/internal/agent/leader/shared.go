@@ -11,7 +11,8 @@ import (
 
 // awaitManager chooses no node for the volume. The agent that manages the shared root serves every such claim.
 func (a assignment) awaitManager(ctx context.Context) error {
-	waitsForPod := volume.WaitsForPod(a.class) && a.claim.Annotations[volume.AnnSelectedNode] == "" && !volume.HasOrigin(a.claim)
+	waitsForPod := volume.WaitsForPod(a.class) && a.claim.Annotations[volume.AnnSelectedNode] == "" &&
+		!volume.HasOrigin(a.claim)
 	switch hasRoot := a.Setup.SharedRoot != ""; {
 	case hasRoot && waitsForPod:
 		return a.selectPodNode(ctx)
@@ -39,10 +40,13 @@ func (l *leader) checkSharedRootIsListed() error {
 	return protocol.NoManager(l.Setup)
 }
 
-// findToRestore returns the leftovers that a claim may mean, newest first. An agent that has died may still list the shared root.
+// findToRestore returns the leftovers that a claim may mean, newest first. An agent that has died may still list the
+// shared root.
 func (a assignment) findToRestore(name string) []protocol.Located {
 	manager, _ := a.SharedHolder()
-	found := slices.DeleteFunc(a.reports.findByName(a.claim.Namespace, name), func(left protocol.Located) bool { return left.Shared && left.Node != manager })
+	found := slices.DeleteFunc(a.reports.findByName(a.claim.Namespace, name), func(left protocol.Located) bool {
+		return left.Shared && left.Node != manager
+	})
 	return a.onChosenNode(found)
 }
 

@@ -44,7 +44,8 @@ func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV) error {
 		return l.deletePV(ctx, pv, nodeIsGone)
 	default:
 		l.warnOfMissingNode(pv)
-		l.requeueAfter(timers.NodeGrace / 4) // a change to an inventory requeues nothing, and another node may come to have the root
+		// a change to an inventory requeues nothing, and another node may come to have the root
+		l.requeueAfter(timers.NodeGrace / 4)
 	}
 	return nil
 }
@@ -60,13 +61,21 @@ func (l *leader) warnOfMissingNode(pv *volume.PV) {
 	object, problem := pv.Meta, protocol.MissingNode(pv.Location.String(), holders)
 	switch bound := pv.Phase == v1.VolumeBound && pv.Claim.Name != ""; {
 	case bound && holders != nil:
-		object, problem = pv.Claim, problem.WithCure("Otherwise, run `storage-provisioner move %s --to %s`, which points the PV at the node that has the data and copies nothing.", pv.Claim.Key(), holders[0])
+		object, problem = pv.Claim,
+			problem.WithCure(
+				"Otherwise, run `storage-provisioner move %s --to %s`, which points the PV at the node that has the data and copies nothing.",
+				pv.Claim.Key(), holders[0])
 	case bound:
-		object, problem = pv.Claim, problem.WithCure("To give up the data, delete the claim and its pods, and create the claim again. The new claim gets an empty volume.")
+		object, problem = pv.Claim,
+			problem.WithCure(
+				"To give up the data, delete the claim and its pods, and create the claim again. The new claim gets an empty volume.")
 	case holders != nil:
-		problem = problem.WithCure("To use the data on the node that has it, run `kubectl delete pv %s`, which deletes no data, and then `storage-provisioner restore %[1]s`.", pv.Name)
+		problem = problem.WithCure(
+			"To use the data on the node that has it, run `kubectl delete pv %s`, which deletes no data, and then `storage-provisioner restore %[1]s`.",
+			pv.Name)
 	default:
-		problem = problem.WithCure("The PV is kept until you run `kubectl delete pv %s`, which deletes no data.", pv.Name)
+		problem = problem.WithCure("The PV is kept until you run `kubectl delete pv %s`, which deletes no data.",
+			pv.Name)
 	}
 	l.Events.WarnOnce(object, kube.ReasonNodeGone, problem)
 }
@@ -90,7 +99,9 @@ func (l *leader) warnIfAgentIsMissing(ctx context.Context, pv *volume.PV, node s
 		return l.probeIfSlow(ctx, node)
 	case l.waited("no agent on "+node, timers.ProbeAfter+timers.ProbeTimeout):
 		l.Events.WarnOnce(object, reason,
-			placement.AgentProblem("Node %s has no running storage-provisioner agent, so the volume has to wait until an agent starts there.", node).
+			placement.AgentProblem(
+				"Node %s has no running storage-provisioner agent, so the volume has to wait until an agent starts there.",
+				node).
 				WithCure("If the node will not return, run `kubectl delete node %s`.", node))
 	}
 	return nil
@@ -110,7 +121,9 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV) 
 	if pv.RootID != "" {
 		if l.waited("no agent has its root", reclaimGrace) {
 			l.Events.WarnOnce(pv.Meta, kube.ReasonRootChanged,
-				volume.Problemf(volume.CodeRootChanged, "The PV does not name a node, and no running agent has the root with ID %q in which the volume was created.", pv.RootID).
+				volume.Problemf(volume.CodeRootChanged,
+					"The PV does not name a node, and no running agent has the root with ID %q in which the volume was created.",
+					pv.RootID).
 					WithCure("Mount the disk of that root, and start the agent on its node. If the data is lost, delete the PV."))
 		}
 		return nil
@@ -118,12 +131,15 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV) 
 	nodes := l.candidates()
 	unsearchable := placement.Filter(nodes, func(c placement.Candidate) bool {
 		root := c.Report.Root(volume.RootOf(c.Report.Paths(), pv.Dir))
-		return !c.Report.Present() || root.Path == "" || root.Problem.Code != "" && root.Problem.Code != volume.CodeRootVanishes
+		return !c.Report.Present() || root.Path == "" ||
+			root.Problem.Code != "" && root.Problem.Code != volume.CodeRootVanishes
 	})
 	if len(unsearchable) > 0 {
 		if l.waited("a node cannot be searched", reclaimGrace) {
 			l.Events.WarnOnce(pv.Meta, kube.ReasonFailedDelete,
-				volume.Problemf(volume.CodeAgentUnavailable, "The PV does not name a node. Its data may be on node %s, which has no agent with a working root for %q.", unsearchable[0].Name, pv.Dir).
+				volume.Problemf(volume.CodeAgentUnavailable,
+					"The PV does not name a node. Its data may be on node %s, which has no agent with a working root for %q.",
+					unsearchable[0].Name, pv.Dir).
 					WithCure("Start the agent on that node with the --root in which the volume was created, or delete the data and the PV by hand."))
 		}
 		return nil

@@ -15,7 +15,10 @@ func TestAMissingNodeIsGivenTimeToRestart(t *testing.T) {
 	l := newFixture(t)
 	recorder := l.events
 	synctest.Test(t, func(t *testing.T) {
-		pv := &volume.PV{Provisioner: volume.LocalProvisioner, Location: volume.Location{Name: "n2"}, Phase: v1.VolumeBound, Claim: volume.Meta{Namespace: "shop", Name: "db"}}
+		pv := &volume.PV{
+			Provisioner: volume.LocalProvisioner, Location: volume.Location{Name: "n2"}, Phase: v1.VolumeBound,
+			Claim: volume.Meta{Namespace: "shop", Name: "db"},
+		}
 		for _, want := range []int{0, 0, 1} {
 			if err := l.reconcileVolume(t.Context(), pv); err != nil || len(recorder.Events) != want {
 				t.Fatalf("after %v: %d events, %v", time.Since(l.wait.since), len(recorder.Events), err)

@@ -25,7 +25,9 @@ type feed struct {
 	handler cache.ResourceEventHandler
 }
 
-func (f *feed) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, _ time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+func (f *feed) AddEventHandlerWithResyncPeriod(
+	handler cache.ResourceEventHandler, _ time.Duration,
+) (cache.ResourceEventHandlerRegistration, error) {
 	f.handler = handler
 	return nil, nil
 }
@@ -75,7 +77,9 @@ type volumeClient struct {
 }
 
 // Create reports success for a PV that is no longer wanted, which is the only way to end the library's retries.
-func (c volumeClient) Create(_ context.Context, pv *v1.PersistentVolume, _ metav1.CreateOptions) (*v1.PersistentVolume, error) {
+func (c volumeClient) Create(
+	_ context.Context, pv *v1.PersistentVolume, _ metav1.CreateOptions,
+) (*v1.PersistentVolume, error) {
 	if err := c.save(pv); !errors.Is(err, errNotNow) {
 		return pv, err
 	}

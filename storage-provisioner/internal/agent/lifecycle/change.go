@@ -46,7 +46,9 @@ func (r *Reconciler) changeRoot(f *facts, step Step) error {
 	case Untrash:
 		paths := []string{f.left.Path}
 		if f.pv == nil { // only a volume that has no PV may get another path
-			paths = slices.DeleteFunc(append(paths, f.request.Paths()...), func(relative string) bool { return r.PVUsing(f.root.Path+"/"+relative) != nil })
+			paths = slices.DeleteFunc(append(paths, f.request.Paths()...), func(relative string) bool {
+				return r.PVUsing(f.root.Path+"/"+relative) != nil
+			})
 		}
 		return f.store.Untrash(f.left, paths)
 	case RecreatePV:
@@ -96,7 +98,8 @@ func (r *Reconciler) changeOwnership(ctx context.Context, f *facts, action Actio
 		return r.createPV(ctx, pv, f.claim.Ref()) // Kubernetes then binds the Lost claim to it again
 	default:
 		if step == KeepData || step == MakeOrphan {
-			klog.InfoS("Allowing a PV to be deleted without deleting any data", "pv", f.name, "path", f.pv.Dir, "reason", cmp.Or(action.Why, LeftByOther))
+			klog.InfoS("Allowing a PV to be deleted without deleting any data",
+				"pv", f.name, "path", f.pv.Dir, "reason", cmp.Or(action.Why, LeftByOther))
 		}
 		if r.MarkReclaimed(f.pv); step != KeepData {
 			f.root.Sweeps.Wake()

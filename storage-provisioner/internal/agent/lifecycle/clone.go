@@ -49,7 +49,8 @@ func (r *Reconciler) beginCopy(ctx context.Context, f *facts) error {
 		return err
 	}
 	paths, user := r.FreePaths(opened, f.request.Paths())
-	if err := opened.BeginClone(f.name, f.recordedClaim(), paths, source.Name, image.Image(f.request.Image())); err != nil {
+	if err := opened.BeginClone(f.name, f.recordedClaim(), paths, source.Name,
+		image.Image(f.request.Image())); err != nil {
 		return f.explainCreate(err, user)
 	}
 	return r.startCopy(ctx, f, source)
@@ -60,8 +61,10 @@ func (r *Reconciler) checkSource(pv *volume.PV, f *facts) (data view.Data, err e
 	if pv.Shared != f.request.Shared() {
 		return data, volume.CrossesSharedRoot(pv.Shared)
 	} else if r.Roots.InTransfer(pv.Name) != nil {
-		return data, transient{volume.Problemf(volume.CodeSourceNotReady, "The source volume, PV %s, is being moved or replaced.", pv.Name).
-			WithCure("The copy starts automatically afterwards, on the node that has the source then.")}
+		return data,
+			transient{volume.Problemf(volume.CodeSourceNotReady,
+				"The source volume, PV %s, is being moved or replaced.", pv.Name).
+				WithCure("The copy starts automatically afterwards, on the node that has the source then.")}
 	}
 	data, err = r.DataOf(pv, f.claim.Namespace, view.Cures{
 		NotOurs:   "Delete this claim, create it again without a data source, and copy the data into it yourself.",
@@ -69,13 +72,16 @@ func (r *Reconciler) checkSource(pv *volume.PV, f *facts) (data view.Data, err e
 		Missing:   "Restore the source claim. The copy then starts automatically.",
 	})
 	if err == nil && volume.Image(data.Record.Image).IsBlock() != f.request.Image().IsBlock() {
-		err = volume.Problemf(volume.CodeSourceUnusable, "The source volume, PV %s, cannot be copied: only one of the two claims has the volumeMode Block.", pv.Name).
+		err = volume.Problemf(volume.CodeSourceUnusable,
+			"The source volume, PV %s, cannot be copied: only one of the two claims has the volumeMode Block.",
+			pv.Name).
 			WithCure("Delete this claim, and create it again with the volumeMode of the source claim.")
 	}
 	return data, err
 }
 
-// startCopy copies a PV into a clone that has a record. The copy runs in the background, and requeues the volume when it ends.
+// startCopy copies a PV into a clone that has a record. The copy runs in the background, and requeues the volume when
+// it ends.
 func (r *Reconciler) startCopy(ctx context.Context, f *facts, source *volume.PV) error {
 	if source == nil {
 		return nil // the next pass rolls the volume back
@@ -121,8 +127,10 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 		then, live, unused = snapshotFailed, "run `storage-provisioner snapshot` with --live", ""
 	}
 	inconsistent := func(cause, then string) error {
-		return volume.Problemf(volume.CodeSourceChanging, "A consistent copy of claim %s cannot be created, because %s.", source, cause).
-			WithCure("Stop the pods of claim %s, or %s, which copies the files even while they change. %s", source, live, then)
+		return volume.Problemf(volume.CodeSourceChanging,
+			"A consistent copy of claim %s cannot be created, because %s.", source, cause).
+			WithCure("Stop the pods of claim %s, or %s, which copies the files even while they change. %s",
+				source, live, then)
 	}
 	noRoom, lacksRoom := errors.AsType[store.NoRoomError](err)
 	switch _, changed := errors.AsType[safefs.ChangedError](err); {
@@ -133,22 +141,30 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 		if image.IsBlock() {
 			cure = "a request of at least the source's size"
 		}
-		return volume.Problemf(volume.CodeSourceUnusable, "The copy does not fit in a volume of %s, because the source uses %s.", new(image.Capacity()), text.Bytes(progress.Total.Load().Bytes)).
+		return volume.Problemf(volume.CodeSourceUnusable,
+			"The copy does not fit in a volume of %s, because the source uses %s.",
+			new(image.Capacity()), text.Bytes(progress.Total.Load().Bytes)).
 			WithCure("Delete this claim, and create it again with %s.", cure)
 	case lacksRoom && image.Size > 0:
 		needed := new(image.Capacity()).String()
 		if image.Sparse {
 			needed = "the source's data"
 		}
-		return volume.Problemf(volume.CodeNoRoom, "A clone is created on the same node as its source, and the disk of the %s does not have enough free space for %s.", root, needed).
+		return volume.Problemf(volume.CodeNoRoom,
+			"A clone is created on the same node as its source, and the disk of the %s does not have enough free space for %s.",
+			root, needed).
 			WithCure("%s %s", root.FreeSpaceCure(), then)
 	case lacksRoom:
-		return volume.Problemf(volume.CodeRootFull, "The copy would not fit in the %s, because the source uses %s in %s.", root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
+		return volume.Problemf(volume.CodeRootFull,
+			"The copy would not fit in the %s, because the source uses %s in %s.",
+			root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
 			WithCure("%s %s", root.FreeSpaceCure(), then)
 	case changed:
 		return inconsistent("its files keep changing", then)
 	case errors.Is(err, store.ErrChangesHidden):
-		return inconsistent("the claim may be in use, and its filesystem (such as tmpfs or a network filesystem) does not let the agent detect every change", then+unused)
+		return inconsistent(
+			"the claim may be in use, and its filesystem (such as tmpfs or a network filesystem) does not let the agent detect every change",
+			then+unused)
 	case errors.Is(err, safefs.ErrUncopyable):
 		return volume.Problemf(volume.CodeSourceUnusable, "The source cannot be copied completely: %v.", err).
 			WithCure("Fix that problem, or copy the data by hand. %s", then)
@@ -156,7 +172,8 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 		err = unix.ENOSPC // the file in the error differs each time, and would make each warning a new event
 	}
 	if f.isSnapshot() {
-		return volume.Problemf(volume.AsProblem(root.Explain(err)).Code, "The copy has failed in the %s: %v.", root, err).WithCure(snapshotFailed)
+		return volume.Problemf(volume.AsProblem(root.Explain(err)).Code, "The copy has failed in the %s: %v.",
+			root, err).WithCure(snapshotFailed)
 	}
 	return root.Explain(err)
 }

@@ -29,7 +29,10 @@ type copies struct {
 
 // start calls work when a slot is free, and report now and then while the copy waits or runs. It calls ended once
 // isRunning reports false.
-func (c *copies) start(ctx context.Context, name string, work func(context.Context, *safefs.Progress), report func(*safefs.Progress), ended func()) {
+func (c *copies) start(
+	ctx context.Context, name string, work func(context.Context, *safefs.Progress), report func(*safefs.Progress),
+	ended func(),
+) {
 	ctx, cancel := context.WithCancel(ctx)
 	c.cancels.Store(name, cancel)
 	progress := &safefs.Progress{}

@@ -41,7 +41,8 @@ func provision(o Observed) Action {
 		return restoreLostClaim(o)
 	case o.Claim != ClaimAssigned:
 		return Action{Step: Nothing}
-	case o.Progress == Populated && (o.Record == store.Pending || o.Record == store.Committed) && o.RecordState == RecordCurrent && o.Disk != RootFailed:
+	case o.Progress == Populated && (o.Record == store.Pending || o.Record == store.Committed) &&
+		o.RecordState == RecordCurrent && o.Disk != RootFailed:
 		return Action{Step: CreatePV}
 	case o.Record != store.NoRecord && !o.Confirmed:
 		return Action{Step: ReadPV} // an earlier attempt may have created the PV
@@ -181,7 +182,8 @@ func maintain(o Observed) Action {
 	case mayUntrash:
 		return Action{Step: Untrash}
 	case o.Location == view.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
-		return Action{Step: UpdateRecord} // a cluster can be wiped without notice, so this does not wait for the deletion
+		// a cluster can be wiped without notice, so this does not wait for the deletion
+		return Action{Step: UpdateRecord}
 	case o.mayAdopt():
 		return Action{Step: Adopt}
 	case mayPatch && o.Phase == Bound && !o.NamesNode:

@@ -23,17 +23,22 @@ var (
 	newClaim  = Observed{Role: Follower, Claim: ClaimAssigned}
 	populated = with(newClaim, func(o *Observed) { o.Record, o.Progress = store.Pending, Populated })
 	inUse     = Observed{
-		Role: Follower, Claim: ClaimNamesPV, PV: PVExists, Phase: Bound, DeletePolicy: true, Finalizer: true, NamesNode: true,
-		Location: view.Here, RootID: SameRootID, Record: store.Committed,
+		Role: Follower, Claim: ClaimNamesPV, PV: PVExists, Phase: Bound, DeletePolicy: true, Finalizer: true,
+		NamesNode: true,
+		Location:  view.Here, RootID: SameRootID, Record: store.Committed,
 	}
 	earlier   = func(o *Observed) { o.Phase, o.RootID = ReleasedEarlier, NoRootID }
 	released  = with(inUse, confirmed, func(o *Observed) { o.Claim, o.Phase = NoClaim, Released })
-	reclaimed = with(released, func(o *Observed) { o.Record, o.Disk, o.Reclaimed = store.NoRecord, DirectoryMissing, true })
+	reclaimed = with(released, func(o *Observed) {
+		o.Record, o.Disk, o.Reclaimed = store.NoRecord, DirectoryMissing, true
+	})
 
 	abandoned = Observed{Role: Follower, Record: store.Pending, Confirmed: true}
 	cameBack  = with(inUse, confirmed, record(store.NoRecord), disk(InTrash))
 	lost      = Observed{Role: Follower, Claim: ClaimWantsPV, Record: store.Committed, Confirmed: true}
-	minikubes = with(released, noFinalizer, namesNoNode, at(view.FoundHere), record(store.NoRecord), func(o *Observed) { o.RootID = NoRootID })
+	minikubes = with(released, noFinalizer, namesNoNode, at(view.FoundHere), record(store.NoRecord), func(o *Observed) {
+		o.RootID = NoRootID
+	})
 )
 
 func confirmed(o *Observed)   { o.Confirmed = true }
@@ -67,7 +72,8 @@ func TestDecide(t *testing.T) {
 		{"a claim is another agent's, or not ready", with(newClaim, claim(ClaimWaiting)), Nothing, ""},
 		{"a claim cannot be met in full", with(newClaim, claim(ClaimInvalid)), Refuse, ""},
 		{"another provisioner holds the lock", with(newClaim, as(Standby)), Nothing, ""},
-		{"the leader sees a claim with no class", with(newClaim, claim(ClaimLacksClass), as(Leader)), SetDefaultClass, ""},
+		{"the leader sees a claim with no class", with(newClaim, claim(ClaimLacksClass), as(Leader)), SetDefaultClass,
+			""},
 		{"a follower sees a claim with no class", with(newClaim, claim(ClaimLacksClass)), Nothing, ""},
 		{"the volume is populated", populated, CreatePV, ""},
 		{"the root of a populated volume fails", with(populated, disk(RootFailed), confirmed), Populate, ""},
@@ -78,13 +84,16 @@ func TestDecide(t *testing.T) {
 		{"the PV has arrived", with(inUse, phase(Unbound), claim(ClaimWaiting), record(store.Pending)), Commit, ""},
 
 		// A volume that gets no PV.
-		{"the claim is deleted during its copy", with(abandoned, record(store.Filling), progress(Copying)), StopCopy, ""},
+		{"the claim is deleted during its copy", with(abandoned, record(store.Filling), progress(Copying)), StopCopy,
+			""},
 		{"the cache shows neither claim nor PV", with(abandoned, fromCache), ReadPV, ""},
 		{"there is neither claim nor PV", abandoned, RollBack, ""},
-		{"the claim now asks for other data", with(abandoned, claim(ClaimAssigned), recordIs(RecordObsolete)), RollBack, ""},
+		{"the claim now asks for other data", with(abandoned, claim(ClaimAssigned), recordIs(RecordObsolete)), RollBack,
+			""},
 		{"the claim is Lost", with(abandoned, claim(ClaimNamesPV)), Commit, ""},
 		{"a PV has taken the directory", with(abandoned, overlap(PVInRoot)), DropRecord, ""},
-		{"another agent made the PV", with(inUse, confirmed, at(view.OtherAgent), otherRootID, record(store.Pending)), RollBack, ""},
+		{"another agent made the PV", with(inUse, confirmed, at(view.OtherAgent), otherRootID, record(store.Pending)),
+			RollBack, ""},
 		{"the root fails before the rollback", with(abandoned, disk(RootFailed)), Retry, RootUnusable},
 		{"the data is an orphan", with(abandoned, record(store.Committed)), Nothing, ""},
 
@@ -100,13 +109,17 @@ func TestDecide(t *testing.T) {
 		{"the claim is resized", with(inUse, claim(ClaimExceedsPV)), ExpandPV, ""},
 		{"the PV has been expanded", with(inUse, claim(ClaimStatusOld)), UpdateClaimStatus, ""},
 		{"the claim is resized under stock rights", with(inUse, claim(ClaimExceedsPV), as(Alone)), Warn, CannotExpand},
-		{"the leader sees a resize on no known node", with(inUse, claim(ClaimExceedsPV), at(view.Unlocated), as(Leader)), ExpandPV, ""},
-		{"the leader sees a resize on another node", with(inUse, claim(ClaimExceedsPV), at(view.OtherAgent), as(Leader)), Nothing, ""},
+		{"the leader sees a resize on no known node",
+			with(inUse, claim(ClaimExceedsPV), at(view.Unlocated), as(Leader)), ExpandPV, ""},
+		{"the leader sees a resize on another node",
+			with(inUse, claim(ClaimExceedsPV), at(view.OtherAgent), as(Leader)), Nothing, ""},
 		{"the directory is gone", with(inUse, disk(DirectoryMissing)), Warn, NothingAtPath},
-		{"the root has been replaced", with(inUse, at(view.OtherRoot), otherRootID, record(store.NoRecord)), Warn, RootChanged},
+		{"the root has been replaced", with(inUse, at(view.OtherRoot), otherRootID, record(store.NoRecord)), Warn,
+			RootChanged},
 		{"the record is damaged", with(inUse, recordIs(RecordUnreadable)), Warn, BadRecord},
 
-		{"the root is no longer among the agent's", with(inUse, at(view.OutsideRoots), record(store.NoRecord)), Warn, OutsideRoots},
+		{"the root is no longer among the agent's", with(inUse, at(view.OutsideRoots), record(store.NoRecord)), Warn,
+			OutsideRoots},
 
 		// The cluster refers to a volume again.
 		{"the cache shows a PV whose data is in the trash", with(cameBack, fromCache), ReadPV, ""},
@@ -115,7 +128,8 @@ func TestDecide(t *testing.T) {
 		{"the PV is back, and names another node", with(cameBack, at(view.OtherAgent)), Nothing, ""},
 		{"the PV is back, and a directory is in the way", with(cameBack, disk(InTrashPathTaken)), Warn, Conflict},
 		{"the PV is back, and a new volume has its path", with(cameBack, overlap(OtherRecord)), Warn, Conflict},
-		{"the PV points at a new volume, and its data is gone", with(cameBack, disk(DirectoryPresent), overlap(OtherRecord)), Warn, Conflict},
+		{"the PV points at a new volume, and its data is gone",
+			with(cameBack, disk(DirectoryPresent), overlap(OtherRecord)), Warn, Conflict},
 		{"the PV is back, and its volume has moved", with(inUse, recordIs(RecordOtherPath)), Warn, Conflict},
 		{"the PV is back, and its data is gone", with(cameBack, disk(DirectoryMissing)), Warn, NothingAtPath},
 		{"a claim is Lost, and does not ask for its PV", with(lost, claim(ClaimNamesPV)), Nothing, ""},
@@ -131,7 +145,8 @@ func TestDecide(t *testing.T) {
 		{"the PV was bound to another namespace", with(released, recordIs(RecordOtherNamespace)), UpdateRecord, ""},
 		{"the data is in the trash", reclaimed, RemoveFinalizer, ""},
 		{"the data is in the trash and the finalizer is off", with(reclaimed, noFinalizer), DeletePV, ""},
-		{"the addon's finalizer holds the PV under stock rights", with(reclaimed, pv(PVDeleting), as(Alone)), Warn, CannotFinalize},
+		{"the addon's finalizer holds the PV under stock rights", with(reclaimed, pv(PVDeleting), as(Alone)), Warn,
+			CannotFinalize},
 		{"the reclaimed PV is gone", with(reclaimed, pv(PVDeleted)), ForgetPV, ""},
 
 		// A Released PV whose data stays.
@@ -144,15 +159,18 @@ func TestDecide(t *testing.T) {
 		{"the root is another one", with(released, at(view.OtherRoot), otherRootID), Warn, RootChanged},
 		{"the root has failed", with(released, disk(RootFailed)), Retry, RootUnusable},
 		{"a clone needs the data", with(released, progress(CloneSource)), Retry, BeingCloned},
-		{"a clone needs the data of a deleted PV", with(released, progress(CloneSource), pv(PVDeleted)), Retry, BeingCloned},
+		{"a clone needs the data of a deleted PV", with(released, progress(CloneSource), pv(PVDeleted)), Retry,
+			BeingCloned},
 		{"the record cannot be read", with(released, recordIs(RecordUnreadable)), Retry, BadRecord},
 		{"the record names another path", with(released, recordIs(RecordOtherPath)), Retry, PathMismatch},
 		{"another PV overlaps", with(released, overlap(PVInRoot)), Retry, UsedByOtherPV},
-		{"another PV overlaps a deleted PV", with(released, overlap(PVInRoot), pv(PVDeleting)), KeepData, UsedByOtherPV},
+		{"another PV overlaps a deleted PV", with(released, overlap(PVInRoot), pv(PVDeleting)), KeepData,
+			UsedByOtherPV},
 		{"the directory was reused", with(released, neverDelete), KeepData, Reused},
 		{"the orphan's new claim was never Bound", with(released, recordIs(RecordNeverBound)), KeepData, NeverBound},
 		{"another record names the directory", with(released, overlap(OtherRecord)), Retry, UsedByOtherRecord},
-		{"other data has the path of a trashed volume", with(minikubes, disk(InTrashPathTaken)), KeepData, AlreadyTrashed},
+		{"other data has the path of a trashed volume", with(minikubes, disk(InTrashPathTaken)), KeepData,
+			AlreadyTrashed},
 		{"our PV has no record", with(released, record(store.NoRecord)), KeepData, RecordMissing},
 
 		// The Released PVs of minikube's provisioner.
@@ -161,9 +179,11 @@ func TestDecide(t *testing.T) {
 		{"it has become an orphan, and the PV is still there", with(released, earlier), KeepData, LeftByOther},
 		{"another PV shares the directory", with(minikubes, overlap(PVInRoot)), KeepData, UsedByOtherPV},
 		{"one of our volumes has the path now", with(minikubes, overlap(OtherRecord)), KeepData, UsedByOtherRecord},
-		{"nothing is at the path", with(minikubes, at(view.Here), as(Alone), disk(DirectoryMissing)), KeepData, NothingAtPath},
+		{"nothing is at the path", with(minikubes, at(view.Here), as(Alone), disk(DirectoryMissing)), KeepData,
+			NothingAtPath},
 		{"a PV contains the whole root", with(minikubes, overlap(PVAboveRoot)), AnnotateNode, ""},
-		{"a PV contains the whole root, under stock rights", with(minikubes, overlap(PVAboveRoot), as(Alone)), Retry, UsedByOtherPV},
+		{"a PV contains the whole root, under stock rights", with(minikubes, overlap(PVAboveRoot), as(Alone)), Retry,
+			UsedByOtherPV},
 		{"the directory is not on this node", with(minikubes, at(view.Unlocated)), Nothing, ""},
 	} {
 		if got, want := Decide(row.observed), (Action{row.step, row.why}); got != want {

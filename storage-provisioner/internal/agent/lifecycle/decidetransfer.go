@@ -2,7 +2,8 @@
 
 package lifecycle
 
-// Transfer is everything that DecideTransfer knows about a volume that is fenced or arriving, and that no command is working on.
+// Transfer is everything that DecideTransfer knows about a volume that is fenced or arriving, and that no command is
+// working on.
 type Transfer struct {
 	Arriving bool // its record has an Arrival; otherwise the volume is fenced
 	Pending  bool // the record is of a new copy, and no PV has ever pointed at that copy

@@ -46,7 +46,8 @@ func TestWhatHappensDuringAMove(t *testing.T) {
 			old := DecideTransfer(facts)
 			facts.Arriving, facts.Pending, facts.Saved = true, at.pending, at.pv != Proposed
 			if fresh := DecideTransfer(facts); old != c.old[i] || fresh != c.fresh[i] {
-				t.Errorf("%s at %+v: the nodes take %s and %s, want %s and %s", event, at, old, fresh, c.old[i], c.fresh[i])
+				t.Errorf("%s at %+v: the nodes take %s and %s, want %s and %s",
+					event, at, old, fresh, c.old[i], c.fresh[i])
 			}
 		}
 	}
@@ -158,7 +159,8 @@ func (w moveWorld) fault() string {
 	return ""
 }
 
-// A kill changes no world, since each agent decides from its record and the PV alone. So this covers a kill at every point.
+// A kill changes no world, since each agent decides from its record and the PV alone. So this covers a kill at every
+// point.
 func TestEveryOrderOfStepsEndsAMoveOnOneNode(t *testing.T) {
 	seen, ends := map[moveWorld]bool{}, map[TransferPV]bool{}
 	var visit func(w moveWorld)

@@ -12,7 +12,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// A directory volume has no size limit and reserves no space. This file warns a claim whose request the disk cannot meet.
+// A directory volume has no size limit and reserves no space. This file warns a claim whose request the disk cannot
+// meet.
 
 // In a burst of thousands of claims, most would get the same warning. Doctor lists them all.
 const (
@@ -45,12 +46,14 @@ func (r *Reconciler) addRequest(f *facts) {
 	if r.warnIfLargerThanDisk(f) || before == added {
 		return
 	}
-	// The inventory is consulted only if the requests alone exceed the free space, and only as often as a warning may be sent.
+	// The inventory is consulted only if the requests alone exceed the free space, and only as often as a warning may
+	// be sent.
 	free, total := f.root.LastDisk().Free, r.sumRequests(f.root, func(string) int64 { return 0 })
 	if total > free && overcommitLimiter.TryAccept() && r.sumRequests(f.root, r.Inventory.Written) > free {
 		r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
-			volume.Problemf(volume.CodeOvercommitted, "The requests exceed the free space. With this claim, the volumes in the %s request %s in total. "+
-				"The disk has %s free, which is not enough for all of them to reach their requested sizes.",
+			volume.Problemf(volume.CodeOvercommitted,
+				"The requests exceed the free space. With this claim, the volumes in the %s request %s in total. "+
+					"The disk has %s free, which is not enough for all of them to reach their requested sizes.",
 				f.root, text.Bytes(total), text.Bytes(free)).WithCure(volume.OvercommitCure))
 	}
 }
@@ -70,7 +73,9 @@ func (r *Reconciler) warnIfLargerThanDisk(f *facts) (isLarger bool) {
 	size := f.root.Disk().Size
 	if isLarger = volume.Bytes(f.claim.Request) > size; isLarger && size > 0 {
 		r.Events.WarnOnce(f.claim.Meta, kube.ReasonLargerThanDisk,
-			volume.Problemf(volume.CodeLargerThanDisk, "The claim asks for %s, but the total size of the disk of the %s is %s.", new(f.claim.Request), f.root, text.Bytes(size)).
+			volume.Problemf(volume.CodeLargerThanDisk,
+				"The claim asks for %s, but the total size of the disk of the %s is %s.",
+				new(f.claim.Request), f.root, text.Bytes(size)).
 				WithCure("The volume is still provisioned, because sizes are not enforced. Writes fail when the disk is full. If the data will grow that large, use a larger disk."))
 	}
 	return isLarger

@@ -38,7 +38,10 @@ func TestDiscardAndATakerHaveExactlyOneWinner(t *testing.T) {
 			f.Leftovers.ReadPV = noPV
 			interleaves := round%2 == 0 && !strings.Contains(name, "trash")
 			if interleaves {
-				f.Leftovers.ReadPV = func(ctx context.Context, name string) (*volume.PV, error) { discard(); return noPV(ctx, name) }
+				f.Leftovers.ReadPV = func(ctx context.Context, name string) (*volume.PV, error) {
+					discard()
+					return noPV(ctx, name)
+				}
 			} else {
 				go discard()
 			}
@@ -49,7 +52,9 @@ func TestDiscardAndATakerHaveExactlyOneWinner(t *testing.T) {
 				t.Fatalf("%s: the claim has %q, and the discard returned %v", name, got, err)
 			case err != nil && volume.AsProblem(err).Code != volume.CodeNothingToDiscard:
 				t.Fatalf("%s: the discard lost, and said %v", name, err)
-			case interleaves && (!strings.Contains(events, "just been deleted permanently") || strings.Contains(events, string(volume.CodeRootFailed))):
+			case interleaves &&
+				(!strings.Contains(events, "just been deleted permanently") ||
+					strings.Contains(events, string(volume.CodeRootFailed))):
 				t.Fatalf("%s: the claim lost, and was told %q", name, events)
 			}
 		}

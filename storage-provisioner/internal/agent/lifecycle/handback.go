@@ -26,10 +26,12 @@ func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) 
 	if !r.Rights.HandBack(ctx, f.claim.Waiting, f.class) {
 		return err
 	}
-	problem := volume.AsProblem(err).WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
+	problem := volume.AsProblem(err).
+		WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
 	if volume.WaitsForPod(f.class) && !volume.IsSized(f.class) {
-		return problem.WithCure("For directory volumes, Kubernetes has no safe way to exclude this node, so the scheduler may choose it again. " +
-			"If that happens, cordon the node, or use a sized class, whose volumes are scheduled by free space.")
+		return problem.WithCure(
+			"For directory volumes, Kubernetes has no safe way to exclude this node, so the scheduler may choose it again. " +
+				"If that happens, cordon the node, or use a sized class, whose volumes are scheduled by free space.")
 	}
 	return problem
 }
@@ -53,7 +55,9 @@ func (r *Reconciler) refuseSized(ctx context.Context, f *facts, err error) error
 	case lacksRoom:
 		r.Capacity.Publish(ctx)
 		handBack()
-		return volume.Problemf(volume.CodeNoRoom, "The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.", size, f.root).
+		return volume.Problemf(volume.CodeNoRoom,
+			"The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.",
+			size, f.root).
 			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node.").
 			WithCure("%s%s", protocol.NoRoomCure, protocol.DescribeTrash(f.root.Trashed.Load()))
 	}

@@ -24,8 +24,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// This file connects the reconciler to sig-storage-lib-external-provisioner, which creates and deletes the PVs and sends
-// the usual events.
+// This file connects the reconciler to sig-storage-lib-external-provisioner, which creates and deletes the PVs and
+// sends the usual events.
 
 const (
 	libraryWorkers = 32
@@ -50,21 +50,28 @@ type library struct {
 
 // ConnectLibrary makes the library's controller, which saves no PV once ctx has ended.
 //
-// Call it before any informer starts. The library writes to client-go's global scheme, which every decoder reads without a lock.
+// Call it before any informer starts. The library writes to client-go's global scheme, which every decoder reads
+// without a lock.
 func (r *Reconciler) ConnectLibrary(ctx context.Context) {
 	l := &r.library
 	l.claims.lookup, l.pvs.lookup, l.rootHangs = l.claimWithUID, l.pvNamed, r.Roots.AnyHangs
 	// The library reads a claim's selected Node, which we do not use and minikube's stock rights forbid.
 	nodes := &feed{lookup: func(string) any { return &v1.Node{} }}
-	volumes := volumeClient{r.API.Core.PersistentVolumes(), func(pv *v1.PersistentVolume) error { return l.savePV(ctx, pv) }}
-	l.controller = controller.NewProvisionController(klog.Background(), client{CoreV1Interface: r.API.Core, volumes: volumes}, volume.MinikubeProvisioner, l,
-		controller.AdditionalProvisionerNames(append([]string{volume.LocalProvisioner, volume.SizedProvisioner, volume.SharedProvisioner}, r.Setup.AlsoServe...)),
+	volumes := volumeClient{r.API.Core.PersistentVolumes(), func(pv *v1.PersistentVolume) error {
+		return l.savePV(ctx, pv)
+	}}
+	l.controller = controller.NewProvisionController(klog.Background(),
+		client{CoreV1Interface: r.API.Core, volumes: volumes}, volume.MinikubeProvisioner, l,
+		controller.AdditionalProvisionerNames(
+			append([]string{volume.LocalProvisioner, volume.SizedProvisioner, volume.SharedProvisioner},
+				r.Setup.AlsoServe...)),
 		controller.LeaderElection(false), // the library's own election ends the process when the lock is lost
 		controller.Threadiness(libraryWorkers),
 		controller.RateLimiter(kube.NewBackoff[any]()),
 		controller.FailedProvisionThreshold(0),
 		controller.FailedDeleteThreshold(0),
-		controller.CreateProvisionedPVLimiter(kube.NewBackoff[any]()), // without this, it deletes a volume whose PV it cannot save
+		// without this, it deletes a volume whose PV it cannot save
+		controller.CreateProvisionedPVLimiter(kube.NewBackoff[any]()),
 		controller.ClaimsInformer(&l.claims),
 		controller.VolumesInformer(&l.pvs),
 		controller.ClassesInformer(r.Classes),
@@ -72,7 +79,8 @@ func (r *Reconciler) ConnectLibrary(ctx context.Context) {
 	)
 }
 
-// run returns when ctx has ended and no call from the library is in progress. The library itself does not wait for its workers.
+// run returns when ctx has ended and no call from the library is in progress. The library itself does not wait for its
+// workers.
 func (l *library) run(ctx context.Context) {
 	l.controller.Run(ctx)
 	l.calls.Lock()
@@ -99,7 +107,9 @@ func (l *library) call(ctx context.Context, name string, work func() error) erro
 }
 
 // Provision returns the PV of a volume that the reconciler has populated.
-func (l *library) Provision(ctx context.Context, options controller.ProvisionOptions) (*v1.PersistentVolume, controller.ProvisioningState, error) {
+func (l *library) Provision(
+	ctx context.Context, options controller.ProvisionOptions,
+) (*v1.PersistentVolume, controller.ProvisioningState, error) {
 	var pv *v1.PersistentVolume
 	err := l.call(ctx, options.PVName, func() (err error) {
 		pv, err = l.newPV(options.PVName)
@@ -197,7 +207,8 @@ func (r *Reconciler) createPV(ctx context.Context, pv *v1.PersistentVolume, clai
 		err = nil // if another agent made that PV, the volume here is rolled back
 	}
 	if err != nil && !kube.Unreachable(err) {
-		r.Events.WarnOnce(volume.Meta{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}, kube.ReasonProvisioningFailed,
+		r.Events.WarnOnce(volume.Meta{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
+			kube.ReasonProvisioningFailed,
 			volume.Problemf(volume.CodeRejectedByAPI, "The API server rejected the PV: %v.", err).
 				WithCure("Check the cluster's admission rules and the provisioner's permissions. The provisioner keeps trying."))
 	}
@@ -233,7 +244,8 @@ func (l *library) pvNamed(name string) any {
 		return nil
 	}
 	pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{
-		Name: name, UID: cached.UID, Finalizers: slices.Clone(cached.Finalizers), Annotations: map[string]string{volume.AnnProvisionedBy: cached.Provisioner},
+		Name: name, UID: cached.UID, Finalizers: slices.Clone(cached.Finalizers),
+		Annotations: map[string]string{volume.AnnProvisionedBy: cached.Provisioner},
 	}}
 	if cached.Reclaimable() && !cached.Deleting {
 		pv.Spec.PersistentVolumeReclaimPolicy, pv.Status.Phase = v1.PersistentVolumeReclaimDelete, v1.VolumeReleased

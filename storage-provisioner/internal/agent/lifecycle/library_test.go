@@ -35,11 +35,14 @@ func TestTheLibraryIgnoresAStepThatIsNoLongerWanted(t *testing.T) {
 		"stopping":   {stopped, nil, true},
 	} {
 		err := (&library{Reconciler: &Reconciler{}}).call(c.ctx, "pv", func() error { return c.answer })
-		if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored != c.ignored || !ignored && !errors.Is(err, c.answer) {
+		if _, ignored := errors.AsType[*controller.IgnoredError](err); ignored != c.ignored ||
+			!ignored && !errors.Is(err, c.answer) {
 			t.Errorf("%s: got %v", name, err)
 		}
 		// Any error from Create makes the library try again.
-		_, retried := volumeClient{save: func(*v1.PersistentVolume) error { return err }}.Create(c.ctx, nil, metav1.CreateOptions{})
+		_, retried := volumeClient{save: func(*v1.PersistentVolume) error {
+			return err
+		}}.Create(c.ctx, nil, metav1.CreateOptions{})
 		if (retried != nil) != (name == "failed") {
 			t.Errorf("%s: Create gave %v", name, retried)
 		}
@@ -51,7 +54,9 @@ func TestTheLibrarySeesAnAnnotatedCopyOfAClaim(t *testing.T) {
 	p := &newReconciler(n).library
 	cached := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = nil })
 	p.populated.Set(cached.PVName(), cached, libraryTimeout)
-	if seen := p.claimWithUID(string(cached.UID)).(*v1.PersistentVolumeClaim); seen.Annotations[volume.AnnProvisioner] != volume.LocalProvisioner || cached.Waiting.Annotations[volume.AnnProvisioner] != "" {
+	if seen := p.claimWithUID(
+		string(cached.UID)).(*v1.PersistentVolumeClaim); seen.Annotations[volume.AnnProvisioner] !=
+		volume.LocalProvisioner || cached.Waiting.Annotations[volume.AnnProvisioner] != "" {
 		t.Errorf("the library sees %v, and the cache has %v", seen.Annotations, cached.Waiting.Annotations)
 	}
 

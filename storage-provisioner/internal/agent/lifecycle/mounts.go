@@ -57,13 +57,16 @@ func (r *Reconciler) KeepMounted(ctx context.Context, root *roots.Root) {
 }
 
 // attachAll skips the volumes that are in failed, and adds to it those that cannot be attached.
-func (r *Reconciler) attachAll(ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failed *utilcache.Expiring) {
+func (r *Reconciler) attachAll(
+	ctx context.Context, root *roots.Root, opened *store.Store, pvs []*volume.PV, failed *utilcache.Expiring,
+) {
 	for _, pv := range pvs {
 		switch _, hasFailed := failed.Get(pv.Name); {
 		case ctx.Err() != nil, hasFailed, pv.Reclaimable(), r.Locate(pv) != view.Here:
 		case r.ThisNode.DirectoriesOnly:
 			r.cannotMount(pv, volume.Problemf(volume.CodeSizedVolumesOff,
-				"The agent of the %s runs without --sized-volumes, so it cannot mount this volume. After the node's next reboot, pods that use the volume will not start.", root).
+				"The agent of the %s runs without --sized-volumes, so it cannot mount this volume. After the node's next reboot, pods that use the volume will not start.",
+				root).
 				WithCure("Run `storage-provisioner install --sized-volumes`. The volume keeps its data in the meantime."))
 		case !r.attach(root, opened, pv):
 			failed.Set(pv.Name, true, timers.MountRetry)
@@ -76,17 +79,23 @@ func (r *Reconciler) attach(root *roots.Root, opened *store.Store, pv *volume.PV
 	err := opened.Attach(pv.Name)
 	if errors.Is(opened.Reserve(pv.Name), unix.ENOSPC) {
 		r.warnClaimOf(pv, kube.ReasonReservationLost, volume.Problemf(volume.CodeReservationLost,
-			"A filesystem trim (such as fstrim), or a stay in the trash, returned the volume's unused space to the disk of the %s, and other files have used that space. Writes may fail before the volume is full.", root).
+			"A filesystem trim (such as fstrim), or a stay in the trash, returned the volume's unused space to the disk of the %s, and other files have used that space. Writes may fail before the volume is full.",
+			root).
 			WithCure("%s The agent then reserves the volume's space again automatically.", root.FreeSpaceCure()))
 	}
 	switch {
-	case err == nil, roots.IsAny(err, store.ErrFenced, fs.ErrNotExist, store.ErrRootChanged), root.CheckResponsive() != nil:
+	case err == nil, roots.IsAny(err, store.ErrFenced, fs.ErrNotExist, store.ErrRootChanged),
+		root.CheckResponsive() != nil:
 		// The reconciler warns of a missing directory and of a changed root, and the monitor of a root that hangs.
 	case roots.IsAny(err, store.ErrNoRecord, store.ErrNotSized):
 		// The reconciler brings data back from the trash.
-		if _, trashed := opened.TrashOf(pv.Name, root.Relative(pv.Dir)); !trashed && opened.Phase(pv.Name) == store.NoRecord && !root.IsMissing(pv.Dir) {
-			r.cannotMount(pv, volume.Problemf(volume.CodeNotMounted, "The volume's metadata file is missing from the %s, so the agent cannot mount the volume.", root).
-				WithCure("Restore the metadata file from a backup, or mount %q by hand and copy the data out.", pv.Dir+"/image"))
+		if _, trashed := opened.TrashOf(pv.Name, root.Relative(pv.Dir)); !trashed &&
+			opened.Phase(pv.Name) == store.NoRecord && !root.IsMissing(pv.Dir) {
+			r.cannotMount(pv,
+				volume.Problemf(volume.CodeNotMounted,
+					"The volume's metadata file is missing from the %s, so the agent cannot mount the volume.", root).
+					WithCure("Restore the metadata file from a backup, or mount %q by hand and copy the data out.",
+						pv.Dir+"/image"))
 		}
 	default:
 		r.cannotMount(pv, root.Explain(err))

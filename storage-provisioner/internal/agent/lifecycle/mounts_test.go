@@ -30,7 +30,8 @@ func TestAVolumeThatCannotBeMountedIsCountedInEachRoundAndWarnedOnce(t *testing.
 	var failures float64
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
-			if family.GetName() == "storage_provisioner_operation_errors_total" && series.GetLabel()[0].GetValue() == "mount" {
+			if family.GetName() == "storage_provisioner_operation_errors_total" &&
+				series.GetLabel()[0].GetValue() == "mount" {
 				failures = series.GetCounter().GetValue()
 			}
 		}

@@ -105,7 +105,8 @@ func (r *Reconciler) observePV(f *facts) {
 			f.Phase = ReleasedEarlier
 		}
 	}
-	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown() || f.pv.Shared
+	f.DeletePolicy, f.Finalizer, f.NamesNode = f.pv.DeletePolicy, f.pv.HasFinalizer(), !f.pv.Location.Unknown() ||
+		f.pv.Shared
 	f.Location, f.Reclaimed = r.Locate(f.pv), r.IsReclaimed(f.pv)
 }
 
@@ -191,7 +192,8 @@ func (r *Reconciler) observeLostClaim(f *facts) {
 			continue
 		}
 		f.claim, f.class, f.Claim, f.left, f.root = claim, class, ClaimWantsPV, left.Leftover, left.Root
-		if f.request, f.refusal = volume.NewRequest(volume.FollowingData(claim.WantsPV, class, node), class, node); f.refusal == nil {
+		if f.request, f.refusal = volume.NewRequest(volume.FollowingData(claim.WantsPV, class, node), class,
+			node); f.refusal == nil {
 			f.refusal = f.checkFits(left.Image, left.Root)
 		}
 		if f.refusal != nil {
@@ -230,7 +232,8 @@ func (r *Reconciler) observeRole(f *facts) {
 	}
 }
 
-// chooseRoot allows for uncommitted records in two roots, which a volume has if its class was made again with another root.
+// chooseRoot allows for uncommitted records in two roots, which a volume has if its class was made again with another
+// root.
 func (r *Reconciler) chooseRoot(f *facts) {
 	f.root = cmp.Or(f.root, r.Roots.WithRecord(f.name, store.Filling, store.Pending))
 	switch {

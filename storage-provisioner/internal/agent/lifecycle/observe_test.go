@@ -29,7 +29,10 @@ func (leading) HandBack(context.Context, *v1.PersistentVolumeClaim, *storagev1.S
 func TestObserve(t *testing.T) {
 	release := func(pv *volume.PV) { pv.Phase = v1.VolumeReleased }
 	other := func(n *agenttest.Node, dir string, changes ...func(*volume.PV)) *volume.PV {
-		pv := &volume.PV{Meta: volume.Meta{Name: "other", UID: "other"}, Dir: dir, Provisioner: volume.MinikubeProvisioner, DeletePolicy: true}
+		pv := &volume.PV{
+			Meta: volume.Meta{Name: "other", UID: "other"}, Dir: dir, Provisioner: volume.MinikubeProvisioner,
+			DeletePolicy: true,
+		}
 		for _, change := range changes {
 			change(pv)
 		}
@@ -41,17 +44,29 @@ func TestObserve(t *testing.T) {
 		change func(*agenttest.Node, *volume.PV)
 		want   Observed
 	}{
-		"as it was made":    {func(*agenttest.Node, *volume.PV) {}, bound},
-		"directory removed": {func(n *agenttest.Node, pv *volume.PV) { n.Must(os.RemoveAll(pv.Dir)) }, with(bound, disk(DirectoryMissing))},
-		"claim labelled":    {func(n *agenttest.Node, pv *volume.PV) { n.View.BoundClaim(pv).Labels = map[string]string{"a": "b"} }, with(bound, recordIs(RecordStale))},
+		"as it was made": {func(*agenttest.Node, *volume.PV) {}, bound},
+		"directory removed": {func(n *agenttest.Node, pv *volume.PV) { n.Must(os.RemoveAll(pv.Dir)) },
+			with(bound, disk(DirectoryMissing))},
+		"claim labelled": {func(n *agenttest.Node, pv *volume.PV) {
+			n.View.BoundClaim(pv).Labels = map[string]string{"a": "b"}
+		}, with(bound, recordIs(RecordStale))},
 		"bound elsewhere": {func(_ *agenttest.Node, pv *volume.PV) {
 			pv.Claim = volume.Meta{Namespace: "bank", Name: "db", UID: "2"}
 		}, with(bound, claim(NoClaim), recordIs(RecordOtherNamespace))},
-		"pointing elsewhere":  {func(_ *agenttest.Node, pv *volume.PV) { pv.Dir = path.Dir(pv.Dir) }, with(bound, recordIs(RecordOtherPath))},
-		"a PV below":          {func(n *agenttest.Node, pv *volume.PV) { release(pv); other(n, pv.Dir+"/sub") }, with(bound, phase(Released), overlap(PVInRoot))},
-		"a PV above the root": {func(n *agenttest.Node, pv *volume.PV) { release(pv); other(n, "/") }, with(bound, phase(Released), overlap(PVAboveRoot))},
-		"a Released PV below": {func(n *agenttest.Node, pv *volume.PV) { release(pv); other(n, pv.Dir+"/sub", release) }, with(bound, phase(Released))},
-		"a reclaimed PV":      {func(n *agenttest.Node, pv *volume.PV) { release(pv); n.View.MarkReclaimed(other(n, pv.Dir)) }, with(bound, phase(Released))},
+		"pointing elsewhere": {func(_ *agenttest.Node, pv *volume.PV) { pv.Dir = path.Dir(pv.Dir) },
+			with(bound, recordIs(RecordOtherPath))},
+		"a PV below": {func(n *agenttest.Node, pv *volume.PV) { release(pv); other(n, pv.Dir+"/sub") },
+			with(bound, phase(Released), overlap(PVInRoot))},
+		"a PV above the root": {func(n *agenttest.Node, pv *volume.PV) { release(pv); other(n, "/") },
+			with(bound, phase(Released), overlap(PVAboveRoot))},
+		"a Released PV below": {func(n *agenttest.Node, pv *volume.PV) {
+			release(pv)
+			other(n, pv.Dir+"/sub", release)
+		}, with(bound, phase(Released))},
+		"a reclaimed PV": {func(n *agenttest.Node, pv *volume.PV) {
+			release(pv)
+			n.View.MarkReclaimed(other(n, pv.Dir))
+		}, with(bound, phase(Released))},
 		"record damaged": {func(n *agenttest.Node, pv *volume.PV) {
 			n.Must(os.Truncate(n.Root.Path+"/.storage-provisioner/volumes/"+pv.Name+".json", 9))
 		}, with(bound, recordIs(RecordUnreadable))},

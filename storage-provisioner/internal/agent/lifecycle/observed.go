@@ -102,10 +102,13 @@ const (
 	RecordStale                      // the claim's size, labels or retention have changed
 	RecordOtherNamespace             // the PV has been bound to a claim in another namespace
 	RecordOtherPath                  // the PV points at another directory
-	RecordNeverBound                 // the data was an orphan, and the claim that is restoring it has not been seen Bound
-	RecordObsolete                   // an uncommitted volume cannot become what its claim asks for, or has lost its record
-	RecordWanted                     // the PV has been taken over, lacks a record or the root's ID, and has its directory to itself
-	RecordUnreadable                 // the record is damaged, or in a newer format
+	// the data was an orphan, and the claim that is restoring it has not been seen Bound
+	RecordNeverBound
+	// an uncommitted volume cannot become what its claim asks for, or has lost its record
+	RecordObsolete
+	// the PV has been taken over, lacks a record or the root's ID, and has its directory to itself
+	RecordWanted
+	RecordUnreadable // the record is damaged, or in a newer format
 )
 
 // Progress is what this process is doing with the volume's data.
@@ -160,5 +163,6 @@ func (o Observed) inTrash() bool {
 
 func (o Observed) mayAdopt() bool {
 	return o.RecordState == RecordWanted && o.PV == PVExists && o.RootID == NoRootID && o.Role != Alone &&
-		(o.Location == view.Here || o.Location == view.FoundHere) && o.Disk == DirectoryPresent && o.Overlap == NoOverlap
+		(o.Location == view.Here || o.Location == view.FoundHere) && o.Disk == DirectoryPresent &&
+		o.Overlap == NoOverlap
 }

@@ -76,14 +76,16 @@ func (r *Reconciler) fill(ctx context.Context, f *facts) (done bool, err error) 
 	case PrepareClaim:
 		return r.prepareClaim(ctx, f, store.Claim{})
 	}
-	return false, volume.Problemf(volume.CodeSourceUnusable, "The claim already has a directory in the %s. The data that the claim now asks for cannot be put into that directory.", f.root).
+	return false, volume.Problemf(volume.CodeSourceUnusable,
+		"The claim already has a directory in the %s. The data that the claim now asks for cannot be put into that directory.",
+		f.root).
 		WithCure("Delete the claim and create it again. The existing directory stays as an orphan.")
 }
 
 func (r *Reconciler) rootOfClass(f *facts) *roots.Root { return r.Roots.At(f.request.Root()) }
 
-// populate gives a new volume its directory and the data that its claim asks for, and then has the library create the PV.
-// It reports failures on the claim.
+// populate gives a new volume its directory and the data that its claim asks for, and then has the library create the
+// PV. It reports failures on the claim.
 func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 	r.populated.Delete(f.name)
 	began := time.Now()
@@ -91,7 +93,8 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 	_, unreachable := errors.AsType[*url.Error](err)
 	switch {
 	case done:
-		// WarnOnce would displace the leader's warning of the same reason. This is repeated only if the PV cannot be created.
+		// WarnOnce would displace the leader's warning of the same reason. This is repeated only if the PV cannot be
+		// created.
 		if ignored := f.request.Ignored(); ignored != nil {
 			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored, ignored)
 		}
@@ -153,11 +156,13 @@ func (r *Reconciler) prepareClaim(ctx context.Context, f *facts, former store.Cl
 		claim = followed
 	case f.isSnapshot() && f.record.Origin.Item != "" && claim.Annotations[volume.AnnSnapshotTime] != copiedAt:
 		claim.Annotations[volume.AnnSnapshotTime] = copiedAt
-	case !volume.RestoreMetadata(claim, metav1.ObjectMeta{Name: former.Name, Labels: former.Labels, Annotations: former.Annotations}):
+	case !volume.RestoreMetadata(claim,
+		metav1.ObjectMeta{Name: former.Name, Labels: former.Labels, Annotations: former.Annotations}):
 		return true, nil
 	}
 	if err := r.API.UpdateClaim(ctx, claim); err != nil {
-		return false, volume.Problemf(volume.CodeRejectedByAPI, "The agent cannot set the claim's node, labels and annotations: %v.", err).
+		return false, volume.Problemf(volume.CodeRejectedByAPI,
+			"The agent cannot set the claim's node, labels and annotations: %v.", err).
 			WithCure("Check the cluster's admission rules. The agent keeps trying.")
 	}
 	return false, nil
@@ -186,7 +191,8 @@ func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
 
 // explainCreate takes a PV that uses one of the claim's paths, or nil.
 func (f *facts) explainCreate(err error, user *volume.PV) error {
-	cause := fmt.Sprintf("Every path that the volume could use in %q is taken", path.Join(f.root.Path, f.claim.Namespace))
+	cause := fmt.Sprintf("Every path that the volume could use in %q is taken",
+		path.Join(f.root.Path, f.claim.Namespace))
 	if user != nil {
 		cause += fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
 	}
@@ -194,21 +200,25 @@ func (f *facts) explainCreate(err error, user *volume.PV) error {
 		"Move the existing files away, or create the claim in another namespace.", store.ErrNoFreePath))
 }
 
-// checkFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's volume as it is.
+// checkFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's
+// volume as it is.
 func (f *facts) checkFits(existing image.Image, root *roots.Root) error {
 	has, wanted := volume.Image(existing), f.request.Image()
 	switch {
 	case root.IsShared() != f.request.Shared():
 		return volume.CrossesSharedRoot(root.IsShared())
 	case has.Kind() != wanted.Kind():
-		problem := volume.Problemf(volume.CodeSourceUnusable, "The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
+		problem := volume.Problemf(volume.CodeSourceUnusable,
+			"The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
 			WithCure("Delete the claim, and create it again with a class and a volumeMode that give a %s.", has.Kind())
 		if !has.IsBlock() && !wanted.IsBlock() {
-			problem = problem.WithCure("To convert the volume afterwards, clone the restored claim into the other class.")
+			problem = problem.WithCure(
+				"To convert the volume afterwards, clone the restored claim into the other class.")
 		}
 		return problem
 	case has.Size > 0 && volume.Bytes(f.claim.Request) > has.Size:
-		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.", new(f.claim.Request), new(has.Capacity())).
+		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.",
+			new(f.claim.Request), new(has.Capacity())).
 			WithCure("Delete the claim, and create it again with the size of that volume. You can raise the request after the claim is Bound.")
 	}
 	return nil

@@ -30,7 +30,8 @@ func newFixture(t *testing.T) fixture {
 // populate returns the file "data" of the volume, or a word for a volume that has none or is not done.
 func (f fixture) populate(claim *volume.Claim) string {
 	// The tests look at the events, which say more than the error does.
-	if _ = f.Reconciler.populate(f.Context(), f.observe(&pass{name: claim.PVName()})); f.populatedClaim(claim.PVName()) == nil {
+	if _ = f.Reconciler.populate(f.Context(),
+		f.observe(&pass{name: claim.PVName()})); f.populatedClaim(claim.PVName()) == nil {
 		return "not done"
 	}
 	data, err := os.ReadFile(f.Root.Path + "/" + f.Store.PathOf(claim.PVName()) + "/data")
@@ -76,7 +77,8 @@ func TestAMissingSourceIsReportedOnlyAfterAGracePeriod(t *testing.T) {
 	f.failingSince.Set(claim.PVName(), time.Now().Add(-sourceGrace), time.Hour)
 	f.want(claim, "not done")
 	f.want(claim, "not done")
-	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "code:"+string(volume.CodeNothingToRestore)) {
+	if events := f.TakeEvents(); len(events) != 1 ||
+		!strings.Contains(events[0], "code:"+string(volume.CodeNothingToRestore)) {
 		t.Errorf("got %q", events)
 	}
 }
@@ -93,7 +95,8 @@ func TestASnapshotCannotBeginAfterItsDeadline(t *testing.T) {
 		claim.Annotations[volume.AnnSnapshotOf], claim.CreationTimestamp.Time = "db", time.Now().Add(-snapshotDeadline)
 	})
 	f.want(claim, "not done")
-	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "failed for good") || f.Roots.IsCloneSource(source.Name) {
+	if events := f.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], "failed for good") ||
+		f.Roots.IsCloneSource(source.Name) {
 		t.Errorf("got %q", events)
 	}
 }
@@ -107,8 +110,10 @@ func TestARestoreByNameDoesNotGuess(t *testing.T) {
 		leave func(fixture, *volume.PV)
 		want  string
 	}{
-		"newer trash is empty":    {func(f fixture, pv *volume.PV) { f.Trash(emptied(f, pv)) }, "is empty, and the older volume"},
-		"a newer orphan is empty": {func(f fixture, pv *volume.PV) { f.Orphan(emptied(f, pv)) }, "is empty, and the older volume"},
+		"newer trash is empty": {func(f fixture, pv *volume.PV) { f.Trash(emptied(f, pv)) },
+			"is empty, and the older volume"},
+		"a newer orphan is empty": {func(f fixture, pv *volume.PV) { f.Orphan(emptied(f, pv)) },
+			"is empty, and the older volume"},
 		"a newer PV is retained": {func(_ fixture, pv *volume.PV) {
 			pv.Created, pv.DeletePolicy, pv.Phase = time.Now(), false, v1.VolumeReleased
 		}, "Newer data of claim db still belongs to PV"},
@@ -142,6 +147,8 @@ func TestReuseTakesADirectoryOnlyIfNoPVHasIt(t *testing.T) {
 	f.Bound("used")
 	f.want(f.Claim("used"), "not done")
 	f.want(f.Claim("new"), "empty")
-	f.Must(errors.Join(os.Mkdir(f.Root.Path+"/shop/old", 0o700), os.WriteFile(f.Root.Path+"/shop/old/data", []byte("by hand"), 0o600)))
+	f.Must(
+		errors.Join(os.Mkdir(f.Root.Path+"/shop/old", 0o700),
+			os.WriteFile(f.Root.Path+"/shop/old/data", []byte("by hand"), 0o600)))
 	f.want(f.Claim("old"), "by hand")
 }

@@ -56,7 +56,8 @@ type Reconciler struct {
 func NewReconciler(common monitor.Common, rights Rights, capacity *roots.Publisher) *Reconciler {
 	r := &Reconciler{
 		Common: common, Rights: rights, Capacity: capacity, copies: copies{slots: make(chan struct{}, copiesAtOnce)},
-		populated: utilcache.NewExpiring(), failingSince: utilcache.NewExpiring(), failedCopies: utilcache.NewExpiring(), permits: utilcache.NewExpiring(),
+		populated: utilcache.NewExpiring(), failingSince: utilcache.NewExpiring(),
+		failedCopies: utilcache.NewExpiring(), permits: utilcache.NewExpiring(),
 	}
 	r.queue, r.library.Reconciler = kube.NewQueue(r.reconcile), r
 	return r
@@ -140,7 +141,8 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	case UpdateRecord:
 		// The pass goes on after a failure, unless the record names the wrong namespace.
 		f.err = r.changeRoot(f, UpdateRecord)
-		if p.triedUpdate, p.updateErr = true, f.root.Explain(f.err); f.err == nil || f.RecordState != RecordOtherNamespace {
+		if p.triedUpdate, p.updateErr = true, f.root.Explain(f.err); f.err == nil ||
+			f.RecordState != RecordOtherNamespace {
 			return true, nil
 		}
 		err = r.report(f, Action{Retry, RootUnusable})

@@ -26,7 +26,8 @@ import (
 )
 
 func newReconciler(n *agenttest.Node) *Reconciler {
-	n.Must(n.View.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Node.Name, Labels: n.Node.Labels}}))
+	n.Must(
+		n.View.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Node.Name, Labels: n.Node.Labels}}))
 	r := NewReconciler(monitor.Common{
 		View: n.View, Leftovers: &trash.Catalog{View: n.View}, Inventory: monitor.NewInventory("n1"),
 		Operations: monitor.NewOperations(prometheus.NewRegistry()),
@@ -46,7 +47,8 @@ func TestAClaimThatWasBoundAfterItsPVWasReadIsNotTakenForLost(t *testing.T) {
 	n := agenttest.NewNode(t, false)
 	r, claim := newReconciler(n), *n.Claim("db")
 	name := claim.PVName()
-	_, err := n.Store.Create(name, view.DescribeClaim(&claim, "n1", ""), []string{"shop/db"}, image.Access{UID: -1, GID: -1}, image.Image{})
+	_, err := n.Store.Create(name, view.DescribeClaim(&claim, "n1", ""), []string{"shop/db"},
+		image.Access{UID: -1, GID: -1}, image.Image{})
 	claim.VolumeName, claim.Phase, claim.Waiting = name, v1.ClaimBound, nil
 	n.Must(errors.Join(err, n.View.Claims.GetStore().Update(&claim)))
 	for wasNamed, want := range map[bool]Step{false: ReadPV, true: Commit} {
@@ -64,7 +66,8 @@ func (r *Reconciler) stepConfirmed(t *testing.T, name string) error {
 
 func wantOneEvent(n *agenttest.Node, reason string, code volume.Code) {
 	n.Helper()
-	if events := n.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], reason) || !strings.Contains(events[0], "code:"+string(code)) {
+	if events := n.TakeEvents(); len(events) != 1 || !strings.Contains(events[0], reason) ||
+		!strings.Contains(events[0], "code:"+string(code)) {
 		n.Errorf("want one %s event with the code %s, got %q", reason, code, events)
 	}
 }
@@ -88,7 +91,9 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 			claim.Spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: "db"}
 		}, placedHere)
 		name := claim.PVName()
-		if n.Must(n.Store.BeginClone(name, view.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name, image.Image{})); copied {
+		if n.Must(
+			n.Store.BeginClone(name, view.DescribeClaim(claim, "n1", ""), []string{"shop/copy"}, source.Name,
+				image.Image{})); copied {
 			n.Must(n.Store.Copy(t.Context(), name, n.Store, "shop/db", store.Live, &safefs.Progress{}))
 		}
 		file := n.Root.Path + "/.storage-provisioner/pending/" + name + ".json"
@@ -97,7 +102,8 @@ func TestACloneWhoseRecordIsDamagedOrGone(t *testing.T) {
 		wantOneEvent(n, kube.ReasonProvisioningFailed, volume.CodeRecordUnreadable)
 
 		n.Must(os.Remove(file))
-		if n.Must(r.stepConfirmed(t, name)); n.Store.Phase(name) != store.NoRecord || n.Roots.IsCloneSource(source.Name) {
+		if n.Must(r.stepConfirmed(t, name)); n.Store.Phase(name) != store.NoRecord ||
+			n.Roots.IsCloneSource(source.Name) {
 			t.Errorf("copied %v: the store still has the record that was removed", copied)
 		}
 	}
@@ -114,7 +120,8 @@ func TestDataIsNotTrashedUntilItsRecordNamesItsNewNamespace(t *testing.T) {
 	}
 	wantOneEvent(n, kube.ReasonFailedDelete, volume.CodeRootFailed)
 	n.Must(errors.Join(os.RemoveAll(obstacle), r.stepConfirmed(t, pv.Name), r.stepConfirmed(t, pv.Name)))
-	if trashed := n.Store.Trashed(); len(trashed) != 1 || trashed[0].Claim.Namespace != "bank" || !n.View.IsReclaimed(pv) {
+	if trashed := n.Store.Trashed(); len(trashed) != 1 || trashed[0].Claim.Namespace != "bank" ||
+		!n.View.IsReclaimed(pv) {
 		t.Errorf("got %+v", trashed)
 	}
 }
@@ -123,9 +130,12 @@ func TestAFreePVHoldsUpAPlainClaimButNotARestore(t *testing.T) {
 	n := agenttest.NewNode(t, false)
 	r := newReconciler(n)
 	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
-	free.Spec.StorageClassName, free.Spec.Capacity = "ours", v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
+	free.Spec.StorageClassName, free.Spec.Capacity = "ours",
+		v1.ResourceList{v1.ResourceStorage: resource.MustParse("1Gi")}
 	n.Must(n.View.Volumes.GetStore().Add(volume.SummarizePV(free)))
-	for want, annotations := range map[ClaimState]map[string]string{ClaimWaiting: {}, ClaimAssigned: {volume.AnnRestoreFrom: "db"}} {
+	for want, annotations := range map[ClaimState]map[string]string{
+		ClaimWaiting: {}, ClaimAssigned: {volume.AnnRestoreFrom: "db"},
+	} {
 		claim := n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Annotations = annotations }, placedHere)
 		if got := r.observe(&pass{name: claim.PVName()}).Claim; got != want {
 			t.Errorf("with the annotations %v: got %v, want %v", annotations, got, want)

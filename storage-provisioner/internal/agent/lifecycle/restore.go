@@ -40,7 +40,8 @@ func (r *Reconciler) restore(ctx context.Context, f *facts) (bool, error) {
 	if left.Claim.Class != "" {
 		otherRoot = r.Leftovers.Entry(left).CheckRoot(r.Roots.All[0].Path, f.class.Name, f.request.Root())
 	}
-	if err := cmp.Or(r.checkNamespace(ctx, f.claim, left.Leftover), f.checkFits(left.Image, left.Root), otherRoot); err != nil {
+	if err := cmp.Or(r.checkNamespace(ctx, f.claim, left.Leftover), f.checkFits(left.Image, left.Root),
+		otherRoot); err != nil {
 		return false, err
 	}
 	opened, former, err := left.OpenClaim()
@@ -66,7 +67,8 @@ func (r *Reconciler) restore(ctx context.Context, f *facts) (bool, error) {
 	if former.Name != "" {
 		source = "claim " + text.Quote(former.Name)
 	}
-	r.Events.Inform(f.claim.Meta, kube.ReasonRestored, fmt.Sprintf("The volume has the data of %s, from %s.", source, left.Volume))
+	r.Events.Inform(f.claim.Meta, kube.ReasonRestored,
+		fmt.Sprintf("The volume has the data of %s, from %s.", source, left.Volume))
 	return true, nil
 }
 
@@ -77,7 +79,9 @@ func (r *Reconciler) find(namespace, name string, shared bool) (trash.Leftover, 
 	}
 	all := r.Leftovers.Matching(namespace, name)
 	// Which of its own node's leftovers the manager of the shared root sees must not decide what a claim gets.
-	found := slices.DeleteFunc(slices.Clone(all), func(left trash.Leftover) bool { return left.Root.IsShared() != shared })
+	found := slices.DeleteFunc(slices.Clone(all), func(left trash.Leftover) bool {
+		return left.Root.IsShared() != shared
+	})
 	if len(all) == 0 {
 		return trash.Leftover{}, transient{cmp.Or[error](blocker, volume.NothingToRestore(namespace, name))}
 	} else if len(found) == 0 {
@@ -89,24 +93,31 @@ func (r *Reconciler) find(namespace, name string, shared bool) (trash.Leftover, 
 	}
 	left := found[0]
 	if left.NotRestorable != "" {
-		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).WithCure("%s", left.NotRestorable)
+		return left, volume.Problemf(volume.CodeSourceUnusable, "Volume %s cannot be restored.", left.Volume).
+			WithCure("%s", left.NotRestorable)
 	}
-	_, err := placement.Restore{Name: name, PVsOfClaim: r.PVsOfClaim, Claim: r.Claim, NodeIsChosen: true}.Choose(entries)
+	_, err := placement.Restore{
+		Name: name, PVsOfClaim: r.PVsOfClaim, Claim: r.Claim, NodeIsChosen: true,
+	}.Choose(entries)
 	return left, err
 }
 
 func explainRestore(left trash.Leftover, err error) error {
 	if noRoom, lacksRoom := errors.AsType[store.NoRoomError](err); lacksRoom {
-		return volume.Problemf(volume.CodeNoRoom, "Volume %s has to reserve %s again, and the disk of the %s does not have that much free space.",
+		return volume.Problemf(volume.CodeNoRoom,
+			"Volume %s has to reserve %s again, and the disk of the %s does not have that much free space.",
 			left.Volume, text.Bytes(noRoom.Need.Bytes), left.Root).
-			WithCure("Free some space on that disk, and the restore continues automatically. `storage-provisioner export %s` needs no space there.", left.Volume)
+			WithCure("Free some space on that disk, and the restore continues automatically. `storage-provisioner export %s` needs no space there.",
+				left.Volume)
 	}
 	cause := "Volume " + left.Volume + " cannot be restored: {error}."
 	return left.Root.Explain(err,
 		roots.Explains(volume.CodeSourceUnusable, cause,
-			"Run `storage-provisioner volumes -n "+left.Claim.Namespace+"` to see what can be restored.", store.ErrGone),
+			"Run `storage-provisioner volumes -n "+left.Claim.Namespace+"` to see what can be restored.",
+			store.ErrGone),
 		roots.Explains(volume.CodeSourceUnusable, cause,
-			"Fix that problem in the {root}. The restore then continues automatically.", store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath))
+			"Fix that problem in the {root}. The restore then continues automatically.",
+			store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath))
 }
 
 // A namespace that was deleted and created again may have other owners. They can annotate a claim, but only an
@@ -133,8 +144,10 @@ func (r *Reconciler) checkNamespace(ctx context.Context, claim *volume.Claim, le
 			WithCure("Check the provisioner's permissions. The agent keeps trying.")
 	case deleted:
 		return volume.Problemf(volume.CodeSourceUnusable,
-			"Volume %s belongs to an earlier namespace %s, which was deleted, so a claim cannot restore it by itself.", left.Volume, claim.Namespace).
-			WithCure("Ask an administrator to run `storage-provisioner restore %s -n %s --name %s`.", left.Volume, claim.Namespace, claim.Name)
+			"Volume %s belongs to an earlier namespace %s, which was deleted, so a claim cannot restore it by itself.",
+			left.Volume, claim.Namespace).
+			WithCure("Ask an administrator to run `storage-provisioner restore %s -n %s --name %s`.",
+				left.Volume, claim.Namespace, claim.Name)
 	}
 	return nil
 }

@@ -24,15 +24,18 @@ func (r *Reconciler) reuse(ctx context.Context, f *facts) (bool, error) {
 	}
 	dir := path.Join(f.root.Path, relative)
 	if pv := r.PVUsing(dir); pv != nil {
-		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, but PV %s still points at %q.", dir, pv.Name, pv.Dir).
+		return false, volume.Problemf(volume.CodeDataInUse,
+			"The claim's class reuses %q, but PV %s still points at %q.", dir, pv.Name, pv.Dir).
 			WithCure("The claim gets the directory when that PV is deleted.")
 	}
 	if lost := r.LostClaim(left); lost != nil {
-		return false, volume.Problemf(volume.CodeDataInUse, "The claim's class reuses %q, which a pod of claim %s may still be using.", dir, lost.Name).
+		return false, volume.Problemf(volume.CodeDataInUse,
+			"The claim's class reuses %q, which a pod of claim %s may still be using.", dir, lost.Name).
 			WithCure("Delete that claim. Its data is kept.")
 	}
 	if err == nil {
-		// An administrator has made this class hand its own directories on by name. That does not cover another class's data.
+		// An administrator has made this class hand its own directories on by name. That does not cover another class's
+		// data.
 		if left.Claim.Class != f.class.Name {
 			if err := r.checkNamespace(ctx, f.claim, left); err != nil {
 				return false, err
@@ -47,7 +50,8 @@ func (r *Reconciler) reuse(ctx context.Context, f *facts) (bool, error) {
 	}
 	if errors.Is(err, store.ErrGone) {
 		r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
-			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).WithCure("The claim starts empty if nothing is left at that path."))
+			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).
+				WithCure("The claim starts empty if nothing is left at that path."))
 		r.Enqueue(f.name)
 		return false, nil
 	} else if err == nil {
@@ -64,7 +68,8 @@ func (r *Reconciler) startEmpty(ctx context.Context, f *facts) (bool, error) {
 	done, err := r.createEmpty(ctx, f)
 	if dataNode, searched := volume.Placed(f.claim.Waiting); done && (!searched || dataNode != "") {
 		if found := r.Leftovers.Matching(f.claim.Namespace, f.claim.Name); len(found) > 0 {
-			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored, volume.NothingToReuse(f.claim.Namespace, found[0].Volume, found[0].Item != ""))
+			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
+				volume.NothingToReuse(f.claim.Namespace, found[0].Volume, found[0].Item != ""))
 		}
 	}
 	return done, err

@@ -47,7 +47,8 @@ func brokenRule(o *Observed, action Action) string {
 			return "what is at the path of a trashed volume is not that volume"
 		case o.NeverDelete:
 			return "a reused directory is never removed"
-		case step == Trash && (o.Record != store.Committed || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath):
+		case step == Trash &&
+			(o.Record != store.Committed || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath):
 			return "only the PV that a readable record names may remove its directory"
 		case step == TrashUnrecorded && (o.Record != store.NoRecord || o.RootID != NoRootID):
 			return "only another provisioner's volume is removed without a record"
@@ -64,7 +65,8 @@ func brokenRule(o *Observed, action Action) string {
 			return "data goes back only to a free path on the PV's own node"
 		}
 	case RecreatePV:
-		if o.PV != NoPV || !o.Confirmed || o.Claim != ClaimWantsPV || o.Record != store.Committed || o.Disk == DirectoryMissing || o.Disk == RootFailed {
+		if o.PV != NoPV || !o.Confirmed || o.Claim != ClaimWantsPV || o.Record != store.Committed ||
+			o.Disk == DirectoryMissing || o.Disk == RootFailed {
 			return "a PV is created again only for a complete volume whose claim asks for it"
 		}
 	case KeepData, MakeOrphan, DeletePV:
@@ -91,18 +93,22 @@ func brokenRule(o *Observed, action Action) string {
 			return "a volume is made only for a claim that needs one, and never again for an existing PV"
 		case step == Populate && o.Record != store.NoRecord && !o.Confirmed:
 			return "an earlier attempt is touched only if it certainly has no PV"
-		case step == CreatePV && (o.Progress != Populated || o.Record == store.NoRecord || o.Record == store.Filling || o.RecordState != RecordCurrent):
+		case step == CreatePV &&
+			(o.Progress != Populated || o.Record == store.NoRecord || o.Record == store.Filling ||
+				o.RecordState != RecordCurrent):
 			return "a PV exists only for a complete volume with a durable record"
 		}
 	case Adopt:
 		switch {
 		case o.PV != PVExists || o.RootID != NoRootID || o.Role == Alone || releasedForDeletion:
 			return "only another provisioner's PV that is in use is adopted"
-		case o.Location != view.Here && o.Location != view.FoundHere, o.Disk != DirectoryPresent, o.Overlap != NoOverlap:
+		case o.Location != view.Here && o.Location != view.FoundHere, o.Disk != DirectoryPresent,
+			o.Overlap != NoOverlap:
 			return "a PV is adopted only by the node that has its directory, and only if that is its own"
 		}
 	case UpdateRecord:
-		if o.PV == NoPV || !o.Location.Responsible() || o.RecordState == RecordUnreadable || o.RecordState == RecordOtherPath {
+		if o.PV == NoPV || !o.Location.Responsible() || o.RecordState == RecordUnreadable ||
+			o.RecordState == RecordOtherPath {
 			return "a record is changed only by its own PV, and never if it cannot be read"
 		}
 	case AnnotateNode, AddFinalizer, RemoveFinalizer, ExpandPV:
@@ -123,7 +129,8 @@ func brokenRule(o *Observed, action Action) string {
 		case o.Progress == Copying, o.Role == Standby && step == Nothing:
 		case releasedForDeletion && o.Location.Responsible() && !o.Reclaimed && o.PV != PVDeleting:
 			return "a Released PV is reclaimed, or somebody is told why not"
-		case o.PV == PVExists && o.Phase == Bound && o.Location == view.Here && (o.inTrash() || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
+		case o.PV == PVExists && o.Phase == Bound && o.Location == view.Here &&
+			(o.inTrash() || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
 			return "a Bound PV that lacks its own data gets it back, or its claim is told"
 		case o.PV == NoPV && o.Claim == ClaimInvalid:
 			return "a claim that cannot be met is told why"
@@ -164,7 +171,8 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 
 	rest := times([]Observed{{}}, store.Committed, func(o *Observed, v store.Phase) { o.Record = v + 1 })
 	rest = times(rest, RecordUnreadable+1, func(o *Observed, v RecordState) { o.RecordState = v })
-	rest = append(timesBool(rest, func(o *Observed) *bool { return &o.NeverDelete }), Observed{}, Observed{RecordState: RecordWanted})
+	rest = append(timesBool(rest, func(o *Observed) *bool { return &o.NeverDelete }), Observed{},
+		Observed{RecordState: RecordWanted})
 	rest = times(rest, Leader+1, func(o *Observed, v Role) { o.Role = v })
 	rest = times(rest, ClaimAssigned+1, func(o *Observed, v ClaimState) { o.Claim = v })
 	rest = times(rest, Transferring+1, func(o *Observed, v Progress) { o.Progress = v })
@@ -177,7 +185,8 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 		p := pvs[i]
 		for _, o := range rest {
 			o.PV, o.Phase, o.Location, o.RootID = p.PV, p.Phase, p.Location, p.RootID
-			o.DeletePolicy, o.Finalizer, o.NamesNode, o.Reclaimed = p.DeletePolicy, p.Finalizer, p.NamesNode, p.Reclaimed
+			o.DeletePolicy, o.Finalizer, o.NamesNode, o.Reclaimed = p.DeletePolicy, p.Finalizer, p.NamesNode,
+				p.Reclaimed
 			action := Decide(o)
 			if rule := brokenRule(&o, action); rule != "" {
 				if !t.Failed() {

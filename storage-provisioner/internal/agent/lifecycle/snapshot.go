@@ -55,7 +55,9 @@ func (r *Reconciler) whyNotCopy(f *facts) error {
 }
 
 // copyOneInstant fills a clone with the data of one instant, unless its claim asks for a live copy.
-func (r *Reconciler) copyOneInstant(ctx context.Context, f *facts, to *store.Store, from view.Data, progress *safefs.Progress) error {
+func (r *Reconciler) copyOneInstant(
+	ctx context.Context, f *facts, to *store.Store, from view.Data, progress *safefs.Progress,
+) error {
 	consistency := store.CheckInUse
 	switch text.Fold(f.claim.Waiting.Annotations[volume.AnnSnapshotMode]) {
 	case volume.SnapshotLive:

@@ -106,13 +106,15 @@ func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping
 	}
 	step := DecideTransfer(f.Transfer)
 	// The new node may never create the PV, and only a copy with no PV is listed and can be restored.
-	if deleted := r.History(name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil && !deleted.Reclaimable() {
+	if deleted := r.History(name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil &&
+		!deleted.Reclaimable() {
 		r.Forget(deleted)
 	}
 	err = r.takeTransferStep(ctx, f, step)
 	if err != nil && f.Arriving && (f.PV == Accepted || f.PV == Gone && step == Commit) && !kube.IsStaleWrite(err) {
 		r.Events.WarnOnce(volume.SummarizePV(cmp.Or(f.pv, f.saved)).Claim, kube.ReasonProvisioningFailed,
-			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.", r.ThisNode.Name, strings.TrimSuffix(err.Error(), ".")).
+			volume.Problemf(volume.CodeRejectedByAPI, "The move to node %s cannot continue: %s.",
+				r.ThisNode.Name, strings.TrimSuffix(err.Error(), ".")).
 				WithCure("The agent keeps trying. Run `storage-provisioner doctor` to see how to cancel the move."))
 	}
 	return step != Nothing, err
@@ -184,7 +186,8 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 				return f.root.Explain(err)
 			}
 		}
-		return r.PatchPV(ctx, f.pv, kube.Annotation(volume.AnnMove, volume.Move{ID: f.record.Arrival.ID, To: node.Name}.String()))
+		return r.PatchPV(ctx, f.pv,
+			kube.Annotation(volume.AnnMove, volume.Move{ID: f.record.Arrival.ID, To: node.Name}.String()))
 	case DeletePV:
 		if f.Deleting {
 			return r.PatchPV(ctx, f.pv, kube.Finalizers(nil))
@@ -209,7 +212,8 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 	case Commit:
 		// The move cannot be cancelled afterwards, so the API server must be willing to create the PV.
 		if f.PV == Gone {
-			if _, err := pvs.Create(ctx, f.movedPV(node), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+			if _, err := pvs.Create(ctx, f.movedPV(node),
+				metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 				return err
 			}
 		}
@@ -233,9 +237,11 @@ func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
 		return nil
 	}
 	named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: claim.Name}}
-	if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), named, kube.Annotation(volume.AnnSelectedNode, node)); err != nil && kube.Unreachable(err) {
+	if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), named,
+		kube.Annotation(volume.AnnSelectedNode, node)); err != nil && kube.Unreachable(err) {
 		return err
 	}
-	r.Events.Inform(claim.Meta, kube.ReasonMoved, fmt.Sprintf("The volume has been moved from node %s to node %s.", from, node))
+	r.Events.Inform(claim.Meta, kube.ReasonMoved,
+		fmt.Sprintf("The volume has been moved from node %s to node %s.", from, node))
 	return nil
 }

@@ -32,7 +32,8 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 		claim.Spec.StorageClassName = &f.class.Name
 		return r.API.UpdateClaim(ctx, claim)
 	case UpdateClaimStatus:
-		return kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(f.claim.Namespace), f.claim, capacityPatch("status", f.pv.Capacity), "status")
+		return kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(f.claim.Namespace), f.claim,
+			capacityPatch("status", f.pv.Capacity), "status")
 	case ExpandPV:
 		return r.expand(ctx, f)
 	case AnnotateNode:
@@ -46,7 +47,8 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 		if f.pv.Shared {
 			place, value = volume.AnnShared, "true"
 		}
-		change = kube.Annotations(kube.Fields{volume.AnnRootID: f.store.ID(), volume.AnnRoot: f.root.Path, place: value})
+		change = kube.Annotations(
+			kube.Fields{volume.AnnRootID: f.store.ID(), volume.AnnRoot: f.root.Path, place: value})
 	}
 	return r.PatchPV(ctx, f.pv, change)
 }
@@ -67,7 +69,8 @@ func (r *Reconciler) expand(ctx context.Context, f *facts) (err error) {
 			return nil
 		}
 	}
-	if err = r.PatchPV(ctx, f.pv, capacityPatch("spec", size)); err == nil && f.Location == view.Here && !f.pv.IsSized() {
+	if err = r.PatchPV(ctx, f.pv, capacityPatch("spec", size)); err == nil && f.Location == view.Here &&
+		!f.pv.IsSized() {
 		r.addRequest(f)
 	}
 	return r.Operations.Count(monitor.Expand, began, err)
@@ -76,24 +79,31 @@ func (r *Reconciler) expand(ctx context.Context, f *facts) (err error) {
 // grow makes a sized volume as large as its claim asks, and returns the capacity for its PV. Its error is a Problem.
 func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) {
 	refuse := func(cause string) volume.Problem {
-		return volume.Problemf(volume.CodeCannotGrow, "The volume cannot grow to %s: %s. The volume keeps its current size and its data.", new(f.claim.Request), cause)
+		return volume.Problemf(volume.CodeCannotGrow,
+			"The volume cannot grow to %s: %s. The volume keeps its current size and its data.",
+			new(f.claim.Request), cause)
 	}
 	switch {
 	case r.ThisNode.DirectoriesOnly:
-		return capacity, refuse("its agent runs without --sized-volumes").WithCure("Run `storage-provisioner install --sized-volumes`.")
+		return capacity, refuse("its agent runs without --sized-volumes").
+			WithCure("Run `storage-provisioner install --sized-volumes`.")
 	case f.err != nil:
 		return capacity, f.root.Explain(f.err)
 	case f.Location != view.Here, f.Record != store.Committed, f.RecordState == RecordOtherPath:
-		return capacity, refuse("its data was not found on its node").WithCure("Run `storage-provisioner doctor` to find out why.")
+		return capacity, refuse("its data was not found on its node").
+			WithCure("Run `storage-provisioner doctor` to find out why.")
 	}
 	wanted := volume.Image(f.record.Image).Resized(f.claim.Request)
 	grown, err := f.store.Grow(f.name, wanted.Size)
 	switch _, noRoom := errors.AsType[store.NoRoomError](err); {
 	case errors.Is(err, image.ErrGrowthRefused):
 		return capacity, refuse(err.Error()).
-			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.", f.claim.Name)
+			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.",
+				f.claim.Name)
 	case noRoom:
-		return capacity, refuse(fmt.Sprintf("the disk of the %s does not have enough free space for another %s", f.root, text.Bytes(wanted.Size-f.record.Image.Size))).
+		return capacity, refuse(fmt.Sprintf(
+			"the disk of the %s does not have enough free space for another %s",
+			f.root, text.Bytes(wanted.Size-f.record.Image.Size))).
 			WithCure("%s The volume then grows automatically.", f.root.FreeSpaceCure())
 	}
 	return volume.Image(grown).Capacity(), f.root.Explain(err)

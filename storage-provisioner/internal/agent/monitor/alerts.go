@@ -43,7 +43,9 @@ func (t *Tracker) checkDisks() {
 // sendAlerts warns the claim of a volume in a root. Any of claim, root and used may be nil.
 func (t *Tracker) sendAlerts(pv string, claim *volume.Claim, root *roots.Root, used *protocol.Usage) {
 	if claim == nil || root == nil {
-		for _, reason := range []string{kube.ReasonRootUnresponsive, kube.ReasonVolumeNearlyFull, kube.ReasonOverRequest, kube.ReasonDiskNearlyFull} {
+		for _, reason := range []string{
+			kube.ReasonRootUnresponsive, kube.ReasonVolumeNearlyFull, kube.ReasonOverRequest, kube.ReasonDiskNearlyFull,
+		} {
 			t.warned.Delete(alert{pv, reason})
 		}
 		return
@@ -57,7 +59,8 @@ func (t *Tracker) sendAlerts(pv string, claim *volume.Claim, root *roots.Root, u
 			return
 		} else if !alertLimiter.TryAccept() {
 			t.Changes.AddAfter(pv, time.Second)
-		} else if warned, _ := t.warned.Swap(key, claim.UID); warned != claim.UID { // a rescan may be updating the same PV
+			// a rescan may be updating the same PV
+		} else if warned, _ := t.warned.Swap(key, claim.UID); warned != claim.UID {
 			t.Events.Warn(claim.Meta, reason, problem)
 		}
 	}
@@ -76,8 +79,10 @@ func (t *Tracker) sendAlerts(pv string, claim *volume.Claim, root *roots.Root, u
 			return // its room is reserved, so a full disk does not affect it
 		}
 	default:
-		check(kube.ReasonOverRequest, request.CmpInt64(used.Bytes) < 0, used.Known() && request.CmpInt64(used.Bytes+used.Bytes/10) >= 0,
-			volume.Problemf(volume.CodeOverRequest, "The volume holds %s, but the claim requests only %s.", text.Bytes(used.Bytes), &request).
+		check(kube.ReasonOverRequest, request.CmpInt64(used.Bytes) < 0,
+			used.Known() && request.CmpInt64(used.Bytes+used.Bytes/10) >= 0,
+			volume.Problemf(volume.CodeOverRequest, "The volume holds %s, but the claim requests only %s.",
+				text.Bytes(used.Bytes), &request).
 				WithCure("A directory volume has no size limit, so it can fill the node's disk. Delete some data, or raise the claim's request."))
 	}
 	check(kube.ReasonDiskNearlyFull, disk.NearlyFull(), disk.HasRecovered(),

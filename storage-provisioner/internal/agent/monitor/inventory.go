@@ -30,7 +30,10 @@ type Inventory struct {
 
 // NewInventory returns an empty inventory of a node.
 func NewInventory(node string) *Inventory {
-	return &Inventory{Changed: make(roots.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node}, ledger: protocol.NewLedger()}
+	return &Inventory{
+		Changed: make(roots.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node},
+		ledger: protocol.NewLedger(),
+	}
 }
 
 // IsReady reports whether Ready is closed.
@@ -85,7 +88,8 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftove
 func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) (changed bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if changed = !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || problem != i.header.SharedProblem; changed {
+	if changed = !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) ||
+		problem != i.header.SharedProblem; changed {
 		i.header.Disks, i.header.SharedProblem = disks, problem
 		i.noteChange()
 	}

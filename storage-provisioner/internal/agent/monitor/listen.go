@@ -23,10 +23,14 @@ const (
 func Listen(address string, metrics prometheus.Gatherer, checkReady func() error) (io.Closer, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("cannot open --listen: %w; choose another address (the addon's pod uses the node's network, so the port must be free on the node)", err)
+		return nil, fmt.Errorf(
+			"cannot open --listen: %w; choose another address (the addon's pod uses the node's network, so the port must be free on the node)",
+			err)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(prometheus.Gatherers{metrics, prometheus.DefaultGatherer}, promhttp.HandlerOpts{MaxRequestsInFlight: scrapesAtOnce}))
+	routes.Handle("GET /metrics",
+		promhttp.HandlerFor(prometheus.Gatherers{metrics, prometheus.DefaultGatherer},
+			promhttp.HandlerOpts{MaxRequestsInFlight: scrapesAtOnce}))
 	healthy := func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") }
 	routes.HandleFunc("GET /healthz", healthy)
 	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {

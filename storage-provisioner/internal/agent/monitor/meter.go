@@ -137,7 +137,8 @@ func (m *Meter) checkDirectories(ctx context.Context, root *roots.Root) int {
 	for _, name := range names {
 		known := m.get(name)
 		_, err := os.Lstat(root.Path + "/" + known.path)
-		if wasMissing := known.usage != nil && known.usage.Problem == protocol.Missing; known.root == root && wasMissing != errors.Is(err, fs.ErrNotExist) {
+		if wasMissing := known.usage != nil && known.usage.Problem == protocol.Missing; known.root == root &&
+			wasMissing != errors.Is(err, fs.ErrNotExist) {
 			m.update(name, &pacer{ctx: ctx, began: time.Now()})
 		}
 	}
@@ -202,7 +203,10 @@ func ofImage(found image.Usage, err error) (protocol.Usage, error) {
 	if inside.Size == 0 {
 		return protocol.Usage{Bytes: found.OnDisk, OnDisk: found.OnDisk}, err
 	}
-	return protocol.Usage{Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free, InodeLimit: inside.Inodes, OnDisk: found.OnDisk}, err
+	return protocol.Usage{
+		Bytes: inside.Used, Inodes: inside.Inodes - inside.FreeInodes, Limit: inside.Used + inside.Free,
+		InodeLimit: inside.Inodes, OnDisk: found.OnDisk,
+	}, err
 }
 
 // pacer counts elapsed time and not processor time, so it also leaves a slow disk to others.

@@ -44,14 +44,26 @@ type Operations struct {
 func NewOperations(registry prometheus.Registerer) *Operations {
 	metrics, labels := promauto.With(registry), []string{"operation"}
 	o := &Operations{
-		attempts: metrics.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operations_total", Help: "Number of attempts at an operation, including the attempts that failed."}, labels),
-		errors:   metrics.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + "operation_errors_total", Help: "Number of attempts at an operation that failed or were refused."}, labels),
+		attempts: metrics.NewCounterVec(
+			prometheus.CounterOpts{
+				Name: metricPrefix + "operations_total",
+				Help: "Number of attempts at an operation, including the attempts that failed.",
+			}, labels),
+		errors: metrics.NewCounterVec(
+			prometheus.CounterOpts{
+				Name: metricPrefix + "operation_errors_total",
+				Help: "Number of attempts at an operation that failed or were refused.",
+			}, labels),
 		seconds: metrics.NewHistogramVec(prometheus.HistogramOpts{
-			Name: metricPrefix + "operation_duration_seconds", Help: "Time that an attempt at an operation took, in seconds.", Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
+			Name:    metricPrefix + "operation_duration_seconds",
+			Help:    "Time that an attempt at an operation took, in seconds.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2, 14),
 		}, labels),
 	}
 	// Prometheus sees a counter's first increase only if the series began at zero.
-	for _, name := range []Operation{Provision, CreatePV, Reclaim, Expand, Clone, Restore, Export, Import, Move, Replace, Discard, Mount} {
+	for _, name := range []Operation{
+		Provision, CreatePV, Reclaim, Expand, Clone, Restore, Export, Import, Move, Replace, Discard, Mount,
+	} {
 		o.attempts.WithLabelValues(name)
 		o.errors.WithLabelValues(name)
 		o.seconds.WithLabelValues(name)
@@ -79,7 +91,8 @@ func (o *Operations) CountRefusal(name Operation) {
 // gauges returns a function that sends gauges which all have the same labels.
 func gauges(out chan<- prometheus.Metric, labels prometheus.Labels) func(name, help string, value int64) {
 	return func(name, help string, value int64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, labels), prometheus.GaugeValue, float64(value))
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(metricPrefix+name, help, nil, labels),
+			prometheus.GaugeValue, float64(value))
 	}
 }
 
@@ -89,7 +102,9 @@ func RootGauges(all *roots.Set) prometheus.CollectorFunc {
 		for _, root := range all.All {
 			if disk, gauge := root.LastDisk(), gauges(out, prometheus.Labels{"root": root.Path}); disk.Size > 0 {
 				gauge("root_size_bytes", "Size of the root's filesystem, in bytes.", disk.Size)
-				gauge("root_free_bytes", "Free space on the root's filesystem, in bytes. Space that is reserved for the superuser does not count.", disk.Free)
+				gauge("root_free_bytes",
+					"Free space on the root's filesystem, in bytes. Space that is reserved for the superuser does not count.",
+					disk.Free)
 				gauge("root_inodes", "Number of inodes on the root's filesystem.", disk.Inodes)
 				gauge("root_free_inodes", "Number of free inodes on the root's filesystem.", disk.FreeInodes)
 			}
@@ -105,14 +120,17 @@ func (t *Tracker) Gauges(leads func() bool) prometheus.CollectorFunc {
 		if leads() {
 			leader = 1
 		}
-		gauges(out, prometheus.Labels{"node": t.ThisNode.Name})("leader", "1 if this agent is the leader, and 0 otherwise.", leader)
+		gauges(out, prometheus.Labels{"node": t.ThisNode.Name})("leader",
+			"1 if this agent is the leader, and 0 otherwise.", leader)
 		for _, root := range t.Roots.All {
 			// A zero would claim that there is nothing, when the root has only not been read.
 			if t.Inventory.IsReady() && root.Store() != nil {
 				used, gauge := t.Meter.RootUsage(root), gauges(out, prometheus.Labels{"root": root.Path})
 				gauge("trash_bytes", "Disk space that the volumes in the root's trash use, in bytes.", used.Trash)
 				gauge("trash_volumes", "Number of volumes in the root's trash.", used.TrashItems)
-				gauge("orphan_bytes", "Disk space that the root's orphans use, in bytes. An orphan is a volume's data that has no PersistentVolume.", used.Orphans)
+				gauge("orphan_bytes",
+					"Disk space that the root's orphans use, in bytes. An orphan is a volume's data that has no PersistentVolume.",
+					used.Orphans)
 				gauge("orphan_volumes", "Number of orphans in the root.", used.OrphanItems)
 			}
 		}
@@ -121,11 +139,16 @@ func (t *Tracker) Gauges(leads func() bool) prometheus.CollectorFunc {
 			if claim == nil || known.root == nil {
 				continue
 			}
-			gauge := gauges(out, prometheus.Labels{"namespace": claim.Namespace, "persistentvolumeclaim": claim.Name, "persistentvolume": pv.Name})
+			gauge := gauges(out,
+				prometheus.Labels{
+					"namespace": claim.Namespace, "persistentvolumeclaim": claim.Name, "persistentvolume": pv.Name,
+				})
 			gauge("volume_requested_bytes", "Storage that the claim requests, in bytes.", volume.Bytes(claim.Request))
 			if known.usage != nil && known.usage.Known() {
-				gauge("volume_used_bytes", "Space that the claim's volume used when it was last measured, in bytes.", known.usage.Bytes)
-				gauge("volume_used_inodes", "Number of inodes that the claim's volume used when it was last measured.", known.usage.Inodes)
+				gauge("volume_used_bytes", "Space that the claim's volume used when it was last measured, in bytes.",
+					known.usage.Bytes)
+				gauge("volume_used_inodes", "Number of inodes that the claim's volume used when it was last measured.",
+					known.usage.Inodes)
 			}
 		}
 	}

@@ -39,7 +39,8 @@ type Common struct {
 	Operations *Operations
 }
 
-// Tracker keeps the inventory up to date, one PV name at a time, so that a change costs the same however many entries there are.
+// Tracker keeps the inventory up to date, one PV name at a time, so that a change costs the same however many entries
+// there are.
 type Tracker struct {
 	Common
 	Meter *Meter
@@ -136,7 +137,8 @@ func (t *Tracker) update(name string) {
 	var where target
 	var entries []protocol.Leftover
 	for _, left := range t.Leftovers.Named(name) {
-		where, entries = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == ""}, append(entries, t.Leftovers.Entry(left))
+		where, entries = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == ""},
+			append(entries, t.Leftovers.Entry(left))
 	}
 	var claim *volume.Claim // which is warned of the problems of root
 	var root *roots.Root
@@ -146,7 +148,9 @@ func (t *Tracker) update(name string) {
 		location := t.Locate(pv)
 		root = t.Roots.Containing(pv.Dir)
 		if location.Responsible() && location != view.OtherNode && root.Store() != nil {
-			where = target{root: root, path: root.Relative(pv.Dir), otherRoot: location == view.OtherRoot, sized: pv.IsSized()}
+			where = target{
+				root: root, path: root.Relative(pv.Dir), otherRoot: location == view.OtherRoot, sized: pv.IsSized(),
+			}
 		}
 		// A root that hangs may never have been opened, and then nothing in it is measured.
 		if where.root != nil || location == view.Here && t.Roots.AnyHangs() {

@@ -46,17 +46,20 @@ func TestADeletionChangesOneShardOnce(t *testing.T) {
 		last = n.Bound(fmt.Sprint("db-", i))
 		tracker.measure(last.Name)
 	}
-	if all := tracker.Inventory.All(); len(all.Volumes) != 70 || all.Volumes[last.Name].Inodes != 2 || tracker.changedShards() != 2 {
+	if all := tracker.Inventory.All(); len(all.Volumes) != 70 || all.Volumes[last.Name].Inodes != 2 ||
+		tracker.changedShards() != 2 {
 		t.Fatalf("got %+v", all)
 	}
 	tracker.update(n.Trash(last).Name)
-	if all := tracker.Inventory.All(); len(all.Volumes) != 69 || len(all.Leftovers) != 1 || all.Leftovers[0].Usage == nil || tracker.changedShards() != 1 {
+	if all := tracker.Inventory.All(); len(all.Volumes) != 69 || len(all.Leftovers) != 1 ||
+		all.Leftovers[0].Usage == nil || tracker.changedShards() != 1 {
 		t.Fatalf("got %+v", all)
 	}
 	item := n.Store.Trashed()[0]
 	before := tracker.Meter.TrashUsage(item)
 	tracker.measure(last.Name)
-	if after := tracker.Meter.TrashUsage(item); before.Inodes != 0 || after.Inodes != 2 || tracker.changedShards() != 0 {
+	if after := tracker.Meter.TrashUsage(item); before.Inodes != 0 || after.Inodes != 2 ||
+		tracker.changedShards() != 0 {
 		t.Errorf("measuring the trash gave %v and then %v, or changed a shard", before, after)
 	}
 }
@@ -65,7 +68,11 @@ func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
 	n, tracker := newTracker(t)
 	live := n.Bound("db")
 	tracker.Inventory.Edit(func(ledger *protocol.Ledger) {
-		ledger.Load(0, protocol.Inventory{Volumes: map[string]protocol.Usage{live.Name: {Bytes: 7}}, Leftovers: []protocol.Leftover{{Volume: "purged"}}})
+		ledger.Load(0,
+			protocol.Inventory{
+				Volumes:   map[string]protocol.Usage{live.Name: {Bytes: 7}},
+				Leftovers: []protocol.Leftover{{Volume: "purged"}},
+			})
 	})
 	names, unlisted := tracker.rescan(t.Context())
 	n.Must(unlisted)
@@ -95,7 +102,9 @@ func TestAMissingDirectoryIsNoticedBetweenRounds(t *testing.T) {
 	tracker.measure(measured.Name)
 	tracker.update(unmeasured.Name)
 	for _, pv := range []*volume.PV{measured, unmeasured} {
-		for _, step := range []struct{ from, to, want string }{{pv.Dir, pv.Dir + ".away", protocol.Missing}, {pv.Dir + ".away", pv.Dir, ""}} {
+		for _, step := range []struct{ from, to, want string }{
+			{pv.Dir, pv.Dir + ".away", protocol.Missing}, {pv.Dir + ".away", pv.Dir, ""},
+		} {
 			n.Must(os.Rename(step.from, step.to))
 			tracker.Meter.checkDirectories(t.Context(), n.Root)
 			tracker.update(pv.Name)

@@ -50,7 +50,8 @@ type Publisher struct {
 func NewPublisher(env *Env, changed func()) *Publisher {
 	p := &Publisher{Env: env, Due: make(Signal, 1), changed: changed, declined: map[string]*declined{}}
 	p.objects = p.API.Informer(kube.Source{
-		Resource: "csistoragecapacities", Namespace: p.API.Namespaces.Reports(), Labels: nodeLabel + "=" + protocol.ShardOwner(p.ThisNode.Name),
+		Resource: "csistoragecapacities", Namespace: p.API.Namespaces.Reports(),
+		Labels: nodeLabel + "=" + protocol.ShardOwner(p.ThisNode.Name),
 	})
 	p.offers.Store(&map[string]protocol.Offer{})
 	return p
@@ -101,9 +102,12 @@ func (p *Publisher) Publish(ctx context.Context) {
 		if !offer.IsWithdrawn() {
 			object := newObject(node, class.Name, offer.Room, min(offer.Largest, limit))
 			err := p.write(ctx, object)
-			if errs = append(errs, err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-				offer = withdrawn(volume.Problemf(volume.CodeRejectedByAPI, "The API server rejected the CSIStorageCapacity of node %s: %v.", node.Name, err).
-					WithCure("Check the cluster's admission rules and the provisioner's permissions. The agent keeps trying."))
+			if errs = append(errs, err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) ||
+				apierrors.IsBadRequest(err) {
+				offer = withdrawn(
+					volume.Problemf(volume.CodeRejectedByAPI,
+						"The API server rejected the CSIStorageCapacity of node %s: %v.", node.Name, err).
+						WithCure("Check the cluster's admission rules and the provisioner's permissions. The agent keeps trying."))
 			} else {
 				wanted.Insert(object.Name)
 			}
@@ -166,8 +170,12 @@ func newObject(node *v1.Node, class string, room, largest int64) *storagev1.CSIS
 			Name: protocol.CapacityName(node.Name, class), OwnerReferences: protocol.OwnedBy(node),
 			Labels: labels.Merge(protocol.Labels(), labels.Set{nodeLabel: protocol.ShardOwner(node.Name)}),
 		},
-		StorageClassName: class, NodeTopology: &metav1.LabelSelector{MatchLabels: map[string]string{v1.LabelHostname: node.Labels[v1.LabelHostname]}},
-		Capacity: resource.NewQuantity(room, resource.BinarySI), MaximumVolumeSize: resource.NewQuantity(largest, resource.BinarySI),
+		StorageClassName: class,
+		NodeTopology: &metav1.LabelSelector{
+			MatchLabels: map[string]string{v1.LabelHostname: node.Labels[v1.LabelHostname]},
+		},
+		Capacity:          resource.NewQuantity(room, resource.BinarySI),
+		MaximumVolumeSize: resource.NewQuantity(largest, resource.BinarySI),
 	}
 }
 
@@ -178,7 +186,8 @@ func (p *Publisher) write(ctx context.Context, wanted *storagev1.CSIStorageCapac
 	case seen == nil:
 
 	case seen.StorageClassName != wanted.StorageClassName || !same(seen.NodeTopology, wanted.NodeTopology):
-		return p.API.DeleteCapacity(ctx, wanted.Name) // those fields cannot be changed, so the next round creates it again
+		// those fields cannot be changed, so the next round creates it again
+		return p.API.DeleteCapacity(ctx, wanted.Name)
 	case same(seen.Capacity, wanted.Capacity) && same(seen.MaximumVolumeSize, wanted.MaximumVolumeSize) &&
 		kube.HasMetadata(seen, wanted):
 		return nil

@@ -79,14 +79,17 @@ func (r *Root) Explain(err error, own ...Explanation) error {
 	if _, isExplained := errors.AsType[volume.Problem](err); isExplained || err == nil {
 		return err
 	} else if unsupported, ok := errors.AsType[image.UnsupportedError](err); ok {
-		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node), unsupported.Lacks).WithCure("%s", unsupported.Cure)
+		return volume.Problemf(volume.CodeNodeLacksSupport, "%s %s.", strings.TrimSpace("Node "+r.node),
+			unsupported.Lacks).WithCure("%s", unsupported.Cure)
 	} else if errors.Is(err, store.ErrBusy) && r.IsShared() {
-		return volume.Problemf(volume.CodeRootFailed, "The %s is still locked by an agent that has lost its Lease, or by an agent of another cluster.", r).
+		return volume.Problemf(volume.CodeRootFailed,
+			"The %s is still locked by an agent that has lost its Lease, or by an agent of another cluster.", r).
 			WithCure("Stop that agent if it is paused. If its node has failed, an NFSv4 server frees the lock after about 90 seconds, and an NFSv3 server when the node has rebooted.")
 	}
 	for _, e := range slices.Concat(own, explanations) {
 		if IsAny(err, e.errs...) {
-			fill := strings.NewReplacer("{root}", r.String(), "{error}", err.Error(), "{free}", r.FreeSpaceCure()).Replace
+			fill := strings.NewReplacer("{root}", r.String(), "{error}", err.Error(), "{free}",
+				r.FreeSpaceCure()).Replace
 			return volume.Problem{Code: e.code, Cause: fill(e.cause), Cure: fill(e.cure)}
 		}
 	}

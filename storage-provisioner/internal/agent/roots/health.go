@@ -99,7 +99,10 @@ func (r *Root) LastDisk() protocol.Disk {
 func readDisk(path string) protocol.Disk {
 	safefs.BeforeAccess(path)
 	found, err := safefs.FilesystemAt(path)
-	disk := protocol.Disk{Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes, SharesBlocks: found.SharesBlocks}
+	disk := protocol.Disk{
+		Size: found.Size, Used: found.Used, Free: found.Free, Inodes: found.Inodes, FreeInodes: found.FreeInodes,
+		SharesBlocks: found.SharesBlocks,
+	}
 	// Not every container runtime uses overlayfs, but every pod has this variable.
 	inContainer := found.Overlay || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
 	if err == nil && inContainer && safefs.OnTopMount(path) {

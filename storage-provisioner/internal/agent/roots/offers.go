@@ -52,7 +52,8 @@ func isWorthWriting(published, now protocol.Offer, waiting []volume.Image) bool 
 // A node on which a claim has failed offers less than the claim's request for a while, so that the scheduler tries
 // the other nodes.
 const (
-	// declineTime is how long that lasts once the claim has stopped moving. The scheduler tries again within 11 seconds.
+	// declineTime is how long that lasts once the claim has stopped moving. The scheduler tries again within 11
+	// seconds.
 	declineTime = 15 * time.Second
 	// againPause slows down a claim that is sent straight back, as one is whose pod has a nodeName.
 	againPause = time.Second

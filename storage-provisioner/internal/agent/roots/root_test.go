@@ -32,15 +32,19 @@ func TestARootThatIsReplacedIsOpenedAgain(t *testing.T) {
 	if err := os.Remove(root.Path); err != nil {
 		t.Fatal(err)
 	}
-	if status := root.Check(); status.Code != "" || root.Store().ID() == first.ID() || !root.IsMissing(root.Path+"/shop/db") {
+	if status := root.Check(); status.Code != "" || root.Store().ID() == first.ID() ||
+		!root.IsMissing(root.Path+"/shop/db") {
 		t.Errorf("with a new root, got %+v", status)
 	}
 }
 
 func TestExplainGivesACodeAndACure(t *testing.T) {
 	root := newRoot(t)
-	for err, want := range map[error]volume.Code{unix.EDQUOT: volume.CodeRootFull, unix.EROFS: volume.CodeRootFailed, unix.EIO: volume.CodeRootFailed} {
-		if got := volume.AsProblem(root.Explain(err)); got.Code != want || got.Cure == "" || !strings.Contains(got.Cause, "on node n1") {
+	for err, want := range map[error]volume.Code{
+		unix.EDQUOT: volume.CodeRootFull, unix.EROFS: volume.CodeRootFailed, unix.EIO: volume.CodeRootFailed,
+	} {
+		if got := volume.AsProblem(root.Explain(err)); got.Code != want || got.Cure == "" ||
+			!strings.Contains(got.Cause, "on node n1") {
 			t.Errorf("%v: got %#v", err, got)
 		}
 	}

@@ -45,7 +45,9 @@ func NewSet(paths []string, node string, host image.Host, retention string, chan
 func (s *Set) AwaitLock(ctx context.Context) {
 	first := s.All[0]
 	_ = first.Await(ctx, func() error {
-		_, err := kube.Retry(ctx, "lock the root", kube.FirstRetryPause, func(err error) bool { return errors.Is(err, store.ErrBusy) }, first.open)
+		_, err := kube.Retry(ctx, "lock the root", kube.FirstRetryPause, func(err error) bool {
+			return errors.Is(err, store.ErrBusy)
+		}, first.open)
 		return err
 	})
 }

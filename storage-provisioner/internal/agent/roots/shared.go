@@ -29,8 +29,8 @@ type Term struct {
 // The shared root is a root that is open only while this agent wins an election. These methods of Set are all that the
 // rest of the agent needs for that, and they do nothing if there is no shared root.
 
-// Share adds the shared root of api.Setup, and makes no API call. Call it before the set is used. identity is the agent's
-// in its elections.
+// Share adds the shared root of api.Setup, and makes no API call. Call it before the set is used. identity is the
+// agent's in its elections.
 func (s *Set) Share(api *kube.API, identity string) {
 	if api.Setup.SharedRoot == "" {
 		return
@@ -38,7 +38,8 @@ func (s *Set) Share(api *kube.API, identity string) {
 	first := s.All[0]
 	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: make(Signal, 1)}
 	m.lease = election.NewLease(api, protocol.SharedLeaseName, identity, m.wake.Wake)
-	s.manager, s.shared = m, &Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: make(Signal, 1), term: m.term}
+	s.manager, s.shared = m,
+		&Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: make(Signal, 1), term: m.term}
 	s.All = append(s.All, s.shared)
 }
 
@@ -51,7 +52,10 @@ func (s *Set) NewInformers() []kube.Informer {
 	if m == nil {
 		return nil
 	}
-	m.remembered = m.api.Informer(kube.Source{Resource: "configmaps", Namespace: m.api.Namespaces.Reports(), Fields: kube.Named(protocol.SharedRootName)})
+	m.remembered = m.api.Informer(
+		kube.Source{
+			Resource: "configmaps", Namespace: m.api.Namespaces.Reports(), Fields: kube.Named(protocol.SharedRootName),
+		})
 	return []kube.Informer{m.lease.Informer, m.remembered}
 }
 
@@ -71,13 +75,14 @@ func (s *Set) Holder() (node, renewal string) {
 	return s.manager.lease.Holder()
 }
 
-// AwaitOpen waits a little for the shared root to be opened if its Lease names this agent, as it does just after a restart.
-// Commands then send their requests for that root here.
+// AwaitOpen waits a little for the shared root to be opened if its Lease names this agent, as it does just after a
+// restart. Commands then send their requests for that root here.
 func (s *Set) AwaitOpen(ctx context.Context) {
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.Check, true, func(context.Context) (bool, error) {
-		holder, _ := s.Holder()
-		return s.manager == nil || holder != s.manager.node || s.shared.Store() != nil, nil
-	})
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.Check, true,
+		func(context.Context) (bool, error) {
+			holder, _ := s.Holder()
+			return s.manager == nil || holder != s.manager.node || s.shared.Store() != nil, nil
+		})
 }
 
 // Elected opens and returns the store that this agent has by winning the election, or nil.
@@ -93,7 +98,8 @@ func (s *Set) Elected(ctx context.Context) *store.Store {
 func (s *Set) Describe(listed *store.Store) (disks []protocol.Disk, problem volume.Problem) {
 	for _, root := range s.All {
 		disk := root.LastDisk()
-		if isKnown := disk.Problem.Code != "" || listed != nil && root.Store() == listed; !root.IsShared() || root.IsMine() && isKnown {
+		if isKnown := disk.Problem.Code != "" || listed != nil && root.Store() == listed; !root.IsShared() ||
+			root.IsMine() && isKnown {
 			disks = append(disks, disk)
 		}
 	}
@@ -109,7 +115,8 @@ func (r *Root) IsShared() bool { return r != nil && r.term != nil }
 // IsMine reports whether this agent may touch the root right now. r may be nil.
 func (r *Root) IsMine() bool { return r != nil && (r.term == nil || r.term() != Term{}) }
 
-// openShared gives a store that works for one Term. Another agent may change the root between two, so the records are read again.
+// openShared gives a store that works for one Term. Another agent may change the root between two, so the records are
+// read again.
 func (r *Root) openShared() (*store.Store, error) {
 	term := r.term()
 	guard := func() error {
@@ -132,15 +139,19 @@ func (r *Root) endTerm() {
 	}
 }
 
-// AccessFor returns the mode and the owner that a class asks for, or a Problem if a shared root is known not to keep them.
+// AccessFor returns the mode and the owner that a class asks for, or a Problem if a shared root is known not to keep
+// them.
 func (r *Root) AccessFor(request volume.Request, opened *store.Store) (access image.Access, err error) {
 	access.Mode, access.UID, access.GID = request.Access()
 	switch {
 	case (access.UID != -1 || access.GID != -1) && slices.Contains(opened.Lacks(), safefs.Owners):
-		err = volume.Problemf(volume.CodeInvalidClass, "The class sets uid or gid, but the %s does not let the agent change a file's owner. NFS with root_squash is a common cause.", r).
+		err = volume.Problemf(volume.CodeInvalidClass,
+			"The class sets uid or gid, but the %s does not let the agent change a file's owner. NFS with root_squash is a common cause.",
+			r).
 			WithCure("Export the storage with no_root_squash and restart the agents, or recreate the StorageClass without those parameters.")
 	case request.SetsMode() && slices.Contains(opened.Lacks(), safefs.Modes):
-		err = volume.Problemf(volume.CodeInvalidClass, "The class sets a mode, but the filesystem of the %s does not store file modes.", r).
+		err = volume.Problemf(volume.CodeInvalidClass,
+			"The class sets a mode, but the filesystem of the %s does not store file modes.", r).
 			WithCure("Set the mode in the storage's mount options, and recreate the StorageClass without that parameter.")
 	}
 	return access, err

@@ -127,7 +127,8 @@ func (m *manager) manage(ctx context.Context, root *Root, termChanged func()) {
 	}
 }
 
-// rememberFromPVs is for a cluster whose ConfigMap is gone, as after an uninstallation. It returns errTooEarly until the cache has the ID again.
+// rememberFromPVs is for a cluster whose ConfigMap is gone, as after an uninstallation. It returns errTooEarly until
+// the cache has the ID again.
 func (m *manager) rememberFromPVs(ctx context.Context, caches *kube.Caches) error {
 	seen := m.rememberedObject()
 	if protocol.IsAboutSharedRoot(seen, m.path) {

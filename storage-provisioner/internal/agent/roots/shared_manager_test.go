@@ -309,7 +309,8 @@ func TestAgentWarnsOnceAndWithdrawsWhileItsStorageFails(t *testing.T) {
 			}
 			repair()
 			if settle(); !a.manages(id) || a.term() == before || a.lastProblem().Code != "" {
-				c.Errorf("after the repair, term %v follows %v, and the problem is %q", a.term(), before, a.lastProblem())
+				c.Errorf("after the repair, term %v follows %v, and the problem is %q",
+					a.term(), before, a.lastProblem())
 			}
 			if count := len(a.events); count != 1 || !strings.Contains(<-a.events, tc.reason) {
 				c.Errorf("got %d warnings, want one with the reason %s", count, tc.reason)

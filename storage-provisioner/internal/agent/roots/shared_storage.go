@@ -20,10 +20,12 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// startGrace is how long an agent waits for the agents of other nodes, before it reports that only it has seen its folder.
+// startGrace is how long an agent waits for the agents of other nodes, before it reports that only it has seen its
+// folder.
 const startGrace = 10 * time.Second
 
-const mountCure = "Mount the storage on that node. If the problem continues, restart the node's agent. If the node should not have the shared root, run `kubectl label node %s " + volume.LabelNoSharedRoot + "=true`."
+const mountCure = "Mount the storage on that node. If the problem continues, restart the node's agent. " +
+	"If the node should not have the shared root, run `kubectl label node %s " + volume.LabelNoSharedRoot + "=true`."
 
 // These keep the agent out of the election, and are no fault.
 var (
@@ -44,7 +46,8 @@ func (m *manager) checkStorage(ctx context.Context, node volume.Node) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case !finished, errors.Is(err, timers.ErrUnresponsive):
-		err = volume.Problemf(volume.CodeRootUnresponsive, "The shared root %q does not respond on node %s.", m.path, m.node).
+		err = volume.Problemf(volume.CodeRootUnresponsive, "The shared root %q does not respond on node %s.",
+			m.path, m.node).
 			WithCure("Check the file server, that node's network and its kernel log.")
 	}
 	m.mayRemember.Store(err == nil && remembered == "")
@@ -64,8 +67,11 @@ func (m *manager) checkFolder(ctx context.Context, remembered string) error {
 		if found != "" {
 			cause = "on node %s is not the storage that the rest of the cluster uses"
 		}
-		return volume.Problemf(volume.CodeSharedRootNotMounted, "The shared root %q "+cause+", so pods on that node cannot mount shared volumes.", m.path, m.node).
-			WithCure(mountCure, m.node).WithCure("If you have replaced the storage permanently, run `%s`.", protocol.ForgetSharedRoot(m.api.Namespaces))
+		return volume.Problemf(volume.CodeSharedRootNotMounted,
+			"The shared root %q "+cause+", so pods on that node cannot mount shared volumes.", m.path, m.node).
+			WithCure(mountCure, m.node).
+			WithCure("If you have replaced the storage permanently, run `%s`.",
+				protocol.ForgetSharedRoot(m.api.Namespaces))
 	}
 	if err := unix.Access(m.path, unix.W_OK); err != nil {
 		return m.unusable(err)
@@ -76,9 +82,11 @@ func (m *manager) checkFolder(ctx context.Context, remembered string) error {
 }
 
 func (m *manager) unusable(err error) error {
-	problem := volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).", m.path, m.node, err)
+	problem := volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).",
+		m.path, m.node, err)
 	if IsAny(err, fs.ErrPermission, unix.EROFS) {
-		return problem.WithCure("Mount the storage on that node so that the user root can write to it. With root_squash, change the directory's owner to the user that root is mapped to.")
+		return problem.WithCure(
+			"Mount the storage on that node so that the user root can write to it. With root_squash, change the directory's owner to the user that root is mapped to.")
 	}
 	return problem.WithCure("Fix that error, or mount the storage again. The agent keeps trying.")
 }
@@ -97,11 +105,17 @@ func (m *manager) checkIsShared(ctx context.Context) error {
 		return err
 	}
 	others := slices.DeleteFunc(nodes.Items, func(node v1.Node) bool { return node.Name == m.node })
-	if len(others) == 0 || slices.ContainsFunc(others, func(node v1.Node) bool { return store.HasMarker(m.path, protocol.ShardOwner(node.Name)) }) {
+	if len(others) == 0 ||
+		slices.ContainsFunc(others, func(node v1.Node) bool {
+			return store.HasMarker(m.path, protocol.ShardOwner(node.Name))
+		}) {
 		return nil
 	} else if m.aloneSince = cmp.Or(m.aloneSince, time.Now()); time.Since(m.aloneSince) < startGrace {
 		return errTooEarly
 	}
-	return volume.Problemf(volume.CodeSharedRootNotMounted, "The shared root %q has not been set up by node %s, because no agent on another node sees the same directory at that path.", m.path, m.node).
-		WithCure("Mount the same storage at that path on every node, and start the agents. If a node should not have the shared root, give that node the label %s=true.", volume.LabelNoSharedRoot)
+	return volume.Problemf(volume.CodeSharedRootNotMounted,
+		"The shared root %q has not been set up by node %s, because no agent on another node sees the same directory at that path.",
+		m.path, m.node).
+		WithCure("Mount the same storage at that path on every node, and start the agents. If a node should not have the shared root, give that node the label %s=true.",
+			volume.LabelNoSharedRoot)
 }

@@ -32,7 +32,8 @@ func TestARootThatHangsIsNotTakenToBeEmpty(t *testing.T) {
 		root := set.All[0]
 		for _, listed := range []bool{false, true} {
 			respond := hang(root)
-			if err := set.CheckListed(t.Context()); (err == nil) != listed || !root.Disk().Hangs() || root.Problem().Code != volume.CodeRootUnresponsive {
+			if err := set.CheckListed(t.Context()); (err == nil) != listed || !root.Disk().Hangs() ||
+				root.Problem().Code != volume.CodeRootUnresponsive {
 				t.Errorf("listed before %v: got %v and %+v", listed, err, root.Disk())
 			}
 			respond()
@@ -44,11 +45,14 @@ func TestARootThatHangsIsNotTakenToBeEmpty(t *testing.T) {
 }
 
 func TestOnlyAnEmptyRootIsMadePrivate(t *testing.T) {
-	for content, want := range map[string]os.FileMode{"": 0o700, "lost+found": 0o700, "shop": 0o755, ".storage-provisioner": 0o755} {
+	for content, want := range map[string]os.FileMode{
+		"": 0o700, "lost+found": 0o700, "shop": 0o755, ".storage-provisioner": 0o755,
+	} {
 		root := newRoot(t)
 		err := errors.Join(os.MkdirAll(filepath.Join(root.Path, content), 0o700), os.Chmod(root.Path, 0o755))
 		root.Check()
-		if info, statErr := os.Stat(root.Path); errors.Join(err, statErr) != nil || info.Mode().Perm() != want || root.Disk().OpenToAll != (want == 0o755) {
+		if info, statErr := os.Stat(root.Path); errors.Join(err, statErr) != nil || info.Mode().Perm() != want ||
+			root.Disk().OpenToAll != (want == 0o755) {
 			t.Errorf("with %q: got %v, %v, %+v", content, info.Mode(), err, root.Disk())
 		}
 	}

@@ -40,10 +40,12 @@ func minikubeRootVanishes() bool {
 // the drivers none and ssh. A pod's host path is always a mount, but then its source is dir itself.
 func hasLastingMount(mountinfo, dir string) (lasts bool) {
 	for line := range strings.Lines(mountinfo) {
-		// The fourth field is the source's path in its filesystem, with any btrfs subvolume, and the fifth is the mount point.
+		// The fourth field is the source's path in its filesystem, with any btrfs subvolume, and the fifth is the mount
+		// point.
 		if fields := strings.Fields(line); len(fields) > 4 && fields[4] == dir {
 			_, subvolume, _ := strings.Cut(fields[len(fields)-1], ",subvol=")
-			lasts = fields[3] != path.Join(subvolume, dir) && !strings.Contains(line, " - tmpfs ") // the last mount covers the others
+			// the last mount covers the others
+			lasts = fields[3] != path.Join(subvolume, dir) && !strings.Contains(line, " - tmpfs ")
 		}
 	}
 	return lasts

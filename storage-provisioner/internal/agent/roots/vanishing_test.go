@@ -17,7 +17,8 @@ func TestWhereMinikubesRootLasts(t *testing.T) {
 	onBtrfs := func(source string) string {
 		return strings.TrimSpace(mount(source, dir, "btrfs")) + ",subvolid=256,subvol=/@\n"
 	}
-	onVM, inDocker := mount("/hostpath-provisioner", dir, "ext4"), mount("/var/lib/docker/volumes/m/_data"+dir, dir, "xfs")
+	onVM, inDocker := mount("/hostpath-provisioner", dir, "ext4"),
+		mount("/var/lib/docker/volumes/m/_data"+dir, dir, "xfs")
 	for name, c := range map[string]struct {
 		mounts string
 		want   bool

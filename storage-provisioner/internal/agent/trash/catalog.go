@@ -97,7 +97,9 @@ func (c *Catalog) Matching(namespace, name string) (found []Leftover) {
 }
 
 func (c *Catalog) isOrphan(root *roots.Root, stored store.Leftover) bool {
-	if c.IsReferenced(stored.Volume) || stored.Unrecorded && stored.Claim.Namespace != "" && len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
+	if c.IsReferenced(stored.Volume) ||
+		stored.Unrecorded && stored.Claim.Namespace != "" &&
+			len(validation.IsDNS1123Label(stored.Claim.Namespace)) > 0 {
 		return false
 	}
 	return stored.Path == "" || c.PVUsing(path.Join(root.Path, stored.Path)) == nil
@@ -111,11 +113,14 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 	case stored.Unrecorded && stored.Claim.Namespace == "":
 		left.ownerUnknown = true
 		left.NotRestorable = fmt.Sprintf("The directory's name does not say which namespace it belongs to. "+
-			"On its node, rename %q so that the name ends in _NAMESPACE_CLAIM, or delete the directory yourself.", left.dir())
+			"On its node, rename %q so that the name ends in _NAMESPACE_CLAIM, or delete the directory yourself.",
+			left.dir())
 	case stored.Unrecorded && strings.Contains(stored.Path, "/") && c.hasOpaquePaths(root):
 		left.ownerUnknown = true
-		left.NotRestorable = fmt.Sprintf("A pathPattern of local-path-provisioner may have created %q, so it is not known which directories in it are volumes, or which namespaces they belong to. "+
-			"To restore a volume, move its directory on the node to %q. You can use any digits in place of the zeros.", left.dir(), root.Path+"/pvc-00000000-0000-0000-0000-000000000000_NAMESPACE_CLAIM")
+		left.NotRestorable = fmt.Sprintf(
+			"A pathPattern of local-path-provisioner may have created %q, so it is not known which directories in it are volumes, or which namespaces they belong to. "+
+				"To restore a volume, move its directory on the node to %q. You can use any digits in place of the zeros.",
+			left.dir(), root.Path+"/pvc-00000000-0000-0000-0000-000000000000_NAMESPACE_CLAIM")
 	case stored.Item != "" && left.referrers == referrers{} && !stored.Referenced:
 		began := slices.MaxFunc([]time.Time{stored.Deleted, stored.ReferencedUntil}, time.Time.Compare)
 		if stored.Retention == "" {
@@ -123,12 +128,15 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 		}
 		left.Expires = volume.Expiry(began, cmp.Or(retentionOf(stored), root.Retention))
 	case stored.Item == "" && lost != "":
-		left.NotRestorable = fmt.Sprintf("Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first. The data is kept.", lost)
+		left.NotRestorable = fmt.Sprintf(
+			"Claim %s has lost its PV, but a pod may still be using the data. Delete that claim first. The data is kept.",
+			lost)
 	}
 	return left
 }
 
-// hasOpaquePaths reports whether volume.HasOpaquePaths is true of a class that has been taken over, and if that may have used a root.
+// hasOpaquePaths reports whether volume.HasOpaquePaths is true of a class that has been taken over, and if that may
+// have used a root.
 func (c *Catalog) hasOpaquePaths(root *roots.Root) bool {
 	return len(c.Setup.AlsoServe) > 0 && root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
 		slices.ContainsFunc(kube.All[storagev1.StorageClass](c.Classes), func(class *storagev1.StorageClass) bool {
@@ -186,10 +194,14 @@ func (c *Catalog) Entry(left Leftover) protocol.Leftover {
 func (l Leftover) entry() protocol.Leftover {
 	claim := l.Claim
 	return protocol.Leftover{
-		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size, Modes: claim.AccessModes,
-		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
-		Image: volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
-		Created: l.Created, Claimed: l.Claimed(), Deleted: l.Deleted.Truncate(time.Second), Expires: l.Expires.Truncate(time.Second),
-		Empty: l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.referrers.pv, Superseded: protocol.Superseded(l.Superseded),
+		Volume: l.Volume, Namespace: claim.Namespace, Claim: claim.Name, Class: claim.Class, Size: claim.Size,
+		Modes:   claim.AccessModes,
+		CloneOf: claim.CloneOf, ClassInAnnotation: claim.ClassInAnnotation,
+		DataSourceRef: (*v1.TypedObjectReference)(claim.DataSourceRef),
+		Image:         volume.Image(l.Image), Path: l.dir(), NotRestorable: l.NotRestorable,
+		Created: l.Created, Claimed: l.Claimed(), Deleted: l.Deleted.Truncate(time.Second),
+		Expires: l.Expires.Truncate(time.Second),
+		Empty:   l.Empty, OwnerUnknown: l.ownerUnknown, Shared: l.Root.IsShared(), HeldByPV: l.referrers.pv,
+		Superseded: protocol.Superseded(l.Superseded),
 	}
 }

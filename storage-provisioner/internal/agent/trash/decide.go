@@ -4,8 +4,9 @@ package trash
 
 // Facts is everything that Decide knows about one leftover.
 type Facts struct {
-	Occasion     Occasion
-	Unrestorable bool // its record cannot be used, its owner is unknown, or it is an orphan that a Lost claim may be using
+	Occasion Occasion
+	// its record cannot be used, its owner is unknown, or it is an orphan that a Lost claim may be using
+	Unrestorable bool
 
 	// These are for the trash.
 	Referenced       bool // a PV or a Lost claim refers to the data

@@ -37,7 +37,8 @@ func TestNoFactsPurgeDataThatSomethingNeeds(t *testing.T) {
 			for i, flag := range flags {
 				*flag = bits>>i&1 == 1
 			}
-			isNeeded := f.Unrestorable || f.Referenced || f.Overlapped || f.BeingCopied || f.MayHaveRecord || f.Reused || f.MayBeNew || f.HasPV
+			isNeeded := f.Unrestorable || f.Referenced || f.Overlapped || f.BeingCopied || f.MayHaveRecord ||
+				f.Reused || f.MayBeNew || f.HasPV
 			isDue := map[Occasion]bool{
 				OnSweep:    f.Expired && f.Confirmed && !f.Wanted && !f.RecordIsBehind,
 				OnFullDisk: f.DefaultRetention && !f.Wanted && !f.RecordIsBehind,

@@ -25,7 +25,8 @@ func (c *Catalog) observe(left Leftover, occasion Occasion) Facts {
 		f.DefaultRetention = retentionOf(left.Leftover) == volume.DefaultRetention
 	} else if dir := left.dir(); dir != "" {
 		f.Overlapped, f.BeingCopied = len(c.Overlapping(dir)) > 0, c.Roots.IsCloneSource(left.Volume)
-		f.MayHaveRecord, f.Reused = left.Unrecorded && opened.HasPathlessRecord(), left.NeverDelete && !left.Root.IsMissing(dir)
+		f.MayHaveRecord, f.Reused = left.Unrecorded && opened.HasPathlessRecord(), left.NeverDelete &&
+			!left.Root.IsMissing(dir)
 	}
 	return f
 }
@@ -37,7 +38,8 @@ func (f *Facts) confirm(left Leftover, pv *volume.PV) {
 
 // Discard has a leftover purged now.
 func (c *Catalog) Discard(ctx context.Context, name string) error {
-	nothing := volume.Problemf(volume.CodeNothingToDiscard, "Volume %s is no longer in the trash or an orphan, so nothing was discarded.", text.Quote(name)).
+	nothing := volume.Problemf(volume.CodeNothingToDiscard,
+		"Volume %s is no longer in the trash or an orphan, so nothing was discarded.", text.Quote(name)).
 		WithCure("It may have just been restored. Run `storage-provisioner volumes -A` to list the volumes.")
 	found := c.Named(name)
 	if len(found) == 0 {
@@ -45,7 +47,8 @@ func (c *Catalog) Discard(ctx context.Context, name string) error {
 	}
 	root := found[0].Root
 	if err := root.CheckResponsive(); err != nil {
-		return err // otherwise the request would wait for the lock on the root's ownership, and be carried out at some later time
+		// otherwise the request would wait for the lock on the root's ownership, and be carried out at some later time
+		return err
 	}
 	pv, err := c.ReadPV(ctx, name)
 	if err != nil {
@@ -61,9 +64,11 @@ func (c *Catalog) Discard(ctx context.Context, name string) error {
 	facts := c.observe(left, OnRequest)
 	facts.confirm(left, pv)
 	isYielded := func(provisioner string) bool { return !c.MayServe(provisioner) }
-	facts.MayBeNew = left.Unrecorded && (isYielded(volume.MinikubeProvisioner) || slices.ContainsFunc(c.Setup.AlsoServe, isYielded))
+	facts.MayBeNew = left.Unrecorded &&
+		(isYielded(volume.MinikubeProvisioner) || slices.ContainsFunc(c.Setup.AlsoServe, isYielded))
 	if verdict := Decide(facts); verdict != Purge {
-		return volume.Problemf(volume.CodeDataInUse, "%s cannot be discarded.", name).WithCure("%s", c.explain(left, verdict))
+		return volume.Problemf(volume.CodeDataInUse, "%s cannot be discarded.", name).
+			WithCure("%s", c.explain(left, verdict))
 	}
 	opened, err := root.Open()
 	if err == nil {
@@ -72,13 +77,15 @@ func (c *Catalog) Discard(ctx context.Context, name string) error {
 	if errors.Is(err, store.ErrGone) {
 		return nothing
 	} else if err == nil {
-		klog.InfoS("Discarded a volume at a user's request", "pv", name, "namespace", left.Claim.Namespace, "claim", left.Claim.Name)
+		klog.InfoS("Discarded a volume at a user's request",
+			"pv", name, "namespace", left.Claim.Namespace, "claim", left.Claim.Name)
 	}
 	root.Sweeps.Wake()
 	return root.Explain(err)
 }
 
-// explain says why a user may not discard a leftover, and what to do about that. It returns "" if nothing is in the way.
+// explain says why a user may not discard a leftover, and what to do about that. It returns "" if nothing is in the
+// way.
 func (c *Catalog) explain(left Leftover, verdict Verdict) string {
 	switch verdict {
 	case KeepUnrestorable:
@@ -87,14 +94,17 @@ func (c *Catalog) explain(left Leftover, verdict Verdict) string {
 		return left.referrers.reason(left.Volume)
 	case KeepOverlapped:
 		other := cmp.Or(append(c.Overlapping(left.dir()), &volume.PV{})...)
-		return fmt.Sprintf("PV %s points at %q, which overlaps this volume. Delete that PV first.", other.Name, other.Dir)
+		return fmt.Sprintf("PV %s points at %q, which overlaps this volume. Delete that PV first.",
+			other.Name, other.Dir)
 	case KeepBeingCopied:
 		return "The volume is being cloned or exported. Wait until that has finished, or delete the clone."
 	case KeepUnsure:
 		return "The directory may belong to a volume whose metadata file is damaged. The agent's log names the file. Repair or delete that file, and restart the agent."
 	case KeepReused:
-		return fmt.Sprintf("The directory %q existed before a class with reuse used it, so the agent never deletes it. "+
-			"Delete the directory on the node yourself, and then discard the volume to delete its metadata file.", left.dir())
+		return fmt.Sprintf(
+			"The directory %q existed before a class with reuse used it, so the agent never deletes it. "+
+				"Delete the directory on the node yourself, and then discard the volume to delete its metadata file.",
+			left.dir())
 	case KeepNew:
 		return "Another provisioner is running, and may have just created the directory. Stop that provisioner first."
 	case KeepForPV:

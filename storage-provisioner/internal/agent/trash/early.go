@@ -37,7 +37,9 @@ type measured struct {
 
 // toPurgeEarly returns the items that a disk cannot keep until they expire, in the order in which they should go.
 func toPurgeEarly(disk protocol.Disk, items []measured, now time.Time) []measured {
-	bytes := gauge{disk.Used, disk.Used + disk.Free, !disk.SharesBlocks, func(item measured) int64 { return item.Bytes }}
+	bytes := gauge{disk.Used, disk.Used + disk.Free, !disk.SharesBlocks, func(item measured) int64 {
+		return item.Bytes
+	}}
 	inodes := gauge{disk.Inodes - disk.FreeInodes, disk.Inodes, true, func(item measured) int64 { return item.Inodes }}
 	return append(bytes.toPurge(items, now), inodes.toPurge(items, now)...)
 }
@@ -57,12 +59,15 @@ func (g gauge) toPurge(items []measured, now time.Time) []measured {
 	items = slices.DeleteFunc(slices.Clone(items), func(item measured) bool {
 		return retentionOf(item.Leftover) != volume.DefaultRetention
 	})
-	old := slices.DeleteFunc(slices.Clone(items), func(item measured) bool { return now.Sub(item.Deleted) < minimumAge })
+	old := slices.DeleteFunc(slices.Clone(items), func(item measured) bool {
+		return now.Sub(item.Deleted) < minimumAge
+	})
 	if chosen, freed := g.largestUntil(lowOnSpace, old); g.exact && g.isWithin(lowOnSpace, freed) {
 		return chosen
 	}
 	// On a large disk, 2% is many gigabytes. Trash that is small beside the free space is not what fills the disk.
-	if chosen, freed := g.largestUntil(aboutToFill, items); freed > (g.capacity-g.used)/10 || g.isWithin(aboutToFill, freed) {
+	if chosen, freed := g.largestUntil(aboutToFill, items); freed > (g.capacity-g.used)/10 ||
+		g.isWithin(aboutToFill, freed) {
 		return chosen
 	}
 	return nil
@@ -108,8 +113,10 @@ func (s *Sweeper) purgeEarly(ctx context.Context, item measured) {
 		return
 	}
 	s.Events.Warn(volume.Meta{Name: item.Volume}, kube.ReasonPurgedEarly,
-		volume.Problemf(volume.CodeRootFull, "The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because only %s. %s",
-			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes), s.Root, disk.Left(), used.describe(disk)).
+		volume.Problemf(volume.CodeRootFull,
+			"The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because only %s. %s",
+			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes),
+			s.Root, disk.Left(), used.describe(disk)).
 			WithCure("To keep volumes in the trash until they expire, free some space on that disk, or set --trash-retention."))
 	s.purge(ctx)
 }
@@ -128,5 +135,6 @@ func (used RootUsage) describe(disk protocol.Disk) string {
 	if used.Largest != "" {
 		volumes += fmt.Sprintf(" (the largest is %s, with %s)", text.Quote(used.Largest), text.Bytes(used.LargestBytes))
 	}
-	return fmt.Sprintf("On that disk, the root's volumes used %s, its trash used %s, and other files used %s.", volumes, text.Bytes(used.Trash), text.Bytes(max(0, disk.Used-used.Volumes-used.Trash)))
+	return fmt.Sprintf("On that disk, the root's volumes used %s, its trash used %s, and other files used %s.",
+		volumes, text.Bytes(used.Trash), text.Bytes(max(0, disk.Used-used.Volumes-used.Trash)))
 }

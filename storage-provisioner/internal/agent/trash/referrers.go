@@ -55,15 +55,21 @@ func needsTrash(pv *volume.PV, opened *store.Store) bool {
 func (h referrers) reason(pvName string) string {
 	switch {
 	case h.pv:
-		return fmt.Sprintf("PV %s exists again, so its data is held in the trash. Restore the data under another name, or delete that PV and its claim.", pvName)
+		return fmt.Sprintf(
+			"PV %s exists again, so its data is held in the trash. Restore the data under another name, or delete that PV and its claim.",
+			pvName)
 	case h.lostClaim != "":
-		return fmt.Sprintf("Claim %s has lost its PV, so its data is held in the trash. Restore or delete that claim.", h.lostClaim)
+		return fmt.Sprintf("Claim %s has lost its PV, so its data is held in the trash. Restore or delete that claim.",
+			h.lostClaim)
 	case h.earlierPV != "":
-		return fmt.Sprintf("The data of %s was restored from PV %s, and a claim refers to that PV again, so the data is held in the trash. "+
-			"Restore the data under another name, or delete that claim and then restore the data.", pvName, h.earlierPV)
+		return fmt.Sprintf(
+			"The data of %s was restored from PV %s, and a claim refers to that PV again, so the data is held in the trash. "+
+				"Restore the data under another name, or delete that claim and then restore the data.",
+			pvName, h.earlierPV)
 	case h.movedPV != "":
-		return fmt.Sprintf("The node of PV %s is deleted or not Ready, so this old copy of the volume is held in the trash. "+
-			"Repair that node, restore this copy, or delete that PV and its claim.", h.movedPV)
+		return fmt.Sprintf(
+			"The node of PV %s is deleted or not Ready, so this old copy of the volume is held in the trash. "+
+				"Repair that node, restore this copy, or delete that PV and its claim.", h.movedPV)
 	}
 	return ""
 }

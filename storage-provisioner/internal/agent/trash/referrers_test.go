@@ -34,7 +34,8 @@ func TestTheOldCopyOfAMoveIsHeldWhileTheNewNodeIsLost(t *testing.T) {
 			n.Must(n.View.Nodes.GetStore().Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n2"}, Status: status}))
 		}
 		entry := catalog.Entry(catalog.Named(n.Store.Trashed()[0].Volume)[0])
-		if entry.Expires.IsZero() != c.held || (entry.HeldFor == pv.Name) != c.held || (entry.NotDiscardable != "") != c.held {
+		if entry.Expires.IsZero() != c.held || (entry.HeldFor == pv.Name) != c.held ||
+			(entry.NotDiscardable != "") != c.held {
 			t.Errorf("%s: got %+v", name, entry)
 		}
 	}

@@ -106,7 +106,8 @@ func (s *Sweeper) discardExpired(ctx context.Context, all []store.Leftover) (kep
 			kept = append(kept, measured{item, s.UsageOf(item)})
 		}
 	}
-	s.unreadable.Report(errors.Join(unreadable...), "Some volumes in the trash cannot be read, so they are never deleted")
+	s.unreadable.Report(errors.Join(unreadable...),
+		"Some volumes in the trash cannot be read, so they are never deleted")
 	return kept
 }
 

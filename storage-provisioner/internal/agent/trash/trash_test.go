@@ -23,12 +23,15 @@ import (
 
 func newCatalog(t *testing.T) (*agenttest.Node, *Catalog) {
 	n := agenttest.NewNode(t, false)
-	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) { return n.View.PV(name), nil }, View: n.View}
+	return n, &Catalog{ReadPV: func(_ context.Context, name string) (*volume.PV, error) {
+		return n.View.PV(name), nil
+	}, View: n.View}
 }
 
 func TestOnlyDataWithNoPVIsALeftover(t *testing.T) {
 	n, c := newCatalog(t)
-	live, orphan, trashed, lost := n.Bound("live"), n.Orphan(n.Bound("orphan")), n.Trash(n.Bound("trashed")), n.Bound("lost")
+	live, orphan, trashed, lost := n.Bound("live"), n.Orphan(n.Bound("orphan")), n.Trash(n.Bound("trashed")),
+		n.Bound("lost")
 	n.Must(n.View.Volumes.GetStore().Delete(lost))
 	for pv, want := range map[*volume.PV]string{live: "", orphan: "orphan", trashed: "trash", lost: "blocked"} {
 		var got string
@@ -48,7 +51,9 @@ func TestOnlyDataWithNoPVIsALeftover(t *testing.T) {
 func TestNewestStaysInItsNamespace(t *testing.T) {
 	n, c := newCatalog(t)
 	older, newer := n.Trash(n.Bound("db")), n.Trash(n.Bound("db"))
-	for query, want := range map[[2]string]string{{"shop", "db"}: newer.Name, {"shop", older.Name}: older.Name, {"bank", "db"}: "", {"bank", older.Name}: ""} {
+	for query, want := range map[[2]string]string{
+		{"shop", "db"}: newer.Name, {"shop", older.Name}: older.Name, {"bank", "db"}: "", {"bank", older.Name}: "",
+	} {
 		if got := append(c.Matching(query[0], query[1]), Leftover{})[0]; got.Volume != want {
 			t.Errorf("%q: got %q, want %q", query, got.Volume, want)
 		}
@@ -60,7 +65,8 @@ func TestDiscardTakesOnlyALeftover(t *testing.T) {
 	live, trashed := n.Bound("live"), n.Trash(n.Bound("db"))
 	n.Must(c.Discard(t.Context(), trashed.Name))
 	for _, name := range []string{live.Name, trashed.Name} {
-		if err := c.Discard(t.Context(), name); err == nil || volume.AsProblem(err).Code != volume.CodeNothingToDiscard {
+		if err := c.Discard(t.Context(), name); err == nil ||
+			volume.AsProblem(err).Code != volume.CodeNothingToDiscard {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
@@ -84,7 +90,8 @@ func TestSweepPurgesWhatHasExpiredAndCountsTheRest(t *testing.T) {
 	n.Claim("again", func(claim *v1.PersistentVolumeClaim) { claim.Annotations[volume.AnnRestoreFrom] = "wanted" })
 	newSweeper(n, c).sweep(t.Context())
 	left, err := os.ReadDir(n.Root.Path + "/.storage-provisioner/trash")
-	if err != nil || len(left) != 4 || len(c.Named(kept.Name)) != 1 || len(c.Named(wanted.Name)) != 1 || n.Root.IsMissing(orphan.Dir) {
+	if err != nil || len(left) != 4 || len(c.Named(kept.Name)) != 1 || len(c.Named(wanted.Name)) != 1 ||
+		n.Root.IsMissing(orphan.Dir) {
 		t.Errorf("want only the expired item gone, got %v, %v", left, err)
 	}
 	if cure := n.Root.FreeSpaceCure(); !strings.Contains(cure, "holds 10") || !strings.Contains(cure, "discard") {
@@ -126,7 +133,8 @@ func TestTrashWithNoRecordedRetentionCountsFromTheFirstStart(t *testing.T) {
 	for _, retention := range []string{"2h0m0s", "0s"} {
 		restart(n, retention)
 		for range 2 {
-			if left := c.Named(pv.Name); len(left) != 1 || left[0].Expires.Before(earliest) || left[0].Expires.After(time.Now().Add(2*time.Hour)) {
+			if left := c.Named(pv.Name); len(left) != 1 || left[0].Expires.Before(earliest) ||
+				left[0].Expires.After(time.Now().Add(2*time.Hour)) {
 				t.Fatalf("with the retention %s, the trash has %+v", retention, left)
 			}
 			newSweeper(n, c).sweep(t.Context())
@@ -183,7 +191,9 @@ func TestWhatIsPurgedEarly(t *testing.T) {
 			c.items[i].Item = fmt.Sprint(i)
 		}
 		var got []string
-		disk := protocol.Disk{Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes}
+		disk := protocol.Disk{
+			Used: c.usedBytes, Free: 1000 - c.usedBytes, Inodes: 1000, FreeInodes: 1000 - c.usedInodes,
+		}
 		for _, item := range toPurgeEarly(disk, c.items, now) {
 			got = append(got, item.Item)
 		}
@@ -194,9 +204,12 @@ func TestWhatIsPurgedEarly(t *testing.T) {
 }
 
 func TestTrashThatMayShareItsBlocksGoesOnlyFromADiskThatIsAboutToFill(t *testing.T) {
-	items := []measured{{store.Leftover{Record: store.Record{Retention: volume.DefaultRetention}}, safefs.Usage{Bytes: 300}}}
+	items := []measured{
+		{store.Leftover{Record: store.Record{Retention: volume.DefaultRetention}}, safefs.Usage{Bytes: 300}},
+	}
 	for used, want := range map[int64]int{850: 0, 990: 1} {
-		if got := toPurgeEarly(protocol.Disk{Used: used, Free: 1000 - used, SharesBlocks: true}, items, time.Now()); len(got) != want {
+		if got := toPurgeEarly(protocol.Disk{Used: used, Free: 1000 - used, SharesBlocks: true}, items,
+			time.Now()); len(got) != want {
 			t.Errorf("with %d of 1000 used, %d items go", used, len(got))
 		}
 	}
@@ -207,11 +220,13 @@ func TestTrashIsHeldWhileTheClusterRefersToIt(t *testing.T) {
 		n.Claim("db", func(claim *v1.PersistentVolumeClaim) { claim.Spec.VolumeName = pv.Name })
 	}
 	restoreAndDelete := func(n *agenttest.Node, pv *volume.PV) {
-		n.Must(n.Store.Restore("later", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
+		n.Must(n.Store.Restore(
+			"later", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
 		n.Must(errors.Join(n.Store.Commit("later"), n.Store.Trash("later", n.Root.Relative(pv.Dir))))
 	}
 	andAgain := func(n *agenttest.Node, pv *volume.PV) {
-		n.Must(n.Store.Restore("last", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
+		n.Must(n.Store.Restore(
+			"last", store.Claim{Namespace: "shop", Name: "db"}, []string{"shop/db"}, n.Store.Trashed()[0]))
 		n.Must(errors.Join(n.Store.Commit("last"), n.Store.Trash("last", n.Root.Relative(pv.Dir))))
 	}
 	bringBack := func(n *agenttest.Node, pv *volume.PV) { n.Must(n.View.Volumes.GetStore().Add(pv)) }

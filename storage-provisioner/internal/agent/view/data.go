@@ -35,11 +35,13 @@ type Cures struct {
 // Its error is a Problem.
 func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err error) {
 	refuse := func(cure, cause string, args ...any) (Data, error) {
-		return Data{}, volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.", pv.Name, fmt.Sprintf(cause, args...)).
+		return Data{}, volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.",
+			pv.Name, fmt.Sprintf(cause, args...)).
 			WithCure("%s", cmp.Or(cure, "Run `storage-provisioner doctor` to look for the cause."))
 	}
 	if d.Root = v.Roots.Containing(pv.Dir); d.Root == nil {
-		return refuse(cures.NotOurs, "its path %q is not a valid volume path in any of the roots %q", pv.Dir, v.ThisNode.Roots)
+		return refuse(cures.NotOurs, "its path %q is not a valid volume path in any of the roots %q",
+			pv.Dir, v.ThisNode.Roots)
 	}
 	if d.Store, err = d.Root.Open(); err != nil {
 		return d, err
@@ -57,20 +59,24 @@ func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err
 	case err != nil && !errors.Is(err, store.ErrNoRecord):
 		return d, d.Root.Explain(err)
 	case location == OtherNode, location == OtherAgent:
-		return refuse(cures.Elsewhere, "the volume is on node %s, and this agent runs on node %s", pv.Location, v.ThisNode.Name)
+		return refuse(cures.Elsewhere, "the volume is on node %s, and this agent runs on node %s",
+			pv.Location, v.ThisNode.Name)
 	case location == OtherRoot:
-		return refuse("Mount the disk on which the volume was created.", "the %s is not the root in which the volume was created", d.Root)
+		return refuse("Mount the disk on which the volume was created.",
+			"the %s is not the root in which the volume was created", d.Root)
 	case v.IsReclaimed(pv), pv.Claim.Namespace != namespace, d.Root.IsMissing(pv.Dir):
 		return refuse(cures.Missing, "its claim was deleted, or its directory is missing")
 	case !isOurs:
 		return refuse(cures.NotOurs, "the directory %q may not belong to this volume", pv.Dir)
 	case pv.IsSized() && v.ThisNode.DirectoriesOnly:
-		return refuse("Run `storage-provisioner install --sized-volumes`.", "the volume is a sized volume, and its agent runs without --sized-volumes")
+		return refuse("Run `storage-provisioner install --sized-volumes`.",
+			"the volume is a sized volume, and its agent runs without --sized-volumes")
 	}
 	return d, nil
 }
 
-// FreePaths returns the candidates for a new volume's path that no PV uses, and a PV that uses one of the others, or nil.
+// FreePaths returns the candidates for a new volume's path that no PV uses, and a PV that uses one of the others, or
+// nil.
 func (v *View) FreePaths(s *store.Store, candidates []string) (free []string, user *volume.PV) {
 	if v.rootHadOtherID(s) {
 		// If the real disk is mounted later, it may have old data under the first name.
@@ -89,9 +95,12 @@ func (v *View) FreePaths(s *store.Store, candidates []string) (free []string, us
 // DescribeClaim returns what a record keeps of a claim, which is enough to make the claim again.
 func DescribeClaim(claim *volume.Claim, node, retention string) store.Claim {
 	described := store.Claim{
-		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: new(claim.Request).String(), // String writes to its receiver
-		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf, DataSourceRef: (*store.DataSource)(claim.DataSourceRef),
-		Labels: claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node, Created: claim.Created,
+		// String writes to its receiver
+		Namespace: claim.Namespace, Name: claim.Name, UID: string(claim.UID), Size: new(claim.Request).String(),
+		Class: claim.Class, ClassInAnnotation: claim.ClassInAnnotation, CloneOf: claim.CloneOf,
+		DataSourceRef: (*store.DataSource)(claim.DataSourceRef),
+		Labels:        claim.Labels, Annotations: claim.Annotations, TrashRetention: retention, Node: node,
+		Created: claim.Created,
 	}
 	for _, mode := range claim.Modes {
 		described.AccessModes = append(described.AccessModes, string(mode))

@@ -16,13 +16,15 @@ type Location uint8
 // This agent is responsible for a PV from FoundHere onwards.
 const (
 	OtherProvisioner Location = iota // the PV does not have a provisioner name that we answer to
-	OtherAgent                       // it names another node, or is in the shared root while this agent does not manage that
-	Unlocated                        // it names no node, and this node does not have its data
-	FoundHere                        // it names no node, but its directory is here, with no record, as minikube's provisioner leaves it
-	OtherNode                        // its affinity excludes this node, and no other agent will answer for it
-	OutsideRoots                     // it is on this node, but its path is in none of the roots
-	OtherRoot                        // its path is in a root, but it was made when another root was at that path
-	Here                             // its path is in the root that it belongs to
+	// it names another node, or is in the shared root while this agent does not manage that
+	OtherAgent
+	Unlocated // it names no node, and this node does not have its data
+	// it names no node, but its directory is here, with no record, as minikube's provisioner leaves it
+	FoundHere
+	OtherNode    // its affinity excludes this node, and no other agent will answer for it
+	OutsideRoots // it is on this node, but its path is in none of the roots
+	OtherRoot    // its path is in a root, but it was made when another root was at that path
+	Here         // its path is in the root that it belongs to
 )
 
 // Responsible reports whether this agent reclaims the PV, or else says why it cannot.
@@ -75,7 +77,8 @@ func (v *View) OutdatedRecord(s *store.Store, pv *volume.PV, path string) string
 		return ""
 	}
 	earlier, found := s.RecordAt(path)
-	if !found || earlier.Created.Truncate(time.Second).After(pv.Created) || v.IsReferenced(earlier.Volume) || v.LostClaim(earlier) != nil {
+	if !found || earlier.Created.Truncate(time.Second).After(pv.Created) || v.IsReferenced(earlier.Volume) ||
+		v.LostClaim(earlier) != nil {
 		return ""
 	}
 	return earlier.Volume

@@ -57,7 +57,9 @@ func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, a
 	return v, v.Volumes.AddIndexers(cache.Indexers{
 		byDir: kube.Index(func(pv *volume.PV) []string { return []string{dirHere(pv)} }),
 		byParent: kube.Index(func(pv *volume.PV) []string {
-			return slices.DeleteFunc(parents(dirHere(pv)), func(parent string) bool { return all.Containing(parent) == nil })
+			return slices.DeleteFunc(parents(dirHere(pv)), func(parent string) bool {
+				return all.Containing(parent) == nil
+			})
 		}),
 		sizedByRoot: kube.Index(func(pv *volume.PV) []string {
 			if root := all.Containing(pv.Dir); root != nil && pv.IsSized() {
@@ -66,7 +68,8 @@ func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, a
 			return nil
 		}),
 		byRootID: kube.Index(func(pv *volume.PV) []string {
-			if root := all.Containing(pv.Dir); root != nil && pv.RootID != "" && !node.ExcludedBy(pv) && (onlyAgent || pv.Location.Is(node)) {
+			if root := all.Containing(pv.Dir); root != nil && pv.RootID != "" && !node.ExcludedBy(pv) &&
+				(onlyAgent || pv.Location.Is(node)) {
 				return []string{pv.RootID + " " + root.Path}
 			}
 			return nil
@@ -82,7 +85,8 @@ func (v *View) SizedPVsIn(root *roots.Root) []*volume.PV {
 // Overlapping returns the PVs on this node that point at dir, above it or below it. They are sorted,
 // so that a message which names the first stays the same.
 func (v *View) Overlapping(dir string) []*volume.PV {
-	found := append(kube.Find[volume.PV](v.Volumes, byParent, dir), kube.Find[volume.PV](v.Volumes, byDir, append(parents(dir), dir)...)...)
+	found := append(kube.Find[volume.PV](v.Volumes, byParent, dir),
+		kube.Find[volume.PV](v.Volumes, byDir, append(parents(dir), dir)...)...)
 	slices.SortFunc(found, func(a, b *volume.PV) int { return cmp.Compare(a.Name, b.Name) })
 	return found
 }
@@ -112,7 +116,8 @@ func (v *View) rootHadOtherID(s *store.Store) bool {
 }
 
 // LostClaim returns a claim of a leftover's namespace that names its PV although that PV is gone, or is
-// being reclaimed for an earlier claim. It returns nil if there is none. A directory without a record is matched by its claim's name.
+// being reclaimed for an earlier claim. It returns nil if there is none. A directory without a record is matched by its
+// claim's name.
 func (v *View) LostClaim(left store.Leftover) *volume.Claim {
 	claims := v.ClaimsNaming(left.Volume)
 	if left.Unrecorded {
@@ -124,7 +129,8 @@ func (v *View) LostClaim(left store.Leftover) *volume.Claim {
 			continue
 		}
 		pv := v.PV(claim.VolumeName)
-		if isLost := pv == nil || pv.Reclaimable() && pv.Claim.UID != claim.UID; isLost && (lost == nil || claim.WantsPV != nil) {
+		if isLost := pv == nil ||
+			pv.Reclaimable() && pv.Claim.UID != claim.UID; isLost && (lost == nil || claim.WantsPV != nil) {
 			lost = claim
 		}
 	}

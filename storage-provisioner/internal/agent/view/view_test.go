@@ -18,9 +18,12 @@ import (
 func TestLocate(t *testing.T) {
 	pinnedTo := func(hostname string) func(*agenttest.Node, *v1.PersistentVolume) {
 		return func(_ *agenttest.Node, pv *v1.PersistentVolume) {
-			pv.Spec.NodeAffinity = &v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
-				MatchExpressions: []v1.NodeSelectorRequirement{{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{hostname}}},
-			}}}}
+			pv.Spec.NodeAffinity =
+				&v1.VolumeNodeAffinity{Required: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
+					MatchExpressions: []v1.NodeSelectorRequirement{
+						{Key: v1.LabelHostname, Operator: v1.NodeSelectorOpIn, Values: []string{hostname}},
+					},
+				}}}}
 		}
 	}
 	type changes = []func(*agenttest.Node, *v1.PersistentVolume)
@@ -36,7 +39,8 @@ func TestLocate(t *testing.T) {
 		changes      changes
 		addon, stock view.Location
 	}{
-		"hand-made":                        {changes{pinnedTo("n1"), handMade}, view.OtherProvisioner, view.OtherProvisioner},
+		"hand-made": {changes{pinnedTo("n1"), handMade}, view.OtherProvisioner,
+			view.OtherProvisioner},
 		"on this node":                     {changes{pinnedTo("n1")}, view.Here, view.Here},
 		"on another node":                  {changes{pinnedTo("n2"), planted}, view.OtherAgent, view.OtherNode},
 		"recorded, on another node":        {changes{pinnedTo("n2"), recorded}, view.OtherAgent, view.Here},
@@ -50,7 +54,12 @@ func TestLocate(t *testing.T) {
 	} {
 		for onlyAgent, want := range map[bool]view.Location{false: c.addon, true: c.stock} {
 			n := agenttest.NewNode(t, onlyAgent)
-			pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", UID: "pv", Annotations: map[string]string{volume.AnnProvisionedBy: volume.MinikubeProvisioner}}}
+			pv := &v1.PersistentVolume{
+				ObjectMeta: metav1.ObjectMeta{
+					Name: "pv", UID: "pv",
+					Annotations: map[string]string{volume.AnnProvisionedBy: volume.MinikubeProvisioner},
+				},
+			}
 			pv.Spec.HostPath = &v1.HostPathVolumeSource{Path: n.Root.Path + "/shop/db"}
 			for _, change := range c.changes {
 				change(n, pv)
@@ -64,7 +73,9 @@ func TestLocate(t *testing.T) {
 
 func TestOverlappingFindsPVsAtAboveAndBelow(t *testing.T) {
 	n := agenttest.NewNode(t, false)
-	for name, dir := range map[string]string{"at": "/shop/db", "above": "/shop", "below": "/shop/db/a/b", "root": "", "beside": "/shop/db2"} {
+	for name, dir := range map[string]string{
+		"at": "/shop/db", "above": "/shop", "below": "/shop/db/a/b", "root": "", "beside": "/shop/db2",
+	} {
 		n.Must(n.View.Volumes.GetStore().Add(&volume.PV{Meta: volume.Meta{Name: name}, Dir: n.Root.Path + dir}))
 	}
 	var got []string

@@ -41,7 +41,8 @@ func newAction(nodeUsage, timeoutUsage string, cmd *cobra.Command) (*action, *pf
 	a, flags := &action{}, cmd.Flags()
 	a.define(cmd)
 	a.RunE, a.Dial = a.run, relay.Dial
-	flags.StringVarP(&a.namespace, "namespace", "n", "", "namespace of the claim (default: the current context's namespace)")
+	flags.StringVarP(&a.namespace, "namespace", "n", "",
+		"namespace of the claim (default: the current context's namespace)")
 	flags.DurationVar(&a.Timeout, "timeout", 2*time.Minute, timeoutUsage)
 	if nodeUsage != "" {
 		flags.StringVar(&a.node, "node", "", nodeUsage)
@@ -86,6 +87,7 @@ func (a *action) checkName(flag string, value *string, prefixes ...string) {
 		name = strings.TrimPrefix(name, prefix)
 	}
 	a.refuseIf(a.Flag(flag).Changed && !isObjectName(name),
-		`--%s %s must be a name of lower-case letters, digits, "-" and ".", with no namespace`, flag, text.Quote(*value))
+		`--%s %s must be a name of lower-case letters, digits, "-" and ".", with no namespace`,
+		flag, text.Quote(*value))
 	*value = name
 }

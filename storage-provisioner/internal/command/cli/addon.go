@@ -32,12 +32,19 @@ type addonDefaults struct{ image, namespace, root, retention, sized, class, othe
 func (a *addonFlags) addTo(flags *pflag.FlagSet, usual addonDefaults) {
 	a.setup.addTo(flags, usual.others)
 	a.retention.addTo(flags, usual.retention)
-	flags.StringVar(&a.Image, "image", "", "`reference` of the agent's image, such as localhost/storage-provisioner:dev ("+usual.image+")")
-	flags.StringVarP(&a.Namespace, "namespace", "n", "", "`namespace` for the agents' pods (default: "+usual.namespace+")")
-	flags.StringArrayVar(&a.Roots, "root", nil, "`directory` on each node that holds the volumes; repeat the flag for more disks (default: "+usual.root+")")
-	flags.StringVar(&a.Listen, "listen", "", "`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+usual.others+")")
-	flags.BoolVar(&a.SizedVolumes, "sized-volumes", false, "add the class sized, whose volumes have a hard limit, and make the agents' pods privileged (default: "+usual.sized+")")
-	flags.StringVar(&a.DefaultClass, "default-class", manifest.Auto, "auto, standard, local, sized, shared or none; auto keeps an existing default class"+usual.class)
+	flags.StringVar(&a.Image, "image", "",
+		"`reference` of the agent's image, such as localhost/storage-provisioner:dev ("+usual.image+")")
+	flags.StringVarP(&a.Namespace, "namespace", "n", "",
+		"`namespace` for the agents' pods (default: "+usual.namespace+")")
+	flags.StringArrayVar(&a.Roots, "root", nil,
+		"`directory` on each node that holds the volumes; repeat the flag for more disks (default: "+usual.root+")")
+	flags.StringVar(&a.Listen, "listen", "",
+		"`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+usual.others+")")
+	flags.BoolVar(&a.SizedVolumes, "sized-volumes", false,
+		"add the class sized, whose volumes have a hard limit, and make the agents' pods privileged (default: "+
+			usual.sized+")")
+	flags.StringVar(&a.DefaultClass, "default-class", manifest.Auto,
+		"auto, standard, local, sized, shared or none; auto keeps an existing default class"+usual.class)
 }
 
 // validate refuses an empty image if needsImage is set.
@@ -48,20 +55,27 @@ func (a *addonFlags) validate(f *flagErrors, needsImage bool) {
 	case a.Image == "":
 		f.add("--image is required, such as --image localhost/storage-provisioner:dev after `make image`")
 	case strings.HasSuffix(a.Image, ".tar"):
-		f.add("--image %s looks like a file; load it on the nodes, and give its name, such as localhost/storage-provisioner:dev", text.Quote(a.Image))
+		f.add(
+			"--image %s looks like a file; load it on the nodes, and give its name, such as localhost/storage-provisioner:dev",
+			text.Quote(a.Image))
 	case !imageReference.MatchString(a.Image):
-		f.add("--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case", text.Quote(a.Image))
+		f.add(
+			"--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case",
+			text.Quote(a.Image))
 	}
 	f.validateListenAddress(&a.Listen)
 	a.retention.validate(f)
 	f.cleanRoots(&a.Roots)
 	for _, root := range a.Roots {
 		if manifest.CoversContainer(root) {
-			f.add("--root %q would cover a directory that the agent's container needs; choose another, such as %s", root, volume.AddonRoot)
+			f.add("--root %q would cover a directory that the agent's container needs; choose another, such as %s",
+				root, volume.AddonRoot)
 		}
 	}
 	if a.setup.validate(f); manifest.CoversContainer(a.setup.SharedRoot) {
-		f.add("--shared-root %q would cover a directory that the agent's container needs; mount the storage elsewhere, such as at /mnt/shared", a.setup.SharedRoot)
+		f.add(
+			"--shared-root %q would cover a directory that the agent's container needs; mount the storage elsewhere, such as at /mnt/shared",
+			a.setup.SharedRoot)
 	}
 	f.validateChoice("--default-class", &a.DefaultClass, defaultClasses...)
 	a.Setup, a.TrashRetention = a.setup.Setup, a.retention.text

@@ -36,7 +36,8 @@ func newExportCommand() *cobra.Command {
 	a.check = func() {
 		a.checkFile(*file, *all)
 		suffix := strings.ToLower(filepath.Ext(*file))
-		a.refuseIf(*all == (flags.Arg(0) != ""), "name either a claim or a PV from `%s volumes`, or give --all", commandName())
+		a.refuseIf(*all == (flags.Arg(0) != ""), "name either a claim or a PV from `%s volumes`, or give --all",
+			commandName())
 		a.refuseIf(*file == volumes.StandardStream && isTerminal(a.OutOrStdout()),
 			"an archive is not written to a terminal; redirect the output, or name a file with -f")
 		a.refuseIf(*all && slices.Contains([]string{".tar", ".gz", ".tgz"}, suffix),
@@ -65,13 +66,15 @@ func newImportCommand() *cobra.Command {
 		$0 import data -f data.tar.gz
 		# Replace the contents of an existing claim.
 		$0 import data -f seed.tar --replace`})
-	file := flags.StringP("filename", "f", "", "`file` to read, plain or gzipped; - for standard input; with --all, a directory")
+	file := flags.StringP("filename", "f", "",
+		"`file` to read, plain or gzipped; - for standard input; with --all, a directory")
 	all := flags.Bool("all", false, "import every archive in the directory, and name each claim after its file")
 	var options volumes.ImportOptions
 	flags.StringVar(&options.Size, "size", "", "`size` of a new claim, such as 5Gi (default: the size in the archive)")
 	flags.StringVar(&options.Class, "class", "",
 		"`name` of a new claim's storage class (default: the class in the archive, or else the cluster's default class)")
-	flags.BoolVar(&options.Replace, "replace", false, "if the claim exists, replace its contents; the old contents go to the trash")
+	flags.BoolVar(&options.Replace, "replace", false,
+		"if the claim exists, replace its contents; the old contents go to the trash")
 	flags.BoolVar(&options.RestartPods, "restart-pods", false, restartUsage)
 	a.check = func() {
 		a.checkName("class", &options.Class)
@@ -108,7 +111,8 @@ func (f *flagErrors) checkFile(file string, all bool) {
 	case file == "":
 		f.add("name a file with -f, or give -f - for a pipe")
 	case remoteFile.MatchString(file):
-		f.add("%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, give -f - for a pipe, or put ./ before a local name",
+		f.add(
+			"%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, give -f - for a pipe, or put ./ before a local name",
 			text.Quote(file))
 	case all && (file == volumes.StandardStream || err == nil && !isDirectory):
 		f.add("with --all, -f names a directory, and %s is not a directory", text.Quote(file))

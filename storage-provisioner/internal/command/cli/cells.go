@@ -20,7 +20,8 @@ func formatRequest(bytes int64) string {
 	if bytes == math.MaxInt64 {
 		return ">=8Ei" // volume.Bytes stops there
 	}
-	binary, decimal := resource.NewQuantity(bytes, resource.BinarySI).String(), resource.NewQuantity(bytes, resource.DecimalSI).String()
+	binary, decimal := resource.NewQuantity(bytes, resource.BinarySI).String(),
+		resource.NewQuantity(bytes, resource.DecimalSI).String()
 	if len(decimal) < len(binary) {
 		return decimal
 	}
@@ -48,7 +49,8 @@ func (p *printer) usedCell(v report.Volume) span {
 		if v.Full {
 			remark, cell.style = ", nearly full", red
 		}
-		cell.text = fmt.Sprintf("%s (%.0f%% of %s%s)", p.withBar(cell.text, fraction), 100*fraction, text.Bytes(v.Limit), remark)
+		cell.text = fmt.Sprintf("%s (%.0f%% of %s%s)", p.withBar(cell.text, fraction), 100*fraction,
+			text.Bytes(v.Limit), remark)
 	}
 	return cell
 }
@@ -57,7 +59,8 @@ func (p *printer) spaceCells(disk report.Disk) (size, free, used string) {
 	if disk.Size == 0 {
 		return unknown, unknown, unknown
 	}
-	return text.Bytes(disk.Size), text.Bytes(disk.Free), p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()), disk.Fullness())
+	return text.Bytes(disk.Size), text.Bytes(disk.Free), p.withBar(fmt.Sprintf("%.0f%%", 100*disk.Fullness()),
+		disk.Fullness())
 }
 
 func stateCell(disk report.Disk) span {

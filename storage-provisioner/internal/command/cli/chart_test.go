@@ -41,27 +41,37 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 	for _, same := range []struct{ namespace, values, flags string }{
 		{"kube-system", "", ""},
 		{"123", "defaultClass: none", "--default-class none"},
-		{"storage", `{image: "example.com/sp:v2", defaultClass: standard, listen: "127.0.0.1:0810", trashRetention: 30m0s}`,
+		{"storage",
+			`{image: "example.com/sp:v2", defaultClass: standard, listen: "127.0.0.1:0810", trashRetention: 30m0s}`,
 			"--image example.com/sp:v2 --default-class standard --listen 127.0.0.1:0810 --trash-retention 30m"},
-		{"storage", `{roots: ["/a$(HOME)/", '/b:"#{{x}}&é'], sizedVolumes: true, sharedRoot: /mnt//shared, defaultClass: sized, listen: "[::]:9810"}`,
+		{"storage",
+			`{roots: ["/a$(HOME)/", '/b:"#{{x}}&é'], sizedVolumes: true, sharedRoot: /mnt//shared, defaultClass: sized, listen: "[::]:9810"}`,
 			`--root /a$(HOME)/ --root /b:"#{{x}}&é --sized-volumes --shared-root /mnt//shared --default-class sized --listen [::]:9810`},
-		{"storage", `{sharedRoot: /mnt/shared, defaultClass: shared, listen: ":0"}`, "--shared-root /mnt/shared --default-class shared --listen :0"},
-		{"storage", "{roots: [/a, /b], alsoServe: [rancher.io/local-path, example.com/other], classRoots: {local-path: /b, fast: /a}}",
+		{"storage", `{sharedRoot: /mnt/shared, defaultClass: shared, listen: ":0"}`,
+			"--shared-root /mnt/shared --default-class shared --listen :0"},
+		{"storage",
+			"{roots: [/a, /b], alsoServe: [rancher.io/local-path, example.com/other], classRoots: {local-path: /b, fast: /a}}",
 			"--root /a --root /b --also-serve rancher.io/local-path --also-serve example.com/other --class-root local-path=/b --class-root fast=/a"},
 		{"storage", "{alsoServe: [rancher.io/local-path], localPathNamespaces: [lp], defaultClass: standard}",
 			"--also-serve rancher.io/local-path --local-path-namespace lp --default-class standard"},
 		{"kube-system", "minikube: true", "--root /tmp/hostpath-provisioner"},
 		{"kube-system", "{minikube: true, defaultClass: standard}", "--root /tmp/hostpath-provisioner"},
 	} {
-		_, printed, _ := invoke(t, append([]string{"manifests", "--image", chartImage, "--namespace", same.namespace}, strings.Fields(same.flags)...)...)
+		_, printed, _ := invoke(t,
+			append([]string{"manifests", "--image", chartImage, "--namespace", same.namespace},
+				strings.Fields(same.flags)...)...)
 		want := helmtest.ObjectsIn(t, printed)
 		if strings.Contains(same.values, "minikube") {
 			// minikube has this class already, and Helm would refuse to take it over.
-			want = slices.DeleteFunc(want, func(object string) bool { return strings.Contains(object, `"name":"standard"`) })
+			want = slices.DeleteFunc(want, func(object string) bool {
+				return strings.Contains(object, `"name":"standard"`)
+			})
 		}
 		got := helmtest.ObjectsIn(t, render(t, same.namespace, same.values))
-		if differences := sets.New(got...).SymmetricDifference(sets.New(want...)); len(got) != len(want) || len(differences) > 0 {
-			t.Errorf("with the values %s, these objects are only in the chart or only in the manifests:\n%s", same.values, strings.Join(sets.List(differences), "\n"))
+		if differences := sets.New(got...).SymmetricDifference(sets.New(want...)); len(got) != len(want) ||
+			len(differences) > 0 {
+			t.Errorf("with the values %s, these objects are only in the chart or only in the manifests:\n%s",
+				same.values, strings.Join(sets.List(differences), "\n"))
 		}
 	}
 }
@@ -69,7 +79,8 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 func TestChartLeavesThePolicyOutOfKubernetesThatLacksIt(t *testing.T) {
 	t.Parallel()
 	for version, want := range map[string]bool{"v1.29.9+k3s1": false, "v1.30.0-gke.1": true} {
-		if got := strings.Contains(helm(t, "template", helmtest.Chart, "--kube-version", version), "AdmissionPolicy"); got != want {
+		if got := strings.Contains(helm(t, "template", helmtest.Chart, "--kube-version", version),
+			"AdmissionPolicy"); got != want {
 			t.Errorf("%s: the chart has the policy: %t", version, got)
 		}
 	}
@@ -77,8 +88,10 @@ func TestChartLeavesThePolicyOutOfKubernetesThatLacksIt(t *testing.T) {
 
 func TestChartHasAValueForEachFlagOfManifests(t *testing.T) {
 	values := map[string]string{
-		"image": "image", "root": "roots", "default-class": "defaultClass", "listen": "listen", "trash-retention": "trashRetention", "for": "minikube",
-		"sized-volumes": "sizedVolumes", "shared-root": "sharedRoot", "also-serve": "alsoServe", "class-root": "classRoots",
+		"image": "image", "root": "roots", "default-class": "defaultClass", "listen": "listen",
+		"trash-retention": "trashRetention", "for": "minikube",
+		"sized-volumes": "sizedVolumes", "shared-root": "sharedRoot", "also-serve": "alsoServe",
+		"class-root":           "classRoots",
 		"local-path-namespace": "localPathNamespaces",
 	}
 	documented := helm(t, "show", "values", helmtest.Chart)
@@ -89,7 +102,8 @@ func TestChartHasAValueForEachFlagOfManifests(t *testing.T) {
 	}
 	for _, flag := range flags {
 		// Helm has flags of its own for these two.
-		if name := flag[1]; name != "namespace" && name != "output-dir" && (values[name] == "" || !strings.Contains(documented, "\n"+values[name]+":")) {
+		if name := flag[1]; name != "namespace" && name != "output-dir" &&
+			(values[name] == "" || !strings.Contains(documented, "\n"+values[name]+":")) {
 			t.Errorf("the chart has no value for --%s", name)
 		}
 	}
@@ -124,7 +138,8 @@ func TestChartRefusesBadValues(t *testing.T) {
 		// YAML reads this mode as the number 504.
 		"extraClasses: [{name: a, parameters: {mode: 0770}}]": "want string",
 	} {
-		if out, err := helmCommand(t, "template", helmtest.Chart, "--values", helmtest.ValuesFile(t, values)).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+		if out, err := helmCommand(t, "template", helmtest.Chart, "--values",
+			helmtest.ValuesFile(t, values)).CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
 			t.Errorf("%s: want an error with %q, got %v: %.300s", values, want, err, out)
 		}
 	}
@@ -132,13 +147,19 @@ func TestChartRefusesBadValues(t *testing.T) {
 
 func TestChartKeepsTheClassStandardBesideAlsoServeIfAsked(t *testing.T) {
 	t.Parallel()
-	wantText(t, render(t, "storage", "{alsoServe: [rancher.io/local-path], createStandardClass: true}"), `name: "standard"`)
+	wantText(t, render(t, "storage", "{alsoServe: [rancher.io/local-path], createStandardClass: true}"),
+		`name: "standard"`)
 }
 
 func TestChartsPodMonitorSelectsTheAgentsPort(t *testing.T) {
 	t.Parallel()
-	objects := strings.Join(helmtest.ObjectsIn(t, render(t, "storage", `{listen: ":9810", podMonitor: {enabled: true, interval: 1m, labels: {release: monitoring}}}`)), "\n")
+	objects := strings.Join(
+		helmtest.ObjectsIn(t,
+			render(t, "storage",
+				`{listen: ":9810", podMonitor: {enabled: true, interval: 1m, labels: {release: monitoring}}}`)), "\n")
 	wantText(t, objects, `"ports":[{"containerPort":9810,"name":"metrics"`)
-	wantText(t, regexp.MustCompile(`.*"kind":"PodMonitor".*`).FindString(objects), `"namespace":"storage"`, `"release":"monitoring"`,
-		`"honorLabels":true,"interval":"1m","port":"metrics"`, `"selector":{"matchLabels":{"app.kubernetes.io/name":"storage-provisioner"}}`)
+	wantText(t, regexp.MustCompile(`.*"kind":"PodMonitor".*`).FindString(objects), `"namespace":"storage"`,
+		`"release":"monitoring"`,
+		`"honorLabels":true,"interval":"1m","port":"metrics"`,
+		`"selector":{"matchLabels":{"app.kubernetes.io/name":"storage-provisioner"}}`)
 }

@@ -71,9 +71,11 @@ func newRootCommand(agent Agent, args []string) *cobra.Command {
 	root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: commandName()}
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.CompletionOptions.DisableDefaultCmd = true
-	root.AddCommand(newRunCommand(agent), newStatusCommand(), newDoctorCommand(), newVolumesCommand(), newRestoreCommand(), newDiscardCommand(),
+	root.AddCommand(newRunCommand(agent), newStatusCommand(), newDoctorCommand(), newVolumesCommand(),
+		newRestoreCommand(), newDiscardCommand(),
 		newExportCommand(), newImportCommand(), newMoveCommand(), newSnapshotCommand(), newRollbackCommand(),
-		newInstallCommand(), newUninstallCommand(), newManifestsCommand(), newCompletionCommand(), newVersionCommand(), newRelayCommand(agent))
+		newInstallCommand(), newUninstallCommand(), newManifestsCommand(), newCompletionCommand(), newVersionCommand(),
+		newRelayCommand(agent))
 	root.Args = rejectUnknownVerb
 	root.Flags().SetInterspersed(false) // report an unknown verb rather than the flags that follow it
 	root.SetFlagErrorFunc(explainFlagError)
@@ -141,7 +143,8 @@ func newVersionCommand() *cobra.Command {
 		$0 version`}
 	cmd.RunE = func(*cobra.Command, []string) error {
 		info := version.Get()
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", program, protocol.Version(), info.GoVersion, info.Platform)
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s %s (%s, %s)\n", program, protocol.Version(), info.GoVersion,
+			info.Platform)
 		return err
 	}
 	return cmd

@@ -35,10 +35,15 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 	}{
 		{[]string{"--context", "prod"}, 2, []string{"name a command: run, status"}},
 		{[]string{"--root", "/data"}, 2, []string{"name a command"}},
-		{[]string{"rnu"}, 2, []string{`unknown command "rnu"`, "nearest is run", "run, status, doctor, volumes, restore, discard, export, import, move, snapshot, rollback, install, uninstall, manifests, completion, version"}},
+		{[]string{"rnu"}, 2,
+			[]string{
+				`unknown command "rnu"`, "nearest is run",
+				"run, status, doctor, volumes, restore, discard, export, import, move, snapshot, rollback, install, uninstall, manifests, completion, version",
+			}},
 		{[]string{"docter", "-A"}, 2, []string{"nearest is doctor"}},
 		{[]string{"doctor", "--namspace=a"}, 2, []string{"nearest is --namespace", "doctor --help"}},
-		{[]string{"doctor", "-o", "wide", "-n", "a b", "Not a name"}, 2, []string{"text, json, yaml", "cannot be a namespace", "cannot be a claim's name"}},
+		{[]string{"doctor", "-o", "wide", "-n", "a b", "Not a name"}, 2,
+			[]string{"text, json, yaml", "cannot be a namespace", "cannot be a claim's name"}},
 		{[]string{"doctor", "a", "b"}, 2, []string{"at most one CLAIM"}},
 		{[]string{"doctor", "a", "-A"}, 2, []string{"not -A"}},
 		{[]string{"doctor", "a/b", "-n", "c"}, 2, []string{"not in the namespace"}},
@@ -47,7 +52,8 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"restore"}, 2, []string{"name a claim or a PV", "--all"}},
 		{[]string{"restore", ""}, 2, []string{"name a claim or a PV"}},
 		{[]string{"restore", "db", "--all"}, 2, []string{"neither a claim's name nor --name"}},
-		{[]string{"restore", "db", "--name", "other/db", "--include-trash"}, 2, []string{"with no namespace", "goes with --all"}},
+		{[]string{"restore", "db", "--name", "other/db", "--include-trash"}, 2,
+			[]string{"with no namespace", "goes with --all"}},
 		{[]string{"restore", "db", "--name="}, 2, []string{"must be a name"}},
 		{[]string{"restore", " PV/pvc-1\r\n", "--name", " New "}, 1, []string{"no cluster is set"}},
 		{[]string{"discard", "--yes"}, 2, []string{"name a claim or a PV"}},
@@ -74,7 +80,8 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"export", "db", "-f", "db-2027-01-01T11:00.tar"}, 1, []string{"no cluster is set"}},
 		{[]string{"export", "db", "-f", "C:/db.tar"}, 1, []string{"no cluster is set"}},
 		{[]string{"export", "--all", "-f", "-"}, 2, []string{"names a directory"}},
-		{[]string{"import", "db", "-f", "x", "--size", "5", "--class", "a b", "--restart-pods"}, 2, []string{"with a unit", "--class", "goes with --replace"}},
+		{[]string{"import", "db", "-f", "x", "--size", "5", "--class", "a b", "--restart-pods"}, 2,
+			[]string{"with a unit", "--class", "goes with --replace"}},
 		{[]string{"import", "db", "-f", "x", "--size", "5GB"}, 2, []string{"such as 500Mi"}},
 		{[]string{"import", "", "-f", "x"}, 2, []string{"name is empty"}},
 		{[]string{"export", "--all", "-f", "all.tar.gz"}, 2, []string{"names a directory"}},
@@ -107,23 +114,35 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"status", "n1"}, 2, []string{"takes only flags"}},
 		{[]string{"status", "-o", "yml"}, 2, []string{"nearest is yaml"}},
 		{[]string{"volumes", "-l", "app: db", "-o", "name"}, 2, []string{"such as app=db", "text, wide, json, yaml"}},
-		{[]string{"volumes", "-l", " app = db\r\n", "-o", " WIDE\r\n", "--request-timeout", " 5\r\n"}, 1, []string{"no cluster is set"}},
+		{[]string{"volumes", "-l", " app = db\r\n", "-o", " WIDE\r\n", "--request-timeout", " 5\r\n"}, 1,
+			[]string{"no cluster is set"}},
 		{[]string{"volumes", "--request-timeout", "5 minutes"}, 2, []string{"such as 30s"}},
 		{[]string{"volumes", "--request-timeout=-1s"}, 2, []string{"such as 30s"}},
 		{[]string{"run", "--as", "alice"}, 2, []string{"unknown flag: --as"}},
 		{[]string{"completion"}, 2, []string{"bash, zsh, fish"}},
 		{[]string{"completion", "powershell"}, 2, []string{"bash, zsh, fish"}},
-		{[]string{"install", "--image", "My Image", "--default-class", "locl", "--timeout=-1s"}, 2, []string{"not an image", "nearest is local", "--timeout"}},
+		{[]string{"install", "--image", "My Image", "--default-class", "locl", "--timeout=-1s"}, 2,
+			[]string{"not an image", "nearest is local", "--timeout"}},
 		{[]string{"install", "--image", "out/image.tar"}, 2, []string{"looks like a file"}},
 		{[]string{"install", "--image", " a/b:1\r\n", "--default-class", " Local "}, 1, []string{"no cluster is set"}},
-		{[]string{"install", "--image", "a", "--root", "/storage-provisioner", "--root", "/var"}, 2, []string{`"/storage-provisioner" would cover`, `"/var" would cover`}},
+		{[]string{"install", "--image", "a", "--root", "/storage-provisioner", "--root", "/var"}, 2,
+			[]string{`"/storage-provisioner" would cover`, `"/var" would cover`}},
 		{[]string{"manifests", "--image", "a", "--default-class", " Sized"}, 2, []string{"add --sized-volumes"}},
-		{[]string{"manifests", "--image", "a", "--sized-volumes", "--root", "/host/data/"}, 2, []string{`"/host/data" collides with /host`, "another --root"}},
-		{[]string{"install", "--image", "a", "--sized-volumes", "--root", "/dev/shm"}, 2, []string{`"/dev/shm" would cover`}},
+		{[]string{"manifests", "--image", "a", "--sized-volumes", "--root", "/host/data/"}, 2,
+			[]string{`"/host/data" collides with /host`, "another --root"}},
+		{[]string{"install", "--image", "a", "--sized-volumes", "--root", "/dev/shm"}, 2,
+			[]string{`"/dev/shm" would cover`}},
 		{[]string{"install", "--image", "a", "--take-over", "localpath"}, 2, []string{"nearest is local-path"}},
-		{[]string{"install", "--image", "a", "--take-over", " Rancher.io/local-path"}, 1, []string{"no cluster is set"}},
-		{[]string{"install", "--image", "a", "--shared-root", "nfs:/export", "--also-serve", "a b", "--class-root", "/opt"}, 2, []string{"--shared-root", "absolute path", "one external provisioner", "a name and a directory"}},
-		{[]string{"manifests", "--image", "a", "--shared-root", "/var/lib/storage-provisioner/nfs"}, 2, []string{"--shared-root", "overlaps"}},
+		{[]string{"install", "--image", "a", "--take-over", " Rancher.io/local-path"}, 1,
+			[]string{"no cluster is set"}},
+		{
+			[]string{
+				"install", "--image", "a", "--shared-root", "nfs:/export", "--also-serve", "a b", "--class-root",
+				"/opt",
+			}, 2, []string{"--shared-root", "absolute path", "one external provisioner", "a name and a directory"},
+		},
+		{[]string{"manifests", "--image", "a", "--shared-root", "/var/lib/storage-provisioner/nfs"}, 2,
+			[]string{"--shared-root", "overlaps"}},
 		{[]string{"manifests", "--image", "a", "--default-class", "shared"}, 2, []string{"add --shared-root"}},
 		{[]string{"run", "--class-root", "fast=/ssd"}, 2, []string{"must also be given as a --root"}},
 		{[]string{"run", "--also-serve", "local.storage-provisioner"}, 2, []string{"served anyway"}},
@@ -157,7 +176,8 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 
 func TestVersion(t *testing.T) {
 	for _, arg := range []string{"version", "--version"} {
-		if code, stdout, _ := invoke(t, arg); code != 0 || !regexp.MustCompile(`^storage-provisioner v\d+\.\d+\.\d+\S* \(go`).MatchString(stdout) {
+		if code, stdout, _ := invoke(t, arg); code != 0 ||
+			!regexp.MustCompile(`^storage-provisioner v\d+\.\d+\.\d+\S* \(go`).MatchString(stdout) {
 			t.Errorf("%s: exit %d, %q", arg, code, stdout)
 		}
 	}
@@ -214,7 +234,8 @@ func TestChoicesAreListedWhenNoneIsNear(t *testing.T) {
 		"discard -z":               "the flags are --",
 		"doctor -o custom-columns": "must be one of text, json",
 	} {
-		if code, _, stderr := invoke(t, strings.Fields(line)...); code != 2 || !strings.Contains(stderr, want) || strings.Contains(stderr, "nearest") {
+		if code, _, stderr := invoke(t, strings.Fields(line)...); code != 2 || !strings.Contains(stderr, want) ||
+			strings.Contains(stderr, "nearest") {
 			t.Errorf("%s: exit %d: %s", line, code, stderr)
 		}
 	}

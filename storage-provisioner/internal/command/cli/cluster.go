@@ -82,7 +82,8 @@ func (c *clusterFlags) agentConfig() (*rest.Config, error) {
 	loader := c.loader()
 	config, err := loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("no cluster is set in %s, and there are no pod credentials; name a cluster with --kubeconfig or --context",
+		return nil, fmt.Errorf(
+			"no cluster is set in %s, and there are no pod credentials; name a cluster with --kubeconfig or --context",
 			strings.Join(loader.ConfigAccess().GetLoadingPrecedence(), ", "))
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w; check --kubeconfig, KUBECONFIG and --context", err)

@@ -26,7 +26,8 @@ const pluginCompleterPrefix = "kubectl_complete-"
 var shells = []string{"bash", "zsh", "fish"}
 
 func newCompletionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "completion SHELL", Short: "Print the completion script for bash, zsh or fish", ValidArgs: shells, Example: `
+	cmd := &cobra.Command{Use: "completion SHELL", Short: "Print the completion script for bash, zsh or fish",
+		ValidArgs: shells, Example: `
 		# Turn on completion in this bash. It needs the package bash-completion.
 		source <($0 completion bash)
 		# Install it for zsh or fish.
@@ -69,7 +70,8 @@ func configureCompletion(root *cobra.Command) {
 		"take-over":     choices("local-path"),
 	} {
 		for _, cmd := range root.Commands() {
-			_ = cmd.RegisterFlagCompletionFunc(name, complete) // fails if the verb lacks the flag, or completes it itself
+			// fails if the verb lacks the flag, or completes it itself
+			_ = cmd.RegisterFlagCompletionFunc(name, complete)
 		}
 	}
 }
@@ -78,7 +80,8 @@ func choices(values ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
 }
 
-// unquoteFlagUsages removes the backquotes that name a flag's value. The help removes them itself, but a shell shows them.
+// unquoteFlagUsages removes the backquotes that name a flag's value. The help removes them itself, but a shell shows
+// them.
 func unquoteFlagUsages(root *cobra.Command) {
 	for _, cmd := range append([]*cobra.Command{root}, root.Commands()...) {
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
@@ -96,13 +99,17 @@ func (source nameSource) complete(cmd *cobra.Command, _ []string, prefix string)
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	cmd.SetContext(ctx)
-	names := slices.DeleteFunc(source(typedFor(cmd)), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	names := slices.DeleteFunc(source(typedFor(cmd)), func(name string) bool {
+		return !strings.HasPrefix(name, prefix)
+	})
 	slices.Sort(names)
 	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 }
 
 // completeArgument offers nothing once the command has all the arguments that it takes.
-func (source nameSource) completeArgument(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+func (source nameSource) completeArgument(
+	cmd *cobra.Command, args []string, prefix string,
+) ([]string, cobra.ShellCompDirective) {
 	if cmd.ValidateArgs(slices.Concat(args, []string{prefix})) != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

@@ -7,7 +7,9 @@ import (
 )
 
 func TestEachShellGetsItsScript(t *testing.T) {
-	for shell, want := range map[string]string{"bash": "complete -o default", "Zsh": "#compdef " + program, "/usr/bin/fish": "complete -c " + program} {
+	for shell, want := range map[string]string{
+		"bash": "complete -o default", "Zsh": "#compdef " + program, "/usr/bin/fish": "complete -c " + program,
+	} {
 		wantText(t, succeed(t, "completion", shell), want)
 	}
 }
@@ -18,9 +20,11 @@ func TestCompletionOffersNamesFromTheCluster(t *testing.T) {
 	cluster["/api/v1/namespaces/blog/persistentvolumeclaims"] = `{metadata: {name: posts}}`
 	cluster["/api/v1/namespaces/secret/persistentvolumeclaims"] = forbidden
 	cluster["/api/v1/namespaces"] = `{metadata: {name: shop}}, {metadata: {name: blog}}`
-	cluster[allReports] += reportOf("n2", "serving", `"leftovers":[{"volume":"orphan","namespace":"shop","claim":"my *files"}]`)
+	cluster[allReports] += reportOf("n2", "serving",
+		`"leftovers":[{"volume":"orphan","namespace":"shop","claim":"my *files"}]`)
 	kubeconfig := serve(t, cluster, "")
-	// The last word of each line is the one that is being typed. :4 tells the shell to offer no files, and :0 to offer files.
+	// The last word of each line is the one that is being typed. :4 tells the shell to offer no files, and :0 to offer
+	// files.
 	for line, want := range map[string]string{
 		"doctor ":                  "db seed :4",
 		"export s":                 "seed :4",

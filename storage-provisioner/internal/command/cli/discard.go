@@ -24,7 +24,8 @@ func newDiscardCommand() *cobra.Command {
 		$0 discard --all -n shop --yes`})
 	a.ValidArgsFunction = nameSource(leftoverNames).completeArgument
 	yes := flags.BoolP("yes", "y", false, "do not ask before the data is removed for good")
-	all := flags.Bool("all", false, "discard all the trash and orphans of the namespace that -n gives, or with -A of the cluster")
+	all := flags.Bool("all", false,
+		"discard all the trash and orphans of the namespace that -n gives, or with -A of the cluster")
 	everywhere := flags.BoolP("all-namespaces", "A", false, "with --all, discard in every namespace")
 	a.check = func() {
 		if names := flags.Args(); *all {
@@ -36,7 +37,9 @@ func newDiscardCommand() *cobra.Command {
 		}
 	}
 	a.act = func(ctx context.Context) error {
-		return a.Discard(ctx, a.targets, func(data []string) error { return confirmDiscard(ctx, a.OutOrStdout(), data, *yes) })
+		return a.Discard(ctx, a.targets, func(data []string) error {
+			return confirmDiscard(ctx, a.OutOrStdout(), data, *yes)
+		})
 	}
 	return a.Command
 }
@@ -49,7 +52,8 @@ func confirmDiscard(ctx context.Context, out io.Writer, data []string, yes bool)
 	case len(data) == 1:
 		_, _ = fmt.Fprintf(out, "Remove %s, for good? [y/N] ", data[0])
 	default:
-		_, _ = fmt.Fprintf(out, "This removes:\n  %s\nRemove these %d volumes for good? [y/N] ", strings.Join(data, "\n  "), len(data))
+		_, _ = fmt.Fprintf(out, "This removes:\n  %s\nRemove these %d volumes for good? [y/N] ",
+			strings.Join(data, "\n  "), len(data))
 	}
 	answer := readLine(ctx)
 	if !strings.HasSuffix(answer, "\n") {

@@ -25,7 +25,8 @@ const (
 
 func newDoctorCommand() *cobra.Command {
 	q := newQuery(runDoctor, outputFormats, &cobra.Command{
-		Use: "doctor [CLAIM]", Short: "Explain why a claim is stuck, and how to fix it", Args: atMostOneClaim, Example: `
+		Use: "doctor [CLAIM]", Short: "Explain why a claim is stuck, and how to fix it", Args: atMostOneClaim,
+		Example: `
 		# Check every claim in the current namespace.
 		$0 doctor
 		# Check one claim, or the whole cluster.
@@ -143,7 +144,8 @@ func (q *query) printUnchecked(gaps []cluster.Gap) {
 		return slices.Contains(gaps, cluster.Gap{Resource: resource, Except: except, Reason: cluster.Forbidden})
 	}
 	namespace := q.orDefaultNamespace(q.namespace)
-	noVolumes, noClasses, noNodes := forbidden(cluster.Volumes, ""), forbidden(cluster.Classes, ""), forbidden(cluster.Nodes, "")
+	noVolumes, noClasses, noNodes := forbidden(cluster.Volumes, ""), forbidden(cluster.Classes, ""),
+		forbidden(cluster.Nodes, "")
 	confined := forbidden(cluster.Pods, namespace) && forbidden(cluster.Events, namespace)
 	if seesNone := noVolumes && noClasses && noNodes; confined && seesNone {
 		q.line(span{"Not checked: ", yellow},
@@ -152,7 +154,9 @@ func (q *query) printUnchecked(gaps []cluster.Gap) {
 		q.printGaps(gaps)
 	}
 	if missesSome := noVolumes || noClasses || noNodes; missesSome || forbidden(cluster.Reports, "") {
-		q.line("Doctor shows more if an administrator binds the ClusterRole and the Role named " + protocol.ViewRole + " to you.")
+		q.line(
+			"Doctor shows more if an administrator binds the ClusterRole and the Role named " + protocol.ViewRole +
+				" to you.")
 	}
 }
 
@@ -169,7 +173,11 @@ func (q *query) printVerdict(report doctor.Report, claim string) {
 	}
 	q.line(verdict, " Checked "+checked+".")
 	if report.InOtherNamespaces > 0 {
-		q.line(span{"Other namespaces have " + text.Count(report.InOtherNamespaces, "problem") + ". Add -A to check all namespaces.", yellow})
+		q.line(
+			span{
+				"Other namespaces have " + text.Count(report.InOtherNamespaces, "problem") +
+					". Add -A to check all namespaces.", yellow,
+			})
 	} else {
 		q.suggestNamespaces()
 	}

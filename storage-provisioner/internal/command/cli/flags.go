@@ -62,7 +62,8 @@ func (f *flagErrors) validateChoice(flag string, value *string, choices ...strin
 	case folded == "":
 		f.add("%s must be one of %s", flag, strings.Join(choices, ", "))
 	default:
-		f.add("%s %s must be one of %s%s", flag, text.Quote(*value), strings.Join(choices, ", "), nearestInBrackets(*value, choices))
+		f.add("%s %s must be one of %s%s", flag, text.Quote(*value), strings.Join(choices, ", "),
+			nearestInBrackets(*value, choices))
 	}
 }
 
@@ -95,7 +96,10 @@ func rejectUnknownVerb(root *cobra.Command, args []string) error {
 		return nil
 	}
 	names := verbNames(root)
-	return usageError{fmt.Errorf("unknown command %s%s; the commands are %s", text.Quote(args[0]), nearestInBrackets(args[0], names), strings.Join(names, ", "))}
+	return usageError{
+		fmt.Errorf("unknown command %s%s; the commands are %s",
+			text.Quote(args[0]), nearestInBrackets(args[0], names), strings.Join(names, ", ")),
+	}
 }
 
 // atMost limits the number of a verb's arguments. takes completes the sentence "VERB takes".
@@ -118,13 +122,18 @@ func oneClaimAnd(flag string) cobra.PositionalArgs {
 	return atMost(1, "at most one CLAIM, so perhaps "+flag+" is missing")
 }
 
-// explainFlagError suggests the nearest flag for an unknown one, or lists them all. A mistake that follows --help is ignored.
+// explainFlagError suggests the nearest flag for an unknown one, or lists them all. A mistake that follows --help is
+// ignored.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if cmd.Flags().Changed("help") {
 		return pflag.ErrHelp
 	}
-	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && bad.GetFlag().Value.Type() == "bool" && errors.Is(err, strconv.ErrSyntax) {
-		return usageError{fmt.Errorf("--%s cannot be %s; give it no value, or use --%[1]s=false", bad.GetFlag().Name, text.Quote(bad.GetValue()))}
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && bad.GetFlag().Value.Type() == "bool" &&
+		errors.Is(err, strconv.ErrSyntax) {
+		return usageError{
+			fmt.Errorf("--%s cannot be %s; give it no value, or use --%[1]s=false",
+				bad.GetFlag().Name, text.Quote(bad.GetValue())),
+		}
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -136,7 +145,8 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 	if !ok || len(names) == 0 {
 		return usageError{err}
 	}
-	if nearest := text.Nearest(unknown.GetSpecifiedName(), names); nearest != "" && unknown.GetSpecifiedShortnames() == "" {
+	if nearest := text.Nearest(unknown.GetSpecifiedName(), names); nearest != "" &&
+		unknown.GetSpecifiedShortnames() == "" {
 		return usageError{fmt.Errorf("%w; the nearest is --%s", err, nearest)}
 	}
 	return usageError{fmt.Errorf("%w; the flags are --%s", err, strings.Join(names, ", --"))}

@@ -55,7 +55,9 @@ func printHelp(cmd *cobra.Command, _ []string) {
 }
 
 func printCommands(root *cobra.Command) {
-	root.Printf("%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage:\n  %s COMMAND [FLAGS]\n\nCommands:\n", program, commandName())
+	root.Printf(
+		"%s gives every PersistentVolumeClaim a directory on a node.\n\nUsage:\n  %s COMMAND [FLAGS]\n\nCommands:\n",
+		program, commandName())
 	for _, verb := range root.Commands() {
 		if !verb.Hidden {
 			root.Printf("  %-11s %s\n", verb.Name(), verb.Short)

@@ -21,7 +21,8 @@ func TestEachCommandHasAUsageLineAndExamplesThatParse(t *testing.T) {
 				continue
 			}
 			args = args[:strings.IndexAny(args+"|", "|>)")] // the rest is for the shell
-			if code, _, stderr := invoke(t, strings.Fields(args)...); code != 0 && !strings.Contains(stderr, "no cluster is set") {
+			if code, _, stderr := invoke(t, strings.Fields(args)...); code != 0 &&
+				!strings.Contains(stderr, "no cluster is set") {
 				t.Errorf("%s: exit %d: %s", args, code, stderr)
 			}
 		}

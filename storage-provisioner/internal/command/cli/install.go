@@ -14,7 +14,8 @@ import (
 )
 
 func newInstallCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "install", Short: "Install or upgrade the addon, and wait until it is ready", Args: noArgs, Example: `
+	cmd := &cobra.Command{Use: "install", Short: "Install or upgrade the addon, and wait until it is ready",
+		Args: noArgs, Example: `
 		# Install, or upgrade to another image.
 		$0 install --image localhost/storage-provisioner:dev
 		# Turn on hard size limits, and keep the image and the other options.
@@ -25,12 +26,16 @@ func newInstallCommand() *cobra.Command {
 	target.addTo(flags)
 	(*dryRunFlag)(&addon.DryRun).addTo(flags)
 	addon.addTo(flags, addonDefaults{
-		image: "default: as installed; required for a first installation", namespace: "as installed, or else kube-system",
+		image:     "default: as installed; required for a first installation",
+		namespace: "as installed, or else kube-system",
 		root:      "as installed, or else " + volume.AddonRoot + "; on minikube, " + volume.MinikubeRoot,
-		retention: "as installed, or else 1h", sized: "as installed; =false turns it off", others: `as installed; "" turns it off`,
+		retention: "as installed, or else 1h", sized: "as installed; =false turns it off",
+		others: `as installed; "" turns it off`,
 	})
-	takeOver := flags.String("take-over", "", "take over the classes and volumes of this `provisioner`, and scale its Deployment to zero; the only value is local-path")
-	flags.DurationVar(&addon.Timeout, "timeout", 2*time.Minute, "how long to wait until the agents are ready; 0 does not wait")
+	takeOver := flags.String("take-over", "",
+		"take over the classes and volumes of this `provisioner`, and scale its Deployment to zero; the only value is local-path")
+	flags.DurationVar(&addon.Timeout, "timeout", 2*time.Minute,
+		"how long to wait until the agents are ready; 0 does not wait")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		addon.Given = map[string]bool{}
 		flags.Visit(func(flag *pflag.Flag) { addon.Given[flag.Name] = true })

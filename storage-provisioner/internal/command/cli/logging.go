@@ -30,7 +30,9 @@ func init() {
 }
 
 // Create implements logsapi.LogFormatFactory.
-func (jsonFormat) Create(c logsapi.LoggingConfiguration, o logsapi.LoggingOptions) (logr.Logger, logsapi.RuntimeControl) {
+func (jsonFormat) Create(
+	c logsapi.LoggingConfiguration, o logsapi.LoggingOptions,
+) (logr.Logger, logsapi.RuntimeControl) {
 	options := &slog.HandlerOptions{AddSource: true, Level: -slog.Level(c.Verbosity), ReplaceAttr: asInKubernetes}
 	return logr.FromSlogHandler(slog.NewJSONHandler(o.ErrorStream, options)), logsapi.RuntimeControl{}
 }
@@ -43,7 +45,8 @@ func asInKubernetes(_ []string, attr slog.Attr) slog.Attr {
 			return slog.Float64("ts", float64(value.UnixMicro())/1000)
 		}
 	case *slog.Source:
-		return slog.String("caller", fmt.Sprintf("%s/%s:%d", path.Base(path.Dir(value.File)), path.Base(value.File), value.Line))
+		return slog.String("caller",
+			fmt.Sprintf("%s/%s:%d", path.Base(path.Dir(value.File)), path.Base(value.File), value.Line))
 	case slog.Level:
 		if value >= slog.LevelError {
 			return slog.Attr{} // an error has no verbosity

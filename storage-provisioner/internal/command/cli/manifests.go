@@ -44,7 +44,8 @@ func newManifestsCommand() *cobra.Command {
 			return usageError{err}
 		}
 		if len(options.AlsoServe) > 0 {
-			cmd.PrintErrln("After you apply these manifests, scale the other provisioner to zero, and set allowVolumeExpansion on its classes. With --for kubectl, the class standard is left out unless it is the --default-class.")
+			cmd.PrintErrln(
+				"After you apply these manifests, scale the other provisioner to zero, and set allowVolumeExpansion on its classes. With --for kubectl, the class standard is left out unless it is the --default-class.")
 		}
 		var documents []string
 		for _, file := range manifest.Files(*target, options, protocol.Version()) {

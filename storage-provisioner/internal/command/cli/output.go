@@ -104,7 +104,8 @@ func (p *printer) withBar(amount string, fraction float64) string {
 func (p *printer) data(format string, value any) {
 	encoded := encodeJSON(value)
 	if format == formatYAML {
-		// The YAML encoder leaves a few control characters as they are. JSON can escape them all, and is valid YAML too.
+		// The YAML encoder leaves a few control characters as they are. JSON can escape them all, and is valid YAML
+		// too.
 		if document, err := yaml.JSONToYAML(encoded); err == nil && !bytes.ContainsFunc(document, needsEscape) {
 			encoded = document
 		}

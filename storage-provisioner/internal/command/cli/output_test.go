@@ -15,7 +15,8 @@ func TestYAMLHasTheSameDataAsJSON(t *testing.T) {
 		_, asJSON, _ := invoke(t, name, "-o", "json", kubeconfig)
 		_, asYAML, _ := invoke(t, name, "-o", "yaml", kubeconfig)
 		var want, got any
-		if json.Unmarshal([]byte(asJSON), &want) != nil || yaml.Unmarshal([]byte(asYAML), &got) != nil || !reflect.DeepEqual(got, want) {
+		if json.Unmarshal([]byte(asJSON), &want) != nil || yaml.Unmarshal([]byte(asYAML), &got) != nil ||
+			!reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got\n%s\nand\n%s", name, asJSON, asYAML)
 		}
 		wantText(t, asYAML, line)
@@ -24,11 +25,14 @@ func TestYAMLHasTheSameDataAsJSON(t *testing.T) {
 
 func TestDataKeepsControlCharactersFromTheTerminalAndLosesNone(t *testing.T) {
 	for _, format := range []string{formatJSON, formatYAML} {
-		for _, value := range []string{"a\x1b[2Jb", "a\x7fb", "a\u009bb", "a\u0085b", "a\u202eb", "a\nb\u2028", "a\tb", "größe 📦"} {
+		for _, value := range []string{
+			"a\x1b[2Jb", "a\x7fb", "a\u009bb", "a\u0085b", "a\u202eb", "a\nb\u2028", "a\tb", "größe 📦",
+		} {
 			var p printer
 			p.data(format, map[string]string{"path": value})
 			var got map[string]string
-			if err := yaml.Unmarshal(p.buffer.Bytes(), &got); err != nil || got["path"] != value || strings.ContainsFunc(p.buffer.String(), needsEscape) {
+			if err := yaml.Unmarshal(p.buffer.Bytes(), &got); err != nil || got["path"] != value ||
+				strings.ContainsFunc(p.buffer.String(), needsEscape) {
 				t.Errorf("%q as %s: got %q (%v)", value, format, p.buffer.String(), err)
 			}
 		}

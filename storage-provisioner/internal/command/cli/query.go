@@ -48,7 +48,8 @@ func newQuery(run func(*query) error, formats []string, cmd *cobra.Command) *que
 }
 
 func (q *query) addNamespaceFlags() {
-	q.Flags().StringVarP(&q.namespace, "namespace", "n", "", "namespace to look in (default: the current context's namespace)")
+	q.Flags().StringVarP(&q.namespace, "namespace", "n", "",
+		"namespace to look in (default: the current context's namespace)")
 	q.Flags().BoolVarP(&q.all, "all-namespaces", "A", false, "look in every namespace")
 }
 
@@ -138,5 +139,7 @@ func (q *query) checkSeesClaims() error {
 	if len(q.state.Claims) > 0 || q.state.Sees(cluster.Claims, q.namespace) {
 		return nil
 	}
-	return fmt.Errorf("you may not list the claims %s; choose a namespace of yours with -n, or ask an administrator for that permission", q.scope())
+	return fmt.Errorf(
+		"you may not list the claims %s; choose a namespace of yours with -n, or ask an administrator for that permission",
+		q.scope())
 }

@@ -69,7 +69,8 @@ func TestReferenceListsWhatTheCodeHas(t *testing.T) {
 		"Parameter":                    volume.ParameterNames,
 		"Under `storage-provisioner/`": inSource(t, `= "storage-provisioner/([\w-]+)"`),
 		"Code":                         inSource(t, `\bCode\w+ +Code = "(\w+)"`),
-		"Reason":                       append(inSource(t, `\bReason\w+ += "(\w+)"`), "ProvisioningSucceeded"), // which only the library names
+		// which only the library names
+		"Reason": append(inSource(t, `\bReason\w+ += "(\w+)"`), "ProvisioningSucceeded"),
 	} {
 		var documented []string
 		for _, row := range tableRows(t, heading) {
@@ -91,6 +92,7 @@ func TestReferenceListsTheFlagsOfEachCommand(t *testing.T) {
 				documented = append(documented, namesIn(row[0])...)
 			}
 		}
-		wantSame(t, v.Name(), append(captures(`(?m)^ +(?:-\w, )?(--[\w-]+) `, help), captures(`(?m)^ +(-\w), `, help)...), documented)
+		wantSame(t, v.Name(),
+			append(captures(`(?m)^ +(?:-\w, )?(--[\w-]+) `, help), captures(`(?m)^ +(-\w), `, help)...), documented)
 	}
 }

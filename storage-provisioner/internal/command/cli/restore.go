@@ -25,7 +25,8 @@ func newRestoreCommand() *cobra.Command {
 	withTrash := flags.Bool("include-trash", false, "with --all, restore the trash too")
 	class := flags.String("class", "", "`name` of the restored claim's StorageClass (default: its former class)")
 	name := flags.String("name", "", "`name` for the restored claim (default: its former name)")
-	replace := flags.Bool("replace", false, "copy the data into the Bound claim of that name; its old contents go to the trash")
+	replace := flags.Bool("replace", false,
+		"copy the data into the Bound claim of that name; its old contents go to the trash")
 	restartPods := flags.Bool("restart-pods", false, restartUsage)
 	var dryRun dryRunFlag
 	dryRun.addTo(flags)
@@ -34,7 +35,8 @@ func newRestoreCommand() *cobra.Command {
 		a.checkName("class", class)
 		a.refuseIf(*all && (flags.NArg() > 0 || *name != ""), "--all takes neither a claim's name nor --name")
 		a.refuseIf(!*all && flags.Arg(0) == "", nameALeftover, commandName())
-		a.refuseIf(!*all && *withTrash, "--include-trash goes with --all; with a claim's name, restore always searches the trash")
+		a.refuseIf(!*all && *withTrash,
+			"--include-trash goes with --all; with a claim's name, restore always searches the trash")
 		a.refuseIf(*replace && (*all || *class != ""), "--replace takes neither --all nor --class")
 		a.refuseIf(*restartPods && !*replace, "--restart-pods goes with --replace")
 		a.mayNotWait, a.target.OrphansOnly = !*replace, *all && !*withTrash
@@ -43,7 +45,8 @@ func newRestoreCommand() *cobra.Command {
 		if *replace {
 			err = a.RestoreOver(ctx, a.target, *name, *restartPods, bool(dryRun))
 		} else {
-			err = a.Restore(ctx, volumes.RestoreOptions{Target: a.target, ClaimName: *name, Class: *class, DryRun: bool(dryRun)})
+			err = a.Restore(ctx,
+				volumes.RestoreOptions{Target: a.target, ClaimName: *name, Class: *class, DryRun: bool(dryRun)})
 		}
 		if err != nil && a.as != "" { // earlier releases took --as for the claim's name
 			return fmt.Errorf("%w (--as names a user to impersonate; to name the restored claim, use --name)", err)

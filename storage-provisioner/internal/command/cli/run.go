@@ -32,7 +32,8 @@ type Agent interface {
 	Relay(ctx context.Context, roots []string, stdin io.Reader, stdout io.Writer) error
 }
 
-var errNotLinux = errors.New("the agent runs only on Linux; install it in the cluster with the command install, and see --help for the other commands")
+var errNotLinux = errors.New(
+	"the agent runs only on Linux; install it in the cluster with the command install, and see --help for the other commands")
 
 // runOptions are the flags of run.
 type runOptions struct {
@@ -45,7 +46,8 @@ type runOptions struct {
 }
 
 func newRunCommand(agent Agent) *cobra.Command {
-	cmd := &cobra.Command{Use: "run", Short: "Run the agent, which provisions volumes on this node", Args: noArgs, Example: `
+	cmd := &cobra.Command{Use: "run", Short: "Run the agent, which provisions volumes on this node", Args: noArgs,
+		Example: `
 		# Run the agent as the addon's pod does.
 		$0 run --root /var/lib/storage-provisioner
 		# Also serve health checks and metrics.
@@ -53,15 +55,20 @@ func newRunCommand(agent Agent) *cobra.Command {
 	flags := cmd.Flags()
 	o := &runOptions{logging: addLoggingFlags(flags)}
 	o.cluster.addKubeconfigTo(flags)
-	flags.StringArrayVar(&o.Roots, "root", nil, "`directory` that holds the volumes, at the same path in the container and on the node; repeat the flag for more disks "+
-		"(default: "+volume.AddonRoot+"; in a pod and on minikube, "+volume.MinikubeRoot+")")
-	flags.BoolVar(&o.checkReady, "check-ready", false, "only check whether the agent on the first root is ready, and exit with 0 if it is")
-	flags.StringVar(&o.NodeName, "node-name", "", "this node's name (default: $NODE_NAME, then the node named in the pod's token)")
-	flags.StringVar(&o.Listen, "listen", "", "`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
+	flags.StringArrayVar(&o.Roots, "root", nil,
+		"`directory` that holds the volumes, at the same path in the container and on the node; repeat the flag for more disks "+
+			"(default: "+volume.AddonRoot+"; in a pod and on minikube, "+volume.MinikubeRoot+")")
+	flags.BoolVar(&o.checkReady, "check-ready", false,
+		"only check whether the agent on the first root is ready, and exit with 0 if it is")
+	flags.StringVar(&o.NodeName, "node-name", "",
+		"this node's name (default: $NODE_NAME, then the node named in the pod's token)")
+	flags.StringVar(&o.Listen, "listen", "",
+		"`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
 	o.retention.addTo(flags, "1h")
 	o.setup.addTo(flags, "none")
 	flags.BoolVar(&o.SizedVolumes, "sized-volumes", false, "also provision sized volumes; the agent must be privileged")
-	flags.StringVar(&o.HostRoot, "host-root", "/", "`directory` in which the node's own \"/\" is mounted, to run its mkfs for sized volumes")
+	flags.StringVar(&o.HostRoot, "host-root", "/",
+		"`directory` in which the node's own \"/\" is mounted, to run its mkfs for sized volumes")
 	cmd.RunE = func(*cobra.Command, []string) error { return o.run(cmd.Context(), agent) }
 	return cmd
 }
@@ -111,7 +118,8 @@ func (o *runOptions) validate() error {
 		"%q cannot be a node's name; set --node-name or NODE_NAME to one from `kubectl get nodes`", o.NodeName)
 	err := logsapi.Validate(o.logging, nil, nil).ToAggregate()
 	f.refuseIf(err != nil,
-		`--logging-format must be "text" or "json", --vmodule needs "text", and --log-flush-frequency must be above zero (%v)`, err)
+		`--logging-format must be "text" or "json", --vmodule needs "text", and --log-flush-frequency must be above zero (%v)`,
+		err)
 	return f.err()
 }
 
@@ -139,10 +147,11 @@ func readToken(config *rest.Config) podToken {
 
 // newRelayCommand is what the verbs that move data exec in an agent's pod.
 func newRelayCommand(agent Agent) *cobra.Command {
-	return &cobra.Command{Use: relay.Verb + " ROOT...", Hidden: true, Args: cobra.MinimumNArgs(1), RunE: func(cmd *cobra.Command, roots []string) error {
-		if agent == nil {
-			return errNotLinux
-		}
-		return agent.Relay(cmd.Context(), roots, os.Stdin, cmd.OutOrStdout())
-	}}
+	return &cobra.Command{Use: relay.Verb + " ROOT...", Hidden: true, Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, roots []string) error {
+			if agent == nil {
+				return errNotLinux
+			}
+			return agent.Relay(cmd.Context(), roots, os.Stdin, cmd.OutOrStdout())
+		}}
 }

@@ -51,8 +51,8 @@ func (o objects) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(list)
 }
 
-// serve starts a server, and returns the flag for a kubeconfig whose namespace is shop. user is that user's entry, in YAML.
-// The server has TLS, because client-go sends no credentials without it.
+// serve starts a server, and returns the flag for a kubeconfig whose namespace is shop. user is that user's entry, in
+// YAML. The server has TLS, because client-go sends no credentials without it.
 func serve(t *testing.T, handler http.Handler, user string) string {
 	server := httptest.NewUnstartedServer(handler)
 	server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0)
@@ -90,7 +90,9 @@ func wantText(t *testing.T, text string, parts ...string) {
 // report returns the ConfigMap of a node's agent. inventory has the fields of its inventory, in JSON.
 func reportOf(node, state, inventory string) string {
 	encoded, _ := json.Marshal(`{"version":3,` + inventory + `}`)
-	return fmt.Sprintf(`{metadata: {namespace: kube-node-lease, name: storage-provisioner-%s}, data: {node: %[1]q, state: %s, version: v1.2.3, roots: '[{}]', inventory: %s}},`, node, state, encoded)
+	return fmt.Sprintf(
+		`{metadata: {namespace: kube-node-lease, name: storage-provisioner-%s}, data: {node: %[1]q, state: %s, version: v1.2.3, roots: '[{}]', inventory: %s}},`,
+		node, state, encoded)
 }
 
 func readyNodes(names ...string) (items string) {
@@ -105,18 +107,22 @@ const oneDisk = `"disks":[{"root":"/data","sizeBytes":4096,"usedBytes":1024,"fre
 // shop returns a cluster with a claim that a pod uses, a sized snapshot of it, and trash. suffix lengthens the names.
 func shop(suffix string) objects {
 	const claim = `{metadata: {namespace: shop%[1]s, name: %[2]s%[1]s, labels: {app: %[2]s}, annotations: {volume.kubernetes.io/storage-provisioner: %[3]s.storage-provisioner, %[4]s}},
-		spec: {volumeName: pv-%[2]s, storageClassName: %[3]s, resources: {requests: {storage: 8Ki}}}, status: {phase: Bound}},`
+		spec: {volumeName: pv-%[2]s, storageClassName: %[3]s, resources: {requests: {storage: 8Ki}}},
+			status: {phase: Bound}},`
 	const pv = `{metadata: {name: pv-%[2]s, annotations: {pv.kubernetes.io/provisioned-by: %[3]s.storage-provisioner, storage-provisioner/node: n1%[1]s}},
 		spec: {local: {path: /data/shop/%[2]s}}},`
 	return objects{
-		allClaims: fmt.Sprintf(claim, suffix, "db", "local", "") + fmt.Sprintf(claim, suffix, "seed", "sized", "storage-provisioner/snapshot-of: db"+suffix),
-		allPVs:    fmt.Sprintf(pv, suffix, "db", "local") + fmt.Sprintf(pv, suffix, "seed", "sized"),
+		allClaims: fmt.Sprintf(claim, suffix, "db", "local", "") +
+			fmt.Sprintf(claim, suffix, "seed", "sized", "storage-provisioner/snapshot-of: db"+suffix),
+		allPVs: fmt.Sprintf(pv, suffix, "db", "local") + fmt.Sprintf(pv, suffix, "seed", "sized"),
 		allPods: fmt.Sprintf(`{metadata: {namespace: shop%[1]s, name: app%[1]s}, status: {phase: Running},
 			spec: {nodeName: n1%[1]s, volumes: [{persistentVolumeClaim: {claimName: db%[1]s}}]}}`, suffix),
 		allNodes:   readyNodes("n1" + suffix),
 		allClasses: `{metadata: {name: local}, provisioner: local.storage-provisioner}`,
-		allReports: reportOf("n1"+suffix, "serving", oneDisk+`,"volumes":{"pv-db":{"bytes":2048},"pv-seed":{"bytes":8000,"limitBytes":8192}},
-			"leftovers":[{"volume":"`+trashID+`","namespace":"shop`+suffix+`","claim":"old`+suffix+`","class":"local","size":"1Gi","deleted":"2020-01-01T00:00:00Z","usage":{"bytes":1024}}]`),
+		allReports: reportOf("n1"+suffix, "serving",
+			oneDisk+`,"volumes":{"pv-db":{"bytes":2048},"pv-seed":{"bytes":8000,"limitBytes":8192}},
+			"leftovers":[{"volume":"`+trashID+`","namespace":"shop`+suffix+`","claim":"old`+suffix+
+				`","class":"local","size":"1Gi","deleted":"2020-01-01T00:00:00Z","usage":{"bytes":1024}}]`),
 	}
 }
 

@@ -18,11 +18,16 @@ type setupFlags struct {
 }
 
 func (s *setupFlags) addTo(flags *pflag.FlagSet, usual string) {
-	flags.StringArrayVar(&s.alsoServe, "also-serve", nil, "also handle the classes and PVs of this `provisioner`, such as rancher.io/local-path; repeat the flag for more (default: "+usual+")")
+	flags.StringArrayVar(&s.alsoServe, "also-serve", nil,
+		"also handle the classes and PVs of this `provisioner`, such as rancher.io/local-path; repeat the flag for more (default: "+
+			usual+")")
 	flags.StringArrayVar(&s.localPathNamespaces, "local-path-namespace", nil,
 		"with --also-serve, the `namespace` in which a pod of local-path-provisioner pauses the agents; repeat the flag for more (default: where install finds it, or else local-path-storage and kube-system)")
-	flags.StringArrayVar(&s.classRoots, "class-root", nil, "`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more (default: "+usual+")")
-	flags.StringVar(&s.SharedRoot, "shared-root", "", "`directory` that every node has mounted from the same storage, for the class shared (default: "+usual+")")
+	flags.StringArrayVar(&s.classRoots, "class-root", nil,
+		"`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more (default: "+
+			usual+")")
+	flags.StringVar(&s.SharedRoot, "shared-root", "",
+		"`directory` that every node has mounted from the same storage, for the class shared (default: "+usual+")")
 }
 
 // validate leaves to volume.Setup.Check what depends on the roots. An empty value stands for none.
@@ -37,7 +42,8 @@ func (s *setupFlags) validate(f *flagErrors) {
 		if name = strings.TrimSpace(name); len(validation.IsDNS1123Label(name)) == 0 {
 			s.LocalPathNamespaces = append(s.LocalPathNamespaces, name)
 		} else if name != "" {
-			f.add("--local-path-namespace %s must be the name of one namespace, such as local-path-storage", text.Quote(name))
+			f.add("--local-path-namespace %s must be the name of one namespace, such as local-path-storage",
+				text.Quote(name))
 		}
 	}
 	if s.SharedRoot != "" {
@@ -50,7 +56,8 @@ func (s *setupFlags) validate(f *flagErrors) {
 		if name, dir, _ := strings.Cut(value, "="); strings.TrimSpace(name) != "" && dir != "" {
 			s.ClassRoots[strings.TrimSpace(name)] = f.cleanDirectory("--class-root", dir)
 		} else if value != "" {
-			f.add("--class-root %s must be a name and a directory, such as local-path=/opt/local-path-provisioner", text.Quote(value))
+			f.add("--class-root %s must be a name and a directory, such as local-path=/opt/local-path-provisioner",
+				text.Quote(value))
 		}
 	}
 }
@@ -73,7 +80,9 @@ type retentionFlag struct {
 
 func (r *retentionFlag) addTo(flags *pflag.FlagSet, defaultValue string) {
 	r.flags = flags
-	flags.StringVar(&r.text, "trash-retention", "", "`time` for which deleted data can be restored, such as 30m or 7d; a class can override it, and 0 deletes data at once (default: "+defaultValue+")")
+	flags.StringVar(&r.text, "trash-retention", "",
+		"`time` for which deleted data can be restored, such as 30m or 7d; a class can override it, and 0 deletes data at once (default: "+
+			defaultValue+")")
 }
 
 func (r *retentionFlag) validate(f *flagErrors) {

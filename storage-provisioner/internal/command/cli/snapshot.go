@@ -15,7 +15,8 @@ func newSnapshotCommand() *cobra.Command {
 		# Take a snapshot before a migration.
 		$0 snapshot data --name before-migration`})
 	name := flags.String("name", "", "`name` of the snapshot's claim (default: the claim's name and the time)")
-	live := flags.Bool("live", false, "copy the volume even if its files are changing; the snapshot may then be inconsistent")
+	live := flags.Bool("live", false,
+		"copy the volume even if its files are changing; the snapshot may then be inconsistent")
 	a.check = func() {
 		a.refuseIf(flags.Arg(0) == "", nameAClaim)
 		a.checkName("name", name)

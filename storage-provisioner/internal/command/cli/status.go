@@ -91,7 +91,8 @@ func (q *query) printStatusAdvice(status report.Status) {
 	case status.Stock && anyNode(report.Serving):
 		advice = "The agent has only the permissions of minikube's built-in addon, so it serves one node."
 	case anyNode(report.Stopped), anyNode(report.Missing):
-		advice = "Some nodes have no working agent. `" + commandName() + " doctor -A` says whether that affects a claim."
+		advice = "Some nodes have no working agent. `" + commandName() +
+			" doctor -A` says whether that affects a claim."
 	default:
 		return
 	}

@@ -9,19 +9,25 @@ import (
 // The end-to-end tests cover the states that need no kubelet.
 
 func agentPod(namespace, node, created, image, ready string) string {
-	return fmt.Sprintf(`{metadata: {namespace: %s, name: agent-%s, creationTimestamp: "%s-01-01T00:00:00Z", labels: {app.kubernetes.io/name: storage-provisioner}},
-		spec: {nodeName: %[2]s, containers: [{image: %[4]s, args: [--root=/%[4]s]}]}, status: {conditions: [{type: Ready, status: %q}]}},`, namespace, node, created, image, ready)
+	return fmt.Sprintf(
+		`{metadata: {namespace: %s, name: agent-%s, creationTimestamp: "%s-01-01T00:00:00Z", labels: {app.kubernetes.io/name: storage-provisioner}},
+		spec: {nodeName: %[2]s, containers: [{image: %[4]s, args: [--root=/%[4]s]}]},
+			status: {conditions: [{type: Ready, status: %q}]}},`,
+		namespace, node, created, image, ready)
 }
 
 func TestStatusJudgesAnAgentOnlyByItsReport(t *testing.T) {
 	out := succeed(t, "status", serve(t, objects{
-		allNodes:   readyNodes("a", "b", "c", "d"),
-		allReports: reportOf("a", "serving", oneDisk) + reportOf("b", "serving", oneDisk) + reportOf("d", "stopped", oneDisk),
-		allPods: agentPod("kube-system", "a", "2020", "old", "True") + agentPod("kube-system", "b", "2022", "new", "False") +
+		allNodes: readyNodes("a", "b", "c", "d"),
+		allReports: reportOf("a", "serving", oneDisk) + reportOf("b", "serving", oneDisk) +
+			reportOf("d", "stopped", oneDisk),
+		allPods: agentPod("kube-system", "a", "2020", "old", "True") +
+			agentPod("kube-system", "b", "2022", "new", "False") +
 			agentPod("kube-system", "c", "2021", "old", "False") + agentPod("shop", "a", "2023", "foreign", "False"),
 	}, ""))
 	wantText(t, out, "Image:         new\n", "Options:       --root=/new\n", "no working agent",
-		"a\tserving\tv1.2.3\t/data\t4.0Ki\t3.0Ki\tok\n", "b\tserving\tv1.2.3\t", "c\tno agent\t-\t", "d\tnot running\tv1.2.3\t")
+		"a\tserving\tv1.2.3\t/data\t4.0Ki\t3.0Ki\tok\n",
+		"b\tserving\tv1.2.3\t", "c\tno agent\t-\t", "d\tnot running\tv1.2.3\t")
 }
 
 func TestStatusShowsAnInstallationThatHasNoPod(t *testing.T) {
@@ -33,8 +39,11 @@ func TestStatusShowsAnInstallationThatHasNoPod(t *testing.T) {
 }
 
 func TestStatusDoesNotGuessWhatTheUserMayNotRead(t *testing.T) {
-	out := succeed(t, "status", serve(t, objects{allNodes: readyNodes("a"), allReports: forbidden, allPods: forbidden, allClaims: forbidden}, ""))
-	wantText(t, out, "Image:         unknown\n", "Home node:     unknown\n", "Default class: none\n", "a\tunknown\t", "Could not see pods outside shop, configmaps (forbidden).")
+	out := succeed(t, "status",
+		serve(t, objects{allNodes: readyNodes("a"), allReports: forbidden, allPods: forbidden, allClaims: forbidden},
+			""))
+	wantText(t, out, "Image:         unknown\n", "Home node:     unknown\n", "Default class: none\n", "a\tunknown\t",
+		"Could not see pods outside shop, configmaps (forbidden).")
 	if strings.Contains(out, "not installed") {
 		t.Errorf("got:\n%s", out)
 	}

@@ -88,10 +88,13 @@ func TestVolumesFitsTheScreen(t *testing.T) {
 	for _, length := range []int{5, 10, 20, 55} {
 		cluster := shop(strings.Repeat("x", length) + "-0")
 		cluster["/api/v1/endpoints"] = forbidden
-		cluster[allReports] += reportOf("n2", "stopped", `"omittedLeftovers":5,"disks":[{"root":"/mnt/`+strings.Repeat("x", length)+`","volatile":"tmpfs","fault":"full"}]`)
+		cluster[allReports] += reportOf("n2", "stopped",
+			`"omittedLeftovers":5,"disks":[{"root":"/mnt/`+strings.Repeat("x", length)+
+				`","volatile":"tmpfs","fault":"full"}]`)
 		screen, _ := onTerminal(t, "volumes", "-A", serve(t, cluster, ""))
 		wantLinesToFit(t, screen)
-		wantText(t, words(screen), trashID, "-0 8Ki 2.0Ki", "(98% of 8.0Ki, nearly full)", "so its agent leaves out the oldest 5. The commands restore", "Add -o wide")
+		wantText(t, words(screen), trashID, "-0 8Ki 2.0Ki", "(98% of 8.0Ki, nearly full)",
+			"so its agent leaves out the oldest 5. The commands restore", "Add -o wide")
 	}
 }
 

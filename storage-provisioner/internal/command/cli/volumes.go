@@ -14,14 +14,17 @@ import (
 
 func newVolumesCommand() *cobra.Command {
 	q := newQuery(runVolumes, []string{formatText, formatWide, formatJSON, formatYAML}, &cobra.Command{
-		Use: "volumes", Short: "List the volumes, the trash, orphans and disks, with the space in use", Args: noArgs, Example: `
+		Use: "volumes", Short: "List the volumes, the trash, orphans and disks, with the space in use", Args: noArgs,
+		Example: `
 		# List the volumes of all namespaces.
 		$0 volumes -A
 		# Show the paths of one application's volumes.
 		$0 volumes -l app=db -o wide`})
 	q.addNamespaceFlags()
-	q.Flags().StringVarP(&q.selector, "selector", "l", "", "list only the volumes whose claims match this label `selector`, such as app=db")
-	q.Flags().BoolVar(&q.noHeaders, "no-headers", false, "print only the rows of the volumes, without headings and without the other tables")
+	q.Flags().StringVarP(&q.selector, "selector", "l", "",
+		"list only the volumes whose claims match this label `selector`, such as app=db")
+	q.Flags().BoolVar(&q.noHeaders, "no-headers", false,
+		"print only the rows of the volumes, without headings and without the other tables")
 	return q.Command
 }
 
@@ -129,7 +132,11 @@ func (q *query) printTrashAndOrphans(leftovers []report.Volume) {
 		t = t.without("REQUESTED")
 	}
 	if q.printTable(t, "DELETED", "NODE", "USED"); t.hasRows() {
-		q.paragraph(span{"`" + commandName() + " restore CLAIM` brings a volume back. `discard CLAIM` deletes it for good.", faint})
+		q.paragraph(
+			span{
+				"`" + commandName() + " restore CLAIM` brings a volume back. `discard CLAIM` deletes it for good.",
+				faint,
+			})
 	}
 }
 

@@ -58,8 +58,9 @@ func (s *State) readAgents() (agents Agents) {
 	return agents
 }
 
-// addonHasStopped reports whether the addon's Lease has expired or was deleted. The agents of a deleted addon lose their
-// permissions before they stop, so their reports still say that they are serving. A running agent recreates the Lease.
+// addonHasStopped reports whether the addon's Lease has expired or was deleted. The agents of a deleted addon lose
+// their permissions before they stop, so their reports still say that they are serving. A running agent recreates the
+// Lease.
 func (s *State) addonHasStopped() bool {
 	lock := s.AddonLock()
 	return s.Lapsed(lock) || lock.Name == "" && s.Sees(Leases, protocol.LockNamespace)
@@ -75,7 +76,8 @@ func (all Agents) Manager() *Agent {
 	return nil
 }
 
-// Of returns the agent that has measured a PV, or else the agent on the PV's node, or nil. For a PV in the shared root it returns Manager.
+// Of returns the agent that has measured a PV, or else the agent on the PV's node, or nil. For a PV in the shared root
+// it returns Manager.
 func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
 	if slices.ContainsFunc(all, func(agent Agent) bool { return agent.Setup.IsSharedPV(pv) }) {
 		return all.Manager()
@@ -83,7 +85,8 @@ func (all Agents) Of(pv *v1.PersistentVolume) (found *Agent) {
 	location := volume.LocationOf(pv)
 	for i, agent := range all {
 		// The node that a volume has just left may still list it.
-		if _, measured := agent.Inventory.Volumes[pv.Name]; measured && pv.Annotations[volume.AnnMovedFrom] != agent.Node {
+		if _, measured := agent.Inventory.Volumes[pv.Name]; measured &&
+			pv.Annotations[volume.AnnMovedFrom] != agent.Node {
 			return &all[i]
 		}
 		if location.String() == agent.Node || location.Unknown() && len(all) == 1 {
@@ -144,10 +147,13 @@ func (s *State) HasNewManager() bool {
 	return s.SharedManager() != "" && !listed
 }
 
-// CheckNotYielded fails for a class whose own provisioner is running again. That would give an empty volume to a claim that asks for data.
+// CheckNotYielded fails for a class whose own provisioner is running again. That would give an empty volume to a claim
+// that asks for data.
 func (s *State) CheckNotYielded(class *storagev1.StorageClass) error {
 	if slices.Contains(s.Yielded, class.Provisioner) {
-		return fmt.Errorf("local-path-provisioner is running and serves the class %s, so a new claim would be empty; `storage-provisioner doctor` says how to stop it", class.Name)
+		return fmt.Errorf(
+			"local-path-provisioner is running and serves the class %s, so a new claim would be empty; `storage-provisioner doctor` says how to stop it",
+			class.Name)
 	}
 	return nil
 }
@@ -162,7 +168,8 @@ func (s *State) OnlyAgent() *Agent {
 	return nil
 }
 
-// InventoryLag is ample time for a change on a disk to show in the Inventories. A lock takes one renewal more than a report.
+// InventoryLag is ample time for a change on a disk to show in the Inventories. A lock takes one renewal more than a
+// report.
 func (s *State) InventoryLag() time.Duration {
 	if s.OnlyAgent() != nil {
 		return protocol.InventoryLag + timers.LockRenewal

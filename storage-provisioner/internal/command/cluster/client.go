@@ -21,8 +21,9 @@ type Client struct {
 
 	out  io.Writer
 	said sync.Map
-	// serverTime is when the API server first answered the current Read. By the end of a slow list, a lock that was read
-	// early would seem to have expired. A cluster in a virtual machine often has the wrong time after its host has slept.
+	// serverTime is when the API server first answered the current Read. By the end of a slow list, a lock that was
+	// read early would seem to have expired. A cluster in a virtual machine often has the wrong time after its host has
+	// slept.
 	serverTime atomic.Pointer[time.Time]
 }
 

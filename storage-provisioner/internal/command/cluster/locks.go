@@ -27,12 +27,14 @@ type Lock struct {
 func newLock(resource string, object metav1.Object, record resourcelock.LeaderElectionRecord) Lock {
 	return Lock{
 		Resource: resource, Namespace: object.GetNamespace(), Name: object.GetName(),
-		Holder: record.HolderIdentity, Renewed: record.RenewTime.Time, Lease: time.Duration(record.LeaseDurationSeconds) * time.Second,
+		Holder: record.HolderIdentity, Renewed: record.RenewTime.Time,
+		Lease:     time.Duration(record.LeaseDurationSeconds) * time.Second,
 		inventory: object.GetAnnotations()[protocol.LockAnnotation],
 	}
 }
 
-func locksIn(leases []*coordinationv1.Lease, endpoints []*v1.Endpoints) (locks []Lock) { //nolint:staticcheck // older provisioners use Endpoints as locks
+//nolint:staticcheck // older provisioners use Endpoints as locks
+func locksIn(leases []*coordinationv1.Lease, endpoints []*v1.Endpoints) (locks []Lock) {
 	for _, lease := range leases {
 		locks = append(locks, newLock(Leases, lease, *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)))
 	}

@@ -101,8 +101,8 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 	}
 	s.Now = ptr.Deref(c.serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
-	// Every new claim gets a Normal event in which Kubernetes says what the claim waits for. So these are read only for a
-	// user who cannot learn the same from the classes. The other lists of events have recorded any gap.
+	// Every new claim gets a Normal event in which Kubernetes says what the claim waits for. So these are read only for
+	// a user who cannot learn the same from the classes. The other lists of events have recorded any gap.
 	if len(only) == 0 && !s.Sees(Classes, "") {
 		_, _ = events(&binding, "type=Normal,source="+PVController).run(ctx, client, &s)
 	}
@@ -139,19 +139,26 @@ func explainError(ctx context.Context, host string, err error) error {
 	case ctx.Err() != nil:
 		return fmt.Errorf("interrupted: %w", ctx.Err())
 	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf("the cluster at %s does not accept these credentials; log in again, or check --kubeconfig and --context", host)
+		return fmt.Errorf(
+			"the cluster at %s does not accept these credentials; log in again, or check --kubeconfig and --context",
+			host)
 	case kube.Unreachable(err):
 		return kube.CannotReach(host, err)
 	}
-	return fmt.Errorf("the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context", host, err.Error())
+	return fmt.Errorf(
+		"the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context",
+		host, err.Error())
 }
 
 // List fetches a list page by page and returns its items. newRequest returns a GET request for the resource, and
 // emptyList is the list type whose items are of type T.
-func List[T any](ctx context.Context, newRequest func() *rest.Request, emptyList runtime.Object, options metav1.ListOptions) (items []*T, err error) {
+func List[T any](
+	ctx context.Context, newRequest func() *rest.Request, emptyList runtime.Object, options metav1.ListOptions,
+) (items []*T, err error) {
 	list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		page := emptyList.DeepCopyObject()
-		return page, newRequest().UseProtobufAsDefault().VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Into(page)
+		return page, newRequest().UseProtobufAsDefault().VersionedParams(&options,
+			scheme.ParameterCodec).Do(ctx).Into(page)
 	}).List(ctx, options)
 	if err != nil {
 		return nil, err

@@ -25,7 +25,8 @@ func TestReadFollowsPagesAndStartsAgainIfTheyExpire(t *testing.T) {
 				_, _ = fmt.Fprintf(w, list, "next", a)
 			case expire:
 				w.WriteHeader(http.StatusGone)
-				_, _ = fmt.Fprint(w, `{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"Expired","code":410}`)
+				_, _ = fmt.Fprint(w,
+					`{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"Expired","code":410}`)
 			default:
 				_, _ = fmt.Fprintf(w, list, "", b)
 			}

@@ -148,7 +148,8 @@ func (s *State) Sees(resource, namespace string) bool {
 // and neither do the objects that create or limit those claims.
 func (s *State) GapsFor(namespace string) []Gap {
 	return slices.DeleteFunc(append([]Gap{}, s.Unseen...), func(gap Gap) bool {
-		return slices.Contains([]string{Claims, Quotas, LimitRanges, StatefulSets}, gap.Resource) && s.Sees(gap.Resource, namespace)
+		return slices.Contains([]string{Claims, Quotas, LimitRanges, StatefulSets}, gap.Resource) &&
+			s.Sees(gap.Resource, namespace)
 	})
 }
 

@@ -20,7 +20,8 @@ func (c *claimCheck) checkPendingByEvents() findings {
 	case e.saysClassIsMissing():
 		return c.orUseClass(c.classMissing().quoting(e), nil).orElse("Have an administrator create the missing class.")
 	case e.Reason == reasonFailedBinding && c.class.Name == "":
-		return noDefaultClass.quoting(e).cure("Set the claim's storageClassName, or have an administrator mark a class as the default.")
+		return noDefaultClass.quoting(e).cure(
+			"Set the claim's storageClassName, or have an administrator mark a class as the default.")
 	case e.Reason == kube.ReasonProvisioningFailed && strings.Contains(e.Message, staticProvisioner):
 		return c.checkStaticClass()
 	case (e.Reason == reasonWaitForPod || e.Reason == reasonWaitForNode) && c.selectedNode == "":
@@ -30,22 +31,26 @@ func (c *claimCheck) checkPendingByEvents() findings {
 	case c.isRecent(c.waitingSince()):
 		return inProgress
 	}
-	return problem(idCauseUnknown, "The claim is Pending. Its events do not say why, and doctor could not list the classes.").
-		evidence("%s has been Pending for %s.", c, c.ageOf(c)).quoting(cmp.Or(c.events...)).citing(each(c.pods, c.checkUnscheduled)).
+	return problem(idCauseUnknown,
+		"The claim is Pending. Its events do not say why, and doctor could not list the classes.").
+		evidence("%s has been Pending for %s.", c,
+			c.ageOf(c)).quoting(cmp.Or(c.events...)).citing(each(c.pods, c.checkUnscheduled)).
 		cure(askAdministrator)
 }
 
 func (c *claimCheck) checkNamedVolumeByEvents() findings {
 	switch e := c.events.latest(reasonVolumeMismatch, reasonFailedBinding); {
 	case e != nil && e.Reason == reasonVolumeMismatch:
-		return namedVolumeMismatch.quoting(e).cure("Recreate the claim with the PV's value for the field that the event names." + alsoInManifest)
+		return namedVolumeMismatch.quoting(e).cure(
+			"Recreate the claim with the PV's value for the field that the event names." + alsoInManifest)
 	case e != nil && e.Type == v1.EventTypeWarning:
 		return c.orWithoutVolumeName(namedVolumeTaken.quoting(e).
 			cure("If the other claim was deleted and you need its data, have an administrator run doctor to reserve the PV for this claim."))
 	case c.isNew(c):
 		return inProgress
 	}
-	return problem(idCauseUnknown, "The claim is waiting for the PV that it names. That PV may not exist, but doctor could not list the PVs.").
+	return problem(idCauseUnknown,
+		"The claim is waiting for the PV that it names. That PV may not exist, but doctor could not list the PVs.").
 		cure(askAdministrator)
 }
 
@@ -81,7 +86,8 @@ var boundWarnings = map[string]struct {
 
 // idsByCode has the codes that share a reason with another finding.
 var idsByCode = map[volume.Code]string{
-	volume.CodeOutsideRoots: "outside-roots", volume.CodeNothingToReuse: "nothing-to-reuse", volume.CodeOvercommitted: "overcommitted",
+	volume.CodeOutsideRoots: "outside-roots", volume.CodeNothingToReuse: "nothing-to-reuse",
+	volume.CodeOvercommitted: "overcommitted",
 }
 
 // checkBoundByEvents reports the latest of each kind of our Warnings, and what the scheduler says about the volume.
@@ -98,12 +104,15 @@ func (c *claimCheck) checkBoundByEvents() (found findings) {
 			return placement.Ready(pod) && pod.Status.StartTime != nil && pod.Status.StartTime.After(e.seen)
 		})
 		found.add(reported(id, e.Problem).
-			evidence("%s got the Warning %s %s. Doctor could not check whether the Warning still applies.", c, e.Reason, e.when).
+			evidence("%s got the Warning %s %s. Doctor could not check whether the Warning still applies.",
+				c, e.Reason, e.when).
 			noteIf(warning.severity == never || warning.severity == untilPodStarts && podStartedSince))
 	}
 	for _, pod := range filter(c.pods, hasVolumeConflict) {
 		found.add(volumeNodeUnusable(pod).
-			cure("Check that the pod's nodeSelector, affinity and tolerations allow the volume's node. The node may also be cordoned or full, or the pod's volumes may be on different nodes. " + askAdministrator))
+			cure(
+				"Check that the pod's nodeSelector, affinity and tolerations allow the volume's node. The node may also be cordoned or full, or the pod's volumes may be on different nodes. " +
+					askAdministrator))
 	}
 	return found
 }
@@ -117,6 +126,7 @@ func (c *claimCheck) checkMountByEvents() findings {
 	if !mayBeOurs || c.agentMissedVolume() { // checkBoundByEvents reports the agent's Warning
 		return nil
 	}
-	return problem(idKubeletCannotSeeRoot, "The kubelet cannot find the volume's path, and no agent has reported the volume as missing. The kubelet probably cannot see the root.").
+	return problem(idKubeletCannotSeeRoot,
+		"The kubelet cannot find the volume's path, and no agent has reported the volume as missing. The kubelet probably cannot see the root.").
 		cure("Ask an administrator to confirm this with doctor. "+kubeletMountCure, "the root")
 }

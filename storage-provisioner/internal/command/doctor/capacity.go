@@ -27,17 +27,22 @@ func (p *provisioner) requireSizedFlag() {
 	if p.addon && !p.seesReports {
 		return
 	}
-	if p.servers = filter(p.servers, func(s Server) bool { return p.addon && p.Agents.On(s.Node).Offers != nil }); p.servers != nil {
+	if p.servers = filter(p.servers, func(s Server) bool {
+		return p.addon && p.Agents.On(s.Node).Offers != nil
+	}); p.servers != nil {
 		return
 	}
 	// On a cluster with several nodes, minikube runs its addon without recording it as enabled.
-	p.state, p.suspected = Down, problem(idLacksFlag, "No agent creates sized volumes, so claims of the provisioner %s stay Pending.", p.name).
-		evidence("No agent runs with --sized-volumes and the addon's permissions.").
-		cure("Run `%s`. On minikube, first run `minikube addons disable storage-provisioner`. If the cluster has several nodes, "+
-			"that command does nothing until you have run `minikube addons enable storage-provisioner`, so enable the addon and then disable it.",
-			p.ownCommand("install", "--sized-volumes"))
+	p.state, p.suspected = Down,
+		problem(idLacksFlag, "No agent creates sized volumes, so claims of the provisioner %s stay Pending.", p.name).
+			evidence("No agent runs with --sized-volumes and the addon's permissions.").
+			cure("Run `%s`. On minikube, first run `minikube addons disable storage-provisioner`. If the cluster has several nodes, "+
+				"that command does nothing until you have run `minikube addons enable storage-provisioner`, so enable the addon and then disable it.",
+				p.ownCommand("install", "--sized-volumes"))
 	if p.hasDriver(p.name) {
-		p.suspected = p.suspected.evidence("The CSIDriver %s exists, but no agent publishes capacity for it. That is why the scheduler says that the nodes %s.", p.name, lacksStorage)
+		p.suspected = p.suspected.evidence(
+			"The CSIDriver %s exists, but no agent publishes capacity for it. That is why the scheduler says that the nodes %s.",
+			p.name, lacksStorage)
 	}
 }
 
@@ -50,7 +55,8 @@ func (d *diagnosis) offers(class *storagev1.StorageClass, pods ...*v1.Pod) (repo
 	for _, agent := range filter(d.running, isOfAddon) {
 		node := d.NodesByName[agent.Node]
 		excludes := func(pod *v1.Pod) bool { return !d.mayRunOn(pod, node) }
-		if node == nil || (volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) && !slices.ContainsFunc(pods, excludes) {
+		if node == nil ||
+			(volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) && !slices.ContainsFunc(pods, excludes) {
 			reports = append(reports, agent.Report)
 		}
 	}
@@ -81,7 +87,8 @@ func (d *diagnosis) checkOffers(class *storagev1.StorageClass) (found findings) 
 	reports := d.offers(class)
 	for _, report := range reports {
 		if refused := refusalOf(&v1.PersistentVolumeClaim{}, class, report); refused.is(idNoCapacity) {
-			found.add(refused.evidence("Node %s publishes no capacity for the class %s.", report.Node, class).noteIf(true))
+			found.add(
+				refused.evidence("Node %s publishes no capacity for the class %s.", report.Node, class).noteIf(true))
 		}
 	}
 	if found != nil && len(found) == len(reports) {
@@ -103,10 +110,12 @@ func (c *claimCheck) checkRoom() findings {
 	}
 	var largest []string
 	for _, report := range reports {
-		largest = append(largest, sprintf("%s on %s", new(volume.Image{Size: report.Offers[c.class.Name].Largest}.Capacity()), report.Node))
+		largest = append(largest, sprintf(
+			"%s on %s", new(volume.Image{Size: report.Offers[c.class.Name].Largest}.Capacity()), report.Node))
 	}
 	return refusalOf(c.PersistentVolumeClaim, c.class, reports...).
-		evidence("For %s, the largest volume that the class %s can create is %s.", c, c.class, text.Some(largest, ", ")).
+		evidence("For %s, the largest volume that the class %s can create is %s.",
+			c, c.class, text.Some(largest, ", ")).
 		quoting(c.failure).noteIf(waits && c.pods == nil)
 }
 

@@ -23,13 +23,15 @@ const (
 	idUnderWay     = "under-way"
 	idCauseUnknown = "cause-unknown"
 
-	askAdministrator = "Ask an administrator to run doctor, or to bind the ClusterRole and the Role named " + protocol.ViewRole + " to you."
+	askAdministrator = "Ask an administrator to run doctor, or to bind the ClusterRole and the Role named " +
+		protocol.ViewRole + " to you."
 
 	// maxCloneEventGap is longer than the interval between an agent's Cloning events.
 	maxCloneEventGap = 6 * time.Minute
 )
 
-var inProgress = note(idUnderWay, "Kubernetes or the provisioner has only just started on this, and doctor sees nothing that blocks it.").
+var inProgress = note(idUnderWay,
+	"Kubernetes or the provisioner has only just started on this, and doctor sees nothing that blocks it.").
 	cure("Run doctor again in half a minute.")
 
 // claimCheck is a claim, with what the cluster says about it.
@@ -44,7 +46,8 @@ type claimCheck struct {
 	failure      *event   // the latest ProvisioningFailed event, or nil
 	pv           *pvCheck // the PV that the claim names, or nil
 
-	// If the class is missing or unseen, this has only its name and the provisioner that Kubernetes copied to the claim.
+	// If the class is missing or unseen, this has only its name and the provisioner that Kubernetes copied to the
+	// claim.
 	class *storagev1.StorageClass
 }
 
@@ -53,7 +56,9 @@ func (d *diagnosis) newClaimCheck(claim *v1.PersistentVolumeClaim) *claimCheck {
 	className, _ := volume.ClassOf(claim)
 	return &claimCheck{
 		diagnosis: d, PersistentVolumeClaim: claim, key: key, selectedNode: claim.Annotations[volume.AnnSelectedNode],
-		pods:   filter(d.PodsByClaim[key], func(pod *v1.Pod) bool { return !placement.Finished(pod) && pod.DeletionTimestamp == nil }),
+		pods: filter(d.PodsByClaim[key], func(pod *v1.Pod) bool {
+			return !placement.Finished(pod) && pod.DeletionTimestamp == nil
+		}),
 		events: events, failure: events.latest(kube.ReasonProvisioningFailed),
 		pv: d.newPVCheck(d.PVsByName[claim.Spec.VolumeName]),
 		class: cmp.Or(d.Class(className), &storagev1.StorageClass{
@@ -116,7 +121,8 @@ func (c *claimCheck) checkProvisioning() findings {
 	if c.class.Provisioner == staticProvisioner {
 		return c.checkStaticClass()
 	}
-	p, failure := c.provisioner(c.class.Provisioner), c.events.latest(kube.ReasonProvisioningFailed, kube.ReasonRootUnresponsive)
+	p, failure := c.provisioner(c.class.Provisioner),
+		c.events.latest(kube.ReasonProvisioningFailed, kube.ReasonRootUnresponsive)
 	if found := first(
 		c.checkPopulator(),
 		p.checkHelperPod(volume.NameForUID(c.UID), c.CreationTimestamp.Time, failure),
@@ -154,10 +160,12 @@ func (c *claimCheck) explainSilence(p *provisioner) findings {
 	case c.isRecent(since), p.isBusy && c.isWithin(backlogGracePeriod, since):
 		return inProgress
 	}
-	found := problem("provisioner-silent", "The provisioner %s has not created a volume, and doctor sees no error from the provisioner.", p.name).
+	found := problem("provisioner-silent",
+		"The provisioner %s has not created a volume, and doctor sees no error from the provisioner.", p.name).
 		evidence("%s has been Pending for %s.", c, c.ageOf(c)).quoting(started).cure("%s", p.logAdvice())
 	if started == nil && c.Annotations[volume.AnnProvisioner] == "" {
-		found = found.evidence("Kubernetes has not assigned the claim to the provisioner, so kube-controller-manager may not be running.")
+		found = found.evidence(
+			"Kubernetes has not assigned the claim to the provisioner, so kube-controller-manager may not be running.")
 	}
 	return c.orMisspelt(found, c.class)
 }
@@ -166,7 +174,9 @@ func (c *claimCheck) explainSilence(p *provisioner) findings {
 // its node, when its first pod was created, whichever is later.
 func (c *claimCheck) waitingSince() time.Time {
 	if c.pods != nil && c.selectedNode+c.pods[0].Spec.NodeName != "" {
-		oldest := slices.MinFunc(c.pods, func(a, b *v1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		oldest := slices.MinFunc(c.pods, func(a, b *v1.Pod) int {
+			return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+		})
 		return later(c.CreationTimestamp.Time, oldest.CreationTimestamp.Time)
 	}
 	return c.CreationTimestamp.Time
@@ -186,7 +196,8 @@ func (c *claimCheck) checkPopulator() findings {
 		evidence("%s has the data source %s, and has been Pending for %s.", c, text.Quote(source.Name), c.ageOf(c))
 	// Kubernetes' volume-data-source-validator sends this Warning for a kind that no populator has registered.
 	if e := c.events.latest("UnrecognizedDataSourceKind"); e != nil {
-		return found.quoting(e).cure("Install a populator for that kind, or recreate the claim without spec.dataSourceRef.")
+		return found.quoting(e).cure(
+			"Install a populator for that kind, or recreate the claim without spec.dataSourceRef.")
 	}
 	return found.noteIf(true).
 		cure("No action is needed while the populator works. If the claim stays Pending, check that the populator is installed and that the data source exists.")
@@ -213,7 +224,8 @@ func (c *claimCheck) checkWaitForPod() findings {
 }
 
 func (c *claimCheck) waitingForPod() findings {
-	found := note("waiting-for-pod", "The claim is waiting for a pod to use it. That is normal, because its class creates the volume on the node where the pod will run.").
+	found := note("waiting-for-pod",
+		"The claim is waiting for a pod to use it. That is normal, because its class creates the volume on the node where the pod will run.").
 		evidence("The class %s has volumeBindingMode WaitForFirstConsumer.", c.class).quoting(c.failure).
 		cure("Nothing is wrong. Create a pod that uses the claim.")
 	if !c.Sees(cluster.Pods, c.Namespace) {
@@ -234,7 +246,8 @@ func (d *diagnosis) checkUnscheduled(pod *v1.Pod) findings {
 			cure("Find out why the controller that added the gate has not removed it, or remove the gate from spec.schedulingGates yourself.")
 	case !isScheduled(pod) && !d.isNew(pod):
 		return problem("pod-not-scheduled", needsPod+"no scheduler has handled the pod.").
-			evidence("Pod %s has waited %s for the scheduler %s.", pod, d.ageOf(pod), text.Quote(pod.Spec.SchedulerName)).
+			evidence("Pod %s has waited %s for the scheduler %s.",
+				pod, d.ageOf(pod), text.Quote(pod.Spec.SchedulerName)).
 			cure("Start that scheduler, or recreate the pod with another schedulerName.")
 	}
 	return nil
@@ -247,7 +260,8 @@ func (c *claimCheck) checkSchedulerBypassed(pod *v1.Pod) findings {
 	if mayBeAddon || p.addon && c.checkPopulator() == nil {
 		return first(p.faultsOn(node), c.checkProvisioning())
 	}
-	found := problem("pod-bypasses-scheduler", "The claim gets its volume only after the scheduler chooses a node. The pod has a nodeName, so the scheduler never handles the pod.").
+	found := problem("pod-bypasses-scheduler",
+		"The claim gets its volume only after the scheduler chooses a node. The pod has a nodeName, so the scheduler never handles the pod.").
 		evidence("Pod %s has nodeName %s.", pod, node)
 	lacksAgent := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
 	lacksNode := c.seesNodes && c.NodesByName[node] == nil
@@ -255,6 +269,7 @@ func (c *claimCheck) checkSchedulerBypassed(pod *v1.Pod) findings {
 	if !mayProvision || lacksAgent || lacksNode {
 		return found.cure("Recreate the pod with a nodeSelector on kubernetes.io/hostname instead of nodeName.")
 	}
-	return found.cure("Annotate the claim with the node's name, as the scheduler would. For new pods, use a nodeSelector instead of nodeName.").
+	return found.cure(
+		"Annotate the claim with the node's name, as the scheduler would. For new pods, use a nodeSelector instead of nodeName.").
 		run(c.kubectlOn("annotate", "pvc", c, volume.AnnSelectedNode+"="+node))
 }

@@ -54,7 +54,8 @@ func TestExplanationsOfPendingClaims(t *testing.T) {
 		},
 		"only the binding remains": {
 			addon(list("claims", pending("queued", "storageClassName: standard")),
-				`volumes: [{metadata: {name: pv, `+recent+`}, spec: {claimRef: {namespace: ns, name: queued, uid: queued}}}]`),
+				`volumes: [{metadata: {name: pv, `+recent+
+					`}, spec: {claimRef: {namespace: ns, name: queued, uid: queued}}}]`),
 			"note not-bound-yet", []string{"/queued"},
 		},
 		"no pod yet": {[]string{waits, claim(old)}, "note waiting-for-pod", []string{"/data", "normal"}},

@@ -16,10 +16,11 @@ import (
 
 const staticProvisioner = "kubernetes.io/no-provisioner"
 
-var noDefaultClass = problem("no-default-class", "There is no default class, so a claim that names no class gets no volume.")
+var noDefaultClass = problem("no-default-class",
+	"There is no default class, so a claim that names no class gets no volume.")
 
-// recommendClass returns the class to recommend for a claim, or nil if no class is known to work. Each preference in the
-// list outweighs all the later preferences.
+// recommendClass returns the class to recommend for a claim, or nil if no class is known to work. Each preference in
+// the list outweighs all the later preferences.
 func (d *diagnosis) recommendClass(claim *v1.PersistentVolumeClaim) (best *storagev1.StorageClass) {
 	bestRank := 0
 	for _, class := range d.Classes {
@@ -66,7 +67,9 @@ func (d *diagnosis) checkSuspicion(suspected findings, class *storagev1.StorageC
 	if suspected == nil || class != d.defaultClass || d.recommendedClass == nil {
 		return suspected.noteIf(isNote)
 	}
-	found := problem("default-class-down", "Doctor sees no working provisioner for the default class %s, so every claim that names no class will stay Pending.", class).
+	found := problem("default-class-down",
+		"Doctor sees no working provisioner for the default class %s, so every claim that names no class will stay Pending.",
+		class).
 		citing(suspected).cure("Mark %s as the default class instead.", d.recommendedClass).
 		run(d.unmarkDefault(class), d.markDefault(d.recommendedClass))
 	return slices.Concat(found.noteIf(isNote), suspected.noteIf(true))
@@ -77,7 +80,10 @@ func (d *diagnosis) checkSuspicion(suspected findings, class *storagev1.StorageC
 func (d *diagnosis) orMisspelt(found findings, class *storagev1.StorageClass) findings {
 	name := class.Provisioner
 	known := slices.Concat(
-		[]string{volume.LocalProvisioner, volume.MinikubeProvisioner, volume.SizedProvisioner, volume.SharedProvisioner, staticProvisioner},
+		[]string{
+			volume.LocalProvisioner, volume.MinikubeProvisioner, volume.SizedProvisioner, volume.SharedProvisioner,
+			staticProvisioner,
+		},
 		d.Setup.AlsoServe, objectNames(d.Drivers), d.provisionersOfPVs)
 	for _, other := range d.Classes {
 		if other.Provisioner != name && d.provisioner(other.Provisioner).state == Serving {
@@ -91,7 +97,8 @@ func (d *diagnosis) orMisspelt(found findings, class *storagev1.StorageClass) fi
 	if nearest == "" {
 		return found
 	}
-	cure := sprintf("If the name is misspelt, delete the StorageClass %s and recreate it with the provisioner %s.", class, nearest)
+	cure := sprintf("If the name is misspelt, delete the StorageClass %s and recreate it with the provisioner %s.",
+		class, nearest)
 	return found.evidence("The class %s names the provisioner %s. The nearest known name is %s.", class, name, nearest).
 		with(func(f *Finding) { f.Cure = either(cure, f.Cure) })
 }
@@ -106,10 +113,13 @@ func (d *diagnosis) checkDefaults() findings {
 	if slices.Contains(marked, d.recommendedClass) {
 		kept = d.recommendedClass
 	}
-	found := problem("several-defaults", "Several classes are marked as the default. Kubernetes uses the newest of them, %s, for claims that name no class.", d.defaultClass).
+	found := problem("several-defaults",
+		"Several classes are marked as the default. Kubernetes uses the newest of them, %s, for claims that name no class.",
+		d.defaultClass).
 		cure("Remove the annotation from every class except %s.", kept)
 	for _, class := range marked {
-		found = found.evidence("The class %s has the annotation %s.", class, strings.Join(volume.DefaultMarks(class), " and "))
+		found = found.evidence("The class %s has the annotation %s.",
+			class, strings.Join(volume.DefaultMarks(class), " and "))
 		if class != kept {
 			found = found.run(d.unmarkDefault(class))
 		}
@@ -122,7 +132,8 @@ func (d *diagnosis) noDefault() findings {
 	if d.recommendedClass == nil {
 		return found.cure("Add the annotation %s=true to a class that works. %s", volume.AnnDefault, d.installAdvice())
 	}
-	return found.cure("Mark %s as the default class. Kubernetes then also assigns that class to the Pending claims.", d.recommendedClass).
+	return found.cure("Mark %s as the default class. Kubernetes then also assigns that class to the Pending claims.",
+		d.recommendedClass).
 		run(d.markDefault(d.recommendedClass))
 }
 
@@ -137,10 +148,12 @@ func (c *claimCheck) checkUnsetClass() findings {
 	} else if c.isNew(c) || c.isNew(class) {
 		return inProgress
 	}
-	return problem("default-not-given", "The claim was created before the default class, and Kubernetes has not assigned that class to the claim yet.").
+	return problem("default-not-given",
+		"The claim was created before the default class, and Kubernetes has not assigned that class to the claim yet.").
 		evidence("%s has no storageClassName, and the default class is %s.", c, class).
 		cure("Set the claim's class yourself. If kube-controller-manager is running, it sets the class within a minute.").
-		run(c.kubectlOn("patch", "pvc", c, "-p", toJSON(kube.Fields{"spec": kube.Fields{"storageClassName": class.Name}})))
+		run(c.kubectlOn(
+			"patch", "pvc", c, "-p", toJSON(kube.Fields{"spec": kube.Fields{"storageClassName": class.Name}})))
 }
 
 func (c *claimCheck) classMissing() findings {
@@ -150,12 +163,15 @@ func (c *claimCheck) classMissing() findings {
 func (c *claimCheck) checkMissingClass() findings {
 	name, found := c.class.Name, c.listingClasses(c.classMissing())
 	// A statically provisioned PV can have a class name for which no StorageClass exists.
-	if slices.ContainsFunc(c.candidatePVs(), func(pv *v1.PersistentVolume) bool { return pv.Spec.StorageClassName == name }) {
+	if slices.ContainsFunc(c.candidatePVs(), func(pv *v1.PersistentVolume) bool {
+		return pv.Spec.StorageClassName == name
+	}) {
 		return c.checkStaticClass()
 	}
 	if nearest := c.Class(text.Nearest(name, objectNames(c.Classes))); nearest != nil {
 		found = found.evidence("The nearest name is %s.", nearest)
-		if text.Near(name, nearest.Name) && c.provisioner(nearest.Provisioner).state != Down && c.hasRoom(nearest, c.PersistentVolumeClaim) {
+		if text.Near(name, nearest.Name) && c.provisioner(nearest.Provisioner).state != Down &&
+			c.hasRoom(nearest, c.PersistentVolumeClaim) {
 			return c.orUseClass(found, nearest)
 		}
 	}
@@ -163,7 +179,9 @@ func (c *claimCheck) checkMissingClass() findings {
 	if class == nil || !volume.Plain(c.PersistentVolumeClaim) || validation.IsDNS1123Subdomain(name) != nil {
 		return c.orUseClass(found, class)
 	}
-	return found.cure("Create the class as a copy of %s, and the claim binds without any change. Or recreate the claim with a class that exists.", class).
+	return found.cure(
+		"Create the class as a copy of %s, and the claim binds without any change. Or recreate the claim with a class that exists.",
+		class).
 		run(c.copyClass(*class, name))
 }
 
@@ -171,12 +189,18 @@ func (c *claimCheck) checkMissingClass() findings {
 func (c *claimCheck) orUseClass(found findings, class *storagev1.StorageClass) findings {
 	switch {
 	case !c.seesClasses:
-		return found.orElse("Recreate the claim with the storageClassName of a class that works. An administrator can list the classes for you. The claim has no data yet, so nothing is lost.")
+		return found.orElse(
+			"Recreate the claim with the storageClassName of a class that works. An administrator can list the classes for you. The claim has no data yet, so nothing is lost.")
 	case class == nil:
-		return found.orElse("Recreate the claim with a class that works. Doctor found no such class in this cluster.").cure("%s", c.installAdvice())
+		return found.orElse(
+			"Recreate the claim with a class that works. Doctor found no such class in this cluster.").cure("%s",
+			c.installAdvice())
 	case !volume.Plain(c.PersistentVolumeClaim):
-		return found.orElse("Recreate the claim with a class that supports what the claim asks for: volumeMode Block, a selector, a data source, a restore or a VolumeAttributesClass.")
+		return found.orElse(
+			"Recreate the claim with a class that supports what the claim asks for: volumeMode Block, a selector, a data source, a restore or a VolumeAttributesClass.")
 	}
-	return found.orElse("Recreate the claim with storageClassName %s. The claim has no data yet, so nothing is lost."+alsoInManifest, class).
+	return found.orElse(
+		"Recreate the claim with storageClassName %s. The claim has no data yet, so nothing is lost."+alsoInManifest,
+		class).
 		run(c.recreate(kube.Fields{"storageClassName": class.Name})...)
 }

@@ -77,14 +77,17 @@ func (c *claimCheck) recreate(spec kube.Fields) []string {
 	}
 	for _, stale := range []string{v1.BetaStorageClassAnnotation, volume.AnnSelectedNode} {
 		if _, ok := c.Annotations[stale]; ok {
-			patch = append(patch, kube.Fields{"op": "remove", "path": "/metadata/annotations/" + strings.ReplaceAll(stale, "/", "~1")})
+			patch = append(patch,
+				kube.Fields{"op": "remove", "path": "/metadata/annotations/" + strings.ReplaceAll(stale, "/", "~1")})
 		}
 	}
-	return []string{c.kubectlOn("patch", "pvc", c, "--dry-run=client", "-o", "json", "--type=json", "-p", toJSON(patch)) +
+	return []string{c.kubectlOn("patch", "pvc", c, "--dry-run=client", "-o", "json", "--type=json", "-p",
+		toJSON(patch)) +
 		" | " + c.kubectl("replace", "--force", "-f", "-")}
 }
 
-// reserveFor returns the command that gives a Released PV to another claim. It fails if the PV has been bound meanwhile.
+// reserveFor returns the command that gives a Released PV to another claim. It fails if the PV has been bound
+// meanwhile.
 func (pv *pvCheck) reserveFor(claim *v1.ObjectReference) string {
 	return pv.kubectl("patch", "pv", pv.Name, "--type=json", "-p", toJSON([]kube.Fields{
 		patchStep("test", "/spec/claimRef/uid", pv.Claim.UID), patchStep("add", "/spec/claimRef", claim),

@@ -34,9 +34,11 @@ func (c *claimCheck) checkTerminating() (found findings) {
 		found = problem(id, "The claim stays Terminating because it has the finalizer %s.", text.Some(others, ", ")).
 			cure("Start the controller that owns the finalizer. If that controller was uninstalled, remove the finalizer with `kubectl edit pvc`.")
 	case !c.Sees(cluster.Pods, c.Namespace):
-		found = problem(id, "The claim stays Terminating, most likely because a pod uses it.").cure("Run doctor again as a user who may list pods.")
+		found = problem(id, "The claim stays Terminating, most likely because a pod uses it.").cure(
+			"Run doctor again as a user who may list pods.")
 	default:
-		found = problem(id, "The claim stays Terminating, although no pod uses it.").cure("Check that kube-controller-manager is running.")
+		found = problem(id, "The claim stays Terminating, although no pod uses it.").cure(
+			"Check that kube-controller-manager is running.")
 	}
 	return found.evidence("%s was deleted %s ago.", c, c.Age(c.DeletionTimestamp.Time))
 }
@@ -51,7 +53,8 @@ func (c *claimCheck) explainBlockingPod(pod *v1.Pod) (found findings) {
 	case c.isWithin(timers.PodKillDelay, pod.DeletionTimestamp.Time):
 		return inProgress
 	default:
-		found = problem(id, "The claim stays Terminating because a pod that uses it is still Terminating after its grace period.").
+		found = problem(id,
+			"The claim stays Terminating because a pod that uses it is still Terminating after its grace period.").
 			cure("Find out why the pod's node does not respond. If you are sure that the pod has stopped, force its deletion. Kubernetes then deletes the claim, and the data is deleted too unless the PV's reclaim policy is Retain.").
 			run(c.kubectlOn("delete", "pod", pod, "--force", "--wait=false"))
 	}
@@ -64,7 +67,8 @@ func (pv *pvCheck) checkReleased() findings {
 	}
 	since := cmp.Or(pv.object.Status.LastPhaseTransitionTime, &pv.object.CreationTimestamp).Time
 	return pv.explainReleased(since).
-		evidence("PV %s belonged to the claim %s, and has been %s for %s.", pv.Name, pv.Claim.Key(), pv.Phase, pv.Age(since))
+		evidence("PV %s belonged to the claim %s, and has been %s for %s.",
+			pv.Name, pv.Claim.Key(), pv.Phase, pv.Age(since))
 }
 
 func (pv *pvCheck) explainReleased(since time.Time) findings {
@@ -72,10 +76,12 @@ func (pv *pvCheck) explainReleased(since time.Time) findings {
 		id     = "volume-released"
 		byHand = "delete the volume's data yourself, and then delete the PV."
 	)
-	p, failure := pv.provisioner(pv.Provisioner), pv.eventsOf[pv.UID].latest(kube.ReasonFailedDelete, kube.ReasonRootChanged)
+	p, failure := pv.provisioner(pv.Provisioner),
+		pv.eventsOf[pv.UID].latest(kube.ReasonFailedDelete, kube.ReasonRootChanged)
 	switch blocked := first(p.checkHelperPod(pv.Name, since, failure), p.faultsOn(pv.Location.Name)); {
 	case pv.isRetained():
-		return note("volume-retained", "The PV stays Released because its reclaim policy is Retain, which keeps the data on purpose.").
+		return note("volume-retained",
+			"The PV stays Released because its reclaim policy is Retain, which keeps the data on purpose.").
 			cure("To use the data again, create a claim with the PV's name as its volumeName, and run doctor again. To delete the data, " +
 				"set the PV's persistentVolumeReclaimPolicy to Delete. If no provisioner created the PV, " + byHand)
 	case p.name == "" && pv.Phase == v1.VolumeReleased && pv.isRecent(since):
@@ -95,8 +101,11 @@ func (pv *pvCheck) explainReleased(since time.Time) findings {
 	case pv.isRecent(since):
 		return inProgress
 	case !p.ours && pv.object.Annotations["hostPathProvisionerIdentity"] != "":
-		return problem(id, "The PV stays Released because minikube's built-in provisioner deletes only the PVs that it has created since its last start.").
-			cure("Replace the built-in provisioner with storage-provisioner, which deletes the older PVs and lists their data as orphans. Or " + byHand)
+		return problem(id,
+			"The PV stays Released because minikube's built-in provisioner deletes only the PVs that it has created since its last start.").
+			cure(
+				"Replace the built-in provisioner with storage-provisioner, which deletes the older PVs and lists their data as orphans. Or " +
+					byHand)
 	}
 	return problem(id, "The PV stays Released, and doctor sees no error from its provisioner %s.", text.Quote(p.name)).
 		cure("Read the provisioner's log. Or " + byHand)
@@ -110,7 +119,9 @@ func (d *diagnosis) checkLeftFinalizers() (found findings) {
 	if !hasNoDaemonSet || !hasNoLeader || d.agentPods() != nil {
 		return nil
 	}
-	left := problem("finalizers-left", "The addon has been removed, but PVs still have its finalizer %s. Such a PV stays Terminating when it is deleted.", volume.Finalizer).
+	left := problem("finalizers-left",
+		"The addon has been removed, but PVs still have its finalizer %s. Such a PV stays Terminating when it is deleted.",
+		volume.Finalizer).
 		evidence("The addon has no DaemonSet, no pod and no leader, so nothing removes the finalizer.").
 		cure("To finish uninstalling, run `%s`. That command removes the finalizers, and deletes no claim, PV or data. "+
 			"Or install the addon again, and the agents take over the existing volumes.", d.ownCommand("uninstall"))

@@ -27,20 +27,24 @@ const (
 
 // inTree maps each provisioner that was removed from Kubernetes to the CSI driver that now gets its claims, if any.
 var inTree = map[string]string{
-	"aws-ebs": "ebs.csi.aws.com", "gce-pd": "pd.csi.storage.gke.io", "azure-disk": "disk.csi.azure.com", "azure-file": "file.csi.azure.com",
-	"cinder": "cinder.csi.openstack.org", "vsphere-volume": "csi.vsphere.vmware.com", "portworx-volume": "pxd.portworx.com",
-	"flocker": "", "glusterfs": "", "quobyte": "", "rbd": "", "scaleio": "", "storageos": "",
+	"aws-ebs": "ebs.csi.aws.com", "gce-pd": "pd.csi.storage.gke.io", "azure-disk": "disk.csi.azure.com",
+	"azure-file": "file.csi.azure.com",
+	"cinder":     "cinder.csi.openstack.org", "vsphere-volume": "csi.vsphere.vmware.com",
+	"portworx-volume": "pxd.portworx.com",
+	"flocker":         "", "glusterfs": "", "quobyte": "", "rbd": "", "scaleio": "", "storageos": "",
 }
 
 func (p *provisioner) inspectInTree(plugin string) {
-	found := problem(idInTreeRemoved, "The provisioner %s has been removed from Kubernetes, and no CSI driver is installed to replace it.", p.name)
+	found := problem(idInTreeRemoved,
+		"The provisioner %s has been removed from Kubernetes, and no CSI driver is installed to replace it.", p.name)
 	if driver, removed := inTree[plugin]; removed && driver == "" {
 		p.state, p.suspected = Down, found.evidence("No CSI driver replaces that provisioner.").
 			cure("Delete the StorageClass and recreate it with a provisioner that is installed.")
 	} else if removed {
 		if p.inspectExternal(driver); p.suspected.is(idNoProvisioner) {
 			p.state, p.suspected = Down, found.cure("Install the CSI driver %s.", driver).
-				evidence("Kubernetes sends the provisioner's claims to the CSI driver %s, but that driver has no CSIDriver object, pod or leader election lock.", driver)
+				evidence("Kubernetes sends the provisioner's claims to the CSI driver %s, but that driver has no CSIDriver object, pod or leader election lock.",
+					driver)
 		}
 	}
 }
@@ -52,7 +56,8 @@ func (p *provisioner) inspectExternal(name string) {
 	eventHost := p.eventHost(name)
 	try := func(method string, matches func(*v1.Pod) bool) {
 		if p.pods == nil {
-			basis, p.pods = method, filter(p.Pods, func(pod *v1.Pod) bool { return !placement.Finished(pod) && matches(pod) })
+			basis, p.pods = method,
+				filter(p.Pods, func(pod *v1.Pod) bool { return !placement.Finished(pod) && matches(pod) })
 		}
 	}
 	try(ByLock, func(pod *v1.Pod) bool { return pod.Name == p.holderHost() })
@@ -89,7 +94,8 @@ func (d *diagnosis) lockOf(name string) (found cluster.Lock) {
 	libraryName := strings.ToLower(strings.ReplaceAll(name, "/", "-"))
 	csiName := notInLockName.ReplaceAllString(libraryName, "-")
 	for _, lock := range d.Locks {
-		if isItsLock := lock.Name == libraryName || lock.Name == csiName; isItsLock && (found.Name == "" || lock.Renewed.After(found.Renewed)) {
+		if isItsLock := lock.Name == libraryName ||
+			lock.Name == csiName; isItsLock && (found.Name == "" || lock.Renewed.After(found.Renewed)) {
 			found = lock
 		}
 	}
@@ -119,7 +125,9 @@ func (p *provisioner) lockHolder() *v1.Pod {
 		return p.pods[0]
 	}
 	host := p.holderHost()
-	return find(p.pods, func(pod *v1.Pod) bool { return pod.Name == host || pod.Spec.HostNetwork && pod.Spec.NodeName == host })
+	return find(p.pods, func(pod *v1.Pod) bool {
+		return pod.Name == host || pod.Spec.HostNetwork && pod.Spec.NodeName == host
+	})
 }
 
 // isConfiguredAs reports whether a pod has the provisioner's name in its arguments or environment. It excludes a CSI
@@ -146,6 +154,7 @@ func isNamedFor(pod *v1.Pod, name string) bool {
 			return strings.HasPrefix(path.Base(c.Image), shortName+"-provisioner")
 		}
 		shortName, _, _ := strings.Cut(strings.TrimPrefix(name, "csi."), ".")
-		return strings.Contains(c.Name+c.Image, "csi-provisioner") && slices.Contains(strings.Split(pod.Name, "-"), shortName)
+		return strings.Contains(c.Name+c.Image, "csi-provisioner") &&
+			slices.Contains(strings.Split(pod.Name, "-"), shortName)
 	})
 }

@@ -14,33 +14,57 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 		hangs = `"disks":[{"root":"/r","problem":{"code":"RootUnresponsive","cause":"x","cure":"y"}}]`
 	)
 	pv := func(node, phase string) string {
-		return fmt.Sprintf(`volumes: [{metadata: {name: pv, %s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: %s, storage-provisioner/root-id: id}},
-			spec: {local: {path: /r/ns/data}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[2]s]}]}]}}}, status: {phase: %s}}]`, old, node, phase)
+		return fmt.Sprintf(
+			`volumes: [{metadata: {name: pv, %s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: %s, storage-provisioner/root-id: id}},
+			spec: {local: {path: /r/ns/data},
+				nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname,
+				operator: In, values: [%[2]s]}]}]}}}, status: {phase: %s}}]`,
+			old, node, phase)
 	}
 	moving := func(move string) string {
-		return strings.Replace(pv("n1", "Bound"), "annotations: {", "annotations: {storage-provisioner/move: "+move+", ", 1)
+		return strings.Replace(pv("n1", "Bound"), "annotations: {",
+			"annotations: {storage-provisioner/move: "+move+", ", 1)
 	}
 	agent := func(inventory string) string {
-		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,` + inventory + `}'}}]`
+		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,` +
+			inventory + `}'}}]`
 	}
 	for name, c := range map[string]struct {
 		cluster []string
 		want    string // the IDs of the findings and notes, and their commands
 	}{
-		"healthy":                       {[]string{bound, pv("n1", "Bound"), agent(root)}, ""},
-		"its root was taken away":       {[]string{bound, pv("n1", "Bound"), agent(`"disks":[{"root":"/other"}]`)}, "outside-roots"},
-		"its directory is missing":      {[]string{bound, pv("n1", "Bound"), agent(root + `,"volumes":{"pv":{"problem":"missing"}}`)}, "directory-missing"},
-		"but its data is in the trash":  {[]string{bound, pv("n1", "Bound"), agent(root + `,"volumes":{"pv":{"problem":"missing"}},"leftovers":[{"volume":"pv"}]`)}, "?"},
+		"healthy": {[]string{bound, pv("n1", "Bound"), agent(root)}, ""},
+		"its root was taken away": {[]string{bound, pv("n1", "Bound"), agent(`"disks":[{"root":"/other"}]`)},
+			"outside-roots"},
+		"its directory is missing": {
+			[]string{bound, pv("n1", "Bound"), agent(root + `,"volumes":{"pv":{"problem":"missing"}}`)},
+			"directory-missing",
+		},
+		"but its data is in the trash": {
+			[]string{
+				bound, pv("n1", "Bound"),
+				agent(root + `,"volumes":{"pv":{"problem":"missing"}},"leftovers":[{"volume":"pv"}]`),
+			}, "?",
+		},
 		"a deletion waits for the root": {[]string{pv("n1", "Released"), agent(hangs)}, "root-unresponsive"},
-		"an open root":                  {[]string{agent(`"disks":[{"root":"/r","openToAll":true}]`)}, "note root-open"},
-		"minikube's stays open":         {[]string{agent(`"disks":[{"root":"/tmp/hostpath-provisioner","openToAll":true}]`)}, ""},
-		"no node has the root":          {[]string{bound, pv("n2", "Bound"), agent(`"disks":[{"root":"/r","rootID":"other"}]`)}, "node-gone"},
-		"no claim waits for the node":   {[]string{pv("n2", "Available"), agent(root)}, "note node-gone"},
-		"a renamed node":                {[]string{bound, pv("n2", "Bound"), agent(root)}, "node-gone storage-provisioner move ns/data --to n1"},
-		"a move that is only offered":   {[]string{bound, moving("id"), agent(root)}, ""},
-		"an offer of a stopped agent":   {[]string{bound, moving("id"), strings.Replace(agent(root), "serving", "stopped", 1)}, "move-stuck"},
-		"a move to a running agent":     {[]string{bound, moving("id accepted by n1"), agent(root)}, ""},
-		"a move to a missing agent":     {[]string{bound, moving("id accepted by n2"), agent(root)}, "move-stuck kubectl annotate pv pv storage-provisioner/move-"},
+		"an open root": {[]string{agent(`"disks":[{"root":"/r","openToAll":true}]`)},
+			"note root-open"},
+		"minikube's stays open": {
+			[]string{agent(`"disks":[{"root":"/tmp/hostpath-provisioner","openToAll":true}]`)}, "",
+		},
+		"no node has the root": {
+			[]string{bound, pv("n2", "Bound"), agent(`"disks":[{"root":"/r","rootID":"other"}]`)}, "node-gone",
+		},
+		"no claim waits for the node": {[]string{pv("n2", "Available"), agent(root)}, "note node-gone"},
+		"a renamed node": {[]string{bound, pv("n2", "Bound"), agent(root)},
+			"node-gone storage-provisioner move ns/data --to n1"},
+		"a move that is only offered": {[]string{bound, moving("id"), agent(root)}, ""},
+		"an offer of a stopped agent": {
+			[]string{bound, moving("id"), strings.Replace(agent(root), "serving", "stopped", 1)}, "move-stuck",
+		},
+		"a move to a running agent": {[]string{bound, moving("id accepted by n1"), agent(root)}, ""},
+		"a move to a missing agent": {[]string{bound, moving("id accepted by n2"), agent(root)},
+			"move-stuck kubectl annotate pv pv storage-provisioner/move-"},
 	} {
 		var got []string
 		report := diagnose(t, append(c.cluster, nodes, `unseen: [{resource: storageclasses}]`)...)
@@ -51,7 +75,8 @@ func TestFindingsAboutAVolumesNodeAndRoot(t *testing.T) {
 			got = append(got, "note", f.ID)
 		}
 		// "?" allows any finding but the one whose cure gives the data up.
-		if all := strings.Join(got, " "); all != c.want && (c.want != "?" || strings.Contains(all, "directory-missing")) {
+		if all := strings.Join(got, " "); all != c.want &&
+			(c.want != "?" || strings.Contains(all, "directory-missing")) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

@@ -45,7 +45,9 @@ type history []*event
 
 func readEvents(s *cluster.State) (all history) {
 	for _, object := range slices.Backward(s.Events) {
-		e := &event{Event: object, Problem: kube.ProblemOf(object), text: trim(object.Message), seen: cluster.LastSeen(object)}
+		e := &event{
+			Event: object, Problem: kube.ProblemOf(object), text: trim(object.Message), seen: cluster.LastSeen(object),
+		}
 		if e.Cause, e.Cure, e.when = trim(e.Cause), trim(e.Cure), s.Age(e.seen)+" ago"; e.Count > 1 {
 			e.when = sprintf("%d times in %s, most recently %s", e.Count, s.Age(cluster.FirstSeen(object)), e.when)
 		}
@@ -79,7 +81,8 @@ func (e *event) saysClassIsMissing() bool {
 func (e *event) maskedText() string {
 	masked := e.text
 	if object := e.InvolvedObject; object.Namespace != "" {
-		masked = strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`, "CLAIM").Replace(masked)
+		masked = strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`,
+			"CLAIM").Replace(masked)
 	}
 	return fmt.Sprintf("%.300s", pvName.ReplaceAllString(masked, "PV"))
 }
@@ -99,7 +102,9 @@ func (all findings) quoting(e *event) findings {
 }
 
 // pastWarnings has the IDs for those of our Warnings that report one moment, so that only their events can show them.
-var pastWarnings = map[string]string{kube.ReasonPurgedEarly: "trash-purged-early", kube.ReasonRestrictedNode: "restricted-node"}
+var pastWarnings = map[string]string{
+	kube.ReasonPurgedEarly: "trash-purged-early", kube.ReasonRestrictedNode: "restricted-node",
+}
 
 // checkPastWarning returns a note for such a Warning, unless its claim is gone.
 func (d *diagnosis) checkPastWarning(e *event) findings {

@@ -10,21 +10,29 @@ func TestCauseAndCureComeFromFieldsAndNeverFromWording(t *testing.T) {
 		growing  = `claims: [{metadata: {namespace: ns, name: data, uid: u}, spec: {resources: {requests: {storage: 2Gi}}}, status: {phase: Bound, capacity: {storage: 1Gi}}}]`
 	)
 	event := func(reason, metadata string) string {
-		return `events: [{` + metadata + `involvedObject: {uid: u}, reason: ` + reason + `, message: 'failed to provision volume with StorageClass "c": Whole. Message.'}]`
+		return `events: [{` + metadata + `involvedObject: {uid: u}, reason: ` + reason +
+			`, message: 'failed to provision volume with StorageClass "c": Whole. Message.'}]`
 	}
 	disk := func(fields string) string {
-		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,"disks":[{"root":"/r",` + fields + `}]}'}}]`
+		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,"disks":[{"root":"/r",` +
+			fields + `}]}'}}]`
 	}
 	for _, c := range []struct {
 		cluster         []string
 		id, cause, cure string
 	}{
-		{[]string{ourClass, ourLock, claim(old), event("ProvisioningFailed", parts)}, "refused", "storage-provisioner reports: One. Two.", "Three."},
-		{[]string{ourClass, ourLock, claim(old), event("ProvisioningFailed", "")}, "refused", "storage-provisioner reports: Whole. Message.", genericCure},
-		{[]string{growing, event("VolumeResizeFailed", parts)}, "resize-stuck", "The claim has not been expanded: One. Two.", "Three."},
-		{[]string{growing, event("VolumeResizeFailed", "")}, "resize-stuck", "The claim has not been expanded: Whole. Message.", genericCure},
-		{[]string{disk(`"problem":{"code":"RootFailed","cause":"One. Two.","cure":"Three."}`)}, "root-fault", "No volume can be created: One. Two.", "Three."},
-		{[]string{disk(`"problem":{"code":"Unknown","cause":"Whole. Message."}`)}, "root-fault", "No volume can be created: Whole. Message.", genericCure},
+		{[]string{ourClass, ourLock, claim(old), event("ProvisioningFailed", parts)}, "refused",
+			"storage-provisioner reports: One. Two.", "Three."},
+		{[]string{ourClass, ourLock, claim(old), event("ProvisioningFailed", "")}, "refused",
+			"storage-provisioner reports: Whole. Message.", genericCure},
+		{[]string{growing, event("VolumeResizeFailed", parts)}, "resize-stuck",
+			"The claim has not been expanded: One. Two.", "Three."},
+		{[]string{growing, event("VolumeResizeFailed", "")}, "resize-stuck",
+			"The claim has not been expanded: Whole. Message.", genericCure},
+		{[]string{disk(`"problem":{"code":"RootFailed","cause":"One. Two.","cure":"Three."}`)}, "root-fault",
+			"No volume can be created: One. Two.", "Three."},
+		{[]string{disk(`"problem":{"code":"Unknown","cause":"Whole. Message."}`)}, "root-fault",
+			"No volume can be created: Whole. Message.", genericCure},
 	} {
 		found := diagnose(t, c.cluster...).Findings
 		if len(found) != 1 || found[0].ID != c.id || found[0].Cause != c.cause || found[0].Cure != c.cure {

@@ -37,7 +37,9 @@ func (c *claimCheck) candidatePVs() (pvs []*v1.PersistentVolume) {
 }
 
 func (c *claimCheck) hasMatchingPV() bool {
-	return slices.ContainsFunc(c.candidatePVs(), func(pv *v1.PersistentVolume) bool { return volume.MayFit(pv, c.PersistentVolumeClaim) && c.selects(pv) })
+	return slices.ContainsFunc(c.candidatePVs(), func(pv *v1.PersistentVolume) bool {
+		return volume.MayFit(pv, c.PersistentVolumeClaim) && c.selects(pv)
+	})
 }
 
 func (c *claimCheck) selects(pv *v1.PersistentVolume) bool {
@@ -50,14 +52,16 @@ func (c *claimCheck) selects(pv *v1.PersistentVolume) bool {
 
 // withSelector adds the selector of a Pending claim to the claim's problems, if the selector matches no available PV.
 func (c *claimCheck) withSelector(found findings) findings {
-	if !volume.SelectsPVs(c.PersistentVolumeClaim) || !volume.Waiting(c.PersistentVolumeClaim) || slices.ContainsFunc(c.candidatePVs(), c.selects) {
+	if !volume.SelectsPVs(c.PersistentVolumeClaim) || !volume.Waiting(c.PersistentVolumeClaim) ||
+		slices.ContainsFunc(c.candidatePVs(), c.selects) {
 		return found
 	}
 	result := "which matches no available PV of the claim's class"
 	if !c.seesPVs {
 		result = "so the claim needs a PV with matching labels"
 	}
-	return found.evidence("%s has the selector %s, %s.", c, text.Quote(metav1.FormatLabelSelector(c.Spec.Selector)), result)
+	return found.evidence("%s has the selector %s, %s.", c, text.Quote(metav1.FormatLabelSelector(c.Spec.Selector)),
+		result)
 }
 
 // mismatches describes each field in which a PV does not satisfy the claim. It also returns the values that the claim's
@@ -65,7 +69,8 @@ func (c *claimCheck) withSelector(found findings) findings {
 func (c *claimCheck) mismatches(pv *v1.PersistentVolume) (described []string, matching kube.Fields) {
 	matching = kube.Fields{}
 	differ := func(field string, wanted, offered, value any) {
-		described = append(described, fmt.Sprintf("the claim has %s %v but the PV has %v", path.Base(field), wanted, offered))
+		described = append(described,
+			fmt.Sprintf("the claim has %s %v but the PV has %v", path.Base(field), wanted, offered))
 		matching[field] = value
 	}
 	wants, has := c.Spec, pv.Spec
@@ -78,10 +83,12 @@ func (c *claimCheck) mismatches(pv *v1.PersistentVolume) (described []string, ma
 	if !sets.New(has.AccessModes...).HasAll(wants.AccessModes...) {
 		differ("accessModes", wants.AccessModes, has.AccessModes, has.AccessModes)
 	}
-	if wanted, offered := ptr.Deref(wants.VolumeMode, v1.PersistentVolumeFilesystem), ptr.Deref(has.VolumeMode, v1.PersistentVolumeFilesystem); wanted != offered {
+	if wanted, offered := ptr.Deref(wants.VolumeMode, v1.PersistentVolumeFilesystem),
+		ptr.Deref(has.VolumeMode, v1.PersistentVolumeFilesystem); wanted != offered {
 		differ("volumeMode", wanted, offered, offered)
 	}
-	if wanted, offered := ptr.Deref(wants.VolumeAttributesClassName, ""), ptr.Deref(has.VolumeAttributesClassName, ""); wanted != offered {
+	if wanted, offered := ptr.Deref(wants.VolumeAttributesClassName, ""),
+		ptr.Deref(has.VolumeAttributesClassName, ""); wanted != offered {
 		differ("volumeAttributesClassName", text.Quote(wanted), text.Quote(offered), has.VolumeAttributesClassName)
 	}
 	return described, matching
@@ -89,7 +96,8 @@ func (c *claimCheck) mismatches(pv *v1.PersistentVolume) (described []string, ma
 
 func (c *claimCheck) checkStaticClass() findings {
 	return c.needsStaticPV(problem("no-volume-fits",
-		"The class %s has no provisioner, and no manually created PV of that class has been bound to the claim.", text.Quote(c.class.Name)))
+		"The class %s has no provisioner, and no manually created PV of that class has been bound to the claim.",
+		text.Quote(c.class.Name)))
 }
 
 // needsStaticPV adds the evidence and the cure for a claim that only a statically provisioned PV can satisfy.
@@ -100,7 +108,8 @@ func (c *claimCheck) needsStaticPV(found findings) findings {
 		if !c.seesPVs {
 			evidence = "Doctor could not list the PVs."
 		}
-		return c.orUseClass(found.evidenceLines(evidence).cure("Create a PV that matches the claim."), c.recommendedForClaim())
+		return c.orUseClass(found.evidenceLines(evidence).cure("Create a PV that matches the claim."),
+			c.recommendedForClaim())
 	}
 	for _, pv := range pvs[:min(len(pvs), maxMismatchedPVs)] {
 		described, _ := c.mismatches(pv)
@@ -108,9 +117,11 @@ func (c *claimCheck) needsStaticPV(found findings) findings {
 			described = append(described, "the PV's claimRef still refers to an earlier claim of that name")
 		}
 		if !c.selects(pv) {
-			described = append(described, sprintf("the claim's selector does not match the PV's labels {%s}", labels.Set(pv.Labels)))
+			described = append(described,
+				sprintf("the claim's selector does not match the PV's labels {%s}", labels.Set(pv.Labels)))
 		}
-		found = found.evidence("PV %s for %s: %s.", pv, c, cmp.Or(strings.Join(described, "; "), "the PV seems to match"))
+		found = found.evidence("PV %s for %s: %s.", pv, c,
+			cmp.Or(strings.Join(described, "; "), "the PV seems to match"))
 	}
 	// The user's data is probably in one of the candidate PVs, and another class would give an empty volume.
 	return found.cure("Change the PV to match the claim, or recreate the claim to match the PV.")
@@ -126,7 +137,9 @@ func (c *claimCheck) checkNamedVolume() findings {
 	case pv == nil && c.Spec.VolumeName == volume.NameForUID(c.UID) && c.isNew(c):
 		return inProgress // the PV was created after the PVs were listed
 	case pv == nil || pv.Deleting:
-		missing := problem(idMissing, "The claim names a PV that does not exist, or is being deleted.").evidenceLines(named).cure("Create that PV.")
+		missing := problem(idMissing,
+			"The claim names a PV that does not exist, or is being deleted.").evidenceLines(named).cure(
+			"Create that PV.")
 		return first(c.checkRestorable(idMissing), c.orWithoutVolumeName(missing))
 	}
 	isReserved := pv.object.Spec.ClaimRef != nil
@@ -140,7 +153,8 @@ func (c *claimCheck) checkNamedVolume() findings {
 	case c.isNew(c), c.isRecent(pv.Created):
 		return inProgress
 	}
-	return problem(idCauseUnknown, "The claim matches the PV that it names, but Kubernetes has not bound the claim.").evidenceLines(named).
+	return problem(idCauseUnknown,
+		"The claim matches the PV that it names, but Kubernetes has not bound the claim.").evidenceLines(named).
 		cure("Kubernetes tries to bind claims every 15 seconds. If the claim stays Pending, check that kube-controller-manager is running.")
 }
 
@@ -160,8 +174,10 @@ func (c *claimCheck) explainTakenVolume() findings {
 }
 
 func (c *claimCheck) orWithoutVolumeName(found findings) findings {
-	found = found.orElse("Recreate the claim without volumeName. The claim then gets a new, empty volume." + alsoInManifest)
-	if class := cmp.Or(c.Class(c.class.Name), c.recommendedForClaim()); class != nil && volume.Plain(c.PersistentVolumeClaim) {
+	found = found.orElse(
+		"Recreate the claim without volumeName. The claim then gets a new, empty volume." + alsoInManifest)
+	if class := cmp.Or(c.Class(c.class.Name), c.recommendedForClaim()); class != nil &&
+		volume.Plain(c.PersistentVolumeClaim) {
 		return found.run(c.recreate(kube.Fields{"volumeName": "", "storageClassName": class.Name})...)
 	}
 	return found
@@ -177,13 +193,15 @@ func (c *claimCheck) checkLost() findings {
 	case restorable != nil:
 		return restorable
 	case c.namesReleasedPV() && c.pv.isRetained():
-		return problem(id, "The claim has lost its binding to its PV. The PV still has the data.").evidence(released, c, c.pv.Name).
+		return problem(id, "The claim has lost its binding to its PV. The PV still has the data.").evidence(released, c,
+			c.pv.Name).
 			cure("Bind the PV to this claim.").run(c.pv.reserveFor(volume.MetaOf(c).Ref()))
 	case c.namesReleasedPV() && c.pv.Served():
 		return c.needsRestore(id).evidence(released, c, c.pv.Name)
 	}
 	return problem(id, "The claim has lost its PV.").
-		evidence("%s was bound to PV %s, which has been deleted or refers to another claim.", c, text.Quote(c.Spec.VolumeName)).
+		evidence("%s was bound to PV %s, which has been deleted or refers to another claim.",
+			c, text.Quote(c.Spec.VolumeName)).
 		cure("Do not delete the claim yet. If a node's disk has the data, start that node's agent with the same --root, and run doctor again. `%s` lists the data that the agents have. "+
 			"If the data is elsewhere, create a PV that has the old name and points at the data. Delete and recreate the claim only if the data is lost.",
 			c.ownCommand("volumes", "-A"))
@@ -193,7 +211,8 @@ func (c *claimCheck) checkLost() findings {
 func (c *claimCheck) checkRestorable(id string) findings {
 	for _, left := range c.held {
 		if left.Volume == c.Spec.VolumeName && left.Namespace == c.Namespace && left.LostClaim != "" {
-			return c.needsRestore(id).evidence("%s names PV %s, which does not exist. Node %s has the volume's data.", c, left.Volume, left.Node)
+			return c.needsRestore(id).evidence("%s names PV %s, which does not exist. Node %s has the volume's data.",
+				c, left.Volume, left.Node)
 		}
 	}
 	return nil

@@ -20,25 +20,36 @@ func ids(report Report) string {
 func TestAFailedMountIsBlamedOnTheKubeletOnlyIfTheAgentHasTheVolume(t *testing.T) {
 	const cluster = `unseen: [{resource: storageclasses}], nodes: [{metadata: {name: n1}, ` + ready + `}],
 		claims: [{metadata: {namespace: ns, name: data, uid: u}, spec: {volumeName: pv}, status: {phase: Bound}}],
-		volumes: [{metadata: {name: pv, ` + old + `, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: n1}},
+		volumes: [{metadata: {name: pv, ` + old +
+		`, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: n1}},
 			spec: {local: {path: /r/ns/data}, claimRef: {namespace: ns, name: data}}, status: {phase: Bound}}],
-		pods: [{metadata: {namespace: ns, name: app, uid: p}, spec: {nodeName: n1, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}, status: {phase: Pending}}],
-		reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,"disks":[{"root":"/r"}],"volumes":{"pv":{"bytes":0}}}'}}],
+		pods: [{metadata: {namespace: ns, name: app, uid: p}, spec: {nodeName: n1, volumes: [{name: v,
+			persistentVolumeClaim: {claimName: data}}]}, status: {phase: Pending}}],
+		reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,
+			"disks":[{"root":"/r"}],"volumes":{"pv":{"bytes":0}}}'}}],
 		events: [{involvedObject: {uid: p}, reason: FailedMount, lastTimestamp: "2030-01-01T11:58:00Z",
-			message: 'MountVolume.NewMounter initialization failed for volume "pv" : path "/r/ns/data" does not exist'}]`
-	const running = `{metadata: {namespace: ns, name: other}, spec: {nodeName: n1, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}, ` + ready + `}, `
+			message: 'MountVolume.NewMounter initialization failed for volume "pv" :
+				path "/r/ns/data" does not exist'}]`
+	const running = `{metadata: {namespace: ns, name: other}, spec: {nodeName: n1, volumes: [{name: v,
+		persistentVolumeClaim: {claimName: data}}]}, ` + ready + `}, `
 	for name, c := range map[string]struct {
 		replace []string
 		want    string
 	}{
-		"the agent has the directory":    {nil, "kubelet-cannot-see-root"},
-		"a sized volume is mounted":      {[]string{"local.storage", "sized.storage"}, "kubelet-cannot-see-root"},
-		"a sized volume is not":          {[]string{"local.storage", "sized.storage", `"bytes":0`, `"problem":"not-mounted"`}, "not-mounted"},
-		"the directory is missing":       {[]string{`"bytes":0`, `"problem":"missing"`}, "directory-missing"},
-		"the root is another":            {[]string{`"bytes":0`, `"problem":"other-root"`}, "root-changed"},
-		"the root is in the container":   {[]string{`"root":"/r"`, `"root":"/r","volatile":"container"`}, "root-volatile"},
-		"the volume is being moved":      {[]string{"annotations: {", "annotations: {storage-provisioner/move: id, "}, "note volume-moving"},
-		"the move is stuck":              {[]string{"annotations: {", "annotations: {storage-provisioner/move: id accepted by n2, "}, "move-stuck"},
+		"the agent has the directory": {nil, "kubelet-cannot-see-root"},
+		"a sized volume is mounted":   {[]string{"local.storage", "sized.storage"}, "kubelet-cannot-see-root"},
+		"a sized volume is not": {
+			[]string{"local.storage", "sized.storage", `"bytes":0`, `"problem":"not-mounted"`}, "not-mounted",
+		},
+		"the directory is missing": {[]string{`"bytes":0`, `"problem":"missing"`}, "directory-missing"},
+		"the root is another":      {[]string{`"bytes":0`, `"problem":"other-root"`}, "root-changed"},
+		"the root is in the container": {[]string{`"root":"/r"`, `"root":"/r","volatile":"container"`},
+			"root-volatile"},
+		"the volume is being moved": {[]string{"annotations: {", "annotations: {storage-provisioner/move: id, "},
+			"note volume-moving"},
+		"the move is stuck": {
+			[]string{"annotations: {", "annotations: {storage-provisioner/move: id accepted by n2, "}, "move-stuck",
+		},
 		"the volume has just arrived":    {[]string{old, recent}, "note mount-retrying"},
 		"another pod has mounted it":     {[]string{"pods: [", "pods: [" + running}, "note mount-retrying"},
 		"the agent has stopped":          {[]string{"serving", "stopped"}, ""},
@@ -46,7 +57,11 @@ func TestAFailedMountIsBlamedOnTheKubeletOnlyIfTheAgentHasTheVolume(t *testing.T
 		"the event is old":               {[]string{"11:58", "11:40"}, ""},
 		"the event is of another volume": {[]string{`volume "pv"`, `volume "pv2"`}, ""},
 		"the error is another":           {[]string{"does not exist", "is busy"}, ""},
-		"the mount has since worked":     {[]string{"phase: Pending", `phase: Pending, conditions: [{type: PodReadyToStartContainers, status: "True"}]`}, ""},
+		"the mount has since worked": {
+			[]string{
+				"phase: Pending", `phase: Pending, conditions: [{type: PodReadyToStartContainers, status: "True"}]`,
+			}, "",
+		},
 	} {
 		if got := ids(diagnose(t, strings.NewReplacer(c.replace...).Replace(cluster))); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -74,7 +89,8 @@ func TestExplanationsOfAFailedMount(t *testing.T) {
 			cluster(boundClaim, movingPV, placed), "note volume-moving", []string{"/data"},
 		},
 		"a pod runs with another volume of the root": {
-			cluster(boundClaim+", "+otherClaim, boundPV+", "+otherPV, placed+", "+otherPod), "note mount-retrying", []string{"/data"},
+			cluster(boundClaim+", "+otherClaim, boundPV+", "+otherPV, placed+", "+otherPod), "note mount-retrying",
+			[]string{"/data"},
 		},
 	}.check(t)
 	explanations{

@@ -22,18 +22,23 @@ func (c *claimCheck) checkNodeGone() findings {
 	}
 	if !placement.IsOnOneNode(pv) || c.pv.Shared {
 		// An autoscaler may leave a zone without nodes, which does not affect the data.
-		return problem("no-node-in-reach", "No node is in the zone or group where the volume can be used. The volume's data is not affected.").
+		return problem("no-node-in-reach",
+			"No node is in the zone or group where the volume can be used. The volume's data is not affected.").
 			evidence("PV %s needs a node with %s.", pv, toJSON(pv.Spec.NodeAffinity.Required.NodeSelectorTerms)).
 			cure("Add a node that matches the PV's node affinity.").noteIf(c.pods == nil)
 	}
 	found, holders := c.pv.explainMissingNode()
 	if holders == nil {
-		return found.cure("If you do not need the data, delete the claim and its pods, and create the claim again. The new claim gets an empty volume.")
+		return found.cure(
+			"If you do not need the data, delete the claim and its pods, and create the claim again. The new claim gets an empty volume.")
 	}
-	found = found.cure("Otherwise use the command `move`, which points the PV at the node that has the data and copies nothing.")
+	found = found.cure(
+		"Otherwise use the command `move`, which points the PV at the node that has the data and copies nothing.")
 	switch {
 	case !isOfAddon(c.Agents.On(holders[0])):
-		return found.cure("That command needs the full addon, because minikube's built-in permissions do not allow changing a PV. %s", c.installAdvice())
+		return found.cure(
+			"That command needs the full addon, because minikube's built-in permissions do not allow changing a PV. %s",
+			c.installAdvice())
 	case len(holders) == 1:
 		return found.run(c.ownCommand("move", c.key, "--to", holders[0]))
 	}
@@ -45,13 +50,18 @@ func (pv *pvCheck) explainMissingNode() (found findings, holders []string) {
 	const id = "node-gone"
 	switch location := pv.Location; {
 	case pv.NodesByName[location.Name] != nil:
-		found = problem(id, "The labels of node %s no longer match the volume's node affinity, so no pod can use the volume.", location.Name).
+		found = problem(id,
+			"The labels of node %s no longer match the volume's node affinity, so no pod can use the volume.",
+			location.Name).
 			cure("Restore the node's labels.")
 	case location.Unknown() || !pv.Served():
-		found = problem(id, "The volume's node (%s) is not in the cluster, so no pod can use the volume.", cmp.Or(location.String(), "as given by the PV's node affinity")).
+		found = problem(id, "The volume's node (%s) is not in the cluster, so no pod can use the volume.",
+			cmp.Or(location.String(), "as given by the PV's node affinity")).
 			cure("If the node is restarting, wait for it. Otherwise add the node to the cluster again, with the same name, labels and disk.")
 	default:
-		holders = filter(objectNames(pv.Nodes), func(node string) bool { return pv.Inventories[node].HasRoot(pv.RootID) })
+		holders = filter(objectNames(pv.Nodes), func(node string) bool {
+			return pv.Inventories[node].HasRoot(pv.RootID)
+		})
 		found = reported(id, protocol.MissingNode(location.String(), holders))
 	}
 	return found.evidence("No node matches the node affinity of PV %s.", pv.Name), holders
@@ -81,9 +91,12 @@ func canMove(claims []*claimCheck) bool {
 // cureByJoining adds the cure for volumes that have to be on one node. The largest volume stays where it is.
 func (d *diagnosis) cureByJoining(found findings, claims []*claimCheck) findings {
 	if !canMove(claims) {
-		return found.cure("Create a new claim in a class with volumeBindingMode WaitForFirstConsumer, and copy the data of one volume into the new claim. Or use a separate pod for each volume.")
+		return found.cure(
+			"Create a new claim in a class with volumeBindingMode WaitForFirstConsumer, and copy the data of one volume into the new claim. Or use a separate pod for each volume.")
 	}
-	node := slices.MaxFunc(claims, func(a, b *claimCheck) int { return cmp.Compare(a.pv.used.Bytes, b.pv.used.Bytes) }).pv.agent.Node
+	node := slices.MaxFunc(claims, func(a, b *claimCheck) int {
+		return cmp.Compare(a.pv.used.Bytes, b.pv.used.Bytes)
+	}).pv.agent.Node
 	for _, c := range claims {
 		if c.pv.agent.Node != node {
 			found = found.run(d.ownCommand("move", c.key, "--to", node))
@@ -105,9 +118,12 @@ func (c *claimCheck) checkOldCopy() findings {
 	if id == "" {
 		return nil
 	}
-	return problem("old-copy-held", "The volume was moved to node %s, which is deleted or not Ready. Node %s keeps the old copy, %s, which lacks whatever was written after the move.", text.Quote(node), newest.Node, id).
+	return problem("old-copy-held",
+		"The volume was moved to node %s, which is deleted or not Ready. Node %s keeps the old copy, %s, which lacks whatever was written after the move.",
+		text.Quote(node), newest.Node, id).
 		evidence("The copy has been in the trash for %s, and does not expire meanwhile.", c.Age(newest.Deleted)).
-		cure("If the node will not return, delete the claim and its pods, and run `%s` to create the claim again from the old copy. Or restore the copy under another name with this command.", c.ownCommand("restore", id, "-n", c.Namespace)).
+		cure("If the node will not return, delete the claim and its pods, and run `%s` to create the claim again from the old copy. Or restore the copy under another name with this command.",
+			c.ownCommand("restore", id, "-n", c.Namespace)).
 		run(c.ownCommand("restore", id, "-n", c.Namespace, "--name", id)).noteIf(c.NodesByName[node] != nil)
 }
 
@@ -116,7 +132,9 @@ func (c *claimCheck) checkMove() (found findings) {
 	const id = "move-stuck"
 	pv, to := c.pv, c.pv.Move.To
 	blockedBy := func(obstacle string) findings {
-		return problem(id, "The volume is being moved to node %s, and no pod can mount the volume until the move ends. %s", text.Quote(to), obstacle).
+		return problem(id,
+			"The volume is being moved to node %s, and no pod can mount the volume until the move ends. %s",
+			text.Quote(to), obstacle).
 			cure("Fix that cause, and the move finishes automatically. Or cancel the move with this command. The old node still has all the data.").
 			run(c.kubectl("annotate", "pv", pv.Name, volume.AnnMove+"-"))
 	}
@@ -126,7 +144,9 @@ func (c *claimCheck) checkMove() (found findings) {
 	case to != "" && c.failure != nil:
 		found = blockedBy(c.failure.Cause)
 	case to == "" && pv.Move.ID != "" && pv.agent.Away:
-		found = problem(id, "The agent on node %s stopped while the volume was being moved. No pod can mount the volume until that agent runs again.", pv.agent.Node).
+		found = problem(id,
+			"The agent on node %s stopped while the volume was being moved. No pod can mount the volume until that agent runs again.",
+			pv.agent.Node).
 			cure("Start that agent. The agent then cancels the move.")
 	}
 	return found.evidence("PV %s of %s has the annotation %s.", pv.Name, c, volume.AnnMove)

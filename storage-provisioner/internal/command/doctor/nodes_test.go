@@ -12,10 +12,14 @@ import (
 func TestNodeAffinityMatchesAsInTheScheduler(t *testing.T) {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n1", Labels: map[string]string{"cores": "8", "zone": "a"}}}
 	label := func(key string, operator v1.NodeSelectorOperator, values ...string) v1.NodeSelectorTerm {
-		return v1.NodeSelectorTerm{MatchExpressions: []v1.NodeSelectorRequirement{{Key: key, Operator: operator, Values: values}}}
+		return v1.NodeSelectorTerm{
+			MatchExpressions: []v1.NodeSelectorRequirement{{Key: key, Operator: operator, Values: values}},
+		}
 	}
 	named := func(name string) v1.NodeSelectorTerm {
-		return v1.NodeSelectorTerm{MatchFields: label(metav1.ObjectNameField, v1.NodeSelectorOpIn, name).MatchExpressions}
+		return v1.NodeSelectorTerm{
+			MatchFields: label(metav1.ObjectNameField, v1.NodeSelectorOpIn, name).MatchExpressions,
+		}
 	}
 	for name, c := range map[string]struct {
 		term v1.NodeSelectorTerm
@@ -40,9 +44,18 @@ func TestNodeAffinityMatchesAsInTheScheduler(t *testing.T) {
 		"an empty term":             {v1.NodeSelectorTerm{}, false},
 	} {
 		selector := &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{c.term}}
-		pv := &v1.PersistentVolume{Spec: v1.PersistentVolumeSpec{NodeAffinity: &v1.VolumeNodeAffinity{Required: selector}}}
-		pod := &v1.Pod{Spec: v1.PodSpec{Affinity: &v1.Affinity{NodeAffinity: &v1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector}}}}
-		if forPV, forPod := len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 1, placement.SelectsNode(pod, node); forPV != c.want || forPod != c.want {
+		pv := &v1.PersistentVolume{
+			Spec: v1.PersistentVolumeSpec{NodeAffinity: &v1.VolumeNodeAffinity{Required: selector}},
+		}
+		pod := &v1.Pod{
+			Spec: v1.PodSpec{
+				Affinity: &v1.Affinity{
+					NodeAffinity: &v1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: selector},
+				},
+			},
+		}
+		if forPV, forPod := len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 1,
+			placement.SelectsNode(pod, node); forPV != c.want || forPod != c.want {
 			t.Errorf("%s: got %v for a PV and %v for a pod, want %v", name, forPV, forPod, c.want)
 		}
 	}

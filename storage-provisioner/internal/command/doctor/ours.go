@@ -21,7 +21,9 @@ import (
 func isOfAddon(agent cluster.Agent) bool { return agent.Node != "" && !agent.Stock }
 
 func (d *diagnosis) agentPods() []*v1.Pod {
-	return filter(d.Pods, func(pod *v1.Pod) bool { return d.Namespaces.IsAgentPod(pod) && pod.DeletionTimestamp == nil })
+	return filter(d.Pods, func(pod *v1.Pod) bool {
+		return d.Namespaces.IsAgentPod(pod) && pod.DeletionTimestamp == nil
+	})
 }
 
 func (p *provisioner) inspectOurs() {
@@ -37,7 +39,8 @@ func (p *provisioner) inspectOurs() {
 		p.inspectStockPod(lock)
 	}
 	switch {
-	case p.state == Unknown && p.Sees(cluster.Pods, p.Namespaces.Agents()) && p.Sees(cluster.Endpoints, protocol.LockNamespace):
+	case p.state == Unknown && p.Sees(cluster.Pods, p.Namespaces.Agents()) &&
+		p.Sees(cluster.Endpoints, protocol.LockNamespace):
 		p.state, p.suspected = Down, p.notInstalled()
 	case p.state != Serving:
 	case p.name == volume.SizedProvisioner:
@@ -64,7 +67,8 @@ func (d *diagnosis) notInstalled() findings {
 	namespace := d.Namespaces.Agents()
 	return problem(idNoProvisioner, "storage-provisioner is not running.").
 		evidence("storage-provisioner has no pod in %s, and holds no leader election lock.", namespace).
-		quoting(find(d.allEvents, func(e *event) bool { return e.subject() == "DaemonSet "+namespace+"/"+protocol.Name })).
+		quoting(
+			find(d.allEvents, func(e *event) bool { return e.subject() == "DaemonSet "+namespace+"/"+protocol.Name })).
 		cure("%s", d.installAdvice())
 }
 
@@ -106,7 +110,9 @@ func (p *provisioner) inspectAddon() {
 
 // checkTakenOver reports a provisioner whose name has been taken over, and that is running again.
 func (d *diagnosis) checkTakenOver(name string) findings {
-	found := problem("local-path-returned", "local-path-provisioner is running again, so the agents have stopped provisioning volumes for %s. When such a claim is deleted, its data does not go to the trash, and its PV stays Terminating.", name).
+	found := problem("local-path-returned",
+		"local-path-provisioner is running again, so the agents have stopped provisioning volumes for %s. When such a claim is deleted, its data does not go to the trash, and its PV stays Terminating.",
+		name).
 		evidence("The agents run with --also-serve %s.", name).
 		cure("Scale the Deployment of local-path-provisioner to zero, and disable whatever started it. On k3s, create %s on each server. "+
 			"To keep local-path-provisioner instead, run `%s` with your --image. In that flag, list any other provisioner names that the agents should keep serving.",

@@ -76,14 +76,17 @@ func (d *diagnosis) checkNodeAffinity(pod *v1.Pod, claims []*claimCheck) (found 
 	switch {
 	case pinned == nil:
 	case len(usable) == 0:
-		found = d.cureByJoining(problem("volumes-on-different-nodes", "A pod's volumes are on different nodes, so no node can run the pod."), pinned)
+		found = d.cureByJoining(
+			problem("volumes-on-different-nodes",
+				"A pod's volumes are on different nodes, so no node can run the pod."), pinned)
 	case isScheduled(pod) && !slices.Contains(objectNames(usable), pod.Spec.NodeName):
 		found = problem("pod-on-wrong-node", "A pod's nodeName is not the node that has the pod's volume.").
 			evidence("Pod %s has nodeName %s.", pod, pod.Spec.NodeName).
 			cure("Recreate the pod without nodeName. The scheduler then chooses the node that has the volume.")
 	case hasVolumeConflict(pod), isUnschedulable(pod) && !anyAdmits(usable, pod):
 		if found = d.cureScheduling(volumeNodeUnusable(pod), pod, usable); canMove(pinned) {
-			found = found.orElse("Move the pod's volumes to another node with `%s`.", d.ownCommand("move", pinned[0].key))
+			found = found.orElse("Move the pod's volumes to another node with `%s`.",
+				d.ownCommand("move", pinned[0].key))
 		}
 	}
 	return found.evidence("Pod %s uses %s.", pod, strings.Join(places, ", and ")).forClaims(pinned)
@@ -98,8 +101,10 @@ func volumeNodeUnusable(pod *v1.Pod) findings {
 // taints keep the pod off every node, so that a control-plane node is not untainted just because a worker is down.
 func (d *diagnosis) cureScheduling(found findings, pod *v1.Pod, nodes []*v1.Node) findings {
 	nodes = filter(nodes, func(node *v1.Node) bool { return placement.SelectsNode(pod, node) })
-	if nodes == nil || slices.ContainsFunc(nodes, func(node *v1.Node) bool { return d.commandsToAdmit(node, pod) == nil }) {
-		return found.cure("The scheduler's message says why each node was rejected. Change the matching field of the pod (nodeSelector, affinity, tolerations or resources.requests), or add or repair a node.")
+	if nodes == nil ||
+		slices.ContainsFunc(nodes, func(node *v1.Node) bool { return d.commandsToAdmit(node, pod) == nil }) {
+		return found.cure(
+			"The scheduler's message says why each node was rejected. Change the matching field of the pod (nodeSelector, affinity, tolerations or resources.requests), or add or repair a node.")
 	}
 	best := slices.MinFunc(nodes, func(a, b *v1.Node) int {
 		return cmp.Compare(placement.SchedulabilityOf(a), placement.SchedulabilityOf(b))
@@ -118,7 +123,8 @@ func (d *diagnosis) commandsToAdmit(node *v1.Node, pod *v1.Pod) (commands []stri
 		case placement.IsConditionTaint(taint):
 			return nil
 		default:
-			commands = append(commands, d.kubectl("taint", "node", node.Name, sprintf("%s:%s-", taint.Key, taint.Effect)))
+			commands = append(commands,
+				d.kubectl("taint", "node", node.Name, sprintf("%s:%s-", taint.Key, taint.Effect)))
 		}
 	}
 	return commands
@@ -155,7 +161,8 @@ func (c *claimCheck) checkMount(pod *v1.Pod) findings {
 
 func (c *claimCheck) explainFailedMount(node string, failure *event) findings {
 	// This matches the error of the kubelet's plugin for local volumes.
-	pathIsMissing := strings.Contains(failure.Message, ` : path "`) && strings.HasSuffix(failure.Message, `" does not exist`)
+	pathIsMissing := strings.Contains(failure.Message, ` : path "`) &&
+		strings.HasSuffix(failure.Message, `" does not exist`)
 	pv := c.pv
 	switch {
 	case !c.seesPVs && pathIsMissing:
@@ -163,17 +170,23 @@ func (c *claimCheck) explainFailedMount(node string, failure *event) findings {
 	case pv == nil || !pv.Served():
 		return nil
 	case pv.Move.ID != "" && c.checkMove() == nil:
-		return note("volume-moving", "The volume is being moved to another node, and no pod can mount the volume until the move ends.").
+		return note("volume-moving",
+			"The volume is being moved to another node, and no pod can mount the volume until the move ends.").
 			cure("Wait for the move to finish. If the pod is then still assigned to the old node, recreate the pod.")
 	case pv.Move.ID != "" || !pathIsMissing || !pv.existsOn(node):
 		return nil // checkBound reports what the agent has found
 	}
 	root := pv.disk.Root
-	found := problem(idKubeletCannotSeeRoot, "The kubelet cannot see the volumes in the root %s, so pods that use those volumes cannot start. The data is not affected.", root).
+	found := problem(idKubeletCannotSeeRoot,
+		"The kubelet cannot see the volumes in the root %s, so pods that use those volumes cannot start. The data is not affected.",
+		root).
 		cure(kubeletMountCure+" For sized volumes, that mount needs the propagation rshared.", root)
 	if c.wasMissingAt(failure.seen) || pv.kubeletSeesRoot() {
-		found = note("mount-retrying", "The kubelet did not find the volume's path at its last attempt, but the agent reports that the volume is there.").
-			cure("Wait two minutes for the kubelet to retry. If the pod still does not start, the kubelet may be unable to see the root. "+kubeletMountCure, root)
+		found = note("mount-retrying",
+			"The kubelet did not find the volume's path at its last attempt, but the agent reports that the volume is there.").
+			cure(
+				"Wait two minutes for the kubelet to retry. If the pod still does not start, the kubelet may be unable to see the root. "+
+					kubeletMountCure, root)
 	}
 	return found.evidence("The agent on node %s reports that %s exists.", node, pv.Dir)
 }

@@ -60,7 +60,9 @@ func (d *diagnosis) provisioner(name string) *provisioner {
 	}
 	p := &provisioner{diagnosis: d, name: name, state: Unknown}
 	d.provisioners[name] = p
-	p.isBusy = slices.ContainsFunc(d.Volumes, func(pv *v1.PersistentVolume) bool { return volume.Provisioner(pv) == name && d.isNew(pv) })
+	p.isBusy = slices.ContainsFunc(d.Volumes, func(pv *v1.PersistentVolume) bool {
+		return volume.Provisioner(pv) == name && d.isNew(pv)
+	})
 	switch plugin, builtIn := strings.CutPrefix(name, "kubernetes.io/"); {
 	case name == staticProvisioner:
 		p.state = Static
@@ -139,7 +141,8 @@ func (p *provisioner) checkLock(holder *v1.Pod) findings {
 	if !p.Lapsed(lock) {
 		return nil
 	}
-	found := problem("lock-lapsed", "%s has stopped renewing its leader election lock, and no other replica has taken the lock.", p).
+	found := problem("lock-lapsed",
+		"%s has stopped renewing its leader election lock, and no other replica has taken the lock.", p).
 		evidence("%s/%s in %s is held by %q, which last renewed the lock %s ago. The lock expires after %v.",
 			lock.Resource, lock.Name, lock.Namespace, lock.Holder, p.Age(lock.Renewed), lock.Lease)
 	if holder == nil {
@@ -153,13 +156,15 @@ func (p *provisioner) checkLock(holder *v1.Pod) findings {
 
 // failing reports the Warning that the provisioner has recorded about a claim or a PV.
 func (p *provisioner) failing(e *event) findings {
-	// Without the classes and the reports, doctor cannot tell whether we serve a claim. But only our events have a code.
+	// Without the classes and the reports, doctor cannot tell whether we serve a claim. But only our events have a
+	// code.
 	if canTell := p.seesReports && p.seesClasses; p.ours || !canTell && e.Code != volume.CodeUnknown {
 		return reported("refused", e.Problem).prefixed("storage-provisioner reports: ").
 			evidence("%s got the Warning %s %s.", e.subject(), e.Reason, e.when)
 	}
 	return problem("provisioner-failing", "%s keeps failing: %s", p, e.maskedText()).quoting(e).citing(p.suspected).
-		cure("Fix the cause of that error. The provisioner retries automatically, but may wait several minutes first. %s", p.logAdvice())
+		cure("Fix the cause of that error. The provisioner retries automatically, but may wait several minutes first. %s",
+			p.logAdvice())
 }
 
 func (p *provisioner) logAdvice() string {
@@ -180,14 +185,16 @@ func (p *provisioner) checkReplica(pod *v1.Pod) findings {
 	found, ready := p.podFault(pod).prefixed(p.String()+" has a pod that "), placement.Condition(pod, v1.PodReady)
 	staysUnready := ready.Status == v1.ConditionFalse && !p.isRecent(ready.LastTransitionTime.Time)
 	if found == nil && pod.Status.Phase == v1.PodRunning && staysUnready {
-		return p.notServing(pod).evidence("Pod %s has not been Ready for %s.", pod, p.Age(ready.LastTransitionTime.Time))
+		return p.notServing(pod).evidence("Pod %s has not been Ready for %s.",
+			pod, p.Age(ready.LastTransitionTime.Time))
 	}
 	return found
 }
 
 func (p *provisioner) notServing(pod *v1.Pod) findings {
 	return problem(idNotReady, "%s has a pod, but is not provisioning volumes.", p).
-		evidence("Pod %s on node %s is %s, and was created %s ago.", pod, cmp.Or(placement.Node(pod), cluster.UnknownNode), pod.Status.Phase, p.ageOf(pod)).
+		evidence("Pod %s on node %s is %s, and was created %s ago.",
+			pod, cmp.Or(placement.Node(pod), cluster.UnknownNode), pod.Status.Phase, p.ageOf(pod)).
 		cure("If the pod is new, wait a minute. Otherwise read its log with `%s`.", p.logs(pod))
 }
 
@@ -229,7 +236,8 @@ func (d *diagnosis) podFault(pod *v1.Pod) (found findings) {
 				"On minikube, `minikube image load` does not reach nodes that were added later, so run it again after you add a node.")
 	case failure.Kind == placement.Crashing:
 		found = problem("provisioner-crashing", "keeps crashing.").
-			cure("Fix the error in the container's log, which you can read with `%s`.", d.logs(pod, "-c", failure.Container, "--previous"))
+			cure("Fix the error in the container's log, which you can read with `%s`.",
+				d.logs(pod, "-c", failure.Container, "--previous"))
 	case failure.Kind == placement.CannotStart:
 		found = d.cannotStart(pod, failure.Detail)
 	case e != nil && pod.Status.Phase == v1.PodPending:
@@ -242,12 +250,14 @@ func (d *diagnosis) cannotStart(pod *v1.Pod, message string) findings {
 	const id = "provisioner-cannot-start"
 	lacks := func(key, configMap string) findings {
 		return problem(id, "cannot start because a ConfigMap lacks the key %s.", key).
-			cure("Copy the key from the provisioner's own manifest into the ConfigMap with `%s`.", d.kubectl("-n", pod.Namespace, "edit", "configmap", cmp.Or(configMap, "NAME")))
+			cure("Copy the key from the provisioner's own manifest into the ConfigMap with `%s`.",
+				d.kubectl("-n", pod.Namespace, "edit", "configmap", cmp.Or(configMap, "NAME")))
 	}
 	if match := keyForVariable.FindStringSubmatch(message); match != nil {
 		return lacks(match[1], match[2])
 	} else if match := keyForVolume.FindStringSubmatch(message); match != nil {
 		return lacks(match[2], ptr.Deref(volumeNamed(pod, match[1]).ConfigMap, v1.ConfigMapVolumeSource{}).Name)
 	}
-	return problem(id, "cannot start.").cure("Fix the error that the kubelet reports. The kubelet retries automatically.")
+	return problem(id,
+		"cannot start.").cure("Fix the error that the kubelet reports. The kubelet retries automatically.")
 }

@@ -15,22 +15,24 @@ import (
 
 // Report is what the command doctor prints.
 type Report struct {
-	Classes           []Class       `json:"classes"`
-	Findings          []Finding     `json:"findings"`
-	Notes             []Finding     `json:"notes"` // findings that are normal, or that block nothing
-	Unseen            []cluster.Gap `json:"unseen"`
-	ClaimsChecked     int           `json:"claimsExamined"`
-	InOtherNamespaces int           `json:"findingsElsewhere"` // the number of findings in namespaces that were not selected
+	Classes       []Class       `json:"classes"`
+	Findings      []Finding     `json:"findings"`
+	Notes         []Finding     `json:"notes"` // findings that are normal, or that block nothing
+	Unseen        []cluster.Gap `json:"unseen"`
+	ClaimsChecked int           `json:"claimsExamined"`
+	// the number of findings in namespaces that were not selected
+	InOtherNamespaces int `json:"findingsElsewhere"`
 }
 
 // Class is a row of the table that doctor starts with.
 type Class struct {
-	Name        string   `json:"name"`
-	Provisioner string   `json:"provisioner"`
-	Default     bool     `json:"default"`
-	Outranked   bool     `json:"outranked,omitempty"` // the class is marked as the default, but a newer class is marked too
-	State       string   `json:"state"`
-	ServedBy    []Server `json:"servedBy"`
+	Name        string `json:"name"`
+	Provisioner string `json:"provisioner"`
+	Default     bool   `json:"default"`
+	// the class is marked as the default, but a newer class is marked too
+	Outranked bool     `json:"outranked,omitempty"`
+	State     string   `json:"state"`
+	ServedBy  []Server `json:"servedBy"`
 }
 
 // Finding is one cause, with all the claims and PVs that it affects.
@@ -49,7 +51,8 @@ type Finding struct {
 }
 
 // findings is what every check returns, and is nil if the check finds nothing. A check starts with problem, note or
-// reported, and adds the other parts with the methods. Those return a changed copy of each finding, and leave nil as it is.
+// reported, and adds the other parts with the methods. Those return a changed copy of each finding, and leave nil as it
+// is.
 type findings []Finding
 
 func problem(id, cause string, args ...any) findings {
@@ -142,7 +145,8 @@ func (all findings) forClaims(claims []*claimCheck) findings {
 	return each(claims, func(c *claimCheck) findings { return all.forClaim(c.key) })
 }
 
-// forPV names a PV. The findings appear in a report that includes the claim, or in any report on a namespace if claim is empty.
+// forPV names a PV. The findings appear in a report that includes the claim, or in any report on a namespace if claim
+// is empty.
 func (all findings) forPV(name, claim string) findings {
 	return all.with(func(f *Finding) { f.claim, f.Volumes = claim, []string{name} })
 }

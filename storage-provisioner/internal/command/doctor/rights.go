@@ -26,7 +26,9 @@ var minimumRights = []protocol.Right{
 // checkRights reports the rights that a provisioner's service account lacks. It evaluates the RBAC objects itself,
 // because asking the API server would take one request for each right. holder is the lock's holder, or nil.
 func (p *provisioner) checkRights(holder *v1.Pod) findings {
-	for _, resource := range []string{cluster.Roles, cluster.RoleBindings, cluster.ClusterRoles, cluster.ClusterRoleBindings} {
+	for _, resource := range []string{
+		cluster.Roles, cluster.RoleBindings, cluster.ClusterRoles, cluster.ClusterRoleBindings,
+	} {
 		if p.pods == nil || !p.Sees(resource, "") {
 			return nil
 		}
@@ -36,21 +38,27 @@ func (p *provisioner) checkRights(holder *v1.Pod) findings {
 	rules := p.rulesFor(pod.Namespace, account)
 	var missing []protocol.Right
 	lacks := func(rights ...protocol.Right) bool {
-		denied := filter(rights, func(r protocol.Right) bool { return !allows(rules[""], r) && !allows(rules[r.Namespace], r) })
+		denied := filter(rights, func(r protocol.Right) bool {
+			return !allows(rules[""], r) && !allows(rules[r.Namespace], r)
+		})
 		missing = append(missing, denied...)
 		return denied != nil
 	}
 	found := problem("provisioner-rights", "%s lacks a permission that it needs.", p)
 	if p.addon {
 		agent := pod.Spec.Containers[0]
-		if lacks(p.Namespaces.Rights()...); p.name == volume.SizedProvisioner && slices.Contains(agent.Args, "--sized-volumes") {
+		if lacks(p.Namespaces.Rights()...); p.name == volume.SizedProvisioner &&
+			slices.Contains(agent.Args, "--sized-volumes") {
 			lacks(p.Namespaces.SizedRights()...)
 		}
-		found = found.cure("Install again. That restores the permissions and keeps all other settings.").run(p.ownCommand("install", "--image", agent.Image))
+		found = found.cure("Install again. That restores the permissions and keeps all other settings.").run(
+			p.ownCommand("install", "--image", agent.Image))
 	} else {
 		found = found.cure("Grant the missing permission to the service account.")
 		if lacks(minimumRights...) {
-			found = found.run(p.kubectl("create", "clusterrolebinding", account+":provisions", "--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account))
+			found = found.run(p.kubectl(
+				"create", "clusterrolebinding", account+":provisions",
+				"--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account))
 		}
 		renew := protocol.Right{Verb: "update", Resource: lock.Resource, Namespace: lock.Namespace, Name: lock.Name}
 		if lock.Resource == cluster.Leases {
@@ -59,17 +67,21 @@ func (p *provisioner) checkRights(holder *v1.Pod) findings {
 		if mayNeedIt := lock.Name != "" && (p.ours || !p.Held(lock)); mayNeedIt && lacks(renew) {
 			role := account + ":lock"
 			found = found.run(
-				p.kubectl("-n", lock.Namespace, "create", "role", role, "--verb=get,update", "--resource="+lock.Resource, "--resource-name="+lock.Name),
-				p.kubectl("-n", lock.Namespace, "create", "rolebinding", role, "--role="+role, "--serviceaccount="+account))
+				p.kubectl("-n", lock.Namespace, "create", "role", role, "--verb=get,update",
+					"--resource="+lock.Resource, "--resource-name="+lock.Name),
+				p.kubectl("-n", lock.Namespace, "create", "rolebinding", role, "--role="+role,
+					"--serviceaccount="+account))
 		}
 	}
 	if missing == nil {
 		return nil
 	}
-	return found.evidence("No RBAC rule lets the service account %s %s.", account, text.Some(protocol.DescribeRights(missing), ", "))
+	return found.evidence("No RBAC rule lets the service account %s %s.",
+		account, text.Some(protocol.DescribeRights(missing), ", "))
 }
 
-// rulesFor returns the rules of the service account NAMESPACE:NAME by namespace, with those for the whole cluster under "".
+// rulesFor returns the rules of the service account NAMESPACE:NAME by namespace, with those for the whole cluster under
+// "".
 func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRule {
 	roles, clusterRoles := cluster.ByKey(d.Roles), cluster.ByKey(d.ClusterRoles)
 	rules := map[string][]rbacv1.PolicyRule{}
@@ -81,7 +93,8 @@ func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.Poli
 			case rbacv1.UserKind:
 				return s.Name == "system:serviceaccount:"+account
 			}
-			return s.Name == "system:authenticated" || s.Name == "system:serviceaccounts" || s.Name == "system:serviceaccounts:"+namespace
+			return s.Name == "system:authenticated" || s.Name == "system:serviceaccounts" ||
+				s.Name == "system:serviceaccounts:"+namespace
 		}) {
 			return
 		}
@@ -103,7 +116,8 @@ func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.Poli
 func allows(rules []rbacv1.PolicyRule, r protocol.Right) bool {
 	// A right that names no object is covered only by a rule that names none, because no rule has the name "".
 	wanted := rbacv1.PolicyRule{
-		Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{path.Join(r.Resource, r.Subresource)}, ResourceNames: []string{r.Name},
+		Verbs: []string{r.Verb}, APIGroups: []string{r.Group},
+		Resources: []string{path.Join(r.Resource, r.Subresource)}, ResourceNames: []string{r.Name},
 	}
 	covered, _ := rbacvalidation.Covers(rules, []rbacv1.PolicyRule{wanted})
 	return covered

@@ -89,8 +89,10 @@ func (d *diagnosis) checkOvercommit() (found findings) {
 		}
 		if free := claims[0].pv.disk.Free; total > free {
 			found.add(problem("overcommitted", "The claims request more space than is free in %s.", root).
-				evidence("The %s in that root may write %s more, but only %s is free.", text.Count(len(claims), "volume"), text.Bytes(total), text.Bytes(free)).
-				cure(volume.OvercommitCure+" `%s` shows each claim's request.", d.ownCommand("volumes", "-A")).forClaims(claims))
+				evidence("The %s in that root may write %s more, but only %s is free.",
+					text.Count(len(claims), "volume"), text.Bytes(total), text.Bytes(free)).
+				cure(volume.OvercommitCure+" `%s` shows each claim's request.",
+					d.ownCommand("volumes", "-A")).forClaims(claims))
 		}
 	}
 	return found

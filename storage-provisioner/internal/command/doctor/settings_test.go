@@ -9,14 +9,19 @@ import (
 
 func TestSettingsAreProblemsOnlyWhenTheyMatter(t *testing.T) {
 	bound := func(mode, size string) string {
-		return `claims: [{metadata: {namespace: ns, name: data}, spec: {volumeName: pv, accessModes: [` + mode + `]}, status: {phase: Bound}}],
-			volumes: [{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: n1}},
+		return `claims: [{metadata: {namespace: ns, name: data}, spec: {volumeName: pv, accessModes: [` + mode +
+			`]}, status: {phase: Bound}}],
+			volumes: [{metadata: {name: pv, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner,
+				storage-provisioner/node: n1}},
 			spec: {capacity: {storage: "` + size + `"}, local: {path: /r/ns/data},
-			nodeAffinity: {required: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [n1]}]}]}}}}]`
+			nodeAffinity: {required: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In,
+				values: [n1]}]}]}}}}]`
 	}
 	written := func(bytes int) string {
 		return fmt.Sprintf(`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]',
-			inventory: '{"version":3,"disks":[{"root":"/r","sizeBytes":200,"usedBytes":100,"freeBytes":100}],"volumes":{"pv":{"bytes":%d}}}'}}]`, bytes)
+			inventory: '{"version":3,"disks":[{"root":"/r","sizeBytes":200,"usedBytes":100,"freeBytes":100}],
+				"volumes":{"pv":{"bytes":%d}}}'}}]`,
+			bytes)
 	}
 	const (
 		oneNode  = `nodes: [{metadata: {name: n1}, ` + ready + `}]`
@@ -24,22 +29,33 @@ func TestSettingsAreProblemsOnlyWhenTheyMatter(t *testing.T) {
 		running  = `{metadata: {namespace: ns, name: first}, spec: {nodeName: n1, volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}}`
 		missing  = `events: [{involvedObject: {uid: u}, reason: UnrecognizedDataSourceKind}]`
 	)
-	populated := strings.Replace(claim(old), "spec: {", "spec: {dataSourceRef: {apiGroup: example.com, kind: Import, name: x}, ", 1)
+	populated := strings.Replace(claim(old), "spec: {",
+		"spec: {dataSourceRef: {apiGroup: example.com, kind: Import, name: x}, ", 1)
 	for name, c := range map[string]struct {
 		cluster  []string
 		id, want string
 	}{
-		"shared on the only node":     {[]string{bound("ReadWriteMany", "1"), oneNode}, "shared-on-one-node", ""},
-		"not shared":                  {[]string{bound("ReadWriteOnce", "1"), twoNodes}, "shared-on-one-node", ""},
-		"shared by nobody":            {[]string{bound("ReadOnlyMany", "1"), twoNodes}, "shared-on-one-node", "note"},
-		"its only pod is stuck":       {[]string{bound("ReadWriteMany", "1"), twoNodes, "pods: [" + stuck + "]"}, "shared-on-one-node", "note"},
-		"its second pod is stuck":     {[]string{bound("ReadWriteMany", "1"), twoNodes, "pods: [" + running + "," + stuck + "]"}, "shared-on-one-node", "problem"},
-		"too much is left to write":   {[]string{bound("", "150"), written(49)}, "overcommitted", "problem"},
-		"the rest fits":               {[]string{bound("", "150"), written(50)}, "overcommitted", ""},
-		"a populator may take long":   {[]string{theirClass, populated}, "waiting-for-populator", "note"},
-		"a populator is not there":    {[]string{theirClass, populated, missing}, "waiting-for-populator", "problem"},
-		"our class with no claim":     {[]string{`classes: [{metadata: {name: c}, provisioner: local.storage-provisioner, mountOptions: [ro]}]`}, "setting-ignored", "note"},
-		"another provisioner's class": {[]string{`classes: [{metadata: {name: c}, provisioner: example.com/thing, mountOptions: [ro]}]`}, "setting-ignored", ""},
+		"shared on the only node": {[]string{bound("ReadWriteMany", "1"), oneNode}, "shared-on-one-node", ""},
+		"not shared":              {[]string{bound("ReadWriteOnce", "1"), twoNodes}, "shared-on-one-node", ""},
+		"shared by nobody":        {[]string{bound("ReadOnlyMany", "1"), twoNodes}, "shared-on-one-node", "note"},
+		"its only pod is stuck": {[]string{bound("ReadWriteMany", "1"), twoNodes, "pods: [" + stuck + "]"},
+			"shared-on-one-node", "note"},
+		"its second pod is stuck": {
+			[]string{bound("ReadWriteMany", "1"), twoNodes, "pods: [" + running + "," + stuck + "]"},
+			"shared-on-one-node", "problem",
+		},
+		"too much is left to write": {[]string{bound("", "150"), written(49)}, "overcommitted", "problem"},
+		"the rest fits":             {[]string{bound("", "150"), written(50)}, "overcommitted", ""},
+		"a populator may take long": {[]string{theirClass, populated}, "waiting-for-populator", "note"},
+		"a populator is not there":  {[]string{theirClass, populated, missing}, "waiting-for-populator", "problem"},
+		"our class with no claim": {
+			[]string{`classes: [{metadata: {name: c}, provisioner: local.storage-provisioner, mountOptions: [ro]}]`},
+			"setting-ignored", "note",
+		},
+		"another provisioner's class": {
+			[]string{`classes: [{metadata: {name: c}, provisioner: example.com/thing, mountOptions: [ro]}]`},
+			"setting-ignored", "",
+		},
 	} {
 		report, got := diagnose(t, c.cluster...), ""
 		for kind, all := range map[string][]Finding{"note": report.Notes, "problem": report.Findings} {

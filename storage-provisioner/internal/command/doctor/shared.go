@@ -31,8 +31,10 @@ func checkSharedRoot(agent cluster.Agent) (found findings) {
 	disk, _ := agent.Inventory.SharedDisk()
 	for feature := range strings.FieldsSeq(disk.Lacks) {
 		if effect := withoutFeature[feature]; effect != "" {
-			found.add(note("shared-root-limits", "The filesystem of the shared root %s lacks some features.", disk.Root).evidenceLines(effect).
-				cure("No action is needed unless you rely on those features. See docs/shared.md for details."))
+			found.add(
+				note("shared-root-limits", "The filesystem of the shared root %s lacks some features.",
+					disk.Root).evidenceLines(effect).
+					cure("No action is needed unless you rely on those features. See docs/shared.md for details."))
 		}
 	}
 	return found
@@ -47,7 +49,9 @@ func (pv *pvCheck) checkSharedMount(pod *v1.Pod) findings {
 	if !kubeletMisses || !exists || pv.Agents.On(node).Inventory.SharedProblem.Code != "" {
 		return nil
 	}
-	return problem(idSharedRootUnusable, "Node %s cannot find a volume that exists in the shared root %q. The shared storage is probably not mounted on that node.", node, pv.Setup.SharedRoot).
+	return problem(idSharedRootUnusable,
+		"Node %s cannot find a volume that exists in the shared root %q. The shared storage is probably not mounted on that node.",
+		node, pv.Setup.SharedRoot).
 		quoting(e).
 		cure("Mount the shared storage on that node, and the pod starts automatically. A new volume can take a minute to appear on an NFS client. "+
 			"If the storage is mounted, the kubelet may be unable to see it. "+kubeletMountCure, pv.Setup.SharedRoot)
@@ -66,7 +70,8 @@ func (p *provisioner) requireManager() {
 	if refusal := protocol.NoManager(p.Setup); p.Setup.SharedRoot == "" {
 		p.suspected = reported(idLacksFlag, refusal).evidence("No agent runs with --shared-root.")
 	} else {
-		p.suspected = problem("provisioner-no-manager", "%s", refusal.Cause).evidence("No agent holds the Lease %s.", protocol.SharedLeaseName).
+		p.suspected = problem("provisioner-no-manager", "%s", refusal.Cause).evidence("No agent holds the Lease %s.",
+			protocol.SharedLeaseName).
 			cure("Fix the other problems that doctor reports for the shared root. If the agents have just started, wait half a minute.")
 	}
 }

@@ -32,14 +32,16 @@ var (
 	// setFailure matches the StatefulSet controller's event about a claim. Older releases write "create" in lower case.
 	setFailure = regexp.MustCompile(`^[Cc]reate Claim (\S+) for Pod \S+-(\d+) in StatefulSet \S+ failed`)
 
-	// These match the errors of the API server's admission plugins. The error of a LimitRange does not name the LimitRange.
+	// These match the errors of the API server's admission plugins. The error of a LimitRange does not name the
+	// LimitRange.
 	quotaError      = regexp.MustCompile(`exceeded quota: (\S+), requested: (\S+), used: `)
 	limitRangeError = regexp.MustCompile(`(minimum|maximum) storage usage per PersistentVolumeClaim is `)
 
 	countsClaims = regexp.MustCompile(`(persistentvolumeclaims|requests\.storage)$`)
 )
 
-// checkStatefulSet reports the claims that the API server did not let a StatefulSet create. No pod exists for such a claim.
+// checkStatefulSet reports the claims that the API server did not let a StatefulSet create. No pod exists for such a
+// claim.
 func (d *diagnosis) checkStatefulSet(set *appsv1.StatefulSet) (found findings) {
 	start, seen := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start), map[string]bool{}
 	for _, e := range d.eventsOf[set.UID].withReason("FailedCreate") {
@@ -49,7 +51,8 @@ func (d *diagnosis) checkStatefulSet(set *appsv1.StatefulSet) (found findings) {
 		}
 		key := set.Namespace + "/" + match[1]
 		ordinal, _ := strconv.Atoi(match[2])
-		isWanted := set.DeletionTimestamp == nil && ordinal >= start && ordinal < start+int(ptr.Deref(set.Spec.Replicas, 1))
+		isWanted := set.DeletionTimestamp == nil && ordinal >= start &&
+			ordinal < start+int(ptr.Deref(set.Spec.Replicas, 1))
 		if seen[key] || !isWanted || d.claims[key] != nil {
 			continue
 		}
@@ -98,9 +101,13 @@ func (d *diagnosis) suspectLimits(missing findings, namespace string) findings {
 			// A limit of zero for one class only forbids that class, and the claim may have had another class.
 			forbidsClass := hard.IsZero() && strings.Contains(string(key), perClass)
 			if hard.Cmp(quota.Status.Used[key]) <= 0 && !forbidsClass {
-				return problem(idOverQuota, "A pod uses a claim that does not exist, probably because the ResourceQuota %s is used up.", quota).
+				return problem(idOverQuota,
+					"A pod uses a claim that does not exist, probably because the ResourceQuota %s is used up.", quota).
 					evidenceLines(describeQuota(quota, key)).
-					cure(quotaCure+" Then create the claim. If the claim was never meant to exist, correct the pod's claimName.", d.kubectlOn("edit", "resourcequota", quota))
+					cure(
+						quotaCure+
+							" Then create the claim. If the claim was never meant to exist, correct the pod's claimName.",
+						d.kubectlOn("edit", "resourcequota", quota))
 			}
 			suspects = append(suspects, "the ResourceQuota "+quota.Name)
 		}
@@ -111,7 +118,9 @@ func (d *diagnosis) suspectLimits(missing findings, namespace string) findings {
 	if suspects == nil {
 		return missing
 	}
-	return missing.evidence("If the claim was applied, %s may have rejected it. Apply the claim again to see the error.", text.Some(slices.Compact(suspects), " or "))
+	return missing.evidence(
+		"If the claim was applied, %s may have rejected it. Apply the claim again to see the error.",
+		text.Some(slices.Compact(suspects), " or "))
 }
 
 // explainRejection explains an event in which a controller says that it could not create a claim.
@@ -123,10 +132,12 @@ func (d *diagnosis) explainRejection(spec v1.PersistentVolumeClaimSpec, e *event
 	if match := quotaError.FindStringSubmatch(e.Message); match != nil {
 		found, seesLimit = d.overQuota(namespace, match[1], match[2]), d.Sees(cluster.Quotas, namespace)
 	} else if limitRangeError.MatchString(e.Message) {
-		found, seesLimit = d.outsideLimitRange(namespace, spec.Resources.Requests.Storage()), d.Sees(cluster.LimitRanges, namespace)
+		found, seesLimit = d.outsideLimitRange(namespace, spec.Resources.Requests.Storage()),
+			d.Sees(cluster.LimitRanges, namespace)
 	}
 	if seesLimit && found[0].Evidence == nil {
-		return note(idUnderWay, "A ResourceQuota or a LimitRange rejected the claim earlier, and would allow the claim now.").quoting(e).
+		return note(idUnderWay,
+			"A ResourceQuota or a LimitRange rejected the claim earlier, and would allow the claim now.").quoting(e).
 			cure("Wait for Kubernetes to retry. After many failures, the next attempt can take up to 17 minutes.")
 	}
 	return found.quoting(e).cure("Kubernetes keeps trying to create the claim.")
@@ -134,8 +145,11 @@ func (d *diagnosis) explainRejection(spec v1.PersistentVolumeClaimSpec, e *event
 
 // overQuota gives as evidence each limit that the claim would still exceed. requested is a list of resource=amount.
 func (d *diagnosis) overQuota(namespace, name, requested string) findings {
-	found := problem(idOverQuota, "The claim does not exist, because it would exceed the ResourceQuota %s/%s.", namespace, name).
-		cure(quotaCure+" Or change the claim's template to request less storage, or to use a class that the quota allows.",
+	found := problem(idOverQuota, "The claim does not exist, because it would exceed the ResourceQuota %s/%s.",
+		namespace, name).
+		cure(
+			quotaCure+
+				" Or change the claim's template to request less storage, or to use a class that the quota allows.",
 			d.kubectl("-n", namespace, "edit", "resourcequota", name))
 	quota := cmp.Or(cluster.ByKey(d.Quotas)[namespace+"/"+name], &v1.ResourceQuota{})
 	for pair := range strings.SplitSeq(requested, ",") {
@@ -151,12 +165,14 @@ func (d *diagnosis) overQuota(namespace, name, requested string) findings {
 }
 
 func describeQuota(quota *v1.ResourceQuota, key v1.ResourceName) string {
-	return sprintf("The ResourceQuota %s limits %s to %s, and the namespace uses %s.", quota.Name, key, new(quota.Spec.Hard[key]), new(quota.Status.Used[key]))
+	return sprintf("The ResourceQuota %s limits %s to %s, and the namespace uses %s.",
+		quota.Name, key, new(quota.Spec.Hard[key]), new(quota.Status.Used[key]))
 }
 
 // outsideLimitRange gives as evidence each limit that the claim would still violate.
 func (d *diagnosis) outsideLimitRange(namespace string, request *resource.Quantity) findings {
-	found := problem("claim-outside-limit-range", "The claim does not exist, because a LimitRange in namespace %s does not allow its size.", namespace)
+	found := problem("claim-outside-limit-range",
+		"The claim does not exist, because a LimitRange in namespace %s does not allow its size.", namespace)
 	edit := []string{"-n", namespace, "edit", "limitrange"}
 	for _, limit := range d.claimLimits(namespace) {
 		var rule string
@@ -167,10 +183,13 @@ func (d *diagnosis) outsideLimitRange(namespace string, request *resource.Quanti
 		} else {
 			continue
 		}
-		found = found.evidence("The LimitRange %s %s for each claim, and the template requests %s.", limit.name, rule, request)
+		found = found.evidence("The LimitRange %s %s for each claim, and the template requests %s.",
+			limit.name, rule, request)
 		edit = append(edit, limit.name)
 	}
-	return found.cure("Recreate the workload with an allowed size in its claim template, or have an administrator change the limit with `%s`.", d.kubectl(edit...))
+	return found.cure(
+		"Recreate the workload with an allowed size in its claim template, or have an administrator change the limit with `%s`.",
+		d.kubectl(edit...))
 }
 
 // claimLimit is a limit on the size of claims, with the name of its LimitRange.

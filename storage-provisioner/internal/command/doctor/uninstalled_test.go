@@ -10,7 +10,8 @@ import (
 func TestUninstallIsAdvisedOnlyWhenNothingOfTheAddonRuns(t *testing.T) {
 	const (
 		cluster = `unseen: [{resource: storageclasses}], daemonSets: [], locks: [], volumes: [{metadata: {name: pv, finalizers: [storage-provisioner/reclaim]}}]`
-		leader  = `locks: [{resource: leases, namespace: ` + protocol.LockNamespace + `, name: ` + protocol.LeaseName + `, holder: x, renewed: "2030-01-01T12:00:00Z"}]`
+		leader  = `locks: [{resource: leases, namespace: ` + protocol.LockNamespace + `, name: ` + protocol.LeaseName +
+			`, holder: x, renewed: "2030-01-01T12:00:00Z"}]`
 	)
 	for name, c := range map[string]struct {
 		replace []string

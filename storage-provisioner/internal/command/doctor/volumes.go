@@ -60,7 +60,8 @@ func (d *diagnosis) checkPV(object *v1.PersistentVolume) findings {
 func (c *claimCheck) checkBound() (found findings) {
 	if e := c.events.latest(kube.ReasonResizeFailed); e != nil && volume.NeedsExpansion(c.PersistentVolumeClaim) {
 		found = reported("resize-stuck", e.Problem).prefixed("The claim has not been expanded: ").
-			evidence("%s requests %s, and its capacity is %s.", c, c.Spec.Resources.Requests.Storage(), c.Status.Capacity.Storage())
+			evidence("%s requests %s, and its capacity is %s.",
+				c, c.Spec.Resources.Requests.Storage(), c.Status.Capacity.Storage())
 	}
 	if !c.seesPVs {
 		found.add(c.checkBoundByEvents())
@@ -83,7 +84,9 @@ func (c *claimCheck) checkRoot() findings {
 	case mayBeElsewhere:
 		return nil
 	}
-	return problem("outside-roots", "The volume is outside every root of the agent on node %s. Pods can still use the volume, but the agent does not measure it, cannot clone it, and does not delete it with its claim.", agent.Node).
+	return problem("outside-roots",
+		"The volume is outside every root of the agent on node %s. Pods can still use the volume, but the agent does not measure it, cannot clone it, and does not delete it with its claim.",
+		agent.Node).
 		evidence("%s is at %s, and the roots are %s.", c, pv.Dir, strings.Join(agent.Paths(), ", ")).
 		cure("Add another --root to the agent, after the existing roots, for the root that contains the volume. The commands `install` and `manifests` also accept that flag.")
 }
@@ -94,20 +97,26 @@ func (c *claimCheck) checkData() findings {
 	pv, used, request := c.pv, c.pv.used, c.Spec.Resources.Requests.Storage()
 	switch {
 	case used.Problem == protocol.OtherRoot:
-		return problem("root-changed", "The root on node %s is not the root in which the volume was created. Either a disk is not mounted, or the root was wiped.", pv.agent.Node).
+		return problem("root-changed",
+			"The root on node %s is not the root in which the volume was created. Either a disk is not mounted, or the root was wiped.",
+			pv.agent.Node).
 			evidence("%s should be at %s.", c, pv.Dir).
 			cure("Mount the disk. If the data is lost, delete the claim and its PV, and create the claim again.")
 	case used.Problem == protocol.Missing:
-		if slices.ContainsFunc(pv.agent.Inventory.Leftovers, func(left protocol.Leftover) bool { return left.Volume == pv.Name }) {
+		if slices.ContainsFunc(pv.agent.Inventory.Leftovers, func(left protocol.Leftover) bool {
+			return left.Volume == pv.Name
+		}) {
 			return nil // the data is in the trash, so the cure below would give up data that exists
 		}
 		return problem("directory-missing", "The volume's directory is missing on node %s.", pv.agent.Node).
 			evidence("%s should be at %s.", c, pv.Dir).
-			cure("Check whether `%s` lists the volume's data as held in the trash. If it does not, restore the directory from a backup. If the data is lost, delete the claim and create it again.", c.ownCommand("volumes", "-A"))
+			cure("Check whether `%s` lists the volume's data as held in the trash. If it does not, restore the directory from a backup. If the data is lost, delete the claim and create it again.",
+				c.ownCommand("volumes", "-A"))
 	case pv.IsSized():
 		return c.checkSizedVolume(used)
 	case request.CmpInt64(used.Bytes) < 0:
-		return note("over-request", "The volume uses more space than its claim requests. The volume keeps working, because a directory volume has no size limit.").
+		return note("over-request",
+			"The volume uses more space than its claim requests. The volume keeps working, because a directory volume has no size limit.").
 			evidence("%s uses %s and requests %s.", c, text.Bytes(used.Bytes), request).cure(raiseRequest)
 	}
 	return nil
@@ -123,7 +132,8 @@ func (c *claimCheck) checkSizedVolume(used protocol.Usage) (found findings) {
 		}
 		return found.evidence("The image file of %s is in %s.", c, c.pv.Dir)
 	}
-	if e := c.events.latest(kube.ReasonReservationLost); e != nil && used.Known() && c.pv.Capacity.CmpInt64(used.OnDisk) > 0 {
+	if e := c.events.latest(kube.ReasonReservationLost); e != nil && used.Known() &&
+		c.pv.Capacity.CmpInt64(used.OnDisk) > 0 {
 		found = reported("reservation-lost", e.Problem).
 			evidence("For %s, only %s of %s is reserved on the disk.", c, text.Bytes(used.OnDisk), &c.pv.Capacity)
 	}
@@ -137,23 +147,28 @@ func (c *claimCheck) checkSizedVolume(used protocol.Usage) (found findings) {
 // checkAgentWarning reports what the volume's agent currently warns about, unless checkData covers it.
 func (c *claimCheck) checkAgentWarning() (found findings) {
 	pv, describe := c.pv, c.kubectlOn("describe", "pvc", c)
-	isHeld := slices.ContainsFunc(c.held, func(left protocol.Located) bool { return left.Volume == pv.Name && left.HeldByPV })
+	isHeld := slices.ContainsFunc(c.held, func(left protocol.Located) bool {
+		return left.Volume == pv.Name && left.HeldByPV
+	})
 	switch code := pv.used.Warning; {
 	case !pv.watched:
 	case code == volume.CodeVolumeConflict && isHeld:
-		return c.conflict().cure("That claim's own data is kept in the trash. Restore the data under a new name with `%s`. Then delete the old claim, which deletes no data.",
+		return c.conflict().cure(
+			"That claim's own data is kept in the trash. Restore the data under a new name with `%s`. Then delete the old claim, which deletes no data.",
 			c.ownCommand("restore", pv.Name, "--name", "NAME"))
 	case code == volume.CodeVolumeConflict:
 		return c.conflict().cure("`%s` shows a Warning that says how to resolve the conflict.", describe)
 	case code == volume.CodeRecordUnreadable:
-		found = problem("record-unreadable", "The volume's metadata file cannot be read, so the agent cannot delete, clone or restore the volume.").
+		found = problem("record-unreadable",
+			"The volume's metadata file cannot be read, so the agent cannot delete, clone or restore the volume.").
 			quoting(c.events.latest(kube.ReasonRecordUnreadable))
 	case code == volume.CodeDirectoryMissing && isHeld:
 		found = problem("data-in-trash", "The volume's data is in the trash, and the agent cannot move the data back.").
 			quoting(c.events.latest(kube.ReasonDirectoryMissing))
 	}
 	return found.evidence(reportedByAgent, pv.agent.Node).forPV(pv.Name, "").forClaim(c.key).
-		cure("Fix the cause in the agent's Warning, which `%s` shows. The agent then continues automatically.", describe)
+		cure("Fix the cause in the agent's Warning, which `%s` shows. The agent then continues automatically.",
+			describe)
 }
 
 // conflict reports a PV that points at data which is not its own, for every claim that shares the directory.
@@ -161,8 +176,12 @@ func (c *claimCheck) conflict() (found findings) {
 	dir, node := c.pv.Dir, c.pv.agent.Node
 	for _, other := range c.bound {
 		if pv := other.pv; pv.agent.Node == node && (isAtOrBelow(pv.Dir, dir) || isAtOrBelow(dir, pv.Dir)) {
-			found.add(problem("volume-conflict", "A PV points at the directory %q on node %s, but the data in that directory does not belong to the PV.", dir, node).
-				evidence("PV %s of the claim %s points at %q.", pv.Name, other, pv.Dir).forPV(pv.Name, "").forClaim(other.key))
+			found.add(
+				problem("volume-conflict",
+					"A PV points at the directory %q on node %s, but the data in that directory does not belong to the PV.",
+					dir, node).
+					evidence("PV %s of the claim %s points at %q.",
+						pv.Name, other, pv.Dir).forPV(pv.Name, "").forClaim(other.key))
 		}
 	}
 	return found.cure("Stop the pods of claim %s.", c)
@@ -179,14 +198,20 @@ func (d *diagnosis) checkRoots(agent cluster.Agent) (found findings) {
 	for _, disk := range agent.Inventory.Disks {
 		found.add(d.checkDisk(agent, disk))
 		if disk.Problem.Cause != "" && !disk.NearlyFull() && !disk.Hangs() {
-			found.add(reported("root-fault", disk.Problem).prefixed("No volume can be created: ").evidence(reportedByAgent, agent.Node))
+			found.add(
+				reported("root-fault", disk.Problem).prefixed("No volume can be created: ").evidence(reportedByAgent,
+					agent.Node))
 		}
 		// Nothing closes minikube's root, which is inside a machine that has only one user.
 		// With root_squash, closing the shared root could lock the kubelet out.
 		if disk.OpenToAll && !disk.Shared && disk.Root != volume.MinikubeRoot {
-			found.add(note("root-open", "Every user of the node can enter the root %s, and may therefore be able to read and change its older volumes.", disk.Root).
-				evidence(reportedByAgent, agent.Node).
-				cure("Run `%s` on the node. Pods are not affected, because the kubelet mounts each volume for them.", shellQuote("chmod", "700", disk.Root)))
+			found.add(
+				note("root-open",
+					"Every user of the node can enter the root %s, and may therefore be able to read and change its older volumes.",
+					disk.Root).
+					evidence(reportedByAgent, agent.Node).
+					cure("Run `%s` on the node. Pods are not affected, because the kubelet mounts each volume for them.",
+						shellQuote("chmod", "700", disk.Root)))
 		}
 	}
 	return found
@@ -198,9 +223,11 @@ func (d *diagnosis) checkDisk(agent cluster.Agent, disk protocol.Disk) (found fi
 		return reported("root-unresponsive", disk.Problem).evidence(reportedByAgent, agent.Node)
 	}
 	if disk.NearlyFull() {
-		found = problem("disk-nearly-full", "The disk of %s on node %s is nearly full. Writes will fail when the disk is full.", disk.Root, agent.Node).
+		found = problem("disk-nearly-full",
+			"The disk of %s on node %s is nearly full. Writes will fail when the disk is full.", disk.Root, agent.Node).
 			evidence("%s.", disk.Left()).
-			cure("Free some space on that disk, or enlarge the disk. `%s` shows how much space each volume uses.", d.ownCommand("volumes", "-A"))
+			cure("Free some space on that disk, or enlarge the disk. `%s` shows how much space each volume uses.",
+				d.ownCommand("volumes", "-A"))
 		if d.canMoveFrom(agent) && !disk.Shared {
 			found = found.cure("`%s` moves a volume to a node that has free space.", d.ownCommand("move", "CLAIM"))
 		}
@@ -216,9 +243,11 @@ func (d *diagnosis) checkDisk(agent cluster.Agent, disk protocol.Disk) (found fi
 	default:
 		return found
 	}
-	found.add(problem("root-volatile", "The root %s on node %s is on %s, which does not keep data permanently.", disk.Root, agent.Node, on).
-		evidence("All data in the root is lost when %s.", lostWhen).
-		cure("First copy the data that you need to a safe place. Then mount a disk at the root's path on the node, and mount that path into the agent's pod as a hostPath volume. Or install again with a --root that is on a disk."))
+	found.add(
+		problem("root-volatile", "The root %s on node %s is on %s, which does not keep data permanently.",
+			disk.Root, agent.Node, on).
+			evidence("All data in the root is lost when %s.", lostWhen).
+			cure("First copy the data that you need to a safe place. Then mount a disk at the root's path on the node, and mount that path into the agent's pod as a hostPath volume. Or install again with a --root that is on a disk."))
 	return found
 }
 
@@ -243,9 +272,12 @@ func (d *diagnosis) checkCopiedRoots() (found findings) {
 	inventories := d.running.Inventories(nil)
 	nodesByID := protocol.DuplicateRootIDs(inventories)
 	for _, id := range slices.Sorted(maps.Keys(nodesByID)) {
-		copied := problem("root-copied", "The nodes %s have roots with the same ID, which happens when a virtual machine is cloned. Each volume's data is up to date only on the node that its PV names.", text.Some(nodesByID[id], ", ")).
+		copied := problem("root-copied",
+			"The nodes %s have roots with the same ID, which happens when a virtual machine is cloned. Each volume's data is up to date only on the node that its PV names.",
+			text.Some(nodesByID[id], ", ")).
 			cure("On each node that has a copy, delete the file .storage-provisioner/root.json in the copied root. The agent then gives the root a new ID, and keeps serving its own volumes. "+
-				"The copied data stays on the disk. After a volume's PV has been deleted, you can delete the copy with `%s`.", d.ownCommand("discard", "PV", "--node", "NODE"))
+				"The copied data stays on the disk. After a volume's PV has been deleted, you can delete the copy with `%s`.",
+				d.ownCommand("discard", "PV", "--node", "NODE"))
 		for _, node := range nodesByID[id] {
 			for _, disk := range inventories[node].Disks {
 				if disk.RootID == id {

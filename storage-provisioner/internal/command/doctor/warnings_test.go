@@ -29,7 +29,8 @@ func warningReasons(t *testing.T) (reasons []string) {
 
 func TestSomeEndToEndTestWantsDoctorToReportEachWarning(t *testing.T) {
 	for _, reason := range warningReasons(t) {
-		if call := `WantDoctorToReport("` + reason + `"`; exec.Command("grep", "-rqF", call, "../../../e2e").Run() != nil {
+		if call := `WantDoctorToReport("` + reason +
+			`"`; exec.Command("grep", "-rqF", call, "../../../e2e").Run() != nil {
 			t.Errorf("no test calls %s, ...)", call)
 		}
 	}

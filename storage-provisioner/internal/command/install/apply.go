@@ -101,7 +101,8 @@ func (i *installer) applyDaemonSet(daemonSet *manifest.Object) string {
 	if i.former.SizedVolumes && !i.wanted.SizedVolumes {
 		var mounts, volumes []any
 		for _, mount := range manifest.NodeMounts {
-			mounts, volumes = append(mounts, deletion("mountPath", mount.InPod)), append(volumes, deletion("name", mount.Name))
+			mounts, volumes = append(mounts, deletion("mountPath", mount.InPod)),
+				append(volumes, deletion("name", mount.Name))
 		}
 		i.patchPod(kube.Fields{"volumes": volumes}, "volumeMounts", mounts...)
 	}
@@ -118,7 +119,8 @@ func (i *installer) applyDaemonSet(daemonSet *manifest.Object) string {
 	account := i.metadataOf(ref{"v1", "ServiceAccount", i.Namespaces.Agents(), protocol.Name})
 	spec, _ := json.Marshal(daemonSet.Object["spec"])
 	hash := fmt.Sprintf("%.8x", sha256.Sum256(append(spec, account.UID...)))
-	_ = unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations", annTemplateHash)
+	_ = unstructured.SetNestedField(daemonSet.Object, hash, "spec", "template", "metadata", "annotations",
+		annTemplateHash)
 	i.apply(daemonSet)
 	return hash
 }
@@ -129,7 +131,8 @@ func deletion(key string, value any) any { return kube.Fields{key: value, "$patc
 // patchPod applies a patch to the DaemonSet's pod, together with a patch to one list of the agent's container.
 func (i *installer) patchPod(pod kube.Fields, list string, entries ...any) {
 	pod["containers"] = []kube.Fields{{"name": protocol.Name, list: entries}}
-	i.patch(i.daemonSetRef(), types.StrategicMergePatchType, kube.Fields{"spec": kube.Fields{"template": kube.Fields{"spec": pod}}})
+	i.patch(i.daemonSetRef(), types.StrategicMergePatchType,
+		kube.Fields{"spec": kube.Fields{"template": kube.Fields{"spec": pod}}})
 }
 
 func (i *installer) patchClasses() {

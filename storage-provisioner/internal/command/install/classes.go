@@ -22,7 +22,8 @@ import (
 
 // When install changes a class that it did not create, these annotations record how uninstall can undo the change.
 const (
-	annWasDefault       = "storage-provisioner/was-default" // the default-class annotations that the class had, or "none"
+	// the default-class annotations that the class had, or "none"
+	annWasDefault       = "storage-provisioner/was-default"
 	annWasNotExpandable = "storage-provisioner/was-not-expandable"
 )
 
@@ -71,7 +72,9 @@ func isUsable(class *storagev1.StorageClass, setup volume.Setup) bool {
 // planClasses decides how to change the existing classes. The options must have passed their Check.
 func (p *plan) planClasses() error {
 	// An optional class comes only with a flag, and becomes the default only when the user asks for that.
-	optional := map[string]bool{protocol.SizedClass: p.wanted.SizedVolumes, protocol.SharedClass: p.wanted.SharedRoot != ""}
+	optional := map[string]bool{
+		protocol.SizedClass: p.wanted.SizedVolumes, protocol.SharedClass: p.wanted.SharedRoot != "",
+	}
 	var candidates []string
 	for _, name := range Classes {
 		isOn, isOptional := optional[name]
@@ -89,12 +92,14 @@ func (p *plan) planClasses() error {
 		}
 	}
 	if len(candidates) == 0 {
-		return errors.New("the classes standard and local both belong to other provisioners; delete one of them, which harms no volume, and install again")
+		return errors.New(
+			"the classes standard and local both belong to other provisioners; delete one of them, which harms no volume, and install again")
 	}
 	for _, class := range p.Classes {
 		shouldExpand := slices.Contains(p.usable, class.Name) || slices.Contains(p.wanted.AlsoServe, class.Provisioner)
 		if shouldExpand && !ptr.Deref(class.AllowVolumeExpansion, false) {
-			p.annotate(class, "kept, and can now expand", kube.Fields{annWasNotExpandable: "true"})["allowVolumeExpansion"] = true
+			p.annotate(class, "kept, and can now expand",
+				kube.Fields{annWasNotExpandable: "true"})["allowVolumeExpansion"] = true
 		} else if !p.wanted.Serves(class.Provisioner) {
 			p.restoreExpansion(class)
 		}
@@ -107,16 +112,19 @@ func (p *plan) planClasses() error {
 	case slices.Contains(p.usable, asked):
 		p.planDefault(asked, "as asked")
 	default:
-		return fmt.Errorf("the class %s belongs to %s; use --default-class=%s", asked, p.Class(asked).Provisioner, candidates[0])
+		return fmt.Errorf("the class %s belongs to %s; use --default-class=%s",
+			asked, p.Class(asked).Provisioner, candidates[0])
 	}
 	return nil
 }
 
-// keepOrChooseDefault is --default-class=auto. It counts the nodes that are not Ready too, since no node is Ready before
-// a pod network is installed.
+// keepOrChooseDefault is --default-class=auto. It counts the nodes that are not Ready too, since no node is Ready
+// before a pod network is installed.
 func (p *plan) keepOrChooseDefault(candidates []string) {
 	p.noDefault = p.daemonSet.Annotations[annDefaultClass] == manifest.None
-	remaining := without(p.Classes, func(class *storagev1.StorageClass) bool { return slices.Contains(p.removed, class.Name) })
+	remaining := without(p.Classes, func(class *storagev1.StorageClass) bool {
+		return slices.Contains(p.removed, class.Name)
+	})
 	workers := len(without(p.Nodes, func(node *v1.Node) bool {
 		return node.Spec.Unschedulable || placement.SchedulabilityOf(node) == placement.Tainted
 	}))
@@ -125,7 +133,8 @@ func (p *plan) keepOrChooseDefault(candidates []string) {
 		p.defaultClass = kept.Name
 		p.note("The default class stays %s. To change that, use --default-class.", kept.Name)
 		if !p.wanted.SizedVolumes && volume.IsSized(kept) {
-			p.note("That class creates sized volumes, so its claims stay Pending until you install with --sized-volumes.")
+			p.note(
+				"That class creates sized volumes, so its claims stay Pending until you install with --sized-volumes.")
 		}
 	case before != nil && slices.ContainsFunc(remaining, wasDefault):
 		p.restoreDefault(remaining)
@@ -135,13 +144,15 @@ func (p *plan) keepOrChooseDefault(candidates []string) {
 	case len(candidates) == 1:
 		p.planDefault(candidates[0], "since another provisioner has the name of our other class")
 	case workers > 1:
-		p.planDefault(protocol.LocalClass, fmt.Sprintf("since %d nodes run workloads, and that class creates each volume on its pod's node", workers))
+		p.planDefault(protocol.LocalClass, fmt.Sprintf(
+			"since %d nodes run workloads, and that class creates each volume on its pod's node", workers))
 	case workers == 1:
 		p.planDefault(protocol.StandardClass, "since only one node runs workloads")
 	case len(p.Nodes) == 1:
 		p.planDefault(protocol.StandardClass, "since there is one node")
 	default:
-		p.planDefault(protocol.LocalClass, "since no node runs workloads yet, and that class creates each volume on its pod's node")
+		p.planDefault(protocol.LocalClass,
+			"since no node runs workloads yet, and that class creates each volume on its pod's node")
 	}
 }
 
@@ -157,7 +168,8 @@ func (p *plan) planDefault(name, why string) {
 	for _, class := range others {
 		p.setDefault(class, false)
 		if wasDefault(class) && !volume.IsDefault(class) && slices.ContainsFunc(others, isDefaultByUser) {
-			p.annotate(class, "will not become the default again, because another class has replaced it", kube.Fields{annWasDefault: nil})
+			p.annotate(class, "will not become the default again, because another class has replaced it",
+				kube.Fields{annWasDefault: nil})
 		}
 	}
 }
@@ -235,7 +247,8 @@ func (p *plan) restoreDefault(classes []*storagev1.StorageClass) {
 
 func (p *plan) restoreExpansion(class *storagev1.StorageClass) {
 	if class.Annotations[annWasNotExpandable] != "" {
-		p.annotate(class, "kept, and can no longer expand", kube.Fields{annWasNotExpandable: nil})["allowVolumeExpansion"] = nil
+		p.annotate(class, "kept, and can no longer expand",
+			kube.Fields{annWasNotExpandable: nil})["allowVolumeExpansion"] = nil
 	}
 }
 
@@ -264,6 +277,7 @@ func (p *plan) noteClaimsWithoutClass(claims []*v1.PersistentVolumeClaim) {
 		}
 	}
 	if len(p.notes) > earlier {
-		p.notes = slices.Insert(p.notes, earlier, "These claims are Pending with no class to serve them. Delete each claim and create it again with a storageClassName from `kubectl get storageclass`:")
+		p.notes = slices.Insert(p.notes, earlier,
+			"These claims are Pending with no class to serve them. Delete each claim and create it again with a storageClassName from `kubectl get storageclass`:")
 	}
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // ErrNoImage is returned for a first installation that names no image.
-var ErrNoImage = errors.New("--image is required for a first installation, such as --image localhost/storage-provisioner:dev after `make image`")
+var ErrNoImage = errors.New(
+	"--image is required for a first installation, such as --image localhost/storage-provisioner:dev after `make image`")
 
 // Request is what the user asks of install.
 type Request struct {
@@ -34,7 +35,8 @@ func Install(ctx context.Context, client *cluster.Client, request Request) error
 		return err
 	}
 	roots := i.wanted.Roots
-	i.say("Installing %s in the cluster at %s, with volumes in %s", i.wanted.Image, client.Config.Host, strings.Join(roots, " and "))
+	i.say("Installing %s in the cluster at %s, with volumes in %s",
+		i.wanted.Image, client.Config.Host, strings.Join(roots, " and "))
 	templateHash := i.applyAll()
 	i.sayNotes()
 	if request.waits() {

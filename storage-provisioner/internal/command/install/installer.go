@@ -36,7 +36,8 @@ type installer struct {
 // inspect reads all that a plan needs.
 func inspect(ctx context.Context, client *cluster.Client, request Request) *installer {
 	i := &installer{ctx: ctx, client: client}
-	i.State = *i.read(cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports, cluster.DaemonSets)
+	i.State = *i.read(cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports,
+		cluster.DaemonSets)
 	i.wanted = request
 	i.findDaemonSet()
 	i.former = i.former.Keeping(i.agent(), nil)
@@ -51,7 +52,8 @@ func (i *installer) findDaemonSet() {
 	switch wanted := i.wanted.Namespace; {
 	case wanted == "", wanted == i.Namespaces.Agents():
 	case exists:
-		i.failf("storage-provisioner is installed in namespace %s, so nothing was changed; leave out --namespace, or first run `storage-provisioner uninstall`, which deletes no data",
+		i.failf(
+			"storage-provisioner is installed in namespace %s, so nothing was changed; leave out --namespace, or first run `storage-provisioner uninstall`, which deletes no data",
 			i.daemonSet.Namespace)
 	case i.err == nil:
 		i.Namespaces, i.err = kube.NamespacesOfAgentsIn(i.ctx, i.client.Core.RESTClient(), wanted)
@@ -61,9 +63,11 @@ func (i *installer) findDaemonSet() {
 	// user of its namespace could have created it.
 	for _, other := range i.DaemonSets {
 		if other.Name == protocol.Name && other.Namespace != i.Namespaces.Agents() && other.DeletionTimestamp == nil {
-			i.failf("namespace %s has a DaemonSet of storage-provisioner that lacks the addon's permissions, so nothing was changed; "+
-				"if that is your only installation, repair it with `storage-provisioner install -n %[1]s`; "+
-				"otherwise run `kubectl -n %[1]s delete daemonset storage-provisioner`, which deletes no data", other.Namespace)
+			i.failf(
+				"namespace %s has a DaemonSet of storage-provisioner that lacks the addon's permissions, so nothing was changed; "+
+					"if that is your only installation, repair it with `storage-provisioner install -n %[1]s`; "+
+					"otherwise run `kubectl -n %[1]s delete daemonset storage-provisioner`, which deletes no data",
+				other.Namespace)
 		}
 	}
 }
@@ -99,7 +103,9 @@ func (i *installer) read(resources ...string) *cluster.State {
 		var state *cluster.State
 		if state, i.err = i.client.Read(i.ctx, "", resources...); i.err == nil {
 			for _, gap := range state.Unseen {
-				i.failf("cannot list the %s (%s); this command needs a working API server and a cluster administrator's credentials", gap.Resource, gap.Reason)
+				i.failf(
+					"cannot list the %s (%s); this command needs a working API server and a cluster administrator's credentials",
+					gap.Resource, gap.Reason)
 			}
 			return state
 		}

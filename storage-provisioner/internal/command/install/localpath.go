@@ -50,7 +50,9 @@ func (i *installer) findLocalPaths() {
 func (i *installer) readLocalPathConfigs() {
 	const byHand = "install with --also-serve PROVISIONER and a --root for each of its paths, as docs/from-local-path.md shows"
 	if len(i.localPaths) == 0 && len(i.wanted.AlsoServe) == 0 {
-		i.failf("the cluster has no Deployment of local-path-provisioner, so nothing was changed; to serve the classes and the data that it has left, " + byHand)
+		i.failf(
+			"the cluster has no Deployment of local-path-provisioner, so nothing was changed; to serve the classes and the data that it has left, " +
+				byHand)
 	}
 	for n, l := range i.localPaths {
 		source := localpath.SourceOf(l.Spec.Template.Spec)
@@ -61,7 +63,9 @@ func (i *installer) readLocalPathConfigs() {
 			err = errors.New("its provisioner name is in a variable")
 		}
 		if err != nil {
-			i.failf("%s cannot be taken over, so nothing was changed: %w; correct that, or scale it to zero and "+byHand, l, err)
+			i.failf(
+				"%s cannot be taken over, so nothing was changed: %w; correct that, or scale it to zero and "+byHand, l,
+				err)
 		}
 	}
 }
@@ -79,7 +83,8 @@ func (i *installer) stopLocalPaths() {
 		// slow image pull, could remove a directory that is a new volume's by then.
 		for _, pod := range i.podsIn(l.Namespace, "") {
 			if localpath.IsHelperPod(pod) {
-				i.remove(ref{"v1", "Pod", l.Namespace, pod.Name}, "the leftover helper pod/"+pod.Name+" in "+l.Namespace)
+				i.remove(ref{"v1", "Pod", l.Namespace, pod.Name},
+					"the leftover helper pod/"+pod.Name+" in "+l.Namespace)
 			}
 		}
 	}
@@ -94,16 +99,23 @@ func (i *installer) scale(l localPath, replicas int, wasReplicas any) {
 
 func (i *installer) waitUntilStopped(l localPath) {
 	for start := time.Now(); i.err == nil; time.Sleep(pollPeriod) {
-		if latest := (localPath{Deployment: &appsv1.Deployment{}}); i.get(l.ref(), latest.Deployment) && latest.replicas() > 0 {
-			i.failf("something has scaled %s up again, so it keeps serving %s; `kubectl get -o yaml --show-managed-fields` shows which program writes the Deployment; stop that program, and install again", l, l.provisioner)
+		if latest := (localPath{Deployment: &appsv1.Deployment{}}); i.get(l.ref(), latest.Deployment) &&
+			latest.replicas() > 0 {
+			i.failf(
+				"something has scaled %s up again, so it keeps serving %s; `kubectl get -o yaml --show-managed-fields` shows which program writes the Deployment; stop that program, and install again",
+				l, l.provisioner)
 		}
-		pods := without(i.podsIn(l.Namespace, ""), func(pod *v1.Pod) bool { return localpath.RivalOf(pod, []string{l.Namespace}) != l.provisioner })
+		pods := without(i.podsIn(l.Namespace, ""), func(pod *v1.Pod) bool {
+			return localpath.RivalOf(pod, []string{l.Namespace}) != l.provisioner
+		})
 		if len(pods) == 0 {
 			i.say("The pods of %s are gone, and storage-provisioner serves %s.", l, l.provisioner)
 			return
 		}
 		if time.Since(start) > i.wanted.Timeout {
-			i.failf("pod %s is still there after %v, and the agents serve %s only once it is gone; if its node is down, delete it with --force", cluster.Key(pods[0]), i.wanted.Timeout, l.provisioner)
+			i.failf(
+				"pod %s is still there after %v, and the agents serve %s only once it is gone; if its node is down, delete it with --force",
+				cluster.Key(pods[0]), i.wanted.Timeout, l.provisioner)
 		}
 	}
 }
@@ -117,7 +129,9 @@ func (i *installer) startLocalPaths() {
 		}
 		replicas, _ := strconv.Atoi(was)
 		i.scale(l, cmp.Or(l.replicas(), max(1, replicas)), nil)
-		i.say("local-path-provisioner serves %s again. From its release 0.0.23, it can also delete the volumes that storage-provisioner created under that name.", l.provisioner)
+		i.say(
+			"local-path-provisioner serves %s again. From its release 0.0.23, it can also delete the volumes that storage-provisioner created under that name.",
+			l.provisioner)
 		if keeper := localpath.KeeperOf(l); keeper.Name != "" {
 			i.say("Undo what you changed to keep %s from starting it.", keeper.Name)
 		}

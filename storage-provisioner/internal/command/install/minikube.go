@@ -27,7 +27,8 @@ func (p *plan) isMinikube() bool {
 		}
 	}
 	return slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool {
-		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" && !protocol.HasLabel(class)
+		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" &&
+			!protocol.HasLabel(class)
 	})
 }
 
@@ -44,17 +45,22 @@ func (p *plan) checkNoMinikubePod() error {
 	}
 	cure := "run `minikube addons disable " + addon
 	if len(p.Nodes) > 1 {
-		cure = fmt.Sprintf("with several nodes, minikube does not record that addon as enabled, so disabling it alone does nothing; run `minikube addons enable %s && minikube addons disable %[1]s", addon)
+		cure = fmt.Sprintf(
+			"with several nodes, minikube does not record that addon as enabled, so disabling it alone does nothing; run `minikube addons enable %s && minikube addons disable %[1]s",
+			addon)
 	}
-	return fmt.Errorf("minikube's own storage-provisioner Pod is running, so nothing was changed; %s`, which keeps all volumes, and install again", cure)
+	return fmt.Errorf(
+		"minikube's own storage-provisioner Pod is running, so nothing was changed; %s`, which keeps all volumes, and install again",
+		cure)
 }
 
 // isMinikubeRootThatVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the
 // driver none or ssh.
 func (i *installer) isMinikubeRootThatVanishes(root string) bool {
-	return root == volume.MinikubeRoot && slices.ContainsFunc(i.read(cluster.Reports).Agents, func(agent cluster.Agent) bool {
-		return agent.Root(root).Problem.Code == volume.CodeRootVanishes
-	})
+	return root == volume.MinikubeRoot &&
+		slices.ContainsFunc(i.read(cluster.Reports).Agents, func(agent cluster.Agent) bool {
+			return agent.Root(root).Problem.Code == volume.CodeRootVanishes
+		})
 }
 
 // minikubeClass returns the class standard if minikube created it, and it has our label only because our manifests were
@@ -63,7 +69,8 @@ func (p *plan) minikubeClass() *storagev1.StorageClass {
 	isFromInstall := func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == protocol.Name && entry.Operation == metav1.ManagedFieldsOperationApply
 	}
-	if class := p.Class(protocol.StandardClass); isOurClass(class) && p.isMinikube() && !slices.ContainsFunc(class.ManagedFields, isFromInstall) {
+	if class := p.Class(protocol.StandardClass); isOurClass(class) && p.isMinikube() &&
+		!slices.ContainsFunc(class.ManagedFields, isFromInstall) {
 		return class
 	}
 	return nil

@@ -54,7 +54,8 @@ func (p *plan) agent() v1.Container {
 // advice names the Helm command to use instead, with %s for the release.
 func (p *plan) checkNotHelm(advice string) error {
 	if name := localpath.HelmRelease(&p.daemonSet); name != "" {
-		return fmt.Errorf("the Helm release %s manages this installation, so nothing was changed; "+advice, name, name+" -n "+p.daemonSet.Namespace)
+		return fmt.Errorf("the Helm release %s manages this installation, so nothing was changed; "+advice, name,
+			name+" -n "+p.daemonSet.Namespace)
 	}
 	return nil
 }
@@ -83,7 +84,9 @@ func (p *plan) keepSharedRoot() error {
 			p.wanted.SharedRoot = root
 			p.note("The shared root %s is served, since PV %s is in it.", root, pv.Name)
 		default:
-			return fmt.Errorf("PV %s lies in the shared root %q, so that root has to stay, and nothing was changed; first export the volumes that you need from it, and delete their claims", pv.Name, root)
+			return fmt.Errorf(
+				"PV %s lies in the shared root %q, so that root has to stay, and nothing was changed; first export the volumes that you need from it, and delete their claims",
+				pv.Name, root)
 		}
 	}
 	return nil
@@ -134,7 +137,8 @@ func (p *plan) firstRoot() string {
 	}
 	root, newest := volume.AddonRoot, time.Time{}
 	for _, pv := range p.Volumes {
-		isOurs := volume.RootID(pv) != "" && volume.IsOurName(volume.Provisioner(pv)) && slices.Contains(Classes, pv.Spec.StorageClassName)
+		isOurs := volume.RootID(pv) != "" && volume.IsOurName(volume.Provisioner(pv)) &&
+			slices.Contains(Classes, pv.Spec.StorageClassName)
 		if isOurs && p.rootOf(pv) != "" && pv.CreationTimestamp.After(newest) {
 			root, newest = p.rootOf(pv), pv.CreationTimestamp.Time
 		}
@@ -156,8 +160,10 @@ func (p *plan) rootOf(pv *v1.PersistentVolume) string {
 // checkKeepsSizedVolumes refuses agents that could not mount the existing sized volumes after a reboot.
 func (p *plan) checkKeepsSizedVolumes() error {
 	if i := slices.IndexFunc(p.Volumes, isSized); i >= 0 && !p.wanted.SizedVolumes {
-		return fmt.Errorf("PV %s is a sized volume, which only agents with --sized-volumes can mount, so nothing was changed; "+
-			"install with --sized-volumes, or first clone each sized claim into the class local, and delete those claims and their PVs", describePV(p.Volumes[i]))
+		return fmt.Errorf(
+			"PV %s is a sized volume, which only agents with --sized-volumes can mount, so nothing was changed; "+
+				"install with --sized-volumes, or first clone each sized claim into the class local, and delete those claims and their PVs",
+			describePV(p.Volumes[i]))
 	}
 	return nil
 }
@@ -170,9 +176,12 @@ func (p *plan) noteEffects() {
 		p.note("Sized volumes are on, so the agents' pods are privileged.")
 	}
 	if root := p.wanted.SharedRoot; root != "" {
-		p.note("The shared root is %s. `storage-provisioner doctor` names each node on which that storage is not mounted.", root)
+		p.note(
+			"The shared root is %s. `storage-provisioner doctor` names each node on which that storage is not mounted.",
+			root)
 		if len(p.Nodes) == 1 && root != p.former.SharedRoot {
-			p.note("The cluster has only one node, so the agent cannot check that the path is shared storage. It uses whatever is at that path now.")
+			p.note(
+				"The cluster has only one node, so the agent cannot check that the path is shared storage. It uses whatever is at that path now.")
 		}
 	}
 	var released int
@@ -193,6 +202,7 @@ func (p *plan) noteEffects() {
 
 func (p *plan) noteAddonManager() {
 	if p.daemonSet.Labels[manifest.ModeLabel] != "" {
-		p.note("The addon manager controls this addon. It will undo this change within a minute, unless you also change the manifest in its directory.")
+		p.note(
+			"The addon manager controls this addon. It will undo this change within a minute, unless you also change the manifest in its directory.")
 	}
 }

@@ -40,15 +40,22 @@ func (p *plan) chooseLocalPathNamespaces() {
 // name in place of its provisioner's.
 func (p *plan) noteOtherProvisioners() {
 	for _, name := range p.wanted.AlsoServe {
-		if !slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool { return class.Provisioner == name }) {
-			p.note("No class has the provisioner %s, which --also-serve names. `kubectl get storageclass` shows the names.", name)
+		if !slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool {
+			return class.Provisioner == name
+		}) {
+			p.note(
+				"No class has the provisioner %s, which --also-serve names. `kubectl get storageclass` shows the names.",
+				name)
 		}
 	}
 	for _, l := range p.localPaths {
 		if !p.wanted.Serves(l.provisioner) {
-			p.note("local-path-provisioner (%s) is left alone. To serve its classes and volumes too, with no data copied, add --take-over local-path.", l)
+			p.note(
+				"local-path-provisioner (%s) is left alone. To serve its classes and volumes too, with no data copied, add --take-over local-path.",
+				l)
 		} else if l.replicas() > 0 {
-			p.note("The agents serve %s only once the pods of local-path-provisioner are gone. Run `%s`.", l.provisioner, l.scaleCommand())
+			p.note("The agents serve %s only once the pods of local-path-provisioner are gone. Run `%s`.",
+				l.provisioner, l.scaleCommand())
 		}
 	}
 }
@@ -73,13 +80,16 @@ func (p *plan) planTakeOver() error {
 			chosen[name] = p.wanted.ClassRoots[name]
 		}
 		// Two installations may answer to one name, as when its own manifest was applied on k3s.
-		if !slices.ContainsFunc(p.localPaths[i+1:], func(later localPath) bool { return later.provisioner == l.provisioner }) {
+		if !slices.ContainsFunc(p.localPaths[i+1:], func(later localPath) bool {
+			return later.provisioner == l.provisioner
+		}) {
 			p.adoptVolumes(l.provisioner)
 			p.noteClassesOf(l.provisioner)
 		}
 		p.noteDeployment(l)
 	}
-	p.note("To configure the agents in the same way with the command manifests, use these flags: %s", strings.Join(p.wanted.Flags(), " "))
+	p.note("To configure the agents in the same way with the command manifests, use these flags: %s",
+		strings.Join(p.wanted.Flags(), " "))
 	return nil
 }
 
@@ -99,12 +109,16 @@ func (p *plan) addPaths(name string, paths localpath.Paths, chosenRoot string) e
 	}
 	root := cmp.Or(chosenRoot, cmp.Or(all...), p.wanted.Roots[0])
 	p.wanted.ClassRoots[name] = root
-	p.note("  New volumes of %s are local PVs, to which a pod's fsGroup applies. They go to %s, in a directory for each namespace, unless their class has a nodePath.", name, root)
+	p.note(
+		"  New volumes of %s are local PVs, to which a pod's fsGroup applies. They go to %s, in a directory for each namespace, unless their class has a nodePath.",
+		name, root)
 	for _, node := range p.Nodes {
 		switch onNode := paths.OnNode(node.Name); {
 		case paths.Shared != "", slices.Equal(onNode, []string{root}):
 		case len(onNode) > 0:
-			p.note("  Not carried over: node %s has used %s for %s. Its volumes there stay, and its new ones all go to %s. To use another path, create a class with that nodePath.", node.Name, strings.Join(onNode, " or "), name, root)
+			p.note(
+				"  Not carried over: node %s has used %s for %s. Its volumes there stay, and its new ones all go to %s. To use another path, create a class with that nodePath.",
+				node.Name, strings.Join(onNode, " or "), name, root)
 		case node.Labels[v1.LabelOSStable] != "windows":
 			if err := p.checkClassesExclude(node, name); err != nil {
 				return err
@@ -119,9 +133,12 @@ func (p *plan) addPaths(name string, paths localpath.Paths, chosenRoot string) e
 func (p *plan) checkClassesExclude(node *v1.Node, name string) error {
 	for _, class := range p.Classes {
 		isNamed := class.Name == name || class.Provisioner == name
-		if isNamed && slices.Contains(p.wanted.AlsoServe, class.Provisioner) && (volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) {
-			return fmt.Errorf("its config.json gives node %s no path, and the agents would put volumes of class %s there; "+
-				"recreate that class with allowedTopologies that leave the node out, which harms no volume, or give the node a path", node.Name, class.Name)
+		if isNamed && slices.Contains(p.wanted.AlsoServe, class.Provisioner) &&
+			(volume.Node{Labels: node.Labels}).IsIn(class.AllowedTopologies) {
+			return fmt.Errorf(
+				"its config.json gives node %s no path, and the agents would put volumes of class %s there; "+
+					"recreate that class with allowedTopologies that leave the node out, which harms no volume, or give the node a path",
+				node.Name, class.Name)
 		}
 	}
 	return nil
@@ -129,10 +146,14 @@ func (p *plan) checkClassesExclude(node *v1.Node, name string) error {
 
 func (p *plan) setSharedRoot(dir string) error {
 	if cmp.Or(p.wanted.SharedRoot, dir) != dir {
-		return fmt.Errorf("its sharedFileSystemPath is %q, and there can be only one shared root, which is %q; export the volumes of one of the two, and remove that one", dir, p.wanted.SharedRoot)
+		return fmt.Errorf(
+			"its sharedFileSystemPath is %q, and there can be only one shared root, which is %q; export the volumes of one of the two, and remove that one",
+			dir, p.wanted.SharedRoot)
 	}
 	if (volume.Setup{SharedRoot: dir}).Check(p.wanted.Roots) != nil || manifest.CoversContainer(dir) {
-		return fmt.Errorf("its sharedFileSystemPath %q cannot be the shared root, which must lie outside every root, and outside /dev, /etc, /proc and /sys; give it a path of its own in config.json", dir)
+		return fmt.Errorf(
+			"its sharedFileSystemPath %q cannot be the shared root, which must lie outside every root, and outside /dev, /etc, /proc and /sys; give it a path of its own in config.json",
+			dir)
 	}
 	p.wanted.SharedRoot = dir
 	p.note("  Its sharedFileSystemPath %s becomes the shared root.", dir)
@@ -148,7 +169,9 @@ func (p *plan) addRoot(dir string) error {
 		err = errors.New("it would cover a directory that the agent's container needs")
 	}
 	if err = cmp.Or(err, volume.Setup{SharedRoot: p.wanted.SharedRoot}.Check(roots)); err != nil {
-		return fmt.Errorf("its path %q cannot be a root (%w); take that path out of its config.json, or give another --root", dir, err)
+		return fmt.Errorf(
+			"its path %q cannot be a root (%w); take that path out of its config.json, or give another --root",
+			dir, err)
 	}
 	p.wanted.Roots = roots
 	p.note("  Its path %s becomes a root, and is created on each node that lacks it.", dir)
@@ -166,12 +189,16 @@ func (p *plan) adoptVolumes(provisioner string) {
 				hostPaths++
 			}
 		default:
-			p.note("  Not adopted: %s is in none of its paths. It keeps working, and its data stays when its claim is deleted, unless you add its path as a --root.", describePV(pv))
+			p.note(
+				"  Not adopted: %s is in none of its paths. It keeps working, and its data stays when its claim is deleted, unless you add its path as a --root.",
+				describePV(pv))
 		}
 	}
 	p.note("  Adopted in place: %s. No data is copied, and no pod is restarted.", text.Count(adopted, "PV"))
 	if hostPaths > 0 {
-		p.note("  Of the type hostPath: %s. If the directory of such a PV is missing, as on a node without the storage, the kubelet still creates it empty. To replace its contents, stop its pods yourself: --restart-pods is refused.", text.Count(hostPaths, "PV"))
+		p.note(
+			"  Of the type hostPath: %s. If the directory of such a PV is missing, as on a node without the storage, the kubelet still creates it empty. To replace its contents, stop its pods yourself: --restart-pods is refused.",
+			text.Count(hostPaths, "PV"))
 	}
 }
 
@@ -199,15 +226,23 @@ func (p *plan) noteClassesOf(provisioner string) {
 		default:
 			p.note("  New claims will be refused: %v", err)
 		}
-		if own := without(volume.ParameterNames, func(name string) bool { return name == "pathPattern" || class.Parameters[name] == "" }); len(own) > 0 {
-			p.note("  Class %s has parameters that local-path-provisioner ignored, and that storage-provisioner acts on: %s.", class.Name, strings.Join(own, ", "))
+		if own := without(volume.ParameterNames, func(name string) bool {
+			return name == "pathPattern" || class.Parameters[name] == ""
+		}); len(own) > 0 {
+			p.note(
+				"  Class %s has parameters that local-path-provisioner ignored, and that storage-provisioner acts on: %s.",
+				class.Name, strings.Join(own, ", "))
 		}
 		if volume.HasOpaquePaths(class) {
-			p.note("  With the pathPattern of class %s, a directory that has lost its PV must be renamed before it can be restored. "+
-				"A volume whose directory is named like a namespace also keeps that namespace's new claims out of its root.", class.Name)
+			p.note(
+				"  With the pathPattern of class %s, a directory that has lost its PV must be renamed before it can be restored. "+
+					"A volume whose directory is named like a namespace also keeps that namespace's new claims out of its root.",
+				class.Name)
 		}
 		if pattern := class.Parameters["pathPattern"]; pattern != "" && !strings.Contains(pattern, ".PVName") {
-			p.note("  Not carried over: with the pathPattern of class %s, a claim that was created again got the data left at its path. It will now start empty, and `restore` brings earlier data back.", class.Name)
+			p.note(
+				"  Not carried over: with the pathPattern of class %s, a claim that was created again got the data left at its path. It will now start empty, and `restore` brings earlier data back.",
+				class.Name)
 		}
 	}
 }
@@ -221,7 +256,9 @@ func (p *plan) noteDeployment(l localPath) {
 		p.note("  Not carried over: its custom %s script will no longer run. %s", script, instead[script])
 	}
 	if release := localpath.HelmRelease(l); release != "" {
-		p.note("  It belongs to the Helm release %s. Give each `helm upgrade` the value replicaCount=0; `helm uninstall` would delete its class.", release)
+		p.note(
+			"  It belongs to the Helm release %s. Give each `helm upgrade` the value replicaCount=0; `helm uninstall` would delete its class.",
+			release)
 	}
 	p.note("  Its Deployment is scaled to zero, and `uninstall` scales it up again.")
 }
@@ -231,7 +268,9 @@ func (p *plan) noteDeployment(l localPath) {
 func (p *plan) checkStaysStopped() error {
 	for _, l := range p.localPaths {
 		if keeper := localpath.KeeperOf(l); keeper.Name != "" && l.replicas() > 0 {
-			return fmt.Errorf("%s would start local-path-provisioner again, so nothing was changed; first %s, then confirm that with `%s`, and install again", keeper.Name, keeper.Cure, l.scaleCommand())
+			return fmt.Errorf(
+				"%s would start local-path-provisioner again, so nothing was changed; first %s, then confirm that with `%s`, and install again",
+				keeper.Name, keeper.Cure, l.scaleCommand())
 		}
 	}
 	return nil

@@ -22,10 +22,15 @@ func withLocalPath(t *testing.T, config string) *plan {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p := &plan{localPaths: []localPath{{Deployment: &appsv1.Deployment{}, provisioner: localpath.DefaultProvisioner, config: read}}}
+	p := &plan{
+		localPaths: []localPath{
+			{Deployment: &appsv1.Deployment{}, provisioner: localpath.DefaultProvisioner, config: read},
+		},
+	}
 	p.wanted.Roots, p.wanted.ClassRoots = []string{"/ours"}, map[string]string{}
 	for _, name := range []string{"n1", "n2", "n3"} {
-		p.Nodes = append(p.Nodes, &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}})
+		p.Nodes = append(p.Nodes,
+			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelHostname: name}}})
 	}
 	return p
 }
@@ -45,32 +50,81 @@ func TestPlanOfATakeOverHonoursOrNamesEverySetting(t *testing.T) {
 		pv         *v1.PersistentVolume
 		want       []string
 	}{
-		"nothing to name": {config: usual, parameters: map[string]string{"nodePath": "/opt/lp", "nodeAffinityKey": v1.LabelHostname, "pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVName }}"},
-			want: []string{"these flags: --root=/ours --root=/opt/lp --also-serve=rancher.io/local-path --class-root=rancher.io/local-path=/opt/lp"}},
-		"a path for each node": {config: `{"nodePathMap": [{"node": "n1", "paths": ["/a", "/b/"]}, {"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/c"]}]}`,
-			want: []string{"Not carried over: node n1 has used /a or /b", "--root=/c --root=/a --root=/b ", "local-path=/c"}},
-		"paths for each class": {config: `{"storageClassConfigs": {"fast": {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/ssd"]}]}, "many": {"sharedFileSystemPath": "/nfs/"}}}`,
+		"nothing to name": {config: usual,
+			parameters: map[string]string{
+				"nodePath": "/opt/lp", "nodeAffinityKey": v1.LabelHostname,
+				"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVName }}",
+			},
+			want: []string{
+				"these flags: --root=/ours --root=/opt/lp --also-serve=rancher.io/local-path --class-root=rancher.io/local-path=/opt/lp",
+			}},
+		"a path for each node": {config: `{"nodePathMap": [{"node": "n1", "paths": ["/a", "/b/"]},
+			{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/c"]}]}`,
+			want: []string{
+				"Not carried over: node n1 has used /a or /b", "--root=/c --root=/a --root=/b ", "local-path=/c",
+			}},
+		"paths for each class": {config: `{"storageClassConfigs": {"fast": {"nodePathMap":
+			[{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/ssd"]}]},
+			"many": {"sharedFileSystemPath": "/nfs/"}}}`,
 			want: []string{"--class-root=fast=/ssd --class-root=many=/nfs --shared-root=/nfs"}},
-		"two shared paths":            {config: `{"storageClassConfigs": {"a": {"sharedFileSystemPath": "/a"}, "b": {"sharedFileSystemPath": "/b"}}}`, want: []string{"nothing was changed", "only one shared root"}},
-		"a path inside ours":          {config: strings.Replace(usual, "/opt/lp", "/ours/lp", 1), want: []string{"nothing was changed", "overlaps"}},
-		"a path under /etc":           {config: strings.Replace(usual, "/opt/lp", "/etc/lp", 1), want: []string{"nothing was changed", "container needs"}},
-		"a pattern that repeats":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"}, want: []string{"Not carried over", "will now start empty"}},
-		"a pattern with a label":      {config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"}, want: []string{"Not carried over", "the default path instead"}},
-		"an owner":                    {config: usual, parameters: map[string]string{"userPattern": "1000"}, want: []string{"Not carried over", "set the parameter uid"}},
-		"an unknown nodePath":         {config: usual, parameters: map[string]string{"nodePath": "/elsewhere"}, want: []string{"New claims will be refused", "/elsewhere"}},
-		"a former path":               {config: usual, pv: pvAt("/former/pvc-1_shop_db", its), want: []string{"--root=/former ", "Adopted in place: 1 PV."}},
-		"a former path and a pattern": {config: usual, pv: pvAt("/former/shop/db/pvc-1", its), want: []string{"Not adopted: pvc-1"}},
-		"one of our parameters":       {config: usual, parameters: map[string]string{"reuse": "true"}, want: []string{"storage-provisioner acts on: reuse."}},
-		"an unknown path":             {config: usual, pv: pvAt("/former/shop/db", its), want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."}},
+		"two shared paths": {
+			config: `{"storageClassConfigs": {"a": {"sharedFileSystemPath": "/a"}, "b": {"sharedFileSystemPath": "/b"}}}`,
+			want:   []string{"nothing was changed", "only one shared root"},
+		},
+		"a path inside ours": {
+			config: strings.Replace(usual, "/opt/lp", "/ours/lp", 1), want: []string{"nothing was changed", "overlaps"},
+		},
+		"a path under /etc": {
+			config: strings.Replace(usual, "/opt/lp", "/etc/lp", 1),
+			want:   []string{"nothing was changed", "container needs"},
+		},
+		"a pattern that repeats": {
+			config: usual, parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/"},
+			want: []string{"Not carried over", "will now start empty"},
+		},
+		"a pattern with a label": {
+			config:     usual,
+			parameters: map[string]string{"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Labels.app }}/{{ .PVName }}"},
+			want:       []string{"Not carried over", "the default path instead"},
+		},
+		"an owner": {
+			config: usual, parameters: map[string]string{"userPattern": "1000"},
+			want: []string{"Not carried over", "set the parameter uid"},
+		},
+		"an unknown nodePath": {
+			config: usual, parameters: map[string]string{"nodePath": "/elsewhere"},
+			want: []string{"New claims will be refused", "/elsewhere"},
+		},
+		"a former path": {
+			config: usual, pv: pvAt("/former/pvc-1_shop_db", its),
+			want: []string{"--root=/former ", "Adopted in place: 1 PV."},
+		},
+		"a former path and a pattern": {
+			config: usual, pv: pvAt("/former/shop/db/pvc-1", its), want: []string{"Not adopted: pvc-1"},
+		},
+		"one of our parameters": {
+			config: usual, parameters: map[string]string{"reuse": "true"},
+			want: []string{"storage-provisioner acts on: reuse."},
+		},
+		"an unknown path": {
+			config: usual, pv: pvAt("/former/shop/db", its),
+			want: []string{"Not adopted: pvc-1", "Adopted in place: 0 PVs."},
+		},
 	} {
 		p := withLocalPath(t, c.config)
-		p.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner, Parameters: c.parameters}}
+		p.Classes = []*storagev1.StorageClass{
+			{
+				ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner,
+				Parameters: c.parameters,
+			},
+		}
 		if c.pv != nil {
 			p.Volumes = append(p.Volumes, c.pv)
 		}
 		err := p.planTakeOver()
 		got := fmt.Sprint(strings.Join(p.notes, "\n"), err)
-		if slices.ContainsFunc(c.want, func(part string) bool { return !strings.Contains(got, part) }) || strings.Contains(got, "Not carried") != strings.Contains(c.want[0], "Not carried") {
+		if slices.ContainsFunc(c.want, func(part string) bool { return !strings.Contains(got, part) }) ||
+			strings.Contains(got, "Not carried") != strings.Contains(c.want[0], "Not carried") {
 			t.Errorf("%s: want %q in:\n%s", name, c.want, got)
 		} else if err == nil && p.wanted.Check() != nil {
 			t.Errorf("%s: the agents would refuse their flags: %v", name, p.wanted.Check())
@@ -85,9 +139,13 @@ func TestATakeOverKeepsVolumesOffExcludedNodes(t *testing.T) {
 	)
 	for _, config := range []string{emptyList, unlisted, `{"storageClassConfigs": {"fast": ` + emptyList + `}}`} {
 		for allowed, refused := range map[string]bool{"": true, "n1 n2": true, "n1 n3": false} {
-			class := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}
+			class := &storagev1.StorageClass{
+				ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner,
+			}
 			if allowed != "" {
-				hostnames := []v1.TopologySelectorLabelRequirement{{Key: v1.LabelHostname, Values: strings.Fields(allowed)}}
+				hostnames := []v1.TopologySelectorLabelRequirement{
+					{Key: v1.LabelHostname, Values: strings.Fields(allowed)},
+				}
 				class.AllowedTopologies = []v1.TopologySelectorTerm{{MatchLabelExpressions: hostnames}}
 			}
 			p := withLocalPath(t, config)
@@ -114,18 +172,35 @@ func upgradeOf(installed volume.Setup, flag string) *plan {
 }
 
 func TestSetupIsKeptUnlessAFlagChangesIt(t *testing.T) {
-	installed := volume.Setup{AlsoServe: []string{"a.io/b"}, ClassRoots: map[string]string{"a.io/b": "/nfs", "fast": "/ssd"}, SharedRoot: "/nfs"}
-	shared := pvAt("/nfs/shop/db", map[string]string{volume.AnnProvisionedBy: volume.SharedProvisioner, volume.AnnShared: "true", volume.AnnRoot: "/nfs"})
+	installed := volume.Setup{
+		AlsoServe: []string{"a.io/b"}, ClassRoots: map[string]string{"a.io/b": "/nfs", "fast": "/ssd"},
+		SharedRoot: "/nfs",
+	}
+	shared := pvAt("/nfs/shop/db",
+		map[string]string{
+			volume.AnnProvisionedBy: volume.SharedProvisioner, volume.AnnShared: "true", volume.AnnRoot: "/nfs",
+		})
 	for name, c := range map[string]struct {
 		installed volume.Setup
 		flag      string
 		pvs       []*v1.PersistentVolume
 		want      string
 	}{
-		"an upgrade":              {installed: installed, want: "[--also-serve=a.io/b --class-root=a.io/b=/nfs --class-root=fast=/ssd --shared-root=/nfs]"},
-		"a name is given back":    {installed: installed, flag: "--also-serve=", want: "[--class-root=fast=/ssd --shared-root=/nfs]"},
-		"another shared root":     {installed: installed, flag: "--shared-root=/smb", want: "a.io/b=/smb --class-root=fast=/ssd --shared-root=/smb]"},
-		"it still holds a PV":     {installed: installed, flag: "--shared-root=/smb", pvs: []*v1.PersistentVolume{shared}, want: "PV pvc-1 lies in the shared root"},
+		"an upgrade": {
+			installed: installed,
+			want:      "[--also-serve=a.io/b --class-root=a.io/b=/nfs --class-root=fast=/ssd --shared-root=/nfs]",
+		},
+		"a name is given back": {
+			installed: installed, flag: "--also-serve=", want: "[--class-root=fast=/ssd --shared-root=/nfs]",
+		},
+		"another shared root": {
+			installed: installed, flag: "--shared-root=/smb",
+			want: "a.io/b=/smb --class-root=fast=/ssd --shared-root=/smb]",
+		},
+		"it still holds a PV": {
+			installed: installed, flag: "--shared-root=/smb", pvs: []*v1.PersistentVolume{shared},
+			want: "PV pvc-1 lies in the shared root",
+		},
 		"after an uninstallation": {pvs: []*v1.PersistentVolume{shared}, want: "[--shared-root=/nfs]"},
 	} {
 		p := upgradeOf(c.installed, c.flag)
@@ -140,7 +215,9 @@ func TestSetupIsKeptUnlessAFlagChangesIt(t *testing.T) {
 func TestANameThatNoClassHasIsPointedOut(t *testing.T) {
 	p := &plan{}
 	p.wanted.AlsoServe = []string{"fast", localpath.DefaultProvisioner}
-	p.Classes = []*storagev1.StorageClass{{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner}}
+	p.Classes = []*storagev1.StorageClass{
+		{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner},
+	}
 	if p.noteOtherProvisioners(); len(p.notes) != 1 || !strings.Contains(p.notes[0], "provisioner fast,") {
 		t.Fatalf("got %q", p.notes)
 	}
@@ -154,13 +231,15 @@ func TestOnlyTheReplacedProvisionersNamespaceIsRecorded(t *testing.T) {
 		flag        string
 		found, want string
 	}{
-		"no take-over":          {found: "own"},
-		"a take-over":           {flag: "--take-over=local-path", found: "own", want: "own"},
-		"nothing is recorded":   {installed: volume.Setup{AlsoServe: served}, found: "own", want: "own"},
-		"a tenant's Deployment": {installed: recorded, flag: "--take-over=local-path", found: "own tenant", want: "own"},
-		"it was deleted":        {installed: recorded, want: "own"},
-		"a flag":                {installed: recorded, flag: "--local-path-namespace=new", want: "new"},
-		"it is given back":      {installed: recorded, flag: "--also-serve=", found: "own"},
+		"no take-over":        {found: "own"},
+		"a take-over":         {flag: "--take-over=local-path", found: "own", want: "own"},
+		"nothing is recorded": {installed: volume.Setup{AlsoServe: served}, found: "own", want: "own"},
+		"a tenant's Deployment": {
+			installed: recorded, flag: "--take-over=local-path", found: "own tenant", want: "own",
+		},
+		"it was deleted":   {installed: recorded, want: "own"},
+		"a flag":           {installed: recorded, flag: "--local-path-namespace=new", want: "new"},
+		"it is given back": {installed: recorded, flag: "--also-serve=", found: "own"},
 	} {
 		p := upgradeOf(c.installed, c.flag)
 		for namespace := range strings.FieldsSeq(c.found) {

@@ -37,14 +37,16 @@ func Uninstall(ctx context.Context, client *cluster.Client, dryRun bool) error {
 	for _, pv := range i.Volumes {
 		// No pod can mount a volume while it is being moved, and only the agents can end that.
 		if volume.MoveOf(pv).ID != "" && i.daemonSet.UID != "" {
-			i.failf("PV %s is being moved, so nothing was uninstalled; wait for `storage-provisioner move` or interrupt it, or run `storage-provisioner doctor -A` if the move is stuck",
+			i.failf(
+				"PV %s is being moved, so nothing was uninstalled; wait for `storage-provisioner move` or interrupt it, or run `storage-provisioner doctor -A` if the move is stuck",
 				describePV(pv))
 		}
 	}
 	i.say("Uninstalling from the cluster at %s", client.Config.Host)
 	if i.daemonSet.UID == "" {
 		i.say("The addon's DaemonSet does not exist. Looking for other objects of the addon.")
-		// After Helm or kubectl has deleted the DaemonSet, only the agents' reports say which provisioners were taken over.
+		// After Helm or kubectl has deleted the DaemonSet, only the agents' reports say which provisioners were taken
+		// over.
 		i.former.Setup = i.Setup
 	}
 	i.planClassRestore()
@@ -74,7 +76,8 @@ func (i *installer) allObjects() []ref {
 	// Only earlier releases created these. A kustomize overlay has moved them to the agents' namespace.
 	all := []ref{{rbac, "Role", i.Namespaces.Reports(), protocol.Name + "-operate"}}
 	for _, namespace := range slices.Compact([]string{protocol.LockNamespace, i.Namespaces.Agents()}) {
-		all = append(all, ref{rbac, "Role", namespace, protocol.Name + "-locks"}, ref{rbac, "RoleBinding", namespace, protocol.Name + "-locks"})
+		all = append(all, ref{rbac, "Role", namespace, protocol.Name + "-locks"},
+			ref{rbac, "RoleBinding", namespace, protocol.Name + "-locks"})
 	}
 	for _, object := range manifest.AllObjects(i.Namespaces) {
 		all = append(all, refTo(object))
@@ -119,7 +122,8 @@ func (i *installer) removeFinalizers(volumes []*v1.PersistentVolume) {
 	for _, pv := range volumes {
 		if volume.HasFinalizer(pv) && i.err == nil {
 			if i.patch(ref{"v1", "PersistentVolume", "", pv.Name}, types.StrategicMergePatchType, patch); i.err != nil {
-				i.err = fmt.Errorf("cannot take the finalizer off PV %s: %w; run this command again, or run: %s", pv.Name, i.err, volume.RemoveFinalizerCommand(pv.Name))
+				i.err = fmt.Errorf("cannot take the finalizer off PV %s: %w; run this command again, or run: %s",
+					pv.Name, i.err, volume.RemoveFinalizerCommand(pv.Name))
 			}
 		}
 	}
@@ -131,13 +135,15 @@ func (p *plan) noteRemaining(volumes []*v1.PersistentVolume) {
 		p.note("No volume remains. Any trash and orphans are still in the roots on the nodes.")
 	}
 	if directories := without(volumes, isSized); len(directories) > 0 {
-		p.note("These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
+		p.note(
+			"These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
 		p.noteVolumes(directories)
 	}
 	if sized := without(volumes, func(pv *v1.PersistentVolume) bool { return !isSized(pv) }); len(sized) > 0 {
 		p.note("These sized volumes remain, and none of their data is lost:")
 		p.noteVolumes(sized)
-		p.note("Each stays mounted until its node's next reboot. After that, its pods cannot start until you run `storage-provisioner install --sized-volumes`.")
+		p.note(
+			"Each stays mounted until its node's next reboot. After that, its pods cannot start until you run `storage-provisioner install --sized-volumes`.")
 		p.note("Without that flag, a volume that is mounted cannot be reclaimed either.")
 	}
 }

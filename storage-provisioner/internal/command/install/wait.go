@@ -29,7 +29,8 @@ func (i *installer) waitUntilServing(templateHash string) {
 		var daemonSet appsv1.DaemonSet
 		i.get(i.daemonSetRef(), &daemonSet)
 		r := rollout{State: i.read(cluster.Nodes)}
-		r.Pods, r.Events = i.podsIn(namespace, protocol.Selector), list[v1.Event](i, ref{"v1", "Event", namespace, ""}, "", "type=Warning")
+		r.Pods, r.Events = i.podsIn(namespace, protocol.Selector),
+			list[v1.Event](i, ref{"v1", "Event", namespace, ""}, "", "type=Warning")
 		if i.err != nil {
 			return
 		}
@@ -47,7 +48,8 @@ func (i *installer) waitUntilServing(templateHash string) {
 		case len(r.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > timers.PodFaultGrace):
 			i.failf("the addon is applied but cannot start: %s", text.Some(r.faults, "; "))
 		case timedOut:
-			i.failf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout", i.wanted.Timeout, text.Some(r.delays, "; "))
+			i.failf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout",
+				i.wanted.Timeout, text.Some(r.delays, "; "))
 		}
 	}
 }
@@ -56,7 +58,8 @@ func (i *installer) podsIn(namespace, labels string) []*v1.Pod {
 	return list[v1.Pod](i, ref{"v1", "Pod", namespace, ""}, labels, "")
 }
 
-// rollout describes the agents' pods with one line for each node. A delay may end without help, and a fault is unlikely to.
+// rollout describes the agents' pods with one line for each node. A delay may end without help, and a fault is unlikely
+// to.
 type rollout struct {
 	*cluster.State
 	done, delays, faults []string
@@ -69,7 +72,8 @@ func (r *rollout) judge(daemonSet *appsv1.DaemonSet, templateHash string) {
 	}
 	current := map[string]*v1.Pod{} // by node; nil if the node has only a pod of an earlier installation
 	for _, pod := range r.Pods {
-		if node := placement.Node(pod); pod.Annotations[annTemplateHash] == templateHash && pod.DeletionTimestamp == nil {
+		if node := placement.Node(pod); pod.Annotations[annTemplateHash] == templateHash &&
+			pod.DeletionTimestamp == nil {
 			current[node] = pod
 		} else if current[node] == nil {
 			current[node] = nil
@@ -104,16 +108,19 @@ func (r *rollout) judgeUnready(pod *v1.Pod, subject string) {
 	seeLogs := "see `kubectl -n " + pod.Namespace + " logs " + pod.Name + "`"
 	switch failure := placement.FailureOf(pod); {
 	case failure.Kind == placement.Unschedulable:
-		r.faults = append(r.faults, subject+" is unschedulable ("+failure.Detail+"); free some CPU or memory on the node")
+		r.faults = append(r.faults,
+			subject+" is unschedulable ("+failure.Detail+"); free some CPU or memory on the node")
 	case failure.Kind == placement.ImagePullFailed:
-		r.faults = append(r.faults, fmt.Sprintf("%s cannot get the image %s (%s); load the image on that node (`minikube image load` does not reach nodes that were added later), push it to a registry, or correct --image, and install again",
+		r.faults = append(r.faults, fmt.Sprintf(
+			"%s cannot get the image %s (%s); load the image on that node (`minikube image load` does not reach nodes that were added later), push it to a registry, or correct --image, and install again",
 			subject, failure.Image, failure.Detail))
 	case failure.Kind != placement.None:
 		r.faults = append(r.faults, subject+" does not run ("+failure.Detail+"); "+seeLogs)
 	case pod.Status.Phase == v1.PodRunning:
 		r.delays = append(r.delays, subject+" runs but is not Ready; "+seeLogs)
 	default:
-		r.delays = append(r.delays, subject+" has not started ("+cmp.Or(r.lastWarning(pod.UID), "the node's kubelet has not said why")+")")
+		r.delays = append(r.delays,
+			subject+" has not started ("+cmp.Or(r.lastWarning(pod.UID), "the node's kubelet has not said why")+")")
 	}
 }
 

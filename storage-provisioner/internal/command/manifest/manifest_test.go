@@ -27,8 +27,10 @@ func TestPodNeedsNoNetworkNoPortAndNoPrivilege(t *testing.T) {
 	pod := daemonSetIn(t, filesFor("kubectl", Options{Image: "a", Roots: []string{"/r"}})[0]).Spec.Template.Spec
 	container := pod.Containers[0]
 	security := container.SecurityContext
-	if !pod.HostNetwork || pod.PriorityClassName != "system-node-critical" || len(container.Ports) > 0 || container.ReadinessProbe.Exec == nil ||
-		*security.Privileged || *security.AllowPrivilegeEscalation || !*security.ReadOnlyRootFilesystem || security.SELinuxOptions.Type != "spc_t" ||
+	if !pod.HostNetwork || pod.PriorityClassName != "system-node-critical" || len(container.Ports) > 0 ||
+		container.ReadinessProbe.Exec == nil ||
+		*security.Privileged || *security.AllowPrivilegeEscalation || !*security.ReadOnlyRootFilesystem ||
+		security.SELinuxOptions.Type != "spc_t" ||
 		!slices.Equal(security.Capabilities.Drop, []v1.Capability{"ALL"}) || len(container.Resources.Requests) != 2 {
 		t.Fatalf("got %+v", pod)
 	}
@@ -38,11 +40,14 @@ func TestRootsStayText(t *testing.T) {
 	roots := []string{"/mnt/a b: #c", "/mnt/$(NODE_NAME)"}
 	pod := daemonSetIn(t, filesFor("kubectl", Options{Image: "a", Roots: roots})[0]).Spec.Template.Spec
 	container := pod.Containers[0]
-	if container.Args[1] != "--root=/mnt/$$(NODE_NAME)" || !slices.Equal(Options{}.Keeping(container, nil).Roots, roots) || !slices.Contains(container.ReadinessProbe.Exec.Command, container.Args[0]) {
+	if container.Args[1] != "--root=/mnt/$$(NODE_NAME)" ||
+		!slices.Equal(Options{}.Keeping(container, nil).Roots, roots) ||
+		!slices.Contains(container.ReadinessProbe.Exec.Command, container.Args[0]) {
 		t.Errorf("got %q and %q", container.Args, container.ReadinessProbe.Exec.Command)
 	}
 	for i, root := range roots {
-		if mount := container.VolumeMounts[i]; mount.MountPath != root || mount.Name != pod.Volumes[i].Name || pod.Volumes[i].HostPath.Path != root {
+		if mount := container.VolumeMounts[i]; mount.MountPath != root || mount.Name != pod.Volumes[i].Name ||
+			pod.Volumes[i].HostPath.Path != root {
 			t.Errorf("%s is mounted as %+v from %+v", root, mount, pod.Volumes[i])
 		}
 	}
@@ -63,8 +68,10 @@ func TestKopsIndexNamesItsManifest(t *testing.T) {
 		t.Fatal(err)
 	}
 	addon := index.Spec.Addons[0]
-	if index.Kind != "Addons" || addon.Version != "1.2.3" || addon.Manifest != files[0].Name || addon.ManifestHash != fmt.Sprintf("%x", sha256.Sum256(files[0].Data)) ||
-		addon.Selector["k8s-addon"] != addon.Name || strings.Count(string(files[0].Data), "k8s-addon: "+addon.Name) != len(Objects(Options{})) {
+	if index.Kind != "Addons" || addon.Version != "1.2.3" || addon.Manifest != files[0].Name ||
+		addon.ManifestHash != fmt.Sprintf("%x", sha256.Sum256(files[0].Data)) ||
+		addon.Selector["k8s-addon"] != addon.Name ||
+		strings.Count(string(files[0].Data), "k8s-addon: "+addon.Name) != len(Objects(Options{})) {
 		t.Fatalf("got %s", files[1].Data)
 	}
 }

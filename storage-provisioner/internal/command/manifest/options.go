@@ -90,14 +90,17 @@ func (o Options) Keeping(agent v1.Container, given map[string]bool) Options {
 func (o Options) Check() error {
 	switch {
 	case o.DefaultClass == protocol.SizedClass && !o.SizedVolumes:
-		return errors.New("the class sized comes only with sized volumes; add --sized-volumes, which makes the agents' pods privileged, or choose another --default-class")
+		return errors.New(
+			"the class sized comes only with sized volumes; add --sized-volumes, which makes the agents' pods privileged, or choose another --default-class")
 	case o.DefaultClass == protocol.SharedClass && o.SharedRoot == "":
-		return errors.New("the class shared comes only with a shared root; add --shared-root, or choose another --default-class")
+		return errors.New(
+			"the class shared comes only with a shared root; add --shared-root, or choose another --default-class")
 	}
 	for _, root := range o.directories() {
 		for _, mount := range NodeMounts {
 			if o.SizedVolumes && strings.HasPrefix(root+"/", mount.InPod+"/") {
-				return fmt.Errorf("the root %q collides with %s, where --sized-volumes mounts the node's %q; choose another --root, once no volume lies in this root, or use --sized-volumes=false",
+				return fmt.Errorf(
+					"the root %q collides with %s, where --sized-volumes mounts the node's %q; choose another --root, once no volume lies in this root, or use --sized-volumes=false",
 					root, mount.InPod, mount.OnNode)
 			}
 		}

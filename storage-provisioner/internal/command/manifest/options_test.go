@@ -14,7 +14,10 @@ import (
 func TestOnlySizedVolumesBringPrivilege(t *testing.T) {
 	for _, target := range Targets {
 		options := Options{Image: "a", Roots: []string{"/a", "/b"}}
-		for _, word := range []string{"sized-volumes", "name: sized", "privileged: true", "Bidirectional", "/host", "path: /dev", "csistoragecapacities"} {
+		for _, word := range []string{
+			"sized-volumes", "name: sized", "privileged: true", "Bidirectional", "/host", "path: /dev",
+			"csistoragecapacities",
+		} {
 			if strings.Contains(string(filesFor(target, options)[0].Data), word) {
 				t.Errorf("%s has %q without the flag", target, word)
 			}
@@ -26,8 +29,10 @@ func TestOnlySizedVolumesBringPrivilege(t *testing.T) {
 			t.Errorf("%s: got %+v", target, container)
 		}
 		for _, mount := range container.VolumeMounts {
-			bidirectional := mount.MountPropagation != nil && *mount.MountPropagation == v1.MountPropagationBidirectional
-			if bidirectional != slices.Contains(options.Roots, mount.MountPath) || mount.ReadOnly != (mount.MountPath == hostRoot) {
+			bidirectional := mount.MountPropagation != nil &&
+				*mount.MountPropagation == v1.MountPropagationBidirectional
+			if bidirectional != slices.Contains(options.Roots, mount.MountPath) ||
+				mount.ReadOnly != (mount.MountPath == hostRoot) {
 				t.Errorf("%s: got %+v", target, mount)
 			}
 		}
@@ -48,7 +53,9 @@ func TestEveryFlagIsReadBack(t *testing.T) {
 	}
 	given := map[string]bool{"root": true, "listen": true, "sized-volumes": true, "class-root": true}
 	got := strings.Join(Options{Roots: []string{"/new"}}.Keeping(agent, given).Flags(), " ")
-	if got != "--root=/new --also-serve=a.io/b --also-serve=c.io/d --local-path-namespace=lp --shared-root=/nfs --trash-retention=0" {
+	if got !=
+		"--root=/new --also-serve=a.io/b --also-serve=c.io/d "+
+			"--local-path-namespace=lp --shared-root=/nfs --trash-retention=0" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -63,14 +70,17 @@ func TestArgumentsThatWereEditedAreReadAsTheAgentReadsThem(t *testing.T) {
 		"run -v 2 --unknown --root=/a --host-root /b": "--root=/a",
 		"--sized-volumes=maybe --root=/a":             "--root=/a",
 	} {
-		if got := (Options{}).Keeping(v1.Container{Args: strings.Fields(args)}, nil).Flags(); strings.Join(got, " ") != want {
+		if got := (Options{}).Keeping(v1.Container{Args: strings.Fields(args)}, nil).Flags(); strings.Join(got,
+			" ") != want {
 			t.Errorf("%s: got %q, want %s", args, got, want)
 		}
 	}
 }
 
 func TestRootsThatCollideWithTheNodesMounts(t *testing.T) {
-	for root, collides := range map[string]bool{"/host": true, "/host/data": true, "/dev/shm": true, "/hostpath": false, "/mnt/host": false} {
+	for root, collides := range map[string]bool{
+		"/host": true, "/host/data": true, "/dev/shm": true, "/hostpath": false, "/mnt/host": false,
+	} {
 		options := Options{Roots: []string{"/a", root}}
 		if err := options.Check(); err != nil {
 			t.Errorf("%s without the flag: %v", root, err)

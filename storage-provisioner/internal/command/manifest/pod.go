@@ -48,7 +48,8 @@ func (o Options) configurePod(daemonSet *Object) {
 		for _, m := range NodeMounts {
 			mount := fields{"mountPath": m.InPod}
 			if m.InPod == hostRoot {
-				// Without propagation, this copy of the node's mounts would keep each of them busy after the node unmounts it.
+				// Without propagation, this copy of the node's mounts would keep each of them busy after the node
+				// unmounts it.
 				mount["readOnly"], mount["mountPropagation"] = true, "HostToContainer"
 			}
 			addMount(m.Name, m.OnNode, "Directory", mount)
@@ -80,5 +81,6 @@ func (o Options) Port() int64 {
 	return number
 }
 
-// CoversContainer reports whether a directory that is mounted in the agent's pod would hide something that the pod needs.
+// CoversContainer reports whether a directory that is mounted in the agent's pod would hide something that the pod
+// needs.
 var CoversContainer = regexp.MustCompile(`^/(storage-provisioner|dev|etc|proc|sys)(/|$)|^/var(/run)?$`).MatchString

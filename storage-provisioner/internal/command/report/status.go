@@ -12,7 +12,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// StatusResources are those that StatusOf reads, and the claims, from whose list cluster.Client.Read tells whether the cluster works.
+// StatusResources are those that StatusOf reads, and the claims, from whose list cluster.Client.Read tells whether the
+// cluster works.
 var StatusResources = []string{
 	cluster.Claims, cluster.Classes, cluster.Pods, cluster.DaemonSets, cluster.Nodes,
 	cluster.Reports, cluster.Leases, cluster.Endpoints,
@@ -52,7 +53,9 @@ type Node struct {
 // StatusOf summarizes a cluster.
 func StatusOf(s *cluster.State) Status {
 	status := Status{Version: protocol.Version(), Options: []string{}, Leader: leader(s), Nodes: nodes(s)}
-	status.Unseen = slices.DeleteFunc(s.GapsFor(""), func(gap cluster.Gap) bool { return gap.Resource == cluster.Claims })
+	status.Unseen = slices.DeleteFunc(s.GapsFor(""), func(gap cluster.Gap) bool {
+		return gap.Resource == cluster.Claims
+	})
 	status.HomeNode = protocol.ReadHome(cluster.ByKey(s.Reports)[s.Namespaces.ReportKey(protocol.HomeName)])
 	if class := volume.DefaultClass(s.Classes); class != nil {
 		status.DefaultClass = class.Name
@@ -64,7 +67,8 @@ func StatusOf(s *cluster.State) Status {
 	}
 	if pod != nil {
 		container := pod.Spec.Containers[0]
-		status.Namespace, status.Image, status.Options = pod.Namespace, container.Image, append(status.Options, container.Args...)
+		status.Namespace, status.Image, status.Options = pod.Namespace, container.Image,
+			append(status.Options, container.Args...)
 	}
 	return status
 }
@@ -78,8 +82,8 @@ func leader(s *cluster.State) (node string) {
 	return node
 }
 
-// addonPod returns the addon's newest pod. If the DaemonSet has no pod, it returns the pod that the DaemonSet would create.
-// It returns nil if the addon is not installed.
+// addonPod returns the addon's newest pod. If the DaemonSet has no pod, it returns the pod that the DaemonSet would
+// create. It returns nil if the addon is not installed.
 func addonPod(s *cluster.State) (newest *v1.Pod) {
 	for _, pod := range s.Pods {
 		isNewer := newest == nil || newest.CreationTimestamp.Before(&pod.CreationTimestamp)

@@ -21,7 +21,9 @@ import (
 )
 
 // ListResources are those that List reads.
-var ListResources = []string{cluster.Claims, cluster.Volumes, cluster.Pods, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints}
+var ListResources = []string{
+	cluster.Claims, cluster.Volumes, cluster.Pods, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints,
+}
 
 // Listing is what the verb volumes prints.
 type Listing struct {
@@ -56,7 +58,8 @@ type Volume struct {
 
 	SnapshotOf   string    `json:"snapshotOf,omitempty"` // the name of a claim in the same namespace
 	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
-	SupersededBy string    `json:"supersededBy,omitempty"` // the verb that put this trash here; only its Volume names it
+	// the verb that put this trash here; only its Volume names it
+	SupersededBy string `json:"supersededBy,omitempty"`
 
 	// These are for a sized volume that has been measured. A raw block volume has only OnDisk.
 	Limit      int64 `json:"limitBytes,omitempty"`
@@ -142,8 +145,10 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 		chosen := withUnclaimed && (namespace == "" || ref.Namespace == namespace)
 		if chosen && s.Setup.ServesPV(pv) && !claimed[pv.Name] {
 			l.add(Volume{
-				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Class: pv.Spec.StorageClassName, Status: string(pv.Status.Phase),
-				Requested: volume.Bytes(*pv.Spec.Capacity.Storage()), Pods: []string{}, Created: pv.CreationTimestamp.UTC(),
+				Namespace: ref.Namespace, Claim: ref.Name, Volume: pv.Name, Class: pv.Spec.StorageClassName,
+				Status:    string(pv.Status.Phase),
+				Requested: volume.Bytes(*pv.Spec.Capacity.Storage()), Pods: []string{},
+				Created: pv.CreationTimestamp.UTC(),
 			}, pv)
 		}
 	}
@@ -155,7 +160,8 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 		l.note("To see them, ask an administrator for the roles named %s.", protocol.ViewRole)
 	}
 	if s.LacksManager() {
-		l.note("No agent has the shared root open, so its usage, trash and orphans are unknown. `storage-provisioner doctor` says why.")
+		l.note(
+			"No agent has the shared root open, so its usage, trash and orphans are unknown. `storage-provisioner doctor` says why.")
 	}
 	slices.SortStableFunc(l.listing.Volumes, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Claim, b.Claim))
@@ -164,14 +170,16 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 		l.note("Not listed: %s with no volume. `storage-provisioner doctor` says why.", text.Count(unbound, "claim"))
 	}
 	if others > 0 {
-		l.note("Not listed: %s with another provisioner's volume or a manually created PV.", text.Count(others, "claim"))
+		l.note("Not listed: %s with another provisioner's volume or a manually created PV.",
+			text.Count(others, "claim"))
 	}
 	return l.listing
 }
 
 func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 	v := Volume{
-		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName, Class: storagehelpers.GetPersistentVolumeClaimClass(claim), Status: string(v1.ClaimBound),
+		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName,
+		Class: storagehelpers.GetPersistentVolumeClaimClass(claim), Status: string(v1.ClaimBound),
 		Requested: volume.Bytes(*claim.Spec.Resources.Requests.Storage()), Created: claim.CreationTimestamp.UTC(),
 		Kind: kindOf(claim.Annotations[volume.AnnProvisioner], claim.Spec.VolumeMode),
 	}
@@ -184,7 +192,8 @@ func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 	if l.Sees(cluster.Pods, claim.Namespace) {
 		v.Pods = []string{}
 	}
-	// A user who may not read PVs learns the node from the claim, or from a pod, which can run only on its volume's node.
+	// A user who may not read PVs learns the node from the claim, or from a pod, which can run only on its volume's
+	// node.
 	v.Node = claim.Annotations[volume.AnnSelectedNode]
 	for _, pod := range l.PodsByClaim[cluster.Key(claim)] {
 		if !placement.Finished(pod) {
@@ -227,11 +236,13 @@ func (l *lister) setMeasuredUsage(v *Volume, agent *cluster.Agent) {
 		switch {
 		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has added a note
 		case !inRoot, disk.Problem.Code != "":
-			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.", agent.Node)
+			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.",
+				agent.Node)
 		case v.Node == "" && !v.Shared:
 			l.noteNoAgent("")
 		default:
-			l.note("Some volumes have not been measured yet. A new volume takes some seconds, and a volume with very many files takes minutes.")
+			l.note(
+				"Some volumes have not been measured yet. A new volume takes some seconds, and a volume with very many files takes minutes.")
 		}
 		return
 	}
@@ -246,10 +257,12 @@ func (l *lister) setUsage(v *Volume, used protocol.Usage) {
 		v.Limit, v.InodeLimit, v.Full = used.Limit, used.InodeLimit, used.Filesystem().NearlyFull()
 	}
 	if used.Problem == protocol.NotMounted && v.HasPV() {
-		l.note("A sized volume that is not mounted keeps its data, but no pod can start with it. `storage-provisioner doctor` says why.")
+		l.note(
+			"A sized volume that is not mounted keeps its data, but no pod can start with it. `storage-provisioner doctor` says why.")
 	}
 	if used.Warning == volume.CodeVolumeConflict {
-		l.note("PV %s points at a directory that holds other data. `storage-provisioner doctor` says what to do.", v.Volume)
+		l.note("PV %s points at a directory that holds other data. `storage-provisioner doctor` says what to do.",
+			v.Volume)
 	}
 	if used.Problem == protocol.Partial {
 		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
@@ -263,9 +276,11 @@ func (l *lister) addLeftovers(namespace string) {
 	}) {
 		size, _ := resource.ParseQuantity(left.Size)
 		v := Volume{
-			Namespace: left.Namespace, Claim: left.ClaimName(), Volume: left.Volume, Status: Orphaned, Node: left.Node, Path: left.Path,
-			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted, Expires: left.Expires,
-			Kind: kindOfImage(left.Image), SupersededBy: left.Superseded.By,
+			Namespace: left.Namespace, Claim: left.ClaimName(), Volume: left.Volume, Status: Orphaned, Node: left.Node,
+			Path:      left.Path,
+			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted,
+			Expires: left.Expires,
+			Kind:    kindOfImage(left.Image), SupersededBy: left.Superseded.By,
 		}
 		if left.Shared {
 			v.Node, v.Shared = "", true
@@ -284,13 +299,17 @@ func (l *lister) addLeftovers(namespace string) {
 func (l *lister) noteLeftover(left protocol.Located) {
 	switch {
 	case left.LostClaim != "":
-		l.note("%s is kept in the trash for the Lost claim %s/%s. `storage-provisioner restore` gives the data back to that claim.", left.Volume, left.Namespace, left.LostClaim)
+		l.note(
+			"%s is kept in the trash for the Lost claim %s/%s. `storage-provisioner restore` gives the data back to that claim.",
+			left.Volume, left.Namespace, left.LostClaim)
 	case left.NotRestorable != "":
 		l.note("%s cannot be restored. %s", left.Volume, left.NotRestorable)
 	case left.Trashed() && left.NotDiscardable != "":
 		l.note("%s", left.NotDiscardable)
 	case left.MayGoEarly:
-		l.note("A disk on node %s is over 80%% full, so its largest trash is likely to be deleted for good ten minutes after the deletion.", left.Node)
+		l.note(
+			"A disk on node %s is over 80%% full, so its largest trash is likely to be deleted for good ten minutes after the deletion.",
+			left.Node)
 	}
 }
 
@@ -311,23 +330,31 @@ const restoreFindsAll = "The commands restore and discard still find them, by as
 func (l *lister) addDisks(agent cluster.Agent) {
 	l.listing.Disks = append(l.listing.Disks, disksOf(agent)...)
 	if agent.Stock {
-		l.note("With the permissions of minikube's built-in addon, only node %s is measured, so other nodes' disks and volumes have no figures.", agent.Node)
+		l.note(
+			"With the permissions of minikube's built-in addon, only node %s is measured, so other nodes' disks and volumes have no figures.",
+			agent.Node)
 	}
 	switch {
 	case agent.InventoryErr != nil:
 		l.note("Usage on node %s is unknown: %v.", agent.Node, agent.InventoryErr)
 	case agent.Away:
-		l.note("The agent on node %s is not running. Its figures last changed %s ago.", agent.Node, l.Age(agent.Inventory.Time))
+		l.note("The agent on node %s is not running. Its figures last changed %s ago.",
+			agent.Node, l.Age(agent.Inventory.Time))
 	}
 	if n := agent.Inventory.OmittedLeftovers; n > 0 {
-		l.note("Node %s has too much trash or too many orphans to list them all, so its agent leaves out the oldest %d. %s", agent.Node, n, restoreFindsAll)
+		l.note(
+			"Node %s has too much trash or too many orphans to list them all, so its agent leaves out the oldest %d. %s",
+			agent.Node, n, restoreFindsAll)
 	} else if agent.Inventory.Incomplete && slices.ContainsFunc(agent.Inventory.Disks, protocol.Disk.Hangs) {
 		l.note("The list from node %s lacks the trash and orphans of the root that does not respond.", agent.Node)
 	} else if agent.Inventory.Incomplete {
-		l.note("The list from node %s is incomplete, so some of its trash and orphans may not be listed. %s", agent.Node, restoreFindsAll)
+		l.note("The list from node %s is incomplete, so some of its trash and orphans may not be listed. %s",
+			agent.Node, restoreFindsAll)
 	}
 	if n := agent.Inventory.Omitted; n > 0 {
-		l.note("Node %s has too many volumes to list them all, so its agent leaves out the smallest %d. Its metrics have them all.", agent.Node, n)
+		l.note(
+			"Node %s has too many volumes to list them all, so its agent leaves out the smallest %d. Its metrics have them all.",
+			agent.Node, n)
 	}
 }
 

@@ -24,12 +24,15 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 		{"b", "serving", `{"version":3}`, "no agent has reported"},
 	} {
 		var s cluster.State
-		report := `{data: {node: ` + c.node + `, state: ` + c.state + `, roots: '[{}]', inventory: '` + c.inventory + `'}}`
-		if err := yaml.UnmarshalStrict([]byte(`{volumes: [`+pv+`], reports: [`+report+`], locks: [`+lease+`]}`), &s); err != nil {
+		report := `{data: {node: ` + c.node + `, state: ` + c.state + `, roots: '[{}]', inventory: '` + c.inventory +
+			`'}}`
+		if err := yaml.UnmarshalStrict([]byte(`{volumes: [`+pv+`], reports: [`+report+`], locks: [`+lease+`]}`),
+			&s); err != nil {
 			t.Fatal(err)
 		}
 		s.Index()
-		if l := List(&s, "", labels.Everything()); len(l.Volumes) != 1 || l.Volumes[0].Used != nil || len(l.Notes) != 1 || !strings.Contains(l.Notes[0], c.want) {
+		if l := List(&s, "", labels.Everything()); len(l.Volumes) != 1 || l.Volumes[0].Used != nil ||
+			len(l.Notes) != 1 || !strings.Contains(l.Notes[0], c.want) {
 			t.Errorf("%+v: got %+v", c, l)
 		}
 	}
@@ -44,14 +47,17 @@ func TestAnIncompleteListIsNoted(t *testing.T) {
 		`{"version":3,"shards":2}`:                                        true,
 		`{"version":3,"shards":1,"omittedLeftovers":5,"incomplete":true}`: true,
 	} {
-		report := protocol.Report{Node: node.Name, State: protocol.Serving, Roots: []protocol.Root{{}}, Inventory: header}
+		report := protocol.Report{
+			Node: node.Name, State: protocol.Serving, Roots: []protocol.Root{{}}, Inventory: header,
+		}
 		s := &cluster.State{Reports: []*v1.ConfigMap{report.ConfigMap(node), protocol.ShardConfigMap(node, 1, shard)}}
 		for _, object := range s.Reports {
 			object.Namespace = s.Namespaces.Reports()
 		}
 		s.Index()
 		l := List(s, "", labels.Everything())
-		if len(l.Volumes) != 1 || strings.Contains(strings.Join(l.Notes, " "), "restore and discard still find") != incomplete {
+		if len(l.Volumes) != 1 ||
+			strings.Contains(strings.Join(l.Notes, " "), "restore and discard still find") != incomplete {
 			t.Errorf("%s: got %+v", header, l)
 		}
 	}

@@ -20,10 +20,13 @@ import (
 
 var errOtherPV = errors.New("was bound to another PV")
 
-// awaitBound waits until a claim that a verb has created is Bound to its own PV. It gives up when the Timeout has passed
-// since progressed, which it moves on when the claim is Bound. Meanwhile it shows the claim's events to see, oldest
-// first, and ends the wait if see fails.
-func (c *Cluster) awaitBound(ctx context.Context, created *v1.PersistentVolumeClaim, progressed *time.Time, see func(*v1.PersistentVolumeClaim, *v1.Event) error) error {
+// awaitBound waits until a claim that a verb has created is Bound to its own PV. It gives up when the Timeout has
+// passed since progressed, which it moves on when the claim is Bound. Meanwhile it shows the claim's events to see,
+// oldest first, and ends the wait if see fails.
+func (c *Cluster) awaitBound(
+	ctx context.Context, created *v1.PersistentVolumeClaim, progressed *time.Time,
+	see func(*v1.PersistentVolumeClaim, *v1.Event) error,
+) error {
 	key, ownPV := cluster.Key(created), volume.SummarizeClaim(created).PVName()
 	for {
 		switch claim, deleted := c.reread(ctx, created); {
@@ -37,8 +40,11 @@ func (c *Cluster) awaitBound(ctx context.Context, created *v1.PersistentVolumeCl
 			return nil
 		default:
 			// After an error the list is empty, and the wait goes on without the events.
-			events, _ := c.Core.Events(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
-			slices.SortStableFunc(events.Items, func(a, b v1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+			events, _ := c.Core.Events(claim.Namespace).List(ctx,
+				metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
+			slices.SortStableFunc(events.Items, func(a, b v1.Event) int {
+				return a.LastTimestamp.Compare(b.LastTimestamp.Time)
+			})
 			for _, event := range events.Items {
 				if err := see(claim, &event); err != nil {
 					return err
@@ -46,13 +52,17 @@ func (c *Cluster) awaitBound(ctx context.Context, created *v1.PersistentVolumeCl
 			}
 		}
 		if time.Since(*progressed) > c.Timeout || !kube.Sleep(ctx, 2*pollPeriod) {
-			return cmp.Or(ctx.Err(), fmt.Errorf("claim %s is not Bound yet, and is still waiting for its data; raise --timeout, or run `storage-provisioner doctor %[1]s` to find out why", key))
+			return cmp.Or(ctx.Err(), fmt.Errorf(
+				"claim %s is not Bound yet, and is still waiting for its data; raise --timeout, or run `storage-provisioner doctor %[1]s` to find out why",
+				key))
 		}
 	}
 }
 
 // reread returns a claim as it is now, or nil if the API server does not answer, as during a restart.
-func (c *Cluster) reread(ctx context.Context, claim *v1.PersistentVolumeClaim) (current *v1.PersistentVolumeClaim, deleted bool) {
+func (c *Cluster) reread(
+	ctx context.Context, claim *v1.PersistentVolumeClaim,
+) (current *v1.PersistentVolumeClaim, deleted bool) {
 	current, err := c.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil, apierrors.IsNotFound(err)
@@ -65,20 +75,28 @@ func (c *Cluster) waitUntilRestored(ctx context.Context, r restoration, progress
 	key := r.key
 	err := c.awaitBound(ctx, r.claim, progressed, func(claim *v1.PersistentVolumeClaim, event *v1.Event) error {
 		switch {
-		case event.Type != v1.EventTypeWarning, slices.Contains([]string{"ClaimLost", "ClaimMisbound", "FailedBinding"}, event.Reason):
+		case event.Type != v1.EventTypeWarning,
+			slices.Contains([]string{"ClaimLost", "ClaimMisbound", "FailedBinding"}, event.Reason):
 		case kube.ProblemOf(event).Code != volume.CodeNothingToRestore:
 			c.SayOnce("Waiting for %s. %s", key, event.Message)
-		case volume.Waiting(claim) && c.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name, *metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil:
-			return fmt.Errorf("%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted", r.Volume, key)
+		case volume.Waiting(claim) &&
+			c.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name,
+				*metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil:
+			return fmt.Errorf(
+				"%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted",
+				r.Volume, key)
 		}
 		return nil
 	})
-	if pv, _ := c.ReadWholePV(ctx, volume.SummarizeClaim(r.claim).PVName()); err == nil && pv != nil && pv.Annotations[volume.AnnRestoredFrom] != r.Volume {
+	if pv, _ := c.ReadWholePV(ctx, volume.SummarizeClaim(r.claim).PVName()); err == nil && pv != nil &&
+		pv.Annotations[volume.AnnRestoredFrom] != r.Volume {
 		err = fmt.Errorf("claim %s %w, %s", key, errOtherPV, pv.Name)
 	}
 	switch {
 	case errors.Is(err, errOtherPV):
-		return fmt.Errorf("%w, instead of the restored data; the data is unchanged, so restore %s with --name or --class", err, r.Volume)
+		return fmt.Errorf(
+			"%w, instead of the restored data; the data is unchanged, so restore %s with --name or --class",
+			err, r.Volume)
 	case ctx.Err() != nil && err != nil:
 		return withOutcome(err, "Claim %s is not Bound yet, and is still waiting for its data.", key)
 	case err == nil:

@@ -20,8 +20,8 @@ func (s state) restoreOf(t Target) placement.Restore {
 	}
 }
 
-// choose returns the leftover to restore among those of one name, which are newest first. The data of a Lost claim comes
-// before any other. If it is not certain which leftover is meant, the error lists the candidates.
+// choose returns the leftover to restore among those of one name, which are newest first. The data of a Lost claim
+// comes before any other. If it is not certain which leftover is meant, the error lists the candidates.
 func (s state) choose(found []protocol.Located, t Target) (protocol.Located, error) {
 	if i := slices.IndexFunc(found, func(left protocol.Located) bool { return left.LostClaim != "" }); i >= 0 {
 		t.Name, found = found[i].Volume, placement.CopiesOf(found[i].Volume, found)
@@ -32,9 +32,11 @@ func (s state) choose(found []protocol.Located, t Target) (protocol.Located, err
 	}
 	problem := volume.AsProblem(err)
 	if problem.Cure == placement.SeveralCopies {
-		return left, fmt.Errorf("%s Choose a node with --node: %s", problem.Cause, s.describeAll(placement.CopiesOf(left.Volume, found)))
+		return left, fmt.Errorf("%s Choose a node with --node: %s",
+			problem.Cause, s.describeAll(placement.CopiesOf(left.Volume, found)))
 	}
-	return left, fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s", problem.Cause, s.describeAll(found))
+	return left, fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s",
+		problem.Cause, s.describeAll(found))
 }
 
 // isNewest reports whether a leftover is the one that its claim's name stands for.
@@ -51,7 +53,8 @@ func (s state) candidates(t Target) ([]protocol.Located, error) {
 	case len(found) == 0:
 		return nil, s.notFound(t)
 	case len(onNode) == 0:
-		return nil, fmt.Errorf("node %s has no volume of %s; set --node to a node from this list: %s", text.Quote(t.Node), t.Name, s.describeAll(found))
+		return nil, fmt.Errorf("node %s has no volume of %s; set --node to a node from this list: %s",
+			text.Quote(t.Node), t.Name, s.describeAll(found))
 	}
 	return onNode, nil
 }
@@ -63,7 +66,8 @@ func (s state) deletionsUnderWay(t Target) map[string]error {
 		for _, pv := range pvs {
 			isMeant := pv.Claim.Namespace == t.Namespace && (t.Name == pv.Claim.Name || t.Name == pv.Name) ||
 				t.Name == "" && !t.OrphansOnly && (!t.Chosen || pv.Claim.Namespace == t.Namespace)
-			if mustWait, why := volume.RestoreBlocker([]*volume.PV{pv}, pv.Claim.Namespace, pv.Name, s.claimAt); isMeant && mustWait {
+			if mustWait, why := volume.RestoreBlocker([]*volume.PV{pv}, pv.Claim.Namespace, pv.Name,
+				s.claimAt); isMeant && mustWait {
 				underWay[key] = why
 			}
 		}
@@ -89,7 +93,9 @@ func (s state) claimAt(key string) *volume.Claim {
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
 func (s state) notFound(t Target) error {
 	if s.LacksManager() {
-		return fmt.Errorf("no node has a volume of %s; the volume may be in the shared root, but no agent has the shared root open; run `storage-provisioner doctor` to find out why", text.Quote(t.Name))
+		return fmt.Errorf(
+			"no node has a volume of %s; the volume may be in the shared root, but no agent has the shared root open; run `storage-provisioner doctor` to find out why",
+			text.Quote(t.Name))
 	}
 	var claimsHere, otherNamespaces []string
 	var superseded []protocol.Located
@@ -104,18 +110,24 @@ func (s state) notFound(t Target) error {
 		}
 	}
 	if superseded != nil {
-		return fmt.Errorf("only superseded contents of claim %s remain; name the contents that you want by their ID: %s", t.Name, s.describeAll(superseded))
-	} else if _, why := volume.RestoreBlocker(slices.Concat(slices.Collect(maps.Values(s.PVsByClaim))...), t.Namespace, t.Name, s.claimAt); why != nil {
+		return fmt.Errorf(
+			"only superseded contents of claim %s remain; name the contents that you want by their ID: %s",
+			t.Name, s.describeAll(superseded))
+	} else if _, why := volume.RestoreBlocker(slices.Concat(slices.Collect(maps.Values(s.PVsByClaim))...), t.Namespace,
+		t.Name, s.claimAt); why != nil {
 		return why
 	}
 	hint := "the volume may have been deleted permanently; run `storage-provisioner volumes -A` to list the volumes"
 	switch {
 	case len(otherNamespaces) > 0:
-		hint = "there is one in " + text.Some(otherNamespaces, ", ") + ", so choose that namespace with -n; data cannot be restored into another namespace"
+		hint = "there is one in " + text.Some(otherNamespaces, ", ") +
+			", so choose that namespace with -n; data cannot be restored into another namespace"
 	case len(claimsHere) > 0:
-		hint += "; " + text.Hint(t.Name, "the claims with such volumes", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
+		hint += "; " +
+			text.Hint(t.Name, "the claims with such volumes", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
 	}
-	return fmt.Errorf("namespace %s has no deleted or orphaned volume of a claim or PV named %s; %s", t.Namespace, t.Name, hint)
+	return fmt.Errorf("namespace %s has no deleted or orphaned volume of a claim or PV named %s; %s",
+		t.Namespace, t.Name, hint)
 }
 
 // describe returns a leftover's PV name, size, age and node.
@@ -172,7 +184,8 @@ func (c *Cluster) pick(s state, t Target) (chosen protocol.Located, err error) {
 	chosen, err = s.choose(found, t)
 	others := slices.DeleteFunc(found, func(left protocol.Located) bool { return left.Volume == chosen.Volume })
 	if err == nil && len(others) > 0 && chosen.LostClaim == "" {
-		c.Say("%s is the newest of %d volumes. To use another volume, give its name: %s.", chosen.Volume, len(others)+1, s.describeAll(others))
+		c.Say("%s is the newest of %d volumes. To use another volume, give its name: %s.",
+			chosen.Volume, len(others)+1, s.describeAll(others))
 	}
 	return chosen, err
 }

@@ -48,19 +48,25 @@ func (s state) checkClass(r restoration, class *storagev1.StorageClass) error {
 	lock, node := s.StockLock(), volume.Node{Setup: s.Setup, Roots: s.Agents.On(r.Node).Paths()}
 	switch advice, yielded := s.classAdvice(r.Located), s.CheckNotYielded(class); {
 	case !s.serves(class):
-		return fmt.Errorf("the class %s of %s belongs to %s, which would create an empty volume; name a class of storage-provisioner with --class", class.Name, r.Volume, text.Quote(class.Provisioner))
+		return fmt.Errorf(
+			"the class %s of %s belongs to %s, which would create an empty volume; name a class of storage-provisioner with --class",
+			class.Name, r.Volume, text.Quote(class.Provisioner))
 	case yielded != nil:
 		return yielded
 	case s.Setup.IsSharedClass(class) != r.Shared:
-		return fmt.Errorf("%s cannot be restored with the class %s. %s Instead, %s, or export it and import it with --class %[2]s",
+		return fmt.Errorf(
+			"%s cannot be restored with the class %s. %s Instead, %s, or export it and import it with --class %[2]s",
 			r.Volume, class.Name, volume.CrossesSharedRoot(r.Shared).Cause, advice)
 	case !s.makesKindOf(class, r.Located):
 		if !r.Image.IsBlock() {
 			advice += "; to convert the volume afterwards, clone the restored claim into the class " + class.Name
 		}
-		return fmt.Errorf("%s is a %s, but the class %s creates %ss; %s", r.Volume, r.Image.Kind(), class.Name, volume.ImageFor(r.claim, class).Kind(), advice)
+		return fmt.Errorf("%s is a %s, but the class %s creates %ss; %s",
+			r.Volume, r.Image.Kind(), class.Name, volume.ImageFor(r.claim, class).Kind(), advice)
 	case class.Provisioner == volume.MinikubeProvisioner && s.Held(lock) && protocol.IsOtherProvisioner(lock.Holder):
-		return fmt.Errorf("minikube's built-in provisioner is handling the class %s, and would not restore %s; stop that provisioner, or name another class with --class", class.Name, r.Volume)
+		return fmt.Errorf(
+			"minikube's built-in provisioner is handling the class %s, and would not restore %s; stop that provisioner, or name another class with --class",
+			class.Name, r.Volume)
 	case r.exists, r.Shared, node.Roots == nil:
 		return nil
 	}

@@ -34,13 +34,17 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 		}
 	}
 	if roots == nil {
-		return nil, fmt.Errorf("the agent on node %s has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`", agent.Node)
+		return nil, fmt.Errorf(
+			"the agent on node %s has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`",
+			agent.Node)
 	}
 	pod, err := c.podOf(ctx, s, agent.Node)
 	if err != nil {
 		return nil, err
 	} else if pod == nil {
-		return nil, fmt.Errorf("the agent on node %s has no pod, and commands reach an agent only through its pod; run `storage-provisioner doctor` for details", agent.Node)
+		return nil, fmt.Errorf(
+			"the agent on node %s has no pod, and commands reach an agent only through its pod; run `storage-provisioner doctor` for details",
+			agent.Node)
 	}
 	conn := c.Dial(ctx, c.Config, c.API, pod, roots)
 	request.Protocol = protocol.Revision
@@ -50,13 +54,16 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 
 // podOf returns nil if no pod of a node's agent is running or about to run.
 func (c *Cluster) podOf(ctx context.Context, s state, node string) (*v1.Pod, error) {
-	namespace, options := s.Namespaces.Agents(), metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + node}
+	namespace, options := s.Namespaces.Agents(),
+		metav1.ListOptions{LabelSelector: protocol.Selector, FieldSelector: "spec.nodeName=" + node}
 	if s.Agents.On(node).Stock {
 		namespace, options = metav1.NamespaceSystem, metav1.ListOptions{FieldSelector: kube.Named(protocol.Name)}
 	}
 	pods, err := c.Core.Pods(namespace).List(ctx, options)
 	if err != nil {
-		return nil, fmt.Errorf("cannot find the agent's pod: %w; this command needs permission to list pods and to create pods/exec in namespace %s", err, namespace)
+		return nil, fmt.Errorf(
+			"cannot find the agent's pod: %w; this command needs permission to list pods and to create pods/exec in namespace %s",
+			err, namespace)
 	}
 	for _, pod := range pods.Items {
 		if pod.DeletionTimestamp == nil && !placement.Finished(&pod) {

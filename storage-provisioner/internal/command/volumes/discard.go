@@ -39,7 +39,9 @@ func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(wh
 	}
 	var descriptions []string
 	for _, left := range chosen {
-		descriptions = append(descriptions, text.OneLine(fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))))
+		descriptions = append(descriptions,
+			text.OneLine(
+				fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))))
 	}
 	if chosen == nil {
 		c.Say("There is nothing to discard.")
@@ -57,7 +59,9 @@ func (c *Cluster) allDiscardable(s state, t Target) (chosen []protocol.Located, 
 			c.Say("Skipped: %v", obstacle)
 			err = errors.New("some volumes cannot be discarded, for the reasons above")
 		} else if left.Size == "" {
-			c.Say("Skipped: %q on node %s has no metadata file, so it may not be a volume. To discard it, run: storage-provisioner discard %s", left.Path, left.Node, left.Volume)
+			c.Say(
+				"Skipped: %q on node %s has no metadata file, so it may not be a volume. To discard it, run: storage-provisioner discard %s",
+				left.Path, left.Node, left.Volume)
 		} else {
 			chosen = append(chosen, left)
 		}
@@ -74,9 +78,12 @@ func (s state) pickForDiscard(t Target) (protocol.Located, error) {
 	copies := placement.CopiesOf(left.Volume, found)
 	switch {
 	case len(copies) < len(found) && left.Volume != t.Name:
-		return left, fmt.Errorf("claim %s has %d deleted or orphaned volumes; name the volume to discard: %s", t.Name, len(found), s.describeAll(found))
+		return left, fmt.Errorf("claim %s has %d deleted or orphaned volumes; name the volume to discard: %s",
+			t.Name, len(found), s.describeAll(found))
 	case len(placement.OnNode(copies, left.Node)) < len(copies):
-		return left, fmt.Errorf("a root has been copied between nodes, so several nodes have the data; choose the copy to discard with --node: %s", s.describeAll(copies))
+		return left, fmt.Errorf(
+			"a root has been copied between nodes, so several nodes have the data; choose the copy to discard with --node: %s",
+			s.describeAll(copies))
 	}
 	return left, s.checkDiscardable(left)
 }
@@ -86,7 +93,9 @@ func (s state) checkDiscardable(left protocol.Located) error {
 		return fmt.Errorf("%s cannot be discarded. %s", left.Volume, why)
 	}
 	if s.Agents.On(left.Node).Away {
-		return fmt.Errorf("the agent on node %s is not running, so nothing was discarded on that node; run `storage-provisioner doctor` to find out why", left.Node)
+		return fmt.Errorf(
+			"the agent on node %s is not running, so nothing was discarded on that node; run `storage-provisioner doctor` to find out why",
+			left.Node)
 	}
 	return nil
 }
@@ -136,7 +145,8 @@ func (c *Cluster) discardOn(ctx context.Context, s state, node string, names []s
 			reply, err = receive(conn)
 		}
 		if failures[name] = nil; err != nil {
-			failures[name] = fmt.Errorf("cannot confirm that %s was discarded by the agent on node %s: %w", name, node, err)
+			failures[name] = fmt.Errorf("cannot confirm that %s was discarded by the agent on node %s: %w",
+				name, node, err)
 		} else if reply.Problem.Code != "" {
 			failures[name] = reply.Problem
 		}

@@ -110,7 +110,9 @@ func (c *Cluster) export(ctx context.Context, s state, o ExportOptions, file str
 	} else if o.Node != "" && o.Node != from.node {
 		return fmt.Errorf("%s is not on node %s; omit --node", from.what, text.Quote(o.Node))
 	}
-	request := protocol.Export{Namespace: from.namespace, Volume: from.volume, Live: o.Live, InUse: s.isInUse(from.volume)}
+	request := protocol.Export{
+		Namespace: from.namespace, Volume: from.volume, Live: o.Live, InUse: s.isInUse(from.volume),
+	}
 	var in contents
 	// This runs before the copying to save the time, and afterwards because another export may have written the file.
 	mayReplace := func() error {
@@ -145,7 +147,8 @@ func (c *Cluster) export(ctx context.Context, s state, o ExportOptions, file str
 // offerLive adds the cures that only export has to the problem of a volume that is being written.
 func offerLive(err error) error {
 	if problem, ok := errors.AsType[volume.Problem](err); ok && problem.Code == volume.CodeSourceChanging {
-		return problem.WithCure("Otherwise export a snapshot, or add --live to accept an archive that may be inconsistent.")
+		return problem.WithCure(
+			"Otherwise export a snapshot, or add --live to accept an archive that may be inconsistent.")
 	}
 	return err
 }

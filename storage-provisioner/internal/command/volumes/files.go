@@ -40,7 +40,9 @@ func (in *input) open(name string) (err error) {
 	if info, err := in.file.Stat(); err == nil && info.Mode().IsRegular() {
 		size = info.Size()
 	}
-	in.contents, err = openContents(in, func() relay.Progress { return relay.Progress{Done: in.done.Load(), Total: size} })
+	in.contents, err = openContents(in, func() relay.Progress {
+		return relay.Progress{Done: in.done.Load(), Total: size}
+	})
 	if err != nil {
 		_ = in.file.Close()
 		return fmt.Errorf("%s cannot be imported: %w", in, err)

@@ -76,7 +76,8 @@ func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory stri
 	all := append(slices.Sorted(maps.Values(files)), others...)
 	return forEach(ctx, c, all, "imported", func(file string) error {
 		if o.Name = claimNamedBy(file); o.Name == "" {
-			return fmt.Errorf("%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory",
+			return fmt.Errorf(
+				"%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory",
 				text.Quote(file), strings.Join(archiveSuffixes, " or "))
 		}
 		return c.Import(ctx, o, filepath.Join(directory, file))
@@ -108,7 +109,8 @@ func listBackup(directory string) (files map[string]string, others []string, err
 	}
 	switch {
 	case len(byNamespace) > 1:
-		err = fmt.Errorf("%s has the archives of several namespaces, such as %s; put each namespace's archives in a directory of its own",
+		err = fmt.Errorf(
+			"%s has the archives of several namespaces, such as %s; put each namespace's archives in a directory of its own",
 			text.Quote(directory), text.Some(slices.Sorted(maps.Values(byNamespace)), " and "))
 	case len(files)+len(others) == 0:
 		err = fmt.Errorf("%s has no file that ends in %s", text.Quote(directory), strings.Join(archiveSuffixes, " or "))
@@ -133,9 +135,12 @@ func (c *Cluster) checkOneClaimForEachPod(ctx context.Context, namespace string,
 		return err
 	}
 	for _, pod := range s.Pods {
-		replaced := slices.DeleteFunc(placement.Claims(pod), func(key string) bool { return files[path.Base(key)] == "" })
+		replaced := slices.DeleteFunc(placement.Claims(pod), func(key string) bool {
+			return files[path.Base(key)] == ""
+		})
 		if pod.Namespace == namespace && len(replaced) > 1 && mayHaveMounted(pod, "") {
-			return fmt.Errorf("pod %s uses %s, which are replaced one at a time, so the pod could start with a mixture of old and new data; run `%s`, and import without --restart-pods",
+			return fmt.Errorf(
+				"pod %s uses %s, which are replaced one at a time, so the pod could start with a mixture of old and new data; run `%s`, and import without --restart-pods",
 				pod.Name, text.Some(replaced, " and "), stopCommand(pod))
 		}
 	}
@@ -167,17 +172,21 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) erro
 	case existing.Spec.VolumeName == "":
 		return err
 	case !o.Replace:
-		return fmt.Errorf("claim %s exists; add --replace to replace its contents, or import the archive under another name", key)
+		return fmt.Errorf(
+			"claim %s exists; add --replace to replace its contents, or import the archive under another name", key)
 	case !isMeant:
-		return fmt.Errorf("%s is from namespace %s, and would replace the contents of claim %s; choose the namespace with -n",
+		return fmt.Errorf(
+			"%s is from namespace %s, and would replace the contents of claim %s; choose the namespace with -n",
 			in, text.Quote(in.Namespace), key)
 	case err != nil:
 		return err
 	case o.unmetBy(target) != "":
-		return fmt.Errorf("claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name",
+		return fmt.Errorf(
+			"claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name",
 			key, o.unmetBy(target))
 	}
-	return c.replace(ctx, s, target, protocol.Replace{Verb: "import", Source: "the archive in " + in.String()}, in.contents, o.RestartPods)
+	return c.replace(ctx, s, target, protocol.Replace{Verb: "import", Source: "the archive in " + in.String()},
+		in.contents, o.RestartPods)
 }
 
 func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *input) error {
@@ -188,7 +197,8 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 		return err
 	}
 	const noClaim = "Claim %s was not created."
-	conn, err := c.dial(ctx, s, r.Node, protocol.Request{Import: &protocol.Import{Claim: r.claim, Size: in.size(), Retain: in.Retain}})
+	conn, err := c.dial(ctx, s, r.Node,
+		protocol.Request{Import: &protocol.Import{Claim: r.claim, Size: in.size(), Retain: in.Retain}})
 	if err != nil {
 		return withOutcome(err, noClaim, r.key)
 	}
@@ -221,15 +231,19 @@ func (s state) planImport(o ImportOptions, d *archive.Description) (r restoratio
 	}
 	r.Leftover = protocol.Leftover{
 		Volume: "import", Namespace: o.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
-		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation, DataSourceRef: (*v1.TypedObjectReference)(d.DataSourceRef), Shared: s.Setup.IsSharedClass(class),
+		CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation,
+		DataSourceRef: (*v1.TypedObjectReference)(d.DataSourceRef), Shared: s.Setup.IsSharedClass(class),
 	}
 	if size, err := resource.ParseQuantity(r.Size); err != nil && volume.IsSized(class) {
-		return r, fmt.Errorf("the class %s needs a size for the volume, and the archive does not give a size; set the size with --size", class.Name)
+		return r, fmt.Errorf(
+			"the class %s needs a size for the volume, and the archive does not give a size; set the size with --size",
+			class.Name)
 	} else if d.Block {
 		r.Image = volume.Image{}.Resized(size)
 	}
 	r = newRestoration(r.Located, o.Name, class.Name)
-	volume.RestoreMetadata(r.claim, metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations})
+	volume.RestoreMetadata(r.claim,
+		metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations})
 	if err := volume.CheckClaim(r.claim, class); err != nil {
 		return r, err
 	}
@@ -245,13 +259,18 @@ func (s state) classForImport(name string) (*storagev1.StorageClass, error) {
 	name = cmp.Or(name, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
 	switch class := s.Class(name); {
 	case ours == nil:
-		return nil, errors.New("the cluster has no StorageClass that uses storage-provisioner; run `storage-provisioner install`")
+		return nil, errors.New(
+			"the cluster has no StorageClass that uses storage-provisioner; run `storage-provisioner install`")
 	case name == "":
-		return nil, fmt.Errorf("the archive names no class, and the cluster has no default class; set --class to one of %s", text.Some(ours, ", "))
+		return nil, fmt.Errorf(
+			"the archive names no class, and the cluster has no default class; set --class to one of %s",
+			text.Some(ours, ", "))
 	case class == nil:
-		return nil, fmt.Errorf("there is no class %s; create it, or choose another class with --class; %s", text.Quote(name), text.Hint(name, "the classes", ours))
+		return nil, fmt.Errorf("there is no class %s; create it, or choose another class with --class; %s",
+			text.Quote(name), text.Hint(name, "the classes", ours))
 	case !s.serves(class):
-		return nil, fmt.Errorf("the class %s belongs to %s; set --class to one of %s", name, text.Quote(class.Provisioner), text.Some(ours, ", "))
+		return nil, fmt.Errorf("the class %s belongs to %s; set --class to one of %s",
+			name, text.Quote(class.Provisioner), text.Some(ours, ", "))
 	default:
 		return class, s.CheckNotYielded(class)
 	}

@@ -24,7 +24,8 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	case err != nil:
 		return err
 	case !s.Sees(cluster.Nodes, ""), everywhere && !s.Sees(cluster.Claims, ""), everywhere && !s.Sees(cluster.Pods, ""):
-		return errors.New("you do not have permission to list the nodes, or the claims and pods of all namespaces; docs/rights.md lists the permissions that this command needs")
+		return errors.New(
+			"you do not have permission to list the nodes, or the claims and pods of all namespaces; docs/rights.md lists the permissions that this command needs")
 	}
 	claims, err := s.claimsToMove(o)
 	if err = cmp.Or(s.checkNode(o.To), err); err != nil {
@@ -78,7 +79,8 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 			return true, err
 		}
 		for _, claim := range s.Claims {
-			accepted, lost := false, claim.Spec.VolumeName != "" && s.Setup.Serves(claim.Annotations[volume.AnnProvisioner])
+			accepted, lost := false, claim.Spec.VolumeName != "" &&
+				s.Setup.Serves(claim.Annotations[volume.AnnProvisioner])
 			if pv := s.pv(claim.Spec.VolumeName); pv != nil {
 				accepted = pv.Move.To != "" && (o.From == "" || s.nodeOf(pv) == o.From)
 				lost = claim.Status.Phase == v1.ClaimLost && pv.MovedFrom != ""
@@ -87,7 +89,9 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 			if key := cluster.Key(claim); isUnsettled && o.isIn(claim) {
 				c.SayOnce("Waiting for claim %s to be bound to its PV.", key)
 				kube.Sleep(ctx, time.Second)
-				return false, fmt.Errorf("an earlier move of claim %s has not finished; run `storage-provisioner doctor %[1]s` to find out why", key)
+				return false, fmt.Errorf(
+					"an earlier move of claim %s has not finished; run `storage-provisioner doctor %[1]s` to find out why",
+					key)
 			}
 		}
 		return true, nil
@@ -153,27 +157,31 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 	case left.Expires.IsZero():
 		c.Say("Claim %s is Bound on node %s.", m.key, m.to)
 	default:
-		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, and is kept for %s.", m.key, m.to, m.node, left.ID, timeUntil(left.Expires))
+		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, and is kept for %s.",
+			m.key, m.to, m.node, left.ID, timeUntil(left.Expires))
 	}
 	return nil
 }
 
 func (c *Cluster) pointAtData(ctx context.Context, s state, m move) error {
-	_, err := c.ask(ctx, s, m.dataNode, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
+	_, err := c.ask(ctx, s, m.dataNode,
+		protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
 	if err == nil {
 		err = c.waitUntilOn(ctx, m.boundClaim, m.dataNode)
 	}
 	if err == nil {
 		c.Say("Claim %s is Bound on node %s, which already had its data.", m.key, m.dataNode)
 	}
-	return withOutcome(err, "The data of claim %s is unchanged. If the claim has not moved, run this command again.", m.key)
+	return withOutcome(err, "The data of claim %s is unchanged. If the claim has not moved, run this command again.",
+		m.key)
 }
 
 // copyVolume returns the old node's last Reply.
 func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protocol.Reply, err error) {
 	id, outcome := rand.Text(), "This command has not moved claim "+m.key+"."
 	defer func() { err = withOutcome(err, "%s", outcome) }()
-	old, err := c.dial(ctx, s, m.node, protocol.Request{Leave: &protocol.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id, To: m.to}})
+	old, err := c.dial(ctx, s, m.node,
+		protocol.Request{Leave: &protocol.Leave{Volume: m.pv.Name, Claim: m.UID, ID: id, To: m.to}})
 	if err != nil {
 		return reply, err
 	}
@@ -193,7 +201,8 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 	if err != nil {
 		return reply, err
 	}
-	fresh, err := c.dial(ctx, s, m.to, protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: in.size()}})
+	fresh, err := c.dial(ctx, s, m.to,
+		protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: in.size()}})
 	if err != nil {
 		return reply, err
 	}
@@ -210,23 +219,28 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 }
 
 func (m move) unknownOutcome() string {
-	return fmt.Sprintf("Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.", m.key, m.node, m.to)
+	return fmt.Sprintf(
+		"Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.",
+		m.key, m.node, m.to)
 }
 
 var errClaimDeleted = errors.New("was deleted during the move, so the PV's reclaim policy applies to the data")
 
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
 	return c.poll(ctx, func() (bool, error) {
-		pv, _ := c.ReadPV(ctx, claim.pv.Name) // nil while the API server is away, and between the old PV and the new one
+		// nil while the API server is away, and between the old PV and the new one
+		pv, _ := c.ReadPV(ctx, claim.pv.Name)
 		switch current, deleted := c.reread(ctx, claim.PersistentVolumeClaim); {
 		case deleted:
 			return true, fmt.Errorf("claim %s %w", claim.key, errClaimDeleted)
 		case pv != nil && pv.Location.Name != node:
-			return true, errors.New("the move was cancelled, because an agent stopped, the new node was deleted or the PV was changed")
+			return true, errors.New(
+				"the move was cancelled, because an agent stopped, the new node was deleted or the PV was changed")
 		case pv != nil && current != nil && current.Status.Phase == v1.ClaimBound:
 			return true, nil
 		}
-		return false, fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key)
+		return false, fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why",
+			claim.key)
 	})
 }
 
@@ -240,12 +254,15 @@ func (c *Cluster) sayWhichPodsAreStuck(s state, o MoveOptions, asked []boundClai
 		pods := s.podsOf(group)
 		for _, pod := range pods {
 			if cmp.Or(pod.Spec.NodeName, b.node) != b.node {
-				c.SayOnce("Pod %s/%s is bound to node %s, and cannot start there. To delete the pod, run: kubectl -n %[1]s delete pod %[2]s", pod.Namespace, pod.Name, pod.Spec.NodeName)
+				c.SayOnce(
+					"Pod %s/%s is bound to node %s, and cannot start there. To delete the pod, run: kubectl -n %[1]s delete pod %[2]s",
+					pod.Namespace, pod.Name, pod.Spec.NodeName)
 			}
 		}
 		if node := s.NodesByName[b.node]; node != nil {
 			if why := s.newPlacer().whyNoPod(node, pods, group); why != "" {
-				c.Say("Warning: node %s %s. To undo the move, run: storage-provisioner move %s --to %s", b.node, why, b.key, b.pv.MovedFrom)
+				c.Say("Warning: node %s %s. To undo the move, run: storage-provisioner move %s --to %s",
+					b.node, why, b.key, b.pv.MovedFrom)
 			}
 		}
 	}

@@ -50,7 +50,9 @@ func hasVolume(claims []boundClaim, pvName string) bool {
 // the claims on its node that share a pod with it. A pod whose volumes are on two nodes could never start.
 func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 	if o.From != "" {
-		if claims := placement.Filter(s.movable(), func(b boundClaim) bool { return b.node == o.From && o.isIn(b) }); claims != nil {
+		if claims := placement.Filter(s.movable(), func(b boundClaim) bool {
+			return b.node == o.From && o.isIn(b)
+		}); claims != nil {
 			return claims, nil
 		}
 		return nil, s.checkNode(o.From)
@@ -59,7 +61,8 @@ func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 	if err != nil {
 		return nil, err
 	} else if named.pv.Shared {
-		return nil, fmt.Errorf("claim %s is in the shared root, so pods on every node can use it, and there is nothing to move", named.key)
+		return nil, fmt.Errorf(
+			"claim %s is in the shared root, so pods on every node can use it, and there is nothing to move", named.key)
 	}
 	onNode := placement.Filter(s.movable(), func(b boundClaim) bool { return b.node == named.node })
 	return s.groupByPod(slices.Insert(onNode, 0, named))[0], nil
@@ -92,7 +95,8 @@ func (s state) groupByPod(claims []boundClaim) (groups [][]boundClaim) {
 // planMoves takes, by PV name, the nodes that have the record of a volume whose node is gone.
 func (s state) planMoves(claims []boundClaim, to string, dataNodes map[string][]string) (moves []move) {
 	p := s.newPlacer()
-	// A waiting pod that has a volume which stays, as after a move that was cut short, will have to run on that volume's node.
+	// A waiting pod that has a volume which stays, as after a move that was cut short, will have to run on that
+	// volume's node.
 	for _, b := range s.movable() {
 		for _, pod := range s.PodsByClaim[b.key] {
 			if !hasVolume(claims, b.pv.Name) {
@@ -100,7 +104,8 @@ func (s state) planMoves(claims []boundClaim, to string, dataNodes map[string][]
 			}
 		}
 	}
-	// Claims with no pod may belong to a Deployment that is scaled to zero, so those of one namespace go to one node if they fit.
+	// Claims with no pod may belong to a Deployment that is scaled to zero, so those of one namespace go to one node if
+	// they fit.
 	lastChoice := map[string]string{}
 	for _, group := range s.groupByPod(claims) {
 		if s.isGone(group[0].node) {
@@ -110,7 +115,8 @@ func (s state) planMoves(claims []boundClaim, to string, dataNodes map[string][]
 			continue
 		}
 		chosen, err := p.planGroup(group, to, lastChoice[group[0].Namespace])
-		if err == nil && !slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.PodsByClaim[claim.key]) > 0 }) {
+		if err == nil &&
+			!slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.PodsByClaim[claim.key]) > 0 }) {
 			lastChoice[group[0].Namespace] = chosen
 		}
 		var after string
@@ -130,7 +136,8 @@ func (p *placer) planGroup(group []boundClaim, to, lastChoice string) (string, e
 	if err != nil {
 		return "", err
 	} else if p.OnlyAgent() != nil {
-		return "", errors.New("moving a volume requires the full addon, which runs on every node; run `minikube addons disable storage-provisioner` and `storage-provisioner install`")
+		return "", errors.New(
+			"moving a volume requires the full addon, which runs on every node; run `minikube addons disable storage-provisioner` and `storage-provisioner install`")
 	}
 	var demands []demand
 	for _, claim := range group {
@@ -166,10 +173,14 @@ func (p *placer) planFromGoneNode(claim boundClaim, to string, dataNodes []strin
 	case slices.Contains(dataNodes, to):
 		m.dataNode, m.to = to, to
 	case len(dataNodes) == 0:
-		m.err = fmt.Errorf("claim %s is on node %s, which is not in the cluster, and no running agent has the volume's metadata file; "+
-			"add that node to the cluster again, or attach its disk to another node at the same root", claim.key, claim.node)
+		m.err = fmt.Errorf(
+			"claim %s is on node %s, which is not in the cluster, and no running agent has the volume's metadata file; "+
+				"add that node to the cluster again, or attach its disk to another node at the same root",
+			claim.key, claim.node)
 	case len(dataNodes) > 1:
-		m.err = fmt.Errorf("claim %s is on node %s, which is not in the cluster, and its root has been copied to %s; choose one of those nodes with --to", claim.key, claim.node, text.Some(dataNodes, " and "))
+		m.err = fmt.Errorf(
+			"claim %s is on node %s, which is not in the cluster, and its root has been copied to %s; choose one of those nodes with --to",
+			claim.key, claim.node, text.Some(dataNodes, " and "))
 	default:
 		if m.dataNode, m.to = dataNodes[0], cmp.Or(to, dataNodes[0]); m.to != m.dataNode {
 			m.err = p.checkChosen(to, p.demandOf(claim, p.Agents.On(m.dataNode)))
@@ -178,7 +189,8 @@ func (p *placer) planFromGoneNode(claim boundClaim, to string, dataNodes []strin
 	return m
 }
 
-// addFuturePods adds a waiting pod for each replica that has claims and no pod, as when its StatefulSet is scaled to zero.
+// addFuturePods adds a waiting pod for each replica that has claims and no pod, as when its StatefulSet is scaled to
+// zero.
 func (s state) addFuturePods() {
 	pods := cluster.ByKey(s.Pods)
 	for _, set := range s.StatefulSets {
@@ -199,10 +211,12 @@ func replicaOf(set *appsv1.StatefulSet, claim *v1.PersistentVolumeClaim) *v1.Pod
 			continue
 		}
 		pod := &v1.Pod{Spec: *set.Spec.Template.Spec.DeepCopy()}
-		pod.Namespace, pod.Name, pod.Labels, pod.Spec.NodeName = set.Namespace, set.Name+"-"+ordinal, set.Spec.Template.Labels, ""
+		pod.Namespace, pod.Name, pod.Labels, pod.Spec.NodeName = set.Namespace, set.Name+"-"+
+			ordinal, set.Spec.Template.Labels, ""
 		for _, used := range set.Spec.VolumeClaimTemplates {
 			source := &v1.PersistentVolumeClaimVolumeSource{ClaimName: used.Name + "-" + pod.Name}
-			pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: source}})
+			pod.Spec.Volumes = append(pod.Spec.Volumes,
+				v1.Volume{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: source}})
 		}
 		return pod
 	}

@@ -20,14 +20,18 @@ import (
 
 // stateOf builds a state from lines of YAML, each of which adds objects.
 func stateOf(t *testing.T, lines ...string) state {
-	all := cluster.State{Locks: []cluster.Lock{{Resource: cluster.Leases, Namespace: protocol.LockNamespace, Name: protocol.LeaseName}}}
+	all := cluster.State{
+		Locks: []cluster.Lock{{Resource: cluster.Leases, Namespace: protocol.LockNamespace, Name: protocol.LeaseName}},
+	}
 	for _, line := range lines {
 		var part cluster.State
 		if err := yaml.Unmarshal([]byte(line), &part); err != nil {
 			t.Fatalf("%s: %v", line, err)
 		}
-		all.Claims, all.Volumes, all.Classes = append(all.Claims, part.Claims...), append(all.Volumes, part.Volumes...), append(all.Classes, part.Classes...)
-		all.Nodes, all.Pods, all.Reports = append(all.Nodes, part.Nodes...), append(all.Pods, part.Pods...), append(all.Reports, part.Reports...)
+		all.Claims, all.Volumes, all.Classes = append(all.Claims, part.Claims...), append(all.Volumes, part.Volumes...),
+			append(all.Classes, part.Classes...)
+		all.Nodes, all.Pods, all.Reports = append(all.Nodes, part.Nodes...), append(all.Pods, part.Pods...),
+			append(all.Reports, part.Reports...)
 	}
 	all.Index()
 	return state{State: &all}
@@ -37,28 +41,40 @@ const local = `classes: [{metadata: {name: local}, provisioner: local.storage-pr
 
 // node has an agent with that much free space. Each of the claims a to d takes 10 bytes if it is there.
 func node(name string, free int, spec string) string {
-	return fmt.Sprintf(`{nodes: [{metadata: {name: %s, labels: {kubernetes.io/hostname: %[1]s}}, spec: {%s}, status: {conditions: [{type: Ready, status: "True"}]}}],
+	return fmt.Sprintf(
+		`{nodes: [{metadata: {name: %s, labels: {kubernetes.io/hostname: %[1]s}}, spec: {%s}, status: {conditions: [{type: Ready, status: "True"}]}}],
 		reports: [{data: {node: %[1]s, state: serving, roots: '[{"path":"/r"}]',
-		inventory: '{"version":3,"disks":[{"root":"/r","freeBytes":%[3]d}],"volumes":{"a":{"bytes":10},"b":{"bytes":10},"c":{"bytes":10},"d":{"bytes":10}}}'}}]}`, name, spec, free)
+		inventory: '{"version":3,"disks":[{"root":"/r","freeBytes":%[3]d}],"volumes":{"a":{"bytes":10},
+			"b":{"bytes":10},"c":{"bytes":10},"d":{"bytes":10}}}'}}]}`,
+		name, spec, free)
 }
 
 func claim(name, node string) string {
-	return fmt.Sprintf(`{claims: [{metadata: {namespace: ns, name: %s, uid: %[1]s}, spec: {volumeName: %[1]s}, status: {phase: Bound}}],
-		volumes: [{metadata: {name: %[1]s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner, storage-provisioner/node: %[2]s}},
-		spec: {storageClassName: local, claimRef: {uid: %[1]s}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [%[2]s]}]}]}}}}]}`, name, node)
+	return fmt.Sprintf(
+		`{claims: [{metadata: {namespace: ns, name: %s, uid: %[1]s}, spec: {volumeName: %[1]s}, status: {phase: Bound}}],
+		volumes: [{metadata: {name: %[1]s, annotations: {pv.kubernetes.io/provisioned-by: local.storage-provisioner,
+			storage-provisioner/node: %[2]s}},
+		spec: {storageClassName: local, claimRef: {uid: %[1]s},
+			nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/hostname,
+			operator: In, values: [%[2]s]}]}]}}}}]}`,
+		name, node)
 }
 
 func pod(name, spec string, claims ...string) string {
 	for i, claim := range claims {
 		claims[i] = "{persistentVolumeClaim: {claimName: " + claim + "}}"
 	}
-	return fmt.Sprintf(`pods: [{metadata: {namespace: ns, name: %s, labels: {app: db}}, spec: {volumes: [%s], %s}}]`, name, strings.Join(claims, ", "), spec)
+	return fmt.Sprintf(`pods: [{metadata: {namespace: ns, name: %s, labels: {app: db}}, spec: {volumes: [%s], %s}}]`,
+		name, strings.Join(claims, ", "), spec)
 }
 
 func TestMovesArePlanned(t *testing.T) {
 	const apart = `affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: db}}}]}}`
 	var set appsv1.StatefulSet
-	if err := yaml.Unmarshal([]byte(`{metadata: {namespace: ns, name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}, {metadata: {name: wal}}]}}`), &set); err != nil {
+	if err := yaml.Unmarshal(
+		[]byte(
+			`{metadata: {namespace: ns, name: db}, spec: {volumeClaimTemplates: [{metadata: {name: data}}, {metadata: {name: wal}}]}}`),
+		&set); err != nil {
 		t.Fatal(err)
 	}
 	drain, one := MoveOptions{From: "old"}, MoveOptions{Target: Target{Namespace: "ns", Name: "a"}}
@@ -68,24 +84,47 @@ func TestMovesArePlanned(t *testing.T) {
 		cluster []string
 		want    string // each claim with its node or a part of its error
 	}{
-		"the most room":                        {one, []string{a, b, small, large}, "a:large"},
-		"earlier choices count":                {drain, []string{a, b, small, large, pod("p", "", "a"), pod("q", "", "b")}, "a:large b:small"},
-		"a pod's volumes stay together":        {one, []string{a, b, small, large, pod("p", "", "a", "b")}, "a:large b:large"},
-		"so do those of no pod, if they fit":   {drain, []string{a, b, claim("c", "old"), small, large}, "a:large b:large c:small"},
-		"a group is not split":                 {one, []string{a, b, node("tiny", 15, ""), pod("p", "", "a", "b")}, "a:.*but needs 20.* b:.*but needs 20.*"},
-		"the pod's other volume":               {one, []string{a, claim("b", "small"), small, large, pod("p", "", "a", "b")}, "a:small"},
-		"the pod's selector":                   {one, []string{a, small, large, pod("p", "nodeSelector: {kubernetes.io/hostname: small}", "a")}, "a:small"},
-		"anti-affinity with a running pod":     {one, []string{a, small, large, pod("p", apart, "a"), pod("q", "nodeName: large")}, "a:small"},
-		"and with a planned one":               {drain, []string{a, b, small, node("huge", 99, ""), pod("p", apart, "a"), pod("q", apart, "b")}, "a:huge b:small"},
-		"and with one that has begun to move":  {drain, []string{a, b, claim("c", "large"), small, large, pod("p", apart, "a"), pod("q", apart, "b", "c")}, "a:small b:large"},
-		"a StatefulSet that is scaled to zero": {drain, []string{claim("data-db-0", "old"), claim("wal-db-0", "small"), claim("wal-db-1", "old"), small, large}, "data-db-0:small wal-db-1:large"},
-		"a cordon":                             {one, []string{a, node("closed", 99, "unschedulable: true")}, "a:.*closed is cordoned or tainted.*"},
-		"a taint that the pod tolerates":       {one, []string{a, node("master", 99, "taints: [{key: k, effect: NoSchedule}]"), pod("p", "tolerations: [{operator: Exists}]", "a")}, "a:master"},
-		"a pod on the node holds its group":    {drain, []string{a, b, large, pod("p", "", "a", "b"), pod("q", "nodeName: old", "b")}, "a:.*delete pod q.* b:.*delete pod q.*"},
-		"the user's choice":                    {MoveOptions{Target: one.Target, To: "tiny"}, []string{a, b, node("tiny", 1, "unschedulable: true"), pod("p", "", "a", "b")}, "a:tiny b:tiny"},
-		"a renamed node":                       {MoveOptions{From: "gone"}, []string{claim("a", "gone"), claim("b", "gone"), claim("c", "gone"), small, large}, "a:small b:.*--to c:.*no running agent has the volume's metadata file.*"},
+		"the most room": {one, []string{a, b, small, large}, "a:large"},
+		"earlier choices count": {drain,
+			[]string{a, b, small, large, pod("p", "", "a"), pod("q", "", "b")}, "a:large b:small"},
+		"a pod's volumes stay together": {one, []string{a, b, small, large, pod("p", "", "a", "b")},
+			"a:large b:large"},
+		"so do those of no pod, if they fit": {drain, []string{a, b, claim("c", "old"), small, large},
+			"a:large b:large c:small"},
+		"a group is not split": {one, []string{a, b, node("tiny", 15, ""), pod("p", "", "a", "b")},
+			"a:.*but needs 20.* b:.*but needs 20.*"},
+		"the pod's other volume": {one,
+			[]string{a, claim("b", "small"), small, large, pod("p", "", "a", "b")}, "a:small"},
+		"the pod's selector": {one,
+			[]string{a, small, large, pod("p", "nodeSelector: {kubernetes.io/hostname: small}", "a")}, "a:small"},
+		"anti-affinity with a running pod": {one,
+			[]string{a, small, large, pod("p", apart, "a"), pod("q", "nodeName: large")}, "a:small"},
+		"and with a planned one": {drain,
+			[]string{a, b, small, node("huge", 99, ""), pod("p", apart, "a"), pod("q", apart, "b")}, "a:huge b:small"},
+		"and with one that has begun to move": {drain,
+			[]string{a, b, claim("c", "large"), small, large, pod("p", apart, "a"), pod("q", apart, "b", "c")},
+			"a:small b:large"},
+		"a StatefulSet that is scaled to zero": {drain,
+			[]string{claim("data-db-0", "old"), claim("wal-db-0", "small"), claim("wal-db-1", "old"), small, large},
+			"data-db-0:small wal-db-1:large"},
+		"a cordon": {one, []string{a, node("closed", 99, "unschedulable: true")},
+			"a:.*closed is cordoned or tainted.*"},
+		"a taint that the pod tolerates": {one,
+			[]string{
+				a, node("master", 99, "taints: [{key: k, effect: NoSchedule}]"),
+				pod("p", "tolerations: [{operator: Exists}]", "a"),
+			}, "a:master"},
+		"a pod on the node holds its group": {drain,
+			[]string{a, b, large, pod("p", "", "a", "b"), pod("q", "nodeName: old", "b")},
+			"a:.*delete pod q.* b:.*delete pod q.*"},
+		"the user's choice": {MoveOptions{Target: one.Target, To: "tiny"},
+			[]string{a, b, node("tiny", 1, "unschedulable: true"), pod("p", "", "a", "b")}, "a:tiny b:tiny"},
+		"a renamed node": {MoveOptions{From: "gone"},
+			[]string{claim("a", "gone"), claim("b", "gone"), claim("c", "gone"), small, large},
+			"a:small b:.*--to c:.*no running agent has the volume's metadata file.*"},
 		"the class's topology": {one, []string{
-			`classes: [{metadata: {name: local}, provisioner: local.storage-provisioner, allowedTopologies: [{matchLabelExpressions: [{key: kubernetes.io/hostname, values: [small]}]}]}]`, a, small, large,
+			`classes: [{metadata: {name: local}, provisioner: local.storage-provisioner, allowedTopologies: [{matchLabelExpressions: [{key: kubernetes.io/hostname, values: [small]}]}]}]`,
+			a, small, large,
 		}, "a:small"},
 	} {
 		s := stateOf(t, append(c.cluster, local, node("old", 0, ""))...)
@@ -93,7 +132,8 @@ func TestMovesArePlanned(t *testing.T) {
 		s.addFuturePods()
 		claims, err := s.claimsToMove(c.options)
 		var got []string
-		for _, m := range s.planMoves(claims, c.options.To, map[string][]string{"a": {"small"}, "b": {"small", "large"}}) {
+		for _, m := range s.planMoves(claims, c.options.To,
+			map[string][]string{"a": {"small"}, "b": {"small", "large"}}) {
 			if m.err != nil {
 				m.to = m.err.Error()
 			}
@@ -108,10 +148,14 @@ func TestMovesArePlanned(t *testing.T) {
 func TestAnArchiveCannotAskForOtherData(t *testing.T) {
 	s := stateOf(t, local, node("n1", 99, ""))
 	description := &archive.Description{Namespace: "other", Name: "db", Class: "local", Annotations: map[string]string{
-		"storage-provisioner/restore-from": "secret", "storage-provisioner/snapshot-of": "db", "volume.kubernetes.io/selected-node": "n2", "note": "kept",
+		"storage-provisioner/restore-from": "secret", "storage-provisioner/snapshot-of": "db",
+		"volume.kubernetes.io/selected-node": "n2", "note": "kept",
 	}}
 	plan, err := s.planImport(ImportOptions{Target: Target{Namespace: "ns", Name: "copy"}}, description)
-	want := map[string]string{"storage-provisioner/restore-from": "import", "storage-provisioner/restore-node": "n1", "volume.kubernetes.io/selected-node": "n1", "note": "kept"}
+	want := map[string]string{
+		"storage-provisioner/restore-from": "import", "storage-provisioner/restore-node": "n1",
+		"volume.kubernetes.io/selected-node": "n1", "note": "kept",
+	}
 	if got := plan.claim; err != nil || got.Namespace != "ns" || !maps.Equal(got.Annotations, want) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
@@ -130,7 +174,8 @@ func TestProgressHasBytesRateAndTimeLeft(t *testing.T) {
 }
 
 func TestImportsKeepTheGroupsOfTheirFormerNodes(t *testing.T) {
-	s, o := stateOf(t, local, node("large", 99, ""), node("small", 20, "")), ImportOptions{Class: "local", newNodes: map[string]string{}}
+	s, o := stateOf(t, local, node("large", 99, ""), node("small", 20, "")),
+		ImportOptions{Class: "local", newNodes: map[string]string{}}
 	var got []string
 	for _, former := range []string{"x", "y", "x", "y"} {
 		plan, err := s.planImport(o, &archive.Description{Node: former})

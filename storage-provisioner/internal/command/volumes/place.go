@@ -50,7 +50,8 @@ func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 func (s state) placeImport(d demand, chosen string, preference placement.Preference) (string, error) {
 	switch shared, manager, only := s.Setup.IsSharedClass(d.class), s.Agents.Manager(), s.OnlyAgent(); {
 	case shared && chosen != "":
-		return "", fmt.Errorf("the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
+		return "", fmt.Errorf(
+			"the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
 	case shared && manager == nil:
 		return "", protocol.NoManager(s.Setup)
 	case shared:
@@ -114,7 +115,8 @@ func (p *placer) choose(group []demand, from string, preference placement.Prefer
 		}
 		return best.Name, nil
 	}
-	return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself", cluster.Key(group[0].claim), cmp.Or(text.Some(refusals, "; "), "there is no other node"))
+	return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself",
+		cluster.Key(group[0].claim), cmp.Or(text.Some(refusals, "; "), "there is no other node"))
 }
 
 // shortfall returns how many bytes a node lacks for the volumes, which is negative if it has some to spare. why is a
@@ -126,7 +128,8 @@ func (p *placer) shortfall(node *v1.Node, group []demand) (short int64, why stri
 		if needed += d.need(); why != "" {
 			return 0, why
 		} else if short = needed - room; short > 0 {
-			return short, fmt.Sprintf("has %s of usable free space, but needs %s", text.Bytes(max(0, room)), text.Bytes(needed))
+			return short, fmt.Sprintf("has %s of usable free space, but needs %s",
+				text.Bytes(max(0, room)), text.Bytes(needed))
 		}
 	}
 	if placement.Readiness(node) != v1.ConditionTrue {
@@ -166,7 +169,8 @@ func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
 	return disk.Free, ""
 }
 
-// whyNoPod returns a predicate that says why one of the pods could not run on a node, or "". It does not count processors or memory.
+// whyNoPod returns a predicate that says why one of the pods could not run on a node, or "". It does not count
+// processors or memory.
 func (p *placer) whyNoPod(node *v1.Node, pods []*v1.Pod, group []demand) string {
 	for _, pod := range pods {
 		switch taints := placement.UntoleratedTaints(node, pod); {
@@ -182,7 +186,8 @@ func (p *placer) whyNoPod(node *v1.Node, pods []*v1.Pod, group []demand) string 
 			if other == nil || slices.ContainsFunc(group, func(d demand) bool { return d.claim == other }) {
 				continue
 			}
-			if pv := p.PVsByName[other.Spec.VolumeName]; pv != nil && len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 0 {
+			if pv := p.PVsByName[other.Spec.VolumeName]; pv != nil &&
+				len(placement.NodesMatchingPV(pv, []*v1.Node{node})) == 0 {
 				return fmt.Sprintf("cannot access claim %s, which pod %s also uses", other.Name, pod.Name)
 			}
 		}
@@ -201,7 +206,8 @@ func (p *placer) breaksAntiAffinity(pod *v1.Pod, node *v1.Node) bool {
 			continue
 		}
 		for _, other := range p.Pods {
-			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) || term.Namespaces == nil && other.Namespace == pod.Namespace
+			inScope := term.NamespaceSelector != nil || slices.Contains(term.Namespaces, other.Namespace) ||
+				term.Namespaces == nil && other.Namespace == pod.Namespace
 			at := p.NodesByName[cmp.Or(p.planned[other], other.Spec.NodeName)]
 			isNear := at != nil && at.Labels[term.TopologyKey] == domain && !placement.Finished(other)
 			if other != pod && inScope && isNear && selector.Matches(labels.Set(other.Labels)) {

@@ -55,7 +55,8 @@ func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {
 	}
 	slices.Sort(commands)
 	return fmt.Errorf("claim %s is in use by %s (%s); run %s and wait until the pods have stopped, or %s",
-		claim.key, text.Count(len(pods), "pod"), listPods(pods), text.Some(slices.Compact(commands), " and "), otherwise)
+		claim.key, text.Count(len(pods), "pod"), listPods(pods), text.Some(slices.Compact(commands), " and "),
+		otherwise)
 }
 
 // stopCommand returns the command that ends a pod and keeps its controller from replacing it.
@@ -67,7 +68,8 @@ func stopCommand(pod *v1.Pod) string {
 	case deployment != "":
 		return kubectl + "scale deployment/" + deployment + " --replicas=0"
 	case owner.Kind == "StatefulSet": // with whenScaled: Delete, `kubectl scale` would delete the claims
-		return kubectl + "patch statefulset/" + owner.Name + ` -p '{"spec":{"replicas":0,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}'`
+		return kubectl + "patch statefulset/" + owner.Name +
+			` -p '{"spec":{"replicas":0,"persistentVolumeClaimRetentionPolicy":{"whenScaled":"Retain"}}}'`
 	case owner.Kind == "ReplicaSet", owner.Kind == "ReplicationController":
 		return kubectl + "scale " + strings.ToLower(owner.Kind) + "/" + owner.Name + " --replicas=0"
 	case owner.Kind == "Job":
@@ -85,11 +87,14 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 	case !restart:
 		return inUse(claim, pods, "add --restart-pods")
 	case claim.pv.IsHostPath:
-		return inUse(claim, pods, "clone the claim and use the clone; --restart-pods is not safe for a hostPath PV, because a restarting container mounts whatever is at the path at that moment")
+		return inUse(claim, pods,
+			"clone the claim and use the clone; --restart-pods is not safe for a hostPath PV, because a restarting container mounts whatever is at the path at that moment")
 	case owner != nil && owner.Kind == "Pod":
 		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod", claim.key, owner.Name)
 	case len(bare) > 0:
-		return fmt.Errorf("--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards", listPods(bare))
+		return fmt.Errorf(
+			"--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards",
+			listPods(bare))
 	}
 	return nil
 }
@@ -98,7 +103,8 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.Pod) error {
 	for _, pod := range pods {
 		c.Say("Deleting pod %s.", cluster.Key(pod))
-		if err := c.Core.Pods(pod.Namespace).Delete(ctx, pod.Name, *metav1.NewPreconditionDeleteOptions(string(pod.UID))); err != nil && !kube.IsStaleWrite(err) {
+		if err := c.Core.Pods(pod.Namespace).Delete(ctx, pod.Name,
+			*metav1.NewPreconditionDeleteOptions(string(pod.UID))); err != nil && !kube.IsStaleWrite(err) {
 			return fmt.Errorf("cannot delete pod %s: %w", pod.Name, err)
 		}
 	}
@@ -110,6 +116,7 @@ func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.P
 		if len(pods) == 0 {
 			return true, nil
 		}
-		return false, fmt.Errorf("the pods (%s) of claim %s did not stop within %v; find out why, or raise --timeout", listPods(pods), claim.key, c.Timeout)
+		return false, fmt.Errorf("the pods (%s) of claim %s did not stop within %v; find out why, or raise --timeout",
+			listPods(pods), claim.key, c.Timeout)
 	})
 }

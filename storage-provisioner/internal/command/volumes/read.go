@@ -56,12 +56,15 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, t Target) (s state, er
 		if s, err = c.read(ctx, t.Namespace); err != nil {
 			return true, err
 		} else if unseen := s.checkSeesAgents(); unseen != nil && s.Agents == nil {
-			return true, fmt.Errorf("%w; to restore without them, create the claim with the annotation %s", unseen, volume.AnnRestoreFrom)
+			return true, fmt.Errorf("%w; to restore without them, create the claim with the annotation %s",
+				unseen, volume.AnnRestoreFrom)
 		} else if found := s.find(t); s.isCertain(t) && found[0].NotRestorable+found[0].NotDiscardable == "" {
 			return true, nil
 		}
 		lag, starting := s.InventoryLag(), len(s.Agents) == 0 || s.HasNewManager() ||
-			slices.ContainsFunc(s.Agents, func(agent cluster.Agent) bool { return agent.InventoryErr != nil && !agent.Away })
+			slices.ContainsFunc(s.Agents, func(agent cluster.Agent) bool {
+				return agent.InventoryErr != nil && !agent.Away
+			})
 		elapsed := readAt.Sub(began)
 		blocked, timedOut := s.deletionsUnderWay(t), elapsed > max(lag, c.Timeout)
 		// With --all, the other claims are restored after the timeout, once the last deletion that ended is listed.
@@ -88,13 +91,16 @@ func (s state) checkAllSearched(t Target) error {
 	if s.unsearched == nil || t.Node != "" && !slices.Contains(s.unsearched, t.Node) {
 		return nil
 	}
-	return fmt.Errorf("the volumes of %s may not all be known; run `storage-provisioner doctor` to find out why, and then run this command again",
+	return fmt.Errorf(
+		"the volumes of %s may not all be known; run `storage-provisioner doctor` to find out why, and then run this command again",
 		text.Some(s.unsearched, " and "))
 }
 
 // completeLists asks each agent whose inventory is incomplete for the whole list. It fails
 // if it cannot get a whole list, and prints a notice about each node whose list may be old or absent.
-func (c *Cluster) completeLists(s state, ask func(node string) (protocol.Inventory, error), expectsAgent func(node string) bool) (state, error) {
+func (c *Cluster) completeLists(
+	s state, ask func(node string) (protocol.Inventory, error), expectsAgent func(node string) bool,
+) (state, error) {
 	if len(s.Agents) == 0 {
 		return s, errors.New("no agent has reported its status, so the contents of the disks are unknown; " +
 			"run `storage-provisioner install` with the --root that has the data, or run `storage-provisioner doctor`")
@@ -116,14 +122,18 @@ func (c *Cluster) completeLists(s state, ask func(node string) (protocol.Invento
 		agent := s.Agents.On(node)
 		switch {
 		case agent.InventoryErr != nil && !agent.Away:
-			return s, fmt.Errorf("the list of deleted and orphaned volumes on node %s cannot be read, so no volume was chosen: %w", node, agent.InventoryErr)
+			return s, fmt.Errorf(
+				"the list of deleted and orphaned volumes on node %s cannot be read, so no volume was chosen: %w",
+				node, agent.InventoryErr)
 		case agent.InventoryErr != nil:
 			c.SayOnce("The volumes on node %s are unknown: %v.", node, agent.InventoryErr)
 		case agent.Inventory.Incomplete:
 			c.SayOnce("Asking the agent on node %s for its volumes, because its published list is incomplete.", node)
 			whole, err := ask(node)
 			if err != nil {
-				return s, fmt.Errorf("the list of deleted and orphaned volumes on node %s is incomplete, so no volume was chosen: %w", node, err)
+				return s, fmt.Errorf(
+					"the list of deleted and orphaned volumes on node %s is incomplete, so no volume was chosen: %w",
+					node, err)
 			}
 			agent.Inventory = whole
 		case agent.Away:
@@ -133,7 +143,8 @@ func (c *Cluster) completeLists(s state, ask func(node string) (protocol.Invento
 		for _, disk := range agent.Inventory.Disks {
 			if !slices.Contains([]volume.Code{"", volume.CodeRootFull, volume.CodeRootVanishes}, disk.Problem.Code) {
 				complete = false
-				c.SayOnce("The list of volumes on node %s may be missing the volumes of one root. %s", node, disk.Problem.Cause)
+				c.SayOnce("The list of volumes on node %s may be missing the volumes of one root. %s",
+					node, disk.Problem.Cause)
 			}
 		}
 		if agents = append(agents, agent); !complete {

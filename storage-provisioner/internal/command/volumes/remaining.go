@@ -47,8 +47,9 @@ func (s state) whatStays(o MoveOptions, moving []boundClaim) (lines []string, er
 		err = fmt.Errorf("do not delete node %s yet, because it has data for %s: %s",
 			o.From, text.Count(len(needed), "claim"), text.Some(needed, ", "))
 	case mayHaveMore && !s.isGone(o.From):
-		err = fmt.Errorf("node %s may have more data, because its agent has stopped or cannot list all its trash and orphans; "+
-			"run `storage-provisioner doctor -A` before you delete the node", o.From)
+		err = fmt.Errorf(
+			"node %s may have more data, because its agent has stopped or cannot list all its trash and orphans; "+
+				"run `storage-provisioner doctor -A` before you delete the node", o.From)
 	}
 	return lines, err
 }

@@ -31,24 +31,28 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 		listed  string // "" if nothing stays
 		fails   bool
 	}{
-		"nothing":                  {drain, []string{old, claim("a", "new")}, "", false},
-		"a claim that did not go":  {drain, []string{old, claim("a", "old")}, "storage-provisioner move ns/a", true},
-		"a claim that would go":    {dryRun, []string{old, claim("a", "old")}, "", false},
-		"another namespace":        {oneNamespace, []string{old, claim("a", "old")}, "claim ns/a needs it", false},
-		"an unused hand-made PV":   {drain, []string{old, handMade(disk, hostname)}, "copy its data yourself", false},
-		"a hand-made PV in use":    {dryRun, []string{old, handMade(disk, hostname), user}, needed, true},
-		"a PV with another label":  {drain, []string{labelled, handMade(disk, "rack"), user}, needed, true},
-		"a cloud's disk in a zone": {drain, []string{labelled, handMade("csi: {driver: cloud}", "rack"), user}, "", false},
-		"trash":                    {drain, []string{leaving(`"claim":"db"`)}, "trash item pv of claim ns/db stays", false},
-		"trash of a Lost claim":    {drain, []string{leaving(`"lostClaim":"db"`), user}, needed, true},
-		"trash that is asked for":  {drain, []string{leaving(`"claim":"db"`), restoring}, needed, true},
-		"a held old copy":          {drain, []string{leaving(`"heldFor":"a"`), claim("a", "new")}, "claim ns/a needs it", true},
-		"a stopped agent":          {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
+		"nothing":                 {drain, []string{old, claim("a", "new")}, "", false},
+		"a claim that did not go": {drain, []string{old, claim("a", "old")}, "storage-provisioner move ns/a", true},
+		"a claim that would go":   {dryRun, []string{old, claim("a", "old")}, "", false},
+		"another namespace":       {oneNamespace, []string{old, claim("a", "old")}, "claim ns/a needs it", false},
+		"an unused hand-made PV":  {drain, []string{old, handMade(disk, hostname)}, "copy its data yourself", false},
+		"a hand-made PV in use":   {dryRun, []string{old, handMade(disk, hostname), user}, needed, true},
+		"a PV with another label": {drain, []string{labelled, handMade(disk, "rack"), user}, needed, true},
+		"a cloud's disk in a zone": {drain, []string{labelled, handMade("csi: {driver: cloud}", "rack"), user}, "",
+			false},
+		"trash": {drain, []string{leaving(`"claim":"db"`)}, "trash item pv of claim ns/db stays",
+			false},
+		"trash of a Lost claim":   {drain, []string{leaving(`"lostClaim":"db"`), user}, needed, true},
+		"trash that is asked for": {drain, []string{leaving(`"claim":"db"`), restoring}, needed, true},
+		"a held old copy": {drain, []string{leaving(`"heldFor":"a"`), claim("a", "new")},
+			"claim ns/a needs it", true},
+		"a stopped agent": {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
 	} {
 		s := stateOf(t, c.cluster...)
 		moving, _ := s.claimsToMove(c.options)
 		lines, err := s.whatStays(c.options, moving)
-		if said := strings.Join(lines, " "); (err != nil) != c.fails || !strings.Contains(said, c.listed) || c.listed == "" && said != "" {
+		if said := strings.Join(lines, " "); (err != nil) != c.fails || !strings.Contains(said, c.listed) ||
+			c.listed == "" && said != "" {
 			t.Errorf("%s: got %q, %v", name, said, err)
 		}
 	}

@@ -29,7 +29,8 @@ func (c *Cluster) RestoreOver(ctx context.Context, t Target, claim string, resta
 	target, err := s.toReplace(key)
 	switch {
 	case s.ClaimsByKey[key] == nil:
-		return fmt.Errorf("there is no claim %s whose contents could be replaced; omit --replace, and restore creates the claim", key)
+		return fmt.Errorf(
+			"there is no claim %s whose contents could be replaced; omit --replace, and restore creates the claim", key)
 	case err != nil:
 		return err
 	case dryRun:
@@ -39,21 +40,28 @@ func (c *Cluster) RestoreOver(ctx context.Context, t Target, claim string, resta
 	if err := c.replaceFrom(ctx, s, target, leftoverSource(left), "restore", restartPods); err != nil {
 		return err
 	}
-	c.Say("%s was copied instead of moved, so it still uses space. To free that space now, run: storage-provisioner discard %[1]s", left.Volume)
+	c.Say(
+		"%s was copied instead of moved, so it still uses space. To free that space now, run: storage-provisioner discard %[1]s",
+		left.Volume)
 	return nil
 }
 
 // toReplace is bound, with the cure for a claim that has no contents to replace.
 func (s state) toReplace(key string) (boundClaim, error) {
 	if claim := s.ClaimsByKey[key]; claim != nil && claim.Spec.VolumeName == "" {
-		return boundClaim{}, fmt.Errorf("claim %s exists, but has no volume yet; delete the claim and run this command without --replace, or start the claim's pod and use --replace", key)
+		return boundClaim{}, fmt.Errorf(
+			"claim %s exists, but has no volume yet; delete the claim and run this command without --replace, or start the claim's pod and use --replace",
+			key)
 	}
 	return s.bound(key)
 }
 
 // replaceFrom lets the agent copy a source on its own node, and carries any other through this command.
-func (c *Cluster) replaceFrom(ctx context.Context, s state, target boundClaim, from source, verb string, restartPods bool) error {
-	request, export := protocol.Replace{Verb: verb, Source: from.what}, &protocol.Export{Namespace: from.namespace, Volume: from.volume}
+func (c *Cluster) replaceFrom(
+	ctx context.Context, s state, target boundClaim, from source, verb string, restartPods bool,
+) error {
+	request, export := protocol.Replace{Verb: verb, Source: from.what},
+		&protocol.Export{Namespace: from.namespace, Volume: from.volume}
 	var in contents
 	if from.node == target.node || from.node == cluster.UnknownNode {
 		request.From = export
@@ -73,7 +81,9 @@ func (c *Cluster) replaceFrom(ctx context.Context, s state, target boundClaim, f
 const keepsContents = "The contents of claim %s are unchanged."
 
 // replace gives a claim the contents in, or else those of request.From.
-func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, request protocol.Replace, in contents, restartPods bool) error {
+func (c *Cluster) replace(
+	ctx context.Context, s state, target boundClaim, request protocol.Replace, in contents, restartPods bool,
+) error {
 	if err := checkReplaceable(target, s.users(target.key, ""), restartPods); err != nil {
 		return err
 	}
@@ -90,7 +100,9 @@ func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, reque
 	if err == nil {
 		reply, err = step(conn, true)
 		if _, refused := errors.AsType[volume.Problem](err); err != nil && !refused {
-			return withOutcome(err, "Claim %s has either its old contents or the new contents. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.", target.key)
+			return withOutcome(err,
+				"Claim %s has either its old contents or the new contents. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.",
+				target.key)
 		}
 	}
 	if err != nil {
@@ -101,7 +113,9 @@ func (c *Cluster) replace(ctx context.Context, s state, target boundClaim, reque
 	if reply.Expires.IsZero() {
 		c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.", target.key)
 	} else {
-		c.Say("The old contents are in the trash as %s, and are kept for %s. To undo this, run: storage-provisioner restore %[1]s --replace", reply.ID, timeUntil(reply.Expires))
+		c.Say(
+			"The old contents are in the trash as %s, and are kept for %s. To undo this, run: storage-provisioner restore %[1]s --replace",
+			reply.ID, timeUntil(reply.Expires))
 	}
 	return nil
 }

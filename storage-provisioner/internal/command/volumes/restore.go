@@ -76,8 +76,11 @@ func (c *Cluster) permit(ctx context.Context, s state, r restoration) error {
 	if deleted, _ := c.NamespaceWasDeletedSince(ctx, r.Namespace, r.Claimed); !deleted {
 		return nil
 	}
-	if _, err := c.ask(ctx, s, r.Node, protocol.Request{Permit: &protocol.Permit{Volume: r.Volume, Claim: r.claim.Name}}); err != nil {
-		return fmt.Errorf("%s is of a namespace that was deleted, and the agent on node %s could not be told to restore it: %w", r.Volume, r.Node, err)
+	if _, err := c.ask(ctx, s, r.Node,
+		protocol.Request{Permit: &protocol.Permit{Volume: r.Volume, Claim: r.claim.Name}}); err != nil {
+		return fmt.Errorf(
+			"%s is of a namespace that was deleted, and the agent on node %s could not be told to restore it: %w",
+			r.Volume, r.Node, err)
 	}
 	return nil
 }
@@ -92,7 +95,8 @@ func (c *Cluster) request(ctx context.Context, s state, r restoration) error {
 		// The patch names the UID instead of the resource version, which the controller manager may have changed.
 		verb, r.claim.ResourceVersion = "annotate", ""
 		annotations := kube.Fields{volume.AnnRestoreFrom: r.Volume, volume.AnnRestoreNode: r.Node}
-		err = kube.Patch(ctx, c.Core.PersistentVolumeClaims(r.Namespace), r.claim, kube.Fields{"metadata": kube.Fields{"uid": r.claim.UID, "annotations": annotations}})
+		err = kube.Patch(ctx, c.Core.PersistentVolumeClaims(r.Namespace), r.claim,
+			kube.Fields{"metadata": kube.Fields{"uid": r.claim.UID, "annotations": annotations}})
 	case !r.exists:
 		err = c.create(ctx, r.claim)
 	}
@@ -100,13 +104,17 @@ func (c *Cluster) request(ctx context.Context, s state, r restoration) error {
 	case apierrors.IsAlreadyExists(err):
 		return r.nameTaken()
 	case err != nil:
-		return fmt.Errorf("cannot %s claim %s: %w; the data is unchanged, so fix that error and restore the claim again", verb, r.key, err)
+		return fmt.Errorf(
+			"cannot %s claim %s: %w; the data is unchanged, so fix that error and restore the claim again",
+			verb, r.key, err)
 	case status == cluster.ClassMissing && s.Sees(cluster.Classes, ""):
 		cure := "create the class"
 		if isSized(r.Located) {
 			cure = installSized + ", create the class if it is your own"
 		}
-		return fmt.Errorf("claim %s is Pending, because its class %s does not exist; %s, and the claim then binds automatically", r.key, class, cure)
+		return fmt.Errorf(
+			"claim %s is Pending, because its class %s does not exist; %s, and the claim then binds automatically",
+			r.key, class, cure)
 	}
 	return nil
 }
@@ -116,7 +124,8 @@ func (c *Cluster) create(ctx context.Context, claim *v1.PersistentVolumeClaim) e
 	claims := c.Core.PersistentVolumeClaims(claim.Namespace)
 	created, err := claims.Create(ctx, claim, metav1.CreateOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = c.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: claim.Namespace}}, metav1.CreateOptions{})
+		_, err = c.Core.Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: claim.Namespace}},
+			metav1.CreateOptions{})
 		if err == nil || apierrors.IsAlreadyExists(err) {
 			c.Say("Created namespace %s.", claim.Namespace)
 			created, err = claims.Create(ctx, claim, metav1.CreateOptions{})
@@ -128,7 +137,8 @@ func (c *Cluster) create(ctx context.Context, claim *v1.PersistentVolumeClaim) e
 
 // checkNewClaim fails unless a command's claim could be created, and would get the data that it asks for.
 func (c *Cluster) checkNewClaim(ctx context.Context, s state, claim *v1.PersistentVolumeClaim) error {
-	_, err := c.Core.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	_, err := c.Core.PersistentVolumeClaims(claim.Namespace).Create(ctx, claim,
+		metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil && !apierrors.IsNotFound(err) { // create creates the namespace
 		return fmt.Errorf("cannot create claim %s: %w", cluster.Key(claim), err)
 	}

@@ -45,15 +45,19 @@ func (s state) planAll(o RestoreOptions, say func(format string, args ...any)) (
 	for _, left := range wanted {
 		switch key := left.Namespace + "/" + cmp.Or(left.LostClaim, left.Claim); {
 		case cmp.Or(trashedOn[left.Volume], left.Node) != left.Node:
-			say("Skipped: %s is a copy of a volume that is in the trash on node %s.", s.describe(left), trashedOn[left.Volume])
+			say("Skipped: %s is a copy of a volume that is in the trash on node %s.",
+				s.describe(left), trashedOn[left.Volume])
 		case left.HeldByPV:
-			say("Skipped: PV %s exists, and its data is held in the trash. To restore the data, run: storage-provisioner restore %[1]s --name NAME", left.Volume)
+			say("Skipped: PV %s exists, and its data is held in the trash. To restore the data, run: storage-provisioner restore %[1]s --name NAME",
+				left.Volume)
 		case left.OwnerUnknown:
 			say("Skipped: %s. %s", s.describe(left), left.NotRestorable)
 		case left.IsOfLocalPath() && left.NotRestorable == "":
-			say("Skipped: %s has the data of %s, whose size and class are not known. To restore it with a guessed size and class, run: storage-provisioner restore %s", s.describe(left), key, left.Volume)
+			say("Skipped: %s has the data of %s, whose size and class are not known. To restore it with a guessed size and class, run: storage-provisioner restore %s",
+				s.describe(left), key, left.Volume)
 		case left.Size == "" && left.NotRestorable == "":
-			say("Skipped: %q on node %s has no metadata file, so it may not be a volume. To restore it, run: storage-provisioner restore %s", left.Path, left.Node, left.Volume)
+			say("Skipped: %q on node %s has no metadata file, so it may not be a volume. To restore it, run: storage-provisioner restore %s",
+				left.Path, left.Node, left.Volume)
 		default:
 			if byClaim[key] = append(byClaim[key], left); len(byClaim[key]) == 1 {
 				keys = append(keys, key)
@@ -71,7 +75,8 @@ func (s state) planAll(o RestoreOptions, say func(format string, args ...any)) (
 		}
 		for _, left := range byClaim[key] {
 			if r.err == nil && left.Volume != r.Volume {
-				say("Skipped: %s is another volume of %s. To restore it too, run: storage-provisioner restore %s --name NAME", s.describe(left), key, left.Volume)
+				say("Skipped: %s is another volume of %s. To restore it too, run: storage-provisioner restore %s --name NAME",
+					s.describe(left), key, left.Volume)
 			}
 		}
 	}
@@ -81,7 +86,8 @@ func (s state) planAll(o RestoreOptions, say func(format string, args ...any)) (
 		}
 	}
 	if trashed > 0 {
-		say("Skipped: %s in the trash. To restore volumes from the trash too, add --include-trash.", text.Count(trashed, "volume"))
+		say("Skipped: %s in the trash. To restore volumes from the trash too, add --include-trash.",
+			text.Count(trashed, "volume"))
 	}
 	return steps
 }
@@ -99,13 +105,17 @@ func (s state) plan(left protocol.Located, o RestoreOptions) restoration {
 	case left.NotRestorable != "" && !r.isLost:
 		r.err = fmt.Errorf("%s cannot be restored. %s", left.Volume, left.NotRestorable)
 	case len(validation.IsDNS1123Subdomain(name)) > 0:
-		r.err = fmt.Errorf("%s cannot be a claim's name; use --name to choose a name for the claim of %s", text.Quote(name), left.Volume)
+		r.err = fmt.Errorf("%s cannot be a claim's name; use --name to choose a name for the claim of %s",
+			text.Quote(name), left.Volume)
 	case r.exists && !s.awaitsData(r):
 		r.err = r.nameTaken()
 	case r.isLost && class == "", r.exists && cmp.Or(o.Class, class) != class:
-		r.err = fmt.Errorf("claim %s exists with the class %s, which cannot be changed; to use another class, delete the claim, which keeps the data, and run `restore %s --class NAME`", r.key, text.Quote(class), left.Volume)
+		r.err = fmt.Errorf(
+			"claim %s exists with the class %s, which cannot be changed; to use another class, delete the claim, which keeps the data, and run `restore %s --class NAME`",
+			r.key, text.Quote(class), left.Volume)
 	case class == "":
-		r.err = fmt.Errorf("%s has no class, and no class for its kind of volume was found; %s", left.Volume, s.classAdvice(left))
+		r.err = fmt.Errorf("%s has no class, and no class for its kind of volume was found; %s",
+			left.Volume, s.classAdvice(left))
 	case s.Class(class) != nil: // otherwise the claim is created, and binds when its class is applied
 		if r.err = s.checkClass(r, s.Class(class)); r.err == nil && !r.exists {
 			r.err = s.checkNoPVIsReserved(r.claim)
@@ -114,8 +124,8 @@ func (s state) plan(left protocol.Located, o RestoreOptions) restoration {
 	return r
 }
 
-// awaitsData reports whether an existing claim is waiting for a restoration's data. A claim that asks by its former name
-// may be waiting for this command, if its namespace was created again.
+// awaitsData reports whether an existing claim is waiting for a restoration's data. A claim that asks by its former
+// name may be waiting for this command, if its namespace was created again.
 func (s state) awaitsData(r restoration) bool {
 	asked := volume.OriginOf(r.claim).Restore
 	asksByName := asked != "" && asked == r.Claim && volume.Waiting(r.claim)
@@ -125,17 +135,23 @@ func (s state) awaitsData(r restoration) bool {
 
 func (r restoration) nameTaken() error {
 	if r.Superseded.By != "" {
-		return fmt.Errorf("claim %s exists; run `restore %s --replace` to give the claim these contents again, or `restore %[2]s --name NAME` to create another claim", r.key, r.Volume)
+		return fmt.Errorf(
+			"claim %s exists; run `restore %s --replace` to give the claim these contents again, or `restore %[2]s --name NAME` to create another claim",
+			r.key, r.Volume)
 	}
 	return fmt.Errorf("the name %s is taken by a new claim; "+
-		"run `restore %s --replace` to give that claim this data, or `restore %[2]s --name NAME` to use another name, or delete that claim and run `restore %[2]s`", r.key, r.Volume)
+		"run `restore %s --replace` to give that claim this data, or `restore %[2]s --name NAME` to use another name, or delete that claim and run `restore %[2]s`",
+		r.key, r.Volume)
 }
 
-// checkNoPVIsReserved fails if a PV's claimRef has the claim's name. Kubernetes would bind the two despite the selector.
+// checkNoPVIsReserved fails if a PV's claimRef has the claim's name. Kubernetes would bind the two despite the
+// selector.
 func (s state) checkNoPVIsReserved(claim *v1.PersistentVolumeClaim) error {
 	for _, pv := range s.PVsByClaim[cluster.Key(claim)] {
 		if pv.MayFit(claim) && !pv.Deleting {
-			return fmt.Errorf("PV %s is reserved for a claim named %s, and Kubernetes would bind the claim to that PV; choose another name", pv.Name, pv.Claim.Key())
+			return fmt.Errorf(
+				"PV %s is reserved for a claim named %s, and Kubernetes would bind the claim to that PV; choose another name",
+				pv.Name, pv.Claim.Key())
 		}
 	}
 	return nil
@@ -178,8 +194,8 @@ func newRestoration(left protocol.Located, name, class string) restoration {
 	return r
 }
 
-// askForData makes the claim ask for the leftover by its PV's name, so that it gets this data or none. An import calls it
-// again once it knows more about its leftover.
+// askForData makes the claim ask for the leftover by its PV's name, so that it gets this data or none. An import calls
+// it again once it knows more about its leftover.
 func (r restoration) askForData() {
 	annotations := r.claim.Annotations
 	annotations[volume.AnnRestoreFrom] = r.Volume

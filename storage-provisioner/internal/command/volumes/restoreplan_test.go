@@ -20,7 +20,9 @@ import (
 )
 
 func orphan(pv, claim string, created int) protocol.Leftover {
-	return protocol.Leftover{Volume: pv, Namespace: "ns", Claim: claim, Size: "1Gi", Created: time.Unix(int64(created), 0)}
+	return protocol.Leftover{
+		Volume: pv, Namespace: "ns", Claim: claim, Size: "1Gi", Created: time.Unix(int64(created), 0),
+	}
 }
 
 func trashed(pv, claim string, created int) protocol.Leftover {
@@ -30,11 +32,14 @@ func trashed(pv, claim string, created int) protocol.Leftover {
 }
 
 func agentListing(incomplete bool, listed ...protocol.Leftover) cluster.Agent {
-	return cluster.Agent{Report: protocol.Report{Node: "a"}, Inventory: protocol.Inventory{Incomplete: incomplete, Leftovers: listed}}
+	return cluster.Agent{
+		Report: protocol.Report{Node: "a"}, Inventory: protocol.Inventory{Incomplete: incomplete, Leftovers: listed},
+	}
 }
 
 func stateWith(s cluster.State, agent cluster.Agent) state {
-	s.Classes = append(s.Classes, &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner})
+	s.Classes = append(s.Classes,
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner})
 	s.Index()
 	s.Agents = cluster.Agents{agent}
 	s.Inventories = s.Agents.Inventories(s.Volumes)
@@ -75,7 +80,9 @@ func (s state) sortPlan(o RestoreOptions) (steps []restoration, notes []string, 
 
 func TestPlanOne(t *testing.T) {
 	claim := func(restoreFrom string) []*v1.PersistentVolumeClaim {
-		return []*v1.PersistentVolumeClaim{newRestoration(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours").claim}
+		return []*v1.PersistentVolumeClaim{
+			newRestoration(protocol.Located{Leftover: orphan(restoreFrom, "db", 0)}, "db", "ours").claim,
+		}
 	}
 	free := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "free"}}
 	free.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db"}
@@ -85,18 +92,30 @@ func TestPlanOne(t *testing.T) {
 		state         cluster.State
 		want, refusal string
 	}{
-		"the newest of a name":          {target: db, want: "new"},
-		"a PV of any namespace":         {target: Target{Name: "old", Namespace: "other"}, want: "old"},
-		"not beyond -n":                 {target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns"},
-		"a misspelt name":               {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
-		"an earlier run's claim":        {target: db, state: cluster.State{Claims: claim("new")}, want: "new"},
-		"the name is taken":             {target: db, state: cluster.State{Claims: claim("other")}, refusal: "is taken by a new claim"},
-		"a PV is reserved for the name": {target: db, state: cluster.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "PV free is reserved"},
-		"a claim waits for the name":    {target: db, state: cluster.State{Claims: claim("db")}, want: "db"},
-		"it waits for newer data":       {target: Target{Name: "old", Namespace: "ns"}, state: cluster.State{Claims: claim("db")}, refusal: "is taken"},
+		"the newest of a name":  {target: db, want: "new"},
+		"a PV of any namespace": {target: Target{Name: "old", Namespace: "other"}, want: "old"},
+		"not beyond -n": {
+			target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns",
+		},
+		"a misspelt name":        {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
+		"an earlier run's claim": {target: db, state: cluster.State{Claims: claim("new")}, want: "new"},
+		"the name is taken": {
+			target: db, state: cluster.State{Claims: claim("other")}, refusal: "is taken by a new claim",
+		},
+		"a PV is reserved for the name": {
+			target: db, state: cluster.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "PV free is reserved",
+		},
+		"a claim waits for the name": {target: db, state: cluster.State{Claims: claim("db")}, want: "db"},
+		"it waits for newer data": {
+			target: Target{Name: "old", Namespace: "ns"}, state: cluster.State{Claims: claim("db")},
+			refusal: "is taken",
+		},
 	} {
-		got, err := stateWith(c.state, agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(RestoreOptions{Target: c.target})
-		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) || err == nil && got.claim.Annotations[volume.AnnRestoreFrom] != c.want {
+		got, err := stateWith(c.state,
+			agentListing(false, orphan("old", "db", 1), trashed("new", "db", 2))).planOne(
+			RestoreOptions{Target: c.target})
+		if (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) ||
+			err == nil && got.claim.Annotations[volume.AnnRestoreFrom] != c.want {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
@@ -104,7 +123,8 @@ func TestPlanOne(t *testing.T) {
 
 func TestTheAgentFindsWhatItsListLeavesOut(t *testing.T) {
 	old, o := orphan("old", "db", 1), RestoreOptions{Target: Target{Name: "db", Namespace: "ns"}}
-	s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, old)), answering([]protocol.Leftover{old, trashed("new", "db", 2)}, nil), nil)
+	s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, old)),
+		answering([]protocol.Leftover{old, trashed("new", "db", 2)}, nil), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,8 +148,10 @@ func TestPlanAllHasWhatTheListLeavesOut(t *testing.T) {
 		notes string
 	}{{true, count + 1, "[]"}, {false, 1, "3000 volumes in the trash"}} {
 		o := RestoreOptions{Target: Target{Namespace: "ns", Chosen: true, OrphansOnly: !c.trash}}
-		s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, all[:10]...)), answering(all, nil), nil)
-		if steps, notes, failures := s.sortPlan(o); err != nil || len(steps) != c.steps || len(failures) > 0 || !strings.Contains(fmt.Sprint(notes), c.notes) {
+		s, err := quietCluster().completeLists(stateWith(cluster.State{}, agentListing(true, all[:10]...)),
+			answering(all, nil), nil)
+		if steps, notes, failures := s.sortPlan(o); err != nil || len(steps) != c.steps || len(failures) > 0 ||
+			!strings.Contains(fmt.Sprint(notes), c.notes) {
 			t.Errorf("%+v: got %d steps, %q, %v, %v", c, len(steps), notes, failures, err)
 		}
 	}
@@ -152,14 +174,19 @@ func TestNoVolumeIsChosenWithoutACompleteAnswer(t *testing.T) {
 		agent := agentListing(c.incomplete, orphan("old", "db", 1))
 		agent.Away, agent.InventoryErr = c.away, c.inventoryErr
 		_, err := quietCluster().completeLists(stateWith(cluster.State{}, agent), c.ask, nil)
-		if (err != nil) != (c.refusal != "") || err != nil && (!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
+		if (err != nil) != (c.refusal != "") ||
+			err != nil &&
+				(!strings.Contains(err.Error(), c.refusal) || !strings.Contains(err.Error(), "no volume was chosen")) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }
 
 func TestAnotherClassMustHaveTheRootOfTheData(t *testing.T) {
-	ssd := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ssd"}, Provisioner: volume.LocalProvisioner, Parameters: map[string]string{"root": "/ssd"}}
+	ssd := &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: "ssd"}, Provisioner: volume.LocalProvisioner,
+		Parameters: map[string]string{"root": "/ssd"},
+	}
 	for _, c := range []struct{ formerClass, root, class, refusal string }{
 		{"ours", "", "ssd", `is in the root "/first", which the class ssd does not use`},
 		{"ssd", "/ssd", "ours", `is in the root "/ssd"`},
@@ -193,12 +220,16 @@ func TestAllFailsIfANodeMayHaveUnlistedVolumes(t *testing.T) {
 		"the DaemonSet leaves a node out": {func(*cluster.Agent) {}, false, Target{}, ""},
 		"an agent has not started":        {func(*cluster.Agent) {}, true, Target{}, "the volumes of b may"},
 		"only another node is asked for":  {func(*cluster.Agent) {}, true, Target{Node: "a"}, ""},
-		"an agent has stopped":            {func(a *cluster.Agent) { a.Away = true }, false, Target{}, "the volumes of a may"},
-		"a root hangs":                    {func(a *cluster.Agent) { a.Inventory.Disks = hanging }, false, Target{}, "the volumes of a may"},
+		"an agent has stopped": {func(a *cluster.Agent) { a.Away = true }, false, Target{},
+			"the volumes of a may"},
+		"a root hangs": {func(a *cluster.Agent) { a.Inventory.Disks = hanging }, false, Target{},
+			"the volumes of a may"},
 	} {
 		agent := agentListing(false)
 		c.change(&agent)
-		s, err := quietCluster().completeLists(stateWith(cluster.State{Nodes: nodes}, agent), nil, func(string) bool { return c.podOnB })
+		s, err := quietCluster().completeLists(stateWith(cluster.State{Nodes: nodes}, agent), nil, func(string) bool {
+			return c.podOnB
+		})
 		if err == nil {
 			err = quietCluster().restore(t.Context(), s, RestoreOptions{Target: c.target})
 		}
@@ -222,12 +253,25 @@ func TestDataIsRestoredIntoItsOwnKind(t *testing.T) {
 	}{
 		"a directory passes over a sized default": {size: "1Gi", wantClaim: "ours 1Gi block=false"},
 		"a sized volume with no class":            {image: ext4, size: "1G", wantClaim: "capped 1G block=false"},
-		"a raw block volume":                      {image: block, size: "1Gi", had: "capped", wantClaim: "capped 1Gi block=true"},
-		"an expansion was refused":                {image: ext4, size: "5Gi", had: "capped", wantClaim: "capped 1Gi block=false"},
-		"a directory into a sized class":          {size: "1Gi", asked: "capped", refusal: "--class ours; to convert the volume afterwards, clone"},
-		"a sized volume into a directory class":   {image: ext4, size: "1Gi", asked: "ours", refusal: "--class capped; to convert the volume afterwards, clone"},
-		"its class now makes directories":         {image: block, size: "1Gi", had: "ours", refusal: "is a raw block volume, but the class ours creates directory volumes"},
-		"there is no sized class":                 {image: ext4, size: "1Gi", noSizedClass: true, refusal: "install --sized-volumes"},
+		"a raw block volume": {
+			image: block, size: "1Gi", had: "capped", wantClaim: "capped 1Gi block=true",
+		},
+		"an expansion was refused": {
+			image: ext4, size: "5Gi", had: "capped", wantClaim: "capped 1Gi block=false",
+		},
+		"a directory into a sized class": {
+			size: "1Gi", asked: "capped", refusal: "--class ours; to convert the volume afterwards, clone",
+		},
+		"a sized volume into a directory class": {
+			image: ext4, size: "1Gi", asked: "ours", refusal: "--class capped; to convert the volume afterwards, clone",
+		},
+		"its class now makes directories": {
+			image: block, size: "1Gi", had: "ours",
+			refusal: "is a raw block volume, but the class ours creates directory volumes",
+		},
+		"there is no sized class": {
+			image: ext4, size: "1Gi", noSizedClass: true, refusal: "install --sized-volumes",
+		},
 	} {
 		left := orphan("pv", "db", 1)
 		left.Image, left.Size, left.Class = c.image, c.size, c.had
@@ -239,7 +283,8 @@ func TestDataIsRestoredIntoItsOwnKind(t *testing.T) {
 		var got string
 		for _, next := range steps {
 			spec := next.claim.Spec
-			got = fmt.Sprintf("%s %s block=%t", *spec.StorageClassName, spec.Resources.Requests.Storage(), volume.IsBlock(next.claim))
+			got = fmt.Sprintf("%s %s block=%t", *spec.StorageClassName, spec.Resources.Requests.Storage(),
+				volume.IsBlock(next.claim))
 		}
 		if got != c.wantClaim || !strings.Contains(fmt.Sprint(failures), c.refusal) {
 			t.Errorf("%s: got %q and %v", name, got, failures)
@@ -259,11 +304,17 @@ func TestPlanAllKnowsAnEarlierRestoreByItsPV(t *testing.T) {
 		"started empty":             {"", "current", "taken by a new claim"},
 		"restored for an older one": {"newer", "earlier", "taken by a new claim"},
 	} {
-		pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv", Annotations: map[string]string{volume.AnnRestoredFrom: c.restoredFrom}}}
+		pv := &v1.PersistentVolume{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: "pv", Annotations: map[string]string{volume.AnnRestoredFrom: c.restoredFrom},
+			},
+		}
 		pv.Spec.ClaimRef = &v1.ObjectReference{Namespace: "ns", Name: "db", UID: c.claimUID}
 		state := cluster.State{Claims: []*v1.PersistentVolumeClaim{claim}, Volumes: []*v1.PersistentVolume{pv}}
-		steps, notes, failures := stateWith(state, agentListing(false, orphan("older", "db", 1))).sortPlan(RestoreOptions{})
-		if got := fmt.Sprint(notes, failures); len(steps) > 0 || len(notes)+len(failures) != 1 || !strings.Contains(got, c.want) {
+		steps, notes, failures := stateWith(state,
+			agentListing(false, orphan("older", "db", 1))).sortPlan(RestoreOptions{})
+		if got := fmt.Sprint(notes, failures); len(steps) > 0 || len(notes)+len(failures) != 1 ||
+			!strings.Contains(got, c.want) {
 			t.Errorf("%s: got %d steps and %s", name, len(steps), got)
 		}
 	}

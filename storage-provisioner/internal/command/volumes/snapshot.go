@@ -19,7 +19,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Snapshot clones a claim into a claim that is marked as its snapshot. With "" for the name, the time is a part of the name.
+// Snapshot clones a claim into a claim that is marked as its snapshot. With "" for the name, the time is a part of the
+// name.
 func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool) error {
 	s, err := c.readWithPods(ctx, t.Namespace)
 	if err != nil {
@@ -40,10 +41,13 @@ func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool
 		return fmt.Errorf("cannot create claim %s for the snapshot: %w", key, err)
 	}
 	if err := c.waitForSnapshot(ctx, snapshot); errors.Is(err, errOtherPV) {
-		return withOutcome(err, "No snapshot was created. Claim %s is kept, because deleting it could delete that PV's data.", key)
+		return withOutcome(err,
+			"No snapshot was created. Claim %s is kept, because deleting it could delete that PV's data.", key)
 	} else if err != nil {
-		if failure := c.Core.PersistentVolumeClaims(t.Namespace).Delete(context.WithoutCancel(ctx), snapshot.Name, *metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
-			return withOutcome(err, "Delete claim %s yourself, because this command could not delete it: %v.", key, failure)
+		if failure := c.Core.PersistentVolumeClaims(t.Namespace).Delete(context.WithoutCancel(ctx), snapshot.Name,
+			*metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
+			return withOutcome(err, "Delete claim %s yourself, because this command could not delete it: %v.",
+				key, failure)
 		}
 		return withOutcome(err, "No snapshot was created.")
 	}
@@ -55,14 +59,17 @@ func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool
 func (s state) snapshotOf(original boundClaim, name string, live bool) (*v1.PersistentVolumeClaim, error) {
 	class, _ := volume.ClassOf(original.PersistentVolumeClaim)
 	if found := s.Class(class); !s.serves(found) {
-		return nil, fmt.Errorf("the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export", text.Quote(class), original.key)
+		return nil, fmt.Errorf(
+			"the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export",
+			text.Quote(class), original.key)
 	} else if err := s.CheckNotYielded(found); err != nil {
 		return nil, err
 	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(cluster.Reports, "") {
 		return nil, err
 	}
 	for at := time.Now().UTC(); name == ""; at = at.Add(time.Second) {
-		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") + at.Format("-20060102-150405"); s.ClaimsByKey[original.Namespace+"/"+candidate] == nil {
+		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") +
+			at.Format("-20060102-150405"); s.ClaimsByKey[original.Namespace+"/"+candidate] == nil {
 			name = candidate
 		}
 	}
@@ -98,14 +105,18 @@ func (c *Cluster) Rollback(ctx context.Context, t Target, to string, restartPods
 	}
 	switch {
 	case s.ClaimsByKey[t.key()] == nil && names != nil:
-		return fmt.Errorf("claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource", t.key())
+		return fmt.Errorf(
+			"claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource",
+			t.key())
 	case err != nil:
 		return err
 	case to == "":
 		return fmt.Errorf("claim %s has no snapshot; %s", target.key, hint)
 	case slices.Contains(names, to):
 	case strings.HasPrefix(to, "old-"):
-		return fmt.Errorf("%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`", to)
+		return fmt.Errorf(
+			"%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`",
+			to)
 	default:
 		return fmt.Errorf("%s is not a snapshot of claim %s; %s", text.Quote(to), target.key, hint)
 	}
@@ -122,7 +133,8 @@ func (s state) snapshotsOf(namespace, name string) []string {
 		isOfClaim := claim.Namespace == namespace && claim.Annotations[volume.AnnSnapshotOf] == name
 		return isOfClaim && claim.DeletionTimestamp == nil && claim.Name != name
 	})
-	// A failed snapshot has only its claim's time, which is rounded down to a second. It must not pass for an older one.
+	// A failed snapshot has only its claim's time, which is rounded down to a second. It must not pass for an older
+	// one.
 	latest := func(claim *v1.PersistentVolumeClaim) time.Time {
 		if claim.Annotations[volume.AnnSnapshotTime] == "" {
 			return claim.CreationTimestamp.Add(time.Second)

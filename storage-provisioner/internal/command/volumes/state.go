@@ -26,12 +26,13 @@ type state struct {
 // read lists what every verb needs, and the further resources.
 func (c *Cluster) read(ctx context.Context, namespace string, further ...string) (s state, err error) {
 	s.State, err = c.Read(ctx, namespace, append(further,
-		cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports, cluster.Leases, cluster.Endpoints)...)
+		cluster.Claims, cluster.Volumes, cluster.Classes, cluster.Nodes, cluster.Reports, cluster.Leases,
+		cluster.Endpoints)...)
 	return s, err
 }
 
-// readWithPods is read for the verbs that act on a live volume. It gives an agent that has just taken over the shared root
-// the time to list that root. The user need not be allowed to list the further resources.
+// readWithPods is read for the verbs that act on a live volume. It gives an agent that has just taken over the shared
+// root the time to list that root. The user need not be allowed to list the further resources.
 func (c *Cluster) readWithPods(ctx context.Context, namespace string, further ...string) (state, error) {
 	further = append(further, cluster.Pods)
 	s, err := c.read(ctx, namespace, further...)
@@ -45,7 +46,8 @@ func (c *Cluster) readWithPods(ctx context.Context, namespace string, further ..
 	for _, gap := range s.Unseen {
 		hasFailed := slices.Contains(further, gap.Resource) && gap.Reason != cluster.Forbidden
 		if hasFailed || slices.Contains(needed, gap.Resource) && !s.Sees(gap.Resource, namespace) {
-			return s, fmt.Errorf("cannot list %s (%s); docs/rights.md lists the permissions that this command needs", gap.Resource, gap.Reason)
+			return s, fmt.Errorf("cannot list %s (%s); docs/rights.md lists the permissions that this command needs",
+				gap.Resource, gap.Reason)
 		}
 	}
 	return s, nil
@@ -56,8 +58,10 @@ func (s state) checkSeesAgents() error {
 	if s.Sees(cluster.Reports, "") && s.Sees(cluster.Endpoints, protocol.LockNamespace) {
 		return nil
 	}
-	return fmt.Errorf("you do not have permission to read the agents' status, which is in the ConfigMaps of namespace %s and the Endpoints of namespace %s; "+
-		"docs/rights.md lists the permissions that this command needs", s.Namespaces.Reports(), protocol.LockNamespace)
+	return fmt.Errorf(
+		"you do not have permission to read the agents' status, which is in the ConfigMaps of namespace %s and the Endpoints of namespace %s; "+
+			"docs/rights.md lists the permissions that this command needs",
+		s.Namespaces.Reports(), protocol.LockNamespace)
 }
 
 // boundClaim is a Bound claim whose volume is ours.
@@ -86,7 +90,8 @@ func (s state) bound(key string) (b boundClaim, err error) {
 	}
 	switch pv := s.pv(claim.Spec.VolumeName); {
 	case claim.Status.Phase != v1.ClaimBound, pv == nil, pv.Claim.UID != claim.UID:
-		return b, fmt.Errorf("claim %s is not Bound, so it has no volume; run `storage-provisioner doctor %[1]s` to find out why", key)
+		return b, fmt.Errorf(
+			"claim %s is not Bound, so it has no volume; run `storage-provisioner doctor %[1]s` to find out why", key)
 	case !pv.Served():
 		return b, fmt.Errorf("claim %s has a volume that storage-provisioner did not create", key)
 	case pv.Shared && s.Agents.Manager() == nil:
@@ -142,11 +147,14 @@ func (s state) agentOn(node string) (cluster.Agent, error) {
 	case unseen != nil:
 		return agent, unseen
 	case s.isGone(node) && s.Sees(cluster.Nodes, ""):
-		return agent, fmt.Errorf("node %s is not in the cluster; if it was renamed, run `storage-provisioner move --from %[1]s`", node)
+		return agent, fmt.Errorf(
+			"node %s is not in the cluster; if it was renamed, run `storage-provisioner move --from %[1]s`", node)
 	case node == "":
-		return agent, errors.New("the PV does not name a node, and no agent has found its directory yet; run `storage-provisioner doctor` for details")
+		return agent, errors.New(
+			"the PV does not name a node, and no agent has found its directory yet; run `storage-provisioner doctor` for details")
 	}
-	return agent, fmt.Errorf("node %s has no running storage-provisioner agent; run `storage-provisioner doctor` to find out why", node)
+	return agent, fmt.Errorf(
+		"node %s has no running storage-provisioner agent; run `storage-provisioner doctor` to find out why", node)
 }
 
 // serves reports whether a class, which may be nil, is one of ours.

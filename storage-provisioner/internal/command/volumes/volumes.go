@@ -1,5 +1,5 @@
-// Package volumes implements the verbs that act on volumes: restore, discard, export, import, move, snapshot and rollback.
-// They plan from one reading of the cluster, and the agents check everything again before they act.
+// Package volumes implements the verbs that act on volumes: restore, discard, export, import, move, snapshot and
+// rollback. They plan from one reading of the cluster, and the agents check everything again before they act.
 package volumes
 
 import (
@@ -36,8 +36,8 @@ type Cluster struct {
 	Dial func(context.Context, *rest.Config, *kube.API, *v1.Pod, []string) *relay.Conn
 }
 
-// poll calls check until that is done or the Timeout has passed, and returns its last error. So while check is not done,
-// its error says what it is waiting for.
+// poll calls check until that is done or the Timeout has passed, and returns its last error. So while check is not
+// done, its error says what it is waiting for.
 func (c *Cluster) poll(ctx context.Context, check func() (done bool, err error)) error {
 	for deadline := time.Now().Add(c.Timeout); ; {
 		if done, err := check(); done || time.Now().After(deadline) {
@@ -60,14 +60,15 @@ func interruptibly(ctx context.Context, work func() error) error {
 	}
 }
 
-// withOutcome turns an error into the last message of a verb, which says what has become of the data. It returns nil for
-// nil. outcome is a whole sentence.
+// withOutcome turns an error into the last message of a verb, which says what has become of the data. It returns nil
+// for nil. outcome is a whole sentence.
 func withOutcome(err error, outcome string, args ...any) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, relay.ErrLost):
-		outcome += " If an agent has stopped during a move or a replacement, no new pod can mount the volume until that agent is back."
+		outcome +=
+			" If an agent has stopped during a move or a replacement, no new pod can mount the volume until that agent is back."
 	case errors.Is(err, context.Canceled):
 		err = errors.New("interrupted")
 	}
@@ -93,7 +94,8 @@ func forEach[T any](ctx context.Context, c *Cluster, items []T, verb string, act
 		}
 	}
 	if failed > 0 {
-		return fmt.Errorf("%d of %s could not be %s, for the reasons above", failed, text.Count(len(items), "volume"), verb)
+		return fmt.Errorf("%d of %s could not be %s, for the reasons above",
+			failed, text.Count(len(items), "volume"), verb)
 	}
 	return nil
 }

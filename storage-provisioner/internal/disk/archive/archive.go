@@ -105,7 +105,9 @@ func descriptionIn(header *tar.Header) (*Description, error) {
 	var description Description
 	switch err := json.Unmarshal([]byte(encoded), &description); {
 	case description.Version > formatVersion:
-		return nil, invalidf("a newer storage-provisioner wrote the file, in format %d; upgrade storage-provisioner to read it", description.Version)
+		return nil, invalidf(
+			"a newer storage-provisioner wrote the file, in format %d; upgrade storage-provisioner to read it",
+			description.Version)
 	case err != nil, description.Bytes < 0, description.Inodes < 0:
 		return nil, InvalidError("the file is corrupt: its description of the claim is damaged")
 	}

@@ -40,15 +40,18 @@ func unpack(t testing.TB, dir string, input []byte) (notes []string, err error) 
 	must(t, err)
 	defer parent.Close()
 	var before, after unix.Stat_t
-	must(t, errors.Join(parent.RemoveTree(context.Background(), "volume", func() {}), os.WriteFile(dir+"/secret", []byte("secret"), 0o600), unix.Stat(dir+"/secret", &before)))
+	must(t,
+		errors.Join(parent.RemoveTree(context.Background(), "volume", func() {}),
+			os.WriteFile(dir+"/secret", []byte("secret"), 0o600), unix.Stat(dir+"/secret", &before)))
 	plain, _, err := Open(bytes.NewReader(input))
 	if calls := 0; err == nil {
-		notes, err = Unpack(plain, Target{Parent: parent, Name: "volume", Mode: 0o777, UID: -1, GID: -1, Reserve: func(safefs.Usage) error {
-			if calls++; calls > 2000 {
-				return errFull
-			}
-			return nil
-		}})
+		notes, err = Unpack(plain,
+			Target{Parent: parent, Name: "volume", Mode: 0o777, UID: -1, GID: -1, Reserve: func(safefs.Usage) error {
+				if calls++; calls > 2000 {
+					return errFull
+				}
+				return nil
+			}})
 	}
 	names, listErr := parent.Names()
 	if must(t, errors.Join(listErr, unix.Stat(dir+"/secret", &after))); before != after || len(names) > 2 {
@@ -92,7 +95,9 @@ func gzipped(t testing.TB, data []byte) []byte {
 // ours returns a small archive from Pack.
 func ours(t testing.TB) []byte {
 	dir := t.TempDir()
-	must(t, errors.Join(os.MkdirAll(dir+"/volume/sub", 0o755), os.WriteFile(dir+"/volume/sub/file", []byte("data"), 0o644), os.Truncate(dir+"/volume/sub/file", 64<<10)))
+	must(t,
+		errors.Join(os.MkdirAll(dir+"/volume/sub", 0o755), os.WriteFile(dir+"/volume/sub/file", []byte("data"), 0o644),
+			os.Truncate(dir+"/volume/sub/file", 64<<10)))
 	parent, err := safefs.OpenRoot(dir)
 	must(t, err)
 	defer parent.Close()
@@ -129,8 +134,11 @@ func TestArchivesOfOtherProgramsAreUnpacked(t *testing.T) {
 			wantContents(t, dir+"/volume/soft", "long\n")
 			wantContents(t, dir+"/volume/sparse", string(make([]byte, 1<<20))+"end\n")
 			var first, second, sparse, folder unix.Stat_t
-			must(t, errors.Join(unix.Stat(long, &first), unix.Stat(dir+"/volume/hard", &second), unix.Stat(dir+"/volume/sparse", &sparse), unix.Stat(filepath.Dir(long), &folder)))
-			if first.Ino != second.Ino || first.Mode&0o7777 != 0o640 || sparse.Blocks*512 > 64<<10 || folder.Mtim.Sec != 1e9 || folder.Mode&0o7777 != 0o750 {
+			must(t,
+				errors.Join(unix.Stat(long, &first), unix.Stat(dir+"/volume/hard", &second),
+					unix.Stat(dir+"/volume/sparse", &sparse), unix.Stat(filepath.Dir(long), &folder)))
+			if first.Ino != second.Ino || first.Mode&0o7777 != 0o640 || sparse.Blocks*512 > 64<<10 ||
+				folder.Mtim.Sec != 1e9 || folder.Mode&0o7777 != 0o750 {
 				t.Fatalf("got %+v, %+v, %+v and %+v", first, second, sparse, folder)
 			}
 		})
@@ -139,8 +147,12 @@ func TestArchivesOfOtherProgramsAreUnpacked(t *testing.T) {
 
 func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 	dir, data := t.TempDir(), file("./data", "data")
-	data.PAXRecords = map[string]string{"SCHILY.xattr.com.apple.quarantine": "x", "LIBARCHIVE.xattr.com.apple.quarantine": "eA"}
-	notes, err := unpack(t, dir, build(t, file("._.", appleDoubleMagic+"x"), file("./._data", appleDoubleMagic+"x"), data, file("._mine", "not the Finder's")))
+	data.PAXRecords = map[string]string{
+		"SCHILY.xattr.com.apple.quarantine": "x", "LIBARCHIVE.xattr.com.apple.quarantine": "eA",
+	}
+	notes, err := unpack(t, dir,
+		build(t, file("._.", appleDoubleMagic+"x"), file("./._data", appleDoubleMagic+"x"), data,
+			file("._mine", "not the Finder's")))
 	entries, listErr := os.ReadDir(dir + "/volume")
 	if must(t, errors.Join(err, listErr)); len(notes) != 2 || len(entries) != 2 {
 		t.Fatalf("got %q and %v", notes, entries)
@@ -150,7 +162,9 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 
 func TestLaterEntriesReplaceEarlierOnesAndFollowNoLink(t *testing.T) {
 	dir, folder := t.TempDir(), tar.Header{Typeflag: tar.TypeDir, Name: "b/", Mode: 0o750, ModTime: time.Unix(1e9, 0)}
-	_, err := unpack(t, dir, build(t, link(tar.TypeSymlink, "a", "../secret"), link(tar.TypeSymlink, "b", ".."), folder, file("a", "mine"), link(tar.TypeLink, "a", "./a"), file("b/secret", "mine")))
+	_, err := unpack(t, dir,
+		build(t, link(tar.TypeSymlink, "a", "../secret"), link(tar.TypeSymlink, "b", ".."), folder, file("a", "mine"),
+			link(tar.TypeLink, "a", "./a"), file("b/secret", "mine")))
 	info, statErr := os.Lstat(dir + "/volume/b")
 	if must(t, errors.Join(err, statErr)); info.Mode() != os.ModeDir|0o750 || info.ModTime().Unix() != 1e9 {
 		t.Fatalf("got %v at %v", info.Mode(), info.ModTime())
@@ -164,25 +178,30 @@ func badArchives(t testing.TB) map[string][][]byte {
 	zipped := gzipped(t, whole)
 	return map[string][][]byte{
 		"points outside the volume": {
-			build(t, file("../secret", "x")), build(t, file("a/../../secret", "x")), build(t, file("/etc/secret", "x")), build(t, link(tar.TypeLink, "a", "../secret")),
+			build(t, file("../secret", "x")), build(t, file("a/../../secret", "x")), build(t, file("/etc/secret", "x")),
+			build(t, link(tar.TypeLink, "a", "../secret")),
 		},
 		"goes through a link": {
-			build(t, link(tar.TypeSymlink, "up", ".."), file("up/secret", "x")), build(t, link(tar.TypeSymlink, "up", ".."), link(tar.TypeLink, "a", "up/secret")),
+			build(t, link(tar.TypeSymlink, "up", ".."), file("up/secret", "x")),
+			build(t, link(tar.TypeSymlink, "up", ".."), link(tar.TypeLink, "a", "up/secret")),
 		},
-		"not an earlier file":               {build(t, link(tar.TypeLink, "a", "missing")), build(t, link(tar.TypeLink, "a", "a")), build(t, file("d/f", "x"), link(tar.TypeLink, "a", "d"))},
-		"is the volume's top directory":     {build(t, link(tar.TypeSymlink, ".", ".."))},
-		"has no target":                     {build(t, link(tar.TypeSymlink, "a", ""))},
-		"both a directory and a":            {build(t, file("d/f", "x"), file("d", "x"))},
-		"directories deep":                  {build(t, file(strings.Repeat("d/", safefs.MaxCopyDepth+1)+"f", "x"))},
-		"longer than":                       {build(t, file(strings.Repeat("f", MaxName+1), "x")), build(t, file(strings.Repeat(strings.Repeat("d", 200)+"/", 200)+"f", "x"))},
+		"not an earlier file": {build(t, link(tar.TypeLink, "a", "missing")),
+			build(t, link(tar.TypeLink, "a", "a")), build(t, file("d/f", "x"), link(tar.TypeLink, "a", "d"))},
+		"is the volume's top directory": {build(t, link(tar.TypeSymlink, ".", ".."))},
+		"has no target":                 {build(t, link(tar.TypeSymlink, "a", ""))},
+		"both a directory and a":        {build(t, file("d/f", "x"), file("d", "x"))},
+		"directories deep":              {build(t, file(strings.Repeat("d/", safefs.MaxCopyDepth+1)+"f", "x"))},
+		"longer than": {build(t, file(strings.Repeat("f", MaxName+1), "x")),
+			build(t, file(strings.Repeat(strings.Repeat("d", 200)+"/", 200)+"f", "x"))},
 		"cannot be unpacked":                {build(t, link('M', "a", ""))},
 		"data after the end of the archive": {slices.Concat(whole, whole), slices.Concat(zipped, zipped)},
-		"gzip data is damaged":              {slices.Concat(zipped[:len(zipped)-8], []byte("12345678")), slices.Concat(zipped, []byte("and some other text"))},
-		"the file is empty":                 {nil, build(t), gzipped(t, nil)},
-		"not a tar archive":                 {[]byte("select 1;"), []byte(strings.Repeat("select 1;\n", 100))},
-		"compressed with zstd":              {[]byte("\x28\xb5\x2f\xfd...")},
-		"a PostgreSQL dump":                 {gzipped(t, []byte("PGDMP..."))},
-		"a newer storage-":                  {bytes.Replace(ours(t), []byte(`"version":1`), []byte(`"version":2`), 1)},
+		"gzip data is damaged": {slices.Concat(zipped[:len(zipped)-8], []byte("12345678")),
+			slices.Concat(zipped, []byte("and some other text"))},
+		"the file is empty":    {nil, build(t), gzipped(t, nil)},
+		"not a tar archive":    {[]byte("select 1;"), []byte(strings.Repeat("select 1;\n", 100))},
+		"compressed with zstd": {[]byte("\x28\xb5\x2f\xfd...")},
+		"a PostgreSQL dump":    {gzipped(t, []byte("PGDMP..."))},
+		"a newer storage-":     {bytes.Replace(ours(t), []byte(`"version":1`), []byte(`"version":2`), 1)},
 	}
 }
 
@@ -241,7 +260,10 @@ func TestAnImageTakesExactlyOneFileThatFits(t *testing.T) {
 		{ours(t), errOtherKind},
 	} {
 		must(t, os.WriteFile(dir+"/image", make([]byte, 8), 0o600))
-		if _, err := Unpack(bytes.NewReader(c.input), Target{Parent: parent, Name: "image", Block: true, Reserve: func(safefs.Usage) error { return nil }}); !errors.Is(err, c.want) {
+		if _, err := Unpack(bytes.NewReader(c.input),
+			Target{Parent: parent, Name: "image", Block: true, Reserve: func(safefs.Usage) error {
+				return nil
+			}}); !errors.Is(err, c.want) {
 			t.Fatalf("got %v, want %v", err, c.want)
 		} else if err == nil {
 			wantContents(t, dir+"/image", "12345678")
@@ -267,7 +289,8 @@ func TestAFileWithVeryManyHolesCanBeReadBack(t *testing.T) {
 	must(t, errors.Join(err, exec.Command("cmp", dir+"/from/file", dir+"/to/file").Run()))
 }
 
-// FuzzUnpack wants no panic and no change outside the volume. It repairs the checksums of headers, which would stop most changes.
+// FuzzUnpack wants no panic and no change outside the volume. It repairs the checksums of headers, which would stop
+// most changes.
 func FuzzUnpack(f *testing.F) {
 	f.Add(ours(f))
 	for _, inputs := range badArchives(f) {

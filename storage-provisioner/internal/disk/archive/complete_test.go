@@ -22,7 +22,9 @@ func eachCopy(t *testing.T, dir string, check func(copied string, err error)) {
 	parent, err := safefs.OpenRoot(dir)
 	must(t, err)
 	defer parent.Close()
-	options := safefs.CopyOptions{Progress: &safefs.Progress{}, BeforeData: func() error { return nil }, Step: func() {}}
+	options := safefs.CopyOptions{Progress: &safefs.Progress{}, BeforeData: func() error {
+		return nil
+	}, Step: func() {}}
 	options.Links, err = parent.Ensure("links", 0o700)
 	must(t, err)
 	defer options.Links.Close()
@@ -30,7 +32,8 @@ func eachCopy(t *testing.T, dir string, check func(copied string, err error)) {
 
 	var packed bytes.Buffer
 	if err = Pack(t.Context(), &packed, parent, "from", Description{}, &safefs.Progress{}); err == nil {
-		_, err = Unpack(&packed, Target{Parent: parent, Name: "unpacked", Reserve: func(safefs.Usage) error { return nil }})
+		_, err = Unpack(&packed,
+			Target{Parent: parent, Name: "unpacked", Reserve: func(safefs.Usage) error { return nil }})
 	}
 	check(dir+"/unpacked", err)
 }
@@ -66,21 +69,27 @@ func TestLayersAreRefusedWhereTheirAttributesAreHidden(t *testing.T) {
 		change  func(from string) error
 		refused bool
 	}{
-		"a whiteout":           {[]string{"a/"}, func(from string) error { return unix.Mknod(from+"/a/gone", unix.S_IFCHR, 0) }, true},
-		"the kernel's work":    {[]string{"w/work/"}, func(from string) error { return os.Chmod(from+"/w/work", 0) }, true},
-		"work after fsGroup":   {[]string{"upper/", "work/work/"}, nil, true},
-		"a layer of Docker":    {[]string{"overlay2/1/diff/", "overlay2/1/work/", "overlay2/1/link", "overlay2/1/lower"}, nil, true},
-		"a layer of BuildKit":  {[]string{"snapshots/7/fs/", "snapshots/7/work/"}, nil, true},
-		"folders named work":   {[]string{"work/work/notes", "fs/", "diff/", "lower/", "snapshots/work/"}, nil, false},
-		"a closed file":        {[]string{"work"}, func(from string) error { return os.Chmod(from+"/work", 0) }, false},
-		"another closed thing": {[]string{"private/"}, func(from string) error { return os.Chmod(from+"/private", 0) }, false},
+		"a whiteout": {[]string{"a/"},
+			func(from string) error { return unix.Mknod(from+"/a/gone", unix.S_IFCHR, 0) }, true},
+		"the kernel's work": {[]string{"w/work/"}, func(from string) error { return os.Chmod(from+"/w/work", 0) },
+			true},
+		"work after fsGroup": {[]string{"upper/", "work/work/"}, nil, true},
+		"a layer of Docker": {
+			[]string{"overlay2/1/diff/", "overlay2/1/work/", "overlay2/1/link", "overlay2/1/lower"}, nil, true,
+		},
+		"a layer of BuildKit": {[]string{"snapshots/7/fs/", "snapshots/7/work/"}, nil, true},
+		"folders named work":  {[]string{"work/work/notes", "fs/", "diff/", "lower/", "snapshots/work/"}, nil, false},
+		"a closed file":       {[]string{"work"}, func(from string) error { return os.Chmod(from+"/work", 0) }, false},
+		"another closed thing": {[]string{"private/"}, func(from string) error { return os.Chmod(from+"/private", 0) },
+			false},
 	} {
 		dir := t.TempDir()
 		if plant(t, dir+"/from", c.paths...); c.change != nil {
 			must(t, c.change(dir+"/from"))
 		}
 		eachCopy(t, dir, func(copied string, err error) {
-			if refused := errors.Is(err, safefs.ErrUncopyable) && strings.Contains(err.Error(), "--sized-volumes"); refused != c.refused || !refused && err != nil {
+			if refused := errors.Is(err, safefs.ErrUncopyable) &&
+				strings.Contains(err.Error(), "--sized-volumes"); refused != c.refused || !refused && err != nil {
 				t.Errorf("%s, %s: got %v", name, filepath.Base(copied), err)
 			}
 		})
@@ -100,7 +109,9 @@ func TestFilesThatALayerDeletedStayDeletedInACopy(t *testing.T) {
 	sandboxtest.Mount(t, "tmpfs", dir, "tmpfs", 0, "") // the temporary directory may itself be on overlayfs
 	plant(t, dir+"/from", "lower/file", "lower/folder/file", "upper/", "work/")
 	merged := mount(dir + "/from")
-	must(t, errors.Join(os.Remove(merged+"/file"), os.RemoveAll(merged+"/folder"), os.Mkdir(merged+"/folder", 0o755), unix.Unmount(merged, 0)))
+	must(t,
+		errors.Join(os.Remove(merged+"/file"), os.RemoveAll(merged+"/folder"), os.Mkdir(merged+"/folder", 0o755),
+			unix.Unmount(merged, 0)))
 	eachCopy(t, dir, func(copied string, err error) {
 		must(t, err)
 		merged := mount(copied)
@@ -118,7 +129,9 @@ func TestLinksAndSpecialFilesKeepTheirAttributes(t *testing.T) {
 	}
 	dir, names := t.TempDir(), []string{"link", "pipe", "socket"}
 	plant(t, dir, "from/", "outside")
-	must(t, errors.Join(os.Symlink("../outside", dir+"/from/link"), unix.Mkfifo(dir+"/from/pipe", 0o600), unix.Mknod(dir+"/from/socket", unix.S_IFSOCK, 0)))
+	must(t,
+		errors.Join(os.Symlink("../outside", dir+"/from/link"), unix.Mkfifo(dir+"/from/pipe", 0o600),
+			unix.Mknod(dir+"/from/socket", unix.S_IFSOCK, 0)))
 	for _, name := range names {
 		must(t, unix.Lsetxattr(dir+"/from/"+name, "trusted.name", []byte(name), 0))
 	}
@@ -126,7 +139,8 @@ func TestLinksAndSpecialFilesKeepTheirAttributes(t *testing.T) {
 		must(t, err)
 		value := make([]byte, 16)
 		for _, name := range names {
-			if n, err := unix.Lgetxattr(copied+"/"+name, "trusted.name", value); err != nil || string(value[:n]) != name {
+			if n, err := unix.Lgetxattr(copied+"/"+name, "trusted.name", value); err != nil ||
+				string(value[:n]) != name {
 				t.Errorf("%s/%s: got %q, %v", copied, name, value, err)
 			}
 		}
@@ -146,7 +160,8 @@ func TestAnImmutableFileIsNamed(t *testing.T) {
 	file, err := os.Open(dir + "/from/ledger")
 	must(t, err)
 	const immutable = 0x10
-	if err := errors.Join(unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, immutable), file.Close()); err != nil {
+	if err := errors.Join(unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, immutable),
+		file.Close()); err != nil {
 		t.Skipf("needs flags on tmpfs, which Linux has since 6.0: %v", err)
 	}
 	eachCopy(t, dir, func(_ string, err error) {
@@ -163,7 +178,8 @@ func TestNoAttributeOfOurOwnArchiveIsSkipped(t *testing.T) {
 	description := map[string]string{commentKey: descriptionPrefix + `{"version":1}`}
 	must(t, writer.WriteHeader(&tar.Header{Typeflag: tar.TypeXGlobalHeader, PAXRecords: description}))
 	must(t, writer.Flush())
-	packed.Write(build(t, tar.Header{Name: "file", PAXRecords: map[string]string{xattrPrefix + "otherfs.setting": "1"}}))
+	packed.Write(
+		build(t, tar.Header{Name: "file", PAXRecords: map[string]string{xattrPrefix + "otherfs.setting": "1"}}))
 	if _, err := unpack(t, t.TempDir(), packed.Bytes()); !errors.Is(err, safefs.ErrUncopyable) {
 		t.Fatalf("got %v", err)
 	}

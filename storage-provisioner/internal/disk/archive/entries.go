@@ -65,7 +65,9 @@ func (u *unpacker) unpackEntry(header *tar.Header) error {
 	case kind == unix.S_IFLNK && header.Linkname == "":
 		return invalidf("the symbolic link %.200q has no target", header.Name)
 	case kind != unix.S_IFDIR && len(elements) == 0:
-		return invalidf("the entry %.200q is the volume's top directory, but the archive does not store it as a directory", header.Name)
+		return invalidf(
+			"the entry %.200q is the volume's top directory, but the archive does not store it as a directory",
+			header.Name)
 	}
 	if err = u.Reserve(safefs.Usage{Inodes: 1}); err != nil {
 		return err
@@ -75,7 +77,9 @@ func (u *unpacker) unpackEntry(header *tar.Header) error {
 		err = u.addOther(header, elements, attributes)
 	}
 	if _, invalid := errors.AsType[InvalidError](err); errors.Is(err, safefs.ErrNotDirectory) {
-		return invalidf("the path of the entry %.200q goes through a link or a file, so it could point outside the volume", header.Name)
+		return invalidf(
+			"the path of the entry %.200q goes through a link or a file, so it could point outside the volume",
+			header.Name)
 	} else if err != nil && !invalid {
 		return fmt.Errorf("unpack %.200q: %w", header.Name, err)
 	}
@@ -140,7 +144,8 @@ func (u *unpacker) addHardLink(header *tar.Header, elements []string) error {
 		return u.replace(name, func() error { return unix.Linkat(from.FD, earlier, u.current().FD, name, 0) })
 	})
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EPERM) {
-		return invalidf("the hard link %.200q points at %.200q, which is not an earlier file in the archive", header.Name, header.Linkname)
+		return invalidf("the hard link %.200q points at %.200q, which is not an earlier file in the archive",
+			header.Name, header.Linkname)
 	}
 	return err
 }

@@ -70,7 +70,8 @@ func (e endless) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// gunzipper reads one gzip member after another. Unlike gzip.Reader, it accepts the zeros with which bsdtar pads its output.
+// gunzipper reads one gzip member after another. Unlike gzip.Reader, it accepts the zeros with which bsdtar pads its
+// output.
 type gunzipper struct {
 	input    *bufio.Reader
 	member   gzip.Reader

@@ -36,14 +36,23 @@ type linkedFile struct {
 }
 
 // Pack writes the archive of a subdirectory, or of an image file if the description says Block.
-func Pack(ctx context.Context, output io.Writer, parent safefs.Dir, name string, description Description, progress *safefs.Progress) error {
+func Pack(
+	ctx context.Context, output io.Writer, parent safefs.Dir, name string, description Description,
+	progress *safefs.Progress,
+) error {
 	checksum := newChecksum()
 	buffered := bufio.NewWriterSize(io.MultiWriter(output, checksum), bufferSize)
-	p := &packer{out: &keyRenamer{Writer: buffered}, progress: progress, buffer: make([]byte, bufferSize), linked: map[string]*linkedFile{}}
+	p := &packer{
+		out: &keyRenamer{Writer: buffered}, progress: progress, buffer: make([]byte, bufferSize),
+		linked: map[string]*linkedFile{},
+	}
 	p.tar = tar.NewWriter(p.out)
 	description.Version = formatVersion
 	encoded, err := json.Marshal(description)
-	first := &tar.Header{Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header", PAXRecords: map[string]string{commentKey: descriptionPrefix + string(encoded)}}
+	first := &tar.Header{
+		Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header",
+		PAXRecords: map[string]string{commentKey: descriptionPrefix + string(encoded)},
+	}
 	if err := cmp.Or(err, p.tar.WriteHeader(first)); err != nil {
 		return err
 	}
@@ -74,7 +83,8 @@ func (p *packer) add(entry *safefs.Entry) error {
 		return err
 	}
 	header := &tar.Header{
-		Format: tar.FormatPAX, Typeflag: typeFlags[entry.Kind()], Name: entry.Path, Mode: int64(a.Mode &^ unix.S_IFMT), Uid: a.UID, Gid: a.GID,
+		Format: tar.FormatPAX, Typeflag: typeFlags[entry.Kind()], Name: entry.Path, Mode: int64(a.Mode &^ unix.S_IFMT),
+		Uid: a.UID, Gid: a.GID,
 		ModTime: time.Unix(a.Mtime.Unix()), AccessTime: time.Unix(a.Atime.Unix()), PAXRecords: map[string]string{},
 	}
 	if header.Linkname = p.firstName(entry); header.Linkname != "" {
@@ -92,7 +102,8 @@ func (p *packer) add(entry *safefs.Entry) error {
 	case unix.S_IFSOCK: // tar has no such type
 		header.Typeflag, header.PAXRecords[commentKey] = tar.TypeReg, socketComment
 	default:
-		header.Linkname, header.Devmajor, header.Devminor = a.LinkTarget, int64(unix.Major(a.Device)), int64(unix.Minor(a.Device))
+		header.Linkname, header.Devmajor, header.Devminor = a.LinkTarget, int64(unix.Major(a.Device)),
+			int64(unix.Minor(a.Device))
 	}
 	p.progress.Bytes.Add(entry.Blocks * 512)
 	return p.tar.WriteHeader(header)

@@ -22,7 +22,8 @@ const (
 	maxExtents = 20_000
 )
 
-// sparseStandIn takes the place of sparsePrefix in a header, because Go's writer drops the records that have that prefix.
+// sparseStandIn takes the place of sparsePrefix in a header, because Go's writer drops the records that have that
+// prefix.
 var sparseStandIn = rand.Text()[:len(sparsePrefix)]
 
 // keyRenamer puts sparsePrefix back while it is on. The records of a header are written in one call.
@@ -71,7 +72,9 @@ func (p *packer) writeFileHeader(header *tar.Header, size int64, extents []exten
 	}
 	sparseMap = append(sparseMap, make([]byte, -len(sparseMap)&(blockSize-1))...)
 	header.Size += int64(len(sparseMap))
-	for key, value := range map[string]string{"major": "1", "minor": "0", "name": header.Name, "realsize": strconv.FormatInt(size, 10)} {
+	for key, value := range map[string]string{
+		"major": "1", "minor": "0", "name": header.Name, "realsize": strconv.FormatInt(size, 10),
+	} {
 		header.PAXRecords[sparseStandIn+key] = value
 	}
 	// A tar that does not know the format unpacks the map and the extents under this name, and not as the real file.

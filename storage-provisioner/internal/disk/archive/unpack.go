@@ -33,7 +33,8 @@ type Target struct {
 	// Mode, UID and GID are for the directories that the archive has no entry for.
 	Mode     uint32
 	UID, GID int
-	// Reserve is called for each entry and each part of a file, with about what that will take of the disk. An error ends the unpacking.
+	// Reserve is called for each entry and each part of a file, with about what that will take of the disk. An error
+	// ends the unpacking.
 	Reserve func(safefs.Usage) error
 }
 
@@ -56,7 +57,10 @@ type unpacker struct {
 // After an error, the caller must remove the target.
 func Unpack(input io.Reader, to Target) (notes []string, err error) {
 	buffered, checksum := bufio.NewReaderSize(input, bufferSize/4), newChecksum()
-	u := &unpacker{Target: to, tar: tar.NewReader(io.TeeReader(endless{buffered}, checksum)), contents: bufio.NewReader(nil), buffer: make([]byte, bufferSize), notes: map[string]bool{}}
+	u := &unpacker{
+		Target: to, tar: tar.NewReader(io.TeeReader(endless{buffered}, checksum)), contents: bufio.NewReader(nil),
+		buffer: make([]byte, bufferSize), notes: map[string]bool{},
+	}
 	defer func() {
 		for _, open := range u.levels {
 			open.Close()
@@ -106,7 +110,8 @@ func (u *unpacker) readDescription(header *tar.Header) error {
 	return err
 }
 
-// checkEnd reads what follows the marker that ends an archive. Damage can look like that marker, so only padding may follow.
+// checkEnd reads what follows the marker that ends an archive. Damage can look like that marker, so only padding may
+// follow.
 func (u *unpacker) checkEnd(rest *bufio.Reader, checksum hash.Hash32) error {
 	if u.ours {
 		if _, err := io.ReadFull(endless{rest}, u.buffer[:blockSize]); err != nil {
@@ -118,7 +123,8 @@ func (u *unpacker) checkEnd(rest *bufio.Reader, checksum hash.Hash32) error {
 	for {
 		switch n, err := rest.Read(u.buffer[:pageSize]); {
 		case !isZero(u.buffer[:n]):
-			return InvalidError("the file has data after the end of the archive, so it is corrupt or is several archives joined together")
+			return InvalidError(
+				"the file has data after the end of the archive, so it is corrupt or is several archives joined together")
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
@@ -129,10 +135,14 @@ func (u *unpacker) checkEnd(rest *bufio.Reader, checksum hash.Hash32) error {
 
 // splitPath returns the elements of a path in the archive. There are none for the top directory.
 func splitPath(path string) ([]string, error) {
-	elements := slices.DeleteFunc(strings.Split(path, "/"), func(element string) bool { return element == "" || element == "." })
+	elements := slices.DeleteFunc(strings.Split(path, "/"), func(element string) bool {
+		return element == "" || element == "."
+	})
 	switch {
-	case len(path) > MaxPath, slices.ContainsFunc(elements, func(element string) bool { return len(element) > MaxName }):
-		return nil, invalidf("the path %.200q is longer than %d bytes, or contains a name longer than %d bytes", path, MaxPath, MaxName)
+	case len(path) > MaxPath,
+		slices.ContainsFunc(elements, func(element string) bool { return len(element) > MaxName }):
+		return nil, invalidf("the path %.200q is longer than %d bytes, or contains a name longer than %d bytes",
+			path, MaxPath, MaxName)
 	case strings.HasPrefix(path, "/"), slices.Contains(elements, ".."):
 		return nil, invalidf("the path %.200q points outside the volume", path)
 	case len(elements) > safefs.MaxCopyDepth+1:
@@ -147,7 +157,9 @@ func (u *unpacker) attributesOf(header *tar.Header, kind uint32) (a safefs.Attri
 	if min(header.Uid, header.Gid) < 0 || int64(max(header.Uid, header.Gid)) > largestID {
 		return a, invalidf("the owner of %.200q is not a valid ID", header.Name)
 	}
-	a = safefs.Attributes{UID: header.Uid, GID: header.Gid, Mode: kind | uint32(header.Mode&0o7777), Xattrs: map[string]string{}}
+	a = safefs.Attributes{
+		UID: header.Uid, GID: header.Gid, Mode: kind | uint32(header.Mode&0o7777), Xattrs: map[string]string{},
+	}
 	a.LinkTarget, a.Device = header.Linkname, unix.Mkdev(uint32(header.Devmajor), uint32(header.Devminor))
 	if a.Mtime, err = unix.TimeToTimespec(header.ModTime); err != nil {
 		return a, invalidf("the modification time of %.200q is out of range", header.Name)
@@ -160,7 +172,8 @@ func (u *unpacker) attributesOf(header *tar.Header, kind uint32) (a safefs.Attri
 		namespace, _, _ := strings.Cut(name, ".")
 		switch {
 		case strings.HasPrefix(key, "SCHILY.acl.") && strings.Contains(value, "mask::"):
-			u.notes["Skipped ACLs in text form, which `tar --acls` writes. To keep ACLs, create the archive with `tar --xattrs`."] = true
+			const note = "Skipped ACLs in text form, which `tar --acls` writes. To keep ACLs, create the archive with `tar --xattrs`."
+			u.notes[note] = true
 		case !isXattr:
 		case namespace == "user" && kind != unix.S_IFREG && kind != unix.S_IFDIR:
 			u.notes["Skipped user.* attributes of links and special files, where Linux allows none."] = true

@@ -31,7 +31,9 @@ func (v Volume) Attach() (err error) {
 		if dev.Close(); notOwn != nil {
 			err = cmp.Or(v.Links.Remove(v.Name), err) // the link may lead to another volume's device
 		} else if errors.Is(err, ErrNotAttached) {
-			err = cannotAttach(fmt.Errorf("the image file was replaced, and %s still uses the earlier file; stop the pods, and detach that device", dev.Name()))
+			err = cannotAttach(fmt.Errorf(
+				"the image file was replaced, and %s still uses the earlier file; stop the pods, and detach that device",
+				dev.Name()))
 		}
 	}
 	if !errors.Is(err, ErrNotAttached) {
@@ -40,7 +42,8 @@ func (v Volume) Attach() (err error) {
 	return v.withLockedImage(func(file *os.File) error {
 		// A backup that is still being unpacked would give a pod a part of its data.
 		if stat, err := v.Dir.Stat(imageFile); err != nil || stat.Size < v.Size {
-			return cannotAttach(cmp.Or(err, errors.New("the image file is smaller than the volume, so it may be an incomplete copy")))
+			return cannotAttach(
+				cmp.Or(err, errors.New("the image file is smaller than the volume, so it may be an incomplete copy")))
 		}
 		// A pod may still use the device of an earlier mount. A second device would corrupt the filesystem.
 		dev, err := findDevice(v.Dir, imageFile)
@@ -92,11 +95,14 @@ func (v Volume) mount(dev device) error {
 		return err
 	} else if err := v.Dir.In(mountFolder, safefs.Dir.CheckEmpty); errors.Is(err, fs.ErrExist) {
 		// Pods may have started on those files, and a mount would hide what they wrote.
-		return cannotAttach(fmt.Errorf("%q contains files on the node's own disk, which can happen when a mounted volume is copied; stop the pods, and move that directory away", v.Dir.Path(mountFolder)))
+		return cannotAttach(fmt.Errorf(
+			"%q contains files on the node's own disk, which can happen when a mounted volume is copied; stop the pods, and move that directory away",
+			v.Dir.Path(mountFolder)))
 	} else if err != nil {
 		return cannotAttach(err)
 	}
-	if err := unix.Mount(dev.Name(), v.Dir.ProcPath(mountFolder), v.FSType, 0, filesystems[v.FSType].mountOptions); err != nil {
+	if err := unix.Mount(dev.Name(), v.Dir.ProcPath(mountFolder), v.FSType, 0,
+		filesystems[v.FSType].mountOptions); err != nil {
 		return cmp.Or(v.Check(v.FSType), cannotAttach(fmt.Errorf("mounting the image as %s failed: %w", v.FSType, err)))
 	}
 	return nil

@@ -20,7 +20,9 @@ func (v Volume) InContents(act func(parent safefs.Dir, name string) error) error
 		return v.withDevice(func(top safefs.Dir, _ device) error { return act(top, dataFolder) })
 	}
 	// What a pod has written to the device may not have reached the file yet.
-	if err := v.withDevice(func(_ safefs.Dir, dev device) error { return dev.Sync() }); safefs.Ignore(err, ErrNotAttached) != nil {
+	if err := v.withDevice(func(_ safefs.Dir, dev device) error {
+		return dev.Sync()
+	}); safefs.Ignore(err, ErrNotAttached) != nil {
 		return err
 	}
 	return act(v.Dir, imageFile)

@@ -77,7 +77,8 @@ func (v Volume) setAccess(dir safefs.Dir, access Access) error {
 
 func withNewImage(dir safefs.Dir, name string, act func(*os.File) error) error {
 	return dir.WithFile(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, func(file *os.File) error {
-		// On btrfs, only such a file is written in the space that was reserved for it. Other filesystems have no such flag.
+		// On btrfs, only such a file is written in the space that was reserved for it. Other filesystems have no such
+		// flag.
 		if flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
 			_ = unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
 		}
@@ -103,7 +104,9 @@ func (v Volume) format(file *os.File, access Access) error {
 		return err
 	}
 	defer top.Close()
-	err = top.InEnsuredParent(dataFolder+"/.", 0o700, func(data safefs.Dir, _ string) error { return v.setAccess(data, access) })
+	err = top.InEnsuredParent(dataFolder+"/.", 0o700, func(data safefs.Dir, _ string) error {
+		return v.setAccess(data, access)
+	})
 	return cmp.Or(err, top.SyncFilesystem())
 }
 
@@ -118,5 +121,6 @@ func (v Volume) RemoveIfEmpty() error {
 		return err
 	}
 	v.Step()
-	return errors.Join(safefs.IgnoreMissing(v.Dir.Unlink(imageFile)), safefs.IgnoreMissing(v.Dir.Unlink(newImageFile)), safefs.IgnoreMissing(v.Dir.Rmdir(emptyMark)))
+	return errors.Join(safefs.IgnoreMissing(v.Dir.Unlink(imageFile)), safefs.IgnoreMissing(v.Dir.Unlink(newImageFile)),
+		safefs.IgnoreMissing(v.Dir.Rmdir(emptyMark)))
 }

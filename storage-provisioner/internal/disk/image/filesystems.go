@@ -44,7 +44,8 @@ func (v Volume) fill(top safefs.Dir, dev device, size int64) error {
 	}
 	// ext4 reads only the first field. XFS also reads maxpct, which stays as mkfs set it.
 	argument := struct{ blocks, maxInodePercent uint64 }{uint64(size / blockSize), 25}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(top.FD), filesystems[v.FSType].growRequest, uintptr(unsafe.Pointer(&argument))); errno != 0 {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(top.FD), filesystems[v.FSType].growRequest,
+		uintptr(unsafe.Pointer(&argument))); errno != 0 {
 		return errno
 	}
 	return nil

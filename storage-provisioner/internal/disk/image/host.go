@@ -37,7 +37,10 @@ func (e UnsupportedError) Error() string { return "the node " + e.Lacks }
 func (h Host) Check(fsType string) error {
 	file, err := os.OpenFile(control, os.O_RDWR, 0)
 	if _ = file.Close(); err != nil {
-		return UnsupportedError{fmt.Sprintf("has no usable loop devices (%v)", err), "Run `modprobe loop` on that node, and make sure that the provisioner's pod is privileged."}
+		return UnsupportedError{
+			fmt.Sprintf("has no usable loop devices (%v)", err),
+			"Run `modprobe loop` on that node, and make sure that the provisioner's pod is privileged.",
+		}
 	} else if fsType == "" {
 		return nil
 	}
@@ -45,7 +48,10 @@ func (h Host) Check(fsType string) error {
 	if fd, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC); err == nil {
 		_ = unix.Close(fd)
 	} else if errors.Is(err, unix.ENODEV) {
-		return UnsupportedError{"has a kernel without " + fsType, fmt.Sprintf("Run `modprobe %s` on that node, or use a class with another fsType.", fsType)}
+		return UnsupportedError{
+			"has a kernel without " + fsType,
+			fmt.Sprintf("Run `modprobe %s` on that node, or use a class with another fsType.", fsType),
+		}
 	}
 	_, err = h.findMkfs(fsType)
 	return err
@@ -59,7 +65,10 @@ func (h Host) findMkfs(fsType string) (string, error) {
 			return program, nil
 		}
 	}
-	return "", UnsupportedError{"has no mkfs." + fsType, fmt.Sprintf("Install %s on that node, or use a class with another fsType.", filesystems[fsType].tools)}
+	return "", UnsupportedError{
+		"has no mkfs." + fsType,
+		fmt.Sprintf("Install %s on that node, or use a class with another fsType.", filesystems[fsType].tools),
+	}
 }
 
 // mkfs runs the node's own mkfs, because our container image holds nothing but the agent.
@@ -69,11 +78,15 @@ func (h Host) mkfs(fsType string, dev device) error {
 		return err
 	}
 	cmd := exec.Command(program, append(strings.Fields(filesystems[fsType].mkfsFlags), dev.Name())...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + strings.Join(programFolders, ":")}, &syscall.SysProcAttr{Chroot: h.Root}
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + strings.Join(programFolders, ":")},
+		&syscall.SysProcAttr{Chroot: h.Root}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		// Without the device's number, each attempt gives the same message.
 		output = bytes.ReplaceAll(bytes.TrimSpace(output), []byte(dev.Name()), []byte("the device"))
-		return UnsupportedError{fmt.Sprintf("could not run %s successfully (%v: %.300q)", program, err, output), fmt.Sprintf("Check the node's %s package and its kernel log.", filesystems[fsType].tools)}
+		return UnsupportedError{
+			fmt.Sprintf("could not run %s successfully (%v: %.300q)", program, err, output),
+			fmt.Sprintf("Check the node's %s package and its kernel log.", filesystems[fsType].tools),
+		}
 	}
 	return nil
 }

@@ -36,7 +36,10 @@ func (d device) Close() { _ = d.File.Close() }
 // attachFile gives a file a new device with autoclear. The caller makes sure that the file has no device yet.
 func attachFile(file *os.File) (device, error) {
 	// Direct I/O avoids caching everything twice. The kernel leaves it off where the filesystem lacks it.
-	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: sectorSize, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO}}
+	config := unix.LoopConfig{
+		Fd: uint32(file.Fd()), Size: sectorSize,
+		Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO},
+	}
 	// Another process may take the free device first.
 	for range 1000 {
 		dev, err := openFree(os.O_RDWR)
@@ -80,7 +83,8 @@ func openDevice(name string, flag int) (device, error) {
 		if _, scanErr := fmt.Sscanf(string(numbers), "%d:%d", &major, &minor); scanErr != nil {
 			return device{}, cmp.Or(err, scanErr)
 		}
-		if err := unix.Mknod(path, unix.S_IFBLK|0o600, int(unix.Mkdev(major, minor))); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := unix.Mknod(path, unix.S_IFBLK|0o600, int(unix.Mkdev(major, minor))); err != nil &&
+			!errors.Is(err, fs.ErrExist) {
 			return device{}, &fs.PathError{Op: "mknod", Path: path, Err: err}
 		}
 	}
@@ -98,7 +102,8 @@ func findDevice(dir safefs.Dir, name string) (device, error) {
 	entries, err := os.ReadDir("/sys/block")
 	hint := filepath.Base(dir.Path("")) + "/" + name
 	for _, entry := range entries {
-		if path, _ := os.ReadFile("/sys/block/" + entry.Name() + "/loop/backing_file"); strings.Contains(string(path), hint) {
+		if path, _ := os.ReadFile("/sys/block/" + entry.Name() + "/loop/backing_file"); strings.Contains(string(path),
+			hint) {
 			if dev, err := openAttached(entry.Name(), hasFile(file)); !errors.Is(err, ErrNotAttached) {
 				return dev, err
 			}
@@ -121,7 +126,8 @@ func openAttached(name string, passes func(*unix.LoopInfo64) bool) (device, erro
 		}
 		dev.Close()
 	}
-	if err == nil || errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist) { // the device has no file, or is gone
+	// the device has no file, or is gone
+	if err == nil || errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist) {
 		return device{}, ErrNotAttached
 	}
 	return device{}, cannotAttach(err)

@@ -21,12 +21,15 @@ func (v Volume) allocate(file *os.File) (err error) {
 		err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, min(part, v.Size-offset))
 	}
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		return UnsupportedError{"has its root on a filesystem that cannot reserve space", `Use a class with the parameter sparse: "true".`}
+		return UnsupportedError{
+			"has its root on a filesystem that cannot reserve space", `Use a class with the parameter sparse: "true".`,
+		}
 	}
 	return os.NewSyscallError("fallocate", err)
 }
 
-// extend makes a file that is length bytes long as long as the image. After a failure it takes no more space than before.
+// extend makes a file that is length bytes long as long as the image. After a failure it takes no more space than
+// before.
 func (v Volume) extend(file *os.File, length int64) error {
 	if err := v.allocate(file); err != nil {
 		return errors.Join(err, file.Truncate(length))

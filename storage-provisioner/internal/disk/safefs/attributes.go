@@ -90,7 +90,8 @@ func (e *Entry) readXattrs() (map[string]string, error) {
 	return all, nil
 }
 
-// xattrError ignores SELinux labels. The container runtime relabels a volume for each pod, and policy may forbid copying the label.
+// xattrError ignores SELinux labels. The container runtime relabels a volume for each pod, and policy may forbid
+// copying the label.
 func xattrError(name string, err error) error {
 	if err == nil || errors.Is(err, unix.ENODATA) || name == "security.selinux" {
 		return nil

@@ -279,7 +279,8 @@ func (d Dir) SyncFilesystem() error { return d.Wrap("sync", "", unix.Syncfs(d.FD
 // for which a process that is not root needs write permission.
 func (d Dir) MoveDirectory(name string, to Dir, newName string) error {
 	err := d.Rename(name, to, newName)
-	if errors.Is(err, unix.EACCES) && unix.Faccessat(d.FD, ".", unix.W_OK, 0) == nil && d.chmod(name, privateMode) == nil {
+	if errors.Is(err, unix.EACCES) && unix.Faccessat(d.FD, ".", unix.W_OK, 0) == nil &&
+		d.chmod(name, privateMode) == nil {
 		return d.Rename(name, to, newName)
 	}
 	return err

@@ -19,7 +19,8 @@ const (
 	Modes    = "modes"
 	Xattrs   = "xattrs"
 	Reflinks = "reflinks"
-	// Coherence means that every process sees a change at once. The clients of a network filesystem cache names and times.
+	// Coherence means that every process sees a change at once. The clients of a network filesystem cache names and
+	// times.
 	Coherence = "coherence"
 )
 
@@ -31,7 +32,8 @@ func (d Dir) Probe(name string) (lacks []string, err error) {
 		return nil, err
 	}
 	err = d.InEnsuredParent(name+"/source", privateMode, func(folder Dir, file string) error {
-		if err := cmp.Or(folder.WriteFile(file, []byte("probe")), folder.Mkdir("first", privateMode), folder.Rename("first", folder, "second")); err != nil {
+		if err := cmp.Or(folder.WriteFile(file, []byte("probe")), folder.Mkdir("first", privateMode),
+			folder.Rename("first", folder, "second")); err != nil {
 			return err
 		}
 		return folder.WithFile(file, os.O_RDONLY, func(source *os.File) error {

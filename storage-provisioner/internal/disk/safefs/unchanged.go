@@ -108,7 +108,8 @@ func (d Dir) ShowsEveryChange() bool {
 	var stat unix.Statfs_t
 	_ = unix.Fstatfs(d.FD, &stat) // a failure leaves a type that is not listed
 	switch uint32(stat.Type) {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC,
+		unix.OVERLAYFS_SUPER_MAGIC:
 		return true
 	}
 	return false

@@ -85,7 +85,8 @@ func FilesystemAt(path string) (Filesystem, error) {
 	kind := uint32(stat.Type)
 	return Filesystem{
 		Size: bytes(stat.Blocks), Used: bytes(stat.Blocks - stat.Bfree), Free: bytes(stat.Bavail),
-		Inodes: int64(stat.Files), FreeInodes: int64(min(stat.Ffree, math.MaxInt64/2)), Ext4: kind == unix.EXT4_SUPER_MAGIC,
+		Inodes: int64(stat.Files), FreeInodes: int64(min(stat.Ffree, math.MaxInt64/2)),
+		Ext4:     kind == unix.EXT4_SUPER_MAGIC,
 		InMemory: kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC, Overlay: kind == unix.OVERLAYFS_SUPER_MAGIC,
 		SharesBlocks: kind == unix.XFS_SUPER_MAGIC || kind == unix.BTRFS_SUPER_MAGIC,
 	}, err

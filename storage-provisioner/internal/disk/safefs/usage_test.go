@@ -41,8 +41,10 @@ func TestMeasureAgreesWithDu(t *testing.T) {
 	write(t, outside+"/large", strings.Repeat("x", 1<<20))
 	write(t, dir+"/sub/file", strings.Repeat("x", 100_000))
 	must(t, errors.Join(
-		os.Link(dir+"/sub/file", dir+"/again"), os.Link(dir+"/sub/file", dir+"/sub/thrice"), os.Link(dir+"/data", outside+"/backup"),
-		os.Truncate(dir+"/data", 1<<40), os.Symlink(outside, dir+"/link"), os.Symlink(".", dir+"/loop"), syscall.Mkfifo(dir+"/pipe", 0o600)))
+		os.Link(dir+"/sub/file", dir+"/again"), os.Link(dir+"/sub/file", dir+"/sub/thrice"),
+		os.Link(dir+"/data", outside+"/backup"),
+		os.Truncate(dir+"/data", 1<<40), os.Symlink(outside, dir+"/link"), os.Symlink(".", dir+"/loop"),
+		syscall.Mkfifo(dir+"/pipe", 0o600)))
 	want := du(t, dir)
 	if wantUsage(t, parent, want); want.Bytes > 200_000 {
 		t.Fatalf("du itself counts %d bytes", want.Bytes)
@@ -88,7 +90,8 @@ func TestMeasureStopsWhenToldAndOutlastsChanges(t *testing.T) {
 			t.Fatalf("told to stop at entry %d, it went on to %d", stopAt, calls)
 		}
 	}
-	if got, err := parent.Measure("a", func() error { return os.RemoveAll(dir + "/sub") }); err != nil || got.Partial || got.Inodes != 2 {
+	if got, err := parent.Measure("a", func() error { return os.RemoveAll(dir + "/sub") }); err != nil || got.Partial ||
+		got.Inodes != 2 {
 		t.Fatalf("got %+v (%v)", got, err)
 	}
 	must(t, os.Symlink(dir, dir+"-link"))
@@ -108,7 +111,8 @@ func TestMeasureCrossesNoMount(t *testing.T) {
 	write(t, dir+"/mounted/file", "x")
 	wantUsage(t, parent, want)
 
-	if found, err := FilesystemAt(dir + "/mounted"); err != nil || !found.InMemory || found.Size != 1<<20 || found.Used == 0 || found.Used+found.Free != found.Size {
+	if found, err := FilesystemAt(dir + "/mounted"); err != nil || !found.InMemory || found.Size != 1<<20 ||
+		found.Used == 0 || found.Used+found.Free != found.Size {
 		t.Fatalf("got %+v (%v)", found, err)
 	}
 	if OnTopMount(dir+"/mounted") || !OnTopMount("/etc") {

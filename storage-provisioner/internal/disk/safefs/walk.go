@@ -73,13 +73,15 @@ func (e *Entry) walk(visit func(*Entry) error, filter func(error) error) error {
 }
 
 func (e *Entry) lookUp() error {
-	return e.explain(e.Parent.Wrap("stat", e.Name, unix.Fstatat(e.Parent.FD, e.Name, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW)))
+	return e.explain(e.Parent.Wrap(
+		"stat", e.Name, unix.Fstatat(e.Parent.FD, e.Name, &e.Stat_t, unix.AT_SYMLINK_NOFOLLOW)))
 }
 
 // enter calls act while the entry is open as a directory.
 func (e *Entry) enter(act func(Dir) error) error {
 	if e.depth > MaxCopyDepth {
-		return fmt.Errorf("%.200q %w: its directories are nested more than %d deep", e.Parent.Path(e.Name), ErrUncopyable, MaxCopyDepth)
+		return fmt.Errorf("%.200q %w: its directories are nested more than %d deep",
+			e.Parent.Path(e.Name), ErrUncopyable, MaxCopyDepth)
 	}
 	dir, err := e.Parent.Open(e.Name)
 	if err != nil {

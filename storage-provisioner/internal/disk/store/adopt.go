@@ -15,7 +15,8 @@ import (
 
 // localPathName matches the directories that local-path-provisioner makes at the top of a root:
 // <pv>_<namespace>_<claim>, or in its early releases <pv>.
-var localPathName = regexp.MustCompile(`^pvc-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:_([a-z0-9-]+)_([a-z0-9.-]+))?$`)
+var localPathName = regexp.MustCompile(
+	`^pvc-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:_([a-z0-9-]+)_([a-z0-9.-]+))?$`)
 
 // claimInPath guesses the claim of a directory that has no record. The names are empty if the path does not tell.
 func claimInPath(path string) (namespace, name string) {

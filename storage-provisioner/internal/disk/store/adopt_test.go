@@ -22,12 +22,15 @@ func TestDirectoriesOfLocalPathAreLeftoversOfTheClaimInTheirName(t *testing.T) {
 		must(t, s.Rescan())
 		for _, name := range s.Names() {
 			left := leftover(s, name)
-			all = append(all, fmt.Sprint(left.Path, " ", left.Claim.Namespace, "/", left.Claim.Name, " ", left.Unrecorded))
+			all = append(all,
+				fmt.Sprint(left.Path, " ", left.Claim.Namespace, "/", left.Claim.Name, " ", left.Unrecorded))
 		}
 		slices.Sort(all)
 		return all
 	}
-	if want := []string{localPathPV + " / true", named + " shop/db.data-0 true", "pvc-notes/inner pvc-notes/inner true"}; !slices.Equal(listed(), want) {
+	if want := []string{
+		localPathPV + " / true", named + " shop/db.data-0 true", "pvc-notes/inner pvc-notes/inner true",
+	}; !slices.Equal(listed(), want) {
 		t.Fatalf("got %q, want %q", listed(), want)
 	}
 	source := s.NamesOfClaim("shop", "db.data-0")[0]
@@ -50,7 +53,8 @@ func TestPathThatTheKubeletWouldCreateStaysTakenAfterAMove(t *testing.T) {
 		s, root := fresh(t)
 		write(t, root+"/"+localPathPV+"/data", "old")
 		must(t, s.Adopt(Adoption{Volume: "pv", Path: localPathPV, Claim: claimAt("shop/db"), CreatesPath: createsPath}))
-		wantError(t, s.Adopt(Adoption{Volume: "second", Path: localPathPV + "/inner", Claim: claimAt("shop/db")}), ErrUnusable)
+		wantError(t, s.Adopt(Adoption{Volume: "second", Path: localPathPV + "/inner", Claim: claimAt("shop/db")}),
+			ErrUnusable)
 		must(t, errors.Join(s.Fence("pv"), s.Supersede("pv", "move"), s.Rescan()))
 		if len(s.Names()) != 1 {
 			t.Fatalf("more than the superseded contents are listed: %q", s.Names())

@@ -68,7 +68,10 @@ func census(t failer, s *Store) string {
 		all = append(all, s.Leftovers(name)...)
 	}
 	var places []string
-	accounted := []string{metaFolder + "/" + identityFile, metaFolder + "/" + reserveFile, metaFolder + "/" + pendingFolder + "/.", metaFolder + "/" + volumesFolder + "/.", metaFolder + "/" + trashFolder + "/."}
+	accounted := []string{
+		metaFolder + "/" + identityFile, metaFolder + "/" + reserveFile, metaFolder + "/" + pendingFolder + "/.",
+		metaFolder + "/" + volumesFolder + "/.", metaFolder + "/" + trashFolder + "/.",
+	}
 	for _, left := range all {
 		must(t, left.Err)
 		place, dir := left.Volume, left.Path
@@ -83,7 +86,9 @@ func census(t failer, s *Store) string {
 		default:
 			accounted = append(accounted, path.Join(metaFolder, volumesFolder, left.Volume+recordSuffix))
 		}
-		inData(t, filepath.Join(s.path, dir), left.Image, func(path string) { places = append(places, place+":"+markOf(t, path)) })
+		inData(t, filepath.Join(s.path, dir), left.Image, func(path string) {
+			places = append(places, place+":"+markOf(t, path))
+		})
 		accounted = append(accounted, dir)
 	}
 	must(t, fs.WalkDir(os.DirFS(s.path), ".", func(found string, _ fs.DirEntry, err error) error {

@@ -35,7 +35,9 @@ const (
 
 // Copy fills a Filling clone from a path in this root or another. The copy is staged, and moves to the
 // volume's path once it is durable.
-func (s *Store) Copy(ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress) error {
+func (s *Store) Copy(
+	ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress,
+) error {
 	return s.withRecord(volume, func(o operation, record Record) error {
 		if o.call.StopTiming(); !record.isFilling() {
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
@@ -43,7 +45,8 @@ func (s *Store) Copy(ctx context.Context, volume string, from *Store, path strin
 		return from.Read(path, func(source Contents) error {
 			img, original := record.Image, from.sizedAt(path)
 			staged, err := Staged{}, image.ErrNoReflink
-			if alike := original.Image.Size == img.Size && original.Image.FSType == img.FSType; alike && from == s && img.Size > 0 {
+			if alike := original.Image.Size == img.Size && original.Image.FSType == img.FSType; alike && from == s &&
+				img.Size > 0 {
 				staged, err = o.stageReflink(ctx, img, original, progress)
 			}
 			if errors.Is(err, image.ErrNoReflink) {
@@ -60,11 +63,15 @@ func (s *Store) Copy(ctx context.Context, volume string, from *Store, path strin
 }
 
 // StageUnchanged is Stage for a copy of other contents. It fails with a safefs.ChangedError if they change meanwhile.
-func (s *Store) StageUnchanged(ctx context.Context, img image.Image, from Contents, progress *safefs.Progress) (Staged, error) {
+func (s *Store) StageUnchanged(
+	ctx context.Context, img image.Image, from Contents, progress *safefs.Progress,
+) (Staged, error) {
 	return s.stageCopy(ctx, img, from, CheckUnused, progress)
 }
 
-func (s *Store) stageCopy(ctx context.Context, img image.Image, from Contents, consistency Consistency, progress *safefs.Progress) (staged Staged, err error) {
+func (s *Store) stageCopy(
+	ctx context.Context, img image.Image, from Contents, consistency Consistency, progress *safefs.Progress,
+) (staged Staged, err error) {
 	read := from.Parent.ReadUnchanged
 	if consistency == Live {
 		read = from.Parent.ReadLive
@@ -103,12 +110,17 @@ func (s *Store) copyContents(ctx context.Context, from Contents, to Target, prog
 	return to.Parent.RemoveTree(ctx, to.links, s.step)
 }
 
-// stageReflink copies a sized volume as it is at one instant. Unless the copy is sparse, it then gets blocks of its own.
-func (o operation) stageReflink(ctx context.Context, img image.Image, original Record, progress *safefs.Progress) (staged Staged, err error) {
+// stageReflink copies a sized volume as it is at one instant. Unless the copy is sparse, it then gets blocks of its
+// own.
+func (o operation) stageReflink(
+	ctx context.Context, img image.Image, original Record, progress *safefs.Progress,
+) (staged Staged, err error) {
 	instant := newItem("")
 	err = o.useItem(o.takers, instant, func() error {
 		defer func() { _ = o.trash.Unlink(instant) }() // if this fails, Purge removes the file
-		if err := o.inVolume(o.root, original.Path, original, func(v image.Volume) error { return v.Reflink(o.trash, instant) }); err != nil {
+		if err := o.inVolume(o.root, original.Path, original, func(v image.Volume) error {
+			return v.Reflink(o.trash, instant)
+		}); err != nil {
 			return err
 		}
 		if o.step(); img.Sparse {

@@ -35,16 +35,19 @@ func portrait(t *testing.T, root string) map[string]string {
 		name := strings.TrimPrefix(path, root)
 		firstNames[stat.Ino] = cmp.Or(firstNames[stat.Ino], name)
 		target, _ := os.Readlink(path)
-		text := fmt.Sprintf("mode %o, owner %d:%d, time %d, link %q, same as %q", stat.Mode, stat.Uid, stat.Gid, stat.Mtim.Nano(), target, firstNames[stat.Ino])
+		text := fmt.Sprintf("mode %o, owner %d:%d, time %d, link %q, same as %q",
+			stat.Mode, stat.Uid, stat.Gid, stat.Mtim.Nano(), target, firstNames[stat.Ino])
 		if entry.Type().IsRegular() {
 			data, err := os.ReadFile(path)
 			must(t, err)
-			text += fmt.Sprintf(", %d names, sum %x, sparse %v", stat.Nlink, sha256.Sum256(data), stat.Blocks*512 < stat.Size/2)
+			text += fmt.Sprintf(", %d names, sum %x, sparse %v",
+				stat.Nlink, sha256.Sum256(data), stat.Blocks*512 < stat.Size/2)
 		}
 		buffer := make([]byte, 64<<10)
 		n, _ := unix.Llistxattr(path, buffer)
 		for _, attribute := range slices.Sorted(strings.SplitSeq(string(buffer[:max(n, 0)]), "\x00")) {
-			if n, err := unix.Lgetxattr(path, attribute, buffer); err == nil && !strings.HasPrefix(attribute, "trusted.SGI_ACL_") {
+			if n, err := unix.Lgetxattr(path, attribute, buffer); err == nil &&
+				!strings.HasPrefix(attribute, "trusted.SGI_ACL_") {
 				text += fmt.Sprintf(", %s=%q", attribute, buffer[:n])
 			}
 		}
@@ -61,7 +64,10 @@ const defaultACL = "\x02\x00\x00\x00" + "\x01\x00\x07\x00\xff\xff\xff\xff" + "\x
 func plantEveryKind(t *testing.T, dir, outside string) {
 	large := make([]byte, safefs.CopyChunk+12345)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
-	for name, text := range map[string]string{"empty": "", "large": string(large), "closed/in/file": "x", "acl/plain": "x", "setuid": "x", "odd \n\xff name": "x"} {
+	for name, text := range map[string]string{
+		"empty": "", "large": string(large), "closed/in/file": "x", "acl/plain": "x", "setuid": "x",
+		"odd \n\xff name": "x",
+	} {
 		write(t, filepath.Join(dir, name), text)
 	}
 	for i := range 3 * safefs.CopyBatch {
@@ -78,7 +84,8 @@ func plantEveryKind(t *testing.T, dir, outside string) {
 		must(t, file.Close())
 	}
 	must(t, errors.Join(
-		os.Symlink(outside, dir+"/out"), os.Symlink("nowhere", dir+"/dangling"), unix.Linkat(unix.AT_FDCWD, dir+"/out", unix.AT_FDCWD, dir+"/out2", 0),
+		os.Symlink(outside, dir+"/out"), os.Symlink("nowhere", dir+"/dangling"),
+		unix.Linkat(unix.AT_FDCWD, dir+"/out", unix.AT_FDCWD, dir+"/out2", 0),
 		unix.Mkfifo(dir+"/pipe", 0o640), unix.Mknod(dir+"/socket", unix.S_IFSOCK|0o600, 0),
 		unix.Setxattr(dir+"/large", "user.note", []byte("a\x00b"), 0), unix.Setxattr(dir, "user.empty", nil, 0),
 		unix.Setxattr(dir+"/acl", "system.posix_acl_default", []byte(defaultACL), 0),
@@ -88,7 +95,9 @@ func plantEveryKind(t *testing.T, dir, outside string) {
 		must(t, errors.Join(os.Lchown(dir+"/out", 7, 8), os.Chown(dir+"/setuid", 999, 998), os.Chown(dir, 1, 2),
 			unix.Setxattr(dir+"/setuid", "security.capability", []byte(bindsLowPorts), 0)))
 	}
-	must(t, errors.Join(unix.Chmod(dir+"/setuid", 0o6755), unix.Chmod(dir+"/closed/in", 0o555), unix.Chmod(dir+"/wide", 0o1777), unix.Chmod(dir, 0o2775)))
+	must(t,
+		errors.Join(unix.Chmod(dir+"/setuid", 0o6755), unix.Chmod(dir+"/closed/in", 0o555),
+			unix.Chmod(dir+"/wide", 0o1777), unix.Chmod(dir, 0o2775)))
 }
 
 // cloneEveryKind copies from one store to another, which may be the same.
@@ -97,7 +106,9 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 	write(t, outside+"/secret", "x")
 	filled(t, from, "pv", "ns/a")
 	plantEveryKind(t, from.path+"/ns/a", outside)
-	must(t, unix.Setxattr(filepath.Join(to.path, metaFolder, trashFolder), "system.posix_acl_default", []byte(defaultACL), 0))
+	must(t,
+		unix.Setxattr(filepath.Join(to.path, metaFolder, trashFolder), "system.posix_acl_default", []byte(defaultACL),
+			0))
 	t.Cleanup(func() {
 		_ = errors.Join(os.Chmod(from.path+"/ns/a/closed/in", 0o755), os.Chmod(to.path+"/ns/b/closed/in", 0o755))
 	})
@@ -111,8 +122,10 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 			}
 		}
 	}
-	if progress.Entries.Load() != int64(len(want)-1) || progress.Bytes.Load() < safefs.CopyChunk || to.IsCloneSource("pv") {
-		t.Errorf("%d entries and %d bytes were counted; still copying: %v", progress.Entries.Load(), progress.Bytes.Load(), to.IsCloneSource("pv"))
+	if progress.Entries.Load() != int64(len(want)-1) || progress.Bytes.Load() < safefs.CopyChunk ||
+		to.IsCloneSource("pv") {
+		t.Errorf("%d entries and %d bytes were counted; still copying: %v",
+			progress.Entries.Load(), progress.Bytes.Load(), to.IsCloneSource("pv"))
 	}
 	write(t, to.path+"/ns/b/data", "changed")
 	wantFile(t, from.path+"/ns/a/data", "pv")
@@ -160,7 +173,9 @@ func TestCloneWithstandsALinkSwappedIn(t *testing.T) {
 			steps := 0
 			s.step = func() {
 				if steps++; steps-1 == at {
-					must(t, errors.Join(os.Rename(root+"/"+swapped, root+"/moved"), linkTo(outside+"/"+swapped, root+"/"+swapped)))
+					must(t,
+						errors.Join(os.Rename(root+"/"+swapped, root+"/moved"),
+							linkTo(outside+"/"+swapped, root+"/"+swapped)))
 				}
 			}
 			_ = clone(t.Context(), s, "new", "pv", "ns/b") // it may refuse
@@ -231,7 +246,9 @@ func TestCloneRefusesWhatItCannotCopyWhole(t *testing.T) {
 			t.Cleanup(func() { _ = syscall.Unmount(dir+"/data", 0) })
 		},
 		"ns/a\" cannot be copied": func(dir string) { sandboxtest.Mount(t, outside, dir, "", syscall.MS_BIND, "") },
-		"deep":                    func(dir string) { must(t, os.MkdirAll(dir+strings.Repeat("/d", safefs.MaxCopyDepth+1), 0o755)) },
+		"deep": func(dir string) {
+			must(t, os.MkdirAll(dir+strings.Repeat("/d", safefs.MaxCopyDepth+1), 0o755))
+		},
 	} {
 		s, root := fresh(t)
 		filled(t, s, "pv", "ns/a")
@@ -280,7 +297,8 @@ func TestCopyReckonsWithThoseUnderWay(t *testing.T) {
 		}
 	}
 	must(t, clone(t.Context(), s, "first", "pv", "ns/c"))
-	if _, foreseen := errors.AsType[NoRoomError](second); !foreseen || s.withUnwritten(safefs.Usage{}) != (safefs.Usage{}) {
+	if _, foreseen := errors.AsType[NoRoomError](second); !foreseen ||
+		s.withUnwritten(safefs.Usage{}) != (safefs.Usage{}) {
 		t.Fatalf("got %v", second)
 	}
 }

@@ -72,14 +72,16 @@ var operations = map[string]struct {
 	done       string
 	rolledBack []string
 }{
-	"create": {nil, func(_ *testing.T, s *Store) error { _, err := create(s, "new", "ns/b/c"); return err }, "new:empty pv:data", []string{"pv:data"}},
+	"create": {nil, func(_ *testing.T, s *Store) error { _, err := create(s, "new", "ns/b/c"); return err },
+		"new:empty pv:data", []string{"pv:data"}},
 	"clone": {nil, func(t *testing.T, s *Store) error {
 		return errors.Join(clone(t.Context(), s, "new", "pv", "ns/b/c"), preparePV(s, "new"))
 	}, "new:data pv:data", []string{"pv:data", "pv:data trash/new:data", "new:data pv:data"}},
 	"trash": {nil, trashIfLive, "trash/pv:data", []string{"pv:data", "trash/pv:data"}},
 	"trash an old volume": {
 		func(_ *testing.T, s *Store) error { return removeRecordByHand(s) },
-		func(_ *testing.T, s *Store) error { return trashUnrecorded(s, "ns/a") }, "trash/old:data", []string{"ns/a:data", "trash/old:data"},
+		func(_ *testing.T, s *Store) error { return trashUnrecorded(s, "ns/a") }, "trash/old:data",
+		[]string{"ns/a:data", "trash/old:data"},
 	},
 	"restore from the trash": {
 		trashIfLive, func(t *testing.T, s *Store) error {
@@ -88,15 +90,18 @@ var operations = map[string]struct {
 	},
 	"untrash":                 {trashIfLive, untrashTo("ns/a"), "pv:data", []string{"trash/pv:data", "pv:data"}},
 	"untrash to another path": {trashIfLive, untrashTo("ns/b/c"), "pv:data", []string{"trash/pv:data", "pv:data"}},
-	"restore an orphan":       {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") }, "new:data", []string{"pv:data", "new:data"}},
-	"reuse":                   {nil, func(_ *testing.T, s *Store) error { return reuse(s, "new", "ns/a") }, "new:data", []string{"pv:data", "new:data"}},
+	"restore an orphan": {nil, func(t *testing.T, s *Store) error { return restore(t, s, "new", "pv", "ns/b") },
+		"new:data", []string{"pv:data", "new:data"}},
+	"reuse": {nil, func(_ *testing.T, s *Store) error { return reuse(s, "new", "ns/a") }, "new:data",
+		[]string{"pv:data", "new:data"}},
 	"discard": {nil, func(_ *testing.T, s *Store) error {
 		if left := leftover(s, "pv"); left != nil {
 			return s.Discard(*left)
 		}
 		return nil
 	}, "", []string{"pv:data", "trash/pv:data", ""}},
-	"purge": {trashIfLive, func(t *testing.T, s *Store) error { return emptyTrash(t.Context(), s) }, "", []string{"trash/pv:data", ""}},
+	"purge": {trashIfLive, func(t *testing.T, s *Store) error { return emptyTrash(t.Context(), s) }, "",
+		[]string{"trash/pv:data", ""}},
 }
 
 func prepareFor(t *testing.T, s *Store, operation string) {
@@ -140,7 +145,9 @@ func crashEveryOperation(t *testing.T, except ...string) {
 			t.Run(fmt.Sprint(name, ", still wanted: ", wanted), func(t *testing.T) {
 				// With sized volumes, each crash is a reboot in one of the two runs.
 				rebooted := wanted
-				atEveryStep(t, func(s *Store) { prepareFor(t, s, name) }, func(s *Store) { must(t, operation.do(t, s)) }, func(s *Store, _ string) {
+				atEveryStep(t, func(s *Store) { prepareFor(t, s, name) }, func(s *Store) {
+					must(t, operation.do(t, s))
+				}, func(s *Store, _ string) {
 					if rebooted = !rebooted; rebooted && testImage.Size > 0 {
 						reboot(t)
 					}

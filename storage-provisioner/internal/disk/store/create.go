@@ -17,7 +17,9 @@ import (
 // that path once the volume and its record are durable. The volume is Pending until Commit or
 // RollBack. Called again for the same volume, Create finishes the earlier attempt. Unless img is
 // zero the volume is a sized one, and is attached.
-func (s *Store) Create(volume string, claim Claim, paths []string, access image.Access, img image.Image) (string, error) {
+func (s *Store) Create(
+	volume string, claim Claim, paths []string, access image.Access, img image.Image,
+) (string, error) {
 	err := s.withRecord(volume, func(o operation, record Record) error { return o.resumeCreate(record, access) })
 	if errors.Is(err, ErrNoRecord) {
 		err = s.withNewVolume(volume, func(o operation) error {
@@ -63,7 +65,8 @@ func (o operation) makeVolume(parent safefs.Dir, name string, record Record, acc
 		return err
 	}
 	o.step()
-	return cmp.Or(o.inVolume(parent, name, record, func(v image.Volume) error { return v.Create(access) }), parent.File.Sync())
+	return cmp.Or(o.inVolume(parent, name, record, func(v image.Volume) error { return v.Create(access) }),
+		parent.File.Sync())
 }
 
 // resumeCreate finishes an earlier attempt. If it cannot, it drops the record and returns ErrNoRecord.
@@ -106,7 +109,8 @@ func (o operation) firstFreePath(record Record, paths []string) (string, error) 
 	for _, path := range paths {
 		isNew := path != record.Path || path == ""
 		if isNew && !inNamespace(path, record.Claim.Namespace) {
-			return "", fmt.Errorf("the path %q is not inside the directory of namespace %q", path, record.Claim.Namespace)
+			return "", fmt.Errorf("the path %q is not inside the directory of namespace %q",
+				path, record.Claim.Namespace)
 		}
 		// The index is checked first, so that no path is looked up inside a volume.
 		if o.Covers(path) {

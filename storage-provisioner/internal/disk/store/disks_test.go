@@ -26,7 +26,8 @@ func tool(t testing.TB, program string) string {
 	return ""
 }
 
-// outsideMountNamespace is sandboxtest.RanAs for loop devices, which take the real root. They too go with the second run.
+// outsideMountNamespace is sandboxtest.RanAs for loop devices, which take the real root. They too go with the second
+// run.
 func outsideMountNamespace(t testing.TB) bool {
 	if sandboxtest.Inside() {
 		return false
@@ -71,5 +72,6 @@ func TestShortfallCountsWhatRootTookFromItsReserve(t *testing.T) {
 	hog, err := os.Stat(root + "/hog")
 	must(t, errors.Join(err, os.Truncate(root+"/hog", hog.Size()-noRoom.Short.Bytes+minFreeBytes/4), s.Flush()))
 	wantError(t, s.CheckRoom(), syscall.ENOSPC)
-	must(t, errors.Join(os.Truncate(root+"/hog", hog.Size()-noRoom.Short.Bytes-minFreeBytes/4), s.Flush(), s.CheckRoom()))
+	must(t,
+		errors.Join(os.Truncate(root+"/hog", hog.Size()-noRoom.Short.Bytes-minFreeBytes/4), s.Flush(), s.CheckRoom()))
 }

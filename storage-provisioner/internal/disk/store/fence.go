@@ -124,5 +124,7 @@ func (o operation) checkNoFencedData(volume string) error {
 	if safefs.IsNoDirectory(o.volumes.CheckDirectory(volume + fencedSuffix)) {
 		return nil
 	}
-	return fmt.Errorf("%q holds the data of a volume whose metadata file was deleted, so the agent does not change it; move it to the volume's path, or delete it", o.volumes.Path(volume+fencedSuffix))
+	return fmt.Errorf(
+		"%q holds the data of a volume whose metadata file was deleted, so the agent does not change it; move it to the volume's path, or delete it",
+		o.volumes.Path(volume+fencedSuffix))
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/sandboxtest"
 )
 
-// mountFUSE is for a test that has a mount namespace of its own. Like NFS, bindfs has neither renameat2's flags nor reflinks.
+// mountFUSE is for a test that has a mount namespace of its own. Like NFS, bindfs has neither renameat2's flags nor
+// reflinks.
 func mountFUSE(t *testing.T, options ...string) string {
 	if _, err := os.Stat("/dev/fuse"); err != nil {
 		sandboxtest.Lacks(t, "/dev/fuse")
@@ -58,7 +59,8 @@ func TestTheStoreWorksOnFUSE(t *testing.T) {
 	must(t, err)
 	cmd := exec.Command(self, "-test.v", "-test.skip", notOnFUSE, "-rapid.seed", "1", "-rapid.checks", "10")
 	cmd.Env = append(os.Environ(), "STORE_TEST_SANDBOX=", "TMPDIR="+mountFUSE(t))
-	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: TestDataRulesHoldAfterACrashAtEveryStep") {
+	if out, err := cmd.CombinedOutput(); err != nil ||
+		!strings.Contains(string(out), "--- PASS: TestDataRulesHoldAfterACrashAtEveryStep") {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }
@@ -68,11 +70,14 @@ func TestFUSEWithoutOwnersOrModesIsProbedAndWorks(t *testing.T) {
 		return
 	}
 	s := openShared(t, mountFUSE(t, "--chown-deny", "--chmod-ignore"), func() error { return nil })
-	if want := []string{safefs.Reflinks, safefs.Xattrs, safefs.Modes, safefs.Owners, safefs.Exchange, safefs.Coherence}; !slices.Equal(s.Lacks(), want) {
+	if want := []string{
+		safefs.Reflinks, safefs.Xattrs, safefs.Modes, safefs.Owners, safefs.Exchange, safefs.Coherence,
+	}; !slices.Equal(s.Lacks(), want) {
 		t.Fatalf("it lacks %q, want %q", s.Lacks(), want)
 	}
 	filled(t, s, "pv", "ns/a")
-	_, err := s.Create("owned", claimAt("ns/b"), []string{"ns/b"}, image.Access{Mode: 0o777, UID: 1000, GID: -1}, image.Image{})
+	_, err := s.Create("owned", claimAt("ns/b"), []string{"ns/b"}, image.Access{Mode: 0o777, UID: 1000, GID: -1},
+		image.Image{})
 	wantError(t, err, image.ErrOwner)
 	must(t, errors.Join(s.Fence("pv"), s.Unfence("pv"), s.Trash("pv", "ns/a")))
 	must(t, restore(t, s, "again", "pv", "ns/c"))

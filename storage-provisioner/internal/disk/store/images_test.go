@@ -80,7 +80,8 @@ func attached(t failer) (found []string) {
 func devices() (found []string) {
 	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
 	for _, file := range files {
-		if path, _ := os.ReadFile(file); bytes.HasPrefix(path, []byte(testTemp)) && bytes.Contains(path, []byte("/image")) {
+		if path, _ := os.ReadFile(file); bytes.HasPrefix(path, []byte(testTemp)) &&
+			bytes.Contains(path, []byte("/image")) {
 			found = append(found, "/dev/"+strings.Split(file, "/")[3])
 		}
 	}
@@ -132,7 +133,8 @@ func inData(t failer, dir string, img image.Image, act func(path string)) {
 	opened, err := safefs.OpenRoot(dir)
 	must(t, err)
 	defer opened.Close()
-	sized, path := image.Volume{Image: img, Dir: opened, Host: testHost, Name: "test", Step: func() {}}, dir+"/mount/data"
+	sized, path := image.Volume{Image: img, Dir: opened, Host: testHost, Name: "test", Step: func() {}}, dir+
+		"/mount/data"
 	if img.FSType == "" {
 		path = dir + "/image" // the device has direct I/O, and nothing in these tests leaves data in its cache
 	} else if _, err := os.Stat(path); err != nil {

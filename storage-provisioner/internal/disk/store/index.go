@@ -63,7 +63,9 @@ func (x *index) lockToWrite() (unlock func()) {
 
 // setEntry stores a volume's record, or the error from reading it. NoRecord removes the volume.
 func (x *index) setEntry(volume string, phase Phase, record Record, err error) {
-	e := entry{phase: phase, path: record.Path, unreadable: err != nil, arriving: record.Arrival != nil, image: record.Image}
+	e := entry{
+		phase: phase, path: record.Path, unreadable: err != nil, arriving: record.Arrival != nil, image: record.Image,
+	}
 	var left *Leftover
 	switch {
 	case phase == Committed:

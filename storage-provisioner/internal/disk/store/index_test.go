@@ -110,8 +110,10 @@ func TestPhasesOfAClone(t *testing.T) {
 	want := func(phase string, uncommitted ...string) {
 		t.Helper()
 		got := s.Phase("new")
-		if got.String() != phase || s.PathOf("new") != "ns/b" || !slices.Equal(s.Uncommitted(), uncommitted) || s.IsCloneSource("pv") != (got == Filling) || !slices.Contains(reported, "new") {
-			t.Fatalf("want %s; got %v at %q, with %q uncommitted and %q reported", phase, got, s.PathOf("new"), s.Uncommitted(), reported)
+		if got.String() != phase || s.PathOf("new") != "ns/b" || !slices.Equal(s.Uncommitted(), uncommitted) ||
+			s.IsCloneSource("pv") != (got == Filling) || !slices.Contains(reported, "new") {
+			t.Fatalf("want %s; got %v at %q, with %q uncommitted and %q reported",
+				phase, got, s.PathOf("new"), s.Uncommitted(), reported)
 		}
 		reported = nil
 	}
@@ -140,7 +142,9 @@ func TestCallsThatChangeNothingReportNothing(t *testing.T) {
 	reported := audited(t, s, func() {
 		claim := claimAt("ns/a")
 		claim.Labels = map[string]string{}
-		must(t, errors.Join(s.UpdateClaim("pv", claim), preparePV(s, "pv"), s.Commit("pv"), s.Rescan(), s.Purge(t.Context())))
+		must(t,
+			errors.Join(s.UpdateClaim("pv", claim), preparePV(s, "pv"), s.Commit("pv"), s.Rescan(),
+				s.Purge(t.Context())))
 		wantError(t, s.Discard(*leftover(s, "bad")), ErrDamaged)
 		wantError(t, s.UpdateClaim("none", claim), ErrNoRecord)
 	})
@@ -179,14 +183,17 @@ func TestRescanFindsChangesMadeByHand(t *testing.T) {
 			must(t, s.Trash(volume, "ns/"+volume))
 		}
 	}
-	trash, volumes := filepath.Join(root, metaFolder, trashFolder)+"/", filepath.Join(root, metaFolder, volumesFolder)+"/"
+	trash, volumes := filepath.Join(root, metaFolder, trashFolder)+"/", filepath.Join(root, metaFolder, volumesFolder)+
+		"/"
 	pending := filepath.Join(root, metaFolder, pendingFolder, "pvc-2.json")
 	write(t, pending, "")
 	s = reopen(t, s)
 	item := func(volume string) string { return trash + leftover(s, volume).Item }
 	for _, change := range []func(){
 		func() {
-			must(t, errors.Join(os.Rename(item("renamed"), trash+"1_renamed"), os.Rename(item("renamed")+".json", trash+"1_renamed.json")))
+			must(t,
+				errors.Join(os.Rename(item("renamed"), trash+"1_renamed"),
+					os.Rename(item("renamed")+".json", trash+"1_renamed.json")))
 		},
 		func() { must(t, errors.Join(os.RemoveAll(item("removed")), os.Remove(item("removed")+".json"))) },
 		func() { must(t, os.Remove(item("unrecorded")+".json")) },
@@ -211,7 +218,8 @@ func TestRescanFindsChangesMadeByHand(t *testing.T) {
 			t.Fatal("the change was not noticed")
 		}
 	}
-	if found := s.Leftovers("pvc-1"); len(found) != 2 || found[0].Item == "" || found[1].Item != "" || found[0].Claim.Labels != nil {
+	if found := s.Leftovers("pvc-1"); len(found) != 2 || found[0].Item == "" || found[1].Item != "" ||
+		found[0].Claim.Labels != nil {
 		t.Fatalf("got %+v", found)
 	}
 }
@@ -275,8 +283,12 @@ func TestOnlyRescanListsTheTrashAndItReadsEachRecordOnce(t *testing.T) {
 	}
 	filled(t, s, "pv", "ns/a")
 	filled(t, s, "missing", "ns/m")
-	must(t, errors.Join(os.RemoveAll(root+"/ns/m"), s.Trash("missing", "ns/m"), clone(t.Context(), s, "copy", "pv", "ns/b"), s.RollBack("copy")))
-	must(t, errors.Join(s.Trash("pv", "ns/a"), restore(t, s, "new", "pv", "ns/a"), s.Discard(*leftover(s, "copy")), s.Purge(t.Context())))
+	must(t,
+		errors.Join(os.RemoveAll(root+"/ns/m"), s.Trash("missing", "ns/m"), clone(t.Context(), s, "copy", "pv", "ns/b"),
+			s.RollBack("copy")))
+	must(t,
+		errors.Join(s.Trash("pv", "ns/a"), restore(t, s, "new", "pv", "ns/a"), s.Discard(*leftover(s, "copy")),
+			s.Purge(t.Context())))
 	for name := range reads() {
 		if name == "" || strings.Contains(name, "pvc-1") {
 			t.Errorf("an operation read %q in the trash", name)
@@ -289,7 +301,10 @@ func TestRescanBesideOtherOperationsLosesAndRevivesNothing(t *testing.T) {
 	var done atomic.Bool
 	var background, workers sync.WaitGroup
 	s.changed = func(name string) { s.Leftovers(name) }
-	for _, repeated := range []func() error{s.Rescan, s.Rescan, func() error { s.Trashed(); return s.Purge(t.Context()) }} {
+	for _, repeated := range []func() error{s.Rescan, s.Rescan, func() error {
+		s.Trashed()
+		return s.Purge(t.Context())
+	}} {
 		background.Go(func() {
 			for ; !done.Load(); time.Sleep(time.Millisecond) {
 				if err := repeated(); err != nil {
@@ -301,10 +316,12 @@ func TestRescanBesideOtherOperationsLosesAndRevivesNothing(t *testing.T) {
 	for worker := range 4 {
 		workers.Go(func() {
 			for round := range 10 {
-				a, b, c := fmt.Sprint("a", worker, round), fmt.Sprint("b", worker, round), fmt.Sprint("c", worker, round)
+				a, b, c := fmt.Sprint("a", worker, round), fmt.Sprint("b", worker, round),
+					fmt.Sprint("c", worker, round)
 				want := func(err error, volume string, phase Phase, leftovers int) {
 					if found := s.Leftovers(volume); err != nil || s.Phase(volume) != phase || len(found) != leftovers {
-						t.Errorf("%s is %v with %+v (%v), want %v with %d", volume, s.Phase(volume), found, err, phase, leftovers)
+						t.Errorf("%s is %v with %+v (%v), want %v with %d",
+							volume, s.Phase(volume), found, err, phase, leftovers)
 					}
 				}
 				path := func(volume string) string { return "ns/" + volume }

@@ -102,12 +102,15 @@ func (o operation) withNewItem(record Record, move func(item string) error) erro
 	})
 }
 
-// SetReferenced notes in a trash item's record that the cluster has begun or has ceased to refer to the item. A record with
-// no Retention gets one. The index has the change even if the record cannot be written, so that a full disk can still be purged.
+// SetReferenced notes in a trash item's record that the cluster has begun or has ceased to refer to the item. A record
+// with no Retention gets one. The index has the change even if the record cannot be written, so that a full disk can
+// still be purged.
 func (s *Store) SetReferenced(left Leftover, referenced bool) error {
 	return s.run(func(o operation) error {
 		if left.Retention == "" && left.Image.Size > 0 { // the release that wrote this record left the space reserved
-			_ = o.useItem(o.readers, left.Item, func() error { return o.inImage(o.trash, left.Item, left.Record, image.Volume.Unreserve) })
+			_ = o.useItem(o.readers, left.Item, func() error {
+				return o.inImage(o.trash, left.Item, left.Record, image.Volume.Unreserve)
+			})
 		}
 		o.ioMu.Lock()
 		defer o.ioMu.Unlock()
@@ -123,7 +126,8 @@ func (s *Store) SetReferenced(left Leftover, referenced bool) error {
 			record.ReferencedUntil = time.Now().UTC()
 		}
 		updated := *indexed
-		updated.Referenced, updated.ReferencedUntil, updated.Retention = referenced, record.ReferencedUntil, cmp.Or(record.Retention, o.Retention)
+		updated.Referenced, updated.ReferencedUntil, updated.Retention = referenced, record.ReferencedUntil,
+			cmp.Or(record.Retention, o.Retention)
 		o.setLeftover(left.Item, &updated, parts{data: true, record: true})
 		return o.writeRecord(o.trash, left.Item, record)
 	})

@@ -48,7 +48,10 @@ func (s *Store) Leftovers(volume string) []Leftover {
 // Trashed lists the restorable trash items, oldest first.
 func (s *Store) Trashed() []Leftover {
 	defer s.lockScanned()()
-	return s.list(slices.DeleteFunc(slices.Collect(maps.Values(s.leftovers)), func(left *Leftover) bool { return left.Item == "" }))
+	return s.list(
+		slices.DeleteFunc(slices.Collect(maps.Values(s.leftovers)), func(left *Leftover) bool {
+			return left.Item == ""
+		}))
 }
 
 // TrashOf returns the newest trash item of the PV named volume that was at path.

@@ -87,7 +87,9 @@ func (m *machine) survive(t *rapid.T, operation func()) {
 }
 
 func (m *machine) pick(t *rapid.T, fits func(modelled) bool) (string, modelled) {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(m.model)), func(name string) bool { return !fits(m.model[name]) })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(m.model)), func(name string) bool {
+		return !fits(m.model[name])
+	})
 	if len(names) == 0 {
 		t.Skip("no volume fits")
 	}

@@ -98,7 +98,8 @@ func (o operation) purgeItem(ctx context.Context, item string, expected parts) e
 		return nil
 	}
 	// A sized volume that has lost its record reaches the trash as a directory, with its mount.
-	if _, volume, _ := parseItem(item); volume == imageCopy || o.inVolume(o.trash, item, Record{}, image.Volume.CheckMounted) == nil {
+	if _, volume, _ := parseItem(item); volume == imageCopy ||
+		o.inVolume(o.trash, item, Record{}, image.Volume.CheckMounted) == nil {
 		if err := o.inVolume(o.trash, item, Record{}, image.Volume.Detach); err != nil {
 			return err
 		}

@@ -54,7 +54,8 @@ func (s *Store) IsBeingRead(item string) bool {
 	return s.readers[item] > 0
 }
 
-// ReadFenced is Read for a fenced volume. It detaches a sized volume, and gives its image file, with or without a filesystem.
+// ReadFenced is Read for a fenced volume. It detaches a sized volume, and gives its image file, with or without a
+// filesystem.
 func (s *Store) ReadFenced(volume string, read func(Contents) error) error {
 	return s.withRecord(volume, func(o operation, record Record) error {
 		o.call.StopTiming()
@@ -92,7 +93,9 @@ func (s *Store) Exists(path string) (exists bool, err error) {
 
 // IsEmpty reports whether a path in the root is known to be a volume or a directory with no data.
 func (s *Store) IsEmpty(path string) bool {
-	return s.atPath(path, func(o operation) error { return o.inVolume(o.root, path, o.sizedAt(path), image.Volume.CheckEmpty) }) == nil
+	return s.atPath(path, func(o operation) error {
+		return o.inVolume(o.root, path, o.sizedAt(path), image.Volume.CheckEmpty)
+	}) == nil
 }
 
 // Measure calls safefs.Dir.Measure for a path in the root. It holds no lock.

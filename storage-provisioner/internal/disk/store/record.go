@@ -70,7 +70,10 @@ const (
 )
 
 func newRecord(volume string, claim Claim, img image.Image, origin Origin) Record {
-	return Record{Version: formatVersion, Kind: img.Kind(), Volume: volume, Created: time.Now().UTC(), Claim: claim, Origin: origin, Image: img}
+	return Record{
+		Version: formatVersion, Kind: img.Kind(), Volume: volume, Created: time.Now().UTC(), Claim: claim,
+		Origin: origin, Image: img,
+	}
 }
 
 // Claimed returns when the volume's claim was created, or else a time soon after. It is zero if there was no claim.
@@ -115,8 +118,10 @@ type Claim struct {
 	ClassInAnnotation bool        `json:"classInAnnotation,omitempty"`
 	DataSourceRef     *DataSource `json:"dataSourceRef,omitempty"` // only one that CloneOf does not describe in full
 
-	TrashRetention string `json:"trashRetention,omitempty"` // the class's, as a Go duration; it outranks Record.Retention
-	Node           string `json:"node,omitempty"`           // the node that served the claim, which tells the volume from a copy of its root
+	// the class's, as a Go duration; it outranks Record.Retention
+	TrashRetention string `json:"trashRetention,omitempty"`
+	// the node that served the claim, which tells the volume from a copy of its root
+	Node string `json:"node,omitempty"`
 	// Retain says that the volume's PV has or had the policy Retain, which a restored PV then gets too.
 	Retain bool `json:"retain,omitempty"`
 	// Unbound marks an orphan that is being restored for a claim which has not been seen Bound yet.
@@ -168,7 +173,8 @@ func parseRecord(data []byte, volume string) (Record, error) {
 
 func (r Record) hasValidPaths() bool {
 	_, _, validItem := parseItem(r.Origin.Item)
-	return (validItem || r.Origin.Item == "") && (inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path))
+	return (validItem || r.Origin.Item == "") &&
+		(inNamespace(r.Path, r.Claim.Namespace) || r.Displaced && validPath(r.Path))
 }
 
 // writeRecord takes the name of a volume or of a trash item. It gives up the reserve if the disk is full.

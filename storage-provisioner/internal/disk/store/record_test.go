@@ -21,10 +21,12 @@ const version1Record = `{"version":1,"kind":"directory","volume":"pvc-1","path":
 func TestVersion1RecordReadsWhole(t *testing.T) {
 	got, err := parseRecord([]byte(version1Record), "pvc-1")
 	must(t, err)
-	want := Record{Version: 1, Kind: "directory", Volume: "pvc-1", Path: "shop/db", Created: time.Date(2026, 12, 25, 9, 0, 0, 0, time.UTC), Claim: Claim{
-		Namespace: "shop", Name: "db", UID: "1", Class: "standard", Size: "1Gi", AccessModes: []string{"ReadWriteOnce"},
-		Labels: map[string]string{"app": "db"}, Annotations: map[string]string{"note": "x"},
-	}}
+	want := Record{Version: 1, Kind: "directory", Volume: "pvc-1", Path: "shop/db",
+		Created: time.Date(2026, 12, 25, 9, 0, 0, 0, time.UTC), Claim: Claim{
+			Namespace: "shop", Name: "db", UID: "1", Class: "standard", Size: "1Gi",
+			AccessModes: []string{"ReadWriteOnce"},
+			Labels:      map[string]string{"app": "db"}, Annotations: map[string]string{"note": "x"},
+		}}
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, want %+v", got, want)
 	}
@@ -32,8 +34,10 @@ func TestVersion1RecordReadsWhole(t *testing.T) {
 
 func TestUnreadableRecordKeepsItsDataAndStopsNothingElse(t *testing.T) {
 	for text, want := range map[string]error{
-		`{"version":2,"path":"shop/db","claim":7}`:                                                        ErrNewerFormat,
-		`{"version":1,"kind":"image","volume":"pvc-1","path":"shop/db","claim":{"namespace":"shop"}}`:     ErrNewerFormat,
+		`{"version":2,"path":"shop/db","claim":7}`: ErrNewerFormat,
+
+		`{"version":1,"kind":"image","volume":"pvc-1","path":"shop/db",
+			"claim":{"namespace":"shop"}}`: ErrNewerFormat,
 		`{"version":1,"kind":"directory","volume":"pvc-2","path":"shop/db","claim":{"namespace":"shop"}}`: ErrDamaged,
 		`{"version":1,"kind":"directory","volume":"pvc-1","path":"../db","claim":{"namespace":".."}}`:     ErrDamaged,
 		version1Record[:60]: ErrDamaged,
@@ -106,13 +110,15 @@ func FuzzRecord(f *testing.F) {
 		strings.Replace(version1Record, `"path":"shop/db"`, `"path":"bank/db"`, 1),
 		strings.Replace(version1Record, `"path":"shop/db"`, `"path":"../db","displaced":true`, 1),
 		strings.Replace(version1Record, `"kind"`, `"origin":{"kind":"restore","item":"1_a/../../x"},"kind"`, 1),
-		strings.Replace(version1Record, `"kind"`, `"origin":{"kind":"clone","volume":"pvc-0","item":"1_"},"adopted":true,"kind"`, 1),
+		strings.Replace(version1Record, `"kind"`,
+			`"origin":{"kind":"clone","volume":"pvc-0","item":"1_"},"adopted":true,"kind"`, 1),
 	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		record, err := parseRecord(data, "pvc-1")
-		if record.Path != "" && (!filepath.IsLocal(record.Path) || filepath.Clean(record.Path) != record.Path || record.Path[0] == '.') {
+		if record.Path != "" &&
+			(!filepath.IsLocal(record.Path) || filepath.Clean(record.Path) != record.Path || record.Path[0] == '.') {
 			t.Fatalf("the path %q is taken for a volume's", record.Path)
 		}
 		if err != nil {
@@ -150,10 +156,12 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "root")
 	must(t, os.CopyFS(root, os.DirFS("testdata/root-v1")))
 	s := open(t, root)
-	if pending := s.Uncommitted(); len(pending) != 1 || !s.IsCloneSource("pvc-bound") || s.ID() != "5sh7xbngpzvuutrcee4byccvvx" {
+	if pending := s.Uncommitted(); len(pending) != 1 || !s.IsCloneSource("pvc-bound") ||
+		s.ID() != "5sh7xbngpzvuutrcee4byccvvx" {
 		t.Fatalf("root %s has %q pending", s.ID(), pending)
 	}
-	must(t, errors.Join(clone(t.Context(), s, "pvc-half-cloned", "pvc-bound", "shop/half"), s.Commit("pvc-half-cloned")))
+	must(t,
+		errors.Join(clone(t.Context(), s, "pvc-half-cloned", "pvc-bound", "shop/half"), s.Commit("pvc-half-cloned")))
 	const want = "pvc-adopted:adopted pvc-bound:bound pvc-clone:bound pvc-half-cloned:bound pvc-restored:restored trash/pvc-deleted:deleted trash/pvc-old:old"
 	if got := census(t, s); got != want {
 		t.Fatalf("got %q", got)
@@ -161,8 +169,10 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	deleted := leftover(s, "pvc-deleted")
 	claim, err := s.ClaimOf(*deleted)
 	if must(t, err); deleted.Deleted.Year() != 2026 || !reflect.DeepEqual(claim, Claim{
-		Namespace: "shop", Name: "deleted", UID: "deleted", Class: "standard", Size: "1Gi", AccessModes: []string{"ReadWriteOnce"},
-		Labels: map[string]string{"app": "db"}, Annotations: map[string]string{"note": "x"}, CloneOf: "bound", ClassInAnnotation: true, TrashRetention: "2h0m0s",
+		Namespace: "shop", Name: "deleted", UID: "deleted", Class: "standard", Size: "1Gi",
+		AccessModes: []string{"ReadWriteOnce"},
+		Labels:      map[string]string{"app": "db"}, Annotations: map[string]string{"note": "x"}, CloneOf: "bound",
+		ClassInAnnotation: true, TrashRetention: "2h0m0s",
 	}) {
 		t.Fatalf("got %+v, deleted %v", claim, deleted.Deleted)
 	}

@@ -142,7 +142,8 @@ func (o operation) refreshItem(item string) error {
 		deleted, volume, _ := parseItem(item)
 		record, err := o.readItem(item)
 		left = newLeftover(volume, record, err)
-		left.Item, left.Deleted, left.Empty = item, deleted, o.inVolume(o.trash, item, record, image.Volume.CheckEmpty) == nil
+		left.Item, left.Deleted, left.Empty = item, deleted,
+			o.inVolume(o.trash, item, record, image.Volume.CheckEmpty) == nil
 	}
 	o.setLeftover(item, left, parts{hasData, hasRecord})
 	return nil

@@ -68,7 +68,9 @@ func (s *Store) Untrash(left Leftover, paths []string) error {
 }
 
 // withLeftover calls act with a leftover's current record, if that is of the claim's namespace and its data is there.
-func (s *Store) withLeftover(volume string, claim Claim, left Leftover, act func(o operation, earlier Record) error) error {
+func (s *Store) withLeftover(
+	volume string, claim Claim, left Leftover, act func(o operation, earlier Record) error,
+) error {
 	return s.withNewVolume(volume, func(o operation) error {
 		return o.useItem(o.takers, left.Item, func() error {
 			earlier, err := o.recordOf(left)

@@ -46,7 +46,8 @@ func TestRestoreThatRacesThePurgeGetsAllOrNothing(t *testing.T) {
 			}
 			must(t, s.Commit("new"))
 			got := census(t, s)
-			if restoreFirst && (restored != nil || got != "new:data") || !restoreFirst && (!errors.Is(restored, ErrGone) || got != "") {
+			if restoreFirst && (restored != nil || got != "new:data") ||
+				!restoreFirst && (!errors.Is(restored, ErrGone) || got != "") {
 				t.Fatalf("restore first: %v, at step %d: got %q, %v", restoreFirst, at, got, restored)
 			}
 		}
@@ -159,7 +160,9 @@ func TestRollBackKeepsDataThatAPodMayHaveSeen(t *testing.T) {
 		s, root := fresh(t)
 		filled(t, s, "pv", "ns/a")
 		plant(t, root+"/ns/a", "data")
-		must(t, errors.Join(clone(t.Context(), s, "copy", "pv", "ns/b"), s.Trash("pv", "ns/a"), restore(t, s, "new", "pv", "ns/a")))
+		must(t,
+			errors.Join(clone(t.Context(), s, "copy", "pv", "ns/b"), s.Trash("pv", "ns/a"),
+				restore(t, s, "new", "pv", "ns/a")))
 		if requested {
 			must(t, errors.Join(preparePV(s, "copy"), preparePV(s, "new")))
 		}

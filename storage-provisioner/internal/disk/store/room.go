@@ -34,7 +34,8 @@ func (NoRoomError) Unwrap() error { return unix.ENOSPC }
 // CheckRoom returns an error if no volume can be created now. It writes nothing.
 func (s *Store) CheckRoom() error {
 	return s.run(func(o operation) error {
-		return cmp.Or(o.root.Wrap("write to", "", unix.Faccessat(o.root.FD, ".", unix.W_OK, 0)), o.checkRoom(safefs.Usage{}))
+		return cmp.Or(o.root.Wrap("write to", "", unix.Faccessat(o.root.FD, ".", unix.W_OK, 0)),
+			o.checkRoom(safefs.Usage{}))
 	})
 }
 

@@ -42,7 +42,9 @@ func TestSwappedRootIsNotWorkedOn(t *testing.T) {
 			must(t, swap(root))
 			write(t, filepath.Join(root, "ns/a/data"), "newcomer")
 			_, err := create(s, "pv2", "ns/b")
-			for _, err := range []error{err, s.Check(), s.Trash("pv", "ns/a"), trashUnrecorded(s, "ns/a"), emptyTrash(t.Context(), s)} {
+			for _, err := range []error{
+				err, s.Check(), s.Trash("pv", "ns/a"), trashUnrecorded(s, "ns/a"), emptyTrash(t.Context(), s),
+			} {
 				wantError(t, err, ErrRootChanged)
 			}
 			wantFile(t, filepath.Join(root, "ns/a/data"), "newcomer")
@@ -54,7 +56,9 @@ func TestSwappedRootIsNotWorkedOn(t *testing.T) {
 }
 
 func TestUnreadableIdentityIsLeftAlone(t *testing.T) {
-	for text, want := range map[string]error{`{"version":2,"id":7}`: ErrNewerFormat, `{"version":1`: ErrDamaged, `{"version":1}`: ErrDamaged} {
+	for text, want := range map[string]error{
+		`{"version":2,"id":7}`: ErrNewerFormat, `{"version":1`: ErrDamaged, `{"version":1}`: ErrDamaged,
+	} {
 		root := t.TempDir()
 		file := filepath.Join(root, metaFolder, identityFile)
 		write(t, file, text)
@@ -169,10 +173,11 @@ func TestReadyFlagFallsWithTheStore(t *testing.T) {
 func TestClosedStoreUsesNoDescriptor(t *testing.T) {
 	s, root := fresh(t)
 	var users sync.WaitGroup
-	calls := []func() error{s.Flush, s.CheckRoom, s.Check, s.Rescan, func() error { return s.SetReady(true) }, func() error {
-		_, err := s.RoomForImages()
-		return err
-	}}
+	calls := []func() error{s.Flush, s.CheckRoom, s.Check, s.Rescan, func() error { return s.SetReady(true) },
+		func() error {
+			_, err := s.RoomForImages()
+			return err
+		}}
 	for _, call := range calls {
 		users.Go(func() { _ = call() })
 	}

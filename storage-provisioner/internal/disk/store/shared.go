@@ -22,11 +22,13 @@ const (
 	markerPrefix = metaFolder + "-seen-by-"
 )
 
-// ErrNotManager means that this agent does not hold the Lease of the shared root, or has lost it since the store was opened.
+// ErrNotManager means that this agent does not hold the Lease of the shared root, or has lost it since the store was
+// opened.
 var ErrNotManager = errors.New("this agent does not hold the shared root's Lease")
 
 // OpenShared is Open for a root that several nodes have mounted. It creates no root, and fails with ErrRootChanged
-// unless the root has the given ID. The store calls guard before each operation and each change, and stops if that fails.
+// unless the root has the given ID. The store calls guard before each operation and each change, and stops if that
+// fails.
 func OpenShared(path, id string, guard func() error, changed func(volume string)) (*Store, error) {
 	if found, err := ReadID(path); err != nil || found != id {
 		return nil, cmp.Or(err, ErrRootChanged)

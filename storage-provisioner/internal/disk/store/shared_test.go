@@ -27,7 +27,8 @@ func TestSharedRootIsProbedAndAdmitsOneStore(t *testing.T) {
 	root := t.TempDir()
 	s := openShared(t, root, nil)
 	if slices.ContainsFunc(s.Lacks(), func(feature string) bool {
-		return feature != safefs.Reflinks && feature != safefs.Coherence && (feature != safefs.Owners || os.Getuid() == 0)
+		return feature != safefs.Reflinks && feature != safefs.Coherence &&
+			(feature != safefs.Owners || os.Getuid() == 0)
 	}) {
 		t.Fatalf("an ordinary disk lacks %q", s.Lacks())
 	}
@@ -81,7 +82,8 @@ func TestStoreThatHasLostTheLeaseChangesNothingMore(t *testing.T) {
 		must(t, old.Trash("expired", "other/expired"))
 		armed = true
 		_, err := create(old, "new", "third/new")
-		err = errors.Join(err, old.Commit("new"), emptyTrash(t.Context(), old), old.Trash("deleted", "ns/deleted"), old.Fence("kept"), old.Unfence("kept"))
+		err = errors.Join(err, old.Commit("new"), emptyTrash(t.Context(), old), old.Trash("deleted", "ns/deleted"),
+			old.Fence("kept"), old.Unfence("kept"))
 		if atLoss == nil {
 			if must(t, err); allowed < 20 {
 				t.Fatalf("the guard was asked only %d times", allowed)

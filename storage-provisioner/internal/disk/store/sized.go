@@ -19,7 +19,8 @@ func (s *Store) SizedVolumes() []string {
 	return s.volumesWhere(func(e entry) bool { return e.image.Size > 0 })
 }
 
-// Attach mounts a sized volume, or gives a raw block volume its device, unless that is done. It is safe beside any other call.
+// Attach mounts a sized volume, or gives a raw block volume its device, unless that is done. It is safe beside any
+// other call.
 func (s *Store) Attach(volume string) error { return s.onImage(volume, image.Volume.Attach) }
 
 // Detach reverses Attach, and is safe beside any other call.
@@ -62,7 +63,8 @@ func (s *Store) MeasureSized(path string) (usage image.Usage, err error) {
 	return usage, cmp.Or(s.checkUnfenced(path), err)
 }
 
-// sizedAt returns the name and the image of the sized volume at a path, from memory. For any other path, the Image is zero.
+// sizedAt returns the name and the image of the sized volume at a path, from memory. For any other path, the Image is
+// zero.
 func (s *Store) sizedAt(path string) Record {
 	for _, volume := range s.volumesAt(path) {
 		if img := s.entry(volume).image; img.Size > 0 {
@@ -73,7 +75,9 @@ func (s *Store) sizedAt(path string) Record {
 }
 
 func (s *Store) onImage(volume string, act func(image.Volume) error) error {
-	return s.withSized(volume, func(o operation, record Record) error { return o.inVolume(o.root, record.Path, record, act) })
+	return s.withSized(volume, func(o operation, record Record) error {
+		return o.inVolume(o.root, record.Path, record, act)
+	})
 }
 
 // withSized is withLockedRecord for a sized volume that is at its path.
@@ -115,7 +119,10 @@ func (o operation) inVolume(folder safefs.Dir, path string, record Record, act f
 		o.mayBeSlow()
 	}
 	return folder.In(path, func(dir safefs.Dir) error {
-		return act(image.Volume{Image: record.Image, Dir: dir, Name: record.Volume, Host: o.Host, Step: o.step, WithRoom: o.withRoom})
+		return act(
+			image.Volume{
+				Image: record.Image, Dir: dir, Name: record.Volume, Host: o.Host, Step: o.step, WithRoom: o.withRoom,
+			})
 	})
 }
 
@@ -141,7 +148,8 @@ func (o operation) attach(record Record) error {
 
 // detach does nothing for a directory volume, or for one that is gone. The caller holds the image's lock.
 func (o operation) detach(record Record) error {
-	if err := safefs.IgnoreMissing(o.inImage(o.root, record.Path, record, image.Volume.Detach)); err != nil || record.Image.Size == 0 {
+	if err := safefs.IgnoreMissing(o.inImage(o.root, record.Path, record, image.Volume.Detach)); err != nil ||
+		record.Image.Size == 0 {
 		return err
 	}
 	return o.Host.Links.Detach(record.Volume)

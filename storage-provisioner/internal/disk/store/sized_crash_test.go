@@ -47,7 +47,8 @@ func TestGrowthSurvivesACrashAtEveryStep(t *testing.T) {
 		usage, usageErr := s.MeasureSized("ns/a")
 		record, recordErr := s.Record("pv")
 		must(t, errors.Join(err, usageErr, recordErr))
-		if image.Size != larger || record.Image != image || usage.OnDisk < larger || usage.Inside.Size <= smallXFS.Size {
+		if image.Size != larger || record.Image != image || usage.OnDisk < larger ||
+			usage.Inside.Size <= smallXFS.Size {
 			t.Fatalf("got %+v and %+v, and the record has %+v", image, usage, record.Image)
 		}
 		wantFile(t, root+"/ns/a/mount/data/data", "pv")

@@ -86,8 +86,10 @@ func TestVolumesMadeAtOnceLeaveTheMargin(t *testing.T) {
 	}
 	creating.Wait()
 	room, err := s.RoomForImages()
-	if left, _ := os.ReadDir(root + "/ns"); err != nil || made.Load() != 8 || len(left) != 8 || room < 0 || room > 4<<20 {
-		t.Fatalf("%d volumes were made, %d directories are there, and the room is %d (%v)", made.Load(), len(left), room, err)
+	if left, _ := os.ReadDir(root + "/ns"); err != nil || made.Load() != 8 || len(left) != 8 || room < 0 ||
+		room > 4<<20 {
+		t.Fatalf("%d volumes were made, %d directories are there, and the room is %d (%v)",
+			made.Load(), len(left), room, err)
 	}
 	_, err = s.Grow(s.SizedVolumes()[0], 20<<20)
 	wantError(t, err, syscall.ENOSPC)
@@ -136,7 +138,8 @@ func TestDamagedImageIsNeverFormattedAndCanBeRepaired(t *testing.T) {
 	wantError(t, err, image.ErrCannotAttach)
 	must(t, s.RollBack("pv"))
 	wantError(t, s.Attach("pv"), image.ErrCannotAttach)
-	if _, err := os.Stat(root + "/ns/a/mount/data"); err == nil || s.Phase("pv") != Committed || output(t, "cksum", img) != before {
+	if _, err := os.Stat(root + "/ns/a/mount/data"); err == nil || s.Phase("pv") != Committed ||
+		output(t, "cksum", img) != before {
 		t.Fatalf("a pod could start, or the image has changed; the phase is %v", s.Phase("pv"))
 	}
 	// The manual's command for a repair holds this lock.
@@ -149,7 +152,8 @@ func TestDamagedImageIsNeverFormattedAndCanBeRepaired(t *testing.T) {
 	releaseAll(t, s)
 }
 
-// A kill closes the agent's files and runs nothing else, which the crash tests do not show: their panic runs deferred calls.
+// A kill closes the agent's files and runs nothing else, which the crash tests do not show: their panic runs deferred
+// calls.
 func TestAKillWhileAttachingLeavesNoLock(t *testing.T) {
 	if !inImageSandbox(t, smallBlock) {
 		return
@@ -189,7 +193,8 @@ func TestRefusedGrowthChangesNothing(t *testing.T) {
 	_, err := s.Grow("pv", 64<<20)
 	wantError(t, err, image.ErrGrowthRefused)
 	info, err := os.Stat(root + "/ns/a/image")
-	if record, _ := s.Record("pv"); err != nil || info.Size() != smallExt4.Size || record.Image != smallExt4 || measured(t, s, "ns/a").Inside != before.Inside {
+	if record, _ := s.Record("pv"); err != nil || info.Size() != smallExt4.Size || record.Image != smallExt4 ||
+		measured(t, s, "ns/a").Inside != before.Inside {
 		t.Fatalf("the file is %v (%v), and the record has %+v", info, err, record.Image)
 	}
 	wantFile(t, root+"/ns/a/mount/data/data", "pv")
@@ -204,7 +209,8 @@ func TestLinkNeverLeadsToAnotherVolume(t *testing.T) {
 	link := func(volume string) string { return filepath.Join(string(testHost.Links), volume) }
 	wantOwn := func(volume string, size int) {
 		t.Helper()
-		if data, err := os.ReadFile(link(volume)); err != nil || len(data) != size || !bytes.HasPrefix(data, []byte(volume)) {
+		if data, err := os.ReadFile(link(volume)); err != nil || len(data) != size ||
+			!bytes.HasPrefix(data, []byte(volume)) {
 			t.Fatalf("the device of %s has %d bytes that begin with %.8q (%v)", volume, len(data), data, err)
 		}
 	}
@@ -251,13 +257,18 @@ func TestCloneConvertsBetweenKindsUnlessTheDataDoesNotFit(t *testing.T) {
 	s, root := fresh(t)
 	filled(t, s, "pv0", "ns/0")
 	plant(t, root+"/ns/0", "data")
-	must(t, errors.Join(os.Link(root+"/ns/0/data", root+"/ns/0/link"), os.Chown(root+"/ns/0", 7, 8), os.Chmod(root+"/ns/0", 0o750)))
+	must(t,
+		errors.Join(os.Link(root+"/ns/0/data", root+"/ns/0/link"), os.Chown(root+"/ns/0", 7, 8),
+			os.Chmod(root+"/ns/0", 0o750)))
 	for i, img := range []image.Image{smallExt4, smallXFS, {}} {
 		testImage = img
 		volume, path := fmt.Sprint("pv", i+1), fmt.Sprint("ns/", i+1)
-		must(t, errors.Join(clone(t.Context(), s, volume, fmt.Sprint("pv", i), path), preparePV(s, volume), s.Commit(volume)))
+		must(t,
+			errors.Join(clone(t.Context(), s, volume, fmt.Sprint("pv", i), path), preparePV(s, volume),
+				s.Commit(volume)))
 		inData(t, filepath.Join(root, path), img, func(dir string) {
-			if got := output(t, "stat", "-c", "%u %g %a %h", dir, dir+"/link"); markOf(t, dir) != "data" || got != "7 8 750 3\n0 0 644 2" {
+			if got := output(t, "stat", "-c", "%u %g %a %h", dir, dir+"/link"); markOf(t, dir) != "data" ||
+				got != "7 8 750 3\n0 0 644 2" {
 				t.Fatalf("the clone into %+v has %q", img, got)
 			}
 		})
@@ -316,7 +327,9 @@ func TestATrashedVolumeGivesUpItsUnusedRoomAndGetsItBack(t *testing.T) {
 		output(t, "fallocate", "-l", fmt.Sprint(disk.Free-testImage.Size/2), root+"/neighbour")
 		must(t, s.Flush())
 		wantError(t, restore(t, s, "new", "pv", "ns/a"), syscall.ENOSPC)
-		must(t, errors.Join(os.Truncate(root+"/neighbour", 0), s.Flush(), restore(t, s, "new", "pv", "ns/a"), preparePV(s, "new")))
+		must(t,
+			errors.Join(os.Truncate(root+"/neighbour", 0), s.Flush(), restore(t, s, "new", "pv", "ns/a"),
+				preparePV(s, "new")))
 		if wantFile(t, root+"/ns/a/mount/data/data", "pv"); measured(t, s, "ns/a").OnDisk < testImage.Size {
 			t.Fatalf("on %s, the restored volume has %+v", kind, measured(t, s, "ns/a"))
 		}
@@ -331,7 +344,8 @@ func TestNodeWithoutMkfsLeavesNothingBehind(t *testing.T) {
 	testHost.Root = t.TempDir()
 	s, root := fresh(t)
 	_, err := create(s, "pv", "ns/a")
-	if lacks, _ := errors.AsType[image.UnsupportedError](err); lacks.Lacks != "has no mkfs.ext4" || safefs.IsNoDirectory(err) {
+	if lacks, _ := errors.AsType[image.UnsupportedError](err); lacks.Lacks != "has no mkfs.ext4" ||
+		safefs.IsNoDirectory(err) {
 		t.Fatalf("got %v", err)
 	}
 	wantTree(t, root)

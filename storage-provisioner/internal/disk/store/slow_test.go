@@ -26,7 +26,8 @@ func TestSlowWorkOnAnImageDoesNotMarkTheRootAsHung(t *testing.T) {
 			var steps int
 			s.step = func() {
 				// Only the steps of image.Volume stand for mkfs, mounting and unmounting.
-				if caller, _, _, _ := runtime.Caller(1); !strings.Contains(runtime.FuncForPC(caller).Name(), "/image.") {
+				if caller, _, _, _ := runtime.Caller(1); !strings.Contains(runtime.FuncForPC(caller).Name(),
+					"/image.") {
 					return
 				}
 				steps++
@@ -34,7 +35,8 @@ func TestSlowWorkOnAnImageDoesNotMarkTheRootAsHung(t *testing.T) {
 				if err := s.Check(); err != nil {
 					t.Errorf("%s: %v", name, err)
 				}
-				if info, err := os.Stat(filepath.Join(root, metaFolder)); err != nil || time.Since(info.ModTime()).Abs() > timers.Unresponsive {
+				if info, err := os.Stat(filepath.Join(root, metaFolder)); err != nil ||
+					time.Since(info.ModTime()).Abs() > timers.Unresponsive {
 					t.Errorf("%s: nothing has tried whether the disk still takes a write (%v)", name, err)
 				}
 			}

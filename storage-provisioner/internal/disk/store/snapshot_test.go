@@ -92,7 +92,8 @@ func TestSizedSnapshotWithReflinksIsOfOneInstant(t *testing.T) {
 			wantFile(t, root+"/ns/snap/mount/data/data", "pv")
 			wantFile(t, root+"/ns/snap/mount/data/large", strings.Repeat("x", 8<<20))
 			free()
-			if taken := before - free(); testImage.Sparse != (taken < 4<<20) || !testImage.Sparse && taken < testImage.Size-1<<20 {
+			if taken := before - free(); testImage.Sparse != (taken < 4<<20) ||
+				!testImage.Sparse && taken < testImage.Size-1<<20 {
 				t.Errorf("on %s, a snapshot with sparse %v takes %d bytes", kind, testImage.Sparse, taken)
 			}
 			releaseAll(t, s)

@@ -60,7 +60,8 @@ func (s *Store) Stage(ctx context.Context, img image.Image, source Source) (Stag
 	s.addUser(s.takers, item, +1)
 	s.staging.Add(1)
 	staged := Staged{item, img, sync.OnceFunc(func() {
-		_ = s.run(func(o operation) error { return o.refresh(item) }) // after a failure, the next Rescan corrects the index
+		// after a failure, the next Rescan corrects the index
+		_ = s.run(func(o operation) error { return o.refresh(item) })
 		s.addUser(s.takers, item, -1)
 		s.staging.Add(-1)
 	})}
@@ -112,7 +113,9 @@ func (o operation) fillImage(item string, img image.Image, source Source) error 
 	} else if source.Total.Bytes > img.Size {
 		return ErrTooSmall
 	}
-	to := Target{ReserveTotal: func() error { return nil }, Wrote: func(safefs.Usage) error { return nil }, links: "links"}
+	to := Target{ReserveTotal: func() error { return nil }, Wrote: func(safefs.Usage) error {
+		return nil
+	}, links: "links"}
 	// A sparse image reserves nothing, but its contents must not fill the disk under running pods.
 	if img.Sparse {
 		if err := o.checkRoom(o.withMargin(source.Total.Bytes)); err != nil {
@@ -148,7 +151,9 @@ func (s *Store) KeepForClaim(staged Staged, claim Claim) (id string, err error) 
 	record := newRecord(newID("import"), claim, staged.image, Origin{})
 	record.Path, record.Claim.Name = claim.Namespace+"/"+claim.Name, ""
 	return record.Volume, s.run(func(o operation) error {
-		return o.withNewItem(record, func(item string) error { return o.moveDurably(o.trash, staged.item, o.trash, item) })
+		return o.withNewItem(record, func(item string) error {
+			return o.moveDurably(o.trash, staged.item, o.trash, item)
+		})
 	})
 }
 

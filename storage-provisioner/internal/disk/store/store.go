@@ -26,9 +26,11 @@ var (
 	// ErrNoRecord means that no record names a PV.
 	ErrNoRecord = errors.New("the volume has no metadata file")
 	// ErrNewerFormat marks a file that a later release wrote.
-	ErrNewerFormat = errors.New("was written by a newer storage-provisioner and has not been changed; run the newer version again")
+	ErrNewerFormat = errors.New(
+		"was written by a newer storage-provisioner and has not been changed; run the newer version again")
 	// ErrDamaged marks a record or identity file that cannot be parsed.
-	ErrDamaged = errors.New("is damaged; neither the file nor the data has been changed; restore the file from a backup")
+	ErrDamaged = errors.New(
+		"is damaged; neither the file nor the data has been changed; restore the file from a backup")
 	// ErrNoFreePath means that all the candidate paths for a new volume are taken.
 	ErrNoFreePath = errors.New("every path that the volume could use is taken")
 	// ErrFilling means that a clone cannot have a PV yet.
@@ -104,7 +106,9 @@ func Open(path string, changed func(volume string)) (*Store, error) {
 }
 
 // openStore takes the two steps that differ between kinds of root: opening the directory, and locking it.
-func openStore(path string, openRoot func(string) (safefs.Dir, error), changed func(string), lock func(*Store) error) (*Store, error) {
+func openStore(
+	path string, openRoot func(string) (safefs.Dir, error), changed func(string), lock func(*Store) error,
+) (*Store, error) {
 	root, err := openRoot(path)
 	s := &Store{path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
 	if err == nil {

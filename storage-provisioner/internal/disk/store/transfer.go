@@ -81,7 +81,8 @@ func (o operation) withSuperseded(record Record, verb string, move func(item str
 	}
 	o.unreserve(o.volumes, record.Volume+fencedSuffix, record)
 	old := newRecord(newID("old"), record.Claim, record.Image, Origin{})
-	old.Path, old.Created, old.Superseded = record.Path, record.Created, Superseded{verb, record.Claim.Name, record.Volume}
+	old.Path, old.Created, old.Superseded = record.Path, record.Created,
+		Superseded{verb, record.Claim.Name, record.Volume}
 	old.Claim.Name, old.Claim.Unbound = "", false
 	return o.withNewItem(old, move)
 }
@@ -110,7 +111,8 @@ func (s *Store) Exchange(volume string, staged Staged, verb string) (id string, 
 	return id, err
 }
 
-// finishExchange puts incoming contents in the place of the old ones if those are gone, and otherwise leaves them to Purge.
+// finishExchange puts incoming contents in the place of the old ones if those are gone, and otherwise leaves them to
+// Purge.
 func (o operation) finishExchange(volume string) error {
 	incoming, fenced, item := volume+incomingSuffix, volume+fencedSuffix, newItem("")
 	if found, err := o.volumes.Exists(incoming); !found {
@@ -151,12 +153,14 @@ func (s *Store) Supersede(volume, verb string) error {
 // using. It can be repeated.
 func (o operation) finishSuperseding(volume, item string) error {
 	// After a failure here, the volume may have come back to this node before the next start.
-	if path := o.PathOf(volume); path != "" && !o.IsFenced(volume) && safefs.IsNoDirectory(o.root.CheckDirectory(path)) {
+	if path := o.PathOf(volume); path != "" && !o.IsFenced(volume) &&
+		safefs.IsNoDirectory(o.root.CheckDirectory(path)) {
 		// A kubelet that is still trying to mount the former PV must keep failing, and not create an empty directory.
 		if record, _ := o.findRecord(volume); !record.CreatesPath {
 			_ = o.root.InParent(path, safefs.Dir.Unlink) // an empty file that stays only keeps the path taken
 		}
-		if err := cmp.Or(o.dropRecordAndParents(Record{Volume: volume, Path: path}), o.pending.File.Sync()); err != nil {
+		if err := cmp.Or(o.dropRecordAndParents(Record{Volume: volume, Path: path}),
+			o.pending.File.Sync()); err != nil {
 			return err
 		}
 	}

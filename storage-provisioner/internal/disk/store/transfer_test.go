@@ -24,15 +24,18 @@ import (
 
 // stageMark stages contents of the test's kind that hold a mark.
 func stageMark(t *testing.T, s *Store, mark string) Staged {
-	staged, err := s.Stage(t.Context(), testImage, Source{IsImage: testImage.Kind() == image.KindBlock, Progress: &safefs.Progress{}, Write: func(to Target) error {
-		plant(t, to.Parent.Path(to.Name), mark)
-		return nil
-	}})
+	staged, err := s.Stage(t.Context(), testImage,
+		Source{IsImage: testImage.Kind() == image.KindBlock, Progress: &safefs.Progress{},
+			Write: func(to Target) error {
+				plant(t, to.Parent.Path(to.Name), mark)
+				return nil
+			}})
 	must(t, err)
 	return staged
 }
 
-// transfers are done to a root in which the volume "pv" at ns/a has the data. After a crash, the reconciler calls settle.
+// transfers are done to a root in which the volume "pv" at ns/a has the data. After a crash, the reconciler calls
+// settle.
 var transfers = map[string]struct {
 	do     func(*testing.T, *Store) error
 	settle func(*Store) error
@@ -49,19 +52,22 @@ var transfers = map[string]struct {
 		func(_ *testing.T, s *Store) error { return errors.Join(s.Fence("pv"), s.Unfence("pv")) },
 		func(s *Store) error { return s.Unfence("pv") }, []string{"pv:data"},
 	},
-	"leave": {func(_ *testing.T, s *Store) error { return errors.Join(s.Fence("pv"), s.Supersede("pv", "move")) }, func(s *Store) error {
-		if !s.IsFenced("pv") {
-			return nil
-		}
-		return s.Supersede("pv", "move")
-	}, []string{"pv:data", "trash/old:data"}},
+	"leave": {func(_ *testing.T, s *Store) error { return errors.Join(s.Fence("pv"), s.Supersede("pv", "move")) },
+		func(s *Store) error {
+			if !s.IsFenced("pv") {
+				return nil
+			}
+			return s.Supersede("pv", "move")
+		}, []string{"pv:data", "trash/old:data"}},
 	"arrive": {arrive, func(s *Store) error {
 		if !s.IsInTransfer("new") {
 			return nil
 		}
 		return errors.Join(preparePV(s, "new"), s.Commit("new"), s.SetArrival("new", nil))
 	}, []string{"pv:data", "new:moved pv:data"}},
-	"arrive and give up": {func(t *testing.T, s *Store) error { return errors.Join(arrive(t, s), s.Supersede("new", "move")) }, func(s *Store) error {
+	"arrive and give up": {func(t *testing.T, s *Store) error {
+		return errors.Join(arrive(t, s), s.Supersede("new", "move"))
+	}, func(s *Store) error {
 		if !s.IsInTransfer("new") {
 			return nil
 		}
@@ -78,7 +84,8 @@ var transfers = map[string]struct {
 func arrive(t *testing.T, s *Store) error {
 	staged := stageMark(t, s, "moved")
 	defer staged.Close()
-	return errors.Join(s.Arrive("new", claimAt("ns/b"), []string{"ns/b/c"}, staged, Arrival{ID: "id"}), preparePV(s, "new"))
+	return errors.Join(s.Arrive("new", claimAt("ns/b"), []string{"ns/b/c"}, staged, Arrival{ID: "id"}),
+		preparePV(s, "new"))
 }
 
 var randomPartOfID = regexp.MustCompile(`-[a-z0-9]{10}:`)
@@ -102,12 +109,15 @@ func crashEveryTransfer(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var got string
 			var rebooted bool
-			atEveryStep(t, func(s *Store) { prepareFor(t, s, "") }, func(s *Store) { must(t, transfer.do(t, s)) }, func(s *Store, _ string) {
+			atEveryStep(t, func(s *Store) { prepareFor(t, s, "") }, func(s *Store) {
+				must(t, transfer.do(t, s))
+			}, func(s *Store, _ string) {
 				if rebooted = !rebooted; rebooted && testImage.Size > 0 {
 					reboot(t)
 				}
 				audited(t, s, func() { must(t, errors.Join(s.Purge(t.Context()), transfer.settle(s))) })
-				if got = randomPartOfID.ReplaceAllString(census(t, s), ":"); !slices.Contains(transfer.ends, got) || len(s.InTransfer()) > 0 {
+				if got = randomPartOfID.ReplaceAllString(census(t, s), ":"); !slices.Contains(transfer.ends, got) ||
+					len(s.InTransfer()) > 0 {
 					t.Fatalf("the root has %q with %q in transfer, want one of %q", got, s.InTransfer(), transfer.ends)
 				}
 				releaseAll(t, s)
@@ -129,7 +139,10 @@ func TestAFencedVolumeCannotBeMountedTakenOrRemoved(t *testing.T) {
 	// This is what the kubelet does for a hostPath PV.
 	wantError(t, os.MkdirAll(root+"/ns/a", 0o755), unix.ENOTDIR)
 	_, err = s.Measure("ns/a", func() error { return nil })
-	for _, err := range []error{err, s.Fence("pv"), s.Trash("pv", "ns/a"), s.Discard(*leftover(s, "pv")), clone(t.Context(), s, "copy", "pv", "ns/b")} {
+	for _, err := range []error{
+		err, s.Fence("pv"), s.Trash("pv", "ns/a"), s.Discard(*leftover(s, "pv")),
+		clone(t.Context(), s, "copy", "pv", "ns/b"),
+	} {
 		wantError(t, err, ErrFenced)
 	}
 	wantError(t, restore(t, s, "other", "pv", "ns/c"), ErrUnusable)
@@ -143,7 +156,8 @@ func TestSupersededContentsHaveNoClaimsName(t *testing.T) {
 	prepareFor(t, s, "")
 	must(t, transfers["replace"].do(t, s))
 	old := s.Trashed()[0]
-	if _, found := s.TrashOf("pv", "ns/a"); found || !slices.Equal(s.NamesOfClaim("ns", "a"), []string{"pv"}) || old.Superseded != (Superseded{"rollback", "a", "pv"}) {
+	if _, found := s.TrashOf("pv", "ns/a"); found || !slices.Equal(s.NamesOfClaim("ns", "a"), []string{"pv"}) ||
+		old.Superseded != (Superseded{"rollback", "a", "pv"}) {
 		t.Fatalf("got %+v", old)
 	}
 	must(t, s.ReadTrash(old, func(Contents) error {
@@ -161,11 +175,15 @@ func TestArchiveKeepsWhatACloneKeeps(t *testing.T) {
 	s, root := fresh(t)
 	filled(t, s, "pv", "ns/a")
 	plantEveryKind(t, root+"/ns/a", t.TempDir())
-	must(t, errors.Join(unix.Setxattr(root+"/ns/a/data", "user.a=b%3D", []byte("x"), 0), unix.Setxattr(filepath.Join(root, metaFolder, trashFolder), "system.posix_acl_default", []byte(defaultACL), 0)))
+	must(t,
+		errors.Join(unix.Setxattr(root+"/ns/a/data", "user.a=b%3D", []byte("x"), 0),
+			unix.Setxattr(filepath.Join(root, metaFolder, trashFolder), "system.posix_acl_default", []byte(defaultACL),
+				0)))
 	write(t, root+"/ns/a/"+strings.Repeat("long/", 60)+"._name", "\x00\x05\x16\x07")
 	byTar := t.TempDir()
 	t.Cleanup(func() {
-		_ = errors.Join(os.Chmod(root+"/ns/a/closed/in", 0o755), os.Chmod(root+"/ns/b/closed/in", 0o755), os.Chmod(byTar+"/closed/in", 0o755))
+		_ = errors.Join(os.Chmod(root+"/ns/a/closed/in", 0o755), os.Chmod(root+"/ns/b/closed/in", 0o755),
+			os.Chmod(byTar+"/closed/in", 0o755))
 	})
 	want := portrait(t, root+"/ns/a")
 	var packed bytes.Buffer
@@ -175,10 +193,12 @@ func TestArchiveKeepsWhatACloneKeeps(t *testing.T) {
 	if packed.Len() > 2*safefs.CopyChunk {
 		t.Fatalf("the archive has %d bytes, so it holds the holes", packed.Len())
 	}
-	staged, err := s.Stage(t.Context(), image.Image{}, Source{Progress: &safefs.Progress{}, Write: func(to Target) error {
-		_, err := archive.Unpack(bytes.NewReader(packed.Bytes()), archive.Target{Parent: to.Parent, Name: to.Name, Reserve: to.Wrote})
-		return err
-	}})
+	staged, err := s.Stage(t.Context(), image.Image{},
+		Source{Progress: &safefs.Progress{}, Write: func(to Target) error {
+			_, err := archive.Unpack(bytes.NewReader(packed.Bytes()),
+				archive.Target{Parent: to.Parent, Name: to.Name, Reserve: to.Wrote})
+			return err
+		}})
 	must(t, errors.Join(err, s.Arrive("new", claimAt("ns/b"), []string{"ns/b"}, staged, Arrival{})))
 
 	tar := exec.Command("tar", "-xp", "--xattrs", "--xattrs-include=*", "--numeric-owner", "-C", byTar)
@@ -186,11 +206,13 @@ func TestArchiveKeepsWhatACloneKeeps(t *testing.T) {
 	if said, err := tar.CombinedOutput(); err != nil || len(said) > 0 {
 		t.Fatalf("GNU tar: %v: %s", err, said)
 	}
-	for dir, except := range map[string][]string{root + "/ns/b": nil, byTar: {"/socket", "/acl/plain"}} { // GNU tar makes no socket, and lets a file inherit an ACL
+	// GNU tar makes no socket, and lets a file inherit an ACL
+	for dir, except := range map[string][]string{root + "/ns/b": nil, byTar: {"/socket", "/acl/plain"}} {
 		got := portrait(t, dir)
 		for name := range want {
 			if got[name] != want[name] && !slices.Contains(except, name) || len(got) != len(want) {
-				t.Errorf("%q in %s, of %d entries, has %s\nwant, of %d, %s", name, dir, len(got), got[name], len(want), want[name])
+				t.Errorf("%q in %s, of %d entries, has %s\nwant, of %d, %s",
+					name, dir, len(got), got[name], len(want), want[name])
 			}
 		}
 	}

@@ -26,7 +26,8 @@ func (s *Store) Trash(volume, path string) error {
 
 func (o operation) checkAndTrash(record Record, path, item string) error {
 	if record.Path != path {
-		return fmt.Errorf("the PV points at %q, but the volume's metadata file names %q", o.root.Path(path), o.root.Path(record.Path))
+		return fmt.Errorf("the PV points at %q, but the volume's metadata file names %q",
+			o.root.Path(path), o.root.Path(record.Path))
 	} else if record.NeverDelete {
 		return ErrNeverDelete
 	}
@@ -39,14 +40,15 @@ func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Cl
 		volume = s.standInName(path)
 	}
 	return s.atPath(path, func(o operation) error {
-		return o.withNewItem(Adoption{Volume: volume, Path: path, Claim: claim, Created: created}.record(), func(item string) error {
-			o.step()
-			err := o.moveToTrash(Record{Path: path}, item)
-			if o.trash.IsMissing(item) {
-				_ = o.trash.Unlink(item + recordSuffix) // if this fails, Purge removes the record
-			}
-			return err
-		})
+		return o.withNewItem(Adoption{Volume: volume, Path: path, Claim: claim, Created: created}.record(),
+			func(item string) error {
+				o.step()
+				err := o.moveToTrash(Record{Path: path}, item)
+				if o.trash.IsMissing(item) {
+					_ = o.trash.Unlink(item + recordSuffix) // if this fails, Purge removes the record
+				}
+				return err
+			})
 	})
 }
 

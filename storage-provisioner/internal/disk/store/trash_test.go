@@ -41,7 +41,9 @@ func TestOnlyTheRecordedPVRemovesAVolume(t *testing.T) {
 	for _, path := range []string{"ns", "ns/a", "ns/a/data"} {
 		wantError(t, trashUnrecorded(s, path), ErrOverlap)
 	}
-	for _, path := range []string{"", ".", "..", "../root/ns/a", "x/../ns/a", "/", metaFolder, metaFolder + "/volumes"} {
+	for _, path := range []string{
+		"", ".", "..", "../root/ns/a", "x/../ns/a", "/", metaFolder, metaFolder + "/volumes",
+	} {
 		if trashUnrecorded(s, path) == nil {
 			t.Errorf("%q was accepted", path)
 		}
@@ -126,7 +128,8 @@ func TestPurgeLeavesWhatItDoesNotKnow(t *testing.T) {
 	wantError(t, err, ErrNewerFormat)
 	wantError(t, err, ErrDamaged)
 	wantError(t, restore(t, s, "new", "cut", "ns/a"), ErrDamaged)
-	wantTree(t, root, "@/trash/1_pv", "@/trash/1_pv/data", "@/trash/1_pv.json", "@/trash/3_cut", "@/trash/3_cut/data", "@/trash/3_cut.json", "@/trash/notes")
+	wantTree(t, root, "@/trash/1_pv", "@/trash/1_pv/data", "@/trash/1_pv.json", "@/trash/3_cut", "@/trash/3_cut/data",
+		"@/trash/3_cut.json", "@/trash/notes")
 }
 
 func TestUnprivilegedPurgeOpensLockedDirectories(t *testing.T) {

@@ -66,7 +66,8 @@ func (e *elector) run(ctx context.Context) {
 // Leads reports whether this process holds the lock right now.
 func (e *elector) Leads() bool { return e.Term() != 0 }
 
-// Term is 0 unless this process holds the lock right now. It stays the same for as long as no other can have held the lock.
+// Term is 0 unless this process holds the lock right now. It stays the same for as long as no other can have held the
+// lock.
 func (e *elector) Term() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -140,7 +141,10 @@ func (e *elector) release(ctx context.Context) {
 	current, _, err := e.Interface.Get(ctx)
 	if err == nil && current.HolderIdentity == e.Identity() {
 		now := metav1.Now()
-		err = e.Interface.Update(ctx, record{LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now, LeaderTransitions: current.LeaderTransitions})
+		err = e.Interface.Update(ctx,
+			record{
+				LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now, LeaderTransitions: current.LeaderTransitions,
+			})
 	}
 	if err != nil {
 		klog.ErrorS(err, "Could not release the lock; it will expire", "after", e.leaseDuration)

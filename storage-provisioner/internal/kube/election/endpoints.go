@@ -34,7 +34,9 @@ type endpointsLock struct {
 
 func newEndpointsElector(client corev1.EndpointsGetter, identity string, inventory func() string) *elector {
 	return &elector{
-		Interface:     &endpointsLock{client: client.Endpoints(protocol.LockNamespace), identity: identity, inventory: inventory},
+		Interface: &endpointsLock{
+			client: client.Endpoints(protocol.LockNamespace), identity: identity, inventory: inventory,
+		},
 		leaseDuration: endpointsLeaseDuration, renewDeadline: endpointsRenewDeadline,
 	}
 }
@@ -52,7 +54,8 @@ func recordIn(object *endpoints) (*record, []byte) {
 }
 
 func logOtherProvisioner(holder string) {
-	klog.InfoS("Another provisioner holds the lock; waiting until that provisioner stops renewing the lock", "holder", holder, "lock", endpointsKey)
+	klog.InfoS("Another provisioner holds the lock; waiting until that provisioner stops renewing the lock",
+		"holder", holder, "lock", endpointsKey)
 }
 
 func (l *endpointsLock) Get(ctx context.Context) (*record, []byte, error) {
@@ -74,7 +77,12 @@ func (l *endpointsLock) Create(ctx context.Context, ours record) error {
 func (l *endpointsLock) Update(ctx context.Context, ours record) error {
 	object := l.latest.DeepCopy()
 	if object == nil {
-		object = &endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: protocol.LockNamespace, Name: protocol.EndpointsName, ResourceVersion: kube.StaleVersion, Labels: protocol.Labels()}}
+		object = &endpoints{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: protocol.LockNamespace, Name: protocol.EndpointsName, ResourceVersion: kube.StaleVersion,
+				Labels: protocol.Labels(),
+			},
+		}
 	}
 	raw, _ := json.Marshal(ours) // strings, whole numbers and times cannot fail
 	metav1.SetMetaDataAnnotation(&object.ObjectMeta, resourcelock.LeaderElectionRecordAnnotationKey, string(raw))

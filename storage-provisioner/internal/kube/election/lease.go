@@ -31,8 +31,13 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 		LockConfig: resourcelock.ResourceLockConfig{Identity: protocol.AddonPrefix + id},
 	}
 	return &Lease{
-		name: name, elector: &elector{Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline, onAcquired: onAcquired},
-		Informer: api.Informer(kube.Source{Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
+		name: name,
+		elector: &elector{
+			Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline,
+			onAcquired: onAcquired,
+		},
+		Informer: api.Informer(
+			kube.Source{Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
 	}
 }
 
@@ -114,7 +119,9 @@ type leaseClient struct{ coordination.LeaseInterface }
 
 func (c leaseClient) Leases(string) coordination.LeaseInterface { return c }
 
-func (c leaseClient) Create(ctx context.Context, lease *coordinationv1.Lease, _ metav1.CreateOptions) (*coordinationv1.Lease, error) {
+func (c leaseClient) Create(
+	ctx context.Context, lease *coordinationv1.Lease, _ metav1.CreateOptions,
+) (*coordinationv1.Lease, error) {
 	lease.ResourceVersion = kube.StaleVersion
 	return c.Update(ctx, lease, metav1.UpdateOptions{})
 }

@@ -127,7 +127,8 @@ func (c *Conn) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// EndData makes the other end's Read return io.EOF. Nothing else does, so data that is cut short is never taken for whole.
+// EndData makes the other end's Read return io.EOF. Nothing else does, so data that is cut short is never taken for
+// whole.
 func (c *Conn) EndData() error { return c.send(endFrame, nil) }
 
 func (c *Conn) send(kind byte, payload []byte) error {
@@ -192,7 +193,9 @@ func (c *Conn) next() (frame, error) {
 
 // readFrames returns why the connection has ended. It fills one buffer while the other is in use.
 func (c *Conn) readFrames() error {
-	silence := time.AfterFunc(silenceLimit, func() { c.cancel(fmt.Errorf("%w: nothing was heard for %v", ErrLost, silenceLimit)) })
+	silence := time.AfterFunc(silenceLimit, func() {
+		c.cancel(fmt.Errorf("%w: nothing was heard for %v", ErrLost, silenceLimit))
+	})
 	defer silence.Stop()
 	var buffer, inUse []byte
 	for header := make([]byte, 5); ; silence.Reset(silenceLimit) {

@@ -63,7 +63,8 @@ func TestOnlySilenceEndsAnIdleConnection(t *testing.T) {
 		go func() { _, _ = io.Copy(io.Discard, theirs) }()
 		deserted := NewConn(t.Context(), ours)
 		time.Sleep(2 * silenceLimit)
-		if b.Context().Err() != nil || b.Progress() != (Progress{1, 2}) || !errors.Is(context.Cause(deserted.Context()), ErrLost) {
+		if b.Context().Err() != nil || b.Progress() != (Progress{1, 2}) ||
+			!errors.Is(context.Cause(deserted.Context()), ErrLost) {
 			t.Errorf("got %v with %v, and %v", b.Context().Err(), b.Progress(), deserted.Context().Err())
 		}
 	})

@@ -36,7 +36,8 @@ type pipes struct {
 
 func (p pipes) Close() error { return errors.Join(p.PipeReader.Close(), p.PipeWriter.Close()) }
 
-// Dial connects to the agent in a pod, with the user's own credentials. The first use of the connection reports a failure.
+// Dial connects to the agent in a pod, with the user's own credentials. The first use of the connection reports a
+// failure.
 func Dial(ctx context.Context, config *rest.Config, api *kube.API, pod *v1.Pod, roots []string) *Conn {
 	config = rest.CopyConfig(config)
 	config.Timeout, config.WarningHandlerWithContext = 0, rest.NoWarnings{} // an exec lasts as long as the copying
@@ -44,14 +45,17 @@ func Dial(ctx context.Context, config *rest.Config, api *kube.API, pod *v1.Pod, 
 	stdin := &watchedReader{Reader: input}
 	fromAgent, stdout := io.Pipe()
 	conn := NewConn(ctx, pipes{fromAgent, toAgent})
-	url := api.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").VersionedParams(&v1.PodExecOptions{
-		Container: pod.Spec.Containers[0].Name, Command: append([]string{"/storage-provisioner", Verb}, roots...), Stdin: true, Stdout: true, Stderr: true,
+	url := api.Core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource(
+		"exec").VersionedParams(&v1.PodExecOptions{
+		Container: pod.Spec.Containers[0].Name, Command: append([]string{"/storage-provisioner", Verb}, roots...),
+		Stdin: true, Stdout: true, Stderr: true,
 	}, scheme.ParameterCodec).URL()
 	go func() {
 		var stderr bytes.Buffer
 		executor, err := newExecutor(config, url, stdin)
 		if err == nil {
-			err = executor.StreamWithContext(conn.ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+			err = executor.StreamWithContext(conn.ctx,
+				remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 		}
 		if exit, ok := errors.AsType[exec.CodeExitError](err); ok { // only then has the copying to stderr ended
 			err = explainExit(pod, exit, stderr.String())
@@ -94,7 +98,8 @@ func explainExit(pod *v1.Pod, exit exec.CodeExitError, stderr string) error {
 	if stderr == "" {
 		return fmt.Errorf("%w: the agent's pod on node %s has stopped (%v)", ErrLost, pod.Spec.NodeName, exit.Code)
 	}
-	return fmt.Errorf("the agent on node %s cannot be reached from inside its pod: %.300s", pod.Spec.NodeName, strings.TrimSpace(stderr))
+	return fmt.Errorf("the agent on node %s cannot be reached from inside its pod: %.300s",
+		pod.Spec.NodeName, strings.TrimSpace(stderr))
 }
 
 // explainExec goes by the text, because the two protocols return the API server's refusals in errors of several types.
@@ -107,11 +112,17 @@ func explainExec(pod *v1.Pod, err error) error {
 	}
 	switch detail := text.OneLine(fmt.Sprintf("%.400s", err)); {
 	case says("subresource=proxy", "subresource(s)=[proxy]"):
-		return fmt.Errorf("the kubelet of node %s refuses the API server (%s); the API server's client needs permission to create nodes/proxy, as in the ClusterRole system:kubelet-api-admin", pod.Spec.NodeName, detail)
+		return fmt.Errorf(
+			"the kubelet of node %s refuses the API server (%s); the API server's client needs permission to create nodes/proxy, as in the ClusterRole system:kubelet-api-admin",
+			pod.Spec.NodeName, detail)
 	case says("is forbidden", "denied the request"):
-		return fmt.Errorf("you may not exec in the agent's pod (%s); this command needs permission to create pods/exec in namespace %s", detail, pod.Namespace)
+		return fmt.Errorf(
+			"you may not exec in the agent's pod (%s); this command needs permission to create pods/exec in namespace %s",
+			detail, pod.Namespace)
 	case says("dialing backend", "dial tcp", "no preferred addresses", "error sending request"):
-		return fmt.Errorf("the API server cannot reach the kubelet of node %s (%s); `kubectl -n %s exec %s -- /storage-provisioner version` must work, so check the node's address and its port 10250", pod.Spec.NodeName, detail, pod.Namespace, pod.Name)
+		return fmt.Errorf(
+			"the API server cannot reach the kubelet of node %s (%s); `kubectl -n %s exec %s -- /storage-provisioner version` must work, so check the node's address and its port 10250",
+			pod.Spec.NodeName, detail, pod.Namespace, pod.Name)
 	default:
 		return fmt.Errorf("%w: the exec in pod %s on node %s failed: %s", ErrLost, pod.Name, pod.Spec.NodeName, detail)
 	}

@@ -100,7 +100,8 @@ func (c Config) CustomScripts() (names []string) {
 // These match a line with no quotes and no braces. Early scripts got their path as an option, and
 // k3s also closes the root to other users.
 var (
-	scaffolding   = regexp.MustCompile(`^(|#.*|set -\w+|while getopts \S+ opt|do|done|case \$opt in|esac|\w\)|;;|\w+=\$(OPTARG|1))$`)
+	scaffolding = regexp.MustCompile(
+		`^(|#.*|set -\w+|while getopts \S+ opt|do|done|case \$opt in|esac|\w\)|;;|\w+=\$(OPTARG|1))$`)
 	usualSetup    = regexp.MustCompile(`^(mkdir -m 0?777 -p \$\w+|chmod 70[01] \$\w+/\.\.)$`)
 	usualTeardown = regexp.MustCompile(`^rm -rf \$\w+$`)
 	quoting       = strings.NewReplacer(`"`, "", "{", "", "}", "")

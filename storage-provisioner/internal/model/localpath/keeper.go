@@ -9,7 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// K3sSkipFile keeps a k3s server from applying local-path-provisioner again. Its flag --disable would delete the class too.
+// K3sSkipFile keeps a k3s server from applying local-path-provisioner again. Its flag --disable would delete the class
+// too.
 const K3sSkipFile = "/var/lib/rancher/k3s/server/manifests/local-storage.yaml.skip"
 
 // Keeper is something that applies a Deployment again by itself.
@@ -23,16 +24,24 @@ func KeeperOf(deployment metav1.Object) Keeper {
 	const inSource = "set its replicas to 0 in the source that %s applies"
 	labels, annotations := deployment.GetLabels(), deployment.GetAnnotations()
 	appliedBy := func(manager string) bool {
-		return slices.ContainsFunc(deployment.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
+		return slices.ContainsFunc(deployment.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager == manager
+		})
 	}
 	var name string
 	switch owner := metav1.GetControllerOf(deployment); {
 	case strings.HasPrefix(annotations["objectset.rio.cattle.io/owner-gvk"], "k3s.cattle.io/"):
-		file := strings.Replace(K3sSkipFile, "local-storage", cmp.Or(annotations["objectset.rio.cattle.io/owner-name"], "local-storage"), 1)
-		return Keeper{"k3s", "run `sudo touch " + file + "` on each server (if k3s runs with --data-dir, use the same file under that directory)"}
+		file := strings.Replace(K3sSkipFile, "local-storage",
+			cmp.Or(annotations["objectset.rio.cattle.io/owner-name"], "local-storage"), 1)
+		return Keeper{
+			"k3s",
+			"run `sudo touch " + file +
+				"` on each server (if k3s runs with --data-dir, use the same file under that directory)",
+		}
 	case annotations["objectset.rio.cattle.io/id"] != "":
 		name = "Rancher's Fleet"
-	case annotations["argocd.argoproj.io/tracking-id"] != "", labels["argocd.argoproj.io/instance"] != "", appliedBy("argocd-controller"):
+	case annotations["argocd.argoproj.io/tracking-id"] != "", labels["argocd.argoproj.io/instance"] != "",
+		appliedBy("argocd-controller"):
 		name = "Argo CD"
 	case labels["kustomize.toolkit.fluxcd.io/name"] != "", labels["helm.toolkit.fluxcd.io/name"] != "":
 		name = "Flux"

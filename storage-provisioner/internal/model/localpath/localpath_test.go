@@ -25,12 +25,14 @@ func TestEachFormIsRead(t *testing.T) {
 		documents := strings.Split(string(data), "\n---\n")
 		var deployment appsv1.Deployment
 		var settings v1.ConfigMap
-		if err := errors.Join(err, yaml.Unmarshal([]byte(documents[0]), &deployment), yaml.Unmarshal([]byte(documents[1]), &settings)); err != nil {
+		if err := errors.Join(err, yaml.Unmarshal([]byte(documents[0]), &deployment),
+			yaml.Unmarshal([]byte(documents[1]), &settings)); err != nil {
 			t.Fatal(err)
 		}
 		pod := deployment.Spec.Template.Spec
 		config, err := ReadConfig(SourceOf(pod), settings.Data)
-		got := fmt.Sprintf("%s %v %s %v %s", ProvisionerOf(pod), config.OnAnyNode(), config.Shared, config.CustomScripts(), KeeperOf(&deployment).Name+HelmRelease(&deployment))
+		got := fmt.Sprintf("%s %v %s %v %s", ProvisionerOf(pod), config.OnAnyNode(), config.Shared,
+			config.CustomScripts(), KeeperOf(&deployment).Name+HelmRelease(&deployment))
 		if err != nil || got != want || SourceOf(pod).ConfigMap != settings.Name {
 			t.Errorf("%s: got %q from %+v (%v), want %q", form, got, SourceOf(pod), err, want)
 		}
@@ -39,10 +41,20 @@ func TestEachFormIsRead(t *testing.T) {
 
 func TestOnlyItsOwnPodsAreRecognised(t *testing.T) {
 	for want, container := range map[string]v1.Container{
-		DefaultProvisioner: {Image: "rancher/local-path-provisioner:v0.0.30", Args: []string{"local-path-provisioner", "start"}},
-		"a.io/inline":      {Command: []string{program}, Args: []string{"start", "-provisioner-name=a.io/inline"}, Env: []v1.EnvVar{{Name: "PROVISIONER_NAME", Value: "a.io/variable"}}},
-		UnknownProvisioner: {Command: []string{program, "start"}, Env: []v1.EnvVar{{Name: "PROVISIONER_NAME", ValueFrom: &v1.EnvVarSource{}}}},
-		"":                 {Image: "kindest/local-path-provisioner", Command: []string{"/bin/sh", "/script/setup", "start"}},
+		DefaultProvisioner: {
+			Image: "rancher/local-path-provisioner:v0.0.30", Args: []string{"local-path-provisioner", "start"},
+		},
+		"a.io/inline": {
+			Command: []string{program}, Args: []string{"start", "-provisioner-name=a.io/inline"},
+			Env: []v1.EnvVar{{Name: "PROVISIONER_NAME", Value: "a.io/variable"}},
+		},
+		UnknownProvisioner: {
+			Command: []string{program, "start"},
+			Env:     []v1.EnvVar{{Name: "PROVISIONER_NAME", ValueFrom: &v1.EnvVarSource{}}},
+		},
+		"": {
+			Image: "kindest/local-path-provisioner", Command: []string{"/bin/sh", "/script/setup", "start"},
+		},
 	} {
 		if got := ProvisionerOf(v1.PodSpec{Containers: []v1.Container{{Name: "sidecar"}, container}}); got != want {
 			t.Errorf("got %q, want %q", got, want)
@@ -53,7 +65,9 @@ func TestOnlyItsOwnPodsAreRecognised(t *testing.T) {
 func TestScriptIsUsualOnlyIfItMakesOrRemovesTheDirectory(t *testing.T) {
 	const early = "#!/bin/sh\nwhile getopts \"m:s:p:\" opt\ndo\n  case $opt in\n    p)\n    absolutePath=$OPTARG\n    ;;\n  esac\ndone\n\n"
 	for want, config := range map[string]Config{
-		"[]":               {setup: early + "mkdir -m 0777 -p ${absolutePath}", teardown: early + "rm -rf ${absolutePath}"},
+		"[]": {
+			setup: early + "mkdir -m 0777 -p ${absolutePath}", teardown: early + "rm -rf ${absolutePath}",
+		},
 		"[setup]":          {setup: "mkdir -m 0750 -p $VOL_DIR"},
 		"[teardown]":       {teardown: "#!/bin/sh\n# rm -rf $VOL_DIR"},
 		"[setup teardown]": {SetupCommand: "/manager", teardown: "tar -cf /backup.tar $VOL_DIR\nrm -rf $VOL_DIR"},
@@ -65,8 +79,11 @@ func TestScriptIsUsualOnlyIfItMakesOrRemovesTheDirectory(t *testing.T) {
 }
 
 func TestConfigThatItCouldNotUseIsRefused(t *testing.T) {
-	for _, text := range []string{"", "{", "{}", `{"sharedFileSystemPath": "/a", "nodePathMap": [{}]}`, `{"storageClassConfigs": {"a": {}}}`} {
-		if _, err := ReadConfig(Source{Key: "config.json"}, map[string]string{"config.json": text}); err == nil || !strings.Contains(err.Error(), "config.json") {
+	for _, text := range []string{
+		"", "{", "{}", `{"sharedFileSystemPath": "/a", "nodePathMap": [{}]}`, `{"storageClassConfigs": {"a": {}}}`,
+	} {
+		if _, err := ReadConfig(Source{Key: "config.json"}, map[string]string{"config.json": text}); err == nil ||
+			!strings.Contains(err.Error(), "config.json") {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}
@@ -78,7 +95,9 @@ func TestWhatWouldStartItAgain(t *testing.T) {
 		"Argo CD":           {ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "argocd-controller"}}},
 		"Flux":              {Labels: map[string]string{"helm.toolkit.fluxcd.io/name": "storage"}},
 		"the addon manager": {Labels: map[string]string{"addonmanager.kubernetes.io/mode": "Reconcile"}},
-		"the Addon storage": {OwnerReferences: []metav1.OwnerReference{{Kind: "Addon", Name: "storage", Controller: new(true)}}},
+		"the Addon storage": {
+			OwnerReferences: []metav1.OwnerReference{{Kind: "Addon", Name: "storage", Controller: new(true)}},
+		},
 	} {
 		if got := KeeperOf(&meta); got.Name != want || (got.Cure == "") != (want == "") {
 			t.Errorf("got %+v, want %q", got, want)

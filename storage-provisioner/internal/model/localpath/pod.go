@@ -21,7 +21,8 @@ const (
 	program = "local-path-provisioner"
 )
 
-// ProvisionerOf returns the name that a pod answers to, or "" if the pod is not local-path-provisioner. Its helper pods are not.
+// ProvisionerOf returns the name that a pod answers to, or "" if the pod is not local-path-provisioner. Its helper pods
+// are not.
 func ProvisionerOf(pod v1.PodSpec) string {
 	container := containerOf(pod)
 	if container == nil {
@@ -68,7 +69,9 @@ func IsHelperPod(pod *v1.Pod) bool {
 func containerOf(pod v1.PodSpec) *v1.Container {
 	for i, container := range pod.Containers {
 		words := slices.Concat(container.Command, container.Args)
-		if slices.Contains(words, "start") && (path.Base(words[0]) == program || len(container.Command) == 0 && strings.Contains(container.Image, program)) {
+		if slices.Contains(words, "start") &&
+			(path.Base(words[0]) == program ||
+				len(container.Command) == 0 && strings.Contains(container.Image, program)) {
 			return &pod.Containers[i]
 		}
 	}
@@ -98,7 +101,8 @@ type Source struct {
 // SourceOf takes a pod for which ProvisionerOf is not "".
 func SourceOf(pod v1.PodSpec) Source {
 	container := containerOf(pod)
-	source, config := Source{ConfigMap: cmp.Or(flagOf(container, "configmap-name"), "local-path-config")}, flagOf(container, "config")
+	source, config := Source{ConfigMap: cmp.Or(flagOf(container, "configmap-name"), "local-path-config")},
+		flagOf(container, "config")
 	if config == "" {
 		source.Key = "config.json"
 	} else if !strings.HasSuffix(config, ".json") {
@@ -106,7 +110,9 @@ func SourceOf(pod v1.PodSpec) Source {
 	}
 	for _, mount := range container.VolumeMounts {
 		file, isInside := strings.CutPrefix(path.Clean(config)+"/", path.Clean(mount.MountPath)+"/")
-		i := slices.IndexFunc(pod.Volumes, func(volume v1.Volume) bool { return volume.Name == mount.Name && volume.ConfigMap != nil })
+		i := slices.IndexFunc(pod.Volumes, func(volume v1.Volume) bool {
+			return volume.Name == mount.Name && volume.ConfigMap != nil
+		})
 		if !isInside || i < 0 {
 			continue
 		}

@@ -22,7 +22,10 @@ type Candidate struct {
 
 // AsVolumeNode describes the node as its agent does.
 func (c Candidate) AsVolumeNode() volume.Node {
-	return volume.Node{Name: c.Name, Labels: c.Labels, Roots: c.Report.Paths(), DirectoriesOnly: c.Report.Offers == nil, Setup: c.Report.Setup}
+	return volume.Node{
+		Name: c.Name, Labels: c.Labels, Roots: c.Report.Paths(), DirectoriesOnly: c.Report.Offers == nil,
+		Setup: c.Report.Setup,
+	}
 }
 
 // IsAvailable reports whether the node is Ready and its agent is running.
@@ -42,7 +45,8 @@ func (c Candidate) Check(claim *v1.PersistentVolumeClaim, class *storagev1.Stora
 	}
 	node := c.AsVolumeNode()
 	if !node.IsIn(class.AllowedTopologies) {
-		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s is not in the allowedTopologies of class %q.", c.Name, class.Name).
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s is not in the allowedTopologies of class %q.",
+			c.Name, class.Name).
 			WithCure("Run the pod on a node that the class allows, or use another class.")
 	}
 	request, err := volume.NewRequest(claim, class, node)
@@ -87,8 +91,8 @@ func Filter[T any](items []T, keep func(T) bool) (kept []T) {
 // Preference ranks nodes by name. A lower number comes first, and a node that is not listed has 0.
 type Preference map[string]int64
 
-// Shortlist returns the nodes that a volume may go to, best first. They rank by each preference in turn, and then oldest
-// first, so that the order stays the same when nodes are added.
+// Shortlist returns the nodes that a volume may go to, best first. They rank by each preference in turn, and then
+// oldest first, so that the order stays the same when nodes are added.
 //
 // Only the nodes that pods can use most freely are listed, whether or not they have room. Space can be freed, but a pod
 // cannot use a volume on a node that excludes the pod.
@@ -120,9 +124,12 @@ type Choice struct {
 }
 
 // ForClaim chooses the node for a new volume. home is the node whose agent serves such claims by default.
-func ForClaim(nodes []Candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (choice Choice, err error) {
+func ForClaim(
+	nodes []Candidate, home string, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) (choice Choice, err error) {
 	if nodes = allowedBy(class, nodes); nodes == nil && len(class.AllowedTopologies) > 0 {
-		return choice, volume.Problemf(volume.CodeNoSuitableNode, "No node is in the allowedTopologies of class %q.", class.Name).
+		return choice, volume.Problemf(volume.CodeNoSuitableNode, "No node is in the allowedTopologies of class %q.",
+			class.Name).
 			WithCure("Label a node so that it matches, or recreate the StorageClass without allowedTopologies.")
 	}
 	// If no node has the class's root, the fault is the class's, and Check says so.
@@ -143,8 +150,9 @@ func ForClaim(nodes []Candidate, home string, claim *v1.PersistentVolumeClaim, c
 		choice.Candidate, choice.HomeIsAway = c, ideal.Name == home && !ideal.IsAvailable() && MayBeHome(ideal.Node)
 		return choice, nil
 	}
-	return choice, cmp.Or[error](checkOffers(claim, class, eligible...), err, AgentProblem("No node is available for the volume. "+
-		"A node must have the class's root, be allowed by the class, be Ready, and have a running storage-provisioner agent."))
+	return choice, cmp.Or[error](checkOffers(claim, class, eligible...), err, AgentProblem(
+		"No node is available for the volume. "+
+			"A node must have the class's root, be allowed by the class, be Ready, and have a running storage-provisioner agent."))
 }
 
 // CheckOffered tells why the scheduler will find no node for a sized claim, or returns nil. Room on a tainted
@@ -155,18 +163,23 @@ func CheckOffered(nodes []Candidate, claim *v1.PersistentVolumeClaim, class *sto
 
 // ExplainMissingRoot is for a claim that was sent to a node which lacks its class's root. It reports whether
 // another node could take the claim now. If no node has the root, the Problem is the class's.
-func ExplainMissingRoot(nodes []Candidate, selected Candidate, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) (mayMove bool, problem error) {
+func ExplainMissingRoot(
+	nodes []Candidate, selected Candidate, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) (mayMove bool, problem error) {
 	for _, c := range allowedBy(class, nodes) {
 		if !c.AsVolumeNode().HasRootOf(class) {
 			continue
 		}
 		err := c.Check(volume.WithSelectedNode(claim, c.Name), class)
 		if err == nil {
-			return true, volume.Problemf(volume.CodeNoSuitableNode, "The claim was scheduled to node %s, which does not have the root of class %q. Node %s has that root.", selected.Name, class.Name, c.Name).
+			return true, volume.Problemf(volume.CodeNoSuitableNode,
+				"The claim was scheduled to node %s, which does not have the root of class %q. Node %s has that root.",
+				selected.Name, class.Name, c.Name).
 				WithCure("The provisioner has asked for the claim to be scheduled to another node. " +
 					"If the scheduler keeps choosing the same node, list the nodes that have the root in the class's allowedTopologies.")
 		}
-		problem = cmp.Or[error](problem, volume.AsProblem(err).WithCure("The claim was scheduled to node %s, which does not have the root of class %q.", selected.Name, class.Name))
+		problem = cmp.Or[error](problem, volume.AsProblem(err).WithCure(
+			"The claim was scheduled to node %s, which does not have the root of class %q.", selected.Name, class.Name))
 	}
 	return false, cmp.Or(problem, selected.Check(claim, class))
 }

@@ -26,7 +26,9 @@ func nodesFrom(specs []string) (nodes []Candidate) {
 		for _, trait := range words[1:] {
 			switch trait {
 			case "master":
-				c.Spec.Taints = []v1.Taint{{Key: "node-role.kubernetes.io/control-plane", Effect: v1.TaintEffectNoSchedule}}
+				c.Spec.Taints = []v1.Taint{
+					{Key: "node-role.kubernetes.io/control-plane", Effect: v1.TaintEffectNoSchedule},
+				}
 			case "disliked":
 				c.Spec.Taints = []v1.Taint{{Key: "slow", Effect: v1.TaintEffectPreferNoSchedule}}
 			case "cordoned":
@@ -73,18 +75,25 @@ func TestChoose(t *testing.T) {
 		"a worker may yet come":       {nodes: []string{"a master", "b agentless"}, want: "a", better: "b"},
 		"a full worker is waited for": {nodes: []string{"a master", "b full"}, refusal: "it is full"},
 
-		"no agent":                 {nodes: []string{"a agentless"}, refusal: "running storage-provisioner agent"},
-		"no node":                  {refusal: "running storage-provisioner agent"},
-		"topology":                 {nodes: []string{"a west", "b master east"}, home: "a", class: east, want: "b"},
-		"no node in the topology":  {nodes: []string{"a west"}, class: east, refusal: "allowedTopologies"},
-		"a root that only one has": {nodes: []string{"a", "b ssd"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}}, want: "b"},
-		"a root that none has":     {nodes: []string{"a"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}}, refusal: "--root"},
+		"no agent":                {nodes: []string{"a agentless"}, refusal: "running storage-provisioner agent"},
+		"no node":                 {refusal: "running storage-provisioner agent"},
+		"topology":                {nodes: []string{"a west", "b master east"}, home: "a", class: east, want: "b"},
+		"no node in the topology": {nodes: []string{"a west"}, class: east, refusal: "allowedTopologies"},
+		"a root that only one has": {
+			nodes: []string{"a", "b ssd"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}},
+			want: "b",
+		},
+		"a root that none has": {
+			nodes: []string{"a"}, class: storagev1.StorageClass{Parameters: map[string]string{"root": "/ssd"}},
+			refusal: "--root",
+		},
 	} {
 		nodes := nodesFrom(c.nodes)
 		for range 2 {
 			got, err := ForClaim(nodes, c.home, &v1.PersistentVolumeClaim{}, &c.class)
 			if c.refusal != "" {
-				if err == nil || !strings.Contains(err.Error(), c.refusal) || volume.AsProblem(err).Code == volume.CodeUnknown {
+				if err == nil || !strings.Contains(err.Error(), c.refusal) ||
+					volume.AsProblem(err).Code == volume.CodeUnknown {
 					t.Errorf("%s: got %+v, %v", name, got, err)
 				}
 			} else if err != nil || got.Name != c.want || got.BetterNode != c.better || got.HomeIsAway != c.homeAway {
@@ -104,18 +113,21 @@ func TestARootThatOnlySomeNodesHave(t *testing.T) {
 	}{
 		"with room": {"b ssd", func(*Candidate) {}, ""},
 		"tainted":   {"b ssd master", func(*Candidate) {}, ""},
-		"full":      {"b ssd", func(c *Candidate) { c.Report.Roots[1].Problem.Code = volume.CodeRootFull }, volume.CodeRootFull},
-		"stopped":   {"b ssd", func(c *Candidate) { c.Report.State = "stopped" }, volume.CodeAgentUnavailable},
+		"full": {"b ssd", func(c *Candidate) { c.Report.Roots[1].Problem.Code = volume.CodeRootFull },
+			volume.CodeRootFull},
+		"stopped": {"b ssd", func(c *Candidate) { c.Report.State = "stopped" }, volume.CodeAgentUnavailable},
 	} {
 		nodes, claim := nodesFrom([]string{"a", c.other}), &v1.PersistentVolumeClaim{}
 		c.change(&nodes[1])
 		got, err := ForClaim(nodes, "a", claim, class)
-		if c.refusal == "" && (err != nil || got.Name != "b" || got.BetterNode != "") || c.refusal != "" && (err == nil || volume.AsProblem(err).Code != c.refusal) {
+		if c.refusal == "" && (err != nil || got.Name != "b" || got.BetterNode != "") ||
+			c.refusal != "" && (err == nil || volume.AsProblem(err).Code != c.refusal) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 		mayMove, err := ExplainMissingRoot(nodes, nodes[0], volume.WithSelectedNode(claim, "a"), class)
 		problem := volume.AsProblem(err)
-		if mayMove != (c.refusal == "") || !mayMove && problem.Code != c.refusal || !strings.Contains(problem.Error(), "node a, which does not have the root") {
+		if mayMove != (c.refusal == "") || !mayMove && problem.Code != c.refusal ||
+			!strings.Contains(problem.Error(), "node a, which does not have the root") {
 			t.Errorf("%s, sent to a: got %+v, %v", name, problem, mayMove)
 		}
 	}

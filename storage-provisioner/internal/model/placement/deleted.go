@@ -64,7 +64,8 @@ type Restore struct {
 }
 
 // SeveralCopies is the cure of the Problem that only the choice of a node resolves.
-const SeveralCopies = "Choose the node whose data you want, and put its name in the claim's annotation " + volume.AnnRestoreNode + "."
+const SeveralCopies = "Choose the node whose data you want, and put its name in the claim's annotation " +
+	volume.AnnRestoreNode + "."
 
 // IsCertain reports whether found has the PV that was asked for by name. No data that is not listed yet can have that
 // name, unless a root has been copied.
@@ -84,13 +85,16 @@ func (r Restore) Choose(found []protocol.Located) (protocol.Located, error) {
 	var nodes []string
 	var originals []protocol.Located
 	for _, left := range CopiesOf(found[0].Volume, found) {
-		isCopy := left.CopyOf != "" && r.NodeExists(left.CopyOf) || left.NodeUnknown && slices.Contains(sharingRoots, left.Node)
+		isCopy := left.CopyOf != "" && r.NodeExists(left.CopyOf) ||
+			left.NodeUnknown && slices.Contains(sharingRoots, left.Node)
 		if nodes = append(nodes, left.Node); !isCopy {
 			originals = append(originals, left)
 		}
 	}
 	if originals == nil || len(OnNode(originals, originals[0].Node)) < len(originals) {
-		return found[0], volume.Problemf(volume.CodeSourceUnusable, "A root has been copied between nodes, and the data of %s on %s may be out of date.", found[0].Volume, text.Some(nodes, " or ")).WithCure(SeveralCopies)
+		return found[0], volume.Problemf(volume.CodeSourceUnusable,
+			"A root has been copied between nodes, and the data of %s on %s may be out of date.",
+			found[0].Volume, text.Some(nodes, " or ")).WithCure(SeveralCopies)
 	}
 	return originals[0], nil
 }
@@ -102,14 +106,16 @@ func (r Restore) checkNewest(found []protocol.Located) error {
 		return nil
 	}
 	doubt := func(code volume.Code, cause string, args ...any) error {
-		return volume.Problemf(code, cause, args...).WithCure("To choose a volume, put its name in the annotation %s.", volume.AnnRestoreFrom)
+		return volume.Problemf(code, cause, args...).
+			WithCure("To choose a volume, put its name in the annotation %s.", volume.AnnRestoreFrom)
 	}
 	for _, pv := range r.PVsOfClaim(first.Namespace + "/" + first.Claim) {
 		claim := r.Claim(pv.Claim.Key())
 		isReleased := pv.Claim.UID != "" && (claim == nil || claim.UID != pv.Claim.UID)
 		if isReleased && !pv.DeletePolicy && pv.Served() && !pv.Created.Before(first.Created.Truncate(time.Second)) {
-			return doubt(volume.CodeDataInUse, "Newer data of claim %s still belongs to PV %s, whose reclaim policy is Retain. "+
-				"`kubectl delete pv %[2]s` keeps that data and lets you restore it.", first.Claim, pv.Name)
+			return doubt(volume.CodeDataInUse,
+				"Newer data of claim %s still belongs to PV %s, whose reclaim policy is Retain. "+
+					"`kubectl delete pv %[2]s` keeps that data and lets you restore it.", first.Claim, pv.Name)
 		}
 	}
 	for _, other := range found[1:] {
@@ -118,11 +124,13 @@ func (r Restore) checkNewest(found []protocol.Located) error {
 		case other.IsOfLocalPath() || other.IsUnrecorded() && first.IsUnrecorded():
 			// A directory with no record has no time. It counts as older than a record, unless local-path-provisioner
 			// made it, which may have run since.
-			return doubt(volume.CodeSourceUnusable, "The newest volume of claim %s cannot be determined. It is either %s, or %s at %q, which has no metadata file.",
+			return doubt(volume.CodeSourceUnusable,
+				"The newest volume of claim %s cannot be determined. It is either %s, or %s at %q, which has no metadata file.",
 				first.Claim, first.Volume, other.Volume, other.Path)
 		case first.Empty && !other.Empty:
 			// A controller that recreates a deleted claim, as Argo CD's self-heal does, leaves an empty volume.
-			return doubt(volume.CodeSourceUnusable, "The newest volume of claim %s, %s, is empty, and the older volume %s has data.",
+			return doubt(volume.CodeSourceUnusable,
+				"The newest volume of claim %s, %s, is empty, and the older volume %s has data.",
 				first.Claim, first.Volume, other.Volume)
 		}
 	}

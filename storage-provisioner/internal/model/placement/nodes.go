@@ -38,7 +38,8 @@ func UntoleratedTaints(node *v1.Node, pod *v1.Pod) []v1.Taint {
 		taints = append(taints, v1.Taint{Key: v1.TaintNodeUnschedulable, Effect: v1.TaintEffectNoSchedule})
 	}
 	return slices.DeleteFunc(taints, func(taint v1.Taint) bool {
-		return taint.Effect == v1.TaintEffectPreferNoSchedule || corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
+		return taint.Effect == v1.TaintEffectPreferNoSchedule ||
+			corev1helpers.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
 	})
 }
 
@@ -87,7 +88,8 @@ func SchedulabilityOf(node *v1.Node) Schedulability {
 
 // IsConditionTaint reports whether Kubernetes sets and lifts a taint by itself.
 func IsConditionTaint(taint v1.Taint) bool {
-	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") ||
+		strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
 }
 
 // Readiness is Unknown for a node whose kubelet has gone silent, and False also for one that only

@@ -31,7 +31,8 @@ func Claims(pod *v1.Pod) (keys []string) {
 // affinity names.
 func Node(pod *v1.Pod) string {
 	if affinity := pod.Spec.Affinity; pod.Spec.NodeName == "" && affinity != nil && affinity.NodeAffinity != nil {
-		for _, term := range ptr.Deref(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, v1.NodeSelector{}).NodeSelectorTerms {
+		for _, term := range ptr.Deref(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution,
+			v1.NodeSelector{}).NodeSelectorTerms {
 			for _, field := range term.MatchFields {
 				return cmp.Or(field.Values...)
 			}
@@ -79,12 +80,16 @@ type Failure struct {
 // FailureOf returns the first failure in a pod's status, since any others tend to follow from the first.
 func FailureOf(pod *v1.Pod) Failure {
 	// A nominated node means that the scheduler is already preempting other pods to make room.
-	if c := Condition(pod, v1.PodScheduled); c.Reason == v1.PodReasonUnschedulable && pod.Spec.NodeName+pod.Status.NominatedNodeName == "" {
+	if c := Condition(pod, v1.PodScheduled); c.Reason == v1.PodReasonUnschedulable &&
+		pod.Spec.NodeName+pod.Status.NominatedNodeName == "" {
 		return Failure{Kind: Unschedulable, Detail: fmt.Sprintf("%.500s", c.Message)}
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		waiting := ptr.Deref(status.State.Waiting, v1.ContainerStateWaiting{})
-		f := Failure{Container: status.Name, Image: imageOf(pod, status), Detail: fmt.Sprintf("%s: %.500s", waiting.Reason, waiting.Message)}
+		f := Failure{
+			Container: status.Name, Image: imageOf(pod, status),
+			Detail: fmt.Sprintf("%s: %.500s", waiting.Reason, waiting.Message),
+		}
 		switch terminated := status.State.Terminated; {
 		case strings.Contains(waiting.Reason, "Image"):
 			f.Kind = ImagePullFailed
@@ -115,7 +120,8 @@ func describeExit(terminated *v1.ContainerStateTerminated) string {
 	if terminated == nil {
 		return ""
 	}
-	return strings.TrimSpace(fmt.Sprintf("; its last run ended with code %d %s %.300s", terminated.ExitCode, terminated.Reason, terminated.Message))
+	return strings.TrimSpace(fmt.Sprintf(
+		"; its last run ended with code %d %s %.300s", terminated.ExitCode, terminated.Reason, terminated.Message))
 }
 
 // DeploymentOf returns the name of the Deployment that a pod belongs to, or "".

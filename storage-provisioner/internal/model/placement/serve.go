@@ -21,7 +21,9 @@ type Agent struct {
 // Serves decides whether an agent answers a claim that needs a volume. If it does, it either meets the request or
 // refuses the claim with a Problem. At most one agent answers a claim, and the leader warns a claim that none answers.
 // pvMayFit says whether Kubernetes might bind the claim to a PV that exists already.
-func (a Agent) Serves(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pvMayFit bool) (request volume.Request, answers bool, refusal error) {
+func (a Agent) Serves(
+	claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pvMayFit bool,
+) (request volume.Request, answers bool, refusal error) {
 	// The controller manager annotates a claim once no existing PV fits it. Its writes are rate-limited, so we wait for
 	// the annotation only when a PV might fit. A clone or a restore waits for it later, when its node is selected.
 	if pvMayFit && !volume.Annotated(claim, class) && !volume.HasOrigin(claim) {

@@ -24,28 +24,49 @@ func TestWhichClaimsAnAgentServes(t *testing.T) {
 		home, alone, manager, full, pvFits bool
 		want                               string
 	}{
-		"this node is home":                           {home: true, want: "serves"},
-		"another node is home":                        {},
-		"the home node is full":                       {home: true, full: true},
-		"the leader refuses for the home node":        {home: true, class: invalid},
-		"the leader places a sized claim":             {home: true, class: storagev1.StorageClass{Provisioner: volume.SizedProvisioner}},
-		"an existing PV may fit":                      {home: true, pvFits: true},
-		"Kubernetes has found no PV":                  {annotations: []string{volume.AnnProvisioner, volume.LocalProvisioner}, home: true, pvFits: true, want: "serves"},
-		"no pod yet":                                  {home: true, class: waits},
-		"selected":                                    {annotations: []string{selected, "n1"}, class: waits, want: "serves"},
-		"selected, and invalid":                       {annotations: []string{selected, "n1"}, class: invalid, want: "refuses"},
-		"only the leader warns of a missing root":     {annotations: []string{selected, "n1"}, class: onSSD},
-		"another node is selected":                    {annotations: []string{selected, "n2"}, home: true},
-		"a restore that is not placed":                {annotations: []string{selected, "n1", restore, "db"}, home: true},
-		"a restore placed here":                       {annotations: []string{selected, "n1", restore, "db", placed, "n1//db"}, want: "serves"},
-		"a restore placed elsewhere":                  {annotations: []string{selected, "n1", restore, "db", placed, "n2//db"}, home: true},
-		"the shared root":                             {class: shared, manager: true, want: "serves"},
-		"another agent's shared root":                 {class: shared, home: true},
-		"a shared restore before the search":          {annotations: []string{restore, "db"}, class: shared, manager: true},
-		"alone":                                       {alone: true, want: "serves"},
-		"alone, with no pod yet":                      {alone: true, class: waits},
-		"alone, and another node is selected":         {annotations: []string{selected, "n2"}, alone: true, want: "refuses"},
-		"alone, with a restore that follows its data": {annotations: []string{selected, "n2", restore, "db"}, alone: true, want: "serves"},
+		"this node is home":                    {home: true, want: "serves"},
+		"another node is home":                 {},
+		"the home node is full":                {home: true, full: true},
+		"the leader refuses for the home node": {home: true, class: invalid},
+		"the leader places a sized claim": {
+			home: true, class: storagev1.StorageClass{Provisioner: volume.SizedProvisioner},
+		},
+		"an existing PV may fit": {home: true, pvFits: true},
+		"Kubernetes has found no PV": {
+			annotations: []string{volume.AnnProvisioner, volume.LocalProvisioner}, home: true, pvFits: true,
+			want: "serves",
+		},
+		"no pod yet": {home: true, class: waits},
+		"selected": {
+			annotations: []string{selected, "n1"}, class: waits, want: "serves",
+		},
+		"selected, and invalid": {
+			annotations: []string{selected, "n1"}, class: invalid, want: "refuses",
+		},
+		"only the leader warns of a missing root": {annotations: []string{selected, "n1"}, class: onSSD},
+		"another node is selected":                {annotations: []string{selected, "n2"}, home: true},
+		"a restore that is not placed": {
+			annotations: []string{selected, "n1", restore, "db"}, home: true,
+		},
+		"a restore placed here": {
+			annotations: []string{selected, "n1", restore, "db", placed, "n1//db"}, want: "serves",
+		},
+		"a restore placed elsewhere": {
+			annotations: []string{selected, "n1", restore, "db", placed, "n2//db"}, home: true,
+		},
+		"the shared root":             {class: shared, manager: true, want: "serves"},
+		"another agent's shared root": {class: shared, home: true},
+		"a shared restore before the search": {
+			annotations: []string{restore, "db"}, class: shared, manager: true,
+		},
+		"alone":                  {alone: true, want: "serves"},
+		"alone, with no pod yet": {alone: true, class: waits},
+		"alone, and another node is selected": {
+			annotations: []string{selected, "n2"}, alone: true, want: "refuses",
+		},
+		"alone, with a restore that follows its data": {
+			annotations: []string{selected, "n2", restore, "db"}, alone: true, want: "serves",
+		},
 	} {
 		claim := &v1.PersistentVolumeClaim{}
 		for pair := range slices.Chunk(c.annotations, 2) {

@@ -25,8 +25,9 @@ type Disk struct {
 	// Problem says why no volume can be created there.
 	Problem volume.Problem `json:"problem,omitzero"`
 
-	Shared bool   `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
-	Lacks  string `json:"lacks,omitempty"`  // the features that a shared root's filesystem does not have, with spaces between them
+	Shared bool `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
+	// the features that a shared root's filesystem does not have, with spaces between them
+	Lacks string `json:"lacks,omitempty"`
 
 	SharesBlocks bool `json:"-"` // deleting a file may free nothing, because a clone of it has the same blocks
 }
@@ -93,11 +94,15 @@ func (d Disk) Left() string {
 // Like reports whether two descriptions differ too little to be worth a write. The free space of a
 // disk that is shared with other programs changes all the time.
 func (d Disk) Like(other Disk) bool {
-	return d.Root == other.Root && d.RootID == other.RootID && d.Problem == other.Problem && d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll && d.Lacks == other.Lacks &&
-		d.NearlyFull() == other.NearlyFull() && withinOnePercent(d.Size, other.Size, d.Size) && withinOnePercent(d.Free, other.Free, d.Used+d.Free) && withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
+	return d.Root == other.Root && d.RootID == other.RootID && d.Problem == other.Problem &&
+		d.Volatile == other.Volatile && d.OpenToAll == other.OpenToAll && d.Lacks == other.Lacks &&
+		d.NearlyFull() == other.NearlyFull() && withinOnePercent(d.Size, other.Size, d.Size) &&
+		withinOnePercent(d.Free, other.Free, d.Used+d.Free) &&
+		withinOnePercent(d.FreeInodes, other.FreeInodes, d.Inodes)
 }
 
-// DuplicateRootIDs returns the root IDs that several nodes have in roots of their own, each with those nodes in sorted order.
+// DuplicateRootIDs returns the root IDs that several nodes have in roots of their own, each with those nodes in sorted
+// order.
 func DuplicateRootIDs(byNode map[string]Inventory) map[string][]string {
 	nodes := map[string][]string{}
 	for _, node := range slices.Sorted(maps.Keys(byNode)) {

@@ -43,10 +43,13 @@ type Inventory struct {
 	Volumes   map[string]Usage `json:"volumes,omitempty"` // by PV name; a volume appears once it has been measured
 	Leftovers []Leftover       `json:"leftovers,omitempty"`
 
-	Shards           int  `json:"shards,omitempty"`           // how many further ConfigMaps hold entries
-	Incomplete       bool `json:"incomplete,omitempty"`       // some leftovers are not listed, so only the agent can search them all
-	Omitted          int  `json:"omitted,omitempty"`          // how many of the smallest volumes did not fit on the lock
-	OmittedLeftovers int  `json:"omittedLeftovers,omitempty"` // how many of the oldest leftovers did not fit on the lock
+	Shards int `json:"shards,omitempty"` // how many further ConfigMaps hold entries
+	// some leftovers are not listed, so only the agent can search them all
+	Incomplete bool `json:"incomplete,omitempty"`
+	// how many of the smallest volumes did not fit on the lock
+	Omitted int `json:"omitted,omitempty"`
+	// how many of the oldest leftovers did not fit on the lock
+	OmittedLeftovers int `json:"omittedLeftovers,omitempty"`
 }
 
 // Usage is the space that one volume takes.
@@ -78,7 +81,10 @@ func (u Usage) Filesystem() Disk {
 	if u.Limit == 0 {
 		return Disk{}
 	}
-	return Disk{Size: u.Limit, Used: u.Bytes, Free: u.Limit - u.Bytes, Inodes: u.InodeLimit, FreeInodes: u.InodeLimit - u.Inodes}
+	return Disk{
+		Size: u.Limit, Used: u.Bytes, Free: u.Limit - u.Bytes, Inodes: u.InodeLimit,
+		FreeInodes: u.InodeLimit - u.Inodes,
+	}
 }
 
 // Known reports whether there are figures.
@@ -86,8 +92,10 @@ func (u Usage) Known() bool { return u.Problem == "" || u.Problem == Partial }
 
 // Like reports whether two measurements differ too little to be worth a write.
 func (u Usage) Like(other Usage) bool {
-	return u.Problem == other.Problem && u.Warning == other.Warning && withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes) &&
-		withinOnePercent(u.Limit, other.Limit, u.Limit) && withinOnePercent(u.OnDisk, other.OnDisk, u.OnDisk) && u.Filesystem().NearlyFull() == other.Filesystem().NearlyFull()
+	return u.Problem == other.Problem && u.Warning == other.Warning &&
+		withinOnePercent(u.Bytes, other.Bytes, u.Bytes) && withinOnePercent(u.Inodes, other.Inodes, u.Inodes) &&
+		withinOnePercent(u.Limit, other.Limit, u.Limit) && withinOnePercent(u.OnDisk, other.OnDisk, u.OnDisk) &&
+		u.Filesystem().NearlyFull() == other.Filesystem().NearlyFull()
 }
 
 func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }
@@ -97,7 +105,9 @@ func DecodeInventory(encoded string) (Inventory, error) {
 	var i Inventory
 	switch err := json.Unmarshal([]byte(encoded), &i); {
 	case i.Version != InventoryFormat && i.Version != 0:
-		return Inventory{}, fmt.Errorf("the agent publishes its list of volumes in format %d and this command reads format %d, so use a command and agents of one release", i.Version, InventoryFormat)
+		return Inventory{}, fmt.Errorf(
+			"the agent publishes its list of volumes in format %d and this command reads format %d, so use a command and agents of one release",
+			i.Version, InventoryFormat)
 	case err != nil, i.Version == 0:
 		return Inventory{}, errors.New("the agent has not published its list of volumes")
 	}
@@ -131,7 +141,8 @@ func (i Inventory) EncodeWithin(limit int) string {
 	}
 	room = limit - len(i.Encode()) - len(`"volumes":{},`)
 	for _, name := range slices.SortedFunc(maps.Keys(volumes), func(a, b string) int {
-		return cmp.Or(cmp.Compare(volumes[b].Problem, volumes[a].Problem), cmp.Compare(volumes[b].Bytes, volumes[a].Bytes), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(volumes[b].Problem, volumes[a].Problem),
+			cmp.Compare(volumes[b].Bytes, volumes[a].Bytes), cmp.Compare(a, b))
 	}) {
 		if room -= len(encode(name)) + len(encode(volumes[name])) + len(":,"); room < 0 {
 			break

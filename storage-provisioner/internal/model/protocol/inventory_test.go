@@ -11,14 +11,17 @@ import (
 func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 50 {
-		all := Inventory{Node: "n", Disks: []Disk{{Root: "/data"}}, Volumes: map[string]Usage{"lost": {Problem: Missing}}}
+		all := Inventory{
+			Node: "n", Disks: []Disk{{Root: "/data"}}, Volumes: map[string]Usage{"lost": {Problem: Missing}},
+		}
 		for i := range random.IntN(200) {
 			all.Volumes[fmt.Sprint("pv-", i)] = Usage{Bytes: random.Int64N(1 << 40), Inodes: 1}
 		}
 		limit := 300 + random.IntN(8000)
 		encoded := all.EncodeWithin(limit)
 		got, err := DecodeInventory(encoded)
-		if err != nil || len(encoded) > limit || len(got.Volumes)+got.Omitted != len(all.Volumes) || got.Omitted > 0 && len(encoded) < limit-60 || got.Volumes["lost"].Known() {
+		if err != nil || len(encoded) > limit || len(got.Volumes)+got.Omitted != len(all.Volumes) ||
+			got.Omitted > 0 && len(encoded) < limit-60 || got.Volumes["lost"].Known() {
 			t.Fatalf("within %d, %d volumes gave %s (%v)", limit, len(all.Volumes), encoded, err)
 		}
 		for name, left := range all.Volumes {
@@ -32,7 +35,10 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 }
 
 func TestDecodeSaysWhyItCannot(t *testing.T) {
-	for encoded, want := range map[string]string{"": "has not published its list", "{": "has not published its list", `{"version":2}`: "one release", `{"version":4,"disks":7}`: "one release"} {
+	for encoded, want := range map[string]string{
+		"": "has not published its list", "{": "has not published its list", `{"version":2}`: "one release",
+		`{"version":4,"disks":7}`: "one release",
+	} {
 		if _, err := DecodeInventory(encoded); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", encoded, err, want)
 		}
@@ -47,7 +53,9 @@ func TestLikeIgnoresOnlyNoise(t *testing.T) {
 			t.Errorf("with %d free: got %v", free, got)
 		}
 	}
-	for usage, want := range map[Usage]bool{{Bytes: 1000}: true, {Bytes: 1009}: true, {Bytes: 1020}: false, {Bytes: 1000, Problem: Partial}: false} {
+	for usage, want := range map[Usage]bool{
+		{Bytes: 1000}: true, {Bytes: 1009}: true, {Bytes: 1020}: false, {Bytes: 1000, Problem: Partial}: false,
+	} {
 		if got := usage.Like(Usage{Bytes: 1000}); got != want {
 			t.Errorf("%+v: got %v", usage, got)
 		}
@@ -75,7 +83,8 @@ func TestLeftoversThatDoNotFitAreCountedAndOrphansStay(t *testing.T) {
 	i.Leftovers = append(i.Leftovers, Leftover{Volume: "orphan"})
 	encoded := i.EncodeWithin(2000)
 	got, err := DecodeInventory(encoded)
-	if err != nil || len(encoded) > 2000 || len(got.Leftovers)+got.OmittedLeftovers != 1001 || len(got.Volumes) != 1 || !got.Incomplete ||
+	if err != nil || len(encoded) > 2000 || len(got.Leftovers)+got.OmittedLeftovers != 1001 || len(got.Volumes) != 1 ||
+		!got.Incomplete ||
 		got.Leftovers[0].Volume != "orphan" || got.Leftovers[1].Volume != "trash-999" {
 		t.Fatalf("got %s, %v", encoded, err)
 	}

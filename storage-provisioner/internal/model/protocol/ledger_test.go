@@ -55,7 +55,8 @@ func TestShardsListEveryEntryAndAChangeRewritesAtMostOne(t *testing.T) {
 		for _, left := range whole.Leftovers {
 			got[left.Volume] = true
 		}
-		if !maps.Equal(got, want) || len(whole.Volumes)+len(whole.Leftovers) != len(want) || whole.Incomplete || whole.Shards > 300/shardSize {
+		if !maps.Equal(got, want) || len(whole.Volumes)+len(whole.Leftovers) != len(want) || whole.Incomplete ||
+			whole.Shards > 300/shardSize {
 			t.Fatalf("step %d: got %+v, want %v", step, whole, want)
 		}
 		// A restart must move no entry, or a reader could miss one.

@@ -34,18 +34,25 @@ type Leftover struct {
 	Expires time.Time `json:"expires,omitzero"`
 	Usage   *Usage    `json:"usage,omitempty"`
 
-	NotRestorable  string `json:"notRestorable,omitempty"`  // why it can be neither restored nor discarded, with the cure
+	// why it can be neither restored nor discarded, with the cure
+	NotRestorable  string `json:"notRestorable,omitempty"`
 	NotDiscardable string `json:"notDiscardable,omitempty"` // why it cannot be discarded
 
-	Empty        bool   `json:"empty,omitempty"`        // it holds nothing but empty directories
-	MayGoEarly   bool   `json:"mayGoEarly,omitempty"`   // its disk is low on space, and it is likely to be purged before it expires
-	HeldByPV     bool   `json:"heldByPV,omitempty"`     // its PV exists again, and cannot have the data back
-	Shared       bool   `json:"shared,omitempty"`       // it is in the shared root, so the node that lists it does not matter
-	OwnerUnknown bool   `json:"ownerUnknown,omitempty"` // it has no record, and its path does not tell whose it is; NotRestorable has the cure
-	LostClaim    string `json:"lostClaim,omitempty"`    // a claim that names its PV, and can have the data back despite NotRestorable
-	HeldFor      string `json:"heldFor,omitempty"`      // a PV of another name that may need the data, so that it does not expire
-	NodeUnknown  bool   `json:"nodeUnknown,omitempty"`  // its record names no node, so it may be a copy
-	CopyOf       string `json:"copyOf,omitempty"`       // the node that served it, if that is not the node that lists it
+	Empty bool `json:"empty,omitempty"` // it holds nothing but empty directories
+	// its disk is low on space, and it is likely to be purged before it expires
+	MayGoEarly bool `json:"mayGoEarly,omitempty"`
+	HeldByPV   bool `json:"heldByPV,omitempty"` // its PV exists again, and cannot have the data back
+	// it is in the shared root, so the node that lists it does not matter
+	Shared bool `json:"shared,omitempty"`
+	// it has no record, and its path does not tell whose it is; NotRestorable has the cure
+	OwnerUnknown bool `json:"ownerUnknown,omitempty"`
+	// a claim that names its PV, and can have the data back despite NotRestorable
+	LostClaim string `json:"lostClaim,omitempty"`
+	// a PV of another name that may need the data, so that it does not expire
+	HeldFor     string `json:"heldFor,omitempty"`
+	NodeUnknown bool   `json:"nodeUnknown,omitempty"` // its record names no node, so it may be a copy
+	// the node that served it, if that is not the node that lists it
+	CopyOf string `json:"copyOf,omitempty"`
 
 	// Superseded contents have no Claim, so that only their ID chooses them.
 	Superseded Superseded `json:"superseded,omitzero"`
@@ -74,8 +81,10 @@ func (l Leftover) CheckRoot(firstRoot, class, classRoot string) error {
 	if l.Class == class || classRoot == root {
 		return nil
 	}
-	return volume.Problemf(volume.CodeSourceUnusable, "Volume %s is in the root %q, which the class %s does not use.", l.Volume, root, class).
-		WithCure("Restore it without changing its class, or with a class that has that root. You can then clone the claim into the class %s.", class)
+	return volume.Problemf(volume.CodeSourceUnusable, "Volume %s is in the root %q, which the class %s does not use.",
+		l.Volume, root, class).
+		WithCure("Restore it without changing its class, or with a class that has that root. You can then clone the claim into the class %s.",
+			class)
 }
 
 // NewestFirst orders leftovers by when their claim got them. Two claims of one name never exist at once.

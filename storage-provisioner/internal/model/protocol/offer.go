@@ -52,15 +52,19 @@ func CheckOffers(reports []Report, claim *v1.PersistentVolumeClaim, class *stora
 	best := slices.MaxFunc(reports, func(a, b Report) int { return cmp.Compare(largest(a), largest(b)) })
 	switch most, image := largest(best), volume.ImageFor(claim, class); {
 	case most == flagIsOff:
-		return volume.Problemf(volume.CodeSizedVolumesOff, "The class %q creates sized volumes, but the agent on node %s runs without --sized-volumes.", class.Name, best.Node).
+		return volume.Problemf(volume.CodeSizedVolumesOff,
+			"The class %q creates sized volumes, but the agent on node %s runs without --sized-volumes.",
+			class.Name, best.Node).
 			WithCure("Run `storage-provisioner install --sized-volumes`, or delete the claim and create it again with another class.")
 	case most == unpublished:
-		return volume.Problemf(volume.CodeAgentUnavailable, "The agent on node %s has not published its capacity for class %q.", best.Node, class.Name).
+		return volume.Problemf(volume.CodeAgentUnavailable,
+			"The agent on node %s has not published its capacity for class %q.", best.Node, class.Name).
 			WithCure("If the problem continues, read the agent's log, and run `storage-provisioner install --sized-volumes` to restore the agent's permissions.")
 	case most == failing:
 		return best.Offers[class.Name].Problem
 	case most < image.Size:
-		return volume.Problemf(volume.CodeNoRoom, "The claim asks for %s, but the most free space that any eligible node has for class %q is %s, on node %s.",
+		return volume.Problemf(volume.CodeNoRoom,
+			"The claim asks for %s, but the most free space that any eligible node has for class %q is %s, on node %s.",
 			new(image.Capacity()), class.Name, new(volume.Image{Size: most}.Capacity()), best.Node).
 			WithCure("%s%s", NoRoomCure, DescribeTrash(best.Offers[class.Name].Trash))
 	}

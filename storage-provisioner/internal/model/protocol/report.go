@@ -54,11 +54,16 @@ type Root struct {
 // report the root that the volume was made on. The caller adds the steps for its kind of object to the cure.
 func MissingNode(node string, holders []string) volume.Problem {
 	if len(holders) == 0 {
-		return volume.Problemf(volume.CodeNodeGone, "The volume's node %s is not in the cluster, and no other node reports the volume's root. The data may still be on that node's disk.", text.Quote(node)).
+		return volume.Problemf(volume.CodeNodeGone,
+			"The volume's node %s is not in the cluster, and no other node reports the volume's root. The data may still be on that node's disk.",
+			text.Quote(node)).
 			WithCure("If the node joins again with the same name and disk, the volume works again. If the node was renamed, start its agent with the same root.")
 	}
-	return volume.Problemf(volume.CodeNodeGone, "The volume's node %s is not in the cluster. Node %s has the data, because its agent reports the root in which the volume was created.", text.Quote(node), text.Some(holders, " or ")).
-		WithCure("If that root is only a copy and node %s will return, wait for that node, because the copy may be out of date.", text.Quote(node))
+	return volume.Problemf(volume.CodeNodeGone,
+		"The volume's node %s is not in the cluster. Node %s has the data, because its agent reports the root in which the volume was created.",
+		text.Quote(node), text.Some(holders, " or ")).
+		WithCure("If that root is only a copy and node %s will return, wait for that node, because the copy may be out of date.",
+			text.Quote(node))
 }
 
 // ReportName returns the name of a node's ConfigMap.
@@ -75,7 +80,10 @@ func ReadReport(object *v1.ConfigMap) Report {
 	if object == nil {
 		return Report{State: Stopped}
 	}
-	report := Report{Node: object.Data["node"], State: object.Data[StateKey], Version: object.Data["version"], Inventory: object.Data[InventoryKey]}
+	report := Report{
+		Node: object.Data["node"], State: object.Data[StateKey], Version: object.Data["version"],
+		Inventory: object.Data[InventoryKey],
+	}
 	if json.Unmarshal([]byte(object.Data["roots"]), &report.Roots) != nil || len(report.Roots) == 0 {
 		report.State = Stopped
 	}
@@ -109,8 +117,9 @@ func (r Report) Root(path string) Root {
 // ConfigMap returns the ConfigMap that holds the report.
 func (r Report) ConfigMap(node *v1.Node) *v1.ConfigMap {
 	object := newConfigMap(ReportName(r.Node), map[string]string{
-		"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), "offers": encode(r.Offers), InventoryKey: r.Inventory,
-		"setup": encode(r.Setup), "yielded": encode(r.Yielded), "version": r.Version,
+		"node": r.Node, StateKey: r.State, "roots": encode(r.Roots), "offers": encode(r.Offers),
+		InventoryKey: r.Inventory,
+		"setup":      encode(r.Setup), "yielded": encode(r.Yielded), "version": r.Version,
 	})
 	object.OwnerReferences = OwnedBy(node)
 	return object

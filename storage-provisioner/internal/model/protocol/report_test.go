@@ -23,7 +23,10 @@ func TestEveryNodeHasAReportNameOfItsOwn(t *testing.T) {
 }
 
 func TestReportIsReadBackOrCountsAsStopped(t *testing.T) {
-	report := Report{Node: "a", State: Serving, Roots: []Root{{Path: "/r", Problem: volume.Problem{Code: volume.CodeRootFull, Cause: `It is "full".`}}}}
+	report := Report{
+		Node: "a", State: Serving,
+		Roots: []Root{{Path: "/r", Problem: volume.Problem{Code: volume.CodeRootFull, Cause: `It is "full".`}}},
+	}
 	object := report.ConfigMap(&v1.Node{})
 	if got := ReadReport(object); !reflect.DeepEqual(got, report) {
 		t.Errorf("got %+v", got)

@@ -61,7 +61,8 @@ type Import struct {
 }
 
 // Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are
-// ready. After one Step it fences the volume, and after another it exchanges the contents. It answers each with a Reply.
+// ready. After one Step it fences the volume, and after another it exchanges the contents. It answers each with a
+// Reply.
 type Replace struct {
 	Volume string    `json:"volume"`
 	Claim  types.UID `json:"claim"`
@@ -71,8 +72,9 @@ type Replace struct {
 	Size   Size      `json:"size"`
 }
 
-// Leave begins a move. The agent fences the volume, proposes the move on its PV, and sends a Reply. After a Step it sends a Reply
-// with the Image, and an archive. After another Step it waits for the outcome of the move, and sends a last Reply.
+// Leave begins a move. The agent fences the volume, proposes the move on its PV, and sends a Reply. After a Step it
+// sends a Reply with the Image, and an archive. After another Step it waits for the outcome of the move, and sends a
+// last Reply.
 type Leave struct {
 	Volume string    `json:"volume"`
 	Claim  types.UID `json:"claim"`
@@ -80,7 +82,8 @@ type Leave struct {
 	To     string    `json:"to"` // the new node
 }
 
-// Arrive is followed by the archive from Leave, unless the node has the data already. The agent sends a Reply once the PV points at its node.
+// Arrive is followed by the archive from Leave, unless the node has the data already. The agent sends a Reply once the
+// PV points at its node.
 type Arrive struct {
 	Volume  string       `json:"volume"`
 	ID      string       `json:"id"`

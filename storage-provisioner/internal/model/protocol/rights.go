@@ -35,7 +35,9 @@ func (n Namespaces) rightsIn(file string) (rights []Right) {
 		}
 		for _, rule := range role.Rules {
 			resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
-			right := Right{Group: rule.APIGroups[0], Resource: resource, Subresource: subresource, Namespace: role.Namespace}
+			right := Right{
+				Group: rule.APIGroups[0], Resource: resource, Subresource: subresource, Namespace: role.Namespace,
+			}
 			if right.Name = cmp.Or(rule.ResourceNames...); right.Name != "" && resource == "storageclasses" {
 				continue // manifests that lack this right do not ask for a default class either
 			} else if right.Name != "" {

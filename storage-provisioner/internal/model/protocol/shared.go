@@ -21,7 +21,8 @@ func SharedRoot(path, id string) *v1.ConfigMap {
 	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})
 }
 
-// IsAboutSharedRoot reports whether a ConfigMap, which may be nil, is for the root at a path. Its ID may have been cleared by hand.
+// IsAboutSharedRoot reports whether a ConfigMap, which may be nil, is for the root at a path. Its ID may have been
+// cleared by hand.
 func IsAboutSharedRoot(object *v1.ConfigMap, path string) bool {
 	return object != nil && object.Data["path"] == path
 }
@@ -34,7 +35,8 @@ func ReadSharedRootID(object *v1.ConfigMap, path string) string {
 	return object.Data["id"]
 }
 
-// WithoutSharedRoot is for the inventory of an agent that does not manage the shared root. That agent may have died while it did.
+// WithoutSharedRoot is for the inventory of an agent that does not manage the shared root. That agent may have died
+// while it did.
 func (i Inventory) WithoutSharedRoot() Inventory {
 	i.Disks = slices.DeleteFunc(i.Disks, func(disk Disk) bool { return disk.Shared })
 	i.Leftovers = slices.DeleteFunc(i.Leftovers, func(left Leftover) bool { return left.Shared })

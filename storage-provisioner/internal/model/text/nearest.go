@@ -56,7 +56,8 @@ func Near(input, name string) bool {
 // sharesWords holds for "retention" and trashRetention, and for "rootDir" and root, but not for "force" and for.
 func sharesWords(input, choice string) bool {
 	input, choice = words(input), words(choice)
-	return min(len(input), len(choice)) > shortestPart && (strings.Contains(choice, input) || strings.HasPrefix(input, choice+" "))
+	return min(len(input), len(choice)) > shortestPart &&
+		(strings.Contains(choice, input) || strings.HasPrefix(input, choice+" "))
 }
 
 // word matches each word of a name, whether that is in camel case or has separators.

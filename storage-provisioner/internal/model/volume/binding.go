@@ -48,7 +48,8 @@ func (pv *PV) MayFit(claim *v1.PersistentVolumeClaim) bool {
 		return false
 	}
 	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Modes, mode) }
-	return claim.Spec.Resources.Requests.Storage().Cmp(pv.Capacity) <= 0 && !slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
+	return claim.Spec.Resources.Requests.Storage().Cmp(pv.Capacity) <= 0 &&
+		!slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
 		pv.volumeMode == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
 }
 

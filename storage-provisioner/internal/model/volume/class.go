@@ -34,7 +34,9 @@ func WaitsForPod(class *storagev1.StorageClass) bool {
 
 // DefaultMarks returns the annotations by which a class is marked as the default.
 func DefaultMarks(class *storagev1.StorageClass) []string {
-	return slices.DeleteFunc([]string{AnnDefault, AnnBetaDefault}, func(mark string) bool { return class.Annotations[mark] != "true" })
+	return slices.DeleteFunc([]string{AnnDefault, AnnBetaDefault}, func(mark string) bool {
+		return class.Annotations[mark] != "true"
+	})
 }
 
 // IsDefault reports whether a class has either of the marks of a default class.
@@ -47,7 +49,9 @@ func DefaultClass(classes []*storagev1.StorageClass) (best *storagev1.StorageCla
 		if !IsDefault(class) {
 			continue
 		}
-		if best == nil || cmp.Or(best.CreationTimestamp.Compare(class.CreationTimestamp.Time), cmp.Compare(class.Name, best.Name)) < 0 {
+		if best == nil ||
+			cmp.Or(best.CreationTimestamp.Compare(class.CreationTimestamp.Time),
+				cmp.Compare(class.Name, best.Name)) < 0 {
 			best = class
 		}
 	}
@@ -60,7 +64,8 @@ const DefaultRetention = "default"
 
 const day = 24 * time.Hour
 
-var errRetention = errors.New(`which must be a duration with its unit, such as "30m", "12h" or "7d", or "0" to delete data immediately`)
+var errRetention = errors.New(
+	`which must be a duration with its unit, such as "30m", "12h" or "7d", or "0" to delete data immediately`)
 
 // ParseRetention takes Go's durations, after a whole number of days if there is one.
 func ParseRetention(typed string) (time.Duration, error) {

@@ -22,8 +22,9 @@ var foreignSettings = []foreignSetting{{
 	parameters: []string{"pvDir", "nodePath", "basePath", "path", "storagePool", "pool", "poolname", "volgroup"},
 	advice:     "Instead of %s, set the parameter root to a directory that you pass to the provisioner with the flag --root.",
 }, {
-	parameters: []string{"subDir", "subPathPattern", "allowUnsafePathPattern"}, annotations: []string{"nfs.io/storage-path", "allowUnsafePathPattern"},
-	advice: "Instead of %s, set the parameter pathPattern, which must begin with {namespace}/.",
+	parameters:  []string{"subDir", "subPathPattern", "allowUnsafePathPattern"},
+	annotations: []string{"nfs.io/storage-path", "allowUnsafePathPattern"},
+	advice:      "Instead of %s, set the parameter pathPattern, which must begin with {namespace}/.",
 }, {
 	parameters: []string{"archiveOnDelete", "onDelete"},
 	advice:     "Instead of %s, set the parameter trashRetention to keep deleted data for a time, or reclaimPolicy Retain to keep it permanently.",
@@ -31,11 +32,13 @@ var foreignSettings = []foreignSetting{{
 	parameters: []string{"directoryPerms", "mountPermissions"},
 	advice:     `Instead of %s, set the parameter mode, such as "0770".`,
 }, {
-	parameters: []string{"gidMin", "gidMax", "gidRangeStart", "gidRangeEnd"}, annotations: []string{"pv.beta.kubernetes.io/gid"},
-	advice: "Instead of %s, set the parameter gid, or the pod's fsGroup.",
+	parameters:  []string{"gidMin", "gidMax", "gidRangeStart", "gidRangeEnd"},
+	annotations: []string{"pv.beta.kubernetes.io/gid"},
+	advice:      "Instead of %s, set the parameter gid, or the pod's fsGroup.",
 }, {
-	parameters: []string{"userPattern", "groupPattern", "permPattern"}, annotations: []string{"userPattern", "groupPattern", "permPattern"},
-	advice: "Instead of %s, set the parameter uid, gid or mode, which is the same for all of a class's volumes.",
+	parameters:  []string{"userPattern", "groupPattern", "permPattern"},
+	annotations: []string{"userPattern", "groupPattern", "permPattern"},
+	advice:      "Instead of %s, set the parameter uid, gid or mode, which is the same for all of a class's volumes.",
 }, {
 	parameters: []string{"reuseAccessPoint"},
 	advice:     `Instead of %s, set the parameter reuse to "true".`,
@@ -46,7 +49,8 @@ var foreignSettings = []foreignSetting{{
 	parameters: []string{"nodeAffinityKey"},
 	advice:     "%s has no equivalent: a PV's node affinity always uses the label kubernetes.io/hostname.",
 }, {
-	parameters: []string{"volumeType", "defaultVolumeType"}, annotations: []string{"volumeType", "defaultVolumeType"}, usual: "local",
+	parameters: []string{"volumeType", "defaultVolumeType"}, annotations: []string{"volumeType", "defaultVolumeType"},
+	usual:  "local",
 	advice: "%s has no equivalent: a PV is of the type local whenever its node is known.",
 }, {
 	annotations: []string{"cas.openebs.io/config"},
@@ -59,10 +63,12 @@ var foreignSettings = []foreignSetting{{
 	advice:      "Instead of %s, set the class's mountOptions.",
 }, {
 	parameters: []string{"fsType", "csi.storage.k8s.io/fstype"},
-	advice:     "Instead of %s, set the parameter fsType in a class whose provisioner is " + SizedProvisioner + ". Only sized volumes have a filesystem of their own.",
+	advice: "Instead of %s, set the parameter fsType in a class whose provisioner is " + SizedProvisioner +
+		". Only sized volumes have a filesystem of their own.",
 }, {
 	parameters: []string{"sparse", "thinProvision"},
-	advice:     "A directory volume reserves no space. Instead of %s, set the parameter sparse in a class whose provisioner is " + SizedProvisioner + ".",
+	advice: "A directory volume reserves no space. Instead of %s, set the parameter sparse in a class whose provisioner is " +
+		SizedProvisioner + ".",
 }, {
 	parameters: []string{"reuse"},
 	advice:     "%s works only for directory volumes. To get a sized volume's data back, use `storage-provisioner restore`.",
@@ -102,7 +108,8 @@ func adviceOnAnnotation(key, value string) string {
 		}
 	}
 	// Without our prefix, a word such as "mode" may be the user's own annotation.
-	if name, ours := strings.CutPrefix(key, "storage-provisioner/"); ours && hasName(ParameterNames, name) || key == "pathPattern" || key == "trashRetention" {
+	if name, ours := strings.CutPrefix(key, "storage-provisioner/"); ours && hasName(ParameterNames, name) ||
+		key == "pathPattern" || key == "trashRetention" {
 		return fmt.Sprintf("Instead of %s, set %s under the class's parameters.", text.Quote(key), name)
 	}
 	return ""

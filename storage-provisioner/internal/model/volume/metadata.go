@@ -21,7 +21,8 @@ var notRestored = []string{
 // restorable returns the labels or annotations that a record keeps, or nil if there are none.
 func restorable(all map[string]string) (kept map[string]string) {
 	for key, value := range all {
-		if describesSnapshot(key) || !slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+		if describesSnapshot(key) ||
+			!slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 			if kept == nil {
 				kept = map[string]string{}
 			}
@@ -128,7 +129,8 @@ func NeedsTidying(claim *v1.PersistentVolumeClaim) bool {
 		return false
 	}
 	return slices.ContainsFunc(claim.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		// We own a claim's resources only if the restore command made it. That finds a claim whose annotation was removed by hand.
+		// We own a claim's resources only if the restore command made it. That finds a claim whose annotation was
+		// removed by hand.
 		return isOurs(entry) && (metav1.HasAnnotation(claim.ObjectMeta, AnnRestoreFrom) || owns(entry, "resources"))
 	})
 }
@@ -148,7 +150,8 @@ func Tidy(claim *v1.PersistentVolumeClaim) {
 			delete(claim.Annotations, key)
 		}
 	}
-	// The other entries must stay. With none at all, the next apply would give every field to "before-first-apply", and conflict with that.
+	// The other entries must stay. With none at all, the next apply would give every field to "before-first-apply", and
+	// conflict with that.
 	claim.ManagedFields = slices.DeleteFunc(claim.ManagedFields, isOurs)
 }
 

@@ -10,21 +10,30 @@ import (
 
 func TestARestoredClaimGetsBackOnlyItsOwnMetadata(t *testing.T) {
 	former := SummarizeClaim(&v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
-		Labels:      map[string]string{"app": "old", "empty": "", "addonmanager.kubernetes.io/mode": "Reconcile"},
-		Annotations: map[string]string{"note": "a\x00b", v1.LastAppliedConfigAnnotation: "{}", AnnSelectedNode: "n1", AnnPlaced: "n1/1"},
+		Labels: map[string]string{"app": "old", "empty": "", "addonmanager.kubernetes.io/mode": "Reconcile"},
+		Annotations: map[string]string{
+			"note": "a\x00b", v1.LastAppliedConfigAnnotation: "{}", AnnSelectedNode: "n1", AnnPlaced: "n1/1",
+		},
 	}})
-	for name, annotations := range map[string]map[string]string{"db": {"note": "a\x00b", v1.LastAppliedConfigAnnotation: "{}"}, "other": {"note": "a\x00b"}} {
-		claim := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": "new"}}}
+	for name, annotations := range map[string]map[string]string{
+		"db": {"note": "a\x00b", v1.LastAppliedConfigAnnotation: "{}"}, "other": {"note": "a\x00b"},
+	} {
+		claim := &v1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": "new"}},
+		}
 		from := metav1.ObjectMeta{Name: "db", Labels: former.Labels, Annotations: former.Annotations}
 		if !RestoreMetadata(claim, from) || RestoreMetadata(claim, from) ||
-			!maps.Equal(claim.Labels, map[string]string{"app": "new", "empty": ""}) || !maps.Equal(claim.Annotations, annotations) {
+			!maps.Equal(claim.Labels, map[string]string{"app": "new", "empty": ""}) ||
+			!maps.Equal(claim.Annotations, annotations) {
 			t.Errorf("as %s: got %v and %v", name, claim.Labels, claim.Annotations)
 		}
 	}
 }
 
 func TestOnlyTheOriginalClaimBelongsToItsDeploymentTool(t *testing.T) {
-	own := map[string]string{"app": "db", "app.kubernetes.io/name": "db", "example.com/release": "1", "nothelm.sh/a": ""}
+	own := map[string]string{
+		"app": "db", "app.kubernetes.io/name": "db", "example.com/release": "1", "nothelm.sh/a": "",
+	}
 	all := maps.Clone(own)
 	for _, key := range []string{
 		"app.kubernetes.io/managed-by", "meta.helm.sh/release-name", "helm.sh/hook", "release",

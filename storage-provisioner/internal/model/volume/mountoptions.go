@@ -23,12 +23,14 @@ var clearedByRuntime = map[string]string{
 	"noexec": `Do not rely on "noexec": a container can run programs from the volume.`,
 }
 
-// parseMountOptions returns the options for the PV. A PV that is not pinned is a hostPath one, which fails to mount with any.
+// parseMountOptions returns the options for the PV. A PV that is not pinned is a hostPath one, which fails to mount
+// with any.
 func parseMountOptions(given []string, pinned bool) (options []string, faults []unmet) {
 	if len(given) > 0 && !pinned {
 		return nil, []unmet{{
-			what:   "mountOptions, which work only on a PV that has node affinity",
-			advice: "To use mountOptions, start the provisioner with --node-name, so that it knows its node's hostname.", severity: refusedInOurClasses,
+			what:     "mountOptions, which work only on a PV that has node affinity",
+			advice:   "To use mountOptions, start the provisioner with --node-name, so that it knows its node's hostname.",
+			severity: refusedInOurClasses,
 		}}
 	}
 	for option := range strings.FieldsFuncSeq(strings.Join(given, ","), func(r rune) bool { return r == ',' }) {
@@ -39,7 +41,11 @@ func parseMountOptions(given []string, pinned bool) (options []string, faults []
 		}
 		options = append(options, folded)
 		if advice := clearedByRuntime[folded]; advice != "" {
-			faults = append(faults, unmet{what: what + ", which containerd and runc do not pass on to the container", advice: advice, severity: neverRefused})
+			faults = append(faults,
+				unmet{
+					what: what + ", which containerd and runc do not pass on to the container", advice: advice,
+					severity: neverRefused,
+				})
 		}
 	}
 	return options, faults
@@ -56,7 +62,9 @@ func unknownMountOption(what, option string) unmet {
 			return fault
 		}
 	}
-	effective := slices.DeleteFunc(slices.Clone(bindFlags), func(flag string) bool { return clearedByRuntime[flag] != "" })
+	effective := slices.DeleteFunc(slices.Clone(bindFlags), func(flag string) bool {
+		return clearedByRuntime[flag] != ""
+	})
 	fault.choices = "The valid mount options are " + strings.Join(effective, ", ") + "."
 	return fault
 }

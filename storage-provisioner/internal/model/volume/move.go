@@ -49,7 +49,8 @@ func UnmovedPV(old *v1.PersistentVolume) *v1.PersistentVolume {
 	}}
 }
 
-// MovedPaths is Request.Paths for the volume of a Bound PV that moves to another node. class is nil if it has been deleted.
+// MovedPaths is Request.Paths for the volume of a Bound PV that moves to another node. class is nil if it has been
+// deleted.
 func MovedPaths(old *v1.PersistentVolume, class *storagev1.StorageClass) []string {
 	return parseParameters(cmp.Or(class, &storagev1.StorageClass{}), Node{}).pathsFor(SummarizePV(old).Claim)
 }
@@ -61,7 +62,9 @@ func MovedPV(old *v1.PersistentVolume, node Node, root, rootID, relative string,
 	pv.Annotations[AnnNode], pv.Annotations[AnnRoot], pv.Annotations[AnnRootID] = node.Name, root, rootID
 	delete(pv.Annotations, annLocalPathNode)
 	delete(pv.Annotations, "hostPathProvisionerIdentity") // or minikube's provisioner would take the PV for its own
-	pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{Local: &v1.LocalVolumeSource{Path: root + "/" + relative}}
+	pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{
+		Local: &v1.LocalVolumeSource{Path: root + "/" + relative},
+	}
 	pv.Spec.NodeAffinity = node.affinity()
 	SetImage(pv, image)
 	return pv

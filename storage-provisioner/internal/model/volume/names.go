@@ -9,7 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// The provisioner names that a class may use. Under minikube's, a setting that means nothing here is ignored and not refused.
+// The provisioner names that a class may use. Under minikube's, a setting that means nothing here is ignored and not
+// refused.
 const (
 	MinikubeProvisioner = "k8s.io/minikube-hostpath"
 	LocalProvisioner    = "local.storage-provisioner"
@@ -41,9 +42,11 @@ const (
 // annLocalPathNode is the node on which local-path-provisioner made a PV.
 const annLocalPathNode = "local.path.provisioner/selected-node"
 
-// IsOurName reports whether every agent answers to a provisioner name. Setup.Serves adds those that have been taken over.
+// IsOurName reports whether every agent answers to a provisioner name. Setup.Serves adds those that have been taken
+// over.
 func IsOurName(provisioner string) bool {
-	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner || provisioner == SizedProvisioner || provisioner == SharedProvisioner
+	return provisioner == MinikubeProvisioner || provisioner == LocalProvisioner || provisioner == SizedProvisioner ||
+		provisioner == SharedProvisioner
 }
 
 // NameFor returns the name that the provisioner library gives to a claim's PV.
@@ -67,7 +70,8 @@ func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
 
 // NeedsExpansion reports whether a Bound claim asks for more than its status shows.
 func NeedsExpansion(claim *v1.PersistentVolumeClaim) bool {
-	return claim.Status.Phase == v1.ClaimBound && claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+	return claim.Status.Phase == v1.ClaimBound &&
+		claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
 }
 
 // Annotated reports whether the controller manager has given a claim of one of our classes to

@@ -77,7 +77,8 @@ func needsPopulator(source *v1.TypedObjectReference) bool {
 	return source != nil && source.Kind != ClaimKind && source.Kind != "VolumeSnapshot"
 }
 
-// NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the data.
+// NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the
+// data.
 func NeedsExistingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
 	// The agent that serves the claim reports any invalid parameter.
 	return parseParameters(class, Node{}).reuse || HasOrigin(claim)
@@ -107,7 +108,9 @@ func WithSelectedNode(claim *v1.PersistentVolumeClaim, node string) *v1.Persiste
 
 // FollowingData returns a clone or a restore with the node that has its data as the selected node, whatever the
 // scheduler chose. It returns any other claim as it is.
-func FollowingData(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) *v1.PersistentVolumeClaim {
+func FollowingData(
+	claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node,
+) *v1.PersistentVolumeClaim {
 	// Every node can use a volume in the shared root, so there the scheduler's choice stands.
 	selected := claim.Annotations[AnnSelectedNode]
 	if !HasOrigin(claim) || selected != "" && node.IsSharedClass(class) {
@@ -127,7 +130,8 @@ func CheckCloneSource(name string, source *Claim, pv *PV) error {
 		return Problemf(CodeSourceNotReady, "The claim to clone, %s, is not Bound.", text.Quote(name)).
 			WithCure("The copy starts automatically when that claim is Bound. Run `storage-provisioner doctor` to see what that claim is waiting for.")
 	case !pv.Served():
-		return Problemf(CodeSourceUnusable, "The claim to clone, %s, has a volume that storage-provisioner did not create.", text.Quote(name)).
+		return Problemf(CodeSourceUnusable,
+			"The claim to clone, %s, has a volume that storage-provisioner did not create.", text.Quote(name)).
 			WithCure("Delete this claim, create it again without a data source, and copy the data into it yourself.")
 	}
 	return nil
@@ -148,13 +152,15 @@ func RestoreBlocker(pvs []*PV, namespace, name string, claimAt func(key string) 
 					WithCure("If that claim is being deleted, delete its pods first. To copy its data, create a clone.")
 			}
 			if claim.Deleting {
-				return true, cmp.Or[error](why, Problemf(CodeSourceNotReady, "Claim %s is still being deleted.", ref.Name))
+				return true, cmp.Or[error](why,
+					Problemf(CodeSourceNotReady, "Claim %s is still being deleted.", ref.Name))
 			}
 		case pv.DeletePolicy:
 			return true, Problemf(CodeSourceNotReady, "The data of claim %s has not reached the trash yet.", ref.Name).
 				WithCure("If this continues, run `kubectl describe pv %s` to find out why.", pv.Name)
 		default:
-			why = Problemf(CodeDataInUse, "The data of claim %s still belongs to its PV, whose reclaim policy is Retain.", ref.Name).
+			why = Problemf(CodeDataInUse,
+				"The data of claim %s still belongs to its PV, whose reclaim policy is Retain.", ref.Name).
 				WithCure("Run `kubectl delete pv %s`, which keeps the data. The data can then be restored.", pv.Name)
 		}
 	}
@@ -163,8 +169,10 @@ func RestoreBlocker(pvs []*PV, namespace, name string, claimAt func(key string) 
 
 // NothingToRestore has the same wording whether or not another namespace has such data.
 func NothingToRestore(namespace, name string) Problem {
-	return Problemf(CodeNothingToRestore, "Namespace %s has no deleted or orphaned volume of a claim or PV named %s.", namespace, text.Quote(name)).
-		WithCure("The volume may have been deleted permanently. Run `storage-provisioner volumes -n %s` to see what can be restored.", namespace).
+	return Problemf(CodeNothingToRestore, "Namespace %s has no deleted or orphaned volume of a claim or PV named %s.",
+		namespace, text.Quote(name)).
+		WithCure("The volume may have been deleted permanently. Run `storage-provisioner volumes -n %s` to see what can be restored.",
+			namespace).
 		WithCure("To start with an empty volume, remove the annotation %s from the claim.", AnnRestoreFrom)
 }
 
@@ -175,6 +183,9 @@ func NothingToReuse(namespace, pv string, trashed bool) Problem {
 	if trashed {
 		where = "is in the trash, and is deleted permanently when it expires"
 	}
-	return Problemf(CodeNothingToReuse, "The claim starts empty although its class has reuse, because the data of the earlier claim with this name %s.", where).
-		WithCure("To get the data back, run `storage-provisioner restore %s -n %s --name NEW-NAME`, or delete this claim and run that command without --name.", pv, namespace)
+	return Problemf(CodeNothingToReuse,
+		"The claim starts empty although its class has reuse, because the data of the earlier claim with this name %s.",
+		where).
+		WithCure("To get the data back, run `storage-provisioner restore %s -n %s --name NEW-NAME`, or delete this claim and run that command without --name.",
+			pv, namespace)
 }

@@ -18,7 +18,9 @@ import (
 )
 
 // ParameterNames lists what a class may have under parameters. parameterNamesOf says which apply to a class.
-var ParameterNames = []string{"root", "pathPattern", "mode", "uid", "gid", "trashRetention", "reuse", "fsType", "sparse"}
+var ParameterNames = []string{
+	"root", "pathPattern", "mode", "uid", "gid", "trashRetention", "reuse", "fsType", "sparse",
+}
 
 const defaultMode = 0o777
 
@@ -27,7 +29,9 @@ func parameterNamesOf(class *storagev1.StorageClass) []string {
 	if IsSized(class) {
 		others = []string{"reuse"}
 	}
-	return slices.DeleteFunc(slices.Clone(ParameterNames), func(name string) bool { return slices.Contains(others, name) })
+	return slices.DeleteFunc(slices.Clone(ParameterNames), func(name string) bool {
+		return slices.Contains(others, name)
+	})
 }
 
 // parameters is a class's parameters, checked and with the defaults filled in.
@@ -69,9 +73,11 @@ func parseParameters(class *storagev1.StorageClass, node Node) parameters {
 		} else if err := p.set(name, value, node); err != nil {
 			fault := unmet{what: fmt.Sprintf("the %s %s, %v", label, text.Quote(value), err)}
 			if name == "root" {
-				fault.advice = "If the root is correct, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
+				fault.advice =
+					"If the root is correct, pass it with --root, or list the nodes that have it in the class's allowedTopologies."
 			} else if name == "pathPattern" && takenOver {
-				p.pattern, fault.severity, fault.advice = defaultPattern, neverRefused, "New volumes get the default path instead."
+				p.pattern, fault.severity, fault.advice = defaultPattern, neverRefused,
+					"New volumes get the default path instead."
 			}
 			p.faults = append(p.faults, fault)
 		}
@@ -93,7 +99,9 @@ func parameterNamed(key string, names []string) string {
 // unknownParameter takes only a typo for a mistake. Real parameters of other provisioners, such as
 // gidAllocate, may well have one of our names in them.
 func unknownParameter(key string, names []string) unmet {
-	fault := unmet{what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: refusedInOurClasses}
+	fault := unmet{
+		what: "the unknown parameter " + text.Quote(key), advice: adviceOnParameter(key), severity: refusedInOurClasses,
+	}
 	if nearest := text.Nearest(key, names); nearest != "" && fault.advice == "" {
 		if fault.what += " (the nearest is " + nearest + ")"; text.Near(key, nearest) {
 			fault.severity = alwaysRefused
@@ -194,8 +202,8 @@ func parseID(value string) (int, error) {
 	return int(id), nil
 }
 
-// RootFor returns the root for a volume that moves to the node, or "" if the node lacks the root of its class. class is nil
-// if it has been deleted. A class that has been given the shared root since the volume was made counts as deleted.
+// RootFor returns the root for a volume that moves to the node, or "" if the node lacks the root of its class. class is
+// nil if it has been deleted. A class that has been given the shared root since the volume was made counts as deleted.
 func (n Node) RootFor(class *storagev1.StorageClass) string {
 	if class == nil || n.IsSharedClass(class) {
 		class = &storagev1.StorageClass{}

@@ -23,16 +23,19 @@ func withParameters(given map[string]string) (Request, error) {
 
 func TestParametersForgiveCaseAndSpaces(t *testing.T) {
 	r, err := withParameters(map[string]string{
-		" ROOT": " /mnt/ssd/ ", "pathpattern ": " { Namespace }/Data/{{ .PVC.Name }}-${pv.name}/", "Mode": "2750\r\n", "UID": "\u00a0999", "gid": "0",
+		" ROOT": " /mnt/ssd/ ", "pathpattern ": " { Namespace }/Data/{{ .PVC.Name }}-${pv.name}/", "Mode": "2750\r\n",
+		"UID": "\u00a0999", "gid": "0",
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if mode, uid, gid := r.Access(); r.Root() != "/mnt/SSD" || r.Paths()[0] != "shop/Data/db-"+NameFor(r.claim) || mode != 0o2750 || uid != 999 || gid != 0 {
+	if mode, uid, gid := r.Access(); r.Root() != "/mnt/SSD" || r.Paths()[0] != "shop/Data/db-"+NameFor(r.claim) ||
+		mode != 0o2750 || uid != 999 || gid != 0 {
 		t.Fatalf("got %+v and %q", r.parameters, r.Paths())
 	}
 	r, _ = withParameters(nil)
-	if mode, uid, gid := r.Access(); r.Root() != "/r" || r.Paths()[0] != "shop/db_01234567" || mode != 0o777 || uid != -1 || gid != -1 {
+	if mode, uid, gid := r.Access(); r.Root() != "/r" || r.Paths()[0] != "shop/db_01234567" || mode != 0o777 ||
+		uid != -1 || gid != -1 {
 		t.Fatalf("the defaults are %+v", r.parameters)
 	}
 }
@@ -67,11 +70,13 @@ func TestBadParameterNamesItsCure(t *testing.T) {
 		{"pathPattern", "{namespace}/{clam}", "nearest is {claim}"},
 		{"pathPattern", "{namespace}/a/b/c/d/e/f/g/{pv}", "directories deep"},
 	} {
-		if _, err := withParameters(map[string]string{c.name: c.value}); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := withParameters(map[string]string{c.name: c.value}); err == nil ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s=%q: got %v, want %s", c.name, c.value, err, c.want)
 		}
 	}
-	if _, err := withParameters(map[string]string{"uid": "1", "UID": "2"}); err == nil || !strings.Contains(err.Error(), "twice") {
+	if _, err := withParameters(map[string]string{"uid": "1", "UID": "2"}); err == nil ||
+		!strings.Contains(err.Error(), "twice") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -79,33 +84,43 @@ func TestBadParameterNamesItsCure(t *testing.T) {
 func TestMountOptionsAreHonouredOrRefused(t *testing.T) {
 	r := plainRequest()
 	r.class.MountOptions = []string{"NoExec, nosuid", "noatime"}
-	if r, err := NewRequest(r.claim, r.class, r.node); err != nil || !slices.Equal(r.PV("/r/a/b", "", "shop/db").Spec.MountOptions, []string{"noexec", "nosuid", "noatime"}) {
+	if r, err := NewRequest(r.claim, r.class, r.node); err != nil ||
+		!slices.Equal(r.PV("/r/a/b", "", "shop/db").Spec.MountOptions, []string{"noexec", "nosuid", "noatime"}) {
 		t.Errorf("got %q, %v", r.mountOptions, err)
 	}
 	for _, option := range []string{"discard", "uid=1000", "nfsvers=4", "noexec,noatme"} {
 		r.class.MountOptions = []string{option}
-		if _, err := NewRequest(r.claim, r.class, r.node); err == nil || !strings.Contains(err.Error(), "no effect on a directory") {
+		if _, err := NewRequest(r.claim, r.class, r.node); err == nil ||
+			!strings.Contains(err.Error(), "no effect on a directory") {
 			t.Errorf("%s: got %v", option, err)
 		}
 	}
 }
 
 func TestNoPatternLeavesTheNamespacesFolder(t *testing.T) {
-	pieces := rapid.SampledFrom([]string{"{namespace}", "{claim}", "{pv}", "/", "/", ".", "..", "a", " ", "{", "}", "$", "\\", "\n", strings.Repeat("x", 300)})
+	pieces := rapid.SampledFrom(
+		[]string{
+			"{namespace}", "{claim}", "{pv}", "/", "/", ".", "..", "a", " ", "{", "}", "$", "\\", "\n",
+			strings.Repeat("x", 300),
+		})
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		_ = flag.Set("rapid.seed", "1")
 	}
 	accepted := 0
 	rapid.Check(t, func(t *rapid.T) {
-		pattern := "{namespace}/" + strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "before"), "") + "{claim}" + strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "after"), "")
+		pattern := "{namespace}/" + strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "before"), "") + "{claim}" +
+			strings.Join(rapid.SliceOfN(pieces, 0, 4).Draw(t, "after"), "")
 		r, err := withParameters(map[string]string{"pathPattern": pattern})
 		if err != nil {
 			return
 		}
 		accepted++
 		for _, path := range r.Paths() {
-			tooLong := slices.ContainsFunc(strings.Split(path, "/"), func(element string) bool { return len(element) > 255 })
-			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") || tooLong || strings.ContainsAny(path, "{}$\\\n ") {
+			tooLong := slices.ContainsFunc(strings.Split(path, "/"), func(element string) bool {
+				return len(element) > 255
+			})
+			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") || tooLong ||
+				strings.ContainsAny(path, "{}$\\\n ") {
 				t.Fatalf("%q gives %q", pattern, path)
 			}
 		}
@@ -117,8 +132,10 @@ func TestNoPatternLeavesTheNamespacesFolder(t *testing.T) {
 
 func TestRetention(t *testing.T) {
 	for typed, want := range map[string]time.Duration{
-		"0": 0, "0s": 0, " 30M\r\n": 30 * time.Minute, "1h 30m": 90 * time.Minute, "1.5h": 90 * time.Minute, "7d": 7 * day, "1d12h": 36 * time.Hour,
-		"": -1, "30": -1, "-1h": -1, "1d-1h": -1, "d": -1, "1.5d": -1, "2 days": -1, "forever": -1, "99999d": -1, "65535d2562047h": -1,
+		"0": 0, "0s": 0, " 30M\r\n": 30 * time.Minute, "1h 30m": 90 * time.Minute, "1.5h": 90 * time.Minute,
+		"7d": 7 * day, "1d12h": 36 * time.Hour,
+		"": -1, "30": -1, "-1h": -1, "1d-1h": -1, "d": -1, "1.5d": -1, "2 days": -1, "forever": -1, "99999d": -1,
+		"65535d2562047h": -1,
 	} {
 		if got, err := ParseRetention(typed); (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("%q: got %v, %v", typed, got, err)
@@ -128,15 +145,19 @@ func TestRetention(t *testing.T) {
 
 func FuzzParameters(f *testing.F) {
 	for _, seed := range [][2]string{
-		{"pathPattern", "{namespace}/a/{claim}"}, {"PathPattern", "{{ .PVC.Namespace }}/${pv.name}/"}, {"pathPattern", "{namespace}/../{claim}"},
-		{"mode", "0o2770"}, {"uid", "1000"}, {"gid", "-1"}, {"root", "/R/"}, {"trashRetention", "1d2h"}, {"reuse", "True"}, {"x\x1b[2J", "\n"},
+		{"pathPattern", "{namespace}/a/{claim}"}, {"PathPattern", "{{ .PVC.Namespace }}/${pv.name}/"},
+		{"pathPattern", "{namespace}/../{claim}"},
+		{"mode", "0o2770"}, {"uid", "1000"}, {"gid", "-1"}, {"root", "/R/"}, {"trashRetention", "1d2h"},
+		{"reuse", "True"}, {"x\x1b[2J", "\n"},
 	} {
 		f.Add(seed[0], seed[1])
 	}
 	claim := &v1.PersistentVolumeClaim{}
 	claim.Namespace, claim.Name, claim.UID = "shop", strings.Repeat("n", 253), "0123456789"
 	f.Fuzz(func(t *testing.T, name, value string) {
-		p := parseParameters(&storagev1.StorageClass{Provisioner: LocalProvisioner, Parameters: map[string]string{name: value}}, Node{Roots: []string{"/r", "/other"}})
+		p := parseParameters(
+			&storagev1.StorageClass{Provisioner: LocalProvisioner, Parameters: map[string]string{name: value}},
+			Node{Roots: []string{"/r", "/other"}})
 		if faults := p.faults; len(faults) > 0 {
 			if strings.ContainsFunc(faults[0].what, unicode.IsControl) || len(faults[0].what) > 2000 {
 				t.Fatalf("the message is %q", faults[0].what)
@@ -145,12 +166,14 @@ func FuzzParameters(f *testing.F) {
 		}
 		for _, path := range p.pattern.paths(MetaOf(claim)) {
 			tooLong := func(element string) bool { return len(element) > maxFileName }
-			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") || slices.ContainsFunc(strings.Split(path, "/"), tooLong) {
+			if !fs.ValidPath(path) || !strings.HasPrefix(path, "shop/") ||
+				slices.ContainsFunc(strings.Split(path, "/"), tooLong) {
 				t.Fatalf("the path is %q", path)
 			}
 		}
 		retention, err := ParseRetention(cmp.Or(p.retention, "0"))
-		if err != nil || retention < 0 || p.mode > 0o7777 || min(p.uid, p.gid) < -1 || p.root != "/r" && p.root != "/other" {
+		if err != nil || retention < 0 || p.mode > 0o7777 || min(p.uid, p.gid) < -1 ||
+			p.root != "/r" && p.root != "/other" {
 			t.Fatalf("got %+v, %v", p, err)
 		}
 	})

@@ -64,7 +64,8 @@ func parsePattern(value string) (p pattern, err error) {
 	case p[0] != namespaceField:
 		err = errors.New("which must begin with {namespace}/, as in {namespace}/{claim}")
 	case slices.ContainsFunc(p, unfit):
-		err = errors.New(`whose directory names may contain only fields, letters, digits, ".", "-" and "_", and may not be empty, "." or ".."`)
+		err = errors.New(
+			`whose directory names may contain only fields, letters, digits, ".", "-" and "_", and may not be empty, "." or ".."`)
 	case !strings.Contains(value, claimField) && !strings.Contains(value, pvField):
 		err = errors.New("which must contain {claim} or {pv}, because volumes cannot share a directory")
 	case len(p) > maxFolders:
@@ -104,7 +105,8 @@ func (p pattern) uniquePaths(claim Meta) []string {
 
 // fill returns the pattern's path for a claim, with a suffix on one of its folders.
 func (p pattern) fill(claim Meta, suffix string, at int) string {
-	values := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField, NameForUID(claim.UID))
+	values := strings.NewReplacer(namespaceField, claim.Namespace, claimField, claim.Name, pvField,
+		NameForUID(claim.UID))
 	elements := make([]string, len(p))
 	for i, element := range p {
 		element, end := values.Replace(element), ""
@@ -116,7 +118,8 @@ func (p pattern) fill(claim Meta, suffix string, at int) string {
 	return strings.Join(elements, "/")
 }
 
-// HasOpaquePaths reports whether another provisioner gave a class's volumes paths that cannot be read as <namespace>/<claim>.
+// HasOpaquePaths reports whether another provisioner gave a class's volumes paths that cannot be read as
+// <namespace>/<claim>.
 func HasOpaquePaths(class *storagev1.StorageClass) bool {
 	given := strings.TrimSpace(class.Parameters["pathPattern"])
 	p, err := parsePattern(given)

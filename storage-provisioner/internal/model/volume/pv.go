@@ -28,10 +28,14 @@ func LocationOf(pv *v1.PersistentVolume) Location {
 		}
 		return values[0]
 	}
-	return Location{cmp.Or(pv.Annotations[AnnNode], only(allowedValues(pv, metav1.ObjectNameField))), only(allowedValues(pv, v1.LabelHostname))}
+	return Location{
+		cmp.Or(pv.Annotations[AnnNode], only(allowedValues(pv, metav1.ObjectNameField))),
+		only(allowedValues(pv, v1.LabelHostname)),
+	}
 }
 
-// allowedValues returns nil unless every term of a PV's affinity lists values for a label, or for the field of the node's name.
+// allowedValues returns nil unless every term of a PV's affinity lists values for a label, or for the field of the
+// node's name.
 func allowedValues(pv *v1.PersistentVolume, key string) (values []string) {
 	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
 		return nil
@@ -41,7 +45,9 @@ func allowedValues(pv *v1.PersistentVolume, key string) (values []string) {
 		if key == metav1.ObjectNameField {
 			needs = term.MatchFields
 		}
-		i := slices.IndexFunc(needs, func(r v1.NodeSelectorRequirement) bool { return r.Key == key && r.Operator == v1.NodeSelectorOpIn })
+		i := slices.IndexFunc(needs, func(r v1.NodeSelectorRequirement) bool {
+			return r.Key == key && r.Operator == v1.NodeSelectorOpIn
+		})
 		if i < 0 {
 			return nil
 		}
@@ -73,7 +79,8 @@ func HasFinalizer(pv *v1.PersistentVolume) bool { return slices.Contains(pv.Fina
 
 // RemoveFinalizerCommand returns the command that takes our finalizer, and no other, off a PV.
 func RemoveFinalizerCommand(name string) string {
-	return `kubectl patch pv ` + name + ` -p '{"metadata":{"$deleteFromPrimitiveList/finalizers":["` + Finalizer + `"]}}'`
+	return `kubectl patch pv ` + name + ` -p '{"metadata":{"$deleteFromPrimitiveList/finalizers":["` + Finalizer +
+		`"]}}'`
 }
 
 // RootID returns the ID of the root that a PV was made on, or "" if we did not make the PV.

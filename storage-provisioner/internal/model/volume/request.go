@@ -27,7 +27,8 @@ type Request struct {
 func NewRequest(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, node Node) (Request, error) {
 	r := readClass(class, node)
 	r.claim = claim
-	if err := joinProblems(CheckClaim(claim, class), r.refusal(), r.sizedProblem(), r.sharedProblem(), r.nodeProblem()); err != nil {
+	if err := joinProblems(CheckClaim(claim, class), r.refusal(), r.sizedProblem(), r.sharedProblem(),
+		r.nodeProblem()); err != nil {
 		return Request{}, err
 	}
 	return r, nil
@@ -93,8 +94,11 @@ func (r Request) nodeProblem() error {
 	case node.IsSharedClass(class):
 		return nil
 	case selected != "" && node.Name != "" && selected != node.Name:
-		return Problemf(CodeOtherNode, "The claim was scheduled to node %s, but this provisioner creates volumes only on node %q.", text.Quote(selected), node.Name).
-			WithCure("Install the full addon, which runs on every node, or create the claim again for a pod that runs on %q.", node.Name)
+		return Problemf(CodeOtherNode,
+			"The claim was scheduled to node %s, but this provisioner creates volumes only on node %q.",
+			text.Quote(selected), node.Name).
+			WithCure("Install the full addon, which runs on every node, or create the claim again for a pod that runs on %q.",
+				node.Name)
 	case node.IsIn(class.AllowedTopologies), WaitsForPod(class) && !dataIsOutside:
 		return nil
 	case !outside:
@@ -102,14 +106,19 @@ func (r Request) nodeProblem() error {
 		if !followsData {
 			cure += " or with volumeBindingMode WaitForFirstConsumer"
 		}
-		return Problemf(CodeNoSuitableNode, "The provisioner cannot read its node's labels, so it cannot tell whether the node is in the allowedTopologies of class %q.", class.Name).
+		return Problemf(CodeNoSuitableNode,
+			"The provisioner cannot read its node's labels, so it cannot tell whether the node is in the allowedTopologies of class %q.",
+			class.Name).
 			WithCure("%s.", cure)
 	case followsData:
-		return Problemf(CodeNoSuitableNode, "A cloned or restored volume is created on the node that has the data, but node %s is not in the allowedTopologies of class %q.", node.Name, class.Name).
+		return Problemf(CodeNoSuitableNode,
+			"A cloned or restored volume is created on the node that has the data, but node %s is not in the allowedTopologies of class %q.",
+			node.Name, class.Name).
 			WithCure("Create the claim again with a class that allows that node. " +
 				"To get the data to another node, use `storage-provisioner move` on the source or the clone, or export the data and import it with --class.")
 	}
-	return Problemf(CodeNoSuitableNode, "The provisioner's node, %s, is not in the allowedTopologies of class %q.", node.Name, class.Name).
+	return Problemf(CodeNoSuitableNode, "The provisioner's node, %s, is not in the allowedTopologies of class %q.",
+		node.Name, class.Name).
 		WithCure("Recreate the StorageClass with allowedTopologies that include that node, or run the full addon on a node that the class allows.")
 }
 
@@ -151,16 +160,19 @@ func (r Request) PV(root, rootID, relative string) *v1.PersistentVolume {
 			Annotations: map[string]string{AnnRootID: rootID, AnnRoot: root, AnnProvisionedBy: r.class.Provisioner},
 		},
 		Spec: v1.PersistentVolumeSpec{
-			StorageClassName:              r.class.Name,
-			AccessModes:                   r.claim.Spec.AccessModes,
-			Capacity:                      v1.ResourceList{v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage()},
+			StorageClassName: r.class.Name,
+			AccessModes:      r.claim.Spec.AccessModes,
+			Capacity: v1.ResourceList{
+				v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage(),
+			},
 			VolumeMode:                    new(v1.PersistentVolumeFilesystem),
 			PersistentVolumeReclaimPolicy: ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete),
 			MountOptions:                  r.mountOptions,
 		},
 	}
 	if r.Shared() {
-		pv.Annotations[AnnShared], pv.Spec.Local, pv.Spec.NodeAffinity = "true", &v1.LocalVolumeSource{Path: dir}, sharedAffinity(r.class)
+		pv.Annotations[AnnShared], pv.Spec.Local, pv.Spec.NodeAffinity = "true", &v1.LocalVolumeSource{Path: dir},
+			sharedAffinity(r.class)
 		return pv
 	}
 	if r.node.Name != "" {

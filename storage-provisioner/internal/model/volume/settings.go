@@ -23,8 +23,9 @@ type unmet struct {
 type severity int
 
 const (
-	alwaysRefused       severity = iota
-	refusedInOurClasses          // refused, except under the name of minikube's or another provisioner, which ignores it too
+	alwaysRefused severity = iota
+	// refused, except under the name of minikube's or another provisioner, which ignores it too
+	refusedInOurClasses
 	neverRefused
 )
 
@@ -32,7 +33,8 @@ const (
 func describeUnmet(settings []unmet) (list, advice string) {
 	var whats, sentences, choices []string
 	for _, setting := range settings {
-		whats, sentences, choices = append(whats, setting.what), append(sentences, setting.advice), append(choices, setting.choices)
+		whats, sentences, choices = append(whats, setting.what), append(sentences, setting.advice),
+			append(choices, setting.choices)
 	}
 	for _, sentence := range append(sentences[:min(len(sentences), text.MaxListed)], choices...) {
 		if !strings.Contains(advice, sentence) {
@@ -76,7 +78,8 @@ func (r Request) refusal() error {
 func foreignAnnotations(annotations map[string]string) (found []unmet) {
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if advice := adviceOnAnnotation(key, annotations[key]); advice != "" {
-			found = append(found, unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: neverRefused})
+			found = append(found,
+				unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: neverRefused})
 		}
 	}
 	return found
@@ -92,7 +95,8 @@ func IgnoredInClass(class *storagev1.StorageClass, pinned bool) error {
 	return readClass(class, node).ignoredInClass()
 }
 
-// CheckClass returns what any claim of a class would be told on a node: why it is refused, or else what is ignored. It returns nil if that is nothing.
+// CheckClass returns what any claim of a class would be told on a node: why it is refused, or else what is ignored. It
+// returns nil if that is nothing.
 func CheckClass(class *storagev1.StorageClass, node Node) error {
 	r := readClass(class, node)
 	return cmp.Or(joinProblems(r.refusal(), r.sharedProblem()), r.ignoredInClass())
@@ -103,8 +107,10 @@ func (r Request) ignoredInClass() error {
 		return nil
 	}
 	list, advice := describeUnmet(r.ignored)
-	return Problemf(CodeSettingIgnored, "Volumes of the class %q are created, but the provisioner ignores %s.", r.class.Name, list).
-		WithCure("%s To stop this warning, recreate the StorageClass without the ignored settings. Existing volumes are not affected.", advice)
+	return Problemf(CodeSettingIgnored, "Volumes of the class %q are created, but the provisioner ignores %s.",
+		r.class.Name, list).
+		WithCure("%s To stop this warning, recreate the StorageClass without the ignored settings. Existing volumes are not affected.",
+			advice)
 }
 
 // IgnoredInClaim is IgnoredInClass for a claim's annotations.
@@ -122,7 +128,9 @@ func IgnoredInClaim(claim *v1.PersistentVolumeClaim) error {
 func SharedOnOneNode(modes []v1.PersistentVolumeAccessMode) error {
 	for _, mode := range []v1.PersistentVolumeAccessMode{v1.ReadWriteMany, v1.ReadOnlyMany} {
 		if slices.Contains(modes, mode) {
-			return Problemf(CodeSettingIgnored, "The access mode %s applies only to pods on the volume's node, so pods on the cluster's other nodes cannot use the claim.", mode).
+			return Problemf(CodeSettingIgnored,
+				"The access mode %s applies only to pods on the volume's node, so pods on the cluster's other nodes cannot use the claim.",
+				mode).
 				WithCure("Run all of the claim's pods on that node, or give each pod its own claim. " +
 					"To share data across nodes, mount storage such as NFS on every node, run `storage-provisioner install --shared-root PATH`, and use the class shared.")
 		}

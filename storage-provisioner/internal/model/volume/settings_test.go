@@ -44,22 +44,28 @@ func TestWhatEachProvisionerNameAccepts(t *testing.T) {
 	}{
 		"a cloud's":             {parameter("Type", "pd-ssd"), "ignored", "refused", "--root"},
 		"another name for root": {parameter("pvDir", "/srv"), "ignored", "refused", "the parameter root"},
-		"never heard of":        {parameter("colour", "red"), "ignored", "refused", "parameters are root, pathPattern, mode"},
-		"our name and more":     {parameter("rootDir", "/srv"), "ignored", "refused", "nearest is root"},
-		"a typo":                {parameter("trashRetension", "7d"), "refused", "refused", "nearest is trashRetention"},
-		"a bad value":           {parameter("mode", "rw"), "refused", "refused", "octal"},
-		"a root of no node":     {parameter("root", "/srv"), "refused", "refused", `on node node1 was not given with --root (its roots are ["/r" "/mnt/SSD"])`},
-		"a field of no kind":    {parameter("pathPattern", "{namespace}/{name}"), "refused", "refused", "the fields are"},
-		"a disk's option":       {option("discard"), "ignored", "refused", "options are noatime"},
-		"a mistyped option":     {option("noatme"), "ignored", "refused", "nearest is noatime"},
-		"a cleared option":      {option("RO"), "ignored", "ignored", "readOnly: true"},
-		"a working option":      {option("noatime"), "honoured", "honoured", ""},
-		"an option and no node": {func(r *Request) { option("noatime")(r); r.node = Node{Roots: r.node.Roots} }, "ignored", "refused", "--node-name"},
-		"OpenEBS":               {onClass("cas.openebs.io/config", "- name: BasePath"), "ignored", "ignored", "for BasePath"},
-		"local-path's type":     {onClaim("volumeType", "hostPath"), "ignored", "ignored", `"volumeType"`},
-		"the type that we use":  {onClass("defaultVolumeType", "Local"), "honoured", "honoured", ""},
-		"ours, misplaced":       {onClaim("storage-provisioner/mode", "0700"), "ignored", "ignored", "set mode under the class's parameters"},
-		"the user's own":        {onClaim("type", "ssd"), "honoured", "honoured", ""},
+		"never heard of": {parameter("colour", "red"), "ignored", "refused",
+			"parameters are root, pathPattern, mode"},
+		"our name and more": {parameter("rootDir", "/srv"), "ignored", "refused", "nearest is root"},
+		"a typo":            {parameter("trashRetension", "7d"), "refused", "refused", "nearest is trashRetention"},
+		"a bad value":       {parameter("mode", "rw"), "refused", "refused", "octal"},
+		"a root of no node": {parameter("root", "/srv"), "refused", "refused",
+			`on node node1 was not given with --root (its roots are ["/r" "/mnt/SSD"])`},
+		"a field of no kind": {parameter("pathPattern", "{namespace}/{name}"), "refused", "refused",
+			"the fields are"},
+		"a disk's option":   {option("discard"), "ignored", "refused", "options are noatime"},
+		"a mistyped option": {option("noatme"), "ignored", "refused", "nearest is noatime"},
+		"a cleared option":  {option("RO"), "ignored", "ignored", "readOnly: true"},
+		"a working option":  {option("noatime"), "honoured", "honoured", ""},
+		"an option and no node": {func(r *Request) { option("noatime")(r); r.node = Node{Roots: r.node.Roots} },
+			"ignored", "refused", "--node-name"},
+		"OpenEBS": {onClass("cas.openebs.io/config", "- name: BasePath"), "ignored", "ignored",
+			"for BasePath"},
+		"local-path's type":    {onClaim("volumeType", "hostPath"), "ignored", "ignored", `"volumeType"`},
+		"the type that we use": {onClass("defaultVolumeType", "Local"), "honoured", "honoured", ""},
+		"ours, misplaced": {onClaim("storage-provisioner/mode", "0700"), "ignored", "ignored",
+			"set mode under the class's parameters"},
+		"the user's own": {onClaim("type", "ssd"), "honoured", "honoured", ""},
 	} {
 		for provisioner, want := range map[string]string{MinikubeProvisioner: c.minikube, LocalProvisioner: c.local} {
 			if got, message := outcome(provisioner, c.change); got != want || !strings.Contains(message, c.says) {
@@ -70,9 +76,13 @@ func TestWhatEachProvisionerNameAccepts(t *testing.T) {
 }
 
 func TestRealParametersAreNotTakenForTypos(t *testing.T) {
-	for key := range strings.FieldsSeq(`type zone zones fsType path pool node kind tier share server location kmsKeyId cachingMode provisioningMode
-		gidAllocate rootSquashType imageFeatures clusterID repl fs io_profile protocol readOnly secretName resturl shared recordsize thinProvision`) {
-		got, message := outcome(MinikubeProvisioner, func(r *Request) { r.class.Parameters = map[string]string{key: "x"} })
+	for key := range strings.FieldsSeq(
+		`type zone zones fsType path pool node kind tier share server location kmsKeyId cachingMode provisioningMode
+		gidAllocate rootSquashType imageFeatures clusterID repl fs io_profile protocol
+		readOnly secretName resturl shared recordsize thinProvision`) {
+		got, message := outcome(MinikubeProvisioner, func(r *Request) {
+			r.class.Parameters = map[string]string{key: "x"}
+		})
 		if got != "ignored" {
 			t.Errorf("%s: %s: %s", key, got, message)
 		}
@@ -105,20 +115,27 @@ func TestTopologiesOfAClaimThatFollowsItsData(t *testing.T) {
 		topologies  []v1.TopologySelectorTerm
 		early, late string // a part of the refusal in each binding mode, or ""
 	}{
-		"inside":                 {read, topology("zone", "a"), "", ""},
-		"outside":                {read, topology("zone", "b"), "node node1 is not in", "node node1 is not in"},
-		"unknown labels":         {NodeNamed("node1"), topology("zone", "b"), "cannot tell whether the node is in", ""},
-		"another hostname":       {NodeNamed("node1"), topology(v1.LabelHostname, "node2"), "node node1 is not in", "node node1 is not in"},
-		"one term that may hold": {NodeNamed("node1"), append(topology(v1.LabelHostname, "node2"), topology("zone", "a")...), "cannot tell whether the node is in", ""},
-		"unknown node":           {Node{}, topology(v1.LabelHostname, "node2"), "cannot tell whether the node is in", ""},
+		"inside":         {read, topology("zone", "a"), "", ""},
+		"outside":        {read, topology("zone", "b"), "node node1 is not in", "node node1 is not in"},
+		"unknown labels": {NodeNamed("node1"), topology("zone", "b"), "cannot tell whether the node is in", ""},
+		"another hostname": {NodeNamed("node1"), topology(v1.LabelHostname, "node2"), "node node1 is not in",
+			"node node1 is not in"},
+		"one term that may hold": {NodeNamed("node1"),
+			append(topology(v1.LabelHostname, "node2"), topology("zone", "a")...), "cannot tell whether the node is in",
+			""},
+		"unknown node": {Node{}, topology(v1.LabelHostname, "node2"), "cannot tell whether the node is in",
+			""},
 	} {
-		for mode, want := range map[storagev1.VolumeBindingMode]string{storagev1.VolumeBindingImmediate: c.early, storagev1.VolumeBindingWaitForFirstConsumer: c.late} {
+		for mode, want := range map[storagev1.VolumeBindingMode]string{
+			storagev1.VolumeBindingImmediate: c.early, storagev1.VolumeBindingWaitForFirstConsumer: c.late,
+		} {
 			_, message := outcome(LocalProvisioner, func(r *Request) {
 				c.node.Roots = r.node.Roots
 				r.node, r.class.AllowedTopologies, r.class.VolumeBindingMode = c.node, c.topologies, &mode
 				r.claim.Annotations = map[string]string{AnnRestoreFrom: "db"}
 			})
-			if (message == "") != (want == "") || !strings.Contains(message, want) || strings.Contains(message, "WaitForFirstConsumer") {
+			if (message == "") != (want == "") || !strings.Contains(message, want) ||
+				strings.Contains(message, "WaitForFirstConsumer") {
 				t.Errorf("%s, %s: got %q", name, mode, message)
 			}
 		}
@@ -126,7 +143,10 @@ func TestTopologiesOfAClaimThatFollowsItsData(t *testing.T) {
 }
 
 func TestSizesDoNotOverflow(t *testing.T) {
-	for size, want := range map[string]int64{"1Gi": 1 << 30, "100m": 1, "7Ei": 7 << 60, "9e18": 9e18, "1e19": math.MaxInt64, "1e30": math.MaxInt64, "1e999": math.MaxInt64, "9999Ei": math.MaxInt64} {
+	for size, want := range map[string]int64{
+		"1Gi": 1 << 30, "100m": 1, "7Ei": 7 << 60, "9e18": 9e18, "1e19": math.MaxInt64, "1e30": math.MaxInt64,
+		"1e999": math.MaxInt64, "9999Ei": math.MaxInt64,
+	} {
 		if got := Bytes(resource.MustParse(size)); got != want {
 			t.Errorf("%s: got %d", size, got)
 		}

@@ -59,9 +59,13 @@ func (s Setup) Check(roots []string) error {
 	var faults []string
 	for _, name := range s.AlsoServe {
 		if IsOurName(name) {
-			faults = append(faults, fmt.Sprintf("--also-serve %s is not needed, because that provisioner name is served anyway; omit it", name))
-		} else if len(validation.IsQualifiedName(strings.ToLower(name))) > 0 || strings.HasPrefix(name, "kubernetes.io/") {
-			faults = append(faults, fmt.Sprintf("--also-serve %s must be the name of one external provisioner, such as rancher.io/local-path; `kubectl get storageclass` shows the names", text.Quote(name)))
+			faults = append(faults, fmt.Sprintf(
+				"--also-serve %s is not needed, because that provisioner name is served anyway; omit it", name))
+		} else if len(validation.IsQualifiedName(strings.ToLower(name))) > 0 ||
+			strings.HasPrefix(name, "kubernetes.io/") {
+			faults = append(faults, fmt.Sprintf(
+				"--also-serve %s must be the name of one external provisioner, such as rancher.io/local-path; `kubectl get storageclass` shows the names",
+				text.Quote(name)))
 		}
 	}
 	if s.SharedRoot != "" {
@@ -71,9 +75,13 @@ func (s Setup) Check(roots []string) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.ClassRoots)) {
 		if root := s.ClassRoots[name]; len(validation.IsDNS1123Subdomain(name)) > 0 && !s.Serves(name) {
-			faults = append(faults, fmt.Sprintf("--class-root names %s, which is neither a valid class name nor a provisioner name that storage-provisioner handles", text.Quote(name)))
+			faults = append(faults, fmt.Sprintf(
+				"--class-root names %s, which is neither a valid class name nor a provisioner name that storage-provisioner handles",
+				text.Quote(name)))
 		} else if !slices.Contains(roots, root) && root != s.SharedRoot {
-			faults = append(faults, fmt.Sprintf("--class-root gives %s the directory %q, which must also be given as a --root or as the --shared-root", name, root))
+			faults = append(faults, fmt.Sprintf(
+				"--class-root gives %s the directory %q, which must also be given as a --root or as the --shared-root",
+				name, root))
 		}
 	}
 	if len(faults) > 0 {
@@ -107,7 +115,8 @@ func CleanRoots(given []string) ([]string, error) {
 func rootFault(root string, others []string) string {
 	clean := path.Clean(root)
 	switch {
-	case strings.TrimSpace(root) != root, !utf8.ValidString(root), strings.ContainsFunc(root, func(r rune) bool { return !unicode.IsPrint(r) }):
+	case strings.TrimSpace(root) != root, !utf8.ValidString(root),
+		strings.ContainsFunc(root, func(r rune) bool { return !unicode.IsPrint(r) }):
 		return "has a stray space or an unprintable character; remove it"
 	case !path.IsAbs(root):
 		return "must be an absolute path, such as " + AddonRoot

@@ -16,7 +16,8 @@ func (s Setup) isSharedRoot(root string) bool { return root != "" && root == s.S
 
 // IsSharedClass reports whether a class's volumes belong in the shared root.
 func (s Setup) IsSharedClass(class *storagev1.StorageClass) bool {
-	return class.Provisioner == SharedProvisioner || s.SharedRoot != "" && parseParameters(class, Node{Setup: s}).root == s.SharedRoot
+	return class.Provisioner == SharedProvisioner ||
+		s.SharedRoot != "" && parseParameters(class, Node{Setup: s}).root == s.SharedRoot
 }
 
 // IsSharedPV also goes by the path, because the PVs of other provisioners and hand-made ones lack our annotation.
@@ -34,36 +35,44 @@ func SharedRootOff() Problem {
 		WithCure("Mount the same storage at the same path on every node, and run `storage-provisioner install --shared-root PATH`. On minikube, run `minikube addons disable storage-provisioner` first.")
 }
 
-// CrossesSharedRoot is the Problem of a clone or a restore whose data and class are not both in the shared root, or both on a node.
+// CrossesSharedRoot is the Problem of a clone or a restore whose data and class are not both in the shared root, or
+// both on a node.
 func CrossesSharedRoot(dataIsShared bool) Problem {
 	data, class, other := "on a node's own disk", "in the shared root", "local"
 	if dataIsShared {
 		data, class, other = class, data, "shared"
 	}
 	return Problemf(CodeSourceUnusable, "The data is %s, but the volumes of the claim's class are %s.", data, class).
-		WithCure("Create the claim again with a class such as %s. To change the class, use `storage-provisioner export`, and import the archive with --class.", other)
+		WithCure("Create the claim again with a class such as %s. To change the class, use `storage-provisioner export`, and import the archive with --class.",
+			other)
 }
 
 // sharedProblem refuses what the shared root cannot give.
 func (r Request) sharedProblem() error {
 	invalid := func(cause, cure string) error {
-		return Problemf(CodeInvalidClass, "The class %q "+cause+".", r.class.Name).WithCure("Delete the StorageClass and recreate it %s.", cure)
+		return Problemf(CodeInvalidClass, "The class %q "+cause+".", r.class.Name).
+			WithCure("Delete the StorageClass and recreate it %s.", cure)
 	}
 	switch needsShared := r.class.Provisioner == SharedProvisioner; {
 	case needsShared && r.node.SharedRoot == "":
 		return SharedRootOff()
 	case needsShared && r.root != "" && !r.Shared():
-		return invalid("is for the shared root, but its parameter root names another root", "without the parameter root")
+		return invalid("is for the shared root, but its parameter root names another root",
+			"without the parameter root")
 	case !r.Shared():
 	case IsSized(r.class):
-		return invalid("creates sized volumes in the shared root, but a sized volume is corrupted if two nodes mount it at once", "with a root on the nodes' own disks, or use the class shared")
+		return invalid(
+			"creates sized volumes in the shared root, but a sized volume is corrupted if two nodes mount it at once",
+			"with a root on the nodes' own disks, or use the class shared")
 	case r.reuse:
-		return invalid("has the parameter reuse, but paths in the shared root are never reused", "without reuse, and use `storage-provisioner restore` to get earlier data back")
+		return invalid("has the parameter reuse, but paths in the shared root are never reused",
+			"without reuse, and use `storage-provisioner restore` to get earlier data back")
 	}
 	return nil
 }
 
-// sharedAffinity matches every node that a class allows, unless the node has LabelNoSharedRoot. A local PV must have an affinity.
+// sharedAffinity matches every node that a class allows, unless the node has LabelNoSharedRoot. A local PV must have an
+// affinity.
 func sharedAffinity(class *storagev1.StorageClass) *v1.VolumeNodeAffinity {
 	topologies, selector := class.AllowedTopologies, &v1.NodeSelector{}
 	if len(topologies) == 0 {
@@ -72,7 +81,8 @@ func sharedAffinity(class *storagev1.StorageClass) *v1.VolumeNodeAffinity {
 	for _, topology := range topologies {
 		needs := []v1.NodeSelectorRequirement{{Key: LabelNoSharedRoot, Operator: v1.NodeSelectorOpDoesNotExist}}
 		for _, label := range topology.MatchLabelExpressions {
-			needs = append(needs, v1.NodeSelectorRequirement{Key: label.Key, Operator: v1.NodeSelectorOpIn, Values: label.Values})
+			needs = append(needs,
+				v1.NodeSelectorRequirement{Key: label.Key, Operator: v1.NodeSelectorOpIn, Values: label.Values})
 		}
 		selector.NodeSelectorTerms = append(selector.NodeSelectorTerms, v1.NodeSelectorTerm{MatchExpressions: needs})
 	}

@@ -93,10 +93,13 @@ func (r Request) sizedProblem() error {
 	switch {
 	case !IsSized(r.class):
 	case r.node.DirectoriesOnly:
-		return Problemf(CodeSizedVolumesOff, "The class %q creates sized volumes, which need the full addon with a privileged pod.", r.class.Name).
+		return Problemf(CodeSizedVolumesOff,
+			"The class %q creates sized volumes, which need the full addon with a privileged pod.", r.class.Name).
 			WithCure("Run `storage-provisioner install --sized-volumes`. On minikube, run `minikube addons disable storage-provisioner` first. Otherwise, create the claim again with another class.")
 	case r.node.Hostname() == "":
-		return Problemf(CodeNoSuitableNode, "The node affinity of a sized volume uses the label %s, which node %s does not have.", v1.LabelHostname, r.node.Name).
+		return Problemf(CodeNoSuitableNode,
+			"The node affinity of a sized volume uses the label %s, which node %s does not have.",
+			v1.LabelHostname, r.node.Name).
 			WithCure("Add that label to the node.")
 	}
 	return nil
@@ -105,7 +108,9 @@ func (r Request) sizedProblem() error {
 // ignoredForBlock returns a Problem that names the class's settings which only a filesystem can have, or nil.
 func (r Request) ignoredForBlock() error {
 	var names []string
-	for i, isSet := range []bool{r.fsType != "", r.mode != defaultMode, r.uid != -1, r.gid != -1, len(r.mountOptions) > 0} {
+	for i, isSet := range []bool{
+		r.fsType != "", r.mode != defaultMode, r.uid != -1, r.gid != -1, len(r.mountOptions) > 0,
+	} {
 		if isSet && IsBlock(r.claim) {
 			names = append(names, []string{"fsType", "mode", "uid", "gid", "mountOptions"}[i])
 		}
@@ -113,7 +118,8 @@ func (r Request) ignoredForBlock() error {
 	if names == nil {
 		return nil
 	}
-	return Problemf(CodeSettingIgnored, "A raw block volume has no filesystem, so the provisioner ignores the class's %s.", strings.Join(names, ", ")).
+	return Problemf(CodeSettingIgnored,
+		"A raw block volume has no filesystem, so the provisioner ignores the class's %s.", strings.Join(names, ", ")).
 		WithCure("To stop this warning, use a sized class without those settings.")
 }
 

@@ -37,8 +37,10 @@ func TestSizedPVHasTheRoundedSizeAndLeadsBackToItsDirectory(t *testing.T) {
 		}
 		pv := request.PV("/r", "id", "ns/db")
 		SetImage(pv, request.Image())
-		if pv.Spec.Capacity.Storage().String() != test.capacity || pv.Spec.Local.Path != test.path || Dir(pv) != "/r/ns/db" || (request.Ignored() != nil) != test.block {
-			t.Errorf("%+v: got %s at %s in %s, and %v", test, pv.Spec.Capacity.Storage(), pv.Spec.Local.Path, Dir(pv), request.Ignored())
+		if pv.Spec.Capacity.Storage().String() != test.capacity || pv.Spec.Local.Path != test.path ||
+			Dir(pv) != "/r/ns/db" || (request.Ignored() != nil) != test.block {
+			t.Errorf("%+v: got %s at %s in %s, and %v",
+				test, pv.Spec.Capacity.Storage(), pv.Spec.Local.Path, Dir(pv), request.Ignored())
 		}
 	}
 }
@@ -56,7 +58,8 @@ func TestSizedClaimIsRefusedWithTheCure(t *testing.T) {
 		"install --sized-volumes":        {nil, Node{DirectoriesOnly: true}},
 		"label kubernetes.io/hostname, ": {nil, Node{Name: "n1"}},
 	} {
-		if _, err := sizedRequest("1Gi", false, test.parameters, test.node); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := sizedRequest("1Gi", false, test.parameters, test.node); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
 	}

@@ -80,13 +80,16 @@ type PV struct {
 func SummarizePV(pv *v1.PersistentVolume) *PV {
 	ref := ptr.Deref(pv.Spec.ClaimRef, v1.ObjectReference{})
 	return &PV{
-		Meta: MetaOf(pv), Created: pv.CreationTimestamp.UTC(), Deleting: pv.DeletionTimestamp != nil, Finalizers: pv.Finalizers,
+		Meta: MetaOf(pv), Created: pv.CreationTimestamp.UTC(), Deleting: pv.DeletionTimestamp != nil,
+		Finalizers:  pv.Finalizers,
 		Provisioner: Provisioner(pv), RootID: RootID(pv), Dir: Dir(pv), Location: LocationOf(pv),
-		hostnames: allowedValues(pv, v1.LabelHostname), nodeNames: allowedValues(pv, metav1.ObjectNameField), CreatesPath: createsPath(pv), MadeOn: pv.Annotations[annLocalPathNode],
+		hostnames: allowedValues(pv, v1.LabelHostname), nodeNames: allowedValues(pv, metav1.ObjectNameField),
+		CreatesPath: createsPath(pv), MadeOn: pv.Annotations[annLocalPathNode],
 		Phase: pv.Status.Phase, DeletePolicy: pv.Spec.PersistentVolumeReclaimPolicy == v1.PersistentVolumeReclaimDelete,
 		Claim: Meta{Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID},
 		Move:  MoveOf(pv), MovedFrom: pv.Annotations[AnnMovedFrom], IsHostPath: pv.Spec.HostPath != nil,
-		Class: pv.Spec.StorageClassName, BindingKey: BindingKey(pv), Capacity: *pv.Spec.Capacity.Storage(), Modes: pv.Spec.AccessModes,
+		Class: pv.Spec.StorageClassName, BindingKey: BindingKey(pv), Capacity: *pv.Spec.Capacity.Storage(),
+		Modes:      pv.Spec.AccessModes,
 		volumeMode: ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem),
 	}
 }
@@ -138,9 +141,11 @@ type Claim struct {
 // SummarizeClaim returns what agents cache of a PersistentVolumeClaim.
 func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 	c := &Claim{
-		Meta: MetaOf(claim), Deleting: claim.DeletionTimestamp != nil, VolumeName: claim.Spec.VolumeName, Phase: claim.Status.Phase,
+		Meta: MetaOf(claim), Deleting: claim.DeletionTimestamp != nil, VolumeName: claim.Spec.VolumeName,
+		Phase:   claim.Status.Phase,
 		Request: *claim.Spec.Resources.Requests.Storage(), Modes: claim.Spec.AccessModes, CloneOf: CloneOf(claim),
-		NeedsExpansion: NeedsExpansion(claim), Labels: restorable(claim.Labels), Annotations: restorable(claim.Annotations),
+		NeedsExpansion: NeedsExpansion(claim), Labels: restorable(claim.Labels),
+		Annotations: restorable(claim.Annotations),
 	}
 	c.Created, c.DataSourceRef = claim.CreationTimestamp.UTC(), restorableDataSource(claim)
 	c.Class, _ = ClassOf(claim)

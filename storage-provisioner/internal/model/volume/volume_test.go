@@ -34,7 +34,9 @@ func plainRequest() Request {
 }
 
 func topology(key, value string) []v1.TopologySelectorTerm {
-	return []v1.TopologySelectorTerm{{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: key, Values: []string{value}}}}}
+	return []v1.TopologySelectorTerm{
+		{MatchLabelExpressions: []v1.TopologySelectorLabelRequirement{{Key: key, Values: []string{value}}}},
+	}
 }
 
 func TestNewRequest(t *testing.T) {
@@ -49,25 +51,35 @@ func TestNewRequest(t *testing.T) {
 		"empty attributes class": {func(r *Request) { r.claim.Spec.VolumeAttributesClassName = new("") }, nil},
 		"sent here":              {func(r *Request) { sentTo(r, "node1") }, nil},
 		"sent, node unknown":     {func(r *Request) { sentTo(r, "node2"); r.node = Node{Roots: r.node.Roots} }, nil},
-		"sent elsewhere":         {func(r *Request) { sentTo(r, "node2") }, []string{`"node2"`, `runs on "node1"`, "full addon"}},
-		"mount options":          {func(r *Request) { r.class.MountOptions = []string{"noexec"} }, nil},
+		"sent elsewhere": {func(r *Request) { sentTo(r, "node2") },
+			[]string{`"node2"`, `runs on "node1"`, "full addon"}},
+		"mount options": {func(r *Request) { r.class.MountOptions = []string{"noexec"} }, nil},
 		"mount options, node unknown": {
-			func(r *Request) { r.class.MountOptions, r.node = []string{"noexec"}, Node{Roots: r.node.Roots} }, []string{"mountOptions", "--node-name"},
+			func(r *Request) { r.class.MountOptions, r.node = []string{"noexec"}, Node{Roots: r.node.Roots} },
+			[]string{"mountOptions", "--node-name"},
 		},
-		"in the topology":     {func(r *Request) { r.class.AllowedTopologies = topology(v1.LabelHostname, "node1") }, nil},
-		"out of the topology": {func(r *Request) { r.class.AllowedTopologies = topology(v1.LabelHostname, "node2") }, []string{"allowedTopologies"}},
-		"unknown topology":    {func(r *Request) { r.class.AllowedTopologies = topology("zone", "") }, []string{"allowedTopologies"}},
+		"in the topology": {func(r *Request) { r.class.AllowedTopologies = topology(v1.LabelHostname, "node1") },
+			nil},
+		"out of the topology": {func(r *Request) { r.class.AllowedTopologies = topology(v1.LabelHostname, "node2") },
+			[]string{"allowedTopologies"}},
+		"unknown topology": {func(r *Request) { r.class.AllowedTopologies = topology("zone", "") },
+			[]string{"allowedTopologies"}},
 		"topology left to the scheduler": {func(r *Request) {
-			r.class.AllowedTopologies, r.class.VolumeBindingMode = topology("zone", "a"), new(storagev1.VolumeBindingWaitForFirstConsumer)
+			r.class.AllowedTopologies, r.class.VolumeBindingMode = topology("zone", "a"),
+				new(storagev1.VolumeBindingWaitForFirstConsumer)
 		}, nil},
 		"populator": {
-			func(r *Request) { r.claim.Spec.DataSourceRef = &v1.TypedObjectReference{Kind: "Import", Name: "x"} }, []string{`"Import/x"`},
+			func(r *Request) { r.claim.Spec.DataSourceRef = &v1.TypedObjectReference{Kind: "Import", Name: "x"} },
+			[]string{`"Import/x"`},
 		},
 		"every fault at once": {func(r *Request) {
-			r.claim.Spec.VolumeMode, r.class.Parameters = new(v1.PersistentVolumeBlock), map[string]string{"b": "", "a": ""}
+			r.claim.Spec.VolumeMode, r.class.Parameters = new(v1.PersistentVolumeBlock),
+				map[string]string{"b": "", "a": ""}
 		}, []string{"volumeMode Block", `parameter "a"`, `parameter "b"`}},
 		"hostile parameters": {func(r *Request) {
-			r.class.Parameters = map[string]string{"\x1b[2J%s\n": "", strings.Repeat("a", 9999): "", "b": "", "c": "", "d": "", "e": "", "f": ""}
+			r.class.Parameters = map[string]string{
+				"\x1b[2J%s\n": "", strings.Repeat("a", 9999): "", "b": "", "c": "", "d": "", "e": "", "f": "",
+			}
 		}, []string{`"\x1b[2J%s\n"`, "and 2 more"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -103,13 +115,15 @@ func TestOnlyAClassThatAsksForItGetsAPathWithoutTheUID(t *testing.T) {
 func TestPathsFitAFileNameAtEveryLength(t *testing.T) {
 	r := plainRequest()
 	r.setsPath = true
-	if got, want := r.Paths(), []string{"shop/db", "shop/db_01234567", "shop/db_" + string(r.claim.UID)}; !slices.Equal(got, want) {
+	if got, want := r.Paths(),
+		[]string{"shop/db", "shop/db_01234567", "shop/db_" + string(r.claim.UID)}; !slices.Equal(got, want) {
 		t.Fatalf("got %q, want %q", got, want)
 	}
 	for length := 1; length <= 253; length++ {
 		r.claim.Name = strings.Repeat("x", length)
 		paths := r.Paths()
-		if paths[0] != "shop/"+r.claim.Name || !strings.HasSuffix(paths[1], "x_01234567") || max(len(paths[1]), len(paths[2])) > len("shop/")+255 {
+		if paths[0] != "shop/"+r.claim.Name || !strings.HasSuffix(paths[1], "x_01234567") ||
+			max(len(paths[1]), len(paths[2])) > len("shop/")+255 {
 			t.Fatalf("length %d: %q", length, paths)
 		}
 	}
@@ -149,7 +163,8 @@ func TestMayHold(t *testing.T) {
 func TestWithin(t *testing.T) {
 	for dir, want := range map[string]string{
 		"/r/a/b": "a/b", "/r//a/./b/": "a/b", "/r/a": "a", "/r/a/.b": "a/.b",
-		"/r": "", "/r/": "", "/": "", "/rr/a": "", "/r/../etc": "", "/r/a/../..": "", "/r/.storage-provisioner/trash": "",
+		"/r": "", "/r/": "", "/": "", "/rr/a": "", "/r/../etc": "", "/r/a/../..": "",
+		"/r/.storage-provisioner/trash": "",
 	} {
 		pv := &v1.PersistentVolume{}
 		pv.Spec.HostPath = &v1.HostPathVolumeSource{Path: dir}
@@ -168,17 +183,26 @@ func TestExistingPVMayFit(t *testing.T) {
 		change func(*v1.PersistentVolume)
 		want   bool
 	}{
-		"free":                     {func(*v1.PersistentVolume) {}, true},
-		"too small":                {func(pv *v1.PersistentVolume) { pv.Spec.Capacity = size("1G") }, false},
-		"other mode":               {func(pv *v1.PersistentVolume) { pv.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadOnlyMany} }, false},
-		"block":                    {func(pv *v1.PersistentVolume) { pv.Spec.VolumeMode = new(v1.PersistentVolumeBlock) }, false},
-		"other class":              {func(pv *v1.PersistentVolume) { pv.Spec.StorageClassName = "other" }, false},
-		"other class, the old way": {func(pv *v1.PersistentVolume) { pv.Annotations[v1.BetaStorageClassAnnotation] = "other" }, false},
-		"reserved for it":          {func(pv *v1.PersistentVolume) { reserve(pv, "db") }, true},
-		"reserved for another":     {func(pv *v1.PersistentVolume) { reserve(pv, "web") }, false},
-		"its namesake's":           {func(pv *v1.PersistentVolume) { reserve(pv, "db"); pv.Spec.ClaimRef.UID = "earlier" }, false},
-		"being deleted":            {func(pv *v1.PersistentVolume) { pv.DeletionTimestamp = new(metav1.Now()) }, false},
-		"just freed by hand":       {func(pv *v1.PersistentVolume) { pv.Status.Phase = v1.VolumeReleased }, true},
+		"free":      {func(*v1.PersistentVolume) {}, true},
+		"too small": {func(pv *v1.PersistentVolume) { pv.Spec.Capacity = size("1G") }, false},
+		"other mode": {func(pv *v1.PersistentVolume) {
+			pv.Spec.AccessModes = []v1.PersistentVolumeAccessMode{v1.ReadOnlyMany}
+		}, false},
+		"block": {func(pv *v1.PersistentVolume) {
+			pv.Spec.VolumeMode = new(v1.PersistentVolumeBlock)
+		}, false},
+		"other class": {func(pv *v1.PersistentVolume) { pv.Spec.StorageClassName = "other" }, false},
+		"other class, the old way": {func(pv *v1.PersistentVolume) {
+			pv.Annotations[v1.BetaStorageClassAnnotation] = "other"
+		}, false},
+		"reserved for it":      {func(pv *v1.PersistentVolume) { reserve(pv, "db") }, true},
+		"reserved for another": {func(pv *v1.PersistentVolume) { reserve(pv, "web") }, false},
+		"its namesake's": {func(pv *v1.PersistentVolume) {
+			reserve(pv, "db")
+			pv.Spec.ClaimRef.UID = "earlier"
+		}, false},
+		"being deleted":      {func(pv *v1.PersistentVolume) { pv.DeletionTimestamp = new(metav1.Now()) }, false},
+		"just freed by hand": {func(pv *v1.PersistentVolume) { pv.Status.Phase = v1.VolumeReleased }, true},
 	} {
 		pv := r.PV("/elsewhere", "", "db")
 		pv.Spec.StorageClassName = "standard"
@@ -192,10 +216,13 @@ func TestExistingPVMayFit(t *testing.T) {
 func TestNewestDefaultClassWins(t *testing.T) {
 	class := func(name, annotation string, created int64) *storagev1.StorageClass {
 		return &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{
-			Name: name, Annotations: map[string]string{annotation: "true"}, CreationTimestamp: metav1.NewTime(time.Unix(created, 0)),
+			Name: name, Annotations: map[string]string{annotation: "true"},
+			CreationTimestamp: metav1.NewTime(time.Unix(created, 0)),
 		}}
 	}
-	classes := []*storagev1.StorageClass{class("plain", "x", 9), class("a-old", AnnDefault, 1), class("c", AnnDefault, 2), class("b", AnnBetaDefault, 2)}
+	classes := []*storagev1.StorageClass{
+		class("plain", "x", 9), class("a-old", AnnDefault, 1), class("c", AnnDefault, 2), class("b", AnnBetaDefault, 2),
+	}
 	if got := DefaultClass(classes); got.Name != "b" {
 		t.Errorf("got %s", got.Name)
 	}

@@ -93,7 +93,7 @@ type hole struct{ block, text string }
 
 var holeLine = regexp.MustCompile(`(?m)^(.*)hole-([0-9a-f]*)-([0-9a-f]+)\n`)
 
-func (h hole) MarshalText() ([]byte, error) {
+func (h hole) MarshalText() ([]byte, error) { //nolint:unparam // it implements encoding.TextMarshaler
 	return fmt.Appendf(nil, "hole-%x-%x", h.block, h.text), nil
 }
 

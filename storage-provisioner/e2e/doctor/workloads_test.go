@@ -90,7 +90,7 @@ func TestDoctorTellsAHiddenRootFromAMissingDirectory(t *testing.T) {
 
 	c.Must(os.RemoveAll(c.Dir(volume)))
 	c.Finds("directory-missing", "/data")
-	// or the agent would warn only at its next resync
+	// Or the agent would warn only at its next resync.
 	c.PatchPV(volume, `{"metadata":{"labels":{"looked-at":"again"}}}`)
 	finds(developer, "directory-missing", "/data")
 }

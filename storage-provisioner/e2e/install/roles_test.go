@@ -92,7 +92,7 @@ func TestAddonRolesForPeopleAllowTheirCommands(t *testing.T) {
 	for _, namespace := range []string{c.NS, "kube-system", "kube-node-lease"} {
 		for _, rule := range user.rulesIn(namespace) {
 			writes := slices.ContainsFunc(rule.Verbs, func(verb string) bool { return verb != "get" && verb != "list" })
-			// every user may ask about their own permissions
+			// Every user may ask about their own permissions.
 			if writes && !strings.HasPrefix(rule.Resources[0], "selfsubject") {
 				t.Errorf("the view roles allow %+v in %s", rule, namespace)
 			}

@@ -41,7 +41,7 @@ type readyFlag struct {
 func (a *addon) LoadInventory() {
 	a.Inventory.Edit(func(ledger *protocol.Ledger) {
 		for _, object := range append(kube.All[v1.ConfigMap](a.shards), kube.All[v1.ConfigMap](a.reports)...) {
-			// an unreadable shard is overwritten
+			// An unreadable shard is overwritten.
 			shard, _ := protocol.DecodeInventory(object.Data[protocol.InventoryKey])
 			ledger.Load(protocol.ShardNumber(object.Name), shard)
 		}

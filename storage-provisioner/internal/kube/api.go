@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -37,7 +38,7 @@ type API struct {
 	// Namespaces is where the agent is installed. rights.Detect completes it before any cache is made.
 	Namespaces protocol.Namespaces
 
-	streams  *http.Client // for the informers, whose watches outlast rest.Config.Timeout
+	untimed  *API         // for the informers, whose watches outlast rest.Config.Timeout
 	stalled  atomic.Int32 // informers whose list or watch is failing
 	rejected atomic.Bool  // the last response was 401 Unauthorized
 }
@@ -45,7 +46,7 @@ type API struct {
 // NewAPI builds the clients without contacting the server. config.Timeout does not apply to informers.
 func NewAPI(config *rest.Config) (*API, error) {
 	config = rest.CopyConfig(config)
-	// the workers bound the load, and the server has its own fairness
+	// The workers bound the load, and the server has its own fairness.
 	config.QPS = -1
 	config.WarningHandlerWithContext = rest.NoWarnings{} // every call about Endpoints draws a deprecation warning
 	a := &API{}
@@ -56,13 +57,18 @@ func NewAPI(config *rest.Config) (*API, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", config.Host, err)
 	}
-	a.streams = &http.Client{Transport: client.Transport}
+	a.untimed = &API{}
+	return a, cmp.Or(a.newClients(config, client),
+		a.untimed.newClients(config, &http.Client{Transport: client.Transport}))
+}
+
+func (a *API) newClients(config *rest.Config, client *http.Client) error {
 	var errs [4]error
 	a.Core, errs[0] = corev1.NewForConfigAndClient(config, client)
 	a.Storage, errs[1] = storagev1.NewForConfigAndClient(config, client)
 	a.Authorization, errs[2] = authorizationv1.NewForConfigAndClient(config, client)
 	a.Coordination, errs[3] = coordinationv1.NewForConfigAndClient(config, client)
-	return a, errors.Join(errs[:]...)
+	return errors.Join(errs[:]...)
 }
 
 // OnResponse is for rest.Config.Wrap. It shows each response of the API server to see.

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -21,16 +20,15 @@ type Informer = cache.SharedIndexInformer
 // It has no resync period, because Handle does that job. With one, client-go may drop the update of an
 // object whose resource version is unchanged, and after a restore of etcd its contents can still differ.
 func (a *API) Informer(s Source) Informer {
-	group := a.Core.RESTClient()
+	group := a.untimed.Core.RESTClient()
 	switch s.Resource {
 	case "storageclasses", "csistoragecapacities":
-		group = a.Storage.RESTClient()
+		group = a.untimed.Storage.RESTClient()
 	case "leases":
-		group = a.Coordination.RESTClient()
+		group = a.untimed.Coordination.RESTClient()
 	}
-	untimed := *group.(*rest.RESTClient)
-	untimed.Client = a.streams
-	calls := &listWatch{Source: s, api: a, client: &untimed}
+
+	calls := &listWatch{Source: s, api: a, client: group}
 	informer := cache.NewSharedIndexInformer(
 		&cache.ListWatch{ListWithContextFunc: calls.list, WatchFuncWithContext: calls.watch}, nil, 0, s.Indexers)
 	calls.cached = informer.GetStore()

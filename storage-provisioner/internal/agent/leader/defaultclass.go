@@ -20,7 +20,7 @@ func (l *leader) reconcileDefaultClass(ctx context.Context) error {
 			continue
 		}
 		if annotations := decideDefault(class, classes); annotations != nil {
-			// its watch event requeues this task
+			// Its watch event requeues this task.
 			return kube.Patch(ctx, l.API.Storage.StorageClasses(), class, kube.Annotations(annotations))
 		}
 	}

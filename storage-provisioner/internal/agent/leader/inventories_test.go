@@ -61,7 +61,7 @@ func (f fixture) publish(name, header string, shards ...string) {
 	report := protocol.Report{
 		Node: name, State: protocol.Serving, Roots: []protocol.Root{{Path: "/r"}}, Inventory: header,
 	}
-	f.add(f.Caches.Nodes, node)
+	f.add(f.Nodes, node)
 	f.addConfigMap(report.ConfigMap(node))
 	for i, shard := range shards {
 		if shard != "" {
@@ -158,7 +158,7 @@ func TestClaimIsNotWrittenBeforeTheControllerManagerAnnotatesIt(t *testing.T) {
 		} {
 			f := newFixture(t)
 			f.publish("a", listing("pv", "db", 1))
-			f.add(f.Caches.Classes,
+			f.add(f.Classes,
 				&storagev1.StorageClass{
 					ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.LocalProvisioner,
 					VolumeBindingMode: &mode,

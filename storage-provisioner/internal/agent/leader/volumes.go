@@ -44,7 +44,7 @@ func (l *leader) reconcileVolume(ctx context.Context, pv *volume.PV) error {
 		return l.deletePV(ctx, pv, nodeIsGone)
 	default:
 		l.warnOfMissingNode(pv)
-		// a change to an inventory requeues nothing, and another node may come to have the root
+		// A change to an inventory requeues nothing, and another node may come to have the root.
 		l.requeueAfter(timers.NodeGrace / 4)
 	}
 	return nil

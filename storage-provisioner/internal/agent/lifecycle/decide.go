@@ -182,7 +182,7 @@ func maintain(o Observed) Action {
 	case mayUntrash:
 		return Action{Step: Untrash}
 	case o.Location == view.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
-		// a cluster can be wiped without notice, so this does not wait for the deletion
+		// A cluster can be wiped without notice, so this does not wait for the deletion.
 		return Action{Step: UpdateRecord}
 	case o.mayAdopt():
 		return Action{Step: Adopt}

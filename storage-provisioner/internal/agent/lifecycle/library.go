@@ -70,7 +70,7 @@ func (r *Reconciler) ConnectLibrary(ctx context.Context) {
 		controller.RateLimiter(kube.NewBackoff[any]()),
 		controller.FailedProvisionThreshold(0),
 		controller.FailedDeleteThreshold(0),
-		// without this, it deletes a volume whose PV it cannot save
+		// Without this, it deletes a volume whose PV it cannot save.
 		controller.CreateProvisionedPVLimiter(kube.NewBackoff[any]()),
 		controller.ClaimsInformer(&l.claims),
 		controller.VolumesInformer(&l.pvs),

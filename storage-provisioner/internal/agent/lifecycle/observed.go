@@ -102,11 +102,11 @@ const (
 	RecordStale                      // the claim's size, labels or retention have changed
 	RecordOtherNamespace             // the PV has been bound to a claim in another namespace
 	RecordOtherPath                  // the PV points at another directory
-	// the data was an orphan, and the claim that is restoring it has not been seen Bound
+	// The data was an orphan, and the claim that is restoring it has not been seen Bound.
 	RecordNeverBound
-	// an uncommitted volume cannot become what its claim asks for, or has lost its record
+	// An uncommitted volume cannot become what its claim asks for, or has lost its record.
 	RecordObsolete
-	// the PV has been taken over, lacks a record or the root's ID, and has its directory to itself
+	// The PV has been taken over, lacks a record or the root's ID, and has its directory to itself.
 	RecordWanted
 	RecordUnreadable // the record is damaged, or in a newer format
 )

@@ -181,7 +181,7 @@ func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
 	case err != nil:
 		return false, f.explainCreate(err, user)
 	case sized:
-		f.root.Check()
+		_ = f.root.Check()
 		r.Capacity.Due.Wake()
 	default:
 		r.addRequest(f)

@@ -59,7 +59,7 @@ func (t *Tracker) sendAlerts(pv string, claim *volume.Claim, root *roots.Root, u
 			return
 		} else if !alertLimiter.TryAccept() {
 			t.Changes.AddAfter(pv, time.Second)
-			// a rescan may be updating the same PV
+			// A rescan may be updating the same PV.
 		} else if warned, _ := t.warned.Swap(key, claim.UID); warned != claim.UID {
 			t.Events.Warn(claim.Meta, reason, problem)
 		}

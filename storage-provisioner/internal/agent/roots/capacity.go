@@ -186,7 +186,7 @@ func (p *Publisher) write(ctx context.Context, wanted *storagev1.CSIStorageCapac
 	case seen == nil:
 
 	case seen.StorageClassName != wanted.StorageClassName || !same(seen.NodeTopology, wanted.NodeTopology):
-		// those fields cannot be changed, so the next round creates it again
+		// Those fields cannot be changed, so the next round creates it again.
 		return p.API.DeleteCapacity(ctx, wanted.Name)
 	case same(seen.Capacity, wanted.Capacity) && same(seen.MaximumVolumeSize, wanted.MaximumVolumeSize) &&
 		kube.HasMetadata(seen, wanted):

@@ -58,7 +58,7 @@ func (s *Set) CheckAll(ctx context.Context) {
 	for _, r := range s.All {
 		checking.Go(func() {
 			_ = r.Await(ctx, func() error {
-				r.Check()
+				_ = r.Check()
 				r.Disk()
 				return nil
 			})

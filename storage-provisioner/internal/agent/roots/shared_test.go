@@ -36,7 +36,7 @@ func TestSharedRootIsOpenOnlyForOneTerm(t *testing.T) {
 		t.Fatalf("in the next term, got %v, and the earlier store says %v", err, first.Check())
 	}
 	term = Term{}
-	root.Check()
+	_ = root.Check()
 	next, err := store.OpenShared(path, id, nil, nil)
 	if err != nil {
 		t.Fatalf("the lock outlasts the term: %v", err)

@@ -50,7 +50,7 @@ func TestOnlyAnEmptyRootIsMadePrivate(t *testing.T) {
 	} {
 		root := newRoot(t)
 		err := errors.Join(os.MkdirAll(filepath.Join(root.Path, content), 0o700), os.Chmod(root.Path, 0o755))
-		root.Check()
+		_ = root.Check()
 		if info, statErr := os.Stat(root.Path); errors.Join(err, statErr) != nil || info.Mode().Perm() != want ||
 			root.Disk().OpenToAll != (want == 0o755) {
 			t.Errorf("with %q: got %v, %v, %+v", content, info.Mode(), err, root.Disk())

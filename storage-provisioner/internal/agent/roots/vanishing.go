@@ -44,7 +44,7 @@ func hasLastingMount(mountinfo, dir string) (lasts bool) {
 		// point.
 		if fields := strings.Fields(line); len(fields) > 4 && fields[4] == dir {
 			_, subvolume, _ := strings.Cut(fields[len(fields)-1], ",subvol=")
-			// the last mount covers the others
+			// The last mount covers the others.
 			lasts = fields[3] != path.Join(subvolume, dir) && !strings.Contains(line, " - tmpfs ")
 		}
 	}

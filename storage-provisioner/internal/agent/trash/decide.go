@@ -5,7 +5,7 @@ package trash
 // Facts is everything that Decide knows about one leftover.
 type Facts struct {
 	Occasion Occasion
-	// its record cannot be used, its owner is unknown, or it is an orphan that a Lost claim may be using
+	// Its record cannot be used, its owner is unknown, or it is an orphan that a Lost claim may be using.
 	Unrestorable bool
 
 	// These are for the trash.

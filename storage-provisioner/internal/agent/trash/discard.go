@@ -47,7 +47,7 @@ func (c *Catalog) Discard(ctx context.Context, name string) error {
 	}
 	root := found[0].Root
 	if err := root.CheckResponsive(); err != nil {
-		// otherwise the request would wait for the lock on the root's ownership, and be carried out at some later time
+		// Otherwise the request would wait for the lock on the root's ownership, and be carried out at some later time.
 		return err
 	}
 	pv, err := c.ReadPV(ctx, name)

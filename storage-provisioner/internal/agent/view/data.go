@@ -34,13 +34,13 @@ type Cures struct {
 // DataOf finds the data of a PV of a namespace. It trusts the PV's path no more than reclaiming does.
 // Its error is a Problem.
 func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err error) {
-	refuse := func(cure, cause string, args ...any) (Data, error) {
-		return Data{}, volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.",
+	refuse := func(cure, cause string, args ...any) error {
+		return volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.",
 			pv.Name, fmt.Sprintf(cause, args...)).
 			WithCure("%s", cmp.Or(cure, "Run `storage-provisioner doctor` to look for the cause."))
 	}
 	if d.Root = v.Roots.Containing(pv.Dir); d.Root == nil {
-		return refuse(cures.NotOurs, "its path %q is not a valid volume path in any of the roots %q",
+		return Data{}, refuse(cures.NotOurs, "its path %q is not a valid volume path in any of the roots %q",
 			pv.Dir, v.ThisNode.Roots)
 	}
 	if d.Store, err = d.Root.Open(); err != nil {
@@ -55,21 +55,21 @@ func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err
 	}
 	switch location := v.Locate(pv); {
 	case roots.IsAny(err, store.ErrDamaged, store.ErrNewerFormat):
-		return refuse("", "%v", err)
+		return Data{}, refuse("", "%v", err)
 	case err != nil && !errors.Is(err, store.ErrNoRecord):
 		return d, d.Root.Explain(err)
 	case location == OtherNode, location == OtherAgent:
-		return refuse(cures.Elsewhere, "the volume is on node %s, and this agent runs on node %s",
+		return Data{}, refuse(cures.Elsewhere, "the volume is on node %s, and this agent runs on node %s",
 			pv.Location, v.ThisNode.Name)
 	case location == OtherRoot:
-		return refuse("Mount the disk on which the volume was created.",
+		return Data{}, refuse("Mount the disk on which the volume was created.",
 			"the %s is not the root in which the volume was created", d.Root)
 	case v.IsReclaimed(pv), pv.Claim.Namespace != namespace, d.Root.IsMissing(pv.Dir):
-		return refuse(cures.Missing, "its claim was deleted, or its directory is missing")
+		return Data{}, refuse(cures.Missing, "its claim was deleted, or its directory is missing")
 	case !isOurs:
-		return refuse(cures.NotOurs, "the directory %q may not belong to this volume", pv.Dir)
+		return Data{}, refuse(cures.NotOurs, "the directory %q may not belong to this volume", pv.Dir)
 	case pv.IsSized() && v.ThisNode.DirectoriesOnly:
-		return refuse("Run `storage-provisioner install --sized-volumes`.",
+		return Data{}, refuse("Run `storage-provisioner install --sized-volumes`.",
 			"the volume is a sized volume, and its agent runs without --sized-volumes")
 	}
 	return d, nil

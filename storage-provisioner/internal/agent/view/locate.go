@@ -16,10 +16,10 @@ type Location uint8
 // This agent is responsible for a PV from FoundHere onwards.
 const (
 	OtherProvisioner Location = iota // the PV does not have a provisioner name that we answer to
-	// it names another node, or is in the shared root while this agent does not manage that
+	// It names another node, or is in the shared root while this agent does not manage that.
 	OtherAgent
 	Unlocated // it names no node, and this node does not have its data
-	// it names no node, but its directory is here, with no record, as minikube's provisioner leaves it
+	// It names no node, but its directory is here, with no record, as minikube's provisioner leaves it.
 	FoundHere
 	OtherNode    // its affinity excludes this node, and no other agent will answer for it
 	OutsideRoots // it is on this node, but its path is in none of the roots

@@ -70,7 +70,7 @@ func configureCompletion(root *cobra.Command) {
 		"take-over":     choices("local-path"),
 	} {
 		for _, cmd := range root.Commands() {
-			// fails if the verb lacks the flag, or completes it itself
+			// Fails if the verb lacks the flag, or completes it itself.
 			_ = cmd.RegisterFlagCompletionFunc(name, complete)
 		}
 	}

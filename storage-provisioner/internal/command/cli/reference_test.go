@@ -69,7 +69,7 @@ func TestReferenceListsWhatTheCodeHas(t *testing.T) {
 		"Parameter":                    volume.ParameterNames,
 		"Under `storage-provisioner/`": inSource(t, `= "storage-provisioner/([\w-]+)"`),
 		"Code":                         inSource(t, `\bCode\w+ +Code = "(\w+)"`),
-		// which only the library names
+		// Which only the library names.
 		"Reason": append(inSource(t, `\bReason\w+ += "(\w+)"`), "ProvisioningSucceeded"),
 	} {
 		var documented []string

@@ -20,7 +20,7 @@ type Report struct {
 	Notes         []Finding     `json:"notes"` // findings that are normal, or that block nothing
 	Unseen        []cluster.Gap `json:"unseen"`
 	ClaimsChecked int           `json:"claimsExamined"`
-	// the number of findings in namespaces that were not selected
+	// The number of findings in namespaces that were not selected.
 	InOtherNamespaces int `json:"findingsElsewhere"`
 }
 
@@ -29,7 +29,7 @@ type Class struct {
 	Name        string `json:"name"`
 	Provisioner string `json:"provisioner"`
 	Default     bool   `json:"default"`
-	// the class is marked as the default, but a newer class is marked too
+	// The class is marked as the default, but a newer class is marked too.
 	Outranked bool     `json:"outranked,omitempty"`
 	State     string   `json:"state"`
 	ServedBy  []Server `json:"servedBy"`

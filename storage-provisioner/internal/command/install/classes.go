@@ -22,7 +22,7 @@ import (
 
 // When install changes a class that it did not create, these annotations record how uninstall can undo the change.
 const (
-	// the default-class annotations that the class had, or "none"
+	// The default-class annotations that the class had, or "none".
 	annWasDefault       = "storage-provisioner/was-default"
 	annWasNotExpandable = "storage-provisioner/was-not-expandable"
 )

@@ -58,7 +58,7 @@ type Volume struct {
 
 	SnapshotOf   string    `json:"snapshotOf,omitempty"` // the name of a claim in the same namespace
 	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
-	// the verb that put this trash here; only its Volume names it
+	// The verb that put this trash here; only its Volume names it.
 	SupersededBy string `json:"supersededBy,omitempty"`
 
 	// These are for a sized volume that has been measured. A raw block volume has only OnDisk.

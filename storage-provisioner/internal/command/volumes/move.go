@@ -228,7 +228,7 @@ var errClaimDeleted = errors.New("was deleted during the move, so the PV's recla
 
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
 	return c.poll(ctx, func() (bool, error) {
-		// nil while the API server is away, and between the old PV and the new one
+		// Nil while the API server is away, and between the old PV and the new one.
 		pv, _ := c.ReadPV(ctx, claim.pv.Name)
 		switch current, deleted := c.reread(ctx, claim.PersistentVolumeClaim); {
 		case deleted:

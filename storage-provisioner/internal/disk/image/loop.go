@@ -126,7 +126,7 @@ func openAttached(name string, passes func(*unix.LoopInfo64) bool) (device, erro
 		}
 		dev.Close()
 	}
-	// the device has no file, or is gone
+	// The device has no file, or is gone.
 	if err == nil || errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist) {
 		return device{}, ErrNotAttached
 	}

@@ -72,7 +72,7 @@ func wantIndexMatchesDisk(t failer, s *Store) {
 	if got, want := answers(t, s), answers(t, other); !reflect.DeepEqual(got, want) {
 		t.Fatalf("memory has\n%+v\nand the disk\n%+v", got, want)
 	}
-	if got, want := s.index.incomplete, other.index.incomplete; !maps.Equal(got, want) {
+	if got, want := s.incomplete, other.incomplete; !maps.Equal(got, want) {
 		t.Fatalf("memory has the incomplete items %v, and the disk %v", got, want)
 	}
 }
@@ -82,10 +82,10 @@ func audited(t failer, s *Store, operation func()) (reported map[string]bool) {
 	t.Helper()
 	before, reported := answers(t, s), map[string]bool{}
 	s.changed = func(name string) {
-		if !s.ioMu.TryLock() || !s.index.mu.TryLock() {
+		if !s.ioMu.TryLock() || !s.mu.TryLock() {
 			t.Fatalf("%s is reported with a lock held", name)
 		}
-		s.index.mu.Unlock()
+		s.mu.Unlock()
 		s.ioMu.Unlock()
 		reported[name] = true
 	}

@@ -118,9 +118,9 @@ type Claim struct {
 	ClassInAnnotation bool        `json:"classInAnnotation,omitempty"`
 	DataSourceRef     *DataSource `json:"dataSourceRef,omitempty"` // only one that CloneOf does not describe in full
 
-	// the class's, as a Go duration; it outranks Record.Retention
+	// The class's, as a Go duration; it outranks Record.Retention.
 	TrashRetention string `json:"trashRetention,omitempty"`
-	// the node that served the claim, which tells the volume from a copy of its root
+	// The node that served the claim, which tells the volume from a copy of its root.
 	Node string `json:"node,omitempty"`
 	// Retain says that the volume's PV has or had the policy Retain, which a restored PV then gets too.
 	Retain bool `json:"retain,omitempty"`

@@ -60,7 +60,7 @@ func (s *Store) Stage(ctx context.Context, img image.Image, source Source) (Stag
 	s.addUser(s.takers, item, +1)
 	s.staging.Add(1)
 	staged := Staged{item, img, sync.OnceFunc(func() {
-		// after a failure, the next Rescan corrects the index
+		// After a failure, the next Rescan corrects the index.
 		_ = s.run(func(o operation) error { return o.refresh(item) })
 		s.addUser(s.takers, item, -1)
 		s.staging.Add(-1)

@@ -26,7 +26,7 @@ type Disk struct {
 	Problem volume.Problem `json:"problem,omitzero"`
 
 	Shared bool `json:"shared,omitempty"` // it is the shared root, which only the agent that manages it lists
-	// the features that a shared root's filesystem does not have, with spaces between them
+	// The features that a shared root's filesystem does not have, with spaces between them.
 	Lacks string `json:"lacks,omitempty"`
 
 	SharesBlocks bool `json:"-"` // deleting a file may free nothing, because a clone of it has the same blocks

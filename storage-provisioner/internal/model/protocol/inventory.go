@@ -44,11 +44,11 @@ type Inventory struct {
 	Leftovers []Leftover       `json:"leftovers,omitempty"`
 
 	Shards int `json:"shards,omitempty"` // how many further ConfigMaps hold entries
-	// some leftovers are not listed, so only the agent can search them all
+	// Some leftovers are not listed, so only the agent can search them all.
 	Incomplete bool `json:"incomplete,omitempty"`
-	// how many of the smallest volumes did not fit on the lock
+	// How many of the smallest volumes did not fit on the lock.
 	Omitted int `json:"omitted,omitempty"`
-	// how many of the oldest leftovers did not fit on the lock
+	// How many of the oldest leftovers did not fit on the lock.
 	OmittedLeftovers int `json:"omittedLeftovers,omitempty"`
 }
 

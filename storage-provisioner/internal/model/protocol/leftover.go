@@ -34,24 +34,24 @@ type Leftover struct {
 	Expires time.Time `json:"expires,omitzero"`
 	Usage   *Usage    `json:"usage,omitempty"`
 
-	// why it can be neither restored nor discarded, with the cure
+	// Why it can be neither restored nor discarded, with the cure.
 	NotRestorable  string `json:"notRestorable,omitempty"`
 	NotDiscardable string `json:"notDiscardable,omitempty"` // why it cannot be discarded
 
 	Empty bool `json:"empty,omitempty"` // it holds nothing but empty directories
-	// its disk is low on space, and it is likely to be purged before it expires
+	// Its disk is low on space, and it is likely to be purged before it expires.
 	MayGoEarly bool `json:"mayGoEarly,omitempty"`
 	HeldByPV   bool `json:"heldByPV,omitempty"` // its PV exists again, and cannot have the data back
-	// it is in the shared root, so the node that lists it does not matter
+	// It is in the shared root, so the node that lists it does not matter.
 	Shared bool `json:"shared,omitempty"`
-	// it has no record, and its path does not tell whose it is; NotRestorable has the cure
+	// It has no record, and its path does not tell whose it is; NotRestorable has the cure.
 	OwnerUnknown bool `json:"ownerUnknown,omitempty"`
-	// a claim that names its PV, and can have the data back despite NotRestorable
+	// A claim that names its PV, and can have the data back despite NotRestorable.
 	LostClaim string `json:"lostClaim,omitempty"`
-	// a PV of another name that may need the data, so that it does not expire
+	// A PV of another name that may need the data, so that it does not expire.
 	HeldFor     string `json:"heldFor,omitempty"`
 	NodeUnknown bool   `json:"nodeUnknown,omitempty"` // its record names no node, so it may be a copy
-	// the node that served it, if that is not the node that lists it
+	// The node that served it, if that is not the node that lists it.
 	CopyOf string `json:"copyOf,omitempty"`
 
 	// Superseded contents have no Claim, so that only their ID chooses them.

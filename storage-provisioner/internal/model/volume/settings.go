@@ -24,7 +24,7 @@ type severity int
 
 const (
 	alwaysRefused severity = iota
-	// refused, except under the name of minikube's or another provisioner, which ignores it too
+	// Refused, except under the name of minikube's or another provisioner, which ignores it too.
 	refusedInOurClasses
 	neverRefused
 )

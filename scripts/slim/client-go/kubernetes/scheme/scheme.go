@@ -23,8 +23,8 @@ var (
 // Each typed client in kube.API needs its group here.
 func init() {
 	groups := runtime.NewSchemeBuilder(
-authorizationv1.AddToScheme, coordinationv1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme,
-)
+		authorizationv1.AddToScheme, coordinationv1.AddToScheme, corev1.AddToScheme, storagev1.AddToScheme,
+	)
 	utilruntime.Must(groups.AddToScheme(Scheme))
 	metav1.AddToGroupVersion(Scheme, schema.GroupVersion{Version: "v1"})
 }

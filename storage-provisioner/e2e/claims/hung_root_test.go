@@ -52,7 +52,7 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 	f.DeleteClaim("deleted")
 	var stuck []*PVC
 	for i := range moreThanWorkers {
-		stuck = append(stuck, f.Claim(fmt.Sprint("stuck-", i), InClass("second")))
+		stuck = append(stuck, f.Claim(fmt.Sprint("stuck-", i), InClass("second"), Asking("1Mi")))
 	}
 	f.RoundTrip()
 	wantDiscardToFail(discarded) // this one hangs, and must not keep the next request from its answer

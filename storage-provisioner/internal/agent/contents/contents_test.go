@@ -16,7 +16,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -213,4 +215,20 @@ func TestFailedTransferChangesNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFenceDoesNotAdoptADirectoryOfASwappedDisk(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		agent, pv := f.n1, f.n1.View.PV(f.pv.Name)
+		data, err := agent.View.DataOf(pv, "shop", view.Cures{})
+		f.must(err)
+		f.must(os.Rename(agent.Root.Path, f.TempDir()+"/old"))
+		f.must(errors.Join(os.MkdirAll(pv.Dir, 0o755), os.WriteFile(pv.Dir+"/foreign", nil, 0o600)))
+		agent.Store, err = agent.Root.Open()
+		f.must(err)
+		err = transfer{Server: agent.server}.fence(liveVolume{Data: data, pv: pv})
+		if phase := agent.Store.Phase(pv.Name); err == nil || phase != store.NoRecord {
+			f.Errorf("the fence returned %v, and left the other disk's directory in phase %v", err, phase)
+		}
+	})
 }

@@ -193,5 +193,5 @@ func (t transfer) fence(v liveVolume) error {
 	if err := t.checkNoOtherUser(v); err != nil {
 		return err
 	}
-	return explain(v.Root, t.Reconciler.Fence(v.pv))
+	return explain(v.Root, t.Reconciler.Fence(v.pv, v.Store))
 }

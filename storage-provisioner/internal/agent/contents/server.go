@@ -37,7 +37,7 @@ const (
 // Volumes is the part of lifecycle.Reconciler that changes a volume for a command.
 type Volumes interface {
 	Reserve(name string) (release func(), ok bool)
-	Fence(*volume.PV) error
+	Fence(pv *volume.PV, checked *store.Store) error
 	Permit(protocol.Permit)
 }
 

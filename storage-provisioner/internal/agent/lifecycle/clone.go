@@ -99,7 +99,7 @@ func (r *Reconciler) startCopy(ctx context.Context, f *facts, source *volume.PV)
 			}
 			err = explainCopy(f, progress, r.Operations.Count(monitor.Clone, began, err))
 		}
-		pause := min(max(time.Second, failurePauseFactor*time.Since(began)), longestFailurePause)
+		pause := pauseAfterFailure(time.Since(began))
 		if f.isSnapshot() {
 			pause = time.Hour // the failure is final, and by then the snapshot's deadline gives a failure of its own
 		}
@@ -116,6 +116,10 @@ func (r *Reconciler) startCopy(ctx context.Context, f *facts, source *volume.PV)
 		r.Enqueue(source.Name)
 	})
 	return nil
+}
+
+func pauseAfterFailure(took time.Duration) time.Duration {
+	return min(max(time.Second, failurePauseFactor*took), longestFailurePause)
 }
 
 func explainCopy(f *facts, progress *safefs.Progress, err error) error {

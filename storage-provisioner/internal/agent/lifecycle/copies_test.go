@@ -32,3 +32,13 @@ func TestOnlyCopiesThatMakeProgressKeepOthersWaiting(t *testing.T) {
 		})
 	}
 }
+
+func TestFailedCopyIsTriedAgainWithinFiveMinutes(t *testing.T) {
+	for took, want := range map[time.Duration]time.Duration{
+		time.Millisecond: time.Second, 2 * time.Second: 20 * time.Second, time.Hour: 5 * time.Minute,
+	} {
+		if got := pauseAfterFailure(took); got != want {
+			t.Errorf("after a copy of %v: got %v, want %v", took, got, want)
+		}
+	}
+}

@@ -166,7 +166,7 @@ func (r *Reconciler) observeWaitingClaim(f *facts) ClaimState {
 		Node: r.Self(), IsAlone: r.IsOnlyAgent, IsHome: r.Rights.IsHome(),
 		Manages:   func(root string) bool { return r.Roots.At(root).IsMine() },
 		RootWorks: func(root string) bool { return r.Roots.At(root).Problem().Code == "" },
-	}.Serves(claim, f.class, r.ExistingPVMayFit(claim))
+	}.Serves(claim, f.class, r.ExistingPVMayFit)
 	switch _, searched := volume.Placed(claim); {
 	case answers && f.refusal != nil:
 		return ClaimInvalid

@@ -33,12 +33,14 @@ func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
 	}), true
 }
 
-// Fence keeps new pods from mounting a volume that is reserved. The caller has locked the ownership of the PV's root.
-func (r *Reconciler) Fence(pv *volume.PV) (err error) {
+// Fence keeps new pods from mounting a volume that is reserved. The caller has locked the ownership of the PV's root,
+// and has found the volume's data in checked. The disk at that path may have been swapped since.
+func (r *Reconciler) Fence(pv *volume.PV, checked *store.Store) (err error) {
 	for step := Nothing; step != Fence && err == nil; {
 		f := &facts{pass: &pass{name: pv.Name}, pv: pv, root: r.Roots.Containing(pv.Dir)}
-		r.observeRoot(f)
-		if step = DecideFence(f.Observed); step == Refuse {
+		if r.observeRoot(f); f.store != checked {
+			return cmp.Or(f.err, store.ErrRootChanged)
+		} else if step = DecideFence(f.Observed); step == Refuse {
 			return cmp.Or(f.err, store.ErrNoRecord)
 		}
 		err = r.changeRoot(f, step)

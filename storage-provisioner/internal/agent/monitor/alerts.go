@@ -23,19 +23,27 @@ var alertLimiter = flowcontrol.NewTokenBucketRateLimiter(alertsPerSecond, alerts
 
 type alert struct{ pv, reason string }
 
-// checkDisks has all claims checked if a disk has changed. It warns the Node of a root that hangs, so that there is an
-// event even if the root has no claim.
+// diskCondition is what the alerts of a root's claims depend on.
+type diskCondition struct {
+	problem                      volume.Code
+	hangs, nearlyFull, recovered bool
+}
+
+// checkDisks has all claims checked if a disk's condition has changed. It warns the Node of a root that hangs, so that
+// there is an event even if the root has no claim.
 func (t *Tracker) checkDisks() {
 	disks, problem := t.Roots.Describe(t.listed.Load())
-	if t.Inventory.setDisks(disks, problem) {
+	t.Inventory.setDisks(disks, problem)
+	for _, disk := range disks {
+		now := diskCondition{disk.Problem.Code, disk.Hangs(), disk.NearlyFull(), disk.HasRecovered()}
+		if before, _ := t.conditions.Swap(disk.Root, now); before == now {
+			continue
+		} else if before, _ := before.(diskCondition); now.hangs && !before.hangs && t.ThisNode.Name != "" {
+			t.Events.WarnNode(t.ThisNode.Name, kube.ReasonRootUnresponsive, disk.Problem)
+		}
 		t.enqueue(t.Names())
 		for _, claim := range t.WaitingClaims() {
 			t.Changes.Add(claim.PVName())
-		}
-	}
-	for _, disk := range disks {
-		if hung, _ := t.hung.Swap(disk.Root, disk.Hangs()); disk.Hangs() && hung != true && t.ThisNode.Name != "" {
-			t.Events.WarnNode(t.ThisNode.Name, kube.ReasonRootUnresponsive, disk.Problem)
 		}
 	}
 }

@@ -84,16 +84,14 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftove
 	}
 }
 
-// setDisks reports whether anything has changed enough to be published.
-func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) (changed bool) {
+// setDisks ignores a change that is too small to be published.
+func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if changed = !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) ||
-		problem != i.header.SharedProblem; changed {
+	if !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || problem != i.header.SharedProblem {
 		i.header.Disks, i.header.SharedProblem = disks, problem
 		i.noteChange()
 	}
-	return changed
 }
 
 // CheckListed returns a Problem while the inventory lacks the trash and orphans of a root that hangs.

@@ -49,9 +49,9 @@ type Tracker struct {
 	// Changes has the PV names for which something has changed in the cluster, in a store or in the Meter.
 	Changes workqueue.TypedDelayingInterface[string]
 
-	listed atomic.Pointer[store.Store] // the last result of Roots.Elected whose entries are all in the inventory
-	hung   sync.Map                    // by path, whether each root hung at the last check
-	warned sync.Map                    // for each alert, the UID of the claim that has got it
+	listed     atomic.Pointer[store.Store] // the last result of Roots.Elected whose entries are all in the inventory
+	conditions sync.Map                    // by path, the diskCondition of each root at the last check
+	warned     sync.Map                    // for each alert, the UID of the claim that has got it
 }
 
 // Run tracks changes until ctx ends, and then applies those that are still queued.

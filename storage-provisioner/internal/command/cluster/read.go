@@ -46,7 +46,7 @@ type listFunc func(ctx context.Context, newRequest func() *rest.Request, options
 // into returns a listFunc that stores the items that it lists.
 func into[T any](items *[]*T, emptyList runtime.Object) listFunc {
 	return func(ctx context.Context, newRequest func() *rest.Request, options metav1.ListOptions) (err error) {
-		*items, err = List[T](ctx, newRequest, emptyList, options)
+		*items, err = listAll[T](ctx, newRequest, emptyList, options)
 		return err
 	}
 }
@@ -150,9 +150,9 @@ func explainError(ctx context.Context, host string, err error) error {
 		host, err.Error())
 }
 
-// List fetches a list page by page and returns its items. newRequest returns a GET request for the resource, and
+// listAll fetches a list page by page and returns its items. newRequest returns a GET request for the resource, and
 // emptyList is the list type whose items are of type T.
-func List[T any](
+func listAll[T any](
 	ctx context.Context, newRequest func() *rest.Request, emptyList runtime.Object, options metav1.ListOptions,
 ) (items []*T, err error) {
 	list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -19,7 +19,7 @@ func TestAMissingFigureIsExplained(t *testing.T) {
 		{"a", "serving", `{"version":3,"disks":[{"root":"/data"}]}`, "not been measured yet"},
 		{"a", "serving", `{"version":3,"disks":[{"root":"/other"}]}`, "outside the working roots"},
 		{"a", "serving", `{"version":3,"omitted":3}`, "the smallest 3"},
-		{"a", "serving", `{"version":4}`, "agents of one release"},
+		{"a", "serving", `{"version":4}`, "upgrade this command"},
 		{"a", "stopped", `{"version":3}`, "not running"},
 		{"b", "serving", `{"version":3}`, "no agent has reported"},
 	} {

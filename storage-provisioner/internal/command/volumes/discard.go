@@ -56,7 +56,7 @@ func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(wh
 func (c *Cluster) allDiscardable(s state, t Target) (chosen []protocol.Located, err error) {
 	for _, left := range s.findOnNode(t) {
 		if obstacle := s.checkDiscardable(left); obstacle != nil {
-			c.Say("Skipped: %v", obstacle)
+			c.SayOnce("Skipped: %v", obstacle)
 			err = errors.New("some volumes cannot be discarded, for the reasons above")
 		} else if left.Size == "" {
 			c.Say(

@@ -207,9 +207,7 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, in *i
 	if err != nil {
 		return withOutcome(err, noClaim, r.key)
 	}
-	for _, note := range reply.Notes {
-		c.Say("%s: %s", in, note)
-	}
+	c.sayNotes(in, reply)
 	r.Volume, r.Usage = reply.ID, &protocol.Usage{Bytes: reply.Bytes}
 	r.askForData()
 	// Ctrl-C does not cancel this call, or it would be unknown whether the claim exists.
@@ -273,5 +271,12 @@ func (s state) classForImport(name string) (*storagev1.StorageClass, error) {
 			name, text.Quote(class.Provisioner), text.Some(ours, ", "))
 	default:
 		return class, s.CheckNotYielded(class)
+	}
+}
+
+// sayNotes names the source, because one command may read many.
+func (c *Cluster) sayNotes(source any, reply protocol.Reply) {
+	for _, note := range reply.Notes {
+		c.Say("%s: %s", source, note)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -183,5 +184,15 @@ func TestImportsKeepTheGroupsOfTheirFormerNodes(t *testing.T) {
 	}
 	if want := []string{"large <nil>", "small <nil>", "large <nil>", "small <nil>"}; !slices.Equal(got, want) {
 		t.Fatalf("got %q", got)
+	}
+}
+
+func TestImportUsesACordonedNodeOnlyIfNoOtherHasRoom(t *testing.T) {
+	s := stateOf(t, local, node("open", 20, ""), node("closed", 99, "unschedulable: true"))
+	for bytes, want := range map[int64]string{10: "open", 30: "closed"} {
+		d := demand{claim: &v1.PersistentVolumeClaim{}, class: s.Classes[0], bytes: bytes}
+		if got, err := s.placeImport(d, "", nil); got != want {
+			t.Errorf("%d bytes: got %q, %v; want %s", bytes, got, err, want)
+		}
 	}
 }

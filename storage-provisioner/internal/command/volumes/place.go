@@ -89,34 +89,31 @@ func (p *placer) choose(group []demand, from string, preference placement.Prefer
 			continue
 		}
 		short, why := p.shortfall(node, group)
-		// A node that lacks nothing but room still keeps a tainted node from being chosen.
-		if short > 0 || why == "" {
-			whyNoPod := p.whyNoPod(node, pods, group)
-			if pods == nil && from != "" && placement.SchedulabilityOf(node) != placement.Schedulable {
-				whyNoPod = "is cordoned or tainted"
-			} else if whyNoPod == "" {
-				usable, shortfall[node.Name] = append(usable, placement.Candidate{Node: node}), short
-			}
-			why = cmp.Or(whyNoPod, why)
+		if why == "" {
+			why = p.whyNoPod(node, pods, group)
 		}
-		if why != "" {
+		if why == "" && pods == nil && from != "" && placement.SchedulabilityOf(node) != placement.Schedulable {
+			why = "is cordoned or tainted"
+		}
+		if why == "" {
+			usable, shortfall[node.Name] = append(usable, placement.Candidate{Node: node}), short
+		} else {
 			refusals = append(refusals, node.Name+" "+why)
 		}
 	}
-	for _, best := range placement.Shortlist(usable, preference, shortfall) {
-		if shortfall[best.Name] > 0 {
-			continue
-		}
-		for _, d := range group {
-			p.taken[best.Name] += d.need()
-		}
-		for _, pod := range pods {
-			p.planned[pod] = best.Name
-		}
-		return best.Name, nil
+	if usable == nil {
+		return "", fmt.Errorf(
+			"no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself",
+			cluster.Key(group[0].claim), cmp.Or(text.Some(refusals, "; "), "there is no other node"))
 	}
-	return "", fmt.Errorf("no node is suitable for claim %s: %s; fix one of these problems, or name a node yourself",
-		cluster.Key(group[0].claim), cmp.Or(text.Some(refusals, "; "), "there is no other node"))
+	best := placement.Shortlist(usable, preference, shortfall)[0].Name
+	for _, d := range group {
+		p.taken[best] += d.need()
+	}
+	for _, pod := range pods {
+		p.planned[pod] = best
+	}
+	return best, nil
 }
 
 // shortfall returns how many bytes a node lacks for the volumes, which is negative if it has some to spare. why is a

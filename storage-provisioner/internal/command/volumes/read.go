@@ -121,7 +121,7 @@ func (c *Cluster) completeLists(
 	for _, node := range slices.Sorted(maps.Keys(s.Inventories)) {
 		agent := s.Agents.On(node)
 		switch {
-		case agent.InventoryErr != nil && !agent.Away:
+		case agent.InventoryErr != nil && (!agent.Away || agent.Report.Inventory != ""):
 			return s, fmt.Errorf(
 				"the list of deleted and orphaned volumes on node %s cannot be read, so no volume was chosen: %w",
 				node, agent.InventoryErr)

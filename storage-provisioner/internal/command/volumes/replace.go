@@ -94,7 +94,7 @@ func (c *Cluster) replace(
 	}
 	defer conn.Close()
 	reply, err := c.upload(conn, in)
-	if c.SayAll(reply.Notes); err == nil {
+	if c.sayNotes(request.Source, reply); err == nil {
 		err = c.fenceAndStopPods(conn, target, restartPods)
 	}
 	if err == nil {
@@ -108,7 +108,7 @@ func (c *Cluster) replace(
 	if err != nil {
 		return withOutcome(err, keepsContents, target.key)
 	}
-	c.SayAll(reply.Notes)
+	c.sayNotes(request.Source, reply)
 	c.Say("Claim %s now has the contents of %s.", target.key, request.Source)
 	if reply.Expires.IsZero() {
 		c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.", target.key)

@@ -147,10 +147,13 @@ func (d Dir) Ensure(name string, mode uint32) (Dir, error) {
 	if err := d.Mkdir(name, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return Dir{}, err
 	}
-	if err := errors.Join(d.chmod(name, mode), d.File.Sync()); err != nil {
+	if sub, err = d.Open(name); err != nil {
+		return Dir{}, err
+	} else if err := errors.Join(d.Wrap("chmod", name, unix.Fchmod(sub.FD, mode)), d.File.Sync()); err != nil {
+		sub.Close()
 		return Dir{}, err
 	}
-	return d.Open(name)
+	return sub, nil
 }
 
 // In calls act on the directory at path.

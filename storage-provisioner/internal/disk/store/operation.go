@@ -67,8 +67,8 @@ func runFor[T any](s *Store, act func(operation) (T, error)) (result T, err erro
 func (o operation) mayBeSlow() {
 	o.call.TimeInstead(func() error {
 		o.ioMu.Lock()
-		defer o.ioMu.Unlock()
 		safefs.BetweenWrites(o.path)
+		o.ioMu.Unlock() // other volumes must not wait for the sync
 		return cmp.Or(os.Chtimes(o.meta.Path(""), time.Time{}, time.Now()), o.meta.File.Sync())
 	})
 }

@@ -22,11 +22,11 @@ type Agent struct {
 // refuses the claim with a Problem. At most one agent answers a claim, and the leader warns a claim that none answers.
 // pvMayFit says whether Kubernetes might bind the claim to a PV that exists already.
 func (a Agent) Serves(
-	claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pvMayFit bool,
+	claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass, pvMayFit func(*v1.PersistentVolumeClaim) bool,
 ) (request volume.Request, answers bool, refusal error) {
 	// The controller manager annotates a claim once no existing PV fits it. Its writes are rate-limited, so we wait for
 	// the annotation only when a PV might fit. A clone or a restore waits for it later, when its node is selected.
-	if pvMayFit && !volume.Annotated(claim, class) && !volume.HasOrigin(claim) {
+	if !volume.Annotated(claim, class) && !volume.HasOrigin(claim) && pvMayFit(claim) {
 		return request, false, nil
 	}
 	request, refusal = volume.NewRequest(volume.FollowingData(claim, class, a.Node), class, a.Node)

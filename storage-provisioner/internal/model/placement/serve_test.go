@@ -79,7 +79,9 @@ func TestWhichClaimsAnAgentServes(t *testing.T) {
 		}
 		agent.Roots, agent.SharedRoot = []string{"/r"}, "/nfs"
 		var got string
-		if _, answers, refusal := agent.Serves(claim, &c.class, c.pvFits); answers && refusal == nil {
+		if _, answers, refusal := agent.Serves(claim, &c.class, func(*v1.PersistentVolumeClaim) bool {
+			return c.pvFits
+		}); answers && refusal == nil {
 			got = "serves"
 		} else if answers {
 			got = "refuses"

@@ -101,16 +101,18 @@ func (u Usage) Like(other Usage) bool {
 func withinOnePercent(a, b, of int64) bool { return max(a-b, b-a) <= of/100 }
 
 // DecodeInventory decodes the inventory of a report, a shard or the lock. Its error is a clause about the agent.
+// Each format only adds to the last, and a node that is down may keep an earlier one for long.
 func DecodeInventory(encoded string) (Inventory, error) {
 	var i Inventory
 	switch err := json.Unmarshal([]byte(encoded), &i); {
-	case i.Version != InventoryFormat && i.Version != 0:
+	case i.Version > InventoryFormat:
 		return Inventory{}, fmt.Errorf(
-			"the agent publishes its list of volumes in format %d and this command reads format %d, so use a command and agents of one release",
+			"the agent publishes its list of volumes in format %d and this command reads format %d, so upgrade this command",
 			i.Version, InventoryFormat)
 	case err != nil, i.Version == 0:
 		return Inventory{}, errors.New("the agent has not published its list of volumes")
 	}
+	i.Incomplete = i.Incomplete || i.OmittedLeftovers > 0
 	return i, nil
 }
 
@@ -134,7 +136,7 @@ func (i Inventory) EncodeWithin(limit int) string {
 	})
 	for n, left := range leftovers {
 		if room -= len(encode(left)) + len(","); room < 0 {
-			i.Incomplete, i.OmittedLeftovers = true, len(leftovers)-n
+			i.OmittedLeftovers = len(leftovers) - n
 			break
 		}
 		i.Leftovers = append(i.Leftovers, left)

@@ -36,8 +36,8 @@ func TestEncodeKeepsTheLargestWithinItsLimit(t *testing.T) {
 
 func TestDecodeSaysWhyItCannot(t *testing.T) {
 	for encoded, want := range map[string]string{
-		"": "has not published its list", "{": "has not published its list", `{"version":2}`: "one release",
-		`{"version":4,"disks":7}`: "one release",
+		"": "has not published its list", "{": "has not published its list",
+		`{"version":4,"disks":7}`: "upgrade this command",
 	} {
 		if _, err := DecodeInventory(encoded); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", encoded, err, want)
@@ -87,5 +87,12 @@ func TestLeftoversThatDoNotFitAreCountedAndOrphansStay(t *testing.T) {
 		!got.Incomplete ||
 		got.Leftovers[0].Volume != "orphan" || got.Leftovers[1].Volume != "trash-999" {
 		t.Fatalf("got %s, %v", encoded, err)
+	}
+}
+
+func TestListOfAnEarlierReleaseIsRead(t *testing.T) {
+	got, err := DecodeInventory(`{"version":2,"volumes":{"pv":{"bytes":7}},"omittedLeftovers":1}`)
+	if err != nil || got.Volumes["pv"].Bytes != 7 || !got.Incomplete {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

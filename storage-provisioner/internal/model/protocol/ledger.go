@@ -49,8 +49,7 @@ func (l *Ledger) Load(number int, shard Inventory) {
 	}
 	l.MarkChanged(number)
 	for name, entry := range entries {
-
-		if _, known := l.shardOf[name]; !known {
+		if _, known := l.shardOf[name]; !known && len(l.shards[number]) < shardSize {
 			l.shards[number][name], l.shardOf[name] = entry, number
 		}
 	}

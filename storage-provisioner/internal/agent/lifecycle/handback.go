@@ -16,6 +16,8 @@ import (
 // reportLag is how long it may take for the leader to see a new offer in this agent's report.
 const reportLag = time.Second
 
+const handedBackCure = "Meanwhile, the agent has asked for the claim to be scheduled to another node."
+
 // handBackIfFaulty gives up a claim if its root can take no volume, and returns err with what happens next.
 func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) error {
 	if f.root.Check().Code == "" {
@@ -26,8 +28,7 @@ func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) 
 	if !r.Rights.HandBack(ctx, f.claim.Waiting, f.class) {
 		return err
 	}
-	problem := volume.AsProblem(err).
-		WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
+	problem := volume.AsProblem(err).WithCure(handedBackCure)
 	if volume.WaitsForPod(f.class) && !volume.IsSized(f.class) {
 		return problem.WithCure(
 			"For directory volumes, Kubernetes has no safe way to exclude this node, so the scheduler may choose it again. " +
@@ -63,5 +64,5 @@ func (r *Reconciler) refuseSized(ctx context.Context, f *facts, err error) error
 	}
 	r.Capacity.Decline(ctx, f.claim, problem)
 	handBack()
-	return problem.WithCure("Meanwhile, the agent has asked for the claim to be scheduled to another node.")
+	return problem.WithCure(handedBackCure)
 }

@@ -47,7 +47,7 @@ func (v *View) IsReclaimed(pv *volume.PV) bool { return v.History(pv.Name).recla
 // ReleasedEarlier reports whether another provisioner's Released PV may have been Released before we served it.
 // Its user then had no reason to expect that its data would ever be deleted.
 func (v *View) ReleasedEarlier(pv *volume.PV) bool {
-	return pv.RootID == "" && !pv.HasFinalizer() && v.History(pv.Name).served != pv.UID
+	return pv.NeverAdopted() && v.History(pv.Name).served != pv.UID
 }
 
 // Forget drops the history of a deleted PV, unless a later PV of that name has replaced it.

@@ -55,7 +55,7 @@ func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, a
 	env := &roots.Env{Caches: kube.NewCaches(api), API: api, Events: events, Roots: all, ThisNode: node}
 	v := &View{Env: env, IsOnlyAgent: onlyAgent, history: map[string]History{}}
 	return v, v.Volumes.AddIndexers(cache.Indexers{
-		byDir: kube.Index(func(pv *volume.PV) []string { return []string{dirHere(pv)} }),
+		byDir: kube.IndexBy(dirHere),
 		byParent: kube.Index(func(pv *volume.PV) []string {
 			return slices.DeleteFunc(parents(dirHere(pv)), func(parent string) bool {
 				return all.Containing(parent) == nil

@@ -46,9 +46,7 @@ func newInstallCommand() *cobra.Command {
 			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
 			f.validateChoice("--take-over", takeOver, "local-path")
 		}
-		if addon.Timeout < 0 {
-			f.add("--timeout cannot be below zero")
-		}
+		f.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")
 		if err := f.err(); err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 )
 
 // This file finds local-path-provisioner, stops it and starts it again. takeover.go makes the plan.
@@ -105,8 +106,8 @@ func (i *installer) waitUntilStopped(l localPath) {
 				"something has scaled %s up again, so it keeps serving %s; `kubectl get -o yaml --show-managed-fields` shows which program writes the Deployment; stop that program, and install again",
 				l, l.provisioner)
 		}
-		pods := without(i.podsIn(l.Namespace, ""), func(pod *v1.Pod) bool {
-			return localpath.RivalOf(pod, []string{l.Namespace}) != l.provisioner
+		pods := placement.Filter(i.podsIn(l.Namespace, ""), func(pod *v1.Pod) bool {
+			return localpath.RivalOf(pod, []string{l.Namespace}) == l.provisioner
 		})
 		if len(pods) == 0 {
 			i.say("The pods of %s are gone, and storage-provisioner serves %s.", l, l.provisioner)

@@ -187,8 +187,7 @@ func (p *plan) noteEffects() {
 	var released int
 	for _, object := range p.Volumes {
 		pv := p.wanted.SummarizePV(object)
-		neverAdopted := pv.RootID == "" && !pv.HasFinalizer()
-		if pv.Reclaimable() && neverAdopted && volume.RootOf(p.wanted.Roots, pv.Dir) != "" {
+		if pv.Reclaimable() && pv.NeverAdopted() && volume.RootOf(p.wanted.Roots, pv.Dir) != "" {
 			released++
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -65,7 +66,7 @@ func Uninstall(ctx context.Context, client *cluster.Client, dryRun bool) error {
 	volumes := i.read(cluster.Volumes).Volumes
 	i.removeFinalizers(volumes)
 	i.startLocalPaths()
-	i.noteRemaining(without(volumes, func(pv *v1.PersistentVolume) bool { return !i.former.ServesPV(pv) }))
+	i.noteRemaining(placement.Filter(volumes, i.former.ServesPV))
 	i.sayNotes()
 	return i.err
 }
@@ -88,8 +89,8 @@ func (i *installer) allObjects() []ref {
 // removeObjects deletes those of the objects that are ours, whoever applied them, and any capacities that are no longer
 // wanted. An agent that is still running would create the locks and the capacities again until it loses its rights.
 func (i *installer) removeObjects(objects []ref) {
-	objects = without(objects, func(r ref) bool {
-		return !protocol.HasLabel(i.metadataOf(r)) || r.kind == "StorageClass" && !isOurClass(i.Class(r.name))
+	objects = placement.Filter(objects, func(r ref) bool {
+		return protocol.HasLabel(i.metadataOf(r)) && (r.kind != "StorageClass" || isOurClass(i.Class(r.name)))
 	})
 	for _, r := range slices.Backward(without(objects, ref.isLock)) {
 		i.remove(r, r)
@@ -139,7 +140,7 @@ func (p *plan) noteRemaining(volumes []*v1.PersistentVolume) {
 			"These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
 		p.noteVolumes(directories)
 	}
-	if sized := without(volumes, func(pv *v1.PersistentVolume) bool { return !isSized(pv) }); len(sized) > 0 {
+	if sized := placement.Filter(volumes, isSized); len(sized) > 0 {
 		p.note("These sized volumes remain, and none of their data is lost:")
 		p.noteVolumes(sized)
 		p.note(

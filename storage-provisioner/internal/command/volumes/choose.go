@@ -66,8 +66,11 @@ func (s state) deletionsUnderWay(t Target) map[string]error {
 		for _, pv := range pvs {
 			isMeant := pv.Claim.Namespace == t.Namespace && (t.Name == pv.Claim.Name || t.Name == pv.Name) ||
 				t.Name == "" && !t.OrphansOnly && (!t.Chosen || pv.Claim.Namespace == t.Namespace)
-			if mustWait, why := volume.RestoreBlocker([]*volume.PV{pv}, pv.Claim.Namespace, pv.Name,
-				s.claimAt); isMeant && mustWait {
+			if !isMeant {
+				continue
+			}
+			mustWait, why := volume.RestoreBlocker([]*volume.PV{pv}, pv.Claim.Namespace, pv.Name, s.claimAt)
+			if mustWait {
 				underWay[key] = why
 			}
 		}

@@ -111,6 +111,9 @@ func (pv *PV) IsSized() bool { return pv.Provisioner == SizedProvisioner }
 // HasFinalizer reports whether the PV has our finalizer.
 func (pv *PV) HasFinalizer() bool { return slices.Contains(pv.Finalizers, Finalizer) }
 
+// NeverAdopted reports whether the PV is another provisioner's, and no agent has marked it as its own.
+func (pv *PV) NeverAdopted() bool { return pv.RootID == "" && !pv.HasFinalizer() }
+
 // OtherFinalizers returns the PV's finalizers without ours.
 func (pv *PV) OtherFinalizers() []string {
 	return slices.DeleteFunc(slices.Clone(pv.Finalizers), func(name string) bool { return name == Finalizer })

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -76,7 +77,7 @@ func TestExportOfAChangingVolumeIsWholeOnlyIfLive(t *testing.T) {
 		withFixture(t, func(f *fixture) {
 			f.n1.midway = func(net.Conn) { f.change() }
 			var stdout bytes.Buffer
-			options := volumes.ExportOptions{Target: target("db", ""), Live: live}
+			options := volumes.ExportOptions{Set: setOf("db", ""), Live: live}
 			exportErr := f.command.Export(f.ctx, options, volumes.StandardStream, &stdout)
 			f.must(os.WriteFile(f.archive, stdout.Bytes(), 0o600))
 			if importErr := f.importNew(); (exportErr == nil) != live || (importErr == nil) != live {
@@ -84,6 +85,31 @@ func TestExportOfAChangingVolumeIsWholeOnlyIfLive(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestExportOfAVolumeThatChangesOnceIsMadeFromACopy(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		var once sync.Once
+		f.n1.midway = func(net.Conn) { once.Do(f.change) }
+		f.must(f.export())
+		f.must(f.importNew())
+		_, imported := f.onlyTrash(f.n2)
+		f.checkSame("the imported data", imported, f.tree(f.dir))
+		if left, _ := os.ReadDir(f.n1.Root.Path + "/.storage-provisioner/trash"); len(left) > 0 {
+			f.Errorf("the copy has stayed: %v", left)
+		}
+	})
+}
+
+func TestAFileThatAppearsDuringAnExportIsKept(t *testing.T) {
+	withFixture(t, func(f *fixture) {
+		f.n1.midway = func(net.Conn) { _ = os.WriteFile(f.archive, []byte("other"), 0o600) }
+		err := f.export()
+		entries, _ := os.ReadDir(filepath.Dir(f.archive))
+		if got, _ := os.ReadFile(f.archive); err == nil || string(got) != "other" || len(entries) != 1 {
+			f.Errorf("got %v, %d bytes and %v", err, len(got), entries)
+		}
+	})
 }
 
 func TestOnlyLiveVolumesHaveRecords(t *testing.T) {

@@ -32,6 +32,10 @@ var forCommands = []roots.Explanation{
 		"A pod or a process still holds the volume's mount or loop device open. The volume is in the {root}.",
 		"Run `losetup --list` on that node to find the device. Stop the pod or process that uses the device, and try again.",
 		image.ErrInUse),
+	roots.Explains(volume.CodeSourceChanging,
+		"A pod is using the volume, whose filesystem (such as tmpfs, ZFS or NFS) does not let the agent detect every change.",
+		"Stop the pod, and try again.",
+		store.ErrChangesHidden),
 	uncopyable,
 }
 

@@ -307,15 +307,15 @@ const (
 )
 
 func (f *fixture) export() error {
-	return f.command.Export(f.ctx, volumes.ExportOptions{Target: target("db", "")}, f.archive, nil)
+	return f.command.Export(f.ctx, volumes.ExportOptions{Set: setOf("db", "")}, f.archive, nil)
 }
 
 func (f *fixture) importNew() error {
-	return f.command.Import(f.ctx, volumes.ImportOptions{Target: target("copy", "n2")}, f.archive)
+	return f.command.Import(f.ctx, volumes.ImportOptions{Set: setOf("copy", "n2")}, f.archive)
 }
 
 func (f *fixture) replace() error {
-	return f.command.Import(f.ctx, volumes.ImportOptions{Target: target("db", ""), Replace: true}, f.archive)
+	return f.command.Import(f.ctx, volumes.ImportOptions{Set: setOf("db", ""), Replace: true}, f.archive)
 }
 
 func (f *fixture) move() error {
@@ -324,6 +324,10 @@ func (f *fixture) move() error {
 
 func target(claim, node string) volumes.Target {
 	return volumes.Target{Namespace: "shop", Name: claim, Node: node}
+}
+
+func setOf(claim, node string) volumes.Set {
+	return volumes.Set{Targets: []volumes.Target{target(claim, node)}}
 }
 
 // ask begins a transfer with the agent of n1 as the command would not, and returns the first answer.

@@ -19,6 +19,7 @@ const importRetention = "5m"
 
 func (t transfer) importArchive(request protocol.Import) error {
 	claim := volume.SummarizeClaim(request.Claim)
+	t.await(func() bool { return t.OurClass(claim.Class) != nil }) // the command may have just created it
 	class := t.OurClass(claim.Class)
 	if class == nil {
 		return volume.Problemf(volume.CodeInvalidClass,
@@ -39,8 +40,18 @@ func (t transfer) importArchive(request protocol.Import) error {
 		return err
 	}
 	defer root.Sweeps.Wake()
-	staged, notes, err := t.stageArchive(opened, image.Image(checked.Image()), false, access, request.Size,
-		archive.Options{StripComponents: request.StripComponents, MaySkip: true})
+	var staged store.Staged
+	var notes []string
+	if img, from := image.Image(checked.Image()), request.From; from == nil {
+		staged, notes, err = t.stageArchive(opened, img, false, access, request.Size,
+			archive.Options{StripComponents: request.StripComponents, MaySkip: true})
+	} else {
+		from.Namespace = claim.Namespace // data never crosses namespaces
+		err = t.read(*from, func(original source) (err error) {
+			staged, err = t.stageCopy(opened, img, original, *from)
+			return explain(root, err)
+		})
+	}
 	if err != nil {
 		return explain(root, err)
 	}
@@ -78,10 +89,10 @@ func (t transfer) stageArchive(
 		notes, err = archive.Unpack(t.Conn, target)
 		return err
 	}
-	source := store.Source{
+	from := store.Source{
 		Total: safefs.Usage{Bytes: size.Bytes, Inodes: size.Inodes}, IsImage: isImage || img.Kind() == image.KindBlock,
 		Progress: t.progress, Write: unpack, MayBeFull: size.Bytes > 0, // only our own archives tell their size
 	}
-	staged, err = opened.Stage(t.ctx, img, source)
+	staged, err = opened.Stage(t.ctx, img, from)
 	return staged, notes, err
 }

@@ -74,7 +74,8 @@ func (t transfer) fenceAndSend(v liveVolume, request protocol.Leave) (sent bool,
 	}
 	err = t.retryInUse(func() error {
 		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error {
-			return t.pack(contents, archive.Description{})
+			_, err := t.pack(contents, archive.Description{})
+			return err
 		})
 	})
 	if err == nil {

@@ -3,46 +3,11 @@
 package contents
 
 import (
-	"fmt"
-	"slices"
-	"time"
-
-	"golang.org/x/sys/unix"
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
-
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
-
-// liveVolume is a Bound volume that is reserved for one transfer.
-type liveVolume struct {
-	view.Data
-	pv      *volume.PV
-	release func()
-}
-
-// access returns the volume's present mode and owner, or a class's defaults if it cannot be read.
-func (v liveVolume) access() image.Access {
-	access := image.Access{Mode: 0o777, UID: -1, GID: -1}
-	_ = v.Store.Read(v.Path, func(contents store.Contents) error {
-		var stat unix.Stat_t
-		err := unix.Fstatat(contents.Parent.FD, contents.Name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-		if err == nil {
-			access = image.Access{Mode: stat.Mode &^ unix.S_IFMT, UID: int(stat.Uid), GID: int(stat.Gid)}
-		}
-		return err
-	})
-	return access
-}
 
 func (t transfer) replace(request protocol.Replace) error {
 	v, err := t.reserveLive(request.Volume, request.Claim)
@@ -53,7 +18,7 @@ func (t transfer) replace(request protocol.Replace) error {
 	defer v.Root.Sweeps.Wake()
 	if request.From == nil {
 		staged, notes, err := t.stageArchive(v.Store, v.Record.Image, false, v.access(), request.Size,
-			archive.Options{StripComponents: request.StripComponents, MaySkip: request.Verb == "import"})
+			archive.Options{StripComponents: request.StripComponents, MaySkip: request.Plan.By == "import"})
 		if err != nil {
 			return explain(v.Root, err)
 		}
@@ -61,13 +26,13 @@ func (t transfer) replace(request protocol.Replace) error {
 	}
 	// Data never crosses namespaces.
 	return t.read(protocol.Export{Namespace: v.pv.Claim.Namespace, Volume: request.From.Volume},
-		func(from store.Contents, _ archive.Description) error {
+		func(from source) error {
 			if from.IsImage != volume.Image(v.Record.Image).IsBlock() {
 				return volume.Problemf(volume.CodeSourceUnusable,
 					"The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").
 					WithCure("Restore or clone the data into a new claim instead.")
 			}
-			staged, err := v.Store.StageCopy(t.ctx, v.Record.Image, from, store.CheckUnused, t.progress)
+			staged, err := t.stageCopy(v.Store, v.Record.Image, from, protocol.Export{})
 			if err != nil {
 				return explain(v.Root, err)
 			}
@@ -75,48 +40,34 @@ func (t transfer) replace(request protocol.Replace) error {
 		})
 }
 
-// nameCacheTime is the longest that an NFS client goes on using a name, unless its mount raises acdirmax.
-const nameCacheTime = time.Minute
-
 // exchange closes the staged contents.
 func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, request protocol.Replace) error {
 	defer staged.Close()
-	// Until its cache has expired, another node can mount a fenced volume. Its pod must be among those that the command
-	// lists afterwards.
-	var fenceTime time.Duration
-	if slices.Contains(v.Store.Lacks(), safefs.Coherence) {
-		fenceTime, notes = nameCacheTime,
-			append(notes, "Waiting a minute, because other nodes may have cached the volume's directory.")
-	}
-	if proceed, err := t.askToProceed(protocol.Reply{Notes: notes}); !proceed {
+	if proceed, err := t.askToProceed(protocol.Reply{Notes: append(notes, v.fenceNotes()...)}); !proceed {
 		return err
 	}
+	plan, mayBeReplaced := store.Replacement(request.Plan), false
 	defer func() {
-		// The reconciler tries again after a failure.
-		if failure := v.Store.Unfence(v.pv.Name); failure != nil {
-			t.reply.Notes = append(t.reply.Notes, v.Root.Explain(failure).Error())
+		if !mayBeReplaced {
+			t.unfence(v)
 		}
 	}()
-	if err := t.fence(v); err != nil {
+	if err := t.fenceOnAllNodes(v); err != nil {
 		return err
-	} else if !kube.Sleep(t.ctx, fenceTime) {
-		return relay.ErrLost
 	} else if proceed, err := t.askToProceed(protocol.Reply{}); !proceed {
 		return err
-	}
-	var old string
-	err := t.retryInUse(func() (err error) {
-		old, err = v.Store.Exchange(v.pv.Name, staged, request.Verb)
-		return err
-	})
-	if old == "" {
+	} else if err := t.retryInUse(func() error { return v.Store.Prepare(v.pv.Name, staged, plan) }); err != nil {
 		return explain(v.Root, err)
 	}
-	klog.InfoS("Replaced the contents of a volume", "pv", v.pv.Name, "verb", request.Verb, "old", old)
-	t.Events.Inform(v.pv.Claim, kube.ReasonRolledBack, fmt.Sprintf(
-		"The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.", request.Source, old))
-	t.replyWithTrash(old)
-	return nil
+	proceed, err := t.askToProceed(protocol.Reply{})
+	if proceed {
+		if err = explain(v.Root, t.Reconciler.Exchange(v.pv.Name, v.Store, plan)); err == nil {
+			t.replyWithTrash(plan.ID)
+		}
+	}
+	// The other volumes of a set may have their new contents. Then the fence stays until the reconciler has caught up.
+	mayBeReplaced = err != nil && plan.Claim != ""
+	return err
 }
 
 // replyWithTrash tells the command the ID of the superseded contents, and when they expire.
@@ -125,74 +76,4 @@ func (t transfer) replyWithTrash(id string) {
 	for _, left := range t.Leftovers.Named(id) {
 		t.reply.Expires = left.Expires
 	}
-}
-
-// reserve waits a little until no other command has the volume. With afterTransfers, it also waits until the reconciler
-// has finished or undone any earlier transfer of the volume.
-func (t transfer) reserve(name string, afterTransfers bool) (release func(), err error) {
-	mustWait := func() bool { return afterTransfers && t.Roots.InTransfer(name) != nil }
-	reserved := t.await(func() (ok bool) {
-		if mustWait() {
-			return false
-		} else if release, ok = t.Reconciler.Reserve(name); ok && mustWait() {
-			release()
-			return false
-		}
-		return ok
-	})
-	if !reserved {
-		return nil, volume.Problemf(volume.CodeDataInUse,
-			"Another command is moving or replacing volume %s, or an earlier move of the volume is waiting for the other node's agent.",
-			name).
-			WithCure("Try again when that operation has finished. Run `storage-provisioner doctor -A` to see whether a move is stuck.")
-	}
-	return release, nil
-}
-
-// reserveLive reserves the volume of a Bound claim, and checks that it may be fenced.
-func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err error) {
-	if v.release, err = t.reserve(name, true); err != nil {
-		return v, err
-	}
-	defer func() {
-		if err != nil {
-			v.release()
-		}
-	}()
-	if v.pv, err = t.API.ReadPV(t.ctx, name); err != nil {
-		return v, err
-	} else if v.pv == nil || v.pv.Claim.UID != claim || v.pv.Phase != v1.VolumeBound || v.pv.Deleting {
-		return v, volume.Problemf(volume.CodeSourceNotReady, "PV %s is being deleted, or is not Bound to the claim.",
-			name).WithCure("Run `storage-provisioner doctor` for details.")
-	}
-	if v.Data, err = t.DataOf(v.pv, v.pv.Claim.Namespace, view.Cures{}); err != nil {
-		return v, err
-	}
-	return v, t.checkNoOtherUser(v)
-}
-
-func (t transfer) checkNoOtherUser(v liveVolume) error {
-	other := t.PVUsing(v.pv.Dir, v.pv.Name)
-	switch {
-	case v.Record.NeverDelete:
-		return volume.Problemf(volume.CodeDataInUse,
-			"The directory %q already existed and was adopted through a StorageClass with the parameter `reuse`. Such a directory is never removed or replaced.",
-			v.pv.Dir).
-			WithCure("Run `storage-provisioner export`, and import the archive as a new claim.")
-	case other != nil:
-		return volume.Problemf(volume.CodeDataInUse, "PV %s points at %q, which overlaps this volume's directory.",
-			other.Name, other.Dir).WithCure("Delete that PV first.")
-	case t.Roots.IsCloneSource(v.pv.Name):
-		return volume.Problemf(volume.CodeDataInUse, "The volume is being cloned or exported.").
-			WithCure("Try again when the clone or export has finished, or delete the clone's Pending claim.")
-	}
-	return nil
-}
-
-func (t transfer) fence(v liveVolume) error {
-	defer v.Root.LockOwnership()()
-	if err := t.checkNoOtherUser(v); err != nil {
-		return err
-	}
-	return v.Root.Explain(t.Reconciler.Fence(v.pv, v.Store), uncopyable) // a full disk is no fault of the new contents
 }

@@ -38,6 +38,7 @@ const (
 type Volumes interface {
 	Reserve(name string) (release func(), ok bool)
 	Fence(pv *volume.PV, checked *store.Store) error
+	Exchange(name string, opened *store.Store, plan store.Replacement) error
 	Permit(protocol.Permit)
 }
 
@@ -83,13 +84,14 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 type transfer struct {
 	*Server
 	*relay.Conn
-	ctx      context.Context
-	progress *safefs.Progress
-	reply    *protocol.Reply // the last of the exchange, which is sent if there is no error
+	ctx       context.Context
+	progress  *safefs.Progress
+	reply     *protocol.Reply // the last of the exchange, which is sent if there is no error
+	onlyReads bool            // its fence leaves the contents as they are, so others may read them too
 }
 
 func (s *Server) serve(conn *relay.Conn) {
-	t := transfer{s, conn, conn.Context(), &safefs.Progress{}, &protocol.Reply{}}
+	t := transfer{s, conn, conn.Context(), &safefs.Progress{}, &protocol.Reply{}, false}
 	conn.ReportProgress(func() relay.Progress {
 		return relay.Progress{
 			Done: t.progress.Bytes.Load(), Total: cmp.Or(t.progress.Total.Load(), &safefs.Usage{}).Bytes,
@@ -151,12 +153,16 @@ func (t transfer) answer() (monitor.Operation, error) {
 	return "", errors.New("the request is empty")
 }
 
-// askToProceed sends a Reply, and waits for the command's next Step.
-func (t transfer) askToProceed(reply protocol.Reply) (proceed bool, err error) {
-	var step protocol.Step
+// ask sends a Reply, and waits for the command's next Step.
+func (t transfer) ask(reply protocol.Reply) (step protocol.Step, err error) {
 	if err = t.Send(reply); err == nil {
 		err = t.Receive(&step)
 	}
+	return step, err
+}
+
+func (t transfer) askToProceed(reply protocol.Reply) (proceed bool, err error) {
+	step, err := t.ask(reply)
 	return step.Proceed, err
 }
 

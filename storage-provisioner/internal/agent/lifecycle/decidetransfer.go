@@ -13,6 +13,7 @@ type Transfer struct {
 	Claim    ClaimState // NoClaim, ClaimNamesPV or ClaimWantsPV
 	NodeGone bool       // the Node that the volume is being moved to has been deleted
 	Stopping bool       // this agent is about to exit
+	Replaced bool       // new contents are prepared, and it is decided that their whole set is replaced
 }
 
 func (t Transfer) shouldCancel() bool { return t.Claim == NoClaim || t.NodeGone || t.Stopping }
@@ -33,6 +34,7 @@ const (
 // The steps of DecideTransfer, besides Nothing, Commit, DeletePV and CreatePV.
 const (
 	WithdrawMove Step = "WithdrawMove"
+	Exchange     Step = "Exchange"
 	Unfence      Step = "Unfence"
 	Supersede    Step = "Supersede" // move this node's copy to the trash
 	AcceptMove   Step = "AcceptMove"
@@ -46,6 +48,8 @@ const (
 func DecideTransfer(t Transfer) Step {
 	if t.Arriving {
 		return arrive(t)
+	} else if t.Replaced {
+		return Exchange
 	}
 	switch t.PV {
 	case Proposed:

@@ -63,7 +63,7 @@ func (r *Reconciler) restore(ctx context.Context, f *facts) (bool, error) {
 	if r.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
 	}
-	source := "an archive"
+	source := "an archive or a snapshot"
 	if former.Name != "" {
 		source = "claim " + text.Quote(former.Name)
 	}

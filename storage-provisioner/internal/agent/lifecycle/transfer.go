@@ -94,6 +94,7 @@ type transferFacts struct {
 	store     *store.Store
 	record    store.Record // of an arriving volume
 	pv, saved *v1.PersistentVolume
+	plan      store.Replacement
 }
 
 func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping bool) (again bool, err error) {
@@ -144,7 +145,7 @@ func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err
 	} else if f.PV == Accepted {
 		f.NodeGone = r.Node(volume.MoveOf(f.pv).To) == nil
 	}
-	return nil
+	return r.observeReplacement(ctx, f)
 }
 
 func (f *transferFacts) movedPV(node volume.Node) *v1.PersistentVolume {
@@ -220,6 +221,8 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 			}
 		}
 		err = f.store.Commit(f.name)
+	case Exchange:
+		err = r.Exchange(f.name, f.store, f.plan)
 	case Unfence:
 		defer f.root.Sweeps.Wake()
 		err = f.store.Unfence(f.name)

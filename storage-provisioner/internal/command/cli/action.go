@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,17 +25,20 @@ type action struct {
 	check func()                      // adds the mistakes in the verb's own flags
 	act   func(context.Context) error // runs only if there is no mistake
 
-	node         string
-	targets      []volumes.Target // one for each argument, or else one with no name
-	target       volumes.Target   // the first of the targets
-	mayNotWait   bool             // --timeout may be 0
-	stdoutIsData bool             // standard output carries an archive, so messages go to standard error
+	node           string
+	targets        []volumes.Target // one for each argument, or else one with no name
+	target         volumes.Target   // the first of the targets
+	set            volumes.Set      // the targets, with the flags of addSetFlags and addSelectionFlags
+	selector       string
+	all            bool
+	takesWorkloads bool
+	mayNotWait     bool // --timeout may be 0
+	stdoutIsData   bool // standard output carries an archive, so messages go to standard error
 }
 
 const (
 	waitUsage       = "how long each wait for the cluster may take; copying has no limit"
 	copiedNodeUsage = "`name` of the node that has the data, if a root was copied to several"
-	restartUsage    = "delete the pods that use the claim, so that their controllers start them on the new contents"
 )
 
 // newAction leaves out --node if nodeUsage is empty.
@@ -50,19 +55,61 @@ func newAction(nodeUsage, timeoutUsage string, cmd *cobra.Command) (*action, *pf
 	return a, flags
 }
 
+// addSetFlags adds the flags of a verb that must keep the claims of a pod together.
+func (a *action) addSetFlags() {
+	a.Flags().BoolVar(&a.set.RestartPods, "restart-pods", false,
+		"delete the pods that use the claims, for their controllers to start them again")
+	a.Flags().BoolVar(&a.set.Partial, "partial", false, "go ahead with only some of a pod's claims")
+}
+
+func (a *action) checkReplaceFlags(replace bool) {
+	a.refuseIf(a.set.RestartPods && !replace, "--restart-pods goes with --replace")
+	a.refuseIf(a.set.Partial && !replace, "--partial goes with --replace")
+}
+
+// addSelectionFlags is for a verb that takes workloads as well as claims.
+func (a *action) addSelectionFlags() {
+	a.addSetFlags()
+	a.takesWorkloads, a.Args = true, cobra.ArbitraryArgs
+	a.Flags().StringVarP(&a.selector, "selector", "l", "", "take the claims that match this label `selector`")
+	a.Flags().BoolVar(&a.all, "all", false, "take every claim of the namespace")
+}
+
+// checkSelection refuses anything but names of one namespace, or a selector, or --all.
+func (a *action) checkSelection() {
+	isNamed, selects := a.Flags().NArg() > 0, a.selector != ""
+	a.refuseIf(isNamed == (a.all || selects) || a.all && selects || slices.Contains(a.Flags().Args(), ""),
+		"name claims from `kubectl get pvc`, or statefulset/NAME, deployment/NAME or pod/NAME, or else give either -l or --all")
+	for _, t := range a.targets {
+		a.refuseIf(t.Namespace != a.target.Namespace, "the claims must be in one namespace; choose it with -n")
+	}
+}
+
+// workloadPrefix matches kubectl's names for the kinds that have claims. Its groups are those of workloadKinds.
+var (
+	workloadPrefix = regexp.MustCompile(
+		`(?i)^\s*(?:(po|pods?)|(deploy|deployments?)|(sts|statefulsets?))(?:\.apps)?/\b`)
+	workloadKinds = []string{"pod", "deployment", "statefulset"}
+)
+
 // pvPrefix is how `kubectl get -o name` begins the name of a PV.
 var pvPrefix = regexp.MustCompile(`(?i)^\s*(pv|persistentvolumes?)/\b`)
 
 func (a *action) run(cmd *cobra.Command, args []string) (err error) {
 	for i := range max(1, len(args)) {
-		namespace, name := a.parseClaim(pvPrefix.ReplaceAllString(cmd.Flags().Arg(i), ""))
+		input, kind := pvPrefix.ReplaceAllString(cmd.Flags().Arg(i), ""), ""
+		if match := workloadPrefix.FindStringSubmatch(input); match != nil && a.takesWorkloads {
+			input = input[len(match[0]):]
+			kind = workloadKinds[slices.Index(match[1:], cmp.Or(match[1:]...))]
+		}
+		namespace, name := a.parseClaim(input)
 		a.validateNamespace(&namespace)
 		a.targets = append(a.targets, volumes.Target{
-			Name: name, Namespace: a.orDefaultNamespace(namespace), Chosen: namespace != "",
+			Kind: kind, Name: name, Namespace: a.orDefaultNamespace(namespace), Chosen: namespace != "",
 			Node: strings.TrimPrefix(text.Fold(a.node), "node/"),
 		})
 	}
-	a.target = a.targets[0]
+	a.target, a.set.Targets, a.set.Selector = a.targets[0], a.targets, a.parseSelector(a.selector)
 	a.check()
 	a.refuseIf(a.Timeout < 0, "--timeout cannot be below zero")
 	a.refuseIf(a.Timeout == 0 && !a.mayNotWait, "--timeout must be above zero")

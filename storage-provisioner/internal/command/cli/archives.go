@@ -20,41 +20,73 @@ var otherArchiveSuffixes = []string{".zip", ".xz", ".txz", ".zst", ".bz2", ".tbz
 
 func newExportCommand() *cobra.Command {
 	a, flags := newAction(copiedNodeUsage, waitUsage, &cobra.Command{
-		Use: "export [CLAIM]", Short: "Write a volume to a tar archive", Args: oneClaimAnd("-f"), Example: `
-		# Back up one claim.
-		$0 export data -f data.tar.gz
-		# Back up every claim of a namespace.
-		$0 export --all -n shop -f backup/`})
+		Use: "export [CLAIM...]", Short: "Write volumes to tar archives", Example: `
+  # Back up one claim.
+  $0 export data -f data.tar.gz
+
+  # Back up all the claims of a busy database.
+  $0 export statefulset/db -f backup/ --restart-pods
+
+  # Back up the cluster, and keep the last seven backups.
+  $0 export -A -f backups/ --keep 7`})
 	file := flags.StringP("filename", "f", "",
-		"`file` to write, gzipped if it ends in .gz or .tgz; - for standard output; with --all, a directory")
-	all := flags.Bool("all", false, "export every claim of the namespace, each to CLAIM.tar.gz")
+		"`file` to write, gzipped if it ends in .gz or .tgz; - for standard output; or a directory for CLAIM.tar.gz")
+	a.addSelectionFlags()
+	everywhere := flags.BoolP("all-namespaces", "A", false, "back up the cluster, with a folder for each namespace")
+	keep := flags.Int("keep", 0, "with -A, write a dated folder, and keep this `number` of backups")
+	exclude := flags.StringSlice("exclude", nil, "with -A, leave out this `NAMESPACE/CLAIM`")
 	var options volumes.ExportOptions
-	flags.BoolVar(&options.Live, "live", false,
-		"export the volume even if its files are changing; the archive may then be inconsistent")
+	flags.BoolVar(&options.Live, "live", false, liveUsage)
 	flags.BoolVar(&options.Overwrite, "overwrite", false,
 		"replace an existing file even if it is not an archive of the same claim")
+	var toDirectory bool
 	a.check = func() {
-		a.checkFile(*file, *all)
+		if a.checkEverywhere(*everywhere); !*everywhere {
+			a.checkSelection()
+		}
+		toDirectory = *everywhere || a.target.Name == "" || a.target.Kind != "" || flags.NArg() > 1 ||
+			isDirectory(*file)
+		a.checkFile(*file, toDirectory)
 		suffix := strings.ToLower(filepath.Ext(*file))
-		a.refuseIf(*all == (flags.Arg(0) != ""), "name either a claim or a PV from `%s volumes`, or give --all",
-			commandName())
 		a.refuseIf(*file == volumes.StandardStream && isTerminal(a.OutOrStdout()),
 			"an archive is not written to a terminal; redirect the output, or name a file with -f")
-		a.refuseIf(*all && slices.Contains([]string{".tar", ".gz", ".tgz"}, suffix),
-			"--all writes one archive for each claim, so -f names a directory")
-		a.refuseIf(!*all && slices.Contains(otherArchiveSuffixes, suffix),
+		a.refuseIf(toDirectory && !isDirectory(*file) && slices.Contains([]string{".tar", ".gz", ".tgz"}, suffix),
+			"each claim gets an archive of its own, so -f names a directory")
+		a.refuseIf(!toDirectory && slices.Contains(otherArchiveSuffixes, suffix),
 			"export writes only .tar and .tar.gz files; for another compression, pipe `-f -` into its program")
+		a.refuseIf(!*everywhere && (flags.Changed("keep") || *exclude != nil), "--keep and --exclude go with -A")
+		a.refuseIf(flags.Changed("keep") && *keep < 1, "--keep must be 1 or more")
+		for _, key := range *exclude {
+			namespace, name, _ := strings.Cut(key, "/")
+			a.refuseIf(!isObjectName(namespace) || !isObjectName(name), "--exclude %s must be NAMESPACE/CLAIM",
+				text.Quote(key))
+		}
 		if *file == volumes.StandardStream || *file == "/dev/stdout" {
 			*file, a.stdoutIsData = volumes.StandardStream, true
 		}
 	}
 	a.act = func(ctx context.Context) error {
-		if options.Target = a.target; *all {
+		if options.Set, options.Separately = a.set, a.all || *everywhere; *everywhere {
+			return a.ExportCluster(ctx, options, *file, *keep, *exclude)
+		} else if toDirectory {
 			return a.ExportAll(ctx, options, *file)
 		}
 		return a.Export(ctx, options, *file, a.OutOrStdout())
 	}
 	return a.Command
+}
+
+// checkEverywhere makes the set stand for all namespaces, besides any snapshots that are named.
+func (a *action) checkEverywhere(everywhere bool) {
+	if everywhere {
+		a.refuseIf(a.namespace+a.selector+a.node != "" || a.target.Kind != "", "-A takes no -n, -l, --node or workload")
+		a.set.Targets = append([]volumes.Target{{}}, a.targets[:a.Flags().NArg()]...)
+	}
+}
+
+func isDirectory(file string) bool {
+	info, err := os.Stat(file)
+	return err == nil && info.IsDir() || strings.HasSuffix(file, "/")
 }
 
 func newImportCommand() *cobra.Command {
@@ -65,17 +97,22 @@ func newImportCommand() *cobra.Command {
 		# Create a claim from an archive.
 		$0 import data -f data.tar.gz
 		# Replace the contents of an existing claim.
-		$0 import data -f seed.tar --replace`})
+		$0 import data -f seed.tar --replace
+
+  # Check the newest backup of a cluster.
+  $0 import -A -f backups/ --dry-run`})
 	file := flags.StringP("filename", "f", "",
-		"`file` to read, plain or gzipped; - for standard input; with --all, a directory")
+		"`file` to read, plain or gzipped; - for standard input; with --all or -A, a directory")
 	all := flags.Bool("all", false, "import every archive in the directory, and name each claim after its file")
+	everywhere := flags.BoolP("all-namespaces", "A", false, "import the newest complete backup that export -A wrote")
 	var options volumes.ImportOptions
+	(*dryRunFlag)(&options.DryRun).addTo(flags)
 	flags.StringVar(&options.Size, "size", "", "`size` of a new claim, such as 5Gi (default: the size in the archive)")
 	flags.StringVar(&options.Class, "class", "",
 		"`name` of a new claim's storage class (default: the class in the archive, or else the cluster's default class)")
 	flags.BoolVar(&options.Replace, "replace", false,
 		"if the claim exists, replace its contents; the old contents go to the trash")
-	flags.BoolVar(&options.RestartPods, "restart-pods", false, restartUsage)
+	a.addSetFlags()
 	flags.IntVar(&options.StripComponents, "strip-components", 0,
 		"`number` of leading elements to remove from each path, as in tar")
 	a.check = func() {
@@ -85,15 +122,18 @@ func newImportCommand() *cobra.Command {
 		size, err := resource.ParseQuantity(options.Size)
 		a.refuseIf(flags.Changed("size") && (err != nil || size.CmpInt64(1000) < 0),
 			"--size %s must be a size with a unit, such as 500Mi or 5Gi", text.Quote(options.Size))
-		a.checkFile(*file, *all)
-		a.refuseIf(flags.NArg() > 0 && *all, "--all takes no claim's name")
+		a.checkEverywhere(*everywhere)
+		a.checkFile(*file, *all || *everywhere)
+		a.refuseIf(flags.NArg() > 0 && (*all || *everywhere), "--all and -A take no claim's name")
 		a.refuseIf(flags.NArg() > 0 && a.target.Name == "", "the claim's name is empty")
-		a.refuseIf(options.RestartPods && !options.Replace, "--restart-pods goes with --replace")
+		a.checkReplaceFlags(options.Replace)
 		a.refuseIf(*file == volumes.StandardStream && isTerminal(os.Stdin),
 			"an archive is not read from a terminal; pipe it in, or name a file with -f")
 	}
 	a.act = func(ctx context.Context) error {
-		if options.Target = a.target; *all {
+		if options.Set = a.set; *everywhere {
+			return a.ImportCluster(ctx, options, *file)
+		} else if *all {
 			return a.ImportAll(ctx, options, *file)
 		}
 		return a.Import(ctx, options, *file)
@@ -107,8 +147,7 @@ var remoteFile = regexp.MustCompile(`^[^/\\:]+([^/\\:0-9]:|[0-9]:(\D|$))`)
 
 // checkFile checks --filename. With all it names a directory.
 func (f *flagErrors) checkFile(file string, all bool) {
-	info, err := os.Stat(file)
-	switch isDirectory := err == nil && info.IsDir() || strings.HasSuffix(file, "/"); {
+	switch _, err := os.Stat(file); {
 	case file == "" && all:
 		f.add("name a directory with -f")
 	case file == "":
@@ -117,9 +156,9 @@ func (f *flagErrors) checkFile(file string, all bool) {
 		f.add(
 			"%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, give -f - for a pipe, or put ./ before a local name",
 			text.Quote(file))
-	case all && (file == volumes.StandardStream || err == nil && !isDirectory):
-		f.add("with --all, -f names a directory, and %s is not a directory", text.Quote(file))
-	case !all && isDirectory:
+	case all && (file == volumes.StandardStream || err == nil && !isDirectory(file)):
+		f.add("for several claims, -f names a directory, and %s is not a directory", text.Quote(file))
+	case !all && isDirectory(file):
 		f.add("%s is a directory; name a file, or give --all", text.Quote(file))
 	}
 }

@@ -129,8 +129,8 @@ func typedFor(cmd *cobra.Command) *query {
 	return q
 }
 
-// listNames returns the names of the objects at an API path. keep chooses by their annotations, and may be nil.
-func (q *query) listNames(path string, keep func(map[string]string) bool) (names []string) {
+// listNames returns the names of the objects at an API path. nameOf returns "" to leave one out.
+func (q *query) listNames(path string, nameOf func(metav1.Object) string) (names []string) {
 	client, err := q.connect(io.Discard)
 	if err != nil {
 		return nil
@@ -139,15 +139,15 @@ func (q *query) listNames(path string, keep func(map[string]string) bool) (names
 	data, _ := client.Core.RESTClient().Get().AbsPath(path).DoRaw(q.Context())
 	_ = json.Unmarshal(data, &list)
 	for _, item := range list.Items {
-		if keep == nil || keep(item.Annotations) {
-			names = append(names, item.Name)
+		if name := nameOf(&item); name != "" {
+			names = append(names, name)
 		}
 	}
 	return names
 }
 
 func namesAt(path string) cobra.CompletionFunc {
-	return nameSource(func(q *query) []string { return q.listNames(path, nil) }).complete
+	return nameSource(func(q *query) []string { return q.listNames(path, metav1.Object.GetName) }).complete
 }
 
 func (q *query) claimsPath() string {
@@ -155,16 +155,20 @@ func (q *query) claimsPath() string {
 }
 
 func claimNames(q *query) []string {
-	return q.listNames(q.claimsPath(), nil)
+	return q.listNames(q.claimsPath(), metav1.Object.GetName)
 }
 
 // snapshotNames has the snapshots of the claim that has been typed, or else all snapshots.
 func snapshotNames(q *query) []string {
 	var claim string
-	q.namespace, claim = q.parseClaim(q.Flags().Arg(0))
-	return q.listNames(q.claimsPath(), func(annotations map[string]string) bool {
-		source := annotations[volume.AnnSnapshotOf]
-		return source != "" && (claim == "" || source == claim)
+	if !workloadPrefix.MatchString(q.Flags().Arg(0)) {
+		q.namespace, claim = q.parseClaim(q.Flags().Arg(0))
+	}
+	return q.listNames(q.claimsPath(), func(snapshot metav1.Object) string {
+		if claim != "" && snapshot.GetAnnotations()[volume.AnnSnapshotOf] != claim {
+			return ""
+		}
+		return volume.SnapshotName(snapshot)
 	})
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +14,8 @@ const nameALeftover = "name a claim or a PV from `%s volumes -A`, or give --all"
 
 func newRestoreCommand() *cobra.Command {
 	a, flags := newAction(copiedNodeUsage, "how long to wait for a claim to be Bound; 0 does not wait", &cobra.Command{
-		Use: "restore [CLAIM]", Short: "Bring back a deleted or orphaned volume", Args: atMostOneClaim, Example: `
+		Use: "restore [CLAIM...]", Short: "Bring back a deleted or orphaned volume", Args: cobra.ArbitraryArgs,
+		Example: `
 		# Undo the deletion of the claim data.
 		$0 restore data
 		# Restore it under another name.
@@ -27,7 +29,7 @@ func newRestoreCommand() *cobra.Command {
 	name := flags.String("name", "", "`name` for the restored claim (default: its former name)")
 	replace := flags.Bool("replace", false,
 		"copy the data into the Bound claim of that name; its old contents go to the trash")
-	restartPods := flags.Bool("restart-pods", false, restartUsage)
+	a.addSetFlags()
 	var dryRun dryRunFlag
 	dryRun.addTo(flags)
 	a.check = func() {
@@ -38,12 +40,14 @@ func newRestoreCommand() *cobra.Command {
 		a.refuseIf(!*all && *withTrash,
 			"--include-trash goes with --all; with a claim's name, restore always searches the trash")
 		a.refuseIf(*replace && (*all || *class != ""), "--replace takes neither --all nor --class")
-		a.refuseIf(*restartPods && !*replace, "--restart-pods goes with --replace")
+		a.checkReplaceFlags(*replace)
+		a.refuseIf(flags.NArg() > 1 && (!*replace || *name != "" || slices.Contains(flags.Args(), "")),
+			"restore takes several names only with --replace, and without --name")
 		a.mayNotWait, a.target.OrphansOnly = !*replace, *all && !*withTrash
 	}
 	a.act = func(ctx context.Context) (err error) {
 		if *replace {
-			err = a.RestoreOver(ctx, a.target, *name, *restartPods, bool(dryRun))
+			err = a.RestoreOver(ctx, a.set, *name, bool(dryRun))
 		} else {
 			err = a.Restore(ctx,
 				volumes.RestoreOptions{Target: a.target, ClaimName: *name, Class: *class, DryRun: bool(dryRun)})

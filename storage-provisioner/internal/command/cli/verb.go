@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -46,4 +47,10 @@ func (v *verb) parseClaim(input string) (namespace, name string) {
 	v.refuseIf(input != "" && !isObjectName(name),
 		"%s cannot be a claim's name; give a name from `kubectl get pvc`", text.Quote(input))
 	return namespace, name
+}
+
+func (v *verb) parseSelector(input string) labels.Selector {
+	selector, err := labels.Parse(input)
+	v.refuseIf(err != nil, "--selector %s is not a label selector such as app=db (%v)", text.Quote(input), err)
+	return selector
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/report"
@@ -29,8 +28,7 @@ func newVolumesCommand() *cobra.Command {
 }
 
 func runVolumes(q *query) error {
-	selector, err := labels.Parse(q.selector)
-	q.refuseIf(err != nil, "--selector %s is not a label selector such as app=db (%v)", text.Quote(q.selector), err)
+	selector := q.parseSelector(q.selector)
 	if err := q.read(report.ListResources...); err != nil {
 		return err
 	}
@@ -94,11 +92,15 @@ func (q *query) printOtherTables(listing report.Listing, filtered bool) {
 	q.printGaps(listing.Unseen)
 }
 
+// printSnapshots has one row for a snapshot of several claims.
 func (q *query) printSnapshots(volumes []report.Volume) {
-	t := newTable("NAMESPACE", "SNAPSHOT", "SOURCE", "AGE")
+	t, sources := newTable("NAMESPACE", "SNAPSHOT", "SOURCE", "AGE"), map[[2]string][]string{}
 	for _, v := range volumes {
-		if v.SnapshotOf != "" {
-			t.add(v.Namespace, v.Claim, v.SnapshotOf, q.state.Age(v.SnapshotTime))
+		sources[[2]string{v.Namespace, v.Snapshot}] = append(sources[[2]string{v.Namespace, v.Snapshot}], v.SnapshotOf)
+	}
+	for _, v := range volumes {
+		if all := sources[[2]string{v.Namespace, v.Snapshot}]; v.Snapshot != "" && v.SnapshotOf == all[0] {
+			t.add(v.Namespace, v.Snapshot, text.Some(all, ","), q.state.Age(v.SnapshotTime))
 		}
 	}
 	q.printTable(t, "SOURCE", "AGE")

@@ -62,8 +62,8 @@ func into[T any](items *[]*T, emptyList runtime.Object) listFunc {
 	}
 }
 
-// Read lists the named resources concurrently, or all of them if none is named. A resource that cannot be listed
-// becomes a Gap. If the user may not list all namespaces, Read falls back to the given namespace.
+// Read lists the named resources concurrently, or all that doctor needs if none is named. A resource that cannot be
+// listed becomes a Gap. If the user may not list all namespaces, Read falls back to the given namespace.
 func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*State, error) {
 	var (
 		s                                        State
@@ -91,12 +91,15 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 		{core, Quotas, into(&s.Quotas, &v1.ResourceQuotaList{}), namespace, all},
 		{core, LimitRanges, into(&s.LimitRanges, &v1.LimitRangeList{}), namespace, all},
 		{apps, StatefulSets, into(&s.StatefulSets, &appsv1.StatefulSetList{}), namespace, all},
+		{apps, Deployments, into(&s.Deployments, &appsv1.DeploymentList{}), namespace, all},
 		{apps, DaemonSets, into(&s.DaemonSets, &appsv1.DaemonSetList{}), "", ours},
 		{rbac, Roles, into(&s.Roles, &rbacv1.RoleList{}), "", all},
 		{rbac, RoleBindings, into(&s.RoleBindings, &rbacv1.RoleBindingList{}), "", all},
 		{rbac, ClusterRoles, into(&s.ClusterRoles, &rbacv1.ClusterRoleList{}), "", all},
 		{rbac, ClusterRoleBindings, into(&s.ClusterRoleBindings, &rbacv1.ClusterRoleBindingList{}), "", all},
-	}, func(q query) bool { return len(only) > 0 && !slices.Contains(only, q.resource) })
+	}, func(q query) bool {
+		return !slices.Contains(only, q.resource) && (len(only) > 0 || q.resource == Deployments)
+	})
 
 	c.serverTime.Store(nil)
 	client := c.Core.RESTClient()

@@ -37,6 +37,7 @@ const (
 	Quotas              = "resourcequotas"
 	LimitRanges         = "limitranges"
 	StatefulSets        = "statefulsets"
+	Deployments         = "deployments"
 	DaemonSets          = "daemonsets"
 	Roles               = "roles"
 	RoleBindings        = "rolebindings"
@@ -62,6 +63,7 @@ type State struct {
 	Quotas       []*v1.ResourceQuota
 	LimitRanges  []*v1.LimitRange
 	StatefulSets []*appsv1.StatefulSet
+	Deployments  []*appsv1.Deployment
 	DaemonSets   []*appsv1.DaemonSet // only the addon's
 
 	Namespaces protocol.Namespaces // known only if Reports were read

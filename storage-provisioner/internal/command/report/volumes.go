@@ -65,7 +65,8 @@ type Volume struct {
 
 	Shared bool `json:"shared,omitempty"` // the volume is in the shared root, and has no node
 
-	// A snapshot's source claim, and the time of its data.
+	// The snapshot that the claim is, or is a part of, its source claim, and the time of its data.
+	Snapshot     string    `json:"snapshot,omitempty"`
 	SnapshotOf   string    `json:"snapshotOf,omitempty"`
 	SnapshotTime time.Time `json:"snapshotTime,omitzero"`
 	// The command that replaced or moved these old contents.
@@ -195,7 +196,7 @@ func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 		Kind: kindOf(claim.Annotations[volume.AnnProvisioner], claim.Spec.VolumeMode),
 	}
 	if v.SnapshotOf = claim.Annotations[volume.AnnSnapshotOf]; v.SnapshotOf != "" {
-		v.SnapshotTime = volume.SnapshotTime(claim)
+		v.Snapshot, v.SnapshotTime = volume.SnapshotName(claim), volume.SnapshotTime(claim)
 	}
 	if claim.DeletionTimestamp != nil {
 		v.Status = "Terminating"

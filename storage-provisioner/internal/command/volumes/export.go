@@ -1,154 +1,185 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
-
-// source is a PV, a trash item or an orphan that an agent can read.
-type source struct {
-	namespace, volume, node string
-	what                    string // names it in a message
-}
-
-func (b boundClaim) asSource(kind string) source {
-	return source{b.Namespace, b.pv.Name, b.node, kind + " " + b.key}
-}
-
-func leftoverSource(left protocol.Located) source {
-	return source{left.Namespace, left.Volume, left.Node, left.Volume}
-}
 
 // ExportOptions says what to export, and which safeguards the user has waived.
 type ExportOptions struct {
-	Target
+	Set
 	Live, Overwrite bool
+	// With Separately, each pod's claims are of one instant and fail together. Otherwise the whole set is and does.
+	Separately bool
 }
 
 // Export writes the archive of one claim, PV or leftover to a file, or with StandardStream to stdout.
 func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdout io.Writer) error {
-	s, err := c.readWithPods(ctx, o.Namespace)
+	w, keys, err := c.readSet(ctx, o.Set, o.command("export", "-f", "DIRECTORY/"))
 	if err != nil {
 		return err
+	} else if len(keys) > 1 {
+		return fmt.Errorf("each of the %s needs an archive, so give -f a directory, with / at its end",
+			describeClaims(keys))
 	}
-	return c.export(ctx, s, o, file, stdout)
+	t := o.Targets[0]
+	t.Name = path.Base(keys[0])
+	return c.export(ctx, w, o, []*archiveJob{{Target: t, file: file, stdout: stdout}})
 }
 
-// ExportAll writes an archive of each of a namespace's claims to a directory.
+// ExportAll writes an archive of each claim of a set to a directory.
 // It fails if it leaves out a claim that has data, also if that claim is another provisioner's.
 func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory string) error {
-	s, err := c.readWithPods(ctx, o.Namespace)
+	w, err := c.readWorkloads(ctx, o.namespace())
 	if err != nil {
 		return err
 	}
-	var names []string
-	for _, claim := range s.Claims {
-		switch {
-		case claim.Namespace != o.Namespace:
-		case claim.Spec.VolumeName == "" && !volume.HasOrigin(claim):
-			c.Say("Skipped: claim %s has no volume yet.", cluster.Key(claim))
-		default:
-			names = append(names, claim.Name)
-		}
-	}
-	if names == nil {
-		return fmt.Errorf("namespace %s has no volume to export; choose another namespace with -n", o.Namespace)
-	} else if err := os.MkdirAll(directory, 0o700); err != nil {
-		return err
-	}
-	return forEach(ctx, c, names, "exported", func(name string) error {
-		o.Name = name
-		return c.export(ctx, s, o, filepath.Join(directory, baseNameFor(name)+archiveSuffixes[0]), nil)
-	})
-}
-
-func (c *Cluster) findSource(ctx context.Context, s state, t Target) (source, error) {
-	claim, pv := s.ClaimsByKey[t.key()], s.pv(t.Name)
-	switch {
-	case claim != nil && claim.Status.Phase == v1.ClaimLost:
-		t.Name, t.Chosen = claim.Spec.VolumeName, true // the claim's name could find the data of an earlier claim
-	case claim != nil:
-		b, err := s.bound(t.key())
-		if err != nil {
-			return source{}, err
-		}
-		return b.asSource("claim"), nil
-	case pv == nil, pv.Claim.Name == "", !pv.Served():
-	case !t.Chosen, pv.Claim.Namespace == t.Namespace:
-		return source{pv.Claim.Namespace, pv.Name, s.nodeOf(pv), "PV " + pv.Name}, nil
-	}
-	left, err := c.findLeftover(ctx, t)
-	if err != nil && claim == nil && ctx.Err() == nil {
-		err = fmt.Errorf("%w. Also, %w", s.NoSuchClaim(t.Namespace, t.Name), err)
-	}
-	return leftoverSource(left), err
-}
-
-// isInUse reports whether a pod may have a PV's data, which a pod keeps even if its claim is Lost.
-func (s state) isInUse(pvName string) bool {
-	return slices.ContainsFunc(s.Claims, func(claim *v1.PersistentVolumeClaim) bool {
-		return claim.Spec.VolumeName == pvName && len(s.users(cluster.Key(claim), "")) > 0
-	})
-}
-
-func (c *Cluster) export(ctx context.Context, s state, o ExportOptions, file string, stdout io.Writer) error {
-	from, err := c.findSource(ctx, s, o.Target)
+	keys, err := c.resolve(w, o.Set, o.Separately)
 	if err != nil {
 		return err
-	} else if o.Node != "" && o.Node != from.node {
-		return fmt.Errorf("%s is not on node %s; omit --node", from.what, text.Quote(o.Node))
+	} else if !o.Separately {
+		err = w.checkWhole(o.Set, keys, withNames(o.command("export", "-f", "DIRECTORY/")))
 	}
-	request := protocol.Export{
-		Namespace: from.namespace, Volume: from.volume, Live: o.Live, InUse: s.isInUse(from.volume),
+	if err != nil {
+		return err
 	}
-	var in contents
-	// This runs before the copying to save the time, and afterwards because another export may have written the file.
-	mayReplace := func() error {
-		if o.Overwrite || file == StandardStream {
-			return nil
+	return c.exportEach(ctx, w, o, keys, func(Target) string { return directory })
+}
+
+func (c *Cluster) exportEach(
+	ctx context.Context, w workloads, o ExportOptions, keys []string, directoryOf func(Target) string,
+) error {
+	var jobs []*archiveJob
+	for _, key := range keys {
+		t := targetOf(key)
+		t.Node = o.Targets[0].Node
+		if err := os.MkdirAll(directoryOf(t), 0o700); err != nil {
+			return err
 		}
-		return checkSameClaim(file, &in.Description)
+		jobs = append(jobs, &archiveJob{Target: t, file: filepath.Join(directoryOf(t), fileNameFor(t.Name))})
 	}
-	write := func(out io.Writer) error {
-		conn, err := c.dial(ctx, s, from.node, protocol.Request{Export: &request})
+	if !o.Separately {
+		return c.export(ctx, w, o, jobs)
+	}
+	return forEachGroup(ctx, c, jobs, "exported", func(job *archiveJob) string {
+		if _, err := w.bound(job.key()); err != nil {
+			return "unbound " + job.key()
+		}
+		return w.unitOf(job.key())[0]
+	}, func(jobs []*archiveJob) error { return c.export(ctx, w, o, jobs) })
+}
+
+// archiveJob is one archive of an export.
+type archiveJob struct {
+	Target
+	file   string
+	stdout io.Writer // for the file StandardStream
+	in     contents
+}
+
+// export writes archives that are of one instant, or none. It reads the volumes themselves, which needs no room on
+// their nodes. If they keep changing, it has them copied there first, because a copy can catch up.
+func (c *Cluster) export(ctx context.Context, w workloads, o ExportOptions, jobs []*archiveJob) error {
+	var sources []source
+	var what []string
+	for _, job := range jobs {
+		from, err := c.findSource(ctx, w.state, job.Target)
 		if err != nil {
 			return err
+		} else if job.Node != "" && job.Node != from.node {
+			return fmt.Errorf("%s is not on node %s; omit --node", from.what, text.Quote(job.Node))
 		}
-		defer conn.Close()
-		defer c.showBytes(conn.Progress)()
-		if in, err = openContents(conn, conn.Progress); err != nil {
-			return offerLive(err)
-		} else if err := mayReplace(); err != nil {
-			return err
-		}
-		return offerLive(copyWhole(out, in.plain))
+		sources, what = append(sources, from), append(what, from.what)
 	}
-	if file == StandardStream {
-		return withOutcome(write(stdout), "The archive of %s is not complete.", from.what)
-	} else if err := writeFile(file, write, mayReplace); err != nil {
-		return withOutcome(err, "No archive of %s was written.", from.what)
+	restart, err := w.needsRestart(sources, o.RestartPods || o.namespace() == "" && w.labelsAllowRestart(sources))
+	if err != nil {
+		return err
 	}
-	c.Say("Exported %s to %s (%s of data).", from.what, text.Quote(file), text.Bytes(in.Bytes))
+	err = c.writeArchives(ctx, w, o, jobs, sources, restart, restart)
+	canRepeat := !slices.ContainsFunc(jobs, func(job *archiveJob) bool { return isStream(job.file) })
+	if isChanging(err) && !restart && canRepeat {
+		c.Say("The files of %s are changing, so the archive is made from a copy on the node.", text.Some(what, " and "))
+		err = c.writeArchives(ctx, w, o, jobs, sources, true, false)
+	}
+	if jobs[0].file == StandardStream {
+		return withOutcome(offerRestart(err), "The archive of %s is not complete.", what[0])
+	} else if err != nil {
+		return withOutcome(offerRestart(err), "No archive of %s was written.", text.Some(what, " and "))
+	}
+	for i, job := range jobs {
+		c.Say("Exported %s to %s (%s of data).", what[i], text.Quote(job.file), text.Bytes(job.in.Bytes))
+	}
 	return nil
 }
 
-// offerLive adds the cures that only export has to the problem of a volume that is being written.
-func offerLive(err error) error {
-	if problem, ok := errors.AsType[volume.Problem](err); ok && problem.Code == volume.CodeSourceChanging {
-		return problem.WithCure(
-			"Otherwise export a snapshot, or add --live to accept an archive that may be inconsistent.")
+// writeArchives gives no file its name until all are complete.
+func (c *Cluster) writeArchives(
+	ctx context.Context, w workloads, o ExportOptions, jobs []*archiveJob, sources []source, copyFirst, restart bool,
+) error {
+	var open sessions
+	defer open.close()
+	inSteps := len(jobs) > 1 && !o.Live || restart
+	for _, from := range sources {
+		reading := w.reading(from, inSteps, o.Live, restart)
+		if reading.CopyFirst = copyFirst; from.claim != nil {
+			reading.Unit = path.Base(w.unitOf(from.claim.key)[0])
+		}
+		if err := c.open(ctx, w.state, &open, from, reading, protocol.Request{Export: reading}); err != nil {
+			return err
+		}
+	}
+	if inSteps && copyFirst {
+		if _, err := c.reachOneInstant(ctx, open, o.Live); err != nil {
+			return err
+		}
+		open.send(protocol.Step{Proceed: true})
+	}
+	var drafts []draft
+	for i, job := range jobs {
+		written, err := writeDraft(job.file, job.stdout, func(out io.Writer) (err error) {
+			defer c.showBytes(open[i].Progress)()
+			if job.in, err = openContents(open[i], open[i].Progress); err != nil {
+				return err
+			} else if err := o.mayReplace(job); err != nil { // this saves the time of the copying
+				return err
+			}
+			return copyWhole(out, job.in.plain)
+		})
+		defer written.remove()
+		if drafts = append(drafts, written); err != nil {
+			return open.blame(open[i].what, err)
+		}
+	}
+	_, err := open.receive()
+	if !inSteps || copyFirst {
+		err = nil // the end of the data has vouched for each archive, and the agents have only tidied up since
+	} else if err == nil {
+		_, err = open.step(protocol.Check)
+		_ = open.turnBack(nil)
+	}
+	for _, job := range jobs {
+		err = cmp.Or(err, o.mayReplace(job)) // another export may have written the file meanwhile
+	}
+	for _, written := range drafts {
+		if err == nil {
+			err = written.publish()
+		}
 	}
 	return err
+}
+
+func (o ExportOptions) mayReplace(job *archiveJob) error {
+	if o.Overwrite || job.file == StandardStream {
+		return nil
+	}
+	return checkSameClaim(job.file, &job.in.Description)
 }

@@ -32,6 +32,8 @@ func baseNameFor(claim string) string {
 	return fmt.Sprintf("%.200s_%.8x", claim, sha256.Sum256([]byte(claim)))
 }
 
+func fileNameFor(claim string) string { return baseNameFor(claim) + archiveSuffixes[0] }
+
 // input is an archive in a file or on standard input.
 type input struct {
 	contents
@@ -98,32 +100,53 @@ func checkSameClaim(name string, exported *archive.Description) error {
 		text.Quote(name), what)
 }
 
-// writeFile gives a file its name only once write has succeeded, and mayReplace has then allowed that.
-// A device or a pipe is written directly.
-func writeFile(name string, write func(io.Writer) error, mayReplace func() error) error {
+// isStream is true of standard output, a device and a pipe, which can be written only once.
+func isStream(name string) bool {
+	info, err := os.Stat(name)
+	return name == StandardStream || err == nil && !info.Mode().IsRegular()
+}
+
+// draft is a file that is yet to get its name. It is zero for a stream.
+type draft struct{ temporary, name string }
+
+// writeDraft writes a stream directly. The caller must call remove, also after an error.
+func writeDraft(name string, stdout io.Writer, write func(io.Writer) error) (draft, error) {
 	if lower := strings.ToLower(name); strings.HasSuffix(lower, ".gz") || strings.HasSuffix(lower, ".tgz") {
 		write = gzipped(write)
 	}
-	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+	if name == StandardStream {
+		return draft{}, write(stdout)
+	} else if isStream(name) {
 		file, err := os.OpenFile(name, os.O_WRONLY, 0)
 		if err != nil {
-			return err
+			return draft{}, err
 		}
-		return cmp.Or(write(file), file.Close())
+		return draft{}, cmp.Or(write(file), file.Close())
 	} else if target, err := filepath.EvalSymlinks(name); err == nil {
 		name = target
 	}
 	file, err := os.CreateTemp(filepath.Dir(name), ".export-*.partial")
 	if err != nil {
-		return fmt.Errorf("cannot write %s: %w", text.Quote(name), errors.Unwrap(err))
+		return draft{}, fmt.Errorf("cannot write %s: %w", text.Quote(name), errors.Unwrap(err))
+	} else if err = write(file); err == nil {
+		err = file.Sync()
 	}
-	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }() // after the rename, there is nothing to remove
-	if err := write(file); err != nil {
-		return err
-	} else if err := cmp.Or(file.Sync(), file.Close(), mayReplace()); err != nil {
+	return draft{file.Name(), name}, cmp.Or(err, file.Close())
+}
+
+func (d draft) remove() { _ = os.Remove(d.temporary) } // after publish, there is nothing to remove
+
+func (d draft) publish() error {
+	if d.name == "" {
+		return nil
+	} else if err := os.Rename(d.temporary, d.name); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), name)
+	// An older backup may be removed next. Not every system can sync a directory.
+	if directory, err := os.Open(filepath.Dir(d.name)); err == nil {
+		_, _ = directory.Sync(), directory.Close()
+	}
+	return nil
 }
 
 // gzipped uses the fastest level. The default level takes several times as long, and saves about a tenth.

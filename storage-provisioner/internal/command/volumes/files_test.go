@@ -63,17 +63,6 @@ func TestOnlyAnArchiveOfTheSameClaimIsReplaced(t *testing.T) {
 	}
 }
 
-func TestAFileThatAppearsDuringAnExportIsKept(t *testing.T) {
-	name, other := filepath.Join(t.TempDir(), "db.tar"), described(t, `"uid":"2"`)
-	err := writeFile(name,
-		func(io.Writer) error { return os.WriteFile(name, []byte(other), 0o600) },
-		func() error { return checkSameClaim(name, &archive.Description{UID: "1"}) })
-	entries, _ := os.ReadDir(filepath.Dir(name))
-	if got, _ := os.ReadFile(name); err == nil || string(got) != other || len(entries) != 1 {
-		t.Fatalf("got %v, %d bytes and %v", err, len(got), entries)
-	}
-}
-
 func TestTheEndOfAFailedExportIsNeverWritten(t *testing.T) {
 	for _, size := range []int{archiveEnd, copyBuffer, copyBuffer + archiveEnd, 2*copyBuffer + archiveEnd + 1} {
 		whole := strings.Repeat("1234567", size)[:size]
@@ -94,11 +83,11 @@ func TestABackupIsOfOneNamespace(t *testing.T) {
 		`a.tar from "shop" and b.tgz from "blog"`: {"a.tar": shop, "b.tgz": blog},
 		"both a.tar and a.tgz":                    {"a.tar": shop, "a.tgz": shop},
 		"has no file":                             {".export-1.partial": shop},
-		"map[a:a.tar b:b.tar.gz seed:seed.tar] [C.tar d.tar.zst] <nil>": {
+		"map[C.tar: a.tar:a b.tar.gz:b d.tar.zst: seed.tar:seed] <nil>": {
 			"a.tar": shop, "b.tar.gz": shop, "seed.tar": "foreign", "C.tar": shop, "d.tar.zst": "", "._a.tar": "",
 		},
 	} {
-		if got := fmt.Sprintln(listBackup(directoryWith(t, files))); !strings.Contains(got, want) {
+		if got := fmt.Sprintln(claimsByFile(directoryWith(t, files))); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -107,13 +96,25 @@ func TestABackupIsOfOneNamespace(t *testing.T) {
 func TestEveryClaimHasAFileThatGivesItsNameBack(t *testing.T) {
 	long, files, want := strings.Repeat("a", 248), map[string]string{}, map[string]string{}
 	for _, claim := range []string{long, long + "b", long + "bcdef", long + "bcdeg"} {
-		want[claim] = baseNameFor(claim) + archiveSuffixes[0]
-		files[want[claim]] = described(t, `"name":"`+claim+`"`)
+		want[fileNameFor(claim)] = claim
+		files[fileNameFor(claim)] = described(t, `"name":"`+claim+`"`)
 	}
 	// A file that the user has renamed is for the claim of that name.
-	want["renamed"], files["renamed.tar"] = "renamed.tar", files[want[long+"b"]]
-	got, others, err := listBackup(directoryWith(t, files))
-	if err != nil || others != nil || !maps.Equal(got, want) || want[long] != long+".tar.gz" {
-		t.Fatalf("got %v, %v and %v", got, others, err)
+	want["renamed.tar"], files["renamed.tar"] = "renamed", files[fileNameFor(long+"b")]
+	got, err := claimsByFile(directoryWith(t, files))
+	if err != nil || !maps.Equal(got, want) || fileNameFor(long) != long+".tar.gz" {
+		t.Fatalf("got %v and %v", got, err)
 	}
+}
+
+// claimsByFile has "" for a file that cannot be imported.
+func claimsByFile(directory string) (map[string]string, error) {
+	jobs, err := listArchives(directory, Target{})
+	claims := map[string]string{}
+	for _, job := range jobs {
+		if claims[filepath.Base(job.file)] = ""; job.err == nil {
+			claims[filepath.Base(job.file)] = job.Name
+		}
+	}
+	return claims, err
 }

@@ -47,7 +47,8 @@ func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 	return pods
 }
 
-func (s state) placeImport(d demand, chosen string, preference placement.Preference) (string, error) {
+func (s state) placeImport(group []demand, chosen string, preference placement.Preference) (string, error) {
+	d := group[0]
 	switch shared, manager, only := s.Setup.IsSharedClass(d.class), s.Agents.Manager(), s.OnlyAgent(); {
 	case shared && chosen != "":
 		return "", fmt.Errorf(
@@ -61,7 +62,7 @@ func (s state) placeImport(d demand, chosen string, preference placement.Prefere
 	case only != nil:
 		return only.Node, nil // which refuses what it cannot serve
 	}
-	return s.newPlacer().choose([]demand{d}, "", preference)
+	return s.newPlacer().choose(group, "", preference)
 }
 
 // checkChosen is for a node that the user has named. Its agent judges whether there is room.

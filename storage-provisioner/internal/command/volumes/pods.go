@@ -78,10 +78,10 @@ func stopCommand(pod *v1.Pod) string {
 	return kubectl + "delete pod " + pod.Name
 }
 
-// checkReplaceable returns why a claim's contents cannot be replaced while these pods use it, or nil.
+// checkReplaceable returns why a claim cannot be fenced while these pods use it, or nil.
 func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 	bare := placement.Filter(pods, func(pod *v1.Pod) bool { return metav1.GetControllerOf(pod) == nil })
-	switch owner := metav1.GetControllerOf(claim); {
+	switch {
 	case len(pods) == 0:
 		return nil
 	case !restart:
@@ -89,8 +89,9 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 	case claim.pv.IsHostPath:
 		return inUse(claim, pods,
 			"clone the claim and use the clone; --restart-pods is not safe for a hostPath PV, because a restarting container mounts whatever is at the path at that moment")
-	case owner != nil && owner.Kind == "Pod":
-		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod", claim.key, owner.Name)
+	case belongsToPod(claim):
+		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod",
+			claim.key, metav1.GetControllerOf(claim).Name)
 	case len(bare) > 0:
 		return fmt.Errorf(
 			"--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards",
@@ -100,7 +101,7 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 }
 
 // deletePods waits until the pods are gone. Their replacements cannot mount the volume, which is fenced.
-func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.Pod) error {
+func (c *Cluster) deletePods(ctx context.Context, pods []*v1.Pod) error {
 	for _, pod := range pods {
 		c.Say("Deleting pod %s.", cluster.Key(pod))
 		if err := c.Core.Pods(pod.Namespace).Delete(ctx, pod.Name,
@@ -116,8 +117,8 @@ func (c *Cluster) deletePods(ctx context.Context, claim boundClaim, pods []*v1.P
 		if len(pods) == 0 {
 			return true, nil
 		}
-		return false, fmt.Errorf("the pods (%s) of claim %s did not stop within %v; find out why, or raise --timeout",
-			listPods(pods), claim.key, c.Timeout)
+		return false, fmt.Errorf("the pods (%s) did not stop within %v; find out why, or raise --timeout",
+			listPods(pods), c.Timeout)
 	})
 }
 

@@ -3,47 +3,28 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// RestoreOver gives a Bound claim a copy of a leftover. With "" for the claim, that is the claim which had the data.
-func (c *Cluster) RestoreOver(ctx context.Context, t Target, claim string, restartPods, dryRun bool) error {
-	left, err := c.findLeftover(ctx, t)
-	if err != nil {
-		return err
-	}
-	s, err := c.readWithPods(ctx, left.Namespace)
-	if err != nil {
-		return err
-	}
-	key := left.Namespace + "/" + cmp.Or(claim, left.ClaimName())
-	target, err := s.toReplace(key)
-	switch {
-	case s.ClaimsByKey[key] == nil:
-		return fmt.Errorf(
-			"there is no claim %s whose contents could be replaced; omit --replace, and restore creates the claim", key)
-	case err != nil:
-		return err
-	case dryRun:
-		c.Say("Would replace the contents of claim %s with those of %s.", key, left.Volume)
-		return checkReplaceable(target, s.users(key, ""), restartPods)
-	}
-	if err := c.replaceFrom(ctx, s, target, leftoverSource(left), "restore", restartPods); err != nil {
-		return err
-	}
-	c.Say(
-		"%s was copied instead of moved, so it still uses space. To free that space now, run: storage-provisioner discard %[1]s",
-		left.Volume)
-	return nil
+// replacement is a claim and its new contents: those of a source, or else an archive.
+type replacement struct {
+	boundClaim
+	from            source // only its what is set for an archive
+	in              contents
+	stripComponents int
 }
 
 // toReplace is bound, with the cure for a claim that has no contents to replace.
@@ -56,87 +37,134 @@ func (s state) toReplace(key string) (boundClaim, error) {
 	return s.bound(key)
 }
 
-// replaceFrom lets the agent copy a source on its own node, and carries any other through this command.
-func (c *Cluster) replaceFrom(
-	ctx context.Context, s state, target boundClaim, from source, verb string, restartPods bool,
-) error {
-	request, export := protocol.Replace{Verb: verb, Source: from.what},
-		&protocol.Export{Namespace: from.namespace, Volume: from.volume}
-	var in contents
-	if from.node == target.node || from.node == cluster.UnknownNode {
+// memberSeparator comes before the number that tells apart the IDs of one set's old contents.
+const memberSeparator = "."
+
+// replace gives all the claims their new contents, or none. The pods are stopped once, when all the contents are ready.
+func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, all []replacement, dryRun bool) error {
+	var keys []string
+	for _, r := range all {
+		if keys = append(keys, r.key); dryRun {
+			c.Say("Would replace the contents of claim %s with those of %s.", r.key, r.from.what)
+		}
+		if err := checkReplaceable(r.boundClaim, s.users(r.key, ""), set.RestartPods); err != nil {
+			return err
+		}
+	}
+	if dryRun {
+		return nil
+	}
+	const unchanged = "The contents of %s are unchanged."
+	id := "old-" + strings.ToLower(rand.Text()[:10])
+	plan := protocol.Replacement{ID: id, By: verb}
+	var open sessions
+	defer func() {
+		open.close()
+		for _, one := range open {
+			c.sayWhoMayHaveTheFence(ctx, *one.claim, "")
+		}
+	}()
+	for i, r := range all {
+		if plan.Source = r.from.what; len(all) > 1 {
+			plan.ID = fmt.Sprint(id, memberSeparator, i+1)
+			plan.Namespace, plan.Claim, plan.Annotation = all[0].Namespace, all[0].Name, protocol.Name+"/"+id
+		}
+		if err := c.stage(ctx, s, &open, r, plan); err != nil {
+			return withOutcome(err, unchanged, describeClaims(keys))
+		}
+	}
+	err := c.fenceAndStopPods(ctx, open, set.RestartPods)
+	if err == nil {
+		_, err = open.step("")
+	}
+	if err != nil {
+		return withOutcome(open.turnBack(err), unchanged, describeClaims(keys))
+	}
+	if len(all) > 1 {
+		// Ctrl-C does not cancel this call, so that its outcome is known.
+		replaced, failure := c.Decide(context.WithoutCancel(ctx), plan, true)
+		if !replaced && !kube.MayHaveWritten(failure) {
+			err = open.turnBack(fmt.Errorf("the decision cannot be written on claim %s: %w",
+				keys[0], cmp.Or(failure, errors.New("an agent has cancelled the replacement"))))
+			return withOutcome(err, unchanged, describeClaims(keys))
+		}
+		err = failure
+	}
+	var replies []protocol.Reply
+	if err == nil {
+		replies, err = open.step("")
+	}
+	if _, refused := errors.AsType[volume.Problem](err); refused && len(all) == 1 {
+		return withOutcome(err, unchanged, describeClaims(keys))
+	} else if err != nil {
+		return withOutcome(err,
+			"The agents leave %s with either the old contents or the new contents, and never with a mixture. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.",
+			describeClaims(keys))
+	}
+	if len(all) > 1 { // every agent has acted, so none will ask for the decision
+		named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: plan.Claim}}
+		_ = kube.Patch(ctx, c.Core.PersistentVolumeClaims(plan.Namespace), named, kube.Annotation(plan.Annotation, nil))
+	}
+	c.sayReplaced(set, all, replies)
+	return nil
+}
+
+// stage adds the session of an agent that has a claim's new contents ready. That agent copies a source on its own node,
+// and any other passes through this command.
+func (c *Cluster) stage(ctx context.Context, s state, open *sessions, r replacement, plan protocol.Replacement) error {
+	request := protocol.Replace{Volume: r.pv.Name, Claim: r.UID, Plan: plan, StripComponents: r.stripComponents}
+	switch export := (&protocol.Export{Namespace: r.from.namespace, Volume: r.from.volume}); {
+	case r.in.plain != nil:
+	case r.from.node == r.node, r.from.node == cluster.UnknownNode:
 		request.From = export
-	} else {
-		exporter, err := c.dial(ctx, s, from.node, protocol.Request{Export: export})
+	default:
+		exporter, err := c.dial(ctx, s, r.from.node, protocol.Request{Export: export})
 		if err != nil {
 			return err
 		}
 		defer exporter.Close()
-		if in, err = openContents(exporter, exporter.Progress); err != nil {
-			return withOutcome(err, keepsContents, target.key)
+		if r.in, err = openContents(exporter, exporter.Progress); err != nil {
+			return err
 		}
 	}
-	return c.replace(ctx, s, target, request, in, restartPods)
-}
-
-const keepsContents = "The contents of claim %s are unchanged."
-
-// replace gives a claim the contents in, or else those of request.From.
-func (c *Cluster) replace(
-	ctx context.Context, s state, target boundClaim, request protocol.Replace, in contents, restartPods bool,
-) error {
-	if err := checkReplaceable(target, s.users(target.key, ""), restartPods); err != nil {
+	request.Size = r.in.size()
+	conn, err := c.dial(ctx, s, r.node, protocol.Request{Replace: &request})
+	if err != nil {
 		return err
 	}
-	request.Volume, request.Claim, request.Size = target.pv.Name, target.UID, in.size()
-	conn, err := c.dial(ctx, s, target.node, protocol.Request{Replace: &request})
-	if err != nil {
-		return withOutcome(err, keepsContents, target.key)
+	*open = append(*open, session{conn, "claim " + r.key, &r.boundClaim})
+	reply, err := c.upload(conn, r.in)
+	if c.sayNotes(r.from.what, reply); err != nil && plan.Claim != "" {
+		return fmt.Errorf("claim %s: %w", r.key, err)
 	}
-	defer c.sayWhoMayHaveTheFence(ctx, target, "")
-	defer conn.Close()
-	reply, err := c.upload(conn, in)
-	if c.sayNotes(request.Source, reply); err == nil {
-		err = c.fenceAndStopPods(conn, target, restartPods)
-	}
-	if err == nil {
-		reply, err = step(conn, true)
-		if _, refused := errors.AsType[volume.Problem](err); err != nil && !refused {
-			return withOutcome(err,
-				"Claim %s has either its old contents or the new contents. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.",
-				target.key)
+	return err
+}
+
+func (c *Cluster) sayReplaced(set Set, all []replacement, replies []protocol.Reply) {
+	undo, canUndo := "storage-provisioner restore", true
+	for i, reply := range replies {
+		c.sayNotes(all[i].from.what, reply)
+		c.Say("Claim %s now has the contents of %s.", all[i].key, all[i].from.what)
+		if undo += " " + reply.ID; reply.Expires.IsZero() {
+			canUndo = false
+			c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.",
+				all[i].key)
+		} else {
+			c.Say("The old contents are in the trash as %s, and are kept for %s.", reply.ID, timeUntil(reply.Expires))
 		}
 	}
-	if err != nil {
-		return withOutcome(err, keepsContents, target.key)
+	if undo += " --replace"; set.RestartPods {
+		undo += " --restart-pods"
 	}
-	c.sayNotes(request.Source, reply)
-	c.Say("Claim %s now has the contents of %s.", target.key, request.Source)
-	if reply.Expires.IsZero() {
-		c.Say("The old contents of %s are being deleted permanently, because its trash retention is zero.", target.key)
-	} else {
-		c.Say("The old contents are in the trash as %s, and are kept for %s.", reply.ID, timeUntil(reply.Expires))
-		c.Say("To undo this, run: storage-provisioner restore %s --replace", reply.ID)
+	if set.Partial {
+		undo += " --partial"
 	}
-	return nil
+	if canUndo {
+		c.Say("To undo this, run: %s", undo)
+	}
 }
 
 // timeUntil rounds, since the node's clock set the time.
 func timeUntil(then time.Time) string {
 	return duration.HumanDuration(max(0, time.Until(then)+5*time.Second))
-}
-
-// fenceAndStopPods lists the pods only after the fence, so that every pod which can have the volume is in the list.
-func (c *Cluster) fenceAndStopPods(conn *relay.Conn, target boundClaim, restartPods bool) error {
-	if _, err := step(conn, true); err != nil {
-		return err
-	}
-	ctx := conn.Context() // without the agent there is no fence, and so no use in waiting
-	pods, err := c.currentUsers(ctx, target, "")
-	if err = cmp.Or(err, checkReplaceable(target, pods, restartPods)); err == nil {
-		err = c.deletePods(ctx, target, pods)
-	}
-	if err != nil {
-		return turnBack(conn, cmp.Or(context.Cause(ctx), err))
-	}
-	return nil
 }

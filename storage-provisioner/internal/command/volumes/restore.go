@@ -3,7 +3,10 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -143,4 +146,54 @@ func (c *Cluster) checkNewClaim(ctx context.Context, s state, claim *v1.Persiste
 		return fmt.Errorf("cannot create claim %s: %w", cluster.Key(claim), err)
 	}
 	return s.checkNoPVIsReserved(claim)
+}
+
+// RestoreOver gives Bound claims copies of leftovers. With "" for the claim, each goes to the claim that had the data.
+func (c *Cluster) RestoreOver(ctx context.Context, set Set, claim string, dryRun bool) error {
+	var all []replacement
+	var keys []string
+	var w workloads
+	for _, t := range set.Targets {
+		left, err := c.findLeftover(ctx, t)
+		if err == nil && all == nil {
+			set.Targets[0].Namespace = left.Namespace
+			w, err = c.readWorkloads(ctx, left.Namespace)
+		}
+		if err != nil {
+			return err
+		}
+		key := left.Namespace + "/" + cmp.Or(claim, left.ClaimName())
+		target, err := w.toReplace(key)
+		switch {
+		case w.ClaimsByKey[key] == nil:
+			return fmt.Errorf(
+				"there is no claim %s whose contents could be replaced; omit --replace, and restore creates the claim",
+				key)
+		case err != nil:
+			return err
+		case slices.Contains(keys, key), left.Namespace != set.namespace():
+			return errors.New("name one volume for each claim, all of one namespace")
+		}
+		all, keys = append(all, replacement{boundClaim: target, from: leftoverSource(left)}), append(keys, key)
+	}
+	if err := w.checkWhole(set, keys, func(names []string) string {
+		// The old contents of a set have IDs that begin alike.
+		stem, _, _ := strings.Cut(all[0].from.volume, memberSeparator)
+		for _, left := range w.find(Target{}) {
+			if i := slices.Index(names, left.Superseded.Claim); i >= 0 && strings.HasPrefix(left.Volume, stem) {
+				names[i] = left.Volume
+			}
+		}
+		return withNames(set.command("restore --replace", "", ""))(names)
+	}); err != nil {
+		return err
+	} else if err := c.replace(ctx, w.state, set, "restore", all, dryRun); err != nil || dryRun {
+		return err
+	}
+	for _, r := range all {
+		c.Say(
+			"%s was copied instead of moved, so it still uses space. To free that space now, run: storage-provisioner discard %[1]s",
+			r.from.volume)
+	}
+	return nil
 }

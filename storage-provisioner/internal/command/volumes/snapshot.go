@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -14,45 +15,135 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Snapshot clones a claim into a claim that is marked as its snapshot. With "" for the name, the time is a part of the
-// name.
-func (c *Cluster) Snapshot(ctx context.Context, t Target, name string, live bool) error {
-	s, err := c.readWithPods(ctx, t.Namespace)
+// Snapshot copies each claim of a set, as of one instant, into a claim that is marked as its snapshot. With "" for the
+// name, the time is a part of the name.
+func (c *Cluster) Snapshot(ctx context.Context, set Set, name string, live bool) error {
+	w, keys, err := c.readSet(ctx, set, set.command("snapshot", "--name", name))
 	if err != nil {
 		return err
-	}
-	original, err := s.bound(t.key())
-	if err != nil {
+	} else if name, err = w.nameSnapshot(set, keys, name); err != nil {
 		return err
 	}
-	snapshot, err := s.snapshotOf(original, name, live)
-	if err != nil {
-		return err
-	} else if err := c.checkNewClaim(ctx, s, snapshot); err != nil {
-		return err
-	}
-	key := cluster.Key(snapshot)
-	if err := c.create(context.WithoutCancel(ctx), snapshot); err != nil {
-		return fmt.Errorf("cannot create claim %s for the snapshot: %w", key, err)
-	}
-	if err := c.waitForSnapshot(ctx, snapshot); errors.Is(err, errOtherPV) {
-		return withOutcome(err,
-			"No snapshot was created. Claim %s is kept, because deleting it could delete that PV's data.", key)
-	} else if err != nil {
-		if failure := c.Core.PersistentVolumeClaims(t.Namespace).Delete(context.WithoutCancel(ctx), snapshot.Name,
-			*metav1.NewPreconditionDeleteOptions(string(snapshot.UID))); failure != nil && !kube.IsStaleWrite(failure) {
-			return withOutcome(err, "Delete claim %s yourself, because this command could not delete it: %v.",
-				key, failure)
+	var sources []source
+	var snapshots []*v1.PersistentVolumeClaim
+	for _, key := range keys {
+		original, err := w.bound(key)
+		if err != nil {
+			return err
 		}
-		return withOutcome(err, "No snapshot was created.")
+		snapshot, err := w.snapshotOf(original, name, live)
+		if err != nil {
+			return err
+		} else if len(keys) > 1 {
+			snapshot.Name, snapshot.Labels = name+"-"+original.Name, map[string]string{volume.LabelSnapshot: name}
+		}
+		if err := c.checkNewClaim(ctx, w.state, snapshot); err != nil {
+			return err
+		}
+		sources, snapshots = append(sources, original.asSource("claim")), append(snapshots, snapshot)
 	}
-	c.Say("Created snapshot %s of claim %s.", key, original.Name)
+	restart, err := w.needsRestart(sources, set.RestartPods)
+	if err != nil {
+		return err
+	}
+	// An agent finds the instant of one volume by itself, so that needs no permission to exec.
+	if restart || len(keys) > 1 {
+		err = c.snapshotInSteps(ctx, w.state, sources, snapshots, live, restart)
+	} else if err = c.create(context.WithoutCancel(ctx), snapshots[0]); err == nil {
+		err = c.waitForSnapshot(ctx, snapshots[0])
+	}
+	if err != nil {
+		return c.deleteFailedSnapshot(context.WithoutCancel(ctx), snapshots, err)
+	}
+	c.Say("Created snapshot %s/%s of %s.", set.namespace(), name, describeClaims(baseNames(keys)))
 	return nil
+}
+
+// nameSnapshot returns a free name, which can be the value of a label unless the user has given it.
+func (s state) nameSnapshot(set Set, keys []string, name string) (string, error) {
+	isTaken := func(name string) bool {
+		return slices.ContainsFunc(s.Claims, func(claim *v1.PersistentVolumeClaim) bool {
+			return claim.Namespace == set.namespace() && (claim.Name == name || volume.SnapshotName(claim) == name)
+		})
+	}
+	if isTaken(name) && name != "" {
+		return "", fmt.Errorf("a claim or a snapshot %s/%s already exists; choose another name with --name",
+			set.namespace(), name)
+	}
+	stem := fmt.Sprintf("%.200s", path.Base(keys[0]))
+	if len(keys) > 1 {
+		stem = fmt.Sprintf("%.47s", cmp.Or(set.Targets[0].Name, set.namespace()))
+	}
+	for at := time.Now().UTC(); name == "" || isTaken(name); at = at.Add(time.Second) {
+		name = strings.TrimRight(stem, ".") + at.Format("-20060102-150405")
+	}
+	return name, nil
+}
+
+// snapshotInSteps is an import of each source. No claim is created until all the copies are durable.
+func (c *Cluster) snapshotInSteps(
+	ctx context.Context, s state, sources []source, snapshots []*v1.PersistentVolumeClaim, live, restart bool,
+) error {
+	var open sessions
+	defer open.close()
+	var imports []restoration
+	for i, from := range sources {
+		r := restoration{claim: snapshots[i], key: cluster.Key(snapshots[i])}
+		r.Volume, r.Node, r.Shared = "import", from.node, from.claim.pv.Shared
+		r.Namespace, r.Size = from.namespace, r.claim.Spec.Resources.Requests.Storage().String()
+		r.askForData()
+		imports = append(imports, r)
+		reading := s.reading(from, true, live, restart)
+		request := protocol.Request{Import: &protocol.Import{Claim: r.claim, From: reading}}
+		if err := c.open(ctx, s, &open, from, reading, request); err != nil {
+			return err
+		}
+	}
+	instant, err := c.reachOneInstant(ctx, open, live)
+	if err != nil {
+		return offerRestart(err)
+	}
+	replies, err := open.step("")
+	for i, r := range imports {
+		r.claim.Annotations[volume.AnnSnapshotTime] = instant.UTC().Format(time.RFC3339Nano)
+		imports[i].Volume = replies[i].ID
+		if imports[i].askForData(); err == nil {
+			err = c.create(context.WithoutCancel(ctx), r.claim)
+		}
+	}
+	if err != nil {
+		return open.turnBack(err)
+	}
+	_, _ = open.step("") // the claims get their data whatever becomes of the connections
+	for _, r := range imports {
+		if err := c.waitUntilRestored(ctx, r, new(time.Now())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteFailedSnapshot deletes the claims that have been created, and returns the verb's last message.
+func (c *Cluster) deleteFailedSnapshot(ctx context.Context, claims []*v1.PersistentVolumeClaim, why error) error {
+	outcome := "No snapshot was created."
+	for _, claim := range claims {
+		if claim.UID == "" {
+			continue
+		} else if errors.Is(why, errOtherPV) {
+			outcome += fmt.Sprintf(" Claim %s is kept, because deleting it could delete that PV's data.",
+				cluster.Key(claim))
+		} else if err := c.Core.PersistentVolumeClaims(claim.Namespace).Delete(ctx, claim.Name,
+			*metav1.NewPreconditionDeleteOptions(string(claim.UID))); err != nil && !kube.IsStaleWrite(err) {
+			outcome += fmt.Sprintf(" Delete claim %s yourself, because this command could not delete it: %v.",
+				cluster.Key(claim), err)
+		}
+	}
+	return withOutcome(why, "%s", outcome)
 }
 
 // snapshotOf leaves out the original's labels and owners, with which Helm or Argo CD would delete the snapshot.
@@ -67,15 +158,7 @@ func (s state) snapshotOf(original boundClaim, name string, live bool) (*v1.Pers
 	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(cluster.Reports, "") {
 		return nil, err
 	}
-	for at := time.Now().UTC(); name == ""; at = at.Add(time.Second) {
-		if candidate := strings.TrimRight(fmt.Sprintf("%.200s", original.Name), ".") +
-			at.Format("-20060102-150405"); s.ClaimsByKey[original.Namespace+"/"+candidate] == nil {
-			name = candidate
-		}
-	}
-	if s.ClaimsByKey[original.Namespace+"/"+name] != nil {
-		return nil, fmt.Errorf("claim %s/%s already exists; choose another name with --name", original.Namespace, name)
-	}
+
 	snapshot := newClaim(original.Namespace, name, class)
 	annotations, spec := snapshot.Annotations, &snapshot.Spec
 	annotations[volume.AnnSnapshotOf] = original.Name
@@ -89,58 +172,4 @@ func (s state) snapshotOf(original boundClaim, name string, live bool) (*v1.Pers
 	spec.Resources.Requests = s.PVsByName[original.pv.Name].Spec.Capacity
 	spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name}
 	return snapshot, nil
-}
-
-// Rollback gives a claim the contents of a snapshot, or with "" of its newest snapshot.
-func (c *Cluster) Rollback(ctx context.Context, t Target, to string, restartPods bool) error {
-	s, err := c.readWithPods(ctx, t.Namespace)
-	if err != nil {
-		return err
-	}
-	target, err := s.bound(t.key())
-	names := s.snapshotsOf(t.Namespace, t.Name)
-	hint := "create a snapshot with `storage-provisioner snapshot " + t.key() + "`"
-	if names != nil {
-		hint, to = text.Hint(to, "its snapshots", names), cmp.Or(to, names[0])
-	}
-	switch {
-	case s.ClaimsByKey[t.key()] == nil && names != nil:
-		return fmt.Errorf(
-			"claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource",
-			t.key())
-	case err != nil:
-		return err
-	case to == "":
-		return fmt.Errorf("claim %s has no snapshot; %s", target.key, hint)
-	case slices.Contains(names, to):
-	case strings.HasPrefix(to, "old-"):
-		return fmt.Errorf(
-			"%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`",
-			to)
-	default:
-		return fmt.Errorf("%s is not a snapshot of claim %s; %s", text.Quote(to), target.key, hint)
-	}
-	snapshot, err := s.bound(t.Namespace + "/" + to)
-	if err != nil {
-		return err
-	}
-	return c.replaceFrom(ctx, s, target, snapshot.asSource("snapshot"), "rollback", restartPods)
-}
-
-// snapshotsOf returns the names of a claim's snapshots, newest first.
-func (s state) snapshotsOf(namespace, name string) []string {
-	snapshots := placement.Filter(s.Claims, func(claim *v1.PersistentVolumeClaim) bool {
-		isOfClaim := claim.Namespace == namespace && claim.Annotations[volume.AnnSnapshotOf] == name
-		return isOfClaim && claim.DeletionTimestamp == nil && claim.Name != name
-	})
-	// A failed snapshot has only its claim's time, which is rounded down to a second. It must not pass for an older
-	// one.
-	latest := func(claim *v1.PersistentVolumeClaim) time.Time {
-		if claim.Annotations[volume.AnnSnapshotTime] == "" {
-			return claim.CreationTimestamp.Add(time.Second)
-		}
-		return volume.SnapshotTime(claim)
-	}
-	slices.SortFunc(snapshots, func(a, b *v1.PersistentVolumeClaim) int { return latest(b).Compare(latest(a)) })
-	return namesOf(snapshots)
 }

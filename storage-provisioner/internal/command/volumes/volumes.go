@@ -90,7 +90,7 @@ func forEach[T any](ctx context.Context, c *Cluster, items []T, verb string, act
 			return err
 		} else if err != nil {
 			failed++
-			c.Say("Not %s: %v", verb, err)
+			c.SayOnce("Not %s: %v", verb, err) // the claims of a pod fail together
 		}
 	}
 	if failed > 0 {
@@ -102,7 +102,8 @@ func forEach[T any](ctx context.Context, c *Cluster, items []T, verb string, act
 
 // Target is what the user has named.
 type Target struct {
-	Name      string // of a claim or a PV; "" for all
+	Kind      string // "pod", "deployment" or "statefulset"; "" for a claim or a PV
+	Name      string // "" for all
 	Namespace string
 	Chosen    bool   // the user gave the namespace with -n, so no other namespace is searched
 	Node      string // "" for any
@@ -111,3 +112,20 @@ type Target struct {
 }
 
 func (t Target) key() string { return t.Namespace + "/" + t.Name }
+
+// forEachGroup is forEach for volumes that succeed or fail together with the others that have the same key.
+func forEachGroup[T any](
+	ctx context.Context, c *Cluster, items []T, verb string, keyOf func(T) string, act func([]T) error,
+) error {
+	groups, results := map[string][]T{}, map[string]error{}
+	for _, item := range items {
+		groups[keyOf(item)] = append(groups[keyOf(item)], item)
+	}
+	return forEach(ctx, c, items, verb, func(item T) error {
+		key := keyOf(item)
+		if _, done := results[key]; !done {
+			results[key] = act(groups[key])
+		}
+		return results[key]
+	})
+}

@@ -14,7 +14,8 @@ import (
 const (
 	// While a volume is fenced, an empty file is at its path, so the kubelet can neither mount the path nor create it.
 	fencedSuffix   = ".fenced"
-	incomingSuffix = ".new"        // for a moment, the new contents of an exchange
+	incomingSuffix = ".new"        // the new contents of a replacement
+	planSuffix     = ".plan"       // its Replacement
 	outgoingSuffix = ".superseded" // for a moment, those of a volume that another node has
 )
 
@@ -54,7 +55,7 @@ func (s *Store) Unfence(volume string) error {
 	}
 	return s.run(func(o operation) error {
 		path, fenced := o.PathOf(volume), volume+fencedSuffix
-		if err := o.finishExchange(volume); err != nil {
+		if err := o.endReplacement(volume); err != nil {
 			return err
 		}
 		err := o.volumes.CheckDirectory(fenced)
@@ -107,7 +108,8 @@ func (o operation) detachFenced(record Record) error {
 // no fence, because only the cluster can tell whether another node has taken the volume.
 func (o operation) loadFences(files []string) {
 	for _, volume := range append(withSuffix(files, incomingSuffix), withSuffix(files, fencedSuffix)...) {
-		o.noteProblem(o.finishExchange(volume))
+		_, err := o.finishExchange(volume)
+		o.noteProblem(err)
 		if err := o.checkNoFencedData(volume); err == nil {
 			_ = o.volumes.Unlink(volume + fencedSuffix) // the file is harmless if it stays
 		} else if o.PathOf(volume) == "" {

@@ -49,9 +49,7 @@ func wantCopiesToFit(t *testing.T, s *Store) {
 		staged, err := s.StageCopy(t.Context(), testImage, from, CheckUnused, &safefs.Progress{})
 		must(t, err)
 		defer staged.Close()
-		must(t, s.Fence("pv"))
-		_, err = s.Exchange("pv", staged, "rollback")
-		return errors.Join(err, s.Unfence("pv"))
+		return replaceWith(s, staged)
 	}))
 	if got := sizesIn(t, s.path+"/ns/a/mount/data"); got != want {
 		t.Fatalf("the volume has %s, and had %s", got, want)

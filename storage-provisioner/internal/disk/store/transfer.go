@@ -5,14 +5,13 @@ package store
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
-// This file gives a volume other contents, and moves a volume between nodes.
+// This file moves a volume between nodes.
 
 // Arrival is in the record of a volume that is being moved to this node, until its PV points here.
 type Arrival struct {
@@ -75,54 +74,16 @@ func (s *Store) InTransfer() []string {
 }
 
 // withSuperseded detaches a fenced volume, and is then withNewItem for its contents.
-func (o operation) withSuperseded(record Record, verb string, move func(item string) error) error {
+func (o operation) withSuperseded(record Record, id, verb string, move func(item string) error) error {
 	if err := o.detachFenced(record); err != nil {
 		return err
 	}
 	o.unreserve(o.volumes, record.Volume+fencedSuffix, record)
-	old := newRecord(newID("old"), record.Claim, record.Image, Origin{})
+	old := newRecord(id, record.Claim, record.Image, Origin{})
 	old.Path, old.Created, old.Superseded = record.Path, record.Created,
 		Superseded{verb, record.Claim.Name, record.Volume}
 	old.Claim.Name, old.Claim.Unbound = "", false
 	return o.withNewItem(old, move)
-}
-
-// Exchange gives a fenced volume staged contents, and returns the ID of the old contents in the trash. The
-// volume stays fenced. After a crash or an error it has the old contents, unless those have reached the trash.
-func (s *Store) Exchange(volume string, staged Staged, verb string) (id string, err error) {
-	err = s.withLockedRecord(volume, func(o operation, record Record) error {
-		if staged.image != record.Image {
-			return fmt.Errorf("volume %s was resized during the operation", volume)
-		}
-		return o.withSuperseded(record, verb, func(item string) error {
-			if err := o.moveDurably(o.trash, staged.item, o.volumes, volume+incomingSuffix); err != nil {
-				return err
-			}
-			err := o.moveDurably(o.volumes, volume+fencedSuffix, o.trash, item)
-			if err == nil || o.trash.Has(item) { // if only the sync has failed, Unfence finishes the exchange
-				_, id, _ = parseItem(item)
-			}
-			if err != nil {
-				return err
-			}
-			return o.finishExchange(volume)
-		})
-	})
-	return id, err
-}
-
-// finishExchange puts incoming contents in the place of the old ones if those are gone, and otherwise leaves them to
-// Purge.
-func (o operation) finishExchange(volume string) error {
-	incoming, fenced, item := volume+incomingSuffix, volume+fencedSuffix, newItem("")
-	if found, err := o.volumes.Exists(incoming); !found {
-		return err
-	} else if hasOld, err := o.volumes.Exists(fenced); err != nil {
-		return err
-	} else if !hasOld {
-		return o.moveDurably(o.volumes, incoming, o.volumes, fenced)
-	}
-	return o.useItem(o.takers, item, func() error { return o.moveDurably(o.volumes, incoming, o.trash, item) })
 }
 
 // Supersede moves a volume that another node has to the trash, and drops its record.
@@ -138,7 +99,7 @@ func (s *Store) Supersede(volume, verb string) error {
 			}
 		}
 		record.Claim.Node = "" // no other node has data with the new ID
-		return o.withSuperseded(record, verb, func(item string) error {
+		return o.withSuperseded(record, newID("old"), verb, func(item string) error {
 			if err := o.moveDurably(o.volumes, volume+fencedSuffix, o.volumes, volume+outgoingSuffix); err != nil {
 				return err
 			}

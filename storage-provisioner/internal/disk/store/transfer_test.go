@@ -41,13 +41,14 @@ var transfers = map[string]struct {
 	settle func(*Store) error
 	ends   []string // the last is the one without a crash
 }{
-	"replace": {func(t *testing.T, s *Store) error {
-		staged := stageMark(t, s, "new")
-		defer staged.Close()
-		must(t, s.Fence("pv"))
-		_, err := s.Exchange("pv", staged, "rollback")
+	"replace": {replace, func(s *Store) error { return s.Unfence("pv") }, []string{"pv:data", "pv:new trash/old:data"}},
+	"replace as one of a set that is decided": {replace, func(s *Store) error {
+		plan, err := s.Prepared("pv")
+		if plan != (Replacement{}) {
+			err = s.Exchange("pv", plan)
+		}
 		return errors.Join(err, s.Unfence("pv"))
-	}, func(s *Store) error { return s.Unfence("pv") }, []string{"pv:data", "pv:new trash/old:data"}},
+	}, []string{"pv:data", "pv:new trash/old:data"}},
 	"fence and lift": {
 		func(_ *testing.T, s *Store) error { return errors.Join(s.Fence("pv"), s.Unfence("pv")) },
 		func(s *Store) error { return s.Unfence("pv") }, []string{"pv:data"},
@@ -79,6 +80,37 @@ var transfers = map[string]struct {
 		_, err := s.KeepForClaim(staged, claimAt("ns/b"))
 		return err
 	}, func(*Store) error { return nil }, []string{"pv:data", "pv:data trash/import:imported"}},
+}
+
+func replace(t *testing.T, s *Store) error {
+	staged := stageMark(t, s, "new")
+	defer staged.Close()
+	return replaceWith(s, staged)
+}
+
+var rollback = Replacement{ID: "old-0123456789", By: "rollback"}
+
+func replaceWith(s *Store, staged Staged) error {
+	return errors.Join(s.Fence("pv"), s.Prepare("pv", staged, rollback), s.Exchange("pv", rollback), s.Unfence("pv"))
+}
+
+func TestPreparedContentsWaitForTheirDecisionOverARestart(t *testing.T) {
+	for decided, want := range map[bool]string{false: "pv:data", true: "pv:new trash/old-0123456789:data"} {
+		s, _ := fresh(t)
+		prepareFor(t, s, "")
+		must(t, errors.Join(s.Fence("pv"), s.Prepare("pv", stageMark(t, s, "new"), rollback)))
+		s = reopen(t, s)
+		must(t, errors.Join(s.Rescan(), s.Purge(t.Context())))
+		if plan, err := s.Prepared("pv"); plan != rollback || !s.IsFenced("pv") {
+			t.Fatalf("got %+v, %v", plan, err)
+		} else if decided {
+			must(t, s.Exchange("pv", plan))
+		}
+		must(t, errors.Join(s.Unfence("pv"), s.Purge(t.Context())))
+		if plan, err := s.Prepared("pv"); census(t, s) != want || plan != (Replacement{}) || err != nil {
+			t.Errorf("the root has %q and the plan %+v (%v), want %q", census(t, s), plan, err, want)
+		}
+	}
 }
 
 func arrive(t *testing.T, s *Store) error {

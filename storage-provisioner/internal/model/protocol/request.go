@@ -10,7 +10,7 @@ import (
 )
 
 // Revision is raised with each change that an earlier command or agent would misread.
-const Revision = 4
+const Revision = 5
 
 // Request is the first message of a connection to an agent. One field besides Protocol is set. The comment of
 // each type gives the rest of the exchange. The agent may answer with a Problem at any point.
@@ -44,6 +44,13 @@ type Export struct {
 	Volume    string `json:"volume"`
 	InUse     bool   `json:"inUse,omitempty"` // a pod may have the volume
 	Live      bool   `json:"live,omitempty"`
+	Unit      string `json:"unit,omitempty"`      // for the archive's description
+	CopyFirst bool   `json:"copyFirst,omitempty"` // the archive is of a copy, which can catch up with changes
+	// With InSteps, the command decides when the copy is of one instant. After the first pass of the copy, or else
+	// after the archive, the agent sends a Reply. It then answers each Step that has a task, until one has none.
+	InSteps bool `json:"inSteps,omitempty"`
+	// FenceFor is the UID of the volume's claim, if a Step will ask for a fence. That lasts until the last Step.
+	FenceFor types.UID `json:"fenceFor,omitempty"`
 }
 
 // Size is what an archive's description says that its contents take, or zero.
@@ -52,28 +59,36 @@ type Size struct {
 	Inodes int64 `json:"inodes"`
 }
 
-// Import is followed by an archive. The Reply has the ID under which the contents wait in the trash.
-// The command then creates the claim, which restores that ID, or else it sends a Step that does not proceed.
+// Import is followed by an archive, unless From is set. The Reply has the ID under which the contents wait in the
+// trash. The command then creates the claim, which restores that ID, or else it sends a Step that does not proceed.
 type Import struct {
 	Claim  *v1.PersistentVolumeClaim `json:"claim"`
+	From   *Export                   `json:"from,omitempty"` // on the same node
 	Size   Size                      `json:"size"`
 	Retain bool                      `json:"retain,omitempty"` // the PV gets the policy Retain in any class
 
 	StripComponents int `json:"stripComponents,omitempty"`
 }
 
-// Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are
-// ready. After one Step it fences the volume, and after another it exchanges the contents. It answers each with a
-// Reply.
+// Replace is followed by an archive, unless From is set. The agent sends a Reply when the new contents are ready. After
+// one Step it fences the volume, after the next it prepares the exchange, and after the third it exchanges the
+// contents. It answers each with a Reply. If the third does not come, the annotation that the Plan names decides.
 type Replace struct {
-	Volume string    `json:"volume"`
-	Claim  types.UID `json:"claim"`
-	Verb   string    `json:"verb"`
-	Source string    `json:"source"`         // names the new contents in an event
-	From   *Export   `json:"from,omitempty"` // on the same node
-	Size   Size      `json:"size"`
+	Volume          string      `json:"volume"`
+	Claim           types.UID   `json:"claim"`
+	Plan            Replacement `json:"plan"`
+	From            *Export     `json:"from,omitempty"` // on the same node
+	Size            Size        `json:"size"`
+	StripComponents int         `json:"stripComponents,omitempty"`
+}
 
-	StripComponents int `json:"stripComponents,omitempty"`
+// Replacement is what an agent needs to finish a replacement without the command.
+type Replacement struct {
+	ID     string // for the old contents in the trash
+	By     string // the verb
+	Source string // names the new contents in an event
+	// The claim whose annotation says whether a set is replaced. They are empty for a set of one.
+	Namespace, Claim, Annotation string
 }
 
 // Leave begins a move. The agent fences the volume, proposes the move on its PV, and sends a Reply. After a Step it
@@ -98,13 +113,22 @@ type Arrive struct {
 
 // Step lets the agent go on. If Proceed is false, the agent undoes what it has done, and then sends its last Reply.
 type Step struct {
-	Proceed bool `json:"proceed"`
+	Proceed bool   `json:"proceed"`
+	Task    string `json:"task,omitempty"` // for an Export with InSteps
 }
+
+// The tasks of a Step.
+const (
+	CatchUp = "catch-up" // copy what has changed
+	Check   = "check"    // reply with the Time, and with a Problem unless the copy is what the volume holds
+	Fence   = "fence"
+)
 
 // Reply has those of its fields that the Request calls for.
 type Reply struct {
 	ID      string         `json:"id,omitempty"`     // of contents that are in the trash now
 	Expires time.Time      `json:"expires,omitzero"` // when they will be purged, or zero if they are purged at once
+	Time    time.Time      `json:"time,omitzero"`    // of a Check
 	Bytes   int64          `json:"bytes,omitempty"`  // what imported contents take
 	Notes   []string       `json:"notes,omitempty"`  // whole sentences
 	Image   volume.Image   `json:"image,omitzero"`

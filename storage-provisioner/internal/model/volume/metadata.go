@@ -2,6 +2,7 @@ package volume
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
@@ -21,7 +22,7 @@ var notRestored = []string{
 // restorable returns the labels or annotations that a record keeps, or nil if there are none.
 func restorable(all map[string]string) (kept map[string]string) {
 	for key, value := range all {
-		if describesSnapshot(key) ||
+		if describesSnapshot(key) || key == LabelBackup ||
 			!slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 			if kept == nil {
 				kept = map[string]string{}
@@ -30,6 +31,15 @@ func restorable(all map[string]string) (kept map[string]string) {
 		}
 	}
 	return kept
+}
+
+// ForAnotherCluster returns the metadata with which a namespace or a class can be created again. A class does not
+// become the default by that, since it would take the place of the other cluster's.
+func ForAnotherCluster(object metav1.Object) metav1.ObjectMeta {
+	annotations := restorable(object.GetAnnotations())
+	delete(annotations, AnnDefault)
+	delete(annotations, AnnBetaDefault)
+	return metav1.ObjectMeta{Name: object.GetName(), Labels: restorable(object.GetLabels()), Annotations: annotations}
 }
 
 // restorableDataSource returns the data source that a restored claim needs in order to match its
@@ -101,6 +111,25 @@ const (
 	AnnSnapshotMode = "storage-provisioner/snapshot-mode"
 )
 
+// The labels of claims.
+const (
+	// On each claim of a snapshot of several claims, the snapshot's name.
+	LabelSnapshot = "storage-provisioner/snapshot"
+	// On any claim: `skip` leaves it out of `export -A`, and `restart-pods` lets that command restart its pods.
+	LabelBackup = "storage-provisioner/backup"
+)
+
+// AnnImportedFrom is on a claim that `import -A` has created, and names the backup and the claim that was in it.
+const AnnImportedFrom = "storage-provisioner/imported-from"
+
+// SnapshotName returns the name of the snapshot that a claim is, or is a part of, or else "".
+func SnapshotName(claim metav1.Object) string {
+	if claim.GetAnnotations()[AnnSnapshotOf] == "" {
+		return ""
+	}
+	return cmp.Or(claim.GetLabels()[LabelSnapshot], claim.GetName())
+}
+
 // The values of AnnSnapshotMode.
 const (
 	SnapshotLive   = "live"   // the source may change during the copy
@@ -108,7 +137,7 @@ const (
 )
 
 func describesSnapshot(key string) bool {
-	return key == AnnSnapshotOf || key == AnnSnapshotTime || key == AnnSourceMetadata
+	return slices.Contains([]string{AnnSnapshotOf, AnnSnapshotTime, AnnSourceMetadata, LabelSnapshot}, key)
 }
 
 // SnapshotTime returns when a snapshot was taken. One that has been restored or imported is older than its claim.

@@ -1,0 +1,190 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+const (
+	// indexFile makes a folder a backup. No namespace has its name, or that of a dated folder.
+	indexFile     = "backup.json"
+	datedFolder   = "2006-01-02T150405.000Z"
+	backupVersion = 1
+)
+
+// backup is the index of what `export -A` has written. The archives are in a folder for each namespace.
+type backup struct {
+	Version    int                       `json:"version"`
+	Time       time.Time                 `json:"time"`    // when the export began
+	Cluster    types.UID                 `json:"cluster"` // that of the namespace kube-system
+	Complete   bool                      `json:"complete"`
+	Claims     []string                  `json:"claims"` // as namespace/name
+	Namespaces []*v1.Namespace           `json:"namespaces"`
+	Classes    []*storagev1.StorageClass `json:"classes"`
+	folder     string
+}
+
+// ExportCluster backs up the claims of all namespaces, but those in exclude. Unless keep is 0, it writes a new dated
+// folder, and then removes the older ones that are not among the keep newest complete backups of this cluster.
+func (c *Cluster) ExportCluster(
+	ctx context.Context, o ExportOptions, directory string, keep int, exclude []string,
+) error {
+	w, err := c.readWorkloads(ctx, "")
+	if err != nil {
+		return err
+	}
+	namespaces, err := c.Core.Namespaces().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot list the namespaces: %w", err)
+	}
+	keys, _ := c.resolve(w, o.Set, false) // only a workload or a namespace can be without claims
+	b := &backup{Version: backupVersion, Time: time.Now().UTC(), folder: directory}
+	for _, key := range keys {
+		claim := cmp.Or(w.ClaimsByKey[key], &v1.PersistentVolumeClaim{})
+		switch label := claim.Labels[volume.LabelBackup]; {
+		case label == "skip", slices.Contains(exclude, key):
+			c.Say("Skipped: claim %s is excluded from backups.", key)
+			continue
+		case label != "" && label != mayRestart:
+			c.Say("Warning: the label %s of claim %s has no effect; set it to skip or %s.",
+				volume.LabelBackup, key, mayRestart)
+		}
+		b.add(w, namespaces.Items, claim)
+		b.Claims = append(b.Claims, key)
+	}
+	// An empty backup would be the newest, and would push out those of the volumes that the user has just lost.
+	if b.Claims == nil {
+		c.Say("The cluster has no volume to export, so nothing was written.")
+		return nil
+	} else if keep > 0 {
+		b.folder = filepath.Join(directory, b.Time.Format(datedFolder))
+	}
+	if earlier, err := readBackup(b.folder); !o.Overwrite && !errors.Is(err, fs.ErrNotExist) &&
+		earlier.Cluster != b.Cluster {
+		return fmt.Errorf(
+			"%s has a %s that is not of this cluster; export to another place, or add --keep or --overwrite",
+			text.Quote(b.folder), indexFile)
+	} else if err := b.write(); err != nil {
+		return err
+	}
+	if err := c.exportEach(ctx, w, o, b.Claims, func(t Target) string {
+		return filepath.Join(b.folder, t.Namespace)
+	}); err != nil {
+		return withOutcome(err,
+			"The backup in %s is not complete. On a claim, the label %s=skip leaves it out, and %[2]s=%s lets a backup restart its pods.",
+			text.Quote(b.folder), volume.LabelBackup, mayRestart)
+	}
+	b.Complete = true
+	if err := b.write(); err != nil {
+		return err
+	}
+	c.Say("The backup in %s is complete.", text.Quote(b.folder))
+	return c.removeOlder(directory, b, keep)
+}
+
+const mayRestart = "restart-pods"
+
+// labelsAllowRestart reports whether each pod that uses one of the sources has a claim whose label allows a restart.
+func (s state) labelsAllowRestart(sources []source) bool {
+	allowed, needed := sets.New[*v1.Pod](), sets.New[*v1.Pod]()
+	for _, from := range sources {
+		if from.claim == nil {
+			return false
+		} else if needed.Insert(s.users(from.claim.key, "")...); from.claim.Labels[volume.LabelBackup] == mayRestart {
+			allowed.Insert(s.users(from.claim.key, "")...)
+		}
+	}
+	return allowed.IsSuperset(needed)
+}
+
+// add notes the cluster, and the namespace and the class that a claim needs.
+func (b *backup) add(w workloads, namespaces []v1.Namespace, claim *v1.PersistentVolumeClaim) {
+	for _, namespace := range namespaces {
+		if namespace.Name == metav1.NamespaceSystem {
+			b.Cluster = namespace.UID
+		}
+		if namespace.Name == claim.Namespace && !slices.Contains(namesOf(b.Namespaces), namespace.Name) {
+			b.Namespaces = append(b.Namespaces, &v1.Namespace{ObjectMeta: volume.ForAnotherCluster(&namespace)})
+		}
+	}
+	name, _ := volume.ClassOf(claim)
+	if class := w.Class(name).DeepCopy(); w.serves(class) && !slices.Contains(namesOf(b.Classes), name) {
+		class.ObjectMeta = volume.ForAnotherCluster(class)
+		b.Classes = append(b.Classes, class)
+	}
+}
+
+func (b *backup) write() error {
+	if err := os.MkdirAll(b.folder, 0o700); err != nil {
+		return err
+	}
+	written, err := writeDraft(filepath.Join(b.folder, indexFile), nil, func(out io.Writer) error {
+		return json.NewEncoder(out).Encode(b)
+	})
+	defer written.remove()
+	if err != nil {
+		return err
+	}
+	return written.publish()
+}
+
+func readBackup(folder string) (*backup, error) {
+	b := &backup{folder: folder}
+	data, err := os.ReadFile(filepath.Join(folder, indexFile))
+	if err != nil {
+		return b, err
+	} else if err := json.Unmarshal(data, b); err != nil || b.Version != backupVersion {
+		return &backup{}, fmt.Errorf(
+			"%s is damaged, or a newer storage-provisioner wrote it; upgrade, name another backup, or import each namespace's folder with --all",
+			text.Quote(filepath.Join(folder, indexFile)))
+	}
+	return b, nil
+}
+
+// datedFolders returns the paths of a directory's folders that have the name of a backup, newest first.
+func datedFolders(directory string) (folders []string, err error) {
+	entries, err := os.ReadDir(directory)
+	for _, entry := range slices.Backward(entries) {
+		if _, err := time.Parse(datedFolder, entry.Name()); err == nil && entry.IsDir() {
+			folders = append(folders, filepath.Join(directory, entry.Name()))
+		}
+	}
+	return folders, err
+}
+
+// removeOlder leaves alone whatever is newer than the backup that has just been written, such as a running one.
+func (c *Cluster) removeOlder(directory string, newest *backup, keep int) error {
+	folders, err := datedFolders(directory)
+	var complete int
+	for _, folder := range folders {
+		b, unreadable := readBackup(folder)
+		if keep == 0 || unreadable != nil || b.Cluster != newest.Cluster || b.Time.After(newest.Time) {
+			continue
+		} else if b.Complete && complete < keep {
+			complete++
+		} else if failure := os.RemoveAll(folder); failure != nil {
+			err = fmt.Errorf("an older backup cannot be removed: %w", failure)
+		} else {
+			c.Say("Removed the older backup %s.", text.Quote(folder))
+		}
+	}
+	return err
+}

@@ -1,0 +1,117 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// ImportAll imports each archive in a directory as the claim that the file is named for.
+func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory string) error {
+	jobs, err := listArchives(directory, o.Targets[0])
+	if err != nil {
+		return err
+	}
+	return c.importEach(ctx, o, jobs)
+}
+
+// importEach replaces the existing claims of each pod together. They come first, so that no pod can start on a new
+// claim and an old one.
+func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []importJob) error {
+	w, err := c.readWorkloads(ctx, o.namespace())
+	if err != nil {
+		return err
+	}
+	o.newNodes, o.units = map[string]string{}, map[string][]*archive.Description{}
+	var existing, fresh []importJob
+	for _, job := range jobs {
+		d := cmp.Or(descriptionOfFile(job.file), &archive.Description{})
+		if w.ClaimsByKey[job.key()] == nil {
+			fresh, o.units[unitKey(d)] = append(fresh, job), append(o.units[unitKey(d)], d)
+			continue
+		}
+		existing = append(existing, job)
+		claim, _ := w.bound(job.key())
+		if node := cmp.Or(claim.node, w.ClaimsByKey[job.key()].Annotations[volume.AnnRestoreNode]); node != "" {
+			o.notePlaced(d, node)
+		}
+	}
+	return forEachGroup(ctx, c, append(existing, fresh...), "imported", func(job importJob) string {
+		if o.Replace && w.hasData(job.key()) {
+			return w.unitOf(job.key())[0]
+		}
+		return "file " + job.file
+	}, func(jobs []importJob) error {
+		for _, job := range jobs {
+			if job.err != nil {
+				return job.err
+			}
+		}
+		return c.importSet(ctx, o, jobs)
+	})
+}
+
+// listArchives returns a job for each entry of a directory. An entry that is no archive may be the backup of a volume
+// too, so it fails. Hidden files and lost+found, which systems create by themselves, are left out.
+func listArchives(directory string, t Target) (jobs []importJob, err error) {
+	entries, err := os.ReadDir(directory)
+	if err != nil {
+		return nil, err
+	}
+	files, byNamespace := map[string]string{}, map[string]string{}
+	for _, entry := range entries {
+		file := entry.Name()
+		job := importJob{Target: t, file: filepath.Join(directory, file)}
+		var namespace string
+		switch job.Name, namespace = claimNamedBy(directory, file); {
+		case strings.HasPrefix(file, "."), file == "lost+found":
+			continue
+		case job.Name == "":
+			job.err = fmt.Errorf(
+				"%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory",
+				text.Quote(file), strings.Join(archiveSuffixes, " or "))
+		case files[job.Name] != "":
+			return nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away",
+				files[job.Name], file, job.Name)
+		case namespace != "":
+			byNamespace[namespace] = file + " from " + text.Quote(namespace)
+		}
+		jobs, files[job.Name] = append(jobs, job), file
+	}
+	if len(byNamespace) > 1 {
+		return nil, fmt.Errorf(
+			"%s has the archives of several namespaces, such as %s; put each namespace's archives in a directory of its own",
+			text.Quote(directory), text.Some(slices.Sorted(maps.Values(byNamespace)), " and "))
+	} else if jobs == nil {
+		return nil, fmt.Errorf("%s has no file that ends in %s",
+			text.Quote(directory), strings.Join(archiveSuffixes, " or "))
+	}
+	return jobs, nil
+}
+
+// claimNamedBy returns the claim that `import --all` gives a file to, or "", and the namespace that the file is from.
+func claimNamedBy(directory, file string) (claim, namespace string) {
+	for _, suffix := range archiveSuffixes {
+		if name, ok := strings.CutSuffix(file, suffix); ok {
+			d := cmp.Or(descriptionOfFile(filepath.Join(directory, file)), &archive.Description{})
+			if name == baseNameFor(d.Name) {
+				name = d.Name
+			}
+			if len(validation.IsDNS1123Subdomain(name)) == 0 {
+				return name, d.Namespace
+			}
+		}
+	}
+	return "", ""
+}

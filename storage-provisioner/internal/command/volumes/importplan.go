@@ -1,0 +1,110 @@
+package volumes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// unitKey is the same for the archives of volumes that one pod used on one node.
+func unitKey(d *archive.Description) string {
+	return path.Join(d.Node, d.Namespace, cmp.Or(d.Unit, d.Name))
+}
+
+// preference keeps together the volumes that were on one node, and apart those that were not.
+func (o ImportOptions) preference(d *archive.Description) placement.Preference {
+	preference := placement.Preference{d.Node: -1}
+	for _, taken := range o.newNodes {
+		preference[taken] = 1
+	}
+	preference[cmp.Or(o.newNodes[unitKey(d)], o.newNodes[d.Node])] = -2
+	return preference
+}
+
+func (o ImportOptions) notePlaced(d *archive.Description, node string) {
+	if o.newNodes != nil && d.Node != "" {
+		o.newNodes[d.Node], o.newNodes[unitKey(d)] = node, node
+		delete(o.units, unitKey(d))
+	}
+}
+
+// planImport chooses a node that also has room for the other volumes of the archive's pod.
+func (s state) planImport(o ImportOptions, t Target, d *archive.Description) (restoration, error) {
+	r, need, err := s.describeImport(o, t, d)
+	if err != nil {
+		return r, err
+	}
+	group := []demand{need}
+	for _, other := range o.units[unitKey(d)] {
+		if _, need, err := s.describeImport(o, targetOf(t.Namespace+"/"+other.Name), other); err == nil &&
+			other.UID != d.UID {
+			group = append(group, need)
+		}
+	}
+	r.Node, err = s.placeImport(group, t.Node, o.preference(d))
+	if r.askForData(); err == nil && !r.Shared {
+		o.notePlaced(d, r.Node)
+	}
+	return r, err
+}
+
+// describeImport describes an archive's contents as the leftover that they become. That has no ID until it is in the
+// trash.
+func (s state) describeImport(
+	o ImportOptions, t Target, d *archive.Description,
+) (r restoration, need demand, err error) {
+	class, err := s.classForImport(cmp.Or(o.Class, d.Class))
+	if err != nil {
+		return r, need, err
+	}
+	r.Leftover = protocol.Leftover{
+		Volume: "import", Namespace: t.Namespace, Claim: d.Name, Size: cmp.Or(o.Size, d.Size), Modes: d.AccessModes,
+		Class: class.Name, CloneOf: d.CloneOf, ClassInAnnotation: d.ClassInAnnotation,
+		DataSourceRef: (*v1.TypedObjectReference)(d.DataSourceRef), Shared: s.Setup.IsSharedClass(class),
+	}
+	if size, err := resource.ParseQuantity(r.Size); err != nil && volume.IsSized(class) {
+		return r, need, fmt.Errorf(
+			"the class %s needs a size for the volume, and the archive does not give a size; set the size with --size",
+			class.Name)
+	} else if d.Block {
+		r.Image = volume.Image{}.Resized(size)
+	}
+	r = newRestoration(r.Located, t.Name, class.Name)
+	volume.RestoreMetadata(r.claim,
+		metav1.ObjectMeta{Namespace: d.Namespace, Name: d.Name, Labels: d.Labels, Annotations: d.Annotations})
+	return r, demand{r.claim, class, d.Bytes, volume.IsSized(class)}, volume.CheckClaim(r.claim, class)
+}
+
+func (s state) classForImport(name string) (*storagev1.StorageClass, error) {
+	ours := namesOf(placement.Filter(s.Classes, s.serves))
+	name = cmp.Or(name, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
+	switch class := s.Class(name); {
+	case ours == nil:
+		return nil, errors.New(
+			"the cluster has no StorageClass that uses storage-provisioner; run `storage-provisioner install`")
+	case name == "":
+		return nil, fmt.Errorf(
+			"the archive names no class, and the cluster has no default class; set --class to one of %s",
+			text.Some(ours, ", "))
+	case class == nil:
+		return nil, fmt.Errorf("there is no class %s; create it, or choose another class with --class; %s",
+			text.Quote(name), text.Hint(name, "the classes", ours))
+	case !s.serves(class):
+		return nil, fmt.Errorf("the class %s belongs to %s; set --class to one of %s",
+			name, text.Quote(class.Provisioner), text.Some(ours, ", "))
+	default:
+		return class, s.CheckNotYielded(class)
+	}
+}

@@ -1,0 +1,178 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+)
+
+// copyTries is how often the copies of a set may catch up with their volumes before the command gives up.
+const copyTries = 8
+
+// session is the connection for one volume of a set.
+type session struct {
+	*relay.Conn
+	what  string      // names the volume in a message
+	claim *boundClaim // nil unless the volume is to be fenced
+}
+
+// sessions go through their steps together.
+type sessions []session
+
+func (all *sessions) close() {
+	for _, one := range *all {
+		one.Close()
+	}
+}
+
+func (all sessions) send(step protocol.Step) {
+	for _, one := range all {
+		_ = one.Send(step) // as in dial
+	}
+}
+
+// receive hears every agent even after a failure, so that all which are left wait for the same step.
+func (all sessions) receive() (replies []protocol.Reply, failure error) {
+	for _, one := range all {
+		reply, err := receive(one.Conn)
+		if err == nil && reply.Problem.Code != "" {
+			err = reply.Problem
+		}
+		replies, failure = append(replies, reply), cmp.Or(failure, all.blame(one.what, err))
+	}
+	return replies, failure
+}
+
+// blame says which volume of several an error is about.
+func (all sessions) blame(what string, err error) error {
+	if err == nil || len(all) < 2 {
+		return err
+	}
+	return fmt.Errorf("%s: %w", what, err)
+}
+
+func (all sessions) step(task string) ([]protocol.Reply, error) {
+	all.send(protocol.Step{Proceed: true, Task: task})
+	return all.receive()
+}
+
+// turnBack is the function of that name for a set.
+func (all sessions) turnBack(reason error) error {
+	all.send(protocol.Step{})
+	_, _ = all.receive()
+	return reason
+}
+
+func (all sessions) progress() (sum relay.Progress) {
+	for _, one := range all {
+		sum.Done, sum.Total = sum.Done+one.Progress().Done, sum.Total+one.Progress().Total
+	}
+	return sum
+}
+
+func isChanging(err error) bool {
+	return err != nil && volume.AsProblem(err).Code == volume.CodeSourceChanging
+}
+
+// reachOneInstant lets the copies of a set catch up until they are all of one instant, which it returns. Every copy is
+// complete before any is checked, so there was a moment at which each was what its volume held. The agents then wait
+// for the last Step. The pods of the sessions that have a claim are down only for the last passes.
+func (c *Cluster) reachOneInstant(ctx context.Context, all sessions, live bool) (time.Time, error) {
+	stopProgress := c.showBytes(all.progress)
+	replies, err := all.receive()
+	if stopProgress(); err == nil && all[0].claim != nil {
+		c.sayNotes(all[0].what, replies[0])
+		if _, err = all.step(protocol.CatchUp); err == nil {
+			err = c.fenceAndStopPods(ctx, all, true)
+		}
+		if err == nil {
+			_, err = all.step(protocol.CatchUp)
+		}
+	}
+	for try := 1; err == nil; try++ {
+		if replies, err = all.step(protocol.Check); err == nil || live && isChanging(err) {
+			return replies[0].Time, nil
+		} else if isChanging(err) && try < copyTries {
+			_, err = all.step(protocol.CatchUp)
+		}
+	}
+	return time.Time{}, all.turnBack(err)
+}
+
+// offerRestart adds the cures that commands have to the problem of a volume that is being written.
+func offerRestart(err error) error {
+	if isChanging(err) {
+		return fmt.Errorf("%w Otherwise add --restart-pods, or add --live to accept a copy that may be inconsistent",
+			err)
+	}
+	return err
+}
+
+// fenceAndStopPods lists the pods only after the fences, so that every pod which can have a volume is in the list.
+func (c *Cluster) fenceAndStopPods(ctx context.Context, all sessions, restartPods bool) error {
+	if _, err := all.step(protocol.Fence); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	pods := map[string]*v1.Pod{}
+	for _, one := range all {
+		// Without an agent there is no fence, and so no use in waiting.
+		defer context.AfterFunc(one.Context(), func() { cancel(context.Cause(one.Context())) })()
+		users, err := c.currentUsers(ctx, *one.claim, "")
+		if err = cmp.Or(context.Cause(ctx), err, checkReplaceable(*one.claim, users, restartPods)); err != nil {
+			return err
+		}
+		maps.Copy(pods, cluster.ByKey(users))
+	}
+	err := c.deletePods(ctx, slices.Collect(maps.Values(pods)))
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// reading returns the request to read one of several sources. With restart, the source must be a claim's.
+func (s state) reading(from source, several, live, restart bool) *protocol.Export {
+	request := &protocol.Export{
+		Namespace: from.namespace, Volume: from.volume, Live: live, InUse: s.isInUse(from.volume),
+		InSteps: several || restart,
+	}
+	if restart {
+		request.FenceFor = from.claim.UID
+	}
+	return request
+}
+
+// needsRestart reports whether --restart-pods has any pods to restart, and fails if it may not.
+func (s state) needsRestart(sources []source, restartPods bool) (needed bool, err error) {
+	for _, from := range sources {
+		if !restartPods || from.claim == nil {
+			return false, nil
+		}
+		pods := s.users(from.claim.key, "")
+		needed, err = needed || len(pods) > 0, cmp.Or(err, checkReplaceable(*from.claim, pods, true))
+	}
+	return needed, err
+}
+
+// open adds the session of a request that reads a source.
+func (c *Cluster) open(
+	ctx context.Context, s state, all *sessions, from source, reading *protocol.Export, request protocol.Request,
+) error {
+	conn, err := c.dial(ctx, s, from.node, request)
+	if reading.FenceFor == "" {
+		from.claim = nil
+	}
+	if err == nil {
+		*all = append(*all, session{conn, from.what, from.claim})
+	}
+	return err
+}

@@ -67,7 +67,7 @@ func (t transfer) replace(request protocol.Replace) error {
 					"The contents cannot be replaced, because one volume is a raw block volume and the other is a filesystem volume.").
 					WithCure("Restore or clone the data into a new claim instead.")
 			}
-			staged, err := v.Store.StageCopy(t.ctx, v.Record.Image, from, store.CheckUnused, t.progress)
+			staged, err := v.Store.StageCopy(t.ctx, v.Record.Image, from, store.CheckUnused, t.progress, nil)
 			if err != nil {
 				return explain(v.Root, err)
 			}

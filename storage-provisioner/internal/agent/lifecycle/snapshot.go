@@ -3,7 +3,6 @@
 package lifecycle
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,10 +20,9 @@ import (
 )
 
 const (
-	// copyTries is how often a clone's source may change during the copy before the claim is warned.
-	copyTries = 3
 	// snapshotDeadline is how soon after a snapshot was asked for its copy must begin. Later data is not what the user
-	// wanted to keep, and the command that would delete the claim may have been killed.
+	// wanted to keep, and the command that would delete the claim may have been killed. The passes that follow the
+	// first have no deadline, or a large volume would never get a second one.
 	snapshotDeadline = time.Minute
 	// snapshotFailed ends the cure of every failure of a snapshot.
 	snapshotFailed = "This snapshot has failed for good and holds no data, so take a new one."
@@ -65,20 +63,12 @@ func (r *Reconciler) copyOneInstant(
 	case volume.SnapshotUnused:
 		consistency = store.CheckUnused
 	}
-	var err error
-	for range copyTries {
-		if late := f.checkDeadline(); late != nil {
-			return cmp.Or(err, late)
-		}
-		progress.Bytes.Store(0)
-		progress.Entries.Store(0)
-		err = to.Copy(ctx, f.name, from.Store, from.Path, consistency, progress)
-		if errors.Is(err, store.ErrChangesHidden) && r.sourceIsUnused(ctx, f) {
-			consistency = store.CheckUnused
-		} else if _, changed := errors.AsType[safefs.ChangedError](err); !changed {
-			break
-		}
-		_ = to.Purge(ctx) // the next try may need the room
+	if late := f.checkDeadline(); late != nil {
+		return late
+	}
+	err := to.Copy(ctx, f.name, from.Store, from.Path, consistency, progress)
+	if errors.Is(err, store.ErrChangesHidden) && r.sourceIsUnused(ctx, f) {
+		return to.Copy(ctx, f.name, from.Store, from.Path, store.CheckUnused, progress)
 	}
 	return err
 }

@@ -5,6 +5,7 @@ package archive
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -22,13 +23,15 @@ func eachCopy(t *testing.T, dir string, check func(copied string, err error)) {
 	parent, err := safefs.OpenRoot(dir)
 	must(t, err)
 	defer parent.Close()
-	options := safefs.CopyOptions{Progress: &safefs.Progress{}, BeforeData: func() error {
-		return nil
-	}, Step: func() {}}
-	options.Links, err = parent.Ensure("links", 0o700)
+	copier := safefs.Copier{
+		From: parent, Name: "from", Live: true, Progress: &safefs.Progress{}, Step: func() {},
+		BeforeData: func() error { return nil },
+	}
+	copier.Links, err = parent.Ensure("links", 0o700)
 	must(t, err)
-	defer options.Links.Close()
-	check(dir+"/cloned", parent.CopyTree(t.Context(), "from", parent, "cloned", options))
+	defer copier.Links.Close()
+	_, _, err = copier.Watch(t.Context())
+	check(dir+"/cloned", cmp.Or(err, copier.CopyTree(t.Context(), parent, "cloned")))
 
 	var packed bytes.Buffer
 	if err = Pack(t.Context(), &packed, parent, "from", Description{}, &safefs.Progress{}); err == nil {

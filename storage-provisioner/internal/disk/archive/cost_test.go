@@ -203,14 +203,18 @@ func TestNoArchiveTakesMuchMemory(t *testing.T) {
 
 // copyBothWays is eachCopy for a tree that is too large to keep.
 func copyBothWays(t *testing.T, parent safefs.Dir, name string, check func(error)) {
-	options := safefs.CopyOptions{Progress: &safefs.Progress{}, Links: parent, Step: func() {}}
-	check(parent.CopyTree(t.Context(), name, parent, "copy", options))
+	copier := safefs.Copier{
+		From: parent, Name: name, Live: true, Progress: &safefs.Progress{}, Links: parent, Step: func() {},
+	}
+	_, _, err := copier.Watch(t.Context())
+	must(t, err)
+	check(copier.CopyTree(t.Context(), parent, "copy"))
 	must(t, os.RemoveAll(parent.Path("copy")))
 	reader, writer := io.Pipe()
 	go func() {
 		writer.CloseWithError(Pack(t.Context(), writer, parent, name, Description{}, &safefs.Progress{}))
 	}()
-	_, err := Unpack(reader, Target{Parent: parent, Name: "copy", Reserve: func(safefs.Usage) error { return nil }})
+	_, err = Unpack(reader, Target{Parent: parent, Name: "copy", Reserve: func(safefs.Usage) error { return nil }})
 	check(err)
 	must(t, os.RemoveAll(parent.Path("copy")))
 }

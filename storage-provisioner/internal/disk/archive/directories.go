@@ -31,9 +31,6 @@ func (u *unpacker) current() safefs.Dir {
 }
 
 func (u *unpacker) addDirectory(elements []string, attributes safefs.Attributes) error {
-	if u.Block {
-		return nil
-	}
 	if n := len(elements); n > 0 {
 		if err := u.changeTo(elements[:n-1]); err != nil {
 			return err
@@ -65,9 +62,6 @@ func (u *unpacker) changeTo(elements []string) error {
 
 // enter opens a subdirectory of the current one, and creates it if it is missing or if it may replace a file.
 func (u *unpacker) enter(name string, mayReplace bool) error {
-	if len(u.levels) > safefs.MaxCopyDepth {
-		return invalidf("the archive's directories are nested more than %d deep", safefs.MaxCopyDepth)
-	}
 	parent := u.current()
 	err := parent.Mkdir(name, 0o700)
 	if errors.Is(err, fs.ErrExist) && mayReplace && parent.Unlink(name) == nil {

@@ -4,7 +4,6 @@ package archive
 
 import (
 	"archive/tar"
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -19,67 +18,13 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
-const (
-	pageSize = 4096
-	// appleDoubleMagic begins the file "._NAME", in which the tar of macOS keeps the Finder's data about NAME.
-	appleDoubleMagic = "\x00\x05\x16\x07"
-
-	errOtherKind   = InvalidError("either the archive or the claim is a raw block volume, and the other is not")
-	errNotOneImage = InvalidError("a raw block volume needs an archive that holds exactly one file, the volume's image")
-)
-
-var zeroPage [pageSize]byte
-
-func isZero(page []byte) bool { return bytes.Equal(page, zeroPage[:len(page)]) }
-
-func kindOf(header *tar.Header) uint32 {
-	switch header.Typeflag {
-	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse, tar.TypeLink:
-		if header.PAXRecords[commentKey] == socketComment {
-			return unix.S_IFSOCK
-		} else if strings.HasSuffix(header.Name, "/") { // as GNU tar reads it
-			return unix.S_IFDIR
-		}
-		return unix.S_IFREG
-	case typeDumpedDirectory:
-		return unix.S_IFDIR
-	}
-	for kind, flag := range typeFlags {
-		if flag == header.Typeflag {
-			return kind
-		}
-	}
-	return 0
-}
-
-func (u *unpacker) unpackEntry(header *tar.Header) error {
-	elements, isStripped, err := u.splitPath(header.Name)
-	kind := kindOf(header)
-	if err != nil || isStripped {
-		if kind != unix.S_IFDIR {
-			u.skip(header, "the files whose whole path --strip-components removes")
-		}
+func (u *unpacker) unpackEntry(header *tar.Header, elements []string) error {
+	attributes, err := u.attributesOf(header, kindOf(header))
+	if err = cmp.Or(err, u.Reserve(safefs.Usage{Inodes: 1})); err != nil {
 		return err
-	}
-	if strings.HasPrefix(header.Name, "./") {
-		u.leadingDots = 1
-	}
-	attributes, err := u.attributesOf(header, kind)
-	switch {
-	case err != nil:
-		return err
-	case kind == 0:
-		return invalidf("the entry %.200q is of the type %q, which cannot be unpacked", header.Name, header.Typeflag)
-	case kind == unix.S_IFLNK && header.Linkname == "":
-		return invalidf("the symbolic link %.200q has no target", header.Name)
-	case kind != unix.S_IFDIR && len(elements) == 0:
-		return invalidf(
-			"the entry %.200q is the volume's top directory, but the archive does not store it as a directory",
-			header.Name)
-	}
-	if err = u.Reserve(safefs.Usage{Inodes: 1}); err != nil {
-		return err
-	} else if kind == unix.S_IFDIR {
+	} else if u.Block {
+		err = u.addImage(header.Size)
+	} else if kindOf(header) == unix.S_IFDIR {
 		err = u.addDirectory(elements, attributes)
 	} else {
 		err = u.addOther(header, elements, attributes)
@@ -95,27 +40,12 @@ func (u *unpacker) unpackEntry(header *tar.Header) error {
 }
 
 func (u *unpacker) addOther(header *tar.Header, elements []string, attributes safefs.Attributes) error {
-	name, isHardLink := elements[len(elements)-1], header.Typeflag == tar.TypeLink
-	hasContents := attributes.Mode&unix.S_IFMT == unix.S_IFREG && !isHardLink
-	if hasContents && !u.ours && strings.HasPrefix(name, "._") {
-		// An error recurs at the next read.
-		if magic, _ := u.input.Peek(len(appleDoubleMagic)); string(magic) == appleDoubleMagic {
-			u.skip(header, `the "._" files in which macOS keeps the Finder's data`)
-			return nil
-		}
-	}
-	if u.Block {
-		if u.hasImage || !hasContents {
-			return errNotOneImage
-		}
-		u.hasImage = true
-		return u.addImage(header.Size)
-	}
 	if err := u.changeTo(elements[:len(elements)-1]); err != nil {
 		return err
-	} else if isHardLink {
+	} else if header.Typeflag == tar.TypeLink {
 		return u.addHardLink(header, elements)
 	}
+	name := elements[len(elements)-1]
 	return u.replace(name, func() error {
 		return u.current().Create(name, attributes, func(fd int) error {
 			if err := unix.Ftruncate(fd, header.Size); err != nil {

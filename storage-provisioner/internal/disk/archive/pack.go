@@ -17,11 +17,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
-var typeFlags = map[uint32]byte{
-	unix.S_IFREG: tar.TypeReg, unix.S_IFDIR: tar.TypeDir, unix.S_IFLNK: tar.TypeSymlink,
-	unix.S_IFIFO: tar.TypeFifo, unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock,
-}
-
 type packer struct {
 	out      *keyRenamer
 	tar      *tar.Writer

@@ -19,13 +19,23 @@ func (v Volume) InContents(act func(parent safefs.Dir, name string) error) error
 	if v.FSType != "" {
 		return v.withDevice(func(top safefs.Dir, _ device) error { return act(top, dataFolder) })
 	}
-	// What a pod has written to the device may not have reached the file yet.
-	if err := v.withDevice(func(_ safefs.Dir, dev device) error {
-		return dev.Sync()
-	}); safefs.Ignore(err, ErrNotAttached) != nil {
+	if err := v.Sync(); err != nil {
 		return err
 	}
 	return act(v.Dir, File)
+}
+
+// Sync makes what pods have written reach the image. It also works for a fenced volume, which has no link.
+func (v Volume) Sync() error {
+	if v.FSType != "" {
+		return v.inMount(func(top safefs.Dir, _ device) error { return top.SyncFilesystem() })
+	}
+	dev, err := findDevice(v.Dir, File)
+	if err != nil {
+		return safefs.Ignore(err, ErrNotAttached)
+	}
+	defer dev.Close()
+	return dev.Sync()
 }
 
 // CheckEmpty fails unless the volume is known to hold no data.
@@ -63,7 +73,7 @@ func checkNoFiles(parent safefs.Dir, name string) error {
 // Reflink syncs an attached volume, and creates a file that shares its image's blocks. The kernel lets no
 // write in meanwhile, so the file is what a loss of power would have left at that instant.
 func (v Volume) Reflink(to safefs.Dir, name string) error {
-	if err := v.InContents(func(top safefs.Dir, _ string) error { return top.SyncFilesystem() }); err != nil {
+	if err := v.Sync(); err != nil {
 		return err
 	}
 	return withNewImage(to, name, func(target *os.File) error {

@@ -98,7 +98,8 @@ func findDevice(dir safefs.Dir, name string) (device, error) {
 	if err != nil {
 		return device{}, cmp.Or(cannotAttach(safefs.IgnoreMissing(err)), ErrNotAttached)
 	}
-	hint := filepath.Base(dir.Path("")) + "/" + name
+	current, _ := os.Readlink(dir.ProcPath("")) // a fence may have renamed the directory since it was opened
+	hint := filepath.Base(cmp.Or(current, dir.Path(""))) + "/" + name
 	candidates, err := devicesWhere(func(path string) bool { return strings.Contains(path, hint) })
 	for _, candidate := range candidates {
 		if dev, err := openAttached(candidate, hasFile(file)); !errors.Is(err, ErrNotAttached) {

@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// MaxXattr is the kernel's limit on a value, and on the list of names.
-	MaxXattr = 64 << 10
 	// maxXattrs is our limit on all values of one entry. A tar header holds no more.
 	maxXattrs = 1 << 20
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync"
 	"sync/atomic"
@@ -25,36 +26,65 @@ type Progress struct {
 	Bytes, Entries atomic.Int64
 }
 
-// CopyOptions configures CopyTree. All fields are required.
-type CopyOptions struct {
+// Copier copies a directory or a file in passes, to a place that no other process can reach. Each pass is a call of
+// Watch and then of CopyTree or CopyInto. The first pass copies everything, and each later one only what has changed.
+type Copier struct {
+	From       Dir
+	Name       string
+	Live       bool // changes are accepted, so Watch only measures
 	Progress   *Progress
 	Links      Dir          // an empty folder beside the target that tracks hard links, in place of a table in memory
 	BeforeData func() error // called before writing the data of each file that cannot be reflinked
 	Step       func()       // called for each batch of the top directory, so that tests can interfere there
-}
 
-type copier struct {
-	CopyOptions
+	passes         int64
+	this, previous pass
+
 	ctx     context.Context
 	fail    context.CancelCauseFunc
 	helpers chan struct{} // limits the extra goroutines
 	linking sync.Mutex    // guards the contents of Links
+	noting  sync.Mutex    // guards this.directories
 
 	noReflink, noCopyRange atomic.Bool
 }
 
-// CopyTree copies a subdirectory with all its attributes, to a place that no other process can reach.
-func (d Dir) CopyTree(ctx context.Context, name string, to Dir, newName string, options CopyOptions) error {
-	c := &copier{CopyOptions: options, helpers: make(chan struct{}, copyHelpers)}
+// run returns the first error of any goroutine of a pass.
+func (c *Copier) run(ctx context.Context, work func(top *Entry) error) error {
+	c.helpers = make(chan struct{}, copyHelpers)
 	c.ctx, c.fail = context.WithCancelCause(ctx)
 	defer c.fail(nil)
-	err := c.copyDirectory(d.top(name), to, newName)
+	err := work(c.From.top(c.Name))
 	return cmp.Or(context.Cause(c.ctx), err)
 }
 
-func (c *copier) copyDirectory(from *Entry, to Dir, name string) error {
+// share works in another goroutine if the limit allows, and otherwise in this one.
+func (c *Copier) share(helping *sync.WaitGroup, work func()) {
+	select {
+	case c.helpers <- struct{}{}:
+		helping.Go(func() {
+			work()
+			<-c.helpers
+		})
+	default:
+		work()
+	}
+}
+
+// CopyTree copies a directory with all its attributes.
+func (c *Copier) CopyTree(ctx context.Context, to Dir, name string) error {
+	return c.run(ctx, func(top *Entry) error { return c.copyDirectory(top, to, name) })
+}
+
+func (c *Copier) copyDirectory(from *Entry, to Dir, name string) error {
 	return from.enter(func(source Dir) error {
+		if !c.note(from) {
+			return ErrChanged
+		}
 		err := to.Mkdir(name, privateMode)
+		if errors.Is(err, unix.EEXIST) {
+			err = c.refreshDirectory(from, source, to, name)
+		}
 		if err == nil {
 			err = to.In(name, func(target Dir) error { return c.copyEntries(from, source, target) })
 		}
@@ -71,8 +101,9 @@ func (c *copier) copyDirectory(from *Entry, to Dir, name string) error {
 	})
 }
 
-// copyEntries copies each batch in another goroutine if the limit allows, and otherwise in this one.
-func (c *copier) copyEntries(parent *Entry, from, to Dir) error {
+// copyEntries copies the subdirectories, and the files that the target lacks. It replaces nothing, since another
+// goroutine may be about to set the mode of that name, and would follow a link.
+func (c *Copier) copyEntries(parent *Entry, from, to Dir) error {
 	if parent.depth == 0 {
 		to.RemoveACLs()
 	}
@@ -85,17 +116,6 @@ func (c *copier) copyEntries(parent *Entry, from, to Dir) error {
 			if Ignore(err, ErrChanged) != nil && !errors.Is(err, unix.EEXIST) {
 				c.fail(err)
 			}
-		}
-	}
-	share := func(entries ...fs.DirEntry) {
-		select {
-		case c.helpers <- struct{}{}:
-			helping.Go(func() {
-				copyAll(entries...)
-				<-c.helpers
-			})
-		default:
-			copyAll(entries...)
 		}
 	}
 	for c.ctx.Err() == nil {
@@ -112,13 +132,13 @@ func (c *copier) copyEntries(parent *Entry, from, to Dir) error {
 		var files []fs.DirEntry
 		for _, entry := range entries {
 			if entry.IsDir() {
-				share(entry)
+				c.share(&helping, func() { copyAll(entry) })
 			} else {
 				files = append(files, entry)
 			}
 		}
 		if len(files) == CopyBatch {
-			share(files...)
+			c.share(&helping, func() { copyAll(files...) })
 		} else {
 			copyAll(files...)
 		}
@@ -127,11 +147,14 @@ func (c *copier) copyEntries(parent *Entry, from, to Dir) error {
 }
 
 // copyEntry takes the type that the directory's listing gave.
-func (c *copier) copyEntry(from *Entry, listed fs.FileMode, to Dir) error {
+func (c *Copier) copyEntry(from *Entry, listed fs.FileMode, to Dir) error {
 	if err := c.ctx.Err(); err != nil {
 		return err
+	} else if c.passes == 1 || !to.Has(from.Name) {
+		c.Progress.Entries.Add(1)
+	} else if !listed.IsDir() {
+		return nil
 	}
-	c.Progress.Entries.Add(1)
 	if listed.IsDir() {
 		return c.copyDirectory(from, to, from.Name)
 	} else if listed.IsRegular() {
@@ -143,7 +166,7 @@ func (c *copier) copyEntry(from *Entry, listed fs.FileMode, to Dir) error {
 }
 
 // copyFile copies an entry of any type but a directory.
-func (c *copier) copyFile(from *Entry, to Dir) error {
+func (c *Copier) copyFile(from *Entry, to Dir) error {
 	attributes, err := from.Attributes()
 	if err != nil {
 		return err
@@ -154,11 +177,16 @@ func (c *copier) copyFile(from *Entry, to Dir) error {
 }
 
 // copyOnce calls create for a file's first name, and creates its other names as hard links.
-func (c *copier) copyOnce(from *Entry, to Dir, create func() error) error {
+func (c *Copier) copyOnce(from *Entry, to Dir, create func() error) error {
 	if from.Nlink < 2 {
 		return create()
 	}
-	key := from.Identity()
+	// Later passes may link to this copy for as long as the ctime stays, unless the file is changing during this one.
+	version := c.passes
+	if c.this.follows(from) {
+		version = from.Ctim.Nano()
+	}
+	key := fmt.Sprint(from.Identity(), "-", version)
 	c.linking.Lock()
 	defer c.linking.Unlock()
 	if err := unix.Linkat(c.Links.FD, key, to.FD, from.Name, 0); !errors.Is(err, unix.ENOENT) {

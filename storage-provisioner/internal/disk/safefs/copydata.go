@@ -3,7 +3,6 @@
 package safefs
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -20,68 +19,93 @@ const (
 	maxExtents = 64 << 10
 )
 
-// CopyInto writes the data of a file over the start of an existing file that holds only zeros.
-// Unlike CopyTree it shares no blocks, so the target keeps the space that is reserved for it.
-func (d Dir) CopyInto(ctx context.Context, name string, to Dir, targetName string, progress *Progress) error {
-	c, from := &copier{CopyOptions: CopyOptions{Progress: progress}, ctx: ctx}, d.top(name)
+// CopyInto writes the data of a file over the start of an existing file that at first holds only zeros.
+// Without mayShare it shares no blocks, so the target keeps the space that is reserved for it.
+func (c *Copier) CopyInto(ctx context.Context, to Dir, name string, mayShare bool) error {
 	c.noCopyRange.Store(true) // copy_file_range shares blocks where it can
-	return from.WithFile(ctx, func() error {
-		return to.WithFile(targetName, unix.O_WRONLY, func(target *os.File) error {
-			_ = unix.Fadvise(from.FD, 0, 0, unix.FADV_DONTNEED) // see copyExtents
-			_, err := c.copyExtents(from, int(target.Fd()))
-			return cmp.Or(d.Wrap("copy", name, err), target.Sync())
+	return c.run(ctx, func(from *Entry) error {
+		return from.WithFile(ctx, func() error {
+			return to.WithFile(name, unix.O_RDWR, func(target *os.File) error {
+				if c.previous.follows(from) || mayShare && c.reflink(from, int(target.Fd())) {
+					return nil
+				} else if c.passes > 1 {
+					return c.patch(from, target)
+				}
+				_ = unix.Fadvise(from.FD, 0, 0, unix.FADV_DONTNEED) // see eachChunk
+				_, err := c.copyExtents(from, int(target.Fd()))
+				return c.From.Wrap("copy", c.Name, err)
+			})
 		})
 	})
 }
 
 // copyData copies the file at the size that it had when it was opened.
-func (c *copier) copyData(from *Entry, target int) error {
-	if from.Size == 0 {
+func (c *Copier) copyData(from *Entry, target int) error {
+	if from.Size == 0 || c.reflink(from, target) {
 		return nil
-	}
-	if !c.noReflink.Load() {
-		err := unix.IoctlFileClone(target, from.FD)
-		if err == nil {
-			c.Progress.Bytes.Add(from.Blocks * 512)
-			return nil
-		}
-		// Any other error may concern only this file, so reflinks are tried again for the next.
-		if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTTY) {
-			c.noReflink.Store(true)
-		}
-	}
-	if err := c.BeforeData(); err != nil {
+	} else if err := c.BeforeData(); err != nil {
 		return err
-	} else if endsInHole, err := c.copyExtents(from, target); !endsInHole {
+	} else if last, err := c.copyExtents(from, target); err != nil || last == from.Size {
 		return err
 	}
 	return unix.Ftruncate(target, from.Size)
 }
 
-// copyExtents finds the data before it reads any. Space that is reserved and unwritten is a hole only until it is in
-// the cache, where reading ahead would put one part after another.
-func (c *copier) copyExtents(from *Entry, target int) (endsInHole bool, err error) {
+// reflink reports whether the target now shares all blocks of the file.
+func (c *Copier) reflink(from *Entry, target int) bool {
+	if c.noReflink.Load() {
+		return false
+	}
+	err := unix.IoctlFileClone(target, from.FD)
+	if err == nil {
+		c.Progress.Bytes.Add(from.Blocks * 512)
+	} else if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTTY) {
+		c.noReflink.Store(true) // any other error may concern only this file
+	}
+	return err == nil
+}
+
+// copyExtents returns where the file's last data ends.
+func (c *Copier) copyExtents(from *Entry, target int) (last int64, err error) {
 	// Progress.Total counts allocated blocks, so the last block is counted in full.
 	uncounted := from.Blocks * 512
-	defer func() { c.Progress.Bytes.Add(max(0, uncounted)) }()
-	for start, end := int64(0), int64(0); end < from.Size; {
+	err = from.eachChunk(func(start, end int64) error {
+		for last = end; start < end; {
+			n, err := c.copyRange(from.FD, target, start, int(end-start))
+			if err != nil || n == 0 { // with no error, the file has shrunk
+				return err
+			}
+			start, uncounted = start+int64(n), uncounted-int64(n)
+			c.Progress.Bytes.Add(int64(n))
+		}
+		return nil
+	}, from.FD)
+	c.Progress.Bytes.Add(max(0, uncounted))
+	return last, err
+}
+
+// eachChunk calls act for the ranges of the entry in which any of the files has data. It finds the data before any is
+// read. Space that is reserved and unwritten is a hole only until it is in the cache, where reading ahead would put one
+// part after another.
+func (e *Entry) eachChunk(act func(start, end int64) error, files ...int) (err error) {
+	for offset := int64(0); err == nil && offset < e.Size; {
 		var extents [][2]int64
-		for end < from.Size && len(extents) < maxExtents {
-			start, end = NextData(from.FD, end, &from.Stat_t)
-			extents, endsInHole = append(extents, [2]int64{start, end}), start >= end
+		for offset < e.Size && len(extents) < maxExtents {
+			first := [2]int64{e.Size, e.Size}
+			for _, fd := range files {
+				if start, end := NextData(fd, offset, &e.Stat_t); start < first[0] {
+					first = [2]int64{start, end}
+				}
+			}
+			extents, offset = append(extents, first), first[1]
 		}
 		for _, extent := range extents {
-			for done, stop := extent[0], extent[1]; done < stop; {
-				n, err := c.copyRange(from.FD, target, done, int(min(stop-done, CopyChunk)))
-				if err != nil || n == 0 { // with no error, the file has shrunk
-					return false, err
-				}
-				done, uncounted = done+int64(n), uncounted-int64(n)
-				c.Progress.Bytes.Add(int64(n))
+			for start, end := extent[0], extent[1]; err == nil && start < end; start += CopyChunk {
+				err = act(start, min(start+CopyChunk, end))
 			}
 		}
 	}
-	return endsInHole, nil
+	return err
 }
 
 // NextData returns the first range at or after offset that is not a hole. If the filesystem cannot
@@ -102,7 +126,7 @@ func NextData(fd int, offset int64, stat *unix.Stat_t) (start, end int64) {
 	return start, min(end, stat.Size)
 }
 
-func (c *copier) copyRange(source, target int, offset int64, length int) (int, error) {
+func (c *Copier) copyRange(source, target int, offset int64, length int) (int, error) {
 	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}

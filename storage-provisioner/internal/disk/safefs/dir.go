@@ -311,13 +311,5 @@ func IsNoDirectory(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrNotDirectory)
 }
 
-// Ignore returns nil in place of an expected error.
-func Ignore(err, expected error) error {
-	if errors.Is(err, expected) {
-		return nil
-	}
-	return err
-}
-
 // IgnoreMissing returns nil in place of fs.ErrNotExist.
 func IgnoreMissing(err error) error { return Ignore(err, fs.ErrNotExist) }

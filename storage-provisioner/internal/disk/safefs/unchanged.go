@@ -46,51 +46,37 @@ type survey struct {
 
 var surveySeed = maphash.MakeSeed()
 
-// ReadUnchanged calls read with the size of a directory or a file, and returns a ChangedError if any
-// entry changed meanwhile. That relies on ctime, which no program can set. Waiting for the clock makes a
-// later change give another ctime. The sync makes the next write to a mapped page set the ctime as well.
-func (d Dir) ReadUnchanged(ctx context.Context, name string, read func(total Usage) error) error {
+// Watch returns the size of a directory or a file, and a check that returns a ChangedError if any entry has changed
+// since. That relies on ctime, which no program can set. Waiting for the clock makes a later change give another
+// ctime. The sync makes the next write to a mapped page set the ctime as well.
+func (d Dir) Watch(ctx context.Context, name string) (total Usage, check func() error, err error) {
 	before, err := d.survey(ctx, name, time.Time{})
 	if err != nil {
-		return err
+		return total, nil, err
 	}
 	since := time.Now().Add(clockTick / 2)
 	if !before.nanoseconds {
 		since = since.Truncate(time.Second).Add(time.Second)
 	}
 	time.Sleep(time.Until(since) + clockTick/2)
-	if err := d.SyncFilesystem(); err != nil {
-		return err
-	} else if err := read(before.Usage); err != nil {
-		return err
-	}
-	after, err := d.survey(ctx, name, since)
-	if err == nil && after.digest != before.digest {
-		return after.changed
-	}
-	return err
-}
-
-// UntilChanged returns a context that ends soon after a file changes, to spare ReadUnchanged the rest of its work.
-func (d Dir) UntilChanged(ctx context.Context, name string) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	before, _ := d.Stat(name)
-	go func() {
-		defer cancel()
-		for now := before; ctx.Err() == nil && now.Ctim == before.Ctim; now, _ = d.Stat(name) {
-			time.Sleep(clockTick)
+	return before.Usage, func() error {
+		after, err := d.survey(ctx, name, since)
+		if err == nil && after.digest != before.digest {
+			return after.changed
 		}
-	}()
-	return ctx, cancel
+		return err
+	}, d.SyncFilesystem()
 }
 
-// ReadLive is ReadUnchanged for a reader that accepts changes.
-func (d Dir) ReadLive(ctx context.Context, name string, read func(total Usage) error) error {
-	found, err := d.survey(ctx, name, time.Time{})
+// ReadUnchanged calls read between Watch and its check.
+func (d Dir) ReadUnchanged(ctx context.Context, name string, read func(total Usage) error) error {
+	total, check, err := d.Watch(ctx, name)
 	if err != nil {
 		return err
+	} else if err := read(total); err != nil {
+		return err
 	}
-	return read(found.Usage)
+	return check()
 }
 
 // survey also lists the entries that have changed since a time, unless that is zero.
@@ -115,7 +101,7 @@ func (d Dir) survey(ctx context.Context, name string, since time.Time) (s survey
 	return s, err
 }
 
-// ShowsEveryChange reports whether ReadUnchanged is sound on the directory's filesystem. On tmpfs a write
+// ShowsEveryChange reports whether Watch is sound on the directory's filesystem. On tmpfs a write
 // to a mapped page sets no ctime, and on a network filesystem the times are cached.
 func (d Dir) ShowsEveryChange() bool {
 	var stat unix.Statfs_t

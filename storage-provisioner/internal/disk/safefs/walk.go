@@ -12,11 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// MaxCopyDepth limits the directories that a walk or a copy has open.
-	MaxCopyDepth = 1000
-	leasePause   = 20 * time.Millisecond
-)
+const leasePause = 20 * time.Millisecond
 
 var (
 	// ErrUncopyable marks a file that cannot be copied with all its contents and attributes.

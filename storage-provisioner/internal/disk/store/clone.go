@@ -3,9 +3,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -43,134 +45,222 @@ func (s *Store) Copy(
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
 		}
 		return from.Read(path, func(source Contents) error {
-			staged, err := o.StageCopy(ctx, record.Image, source, consistency, progress)
+			staged, err := o.StageCopy(ctx, record.Image, source, consistency, progress, nil)
 			if err != nil {
 				return err
 			}
 			defer staged.Close()
-			record.Origin.Item = staged.item
+			record.Origin.Item, record.Origin.At = staged.item, staged.At
 			return o.saveAndMove(record)
 		})
 	})
 }
 
-// imageTries outlasts XFS, which writes to an idle volume's log three times, half a minute apart.
-const imageTries = 4
+// Referee is called after each pass of a copy, and may take any time. It says whether another pass follows, and its
+// error ends the copy. check returns a safefs.ChangedError unless the copy is what the source holds at that moment.
+type Referee func(check func() error) (again bool, err error)
 
-// StageCopy is Stage for a copy of other contents. Unless it is Live, it fails if they change meanwhile. A sized volume
-// that is like img is copied as an image, which always fits. Its files are copied only if that fails, because the image
-// keeps changing, or because a sparse copy of it would take too much of the disk.
+const (
+	// copyPasses is enough for a volume that is written now and then, and for XFS, which writes to an idle volume's log
+	// three times, half a minute apart.
+	copyPasses = 8
+	// passPause grows with each pass, so that they do not all fall into one burst of writes.
+	passPause = 25 * time.Millisecond
+)
+
+// untilUnchanged is the Referee of a copy that has no other.
+func untilUnchanged() Referee {
+	var passes time.Duration
+	return func(check func() error) (bool, error) {
+		err := check()
+		if passes++; passes == copyPasses || !isChanged(err) {
+			return false, err
+		}
+		time.Sleep(passes * passPause)
+		return true, nil
+	}
+}
+
+func isChanged(err error) bool { return errors.As(err, new(safefs.ChangedError)) }
+
+// copyJob is one call of StageCopy.
+type copyJob struct {
+	*Store
+	ctx         context.Context
+	img         image.Image
+	consistency Consistency
+	progress    *safefs.Progress
+	referee     Referee // may be nil
+}
+
+// StageCopy is Stage for a copy of other contents. The first pass copies everything, and each later one what has
+// changed. Without a referee it fails if the source changes during each of a few passes, unless it is Live.
+//
+// A sized volume that is like img is copied as an image, which always fits. Its files are copied only if that fails
+// before the referee is asked: the image keeps changing, or a sparse copy of it would take too much of the disk.
 func (s *Store) StageCopy(
 	ctx context.Context, img image.Image, from Contents, consistency Consistency, progress *safefs.Progress,
+	referee Referee,
 ) (staged Staged, err error) {
+	j, asked := copyJob{s, ctx, img, consistency, progress, nil}, false
+	if referee != nil {
+		j.referee = func(check func() error) (bool, error) {
+			// Otherwise the next pass would wait for the data of the first to be written, while pods are stopped.
+			if !asked {
+				if err := s.Flush(); err != nil {
+					return false, err
+				}
+			}
+			asked = true
+			return referee(func() error { return cmp.Or(from.syncImage(), check()) })
+		}
+	}
 	if img.Size == 0 || from.sized.Size != img.Size || from.sized.FSType != img.FSType {
-		return s.stageEntry(ctx, img, from, consistency, progress)
+		return j.stageEntry(from)
 	}
-	var ofImage error
-	for range imageTries {
-		staged, ofImage = s.stageImage(ctx, img, from, consistency, progress)
-		if ofImage == nil || from.IsImage || ctx.Err() != nil {
-			return staged, ofImage
-		}
-		_ = s.Purge(ctx) // the next copy may need the room
-		if progress.Bytes.Store(0); !errors.Is(ofImage, ErrImageChanging) {
-			break
-		}
+	staged, ofImage := j.stageImage(from)
+	if ofImage == nil || from.IsImage || asked || ctx.Err() != nil {
+		return staged, ofImage
+	} else if isChanged(ofImage) {
+		ofImage = ErrImageChanging
 	}
-	if staged, err = s.stageEntry(ctx, img, from, consistency, progress); errors.Is(err, ErrTooSmall) {
+	_ = s.Purge(ctx) // the next copy may need the room
+	progress.Bytes.Store(0)
+	if staged, err = j.stageEntry(from); errors.Is(err, ErrTooSmall) {
 		err = ofImage
 	}
 	return staged, err
 }
 
 // stageImage makes no Live copy of a filesystem, because a torn image would be a damaged one.
-func (s *Store) stageImage(
-	ctx context.Context, img image.Image, from Contents, consistency Consistency, progress *safefs.Progress,
-) (Staged, error) {
-	staged, err := runFor(s, func(o operation) (Staged, error) {
-		return o.stageReflink(ctx, img, from.sized, progress)
-	})
-	switch {
-	case !errors.Is(err, image.ErrNoReflink):
-		return staged, err
-	case from.IsImage:
-		return s.stageEntry(ctx, img, from, consistency, progress)
-	case consistency == Live:
-		consistency = CheckInUse
+func (j copyJob) stageImage(from Contents) (staged Staged, err error) {
+	if j.referee == nil {
+		if staged, err = j.stageReflink(from.sized); !errors.Is(err, image.ErrNoReflink) {
+			return staged, err
+		}
 	}
-	whole := Contents{Parent: from.sized.Dir, Name: image.File, IsImage: true}
-	unchanged, stop := whole.Parent.UntilChanged(ctx, whole.Name)
-	defer stop()
-	staged, err = s.stageEntry(unchanged, img, whole, consistency, progress)
-	if _, changed := errors.AsType[safefs.ChangedError](err); changed ||
-		errors.Is(err, context.Canceled) && ctx.Err() == nil {
-		err = ErrImageChanging
+	if from.IsImage {
+		return j.stageEntry(from)
+	} else if j.consistency == Live {
+		j.consistency = CheckInUse
 	}
-	return staged, err
+	if j.referee != nil {
+		if j.referee, err = watchingFiles(j.ctx, from, j.referee); err != nil {
+			return staged, err
+		}
+	}
+	return j.stageEntry(Contents{from.sized.Dir, image.File, true, from.sized})
+}
+
+// watchingFiles gives a referee a check of the files in an image. A pod's write reaches the image late, and an idle
+// filesystem writes to it too. So the image has to hold still only while it is copied, and the files until the check.
+func watchingFiles(ctx context.Context, files Contents, referee Referee) (Referee, error) {
+	_, checkFiles, err := files.Parent.Watch(ctx, files.Name)
+	var repeats int
+	return func(checkImage func() error) (bool, error) {
+		ofImage := checkImage()
+		if repeats++; repeats < copyPasses && isChanged(ofImage) && checkFiles() == nil {
+			return true, nil
+		}
+		again, err := referee(func() error { return cmp.Or(checkFiles(), ofImage) })
+		if repeats = 0; again && err == nil {
+			_, checkFiles, err = files.Parent.Watch(ctx, files.Name)
+		}
+		return again, err
+	}, err
 }
 
 // stageEntry copies a directory file by file, or an image.
-func (s *Store) stageEntry(
-	ctx context.Context, img image.Image, from Contents, consistency Consistency, progress *safefs.Progress,
-) (staged Staged, err error) {
-	read := from.Parent.ReadUnchanged
-	if consistency == Live {
-		read = from.Parent.ReadLive
-	} else if consistency == CheckInUse && !from.Parent.ShowsEveryChange() {
+func (j copyJob) stageEntry(from Contents) (staged Staged, err error) {
+	if j.consistency == CheckInUse && !from.Parent.ShowsEveryChange() {
 		return staged, ErrChangesHidden
+	} else if j.referee == nil {
+		j.referee = untilUnchanged()
 	}
-	if stat, _ := from.Parent.Stat(from.Name); from.IsImage && stat.Size > img.Size {
-		progress.Total.Store(&safefs.Usage{Bytes: stat.Size})
-		return staged, ErrTooSmall
+	copier := &safefs.Copier{
+		From: from.Parent, Name: from.Name, Live: j.consistency == Live, Progress: j.progress, Step: j.step,
 	}
-	write := func(to Target) error { return s.copyContents(ctx, from, to, progress) }
-	err = read(ctx, from.Name, func(total safefs.Usage) error {
-		staged, err = s.Stage(ctx, img, Source{Total: total, IsImage: from.IsImage, Progress: progress, Write: write})
-		return err
-	})
-	if err != nil && staged.Close != nil {
-		staged.Close()
+	var check func() error
+	var at time.Time
+	beginPass := func() (total safefs.Usage, err error) {
+		if err = from.syncImage(); err == nil {
+			total, check, err = copier.Watch(j.ctx)
+		}
+		at = time.Now().UTC()
+		if stat, _ := from.Parent.Stat(from.Name); from.IsImage && stat.Size > j.img.Size {
+			j.progress.Total.Store(&safefs.Usage{Bytes: stat.Size})
+			err = ErrTooSmall
+		}
+		return total, err
 	}
+	passes := func(copyOnce func() error) error {
+		for {
+			j.step()
+			if err := copyOnce(); err != nil {
+				return err
+			} else if again, err := j.referee(check); err != nil || !again {
+				return err
+			} else if total, err := beginPass(); err != nil {
+				return err
+			} else if err := j.checkGrowth(total); err != nil {
+				return err
+			}
+		}
+	}
+	total, err := beginPass()
+	if err != nil {
+		return staged, err
+	}
+	write := func(to Target) (err error) {
+		if from.IsImage {
+			return passes(func() error { return copier.CopyInto(j.ctx, to.Parent, to.Name, j.img.Sparse) })
+		} else if copier.Links, err = to.Parent.Ensure(to.links, privateMode); err != nil {
+			return err
+		}
+		defer copier.Links.Close()
+		copier.BeforeData = to.ReserveTotal
+		if err := passes(func() error { return copier.CopyTree(j.ctx, to.Parent, to.Name) }); err != nil {
+			return err
+		}
+		return to.Parent.RemoveTree(j.ctx, to.links, j.step)
+	}
+	staged, err = j.Stage(j.ctx, j.img, Source{Total: total, IsImage: from.IsImage, Progress: j.progress, Write: write})
+	staged.At = at
 	return staged, err
 }
 
-// copyContents tracks the hard links of a tree in a temporary folder beside the target.
-func (s *Store) copyContents(ctx context.Context, from Contents, to Target, progress *safefs.Progress) (err error) {
-	if from.IsImage {
-		return from.Parent.CopyInto(ctx, from.Name, to.Parent, to.Name, progress)
+// checkGrowth takes a source's size before a later pass, and fails if the disk cannot spare what has been added.
+func (j copyJob) checkGrowth(total safefs.Usage) error {
+	defer j.progress.Total.Store(&total)
+	before := j.progress.Total.Load()
+	if j.img.Reserved() > 0 {
+		return nil
 	}
-	options := safefs.CopyOptions{Progress: progress, Step: s.step, BeforeData: to.ReserveTotal}
-	if options.Links, err = to.Parent.Ensure(to.links, privateMode); err != nil {
-		return err
-	}
-	defer options.Links.Close()
-	s.step()
-	if err := from.Parent.CopyTree(ctx, from.Name, to.Parent, to.Name, options); err != nil {
-		return err
-	}
-	return to.Parent.RemoveTree(ctx, to.links, s.step)
+	return j.checkRoom(safefs.Usage{Bytes: total.Bytes - before.Bytes, Inodes: total.Inodes - before.Inodes})
 }
 
 // stageReflink copies a sized volume as it is at one instant. Unless the copy is sparse, it then gets blocks of its
 // own.
-func (o operation) stageReflink(
-	ctx context.Context, img image.Image, original image.Volume, progress *safefs.Progress,
-) (staged Staged, err error) {
-	o.call.StopTiming()
-	instant := newItem("")
-	err = o.useItem(o.takers, instant, func() error {
-		defer func() { _ = o.trash.Unlink(instant) }() // if this fails, Purge removes the file
-		if err := original.Reflink(o.trash, instant); err != nil {
+func (j copyJob) stageReflink(original image.Volume) (staged Staged, err error) {
+	j.consistency = Live
+	err = j.run(func(o operation) error {
+		o.call.StopTiming()
+		instant := newItem("")
+		return o.useItem(o.takers, instant, func() error {
+			defer func() { _ = o.trash.Unlink(instant) }() // if this fails, Purge removes the file
+			if err := original.Reflink(o.trash, instant); err != nil {
+				return err
+			}
+			at := time.Now().UTC()
+			if o.step(); j.img.Sparse {
+				rename := func(to Target) error { return o.trash.Rename(instant, to.Parent, to.Name) }
+				staged, err = o.Stage(j.ctx, j.img, Source{IsImage: true, Progress: j.progress, Write: rename})
+			} else {
+				staged, err = j.stageEntry(Contents{Parent: o.trash, Name: instant, IsImage: true})
+			}
+			staged.At = at
 			return err
-		}
-		if o.step(); img.Sparse {
-			rename := func(to Target) error { return o.trash.Rename(instant, to.Parent, to.Name) }
-			staged, err = o.Stage(ctx, img, Source{IsImage: true, Progress: progress, Write: rename})
-		} else {
-			staged, err = o.stageEntry(ctx, img, Contents{Parent: o.trash, Name: instant, IsImage: true}, Live,
-				progress)
-		}
-		return err
+		})
 	})
 	return staged, err
 }

@@ -17,6 +17,14 @@ type Contents struct {
 	sized   image.Volume // that the entry is in, or zero
 }
 
+// syncImage makes what pods have written reach the entry, if that is a volume's image.
+func (c Contents) syncImage() error {
+	if !c.IsImage || c.sized.Size == 0 {
+		return nil
+	}
+	return c.sized.Sync()
+}
+
 // Read calls read with the contents of the volume at a path. A sized volume is attached first, and stays attached.
 func (s *Store) Read(path string, read func(Contents) error) error {
 	return s.atPath(path, func(o operation) error {
@@ -38,15 +46,28 @@ func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
 			if err != nil {
 				return missingIsGone(err)
 			}
-			if record.Kind == image.KindFilesystem {
-				defer func() { _ = o.inImage(o.trash, left.Item, record, image.Volume.Detach) }() // Purge tries again
-				if err := o.inImage(o.trash, left.Item, record, image.Volume.Attach); err != nil {
-					return err
-				}
-			}
-			return o.inContents(o.trash, left.Item, record, read)
+			return o.readInTrash(left.Item, record, read)
 		})
 	})
+}
+
+// ReadStaged is Read for staged contents that have not been closed.
+func (s *Store) ReadStaged(staged Staged, read func(Contents) error) error {
+	return s.run(func(o operation) error {
+		o.call.StopTiming()
+		return o.readInTrash(staged.item, Record{Image: staged.image}, read)
+	})
+}
+
+// readInTrash mounts a sized volume meanwhile.
+func (o operation) readInTrash(item string, record Record, read func(Contents) error) error {
+	if record.Image.FSType != "" {
+		defer func() { _ = o.inImage(o.trash, item, record, image.Volume.Detach) }() // Purge tries again
+		if err := o.inImage(o.trash, item, record, image.Volume.Attach); err != nil {
+			return err
+		}
+	}
+	return o.inContents(o.trash, item, record, read)
 }
 
 // IsBeingRead reports whether ReadTrash has a trash item, from memory.

@@ -54,9 +54,10 @@ type Record struct {
 
 // Origin is where the data of a volume that did not start empty came from.
 type Origin struct {
-	Kind   string `json:"kind"`
-	Volume string `json:"volume,omitempty"` // the PV that had the data
-	Item   string `json:"item,omitempty"`   // the trash item that is renamed to the volume's path
+	Kind   string    `json:"kind"`
+	Volume string    `json:"volume,omitempty"` // the PV that had the data
+	Item   string    `json:"item,omitempty"`   // the trash item that is renamed to the volume's path
+	At     time.Time `json:"at,omitzero"`      // when a clone's source held the data
 	// PVRequested is set before the PV is created. While it is false, no pod can have used the data.
 	PVRequested bool `json:"offered,omitempty"`
 }
@@ -93,10 +94,10 @@ func (r Record) RestoredFrom() []string {
 	return append([]string{r.Origin.Volume}, r.EarlierPVs[:min(len(r.EarlierPVs), most-1)]...)
 }
 
-// CopiedAt returns when a complete clone's copy began. Unless the copy was Live, that is the time of its data.
+// CopiedAt returns the time of a complete clone's data. A release without Origin.At copied in one pass.
 func (r Record) CopiedAt() time.Time {
 	began, _, _ := parseItem(r.Origin.Item)
-	return began
+	return cmp.Or(r.Origin.At, began)
 }
 
 func (r Record) isFilling() bool { return r.Origin.Kind == Cloned && r.Origin.Item == "" }

@@ -46,7 +46,7 @@ func wantCopiesToFit(t *testing.T, s *Store) {
 	want := sizesIn(t, s.path+"/ns/a/mount/data")
 	must(t, errors.Join(snapshot(t, s, "snap", CheckInUse), preparePV(s, "snap")))
 	must(t, s.Read("ns/snap", func(from Contents) error {
-		staged, err := s.StageCopy(t.Context(), testImage, from, CheckUnused, &safefs.Progress{})
+		staged, err := s.StageCopy(t.Context(), testImage, from, CheckUnused, &safefs.Progress{}, nil)
 		must(t, err)
 		defer staged.Close()
 		must(t, s.Fence("pv"))

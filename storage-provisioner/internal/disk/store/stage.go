@@ -9,6 +9,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -51,6 +52,7 @@ type Staged struct {
 	item  string
 	image image.Image
 	Close func()
+	At    time.Time // when the source of a copy held this data, or when the last pass of a Live copy began
 }
 
 // Stage builds new contents beside the volumes. The zero image stands for a directory.
@@ -61,7 +63,7 @@ func (s *Store) Stage(ctx context.Context, img image.Image, source Source) (Stag
 	}
 	s.addUser(s.takers, item, +1)
 	s.staging.Add(1)
-	staged := Staged{item, img, sync.OnceFunc(func() {
+	staged := Staged{item: item, image: img, Close: sync.OnceFunc(func() {
 		// After a failure, the next Rescan corrects the index.
 		_ = s.run(func(o operation) error { return o.refresh(item) })
 		s.addUser(s.takers, item, -1)

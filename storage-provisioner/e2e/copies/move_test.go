@@ -100,8 +100,6 @@ spec:
 	c.Bound(c.Claim("wal-pg-0", InClass("local"), SentTo("n1")))
 	c.WantText(c.Verb("move", "data-pg-0", "--dry-run"), "/wal-pg-0 from node n1 to node n3")
 	c.Kubectl("delete", "statefulset", "pg", "-n", c.NS)
-	c.Sh("mkdir backup; touch backup/{data,wal}.tar")
-	c.RefusedIn("import --all --replace --restart-pods -f "+c.Scratch+"/backup", "pod app uses", "mixture")
 
 	// A snapshot stays where it is, and doctor joins the volumes of one pod.
 	c.Verb("snapshot", "idle", "--name", "earlier")

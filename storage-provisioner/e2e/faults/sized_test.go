@@ -36,6 +36,8 @@ type sizedUser struct {
 	booting *sync.RWMutex // read-locked while a node's files are in use
 	placing *sync.RWMutex // read-locked while a claim waits for its node, since no scheduler would choose that again
 
+	killWhen func() bool // nil, or the moment at which most commands are to be killed
+
 	live  map[string]markedVolume
 	trash []markedVolume
 	done  map[string]int
@@ -124,7 +126,7 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	t.Logf("seed %d: %v", seed, counts)
 	for _, what := range []string{
 		"made", "cloned", "deleted", "restored", "dropped", "moved", "rolled back", "imported",
-		"deleted during a move", "cloned during a move",
+		"deleted during a move", "cloned during a move", "rolled back in a pair",
 	} {
 		if counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
@@ -234,7 +236,16 @@ func (u *sizedUser) act() error {
 }
 
 // use waits until a pod could have the volume, checks that the volume holds m.mark, and writes the next mark.
-func (u *sizedUser) use(m markedVolume, next string) (wrong error) {
+func (u *sizedUser) use(m markedVolume, next string) error {
+	found, err := u.swapMark(m, next)
+	if err == nil && found != m.mark && (m.orMark == "" || found != m.orMark) {
+		return fmt.Errorf("%s holds %q, want %q", m.volume.Name, found, m.mark)
+	}
+	return err
+}
+
+// swapMark is use without the check.
+func (u *sizedUser) swapMark(m markedVolume, next string) (mark string, wrong error) {
 	n, path := u.c.Nodes[NodeOf(m.volume)], DirOf(m.volume)
 	err := until(m.volume.Name+" is attached", func() (bool, error) {
 		u.booting.RLock()
@@ -252,13 +263,10 @@ func (u *sizedUser) use(m markedVolume, next string) (wrong error) {
 		}
 		found := make([]byte, len(next))
 		length, _ := file.Read(found)
-		if found = bytes.TrimRight(found[:length], "\x00"); string(found) != m.mark &&
-			(m.orMark == "" || string(found) != m.orMark) {
-			wrong = fmt.Errorf("%s holds %q, want %q", m.volume.Name, found, m.mark)
-		}
+		mark = string(bytes.TrimRight(found[:length], "\x00"))
 		_, err = file.WriteAt([]byte(next), 0)
 		wrong = errors.Join(wrong, err, file.Sync(), file.Close())
 		return true, nil
 	})
-	return errors.Join(err, wrong)
+	return mark, errors.Join(err, wrong)
 }

@@ -39,12 +39,24 @@ func (u *sizedUser) try(args ...string) (said string, err error) {
 	cmd := Command(append(args, "-n", u.c.NS, "--timeout", "20s")...)
 	if cmd.Stdout, cmd.Stderr = &out, &out; cmd.Start() != nil {
 		return "", errors.New("the command does not start")
+	}
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err = cmd.Wait()
+	}()
+	if u.killWhen != nil && u.random.IntN(3) > 0 {
+		for !IsClosed(ended) && !u.killWhen() {
+			time.Sleep(time.Millisecond)
+		}
+		time.Sleep(time.Duration(u.random.IntN(40)) * time.Millisecond)
+		_ = cmd.Process.Kill()
 	} else if u.random.IntN(3) == 0 {
 		defer time.AfterFunc(time.Duration(50+u.random.IntN(600))*time.Millisecond, func() {
 			_ = cmd.Process.Kill()
 		}).Stop()
 	}
-	if err = cmd.Wait(); err != nil {
+	if <-ended; err != nil {
 		u.done["commands cut short"]++
 	}
 	return out.String(), err
@@ -66,7 +78,9 @@ func (u *sizedUser) insist(check func(succeeded bool) error, args ...string) (wr
 
 func (u *sizedUser) transfer(name string, m markedVolume) error {
 	// Each user begins with another verb, so that a short run has them all.
-	switch u.done["transfers"]++; (u.done["transfers"] + int(u.prefix[1])) % 5 {
+	switch u.done["transfers"]++; (u.done["transfers"] + int(u.prefix[1])) % 6 {
+	case 5:
+		return u.rollBackPair(name, m)
 	case 0:
 		return u.move(name, m)
 	case 1:

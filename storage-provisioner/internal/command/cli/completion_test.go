@@ -28,7 +28,7 @@ func TestCompletionOffersNamesFromTheCluster(t *testing.T) {
 	for line, want := range map[string]string{
 		"doctor ":                  "db seed :4",
 		"export s":                 "seed :4",
-		"export db ":               ":4",
+		"import db ":               ":4",
 		"export -n Blog ":          "posts :4",
 		"export -n secret ":        ":4",
 		"export db -f ":            ":0",

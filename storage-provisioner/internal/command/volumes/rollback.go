@@ -27,7 +27,9 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 	for i, key := range keys {
 		own := w.snapshotsOf(key)
 		target, err := w.bound(key)
-		if w.ClaimsByKey[key] == nil && own != nil {
+		if err == nil && own == nil && volume.SnapshotName(target) != "" {
+			return fmt.Errorf("%s is a snapshot, so perhaps --to is missing", key)
+		} else if w.ClaimsByKey[key] == nil && own != nil {
 			return fmt.Errorf(
 				"claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource",
 				key)

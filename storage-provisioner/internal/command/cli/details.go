@@ -64,16 +64,18 @@ that have no record. Remove a reused directory on the node yourself; discard
 then removes its record.
 `,
 	"export": `
-CLAIM is a Bound claim, or a PV's name or an ID from the command volumes. The
-archive holds the data of one instant, or export fails.
+CLAIM and --restart-pods are as for snapshot. CLAIM can also be a snapshot, or a
+PV's name or an ID from the command volumes. The archives hold the data of one
+instant, or none is written. With --all or -A, that holds for each pod's claims.
 
 The file gets the mode 0600, and its name only when it is complete. A command
 that is killed leaves .export-*.partial behind. An existing file is replaced
 only if it is an archive of the same claim, by UID.
 
---all deletes no file. It exits with 1 if it leaves out a claim that has data,
-such as another provisioner's. It shortens a claim's name that is too long for
-a file, and import --all gives the claim its whole name again.
+Only --keep deletes files: the dated folders of this cluster that are older than
+the new one, and not among the newest complete ones. --all and -A exit with 1 if
+they leave out a claim that has data, such as another provisioner's. A name that
+is too long for a file is shortened, and import gives it back whole.
 `,
 	"import": `
 The claim is created after all the data has arrived, so a failed import leaves
@@ -107,8 +109,11 @@ passes through a link. An extended attribute may have 64 KiB, and those of one
 file 1 MiB. Device files need an installation with --sized-volumes.
 
 --all takes the archives of one namespace, and keeps together the volumes that
-were on one node. Any other file that is not hidden makes it exit with 1. It
-refuses --restart-pods for a pod that uses several of the claims.
+were on one node. Any other file that is not hidden makes it exit with 1.
+
+-A takes the claims that the backup's index lists, each into its own namespace.
+It changes no existing namespace or class, and makes no class the default.
+--dry-run does not ask the agents, so it cannot tell if the data fits a volume.
 `,
 	"move": `
 The volumes of one pod, or of one replica of a StatefulSet that is scaled to
@@ -129,17 +134,24 @@ delete.
 any of it.
 `,
 	"snapshot": `
-The snapshot holds the data of one instant, or it fails for good. It also fails
-if the copy cannot begin within a minute. It is a claim in the source's class
-and on its disk, with none of its labels or owners.
+CLAIM is a claim's name, statefulset/NAME, deployment/NAME or pod/NAME. -l and
+--all leave out snapshots and ephemeral volumes. Claims that a pod mounts with
+readOnly are no part of that pod.
+
+The snapshot holds the data of one instant, or it fails for good. It is a claim
+for each source, in its class and on its disk, with none of its labels or
+owners. One of a single claim also fails if its copy cannot begin in a minute.
+
+--restart-pods is refused if a pod has no controller, if a pod owns the claim,
+or if the PV is a hostPath PV or a reused directory.
 `,
 	"rollback": `
-The new contents are built beside the volume, so the disk needs room for both.
-The old contents go to the trash under an ID, and "restore ID --replace" undoes
-the rollback. An interrupted rollback leaves the old contents in place.
+CLAIM and --restart-pods are as for snapshot. A volume in use needs that flag.
 
-A volume in use needs --restart-pods. That is refused if a pod has no
-controller, if a pod owns the claim, or if the PV is a hostPath PV.
+The new contents are built beside the volumes, so the disks need room for both.
+The old contents go to the trash under IDs, and "restore ID... --replace" undoes
+the rollback. An interrupted rollback leaves all the claims with their old
+contents, or all with the new.
 `,
 	"install": `
 install needs an administrator's rights. It keeps each option that you leave

@@ -7,7 +7,7 @@ metadata:
   labels: {app.kubernetes.io/name: storage-provisioner}
 rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, pods, nodes, events, endpoints, resourcequotas, limitranges], verbs: [list]}
-  - {apiGroups: [apps], resources: [statefulsets, daemonsets], verbs: [list]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments, daemonsets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [list]}
@@ -39,8 +39,9 @@ rules:
   # This is for --restart-pods. It cannot be in the role named exec, which covers only the agents' namespace.
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
 ---
-# This role adds whatever talks to an agent: discard, export, import, move, rollback, restore --replace, a restore into
-# a namespace that was deleted, and the whole list of a node whose published list is cut short.
+# This role adds whatever talks to an agent: discard, export, import, move, rollback, restore --replace, a snapshot of
+# several claims or with --restart-pods, a restore into a namespace that was deleted, and the whole list of a node whose
+# published list is cut short.
 # RBAC cannot limit it to the agents, so it covers every pod of their namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -71,6 +71,32 @@ tolerations: [{operator: Exists}]
 # For example [{name: my-registry}]. The Secrets must be in the release's namespace.
 imagePullSecrets: []
 
+# A CronJob that exports every namespace's volumes to a new dated folder. It needs Kubernetes 1.30.
+# The label storage-provisioner/backup=skip leaves a claim out, and storage-provisioner/backup=restart-pods lets the job
+# restart the claim's pods.
+backup:
+  # When to run, such as "0 3 * * *" or "@daily". There is no CronJob if this is empty.
+  schedule: ""
+  timeZone: UTC
+  # How many complete backups to keep.
+  keep: 7
+  # Where to write, as one volume source of a pod. A claim must be in the release's namespace, and is not backed up.
+  #   {nfs: {server: nas.example.com, path: /backups}}
+  #   {persistentVolumeClaim: {claimName: backups}}
+  #   {hostPath: {path: /mnt/usb/backups, type: Directory}}
+  volume: {}
+  # A run that takes longer is stopped, and counts as failed. A failed run is not repeated before the next one is due.
+  activeDeadlineSeconds: 43200
+  # The user and group that own the backups, which nobody else can read. If an NFS server squashes root, give the
+  # owner of its export.
+  runAsUser: 0
+  # With a hostPath and several nodes, choose the node that has the directory.
+  nodeSelector: {}
+  # The job always tolerates a control plane's taints and a cordon.
+  tolerations: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+
 # A PodMonitor for the Prometheus Operator. It needs listen.
 podMonitor:
   enabled: false

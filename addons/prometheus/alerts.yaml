@@ -68,3 +68,32 @@ groups:
           summary: >-
             Data that has no PersistentVolume uses {{ $value | humanizePercentage }} of the disk of {{ $labels.root }} on {{ $labels.instance }}.
             List the orphans with `storage-provisioner volumes -A`, and then restore or discard each orphan.
+
+  # This rule is for the chart's backup.schedule, and needs kube-state-metrics.
+  - name: storage-provisioner-backup
+    rules:
+      # It fires when a run has been due since the last success, or since the CronJob was created, and either of these holds:
+      # - No run is active, so that run has failed or could not start. The 10 minutes bridge the runs of a tight schedule.
+      # - That was 13 hours ago. Keep this time above backup.activeDeadlineSeconds.
+      - alert: StorageProvisionerBackupFailed
+        expr: |
+          max by (namespace, cronjob) (
+            (
+              kube_cronjob_next_schedule_time{cronjob="storage-provisioner-backup"} < time()
+              or kube_cronjob_status_last_schedule_time{cronjob="storage-provisioner-backup"}
+            )
+            and min_over_time(kube_cronjob_status_active{cronjob="storage-provisioner-backup"}[10m]) == 0
+            or kube_cronjob_status_last_schedule_time{cronjob="storage-provisioner-backup"} offset 13h
+          )
+          >
+          max by (namespace, cronjob) (
+            kube_cronjob_status_last_successful_time{cronjob="storage-provisioner-backup"}
+            or kube_cronjob_created{cronjob="storage-provisioner-backup"}
+          )
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The last backup that was due has not succeeded.
+            Run `kubectl -n {{ $labels.namespace }} describe cronjob,pods -l app.kubernetes.io/name=storage-provisioner-backup` to see why.

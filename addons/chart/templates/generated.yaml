@@ -314,6 +314,7 @@ rules:
   - apps
   resources:
   - statefulsets
+  - deployments
   - daemonsets
   verbs:
   - list

@@ -120,3 +120,72 @@ tests:
               summary: >-
                 Data that has no PersistentVolume uses 25% of the disk of /data on n1.
                 List the orphans with `storage-provisioner volumes -A`, and then restore or discard each orphan.
+
+  # The values of the CronJob's times are seconds since the test began.
+  - name: the first backup, at 1h, fails after half an hour, and the second, at 3h, succeeds
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x300}
+      - {series: 'kube_cronjob_next_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: 3600x59 10800x119 18000x119}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: _x60 3600x119 10800x119}
+      - {series: 'kube_cronjob_status_active{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x59 1x29 0x89 1x4 0x114}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: _x185 11100x114}
+    alert_rule_test:
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 59m}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 89m}
+      - alertname: StorageProvisionerBackupFailed
+        eval_time: 110m
+        exp_alerts: &backupFailed
+          - exp_labels: {severity: critical, namespace: storage, cronjob: storage-provisioner-backup}
+            exp_annotations:
+              summary: >-
+                The last backup that was due has not succeeded.
+                Run `kubectl -n storage describe cronjob,pods -l app.kubernetes.io/name=storage-provisioner-backup` to see why.
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 186m}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 290m}
+
+  - name: a nightly backup of two hours succeeds, fails the next night, and succeeds again
+    interval: 5m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x650}
+      - {series: 'kube_cronjob_next_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: 3600x11 90000x287 176400x287 262800x60}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: _x12 3600x287 90000x287 176400x60}
+      - {series: 'kube_cronjob_status_active{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x11 1x23 0x263 1x23 0x263 1x23 0x36}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: _x36 10800x575 183600x36}
+    alert_rule_test:
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 2h}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 20h}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 26h}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 28h, exp_alerts: *backupFailed}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 50h, exp_alerts: *backupFailed}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 52h}
+
+  - name: the Job of the first backup cannot be created
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x90}
+      - {series: 'kube_cronjob_next_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: 3600x90}
+      - {series: 'kube_cronjob_status_active{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 70m}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 80m, exp_alerts: *backupFailed}
+
+  - name: a backup fails every five minutes
+    interval: 1m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x30}
+      - {series: 'kube_cronjob_status_last_successful_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: 30x30}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x4 300x4 600x4 900x4 1200x4 1500x4}
+      - {series: 'kube_cronjob_status_active{namespace="storage",cronjob="storage-provisioner-backup"}', values: 1 0x3 1 0x3 1 0x3 1 0x3 1 0x3 1 0x3}
+    alert_rule_test:
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 25m, exp_alerts: *backupFailed}
+
+  - name: each run hangs until its deadline, and the next one starts at once
+    interval: 5m
+    input_series:
+      - {series: 'kube_cronjob_created{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x180}
+      - {series: 'kube_cronjob_status_last_schedule_time{namespace="storage",cronjob="storage-provisioner-backup"}', values: _x12 3600x143 46800x24}
+      - {series: 'kube_cronjob_status_active{namespace="storage",cronjob="storage-provisioner-backup"}', values: 0x11 1x168}
+    alert_rule_test:
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 12h}
+      - {alertname: StorageProvisionerBackupFailed, eval_time: 14h30m, exp_alerts: *backupFailed}

@@ -108,6 +108,10 @@ func (p prometheusServer) wantRulesToSelectSeries() {
 		}
 	}
 	p.get("rules", &data)
+	// The second group has the rule for backups, whose series come from kube-state-metrics.
+	if rule := data.Groups[1].Rules[0]; rule.Health != "ok" {
+		p.Errorf("got the rule %+v", rule)
+	}
 	for _, rule := range data.Groups[0].Rules {
 		// No function that the rules call has an underscore in its name.
 		selectors := regexp.MustCompile(`[a-z]+_\w+(\{.*?\})?`).FindAllString(rule.Query, -1)

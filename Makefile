@@ -11,7 +11,7 @@ RELEASE_URL ?= $(HOMEPAGE)/releases/download/$(VERSION)
 ROUNDS ?= 3
 KILLS ?= 500
 FUZZTIME ?= 1m
-BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts Transfers
+BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts Transfers Fence
 OLDEST_KUBERNETES := 1.29.4
 NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
 RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd cb6b7196ef3420ff4635511860e489401b15de87
@@ -179,11 +179,11 @@ bench-clone:
 	scripts/tools btrfs
 	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/disk/store
 
-# Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round. Transfers counts its own rounds.
+# Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round. Transfers and Fence count their own rounds.
 bench: image node
 	scripts/tools cluster sandbox xfs postgres fio
 	set -e; for name in $(BENCH); do \
-		case $$name in Scale*|Transfers) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
+		case $$name in Scale*|Transfers|Fence) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
 		E2E=1 ROUNDS=$(ROUNDS) go test -count=1 -timeout 60m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E_DIR)/benchmarks; \
 	done
 

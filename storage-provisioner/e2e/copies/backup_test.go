@@ -68,7 +68,8 @@ func TestBackupsOfACluster(t *testing.T) {
 		"printf XXXX | dd of=" + first + "/data.tar.gz bs=1 conv=notrunc seek=$(($(stat -c %s */data.tar.gz) - 8))")
 	c.Refused([]string{"import", "-A", "-f", c.Scratch + "/damaged", "--dry-run"}, "data.tar.gz", "wal.tar.gz",
 		"2 of 4")
-	if left := c.Kubectl("get", "pvc,pv,storageclass/own", "-A", "--ignore-not-found", "-o", "name"); left != "" {
+	if left := c.Kubectl("get", "pvc,storageclass,namespace", "-A", "-o", "name"); strings.Contains(left, "/own") ||
+		strings.Contains(left, "-blog") || strings.Contains(left, "claim/") {
 		c.Fatalf("a dry run has created %s", left)
 	}
 

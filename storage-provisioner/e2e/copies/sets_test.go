@@ -44,16 +44,22 @@ spec:
         - {name: read, persistentVolumeClaim: {claimName: data-pg-0, readOnly: true}}
 `
 
+// dirOf also works for an agent that runs outside a sandbox, whose root is below its node's folder.
+func dirOf(c *Addon, claim string) string {
+	volume := c.PVOf(claim)
+	return c.Hosts[NodeOf(volume)] + strings.TrimPrefix(DirOf(volume), c.Hosts[NodeOf(volume)])
+}
+
 func writeAll(c *Addon, text string, claims ...string) {
 	for _, claim := range claims {
-		c.Write(c.Dir(c.PVOf(claim)), text)
+		c.Write(dirOf(c, claim), text)
 	}
 }
 
 func wantAll(c *Addon, text string, claims ...string) {
 	c.Helper()
 	for _, claim := range claims {
-		c.WantData(c.Dir(c.PVOf(claim)), text)
+		c.WantData(dirOf(c, claim), text)
 	}
 }
 
@@ -128,8 +134,8 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 // The writer always counts up first in a and then in b, so at any instant b is at most one behind, and never ahead.
 func TestASetIsOfOneInstantOrThereIsNone(t *testing.T) {
 	r := newMoveRig(t, Binary)
-	a := r.Dir(r.Bound(r.Claim("a", InClass("local"), SentTo("n1"))))
-	b := r.Dir(r.Bound(r.Claim("b", InClass("local"), SentTo("n2"))))
+	a := DirOf(r.Bound(r.Claim("a", InClass("local"), SentTo("n1"))))
+	b := DirOf(r.Bound(r.Claim("b", InClass("local"), SentTo("n2"))))
 	r.Fill(a+"/large", 32<<20) // so that b's copy is complete long before a's
 	stop := keepWriting(r.Fixture, b)
 	r.RefusedIn("snapshot a b --name torn", "claim "+r.NS+"/b", "--restart-pods", "No snapshot was created")
@@ -162,7 +168,7 @@ func TestASetIsOfOneInstantOrThereIsNone(t *testing.T) {
 	close(stopped)
 	writing.Wait()
 	for _, list := range [][2]string{
-		{"ls " + r.Dir(r.PVOf("both-a")), "ls " + r.Dir(r.PVOf("both-b"))},
+		{"ls " + DirOf(r.PVOf("both-a")), "ls " + DirOf(r.PVOf("both-b"))},
 		{"tar -tf both/a.tar.gz", "tar -tf both/b.tar.gz"},
 	} {
 		inA, inB := strings.Count(r.Sh(list[0]), "count-"), strings.Count(r.Sh(list[1]), "count-")
@@ -175,8 +181,8 @@ func TestASetIsOfOneInstantOrThereIsNone(t *testing.T) {
 func TestARollbackOfASetEndsAllOldOrAllNew(t *testing.T) {
 	r := newMoveRig(t, Binary)
 	dirs := []string{
-		r.Dir(r.Bound(r.Claim("a", InClass("local"), SentTo("n1")))),
-		r.Dir(r.Bound(r.Claim("b", InClass("local"), SentTo("n2")))),
+		DirOf(r.Bound(r.Claim("a", InClass("local"), SentTo("n1")))),
+		DirOf(r.Bound(r.Claim("b", InClass("local"), SentTo("n2")))),
 	}
 	writeAll(r.Addon, "new", "a", "b")
 	r.Verb("snapshot", "a", "b")

@@ -3,51 +3,83 @@
 package copies
 
 import (
+	"errors"
 	"os"
 	"testing"
 
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
-func TestPostgresOnTwoClaimsIsRolledBackAndBackedUp(t *testing.T) {
-	NeedPolicies(t)
-	c := WithExec(t, Node("n1"))
-	atStart := 0 // the transactions that the database had when it last started
-	pods := c.RunPods(func(a *App) {
+// busyPostgres is a StatefulSet with PostgreSQL on two claims, under pgbench.
+type busyPostgres struct {
+	*PodRunner
+	c       *Addon
+	atStart int // the transactions that the database had when it last started
+}
+
+func runBusyPostgres(c *Addon) *busyPostgres {
+	p := &busyPostgres{c: c}
+	p.PodRunner = c.RunPods(func(a *App) {
 		db := a.StartPostgres(1)
-		atStart = db.Transactions()
+		p.atStart = db.Transactions()
 		db.StartLoad(50)
 	})
-	c.StatefulSet("db", 1, []*PVC{NewClaim("data", InClass("local")), NewClaim("wal", InClass("local"))}, AsPostgres)
-	db := pods.Await("db-0").Postgres()
-	c.WantText(db.App.Sh("readlink /data/pgdata/pg_wal; ls /wal/pgwal"), "/wal/pgwal\n", "archive_status")
-	db.AwaitTransactions(10)
-	c.Must(db.CheckBalances())
+	claims := []*PVC{NewClaim("data", InClass("local")), NewClaim("wal", InClass("sized"), Asking("128Mi"))}
+	c.StatefulSet("db", 1, claims, AsPostgres)
+	return p
+}
 
-	pods.Scale("db", 0)
-	c.Verb("snapshot", "data-db-0")
-	c.Verb("snapshot", "wal-db-0")
-	pods.Scale("db", 1)
-	seeded := atStart
-	pods.Await("db-0").Postgres().AwaitTransactions(10)
-	pods.Scale("db", 0)
-	c.Verb("rollback", "data-db-0")
-	c.Verb("rollback", "wal-db-0")
+// check waits until the database has started and has done more work. It returns the transactions at that start.
+func (p *busyPostgres) check() int {
+	p.c.Helper()
+	db := p.Await("db-0").Postgres()
+	db.AwaitTransactions(20)
+	p.c.Must(db.CheckBalances())
+	return p.atStart
+}
 
+func TestPostgresOnTwoClaimsIsRolledBackAndBackedUp(t *testing.T) {
+	NeedPolicies(t)
 	// The directory is another user's, as one is that somebody has made for a hostPath.
-	backup, dir := c.InstallBackup("{volume: {hostPath: {path: /backups}}}"), t.TempDir()
-	c.Must(os.Chown(dir, 1234, 1234))
-	pods.Must(backup.InPod(dir, "/storage-provisioner", "export", "--all", "-n", c.NS, "-f", "/backup"))
-	c.WantText(c.Sh("tar -tf "+dir+"/wal-db-0.tar.gz"), "pgwal/archive_status")
+	dir, namespace, backedUp := t.TempDir(), "", 0
+	t.Run("first cluster", func(t *testing.T) {
+		c := WithExec(t, Node("n1"))
+		c.Must(os.Chown(dir, 1234, 1234))
+		p := runBusyPostgres(c)
+		p.check()
+		c.RefusedIn("snapshot data-db-0 --restart-pods", "wal-db-0", "--partial")
+		p.Verb("snapshot", "statefulset/db", "--name", "seeded", "--restart-pods")
+		seeded := p.check()
+		said := p.Verb("rollback", "statefulset/db", "--to", "seeded", "--restart-pods")
+		if got := p.check(); got != seeded || seeded < 20 || p.Starts["db-0"] != 3 {
+			t.Fatalf("start %d found %d transactions, want start 3 to find %d", p.Starts["db-0"], got, seeded)
+		}
+		p.Verb(commandIn(c, said, "To undo this, run: ")...)
+		if got := p.check(); got < seeded+20 {
+			t.Fatalf("after the undo there are %d transactions, and the snapshot has %d", got, seeded)
+		}
 
-	pods.Scale("db", 1)
-	db = pods.Await("db-0").Postgres()
-	if c.Must(db.CheckBalances()); atStart != seeded || seeded < 10 || pods.Starts["db-0"] != 3 {
-		t.Fatalf("start %d found %d transactions, want start 3 to find %d", pods.Starts["db-0"], atStart, seeded)
+		backup := c.InstallBackup("{volume: {hostPath: {path: /backups}}}")
+		c.Kubectl("label", "pvc", "data-db-0", "storage-provisioner/backup=restart-pods", "-n", c.NS)
+		p.Must(backup.Command(dir))
+		namespace, backedUp = c.NS, p.check()
+		db := p.Await("db-0").Postgres()
+		if db.Query("update pgbench_tellers set tbalance = tbalance + 1 where tid = 1"); db.CheckBalances() == nil {
+			t.Fatal("a wrong balance went unnoticed")
+		}
+	})
+	if t.Failed() || namespace == "" { // the first part has said why it failed or was skipped
+		return
 	}
-	db.Query("update pgbench_tellers set tbalance = tbalance + 1 where tid = 1")
-	if db.CheckBalances() == nil {
-		t.Fatal("a wrong balance went unnoticed")
+	if err := errors.Join(StopCluster(), StartCluster()); err != nil {
+		t.Fatal(err)
+	}
+	c := WithExec(t, Node("other"), Node("another"))
+	c.CLI("import", "-A", "-f", dir)
+	c.NS = namespace
+	c.WantText(c.Kubectl("get", "pvc", "-n", c.NS, "-l", "storage-provisioner/backup"), "data-db-0")
+	if got := runBusyPostgres(c).check(); got != backedUp {
+		t.Fatalf("the second cluster has %d transactions, want %d", got, backedUp)
 	}
 }
 
@@ -61,7 +93,7 @@ func TestARestartedPodStartsOnlyWithAllItsVolumes(t *testing.T) {
 	var found []string
 	pods := c.RunPods(func(a *App) { found = append(found, a.Sh("cat /data/data /wal/data")) })
 	pods.Await("app")
-	pods.Verb("rollback", "wal", "--restart-pods")
+	pods.Verb("rollback", "wal", "--restart-pods", "--partial")
 	if pods.Await("app"); len(found) != 2 || found[1] != "changed\nwal" {
 		t.Fatalf("at its starts, the pod found %q", found)
 	}

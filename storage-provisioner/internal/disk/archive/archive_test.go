@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -57,11 +58,37 @@ func unpackWith(t testing.TB, dir string, input []byte, options Options) (notes 
 			},
 		})
 	}
+	wantCheckToAgree(t, input, options, err)
 	names, listErr := parent.Names()
 	if must(t, errors.Join(listErr, unix.Stat(dir+"/secret", &after))); before != after || len(names) > 2 {
 		t.Fatalf("the archive has left the volume: %q, %+v", names, after)
 	}
 	return notes, err
+}
+
+// needsDisk matches the refusals that only Unpack can make.
+var needsDisk = regexp.MustCompile(`goes through a link|not an earlier file|both a directory and|the other is not`)
+
+// wantCheckToAgree takes the result of unpacking an archive.
+func wantCheckToAgree(t testing.TB, input []byte, options Options, want error) {
+	plain, _, err := Open(bytes.NewReader(input))
+	if err == nil {
+		_, err = Check(plain, options)
+	}
+	invalid, isInvalid := errors.AsType[InvalidError](want)
+	if want == nil && err != nil || isInvalid && err == nil && !needsDisk.MatchString(string(invalid)) {
+		t.Fatalf("Check gives %v, and Unpack %v", err, want)
+	}
+}
+
+func TestCheckTakesTheKindOfVolumeFromTheArchive(t *testing.T) {
+	parent, err := safefs.OpenRoot(t.TempDir())
+	must(t, errors.Join(err, parent.WriteFile("image", []byte("data"))))
+	defer parent.Close()
+	var packed bytes.Buffer
+	must(t, Pack(t.Context(), &packed, parent, "image", Description{Block: true}, &safefs.Progress{}))
+	_, err = Check(&packed, Options{})
+	must(t, err)
 }
 
 // build writes entries with the test's own owner. A regular file holds its Linkname.

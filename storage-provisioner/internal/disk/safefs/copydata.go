@@ -20,7 +20,7 @@ const (
 )
 
 // CopyInto writes the data of a file over the start of an existing file that at first holds only zeros.
-// Without mayShare it shares no blocks, so the target keeps the space that is reserved for it.
+// Without mayShare it shares no blocks, so both files keep the space that is reserved for them.
 func (c *Copier) CopyInto(ctx context.Context, to Dir, name string, mayShare bool) error {
 	c.noCopyRange.Store(true) // copy_file_range shares blocks where it can
 	return c.run(ctx, func(from *Entry) error {
@@ -57,7 +57,7 @@ func (c *Copier) reflink(from *Entry, target int) bool {
 		return false
 	}
 	err := unix.IoctlFileClone(target, from.FD)
-	if err == nil {
+	if err == nil && c.passes == 1 {
 		c.Progress.Bytes.Add(from.Blocks * 512)
 	} else if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTTY) {
 		c.noReflink.Store(true) // any other error may concern only this file

@@ -124,30 +124,41 @@ func (s *Store) StageCopy(
 	} else if isChanged(ofImage) {
 		ofImage = ErrImageChanging
 	}
-	_ = s.Purge(ctx) // the next copy may need the room
-	progress.Bytes.Store(0)
+	j.startOver()
 	if staged, err = j.stageEntry(from); errors.Is(err, ErrTooSmall) {
 		err = ofImage
 	}
 	return staged, err
 }
 
-// stageImage makes no Live copy of a filesystem, because a torn image would be a damaged one.
+// startOver removes a copy that has failed, because the next may need the room.
+func (j copyJob) startOver() {
+	_ = j.Purge(j.ctx)
+	j.progress.Bytes.Store(0)
+}
+
+// stageImage makes no Live copy of a filesystem's image, because a torn image would be a damaged one.
 func (j copyJob) stageImage(from Contents) (staged Staged, err error) {
 	if j.referee == nil {
 		if staged, err = j.stageReflink(from.sized); !errors.Is(err, image.ErrNoReflink) {
 			return staged, err
 		}
 	}
-	if from.IsImage {
+	switch {
+	case from.IsImage:
 		return j.stageEntry(from)
-	} else if j.consistency == Live {
-		j.consistency = CheckInUse
-	}
-	if j.referee != nil {
+	case j.referee != nil:
 		if j.referee, err = watchingFiles(j.ctx, from, j.referee); err != nil {
 			return staged, err
 		}
+	case j.consistency == Live: // the image is unlikely to hold still, so it is only for files that cannot be copied
+		if staged, err = j.stageEntry(from); err == nil {
+			return staged, nil
+		}
+		j.startOver()
+	}
+	if j.consistency == Live {
+		j.consistency = CheckInUse
 	}
 	return j.stageEntry(Contents{from.sized.Dir, image.File, true, from.sized})
 }
@@ -213,7 +224,8 @@ func (j copyJob) stageEntry(from Contents) (staged Staged, err error) {
 	}
 	write := func(to Target) (err error) {
 		if from.IsImage {
-			return passes(func() error { return copier.CopyInto(j.ctx, to.Parent, to.Name, j.img.Sparse) })
+			mayShare := j.img.Sparse && from.sized.Sparse
+			return passes(func() error { return copier.CopyInto(j.ctx, to.Parent, to.Name, mayShare) })
 		} else if copier.Links, err = to.Parent.Ensure(to.links, privateMode); err != nil {
 			return err
 		}

@@ -96,7 +96,8 @@ func Check(plain io.Reader, options Options) (notes []string, err error) {
 
 func (r *reader) readAll(input io.Reader, add addFunc) (notes []string, err error) {
 	checksum := newChecksum()
-	r.input, r.buffer, r.skipped = bufio.NewReaderSize(input, bufferSize/4), make([]byte, bufferSize), map[string]skipped{}
+	r.input, r.buffer, r.skipped = bufio.NewReaderSize(input, bufferSize/4), make([]byte, bufferSize),
+		map[string]skipped{}
 	r.tar = tar.NewReader(io.TeeReader(endless{r.input}, checksum))
 	if err := r.readEntries(add); err != nil {
 		return nil, explainRead(err)

@@ -47,7 +47,8 @@ func mountFUSE(t *testing.T, options ...string) string {
 // notOnFUSE matches the tests of sized volumes, which a shared root refuses, those that mount a filesystem
 // of their own, and those that need extended attributes or every change to show in a file's times.
 const notOnFUSE = "FUSE|Sized|Block|Image|Growth|LimitIs|VolumesMade|AKill|LinkNever|CloneConverts|Mkfs|MountFolder|Unmounted|Trim|CloneAsks|InterruptedCreate|" +
-	"Reflinked|Promised|NoInodes|Btrfs|Tmpfs|KeepsEverything|KeepsWhatAClone|SnapshotNotices|SharedRootIsProbed|Fuzz"
+	"Reflinked|Promised|NoInodes|Btrfs|Tmpfs|KeepsEverything|KeepsWhatAClone|SnapshotNotices|SharedRootIsProbed|Fuzz|" +
+	"NowAndThen|PassesFollow|LaterPass|Referee"
 
 func TestTheStoreWorksOnFUSE(t *testing.T) {
 	if os.Getenv("STORE_TEST_EMULATOR") != "" {

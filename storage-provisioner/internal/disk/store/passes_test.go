@@ -155,7 +155,9 @@ func TestPassesFollowRandomChangesOnEachKindOfDiskAndVolume(t *testing.T) {
 	for _, s := range []*Store{onExt4, onXFS} {
 		testImage.Sparse = s == onXFS // which lets each pass be a reflink
 		filled(t, s, "sized", "ns/a")
-		for _, img := range []image.Image{{Size: 32 << 20, FSType: "ext4"}, {Size: 32 << 20, FSType: "ext4", Sparse: true}, smallExt4} {
+		for _, img := range []image.Image{
+			{Size: 32 << 20, FSType: "ext4"}, {Size: 32 << 20, FSType: "ext4", Sparse: true}, smallExt4,
+		} {
 			followRandomChanges(t, s, s.path+"/ns/a/mount/data", img, 1)
 		}
 		releaseAll(t, s)

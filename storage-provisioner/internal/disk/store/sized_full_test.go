@@ -140,7 +140,7 @@ func TestImageIsCopiedOnlyWhileItHoldsStill(t *testing.T) {
 		changed.Paths, "log") {
 		t.Fatalf("got %+v", changed)
 	}
-	must(t, errors.Join(snapshot(t, s, "busy", Live), preparePV(s, "busy")))
+	must(t, errors.Join(snapshot(t, s, "busy", Live), preparePV(s, "busy"), s.Purge(t.Context())))
 	if s.step = func() {}; inode("idle") != inode("a") || inode("busy") == inode("a") {
 		t.Fatalf("the file has the inode %s, and its copies %s and %s", inode("a"), inode("idle"), inode("busy"))
 	}

@@ -19,14 +19,16 @@ import (
 )
 
 func (u *unpacker) unpackEntry(header *tar.Header, elements []string) error {
-	attributes, err := u.attributesOf(header, kindOf(header))
-	if err = cmp.Or(err, u.Reserve(safefs.Usage{Inodes: 1})); err != nil {
+	kind := kindOf(header)
+	attributes, err := u.attributesOf(header, kind)
+	switch err = cmp.Or(err, u.Reserve(safefs.Usage{Inodes: 1})); {
+	case err != nil:
 		return err
-	} else if u.Block {
+	case u.Block:
 		err = u.addImage(header.Size)
-	} else if kindOf(header) == unix.S_IFDIR {
+	case kind == unix.S_IFDIR:
 		err = u.addDirectory(elements, attributes)
-	} else {
+	default:
 		err = u.addOther(header, elements, attributes)
 	}
 	if _, invalid := errors.AsType[InvalidError](err); errors.Is(err, safefs.ErrNotDirectory) {

@@ -61,7 +61,12 @@ func (e *Entry) readAttributes() (a Attributes, err error) {
 			return a, err
 		}
 	}
-	a.Xattrs, err = e.readXattrs()
+	if a.Xattrs, err = e.readXattrs(); e.FD < 0 && len(a.Xattrs) > 0 {
+		// They were read by name, so they may be those of a file that has taken the entry's place.
+		if now, err := e.Parent.Stat(e.Name); now.Ino != e.Ino {
+			return a, cmp.Or(err, ErrChanged)
+		}
+	}
 	return a, err
 }
 

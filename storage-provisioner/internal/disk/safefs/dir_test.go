@@ -3,10 +3,13 @@
 package safefs
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/sandboxtest"
 )
@@ -25,4 +28,14 @@ func TestOldKernelsOpenNeitherLinksNorOtherDevices(t *testing.T) {
 		_, err := openOnSameDevice(d.FD, name, openDirFlags|syscall.O_NOFOLLOW)
 		wantError(t, err, want)
 	}
+}
+
+func TestEntryDoesNotGetTheAttributesOfAFileThatReplacesIt(t *testing.T) {
+	parent, dir := withVolume(t)
+	must(t, errors.Join(unix.Mkfifo(parent.Path("pipe"), 0o600), unix.Setxattr(dir+"/data", "user.note", nil, 0)))
+	wantError(t, parent.Walk("pipe", func(e *Entry) error {
+		must(t, os.Rename(dir+"/data", parent.Path("pipe")))
+		_, err := e.Attributes()
+		return err
+	}), ErrChanged)
 }

@@ -19,39 +19,22 @@ var imageReference = regexp.MustCompile(`^(([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:\
 
 var defaultClasses = slices.Concat([]string{manifest.Auto}, install.Classes, []string{manifest.None})
 
-// addonFlags are the flags that install and manifests share. They configure the addon's manifests.
-type addonFlags struct {
-	install.Request // complete after validate
-	retention       retentionFlag
-	setup           setupFlags
-}
-
-// addonDefaults describes in words what each flag does when it is left out.
-type addonDefaults struct{ image, namespace, root, retention, switches, class, others string }
-
-func (a *addonFlags) addTo(flags *pflag.FlagSet, usual addonDefaults) {
-	a.setup.addTo(flags, usual.others)
-	a.retention.addTo(flags, usual.retention)
+// addAddonFlags adds the flags that install and manifests share. They configure the addon's manifests.
+func addAddonFlags(flags *pflag.FlagSet) *install.Request {
+	a := &install.Request{}
+	a.AddFlags(flags)
 	flags.StringVar(&a.Image, "image", "",
-		"`reference` of the agent's image, such as localhost/storage-provisioner:dev ("+usual.image+")")
-	flags.StringVarP(&a.Namespace, "namespace", "n", "",
-		"`namespace` for the agents' pods (default: "+usual.namespace+")")
-	flags.StringArrayVar(&a.Roots, "root", nil,
-		"`directory` on each node that holds the volumes; repeat the flag for more disks (default: "+usual.root+")")
-	flags.StringVar(&a.Listen, "listen", "",
-		"`address` on each node for /healthz, /readyz and /metrics, such as :9810 (default: "+usual.others+")")
-	flags.BoolVar(&a.SizedVolumes, "sized-volumes", false,
-		"add the class sized, whose volumes have a hard limit, and make the agents' pods privileged (default: "+
-			usual.switches+")")
+		"`reference` of the agent's image, such as localhost/storage-provisioner:dev")
+	flags.StringVarP(&a.Namespace, "namespace", "n", "", "`namespace` for the agents' pods (default: kube-system)")
 	flags.BoolVar(&a.NoMountPropagation, "no-mount-propagation", false,
-		"for nodes with private mounts; the agents then miss disks that are mounted later (default: "+
-			usual.switches+")")
+		"for nodes with private mounts; the agents then miss disks that are mounted later")
 	flags.StringVar(&a.DefaultClass, "default-class", manifest.Auto,
-		"auto, standard, local, sized, shared or none; auto keeps an existing default class"+usual.class)
+		"auto, standard, local, sized, shared or none; auto keeps an existing default class")
+	return a
 }
 
-// validate refuses an empty image if needsImage is set.
-func (a *addonFlags) validate(f *flagErrors, needsImage bool) {
+// validateAddonFlags refuses an empty image if needsImage is set.
+func (f *flagErrors) validateAddonFlags(a *install.Request, flags *pflag.FlagSet, needsImage bool) {
 	f.validateNamespace(&a.Namespace)
 	switch a.Image = strings.TrimSpace(a.Image); {
 	case a.Image == "" && !needsImage:
@@ -66,19 +49,14 @@ func (a *addonFlags) validate(f *flagErrors, needsImage bool) {
 			"--image %s is not an image reference; it should look like registry.example.com/storage-provisioner:v1, with the name in lower case",
 			text.Quote(a.Image))
 	}
-	f.validateListenAddress(&a.Listen)
-	a.retention.validate(f)
-	f.cleanRoots(&a.Roots)
+	f.validateAgentFlags(&a.Options, flags)
 	for _, root := range a.Roots {
 		f.refuseIf(manifest.CoversContainer(root),
 			"--root %q would cover a directory that the agent's container needs; choose another, such as %s",
 			root, volume.AddonRoot)
 	}
-	if a.setup.validate(f); manifest.CoversContainer(a.setup.SharedRoot) {
-		f.add(
-			"--shared-root %q would cover a directory that the agent's container needs; mount the storage elsewhere, such as at /mnt/shared",
-			a.setup.SharedRoot)
-	}
+	f.refuseIf(manifest.CoversContainer(a.SharedRoot),
+		"--shared-root %q would cover a directory that the agent's container needs; mount the storage elsewhere, such as at /mnt/shared",
+		a.SharedRoot)
 	f.validateChoice("--default-class", &a.DefaultClass, defaultClasses...)
-	a.Setup, a.TrashRetention = a.setup.Setup, a.retention.text
 }

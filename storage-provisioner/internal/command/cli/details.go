@@ -8,6 +8,9 @@ In a pod, the agent also starts with no command. Outside a pod it needs only a
 class with one of our provisioner names. The image sets GOGC=33, which saves
 memory; set it yourself elsewhere. On SIGTERM the agent finishes or cancels its
 work within 7 seconds, and exits with 0.
+
+A root must have the same path in the container and on the node. In a pod, the
+default root is minikube's.
 `,
 	"status": `
 An agent is "serving" or "not running". A node on which none has reported has
@@ -142,10 +145,11 @@ A volume in use needs --restart-pods. That is refused if a pod has no
 controller, if a pod owns the claim, or if the PV is a hostPath PV.
 `,
 	"install": `
-install needs an administrator's rights. It keeps each option that you leave
-out, and every root that holds a volume. It refuses to change a Helm release, to
-change the namespace, and to turn off sized volumes or the shared root while
-such volumes exist.
+install needs an administrator's rights, and the first time --image. It keeps
+each option that you leave out, and every root that holds a volume. To turn an
+option off, give it "" or =false. It refuses to change a Helm release, to change
+the namespace, and to turn off sized volumes or the shared root while such
+volumes exist.
 
 An existing class with one of our provisioner names is kept, and made
 expandable. Another provisioner's class is left alone. If there is no default
@@ -164,9 +168,10 @@ local-path-provisioner again after a take-over. It keeps the namespace, and
 refuses while a volume is being moved or a Helm release exists.
 `,
 	"manifests": `
-manifests needs no cluster, and checks nothing in one. Keep every root that
-holds a volume, and keep --sized-volumes while sized volumes exist. Applying
-files deletes no object that they lack.
+manifests needs --image. It needs no cluster, and checks nothing in one. Keep
+every root that holds a volume, and keep --sized-volumes while sized volumes
+exist. Applying files deletes no object that they lack. If there is no default
+class, auto chooses local, or standard for minikube.
 
 For the addon manager, the classes and locks have the mode EnsureExists and the
 rest Reconcile. Put those files in its directory, or it prunes the objects.

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // flagErrors collects every mistake in a command line, so that the user sees them all at once.
@@ -35,12 +34,6 @@ func (f *flagErrors) validateNamespace(namespace *string) {
 }
 
 func isObjectName(name string) bool { return validation.IsDNS1123Subdomain(name) == nil }
-
-func (f *flagErrors) cleanRoots(roots *[]string) {
-	var err error
-	*roots, err = volume.CleanRoots(*roots)
-	f.refuseIf(err != nil, "%v", err)
-}
 
 // validateListenAddress rejects host names other than localhost, because the same address is used on every node.
 func (f *flagErrors) validateListenAddress(address *string) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/install"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newInstallCommand() *cobra.Command {
@@ -22,16 +21,9 @@ func newInstallCommand() *cobra.Command {
 		$0 install --sized-volumes`}
 	flags := cmd.Flags()
 	var target clusterFlags
-	var addon addonFlags
+	addon := addAddonFlags(flags)
 	target.addTo(flags)
 	(*dryRunFlag)(&addon.DryRun).addTo(flags)
-	addon.addTo(flags, addonDefaults{
-		image:     "default: as installed; required for a first installation",
-		namespace: "as installed, or else kube-system",
-		root:      "as installed, or else " + volume.AddonRoot + "; on minikube, " + volume.MinikubeRoot,
-		retention: "as installed, or else 1h", switches: "as installed; =false turns it off",
-		others: `as installed; "" turns it off`,
-	})
 	takeOver := flags.String("take-over", "",
 		"take over the classes and volumes of this `provisioner`, and scale its Deployment to zero; the only value is local-path")
 	flags.DurationVar(&addon.Timeout, "timeout", 2*time.Minute,
@@ -40,7 +32,7 @@ func newInstallCommand() *cobra.Command {
 		addon.Given = map[string]bool{}
 		flags.Visit(func(flag *pflag.Flag) { addon.Given[flag.Name] = true })
 		var f flagErrors
-		addon.validate(&f, addon.Given["image"])
+		f.validateAddonFlags(addon, flags, addon.Given["image"])
 		if addon.TakeOver = addon.Given["take-over"]; addon.TakeOver {
 			// Users also know it by the name of its Deployment, and by its provisioner name.
 			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
@@ -54,7 +46,7 @@ func newInstallCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err = install.Install(cmd.Context(), client, addon.Request); errors.Is(err, install.ErrNoImage) {
+		if err = install.Install(cmd.Context(), client, *addon); errors.Is(err, install.ErrNoImage) {
 			return usageError{err}
 		}
 		return err

@@ -14,7 +14,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newManifestsCommand() *cobra.Command {
@@ -24,17 +23,13 @@ func newManifestsCommand() *cobra.Command {
 		# Write the files for kops.
 		$0 manifests --for kops --image my.example/sp --output-dir .`}
 	flags := cmd.Flags()
-	var addon addonFlags
-	addon.addTo(flags, addonDefaults{
-		image: "required", namespace: "kube-system", root: volume.AddonRoot + "; for minikube, " + volume.MinikubeRoot,
-		retention: "1h", switches: "off", class: ", or else is local, and standard for minikube", others: "none",
-	})
+	addon := addAddonFlags(flags)
 	target := flags.String("for", "kubectl",
 		"`tool` that will apply the manifests: "+strings.Join(manifest.Targets, ", "))
 	dir := flags.String("output-dir", "", "`directory` to write the files to (default: print them)")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		var f flagErrors
-		addon.validate(&f, true)
+		f.validateAddonFlags(addon, flags, true)
 		f.validateChoice("--for", target, manifest.Targets...)
 		if err := f.err(); err != nil {
 			return err

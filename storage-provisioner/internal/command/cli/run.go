@@ -12,16 +12,17 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	"k8s.io/component-base/logs"
 	logsapi "k8s.io/component-base/logs/api/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Agent is the part of the program that runs on a node. Only main knows both that and the commands.
@@ -39,8 +40,7 @@ var errNotLinux = errors.New(
 type runOptions struct {
 	kube.AgentConfig
 	cluster    clusterFlags
-	retention  retentionFlag
-	setup      setupFlags
+	shared     manifest.Options // the flags that install and manifests have too
 	logging    *logsapi.LoggingConfiguration
 	checkReady bool
 }
@@ -55,32 +55,25 @@ func newRunCommand(agent Agent) *cobra.Command {
 	flags := cmd.Flags()
 	o := &runOptions{logging: addLoggingFlags(flags)}
 	o.cluster.addKubeconfigTo(flags)
-	flags.StringArrayVar(&o.Roots, "root", nil,
-		"`directory` that holds the volumes, at the same path in the container and on the node; repeat the flag for more disks "+
-			"(default: "+volume.AddonRoot+"; in a pod and on minikube, "+volume.MinikubeRoot+")")
+	o.shared.AddFlags(flags)
 	flags.BoolVar(&o.checkReady, "check-ready", false,
 		"only check whether the agent on the first root is ready, and exit with 0 if it is")
 	flags.StringVar(&o.NodeName, "node-name", "",
 		"this node's name (default: $NODE_NAME, then the node named in the pod's token)")
-	flags.StringVar(&o.Listen, "listen", "",
-		"`address` on which to serve /healthz, /readyz and /metrics, such as :9810 (default: none)")
-	o.retention.addTo(flags, "1h")
-	o.setup.addTo(flags, "none")
-	flags.BoolVar(&o.SizedVolumes, "sized-volumes", false, "also provision sized volumes; the agent must be privileged")
 	flags.StringVar(&o.HostRoot, "host-root", "/",
 		"`directory` in which the node's own \"/\" is mounted, to run its mkfs for sized volumes")
-	cmd.RunE = func(*cobra.Command, []string) error { return o.run(cmd.Context(), agent) }
+	cmd.RunE = func(*cobra.Command, []string) error { return o.run(cmd, agent) }
 	return cmd
 }
 
-func (o *runOptions) run(ctx context.Context, agent Agent) (err error) {
+func (o *runOptions) run(cmd *cobra.Command, agent Agent) (err error) {
 	if agent == nil {
 		return errNotLinux
 	}
-	if len(o.Roots) == 0 {
-		o.Roots = agent.DefaultRoots()
+	if len(o.shared.Roots) == 0 {
+		o.shared.Roots = agent.DefaultRoots()
 	}
-	if err := o.validate(); err != nil {
+	if err := o.validate(cmd.Flags()); err != nil {
 		return err
 	}
 	if o.checkReady {
@@ -97,20 +90,18 @@ func (o *runOptions) run(ctx context.Context, agent Agent) (err error) {
 	klog.InfoS("Starting", "version", protocol.Version(), "server", o.API.Host)
 	token := readToken(o.API)
 	o.NodeName, o.Namespace = cmp.Or(o.NodeName, token.Node.Name), token.Namespace
-	return agent.Run(ctx, o.AgentConfig)
+	return agent.Run(cmd.Context(), o.AgentConfig)
 }
 
 // validate reports all mistakes in the flags at once, and completes the AgentConfig.
-func (o *runOptions) validate() error {
+func (o *runOptions) validate(flags *pflag.FlagSet) error {
 	var f flagErrors
-	f.cleanRoots(&o.Roots)
-	if o.setup.validate(&f); len(f) == 0 {
-		err := o.setup.Check(o.Roots)
+	if f.validateAgentFlags(&o.shared, flags); len(f) == 0 {
+		err := o.shared.Setup.Check(o.shared.Roots)
 		f.refuseIf(err != nil, "%v", err)
 	}
-	f.validateListenAddress(&o.Listen)
-	o.retention.validate(&f)
-	o.Setup, o.TrashRetention, o.HostRoot = o.setup.Setup, o.retention.text, strings.TrimSpace(o.HostRoot)
+	o.Roots, o.Setup, o.SizedVolumes = o.shared.Roots, o.shared.Setup, o.shared.SizedVolumes
+	o.Listen, o.TrashRetention, o.HostRoot = o.shared.Listen, o.shared.TrashRetention, strings.TrimSpace(o.HostRoot)
 	f.refuseIf(!path.IsAbs(o.HostRoot), "--host-root %q must be an absolute path, such as /host", o.HostRoot)
 	// The kubelet also trims its node name and converts the name to lower case.
 	o.NodeName = cmp.Or(text.Fold(o.NodeName), text.Fold(os.Getenv("NODE_NAME")))

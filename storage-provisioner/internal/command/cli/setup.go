@@ -7,59 +7,54 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// setupFlags are the flags of a volume.Setup, which run, install and manifests share.
-type setupFlags struct {
-	volume.Setup                               // complete after validate
-	alsoServe, localPathNamespaces, classRoots []string
-}
+// validateAgentFlags checks and normalises the flags of manifest.Options.AddFlags, which run, install and manifests
+// share. It leaves to volume.Setup.Check what depends on the roots. An empty value stands for none.
+func (f *flagErrors) validateAgentFlags(o *manifest.Options, flags *pflag.FlagSet) {
+	var err error
+	o.Roots, err = volume.CleanRoots(o.Roots)
+	f.refuseIf(err != nil, "%v", err)
+	f.validateListenAddress(&o.Listen)
+	if flags.Changed("trash-retention") {
+		retention, err := volume.ParseRetention(o.TrashRetention)
+		f.refuseIf(err != nil, "--trash-retention is %s, %v", text.Quote(o.TrashRetention), err)
+		o.TrashRetention = retention.String()
+	}
 
-func (s *setupFlags) addTo(flags *pflag.FlagSet, usual string) {
-	flags.StringArrayVar(&s.alsoServe, "also-serve", nil,
-		"also handle the classes and PVs of this `provisioner`, such as rancher.io/local-path; repeat the flag for more (default: "+
-			usual+")")
-	flags.StringArrayVar(&s.localPathNamespaces, "local-path-namespace", nil,
-		"with --also-serve, the `namespace` in which a pod of local-path-provisioner pauses the agents; repeat the flag for more (default: where install finds it, or else local-path-storage and kube-system)")
-	flags.StringArrayVar(&s.classRoots, "class-root", nil,
-		"`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more (default: "+
-			usual+")")
-	flags.StringVar(&s.SharedRoot, "shared-root", "",
-		"`directory` that every node has mounted from the same storage, for the class shared (default: "+usual+")")
-}
-
-// validate leaves to volume.Setup.Check what depends on the roots. An empty value stands for none.
-func (s *setupFlags) validate(f *flagErrors) {
-	s.ClassRoots = map[string]string{}
-	for _, name := range s.alsoServe {
-		if name = strings.TrimSpace(name); name != "" && !slices.Contains(s.AlsoServe, name) {
-			s.AlsoServe = append(s.AlsoServe, name)
-		}
+	typed := o.Setup
+	o.Setup = volume.Setup{AlsoServe: distinctNames(typed.AlsoServe)}
+	err = o.Setup.Check(nil)
+	f.refuseIf(err != nil, "%v", err)
+	o.LocalPathNamespaces, o.ClassRoots = distinctNames(typed.LocalPathNamespaces), map[string]string{}
+	for _, name := range o.LocalPathNamespaces {
+		f.refuseIf(validation.IsDNS1123Label(name) != nil,
+			"--local-path-namespace %s must be the name of one namespace, such as local-path-storage", text.Quote(name))
 	}
-	for _, name := range s.localPathNamespaces {
-		if name = strings.TrimSpace(name); len(validation.IsDNS1123Label(name)) == 0 {
-			s.LocalPathNamespaces = append(s.LocalPathNamespaces, name)
-		} else if name != "" {
-			f.add("--local-path-namespace %s must be the name of one namespace, such as local-path-storage",
-				text.Quote(name))
-		}
+	if typed.SharedRoot != "" {
+		o.SharedRoot = f.cleanDirectory("--shared-root", typed.SharedRoot)
 	}
-	if s.SharedRoot != "" {
-		s.SharedRoot = f.cleanDirectory("--shared-root", s.SharedRoot)
-	}
-	if err := s.Check(nil); err != nil {
-		f.add("%v", err)
-	}
-	for _, value := range s.classRoots {
-		if name, dir, _ := strings.Cut(value, "="); strings.TrimSpace(name) != "" && dir != "" {
-			s.ClassRoots[strings.TrimSpace(name)] = f.cleanDirectory("--class-root", dir)
-		} else if value != "" {
+	for name, dir := range typed.ClassRoots {
+		if name = strings.TrimSpace(name); name != "" && dir != "" {
+			o.ClassRoots[name] = f.cleanDirectory("--class-root", dir)
+		} else if name+dir != "" {
 			f.add("--class-root %s must be a name and a directory, such as local-path=/opt/local-path-provisioner",
-				text.Quote(value))
+				text.Quote(name+dir))
 		}
 	}
+}
+
+// distinctNames trims the values of a repeated flag, and leaves out those that are empty or repeated.
+func distinctNames(values []string) (names []string) {
+	for _, name := range values {
+		if name = strings.TrimSpace(name); name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // cleanDirectory checks a flag's value as that of --root is checked. It returns "" after a mistake.
@@ -70,28 +65,4 @@ func (f *flagErrors) cleanDirectory(flag, dir string) string {
 		return ""
 	}
 	return clean[0]
-}
-
-// retentionFlag is --trash-retention.
-type retentionFlag struct {
-	text  string // normalised by validate; "" if the flag was not given
-	flags *pflag.FlagSet
-}
-
-func (r *retentionFlag) addTo(flags *pflag.FlagSet, defaultValue string) {
-	r.flags = flags
-	flags.StringVar(&r.text, "trash-retention", "",
-		"`time` for which deleted data can be restored, such as 30m or 7d; a class can override it, and 0 deletes data at once (default: "+
-			defaultValue+")")
-}
-
-func (r *retentionFlag) validate(f *flagErrors) {
-	if !r.flags.Changed("trash-retention") {
-		return
-	}
-	value, err := volume.ParseRetention(r.text)
-	if err != nil {
-		f.add("--trash-retention is %s, %v", text.Quote(r.text), err)
-	}
-	r.text = value.String()
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -25,7 +26,7 @@ type Options struct {
 	// NoMountPropagation is for nodes whose mounts are private. A container runtime refuses propagation there.
 	NoMountPropagation bool
 
-	// The other options are flags of the agent. Flags writes them, and Keeping reads them back.
+	// The other options are flags of the agent. Flags writes them, and AddFlags reads them.
 	volume.Setup
 	Roots          []string
 	Listen         string // "" for none
@@ -57,6 +58,34 @@ func (o Options) Flags() (flags []string) {
 	return flags
 }
 
+// AddFlags is the reverse of Flags. The options keep their values until a flag is parsed.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&o.Roots, "root", o.Roots,
+		"`directory` on each node that holds the volumes; repeat the flag for more disks (default: "+
+			volume.AddonRoot+"; on minikube, "+volume.MinikubeRoot+")")
+	flags.StringArrayVar(&o.AlsoServe, "also-serve", o.AlsoServe,
+		"also handle the classes and PVs of this `provisioner`, such as rancher.io/local-path; repeat the flag for more")
+	flags.StringArrayVar(&o.LocalPathNamespaces, "local-path-namespace", o.LocalPathNamespaces,
+		"with --also-serve, the `namespace` in which a pod of local-path-provisioner pauses the agents; repeat the flag for more (default: where install finds it, or else local-path-storage and kube-system)")
+	flags.StringVar(&o.SharedRoot, "shared-root", o.SharedRoot,
+		"`directory` that every node has mounted from the same storage, for the class shared")
+	flags.StringVar(&o.Listen, "listen", o.Listen,
+		"`address` on each node for /healthz, /readyz and /metrics, such as :9810")
+	flags.StringVar(&o.TrashRetention, "trash-retention", o.TrashRetention,
+		"`time` for which deleted data can be restored, such as 30m or 7d; a class can override it, and 0 deletes data at once (default: 1h)")
+	flags.BoolVar(&o.SizedVolumes, "sized-volumes", o.SizedVolumes,
+		"offer the class sized, whose volumes have a hard limit; the agents' pods are then privileged")
+
+	o.ClassRoots = labels.Merge(o.ClassRoots, nil) // a copy, which is never nil
+	flags.Func("class-root",
+		"`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more",
+		func(value string) error {
+			name, root, _ := strings.Cut(value, "=")
+			o.ClassRoots[name] = root
+			return nil
+		})
+}
+
 // Keeping returns the options with the values that an installed agent's container has, except for the flags in given.
 //
 // The container is the only record of the options. Every release and every method of installing writes it, and any
@@ -64,14 +93,7 @@ func (o Options) Flags() (flags []string) {
 func (o Options) Keeping(agent v1.Container, given map[string]bool) Options {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.ParseErrorsAllowlist.UnknownFlags = true
-	flags.StringArrayVar(&o.Roots, "root", o.Roots, "")
-	flags.StringArrayVar(&o.AlsoServe, "also-serve", o.AlsoServe, "")
-	flags.StringArrayVar(&o.LocalPathNamespaces, "local-path-namespace", o.LocalPathNamespaces, "")
-	classRoots := flags.StringArray("class-root", nil, "")
-	flags.StringVar(&o.SharedRoot, "shared-root", o.SharedRoot, "")
-	flags.StringVar(&o.Listen, "listen", o.Listen, "")
-	flags.StringVar(&o.TrashRetention, "trash-retention", o.TrashRetention, "")
-	flags.BoolVar(&o.SizedVolumes, "sized-volumes", o.SizedVolumes, "")
+	o.AddFlags(flags)
 	// Errors are ignored, because install is how a user repairs an agent that refuses its arguments.
 	_ = flags.ParseAll(agent.Args, func(flag *pflag.Flag, value string) error {
 		if !given[flag.Name] {
@@ -82,13 +104,7 @@ func (o Options) Keeping(agent v1.Container, given map[string]bool) Options {
 	if len(agent.VolumeMounts) > 0 && !given["no-mount-propagation"] {
 		o.NoMountPropagation = ptr.Deref(agent.VolumeMounts[0].MountPropagation, "") == "None"
 	}
-	roots := map[string]string{}
-	maps.Copy(roots, o.ClassRoots)
-	for _, value := range *classRoots {
-		name, root, _ := strings.Cut(value, "=")
-		roots[name] = root
-	}
-	o.Image, o.ClassRoots = cmp.Or(o.Image, agent.Image), roots
+	o.Image = cmp.Or(o.Image, agent.Image)
 	return o
 }
 

@@ -23,8 +23,8 @@ const (
 	unchanged = "unchanged"
 )
 
-// applyAll makes the cluster's objects match the plan, and returns the template hash that the new pods will carry.
-func (i *installer) applyAll() (templateHash string) {
+// applyAll makes the cluster's objects match the plan.
+func (i *installer) applyAll() {
 	i.createNamespace()
 	options := i.wanted.Options
 	options.Namespaces, options.DefaultClass = i.Namespaces, i.defaultClass
@@ -33,29 +33,23 @@ func (i *installer) applyAll() (templateHash string) {
 		r := refTo(object)
 		wanted = append(wanted, r)
 		switch {
-		case r.kind == "StorageClass" && i.Class(r.name) != nil:
-			if !slices.ContainsFunc(i.patches, func(p classPatch) bool { return p.class == r.name }) {
-				i.report(r, unchanged)
-			}
-		case r.kind == "ServiceAccount", r.isLock():
-			// Applying would add our label, and uninstall would then delete an object that the user or minikube
-			// created. The label is all that the manifest sets.
-			if existing := i.metadataOf(r); existing.UID == "" {
-				i.apply(object)
-			} else if protocol.HasLabel(existing) {
-				i.report(r, unchanged)
-			} else {
-				i.report(r, "kept as it is")
-			}
 		case r.kind == "DaemonSet":
-			templateHash = i.applyDaemonSet(object)
-		default:
+			i.applyDaemonSet(object)
+		case !r.isOnlyCreated() || i.metadataOf(r).UID == "":
 			i.apply(object)
+		case !slices.ContainsFunc(i.patches, func(p classPatch) bool { return p.class == r.name }):
+			i.report(r, unchanged)
 		}
 	}
 	i.patchClasses()
 	i.removeObjects(without(i.allObjects(), func(r ref) bool { return slices.Contains(wanted, r) }))
-	return templateHash
+}
+
+// isOnlyCreated reports whether an object is not applied if it exists. Applying would add our label, and uninstall
+// would then delete an object that the user or minikube created. A class is changed by a classPatch, and the label is
+// all that the manifests set on the other kinds.
+func (r ref) isOnlyCreated() bool {
+	return r.kind == "StorageClass" || r.kind == "ServiceAccount" || r.isLock()
 }
 
 // createNamespace creates the agents' namespace if it is missing. Pod Security allows host paths only at the level
@@ -96,8 +90,8 @@ func withoutServerFields(object kube.Fields) kube.Fields {
 }
 
 // applyDaemonSet also deletes the port and the mounts that are no longer wanted, because applying would leave them in
-// place if kubectl has applied them too. It returns the hash that it puts in the pod template.
-func (i *installer) applyDaemonSet(daemonSet *manifest.Object) string {
+// place if kubectl has applied them too.
+func (i *installer) applyDaemonSet(daemonSet *manifest.Object) {
 	_, container := manifest.PodOf(daemonSet)
 	if port := i.former.Port(); port > 0 && port != i.wanted.Port() {
 		i.patchPod(kube.Fields{}, "ports", deletion("containerPort", port))
@@ -117,7 +111,6 @@ func (i *installer) applyDaemonSet(daemonSet *manifest.Object) string {
 	if i.apply(daemonSet); !i.wanted.DryRun {
 		i.deleteMountsNotIn(container) // last, because the earlier agents need theirs if the new template is refused
 	}
-	return hash
 }
 
 func (i *installer) deleteMountsNotIn(container kube.Fields) {

@@ -37,11 +37,11 @@ func Install(ctx context.Context, client *cluster.Client, request Request) error
 	roots := i.wanted.Roots
 	i.say("Installing %s in the cluster at %s, with volumes in %s",
 		i.wanted.Image, client.Config.Host, strings.Join(roots, " and "))
-	templateHash := i.applyAll()
+	i.applyAll()
 	i.deleteFailedPods()
 	i.sayNotes()
 	if request.waits() {
-		if dropPropagation := i.waitUntilServing(templateHash); dropPropagation {
+		if dropPropagation := i.waitUntilServing(); dropPropagation {
 			i.say(
 				"A node's mounts are private, so the agents are installed again with --no-mount-propagation. After you mount a disk at a root, restart that node's agent.")
 			request.NoMountPropagation, request.Given["no-mount-propagation"] = true, true

@@ -33,7 +33,7 @@ func (i *installer) deleteFailedPods() {
 // waitUntilServing polls until every reporting node has a Ready agent. It gives up before the timeout if a fault
 // outlasts timers.PodFaultGrace. It returns true at once if a node refuses mount propagation, and the agents may do
 // without that.
-func (i *installer) waitUntilServing(templateHash string) (dropPropagation bool) {
+func (i *installer) waitUntilServing() (dropPropagation bool) {
 	i.say("Waiting until the agents are serving")
 	start, namespace := time.Now(), i.Namespaces.Agents()
 	for lastWithoutFault := start; i.err == nil; time.Sleep(pollPeriod) {
@@ -42,7 +42,7 @@ func (i *installer) waitUntilServing(templateHash string) (dropPropagation bool)
 		r := rollout{State: i.read(cluster.Nodes)}
 		r.Pods, r.Events = i.podsIn(namespace, protocol.Selector),
 			list[v1.Event](i, ref{"v1", "Event", namespace, ""}, "", "type=Warning")
-		r.judge(&daemonSet, templateHash)
+		r.judge(&daemonSet)
 		if r.hasPrivateMount && !i.wanted.SizedVolumes && !i.wanted.Given["no-mount-propagation"] {
 			return true
 		}
@@ -78,11 +78,12 @@ type rollout struct {
 	hasPrivateMount      bool
 }
 
-func (r *rollout) judge(daemonSet *appsv1.DaemonSet, templateHash string) {
+func (r *rollout) judge(daemonSet *appsv1.DaemonSet) {
 	if daemonSet.Status.ObservedGeneration < max(daemonSet.Generation, 1) {
 		r.delays = []string{"the controller manager has not acted on the DaemonSet"}
 		return
 	}
+	templateHash := daemonSet.Spec.Template.Annotations[annTemplateHash]
 	current := map[string]*v1.Pod{} // by node; nil if the node has only a pod of an earlier installation
 	for _, pod := range r.Pods {
 		if node := placement.Node(pod); pod.Annotations[annTemplateHash] == templateHash &&

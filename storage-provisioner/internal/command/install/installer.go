@@ -48,26 +48,27 @@ func inspect(ctx context.Context, client *cluster.Client, request Request) *inst
 
 // findDaemonSet refuses whatever would give two installations, whose agents would compete for the same roots.
 func (i *installer) findDaemonSet() {
-	exists := i.get(i.daemonSetRef(), &i.daemonSet)
-	switch wanted := i.wanted.Namespace; {
-	case wanted == "", wanted == i.Namespaces.Agents():
-	case exists:
-		i.failf(
-			"storage-provisioner is installed in namespace %s, so nothing was changed; leave out --namespace, or first run `storage-provisioner uninstall`, which deletes no data",
-			i.daemonSet.Namespace)
-	case i.err == nil:
+	bound := i.Namespaces.Agents()
+	if wanted := cmp.Or(i.wanted.Namespace, bound); wanted != bound && i.err == nil {
 		i.Namespaces, i.err = kube.NamespacesOfAgentsIn(i.ctx, i.client.Core.RESTClient(), wanted)
-		i.get(i.daemonSetRef(), &i.daemonSet)
 	}
-	// A DaemonSet to which the ClusterRoleBinding does not point is never adopted without --namespace, because any
-	// user of its namespace could have created it.
-	for _, other := range i.DaemonSets {
-		if other.Name == protocol.Name && other.Namespace != i.Namespaces.Agents() && other.DeletionTimestamp == nil {
+	for _, set := range i.DaemonSets {
+		switch {
+		case set.Name != protocol.Name:
+		case set.Namespace == i.Namespaces.Agents():
+			i.daemonSet = *set
+		case set.Namespace == bound:
+			i.failf(
+				"storage-provisioner is installed in namespace %s, so nothing was changed; leave out --namespace, or first run `storage-provisioner uninstall`, which deletes no data",
+				bound)
+		case set.DeletionTimestamp == nil:
+			// A DaemonSet to which the ClusterRoleBinding does not point is never adopted without --namespace, because
+			// any user of its namespace could have created it.
 			i.failf(
 				"namespace %s has a DaemonSet of storage-provisioner that lacks the addon's permissions, so nothing was changed; "+
 					"if that is your only installation, repair it with `storage-provisioner install -n %[1]s`; "+
 					"otherwise run `kubectl -n %[1]s delete daemonset storage-provisioner`, which deletes no data",
-				other.Namespace)
+				set.Namespace)
 		}
 	}
 }

@@ -35,7 +35,7 @@ var (
 	// These match the errors of the API server's admission plugins. The error of a LimitRange does not name the
 	// LimitRange.
 	quotaError      = regexp.MustCompile(`exceeded quota: (\S+), requested: (\S+), used: `)
-	limitRangeError = regexp.MustCompile(`(minimum|maximum) storage usage per PersistentVolumeClaim is `)
+	limitRangeError = regexp.MustCompile(`storage usage per PersistentVolumeClaim is \S+, but request is ([\w.]+)`)
 
 	countsClaims = regexp.MustCompile(`(persistentvolumeclaims|requests\.storage)$`)
 )
@@ -57,11 +57,7 @@ func (d *diagnosis) checkStatefulSet(set *appsv1.StatefulSet) (found findings) {
 			continue
 		}
 		seen[key] = true
-		for _, template := range set.Spec.VolumeClaimTemplates {
-			if match[1] == sprintf("%s-%s-%d", template.Name, set.Name, ordinal) {
-				found.add(d.explainRejection(template.Spec, e).forClaim(key))
-			}
-		}
+		found.add(d.explainRejection(e).forClaim(key))
 	}
 	return found
 }
@@ -75,7 +71,7 @@ func (d *diagnosis) checkMissingClaim(pod *v1.Pod, key string) findings {
 	if source := volumeNamed(pod, strings.TrimPrefix(key, cluster.Key(pod)+"-")); source.Ephemeral != nil {
 		for _, e := range d.eventsOf[pod.UID].withReason(reasonFailedBinding) {
 			if strings.HasPrefix(e.Message, "ephemeral volume "+source.Name+": ") {
-				return d.explainRejection(source.Ephemeral.VolumeClaimTemplate.Spec, e)
+				return d.explainRejection(e)
 			}
 		}
 		cure = "Kubernetes creates the claim of an ephemeral volume. If the claim does not appear, check that kube-controller-manager is running."
@@ -124,16 +120,15 @@ func (d *diagnosis) suspectLimits(missing findings, namespace string) findings {
 }
 
 // explainRejection explains an event in which a controller says that it could not create a claim.
-func (d *diagnosis) explainRejection(spec v1.PersistentVolumeClaimSpec, e *event) findings {
+func (d *diagnosis) explainRejection(e *event) findings {
 	namespace := e.InvolvedObject.Namespace
 	found := problem("claim-rejected", "The claim does not exist, because the API server rejected it.").
 		cure("Fix the error in the event. It usually comes from an invalid claim template, an admission webhook or a policy.")
 	var seesLimit bool
 	if match := quotaError.FindStringSubmatch(e.Message); match != nil {
 		found, seesLimit = d.overQuota(namespace, match[1], match[2]), d.Sees(cluster.Quotas, namespace)
-	} else if limitRangeError.MatchString(e.Message) {
-		found, seesLimit = d.outsideLimitRange(namespace, spec.Resources.Requests.Storage()),
-			d.Sees(cluster.LimitRanges, namespace)
+	} else if match := limitRangeError.FindStringSubmatch(e.Message); match != nil {
+		found, seesLimit = d.outsideLimitRange(namespace, match[1]), d.Sees(cluster.LimitRanges, namespace)
 	}
 	if seesLimit && found[0].Evidence == nil {
 		return note(idUnderWay,
@@ -170,7 +165,8 @@ func describeQuota(quota *v1.ResourceQuota, key v1.ResourceName) string {
 }
 
 // outsideLimitRange gives as evidence each limit that the claim would still violate.
-func (d *diagnosis) outsideLimitRange(namespace string, request *resource.Quantity) findings {
+func (d *diagnosis) outsideLimitRange(namespace, requested string) findings {
+	request, _ := resource.ParseQuantity(requested) // the API server has written it
 	found := problem("claim-outside-limit-range",
 		"The claim does not exist, because a LimitRange in namespace %s does not allow its size.", namespace)
 	edit := []string{"-n", namespace, "edit", "limitrange"}
@@ -184,7 +180,7 @@ func (d *diagnosis) outsideLimitRange(namespace string, request *resource.Quanti
 			continue
 		}
 		found = found.evidence("The LimitRange %s %s for each claim, and the template requests %s.",
-			limit.name, rule, request)
+			limit.name, rule, requested)
 		edit = append(edit, limit.name)
 	}
 	return found.cure(

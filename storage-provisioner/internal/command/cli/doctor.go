@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,7 +17,6 @@ const (
 	exitProblemFound = 1
 	exitCannotCheck  = 2
 
-	maxServers  = 3
 	maxEvidence = 5
 	maxCommands = 10
 )
@@ -99,7 +97,7 @@ func servedByCell(class doctor.Class) span {
 		return span{"manually created PVs only", plain}
 	}
 	var servers []string
-	for _, server := range class.ServedBy[:min(len(class.ServedBy), maxServers)] {
+	for _, server := range class.ServedBy {
 		described := cmp.Or(server.Pod, "unknown pod") + " on " + cmp.Or(server.Node, "unknown node")
 		if server.Leader && len(class.ServedBy) > 1 {
 			described += " (leader)"
@@ -108,10 +106,7 @@ func servedByCell(class doctor.Class) span {
 		}
 		servers = append(servers, described)
 	}
-	if more := len(class.ServedBy) - maxServers; more > 0 {
-		servers = append(servers, fmt.Sprintf("and %d more", more))
-	}
-	return span{strings.Join(servers, ", "), green}
+	return span{text.Some(servers, ", "), green}
 }
 
 func (p *printer) printFindings(label span, findings []doctor.Finding) {

@@ -52,6 +52,10 @@ type diagnosis struct {
 	provisioners      map[string]*provisioner
 	provisionersOfPVs []string // the names under which the existing PVs were provisioned
 
+	// copiedRoots has the nodes by the ID of a root that they share. It leaves out the agents that are not running,
+	// whose disks may have moved to another node.
+	copiedRoots map[string][]string
+
 	allEvents    history
 	eventsOf     map[types.UID]history
 	helperEvents map[string]history // by the PV in the name of the event's pod
@@ -75,7 +79,6 @@ func Diagnose(s *cluster.State, options Options) Report {
 		d.checkDefaults(),
 		d.checkOvercommit(),
 		each(d.running, d.checkRoots),
-		d.checkCopiedRoots(),
 		each(s.Agents, checkSharedRoot),
 		each(s.Yielded, d.checkTakenOver),
 		each(d.allEvents, d.checkPastWarning),
@@ -97,6 +100,7 @@ func newDiagnosis(s *cluster.State, options Options) *diagnosis {
 	d.held = placement.Search(s.Inventories, func(left protocol.Located) bool {
 		return left.HeldByPV || left.LostClaim != "" || left.HeldFor != "" && !s.Agents.On(left.Node).Away
 	})
+	d.copiedRoots = protocol.DuplicateRootIDs(d.running.Inventories(nil))
 	d.eventsOf = indexBy(d.allEvents, func(e *event) types.UID { return e.InvolvedObject.UID })
 	d.helperEvents = indexBy(filter(d.allEvents, func(e *event) bool { return e.InvolvedObject.Kind == "Pod" }),
 		func(e *event) string { return pvName.FindString(e.InvolvedObject.Name) })

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -77,7 +78,7 @@ func (c *claimCheck) mismatches(pv *v1.PersistentVolume) (described []string, ma
 	if wanted, offered := wants.Resources.Requests.Storage(), has.Capacity.Storage(); wanted.Cmp(*offered) > 0 {
 		differ("resources/requests/storage", wanted, offered, offered)
 	}
-	if class := cmp.Or(pv.Annotations[v1.BetaStorageClassAnnotation], has.StorageClassName); class != c.class.Name {
+	if class := storagehelpers.GetPersistentVolumeClass(pv); class != c.class.Name {
 		differ("storageClassName", text.Quote(c.class.Name), text.Quote(class), class)
 	}
 	if !sets.New(has.AccessModes...).HasAll(wants.AccessModes...) {

@@ -53,9 +53,7 @@ func (p *provisioner) inspectOurs() {
 func (p *provisioner) inspectStockPod(lock cluster.Lock) {
 	// The pod needs the rights for its lock even if the lock does not exist yet.
 	lock.Resource, lock.Namespace, lock.Name = cluster.Endpoints, protocol.LockNamespace, protocol.EndpointsName
-	if node, isAgent := protocol.StockHolder(lock.Holder); isAgent {
-		p.stockNode = node
-	}
+	p.stockNode, _ = protocol.StockHolder(lock.Holder)
 	p.lock, p.pods = lock, filter(p.Pods, func(pod *v1.Pod) bool {
 		isStockPod := pod.Namespace == metav1.NamespaceSystem && pod.Name == protocol.Name
 		return isStockPod && pod.DeletionTimestamp == nil && !p.Namespaces.IsAgentPod(pod)

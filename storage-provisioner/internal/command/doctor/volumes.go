@@ -230,6 +230,15 @@ func (d *diagnosis) checkRoots(agent cluster.Agent) (found findings) {
 					cure("Run `%s` on the node. Pods are not affected, because the kubelet mounts each volume for them.",
 						shellQuote("chmod", "700", disk.Root)))
 		}
+		if nodes := d.copiedRoots[disk.RootID]; nodes != nil {
+			found.add(problem("root-copied",
+				"The nodes %s have roots with the same ID, which happens when a virtual machine is cloned. Each volume's data is up to date only on the node that its PV names.",
+				text.Some(nodes, ", ")).
+				evidence("The root %s on node %s has the ID %s.", disk.Root, agent.Node, disk.RootID).
+				cure("On each node that has a copy, delete the file .storage-provisioner/root.json in the copied root. The agent then gives the root a new ID, and keeps serving its own volumes. "+
+					"The copied data stays on the disk. After a volume's PV has been deleted, you can delete the copy with `%s`.",
+					d.ownCommand("discard", "PV", "--node", "NODE")))
+		}
 	}
 	return found
 }
@@ -279,23 +288,4 @@ func (d *diagnosis) inEmptyDir(node, root string) bool {
 		}
 	}
 	return volumeNamed(pod, deepest.Name).EmptyDir != nil
-}
-
-// checkCopiedRoots leaves out the agents that are not running, whose disks may have moved to another node.
-func (d *diagnosis) checkCopiedRoots() (found findings) {
-	nodesByID := protocol.DuplicateRootIDs(d.running.Inventories(nil))
-	for _, agent := range d.running {
-		for _, disk := range agent.Inventory.Disks {
-			if nodes := nodesByID[disk.RootID]; nodes != nil {
-				found.add(problem("root-copied",
-					"The nodes %s have roots with the same ID, which happens when a virtual machine is cloned. Each volume's data is up to date only on the node that its PV names.",
-					text.Some(nodes, ", ")).
-					evidence("The root %s on node %s has the ID %s.", disk.Root, agent.Node, disk.RootID).
-					cure("On each node that has a copy, delete the file .storage-provisioner/root.json in the copied root. The agent then gives the root a new ID, and keeps serving its own volumes. "+
-						"The copied data stays on the disk. After a volume's PV has been deleted, you can delete the copy with `%s`.",
-						d.ownCommand("discard", "PV", "--node", "NODE")))
-			}
-		}
-	}
-	return found
 }

@@ -170,17 +170,6 @@ func ByKey[T metav1.Object](objects []T) map[string]T {
 	return index
 }
 
-// ClassStatus says whether a claim has a StorageClass to provision its volume.
-type ClassStatus int
-
-// The values of ClassStatus.
-const (
-	ClassExists  ClassStatus = iota
-	ClassUnset               // the claim gets the default class, if there is a default
-	ClassEmpty               // the claim has storageClassName "", so only a statically provisioned PV can match
-	ClassMissing             // the claim names a class that does not exist
-)
-
 // Class returns the StorageClass with the given name, or nil.
 func (s *State) Class(name string) *storagev1.StorageClass {
 	for _, class := range s.Classes {
@@ -189,20 +178,6 @@ func (s *State) Class(name string) *storagev1.StorageClass {
 		}
 	}
 	return nil
-}
-
-// ClassOf returns the name of the class that a claim asks for, and the status of that class.
-func (s *State) ClassOf(claim *v1.PersistentVolumeClaim) (string, ClassStatus) {
-	switch name, set := volume.ClassOf(claim); {
-	case !set:
-		return "", ClassUnset
-	case name == "":
-		return "", ClassEmpty
-	case s.Class(name) == nil:
-		return name, ClassMissing
-	default:
-		return name, ClassExists
-	}
 }
 
 // PVController is the source of the events that Kubernetes records while it binds a claim.

@@ -85,7 +85,7 @@ func (c *claimCheck) checkBinding() findings {
 	})
 	// We send a clone or a restored volume to the node of its data, without waiting for the scheduler.
 	goesToData := c.Setup.Serves(c.class.Provisioner) && volume.HasOrigin(c.PersistentVolumeClaim)
-	switch _, status := c.ClassOf(c.PersistentVolumeClaim); {
+	switch className, namesClass := volume.ClassOf(c.PersistentVolumeClaim); {
 	case c.DeletionTimestamp != nil:
 		return c.checkTerminating()
 	case c.isBound():
@@ -103,14 +103,14 @@ func (c *claimCheck) checkBinding() findings {
 		return c.checkWaitForPod()
 	case c.isNew(c) && c.hasMatchingPV():
 		return inProgress
-	case status == cluster.ClassEmpty:
+	case namesClass && className == "":
 		return c.needsStaticPV(problem("empty-class-name",
 			`The claim has storageClassName "", so it can bind only to an existing PV that has no class. No provisioner will create a volume for the claim.`))
 	case !c.seesClasses:
 		return c.checkPendingByEvents()
-	case status == cluster.ClassUnset:
+	case !namesClass:
 		return c.checkUnsetClass()
-	case status == cluster.ClassMissing:
+	case c.Class(className) == nil:
 		return c.checkMissingClass()
 	}
 	return c.checkProvisioning()

@@ -266,14 +266,14 @@ func (p *plan) planClassRestore() {
 // noteClaimsWithoutClass lists the Pending claims that no class will provision.
 func (p *plan) noteClaimsWithoutClass(claims []*v1.PersistentVolumeClaim) {
 	earlier := len(p.notes)
-	for _, claim := range claims {
-		switch name, status := p.ClassOf(claim); {
-		case !volume.Waiting(claim):
-		case status == cluster.ClassUnset && p.defaultClass == "":
+	for _, claim := range placement.Filter(claims, volume.Waiting) {
+		switch name, isSet := volume.ClassOf(claim); {
+		case !isSet && p.defaultClass == "":
 			p.note("  %s: it names no class, and there is no default", cluster.Key(claim))
-		case status == cluster.ClassEmpty:
+		case !isSet:
+		case name == "":
 			p.note(`  %s: it has storageClassName "", which only a manually created PV can match`, cluster.Key(claim))
-		case status == cluster.ClassMissing && !slices.Contains(p.usable, name), slices.Contains(p.removed, name):
+		case p.Class(name) == nil && !slices.Contains(p.usable, name), slices.Contains(p.removed, name):
 			p.note("  %s: its class %s does not exist", cluster.Key(claim), text.Quote(name))
 		}
 	}

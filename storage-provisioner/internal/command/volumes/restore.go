@@ -100,14 +100,14 @@ func (c *Cluster) request(ctx context.Context, s state, r restoration) error {
 	case !r.exists:
 		err = c.create(ctx, r.claim)
 	}
-	switch class, status := s.ClassOf(r.claim); {
+	switch class, _ := volume.ClassOf(r.claim); {
 	case apierrors.IsAlreadyExists(err):
 		return r.nameTaken()
 	case err != nil:
 		return fmt.Errorf(
 			"cannot %s claim %s: %w; the data is unchanged, so fix that error and restore the claim again",
 			verb, r.key, err)
-	case status == cluster.ClassMissing && s.Sees(cluster.Classes, ""):
+	case class != "" && s.Class(class) == nil && s.Sees(cluster.Classes, ""):
 		cure := "create the class"
 		if isSized(r.Located) {
 			cure = installSized + ", create the class if it is your own"

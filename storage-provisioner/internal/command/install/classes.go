@@ -120,15 +120,15 @@ func (p *plan) planClasses() error {
 }
 
 // keepOrChooseDefault is --default-class=auto. It counts the nodes that are not Ready too, since no node is Ready
-// before a pod network is installed.
+// before a pod network is installed. While every node is tainted or cordoned, it counts them all.
 func (p *plan) keepOrChooseDefault(candidates []string) {
 	p.noDefault = p.daemonSet.Annotations[annDefaultClass] == manifest.None
 	remaining := without(p.Classes, func(class *storagev1.StorageClass) bool {
 		return slices.Contains(p.removed, class.Name)
 	})
-	workers := len(without(p.Nodes, func(node *v1.Node) bool {
+	workers := cmp.Or(len(without(p.Nodes, func(node *v1.Node) bool {
 		return node.Spec.Unschedulable || placement.SchedulabilityOf(node) == placement.Tainted
-	}))
+	})), len(p.Nodes))
 	switch before, kept := volume.DefaultClass(p.Classes), volume.DefaultClass(remaining); {
 	case kept != nil:
 		p.defaultClass = kept.Name
@@ -144,16 +144,11 @@ func (p *plan) keepOrChooseDefault(candidates []string) {
 		p.note("There is still no default class, as asked before. To change that, use --default-class.")
 	case len(candidates) == 1:
 		p.planDefault(candidates[0], "since another provisioner has the name of our other class")
-	case workers > 1:
-		p.planDefault(protocol.LocalClass, fmt.Sprintf(
-			"since %d nodes run workloads, and that class creates each volume on its pod's node", workers))
 	case workers == 1:
 		p.planDefault(protocol.StandardClass, "since only one node runs workloads")
-	case len(p.Nodes) == 1:
-		p.planDefault(protocol.StandardClass, "since there is one node")
 	default:
-		p.planDefault(protocol.LocalClass,
-			"since no node runs workloads yet, and that class creates each volume on its pod's node")
+		p.planDefault(protocol.LocalClass, fmt.Sprintf(
+			"since %d nodes run workloads, and that class creates each volume on its pod's node", workers))
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 )
 
 const (
@@ -51,8 +53,7 @@ func RivalOf(pod *v1.Pod, namespaces []string) string {
 	if len(namespaces) == 0 {
 		namespaces = usualNamespaces
 	}
-	hasEnded := pod.Status.Phase == v1.PodSucceeded || pod.Status.Phase == v1.PodFailed
-	if hasEnded || !slices.Contains(namespaces, pod.Namespace) {
+	if placement.Finished(pod) || !slices.Contains(namespaces, pod.Namespace) {
 		return ""
 	}
 	return ProvisionerOf(pod.Spec)

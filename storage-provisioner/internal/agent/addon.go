@@ -27,7 +27,6 @@ import (
 type addon struct {
 	*election.Addon
 	*parts
-	informers             []kube.Informer
 	home, reports, shards kube.Informer
 	// rivals has the pods of local-path-provisioner, which takes no lock, so that its pods are the only sign of it. A
 	// pod counts until it has ended, also while it is starting or terminating. It is nil if no name has been taken
@@ -46,9 +45,9 @@ func newAddon(p *parts, id string) *addon {
 	a.home = watch(kube.Named(protocol.HomeName), "")
 	a.reports = watch(kube.Named(protocol.ReportName(p.ThisNode.Name)), "")
 	a.shards = watch("", protocol.ShardLabel+"="+protocol.ShardOwner(p.ThisNode.Name))
-	a.informers = append(a.Addon.Informers(), a.home, p.Nodes, a.reports, a.shards)
+	p.informers = append(a.Informers(), a.home, p.Nodes, a.reports, a.shards)
 	if p.capacity != nil {
-		a.informers = append(a.informers, p.capacity.Pods)
+		p.informers = append(p.informers, p.capacity.Pods)
 	}
 	if len(p.Setup.AlsoServe) > 0 {
 		a.rivals = p.API.Informer(kube.Source{
@@ -58,12 +57,10 @@ func newAddon(p *parts, id string) *addon {
 				return ok && localpath.RivalOf(pod, p.Setup.LocalPathNamespaces) != ""
 			},
 		})
-		a.informers = append(a.informers, a.rivals)
+		p.informers = append(p.informers, a.rivals)
 	}
 	return a
 }
-
-func (a *addon) Informers() []kube.Informer { return a.informers }
 
 func (a *addon) MayServe(provisioner string) bool {
 	return a.Addon.MayServe(provisioner) && !a.yields(provisioner)

@@ -91,7 +91,7 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	}
 	p := newParts(v, changes, operations)
 	p.reconciler.ConnectLibrary(ctx)
-	informers := slices.Concat(p.rights.Informers(), all.NewInformers(),
+	informers := slices.Concat(p.informers, all.NewInformers(),
 		[]kube.Informer{p.Claims, p.Volumes, p.Classes})
 	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
 	defer stopCaching()

@@ -33,7 +33,8 @@ const (
 type parts struct {
 	monitor.Common
 	rights     rights
-	reportDue  roots.Signal // something in the agent's report has changed
+	informers  []kube.Informer // those of the rights, which must be in sync before the rights are used
+	reportDue  roots.Signal    // something in the agent's report has changed
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
 	capacity   *roots.Publisher // nil if the node makes only directory volumes

@@ -14,7 +14,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/lifecycle"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/election"
 )
 
@@ -22,8 +21,6 @@ import (
 // rights and under the addon's, except that view.View knows whether it is the only agent.
 type rights interface {
 	lifecycle.Rights
-	// Informers must be synced before any other method is called.
-	Informers() []kube.Informer
 	// MayServe reports whether the claims and PVs of a provisioner name may be worked on right now.
 	MayServe(provisioner string) bool
 	// LoadInventory puts in the inventory what an earlier run published.
@@ -46,9 +43,8 @@ func identity(node, firstRoot string) string {
 // stock is the only agent. The Endpoints lock is the only object that it may write, so its inventory is on that lock.
 type stock struct{ *election.Stock }
 
-func (stock) Informers() []kube.Informer { return nil }
-func (stock) LoadInventory()             {}
-func (stock) IsHome() bool               { return true }
+func (stock) LoadInventory() {}
+func (stock) IsHome() bool   { return true }
 
 func (s stock) Run(ctx context.Context) error {
 	s.Stock.Run(ctx)

@@ -13,8 +13,8 @@ import (
 // Addon is the election under the addon, where every agent serves its own node. The agent that holds
 // the Lease leads, and also holds the Endpoints lock, to keep minikube's provisioner idle.
 type Addon struct {
+	*Lease
 	api       *kube.API
-	lease     *Lease
 	endpoints kube.Informer
 	onChange  func()
 }
@@ -23,7 +23,7 @@ type Addon struct {
 // whenever Leads or MayServe turns true.
 func NewAddon(api *kube.API, id string, onChange func()) *Addon {
 	return &Addon{
-		api: api, onChange: onChange, lease: NewLease(api, protocol.LeaseName, id, onChange),
+		api: api, onChange: onChange, Lease: NewLease(api, protocol.LeaseName, id, onChange),
 		endpoints: api.Informer(kube.Source{
 			Resource: "endpoints", Namespace: protocol.LockNamespace, Fields: kube.Named(protocol.EndpointsName),
 		}),
@@ -31,10 +31,7 @@ func NewAddon(api *kube.API, id string, onChange func()) *Addon {
 }
 
 // Informers must be in sync before any other method is called.
-func (a *Addon) Informers() []kube.Informer { return []kube.Informer{a.lease.Informer, a.endpoints} }
-
-// Leads reports whether this agent holds the Lease right now.
-func (a *Addon) Leads() bool { return a.lease.Leads() }
+func (a *Addon) Informers() []kube.Informer { return []kube.Informer{a.Informer, a.endpoints} }
 
 // MayServe reports whether claims and PVs of a provisioner name may be worked on right now. Those of
 // minikube's name are left to another holder of the Endpoints lock until the leader has taken that lock.
@@ -69,9 +66,9 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 			a.onChange()
 		}
 	})
-	a.lease.Run(ctx, func(ctx context.Context, expiredNode string) {
+	a.Lease.Run(ctx, func(ctx context.Context, expiredNode string) {
 		// The Endpoints lock is never released, because minikube's provisioner would take it between two leaders.
-		lock := newEndpointsElector(a.api.Core, a.lease.Identity(), func() string { return "" })
+		lock := newEndpointsElector(a.api.Core, a.Identity(), func() string { return "" })
 		lock.mayTakeOver = heldByAddon
 		var holding sync.WaitGroup
 		defer holding.Wait()

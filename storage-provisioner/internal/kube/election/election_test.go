@@ -187,7 +187,7 @@ func TestLeaseIsHandedOver(t *testing.T) {
 		runCase(t, name, func(s *server) {
 			first, second := s.startAgent("n1"), s.startAgent("n2")
 			pass(20 * timers.LockRenewal)
-			if holder, _ := second.lease.Holder(); holder != "n1" || !first.Leads() || second.Leads() {
+			if holder, _ := second.Holder(); holder != "n1" || !first.Leads() || second.Leads() {
 				s.Fatalf("the first agent has not kept the Lease to itself, and the holder is %q", holder)
 			}
 			if c.end(first); c.after > 0 {
@@ -217,19 +217,19 @@ func TestRestartedAgentTakesItsLeaseBack(t *testing.T) {
 func TestTermLastsUntilAnotherAgentHasTheLease(t *testing.T) {
 	withServer(t, func(s *server) {
 		a := s.startAgent("n1")
-		term := a.lease.Term()
-		if pass(3 * timers.LeaseDuration); term == 0 || a.lease.Term() != term || a.changes.Load() != 1 {
-			s.Fatalf("renewals took term %d to %d, with %d calls of onChange", term, a.lease.Term(), a.changes.Load())
+		term := a.Term()
+		if pass(3 * timers.LeaseDuration); term == 0 || a.Term() != term || a.changes.Load() != 1 {
+			s.Fatalf("renewals took term %d to %d, with %d calls of onChange", term, a.Term(), a.changes.Load())
 		}
 		s.set("leases", s.parse("leases", fmt.Sprintf(
 			`"metadata": {"namespace": %q, "name": %q},
 			"spec": {"holderIdentity": "other", "leaseDurationSeconds": 10}`,
 			protocol.LockNamespace, protocol.LeaseName)))
-		if pass(timers.LockRenewal); a.lease.Term() != 0 || a.leading.Load() != "" {
-			s.Fatalf("under another holder, the term is %d and the agent leads %q", a.lease.Term(), a.leading.Load())
+		if pass(timers.LockRenewal); a.Term() != 0 || a.leading.Load() != "" {
+			s.Fatalf("under another holder, the term is %d and the agent leads %q", a.Term(), a.leading.Load())
 		}
-		if pass(timers.LeaseDuration + timers.LockRenewal); a.lease.Term() <= term || a.changes.Load() != 2 {
-			s.Errorf("term %d follows %d, with %d calls of onChange", a.lease.Term(), term, a.changes.Load())
+		if pass(timers.LeaseDuration + timers.LockRenewal); a.Term() <= term || a.changes.Load() != 2 {
+			s.Errorf("term %d follows %d, with %d calls of onChange", a.Term(), term, a.changes.Load())
 		}
 	})
 }

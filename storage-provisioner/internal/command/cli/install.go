@@ -20,9 +20,9 @@ func newInstallCommand() *cobra.Command {
 		# Turn on hard size limits, and keep the image and the other options.
 		$0 install --sized-volumes`}
 	flags := cmd.Flags()
-	var target clusterFlags
+	var v verb
+	v.define(cmd)
 	addon := addAddonFlags(flags)
-	target.addTo(flags)
 	(*dryRunFlag)(&addon.DryRun).addTo(flags)
 	takeOver := flags.String("take-over", "",
 		"take over the classes and volumes of this `provisioner`, and scale its Deployment to zero; the only value is local-path")
@@ -31,18 +31,14 @@ func newInstallCommand() *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error {
 		addon.Given = map[string]bool{}
 		flags.Visit(func(flag *pflag.Flag) { addon.Given[flag.Name] = true })
-		var f flagErrors
-		f.validateAddonFlags(addon, flags, addon.Given["image"])
+		v.validateAddonFlags(addon, flags, addon.Given["image"])
 		if addon.TakeOver = addon.Given["take-over"]; addon.TakeOver {
 			// Users also know it by the name of its Deployment, and by its provisioner name.
 			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
-			f.validateChoice("--take-over", takeOver, "local-path")
+			v.validateChoice("--take-over", takeOver, "local-path")
 		}
-		f.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")
-		if err := f.err(); err != nil {
-			return err
-		}
-		client, err := target.connect(cmd.OutOrStdout())
+		v.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")
+		client, err := v.connectIfValid(cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/install"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func newInstallCommand() *cobra.Command {
@@ -21,17 +20,10 @@ func newInstallCommand() *cobra.Command {
 		# Turn on hard size limits, and keep the image and the other options.
 		$0 install --sized-volumes`}
 	flags := cmd.Flags()
-	var target clusterFlags
-	var addon addonFlags
-	target.addTo(flags)
+	var v verb
+	v.define(cmd)
+	addon := addAddonFlags(flags)
 	(*dryRunFlag)(&addon.DryRun).addTo(flags)
-	addon.addTo(flags, addonDefaults{
-		image:     "default: as installed; required for a first installation",
-		namespace: "as installed, or else kube-system",
-		root:      "as installed, or else " + volume.AddonRoot + "; on minikube, " + volume.MinikubeRoot,
-		retention: "as installed, or else 1h", switches: "as installed; =false turns it off",
-		others: `as installed; "" turns it off`,
-	})
 	takeOver := flags.String("take-over", "",
 		"take over the classes and volumes of this `provisioner`, and scale its Deployment to zero; the only value is local-path")
 	flags.DurationVar(&addon.Timeout, "timeout", 2*time.Minute,
@@ -39,22 +31,18 @@ func newInstallCommand() *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error {
 		addon.Given = map[string]bool{}
 		flags.Visit(func(flag *pflag.Flag) { addon.Given[flag.Name] = true })
-		var f flagErrors
-		addon.validate(&f, addon.Given["image"])
+		v.validateAddonFlags(addon, flags, addon.Given["image"])
 		if addon.TakeOver = addon.Given["take-over"]; addon.TakeOver {
 			// Users also know it by the name of its Deployment, and by its provisioner name.
 			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
-			f.validateChoice("--take-over", takeOver, "local-path")
+			v.validateChoice("--take-over", takeOver, "local-path")
 		}
-		f.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")
-		if err := f.err(); err != nil {
-			return err
-		}
-		client, err := target.connect(cmd.OutOrStdout())
+		v.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")
+		client, err := v.connectIfValid(cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		if err = install.Install(cmd.Context(), client, addon.Request); errors.Is(err, install.ErrNoImage) {
+		if err = install.Install(cmd.Context(), client, *addon); errors.Is(err, install.ErrNoImage) {
 			return usageError{err}
 		}
 		return err

@@ -125,7 +125,7 @@ type reserving struct {
 	a *agent
 }
 
-func (r reserving) Reserve(name string) (func(), bool) {
+func (r reserving) Reserve(name string, _ bool) (func(), bool) {
 	_, taken := r.a.reserved.LoadOrStore(name, true)
 	return func() { r.f.finishMove(r.a); r.a.reserved.Delete(name) }, !taken
 }

@@ -105,7 +105,7 @@ func (t transfer) arrive(request protocol.Arrive) error {
 	if release(); err != nil {
 		return err
 	}
-	if !t.await(func() bool { return t.Roots.InTransfer(request.Volume) == nil }) {
+	if !t.await(func() bool { return !t.Roots.IsArriving(request.Volume) }) {
 		return volume.Problemf(volume.CodeRejectedByAPI,
 			"Node %s has the data, but its agent has not been able to update the PV yet.", t.ThisNode.Name).
 			WithCure("The agent keeps trying. Read the agent's log for the reason.")
@@ -118,8 +118,8 @@ func (t transfer) prepareArrival(request protocol.Arrive) error {
 	switch node := t.Self(); {
 	case err != nil:
 		return err
-	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil, volume.LocationOf(old).Is(node),
-		volume.LocationOf(old).Unknown(),
+	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil,
+		volume.LocationOf(old).Unknown(), request.HasData && volume.LocationOf(old).Is(node),
 		!request.HasData && volume.MoveOf(old) != volume.Move{ID: request.ID}:
 		return volume.Problemf(volume.CodeSourceNotReady, "PV %s has changed since the move began.", request.Volume).
 			WithCure("Try again.")
@@ -163,17 +163,32 @@ func (t transfer) takeOverRecord(old *v1.PersistentVolume, arrival store.Arrival
 func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, request protocol.Arrive) error {
 	pv, img := volume.SummarizePV(old), image.Image(request.Image)
 	class := t.OurClass(pv.Class)
-	root := t.Roots.At(t.Self().RootFor(class))
-	if root == nil {
-		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that StorageClass %q uses.",
-			t.ThisNode.Name, pv.Class).WithCure("Choose another node.")
+	root := t.Roots.At(cmp.Or(request.Root, t.Self().RootFor(class)))
+	if root == nil || root.IsShared() {
+		return volume.Problemf(volume.CodeNoSuitableNode, "Node %s does not have the root that the volume is to go to.",
+			t.ThisNode.Name).WithCure("Choose another node, or a root with --to-root.")
 	}
 	opened, err := root.Open()
 	if err != nil {
 		return err
 	}
+	var original *roots.Root
+	if pv.Location.Is(t.Self()) {
+		original, arrival.From = t.Roots.Containing(pv.Dir), t.ThisNode.Name
+	}
+	// Only the root's ID in the new PV tells the old root that the volume has left.
+	if from := original.Store(); from != nil && from.ID() == opened.ID() {
+		return volume.Problemf(volume.CodeSourceUnusable,
+			"The %s is the volume's own root, or a copy of that root. Choose another root, or empty the copy.", root)
+	}
 	paths := volume.MovedPaths(old, class)
-	if err := cmp.Or(t.checkNewPV(old, root, opened, paths[0], img), t.supersedeStaleCopy(pv.Name)); err != nil {
+	err = t.checkNewPV(old, root, opened, paths[0], img)
+	for _, other := range t.Roots.All {
+		if err == nil && other != original {
+			err = t.supersedeStaleCopy(other, pv.Name)
+		}
+	}
+	if err != nil {
 		return err
 	}
 	defer root.Sweeps.Wake()
@@ -192,12 +207,10 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	return nil
 }
 
-// supersedeStaleCopy is for what an earlier move, or a copy of a root, has left here of a volume that is on another
-// node.
-func (t transfer) supersedeStaleCopy(name string) error {
-	root := t.Roots.WithRecord(name, store.Pending, store.Committed)
+// supersedeStaleCopy is for what an earlier move, or a copy of a root, has left in a root that the volume is not in.
+func (t transfer) supersedeStaleCopy(root *roots.Root, name string) error {
 	opened := root.Store()
-	if opened == nil {
+	if opened == nil || opened.Phase(name) == store.NoRecord {
 		return nil
 	}
 	defer root.LockOwnership()()

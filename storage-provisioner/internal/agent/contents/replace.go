@@ -128,13 +128,13 @@ func (t transfer) replyWithTrash(id string) {
 }
 
 // reserve waits a little until no other command has the volume. With afterTransfers, it also waits until the reconciler
-// has finished or undone any earlier transfer of the volume.
+// has finished or undone any earlier transfer of the volume. Without, it reserves only the copy that is to arrive.
 func (t transfer) reserve(name string, afterTransfers bool) (release func(), err error) {
 	mustWait := func() bool { return afterTransfers && t.Roots.InTransfer(name) != nil }
 	reserved := t.await(func() (ok bool) {
 		if mustWait() {
 			return false
-		} else if release, ok = t.Reconciler.Reserve(name); ok && mustWait() {
+		} else if release, ok = t.Reconciler.Reserve(name, !afterTransfers); ok && mustWait() {
 			release()
 			return false
 		}

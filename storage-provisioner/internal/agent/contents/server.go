@@ -36,7 +36,7 @@ const (
 
 // Volumes is the part of lifecycle.Reconciler that changes a volume for a command.
 type Volumes interface {
-	Reserve(name string) (release func(), ok bool)
+	Reserve(name string, arriving bool) (release func(), ok bool)
 	Fence(pv *volume.PV, checked *store.Store) error
 	Permit(protocol.Permit)
 }

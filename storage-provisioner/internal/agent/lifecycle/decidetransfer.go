@@ -11,7 +11,7 @@ type Transfer struct {
 	Deleting bool       // the PV has a deletionTimestamp
 	Saved    bool       // the Arrival has the old PV, as it last was
 	Claim    ClaimState // NoClaim, ClaimNamesPV or ClaimWantsPV
-	NodeGone bool       // the Node that the volume is being moved to has been deleted
+	NodeGone bool       // the Node that the volume is being moved to has been deleted, or its root there is gone
 	Stopping bool       // this agent is about to exit
 }
 

@@ -70,7 +70,7 @@ func (r *Reconciler) observe(p *pass) *facts {
 		f.RecordState = RecordCurrent
 	}
 	switch {
-	case r.isReserved(f.name), r.Roots.InTransfer(f.name) != nil:
+	case r.isReserved(f.name, false), r.Roots.InTransfer(f.name) != nil:
 		f.Progress = Transferring
 	case r.copies.isRunning(f.name):
 		f.Progress = Copying
@@ -182,7 +182,9 @@ func (r *Reconciler) observeWaitingClaim(f *facts) ClaimState {
 func (r *Reconciler) observeLostClaim(f *facts) {
 	for _, left := range r.Leftovers.Named(f.name) {
 		claim := r.LostClaim(left.Leftover)
-		if claim == nil || claim.WantsPV == nil || left.Err != nil || left.Unrecorded {
+		// A root that has missed the end of a move still has the older copy.
+		if claim == nil || claim.WantsPV == nil || left.Err != nil || left.Unrecorded ||
+			left.Created.Before(f.left.Created) {
 			continue
 		}
 		// Another node may have a copy of the root, and so of this record.

@@ -44,7 +44,7 @@ type Reconciler struct {
 	library      library
 	copies       copies
 	locks        sync.Map            // for each volume that is locked, a channel that is closed when it is unlocked
-	reserved     sync.Map            // the volumes that Reserve has given out
+	reserved     sync.Map            // the sides that Reserve has given out
 	requests     sync.Map            // the request of each directory volume
 	populated    *utilcache.Expiring // the claims that the library has been asked to create a PV for
 	failingSince *utilcache.Expiring // when each clone or restore began to fail

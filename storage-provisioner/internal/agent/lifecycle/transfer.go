@@ -20,15 +20,23 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Reserve keeps the reconciler away from a volume while a command changes it. It reports false if another
-// command has the volume. After release, the reconciler finishes or undoes whatever the command has left.
-func (r *Reconciler) Reserve(name string) (release func(), ok bool) {
+// side is one of the two sides of a move, which are both on this node in a move between its roots. A volume that is not
+// being moved has only the side that is not arriving.
+type side struct {
+	volume   string
+	arriving bool
+}
+
+// Reserve keeps the reconciler away from a volume, or from the copy of it that is arriving, while a command changes
+// that. It reports false if another command has it. After release, the reconciler finishes or undoes whatever the
+// command has left.
+func (r *Reconciler) Reserve(name string, arriving bool) (release func(), ok bool) {
 	defer r.lock(name)()
-	if _, taken := r.reserved.LoadOrStore(name, true); taken {
+	if _, taken := r.reserved.LoadOrStore(side{name, arriving}, true); taken {
 		return nil, false
 	}
 	return sync.OnceFunc(func() {
-		r.reserved.Delete(name)
+		r.reserved.Delete(side{name, arriving})
 		r.Enqueue(name)
 	}), true
 }
@@ -48,8 +56,8 @@ func (r *Reconciler) Fence(pv *volume.PV, checked *store.Store) (err error) {
 	return err
 }
 
-func (r *Reconciler) isReserved(name string) bool {
-	_, reserved := r.reserved.Load(name)
+func (r *Reconciler) isReserved(name string, arriving bool) bool {
+	_, reserved := r.reserved.Load(side{name, arriving})
 	return reserved
 }
 
@@ -96,19 +104,31 @@ type transferFacts struct {
 	pv, saved *v1.PersistentVolume
 }
 
+// continueTransfer takes a step in one root. The roots of a node agree through the PV alone, as two nodes do, and one
+// that fails does not hold up the other.
 func (r *Reconciler) continueTransfer(ctx context.Context, name string, stopping bool) (again bool, err error) {
-	f := &transferFacts{Transfer: Transfer{Stopping: stopping}, name: name, root: r.Roots.InTransfer(name)}
-	if r.isReserved(name) || f.root == nil {
-		return false, nil // the release requeues the volume
+	for _, root := range r.Roots.InTransfer(name) {
+		f := &transferFacts{Transfer: Transfer{Stopping: stopping}, name: name, root: root}
+		if tried, failure := r.continueSide(ctx, f); failure != nil {
+			again, err = tried, failure
+		} else if tried {
+			return true, nil
+		}
 	}
+	return again, err
+}
+
+func (r *Reconciler) continueSide(ctx context.Context, f *transferFacts) (again bool, err error) {
 	if f.store, err = f.root.Open(); err != nil {
 		return false, err
+	} else if r.isReserved(f.name, f.store.IsArriving(f.name)) {
+		return false, nil // the release requeues the volume
 	} else if err := r.observeTransfer(ctx, f); err != nil {
 		return false, err
 	}
 	step := DecideTransfer(f.Transfer)
 	// The new node may never create the PV, and only a copy with no PV is listed and can be restored.
-	if deleted := r.History(name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil &&
+	if deleted := r.History(f.name).DeletedPV; f.PV == Gone && step == Nothing && deleted != nil &&
 		!deleted.Reclaimable() {
 		r.Forget(deleted)
 	}
@@ -142,7 +162,9 @@ func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err
 	if f.Arriving {
 		f.NodeGone = r.NodeObject() == nil
 	} else if f.PV == Accepted {
-		f.NodeGone = r.Node(volume.MoveOf(f.pv).To) == nil
+		// A root of this node that has accepted the volume, and no longer has it, was unmounted or swapped.
+		to := volume.MoveOf(f.pv).To
+		f.NodeGone = r.Node(to) == nil || to == r.ThisNode.Name && !r.Roots.IsArriving(f.name)
 	}
 	return nil
 }
@@ -156,10 +178,13 @@ func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
 		return Gone
 	}
 	move, from, location := volume.MoveOf(f.pv), f.pv.Annotations[volume.AnnMovedFrom], volume.LocationOf(f.pv)
-	here, inThisRoot := location.Unknown() || location.Is(node), volume.RootID(f.pv) == f.store.ID()
+	_, underThisRoot := volume.Within(f.root.Path, volume.Dir(f.pv))
+	onThisNode := location.Unknown() || location.Is(node)
+	here, inThisRoot := onThisNode && underThisRoot, volume.RootID(f.pv) == f.store.ID()
 	hasArrived := f.Arriving && here && inThisRoot && volume.Dir(f.pv) == f.root.Path+"/"+f.record.Path
-	// The volume may have moved again since. A PV with this root's ID may only have an earlier name of this node.
-	hasLeft := !f.Arriving && !here && from != "" && (from == node.Name || !inThisRoot)
+	// The volume may have moved again since. A PV with this root's ID may only have an earlier name of this node, or an
+	// earlier path of this root.
+	hasLeft := !f.Arriving && !here && from != "" && (from == node.Name && !onThisNode || !inThisRoot)
 	switch phase := f.pv.Status.Phase; {
 	case hasArrived && (phase == v1.VolumePending || phase == ""):
 		return Binding
@@ -196,6 +221,7 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 		}
 		return pvs.Delete(ctx, f.name, *metav1.NewRVDeletionPrecondition(f.pv.ResourceVersion))
 	case CreatePV:
+		_ = f.store.Attach(f.name) // KeepMounted tries again, and warns the claim
 		return r.createPV(ctx, f.movedPV(node), f.saved.Spec.ClaimRef)
 	case RestorePV:
 		return r.createPV(ctx, volume.UnmovedPV(f.saved), f.saved.Spec.ClaimRef)
@@ -232,18 +258,21 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 
 // announceMove also makes the controller manager bind the claim now, and not at its next resync.
 func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
-	node, from := r.ThisNode.Name, f.record.Arrival.From
-	klog.InfoS("Moved a volume to this node", "pv", f.name, "from", from)
+	from := f.record.Arrival.From
+	klog.InfoS("Moved a volume", "pv", f.name, "from", from, "root", f.root.Path)
 	claim := r.BoundClaim(volume.SummarizePV(f.pv))
 	if claim == nil {
 		return nil
 	}
 	named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: claim.Name}}
-	if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), named,
-		kube.Annotation(volume.AnnSelectedNode, node)); err != nil && kube.Unreachable(err) {
-		return err
+	// The claim has to change also if its node stays the same.
+	for _, selected := range []any{nil, r.ThisNode.Name} {
+		if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), named,
+			kube.Annotation(volume.AnnSelectedNode, selected)); err != nil && kube.Unreachable(err) {
+			return err
+		}
 	}
 	r.Events.Inform(claim.Meta, kube.ReasonMoved,
-		fmt.Sprintf("The volume has been moved from node %s to node %s.", from, node))
+		fmt.Sprintf("The volume has been moved from node %s to the %s.", from, f.root))
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -86,12 +87,17 @@ func (s *Set) WithRecord(name string, phases ...store.Phase) *Root {
 	})
 }
 
-// InTransfer returns the root in which a volume is fenced or arriving, or nil.
-func (s *Set) InTransfer(name string) *Root {
-	return s.first(func(r *Root) bool {
+// InTransfer returns the roots in which a volume is fenced or arriving, or nil.
+func (s *Set) InTransfer(name string) []*Root {
+	return placement.Filter(s.All, func(r *Root) bool {
 		opened := r.Store()
 		return opened != nil && opened.IsInTransfer(name)
 	})
+}
+
+// IsArriving reports whether a volume is being moved to one of the roots.
+func (s *Set) IsArriving(name string) bool {
+	return slices.ContainsFunc(s.Stores(), func(opened *store.Store) bool { return opened.IsArriving(name) })
 }
 
 // IsCloneSource reports whether a clone in any root, or an export, has yet to be copied from the named PV.

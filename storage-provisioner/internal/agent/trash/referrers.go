@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -18,7 +19,7 @@ type referrers struct {
 	pv        bool   // the leftover's PV exists again, and does not have the data
 	lostClaim string // a claim of the leftover's namespace that names its PV
 	earlierPV string // the PV that the data was restored from, if the cluster refers to that PV again
-	movedPV   string // the PV that has moved away from this data, if the PV's node is lost
+	movedPV   string // the PV that has moved away from this data, if the PV's node or root is lost
 }
 
 func (c *Catalog) referrersOf(root *roots.Root, stored store.Leftover) (h referrers) {
@@ -32,18 +33,20 @@ func (c *Catalog) referrersOf(root *roots.Root, stored store.Leftover) (h referr
 			h.earlierPV = earlier
 		}
 	}
-	if pv := c.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove && c.isOnLostNode(pv) {
+	if pv := c.PV(stored.Superseded.Volume); pv != nil && stored.Superseded.By == volume.ByMove && c.isOnLostDisk(pv) {
 		h.movedPV = pv.Name
 	}
 	return h
 }
 
-// isOnLostNode reports whether a PV that is meant to have data names another node, which is deleted or is not Ready.
-// A machine that has died keeps its Node until somebody deletes that.
-func (c *Catalog) isOnLostNode(pv *volume.PV) bool {
+// isOnLostDisk reports whether a PV that is meant to have data is in a root of this node that has been unmounted or
+// swapped, or names another node, which is deleted or is not Ready. A machine that has died keeps its Node until
+// somebody deletes that.
+func (c *Catalog) isOnLostDisk(pv *volume.PV) bool {
 	isElsewhere := !c.IsOnlyAgent && pv.Location.Name != "" && !pv.Location.Is(c.ThisNode)
 	node := c.Node(pv.Location.Name)
-	return isElsewhere && !pv.Reclaimable() && (node == nil || placement.Readiness(node) != v1.ConditionTrue)
+	isDown := node == nil || placement.Readiness(node) != v1.ConditionTrue
+	return !pv.Reclaimable() && (isElsewhere && isDown || c.Locate(pv) == view.OtherRoot)
 }
 
 // needsTrash reports whether a PV is meant to have data, and has none outside the trash. Either argument may be nil.
@@ -68,7 +71,7 @@ func (h referrers) reason(pvName string) string {
 			pvName, h.earlierPV)
 	case h.movedPV != "":
 		return fmt.Sprintf(
-			"The node of PV %s is deleted or not Ready, so this old copy of the volume is held in the trash. "+
+			"The node or the disk of PV %s is gone or not Ready, so this old copy of the volume is held in the trash. "+
 				"Repair that node, restore this copy, or delete that PV and its claim.", h.movedPV)
 	}
 	return ""

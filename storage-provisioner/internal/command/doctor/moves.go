@@ -118,7 +118,8 @@ func (d *diagnosis) cureByJoining(found findings, claims []*claimCheck) findings
 			"and copy the data of one volume into the new claim. Or use a separate pod for each volume.")
 }
 
-// checkOldCopy names the copy that a move has left behind, while its agent keeps it because the PV's node is lost.
+// checkOldCopy names the copy that a move has left behind, while its agent keeps it because the PV's node or root is
+// lost.
 func (c *claimCheck) checkOldCopy() findings {
 	newest := find(c.held, func(left protocol.Located) bool {
 		return left.HeldFor == c.pv.Name && left.Superseded.Volume == c.pv.Name && left.Namespace == c.Namespace
@@ -128,10 +129,10 @@ func (c *claimCheck) checkOldCopy() findings {
 		return nil
 	}
 	return problem("old-copy-held",
-		"The volume was moved to node %s, which is deleted or not Ready. Node %s keeps the old copy, %s, which lacks whatever was written after the move.",
+		"The volume was moved to node %s, and that node or its disk is gone or not Ready. Node %s keeps the old copy, %s, which lacks whatever was written after the move.",
 		text.Quote(node), newest.Node, id).
 		evidence("The copy has been in the trash for %s, and does not expire meanwhile.", c.Age(newest.Deleted)).
-		cure("If the node will not return, delete the claim and its pods, and run `%s` to create the claim again from the old copy. Or restore the copy under another name with this command.",
+		cure("If that data will not return, delete the claim and its pods, and run `%s` to create the claim again from the old copy. Or restore the copy under another name with this command.",
 			c.ownCommand("restore", id, "-n", c.Namespace)).
 		run(c.ownCommand("restore", id, "-n", c.Namespace, "--name", id)).noteIf(c.NodesByName[node] != nil)
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Move moves a claim's volume, or all those of a node, to other nodes.
+// Move moves a claim's volume, or all those of a node, to other nodes or to another root.
 func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	s, err := c.readSettled(ctx, o)
 	switch everywhere := o.From != "" && !o.Chosen; {
@@ -28,7 +28,7 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 			"you do not have permission to list the nodes, or the claims and pods of all namespaces; docs/security.md names the roles that this command needs")
 	}
 	claims, err := s.claimsToMove(o)
-	if err = cmp.Or(s.checkNode(o.To), err); err != nil {
+	if err = cmp.Or(s.checkNode(o.To), err, s.checkRoot(o.From, o.FromRoot)); err != nil {
 		return err
 	}
 	dataNodes, err := c.findDataNodes(ctx, s, claims)
@@ -36,10 +36,10 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		return err
 	}
 	if len(claims) == 0 {
-		c.Say("No Bound claim has a volume that can be moved from node %s.", o.From)
+		c.Say("No Bound claim has a volume that can be moved from %s.", place(o.From, o.FromRoot))
 	}
 	failed := map[string]bool{}
-	err = forEach(ctx, c, s.planMoves(claims, o.To, dataNodes), "moved", func(m move) error {
+	err = forEach(ctx, c, s.planMoves(claims, o, dataNodes), "moved", func(m move) error {
 		if failed[m.after] && m.err == nil {
 			m.err = fmt.Errorf("it stays with claim %s, since one pod needs both", m.after)
 		}
@@ -125,17 +125,19 @@ func (c *Cluster) findDataNodes(ctx context.Context, s state, claims []boundClai
 }
 
 func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) error {
+	to := place(m.to, m.root)
 	switch {
 	case m.err != nil:
 		return fmt.Errorf("claim %s was not moved: %w", m.key, m.err)
-	case m.to == m.node:
-		c.Say("Claim %s is already on node %s.", m.key, m.to)
+	case m.to == m.node && isInRoot(m.pv.Dir, m.root):
+		c.Say("Claim %s is already on %s. To move it to another disk there, name that disk's root with --to-root.",
+			m.key, to)
 		return nil
 	case dryRun && m.dataNode == m.to:
 		c.Say("Would point the PV of claim %s at node %s, which has its data.", m.key, m.to)
 		return nil
 	case dryRun:
-		c.Say("Would move claim %s from node %s to node %s.", m.key, cmp.Or(m.dataNode, m.node), m.to)
+		c.Say("Would move claim %s from node %s to %s.", m.key, cmp.Or(m.dataNode, m.node), to)
 		return nil
 	}
 	if m.dataNode != "" {
@@ -144,23 +146,23 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 		}
 		m.node = m.dataNode
 	}
-	c.Say("Moving claim %s from node %s to node %s.", m.key, m.node, m.to)
+	c.Say("Moving claim %s from node %s to %s.", m.key, m.node, to)
 	left, err := c.copyVolume(ctx, s, m)
 	if err != nil {
 		return err
 	}
-	switch err := c.waitUntilOn(ctx, m.boundClaim, m.to); {
+	switch err := c.waitUntilOn(ctx, m.boundClaim, m.to, m.root); {
 	case errors.Is(err, errClaimDeleted):
 		return err
 	case err != nil:
 		return withOutcome(err, "%s", m.unknownOutcome())
 	case left.Expires.IsZero():
 		c.Say(
-			"Claim %s is Bound on node %s. If node %s keeps the old copy, `storage-provisioner volumes` shows its ID.",
-			m.key, m.to, m.node)
+			"Claim %s is Bound on %s. If node %s keeps the old copy, `storage-provisioner volumes` shows its ID.",
+			m.key, to, m.node)
 	default:
-		c.Say("Claim %s is Bound on node %s. Its old copy is in the trash of node %s as %s, and is kept for %s.",
-			m.key, m.to, m.node, left.ID, timeUntil(left.Expires))
+		c.Say("Claim %s is Bound on %s. Its old copy is in the trash of node %s as %s, and is kept for %s.",
+			m.key, to, m.node, left.ID, timeUntil(left.Expires))
 	}
 	return nil
 }
@@ -169,7 +171,7 @@ func (c *Cluster) pointAtData(ctx context.Context, s state, m move) error {
 	_, err := c.ask(ctx, s, m.dataNode,
 		protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: rand.Text(), HasData: true}})
 	if err == nil {
-		err = c.waitUntilOn(ctx, m.boundClaim, m.dataNode)
+		err = c.waitUntilOn(ctx, m.boundClaim, m.dataNode, "")
 	}
 	if err == nil {
 		c.Say("Claim %s is Bound on node %s, which already had its data.", m.key, m.dataNode)
@@ -205,7 +207,9 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 		return reply, err
 	}
 	fresh, err := c.dial(ctx, s, m.to,
-		protocol.Request{Arrive: &protocol.Arrive{Volume: m.pv.Name, ID: id, Image: reply.Image, Size: in.size()}})
+		protocol.Request{Arrive: &protocol.Arrive{
+			Volume: m.pv.Name, ID: id, Root: m.root, Image: reply.Image, Size: in.size(),
+		}})
 	if err != nil {
 		return reply, err
 	}
@@ -223,22 +227,22 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 
 func (m move) unknownOutcome() string {
 	return fmt.Sprintf(
-		"Claim %s still has all its data, on node %s or node %s. If the claim has not moved, run this command again.",
-		m.key, m.node, m.to)
+		"Claim %s still has all its data, where it was or on %s. If the claim has not moved, run this command again.",
+		m.key, place(m.to, m.root))
 }
 
 var errClaimDeleted = errors.New("was deleted during the move, so the PV's reclaim policy applies to the data")
 
-func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string) error {
+func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node, root string) error {
 	return c.poll(ctx, func() (bool, error) {
 		// Nil while the API server is away, and between the old PV and the new one.
 		pv, _ := c.ReadPV(ctx, claim.pv.Name)
 		switch current, deleted := c.reread(ctx, claim.PersistentVolumeClaim); {
 		case deleted:
 			return true, fmt.Errorf("claim %s %w", claim.key, errClaimDeleted)
-		case pv != nil && pv.Location.Name != node:
+		case pv != nil && (pv.Location.Name != node || !isInRoot(pv.Dir, root)):
 			return true, errors.New(
-				"the move was cancelled, because an agent stopped, the new node was deleted or the PV was changed")
+				"the move was cancelled, because an agent stopped, the new node or root is gone, or the PV was changed")
 		case pv != nil && current != nil && current.Status.Phase == v1.ClaimBound:
 			return true, nil
 		}
@@ -247,10 +251,11 @@ func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node string
 	})
 }
 
-// sayWhichPodsAreStuck names the pods that cannot start where their volumes are after the moves.
+// sayWhichPodsAreStuck names the pods that cannot start where their volumes are after the moves. A pod that
+// waits for a volume in another root of its own node does start, because the kubelet reads the PV again at each sync.
 func (c *Cluster) sayWhichPodsAreStuck(s state, o MoveOptions, asked []boundClaim) {
 	for _, b := range s.movable() {
-		if from := b.pv.MovedFrom; from == "" || from != o.From && !hasVolume(asked, b.pv.Name) {
+		if from := b.pv.MovedFrom; from == "" || from == b.node || from != o.From && !hasVolume(asked, b.pv.Name) {
 			continue
 		}
 		group := []demand{{claim: b.PersistentVolumeClaim}}

@@ -24,7 +24,31 @@ import (
 type MoveOptions struct {
 	Target
 	From, To string
+	FromRoot string // "" for all roots
+	ToRoot   string // "" for the root of each volume's class
 	DryRun   bool
+}
+
+// staysOn reports whether the volumes of a node only change their root.
+func (o MoveOptions) staysOn(node string) bool { return o.ToRoot != "" && cmp.Or(o.To, node) == node }
+
+// isInRoot takes "" for any root.
+func isInRoot(dir, root string) bool { return root == "" || strings.HasPrefix(dir+"/", root+"/") }
+
+// place names a node, or one of its roots, in a message.
+func place(node, root string) string {
+	if root == "" {
+		return "node " + node
+	}
+	return "the root " + root + " of node " + node
+}
+
+// checkRoot fails if the user has named a root that the agent of a node does not have.
+func (s state) checkRoot(node, root string) error {
+	if roots := s.Agents.On(node).Paths(); root != "" && !slices.Contains(roots, root) {
+		return fmt.Errorf("the agent on node %s has no root %q; its roots are %q", node, root, roots)
+	}
+	return nil
 }
 
 // move is the plan for one claim.
@@ -32,6 +56,7 @@ type move struct {
 	boundClaim
 	dataNode string // the node that has the data, if the PV's node is gone
 	to       string // after the PV has been given to dataNode, this may be that node itself
+	root     string // as in MoveOptions.ToRoot
 	err      error  // why the claim stays
 	after    string // the claim before it among those that share a pod
 }
@@ -52,18 +77,18 @@ func hasVolume(claims []boundClaim, pvName string) bool {
 func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 	if o.From != "" {
 		if claims := placement.Filter(s.movable(), func(b boundClaim) bool {
-			return b.node == o.From && o.isIn(b)
+			return b.node == o.From && isInRoot(b.pv.Dir, o.FromRoot) && o.isIn(b)
 		}); claims != nil {
 			return claims, nil
 		}
 		return nil, s.checkNode(o.From)
 	}
-	return s.groupOf(o.key())
+	return s.groupOf(o.key(), o)
 }
 
 // groupOf returns a claim and the claims on its node that share a pod with it or with each other. A pod whose volumes
-// are on two nodes could never start.
-func (s state) groupOf(key string) ([]boundClaim, error) {
+// are on two nodes could never start. A claim that stays on its node moves alone.
+func (s state) groupOf(key string, o MoveOptions) ([]boundClaim, error) {
 	named, err := s.bound(key)
 	if err != nil {
 		return nil, err
@@ -72,7 +97,7 @@ func (s state) groupOf(key string) ([]boundClaim, error) {
 			"claim %s is in the shared root, so pods on every node can use it, and there is nothing to move", key)
 	}
 	group := []boundClaim{named}
-	for i := 0; i < len(group); i++ {
+	for i := 0; i < len(group) && !o.staysOn(named.node); i++ {
 		for _, pod := range s.PodsByClaim[group[i].key] {
 			for _, key := range placement.Claims(pod) {
 				b, err := s.bound(key)
@@ -88,11 +113,11 @@ func (s state) groupOf(key string) ([]boundClaim, error) {
 // CheckMove returns why a claim could not be moved to a node, or with "" to any node. With podsStop it looks ahead to
 // when the claim's pods have stopped.
 func CheckMove(current *cluster.State, key, to string, podsStop bool) error {
-	p := state{State: current}.newPlacer()
-	group, err := p.groupOf(key)
+	p, o := state{State: current}.newPlacer(), MoveOptions{To: to}
+	group, err := p.groupOf(key, o)
 	if err != nil {
 		return err
-	} else if _, err := p.planGroup(group, to, "", podsStop); err != nil || to == "" {
+	} else if _, err := p.planGroup(group, o, "", podsStop); err != nil || to == "" {
 		return err
 	}
 	// The plan leaves it to the agent of a named node to judge whether there is room.
@@ -103,8 +128,9 @@ func CheckMove(current *cluster.State, key, to string, podsStop bool) error {
 }
 
 // planMoves takes, by PV name, the nodes that have the record of a volume whose node is gone.
-func (s state) planMoves(claims []boundClaim, to string, dataNodes map[string][]string) (moves []move) {
+func (s state) planMoves(claims []boundClaim, o MoveOptions, dataNodes map[string][]string) (moves []move) {
 	p := s.newPlacer()
+	p.root = o.ToRoot
 	// A waiting pod that has a volume which stays, as after a move that was cut short, will have to run on that
 	// volume's node.
 	for _, b := range s.movable() {
@@ -121,32 +147,36 @@ func (s state) planMoves(claims []boundClaim, to string, dataNodes map[string][]
 		if grouped[first.key] {
 			continue
 		}
-		group, _ := s.groupOf(first.key) // the claim is known to be movable
+		group, _ := s.groupOf(first.key, o) // the claim is known to be movable
 		for _, claim := range group {
 			grouped[claim.key] = true
 		}
-		if s.isGone(first.node) {
+		if s.isGone(first.node) && o.ToRoot == "" {
 			for _, claim := range group {
-				moves = append(moves, p.planFromGoneNode(claim, to, dataNodes[claim.pv.Name]))
+				moves = append(moves, p.planFromGoneNode(claim, o.To, dataNodes[claim.pv.Name]))
 			}
 			continue
 		}
-		chosen, err := p.planGroup(group, to, lastChoice[first.Namespace], false)
+		chosen, err := p.planGroup(group, o, lastChoice[first.Namespace], false)
 		if err == nil &&
 			!slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.PodsByClaim[claim.key]) > 0 }) {
 			lastChoice[first.Namespace] = chosen
 		}
 		var after string
 		for _, claim := range group {
-			moves, after = append(moves, move{boundClaim: claim, to: chosen, err: err, after: after}), claim.key
+			moves, after = append(moves, move{boundClaim: claim, to: chosen, root: o.ToRoot, err: err, after: after}),
+				claim.key
 		}
 	}
 	return moves
 }
 
-func (p *placer) planGroup(group []boundClaim, to, lastChoice string, podsStop bool) (string, error) {
-	from := group[0].node
-	if from == to && to != "" {
+func (p *placer) planGroup(group []boundClaim, o MoveOptions, lastChoice string, podsStop bool) (string, error) {
+	from, to := group[0].node, o.To
+	if o.staysOn(from) {
+		to = from
+	}
+	if from == to && to != "" && isInRoot(group[0].pv.Dir, o.ToRoot) {
 		return to, nil
 	}
 	if _, err := p.agentOn(from); err != nil {
@@ -166,7 +196,7 @@ func (p *placer) planGroup(group []boundClaim, to, lastChoice string, podsStop b
 	}
 	demands := p.demandsOf(from, group...)
 	if to != "" {
-		return to, p.checkChosen(to, demands...)
+		return to, cmp.Or(p.checkRoot(to, o.ToRoot), p.checkChosen(to, demands...))
 	} else if len(p.podsOf(demands)) > 0 {
 		lastChoice = ""
 	}

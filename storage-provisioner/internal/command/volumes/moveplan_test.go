@@ -133,7 +133,7 @@ func TestMovesArePlanned(t *testing.T) {
 		s.addFuturePods()
 		claims, err := s.claimsToMove(c.options)
 		var got []string
-		for _, m := range s.planMoves(claims, c.options.To,
+		for _, m := range s.planMoves(claims, c.options,
 			map[string][]string{"a": {"small"}, "b": {"small", "large"}}) {
 			if m.err != nil {
 				m.to = m.err.Error()

@@ -31,9 +31,10 @@ type placer struct {
 	state
 	taken   map[string]int64   // by node
 	planned map[*v1.Pod]string // the node that a pod will have to run on
+	root    string             // that the user has named in place of the classes' own
 }
 
-func (s state) newPlacer() *placer { return &placer{s, map[string]int64{}, map[*v1.Pod]string{}} }
+func (s state) newPlacer() *placer { return &placer{s, map[string]int64{}, map[*v1.Pod]string{}, ""} }
 
 // podsOf returns the pods that will want one of the volumes.
 func (s state) podsOf(group []demand) (pods []*v1.Pod) {
@@ -146,7 +147,7 @@ func (d demand) need() int64 {
 func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
 	agent, class := p.Agents.On(node.Name), d.class
 	described := placement.Candidate{Node: node, Report: agent.Report}.AsVolumeNode()
-	disk, listed := agent.Inventory.DiskOf(described.RootFor(class) + "/volume")
+	disk, listed := agent.Inventory.DiskOf(cmp.Or(p.root, described.RootFor(class)) + "/volume")
 	switch offer, offered := agent.Offers[class.Name]; {
 	case agent.Away || agent.Inventory.Disks == nil:
 		return 0, "has no running agent"
@@ -156,7 +157,7 @@ func (p *placer) room(node *v1.Node, d demand) (bytes int64, why string) {
 		return 0, "does not have the root of class " + class.Name
 	case d.sized && agent.Offers == nil:
 		return 0, "has an agent that runs without --sized-volumes"
-	case d.sized && offer.IsWithdrawn():
+	case d.sized && p.root == "" && offer.IsWithdrawn():
 		return 0, "cannot create the volume (" + strings.TrimSuffix(offer.Problem.Cause, ".") + ")"
 	case d.sized && offered && !volume.ImageFor(d.claim, class).Sparse:
 		return offer.Largest, ""

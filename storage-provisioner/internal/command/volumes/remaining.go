@@ -14,13 +14,14 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// whatStays returns a line for everything on the node in From. The error says why that node must not be deleted yet.
-// In a dry run, the claims that would move are left out.
+// whatStays returns a line for everything on the node in From, or in its FromRoot. The error says why that must not be
+// deleted yet. In a dry run, the claims that would move are left out.
 func (s state) whatStays(o MoveOptions, moving []boundClaim) (lines []string, err error) {
 	var needed []string
+	from, agent := place(o.From, o.FromRoot), s.Agents.On(o.From)
 	// neededBy is nil if no claim needs the data.
 	stays := func(what, cure string, neededBy *v1.PersistentVolumeClaim) {
-		line := what + " stays on node " + o.From
+		line := what + " stays on " + from
 		if neededBy != nil {
 			key := cluster.Key(neededBy)
 			if line += ", and claim " + key + " needs it"; o.isIn(neededBy) && !slices.Contains(needed, key) {
@@ -31,25 +32,26 @@ func (s state) whatStays(o MoveOptions, moving []boundClaim) (lines []string, er
 	}
 	for _, object := range s.Volumes {
 		pv := s.pv(object.Name)
-		if wouldMove := o.DryRun && hasVolume(moving, pv.Name); !wouldMove && s.isOnlyOn(pv, o.From) {
+		if wouldMove := o.DryRun && hasVolume(moving, pv.Name); !wouldMove && s.isOnlyOn(pv, o.From) &&
+			isInRoot(pv.Dir, o.FromRoot) {
 			stays(s.remainingPV(pv))
 		}
 	}
+	firstRoot := cmp.Or(agent.Paths()...)
 	for _, left := range s.Inventories[o.From].Leftovers {
-		if !left.Shared {
+		if root := cmp.Or(left.Root, firstRoot); !left.Shared && isInRoot(root, o.FromRoot) {
 			stays(s.remainingLeftover(left))
 		}
 	}
-	agent := s.Agents.On(o.From)
 	mayHaveMore := agent.Away || agent.InventoryErr != nil || agent.Inventory.Incomplete
 	switch {
 	case needed != nil:
-		err = fmt.Errorf("do not delete node %s yet, because it has data for %s: %s",
-			o.From, text.Count(len(needed), "claim"), text.Some(needed, ", "))
+		err = fmt.Errorf("do not delete %s yet, because it has data for %s: %s",
+			from, text.Count(len(needed), "claim"), text.Some(needed, ", "))
 	case mayHaveMore && !s.isGone(o.From):
 		err = fmt.Errorf(
-			"node %s may have more data, because its agent has stopped or cannot list all its trash and orphans; "+
-				"run `storage-provisioner doctor -A` before you delete the node", o.From)
+			"%s may have more data, because its agent has stopped or cannot list all its trash and orphans; "+
+				"run `storage-provisioner doctor -A` before you delete it", from)
 	}
 	return lines, err
 }

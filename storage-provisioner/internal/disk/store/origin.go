@@ -36,6 +36,9 @@ func (o operation) preparePV(record *Record) error {
 		return cmp.Or(o.dropRecordAndParents(*record), ErrNoRecord)
 	} else if err != nil {
 		return err
+	} else if record.Arrival != nil && record.Arrival.From == record.Claim.Node {
+		// Both copies of a raw block volume would have one link, by which a pod could get this one too early.
+		return nil
 	} else if err := o.attach(*record); err != nil || record.Origin.PVRequested || o.Phase(record.Volume) == Committed {
 		return err
 	}

@@ -62,10 +62,11 @@ func (s *Store) MarkAsCopy(volume, node string) error {
 	})
 }
 
+// IsArriving reports whether a volume has an Arrival, from memory.
+func (s *Store) IsArriving(volume string) bool { return s.entry(volume).arriving }
+
 // IsInTransfer reports whether a volume is fenced or has an Arrival, from memory.
-func (s *Store) IsInTransfer(volume string) bool {
-	return s.IsFenced(volume) || s.entry(volume).arriving
-}
+func (s *Store) IsInTransfer(volume string) bool { return s.IsFenced(volume) || s.IsArriving(volume) }
 
 // InTransfer lists the volumes for which IsInTransfer is true.
 func (s *Store) InTransfer() []string {

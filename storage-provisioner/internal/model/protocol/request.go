@@ -87,10 +87,11 @@ type Leave struct {
 }
 
 // Arrive is followed by the archive from Leave, unless the node has the data already. The agent sends a Reply once the
-// PV points at its node.
+// PV points at its copy. It may be the same agent as in Leave.
 type Arrive struct {
 	Volume  string       `json:"volume"`
 	ID      string       `json:"id"`
+	Root    string       `json:"root,omitempty"` // "" for the root of the volume's class
 	Image   volume.Image `json:"image,omitzero"`
 	Size    Size         `json:"size"`
 	HasData bool         `json:"hasData,omitempty"` // the PV's node is gone, and this node has the volume's record

@@ -119,11 +119,17 @@ spec:
 type moveRig struct {
 	*Addon
 	through map[string]*Proxy
+	flags   []string // of each agent
 }
 
 // newMoveRig needs RealBuild for a test that deletes a Node. The test build would soon delete the PVs of that node.
 func newMoveRig(t *testing.T, program string) moveRig {
-	r := moveRig{NewAddon(t, Node("n1"), Node("n2")), map[string]*Proxy{}}
+	r := moveRig{Addon: NewAddon(t, Node("n1"), Node("n2")), through: map[string]*Proxy{}}
+	r.start(program)
+	return r
+}
+
+func (r moveRig) start(program string) {
 	r.Use(program)
 	r.Install()
 	for name := range r.Hosts {
@@ -133,14 +139,14 @@ func newMoveRig(t *testing.T, program string) moveRig {
 		r.restart(name)
 	}
 	r.AwaitDisks(2)
-	return r
 }
 
 func (r moveRig) restart(node string) {
 	if earlier := r.Running[node]; earlier != nil {
 		earlier.Kill()
 	}
-	r.LaunchPlain(node, r.Hosts[node]+AddonRoot, r.through[node].Config).AwaitLog("Started provisioner controller")
+	r.LaunchPlain(node, r.Hosts[node]+AddonRoot, r.through[node].Config, r.flags...).
+		AwaitLog("Started provisioner controller")
 }
 
 // stopAt fails an agent's calls about PVs from its nth write on, and returns a function that waits for that.

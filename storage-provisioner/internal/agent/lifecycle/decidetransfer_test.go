@@ -5,6 +5,11 @@ package lifecycle
 import (
 	"slices"
 	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func TestWhatHappensDuringAMove(t *testing.T) {
@@ -53,7 +58,7 @@ func TestWhatHappensDuringAMove(t *testing.T) {
 	}
 }
 
-// moveWorld is all that two agents, the API server and a user can do to one move, once the new node has a copy.
+// moveWorld is all that two agents or two roots of one agent, the API server and a user can do to one move, once the new node has a copy.
 type moveWorld struct {
 	pv       TransferPV
 	deleting bool
@@ -62,16 +67,18 @@ type moveWorld struct {
 	fresh    string // "pending", "committed", "live" or "superseded"
 	saved    bool
 
-	nodeGone  bool
-	freshDead bool // the new node's agent has gone with its Node
-	doomed    bool // the claim or the Node was deleted while the copy was pending
+	nodeGone    bool
+	freshDead   bool // the new node's agent has gone with its Node
+	rootAway    bool // both sides are roots of one agent, and the new root is not mounted
+	rootWasAway bool
+	doomed      bool // the claim or the Node was deleted while the copy was pending
 }
 
 func (w moveWorld) stepOfOld(t *testing.T, stopping bool) moveWorld {
 	if w.old != "fenced" {
 		return w
 	}
-	facts := Transfer{PV: w.pv, Deleting: w.deleting, Claim: w.claim, NodeGone: w.nodeGone, Stopping: stopping}
+	facts := Transfer{PV: w.pv, Deleting: w.deleting, Claim: w.claim, NodeGone: w.nodeGone || w.rootAway, Stopping: stopping}
 	switch step := DecideTransfer(facts); step {
 	case WithdrawMove:
 		w.pv = Unrelated
@@ -87,7 +94,7 @@ func (w moveWorld) stepOfOld(t *testing.T, stopping bool) moveWorld {
 }
 
 func (w moveWorld) stepOfFresh(t *testing.T, stopping bool) moveWorld {
-	if w.freshDead || w.fresh != "pending" && w.fresh != "committed" {
+	if w.freshDead || w.rootAway || w.fresh != "pending" && w.fresh != "committed" {
 		return w
 	}
 	switch step := DecideTransfer(Transfer{
@@ -137,23 +144,26 @@ func (w moveWorld) events(t *testing.T) []moveWorld {
 	noClaim.claim, noClaim.doomed = NoClaim, w.doomed || w.fresh == "pending"
 	noNode.nodeGone, noNode.doomed = true, noClaim.doomed
 	noAgent.freshDead = w.nodeGone
-	return []moveWorld{noClaim, noNode, noAgent, w.stepOfOld(t, true), w.stepOfFresh(t, true)}
+	remounted := w
+	remounted.rootAway, remounted.rootWasAway = !w.rootAway, true
+	return []moveWorld{noClaim, noNode, noAgent, remounted, w.stepOfOld(t, true), w.stepOfFresh(t, true)}
 }
 
 // fault says what is wrong with a world in which no agent has a step left, or returns "".
 func (w moveWorld) fault() string {
-	onOld := w.pv == Unrelated && w.old == "live" && (w.fresh == "superseded" || w.freshDead)
+	isLost := w.freshDead || w.rootAway
+	onOld := w.pv == Unrelated && w.old == "live" && (w.fresh == "superseded" || isLost)
 	// The old node cannot tell a PV that is about to be created from one that a user has deleted, and keeps its copy.
 	oldIsOrphan := w.old == "live" && w.claim == NoClaim
-	onNew := w.pv == Moved && (w.old == "superseded" || oldIsOrphan) && (w.fresh == "live" || w.freshDead)
+	onNew := w.pv == Moved && (w.old == "superseded" || oldIsOrphan) && (w.fresh == "live" || isLost)
 	switch {
-	case w.pv == Gone && w.freshDead:
-		return "" // only the lost node had the PV, and restoring the claim ends the wait
+	case w.pv == Gone && isLost:
+		return "" // only the lost node or root had the PV, and restoring the claim ends the wait
 	case !onOld && !onNew:
 		return "the move is stuck, or has lost the PV"
 	case w.doomed && !onOld:
 		return "the move was not cancelled"
-	case w.deleting && !w.nodeGone:
+	case w.deleting && !w.nodeGone && !w.rootWasAway:
 		return "the PV is left half deleted"
 	}
 	return ""
@@ -195,5 +205,29 @@ func TestEveryOrderOfStepsEndsAMoveOnOneNode(t *testing.T) {
 func TestALostClaimThatAsksForItsPVEndsTheWaitForALostNode(t *testing.T) {
 	if got := DecideTransfer(Transfer{PV: Gone, Claim: ClaimWantsPV}); got != Unfence {
 		t.Fatalf("got %s", got)
+	}
+}
+
+func TestEachRootTellsFromThePVWhereTheVolumeIs(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	own, id := n.Root.Path+"/shop/db", n.Store.ID()
+	for name, c := range map[string]struct {
+		node, dir, rootID, from string
+		want                    TransferPV
+	}{
+		"it has moved to another root":       {"n1", "/other/shop/db", "other", "n1", Moved},
+		"and on to another node":             {"n2", own, "other", "n1", Moved},
+		"it came here from another root":     {"n1", own, id, "n1", Unrelated},
+		"and this root has another path now": {"n1", "/other/shop/db", id, "n1", Unrelated},
+		"or a backup has changed its ID":     {"n1", own, "other", "n1", Unrelated},
+		"it has never moved":                 {"n1", "/other/shop/db", "other", "", Unrelated},
+	} {
+		pv := &v1.PersistentVolume{}
+		pv.Annotations = map[string]string{volume.AnnNode: c.node, volume.AnnRootID: c.rootID, volume.AnnMovedFrom: c.from}
+		pv.Spec.Local = &v1.LocalVolumeSource{Path: c.dir}
+		f := transferFacts{root: n.Root, store: n.Store, pv: pv}
+		if got := f.classifyPV(volume.Node{Name: "n1"}); got != c.want {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
 	}
 }

@@ -25,6 +25,7 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 	labelled := strings.Replace(old, "labels: {", "labels: {rack: old, ", 1)
 	drain, dryRun := MoveOptions{From: "old"}, MoveOptions{From: "old", DryRun: true}
 	oneNamespace := MoveOptions{From: "old", Target: Target{Namespace: "other", Chosen: true}}
+	inRoot, inOtherRoot := MoveOptions{From: "old", FromRoot: "/r"}, MoveOptions{From: "old", FromRoot: "/m"}
 	for name, c := range map[string]struct {
 		options MoveOptions
 		cluster []string
@@ -46,7 +47,11 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 		"trash that is asked for": {drain, []string{leaving(`"claim":"db"`), restoring}, needed, true},
 		"a held old copy": {drain, []string{leaving(`"heldFor":"a"`), claim("a", "new")},
 			"claim ns/a needs it", true},
-		"a stopped agent": {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
+		"trash in the first root": {inRoot, []string{leaving(`"lostClaim":"db"`), user}, "stays on the root /r", true},
+		"trash in another root":   {inRoot, []string{leaving(`"lostClaim":"db","root":"/m"`), user}, "", false},
+		"a PV in the root":        {inRoot, []string{old, handMade("local: {path: /r/a}", hostname), user}, needed, true},
+		"a PV beside the root":    {inOtherRoot, []string{old, handMade(disk, hostname), user}, "", false},
+		"a stopped agent":         {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
 	} {
 		s := stateOf(t, c.cluster...)
 		moving, _ := s.claimsToMove(c.options)

@@ -183,6 +183,7 @@ func TestAddonChangesADisk(t *testing.T) {
 			"storage-provisioner/move=accepted")
 		return err != nil
 	})
+	c.Running["n1"].Denied = true
 	move, _ := c.InBackground("move", "raw", "--to-root", small)
 	c.Await("the agent has tried to accept the copy", func() bool {
 		return strings.Contains(c.Running["n1"].Logged(), "no-accept")
@@ -230,6 +231,9 @@ func TestAddonChangesADisk(t *testing.T) {
 	c.Verb("restore", "data")
 	wantIn("n1", small, "data")
 	c.WantData(c.Dir(c.PVOf("data")), "data")
+	if strings.Contains(c.Running["n1"].Logged(), "DATA RACE") {
+		c.Fatal("the agent has a data race")
+	}
 }
 
 // These are the commands of the manual.

@@ -121,8 +121,10 @@ func TestAgentRefuses(t *testing.T) {
 			"more than the disk has": {
 				request{Replace: &protocol.Replace{Volume: pv, Claim: claim.UID, Size: protocol.Size{Bytes: 1 << 60}}},
 				volume.CodeNoRoom},
-			"a move to the PV's own node": {
-				request{Arrive: &protocol.Arrive{Volume: pv}}, volume.CodeSourceNotReady},
+			"a move to the PV's own root": {
+				request{Arrive: &protocol.Arrive{Volume: pv}}, volume.CodeSourceUnusable},
+			"a move to a root that the agent lacks": {
+				request{Arrive: &protocol.Arrive{Volume: pv, Root: "/other"}}, volume.CodeNoSuitableNode},
 		} {
 			if _, err := f.ask(c.request); err == nil || codeOf(err) != c.want {
 				f.Errorf("%s: got %v, want %s", name, err, c.want)

@@ -58,7 +58,8 @@ func TestWhatHappensDuringAMove(t *testing.T) {
 	}
 }
 
-// moveWorld is all that two agents or two roots of one agent, the API server and a user can do to one move, once the new node has a copy.
+// moveWorld is all that two agents or two roots of one agent, the API server and a user can do to one move, once the
+// new node has a copy.
 type moveWorld struct {
 	pv       TransferPV
 	deleting bool
@@ -78,7 +79,9 @@ func (w moveWorld) stepOfOld(t *testing.T, stopping bool) moveWorld {
 	if w.old != "fenced" {
 		return w
 	}
-	facts := Transfer{PV: w.pv, Deleting: w.deleting, Claim: w.claim, NodeGone: w.nodeGone || w.rootAway, Stopping: stopping}
+	facts := Transfer{
+		PV: w.pv, Deleting: w.deleting, Claim: w.claim, NodeGone: w.nodeGone || w.rootAway, Stopping: stopping,
+	}
 	switch step := DecideTransfer(facts); step {
 	case WithdrawMove:
 		w.pv = Unrelated
@@ -223,7 +226,9 @@ func TestEachRootTellsFromThePVWhereTheVolumeIs(t *testing.T) {
 		"it has never moved":                 {"n1", "/other/shop/db", "other", "", Unrelated},
 	} {
 		pv := &v1.PersistentVolume{}
-		pv.Annotations = map[string]string{volume.AnnNode: c.node, volume.AnnRootID: c.rootID, volume.AnnMovedFrom: c.from}
+		pv.Annotations = map[string]string{
+			volume.AnnNode: c.node, volume.AnnRootID: c.rootID, volume.AnnMovedFrom: c.from,
+		}
 		pv.Spec.Local = &v1.LocalVolumeSource{Path: c.dir}
 		f := transferFacts{root: n.Root, store: n.Store, pv: pv}
 		if got := f.classifyPV(volume.Node{Name: "n1"}); got != c.want {

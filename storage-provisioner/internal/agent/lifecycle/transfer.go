@@ -177,22 +177,22 @@ func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
 	if f.pv == nil {
 		return Gone
 	}
-	move, from, location := volume.MoveOf(f.pv), f.pv.Annotations[volume.AnnMovedFrom], volume.LocationOf(f.pv)
-	_, underThisRoot := volume.Within(f.root.Path, volume.Dir(f.pv))
-	onThisNode := location.Unknown() || location.Is(node)
-	here, inThisRoot := onThisNode && underThisRoot, volume.RootID(f.pv) == f.store.ID()
-	hasArrived := f.Arriving && here && inThisRoot && volume.Dir(f.pv) == f.root.Path+"/"+f.record.Path
+	pv := volume.SummarizePV(f.pv)
+	_, underThisRoot := volume.Within(f.root.Path, pv.Dir)
+	onThisNode := pv.Location.Unknown() || pv.Location.Is(node)
+	here, inThisRoot := onThisNode && underThisRoot, pv.RootID == f.store.ID()
+	hasArrived := f.Arriving && here && inThisRoot && pv.Dir == f.root.Path+"/"+f.record.Path
 	// The volume may have moved again since. A PV with this root's ID may only have an earlier name of this node, or an
 	// earlier path of this root.
-	hasLeft := !f.Arriving && !here && from != "" && (from == node.Name && !onThisNode || !inThisRoot)
-	switch phase := f.pv.Status.Phase; {
-	case hasArrived && (phase == v1.VolumePending || phase == ""):
+	hasLeft := !f.Arriving && !here && pv.MovedFrom != "" && (pv.MovedFrom == node.Name && !onThisNode || !inThisRoot)
+	switch {
+	case hasArrived && (pv.Phase == v1.VolumePending || pv.Phase == ""):
 		return Binding
 	case hasArrived, hasLeft:
 		return Moved
-	case move.ID == "", f.Arriving && move.ID != f.record.Arrival.ID:
+	case pv.Move.ID == "", f.Arriving && pv.Move.ID != f.record.Arrival.ID:
 		return Unrelated
-	case move.To != "":
+	case pv.Move.To != "":
 		return Accepted
 	case f.Arriving || here || inThisRoot:
 		return Proposed

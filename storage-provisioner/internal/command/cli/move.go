@@ -17,7 +17,7 @@ func newMoveCommand() *cobra.Command {
 		# See where the volumes of a node would go.
 		$0 move --from worker-1 --dry-run
 		# Empty one disk of a node onto another.
-		$0 move --from worker-1 --from-root /mnt/old --to-root /mnt/new`})
+		$0 move --from worker-1 --from-root /mnt/a --to-root /mnt/b`})
 	var o volumes.MoveOptions
 	flags.StringVar(&o.From, "from", "", "move every volume of this `node`, in all namespaces unless -n is given")
 	flags.StringVar(&o.To, "to", "",

@@ -27,8 +27,11 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		return errors.New(
 			"you do not have permission to list the nodes, or the claims and pods of all namespaces; docs/security.md names the roles that this command needs")
 	}
+	if named, _ := s.bound(o.key()); o.ToRoot != "" {
+		o.To = cmp.Or(o.To, o.From, named.node)
+	}
 	claims, err := s.claimsToMove(o)
-	if err = cmp.Or(s.checkNode(o.To), err, s.checkRoot(o.From, o.FromRoot)); err != nil {
+	if err = cmp.Or(s.checkNode(o.To), err, s.checkRoot(o.From, o.FromRoot), s.checkRoot(o.To, o.ToRoot)); err != nil {
 		return err
 	}
 	dataNodes, err := c.findDataNodes(ctx, s, claims)

@@ -29,9 +29,6 @@ type MoveOptions struct {
 	DryRun   bool
 }
 
-// staysOn reports whether the volumes of a node only change their root.
-func (o MoveOptions) staysOn(node string) bool { return o.ToRoot != "" && cmp.Or(o.To, node) == node }
-
 // isInRoot takes "" for any root.
 func isInRoot(dir, root string) bool { return root == "" || strings.HasPrefix(dir+"/", root+"/") }
 
@@ -83,12 +80,12 @@ func (s state) claimsToMove(o MoveOptions) ([]boundClaim, error) {
 		}
 		return nil, s.checkNode(o.From)
 	}
-	return s.groupOf(o.key(), o)
+	return s.groupOf(o.key(), o.To)
 }
 
 // groupOf returns a claim and the claims on its node that share a pod with it or with each other. A pod whose volumes
-// are on two nodes could never start. A claim that stays on its node moves alone.
-func (s state) groupOf(key string, o MoveOptions) ([]boundClaim, error) {
+// are on two nodes could never start. So a claim that is on the node in to already moves alone.
+func (s state) groupOf(key, to string) ([]boundClaim, error) {
 	named, err := s.bound(key)
 	if err != nil {
 		return nil, err
@@ -97,7 +94,7 @@ func (s state) groupOf(key string, o MoveOptions) ([]boundClaim, error) {
 			"claim %s is in the shared root, so pods on every node can use it, and there is nothing to move", key)
 	}
 	group := []boundClaim{named}
-	for i := 0; i < len(group) && !o.staysOn(named.node); i++ {
+	for i := 0; i < len(group) && named.node != to; i++ {
 		for _, pod := range s.PodsByClaim[group[i].key] {
 			for _, key := range placement.Claims(pod) {
 				b, err := s.bound(key)
@@ -113,11 +110,11 @@ func (s state) groupOf(key string, o MoveOptions) ([]boundClaim, error) {
 // CheckMove returns why a claim could not be moved to a node, or with "" to any node. With podsStop it looks ahead to
 // when the claim's pods have stopped.
 func CheckMove(current *cluster.State, key, to string, podsStop bool) error {
-	p, o := state{State: current}.newPlacer(), MoveOptions{To: to}
-	group, err := p.groupOf(key, o)
+	p := state{State: current}.newPlacer()
+	group, err := p.groupOf(key, to)
 	if err != nil {
 		return err
-	} else if _, err := p.planGroup(group, o, "", podsStop); err != nil || to == "" {
+	} else if _, err := p.planGroup(group, to, "", podsStop); err != nil || to == "" {
 		return err
 	}
 	// The plan leaves it to the agent of a named node to judge whether there is room.
@@ -147,7 +144,7 @@ func (s state) planMoves(claims []boundClaim, o MoveOptions, dataNodes map[strin
 		if grouped[first.key] {
 			continue
 		}
-		group, _ := s.groupOf(first.key, o) // the claim is known to be movable
+		group, _ := s.groupOf(first.key, o.To) // the claim is known to be movable
 		for _, claim := range group {
 			grouped[claim.key] = true
 		}
@@ -157,7 +154,7 @@ func (s state) planMoves(claims []boundClaim, o MoveOptions, dataNodes map[strin
 			}
 			continue
 		}
-		chosen, err := p.planGroup(group, o, lastChoice[first.Namespace], false)
+		chosen, err := p.planGroup(group, o.To, lastChoice[first.Namespace], false)
 		if err == nil &&
 			!slices.ContainsFunc(group, func(claim boundClaim) bool { return len(s.PodsByClaim[claim.key]) > 0 }) {
 			lastChoice[first.Namespace] = chosen
@@ -171,12 +168,9 @@ func (s state) planMoves(claims []boundClaim, o MoveOptions, dataNodes map[strin
 	return moves
 }
 
-func (p *placer) planGroup(group []boundClaim, o MoveOptions, lastChoice string, podsStop bool) (string, error) {
-	from, to := group[0].node, o.To
-	if o.staysOn(from) {
-		to = from
-	}
-	if from == to && to != "" && isInRoot(group[0].pv.Dir, o.ToRoot) {
+func (p *placer) planGroup(group []boundClaim, to, lastChoice string, podsStop bool) (string, error) {
+	from := group[0].node
+	if from == to && to != "" && isInRoot(group[0].pv.Dir, p.root) {
 		return to, nil
 	}
 	if _, err := p.agentOn(from); err != nil {
@@ -196,7 +190,7 @@ func (p *placer) planGroup(group []boundClaim, o MoveOptions, lastChoice string,
 	}
 	demands := p.demandsOf(from, group...)
 	if to != "" {
-		return to, cmp.Or(p.checkRoot(to, o.ToRoot), p.checkChosen(to, demands...))
+		return to, p.checkChosen(to, demands...)
 	} else if len(p.podsOf(demands)) > 0 {
 		lastChoice = ""
 	}

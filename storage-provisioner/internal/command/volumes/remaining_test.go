@@ -49,9 +49,10 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 			"claim ns/a needs it", true},
 		"trash in the first root": {inRoot, []string{leaving(`"lostClaim":"db"`), user}, "stays on the root /r", true},
 		"trash in another root":   {inRoot, []string{leaving(`"lostClaim":"db","root":"/m"`), user}, "", false},
-		"a PV in the root":        {inRoot, []string{old, handMade("local: {path: /r/a}", hostname), user}, needed, true},
-		"a PV beside the root":    {inOtherRoot, []string{old, handMade(disk, hostname), user}, "", false},
-		"a stopped agent":         {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
+		"a PV in the root": {inRoot, []string{old, handMade("local: {path: /r/a}", hostname), user}, needed,
+			true},
+		"a PV beside the root": {inOtherRoot, []string{old, handMade(disk, hostname), user}, "", false},
+		"a stopped agent":      {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
 	} {
 		s := stateOf(t, c.cluster...)
 		moving, _ := s.claimsToMove(c.options)

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	v1 "k8s.io/api/core/v1"
+
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
@@ -74,6 +76,12 @@ func TestAddonMoveLosesNothingToARootThatHangsOrIsSwapped(t *testing.T) {
 			r.Fatalf("the volume is in %s", got)
 		}
 	}
+	awaitIn := func(root string) {
+		r.Await("the move to "+root+" has ended", func() bool {
+			record, _ := os.ReadFile(root + "/" + MetaDir + "/volumes/" + NameFor(claim) + ".json")
+			return record != nil && !bytes.Contains(record, []byte("arrival"))
+		})
+	}
 	// whileDown restarts the agent, with a disk taken out or put back in between.
 	whileDown := func(script string) {
 		r.Running["n1"].Kill()
@@ -107,10 +115,7 @@ func TestAddonMoveLosesNothingToARootThatHangsOrIsSwapped(t *testing.T) {
 	r.InBackground("move", "db", "--to-root", second)
 	await()
 	whileDown("mv n1 taken")
-	r.Await("the claim is in the new root", func() bool {
-		moved := r.PV(NameFor(claim))
-		return moved != nil && strings.HasPrefix(DirOf(moved), second)
-	})
+	awaitIn(second)
 	whileDown("rm -r n1; mv taken n1")
 	r.Await("the original is in the trash", func() bool { return len(r.oldCopiesIn(first)) == 1 })
 
@@ -124,8 +129,25 @@ func TestAddonMoveLosesNothingToARootThatHangsOrIsSwapped(t *testing.T) {
 	whileDown("rm -r disk; mv taken disk; mv n1 taken; cp -a disk n1")
 	r.RefusedIn("move db --to-root "+first, "a copy of that root")
 	whileDown("rm -r n1; mv taken n1")
-	r.Verb("move", "db", "--to-root", first)
-	wantInFirst()
+
+	// The PV is lost before the old root returns, so both roots have the volume of a Lost claim.
+	await = r.stopAt("n1", creates)
+	r.InBackground("move", "db", "--to-root", first)
+	await()
+	whileDown("mv disk taken")
+	awaitIn(first)
+	moved := r.PVOf("db")
+	r.Write(DirOf(moved), "newer")
+	r.Running["n1"].Kill()
+	r.DeletePV(moved)
+	r.PatchPV(moved, `{"metadata":{"finalizers":null}}`)
+	whileDown("rm -r disk; mv taken disk")
+	r.Await("the claim is Lost", func() bool { return r.Latest(claim).Status.Phase == v1.ClaimLost })
+	r.Cure(r.FindsAmong("claim-lost"), claim)
+	r.WantData(DirOf(r.PVOf("db")), "newer")
+	// The stale copy does not stand in the way of a later move.
+	r.Verb("move", "db", "--to-root", second)
+	r.WantData(DirOf(r.PVOf("db")), "newer")
 }
 
 func TestAddonChangesADisk(t *testing.T) {

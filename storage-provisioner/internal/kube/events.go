@@ -60,7 +60,7 @@ const (
 	// Normal. Work on a new volume has begun.
 	ReasonProvisioning = "Provisioning"
 	ReasonCloning      = "Cloning"
-	// Normal. The claim has got its data back, or its volume is on another node.
+	// Normal. The claim has got its data back, or its volume was moved.
 	ReasonRestored = "Restored"
 	ReasonMoved    = "Moved"
 	// Normal. A command has replaced the volume's contents.

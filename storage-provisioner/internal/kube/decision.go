@@ -23,8 +23,13 @@ func (a *API) Decide(ctx context.Context, plan protocol.Replacement, vote bool) 
 	}
 	claims := a.Core.PersistentVolumeClaims(plan.Namespace)
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		claim, err := claims.Get(ctx, plan.Claim, metav1.GetOptions{})
-		if err == nil && claim.Annotations[plan.Annotation] == "" {
+		// an agent may not get claims
+		found, err := claims.List(ctx, metav1.ListOptions{FieldSelector: Named(plan.Claim)})
+		if err != nil || len(found.Items) == 0 {
+			return err
+		}
+		claim := &found.Items[0]
+		if claim.Annotations[plan.Annotation] == "" {
 			metav1.SetMetaDataAnnotation(&claim.ObjectMeta, plan.Annotation, strconv.FormatBool(vote))
 			claim, err = claims.Update(ctx, claim, metav1.UpdateOptions{})
 		}

@@ -133,8 +133,12 @@ mount point. A hostPath PV becomes a local PV. A pod that is scheduled to the
 old node during the copy never gets the data, so move names it for you to
 delete.
 
---from ends by listing what stays on the node, and exits with 1 if a claim needs
-any of it.
+--to-root without --to keeps a volume on its node, and moves no other volume of
+its pods. A pod that is scheduled during that copy starts a few minutes later.
+Without --to-root, a volume goes to the root of its class.
+
+--from ends by listing what stays on the node, or in the --from-root, and exits
+with 1 if a claim needs any of it.
 `,
 	"snapshot": `
 CLAIM is a claim's name, statefulset/NAME, deployment/NAME or pod/NAME. -l and

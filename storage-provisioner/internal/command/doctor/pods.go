@@ -195,7 +195,7 @@ func (c *claimCheck) explainFailedMount(pod *v1.Pod, failure *event) findings {
 		}
 	case pv.Move.ID != "" && c.checkMove() == nil:
 		return note("volume-moving",
-			"The volume is being moved to another node, and no pod can mount the volume until the move ends.").
+			"The volume is being moved, and no pod can mount the volume until the move ends.").
 			cure("Wait for the move to finish. If the pod is then still assigned to the old node, recreate the pod.")
 	case pv.Move.ID != "", pv.disk.Root != "" && pv.hasFault():
 		return nil // checkBound reports what the agent has found

@@ -113,13 +113,13 @@ const (
 
 // The labels of claims.
 const (
-	// On each claim of a snapshot of several claims, the snapshot's name.
+	// A label on each claim of a snapshot of several claims, with the snapshot's name.
 	LabelSnapshot = "storage-provisioner/snapshot"
-	// On any claim: `skip` leaves it out of `export -A`, and `restart-pods` lets that command restart its pods.
+	// A label for any claim: `skip` leaves it out of `export -A`, and `restart-pods` lets that command restart its pods.
 	LabelBackup = "storage-provisioner/backup"
 )
 
-// AnnImportedFrom is on a claim that `import -A` has created, and names the backup and the claim that was in it.
+// AnnImportedFrom is on a claim that `import -A` has created, where it names the backup and the original claim.
 const AnnImportedFrom = "storage-provisioner/imported-from"
 
 // SnapshotName returns the name of the snapshot that a claim is, or is a part of, or else "".

@@ -116,7 +116,8 @@ were on one node. Any other file that is not hidden makes it exit with 1.
 
 -A takes the claims that the backup's index lists, each into its own namespace.
 It changes no existing namespace or class, and makes no class the default.
---dry-run does not ask the agents, so it cannot tell if the data fits a volume.
+--dry-run unpacks nothing, so it cannot tell if the data fits, or if one entry
+conflicts with another.
 `,
 	"move": `
 The volumes of one pod, or of one replica of a StatefulSet that is scaled to

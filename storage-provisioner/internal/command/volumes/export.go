@@ -129,7 +129,7 @@ func (c *Cluster) writeArchives(
 	defer open.close()
 	inSteps := len(jobs) > 1 && !o.Live || restart
 	for _, from := range sources {
-		reading := w.reading(from, inSteps, o.Live, restart)
+		reading := w.reading(from, len(jobs) > 1, o.Live, restart)
 		if reading.CopyFirst = copyFirst; from.claim != nil {
 			reading.Unit = path.Base(w.unitOf(from.claim.key)[0])
 		}
@@ -138,10 +138,9 @@ func (c *Cluster) writeArchives(
 		}
 	}
 	if inSteps && copyFirst {
-		if _, err := c.reachOneInstant(ctx, open, o.Live); err != nil {
+		if _, err := c.reachOneInstant(ctx, open); err != nil {
 			return err
 		}
-		open.send(protocol.Step{Proceed: true})
 	}
 	var drafts []draft
 	for i, job := range jobs {

@@ -85,9 +85,9 @@ func isChanging(err error) bool {
 }
 
 // reachOneInstant lets the copies of a set catch up until they are all of one instant, which it returns. Every copy is
-// complete before any is checked, so there was a moment at which each was what its volume held. The agents then wait
-// for the last Step. The pods of the sessions that have a claim are down only for the last passes.
-func (c *Cluster) reachOneInstant(ctx context.Context, all sessions, live bool) (time.Time, error) {
+// complete before any is checked, so there was a moment at which each was what its volume held. The pods of the
+// sessions that have a claim are down only for the last passes.
+func (c *Cluster) reachOneInstant(ctx context.Context, all sessions) (time.Time, error) {
 	stopProgress := c.showBytes(all.progress)
 	replies, err := all.receive()
 	if stopProgress(); err == nil && all[0].claim != nil {
@@ -100,7 +100,8 @@ func (c *Cluster) reachOneInstant(ctx context.Context, all sessions, live bool) 
 		}
 	}
 	for try := 1; err == nil; try++ {
-		if replies, err = all.step(protocol.Check); err == nil || live && isChanging(err) {
+		if replies, err = all.step(protocol.Check); err == nil {
+			all.send(protocol.Step{Proceed: true})
 			return replies[0].Time, nil
 		} else if isChanging(err) && try < copyTries {
 			_, err = all.step(protocol.CatchUp)
@@ -139,11 +140,12 @@ func (c *Cluster) fenceAndStopPods(ctx context.Context, all sessions, restartPod
 	return cmp.Or(context.Cause(ctx), err)
 }
 
-// reading returns the request to read one of several sources. With restart, the source must be a claim's.
+// reading returns the request to read a source, which must be a claim's if its pods are to be restarted. A restart
+// outranks live. Live copies have no instant to agree on.
 func (s state) reading(from source, several, live, restart bool) *protocol.Export {
 	request := &protocol.Export{
-		Namespace: from.namespace, Volume: from.volume, Live: live, InUse: s.isInUse(from.volume),
-		InSteps: several || restart,
+		Namespace: from.namespace, Volume: from.volume, Live: live && !restart, InUse: s.isInUse(from.volume),
+		InSteps: several && !live || restart,
 	}
 	if restart {
 		request.FenceFor = from.claim.UID

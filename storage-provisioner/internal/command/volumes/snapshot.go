@@ -88,7 +88,7 @@ func (s state) nameSnapshot(set Set, keys []string, name string) (string, error)
 // snapshotInSteps is an import of each source. No claim is created until all the copies are durable.
 func (c *Cluster) snapshotInSteps(
 	ctx context.Context, s state, sources []source, snapshots []*v1.PersistentVolumeClaim, live, restart bool,
-) error {
+) (err error) {
 	var open sessions
 	defer open.close()
 	var imports []restoration
@@ -104,11 +104,13 @@ func (c *Cluster) snapshotInSteps(
 			return err
 		}
 	}
-	instant, err := c.reachOneInstant(ctx, open, live)
-	if err != nil {
-		return offerRestart(err)
+	instant := time.Now()
+	if restart || !live {
+		if instant, err = c.reachOneInstant(ctx, open); err != nil {
+			return offerRestart(err)
+		}
 	}
-	replies, err := open.step("")
+	replies, err := open.receive()
 	for i, r := range imports {
 		r.claim.Annotations[volume.AnnSnapshotTime] = instant.UTC().Format(time.RFC3339Nano)
 		imports[i].Volume = replies[i].ID

@@ -68,17 +68,6 @@ func (d Dir) Watch(ctx context.Context, name string) (total Usage, check func() 
 	}, d.SyncFilesystem()
 }
 
-// ReadUnchanged calls read between Watch and its check.
-func (d Dir) ReadUnchanged(ctx context.Context, name string, read func(total Usage) error) error {
-	total, check, err := d.Watch(ctx, name)
-	if err != nil {
-		return err
-	} else if err := read(total); err != nil {
-		return err
-	}
-	return check()
-}
-
 // survey also lists the entries that have changed since a time, unless that is zero.
 func (d Dir) survey(ctx context.Context, name string, since time.Time) (s survey, err error) {
 	err = d.Walk(name, func(e *Entry) error {

@@ -4,6 +4,7 @@ package copies
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -29,6 +30,8 @@ func TestBackupsOfACluster(t *testing.T) {
 	c.Kubectl("label", "namespace", c.NS, "team=blog")
 	c.FilledOn("n1", c.Claim("posts", InClass("sized"), Asking("16Mi"), SentTo("n1")))
 	export = append(export, "--exclude", first+"/target")
+
+	c.Refused(append(export, "statefulset/none"), "no statefulset none")
 
 	// The user's own folders stay, also one that is a copy of a backup, and one of another cluster.
 	c.CLI(export...)
@@ -56,6 +59,20 @@ func TestBackupsOfACluster(t *testing.T) {
 	}
 	c.Refused([]string{"export", "-A", "-f", backups + "/" + before[0]}, "not of this cluster")
 
+	// One claim of the pod is lost, and the other has lived on. A claim of another pod has lost its directory.
+	c.NS = first
+	c.Kubectl("delete", "pod", "db", "--force", "-n", first)
+	c.DeleteClaim("wal")
+	c.WantNoClaim("wal")
+	seeded := c.Dir(c.PVOf("seeded"))
+	c.Must(os.Rename(seeded, c.Hosts["n1"]+AddonRoot+"/.away"))
+	c.Await("the loss is known", func() bool { return c.AwaitListed("seeded", "Bound").Problem == "missing" })
+	c.Refused([]string{"import", "-A", "-f", backups}, "An earlier cluster's last backup is in", "another moment",
+		"seeded exists, but its node or its data is missing", "2 of 4")
+	c.WantNoClaim("wal")
+	c.Must(os.Rename(c.Hosts["n1"]+AddonRoot+"/.away", seeded))
+	c.NS = first + "-blog"
+
 	c.DeleteWorkloads()
 	c.Kubectl("delete", "namespace", c.NS)
 	c.NS = first
@@ -78,6 +95,7 @@ func TestBackupsOfACluster(t *testing.T) {
 	c.Kubectl("cordon", "n2")
 	c.Refused([]string{"import", "-A", "-f", backups}, after[3], "1 of 4")
 	c.Kubectl("uncordon", "n2")
+	c.Kubectl("cordon", "n1")
 	c.Sh("mv wal.tar.gz " + newest + "/" + first)
 	c.WantText(c.CLI("import", "-A", "-f", backups), "Claim "+first+"/data is there already")
 	for _, name := range []string{"data", "wal"} {

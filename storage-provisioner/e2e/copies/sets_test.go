@@ -23,7 +23,8 @@ spec:
   replicas: 0
   serviceName: pg
   selector: {matchLabels: {app: pg}}
-  template: {metadata: {labels: {app: pg}}, spec: {containers: [{name: pg, image: pg}]}}
+  template: {metadata: {labels: {app: pg}}, spec: {containers: [{name: pg, image: pg}],
+    volumes: [{name: data, persistentVolumeClaim: {claimName: overridden}}]}}
   volumeClaimTemplates:
     - {metadata: {name: data}, spec: &small {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
     - {metadata: {name: wal}, spec: *small}
@@ -239,6 +240,9 @@ func TestARollbackOfASetEndsAllOldOrAllNew(t *testing.T) {
 			r.Fatalf("%s: exit %d: %s", name, code, said)
 		}
 		if name == "an agent is killed" {
+			if _, said, _ := r.Run("doctor", "-n", r.NS); strings.Contains(said, "storage-provisioner/old-") {
+				r.Fatalf("doctor wants the decision removed: %s", said)
+			}
 			if r.WantData(dirs[0], "new"); isMountable(dirs[1]) {
 				r.Fatal("a pod could have the new a and the old b")
 			}

@@ -62,9 +62,9 @@ func (a *action) addSetFlags() {
 	a.Flags().BoolVar(&a.set.Partial, "partial", false, "go ahead with only some of a pod's claims")
 }
 
-func (a *action) checkReplaceFlags(replace bool) {
+func (a *action) checkReplaceFlags(replace, everywhere bool) {
 	a.refuseIf(a.set.RestartPods && !replace, "--restart-pods goes with --replace")
-	a.refuseIf(a.set.Partial && !replace, "--partial goes with --replace")
+	a.refuseIf(a.set.Partial && !replace && !everywhere, "--partial goes with --replace")
 }
 
 // addSelectionFlags is for a verb that takes workloads as well as claims.

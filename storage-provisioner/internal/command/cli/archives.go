@@ -66,7 +66,8 @@ func newExportCommand() *cobra.Command {
 		}
 	}
 	a.act = func(ctx context.Context) error {
-		if options.Set, options.Separately = a.set, a.all || *everywhere; *everywhere {
+		a.set.Separately = a.all || *everywhere
+		if options.Set = a.set; *everywhere {
 			return a.ExportCluster(ctx, options, *file, *keep, *exclude)
 		} else if toDirectory {
 			return a.ExportAll(ctx, options, *file)
@@ -79,7 +80,8 @@ func newExportCommand() *cobra.Command {
 // checkEverywhere makes the set stand for all namespaces, besides any snapshots that are named.
 func (a *action) checkEverywhere(everywhere bool) {
 	if everywhere {
-		a.refuseIf(a.namespace+a.selector+a.node != "" || a.target.Kind != "", "-A takes no -n, -l, --node or workload")
+		a.refuseIf(a.namespace+a.selector+a.node != "" || slices.Contains(a.Flags().Args(), ""),
+			"-A takes no -n, -l, --node or empty name")
 		a.set.Targets = append([]volumes.Target{{}}, a.targets[:a.Flags().NArg()]...)
 	}
 }
@@ -126,7 +128,7 @@ func newImportCommand() *cobra.Command {
 		a.checkFile(*file, *all || *everywhere)
 		a.refuseIf(flags.NArg() > 0 && (*all || *everywhere), "--all and -A take no claim's name")
 		a.refuseIf(flags.NArg() > 0 && a.target.Name == "", "the claim's name is empty")
-		a.checkReplaceFlags(options.Replace)
+		a.checkReplaceFlags(options.Replace, *everywhere)
 		a.refuseIf(*file == volumes.StandardStream && isTerminal(os.Stdin),
 			"an archive is not read from a terminal; pipe it in, or name a file with -f")
 	}

@@ -74,7 +74,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 			[]string{"-A takes no -n", "1 or more"}},
 		{[]string{"export", "--all", "-f", "backup/", "--keep", "7"}, 2, []string{"go with -A"}},
 		{[]string{"export", "-A", "-f", "backup/", "--exclude", "db"}, 2, []string{"NAMESPACE/CLAIM"}},
-		{[]string{"import", "-A", "db", "-f", "backup/", "--partial"}, 2,
+		{[]string{"import", "--all", "db", "-f", "backup/", "--partial"}, 2,
 			[]string{"no claim's name", "goes with --replace"}},
 		{[]string{"restore", "a", "b"}, 2, []string{"only with --replace"}},
 		{[]string{"export", "db", "-f", "db.tar.ZST"}, 2, []string{"only .tar and .tar.gz"}},

@@ -68,8 +68,9 @@ then removes its record.
 `,
 	"export": `
 CLAIM and --restart-pods are as for snapshot. CLAIM can also be a snapshot, or a
-PV's name or an ID from the command volumes. The archives hold the data of one
-instant, or none is written. With --all or -A, that holds for each pod's claims.
+PV's name or an ID from the command volumes, and --all takes snapshots too. The
+archives hold the data of one instant, and none gets its name until all are
+complete. With --all or -A, that holds for the claims of each pod.
 
 The file gets the mode 0600, and its name only when it is complete. A command
 that is killed leaves .export-*.partial behind. An existing file is replaced
@@ -143,12 +144,14 @@ with 1 if a claim needs any of it.
 `,
 	"snapshot": `
 CLAIM is a claim's name, statefulset/NAME, deployment/NAME or pod/NAME. -l and
---all leave out snapshots and ephemeral volumes. Claims that a pod mounts with
-readOnly are no part of that pod.
+--all leave out snapshots and ephemeral volumes. A pod's claims are those that
+it lists without persistentVolumeClaim.readOnly.
 
 The snapshot holds the data of one instant, or it fails for good. It is a claim
-for each source, in its class and on its disk, with none of its labels or
+for each source, in its class and on its node, with none of its labels or
 owners. One of a single claim also fails if its copy cannot begin in a minute.
+A kill just as the claims are created can leave some of them. No rollback of the
+whole set uses those, and you can delete them by their label.
 
 --restart-pods is refused if a pod has no controller, if a pod owns the claim,
 or if the PV is a hostPath PV or a reused directory.

@@ -40,7 +40,7 @@ func newRestoreCommand() *cobra.Command {
 		a.refuseIf(!*all && *withTrash,
 			"--include-trash goes with --all; with a claim's name, restore always searches the trash")
 		a.refuseIf(*replace && (*all || *class != ""), "--replace takes neither --all nor --class")
-		a.checkReplaceFlags(*replace)
+		a.checkReplaceFlags(*replace, false)
 		a.refuseIf(flags.NArg() > 1 && (!*replace || *name != "" || slices.Contains(flags.Args(), "")),
 			"restore takes several names only with --replace, and without --name")
 		a.mayNotWait, a.target.OrphansOnly = !*replace, *all && !*withTrash

@@ -47,7 +47,7 @@ type backup struct {
 func (c *Cluster) ExportCluster(
 	ctx context.Context, o ExportOptions, directory string, keep int, exclude []string,
 ) error {
-	w, err := c.readWorkloads(ctx, "")
+	w, keys, err := c.readSet(ctx, o.Set, "")
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (c *Cluster) ExportCluster(
 	if err != nil {
 		return fmt.Errorf("cannot list the namespaces: %w", err)
 	}
-	keys, _ := c.resolve(w, o.Set, false) // only a workload or a namespace can be without claims
+
 	b := &backup{Version: backupVersion, Time: time.Now().UTC(), folder: directory}
 	for _, key := range keys {
 		claim := cmp.Or(w.ClaimsByKey[key], &v1.PersistentVolumeClaim{})
@@ -82,7 +82,7 @@ func (c *Cluster) ExportCluster(
 		return fmt.Errorf(
 			"%s has a %s that is not of this cluster; export to another place, or add --keep or --overwrite",
 			text.Quote(b.folder), indexFile)
-	} else if err := b.write(); err != nil {
+	} else if err := cmp.Or(os.MkdirAll(b.folder, 0o700), b.write()); err != nil {
 		return err
 	}
 	if err := c.exportEach(ctx, w, o, b.Claims, func(t Target) string {
@@ -133,9 +133,6 @@ func (b *backup) add(w workloads, namespaces []v1.Namespace, claim *v1.Persisten
 }
 
 func (b *backup) write() error {
-	if err := os.MkdirAll(b.folder, 0o700); err != nil {
-		return err
-	}
 	written, err := writeDraft(filepath.Join(b.folder, indexFile), nil, func(out io.Writer) error {
 		return json.NewEncoder(out).Encode(b)
 	})

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -53,13 +54,15 @@ func (c *Cluster) chooseBackup(directory string) (*backup, error) {
 		return nil, cmp.Or(err, unusable)
 	}
 	for _, folder := range folders {
-		if b, err := readBackup(folder); !b.Complete {
+		switch b, err := readBackup(folder); {
+		case b.Complete && (!chosen.Complete || b.Time.After(chosen.Time)):
+			chosen, unusable = b, nil
+		case !chosen.Complete:
 			c.Say("Skipped: the backup in %s is not complete (%v).",
 				text.Quote(folder), cmp.Or[any](err, "its export did not succeed"))
-		} else if chosen.Complete && chosen.Time.After(b.Time) {
-			break
-		} else {
-			return b, nil
+		case b.Complete && b.Cluster != chosen.Cluster: // the newest may be of a rebuilt cluster's empty volumes
+			c.Say("An earlier cluster's last backup is in %s. To import that one, give it to -f.", text.Quote(folder))
+			return chosen, nil
 		}
 	}
 	if unusable != nil {
@@ -105,4 +108,10 @@ func (b *backup) mark(d *archive.Description) string {
 func (b *backup) has(claim *v1.PersistentVolumeClaim, d *archive.Description) bool {
 	return b != nil && claim.DeletionTimestamp == nil && claim.Status.Phase != v1.ClaimLost &&
 		(string(claim.UID) == d.UID || claim.Annotations[volume.AnnImportedFrom] == b.mark(d))
+}
+
+func (s state) mayHaveLostData(claim boundClaim) bool {
+	agent, err := s.agentOn(claim.node)
+	problem := agent.Inventory.Volumes[claim.pv.Name].Problem
+	return err != nil || problem == protocol.Missing || problem == protocol.OtherRoot
 }

@@ -18,8 +18,6 @@ import (
 type ExportOptions struct {
 	Set
 	Live, Overwrite bool
-	// With Separately, each pod's claims are of one instant and fail together. Otherwise the whole set is and does.
-	Separately bool
 }
 
 // Export writes the archive of one claim, PV or leftover to a file, or with StandardStream to stdout.
@@ -39,16 +37,7 @@ func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdo
 // ExportAll writes an archive of each claim of a set to a directory.
 // It fails if it leaves out a claim that has data, also if that claim is another provisioner's.
 func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory string) error {
-	w, err := c.readWorkloads(ctx, o.namespace())
-	if err != nil {
-		return err
-	}
-	keys, err := c.resolve(w, o.Set, o.Separately)
-	if err != nil {
-		return err
-	} else if !o.Separately {
-		err = w.checkWhole(o.Set, keys, withNames(o.command("export", "-f", "DIRECTORY/")))
-	}
+	w, keys, err := c.readSet(ctx, o.Set, o.command("export", "-f", "DIRECTORY/"))
 	if err != nil {
 		return err
 	}
@@ -142,28 +131,32 @@ func (c *Cluster) writeArchives(
 			return err
 		}
 	}
-	var drafts []draft
-	for i, job := range jobs {
-		written, err := writeDraft(job.file, job.stdout, func(out io.Writer) (err error) {
-			defer c.showBytes(open[i].Progress)()
-			if job.in, err = openContents(open[i], open[i].Progress); err != nil {
+	drafts := make([]draft, len(jobs))
+	defer func() {
+		for _, written := range drafts {
+			written.remove()
+		}
+	}()
+	stopProgress := c.showBytes(open.progress)
+	err := open.each(func(i int, one session) (err error) {
+		job := jobs[i]
+		drafts[i], err = writeDraft(job.file, job.stdout, func(out io.Writer) (err error) {
+			if job.in, err = openContents(one, one.Progress); err != nil {
 				return err
 			} else if err := o.mayReplace(job); err != nil { // this saves the time of the copying
 				return err
 			}
 			return copyWhole(out, job.in.plain)
 		})
-		defer written.remove()
-		if drafts = append(drafts, written); err != nil {
-			return open.blame(open[i].what, err)
+		if err == nil {
+			// the end of the data has vouched for the archive, so this only waits for the agent
+			_, _ = receive(one.Conn)
 		}
-	}
-	_, err := open.receive()
-	if !inSteps || copyFirst {
-		err = nil // the end of the data has vouched for each archive, and the agents have only tidied up since
-	} else if err == nil {
+		return err
+	})
+	if stopProgress(); err == nil && inSteps && !copyFirst {
 		_, err = open.step(protocol.Check)
-		_ = open.turnBack(nil)
+		err = open.turnBack(err)
 	}
 	for _, job := range jobs {
 		err = cmp.Or(err, o.mayReplace(job)) // another export may have written the file meanwhile

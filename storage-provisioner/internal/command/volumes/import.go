@@ -48,8 +48,9 @@ func (o ImportOptions) unmetBy(existing boundClaim) string {
 // importJob is an archive and the claim that is to get it.
 type importJob struct {
 	Target
-	file string
-	err  error // why the file cannot be imported
+	file    string
+	archive *archive.Description // set for the archives of a directory
+	err     error                // why the file cannot be imported
 }
 
 // Import creates a claim that holds the contents of an archive, or with Replace gives them to an existing claim.
@@ -87,6 +88,10 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 		switch existing := w.ClaimsByKey[key]; {
 		case existing == nil && len(jobs) == 1: // also with Replace, so that one command both seeds and resets
 			return c.importNew(ctx, w.state, o, job.Target, in)
+		case o.backup != nil && err == nil && w.mayHaveLostData(target):
+			return fmt.Errorf(
+				"claim %s exists, but its node or its data is missing; run `storage-provisioner doctor %[1]s`, and if the data is lost, delete the claim and its pods and import again",
+				key)
 		case !o.Replace && o.backup.has(existing, &in.Description):
 			c.Say("Claim %s is there already. To give it the contents of the backup again, add --replace.", key)
 			return c.awaitImported(ctx, o, existing)

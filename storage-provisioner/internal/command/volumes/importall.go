@@ -37,7 +37,7 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	var existing, fresh []importJob
 	for _, job := range jobs {
 		d := cmp.Or(descriptionOfFile(job.file), &archive.Description{})
-		if w.ClaimsByKey[job.key()] == nil {
+		if job.archive = d; w.ClaimsByKey[job.key()] == nil {
 			fresh, o.units[unitKey(d)] = append(fresh, job), append(o.units[unitKey(d)], d)
 			continue
 		}
@@ -47,18 +47,34 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 			o.notePlaced(d, node)
 		}
 	}
+	// The volumes of a pod follow each other, so that nothing else takes the room that was counted for them.
+	slices.SortStableFunc(fresh, func(a, b importJob) int {
+		return cmp.Compare(unitKey(a.archive), unitKey(b.archive))
+	})
+	keeps := map[string]string{} // by unitKey, an existing claim that keeps other contents than its archive's
 	return forEachGroup(ctx, c, append(existing, fresh...), "imported", func(job importJob) string {
 		if o.Replace && w.hasData(job.key()) {
 			return w.unitOf(job.key())[0]
 		}
 		return "file " + job.file
 	}, func(jobs []importJob) error {
+		first := jobs[0]
+		if partner := keeps[unitKey(first.archive)]; partner != "" && w.ClaimsByKey[first.key()] == nil && !o.Partial {
+			return fmt.Errorf(
+				"claim %s would get data of another moment than claim %s has, and one pod used both; import both with --replace, or add --partial",
+				first.key(), partner)
+		} else if first.err != nil {
+			return first.err
+		}
+		err := c.importSet(ctx, o, jobs)
 		for _, job := range jobs {
-			if job.err != nil {
-				return job.err
+			if claim := w.ClaimsByKey[job.key()]; claim != nil && (o.Replace && err != nil ||
+				!o.Replace && o.backup != nil &&
+					claim.Annotations[volume.AnnImportedFrom] != o.backup.mark(job.archive)) {
+				keeps[unitKey(job.archive)] = job.key()
 			}
 		}
-		return c.importSet(ctx, o, jobs)
+		return err
 	})
 }
 

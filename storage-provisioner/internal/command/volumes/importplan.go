@@ -29,7 +29,7 @@ func (o ImportOptions) preference(d *archive.Description) placement.Preference {
 	for _, taken := range o.newNodes {
 		preference[taken] = 1
 	}
-	preference[cmp.Or(o.newNodes[unitKey(d)], o.newNodes[d.Node])] = -2
+	preference[o.newNodes[d.Node]] = -2
 	return preference
 }
 
@@ -52,6 +52,9 @@ func (s state) planImport(o ImportOptions, t Target, d *archive.Description) (re
 			other.UID != d.UID {
 			group = append(group, need)
 		}
+	}
+	if !r.Shared {
+		t.Node = cmp.Or(t.Node, o.newNodes[unitKey(d)]) // a pod could never start with volumes on two nodes
 	}
 	r.Node, err = s.placeImport(group, t.Node, o.preference(d))
 	if r.askForData(); err == nil && !r.Shared {

@@ -257,7 +257,7 @@ func replicaOf(set *appsv1.StatefulSet, claim *v1.PersistentVolumeClaim) *v1.Pod
 		if _, err := strconv.ParseUint(ordinal, 10, 31); !matches || err != nil || claim.Namespace != set.Namespace {
 			continue
 		}
-		pod := &v1.Pod{Spec: *set.Spec.Template.Spec.DeepCopy()}
+		pod := &v1.Pod{Spec: templateOf(set)}
 		pod.Namespace, pod.Name, pod.Labels, pod.Spec.NodeName = set.Namespace, set.Name+"-"+
 			ordinal, set.Spec.Template.Labels, ""
 		for _, used := range set.Spec.VolumeClaimTemplates {
@@ -268,4 +268,13 @@ func replicaOf(set *appsv1.StatefulSet, claim *v1.PersistentVolumeClaim) *v1.Pod
 		return pod
 	}
 	return nil
+}
+
+// templateOf leaves out the volumes that a claim template of the same name overrides.
+func templateOf(set *appsv1.StatefulSet) v1.PodSpec {
+	spec := *set.Spec.Template.Spec.DeepCopy()
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == template.Name })
+	}
+	return spec
 }

@@ -55,8 +55,8 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 		return nil
 	}
 	const unchanged = "The contents of %s are unchanged."
-	id := "old-" + strings.ToLower(rand.Text()[:10])
-	plan := protocol.Replacement{ID: id, By: verb}
+	id := strings.ToLower(rand.Text()[:10])
+	plan := protocol.Replacement{ID: "old-" + id, By: verb}
 	var open sessions
 	defer func() {
 		open.close()
@@ -66,8 +66,8 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 	}()
 	for i, r := range all {
 		if plan.Source = r.from.what; len(all) > 1 {
-			plan.ID = fmt.Sprint(id, memberSeparator, i+1)
-			plan.Namespace, plan.Claim, plan.Annotation = all[0].Namespace, all[0].Name, protocol.Name+"/"+id
+			plan.ID = fmt.Sprint("old-", id, memberSeparator, i+1)
+			plan.Namespace, plan.Claim, plan.Annotation = all[0].Namespace, all[0].Name, volume.AnnDecision+id
 		}
 		if err := c.stage(ctx, s, &open, r, plan); err != nil {
 			return withOutcome(err, unchanged, describeClaims(keys))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -41,24 +42,30 @@ func (all sessions) send(step protocol.Step) {
 	}
 }
 
-// receive hears every agent even after a failure, so that all which are left wait for the same step.
-func (all sessions) receive() (replies []protocol.Reply, failure error) {
-	for _, one := range all {
-		reply, err := receive(one.Conn)
-		if err == nil && reply.Problem.Code != "" {
-			err = reply.Problem
-		}
-		replies, failure = append(replies, reply), cmp.Or(failure, all.blame(one.what, err))
+// each acts on all sessions at once, because a WebSocket that is not read times out. It waits for all even after a
+// failure, so that those which are left wait for the same step. Its error says which volume of several it is about.
+func (all sessions) each(act func(int, session) error) error {
+	errs := make([]error, len(all))
+	var acting sync.WaitGroup
+	for i, one := range all {
+		acting.Go(func() {
+			if errs[i] = act(i, one); errs[i] != nil && len(all) > 1 {
+				errs[i] = fmt.Errorf("%s: %w", one.what, errs[i])
+			}
+		})
 	}
-	return replies, failure
+	acting.Wait()
+	return cmp.Or(errs...)
 }
 
-// blame says which volume of several an error is about.
-func (all sessions) blame(what string, err error) error {
-	if err == nil || len(all) < 2 {
+func (all sessions) receive() ([]protocol.Reply, error) {
+	replies := make([]protocol.Reply, len(all))
+	return replies, all.each(func(i int, one session) (err error) {
+		if replies[i], err = receive(one.Conn); replies[i].Problem.Code != "" {
+			return replies[i].Problem
+		}
 		return err
-	}
-	return fmt.Errorf("%s: %w", what, err)
+	})
 }
 
 func (all sessions) step(task string) ([]protocol.Reply, error) {

@@ -23,6 +23,9 @@ type Set struct {
 	Targets              []Target // at least one; a Target with no name stands for the claims that match the Selector
 	Selector             labels.Selector
 	Partial, RestartPods bool
+	// Separately is for an export of everything: the claims of each pod, and not all, are of one instant and fail
+	// together.
+	Separately bool
 }
 
 func (set Set) namespace() string { return set.Targets[0].Namespace }
@@ -69,7 +72,7 @@ func (s state) workloads() workloads {
 		w.add("deployment", deployment, deployment.Spec.Template.Spec)
 	}
 	for _, set := range s.StatefulSets {
-		w.add("statefulset", set, set.Spec.Template.Spec)
+		w.add("statefulset", set, templateOf(set))
 		for _, claim := range s.Claims {
 			if pod := replicaOf(set, claim); pod != nil {
 				w.add("statefulset", set, pod.Spec)
@@ -115,7 +118,7 @@ func belongsToPod(claim metav1.Object) bool {
 }
 
 // resolve returns the sorted keys of a set's claims. A name that is no claim's is left for the verb to look up.
-func (c *Cluster) resolve(w workloads, set Set, withTransient bool) ([]string, error) {
+func (c *Cluster) resolve(w workloads, set Set) ([]string, error) {
 	keys := sets.New[string]()
 	for _, t := range set.Targets {
 		found := w.claimsOf[Target{Kind: t.Kind, Name: t.Name, Namespace: t.Namespace}]
@@ -126,7 +129,8 @@ func (c *Cluster) resolve(w workloads, set Set, withTransient bool) ([]string, e
 				if volume.SnapshotName(claim) == t.Name && w.ClaimsByKey[t.key()] == nil {
 					found = append(found, key)
 				}
-			case !set.Selector.Matches(labels.Set(claim.Labels)), isTransient(claim) && !withTransient:
+			case !set.Selector.Matches(labels.Set(claim.Labels)),
+				isTransient(claim) && (!set.Separately || t.Namespace == ""):
 			case w.hasData(key):
 				found = append(found, key)
 			default:
@@ -156,12 +160,19 @@ func (w workloads) checkWhole(set Set, keys []string, command func(names []strin
 	for _, key := range keys {
 		whole.Insert(w.unitOf(key)...)
 	}
-	if set.Partial || len(whole) == len(keys) {
+	missing := sets.List(whole.Difference(sets.New(keys...)))
+	if set.Partial || set.Separately || len(missing) == 0 {
 		return nil
 	}
+	cure := "for the whole pod, run `storage-provisioner " + command(baseNames(sets.List(whole))) + "`, or"
+	for _, key := range missing {
+		if _, err := w.bound(key); err != nil {
+			cure = key + " has no Bound volume of ours, so"
+		}
+	}
 	return fmt.Errorf(
-		"a pod also keeps data in %s, and would find data of different moments in its volumes; for the whole pod, run `storage-provisioner %s`, or add --partial to go ahead with a part",
-		describeClaims(sets.List(whole.Difference(sets.New(keys...)))), command(baseNames(sets.List(whole))))
+		"a pod also keeps data in %s, and would find data of different moments in its volumes; %s add --partial to go ahead with a part",
+		describeClaims(missing), cure)
 }
 
 // withNames is the usual command of checkWhole.
@@ -173,7 +184,7 @@ func withNames(command string) func([]string) string {
 func (c *Cluster) readSet(ctx context.Context, set Set, command string) (w workloads, keys []string, err error) {
 	if w, err = c.readWorkloads(ctx, set.namespace()); err != nil {
 		return w, nil, err
-	} else if keys, err = c.resolve(w, set, false); err != nil {
+	} else if keys, err = c.resolve(w, set); err != nil {
 		return w, nil, err
 	}
 	return w, keys, w.checkWhole(set, keys, withNames(command))

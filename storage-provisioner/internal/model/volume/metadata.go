@@ -115,9 +115,14 @@ const (
 const (
 	// A label on each claim of a snapshot of several claims, with the snapshot's name.
 	LabelSnapshot = "storage-provisioner/snapshot"
-	// A label for any claim: `skip` leaves it out of `export -A`, and `restart-pods` lets that command restart its pods.
+	// A label for any claim: `skip` leaves it out of `export -A`, and `restart-pods` lets that command restart its
+	// pods.
 	LabelBackup = "storage-provisioner/backup"
 )
+
+// AnnDecision is on the first of several claims that are being replaced, followed by an ID. Its value says whether
+// they get their new contents. Remove it only while every agent is running.
+const AnnDecision = "storage-provisioner/old-"
 
 // AnnImportedFrom is on a claim that `import -A` has created, where it names the backup and the original claim.
 const AnnImportedFrom = "storage-provisioner/imported-from"

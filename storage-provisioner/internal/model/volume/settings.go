@@ -123,7 +123,8 @@ var claimAnnotations = append(
 // adviceOnClaimAnnotation adds the unknown annotations that have our prefix, or a misspelling of it.
 func adviceOnClaimAnnotation(key, value string) string {
 	advice, prefix := adviceOnAnnotation(key, value), path.Dir(key)
-	if advice != "" || slices.Contains(claimAnnotations, key) || !text.Near(prefix, "storage-provisioner") {
+	isKnown := slices.Contains(claimAnnotations, key) || strings.HasPrefix(key, AnnDecision)
+	if advice != "" || isKnown || !text.Near(prefix, "storage-provisioner") {
 		return advice
 	}
 	return "A claim has no such annotation; " + text.Hint(key, "the known ones", claimAnnotations) + "."

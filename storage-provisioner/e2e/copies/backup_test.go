@@ -27,6 +27,7 @@ func TestBackupsOfACluster(t *testing.T) {
 	c.Kubectl("label", "pvc", "cache", "storage-provisioner/backup=skip", "-n", first)
 	c.Verb("snapshot", "cache", "--name", "seeded")
 	c.UseNamespace(first + "-blog")
+	defer c.Kubectl("delete", "namespace", c.NS, "--ignore-not-found")
 	c.Kubectl("label", "namespace", c.NS, "team=blog")
 	c.FilledOn("n1", c.Claim("posts", InClass("sized"), Asking("16Mi"), SentTo("n1")))
 	export = append(export, "--exclude", first+"/target")
@@ -66,7 +67,9 @@ func TestBackupsOfACluster(t *testing.T) {
 	c.WantNoClaim("wal")
 	seeded := c.Dir(c.PVOf("seeded"))
 	c.Must(os.Rename(seeded, c.Hosts["n1"]+AddonRoot+"/.away"))
-	c.Await("the loss is known", func() bool { return c.AwaitListed("seeded", "Bound").Problem == "missing" })
+	c.Await("the loss is known", func() bool {
+		return slices.ContainsFunc(c.Volumes().Volumes, func(v ListedVolume) bool { return v.Problem == "missing" })
+	})
 	c.Refused([]string{"import", "-A", "-f", backups}, "An earlier cluster's last backup is in", "another moment",
 		"seeded exists, but its node or its data is missing", "2 of 4")
 	c.WantNoClaim("wal")
@@ -113,5 +116,4 @@ func TestBackupsOfACluster(t *testing.T) {
 	c.Refused([]string{"import", "-A", "-f", backups}, "wal exists; add --replace")
 	c.CLI("import", "-A", "-f", backups, "--replace")
 	c.WantData(c.Dir(c.PVOf("wal")), "wal")
-	c.Kubectl("delete", "namespace", first+"-blog")
 }

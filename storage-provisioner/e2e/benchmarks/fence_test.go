@@ -25,20 +25,24 @@ func BenchmarkFence(b *testing.B) {
 		row("\nPostgreSQL at 50 transactions a second\tSize\tFenced\tA full copy\tRatio")
 		for _, class := range []string{"local", "sized"} {
 			took, name := samples{}, "statefulset/"+class
-			c.StatefulSet(class, 0, []*PVC{NewClaim("data", InClass(class), Asking(UsualOr("4Gi", "256Mi")))},
+			c.StatefulSet(class, 0, []*PVC{NewClaim("data", InClass(class), Asking(UsualOr("3Gi", "256Mi")))},
 				AsPostgres)
 			for range UsualOr(Setting("ROUNDS", 3), 1) {
 				pods.Scale(class, 1)
 				// Without this, the first round would time the checkpoint that writes the new tables.
 				db.Query("checkpoint")
 				db.AwaitTransactions(UsualOr(500, 10))
-				timeFence(c, took, c.PVOf("data-"+class+"-0"), func() { pods.Verb("snapshot", name, "--restart-pods") })
+				timeFence(c, took, c.PVOf("data-"+class+"-0"), func() {
+					pods.Verb("snapshot", name, "--name", "busy", "--restart-pods")
+				})
 				pods.Await(class + "-0")
 				pods.Scale(class, 0)
 				c.Sh("sync -f .")
 				start := time.Now()
-				c.Verb("snapshot", name)
+				c.Verb("snapshot", name, "--name", "idle")
 				took.since("copy", start)
+				c.Kubectl("delete", "pvc", "busy", "idle", "-n", c.NS)
+				c.Verb("discard", "--all", "--yes")
 			}
 			row("%s\t%s\t%s\t%s\t%.2f", class,
 				c.Nodes["n1"].Sh("du -sh "+DirOf(c.PVOf("data-"+class+"-0"))+" | cut -f1"),

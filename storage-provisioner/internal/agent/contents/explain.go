@@ -26,7 +26,7 @@ var forCommands = []roots.Explanation{
 		store.ErrTooSmall, archive.ErrTooLarge),
 	roots.Explains(volume.CodeRootFull,
 		"The data does not fit in the {root}, because the disk is full.",
-		"{free} Otherwise, choose another node.",
+		"{free} An import or a move can also use another node.",
 		unix.ENOSPC, unix.EDQUOT),
 	roots.Explains(volume.CodeDataInUse,
 		"A pod or a process still holds the volume's mount or loop device open. The volume is in the {root}.",
@@ -65,7 +65,7 @@ func explain(root *roots.Root, err error) error {
 		return volume.Problemf(volume.CodeNoRoom,
 			"The data does not fit in the %s. The disk needs another %s of free space and another %s.",
 			root, text.Bytes(noRoom.Short.Bytes), text.Count(int(noRoom.Short.Inodes), "inode")).
-			WithCure("%s Otherwise, choose another node.", root.FreeSpaceCure())
+			WithCure("%s An import or a move can also use another node.", root.FreeSpaceCure())
 	}
 	return root.Explain(err, forCommands...)
 }

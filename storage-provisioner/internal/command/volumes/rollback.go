@@ -27,14 +27,15 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 	for i, key := range keys {
 		own := w.snapshotsOf(key)
 		target, err := w.bound(key)
-		if err == nil && own == nil && volume.SnapshotName(target) != "" {
-			return fmt.Errorf("%s is a snapshot, so perhaps --to is missing", key)
-		} else if w.ClaimsByKey[key] == nil && own != nil {
+		switch {
+		case w.ClaimsByKey[key] == nil && own != nil:
 			return fmt.Errorf(
 				"claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource",
 				key)
-		} else if err != nil {
+		case err != nil:
 			return err
+		case own == nil && volume.SnapshotName(target) != "":
+			return fmt.Errorf("%s is a snapshot, so perhaps --to is missing", key)
 		}
 		all = append(all, replacement{boundClaim: target})
 		names = slices.DeleteFunc(snapshotNames(own), func(name string) bool {

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
@@ -94,7 +96,9 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	for _, line := range []string{"snapshot files", "export wal-pg-1 -f -", "rollback data-pg-0 wal-pg-0 wal-pg-1"} {
 		c.RefusedIn(line, "a pod also keeps data in claim", "--partial")
 	}
-	_, _, refusal := c.Run("rollback", "wal-pg-1", "--to", "seeded", "-n", c.NS)
+	_, _, refusal := c.Run("rollback", "wal-pg-1", "--to", "seeded", "-n", c.NS, "--as", "root", "--as-group",
+		"system:masters")
+	c.WantText(refusal, "--to=seeded --as=root --as-group=system:masters -n "+c.NS+" data-pg-1 wal-pg-1`")
 	wantAll(c, "changed", pg...)
 	c.CLI(commandIn(c, refusal, "`")...)
 	wantAll(c, "seeded", "data-pg-1", "wal-pg-1")
@@ -116,7 +120,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.Kubectl("label", "pvc", "files", "index", "app=web", "-n", c.NS)
 	c.Verb("snapshot", "-l", "app=web", "--name", "web")
 	c.RefusedIn("rollback --all", "there is no snapshot of claims")
-	c.RefusedIn("rollback deployment/web --to seeded", "is not a snapshot of claims", "web")
+	c.RefusedIn("rollback deployment/web --to seeded", "/files has no snapshot")
 	c.Verb("snapshot", "--all", "--name", "everything")
 	c.WantText(c.Kubectl("delete", "pvc", "-n", c.NS, "-l", "storage-provisioner/snapshot=everything"),
 		"everything-index")
@@ -128,8 +132,25 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.Sh("cp -r web cut; truncate -s -20 cut/index.tar.gz")
 	c.RefusedIn("import --all --replace -f "+c.Scratch+"/cut", "index", "are unchanged", "2 of 2")
 	wantAll(c, "changed", "files", "index")
+	c.Sh("cp -r web mixed; sp export files --partial -f mixed")
+	c.RefusedIn("import --all --replace -f "+c.Scratch+"/mixed", "are of different moments", "2 of 2")
 	c.Sh("sp import --all --replace -f web")
 	wantAll(c, "seeded", "files", "index")
+
+	// Deleting these pods would not bring them back on their data.
+	inJob := func(pod *v1.Pod) {
+		InStatefulSet(pod)
+		pod.OwnerReferences[0].Kind = "Job"
+	}
+	job := c.StartApp("job", "files", "", inJob)
+	c.RefusedIn("snapshot deployment/web --restart-pods", "pod job", "is a Job's")
+	job.Remove()
+	app := c.StartApp("app", "files", "", InStatefulSet)
+	c.Kubectl("delete", "pvc", "files", "--wait=false", "-n", c.NS)
+	for _, verb := range []string{"snapshot", "rollback", "export -f " + c.Scratch + "/web"} {
+		c.RefusedIn(verb+" deployment/web --restart-pods", "files is being deleted")
+	}
+	app.Remove()
 }
 
 // The writer always counts up first in a and then in b, so at any instant b is at most one behind, and never ahead.

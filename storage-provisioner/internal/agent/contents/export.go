@@ -16,7 +16,7 @@ import (
 func (t transfer) export(request protocol.Export) error {
 	return t.read(request, func(from source) error {
 		description := t.withSourceOfSnapshot(from.description)
-		if description.Unit = request.Unit; request.CopyFirst {
+		if description.Unit, description.Moment = request.Unit, request.Moment; request.CopyFirst {
 			return t.exportCopy(from, description, request)
 		} else if consistencyOf(request) == store.CheckInUse && !from.Parent.ShowsEveryChange() {
 			return store.ErrChangesHidden

@@ -67,6 +67,11 @@ func newExportCommand() *cobra.Command {
 	}
 	a.act = func(ctx context.Context) error {
 		a.set.Separately = a.all || *everywhere
+		if toDirectory {
+			a.set.Command += " -f " + text.ShellQuote(*file)
+		} else {
+			a.set.Command += " -f DIRECTORY/"
+		}
 		if options.Set = a.set; *everywhere {
 			return a.ExportCluster(ctx, options, *file, *keep, *exclude)
 		} else if toDirectory {
@@ -128,7 +133,7 @@ func newImportCommand() *cobra.Command {
 		a.checkFile(*file, *all || *everywhere)
 		a.refuseIf(flags.NArg() > 0 && (*all || *everywhere), "--all and -A take no claim's name")
 		a.refuseIf(flags.NArg() > 0 && a.target.Name == "", "the claim's name is empty")
-		a.checkReplaceFlags(options.Replace, *everywhere)
+		a.checkReplaceFlags(options.Replace, *all || *everywhere)
 		a.refuseIf(*file == volumes.StandardStream && isTerminal(os.Stdin),
 			"an archive is not read from a terminal; pipe it in, or name a file with -f")
 	}

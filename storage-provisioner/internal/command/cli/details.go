@@ -113,7 +113,8 @@ passes through a link. An extended attribute may have 64 KiB, and those of one
 file 1 MiB. Device files need an installation with --sized-volumes.
 
 --all takes the archives of one namespace, and keeps together the volumes that
-were on one node. Any other file that is not hidden makes it exit with 1.
+were on one node. Any other file that is not hidden makes it exit with 1. So do
+a pod's archives that were not exported together, unless you add --partial.
 
 -A takes the claims that the backup's index lists, each into its own namespace.
 It changes no existing namespace or class, and makes no class the default.
@@ -153,8 +154,9 @@ owners. One of a single claim also fails if its copy cannot begin in a minute.
 A kill just as the claims are created can leave some of them. No rollback of the
 whole set uses those, and you can delete them by their label.
 
---restart-pods is refused if a pod has no controller, if a pod owns the claim,
-or if the PV is a hostPath PV or a reused directory.
+--restart-pods is refused if a pod has no controller or is a Job's, if a pod
+owns the claim, if the claim is being deleted, or if the PV is a hostPath PV or
+a reused directory.
 `,
 	"rollback": `
 CLAIM and --restart-pods are as for snapshot. A volume in use needs that flag.

@@ -41,7 +41,8 @@ func (v *verb) parseClaim(input string) (namespace, name string) {
 		name = after
 	case found:
 		v.refuseIf(namespace != "" && text.Fold(namespace) != before,
-			"%s is not in the namespace that -n gives; leave one of them out", text.Quote(input))
+			"%s is not in the namespace that -n gives, or is of a kind that this command does not take; name a claim, and its namespace once",
+			text.Quote(input))
 		namespace, name = before, after
 	}
 	v.refuseIf(input != "" && !isObjectName(name),

@@ -3,7 +3,6 @@ package doctor
 import (
 	"encoding/json"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,26 +13,14 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // This file writes the commands that cures suggest.
 
-var needsNoQuoting = regexp.MustCompile(`^[\w@+=:,./-]+$`)
-
-// shellQuote joins words for a POSIX shell. The words are untrusted, since some come from objects in the cluster.
-func shellQuote(words ...string) string {
-	quoted := slices.Clone(words)
-	for i, word := range words {
-		if !needsNoQuoting.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
-}
-
 func (d *diagnosis) kubectl(args ...string) string {
-	return "kubectl " + shellQuote(slices.Concat(d.options.ClusterFlags, args)...)
+	return "kubectl " + text.ShellQuote(slices.Concat(d.options.ClusterFlags, args)...)
 }
 
 // kubectlOn applies a verb to one namespaced object.
@@ -47,11 +34,11 @@ func (d *diagnosis) logs(pod *v1.Pod, args ...string) string {
 
 // ownCommand returns a command line of this program or, for install on a Helm release, of Helm.
 func (d *diagnosis) ownCommand(args ...string) string {
-	words := shellQuote(slices.Concat(args, d.options.ClusterFlags)...)
+	words := text.ShellQuote(slices.Concat(args, d.options.ClusterFlags)...)
 	if helm := d.ForInstaller(protocol.Name + " " + words); strings.HasPrefix(helm, "helm ") {
 		return helm
 	}
-	return shellQuote(d.options.Program...) + " " + words
+	return text.ShellQuote(d.options.Program...) + " " + words
 }
 
 func (d *diagnosis) installAdvice() string {
@@ -115,5 +102,5 @@ func (d *diagnosis) unmarkDefault(class *storagev1.StorageClass) string {
 func (d *diagnosis) copyClass(class storagev1.StorageClass, name string) string {
 	class.APIVersion, class.Kind, class.ObjectMeta = "storage.k8s.io/v1", "StorageClass", metav1.ObjectMeta{Name: name}
 	// In some shells, echo would interpret the backslashes in the JSON.
-	return "printf %s " + shellQuote(toJSON(class)) + " | " + d.kubectl("create", "-f", "-")
+	return "printf %s " + text.ShellQuote(toJSON(class)) + " | " + d.kubectl("create", "-f", "-")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 // Most of doctor's cases are tables in this package. The end-to-end tests run the cures, and have the cases that
@@ -198,7 +199,7 @@ func TestServersAreNamedOnlyOnEvidence(t *testing.T) {
 
 func TestShellQuoteKeepsEachWord(t *testing.T) {
 	words := []string{"plain", "", "a b", "it's", "$(touch x)", "`x`", "a;b", "*", "~", `\n"`, "#"}
-	out, err := exec.Command("sh", "-c", `printf '%s|' `+shellQuote(words...)).Output()
+	out, err := exec.Command("sh", "-c", `printf '%s|' `+text.ShellQuote(words...)).Output()
 	if want := strings.Join(words, "|") + "|"; err != nil || string(out) != want {
 		t.Fatalf("got %q (%v), want %q", out, err, want)
 	}

@@ -228,7 +228,7 @@ func (d *diagnosis) checkRoots(agent cluster.Agent) (found findings) {
 					disk.Root).
 					evidence(reportedByAgent, agent.Node).
 					cure("Run `%s` on the node. Pods are not affected, because the kubelet mounts each volume for them.",
-						shellQuote("chmod", "700", disk.Root)))
+						text.ShellQuote("chmod", "700", disk.Root)))
 		}
 		if nodes := d.copiedRoots[disk.RootID]; nodes != nil {
 			found.add(problem("root-copied",

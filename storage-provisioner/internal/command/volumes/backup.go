@@ -47,7 +47,7 @@ type backup struct {
 func (c *Cluster) ExportCluster(
 	ctx context.Context, o ExportOptions, directory string, keep int, exclude []string,
 ) error {
-	w, keys, err := c.readSet(ctx, o.Set, "")
+	w, keys, err := c.readSet(ctx, o.Set)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (c *Cluster) ExportCluster(
 		return filepath.Join(b.folder, t.Namespace)
 	}); err != nil {
 		return withOutcome(err,
-			"The backup in %s is not complete. On a claim, the label %s=skip leaves it out, and %[2]s=%s lets a backup restart its pods.",
+			"The backup in %s is not complete. If a claim needs no backup, label it %s=skip. If it is never quiet, label it %[2]s=%s.",
 			text.Quote(b.folder), volume.LabelBackup, mayRestart)
 	}
 	b.Complete = true

@@ -41,8 +41,9 @@ func (c *Cluster) ImportCluster(ctx context.Context, o ImportOptions, directory 
 		createMissing(ctx, c, c.Core.Namespaces(), "namespace", b.Namespaces, o.DryRun),
 		createMissing(ctx, c, c.Storage.StorageClasses(), "class", b.Classes, o.DryRun),
 		c.importEach(ctx, o, jobs))
-	if err == nil && !b.Complete {
-		return errors.New("the export of this backup did not succeed, so some of its archives are from an earlier one")
+	if !b.Complete {
+		return withOutcome(cmp.Or(err, errors.New("the backup is not complete")),
+			"Its export did not succeed, so an archive may be missing, or from an earlier export.")
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"os"
@@ -22,7 +23,7 @@ type ExportOptions struct {
 
 // Export writes the archive of one claim, PV or leftover to a file, or with StandardStream to stdout.
 func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdout io.Writer) error {
-	w, keys, err := c.readSet(ctx, o.Set, o.command("export", "-f", "DIRECTORY/"))
+	w, keys, err := c.readSet(ctx, o.Set)
 	if err != nil {
 		return err
 	} else if len(keys) > 1 {
@@ -37,7 +38,7 @@ func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdo
 // ExportAll writes an archive of each claim of a set to a directory.
 // It fails if it leaves out a claim that has data, also if that claim is another provisioner's.
 func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory string) error {
-	w, keys, err := c.readSet(ctx, o.Set, o.command("export", "-f", "DIRECTORY/"))
+	w, keys, err := c.readSet(ctx, o.Set)
 	if err != nil {
 		return err
 	}
@@ -96,13 +97,13 @@ func (c *Cluster) export(ctx context.Context, w workloads, o ExportOptions, jobs
 	err = c.writeArchives(ctx, w, o, jobs, sources, restart, restart)
 	canRepeat := !slices.ContainsFunc(jobs, func(job *archiveJob) bool { return isStream(job.file) })
 	if isChanging(err) && !restart && canRepeat {
-		c.Say("The files of %s are changing, so the archive is made from a copy on the node.", text.Some(what, " and "))
+		c.Say("The files of %s are changing, so the archive is made from a copy on the node.", text.Some(what, ", "))
 		err = c.writeArchives(ctx, w, o, jobs, sources, true, false)
 	}
 	if jobs[0].file == StandardStream {
 		return withOutcome(offerRestart(err), "The archive of %s is not complete.", what[0])
 	} else if err != nil {
-		return withOutcome(offerRestart(err), "No archive of %s was written.", text.Some(what, " and "))
+		return withOutcome(offerRestart(err), "No archive of %s was written.", text.Some(what, ", "))
 	}
 	for i, job := range jobs {
 		c.Say("Exported %s to %s (%s of data).", what[i], text.Quote(job.file), text.Bytes(job.in.Bytes))
@@ -116,11 +117,11 @@ func (c *Cluster) writeArchives(
 ) error {
 	var open sessions
 	defer open.close()
-	inSteps := len(jobs) > 1 && !o.Live || restart
+	moment, inSteps := rand.Text(), len(jobs) > 1 && !o.Live || restart
 	for _, from := range sources {
 		reading := w.reading(from, len(jobs) > 1, o.Live, restart)
 		if reading.CopyFirst = copyFirst; from.claim != nil {
-			reading.Unit = path.Base(w.unitOf(from.claim.key)[0])
+			reading.Unit, reading.Moment = path.Base(w.unitOf(from.claim.key)[0]), moment
 		}
 		if err := c.open(ctx, w.state, &open, from, reading, protocol.Request{Export: reading}); err != nil {
 			return err

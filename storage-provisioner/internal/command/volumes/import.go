@@ -95,7 +95,7 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 		case !o.Replace && o.backup.has(existing, &in.Description):
 			c.Say("Claim %s is there already. To give it the contents of the backup again, add --replace.", key)
 			return c.awaitImported(ctx, o, existing)
-		case existing == nil, existing.Spec.VolumeName == "":
+		case existing == nil, existing.Spec.VolumeName == "", existing.Status.Phase == v1.ClaimLost:
 			return err
 		case !o.Replace:
 			return fmt.Errorf(
@@ -115,9 +115,8 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 			replacement{target, source{what: "the archive in " + in.String()}, in.contents, o.StripComponents})
 		keys = append(keys, key)
 	}
-	o.Targets = []Target{jobs[0].Target}
-	if err := w.checkWhole(o.Set, keys, func([]string) string {
-		return o.command("import --all --replace", "-f", "DIRECTORY-WITH-ALL-ARCHIVES/")
+	if err := w.checkWhole(o.Set, keys, func([]string) []string {
+		return []string{"--all -f DIRECTORY-WITH-ALL-ARCHIVES/"}
 	}); err != nil {
 		return err
 	}
@@ -135,7 +134,7 @@ func (c *Cluster) checkForDryRun(ctx context.Context, o ImportOptions, in *input
 		if c.sayNotes(in, protocol.Reply{Notes: notes}); err != nil {
 			return fmt.Errorf("%s cannot be imported: %w", in, err)
 		}
-		c.Say("Read %s to its end, and found no damage.", in)
+		c.Say("Read %s to its end, and checked any checksums that it has.", in)
 		return nil
 	})
 }

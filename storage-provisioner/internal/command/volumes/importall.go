@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -35,8 +36,10 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	}
 	o.newNodes, o.units = map[string]string{}, map[string][]*archive.Description{}
 	var existing, fresh []importJob
+	byPod := map[string][]*archive.Description{}
 	for _, job := range jobs {
 		d := cmp.Or(descriptionOfFile(job.file), &archive.Description{})
+		byPod[podKey(d)] = append(byPod[podKey(d)], d)
 		if job.archive = d; w.ClaimsByKey[job.key()] == nil {
 			fresh, o.units[unitKey(d)] = append(fresh, job), append(o.units[unitKey(d)], d)
 			continue
@@ -51,7 +54,7 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	slices.SortStableFunc(fresh, func(a, b importJob) int {
 		return cmp.Compare(unitKey(a.archive), unitKey(b.archive))
 	})
-	keeps := map[string]string{} // by unitKey, an existing claim that keeps other contents than its archive's
+	keeps := map[string]string{} // by podKey, an existing claim that keeps other contents than its archive's
 	return forEachGroup(ctx, c, append(existing, fresh...), "imported", func(job importJob) string {
 		if o.Replace && w.hasData(job.key()) {
 			return w.unitOf(job.key())[0]
@@ -59,19 +62,36 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 		return "file " + job.file
 	}, func(jobs []importJob) error {
 		first := jobs[0]
-		if partner := keeps[unitKey(first.archive)]; partner != "" && w.ClaimsByKey[first.key()] == nil && !o.Partial {
+		partners := placement.Filter(byPod[podKey(first.archive)], func(d *archive.Description) bool {
+			return d.Name != first.archive.Name
+		})
+		switch keeper := keeps[podKey(first.archive)]; {
+		case first.err != nil:
+			return first.err
+		case o.Partial:
+		case keeper != "" && w.ClaimsByKey[first.key()] == nil:
 			return fmt.Errorf(
 				"claim %s would get data of another moment than claim %s has, and one pod used both; import both with --replace, or add --partial",
-				first.key(), partner)
-		} else if first.err != nil {
-			return first.err
+				first.key(), keeper)
+		case slices.ContainsFunc(partners, func(d *archive.Description) bool {
+			return d.Moment != first.archive.Moment
+		}):
+			return fmt.Errorf(
+				"the archives of the pod that used claim %s are of different moments; export them together, or add --partial",
+				first.key())
 		}
 		err := c.importSet(ctx, o, jobs)
+		if err != nil && !strings.Contains(err.Error(), first.key()) {
+			err = fmt.Errorf("claim %s: %w", first.key(), err)
+		}
+		if w.ClaimsByKey[first.key()] == nil && len(partners) > 0 {
+			err = withOutcome(err, "Its pod has other volumes, so do not start that pod until this one is imported.")
+		}
 		for _, job := range jobs {
 			if claim := w.ClaimsByKey[job.key()]; claim != nil && (o.Replace && err != nil ||
 				!o.Replace && o.backup != nil &&
 					claim.Annotations[volume.AnnImportedFrom] != o.backup.mark(job.archive)) {
-				keeps[unitKey(job.archive)] = job.key()
+				keeps[podKey(job.archive)] = job.key()
 			}
 		}
 		return err
@@ -95,7 +115,7 @@ func listArchives(directory string, t Target) (jobs []importJob, err error) {
 			continue
 		case job.Name == "":
 			job.err = fmt.Errorf(
-				"%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory",
+				"%s is not a claim's name followed by %s; import it by itself with `import CLAIM -f FILE`, or move it out of the directory, or use -A for what `export -A` wrote",
 				text.Quote(file), strings.Join(archiveSuffixes, " or "))
 		case files[job.Name] != "":
 			return nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away",

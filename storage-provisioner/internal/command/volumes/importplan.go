@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -18,10 +17,11 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// unitKey is the same for the archives of volumes that one pod used on one node.
-func unitKey(d *archive.Description) string {
-	return path.Join(d.Node, d.Namespace, cmp.Or(d.Unit, d.Name))
-}
+// podKey is the same for the archives of volumes that one pod used.
+func podKey(d *archive.Description) string { return d.Namespace + "/" + cmp.Or(d.Unit, d.Name) }
+
+// unitKey is podKey for the volumes that were also on one node.
+func unitKey(d *archive.Description) string { return d.Node + "/" + podKey(d) }
 
 // preference keeps together the volumes that were on one node, and apart those that were not.
 func (o ImportOptions) preference(d *archive.Description) placement.Preference {

@@ -80,7 +80,10 @@ func stopCommand(pod *v1.Pod) string {
 
 // checkReplaceable returns why a claim cannot be fenced while these pods use it, or nil.
 func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
-	bare := placement.Filter(pods, func(pod *v1.Pod) bool { return metav1.GetControllerOf(pod) == nil })
+	bare := placement.Filter(pods, func(pod *v1.Pod) bool {
+		owner := metav1.GetControllerOf(pod)
+		return owner == nil || owner.Kind == "Job" // which counts a deleted pod as a failure
+	})
 	switch {
 	case len(pods) == 0:
 		return nil
@@ -92,10 +95,14 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 	case belongsToPod(claim):
 		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod",
 			claim.key, metav1.GetControllerOf(claim).Name)
+	case claim.DeletionTimestamp != nil:
+		return fmt.Errorf(
+			"claim %s is being deleted, so its pods would start again on an empty volume; to save its data, use export without --restart-pods",
+			claim.key)
 	case len(bare) > 0:
 		return fmt.Errorf(
-			"--restart-pods would delete %s permanently, because no controller recreates such a pod; delete each such pod yourself, and apply it again afterwards",
-			listPods(bare))
+			"--restart-pods could end pod %s of claim %s for good, because it has no controller, or is a Job's; wait until it has finished, or delete it yourself and apply it again afterwards",
+			listPods(bare), claim.key)
 	}
 	return nil
 }

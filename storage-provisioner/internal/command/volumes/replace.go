@@ -16,6 +16,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -42,16 +43,15 @@ const memberSeparator = "."
 
 // replace gives all the claims their new contents, or none. The pods are stopped once, when all the contents are ready.
 func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, all []replacement, dryRun bool) error {
-	var keys []string
+	var keys, sources []string
 	for _, r := range all {
-		if keys = append(keys, r.key); dryRun {
-			c.Say("Would replace the contents of claim %s with those of %s.", r.key, r.from.what)
-		}
+		keys, sources = append(keys, r.key), append(sources, r.from.what)
 		if err := checkReplaceable(r.boundClaim, s.users(r.key, ""), set.RestartPods); err != nil {
 			return err
 		}
 	}
 	if dryRun {
+		c.Say("Would replace the contents of %s with those of %s.", describeClaims(keys), text.Some(sources, ", "))
 		return nil
 	}
 	const unchanged = "The contents of %s are unchanged."
@@ -160,7 +160,7 @@ func (c *Cluster) sayReplaced(set Set, all []replacement, replies []protocol.Rep
 		undo += " --partial"
 	}
 	if canUndo {
-		c.Say("To undo this, run: %s", undo)
+		c.Say("To undo this, run: %s", strings.TrimSpace(undo+" "+set.ClusterFlags))
 	}
 }
 

@@ -156,7 +156,7 @@ func (c *Cluster) RestoreOver(ctx context.Context, set Set, claim string, dryRun
 	for _, t := range set.Targets {
 		left, err := c.findLeftover(ctx, t)
 		if err == nil && all == nil {
-			set.Targets[0].Namespace = left.Namespace
+
 			w, err = c.readWorkloads(ctx, left.Namespace)
 		}
 		if err != nil {
@@ -171,12 +171,12 @@ func (c *Cluster) RestoreOver(ctx context.Context, set Set, claim string, dryRun
 				key)
 		case err != nil:
 			return err
-		case slices.Contains(keys, key), left.Namespace != set.namespace():
+		case slices.Contains(keys, key), all != nil && left.Namespace != all[0].Namespace:
 			return errors.New("name one volume for each claim, all of one namespace")
 		}
 		all, keys = append(all, replacement{boundClaim: target, from: leftoverSource(left)}), append(keys, key)
 	}
-	if err := w.checkWhole(set, keys, func(names []string) string {
+	if err := w.checkWhole(set, keys, func(names []string) []string {
 		// The old contents of a set have IDs that begin alike.
 		stem, _, _ := strings.Cut(all[0].from.volume, memberSeparator)
 		for _, left := range w.find(Target{}) {
@@ -184,7 +184,7 @@ func (c *Cluster) RestoreOver(ctx context.Context, set Set, claim string, dryRun
 				names[i] = left.Volume
 			}
 		}
-		return withNames(set.command("restore --replace", "", ""))(names)
+		return names
 	}); err != nil {
 		return err
 	} else if err := c.replace(ctx, w.state, set, "restore", all, dryRun); err != nil || dryRun {

@@ -18,7 +18,7 @@ import (
 
 // Rollback gives a set's claims the contents of a snapshot, or with "" of the newest snapshot that has them all.
 func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
-	w, keys, err := c.readSet(ctx, set, set.command("rollback", "--to", to))
+	w, keys, err := c.readSet(ctx, set)
 	if err != nil {
 		return err
 	}
@@ -36,14 +36,17 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 			return err
 		case own == nil && volume.SnapshotName(target) != "":
 			return fmt.Errorf("%s is a snapshot, so perhaps --to is missing", key)
+		case len(keys) > 1 && to != "" && !slices.Contains(snapshotNames(own), to):
+			return fmt.Errorf(
+				"claim %s has no snapshot %s; check the name, restore the snapshot's claim if it was deleted, or name only the claims that the snapshot has",
+				key, text.Quote(to))
 		}
 		all = append(all, replacement{boundClaim: target})
 		names = slices.DeleteFunc(snapshotNames(own), func(name string) bool {
 			return i > 0 && !slices.Contains(names, name)
 		})
 	}
-	hint := "create a snapshot with `storage-provisioner " +
-		withNames(set.command("snapshot", "", ""))(baseNames(keys)) + "`"
+	hint := "create a snapshot with `storage-provisioner snapshot " + strings.Join(keys, " ") + "`"
 	if len(names) > 0 {
 		hint, to = text.Hint(to, "the snapshots", names), cmp.Or(to, names[0])
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,23 +24,15 @@ type Set struct {
 	Targets              []Target // at least one; a Target with no name stands for the claims that match the Selector
 	Selector             labels.Selector
 	Partial, RestartPods bool
+	// Command is the verb and the flags that were typed, as a shell takes them, without the namespace and the claims.
+	// ClusterFlags are those of its flags that choose the cluster.
+	Command, ClusterFlags string
 	// Separately is for an export of everything: the claims of each pod, and not all, are of one instant and fail
 	// together.
 	Separately bool
 }
 
 func (set Set) namespace() string { return set.Targets[0].Namespace }
-
-// command returns the verb with the flags that were given, for a message.
-func (set Set) command(verb, flag, value string) string {
-	if value != "" {
-		verb += " " + flag + " " + value
-	}
-	if set.RestartPods {
-		verb += " --restart-pods"
-	}
-	return verb + " -n " + set.namespace()
-}
 
 func targetOf(key string) Target {
 	namespace, name, _ := strings.Cut(key, "/")
@@ -141,10 +134,10 @@ func (c *Cluster) resolve(w workloads, set Set) ([]string, error) {
 		case found != nil, t.Namespace == "":
 		case t.Kind != "":
 			return nil, fmt.Errorf(
-				"namespace %s has no %s %s that writes to a claim, or you may not list it; check the name and -n",
+				"namespace %s has no %s %s that keeps data in a claim, or you may not list it; run `kubectl get %[2]s,pvc -n %[1]s`",
 				t.Namespace, t.Kind, t.Name)
 		case t.Name == "":
-			return nil, fmt.Errorf("namespace %s has no volume that matches; choose another namespace with -n",
+			return nil, fmt.Errorf("namespace %s has no volume to take; check -n, and the selector if you gave one",
 				t.Namespace)
 		default:
 			keys.Insert(t.key())
@@ -153,9 +146,9 @@ func (c *Cluster) resolve(w workloads, set Set) ([]string, error) {
 	return sets.List(keys), nil
 }
 
-// checkWhole fails if claims are only a part of a pod's, unless the user has asked for that. command returns the
-// arguments of the command for all the claims, whose names it takes.
-func (w workloads) checkWhole(set Set, keys []string, command func(names []string) string) error {
+// checkWhole fails if claims are only a part of a pod's, unless the user has asked for that. arguments turns the
+// names of all the pod's claims into what the command would need for them.
+func (w workloads) checkWhole(set Set, keys []string, arguments func(names []string) []string) error {
 	whole := sets.New[string]()
 	for _, key := range keys {
 		whole.Insert(w.unitOf(key)...)
@@ -164,7 +157,8 @@ func (w workloads) checkWhole(set Set, keys []string, command func(names []strin
 	if set.Partial || set.Separately || len(missing) == 0 {
 		return nil
 	}
-	cure := "for the whole pod, run `storage-provisioner " + command(baseNames(sets.List(whole))) + "`, or"
+	cure := fmt.Sprintf("for the whole pod, run `storage-provisioner %s -n %s %s`, or",
+		set.Command, path.Dir(keys[0]), strings.Join(arguments(baseNames(sets.List(whole))), " "))
 	for _, key := range missing {
 		if _, err := w.bound(key); err != nil {
 			cure = key + " has no Bound volume of ours, so"
@@ -175,19 +169,14 @@ func (w workloads) checkWhole(set Set, keys []string, command func(names []strin
 		describeClaims(missing), cure)
 }
 
-// withNames is the usual command of checkWhole.
-func withNames(command string) func([]string) string {
-	return func(names []string) string { return command + " " + strings.Join(names, " ") }
-}
-
 // readSet returns the claims of a set, which must be whole.
-func (c *Cluster) readSet(ctx context.Context, set Set, command string) (w workloads, keys []string, err error) {
+func (c *Cluster) readSet(ctx context.Context, set Set) (w workloads, keys []string, err error) {
 	if w, err = c.readWorkloads(ctx, set.namespace()); err != nil {
 		return w, nil, err
 	} else if keys, err = c.resolve(w, set); err != nil {
 		return w, nil, err
 	}
-	return w, keys, w.checkWhole(set, keys, withNames(command))
+	return w, keys, w.checkWhole(set, keys, slices.Clone)
 }
 
 // describeClaims names a set in a message.

@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -23,7 +24,7 @@ import (
 // Snapshot copies each claim of a set, as of one instant, into a claim that is marked as its snapshot. With "" for the
 // name, the time is a part of the name.
 func (c *Cluster) Snapshot(ctx context.Context, set Set, name string, live bool) error {
-	w, keys, err := c.readSet(ctx, set, set.command("snapshot", "--name", name))
+	w, keys, err := c.readSet(ctx, set)
 	if err != nil {
 		return err
 	} else if name, err = w.nameSnapshot(set, keys, name); err != nil {
@@ -71,7 +72,10 @@ func (s state) nameSnapshot(set Set, keys []string, name string) (string, error)
 			return claim.Namespace == set.namespace() && (claim.Name == name || volume.SnapshotName(claim) == name)
 		})
 	}
-	if isTaken(name) && name != "" {
+	if len(keys) > 1 && len(name) > validation.LabelValueMaxLength {
+		return "", fmt.Errorf("the name of a snapshot of several claims may have %d characters; shorten --name",
+			validation.LabelValueMaxLength)
+	} else if isTaken(name) && name != "" {
 		return "", fmt.Errorf("a claim or a snapshot %s/%s already exists; choose another name with --name",
 			set.namespace(), name)
 	}

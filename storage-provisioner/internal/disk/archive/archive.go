@@ -51,6 +51,7 @@ type Description struct {
 	AccessModes []string          `json:"accessModes,omitempty"`
 	Node        string            `json:"node,omitempty"`
 	Unit        string            `json:"unit,omitempty"`   // the first of the claims that shared a pod with it
+	Moment      string            `json:"moment,omitempty"` // the same for archives that were written together
 	Block       bool              `json:"block,omitempty"`  // the archive holds one image file
 	Retain      bool              `json:"retain,omitempty"` // the PV had the policy Retain
 	Labels      map[string]string `json:"labels,omitempty"`

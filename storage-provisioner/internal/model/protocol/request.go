@@ -45,6 +45,7 @@ type Export struct {
 	InUse     bool   `json:"inUse,omitempty"` // a pod may have the volume
 	Live      bool   `json:"live,omitempty"`
 	Unit      string `json:"unit,omitempty"`      // for the archive's description
+	Moment    string `json:"moment,omitempty"`    // the same
 	CopyFirst bool   `json:"copyFirst,omitempty"` // the archive is of a copy, which can catch up with changes
 	// With InSteps, the command decides when the copy is of one instant. After the first pass of the copy, or else
 	// after the archive, the agent sends a Reply. It then answers each Step that has a task, until one has none.

@@ -3,6 +3,8 @@ package text
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -58,3 +60,16 @@ func Some(items []string, separator string) string {
 
 // Fold trims surrounding spaces and converts the input to lower case.
 func Fold(input string) string { return strings.ToLower(strings.TrimSpace(input)) }
+
+var needsNoQuoting = regexp.MustCompile(`^[\w@+=:,./-]+$`)
+
+// ShellQuote joins words for a POSIX shell. The words are untrusted, since some come from objects in the cluster.
+func ShellQuote(words ...string) string {
+	quoted := slices.Clone(words)
+	for i, word := range words {
+		if !needsNoQuoting.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}

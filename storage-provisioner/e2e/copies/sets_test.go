@@ -128,7 +128,8 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.WantText(c.Sh("sp export deployment/web -f web; sp export seeded -f seeded/; ls web seeded"),
 		"files.tar.gz\nindex.tar.gz", "seeded-wal-pg-1.tar.gz")
 	writeAll(c, "changed", "files", "index")
-	c.RefusedIn("import files --replace -f "+c.Scratch+"/web/files.tar.gz", "import --all --replace", "--partial")
+	c.RefusedIn("import files --replace -f "+c.Scratch+"/web/files.tar.gz", "import --replace -n "+c.NS+" --all",
+		"--partial")
 	c.Sh("cp -r web cut; truncate -s -20 cut/index.tar.gz")
 	c.RefusedIn("import --all --replace -f "+c.Scratch+"/cut", "index", "are unchanged", "2 of 2")
 	wantAll(c, "changed", "files", "index")

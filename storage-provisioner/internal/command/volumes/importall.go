@@ -71,7 +71,7 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 		case o.Partial:
 		case keeper != "" && w.ClaimsByKey[first.key()] == nil:
 			return fmt.Errorf(
-				"claim %s would get data of another moment than claim %s has, and one pod used both; import both with --replace, or add --partial",
+				"claim %s would get data of another moment than claim %s has, and one pod used both; delete that claim too and import again, or add --partial",
 				first.key(), keeper)
 		case slices.ContainsFunc(partners, func(d *archive.Description) bool {
 			return d.Moment != first.archive.Moment

@@ -188,7 +188,7 @@ func TestSnapshotRollbackAndReplaceUnderStockRights(t *testing.T) {
 	claim := f.Claim("db", func(c *PVC) { c.Labels = map[string]string{"app.kubernetes.io/managed-by": "Helm"} })
 	db := f.Bound(claim)
 	dir := DirOf(db)
-	f.RefusedIn("rollback db", "has no snapshot")
+	f.RefusedIn("rollback db", "there is no snapshot of claim")
 	f.Write(dir, "seeded")
 	f.Verb("snapshot", "db", "--name", "seeded")
 	f.Write(dir, "second")

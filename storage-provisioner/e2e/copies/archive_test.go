@@ -238,8 +238,9 @@ func TestExportThatFailsOrSeesChanges(t *testing.T) {
 	f.Sh("sp import live -f piped.tar; mkdir backup; mv piped.tar backup/db.tar.gz; cksum backup/* >before")
 	f.DeleteClaim("live")
 	f.WantNoClaim("live")
-	f.Sh("while :; do : >" + DirOf(db) + "/busy; sleep 0.01; done & trap \"kill $!\" EXIT; " +
-		"if sp export --all -f backup 2>said; then exit 1; fi; grep 'changed while' said; cksum backup/* | cmp before")
+	stop := keepWriting(f, DirOf(db))
+	f.Sh("if sp export --all -f backup 2>said; then exit 1; fi; grep 'changed while' said; cksum backup/* | cmp before")
+	stop()
 
 	f.Sh("echo earlier >db.tar")
 	f.Agent.Suspend()

@@ -129,15 +129,21 @@ func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	}
 }
 
-// keepWriting changes a directory until stop is called.
+// keepWriting leaves a copy no quiet moment to catch up in. It never truncates, since that would wait for the very sync
+// that a pass begins with, and it has several writers, since a busy machine can keep one waiting.
 func keepWriting(f *Fixture, dir string) (stop func()) {
 	stopped := make(chan struct{})
 	var writing sync.WaitGroup
-	writing.Go(func() {
-		for ; !IsClosed(stopped); time.Sleep(time.Millisecond) {
-			_ = os.WriteFile(dir+"/busy", []byte("x"), 0o644)
-		}
-	})
+	for i := range 3 {
+		file, err := os.Create(fmt.Sprint(dir, "/busy", i))
+		f.Must(err)
+		writing.Go(func() {
+			for ; !IsClosed(stopped); time.Sleep(time.Millisecond) {
+				_, _ = file.WriteAt([]byte("x"), 0)
+			}
+			_ = file.Close()
+		})
+	}
 	stop = sync.OnceFunc(func() {
 		close(stopped)
 		writing.Wait()

@@ -132,7 +132,8 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 	unused := " With minikube's built-in permissions the agent cannot see the pods, so annotate this claim with " +
 		volume.AnnSnapshotMode + "=unused once they have stopped."
 	if f.isSnapshot() {
-		then, live, unused = snapshotFailed, "run `storage-provisioner snapshot` with --live", ""
+		then, live, unused = snapshotFailed,
+			"run `storage-provisioner snapshot` with --restart-pods, or else with --live", ""
 	}
 	inconsistent := func(cause, then string) error {
 		return volume.Problemf(volume.CodeSourceChanging,

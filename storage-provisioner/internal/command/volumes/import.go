@@ -93,7 +93,9 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 				"claim %s exists, but its node or its data is missing; run `storage-provisioner doctor %[1]s`, and if the data is lost, delete the claim and its pods and import again",
 				key)
 		case !o.Replace && o.backup.has(existing, &in.Description):
-			c.Say("Claim %s is there already. With --replace, every such claim would get the contents of the backup again.", key)
+			c.Say(
+				"Claim %s is there already. With --replace, every such claim would get the contents of the backup again.",
+				key)
 			return c.awaitImported(ctx, o, existing)
 		case existing == nil, existing.Spec.VolumeName == "", existing.Status.Phase == v1.ClaimLost:
 			return err

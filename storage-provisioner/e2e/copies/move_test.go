@@ -84,18 +84,7 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.SetPolicy(idle, v1.PersistentVolumeReclaimDelete)
 
 	// A StatefulSet that has no pod still says which claims belong together.
-	c.Apply(`apiVersion: apps/v1
-kind: StatefulSet
-metadata: {name: pg}
-spec:
-  replicas: 0
-  serviceName: pg
-  selector: {matchLabels: {app: pg}}
-  template: {metadata: {labels: {app: pg}}, spec: {containers: [{name: pg, image: pg}]}}
-  volumeClaimTemplates:
-    - {metadata: {name: data}, spec: &small {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
-    - {metadata: {name: wal}, spec: *small}
-`)
+	c.Apply(pgScaledToZero)
 	c.Bound(c.Claim("data-pg-0", InClass("local"), SentTo("n1")))
 	c.Bound(c.Claim("wal-pg-0", InClass("local"), SentTo("n1")))
 	c.WantText(c.Verb("move", "data-pg-0", "--dry-run"), "/wal-pg-0 from node n1 to node n3")

@@ -18,7 +18,7 @@ import (
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
-const scaledToZero = `apiVersion: apps/v1
+const pgScaledToZero = `apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: pg}
 spec:
@@ -30,8 +30,9 @@ spec:
   volumeClaimTemplates:
     - {metadata: {name: data}, spec: &small {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
     - {metadata: {name: wal}, spec: *small}
----
-apiVersion: apps/v1
+`
+
+const webScaledToZero = `apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
@@ -78,7 +79,8 @@ func commandIn(c *Addon, said, lead string) []string {
 
 func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c := WithExec(t, Node("n1"), Node("n2"))
-	c.Apply(scaledToZero)
+	c.Apply(pgScaledToZero)
+	c.Apply(webScaledToZero)
 	defer c.Kubectl("delete", "statefulset,deployment", "--all", "-n", c.NS)
 	pg := []string{"data-pg-0", "wal-pg-0", "data-pg-1", "wal-pg-1"}
 	for i, name := range append(pg, "files", "index") {

@@ -23,7 +23,7 @@ func (a *API) Decide(ctx context.Context, plan protocol.Replacement, vote bool) 
 	}
 	claims := a.Core.PersistentVolumeClaims(plan.Namespace)
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		// an agent may not get claims
+		// An agent may list claims, but not get them.
 		found, err := claims.List(ctx, metav1.ListOptions{FieldSelector: Named(plan.Claim)})
 		if err != nil || len(found.Items) == 0 {
 			return err

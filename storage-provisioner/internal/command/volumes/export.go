@@ -117,10 +117,11 @@ func (c *Cluster) writeArchives(
 ) error {
 	var open sessions
 	defer open.close()
-	moment, inSteps := rand.Text(), len(jobs) > 1 && !o.Live || restart
+	var inSteps bool
+	moment := rand.Text()
 	for _, from := range sources {
 		reading := w.reading(from, len(jobs) > 1, o.Live, restart)
-		if reading.CopyFirst = copyFirst; from.claim != nil {
+		if inSteps, reading.CopyFirst = reading.InSteps, copyFirst; from.claim != nil {
 			reading.Unit, reading.Moment = path.Base(w.unitOf(from.claim.key)[0]), moment
 		}
 		if err := c.open(ctx, w.state, &open, from, reading, protocol.Request{Export: reading}); err != nil {
@@ -150,7 +151,7 @@ func (c *Cluster) writeArchives(
 			return copyWhole(out, job.in.plain)
 		})
 		if err == nil {
-			// the end of the data has vouched for the archive, so this only waits for the agent
+			// The end of the data has vouched for the archive, so this only waits for the agent.
 			_, _ = receive(one.Conn)
 		}
 		return err

@@ -24,8 +24,10 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 	}
 	var all []replacement
 	var names []string
+	snapshots := map[string][]*v1.PersistentVolumeClaim{}
 	for i, key := range keys {
 		own := w.snapshotsOf(key)
+		snapshots[key] = own
 		target, err := w.bound(key)
 		switch {
 		case w.ClaimsByKey[key] == nil && own != nil:
@@ -62,7 +64,7 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 		return fmt.Errorf("%s is not a snapshot of %s; %s", text.Quote(to), describeClaims(keys), hint)
 	}
 	for i, key := range keys {
-		own := w.snapshotsOf(key)
+		own := snapshots[key]
 		snapshot, err := w.bound(cluster.Key(own[slices.Index(snapshotNames(own), to)]))
 		if err != nil {
 			return err

@@ -51,10 +51,7 @@ func (c *Cluster) readWorkloads(ctx context.Context, namespace string) (workload
 	if err != nil {
 		return workloads{}, err
 	}
-	return s.workloads(), nil
-}
 
-func (s state) workloads() workloads {
 	w := workloads{s, map[Target][]string{}, map[string]*[]string{}}
 	for _, pod := range s.Pods {
 		if !placement.Finished(pod) {
@@ -72,7 +69,7 @@ func (s state) workloads() workloads {
 			}
 		}
 	}
-	return w
+	return w, nil
 }
 
 // add takes one pod of a workload. What the pod only reads, or loses when it is deleted, is no part of its data.

@@ -135,7 +135,7 @@ test-tools: test-build node
 
 e2e-tools: test-tools image released
 	CGO_ENABLED=1 go build -race -tags testbuild -o out/test/storage-provisioner-race ./storage-provisioner
-	scripts/tools postgres prometheus
+	scripts/tools postgres prometheus snapshots
 
 # Two fetches at once would share one package cache, so test-rest makes this target before it starts its jobs.
 all-tools: e2e-tools

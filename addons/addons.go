@@ -5,7 +5,7 @@ package addons
 import "embed"
 
 // Files has the folder "base", whose kustomization.yaml lists the rest in the order to apply them, and the
-// objects that "sized" and "shared" add.
+// objects that "sized", "shared" and "snapshots" add.
 //
-//go:embed base/*.yaml sized/rbac.yaml sized/class.yaml shared/*.yaml
+//go:embed base/*.yaml sized/rbac.yaml sized/class.yaml shared/*.yaml snapshots/*.yaml
 var Files embed.FS

@@ -9,6 +9,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes, pods, nodes, events, endpoints, resourcequotas, limitranges], verbs: [list]}
   - {apiGroups: [apps], resources: [statefulsets, deployments, daemonsets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers], verbs: [list]}
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, clusterroles], verbs: [list]}
   # The commands get the agents' bindings to learn in which namespace the addon is.

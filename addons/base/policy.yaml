@@ -10,6 +10,8 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes, configmaps], operations: [CREATE, UPDATE, DELETE]}
       - {apiGroups: [storage.k8s.io], apiVersions: [v1], resources: [storageclasses], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumeclaims], operations: [CREATE, DELETE]}
+      - {apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], resources: [volumesnapshotcontents, volumesnapshotclasses], operations: [CREATE, UPDATE, DELETE]}
       # kubectl does not delete the Role storage-provisioner-locks of older manifests, which allows any name.
       - {apiGroups: ["", coordination.k8s.io], apiVersions: [v1], resources: [endpoints, leases], operations: [CREATE]}
   matchConditions:
@@ -27,7 +29,8 @@ spec:
     - {name: after, expression: "request.operation == 'DELETE' ? dyn(oldObject) : dyn(object)"}
     - name: provisioners
       expression: >-
-        [variables.before, variables.after].map(pv, pv.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue(''))
+        [variables.before, variables.after].map(it, variables.kind == 'VolumeSnapshotClass' ? it.driver :
+        variables.kind == 'VolumeSnapshotContent' ? it.spec.driver : it.metadata.?annotations[?'pv.kubernetes.io/provisioned-by'].orValue(''))
     - name: path
       expression: variables.after.spec.?local.?path.orValue(variables.after.spec.?hostPath.?path.orValue(''))
     # A root itself is no volume, nor is a name in it that begins with a dot. A raw block volume is a link in /dev.
@@ -37,9 +40,10 @@ spec:
         !variables.path.matches('//|/$|/[.][.](/|$)') &&
         variables.roots.exists(root, variables.path.startsWith(root + '/') && !variables.path.startsWith(root + '/.'))
   validations:
-    - message: an agent may write only the PVs of the provisioners that it serves
+    - message: an agent may write only the PVs of the provisioners that it serves, and their snapshots' contents and classes
       expression: >-
-        variables.kind != 'PersistentVolume' || variables.provisioners.all(name, name in variables.alsoServe ||
+        !(variables.kind in ['PersistentVolume', 'VolumeSnapshotContent', 'VolumeSnapshotClass']) ||
+        variables.provisioners.all(name, name in variables.alsoServe ||
         name in ['k8s.io/minikube-hostpath', 'local.storage-provisioner', 'sized.storage-provisioner', 'shared.storage-provisioner'])
     # A PV that another provisioner made outside the roots can still be expanded and deleted, but not given to another claim.
     - message: an agent may give a claim only a path inside its roots; if a --root is missing from this policy's variable roots, add it there
@@ -60,9 +64,11 @@ spec:
         variables.before.metadata.?annotations.orValue({}).exists(key, key.startsWith('storage-provisioner/make-default')) &&
         variables.after.?mountOptions == variables.before.?mountOptions &&
         variables.after.?allowedTopologies == variables.before.?allowedTopologies
+    - message: an agent may create and delete only the claims of VolumeSnapshots
+      expression: variables.kind != 'PersistentVolumeClaim' || variables.after.metadata.name.startsWith('snapcontent-')
     - message: an agent may write only its own reports and locks
       expression: >-
-        variables.kind in ['PersistentVolume', 'StorageClass'] ||
+        !(variables.kind in ['ConfigMap', 'Endpoints', 'Lease']) ||
         variables.after.metadata.name.matches('^storage-provisioner([-.]|$)|^k8s[.]io-minikube-hostpath$')
 ---
 apiVersion: admissionregistration.k8s.io/v1

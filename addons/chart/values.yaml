@@ -26,6 +26,9 @@ trashRetention: ""
 # Adds the class sized, whose volumes have a hard limit. The agents' pods are then privileged.
 sizedVolumes: false
 
+# Serves VolumeSnapshot objects. Kubernetes' snapshot CRDs are not a part of this chart, and can be applied later.
+volumeSnapshots: false
+
 # Set this if a pod fails with "not a shared or slave mount", as under k3s on WSL2. It does not go with sizedVolumes.
 # After you mount a disk at a root, you must then restart that node's agent.
 noMountPropagation: false

@@ -22,7 +22,7 @@ var placeholders = manifest.Options{
 	Listen: "$listen:9810", TrashRetention: "$trashRetention",
 	Setup: volume.Setup{
 		AlsoServe: []string{"$alsoServe"}, LocalPathNamespaces: []string{"$localPathNamespace"},
-		ClassRoots: map[string]string{"$className": "$classRoot"},
+		ClassRoots: map[string]string{"$className": "$classRoot"}, VolumeSnapshots: true,
 	},
 }
 
@@ -38,6 +38,7 @@ var values = []struct{ placeholder, expression, block string }{
 	{"$classRoot", "clean $root", ""},
 	{"$sharedMount", `include "storage-provisioner.sharedMount" .`, "with .Values.sharedRoot"},
 	{"$sharedRoot", "clean .", "with .Values.sharedRoot"},
+	{"--volume-snapshots", `"--volume-snapshots"`, "if .Values.volumeSnapshots"},
 	{"$listen:9810", ".", "with .Values.listen"},
 	// The number 0 is a setting too, and a template would take it for false.
 	{"$trashRetention", ".", `with get .Values "trashRetention" | toString`},
@@ -64,6 +65,8 @@ func chart() string {
 			objects += inBlock("if .Values.sizedVolumes", document(object)+"{{- else }}\n"+document(inShared))
 		case strings.HasPrefix(kind, manifest.PolicyKind):
 			objects += inBlock(`if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version`, document(object))
+		case object.GetName() == protocol.Name+"-snapshots":
+			objects += inBlock("if .Values.volumeSnapshots", document(object))
 		case inShared == nil:
 			objects += inBlock("if .Values.sizedVolumes", document(object))
 		case find(manifest.Objects(placeholders), object) == nil:

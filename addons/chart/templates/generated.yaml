@@ -66,6 +66,26 @@ spec:
       - storageclasses
     - apiGroups:
       - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - DELETE
+      resources:
+      - persistentvolumeclaims
+    - apiGroups:
+      - snapshot.storage.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - volumesnapshotcontents
+      - volumesnapshotclasses
+    - apiGroups:
+      - ""
       - coordination.k8s.io
       apiVersions:
       - v1
@@ -75,10 +95,12 @@ spec:
       - endpoints
       - leases
   validations:
-  - expression: variables.kind != 'PersistentVolume' || variables.provisioners.all(name,
-      name in variables.alsoServe || name in ['k8s.io/minikube-hostpath', 'local.storage-provisioner',
-      'sized.storage-provisioner', 'shared.storage-provisioner'])
-    message: an agent may write only the PVs of the provisioners that it serves
+  - expression: '!(variables.kind in [''PersistentVolume'', ''VolumeSnapshotContent'',
+      ''VolumeSnapshotClass'']) || variables.provisioners.all(name, name in variables.alsoServe
+      || name in [''k8s.io/minikube-hostpath'', ''local.storage-provisioner'', ''sized.storage-provisioner'',
+      ''shared.storage-provisioner''])'
+    message: an agent may write only the PVs of the provisioners that it serves, and
+      their snapshots' contents and classes
   - expression: variables.kind != 'PersistentVolume' || variables.isInRoots || request.operation
       != 'CREATE' && variables.after.spec.?claimRef == variables.before.spec.?claimRef
     message: an agent may give a claim only a path inside its roots; if a --root is
@@ -95,7 +117,10 @@ spec:
       key.startsWith('storage-provisioner/make-default')) && variables.after.?mountOptions
       == variables.before.?mountOptions && variables.after.?allowedTopologies == variables.before.?allowedTopologies
     message: an agent may change a class only to act on its annotation storage-provisioner/make-default
-  - expression: variables.kind in ['PersistentVolume', 'StorageClass'] || variables.after.metadata.name.matches('^storage-provisioner([-.]|$)|^k8s[.]io-minikube-hostpath$')
+  - expression: variables.kind != 'PersistentVolumeClaim' || variables.after.metadata.name.startsWith('snapcontent-')
+    message: an agent may create and delete only the claims of VolumeSnapshots
+  - expression: '!(variables.kind in [''ConfigMap'', ''Endpoints'', ''Lease'']) ||
+      variables.after.metadata.name.matches(''^storage-provisioner([-.]|$)|^k8s[.]io-minikube-hostpath$'')'
     message: an agent may write only its own reports and locks
   variables:
   - expression: {{ include "storage-provisioner.directories" . | toJson }}
@@ -108,7 +133,9 @@ spec:
     name: before
   - expression: 'request.operation == ''DELETE'' ? dyn(oldObject) : dyn(object)'
     name: after
-  - expression: '[variables.before, variables.after].map(pv, pv.metadata.?annotations[?''pv.kubernetes.io/provisioned-by''].orValue(''''))'
+  - expression: '[variables.before, variables.after].map(it, variables.kind == ''VolumeSnapshotClass''
+      ? it.driver : variables.kind == ''VolumeSnapshotContent'' ? it.spec.driver :
+      it.metadata.?annotations[?''pv.kubernetes.io/provisioned-by''].orValue(''''))'
     name: provisioners
   - expression: variables.after.spec.?local.?path.orValue(variables.after.spec.?hostPath.?path.orValue(''))
     name: path
@@ -326,6 +353,12 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshots
+  verbs:
+  - list
+- apiGroups:
   - coordination.k8s.io
   resources:
   - leases
@@ -537,6 +570,86 @@ metadata:
   name: storage-provisioner-shared
   namespace: kube-system
 {{- end }}
+{{- if .Values.volumeSnapshots }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: storage-provisioner
+  name: storage-provisioner-snapshots
+rules:
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshots
+  verbs:
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshots/status
+  verbs:
+  - patch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents/status
+  verbs:
+  - patch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotclasses
+  verbs:
+  - list
+  - watch
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+  - watch
+{{- end }}
+{{- if .Values.volumeSnapshots }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: storage-provisioner
+  name: storage-provisioner-snapshots
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: storage-provisioner-snapshots
+subjects:
+- kind: ServiceAccount
+  name: storage-provisioner
+  namespace: "{{ $.Release.Namespace | include "storage-provisioner.text" }}"
+{{- end }}
 {{- if .Values.sizedVolumes }}
 ---
 apiVersion: apps/v1
@@ -590,6 +703,9 @@ spec:
         - "--trash-retention={{ . | include "storage-provisioner.arg" }}"
 {{- end }}
         - "--sized-volumes"
+{{- if .Values.volumeSnapshots }}
+        - "{{ "--volume-snapshots" | include "storage-provisioner.text" }}"
+{{- end }}
         - "--host-root=/host"
         command:
         - /storage-provisioner
@@ -710,6 +826,9 @@ spec:
 {{- end }}
 {{- with get .Values "trashRetention" | toString }}
         - "--trash-retention={{ . | include "storage-provisioner.arg" }}"
+{{- end }}
+{{- if .Values.volumeSnapshots }}
+        - "{{ "--volume-snapshots" | include "storage-provisioner.text" }}"
 {{- end }}
         command:
         - /storage-provisioner

@@ -78,9 +78,9 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 	if err != nil {
 		return nil // detectRights fails only when the agent is told to stop
 	}
-	if !addon && (config.Setup.SharedRoot != "" || len(config.Setup.AlsoServe) > 0) {
+	if !addon && (config.Setup.SharedRoot != "" || len(config.Setup.AlsoServe) > 0 || config.Setup.VolumeSnapshots) {
 		return errors.New(
-			"--shared-root and --also-serve need the full addon's permissions and the node's name; pass these flags to `storage-provisioner install`, or set --node-name")
+			"--shared-root, --also-serve and --volume-snapshots need the full addon's permissions and the node's name; pass these flags to `storage-provisioner install`, or set --node-name")
 	}
 	node.Roots, node.DirectoriesOnly, node.Setup = config.Roots, !config.SizedVolumes || !addon, config.Setup
 	ctx, stop := context.WithCancel(ctx)

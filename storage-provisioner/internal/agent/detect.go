@@ -104,6 +104,9 @@ func hasAddonRights(
 	if api.Setup.SharedRoot != "" {
 		wanted, command = append(wanted, namespaces.SharedRights()...), command+" --shared-root PATH"
 	}
+	if api.Setup.VolumeSnapshots {
+		wanted, command = append(wanted, namespaces.SnapshotRights()...), command+" --volume-snapshots"
+	}
 	wanted = slices.DeleteFunc(wanted, func(right protocol.Right) bool { return confirmed[right] })
 	denied, err := missing(ctx, api, wanted...)
 	for _, right := range wanted {

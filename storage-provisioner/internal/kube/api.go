@@ -12,6 +12,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/kubernetes/scheme"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	coordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -32,6 +34,8 @@ type API struct {
 	Storage       *storagev1.StorageV1Client
 	Authorization *authorizationv1.AuthorizationV1Client
 	Coordination  *coordinationv1.CoordinationV1Client
+
+	snapshots *rest.RESTClient
 
 	// Setup decides how PVs are summarized. An agent sets it before it makes its caches.
 	Setup volume.Setup
@@ -63,11 +67,16 @@ func NewAPI(config *rest.Config) (*API, error) {
 }
 
 func (a *API) newClients(config *rest.Config, client *http.Client) error {
-	var errs [4]error
+	var errs [5]error
 	a.Core, errs[0] = corev1.NewForConfigAndClient(config, client)
 	a.Storage, errs[1] = storagev1.NewForConfigAndClient(config, client)
 	a.Authorization, errs[2] = authorizationv1.NewForConfigAndClient(config, client)
 	a.Coordination, errs[3] = coordinationv1.NewForConfigAndClient(config, client)
+	custom := *config
+	custom.APIPath, custom.GroupVersion = "/apis", &snapshot.GroupVersion
+	custom.NegotiatedSerializer, custom.UserAgent = scheme.Codecs.WithoutConversion(),
+		cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	a.snapshots, errs[4] = rest.RESTClientForConfigAndClient(&custom, client)
 	return errors.Join(errs[:]...)
 }
 

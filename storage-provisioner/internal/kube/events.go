@@ -24,6 +24,8 @@ const (
 	ReasonLargerThanDisk = "LargerThanDisk"
 	// The volume went to a cordoned or tainted node, because no other node was working.
 	ReasonRestrictedNode = "RestrictedNode"
+	// On a VolumeSnapshot that cannot be taken or bound.
+	ReasonSnapshotFailed = "SnapshotFailed"
 	// The volume cannot be expanded. It keeps its size and its data.
 	ReasonResizeFailed = "VolumeResizeFailed"
 	// On a PV, whose data cannot be reclaimed.
@@ -94,9 +96,12 @@ func NewRecorder(ctx context.Context, client corev1.EventsGetter, node string) r
 	return broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "storage-provisioner", Host: node})
 }
 
+// Subject is what an event is about.
+type Subject interface{ Ref() *v1.ObjectReference }
+
 // WarnOnce is Warn, except that it sends nothing if the object was recently warned of the same problem.
-func (e *Events) WarnOnce(object volume.Meta, reason string, problem error) (sent bool) {
-	key := string(object.UID) + " " + reason
+func (e *Events) WarnOnce(object Subject, reason string, problem error) (sent bool) {
+	key := string(object.Ref().UID) + " " + reason
 	if last, _ := e.warned.Get(key); last == problem.Error() {
 		return false
 	}
@@ -106,7 +111,7 @@ func (e *Events) WarnOnce(object volume.Meta, reason string, problem error) (sen
 }
 
 // Warn sends a Warning event. Repeats of a problem raise the count of one event.
-func (e *Events) Warn(object volume.Meta, reason string, problem error) {
+func (e *Events) Warn(object Subject, reason string, problem error) {
 	e.warn(object.Ref(), reason, problem)
 }
 
@@ -122,7 +127,7 @@ func (e *Events) warn(object *v1.ObjectReference, reason string, problem error) 
 }
 
 // Inform sends a Normal event.
-func (e *Events) Inform(object volume.Meta, reason, message string) {
+func (e *Events) Inform(object Subject, reason, message string) {
 	e.recorder.Event(object.Ref(), v1.EventTypeNormal, reason, message)
 }
 

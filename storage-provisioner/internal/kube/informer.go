@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 )
 
 // resyncPeriod is how often every object is reconciled again, so that the events of lasting problems are renewed.
@@ -24,6 +26,8 @@ func (a *API) Informer(s Source) Informer {
 	switch s.Resource {
 	case "storageclasses", "csistoragecapacities":
 		group = a.untimed.Storage.RESTClient()
+	case snapshot.Snapshots, snapshot.Contents, snapshot.Classes:
+		group = a.untimed.snapshots
 	case "leases":
 		group = a.untimed.Coordination.RESTClient()
 	}

@@ -15,6 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 const pageSize = 500
@@ -142,13 +144,15 @@ func (l *listWatch) toCached(obj runtime.Object) runtime.Object {
 	return obj
 }
 
-// retryWhileAway retries quickly, where client-go would back off for up to a minute. It counts an
-// informer as stalled from a call's first failure until it succeeds.
+// retryWhileAway retries quickly, where client-go would back off for up to a minute. It counts an informer as stalled
+// from a call's first failure until it succeeds, unless it only waits for the CRD of its resource.
 func retryWhileAway[T any](ctx context.Context, a *API, what string, call func() (T, error)) (T, error) {
-	if result, err := call(); err == nil || !notServing(err) {
-		return result, err
-	}
-	a.stalled.Add(1)
-	defer a.stalled.Add(-1)
-	return Retry(ctx, what, FirstRetryPause, notServing, call)
+	return Retry(ctx, what, timers.Recheck, apierrors.IsNotFound, func() (T, error) {
+		if result, err := call(); err == nil || !notServing(err) {
+			return result, err
+		}
+		a.stalled.Add(1)
+		defer a.stalled.Add(-1)
+		return Retry(ctx, what, FirstRetryPause, notServing, call)
+	})
 }

@@ -55,6 +55,8 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim) error
 	case !l.Election.MayServe(class.Provisioner):
 		l.requeueAfter(timers.LockRenewal)
 		return nil
+	case a.lacksSnapshotClaim():
+		return a.findSnapshotClaim(ctx)
 	case l.Setup.IsSharedClass(class):
 		return a.awaitManager(ctx)
 	}

@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/snapshots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -39,8 +40,9 @@ type leader struct {
 	pods, agentPods kube.Informer
 	reports         reportCache
 	queue           *kube.Queue[task]
-	current         task // the one that is being reconciled
-	wait            wait // of that task
+	snapshots       *snapshots.Controller // nil without --volume-snapshots
+	current         task                  // the one that is being reconciled
+	wait            wait                  // of that task
 	waits           map[task]wait
 	probes          map[string]probe  // the latest for each node
 	doubts          map[string]string // by node, the result of doubtAbout that was last acted on
@@ -74,6 +76,10 @@ func Run(ctx context.Context, config Config, expiredNode string) {
 	}
 	if report := l.reports.of(expiredNode); report.Node != "" {
 		_ = l.setState(ctx, report, protocol.Stopped) // if this fails, a later probe finds that the agent has stopped
+	}
+	if l.Setup.VolumeSnapshots {
+		l.snapshots = snapshots.New(api, l.Caches, l.Events, l.Election.MayServe)
+		go l.snapshots.Run(ctx)
 	}
 	l.watch(ctx)
 	l.queue.Run(ctx)

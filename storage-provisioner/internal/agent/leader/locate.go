@@ -122,6 +122,28 @@ func (a assignment) locateCloneSource() (node string, decided bool) {
 			WithCure(placement.ListAgentsCure))
 }
 
+// lacksSnapshotClaim is also true if the claim that was found has been deleted, since the VolumeSnapshot may then be
+// taken again.
+func (a assignment) lacksSnapshotClaim() bool {
+	source := volume.OriginOf(a.claim).Clone
+	return volume.VolumeSnapshotOf(a.claim) != "" && source != "" && a.Claim(a.claim.Namespace+"/"+source) == nil
+}
+
+// findSnapshotClaim makes a claim a clone of the claim that holds the data of its VolumeSnapshot.
+func (a assignment) findSnapshotClaim(ctx context.Context) error {
+	if a.snapshots == nil {
+		a.warnAfter(searching, 0, volume.CheckClaim(a.claim, a.class))
+		return nil
+	}
+	a.requeueAfter(searchPeriod)
+	source, err := a.snapshots.ClaimOf(a.claim.Namespace, volume.VolumeSnapshotOf(a.claim))
+	if err != nil {
+		a.keepSearching(err)
+		return nil
+	}
+	return a.annotate(ctx, kube.Fields{volume.AnnSnapshotClaim: string(a.claim.UID) + "/" + source})
+}
+
 // sourceHasLeft reports whether a clone has to follow its source away from the node that was chosen for the clone.
 func (a assignment) sourceHasLeft(node string) bool {
 	if volume.OriginOf(a.claim).Clone == "" {

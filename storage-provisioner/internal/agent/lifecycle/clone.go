@@ -112,7 +112,7 @@ func (r *Reconciler) startCopy(ctx context.Context, f *facts, source *volume.PV)
 		}
 	}
 	report := func(progress *safefs.Progress) {
-		r.Events.Inform(f.claim.Meta, kube.ReasonCloning, describeProgress(f.claim.CloneOf, progress))
+		r.Events.Inform(f.claim.Meta, kube.ReasonCloning, describeProgress(f.origin.Clone, progress))
 	}
 	r.copies.start(ctx, f.name, work, report, func() {
 		f.root.Sweeps.Wake()
@@ -127,13 +127,16 @@ func pauseAfterFailure(took time.Duration) time.Duration {
 }
 
 func explainCopy(f *facts, progress *safefs.Progress, err error) error {
-	root, image, source := f.root, f.request.Image(), f.claim.CloneOf
+	root, image, source := f.root, f.request.Image(), f.origin.Clone
 	then, live := "The copy then starts automatically.", "annotate this claim with "+volume.AnnSnapshotMode+"=live"
 	unused := " With minikube's built-in permissions the agent cannot see the pods, so annotate this claim with " +
 		volume.AnnSnapshotMode + "=unused once they have stopped."
 	if f.isSnapshot() {
-		then, live, unused = snapshotFailed,
+		then, live, unused = volume.SnapshotFailed,
 			"run `storage-provisioner snapshot` with --restart-pods, or else with --live", ""
+	}
+	if f.claim.VolumeSnapshot != "" {
+		live = `use a VolumeSnapshotClass with the parameter live: "true"`
 	}
 	inconsistent := func(cause, then string) error {
 		return volume.Problemf(volume.CodeSourceChanging,
@@ -183,7 +186,7 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 	}
 	if f.isSnapshot() {
 		return volume.Problemf(volume.AsProblem(root.Explain(err)).Code, "The copy has failed in the %s: %v.",
-			root, err).WithCure(snapshotFailed)
+			root, err).WithCure(volume.SnapshotFailed)
 	}
 	return root.Explain(err)
 }

@@ -24,13 +24,11 @@ const (
 	// wanted to keep, and the command that would delete the claim may have been killed. The passes that follow the
 	// first have no deadline, or a large volume would never get a second one.
 	snapshotDeadline = time.Minute
-	// snapshotFailed ends the cure of every failure of a snapshot.
-	snapshotFailed = "This snapshot has failed for good and holds no data, so take a new one."
 )
 
 var errSnapshotTooLate = volume.Problemf(volume.CodeSourceChanging,
 	"The snapshot's copy could not begin within %v of the claim's creation, by the node's clock.", snapshotDeadline).
-	WithCure(snapshotFailed)
+	WithCure(volume.SnapshotFailed)
 
 func (f *facts) isSnapshot() bool {
 	return f.claim.Annotations[volume.AnnSnapshotOf] != "" && f.origin.Clone != ""
@@ -78,6 +76,6 @@ func (r *Reconciler) sourceIsUnused(ctx context.Context, f *facts) bool {
 	running := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 	pods, err := r.API.Core.Pods(f.claim.Namespace).List(ctx, running)
 	return err == nil && !slices.ContainsFunc(pods.Items, func(pod v1.Pod) bool {
-		return slices.Contains(placement.Claims(&pod), f.claim.Namespace+"/"+f.claim.CloneOf)
+		return slices.Contains(placement.Claims(&pod), f.claim.Namespace+"/"+f.origin.Clone)
 	})
 }

@@ -26,7 +26,7 @@ func (f *flagErrors) validateAgentFlags(o *manifest.Options, flags *pflag.FlagSe
 	}
 
 	typed := o.Setup
-	o.Setup = volume.Setup{AlsoServe: distinctNames(typed.AlsoServe)}
+	o.Setup = volume.Setup{AlsoServe: distinctNames(typed.AlsoServe), VolumeSnapshots: typed.VolumeSnapshots}
 	err = o.Setup.Check(nil)
 	f.refuseIf(err != nil, "%v", err)
 	o.LocalPathNamespaces, o.ClassRoots = distinctNames(typed.LocalPathNamespaces), map[string]string{}

@@ -16,11 +16,13 @@ var (
 	asHelmFlags = strings.NewReplacer(
 		"--image ", "--set image=", "--root ", "--set 'roots[0]'=", "--shared-root ", "--set sharedRoot=",
 		"--sized-volumes", "--set sizedVolumes=true", "--also-serve=", "--set-json 'alsoServe=[]'",
+		"--volume-snapshots", "--set volumeSnapshots=true",
 		"--context=", "--kube-context=", "--as=", "--kube-as-user=", "--as-group=", "--kube-as-group=")
 
 	withChartValues = strings.NewReplacer(
 		" --root", " --root (in the chart, roots)", " --shared-root", " --shared-root (in the chart, sharedRoot)",
 		" --sized-volumes", " --sized-volumes (in the chart, sizedVolumes)",
+		" --volume-snapshots", " --volume-snapshots (in the chart, volumeSnapshots)",
 		" --trash-retention", " --trash-retention (in the chart, trashRetention)")
 )
 

@@ -23,6 +23,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 )
 
 const (
@@ -80,6 +81,8 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 		{core, Volumes, into(&s.Volumes, &v1.PersistentVolumeList{}), "", all},
 		{storage, Classes, into(&s.Classes, &storagev1.StorageClassList{}), "", all},
 		{storage, Drivers, into(&s.Drivers, &storagev1.CSIDriverList{}), "", all},
+		{"/apis/" + snapshot.GroupVersion.String(), snapshot.Snapshots,
+			into(&s.Snapshots, &snapshot.List[snapshot.VolumeSnapshot]{}), namespace, all},
 		{core, Pods, into(&s.Pods, &v1.PodList{}), namespace, all},
 		{core, Nodes, into(&s.Nodes, &v1.NodeList{}), "", all},
 		events(&warnings, "type=Warning"),
@@ -121,7 +124,10 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 		_, _ = events(&binding, "type=Normal,source="+PVController).run(ctx, client, &s)
 	}
 	s.Events, s.Locks = slices.Concat(warnings, provisioning, cloning, binding), locksIn(leases, endpoints)
-	s.Index()
+	if s.Index(); !s.Setup.VolumeSnapshots {
+		// A user is forbidden to list even what the cluster does not have.
+		s.Unseen = slices.DeleteFunc(s.Unseen, func(gap Gap) bool { return gap.Resource == snapshot.Snapshots })
+	}
 	return &s, nil
 }
 
@@ -139,6 +145,9 @@ func (q query) run(ctx context.Context, client rest.Interface, s *State) (gap Ga
 	}
 	switch {
 	case err == nil:
+		return gap, nil
+	case apierrors.IsNotFound(err) && q.resource == snapshot.Snapshots:
+		s.LacksSnapshotAPI = true
 		return gap, nil
 	case !apierrors.IsForbidden(err):
 		return Gap{q.resource, "", fmt.Sprintf("%.200s", err)}, err

@@ -18,6 +18,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -47,18 +48,20 @@ const (
 
 // State is the cluster at about one moment. Each list is in the API server's order, by namespace and name.
 type State struct {
-	Now    time.Time // by the API server's clock, which also sets the objects' timestamps
-	Unseen []Gap
+	Now              time.Time // by the API server's clock, which also sets the objects' timestamps
+	Unseen           []Gap
+	LacksSnapshotAPI bool
 
-	Claims  []*v1.PersistentVolumeClaim
-	Volumes []*v1.PersistentVolume
-	Classes []*storagev1.StorageClass
-	Drivers []*storagev1.CSIDriver
-	Pods    []*v1.Pod
-	Nodes   []*v1.Node
-	Events  []*v1.Event // the Warning events, and the few Normal events that Read names
-	Reports []*v1.ConfigMap
-	Locks   []Lock
+	Claims    []*v1.PersistentVolumeClaim
+	Volumes   []*v1.PersistentVolume
+	Classes   []*storagev1.StorageClass
+	Drivers   []*storagev1.CSIDriver
+	Snapshots []*snapshot.VolumeSnapshot
+	Pods      []*v1.Pod
+	Nodes     []*v1.Node
+	Events    []*v1.Event // the Warning events, and the few Normal events that Read names
+	Reports   []*v1.ConfigMap
+	Locks     []Lock
 
 	Quotas       []*v1.ResourceQuota
 	LimitRanges  []*v1.LimitRange
@@ -150,7 +153,7 @@ func (s *State) Sees(resource, namespace string) bool {
 // and neither do the objects that create or limit those claims.
 func (s *State) GapsFor(namespace string) []Gap {
 	return slices.DeleteFunc(append([]Gap{}, s.Unseen...), func(gap Gap) bool {
-		return slices.Contains([]string{Claims, Quotas, LimitRanges, StatefulSets}, gap.Resource) &&
+		return slices.Contains([]string{Claims, snapshot.Snapshots, Quotas, LimitRanges, StatefulSets}, gap.Resource) &&
 			s.Sees(gap.Resource, namespace)
 	})
 }

@@ -73,6 +73,8 @@ func Diagnose(s *cluster.State, options Options) Report {
 		each(d.bound, (*claimCheck).checkAgentWarning),
 		each(s.Pods, d.checkPod),
 		each(s.StatefulSets, d.checkStatefulSet),
+		each(s.Snapshots, d.checkSnapshot),
+		d.checkSnapshotAPI(),
 		each(s.Volumes, d.checkPV),
 		d.checkLeftFinalizers(),
 		each(s.Classes, d.checkClass),

@@ -51,6 +51,9 @@ func (p *provisioner) checkRights(holder *v1.Pod) findings {
 			slices.Contains(agent.Args, "--sized-volumes") {
 			lacks(p.Namespaces.SizedRights()...)
 		}
+		if slices.Contains(agent.Args, "--volume-snapshots") {
+			lacks(p.Namespaces.SnapshotRights()...)
+		}
 		found = found.cure("Install again. That restores the permissions and keeps all other settings.").run(
 			p.ownCommand("install", "--image", agent.Image))
 	} else {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -62,6 +63,9 @@ func Install(ctx context.Context, client *cluster.Client, request Request) error
 	}
 	if request.DryRun {
 		i.say("This was a dry run, and nothing was changed.")
+	}
+	if i.wanted.VolumeSnapshots && i.read(cluster.Claims, snapshot.Snapshots).LacksSnapshotAPI {
+		i.note("VolumeSnapshots are served once the cluster has their CRDs. To add those, run: %s", snapshot.ApplyCRDs)
 	}
 	i.noteClaimsWithoutClass(latest.Claims)
 	i.sayNotes()

@@ -17,6 +17,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -61,7 +62,7 @@ func Uninstall(ctx context.Context, client *cluster.Client, dryRun bool) error {
 		}
 	}
 	i.removeObjects(without(objects, i.isNeededByMinikube))
-	i.removeLabelled("v1", "ConfigMap")
+	i.removeLabelled(ref{"v1", "ConfigMap", i.Namespaces.Reports(), ""})
 	i.noteAddonManager()
 	volumes := i.read(cluster.Volumes).Volumes
 	i.removeFinalizers(volumes)
@@ -86,8 +87,9 @@ func (i *installer) allObjects() []ref {
 	return all
 }
 
-// removeObjects deletes those of the objects that are ours, whoever applied them, and any capacities that are no longer
-// wanted. An agent that is still running would create the locks and the capacities again until it loses its rights.
+// removeObjects deletes those of the objects that are ours, whoever applied them, and whatever the agents have created
+// for an option that is off. An agent that is still running would create the locks and the capacities again until it
+// loses its rights.
 func (i *installer) removeObjects(objects []ref) {
 	objects = placement.Filter(objects, func(r ref) bool {
 		return protocol.HasLabel(i.metadataOf(r)) && (r.kind != "StorageClass" || isOurClass(i.Class(r.name)))
@@ -104,17 +106,37 @@ func (i *installer) removeObjects(objects []ref) {
 		}
 	}
 	if !i.wanted.SizedVolumes {
-		i.removeLabelled("storage.k8s.io/v1", "CSIStorageCapacity")
+		i.removeLabelled(ref{"storage.k8s.io/v1", "CSIStorageCapacity", i.Namespaces.Reports(), ""})
+	}
+	if !i.wanted.VolumeSnapshots {
+		i.releaseSnapshots()
 	}
 }
 
 // removeLabelled deletes the objects of a kind that the agents have published.
-func (i *installer) removeLabelled(apiVersion, kind string) {
-	r := ref{apiVersion, kind, i.Namespaces.Reports(), ""}
+func (i *installer) removeLabelled(r ref) {
 	for _, object := range list[metav1.PartialObjectMetadata](i, r, protocol.Selector, "") {
 		r.name = object.Name
 		i.remove(r, r)
 	}
+}
+
+// releaseSnapshots lets the VolumeSnapshots be deleted without the agents, and keeps the claims that hold their data.
+// It deletes the contents, because Kubernetes' snapshot controller gives each a finalizer that only we would remove.
+func (i *installer) releaseSnapshots() {
+	api := snapshot.GroupVersion.String()
+	for _, kind := range []string{"VolumeSnapshotContent", volume.SnapshotKind} {
+		for _, object := range list[metav1.PartialObjectMetadata](i, ref{api, kind, "", ""}, "", "") {
+			if r := (ref{api, kind, object.Namespace, object.Name}); slices.Contains(object.Finalizers,
+				volume.Finalizer) {
+				if r.namespace == "" {
+					i.remove(r, r.String()+", but not its data")
+				}
+				i.patch(r, types.MergePatchType, kube.Finalizers(snapshot.OtherFinalizers(object)))
+			}
+		}
+	}
+	i.removeLabelled(ref{api, "VolumeSnapshotClass", "", ""})
 }
 
 // removeFinalizers is for the PVs that no agent serves any more. A new installation's agents add the finalizer again.

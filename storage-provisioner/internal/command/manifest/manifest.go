@@ -35,12 +35,16 @@ func Objects(o Options) []*Object {
 	if o.SharedRoot != "" {
 		objects = slices.Insert(objects, len(objects)-1, o.load("shared/", "rbac.yaml", "class.yaml")...)
 	}
+	if o.VolumeSnapshots {
+		objects = slices.Insert(objects, len(objects)-1, o.load("snapshots/", "rbac.yaml")...)
+	}
 	return objects
 }
 
 // AllObjects returns every object that an installation in these namespaces may have.
 func AllObjects(namespaces protocol.Namespaces) []*Object {
-	return Objects(Options{Namespaces: namespaces, SizedVolumes: true, Setup: volume.Setup{SharedRoot: "/any"}})
+	setup := volume.Setup{SharedRoot: "/any", VolumeSnapshots: true}
+	return Objects(Options{Namespaces: namespaces, SizedVolumes: true, Setup: setup})
 }
 
 func (o Options) load(folder string, files ...string) (objects []*Object) {

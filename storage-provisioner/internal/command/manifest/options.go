@@ -55,6 +55,9 @@ func (o Options) Flags() (flags []string) {
 	if o.SizedVolumes {
 		flags = append(flags, "--sized-volumes")
 	}
+	if o.VolumeSnapshots {
+		flags = append(flags, "--volume-snapshots")
+	}
 	return flags
 }
 
@@ -76,6 +79,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.SizedVolumes, "sized-volumes", o.SizedVolumes,
 		"offer the class sized, whose volumes have a hard limit; the agents' pods are then privileged")
 
+	flags.BoolVar(&o.VolumeSnapshots, "volume-snapshots", o.VolumeSnapshots,
+		"serve VolumeSnapshot objects, once Kubernetes' CRDs for them are applied")
 	o.ClassRoots = labels.Merge(o.ClassRoots, nil) // a copy, which is never nil
 	flags.Func("class-root",
 		"`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more",

@@ -157,17 +157,12 @@ func (s state) checkNoPVIsReserved(claim *v1.PersistentVolumeClaim) error {
 	return nil
 }
 
-// newClaim returns a claim that gets a volume of its own, and never an Available PV.
-func newClaim(namespace, name, class string) *v1.PersistentVolumeClaim {
-	return &v1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: map[string]string{}},
-		Spec:       v1.PersistentVolumeClaimSpec{StorageClassName: &class, Selector: volume.OwnVolumeOnly()},
-	}
-}
-
 // newRestoration makes a claim like the one that a leftover had.
 func newRestoration(left protocol.Located, name, class string) restoration {
-	claim := newClaim(left.Namespace, name, class)
+	claim := &v1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: left.Namespace, Name: name, Annotations: map[string]string{}},
+		Spec:       v1.PersistentVolumeClaimSpec{StorageClassName: &class, Selector: volume.OwnVolumeOnly()},
+	}
 	spec := &claim.Spec
 	if left.ClassInAnnotation {
 		claim.Annotations[v1.BetaStorageClassAnnotation], spec.StorageClassName = class, nil

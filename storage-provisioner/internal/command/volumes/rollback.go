@@ -64,8 +64,14 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 		return fmt.Errorf("%s is not a snapshot of %s; %s", text.Quote(to), describeClaims(keys), hint)
 	}
 	for i, key := range keys {
-		own := snapshots[key]
-		snapshot, err := w.bound(cluster.Key(own[slices.Index(snapshotNames(own), to)]))
+		named := placement.Filter(snapshots[key], func(claim *v1.PersistentVolumeClaim) bool {
+			return volume.SnapshotName(claim) == to
+		})
+		if len(named) > 1 {
+			return fmt.Errorf("several snapshots of claim %s have the name %s, in the claims %s; delete all but one",
+				key, to, text.Some(namesOf(named), ", "))
+		}
+		snapshot, err := w.bound(cluster.Key(named[0]))
 		if err != nil {
 			return err
 		}

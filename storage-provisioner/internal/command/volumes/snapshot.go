@@ -152,30 +152,22 @@ func (c *Cluster) deleteFailedSnapshot(ctx context.Context, claims []*v1.Persist
 	return withOutcome(why, "%s", outcome)
 }
 
-// snapshotOf leaves out the original's labels and owners, with which Helm or Argo CD would delete the snapshot.
+// snapshotOf fails unless an agent would make the copy.
 func (s state) snapshotOf(original boundClaim, name string, live bool) (*v1.PersistentVolumeClaim, error) {
-	class, _ := volume.ClassOf(original.PersistentVolumeClaim)
-	if found := s.Class(class); !s.serves(found) {
+	claim, mode := volume.SummarizeClaim(original.PersistentVolumeClaim), ""
+	if found := s.Class(claim.Class); !s.serves(found) {
 		return nil, fmt.Errorf(
 			"the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export",
-			text.Quote(class), original.key)
+			text.Quote(claim.Class), original.key)
 	} else if err := s.CheckNotYielded(found); err != nil {
 		return nil, err
 	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(cluster.Reports, "") {
 		return nil, err
 	}
-
-	snapshot := newClaim(original.Namespace, name, class)
-	annotations, spec := snapshot.Annotations, &snapshot.Spec
-	annotations[volume.AnnSnapshotOf] = original.Name
-	annotations[volume.AnnSourceMetadata] = volume.SummarizeClaim(original.PersistentVolumeClaim).EncodeMetadata()
 	if live {
-		annotations[volume.AnnSnapshotMode] = volume.SnapshotLive
+		mode = volume.SnapshotLive
 	} else if len(s.users(original.key, "")) == 0 {
-		annotations[volume.AnnSnapshotMode] = volume.SnapshotUnused
+		mode = volume.SnapshotUnused
 	}
-	spec.AccessModes, spec.VolumeMode = original.Spec.AccessModes, original.Spec.VolumeMode
-	spec.Resources.Requests = s.PVsByName[original.pv.Name].Spec.Capacity
-	spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: original.Name}
-	return snapshot, nil
+	return claim.NewSnapshot(original.pv, name, mode), nil
 }

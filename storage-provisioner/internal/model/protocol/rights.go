@@ -25,6 +25,9 @@ func (n Namespaces) SizedRights() []Right { return n.rightsIn("sized/rbac.yaml")
 // SharedRights returns the further rights that come with a shared root.
 func (n Namespaces) SharedRights() []Right { return n.rightsIn("shared/rbac.yaml") }
 
+// SnapshotRights returns the further rights that come with VolumeSnapshots.
+func (n Namespaces) SnapshotRights() []Right { return n.rightsIn("snapshots/rbac.yaml") }
+
 // rightsIn reads the Roles and ClusterRoles of an embedded file. The tests of the manifests find any error in it.
 func (n Namespaces) rightsIn(file string) (rights []Right) {
 	data, _ := addons.Files.ReadFile(file)

@@ -50,7 +50,7 @@ func (pv *PV) MayFit(claim *v1.PersistentVolumeClaim) bool {
 	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Modes, mode) }
 	return claim.Spec.Resources.Requests.Storage().Cmp(pv.Capacity) <= 0 &&
 		!slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
-		pv.volumeMode == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
+		pv.VolumeMode == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
 }
 
 // OwnVolumeOnly returns the selector of a claim that must not get an Available PV, which holds somebody else's data.

@@ -2,12 +2,10 @@ package volume
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,11 +41,11 @@ func ForAnotherCluster(object metav1.Object) metav1.ObjectMeta {
 }
 
 // restorableDataSource returns the data source that a restored claim needs in order to match its
-// manifest: a populator's, or a claim with an empty apiGroup or its own namespace spelt out. It
+// manifest: a populator's, a VolumeSnapshot, or a claim with an empty apiGroup or its own namespace spelt out. It
 // returns nil if CloneOf is enough, and for a source that would have the restore refused.
 func restorableDataSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
 	switch source := dataSource(claim); {
-	case needsPopulator(source):
+	case needsPopulator(source), VolumeSnapshotOf(claim) != "":
 		return source
 	case CloneOf(claim) == "", source.APIGroup == nil && source.Namespace == nil:
 	case !isElsewhere(source, claim.Namespace):
@@ -99,58 +97,6 @@ func RestoreMetadata(claim *v1.PersistentVolumeClaim, former metav1.ObjectMeta) 
 	restore(claim.Labels, former.Labels, metav1.SetMetaDataLabel)
 	restore(claim.Annotations, former.Annotations, metav1.SetMetaDataAnnotation)
 	return changed
-}
-
-// The annotations that make a clone a snapshot.
-const (
-	// On a snapshot, the source claim's name and the time of the data. Any clone that has the first is a snapshot.
-	AnnSnapshotOf   = "storage-provisioner/snapshot-of"
-	AnnSnapshotTime = "storage-provisioner/snapshot-time"
-	// On the claim of a clone or a snapshot: `live` copies files while they change, and `unused` states that no pod
-	// uses the source.
-	AnnSnapshotMode = "storage-provisioner/snapshot-mode"
-)
-
-// The labels of claims.
-const (
-	// A label on each claim of a snapshot of several claims, with the snapshot's name.
-	LabelSnapshot = "storage-provisioner/snapshot"
-	// A label for any claim: `skip` leaves it out of `export -A`, and `restart-pods` lets that command restart its
-	// pods.
-	LabelBackup = "storage-provisioner/backup"
-)
-
-// AnnDecision is on the first of several claims that are being replaced, followed by an ID. Its value says whether
-// they get their new contents. Remove it only while every agent is running.
-const AnnDecision = "storage-provisioner/old-"
-
-// AnnImportedFrom is on a claim that `import -A` has created, where it names the backup and the original claim.
-const AnnImportedFrom = "storage-provisioner/imported-from"
-
-// SnapshotName returns the name of the snapshot that a claim is, or is a part of, or else "".
-func SnapshotName(claim metav1.Object) string {
-	if claim.GetAnnotations()[AnnSnapshotOf] == "" {
-		return ""
-	}
-	return cmp.Or(claim.GetLabels()[LabelSnapshot], claim.GetName())
-}
-
-// The values of AnnSnapshotMode.
-const (
-	SnapshotLive   = "live"   // the source may change during the copy
-	SnapshotUnused = "unused" // no pod was using the source
-)
-
-func describesSnapshot(key string) bool {
-	return slices.Contains([]string{AnnSnapshotOf, AnnSnapshotTime, AnnSourceMetadata, LabelSnapshot}, key)
-}
-
-// SnapshotTime returns when a snapshot was taken. One that has been restored or imported is older than its claim.
-func SnapshotTime(claim *v1.PersistentVolumeClaim) time.Time {
-	if taken, err := time.Parse(time.RFC3339, claim.Annotations[AnnSnapshotTime]); err == nil {
-		return taken.UTC()
-	}
-	return claim.CreationTimestamp.UTC()
 }
 
 // fieldManager is the name under which the API server records the writes of both agents and

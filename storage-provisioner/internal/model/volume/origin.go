@@ -26,13 +26,17 @@ const (
 	AnnClonedFrom   = "storage-provisioner/cloned-from"
 )
 
-// ClaimKind is the one kind of data source that can be served.
-const ClaimKind = "PersistentVolumeClaim"
+// The kinds of data source that can be served.
+const (
+	ClaimKind     = "PersistentVolumeClaim"
+	SnapshotKind  = "VolumeSnapshot"
+	SnapshotGroup = "snapshot.storage.k8s.io"
+)
 
 // Origin is the data that a claim asks to start with. At most one field is set.
 type Origin struct {
 	Restore string // the name of a claim or a PV
-	Clone   string // the name of a claim
+	Clone   string // the name of a claim, or see AwaitsSnapshot
 }
 
 // OriginOf prefers a restore to a clone. A restored clone keeps its data source, so that its
@@ -40,8 +44,28 @@ type Origin struct {
 func OriginOf(claim *v1.PersistentVolumeClaim) Origin {
 	if typed, ok := claim.Annotations[AnnRestoreFrom]; ok {
 		return Origin{Restore: strings.TrimPrefix(text.Fold(typed), claim.Namespace+"/")}
+	} else if name := VolumeSnapshotOf(claim); name == "" {
+		return Origin{Clone: CloneOf(claim)}
+	} else if uid, held, _ := strings.Cut(claim.Annotations[AnnSnapshotClaim], "/"); uid == string(claim.UID) &&
+		held != "" {
+		return Origin{Clone: held} // the UID makes the annotation void on a copy of the claim
 	}
-	return Origin{Clone: CloneOf(claim)}
+	return Origin{Clone: SnapshotKind + "/"}
+}
+
+// AwaitsSnapshot reports whether the leader has yet to name the claim that holds the data of a claim's VolumeSnapshot.
+func AwaitsSnapshot(claim *v1.PersistentVolumeClaim) bool {
+	return OriginOf(claim).Clone == SnapshotKind+"/"
+}
+
+// VolumeSnapshotOf returns the VolumeSnapshot of its own namespace that is a claim's data source, or "".
+func VolumeSnapshotOf(claim *v1.PersistentVolumeClaim) string {
+	source := dataSource(claim)
+	if source == nil || source.Kind != SnapshotKind || ptr.Deref(source.APIGroup, "") != SnapshotGroup ||
+		isElsewhere(source, claim.Namespace) {
+		return ""
+	}
+	return source.Name
 }
 
 // HasOrigin reports whether a claim asks for a clone or a restore.
@@ -78,7 +102,7 @@ func PopulatorSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
 
 // needsPopulator is false for the two kinds that Kubernetes leaves to the provisioner.
 func needsPopulator(source *v1.TypedObjectReference) bool {
-	return source != nil && source.Kind != ClaimKind && source.Kind != "VolumeSnapshot"
+	return source != nil && source.Kind != ClaimKind && source.Kind != SnapshotKind
 }
 
 // NeedsExistingData reports whether a claim is a clone, a restore or a reuse, and so must go to the node that has the

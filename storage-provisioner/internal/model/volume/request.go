@@ -55,13 +55,16 @@ func CheckClaim(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) 
 	typed, restores := claim.Annotations[AnnRestoreFrom]
 	switch source := dataSource(claim); {
 	case source == nil, restores && needsPopulator(source):
-	case CloneOf(claim) == "":
-		refuse("The claim has the data source %s, but the only supported data source is another claim.",
-			"Create the claim again without spec.dataSource and spec.dataSourceRef, and copy the data into it yourself.",
-			text.Quote(source.Kind+"/"+source.Name))
 	case isElsewhere(source, claim.Namespace):
 		refuse("The claim's data source is in namespace %s, and a claim cannot be cloned into another namespace.",
 			"Create the clone in the source's namespace.", text.Quote(*source.Namespace))
+	case AwaitsSnapshot(claim):
+		refuse("The claim's data source is a VolumeSnapshot, but the agents run without --volume-snapshots.",
+			"Run `storage-provisioner install --volume-snapshots`. On minikube, run `minikube addons disable storage-provisioner` first.")
+	case CloneOf(claim)+VolumeSnapshotOf(claim) == "":
+		refuse("The claim has the data source %s, but only another claim or a VolumeSnapshot of the apiGroup %s is supported.",
+			"Create the claim again with such a source, or with none, and copy the data into it yourself.",
+			text.Quote(source.Kind+"/"+source.Name), SnapshotGroup)
 	}
 	var misspelt string
 	for key := range claim.Annotations {

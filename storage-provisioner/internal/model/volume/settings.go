@@ -117,7 +117,10 @@ func (r Request) ignoredInClass() error {
 
 // claimAnnotations are all that this or an earlier release reads or writes on a claim.
 var claimAnnotations = append(
-	[]string{AnnSnapshotOf, AnnSnapshotTime, AnnSnapshotMode, AnnSourceMetadata, AnnImportedFrom},
+	[]string{
+		AnnSnapshotOf, AnnSnapshotTime, AnnSnapshotMode, AnnSourceMetadata, AnnImportedFrom, AnnVolumeSnapshot,
+		AnnSnapshotClaim,
+	},
 	restoreAnnotations...)
 
 // adviceOnClaimAnnotation adds the unknown annotations that have our prefix, or a misspelling of it.

@@ -21,9 +21,11 @@ import (
 // Setup has the flags that say which further volumes the agents serve. It is the same on every node, and each agent's
 // report repeats it for the commands. The zero Setup serves only our own provisioner names, on the nodes' own roots.
 type Setup struct {
-	AlsoServe  []string          `json:"alsoServe,omitempty"`  // the names of provisioners that have been taken over
-	ClassRoots map[string]string `json:"classRoots,omitempty"` // by the name of a class, or of a provisioner
-	SharedRoot string            `json:"sharedRoot,omitempty"`
+	// the names of provisioners that have been taken over
+	AlsoServe       []string          `json:"alsoServe,omitempty"`
+	ClassRoots      map[string]string `json:"classRoots,omitempty"` // by the name of a class, or of a provisioner
+	SharedRoot      string            `json:"sharedRoot,omitempty"`
+	VolumeSnapshots bool              `json:"volumeSnapshots,omitempty"`
 	// LocalPathNamespaces is where the local-path-provisioner that was taken over would run.
 	LocalPathNamespaces []string `json:"localPathNamespaces,omitempty"`
 }

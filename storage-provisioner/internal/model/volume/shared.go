@@ -99,8 +99,8 @@ func (r Request) NodeName() string {
 }
 
 // AwaitsSearch reports whether a restore into the shared root has to wait for the leader. Only the leader can tell
-// whether a node has newer data of that name.
+// whether a node has newer data of that name, or which claim holds a VolumeSnapshot's data.
 func AwaitsSearch(claim *v1.PersistentVolumeClaim) bool {
 	_, decided := Placed(claim)
-	return OriginOf(claim).Restore != "" && !decided
+	return OriginOf(claim).Restore != "" && !decided || AwaitsSnapshot(claim)
 }

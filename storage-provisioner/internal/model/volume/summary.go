@@ -74,7 +74,7 @@ type PV struct {
 	Class, BindingKey string
 	Capacity          resource.Quantity
 	Modes             []v1.PersistentVolumeAccessMode
-	volumeMode        v1.PersistentVolumeMode
+	VolumeMode        v1.PersistentVolumeMode
 }
 
 // SummarizePV is Setup.SummarizePV without TakenOver and Shared.
@@ -92,7 +92,7 @@ func SummarizePV(pv *v1.PersistentVolume) *PV {
 		TakesAFile: pv.Spec.HostPath != nil && ptr.Deref(pv.Spec.HostPath.Type, "") == "",
 		Class:      pv.Spec.StorageClassName, BindingKey: BindingKey(pv), Capacity: *pv.Spec.Capacity.Storage(),
 		Modes:      pv.Spec.AccessModes,
-		volumeMode: ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem),
+		VolumeMode: ptr.Deref(pv.Spec.VolumeMode, v1.PersistentVolumeFilesystem),
 	}
 }
 
@@ -134,6 +134,7 @@ type Claim struct {
 	Class, CloneOf      string
 	ClassInAnnotation   bool
 	NeedsExpansion      bool
+	VolumeSnapshot      string                   // the value of AnnVolumeSnapshot
 	DataSourceRef       *v1.TypedObjectReference // only one that CloneOf does not describe in full
 	Labels, Annotations map[string]string        // only those that a restored claim gets back
 
@@ -150,7 +151,7 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 		Phase:   claim.Status.Phase,
 		Request: *claim.Spec.Resources.Requests.Storage(), Modes: claim.Spec.AccessModes, CloneOf: CloneOf(claim),
 		NeedsExpansion: NeedsExpansion(claim), Labels: restorable(claim.Labels),
-		Annotations: restorable(claim.Annotations),
+		Annotations: restorable(claim.Annotations), VolumeSnapshot: claim.Annotations[AnnVolumeSnapshot],
 	}
 	c.Created, c.DataSourceRef = claim.CreationTimestamp.UTC(), restorableDataSource(claim)
 	c.Class, _ = ClassOf(claim)

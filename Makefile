@@ -31,7 +31,7 @@ NODE := $(E2E_DIR)/node
 UNIT := ./addons/... ./images/... ./scripts/... ./storage-provisioner/generate ./storage-provisioner/internal/...
 BASICS := $(E2E_DIR)/basics
 # Each of these packages starts a control plane. The longest come first, so that the last ones end together.
-LONGEST := $(addprefix $(E2E_DIR)/,trash nodes mounts claims copies install upgrade faults)
+LONGEST := $(addprefix $(E2E_DIR)/,trash nodes snapshots mounts claims copies install upgrade faults)
 APART := $(BASICS) $(E2E_DIR)/release $(E2E_DIR)/benchmarks
 SUBJECTS := $(LONGEST) $(filter-out $(LONGEST) $(APART),$(patsubst %/main_test.go,%,$(wildcard $(E2E_DIR)/*/main_test.go)))
 SHARDS ?= 4

@@ -18,8 +18,10 @@ func TestAddonServesTheManualsExamples(t *testing.T) {
 	c := Installed(t, Node("n1"), Node("n2"))
 	unused, err := filepath.Glob(Checkout + "/docs/examples/*")
 	c.Must(err)
-	// The test of the shared root applies this one.
-	unused = slices.DeleteFunc(unused, func(file string) bool { return file == SharedExample })
+	// The tests of the shared root and of VolumeSnapshots apply these.
+	unused = slices.DeleteFunc(unused, func(file string) bool {
+		return file == SharedExample || file == SnapshotExample
+	})
 	apply := func(example string) {
 		file := Checkout + "/docs/examples/" + example + ".yaml"
 		c.Await("the namespace has its service account", func() bool {

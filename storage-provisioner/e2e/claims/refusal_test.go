@@ -26,11 +26,12 @@ func TestBadClaimGetsOneWarningAndNothingOnDisk(t *testing.T) {
 		"without spec.selector": f.Claim("selector", func(c *PVC) {
 			c.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"a": "b"}}
 		}),
-		`no claim "src"`:           f.Claim("clone", CloneOf("src")),
-		"no deleted or orphaned":   f.Claim("restore", Restoring("src")),
-		"or remove it":             f.Claim("blank", Restoring(" ")),
-		"looks like a misspelling": f.Claim("slip", Annotated("storage-provisioner/restoreFrom", "src")),
-		"VolumeSnapshot/src":       f.Claim("snapshot", PopulatedFrom("snapshot.storage.k8s.io", "VolumeSnapshot")),
+		`no claim "src"`:             f.Claim("clone", CloneOf("src")),
+		"no deleted or orphaned":     f.Claim("restore", Restoring("src")),
+		"or remove it":               f.Claim("blank", Restoring(" ")),
+		"looks like a misspelling":   f.Claim("slip", Annotated("storage-provisioner/restoreFrom", "src")),
+		"VolumeSnapshot/src":         f.Claim("other-group", PopulatedFrom("example.com", "VolumeSnapshot")),
+		"without --volume-snapshots": f.Claim("snapshot", PopulatedFrom("snapshot.storage.k8s.io", "VolumeSnapshot")),
 		`attributes class "gold"`: f.Claim("attributes", func(c *PVC) {
 			c.Spec.VolumeAttributesClassName = new("gold")
 		}),

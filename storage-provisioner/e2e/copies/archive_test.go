@@ -238,7 +238,7 @@ func TestExportThatFailsOrSeesChanges(t *testing.T) {
 	f.Sh("sp import live -f piped.tar; mkdir backup; mv piped.tar backup/db.tar.gz; cksum backup/* >before")
 	f.DeleteClaim("live")
 	f.WantNoClaim("live")
-	stop := keepWriting(f, DirOf(db))
+	stop := f.KeepWriting(DirOf(db))
 	f.Sh("if sp export --all -f backup 2>said; then exit 1; fi; grep 'changed while' said; cksum backup/* | cmp before")
 	stop()
 

@@ -42,7 +42,7 @@ func TestBackupsOfACluster(t *testing.T) {
 		sed -i 's/"cluster":"/&other/' 2001*/backup.json`)
 	c.CLI(export...)
 	before := folders()
-	stop := keepWriting(c.Fixture, wal)
+	stop := c.KeepWriting(wal)
 	c.Refused(export, "Exported claim "+first+"-blog/posts", "2 of 3 volumes", "is not complete", "=restart-pods")
 	stop()
 	if after := folders(); len(before) != 4 || !slices.Equal(after[:4], before) {

@@ -162,7 +162,7 @@ func TestASetIsOfOneInstantOrThereIsNone(t *testing.T) {
 	a := DirOf(r.Bound(r.Claim("a", InClass("local"), SentTo("n1"))))
 	b := DirOf(r.Bound(r.Claim("b", InClass("local"), SentTo("n2"))))
 	r.Fill(a+"/large", 32<<20) // so that b's copy is complete long before a's
-	stop := keepWriting(r.Fixture, b)
+	stop := r.KeepWriting(b)
 	r.RefusedIn("snapshot a b --name torn", "claim "+r.NS+"/b", "--restart-pods", "No snapshot was created")
 	r.RefusedIn("export a b -f "+r.Scratch+"/torn", "--restart-pods", "No archive")
 	if left := r.Sh("ls -A torn") +

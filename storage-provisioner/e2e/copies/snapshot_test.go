@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -129,33 +128,10 @@ func TestTrashThatIsBeingRestoredOverAClaimIsNotPurgedEarly(t *testing.T) {
 	}
 }
 
-// keepWriting leaves a copy no quiet moment to catch up in. It never truncates, since that would wait for the very sync
-// that a pass begins with, and it has several writers, since a busy machine can keep one waiting.
-func keepWriting(f *Fixture, dir string) (stop func()) {
-	stopped := make(chan struct{})
-	var writing sync.WaitGroup
-	for i := range 3 {
-		file, err := os.Create(fmt.Sprint(dir, "/busy", i))
-		f.Must(err)
-		writing.Go(func() {
-			for ; !IsClosed(stopped); time.Sleep(time.Millisecond) {
-				_, _ = file.WriteAt([]byte("x"), 0)
-			}
-			_ = file.Close()
-		})
-	}
-	stop = sync.OnceFunc(func() {
-		close(stopped)
-		writing.Wait()
-	})
-	f.Cleanup(stop)
-	return stop
-}
-
 func TestACopyOfABusyVolumeIsOfOneInstantOrFails(t *testing.T) {
 	f := StockWithExec(t)
 	dir := DirOf(f.Filled("db"))
-	stop := keepWriting(f, dir)
+	stop := f.KeepWriting(dir)
 	f.RefusedIn("snapshot db --name busy", "keep changing", "--live", "No snapshot was created")
 	f.WantNoClaim("busy")
 	f.Verb("snapshot", "db", "--name", "live", "--live")

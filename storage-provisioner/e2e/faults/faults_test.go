@@ -86,7 +86,7 @@ func TestFaultRun(t *testing.T) {
 	}
 	for _, what := range []string{
 		"made", "cloned", "deleted", "restored", "dropped", "created from a backup", "restored as a Lost claim",
-		"put in the shared root",
+		"put in the shared root", "created from a VolumeSnapshot",
 	} {
 		if r.counts[what] == 0 {
 			t.Errorf("no claim was %s", what)
@@ -102,7 +102,8 @@ func newFaultRun(t *testing.T, seed uint64) *faultRun {
 	// The PVs of the shared root name no node.
 	r.rootOn[""] = filepath.Join(r.Scratch, "shared")
 	r.Must(os.Mkdir(r.rootOn[""], 0o755))
-	r.Install("--shared-root", r.rootOn[""])
+	r.ApplySnapshotCRDs()
+	r.Install("--shared-root", r.rootOn[""], "--volume-snapshots")
 	config := r.AgentConfig()
 	for _, name := range faultNodes {
 		r.AddNode(Node(name))
@@ -139,7 +140,8 @@ func (r *faultRun) restart(node string) {
 		time.Sleep(time.Duration(r.random.IntN(100)) * time.Millisecond)
 	}
 	// An API server that has just started refuses all for a moment.
-	r.LaunchPlain(node, r.rootOn[node], r.through[node].Config, "--shared-root", r.rootOn[""]).Denied = true
+	r.LaunchPlain(node, r.rootOn[node], r.through[node].Config, "--shared-root", r.rootOn[""],
+		"--volume-snapshots").Denied = true
 }
 
 // inflict goes on killing agents while the other faults last.

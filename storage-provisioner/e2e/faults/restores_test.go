@@ -87,7 +87,7 @@ func (r *faultRun) restartCopy() {
 	r.Running[copyNode] = r.Spawn(
 		[]string{
 			"--unshare-user", "--dev-bind", "/", "/", "--bind", r.rootOfCopy, root, Binary, "run", "--node-name",
-			copyNode, "--root", root, "--shared-root", r.rootOn[""],
+			copyNode, "--root", root, "--shared-root", r.rootOn[""], "--volume-snapshots",
 		},
 		[]string{"KUBECONFIG=" + r.Kubeconfig(r.through[copiedNode].Config)}, true)
 	r.Running[copyNode].Denied, r.Mounted = true, ""

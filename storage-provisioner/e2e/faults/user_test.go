@@ -95,6 +95,8 @@ func (u *user) act() error {
 		return u.bringBack(backedUp)
 	case choice == 0:
 		return u.drop(name, source)
+	case choice == 1 && hasSource:
+		return u.throughSnapshot(name, source)
 	case choice < 4 && hasSource:
 		u.done["cloned"]++
 		return u.obtain(name, &source, nil, CloneOf(source.name))
@@ -198,6 +200,10 @@ func (u *user) obtain(name string, from *holding, hopeless func(*PVC) bool, chan
 func (u *user) fill(h holding) error {
 	h.seed = sha256.Sum256([]byte(h.pv))
 	u.live[h.name] = h
+	return u.write(h)
+}
+
+func (u *user) write(h holding) error {
 	return until(h.name+" has room for its data", func() (bool, error) {
 		for path, data := range h.files() {
 			if err := errors.Join(os.MkdirAll(filepath.Dir(h.dir+"/"+path), 0o755),

@@ -138,7 +138,7 @@ func takesPartInPopulating(f *Fixture, dir func(*PV) string) {
 	f.WantData(dir(restored), "populated")
 
 	snapshot := f.Claim("snapshot", InClass("standard"), PopulatedFrom("snapshot.storage.k8s.io", "VolumeSnapshot"))
-	f.AwaitWarning(snapshot, "ProvisioningFailed", "VolumeSnapshot/src")
+	f.AwaitWarning(snapshot, "ProvisioningFailed", "without --volume-snapshots")
 }
 
 func TestPopulatorUnderStockRights(t *testing.T) {

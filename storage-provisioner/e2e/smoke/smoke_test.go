@@ -162,7 +162,9 @@ func withEveryFeature(t *testing.T) *Addon {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	c.Must(err)
 	c.Must(free.Close())
-	c.Install("--sized-volumes", "--root", AddonRoot, "--root", "/mnt/second", "--shared-root", SharedPath,
+	c.ApplySnapshotCRDs()
+	c.Install("--volume-snapshots", "--sized-volumes", "--root", AddonRoot, "--root", "/mnt/second", "--shared-root",
+		SharedPath,
 		"--also-serve", "example.com/old", "--class-root", "old=/mnt/second", "--listen", free.Addr().String())
 	c.StartAgent("n1")
 	pod := c.PodOn("n2")
@@ -204,7 +206,7 @@ func TestSmokeGoesOnAfterAFailureAndTouchesOnlyItsOwnData(t *testing.T) {
 
 // All checks together take minutes, so only `make soak` sets SMOKE to ".", which selects every check.
 func TestSmokeChecksPass(t *testing.T) {
-	usual := []string{"directory/restore", "directory/export", "class/private"}
+	usual := []string{"directory/restore", "directory/export", "directory/volume-snapshot", "class/private"}
 	checks := cmp.Or(os.Getenv("SMOKE"), strings.Join(usual, "|"))
 	c := withEveryFeature(t)
 	c.Kubectl("apply", "-f", Checkout+"/docs/examples/class.yaml")

@@ -123,7 +123,7 @@ func (c *Caches) ExistingPVMayFit(claim *v1.PersistentVolumeClaim) bool {
 
 // CloneSource returns the PV that a clone is to be copied from, or why there is none.
 func (c *Caches) CloneSource(clone *v1.PersistentVolumeClaim) (pv *volume.PV, err error) {
-	name := volume.CloneOf(clone)
+	name := volume.OriginOf(clone).Clone
 	source := c.Claim(clone.Namespace + "/" + name)
 	if source != nil {
 		pv = c.PV(source.VolumeName)

@@ -24,11 +24,11 @@ const (
 	ReasonLargerThanDisk = "LargerThanDisk"
 	// The volume went to a cordoned or tainted node, because no other node was working.
 	ReasonRestrictedNode = "RestrictedNode"
-	// On a VolumeSnapshot that cannot be taken or bound.
+	// On a VolumeSnapshot that is not ready.
 	ReasonSnapshotFailed = "SnapshotFailed"
 	// The volume cannot be expanded. It keeps its size and its data.
 	ReasonResizeFailed = "VolumeResizeFailed"
-	// On a PV, whose data cannot be reclaimed.
+	// On a PV or a VolumeSnapshot, whose data cannot be reclaimed.
 	ReasonFailedDelete = "VolumeFailedDelete"
 	// On a PV, whose trash was purged before its default hour had passed.
 	ReasonPurgedEarly = "TrashPurgedEarly"
@@ -44,11 +44,10 @@ const (
 	ReasonRootUnresponsive = "RootUnresponsive"
 	// The volume's Node has been missing for two minutes. On the PV, if that is not Bound.
 	ReasonNodeGone = "NodeGone"
-	// A directory volume uses more than its claim requests. It is sent again only after the request has been 10%
-	// above the use.
+	// A directory volume uses more than its claim requests. It recurs once the request has been 10% above the use.
 	ReasonOverRequest = "OverRequest"
-	// 90% of the bytes or inodes of the disk, or of a sized volume, are used. It is sent again only after the use has
-	// been below 85%.
+	// 90% of the bytes or inodes of the disk, or of a sized volume, are used. It recurs once the use has been
+	// below 85%.
 	ReasonDiskNearlyFull   = "DiskNearlyFull"
 	ReasonVolumeNearlyFull = "VolumeNearlyFull"
 	// A sized volume's image is damaged or was replaced, or its mount point has files.

@@ -80,7 +80,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 		"offer the class sized, whose volumes have a hard limit; the agents' pods are then privileged")
 
 	flags.BoolVar(&o.VolumeSnapshots, "volume-snapshots", o.VolumeSnapshots,
-		"serve VolumeSnapshot objects, once Kubernetes' CRDs for them are applied")
+		"serve VolumeSnapshots, which need Kubernetes' CRDs")
 	o.ClassRoots = labels.Merge(o.ClassRoots, nil) // a copy, which is never nil
 	flags.Func("class-root",
 		"`name=directory`: the default root for the class, or for all classes of the provisioner, with that name; repeat the flag for more",

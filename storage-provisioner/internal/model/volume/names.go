@@ -27,7 +27,7 @@ const (
 	AnnRootID = "storage-provisioner/root-id"
 	// On the PV of a raw block volume, the directory that has its image.
 	AnnDirectory = "storage-provisioner/directory"
-	// A finalizer that keeps a deleted PV until its data has been reclaimed.
+	// A finalizer that keeps a PV or a VolumeSnapshot until its data is reclaimed.
 	Finalizer = "storage-provisioner/reclaim"
 )
 

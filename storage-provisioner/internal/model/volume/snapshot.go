@@ -17,17 +17,16 @@ const (
 	// On a snapshot, the source claim's name and the time of the data. Any clone that has the first is a snapshot.
 	AnnSnapshotOf   = "storage-provisioner/snapshot-of"
 	AnnSnapshotTime = "storage-provisioner/snapshot-time"
-	// On the claim of a clone or a snapshot: `live` copies files while they change, and `unused` states that no pod
+	// On a clone or a snapshot: `live` copies files while they change, and `unused` states that no pod
 	// uses the source.
 	AnnSnapshotMode = "storage-provisioner/snapshot-mode"
 )
 
 // The annotations by which claims serve VolumeSnapshots.
 const (
-	// On the claim that holds a VolumeSnapshot's data, that snapshot's name.
+	// On claims, the VolumeSnapshot that one holds, and the claim that one is copied from.
 	AnnVolumeSnapshot = "storage-provisioner/volume-snapshot"
-	// On a claim whose data source is a VolumeSnapshot, the claim to copy.
-	AnnSnapshotClaim = "storage-provisioner/snapshot-claim"
+	AnnSnapshotClaim  = "storage-provisioner/snapshot-claim"
 )
 
 // The labels of claims.

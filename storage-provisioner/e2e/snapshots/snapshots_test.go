@@ -122,6 +122,7 @@ func TestASnapshotSaysWhyItIsNotReady(t *testing.T) {
 			_, err := Admin.CoreV1().PersistentVolumeClaims(c.NS).Create(Ctx, NewClaim("probe"), DryCreate)
 			return strings.Contains(fmt.Sprint(err), "exceeded quota")
 		})
+		c.Running["n1"].Denied, c.Running["n2"].Denied = true, true // by the quota
 		c.take("over", "db")
 		c.failed("over", "exceeded quota")
 		c.Kubectl("delete", "quota", "claims", "-n", c.NS)

@@ -88,19 +88,25 @@ func (u *user) act() error {
 	if h, exists := u.live[name]; exists {
 		return u.delete(h)
 	}
-	source, hasSource := u.live[fmt.Sprint(u.prefix, "-", u.random.IntN(namesPerUser))]
+	var source holding
+	for _, i := range u.random.Perm(namesPerUser) {
+		if h, exists := u.live[fmt.Sprint(u.prefix, "-", i)]; exists {
+			source = h
+		}
+	}
+	hasSource := source.name != ""
 	backedUp := slices.IndexFunc(u.trash, func(h holding) bool { return h.name == name && h.node != smallNode })
 	switch choice := u.random.IntN(10); {
 	case choice >= 8 && backedUp >= 0:
 		return u.bringBack(backedUp)
 	case choice == 0:
 		return u.drop(name, source)
-	case choice == 1 && hasSource:
+	case choice < 3 && hasSource:
 		return u.throughSnapshot(name, source)
-	case choice < 4 && hasSource:
+	case choice < 5 && hasSource:
 		u.done["cloned"]++
 		return u.obtain(name, &source, nil, CloneOf(source.name))
-	case choice < 6 && len(u.trash) > 0:
+	case choice < 7 && len(u.trash) > 0:
 		return u.restore(name)
 	}
 	u.done["made"]++

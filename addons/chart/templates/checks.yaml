@@ -43,6 +43,14 @@
     {{- fail (printf "PV %s lies in the root %q, where no agent would reclaim it; add that directory to roots" .metadata.name $root) -}}
   {{- end -}}
 {{- end -}}
+{{- if .Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1" -}}
+  {{- range (lookup "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "" "").items -}}
+    {{- $served := or (regexMatch $ourNames .spec.driver) (has .spec.driver ($.Values.alsoServe | default list)) -}}
+    {{- if and (has "storage-provisioner/reclaim" (.metadata.finalizers | default list)) (not (and $served $.Values.volumeSnapshots)) -}}
+      {{- fail (printf "no agent would let the VolumeSnapshotContent %s be deleted; set volumeSnapshots=true and keep its driver in alsoServe, or first delete it and its VolumeSnapshot" .metadata.name) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- range .Values.alsoServe -}}
   {{- if or (regexMatch $ourNames .) (hasPrefix "kubernetes.io/" .) -}}
     {{- fail (printf "alsoServe has %s, which is either served anyway or built into Kubernetes; remove it" .) -}}

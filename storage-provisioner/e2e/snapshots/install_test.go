@@ -47,7 +47,8 @@ func TestUninstallLeavesSnapshotsThatCanBeDeleted(t *testing.T) {
 		c.take("deleted", "db")
 		c.take("kept", "db", inClass("kept"))
 		_, data := c.ready("deleted")
-		_, kept := c.ready("kept")
+		s, kept := c.ready("kept")
+		c.Must(CreateSnapshot(c.NS, "again", ofContent(s.Status.BoundVolumeSnapshotContentName)))
 		c.RemoveAddon("n1", func() { c.WantText(c.CLI("uninstall"), "but not its data") })
 		c.Running["n2"].Denied = true
 		c.Running["n2"].Kill()
@@ -58,11 +59,31 @@ func TestUninstallLeavesSnapshotsThatCanBeDeleted(t *testing.T) {
 
 		directories(c.Addon, "--volume-snapshots")
 		c.wantRestored("kept", "copy", "db", InClass("local"))
-		s, _ := c.ready("kept")
+		c.refused("again", "belongs to another snapshot")
+		c.remove("again")
 		c.WantText(c.content(s, "{.spec.deletionPolicy}"), "Retain")
 		c.Kubectl("patch", "volumesnapshotcontent", s.Status.BoundVolumeSnapshotContentName, "--type=merge", "-p",
 			`{"spec":{"deletionPolicy":"Delete"}}`)
 		c.remove("kept")
 		c.AwaitReclaimed(kept)
 	})
+}
+
+func TestTheChartServesSnapshotsAndKeepsServingThem(t *testing.T) {
+	c := newCluster(t)
+	release := []string{"upgrade", "--install", "sp", Checkout + "/addons/chart", "--namespace", "kube-system"}
+	c.Helm(append(release, "--set", "volumeSnapshots=true")...)
+	c.StartAgent("n1")
+	c.StartAgent("n2")
+	c.ApplySnapshotCRDs()
+	c.FilledOn("n1", c.Claim("db", InClass("local"), SentTo("n1")))
+	c.take("first", "db")
+	_, data := c.ready("first")
+	out, _ := c.HelmCommand(append(release, "--set", "volumeSnapshots=false")...).CombinedOutput()
+	c.WantText(string(out), "no agent would let the VolumeSnapshotContent")
+	c.remove("first")
+	c.Deleted(c.PVOf("db"))
+	c.AwaitGone(data)
+	c.Running["n2"].Denied = true
+	c.RemoveAddon("n1", func() { c.Helm("uninstall", "sp", "--namespace", "kube-system") })
 }

@@ -37,6 +37,9 @@ func TestASnapshotIsTakenRestoredAndDeleted(t *testing.T) {
 		c.WantText(
 			c.content(s, "{.spec.volumeSnapshotRef.uid} {.spec.driver} {.spec.deletionPolicy} {.status.readyToUse}"),
 			string(s.Metadata.UID)+" "+Provisioner+" Delete true")
+		if data.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimDelete {
+			c.Fatal("the PV has its StorageClass's policy, and not its content's")
+		}
 		c.Write(c.Dir(source), "second")
 		c.wantAtRest()
 
@@ -108,6 +111,9 @@ func TestASnapshotSaysWhyItIsNotReady(t *testing.T) {
 		c.remove("busy")
 		c.take("busy", "db")
 		c.WantData(c.Dir(c.Bound(waiting)), "db")
+
+		c.Kubectl("delete", "volumesnapshotclass", "absent")
+		c.wantAtRest()
 
 		// Later data never takes the place of a snapshot's.
 		c.Write(dir, "later")

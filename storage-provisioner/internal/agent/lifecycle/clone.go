@@ -135,7 +135,7 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 		then, live, unused = volume.SnapshotFailed,
 			"run `storage-provisioner snapshot` with --restart-pods, or else with --live", ""
 	}
-	if f.claim.VolumeSnapshot != "" {
+	if f.claim.Annotations[volume.AnnVolumeSnapshot] != "" {
 		live = `use a VolumeSnapshotClass with the parameter live: "true"`
 	}
 	inconsistent := func(cause, then string) error {

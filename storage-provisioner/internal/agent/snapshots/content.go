@@ -25,9 +25,9 @@ func (c *Controller) reconcileContent(ctx context.Context, content *snapshot.Vol
 	switch {
 	case !c.Setup.Serves(content.Spec.Driver):
 		return nil
-	case content.DeletionTimestamp != nil && (s == nil || s.DeletionTimestamp != nil && !isHeld(s)):
+	case content.DeletionTimestamp != nil && (s == nil || s.DeletionTimestamp != nil && !snapshot.IsHeld(s)):
 		return c.reclaim(ctx, content)
-	case content.DeletionTimestamp == nil && !isHeld(content):
+	case content.DeletionTimestamp == nil && !snapshot.IsHeld(content):
 		return kube.Patch(ctx, client, content,
 			kube.Finalizers(append(slices.Clone(content.Finalizers), volume.Finalizer)))
 	}
@@ -40,8 +40,8 @@ func (c *Controller) reconcileContent(ctx context.Context, content *snapshot.Vol
 	if problem != nil && s != nil {
 		c.events.WarnOnce(s, kube.ReasonSnapshotFailed, problem)
 	}
-	// The policy comes first, so that a ready snapshot's PV has it.
-	if pv := c.pvOf(key); pv != nil {
+	// Of the contents that share a PV, the one with the claim's name sets its policy.
+	if pv := c.pvOf(key); pv != nil && pv.Claim.Name == content.Name {
 		if err := c.setPolicy(ctx, pv, content); err != nil {
 			return err
 		}
@@ -107,8 +107,9 @@ func (c *Controller) createClaim(ctx context.Context, s *snapshot.VolumeSnapshot
 	claim := source.NewSnapshot(pv, s.ContentName(), mode)
 	claim.Annotations[volume.AnnVolumeSnapshot] = s.Name
 	c.queue.AddAfter(s.Namespace, timers.Recheck)
-	if !c.mayServe(pv.Provisioner) {
-		return nil // another provisioner would give the claim an empty volume
+	// Another provisioner would give the claim an empty volume.
+	if !c.mayServe(pv.Provisioner) || s.DeletionTimestamp != nil {
+		return nil
 	} else if _, err = c.api.Core.PersistentVolumeClaims(s.Namespace).Create(ctx, claim,
 		metav1.CreateOptions{}); err != nil &&
 		!kube.IsStaleWrite(err) && !kube.Unreachable(err) {
@@ -122,8 +123,10 @@ func (c *Controller) createClaim(ctx context.Context, s *snapshot.VolumeSnapshot
 // one that still has it. The claim and s may be nil.
 func (c *Controller) setName(ctx context.Context, claim *volume.Claim, s *snapshot.VolumeSnapshot) error {
 	name := cmp.Or(s, &snapshot.VolumeSnapshot{}).Name
-	if claim == nil || claim.VolumeSnapshot == name ||
-		c.dataKeyOf(c.snapshot(claim.Namespace, claim.VolumeSnapshot)) == claim.Key() {
+	if claim == nil {
+		return nil
+	} else if old := claim.Annotations[volume.AnnVolumeSnapshot]; old == name ||
+		c.dataKeyOf(c.snapshot(claim.Namespace, old)) == claim.Key() {
 		return nil
 	}
 	return kube.Patch(ctx, c.api.Core.PersistentVolumeClaims(claim.Namespace), claim,
@@ -131,9 +134,9 @@ func (c *Controller) setName(ctx context.Context, claim *volume.Claim, s *snapsh
 }
 
 // setPolicy gives a PV its content's policy, whatever its StorageClass says. Retained data then also outlives its
-// namespace. Of two contents that share the PV, the one with Retain prevails until the other is deleted.
+// namespace.
 func (c *Controller) setPolicy(ctx context.Context, pv *volume.PV, content *snapshot.VolumeSnapshotContent) error {
-	if policyOf(pv) == content.Spec.Policy || !pv.DeletePolicy && content.DeletionTimestamp == nil {
+	if policyOf(pv) == content.Spec.Policy {
 		return nil
 	}
 	// This names no resource version, so that no other write to the PV can hold up what follows.

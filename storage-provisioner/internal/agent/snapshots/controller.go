@@ -86,7 +86,7 @@ func (c *Controller) reconcile(ctx context.Context, namespace string) error {
 		return c.createDefaultClass(ctx)
 	}
 	var errs []error
-	for _, s := range kube.Find[snapshot.VolumeSnapshot](c.snapshots, index, namespace) {
+	for _, s := range c.snapshotsIn(namespace) {
 		errs = append(errs, c.reconcileSnapshot(ctx, s))
 	}
 	for _, content := range kube.Find[snapshot.VolumeSnapshotContent](c.contents, index, namespace) {
@@ -114,7 +114,7 @@ func (c *Controller) createDefaultClass(ctx context.Context) error {
 func (c *Controller) ClaimOf(namespace, name string) (string, error) {
 	s := c.snapshot(namespace, name)
 	switch key := c.dataKeyOf(s); {
-	case s == nil || !s.Status.Ready:
+	case s == nil, !s.Status.Ready, s.DeletionTimestamp != nil && !snapshot.IsHeld(s):
 		return "", volume.Problemf(volume.CodeSourceNotReady,
 			"The VolumeSnapshot %s does not exist in this namespace, or is not ready.", text.Quote(name)).
 			WithCure("The copy starts automatically when it is ready. Run `storage-provisioner doctor` to see what it is waiting for.")
@@ -139,6 +139,10 @@ func (c *Controller) dataKeyOf(s *snapshot.VolumeSnapshot) string {
 
 func (c *Controller) snapshot(namespace, name string) *snapshot.VolumeSnapshot {
 	return kube.Get[snapshot.VolumeSnapshot](c.snapshots, namespace+"/"+name)
+}
+
+func (c *Controller) snapshotsIn(namespace string) []*snapshot.VolumeSnapshot {
+	return kube.Find[snapshot.VolumeSnapshot](c.snapshots, index, namespace)
 }
 
 // contentOf returns the content that a snapshot names, or nil.

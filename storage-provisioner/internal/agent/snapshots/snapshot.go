@@ -29,15 +29,15 @@ func (c *Controller) reconcileSnapshot(ctx context.Context, s *snapshot.VolumeSn
 		return c.createContent(ctx, s)
 	case !c.Setup.Serves(content.Spec.Driver):
 		return nil
-	case c.holderOf(content) == nil && content.MayPassTo(s):
+	case c.holderOf(content) == nil && content.MayPassTo(s) && c.pvOf(content.DataKey()) != nil:
 		// A content's source cannot be changed, so createContent replaces it.
 		return contents.Delete(ctx, content.Name, *metav1.NewRVDeletionPrecondition(content.ResourceVersion))
 	case !content.Binds(s):
 		return c.refuse(ctx, s, volume.Problemf(volume.CodeSourceUnusable,
 			"The VolumeSnapshotContent %s belongs to another snapshot.", content.Name).
-			WithCure("A new snapshot can have it only in the same namespace, with the deletionPolicy Retain, and once the other snapshot is deleted."))
-	case !isHeld(s):
-		return c.hold(ctx, s, s.Spec.Class)
+			WithCure("A new snapshot can have it only in the same namespace, once the other snapshot is deleted, and while the deletionPolicy Retain keeps its claim."))
+	case !snapshot.IsHeld(s):
+		return c.hold(ctx, s, cmp.Or(s.Spec.Class, content.Spec.Class))
 	case content.Spec.Snapshot.UID == "":
 		return kube.Patch(ctx, contents, content, kube.Fields{"spec": kube.Fields{"volumeSnapshotRef": s.Ref()}})
 	}
@@ -46,6 +46,9 @@ func (c *Controller) reconcileSnapshot(ctx context.Context, s *snapshot.VolumeSn
 	if status.Outcome = content.Status.Outcome; status.Ready {
 		status.Content, status.Time = content.Name, metav1.Unix(content.Status.Time/int64(time.Second), 0)
 		status.Size = *resource.NewQuantity(content.Status.Size, resource.BinarySI)
+	}
+	if c.class(s.Spec.Class) == nil && s.Spec.Class+s.Spec.Source.Claim != "" {
+		status.Error = cmp.Or(s.Status.Error, status.Error) // Kubernetes' snapshot controller insists on that error
 	}
 	return setStatus(ctx, c.api.Snapshots(s.Namespace), s, s.Status, status)
 }
@@ -56,7 +59,12 @@ func (c *Controller) createContent(ctx context.Context, s *snapshot.VolumeSnapsh
 	if s.Spec.Class == "" && source != nil {
 		class = c.defaultClass(source.Provisioner)
 	}
+	isOwner := func(other *snapshot.VolumeSnapshot) bool {
+		return other.Spec.Source.Claim != "" && other.ContentName() == s.Spec.Source.Content
+	}
 	switch spec, data := &content.Spec, c.pvOf(content.DataKey()); {
+	case slices.ContainsFunc(c.snapshotsIn(s.Namespace), isOwner):
+		return nil
 	case data != nil: // an earlier content has left the data, and its policy on the PV
 		spec.Driver, spec.VolumeMode, spec.Policy = data.Provisioner, data.VolumeMode, policyOf(data)
 	case class == nil && source != nil:
@@ -70,7 +78,7 @@ func (c *Controller) createContent(ctx context.Context, s *snapshot.VolumeSnapsh
 			spec.VolumeMode = source.VolumeMode
 		}
 	}
-	if !isHeld(s) {
+	if !snapshot.IsHeld(s) {
 		return c.hold(ctx, s, content.Spec.Class)
 	}
 	_, err := c.api.SnapshotContents().Create(ctx, content, metav1.CreateOptions{})
@@ -84,11 +92,6 @@ func policyOf(pv *volume.PV) v1.PersistentVolumeReclaimPolicy {
 	return v1.PersistentVolumeReclaimRetain
 }
 
-// isHeld reports whether a snapshot or a content has our finalizer.
-func isHeld(object metav1.Object) bool {
-	return slices.Contains(object.GetFinalizers(), volume.Finalizer)
-}
-
 // hold adds our finalizer, and the class without which Kubernetes' snapshot controller keeps reporting an error.
 func (c *Controller) hold(ctx context.Context, s *snapshot.VolumeSnapshot, class string) error {
 	change := kube.Finalizers(append(snapshot.OtherFinalizers(s), volume.Finalizer))
@@ -100,12 +103,14 @@ func (c *Controller) hold(ctx context.Context, s *snapshot.VolumeSnapshot, class
 
 // release lets a deleted snapshot go. It reads from the API server, since the caches may lack a new claim or content.
 func (c *Controller) release(ctx context.Context, s *snapshot.VolumeSnapshot) error {
-	if !isHeld(s) {
+	if !snapshot.IsHeld(s) {
 		return nil
 	}
 	claims, err := c.api.Core.PersistentVolumeClaims(s.Namespace).List(ctx, metav1.ListOptions{})
 	for _, claim := range claims.Items {
-		if s.Status.Ready && volume.Waiting(&claim) && volume.VolumeSnapshotOf(&claim) == s.Name {
+		// A snapshot that has no data must not be held, or it could not be taken again for the claim.
+		hasData := s.Status.Ready || c.Claim(s.Namespace+"/"+volume.OriginOf(&claim).Clone) != nil
+		if hasData && volume.Waiting(&claim) && volume.VolumeSnapshotOf(&claim) == s.Name {
 			c.events.WarnOnce(s, kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse,
 				"The snapshot is not deleted yet, because claim %s still has to be copied from it.", claim.Name).
 				WithCure("The snapshot is deleted when that claim is Bound or deleted."))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -19,19 +20,25 @@ func (d *diagnosis) checkSnapshotAPI() findings {
 		run(strings.TrimSpace(snapshot.ApplyCRDs + " " + text.ShellQuote(d.options.ClusterFlags...)))
 }
 
-// checkSnapshot explains a VolumeSnapshot that is not ready, unless it is of another provisioner's volume.
+// checkSnapshot explains a VolumeSnapshot that may be ours, and is not ready or cannot be deleted.
 func (d *diagnosis) checkSnapshot(s *snapshot.VolumeSnapshot) (found findings) {
 	const id = "snapshot-not-ready"
 	source, warning := d.claims[s.SourceKey()], d.eventsOf[s.UID].latest(kube.ReasonSnapshotFailed)
-	switch isBound := source != nil && source.isBound(); {
-	case s.Status.Ready, isBound && !source.mayBeOurs():
+	isOff := d.seesReports && !d.Setup.VolumeSnapshots
+	isOfOurs := source != nil && (source.mayBeOurs() || d.Setup.Serves(source.class.Provisioner))
+	switch {
+	case isOff && snapshot.IsHeld(s):
+		found = problem(id,
+			"The VolumeSnapshot cannot be deleted, because it has our finalizer and no agent serves it.").
+			cure("Run `%s`, which keeps its data.", d.ownCommand("install"))
+	case s.Status.Ready, !isOfOurs && (source != nil || isOff):
 		return nil
-	case isBound && d.seesReports && !d.Setup.VolumeSnapshots:
+	case isOff:
 		found = problem(id, "The VolumeSnapshot is not served, because the agents run without --volume-snapshots.").
 			cure("Install with that flag.").run(d.ownCommand("install", "--volume-snapshots"))
 	case s.Status.Error != nil && warning != nil: // the error may be that of Kubernetes' snapshot controller
 		found = reported(id, warning.Problem)
-	case !isBound && s.Spec.Source.Claim != "":
+	case s.Spec.Source.Claim != "" && (source == nil || !source.isBound()):
 		found = problem(id, "The VolumeSnapshot is waiting for its source claim to be Bound.").
 			cure("Create the claim %s, and a pod that uses it if its class waits for one.", s.SourceKey())
 	case d.isNew(s):
@@ -40,10 +47,11 @@ func (d *diagnosis) checkSnapshot(s *snapshot.VolumeSnapshot) (found findings) {
 		found = note(id, "The VolumeSnapshot's data is being copied.").cure("Wait until claim %s is Bound.",
 			s.ContentName())
 	default:
-		found = problem(id, "No provisioner has made the VolumeSnapshot ready.").
-			cure("Check that its class or its content exists and is storage-provisioner's, and that the agents run with --volume-snapshots.")
+		found = problem(id, "No driver has made the VolumeSnapshot ready.").
+			cure("Check that its class or its content exists, and that their driver runs. Ours needs --volume-snapshots.")
 	}
 	failure := cmp.Or(s.Status.Error, &snapshot.Error{}).Message
-	return found.evidence("VolumeSnapshot %s has not been ready for %s.", s, d.ageOf(s)).evidenceLines(trim(failure)).
+	return found.evidence("VolumeSnapshot %s was created %s ago.",
+		cluster.Key(s), d.ageOf(s)).evidenceLines(trim(failure)).
 		with(func(f *Finding) { f.claim = s.SourceKey() })
 }

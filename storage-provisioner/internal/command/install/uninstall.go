@@ -108,8 +108,8 @@ func (i *installer) removeObjects(objects []ref) {
 	if !i.wanted.SizedVolumes {
 		i.removeLabelled(ref{"storage.k8s.io/v1", "CSIStorageCapacity", i.Namespaces.Reports(), ""})
 	}
-	if !i.wanted.VolumeSnapshots {
-		i.releaseSnapshots()
+	if i.releaseSnapshots(); !i.wanted.VolumeSnapshots {
+		i.removeLabelled(ref{snapshot.GroupVersion.String(), "VolumeSnapshotClass", "", ""})
 	}
 }
 
@@ -121,22 +121,27 @@ func (i *installer) removeLabelled(r ref) {
 	}
 }
 
-// releaseSnapshots lets the VolumeSnapshots be deleted without the agents, and keeps the claims that hold their data.
-// It deletes the contents, because Kubernetes' snapshot controller gives each a finalizer that only we would remove.
+// releaseSnapshots lets the VolumeSnapshots that no agent serves any more be deleted, and keeps the claims that hold
+// their data. It deletes their contents, because Kubernetes' snapshot controller gives each a finalizer that only we
+// would remove.
 func (i *installer) releaseSnapshots() {
-	api := snapshot.GroupVersion.String()
+	type object struct {
+		snapshot.Header
+		Spec struct{ Driver string } // of a content
+	}
 	for _, kind := range []string{"VolumeSnapshotContent", volume.SnapshotKind} {
-		for _, object := range list[metav1.PartialObjectMetadata](i, ref{api, kind, "", ""}, "", "") {
-			if r := (ref{api, kind, object.Namespace, object.Name}); slices.Contains(object.Finalizers,
-				volume.Finalizer) {
-				if r.namespace == "" {
-					i.remove(r, r.String()+", but not its data")
-				}
-				i.patch(r, types.MergePatchType, kube.Finalizers(snapshot.OtherFinalizers(object)))
+		r := ref{apiVersion: snapshot.GroupVersion.String(), kind: kind}
+		for _, found := range list[object](i, r, "", "") {
+			isContent := found.Spec.Driver != ""
+			if !snapshot.IsHeld(found) ||
+				i.wanted.VolumeSnapshots && (!isContent || i.wanted.Serves(found.Spec.Driver)) {
+				continue
+			} else if r.namespace, r.name = found.Namespace, found.Name; isContent {
+				i.remove(r, r.String()+", but not its data")
 			}
+			i.patch(r, types.MergePatchType, kube.Finalizers(snapshot.OtherFinalizers(found)))
 		}
 	}
-	i.removeLabelled(ref{api, "VolumeSnapshotClass", "", ""})
 }
 
 // removeFinalizers is for the PVs that no agent serves any more. A new installation's agents add the finalizer again.

@@ -60,7 +60,8 @@ const (
 )
 
 func describesSnapshot(key string) bool {
-	return slices.Contains([]string{AnnSnapshotOf, AnnSnapshotTime, AnnSourceMetadata, LabelSnapshot}, key)
+	return slices.Contains(
+		[]string{AnnSnapshotOf, AnnSnapshotTime, AnnSourceMetadata, AnnVolumeSnapshot, LabelSnapshot}, key)
 }
 
 // SnapshotTime returns when a snapshot was taken. One that has been restored or imported is older than its claim.

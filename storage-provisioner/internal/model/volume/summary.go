@@ -134,7 +134,6 @@ type Claim struct {
 	Class, CloneOf      string
 	ClassInAnnotation   bool
 	NeedsExpansion      bool
-	VolumeSnapshot      string                   // the value of AnnVolumeSnapshot
 	DataSourceRef       *v1.TypedObjectReference // only one that CloneOf does not describe in full
 	Labels, Annotations map[string]string        // only those that a restored claim gets back
 
@@ -151,7 +150,7 @@ func SummarizeClaim(claim *v1.PersistentVolumeClaim) *Claim {
 		Phase:   claim.Status.Phase,
 		Request: *claim.Spec.Resources.Requests.Storage(), Modes: claim.Spec.AccessModes, CloneOf: CloneOf(claim),
 		NeedsExpansion: NeedsExpansion(claim), Labels: restorable(claim.Labels),
-		Annotations: restorable(claim.Annotations), VolumeSnapshot: claim.Annotations[AnnVolumeSnapshot],
+		Annotations: restorable(claim.Annotations),
 	}
 	c.Created, c.DataSourceRef = claim.CreationTimestamp.UTC(), restorableDataSource(claim)
 	c.Class, _ = ClassOf(claim)

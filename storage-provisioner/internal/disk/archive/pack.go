@@ -22,12 +22,7 @@ type packer struct {
 	tar      *tar.Writer
 	progress *safefs.Progress
 	buffer   []byte
-	linked   map[string]*linkedFile // by Identity, the files of which some hard links are yet to be found
-}
-
-type linkedFile struct {
-	path      string
-	remaining int
+	linked   map[string]string // by Identity, the first path of each file that has several
 }
 
 // Pack writes the archive of a subdirectory, or of an image file if the description says Block.
@@ -39,7 +34,7 @@ func Pack(
 	buffered := bufio.NewWriterSize(io.MultiWriter(output, checksum), bufferSize)
 	p := &packer{
 		out: &keyRenamer{Writer: buffered}, progress: progress, buffer: make([]byte, bufferSize),
-		linked: map[string]*linkedFile{},
+		linked: map[string]string{},
 	}
 	p.tar = tar.NewWriter(p.out)
 	description.Version = formatVersion
@@ -57,7 +52,7 @@ func Pack(
 		}
 		if p.progress.Entries.Add(1); len(entry.Path) >= MaxPath {
 			return fmt.Errorf("%.200q %w: its path is longer than %d bytes", entry.Path, safefs.ErrUncopyable, MaxPath)
-		} else if entry.Kind() == unix.S_IFREG {
+		} else if !entry.IsDir() {
 			return entry.WithFile(ctx, func() error { return p.add(entry) })
 		}
 		return cmp.Or(ctx.Err(), p.add(entry))
@@ -71,7 +66,7 @@ func Pack(
 	return err
 }
 
-// add writes an entry. A regular file is open, and is written at the size that it had when it was opened.
+// add writes an open entry. A regular file is written at the size that it had when it was opened.
 func (p *packer) add(entry *safefs.Entry) error {
 	a, err := entry.Attributes()
 	if err != nil {
@@ -82,10 +77,16 @@ func (p *packer) add(entry *safefs.Entry) error {
 		Uid: a.UID, Gid: a.GID,
 		ModTime: time.Unix(a.Mtime.Unix()), AccessTime: time.Unix(a.Atime.Unix()), PAXRecords: map[string]string{},
 	}
-	if header.Linkname = p.firstName(entry); header.Linkname != "" {
-		header.Typeflag = tar.TypeLink
-		return p.tar.WriteHeader(header)
+	if !entry.IsDir() && entry.Nlink > 1 {
+		id := entry.Identity()
+		if header.Linkname = p.linked[id]; header.Linkname != "" {
+			header.Typeflag = tar.TypeLink
+			return p.tar.WriteHeader(header)
+		}
+		p.linked[id] = entry.Path
 	}
+	// In the end the progress counts allocated blocks, as its total does.
+	defer p.progress.Bytes.Store(p.progress.Bytes.Load() + entry.Blocks*512)
 	for name, value := range a.Xattrs {
 		header.PAXRecords[xattrPrefix+escapeXattr.Replace(name)] = value
 	}
@@ -100,24 +101,7 @@ func (p *packer) add(entry *safefs.Entry) error {
 		header.Linkname, header.Devmajor, header.Devminor = a.LinkTarget, int64(unix.Major(a.Device)),
 			int64(unix.Minor(a.Device))
 	}
-	p.progress.Bytes.Add(entry.Blocks * 512)
 	return p.tar.WriteHeader(header)
-}
-
-// firstName returns the path under which the archive has an entry's file already, or "".
-func (p *packer) firstName(entry *safefs.Entry) string {
-	if entry.IsDir() || entry.Nlink < 2 {
-		return ""
-	}
-	id := entry.Identity()
-	first := p.linked[id]
-	if first == nil {
-		p.linked[id] = &linkedFile{entry.Path, int(entry.Nlink) - 1}
-		return ""
-	} else if first.remaining--; first.remaining == 0 {
-		delete(p.linked, id)
-	}
-	return first.path
 }
 
 func (p *packer) addFile(entry *safefs.Entry, header *tar.Header) error {
@@ -125,7 +109,6 @@ func (p *packer) addFile(entry *safefs.Entry, header *tar.Header) error {
 	if err := p.writeFileHeader(header, entry.Size, extents); err != nil {
 		return err
 	}
-	uncounted := entry.Blocks * 512 // the progress counts allocated blocks, as its total does
 	for _, e := range extents {
 		for offset := e.start; offset < e.end; {
 			part := p.buffer[:min(bufferSize, e.end-offset)]
@@ -139,10 +122,9 @@ func (p *packer) addFile(entry *safefs.Entry, header *tar.Header) error {
 			if _, err := p.tar.Write(part[:n]); err != nil {
 				return err
 			}
-			offset, uncounted = offset+int64(n), uncounted-int64(n)
+			offset += int64(n)
 			p.progress.Bytes.Add(int64(n))
 		}
 	}
-	p.progress.Bytes.Add(max(0, uncounted))
 	return nil
 }

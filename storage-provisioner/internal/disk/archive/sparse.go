@@ -50,7 +50,7 @@ type extent struct{ start, end int64 }
 func extentsOf(file *safefs.Entry) (extents []extent) {
 	var holes []extent
 	for done := int64(0); done < file.Size && file.Size > pageSize; {
-		start, end := safefs.NextData(file.FD, done, &file.Stat_t)
+		start, end := safefs.NextData(file.FD, done, file.Size)
 		if start > done {
 			holes = append(holes, extent{done, min(start, end)})
 		}

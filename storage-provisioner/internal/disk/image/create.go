@@ -99,15 +99,12 @@ func (v Volume) format(file *os.File, access Access) error {
 	if err := v.mount(dev); err != nil {
 		return err
 	}
-	top, err := v.Dir.OpenAcrossMounts(mountFolder)
-	if err != nil {
-		return err
-	}
-	defer top.Close()
-	err = top.InEnsuredParent(dataFolder+"/.", 0o700, func(data safefs.Dir, _ string) error {
-		return v.setAccess(data, access)
+	return v.Dir.InAcrossMounts(mountFolder, func(top safefs.Dir) error {
+		err := top.InEnsuredParent(dataFolder+"/.", 0o700, func(data safefs.Dir, _ string) error {
+			return v.setAccess(data, access)
+		})
+		return cmp.Or(err, top.SyncFilesystem())
 	})
-	return cmp.Or(err, top.SyncFilesystem())
 }
 
 // RemoveIfEmpty reverses Create. It fails with ENOTEMPTY if the volume may hold data.

@@ -58,11 +58,10 @@ func (v Volume) Reserve() error {
 func (v Volume) Unreserve() error {
 	return v.withImage(func(file *os.File) error {
 		fd := int(file.Fd())
-		var stat unix.Stat_t
-		err := errors.Join(file.Sync(), unix.Fstat(fd, &stat))
+		err := file.Sync()
 		_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // a hole that has been read into the cache counts as data
-		for hole := int64(0); err == nil && hole < stat.Size; {
-			data, next := safefs.NextData(fd, hole, &stat)
+		for hole := int64(0); err == nil && hole < v.Size; {
+			data, next := safefs.NextData(fd, hole, v.Size)
 			if data > hole {
 				err = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, hole, data-hole)
 			}

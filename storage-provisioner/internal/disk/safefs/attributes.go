@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"strings"
 
@@ -42,32 +41,25 @@ type Attributes struct {
 	Device       uint64            // the numbers of a device
 }
 
-// Attributes is how every copy and every archive reads an entry. A directory or a regular file must be open.
+// Attributes is how every copy and every archive reads an entry, which must be open. It reads through the descriptor,
+// so that a file cannot get the capabilities of one that has taken its place.
 // It fails with ErrUncopyable if the entry has anything that a copy would lose.
-func (e *Entry) Attributes() (Attributes, error) {
-	a, err := e.readAttributes()
-	if errors.Is(err, unix.ENOENT) && e.Parent.IsMissing(e.Name) { // a missing /proc is not a change
-		err = ErrChanged
+func (e *Entry) Attributes() (a Attributes, err error) {
+	a = AttributesIn(&e.Stat_t)
+	// Most files have no extended attributes, which this call tells ten times faster. It fails after O_PATH.
+	if size, unknown := unix.Flistxattr(e.FD, nil); size > 0 || unknown != nil {
+		a.Xattrs, err = readXattrs(procPath(e.FD))
+	}
+	if err == nil && e.Kind() == unix.S_IFLNK {
+		a.LinkTarget, err = readLink(e.FD)
 	}
 	return a, e.Parent.Wrap("read", e.Name, cmp.Or(e.checkNothingIsLost(), err))
 }
 
-func (e *Entry) readAttributes() (a Attributes, err error) {
-	a = AttributesIn(&e.Stat_t)
-	if e.Kind() == unix.S_IFLNK {
-		if a.LinkTarget, err = os.Readlink(e.Parent.ProcPath(e.Name)); errors.Is(err, unix.EINVAL) {
-			return a, ErrChanged
-		} else if err != nil {
-			return a, err
-		}
-	}
-	if a.Xattrs, err = e.readXattrs(); e.FD < 0 && len(a.Xattrs) > 0 {
-		// They were read by name, so they may be those of a file that has taken the entry's place.
-		if now, err := e.Parent.Stat(e.Name); now.Ino != e.Ino {
-			return a, cmp.Or(err, ErrChanged)
-		}
-	}
-	return a, err
+func readLink(fd int) (string, error) {
+	var target [unix.PathMax]byte
+	_, err := unix.Readlinkat(fd, "", target[:])
+	return unix.ByteSliceToString(target[:]), err
 }
 
 // AttributesIn returns all but the extended attributes and a link's target.
@@ -75,27 +67,18 @@ func AttributesIn(s *unix.Stat_t) Attributes {
 	return Attributes{UID: int(s.Uid), GID: int(s.Gid), Mode: s.Mode, Atime: s.Atim, Mtime: s.Mtim, Device: s.Rdev}
 }
 
-// readXattrs reads an open entry through its descriptor, so that a file cannot get the capabilities of another.
-func (e *Entry) readXattrs() (map[string]string, error) {
-	list := func(buffer []byte) (int, error) { return unix.Flistxattr(e.FD, buffer) }
-	path, get := Dir{FD: e.FD}.ProcPath(""), unix.Getxattr
-	if e.FD < 0 { // Linux before 6.13 has no calls for attributes that take a directory and a name
-		path, get = e.Parent.ProcPath(e.Name), unix.Lgetxattr
-		list = func(buffer []byte) (int, error) { return unix.Llistxattr(path, buffer) }
-	}
-	size, err := list(nil)
-	if errors.Is(err, unix.EOPNOTSUPP) || err == nil && size == 0 {
-		return nil, nil
-	}
+// readXattrs follows a link at the end of path.
+func readXattrs(path string) (map[string]string, error) {
 	buffer, all, total := make([]byte, MaxXattr), map[string]string{}, 0
-	if size, err = list(buffer); err != nil {
-		return nil, err
+	size, err := unix.Listxattr(path, buffer)
+	if err != nil {
+		return nil, Ignore(err, unix.EOPNOTSUPP)
 	}
 	for name := range strings.SplitSeq(string(buffer[:size]), "\x00") {
 		if name == "" || strings.HasPrefix(name, xfsACLPrefix) {
 			continue
 		}
-		if n, err := get(path, name, buffer); err == nil {
+		if n, err := unix.Getxattr(path, name, buffer); err == nil {
 			all[name], total = string(buffer[:n]), total+n
 		} else if err = xattrError(name, err); err != nil {
 			return nil, err

@@ -46,7 +46,7 @@ type Copier struct {
 	linking sync.Mutex    // guards the contents of Links
 	noting  sync.Mutex    // guards this.directories
 
-	noReflink, noCopyRange atomic.Bool
+	isImage bool // the target must keep its own blocks, unless it is reflinked as a whole
 }
 
 // run returns the first error of any goroutine of a pass.
@@ -157,23 +157,20 @@ func (c *Copier) copyEntry(from *Entry, listed fs.FileMode, to Dir) error {
 	}
 	if listed.IsDir() {
 		return c.copyDirectory(from, to, from.Name)
-	} else if listed.IsRegular() {
-		return from.WithFile(c.ctx, func() error { return c.copyFile(from, to) })
-	} else if err := from.lookUp(); err != nil || from.IsDir() || from.Kind() == unix.S_IFREG {
-		return cmp.Or(err, ErrChanged)
+	} else if !listed.IsRegular() {
+		if err := from.lookUp(); err != nil || from.IsDir() {
+			return cmp.Or(err, ErrChanged)
+		}
 	}
-	return c.copyFile(from, to)
-}
-
-// copyFile copies an entry of any type but a directory.
-func (c *Copier) copyFile(from *Entry, to Dir) error {
-	attributes, err := from.Attributes()
-	if err != nil {
-		return err
-	}
-	return from.Parent.Wrap("copy", from.Name, c.copyOnce(from, to, func() error {
-		return to.Create(from.Name, attributes, func(target int) error { return c.copyData(from, target) })
-	}))
+	return from.WithFile(c.ctx, func() error {
+		attributes, err := from.Attributes()
+		if err != nil {
+			return err
+		}
+		return from.Parent.Wrap("copy", from.Name, c.copyOnce(from, to, func() error {
+			return to.Create(from.Name, attributes, func(target int) error { return c.copyData(from, target) })
+		}))
+	})
 }
 
 // copyOnce calls create for a file's first name, and creates its other names as hard links.

@@ -13,8 +13,6 @@ import (
 const (
 	// CopyChunk is how many bytes are copied between two checks for cancellation.
 	CopyChunk = 8 << 20
-	// A file that fits in one block has either data or a hole.
-	smallestBlock = 512
 	// maxExtents limits the memory for one file.
 	maxExtents = 64 << 10
 )
@@ -22,7 +20,7 @@ const (
 // CopyInto writes the data of a file over the start of an existing file that at first holds only zeros.
 // Without mayShare it shares no blocks, so both files keep the space that is reserved for them.
 func (c *Copier) CopyInto(ctx context.Context, to Dir, name string, mayShare bool) error {
-	c.noCopyRange.Store(true) // copy_file_range shares blocks where it can
+	c.isImage = true
 	return c.run(ctx, func(from *Entry) error {
 		return from.WithFile(ctx, func() error {
 			return to.WithFile(name, unix.O_RDWR, func(target *os.File) error {
@@ -53,14 +51,9 @@ func (c *Copier) copyData(from *Entry, target int) error {
 
 // reflink reports whether the target now shares all blocks of the file.
 func (c *Copier) reflink(from *Entry, target int) bool {
-	if c.noReflink.Load() {
-		return false
-	}
 	err := unix.IoctlFileClone(target, from.FD)
 	if err == nil && c.passes == 1 {
 		c.Progress.Bytes.Add(from.Blocks * 512)
-	} else if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ENOTTY) {
-		c.noReflink.Store(true) // any other error may concern only this file
 	}
 	return err == nil
 }
@@ -93,7 +86,7 @@ func (e *Entry) eachChunk(act func(start, end int64) error, files ...int) (err e
 		for offset < e.Size && len(extents) < maxExtents {
 			first := [2]int64{e.Size, e.Size}
 			for _, fd := range files {
-				if start, end := NextData(fd, offset, &e.Stat_t); start < first[0] {
+				if start, end := NextData(fd, offset, e.Size); start < first[0] {
 					first = [2]int64{start, end}
 				}
 			}
@@ -108,40 +101,34 @@ func (e *Entry) eachChunk(act func(start, end int64) error, files ...int) (err e
 	return err
 }
 
-// NextData returns the first range at or after offset that is not a hole. If the filesystem cannot
-// report holes, the whole file counts as data.
-func NextData(fd int, offset int64, stat *unix.Stat_t) (start, end int64) {
-	if stat.Size <= smallestBlock && stat.Blocks > 0 {
-		return offset, stat.Size
-	}
+// NextData returns the first range at or after offset that is not a hole, in a file of that size. If the filesystem
+// cannot report holes, the whole file counts as data.
+func NextData(fd int, offset, size int64) (start, end int64) {
 	start, err := unix.Seek(fd, offset, unix.SEEK_DATA)
 	if errors.Is(err, unix.ENXIO) {
-		return stat.Size, stat.Size
+		return size, size
 	} else if err != nil {
-		return offset, stat.Size
+		return offset, size
 	}
 	if end, err = unix.Seek(fd, start, unix.SEEK_HOLE); err != nil || end <= start {
-		return start, stat.Size
+		return start, size
 	}
-	return start, min(end, stat.Size)
+	return start, min(end, size)
 }
 
 func (c *Copier) copyRange(source, target int, offset int64, length int) (int, error) {
 	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}
-	if !c.noCopyRange.Load() {
-		n, err := unix.CopyFileRange(source, new(offset), target, new(offset), length, 0)
-		if err == nil && n > 0 {
+	// copy_file_range shares blocks where it can. It fails across filesystems and on old kernels, and a real I/O error
+	// recurs below.
+	if !c.isImage {
+		if n, _ := unix.CopyFileRange(source, new(offset), target, new(offset), length, 0); n > 0 {
 			if n == CopyChunk {
 				// Start writeback while the rest is copied. The sync at the end reports any failure.
 				_ = unix.SyncFileRange(target, offset, CopyChunk, unix.SYNC_FILE_RANGE_WRITE)
 			}
 			return n, nil
-		}
-		// copy_file_range fails across filesystems and on old kernels. A real I/O error recurs below.
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			c.noCopyRange.Store(true)
 		}
 	}
 	var buffer [128 << 10]byte // the largest that stays on the stack, so that a long copy leaves no garbage

@@ -36,7 +36,7 @@ var (
 type Dir struct {
 	File *os.File
 	FD   int
-	// Guard, unless it is nil, is asked before each change to the directory's entries, and can refuse it.
+	// Guard, unless it is nil, is asked before an entry is changed or a file is opened, and can refuse that.
 	// The directories that are opened through this one have the same Guard.
 	Guard func() error
 }
@@ -75,9 +75,10 @@ func (d Dir) Path(name string) string { return filepath.Join(d.File.Name(), name
 
 // ProcPath is for the calls that take no directory's descriptor. The path goes through the open directory, so a
 // link that is swapped in above the entry is not followed.
-func (d Dir) ProcPath(name string) string {
-	return filepath.Join("/proc/self/fd", strconv.Itoa(d.FD), name)
-}
+func (d Dir) ProcPath(name string) string { return filepath.Join(procPath(d.FD), name) }
+
+// procPath leads to an open file itself, even if that is a link.
+func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // Wrap adds the operation and the full path of an entry to err, unless err is nil.
 func (d Dir) Wrap(op, name string, err error) error {
@@ -123,19 +124,13 @@ func (d Dir) openEntry(name string, flags int) (int, error) {
 }
 
 func openOnSameDevice(parent int, name string, flags int) (int, error) {
-	fd, err := unix.Openat(parent, name, flags, 0)
-	if err != nil {
-		return -1, err
-	}
 	var above, below unix.Stat_t
-	if err = errors.Join(unix.Fstat(parent, &above), unix.Fstat(fd, &below)); err == nil && above.Dev != below.Dev {
-		err = unix.EXDEV
-	}
-	if err != nil {
+	fd, err := unix.Openat(parent, name, flags, 0)
+	if err == nil && (unix.Fstat(parent, &above) != nil || unix.Fstat(fd, &below) != nil || above.Dev != below.Dev) {
 		_ = unix.Close(fd)
-		return -1, err
+		return -1, unix.EXDEV
 	}
-	return fd, nil
+	return fd, err
 }
 
 // Ensure opens a subdirectory. A missing one is created durably, with exactly mode, ignoring the umask.
@@ -147,13 +142,13 @@ func (d Dir) Ensure(name string, mode uint32) (Dir, error) {
 	if err := d.Mkdir(name, mode); err != nil && !errors.Is(err, fs.ErrExist) {
 		return Dir{}, err
 	}
-	if sub, err = d.Open(name); err != nil {
-		return Dir{}, err
-	} else if err := errors.Join(d.Wrap("chmod", name, unix.Fchmod(sub.FD, mode)), d.File.Sync()); err != nil {
-		sub.Close()
-		return Dir{}, err
+	if sub, err = d.Open(name); err == nil {
+		err = errors.Join(d.Wrap("chmod", name, unix.Fchmod(sub.FD, mode)), d.File.Sync())
 	}
-	return sub, nil
+	if err != nil {
+		sub.Close()
+	}
+	return sub, err
 }
 
 // In calls act on the directory at path.
@@ -208,15 +203,8 @@ func (d Dir) eachName(act func(name string) error) error {
 // endsListing also accepts ENOENT, with which the listing of a directory that has just been removed fails.
 func endsListing(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) }
 
-// Names lists the whole directory, however much of File has been read.
-func (d Dir) Names() ([]string, error) {
-	again, err := d.Open(".")
-	if err != nil {
-		return nil, err
-	}
-	defer again.Close()
-	return again.File.Readdirnames(0)
-}
+// Names lists the directory. That works only once for each time that it is opened.
+func (d Dir) Names() ([]string, error) { return d.File.Readdirnames(0) }
 
 // Stat describes the file of any type that is at path.
 func (d Dir) Stat(path string) (stat unix.Stat_t, err error) {
@@ -265,28 +253,25 @@ func (d Dir) Unlink(name string) error {
 }
 
 // Rename moves an entry within one filesystem.
-func (d Dir) Rename(name string, to Dir, newName string) error {
-	return d.move(name, func() error { return unix.Renameat(d.FD, name, to.FD, newName) })
+func (d Dir) Rename(name string, to Dir, newName string) error { return d.rename(name, to, newName, 0) }
+
+func (d Dir) rename(name string, to Dir, newName string, flags uint) error {
+	return d.change("move", name, func() error {
+		if err := unix.Renameat2(d.FD, name, to.FD, newName, flags); !errors.Is(err, unix.EBUSY) {
+			return err
+		}
+		return ErrMount
+	})
 }
 
-// move is change for a rename, which fails with EBUSY for a mount point.
-func (d Dir) move(name string, rename func() error) error {
-	err := d.change("move", name, rename)
-	if errors.Is(err, unix.EBUSY) {
-		return d.Wrap("move", name, ErrMount)
-	}
-	return err
-}
-
-// chmod goes through /proc, because the directory may be unreadable, and fchmodat follows links before Linux 6.6.
-func (d Dir) chmod(name string, mode uint32) error {
+// makeWritable goes through /proc, because the subdirectory may be unreadable, and fchmodat follows links before
+// Linux 6.6.
+func (d Dir) makeWritable(name string) error {
 	fd, err := d.openEntry(name, unix.O_PATH|unix.O_DIRECTORY)
-	sub, err := d.opened(name, fd, err)
 	if err != nil {
 		return err
 	}
-	defer sub.Close()
-	return d.Wrap("chmod", name, unix.Chmod(sub.ProcPath(""), mode))
+	return errors.Join(unix.Chmod(procPath(fd), privateMode), unix.Close(fd))
 }
 
 // SyncFilesystem writes back all that is cached of the directory's filesystem.
@@ -297,7 +282,7 @@ func (d Dir) SyncFilesystem() error { return d.Wrap("sync", "", unix.Syncfs(d.FD
 func (d Dir) MoveDirectory(name string, to Dir, newName string) error {
 	err := d.Rename(name, to, newName)
 	if errors.Is(err, unix.EACCES) && unix.Faccessat(d.FD, ".", unix.W_OK, 0) == nil &&
-		d.chmod(name, privateMode) == nil {
+		d.makeWritable(name) == nil {
 		return d.Rename(name, to, newName)
 	}
 	return err

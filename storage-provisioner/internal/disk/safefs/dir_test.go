@@ -35,7 +35,9 @@ func TestEntryDoesNotGetTheAttributesOfAFileThatReplacesIt(t *testing.T) {
 	must(t, errors.Join(unix.Mkfifo(parent.Path("pipe"), 0o600), unix.Setxattr(dir+"/data", "user.note", nil, 0)))
 	wantError(t, parent.Walk("pipe", func(e *Entry) error {
 		must(t, os.Rename(dir+"/data", parent.Path("pipe")))
-		_, err := e.Attributes()
-		return err
+		return e.WithFile(t.Context(), func() error {
+			_, err := e.Attributes()
+			return err
+		})
 	}), ErrChanged)
 }

@@ -13,19 +13,14 @@ import (
 
 // OpenFile opens a file, and refuses a link. A file that it creates is for its owner only.
 func (d Dir) OpenFile(name string, flags int) (file *os.File, err error) {
-	open := func() error {
+	err = d.change("open", name, func() error {
 		// Without O_NONBLOCK, a named pipe here would hang the agent.
 		fd, err := unix.Openat(d.FD, name, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o600)
 		if err == nil {
 			file = os.NewFile(uintptr(fd), d.Path(name))
 		}
 		return err
-	}
-	if flags&unix.O_CREAT != 0 {
-		err = d.change("create", name, open)
-	} else {
-		err = d.Wrap("open", name, open())
-	}
+	})
 	return file, err
 }
 
@@ -76,7 +71,7 @@ func (d Dir) SwapWithFile(name string, to Dir, newName string) error {
 	if err := to.Touch(newName); err != nil {
 		return err
 	}
-	err := d.exchange(name, to, newName)
+	err := d.rename(name, to, newName, unix.RENAME_EXCHANGE)
 	// NFS and older versions of ZFS cannot exchange. EACCES is for MoveDirectory to handle.
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EACCES) {
 		if err = to.Unlink(newName); err == nil {
@@ -87,8 +82,4 @@ func (d Dir) SwapWithFile(name string, to Dir, newName string) error {
 		}
 	}
 	return errors.Join(err, d.File.Sync(), to.File.Sync())
-}
-
-func (d Dir) exchange(name string, to Dir, newName string) error {
-	return d.move(name, func() error { return unix.Renameat2(d.FD, name, to.FD, newName, unix.RENAME_EXCHANGE) })
 }

@@ -59,7 +59,7 @@ func (d Dir) tryFeatures(source, target int) (lacks []string) {
 	try(Xattrs, unix.Fsetxattr(target, "user.probe", []byte("1"), 0) == nil)
 	try(Modes, unix.Fchmod(target, mode) == nil && unix.Fstat(target, &stat) == nil && stat.Mode&0o777 == mode)
 	try(Owners, unix.Fchown(target, owner, owner) == nil && unix.Fstat(target, &stat) == nil && stat.Uid == owner)
-	try(Exchange, d.exchange("second", d, "source") == nil)
+	try(Exchange, d.rename("second", d, "source", unix.RENAME_EXCHANGE) == nil)
 	try(Coherence, d.ShowsEveryChange())
 	return lacks
 }

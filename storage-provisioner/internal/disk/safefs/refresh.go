@@ -120,7 +120,7 @@ func (d Dir) reuse(name string, source *Entry) error {
 		return ErrChanged
 	}
 	err := unix.Fchmodat(d.FD, name, privateMode, 0)
-	xattrs, readErr := old.readXattrs()
+	xattrs, readErr := readXattrs(d.ProcPath(name))
 	for key := range xattrs {
 		// NFSv4 shows an ACL on every file, and refuses to remove it.
 		err = cmp.Or(err, xattrError(key, Ignore(unix.Lremovexattr(d.ProcPath(name), key), unix.EINVAL)))

@@ -52,7 +52,7 @@ func (r *remover) remove(parent Dir, name string, depth int) error {
 // while they are being removed, and because subtrees are moved up into the top directory.
 func (r *remover) empty(parent Dir, name string, depth int) error {
 	// Only a process that is not root needs the chmod. If it fails, the removal reports the cause.
-	_ = parent.chmod(name, privateMode)
+	_ = parent.makeWritable(name)
 	for {
 		d, err := parent.Open(name)
 		if err != nil {

@@ -3,6 +3,7 @@
 package safefs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/maphash"
@@ -22,18 +23,11 @@ const (
 // ChangedError says that a tree changed while it was being read.
 type ChangedError struct {
 	Paths []string // some of the entries that changed; it is empty if they changed just before the reading began
-	More  int      // how many others did
 }
 
 func (e ChangedError) Error() string {
-	names := "some files"
-	if len(e.Paths) > 0 {
-		names = strings.Trim(fmt.Sprintf("%.200q", e.Paths), "[]")
-	}
-	if e.More > 0 {
-		names += fmt.Sprintf(" and %d more", e.More)
-	}
-	return names + " changed while the volume was being read"
+	names := strings.Trim(fmt.Sprintf("%.200q", e.Paths), "[]")
+	return cmp.Or(names, "some files") + " changed while the volume was being read"
 }
 
 // survey is the state of a tree, in a fixed amount of memory.
@@ -68,7 +62,7 @@ func (d Dir) Watch(ctx context.Context, name string) (total Usage, check func() 
 	}, d.SyncFilesystem()
 }
 
-// survey also lists the entries that have changed since a time, unless that is zero.
+// survey also lists some of the entries that have changed since a time.
 func (d Dir) survey(ctx context.Context, name string, since time.Time) (s survey, err error) {
 	err = d.Walk(name, func(e *Entry) error {
 		links := int64(1)
@@ -78,12 +72,8 @@ func (d Dir) survey(ctx context.Context, name string, since time.Time) (s survey
 		s.Bytes, s.Inodes = s.Bytes+e.Blocks*512/links, s.Inodes+1
 		s.digest += maphash.Comparable(surveySeed, [2]int64{int64(e.Ino), e.Ctim.Nano()})
 		s.nanoseconds = s.nanoseconds || e.Ctim.Nsec != 0
-		switch {
-		case since.IsZero(), e.Ctim.Nano() < since.UnixNano():
-		case len(s.changed.Paths) < maxChangedPaths:
+		if len(s.changed.Paths) < maxChangedPaths && !time.Unix(e.Ctim.Unix()).Before(since) {
 			s.changed.Paths = append(s.changed.Paths, strings.TrimPrefix(e.Path, "./"))
-		default:
-			s.changed.More++
 		}
 		return ctx.Err()
 	})

@@ -26,15 +26,15 @@ type Entry struct {
 	Parent Dir
 	Name   string
 	Path   string // "." for the top, and "./a/b" below it
-	FD     int    // -1 unless the entry is open; a link or a special file is never opened
+	FD     int    // valid only while the entry is open
 	unix.Stat_t
 	depth int
 }
 
-func (d Dir) top(name string) *Entry { return &Entry{Parent: d, Name: name, Path: ".", FD: -1} }
+func (d Dir) top(name string) *Entry { return &Entry{Parent: d, Name: name, Path: "."} }
 
 func (e *Entry) child(dir Dir, name string) *Entry {
-	return &Entry{Parent: dir, Name: name, Path: e.Path + "/" + name, FD: -1, depth: e.depth + 1}
+	return &Entry{Parent: dir, Name: name, Path: e.Path + "/" + name, depth: e.depth + 1}
 }
 
 // Kind returns the bits of the mode that give the entry's type.
@@ -90,17 +90,23 @@ func (e *Entry) enter(act func(Dir) error) error {
 	return act(dir)
 }
 
-// WithFile calls act while the entry is open as a regular file. It returns ErrChanged if the entry is none by now.
-// It does not block on a pipe that is swapped in, and it waits while a process such as Samba has a lease.
+// WithFile calls act while an entry that is no directory is open. An entry that has not been looked up is expected to
+// be a regular file. It returns ErrChanged if the entry has another type by now. It does not block on a pipe that is
+// swapped in, and it waits while a process such as Samba has a lease.
 func (e *Entry) WithFile(ctx context.Context, act func() error) error {
+	// O_PATH neither follows a link nor has any effect on a device.
+	kind, flags := cmp.Or(e.Kind(), unix.S_IFREG), unix.O_PATH
+	if kind == unix.S_IFREG {
+		flags = unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOCTTY
+	}
 	for ; ctx.Err() == nil; time.Sleep(leasePause) {
-		fd, err := e.Parent.openEntry(e.Name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
+		fd, err := e.Parent.openEntry(e.Name, flags)
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			continue
 		} else if err != nil {
 			return e.explain(e.Parent.Wrap("open", e.Name, err))
 		}
-		if err = e.setOpen(fd, unix.S_IFREG); err == nil {
+		if err = e.setOpen(fd, kind); err == nil {
 			err = act()
 		}
 		_ = unix.Close(fd)

@@ -15,8 +15,6 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -127,7 +125,7 @@ func TestImageIsCopiedOnlyWhileItHoldsStill(t *testing.T) {
 	defer func() { must(t, copied.Close()) }()
 	var written int64
 	for hole := int64(0); hole < testImage.Size; {
-		start, end := safefs.NextData(int(copied.Fd()), hole, &unix.Stat_t{Size: testImage.Size})
+		start, end := safefs.NextData(int(copied.Fd()), hole, testImage.Size)
 		hole, written = end, written+end-start
 	}
 	if written > 30<<20 {

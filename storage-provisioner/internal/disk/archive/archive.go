@@ -5,7 +5,6 @@ package archive
 import (
 	"archive/tar"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"hash"
 	"hash/crc32"
@@ -87,14 +86,11 @@ const (
 
 	errTruncated = InvalidError(
 		"the file is truncated; if it is a piece of a split or multi-volume archive, " + cureForPieces)
-	errCorrupt = InvalidError("the file is corrupt: the header of an entry is damaged")
 )
 
 // explainRead turns the errors of the tar reader into an InvalidError.
 func explainRead(err error) error {
 	switch {
-	case errors.Is(err, tar.ErrHeader):
-		return errCorrupt
 	case err == nil, !strings.HasPrefix(err.Error(), "archive/tar: "): // those about sparse files are not exported
 		return err
 	case strings.HasSuffix(err.Error(), "too long"):

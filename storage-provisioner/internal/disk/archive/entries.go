@@ -31,14 +31,14 @@ func (u *unpacker) unpackEntry(header *tar.Header, elements []string) error {
 	default:
 		err = u.addOther(header, elements, attributes)
 	}
-	if _, invalid := errors.AsType[InvalidError](err); errors.Is(err, safefs.ErrNotDirectory) {
+	if errors.Is(err, safefs.ErrNotDirectory) {
 		return invalidf(
 			"the path of the entry %.200q goes through a link or a file, so it could point outside the volume",
 			header.Name)
-	} else if err != nil && !invalid {
+	} else if err != nil {
 		return fmt.Errorf("unpack %.200q: %w", header.Name, err)
 	}
-	return err
+	return nil
 }
 
 func (u *unpacker) addOther(header *tar.Header, elements []string, attributes safefs.Attributes) error {

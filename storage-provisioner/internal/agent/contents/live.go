@@ -123,7 +123,7 @@ func (t transfer) fenceOnAllNodes(v liveVolume) error {
 	return err
 }
 
-func (v liveVolume) isCached() bool { return slices.Contains(v.Store.Lacks(), safefs.Coherence) }
+func (v liveVolume) isCached() bool { return slices.Contains(v.Store.Lacks, safefs.Coherence) }
 
 // fenceNotes is for the Reply before a fence.
 func (v liveVolume) fenceNotes() []string {

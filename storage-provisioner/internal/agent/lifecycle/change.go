@@ -34,10 +34,10 @@ func (r *Reconciler) changeRoot(f *facts, step Step) error {
 		return f.store.Fence(f.name)
 	case Adopt, MakeOrphan:
 		if f.Record == store.NoRecord {
-			return f.store.Adopt(store.Adoption{
+			return f.store.Adopt(store.Record{
 				Volume: f.name, Path: f.path, Claim: r.CurrentClaim(f.pv, store.Claim{}),
-				Created: f.pv.Created, CreatesPath: f.pv.CreatesPath, Replaces: f.outdated,
-			})
+				Created: f.pv.Created, CreatesPath: f.pv.CreatesPath,
+			}, f.outdated)
 		}
 	case Trash:
 		return f.store.Trash(f.name, f.path)

@@ -111,7 +111,7 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 		return nil, err
 	}
 	s.Host, s.Retention = r.host, r.Retention
-	for _, problem := range s.Problems() {
+	for _, problem := range s.Problems {
 		klog.ErrorS(problem, "Found a problem with a volume; all other volumes are unaffected")
 	}
 	r.store.Store(s)

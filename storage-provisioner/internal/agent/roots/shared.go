@@ -144,12 +144,12 @@ func (r *Root) endTerm() {
 func (r *Root) AccessFor(request volume.Request, opened *store.Store) (access image.Access, err error) {
 	access.Mode, access.UID, access.GID = request.Access()
 	switch {
-	case (access.UID != -1 || access.GID != -1) && slices.Contains(opened.Lacks(), safefs.Owners):
+	case (access.UID != -1 || access.GID != -1) && slices.Contains(opened.Lacks, safefs.Owners):
 		err = volume.Problemf(volume.CodeInvalidClass,
 			"The class sets uid or gid, but the %s does not let the agent change a file's owner. NFS with root_squash is a common cause.",
 			r).
 			WithCure("Export the storage with no_root_squash and restart the agents, or recreate the StorageClass without those parameters.")
-	case request.SetsMode() && slices.Contains(opened.Lacks(), safefs.Modes):
+	case request.SetsMode() && slices.Contains(opened.Lacks, safefs.Modes):
 		err = volume.Problemf(volume.CodeInvalidClass,
 			"The class sets a mode, but the filesystem of the %s does not store file modes.", r).
 			WithCure("Set the mode in the storage's mount options, and recreate the StorageClass without that parameter.")

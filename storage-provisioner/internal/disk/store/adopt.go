@@ -6,9 +6,6 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
-	"time"
-
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 )
 
 // This file is for the directories that other provisioners have made.
@@ -30,45 +27,30 @@ func claimInPath(path string) (namespace, name string) {
 	return elements[0], name
 }
 
-// Adoption describes the volume of a PV that another provisioner made.
-type Adoption struct {
-	Volume, Path string
-	Claim        Claim
-	Created      time.Time
-	CreatesPath  bool   // as in Record
-	Replaces     string // the result of RecordAt, if that volume is gone; or ""
-}
-
-// record describes the directory as it is, without an Origin.
-func (a Adoption) record() Record {
-	record := newRecord(a.Volume, a.Claim, image.Image{}, Origin{})
-	record.Path, record.Created, record.CreatesPath = a.Path, a.Created, a.CreatesPath
-	return record
-}
-
-// Adopt gives a Committed record to an existing directory.
-func (s *Store) Adopt(a Adoption) error {
-	if !validPath(a.Path) {
-		return invalidPath(a.Path)
+// Adopt gives a Committed record to the existing directory of a PV that another provisioner made. replaces is the
+// result of RecordAt, if that volume is gone, or else "".
+func (s *Store) Adopt(record Record, replaces string) error {
+	if !validPath(record.Path) {
+		return invalidPath(record.Path)
 	}
-	return s.withNewVolume(a.Volume, func(o operation) error {
-		if err := checkUsable(o.root, a.Path); err != nil {
+	return s.withNewVolume(record.Volume, func(o operation) error {
+		if err := checkUsable(o.root, record.Path); err != nil {
 			return err
 		}
-		if o.PathOf(a.Replaces) == a.Path {
-			if err := o.dropRecord(a.Replaces); err != nil {
+		if o.PathOf(replaces) == record.Path {
+			if err := o.dropRecord(replaces); err != nil {
 				return err
 			}
 			o.step()
 		}
 		o.ioMu.Lock()
 		defer o.ioMu.Unlock()
-		if o.Covers(a.Path) {
-			return o.root.Wrap("take", a.Path, ErrOverlap)
-		} else if err := o.writeRecord(o.volumes, a.Volume, a.record()); err != nil {
+		if o.Covers(record.Path) {
+			return o.root.Wrap("take", record.Path, ErrOverlap)
+		} else if err := o.writeRecord(o.volumes, record.Volume, record); err != nil {
 			return err
 		}
-		_, err := o.refreshRecord(a.Volume)
+		_, err := o.refreshRecord(record.Volume)
 		return err
 	})
 }

@@ -52,8 +52,9 @@ func TestPathThatTheKubeletWouldCreateStaysTakenAfterAMove(t *testing.T) {
 	for _, createsPath := range []bool{false, true} {
 		s, root := fresh(t)
 		write(t, root+"/"+localPathPV+"/data", "old")
-		must(t, s.Adopt(Adoption{Volume: "pv", Path: localPathPV, Claim: claimAt("shop/db"), CreatesPath: createsPath}))
-		wantError(t, s.Adopt(Adoption{Volume: "second", Path: localPathPV + "/inner", Claim: claimAt("shop/db")}),
+		must(t,
+			s.Adopt(Record{Volume: "pv", Path: localPathPV, Claim: claimAt("shop/db"), CreatesPath: createsPath}, ""))
+		wantError(t, s.Adopt(Record{Volume: "second", Path: localPathPV + "/inner", Claim: claimAt("shop/db")}, ""),
 			ErrUnusable)
 		must(t, errors.Join(s.Fence("pv"), s.Supersede("pv", "move"), s.Rescan()))
 		if len(s.Names()) != 1 {

@@ -62,7 +62,7 @@ func markOf(t failer, dir string) string {
 func census(t failer, s *Store) string {
 	t.Helper()
 	must(t, s.Purge(context.Background()))
-	must(t, errors.Join(s.Problems()...))
+	must(t, errors.Join(s.Problems...))
 	var all []Leftover
 	for _, name := range s.Names() {
 		all = append(all, s.Leftovers(name)...)

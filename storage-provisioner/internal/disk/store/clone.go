@@ -41,7 +41,7 @@ func (s *Store) Copy(
 	ctx context.Context, volume string, from *Store, path string, consistency Consistency, progress *safefs.Progress,
 ) error {
 	return s.withRecord(volume, func(o operation, record Record) error {
-		if o.call.StopTiming(); !record.isFilling() {
+		if o.StopTiming(); !record.isFilling() {
 			return fmt.Errorf("volume %s is not waiting for a copy", volume)
 		}
 		return from.Read(path, func(source Contents) error {
@@ -256,7 +256,7 @@ func (j copyJob) checkGrowth(total safefs.Usage) error {
 func (j copyJob) stageReflink(original image.Volume) (staged Staged, err error) {
 	j.consistency = Live
 	err = j.run(func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		instant := newItem("")
 		return o.useItem(o.takers, instant, func() error {
 			defer func() { _ = o.trash.Unlink(instant) }() // if this fails, Purge removes the file

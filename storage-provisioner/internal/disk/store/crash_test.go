@@ -59,8 +59,8 @@ func TestCrashedCreateIsRolledBack(t *testing.T) {
 func TestHalfWrittenRecordIsSweptAway(t *testing.T) {
 	s, root := fresh(t)
 	write(t, filepath.Join(root, metaFolder, pendingFolder, "pv.json"+safefs.TempSuffix), `{"vers`)
-	if s = reopen(t, s); len(s.Problems()) > 0 {
-		t.Fatal(s.Problems())
+	if s = reopen(t, s); len(s.Problems) > 0 {
+		t.Fatal(s.Problems)
 	}
 	wantTree(t, root)
 }

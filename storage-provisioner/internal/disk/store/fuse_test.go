@@ -73,8 +73,8 @@ func TestFUSEWithoutOwnersOrModesIsProbedAndWorks(t *testing.T) {
 	s := openShared(t, mountFUSE(t, "--chown-deny", "--chmod-ignore"), func() error { return nil })
 	if want := []string{
 		safefs.Reflinks, safefs.Xattrs, safefs.Modes, safefs.Owners, safefs.Exchange, safefs.Coherence,
-	}; !slices.Equal(s.Lacks(), want) {
-		t.Fatalf("it lacks %q, want %q", s.Lacks(), want)
+	}; !slices.Equal(s.Lacks, want) {
+		t.Fatalf("it lacks %q, want %q", s.Lacks, want)
 	}
 	filled(t, s, "pv", "ns/a")
 	_, err := s.Create("owned", claimAt("ns/b"), []string{"ns/b"}, image.Access{Mode: 0o777, UID: 1000, GID: -1},

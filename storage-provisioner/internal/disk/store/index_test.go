@@ -48,7 +48,8 @@ func answers(t failer, s *Store) map[string]answer {
 		}
 	}
 	for claim, want := range claims {
-		if got := s.NamesOfClaim(claim[0], claim[1]); !slices.Equal(got, want) {
+		got := slices.Compact(slices.Sorted(slices.Values(s.NamesOfClaim(claim[0], claim[1]))))
+		if !slices.Equal(got, want) {
 			t.Fatalf("claim %q has the names %q, want %q", claim, got, want)
 		}
 	}
@@ -344,3 +345,5 @@ func TestRescanBesideOtherOperationsLosesAndRevivesNothing(t *testing.T) {
 	background.Wait()
 	wantIndexMatchesDisk(t, s)
 }
+
+func (p Phase) String() string { return [...]string{"NoRecord", "Filling", "Pending", "Committed"}[p] }

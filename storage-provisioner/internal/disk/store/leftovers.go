@@ -25,10 +25,10 @@ type Leftover struct {
 
 // newLeftover guesses the claim from the path if the record does not name the claim.
 func newLeftover(volume string, record Record, err error) *Leftover {
-	record.Volume, record.Claim.Labels, record.Claim.Annotations = volume, nil, nil
-	if record.Version == 0 {
+	if record.Volume == "" {
 		record.Claim.Namespace, record.Claim.Name = claimInPath(record.Path)
 	}
+	record.Volume, record.Claim.Labels, record.Claim.Annotations = volume, nil, nil
 	return &Leftover{Record: record, Err: err}
 }
 
@@ -70,14 +70,15 @@ func (s *Store) Names() []string {
 	return slices.Collect(maps.Keys(s.byName))
 }
 
-// NamesOfClaim lists, in sorted order, the names of the leftovers of a claim.
+// NamesOfClaim lists the name of each leftover of a claim.
 func (s *Store) NamesOfClaim(namespace, claim string) (names []string) {
 	defer s.lockScanned()()
-	for _, left := range s.list(s.byClaim[namespace+"/"+claim]) {
-		names = append(names, left.Volume)
+	for _, left := range s.leftovers {
+		if left.Claim.Name == claim && left.Claim.Namespace == namespace {
+			names = append(names, left.Volume)
+		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return names
 }
 
 // lockScanned is lockToRead after the first Rescan. If that Rescan fails, the next lookup tries again.
@@ -103,7 +104,7 @@ func oldestTrashFirst(a, b *Leftover) int {
 	if a.Item == "" || b.Item == "" {
 		return cmp.Compare(b.Item, a.Item)
 	}
-	return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.Item, b.Item))
+	return a.Deleted.Compare(b.Deleted)
 }
 
 // LeftoverAt returns what Reuse would take at a path, or fs.ErrNotExist if nothing is on the disk

@@ -18,7 +18,7 @@ import (
 type operation struct {
 	*Store
 	root, meta, pending, volumes, trash safefs.Dir
-	call                                *timers.Call
+	*timers.Call
 }
 
 func (o operation) folderOf(phase Phase) safefs.Dir {
@@ -38,10 +38,10 @@ func (s *Store) CheckResponsive() error { return s.watchdog.Check() }
 
 // run runs an operation under the watchdog, and then reports the names that changed. It opens the root again by
 // its path, as a pod would, so that no operation works on a disk that was swapped or on a closed store.
-// An operation that takes longer the more data there is begins with o.call.StopTiming.
+// An operation that takes longer the more data there is begins with o.StopTiming.
 func (s *Store) run(act func(operation) error) error {
 	return s.watchdog.RunCall(func(call *timers.Call) error {
-		o := operation{Store: s, call: call}
+		o := operation{Store: s, Call: call}
 		defer o.end()
 		if err := o.open(); errors.Is(err, fs.ErrNotExist) {
 			return ErrRootChanged
@@ -65,7 +65,7 @@ func runFor[T any](s *Store, act func(operation) (T, error)) (result T, err erro
 // or writing back a volume's cache can take long on a healthy disk, so from here on a small durable write is timed
 // instead of the operation.
 func (o operation) mayBeSlow() {
-	o.call.TimeInstead(func() error {
+	o.TimeInstead(func() error {
 		o.ioMu.Lock()
 		safefs.BetweenWrites(o.path)
 		o.ioMu.Unlock() // other volumes must not wait for the sync

@@ -28,8 +28,6 @@ const (
 // Uncommitted reports whether p is Filling or Pending.
 func (p Phase) Uncommitted() bool { return p == Filling || p == Pending }
 
-func (p Phase) String() string { return [...]string{"NoRecord", "Filling", "Pending", "Committed"}[p] }
-
 // Commit notes that a Pending volume's PV exists. From then on only that PV can remove the volume.
 // The change is not synced: if it is lost, the next start sees the PV and commits again.
 func (s *Store) Commit(volume string) error { return s.ifUncommitted(volume, operation.commit) }

@@ -56,7 +56,7 @@ func (o operation) discardItem(item string) error {
 // interrupted and called again. An item that cannot be removed does not stop the others.
 func (s *Store) Purge(ctx context.Context) error {
 	return s.run(func(o operation) (err error) {
-		o.call.StopTiming()
+		o.StopTiming()
 		defer ensureReserve(o.meta)
 		items := o.purgeable()
 		if len(items) == 0 {

@@ -28,7 +28,7 @@ func (c Contents) syncImage() error {
 // Read calls read with the contents of the volume at a path. A sized volume is attached first, and stays attached.
 func (s *Store) Read(path string, read func(Contents) error) error {
 	return s.atPath(path, func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		record := o.sizedAt(path)
 		if err := cmp.Or(o.checkUnfenced(path), o.attach(record)); err != nil {
 			return err
@@ -40,7 +40,7 @@ func (s *Store) Read(path string, read func(Contents) error) error {
 // ReadTrash is Read for a trash item. Meanwhile the item is still listed, and cannot be restored or discarded.
 func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
 	return s.run(func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		return o.useItem(o.readers, left.Item, func() error {
 			record, err := o.readItem(left.Item)
 			if err != nil {
@@ -54,7 +54,7 @@ func (s *Store) ReadTrash(left Leftover, read func(Contents) error) error {
 // ReadStaged is Read for staged contents that have not been closed.
 func (s *Store) ReadStaged(staged Staged, read func(Contents) error) error {
 	return s.run(func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		return o.readInTrash(staged.item, Record{Image: staged.image}, read)
 	})
 }
@@ -80,7 +80,7 @@ func (s *Store) IsBeingRead(item string) bool {
 // filesystem.
 func (s *Store) ReadFenced(volume string, read func(Contents) error) error {
 	return s.withRecord(volume, func(o operation, record Record) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		if err := o.detachFenced(record); err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (s *Store) IsEmpty(path string) bool {
 // Measure calls safefs.Dir.Measure for a path in the root. It holds no lock.
 func (s *Store) Measure(path string, pace func() error) (usage safefs.Usage, err error) {
 	err = s.atPath(path, func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		usage, err = o.root.Measure(path, pace)
 		return err
 	})
@@ -137,7 +137,7 @@ func (s *Store) Measure(path string, pace func() error) (usage safefs.Usage, err
 // MeasureTrash is Measure for the Item of a Leftover.
 func (s *Store) MeasureTrash(item string, pace func() error) (safefs.Usage, error) {
 	return runFor(s, func(o operation) (safefs.Usage, error) {
-		o.call.StopTiming()
+		o.StopTiming()
 		return o.trash.Measure(item, pace)
 	})
 }

@@ -71,10 +71,7 @@ const (
 )
 
 func newRecord(volume string, claim Claim, img image.Image, origin Origin) Record {
-	return Record{
-		Version: formatVersion, Kind: img.Kind(), Volume: volume, Created: time.Now().UTC(), Claim: claim,
-		Origin: origin, Image: img,
-	}
+	return Record{Volume: volume, Created: time.Now().UTC(), Claim: claim, Origin: origin, Image: img}
 }
 
 // Claimed returns when the volume's claim was created, or else a time soon after. It is zero if there was no claim.
@@ -180,6 +177,7 @@ func (r Record) hasValidPaths() bool {
 
 // writeRecord takes the name of a volume or of a trash item. It gives up the reserve if the disk is full.
 func (o operation) writeRecord(folder safefs.Dir, name string, record Record) error {
+	record.Version, record.Kind = formatVersion, record.Image.Kind()
 	record.Displaced = !inNamespace(record.Path, record.Claim.Namespace)
 	record.Retention = cmp.Or(record.Retention, o.Retention)
 	return o.despiteFullDisk(func() error { return writeJSON(folder, name+recordSuffix, record) })

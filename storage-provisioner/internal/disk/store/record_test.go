@@ -49,10 +49,10 @@ func TestUnreadableRecordKeepsItsDataAndStopsNothingElse(t *testing.T) {
 			write(t, file, text)
 			write(t, filepath.Join(root, "shop/db/data"), "x")
 			s = reopen(t, s)
-			if len(s.Problems()) != 1 {
-				t.Fatalf("%q: problems: %v", text, s.Problems())
+			if len(s.Problems) != 1 {
+				t.Fatalf("%q: problems: %v", text, s.Problems)
 			}
-			wantError(t, s.Problems()[0], want)
+			wantError(t, s.Problems[0], want)
 			wantError(t, s.Trash("pvc-1", "shop/db"), want)
 			_, err := create(s, "pvc-1", "shop/db")
 			wantError(t, err, want)

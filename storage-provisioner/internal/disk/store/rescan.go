@@ -19,7 +19,7 @@ func (s *Store) Rescan() error {
 	return s.run(func(o operation) error {
 		keys, err := o.listKeys()
 		// The first scan of a large trash can take long, so each of its steps is timed separately.
-		o.call.StopTiming()
+		o.StopTiming()
 		o.keepDifferences(keys)
 		for key := range keys {
 			err = cmp.Or(o.watchdog.Run(func() error { return o.refresh(key) }), err)

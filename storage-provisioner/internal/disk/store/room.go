@@ -54,7 +54,7 @@ func (s *Store) RoomForImages() (int64, error) {
 // Flush syncs the root's filesystem. Until then, btrfs does not count removed files as free space.
 func (s *Store) Flush() error {
 	return s.run(func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		return o.root.SyncFilesystem()
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -84,11 +83,9 @@ func MakePrivateIfEmpty(path string) error {
 		return err
 	}
 	defer root.Close()
-	names, err := root.File.Readdirnames(2)
-	if err != nil && !errors.Is(err, io.EOF) {
+	isData := func(name string) bool { return name != "lost+found" }
+	if names, err := root.Names(); err != nil || slices.ContainsFunc(names, isData) {
 		return err
-	} else if slices.ContainsFunc(names, func(name string) bool { return name != "lost+found" }) {
-		return nil
 	}
 	// No permission is added, because the administrator may have made an empty mount point read-only on purpose.
 	info, err := root.File.Stat()

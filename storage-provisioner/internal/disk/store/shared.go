@@ -51,11 +51,11 @@ func (s *Store) lockAndProbe(meta safefs.Dir) (err error) {
 		return err
 	}
 	// A full disk must still be opened, so that its trash can be purged.
-	if s.lacks, err = meta.Probe(probeFolder); err != nil && !isFull(err) {
+	if s.Lacks, err = meta.Probe(probeFolder); err != nil && !isFull(err) {
 		return fmt.Errorf("the root's filesystem does not support sync or rename, which every volume needs: %w", err)
 	}
 	if lockErr != nil {
-		s.lacks = append(s.lacks, safefs.Locks)
+		s.Lacks = append(s.Lacks, safefs.Locks)
 	}
 	return nil
 }

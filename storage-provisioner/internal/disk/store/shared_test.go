@@ -26,11 +26,11 @@ func openShared(t *testing.T, root string, guard func() error) *Store {
 func TestSharedRootIsProbedAndAdmitsOneStore(t *testing.T) {
 	root := t.TempDir()
 	s := openShared(t, root, nil)
-	if slices.ContainsFunc(s.Lacks(), func(feature string) bool {
+	if slices.ContainsFunc(s.Lacks, func(feature string) bool {
 		return feature != safefs.Reflinks && feature != safefs.Coherence &&
 			(feature != safefs.Owners || os.Getuid() == 0)
 	}) {
-		t.Fatalf("an ordinary disk lacks %q", s.Lacks())
+		t.Fatalf("an ordinary disk lacks %q", s.Lacks)
 	}
 	wantTree(t, root, "@/lock")
 	_, err := OpenShared(root, s.ID(), nil, nil)

@@ -50,7 +50,7 @@ func (s *Store) Grow(volume string, size int64) (img image.Image, err error) {
 // MeasureSized returns the usage of the sized volume at a path, or ErrNotSized.
 func (s *Store) MeasureSized(path string) (usage image.Usage, err error) {
 	err = s.run(func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		record := o.sizedAt(path)
 		if record.Image.Size == 0 {
 			return cmp.Or(o.root.InParent(path, safefs.Dir.CheckDirectory), ErrNotSized)
@@ -155,13 +155,8 @@ func (o operation) detach(record Record) error {
 	return o.Host.Links.Detach(record.Volume)
 }
 
-// unreserve frees the unused space of a detached sized volume that is on its way to the trash. If the volume stays
-// after all, Reserve takes the space back.
-func (o operation) unreserve(folder safefs.Dir, path string, record Record) {
-	_ = o.inImage(folder, path, record, image.Volume.Unreserve) // otherwise the space is freed when the trash expires
-}
-
-// reserveAgain reverses unreserve for a trash item. It leaves no margin, so that data can be restored whenever it fits.
+// reserveAgain takes back the space that a trash item has given up. It leaves no margin, so that data can be restored
+// whenever it fits.
 func (o operation) reserveAgain(item string, record Record) error {
 	return o.inImage(o.trash, item, record, func(v image.Volume) error {
 		o.reserving.Lock()

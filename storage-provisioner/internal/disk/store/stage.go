@@ -73,7 +73,7 @@ func (s *Store) Stage(ctx context.Context, img image.Image, source Source) (Stag
 	defer s.promised.Delete(source.Progress)
 	source.Progress.Total.Store(&source.Total)
 	err := s.run(func(o operation) error {
-		o.call.StopTiming()
+		o.StopTiming()
 		if err := fill(o, item, img, source); err != nil {
 			return err
 		}

@@ -70,16 +70,19 @@ type Store struct {
 	// Private must be set like Host. It closes the folder of each new volume's namespace to the node's other users.
 	Private bool
 
+	// Problems lists the records that Open could not read or finish. Their data is kept.
+	Problems []error
+	// Lacks lists the features of safefs.Dir.Probe that the root is known not to have.
+	Lacks []string
+
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
-	problems []error
 	changed  func(volume string)
 	step     func() // called between the changes that make up an operation; tests simulate a crash there
 	watchdog timers.Watchdog
 
 	guard    func() error // nil, or as in safefs.Dir
 	lockFile *os.File     // nil, or a second lock for a filesystem that does not share the locks of directories
-	lacks    []string
 
 	// ioMu makes one short step on the disk atomic with the matching update of the index.
 	// Lookups do not take ioMu, so they do not wait for a disk that hangs.
@@ -157,7 +160,7 @@ func (o operation) load() (err error) {
 
 func (s *Store) noteProblem(err error) {
 	if err != nil {
-		s.problems = append(s.problems, err)
+		s.Problems = append(s.Problems, err)
 	}
 }
 
@@ -201,9 +204,3 @@ func (s *Store) Path() string { return s.path }
 
 // ID distinguishes this root from any other root that is, or was, at the same path.
 func (s *Store) ID() string { return s.id }
-
-// Problems lists the records that Open could not read or finish. Their data is kept.
-func (s *Store) Problems() []error { return s.problems }
-
-// Lacks lists the features of safefs.Dir.Probe that the root is known not to have.
-func (s *Store) Lacks() []string { return s.lacks }

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
@@ -79,7 +80,7 @@ func (o operation) withSuperseded(record Record, id, verb string, move func(item
 	if err := o.detachFenced(record); err != nil {
 		return err
 	}
-	o.unreserve(o.volumes, record.Volume+fencedSuffix, record)
+	_ = o.inImage(o.volumes, record.Volume+fencedSuffix, record, image.Volume.Unreserve) // as in moveToTrash
 	old := newRecord(id, record.Claim, record.Image, Origin{})
 	old.Path, old.Created, old.Superseded = record.Path, record.Created,
 		Superseded{verb, record.Claim.Name, record.Volume}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
@@ -40,7 +41,7 @@ func (s *Store) TrashUnrecorded(path, volume string, created time.Time, claim Cl
 		volume = s.standInName(path)
 	}
 	return s.atPath(path, func(o operation) error {
-		return o.withNewItem(Adoption{Volume: volume, Path: path, Claim: claim, Created: created}.record(),
+		return o.withNewItem(Record{Volume: volume, Path: path, Claim: claim, Created: created},
 			func(item string) error {
 				o.step()
 				err := o.moveToTrash(Record{Path: path}, item)
@@ -62,7 +63,8 @@ func (o operation) moveToTrash(record Record, item string) error {
 	} else if err := o.detach(record); err != nil {
 		return err
 	}
-	o.unreserve(o.root, record.Path, record)
+	// After a failure, the space is freed when the trash expires. If the volume stays, Reserve takes the space back.
+	_ = o.inImage(o.root, record.Path, record, image.Volume.Unreserve)
 	if err := o.renameToTrash(record.Volume, record.Path, item); err != nil {
 		return err
 	}

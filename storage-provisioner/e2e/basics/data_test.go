@@ -43,7 +43,7 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	}
 	f.RefusedIn("import db -f "+f.Scratch+"/db.tar.gz", "exists", "--replace")
 	for flag, value := range map[string]string{"--size": "4Gi", "--class": "other", "--node": "other"} {
-		f.RefusedIn("import db --replace -f "+f.Scratch+"/db.tar.gz "+flag+" "+value, "does not match "+flag)
+		f.RefusedIn("import db --replace -f "+f.Scratch+"/db.tar.gz "+flag+" "+value, "does not match", flag)
 	}
 	f.Sh("sp import db --replace -f db.tar.gz --size 3Gi --class standard --node " + Home)
 	f.RefusedIn("export db --node other -f "+f.Scratch+"/db.tar.gz", "is not on node")
@@ -173,7 +173,7 @@ func TestUndelete(t *testing.T) {
 		t.Fatalf("got %+v", listed)
 	}
 	f.WantText(f.CLI("volumes", "-n", f.NS), "db\tTrashed\t"+Home+"\t1Gi\t", "in 59m\t"+older.Name)
-	f.Refused([]string{"restore", older.Name}, "is taken by a new claim", "--name", "run `restore "+older.Name+"`")
+	f.Refused([]string{"restore", older.Name}, "is taken by an existing claim", "--name", "run `restore "+older.Name+"`")
 	f.WantText(f.CLI("restore", older.Name, "--name", "before", "--dry-run"), "Would restore "+f.NS+"/before")
 	f.WantTrashed(older)
 	f.CLI("restore", older.Name, "--name", "before")
@@ -232,7 +232,7 @@ func TestSnapshotRollbackAndReplaceUnderStockRights(t *testing.T) {
 
 	f.RefusedIn("discard "+undo+" nothing --yes", "no deleted or orphaned volume")
 	f.WantText(f.Verb("discard", undo, db.Name, "--yes"), "Discarded "+undo, "Discarded "+db.Name)
-	f.RefusedIn("discard --all", "This removes:", "superseded by rollback", "nothing was discarded")
+	f.RefusedIn("discard --all", "This removes:", "superseded by rollback", "Nothing was discarded")
 	f.Verb("discard", "--all", "--yes")
 	f.Await("the trash has nothing of the namespace", func() bool {
 		return f.Sh("grep -rls "+f.NS+" "+f.Root+"/"+MetaDir+"/trash || true") == ""
@@ -253,7 +253,7 @@ func TestDiscard(t *testing.T) {
 
 	f.Deleted(live)
 
-	f.Refused([]string{"discard", first.Name}, "for good? [y/N]", "nothing was discarded")
+	f.Refused([]string{"discard", first.Name}, "for good? [y/N]", "Nothing was discarded")
 	f.WantTrashed(first)
 	answered := Command("discard", first.Name)
 	answered.Stdin = strings.NewReader("Y\n")

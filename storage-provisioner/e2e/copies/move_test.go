@@ -62,7 +62,7 @@ func TestAddonRetiresANode(t *testing.T) {
 		"/wal from node n2 to node n1", "/idle from")
 	wantOn(c, "n2", claims["data"])
 	said := c.CLI("move", "--from", "n2")
-	c.WantText(said, "PV "+retained.Name+" stays on node n2. To keep its data")
+	c.WantText(said, "PV "+retained.Name+" stays on node n2.", "export NAME")
 	wantOn(c, "n1", claims["wal"])
 	if moved := wantOn(c, "n1", claims["data"]); !slices.Contains(moved.Finalizers, "storage-provisioner/reclaim") ||
 		c.Latest(claims["data"]).Annotations[SelectedNode] != "n1" {
@@ -78,7 +78,7 @@ func TestAddonRetiresANode(t *testing.T) {
 	c.Nodes["n2"].WantAttached(0)
 	c.WantText(c.Nodes["n2"].Sh("ls "+AddonRoot+"/"+c.NS+" "+AddonRoot+"/"+MetaDir+"/trash"), c.SupersededID(said),
 		"retained")
-	c.WantText(c.CLI("move", "--from", "n2"), "No Bound claim", "The trash item "+c.SupersededID(said))
+	c.WantText(c.CLI("move", "--from", "n2"), "No Bound claim", c.SupersededID(said)+" stays")
 	c.Sh("sp export " + retained.Name + " -f - | tar -xO ./data | grep -x retained")
 	c.SetPolicy(retained, v1.PersistentVolumeReclaimDelete)
 	c.SetPolicy(idle, v1.PersistentVolumeReclaimDelete)

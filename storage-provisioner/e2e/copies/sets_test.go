@@ -92,17 +92,16 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.Verb("snapshot", "statefulset/pg", "--name", "seeded")
 	c.WantText(c.Verb("volumes"), "seeded\tdata-pg-0,data-pg-1,wal-pg-0,wal-pg-1\t")
 	c.RefusedIn("snapshot deploy/web --name seeded", "already exists")
-	c.RefusedIn("rollback statefulset/pg seeded", "--to is missing")
+	c.RefusedIn("rollback statefulset/pg seeded", "no claim seeded")
 	c.RefusedIn("snapshot sts/missing", "has no statefulset missing")
 	writeAll(c, "changed", pg...)
 	for _, line := range []string{"snapshot files", "export wal-pg-1 -f -", "rollback data-pg-0 wal-pg-0 wal-pg-1"} {
 		c.RefusedIn(line, "a pod also keeps data in claim", "--partial")
 	}
-	_, _, refusal := c.Run("rollback", "wal-pg-1", "--to", "seeded", "-n", c.NS, "--as", "root", "--as-group",
-		"system:masters")
-	c.WantText(refusal, "--to=seeded --as=root --as-group=system:masters -n "+c.NS+" data-pg-1 wal-pg-1`")
+	c.RefusedIn("rollback wal-pg-1 --to seeded", "also keeps data in claim "+c.NS+"/data-pg-1,")
 	wantAll(c, "changed", pg...)
-	c.CLI(commandIn(c, refusal, "`")...)
+	c.WantText(c.Verb("rollback", "data-pg-1", "wal-pg-1", "--to", "seeded", "--as=root", "--as-group=system:masters"),
+		"--replace --as=root --as-group=system:masters")
 	wantAll(c, "seeded", "data-pg-1", "wal-pg-1")
 	wantAll(c, "changed", "data-pg-0", "wal-pg-0")
 
@@ -112,7 +111,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	said := c.Verb("rollback", "statefulset.apps/pg")
 	wantAll(c, "seeded", pg...)
 	undo := commandIn(c, said, "To undo this, run: ")
-	c.RefusedIn("restore --replace "+undo[1], "restore --replace -n "+c.NS+" "+undo[1]+" "+undo[3]+"`")
+	c.RefusedIn("restore --replace "+undo[1], "also keeps data in claim "+c.NS+"/wal-pg-0,")
 	c.Verb(undo...)
 	wantAll(c, "changed", pg...)
 	if left := c.Kubectl("get", "pvc", "-n", c.NS, "-o", "yaml"); strings.Contains(left, "storage-provisioner/old-") {
@@ -122,7 +121,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.Kubectl("label", "pvc", "files", "index", "app=web", "-n", c.NS)
 	c.Verb("snapshot", "-l", "app=web", "--name", "web")
 	c.RefusedIn("rollback --all", "there is no snapshot of claims")
-	c.RefusedIn("rollback deployment/web --to seeded", "/files has no snapshot")
+	c.RefusedIn("rollback deployment/web --to seeded", "is not a snapshot of claims")
 	c.Verb("snapshot", "--all", "--name", "everything")
 	c.WantText(c.Kubectl("delete", "pvc", "-n", c.NS, "-l", "storage-provisioner/snapshot=everything"),
 		"everything-index")
@@ -130,7 +129,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.WantText(c.Sh("sp export deployment/web -f web; sp export seeded -f seeded/; ls web seeded"),
 		"files.tar.gz\nindex.tar.gz", "seeded-wal-pg-1.tar.gz")
 	writeAll(c, "changed", "files", "index")
-	c.RefusedIn("import files --replace -f "+c.Scratch+"/web/files.tar.gz", "import --replace -n "+c.NS+" --all",
+	c.RefusedIn("import files --replace -f "+c.Scratch+"/web/files.tar.gz", "with --all",
 		"--partial")
 	c.Sh("cp -r web cut; truncate -s -20 cut/index.tar.gz")
 	c.RefusedIn("import --all --replace -f "+c.Scratch+"/cut", "index", "are unchanged", "2 of 2")

@@ -79,7 +79,7 @@ func TestDoctorKeepsToWhatWasAskedAndWhatItMaySee(t *testing.T) {
 		_, stdout, _ := f.Run("doctor", developer, "-n", f.NS)
 		return strings.Contains(stdout, `"nope" not found`)
 	})
-	want(1, []string{"doctor", developer, "-n", f.NS}, "[class-missing]", "Not checked: ", "only namespace "+f.NS,
+	want(1, []string{"doctor", developer, "-n", f.NS}, "[class-missing]", "Could not see ", "pods outside "+f.NS,
 		"Role named storage-provisioner-view")
 	want(0, []string{"doctor", developer, "-n", f.NS, "fine"}, "No problem found in the objects that doctor could read")
 	want(0, []string{"volumes", developer, "-n", f.NS}, "fine\tunknown\tunknown\t1Gi\tunknown\t-",

@@ -157,7 +157,7 @@ func TestAddonSharesARootBetweenThreeNodes(t *testing.T) {
 	c.ManagerBut(second)
 	c.FindsAmong("root-fault", "is still locked")
 	c.WantEmpty(onStorage(later))
-	c.RefusedIn("restore nothing", "may be in the shared root")
+	c.RefusedIn("restore nothing", "the volumes in the shared root are unknown")
 	c.Must(syscall.Kill(c.Running[second].PID, syscall.SIGCONT))
 	c.AwaitGone(later)
 	c.Running[second].AwaitLog("No longer holding the shared root's Lease")

@@ -49,8 +49,8 @@ func TestCommandsKnowEachKindOfVolume(t *testing.T) {
 	n1.Reboot()
 	c.StartAgent("n1")
 	c.Await("the orphans are listed", func() bool { return len(c.Volumes().Volumes) == 3 })
-	c.Refused([]string{"restore", files.Name, "--class", "local"}, "is a sized volume", "--class sized", "clone")
-	c.Refused([]string{"restore", plain.Name, "--class", "sized"}, "is a directory volume", "--class local", "clone")
+	c.Refused([]string{"restore", files.Name, "--class", "local"}, "is a sized volume", "--class sized", "import")
+	c.Refused([]string{"restore", plain.Name, "--class", "sized"}, "is a directory volume", "--class local", "import")
 
 	c.CLI("restore", "--all")
 	c.WantData(c.Dir(c.PVOf("files")), "files\n")

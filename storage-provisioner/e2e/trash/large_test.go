@@ -44,7 +44,7 @@ func findsEveryTrashedVolume(f *Fixture, start func()) {
 func TestLargeTrashIsSearchedByTheAgentUnderStockRights(t *testing.T) {
 	f := NewFixture(t)
 	findsEveryTrashedVolume(f, func() { f.Start() })
-	f.WantText(strings.Join(f.Volumes().Notes, " "), "leaves out the oldest", "by asking the agent")
+	f.WantText(strings.Join(f.Volumes().Notes, " "), "lacks some trash", "by asking the agent")
 
 	// The lock still lists the orphan, which is not the newest volume of that name.
 	f.Deleted(f.PVOf("db"))

@@ -77,8 +77,10 @@ func TestExportOfAChangingVolumeIsWholeOnlyIfLive(t *testing.T) {
 		withFixture(t, func(f *fixture) {
 			f.n1.midway = func(net.Conn) { f.change() }
 			var stdout bytes.Buffer
-			options := volumes.ExportOptions{Set: setOf("db", ""), Live: live}
-			exportErr := f.command.Export(f.ctx, options, volumes.StandardStream, &stdout)
+			options := volumes.ExportOptions{
+				Set: setOf("db", ""), File: volumes.StandardStream, Stdout: &stdout, Live: live,
+			}
+			exportErr := f.command.Export(f.ctx, options)
 			f.must(os.WriteFile(f.archive, stdout.Bytes(), 0o600))
 			if importErr := f.importNew(); (exportErr == nil) != live || (importErr == nil) != live {
 				f.Errorf("with --live=%v, export returns %v and import returns %v", live, exportErr, importErr)

@@ -307,15 +307,15 @@ const (
 )
 
 func (f *fixture) export() error {
-	return f.command.Export(f.ctx, volumes.ExportOptions{Set: setOf("db", "")}, f.archive, nil)
+	return f.command.Export(f.ctx, volumes.ExportOptions{Set: setOf("db", ""), File: f.archive})
 }
 
 func (f *fixture) importNew() error {
-	return f.command.Import(f.ctx, volumes.ImportOptions{Set: setOf("copy", "n2")}, f.archive)
+	return f.command.Import(f.ctx, volumes.ImportOptions{Set: setOf("copy", "n2"), File: f.archive})
 }
 
 func (f *fixture) replace() error {
-	return f.command.Import(f.ctx, volumes.ImportOptions{Set: setOf("db", ""), Replace: true}, f.archive)
+	return f.command.Import(f.ctx, volumes.ImportOptions{Set: setOf("db", ""), Replace: true, File: f.archive})
 }
 
 func (f *fixture) move() error {

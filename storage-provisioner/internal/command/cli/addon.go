@@ -10,7 +10,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/install"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // imageReference matches [host[:port]/]path[:tag][@digest], as a container runtime reads an image name.
@@ -50,13 +49,10 @@ func (f *flagErrors) validateAddonFlags(a *install.Request, flags *pflag.FlagSet
 			text.Quote(a.Image))
 	}
 	f.validateAgentFlags(&a.Options, flags)
-	for _, root := range a.Roots {
+	for _, root := range append(a.Roots, a.SharedRoot) {
 		f.refuseIf(manifest.CoversContainer(root),
-			"--root %q would cover a directory that the agent's container needs; choose another, such as %s",
-			root, volume.AddonRoot)
+			"the root %q would cover a directory that the agent's container needs; choose another for --root or --shared-root, such as one under /mnt",
+			root)
 	}
-	f.refuseIf(manifest.CoversContainer(a.SharedRoot),
-		"--shared-root %q would cover a directory that the agent's container needs; mount the storage elsewhere, such as at /mnt/shared",
-		a.SharedRoot)
 	f.validateChoice("--default-class", &a.DefaultClass, defaultClasses...)
 }

@@ -29,55 +29,45 @@ func newExportCommand() *cobra.Command {
 
   # Back up the cluster, and keep the last seven backups.
   $0 export -A -f backups/ --keep 7`})
-	file := flags.StringP("filename", "f", "",
+	var o volumes.ExportOptions
+	flags.StringVarP(&o.File, "filename", "f", "",
 		"`file` to write, gzipped if it ends in .gz or .tgz; - for standard output; or a directory for CLAIM.tar.gz")
 	a.addSelectionFlags()
 	everywhere := flags.BoolP("all-namespaces", "A", false, "back up the cluster, with a folder for each namespace")
-	keep := flags.Int("keep", 0, "with -A, write a dated folder, and keep this `number` of backups")
-	exclude := flags.StringSlice("exclude", nil, "with -A, leave out this `NAMESPACE/CLAIM`")
-	var options volumes.ExportOptions
-	flags.BoolVar(&options.Live, "live", false, liveUsage)
-	flags.BoolVar(&options.Overwrite, "overwrite", false,
+	flags.IntVar(&o.Keep, "keep", 0, "with -A, write a dated folder, and keep this `number` of backups")
+	flags.StringSliceVar(&o.Exclude, "exclude", nil, "with -A, leave out this `NAMESPACE/CLAIM`")
+	flags.BoolVar(&o.Live, "live", false, liveUsage)
+	flags.BoolVar(&o.Overwrite, "overwrite", false,
 		"replace an existing file even if it is not an archive of the same claim")
-	var toDirectory bool
 	a.check = func() {
 		if a.checkEverywhere(*everywhere); !*everywhere {
 			a.checkSelection()
 		}
-		toDirectory = *everywhere || a.target.Name == "" || a.target.Kind != "" || flags.NArg() > 1 ||
-			isDirectory(*file)
-		a.checkFile(*file, toDirectory)
-		suffix := strings.ToLower(filepath.Ext(*file))
-		a.refuseIf(*file == volumes.StandardStream && isTerminal(a.OutOrStdout()),
+		o.ToDirectory = *everywhere || a.target.Name == "" || a.target.Kind != "" || flags.NArg() > 1 ||
+			isDirectory(o.File)
+		a.checkFile(o.File, o.ToDirectory)
+		suffix := strings.ToLower(filepath.Ext(o.File))
+		a.refuseIf(o.File == volumes.StandardStream && isTerminal(a.OutOrStdout()),
 			"an archive is not written to a terminal; redirect the output, or name a file with -f")
-		a.refuseIf(toDirectory && !isDirectory(*file) && slices.Contains([]string{".tar", ".gz", ".tgz"}, suffix),
+		a.refuseIf(o.ToDirectory && !isDirectory(o.File) && slices.Contains([]string{".tar", ".gz", ".tgz"}, suffix),
 			"each claim gets an archive of its own, so -f names a directory")
-		a.refuseIf(!toDirectory && slices.Contains(otherArchiveSuffixes, suffix),
+		a.refuseIf(!o.ToDirectory && slices.Contains(otherArchiveSuffixes, suffix),
 			"export writes only .tar and .tar.gz files; for another compression, pipe `-f -` into its program")
-		a.refuseIf(!*everywhere && (flags.Changed("keep") || *exclude != nil), "--keep and --exclude go with -A")
-		a.refuseIf(flags.Changed("keep") && *keep < 1, "--keep must be 1 or more")
-		for _, key := range *exclude {
+		a.refuseIf(!*everywhere && (flags.Changed("keep") || o.Exclude != nil), "--keep and --exclude go with -A")
+		a.refuseIf(flags.Changed("keep") && o.Keep < 1, "--keep must be 1 or more")
+		for _, key := range o.Exclude {
 			namespace, name, _ := strings.Cut(key, "/")
 			a.refuseIf(!isObjectName(namespace) || !isObjectName(name), "--exclude %s must be NAMESPACE/CLAIM",
 				text.Quote(key))
 		}
-		if *file == volumes.StandardStream || *file == "/dev/stdout" {
-			*file, a.stdoutIsData = volumes.StandardStream, true
+		if o.File == volumes.StandardStream || o.File == "/dev/stdout" {
+			o.File, a.stdoutIsData = volumes.StandardStream, true
 		}
 	}
 	a.act = func(ctx context.Context) error {
 		a.set.Separately = a.all || *everywhere
-		if toDirectory {
-			a.set.Command += " -f " + text.ShellQuote(*file)
-		} else {
-			a.set.Command += " -f DIRECTORY/"
-		}
-		if options.Set = a.set; *everywhere {
-			return a.ExportCluster(ctx, options, *file, *keep, *exclude)
-		} else if toDirectory {
-			return a.ExportAll(ctx, options, *file)
-		}
-		return a.Export(ctx, options, *file, a.OutOrStdout())
+		o.Set, o.Stdout = a.set, a.OutOrStdout()
+		return a.Export(ctx, o)
 	}
 	return a.Command
 }
@@ -100,7 +90,7 @@ func newImportCommand() *cobra.Command {
 	const nodeUsage = "`name` of the node for a new claim (default: a node with enough free space that the class and the claim's pods allow)"
 	a, flags := newAction(nodeUsage, waitUsage, &cobra.Command{
 		Use: "import [CLAIM]", Short: "Create a claim from a tar archive, or replace a claim's contents",
-		Args: oneClaimAnd("-f"), Example: `
+		Args: atMostOneClaim, Example: `
 		# Create a claim from an archive.
 		$0 import data -f data.tar.gz
 		# Replace the contents of an existing claim.
@@ -108,42 +98,39 @@ func newImportCommand() *cobra.Command {
 
   # Check the newest backup of a cluster.
   $0 import -A -f backups/ --dry-run`})
-	file := flags.StringP("filename", "f", "",
+	var o volumes.ImportOptions
+	flags.StringVarP(&o.File, "filename", "f", "",
 		"`file` to read, plain or gzipped; - for standard input; with --all or -A, a directory")
-	all := flags.Bool("all", false, "import every archive in the directory, and name each claim after its file")
+	flags.BoolVar(&o.All, "all", false, "import every archive in the directory, and name each claim after its file")
 	everywhere := flags.BoolP("all-namespaces", "A", false, "import the newest complete backup that export -A wrote")
-	var options volumes.ImportOptions
-	(*dryRunFlag)(&options.DryRun).addTo(flags)
-	flags.StringVar(&options.Size, "size", "", "`size` of a new claim, such as 5Gi (default: the size in the archive)")
-	flags.StringVar(&options.Class, "class", "",
+	addDryRunFlag(flags, &a.DryRun)
+	flags.StringVar(&o.Size, "size", "", "`size` of a new claim, such as 5Gi (default: the size in the archive)")
+	flags.StringVar(&o.Class, "class", "",
 		"`name` of a new claim's storage class (default: the class in the archive, or else the cluster's default class)")
-	flags.BoolVar(&options.Replace, "replace", false,
+	flags.BoolVar(&o.Replace, "replace", false,
 		"if the claim exists, replace its contents; the old contents go to the trash")
 	a.addSetFlags()
-	flags.IntVar(&options.StripComponents, "strip-components", 0,
+	flags.IntVar(&o.StripComponents, "strip-components", 0,
 		"`number` of leading elements to remove from each path, as in tar")
 	a.check = func() {
-		a.refuseIf(options.StripComponents < 0, "--strip-components must not be negative")
-		a.checkName("class", &options.Class)
-		options.Size = strings.TrimSpace(options.Size)
-		size, err := resource.ParseQuantity(options.Size)
+		a.refuseIf(o.StripComponents < 0, "--strip-components must not be negative")
+		a.checkName("class", &o.Class)
+		o.Size = strings.TrimSpace(o.Size)
+		size, err := resource.ParseQuantity(o.Size)
 		a.refuseIf(flags.Changed("size") && (err != nil || size.CmpInt64(1000) < 0),
-			"--size %s must be a size with a unit, such as 500Mi or 5Gi", text.Quote(options.Size))
+			"--size %s must be a size with a unit, such as 500Mi or 5Gi", text.Quote(o.Size))
 		a.checkEverywhere(*everywhere)
-		a.checkFile(*file, *all || *everywhere)
-		a.refuseIf(flags.NArg() > 0 && (*all || *everywhere), "--all and -A take no claim's name")
+		isSeveral := o.All || *everywhere
+		a.checkFile(o.File, isSeveral)
+		a.refuseIf(flags.NArg() > 0 && isSeveral, "--all and -A take no claim's name")
 		a.refuseIf(flags.NArg() > 0 && a.target.Name == "", "the claim's name is empty")
-		a.checkReplaceFlags(options.Replace, *all || *everywhere)
-		a.refuseIf(*file == volumes.StandardStream && isTerminal(os.Stdin),
+		a.checkReplaceFlags(o.Replace, isSeveral)
+		a.refuseIf(o.File == volumes.StandardStream && isTerminal(os.Stdin),
 			"an archive is not read from a terminal; pipe it in, or name a file with -f")
 	}
 	a.act = func(ctx context.Context) error {
-		if options.Set = a.set; *everywhere {
-			return a.ImportCluster(ctx, options, *file)
-		} else if *all {
-			return a.ImportAll(ctx, options, *file)
-		}
-		return a.Import(ctx, options, *file)
+		o.Set = a.set
+		return a.Import(ctx, o)
 	}
 	return a.Command
 }
@@ -155,10 +142,8 @@ var remoteFile = regexp.MustCompile(`^[^/\\:]+([^/\\:0-9]:|[0-9]:(\D|$))`)
 // checkFile checks --filename. With all it names a directory.
 func (f *flagErrors) checkFile(file string, all bool) {
 	switch _, err := os.Stat(file); {
-	case file == "" && all:
-		f.add("name a directory with -f")
 	case file == "":
-		f.add("name a file with -f, or give -f - for a pipe")
+		f.add("name a file with -f, or for several claims a directory, or give -f - for a pipe")
 	case remoteFile.MatchString(file):
 		f.add(
 			"%s is a URL or a remote address, and -f takes only a local path; copy the archives with another program, give -f - for a pipe, or put ./ before a local name",

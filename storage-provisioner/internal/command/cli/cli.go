@@ -81,9 +81,6 @@ func newRootCommand(agent Agent, args []string) *cobra.Command {
 	root.SetFlagErrorFunc(explainFlagError)
 	configureHelp(root)
 	configureCompletion(root)
-	if slices.Index(args, cobra.ShellCompRequestCmd) == 0 {
-		unquoteFlagUsages(root)
-	}
 	if inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""; isPlugin() || !inPod {
 		requireVerb(root)
 	}
@@ -120,21 +117,14 @@ func moveVerbFirst(root *cobra.Command, args []string) []string {
 // requireVerb keeps the agent from running by default. Nobody who forgets a verb means to serve their cluster's
 // volumes from their own machine.
 func requireVerb(root *cobra.Command) {
-	noVerb := usageError{errors.New("name a command: " + strings.Join(verbNames(root), ", "))}
 	root.PreRunE = func(*cobra.Command, []string) error {
 		if onlyChecks, _ := root.Flags().GetBool("check-ready"); onlyChecks {
 			return nil
 		} else if root.Flags().NFlag() == 0 {
 			return pflag.ErrHelp
 		}
-		return noVerb
+		return usageError{errors.New("name a command: " + strings.Join(verbNames(root), ", "))}
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		if cmd == root && !root.Flags().Changed("help") {
-			return noVerb
-		}
-		return explainFlagError(cmd, err)
-	})
 }
 
 func newVersionCommand() *cobra.Command {

@@ -62,8 +62,7 @@ func TestRestoreImpersonatesWithAsAndNamesTheClaimWithName(t *testing.T) {
 	kubeconfig := serve(t, requiring("Impersonate-User", "alice", shop("")), "")
 	_, stdout, stderr := invoke(t, "restore", trashID, "--as=alice", "--name=again", "--dry-run", kubeconfig)
 	wantText(t, stdout+stderr, "shop/again")
-	_, _, stderr = invoke(t, "restore", trashID, "--as=again", kubeconfig)
-	wantText(t, stderr, "use --name")
+
 }
 
 // The loader of client-go ignores these flags when it falls back to a pod's credentials.

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"path"
@@ -11,12 +12,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/report"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -24,11 +25,9 @@ import (
 // pluginCompleterPrefix begins the file name that kubectl runs to complete a plugin's command line.
 const pluginCompleterPrefix = "kubectl_complete-"
 
-var shells = []string{"bash", "zsh", "fish"}
-
 func newCompletionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "completion SHELL", Short: "Print the completion script for bash, zsh or fish",
-		ValidArgs: shells, Example: `
+		ValidArgs: []string{"bash", "zsh", "fish"}, Example: `
 		# Turn on completion in this bash. It needs the package bash-completion.
 		source <($0 completion bash)
 		# Install it for zsh or fish.
@@ -37,22 +36,16 @@ func newCompletionCommand() *cobra.Command {
 		# The kubectl plugin needs no script, but this link in a directory on PATH.
 		ln -s kubectl-storage_provisioner kubectl_complete-storage_provisioner`}
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		var f flagErrors
-		shell := strings.Join(args, " ")
-		if len(args) == 1 && strings.HasPrefix(shell, "/") {
-			shell = path.Base(shell) // as in `completion $SHELL`
-		}
-		if f.validateChoice("the shell", &shell, shells...); f != nil {
-			return f.err()
-		}
-		switch out := cmd.OutOrStdout(); shell {
+		// The argument may be a path, as in `completion $SHELL`.
+		switch out := cmd.OutOrStdout(); text.Fold(path.Base(strings.Join(args, " "))) {
 		case "bash":
 			return cmd.Root().GenBashCompletionV2(out, true)
 		case "zsh":
 			return cmd.Root().GenZshCompletion(out)
-		default:
+		case "fish":
 			return cmd.Root().GenFishCompletion(out, true)
 		}
+		return usageError{errors.New("the shell must be one of bash, zsh, fish")}
 	}
 	return cmd
 }
@@ -65,7 +58,7 @@ func configureCompletion(root *cobra.Command) {
 		"node": nodes, "from": nodes, "to": nodes, "kubeconfig": files, "filename": files, "output-dir": files,
 		"class":         namesAt("/apis/storage.k8s.io/v1/storageclasses"),
 		"namespace":     namesAt("/api/v1/namespaces"),
-		"context":       nameSource(contextNames).complete,
+		"context":       completeWith(contextNames),
 		"default-class": choices(defaultClasses...),
 		"for":           choices(manifest.Targets...),
 		"take-over":     choices("local-path"),
@@ -81,40 +74,22 @@ func choices(values ...string) cobra.CompletionFunc {
 	return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
 }
 
-// unquoteFlagUsages removes the backquotes that name a flag's value. The help removes them itself, but a shell shows
-// them.
-func unquoteFlagUsages(root *cobra.Command) {
-	for _, cmd := range append([]*cobra.Command{root}, root.Commands()...) {
-		cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
-	}
-}
-
 // completionTimeout keeps a cluster that does not answer from blocking the user's shell.
 const completionTimeout = 3 * time.Second
 
-// nameSource lists names for the command line that has been typed so far. It returns nothing after an error, since a
-// shell has no place to show one.
-type nameSource func(*query) []string
-
-func (source nameSource) complete(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
-	defer cancel()
-	cmd.SetContext(ctx)
-	names := slices.DeleteFunc(source(typedFor(cmd)), func(name string) bool {
-		return !strings.HasPrefix(name, prefix)
-	})
-	slices.Sort(names)
-	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
-}
-
-// completeArgument offers nothing once the command has all the arguments that it takes.
-func (source nameSource) completeArgument(
-	cmd *cobra.Command, args []string, prefix string,
-) ([]string, cobra.ShellCompDirective) {
-	if cmd.ValidateArgs(slices.Concat(args, []string{prefix})) != nil {
-		return nil, cobra.ShellCompDirectiveNoFileComp
+// completeWith offers the names that source lists for the command line that has been typed so far. A source returns
+// nothing after an error, since a shell has no place to show one.
+func completeWith(source func(*query) []string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
+		defer cancel()
+		cmd.SetContext(ctx)
+		names := placement.Filter(source(typedFor(cmd)), func(name string) bool {
+			return strings.HasPrefix(name, prefix)
+		})
+		slices.Sort(names)
+		return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
 	}
-	return source.complete(cmd, args, prefix)
 }
 
 // typedFor returns the flags that choose a cluster and a namespace. A flag that the command lacks stays empty.
@@ -147,7 +122,7 @@ func (q *query) listNames(path string, nameOf func(metav1.Object) string) (names
 }
 
 func namesAt(path string) cobra.CompletionFunc {
-	return nameSource(func(q *query) []string { return q.listNames(path, metav1.Object.GetName) }).complete
+	return completeWith(func(q *query) []string { return q.listNames(path, metav1.Object.GetName) })
 }
 
 func (q *query) claimsPath() string {
@@ -158,19 +133,7 @@ func claimNames(q *query) []string {
 	return q.listNames(q.claimsPath(), metav1.Object.GetName)
 }
 
-// snapshotNames has the snapshots of the claim that has been typed, or else all snapshots.
-func snapshotNames(q *query) []string {
-	var claim string
-	if !workloadPrefix.MatchString(q.Flags().Arg(0)) {
-		q.namespace, claim = q.parseClaim(q.Flags().Arg(0))
-	}
-	return q.listNames(q.claimsPath(), func(snapshot metav1.Object) string {
-		if claim != "" && snapshot.GetAnnotations()[volume.AnnSnapshotOf] != claim {
-			return ""
-		}
-		return volume.SnapshotName(snapshot)
-	})
-}
+func snapshotNames(q *query) []string { return q.listNames(q.claimsPath(), volume.SnapshotName) }
 
 func leftoverNames(q *query) (names []string) {
 	if q.read(report.ListResources...) != nil {

@@ -28,7 +28,6 @@ func TestCompletionOffersNamesFromTheCluster(t *testing.T) {
 	for line, want := range map[string]string{
 		"doctor ":                  "db seed :4",
 		"export s":                 "seed :4",
-		"import db ":               ":4",
 		"export -n Blog ":          "posts :4",
 		"export -n secret ":        ":4",
 		"export db -f ":            ":0",
@@ -40,8 +39,6 @@ func TestCompletionOffersNamesFromTheCluster(t *testing.T) {
 		"move db --to ":            "n1 :4",
 		"import db --class ":       "local :4",
 		"rollback db --to ":        "seed :4",
-		"rollback shop/db --to ":   "seed :4",
-		"rollback seed --to ":      ":4",
 		"restore --as other ":      "old :4",
 		"discard another-claim ol": "old :4",
 	} {
@@ -50,9 +47,4 @@ func TestCompletionOffersNamesFromTheCluster(t *testing.T) {
 			t.Errorf("%q: got %q, want %q", line, got, want)
 		}
 	}
-}
-
-func TestCompletionDescribesFlagsAsTheHelpDoes(t *testing.T) {
-	wantText(t, succeed(t, "__complete", "doctor", "--a"), "--all-namespaces\tlook in every namespace\n")
-	wantText(t, succeed(t, "__complete", "doctor", "--o"), "--output\tformat: text, json, yaml\n")
 }

@@ -3,13 +3,11 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/doctor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
@@ -31,6 +29,7 @@ func newDoctorCommand() *cobra.Command {
 		$0 doctor data -n shop
 		$0 doctor -A`})
 	q.addNamespaceFlags()
+	q.ValidArgsFunction = completeWith(claimNames)
 	return q.Command
 }
 
@@ -57,7 +56,7 @@ func runDoctor(q *query) error {
 		if q.state.Sees(cluster.Classes, "") {
 			q.printClasses(report.Classes)
 		}
-		q.printUnchecked(report.Unseen)
+		q.printGaps(report.Unseen)
 		if forbidden == nil {
 			q.printVerdict(report, claim)
 		}
@@ -81,9 +80,7 @@ func (q *query) printClasses(classes []doctor.Class) {
 		}
 		t.add(class.Name, class.Provisioner, isDefault, servedByCell(class))
 	}
-	if q.printTable(t); !t.hasRows() {
-		q.line("There are no classes.")
-	}
+	q.printTable(t)
 	q.line()
 }
 
@@ -99,9 +96,7 @@ func servedByCell(class doctor.Class) span {
 	var servers []string
 	for _, server := range class.ServedBy {
 		described := cmp.Or(server.Pod, "unknown pod") + " on " + cmp.Or(server.Node, "unknown node")
-		if server.Leader && len(class.ServedBy) > 1 {
-			described += " (leader)"
-		} else if server.Basis == doctor.ByName {
+		if server.Basis == doctor.ByName {
 			described += " (guessed from the pod's name)"
 		}
 		servers = append(servers, described)
@@ -110,7 +105,6 @@ func servedByCell(class doctor.Class) span {
 }
 
 func (p *printer) printFindings(label span, findings []doctor.Finding) {
-	const indent = "            "
 	section := func(heading string, lines ...string) {
 		for _, line := range lines {
 			if line != "" {
@@ -132,32 +126,9 @@ func (p *printer) printFindings(label span, findings []doctor.Finding) {
 		section("Evidence:", first(maxEvidence, f.Evidence)...)
 		section("Cure:", f.Cure)
 		for _, command := range first(maxCommands, f.Commands) {
-			p.command(indent, command)
+			p.line("            ", span{command, cyan}) // a command is not wrapped, so that it can be pasted
 		}
 		p.line()
-	}
-}
-
-// printUnchecked says what could not be read. For a user who is confined to a namespace that is nearly every resource,
-// so one sentence replaces the list.
-func (q *query) printUnchecked(gaps []cluster.Gap) {
-	forbidden := func(resource, except string) bool {
-		return slices.Contains(gaps, cluster.Gap{Resource: resource, Except: except, Reason: cluster.Forbidden})
-	}
-	namespace := q.orDefaultNamespace(q.namespace)
-	noVolumes, noClasses, noNodes := forbidden(cluster.Volumes, ""), forbidden(cluster.Classes, ""),
-		forbidden(cluster.Nodes, "")
-	confined := forbidden(cluster.Pods, namespace) && forbidden(cluster.Events, namespace)
-	if seesNone := noVolumes && noClasses && noNodes; confined && seesNone {
-		q.paragraph(span{"Not checked: ", yellow},
-			"PVs, StorageClasses, nodes and provisioners, because you may read only namespace "+namespace+".")
-	} else {
-		q.printGaps(gaps)
-	}
-	if missesSome := noVolumes || noClasses || noNodes; missesSome || forbidden(cluster.Reports, "") {
-		q.paragraph(
-			"Doctor shows more if an administrator binds the ClusterRole and the Role named " + protocol.ViewRole +
-				" to you.")
 	}
 }
 
@@ -179,7 +150,5 @@ func (q *query) printVerdict(report doctor.Report, claim string) {
 				"Other namespaces have " + text.Count(report.InOtherNamespaces, "problem") +
 					". Add -A to check all namespaces.", yellow,
 			})
-	} else {
-		q.suggestNamespaces()
 	}
 }

@@ -46,26 +46,10 @@ func (f *flagErrors) validateListenAddress(address *string) {
 		text.Quote(*address))
 }
 
-// validateChoice checks that value is one of choices, ignoring letter case and surrounding spaces, and normalises
-// value.
+// validateChoice normalises the letter case and the surrounding spaces of a value, which must be one of the choices.
 func (f *flagErrors) validateChoice(flag string, value *string, choices ...string) {
-	switch folded := text.Fold(*value); {
-	case slices.Contains(choices, folded):
-		*value = folded
-	case folded == "":
-		f.add("%s must be one of %s", flag, strings.Join(choices, ", "))
-	default:
-		f.add("%s %s must be one of %s%s", flag, text.Quote(*value), strings.Join(choices, ", "),
-			nearestInBrackets(*value, choices))
-	}
-}
-
-// nearestInBrackets returns "" if no choice is near.
-func nearestInBrackets(input string, choices []string) string {
-	if nearest := text.Nearest(input, choices); nearest != "" {
-		return " (the nearest is " + nearest + ")"
-	}
-	return ""
+	*value = text.Fold(*value)
+	f.refuseIf(!slices.Contains(choices, *value), "%s must be one of %s", flag, strings.Join(choices, ", "))
 }
 
 func (f flagErrors) err() error {
@@ -88,10 +72,8 @@ func rejectUnknownVerb(root *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	names := verbNames(root)
 	return usageError{
-		fmt.Errorf("unknown command %s%s; the commands are %s",
-			text.Quote(args[0]), nearestInBrackets(args[0], names), strings.Join(names, ", ")),
+		fmt.Errorf("unknown command %s; %s", text.Quote(args[0]), text.Hint(args[0], "the commands", verbNames(root))),
 	}
 }
 
@@ -110,51 +92,27 @@ var (
 	atMostOneClaim = atMost(1, "at most one CLAIM")
 )
 
-// oneClaimAnd is atMostOneClaim for a verb whose second argument was probably meant for a flag.
-func oneClaimAnd(flag string) cobra.PositionalArgs {
-	return atMost(1, "at most one CLAIM, so perhaps "+flag+" is missing")
-}
-
-// explainFlagError suggests the nearest flag for an unknown one, or lists them all. A mistake that follows --help is
-// ignored.
+// explainFlagError suggests the nearest flag for an unknown one. A mistake that follows --help is ignored.
 func explainFlagError(cmd *cobra.Command, err error) error {
 	if cmd.Flags().Changed("help") {
 		return pflag.ErrHelp
 	}
-	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && bad.GetFlag().Value.Type() == "bool" &&
-		errors.Is(err, strconv.ErrSyntax) {
-		return usageError{
-			fmt.Errorf("--%s cannot be %s; give it no value, or use --%[1]s=false",
-				bad.GetFlag().Name, text.Quote(bad.GetValue())),
-		}
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+		err = fmt.Errorf("%w; %s", err, text.Hint("--"+unknown.GetSpecifiedName(), "the flags", names))
 	}
-	var names []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if !flag.Hidden {
-			names = append(names, flag.Name)
-		}
-	})
-	unknown, ok := errors.AsType[*pflag.NotExistError](err)
-	if !ok || len(names) == 0 {
-		return usageError{err}
-	}
-	if nearest := text.Nearest(unknown.GetSpecifiedName(), names); nearest != "" &&
-		unknown.GetSpecifiedShortnames() == "" {
-		return usageError{fmt.Errorf("%w; the nearest is --%s", err, nearest)}
-	}
-	return usageError{fmt.Errorf("%w; the flags are --%s", err, strings.Join(names, ", --"))}
+	return usageError{err}
 }
 
-// dryRunFlag is a boolean --dry-run that also accepts kubectl's values: client, server and none.
-type dryRunFlag bool
-
-func (d *dryRunFlag) addTo(flags *pflag.FlagSet) {
+// addDryRunFlag adds a boolean --dry-run that also accepts kubectl's values: client, server and none.
+func addDryRunFlag(flags *pflag.FlagSet, dryRun *bool) {
 	flags.BoolFunc("dry-run", "say what would be done, and change nothing", func(value string) error {
 		switch text.Fold(value) {
 		case "true", "server", "client":
-			*d = true
+			*dryRun = true
 		case "false", "none":
-			*d = false
+			*dryRun = false
 		default:
 			return errors.New("use --dry-run with no value")
 		}

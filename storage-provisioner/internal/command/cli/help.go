@@ -71,7 +71,5 @@ func printCommands(root *cobra.Command) {
 		}
 	}
 	root.Printf("\n`%s COMMAND --help` shows a command's examples and flags.\n", commandName())
-	if !isPlugin() {
-		root.Println("In a pod, the agent also starts without a COMMAND, as it does with `run`.")
-	}
+
 }

@@ -2,14 +2,12 @@ package cli
 
 import (
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/install"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 func newInstallCommand() *cobra.Command {
@@ -23,7 +21,7 @@ func newInstallCommand() *cobra.Command {
 	var v verb
 	v.define(cmd)
 	addon := addAddonFlags(flags)
-	(*dryRunFlag)(&addon.DryRun).addTo(flags)
+	addDryRunFlag(flags, &addon.DryRun)
 	takeOver := flags.String("take-over", "",
 		"take over the classes and volumes of this `provisioner`, and scale its Deployment to zero; the only value is local-path")
 	flags.DurationVar(&addon.Timeout, "timeout", 2*time.Minute,
@@ -33,8 +31,6 @@ func newInstallCommand() *cobra.Command {
 		flags.Visit(func(flag *pflag.Flag) { addon.Given[flag.Name] = true })
 		v.validateAddonFlags(addon, flags, addon.Given["image"])
 		if addon.TakeOver = addon.Given["take-over"]; addon.TakeOver {
-			// Users also know it by the name of its Deployment, and by its provisioner name.
-			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
 			v.validateChoice("--take-over", takeOver, "local-path")
 		}
 		v.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")
@@ -56,15 +52,15 @@ func newUninstallCommand() *cobra.Command {
 		$0 uninstall --dry-run
 		$0 uninstall`}
 	var target clusterFlags
-	var dryRun dryRunFlag
+	var dryRun bool
 	target.addTo(cmd.Flags())
-	dryRun.addTo(cmd.Flags())
+	addDryRunFlag(cmd.Flags(), &dryRun)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		client, err := target.connect(cmd.OutOrStdout())
 		if err != nil {
 			return err
 		}
-		return install.Uninstall(cmd.Context(), client, bool(dryRun))
+		return install.Uninstall(cmd.Context(), client, dryRun)
 	}
 	return cmd
 }

@@ -11,7 +11,7 @@ import (
 func newMoveCommand() *cobra.Command {
 	a, flags := newAction("", waitUsage, &cobra.Command{
 		Use: "move [CLAIM]", Short: "Move one volume, or all volumes of a node, to another node or disk",
-		Args: oneClaimAnd("--to"), Example: `
+		Args: atMostOneClaim, Example: `
 		# Move a volume, and the other volumes of its pods. Stop those pods first.
 		$0 move data --to worker-2
 		# See where the volumes of a node would go.
@@ -24,8 +24,7 @@ func newMoveCommand() *cobra.Command {
 		"`node` to move to (default: a node with enough free space that the class and the claim's pods allow)")
 	flags.StringVar(&o.FromRoot, "from-root", "", "with --from, move only the volumes in this `root`")
 	flags.StringVar(&o.ToRoot, "to-root", "", "`root` to move to, on the same node unless --to is given")
-	var dryRun dryRunFlag
-	dryRun.addTo(flags)
+	addDryRunFlag(flags, &a.DryRun)
 	a.check = func() {
 		a.checkName("from", &o.From, "node/")
 		a.checkName("to", &o.To, "node/")
@@ -42,7 +41,7 @@ func newMoveCommand() *cobra.Command {
 			"the volumes would stay on the same node; name another with --to, or two roots with --from-root and --to-root")
 	}
 	a.act = func(ctx context.Context) error {
-		o.Target, o.DryRun = a.target, bool(dryRun)
+		o.Target = a.target
 		return a.Move(ctx, o)
 	}
 	return a.Command

@@ -98,9 +98,21 @@ func (p *printer) withBar(amount string, fraction float64) string {
 	return fmt.Sprintf("%-8s %s%s", amount, strings.Repeat("█", filled), strings.Repeat("░", barWidth-filled))
 }
 
-// data prints a value as JSON or YAML.
+// data prints a value as JSON or YAML. It also escapes the control characters that encoding/json leaves as they are.
 func (p *printer) data(format string, value any) {
-	encoded := encodeJSON(value)
+	var raw strings.Builder
+	encoder := json.NewEncoder(&raw)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(value) // encoding our own types cannot fail
+	var encoded []byte
+	for _, r := range raw.String() {
+		if needsEscape(r) {
+			encoded = fmt.Appendf(encoded, `\u%04x`, r)
+		} else {
+			encoded = utf8.AppendRune(encoded, r)
+		}
+	}
 	if format == formatYAML {
 		// The YAML encoder leaves a few control characters as they are. JSON can escape them all, and is valid YAML
 		// too.
@@ -112,20 +124,3 @@ func (p *printer) data(format string, value any) {
 }
 
 func needsEscape(r rune) bool { return r != '\n' && text.IsTerminalControl(r) }
-
-// encodeJSON also escapes the control characters that encoding/json leaves as they are.
-func encodeJSON(value any) (escaped []byte) {
-	var encoded strings.Builder
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	_ = encoder.Encode(value) // encoding our own types cannot fail
-	for _, r := range encoded.String() {
-		if needsEscape(r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
-		} else {
-			escaped = utf8.AppendRune(escaped, r)
-		}
-	}
-	return escaped
-}

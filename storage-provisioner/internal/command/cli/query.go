@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 )
 
 const (
@@ -110,17 +110,6 @@ func (q *query) scope() string {
 	return "in namespace " + q.namespace
 }
 
-// suggestNamespaces names the namespaces that have claims, if the chosen namespace has none.
-func (q *query) suggestNamespaces() {
-	var others []string
-	for _, claim := range q.state.Claims {
-		others = append(others, claim.Namespace)
-	}
-	if others != nil && !q.all && !slices.Contains(others, q.namespace) {
-		q.paragraph("There are claims in " + text.Some(slices.Compact(others), ", ") + "; use -n or -A.")
-	}
-}
-
 func (q *query) printGaps(gaps []cluster.Gap) {
 	byReason := map[string][]string{}
 	for _, gap := range gaps {
@@ -131,6 +120,12 @@ func (q *query) printGaps(gaps []cluster.Gap) {
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
 		q.paragraph(span{"Could not see ", yellow}, strings.Join(byReason[reason], ", ")+" ("+reason+").")
+	}
+	if slices.ContainsFunc(byReason[cluster.Forbidden], func(resource string) bool {
+		return resource == cluster.Reports || resource == cluster.Volumes
+	}) {
+		q.paragraph(
+			"To see more, ask an administrator for the ClusterRole and the Role named " + protocol.ViewRole + ".")
 	}
 }
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -22,7 +21,7 @@ func newRestoreCommand() *cobra.Command {
 		$0 restore data --name data-old
 		# After rebuilding the cluster, create claims for all data on the nodes.
 		$0 restore --all`})
-	a.ValidArgsFunction = nameSource(leftoverNames).completeArgument
+	a.ValidArgsFunction = completeWith(leftoverNames)
 	all := flags.Bool("all", false, "restore every orphan, in all namespaces unless -n is given")
 	withTrash := flags.Bool("include-trash", false, "with --all, restore the trash too")
 	class := flags.String("class", "", "`name` of the restored claim's StorageClass (default: its former class)")
@@ -30,8 +29,7 @@ func newRestoreCommand() *cobra.Command {
 	replace := flags.Bool("replace", false,
 		"copy the data into the Bound claim of that name; its old contents go to the trash")
 	a.addSetFlags()
-	var dryRun dryRunFlag
-	dryRun.addTo(flags)
+	addDryRunFlag(flags, &a.DryRun)
 	a.check = func() {
 		a.checkName("name", name)
 		a.checkName("class", class)
@@ -45,17 +43,11 @@ func newRestoreCommand() *cobra.Command {
 			"restore takes several names only with --replace, and without --name")
 		a.mayNotWait, a.target.OrphansOnly = !*replace, *all && !*withTrash
 	}
-	a.act = func(ctx context.Context) (err error) {
+	a.act = func(ctx context.Context) error {
 		if *replace {
-			err = a.RestoreOver(ctx, a.set, *name, bool(dryRun))
-		} else {
-			err = a.Restore(ctx,
-				volumes.RestoreOptions{Target: a.target, ClaimName: *name, Class: *class, DryRun: bool(dryRun)})
+			return a.RestoreOver(ctx, a.set, *name)
 		}
-		if err != nil && a.as != "" { // earlier releases took --as for the claim's name
-			return fmt.Errorf("%w (--as names a user to impersonate; to name the restored claim, use --name)", err)
-		}
-		return err
+		return a.Restore(ctx, volumes.RestoreOptions{Target: a.target, ClaimName: *name, Class: *class})
 	}
 	return a.Command
 }

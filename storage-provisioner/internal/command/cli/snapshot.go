@@ -37,7 +37,7 @@ func newRollbackCommand() *cobra.Command {
   $0 rollback statefulset/db --to seeded --restart-pods`})
 	a.addSelectionFlags()
 	to := flags.String("to", "", "`name` of the snapshot (default: the newest that has all the claims)")
-	_ = a.RegisterFlagCompletionFunc("to", nameSource(snapshotNames).complete)
+	_ = a.RegisterFlagCompletionFunc("to", completeWith(snapshotNames))
 	a.check = func() {
 		a.checkSelection()
 		a.checkName("to", to, a.target.Namespace+"/", "pvc/")

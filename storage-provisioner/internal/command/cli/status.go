@@ -10,7 +10,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/report"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
@@ -91,19 +90,18 @@ func (q *query) printNodes(status report.Status) {
 }
 
 func (q *query) printStatusAdvice(status report.Status) {
-	anyNode := func(state string) bool {
-		return slices.ContainsFunc(status.Nodes, func(node report.Node) bool { return node.Agent == state })
+	anyNode := map[string]bool{} // by the state of its agent
+	for _, node := range status.Nodes {
+		anyNode[node.Agent] = true
 	}
 	var advice string
 	switch {
-	case slices.ContainsFunc(status.Unseen, func(gap cluster.Gap) bool { return gap.Reason == cluster.Forbidden }):
-		advice = "To see more, ask an administrator for the roles named " + protocol.ViewRole + "."
 	case len(status.Unseen) > 0: // any advice would be a guess
-	case status.Image == "" && !anyNode(report.Serving):
+	case status.Image == "" && !anyNode[report.Serving]:
 		advice = "storage-provisioner is not installed. `" + commandName() + " install --help` shows how to install it."
-	case status.Stock && anyNode(report.Serving):
+	case status.Stock && anyNode[report.Serving]:
 		advice = "The agent has only the permissions of minikube's built-in addon, so it serves one node."
-	case anyNode(report.Stopped), anyNode(report.Missing):
+	case anyNode[report.Stopped], anyNode[report.Missing]:
 		advice = "Some nodes have no working agent. `" + commandName() +
 			" doctor -A` says whether that affects a claim."
 	default:

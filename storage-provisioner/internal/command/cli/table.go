@@ -56,14 +56,6 @@ func (t table) without(headings ...string) table {
 	return slices.DeleteFunc(slices.Clone(t), func(c column) bool { return slices.Contains(headings, c.heading()) })
 }
 
-// withoutUnknown leaves out the columns in which every cell is unknown.
-func (t table) withoutUnknown(headings ...string) table {
-	return slices.DeleteFunc(t, func(c column) bool {
-		return slices.Contains(headings, c.heading()) &&
-			!slices.ContainsFunc(c[1:], func(cell span) bool { return cell.text != unknown })
-	})
-}
-
 // excess returns by how much a table is wider than the screen.
 func (p *printer) excess(t table) int {
 	total := -columnGap

@@ -1,13 +1,9 @@
 package cli
 
 import (
-	"bytes"
-	"encoding/json"
 	"io"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -82,12 +78,12 @@ func TestVolumesFitsTheScreen(t *testing.T) {
 		cluster := shop(strings.Repeat("x", length) + "-0")
 		cluster["/api/v1/endpoints"] = forbidden
 		cluster[allReports] += reportOf("n2", "stopped",
-			`"omittedLeftovers":5,"disks":[{"root":"/mnt/`+strings.Repeat("x", length)+
+			`"incomplete":true,"disks":[{"root":"/mnt/`+strings.Repeat("x", length)+
 				`","volatile":"tmpfs","fault":"full"}]`)
 		screen, _ := onTerminal(t, "volumes", "-A", serve(t, cluster, ""))
 		wantLinesToFit(t, screen)
 		wantText(t, words(screen), trashID, "-0 8Ki 2.0Ki", "(98% of 8.0Ki, nearly full)",
-			"so its agent leaves out the oldest 5. The commands restore", "Add -o wide")
+			"restore and discard still find them", "Add -o wide")
 	}
 }
 
@@ -121,32 +117,14 @@ func TestDoctorBeginsWithProblemsAndBreaksNoWord(t *testing.T) {
 	if !strings.HasPrefix(screen, "Problem: ") || !strings.HasPrefix(piped, "Problem: ") {
 		t.Errorf("got:\n%s", screen)
 	}
-	wantLinesToFit(t, regexp.MustCompile(`--kubeconfig=\S+`).ReplaceAllString(screen, "")) // one long word
+	// a command stays on one line
+	wantLinesToFit(t, regexp.MustCompile(`.*--kubeconfig=.*`).ReplaceAllString(screen, ""))
 	for line := range strings.Lines(piped) {
 		if strings.Contains(line, "Cure:") || strings.Contains(line, "Problem:") {
 			wantText(t, words(screen), words(line))
 		}
 	}
-	wantText(t, screen, "[class-missing]", " \\\n", "PROVISIONER")
-}
-
-func TestAWrappedCommandIsTheSameCommand(t *testing.T) {
-	const patch = `[{"op":"add","path":"/a,b","value":"x\",\"y, },{"},{"op":"remove","path":"/spec/storageClassName"}]`
-	command := `printf '%s\0' 'a  b' 'it'\''s,so' '' 1,2 '` + patch + `' last | cat`
-	for width := 10; width < 120; width++ {
-		p := printer{terminal: true, width: width}
-		p.command("    ", command)
-		out, err := exec.Command("sh", "-c", p.buffer.String()).Output()
-		got := strings.Split(string(out), "\x00")
-		var compact bytes.Buffer
-		if err != nil || len(got) != 7 || json.Compact(&compact, []byte(got[4])) != nil || compact.String() != patch ||
-			!slices.Equal(slices.Delete(got, 4, 5), []string{"a  b", "it's,so", "", "1,2", "last", ""}) {
-			t.Fatalf("%s\nprints %q (%v)", &p.buffer, out, err)
-		}
-		if width == 80 {
-			wantLinesToFit(t, p.buffer.String())
-		}
-	}
+	wantText(t, screen, "[class-missing]", "PROVISIONER")
 }
 
 func TestVolumesKeepsAnIDWholeBelowItsRow(t *testing.T) {

@@ -21,7 +21,7 @@ type verb struct {
 }
 
 func (v *verb) define(cmd *cobra.Command) {
-	v.Command, cmd.ValidArgsFunction = cmd, nameSource(claimNames).completeArgument
+	v.Command = cmd
 	v.addTo(cmd.Flags())
 }
 

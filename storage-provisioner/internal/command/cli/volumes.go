@@ -38,7 +38,7 @@ func runVolumes(q *query) error {
 	}
 	return q.print(listing, func() {
 		if q.printVolumes(listing.Volumes); !q.noHeaders {
-			q.printOtherTables(listing, !selector.Empty())
+			q.printOtherTables(listing)
 		}
 	})
 }
@@ -60,21 +60,14 @@ func (q *query) printVolumes(volumes []report.Volume) {
 		}
 	}
 	if q.fitsScreen() {
-		t = t.without("PATH", "VOLUME").withoutUnknown("NODE", "USED", "PODS")
+		t = t.without("PATH", "VOLUME")
 	}
 	q.printTable(t, "CLASS", "AGE", "PODS")
 }
 
-func (q *query) printOtherTables(listing report.Listing, filtered bool) {
+func (q *query) printOtherTables(listing report.Listing) {
 	if !slices.ContainsFunc(listing.Volumes, report.Volume.HasPV) {
-		which := ""
-		if filtered {
-			which = "with those labels "
-		} else if len(listing.Volumes) > 0 {
-			which = "in use "
-		}
-		q.paragraph("There are no volumes " + which + q.scope() + ".")
-		q.suggestNamespaces()
+		q.paragraph("No volume in use was found " + q.scope() + ". -n, -A and -l choose where to look.")
 	}
 	q.printSnapshots(listing.Volumes)
 	q.printTrashAndOrphans(slices.DeleteFunc(listing.Volumes, report.Volume.HasPV))
@@ -94,12 +87,13 @@ func (q *query) printOtherTables(listing report.Listing, filtered bool) {
 
 // printSnapshots has one row for a snapshot of several claims.
 func (q *query) printSnapshots(volumes []report.Volume) {
-	t, sources := newTable("NAMESPACE", "SNAPSHOT", "SOURCE", "AGE"), map[[2]string][]string{}
+	t, sources := newTable("NAMESPACE", "SNAPSHOT", "SOURCE", "AGE"), map[string][]string{}
 	for _, v := range volumes {
-		sources[[2]string{v.Namespace, v.Snapshot}] = append(sources[[2]string{v.Namespace, v.Snapshot}], v.SnapshotOf)
+		key := v.Namespace + "/" + v.Snapshot
+		sources[key] = append(sources[key], v.SnapshotOf)
 	}
 	for _, v := range volumes {
-		if all := sources[[2]string{v.Namespace, v.Snapshot}]; v.Snapshot != "" && v.SnapshotOf == all[0] {
+		if all := sources[v.Namespace+"/"+v.Snapshot]; v.Snapshot != "" && v.SnapshotOf == all[0] {
 			t.add(v.Namespace, v.Snapshot, text.Some(all, ","), q.state.Age(v.SnapshotTime))
 		}
 	}

@@ -86,7 +86,7 @@ func TestVolumesSelectsByLabel(t *testing.T) {
 		}
 	}
 	if out := succeed(t, "volumes", "-l", "app=none", kubeconfig); !strings.Contains(out,
-		"no volumes with those labels") || strings.Contains(out, trashID) {
+		"No volume in use") || strings.Contains(out, trashID) {
 		t.Errorf("got:\n%s", out)
 	}
 }

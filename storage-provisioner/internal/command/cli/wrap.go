@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -31,35 +29,4 @@ func (p *printer) hanging(label span, parts ...any) {
 		p.buffer.WriteString(p.render(span{line, s.style}))
 	}
 	p.line()
-}
-
-var (
-	shellWord  = regexp.MustCompile(`(\\.|'[^']*'|[^ '])+( -$)?`)
-	jsonMember = regexp.MustCompile(`("(\\.|[^"\\])*"|[^",])+,?`)
-)
-
-// command prints a shell command. On a terminal it is wrapped where a shell reads it as the same command: between
-// words, and after the commas of quoted JSON.
-func (p *printer) command(indent, command string) {
-	line := indent
-	add := func(gap, piece, continuation string) {
-		if line == indent {
-			gap = ""
-		} else if p.terminal && utf8.RuneCountInString(line+gap+piece+` \`) > p.width {
-			p.line(span{line + continuation, cyan})
-			line, gap = indent, "  "
-		}
-		line += gap + piece
-	}
-	for _, word := range shellWord.FindAllString(command, -1) {
-		pieces := []string{word}
-		if json.Valid([]byte(strings.Trim(word, "'"))) {
-			pieces = jsonMember.FindAllString(word, -1)
-		}
-		add(" ", pieces[0], ` \`)
-		for _, piece := range pieces[1:] {
-			add("", piece, "")
-		}
-	}
-	p.line(span{line, cyan})
 }

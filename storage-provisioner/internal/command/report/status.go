@@ -71,7 +71,7 @@ func StatusOf(s *cluster.State) Status {
 		}
 	}
 	pod := addonPod(s)
-	if pod == nil && hasStockAgent(s) {
+	if pod == nil && slices.ContainsFunc(s.Agents, func(agent cluster.Agent) bool { return agent.Stock }) {
 		pod = cluster.ByKey(s.Pods)[metav1.NamespaceSystem+"/"+protocol.Name]
 		status.Stock = pod != nil
 	}
@@ -110,10 +110,6 @@ func addonPod(s *cluster.State) (newest *v1.Pod) {
 		}
 	}
 	return newest
-}
-
-func hasStockAgent(s *cluster.State) bool {
-	return slices.ContainsFunc(s.Agents, func(agent cluster.Agent) bool { return agent.Stock })
 }
 
 // nodes has each node of the cluster, and each node from which an agent has reported.

@@ -169,7 +169,6 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 	}
 	if !s.Sees(cluster.Reports, "") && len(l.Agents) == 0 {
 		l.note("You may not read the agents' status, so used space, trash, orphans and disks are not shown.")
-		l.note("To see them, ask an administrator for the roles named %s.", protocol.ViewRole)
 	}
 	if s.LacksManager() {
 		l.note(
@@ -228,38 +227,22 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 		v.Kind, v.Shared = kindOf(volume.Provisioner(pv), pv.Spec.VolumeMode), l.Setup.IsSharedPV(pv)
 		v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
 	}
-	switch agent := l.Agents.Of(pv); {
-	case agent != nil:
-		l.setMeasuredUsage(&v, agent)
-	case !l.Sees(cluster.Reports, "") || !l.Sees(cluster.Endpoints, protocol.LockNamespace):
-	case !v.Shared:
-		l.noteNoAgent(v.Node)
+	if agent := l.Agents.Of(pv); agent == nil {
+		if !v.Shared && l.Sees(cluster.Reports, "") && l.Sees(cluster.Endpoints, protocol.LockNamespace) {
+			l.note(
+				"The usage of some volumes is unknown, since they name no node, or no agent has reported from theirs.")
+		}
+	} else if used, measured := agent.Inventory.Volumes[v.Volume]; measured {
+		v.Node = agent.Node
+		l.setUsage(&v, used)
+	} else if agent.InventoryErr == nil && !agent.Away && agent.Inventory.Omitted == 0 { // or else addDisks says why
+		l.note(
+			"Some volumes have not been measured yet. A new volume takes some seconds, and one with very many files takes minutes. A volume outside the working roots is never measured.")
 	}
 	if v.Shared {
 		v.Node = ""
 	}
 	l.listing.Volumes = append(l.listing.Volumes, v)
-}
-
-func (l *lister) setMeasuredUsage(v *Volume, agent *cluster.Agent) {
-	used, measured := agent.Inventory.Volumes[v.Volume]
-	if !measured {
-		disk, inRoot := agent.Inventory.DiskOf(v.Path)
-		switch {
-		case agent.InventoryErr != nil, agent.Away, agent.Inventory.Omitted > 0: // addDisks has added a note
-		case !inRoot, disk.Problem.Code != "":
-			l.note("Some volumes lie outside the working roots of the agent on node %s, so it cannot measure them.",
-				agent.Node)
-		case v.Node == "" && !v.Shared:
-			l.noteNoAgent("")
-		default:
-			l.note(
-				"Some volumes have not been measured yet. A new volume takes some seconds, and a volume with very many files takes minutes.")
-		}
-		return
-	}
-	v.Node = agent.Node
-	l.setUsage(v, used)
 }
 
 func (l *lister) setUsage(v *Volume, used protocol.Usage) {
@@ -276,9 +259,7 @@ func (l *lister) setUsage(v *Volume, used protocol.Usage) {
 		l.note("PV %s points at a directory that holds other data. `storage-provisioner doctor` says what to do.",
 			v.Volume)
 	}
-	if used.Problem == protocol.Partial {
-		l.note("A size with > is a lower bound: a part of that volume cannot be read, or lies too deep.")
-	}
+
 }
 
 // addLeftovers lists the trash and the orphans, newest first.
@@ -325,19 +306,6 @@ func (l *lister) noteLeftover(left protocol.Located) {
 	}
 }
 
-func (l *lister) noteNoAgent(node string) {
-	switch {
-	case node == "":
-		l.note("Some PVs name no node and no agent has measured them, so their usage is unknown.")
-	case hasStockAgent(l.State):
-		l.note("Usage on node %s is unknown. The full addon would measure every node.", node)
-	default:
-		l.note("Usage on node %s is unknown, since no agent has reported from there.", node)
-	}
-}
-
-const restoreFindsAll = "The commands restore and discard still find them, by asking the agent."
-
 // addDisks lists an agent's disks, and notes what its inventory lacks.
 func (l *lister) addDisks(agent cluster.Agent) {
 	l.listing.Disks = append(l.listing.Disks, disksOf(l.State, agent)...)
@@ -353,15 +321,10 @@ func (l *lister) addDisks(agent cluster.Agent) {
 		l.note("The agent on node %s is not running. Its figures last changed %s ago.",
 			agent.Node, l.Age(agent.Inventory.Time))
 	}
-	if n := agent.Inventory.OmittedLeftovers; n > 0 {
+	if agent.Inventory.Incomplete {
 		l.note(
-			"Node %s has too much trash or too many orphans to list them all, so its agent leaves out the oldest %d. %s",
-			agent.Node, n, restoreFindsAll)
-	} else if agent.Inventory.Incomplete && slices.ContainsFunc(agent.Inventory.Disks, protocol.Disk.Hangs) {
-		l.note("The list from node %s lacks the trash and orphans of the root that does not respond.", agent.Node)
-	} else if agent.Inventory.Incomplete {
-		l.note("The list from node %s is incomplete, so some of its trash and orphans may not be listed. %s",
-			agent.Node, restoreFindsAll)
+			"The list from node %s lacks some trash or orphans, because they are too many or a root does not respond. In a working root, restore and discard still find them, by asking the agent.",
+			agent.Node)
 	}
 	if n := agent.Inventory.Omitted; n > 0 {
 		l.note(

@@ -22,7 +22,7 @@ var errOtherPV = errors.New("was bound to another PV")
 
 // awaitBound waits until a claim that a verb has created is Bound to its own PV. It gives up when the Timeout has
 // passed since progressed, which it moves on when the claim is Bound. Meanwhile it shows the claim's events to see,
-// oldest first, and ends the wait if see fails.
+// and ends the wait if see fails.
 func (c *Cluster) awaitBound(
 	ctx context.Context, created *v1.PersistentVolumeClaim, progressed *time.Time,
 	see func(*v1.PersistentVolumeClaim, *v1.Event) error,
@@ -42,9 +42,7 @@ func (c *Cluster) awaitBound(
 			// After an error the list is empty, and the wait goes on without the events.
 			events, _ := c.Core.Events(claim.Namespace).List(ctx,
 				metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
-			slices.SortStableFunc(events.Items, func(a, b v1.Event) int {
-				return a.LastTimestamp.Compare(b.LastTimestamp.Time)
-			})
+
 			for _, event := range events.Items {
 				if err := see(claim, &event); err != nil {
 					return err
@@ -70,10 +68,13 @@ func (c *Cluster) reread(
 	return current, current.UID != claim.UID
 }
 
-// waitUntilRestored prints the warnings of a claim that is still waiting, and deletes the claim if its data is gone.
-func (c *Cluster) waitUntilRestored(ctx context.Context, r restoration, progressed *time.Time) error {
-	key := r.key
-	err := c.awaitBound(ctx, r.claim, progressed, func(claim *v1.PersistentVolumeClaim, event *v1.Event) error {
+// waitUntilRestored prints the warnings of a claim that is still waiting for the leftover with an ID, and deletes the
+// claim if that data is gone.
+func (c *Cluster) waitUntilRestored(
+	ctx context.Context, created *v1.PersistentVolumeClaim, id string, progressed *time.Time,
+) error {
+	key := cluster.Key(created)
+	err := c.awaitBound(ctx, created, progressed, func(claim *v1.PersistentVolumeClaim, event *v1.Event) error {
 		switch {
 		case event.Type != v1.EventTypeWarning,
 			slices.Contains([]string{"ClaimLost", "ClaimMisbound", "FailedBinding"}, event.Reason):
@@ -84,24 +85,24 @@ func (c *Cluster) waitUntilRestored(ctx context.Context, r restoration, progress
 				*metav1.NewRVDeletionPrecondition(claim.ResourceVersion)) == nil:
 			return fmt.Errorf(
 				"%s was deleted permanently, or restored by another claim, before claim %s could use it; the new claim has been deleted",
-				r.Volume, key)
+				id, key)
 		}
 		return nil
 	})
-	if pv, _ := c.ReadWholePV(ctx, volume.SummarizeClaim(r.claim).PVName()); err == nil && pv != nil &&
-		pv.Annotations[volume.AnnRestoredFrom] != r.Volume {
+	if pv, _ := c.ReadWholePV(ctx, volume.SummarizeClaim(created).PVName()); err == nil && pv != nil &&
+		pv.Annotations[volume.AnnRestoredFrom] != id {
 		err = fmt.Errorf("claim %s %w, %s", key, errOtherPV, pv.Name)
 	}
 	switch {
 	case errors.Is(err, errOtherPV):
 		return fmt.Errorf(
 			"%w, instead of the restored data; the data is unchanged, so restore %s with --name or --class",
-			err, r.Volume)
+			err, id)
 	case ctx.Err() != nil && err != nil:
 		return withOutcome(err, "Claim %s is not Bound yet, and is still waiting for its data.", key)
 	case err == nil:
 		// The agent does this too, but a Helm upgrade may follow at once. A failure is left to the agent.
-		_ = c.TidyClaim(ctx, r.Namespace, r.claim.Name)
+		_ = c.TidyClaim(ctx, created.Namespace, created.Name)
 		c.Say("Claim %s is Bound.", key)
 	}
 	return err

@@ -42,40 +42,34 @@ type backup struct {
 	folder     string
 }
 
-// ExportCluster backs up the claims of all namespaces, but those in exclude. Unless keep is 0, it writes a new dated
-// folder, and then removes the older ones that are not among the keep newest complete backups of this cluster.
-func (c *Cluster) ExportCluster(
-	ctx context.Context, o ExportOptions, directory string, keep int, exclude []string,
-) error {
-	w, keys, err := c.readSet(ctx, o.Set)
-	if err != nil {
-		return err
-	}
+// exportCluster backs up the claims that are not excluded. Unless Keep is 0, it writes a new dated folder, and then
+// removes the older ones that are not among that many newest complete backups of this cluster.
+func (c *Cluster) exportCluster(ctx context.Context, s state, o ExportOptions, keys []string) error {
 	namespaces, err := c.Core.Namespaces().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return fmt.Errorf("cannot list the namespaces: %w", err)
 	}
 
-	b := &backup{Version: backupVersion, Time: time.Now().UTC(), folder: directory}
+	b := &backup{Version: backupVersion, Time: time.Now().UTC(), folder: o.File}
 	for _, key := range keys {
-		claim := cmp.Or(w.ClaimsByKey[key], &v1.PersistentVolumeClaim{})
+		claim := cmp.Or(s.ClaimsByKey[key], &v1.PersistentVolumeClaim{})
 		switch label := claim.Labels[volume.LabelBackup]; {
-		case label == "skip", slices.Contains(exclude, key):
+		case label == "skip", slices.Contains(o.Exclude, key):
 			c.Say("Skipped: claim %s is excluded from backups.", key)
 			continue
 		case label != "" && label != mayRestart:
 			c.Say("Warning: the label %s of claim %s has no effect; set it to skip or %s.",
 				volume.LabelBackup, key, mayRestart)
 		}
-		b.add(w, namespaces.Items, claim)
+		b.add(s, namespaces.Items, claim)
 		b.Claims = append(b.Claims, key)
 	}
 	// An empty backup would be the newest, and would push out those of the volumes that the user has just lost.
 	if b.Claims == nil {
 		c.Say("The cluster has no volume to export, so nothing was written.")
 		return nil
-	} else if keep > 0 {
-		b.folder = filepath.Join(directory, b.Time.Format(datedFolder))
+	} else if o.Keep > 0 {
+		b.folder = filepath.Join(o.File, b.Time.Format(datedFolder))
 	}
 	if earlier, err := readBackup(b.folder); !o.Overwrite && !errors.Is(err, fs.ErrNotExist) &&
 		earlier.Cluster != b.Cluster {
@@ -85,7 +79,7 @@ func (c *Cluster) ExportCluster(
 	} else if err := cmp.Or(os.MkdirAll(b.folder, 0o700), b.write()); err != nil {
 		return err
 	}
-	if err := c.exportEach(ctx, w, o, b.Claims, func(t Target) string {
+	if err := c.exportEach(ctx, s, o, b.Claims, func(t Target) string {
 		return filepath.Join(b.folder, t.Namespace)
 	}); err != nil {
 		return withOutcome(err,
@@ -97,7 +91,7 @@ func (c *Cluster) ExportCluster(
 		return err
 	}
 	c.Say("The backup in %s is complete.", text.Quote(b.folder))
-	return c.removeOlder(directory, b, keep)
+	return c.removeOlder(o.File, b, o.Keep)
 }
 
 const mayRestart = "restart-pods"
@@ -116,7 +110,7 @@ func (s state) labelsAllowRestart(sources []source) bool {
 }
 
 // add notes the cluster, and the namespace and the class that a claim needs.
-func (b *backup) add(w workloads, namespaces []v1.Namespace, claim *v1.PersistentVolumeClaim) {
+func (b *backup) add(s state, namespaces []v1.Namespace, claim *v1.PersistentVolumeClaim) {
 	for _, namespace := range namespaces {
 		if namespace.Name == metav1.NamespaceSystem {
 			b.Cluster = namespace.UID
@@ -126,7 +120,7 @@ func (b *backup) add(w workloads, namespaces []v1.Namespace, claim *v1.Persisten
 		}
 	}
 	name, _ := volume.ClassOf(claim)
-	if class := w.Class(name).DeepCopy(); w.serves(class) && !slices.Contains(namesOf(b.Classes), name) {
+	if class := s.Class(name).DeepCopy(); s.serves(class) && !slices.Contains(namesOf(b.Classes), name) {
 		class.ObjectMeta = volume.ForAnotherCluster(class)
 		b.Classes = append(b.Classes, class)
 	}

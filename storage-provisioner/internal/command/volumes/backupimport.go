@@ -20,9 +20,9 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// ImportCluster imports the newest complete backup in a directory, or the backup that the directory itself is.
-func (c *Cluster) ImportCluster(ctx context.Context, o ImportOptions, directory string) (err error) {
-	if o.backup, err = c.chooseBackup(directory); err != nil {
+// importCluster imports the newest complete backup in a directory, or the backup that the directory itself is.
+func (c *Cluster) importCluster(ctx context.Context, o ImportOptions) (err error) {
+	if o.backup, err = c.chooseBackup(o.File); err != nil {
 		return err
 	}
 	b := o.backup
@@ -38,8 +38,8 @@ func (c *Cluster) ImportCluster(ctx context.Context, o ImportOptions, directory 
 		jobs = append(jobs, importJob{Target: t, file: filepath.Join(b.folder, t.Namespace, fileNameFor(t.Name))})
 	}
 	err = cmp.Or(
-		createMissing(ctx, c, c.Core.Namespaces(), "namespace", b.Namespaces, o.DryRun),
-		createMissing(ctx, c, c.Storage.StorageClasses(), "class", b.Classes, o.DryRun),
+		createMissing(ctx, c, c.Core.Namespaces(), "namespace", b.Namespaces),
+		createMissing(ctx, c, c.Storage.StorageClasses(), "class", b.Classes),
 		c.importEach(ctx, o, jobs))
 	if !b.Complete {
 		return withOutcome(cmp.Or(err, errors.New("the backup is not complete")),
@@ -82,13 +82,13 @@ type creator[T any] interface {
 
 // createMissing changes no object that exists. It goes on after a failure.
 func createMissing[T metav1.Object](
-	ctx context.Context, c *Cluster, client creator[T], kind string, objects []T, dryRun bool,
+	ctx context.Context, c *Cluster, client creator[T], kind string, objects []T,
 ) (failure error) {
 	for _, object := range objects {
 		name := text.Quote(object.GetName())
 		if _, err := client.Get(ctx, object.GetName(), metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 			continue
-		} else if dryRun {
+		} else if c.DryRun {
 			c.Say("Would create %s %s.", kind, name)
 		} else if _, err := client.Create(ctx, object, metav1.CreateOptions{}); err != nil {
 			failure = fmt.Errorf("cannot create %s %s: %w", kind, name, err)

@@ -27,16 +27,11 @@ func (s state) choose(found []protocol.Located, t Target) (protocol.Located, err
 		t.Name, found = found[i].Volume, placement.CopiesOf(found[i].Volume, found)
 	}
 	left, err := s.restoreOf(t).Choose(found)
-	if err == nil {
-		return left, nil
+	if err != nil {
+		err = fmt.Errorf("%s Name one of these volumes, with --node if several nodes have it: %s",
+			volume.AsProblem(err).Cause, s.describeAll(found))
 	}
-	problem := volume.AsProblem(err)
-	if problem.Cure == placement.SeveralCopies {
-		return left, fmt.Errorf("%s Choose a node with --node: %s",
-			problem.Cause, s.describeAll(placement.CopiesOf(left.Volume, found)))
-	}
-	return left, fmt.Errorf("%s To choose a volume, run `restore` with one of these names: %s",
-		problem.Cause, s.describeAll(found))
+	return left, err
 }
 
 // isNewest reports whether a leftover is the one that its claim's name stands for.
@@ -95,19 +90,12 @@ func (s state) claimAt(key string) *volume.Claim {
 
 // notFound returns the error for a name that matches no leftover, with the likeliest cause.
 func (s state) notFound(t Target) error {
-	if s.LacksManager() {
-		return fmt.Errorf(
-			"no node has a volume of %s; the volume may be in the shared root, but no agent has the shared root open; run `storage-provisioner doctor` to find out why",
-			text.Quote(t.Name))
-	}
-	var claimsHere, otherNamespaces []string
+	var otherNamespaces []string
 	var superseded []protocol.Located
 	for _, left := range s.find(Target{}) {
 		switch {
 		case left.Namespace == t.Namespace && left.Superseded.Claim == t.Name:
 			superseded = append(superseded, left)
-		case left.Namespace == t.Namespace && !left.NeedsID():
-			claimsHere = append(claimsHere, left.Claim)
 		case (left.Claim == t.Name || left.Volume == t.Name) && !slices.Contains(otherNamespaces, left.Namespace):
 			otherNamespaces = append(otherNamespaces, left.Namespace)
 		}
@@ -121,13 +109,9 @@ func (s state) notFound(t Target) error {
 		return why
 	}
 	hint := "the volume may have been deleted permanently; run `storage-provisioner volumes -A` to list the volumes"
-	switch {
-	case len(otherNamespaces) > 0:
+	if otherNamespaces != nil {
 		hint = "there is one in " + text.Some(otherNamespaces, ", ") +
 			", so choose that namespace with -n; data cannot be restored into another namespace"
-	case len(claimsHere) > 0:
-		hint += "; " +
-			text.Hint(t.Name, "the claims with such volumes", slices.Compact(slices.Sorted(slices.Values(claimsHere))))
 	}
 	return fmt.Errorf("namespace %s has no deleted or orphaned volume of a claim or PV named %s; %s",
 		t.Namespace, t.Name, hint)
@@ -173,7 +157,7 @@ func (c *Cluster) findLeftover(ctx context.Context, t Target) (left protocol.Loc
 	if err != nil {
 		return left, err
 	} else if left, err = c.pick(s, t); err == nil {
-		c.Say("The data is in %s.", s.describe(left))
+		c.Say("The data to copy is in %s, and stays there.", s.describe(left))
 	}
 	return left, err
 }

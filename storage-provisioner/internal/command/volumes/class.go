@@ -12,8 +12,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-const installSized = "run `storage-provisioner install --sized-volumes`"
-
 func isSized(left protocol.Located) bool { return left.Image.Size > 0 }
 
 // makesKindOf reports whether a class is ours and makes volumes of a leftover's kind. Restoring converts nothing.
@@ -32,37 +30,33 @@ func (s state) fallbackClass(left protocol.Located) string {
 
 // classAdvice says how to get a class that can take a leftover.
 func (s state) classAdvice(left protocol.Located) string {
-	switch class := s.fallbackClass(left); {
-	case class != "":
+	if class := s.fallbackClass(left); class != "" {
 		return "restore it with --class " + class
-	case left.Shared:
-		return "restore it with a --class whose provisioner is " + volume.SharedProvisioner
-	case isSized(left):
-		return installSized + " and restore it with --class sized"
 	}
-	return "restore it with a --class whose provisioner is " + volume.LocalProvisioner
+	return "restore it with a --class for its kind of volume, which `storage-provisioner install` creates, if need be with --sized-volumes or --shared-root"
+}
+
+// checkServes fails unless a new claim of a class would get the data that it asks for. Another provisioner would create
+// an empty volume. cure is a clause.
+func (s state) checkServes(name, cure string) error {
+	class := s.Class(name)
+	if !s.serves(class) {
+		return fmt.Errorf("the class %s does not exist, or belongs to another provisioner; %s", text.Quote(name), cure)
+	}
+	return s.CheckNotYielded(class)
 }
 
 // checkClass fails unless the agent would give a restoration's data to a claim of a class.
 func (s state) checkClass(r restoration, class *storagev1.StorageClass) error {
 	lock, node := s.StockLock(), volume.Node{Setup: s.Setup, Roots: s.Agents.On(r.Node).Paths()}
-	switch advice, yielded := s.classAdvice(r.Located), s.CheckNotYielded(class); {
-	case !s.serves(class):
-		return fmt.Errorf(
-			"the class %s of %s belongs to %s, which would create an empty volume; name a class of storage-provisioner with --class",
-			class.Name, r.Volume, text.Quote(class.Provisioner))
-	case yielded != nil:
-		return yielded
-	case s.Setup.IsSharedClass(class) != r.Shared:
-		return fmt.Errorf(
-			"%s cannot be restored with the class %s. %s Instead, %s, or export it and import it with --class %[2]s",
-			r.Volume, class.Name, volume.CrossesSharedRoot(r.Shared).Cause, advice)
+	advice := s.classAdvice(r.Located)
+	switch err := s.checkServes(class.Name, advice); {
+	case err != nil:
+		return err
 	case !s.makesKindOf(class, r.Located):
-		if !r.Image.IsBlock() {
-			advice += "; to convert the volume afterwards, clone the restored claim into the class " + class.Name
-		}
-		return fmt.Errorf("%s is a %s, but the class %s creates %ss; %s",
-			r.Volume, r.Image.Kind(), class.Name, volume.ImageFor(r.claim, class).Kind(), advice)
+		return fmt.Errorf(
+			"%s is a %s %s, and the class %s does not create such volumes; %s, or export it and import it with --class %[4]s",
+			r.Volume, r.Image.Kind(), where(r.Located), class.Name, advice)
 	case class.Provisioner == volume.MinikubeProvisioner && s.Held(lock) && protocol.IsOtherProvisioner(lock.Holder):
 		return fmt.Errorf(
 			"minikube's built-in provisioner is handling the class %s, and would not restore %s; stop that provisioner, or name another class with --class",

@@ -33,17 +33,12 @@ func (c *Cluster) dial(ctx context.Context, s state, node string, request protoc
 			roots = append(roots, disk.Root)
 		}
 	}
-	if roots == nil {
-		return nil, fmt.Errorf(
-			"the agent on node %s has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`",
-			agent.Node)
-	}
 	pod, err := c.podOf(ctx, s, agent.Node)
 	if err != nil {
 		return nil, err
-	} else if pod == nil {
+	} else if pod == nil || roots == nil {
 		return nil, fmt.Errorf(
-			"the agent on node %s has no pod, and commands reach an agent only through its pod; run `storage-provisioner doctor` for details",
+			"the agent on node %s has no pod to reach it through, or has not reported a working root; if the agent has just started, try again; otherwise run `storage-provisioner doctor`",
 			agent.Node)
 	}
 	conn := c.Dial(ctx, c.Config, c.API, pod, roots)
@@ -78,16 +73,10 @@ func receive(conn *relay.Conn) (reply protocol.Reply, err error) {
 	return reply, err
 }
 
-// step lets an agent go on or turn back, and waits for its answer.
-func step(conn *relay.Conn, proceed bool) (protocol.Reply, error) {
-	_ = conn.Send(protocol.Step{Proceed: proceed}) // as in dial
+// proceed lets an agent go on, and waits for its answer.
+func proceed(conn *relay.Conn) (protocol.Reply, error) {
+	_ = conn.Send(protocol.Step{Proceed: true}) // as in dial
 	return receive(conn)
-}
-
-// turnBack returns the reason once the agent has undone its work. An agent that does not hear the step undoes it too.
-func turnBack(conn *relay.Conn, reason error) error {
-	_, _ = step(conn, false)
-	return reason
 }
 
 // ask is dial for a request that has one Reply.

@@ -1,10 +1,12 @@
 package volumes
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -19,9 +21,9 @@ import (
 // unlistTimeout is how long discard waits for a discarded volume to leave the published inventory.
 const unlistTimeout = 2 * (protocol.InventoryLag + timers.LockRenewal)
 
-// Discard has the agents purge the volumes that the targets name, unless confirm returns an error for their
-// descriptions. A target with no name stands for all the trash and orphans. If a name is wrong, nothing is discarded.
-func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(what []string) error) (err error) {
+// Discard has the agents purge the volumes that the targets name, after a question unless yes is set. A target with no
+// name stands for all the trash and orphans. If a name is wrong, nothing is discarded.
+func (c *Cluster) Discard(ctx context.Context, targets []Target, yes bool) (err error) {
 	var s state
 	var chosen []protocol.Located
 	var incomplete error
@@ -37,19 +39,29 @@ func (c *Cluster) Discard(ctx context.Context, targets []Target, confirm func(wh
 			chosen = append(chosen, left)
 		}
 	}
-	var descriptions []string
-	for _, left := range chosen {
-		descriptions = append(descriptions,
-			text.OneLine(
-				fmt.Sprintf("the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))))
-	}
 	if chosen == nil {
 		c.Say("There is nothing to discard.")
 		return incomplete
-	} else if err := confirm(descriptions); err != nil {
-		return err
+	}
+	c.Say("This removes:")
+	for _, left := range chosen {
+		c.Say("  the data of claim %s/%s, in %s", left.Namespace, left.ClaimName(), s.describe(left))
+	}
+	if !yes {
+		c.Say("Remove this data for good? [y/N]")
+		if err := interruptibly(ctx, readConsent); err != nil {
+			return withOutcome(err, "Nothing was discarded.")
+		}
 	}
 	return cmp.Or(c.discardAll(ctx, s, chosen), incomplete)
+}
+
+func readConsent() error {
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of the input is a no
+	if answer = text.Fold(answer); answer != "y" && answer != "yes" {
+		return errors.New("answer y, or give --yes")
+	}
+	return nil
 }
 
 // allDiscardable returns what can be discarded, and an error if the target stands for more than that.
@@ -76,14 +88,10 @@ func (s state) pickForDiscard(t Target) (protocol.Located, error) {
 	}
 	left := found[0]
 	copies := placement.CopiesOf(left.Volume, found)
-	switch {
-	case len(copies) < len(found) && left.Volume != t.Name:
-		return left, fmt.Errorf("claim %s has %d deleted or orphaned volumes; name the volume to discard: %s",
-			t.Name, len(found), s.describeAll(found))
-	case len(placement.OnNode(copies, left.Node)) < len(copies):
+	if len(copies) < len(found) && left.Volume != t.Name || len(placement.OnNode(copies, left.Node)) < len(copies) {
 		return left, fmt.Errorf(
-			"a root has been copied between nodes, so several nodes have the data; choose the copy to discard with --node: %s",
-			s.describeAll(copies))
+			"%s has %d deleted or orphaned volumes; name the volume to discard, with --node if several nodes have it: %s",
+			t.Name, len(found), s.describeAll(found))
 	}
 	return left, s.checkDiscardable(left)
 }

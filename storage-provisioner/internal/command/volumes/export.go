@@ -15,38 +15,41 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
-// ExportOptions says what to export, and which safeguards the user has waived.
+// ExportOptions says what to export where, and which safeguards the user has waived.
 type ExportOptions struct {
-	Set
+	Set                    // with no namespace for a backup of the cluster
+	File            string // the archive, StandardStream for Stdout, or the directory
+	ToDirectory     bool
+	Stdout          io.Writer
 	Live, Overwrite bool
+
+	// These are for a backup of the cluster.
+	Keep    int
+	Exclude []string // as namespace/name
 }
 
-// Export writes the archive of one claim, PV or leftover to a file, or with StandardStream to stdout.
-func (c *Cluster) Export(ctx context.Context, o ExportOptions, file string, stdout io.Writer) error {
-	w, keys, err := c.readSet(ctx, o.Set)
-	if err != nil {
+// Export writes an archive of each claim, PV or leftover of a set.
+// It fails if it leaves out a claim that has data, also if that claim is another provisioner's.
+func (c *Cluster) Export(ctx context.Context, o ExportOptions) error {
+	s, keys, err := c.readSet(ctx, o.Set)
+	switch {
+	case err != nil:
 		return err
-	} else if len(keys) > 1 {
+	case o.namespace() == "":
+		return c.exportCluster(ctx, s, o, keys)
+	case o.ToDirectory:
+		return c.exportEach(ctx, s, o, keys, func(Target) string { return o.File })
+	case len(keys) > 1:
 		return fmt.Errorf("each of the %s needs an archive, so give -f a directory, with / at its end",
 			describeClaims(keys))
 	}
 	t := o.Targets[0]
 	t.Name = path.Base(keys[0])
-	return c.export(ctx, w, o, []*archiveJob{{Target: t, file: file, stdout: stdout}})
-}
-
-// ExportAll writes an archive of each claim of a set to a directory.
-// It fails if it leaves out a claim that has data, also if that claim is another provisioner's.
-func (c *Cluster) ExportAll(ctx context.Context, o ExportOptions, directory string) error {
-	w, keys, err := c.readSet(ctx, o.Set)
-	if err != nil {
-		return err
-	}
-	return c.exportEach(ctx, w, o, keys, func(Target) string { return directory })
+	return c.export(ctx, s, o, []*archiveJob{{Target: t, file: o.File}})
 }
 
 func (c *Cluster) exportEach(
-	ctx context.Context, w workloads, o ExportOptions, keys []string, directoryOf func(Target) string,
+	ctx context.Context, s state, o ExportOptions, keys []string, directoryOf func(Target) string,
 ) error {
 	var jobs []*archiveJob
 	for _, key := range keys {
@@ -58,31 +61,30 @@ func (c *Cluster) exportEach(
 		jobs = append(jobs, &archiveJob{Target: t, file: filepath.Join(directoryOf(t), fileNameFor(t.Name))})
 	}
 	if !o.Separately {
-		return c.export(ctx, w, o, jobs)
+		return c.export(ctx, s, o, jobs)
 	}
 	return forEachGroup(ctx, c, jobs, "exported", func(job *archiveJob) string {
-		if _, err := w.bound(job.key()); err != nil {
+		if _, err := s.bound(job.key()); err != nil {
 			return "unbound " + job.key()
 		}
-		return w.unitOf(job.key())[0]
-	}, func(jobs []*archiveJob) error { return c.export(ctx, w, o, jobs) })
+		return s.unitOf(job.key())[0]
+	}, func(jobs []*archiveJob) error { return c.export(ctx, s, o, jobs) })
 }
 
 // archiveJob is one archive of an export.
 type archiveJob struct {
 	Target
-	file   string
-	stdout io.Writer // for the file StandardStream
-	in     contents
+	file string
+	in   contents
 }
 
 // export writes archives that are of one instant, or none. It reads the volumes themselves, which needs no room on
 // their nodes. If they keep changing, it has them copied there first, because a copy can catch up.
-func (c *Cluster) export(ctx context.Context, w workloads, o ExportOptions, jobs []*archiveJob) error {
+func (c *Cluster) export(ctx context.Context, s state, o ExportOptions, jobs []*archiveJob) error {
 	var sources []source
 	var what []string
 	for _, job := range jobs {
-		from, err := c.findSource(ctx, w.state, job.Target)
+		from, err := c.findSource(ctx, s, job.Target)
 		if err != nil {
 			return err
 		} else if job.Node != "" && job.Node != from.node {
@@ -90,15 +92,15 @@ func (c *Cluster) export(ctx context.Context, w workloads, o ExportOptions, jobs
 		}
 		sources, what = append(sources, from), append(what, from.what)
 	}
-	restart, err := w.needsRestart(sources, o.RestartPods || o.namespace() == "" && w.labelsAllowRestart(sources))
+	restart, err := s.needsRestart(sources, o.RestartPods || o.namespace() == "" && s.labelsAllowRestart(sources))
 	if err != nil {
 		return err
 	}
-	err = c.writeArchives(ctx, w, o, jobs, sources, restart, restart)
+	err = c.writeArchives(ctx, s, o, jobs, sources, restart, restart)
 	canRepeat := !slices.ContainsFunc(jobs, func(job *archiveJob) bool { return isStream(job.file) })
 	if isChanging(err) && !restart && canRepeat {
 		c.Say("The files of %s are changing, so the archive is made from a copy on the node.", text.Some(what, ", "))
-		err = c.writeArchives(ctx, w, o, jobs, sources, true, false)
+		err = c.writeArchives(ctx, s, o, jobs, sources, true, false)
 	}
 	if jobs[0].file == StandardStream {
 		return withOutcome(offerRestart(err), "The archive of %s is not complete.", what[0])
@@ -113,23 +115,23 @@ func (c *Cluster) export(ctx context.Context, w workloads, o ExportOptions, jobs
 
 // writeArchives gives no file its name until all are complete.
 func (c *Cluster) writeArchives(
-	ctx context.Context, w workloads, o ExportOptions, jobs []*archiveJob, sources []source, copyFirst, restart bool,
+	ctx context.Context, s state, o ExportOptions, jobs []*archiveJob, sources []source, copyFirst, restart bool,
 ) error {
 	var open sessions
 	defer open.close()
 	var inSteps bool
 	moment := rand.Text()
 	for _, from := range sources {
-		reading := w.reading(from, len(jobs) > 1, o.Live, restart)
+		reading := s.reading(from, len(jobs) > 1, o.Live, restart)
 		if inSteps, reading.CopyFirst = reading.InSteps, copyFirst; from.claim != nil {
-			reading.Unit, reading.Moment = path.Base(w.unitOf(from.claim.key)[0]), moment
+			reading.Unit, reading.Moment = path.Base(s.unitOf(from.claim.key)[0]), moment
 		}
-		if err := c.open(ctx, w.state, &open, from, reading, protocol.Request{Export: reading}); err != nil {
+		if err := c.open(ctx, s, &open, from, protocol.Request{Export: reading}); err != nil {
 			return err
 		}
 	}
 	if inSteps && copyFirst {
-		if _, err := c.reachOneInstant(ctx, open); err != nil {
+		if _, err := c.reachOneInstant(ctx, open, restart); err != nil {
 			return err
 		}
 	}
@@ -142,7 +144,7 @@ func (c *Cluster) writeArchives(
 	stopProgress := c.showBytes(open.progress)
 	err := open.each(func(i int, one session) (err error) {
 		job := jobs[i]
-		drafts[i], err = writeDraft(job.file, job.stdout, func(out io.Writer) (err error) {
+		drafts[i], err = writeDraft(job.file, o.Stdout, func(out io.Writer) (err error) {
 			if job.in, err = openContents(one, one.Progress); err != nil {
 				return err
 			} else if err := o.mayReplace(job); err != nil { // this saves the time of the copying

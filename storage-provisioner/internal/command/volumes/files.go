@@ -61,12 +61,7 @@ func (in *input) open(name string) (err error) {
 	return nil
 }
 
-func (in *input) String() string {
-	if in.file == os.Stdin {
-		return "standard input"
-	}
-	return text.Quote(in.file.Name())
-}
+func (in *input) String() string { return text.Quote(in.file.Name()) }
 
 func (in *input) Read(p []byte) (int, error) {
 	n, err := in.file.Read(p)
@@ -74,30 +69,29 @@ func (in *input) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// descriptionOfFile returns nil unless a regular file has data. The description is empty unless we wrote the file.
+// isFileWithData is false for a pipe, which a look at its start would use up.
+func isFileWithData(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.Mode().IsRegular() && info.Size() > 0
+}
+
+// descriptionOfFile returns an empty description unless we wrote the file.
 func descriptionOfFile(name string) *archive.Description {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
-		return nil
-	}
 	var in input
-	if in.open(name) != nil {
-		return &archive.Description{}
+	if isFileWithData(name) && in.open(name) == nil {
+		_ = in.file.Close()
 	}
-	_ = in.file.Close()
 	return &in.Description
 }
 
 // checkSameClaim fails if a file has data, and is not an archive of the claim that is being exported.
 func checkSameClaim(name string, exported *archive.Description) error {
-	earlier, what := descriptionOfFile(name), "does not say which claim it is an archive of"
-	if earlier == nil || earlier.UID != "" && earlier.UID == exported.UID {
+	if !isFileWithData(name) || exported.UID != "" && descriptionOfFile(name).UID == exported.UID {
 		return nil
-	} else if earlier.UID != "" {
-		what = fmt.Sprintf("is the archive of another claim, %s with the UID %s",
-			text.Quote(earlier.Namespace+"/"+earlier.Name), text.Quote(earlier.UID))
 	}
-	return fmt.Errorf("the existing file %s %s; export to another place, or add --overwrite to replace the file",
-		text.Quote(name), what)
+	return fmt.Errorf(
+		"the existing file %s is the archive of another claim, by its UID, or of none; export to another place, or add --overwrite to replace the file",
+		text.Quote(name))
 }
 
 // isStream is true of standard output, a device and a pipe, which can be written only once.

@@ -50,7 +50,7 @@ func TestOnlyAnArchiveOfTheSameClaimIsReplaced(t *testing.T) {
 		{"same", "1", "<nil>"},
 		{"empty", "1", "<nil>"},
 		{"missing", "1", "<nil>"},
-		{"recreated", "1", `another claim, "shop/db"`},
+		{"recreated", "1", "another claim"},
 		{"no-uid", "1", "--overwrite"},
 		{"no-uid", "", "--overwrite"},
 		{"text", "1", "--overwrite"},
@@ -80,9 +80,9 @@ func TestTheEndOfAFailedExportIsNeverWritten(t *testing.T) {
 func TestABackupIsOfOneNamespace(t *testing.T) {
 	shop, blog := described(t, `"namespace":"shop"`), described(t, `"namespace":"blog"`)
 	for want, files := range map[string]map[string]string{
-		`a.tar from "shop" and b.tgz from "blog"`: {"a.tar": shop, "b.tgz": blog},
-		"both a.tar and a.tgz":                    {"a.tar": shop, "a.tgz": shop},
-		"has no file":                             {".export-1.partial": shop},
+		`namespaces, ["blog" "shop"]`: {"a.tar": shop, "b.tgz": blog},
+		"both a.tar and a.tgz":        {"a.tar": shop, "a.tgz": shop},
+		"has no file":                 {".export-1.partial": shop},
 		"map[C.tar: a.tar:a b.tar.gz:b d.tar.zst: seed.tar:seed] <nil>": {
 			"a.tar": shop, "b.tar.gz": shop, "seed.tar": "foreign", "C.tar": shop, "d.tar.zst": "", "._a.tar": "",
 		},

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -20,9 +19,11 @@ import (
 
 // ImportOptions says which claim gets an archive. With no name, the claim has the name that the archive gives.
 type ImportOptions struct {
-	Set
+	Set                    // with no namespace for a backup of a cluster
+	File            string // the archive, StandardStream, or the directory
+	All             bool   // each archive in the directory is for the claim that the file is named for
 	Size, Class     string // "" for the archive's
-	Replace, DryRun bool
+	Replace         bool
 	StripComponents int
 	// These are for the archives of a directory.
 	// by the node that an earlier archive was exported from, and by its unitKey
@@ -31,18 +32,12 @@ type ImportOptions struct {
 	backup   *backup                           // nil unless the directory is a part of one
 }
 
-// unmetBy returns a flag for a new claim that an existing claim does not satisfy, or "".
-func (o ImportOptions) unmetBy(existing boundClaim) string {
+// isMetBy reports whether an existing claim satisfies the flags for a new claim.
+func (o ImportOptions) isMetBy(existing boundClaim) bool {
 	size, _ := resource.ParseQuantity(o.Size) // zero without the flag
-	switch class, _ := volume.ClassOf(existing.PersistentVolumeClaim); {
-	case size.Cmp(existing.pv.Capacity) > 0:
-		return "--size"
-	case o.Class != "" && o.Class != class:
-		return "--class"
-	case cmp.Or(o.Targets[0].Node, existing.node) != existing.node:
-		return "--node"
-	}
-	return ""
+	class, _ := volume.ClassOf(existing.PersistentVolumeClaim)
+	return size.Cmp(existing.pv.Capacity) <= 0 && cmp.Or(o.Class, class) == class &&
+		cmp.Or(o.Targets[0].Node, existing.node) == existing.node
 }
 
 // importJob is an archive and the claim that is to get it.
@@ -53,16 +48,25 @@ type importJob struct {
 	err     error                // why the file cannot be imported
 }
 
-// Import creates a claim that holds the contents of an archive, or with Replace gives them to an existing claim.
-func (c *Cluster) Import(ctx context.Context, o ImportOptions, file string) error {
-	return c.importSet(ctx, o, []importJob{{Target: o.Targets[0], file: file}})
+// Import creates claims that hold the contents of archives, or with Replace gives those to existing claims.
+func (c *Cluster) Import(ctx context.Context, o ImportOptions) error {
+	if o.namespace() == "" {
+		return c.importCluster(ctx, o)
+	} else if !o.All {
+		return c.importSet(ctx, o, []importJob{{Target: o.Targets[0], file: o.File}})
+	}
+	jobs, err := listArchives(o.File, o.Targets[0])
+	if err != nil {
+		return err
+	}
+	return c.importEach(ctx, o, jobs)
 }
 
 // importSet takes either one archive, or those of existing claims that are replaced together.
 func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJob) error {
-	var w workloads
+	var s state
 	var all []replacement
-	var keys []string
+
 	for _, job := range jobs {
 		in := &input{}
 		// Opening a pipe can wait for any length of time, and Ctrl-C must end that.
@@ -78,17 +82,17 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 		}
 		err := c.checkForDryRun(ctx, o, in)
 		if err == nil && all == nil {
-			w, err = c.readWorkloads(ctx, job.Namespace)
+			s, err = c.readWithPods(ctx, job.Namespace)
 		}
 		if err != nil {
 			return err
 		}
 		key := job.key()
-		target, err := w.toReplace(key)
-		switch existing := w.ClaimsByKey[key]; {
+		target, err := s.toReplace(key)
+		switch existing := s.ClaimsByKey[key]; {
 		case existing == nil && len(jobs) == 1: // also with Replace, so that one command both seeds and resets
-			return c.importNew(ctx, w.state, o, job.Target, in)
-		case o.backup != nil && err == nil && w.mayHaveLostData(target):
+			return c.importNew(ctx, s, o, job.Target, in)
+		case o.backup != nil && err == nil && s.mayHaveLostData(target):
 			return fmt.Errorf(
 				"claim %s exists, but its node or its data is missing; run `storage-provisioner doctor %[1]s`, and if the data is lost, delete the claim and its pods and import again",
 				key)
@@ -96,7 +100,11 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 			c.Say(
 				"Claim %s is there already. With --replace, every such claim would get the contents of the backup again.",
 				key)
-			return c.awaitImported(ctx, o, existing)
+			if existing.Status.Phase == v1.ClaimBound || c.DryRun {
+				return nil
+			}
+			// An interrupted import has left the claim Pending.
+			return c.waitUntilRestored(ctx, existing, volume.OriginOf(existing).Restore, new(time.Now()))
 		case existing == nil, existing.Spec.VolumeName == "", existing.Status.Phase == v1.ClaimLost:
 			return err
 		case !o.Replace:
@@ -108,26 +116,20 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 				in, text.Quote(in.Namespace), key)
 		case err != nil:
 			return err
-		case o.unmetBy(target) != "":
+		case !o.isMetBy(target):
 			return fmt.Errorf(
-				"claim %s exists and does not match %s, which --replace cannot change; omit %[2]s, or import the archive under another name",
-				key, o.unmetBy(target))
+				"claim %s exists and does not match --size, --class or --node, which --replace cannot change; omit those flags, or import the archive under another name",
+				key)
 		}
 		all = append(all,
 			replacement{target, source{what: "the archive in " + in.String()}, in.contents, o.StripComponents})
-		keys = append(keys, key)
 	}
-	if err := w.checkWhole(o.Set, keys, func([]string) []string {
-		return []string{"--all -f DIRECTORY-WITH-ALL-ARCHIVES/"}
-	}); err != nil {
-		return err
-	}
-	return c.replace(ctx, w.state, o.Set, "import", all, o.DryRun)
+	return c.replace(ctx, s, o.Set, "import", all)
 }
 
 // checkForDryRun reads an archive to its end, as the agent would.
 func (c *Cluster) checkForDryRun(ctx context.Context, o ImportOptions, in *input) error {
-	if !o.DryRun {
+	if !c.DryRun {
 		return nil
 	}
 	defer c.showBytes(in.progress)()
@@ -141,18 +143,8 @@ func (c *Cluster) checkForDryRun(ctx context.Context, o ImportOptions, in *input
 	})
 }
 
-// awaitImported is for a claim that an interrupted import may have left Pending.
-func (c *Cluster) awaitImported(ctx context.Context, o ImportOptions, claim *v1.PersistentVolumeClaim) error {
-	if claim.Status.Phase == v1.ClaimBound || o.DryRun {
-		return nil
-	}
-	r := restoration{claim: claim, key: cluster.Key(claim)}
-	r.Volume, r.Namespace = volume.OriginOf(claim).Restore, claim.Namespace
-	return c.waitUntilRestored(ctx, r, new(time.Now()))
-}
-
 func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, t Target, in *input) error {
-	if o.DryRun && o.backup != nil {
+	if c.DryRun && o.backup != nil {
 		s.Classes = append(s.Classes, o.backup.Classes...) // an existing class comes first
 	}
 	r, err := s.planImport(o, t, &in.Description)
@@ -160,7 +152,7 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, t Tar
 		return err
 	} else if err := c.checkNewClaim(ctx, s, r.claim); err != nil {
 		return err
-	} else if o.DryRun {
+	} else if c.DryRun {
 		c.Say("Would create claim %s of %s in class %s, %s.",
 			r.key, r.claim.Spec.Resources.Requests.Storage(), r.Class, where(r.Located))
 		return nil
@@ -181,16 +173,17 @@ func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, t Tar
 	}
 	c.sayNotes(in, reply)
 	r.Volume, r.Usage = reply.ID, &protocol.Usage{Bytes: reply.Bytes}
-	r.askForData()
+	r.completeClaim()
 	// Ctrl-C does not cancel this call, or it would be unknown whether the claim exists.
 	if err := c.create(context.WithoutCancel(ctx), r.claim); kube.MayHaveWritten(err) {
 		return withOutcome(err, "If claim %s was created, it gets the data. Otherwise import the archive again.", r.key)
 	} else if err != nil {
-		return withOutcome(turnBack(conn, fmt.Errorf("cannot create the claim: %w", err)), noClaim, r.key)
+		return withOutcome(sessions{{Conn: conn}}.turnBack(fmt.Errorf("cannot create the claim: %w", err)), noClaim,
+			r.key)
 	}
-	_, _ = step(conn, true) // the claim gets its data whatever becomes of the connection
+	_, _ = proceed(conn) // the claim gets its data whatever becomes of the connection
 	c.Say("Imported %s as claim %s, %s (%s of data).", in, r.key, where(r.Located), text.Bytes(reply.Bytes))
-	return c.waitUntilRestored(ctx, r, new(time.Now()))
+	return c.waitUntilRestored(ctx, r.claim, r.Volume, new(time.Now()))
 }
 
 // sayNotes names the source, because one command may read many.

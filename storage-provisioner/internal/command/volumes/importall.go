@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
@@ -18,19 +18,10 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// ImportAll imports each archive in a directory as the claim that the file is named for.
-func (c *Cluster) ImportAll(ctx context.Context, o ImportOptions, directory string) error {
-	jobs, err := listArchives(directory, o.Targets[0])
-	if err != nil {
-		return err
-	}
-	return c.importEach(ctx, o, jobs)
-}
-
 // importEach replaces the existing claims of each pod together. They come first, so that no pod can start on a new
 // claim and an old one.
 func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []importJob) error {
-	w, err := c.readWorkloads(ctx, o.namespace())
+	s, err := c.readWithPods(ctx, o.namespace())
 	if err != nil {
 		return err
 	}
@@ -38,15 +29,15 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	var existing, fresh []importJob
 	byPod := map[string][]*archive.Description{}
 	for _, job := range jobs {
-		d := cmp.Or(descriptionOfFile(job.file), &archive.Description{})
+		d := descriptionOfFile(job.file)
 		byPod[podKey(d)] = append(byPod[podKey(d)], d)
-		if job.archive = d; w.ClaimsByKey[job.key()] == nil {
+		if job.archive = d; s.ClaimsByKey[job.key()] == nil {
 			fresh, o.units[unitKey(d)] = append(fresh, job), append(o.units[unitKey(d)], d)
 			continue
 		}
 		existing = append(existing, job)
-		claim, _ := w.bound(job.key())
-		if node := cmp.Or(claim.node, w.ClaimsByKey[job.key()].Annotations[volume.AnnRestoreNode]); node != "" {
+		claim, _ := s.bound(job.key())
+		if node := cmp.Or(claim.node, s.ClaimsByKey[job.key()].Annotations[volume.AnnRestoreNode]); node != "" {
 			o.notePlaced(d, node)
 		}
 	}
@@ -56,8 +47,8 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	})
 	keeps := map[string]string{} // by podKey, an existing claim that keeps other contents than its archive's
 	return forEachGroup(ctx, c, append(existing, fresh...), "imported", func(job importJob) string {
-		if o.Replace && w.hasData(job.key()) {
-			return w.unitOf(job.key())[0]
+		if o.Replace && s.hasData(job.key()) {
+			return s.unitOf(job.key())[0]
 		}
 		return "file " + job.file
 	}, func(jobs []importJob) error {
@@ -69,7 +60,7 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 		case first.err != nil:
 			return first.err
 		case o.Partial:
-		case keeper != "" && w.ClaimsByKey[first.key()] == nil:
+		case keeper != "" && s.ClaimsByKey[first.key()] == nil:
 			return fmt.Errorf(
 				"claim %s would get data of another moment than claim %s has, and one pod used both; delete that claim too and import again, or add --partial",
 				first.key(), keeper)
@@ -84,11 +75,11 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 		if err != nil && !strings.Contains(err.Error(), first.key()) {
 			err = fmt.Errorf("claim %s: %w", first.key(), err)
 		}
-		if w.ClaimsByKey[first.key()] == nil && len(partners) > 0 {
+		if s.ClaimsByKey[first.key()] == nil && len(partners) > 0 {
 			err = withOutcome(err, "Its pod has other volumes, so do not start that pod until this one is imported.")
 		}
 		for _, job := range jobs {
-			if claim := w.ClaimsByKey[job.key()]; claim != nil && (o.Replace && err != nil ||
+			if claim := s.ClaimsByKey[job.key()]; claim != nil && (o.Replace && err != nil ||
 				!o.Replace && o.backup != nil &&
 					claim.Annotations[volume.AnnImportedFrom] != o.backup.mark(job.archive)) {
 				keeps[podKey(job.archive)] = job.key()
@@ -105,7 +96,7 @@ func listArchives(directory string, t Target) (jobs []importJob, err error) {
 	if err != nil {
 		return nil, err
 	}
-	files, byNamespace := map[string]string{}, map[string]string{}
+	files, namespaces := map[string]string{}, sets.New[string]()
 	for _, entry := range entries {
 		file := entry.Name()
 		job := importJob{Target: t, file: filepath.Join(directory, file)}
@@ -121,14 +112,14 @@ func listArchives(directory string, t Target) (jobs []importJob, err error) {
 			return nil, fmt.Errorf("both %s and %s are archives for claim %s; move one of the files away",
 				files[job.Name], file, job.Name)
 		case namespace != "":
-			byNamespace[namespace] = file + " from " + text.Quote(namespace)
+			namespaces.Insert(namespace)
 		}
 		jobs, files[job.Name] = append(jobs, job), file
 	}
-	if len(byNamespace) > 1 {
+	if len(namespaces) > 1 {
 		return nil, fmt.Errorf(
-			"%s has the archives of several namespaces, such as %s; put each namespace's archives in a directory of its own",
-			text.Quote(directory), text.Some(slices.Sorted(maps.Values(byNamespace)), " and "))
+			"%s has the archives of several namespaces, %q; put each namespace's archives in a directory of its own",
+			text.Quote(directory), sets.List(namespaces))
 	} else if jobs == nil {
 		return nil, fmt.Errorf("%s has no file that ends in %s",
 			text.Quote(directory), strings.Join(archiveSuffixes, " or "))
@@ -140,7 +131,7 @@ func listArchives(directory string, t Target) (jobs []importJob, err error) {
 func claimNamedBy(directory, file string) (claim, namespace string) {
 	for _, suffix := range archiveSuffixes {
 		if name, ok := strings.CutSuffix(file, suffix); ok {
-			d := cmp.Or(descriptionOfFile(filepath.Join(directory, file)), &archive.Description{})
+			d := descriptionOfFile(filepath.Join(directory, file))
 			if name == baseNameFor(d.Name) {
 				name = d.Name
 			}

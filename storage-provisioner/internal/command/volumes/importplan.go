@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
@@ -57,7 +56,7 @@ func (s state) planImport(o ImportOptions, t Target, d *archive.Description) (re
 		t.Node = cmp.Or(t.Node, o.newNodes[unitKey(d)]) // a pod could never start with volumes on two nodes
 	}
 	r.Node, err = s.placeImport(group, t.Node, o.preference(d))
-	if r.askForData(); err == nil && !r.Shared {
+	if r.completeClaim(); err == nil && !r.Shared {
 		o.notePlaced(d, r.Node)
 	}
 	return r, err
@@ -91,23 +90,10 @@ func (s state) describeImport(
 }
 
 func (s state) classForImport(name string) (*storagev1.StorageClass, error) {
-	ours := namesOf(placement.Filter(s.Classes, s.serves))
-	name = cmp.Or(name, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name)
-	switch class := s.Class(name); {
-	case ours == nil:
-		return nil, errors.New(
-			"the cluster has no StorageClass that uses storage-provisioner; run `storage-provisioner install`")
-	case name == "":
-		return nil, fmt.Errorf(
-			"the archive names no class, and the cluster has no default class; set --class to one of %s",
-			text.Some(ours, ", "))
-	case class == nil:
-		return nil, fmt.Errorf("there is no class %s; create it, or choose another class with --class; %s",
-			text.Quote(name), text.Hint(name, "the classes", ours))
-	case !s.serves(class):
-		return nil, fmt.Errorf("the class %s belongs to %s; set --class to one of %s",
-			name, text.Quote(class.Provisioner), text.Some(ours, ", "))
-	default:
-		return class, s.CheckNotYielded(class)
+	ours := text.Some(namesOf(placement.Filter(s.Classes, s.serves)), ", ")
+	cure := "set --class to one of " + cmp.Or(ours, "those that `storage-provisioner install` creates")
+	if name = cmp.Or(name, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name); name == "" {
+		return nil, fmt.Errorf("the archive names no class, and the cluster has no default class; %s", cure)
 	}
+	return s.Class(name), s.checkServes(name, cure)
 }

@@ -46,11 +46,11 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		if failed[m.after] && m.err == nil {
 			m.err = fmt.Errorf("it stays with claim %s, since one pod needs both", m.after)
 		}
-		err := c.runMove(ctx, s, m, o.DryRun)
+		err := c.runMove(ctx, s, m)
 		failed[m.key] = err != nil
 		return err
 	})
-	after, readErr := c.readForMove(ctx, o)
+	after, readErr := c.readWithPods(ctx, o.Namespace)
 	if readErr == nil {
 		c.sayWhichPodsAreStuck(after, o, claims)
 	}
@@ -59,18 +59,12 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	} else if readErr != nil {
 		return cmp.Or(err, fmt.Errorf("cannot list what stays on node %s: %w", o.From, readErr))
 	}
+	if !c.DryRun {
+		claims = nil
+	}
 	lines, needed := after.whatStays(o, claims)
 	c.SayAll(lines)
 	return cmp.Or(err, needed)
-}
-
-// readForMove adds the pods that StatefulSets will create. There are none if the user may not list StatefulSets.
-func (c *Cluster) readForMove(ctx context.Context, o MoveOptions) (state, error) {
-	s, err := c.readWithPods(ctx, o.Namespace, cluster.StatefulSets)
-	if err == nil {
-		s.addFuturePods()
-	}
-	return s, err
 }
 
 // readSettled waits for the agents to finish the moves that an earlier command has left past the point of no return.
@@ -78,7 +72,7 @@ func (c *Cluster) readSettled(ctx context.Context, o MoveOptions) (s state, err 
 	// A claim that has lost its PV in a move is Bound again within a resync of the controller manager.
 	lostUntil := time.Now().Add(min(c.Timeout, 20*time.Second))
 	err = c.poll(ctx, func() (bool, error) {
-		if s, err = c.readForMove(ctx, o); err != nil {
+		if s, err = c.readWithPods(ctx, o.Namespace); err != nil {
 			return true, err
 		}
 		for _, claim := range s.Claims {
@@ -127,7 +121,7 @@ func (c *Cluster) findDataNodes(ctx context.Context, s state, claims []boundClai
 	return dataNodes, nil
 }
 
-func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) error {
+func (c *Cluster) runMove(ctx context.Context, s state, m move) error {
 	to := place(m.to, m.root)
 	switch {
 	case m.err != nil:
@@ -136,10 +130,10 @@ func (c *Cluster) runMove(ctx context.Context, s state, m move, dryRun bool) err
 		c.Say("Claim %s is already on %s. To move it to another disk there, name that disk's root with --to-root.",
 			m.key, to)
 		return nil
-	case dryRun && m.dataNode == m.to:
+	case c.DryRun && m.dataNode == m.to:
 		c.Say("Would point the PV of claim %s at node %s, which has its data.", m.key, m.to)
 		return nil
-	case dryRun:
+	case c.DryRun:
 		c.Say("Would move claim %s from node %s to %s.", m.key, cmp.Or(m.dataNode, m.node), to)
 		return nil
 	}
@@ -200,8 +194,8 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 	// The volume is fenced, so every pod that can have it is in this list.
 	pods, err := c.currentUsers(ctx, m.boundClaim, m.node)
 	if err = cmp.Or(err, usedOnNode(m.boundClaim, pods)); err != nil {
-		return reply, turnBack(old, err)
-	} else if reply, err = step(old, true); err != nil {
+		return reply, sessions{{Conn: old}}.turnBack(err)
+	} else if reply, err = proceed(old); err != nil {
 		return reply, err
 	}
 	defer c.showBytes(old.Progress)()
@@ -224,7 +218,7 @@ func (c *Cluster) copyVolume(ctx context.Context, s state, m move) (reply protoc
 	if _, err := endData(fresh); err != nil {
 		return reply, err
 	}
-	reply, _ = step(old, true) // the old node learns the outcome from the PV, also if it is down now
+	reply, _ = proceed(old) // the old node learns the outcome from the PV, also if it is down now
 	return reply, nil
 }
 

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,7 +24,7 @@ type MoveOptions struct {
 	From, To string
 	FromRoot string // "" for all roots
 	ToRoot   string // "" for the root of each volume's class
-	DryRun   bool
+
 }
 
 // isInRoot takes "" for any root.
@@ -234,47 +232,4 @@ func (p *placer) planFromGoneNode(claim boundClaim, to string, dataNodes []strin
 		}
 	}
 	return m
-}
-
-// addFuturePods adds a waiting pod for each replica that has claims and no pod, as when its StatefulSet is scaled to
-// zero.
-func (s state) addFuturePods() {
-	pods := cluster.ByKey(s.Pods)
-	for _, set := range s.StatefulSets {
-		for _, claim := range s.Claims {
-			if pod := replicaOf(set, claim); pod != nil && pods[cluster.Key(pod)] == nil {
-				pods[cluster.Key(pod)], s.Pods = pod, append(s.Pods, pod)
-			}
-		}
-	}
-	s.Index()
-}
-
-// replicaOf returns nil unless a claim is named TEMPLATE-SET-ORDINAL.
-func replicaOf(set *appsv1.StatefulSet, claim *v1.PersistentVolumeClaim) *v1.Pod {
-	for _, template := range set.Spec.VolumeClaimTemplates {
-		ordinal, matches := strings.CutPrefix(claim.Name, template.Name+"-"+set.Name+"-")
-		if _, err := strconv.ParseUint(ordinal, 10, 31); !matches || err != nil || claim.Namespace != set.Namespace {
-			continue
-		}
-		pod := &v1.Pod{Spec: templateOf(set)}
-		pod.Namespace, pod.Name, pod.Labels, pod.Spec.NodeName = set.Namespace, set.Name+"-"+
-			ordinal, set.Spec.Template.Labels, ""
-		for _, used := range set.Spec.VolumeClaimTemplates {
-			source := &v1.PersistentVolumeClaimVolumeSource{ClaimName: used.Name + "-" + pod.Name}
-			pod.Spec.Volumes = append(pod.Spec.Volumes,
-				v1.Volume{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: source}})
-		}
-		return pod
-	}
-	return nil
-}
-
-// templateOf leaves out the volumes that a claim template of the same name overrides.
-func templateOf(set *appsv1.StatefulSet) v1.PodSpec {
-	spec := *set.Spec.Template.Spec.DeepCopy()
-	for _, template := range set.Spec.VolumeClaimTemplates {
-		spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == template.Name })
-	}
-	return spec
 }

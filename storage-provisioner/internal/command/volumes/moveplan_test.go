@@ -130,7 +130,7 @@ func TestMovesArePlanned(t *testing.T) {
 	} {
 		s := stateOf(t, append(c.cluster, local, node("old", 0, ""))...)
 		s.StatefulSets = []*appsv1.StatefulSet{&set}
-		s.addFuturePods()
+		s.addWorkloads()
 		claims, err := s.claimsToMove(c.options)
 		var got []string
 		for _, m := range s.planMoves(claims, c.options,

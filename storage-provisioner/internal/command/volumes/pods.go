@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -49,13 +50,12 @@ func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {
 	if len(pods) == 0 {
 		return nil
 	}
-	var commands []string
+	commands := sets.New[string]()
 	for _, pod := range pods {
-		commands = append(commands, "`"+stopCommand(pod)+"`")
+		commands.Insert("`" + stopCommand(pod) + "`")
 	}
-	slices.Sort(commands)
 	return fmt.Errorf("claim %s is in use by %s (%s); run %s and wait until the pods have stopped, or %s",
-		claim.key, text.Count(len(pods), "pod"), listPods(pods), text.Some(slices.Compact(commands), " and "),
+		claim.key, text.Count(len(pods), "pod"), listPods(pods), text.Some(sets.List(commands), " and "),
 		otherwise)
 }
 
@@ -92,12 +92,9 @@ func checkReplaceable(claim boundClaim, pods []*v1.Pod, restart bool) error {
 	case claim.pv.IsHostPath:
 		return inUse(claim, pods,
 			"clone the claim and use the clone; --restart-pods is not safe for a hostPath PV, because a restarting container mounts whatever is at the path at that moment")
-	case belongsToPod(claim):
-		return fmt.Errorf("claim %s belongs to pod %s, and would be deleted with that pod",
-			claim.key, metav1.GetControllerOf(claim).Name)
-	case claim.DeletionTimestamp != nil:
+	case claim.DeletionTimestamp != nil, belongsToPod(claim):
 		return fmt.Errorf(
-			"claim %s is being deleted, so its pods would start again on an empty volume; to save its data, use export without --restart-pods",
+			"claim %s is being deleted, or would be with the pod that owns it, so its pods would start again on an empty volume; to save its data, use export without --restart-pods",
 			claim.key)
 	case len(bare) > 0:
 		return fmt.Errorf(

@@ -26,13 +26,10 @@ func (c *Cluster) showProgress(get func() string) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var showing sync.WaitGroup
 	showing.Go(func() {
-		shown := false
-		for pause := progressDelay; kube.Sleep(ctx, pause); pause, shown = progressPeriod, true {
+		for pause := progressDelay; kube.Sleep(ctx, pause); pause = progressPeriod {
 			_, _ = fmt.Fprintf(c.Terminal, "%s%.78s", erase, text.OneLine(get()))
 		}
-		if shown {
-			_, _ = fmt.Fprint(c.Terminal, erase)
-		}
+		_, _ = fmt.Fprint(c.Terminal, erase)
 	})
 	return func() {
 		cancel()
@@ -52,10 +49,8 @@ func describeProgress(p relay.Progress, elapsed time.Duration) string {
 	switch {
 	case p.Done == 0:
 		return "Preparing the copy..."
-	case p.Total == 0:
+	case p.Done >= p.Total: // also if the total is unknown
 		return done + ", " + speed
-	case p.Done >= p.Total:
-		return done + ", " + speed + ", finishing..."
 	}
 	left := time.Duration(min(float64(p.Total-p.Done)/rate, 1e6)) * time.Second
 	return fmt.Sprintf("%s of %s, %s, %v left", done, text.Bytes(p.Total), speed, max(left, time.Second))

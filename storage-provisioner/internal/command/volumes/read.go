@@ -114,30 +114,28 @@ func (c *Cluster) completeLists(
 		}
 	}
 	if s.LacksManager() {
-		c.SayOnce("No agent has the shared root open, so the volumes in the shared root are unknown.")
+		c.SayOnce(
+			"No agent has the shared root open, so the volumes in the shared root are unknown. `storage-provisioner doctor` says why.")
 		s.unsearched = append(s.unsearched, "the shared root")
 	}
 	var agents cluster.Agents
 	for _, node := range slices.Sorted(maps.Keys(s.Inventories)) {
 		agent := s.Agents.On(node)
+		var err error
 		switch {
 		case agent.InventoryErr != nil && (!agent.Away || agent.Report.Inventory != ""):
-			return s, fmt.Errorf(
-				"the list of deleted and orphaned volumes on node %s cannot be read, so no volume was chosen: %w",
-				node, agent.InventoryErr)
-		case agent.InventoryErr != nil:
-			c.SayOnce("The volumes on node %s are unknown: %v.", node, agent.InventoryErr)
+			err = agent.InventoryErr
 		case agent.Inventory.Incomplete:
 			c.SayOnce("Asking the agent on node %s for its volumes, because its published list is incomplete.", node)
-			whole, err := ask(node)
-			if err != nil {
-				return s, fmt.Errorf(
-					"the list of deleted and orphaned volumes on node %s is incomplete, so no volume was chosen: %w",
-					node, err)
-			}
-			agent.Inventory = whole
+			agent.Inventory, err = ask(node)
 		case agent.Away:
-			c.SayOnce("The agent on node %s is not running, so its list of volumes may be out of date.", node)
+			c.SayOnce("The agent on node %s is not running, so its list of volumes may be missing or out of date.",
+				node)
+		}
+		if err != nil {
+			return s, fmt.Errorf(
+				"the list of deleted and orphaned volumes on node %s cannot be read in full, so no volume was chosen: %w",
+				node, err)
 		}
 		complete := !agent.Away
 		for _, disk := range agent.Inventory.Disks {

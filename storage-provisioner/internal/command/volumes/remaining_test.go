@@ -23,7 +23,7 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 		needed         = "claim ns/db needs it"
 	)
 	labelled := strings.Replace(old, "labels: {", "labels: {rack: old, ", 1)
-	drain, dryRun := MoveOptions{From: "old"}, MoveOptions{From: "old", DryRun: true}
+	drain := MoveOptions{From: "old"}
 	oneNamespace := MoveOptions{From: "old", Target: Target{Namespace: "other", Chosen: true}}
 	inRoot, inOtherRoot := MoveOptions{From: "old", FromRoot: "/r"}, MoveOptions{From: "old", FromRoot: "/m"}
 	for name, c := range map[string]struct {
@@ -33,15 +33,15 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 		fails   bool
 	}{
 		"nothing":                 {drain, []string{old, claim("a", "new")}, "", false},
-		"a claim that did not go": {drain, []string{old, claim("a", "old")}, "storage-provisioner move ns/a", true},
-		"a claim that would go":   {dryRun, []string{old, claim("a", "old")}, "", false},
+		"a claim that did not go": {drain, []string{old, claim("a", "old")}, "claim ns/a needs it", true},
+
 		"another namespace":       {oneNamespace, []string{old, claim("a", "old")}, "claim ns/a needs it", false},
-		"an unused hand-made PV":  {drain, []string{old, handMade(disk, hostname)}, "copy its data yourself", false},
-		"a hand-made PV in use":   {dryRun, []string{old, handMade(disk, hostname), user}, needed, true},
+		"an unused hand-made PV":  {drain, []string{old, handMade(disk, hostname)}, "PV pv stays on node old.", false},
+		"a hand-made PV in use":   {drain, []string{old, handMade(disk, hostname), user}, needed, true},
 		"a PV with another label": {drain, []string{labelled, handMade(disk, "rack"), user}, needed, true},
 		"a cloud's disk in a zone": {drain, []string{labelled, handMade("csi: {driver: cloud}", "rack"), user}, "",
 			false},
-		"trash": {drain, []string{leaving(`"claim":"db"`)}, "trash item pv of claim ns/db stays",
+		"trash": {drain, []string{leaving(`"claim":"db"`)}, "data of claim ns/db in pv stays",
 			false},
 		"trash of a Lost claim":   {drain, []string{leaving(`"lostClaim":"db"`), user}, needed, true},
 		"trash that is asked for": {drain, []string{leaving(`"claim":"db"`), restoring}, needed, true},
@@ -54,12 +54,21 @@ func TestWhatStaysOnARetiredNodeIsListed(t *testing.T) {
 		"a PV beside the root": {inOtherRoot, []string{old, handMade(disk, hostname), user}, "", false},
 		"a stopped agent":      {drain, []string{strings.Replace(old, "serving", "stopped", 1)}, "", true},
 	} {
-		s := stateOf(t, c.cluster...)
-		moving, _ := s.claimsToMove(c.options)
-		lines, err := s.whatStays(c.options, moving)
+		lines, err := stateOf(t, c.cluster...).whatStays(c.options, nil)
 		if said := strings.Join(lines, " "); (err != nil) != c.fails || !strings.Contains(said, c.listed) ||
 			c.listed == "" && said != "" {
 			t.Errorf("%s: got %q, %v", name, said, err)
 		}
+	}
+}
+
+func TestADryRunLeavesOutOnlyTheClaimsThatWouldGo(t *testing.T) {
+	s := stateOf(t, node("old", 1, ""), claim("a", "old"), claim("b", "old"))
+	lines, err := s.whatStays(MoveOptions{From: "old"}, s.movable()[:1])
+	if len(lines) != 2 || !strings.HasPrefix(lines[0], "PV b stays") || err == nil {
+		t.Errorf("got %q, %v", lines, err)
+	}
+	if lines, err := s.whatStays(MoveOptions{From: "old"}, s.movable()); lines != nil || err != nil {
+		t.Errorf("got %q, %v", lines, err)
 	}
 }

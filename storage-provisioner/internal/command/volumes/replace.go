@@ -38,22 +38,22 @@ func (s state) toReplace(key string) (boundClaim, error) {
 	return s.bound(key)
 }
 
-// memberSeparator comes before the number that tells apart the IDs of one set's old contents.
-const memberSeparator = "."
-
 // replace gives all the claims their new contents, or none. The pods are stopped once, when all the contents are ready.
-func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, all []replacement, dryRun bool) error {
+func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, all []replacement) error {
 	var keys, sources []string
+	var blocked error
 	for _, r := range all {
 		keys, sources = append(keys, r.key), append(sources, r.from.what)
-		if err := checkReplaceable(r.boundClaim, s.users(r.key, ""), set.RestartPods); err != nil {
-			return err
-		}
+		blocked = cmp.Or(blocked, checkReplaceable(r.boundClaim, s.users(r.key, ""), set.RestartPods))
 	}
-	if dryRun {
-		c.Say("Would replace the contents of %s with those of %s.", describeClaims(keys), text.Some(sources, ", "))
+	claims := describeClaims(keys)
+	if err := cmp.Or(s.checkWhole(set, keys), blocked); err != nil {
+		return err
+	} else if c.DryRun {
+		c.Say("Would replace the contents of %s with those of %s.", claims, text.Some(sources, ", "))
 		return nil
 	}
+
 	const unchanged = "The contents of %s are unchanged."
 	id := strings.ToLower(rand.Text()[:10])
 	plan := protocol.Replacement{ID: "old-" + id, By: verb}
@@ -66,11 +66,11 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 	}()
 	for i, r := range all {
 		if plan.Source = r.from.what; len(all) > 1 {
-			plan.ID = fmt.Sprint("old-", id, memberSeparator, i+1)
+			plan.ID = fmt.Sprintf("old-%s.%d", id, i+1)
 			plan.Namespace, plan.Claim, plan.Annotation = all[0].Namespace, all[0].Name, volume.AnnDecision+id
 		}
 		if err := c.stage(ctx, s, &open, r, plan); err != nil {
-			return withOutcome(err, unchanged, describeClaims(keys))
+			return withOutcome(err, unchanged, claims)
 		}
 	}
 	err := c.fenceAndStopPods(ctx, open, set.RestartPods)
@@ -78,7 +78,7 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 		_, err = open.step("")
 	}
 	if err != nil {
-		return withOutcome(open.turnBack(err), unchanged, describeClaims(keys))
+		return withOutcome(open.turnBack(err), unchanged, claims)
 	}
 	if len(all) > 1 {
 		// Ctrl-C does not cancel this call, so that its outcome is known.
@@ -86,7 +86,7 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 		if !replaced && !kube.MayHaveWritten(failure) {
 			err = open.turnBack(fmt.Errorf("the decision cannot be written on claim %s: %w",
 				keys[0], cmp.Or(failure, errors.New("an agent has cancelled the replacement"))))
-			return withOutcome(err, unchanged, describeClaims(keys))
+			return withOutcome(err, unchanged, claims)
 		}
 		err = failure
 	}
@@ -95,11 +95,11 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 		replies, err = open.step("")
 	}
 	if _, refused := errors.AsType[volume.Problem](err); refused && len(all) == 1 {
-		return withOutcome(err, unchanged, describeClaims(keys))
+		return withOutcome(err, unchanged, claims)
 	} else if err != nil {
 		return withOutcome(err,
 			"The agents leave %s with either the old contents or the new contents, and never with a mixture. If the contents were replaced, `storage-provisioner volumes` lists the old contents as superseded.",
-			describeClaims(keys))
+			claims)
 	}
 	if len(all) > 1 { // every agent has acted, so none will ask for the decision
 		named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: plan.Claim}}
@@ -132,7 +132,7 @@ func (c *Cluster) stage(ctx context.Context, s state, open *sessions, r replacem
 	if err != nil {
 		return err
 	}
-	*open = append(*open, session{conn, "claim " + r.key, &r.boundClaim})
+	*open = append(*open, session{conn, r.asSource("claim")})
 	reply, err := c.upload(conn, r.in)
 	if c.sayNotes(r.from.what, reply); err != nil && plan.Claim != "" {
 		return fmt.Errorf("claim %s: %w", r.key, err)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,7 +22,6 @@ import (
 type RestoreOptions struct {
 	Target
 	ClaimName, Class string
-	DryRun           bool
 }
 
 // Restore makes a claim for each volume, and waits until they are Bound.
@@ -35,25 +33,23 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	return c.restore(ctx, s, o)
 }
 
-func (c *Cluster) restore(ctx context.Context, s state, o RestoreOptions) error {
-	if o.Name == "" {
-		return cmp.Or(c.runSteps(ctx, s, o, s.planAll(o, c.Say)...), s.checkAllSearched(o.Target))
-	}
-	left, err := c.pick(s, o.Target)
-	if err != nil {
-		return err
-	}
-	return c.runSteps(ctx, s, o, s.plan(left, o))
-}
-
-// runSteps creates all the claims before it waits for any. It then polls one claim at a time, so a long list costs few
+// restore creates all the claims before it waits for any. It then polls one claim at a time, so a long list costs few
 // calls, and gives up when no claim has become Bound for a whole Timeout.
-func (c *Cluster) runSteps(ctx context.Context, s state, o RestoreOptions, steps ...restoration) error {
+func (c *Cluster) restore(ctx context.Context, s state, o RestoreOptions) error {
+	var steps []restoration
+	var incomplete error
+	if o.Name == "" {
+		steps, incomplete = s.planAll(o, c.Say), s.checkAllSearched(o.Target)
+	} else if left, err := c.pick(s, o.Target); err != nil {
+		return err
+	} else {
+		steps = append(steps, s.plan(left, o))
+	}
 	if steps == nil {
 		c.Say("There is nothing to restore.")
 	}
 	for i, r := range steps {
-		if r.err == nil && o.DryRun {
+		if r.err == nil && c.DryRun {
 			c.Say("Would restore %s from %s.", r.key, s.describe(r.Located))
 		} else if r.err == nil {
 			c.Say("Restoring %s from %s.", r.key, s.describe(r.Located))
@@ -62,12 +58,13 @@ func (c *Cluster) runSteps(ctx context.Context, s state, o RestoreOptions, steps
 	}
 	progressed := time.Now()
 	// After Ctrl-C, each claim's outcome is still reported.
-	return forEach(context.WithoutCancel(ctx), c, steps, "restored", func(r restoration) error {
-		if r.err != nil || o.DryRun || c.Timeout <= 0 {
+	err := forEach(context.WithoutCancel(ctx), c, steps, "restored", func(r restoration) error {
+		if r.err != nil || c.DryRun || c.Timeout <= 0 {
 			return r.err
 		}
-		return c.waitUntilRestored(ctx, r, &progressed)
+		return c.waitUntilRestored(ctx, r.claim, r.Volume, &progressed)
 	})
+	return cmp.Or(err, incomplete)
 }
 
 // permit tells the agent that an administrator wants a claim to have the data of a namespace that was deleted.
@@ -90,13 +87,13 @@ func (c *Cluster) permit(ctx context.Context, s state, r restoration) error {
 
 // request creates a restoration's claim. It annotates a Lost claim instead, so that the agent creates the PV again.
 func (c *Cluster) request(ctx context.Context, s state, r restoration) error {
-	verb, err := "create", c.permit(ctx, s, r)
+	err := c.permit(ctx, s, r)
 	switch {
 	case err != nil:
 		return err
 	case r.isLost:
 		// The patch names the UID instead of the resource version, which the controller manager may have changed.
-		verb, r.claim.ResourceVersion = "annotate", ""
+		r.claim.ResourceVersion = ""
 		annotations := kube.Fields{volume.AnnRestoreFrom: r.Volume, volume.AnnRestoreNode: r.Node}
 		err = kube.Patch(ctx, c.Core.PersistentVolumeClaims(r.Namespace), r.claim,
 			kube.Fields{"metadata": kube.Fields{"uid": r.claim.UID, "annotations": annotations}})
@@ -108,16 +105,12 @@ func (c *Cluster) request(ctx context.Context, s state, r restoration) error {
 		return r.nameTaken()
 	case err != nil:
 		return fmt.Errorf(
-			"cannot %s claim %s: %w; the data is unchanged, so fix that error and restore the claim again",
-			verb, r.key, err)
+			"cannot create or annotate claim %s: %w; the data is unchanged, so fix that error and restore the claim again",
+			r.key, err)
 	case class != "" && s.Class(class) == nil && s.Sees(cluster.Classes, ""):
-		cure := "create the class"
-		if isSized(r.Located) {
-			cure = installSized + ", create the class if it is your own"
-		}
 		return fmt.Errorf(
-			"claim %s is Pending, because its class %s does not exist; %s, and the claim then binds automatically",
-			r.key, class, cure)
+			"claim %s is Pending, because its class %s does not exist; create the class, as `storage-provisioner install --sized-volumes` does for sized, and the claim then binds automatically",
+			r.key, class)
 	}
 	return nil
 }
@@ -149,51 +142,32 @@ func (c *Cluster) checkNewClaim(ctx context.Context, s state, claim *v1.Persiste
 }
 
 // RestoreOver gives Bound claims copies of leftovers. With "" for the claim, each goes to the claim that had the data.
-func (c *Cluster) RestoreOver(ctx context.Context, set Set, claim string, dryRun bool) error {
+func (c *Cluster) RestoreOver(ctx context.Context, set Set, claim string) error {
 	var all []replacement
-	var keys []string
-	var w workloads
+	var s state
 	for _, t := range set.Targets {
 		left, err := c.findLeftover(ctx, t)
 		if err == nil && all == nil {
-
-			w, err = c.readWorkloads(ctx, left.Namespace)
+			s, err = c.readWithPods(ctx, left.Namespace)
 		}
 		if err != nil {
 			return err
 		}
 		key := left.Namespace + "/" + cmp.Or(claim, left.ClaimName())
-		target, err := w.toReplace(key)
+		target, err := s.toReplace(key)
 		switch {
-		case w.ClaimsByKey[key] == nil:
+		case s.ClaimsByKey[key] == nil:
 			return fmt.Errorf(
 				"there is no claim %s whose contents could be replaced; omit --replace, and restore creates the claim",
 				key)
 		case err != nil:
 			return err
-		case slices.Contains(keys, key), all != nil && left.Namespace != all[0].Namespace:
+		case slices.ContainsFunc(all, func(r replacement) bool {
+			return r.key == key || r.Namespace != left.Namespace
+		}):
 			return errors.New("name one volume for each claim, all of one namespace")
 		}
-		all, keys = append(all, replacement{boundClaim: target, from: leftoverSource(left)}), append(keys, key)
+		all = append(all, replacement{boundClaim: target, from: leftoverSource(left)})
 	}
-	if err := w.checkWhole(set, keys, func(names []string) []string {
-		// The old contents of a set have IDs that begin alike.
-		stem, _, _ := strings.Cut(all[0].from.volume, memberSeparator)
-		for _, left := range w.find(Target{}) {
-			if i := slices.Index(names, left.Superseded.Claim); i >= 0 && strings.HasPrefix(left.Volume, stem) {
-				names[i] = left.Volume
-			}
-		}
-		return names
-	}); err != nil {
-		return err
-	} else if err := c.replace(ctx, w.state, set, "restore", all, dryRun); err != nil || dryRun {
-		return err
-	}
-	for _, r := range all {
-		c.Say(
-			"%s was copied instead of moved, so it still uses space. To free that space now, run: storage-provisioner discard %[1]s",
-			r.from.volume)
-	}
-	return nil
+	return c.replace(ctx, s, set, "restore", all)
 }

@@ -29,7 +29,6 @@ type restoration struct {
 
 // planAll restores the newest volume of each claim name. It says which volumes it skips, and why.
 func (s state) planAll(o RestoreOptions, say func(format string, args ...any)) (steps []restoration) {
-	var keys []string
 	var trashed int
 	var wanted []protocol.Located
 	byClaim, trashedOn, underWay := map[string][]protocol.Located{}, map[string]string{}, s.deletionsUnderWay(o.Target)
@@ -52,19 +51,14 @@ func (s state) planAll(o RestoreOptions, say func(format string, args ...any)) (
 				left.Volume)
 		case left.OwnerUnknown:
 			say("Skipped: %s. %s", s.describe(left), left.NotRestorable)
-		case left.IsOfLocalPath() && left.NotRestorable == "":
-			say("Skipped: %s has the data of %s, whose size and class are not known. To restore it with a guessed size and class, run: storage-provisioner restore %s",
-				s.describe(left), key, left.Volume)
 		case left.Size == "" && left.NotRestorable == "":
-			say("Skipped: %q on node %s has no metadata file, so it may not be a volume. To restore it, run: storage-provisioner restore %s",
-				left.Path, left.Node, left.Volume)
+			say("Skipped: %q on node %s has no metadata file, so it may not be a volume. To restore it as %s with a guessed size and class, run: storage-provisioner restore %s",
+				left.Path, left.Node, key, left.Volume)
 		default:
-			if byClaim[key] = append(byClaim[key], left); len(byClaim[key]) == 1 {
-				keys = append(keys, key)
-			}
+			byClaim[key] = append(byClaim[key], left)
 		}
 	}
-	for _, key := range keys {
+	for _, key := range slices.Sorted(maps.Keys(byClaim)) {
 		var r restoration
 		if !s.wasRestored(key) {
 			if r.Located, r.err = s.choose(byClaim[key], o.Target); r.err == nil {
@@ -134,13 +128,8 @@ func (s state) awaitsData(r restoration) bool {
 }
 
 func (r restoration) nameTaken() error {
-	if r.Superseded.By != "" {
-		return fmt.Errorf(
-			"claim %s exists; run `restore %s --replace` to give the claim these contents again, or `restore %[2]s --name NAME` to create another claim",
-			r.key, r.Volume)
-	}
-	return fmt.Errorf("the name %s is taken by a new claim; "+
-		"run `restore %s --replace` to give that claim this data, or `restore %[2]s --name NAME` to use another name, or delete that claim and run `restore %[2]s`",
+	return fmt.Errorf(
+		"the name %s is taken by an existing claim; run `restore %s --replace` to give that claim this data, or `restore %[2]s --name NAME` to use another name, or delete that claim and run `restore %[2]s`",
 		r.key, r.Volume)
 }
 
@@ -185,19 +174,23 @@ func newRestoration(left protocol.Located, name, class string) restoration {
 		spec.DataSource = &v1.TypedLocalObjectReference{Kind: volume.ClaimKind, Name: left.CloneOf}
 	}
 	r := restoration{Located: left, claim: claim, key: cluster.Key(claim)}
-	r.askForData()
+	r.completeClaim()
 	return r
 }
 
-// askForData makes the claim ask for the leftover by its PV's name, so that it gets this data or none. An import calls
-// it again once it knows more about its leftover.
-func (r restoration) askForData() {
-	annotations := r.claim.Annotations
-	annotations[volume.AnnRestoreFrom] = r.Volume
+// askForData makes a claim ask for a leftover by its PV's name, so that it gets this data or none.
+func askForData(claim *v1.PersistentVolumeClaim, id, node string, shared bool) {
+	claim.Annotations[volume.AnnRestoreFrom] = id
 	// A pod may be waiting for this claim, and the scheduler must not choose another node.
-	if r.Node != "" && r.Node != cluster.UnknownNode && !r.Shared {
-		annotations[volume.AnnSelectedNode], annotations[volume.AnnRestoreNode] = r.Node, r.Node
+	if node != "" && node != cluster.UnknownNode && !shared {
+		claim.Annotations[volume.AnnSelectedNode], claim.Annotations[volume.AnnRestoreNode] = node, node
 	}
+}
+
+// completeClaim gives the claim its request for the data, and its size. An import calls it again once it knows more
+// about its leftover.
+func (r restoration) completeClaim() {
+	askForData(r.claim, r.Volume, r.Node, r.Shared)
 	size, err := resource.ParseQuantity(r.Size)
 	// The claim had asked for more than its image has if an expansion was refused.
 	if isSized(r.Located) && (err != nil || volume.Bytes(size) > r.Image.Size) {

@@ -97,10 +97,10 @@ func TestPlanOne(t *testing.T) {
 		"not beyond -n": {
 			target: Target{Name: "old", Namespace: "other", Chosen: true}, refusal: "there is one in ns",
 		},
-		"a misspelt name":        {target: Target{Name: "dv", Namespace: "ns"}, refusal: "the nearest is db"},
+		"a misspelt name":        {target: Target{Name: "dv", Namespace: "ns"}, refusal: "volumes -A"},
 		"an earlier run's claim": {target: db, state: cluster.State{Claims: claim("new")}, want: "new"},
 		"the name is taken": {
-			target: db, state: cluster.State{Claims: claim("other")}, refusal: "is taken by a new claim",
+			target: db, state: cluster.State{Claims: claim("other")}, refusal: "is taken by an existing claim",
 		},
 		"a PV is reserved for the name": {
 			target: db, state: cluster.State{Volumes: []*v1.PersistentVolume{free}}, refusal: "PV free is reserved",
@@ -260,17 +260,17 @@ func TestDataIsRestoredIntoItsOwnKind(t *testing.T) {
 			image: ext4, size: "5Gi", had: "capped", wantClaim: "capped 1Gi block=false",
 		},
 		"a directory into a sized class": {
-			size: "1Gi", asked: "capped", refusal: "--class ours; to convert the volume afterwards, clone",
+			size: "1Gi", asked: "capped", refusal: "--class ours, or export it",
 		},
 		"a sized volume into a directory class": {
-			image: ext4, size: "1Gi", asked: "ours", refusal: "--class capped; to convert the volume afterwards, clone",
+			image: ext4, size: "1Gi", asked: "ours", refusal: "--class capped, or export it",
 		},
 		"its class now makes directories": {
 			image: block, size: "1Gi", had: "ours",
-			refusal: "is a raw block volume, but the class ours creates directory volumes",
+			refusal: "is a raw block volume on node a, and the class ours does not",
 		},
 		"there is no sized class": {
-			image: ext4, size: "1Gi", noSizedClass: true, refusal: "install --sized-volumes",
+			image: ext4, size: "1Gi", noSizedClass: true, refusal: "--sized-volumes",
 		},
 	} {
 		left := orphan("pv", "db", 1)
@@ -301,8 +301,8 @@ func TestPlanAllKnowsAnEarlierRestoreByItsPV(t *testing.T) {
 		want         string
 	}{
 		"restored":                  {"newer", "current", "Skipped: older"},
-		"started empty":             {"", "current", "taken by a new claim"},
-		"restored for an older one": {"newer", "earlier", "taken by a new claim"},
+		"started empty":             {"", "current", "taken by an existing claim"},
+		"restored for an older one": {"newer", "earlier", "taken by an existing claim"},
 	} {
 		pv := &v1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{

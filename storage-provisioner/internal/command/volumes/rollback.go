@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,60 +17,46 @@ import (
 
 // Rollback gives a set's claims the contents of a snapshot, or with "" of the newest snapshot that has them all.
 func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
-	w, keys, err := c.readSet(ctx, set)
+	s, keys, err := c.readSet(ctx, set)
 	if err != nil {
 		return err
 	}
 	var all []replacement
-	var names []string
-	snapshots := map[string][]*v1.PersistentVolumeClaim{}
+	var names []string // of the snapshots that have all the claims, newest first
 	for i, key := range keys {
-		own := w.snapshotsOf(key)
-		snapshots[key] = own
-		target, err := w.bound(key)
-		switch {
-		case w.ClaimsByKey[key] == nil && own != nil:
+		var own []string
+		for _, snapshot := range s.snapshotsOf(key) {
+			own = append(own, volume.SnapshotName(snapshot))
+		}
+		target, err := s.bound(key)
+		if s.ClaimsByKey[key] == nil && own != nil {
 			return fmt.Errorf(
 				"claim %s does not exist, but its snapshots do; create the claim again and roll back when it is Bound, or create the claim with a snapshot as its dataSource",
 				key)
-		case err != nil:
+		} else if err != nil {
 			return err
-		case own == nil && volume.SnapshotName(target) != "":
-			return fmt.Errorf("%s is a snapshot, so perhaps --to is missing", key)
-		case len(keys) > 1 && to != "" && !slices.Contains(snapshotNames(own), to):
-			return fmt.Errorf(
-				"claim %s has no snapshot %s; check the name, restore the snapshot's claim if it was deleted, or name only the claims that the snapshot has",
-				key, text.Quote(to))
 		}
 		all = append(all, replacement{boundClaim: target})
-		names = slices.DeleteFunc(snapshotNames(own), func(name string) bool {
-			return i > 0 && !slices.Contains(names, name)
-		})
+		names = slices.DeleteFunc(own, func(name string) bool { return i > 0 && !slices.Contains(names, name) })
 	}
-	hint := "create a snapshot with `storage-provisioner snapshot " + strings.Join(keys, " ") + "`"
-	if len(names) > 0 {
-		hint, to = text.Hint(to, "the snapshots", names), cmp.Or(to, names[0])
-	}
-	switch {
-	case to == "":
-		return fmt.Errorf("there is no snapshot of %s; %s", describeClaims(keys), hint)
-	case slices.Contains(names, to):
-	case strings.HasPrefix(to, "old-"):
+	if len(names) == 0 {
 		return fmt.Errorf(
-			"%s is not a snapshot; to restore superseded contents, run `storage-provisioner restore %[1]s --replace`",
-			to)
-	default:
-		return fmt.Errorf("%s is not a snapshot of %s; %s", text.Quote(to), describeClaims(keys), hint)
+			"there is no snapshot of %s; name only claims that one snapshot has, and that snapshot with --to, or run `storage-provisioner snapshot` first",
+			describeClaims(keys))
+	} else if to = cmp.Or(to, names[0]); !slices.Contains(names, to) {
+		return fmt.Errorf("%s is not a snapshot of %s; %s",
+			text.Quote(to), describeClaims(keys), text.Hint(to, "the snapshots", names))
 	}
+
 	for i, key := range keys {
-		named := placement.Filter(snapshots[key], func(claim *v1.PersistentVolumeClaim) bool {
+		named := placement.Filter(s.snapshotsOf(key), func(claim *v1.PersistentVolumeClaim) bool {
 			return volume.SnapshotName(claim) == to
 		})
 		if len(named) > 1 {
 			return fmt.Errorf("several snapshots of claim %s have the name %s, in the claims %s; delete all but one",
 				key, to, text.Some(namesOf(named), ", "))
 		}
-		snapshot, err := w.bound(cluster.Key(named[0]))
+		snapshot, err := s.bound(cluster.Key(named[0]))
 		if err != nil {
 			return err
 		}
@@ -82,14 +67,7 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 				all[0].from.what, all[i].from.what)
 		}
 	}
-	return c.replace(ctx, w.state, set, "rollback", all, false)
-}
-
-func snapshotNames(claims []*v1.PersistentVolumeClaim) (names []string) {
-	for _, claim := range claims {
-		names = append(names, volume.SnapshotName(claim))
-	}
-	return names
+	return c.replace(ctx, s, set, "rollback", all)
 }
 
 // snapshotsOf returns the claims that are snapshots of a claim, newest first.

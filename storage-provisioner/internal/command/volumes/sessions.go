@@ -23,8 +23,7 @@ const copyTries = 8
 // session is the connection for one volume of a set.
 type session struct {
 	*relay.Conn
-	what  string      // names the volume in a message
-	claim *boundClaim // nil unless the volume is to be fenced
+	source // which needs a claim if the volume is to be fenced
 }
 
 // sessions go through their steps together.
@@ -73,7 +72,8 @@ func (all sessions) step(task string) ([]protocol.Reply, error) {
 	return all.receive()
 }
 
-// turnBack is the function of that name for a set.
+// turnBack returns the reason once the agents have undone their work. An agent that does not hear the step undoes it
+// too.
 func (all sessions) turnBack(reason error) error {
 	all.send(protocol.Step{})
 	_, _ = all.receive()
@@ -92,12 +92,12 @@ func isChanging(err error) bool {
 }
 
 // reachOneInstant lets the copies of a set catch up until they are all of one instant, which it returns. Every copy is
-// complete before any is checked, so there was a moment at which each was what its volume held. The pods of the
-// sessions that have a claim are down only for the last passes.
-func (c *Cluster) reachOneInstant(ctx context.Context, all sessions) (time.Time, error) {
+// complete before any is checked, so there was a moment at which each was what its volume held. With restart, the
+// claims' pods are down only for the last passes.
+func (c *Cluster) reachOneInstant(ctx context.Context, all sessions, restart bool) (time.Time, error) {
 	stopProgress := c.showBytes(all.progress)
 	replies, err := all.receive()
-	if stopProgress(); err == nil && all[0].claim != nil {
+	if stopProgress(); err == nil && restart {
 		c.sayNotes(all[0].what, replies[0])
 		if _, err = all.step(protocol.CatchUp); err == nil {
 			err = c.fenceAndStopPods(ctx, all, true)
@@ -173,15 +173,10 @@ func (s state) needsRestart(sources []source, restartPods bool) (needed bool, er
 }
 
 // open adds the session of a request that reads a source.
-func (c *Cluster) open(
-	ctx context.Context, s state, all *sessions, from source, reading *protocol.Export, request protocol.Request,
-) error {
+func (c *Cluster) open(ctx context.Context, s state, all *sessions, from source, request protocol.Request) error {
 	conn, err := c.dial(ctx, s, from.node, request)
-	if reading.FenceFor == "" {
-		from.claim = nil
-	}
 	if err == nil {
-		*all = append(*all, session{conn, from.what, from.claim})
+		*all = append(*all, session{conn, from})
 	}
 	return err
 }

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"slices"
+	"strconv"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -24,9 +25,7 @@ type Set struct {
 	Targets              []Target // at least one; a Target with no name stands for the claims that match the Selector
 	Selector             labels.Selector
 	Partial, RestartPods bool
-	// Command is the verb and the flags that were typed, as a shell takes them, without the namespace and the claims.
-	// ClusterFlags are those of its flags that choose the cluster.
-	Command, ClusterFlags string
+	ClusterFlags         string // the flags that chose the cluster, as a shell takes them
 	// Separately is for an export of everything: the claims of each pod, and not all, are of one instant and fail
 	// together.
 	Separately bool
@@ -39,54 +38,77 @@ func targetOf(key string) Target {
 	return Target{Name: name, Namespace: namespace, Chosen: true}
 }
 
-// workloads is a state that also knows the pods which StatefulSets and Deployments would create.
-type workloads struct {
-	state
-	claimsOf map[Target][]string  // the keys of the claims that each pod or workload keeps its data in
-	units    map[string]*[]string // by a claim's key, the claims that share a pod with it or with each other
-}
-
-func (c *Cluster) readWorkloads(ctx context.Context, namespace string) (workloads, error) {
-	s, err := c.readWithPods(ctx, namespace, cluster.StatefulSets, cluster.Deployments)
-	if err != nil {
-		return workloads{}, err
-	}
-
-	w := workloads{s, map[Target][]string{}, map[string]*[]string{}}
+// addWorkloads finds the claims of each pod, also of those that StatefulSets and Deployments would create. A replica
+// that has claims and no pod, as when its StatefulSet is scaled to zero, gets a waiting pod for the choice of a node.
+func (s *state) addWorkloads() {
+	s.claimsOf, s.units = map[Target][]string{}, map[string]*[]string{}
 	for _, pod := range s.Pods {
 		if !placement.Finished(pod) {
-			w.add("pod", pod, pod.Spec)
+			s.addPod("pod", pod, pod.Spec)
 		}
 	}
 	for _, deployment := range s.Deployments {
-		w.add("deployment", deployment, deployment.Spec.Template.Spec)
+		s.addPod("deployment", deployment, deployment.Spec.Template.Spec)
 	}
+	pods := cluster.ByKey(s.Pods)
 	for _, set := range s.StatefulSets {
-		w.add("statefulset", set, templateOf(set))
+		s.addPod("statefulset", set, templateOf(set))
 		for _, claim := range s.Claims {
 			if pod := replicaOf(set, claim); pod != nil {
-				w.add("statefulset", set, pod.Spec)
+				s.addPod("statefulset", set, pod.Spec)
+				if key := cluster.Key(pod); pods[key] == nil {
+					pods[key], s.Pods = pod, append(s.Pods, pod)
+				}
 			}
 		}
 	}
-	return w, nil
+	s.Index()
 }
 
-// add takes one pod of a workload. What the pod only reads, or loses when it is deleted, is no part of its data.
-func (w workloads) add(kind string, workload metav1.Object, pod v1.PodSpec) {
+// replicaOf returns nil unless a claim is named TEMPLATE-SET-ORDINAL.
+func replicaOf(set *appsv1.StatefulSet, claim *v1.PersistentVolumeClaim) *v1.Pod {
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		ordinal, matches := strings.CutPrefix(claim.Name, template.Name+"-"+set.Name+"-")
+		if _, err := strconv.ParseUint(ordinal, 10, 31); !matches || err != nil || claim.Namespace != set.Namespace {
+			continue
+		}
+		pod := &v1.Pod{Spec: templateOf(set)}
+		pod.Namespace, pod.Name, pod.Labels, pod.Spec.NodeName = set.Namespace, set.Name+"-"+
+			ordinal, set.Spec.Template.Labels, ""
+		for _, used := range set.Spec.VolumeClaimTemplates {
+			source := &v1.PersistentVolumeClaimVolumeSource{ClaimName: used.Name + "-" + pod.Name}
+			pod.Spec.Volumes = append(pod.Spec.Volumes,
+				v1.Volume{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: source}})
+		}
+		return pod
+	}
+	return nil
+}
+
+// templateOf leaves out the volumes that a claim template of the same name overrides.
+func templateOf(set *appsv1.StatefulSet) v1.PodSpec {
+	spec := *set.Spec.Template.Spec.DeepCopy()
+	for _, template := range set.Spec.VolumeClaimTemplates {
+		spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v v1.Volume) bool { return v.Name == template.Name })
+	}
+	return spec
+}
+
+// addPod takes one pod of a workload. What the pod only reads, or loses when it is deleted, is no part of its data.
+func (s state) addPod(kind string, workload metav1.Object, pod v1.PodSpec) {
 	t := Target{Kind: kind, Name: workload.GetName(), Namespace: workload.GetNamespace()}
 	var unit []string
 	for _, source := range pod.Volumes {
 		if claim := source.PersistentVolumeClaim; claim != nil && !claim.ReadOnly {
 			key := t.Namespace + "/" + claim.ClaimName
-			if w.claimsOf[t] = append(w.claimsOf[t], key); w.hasData(key) {
-				unit = append(unit, w.unitOf(key)...)
+			if s.claimsOf[t] = append(s.claimsOf[t], key); s.hasData(key) {
+				unit = append(unit, s.unitOf(key)...)
 			}
 		}
 	}
 	unit = sets.List(sets.New(unit...))
 	for _, key := range unit {
-		w.units[key] = &unit
+		s.units[key] = &unit
 	}
 }
 
@@ -95,33 +117,34 @@ func (s state) hasData(key string) bool {
 	return claim != nil && (claim.Spec.VolumeName != "" || volume.HasOrigin(claim))
 }
 
-func (w workloads) unitOf(key string) []string { return *cmp.Or(w.units[key], &[]string{key}) }
-
-// isTransient is true of a snapshot, and of a claim that is deleted with its pod.
-func isTransient(claim *v1.PersistentVolumeClaim) bool {
-	return volume.SnapshotName(claim) != "" || belongsToPod(claim)
-}
+func (s state) unitOf(key string) []string { return *cmp.Or(s.units[key], &[]string{key}) }
 
 func belongsToPod(claim metav1.Object) bool {
 	owner := metav1.GetControllerOf(claim)
 	return owner != nil && owner.Kind == "Pod"
 }
 
-// resolve returns the sorted keys of a set's claims. A name that is no claim's is left for the verb to look up.
-func (c *Cluster) resolve(w workloads, set Set) ([]string, error) {
+// readSet returns the sorted keys of a set's claims, which must be whole. A name that is no claim's is left for the
+// verb to look up.
+func (c *Cluster) readSet(ctx context.Context, set Set) (state, []string, error) {
+	s, err := c.readWithPods(ctx, set.namespace())
+	if err != nil {
+		return s, nil, err
+	}
 	keys := sets.New[string]()
 	for _, t := range set.Targets {
-		found := w.claimsOf[Target{Kind: t.Kind, Name: t.Name, Namespace: t.Namespace}]
-		for _, claim := range w.Claims {
+		found := s.claimsOf[Target{Kind: t.Kind, Name: t.Name, Namespace: t.Namespace}]
+		for _, claim := range s.Claims {
+			isTransient := volume.SnapshotName(claim) != "" || belongsToPod(claim)
 			switch key := cluster.Key(claim); {
 			case t.Kind != "", t.Namespace != "" && claim.Namespace != t.Namespace:
 			case t.Name != "":
-				if volume.SnapshotName(claim) == t.Name && w.ClaimsByKey[t.key()] == nil {
+				if volume.SnapshotName(claim) == t.Name && s.ClaimsByKey[t.key()] == nil {
 					found = append(found, key)
 				}
 			case !set.Selector.Matches(labels.Set(claim.Labels)),
-				isTransient(claim) && (!set.Separately || t.Namespace == ""):
-			case w.hasData(key):
+				isTransient && (!set.Separately || t.Namespace == ""):
+			case s.hasData(key):
 				found = append(found, key)
 			default:
 				c.Say("Skipped: claim %s has no volume yet.", key)
@@ -130,50 +153,32 @@ func (c *Cluster) resolve(w workloads, set Set) ([]string, error) {
 		switch keys.Insert(found...); {
 		case found != nil, t.Namespace == "":
 		case t.Kind != "":
-			return nil, fmt.Errorf(
+			return s, nil, fmt.Errorf(
 				"namespace %s has no %s %s that keeps data in a claim, or you may not list it; run `kubectl get %[2]s,pvc -n %[1]s`",
 				t.Namespace, t.Kind, t.Name)
 		case t.Name == "":
-			return nil, fmt.Errorf("namespace %s has no volume to take; check -n, and the selector if you gave one",
+			return s, nil, fmt.Errorf("namespace %s has no volume to take; check -n, and the selector if you gave one",
 				t.Namespace)
 		default:
 			keys.Insert(t.key())
 		}
 	}
-	return sets.List(keys), nil
+	sorted := sets.List(keys)
+	return s, sorted, s.checkWhole(set, sorted)
 }
 
-// checkWhole fails if claims are only a part of a pod's, unless the user has asked for that. arguments turns the
-// names of all the pod's claims into what the command would need for them.
-func (w workloads) checkWhole(set Set, keys []string, arguments func(names []string) []string) error {
-	whole := sets.New[string]()
+// checkWhole fails if claims are only a part of a pod's, unless the user has asked for that.
+func (s state) checkWhole(set Set, keys []string) error {
+	missing := sets.New[string]()
 	for _, key := range keys {
-		whole.Insert(w.unitOf(key)...)
+		missing.Insert(s.unitOf(key)...)
 	}
-	missing := sets.List(whole.Difference(sets.New(keys...)))
-	if set.Partial || set.Separately || len(missing) == 0 {
+	if missing.Delete(keys...); set.Partial || set.Separately || len(missing) == 0 {
 		return nil
 	}
-	cure := fmt.Sprintf("for the whole pod, run `storage-provisioner %s -n %s %s`, or",
-		set.Command, path.Dir(keys[0]), strings.Join(arguments(baseNames(sets.List(whole))), " "))
-	for _, key := range missing {
-		if _, err := w.bound(key); err != nil {
-			cure = key + " has no Bound volume of ours, so"
-		}
-	}
 	return fmt.Errorf(
-		"a pod also keeps data in %s, and would find data of different moments in its volumes; %s add --partial to go ahead with a part",
-		describeClaims(missing), cure)
-}
-
-// readSet returns the claims of a set, which must be whole.
-func (c *Cluster) readSet(ctx context.Context, set Set) (w workloads, keys []string, err error) {
-	if w, err = c.readWorkloads(ctx, set.namespace()); err != nil {
-		return w, nil, err
-	} else if keys, err = c.resolve(w, set); err != nil {
-		return w, nil, err
-	}
-	return w, keys, w.checkWhole(set, keys, slices.Clone)
+		"a pod also keeps data in %s, and would find data of different moments in its volumes; name all its claims, import their archives with --all, or add --partial to go ahead with a part",
+		describeClaims(sets.List(missing)))
 }
 
 // describeClaims names a set in a message.
@@ -182,11 +187,4 @@ func describeClaims(keys []string) string {
 		return "claim " + keys[0]
 	}
 	return "claims " + text.Some(keys, ", ")
-}
-
-func baseNames(keys []string) (names []string) {
-	for _, key := range keys {
-		names = append(names, path.Base(key))
-	}
-	return names
 }

@@ -12,56 +12,54 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Snapshot copies each claim of a set, as of one instant, into a claim that is marked as its snapshot. With "" for the
 // name, the time is a part of the name.
 func (c *Cluster) Snapshot(ctx context.Context, set Set, name string, live bool) error {
-	w, keys, err := c.readSet(ctx, set)
+	s, keys, err := c.readSet(ctx, set)
 	if err != nil {
 		return err
-	} else if name, err = w.nameSnapshot(set, keys, name); err != nil {
+	} else if name, err = s.nameSnapshot(set, keys, name); err != nil {
 		return err
 	}
 	var sources []source
 	var snapshots []*v1.PersistentVolumeClaim
 	for _, key := range keys {
-		original, err := w.bound(key)
+		original, err := s.bound(key)
 		if err != nil {
 			return err
 		}
-		snapshot, err := w.snapshotOf(original, name, live)
+		snapshot, err := s.snapshotOf(original, name, live)
 		if err != nil {
 			return err
 		} else if len(keys) > 1 {
 			snapshot.Name, snapshot.Labels = name+"-"+original.Name, map[string]string{volume.LabelSnapshot: name}
 		}
-		if err := c.checkNewClaim(ctx, w.state, snapshot); err != nil {
+		if err := c.checkNewClaim(ctx, s, snapshot); err != nil {
 			return err
 		}
 		sources, snapshots = append(sources, original.asSource("claim")), append(snapshots, snapshot)
 	}
-	restart, err := w.needsRestart(sources, set.RestartPods)
+	restart, err := s.needsRestart(sources, set.RestartPods)
 	if err != nil {
 		return err
 	}
 	// An agent finds the instant of one volume by itself, so that needs no permission to exec.
 	if restart || len(keys) > 1 {
-		err = c.snapshotInSteps(ctx, w.state, sources, snapshots, live, restart)
+		err = c.snapshotInSteps(ctx, s, sources, snapshots, live, restart)
 	} else if err = c.create(context.WithoutCancel(ctx), snapshots[0]); err == nil {
 		err = c.waitForSnapshot(ctx, snapshots[0])
 	}
 	if err != nil {
 		return c.deleteFailedSnapshot(context.WithoutCancel(ctx), snapshots, err)
 	}
-	c.Say("Created snapshot %s/%s of %s.", set.namespace(), name, describeClaims(baseNames(keys)))
+	c.Say("Created snapshot %s/%s of %s.", set.namespace(), name, describeClaims(keys))
 	return nil
 }
 
@@ -72,10 +70,7 @@ func (s state) nameSnapshot(set Set, keys []string, name string) (string, error)
 			return claim.Namespace == set.namespace() && (claim.Name == name || volume.SnapshotName(claim) == name)
 		})
 	}
-	if len(keys) > 1 && len(name) > validation.LabelValueMaxLength {
-		return "", fmt.Errorf("the name of a snapshot of several claims may have %d characters; shorten --name",
-			validation.LabelValueMaxLength)
-	} else if isTaken(name) && name != "" {
+	if isTaken(name) && name != "" {
 		return "", fmt.Errorf("a claim or a snapshot %s/%s already exists; choose another name with --name",
 			set.namespace(), name)
 	}
@@ -95,39 +90,32 @@ func (c *Cluster) snapshotInSteps(
 ) (err error) {
 	var open sessions
 	defer open.close()
-	var imports []restoration
 	for i, from := range sources {
-		r := restoration{claim: snapshots[i], key: cluster.Key(snapshots[i])}
-		r.Volume, r.Node, r.Shared = "import", from.node, from.claim.pv.Shared
-		r.Namespace, r.Size = from.namespace, r.claim.Spec.Resources.Requests.Storage().String()
-		r.askForData()
-		imports = append(imports, r)
-		reading := s.reading(from, true, live, restart)
-		request := protocol.Request{Import: &protocol.Import{Claim: r.claim, From: reading}}
-		if err := c.open(ctx, s, &open, from, reading, request); err != nil {
+		askForData(snapshots[i], "import", from.node, from.claim.pv.Shared)
+		request := &protocol.Import{Claim: snapshots[i], From: s.reading(from, true, live, restart)}
+		if err := c.open(ctx, s, &open, from, protocol.Request{Import: request}); err != nil {
 			return err
 		}
 	}
 	instant := time.Now()
 	if restart || !live {
-		if instant, err = c.reachOneInstant(ctx, open); err != nil {
+		if instant, err = c.reachOneInstant(ctx, open, restart); err != nil {
 			return offerRestart(err)
 		}
 	}
 	replies, err := open.receive()
-	for i, r := range imports {
-		r.claim.Annotations[volume.AnnSnapshotTime] = instant.UTC().Format(time.RFC3339Nano)
-		imports[i].Volume = replies[i].ID
-		if imports[i].askForData(); err == nil {
-			err = c.create(context.WithoutCancel(ctx), r.claim)
+	for i, claim := range snapshots {
+		claim.Annotations[volume.AnnSnapshotTime] = instant.UTC().Format(time.RFC3339Nano)
+		if claim.Annotations[volume.AnnRestoreFrom] = replies[i].ID; err == nil {
+			err = c.create(context.WithoutCancel(ctx), claim)
 		}
 	}
 	if err != nil {
 		return open.turnBack(err)
 	}
 	_, _ = open.step("") // the claims get their data whatever becomes of the connections
-	for _, r := range imports {
-		if err := c.waitUntilRestored(ctx, r, new(time.Now())); err != nil {
+	for i, claim := range snapshots {
+		if err := c.waitUntilRestored(ctx, claim, replies[i].ID, new(time.Now())); err != nil {
 			return err
 		}
 	}
@@ -155,11 +143,8 @@ func (c *Cluster) deleteFailedSnapshot(ctx context.Context, claims []*v1.Persist
 // snapshotOf fails unless an agent would make the copy.
 func (s state) snapshotOf(original boundClaim, name string, live bool) (*v1.PersistentVolumeClaim, error) {
 	claim, mode := volume.SummarizeClaim(original.PersistentVolumeClaim), ""
-	if found := s.Class(claim.Class); !s.serves(found) {
-		return nil, fmt.Errorf(
-			"the class %s of claim %s does not exist or belongs to another provisioner, and a snapshot needs the claim's class; create the class again, or use export",
-			text.Quote(claim.Class), original.key)
-	} else if err := s.CheckNotYielded(found); err != nil {
+	if err := s.checkServes(claim.Class,
+		"a snapshot needs the class of claim "+original.key+", so create that class again, or use export"); err != nil {
 		return nil, err
 	} else if _, err := s.agentOn(original.node); err != nil && s.Sees(cluster.Reports, "") {
 		return nil, err

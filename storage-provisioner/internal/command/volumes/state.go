@@ -21,6 +21,10 @@ import (
 type state struct {
 	*cluster.State
 	unsearched []string // the nodes, or "the shared root", whose leftovers may be missing from the Inventories
+
+	// These are known after readWithPods.
+	claimsOf map[Target][]string  // the keys of the claims that each pod or workload keeps its data in
+	units    map[string]*[]string // by a claim's key, the claims that share a pod with it or with each other
 }
 
 // read lists what every verb needs, and the further resources.
@@ -32,9 +36,9 @@ func (c *Cluster) read(ctx context.Context, namespace string, further ...string)
 }
 
 // readWithPods is read for the verbs that act on a live volume. It gives an agent that has just taken over the shared
-// root the time to list that root. The user need not be allowed to list the further resources.
-func (c *Cluster) readWithPods(ctx context.Context, namespace string, further ...string) (state, error) {
-	further = append(further, cluster.Pods)
+// root the time to list that root. The user need not be allowed to list the workloads.
+func (c *Cluster) readWithPods(ctx context.Context, namespace string) (state, error) {
+	further := []string{cluster.Pods, cluster.StatefulSets, cluster.Deployments}
 	s, err := c.read(ctx, namespace, further...)
 	if err == nil && s.HasNewManager() && kube.Sleep(ctx, protocol.InventoryLag) {
 		s, err = c.read(ctx, namespace, further...)
@@ -50,6 +54,7 @@ func (c *Cluster) readWithPods(ctx context.Context, namespace string, further ..
 				gap.Resource, gap.Reason)
 		}
 	}
+	s.addWorkloads()
 	return s, nil
 }
 

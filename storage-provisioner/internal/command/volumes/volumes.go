@@ -30,6 +30,8 @@ type Cluster struct {
 	*cluster.Client
 	// Timeout bounds each wait for the cluster. It does not bound the copying.
 	Timeout time.Duration
+	// DryRun makes restore, import and move say what they would do, and change nothing.
+	DryRun bool
 	// Terminal is where progress is shown, or nil.
 	Terminal io.Writer
 	// Dial is relay.Dial, unless a test connects the command to an agent in the same process.

@@ -173,7 +173,8 @@ func TestUndelete(t *testing.T) {
 		t.Fatalf("got %+v", listed)
 	}
 	f.WantText(f.CLI("volumes", "-n", f.NS), "db\tTrashed\t"+Home+"\t1Gi\t", "in 59m\t"+older.Name)
-	f.Refused([]string{"restore", older.Name}, "is taken by an existing claim", "--name", "run `restore "+older.Name+"`")
+	f.Refused([]string{"restore", older.Name}, "is taken by an existing claim",
+		"--name", "run `restore "+older.Name+"`")
 	f.WantText(f.CLI("restore", older.Name, "--name", "before", "--dry-run"), "Would restore "+f.NS+"/before")
 	f.WantTrashed(older)
 	f.CLI("restore", older.Name, "--name", "before")

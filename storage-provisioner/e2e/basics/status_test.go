@@ -37,7 +37,8 @@ func TestAddonStatusAndVolumesForAnAdministratorAndADeveloper(t *testing.T) {
 	c.WantText(awaitOutput(c.Fixture, "Image:         unknown", "status", developer), "Leader:        unknown",
 		"storage-provisioner-view")
 	screen := c.OnTerminal([]string{"NO_COLOR=1"}, "volumes", "-n", c.NS, developer)
-	c.WantText(strings.Join(strings.Fields(screen), " "), "CLAIM NODE REQUESTED USED PODS AGE CLASS data a 1Gi unknown data ",
+	c.WantText(strings.Join(strings.Fields(screen), " "),
+		"CLAIM NODE REQUESTED USED PODS AGE CLASS data a 1Gi unknown data ",
 		"storage-provisioner-view")
 
 	c.Running["b"].Stop()

@@ -92,7 +92,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.Verb("snapshot", "statefulset/pg", "--name", "seeded")
 	c.WantText(c.Verb("volumes"), "seeded\tdata-pg-0,data-pg-1,wal-pg-0,wal-pg-1\t")
 	c.RefusedIn("snapshot deploy/web --name seeded", "already exists")
-	c.RefusedIn("rollback statefulset/pg seeded", "no claim seeded")
+	c.RefusedIn("rollback statefulset/pg seeded", "that snapshot with --to")
 	c.RefusedIn("snapshot sts/missing", "has no statefulset missing")
 	writeAll(c, "changed", pg...)
 	for _, line := range []string{"snapshot files", "export wal-pg-1 -f -", "rollback data-pg-0 wal-pg-0 wal-pg-1"} {

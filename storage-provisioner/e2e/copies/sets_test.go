@@ -98,10 +98,11 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	for _, line := range []string{"snapshot files", "export wal-pg-1 -f -", "rollback data-pg-0 wal-pg-0 wal-pg-1"} {
 		c.RefusedIn(line, "a pod also keeps data in claim", "--partial")
 	}
-	c.RefusedIn("rollback wal-pg-1 --to seeded", "also keeps data in claim "+c.NS+"/data-pg-1,")
+	_, _, refusal := c.Run("rollback", "wal-pg-1", "--to", "seeded", "-n", c.NS, "--as", "root", "--as-group",
+		"system:masters")
+	c.WantText(refusal, "--to=seeded --as=root --as-group=system:masters -n "+c.NS+" data-pg-1 wal-pg-1`")
 	wantAll(c, "changed", pg...)
-	c.WantText(c.Verb("rollback", "data-pg-1", "wal-pg-1", "--to", "seeded", "--as=root", "--as-group=system:masters"),
-		"--replace --as=root --as-group=system:masters")
+	c.CLI(commandIn(c, refusal, "`")...)
 	wantAll(c, "seeded", "data-pg-1", "wal-pg-1")
 	wantAll(c, "changed", "data-pg-0", "wal-pg-0")
 
@@ -111,7 +112,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	said := c.Verb("rollback", "statefulset.apps/pg")
 	wantAll(c, "seeded", pg...)
 	undo := commandIn(c, said, "To undo this, run: ")
-	c.RefusedIn("restore --replace "+undo[1], "also keeps data in claim "+c.NS+"/wal-pg-0,")
+	c.RefusedIn("restore --replace "+undo[1], "restore --replace -n "+c.NS+" "+undo[1]+" "+undo[3]+"`")
 	c.Verb(undo...)
 	wantAll(c, "changed", pg...)
 	if left := c.Kubectl("get", "pvc", "-n", c.NS, "-o", "yaml"); strings.Contains(left, "storage-provisioner/old-") {
@@ -129,7 +130,7 @@ func TestTheClaimsOfAWorkloadStayTogether(t *testing.T) {
 	c.WantText(c.Sh("sp export deployment/web -f web; sp export seeded -f seeded/; ls web seeded"),
 		"files.tar.gz\nindex.tar.gz", "seeded-wal-pg-1.tar.gz")
 	writeAll(c, "changed", "files", "index")
-	c.RefusedIn("import files --replace -f "+c.Scratch+"/web/files.tar.gz", "with --all",
+	c.RefusedIn("import files --replace -f "+c.Scratch+"/web/files.tar.gz", "import --replace -n "+c.NS+" --all",
 		"--partial")
 	c.Sh("cp -r web cut; truncate -s -20 cut/index.tar.gz")
 	c.RefusedIn("import --all --replace -f "+c.Scratch+"/cut", "index", "are unchanged", "2 of 2")

@@ -95,14 +95,14 @@ func (c cluster) failed(name string, parts ...string) {
 		return !s.Status.ReadyToUse && strings.Contains(s.Status.Error.Message, parts[0])
 	})
 	c.WantText(s.Status.Error.Message, parts...)
-	c.AwaitAnyWarning(&s.Metadata, "SnapshotFailed", parts...)
+	c.AwaitAnyWarning(&s.Metadata, "ProvisioningFailed", parts...)
 }
 
 // refused is failed for a snapshot without a content, whose error may be the controller's.
 func (c cluster) refused(name string, parts ...string) {
 	c.Helper()
 	s := c.await(name, "has an error", func(s Snapshot) bool { return s.Status.Error.Message != "" })
-	c.AwaitAnyWarning(&s.Metadata, "SnapshotFailed", parts...)
+	c.AwaitAnyWarning(&s.Metadata, "ProvisioningFailed", parts...)
 	c.FindsAmong("snapshot-not-ready", append(parts, c.NS+"/"+name)...)
 }
 

@@ -16,7 +16,7 @@ import (
 
 // The reasons of our Warning events.
 const (
-	// The claim is refused, or cannot get its volume yet.
+	// The claim is refused, or cannot get its volume yet. Also on a VolumeSnapshot.
 	ReasonProvisioningFailed = "ProvisioningFailed"
 	// A setting of the claim or its class has no effect, or the requests in a root exceed its free space.
 	ReasonSettingIgnored = "SettingIgnored"
@@ -24,8 +24,7 @@ const (
 	ReasonLargerThanDisk = "LargerThanDisk"
 	// The volume went to a cordoned or tainted node, because no other node was working.
 	ReasonRestrictedNode = "RestrictedNode"
-	// On a VolumeSnapshot that is not ready.
-	ReasonSnapshotFailed = "SnapshotFailed"
+
 	// The volume cannot be expanded. It keeps its size and its data.
 	ReasonResizeFailed = "VolumeResizeFailed"
 	// On a PV or a VolumeSnapshot, whose data cannot be reclaimed.

@@ -38,7 +38,7 @@ func (c *Controller) reconcileContent(ctx context.Context, content *snapshot.Vol
 		status.Error = &snapshot.Error{Time: metav1.Now(), Message: problem.Error()}
 	}
 	if problem != nil && s != nil {
-		c.events.WarnOnce(s, kube.ReasonSnapshotFailed, problem)
+		c.events.WarnOnce(s, kube.ReasonProvisioningFailed, problem)
 	}
 	// Of the contents that share a PV, the one with the claim's name sets its policy.
 	if pv := c.pvOf(key); pv != nil && pv.Claim.Name == content.Name {

@@ -132,7 +132,7 @@ func (c *Controller) release(ctx context.Context, s *snapshot.VolumeSnapshot) er
 // refuse is for a snapshot without a content. It keeps an error that is there, because Kubernetes' snapshot controller
 // would put its own back, without end.
 func (c *Controller) refuse(ctx context.Context, s *snapshot.VolumeSnapshot, problem error) error {
-	c.events.WarnOnce(s, kube.ReasonSnapshotFailed, problem)
+	c.events.WarnOnce(s, kube.ReasonProvisioningFailed, problem)
 	failure := cmp.Or(s.Status.Error, &snapshot.Error{Time: metav1.Now(), Message: problem.Error()})
 	return setStatus(ctx, c.api.Snapshots(s.Namespace), s, s.Status.Outcome, snapshot.Outcome{Error: failure})
 }

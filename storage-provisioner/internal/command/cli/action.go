@@ -110,7 +110,7 @@ func (a *action) run(cmd *cobra.Command, args []string) (err error) {
 		})
 	}
 	a.target, a.set.Targets, a.set.Selector = a.targets[0], a.targets, a.parseSelector(a.selector)
-	a.set.ClusterFlags = text.ShellQuote(a.args()...)
+	a.set.Command, a.set.ClusterFlags = a.typedCommand(), text.ShellQuote(a.args()...)
 	a.check()
 	a.refuseIf(a.Timeout < 0 || a.Timeout == 0 && !a.mayNotWait, "--timeout must be above zero")
 
@@ -137,4 +137,15 @@ func (a *action) checkName(flag string, value *string, prefixes ...string) {
 		`--%s %s must be a name of lower-case letters, digits, "-" and ".", with no namespace`,
 		flag, text.Quote(*value))
 	*value = name
+}
+
+// typedCommand returns the verb with the flags that would mean the same for other claims.
+func (a *action) typedCommand() string {
+	words := []string{a.Name()}
+	for _, name := range []string{"name", "to", "replace", "restart-pods", "live", "overwrite", "dry-run"} {
+		if flag := a.Flag(name); flag != nil && flag.Changed {
+			words = append(words, strings.TrimSuffix("--"+name+"="+cmp.Or(flag.Value.String(), "true"), "=true"))
+		}
+	}
+	return text.ShellQuote(append(words, a.args()...)...)
 }

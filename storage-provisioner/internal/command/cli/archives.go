@@ -66,6 +66,11 @@ func newExportCommand() *cobra.Command {
 	}
 	a.act = func(ctx context.Context) error {
 		a.set.Separately = a.all || *everywhere
+		if o.ToDirectory {
+			a.set.Command += " -f " + text.ShellQuote(o.File)
+		} else {
+			a.set.Command += " -f DIRECTORY/"
+		}
 		o.Set, o.Stdout = a.set, a.OutOrStdout()
 		return a.Export(ctx, o)
 	}

@@ -23,7 +23,7 @@ func (d *diagnosis) checkSnapshotAPI() findings {
 // checkSnapshot explains a VolumeSnapshot that may be ours, and is not ready or cannot be deleted.
 func (d *diagnosis) checkSnapshot(s *snapshot.VolumeSnapshot) (found findings) {
 	const id = "snapshot-not-ready"
-	source, warning := d.claims[s.SourceKey()], d.eventsOf[s.UID].latest(kube.ReasonSnapshotFailed)
+	source, warning := d.claims[s.SourceKey()], d.eventsOf[s.UID].latest(kube.ReasonProvisioningFailed)
 	isOff := d.seesReports && !d.Setup.VolumeSnapshots
 	isOfOurs := source != nil && (source.mayBeOurs() || d.Setup.Serves(source.class.Provisioner))
 	switch {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,7 +48,19 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 		blocked = cmp.Or(blocked, checkReplaceable(r.boundClaim, s.users(r.key, ""), set.RestartPods))
 	}
 	claims := describeClaims(keys)
-	if err := cmp.Or(s.checkWhole(set, keys), blocked); err != nil {
+	if err := cmp.Or(s.checkWhole(set, keys, func(names []string) []string {
+		if verb == "import" {
+			return []string{"--all -f DIRECTORY-WITH-ALL-ARCHIVES/"}
+		}
+		// The old contents of a set have IDs that begin alike.
+		stem, _, _ := strings.Cut(all[0].from.volume, ".")
+		for _, left := range s.find(Target{}) {
+			if i := slices.Index(names, left.Superseded.Claim); i >= 0 && strings.HasPrefix(left.Volume, stem) {
+				names[i] = left.Volume
+			}
+		}
+		return names
+	}), blocked); err != nil {
 		return err
 	} else if c.DryRun {
 		c.Say("Would replace the contents of %s with those of %s.", claims, text.Some(sources, ", "))

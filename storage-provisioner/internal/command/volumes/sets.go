@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,7 +26,9 @@ type Set struct {
 	Targets              []Target // at least one; a Target with no name stands for the claims that match the Selector
 	Selector             labels.Selector
 	Partial, RestartPods bool
-	ClusterFlags         string // the flags that chose the cluster, as a shell takes them
+	// Command is the verb and the flags that were typed, as a shell takes them, without the namespace and the claims.
+	// ClusterFlags are those of its flags that choose the cluster.
+	Command, ClusterFlags string
 	// Separately is for an export of everything: the claims of each pod, and not all, are of one instant and fail
 	// together.
 	Separately bool
@@ -164,21 +167,27 @@ func (c *Cluster) readSet(ctx context.Context, set Set) (state, []string, error)
 		}
 	}
 	sorted := sets.List(keys)
-	return s, sorted, s.checkWhole(set, sorted)
+	return s, sorted, s.checkWhole(set, sorted, slices.Clone)
 }
 
-// checkWhole fails if claims are only a part of a pod's, unless the user has asked for that.
-func (s state) checkWhole(set Set, keys []string) error {
-	missing := sets.New[string]()
+// checkWhole fails if claims are only a part of a pod's, unless the user has asked for that. arguments turns the
+// names of all the pod's claims into what the command would need for them.
+func (s state) checkWhole(set Set, keys []string, arguments func(names []string) []string) error {
+	whole := sets.New[string]()
 	for _, key := range keys {
-		missing.Insert(s.unitOf(key)...)
+		whole.Insert(s.unitOf(key)...)
 	}
-	if missing.Delete(keys...); set.Partial || set.Separately || len(missing) == 0 {
+	missing := sets.List(whole.Difference(sets.New(keys...)))
+	if set.Partial || set.Separately || len(missing) == 0 {
 		return nil
 	}
+	var names []string
+	for _, key := range sets.List(whole) {
+		names = append(names, path.Base(key))
+	}
 	return fmt.Errorf(
-		"a pod also keeps data in %s, and would find data of different moments in its volumes; name all its claims, import their archives with --all, or add --partial to go ahead with a part",
-		describeClaims(sets.List(missing)))
+		"a pod also keeps data in %s, and would find data of different moments in its volumes; for the whole pod, run `storage-provisioner %s -n %s %s`, or add --partial to go ahead with a part",
+		describeClaims(missing), set.Command, path.Dir(keys[0]), strings.Join(arguments(names), " "))
 }
 
 // describeClaims names a set in a message.

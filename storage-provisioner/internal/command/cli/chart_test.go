@@ -59,6 +59,7 @@ func TestChartHasTheSameObjectsAsManifests(t *testing.T) {
 		{"storage", "sharedRoot: /var//lib/$shared/", "--shared-root /var/lib/$shared"},
 		{"storage", "sharedRoot: /nfs", "--shared-root /nfs"},
 		{"storage", "priorityClassName: null", ""},
+		{"storage", "volumeSnapshots: true", "--volume-snapshots"},
 		{"kube-system", "minikube: true", "--root /tmp/hostpath-provisioner"},
 		{"kube-system", "{minikube: true, defaultClass: standard}", "--root /tmp/hostpath-provisioner"},
 	} {
@@ -96,7 +97,7 @@ func TestChartHasAValueForEachFlagOfManifests(t *testing.T) {
 		"image": "image", "root": "roots", "default-class": "defaultClass", "listen": "listen",
 		"trash-retention": "trashRetention", "for": "minikube",
 		"sized-volumes": "sizedVolumes", "shared-root": "sharedRoot", "also-serve": "alsoServe",
-		"class-root":           "classRoots",
+		"class-root": "classRoots", "volume-snapshots": "volumeSnapshots",
 		"local-path-namespace": "localPathNamespaces", "no-mount-propagation": "noMountPropagation",
 	}
 	documented := helm(t, "show", "values", helmtest.Chart)

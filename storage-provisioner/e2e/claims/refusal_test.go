@@ -100,7 +100,7 @@ func TestNoVolumeIsMadeInsideAnother(t *testing.T) {
 	outer := f.HandMadePV("outer", f.Root+"/"+f.NS)
 	f.Start()
 	claim := f.Claim("data")
-	awaitRetries(f, claim, "Every path that the volume could use in", "PV outer")
+	awaitRetries(f, claim, "Every path that the volume could use in", "a PV that points at")
 	f.WantCleanRoot()
 	f.DeletePV(outer)
 	f.Bound(claim)

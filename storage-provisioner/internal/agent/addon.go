@@ -12,7 +12,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/leader"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -76,7 +75,10 @@ func (a *addon) Run(ctx context.Context) error {
 		}
 	})
 	if a.rivals != nil {
-		a.watchRivals(ctx)
+		kube.Notify(ctx, a.rivals, func(*v1.Pod) {
+			a.reconciler.EnqueueAll()
+			a.reportDue.Wake()
+		})
 	}
 	config := leader.Config{API: a.API, Caches: a.Caches, Events: a.Events, Election: a, SharedHolder: a.Roots.Holder}
 	var electing sync.WaitGroup
@@ -130,18 +132,4 @@ func (a *addon) yields(provisioner string) bool {
 
 func (a *addon) yielded() []string {
 	return slices.DeleteFunc(slices.Clone(a.Setup.AlsoServe), func(name string) bool { return !a.yields(name) })
-}
-
-func (a *addon) watchRivals(ctx context.Context) {
-	var before []string
-	kube.Notify(ctx, a.rivals, func(*v1.Pod) {
-		now := a.yielded()
-		if len(now) > 0 && !slices.Equal(now, before) {
-			klog.InfoS("local-path-provisioner has a pod; ignoring its claims and PVs until that pod is deleted",
-				"provisioners", now)
-		}
-		before = now
-		a.reconciler.EnqueueAll()
-		a.reportDue.Wake()
-	})
 }

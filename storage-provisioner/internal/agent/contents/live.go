@@ -78,7 +78,7 @@ func (t transfer) reserveLive(name string, claim types.UID) (v liveVolume, err e
 		return v, volume.Problemf(volume.CodeSourceNotReady, "PV %s is being deleted, or is not Bound to the claim.",
 			name).WithCure("Run `storage-provisioner doctor` for details.")
 	}
-	if v.Data, err = t.DataOf(v.pv, v.pv.Claim.Namespace, view.Cures{}); err != nil {
+	if v.Data, err = t.DataOf(v.pv, v.pv.Claim.Namespace); err != nil {
 		return v, err
 	}
 	return v, t.checkNoOtherUser(v)

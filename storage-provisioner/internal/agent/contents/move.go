@@ -116,18 +116,14 @@ func (t transfer) arrive(request protocol.Arrive) error {
 
 func (t transfer) prepareArrival(request protocol.Arrive) error {
 	old, err := t.API.ReadWholePV(t.ctx, request.Volume)
-	switch node := t.Self(); {
+	switch {
 	case err != nil:
 		return err
 	case old == nil, old.Status.Phase != v1.VolumeBound, old.DeletionTimestamp != nil,
-		volume.LocationOf(old).Unknown(), request.HasData && volume.LocationOf(old).Is(node),
+		volume.LocationOf(old).Unknown(), request.HasData && volume.LocationOf(old).Is(t.Self()),
 		!request.HasData && volume.MoveOf(old) != volume.Move{ID: request.ID}:
 		return volume.Problemf(volume.CodeSourceNotReady, "PV %s has changed since the move began.", request.Volume).
 			WithCure("Try again.")
-	case node.Hostname() == "":
-		return volume.Problemf(volume.CodeNoSuitableNode,
-			"A PV selects its node by the label %s, but node %s does not have that label.",
-			v1.LabelHostname, node.Name).WithCure("Add the label to the node with `kubectl label node`.")
 	}
 	arrival := store.Arrival{ID: request.ID, From: volume.LocationOf(old).String()}
 	if request.HasData {
@@ -199,7 +195,7 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		return explain(root, err)
 	}
 	defer staged.Close()
-	paths, _ = t.FreePaths(opened, paths)
+	paths = t.FreePaths(opened, paths)
 	if err := opened.Arrive(pv.Name, t.CurrentClaim(pv, store.Claim{}), paths, staged, arrival); err != nil {
 		return explain(root, err)
 	} else if _, err := opened.PreparePV(pv.Name); err != nil {

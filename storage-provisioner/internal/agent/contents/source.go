@@ -10,7 +10,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -45,7 +44,7 @@ func (t transfer) read(request protocol.Export, act func(source) error) error {
 	} else if pv == nil {
 		return volume.NothingToRestore(request.Namespace, request.Volume)
 	}
-	data, err := t.DataOf(pv, request.Namespace, view.Cures{})
+	data, err := t.DataOf(pv, request.Namespace)
 	if err != nil {
 		return err
 	}

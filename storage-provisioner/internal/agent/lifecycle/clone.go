@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -48,10 +49,10 @@ func (r *Reconciler) beginCopy(ctx context.Context, f *facts) error {
 	if _, err := r.checkSource(source, f); err != nil {
 		return err
 	}
-	paths, user := r.FreePaths(opened, f.request.Paths())
+	paths := r.FreePaths(opened, f.request.Paths())
 	if err := opened.BeginClone(f.name, f.recordedClaim(), paths, source.Name,
 		image.Image(f.request.Image())); err != nil {
-		return f.explainCreate(err, user)
+		return f.root.Explain(err)
 	}
 	return r.startCopy(ctx, f, source)
 }
@@ -66,15 +67,7 @@ func (r *Reconciler) checkSource(pv *volume.PV, f *facts) (data view.Data, err e
 				"The source volume, PV %s, is being moved or replaced.", pv.Name).
 				WithCure("The copy starts automatically afterwards, on the node that has the source then.")}
 	}
-	var cures view.Cures // the user of a snapshot would take "this claim" for the source
-	if !f.isSnapshot() {
-		cures = view.Cures{
-			NotOurs:   "Delete this claim, create it again without a data source, and copy the data into it yourself.",
-			Elsewhere: "Install the full addon, and create this claim again. The clone is then created on the source's node.",
-			Missing:   "Restore the source claim. The copy then starts automatically.",
-		}
-	}
-	data, err = r.DataOf(pv, f.claim.Namespace, cures)
+	data, err = r.DataOf(pv, f.claim.Namespace)
 	if err == nil && volume.Image(data.Record.Image).IsBlock() != f.request.Image().IsBlock() {
 		err = volume.Problemf(volume.CodeSourceUnusable,
 			"The source volume, PV %s, cannot be copied: only one of the two claims has the volumeMode Block.",
@@ -166,12 +159,12 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 		return volume.Problemf(volume.CodeNoRoom,
 			"A clone is created on the same node as its source, and the disk of the %s does not have enough free space for %s.",
 			root, needed).
-			WithCure("%s %s", root.FreeSpaceCure(), then)
+			WithCure("%s %s", roots.FreeSpaceCure, then)
 	case lacksRoom:
 		return volume.Problemf(volume.CodeRootFull,
 			"The copy would not fit in the %s, because the source uses %s in %s.",
 			root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
-			WithCure("%s %s", root.FreeSpaceCure(), then)
+			WithCure("%s %s", roots.FreeSpaceCure, then)
 	case changed:
 		return inconsistent("its files keep changing", then)
 	case errors.Is(err, store.ErrChangesHidden):

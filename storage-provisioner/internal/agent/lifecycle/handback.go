@@ -16,7 +16,7 @@ import (
 // reportLag is how long it may take for the leader to see a new offer in this agent's report.
 const reportLag = time.Second
 
-const handedBackCure = "Meanwhile, the agent has asked for the claim to be scheduled to another node."
+const handedBackCure = "Meanwhile, the agent has asked for the claim to be scheduled to another node. If the claim keeps returning to this node, cordon the node."
 
 // handBackIfFaulty gives up a claim if its root can take no volume, and returns err with what happens next.
 func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) error {
@@ -28,13 +28,7 @@ func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) 
 	if !r.Rights.HandBack(ctx, f.claim.Waiting, f.class) {
 		return err
 	}
-	problem := volume.AsProblem(err).WithCure(handedBackCure)
-	if volume.WaitsForPod(f.class) && !volume.IsSized(f.class) {
-		return problem.WithCure(
-			"For directory volumes, Kubernetes has no safe way to exclude this node, so the scheduler may choose it again. " +
-				"If that happens, cordon the node, or use a sized class, whose volumes are scheduled by free space.")
-	}
-	return problem
+	return volume.AsProblem(err).WithCure(handedBackCure)
 }
 
 // refuseSized acts on the error from making an empty sized volume, and returns what to tell the claim, or nil.
@@ -61,7 +55,7 @@ func (r *Reconciler) refuseSized(ctx context.Context, f *facts, declined *volume
 			"The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.",
 			size, f.root).
 			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node.").
-			WithCure("%s%s", protocol.NoRoomCure, protocol.DescribeTrash(f.root.Trashed.Load()))
+			WithCure(protocol.NoRoomCure)
 	}
 	r.Capacity.Decline(ctx, declined, problem)
 	handBack()

@@ -5,9 +5,7 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/url"
-	"path"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -176,13 +174,13 @@ func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
 	if fits, err := r.promiseRoom(ctx, f); !fits {
 		return false, err
 	}
-	paths, user := r.FreePaths(f.store, f.request.Paths())
+	paths := r.FreePaths(f.store, f.request.Paths())
 	_, err = f.store.Create(f.name, f.recordedClaim(), paths, access, image.Image(f.request.Image()))
 	switch sized := volume.IsSized(f.class); {
 	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
 		return false, r.refuseSized(ctx, f, f.claim, err)
 	case err != nil:
-		return false, f.explainCreate(err, user)
+		return false, f.root.Explain(err)
 	case sized:
 		_ = f.root.Check()
 		r.Capacity.Due.Wake()
@@ -190,17 +188,6 @@ func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
 		r.addRequest(f)
 	}
 	return true, nil
-}
-
-// explainCreate takes a PV that uses one of the claim's paths, or nil.
-func (f *facts) explainCreate(err error, user *volume.PV) error {
-	cause := fmt.Sprintf("Every path that the volume could use in %q is taken",
-		path.Join(f.root.Path, f.claim.Namespace))
-	if user != nil {
-		cause += fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
-	}
-	return f.root.Explain(err, roots.Explains(volume.CodeNoFreePath, cause+".",
-		"Move the existing files away, or create the claim in another namespace.", store.ErrNoFreePath))
 }
 
 // checkFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's
@@ -211,14 +198,10 @@ func (f *facts) checkFits(existing image.Image, root *roots.Root) error {
 	case root.IsShared() != f.request.Shared():
 		return volume.CrossesSharedRoot(root.IsShared())
 	case has.Kind() != wanted.Kind():
-		problem := volume.Problemf(volume.CodeSourceUnusable,
+		return volume.Problemf(volume.CodeSourceUnusable,
 			"The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
-			WithCure("Delete the claim, and create it again with a class and a volumeMode that give a %s.", has.Kind())
-		if !has.IsBlock() && !wanted.IsBlock() {
-			problem = problem.WithCure(
-				"To convert the volume afterwards, clone the restored claim into the other class.")
-		}
-		return problem
+			WithCure("Delete the claim, and create it again with a class and a volumeMode that give a %s. Cloning the restored claim can then convert between a directory and a sized filesystem.",
+				has.Kind())
 	case has.Size > 0 && volume.Bytes(f.claim.Request) > has.Size:
 		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.",
 			new(f.claim.Request), new(has.Capacity())).

@@ -52,16 +52,13 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 			"The data is on another node, and this provisioner manages only the volumes on node %q.", node.Name).
 			WithCure("Install the full addon, which runs on every node, or delete the directory and the PV by hand.")
 	case OutsideRoots:
-		if f.Phase == Bound {
-			return kube.ReasonRootChanged, volume.Problemf(volume.CodeOutsideRoots,
-				"Volume %s is at %q, which is not in any of the agent's roots %q. "+
-					"The volume cannot be measured, cloned or reclaimed.", f.name, f.pv.Dir, node.Roots).
-				WithCure("Start the provisioner with the --root in which the volume was created.")
+		if reason = kube.ReasonFailedDelete; f.Phase == Bound {
+			reason = kube.ReasonRootChanged
 		}
-		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeOutsideRoots,
-			"The PV's path %q is not a valid volume path in any of the roots %q, so nothing is deleted.",
+		return reason, volume.Problemf(volume.CodeOutsideRoots,
+			"The PV's path %q is not a valid volume path in any of the roots %q. The volume cannot be measured or cloned, and nothing is deleted.",
 			f.pv.Dir, node.Roots).
-			WithCure("Start the provisioner with the --root in which the volume was created, or delete the data and the PV by hand.")
+			WithCure("Start the provisioner with the --root in which the volume was created. If you no longer need the volume, delete the data and the PV by hand.")
 	case RootChanged:
 		return kube.ReasonRootChanged, volume.Problemf(volume.CodeRootChanged,
 			"Volume %s was created in the root with ID %q, but %q now has ID %q. "+
@@ -104,13 +101,9 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 			stockRights).
 			WithCure("To remove the finalizer, run: %s", volume.RemoveFinalizerCommand(f.name))
 	case CannotExpand:
-		if f.pv.IsSized() {
-			_, problem = r.grow(f) // which refuses under these rights
-			return kube.ReasonResizeFailed, problem
-		}
 		return kube.ReasonResizeFailed, volume.Problemf(volume.CodeMissingRights,
 			"The PV cannot be updated with the new size: %s.", stockRights).
-			WithCure("A directory volume has no size limit, so its data can still grow. To have the PV show the new size, install the full addon with `storage-provisioner install`.")
+			WithCure("Install the full addon with `storage-provisioner install`, and add --sized-volumes for a sized volume. A directory volume has no size limit, so its data can grow in the meantime.")
 	}
 	return kube.ReasonFailedDelete, f.root.Explain(f.err)
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -56,19 +55,13 @@ func (r *Reconciler) restore(ctx context.Context, f *facts) (bool, error) {
 	}
 	defer left.Root.LockOwnership()()
 	began := time.Now()
-	paths, _ := r.FreePaths(opened, f.request.Paths())
 	recorded := f.recordedClaim()
 	recorded.Retain = recorded.Retain || former.Retain
-	err = opened.Restore(f.name, recorded, paths, left.Leftover)
+	err = opened.Restore(f.name, recorded, r.FreePaths(opened, f.request.Paths()), left.Leftover)
 	if r.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
 	}
-	source := "an archive or a snapshot"
-	if former.Name != "" {
-		source = "claim " + text.Quote(former.Name)
-	}
-	r.Events.Inform(f.claim.Meta, kube.ReasonRestored,
-		fmt.Sprintf("The volume has the data of %s, from %s.", source, left.Volume))
+	r.Events.Inform(f.claim.Meta, kube.ReasonRestored, "The volume has the data of "+left.Volume+".")
 	return true, nil
 }
 
@@ -110,14 +103,10 @@ func explainRestore(left trash.Leftover, err error) error {
 			WithCure("Free some space on that disk, and the restore continues automatically. `storage-provisioner export %s` needs no space there.",
 				left.Volume)
 	}
-	cause := "Volume " + left.Volume + " cannot be restored: {error}."
-	return left.Root.Explain(err,
-		roots.Explains(volume.CodeSourceUnusable, cause,
-			"Run `storage-provisioner volumes -n "+left.Claim.Namespace+"` to see what can be restored.",
-			store.ErrGone),
-		roots.Explains(volume.CodeSourceUnusable, cause,
-			"Fix that problem in the {root}. The restore then continues automatically.",
-			store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath))
+	return left.Root.Explain(err, roots.Explains(volume.CodeSourceUnusable,
+		"Volume "+left.Volume+" cannot be restored: {error}.",
+		"The restore continues automatically if you fix that problem in the {root}. Run `storage-provisioner volumes` to see what can be restored.",
+		store.ErrGone, store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath))
 }
 
 // A namespace that was deleted and created again may have other owners. They can annotate a claim, but only an

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -104,7 +105,7 @@ func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) 
 		return capacity, refuse(fmt.Sprintf(
 			"the disk of the %s does not have enough free space for another %s",
 			f.root, text.Bytes(wanted.Size-f.record.Image.Size))).
-			WithCure("%s The volume then grows automatically.", f.root.FreeSpaceCure())
+			WithCure(roots.FreeSpaceCure + " The volume then grows automatically.")
 	}
 	return volume.Image(grown).Capacity(), f.root.Explain(err)
 }

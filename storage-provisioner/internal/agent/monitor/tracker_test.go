@@ -123,8 +123,9 @@ func TestTrashAndOrphansAreAddedUpApartFromLiveVolumes(t *testing.T) {
 		tracker.measure(pv.Name)
 	}
 	totals := func() [4]int64 {
-		used := tracker.Meter.RootUsage(n.Root)
-		return [4]int64{used.TrashItems, used.Trash, used.OrphanItems, used.Orphans}
+		trashed, items := tracker.Meter.total(n.Root, func(m measurement) bool { return m.item != "" })
+		orphaned, orphans := tracker.Meter.total(n.Root, func(m measurement) bool { return m.orphan })
+		return [4]int64{items, trashed, orphans, orphaned}
 	}
 	if got := totals(); got != [4]int64{} {
 		t.Fatalf("with only live volumes, got %v", got)

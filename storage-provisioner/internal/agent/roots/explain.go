@@ -18,8 +18,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// Explanation is the Problem that some errors stand for. In its text, {root} names the root, {error} is the error,
-// and {free} is the root's FreeSpaceCure.
+// Explanation is the Problem that some errors stand for. In its text, {root} names the root, and {error} is the
+// error.
 type Explanation struct {
 	errs        []error
 	code        volume.Code
@@ -41,13 +41,17 @@ var explanations = []Explanation{
 		"Wait until the command that is using the volume has finished.",
 		store.ErrFenced, store.ErrBeingRead),
 	Explains(volume.CodeDataInUse,
-		"The volume cannot be moved in the {root}, because a pod or a process still holds its mount or its loop device.",
-		"Run `losetup --list` on that node to find the device, and stop the pod or process that uses it. The provisioner then continues automatically.",
+		"A pod or a process still holds the mount or the loop device of the volume in the {root}.",
+		"Run `losetup --list` on that node to find the device, and stop the pod or process that uses it. The provisioner then continues automatically. If a command failed, run it again.",
 		image.ErrInUse),
 	Explains(volume.CodeDataInUse,
 		"The volume is a mount point, or lies under one, so it cannot be created, moved or deleted ({error}). The rest of the {root} is not affected.",
 		protocol.MountCure,
 		safefs.ErrMount),
+	Explains(volume.CodeNoFreePath,
+		"Every path that the volume could use in the {root} is taken, by existing files or by a PV that points at, above or below that path.",
+		"Move those files away or delete that PV, or create the claim in another namespace.",
+		store.ErrNoFreePath),
 	Explains(volume.CodeSourceChanging, "The copy has failed in the {root}: {error}.", "", store.ErrImageChanging),
 	Explains(volume.CodeNotMounted,
 		"The volume in the {root} cannot be used, because {error}.",
@@ -63,7 +67,7 @@ var explanations = []Explanation{
 		store.ErrDamaged, store.ErrNewerFormat),
 	Explains(volume.CodeRootFull,
 		"The {root} is full, or has no free inodes ({error}).",
-		"{free} The provisioner keeps trying.",
+		FreeSpaceCure+" The provisioner keeps trying.",
 		unix.ENOSPC, unix.EDQUOT),
 	Explains(volume.CodeRootFailed,
 		"The class's uid and gid cannot be set in the {root} ({error}).",
@@ -94,8 +98,7 @@ func (r *Root) Explain(err error, own ...Explanation) error {
 	}
 	for _, e := range slices.Concat(own, explanations) {
 		if IsAny(err, e.errs...) {
-			fill := strings.NewReplacer("{root}", r.String(), "{error}", err.Error(), "{free}",
-				r.FreeSpaceCure()).Replace
+			fill := strings.NewReplacer("{root}", r.String(), "{error}", err.Error()).Replace
 			return volume.Problem{Code: e.code, Cause: fill(e.cause), Cure: fill(e.cure)}
 		}
 	}
@@ -103,10 +106,8 @@ func (r *Root) Explain(err error, own ...Explanation) error {
 		WithCure("Fix that error, or choose another root with --root. The provisioner keeps trying.")
 }
 
-// FreeSpaceCure is the cure for anything that does not fit in the root.
-func (r *Root) FreeSpaceCure() string {
-	return "Free some space on that disk." + protocol.DescribeTrash(r.Trashed.Load())
-}
+// FreeSpaceCure is the cure for anything that does not fit in a root.
+const FreeSpaceCure = "Free some space on that disk. `storage-provisioner volumes -A` lists its volumes, and any trash that `discard` can free."
 
 // IsAny is errors.Is for several targets.
 func IsAny(err error, targets ...error) bool {

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -71,8 +70,8 @@ func (m *manager) checkFolder(ctx context.Context, remembered string) error {
 		return volume.Problemf(volume.CodeSharedRootNotMounted,
 			"The shared root %q "+cause+", so pods on that node cannot mount shared volumes.", m.path, m.node).
 			WithCure(mountCure, m.node).
-			WithCure("If you have replaced the storage permanently, run `%s`.",
-				protocol.ForgetSharedRoot(m.api.Namespaces))
+			WithCure("If you have replaced the storage permanently, run `kubectl -n %s patch configmap %s -p '%s'`.",
+				m.api.Namespaces.Reports(), protocol.SharedRootName, `{"data":{"id":""}}`)
 	}
 	// The kubelet creates only the directory that the pod mounts, which may be a parent of the root.
 	if err := cmp.Or(os.MkdirAll(m.path, 0o755), unix.Access(m.path, unix.W_OK)); err != nil {
@@ -84,15 +83,9 @@ func (m *manager) checkFolder(ctx context.Context, remembered string) error {
 }
 
 func (m *manager) unusable(err error) error {
-	problem := volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).",
-		m.path, m.node, err)
-	if errors.Is(err, fs.ErrExist) { // a link leads out of what the pod has mounted
-		return problem.WithCure(mountCure, m.node)
-	} else if IsAny(err, fs.ErrPermission, unix.EROFS) {
-		return problem.WithCure(
-			"Mount the storage on that node so that the user root can write to it. With root_squash, change the directory's owner to the user that root is mapped to.")
-	}
-	return problem.WithCure("Fix that error, or mount the storage again. The agent keeps trying.")
+	return volume.Problemf(volume.CodeRootFailed, "The shared root %q cannot be used on node %s (%v).",
+		m.path, m.node, err).
+		WithCure("The user root must be able to write there, also with root_squash. "+mountCure, m.node)
 }
 
 // checkIsShared is for a cluster that has no shared root yet. Nothing but another node can tell new

@@ -3,6 +3,7 @@
 package trash
 
 import (
+	"cmp"
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
@@ -57,18 +58,13 @@ func needsTrash(pv *volume.PV, opened *store.Store) bool {
 // reason says why trash is held, and how to end that. It is "" if nothing refers to the trash.
 func (h referrers) reason(pvName string) string {
 	switch {
-	case h.pv:
-		return fmt.Sprintf(
-			"PV %s exists again, so its data is held in the trash. Restore the data under another name, or delete that PV and its claim.",
-			pvName)
 	case h.lostClaim != "":
 		return fmt.Sprintf("Claim %s has lost its PV, so its data is held in the trash. Restore or delete that claim.",
 			h.lostClaim)
-	case h.earlierPV != "":
+	case h.pv, h.earlierPV != "":
 		return fmt.Sprintf(
-			"The data of %s was restored from PV %s, and a claim refers to that PV again, so the data is held in the trash. "+
-				"Restore the data under another name, or delete that claim and then restore the data.",
-			pvName, h.earlierPV)
+			"The cluster refers to PV %s again, so the data that it had is held in the trash. Restore the data under another name, or delete that PV and its claim.",
+			cmp.Or(h.earlierPV, pvName))
 	case h.movedPV != "":
 		return fmt.Sprintf(
 			"The node or the disk of PV %s is gone or not Ready, so this old copy of the volume is held in the trash. "+

@@ -13,6 +13,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -24,23 +25,17 @@ type Data struct {
 	Record store.Record // zero for a directory that minikube's provisioner made
 }
 
-// Cures lets a caller of DataOf say what its user should do. The cure for a field that is empty is to run doctor.
-type Cures struct {
-	NotOurs   string // the directory is not known to be the PV's own
-	Elsewhere string // the PV is on another node
-	Missing   string
-}
-
 // DataOf finds the data of a PV of a namespace. It trusts the PV's path no more than reclaiming does.
 // Its error is a Problem.
-func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err error) {
+func (v *View) DataOf(pv *volume.PV, namespace string) (d Data, err error) {
+	const byHand = "Copy the data by hand, and delete any claim that is waiting to be cloned from it."
 	refuse := func(cure, cause string, args ...any) error {
 		return volume.Problemf(volume.CodeSourceUnusable, "The data of PV %s cannot be used: %s.",
 			pv.Name, fmt.Sprintf(cause, args...)).
-			WithCure("%s", cmp.Or(cure, "Run `storage-provisioner doctor` to look for the cause."))
+			WithCure("%s", cure)
 	}
 	if d.Root = v.Roots.Containing(pv.Dir); d.Root == nil {
-		return Data{}, refuse(cures.NotOurs, "its path %q is not a valid volume path in any of the roots %q",
+		return Data{}, refuse(byHand, "its path %q is not a valid volume path in any of the roots %q",
 			pv.Dir, v.ThisNode.Roots)
 	}
 	if d.Store, err = d.Root.Open(); err != nil {
@@ -55,19 +50,20 @@ func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err
 	}
 	switch location := v.Locate(pv); {
 	case roots.IsAny(err, store.ErrDamaged, store.ErrNewerFormat):
-		return Data{}, refuse("", "%v", err)
+		return Data{}, refuse("Run `storage-provisioner doctor` for details.", "%v", err)
 	case err != nil && !errors.Is(err, store.ErrNoRecord):
 		return d, d.Root.Explain(err)
 	case location == OtherNode, location == OtherAgent:
-		return Data{}, refuse(cures.Elsewhere, "the volume is on node %s, and this agent runs on node %s",
-			pv.Location, v.ThisNode.Name)
+		return Data{}, refuse("Try again with the full addon, which has an agent on every node.",
+			"the volume is on node %s, and this agent runs on node %s", pv.Location, v.ThisNode.Name)
 	case location == OtherRoot:
 		return Data{}, refuse("Mount the disk on which the volume was created.",
 			"the %s is not the root in which the volume was created", d.Root)
 	case v.IsReclaimed(pv), pv.Claim.Namespace != namespace, d.Root.IsMissing(pv.Dir):
-		return Data{}, refuse(cures.Missing, "its claim was deleted, or its directory is missing")
+		return Data{}, refuse("Restore the claim of that PV. A clone that is waiting then starts automatically.",
+			"its claim was deleted, or its directory is missing")
 	case !isOurs:
-		return Data{}, refuse(cures.NotOurs, "the directory %q may not belong to this volume", pv.Dir)
+		return Data{}, refuse(byHand, "the directory %q may not belong to this volume", pv.Dir)
 	case pv.IsSized() && v.ThisNode.DirectoriesOnly:
 		return Data{}, refuse("Run `storage-provisioner install --sized-volumes`.",
 			"the volume is a sized volume, and its agent runs without --sized-volumes")
@@ -75,21 +71,13 @@ func (v *View) DataOf(pv *volume.PV, namespace string, cures Cures) (d Data, err
 	return d, nil
 }
 
-// FreePaths returns the candidates for a new volume's path that no PV uses, and a PV that uses one of the others, or
-// nil.
-func (v *View) FreePaths(s *store.Store, candidates []string) (free []string, user *volume.PV) {
+// FreePaths returns the candidates for a new volume's path that no PV uses.
+func (v *View) FreePaths(s *store.Store, candidates []string) []string {
 	if v.rootHadOtherID(s) {
 		// If the real disk is mounted later, it may have old data under the first name.
 		candidates = candidates[1:]
 	}
-	for _, candidate := range candidates {
-		if pv := v.PVUsing(path.Join(s.Path(), candidate)); pv != nil {
-			user = pv
-		} else {
-			free = append(free, candidate)
-		}
-	}
-	return free, user
+	return placement.Filter(candidates, func(dir string) bool { return v.PVUsing(path.Join(s.Path(), dir)) == nil })
 }
 
 // DescribeClaim returns what a record keeps of a claim, which is enough to make the claim again.

@@ -111,17 +111,13 @@ func explainExec(pod *v1.Pod, err error) error {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(err.Error(), part) })
 	}
 	switch detail := text.OneLine(fmt.Sprintf("%.400s", err)); {
-	case says("subresource=proxy", "subresource(s)=[proxy]"):
-		return fmt.Errorf(
-			"the kubelet of node %s refuses the API server (%s); the API server's client needs permission to create nodes/proxy, as in the ClusterRole system:kubelet-api-admin",
-			pod.Spec.NodeName, detail)
 	case says("is forbidden", "denied the request"):
 		return fmt.Errorf(
 			"you may not exec in the agent's pod (%s); this command needs permission to create pods/exec in namespace %s",
 			detail, pod.Namespace)
-	case says("dialing backend", "dial tcp", "no preferred addresses", "error sending request"):
+	case says("dialing backend", "dial tcp", "no preferred addresses", "error sending request", "resource=nodes"):
 		return fmt.Errorf(
-			"the API server cannot reach the kubelet of node %s (%s); `kubectl -n %s exec %s -- /storage-provisioner version` must work, so check the node's address and its port 10250",
+			"the API server cannot reach the kubelet of node %s (%s); `kubectl -n %s exec %s -- /storage-provisioner version` must work, so check the node's address, its port 10250, and that the API server may create nodes/proxy",
 			pod.Spec.NodeName, detail, pod.Namespace, pod.Name)
 	default:
 		return fmt.Errorf("%w: the exec in pod %s on node %s failed: %s", ErrLost, pod.Name, pod.Spec.NodeName, detail)

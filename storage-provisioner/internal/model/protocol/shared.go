@@ -11,11 +11,6 @@ import (
 // SharedRootName names the ConfigMap in which the cluster remembers the ID of the shared root.
 const SharedRootName = HomeName + ".shared-root"
 
-// ForgetSharedRoot returns the command after which the agents accept other storage as the shared root.
-func ForgetSharedRoot(namespaces Namespaces) string {
-	return "kubectl -n " + namespaces.Reports() + " patch configmap " + SharedRootName + ` -p '{"data":{"id":""}}'`
-}
-
 // SharedRoot returns the ConfigMap that remembers the ID of the root at a path.
 func SharedRoot(path, id string) *v1.ConfigMap {
 	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})

@@ -64,7 +64,7 @@ func TestAgentWithSizedVolumesWaitsForTheirRights(t *testing.T) {
 	c.Install("--sized-volumes")
 	c.Kubectl("delete", "role", "storage-provisioner-capacities", "-n", "kube-node-lease")
 	agent := c.LaunchFrom(c.PodOn("n1"))
-	agent.AwaitLog("csistoragecapacities in kube-node-lease; run `storage-provisioner install --sized-volumes`")
+	agent.AwaitLog("csistoragecapacities in kube-node-lease; run `storage-provisioner install` with this agent's flags")
 	c.Install()
 	agent.AwaitLog("Watching claims")
 }

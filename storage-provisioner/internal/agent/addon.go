@@ -129,7 +129,3 @@ func (a *addon) yields(provisioner string) bool {
 			return localpath.ProvisionerOf(pod.Spec) == provisioner
 		})
 }
-
-func (a *addon) yielded() []string {
-	return slices.DeleteFunc(slices.Clone(a.Setup.AlsoServe), func(name string) bool { return !a.yields(name) })
-}

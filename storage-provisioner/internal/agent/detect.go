@@ -47,11 +47,10 @@ func reportRight(n protocol.Namespaces) protocol.Right {
 func detectRights(
 	ctx context.Context, api *kube.API, nodeName string, sizedVolumes bool,
 ) (node volume.Node, addon bool, err error) {
-	confirmed := map[protocol.Right]bool{}
 	node, err = kube.Retry(ctx, "find this agent's permissions and node", timers.SlowestRightsCheck, func(error) bool {
 		return true
 	}, func() (node volume.Node, err error) {
-		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes, confirmed); err != nil {
+		if addon, err = hasAddonRights(ctx, api, nodeName != "", sizedVolumes); err != nil {
 			return node, err
 		}
 		if node, err = readNode(ctx, api, nodeName); err == nil && addon && node.Hostname() == "" {
@@ -61,24 +60,15 @@ func detectRights(
 		}
 		return node, err
 	})
-	switch {
-	case err != nil, addon:
-	case node.Hostname() == "":
+	if err == nil && !addon {
 		klog.InfoS(
-			"The node's hostname is unknown, so new PVs are hostPath PVs, without node affinity or fsGroup support; to get local PVs, set --node-name or NODE_NAME")
-	default:
-		klog.InfoS(
-			"Provisioning on one node only and without volume expansion, because the addon's permissions are missing",
-			"lacks", strings.Join(protocol.DescribeRights(addonOnlyRights), ", "))
+			"Provisioning on one node only and without volume expansion, because the addon's permissions or the node's name are missing; without --node-name or NODE_NAME, new PVs are hostPath PVs, which have no fsGroup support")
 	}
 	return node, addon, err
 }
 
-// hasAddonRights fails if the rights are neither all of the addon's nor minikube's. It adds to
-// confirmed the rights that it need not ask about again.
-func hasAddonRights(
-	ctx context.Context, api *kube.API, knowsNode, sizedVolumes bool, confirmed map[protocol.Right]bool,
-) (bool, error) {
+// hasAddonRights fails if the rights are neither all of the addon's nor minikube's.
+func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes bool) (bool, error) {
 	// In this order, the addon's rights cannot be mistaken for minikube's while they are being granted.
 	noLock, err := missing(ctx, api, lockRight)
 	if err != nil {
@@ -97,25 +87,12 @@ func hasAddonRights(
 			namespaces = beside
 		}
 	}
-	wanted, command := namespaces.Rights(), "storage-provisioner install"
-	if sizedVolumes {
-		wanted, command = append(wanted, namespaces.SizedRights()...), command+" --sized-volumes"
-	}
-	if api.Setup.SharedRoot != "" {
-		wanted, command = append(wanted, namespaces.SharedRights()...), command+" --shared-root PATH"
-	}
-	if api.Setup.VolumeSnapshots {
-		wanted, command = append(wanted, namespaces.SnapshotRights()...), command+" --volume-snapshots"
-	}
-	wanted = slices.DeleteFunc(wanted, func(right protocol.Right) bool { return confirmed[right] })
-	denied, err := missing(ctx, api, wanted...)
-	for _, right := range wanted {
-		confirmed[right] = !slices.Contains(denied, right)
-	}
+	denied, err := missing(ctx, api, namespaces.Rights(api.Setup, sizedVolumes)...)
 	if err == nil && len(denied) > 0 {
 
-		err = fmt.Errorf("the agent has no permission to %s; run `%s` or apply the manifests again",
-			strings.Join(protocol.DescribeRights(denied), ", "), command)
+		err = fmt.Errorf(
+			"the agent has no permission to %s; run `storage-provisioner install` with this agent's flags, or apply the manifests again",
+			strings.Join(protocol.DescribeRights(denied), ", "))
 	} else if err == nil {
 		api.Namespaces = namespaces
 	}

@@ -59,7 +59,7 @@ func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], op
 
 	p.reconciler = lifecycle.NewReconciler(p.Common, p.rights, p.capacity)
 	p.tracker = &monitor.Tracker{
-		Common: p.Common, Meter: monitor.NewMeter(changes.Add), Changes: changes, RootFor: p.reconciler.RootFor,
+		Common: p.Common, Meter: &monitor.Meter{Changed: changes.Add}, Changes: changes, RootFor: p.reconciler.RootFor,
 	}
 	return p
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -39,13 +40,11 @@ type readyFlag struct {
 }
 
 func (a *addon) LoadInventory() {
-	a.Inventory.Edit(func(ledger *protocol.Ledger) {
-		for _, object := range append(kube.All[v1.ConfigMap](a.shards), kube.All[v1.ConfigMap](a.reports)...) {
-			// An unreadable shard is overwritten.
-			shard, _ := protocol.DecodeInventory(object.Data[protocol.InventoryKey])
-			ledger.Load(protocol.ShardNumber(object.Name), shard)
-		}
-	})
+	for _, object := range append(kube.All[v1.ConfigMap](a.shards), kube.All[v1.ConfigMap](a.reports)...) {
+		// An unreadable shard is overwritten.
+		shard, _ := protocol.DecodeInventory(object.Data[protocol.InventoryKey])
+		a.Inventory.Load(protocol.ShardNumber(object.Name), shard)
+	}
 }
 
 // keepPublishing returns an error if the node's hostname changes, because the caches are indexed by the old one.
@@ -54,9 +53,7 @@ func (a *addon) keepPublishing(ctx context.Context) error {
 	kube.Notify(ctx, a.reports, func(*v1.ConfigMap) { a.reportDue.Wake() })
 
 	// This repairs a shard that somebody has changed or deleted. An unchanged shard is not written.
-	kube.Notify(ctx, a.shards, func(shard *v1.ConfigMap) {
-		a.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.MarkChanged(protocol.ShardNumber(shard.Name)) })
-	})
+	kube.Notify(ctx, a.shards, func(shard *v1.ConfigMap) { a.Inventory.Republish(protocol.ShardNumber(shard.Name)) })
 	// The leader trusts a running agent's inventory, so the first report must list everything.
 	select {
 	case <-ctx.Done():
@@ -98,7 +95,7 @@ func (a *addon) publish(ctx context.Context, node *v1.Node) error {
 	first.Incomplete = first.Incomplete || !complete
 	report := protocol.Report{
 		Node: node.Name, State: protocol.Serving, Version: protocol.Version(), Offers: a.capacity.Offers(),
-		Setup: a.Setup, Yielded: a.yielded(), Inventory: first.Encode(),
+		Setup: a.Setup, Yielded: placement.Filter(a.Setup.AlsoServe, a.yields), Inventory: first.Encode(),
 	}
 	for _, root := range a.Roots.OnNode() {
 		report.Roots = append(report.Roots, protocol.Root{Path: root.Path, Problem: root.Problem()})
@@ -115,7 +112,7 @@ func (a *addon) publishShards(ctx context.Context, node *v1.Node) (complete bool
 		wanted := protocol.ShardConfigMap(node, number, shard.Encode())
 		seen := a.cached(a.shards, wanted.Name)
 		if err = a.API.Publish(ctx, seen, wanted); err != nil {
-			a.Inventory.Edit(func(ledger *protocol.Ledger) { ledger.MarkChanged(number) })
+			a.Inventory.Republish(number)
 			break
 		}
 	}

@@ -44,8 +44,12 @@ func NewNode(t testing.TB, onlyAgent bool) *Node {
 	n := &Node{TB: t, Recorder: eventrecord.NewFakeRecorder(1000)}
 	n.Node = volume.Node{Name: "n1", Labels: map[string]string{v1.LabelHostname: "n1"}, Roots: []string{t.TempDir()}}
 	n.Roots, n.Events = roots.NewSet(n.Node.Roots, "n1", image.Host{}, "", nil), kube.NewEvents(n.Recorder)
-	t.Cleanup(n.Roots.Close)
 	n.Root = n.Roots.All[0]
+	t.Cleanup(func() {
+		for _, opened := range n.Roots.Stores() {
+			opened.Close()
+		}
+	})
 	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
 	n.Must(err)
 	n.View, err = view.New(api, n.Events, n.Node, onlyAgent, n.Roots)

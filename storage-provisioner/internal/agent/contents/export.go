@@ -38,7 +38,6 @@ func (t transfer) exportCopy(from source, description archive.Description, reque
 	if err != nil {
 		return err
 	}
-	defer from.root.Sweeps.Wake()
 	from.image.Sparse = from.image.Size > 0
 	staged, err := t.stageCopy(opened, from.image, from, request)
 	if err != nil {

@@ -39,7 +39,6 @@ func (t transfer) importArchive(request protocol.Import) error {
 	if err != nil {
 		return err
 	}
-	defer root.Sweeps.Wake()
 	var staged store.Staged
 	var notes []string
 	if img, from := image.Image(checked.Image()), request.From; from == nil {

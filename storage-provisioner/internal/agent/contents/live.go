@@ -102,25 +102,21 @@ func (t transfer) checkNoOtherUser(v liveVolume) error {
 	return nil
 }
 
-func (t transfer) fence(v liveVolume) error {
-	defer v.Root.LockOwnership()()
-	if err := t.checkNoOtherUser(v); err != nil {
-		return err
-	}
-	return v.Root.Explain(t.Reconciler.Fence(v.pv, v.Store), uncopyable) // a full disk is no fault of the new contents
-}
-
 // nameCacheTime is the longest that an NFS client goes on using a name, unless its mount raises acdirmax.
 const nameCacheTime = time.Minute
 
-// fenceOnAllNodes waits until no node can have the volume's directory in its cache. Until then another node can mount
-// a fenced volume, and its pod must be among those that the command lists afterwards.
-func (t transfer) fenceOnAllNodes(v liveVolume) error {
-	err := t.fence(v)
-	if err == nil && v.isCached() && !kube.Sleep(t.ctx, nameCacheTime) {
+// fence waits until no node can have a shared volume's directory in its cache. Until then another node can mount the
+// fenced volume, and its pod must be among those that the command lists afterwards.
+func (t transfer) fence(v liveVolume) error {
+	unlock := v.Root.LockOwnership()
+	err := t.checkNoOtherUser(v)
+	if err == nil {
+		err = t.Reconciler.Fence(v.pv, v.Store)
+	}
+	if unlock(); err == nil && v.isCached() && !kube.Sleep(t.ctx, nameCacheTime) {
 		return relay.ErrLost
 	}
-	return err
+	return v.Root.Explain(err, uncopyable) // a full disk is no fault of the new contents
 }
 
 func (v liveVolume) isCached() bool { return slices.Contains(v.Store.Lacks(), safefs.Coherence) }

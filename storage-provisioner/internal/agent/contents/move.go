@@ -188,7 +188,6 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 	if err != nil {
 		return err
 	}
-	defer root.Sweeps.Wake()
 	staged, _, err := t.stageArchive(opened, img, img.Size > 0, image.Access{Mode: 0o700, UID: -1, GID: -1},
 		request.Size, archive.Options{})
 	if err != nil {
@@ -216,7 +215,6 @@ func (t transfer) supersedeStaleCopy(root *roots.Root, name string) error {
 			"The %s has an earlier copy of the volume, and PV %s uses that copy.", root, user.Name).
 			WithCure("Delete that PV, or choose another node.")
 	}
-	defer root.Sweeps.Wake()
 	return root.Explain(opened.Supersede(name, volume.ByMove))
 }
 

@@ -15,7 +15,6 @@ func (t transfer) replace(request protocol.Replace) error {
 		return err
 	}
 	defer v.release()
-	defer v.Root.Sweeps.Wake()
 	if request.From == nil {
 		staged, notes, err := t.stageArchive(v.Store, v.Record.Image, false, v.access(), request.Size,
 			archive.Options{StripComponents: request.StripComponents, MaySkip: request.Plan.By == "import"})
@@ -52,7 +51,7 @@ func (t transfer) exchange(v liveVolume, staged store.Staged, notes []string, re
 			t.unfence(v)
 		}
 	}()
-	if err := t.fenceOnAllNodes(v); err != nil {
+	if err := t.fence(v); err != nil {
 		return err
 	} else if proceed, err := t.askToProceed(protocol.Reply{}); !proceed {
 		return err

@@ -109,6 +109,9 @@ func (s *Server) serve(conn *relay.Conn) {
 	}
 	if operation != "" {
 		_ = t.Operations.Count(operation, began, failure)
+		for _, root := range s.Roots.All {
+			root.Sweeps.Wake() // a transfer leaves what it has staged or superseded in the trash
+		}
 	}
 	if err == nil {
 		err = conn.Send(t.reply)

@@ -144,7 +144,7 @@ func (t transfer) followSteps(from source, check func() error, live *liveVolume)
 		case live == nil:
 			return false, nil
 		case step.Task == protocol.Fence:
-			if err := t.fenceOnAllNodes(*live); err != nil {
+			if err := t.fence(*live); err != nil {
 				return false, err
 			}
 		default:

@@ -177,19 +177,16 @@ func TestClaimIsNotWrittenBeforeTheControllerManagerAnnotatesIt(t *testing.T) {
 
 func BenchmarkSearch(b *testing.B) {
 	for _, count := range []int{200, 20000} {
-		f, ledger := newFixture(b), protocol.NewLedger()
+		f, shards := newFixture(b), []string{}
+		var shard protocol.Inventory
 		for i := range count {
-			name := fmt.Sprint("pv-", i)
-			ledger.Set(name,
-				protocol.Entry{
-					Leftovers: []protocol.Leftover{{Volume: name, Namespace: "ns", Claim: fmt.Sprint("data-", i)}},
-				})
+			shard.Leftovers = append(shard.Leftovers,
+				protocol.Leftover{Volume: fmt.Sprint("pv-", i), Namespace: "ns", Claim: fmt.Sprint("data-", i)})
+			if len(shard.Leftovers) == 32 || i == count-1 {
+				shards, shard = append(shards, shard.Encode()), protocol.Inventory{}
+			}
 		}
-		shards := make([]string, ledger.WithFirstShard(protocol.Inventory{}).Shards)
-		for number, shard, found := ledger.TakeChanged(); found; number, shard, found = ledger.TakeChanged() {
-			shards[number-1] = shard.Encode()
-		}
-		f.publish("a", ledger.WithFirstShard(protocol.Inventory{}).Encode(), shards...)
+		f.publish("a", protocol.Inventory{Shards: len(shards)}.Encode(), shards...)
 		b.Run(fmt.Sprint("findByName/", count), func(b *testing.B) {
 			for b.Loop() {
 				f.reports.findByName("ns", "pv-100")

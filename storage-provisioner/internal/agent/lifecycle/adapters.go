@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/kubernetes"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -88,8 +89,5 @@ func (c volumeClient) Create(
 
 // Delete reports success for a PV that is gone already. The library would log an error and try again.
 func (c volumeClient) Delete(ctx context.Context, name string, options metav1.DeleteOptions) error {
-	if err := c.PersistentVolumeInterface.Delete(ctx, name, options); !apierrors.IsNotFound(err) {
-		return err
-	}
-	return nil
+	return utilerrors.FilterOut(c.PersistentVolumeInterface.Delete(ctx, name, options), apierrors.IsNotFound)
 }

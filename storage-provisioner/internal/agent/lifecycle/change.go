@@ -63,13 +63,14 @@ func (r *Reconciler) changeRoot(f *facts, step Step) error {
 // changeOwnership decides again under the lock that orders all changes of ownership. Otherwise two PVs on
 // one path could each leave the directory to the other, or a clone could begin from data that is being trashed.
 // It writes to the API server only afterwards, so that a stalled call does not hold up the root's other volumes.
-func (r *Reconciler) changeOwnership(ctx context.Context, f *facts, action Action) error {
+func (r *Reconciler) changeOwnership(ctx context.Context, f *facts, step Step, why Reason) error {
 	unlock := f.root.LockOwnership()
 	defer unlock()
-	if f = r.observe(f.pass); Decide(f.Observed) != action {
+	f = r.observe(f.pass)
+	if stepNow, whyNow := Decide(f.Observed); stepNow != step || whyNow != why {
 		return nil
 	}
-	began, step := time.Now(), action.Step
+	began := time.Now()
 	f.err = r.changeRoot(f, step)
 	isNoVolume := errors.Is(f.err, store.ErrUnusable) // a link or a file is at the path, so trying again is useless
 	switch {
@@ -83,14 +84,14 @@ func (r *Reconciler) changeOwnership(ctx context.Context, f *facts, action Actio
 		}
 	case step == Untrash:
 		if r.Operations.Count(monitor.Restore, began, f.err) != nil {
-			return r.report(f, Action{Retry, CannotUntrash})
+			return r.report(f, Retry, CannotUntrash)
 		}
 		klog.InfoS("Moved a volume back from the trash, because the cluster refers to the volume again", "pv", f.name)
 		if f.claim != nil {
-			r.Events.Inform(f.claim.Meta, kube.ReasonRestored, "The volume's data has been moved back from the trash.")
+			r.Events.Inform(f.claim, kube.ReasonRestored, "The volume's data has been moved back from the trash.")
 		}
 	case f.err != nil && (step != MakeOrphan || !isNoVolume):
-		return r.report(f, Action{Retry, RootUnusable})
+		return r.report(f, Retry, RootUnusable)
 	case step == RecreatePV:
 		unlock()
 		pv := describePV(f)
@@ -99,7 +100,7 @@ func (r *Reconciler) changeOwnership(ctx context.Context, f *facts, action Actio
 	default:
 		if step == KeepData || step == MakeOrphan {
 			klog.InfoS("Allowing a PV to be deleted without deleting any data",
-				"pv", f.name, "path", f.pv.Dir, "reason", cmp.Or(action.Why, LeftByOther))
+				"pv", f.name, "path", f.pv.Dir, "reason", cmp.Or(why, LeftByOther))
 		}
 		if r.MarkReclaimed(f.pv); step != KeepData {
 			f.root.Sweeps.Wake()
@@ -113,7 +114,7 @@ func (r *Reconciler) changeOwnership(ctx context.Context, f *facts, action Actio
 func (r *Reconciler) mayRestoreLostClaim(ctx context.Context, f *facts) bool {
 	err := r.checkNamespace(ctx, f.claim, f.left)
 	if err != nil {
-		r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, err)
+		r.refuse(f, err)
 		r.queue.AddAfter(f.name, timers.Recheck)
 	}
 	return err == nil

@@ -9,17 +9,17 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 )
 
-// Decide returns the next action for a volume. It does no I/O.
-func Decide(o Observed) Action {
+// Decide returns the next step for a volume. It does no I/O.
+func Decide(o Observed) (Step, Reason) {
 	switch {
 	case o.Progress == Transferring:
-		return Action{Step: ContinueTransfer}
+		return ContinueTransfer, ""
 	case o.PV == PVDeleted && (o.Reclaimed || !o.needsReclaim()):
-		return Action{Step: ForgetPV}
+		return ForgetPV, ""
 	case o.Progress == Copying && !o.claimNeedsVolume():
-		return Action{Step: StopCopy}
+		return StopCopy, ""
 	case o.Role == Standby, o.Progress == Copying: // the copy requeues this volume when it finishes
-		return Action{Step: Nothing}
+		return Nothing, ""
 	case o.Record.Uncommitted() && (o.PV != NoPV || !o.claimNeedsVolume() || o.RecordState == RecordObsolete):
 		return commitOrRollBack(o)
 	case o.PV == NoPV:
@@ -31,143 +31,141 @@ func Decide(o Observed) Action {
 }
 
 // provision is for a volume that has no PV.
-func provision(o Observed) Action {
+func provision(o Observed) (Step, Reason) {
 	switch {
-	case o.Claim == ClaimLacksClass && o.Role != Follower:
-		return Action{Step: SetDefaultClass}
 	case o.Claim == ClaimInvalid:
-		return Action{Step: Refuse}
+		return Refuse, ""
 	case o.Claim == ClaimWantsPV:
 		return restoreLostClaim(o)
 	case o.Claim != ClaimAssigned:
-		return Action{Step: Nothing}
+		return Nothing, ""
 	case o.Progress == Populated && (o.Record == store.Pending || o.Record == store.Committed) &&
 		o.RecordState == RecordCurrent && o.Disk != RootFailed:
-		return Action{Step: CreatePV}
+		return CreatePV, ""
 	case o.Record != store.NoRecord && !o.Confirmed:
-		return Action{Step: ReadPV} // an earlier attempt may have created the PV
+		return ReadPV, "" // an earlier attempt may have created the PV
 	}
-	return Action{Step: Populate}
+	return Populate, ""
 }
 
 // restoreLostClaim makes trashed data an orphan first, so that it is safe if the PV cannot be created.
-func restoreLostClaim(o Observed) Action {
+func restoreLostClaim(o Observed) (Step, Reason) {
 	switch {
 	case o.Disk == RootFailed:
-		return Action{Retry, RootUnusable}
+		return Retry, RootUnusable
 	case !o.Confirmed:
-		return Action{Step: ReadPV}
+		return ReadPV, ""
 	case o.inTrash():
-		return Action{Step: Untrash}
+		return Untrash, ""
 	case o.Disk == DirectoryMissing:
-		return Action{Warn, NothingAtPath}
+		return Warn, NothingAtPath
 	case o.Record == store.Committed && o.RecordState == RecordCurrent:
-		return Action{Step: RecreatePV}
+		return RecreatePV, ""
 	}
-	return Action{Step: Nothing}
+	return Nothing, ""
 }
 
 // commitOrRollBack is for an uncommitted volume that has got a PV, or will get none.
-func commitOrRollBack(o Observed) Action {
+func commitOrRollBack(o Observed) (Step, Reason) {
 	switch {
 	case o.Disk == RootFailed:
-		return Action{Retry, RootUnusable}
+		return Retry, RootUnusable
 	case o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending:
-		return Action{Step: Commit}
+		return Commit, ""
 	case !o.Confirmed:
-		return Action{Step: ReadPV}
+		return ReadPV, ""
 	case o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending:
-		return Action{Step: Commit} // the claim is Lost, and its pod may be using the directory
+		return Commit, "" // the claim is Lost, and its pod may be using the directory
 	case o.Overlap == PVInRoot:
-		return Action{Step: DropRecord} // minikube's provisioner chooses the same path as we do
+		return DropRecord, "" // minikube's provisioner chooses the same path as we do
 	}
-	return Action{Step: RollBack}
+	return RollBack, ""
 }
 
 // reclaim is for a Released PV with the policy Delete.
-func reclaim(o Observed) Action {
+func reclaim(o Observed) (Step, Reason) {
 	switch {
 	case o.Reclaimed && o.PV == PVExists && (!o.Finalizer || o.Role == Alone):
-		return Action{Step: DeletePV}
+		return DeletePV, ""
 	case !o.Confirmed:
-		return Action{Step: ReadPV} // somebody may have just set Retain, or bound the PV again
+		return ReadPV, "" // somebody may have just set Retain, or bound the PV again
 	case o.Reclaimed && o.Role == Alone:
-		return Action{Warn, CannotFinalize}
+		return Warn, CannotFinalize
 	case o.Reclaimed:
-		return Action{Step: RemoveFinalizer}
+		return RemoveFinalizer, ""
 	case o.Disk == RootFailed:
-		return postpone(o, Action{Retry, RootUnusable})
+		return postpone(o, Retry, RootUnusable)
 	case o.Location == view.OtherNode:
-		return keep(o, Action{Warn, OnOtherNode})
+		return keep(o, Warn, OnOtherNode)
 	case o.Location == view.OutsideRoots:
-		return keep(o, Action{Warn, OutsideRoots})
+		return keep(o, Warn, OutsideRoots)
 	case o.Location == view.OtherRoot, o.RootID == OtherRootID:
-		return keep(o, Action{Warn, RootChanged})
+		return keep(o, Warn, RootChanged)
 	case o.Progress == CloneSource:
-		return postpone(o, Action{Retry, BeingCloned})
+		return postpone(o, Retry, BeingCloned)
 	case o.Record == store.NoRecord:
 		return reclaimUnrecorded(o)
 	case o.RecordState == RecordUnreadable:
-		return keep(o, Action{Retry, BadRecord})
+		return keep(o, Retry, BadRecord)
 	case o.RecordState == RecordOtherPath:
-		return keep(o, Action{Retry, PathMismatch})
+		return keep(o, Retry, PathMismatch)
 	case o.recordNeedsUpdate():
-		return Action{Step: UpdateRecord}
+		return UpdateRecord, ""
 	case o.NeverDelete:
-		return Action{KeepData, Reused}
+		return KeepData, Reused
 	case o.RecordState == RecordNeverBound:
-		return Action{KeepData, NeverBound}
+		return KeepData, NeverBound
 	case o.Phase == ReleasedEarlier:
-		return Action{KeepData, LeftByOther}
+		return KeepData, LeftByOther
 	case o.Overlap == OtherRecord:
-		return keep(o, Action{Retry, UsedByOtherRecord})
+		return keep(o, Retry, UsedByOtherRecord)
 	case o.Overlap != NoOverlap:
 		// Only this PV may remove the directory, so it waits for the other PV to go.
-		return keep(o, Action{Retry, UsedByOtherPV})
+		return keep(o, Retry, UsedByOtherPV)
 	}
-	return Action{Step: Trash}
+	return Trash, ""
 }
 
 // reclaimUnrecorded is mostly for the PVs of minikube's provisioner, many of which may share a directory.
-func reclaimUnrecorded(o Observed) Action {
+func reclaimUnrecorded(o Observed) (Step, Reason) {
 	switch {
 	case o.inTrash():
-		return Action{KeepData, AlreadyTrashed}
+		return KeepData, AlreadyTrashed
 	case o.Disk == DirectoryMissing:
-		return Action{KeepData, NothingAtPath}
+		return KeepData, NothingAtPath
 	case o.RootID != NoRootID:
-		return Action{KeepData, RecordMissing}
+		return KeepData, RecordMissing
 	case o.Overlap == PVInRoot:
-		return Action{KeepData, UsedByOtherPV} // the last PV on a directory removes it
+		return KeepData, UsedByOtherPV // the last PV on a directory removes it
 	case o.Overlap == PVAboveRoot:
-		return keep(o, Action{Retry, UsedByOtherPV})
+		return keep(o, Retry, UsedByOtherPV)
 	case o.Overlap == OtherRecord:
-		return Action{KeepData, UsedByOtherRecord}
+		return KeepData, UsedByOtherRecord
 	case o.Phase == ReleasedEarlier:
-		return Action{Step: MakeOrphan}
+		return MakeOrphan, ""
 	}
-	return Action{Step: TrashUnrecorded}
+	return TrashUnrecorded, ""
 }
 
 // keep is for data that must not be removed. If somebody has deleted the PV, the data becomes an orphan.
-func keep(o Observed, report Action) Action {
+func keep(o Observed, report Step, why Reason) (Step, Reason) {
 	if o.PV != PVExists {
-		return Action{KeepData, report.Why}
+		return KeepData, why
 	}
-	return postpone(o, report)
+	return postpone(o, report, why)
 }
 
 // postpone is for a reclaim that has to wait. A PV that names no node gets this one first, or the leader
 // would conclude that no node has the data, and delete the PV.
-func postpone(o Observed, report Action) Action {
+func postpone(o Observed, report Step, why Reason) (Step, Reason) {
 	if o.PV == PVExists && !o.NamesNode && o.Role != Alone {
-		return Action{Step: AnnotateNode}
+		return AnnotateNode, ""
 	}
-	return report
+	return report, why
 }
 
 // maintain is for every other PV.
-func maintain(o Observed) Action {
+func maintain(o Observed) (Step, Reason) {
 	ours := o.Location.Responsible() && o.Location != view.FoundHere
 	// Expanding needs no disk, so the leader does it for the PVs that name no node.
 	expands := ours || o.Role == Leader && (o.Location == view.Unlocated || o.Location == view.FoundHere)
@@ -178,42 +176,42 @@ func maintain(o Observed) Action {
 	mayUntrash := isBack && o.Disk == InTrash && o.Overlap == NoOverlap
 	switch {
 	case mayUntrash && !o.Confirmed:
-		return Action{Step: ReadPV}
+		return ReadPV, ""
 	case mayUntrash:
-		return Action{Step: Untrash}
+		return Untrash, ""
 	case o.Location == view.Here && o.Disk != RootFailed && o.recordNeedsUpdate():
 		// A cluster can be wiped without notice, so this does not wait for the deletion.
-		return Action{Step: UpdateRecord}
+		return UpdateRecord, ""
 	case o.mayAdopt():
-		return Action{Step: Adopt}
+		return Adopt, ""
 	case mayPatch && o.Phase == Bound && !o.NamesNode:
-		return Action{Step: AnnotateNode}
+		return AnnotateNode, ""
 	case mayPatch && o.Phase == Bound && o.PV == PVExists && o.DeletePolicy && !o.Finalizer:
-		return Action{Step: AddFinalizer}
+		return AddFinalizer, ""
 	case mayPatch && finalizerIsObsolete:
-		return Action{Step: RemoveFinalizer}
+		return RemoveFinalizer, ""
 	case expands && o.Claim == ClaimExceedsPV && o.Role != Alone:
-		return Action{Step: ExpandPV}
+		return ExpandPV, ""
 	case expands && o.Claim == ClaimStatusOld:
-		return Action{Step: UpdateClaimStatus}
+		return UpdateClaimStatus, ""
 	case !ours:
-		return Action{Step: Nothing}
+		return Nothing, ""
 	case o.PV == PVDeleting && finalizerIsObsolete:
-		return Action{Warn, CannotFinalize}
+		return Warn, CannotFinalize
 	case o.Location == view.OtherRoot && o.Disk != RootFailed:
-		return Action{Warn, RootChanged}
+		return Warn, RootChanged
 	case o.Phase == Bound && o.Location == view.OutsideRoots && o.RootID != NoRootID:
-		return Action{Warn, OutsideRoots}
+		return Warn, OutsideRoots
 	case o.Phase == Bound && (isBack || o.Overlap == OtherRecord || o.RecordState == RecordOtherPath):
-		return Action{Warn, Conflict}
+		return Warn, Conflict
 	case o.Phase == Bound && o.RootID == SameRootID && o.Disk == DirectoryMissing:
-		return Action{Warn, NothingAtPath}
+		return Warn, NothingAtPath
 	case o.Phase == Bound && o.RecordState == RecordUnreadable:
-		return Action{Warn, BadRecord}
+		return Warn, BadRecord
 	case o.Claim == ClaimExceedsPV:
-		return Action{Warn, CannotExpand}
+		return Warn, CannotExpand
 	}
-	return Action{Step: Nothing}
+	return Nothing, ""
 }
 
 // Fill is everything that DecideFill knows about a volume for which Decide has chosen Populate.

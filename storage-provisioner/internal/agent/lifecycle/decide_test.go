@@ -72,9 +72,6 @@ func TestDecide(t *testing.T) {
 		{"a claim is another agent's, or not ready", with(newClaim, claim(ClaimWaiting)), Nothing, ""},
 		{"a claim cannot be met in full", with(newClaim, claim(ClaimInvalid)), Refuse, ""},
 		{"another provisioner holds the lock", with(newClaim, as(Standby)), Nothing, ""},
-		{"the leader sees a claim with no class", with(newClaim, claim(ClaimLacksClass), as(Leader)), SetDefaultClass,
-			""},
-		{"a follower sees a claim with no class", with(newClaim, claim(ClaimLacksClass)), Nothing, ""},
 		{"the volume is populated", populated, CreatePV, ""},
 		{"the root of a populated volume fails", with(populated, disk(RootFailed), confirmed), Populate, ""},
 		{"an earlier run left a record", with(populated, progress(Idle)), ReadPV, ""},
@@ -186,8 +183,8 @@ func TestDecide(t *testing.T) {
 			UsedByOtherPV},
 		{"the directory is not on this node", with(minikubes, at(view.Unlocated)), Nothing, ""},
 	} {
-		if got, want := Decide(row.observed), (Action{row.step, row.why}); got != want {
-			t.Errorf("when %s: got %v, want %v", row.when, got, want)
+		if step, why := Decide(row.observed); step != row.step || why != row.why {
+			t.Errorf("when %s: got %v %q, want %v %q", row.when, step, why, row.step, row.why)
 		}
 	}
 }

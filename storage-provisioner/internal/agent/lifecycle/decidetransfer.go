@@ -31,19 +31,6 @@ const (
 	Moved
 )
 
-// The steps of DecideTransfer, besides Nothing, Commit, DeletePV and CreatePV.
-const (
-	WithdrawMove Step = "WithdrawMove"
-	Exchange     Step = "Exchange"
-	Unfence      Step = "Unfence"
-	Supersede    Step = "Supersede" // move this node's copy to the trash
-	AcceptMove   Step = "AcceptMove"
-	SavePV       Step = "SavePV"
-	RestorePV    Step = "RestorePV"  // create the saved PV again, for the old node
-	FinishMove   Step = "FinishMove" // tell the claim, and end the Arrival
-	EndArrival   Step = "EndArrival"
-)
-
 // DecideTransfer returns the next step that finishes a move or undoes it. It does no I/O.
 func DecideTransfer(t Transfer) Step {
 	if t.Arriving {

@@ -50,7 +50,7 @@ func (r *Reconciler) addRequest(f *facts) {
 	// be sent.
 	free, total := f.root.LastDisk().Free, r.sumRequests(f.root, func(string) int64 { return 0 })
 	if total > free && overcommitLimiter.TryAccept() && r.sumRequests(f.root, r.Inventory.Written) > free {
-		r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
+		r.Events.Warn(f.claim, kube.ReasonSettingIgnored,
 			volume.Problemf(volume.CodeOvercommitted,
 				"The requests exceed the free space. With this claim, the volumes in the %s request %s in total. "+
 					"The disk has %s free, which is not enough for all of them to reach their requested sizes.",
@@ -72,7 +72,7 @@ func (r *Reconciler) sumRequests(root *roots.Root, written func(name string) int
 func (r *Reconciler) warnIfLargerThanDisk(f *facts) (isLarger bool) {
 	size := f.root.Disk().Size
 	if isLarger = volume.Bytes(f.claim.Request) > size; isLarger && size > 0 {
-		r.Events.WarnOnce(f.claim.Meta, kube.ReasonLargerThanDisk,
+		r.Events.WarnOnce(f.claim, kube.ReasonLargerThanDisk,
 			volume.Problemf(volume.CodeLargerThanDisk,
 				"The claim asks for %s, but the total size of the disk of the %s is %s.",
 				new(f.claim.Request), f.root, text.Bytes(size)).

@@ -37,9 +37,7 @@ func TestOnlyWhatIsYetToBeWrittenCountsAgainstTheFreeSpace(t *testing.T) {
 		return pvName
 	}
 	filled := want("filled", most, false)
-	f.Inventory.Edit(func(ledger *protocol.Ledger) {
-		ledger.Set(filled, protocol.Entry{Usage: &protocol.Usage{Bytes: most}})
-	})
+	f.Inventory.Load(0, protocol.Inventory{Volumes: map[string]protocol.Usage{filled: {Bytes: most}}})
 	want("fits", most, false)
 	f.forget(want("too-much", most, true))
 

@@ -35,29 +35,26 @@ func (r *Reconciler) handBackIfFaulty(ctx context.Context, f *facts, err error) 
 // Before the claim leaves, the node publishes an offer that rules it out, so that it is not sent straight back.
 // If the offer says that the claim fits, it is lowered below the request of declined, which is a claim of the same pod.
 func (r *Reconciler) refuseSized(ctx context.Context, f *facts, declined *volume.Claim, err error) error {
-	claim, size := f.claim.Waiting, new(f.request.Image().Capacity())
 	_, lacksRoom := errors.AsType[store.NoRoomError](err)
 	problem := volume.AsProblem(f.root.Explain(err))
-	handBack := func() {
-		if volume.WaitsForPod(f.class) || kube.Sleep(ctx, reportLag) {
-			r.Rights.HandBack(ctx, claim, f.class)
-		}
-	}
 	switch {
 	case f.root.Check().Code != "":
 		return problem // populate hands the claim back
-	case volume.AwaitsAnnotation(claim, f.class):
+	case volume.AwaitsAnnotation(f.claim.Waiting, f.class):
 		return nil // the claim may not be written yet, and the annotation requeues it
 	case lacksRoom:
 		r.Capacity.Publish(ctx)
-		handBack()
-		return volume.Problemf(volume.CodeNoRoom,
+		problem = volume.Problemf(volume.CodeNoRoom,
 			"The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.",
-			size, f.root).
-			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node.").
-			WithCure(protocol.NoRoomCure)
+			new(f.request.Image().Capacity()), f.root).
+			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node. " +
+				protocol.NoRoomCure)
+	default:
+		r.Capacity.Decline(ctx, declined, problem)
+		problem = problem.WithCure(handedBackCure)
 	}
-	r.Capacity.Decline(ctx, declined, problem)
-	handBack()
-	return problem.WithCure(handedBackCure)
+	if volume.WaitsForPod(f.class) || kube.Sleep(ctx, reportLag) {
+		r.Rights.HandBack(ctx, f.claim.Waiting, f.class)
+	}
+	return problem
 }

@@ -141,7 +141,7 @@ func (l *library) Delete(ctx context.Context, pv *v1.PersistentVolume) error {
 	return l.call(ctx, pv.Name, func() error {
 		p := &pass{name: pv.Name}
 		err := l.readPV(ctx, p)
-		if err == nil && Decide(l.observe(p).Observed).Step != DeletePV {
+		if step, _ := Decide(l.observe(p).Observed); err == nil && step != DeletePV {
 			return errNotNow
 		}
 		return err
@@ -160,7 +160,7 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 	f := r.observe(&pass{name: name})
 	pause := kube.FirstRetryPause
 
-	if Decide(f.Observed).Step == CreatePV {
+	if step, _ := Decide(f.Observed); step == CreatePV {
 		var err error
 		// Existing data is kept by a rollback only if its record says that a PV may have been made for it.
 		if f.record.Origin.Kind != "" {
@@ -170,7 +170,7 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 			r.populated.Set(name, f.claim, libraryTimeout)
 			return describePV(f), nil
 		} else if !errors.Is(err, store.ErrNoRecord) {
-			r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, f.root.Explain(err))
+			r.refuse(f, f.root.Explain(err))
 			pause = timers.Recheck // each attempt to mount a damaged image writes to the kernel's log
 		}
 	}
@@ -207,8 +207,7 @@ func (r *Reconciler) createPV(ctx context.Context, pv *v1.PersistentVolume, clai
 		err = nil // if another agent made that PV, the volume here is rolled back
 	}
 	if err != nil && !kube.Unreachable(err) {
-		r.Events.WarnOnce(volume.Meta{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID},
-			kube.ReasonProvisioningFailed,
+		r.Events.WarnOnce(volume.SummarizePV(pv).Claim, kube.ReasonProvisioningFailed,
 			volume.Problemf(volume.CodeRejectedByAPI, "The API server rejected the PV: %v.", err).
 				WithCure("Check the cluster's admission rules and the provisioner's permissions. The provisioner keeps trying."))
 	}

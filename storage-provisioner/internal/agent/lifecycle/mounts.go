@@ -112,7 +112,7 @@ func (r *Reconciler) cannotMount(pv *volume.PV, problem error) {
 
 func (r *Reconciler) warnClaimOf(pv *volume.PV, reason string, problem error) {
 	if claim := r.BoundClaim(pv); claim != nil {
-		r.Events.WarnOnce(claim.Meta, reason, problem)
+		r.Events.WarnOnce(claim, reason, problem)
 	}
 }
 

@@ -13,7 +13,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -148,14 +147,6 @@ func (r *Reconciler) stateOfClaimsNaming(pv string) (state ClaimState) {
 // observeWaitingClaim finds out whether this agent is to serve a claim that needs a volume.
 func (r *Reconciler) observeWaitingClaim(f *facts) ClaimState {
 	claim := f.claim.Waiting
-	if _, hasClass := volume.ClassOf(claim); !hasClass {
-		class := volume.DefaultClass(kube.All[storagev1.StorageClass](r.Classes))
-		if class == nil || !r.Setup.Serves(class.Provisioner) || r.ExistingPVMayFit(claim) {
-			return ClaimWaiting
-		}
-		f.class = class
-		return ClaimLacksClass
-	}
 	nodeIsDeleted := !r.IsOnlyAgent && r.NodeObject() == nil
 	if f.class = r.OurClass(f.claim.Class); f.class == nil || nodeIsDeleted {
 		return ClaimWaiting
@@ -211,7 +202,7 @@ func (r *Reconciler) RootFor(claim *volume.Claim) *roots.Root {
 	if r.observeWaitingClaim(f) != ClaimAssigned || f.origin.Restore != "" || !r.MayServe(f.class.Provisioner) {
 		return nil
 	}
-	return r.Roots.At(f.request.Root())
+	return r.rootOfClass(f)
 }
 
 func (r *Reconciler) observeRole(f *facts) {
@@ -240,7 +231,7 @@ func (r *Reconciler) chooseRoot(f *facts) {
 	f.root = cmp.Or(f.root, r.Roots.WithRecord(f.name, store.Filling, store.Pending))
 	switch {
 	case f.Claim == ClaimAssigned && !f.hasOrigin():
-		f.root = r.Roots.At(f.request.Root())
+		f.root = r.rootOfClass(f)
 	case f.root != nil:
 	case f.Claim == ClaimAssigned:
 		f.root = r.Roots.WithRecord(f.name, store.Committed)

@@ -50,15 +50,14 @@ type ClaimState uint8
 
 // A claim needs a volume from ClaimWaiting onwards.
 const (
-	NoClaim         ClaimState = iota
-	ClaimNamesPV               // its volumeName is this PV, which makes it Lost if the PV is gone
-	ClaimExceedsPV             // it is Bound, and asks for more than the PV's capacity
-	ClaimStatusOld             // it is Bound, and its status lacks the PV's larger capacity
-	ClaimWantsPV               // it is Lost and asks for its PV, and this agent has the data
-	ClaimWaiting               // this agent is not to serve it, or not yet
-	ClaimLacksClass            // it was made before our class became the default
-	ClaimInvalid               // this agent is to serve it, and cannot meet it in full
-	ClaimAssigned              // this agent is to serve it
+	NoClaim        ClaimState = iota
+	ClaimNamesPV              // its volumeName is this PV, which makes it Lost if the PV is gone
+	ClaimExceedsPV            // it is Bound, and asks for more than the PV's capacity
+	ClaimStatusOld            // it is Bound, and its status lacks the PV's larger capacity
+	ClaimWantsPV              // it is Lost and asks for its PV, and this agent has the data
+	ClaimWaiting              // this agent is not to serve it, or not yet
+	ClaimInvalid              // this agent is to serve it, and cannot meet it in full
+	ClaimAssigned             // this agent is to serve it
 )
 
 // PVState says whether the PV exists.

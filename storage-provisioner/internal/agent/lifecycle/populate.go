@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -21,8 +22,9 @@ import (
 )
 
 const (
-	// sourceGrace lets a source become Bound, or reach the trash, before its absence causes a warning.
-	sourceGrace = 3 * time.Second
+	// sourceGrace lets a source become Bound, or reach the trash, before its absence causes a warning. It counts
+	// from the claim's creation, whose time is rounded down to a second.
+	sourceGrace = 4 * time.Second
 	quickRetry  = 250 * time.Millisecond
 	slowRetry   = 3 * time.Second
 )
@@ -30,7 +32,7 @@ const (
 // recordedClaim returns what the volume's record is to say of the claim.
 func (f *facts) recordedClaim() store.Claim {
 	recorded := view.DescribeClaim(f.claim, f.request.NodeName(), volume.RetentionOf(f.class))
-	recorded.Retain = f.class.ReclaimPolicy != nil && *f.class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
+	recorded.Retain = ptr.Deref(f.class.ReclaimPolicy, "") == v1.PersistentVolumeReclaimRetain
 	return recorded
 }
 
@@ -94,7 +96,7 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 		// WarnOnce would displace the leader's warning of the same reason. This is repeated only if the PV cannot be
 		// created.
 		if ignored := f.request.Ignored(); ignored != nil {
-			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored, ignored)
+			r.Events.Warn(f.claim, kube.ReasonSettingIgnored, ignored)
 		}
 		r.populated.Set(f.name, f.claim, libraryTimeout)
 		r.library.claims.enqueue(metav1.ObjectMeta{UID: f.claim.UID})
@@ -104,16 +106,12 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 		return err
 	case !f.hasOrigin():
 		err = r.handBackIfFaulty(ctx, f, err)
-		r.Events.Warn(f.claim.Meta, kube.ReasonProvisioningFailed, err)
+		r.Events.Warn(f.claim, kube.ReasonProvisioningFailed, err)
 		return r.Operations.Count(monitor.Provision, began, err)
 	}
 	// A clone or a restore may wait a long time for its source, so it gets one event and logs no errors.
-	if since, failing := r.failingSince.Get(f.name); failing {
-		began = since.(time.Time)
-	}
-	r.failingSince.Set(f.name, began, 2*slowRetry)
 	pause := quickRetry
-	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(began) >= sourceGrace {
+	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(f.claim.Created) >= sourceGrace {
 		pause = slowRetry
 		r.refuse(f, err)
 	}
@@ -123,7 +121,7 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 
 // refuse tells a claim why it gets no volume, unless it has been told so recently.
 func (r *Reconciler) refuse(f *facts, problem error) {
-	if r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, problem) {
+	if r.Events.WarnOnce(f.claim, kube.ReasonProvisioningFailed, problem) {
 		r.Operations.CountRefusal(monitor.Provision)
 	}
 }

@@ -71,10 +71,11 @@ func TestARestoreWaitsForTheControllerManager(t *testing.T) {
 func TestAMissingSourceIsReportedOnlyAfterAGracePeriod(t *testing.T) {
 	f := newFixture(t)
 	claim := f.Claim("db", restoring("db"))
+	claim.Created = time.Now()
 	if f.want(claim, "not done"); len(f.TakeEvents()) > 0 {
 		t.Error("the claim was warned at once")
 	}
-	f.failingSince.Set(claim.PVName(), time.Now().Add(-sourceGrace), time.Hour)
+	claim.Created = claim.Created.Add(-sourceGrace)
 	f.want(claim, "not done")
 	f.want(claim, "not done")
 	if events := f.TakeEvents(); len(events) != 1 ||

@@ -34,7 +34,7 @@ type Rights interface {
 	HandBack(ctx context.Context, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool
 }
 
-// Reconciler carries out Decide's actions, for one volume at a time. Its queue and its maps go by PV name.
+// Reconciler carries out Decide's steps, for one volume at a time. Its queue and its maps go by PV name.
 type Reconciler struct {
 	monitor.Common
 	Rights   Rights
@@ -47,7 +47,6 @@ type Reconciler struct {
 	reserved     sync.Map            // the sides that Reserve has given out
 	requests     sync.Map            // the request of each directory volume
 	populated    *utilcache.Expiring // the claims that the library has been asked to create a PV for
-	failingSince *utilcache.Expiring // when each clone or restore began to fail
 	failedCopies *utilcache.Expiring // the error of each copy for which it is too soon to try again
 	permits      *utilcache.Expiring // its keys are protocol.Permit
 }
@@ -56,8 +55,7 @@ type Reconciler struct {
 func NewReconciler(common monitor.Common, rights Rights, capacity *roots.Publisher) *Reconciler {
 	r := &Reconciler{
 		Common: common, Rights: rights, Capacity: capacity, copies: copies{slots: make(chan struct{}, copiesAtOnce)},
-		populated: utilcache.NewExpiring(), failingSince: utilcache.NewExpiring(),
-		failedCopies: utilcache.NewExpiring(), permits: utilcache.NewExpiring(),
+		populated: utilcache.NewExpiring(), failedCopies: utilcache.NewExpiring(), permits: utilcache.NewExpiring(),
 	}
 	r.queue, r.library.Reconciler = kube.NewQueue(r.reconcile), r
 	return r
@@ -115,7 +113,7 @@ func (r *Reconciler) reconcile(ctx context.Context, name string) error {
 func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) {
 	f := r.observe(p)
 	r.countRequest(f)
-	switch action := Decide(f.Observed); action.Step {
+	switch step, why := Decide(f.Observed); step {
 	case Nothing:
 		r.SetWarning(f.name, "")
 		err = r.withdrawUnusedMove(ctx, f.pv)
@@ -137,7 +135,7 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 		r.copies.stop(f.name)
 	case Commit, RollBack, DropRecord:
 		r.populated.Delete(f.name)
-		return true, f.root.Explain(r.changeRoot(f, action.Step))
+		return true, f.root.Explain(r.changeRoot(f, step))
 	case UpdateRecord:
 		// The pass goes on after a failure, unless the record names the wrong namespace.
 		f.err = r.changeRoot(f, UpdateRecord)
@@ -145,10 +143,10 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 			f.RecordState != RecordOtherNamespace {
 			return true, nil
 		}
-		err = r.report(f, Action{Retry, RootUnusable})
+		err = r.report(f, Retry, RootUnusable)
 	case Trash, TrashUnrecorded, MakeOrphan, KeepData, Untrash, RecreatePV, Adopt:
 		if f.Claim != ClaimWantsPV || r.mayRestoreLostClaim(ctx, f) {
-			return action.Step != RecreatePV, r.changeOwnership(ctx, f, action)
+			return step != RecreatePV, r.changeOwnership(ctx, f, step, why)
 		}
 	case CreatePV:
 		r.queue.AddAfter(f.name, libraryTimeout) // populate has queued the claim in the library
@@ -157,9 +155,9 @@ func (r *Reconciler) step(ctx context.Context, p *pass) (again bool, err error) 
 	case Refuse:
 		r.refuse(f, f.refusal)
 	case Warn, Retry:
-		err = r.report(f, action)
-	case AnnotateNode, AddFinalizer, RemoveFinalizer, ExpandPV, UpdateClaimStatus, SetDefaultClass:
-		err = r.write(ctx, f, action.Step)
+		err = r.report(f, step, why)
+	case AnnotateNode, AddFinalizer, RemoveFinalizer, ExpandPV, UpdateClaimStatus:
+		err = r.write(ctx, f, step)
 	}
 	return false, err
 }

@@ -52,7 +52,7 @@ func TestAClaimThatWasBoundAfterItsPVWasReadIsNotTakenForLost(t *testing.T) {
 	claim.VolumeName, claim.Phase, claim.Waiting = name, v1.ClaimBound, nil
 	n.Must(errors.Join(err, n.View.Claims.GetStore().Update(&claim)))
 	for wasNamed, want := range map[bool]Step{false: ReadPV, true: Commit} {
-		if got := Decide(r.observe(&pass{name: name, confirmed: true, wasNamed: wasNamed}).Observed).Step; got != want {
+		if got, _ := Decide(r.observe(&pass{name: name, confirmed: true, wasNamed: wasNamed}).Observed); got != want {
 			t.Errorf("named before the read: %v; got %s", wasNamed, got)
 		}
 	}

@@ -6,8 +6,6 @@ import (
 	"context"
 	"fmt"
 
-	"k8s.io/klog/v2"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -18,7 +16,6 @@ func (r *Reconciler) Exchange(name string, opened *store.Store, plan store.Repla
 	if err := opened.Exchange(name, plan); err != nil {
 		return err
 	}
-	klog.InfoS("Replaced the contents of a volume", "pv", name, "verb", plan.By, "old", plan.ID)
 	if pv := r.PV(name); pv != nil {
 		r.Events.Inform(pv.Claim, kube.ReasonRolledBack, fmt.Sprintf(
 			"The volume now has the contents of %.200s. Its earlier contents are in the trash as %s.",

@@ -13,31 +13,31 @@ import (
 )
 
 // report carries out Warn and Retry. For Retry it returns the problem, so that the queue tries again.
-func (r *Reconciler) report(f *facts, action Action) error {
-	if action.Step == Warn && (action.Why == Conflict || action.Why == BadRecord || action.Why == NothingAtPath) {
+func (r *Reconciler) report(f *facts, step Step, why Reason) error {
+	if step == Warn && (why == Conflict || why == BadRecord || why == NothingAtPath) {
 		r.queue.AddAfter(f.name, timers.Recheck)
 	}
-	reason, problem := r.describe(f, action.Why)
+	reason, problem := r.describe(f, why)
 	reclaiming := f.needsReclaim() && !f.Reclaimed
 	switch {
 	case reclaiming:
 		r.Operations.CountRefusal(monitor.Reclaim)
 	case f.Claim == ClaimWantsPV:
-		r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, problem)
+		r.refuse(f, problem)
 	case f.Phase == Bound && reason != kube.ReasonFailedDelete:
 		r.SetWarning(f.name, volume.AsProblem(problem).Code)
 		r.Events.WarnOnce(f.pv.Claim, reason, problem)
 	}
 	switch {
-	case action.Step == Retry:
+	case step == Retry:
 		if reclaiming && f.PV != PVDeleted {
-			r.Events.Warn(f.pv.Meta, kube.ReasonFailedDelete, problem)
+			r.Events.Warn(f.pv, kube.ReasonFailedDelete, problem)
 		}
 		return problem
-	case action.Why == Conflict:
+	case why == Conflict:
 		r.warnOwner(f)
 	case reclaiming, f.pv != nil && (f.Phase != Bound || reason == kube.ReasonFailedDelete):
-		r.Events.WarnOnce(f.pv.Meta, reason, problem)
+		r.Events.WarnOnce(f.pv, reason, problem)
 	}
 	return nil
 }
@@ -141,17 +141,13 @@ func describeConflict(f *facts, owner *volume.PV) error {
 			"PV %s points at %q, which belongs to the volume of PV %s.", f.name, f.pv.Dir, owner.Name).
 			WithCure(stopSharing)
 	}
-	if f.RecordState == RecordOtherPath {
-		return problem.WithCure(
-			"This claim's own data is at %q. Delete this claim and then its PV, which deletes no data. Then run `storage-provisioner restore %s`.",
-			f.root.Path+"/"+f.record.Path, f.name)
-	} else if f.inTrash() {
+	if f.inTrash() {
 		return problem.WithCure(
 			"This claim's own data is held in the trash. Restore the data with `storage-provisioner restore %s --name NAME`. Then delete this claim, which deletes no data.",
 			f.name)
 	}
 	return problem.WithCure(
-		"Delete this claim, which deletes no data. Then run `storage-provisioner volumes -n %s` to see what can be restored.",
+		"Delete this claim and then its PV, which deletes no data. Then run `storage-provisioner volumes -n %s` to find the claim's own data, and `restore` to get it back.",
 		f.pv.Claim.Namespace)
 }
 

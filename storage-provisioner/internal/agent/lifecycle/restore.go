@@ -5,8 +5,6 @@ package lifecycle
 import (
 	"cmp"
 	"context"
-	"errors"
-	"slices"
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -16,7 +14,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -61,7 +58,7 @@ func (r *Reconciler) restore(ctx context.Context, f *facts) (bool, error) {
 	if r.Operations.Count(monitor.Restore, began, err) != nil {
 		return false, explainRestore(left, err)
 	}
-	r.Events.Inform(f.claim.Meta, kube.ReasonRestored, "The volume has the data of "+left.Volume+".")
+	r.Events.Inform(f.claim, kube.ReasonRestored, "The volume has the data of "+left.Volume+".")
 	return true, nil
 }
 
@@ -72,9 +69,7 @@ func (r *Reconciler) find(namespace, name string, shared bool) (trash.Leftover, 
 	}
 	all := r.Leftovers.Matching(namespace, name)
 	// Which of its own node's leftovers the manager of the shared root sees must not decide what a claim gets.
-	found := slices.DeleteFunc(slices.Clone(all), func(left trash.Leftover) bool {
-		return left.Root.IsShared() != shared
-	})
+	found := placement.Filter(all, func(left trash.Leftover) bool { return left.Root.IsShared() == shared })
 	if len(all) == 0 {
 		return trash.Leftover{}, transient{cmp.Or[error](blocker, volume.NothingToRestore(namespace, name))}
 	} else if len(found) == 0 {
@@ -96,13 +91,6 @@ func (r *Reconciler) find(namespace, name string, shared bool) (trash.Leftover, 
 }
 
 func explainRestore(left trash.Leftover, err error) error {
-	if noRoom, lacksRoom := errors.AsType[store.NoRoomError](err); lacksRoom {
-		return volume.Problemf(volume.CodeNoRoom,
-			"Volume %s has to reserve %s again, and the disk of the %s does not have that much free space.",
-			left.Volume, text.Bytes(noRoom.Need.Bytes), left.Root).
-			WithCure("Free some space on that disk, and the restore continues automatically. `storage-provisioner export %s` needs no space there.",
-				left.Volume)
-	}
 	return left.Root.Explain(err, roots.Explains(volume.CodeSourceUnusable,
 		"Volume "+left.Volume+" cannot be restored: {error}.",
 		"The restore continues automatically if you fix that problem in the {root}. Run `storage-provisioner volumes` to see what can be restored.",

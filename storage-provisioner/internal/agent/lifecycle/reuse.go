@@ -49,7 +49,7 @@ func (r *Reconciler) reuse(ctx context.Context, f *facts) (bool, error) {
 		unlock()
 	}
 	if errors.Is(err, store.ErrGone) {
-		r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
+		r.Events.Warn(f.claim, kube.ReasonSettingIgnored,
 			volume.Problemf(volume.CodeNothingToReuse, "The claim cannot reuse %q, because %v.", dir, err).
 				WithCure("The claim starts empty if nothing is left at that path."))
 		r.Enqueue(f.name)
@@ -68,7 +68,7 @@ func (r *Reconciler) startEmpty(ctx context.Context, f *facts) (bool, error) {
 	done, err := r.createEmpty(ctx, f)
 	if dataNode, searched := volume.Placed(f.claim.Waiting); done && (!searched || dataNode != "") {
 		if found := r.Leftovers.Matching(f.claim.Namespace, f.claim.Name); len(found) > 0 {
-			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored,
+			r.Events.Warn(f.claim, kube.ReasonSettingIgnored,
 				volume.NothingToReuse(f.claim.Namespace, found[0].Volume, found[0].Item != ""))
 		}
 	}

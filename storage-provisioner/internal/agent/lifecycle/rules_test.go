@@ -14,9 +14,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 )
 
-// brokenRule returns the rule in docs/design.md that an action would break, or "".
-func brokenRule(o *Observed, action Action) string {
-	step := action.Step
+// brokenRule returns the rule in docs/design.md that a step would break, or "".
+func brokenRule(o *Observed, step Step, why Reason) string {
 	releasedForDeletion := o.PV != NoPV && o.Phase >= Released && o.DeletePolicy
 	hasItsPV := o.PV != NoPV && o.RootID == SameRootID && o.Record == store.Pending
 	isLost := o.PV == NoPV && o.Claim == ClaimNamesPV && o.Record == store.Pending
@@ -121,7 +120,7 @@ func brokenRule(o *Observed, action Action) string {
 			return "the finalizer stays until the data is reclaimed"
 		}
 	case Warn:
-		if action.Why == RootChanged && o.Disk == RootFailed {
+		if why == RootChanged && o.Disk == RootFailed {
 			return "a root that cannot be opened has no ID to compare"
 		}
 	case Nothing, ForgetPV:
@@ -187,10 +186,10 @@ func TestNoStateBreaksARuleForData(t *testing.T) {
 			o.PV, o.Phase, o.Location, o.RootID = p.PV, p.Phase, p.Location, p.RootID
 			o.DeletePolicy, o.Finalizer, o.NamesNode, o.Reclaimed = p.DeletePolicy, p.Finalizer, p.NamesNode,
 				p.Reclaimed
-			action := Decide(o)
-			if rule := brokenRule(&o, action); rule != "" {
+			step, why := Decide(o)
+			if rule := brokenRule(&o, step, why); rule != "" {
 				if !t.Failed() {
-					t.Errorf("%v for %+v breaks the rule: %s", action, o, rule)
+					t.Errorf("%v %q for %+v breaks the rule: %s", step, why, o, rule)
 				}
 				return
 			}

@@ -261,8 +261,6 @@ func (r *Reconciler) takeTransferStep(ctx context.Context, f *transferFacts, ste
 
 // announceMove also makes the controller manager bind the claim now, and not at its next resync.
 func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
-	from := f.record.Arrival.From
-	klog.InfoS("Moved a volume", "pv", f.name, "from", from, "root", f.root.Path)
 	claim := r.BoundClaim(volume.SummarizePV(f.pv))
 	if claim == nil {
 		return nil
@@ -275,7 +273,7 @@ func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
 			return err
 		}
 	}
-	r.Events.Inform(claim.Meta, kube.ReasonMoved,
-		fmt.Sprintf("The volume has been moved from node %s to the %s.", from, f.root))
+	r.Events.Inform(claim, kube.ReasonMoved,
+		fmt.Sprintf("The volume has been moved from node %s to the %s.", f.record.Arrival.From, f.root))
 	return nil
 }

@@ -5,19 +5,16 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -27,11 +24,6 @@ import (
 func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 	var change kube.Fields
 	switch step {
-	case SetDefaultClass:
-		// Kubernetes also sets the default class, but only at its next resync, up to 15 seconds later.
-		claim := f.claim.Waiting.DeepCopy()
-		claim.Spec.StorageClassName = &f.class.Name
-		return r.API.UpdateClaim(ctx, claim)
 	case UpdateClaimStatus:
 		return kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(f.claim.Namespace), f.claim,
 			capacityPatch("status", f.pv.Capacity), "status")
@@ -63,7 +55,7 @@ func (r *Reconciler) expand(ctx context.Context, f *facts) (err error) {
 	began, size := time.Now(), f.claim.Request
 	if f.pv.IsSized() {
 		if size, err = r.grow(f); err != nil {
-			if r.Events.WarnOnce(f.claim.Meta, kube.ReasonResizeFailed, err) {
+			if r.Events.WarnOnce(f.claim, kube.ReasonResizeFailed, err) {
 				r.Operations.CountRefusal(monitor.Expand)
 			}
 			r.queue.AddAfter(f.name, timers.Recheck)
@@ -94,18 +86,11 @@ func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) 
 		return capacity, refuse("its data was not found on its node").
 			WithCure("Run `storage-provisioner doctor` to find out why.")
 	}
-	wanted := volume.Image(f.record.Image).Resized(f.claim.Request)
-	grown, err := f.store.Grow(f.name, wanted.Size)
-	switch _, noRoom := errors.AsType[store.NoRoomError](err); {
-	case errors.Is(err, image.ErrGrowthRefused):
+	grown, err := f.store.Grow(f.name, volume.Image(f.record.Image).Resized(f.claim.Request).Size)
+	if errors.Is(err, image.ErrGrowthRefused) {
 		return capacity, refuse(err.Error()).
 			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.",
 				f.claim.Name)
-	case noRoom:
-		return capacity, refuse(fmt.Sprintf(
-			"the disk of the %s does not have enough free space for another %s",
-			f.root, text.Bytes(wanted.Size-f.record.Image.Size))).
-			WithCure(roots.FreeSpaceCure + " The volume then grows automatically.")
 	}
 	return volume.Image(grown).Capacity(), f.root.Explain(err)
 }

@@ -69,7 +69,7 @@ func (t *Tracker) sendAlerts(pv string, claim *volume.Claim, root *roots.Root, u
 			t.Changes.AddAfter(pv, time.Second)
 			// A rescan may be updating the same PV.
 		} else if warned, _ := t.warned.Swap(key, claim.UID); warned != claim.UID {
-			t.Events.Warn(claim.Meta, reason, problem)
+			t.Events.Warn(claim, reason, problem)
 		}
 	}
 	disk, request := root.LastDisk(), claim.Request

@@ -4,6 +4,8 @@ package monitor
 
 import (
 	"cmp"
+	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -13,26 +15,37 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Inventory is this node's inventory, shared between the Tracker that fills it and whoever publishes it.
+// shardSize keeps a shard at about 12 KB, which is what one change costs to publish.
+const shardSize = 32
+
+// entry is what an inventory lists under one PV name.
+type entry struct {
+	usage     *protocol.Usage // of a volume that has a PV
+	leftovers []protocol.Leftover
+}
+
+// Inventory is this node's inventory, shared between the Tracker that fills it and whoever publishes it. It is divided
+// into shards. An entry stays in its shard for as long as it exists, so a reader never misses it between two writes.
 type Inventory struct {
 	// Changed receives a value after each change.
 	Changed roots.Signal
 	// Ready is closed once every volume and leftover has been listed for the first time.
 	Ready chan struct{}
 
-	mu       sync.Mutex
-	header   protocol.Inventory
-	ledger   *protocol.Ledger
-	changed  time.Time
-	bounded  string // the last result of Bounded, or "" if there has been a change since
-	unlisted error  // why the trash and orphans of a root are unknown, or nil
+	mu          sync.Mutex
+	header      protocol.Inventory
+	shards      []map[string]entry
+	shardOf     map[string]int
+	unpublished map[int]bool // the shards that have changed since they were last taken
+	bounded     string       // the last result of Bounded, or "" if there has been a change since
+	unlisted    error        // why the trash and orphans of a root are unknown, or nil
 }
 
 // NewInventory returns an empty inventory of a node.
 func NewInventory(node string) *Inventory {
 	return &Inventory{
 		Changed: make(roots.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node},
-		ledger: protocol.NewLedger(),
+		shards: []map[string]entry{{}}, shardOf: map[string]int{}, unpublished: map[int]bool{},
 	}
 }
 
@@ -46,18 +59,59 @@ func (i *Inventory) IsReady() bool {
 	}
 }
 
-// Edit calls change with the ledger, under the inventory's lock.
-func (i *Inventory) Edit(change func(*protocol.Ledger)) {
+// Load adds a shard that an earlier run published, so that a restart moves no entry.
+func (i *Inventory) Load(number int, shard protocol.Inventory) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	change(i.ledger)
+	i.markChanged(number)
+	for name, usage := range shard.Volumes {
+		i.put(name, entry{usage: &usage}, number)
+	}
+	for _, left := range shard.Leftovers {
+		i.put(left.Volume, entry{leftovers: append(i.get(left.Volume).leftovers, left)}, number)
+	}
+}
+
+// Republish makes TakeChangedShard return a shard again.
+func (i *Inventory) Republish(number int) { i.Load(number, protocol.Inventory{}) }
+
+// markChanged adds the shard if it is new.
+func (i *Inventory) markChanged(number int) {
+	for len(i.shards) <= number {
+		i.unpublished[len(i.shards)], i.shards = true, append(i.shards, map[string]entry{})
+	}
+	i.unpublished[number] = true
+}
+
+// get returns an empty entry for a name that is not listed.
+func (i *Inventory) get(name string) entry { return i.shards[i.shardOf[name]][name] }
+
+// put replaces an entry, or removes it if e is empty. A new name goes in the first shard with room, from lowest on.
+func (i *Inventory) put(name string, e entry, lowest int) {
+	number, listed := i.shardOf[name]
+	for !listed && (number < lowest || number < len(i.shards) && len(i.shards[number]) >= shardSize) {
+		number++
+	}
+	i.markChanged(number)
+	if e.usage == nil && len(e.leftovers) == 0 {
+		delete(i.shards[number], name)
+		delete(i.shardOf, name)
+	} else {
+		i.shards[number][name], i.shardOf[name] = e, number
+	}
+}
+
+func (i *Inventory) names() []string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.Collect(maps.Keys(i.shardOf))
 }
 
 // Written returns how many bytes a volume is known to hold.
 func (i *Inventory) Written(name string) int64 {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return cmp.Or(i.ledger.Get(name).Usage, &protocol.Usage{}).Bytes
+	return cmp.Or(i.get(name).usage, &protocol.Usage{}).Bytes
 }
 
 // set publishes usage only if it differs enough from the published usage. That also keeps the
@@ -65,21 +119,23 @@ func (i *Inventory) Written(name string) int64 {
 func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftover, usage *protocol.Usage) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	published := i.ledger.Get(name)
-	if len(published.Leftovers) > 0 {
-		published.Usage = published.Leftovers[0].Usage
+	before := i.get(name)
+	published := before.usage
+	if len(before.leftovers) > 0 {
+		published = before.leftovers[0].Usage
 	}
-	if usage == nil || published.Usage != nil && usage.Like(*published.Usage) {
-		usage = published.Usage
+	if usage == nil || published != nil && usage.Like(*published) {
+		usage = published
 	}
-	entry := protocol.Entry{Leftovers: leftovers}
+	now := entry{leftovers: leftovers}
 	for n := range leftovers {
 		leftovers[n].Usage = usage
 	}
 	if isVolume {
-		entry.Usage = usage
+		now.usage = usage
 	}
-	if i.ledger.Set(name, entry) {
+	if !reflect.DeepEqual(now, before) {
+		i.put(name, now, 0)
 		i.noteChange()
 	}
 }
@@ -111,7 +167,7 @@ func (i *Inventory) setUnlisted(problem error) {
 }
 
 func (i *Inventory) noteChange() {
-	i.changed, i.bounded = time.Now().UTC().Truncate(time.Second), ""
+	i.header.Time, i.bounded = time.Now().UTC().Truncate(time.Second), ""
 	i.Changed.Wake()
 }
 
@@ -119,26 +175,32 @@ func (i *Inventory) noteChange() {
 func (i *Inventory) FirstShard() protocol.Inventory {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	first := i.ledger.WithFirstShard(i.header)
+	first := withEntries(i.header, i.shards[0])
 	// An exact time would make each change to another shard rewrite the report as well.
-	if first.Time = i.changed; first.Shards > 0 {
+	if first.Shards = len(i.shards) - 1; first.Shards > 0 {
 		first.Time = first.Time.Truncate(time.Minute)
 	}
 	return first
 }
 
-// TakeChangedShard is protocol.Ledger.TakeChanged.
+// TakeChangedShard returns a shard that has changed since it was last taken, if there is one. It never returns
+// shard 0, which is part of FirstShard.
 func (i *Inventory) TakeChangedShard() (number int, shard protocol.Inventory, found bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return i.ledger.TakeChanged()
+	delete(i.unpublished, 0)
+	for number := range i.unpublished {
+		delete(i.unpublished, number)
+		return number, withEntries(shard, i.shards[number]), true
+	}
+	return 0, shard, false
 }
 
 // All returns the whole inventory.
 func (i *Inventory) All() protocol.Inventory {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return i.ledger.WithAllShards(i.header)
+	return withEntries(i.header, i.shards...)
 }
 
 // Bounded returns as much of the inventory as fits on the Endpoints lock, encoded. It returns "" until Ready.
@@ -146,9 +208,20 @@ func (i *Inventory) Bounded() string {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.bounded == "" && i.IsReady() {
-		all := i.ledger.WithAllShards(i.header)
-		all.Time = i.changed
-		i.bounded = all.EncodeWithin(protocol.LockLimit)
+		i.bounded = withEntries(i.header, i.shards...).EncodeWithin(protocol.LockLimit)
 	}
 	return i.bounded
+}
+
+func withEntries(header protocol.Inventory, shards ...map[string]entry) protocol.Inventory {
+	header.Volumes = map[string]protocol.Usage{}
+	for _, shard := range shards {
+		// The order is fixed, so that the same entries always have the same encoding.
+		for _, name := range slices.Sorted(maps.Keys(shard)) {
+			if header.Leftovers = append(header.Leftovers, shard[name].leftovers...); shard[name].usage != nil {
+				header.Volumes[name] = *shard[name].usage
+			}
+		}
+	}
+	return header
 }

@@ -55,45 +55,36 @@ type measurement struct {
 
 // Meter measures the volumes of this node, slowly and without a lock that other work needs.
 type Meter struct {
-	changed func(name string)
+	// Changed is called with the PV name of each volume whose usage has changed.
+	Changed func(name string)
 
-	mu     sync.Mutex
-	byName map[string]measurement
-}
-
-// NewMeter calls changed with the PV name of each volume whose usage has changed.
-func NewMeter(changed func(name string)) *Meter {
-	return &Meter{changed: changed, byName: map[string]measurement{}}
+	byName sync.Map // of measurement
 }
 
 // track sets what is measured under a name, and returns the last usage or nil. The zero target ends the tracking.
 func (m *Meter) track(name string, t target) *protocol.Usage {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	known := m.byName[name]
+	known := m.get(name)
 	if t == (target{}) {
-		delete(m.byName, name)
+		m.byName.Delete(name)
 		return nil
 	} else if t != known.target {
 		known.target, known.current = t, false
-		m.byName[name] = known
+		m.byName.Store(name, known)
 	}
 	return known.usage
 }
 
 func (m *Meter) get(name string) measurement {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.byName[name]
+	value, _ := m.byName.Load(name)
+	known, _ := value.(measurement)
+	return known
 }
 
 // names returns the sorted names of a root's measurements for which wanted holds.
 func (m *Meter) names(root *roots.Root, wanted func(measurement) bool) (names []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for name, known := range m.byName {
-		if known.root == root && wanted(known) {
-			names = append(names, name)
+	for name, value := range m.byName.Range {
+		if known := value.(measurement); known.root == root && wanted(known) {
+			names = append(names, name.(string))
 		}
 	}
 	slices.Sort(names)
@@ -157,12 +148,9 @@ func (m *Meter) update(name string, pace *pacer) {
 	if after.large, after.current = entries > largeVolume, err == nil; err == nil {
 		after.usage = &usage
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if known, tracked := m.byName[name]; tracked && known.target == before.target {
-		if m.byName[name] = after; err == nil && (before.usage == nil || *before.usage != usage) {
-			m.changed(name)
-		}
+	// The volume may have gone elsewhere during the walk.
+	if m.byName.CompareAndSwap(name, before, after) && err == nil && (before.usage == nil || *before.usage != usage) {
+		m.Changed(name)
 	}
 }
 

@@ -123,8 +123,7 @@ func (t *Tracker) rescan(ctx context.Context) (all []string, unlisted error) {
 			names.Insert(opened.Names()...)
 		}
 	}
-	t.Inventory.Edit(func(ledger *protocol.Ledger) { names.Insert(ledger.Names()...) })
-	return names.UnsortedList(), unlisted
+	return names.Insert(t.Inventory.names()...).UnsortedList(), unlisted
 }
 
 func (t *Tracker) enqueue(names []string) {

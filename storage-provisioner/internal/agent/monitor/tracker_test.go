@@ -22,7 +22,7 @@ func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
 	t.Cleanup(changes.ShutDown)
 	return n, &Tracker{
 		Common: Common{View: n.View, Leftovers: &trash.Catalog{View: n.View}, Inventory: NewInventory("n1")},
-		Meter:  NewMeter(changes.Add), Changes: changes,
+		Meter:  &Meter{Changed: changes.Add}, Changes: changes,
 	}
 }
 
@@ -67,12 +67,9 @@ func TestADeletionChangesOneShardOnce(t *testing.T) {
 func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
 	n, tracker := newTracker(t)
 	live := n.Bound("db")
-	tracker.Inventory.Edit(func(ledger *protocol.Ledger) {
-		ledger.Load(0,
-			protocol.Inventory{
-				Volumes:   map[string]protocol.Usage{live.Name: {Bytes: 7}},
-				Leftovers: []protocol.Leftover{{Volume: "purged"}},
-			})
+	tracker.Inventory.Load(0, protocol.Inventory{
+		Volumes:   map[string]protocol.Usage{live.Name: {Bytes: 7}},
+		Leftovers: []protocol.Leftover{{Volume: "purged"}},
 	})
 	names, unlisted := tracker.rescan(t.Context())
 	n.Must(unlisted)

@@ -98,13 +98,13 @@ func (p *Publisher) Publish(ctx context.Context) {
 		if !volume.IsSized(class) || !p.Self().IsIn(class.AllowedTopologies) {
 			continue
 		}
-		offer, limit := p.withDeclined(class.Name, p.measure(class))
+		offer := p.withDeclined(class.Name, p.measure(class))
 		published, known := before[class.Name]
 		if known && (offer == published || !isWorthWriting(published, offer, p.waitingImages(class))) {
 			offer = published
 		}
 		if !offer.IsWithdrawn() {
-			object := newObject(node, class.Name, offer.Room, min(offer.Largest, limit))
+			object := newObject(node, class.Name, offer)
 			err := p.write(ctx, object)
 			if errs = append(errs, err); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) ||
 				apierrors.IsBadRequest(err) {
@@ -166,8 +166,11 @@ func (p *Publisher) waitingImages(class *storagev1.StorageClass) (images []volum
 // It lets an agent watch only its own objects. Its value is protocol.ShardOwner.
 const nodeLabel = "storage-provisioner/capacity-of"
 
-// newObject gives both figures. The scheduler rules nodes out by largest, and newer versions rank the rest by room.
-func newObject(node *v1.Node, class string, room, largest int64) *storagev1.CSIStorageCapacity {
+// newObject gives both figures. The scheduler rules nodes out by Largest, and newer versions rank the rest by Room.
+func newObject(node *v1.Node, class string, offer protocol.Offer) *storagev1.CSIStorageCapacity {
+	if offer.From > 0 {
+		offer.Largest = min(offer.Largest, offer.From-1)
+	}
 	return &storagev1.CSIStorageCapacity{
 		TypeMeta: metav1.TypeMeta{APIVersion: "storage.k8s.io/v1", Kind: "CSIStorageCapacity"},
 		ObjectMeta: metav1.ObjectMeta{
@@ -178,8 +181,8 @@ func newObject(node *v1.Node, class string, room, largest int64) *storagev1.CSIS
 		NodeTopology: &metav1.LabelSelector{
 			MatchLabels: map[string]string{v1.LabelHostname: node.Labels[v1.LabelHostname]},
 		},
-		Capacity:          resource.NewQuantity(room, resource.BinarySI),
-		MaximumVolumeSize: resource.NewQuantity(largest, resource.BinarySI),
+		Capacity:          resource.NewQuantity(offer.Room, resource.BinarySI),
+		MaximumVolumeSize: resource.NewQuantity(offer.Largest, resource.BinarySI),
 	}
 }
 

@@ -7,8 +7,12 @@ import (
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -63,21 +67,33 @@ func TestWhichChangesAreWritten(t *testing.T) {
 
 func TestADeclinedClaimLimitsOnlyItsClassAndOnlyForAWhile(t *testing.T) {
 	failure := volume.Problemf(volume.CodeNodeLacksSupport, "mkfs fails.")
-	claim := func(class, request string) *volume.Claim {
-		return &volume.Claim{Class: class, Request: resource.MustParse(request)}
+	api, err := kube.NewAPI(&rest.Config{Host: "unused.invalid"})
+	if err != nil {
+		t.Fatal(err)
 	}
-	p := &Publisher{declined: map[string]*declined{
-		"failed":      {claim: claim("a", "400"), lastMoved: time.Now(), failure: failure},
-		"failed too":  {claim: claim("a", "500"), lastMoved: time.Now(), failure: failure},
-		"old":         {claim: claim("a", "100"), lastMoved: time.Now().Add(-declineTime), failure: failure},
-		"other class": {claim: claim("b", "200"), lastMoved: time.Now(), failure: failure},
-	}}
-	if offer, limit := p.withDeclined("a", protocol.Offer{}); limit != 399 ||
-		offer != (protocol.Offer{Problem: failure, From: 400}) {
+	p := &Publisher{Env: &Env{Caches: kube.NewCaches(api)}, declined: map[string]*declined{}}
+	decline := func(class, request string, age time.Duration) {
+		claim := &volume.Claim{
+			Meta: volume.Meta{Name: request, UID: types.UID(request)}, Class: class,
+			Request: resource.MustParse(request), Waiting: &v1.PersistentVolumeClaim{},
+		}
+		if err := p.Claims.GetStore().Add(claim); err != nil {
+			t.Fatal(err)
+		}
+		p.declined[claim.PVName()] = &declined{claim: claim, failure: failure, lastMoved: time.Now().Add(-age)}
+	}
+	decline("a", "400", 0)
+	decline("a", "500", 0)
+	decline("a", "100", declineTime)
+	decline("b", "200", 0)
+	p.followDeclined()
+	offer := p.withDeclined("a", protocol.Offer{Largest: 1000})
+	if limit := newObject(&v1.Node{}, "a", offer).MaximumVolumeSize.Value(); limit != 399 ||
+		offer != (protocol.Offer{Largest: 1000, Problem: failure, From: 400}) {
 		t.Errorf("got %+v and %d", offer, limit)
 	}
-	if offer, _ := p.withDeclined("a",
-		withdrawn(volume.Problemf(volume.CodeRootFailed, "It failed."))); !offer.IsWithdrawn() {
+	fault := withdrawn(volume.Problemf(volume.CodeRootFailed, "It failed."))
+	if offer := p.withDeclined("a", fault); offer != fault {
 		t.Errorf("a fault was replaced: %+v", offer)
 	}
 }

@@ -66,7 +66,7 @@ var explanations = []Explanation{
 		"", // the error has the cure
 		store.ErrDamaged, store.ErrNewerFormat),
 	Explains(volume.CodeRootFull,
-		"The {root} is full, or has no free inodes ({error}).",
+		"The {root} is full, or has too little free space or too few free inodes for this request ({error}).",
 		FreeSpaceCure+" The provisioner keeps trying.",
 		unix.ENOSPC, unix.EDQUOT),
 	Explains(volume.CodeRootFailed,

@@ -90,19 +90,14 @@ func (p *Publisher) followDeclined() {
 	}
 }
 
-// withDeclined adds a recent failure to an offer, and returns the largest request that the scheduler may send.
-// Smaller claims are still welcome, so one claim that always fails does not close the node. The caller holds mu.
-func (p *Publisher) withDeclined(class string, offer protocol.Offer) (_ protocol.Offer, limit int64) {
-	limit = anySize
+// withDeclined adds the failure of the smallest declined claim to an offer. Smaller claims are still welcome, so one
+// claim that always fails does not close the node. The caller holds mu.
+func (p *Publisher) withDeclined(class string, offer protocol.Offer) protocol.Offer {
 	for _, d := range p.declined {
-		if d.claim.Class != class || time.Since(d.lastMoved) >= declineTime {
-			continue
-		}
 		request := max(1, volume.Bytes(d.claim.Request))
-		limit = min(limit, request-1)
-		if offer.Problem.Code == "" || request < offer.From {
+		if d.claim.Class == class && (offer.Problem.Code == "" || request < offer.From) {
 			offer.Problem, offer.From = d.failure, request
 		}
 	}
-	return offer, limit
+	return offer
 }

@@ -102,7 +102,9 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 		if !r.IsShared() {
 			klog.InfoS("The root was emptied, unmounted or replaced; opening it again", "root", r.Path)
 		}
-		r.close()
+		if r.store.CompareAndSwap(current, nil) { // endTerm may have closed it
+			current.Close()
+		}
 	}
 	s, err := r.openStore()
 	if err != nil {
@@ -140,12 +142,6 @@ func (r *Root) Store() *store.Store {
 		return nil
 	}
 	return r.store.Load()
-}
-
-func (r *Root) close() {
-	if s := r.store.Swap(nil); s != nil {
-		s.Close()
-	}
 }
 
 // Relative returns the path in the root of a directory that the root contains.

@@ -49,3 +49,10 @@ func TestExplainGivesACodeAndACure(t *testing.T) {
 		}
 	}
 }
+
+// Close releases the locks of all roots.
+func (s *Set) Close() {
+	for _, opened := range s.Stores() {
+		opened.Close()
+	}
+}

@@ -130,13 +130,6 @@ func (s *Set) Stores() (stores []*store.Store) {
 	return stores
 }
 
-// Close releases the locks of all roots.
-func (s *Set) Close() {
-	for _, r := range s.All {
-		r.close()
-	}
-}
-
 func (s *Set) first(wanted func(*Root) bool) *Root {
 	if i := slices.IndexFunc(s.All, wanted); i >= 0 {
 		return s.All[i]

@@ -59,7 +59,8 @@ func (m *manager) rememberedObject() *v1.ConfigMap {
 }
 
 func (m *manager) rememberedID() string {
-	return protocol.ReadSharedRootID(m.rememberedObject(), m.path)
+	id, _ := protocol.ReadSharedRootID(m.rememberedObject(), m.path)
+	return id
 }
 
 // run stands for election for as long as mayManage is true, and calls manage while it holds the Lease.
@@ -131,7 +132,7 @@ func (m *manager) manage(ctx context.Context, root *Root, termChanged func()) {
 // the cache has the ID again.
 func (m *manager) rememberFromPVs(ctx context.Context, caches *kube.Caches) error {
 	seen := m.rememberedObject()
-	if protocol.IsAboutSharedRoot(seen, m.path) {
+	if _, found := protocol.ReadSharedRootID(seen, m.path); found {
 		return nil
 	}
 	newest := &volume.PV{}

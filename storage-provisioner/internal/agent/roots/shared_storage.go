@@ -63,12 +63,9 @@ func (m *manager) checkFolder(ctx context.Context, remembered string) error {
 	case err != nil:
 		return m.unusable(err)
 	case remembered != "" && found != remembered:
-		cause := "is not mounted on node %s, or has been emptied"
-		if found != "" {
-			cause = "on node %s is not the storage that the rest of the cluster uses"
-		}
 		return volume.Problemf(volume.CodeSharedRootNotMounted,
-			"The shared root %q "+cause+", so pods on that node cannot mount shared volumes.", m.path, m.node).
+			"The shared root %q is not mounted on node %s, has been emptied, or is not the storage that the rest of the cluster uses. Pods on that node cannot mount shared volumes.",
+			m.path, m.node).
 			WithCure(mountCure, m.node).
 			WithCure("If you have replaced the storage permanently, run `kubectl -n %s patch configmap %s -p '%s'`.",
 				m.api.Namespaces.Reports(), protocol.SharedRootName, `{"data":{"id":""}}`)

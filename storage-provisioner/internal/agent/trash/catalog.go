@@ -138,7 +138,7 @@ func (c *Catalog) describe(root *roots.Root, stored store.Leftover) Leftover {
 // hasOpaquePaths reports whether volume.HasOpaquePaths is true of a class that has been taken over, and if that may
 // have used a root.
 func (c *Catalog) hasOpaquePaths(root *roots.Root) bool {
-	return len(c.Setup.AlsoServe) > 0 && root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
+	return root.Path != volume.AddonRoot && root.Path != volume.MinikubeRoot &&
 		slices.ContainsFunc(kube.All[storagev1.StorageClass](c.Classes), func(class *storagev1.StorageClass) bool {
 			return slices.Contains(c.Setup.AlsoServe, class.Provisioner) && volume.HasOpaquePaths(class)
 		})

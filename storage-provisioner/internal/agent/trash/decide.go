@@ -46,18 +46,22 @@ const (
 	UpdateRecord Verdict = "UpdateRecord"
 )
 
-// The verdicts that keep the data.
+// The verdicts that keep the data, and that Catalog.explain describes or that no user sees.
 const (
 	KeepUntilExpiry  Verdict = "KeepUntilExpiry"
 	KeepUnrestorable Verdict = "KeepUnrestorable"
 	KeepReferenced   Verdict = "KeepReferenced"
 	KeepWanted       Verdict = "KeepWanted"
-	KeepOverlapped   Verdict = "KeepOverlapped"
-	KeepBeingCopied  Verdict = "KeepBeingCopied"
-	KeepUnsure       Verdict = "KeepUnsure"
-	KeepReused       Verdict = "KeepReused"
-	KeepNew          Verdict = "KeepNew"
-	KeepForPV        Verdict = "KeepForPV"
+)
+
+// The verdicts that keep the data, and whose text tells the user why.
+const (
+	KeepOverlapped  Verdict = "A PV points at this volume's directory, or at a directory that contains it, such as the whole root. Delete that PV first."
+	KeepBeingCopied Verdict = "The volume is being cloned or exported. Wait until that has finished, or delete the clone."
+	KeepUnsure      Verdict = "The directory may belong to a volume whose metadata file is damaged. The agent's log names the file. Repair or delete that file, and restart the agent."
+	KeepReused      Verdict = "The directory existed before a class with reuse used it, so the agent never deletes it. Delete the directory on the node yourself, and then discard the volume to delete its metadata file. `storage-provisioner volumes -o wide` shows its path."
+	KeepNew         Verdict = "Another provisioner is running, and may have just created the directory. Stop that provisioner first."
+	KeepForPV       Verdict = "The data belongs to the PV of that name."
 )
 
 // Decide says whether a leftover is purged, which is the only act that cannot be undone. It does no I/O.

@@ -3,10 +3,8 @@
 package trash
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"k8s.io/klog/v2"
@@ -92,23 +90,8 @@ func (c *Catalog) explain(left Leftover, verdict Verdict) string {
 		return left.NotRestorable
 	case KeepReferenced:
 		return left.referrers.reason(left.Volume)
-	case KeepOverlapped:
-		other := cmp.Or(append(c.Overlapping(left.dir()), &volume.PV{})...)
-		return fmt.Sprintf("PV %s points at %q, which overlaps this volume. Delete that PV first.",
-			other.Name, other.Dir)
-	case KeepBeingCopied:
-		return "The volume is being cloned or exported. Wait until that has finished, or delete the clone."
-	case KeepUnsure:
-		return "The directory may belong to a volume whose metadata file is damaged. The agent's log names the file. Repair or delete that file, and restart the agent."
-	case KeepReused:
-		return fmt.Sprintf(
-			"The directory %q existed before a class with reuse used it, so the agent never deletes it. "+
-				"Delete the directory on the node yourself, and then discard the volume to delete its metadata file.",
-			left.dir())
-	case KeepNew:
-		return "Another provisioner is running, and may have just created the directory. Stop that provisioner first."
-	case KeepForPV:
-		return fmt.Sprintf("The data belongs to PV %s.", left.Volume)
+	case Purge, ReadPV:
+		return ""
 	}
-	return ""
+	return string(verdict)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -55,12 +56,10 @@ func (g gauge) toPurge(items []measured, now time.Time) []measured {
 		return nil
 	}
 	// A retention that the user has set is never cut short.
-	items = slices.DeleteFunc(slices.Clone(items), func(item measured) bool {
-		return retentionOf(item.Leftover) != volume.DefaultRetention
+	items = placement.Filter(items, func(item measured) bool {
+		return retentionOf(item.Leftover) == volume.DefaultRetention
 	})
-	old := slices.DeleteFunc(slices.Clone(items), func(item measured) bool {
-		return now.Sub(item.Deleted) < minimumAge
-	})
+	old := placement.Filter(items, func(item measured) bool { return now.Sub(item.Deleted) >= minimumAge })
 	if chosen, freed := g.largestUntil(lowOnSpace, old); g.exact && g.isWithin(lowOnSpace, freed) {
 		return chosen
 	}

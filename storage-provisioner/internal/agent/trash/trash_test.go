@@ -14,6 +14,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -97,8 +99,9 @@ func TestSweepPurgesOnlyWhatHasExpired(t *testing.T) {
 
 // restart opens the node's root again, as an agent with another --trash-retention would.
 func restart(n *agenttest.Node, retention string) {
-	n.Roots.Close()
-	n.Root.Retention = retention
+	n.Store.Close()
+	n.Root = roots.NewSet(n.Node.Roots, "n1", image.Host{}, retention, nil).All[0]
+	n.Roots.All[0] = n.Root
 	var err error
 	n.Store, err = n.Root.Open()
 	n.Must(err)

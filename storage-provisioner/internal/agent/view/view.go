@@ -61,18 +61,18 @@ func New(api *kube.API, events *kube.Events, node volume.Node, onlyAgent bool, a
 				return all.Containing(parent) == nil
 			})
 		}),
-		sizedByRoot: kube.Index(func(pv *volume.PV) []string {
+		sizedByRoot: kube.IndexBy(func(pv *volume.PV) string {
 			if root := all.Containing(pv.Dir); root != nil && pv.IsSized() {
-				return []string{root.Path}
+				return root.Path
 			}
-			return nil
+			return ""
 		}),
-		byRootID: kube.Index(func(pv *volume.PV) []string {
+		byRootID: kube.IndexBy(func(pv *volume.PV) string {
 			if root := all.Containing(pv.Dir); root != nil && pv.RootID != "" && !node.ExcludedBy(pv) &&
 				(onlyAgent || pv.Location.Is(node)) {
-				return []string{pv.RootID + " " + root.Path}
+				return pv.RootID + " " + root.Path
 			}
-			return nil
+			return ""
 		}),
 	})
 }

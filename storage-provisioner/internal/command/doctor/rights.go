@@ -47,13 +47,8 @@ func (p *provisioner) checkRights(holder *v1.Pod) findings {
 	found := problem("provisioner-rights", "%s lacks a permission that it needs.", p)
 	if p.addon {
 		agent := pod.Spec.Containers[0]
-		if lacks(p.Namespaces.Rights()...); p.name == volume.SizedProvisioner &&
-			slices.Contains(agent.Args, "--sized-volumes") {
-			lacks(p.Namespaces.SizedRights()...)
-		}
-		if slices.Contains(agent.Args, "--volume-snapshots") {
-			lacks(p.Namespaces.SnapshotRights()...)
-		}
+		lacks(p.Namespaces.Rights(volume.Setup{VolumeSnapshots: slices.Contains(agent.Args, "--volume-snapshots")},
+			p.name == volume.SizedProvisioner && slices.Contains(agent.Args, "--sized-volumes"))...)
 		found = found.cure("Install again. That restores the permissions and keeps all other settings.").run(
 			p.ownCommand("install", "--image", agent.Image))
 	} else {

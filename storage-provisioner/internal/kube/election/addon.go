@@ -16,14 +16,13 @@ type Addon struct {
 	*Lease
 	api       *kube.API
 	endpoints kube.Informer
-	onChange  func()
 }
 
 // NewAddon makes no API call. id begins with the node's name and a slash. onChange is called
 // whenever Leads or MayServe turns true.
 func NewAddon(api *kube.API, id string, onChange func()) *Addon {
 	return &Addon{
-		api: api, onChange: onChange, Lease: NewLease(api, protocol.LeaseName, id, onChange),
+		api: api, Lease: NewLease(api, protocol.LeaseName, id, onChange),
 		endpoints: api.Informer(kube.Source{
 			Resource: "endpoints", Namespace: protocol.LockNamespace, Fields: kube.Named(protocol.EndpointsName),
 		}),
@@ -63,7 +62,7 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 		if other = a.otherProvisioner(); other != previous && other != "" {
 			logOtherProvisioner(other)
 		} else if other != previous {
-			a.onChange()
+			a.onAcquired()
 		}
 	})
 	a.Lease.Run(ctx, func(ctx context.Context, expiredNode string) {

@@ -18,7 +18,6 @@ import (
 type Lease struct {
 	// Informer must be in sync before any method is called.
 	Informer kube.Informer
-	name     string
 	*elector
 }
 
@@ -31,7 +30,6 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 		LockConfig: resourcelock.ResourceLockConfig{Identity: protocol.AddonPrefix + id},
 	}
 	return &Lease{
-		name: name,
 		elector: &elector{
 			Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline,
 			onAcquired: onAcquired,
@@ -48,8 +46,9 @@ func (l *Lease) Holder() (node, renewal string) {
 	return node, current.RenewTime.String()
 }
 
+// cached finds the Lease by the lock's description, which is its namespace/name.
 func (l *Lease) cached() record {
-	if lease := kube.Get[coordinationv1.Lease](l.Informer, protocol.LockNamespace+"/"+l.name); lease != nil {
+	if lease := kube.Get[coordinationv1.Lease](l.Informer, l.Describe()); lease != nil {
 		return *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
 	}
 	return record{}

@@ -11,22 +11,26 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/storageprovisioner/storage-provisioner/addons"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Right is one verb on one resource.
 type Right = authorizationv1.ResourceAttributes
 
-// Rights returns every right that the addon's roles grant without sized volumes or a shared root.
-func (n Namespaces) Rights() []Right { return n.rightsIn("base/rbac.yaml") }
-
-// SizedRights returns the further rights that come with sized volumes.
-func (n Namespaces) SizedRights() []Right { return n.rightsIn("sized/rbac.yaml") }
-
-// SharedRights returns the further rights that come with a shared root.
-func (n Namespaces) SharedRights() []Right { return n.rightsIn("shared/rbac.yaml") }
-
-// SnapshotRights returns the further rights that come with VolumeSnapshots.
-func (n Namespaces) SnapshotRights() []Right { return n.rightsIn("snapshots/rbac.yaml") }
+// Rights returns every right that the addon's roles grant to agents with these settings.
+func (n Namespaces) Rights(setup volume.Setup, sizedVolumes bool) []Right {
+	rights := n.rightsIn("base/rbac.yaml")
+	if sizedVolumes {
+		rights = append(rights, n.rightsIn("sized/rbac.yaml")...)
+	}
+	if setup.SharedRoot != "" {
+		rights = append(rights, n.rightsIn("shared/rbac.yaml")...)
+	}
+	if setup.VolumeSnapshots {
+		rights = append(rights, n.rightsIn("snapshots/rbac.yaml")...)
+	}
+	return rights
+}
 
 // rightsIn reads the Roles and ClusterRoles of an embedded file. The tests of the manifests find any error in it.
 func (n Namespaces) rightsIn(file string) (rights []Right) {

@@ -16,18 +16,13 @@ func SharedRoot(path, id string) *v1.ConfigMap {
 	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})
 }
 
-// IsAboutSharedRoot reports whether a ConfigMap, which may be nil, is for the root at a path. Its ID may have been
-// cleared by hand.
-func IsAboutSharedRoot(object *v1.ConfigMap, path string) bool {
-	return object != nil && object.Data["path"] == path
-}
-
-// ReadSharedRootID returns the ID that is remembered for a path, or "". object may be nil.
-func ReadSharedRootID(object *v1.ConfigMap, path string) string {
-	if !IsAboutSharedRoot(object, path) {
-		return ""
+// ReadSharedRootID returns the ID that a ConfigMap, which may be nil, has for the root at a path. An ID that was
+// cleared by hand is "", and is still found.
+func ReadSharedRootID(object *v1.ConfigMap, path string) (id string, found bool) {
+	if object == nil || object.Data["path"] != path {
+		return "", false
 	}
-	return object.Data["id"]
+	return object.Data["id"], true
 }
 
 // WithoutSharedRoot is for the inventory of an agent that does not manage the shared root. That agent may have died

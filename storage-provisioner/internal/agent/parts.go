@@ -59,7 +59,7 @@ func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], op
 
 	p.reconciler = lifecycle.NewReconciler(p.Common, p.rights, p.capacity)
 	p.tracker = &monitor.Tracker{
-		Common: p.Common, Meter: monitor.NewMeter(changes.Add), Changes: changes, RootFor: p.reconciler.RootFor,
+		Common: p.Common, Meter: &monitor.Meter{Changed: changes.Add}, Changes: changes, RootFor: p.reconciler.RootFor,
 	}
 	return p
 }
@@ -86,9 +86,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}
 	for _, root := range p.Roots.All {
-		sweeper := &trash.Sweeper{
-			Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage,
-		}
+		sweeper := &trash.Sweeper{Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
 	}

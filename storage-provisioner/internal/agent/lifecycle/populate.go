@@ -5,13 +5,12 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/url"
-	"path"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -23,8 +22,9 @@ import (
 )
 
 const (
-	// sourceGrace lets a source become Bound, or reach the trash, before its absence causes a warning.
-	sourceGrace = 3 * time.Second
+	// sourceGrace lets a source become Bound, or reach the trash, before its absence causes a warning. It counts
+	// from the claim's creation, whose time is rounded down to a second.
+	sourceGrace = 4 * time.Second
 	quickRetry  = 250 * time.Millisecond
 	slowRetry   = 3 * time.Second
 )
@@ -32,7 +32,7 @@ const (
 // recordedClaim returns what the volume's record is to say of the claim.
 func (f *facts) recordedClaim() store.Claim {
 	recorded := view.DescribeClaim(f.claim, f.request.NodeName(), volume.RetentionOf(f.class))
-	recorded.Retain = f.class.ReclaimPolicy != nil && *f.class.ReclaimPolicy == v1.PersistentVolumeReclaimRetain
+	recorded.Retain = ptr.Deref(f.class.ReclaimPolicy, "") == v1.PersistentVolumeReclaimRetain
 	return recorded
 }
 
@@ -96,7 +96,7 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 		// WarnOnce would displace the leader's warning of the same reason. This is repeated only if the PV cannot be
 		// created.
 		if ignored := f.request.Ignored(); ignored != nil {
-			r.Events.Warn(f.claim.Meta, kube.ReasonSettingIgnored, ignored)
+			r.Events.Warn(f.claim, kube.ReasonSettingIgnored, ignored)
 		}
 		r.populated.Set(f.name, f.claim, libraryTimeout)
 		r.library.claims.enqueue(metav1.ObjectMeta{UID: f.claim.UID})
@@ -106,16 +106,12 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 		return err
 	case !f.hasOrigin():
 		err = r.handBackIfFaulty(ctx, f, err)
-		r.Events.Warn(f.claim.Meta, kube.ReasonProvisioningFailed, err)
+		r.Events.Warn(f.claim, kube.ReasonProvisioningFailed, err)
 		return r.Operations.Count(monitor.Provision, began, err)
 	}
 	// A clone or a restore may wait a long time for its source, so it gets one event and logs no errors.
-	if since, failing := r.failingSince.Get(f.name); failing {
-		began = since.(time.Time)
-	}
-	r.failingSince.Set(f.name, began, 2*slowRetry)
 	pause := quickRetry
-	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(began) >= sourceGrace {
+	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(f.claim.Created) >= sourceGrace {
 		pause = slowRetry
 		r.refuse(f, err)
 	}
@@ -125,7 +121,7 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 
 // refuse tells a claim why it gets no volume, unless it has been told so recently.
 func (r *Reconciler) refuse(f *facts, problem error) {
-	if r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, problem) {
+	if r.Events.WarnOnce(f.claim, kube.ReasonProvisioningFailed, problem) {
 		r.Operations.CountRefusal(monitor.Provision)
 	}
 }
@@ -176,13 +172,13 @@ func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
 	if fits, err := r.promiseRoom(ctx, f); !fits {
 		return false, err
 	}
-	paths, user := r.FreePaths(f.store, f.request.Paths())
+	paths := r.FreePaths(f.store, f.request.Paths())
 	_, err = f.store.Create(f.name, f.recordedClaim(), paths, access, image.Image(f.request.Image()))
 	switch sized := volume.IsSized(f.class); {
 	case sized && err != nil && !errors.Is(err, store.ErrNoFreePath):
 		return false, r.refuseSized(ctx, f, f.claim, err)
 	case err != nil:
-		return false, f.explainCreate(err, user)
+		return false, f.root.Explain(err)
 	case sized:
 		_ = f.root.Check()
 		r.Capacity.Due.Wake()
@@ -190,17 +186,6 @@ func (r *Reconciler) createEmpty(ctx context.Context, f *facts) (bool, error) {
 		r.addRequest(f)
 	}
 	return true, nil
-}
-
-// explainCreate takes a PV that uses one of the claim's paths, or nil.
-func (f *facts) explainCreate(err error, user *volume.PV) error {
-	cause := fmt.Sprintf("Every path that the volume could use in %q is taken",
-		path.Join(f.root.Path, f.claim.Namespace))
-	if user != nil {
-		cause += fmt.Sprintf(" (PV %s uses %q)", user.Name, user.Dir)
-	}
-	return f.root.Explain(err, roots.Explains(volume.CodeNoFreePath, cause+".",
-		"Move the existing files away, or create the claim in another namespace.", store.ErrNoFreePath))
 }
 
 // checkFits returns a Problem unless existing data, whose record has the given image and is in root, can be the claim's
@@ -211,14 +196,10 @@ func (f *facts) checkFits(existing image.Image, root *roots.Root) error {
 	case root.IsShared() != f.request.Shared():
 		return volume.CrossesSharedRoot(root.IsShared())
 	case has.Kind() != wanted.Kind():
-		problem := volume.Problemf(volume.CodeSourceUnusable,
+		return volume.Problemf(volume.CodeSourceUnusable,
 			"The data is a %s, but the claim and its class ask for a %s.", has.Kind(), wanted.Kind()).
-			WithCure("Delete the claim, and create it again with a class and a volumeMode that give a %s.", has.Kind())
-		if !has.IsBlock() && !wanted.IsBlock() {
-			problem = problem.WithCure(
-				"To convert the volume afterwards, clone the restored claim into the other class.")
-		}
-		return problem
+			WithCure("Delete the claim, and create it again with a class and a volumeMode that give a %s. Cloning the restored claim can then convert between a directory and a sized filesystem.",
+				has.Kind())
 	case has.Size > 0 && volume.Bytes(f.claim.Request) > has.Size:
 		return volume.Problemf(volume.CodeSourceUnusable, "The claim asks for %s, but the data is in a volume of %s.",
 			new(f.claim.Request), new(has.Capacity())).

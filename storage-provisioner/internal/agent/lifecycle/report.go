@@ -13,31 +13,31 @@ import (
 )
 
 // report carries out Warn and Retry. For Retry it returns the problem, so that the queue tries again.
-func (r *Reconciler) report(f *facts, action Action) error {
-	if action.Step == Warn && (action.Why == Conflict || action.Why == BadRecord || action.Why == NothingAtPath) {
+func (r *Reconciler) report(f *facts, step Step, why Reason) error {
+	if step == Warn && (why == Conflict || why == BadRecord || why == NothingAtPath) {
 		r.queue.AddAfter(f.name, timers.Recheck)
 	}
-	reason, problem := r.describe(f, action.Why)
+	reason, problem := r.describe(f, why)
 	reclaiming := f.needsReclaim() && !f.Reclaimed
 	switch {
 	case reclaiming:
 		r.Operations.CountRefusal(monitor.Reclaim)
 	case f.Claim == ClaimWantsPV:
-		r.Events.WarnOnce(f.claim.Meta, kube.ReasonProvisioningFailed, problem)
+		r.refuse(f, problem)
 	case f.Phase == Bound && reason != kube.ReasonFailedDelete:
 		r.SetWarning(f.name, volume.AsProblem(problem).Code)
 		r.Events.WarnOnce(f.pv.Claim, reason, problem)
 	}
 	switch {
-	case action.Step == Retry:
+	case step == Retry:
 		if reclaiming && f.PV != PVDeleted {
-			r.Events.Warn(f.pv.Meta, kube.ReasonFailedDelete, problem)
+			r.Events.Warn(f.pv, kube.ReasonFailedDelete, problem)
 		}
 		return problem
-	case action.Why == Conflict:
+	case why == Conflict:
 		r.warnOwner(f)
 	case reclaiming, f.pv != nil && (f.Phase != Bound || reason == kube.ReasonFailedDelete):
-		r.Events.WarnOnce(f.pv.Meta, reason, problem)
+		r.Events.WarnOnce(f.pv, reason, problem)
 	}
 	return nil
 }
@@ -52,16 +52,13 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 			"The data is on another node, and this provisioner manages only the volumes on node %q.", node.Name).
 			WithCure("Install the full addon, which runs on every node, or delete the directory and the PV by hand.")
 	case OutsideRoots:
-		if f.Phase == Bound {
-			return kube.ReasonRootChanged, volume.Problemf(volume.CodeOutsideRoots,
-				"Volume %s is at %q, which is not in any of the agent's roots %q. "+
-					"The volume cannot be measured, cloned or reclaimed.", f.name, f.pv.Dir, node.Roots).
-				WithCure("Start the provisioner with the --root in which the volume was created.")
+		if reason = kube.ReasonFailedDelete; f.Phase == Bound {
+			reason = kube.ReasonRootChanged
 		}
-		return kube.ReasonFailedDelete, volume.Problemf(volume.CodeOutsideRoots,
-			"The PV's path %q is not a valid volume path in any of the roots %q, so nothing is deleted.",
+		return reason, volume.Problemf(volume.CodeOutsideRoots,
+			"The PV's path %q is not a valid volume path in any of the roots %q. The volume cannot be measured or cloned, and nothing is deleted.",
 			f.pv.Dir, node.Roots).
-			WithCure("Start the provisioner with the --root in which the volume was created, or delete the data and the PV by hand.")
+			WithCure("Start the provisioner with the --root in which the volume was created. If you no longer need the volume, delete the data and the PV by hand.")
 	case RootChanged:
 		return kube.ReasonRootChanged, volume.Problemf(volume.CodeRootChanged,
 			"Volume %s was created in the root with ID %q, but %q now has ID %q. "+
@@ -104,13 +101,9 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 			stockRights).
 			WithCure("To remove the finalizer, run: %s", volume.RemoveFinalizerCommand(f.name))
 	case CannotExpand:
-		if f.pv.IsSized() {
-			_, problem = r.grow(f) // which refuses under these rights
-			return kube.ReasonResizeFailed, problem
-		}
 		return kube.ReasonResizeFailed, volume.Problemf(volume.CodeMissingRights,
 			"The PV cannot be updated with the new size: %s.", stockRights).
-			WithCure("A directory volume has no size limit, so its data can still grow. To have the PV show the new size, install the full addon with `storage-provisioner install`.")
+			WithCure("Install the full addon with `storage-provisioner install`, and add --sized-volumes for a sized volume. A directory volume has no size limit, so its data can grow in the meantime.")
 	}
 	return kube.ReasonFailedDelete, f.root.Explain(f.err)
 }
@@ -148,17 +141,13 @@ func describeConflict(f *facts, owner *volume.PV) error {
 			"PV %s points at %q, which belongs to the volume of PV %s.", f.name, f.pv.Dir, owner.Name).
 			WithCure(stopSharing)
 	}
-	if f.RecordState == RecordOtherPath {
-		return problem.WithCure(
-			"This claim's own data is at %q. Delete this claim and then its PV, which deletes no data. Then run `storage-provisioner restore %s`.",
-			f.root.Path+"/"+f.record.Path, f.name)
-	} else if f.inTrash() {
+	if f.inTrash() {
 		return problem.WithCure(
 			"This claim's own data is held in the trash. Restore the data with `storage-provisioner restore %s --name NAME`. Then delete this claim, which deletes no data.",
 			f.name)
 	}
 	return problem.WithCure(
-		"Delete this claim, which deletes no data. Then run `storage-provisioner volumes -n %s` to see what can be restored.",
+		"Delete this claim and then its PV, which deletes no data. Then run `storage-provisioner volumes -n %s` to find the claim's own data, and `restore` to get it back.",
 		f.pv.Claim.Namespace)
 }
 

@@ -22,7 +22,7 @@ func newTracker(t *testing.T) (*agenttest.Node, *Tracker) {
 	t.Cleanup(changes.ShutDown)
 	return n, &Tracker{
 		Common: Common{View: n.View, Leftovers: &trash.Catalog{View: n.View}, Inventory: NewInventory("n1")},
-		Meter:  NewMeter(changes.Add), Changes: changes,
+		Meter:  &Meter{Changed: changes.Add}, Changes: changes,
 	}
 }
 
@@ -67,12 +67,9 @@ func TestADeletionChangesOneShardOnce(t *testing.T) {
 func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
 	n, tracker := newTracker(t)
 	live := n.Bound("db")
-	tracker.Inventory.Edit(func(ledger *protocol.Ledger) {
-		ledger.Load(0,
-			protocol.Inventory{
-				Volumes:   map[string]protocol.Usage{live.Name: {Bytes: 7}},
-				Leftovers: []protocol.Leftover{{Volume: "purged"}},
-			})
+	tracker.Inventory.Load(0, protocol.Inventory{
+		Volumes:   map[string]protocol.Usage{live.Name: {Bytes: 7}},
+		Leftovers: []protocol.Leftover{{Volume: "purged"}},
 	})
 	names, unlisted := tracker.rescan(t.Context())
 	n.Must(unlisted)
@@ -123,8 +120,9 @@ func TestTrashAndOrphansAreAddedUpApartFromLiveVolumes(t *testing.T) {
 		tracker.measure(pv.Name)
 	}
 	totals := func() [4]int64 {
-		used := tracker.Meter.RootUsage(n.Root)
-		return [4]int64{used.TrashItems, used.Trash, used.OrphanItems, used.Orphans}
+		trashed, items := tracker.Meter.total(n.Root, func(m measurement) bool { return m.item != "" })
+		orphaned, orphans := tracker.Meter.total(n.Root, func(m measurement) bool { return m.orphan })
+		return [4]int64{items, trashed, orphans, orphaned}
 	}
 	if got := totals(); got != [4]int64{} {
 		t.Fatalf("with only live volumes, got %v", got)

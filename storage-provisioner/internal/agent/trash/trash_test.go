@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -80,7 +81,7 @@ func newSweeper(n *agenttest.Node, c *Catalog) *Sweeper {
 	return &Sweeper{Catalog: c, Root: n.Root, UsageOf: tenBytes}
 }
 
-func TestSweepPurgesWhatHasExpiredAndCountsTheRest(t *testing.T) {
+func TestSweepPurgesOnlyWhatHasExpired(t *testing.T) {
 	n, c := newCatalog(t)
 	kept := n.Trash(n.Bound("kept"))
 	n.Store.Retention = "0s"
@@ -94,15 +95,13 @@ func TestSweepPurgesWhatHasExpiredAndCountsTheRest(t *testing.T) {
 		n.Root.IsMissing(orphan.Dir) {
 		t.Errorf("want only the expired item gone, got %v, %v", left, err)
 	}
-	if cure := n.Root.FreeSpaceCure(); !strings.Contains(cure, "holds 10") || !strings.Contains(cure, "discard") {
-		t.Errorf("the cure does not count the one item that can be discarded: %s", cure)
-	}
 }
 
 // restart opens the node's root again, as an agent with another --trash-retention would.
 func restart(n *agenttest.Node, retention string) {
-	n.Roots.Close()
-	n.Root.Retention = retention
+	n.Store.Close()
+	n.Root = roots.NewSet(n.Node.Roots, "n1", image.Host{}, retention, nil).All[0]
+	n.Roots.All[0] = n.Root
 	var err error
 	n.Store, err = n.Root.Open()
 	n.Must(err)

@@ -11,28 +11,18 @@ import (
 // SharedRootName names the ConfigMap in which the cluster remembers the ID of the shared root.
 const SharedRootName = HomeName + ".shared-root"
 
-// ForgetSharedRoot returns the command after which the agents accept other storage as the shared root.
-func ForgetSharedRoot(namespaces Namespaces) string {
-	return "kubectl -n " + namespaces.Reports() + " patch configmap " + SharedRootName + ` -p '{"data":{"id":""}}'`
-}
-
 // SharedRoot returns the ConfigMap that remembers the ID of the root at a path.
 func SharedRoot(path, id string) *v1.ConfigMap {
 	return newConfigMap(SharedRootName, map[string]string{"path": path, "id": id})
 }
 
-// IsAboutSharedRoot reports whether a ConfigMap, which may be nil, is for the root at a path. Its ID may have been
-// cleared by hand.
-func IsAboutSharedRoot(object *v1.ConfigMap, path string) bool {
-	return object != nil && object.Data["path"] == path
-}
-
-// ReadSharedRootID returns the ID that is remembered for a path, or "". object may be nil.
-func ReadSharedRootID(object *v1.ConfigMap, path string) string {
-	if !IsAboutSharedRoot(object, path) {
-		return ""
+// ReadSharedRootID returns the ID that a ConfigMap, which may be nil, has for the root at a path. An ID that was
+// cleared by hand is "", and is still found.
+func ReadSharedRootID(object *v1.ConfigMap, path string) (id string, found bool) {
+	if object == nil || object.Data["path"] != path {
+		return "", false
 	}
-	return object.Data["id"]
+	return object.Data["id"], true
 }
 
 // WithoutSharedRoot is for the inventory of an agent that does not manage the shared root. That agent may have died

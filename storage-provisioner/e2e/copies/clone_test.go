@@ -89,7 +89,7 @@ func TestCloneWaitsForItsSourceAndForRoom(t *testing.T) {
 	claim := f.Claim("clone", CloneOf("source"), live)
 	f.AwaitWarning(claim, "ProvisioningFailed", "would not fit", "3.0Mi")
 	f.Deleted(hog)
-	f.AwaitAnyWarning(claim, "ProvisioningFailed", "would not fit", "discard")
+	f.AwaitAnyWarning(claim, "ProvisioningFailed", "The trash on that disk holds 3.0Mi", "would not fit", "discard")
 	f.CLI("discard", hog.Name, "--yes")
 	f.WantData(DirOf(f.Bound(claim)), "source")
 	f.AwaitPurged(hog)

@@ -83,7 +83,7 @@ func TestSizedVolumeGrowsWhileMountedOrSaysWhyNot(t *testing.T) {
 	}
 
 	c.Resize(xfs, "2Gi")
-	c.AwaitAnyWarning(xfs, "VolumeResizeFailed", "too little free space", "Free some space")
+	c.AwaitAnyWarning(xfs, "VolumeResizeFailed", "does not have enough free space", "Free some space")
 	c.AwaitSize(xfs, "477Mi")
 
 	if c.Resize(ext4, "64Mi"); MayGrowExt4(t) {

@@ -122,7 +122,7 @@ func TestPlacementNeverPurgesTheTrash(t *testing.T) {
 	})
 	// The scheduler may send a claim all the same, if its figures are old.
 	c.Kubectl("annotate", "pvc", "pinned", "-n", c.NS, "--overwrite", SelectedNode+"=n1")
-	c.AwaitAnyWarning(pinned, "ProvisioningFailed", "does not fit", "discard")
+	c.AwaitAnyWarning(pinned, "ProvisioningFailed", "The trash on that disk holds 11", "does not fit", "discard")
 	if !isKept() {
 		t.Fatal("trash was purged for a claim")
 	}

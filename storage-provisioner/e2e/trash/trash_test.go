@@ -86,7 +86,7 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 	f.Fill(hog+"/a", 10*mi)
 	f.Await("the hog is measured", func() bool { return *f.AwaitListed("hog", "Bound").UsedBytes > 9*mi })
 	f.Fill(hog+"/b", 6*mi)
-	awaitEarlyPurge(f, old, "is free")
+	awaitEarlyPurge(f, old, `the largest is "`+f.NS+`/hog_`)
 	f.WantDoctorToReport("TrashPurgedEarly", old)
 	// It will do so again once the new volume has been in the trash for ten minutes.
 	f.Fill(hog+"/c", 4*mi)
@@ -95,7 +95,8 @@ func TestTrashGoesOnTimeOrWhenTheDiskNeedsIt(t *testing.T) {
 	})
 	// It would not, and a claim that does not fit gets none of the trash.
 	f.Fill(hog+"/d", 4*mi+3*mi/4)
-	f.AwaitAnyWarning(f.Claim("does-not-fit"), "ProvisioningFailed", "is full", "discard")
+	f.AwaitAnyWarning(f.Claim("does-not-fit"), "ProvisioningFailed", "The trash on that disk holds 6.3Mi",
+		"is full", "discard")
 	f.Await("volumes warns of no purge", func() bool {
 		return !strings.Contains(f.CLI("volumes", "-n", f.NS), "likely sooner")
 	})
@@ -129,7 +130,7 @@ func TestAnImportThatDoesNotFitLeavesTheTrash(t *testing.T) {
 	said := c.Sh(`mkdir tree && head -c 100M /dev/urandom >tree/large && tar -C tree -cf large.tar large
 		{ head -c 52M large.tar; sleep 5; tail -c +54525953 large.tar; } |
 			{ ! sp import big --class standard -f - 2>&1; } || true`)
-	c.WantText(said, "does not fit", "discard")
+	c.WantText(said, "does not fit", "The trash on that disk holds 48", "discard")
 	c.Await("the import is purged", func() bool {
 		return len(strings.Fields(c.Nodes["n1"].Sh("ls "+AddonRoot+"/"+MetaDir+"/trash"))) <= 2
 	})

@@ -86,7 +86,9 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}
 	for _, root := range p.Roots.All {
-		sweeper := &trash.Sweeper{Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage}
+		sweeper := &trash.Sweeper{
+			Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage,
+		}
 		working.Go(func() { sweeper.Run(ctx) })
 		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
 	}

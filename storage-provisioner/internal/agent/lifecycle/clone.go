@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -159,12 +158,12 @@ func explainCopy(f *facts, progress *safefs.Progress, err error) error {
 		return volume.Problemf(volume.CodeNoRoom,
 			"A clone is created on the same node as its source, and the disk of the %s does not have enough free space for %s.",
 			root, needed).
-			WithCure("%s %s", roots.FreeSpaceCure, then)
+			WithCure("%s %s", root.FreeSpaceCure(), then)
 	case lacksRoom:
 		return volume.Problemf(volume.CodeRootFull,
 			"The copy would not fit in the %s, because the source uses %s in %s.",
 			root, text.Bytes(noRoom.Need.Bytes), text.Count(int(noRoom.Need.Inodes), "file")).
-			WithCure("%s %s", roots.FreeSpaceCure, then)
+			WithCure("%s %s", root.FreeSpaceCure(), then)
 	case changed:
 		return inconsistent("its files keep changing", then)
 	case errors.Is(err, store.ErrChangesHidden):

@@ -47,8 +47,8 @@ func (r *Reconciler) refuseSized(ctx context.Context, f *facts, declined *volume
 		problem = volume.Problemf(volume.CodeNoRoom,
 			"The claim's request of %s does not fit in the %s. The agent has asked for the claim to be scheduled to another node.",
 			new(f.request.Image().Capacity()), f.root).
-			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node. " +
-				protocol.NoRoomCure)
+			WithCure("If the claim stays Pending, no node that its pod can use has enough free space. A pod that already has a Bound claim on this node can use only this node. %s%s",
+				protocol.NoRoomCure, protocol.DescribeTrash(f.root.Trashed.Load()))
 	default:
 		r.Capacity.Decline(ctx, declined, problem)
 		problem = problem.WithCure(handedBackCure)

@@ -81,7 +81,7 @@ func (r *Reconciler) attach(root *roots.Root, opened *store.Store, pv *volume.PV
 		r.warnClaimOf(pv, kube.ReasonReservationLost, volume.Problemf(volume.CodeReservationLost,
 			"A filesystem trim (such as fstrim), or a stay in the trash, returned the volume's unused space to the disk of the %s, and other files have used that space. Writes may fail before the volume is full.",
 			root).
-			WithCure(roots.FreeSpaceCure+" The agent then reserves the volume's space again automatically."))
+			WithCure("%s The agent then reserves the volume's space again automatically.", root.FreeSpaceCure()))
 	}
 	switch {
 	case err == nil, roots.IsAny(err, store.ErrFenced, fs.ErrNotExist, store.ErrRootChanged),

@@ -7,6 +7,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
@@ -94,7 +96,12 @@ func explainRestore(left trash.Leftover, err error) error {
 	return left.Root.Explain(err, roots.Explains(volume.CodeSourceUnusable,
 		"Volume "+left.Volume+" cannot be restored: {error}.",
 		"The restore continues automatically if you fix that problem in the {root}. Run `storage-provisioner volumes` to see what can be restored.",
-		store.ErrGone, store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath))
+		store.ErrGone, store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath),
+		roots.Explains(volume.CodeNoRoom,
+			"Volume "+left.Volume+
+				" has to reserve its space again, and the disk of the {root} does not have that much free.",
+			"{free} The restore then continues automatically. `storage-provisioner export` needs no space there.",
+			unix.ENOSPC))
 }
 
 // A namespace that was deleted and created again may have other owners. They can annotate a claim, but only an

@@ -88,7 +88,7 @@ func (r *Reconciler) promiseRoomTo(f *facts, pod *v1.Pod) (largest *volume.Claim
 			return largest, volume.Problemf(volume.CodeNoRoom,
 				"The new sized volumes of one pod request %s together, which does not fit in the %s.",
 				text.Bytes(total), root).
-				WithCure(protocol.NoRoomCure)
+				WithCure("%s%s", protocol.NoRoomCure, protocol.DescribeTrash(root.Trashed.Load()))
 		}
 	}
 	return largest, nil

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -92,5 +94,7 @@ func (r *Reconciler) grow(f *facts) (capacity resource.Quantity, problem error) 
 			WithCure("Stop the claim's pods, and clone the claim. To do so, create a larger claim with dataSource {kind: PersistentVolumeClaim, name: %s}.",
 				f.claim.Name)
 	}
-	return volume.Image(grown).Capacity(), f.root.Explain(err)
+	return volume.Image(grown).Capacity(), f.root.Explain(err, roots.Explains(volume.CodeCannotGrow,
+		"The volume cannot grow, because the disk of the {root} does not have enough free space.",
+		"{free} The volume then grows automatically.", unix.ENOSPC))
 }

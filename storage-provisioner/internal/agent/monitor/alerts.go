@@ -95,5 +95,5 @@ func (t *Tracker) sendAlerts(pv string, claim *volume.Claim, root *roots.Root, u
 	}
 	check(kube.ReasonDiskNearlyFull, disk.NearlyFull(), disk.HasRecovered(),
 		volume.Problemf(volume.CodeRootFull, "The disk of the %s is nearly full: %s.", root, disk.Left()).
-			WithCure("Writes will fail when the disk is full. "+roots.FreeSpaceCure))
+			WithCure("Writes will fail when the disk is full. Free some space on the disk. Run `storage-provisioner volumes -A` to see how much space each volume uses."))
 }

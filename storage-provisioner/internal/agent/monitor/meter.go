@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -214,13 +215,23 @@ func (p *pacer) step() error {
 	return p.ctx.Err()
 }
 
-// total adds up the measurements of a root for which wanted holds. A volume that has not been measured adds no bytes.
-func (m *Meter) total(root *roots.Root, wanted func(measurement) bool) (bytes, count int64) {
-	for _, name := range m.names(root, wanted) {
-		if usage := m.get(name).usage; usage != nil {
-			bytes += cmp.Or(usage.OnDisk, usage.Bytes)
+// RootUsage adds up the last measurements of a root. A volume that has not been measured yet adds no bytes.
+func (m *Meter) RootUsage(root *roots.Root) (used trash.RootUsage) {
+	for _, name := range m.names(root, func(measurement) bool { return true }) {
+		known := m.get(name)
+		usage := cmp.Or(known.usage, &protocol.Usage{})
+		bytes := cmp.Or(usage.OnDisk, usage.Bytes)
+		if known.item != "" {
+			used.Trash += bytes
+			used.TrashItems++
+			continue
+		} else if known.orphan {
+			used.Orphans += bytes
+			used.OrphanItems++
 		}
-		count++
+		if used.Volumes += bytes; bytes > used.LargestBytes {
+			used.Largest, used.LargestBytes = known.path, bytes
+		}
 	}
-	return bytes, count
+	return used
 }

@@ -132,15 +132,13 @@ func (t *Tracker) Gauges(leads func() bool) prometheus.CollectorFunc {
 		for _, root := range t.Roots.All {
 			// A zero would claim that there is nothing, when the root has only not been read.
 			if t.Inventory.IsReady() && root.Store() != nil {
-				gauge := gauges(out, prometheus.Labels{"root": root.Path})
-				bytes, count := t.Meter.total(root, func(m measurement) bool { return m.item != "" })
-				gauge("trash_bytes", "Disk space that the volumes in the root's trash use, in bytes.", bytes)
-				gauge("trash_volumes", "Number of volumes in the root's trash.", count)
-				bytes, count = t.Meter.total(root, func(m measurement) bool { return m.orphan })
+				used, gauge := t.Meter.RootUsage(root), gauges(out, prometheus.Labels{"root": root.Path})
+				gauge("trash_bytes", "Disk space that the volumes in the root's trash use, in bytes.", used.Trash)
+				gauge("trash_volumes", "Number of volumes in the root's trash.", used.TrashItems)
 				gauge("orphan_bytes",
 					"Disk space that the root's orphans use, in bytes. An orphan is a volume's data that has no PersistentVolume.",
-					bytes)
-				gauge("orphan_volumes", "Number of orphans in the root.", count)
+					used.Orphans)
+				gauge("orphan_volumes", "Number of orphans in the root.", used.OrphanItems)
 			}
 		}
 		for _, pv := range kube.All[volume.PV](t.Volumes) {

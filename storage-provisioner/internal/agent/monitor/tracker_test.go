@@ -120,9 +120,8 @@ func TestTrashAndOrphansAreAddedUpApartFromLiveVolumes(t *testing.T) {
 		tracker.measure(pv.Name)
 	}
 	totals := func() [4]int64 {
-		trashed, items := tracker.Meter.total(n.Root, func(m measurement) bool { return m.item != "" })
-		orphaned, orphans := tracker.Meter.total(n.Root, func(m measurement) bool { return m.orphan })
-		return [4]int64{items, trashed, orphans, orphaned}
+		used := tracker.Meter.RootUsage(n.Root)
+		return [4]int64{used.TrashItems, used.Trash, used.OrphanItems, used.Orphans}
 	}
 	if got := totals(); got != [4]int64{} {
 		t.Fatalf("with only live volumes, got %v", got)

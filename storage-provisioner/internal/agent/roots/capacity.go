@@ -146,7 +146,9 @@ func (p *Publisher) measure(class *storagev1.StorageClass) protocol.Offer {
 	} else if err := root.host.Check(smallest.FSType); err != nil {
 		return withdrawn(root.Explain(err))
 	}
-	return offerFor(root.room.Load(), smallest)
+	offer := offerFor(root.room.Load(), smallest)
+	offer.Trash = root.Trashed.Load()
+	return offer
 }
 
 func withdrawn(why error) protocol.Offer { return protocol.Offer{Problem: volume.AsProblem(why)} }

@@ -54,6 +54,7 @@ func TestWhichChangesAreWritten(t *testing.T) {
 		"a drift":                {offer(1000, 1000), offer(960, 960), 100, false},
 		"a drift on a full disk": {offer(20, 20), offer(30, 30), 100, false},
 		"a twentieth":            {offer(1000, 1000), offer(950, 950), 100, true},
+		"new trash":              {offer(0, 0), protocol.Offer{Trash: mebibyte}, 100, true},
 		"a claim no longer fits": {offer(1000, 1000), offer(999, 999), 1000, true},
 		"a claim fits now":       {offer(999, 999), offer(1000, 1000), 1000, true},
 		"a fault on a node that was full": {offer(0, 0),

@@ -18,8 +18,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// Explanation is the Problem that some errors stand for. In its text, {root} names the root, and {error} is the
-// error.
+// Explanation is the Problem that some errors stand for. In its text, {root} names the root, {error} is the error,
+// and {free} is the root's FreeSpaceCure.
 type Explanation struct {
 	errs        []error
 	code        volume.Code
@@ -67,7 +67,7 @@ var explanations = []Explanation{
 		store.ErrDamaged, store.ErrNewerFormat),
 	Explains(volume.CodeRootFull,
 		"The {root} is full, or has too little free space or too few free inodes for this request ({error}).",
-		FreeSpaceCure+" The provisioner keeps trying.",
+		"{free} The provisioner keeps trying.",
 		unix.ENOSPC, unix.EDQUOT),
 	Explains(volume.CodeRootFailed,
 		"The class's uid and gid cannot be set in the {root} ({error}).",
@@ -98,7 +98,8 @@ func (r *Root) Explain(err error, own ...Explanation) error {
 	}
 	for _, e := range slices.Concat(own, explanations) {
 		if IsAny(err, e.errs...) {
-			fill := strings.NewReplacer("{root}", r.String(), "{error}", err.Error()).Replace
+			fill := strings.NewReplacer("{root}", r.String(), "{error}", err.Error(), "{free}",
+				r.FreeSpaceCure()).Replace
 			return volume.Problem{Code: e.code, Cause: fill(e.cause), Cure: fill(e.cure)}
 		}
 	}
@@ -106,8 +107,10 @@ func (r *Root) Explain(err error, own ...Explanation) error {
 		WithCure("Fix that error, or choose another root with --root. The provisioner keeps trying.")
 }
 
-// FreeSpaceCure is the cure for anything that does not fit in a root.
-const FreeSpaceCure = "Free some space on that disk. `storage-provisioner volumes -A` lists its volumes, and any trash that `discard` can free."
+// FreeSpaceCure is the cure for anything that does not fit in the root.
+func (r *Root) FreeSpaceCure() string {
+	return "Free some space on that disk." + protocol.DescribeTrash(r.Trashed.Load())
+}
 
 // IsAny is errors.Is for several targets.
 func IsAny(err error, targets ...error) bool {

@@ -43,6 +43,7 @@ func isWorthWriting(published, now protocol.Offer, waiting []volume.Image) bool 
 	}
 	return published.Problem != now.Problem || published.From != now.From ||
 		differs(published.Room, now.Room) || differs(published.Largest, now.Largest) ||
+		differs(published.Trash, now.Trash) || (published.Trash == 0) != (now.Trash == 0) ||
 		slices.ContainsFunc(waiting, func(image volume.Image) bool {
 			return (image.Size <= published.Largest) != (image.Size <= now.Largest)
 		})

@@ -23,6 +23,8 @@ type Root struct {
 	Retention string
 	// Sweeps asks the root's sweeper to purge what is due.
 	Sweeps Signal
+	// Trashed is how many bytes the trash held at the last sweep.
+	Trashed atomic.Int64
 
 	ownership sync.Mutex
 

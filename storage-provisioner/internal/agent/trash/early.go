@@ -5,6 +5,7 @@ package trash
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -106,15 +107,33 @@ func (s *Sweeper) dueEarly(ctx context.Context, items []measured) []measured {
 
 // purgeEarly sends its event to the PV and not to the claim, whose namespace may be gone.
 func (s *Sweeper) purgeEarly(ctx context.Context, item measured) {
-	disk := s.Root.Disk()
+	disk, used := s.Root.Disk(), s.RootUsage(s.Root)
 	if !s.discard(item.Leftover) {
 		return
 	}
 	s.Events.Warn(volume.Meta{Name: item.Volume}, kube.ReasonPurgedEarly,
 		volume.Problemf(volume.CodeRootFull,
-			"The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because only %s.",
+			"The data of the deleted claim %s (%s) was permanently deleted from the trash of the %s before it expired, because only %s. %s",
 			text.Quote(item.Claim.Namespace+"/"+cmp.Or(item.Claim.Name, item.Superseded.Claim)), text.Bytes(item.Bytes),
-			s.Root, disk.Left()).
-			WithCure("To keep volumes in the trash until they expire, free some space on that disk, or set --trash-retention. `storage-provisioner volumes -A` shows what each volume uses."))
+			s.Root, disk.Left(), used.describe(disk)).
+			WithCure("To keep volumes in the trash until they expire, free some space on that disk, or set --trash-retention."))
 	s.purge(ctx)
+}
+
+// RootUsage is what the data in a root took when it was last measured.
+type RootUsage struct {
+	Volumes, Trash, Orphans int64 // in bytes; Volumes includes the orphans
+	TrashItems, OrphanItems int64
+	Largest                 string // the path in the root of the largest volume
+	LargestBytes            int64
+}
+
+// describe says what is filling the root's disk.
+func (used RootUsage) describe(disk protocol.Disk) string {
+	volumes := text.Bytes(used.Volumes)
+	if used.Largest != "" {
+		volumes += fmt.Sprintf(" (the largest is %s, with %s)", text.Quote(used.Largest), text.Bytes(used.LargestBytes))
+	}
+	return fmt.Sprintf("On that disk, the root's volumes used %s, its trash used %s, and other files used %s.",
+		volumes, text.Bytes(used.Trash), text.Bytes(max(0, disk.Used-used.Volumes-used.Trash)))
 }

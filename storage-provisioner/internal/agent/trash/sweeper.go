@@ -30,7 +30,8 @@ type Sweeper struct {
 	Root *roots.Root
 
 	// UsageOf returns the size of an item of the trash, or zero if it has not been measured.
-	UsageOf func(store.Leftover) safefs.Usage
+	UsageOf   func(store.Leftover) safefs.Usage
+	RootUsage func(*roots.Root) RootUsage
 
 	store                   *store.Store // of the sweep in progress
 	purgeDue                time.Time    // zero if nothing is known to need purging
@@ -69,6 +70,11 @@ func (s *Sweeper) sweep(ctx context.Context) int {
 		}
 		kept = slices.DeleteFunc(kept, func(other measured) bool { return other.Item == item.Item })
 	}
+	var trashed int64
+	for _, item := range kept {
+		trashed += item.Bytes
+	}
+	s.Root.Trashed.Store(trashed)
 	return len(all)
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -81,7 +82,7 @@ func newSweeper(n *agenttest.Node, c *Catalog) *Sweeper {
 	return &Sweeper{Catalog: c, Root: n.Root, UsageOf: tenBytes}
 }
 
-func TestSweepPurgesOnlyWhatHasExpired(t *testing.T) {
+func TestSweepPurgesWhatHasExpiredAndCountsTheRest(t *testing.T) {
 	n, c := newCatalog(t)
 	kept := n.Trash(n.Bound("kept"))
 	n.Store.Retention = "0s"
@@ -94,6 +95,9 @@ func TestSweepPurgesOnlyWhatHasExpired(t *testing.T) {
 	if err != nil || len(left) != 4 || len(c.Named(kept.Name)) != 1 || len(c.Named(wanted.Name)) != 1 ||
 		n.Root.IsMissing(orphan.Dir) {
 		t.Errorf("want only the expired item gone, got %v, %v", left, err)
+	}
+	if cure := n.Root.FreeSpaceCure(); !strings.Contains(cure, "holds 10") || !strings.Contains(cure, "discard") {
+		t.Errorf("the cure does not count the one item that can be discarded: %s", cure)
 	}
 }
 

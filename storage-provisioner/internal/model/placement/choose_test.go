@@ -144,14 +144,16 @@ func TestChooseForASizedClaim(t *testing.T) {
 		"unsupported":  {"": {Problem: failure}},
 		"tiny":         {"": {Room: 16 << 20, Largest: 16 << 20}},
 		"small":        {"": {Room: 16 << 20, Largest: 1023 << 20}},
+		"trash":        {"": {Room: 32 << 20, Largest: 32 << 20, Trash: 1 << 30}},
 		"roomy":        {"": {Room: 1 << 30, Largest: 1 << 30}},
 		"huge":         {"": {Room: 1 << 40, Largest: 1 << 40}},
 		"failed":       {"": {Room: 1 << 40, Largest: 1 << 40, Problem: failure, From: 1 << 30}},
 		"failed-later": {"": {Room: 1 << 40, Largest: 1 << 40, Problem: failure, From: 1<<30 + 1}},
 	}
 	for specs, want := range map[string]string{
-		"flagless,starting,unsupported,small,failed,roomy": "on roomy.",
+		"flagless,starting,unsupported,small,failed,trash,roomy": "on roomy.",
 		"roomy,huge":              "on roomy.", // so that the claims of one pod stay together
+		"tiny,trash":              "holds 1.0Gi, which `storage-provisioner discard` can free",
 		"failed-later":            "on failed-later.",
 		"flagless,tiny,small":     `asks for 1Gi, but the most free space that any eligible node has for class "" is 1023Mi, on node small.`,
 		"tiny,huge master":        "16Mi, on node tiny.",

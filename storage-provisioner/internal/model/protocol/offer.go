@@ -7,13 +7,15 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // Offer is what one node can give to new claims of one sized class.
 type Offer struct {
-	Room    int64 `json:"room"`    // what can be reserved
-	Largest int64 `json:"largest"` // the largest volume that can be made, which for a sparse class exceeds Room
+	Room    int64 `json:"room"`            // what can be reserved
+	Largest int64 `json:"largest"`         // the largest volume that can be made, which for a sparse class exceeds Room
+	Trash   int64 `json:"trash,omitempty"` // what the trash of the class's root holds
 	// Problem says why the node takes no request of From bytes or more. From is 0 unless a claim has just failed.
 	Problem volume.Problem `json:"problem,omitzero"`
 	From    int64          `json:"from,omitempty"`
@@ -64,11 +66,19 @@ func CheckOffers(reports []Report, claim *v1.PersistentVolumeClaim, class *stora
 		return volume.Problemf(volume.CodeNoRoom,
 			"The claim asks for %s, but the most free space that any eligible node has for class %q is %s, on node %s.",
 			new(image.Capacity()), class.Name, new(volume.Image{Size: most}.Capacity()), best.Node).
-			WithCure(NoRoomCure)
+			WithCure("%s%s", NoRoomCure, DescribeTrash(best.Offers[class.Name].Trash))
 	}
 	return nil
 }
 
 // NoRoomCure is the cure for a sized volume that fits on no node.
 const NoRoomCure = "Free some space or add a node, and the claim binds automatically. Otherwise, create the claim again with a smaller request. " +
-	"A part of each disk is kept free, so that the kubelet does not evict pods. `storage-provisioner volumes -A` lists any trash, which `discard` can free."
+	"A part of each disk is kept free, so that the kubelet does not evict pods."
+
+// DescribeTrash returns a sentence to append to a cure for a lack of space, or "" if the trash is empty.
+func DescribeTrash(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return " The trash on that disk holds " + text.Bytes(bytes) + ", which `storage-provisioner discard` can free."
+}

@@ -17,7 +17,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -250,7 +249,7 @@ func TestFailedTransferChangesNothing(t *testing.T) {
 func TestFenceDoesNotAdoptADirectoryOfASwappedDisk(t *testing.T) {
 	withFixture(t, func(f *fixture) {
 		agent, pv := f.n1, f.n1.View.PV(f.pv.Name)
-		data, err := agent.View.DataOf(pv, "shop", view.Cures{})
+		data, err := agent.View.DataOf(pv, "shop")
 		f.must(err)
 		f.must(os.Rename(agent.Root.Path, f.TempDir()+"/old"))
 		f.must(errors.Join(os.MkdirAll(pv.Dir, 0o755), os.WriteFile(pv.Dir+"/foreign", nil, 0o600)))

@@ -48,7 +48,7 @@ func TestASnapshotIsTakenRestoredAndDeleted(t *testing.T) {
 		c.WantText(strings.Join(strings.Fields(c.Verb("volumes")), " "), "SNAPSHOT SOURCE", "first data")
 		c.Verb("export", "first", "-f", c.Scratch+"/first.tar")
 		c.WantText(c.Sh("tar -xOf first.tar --wildcards '*data'"), "first")
-		c.Verb("rollback", "data", "--to", "first")
+		c.WantText(c.Verb("rollback", "data", "--to", "first"), "VolumeSnapshot "+c.NS+"/first")
 		c.WantData(c.Dir(source), "first")
 		c.Verb("snapshot", "data", "--name", "twice")
 		c.take("twice", "data", inClass("local.storage-provisioner"))
@@ -103,6 +103,8 @@ func TestASnapshotSaysWhyItIsNotReady(t *testing.T) {
 		stop()
 		c.wantAtRest()
 		c.failed("busy", "keep changing")
+		c.WantText(c.Verb("export", "--all", "-f", c.Scratch+"/all"), "Skipped: claim "+c.NS+"/snapcontent-")
+		c.RefusedIn("rollback db --to busy", "snapshot busy cannot be used")
 		c.class("absent", ours+"deletionPolicy: Delete")
 		c.ready("classless")
 
@@ -134,6 +136,30 @@ func TestASnapshotSaysWhyItIsNotReady(t *testing.T) {
 		c.Kubectl("delete", "quota", "claims", "-n", c.NS)
 		c.ready("over")
 	})
+}
+
+func TestASnapshotNeverCopiesALaterClaimOfTheSameName(t *testing.T) {
+	c := newCluster(t)
+	c.ApplySnapshotCRDs()
+	directories(c.Addon, "--volume-snapshots")
+	leader := c.LeaderBut("")
+	other := map[string]string{"n1": "n2", "n2": "n1"}[leader]
+	c.FilledOn(other, c.Claim("db", InClass("local"), SentTo(other)))
+	c.Running[other].Kill()
+	// One snapshot has its claim when the source is deleted, and the other has only its content.
+	c.class("typo", ours+`deletionPolicy: Delete, parameters: {life: "true"}`)
+	c.take("unserved", "db")
+	c.take("unclaimed", "db", inClass("typo"))
+	c.failed("unclaimed", `"life"`)
+	c.failed("unserved", "has no running storage-provisioner agent")
+	c.DeleteClaim("db")
+	c.FilledOn(leader, c.Claim("db", InClass("local"), SentTo(leader)))
+	c.class("typo", ours+"deletionPolicy: Delete")
+	c.StartAgent(other)
+	for _, name := range []string{"unserved", "unclaimed"} {
+		c.failed(name, "db was deleted before its snapshot was taken", "restore")
+		c.remove(name)
+	}
 }
 
 func TestRetainedDataGoesOnlyToItsOwnNamespace(t *testing.T) {

@@ -123,12 +123,11 @@ func (c *Caches) ExistingPVMayFit(claim *v1.PersistentVolumeClaim) bool {
 
 // CloneSource returns the PV that a clone is to be copied from, or why there is none.
 func (c *Caches) CloneSource(clone *v1.PersistentVolumeClaim) (pv *volume.PV, err error) {
-	name := volume.OriginOf(clone).Clone
-	source := c.Claim(clone.Namespace + "/" + name)
+	source := c.Claim(clone.Namespace + "/" + volume.OriginOf(clone).Clone)
 	if source != nil {
 		pv = c.PV(source.VolumeName)
 	}
-	return pv, volume.CheckCloneSource(name, source, pv)
+	return pv, volume.CheckCloneSource(clone, source, pv)
 }
 
 // RestoreBlocker is volume.RestoreBlocker for the cached PVs and claims.

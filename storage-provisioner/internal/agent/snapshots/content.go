@@ -63,11 +63,11 @@ func (c *Controller) observe(
 			namespaceOf(content)).
 			WithCure("Use the status.snapshotHandle of a content of that namespace. To copy data to another namespace, use `storage-provisioner export`.")
 	case claim == nil && status.Handle == "" && s != nil && s.Spec.Source.Claim != "" && s.Status.Time.IsZero():
-		return status, c.createClaim(ctx, s)
+		return status, c.createClaim(ctx, s, content.Spec.Source.Volume)
 	case claim == nil: // a new copy would put later data in the snapshot's place
 		return status, volume.Problemf(volume.CodeSourceUnusable, "Claim %s, which held the snapshot's data, is gone.",
 			key).
-			WithCure("Run `storage-provisioner restore %s` while its data is in the trash, or take a new snapshot.",
+			WithCure("Run `storage-provisioner restore %s` to get it back, or take a new snapshot.",
 				key)
 	}
 	status.Handle = key
@@ -92,13 +92,15 @@ func (c *Controller) failureOf(claim *volume.Claim, reported *snapshot.Error) er
 }
 
 // createClaim returns why the copy cannot begin yet, or nil.
-func (c *Controller) createClaim(ctx context.Context, s *snapshot.VolumeSnapshot) error {
+func (c *Controller) createClaim(ctx context.Context, s *snapshot.VolumeSnapshot, handle string) error {
 	pv, source, class := c.pvOf(s.SourceKey()), c.Claim(s.SourceKey()), c.class(s.Spec.Class)
-	if pv == nil || source == nil || class == nil || c.OurClass(source.Class) == nil {
+	if handle != s.SourceKey() && (source == nil || pv != nil && pv.Name != handle) {
+		return volume.SourceWasDeleted(s.Spec.Source.Claim)
+	} else if pv == nil || source == nil || class == nil || c.OurClass(source.Class) == nil {
 		return volume.Problemf(volume.CodeSourceNotReady,
 			"Claim %s is not Bound to a volume of storage-provisioner, or its class or the snapshot's does not exist.",
 			s.SourceKey()).
-			WithCure("The copy starts automatically when that has changed. Run `storage-provisioner doctor` for details.")
+			WithCure("The copy starts automatically when that has changed. ")
 	}
 	mode, err := volume.SnapshotMode(class.Name, class.Parameters)
 	if err != nil {

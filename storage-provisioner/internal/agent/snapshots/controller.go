@@ -117,7 +117,7 @@ func (c *Controller) ClaimOf(namespace, name string) (string, error) {
 	case s == nil, !s.Status.Ready, s.DeletionTimestamp != nil && !snapshot.IsHeld(s):
 		return "", volume.Problemf(volume.CodeSourceNotReady,
 			"The VolumeSnapshot %s does not exist in this namespace, or is not ready.", text.Quote(name)).
-			WithCure("The copy starts automatically when it is ready. Run `storage-provisioner doctor` to see what it is waiting for.")
+			WithCure("The copy starts automatically when it is ready. `kubectl get volumesnapshots` lists the snapshots.")
 	case key == "":
 		return "", volume.Problemf(volume.CodeSourceUnusable,
 			"The VolumeSnapshot %s has no content of storage-provisioner.", text.Quote(name)).

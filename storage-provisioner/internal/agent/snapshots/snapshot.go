@@ -69,17 +69,19 @@ func (c *Controller) createContent(ctx context.Context, s *snapshot.VolumeSnapsh
 		spec.Driver, spec.VolumeMode, spec.Policy = data.Provisioner, data.VolumeMode, policyOf(data)
 	case class == nil && source != nil:
 		return c.refuse(ctx, s, volume.Problemf(volume.CodeInvalidClass,
-			"The snapshot's VolumeSnapshotClass does not exist, or %s has no default class.", source.Provisioner).
+			"The VolumeSnapshotClass does not exist: %s.", cmp.Or(s.Spec.Class, "the default of "+source.Provisioner)).
 			WithCure("Create the class, or name one from `kubectl get volumesnapshotclass`."))
 	case class == nil, !c.Setup.Serves(class.Driver), s.Spec.Source.Claim == "":
 		return nil
 	default:
 		if spec.Driver, spec.Policy, spec.Class = class.Driver, class.Policy, class.Name; source != nil {
-			spec.VolumeMode = source.VolumeMode
+			spec.VolumeMode, spec.Source.Volume = source.VolumeMode, source.Name
 		}
 	}
 	if !snapshot.IsHeld(s) {
-		return c.hold(ctx, s, content.Spec.Class)
+		if err := c.hold(ctx, s, content.Spec.Class); err != nil {
+			return err
+		}
 	}
 	_, err := c.api.SnapshotContents().Create(ctx, content, metav1.CreateOptions{})
 	return err

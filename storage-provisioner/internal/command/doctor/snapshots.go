@@ -39,8 +39,8 @@ func (d *diagnosis) checkSnapshot(s *snapshot.VolumeSnapshot) (found findings) {
 	case s.Status.Error != nil && warning != nil: // the error may be that of Kubernetes' snapshot controller
 		found = reported(id, warning.Problem)
 	case s.Spec.Source.Claim != "" && (source == nil || !source.isBound()):
-		found = problem(id, "The VolumeSnapshot is waiting for its source claim to be Bound.").
-			cure("Create the claim %s, and a pod that uses it if its class waits for one.", s.SourceKey())
+		found = problem(id, "The VolumeSnapshot is waiting for its source claim, %s, to be Bound.", s.SourceKey()).
+			cure("Create that claim, and a pod that uses it if its class waits for one.")
 	case d.isNew(s):
 		found = inProgress
 	case d.claims[s.Namespace+"/"+s.ContentName()] != nil && s.Status.Error == nil:
@@ -48,10 +48,10 @@ func (d *diagnosis) checkSnapshot(s *snapshot.VolumeSnapshot) (found findings) {
 			s.ContentName())
 	default:
 		found = problem(id, "No driver has made the VolumeSnapshot ready.").
+			evidenceLines(trim(cmp.Or(s.Status.Error, &snapshot.Error{}).Message)).
 			cure("Check that its class or its content exists, and that their driver runs. Ours needs --volume-snapshots.")
 	}
-	failure := cmp.Or(s.Status.Error, &snapshot.Error{}).Message
 	return found.evidence("VolumeSnapshot %s was created %s ago.",
-		cluster.Key(s), d.ageOf(s)).evidenceLines(trim(failure)).
+		cluster.Key(s), d.ageOf(s)).
 		with(func(f *Finding) { f.claim = s.SourceKey() })
 }

@@ -24,9 +24,9 @@ func TestVolumeSnapshots(t *testing.T) {
 			[]string{"$ storage-provisioner install --volume-snapshots"}},
 		"without the CRDs": {[]string{base, on, "lacksSnapshotAPI: true"}, "snapshot-api-missing",
 			[]string{"$ kubectl apply -k"}},
-		"without a source": {[]string{base, on, ofData}, id, []string{"Create the claim ns/data"}},
+		"without a source": {[]string{base, on, ofData}, id, []string{"source claim, ns/data"}},
 		"our Warning outranks the controller's error": {[]string{base, ours, on, failed, warning}, id,
-			[]string{"cure: A cure.", "Theirs."}},
+			[]string{"cure: A cure.", "!Theirs."}},
 		"another driver's volume": {
 			[]string{base, edit(ours, volume.LocalProvisioner, "example.com/csi"), on, failed}, "", nil,
 		},

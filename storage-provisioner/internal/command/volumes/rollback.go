@@ -58,7 +58,7 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 		}
 		snapshot, err := s.bound(cluster.Key(named[0]))
 		if err != nil {
-			return err
+			return fmt.Errorf("snapshot %s cannot be used, so delete it or name another with --to: %w", to, err)
 		}
 		all[i].from = snapshot.asSource("snapshot")
 		if volume.SnapshotTime(snapshot.PersistentVolumeClaim) != volume.SnapshotTime(

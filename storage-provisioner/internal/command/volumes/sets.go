@@ -117,7 +117,7 @@ func (s state) addPod(kind string, workload metav1.Object, pod v1.PodSpec) {
 
 func (s state) hasData(key string) bool {
 	claim := s.ClaimsByKey[key]
-	return claim != nil && (claim.Spec.VolumeName != "" || volume.HasOrigin(claim))
+	return claim != nil && (claim.Spec.VolumeName != "" || volume.HasOrigin(claim) && volume.SnapshotName(claim) == "")
 }
 
 func (s state) unitOf(key string) []string { return *cmp.Or(s.units[key], &[]string{key}) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 // source is a PV, a trash item or an orphan that an agent can read.
@@ -19,7 +20,11 @@ type source struct {
 }
 
 func (b boundClaim) asSource(kind string) source {
-	return source{b.Namespace, b.pv.Name, b.node, kind + " " + b.key, &b}
+	what := kind + " " + b.key
+	if name := b.Annotations[volume.AnnVolumeSnapshot]; name != "" {
+		what = "VolumeSnapshot " + b.Namespace + "/" + name
+	}
+	return source{b.Namespace, b.pv.Name, b.node, what, &b}
 }
 
 func leftoverSource(left protocol.Located) source {

@@ -82,7 +82,8 @@ type VolumeSnapshotContent struct {
 		Class      string                           `json:"volumeSnapshotClassName,omitempty"`
 		VolumeMode v1.PersistentVolumeMode          `json:"sourceVolumeMode,omitempty"`
 		Snapshot   v1.ObjectReference               `json:"volumeSnapshotRef"`
-		// Each handle is a claim's namespace/name, and exactly one is set.
+		// Exactly one is set. The first is the source's PV, or its claim's namespace/name if that was not Bound yet.
+		// The second is as DataKey gives it.
 		Source struct {
 			Volume   string `json:"volumeHandle,omitempty"`
 			Snapshot string `json:"snapshotHandle,omitempty"`

@@ -54,15 +54,22 @@ func restorableDataSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectRefere
 	return nil
 }
 
-// AnnSourceMetadata is on a snapshot, where it keeps the source's labels and annotations.
+// AnnSourceMetadata is on a snapshot, with the source's UID, labels and annotations.
 //
 // The value is JSON. If the snapshot had them as its own, the tool that manages the source could delete the snapshot.
 const AnnSourceMetadata = "storage-provisioner/source-metadata"
 
 // EncodeMetadata returns the value of AnnSourceMetadata for a snapshot of the claim.
 func (c *Claim) EncodeMetadata() string {
-	encoded, _ := json.Marshal(metav1.ObjectMeta{Labels: c.Labels, Annotations: c.Annotations}) // strings cannot fail
+	// strings cannot fail
+	encoded, _ := json.Marshal(metav1.ObjectMeta{UID: c.UID, Labels: c.Labels, Annotations: c.Annotations})
 	return string(encoded)
+}
+
+// sourceMetadata is empty for a snapshot that was created from a manifest, and for any other claim.
+func sourceMetadata(snapshot metav1.ObjectMeta) (source metav1.ObjectMeta) {
+	_ = json.Unmarshal([]byte(snapshot.Annotations[AnnSourceMetadata]), &source)
+	return source
 }
 
 // ownershipKey matches the labels and annotations by which a deployment tool recognises an object as its own.
@@ -80,8 +87,7 @@ var ownershipKey = regexp.MustCompile(`^(` +
 func RestoreMetadata(claim *v1.PersistentVolumeClaim, former metav1.ObjectMeta) (changed bool) {
 	renamed, relocated := claim.Name != former.Name, former.Namespace != "" && former.Namespace != claim.Namespace
 	if renamed && claim.Name == former.Annotations[AnnSnapshotOf] {
-		var source metav1.ObjectMeta
-		_ = json.Unmarshal([]byte(former.Annotations[AnnSourceMetadata]), &source) // it may be missing
+		source := sourceMetadata(former)
 		source.Namespace, source.Name = former.Namespace, claim.Name
 		changed = RestoreMetadata(claim, source)
 	}

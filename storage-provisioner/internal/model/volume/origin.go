@@ -148,9 +148,11 @@ func FollowingData(
 	return WithSelectedNode(claim, cmp.Or(node.Name, selected, "unknown"))
 }
 
-// CheckCloneSource returns why the claim with the given name cannot be copied, or nil. The claim and its PV may be nil.
-func CheckCloneSource(name string, source *Claim, pv *PV) error {
-	switch {
+// CheckCloneSource returns why a clone's source cannot be copied, or nil. The source and its PV may be nil.
+func CheckCloneSource(clone *v1.PersistentVolumeClaim, source *Claim, pv *PV) error {
+	switch name, uid := OriginOf(clone).Clone, sourceMetadata(clone.ObjectMeta).UID; {
+	case uid != "" && (source == nil || source.UID != uid):
+		return SourceWasDeleted(name)
 	case source == nil:
 		return Problemf(CodeSourceNotReady, "There is no claim %s in this namespace to clone.", text.Quote(name)).
 			WithCure("Create or restore that claim. The copy then starts automatically.")

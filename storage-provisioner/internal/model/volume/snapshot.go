@@ -73,7 +73,13 @@ func SnapshotTime(claim *v1.PersistentVolumeClaim) time.Time {
 }
 
 // SnapshotFailed ends the cure of every failure of a snapshot's copy.
-const SnapshotFailed = "This snapshot has failed for good and holds no data, so take a new one."
+const SnapshotFailed = "This snapshot has failed for good and holds no data, so take a new one, and delete this one if it remains."
+
+// SourceWasDeleted is the Problem of a snapshot that came too late. A later claim of that name has other data.
+func SourceWasDeleted(name string) Problem {
+	return Problemf(CodeSourceUnusable, "Claim %s was deleted before its snapshot was taken.", name).
+		WithCure("`storage-provisioner restore` can bring its data back from the trash. " + SnapshotFailed)
+}
 
 // NewSnapshot returns a snapshot of a Bound claim. It leaves out the claim's labels and owners, with which Helm or
 // Argo CD would delete the snapshot. mode is a value of AnnSnapshotMode, or "".
@@ -95,7 +101,7 @@ func (c *Claim) NewSnapshot(pv *PV, name, mode string) *v1.PersistentVolumeClaim
 // SnapshotMode returns the mode that the parameters of a VolumeSnapshotClass ask for.
 func SnapshotMode(class string, parameters map[string]string) (mode string, err error) {
 	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if live, err := parseSwitch(parameters[key]); err != nil || text.Fold(key) != SnapshotLive {
+		if live, err := parseSwitch(parameters[key]); err != nil || key != SnapshotLive {
 			return "", Problemf(CodeInvalidClass, "The VolumeSnapshotClass %q has the parameter %s with the value %s.",
 				class, text.Quote(key), text.Quote(parameters[key])).
 				WithCure(`The only parameter is live, which is "true" or "false". Correct the class, and the copy starts automatically.`)

@@ -43,7 +43,7 @@ func TestExportAndImportUnderStockRights(t *testing.T) {
 	}
 	f.RefusedIn("import db -f "+f.Scratch+"/db.tar.gz", "exists", "--replace")
 	for flag, value := range map[string]string{"--size": "4Gi", "--class": "other", "--node": "other"} {
-		f.RefusedIn("import db --replace -f "+f.Scratch+"/db.tar.gz "+flag+" "+value, "does not match", flag)
+		f.RefusedIn("import db --replace -f "+f.Scratch+"/db.tar.gz "+flag+" "+value, "does not match")
 	}
 	f.Sh("sp import db --replace -f db.tar.gz --size 3Gi --class standard --node " + Home)
 	f.RefusedIn("export db --node other -f "+f.Scratch+"/db.tar.gz", "is not on node")

@@ -111,7 +111,7 @@ func (r *Reconciler) populate(ctx context.Context, f *facts) error {
 	}
 	// A clone or a restore may wait a long time for its source, so it gets one event and logs no errors.
 	pause := quickRetry
-	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(f.claim.Created) >= sourceGrace {
+	if _, mayPass := errors.AsType[transient](err); !mayPass || time.Since(f.claim.Created).Abs() >= sourceGrace {
 		pause = slowRetry
 		r.refuse(f, err)
 	}

@@ -5,9 +5,8 @@ package lifecycle
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -93,15 +92,17 @@ func (r *Reconciler) find(namespace, name string, shared bool) (trash.Leftover, 
 }
 
 func explainRestore(left trash.Leftover, err error) error {
+	if _, lacksRoom := errors.AsType[store.NoRoomError](err); lacksRoom {
+		return volume.Problemf(volume.CodeNoRoom,
+			"Volume %s has to reserve its space again, and the disk of the %s does not have that much free.",
+			left.Volume, left.Root).
+			WithCure("%s The restore then continues automatically. `storage-provisioner export` needs no space there.",
+				left.Root.FreeSpaceCure())
+	}
 	return left.Root.Explain(err, roots.Explains(volume.CodeSourceUnusable,
 		"Volume "+left.Volume+" cannot be restored: {error}.",
 		"The restore continues automatically if you fix that problem in the {root}. Run `storage-provisioner volumes` to see what can be restored.",
-		store.ErrGone, store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath),
-		roots.Explains(volume.CodeNoRoom,
-			"Volume "+left.Volume+
-				" has to reserve its space again, and the disk of the {root} does not have that much free.",
-			"{free} The restore then continues automatically. `storage-provisioner export` needs no space there.",
-			unix.ENOSPC))
+		store.ErrGone, store.ErrUnusable, store.ErrOverlap, store.ErrNoFreePath))
 }
 
 // A namespace that was deleted and created again may have other owners. They can annotate a claim, but only an

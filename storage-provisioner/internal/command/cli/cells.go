@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -16,7 +17,9 @@ const unknown = "unknown"
 
 // formatRequest writes a size in binary or decimal units, whichever is shorter, since the claim most likely used those.
 func formatRequest(bytes int64) string {
-
+	if bytes == math.MaxInt64 {
+		return ">=8Ei" // volume.Bytes stops there
+	}
 	binary, decimal := resource.NewQuantity(bytes, resource.BinarySI).String(),
 		resource.NewQuantity(bytes, resource.DecimalSI).String()
 	if len(decimal) < len(binary) {

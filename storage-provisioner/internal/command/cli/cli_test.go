@@ -36,6 +36,8 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"--context", "prod"}, 2, []string{"name a command: run, status"}},
 		{[]string{"--root", "/data"}, 2, []string{"name a command"}},
 		{[]string{"rnu"}, 2, []string{`unknown command "rnu"`, "nearest is run"}},
+		{[]string{"xyzzy"}, 2, []string{"the commands are run, status, doctor,", "manifests, completion, version"}},
+		{[]string{"doctor", "-a"}, 2, []string{"the flags are", "--all-namespaces"}},
 		{[]string{"docter", "-A"}, 2, []string{"nearest is doctor"}},
 		{[]string{"doctor", "--namspace=a"}, 2, []string{"nearest is --namespace", "doctor --help"}},
 		{[]string{"doctor", "-o", "wide", "-n", "a b", "Not a name"}, 2,
@@ -143,7 +145,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"install", "--image", "a", "--sized-volumes", "--root", "/dev/shm"}, 2,
 			[]string{`"/dev/shm" would cover`}},
 		{[]string{"install", "--image", "a", "--take-over", "localpath"}, 2, []string{"one of local-path"}},
-		{[]string{"install", "--image", "a", "--take-over", " Local-Path"}, 1,
+		{[]string{"install", "--image", "a", "--take-over", " Rancher.io/local-path"}, 1,
 			[]string{"no cluster is set"}},
 		{
 			[]string{

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/install"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 func newInstallCommand() *cobra.Command {
@@ -31,6 +33,8 @@ func newInstallCommand() *cobra.Command {
 		flags.Visit(func(flag *pflag.Flag) { addon.Given[flag.Name] = true })
 		v.validateAddonFlags(addon, flags, addon.Given["image"])
 		if addon.TakeOver = addon.Given["take-over"]; addon.TakeOver {
+			// Users also know it by the name of its Deployment, and by its provisioner name.
+			*takeOver = strings.TrimSuffix(strings.TrimPrefix(text.Fold(*takeOver), "rancher.io/"), "-provisioner")
 			v.validateChoice("--take-over", takeOver, "local-path")
 		}
 		v.refuseIf(addon.Timeout < 0, "--timeout cannot be below zero")

@@ -221,12 +221,11 @@ func badArchives(t testing.TB) map[string][][]byte {
 		"data after the end of the archive": {slices.Concat(whole, whole), slices.Concat(zipped, zipped)},
 		"gzip data is damaged": {slices.Concat(zipped[:len(zipped)-8], []byte("12345678")),
 			slices.Concat(zipped, []byte("and some other text"))},
-		"the file is empty": {nil, build(t), gzipped(t, nil)},
-		"not a tar archive": {
-			[]byte("select 1;"), []byte(strings.Repeat("select 1;\n", 100)), []byte("\x28\xb5\x2f\xfd..."),
-			gzipped(t, []byte("PGDMP...")),
-		},
-		"a newer storage-": {bytes.Replace(ours(t), []byte(`"version":1`), []byte(`"version":2`), 1)},
+		"the file is empty":    {nil, build(t), gzipped(t, nil)},
+		"not a tar archive":    {[]byte("select 1;"), []byte(strings.Repeat("select 1;\n", 100))},
+		"compressed with zstd": {[]byte("\x28\xb5\x2f\xfd...")},
+		"a PostgreSQL dump":    {gzipped(t, []byte("PGDMP..."))},
+		"a newer storage-":     {bytes.Replace(ours(t), []byte(`"version":1`), []byte(`"version":2`), 1)},
 	}
 }
 

@@ -16,6 +16,22 @@ const (
 	maxStart = 8 << 20
 )
 
+// otherFormats says what users give in place of a tar archive, by the first bytes.
+var otherFormats = map[string]string{
+	"PK\x03\x04":       "a zip file; unpack it, and pack the files with tar",
+	"7z\xbc\xaf":       "a 7-Zip file; unpack it, and pack the files with tar",
+	"Rar!":             "a RAR file; unpack it, and pack the files with tar",
+	"0707":             "a cpio archive; unpack it, and pack the files with tar",
+	"\xfd7zXZ":         "compressed with xz; pipe `xz -dc FILE` into `import -f -`",
+	"\x28\xb5\x2f\xfd": "compressed with zstd; pipe `zstd -dc FILE` into `import -f -`",
+	"BZh":              "compressed with bzip2; pipe `bzip2 -dc FILE` into `import -f -`",
+	"\x04\x22\x4d\x18": "compressed with lz4; pipe `lz4 -dc FILE` into `import -f -`",
+	gzipMagic:          "compressed with gzip twice; pipe `gzip -dc FILE` into `import -f -`",
+	"PGDMP":            "a PostgreSQL dump; load it with pg_restore",
+	"SQLite format 3":  "an SQLite database; pack it with tar",
+	"QFI\xfb":          "a qcow2 disk image; convert it to a raw image, and pack the raw image with tar",
+}
+
 // Open checks that an input is a tar archive, plain or gzipped. It returns the whole plain archive,
 // and its description, which is nil unless we wrote the archive.
 func Open(input io.Reader) (plain io.Reader, description *Description, err error) {
@@ -29,12 +45,16 @@ func Open(input io.Reader) (plain io.Reader, description *Description, err error
 		description, err = descriptionIn(header)
 		return io.MultiReader(&start, buffered), description, err
 	}
+	for magic, format := range otherFormats {
+		if bytes.HasPrefix(start.Bytes(), []byte(magic)) {
+			return nil, nil, InvalidError("the file is " + format)
+		}
+	}
 	switch isCut := errors.Is(err, errTruncated); {
 	case errors.Is(err, io.EOF), isCut && start.Len() == 0:
 		err = InvalidError("the file is empty")
 	case start.Len() <= blockSize && (isCut || errors.Is(err, tar.ErrHeader)):
-		err = InvalidError(
-			"the file is not a tar archive, either plain or gzipped; if it is compressed in another way, as with zstd or xz, decompress it into `import -f -`; if it is a zip file or other data, pack the files with tar")
+		err = InvalidError("the file is not a tar archive, either plain or gzipped")
 	}
 	return nil, nil, explainRead(err)
 }

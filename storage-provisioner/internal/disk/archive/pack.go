@@ -22,7 +22,12 @@ type packer struct {
 	tar      *tar.Writer
 	progress *safefs.Progress
 	buffer   []byte
-	linked   map[string]string // by Identity, the first path of each file that has several
+	linked   map[string]*linkedFile // by Identity, the files of which some hard links are yet to be found
+}
+
+type linkedFile struct {
+	path      string
+	remaining int
 }
 
 // Pack writes the archive of a subdirectory, or of an image file if the description says Block.
@@ -34,7 +39,7 @@ func Pack(
 	buffered := bufio.NewWriterSize(io.MultiWriter(output, checksum), bufferSize)
 	p := &packer{
 		out: &keyRenamer{Writer: buffered}, progress: progress, buffer: make([]byte, bufferSize),
-		linked: map[string]string{},
+		linked: map[string]*linkedFile{},
 	}
 	p.tar = tar.NewWriter(p.out)
 	description.Version = formatVersion
@@ -79,11 +84,14 @@ func (p *packer) add(entry *safefs.Entry) error {
 	}
 	if !entry.IsDir() && entry.Nlink > 1 {
 		id := entry.Identity()
-		if header.Linkname = p.linked[id]; header.Linkname != "" {
-			header.Typeflag = tar.TypeLink
+		if first := p.linked[id]; first != nil {
+			if first.remaining--; first.remaining == 0 {
+				delete(p.linked, id)
+			}
+			header.Typeflag, header.Linkname = tar.TypeLink, first.path
 			return p.tar.WriteHeader(header)
 		}
-		p.linked[id] = entry.Path
+		p.linked[id] = &linkedFile{entry.Path, int(entry.Nlink) - 1}
 	}
 	// In the end the progress counts allocated blocks, as its total does.
 	defer p.progress.Bytes.Store(p.progress.Bytes.Load() + entry.Blocks*512)

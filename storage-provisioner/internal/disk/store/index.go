@@ -23,8 +23,8 @@ type index struct {
 
 	// The key is a trash item, a record's file name, or the path of an unrecorded directory.
 	// A Leftover is replaced and never edited, so it may be read after mu is unlocked.
-	leftovers map[string]*Leftover
-	byName    groups[*Leftover]
+	leftovers       map[string]*Leftover
+	byName, byClaim groups[*Leftover]
 
 	// These are guarded by mu alone.
 	takers     map[string]int  // how many operations and new volumes are using a trash item, or a clone's source
@@ -46,7 +46,7 @@ type entry struct {
 func newIndex() *index {
 	return &index{
 		entries: map[string]entry{}, at: groups[string]{}, below: map[string]int{}, incomplete: map[string]parts{},
-		leftovers: map[string]*Leftover{}, byName: groups[*Leftover]{},
+		leftovers: map[string]*Leftover{}, byName: groups[*Leftover]{}, byClaim: groups[*Leftover]{},
 		takers: map[string]int{}, readers: map[string]int{}, fenced: map[string]bool{}, unreported: map[string]bool{},
 	}
 }
@@ -132,6 +132,7 @@ func (x *index) countLeftover(left *Leftover, change int) {
 	if left != nil {
 		x.unreported[left.Volume] = true
 		x.byName.update(left.Volume, left, change)
+		x.byClaim.update(left.Claim.Namespace+"/"+left.Claim.Name, left, change)
 	}
 }
 

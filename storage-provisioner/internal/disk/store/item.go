@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 )
 
@@ -106,6 +107,11 @@ func (o operation) withNewItem(record Record, move func(item string) error) erro
 // still be purged.
 func (s *Store) SetReferenced(left Leftover, referenced bool) error {
 	return s.run(func(o operation) error {
+		if left.Retention == "" && left.Image.Size > 0 { // the release that wrote this record left the space reserved
+			_ = o.useItem(o.readers, left.Item, func() error {
+				return o.inImage(o.trash, left.Item, left.Record, image.Volume.Unreserve)
+			})
+		}
 		o.ioMu.Lock()
 		defer o.ioMu.Unlock()
 		indexed := o.leftovers[left.Item]

@@ -73,10 +73,8 @@ func (s *Store) Names() []string {
 // NamesOfClaim lists the name of each leftover of a claim.
 func (s *Store) NamesOfClaim(namespace, claim string) (names []string) {
 	defer s.lockScanned()()
-	for _, left := range s.leftovers {
-		if left.Claim.Name == claim && left.Claim.Namespace == namespace {
-			names = append(names, left.Volume)
-		}
+	for _, left := range s.list(s.byClaim[namespace+"/"+claim]) {
+		names = append(names, left.Volume)
 	}
 	return names
 }

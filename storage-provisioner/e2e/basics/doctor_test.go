@@ -44,7 +44,7 @@ func TestAddonDoctorCuresClasses(t *testing.T) {
 	}
 
 	c.Class("second", Marked(BetaDefault))
-	c.Cure(c.Finds("several-defaults", "second has the annotation "+BetaDefault, "standard has"))
+	c.Cure(c.Finds("several-defaults", "second is marked by ["+BetaDefault, "standard is marked"))
 	if defaults := c.Defaults(); defaults == "" || strings.Contains(defaults, " ") {
 		t.Fatalf("the defaults are %q", defaults)
 	}

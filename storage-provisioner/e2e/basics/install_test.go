@@ -26,7 +26,7 @@ func TestAddonInstallUpgradeUninstallAndAgain(t *testing.T) {
 
 	out := c.InstallWhile(func() { c.StartAgent("n1") }, "--image", AddonImage, "--root", c.Roots[0])
 	c.WantText(out, "node n1: serving", "node down: not reporting", "is serving", c.NS+"/classless",
-		c.NS+`/mistyped: its class "standrad"`)
+		c.NS+`/mistyped stays Pending, because there is no class "standrad"`)
 	if strings.Contains(out, "/early") {
 		t.Fatalf("a claim that gets the default is named:\n%s", out)
 	}

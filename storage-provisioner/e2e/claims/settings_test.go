@@ -68,7 +68,7 @@ func TestRequestsBeyondTheFreeSpace(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		f.Bound(f.ClaimNamed(name))
 	}
-	f.Notes("overcommitted", f.Root, f.NS+"/a", f.NS+"/c", "3 volumes")
+	f.Notes("overcommitted", f.Root, f.NS+"/a", f.NS+"/c")
 	for _, name := range []string{"a", "b", "c"} {
 		if claim := f.ClaimNamed(name); len(f.Warnings(claim)) > 0 {
 			t.Log(f.AwaitWarning(claim, "SettingIgnored", "exceed the free space", f.Root).Message)

@@ -23,8 +23,7 @@ func TestDoctorCuresClaimsThatNameAPV(t *testing.T) {
 			v1.ResourceList{v1.ResourceStorage: Quantity("2Gi")}
 	})
 	f.Cure(
-		f.Finds("named-volume-mismatch", "storage 2Gi but the PV has 1Gi",
-			`"standard" but the PV has ""`, "ReadWriteMany"), misfit)
+		f.Finds("named-volume-mismatch", `storage":"1Gi"`, `"storageClassName":""`, "ReadWriteOnce"), misfit)
 
 	rival := f.Claim("rival", Naming("hand"))
 	f.Cure(f.Finds("named-volume-taken", "/misfit"), rival)

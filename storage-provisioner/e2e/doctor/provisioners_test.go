@@ -57,7 +57,9 @@ func TestDoctorExplainsAnotherProvisioner(t *testing.T) {
 	c.Kubectl("auth", "can-i", "create", "persistentvolumes", "-A", "--as", "system:serviceaccount:"+c.NS+":default")
 
 	writeLease(c.Fixture, "rancher.io-local-path", podName+"_0f0e", 10*time.Minute)
-	c.Cure(c.FindsAmong("provisioner-rights", "update leases"))
+	c.FindsAmong("provisioner-rights", "update leases")
+	c.Kubectl("-n", c.NS, "create", "role", "lock", "--verb=update", "--resource=leases")
+	c.Kubectl("-n", c.NS, "create", "rolebinding", "lock", "--role=lock", "--serviceaccount="+c.NS+":default")
 	c.Finds("lock-lapsed", "/data", "10m ago")
 }
 
@@ -85,14 +87,16 @@ func TestDoctorCuresTheStockManifest(t *testing.T) {
 	claim := f.Claim("data")
 	const account = "kube-system:storage-provisioner"
 	t.Cleanup(func() {
-		f.Kubectl("delete", "--ignore-not-found", "-n", "kube-system", "clusterrolebinding/"+account+":provisions",
-			"role/"+account+":lock", "rolebinding/"+account+":lock")
+		f.Kubectl("delete", "--ignore-not-found", "clusterrolebinding/"+account+":provisions")
 		f.Kubectl("apply", "-f", StockManifest)
 	})
 	f.Kubectl("delete", "-n", "kube-system", "clusterrolebinding/storage-provisioner",
 		"rolebinding/system:persistent-volume-provisioner")
 	f.Launch()
-	f.Cure(f.Finds("provisioner-rights", "/data", "list persistentvolumeclaims"), claim)
+	f.Cure(f.Finds("provisioner-rights", "/data", "list persistentvolumeclaims"))
+	f.Finds("provisioner-rights", "update endpoints", "manifest again")
+	f.Kubectl("apply", "-f", StockManifest)
+	f.Bound(claim)
 	f.WantServedBy("standard", "serving kube-system/storage-provisioner@"+Home)
 	f.FindsNothing()
 }

@@ -56,7 +56,7 @@ func TestDoctorExplainsClaimsThatWereNeverCreated(t *testing.T) {
 			`}, spec: {limits: [{type: PersistentVolumeClaim, max: {storage: 5Gi}}]}}`)
 	quota(f, "team", "requests.storage=1Gi,other.storageclass.storage.k8s.io/requests.storage=0")
 	statefulSet(f, "huge", "6Gi", "")
-	finds("claim-outside-limit-range", "/data-huge-0", "LimitRange sizes allows at most 5Gi", "edit limitrange sizes")
+	finds("claim-outside-limit-range", "/data-huge-0", "sizes does not allow 6Gi", "is 5Gi", "edit limitrange")
 	// The event outlives its StatefulSet.
 	f.Kubectl("-n", f.NS, "delete", "statefulset", "huge")
 	f.FindsNothing()

@@ -72,9 +72,8 @@ func TestAddonUninstallCountsManyVolumes(t *testing.T) {
 		c.Bound(claim)
 	}
 	out := c.CLI("uninstall", "--dry-run")
-	if c.WantText(out, "n1: 6 volumes", "n2: 5 volumes", "`kubectl get pv` lists all 11"); strings.Contains(out,
-		"pvc-") {
-		t.Fatalf("a volume has a line of its own:\n%s", out)
+	if c.WantText(out, "remain: 11", "lists the others"); strings.Count(out, "pvc-") != 10 {
+		t.Fatalf("want a line for only ten volumes:\n%s", out)
 	}
 }
 

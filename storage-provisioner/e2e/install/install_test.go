@@ -123,7 +123,7 @@ func TestAddonTakesOverFromTheStockManifest(t *testing.T) {
 	c.Plant(c.Hosts["dev-m02"]+path("stranded"), "stranded")
 	stranded, nowhere := c.StrandedPV(path("stranded")), c.StrandedPV(path("nowhere"))
 
-	c.WantText(c.Install(), "This is minikube", "default class stays standard")
+	c.WantText(c.Install(), "with volumes in "+MinikubeRoot, "default class stays standard")
 	c.StartAgent("dev")
 	for _, claim := range []*PVC{ours, old} {
 		c.Bound(claim)

@@ -26,7 +26,7 @@ func TestCommandsKnowEachKindOfVolume(t *testing.T) {
 		"echo files >" + DirOf(files) + "/data; ! head -c 40M /dev/zero >" + DirOf(files) +
 			"/large; echo raw | dd conv=fsync of=" + DirOf(raw))
 
-	c.WantText(c.CLI("uninstall", "--dry-run"), "These sized volumes remain", files.Name+" ("+c.NS+"/files, Bound)",
+	c.WantText(c.CLI("uninstall", "--dry-run"), "No data was deleted", files.Name+" ("+c.NS+"/files, Bound)",
 		raw.Name, "until its node's next reboot")
 	c.WantText(c.FailedInstall("--sized-volumes=false"), "is a sized volume", "nothing was changed")
 	c.WantSizedParts(AllSizedParts)

@@ -191,7 +191,7 @@ func TestAddonWithoutARightIsNotReady(t *testing.T) {
 		t.Fatal("the agent is ready")
 	}
 	c.SetStatus(pod, `{"phase":"Running"}`)
-	c.WantText(c.FailedInstall("--timeout", "500ms"), "runs but is not Ready", "kubectl -n kube-system logs "+pod.Name)
+	c.WantText(c.FailedInstall("--timeout", "500ms"), "is not Ready", "kubectl -n kube-system logs "+pod.Name)
 	c.Await("the agent is ready", func() bool { return c.Probe(pod, agent) })
 
 	// The leader's caches start with its term, so a new term meets the loss.

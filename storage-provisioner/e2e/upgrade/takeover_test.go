@@ -207,7 +207,7 @@ func yieldsWhenItReturns(l LocalPath) {
 	l.AwaitAdopted(l.Volume("same-path", "patterned", "n1", kindPath+"/same-path", ByLabel("disk", "a")), "n1")
 	l.Kubectl("-n", l.Namespace, "scale", "deployment/"+l.Name, "--replicas=1")
 	l.AwaitPod()
-	found := l.FindsAmong("local-path-returned", LocalPathName, l.Pods()[0].Name)
+	l.FindsAmong("local-path-returned", LocalPathName, "scale that to zero")
 	claim, kept := l.Claim("meanwhile", SentTo("n1")), l.PVOf("copy")
 	l.DeleteClaim("copy")
 	l.RefusedIn("snapshot early", "local-path-provisioner is running")
@@ -223,7 +223,7 @@ func yieldsWhenItReturns(l LocalPath) {
 	l.PatchPV(first, `{"metadata":{"finalizers":null}}`)
 	l.DeletePV(first)
 	second := l.Volume("same-path", "patterned", "n1", DirOf(first), ByLabel("disk", "a"))
-	l.Cure(found)
+	l.Kubectl("-n", l.Namespace, "scale", "deployment/"+l.Name, "--replicas=0")
 	l.AwaitTerminating()
 	l.EndPods()
 	l.Bound(claim)
@@ -262,7 +262,8 @@ func TestAddonLeavesLocalPathOnK3sUntilItStaysStopped(t *testing.T) {
 	if c.Install(); args() != taken {
 		c.Fatalf("an upgrade has changed %s to %s", taken, args())
 	}
-	c.WantText(c.Install("--also-serve="), "scaled to 1", "can no longer expand", "keep k3s from starting it")
+	c.WantText(c.Install("--also-serve="), "scaled to 1", "can no longer expand",
+		"keep k3s or another tool from starting it")
 	if lp.WantOneReplica(); strings.Contains(args(), LocalPathName) {
 		c.Fatalf("got %s", args())
 	}
@@ -313,7 +314,7 @@ func TestUninstallStartsLocalPathAgainAfterTheManifestsWereDeleted(t *testing.T)
 	volume := c.FilledOn("n1", c.Claim("data", SentTo("n1")))
 
 	c.RemoveAddon("n1", func() { c.Kubectl("delete", "-f", c.Scratch+"/storage-provisioner.yaml") })
-	c.WantText(c.CLI("uninstall"), "scaled to 1", "These volumes remain", volume.Name)
+	c.WantText(c.CLI("uninstall"), "scaled to 1", "remain: 1", volume.Name)
 	lp.WantOneReplica()
 
 	// An agent has to reclaim the volume when the test ends.

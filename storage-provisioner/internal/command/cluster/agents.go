@@ -31,6 +31,9 @@ type Agents []Agent
 
 // readAgents reads the reports, and the Endpoints lock, which carries the inventory under minikube's rights.
 func (s *State) readAgents() (agents Agents) {
+	// The agents of a deleted addon lose their permissions before they stop, so their reports still say that they are
+	// serving. A running agent recreates the Lease.
+	addonHasStopped := s.Lapsed(s.AddonLock) || s.AddonLock.Name == "" && s.Sees(Leases, protocol.LockNamespace)
 	configMaps := ByKey(s.Reports)
 	shardNamed := func(name string) *v1.ConfigMap { return configMaps[s.Namespaces.ReportKey(name)] }
 	for _, object := range s.Reports {
@@ -38,14 +41,14 @@ func (s *State) readAgents() (agents Agents) {
 		if report.Node == "" {
 			continue // a shard, or the ConfigMap that names the home node
 		}
-		agent := Agent{Report: report, Away: !report.Present() || s.addonHasStopped()}
+		agent := Agent{Report: report, Away: !report.Present() || addonHasStopped}
 		agent.Inventory, agent.InventoryErr = protocol.ReadInventory(report, shardNamed)
 		if agent.Node != s.SharedManager() && s.Sees(Leases, protocol.LockNamespace) {
 			agent.Inventory = agent.Inventory.WithoutSharedRoot()
 		}
 		agents = append(agents, agent)
 	}
-	lock := s.StockLock()
+	lock := s.StockLock
 	if node, ours := protocol.StockHolder(lock.Holder); ours || lock.Holder == "" && lock.inventory != "" {
 		agent := Agent{Stock: true, Away: !s.Held(lock)}
 		agent.Inventory, agent.InventoryErr = protocol.DecodeInventory(lock.inventory)
@@ -56,14 +59,6 @@ func (s *State) readAgents() (agents Agents) {
 		agents = append(agents, agent)
 	}
 	return agents
-}
-
-// addonHasStopped reports whether the addon's Lease has expired or was deleted. The agents of a deleted addon lose
-// their permissions before they stop, so their reports still say that they are serving. A running agent recreates the
-// Lease.
-func (s *State) addonHasStopped() bool {
-	lock := s.AddonLock()
-	return s.Lapsed(lock) || lock.Name == "" && s.Sees(Leases, protocol.LockNamespace)
 }
 
 // Manager returns the agent that has listed the shared root, or nil.
@@ -151,7 +146,7 @@ func (all Agents) Inventories(pvs []*v1.PersistentVolume) map[string]protocol.In
 
 // SharedManager returns the node whose agent holds the Lease of the shared root, or "". That agent may have died.
 func (s *State) SharedManager() string {
-	node, _ := protocol.AddonHolder(s.SharedLock().Holder)
+	node, _ := protocol.AddonHolder(s.SharedLock.Holder)
 	return node
 }
 

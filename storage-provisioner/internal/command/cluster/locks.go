@@ -55,15 +55,6 @@ func (s *State) Lapsed(lock Lock) bool {
 // Held reports whether a lock's holder is alive.
 func (s *State) Held(lock Lock) bool { return lock.Holder != "" && !s.Lapsed(lock) }
 
-// AddonLock is the addon's Lease, or an empty lock.
-func (s *State) AddonLock() Lock { return s.lock(Leases, protocol.LeaseName) }
-
-// SharedLock is the Lease of the shared root, or an empty lock.
-func (s *State) SharedLock() Lock { return s.lock(Leases, protocol.SharedLeaseName) }
-
-// StockLock is the Endpoints lock that minikube's provisioner uses too, or an empty lock.
-func (s *State) StockLock() Lock { return s.lock(Endpoints, protocol.EndpointsName) }
-
 func (s *State) lock(resource, name string) Lock {
 	for _, lock := range s.Locks {
 		if lock.Resource == resource && lock.Namespace == protocol.LockNamespace && lock.Name == name {

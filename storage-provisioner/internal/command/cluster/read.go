@@ -36,31 +36,24 @@ const (
 
 // query is one list. If the user may not list the resource in all namespaces, it is listed in fallbackNamespace.
 type query struct {
-	group, resource   string
-	list              listFunc
+	group, resource string
+	destination
 	fallbackNamespace string
 	selector          metav1.ListOptions
 }
 
-type listFunc func(ctx context.Context, newRequest func() *rest.Request, options metav1.ListOptions) error
+// destination receives the items of a list.
+type destination struct {
+	emptyList runtime.Object
+	add       func(item runtime.Object) error
+}
 
-// into returns a listFunc that fetches a list page by page, and stores its items. emptyList is the list type whose
-// items are of type T.
-func into[T any](items *[]*T, emptyList runtime.Object) listFunc {
-	return func(ctx context.Context, newRequest func() *rest.Request, options metav1.ListOptions) error {
-		list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			page := emptyList.DeepCopyObject()
-			return page, newRequest().UseProtobufAsDefault().VersionedParams(&options, scheme.ParameterCodec).
-				Do(ctx).Into(page)
-		}).List(ctx, options)
-		if err != nil {
-			return err
-		}
-		return meta.EachListItem(list, func(item runtime.Object) error {
-			*items = append(*items, any(item).(*T))
-			return nil
-		})
-	}
+// into takes the list type whose items are of type T.
+func into[T any](items *[]*T, emptyList runtime.Object) destination {
+	return destination{emptyList, func(item runtime.Object) error {
+		*items = append(*items, any(item).(*T))
+		return nil
+	}}
 }
 
 // Read lists the named resources concurrently, or all that doctor needs if none is named. A resource that cannot be
@@ -113,8 +106,20 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 	}
 	running.Wait()
 	// The first query is for the claims, without which no command has anything to report.
-	if err := errs[0]; err != nil && !apierrors.IsForbidden(err) || ctx.Err() != nil {
-		return nil, explainError(ctx, c.Config.Host, err)
+	switch err := errs[0]; {
+	case ctx.Err() != nil:
+		return nil, fmt.Errorf("interrupted: %w", ctx.Err())
+	case err == nil, apierrors.IsForbidden(err):
+	case kube.Unreachable(err):
+		return nil, kube.CannotReach(c.Config.Host, err)
+	case apierrors.IsUnauthorized(err):
+		return nil, fmt.Errorf(
+			"the cluster at %s does not accept these credentials; log in again, or check --kubeconfig and --context",
+			c.Config.Host)
+	default:
+		return nil, fmt.Errorf(
+			"the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context",
+			c.Config.Host, err)
 	}
 	s.Now = ptr.Deref(c.serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))
@@ -133,10 +138,16 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 
 func (q query) run(ctx context.Context, client rest.Interface, s *State) (gap Gap, err error) {
 	listIn := func(namespace string) error {
-		return q.list(ctx, func() *rest.Request {
+		list, _, err := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			page := q.emptyList.DeepCopyObject()
 			// client-go's default of ten retries, a second apart, makes a dead tunnel look like a hang.
-			return client.Get().AbsPath(q.group).Namespace(namespace).Resource(q.resource).MaxRetries(1)
-		}, q.selector)
+			return page, client.Get().AbsPath(q.group).Namespace(namespace).Resource(q.resource).MaxRetries(1).
+				UseProtobufAsDefault().VersionedParams(&options, scheme.ParameterCodec).Do(ctx).Into(page)
+		}).List(ctx, q.selector)
+		if err != nil {
+			return err
+		}
+		return meta.EachListItem(list, q.add)
 	}
 	if q.resource != Reports {
 		err = listIn(metav1.NamespaceAll)
@@ -155,20 +166,4 @@ func (q query) run(ctx context.Context, client rest.Interface, s *State) (gap Ga
 		return Gap{q.resource, q.fallbackNamespace, Forbidden}, nil
 	}
 	return Gap{q.resource, "", Forbidden}, err
-}
-
-func explainError(ctx context.Context, host string, err error) error {
-	switch {
-	case ctx.Err() != nil:
-		return fmt.Errorf("interrupted: %w", ctx.Err())
-	case apierrors.IsUnauthorized(err):
-		return fmt.Errorf(
-			"the cluster at %s does not accept these credentials; log in again, or check --kubeconfig and --context",
-			host)
-	case kube.Unreachable(err):
-		return kube.CannotReach(host, err)
-	}
-	return fmt.Errorf(
-		"the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context",
-		host, err.Error())
 }

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -76,7 +75,10 @@ type State struct {
 	ClusterRoles        []*rbacv1.ClusterRole
 	ClusterRoleBindings []*rbacv1.ClusterRoleBinding
 
-	// Index derives the other fields from the lists.
+	// Index derives the other fields from the lists. A lock that does not exist is empty.
+	AddonLock   Lock         // the addon's Lease
+	SharedLock  Lock         // the Lease of the shared root
+	StockLock   Lock         // the Endpoints lock that minikube's provisioner uses too
 	Setup       volume.Setup // as the agents' reports give it
 	Yielded     []string     // as in protocol.Report
 	Agents      Agents
@@ -91,6 +93,8 @@ type State struct {
 // Index must be called after each change to the lists. Read calls it.
 func (s *State) Index() {
 	s.ClaimsByKey, s.PVsByName, s.NodesByName = ByKey(s.Claims), ByKey(s.Volumes), ByKey(s.Nodes)
+	s.AddonLock, s.SharedLock = s.lock(Leases, protocol.LeaseName), s.lock(Leases, protocol.SharedLeaseName)
+	s.StockLock = s.lock(Endpoints, protocol.EndpointsName)
 	s.Agents = s.readAgents()
 	s.Inventories = s.Agents.Inventories(s.Volumes)
 	// An agent that has stopped may have had earlier flags, so a running one comes last.
@@ -187,16 +191,3 @@ func (s *State) Class(name string) *storagev1.StorageClass {
 
 // PVController is the source of the events that Kubernetes records while it binds a claim.
 const PVController = "persistentvolume-controller"
-
-// LastSeen returns when an event last occurred, whichever of the two events APIs wrote it.
-func LastSeen(event *v1.Event) time.Time {
-	if event.Series != nil {
-		return event.Series.LastObservedTime.Time
-	}
-	return cmp.Or(event.LastTimestamp.Time, FirstSeen(event))
-}
-
-// FirstSeen returns when an event first occurred.
-func FirstSeen(event *v1.Event) time.Time {
-	return cmp.Or(event.FirstTimestamp.Time, event.EventTime.Time, event.CreationTimestamp.Time)
-}

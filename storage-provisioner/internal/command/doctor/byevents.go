@@ -18,7 +18,7 @@ import (
 func (c *claimCheck) checkPendingByEvents() findings {
 	switch e := cmp.Or(find(c.events, (*event).isFromKubernetes), &event{Event: &v1.Event{}}); {
 	case e.saysClassIsMissing():
-		return c.orUseClass(c.classMissing().quoting(e), nil).orElse("Have an administrator create the missing class.")
+		return c.orUseClass(c.classMissing().quoting(e).cure("Have an administrator create the class."), nil)
 	case e.Reason == reasonFailedBinding && c.class.Name == "":
 		return noDefaultClass.quoting(e).cure(
 			"Set the claim's storageClassName, or have an administrator mark a class as the default.")
@@ -31,11 +31,7 @@ func (c *claimCheck) checkPendingByEvents() findings {
 	case c.isRecent(c.waitingSince()):
 		return inProgress
 	}
-	return problem(idCauseUnknown,
-		"The claim is Pending. Its events do not say why, and doctor could not list the classes.").
-		evidence("%s has been Pending for %s.", c,
-			c.ageOf(c)).quoting(cmp.Or(c.events...)).citing(each(c.pods, c.checkUnscheduled)).
-		cure(askAdministrator)
+	return c.causeUnknown().quoting(cmp.Or(c.events...)).citing(each(c.pods, c.checkUnscheduled))
 }
 
 func (c *claimCheck) checkNamedVolumeByEvents() findings {
@@ -49,9 +45,7 @@ func (c *claimCheck) checkNamedVolumeByEvents() findings {
 	case c.isNew(c):
 		return inProgress
 	}
-	return problem(idCauseUnknown,
-		"The claim is waiting for the PV that it names. That PV may not exist, but doctor could not list the PVs.").
-		cure(askAdministrator)
+	return c.causeUnknown()
 }
 
 // A severity says when a Warning about a Bound claim is a problem and not a note.
@@ -103,9 +97,7 @@ func (c *claimCheck) checkBoundByEvents() (found findings) {
 		podStartedSince := slices.ContainsFunc(c.pods, func(pod *v1.Pod) bool {
 			return placement.Ready(pod) && pod.Status.StartTime != nil && pod.Status.StartTime.After(e.seen)
 		})
-		found.add(reported(id, e.Problem).
-			evidence("%s got the Warning %s %s. Doctor could not check whether the Warning still applies.",
-				c, e.Reason, e.when).
+		found.add(reportedBy(id, e).evidence("Doctor could not check whether the Warning still applies.").
 			noteIf(warning.severity == never || warning.severity == untilPodStarts && podStartedSince))
 	}
 	for _, pod := range filter(c.pods, hasVolumeConflict) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -35,15 +34,12 @@ func (p *provisioner) requireSizedFlag() {
 	// On a cluster with several nodes, minikube runs its addon without recording it as enabled.
 	p.state, p.suspected = Down,
 		problem(idLacksFlag, "No agent creates sized volumes, so claims of the provisioner %s stay Pending.", p.name).
-			evidence("No agent runs with --sized-volumes and the addon's permissions.").
+			evidence(
+				"No agent runs with --sized-volumes and the addon's permissions. If the CSIDriver exists, the scheduler therefore says that the nodes "+
+					lacksStorage+".").
 			cure("Run `%s`. On minikube, first run `minikube addons disable storage-provisioner`. If the cluster has several nodes, "+
 				"that command does nothing until you have run `minikube addons enable storage-provisioner`, so enable the addon and then disable it.",
 				p.ownCommand("install", "--sized-volumes"))
-	if p.hasDriver(p.name) {
-		p.suspected = p.suspected.evidence(
-			"The CSIDriver %s exists, but no agent publishes capacity for it. That is why the scheduler says that the nodes %s.",
-			p.name, lacksStorage)
-	}
 }
 
 // offers returns the reports of the running agents on those nodes that a sized class and all the pods allow. A node
@@ -104,19 +100,13 @@ func (c *claimCheck) checkRoom() findings {
 	if !needsRoom || c.checkPopulator() != nil || c.hasMatchingPV() {
 		return nil
 	}
-	waits, reports := volume.WaitsForPod(c.class), c.offers(c.class)
+	var pods []*v1.Pod // those that will choose the node
+	waits := volume.WaitsForPod(c.class)
 	if waits {
-		reports = c.offers(c.class, c.pods...)
+		pods = c.pods
 	}
-	var largest []string
-	for _, report := range reports {
-		largest = append(largest, sprintf(
-			"%s on %s", new(volume.Image{Size: report.Offers[c.class.Name].Largest}.Capacity()), report.Node))
-	}
-	return refusalOf(c.PersistentVolumeClaim, c.class, reports...).
-		evidence("For %s, the largest volume that the class %s can create is %s.",
-			c, c.class, text.Some(largest, ", ")).
-		quoting(c.failure).noteIf(waits && c.pods == nil)
+	return refusalOf(c.PersistentVolumeClaim, c.class, c.offers(c.class, pods...)...).
+		evidence("%s has the class %s.", c, c.class).quoting(c.failure).noteIf(waits && c.pods == nil)
 }
 
 // mayRunOn goes by a pod's nodeName, selectors, tolerations and Bound volumes, and not by what else runs on the node.

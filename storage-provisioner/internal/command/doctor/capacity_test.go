@@ -30,7 +30,8 @@ func TestFindingsAboutCapacity(t *testing.T) {
 		cluster   []string
 		ids, text string
 	}{
-		"no room":                    {[]string{offering(small, noMkfs), gibibyte, pod}, "no-room", "100Mi on n1"},
+		"no room": {[]string{offering(small, noMkfs), gibibyte, pod}, "no-room",
+			"100Mi, on node n1"},
 		"no room and no pod yet":     {[]string{offering(small, small), gibibyte}, "", ""},
 		"room where the pod may run": {[]string{offering(small, large), gibibyte, pod}, "pod-unschedulable", ""},
 		"room only where it may not": {
@@ -46,7 +47,7 @@ func TestFindingsAboutCapacity(t *testing.T) {
 		"nothing runs":                {[]string{gibibyte, pod}, "no-provisioner", ""},
 		"a class with room is a cure": {[]string{offering(small, large), misnamed}, "class-missing", "as a copy of c"},
 		"one without room is not": {[]string{offering(small, small), misnamed}, "class-missing",
-			"found no such class"},
+			"a class that works"},
 		"a sized volume is not overcommitted": {[]string{
 			`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', offers: '` + small +
 				`', inventory: '{"version":3,"disks":[{"root":"/r","sizeBytes":9,"freeBytes":9}]}'}}]`,

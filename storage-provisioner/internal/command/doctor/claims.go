@@ -20,8 +20,7 @@ import (
 )
 
 const (
-	idUnderWay     = "under-way"
-	idCauseUnknown = "cause-unknown"
+	idUnderWay = "under-way"
 
 	askAdministrator = "Ask an administrator to run doctor, or to bind the ClusterRole and the Role named " +
 		protocol.ViewRole + " to you."
@@ -33,6 +32,15 @@ const (
 var inProgress = note(idUnderWay,
 	"Kubernetes or the provisioner has only just started on this, and doctor sees nothing that blocks it.").
 	cure("Run doctor again in half a minute.")
+
+// causeUnknown is for a Pending claim that no check explains.
+func (c *claimCheck) causeUnknown() findings {
+	return problem("cause-unknown", "The claim is Pending, and nothing that doctor can see says why.").
+		evidence("%s has been Pending for %s.", c, c.ageOf(c)).
+		cure(
+			"Check that kube-controller-manager is running, and that any PV which the claim names exists. If doctor could not list everything, it may have missed the cause. " +
+				askAdministrator)
+}
 
 // claimCheck is a claim, with what the cluster says about it.
 type claimCheck struct {
@@ -94,7 +102,7 @@ func (c *claimCheck) checkBinding() findings {
 		return c.checkLost()
 	case created != nil:
 		return problem("not-bound-yet", "The claim's PV exists, but Kubernetes has not bound the claim to the PV yet.").
-			evidence("PV %s was created %s ago for %s.", created.Name, c.Age(created.Created), c).
+			evidence("PV %s was created for %s.", created.Name, c).
 			cure("Wait. Binding can take minutes when many claims are created at once. If no claim gets bound, check that kube-controller-manager is running.").
 			noteIf(c.isWithin(backlogGracePeriod, created.Created) || c.isNew(c))
 	case c.Spec.VolumeName != "":
@@ -142,7 +150,7 @@ func (c *claimCheck) checkProvisioning() findings {
 	case failure.isFromKubernetes(): // Kubernetes has no built-in provisioner of that name
 		return c.orMisspelt(p.failing(failure), c.class)
 	case failure.Code == volume.CodeNoRoom && c.selectedNode == "" && !c.seesClasses: // checkRoom needs the class
-		return reported(idNoRoom, failure.Problem).evidence("%s got the Warning %s.", c, failure.when)
+		return reportedBy(idNoRoom, failure)
 	}
 	return p.failing(failure)
 }
@@ -154,30 +162,23 @@ func (c *claimCheck) explainSilence(p *provisioner) findings {
 	isAbsent := p.suspected.is(idNoProvisioner) && (started == nil || c.Setup.Serves(p.name))
 	switch since := c.waitingSince(); {
 	case isAbsent, p.suspected.is(idInTreeRemoved):
-		return c.orUseClass(c.orMisspelt(p.suspected, c.class), c.recommendedForClaim())
+		return c.orUseClass(c.orMisspelt(p.suspected, c.class), c.recommendClass(c.PersistentVolumeClaim))
 	case p.suspected != nil && !p.suspected.is(idNoProvisioner):
 		return p.suspected
 	case c.isRecent(since), p.isBusy && c.isWithin(backlogGracePeriod, since):
 		return inProgress
 	}
-	found := problem("provisioner-silent",
+	return c.orMisspelt(problem("provisioner-silent",
 		"The provisioner %s has not created a volume, and doctor sees no error from the provisioner.", p.name).
-		evidence("%s has been Pending for %s.", c, c.ageOf(c)).quoting(started).cure("%s", p.logAdvice())
-	if started == nil && c.Annotations[volume.AnnProvisioner] == "" {
-		found = found.evidence(
-			"Kubernetes has not assigned the claim to the provisioner, so kube-controller-manager may not be running.")
-	}
-	return c.orMisspelt(found, c.class)
+		evidence("%s has been Pending for %s.", c, c.ageOf(c)).quoting(started).
+		cure("%s If the claim has no events at all, check that kube-controller-manager is running.", p.logAdvice()),
+		c.class)
 }
 
-// waitingSince returns when a claim began to wait for its provisioner: when the claim was created or, if a pod chose
-// its node, when its first pod was created, whichever is later.
+// waitingSince returns when a claim began to wait for its provisioner, which may be when a pod chose its node.
 func (c *claimCheck) waitingSince() time.Time {
 	if c.pods != nil && c.selectedNode+c.pods[0].Spec.NodeName != "" {
-		oldest := slices.MinFunc(c.pods, func(a, b *v1.Pod) int {
-			return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
-		})
-		return later(c.CreationTimestamp.Time, oldest.CreationTimestamp.Time)
+		return later(c.CreationTimestamp.Time, c.pods[0].CreationTimestamp.Time)
 	}
 	return c.CreationTimestamp.Time
 }
@@ -190,23 +191,24 @@ func (c *claimCheck) checkPopulator() findings {
 	if source == nil {
 		return nil
 	}
-	found := problem("waiting-for-populator",
+	// Kubernetes' volume-data-source-validator sends this Warning for a kind that no populator has registered.
+	unknownKind := c.events.latest("UnrecognizedDataSourceKind")
+	return problem("waiting-for-populator",
 		"The claim is waiting for the volume populator of the kind %s. The populator fills a temporary claim, and then binds that claim's PV to this claim.",
 		text.Quote(source.Kind+"."+ptr.Deref(source.APIGroup, ""))).
-		evidence("%s has the data source %s, and has been Pending for %s.", c, text.Quote(source.Name), c.ageOf(c))
-	// Kubernetes' volume-data-source-validator sends this Warning for a kind that no populator has registered.
-	if e := c.events.latest("UnrecognizedDataSourceKind"); e != nil {
-		return found.quoting(e).cure(
-			"Install a populator for that kind, or recreate the claim without spec.dataSourceRef.")
-	}
-	return found.noteIf(true).
-		cure("No action is needed while the populator works. If the claim stays Pending, check that the populator is installed and that the data source exists.")
+		evidence("%s has the data source %s.", c, text.Quote(source.Name)).
+		quoting(unknownKind).noteIf(unknownKind == nil).
+		cure("If the claim stays Pending, check that a populator for that kind is installed and that the data source exists. Or recreate the claim without spec.dataSourceRef.")
 }
 
 // checkWaitForPod checks a claim that has a WaitForFirstConsumer class and no selected node.
 func (c *claimCheck) checkWaitForPod() findings {
 	if found := c.checkRoom(); found != nil || c.pods == nil {
-		return first(found, c.waitingForPod())
+		return first(found, note("waiting-for-pod",
+			"The claim is waiting for a pod to use it. That is normal, because its class creates the volume on the node where the pod will run.").
+			evidence("The class %s has volumeBindingMode WaitForFirstConsumer, and doctor sees no pod that uses the claim.",
+				c.class).
+			quoting(c.failure).cure("Create a pod that uses the claim."))
 	}
 	if pod := find(c.pods, isScheduled); pod != nil {
 		return c.checkSchedulerBypassed(pod)
@@ -223,32 +225,17 @@ func (c *claimCheck) checkWaitForPod() findings {
 	return first(each(c.pods, c.checkUnscheduled), inProgress)
 }
 
-func (c *claimCheck) waitingForPod() findings {
-	found := note("waiting-for-pod",
-		"The claim is waiting for a pod to use it. That is normal, because its class creates the volume on the node where the pod will run.").
-		evidence("The class %s has volumeBindingMode WaitForFirstConsumer.", c.class).quoting(c.failure).
-		cure("Nothing is wrong. Create a pod that uses the claim.")
-	if !c.Sees(cluster.Pods, c.Namespace) {
-		return found.evidence("Doctor could not list the pods, so a pod may exist and be stuck.")
-	}
-	return found
-}
-
 func (d *diagnosis) checkUnscheduled(pod *v1.Pod) findings {
 	const needsPod = "The claim gets its volume only after its pod is scheduled, and "
 	switch failure := placement.FailureOf(pod); {
 	case failure.Kind == placement.Unschedulable:
 		return d.cureScheduling(problem("pod-unschedulable", needsPod+"no node can run the pod."), pod, d.Nodes).
 			evidence("Pod %s: %s", pod, failure.Detail)
-	case len(pod.Spec.SchedulingGates) > 0:
-		return problem("pod-not-scheduled", needsPod+"a scheduling gate blocks the pod.").
-			evidence("Pod %s has the gate %s.", pod, pod.Spec.SchedulingGates[0].Name).
-			cure("Find out why the controller that added the gate has not removed it, or remove the gate from spec.schedulingGates yourself.")
-	case !isScheduled(pod) && !d.isNew(pod):
+	case len(pod.Spec.SchedulingGates) > 0, !isScheduled(pod) && !d.isNew(pod):
 		return problem("pod-not-scheduled", needsPod+"no scheduler has handled the pod.").
 			evidence("Pod %s has waited %s for the scheduler %s.",
 				pod, d.ageOf(pod), text.Quote(pod.Spec.SchedulerName)).
-			cure("Start that scheduler, or recreate the pod with another schedulerName.")
+			cure("If the pod has spec.schedulingGates, find out why their controller has not removed them. Otherwise start that scheduler, or recreate the pod with another schedulerName.")
 	}
 	return nil
 }
@@ -262,14 +249,12 @@ func (c *claimCheck) checkSchedulerBypassed(pod *v1.Pod) findings {
 	}
 	found := problem("pod-bypasses-scheduler",
 		"The claim gets its volume only after the scheduler chooses a node. The pod has a nodeName, so the scheduler never handles the pod.").
-		evidence("Pod %s has nodeName %s.", pod, node)
+		evidence("Pod %s has nodeName %s.", pod, node).
+		cure("Recreate the pod with a nodeSelector on kubernetes.io/hostname instead of nodeName.")
 	lacksAgent := p.ours && !slices.ContainsFunc(p.servers, func(s Server) bool { return s.Node == node })
-	lacksNode := c.seesNodes && c.NodesByName[node] == nil
-	mayProvision := c.seesClasses && p.state != Static
-	if !mayProvision || lacksAgent || lacksNode {
-		return found.cure("Recreate the pod with a nodeSelector on kubernetes.io/hostname instead of nodeName.")
+	if c.NodesByName[node] == nil || p.state == Static || lacksAgent {
+		return found
 	}
-	return found.cure(
-		"Annotate the claim with the node's name, as the scheduler would. For new pods, use a nodeSelector instead of nodeName.").
+	return found.orElse("Annotate the claim with the node's name, as the scheduler would.").
 		run(c.kubectlOn("annotate", "pvc", c, volume.AnnSelectedNode+"="+node))
 }

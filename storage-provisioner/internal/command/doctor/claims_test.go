@@ -88,7 +88,7 @@ func TestExplanationsOfVolumes(t *testing.T) {
 		"a pod with the nodeName of another node": {
 			addon(list("claims", boundClaim), list("volumes", boundPV),
 				list("pods", edit(appPod, "spec: {", "spec: {nodeName: n2, "))),
-			"pod-on-wrong-node", []string{"/app", "nodeName n2"},
+			"pod-on-wrong-node", []string{"/app", "data on n1"},
 		},
 		"a deleted node": {
 			addon(list("claims", boundClaim), list("volumes", edit(boundPV, "n1", "n3"))),

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -36,15 +35,13 @@ func (d *diagnosis) recommendClass(claim *v1.PersistentVolumeClaim) (best *stora
 				rank++
 			}
 		}
-		if rank > bestRank && d.provisioner(class.Provisioner).isHealthy() && d.hasRoom(class, claim) {
+		p := d.provisioner(class.Provisioner)
+		isHealthy := p.state == Serving && p.suspected == nil && p.faultsOn("") == nil
+		if rank > bestRank && isHealthy && d.hasRoom(class, claim) {
 			best, bestRank = class, rank
 		}
 	}
 	return best
-}
-
-func (c *claimCheck) recommendedForClaim() *storagev1.StorageClass {
-	return c.recommendClass(c.PersistentVolumeClaim)
 }
 
 // checkClass finds problems that would block a new claim, even if no claim is Pending now.
@@ -79,28 +76,22 @@ func (d *diagnosis) checkSuspicion(suspected findings, class *storagev1.StorageC
 // names can be one letter apart, as ebs.csi.aws.com and efs.csi.aws.com are.
 func (d *diagnosis) orMisspelt(found findings, class *storagev1.StorageClass) findings {
 	name := class.Provisioner
-	known := slices.Concat(
-		[]string{
-			volume.LocalProvisioner, volume.MinikubeProvisioner, volume.SizedProvisioner, volume.SharedProvisioner,
-			staticProvisioner,
-		},
-		d.Setup.AlsoServe, objectNames(d.Drivers), d.provisionersOfPVs)
+	known := slices.Concat(objectNames(d.Drivers), d.Setup.AlsoServe, []string{
+		volume.LocalProvisioner, volume.MinikubeProvisioner, volume.SizedProvisioner, volume.SharedProvisioner,
+		staticProvisioner,
+	})
 	for _, other := range d.Classes {
-		if other.Provisioner != name && d.provisioner(other.Provisioner).state == Serving {
+		if d.provisioner(other.Provisioner).state == Serving {
 			known = append(known, other.Provisioner)
 		}
 	}
-	if slices.Contains(known, name) || d.lockOf(name).Holder != "" {
-		return found
-	}
 	nearest := text.Nearest(name, known)
-	if nearest == "" {
+	if nearest == "" || nearest == name {
 		return found
 	}
-	cure := sprintf("If the name is misspelt, delete the StorageClass %s and recreate it with the provisioner %s.",
-		class, nearest)
 	return found.evidence("The class %s names the provisioner %s. The nearest known name is %s.", class, name, nearest).
-		with(func(f *Finding) { f.Cure = either(cure, f.Cure) })
+		cure("If the name is misspelt, delete the StorageClass %s and recreate it with the provisioner %s.",
+			class, nearest)
 }
 
 func (d *diagnosis) checkDefaults() findings {
@@ -118,8 +109,7 @@ func (d *diagnosis) checkDefaults() findings {
 		d.defaultClass).
 		cure("Remove the annotation from every class except %s.", kept)
 	for _, class := range marked {
-		found = found.evidence("The class %s has the annotation %s.",
-			class, strings.Join(volume.DefaultMarks(class), " and "))
+		found = found.evidence("The class %s is marked by %s.", class, volume.DefaultMarks(class))
 		if class != kept {
 			found = found.run(d.unmarkDefault(class))
 		}
@@ -151,9 +141,7 @@ func (c *claimCheck) checkUnsetClass() findings {
 	return problem("default-not-given",
 		"The claim was created before the default class, and Kubernetes has not assigned that class to the claim yet.").
 		evidence("%s has no storageClassName, and the default class is %s.", c, class).
-		cure("Set the claim's class yourself. If kube-controller-manager is running, it sets the class within a minute.").
-		run(c.kubectlOn(
-			"patch", "pvc", c, "-p", toJSON(kube.Fields{"spec": kube.Fields{"storageClassName": class.Name}})))
+		cure("Check that kube-controller-manager is running, or set the claim's storageClassName yourself.")
 }
 
 func (c *claimCheck) classMissing() findings {
@@ -175,7 +163,7 @@ func (c *claimCheck) checkMissingClass() findings {
 			return c.orUseClass(found, nearest)
 		}
 	}
-	class := c.recommendedForClaim()
+	class := c.recommendClass(c.PersistentVolumeClaim)
 	if class == nil || !volume.Plain(c.PersistentVolumeClaim) || validation.IsDNS1123Subdomain(name) != nil {
 		return c.orUseClass(found, class)
 	}
@@ -187,17 +175,10 @@ func (c *claimCheck) checkMissingClass() findings {
 
 // orUseClass adds the cure of recreating the claim in a class that works. class is nil if no class is known to work.
 func (c *claimCheck) orUseClass(found findings, class *storagev1.StorageClass) findings {
-	switch {
-	case !c.seesClasses:
+	if class == nil || !volume.Plain(c.PersistentVolumeClaim) {
 		return found.orElse(
-			"Recreate the claim with the storageClassName of a class that works. An administrator can list the classes for you. The claim has no data yet, so nothing is lost.")
-	case class == nil:
-		return found.orElse(
-			"Recreate the claim with a class that works. Doctor found no such class in this cluster.").cure("%s",
-			c.installAdvice())
-	case !volume.Plain(c.PersistentVolumeClaim):
-		return found.orElse(
-			"Recreate the claim with a class that supports what the claim asks for: volumeMode Block, a selector, a data source, a restore or a VolumeAttributesClass.")
+			"Recreate the claim with a class that works, and that supports any volumeMode, selector or data source of the claim. The claim has no data yet, so nothing is lost.").
+			cure("%s", c.installAdvice())
 	}
 	return found.orElse(
 		"Recreate the claim with storageClassName %s. The claim has no data yet, so nothing is lost."+alsoInManifest,

@@ -25,11 +25,7 @@ func (d *diagnosis) kubectl(args ...string) string {
 
 // kubectlOn applies a verb to one namespaced object.
 func (d *diagnosis) kubectlOn(verb, resource string, object metav1.Object, args ...string) string {
-	return d.kubectl(append([]string{"-n", object.GetNamespace(), verb, resource, object.GetName()}, args...)...)
-}
-
-func (d *diagnosis) logs(pod *v1.Pod, args ...string) string {
-	return d.kubectl(append([]string{"-n", pod.Namespace, "logs", pod.Name}, args...)...)
+	return d.kubectl(append([]string{"-n", object.GetNamespace(), verb, resource + "/" + object.GetName()}, args...)...)
 }
 
 // ownCommand returns a command line of this program or, for install on a Helm release, of Helm.
@@ -92,11 +88,7 @@ func (d *diagnosis) markDefault(class *storagev1.StorageClass) string {
 }
 
 func (d *diagnosis) unmarkDefault(class *storagev1.StorageClass) string {
-	args := []string{"annotate", "storageclass", class.Name}
-	for _, mark := range volume.DefaultMarks(class) {
-		args = append(args, mark+"-")
-	}
-	return d.kubectl(args...)
+	return d.kubectl("annotate", "storageclass", class.Name, volume.AnnDefault+"-", volume.AnnBetaDefault+"-")
 }
 
 func (d *diagnosis) copyClass(class storagev1.StorageClass, name string) string {

@@ -14,51 +14,37 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-const claimProtection = "kubernetes.io/pvc-protection"
-
 // podsBlockingDeletion returns the pods that keep the claim Terminating: every scheduled pod that uses the claim,
 // including finished pods.
 func (c *claimCheck) podsBlockingDeletion() []*v1.Pod {
 	return filter(c.PodsByClaim[c.key], isScheduled)
 }
 
-func (c *claimCheck) checkTerminating() (found findings) {
-	const id = "claim-terminating"
-	others := filter(c.Finalizers, func(name string) bool { return name != claimProtection })
-	switch pods := c.podsBlockingDeletion(); {
-	case pods != nil:
-		found = each(pods, c.explainBlockingPod)
-	case c.isRecent(c.DeletionTimestamp.Time):
+func (c *claimCheck) checkTerminating() findings {
+	if pods := c.podsBlockingDeletion(); pods != nil {
+		return each(pods, c.explainBlockingPod)
+	} else if c.isRecent(c.DeletionTimestamp.Time) {
 		return inProgress
-	case others != nil:
-		found = problem(id, "The claim stays Terminating because it has the finalizer %s.", text.Some(others, ", ")).
-			cure("Start the controller that owns the finalizer. If that controller was uninstalled, remove the finalizer with `kubectl edit pvc`.")
-	case !c.Sees(cluster.Pods, c.Namespace):
-		found = problem(id, "The claim stays Terminating, most likely because a pod uses it.").cure(
-			"Run doctor again as a user who may list pods.")
-	default:
-		found = problem(id, "The claim stays Terminating, although no pod uses it.").cure(
-			"Check that kube-controller-manager is running.")
 	}
-	return found.evidence("%s was deleted %s ago.", c, c.Age(c.DeletionTimestamp.Time))
+	return problem("claim-terminating", "The claim stays Terminating, although doctor sees no pod that uses it.").
+		evidence("%s has the finalizers %s.", c, text.Some(c.Finalizers, ", ")).
+		cure("kube-controller-manager removes kubernetes.io/pvc-protection once no pod uses the claim, so check that it is running, and that there is no such pod. " +
+			"For any other finalizer, start the controller that owns it, or if that was uninstalled, remove the finalizer with `kubectl edit pvc`.")
 }
 
-func (c *claimCheck) explainBlockingPod(pod *v1.Pod) (found findings) {
-	const id = "claim-held-by-pod"
-	switch {
-	case pod.DeletionTimestamp == nil:
-		found = problem(id, "The claim stays Terminating as long as a pod uses it, even if that pod has finished.").
-			cure("Delete the pod. Kubernetes then deletes the claim, and the claim's data is deleted too. To keep the data, first set the PV's persistentVolumeReclaimPolicy to Retain.").
-			run(c.kubectlOn("delete", "pod", pod, "--wait=false"))
-	case c.isWithin(timers.PodKillDelay, pod.DeletionTimestamp.Time):
+func (c *claimCheck) explainBlockingPod(pod *v1.Pod) findings {
+	found := problem("claim-held-by-pod",
+		"The claim stays Terminating as long as a pod uses it, even if that pod has finished.").
+		evidence("%s is still used by pod %s on node %s.", c, pod.Name, pod.Spec.NodeName).
+		cure("Delete the pod. If it stays Terminating, its node may not respond, so force its deletion only if you are sure that it has stopped. " +
+			"Kubernetes then deletes the claim, and the claim's data is deleted too. To keep the data, first set the PV's persistentVolumeReclaimPolicy to Retain.")
+	remove := c.kubectlOn("delete", "pod", pod, "--wait=false")
+	if pod.DeletionTimestamp == nil {
+		return found.run(remove)
+	} else if c.isWithin(timers.PodKillDelay, pod.DeletionTimestamp.Time) {
 		return inProgress
-	default:
-		found = problem(id,
-			"The claim stays Terminating because a pod that uses it is still Terminating after its grace period.").
-			cure("Find out why the pod's node does not respond. If you are sure that the pod has stopped, force its deletion. Kubernetes then deletes the claim, and the data is deleted too unless the PV's reclaim policy is Retain.").
-			run(c.kubectlOn("delete", "pod", pod, "--force", "--wait=false"))
 	}
-	return found.evidence("%s is still used by pod %s on node %s.", c, pod.Name, pod.Spec.NodeName)
+	return found.run(remove + " --force")
 }
 
 func (pv *pvCheck) checkReleased() findings {
@@ -67,15 +53,11 @@ func (pv *pvCheck) checkReleased() findings {
 	}
 	since := cmp.Or(pv.object.Status.LastPhaseTransitionTime, &pv.object.CreationTimestamp).Time
 	return pv.explainReleased(since).
-		evidence("PV %s belonged to the claim %s, and has been %s for %s.",
-			pv.Name, pv.Claim.Key(), pv.Phase, pv.Age(since))
+		evidence("PV %s belonged to the claim %s, and was released %s ago.", pv.Name, pv.Claim.Key(), pv.Age(since))
 }
 
 func (pv *pvCheck) explainReleased(since time.Time) findings {
-	const (
-		id     = "volume-released"
-		byHand = "delete the volume's data yourself, and then delete the PV."
-	)
+	const byHand = "delete the volume's data yourself, and then delete the PV."
 	p, failure := pv.provisioner(pv.Provisioner),
 		pv.eventsOf[pv.UID].latest(kube.ReasonFailedDelete, kube.ReasonRootChanged)
 	switch blocked := first(p.checkHelperPod(pv.Name, since, failure), p.faultsOn(pv.Location.Name)); {
@@ -84,38 +66,26 @@ func (pv *pvCheck) explainReleased(since time.Time) findings {
 			"The PV stays Released because its reclaim policy is Retain, which keeps the data on purpose.").
 			cure("To use the data again, create a claim with the PV's name as its volumeName, and run doctor again. To delete the data, " +
 				"set the PV's persistentVolumeReclaimPolicy to Delete. If no provisioner created the PV, " + byHand)
-	case p.name == "" && pv.Phase == v1.VolumeReleased && pv.isRecent(since):
-		return inProgress
-	case p.name == "":
-		return problem(id, "The PV was created manually, so no provisioner will delete it.").
-			evidenceLines(pv.object.Status.Message).cure("If you do not need the data, " + byHand)
 	case pv.watched && pv.disk.Hangs(): // the agent may be unable to warn about this PV
 		return pv.checkDisk(pv.agent, pv.disk)
 	case blocked != nil:
 		return blocked
-	case failure != nil:
+	case failure != nil && p.name != "":
 		return p.failing(failure)
-	case p.suspected != nil:
-		return problem(id, "The PV stays Released because its provisioner %s is not running.", text.Quote(p.name)).
-			citing(p.suspected).cure("%s", p.suspected[0].Cure).orElse(byHand).run(p.suspected[0].Commands...)
-	case pv.isRecent(since):
+	case pv.isRecent(since) && p.suspected == nil && (p.name != "" || pv.Phase == v1.VolumeReleased):
 		return inProgress
-	case !p.ours && pv.object.Annotations["hostPathProvisionerIdentity"] != "":
-		return problem(id,
-			"The PV stays Released because minikube's built-in provisioner deletes only the PVs that it has created since its last start.").
-			cure(
-				"Replace the built-in provisioner with storage-provisioner, which deletes the older PVs and lists their data as orphans. Or " +
-					byHand)
 	}
-	return problem(id, "The PV stays Released, and doctor sees no error from its provisioner %s.", text.Quote(p.name)).
-		cure("Read the provisioner's log. Or " + byHand)
+	return problem("volume-released", "The PV stays Released, because no provisioner has deleted it.").
+		citing(p.suspected).evidenceLines(pv.object.Status.Message).
+		cure("Check that the PV's provisioner is running, and read its log. Nothing deletes a manually created PV, and minikube's built-in provisioner deletes only those that it has created since its last start. " +
+			"If you do not need the data, " + byHand)
 }
 
 // checkLeftFinalizers reports the PVs that still have our finalizer after Helm or kubectl has deleted the addon.
 func (d *diagnosis) checkLeftFinalizers() (found findings) {
 	hasNoDaemonSet := d.Sees(cluster.DaemonSets, "") && len(d.DaemonSets) == 0
 	// An agent that runs outside a pod shows only by its Lease.
-	hasNoLeader := d.Sees(cluster.Leases, protocol.LockNamespace) && !d.Held(d.AddonLock())
+	hasNoLeader := d.Sees(cluster.Leases, protocol.LockNamespace) && !d.Held(d.AddonLock)
 	if !hasNoDaemonSet || !hasNoLeader || d.agentPods() != nil {
 		return nil
 	}

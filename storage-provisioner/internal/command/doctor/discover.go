@@ -35,17 +35,16 @@ var inTree = map[string]string{
 }
 
 func (p *provisioner) inspectInTree(plugin string) {
-	found := problem(idInTreeRemoved,
-		"The provisioner %s has been removed from Kubernetes, and no CSI driver is installed to replace it.", p.name)
-	if driver, removed := inTree[plugin]; removed && driver == "" {
-		p.state, p.suspected = Down, found.evidence("No CSI driver replaces that provisioner.").
-			cure("Delete the StorageClass and recreate it with a provisioner that is installed.")
-	} else if removed {
-		if p.inspectExternal(driver); p.suspected.is(idNoProvisioner) {
-			p.state, p.suspected = Down, found.cure("Install the CSI driver %s.", driver).
-				evidence("Kubernetes sends the provisioner's claims to the CSI driver %s, but that driver has no CSIDriver object, pod or leader election lock.",
-					driver)
-		}
+	driver, removed := inTree[plugin]
+	if driver != "" {
+		p.inspectExternal(driver)
+	}
+	if removed && driver == "" || p.suspected.is(idNoProvisioner) {
+		p.state, p.suspected = Down, problem(idInTreeRemoved,
+			"The provisioner %s has been removed from Kubernetes, and no CSI driver is installed to replace it.",
+			p.name).
+			evidence("Kubernetes sends the provisioner's claims to %s.", cmp.Or(driver, "no CSI driver")).
+			cure("Install the CSI driver or, if there is none, recreate the StorageClass with a provisioner that is installed.")
 	}
 }
 
@@ -67,7 +66,7 @@ func (p *provisioner) inspectExternal(name string) {
 	p.inspectReplicas(basis)
 
 	// A cloud provider may run its drivers outside the cluster, so the state stays Unknown.
-	hasNoTrace := p.pods == nil && p.lock.Holder == "" && !p.hasDriver(name)
+	hasNoTrace := p.pods == nil && p.lock.Holder == "" && !slices.Contains(objectNames(p.Drivers), name)
 	if hasNoTrace && p.Sees(cluster.Pods, "") && p.Sees(cluster.Drivers, "") {
 		p.suspected = problem(idNoProvisioner, "%s does not seem to be running.", p).
 			evidence("No pod mentions that provisioner, and it has no leader election lock and no CSIDriver object.").
@@ -85,17 +84,15 @@ func (d *diagnosis) eventHost(name string) string {
 	return ""
 }
 
-func (d *diagnosis) hasDriver(name string) bool { return slices.Contains(objectNames(d.Drivers), name) }
-
 var notInLockName = regexp.MustCompile(`[^a-z0-9-]`)
 
 // lockOf returns the most recently renewed leader election lock of a provisioner, or an empty lock.
 func (d *diagnosis) lockOf(name string) (found cluster.Lock) {
-	libraryName := strings.ToLower(strings.ReplaceAll(name, "/", "-"))
-	csiName := notInLockName.ReplaceAllString(libraryName, "-")
+	// The provisioner library keeps the dots of the name, and the CSI sidecar replaces them.
+	wanted := notInLockName.ReplaceAllString(strings.ToLower(name), "-")
 	for _, lock := range d.Locks {
-		if isItsLock := lock.Name == libraryName ||
-			lock.Name == csiName; isItsLock && (found.Name == "" || lock.Renewed.After(found.Renewed)) {
+		if strings.ReplaceAll(lock.Name, ".", "-") == wanted &&
+			(found.Name == "" || lock.Renewed.After(found.Renewed)) {
 			found = lock
 		}
 	}
@@ -106,13 +103,6 @@ func (d *diagnosis) lockOf(name string) (found cluster.Lock) {
 func (p *provisioner) holderHost() string {
 	host, _, _ := strings.Cut(p.lock.Holder, "_")
 	return cmp.Or(p.stockNode, host)
-}
-
-func (p *provisioner) holderNode() string {
-	if host := p.holderHost(); p.NodesByName[host] != nil {
-		return host
-	}
-	return p.stockNode
 }
 
 // lockHolder returns nil if none of the provisioner's pods is known to be the lock's holder.

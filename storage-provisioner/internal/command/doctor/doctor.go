@@ -3,7 +3,6 @@
 package doctor
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -43,14 +42,13 @@ type diagnosis struct {
 	// A user who may read only a namespace can list none of these resources.
 	seesPVs, seesClasses, seesNodes, seesReports bool
 
-	running           cluster.Agents                    // the agents that are not Away
-	held              []protocol.Located                // the leftovers that are kept for a claim or a PV, newest first
-	claims            map[string]*claimCheck            // by namespace/name
-	bound             []*claimCheck                     // the Bound claims whose PV is known
-	bindablePVs       map[string][]*v1.PersistentVolume // by volume.BindingKey
-	helperPods        map[string][]*v1.Pod              // by the PV in the pod's name
-	provisioners      map[string]*provisioner
-	provisionersOfPVs []string // the names under which the existing PVs were provisioned
+	running      cluster.Agents                    // the agents that are not Away
+	held         []protocol.Located                // the leftovers that are kept for a claim or a PV, newest first
+	claims       map[string]*claimCheck            // by namespace/name
+	bound        []*claimCheck                     // the Bound claims whose PV is known
+	bindablePVs  map[string][]*v1.PersistentVolume // by volume.BindingKey
+	helperPods   map[string][]*v1.Pod              // by the PV in the pod's name
+	provisioners map[string]*provisioner
 
 	// copiedRoots has the nodes by the ID of a root that they share. It leaves out the agents that are not running,
 	// whose disks may have moved to another node.
@@ -94,10 +92,9 @@ func newDiagnosis(s *cluster.State, options Options) *diagnosis {
 		seesNodes: s.Sees(cluster.Nodes, ""), seesReports: s.Sees(cluster.Reports, ""),
 		running: filter(s.Agents, isRunning),
 		claims:  map[string]*claimCheck{}, provisioners: map[string]*provisioner{},
-		bindablePVs:       indexBy(s.Volumes, volume.BindingKey),
-		helperPods:        indexBy(s.Pods, func(pod *v1.Pod) string { return pvName.FindString(pod.Name) }),
-		provisionersOfPVs: slices.Sorted(maps.Keys(indexBy(s.Volumes, volume.Provisioner))),
-		defaultClass:      volume.DefaultClass(s.Classes),
+		bindablePVs:  indexBy(s.Volumes, volume.BindingKey),
+		helperPods:   indexBy(s.Pods, func(pod *v1.Pod) string { return pvName.FindString(pod.Name) }),
+		defaultClass: volume.DefaultClass(s.Classes),
 	}
 	d.held = placement.Search(s.Inventories, func(left protocol.Located) bool {
 		return left.HeldByPV || left.LostClaim != "" || left.HeldFor != "" && !s.Agents.On(left.Node).Away

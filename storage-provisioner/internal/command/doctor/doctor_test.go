@@ -158,7 +158,7 @@ func TestFindings(t *testing.T) {
 			"claim-lost"},
 		"a default that was not given": {[]string{`claims: [{metadata: {namespace: ns, name: data}}]`,
 			`classes: [{metadata: {name: c, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}}]`,
-		}, `default-not-given kubectl -n ns patch pvc data -p '{"spec":{"storageClassName":"c"}}'`},
+		}, "default-not-given"},
 		"a root in an emptyDir": {[]string{noRBAC,
 			`reports: [{data: {node: n1, state: serving, roots: '[{"path":"/data/root"}]', inventory: '{"version":3,"disks":[{"root":"/data/root"}]}'}}]`,
 			`pods: [{metadata: {namespace: kube-system, name: p, labels: {app.kubernetes.io/name: storage-provisioner}},

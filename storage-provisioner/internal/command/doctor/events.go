@@ -27,10 +27,7 @@ const (
 	reasonWaitForNode    = "WaitForPodScheduled"
 )
 
-var (
-	pvName        = regexp.MustCompile(`pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-	libraryPrefix = regexp.MustCompile(`^failed to provision volume with StorageClass "[^"]*": `)
-)
+var pvName = regexp.MustCompile(`pvc-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
 // event is an Event with what doctor reads from it.
 type event struct {
@@ -47,11 +44,16 @@ type history []*event
 
 func readEvents(s *cluster.State) (all history) {
 	for _, object := range slices.Backward(s.Events) {
+		first := cmp.Or(object.FirstTimestamp.Time, object.EventTime.Time, object.CreationTimestamp.Time)
 		e := &event{
-			Event: object, Problem: kube.ProblemOf(object), text: trim(object.Message), seen: cluster.LastSeen(object),
+			Event: object, Problem: kube.ProblemOf(object), text: trim(object.Message),
+			seen: cmp.Or(object.LastTimestamp.Time, first),
 		}
-		if e.Cause, e.Cure, e.when = trim(e.Cause), trim(e.Cure), s.Age(e.seen)+" ago"; e.Count > 1 {
-			e.when = sprintf("%d times in %s, most recently %s", e.Count, s.Age(cluster.FirstSeen(object)), e.when)
+		if e.Series != nil { // the newer events API wrote it
+			e.seen = e.Series.LastObservedTime.Time
+		}
+		if e.when = s.Age(e.seen) + " ago"; e.Count > 1 {
+			e.when = sprintf("%d times in %s, most recently %s", e.Count, s.Age(first), e.when)
 		}
 		if e.Code != volume.CodeUnknown { // the text ends with our cure
 			e.text = s.ForInstaller(e.text)
@@ -62,10 +64,8 @@ func readEvents(s *cluster.State) (all history) {
 	return all
 }
 
-// trim removes the provisioner library's prefix from an event's text, and limits its length.
-func trim(message string) string {
-	return fmt.Sprintf("%.1000s", strings.TrimSpace(libraryPrefix.ReplaceAllString(message, "")))
-}
+// trim limits the length of an event's text.
+func trim(message string) string { return fmt.Sprintf("%.1000s", strings.TrimSpace(message)) }
 
 // withReason leaves out the PV controller's Warning about a missing class, which remains for an hour after the class
 // is created.
@@ -82,20 +82,10 @@ func (e *event) saysClassIsMissing() bool {
 	return e.isFromKubernetes() && strings.HasPrefix(e.Message, "storageclass.")
 }
 
-// maskedText has no claim or PV names, so that the same error on many claims becomes one finding.
-func (e *event) maskedText() string {
-	masked := e.text
-	if object := e.InvolvedObject; object.Namespace != "" {
-		masked = strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`,
-			"CLAIM").Replace(masked)
-	}
-	return fmt.Sprintf("%.300s", pvName.ReplaceAllString(masked, "PV"))
-}
-
 // subject names the event's object.
 func (e *event) subject() string {
 	object := e.InvolvedObject
-	return strings.TrimSpace(object.Kind + " " + path.Join(object.Namespace, object.Name))
+	return object.Kind + " " + path.Join(object.Namespace, object.Name)
 }
 
 // quoting adds an event as evidence, unless the event is nil.
@@ -118,11 +108,16 @@ func (d *diagnosis) checkPastWarning(e *event) findings {
 		return nil
 	}
 	found := note(id, "storage-provisioner has sent the Warning %s.", e.Reason).
-		evidence("%s, %s: %s", e.subject(), e.when, e.Cause).cure("%s", e.Cure)
+		quoting(e).cure("%s", e.Cure)
 	if object.Namespace == "" {
 		return found.forPV(object.Name, "")
 	} else if c := d.claims[object.Namespace+"/"+object.Name]; c != nil && c.UID == object.UID {
 		return found.forClaim(c.key)
 	}
 	return nil
+}
+
+// reportedBy takes the cause and the cure from one of our Warnings.
+func reportedBy(id string, e *event) findings {
+	return reported(id, e.Problem).evidence("%s got the Warning %s %s.", e.subject(), e.Reason, e.when)
 }

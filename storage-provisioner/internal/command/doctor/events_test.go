@@ -11,7 +11,7 @@ func TestCauseAndCureComeFromFieldsAndNeverFromWording(t *testing.T) {
 	)
 	event := func(reason, metadata string) string {
 		return `events: [{` + metadata + `involvedObject: {uid: u}, reason: ` + reason +
-			`, message: 'failed to provision volume with StorageClass "c": Whole. Message.'}]`
+			`, message: 'Whole. Message.'}]`
 	}
 	disk := func(fields string) string {
 		return `reports: [{data: {node: n1, state: serving, roots: '[{"path":"/r"}]', inventory: '{"version":3,"disks":[{"root":"/r",` +

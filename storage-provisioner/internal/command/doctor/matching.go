@@ -2,15 +2,11 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 
@@ -57,42 +53,29 @@ func (c *claimCheck) withSelector(found findings) findings {
 		slices.ContainsFunc(c.candidatePVs(), c.selects) {
 		return found
 	}
-	result := "which matches no available PV of the claim's class"
-	if !c.seesPVs {
-		result = "so the claim needs a PV with matching labels"
-	}
-	return found.evidence("%s has the selector %s, %s.", c, text.Quote(metav1.FormatLabelSelector(c.Spec.Selector)),
-		result)
+	return found.evidence("%s has the selector %s, which matches no available PV that doctor can see.",
+		c, text.Quote(metav1.FormatLabelSelector(c.Spec.Selector)))
 }
 
-// mismatches describes each field in which a PV does not satisfy the claim. It also returns the values that the claim's
-// spec would need in order to match.
-func (c *claimCheck) mismatches(pv *v1.PersistentVolume) (described []string, matching kube.Fields) {
-	matching = kube.Fields{}
-	differ := func(field string, wanted, offered, value any) {
-		described = append(described,
-			fmt.Sprintf("the claim has %s %v but the PV has %v", path.Base(field), wanted, offered))
-		matching[field] = value
-	}
-	wants, has := c.Spec, pv.Spec
-	if wanted, offered := wants.Resources.Requests.Storage(), has.Capacity.Storage(); wanted.Cmp(*offered) > 0 {
-		differ("resources/requests/storage", wanted, offered, offered)
+// mismatches returns the fields in which a PV does not satisfy the claim, with the values that the claim would need.
+func (c *claimCheck) mismatches(pv *v1.PersistentVolume) kube.Fields {
+	needed, wants, has := kube.Fields{}, c.Spec, pv.Spec
+	if size := has.Capacity.Storage(); wants.Resources.Requests.Storage().Cmp(*size) > 0 {
+		needed["resources/requests/storage"] = size
 	}
 	if class := storagehelpers.GetPersistentVolumeClass(pv); class != c.class.Name {
-		differ("storageClassName", text.Quote(c.class.Name), text.Quote(class), class)
+		needed["storageClassName"] = class
 	}
-	if !sets.New(has.AccessModes...).HasAll(wants.AccessModes...) {
-		differ("accessModes", wants.AccessModes, has.AccessModes, has.AccessModes)
+	if !storagehelpers.CheckAccessModes(c.PersistentVolumeClaim, pv) {
+		needed["accessModes"] = has.AccessModes
 	}
-	if wanted, offered := ptr.Deref(wants.VolumeMode, v1.PersistentVolumeFilesystem),
-		ptr.Deref(has.VolumeMode, v1.PersistentVolumeFilesystem); wanted != offered {
-		differ("volumeMode", wanted, offered, offered)
+	if storagehelpers.CheckVolumeModeMismatches(&wants, &has) {
+		needed["volumeMode"] = has.VolumeMode
 	}
-	if wanted, offered := ptr.Deref(wants.VolumeAttributesClassName, ""),
-		ptr.Deref(has.VolumeAttributesClassName, ""); wanted != offered {
-		differ("volumeAttributesClassName", text.Quote(wanted), text.Quote(offered), has.VolumeAttributesClassName)
+	if ptr.Deref(wants.VolumeAttributesClassName, "") != ptr.Deref(has.VolumeAttributesClassName, "") {
+		needed["volumeAttributesClassName"] = has.VolumeAttributesClassName
 	}
-	return described, matching
+	return needed
 }
 
 func (c *claimCheck) checkStaticClass() findings {
@@ -105,27 +88,17 @@ func (c *claimCheck) checkStaticClass() findings {
 func (c *claimCheck) needsStaticPV(found findings) findings {
 	pvs := c.candidatePVs()
 	if pvs == nil {
-		evidence := sprintf("No available PV has the class %s.", text.Quote(c.class.Name))
-		if !c.seesPVs {
-			evidence = "Doctor could not list the PVs."
-		}
-		return c.orUseClass(found.evidenceLines(evidence).cure("Create a PV that matches the claim."),
-			c.recommendedForClaim())
+		return c.orUseClass(
+			found.evidence("No available PV that doctor can see has the class %s.", text.Quote(c.class.Name)).
+				cure("Create a PV that matches the claim."), c.recommendClass(c.PersistentVolumeClaim))
 	}
 	for _, pv := range pvs[:min(len(pvs), maxMismatchedPVs)] {
-		described, _ := c.mismatches(pv)
-		if ref := pv.Spec.ClaimRef; ref != nil && cmp.Or(ref.UID, c.UID) != c.UID {
-			described = append(described, "the PV's claimRef still refers to an earlier claim of that name")
-		}
-		if !c.selects(pv) {
-			described = append(described,
-				sprintf("the claim's selector does not match the PV's labels {%s}", labels.Set(pv.Labels)))
-		}
-		found = found.evidence("PV %s for %s: %s.", pv, c,
-			cmp.Or(strings.Join(described, "; "), "the PV seems to match"))
+		found = found.evidence("PV %s is %s, and has the labels {%s}. Its fields that do not match %s are %s.",
+			pv, pv.Status.Phase, labels.Set(pv.Labels), c, toJSON(c.mismatches(pv)))
 	}
 	// The user's data is probably in one of the candidate PVs, and another class would give an empty volume.
-	return found.cure("Change the PV to match the claim, or recreate the claim to match the PV.")
+	return found.cure(
+		"Change the PV to match the claim, or recreate the claim to match the PV. A Released PV is bound again only after you remove the uid from its claimRef.")
 }
 
 // checkNamedVolume checks a Pending claim that has a volumeName, and so can bind only to that PV.
@@ -144,19 +117,17 @@ func (c *claimCheck) checkNamedVolume() findings {
 		return first(c.checkRestorable(idMissing), c.orWithoutVolumeName(missing))
 	}
 	isReserved := pv.object.Spec.ClaimRef != nil
-	switch described, matching := c.mismatches(pv.object); {
+	switch needed := c.mismatches(pv.object); {
 	case isReserved && (pv.Claim.Key() != c.key || cmp.Or(pv.Claim.UID, c.UID) != c.UID):
-		return c.explainTakenVolume().evidence("%s names PV %s, which is %s and refers to the claim %s with UID %s.",
-			c, pv.Name, pv.Phase, pv.Claim.Key(), text.Quote(string(pv.Claim.UID)))
-	case !isReserved && described != nil:
-		return namedVolumeMismatch.evidence("%s and PV %s: %s.", c, pv.Name, strings.Join(described, "; ")).
-			cure("Recreate the claim with the PV's values." + alsoInManifest).run(c.recreate(matching)...)
+		return c.explainTakenVolume().evidence("%s names PV %s, which is %s and refers to the claim %s.",
+			c, pv.Name, pv.Phase, pv.Claim.Key())
+	case !isReserved && len(needed) > 0:
+		return namedVolumeMismatch.evidence("%s names PV %s, which has %s.", c, pv.Name, toJSON(needed)).
+			cure("Recreate the claim with the PV's values." + alsoInManifest).run(c.recreate(needed)...)
 	case c.isNew(c), c.isRecent(pv.Created):
 		return inProgress
 	}
-	return problem(idCauseUnknown,
-		"The claim matches the PV that it names, but Kubernetes has not bound the claim.").evidenceLines(named).
-		cure("Kubernetes tries to bind claims every 15 seconds. If the claim stays Pending, check that kube-controller-manager is running.")
+	return c.causeUnknown()
 }
 
 // namesReleasedPV guards each command that gives a PV to the claim, so that no data goes to another namespace.
@@ -177,7 +148,7 @@ func (c *claimCheck) explainTakenVolume() findings {
 func (c *claimCheck) orWithoutVolumeName(found findings) findings {
 	found = found.orElse(
 		"Recreate the claim without volumeName. The claim then gets a new, empty volume." + alsoInManifest)
-	if class := cmp.Or(c.Class(c.class.Name), c.recommendedForClaim()); class != nil &&
+	if class := cmp.Or(c.Class(c.class.Name), c.recommendClass(c.PersistentVolumeClaim)); class != nil &&
 		volume.Plain(c.PersistentVolumeClaim) {
 		return found.run(c.recreate(kube.Fields{"volumeName": "", "storageClassName": class.Name})...)
 	}
@@ -185,27 +156,23 @@ func (c *claimCheck) orWithoutVolumeName(found findings) findings {
 }
 
 // checkLost explains a claim that names a PV which is gone, or which is bound to an earlier claim.
-func (c *claimCheck) checkLost() findings {
-	const (
-		id       = "claim-lost"
-		released = "%s names PV %s, which is Released and still refers to an earlier claim."
-	)
+func (c *claimCheck) checkLost() (found findings) {
+	const id = "claim-lost"
 	switch restorable := c.checkRestorable(id); {
 	case restorable != nil:
 		return restorable
 	case c.namesReleasedPV() && c.pv.isRetained():
-		return problem(id, "The claim has lost its binding to its PV. The PV still has the data.").evidence(released, c,
-			c.pv.Name).
+		found = problem(id, "The claim has lost its binding to its PV. The PV is Released, and still has the data.").
 			cure("Bind the PV to this claim.").run(c.pv.reserveFor(volume.MetaOf(c).Ref()))
 	case c.namesReleasedPV() && c.pv.Served():
-		return c.needsRestore(id).evidence(released, c, c.pv.Name)
+		found = c.needsRestore(id)
+	default:
+		found = problem(id, "The claim has lost its PV.").
+			cure("Do not delete the claim yet. If a node's disk has the data, start that node's agent with the same --root, and run doctor again. The command `volumes -A` lists the data that the agents have. " +
+				"If the data is elsewhere, create a PV that has the old name and points at the data. Delete and recreate the claim only if the data is lost.")
 	}
-	return problem(id, "The claim has lost its PV.").
-		evidence("%s was bound to PV %s, which has been deleted or refers to another claim.",
-			c, text.Quote(c.Spec.VolumeName)).
-		cure("Do not delete the claim yet. If a node's disk has the data, start that node's agent with the same --root, and run doctor again. `%s` lists the data that the agents have. "+
-			"If the data is elsewhere, create a PV that has the old name and points at the data. Delete and recreate the claim only if the data is lost.",
-			c.ownCommand("volumes", "-A"))
+	return found.evidence("%s names PV %s, which has been deleted or refers to another claim.",
+		c, text.Quote(c.Spec.VolumeName))
 }
 
 // checkRestorable reports that an agent keeps the data of the PV that the claim names.

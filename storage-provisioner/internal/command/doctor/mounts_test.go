@@ -159,7 +159,7 @@ func TestExplanationsOfTheKubeletsErrors(t *testing.T) {
 			"note volume-moving", nil,
 		},
 		"no loop device for the kubelet": {cluster(running, sized, noLoop), id, []string{"`losetup -f`"}},
-		"another provisioner's device":   {cluster(running, theirs, noLink), id, []string{"lstat", "!agent"}},
+		"another provisioner's device":   {cluster(running, theirs, noLink), id, []string{"lstat", "!`rollback`"}},
 		"a fenced directory": {
 			cluster(running, boundPV, mounting+"only directory and block device are supported"), "note " + id, fenced,
 		},

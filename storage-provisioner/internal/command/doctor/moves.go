@@ -24,7 +24,7 @@ func (c *claimCheck) checkNodeGone() findings {
 		// An autoscaler may leave a zone without nodes, which does not affect the data.
 		return problem("no-node-in-reach",
 			"No node is in the zone or group where the volume can be used. The volume's data is not affected.").
-			evidence("PV %s needs a node with %s.", pv, toJSON(pv.Spec.NodeAffinity.Required.NodeSelectorTerms)).
+			evidence("No node matches the node affinity of PV %s.", pv).
 			cure("Add a node that matches the PV's node affinity.").noteIf(c.pods == nil)
 	}
 	found, holders := c.pv.explainMissingNode()
@@ -33,34 +33,24 @@ func (c *claimCheck) checkNodeGone() findings {
 			"If you do not need the data, delete the claim and its pods, and create the claim again. The new claim gets an empty volume.")
 	}
 	found = found.cure(
-		"Otherwise use the command `move`, which points the PV at the node that has the data and copies nothing.")
-	for _, node := range holders {
-		if agent := c.Agents.On(node); agent.Stock || agent.Away || c.pv.IsSized() && agent.Offers == nil {
-			return found.cure(
-				"That command needs an agent of the full addon to be running on node %s, with --sized-volumes for a sized volume. %s",
-				node, c.installAdvice())
-		}
+		"Otherwise use the command `move` with --to, which points the PV at the node that has the data and copies nothing. " +
+			"That node needs a running agent of the full addon, with --sized-volumes for a sized volume.")
+	agent := c.Agents.On(holders[0])
+	if len(holders) > 1 || agent.Stock || agent.Away || c.pv.IsSized() && agent.Offers == nil {
+		return found
 	}
-	if len(holders) == 1 {
-		return found.run(c.ownCommand("move", c.key, "--to", holders[0]))
-	}
-	return found.cure("Choose the node with `%s`.", c.ownCommand("move", c.key, "--to", "NODE"))
+	return found.run(c.ownCommand("move", c.key, "--to", agent.Node))
 }
 
 // explainMissingNode also returns the nodes that have the PV's root.
 func (pv *pvCheck) explainMissingNode() (found findings, holders []string) {
 	const id = "node-gone"
-	switch location := pv.Location; {
-	case pv.NodesByName[location.Name] != nil:
+	if location := pv.Location; pv.NodesByName[location.Name] != nil || location.Unknown() || !pv.Served() {
 		found = problem(id,
-			"The labels of node %s no longer match the volume's node affinity, so no pod can use the volume.",
-			location.Name).
-			cure("Restore the node's labels.")
-	case location.Unknown() || !pv.Served():
-		found = problem(id, "The volume's node (%s) is not in the cluster, so no pod can use the volume.",
+			"The volume's node (%s) has left the cluster or lost its labels, so no pod can use the volume.",
 			cmp.Or(location.String(), "as given by the PV's node affinity")).
-			cure("If the node is restarting, wait for it. Otherwise add the node to the cluster again, with the same name, labels and disk.")
-	default:
+			cure("If the node is restarting, wait for it. Otherwise restore its labels, or add it to the cluster again with the same name, labels and disk.")
+	} else {
 		holders = filter(objectNames(pv.Nodes), func(node string) bool {
 			return pv.Inventories[node].HasRoot(pv.RootID)
 		})
@@ -81,18 +71,12 @@ func (pv *pvCheck) checkUnclaimedNodeGone() findings {
 		cure("If the PV is Released and its reclaim policy is Delete, the addon deletes the PV after two minutes. Any other PV stays until you delete it. The data stays on the disk as an orphan, which you can restore.")
 }
 
-// whyNoMove guards every suggestion to copy a volume with the verb move. It asks that verb's own plan, and adds what
-// the volume's agent would refuse. to and podsStop are as in volumes.CheckMove.
-func (c *claimCheck) whyNoMove(to string, podsStop bool) findings {
-	const lead = "`move` cannot be used for %s: "
+// canMove guards every suggestion to copy a volume with the verb move. It asks that verb's own plan, and adds what the
+// volume's agent would refuse. to and podsStop are as in volumes.CheckMove.
+func (c *claimCheck) canMove(to string, podsStop bool) bool {
 	// Only the agent knows whether a class with reuse took over a directory or created it.
 	mayBeReused := volume.NeedsExistingData(&v1.PersistentVolumeClaim{}, c.class)
-	if c.pv.hasFault() || c.pv.Deleting || mayBeReused {
-		return note("", lead+"the volume has another problem, is being deleted, or is of a class with reuse.", c)
-	} else if err := volumes.CheckMove(c.State, c.key, to, podsStop); err != nil {
-		return note("", lead+"%v.", c, err)
-	}
-	return nil
+	return !c.pv.hasFault() && !c.pv.Deleting && !mayBeReused && volumes.CheckMove(c.State, c.key, to, podsStop) == nil
 }
 
 // cureByJoining adds the cure for volumes that have to be on one node. The largest volume stays where it is, unless
@@ -101,20 +85,19 @@ func (d *diagnosis) cureByJoining(found findings, claims []*claimCheck) findings
 	slices.SortStableFunc(claims, func(a, b *claimCheck) int { return cmp.Compare(b.pv.used.Bytes, a.pv.used.Bytes) })
 	for _, staying := range claims {
 		node, joined := staying.pv.among(d.Nodes)[:1], found.cure("Move the volumes to one node.")
-		var refusals findings
+		canJoin := true
 		for _, c := range claims {
 			if len(c.pv.among(node)) == 0 {
 				joined = joined.run(d.ownCommand("move", c.key, "--to", node[0].Name))
-				refusals.add(c.whyNoMove(node[0].Name, false))
+				canJoin = canJoin && c.canMove(node[0].Name, false)
 			}
 		}
-		if refusals == nil {
+		if canJoin {
 			return joined
 		}
-		found = found.citing(refusals)
 	}
 	return found.cure(
-		"If you can remove what keeps `move` from working, do that and run doctor again. Otherwise create a new claim in a class with volumeBindingMode WaitForFirstConsumer, " +
+		"Doctor found no way to join the volumes. If another pod uses one of them, stop that pod and run doctor again; `move` with --dry-run names other obstacles. Otherwise create a new claim in a class with volumeBindingMode WaitForFirstConsumer, " +
 			"and copy the data of one volume into the new claim. Or use a separate pod for each volume.")
 }
 
@@ -131,9 +114,8 @@ func (c *claimCheck) checkOldCopy() findings {
 	return problem("old-copy-held",
 		"The volume was moved to node %s, and that node or its disk is gone or not Ready. Node %s keeps the old copy, %s, which lacks whatever was written after the move.",
 		text.Quote(node), newest.Node, id).
-		evidence("The copy has been in the trash for %s, and does not expire meanwhile.", c.Age(newest.Deleted)).
-		cure("If that data will not return, delete the claim and its pods, and run `%s` to create the claim again from the old copy. Or restore the copy under another name with this command.",
-			c.ownCommand("restore", id, "-n", c.Namespace)).
+		evidence("The copy is in the trash, and does not expire meanwhile.").
+		cure("Restore the copy under another name with this command. If the newer data will not return, you can instead delete the claim and its pods, and run the command without --name.").
 		run(c.ownCommand("restore", id, "-n", c.Namespace, "--name", id)).noteIf(c.NodesByName[node] != nil)
 }
 
@@ -141,18 +123,13 @@ func (c *claimCheck) checkOldCopy() findings {
 func (c *claimCheck) checkMove() (found findings) {
 	const id = "move-stuck"
 	pv, to := c.pv, c.pv.Move.To
-	blockedBy := func(obstacle string) findings {
-		return problem(id,
-			"The volume is being moved to node %s, and no pod can mount the volume until the move ends. %s",
-			text.Quote(to), obstacle).
-			cure("Fix that cause, and the move finishes automatically. Or cancel the move with this command. The old node still has all the data.").
-			run(c.kubectl("annotate", "pv", pv.Name, volume.AnnMove+"-"))
-	}
 	switch {
-	case to != "" && !isRunning(c.Agents.On(to)):
-		found = blockedBy("The agent on that node is not running.")
-	case to != "" && c.failure != nil:
-		found = blockedBy(c.failure.Cause)
+	case to != "" && (!isRunning(c.Agents.On(to)) || c.failure != nil):
+		found = problem(id,
+			"The move to node %s cannot continue, because that node's agent is not running or has reported an error. No pod can mount the volume meanwhile.",
+			text.Quote(to)).quoting(c.failure).
+			cure("Start that agent or fix the error, and the move finishes automatically. Or cancel the move with this command. The old node still has all the data.").
+			run(c.kubectl("annotate", "pv", pv.Name, volume.AnnMove+"-"))
 	case to == "" && pv.Move.ID != "" && pv.agent.Away:
 		found = problem(id,
 			"The agent on node %s stopped while the volume was being moved. No pod can mount the volume until that agent runs again.",

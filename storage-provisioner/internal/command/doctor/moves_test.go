@@ -104,6 +104,6 @@ func TestVolumesJoinWhereTheyCan(t *testing.T) {
 		"unless it is in use": {
 			cluster("data"), id, []string{"$ storage-provisioner move ns/second --to n1", "!move ns/data"},
 		},
-		"both are in use": {cluster("data", "second"), id, []string{"!$ ", "delete pod user-data", "run doctor again"}},
+		"both are in use": {cluster("data", "second"), id, []string{"!$ ", "stop that pod", "run doctor again"}},
 	}.check(t)
 }

@@ -27,7 +27,7 @@ func (d *diagnosis) agentPods() []*v1.Pod {
 }
 
 func (p *provisioner) inspectOurs() {
-	lock := p.StockLock()
+	lock := p.StockLock
 	_, heldByStockAgent := protocol.StockHolder(lock.Holder)
 	heldByOther := protocol.IsOtherProvisioner(lock.Holder)
 	hasAddon := p.agentPods() != nil || slices.ContainsFunc(p.running, isOfAddon)
@@ -41,7 +41,9 @@ func (p *provisioner) inspectOurs() {
 	switch {
 	case p.state == Unknown && p.Sees(cluster.Pods, p.Namespaces.Agents()) &&
 		p.Sees(cluster.Endpoints, protocol.LockNamespace):
-		p.state, p.suspected = Down, p.notInstalled()
+		p.state, p.suspected = Down, problem(idNoProvisioner, "storage-provisioner is not running.").
+			evidence("storage-provisioner has no pod in %s, and holds no leader election lock.", p.Namespaces.Agents()).
+			cure("%s", p.installAdvice())
 	case p.state != Serving:
 	case p.name == volume.SizedProvisioner:
 		p.requireSizedFlag()
@@ -61,30 +63,17 @@ func (p *provisioner) inspectStockPod(lock cluster.Lock) {
 	p.inspectReplicas(ByName)
 }
 
-func (d *diagnosis) notInstalled() findings {
-	namespace := d.Namespaces.Agents()
-	return problem(idNoProvisioner, "storage-provisioner is not running.").
-		evidence("storage-provisioner has no pod in %s, and holds no leader election lock.", namespace).
-		quoting(
-			find(d.allEvents, func(e *event) bool { return e.subject() == "DaemonSet "+namespace+"/"+protocol.Name })).
-		cure("%s", d.installAdvice())
-}
-
 // inspectAddon takes from the reports which agents are running. The pods explain what is wrong, and stand in for the
 // reports only if the user may not read those.
 func (p *provisioner) inspectAddon() {
-	p.addon, p.state, p.pods, p.lock = true, Down, p.agentPods(), p.AddonLock()
+	p.addon, p.state, p.pods, p.lock = true, Down, p.agentPods(), p.AddonLock
 	leader, _ := protocol.AddonHolder(p.lock.Holder)
 	serve := func(node string) {
 		server := Server{Node: node, Leader: node == leader, Basis: ByReport}
 		if pod := p.podOn(node); pod != nil {
 			server.Pod = cluster.Key(pod)
 		}
-		if p.state = Serving; server.Leader {
-			p.servers = slices.Insert(p.servers, 0, server)
-		} else {
-			p.servers = append(p.servers, server)
-		}
+		p.state, p.servers = Serving, append(p.servers, server)
 	}
 	for _, agent := range filter(p.running, isOfAddon) {
 		serve(agent.Node)
@@ -108,21 +97,11 @@ func (p *provisioner) inspectAddon() {
 
 // checkTakenOver reports a provisioner whose name has been taken over, and that is running again.
 func (d *diagnosis) checkTakenOver(name string) findings {
-	found := problem("local-path-returned",
+	return problem("local-path-returned",
 		"local-path-provisioner is running again, so the agents have stopped provisioning volumes for %s. When such a claim is deleted, its data does not go to the trash, and its PV stays Terminating.",
 		name).
 		evidence("The agents run with --also-serve %s.", name).
-		cure("Scale the Deployment of local-path-provisioner to zero, and disable whatever started it. On k3s, create %s on each server. "+
+		cure("Find its Deployment with `kubectl get deployments -A`, scale that to zero, and disable whatever started it. On k3s, create %s on each server. "+
 			"To keep local-path-provisioner instead, run `%s`, and list in that option any other provisioner names that the agents should keep serving.",
 			localpath.K3sSkipFile, d.ownCommand("install", "--also-serve="))
-	for _, pod := range d.Pods {
-		if localpath.RivalOf(pod, d.Setup.LocalPathNamespaces) != name {
-			continue
-		}
-		found = found.evidence("Pod %s was created %s ago.", pod, d.ageOf(pod))
-		if deployment := placement.DeploymentOf(pod); deployment != "" {
-			found = found.run(d.kubectl("-n", pod.Namespace, "scale", "deployment/"+deployment, "--replicas=0"))
-		}
-	}
-	return found
 }

@@ -38,11 +38,6 @@ func anyAdmits(nodes []*v1.Node, pod *v1.Pod) bool {
 	})
 }
 
-// volumeNamed returns the zero Volume if the pod has no such volume.
-func volumeNamed(pod *v1.Pod, name string) v1.Volume {
-	return find(pod.Spec.Volumes, func(source v1.Volume) bool { return source.Name == name })
-}
-
 // checkPod checks that a Pending pod's claims exist, and that some node can run the pod with all of its volumes.
 func (d *diagnosis) checkPod(pod *v1.Pod) (found findings) {
 	if pod.Status.Phase != v1.PodPending || pod.DeletionTimestamp != nil {
@@ -80,11 +75,10 @@ func (d *diagnosis) checkNodeAffinity(pod *v1.Pod, claims []*claimCheck) (found 
 				"A pod's volumes are on different nodes, so no node can run the pod."), pinned)
 	case isScheduled(pod) && !slices.Contains(objectNames(usable), pod.Spec.NodeName):
 		found = problem("pod-on-wrong-node", "A pod's nodeName is not the node that has the pod's volume.").
-			evidence("Pod %s has nodeName %s.", pod, pod.Spec.NodeName).
 			cure("Recreate the pod without nodeName. The scheduler then chooses the node that has the volume.")
 	case hasVolumeConflict(pod), isUnschedulable(pod) && !anyAdmits(usable, pod):
 		found = d.cureScheduling(volumeNodeUnusable(pod), pod, usable)
-		if each(pinned, func(c *claimCheck) findings { return c.whyNoMove("", false) }) == nil {
+		if !slices.ContainsFunc(pinned, func(c *claimCheck) bool { return !c.canMove("", false) }) {
 			found = found.orElse("Move the pod's volumes to another node with `%s`.",
 				d.ownCommand("move", pinned[0].key))
 		}
@@ -210,30 +204,24 @@ func (c *claimCheck) explainFailedMount(pod *v1.Pod, failure *event) findings {
 
 // explainKubeletError goes by the kubelet's message, when no agent's report explains or contradicts it.
 func (c *claimCheck) explainKubeletError(pod *v1.Pod, message string) findings {
-	found := problem(idNotMounted, "The kubelet cannot give the volume to a pod, so the pod cannot start.").
-		cure("Fix the error that the kubelet reports.")
-	switch {
-	case withheld.MatchString(message) && c.mayBeOurs():
+	if withheld.MatchString(message) && c.mayBeOurs() {
 		return problem(idNotMounted, "The volume is not in place on its node, so its pods cannot start.").
 			cure("The agent takes a volume away while `rollback`, `import` or `move` changes it, and attaches the device of a raw block volume only after it has started. " +
 				"Wait for that command to end, and check that the node's agent is running. The kubelet then retries within two minutes.").
 			noteIf(c.pv != nil && c.pv.watched)
-	case pathMissing.MatchString(message):
-		found = problem(idNotMounted, "The volume's path does not exist on the pod's node, so the pod cannot start.").
-			cure("Mount the disk that has the path, or restore the directory from a backup. For a sized volume, check that the node's agent is running, because the agent mounts it.")
-	case strings.Contains(message, "AttachFileDevice failed"):
-		found = problem(idNotMounted,
-			"The kubelet cannot attach the loop device that it puts over a raw block volume.").
-			cure("Check that `losetup -f` names a device where the kubelet runs, and that the device exists in /dev.")
 	}
-	return found.noteIf(c.isNew(pod)) // a first attempt often fails, as while a CSI volume is being attached
+	// A first attempt often fails, as while a CSI volume is being attached.
+	return problem(idNotMounted, "The kubelet cannot give the volume to a pod, so the pod cannot start.").
+		cure("Fix the error that the kubelet reports. If a path is missing, mount its disk or restore it from a backup, and for a sized volume check that the node's agent is running. " +
+			"If a loop device cannot be attached, check that `losetup -f` names a device that exists where the kubelet runs.").
+		noteIf(c.isNew(pod))
 }
 
 // blameKubelet is for a path that the agent finds and the kubelet does not.
 func (c *claimCheck) blameKubelet(failure *event) findings {
 	pv, root := c.pv, c.pv.disk.Root
 	found := problem(idKubeletCannotSeeRoot,
-		"The kubelet cannot see the volumes in the root %s, so pods that use those volumes cannot start. The data is not affected.",
+		"The agent finds the volumes in the root %s, but the kubelet cannot see them, so pods that use those volumes cannot start. The data is not affected.",
 		root).
 		cure(kubeletMountCure+" For sized volumes, that mount needs the propagation rshared.", root)
 	if c.wasMissingAt(failure.seen) || pv.kubeletSeesRoot() {
@@ -243,7 +231,7 @@ func (c *claimCheck) blameKubelet(failure *event) findings {
 				"Wait two minutes for the kubelet to retry. If the pod still does not start, the kubelet may be unable to see the root. "+
 					kubeletMountCure, root)
 	}
-	return found.evidence("The agent on node %s reports that %s exists.", pv.agent.Node, pv.Dir)
+	return found
 }
 
 // wasMissingAt reports whether the path may really have been missing when the kubelet looked. A move recreates

@@ -2,13 +2,11 @@ package doctor
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
@@ -91,10 +89,6 @@ func (p *provisioner) faultsOn(node string) findings {
 	return filter(p.faults, func(f Finding) bool { return p.state == Down || f.node == "" || f.node == node })
 }
 
-func (p *provisioner) isHealthy() bool {
-	return p.state == Serving && p.suspected == nil && p.faultsOn("") == nil
-}
-
 // podOn returns nil if the provisioner has no pod on the node.
 func (p *provisioner) podOn(node string) *v1.Pod {
 	return find(p.pods, func(pod *v1.Pod) bool { return placement.Node(pod) == node })
@@ -113,7 +107,7 @@ func (p *provisioner) inspectReplicas(basis string) {
 		p.serveFrom(ByLock, holder)
 		p.suspected = p.checkReplica(holder)
 	case held:
-		p.state, p.servers = Serving, []Server{{Basis: ByLock, Node: p.holderNode()}}
+		p.state, p.servers = Serving, []Server{{Basis: ByLock, Node: p.stockNode}}
 	case lapsed && (holder != nil || ready == nil):
 		p.state, p.faults = Down, p.checkLock(holder)
 	case ready != nil:
@@ -146,15 +140,12 @@ func (p *provisioner) checkLock(holder *v1.Pod) findings {
 	}
 	found := problem("lock-lapsed",
 		"%s has stopped renewing its leader election lock, and no other replica has taken the lock.", p).
-		evidence("%s/%s in %s is held by %q, which last renewed the lock %s ago. The lock expires after %v.",
-			lock.Resource, lock.Name, lock.Namespace, lock.Holder, p.Age(lock.Renewed), lock.Lease)
-	if holder == nil {
-		return found.cure("Start the provisioner again. It acquires the lock automatically.")
-	}
-	if len(holder.OwnerReferences) > 0 { // a pod with no owner would not be recreated
+		evidence("%s/%s in %s is held by %q, which last renewed the lock %s ago.",
+			lock.Resource, lock.Name, lock.Namespace, lock.Holder, p.Age(lock.Renewed))
+	if holder != nil && len(holder.OwnerReferences) > 0 { // a pod with no owner would not be recreated
 		found = found.run(p.kubectlOn("delete", "pod", holder, "--wait=false"))
 	}
-	return found.cure("Read the provisioner's log with `%s`. Then restart its pod.", p.logs(holder))
+	return found.cure("%s Then restart the provisioner, which acquires the lock automatically.", p.logAdvice())
 }
 
 // failing reports the Warning that the provisioner has recorded about a claim or a PV.
@@ -162,11 +153,10 @@ func (p *provisioner) failing(e *event) findings {
 	// Without the classes and the reports, doctor cannot tell whether we serve a claim. But only our events have a
 	// code.
 	if canTell := p.seesReports && p.seesClasses; p.ours || !canTell && e.Code != volume.CodeUnknown {
-		return reported("refused", e.Problem).prefixed("storage-provisioner reports: ").
-			evidence("%s got the Warning %s %s.", e.subject(), e.Reason, e.when)
+		return reportedBy("refused", e).prefixed("storage-provisioner reports: ")
 	}
-	return problem("provisioner-failing", "%s keeps failing: %s", p, e.maskedText()).quoting(e).citing(p.suspected).
-		cure("Fix the cause of that error. The provisioner retries automatically, but may wait several minutes first. %s",
+	return problem("provisioner-failing", "%s keeps failing.", p).quoting(e).citing(p.suspected).
+		cure("Fix the cause of the error in the event. The provisioner retries automatically, but may wait several minutes first. %s",
 			p.logAdvice())
 }
 
@@ -174,31 +164,23 @@ func (p *provisioner) logAdvice() string {
 	if p.pods == nil {
 		return "Check that the provisioner is running, and read its log."
 	}
-	return "Read the provisioner's log with `" + p.logs(p.pods[0], "--all-containers") + "`."
+	return "Read the provisioner's log with `" + p.kubectlOn("logs", "pod", p.pods[0], "--all-containers") + "`."
 }
-
-// These match the kubelet's messages about a missing ConfigMap key, in an environment variable and in a volume.
-var (
-	keyForVariable = regexp.MustCompile(`couldn't find key (\S+) in ConfigMap \S+/(\S+)`)
-	keyForVolume   = regexp.MustCompile(`for volume "([^"]+)" : configmap references non-existent config key: (\S+)`)
-)
 
 // checkReplica returns nil for a pod that works or may still be starting.
 func (p *provisioner) checkReplica(pod *v1.Pod) findings {
 	found, ready := p.podFault(pod).prefixed(p.String()+" has a pod that "), placement.Condition(pod, v1.PodReady)
 	staysUnready := ready.Status == v1.ConditionFalse && !p.isRecent(ready.LastTransitionTime.Time)
 	if found == nil && pod.Status.Phase == v1.PodRunning && staysUnready {
-		return p.notServing(pod).evidence("Pod %s has not been Ready for %s.",
-			pod, p.Age(ready.LastTransitionTime.Time))
+		return p.notServing(pod)
 	}
 	return found
 }
 
 func (p *provisioner) notServing(pod *v1.Pod) findings {
 	return problem(idNotReady, "%s has a pod, but is not provisioning volumes.", p).
-		evidence("Pod %s on node %s is %s, and was created %s ago.",
-			pod, cmp.Or(placement.Node(pod), cluster.UnknownNode), pod.Status.Phase, p.ageOf(pod)).
-		cure("If the pod is new, wait a minute. Otherwise read its log with `%s`.", p.logs(pod))
+		evidence("Pod %s was created %s ago.", pod, p.ageOf(pod)).
+		cure("If the pod is new, wait a minute. Otherwise read its log with `%s`.", p.kubectlOn("logs", "pod", pod))
 }
 
 // checkHelperPod reports a helper pod that blocks the creation or deletion of a PV. Some provisioners start such a pod,
@@ -214,9 +196,7 @@ func (p *provisioner) checkHelperPod(pv string, since time.Time, failure *event)
 		found = p.podFault(pod)
 	case e != nil && p.faults == nil && !e.seen.Before(since):
 		// A helper pod that does not finish is deleted after two minutes, but its events remain.
-		pod = &v1.Pod{}
-		pod.Namespace = e.InvolvedObject.Namespace
-		found = p.cannotStart(pod, e.text).quoting(e).evidence("%s has since been deleted.", e.subject())
+		found = cannotStart.quoting(e)
 	}
 	return found.prefixed(p.String() + " is waiting for a helper pod that ").quoting(failure).
 		with(func(f *Finding) { f.ID = "helper-pod-stuck" })
@@ -229,10 +209,10 @@ func (d *diagnosis) podFault(pod *v1.Pod) (found findings) {
 	switch e := cmp.Or(d.startFailures(pod)...); {
 	case node != nil && placement.Readiness(node) == v1.ConditionUnknown:
 		return problem("provisioner-node-down", "is on a node that does not respond.").
-			evidence("Pod %s: the kubelet of %s has stopped reporting", pod, node).
+			evidence("Pod %s is on node %s.", pod, node).
 			cure("Start the node. If the node will not return, delete it with `kubectl delete node`.")
 	case e != nil:
-		return d.cannotStart(pod, e.text).quoting(e)
+		return cannotStart.quoting(e)
 	case failure.Kind == placement.Unschedulable:
 		found = d.cureScheduling(problem("provisioner-unschedulable", "cannot be scheduled."), pod, d.Nodes)
 	case failure.Kind == placement.ImagePullFailed:
@@ -242,32 +222,17 @@ func (d *diagnosis) podFault(pod *v1.Pod) (found findings) {
 	case failure.Kind == placement.Crashing:
 		found = problem("provisioner-crashing", "keeps crashing.").
 			cure("Fix the error in the container's log, which you can read with `%s`.",
-				d.logs(pod, "-c", failure.Container, "--previous"))
+				d.kubectlOn("logs", "pod", pod, "-c", failure.Container, "--previous"))
 	case failure.Kind == placement.NeedsPropagation:
 		found = problem("provisioner-cannot-start", "cannot start because a mount of its node is private.").
-			cure("Run `mount --make-rshared /` on that node, now and at each boot.")
-		if d.Namespaces.IsAgentPod(pod) {
-			found = found.cure(
-				"Unless you use sized volumes, you can instead give install or manifests the flag --no-mount-propagation, or the chart the value noMountPropagation=true.")
-		}
+			cure("Run `mount --make-rshared /` on that node, now and at each boot. " +
+				"For storage-provisioner without sized volumes, you can instead give install or manifests the flag --no-mount-propagation, or the chart the value noMountPropagation=true.")
 	case failure.Kind == placement.CannotStart:
-		found = d.cannotStart(pod, failure.Detail)
+		found = cannotStart
 	}
 	return found.evidence("Pod %s: %s", pod, failure.Detail)
 }
 
-func (d *diagnosis) cannotStart(pod *v1.Pod, message string) findings {
-	const id = "provisioner-cannot-start"
-	lacks := func(key, configMap string) findings {
-		return problem(id, "cannot start because a ConfigMap lacks the key %s.", key).
-			cure("Copy the key from the provisioner's own manifest into the ConfigMap with `%s`.",
-				d.kubectl("-n", pod.Namespace, "edit", "configmap", cmp.Or(configMap, "NAME")))
-	}
-	if match := keyForVariable.FindStringSubmatch(message); match != nil {
-		return lacks(match[1], match[2])
-	} else if match := keyForVolume.FindStringSubmatch(message); match != nil {
-		return lacks(match[2], ptr.Deref(volumeNamed(pod, match[1]).ConfigMap, v1.ConfigMapVolumeSource{}).Name)
-	}
-	return problem(id,
-		"cannot start.").cure("Fix the error that the kubelet reports. The kubelet retries automatically.")
-}
+var cannotStart = problem("provisioner-cannot-start", "cannot start.").
+	cure("Fix the error that the kubelet reports, and the kubelet retries automatically. " +
+		"If a ConfigMap lacks a key, copy the key from the provisioner's own manifest with `kubectl edit configmap`.")

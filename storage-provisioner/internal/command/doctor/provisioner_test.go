@@ -71,15 +71,15 @@ func TestExplanationsOfAnotherProvisioner(t *testing.T) {
 		"its helper lacks a key for a variable": {
 			append(withPods(theirPod, waitingFor(helper, "Pending", "CreateContainerConfigError",
 				"couldn't find key dir in ConfigMap sys/settings")), list("events", timeout(uid))),
-			"helper-pod-stuck", []string{"the key dir", "edit configmap settings"},
+			"helper-pod-stuck", []string{"key dir in ConfigMap sys/settings", "edit configmap"},
 		},
 		"its helper lacks a key for a volume": {
 			append(withPods(theirPod, waitingFor(helper, "Pending", "ContainerCreating", "")), mountFails),
-			"helper-pod-stuck", []string{"/data", "the key setup", "edit configmap local-path-config"},
+			"helper-pod-stuck", []string{"/data", "key: setup", "edit configmap"},
 		},
 		"that helper has been deleted": {
 			append(withPods(theirPod), mountFails),
-			"helper-pod-stuck", []string{"the key setup", "has since been deleted"},
+			"helper-pod-stuck", []string{"key: setup", "edit configmap"},
 		},
 		"an unused class of a removed provisioner": {
 			[]string{classes("kubernetes.io/aws-ebs"), agentWith(plainDisk)},

@@ -118,15 +118,11 @@ func (all findings) cure(format string, args ...any) findings {
 }
 
 // orElse adds an alternative to the cure, which may be empty.
-func (all findings) orElse(format string, args ...any) findings {
-	return all.with(func(f *Finding) { f.Cure = either(f.Cure, sprintf(format, args...)) })
-}
-
-func either(cure, other string) string {
-	if cure == "" {
-		return other
+func (all findings) orElse(other string, args ...any) findings {
+	if all != nil && all[0].Cure != "" {
+		other = "Or " + strings.ToLower(other[:1]) + other[1:]
 	}
-	return cure + " Or " + strings.ToLower(other[:1]) + other[1:]
+	return all.cure(other, args...)
 }
 
 func (all findings) run(commands ...string) findings {

@@ -33,71 +33,66 @@ func (p *provisioner) checkRights(holder *v1.Pod) findings {
 			return nil
 		}
 	}
-	pod, lock := cmp.Or(holder, p.pods[0]), p.lock
+	pod := cmp.Or(holder, p.pods[0])
 	account := pod.Namespace + ":" + cmp.Or(pod.Spec.ServiceAccountName, "default")
 	rules := p.rulesFor(pod.Namespace, account)
-	var missing []protocol.Right
-	lacks := func(rights ...protocol.Right) bool {
-		denied := filter(rights, func(r protocol.Right) bool {
-			return !allows(rules[""], r) && !allows(rules[r.Namespace], r)
-		})
-		missing = append(missing, denied...)
-		return denied != nil
-	}
-	found := problem("provisioner-rights", "%s lacks a permission that it needs.", p)
-	if p.addon {
-		agent := pod.Spec.Containers[0]
-		if lacks(p.Namespaces.Rights()...); p.name == volume.SizedProvisioner &&
-			slices.Contains(agent.Args, "--sized-volumes") {
-			lacks(p.Namespaces.SizedRights()...)
-		}
-		if slices.Contains(agent.Args, "--volume-snapshots") {
-			lacks(p.Namespaces.SnapshotRights()...)
-		}
-		found = found.cure("Install again. That restores the permissions and keeps all other settings.").run(
-			p.ownCommand("install", "--image", agent.Image))
-	} else {
-		found = found.cure("Grant the missing permission to the service account.")
-		if lacks(minimumRights...) {
-			found = found.run(p.kubectl(
-				"create", "clusterrolebinding", account+":provisions",
-				"--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account))
-		}
-		renew := protocol.Right{Verb: "update", Resource: lock.Resource, Namespace: lock.Namespace, Name: lock.Name}
-		if lock.Resource == cluster.Leases {
-			renew.Group = "coordination.k8s.io"
-		}
-		if mayNeedIt := lock.Name != "" && (p.ours || !p.Held(lock)); mayNeedIt && lacks(renew) {
-			role := account + ":lock"
-			found = found.run(
-				p.kubectl("-n", lock.Namespace, "create", "role", role, "--verb=get,update",
-					"--resource="+lock.Resource, "--resource-name="+lock.Name),
-				p.kubectl("-n", lock.Namespace, "create", "rolebinding", role, "--role="+role,
-					"--serviceaccount="+account))
-		}
-	}
+	missing := filter(p.neededRights(pod), func(r protocol.Right) bool {
+		return !allows(rules[""], r) && !allows(rules[r.Namespace], r)
+	})
 	if missing == nil {
 		return nil
 	}
-	return found.evidence("No RBAC rule lets the service account %s %s.",
-		account, text.Some(protocol.DescribeRights(missing), ", "))
+	found := problem("provisioner-rights", "%s lacks a permission that it needs.", p).
+		evidence("No RBAC rule lets the service account %s %s.",
+			account, text.Some(protocol.DescribeRights(missing), ", "))
+	if p.addon {
+		return found.cure("Install again. That restores the permissions and keeps all other settings.").
+			run(p.ownCommand("install", "--image", pod.Spec.Containers[0].Image))
+	} else if slices.Contains(minimumRights, missing[0]) {
+		found = found.run(p.kubectl("create", "clusterrolebinding", account+":provisions",
+			"--clusterrole=system:persistent-volume-provisioner", "--serviceaccount="+account))
+	}
+	return found.cure(
+		"Grant the missing permission to the service account, for example by applying the provisioner's manifest again.")
+}
+
+func (p *provisioner) neededRights(pod *v1.Pod) []protocol.Right {
+	if p.addon {
+		rights, args := p.Namespaces.Rights(), pod.Spec.Containers[0].Args
+		if p.name == volume.SizedProvisioner && slices.Contains(args, "--sized-volumes") {
+			rights = append(rights, p.Namespaces.SizedRights()...)
+		}
+		if slices.Contains(args, "--volume-snapshots") {
+			rights = append(rights, p.Namespaces.SnapshotRights()...)
+		}
+		return rights
+	}
+	lock := p.lock
+	if lock.Name == "" || !p.ours && p.Held(lock) {
+		return minimumRights
+	}
+	renew := protocol.Right{Verb: "update", Resource: lock.Resource, Namespace: lock.Namespace, Name: lock.Name}
+	if lock.Resource == cluster.Leases {
+		renew.Group = "coordination.k8s.io"
+	}
+	return append(slices.Clone(minimumRights), renew)
 }
 
 // rulesFor returns the rules of the service account NAMESPACE:NAME by namespace, with those for the whole cluster under
 // "".
 func (d *diagnosis) rulesFor(namespace, account string) map[string][]rbacv1.PolicyRule {
+	const userPrefix = "system:serviceaccount:"
+	identities := []string{
+		userPrefix + account, "system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + namespace,
+	}
 	roles, clusterRoles := cluster.ByKey(d.Roles), cluster.ByKey(d.ClusterRoles)
 	rules := map[string][]rbacv1.PolicyRule{}
 	add := func(in string, subjects []rbacv1.Subject, ref rbacv1.RoleRef) {
 		if !slices.ContainsFunc(subjects, func(s rbacv1.Subject) bool {
-			switch s.Kind {
-			case rbacv1.ServiceAccountKind:
-				return cmp.Or(s.Namespace, in)+":"+s.Name == account
-			case rbacv1.UserKind:
-				return s.Name == "system:serviceaccount:"+account
+			if s.Kind == rbacv1.ServiceAccountKind {
+				s.Name = userPrefix + cmp.Or(s.Namespace, in) + ":" + s.Name
 			}
-			return s.Name == "system:authenticated" || s.Name == "system:serviceaccounts" ||
-				s.Name == "system:serviceaccounts:"+namespace
+			return slices.Contains(identities, s.Name)
 		}) {
 			return
 		}

@@ -37,7 +37,7 @@ func (c *claimCheck) checkSettings() findings {
 	}
 	found.add(c.checkAccessModes(), c.checkClassSettings(c.Class(c.pv.Class), c.pv.object.Spec.NodeAffinity != nil))
 	if e := find(c.events, func(e *event) bool { return e.Code == volume.CodeNothingToReuse }); e != nil {
-		found.add(reported("nothing-to-reuse", e.Problem).evidence("%s got this Warning %s.", c, e.when).noteIf(true))
+		found.add(reportedBy("nothing-to-reuse", e).noteIf(true))
 	}
 	return found
 }
@@ -48,13 +48,12 @@ func (c *claimCheck) checkAccessModes() findings {
 	if err == nil || len(c.Nodes) < 2 || c.pv.Shared {
 		return nil
 	}
-	found := reported("shared-on-one-node", volume.AsProblem(err)).noteIf(true)
 	usable := c.pv.among(c.Nodes)
+	found := reported("shared-on-one-node", volume.AsProblem(err)).evidence("%s is on one node.", c).noteIf(true)
 	if len(usable) != 1 {
-		return found.evidence("%s is on one of the cluster's %d nodes.", c, len(c.Nodes))
+		return found
 	}
 	node := usable[0]
-	found = found.evidence("%s is on node %s.", c, node)
 	inUse := slices.ContainsFunc(c.pods, func(pod *v1.Pod) bool { return pod.Spec.NodeName == node.Name })
 	for _, pod := range c.pods {
 		isElsewhere := isScheduled(pod) && pod.Spec.NodeName != node.Name
@@ -87,11 +86,9 @@ func (d *diagnosis) checkOvercommit() (found findings) {
 		}
 		if free := claims[0].pv.disk.Free; total > free {
 			found.add(note("overcommitted", "The claims request more space than is free in %s.", root).
-				evidence("The %s in that root may write %s more, but only %s is free.",
-					text.Count(len(claims), "volume"), text.Bytes(total), text.Bytes(free)).
-				cure("This is normal on a development cluster. "+volume.OvercommitCure+
-					" `%s` shows each claim's request.",
-					d.ownCommand("volumes", "-A")).forClaims(claims))
+				evidence("The volumes in that root may write %s more, but only %s is free.",
+					text.Bytes(total), text.Bytes(free)).
+				cure("This is normal on a development cluster. " + volume.OvercommitCure).forClaims(claims))
 		}
 	}
 	return found

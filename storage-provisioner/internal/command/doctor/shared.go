@@ -56,7 +56,7 @@ func (p *provisioner) requireManager() {
 	if p.addon && (!p.seesReports || !p.Sees(cluster.Leases, protocol.LockNamespace)) {
 		return
 	}
-	if p.Held(p.SharedLock()) {
+	if p.Held(p.SharedLock) {
 		p.servers = filter(p.servers, func(s Server) bool { return s.Node == p.SharedManager() })
 		return
 	}

@@ -15,18 +15,12 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 // This file explains claims that a workload needs and that do not exist.
 
-const (
-	idOverQuota = "claim-over-quota"
-	quotaCure   = "Delete claims that you do not need, or have an administrator raise the quota with `%s`."
-
-	// perClass is in the name of each quota resource that counts only the claims of one class.
-	perClass = ".storageclass.storage.k8s.io/"
-)
+// perClass is in the name of each quota resource that counts only the claims of one class.
+const perClass = ".storageclass.storage.k8s.io/"
 
 var (
 	// setFailure matches the StatefulSet controller's event about a claim. Older releases write "create" in lower case.
@@ -67,56 +61,39 @@ func (d *diagnosis) checkMissingClaim(pod *v1.Pod, key string) findings {
 	if !d.Sees(cluster.Claims, pod.Namespace) {
 		return nil
 	}
-	cure := "Create the claim in the pod's namespace, or correct the pod's claimName."
-	if source := volumeNamed(pod, strings.TrimPrefix(key, cluster.Key(pod)+"-")); source.Ephemeral != nil {
-		for _, e := range d.eventsOf[pod.UID].withReason(reasonFailedBinding) {
-			if strings.HasPrefix(e.Message, "ephemeral volume "+source.Name+": ") {
-				return d.explainRejection(e)
-			}
+	// The claim of an ephemeral volume is named POD-VOLUME.
+	rejected := "ephemeral volume " + strings.TrimPrefix(key, cluster.Key(pod)+"-") + ": "
+	for _, e := range d.eventsOf[pod.UID].withReason(reasonFailedBinding) {
+		if strings.HasPrefix(e.Message, rejected) {
+			return d.explainRejection(e)
 		}
-		cure = "Kubernetes creates the claim of an ephemeral volume. If the claim does not appear, check that kube-controller-manager is running."
 	}
 	// A claim is often applied just after its pod.
 	if d.isNew(pod) && !strings.Contains(placement.FailureOf(pod).Detail, "not found") {
 		return nil
 	}
-	missing := problem("claim-missing", "A pod uses a claim that does not exist.").cure("%s", cure)
-	return d.suspectLimits(missing, pod.Namespace).evidence("Pod %s uses %s.", pod, key)
+	missing := problem("claim-missing", "A pod uses a claim that does not exist.").
+		cure("Create the claim in the pod's namespace, or correct the pod's claimName. If the claim was applied, a ResourceQuota or a LimitRange may have rejected it, so apply it again to see the error. " +
+			"For an ephemeral volume, check that kube-controller-manager is running.")
+	return first(d.checkUsedUpQuota(pod.Namespace), missing).evidence("Pod %s uses %s.", pod, key)
 }
 
-// suspectLimits adds what may have rejected a claim that left no event. Only the client that applied the claim
-// saw the error, so the claim's size and class are unknown.
-func (d *diagnosis) suspectLimits(missing findings, namespace string) findings {
-	var suspects []string
+// checkUsedUpQuota looks for the quota that has rejected a claim which left no event. Only the client that applied the
+// claim saw the error, so the claim's size and class are unknown.
+func (d *diagnosis) checkUsedUpQuota(namespace string) findings {
 	for _, quota := range d.Quotas {
 		for _, key := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
-			if quota.Namespace != namespace || !countsClaims.MatchString(string(key)) {
-				continue
-			}
 			hard := quota.Spec.Hard[key]
 			// A limit of zero for one class only forbids that class, and the claim may have had another class.
 			forbidsClass := hard.IsZero() && strings.Contains(string(key), perClass)
-			if hard.Cmp(quota.Status.Used[key]) <= 0 && !forbidsClass {
-				return problem(idOverQuota,
-					"A pod uses a claim that does not exist, probably because the ResourceQuota %s is used up.", quota).
-					evidenceLines(describeQuota(quota, key)).
-					cure(
-						quotaCure+
-							" Then create the claim. If the claim was never meant to exist, correct the pod's claimName.",
-						d.kubectlOn("edit", "resourcequota", quota))
+			isUsedUp := hard.Cmp(quota.Status.Used[key]) <= 0 && !forbidsClass
+			if quota.Namespace == namespace && countsClaims.MatchString(string(key)) && isUsedUp {
+				return d.overQuota(namespace, quota.Name).evidence("Its limit of %s for %s is used up.", &hard, key).
+					cure("Then create the claim. If the claim was never meant to exist, correct the pod's claimName.")
 			}
-			suspects = append(suspects, "the ResourceQuota "+quota.Name)
 		}
 	}
-	for _, limit := range d.claimLimits(namespace) {
-		suspects = append(suspects, "the LimitRange "+limit.name)
-	}
-	if suspects == nil {
-		return missing
-	}
-	return missing.evidence(
-		"If the claim was applied, %s may have rejected it. Apply the claim again to see the error.",
-		text.Some(slices.Compact(suspects), " or "))
+	return nil
 }
 
 // explainRejection explains an event in which a controller says that it could not create a claim.
@@ -126,7 +103,7 @@ func (d *diagnosis) explainRejection(e *event) findings {
 		cure("Fix the error in the event. It usually comes from an invalid claim template, an admission webhook or a policy.")
 	var seesLimit bool
 	if match := quotaError.FindStringSubmatch(e.Message); match != nil {
-		found, seesLimit = d.overQuota(namespace, match[1], match[2]), d.Sees(cluster.Quotas, namespace)
+		found, seesLimit = d.exceededQuota(namespace, match[1], match[2]), d.Sees(cluster.Quotas, namespace)
 	} else if match := limitRangeError.FindStringSubmatch(e.Message); match != nil {
 		found, seesLimit = d.outsideLimitRange(namespace, match[1]), d.Sees(cluster.LimitRanges, namespace)
 	}
@@ -135,17 +112,19 @@ func (d *diagnosis) explainRejection(e *event) findings {
 			"A ResourceQuota or a LimitRange rejected the claim earlier, and would allow the claim now.").quoting(e).
 			cure("Wait for Kubernetes to retry. After many failures, the next attempt can take up to 17 minutes.")
 	}
-	return found.quoting(e).cure("Kubernetes keeps trying to create the claim.")
+	return found.quoting(e)
 }
 
-// overQuota gives as evidence each limit that the claim would still exceed. requested is a list of resource=amount.
-func (d *diagnosis) overQuota(namespace, name, requested string) findings {
-	found := problem(idOverQuota, "The claim does not exist, because it would exceed the ResourceQuota %s/%s.",
+func (d *diagnosis) overQuota(namespace, name string) findings {
+	return problem("claim-over-quota", "The claim does not exist, and the ResourceQuota %s/%s leaves no room for it.",
 		namespace, name).
-		cure(
-			quotaCure+
-				" Or change the claim's template to request less storage, or to use a class that the quota allows.",
+		cure("Delete claims that you do not need, request less storage or another class, or have an administrator raise the quota with `%s`.",
 			d.kubectl("-n", namespace, "edit", "resourcequota", name))
+}
+
+// exceededQuota gives as evidence each limit that the claim would still exceed. requested is a list of resource=amount.
+func (d *diagnosis) exceededQuota(namespace, name, requested string) findings {
+	found := d.overQuota(namespace, name)
 	quota := cmp.Or(cluster.ByKey(d.Quotas)[namespace+"/"+name], &v1.ResourceQuota{})
 	for pair := range strings.SplitSeq(requested, ",") {
 		counted, amount, _ := strings.Cut(pair, "=")
@@ -153,52 +132,25 @@ func (d *diagnosis) overQuota(namespace, name, requested string) findings {
 		total, err := resource.ParseQuantity(amount)
 		total.Add(quota.Status.Used[key])
 		if hard, limited := quota.Spec.Hard[key]; limited && (err != nil || total.Cmp(hard) > 0) {
-			found = found.evidenceLines(describeQuota(quota, key))
+			found = found.evidence("The quota limits %s to %s.", key, &hard)
 		}
 	}
 	return found
-}
-
-func describeQuota(quota *v1.ResourceQuota, key v1.ResourceName) string {
-	return sprintf("The ResourceQuota %s limits %s to %s, and the namespace uses %s.",
-		quota.Name, key, new(quota.Spec.Hard[key]), new(quota.Status.Used[key]))
 }
 
 // outsideLimitRange gives as evidence each limit that the claim would still violate.
 func (d *diagnosis) outsideLimitRange(namespace, requested string) findings {
 	request, _ := resource.ParseQuantity(requested) // the API server has written it
 	found := problem("claim-outside-limit-range",
-		"The claim does not exist, because a LimitRange in namespace %s does not allow its size.", namespace)
-	edit := []string{"-n", namespace, "edit", "limitrange"}
-	for _, limit := range d.claimLimits(namespace) {
-		var rule string
-		if least := limit.Min.Storage(); request.Cmp(*least) < 0 {
-			rule = "requires at least " + least.String()
-		} else if most, set := limit.Max[v1.ResourceStorage]; set && request.Cmp(most) > 0 {
-			rule = "allows at most " + most.String()
-		} else {
-			continue
-		}
-		found = found.evidence("The LimitRange %s %s for each claim, and the template requests %s.",
-			limit.name, rule, requested)
-		edit = append(edit, limit.name)
-	}
-	return found.cure(
-		"Recreate the workload with an allowed size in its claim template, or have an administrator change the limit with `%s`.",
-		d.kubectl(edit...))
-}
-
-// claimLimit is a limit on the size of claims, with the name of its LimitRange.
-type claimLimit struct {
-	v1.LimitRangeItem
-	name string
-}
-
-func (d *diagnosis) claimLimits(namespace string) (found []claimLimit) {
+		"The claim does not exist, because a LimitRange in namespace %s does not allow its size.", namespace).
+		cure("Recreate the workload with an allowed size in its claim template, or have an administrator change the limit with `%s`.",
+			d.kubectl("-n", namespace, "edit", "limitrange"))
 	for _, limits := range d.LimitRanges {
 		for _, limit := range limits.Spec.Limits {
-			if limits.Namespace == namespace && limit.Type == v1.LimitTypePersistentVolumeClaim {
-				found = append(found, claimLimit{limit, limits.Name})
+			most, hasMax := limit.Max[v1.ResourceStorage]
+			isOutside := request.Cmp(*limit.Min.Storage()) < 0 || hasMax && request.Cmp(most) > 0
+			if limits.Namespace == namespace && limit.Type == v1.LimitTypePersistentVolumeClaim && isOutside {
+				found = found.evidence("The LimitRange %s does not allow %s.", limits.Name, requested)
 			}
 		}
 	}

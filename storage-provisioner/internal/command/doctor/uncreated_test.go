@@ -61,7 +61,7 @@ func TestAMissingClaimIsExplainedByTheNamespacesLimits(t *testing.T) {
 	}
 	table := explanations{
 		"the quota has room": {
-			cluster("0"), "claim-missing", []string{"the ResourceQuota team or the LimitRange sizes"},
+			cluster("0"), "claim-missing", []string{"a ResourceQuota or a LimitRange"},
 		},
 		"the quota is used up": {
 			cluster("1Gi"), "claim-over-quota", []string{"/absent", "is used up", "edit resourcequota team"},

@@ -67,9 +67,7 @@ func (d *diagnosis) checkPV(object *v1.PersistentVolume) findings {
 
 func (c *claimCheck) checkBound() (found findings) {
 	if e := c.events.latest(kube.ReasonResizeFailed); e != nil && volume.NeedsExpansion(c.PersistentVolumeClaim) {
-		found = reported("resize-stuck", e.Problem).prefixed("The claim has not been expanded: ").
-			evidence("%s requests %s, and its capacity is %s.",
-				c, c.Spec.Resources.Requests.Storage(), c.Status.Capacity.Storage())
+		found = reportedBy("resize-stuck", e).prefixed("The claim has not been expanded: ")
 	}
 	if c.mayBeOurs() {
 		found.add(c.checkSettings())
@@ -93,11 +91,11 @@ func (c *claimCheck) checkRoot() findings {
 		return nil
 	}
 	found := c.checkDisk(pv.agent, pv.disk)
-	if found.is(idDiskNearlyFull) && c.whyNoMove("", true) == nil {
-		found = found.evidence("Another node has room for %s, which uses %s. Stop its pods and run `%s` to move it.",
-			c, text.Bytes(pv.used.Bytes), c.ownCommand("move", c.key))
+	if found.is(idDiskNearlyFull) && c.canMove("", true) {
+		found = found.evidence("Another node has room for %s. Stop its pods and run `%s` to move it.",
+			c, c.ownCommand("move", c.key))
 	}
-	return slices.Concat(found, c.checkData())
+	return slices.Concat(found, c.checkData().evidence("The path of %s is %s.", c, pv.Dir))
 }
 
 const (
@@ -112,7 +110,6 @@ func (c *claimCheck) checkData() findings {
 		return problem("root-changed",
 			"The root on node %s is not the root in which the volume was created. Either a disk is not mounted, or the root was wiped.",
 			pv.agent.Node).
-			evidence("%s should be at %s.", c, pv.Dir).
 			cure("Mount the disk. If the data is lost, delete the claim and its PV, and create the claim again.")
 	case used.Problem == protocol.Missing:
 		if slices.ContainsFunc(pv.agent.Inventory.Leftovers, func(left protocol.Leftover) bool {
@@ -121,13 +118,11 @@ func (c *claimCheck) checkData() findings {
 			return nil // the data is in the trash, so the cure below would give up data that exists
 		}
 		return problem("directory-missing", "The volume's directory is missing on node %s.", pv.agent.Node).
-			evidence("%s should be at %s.", c, pv.Dir).
-			cure("Check whether `%s` lists the volume's data as held in the trash. If it does not, restore the directory from a backup. If the data is lost, delete the claim and create it again.",
-				c.ownCommand("volumes", "-A"))
+			cure("Check whether the command `volumes -A` lists the volume's data as held in the trash. If it does not, restore the directory from a backup. If the data is lost, delete the claim and create it again.")
 	case used.Mount != "":
 		return note("mount-point",
 			"The volume is a mount point, or lies under one, so it cannot be measured, moved, rolled back or deleted.").
-			evidence("For %s, node %s has a filesystem mounted at %s.", c, pv.agent.Node, text.Quote(used.Mount)).
+			evidence("Node %s has a filesystem mounted at %s.", pv.agent.Node, text.Quote(used.Mount)).
 			cure(protocol.MountCure)
 	case pv.IsSized():
 		return c.checkSizedVolume(used)
@@ -142,17 +137,13 @@ func (c *claimCheck) checkData() findings {
 // checkSizedVolume learns from the inventory whether a problem lasts, and from the agent's Warning what its cause is.
 func (c *claimCheck) checkSizedVolume(used protocol.Usage) (found findings) {
 	if used.Problem == protocol.NotMounted {
-		found = problem(idNotMounted, "The volume is not mounted or attached on its node, so its pods cannot start.").
-			cure("The agent does that soon after a reboot. If the problem lasts, read the claim's events for the reason.")
-		if e := c.events.latest(kube.ReasonCannotMount); e != nil {
-			found = reported(idNotMounted, e.Problem)
-		}
-		return found.evidence("The image file of %s is in %s.", c, c.pv.Dir)
+		return problem(idNotMounted, "The volume is not mounted or attached on its node, so its pods cannot start.").
+			quoting(c.events.latest(kube.ReasonCannotMount)).
+			cure("The agent does that soon after a reboot. If the problem lasts, fix the cause in the claim's Warning.")
 	}
 	if e := c.events.latest(kube.ReasonReservationLost); e != nil && used.Known() &&
 		c.pv.Capacity.CmpInt64(used.OnDisk) > 0 {
-		found = reported("reservation-lost", e.Problem).
-			evidence("For %s, only %s of %s is reserved on the disk.", c, text.Bytes(used.OnDisk), &c.pv.Capacity)
+		found = reportedBy("reservation-lost", e)
 	}
 	if inside := used.Filesystem(); inside.NearlyFull() {
 		found.add(problem("volume-nearly-full", "The volume is nearly full. Writes will fail when the volume is full.").
@@ -164,24 +155,18 @@ func (c *claimCheck) checkSizedVolume(used protocol.Usage) (found findings) {
 // checkAgentWarning reports what the volume's agent currently warns about, unless checkData covers it.
 func (c *claimCheck) checkAgentWarning() (found findings) {
 	pv, describe := c.pv, c.kubectlOn("describe", "pvc", c)
-	isHeld := slices.ContainsFunc(c.held, func(left protocol.Located) bool {
-		return left.Volume == pv.Name && left.HeldByPV
-	})
+	isHeld := func(left protocol.Located) bool { return left.Volume == pv.Name && left.HeldByPV }
 	switch code := pv.used.Warning; {
 	case !pv.watched:
-	case code == volume.CodeVolumeConflict && isHeld:
-		return c.conflict().cure(
-			"That claim's own data is kept in the trash. Restore the data under a new name with `%s`. Then delete the old claim, which deletes no data.",
-			c.ownCommand("restore", pv.Name, "--name", "NAME"))
 	case code == volume.CodeVolumeConflict:
-		return c.conflict().cure("`%s` shows a Warning that says how to resolve the conflict.", describe)
+		return c.conflict().cure(
+			"`%s` shows a Warning that says how to resolve the conflict. If that claim's own data is held in the trash, the command `restore %s --name NAME` brings it back.",
+			describe, pv.Name)
 	case code == volume.CodeRecordUnreadable:
 		found = problem("record-unreadable",
-			"The volume's metadata file cannot be read, so the agent cannot delete, clone or restore the volume.").
-			quoting(c.events.latest(kube.ReasonRecordUnreadable))
-	case code == volume.CodeDirectoryMissing && isHeld:
-		found = problem("data-in-trash", "The volume's data is in the trash, and the agent cannot move the data back.").
-			quoting(c.events.latest(kube.ReasonDirectoryMissing))
+			"The volume's metadata file cannot be read, so the agent cannot delete, clone or restore the volume.")
+	case code == volume.CodeDirectoryMissing && slices.ContainsFunc(c.held, isHeld):
+		found = problem("data-in-trash", "The volume's data is in the trash, and the agent cannot move the data back.")
 	}
 	return found.evidence(reportedByAgent, pv.agent.Node).forPV(pv.Name, "").forClaim(c.key).
 		cure("Fix the cause in the agent's Warning, which `%s` shows. The agent then continues automatically.",
@@ -215,9 +200,7 @@ func (d *diagnosis) checkRoots(agent cluster.Agent) (found findings) {
 	for _, disk := range agent.Inventory.Disks {
 		found.add(d.checkDisk(agent, disk))
 		if disk.Problem.Cause != "" && !disk.NearlyFull() && !disk.Hangs() {
-			found.add(
-				reported("root-fault", disk.Problem).prefixed("No volume can be created: ").evidence(reportedByAgent,
-					agent.Node))
+			found.add(reported("root-fault", disk.Problem).prefixed("No volume can be created: "))
 		}
 		// Nothing closes minikube's root, which is inside a machine that has only one user.
 		// With root_squash, closing the shared root could lock the kubelet out.
@@ -226,7 +209,6 @@ func (d *diagnosis) checkRoots(agent cluster.Agent) (found findings) {
 				note("root-open",
 					"Every user of the node can enter the root %s, and may therefore be able to read and change its older volumes.",
 					disk.Root).
-					evidence(reportedByAgent, agent.Node).
 					cure("Run `%s` on the node. Pods are not affected, because the kubelet mounts each volume for them.",
 						text.ShellQuote("chmod", "700", disk.Root)))
 		}
@@ -234,13 +216,13 @@ func (d *diagnosis) checkRoots(agent cluster.Agent) (found findings) {
 			found.add(problem("root-copied",
 				"The nodes %s have roots with the same ID, which happens when a virtual machine is cloned. Each volume's data is up to date only on the node that its PV names.",
 				text.Some(nodes, ", ")).
-				evidence("The root %s on node %s has the ID %s.", disk.Root, agent.Node, disk.RootID).
+				evidence("The root is %s.", disk.Root).
 				cure("On each node that has a copy, delete the file .storage-provisioner/root.json in the copied root. The agent then gives the root a new ID, and keeps serving its own volumes. "+
 					"The copied data stays on the disk. After a volume's PV has been deleted, you can delete the copy with `%s`.",
 					d.ownCommand("discard", "PV", "--node", "NODE")))
 		}
 	}
-	return found
+	return found.evidence(reportedByAgent, agent.Node)
 }
 
 // checkDisk finds the problems that affect every volume of a root.
@@ -252,25 +234,23 @@ func (d *diagnosis) checkDisk(agent cluster.Agent, disk protocol.Disk) (found fi
 		found = problem(idDiskNearlyFull,
 			"The disk of %s on node %s is nearly full. Writes will fail when the disk is full.", disk.Root, agent.Node).
 			evidence("%s.", disk.Left()).
-			cure("Free some space on that disk, or enlarge the disk. `%s` shows how much space each volume uses.",
-				d.ownCommand("volumes", "-A"))
+			cure("Free some space on that disk, or enlarge the disk. The command `volumes -A` shows how much space each volume uses.")
 	}
-	var on, lostWhen string
+	var on string
 	switch {
 	case disk.Volatile == protocol.InContainer:
-		on, lostWhen = "the container's own filesystem", "the container restarts. Other pods cannot see the data at all"
+		on = "the container's own filesystem"
 	case disk.Volatile == protocol.InMemory:
-		on, lostWhen = "tmpfs", "the node restarts"
+		on = "tmpfs"
 	case d.inEmptyDir(agent.Node, disk.Root):
-		on, lostWhen = "an emptyDir", "the pod is replaced. Other pods cannot see the data at all"
+		on = "an emptyDir"
 	default:
 		return found
 	}
-	found.add(
-		problem("root-volatile", "The root %s on node %s is on %s, which does not keep data permanently.",
-			disk.Root, agent.Node, on).
-			evidence("All data in the root is lost when %s.", lostWhen).
-			cure("First copy the data that you need to a safe place. Then mount a disk at the root's path on the node, and mount that path into the agent's pod as a hostPath volume. Or give the agents a --root that is on a disk."))
+	found.add(problem("root-volatile", "The root %s on node %s is on %s, which does not keep data permanently.",
+		disk.Root, agent.Node, on).
+		evidence("A restart of the node empties tmpfs. Files in a container or an emptyDir go with the pod, and other pods cannot see them at all.").
+		cure("First copy the data that you need to a safe place. Then mount a disk at the root's path on the node, and mount that path into the agent's pod as a hostPath volume. Or give the agents a --root that is on a disk."))
 	return found
 }
 
@@ -287,5 +267,5 @@ func (d *diagnosis) inEmptyDir(node, root string) bool {
 			deepest = mount
 		}
 	}
-	return volumeNamed(pod, deepest.Name).EmptyDir != nil
+	return find(pod.Spec.Volumes, func(source v1.Volume) bool { return source.Name == deepest.Name }).EmptyDir != nil
 }

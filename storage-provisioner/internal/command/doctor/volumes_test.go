@@ -28,7 +28,7 @@ func TestExplanationsOfDataThatAnAgentKeeps(t *testing.T) {
 		},
 		"data that cannot leave the trash": {
 			cluster(boundClaim, boundPV, held+`"volumes":{"pv":{"problem":"missing","warning":"DirectoryMissing"}}`),
-			"data-in-trash", []string{"ns/data", "describe pvc data"},
+			"data-in-trash", []string{"ns/data", "describe pvc/data"},
 		},
 		"the old copy of a move": {
 			cluster(boundClaim, edit(boundPV, "n1", "n2"), oldCopy),

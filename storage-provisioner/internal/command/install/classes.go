@@ -41,14 +41,6 @@ type classPatch struct {
 	patch              kube.Fields
 }
 
-type classPlan struct {
-	defaultClass string   // may be another provisioner's class; "" if there will be no default
-	noDefault    bool     // the user has asked that none of our classes be the default
-	usable       []string // the addon's classes that will be there, without those whose name another provisioner has
-	removed      []string // our optional classes that exist and are to be deleted
-	patches      []classPatch
-}
-
 // annotate plans a patch and returns it, so that the caller can add to it.
 func (p *plan) annotate(class *storagev1.StorageClass, description string, annotations kube.Fields) kube.Fields {
 	patch := kube.Annotations(annotations)
@@ -129,17 +121,13 @@ func (p *plan) keepOrChooseDefault(candidates []string) {
 	workers := cmp.Or(len(without(p.Nodes, func(node *v1.Node) bool {
 		return node.Spec.Unschedulable || placement.SchedulabilityOf(node) == placement.Tainted
 	})), len(p.Nodes))
-	switch before, kept := volume.DefaultClass(p.Classes), volume.DefaultClass(remaining); {
+	switch kept := volume.DefaultClass(remaining); {
 	case kept != nil:
 		p.defaultClass = kept.Name
 		p.note("The default class stays %s. To change that, use --default-class.", kept.Name)
-		if !p.wanted.SizedVolumes && volume.IsSized(kept) {
-			p.note(
-				"That class creates sized volumes, so its claims stay Pending until you install with --sized-volumes.")
-		}
-	case before != nil && slices.ContainsFunc(remaining, wasDefault):
+	case volume.DefaultClass(p.Classes) != nil && slices.ContainsFunc(remaining, wasDefault):
 		p.restoreDefault(remaining)
-		p.note("The default class is %s again, since the class %s is removed.", p.defaultClass, before.Name)
+		p.note("The default class is %s again, since ours is removed.", p.defaultClass)
 	case p.noDefault:
 		p.note("There is still no default class, as asked before. To change that, use --default-class.")
 	case len(candidates) == 1:
@@ -248,32 +236,15 @@ func (p *plan) restoreExpansion(class *storagev1.StorageClass) {
 	}
 }
 
-// planClassRestore undoes our changes to the classes that we did not create.
-func (p *plan) planClassRestore() {
-	others := without(p.Classes, isOurClass)
-	p.restoreDefault(others)
-	for _, class := range others {
-		p.restoreExpansion(class)
-	}
-	p.restoreMinikubeClass()
-}
-
 // noteClaimsWithoutClass lists the Pending claims that no class will provision.
 func (p *plan) noteClaimsWithoutClass(claims []*v1.PersistentVolumeClaim) {
-	earlier := len(p.notes)
 	for _, claim := range placement.Filter(claims, volume.Waiting) {
-		switch name, isSet := volume.ClassOf(claim); {
-		case !isSet && p.defaultClass == "":
-			p.note("  %s: it names no class, and there is no default", cluster.Key(claim))
-		case !isSet:
-		case name == "":
-			p.note(`  %s: it has storageClassName "", which only a manually created PV can match`, cluster.Key(claim))
-		case p.Class(name) == nil && !slices.Contains(p.usable, name), slices.Contains(p.removed, name):
-			p.note("  %s: its class %s does not exist", cluster.Key(claim), text.Quote(name))
+		name, isSet := volume.ClassOf(claim)
+		exists := (p.Class(name) != nil || slices.Contains(p.usable, name)) && !slices.Contains(p.removed, name)
+		if !exists && (isSet || p.defaultClass == "") {
+			p.note(
+				"Claim %s stays Pending, because there is no class %s. Create it again with a storageClassName from `kubectl get storageclass`, or create a PV for it.",
+				cluster.Key(claim), text.Quote(name))
 		}
-	}
-	if len(p.notes) > earlier {
-		p.notes = slices.Insert(p.notes, earlier,
-			"These claims are Pending with no class to serve them. Delete each claim and create it again with a storageClassName from `kubectl get storageclass`:")
 	}
 }

@@ -32,8 +32,6 @@ type localPath struct {
 
 func (l localPath) String() string { return "deployment/" + l.Name + " in " + l.Namespace }
 
-func (l localPath) ref() ref { return ref{"apps/v1", "Deployment", l.Namespace, l.Name} }
-
 func (l localPath) replicas() int { return int(ptr.Deref(l.Spec.Replicas, 1)) }
 
 func (l localPath) scaleCommand() string {
@@ -94,18 +92,12 @@ func (i *installer) stopLocalPaths() {
 func (i *installer) scale(l localPath, replicas int, wasReplicas any) {
 	change := kube.Annotation(annWasReplicas, wasReplicas)
 	change["spec"] = kube.Fields{"replicas": replicas}
-	i.patch(l.ref(), types.MergePatchType, change)
+	i.patch(ref{"apps/v1", "Deployment", l.Namespace, l.Name}, types.MergePatchType, change)
 	i.report(l, fmt.Sprint("scaled to ", replicas))
 }
 
 func (i *installer) waitUntilStopped(l localPath) {
 	for start := time.Now(); i.err == nil; time.Sleep(pollPeriod) {
-		if latest := (localPath{Deployment: &appsv1.Deployment{}}); i.get(l.ref(), latest.Deployment) &&
-			latest.replicas() > 0 {
-			i.failf(
-				"something has scaled %s up again, so it keeps serving %s; `kubectl get -o yaml --show-managed-fields` shows which program writes the Deployment; stop that program, and install again",
-				l, l.provisioner)
-		}
 		pods := placement.Filter(i.podsIn(l.Namespace, ""), func(pod *v1.Pod) bool {
 			return localpath.RivalOf(pod, []string{l.Namespace}) == l.provisioner
 		})
@@ -115,7 +107,7 @@ func (i *installer) waitUntilStopped(l localPath) {
 		}
 		if time.Since(start) > i.wanted.Timeout {
 			i.failf(
-				"pod %s is still there after %v, and the agents serve %s only once it is gone; if its node is down, delete it with --force",
+				"pod %s is still there after %v, and the agents serve %s only once it is gone; if its node is down, delete it with --force; if something has scaled its Deployment up again, stop that program, and install again",
 				cluster.Key(pods[0]), i.wanted.Timeout, l.provisioner)
 		}
 	}
@@ -131,10 +123,7 @@ func (i *installer) startLocalPaths() {
 		replicas, _ := strconv.Atoi(was)
 		i.scale(l, cmp.Or(l.replicas(), max(1, replicas)), nil)
 		i.say(
-			"local-path-provisioner serves %s again. From its release 0.0.23, it can also delete the volumes that storage-provisioner created under that name.",
+			"local-path-provisioner serves %s again. If you changed something to keep k3s or another tool from starting it, undo that.",
 			l.provisioner)
-		if keeper := localpath.KeeperOf(l); keeper.Name != "" {
-			i.say("Undo what you changed to keep %s from starting it.", keeper.Name)
-		}
 	}
 }

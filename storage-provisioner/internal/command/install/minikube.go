@@ -1,58 +1,37 @@
 package install
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-const minikubePrefix = "minikube.k8s.io/"
-
-// isMinikube recognises minikube by the labels on its nodes, or else by its StorageClass.
-func (p *plan) isMinikube() bool {
+// minikubeProfile returns the name of the minikube cluster, or "" for any other cluster.
+func (p *plan) minikubeProfile() (name string) {
 	for _, node := range p.Nodes {
-		for key := range node.Labels {
-			if strings.HasPrefix(key, minikubePrefix) {
-				return true
-			}
-		}
+		name = cmp.Or(name, node.Labels["minikube.k8s.io/name"])
 	}
-	return slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool {
-		return class.Provisioner == volume.MinikubeProvisioner && class.Labels[manifest.ModeLabel] != "" &&
-			!protocol.HasLabel(class)
-	})
+	return name
 }
 
 // checkNoMinikubePod refuses to install beside minikube's own provisioner. Docker Desktop has a Pod of the same name,
 // which serves only a class of its own.
 func (p *plan) checkNoMinikubePod() error {
-	if !p.hasMinikubePod || !p.isMinikube() {
+	if !p.hasMinikubePod || p.minikubeProfile() == "" {
 		return nil
 	}
-	addon := "storage-provisioner"
-	for _, node := range p.Nodes {
-		if profile := node.Labels[minikubePrefix+"name"]; profile != "" && profile != "minikube" {
-			addon = "storage-provisioner -p " + profile
-		}
-	}
-	cure := "run `minikube addons disable " + addon
-	if len(p.Nodes) > 1 {
-		cure = fmt.Sprintf(
-			"with several nodes, minikube does not record that addon as enabled, so disabling it alone does nothing; run `minikube addons enable %s && minikube addons disable %[1]s",
-			addon)
-	}
 	return fmt.Errorf(
-		"minikube's own storage-provisioner Pod is running, so nothing was changed; %s`, which keeps all volumes, and install again",
-		cure)
+		"minikube's own storage-provisioner Pod is running, so nothing was changed; run `minikube addons disable %[1]s`, which keeps all volumes, and install again; "+
+			"with several nodes, that alone does nothing, so run `minikube addons enable %[1]s && minikube addons disable %[1]s`",
+		"storage-provisioner -p "+p.minikubeProfile())
 }
 
 // isMinikubeRootThatVanishes asks the agents, because nothing else in the cluster shows that minikube runs with the
@@ -70,7 +49,7 @@ func (p *plan) minikubeClass() *storagev1.StorageClass {
 	isFromInstall := func(entry metav1.ManagedFieldsEntry) bool {
 		return entry.Manager == protocol.Name && entry.Operation == metav1.ManagedFieldsOperationApply
 	}
-	if class := p.Class(protocol.StandardClass); isOurClass(class) && p.isMinikube() &&
+	if class := p.Class(protocol.StandardClass); isOurClass(class) && p.minikubeProfile() != "" &&
 		!slices.ContainsFunc(class.ManagedFields, isFromInstall) {
 		return class
 	}

@@ -26,9 +26,13 @@ type plan struct {
 	localPaths     []localPath
 	hasMinikubePod bool
 
-	wanted Request // the plan completes the options in it
-	classPlan
-	notes []string // the lines that have yet to be printed
+	wanted       Request  // the plan completes the options in it
+	defaultClass string   // may be another provisioner's class; "" if there will be no default
+	noDefault    bool     // the user has asked that none of our classes be the default
+	usable       []string // the addon's classes that will be there, without those whose name another provisioner has
+	removed      []string // our optional classes that exist and are to be deleted
+	patches      []classPatch
+	notes        []string // the lines that have yet to be printed
 }
 
 func (p *plan) note(format string, args ...any) {
@@ -82,7 +86,6 @@ func (p *plan) keepSharedRoot() error {
 		case !p.wanted.ServesPV(pv), !p.former.IsSharedPV(pv), root == p.wanted.SharedRoot:
 		case p.wanted.SharedRoot == "" && !p.wanted.Given["shared-root"]:
 			p.wanted.SharedRoot = root
-			p.note("The shared root %s is served, since PV %s is in it.", root, pv.Name)
 		default:
 			return fmt.Errorf(
 				"PV %s lies in the shared root %q, so that root has to stay, and nothing was changed; first export the volumes that you need from it, and delete their claims",
@@ -113,38 +116,33 @@ func (p *plan) chooseRoots() (err error) {
 	}
 	for _, pv := range p.Volumes {
 		if root := p.rootOf(pv); root != "" && !slices.Contains(roots, root) {
-			if roots, err = volume.CleanRoots(append(roots, root)); err != nil {
-				return fmt.Errorf("PV %s lies in a root that has to stay, but %w", pv.Name, err)
-			}
+			roots = append(roots, root)
 			p.note("The root %s is served as well, since PV %s is in it.", root, pv.Name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.wanted.ClassRoots)) {
 		if root := p.wanted.ClassRoots[name]; slices.Contains(p.former.Roots, root) && !slices.Contains(roots, root) {
 			roots = append(roots, root)
-			p.note("The root %s is served as well, since --class-root gives it to %s.", root, name)
 		}
 	}
-	p.wanted.Roots, err = volume.CleanRoots(roots)
-	return err
+	if p.wanted.Roots, err = volume.CleanRoots(roots); err != nil {
+		return fmt.Errorf("every root that holds a PV or is a --class-root has to stay, but %w", err)
+	}
+	return nil
 }
 
 // firstRoot chooses the root of a first installation. After an uninstallation, that is the root of our newest PV.
 func (p *plan) firstRoot() string {
-	if p.isMinikube() {
-		p.note("This is minikube, so the root stays where minikube keeps volumes.")
+	if p.minikubeProfile() != "" {
 		return volume.MinikubeRoot
 	}
 	root, newest := volume.AddonRoot, time.Time{}
 	for _, pv := range p.Volumes {
 		isOurs := volume.RootID(pv) != "" && volume.IsOurName(volume.Provisioner(pv)) &&
 			slices.Contains(Classes, pv.Spec.StorageClassName)
-		if isOurs && p.rootOf(pv) != "" && pv.CreationTimestamp.After(newest) {
-			root, newest = p.rootOf(pv), pv.CreationTimestamp.Time
+		if its := p.rootOf(pv); isOurs && its != "" && pv.CreationTimestamp.After(newest) {
+			root, newest = its, pv.CreationTimestamp.Time
 		}
-	}
-	if !newest.IsZero() {
-		p.note("The root stays where the existing volumes are.")
 	}
 	return root
 }
@@ -177,15 +175,8 @@ func (p *plan) noteEffects() {
 	}
 	if root := p.wanted.SharedRoot; root != "" {
 		p.note(
-			"The shared root is %s, so the agents can read and write everything under %s. `storage-provisioner doctor` names each node on which that storage is not mounted.",
+			"The shared root is %s, so the agents can read and write everything under %s. `storage-provisioner doctor` names each node on which that storage is not mounted. With only one node, the agent uses whatever is at that path now.",
 			root, manifest.SharedMount(root))
-		if manifest.SharedMount(root) == root {
-			p.note("While that storage hangs, no agent can start. A shared root under /mnt does not have that limit.")
-		}
-		if len(p.Nodes) == 1 && root != p.former.SharedRoot {
-			p.note(
-				"The cluster has only one node, so the agent cannot check that the path is shared storage. It uses whatever is at that path now.")
-		}
 	}
 	var released int
 	for _, object := range p.Volumes {

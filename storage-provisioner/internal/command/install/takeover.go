@@ -10,10 +10,10 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -43,18 +43,8 @@ func (p *plan) chooseLocalPathNamespaces() {
 	p.wanted.LocalPathNamespaces = namespaces
 }
 
-// noteOtherProvisioners is for an installation with no take-over. It also catches a typo in --also-serve, and a class's
-// name in place of its provisioner's.
+// noteOtherProvisioners is for an installation with no take-over.
 func (p *plan) noteOtherProvisioners() {
-	for _, name := range p.wanted.AlsoServe {
-		if !slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool {
-			return class.Provisioner == name
-		}) {
-			p.note(
-				"No class has the provisioner %s, which --also-serve names. `kubectl get storageclass` shows the names.",
-				name)
-		}
-	}
 	for _, l := range p.localPaths {
 		if !p.wanted.Serves(l.provisioner) {
 			p.note(
@@ -74,8 +64,10 @@ func (p *plan) planTakeOver() error {
 	if p.wanted.Given["class-root"] {
 		chosen = p.wanted.ClassRoots
 	}
-	for i, l := range p.localPaths {
-		p.note("Taking over %s, which serves %s:", l, l.provisioner)
+	var provisioners []string
+	for _, l := range p.localPaths {
+		provisioners = append(provisioners, l.provisioner)
+		p.note("Taking over %s, which serves %s, and is scaled to zero until `uninstall`:", l, l.provisioner)
 		if !p.wanted.Serves(l.provisioner) {
 			p.wanted.AlsoServe = append(p.wanted.AlsoServe, l.provisioner)
 		}
@@ -86,17 +78,23 @@ func (p *plan) planTakeOver() error {
 			}
 			chosen[name] = p.wanted.ClassRoots[name]
 		}
-		// Two installations may answer to one name, as when its own manifest was applied on k3s.
-		if !slices.ContainsFunc(p.localPaths[i+1:], func(later localPath) bool {
-			return later.provisioner == l.provisioner
-		}) {
-			if err := p.adoptVolumes(l.provisioner); err != nil {
-				return fmt.Errorf(cannotTakeOver, l, err)
-			}
-			p.noteClassesOf(l.provisioner)
+		for _, script := range l.config.CustomScripts() {
+			p.note(
+				"  Not carried over: its custom %s script will no longer run. A class's parameters mode, uid and gid set up a new directory, and deleted data goes to the trash until that expires.",
+				script)
 		}
-		p.noteDeployment(l)
+		if release := localpath.HelmRelease(l); release != "" {
+			p.note(
+				"  It belongs to the Helm release %s. Give each `helm upgrade` the value replicaCount=0; `helm uninstall` would delete its class.",
+				release)
+		}
 	}
+	// The volumes come after all the paths, because two installations may answer to one name, as when its own manifest
+	// was applied on k3s.
+	if err := p.adoptVolumes(provisioners); err != nil {
+		return fmt.Errorf(cannotTakeOver, "local-path-provisioner", err)
+	}
+	p.noteClassesOf(provisioners)
 	class := p.wanted.DefaultClass
 	if class == manifest.Auto {
 		class = cmp.Or(p.daemonSet.Annotations[annDefaultClass], class)
@@ -192,39 +190,34 @@ func (p *plan) addRoot(dir string) error {
 	return nil
 }
 
-// adoptVolumes says which of a provisioner's PVs the agents will adopt. It fails if they would adopt a PV
+// adoptVolumes says which of the provisioners' PVs the agents will adopt. It fails if they would adopt a PV
 // that they must not, because they go by a PV's path.
-func (p *plan) adoptVolumes(provisioner string) (err error) {
-	for _, pv := range p.Volumes { // first, because a former path may hold other PVs too
-		if volume.Provisioner(pv) == provisioner {
-			p.addFormerPathOf(pv)
-		}
+func (p *plan) adoptVolumes(provisioners []string) (err error) {
+	volumes := placement.Filter(p.Volumes, func(pv *v1.PersistentVolume) bool {
+		return slices.Contains(provisioners, volume.Provisioner(pv))
+	})
+	for _, pv := range volumes { // first, because a former path may hold other PVs too
+		p.addFormerPathOf(pv)
 	}
-	var adopted, hostPaths int
-	for _, pv := range p.Volumes {
+	var adopted int
+	for _, pv := range volumes {
 		switch {
-		case volume.Provisioner(pv) != provisioner:
 		case p.liesInWrongKindOfRoot(pv):
 			p.note("  Not adopted: %s lies in a path that is now for the other kind of volume.", describePV(pv))
 			err = errors.New(
 				"the agents would take a shared volume for a node's own, or the reverse, as the plan shows; copy the data of each such PV into a new claim and delete the old claim, or give the path that holds the PV back to its class; " +
 					overlapCure)
 		case p.wanted.IsSharedPV(pv), volume.RootOf(p.wanted.Roots, volume.Dir(pv)) != "":
-			if adopted++; pv.Spec.HostPath != nil {
-				hostPaths++
-			}
+			adopted++
 		default:
 			p.note(
 				"  Not adopted: %s is in none of its paths. It keeps working, and its data stays when its claim is deleted. To adopt a node's own volume, add its path as a --root, which must overlap no other root.",
 				describePV(pv))
 		}
 	}
-	p.note("  Adopted in place: %s. No data is copied, and no pod is restarted.", text.Count(adopted, "PV"))
-	if hostPaths > 0 {
-		p.note(
-			"  Of the type hostPath: %s. If the directory of such a PV is missing, as on a node without the storage, the kubelet still creates it empty. To replace its contents, stop its pods yourself: --restart-pods is refused.",
-			text.Count(hostPaths, "PV"))
-	}
+	p.note(
+		"  Adopted in place: %s. No data is copied, and no pod is restarted. If the directory of a hostPath PV is missing, the kubelet still creates it empty.",
+		text.Count(adopted, "PV"))
 	return err
 }
 
@@ -256,11 +249,11 @@ func (p *plan) addFormerPathOf(pv *v1.PersistentVolume) {
 	}
 }
 
-func (p *plan) noteClassesOf(provisioner string) {
+func (p *plan) noteClassesOf(provisioners []string) {
 	node := volume.NodeNamed("any")
 	node.Name, node.Roots, node.Setup = "", p.wanted.Roots, p.wanted.Setup
 	for _, class := range p.Classes {
-		if class.Provisioner != provisioner {
+		if !slices.Contains(provisioners, class.Provisioner) {
 			continue
 		}
 		switch err := volume.CheckClass(class, node); {
@@ -277,12 +270,6 @@ func (p *plan) noteClassesOf(provisioner string) {
 				"  Class %s has parameters that local-path-provisioner ignored, and that storage-provisioner acts on: %s.",
 				class.Name, strings.Join(own, ", "))
 		}
-		if volume.HasOpaquePaths(class) {
-			p.note(
-				"  With the pathPattern of class %s, a directory that has lost its PV must be renamed before it can be restored. "+
-					"A volume whose directory is named like a namespace also keeps that namespace's new claims out of its root.",
-				class.Name)
-		}
 		if pattern := class.Parameters["pathPattern"]; pattern != "" && !strings.Contains(pattern, ".PVName") {
 			p.note(
 				"  Not carried over: with the pathPattern of class %s, a claim that was created again got the data left at its path. It will now start empty, and `restore` brings earlier data back.",
@@ -291,30 +278,15 @@ func (p *plan) noteClassesOf(provisioner string) {
 	}
 }
 
-func (p *plan) noteDeployment(l localPath) {
-	instead := map[string]string{
-		"setup":    "New directories have the mode 0777; a class's parameters mode, uid and gid change that, and the class sized limits a volume's size.",
-		"teardown": "A deleted claim's data goes to the trash, and is deleted for good when the trash expires; --trash-retention, or the reclaim policy Retain, keeps it longer.",
-	}
-	for _, script := range l.config.CustomScripts() {
-		p.note("  Not carried over: its custom %s script will no longer run. %s", script, instead[script])
-	}
-	if release := localpath.HelmRelease(l); release != "" {
-		p.note(
-			"  It belongs to the Helm release %s. Give each `helm upgrade` the value replicaCount=0; `helm uninstall` would delete its class.",
-			release)
-	}
-	p.note("  Its Deployment is scaled to zero, and `uninstall` scales it up again.")
-}
-
 // checkStaysStopped fails if something would start local-path-provisioner again. Nothing in the cluster shows that
 // this has been changed, so the user confirms it by scaling the Deployment to zero.
 func (p *plan) checkStaysStopped() error {
 	for _, l := range p.localPaths {
-		if keeper := localpath.KeeperOf(l); keeper.Name != "" && l.replicas() > 0 {
+		if keeper := localpath.KeeperOf(l); keeper != "" && l.replicas() > 0 {
 			return fmt.Errorf(
-				"%s would start local-path-provisioner again, so nothing was changed; first %s, then confirm that with `%s`, and install again",
-				keeper.Name, keeper.Cure, l.scaleCommand())
+				"%s would start local-path-provisioner again, so nothing was changed; first set its replicas to 0 in the source that is applied, "+
+					"or on k3s put a .skip file beside its manifest, usually with `sudo touch %s` on each server; then confirm that with `%s`, and install again",
+				keeper, localpath.K3sSkipFile, l.scaleCommand())
 		}
 	}
 	return nil

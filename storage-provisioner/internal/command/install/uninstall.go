@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,7 +18,6 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -46,12 +45,16 @@ func Uninstall(ctx context.Context, client *cluster.Client, dryRun bool) error {
 	}
 	i.say("Uninstalling from the cluster at %s", client.Config.Host)
 	if i.daemonSet.UID == "" {
-		i.say("The addon's DaemonSet does not exist. Looking for other objects of the addon.")
 		// After Helm or kubectl has deleted the DaemonSet, only the agents' reports say which provisioners were taken
 		// over.
 		i.former.Setup = i.Setup
 	}
-	i.planClassRestore()
+	others := without(i.Classes, isOurClass)
+	i.restoreDefault(others)
+	for _, class := range others {
+		i.restoreExpansion(class)
+	}
+	i.restoreMinikubeClass()
 	i.patchClasses()
 	objects := i.allObjects()
 	for _, r := range objects {
@@ -81,7 +84,9 @@ func (i *installer) allObjects() []ref {
 		all = append(all, ref{rbac, "Role", namespace, protocol.Name + "-locks"},
 			ref{rbac, "RoleBinding", namespace, protocol.Name + "-locks"})
 	}
-	for _, object := range manifest.AllObjects(i.Namespaces) {
+	for _, object := range manifest.Objects(manifest.Options{
+		Namespaces: i.Namespaces, SizedVolumes: true, Setup: volume.Setup{SharedRoot: "/any", VolumeSnapshots: true},
+	}) {
 		all = append(all, refTo(object))
 	}
 	return all
@@ -159,52 +164,24 @@ func (i *installer) removeFinalizers(volumes []*v1.PersistentVolume) {
 
 // noteRemaining lists the volumes, and says what happens to them while no agent serves them.
 func (p *plan) noteRemaining(volumes []*v1.PersistentVolume) {
-	if len(volumes) == 0 {
-		p.note("No volume remains. Any trash and orphans are still in the roots on the nodes.")
-	}
-	if directories := without(volumes, isSized); len(directories) > 0 {
-		p.note(
-			"These volumes remain with their data, and pods can still use them. Only a running provisioner reclaims them:")
-		p.noteVolumes(directories)
-	}
-	if sized := placement.Filter(volumes, isSized); len(sized) > 0 {
-		p.note("These sized volumes remain, and none of their data is lost:")
-		p.noteVolumes(sized)
-		p.note(
-			"Each stays mounted until its node's next reboot. After that, its pods cannot start until you run `storage-provisioner install --sized-volumes`.")
-		p.note("Without that flag, a volume that is mounted cannot be reclaimed either.")
-	}
-}
-
-// noteVolumes adds a line for each volume. If there are many volumes, it adds a line for each node.
-func (p *plan) noteVolumes(volumes []*v1.PersistentVolume) {
-	if len(volumes) <= maxListedVolumes {
-		for _, pv := range volumes {
-			p.note("  %s", describePV(pv))
+	p.note(
+		"No data was deleted, and pods can still use their volumes. Only a running provisioner reclaims volumes and empties the trash. Volumes that remain: %d",
+		len(volumes))
+	for i, pv := range volumes {
+		if i == maxListedVolumes {
+			p.note("  `kubectl get pv` lists the others.")
+			break
 		}
-		return
+		p.note("  %s", describePV(pv))
 	}
-	counts := map[string]int{}
-	for _, pv := range volumes {
-		counts[nodeOf(pv)]++
+	if slices.ContainsFunc(volumes, isSized) {
+		p.note(
+			"A sized volume stays mounted until its node's next reboot. After that, its pods cannot start until you run `storage-provisioner install --sized-volumes`.")
 	}
-	for _, node := range slices.Sorted(maps.Keys(counts)) {
-		p.note("  %s: %s", node, text.Count(counts[node], "volume"))
-	}
-	p.note("  `kubectl get pv` lists all %d.", len(volumes))
 }
 
-func describePV(pv *v1.PersistentVolume) string {
-	claim := "no claim"
-	if ref := pv.Spec.ClaimRef; ref != nil {
-		claim = ref.Namespace + "/" + ref.Name
-	}
-	return fmt.Sprintf("%s (%s, %s) at %s:%s", pv.Name, claim, pv.Status.Phase, nodeOf(pv), volume.Dir(pv))
-}
-
-func nodeOf(pv *v1.PersistentVolume) string {
-	if pv.Annotations[volume.AnnShared] != "" {
-		return "(shared)"
-	}
-	return cmp.Or(volume.LocationOf(pv).String(), "unknown node")
+func describePV(object *v1.PersistentVolume) string {
+	pv := volume.SummarizePV(object)
+	return fmt.Sprintf("%s (%s, %s) at %s", pv.Name, cmp.Or(strings.Trim(pv.Claim.Key(), "/"), "no claim"), pv.Phase,
+		strings.TrimPrefix(pv.Location.String()+":"+pv.Dir, ":"))
 }

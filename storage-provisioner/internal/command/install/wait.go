@@ -3,7 +3,6 @@ package install
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -52,15 +51,12 @@ func (i *installer) waitUntilServing() (dropPropagation bool) {
 		if len(r.faults) == 0 {
 			lastWithoutFault = time.Now()
 		}
-		switch timedOut := time.Since(start) > i.wanted.Timeout; {
-		case len(r.faults)+len(r.delays) == 0:
+		if obstacles := slices.Concat(r.faults, r.delays); len(obstacles) == 0 {
 			i.say("storage-provisioner is serving.")
 			return false
-		case len(r.faults) > 0 && (timedOut || time.Since(lastWithoutFault) > timers.PodFaultGrace):
-			i.failf("the addon is applied but cannot start: %s", text.Some(r.faults, "; "))
-		case timedOut:
-			i.failf("the addon is applied but not serving after %v: %s; to wait longer, install again with --timeout",
-				i.wanted.Timeout, text.Some(r.delays, "; "))
+		} else if time.Since(start) > i.wanted.Timeout || time.Since(lastWithoutFault) > timers.PodFaultGrace {
+			i.failf("the addon is applied but not serving: %s; if it only needs longer, install again with --timeout",
+				text.Some(obstacles, "; "))
 		}
 	}
 	return false
@@ -84,30 +80,23 @@ func (r *rollout) judge(daemonSet *appsv1.DaemonSet) {
 		return
 	}
 	templateHash := daemonSet.Spec.Template.Annotations[annTemplateHash]
-	current := map[string]*v1.Pod{} // by node; nil if the node has only a pod of an earlier installation
-	for _, pod := range r.Pods {
-		if node := placement.Node(pod); pod.Annotations[annTemplateHash] == templateHash &&
-			pod.DeletionTimestamp == nil {
-			current[node] = pod
-		} else if current[node] == nil {
-			current[node] = nil
-		}
-	}
 	serving := 0
-	for _, name := range slices.Sorted(maps.Keys(current)) {
-		switch pod, node := current[name], r.NodesByName[name]; {
-		case pod != nil && placement.Ready(pod):
+	for _, pod := range r.Pods {
+		name := placement.Node(pod)
+		isCurrent := pod.Annotations[annTemplateHash] == templateHash && pod.DeletionTimestamp == nil
+		switch node := r.NodesByName[name]; {
+		case isCurrent && placement.Ready(pod):
 			r.done = append(r.done, "node "+name+": serving")
 			serving++
 		case node == nil, placement.Readiness(node) == v1.ConditionUnknown:
 			r.done = append(r.done, "node "+name+": not reporting, so not waited for")
-		case pod == nil:
+		case !isCurrent:
 			r.delays = append(r.delays, "the earlier pod on node "+name+" is still terminating")
 		default:
 			r.judgeUnready(pod, "pod "+pod.Name+" on node "+name)
 		}
 	}
-	lacksPods := len(current) < int(daemonSet.Status.DesiredNumberScheduled)
+	lacksPods := len(r.Pods) < int(daemonSet.Status.DesiredNumberScheduled)
 	switch warning := r.lastWarning(daemonSet.UID); {
 	case lacksPods && warning != "":
 		r.faults = append(r.faults, "its pods cannot be created ("+warning+")")
@@ -123,11 +112,8 @@ func (r *rollout) judgeUnready(pod *v1.Pod, subject string) {
 	fault, cure := "does not run", "see `kubectl -n "+pod.Namespace+" logs "+pod.Name+"`"
 	switch failure.Kind {
 	case placement.None:
-		delay := " has not started (" + cmp.Or(r.lastWarning(pod.UID), "the node's kubelet has not said why") + ")"
-		if pod.Status.Phase == v1.PodRunning {
-			delay = " runs but is not Ready; " + cure
-		}
-		r.delays = append(r.delays, subject+delay)
+		r.delays = append(r.delays,
+			subject+" is not Ready ("+cmp.Or(r.lastWarning(pod.UID), "it has no Warning")+"); "+cure)
 		return
 	case placement.Unschedulable:
 		fault, cure = "is unschedulable", "free some CPU or memory on the node"
@@ -141,12 +127,12 @@ func (r *rollout) judgeUnready(pod *v1.Pod, subject string) {
 	r.faults = append(r.faults, fmt.Sprintf("%s %s (%s); %s", subject, fault, failure.Detail, cure))
 }
 
-func (r *rollout) lastWarning(object types.UID) string {
-	last := &v1.Event{}
+// lastWarning relies on the order of the list, in which the name of an object's event ends with its time.
+func (r *rollout) lastWarning(object types.UID) (message string) {
 	for _, event := range r.Events {
-		if event.InvolvedObject.UID == object && !cluster.LastSeen(event).Before(cluster.LastSeen(last)) {
-			last = event
+		if event.InvolvedObject.UID == object {
+			message = fmt.Sprintf("%.500s", event.Message)
 		}
 	}
-	return fmt.Sprintf("%.500s", last.Message)
+	return message
 }

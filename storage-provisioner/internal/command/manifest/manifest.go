@@ -29,22 +29,17 @@ func Objects(o Options) []*Object {
 	var base struct{ Resources []string }
 	must(yaml.Unmarshal(read("base/kustomization.yaml"), &base))
 	objects := o.load("base/", base.Resources...)
+	var optional []*Object
 	if o.SizedVolumes {
-		objects = slices.Insert(objects, len(objects)-1, o.load("sized/", "rbac.yaml", "class.yaml")...)
+		optional = o.load("sized/", "rbac.yaml", "class.yaml")
 	}
 	if o.SharedRoot != "" {
-		objects = slices.Insert(objects, len(objects)-1, o.load("shared/", "rbac.yaml", "class.yaml")...)
+		optional = append(optional, o.load("shared/", "rbac.yaml", "class.yaml")...)
 	}
 	if o.VolumeSnapshots {
-		objects = slices.Insert(objects, len(objects)-1, o.load("snapshots/", "rbac.yaml")...)
+		optional = append(optional, o.load("snapshots/", "rbac.yaml")...)
 	}
-	return objects
-}
-
-// AllObjects returns every object that an installation in these namespaces may have.
-func AllObjects(namespaces protocol.Namespaces) []*Object {
-	setup := volume.Setup{SharedRoot: "/any", VolumeSnapshots: true}
-	return Objects(Options{Namespaces: namespaces, SizedVolumes: true, Setup: setup})
+	return slices.Insert(objects, len(objects)-1, optional...)
 }
 
 func (o Options) load(folder string, files ...string) (objects []*Object) {

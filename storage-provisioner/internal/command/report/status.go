@@ -87,9 +87,9 @@ func StatusOf(s *cluster.State) Status {
 }
 
 func leader(s *cluster.State) (node string) {
-	if lock := s.AddonLock(); s.Held(lock) {
+	if lock := s.AddonLock; s.Held(lock) {
 		node, _ = protocol.AddonHolder(lock.Holder)
-	} else if lock := s.StockLock(); s.Held(lock) {
+	} else if lock := s.StockLock; s.Held(lock) {
 		node, _ = protocol.StockHolder(lock.Holder)
 	}
 	return node

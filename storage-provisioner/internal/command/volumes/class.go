@@ -48,7 +48,7 @@ func (s state) checkServes(name, cure string) error {
 
 // checkClass fails unless the agent would give a restoration's data to a claim of a class.
 func (s state) checkClass(r restoration, class *storagev1.StorageClass) error {
-	lock, node := s.StockLock(), volume.Node{Setup: s.Setup, Roots: s.Agents.On(r.Node).Paths()}
+	lock, node := s.StockLock, volume.Node{Setup: s.Setup, Roots: s.Agents.On(r.Node).Paths()}
 	advice := s.classAdvice(r.Located)
 	switch err := s.checkServes(class.Name, advice); {
 	case err != nil:

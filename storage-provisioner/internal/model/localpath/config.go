@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -73,15 +72,11 @@ func (p Paths) OnNode(node string) (paths []string) {
 	return nil
 }
 
-// OnAnyNode returns the paths of all nodes. Those of the nodes that are not listed come first.
+// OnAnyNode returns the paths of all nodes, with repeats. Those of the nodes that are not listed come first.
 func (p Paths) OnAnyNode() []string {
 	paths := p.OnNode(otherNodes)
 	for _, entry := range p.ByNode {
-		for _, dir := range p.OnNode(entry.Node) {
-			if !slices.Contains(paths, dir) {
-				paths = append(paths, dir)
-			}
-		}
+		paths = append(paths, p.OnNode(entry.Node)...)
 	}
 	return paths
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,8 +32,8 @@ func TestEachFormIsRead(t *testing.T) {
 		}
 		pod := deployment.Spec.Template.Spec
 		config, err := ReadConfig(SourceOf(pod), settings.Data)
-		got := fmt.Sprintf("%s %v %s %v %s", ProvisionerOf(pod), config.OnAnyNode(), config.Shared,
-			config.CustomScripts(), KeeperOf(&deployment).Name+HelmRelease(&deployment))
+		got := fmt.Sprintf("%s %v %s %v %s", ProvisionerOf(pod), slices.Compact(config.OnAnyNode()), config.Shared,
+			config.CustomScripts(), KeeperOf(&deployment)+HelmRelease(&deployment))
 		if err != nil || got != want || SourceOf(pod).ConfigMap != settings.Name {
 			t.Errorf("%s: got %q from %+v (%v), want %q", form, got, SourceOf(pod), err, want)
 		}
@@ -99,7 +100,7 @@ func TestWhatWouldStartItAgain(t *testing.T) {
 			OwnerReferences: []metav1.OwnerReference{{Kind: "Addon", Name: "storage", Controller: new(true)}},
 		},
 	} {
-		if got := KeeperOf(&meta); got.Name != want || (got.Cure == "") != (want == "") {
+		if got := KeeperOf(&meta); got != want {
 			t.Errorf("got %+v, want %q", got, want)
 		}
 	}

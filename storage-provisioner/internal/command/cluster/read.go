@@ -119,7 +119,7 @@ func (c *Client) Read(ctx context.Context, namespace string, only ...string) (*S
 	default:
 		return nil, fmt.Errorf(
 			"the server at %s did not list the claims (%.200s); check that it is a working Kubernetes cluster, and --kubeconfig and --context",
-			c.Config.Host, err)
+			c.Config.Host, err.Error())
 	}
 	s.Now = ptr.Deref(c.serverTime.Load(), time.Now())
 	s.Unseen = slices.Compact(slices.DeleteFunc(gaps, func(gap Gap) bool { return gap == Gap{} }))

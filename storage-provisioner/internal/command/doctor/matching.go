@@ -171,7 +171,7 @@ func (c *claimCheck) checkLost() (found findings) {
 			cure("Do not delete the claim yet. If a node's disk has the data, start that node's agent with the same --root, and run doctor again. The command `volumes -A` lists the data that the agents have. " +
 				"If the data is elsewhere, create a PV that has the old name and points at the data. Delete and recreate the claim only if the data is lost.")
 	}
-	return found.evidence("%s names PV %s, which has been deleted or refers to another claim.",
+	return found.evidence("%s names PV %s, which has been deleted, is Released, or refers to another claim.",
 		c, text.Quote(c.Spec.VolumeName))
 }
 

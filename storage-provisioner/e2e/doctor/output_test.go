@@ -42,7 +42,7 @@ func TestDoctorOnAHealthyClusterMakesTheSameFewLists(t *testing.T) {
 		f.Filled(name)
 		f.Pod(name, name, "")
 	}
-	if after := calls(); !slices.Equal(before, after) || len(after) != 21 {
+	if after := calls(); !slices.Equal(before, after) || len(after) != 22 {
 		t.Fatalf("the calls were %q, and then %q", before, after)
 	}
 }

@@ -34,8 +34,9 @@ func TestADeveloperSnapshotsEveryKindOfVolume(t *testing.T) {
 		restore := func(source, class, size, mode string) (name string) {
 			name, file := source+"-copy", c.Scratch+"/restore.yaml"
 			c.Must(os.WriteFile(file, fmt.Appendf(nil, `
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s}, spec: {storageClassName: %s, accessModes: [ReadWriteOnce], volumeMode: %s,
-  resources: {requests: {storage: %s}}, dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: %[1]s}}}
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %s},
+  spec: {storageClassName: %s, accessModes: [ReadWriteOnce], volumeMode: %s, resources: {requests: {storage: %s}},
+    dataSource: {apiGroup: snapshot.storage.k8s.io, kind: VolumeSnapshot, name: %[1]s}}}
 ---
 {apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshot, metadata: {name: %[1]s}, spec: {%[5]s}}`,
 				name, class, mode, size, OfClaim(source)), 0o644))

@@ -126,7 +126,7 @@ func (a assignment) locateCloneSource() (node string, decided bool) {
 // taken again.
 func (a assignment) lacksSnapshotClaim() bool {
 	source := volume.OriginOf(a.claim).Clone
-	return volume.VolumeSnapshotOf(a.claim) != "" && source != "" && a.Claim(a.claim.Namespace+"/"+source) == nil
+	return volume.SourceSnapshot(a.claim) != "" && source != "" && a.Claim(a.claim.Namespace+"/"+source) == nil
 }
 
 // findSnapshotClaim makes a claim a clone of the claim that holds the data of its VolumeSnapshot.
@@ -136,7 +136,7 @@ func (a assignment) findSnapshotClaim(ctx context.Context) error {
 		return nil
 	}
 	a.requeueAfter(searchPeriod)
-	source, err := a.snapshots.ClaimOf(a.claim.Namespace, volume.VolumeSnapshotOf(a.claim))
+	source, err := a.snapshots.ClaimOf(a.claim.Namespace, volume.SourceSnapshot(a.claim))
 	if err != nil {
 		a.keepSearching(err)
 		return nil

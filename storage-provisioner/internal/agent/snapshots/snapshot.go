@@ -112,7 +112,7 @@ func (c *Controller) release(ctx context.Context, s *snapshot.VolumeSnapshot) er
 	for _, claim := range claims.Items {
 		// A snapshot that has no data must not be held, or it could not be taken again for the claim.
 		hasData := s.Status.Ready || c.Claim(s.Namespace+"/"+volume.OriginOf(&claim).Clone) != nil
-		if hasData && volume.Waiting(&claim) && volume.VolumeSnapshotOf(&claim) == s.Name {
+		if hasData && volume.Waiting(&claim) && volume.SourceSnapshot(&claim) == s.Name {
 			c.events.WarnOnce(s, kube.ReasonFailedDelete, volume.Problemf(volume.CodeDataInUse,
 				"The snapshot is not deleted yet, because claim %s still has to be copied from it.", claim.Name).
 				WithCure("The snapshot is deleted when that claim is Bound or deleted."))

@@ -45,7 +45,7 @@ func ForAnotherCluster(object metav1.Object) metav1.ObjectMeta {
 // returns nil if CloneOf is enough, and for a source that would have the restore refused.
 func restorableDataSource(claim *v1.PersistentVolumeClaim) *v1.TypedObjectReference {
 	switch source := dataSource(claim); {
-	case needsPopulator(source), VolumeSnapshotOf(claim) != "":
+	case needsPopulator(source), SourceSnapshot(claim) != "":
 		return source
 	case CloneOf(claim) == "", source.APIGroup == nil && source.Namespace == nil:
 	case !isElsewhere(source, claim.Namespace):

@@ -44,7 +44,7 @@ type Origin struct {
 func OriginOf(claim *v1.PersistentVolumeClaim) Origin {
 	if typed, ok := claim.Annotations[AnnRestoreFrom]; ok {
 		return Origin{Restore: strings.TrimPrefix(text.Fold(typed), claim.Namespace+"/")}
-	} else if name := VolumeSnapshotOf(claim); name == "" {
+	} else if name := SourceSnapshot(claim); name == "" {
 		return Origin{Clone: CloneOf(claim)}
 	} else if uid, held, _ := strings.Cut(claim.Annotations[AnnSnapshotClaim], "/"); uid == string(claim.UID) &&
 		held != "" {
@@ -58,8 +58,8 @@ func AwaitsSnapshot(claim *v1.PersistentVolumeClaim) bool {
 	return OriginOf(claim).Clone == SnapshotKind+"/"
 }
 
-// VolumeSnapshotOf returns the VolumeSnapshot of its own namespace that is a claim's data source, or "".
-func VolumeSnapshotOf(claim *v1.PersistentVolumeClaim) string {
+// SourceSnapshot returns the VolumeSnapshot of its own namespace that is a claim's data source, or "".
+func SourceSnapshot(claim *v1.PersistentVolumeClaim) string {
 	source := dataSource(claim)
 	if source == nil || source.Kind != SnapshotKind || ptr.Deref(source.APIGroup, "") != SnapshotGroup ||
 		isElsewhere(source, claim.Namespace) {

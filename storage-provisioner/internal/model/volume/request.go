@@ -61,7 +61,7 @@ func CheckClaim(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) 
 	case AwaitsSnapshot(claim):
 		refuse("The claim's data source is a VolumeSnapshot, but the agents run without --volume-snapshots.",
 			"Run `storage-provisioner install --volume-snapshots`. On minikube, run `minikube addons disable storage-provisioner` first.")
-	case CloneOf(claim)+VolumeSnapshotOf(claim) == "":
+	case CloneOf(claim)+SourceSnapshot(claim) == "":
 		refuse("The claim has the data source %s, but only another claim or a VolumeSnapshot of the apiGroup %s is supported.",
 			"Create the claim again with such a source, or with none, and copy the data into it yourself.",
 			text.Quote(source.Kind+"/"+source.Name), SnapshotGroup)

@@ -85,6 +85,11 @@ func (d *diagnosis) orMisspelt(found findings, class *storagev1.StorageClass) fi
 			known = append(known, other.Provisioner)
 		}
 	}
+	for _, pv := range d.Volumes {
+		if volume.Provisioner(pv) == name {
+			return found
+		}
+	}
 	nearest := text.Nearest(name, known)
 	if nearest == "" || nearest == name {
 		return found
@@ -176,9 +181,12 @@ func (c *claimCheck) checkMissingClass() findings {
 // orUseClass adds the cure of recreating the claim in a class that works. class is nil if no class is known to work.
 func (c *claimCheck) orUseClass(found findings, class *storagev1.StorageClass) findings {
 	if class == nil || !volume.Plain(c.PersistentVolumeClaim) {
-		return found.orElse(
-			"Recreate the claim with a class that works, and that supports any volumeMode, selector or data source of the claim. The claim has no data yet, so nothing is lost.").
-			cure("%s", c.installAdvice())
+		found = found.orElse(
+			"Recreate the claim with a class that works, and that supports any volumeMode, selector or data source of the claim. The claim has no data yet, so nothing is lost.")
+		if class == nil && c.seesClasses {
+			return found.cure("%s", c.installAdvice())
+		}
+		return found
 	}
 	return found.orElse(
 		"Recreate the claim with storageClassName %s. The claim has no data yet, so nothing is lost."+alsoInManifest,

@@ -57,7 +57,7 @@ func (pv *pvCheck) checkReleased() findings {
 }
 
 func (pv *pvCheck) explainReleased(since time.Time) findings {
-	const byHand = "delete the volume's data yourself, and then delete the PV."
+	const byHand = "delete the PV, and delete its data yourself unless another PV has the same path."
 	p, failure := pv.provisioner(pv.Provisioner),
 		pv.eventsOf[pv.UID].latest(kube.ReasonFailedDelete, kube.ReasonRootChanged)
 	switch blocked := first(p.checkHelperPod(pv.Name, since, failure), p.faultsOn(pv.Location.Name)); {
@@ -78,7 +78,8 @@ func (pv *pvCheck) explainReleased(since time.Time) findings {
 	return problem("volume-released", "The PV stays Released, because no provisioner has deleted it.").
 		citing(p.suspected).evidenceLines(pv.object.Status.Message).
 		cure("Check that the PV's provisioner is running, and read its log. Nothing deletes a manually created PV, and minikube's built-in provisioner deletes only those that it has created since its last start. " +
-			"If you do not need the data, " + byHand)
+			"In its place, storage-provisioner deletes the older ones and lists their data as orphans. Otherwise, if you do not need the data, " +
+			byHand)
 }
 
 // checkLeftFinalizers reports the PVs that still have our finalizer after Helm or kubectl has deleted the addon.

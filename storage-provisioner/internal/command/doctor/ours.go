@@ -43,7 +43,9 @@ func (p *provisioner) inspectOurs() {
 		p.Sees(cluster.Endpoints, protocol.LockNamespace):
 		p.state, p.suspected = Down, problem(idNoProvisioner, "storage-provisioner is not running.").
 			evidence("storage-provisioner has no pod in %s, and holds no leader election lock.", p.Namespaces.Agents()).
-			cure("%s", p.installAdvice())
+			quoting(find(p.allEvents, func(e *event) bool { // it says why no pod can be created
+				return e.subject() == "DaemonSet "+p.Namespaces.Agents()+"/"+protocol.Name
+			})).cure("%s", p.installAdvice())
 	case p.state != Serving:
 	case p.name == volume.SizedProvisioner:
 		p.requireSizedFlag()

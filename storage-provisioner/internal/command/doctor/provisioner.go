@@ -155,7 +155,12 @@ func (p *provisioner) failing(e *event) findings {
 	if canTell := p.seesReports && p.seesClasses; p.ours || !canTell && e.Code != volume.CodeUnknown {
 		return reportedBy("refused", e).prefixed("storage-provisioner reports: ")
 	}
-	return problem("provisioner-failing", "%s keeps failing.", p).quoting(e).citing(p.suspected).
+	// Without the names of claims and PVs, the same error on many claims becomes one finding.
+	object := e.InvolvedObject
+	masked := strings.NewReplacer(object.Namespace+"/"+object.Name, "CLAIM", `"`+object.Name+`"`,
+		"CLAIM").Replace(e.text)
+	return problem("provisioner-failing", "%s keeps failing: %.300s", p,
+		pvName.ReplaceAllString(masked, "PV")).quoting(e).citing(p.suspected).
 		cure("Fix the cause of the error in the event. The provisioner retries automatically, but may wait several minutes first. %s",
 			p.logAdvice())
 }

@@ -125,6 +125,10 @@ func (p *plan) keepOrChooseDefault(candidates []string) {
 	case kept != nil:
 		p.defaultClass = kept.Name
 		p.note("The default class stays %s. To change that, use --default-class.", kept.Name)
+		if !p.wanted.SizedVolumes && volume.IsSized(kept) {
+			p.note(
+				"That class creates sized volumes, so its claims stay Pending until you install with --sized-volumes.")
+		}
 	case volume.DefaultClass(p.Classes) != nil && slices.ContainsFunc(remaining, wasDefault):
 		p.restoreDefault(remaining)
 		p.note("The default class is %s again, since ours is removed.", p.defaultClass)

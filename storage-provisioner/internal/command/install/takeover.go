@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/manifest"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/localpath"
@@ -43,8 +44,17 @@ func (p *plan) chooseLocalPathNamespaces() {
 	p.wanted.LocalPathNamespaces = namespaces
 }
 
-// noteOtherProvisioners is for an installation with no take-over.
+// noteOtherProvisioners is for an installation with no take-over. It also catches a typo in --also-serve.
 func (p *plan) noteOtherProvisioners() {
+	for _, name := range p.wanted.AlsoServe {
+		if !slices.ContainsFunc(p.Classes, func(class *storagev1.StorageClass) bool {
+			return class.Provisioner == name
+		}) {
+			p.note(
+				"No class has the provisioner %s, which --also-serve names. `kubectl get storageclass` shows the names.",
+				name)
+		}
+	}
 	for _, l := range p.localPaths {
 		if !p.wanted.Serves(l.provisioner) {
 			p.note(
@@ -283,10 +293,15 @@ func (p *plan) noteClassesOf(provisioners []string) {
 func (p *plan) checkStaysStopped() error {
 	for _, l := range p.localPaths {
 		if keeper := localpath.KeeperOf(l); keeper != "" && l.replicas() > 0 {
+			cure := "set its replicas to 0 in the source that is applied"
+			if keeper == "k3s" {
+				file := cmp.Or(l.Annotations["objectset.rio.cattle.io/owner-name"], "local-storage")
+				cure = "run `sudo touch " + strings.Replace(localpath.K3sSkipFile, "local-storage", file, 1) +
+					"` on each server (if k3s runs with --data-dir, use the same file under that directory)"
+			}
 			return fmt.Errorf(
-				"%s would start local-path-provisioner again, so nothing was changed; first set its replicas to 0 in the source that is applied, "+
-					"or on k3s put a .skip file beside its manifest, usually with `sudo touch %s` on each server; then confirm that with `%s`, and install again",
-				keeper, localpath.K3sSkipFile, l.scaleCommand())
+				"%s would start local-path-provisioner again, so nothing was changed; first %s, then confirm that with `%s`, and install again",
+				keeper, cure, l.scaleCommand())
 		}
 	}
 	return nil

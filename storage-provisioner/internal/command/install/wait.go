@@ -3,6 +3,7 @@ package install
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -80,23 +81,30 @@ func (r *rollout) judge(daemonSet *appsv1.DaemonSet) {
 		return
 	}
 	templateHash := daemonSet.Spec.Template.Annotations[annTemplateHash]
-	serving := 0
+	current := map[string]*v1.Pod{} // by node; nil if the node has only a pod of an earlier installation
 	for _, pod := range r.Pods {
-		name := placement.Node(pod)
-		isCurrent := pod.Annotations[annTemplateHash] == templateHash && pod.DeletionTimestamp == nil
-		switch node := r.NodesByName[name]; {
-		case isCurrent && placement.Ready(pod):
+		if node := placement.Node(pod); pod.Annotations[annTemplateHash] == templateHash &&
+			pod.DeletionTimestamp == nil {
+			current[node] = pod
+		} else if current[node] == nil {
+			current[node] = nil
+		}
+	}
+	serving := 0
+	for _, name := range slices.Sorted(maps.Keys(current)) {
+		switch pod, node := current[name], r.NodesByName[name]; {
+		case pod != nil && placement.Ready(pod):
 			r.done = append(r.done, "node "+name+": serving")
 			serving++
 		case node == nil, placement.Readiness(node) == v1.ConditionUnknown:
 			r.done = append(r.done, "node "+name+": not reporting, so not waited for")
-		case !isCurrent:
+		case pod == nil:
 			r.delays = append(r.delays, "the earlier pod on node "+name+" is still terminating")
 		default:
 			r.judgeUnready(pod, "pod "+pod.Name+" on node "+name)
 		}
 	}
-	lacksPods := len(r.Pods) < int(daemonSet.Status.DesiredNumberScheduled)
+	lacksPods := len(current) < int(daemonSet.Status.DesiredNumberScheduled)
 	switch warning := r.lastWarning(daemonSet.UID); {
 	case lacksPods && warning != "":
 		r.faults = append(r.faults, "its pods cannot be created ("+warning+")")

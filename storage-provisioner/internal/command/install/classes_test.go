@@ -63,3 +63,17 @@ func TestTheClassSizedAndTheDefault(t *testing.T) {
 		}
 	}
 }
+
+func TestADefaultClassThatNeedsTheFlagGetsANote(t *testing.T) {
+	classes := []*storagev1.StorageClass{{
+		ObjectMeta:  metav1.ObjectMeta{Name: "xfs", Annotations: map[string]string{volume.AnnDefault: "true"}},
+		Provisioner: volume.SizedProvisioner,
+	}}
+	for _, on := range []bool{false, true} {
+		var p plan
+		p.Classes, p.wanted.DefaultClass, p.wanted.SizedVolumes = classes, manifest.Auto, on
+		if err := p.planClasses(); err != nil || strings.Contains(fmt.Sprint(p.notes), "--sized-volumes") == on {
+			t.Errorf("with the flag %v: got %q, %v", on, p.notes, err)
+		}
+	}
+}

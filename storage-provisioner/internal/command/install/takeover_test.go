@@ -286,3 +286,14 @@ func TestOnlyTheReplacedProvisionersNamespaceIsRecorded(t *testing.T) {
 		}
 	}
 }
+
+func TestANameThatNoClassHasIsPointedOut(t *testing.T) {
+	p := &plan{}
+	p.wanted.AlsoServe = []string{"fast", localpath.DefaultProvisioner}
+	p.Classes = []*storagev1.StorageClass{
+		{ObjectMeta: metav1.ObjectMeta{Name: "fast"}, Provisioner: localpath.DefaultProvisioner},
+	}
+	if p.noteOtherProvisioners(); len(p.notes) != 1 || !strings.Contains(p.notes[0], "provisioner fast,") {
+		t.Fatalf("got %q", p.notes)
+	}
+}

@@ -125,9 +125,7 @@ func TestClaimBeforeItsClass(t *testing.T) {
 	f.Class("late", func(c *storagev1.StorageClass) {
 		c.Annotations = map[string]string{"storageclass.kubernetes.io/is-default-class": "true"}
 	})
-	f.Await("both claims have a PV", func() bool {
-		return f.PV(NameFor(named)) != nil && f.PV(NameFor(unnamed)) != nil
-	})
+	f.Await("the claim that names the class has a PV", func() bool { return f.PV(NameFor(named)) != nil })
 	resume()
 	f.Bound(named)
 	if f.Bound(unnamed).Spec.StorageClassName != "late" || f.PV(NameFor(none)) != nil {

@@ -97,7 +97,7 @@ func (u *user) act() error {
 	hasSource := source.name != ""
 	backedUp := slices.IndexFunc(u.trash, func(h holding) bool { return h.name == name && h.node != smallNode })
 	switch choice := u.random.IntN(10); {
-	case choice >= 8 && backedUp >= 0:
+	case (choice >= 8 || backups.Load() < 4) && backedUp >= 0: // a short run must have both kinds
 		return u.bringBack(backedUp)
 	case choice == 0:
 		return u.drop(name, source)

@@ -36,7 +36,7 @@ func TestSizedVolumeIsClonedTrashedRestoredAndDiscarded(t *testing.T) {
 	// The empty volume of a claim that was made again does not hide the data.
 	c.Deleted(c.Bound(c.Claim("converted", Asking("16Mi"), SentTo("n1"))))
 	c.AwaitAnyWarning(c.Claim("wrong", InClass("local"), Restoring(converted.Name)), "ProvisioningFailed",
-		"The data is a sized volume", "clone")
+		"The data is a sized volume", "Cloning the restored claim")
 	c.DeleteClaim("wrong")
 	c.Refused([]string{"restore", "converted", "-n", c.NS}, "is empty, and the older volume")
 	c.CLI("restore", converted.Name, "-n", c.NS)

@@ -73,7 +73,7 @@ func SnapshotTime(claim *v1.PersistentVolumeClaim) time.Time {
 }
 
 // SnapshotFailed ends the cure of every failure of a snapshot's copy.
-const SnapshotFailed = "This snapshot has failed for good and holds no data, so take a new one, and delete this one if it remains."
+const SnapshotFailed = "This snapshot has failed for good and holds no data, so take a new one."
 
 // SourceWasDeleted is the Problem of a snapshot that came too late. A later claim of that name has other data.
 func SourceWasDeleted(name string) Problem {

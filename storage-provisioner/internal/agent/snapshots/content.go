@@ -100,7 +100,7 @@ func (c *Controller) createClaim(ctx context.Context, s *snapshot.VolumeSnapshot
 		return volume.Problemf(volume.CodeSourceNotReady,
 			"Claim %s is not Bound to a volume of storage-provisioner, or its class or the snapshot's does not exist.",
 			s.SourceKey()).
-			WithCure("The copy starts automatically when that has changed. ")
+			WithCure("The copy starts automatically when that has changed.")
 	}
 	mode, err := volume.SnapshotMode(class.Name, class.Parameters)
 	if err != nil {

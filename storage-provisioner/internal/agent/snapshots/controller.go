@@ -21,8 +21,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
-// Controller reconciles one namespace at a time, with the contents that name it. Each of its writes is a creation under
-// a fixed name, or names a resource version, so two leaders that overlap for a moment do no harm.
+// Controller reconciles one namespace at a time, with the contents that name it. It creates objects under fixed
+// names, and its other writes name a resource version or can be repeated, so two leaders that overlap do no harm.
 type Controller struct {
 	*kube.Caches
 	api      *kube.API

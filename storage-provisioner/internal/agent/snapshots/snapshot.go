@@ -63,7 +63,7 @@ func (c *Controller) createContent(ctx context.Context, s *snapshot.VolumeSnapsh
 		return other.Spec.Source.Claim != "" && other.ContentName() == s.Spec.Source.Content
 	}
 	switch spec, data := &content.Spec, c.pvOf(content.DataKey()); {
-	case slices.ContainsFunc(c.snapshotsIn(s.Namespace), isOwner):
+	case s.Spec.Source.Content != "" && slices.ContainsFunc(c.snapshotsIn(s.Namespace), isOwner):
 		return nil
 	case data != nil: // an earlier content has left the data, and its policy on the PV
 		spec.Driver, spec.VolumeMode, spec.Policy = data.Provisioner, data.VolumeMode, policyOf(data)

@@ -53,7 +53,7 @@ func (s *state) addWorkloads() {
 	for _, deployment := range s.Deployments {
 		s.addPod("deployment", deployment, deployment.Spec.Template.Spec)
 	}
-	pods := cluster.ByKey(s.Pods)
+	pods, indexed := cluster.ByKey(s.Pods), len(s.Pods)
 	for _, set := range s.StatefulSets {
 		s.addPod("statefulset", set, templateOf(set))
 		for _, claim := range s.Claims {
@@ -65,7 +65,9 @@ func (s *state) addWorkloads() {
 			}
 		}
 	}
-	s.Index()
+	if len(s.Pods) > indexed {
+		s.Index()
+	}
 }
 
 // replicaOf returns nil unless a claim is named TEMPLATE-SET-ORDINAL.

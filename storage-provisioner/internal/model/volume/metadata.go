@@ -61,7 +61,7 @@ const AnnSourceMetadata = "storage-provisioner/source-metadata"
 
 // EncodeMetadata returns the value of AnnSourceMetadata for a snapshot of the claim.
 func (c *Claim) EncodeMetadata() string {
-	// strings cannot fail
+	// Encoding strings cannot fail.
 	encoded, _ := json.Marshal(metav1.ObjectMeta{UID: c.UID, Labels: c.Labels, Annotations: c.Annotations})
 	return string(encoded)
 }

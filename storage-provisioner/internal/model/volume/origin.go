@@ -44,7 +44,7 @@ type Origin struct {
 func OriginOf(claim *v1.PersistentVolumeClaim) Origin {
 	if typed, ok := claim.Annotations[AnnRestoreFrom]; ok {
 		return Origin{Restore: strings.TrimPrefix(text.Fold(typed), claim.Namespace+"/")}
-	} else if name := SourceSnapshot(claim); name == "" {
+	} else if SourceSnapshot(claim) == "" {
 		return Origin{Clone: CloneOf(claim)}
 	} else if uid, held, _ := strings.Cut(claim.Annotations[AnnSnapshotClaim], "/"); uid == string(claim.UID) &&
 		held != "" {

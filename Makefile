@@ -22,9 +22,9 @@ export VERSION COMMIT SOURCE_DATE_EPOCH IMAGE REPOSITORY HOMEPAGE RELEASE_URL
 STAMP := -X k8s.io/component-base/version.gitVersion=$(VERSION) -X k8s.io/component-base/version.gitCommit=$(COMMIT)
 
 # These flags only save bytes, so only what is shipped has them. Without inlining the binary is a tenth smaller,
-# and it spends its time waiting anyway.
+# and only compression is much slower for it.
 LDFLAGS := -s -w -funcalign=4 $(STAMP)
-build image release push: GOFLAGS += -gcflags=all=-l
+build image release push: GOFLAGS += -gcflags=all=-l -gcflags=github.com/klauspost/...=
 
 E2E_DIR := ./storage-provisioner/e2e
 NODE := $(E2E_DIR)/node

@@ -37,7 +37,8 @@ spec:
           readinessProbe:
             exec:
               command: [/storage-provisioner, --check-ready, --root=/var/lib/storage-provisioner]
-            periodSeconds: 10
+            periodSeconds: 30 # each run starts the binary
+            failureThreshold: 2
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 48Mi}

@@ -33,7 +33,7 @@ metadata:
   name: storage-provisioner-operate
   labels: {app.kubernetes.io/name: storage-provisioner}
 rules:
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, update, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, watch, create, update, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
   # restore and import create a claim's namespace if it is missing, and restore compares its age with the data's.
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}

@@ -44,13 +44,15 @@ func newAddon(p *parts, id string) *addon {
 	a.home = watch(kube.Named(protocol.HomeName), "")
 	a.reports = watch(kube.Named(protocol.ReportName(p.ThisNode.Name)), "")
 	a.shards = watch("", protocol.ShardLabel+"="+protocol.ShardOwner(p.ThisNode.Name))
-	p.informers = append(a.Informers(), a.home, p.Nodes, a.reports, a.shards)
+	const unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+	p.tracker.Pods = p.API.PodsWithClaims(unfinished + ",spec.nodeName=" + p.ThisNode.Name)
+	p.informers = append(a.Informers(), a.home, p.Nodes, a.reports, a.shards, p.tracker.Pods)
 	if p.capacity != nil {
 		p.informers = append(p.informers, p.capacity.Pods)
 	}
 	if len(p.Setup.AlsoServe) > 0 {
 		a.rivals = p.API.Informer(kube.Source{
-			Resource: "pods", Fields: "status.phase!=Succeeded,status.phase!=Failed",
+			Resource: "pods", Fields: unfinished,
 			Keep: func(obj runtime.Object) bool {
 				pod, ok := obj.(*v1.Pod)
 				return ok && localpath.RivalOf(pod, p.Setup.LocalPathNamespaces) != ""

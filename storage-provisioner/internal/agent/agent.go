@@ -29,6 +29,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // Program is what the verbs run and relay call.
@@ -117,13 +118,17 @@ func (p *parts) checkReady() error {
 	return p.rights.CheckReady()
 }
 
-// CheckReady is the readiness probe of the addon's pod. It takes the agent's first root.
+// CheckReady is the readiness probe of the addon's pod. It takes the agent's first root. It waits a little, because
+// the kubelet probes as soon as the container has started, and then only rarely.
 func (Program) CheckReady(root string) error {
-	ready, err := store.IsReady(root)
-	if err == nil && !ready {
-		err = fmt.Errorf("no agent is serving %q with the addon's permissions; the agent's log says why", root)
+	for deadline := time.Now().Add(timers.ProbeWait); ; time.Sleep(100 * time.Millisecond) {
+		if ready, err := store.IsReady(root); ready {
+			return nil
+		} else if time.Now().After(deadline) {
+			return cmp.Or(err,
+				fmt.Errorf("no agent is serving %q with the addon's permissions; the agent's log says why", root))
+		}
 	}
-	return err
 }
 
 // startTimeout is how long an agent that has just started is given to listen.

@@ -19,6 +19,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/election"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 const (
@@ -34,7 +35,7 @@ type parts struct {
 	monitor.Common
 	rights     rights
 	informers  []kube.Informer // those of the rights, which must be in sync before the rights are used
-	reportDue  roots.Signal    // something in the agent's report has changed
+	reportDue  timers.Signal   // something in the agent's report has changed
 	tracker    *monitor.Tracker
 	reconciler *lifecycle.Reconciler
 	capacity   *roots.Publisher // nil if the node makes only directory volumes
@@ -42,15 +43,16 @@ type parts struct {
 
 func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations) *parts {
 	node := v.ThisNode
-	p := &parts{reportDue: make(roots.Signal, 1), Common: monitor.Common{
+	p := &parts{reportDue: make(timers.Signal, 1), Common: monitor.Common{
 		View: v, Leftovers: &trash.Catalog{View: v, ReadPV: v.API.ReadPV}, Inventory: monitor.NewInventory(node.Name),
 		Operations: operations,
 	}}
+	p.tracker = &monitor.Tracker{Common: p.Common, Meter: &monitor.Meter{Changed: changes.Add}, Changes: changes}
 	if !node.DirectoriesOnly {
 		p.capacity = roots.NewPublisher(v.Env, p.reportDue.Wake)
 	}
 	if id := identity(node.Name, node.Roots[0]); v.IsOnlyAgent {
-		p.rights = stock{election.NewStock(v.API, id, p.reconcileAll, p.Inventory.Bounded)}
+		p.rights = stock{election.NewStock(v.API, id, p.reconcileAll, p.Inventory.Bounded, p.Inventory.Changed)}
 	} else {
 		p.rights = newAddon(p, id)
 	}
@@ -58,9 +60,7 @@ func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], op
 	v.HistoryChanged = changes.Add // a deleted PV's data is an orphan only once its history is forgotten
 
 	p.reconciler = lifecycle.NewReconciler(p.Common, p.rights, p.capacity)
-	p.tracker = &monitor.Tracker{
-		Common: p.Common, Meter: &monitor.Meter{Changed: changes.Add}, Changes: changes, RootFor: p.reconciler.RootFor,
-	}
+	p.tracker.RootFor = p.reconciler.RootFor
 	return p
 }
 
@@ -90,7 +90,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 			Catalog: p.Leftovers, Root: root, UsageOf: tracker.Meter.TrashUsage, RootUsage: tracker.Meter.RootUsage,
 		}
 		working.Go(func() { sweeper.Run(ctx) })
-		working.Go(func() { root.Watch(ctx, p.reconcileAll) })
+		working.Go(func() { root.Watch(ctx, tracker.CheckDisks, p.reconcileAll) })
 	}
 	for _, root := range p.Roots.OnNode() {
 		working.Go(func() { reconciler.KeepMounted(ctx, root) })

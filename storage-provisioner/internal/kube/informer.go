@@ -12,7 +12,7 @@ import (
 )
 
 // resyncPeriod is how often every object is reconciled again, so that the events of lasting problems are renewed.
-const resyncPeriod = 10 * time.Minute
+const resyncPeriod = 20 * time.Minute
 
 // Informer keeps a cache of one resource.
 type Informer = cache.SharedIndexInformer

@@ -10,17 +10,16 @@ import (
 
 const byClaim = "claim"
 
-// PendingPods caches the pods that have a claim and have not started. moreFields is "", or selects among them and ends
-// with a comma.
-func (a *API) PendingPods(moreFields string) Informer {
+// PodsWithClaims caches the pods that have a claim and match a field selector.
+func (a *API) PodsWithClaims(fields string) Informer {
 	return a.Informer(Source{
-		Resource: "pods", Fields: moreFields + "status.phase=Pending",
+		Resource: "pods", Fields: fields,
 		Indexers: cache.Indexers{byClaim: Index(NeededClaims)}, Summarize: Summarizer(TrimPod),
 		Keep: func(obj runtime.Object) bool { return placement.Claims(obj.(*v1.Pod)) != nil },
 	})
 }
 
-// PodsNeeding looks up a claim's namespace/name in the result of PendingPods.
+// PodsNeeding looks up a claim's namespace/name in the result of PodsWithClaims.
 func PodsNeeding(pods Informer, claim string) []*v1.Pod { return Find[v1.Pod](pods, byClaim, claim) }
 
 // TrimPod keeps only a pod's node, volumes, phase and conditions.

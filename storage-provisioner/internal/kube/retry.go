@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // FirstRetryPause is the first pause of Retry.
@@ -36,22 +38,10 @@ func Retry[T any](
 	}
 }
 
-// Wake wakes whoever waits on a channel of size one, and never blocks.
-func Wake(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
 // Sleep reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
+	timers.Signal(nil).Wait(ctx, d)
+	return ctx.Err() == nil
 }
 
 // ErrorLog logs an error when it first occurs or changes, and not each time that it repeats.

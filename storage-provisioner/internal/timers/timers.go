@@ -4,36 +4,49 @@
 // A timer that depends on another program's timing, or that covers a short piece of real work, stays with its code.
 package timers
 
+import "time"
+
 // TestSpeedup is how many times faster the timers run in a test build. A busy machine misses shorter deadlines.
 const TestSpeedup = 2
 
 // The periodic work of an agent.
 const (
-	// Check is how often a root and its disk are checked.
-	Check = 2 * second
+	// Check is how often an agent at rest looks at its roots. With Unresponsive, it finds a hung root in 30 seconds.
+	Check = 10 * second
+	// QuickCheck takes its place while there is trouble, and for the mounts of the shared root and of sized volumes.
+	QuickCheck = 2 * second
 	// Recheck is how soon a warning's cause is looked at again, if a change on the disk can end it.
 	Recheck = 5 * second
-	// ShortestMeterRest is the least time between two rounds of measuring.
-	ShortestMeterRest = 10 * second
+	// IdleMeterRest is the least time between two measurements of a volume that no pod uses.
+	IdleMeterRest = 10 * minute
 	// MountRetry is long because each attempt to mount a damaged image writes to the kernel's log.
 	MountRetry = 10 * second
 	// SlowestRetry limits the back-off of a work queue.
 	SlowestRetry = 10 * second
 	// SlowestRightsCheck limits the calls of an agent that is waiting for a right or for its node.
 	SlowestRightsCheck = 5 * second
+	// ProbeWait is how long the readiness probe waits for the agent. The kubelet allows it five seconds.
+	ProbeWait = 3 * second
 	// Unresponsive is how long a call may run before its disk counts as hung. A sync on a busy disk can take seconds.
 	Unresponsive = 15 * second
 )
 
-// The locks. The addon's Lease expires sooner than the Endpoints lock, so that the next leader renews that lock in
-// time.
+// UntilCheck returns the wait for the first check that is more than atLeast away. All periodic work keeps to these
+// times, because waking the process costs more than most of that work.
+func UntilCheck(atLeast time.Duration) time.Duration {
+	return time.Until(time.Now().Add(atLeast).Truncate(Check).Add(Check))
+}
+
+// The locks.
 const (
-	// LockRenewal is how often a lock's holder writes the lock.
-	LockRenewal = 2 * second
+	// LockRenewal is how often a lock's holder writes the lock. minikube's provisioner waits for only 15 seconds.
+	LockRenewal = 9 * second
+	// LockRetry lies between two attempts to acquire or renew a lock, and is the least time between two renewals.
+	LockRetry = 2 * second
 	// LeaseDuration is how long the other agents wait for a renewal.
-	LeaseDuration = 10 * second
+	LeaseDuration = 20 * second
 	// LeaseRenewDeadline is how long a holder that cannot renew its Lease goes on working.
-	LeaseRenewDeadline = 7 * second
+	LeaseRenewDeadline = 16 * second
 	// LockRequest limits a call about a lock. client-go sets no limit, and would hang on a dead connection.
 	LockRequest = 5 * second
 	// LockSlack is added to a lease by the commands, for a change of leader and for a holder whose clock is behind.
@@ -51,7 +64,7 @@ const (
 	// AgentGrace is how long a claim waits for an agent to start or restart, before it goes to another node.
 	AgentGrace = 15 * second
 	// ManagerGrace is longer than the Lease of the shared root, so that a change of manager causes no warning.
-	ManagerGrace = 15 * second
+	ManagerGrace = LeaseDuration + LockSlack
 	// SearchTimeout is how long a search waits for an agent that may have the data and does not answer.
 	SearchTimeout = 45 * second
 	// NodeGrace lets a deleted node register again, as each worker does when minikube restarts. The node then

@@ -4,6 +4,7 @@ package contents
 
 import (
 	"errors"
+	"io"
 	"maps"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
@@ -21,7 +22,7 @@ func (t transfer) export(request protocol.Export) error {
 		} else if consistencyOf(request) == store.CheckInUse && !from.Parent.ShowsEveryChange() {
 			return store.ErrChangesHidden
 		}
-		check, err := t.pack(from.Contents, description)
+		check, err := t.pack(from.Contents, description, request.Compression)
 		if _, changed := errors.AsType[safefs.ChangedError](err); err != nil && (!changed || !request.Live) {
 			return err
 		} else if err := t.EndData(); err != nil || !request.InSteps {
@@ -46,7 +47,7 @@ func (t transfer) exportCopy(from source, description archive.Description, reque
 	defer staged.Close()
 	t.progress.Bytes.Store(0)
 	return opened.ReadStaged(staged, func(contents store.Contents) error {
-		if _, err := t.pack(contents, description); err != nil {
+		if _, err := t.pack(contents, description, request.Compression); err != nil {
 			return err
 		}
 		return t.EndData()
@@ -71,14 +72,18 @@ func (t transfer) withSourceOfSnapshot(d archive.Description) archive.Descriptio
 
 // pack sends an archive, and does not end the data. It returns a safefs.ChangedError after a whole archive. check
 // repeats that test.
-func (t transfer) pack(contents store.Contents, description archive.Description) (check func() error, err error) {
+func (t transfer) pack(
+	contents store.Contents, description archive.Description, compression string,
+) (check func() error, err error) {
 	total, check, err := contents.Parent.Watch(t.ctx, contents.Name)
 	if err != nil {
 		return nil, err
 	}
 	t.progress.Total.Store(&total)
 	description.Block, description.Bytes, description.Inodes = contents.IsImage, total.Bytes, total.Inodes
-	if err := archive.Pack(t.ctx, t.Conn, contents.Parent, contents.Name, description, t.progress); err != nil {
+	if err := archive.Compress(t.Conn, compression, func(plain io.Writer) error {
+		return archive.Pack(t.ctx, plain, contents.Parent, contents.Name, description, t.progress)
+	}); err != nil {
 		return nil, err
 	}
 	return check, check()

@@ -74,7 +74,7 @@ func (t transfer) fenceAndSend(v liveVolume, request protocol.Leave) (sent bool,
 	}
 	err = t.retryInUse(func() error {
 		return v.Store.ReadFenced(v.pv.Name, func(contents store.Contents) error {
-			_, err := t.pack(contents, archive.Description{})
+			_, err := t.pack(contents, archive.Description{}, archive.Zstd)
 			return err
 		})
 	})

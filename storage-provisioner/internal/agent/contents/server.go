@@ -54,7 +54,7 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	var log kube.ErrorLog
-	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = timers.Check {
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = timers.QuickCheck {
 		opened := root.Store()
 		if opened == nil {
 			continue
@@ -73,8 +73,9 @@ func (s *Server) Listen(ctx context.Context, root *roots.Root) {
 				}
 			}
 		})
-		for root.Store() == opened && kube.Sleep(ctx, timers.Check) {
-			continue
+		select {
+		case <-ctx.Done():
+		case <-opened.Lifetime.Done():
 		}
 		_ = listener.Close()
 	}

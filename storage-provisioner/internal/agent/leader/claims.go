@@ -53,7 +53,7 @@ func (l *leader) reconcileClaim(ctx context.Context, cached *volume.Claim) error
 	case class == nil || volume.AwaitsAnnotation(claim, class):
 		return nil
 	case !l.Election.MayServe(class.Provisioner):
-		l.requeueAfter(timers.LockRenewal)
+		l.requeueAfter(timers.LockRetry)
 		return nil
 	case a.lacksSnapshotClaim():
 		return a.findSnapshotClaim(ctx)

@@ -40,7 +40,7 @@ func newFixture(t testing.TB) fixture {
 		Config: Config{SharedHolder: func() (string, string) {
 			return "", ""
 		}, API: api, Caches: kube.NewCaches(api), Events: kube.NewEvents(events), Election: alwaysLeads{}},
-		agentPods: newAgentPodInformer(api), pods: api.PendingPods(podsWithNode), reports: newReportCache(api),
+		agentPods: newAgentPodInformer(api), pods: api.PodsWithClaims(podsWithNode), reports: newReportCache(api),
 	}}
 }
 

@@ -64,7 +64,7 @@ const (
 func Run(ctx context.Context, config Config, expiredNode string) {
 	api := config.API
 	l := &leader{
-		Config: config, waits: map[task]wait{}, probes: map[string]probe{}, pods: api.PendingPods(podsWithNode),
+		Config: config, waits: map[task]wait{}, probes: map[string]probe{}, pods: api.PodsWithClaims(podsWithNode),
 		reports:   newReportCache(api),
 		agentPods: newAgentPodInformer(api), doubts: map[string]string{},
 	}
@@ -136,7 +136,7 @@ func (l *leader) watch(ctx context.Context) {
 
 func (l *leader) reconcile(ctx context.Context, next task) error {
 	if !l.Election.Leads() {
-		l.queue.AddAfter(next, timers.LockRenewal)
+		l.queue.AddAfter(next, timers.LockRetry)
 		return nil
 	}
 	// The task's wait ends unless this reconcile calls waited.

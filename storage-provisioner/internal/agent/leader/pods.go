@@ -14,7 +14,7 @@ import (
 const (
 	byNode = "node"
 	// Only a pod that has a node can be waiting for a claim that the scheduler never saw.
-	podsWithNode = "spec.nodeName!=,"
+	podsWithNode = "spec.nodeName!=,status.phase=Pending"
 )
 
 func newAgentPodInformer(api *kube.API) kube.Informer {

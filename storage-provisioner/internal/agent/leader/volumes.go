@@ -115,7 +115,7 @@ func (l *leader) reconcileVolumeWithoutNode(ctx context.Context, pv *volume.PV) 
 		return nil
 	}
 	if !l.Election.MayServe(pv.Provisioner) {
-		l.requeueAfter(timers.LockRenewal)
+		l.requeueAfter(timers.LockRetry)
 		return nil
 	}
 	if pv.RootID != "" {

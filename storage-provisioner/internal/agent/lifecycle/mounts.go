@@ -35,7 +35,7 @@ const (
 // CheckDevices keeps /dev correct for raw block volumes until ctx ends, also for those of a root that cannot be opened.
 func CheckDevices(ctx context.Context) {
 	links := image.Links(volume.DeviceFolder)
-	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = timers.Check {
+	for pause := time.Duration(0); kube.Sleep(ctx, pause); pause = timers.QuickCheck {
 		_ = links.Prune() // Attach checks the link of each volume as well, and reports what fails
 		links.PrepareForKubelet()
 	}
@@ -48,7 +48,9 @@ func (r *Reconciler) KeepMounted(ctx context.Context, root *roots.Root) {
 	failed := utilcache.NewExpiring()
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
 		pvs := r.SizedPVsIn(root)
-		pause = min(max(timers.Check, time.Duration(len(pvs))*pausePerVolume), longestPause)
+		if pause = min(max(timers.QuickCheck, time.Duration(len(pvs))*pausePerVolume), longestPause); r.Capacity == nil {
+			pause = timers.UntilCheck(0)
+		}
 		if opened := root.Store(); opened != nil {
 			r.attachAll(ctx, root, opened, pvs, failed)
 			detached = r.detachOrphans(opened, detached)

@@ -29,9 +29,9 @@ type diskCondition struct {
 	hangs, nearlyFull, recovered bool
 }
 
-// checkDisks has all claims checked if a disk's condition has changed. It warns the Node of a root that hangs, so that
+// CheckDisks has all claims checked if a disk's condition has changed. It warns the Node of a root that hangs, so that
 // there is an event even if the root has no claim.
-func (t *Tracker) checkDisks() {
+func (t *Tracker) CheckDisks() {
 	disks, problem := t.Roots.Describe(t.listed.Load())
 	t.Inventory.setDisks(disks, problem)
 	for _, disk := range disks {

@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // shardSize keeps a shard at about 12 KB, which is what one change costs to publish.
@@ -28,7 +28,7 @@ type entry struct {
 // into shards. An entry stays in its shard for as long as it exists, so a reader never misses it between two writes.
 type Inventory struct {
 	// Changed receives a value after each change.
-	Changed roots.Signal
+	Changed timers.Signal
 	// Ready is closed once every volume and leftover has been listed for the first time.
 	Ready chan struct{}
 
@@ -44,7 +44,7 @@ type Inventory struct {
 // NewInventory returns an empty inventory of a node.
 func NewInventory(node string) *Inventory {
 	return &Inventory{
-		Changed: make(roots.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node},
+		Changed: make(timers.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node},
 		shards: []map[string]entry{{}}, shardOf: map[string]int{}, unpublished: map[int]bool{},
 	}
 }

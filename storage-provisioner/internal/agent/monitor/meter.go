@@ -7,12 +7,11 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	"golang.org/x/sys/unix"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/trash"
@@ -33,7 +32,9 @@ const (
 	// A volume with more entries than this is walked separately, so that it does not delay the other volumes' figures.
 	largeVolume = 20_000
 	// A check for missing directories looks at every volume. Pausing in proportion bounds its share of a core.
-	pausePerDirectory = time.Millisecond
+	pausePerDirectory = 20 * time.Millisecond
+	// gatherPause lets the volumes of a burst share one search for what is due.
+	gatherPause = 500 * time.Millisecond
 )
 
 var errLarge = errors.New("the volume has too many files to be measured with the small volumes")
@@ -45,6 +46,7 @@ type target struct {
 	otherRoot  bool // the PV was made on another root, so what is at its path is not its data
 	sized      bool // it is a sized volume with a PV, and so should be attached
 	orphan     bool // no PV points at the path
+	idle       bool // no pod is known to use it, so it is seldom measured
 }
 
 type measurement struct {
@@ -52,6 +54,7 @@ type measurement struct {
 	usage   *protocol.Usage // nil before the first walk
 	current bool            // usage is of this target, and not of the place that the data was moved from
 	large   bool
+	at      time.Time // when the last walk began
 }
 
 // Meter measures the volumes of this node, slowly and without a lock that other work needs.
@@ -60,6 +63,7 @@ type Meter struct {
 	Changed func(name string)
 
 	byName sync.Map // of measurement
+	runs   sync.Map // its keys are the Signal of each call of Run
 }
 
 // track sets what is measured under a name, and returns the last usage or nil. The zero target ends the tracking.
@@ -71,8 +75,15 @@ func (m *Meter) track(name string, t target) *protocol.Usage {
 	} else if t != known.target {
 		known.target, known.current = t, false
 		m.byName.Store(name, known)
+		m.wake()
 	}
 	return known.usage
+}
+
+func (m *Meter) wake() {
+	for run := range m.runs.Range {
+		run.(timers.Signal).Wake()
+	}
 }
 
 func (m *Meter) get(name string) measurement {
@@ -104,11 +115,13 @@ func (m *Meter) TrashUsage(left store.Leftover) safefs.Usage {
 // for the next round. The trash does not change, so it is measured only once.
 func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	var nextRound time.Time
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	due := make(timers.Signal, 1)
+	for m.runs.Store(due, nil); ctx.Err() == nil; {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
 		for _, name := range m.names(root, func(known measurement) bool {
+			mayHaveChanged := known.item == "" && (!known.idle || time.Since(known.at) > timers.IdleMeterRest)
 			isDue := !known.current || known.usage.Problem == protocol.NotMounted || known.usage.Mount != "" ||
-				round && known.item == ""
+				round && mayHaveChanged
 			return isDue && known.large == large
 		}) {
 			if pace.step() == nil {
@@ -116,21 +129,26 @@ func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 			}
 		}
 		if round {
-			nextRound = time.Now().Add(max(timers.ShortestMeterRest, restFactor*(pace.worked+time.Since(pace.began))))
+			nextRound = time.Now().Add(restFactor * (pace.worked + time.Since(pace.began)))
 		}
-	}, timers.Check)
+		if due.Wait(ctx, timers.UntilCheck(0)) {
+			kube.Sleep(ctx, gatherPause)
+		}
+	}
 }
 
-// checkDirectories notices that a volume's directory has vanished or is back, and returns how many it looked at. The
-// next round of Run would notice too, but on a node with very many files that can be an hour away.
+// checkDirectories notices that a volume's directory has vanished or is back, or that an idle one has changed, and
+// returns how many it looked at. Run would notice too, but on a node with very many files that can be an hour away.
 // Its Lstat is only a cheap hint, which the store then checks.
 func (m *Meter) checkDirectories(ctx context.Context, root *roots.Root) int {
 	names := m.names(root, func(known measurement) bool { return known.item == "" && !known.otherRoot })
 	for _, name := range names {
 		known := m.get(name)
-		_, err := os.Lstat(root.Path + "/" + known.path)
-		if wasMissing := known.usage != nil && known.usage.Problem == protocol.Missing; known.root == root &&
-			wasMissing != errors.Is(err, fs.ErrNotExist) {
+		var stat unix.Stat_t
+		isMissing := errors.Is(unix.Lstat(root.Path+"/"+known.path, &stat), fs.ErrNotExist)
+		wasMissing := known.usage != nil && known.usage.Problem == protocol.Missing
+		hasChanged := known.idle && known.current && time.Unix(stat.Ctim.Unix()).After(known.at)
+		if known.root == root && (wasMissing != isMissing || hasChanged) {
 			m.update(name, &pacer{ctx: ctx, began: time.Now()})
 		}
 	}
@@ -138,7 +156,7 @@ func (m *Meter) checkDirectories(ctx context.Context, root *roots.Root) int {
 }
 
 func (m *Meter) update(name string, pace *pacer) {
-	before, entries := m.get(name), 0
+	before, entries, began := m.get(name), 0, time.Now()
 	usage, err := before.measure(func() error {
 		if entries++; entries > largeVolume && !before.large {
 			return errLarge
@@ -147,11 +165,13 @@ func (m *Meter) update(name string, pace *pacer) {
 	})
 	after := before
 	if after.large, after.current = entries > largeVolume, err == nil; err == nil {
-		after.usage = &usage
+		after.usage, after.at = &usage, began
 	}
 	// The volume may have gone elsewhere during the walk.
 	if m.byName.CompareAndSwap(name, before, after) && err == nil && (before.usage == nil || *before.usage != usage) {
 		m.Changed(name)
+	} else if errors.Is(err, errLarge) {
+		m.wake()
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -20,6 +20,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/view"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -27,7 +28,7 @@ import (
 
 const (
 	// A rescan looks at every entry. Pausing in proportion keeps its share of a core the same for any number of them.
-	rescanPausePerEntry = 3 * time.Millisecond
+	rescanPausePerEntry = 100 * time.Millisecond
 	longestRescanPause  = time.Minute
 )
 
@@ -44,6 +45,8 @@ type Common struct {
 type Tracker struct {
 	Common
 	Meter *Meter
+	// Pods has the running pods of this node, as kube.API.PodsWithClaims. It is nil if the agent may not list pods.
+	Pods kube.Informer
 	// RootFor returns the root in which this agent is to make the volume of a waiting claim, or nil.
 	RootFor func(*volume.Claim) *roots.Root
 	// Changes has the PV names for which something has changed in the cluster, in a store or in the Meter.
@@ -56,7 +59,7 @@ type Tracker struct {
 
 // Run tracks changes until ctx ends, and then applies those that are still queued.
 func (t *Tracker) Run(ctx context.Context) {
-	t.checkDisks()
+	t.CheckDisks()
 	names, unlisted := t.rescan(ctx)
 	t.updateAll(names)
 	t.Inventory.setUnlisted(unlisted)
@@ -67,12 +70,20 @@ func (t *Tracker) Run(ctx context.Context) {
 		go t.Meter.Run(ctx, root, false)
 		go t.Meter.Run(ctx, root, true)
 		go func() {
-			for pause := timers.Check; kube.Sleep(ctx, pause); {
-				pause = max(timers.Check, time.Duration(t.Meter.checkDirectories(ctx, root))*pausePerDirectory)
+			for looked := 0; kube.Sleep(ctx, timers.UntilCheck(time.Duration(looked)*pausePerDirectory)); {
+				looked = t.Meter.checkDirectories(ctx, root)
 			}
 		}()
 	}
-	go wait.Until(t.checkDisks, timers.Check, ctx.Done())
+	if t.Pods != nil {
+		kube.Notify(ctx, t.Pods, func(pod *v1.Pod) {
+			for _, key := range placement.Claims(pod) {
+				if claim := t.Claim(key); claim != nil {
+					t.Changes.Add(claim.PVName())
+				}
+			}
+		})
+	}
 	go t.rescanNowAndThen(ctx)
 	context.AfterFunc(ctx, t.Changes.ShutDown)
 	timers.Drain(t.Changes.Get, func(name string) {
@@ -95,8 +106,8 @@ func (t *Tracker) updateAll(names []string) {
 
 // rescanNowAndThen also catches the changes that no event names, such as another PV that comes to overlap an orphan.
 func (t *Tracker) rescanNowAndThen(ctx context.Context) {
-	for pause := timers.Check; kube.Sleep(ctx, kube.FirstRetryPause); {
-		if t.Roots.Rescans.Wait(ctx, pause-kube.FirstRetryPause); ctx.Err() != nil {
+	for pause := time.Duration(0); kube.Sleep(ctx, kube.FirstRetryPause); {
+		if t.Roots.Rescans.Wait(ctx, timers.UntilCheck(pause)); ctx.Err() != nil {
 			return
 		}
 		elected := t.Roots.Elected(ctx)
@@ -104,11 +115,11 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 		if unlisted == nil && (t.Inventory.CheckListed() != nil || elected != t.listed.Load()) {
 			t.updateAll(names) // a root's entries must be in the inventory before that counts as complete
 			t.listed.Store(elected)
-			t.checkDisks()
+			t.CheckDisks()
 		}
 		t.Inventory.setUnlisted(unlisted)
 		t.enqueue(names)
-		pause = min(max(timers.Check, time.Duration(len(names))*rescanPausePerEntry), longestRescanPause)
+		pause = min(time.Duration(len(names))*rescanPausePerEntry, longestRescanPause)
 	}
 }
 
@@ -136,8 +147,8 @@ func (t *Tracker) update(name string) {
 	var where target
 	var entries []protocol.Leftover
 	for _, left := range t.Leftovers.Named(name) {
-		where, entries = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == ""},
-			append(entries, t.Leftovers.Entry(left))
+		where = target{root: left.Root, item: left.Item, path: left.Path, orphan: left.Item == "", idle: true}
+		entries = append(entries, t.Leftovers.Entry(left))
 	}
 	var claim *volume.Claim // which is warned of the problems of root
 	var root *roots.Root
@@ -149,6 +160,7 @@ func (t *Tracker) update(name string) {
 		if location.Responsible() && location != view.OtherNode && root.Store() != nil {
 			where = target{
 				root: root, path: root.Relative(pv.Dir), otherRoot: location == view.OtherRoot, sized: pv.IsSized(),
+				idle: t.Pods != nil && !pv.Shared && !pv.IsSized() && kube.PodsNeeding(t.Pods, pv.Claim.Key()) == nil,
 			}
 		}
 		// A root that hangs may never have been opened, and then nothing in it is measured.

@@ -35,8 +35,8 @@ const publishPause = 200 * time.Millisecond
 type Publisher struct {
 	*Env
 	// Due has the offers checked soon.
-	Due Signal
-	// Pods is a kube.API.PendingPods, which the caller must start. The scheduler compares each claim with an offer by
+	Due timers.Signal
+	// Pods has the Pending pods, and the caller must start it. The scheduler compares each claim with an offer by
 	// itself, so the agent has to look at a pod's claims together.
 	Pods kube.Informer
 
@@ -51,12 +51,12 @@ type Publisher struct {
 
 // NewPublisher returns a Publisher that offers nothing until it runs. It calls changed when Offers has a new result.
 func NewPublisher(env *Env, changed func()) *Publisher {
-	p := &Publisher{Env: env, Due: make(Signal, 1), changed: changed, declined: map[string]*declined{}}
+	p := &Publisher{Env: env, Due: make(timers.Signal, 1), changed: changed, declined: map[string]*declined{}}
 	p.objects = p.API.Informer(kube.Source{
 		Resource: "csistoragecapacities", Namespace: p.API.Namespaces.Reports(),
 		Labels: nodeLabel + "=" + protocol.ShardOwner(p.ThisNode.Name),
 	})
-	p.Pods = p.API.PendingPods("")
+	p.Pods = p.API.PodsWithClaims("status.phase=Pending")
 	p.offers.Store(&map[string]protocol.Offer{})
 	return p
 }
@@ -76,7 +76,7 @@ func (p *Publisher) Run(ctx context.Context) {
 	}
 	kube.Notify(ctx, p.objects, func(*storagev1.CSIStorageCapacity) { p.Due.Wake() })
 	kube.Notify(ctx, p.Classes, func(*storagev1.StorageClass) { p.Due.Wake() })
-	for ; ctx.Err() == nil; p.Due.Wait(ctx, timers.Check) {
+	for ; ctx.Err() == nil; p.Due.Wait(ctx, timers.QuickCheck) {
 		p.Publish(ctx)
 		kube.Sleep(ctx, publishPause)
 	}

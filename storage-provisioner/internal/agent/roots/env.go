@@ -3,9 +3,6 @@
 package roots
 
 import (
-	"context"
-	"time"
-
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -33,20 +30,3 @@ func (e *Env) Self() volume.Node {
 
 // NodeObject returns the agent's Node. It returns nil while that is deleted, and under minikube's stock rights.
 func (e *Env) NodeObject() *v1.Node { return e.Node(e.ThisNode.Name) }
-
-// Signal wakes a loop that also runs periodically. Make it with a capacity of one, so that no wake-up is lost.
-type Signal chan struct{}
-
-// Wake never blocks.
-func (s Signal) Wake() { kube.Wake(s) }
-
-// Wait returns after a Wake, after the longest time, or when ctx ends.
-func (s Signal) Wait(ctx context.Context, longest time.Duration) (woken bool) {
-	select {
-	case <-s:
-		return true
-	case <-ctx.Done():
-	case <-time.After(longest):
-	}
-	return false
-}

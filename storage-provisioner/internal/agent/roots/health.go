@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
@@ -44,15 +43,26 @@ func (r *Root) Problem() volume.Problem {
 	return *cmp.Or(r.problem.Load(), &volume.Problem{})
 }
 
-// Watch checks the root until ctx ends. It calls recovered each time that the root has been opened
-// again, responds again, or can take new volumes again.
-func (r *Root) Watch(ctx context.Context, recovered func()) {
+// checkAndRead brings Problem and LastDisk up to date. It returns also if the root hangs.
+func (r *Root) checkAndRead(ctx context.Context) {
+	_ = r.Await(ctx, func() error {
+		_ = r.Check()
+		r.Disk()
+		return nil
+	})
+}
+
+// Watch checks the root until ctx ends, and calls checked each time. It calls recovered each time that the root has
+// been opened again, responds again, or can take new volumes again.
+func (r *Root) Watch(ctx context.Context, checked, recovered func()) {
 	var log kube.ErrorLog
 	knownStore, known := r.Store(), r.Problem()
-	wait.UntilWithContext(ctx, func(context.Context) {
+	for ctx.Err() == nil {
 		// A Check by a failed operation may have seen a problem since the last round.
-		between, now := r.Problem(), r.Check()
-		r.Disk()
+		between := r.Problem()
+		r.checkAndRead(ctx)
+		checked()
+		now := r.Problem()
 		hangs := now.Code == volume.CodeRootUnresponsive
 		responded := !hangs && r.checkWatchdogs() == nil && r.hung.Swap(false)
 		if responded {
@@ -69,8 +79,12 @@ func (r *Root) Watch(ctx context.Context, recovered func()) {
 			knownStore = r.Store()
 			recovered()
 		}
-		known = now
-	}, timers.Check)
+		pause := timers.UntilCheck(0)
+		if known = now; now.Code != "" {
+			pause = timers.QuickCheck
+		}
+		r.Checks.Wait(ctx, pause)
+	}
 }
 
 // Disk describes the filesystem that the root is on, as it is now. While the root hangs, it is LastDisk.

@@ -21,8 +21,8 @@ type Root struct {
 	Path string
 	// Retention is that of the data which enters the trash now, unless its class has one.
 	Retention string
-	// Sweeps asks the root's sweeper to purge what is due.
-	Sweeps Signal
+	// Sweeps asks the root's sweeper to purge what is due, and Checks asks Watch for a check.
+	Sweeps, Checks timers.Signal
 	// Trashed is how many bytes the trash held at the last sweep.
 	Trashed atomic.Int64
 
@@ -118,6 +118,7 @@ func (r *Root) replace(old *store.Store) (*store.Store, error) {
 	}
 	r.store.Store(s)
 	r.Sweeps.Wake()
+	r.Checks.Wake()
 	return s, nil
 }
 

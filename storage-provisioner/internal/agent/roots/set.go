@@ -15,6 +15,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // Set is an agent's roots.
@@ -23,7 +24,7 @@ type Set struct {
 	shared  *Root    // nil without --shared-root
 	manager *manager // of that root
 	// Rescans asks for a search of the roots now, to find what was changed on the disk by hand.
-	Rescans Signal
+	Rescans timers.Signal
 
 	pins sync.Map // a PV name for each call of PinSource that is in force
 }
@@ -31,11 +32,12 @@ type Set struct {
 // NewSet opens no root yet. retention is that of --trash-retention, or "". The stores call changed with the name of
 // each volume that changes.
 func NewSet(paths []string, node string, host image.Host, retention string, changed func(volume string)) *Set {
-	set := &Set{Rescans: make(Signal, 1)}
+	set := &Set{Rescans: make(timers.Signal, 1)}
 	for _, path := range paths {
 		set.All = append(set.All, &Root{
 			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention),
-			node: node, host: host, changed: changed, Sweeps: make(Signal, 1),
+			node: node, host: host, changed: changed, Sweeps: make(timers.Signal, 1),
+			Checks: make(timers.Signal, 1),
 		})
 	}
 	return set
@@ -57,13 +59,7 @@ func (s *Set) AwaitLock(ctx context.Context) {
 func (s *Set) CheckAll(ctx context.Context) {
 	var checking sync.WaitGroup
 	for _, r := range s.All {
-		checking.Go(func() {
-			_ = r.Await(ctx, func() error {
-				_ = r.Check()
-				r.Disk()
-				return nil
-			})
-		})
+		checking.Go(func() { r.checkAndRead(ctx) })
 	}
 	checking.Wait()
 }

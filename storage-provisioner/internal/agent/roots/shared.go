@@ -36,10 +36,11 @@ func (s *Set) Share(api *kube.API, identity string) {
 		return
 	}
 	first := s.All[0]
-	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: make(Signal, 1)}
+	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: make(timers.Signal, 1)}
 	m.lease = election.NewLease(api, protocol.SharedLeaseName, identity, m.wake.Wake)
 	s.manager, s.shared = m,
-		&Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: make(Signal, 1), term: m.term}
+		&Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: make(timers.Signal, 1),
+			Checks: make(timers.Signal, 1), term: m.term}
 	s.All = append(s.All, s.shared)
 }
 
@@ -78,7 +79,7 @@ func (s *Set) Holder() (node, renewal string) {
 // AwaitOpen waits a little for the shared root to be opened if its Lease names this agent, as it does just after a
 // restart. Commands then send their requests for that root here.
 func (s *Set) AwaitOpen(ctx context.Context) {
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.Check, true,
+	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.QuickCheck, true,
 		func(context.Context) (bool, error) {
 			holder, _ := s.Holder()
 			return s.manager == nil || holder != s.manager.node || s.shared.Store() != nil, nil

@@ -29,7 +29,7 @@ type manager struct {
 	node, path string
 	lease      *election.Lease
 	remembered kube.Informer // the ConfigMap that has the root's ID
-	wake       Signal        // for manage
+	wake       timers.Signal // for manage
 	managing   atomic.Bool
 	// mayRemember is set while the cluster has no ID, and checkStorage has found this node's folder fit to give it one.
 	mayRemember atomic.Bool
@@ -65,12 +65,12 @@ func (m *manager) rememberedID() string {
 
 // run stands for election for as long as mayManage is true, and calls manage while it holds the Lease.
 func (m *manager) run(ctx context.Context, env *Env, manage func(context.Context, string)) {
-	recheck := make(Signal, 1)
+	recheck := make(timers.Signal, 1)
 	kube.Notify(ctx, m.remembered, func(*v1.ConfigMap) {
 		m.wake.Wake()
 		recheck.Wake()
 	})
-	for ; ctx.Err() == nil; recheck.Wait(ctx, timers.Check) {
+	for ; ctx.Err() == nil; recheck.Wait(ctx, timers.QuickCheck) {
 		if !m.mayManage(ctx, env) {
 			continue
 		}
@@ -78,7 +78,7 @@ func (m *manager) run(ctx context.Context, env *Env, manage func(context.Context
 		var running sync.WaitGroup
 		running.Go(func() { m.lease.Run(standing, manage) })
 		for fit := true; fit; fit = ctx.Err() == nil && m.mayManage(ctx, env) {
-			recheck.Wait(ctx, timers.Check)
+			recheck.Wait(ctx, timers.QuickCheck)
 		}
 		withdraw()
 		running.Wait()
@@ -115,7 +115,7 @@ func (m *manager) manage(ctx context.Context, root *Root, termChanged func()) {
 	}()
 	var log kube.ErrorLog
 	var announced Term
-	for ; ctx.Err() == nil; m.wake.Wait(ctx, timers.Check) {
+	for ; ctx.Err() == nil; m.wake.Wait(ctx, timers.QuickCheck) {
 		if m.rememberedID() == "" && m.mayRemember.Swap(false) {
 			if err := m.remember(ctx); !kube.IsStaleWrite(err) {
 				log.Report(err, "The shared root cannot be set up")

@@ -190,7 +190,7 @@ func (a agent) isIdle() bool { return a.term() == Term{} && a.root.Store() == ni
 
 // settle lets several checks and rounds of the election pass.
 func settle() {
-	time.Sleep(3 * (timers.Check + timers.LockRenewal))
+	time.Sleep(3 * (timers.QuickCheck + timers.LockRenewal))
 	synctest.Wait()
 }
 

@@ -41,8 +41,13 @@ type Sweeper struct {
 // Run sweeps until ctx ends.
 func (s *Sweeper) Run(ctx context.Context) {
 	for ctx.Err() == nil {
-		kube.Sleep(ctx, max(shortestPause, time.Duration(s.sweep(ctx))*pausePerItem))
-		if s.Root.Sweeps.Wait(ctx, timers.Check) {
+		items := s.sweep(ctx)
+		kube.Sleep(ctx, max(shortestPause, time.Duration(items)*pausePerItem))
+		pause := timers.UntilCheck(0)
+		if items > 0 && !s.Root.LastDisk().HasRecovered() { // the trash may have to go before the disk is full
+			pause = timers.QuickCheck
+		}
+		if s.Root.Sweeps.Wait(ctx, pause) {
 			s.purgeDue = time.Now()
 		}
 	}
@@ -130,6 +135,7 @@ func (s *Sweeper) discard(item store.Leftover) bool {
 func (s *Sweeper) purge(ctx context.Context) {
 	s.purgeDue = time.Time{}
 	err := s.store.Purge(ctx)
+	s.Root.Checks.Wake()
 	if ctx.Err() == nil {
 		s.unremovable.Report(err, "Some volumes in the trash cannot be deleted yet")
 	}

@@ -118,11 +118,10 @@ func (a *action) run(cmd *cobra.Command, args []string) (err error) {
 	if a.stdoutIsData {
 		out = stderr
 	}
-	if isTerminal(stderr) && os.Getenv("TERM") != "dumb" {
-		a.Terminal = stderr
-	}
 	if a.Client, err = a.connectIfValid(out); err != nil {
 		return err
+	} else if isTerminal(stderr) && os.Getenv("TERM") != "dumb" {
+		a.Terminal = stderr
 	}
 	return a.act(cmd.Context())
 }

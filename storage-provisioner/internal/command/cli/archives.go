@@ -16,7 +16,7 @@ import (
 )
 
 // otherArchiveSuffixes would give a plain tar archive a misleading name.
-var otherArchiveSuffixes = []string{".zip", ".xz", ".txz", ".zst", ".bz2", ".tbz2", ".lz4", ".7z"}
+var otherArchiveSuffixes = []string{".zip", ".xz", ".txz", ".tzst", ".bz2", ".tbz2", ".lz4", ".7z"}
 
 func newExportCommand() *cobra.Command {
 	a, flags := newAction(copiedNodeUsage, waitUsage, &cobra.Command{
@@ -31,7 +31,7 @@ func newExportCommand() *cobra.Command {
   $0 export -A -f backups/ --keep 7`})
 	var o volumes.ExportOptions
 	flags.StringVarP(&o.File, "filename", "f", "",
-		"`file` to write, gzipped if it ends in .gz or .tgz; - for standard output; or a directory for CLAIM.tar.gz")
+		"`file` to write, compressed if it ends in .gz, .tgz or .zst; - for standard output; or a directory for CLAIM.tar.gz")
 	a.addSelectionFlags()
 	everywhere := flags.BoolP("all-namespaces", "A", false, "back up the cluster, with a folder for each namespace")
 	flags.IntVar(&o.Keep, "keep", 0, "with -A, write a dated folder, and keep this `number` of backups")
@@ -49,10 +49,10 @@ func newExportCommand() *cobra.Command {
 		suffix := strings.ToLower(filepath.Ext(o.File))
 		a.refuseIf(o.File == volumes.StandardStream && isTerminal(a.OutOrStdout()),
 			"an archive is not written to a terminal; redirect the output, or name a file with -f")
-		a.refuseIf(o.ToDirectory && !isDirectory(o.File) && slices.Contains([]string{".tar", ".gz", ".tgz"}, suffix),
+		a.refuseIf(o.ToDirectory && !isDirectory(o.File) && slices.Contains([]string{".tar", ".gz", ".tgz", ".zst"}, suffix),
 			"each claim gets an archive of its own, so -f names a directory")
 		a.refuseIf(!o.ToDirectory && slices.Contains(otherArchiveSuffixes, suffix),
-			"export writes only .tar and .tar.gz files; for another compression, pipe `-f -` into its program")
+			"export writes only .tar, .tar.gz and .tar.zst files; for another compression, pipe `-f -` into its program")
 		a.refuseIf(!*everywhere && (flags.Changed("keep") || o.Exclude != nil), "--keep and --exclude go with -A")
 		a.refuseIf(flags.Changed("keep") && o.Keep < 1, "--keep must be 1 or more")
 		for _, key := range o.Exclude {
@@ -105,7 +105,7 @@ func newImportCommand() *cobra.Command {
   $0 import -A -f backups/ --dry-run`})
 	var o volumes.ImportOptions
 	flags.StringVarP(&o.File, "filename", "f", "",
-		"`file` to read, plain or gzipped; - for standard input; with --all or -A, a directory")
+		"`file` to read, plain, gzip or zstd; - for standard input; with --all or -A, a directory")
 	flags.BoolVar(&o.All, "all", false, "import every archive in the directory, and name each claim after its file")
 	everywhere := flags.BoolP("all-namespaces", "A", false, "import the newest complete backup that export -A wrote")
 	addDryRunFlag(flags, &a.DryRun)

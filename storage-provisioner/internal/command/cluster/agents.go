@@ -186,7 +186,7 @@ func (s *State) OnlyAgent() *Agent {
 // report.
 func (s *State) InventoryLag() time.Duration {
 	if s.OnlyAgent() != nil {
-		return protocol.InventoryLag + timers.LockRenewal
+		return protocol.InventoryLag + timers.LockRetry
 	}
 	return protocol.InventoryLag
 }

@@ -18,6 +18,8 @@ import (
 type Client struct {
 	*kube.API
 	Config *rest.Config
+	// Terminal is where progress is shown, or nil.
+	Terminal io.Writer
 
 	out  io.Writer
 	said sync.Map
@@ -41,7 +43,15 @@ func Connect(config *rest.Config, out io.Writer) (c *Client, err error) {
 
 // Say prints a line.
 func (c *Client) Say(format string, args ...any) {
+	c.ShowProgress("")
 	_, _ = fmt.Fprintln(c.out, text.OneLine(fmt.Sprintf(format, args...)))
+}
+
+// ShowProgress replaces the last line of the Terminal.
+func (c *Client) ShowProgress(line string) {
+	if c.Terminal != nil {
+		_, _ = fmt.Fprintf(c.Terminal, "\r\x1b[K%.78s", text.OneLine(line))
+	}
 }
 
 // SayAll prints lines.

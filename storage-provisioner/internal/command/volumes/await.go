@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 var errOtherPV = errors.New("was bound to another PV")
@@ -28,44 +30,63 @@ func (c *Cluster) awaitBound(
 	see func(*v1.PersistentVolumeClaim, *v1.Event) error,
 ) error {
 	key, ownPV := cluster.Key(created), volume.SummarizeClaim(created).PVName()
-	for {
-		switch claim, deleted := c.reread(ctx, created); {
-		case deleted:
+	for claim := range c.follow(ctx, created) {
+		switch {
+		case claim.deleted:
 			return fmt.Errorf("claim %s was deleted before it was Bound; run the command again", key)
-		case claim == nil:
 		case cmp.Or(claim.Spec.VolumeName, ownPV) != ownPV:
 			return fmt.Errorf("claim %s %w, %s", key, errOtherPV, claim.Spec.VolumeName)
 		case claim.Status.Phase == v1.ClaimBound:
 			*progressed = time.Now()
 			return nil
-		default:
+		case claim.isQuiet && claim.UID != "":
 			// After an error the list is empty, and the wait goes on without the events.
 			events, _ := c.Core.Events(claim.Namespace).List(ctx,
 				metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(claim.UID)})
 
 			for _, event := range events.Items {
-				if err := see(claim, &event); err != nil {
+				if err := see(claim.PersistentVolumeClaim, &event); err != nil {
 					return err
 				}
 			}
 		}
-		if time.Since(*progressed) > c.Timeout || !kube.Sleep(ctx, 2*pollPeriod) {
-			return cmp.Or(ctx.Err(), fmt.Errorf(
+		if time.Since(*progressed) > c.Timeout {
+			return fmt.Errorf(
 				"claim %s is not Bound yet, and is still waiting for its data; raise --timeout, or run `storage-provisioner doctor %[1]s` to find out why",
-				key))
+				key)
 		}
 	}
+	return ctx.Err()
 }
 
-// reread returns a claim as it is now, or nil if the API server does not answer, as during a restart.
-func (c *Cluster) reread(
-	ctx context.Context, claim *v1.PersistentVolumeClaim,
-) (current *v1.PersistentVolumeClaim, deleted bool) {
-	current, err := c.Core.PersistentVolumeClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
-	if err != nil {
-		return nil, apierrors.IsNotFound(err)
+// sighting is a claim as it is now. The claim is empty if the API server does not answer, as during a restart.
+type sighting struct {
+	*v1.PersistentVolumeClaim
+	deleted bool
+	isQuiet bool // it has not changed for a while
+}
+
+// follow reads a claim at once, and again after each change, until ctx ends. It also reads it now and then, for a user
+// who may not watch, for a watch that has ended, and for what the claim does not show.
+func (c *Cluster) follow(ctx context.Context, claim *v1.PersistentVolumeClaim) iter.Seq[sighting] {
+	return func(yield func(sighting) bool) {
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		claims, changed := c.Core.PersistentVolumeClaims(claim.Namespace), make(timers.Signal, 1)
+		go func() {
+			if changes, err := claims.Watch(ctx, metav1.ListOptions{FieldSelector: kube.Named(claim.Name)}); err == nil {
+				for range changes.ResultChan() {
+					changed.Wake()
+				}
+			}
+		}()
+		for isQuiet := false; ctx.Err() == nil; isQuiet = !changed.Wait(ctx, slowPollPeriod) {
+			current, err := claims.Get(ctx, claim.Name, metav1.GetOptions{})
+			if !yield(sighting{current, apierrors.IsNotFound(err) || err == nil && current.UID != claim.UID, isQuiet}) {
+				return
+			}
+		}
 	}
-	return current, current.UID != claim.UID
 }
 
 // waitUntilRestored prints the warnings of a claim that is still waiting for the leftover with an ID, and deletes the

@@ -36,6 +36,7 @@ type backup struct {
 	Time       time.Time                 `json:"time"`    // when the export began
 	Cluster    types.UID                 `json:"cluster"` // that of the namespace kube-system
 	Complete   bool                      `json:"complete"`
+	Suffix     string                    `json:"suffix"` // of the archives; gzipSuffix if it is missing
 	Claims     []string                  `json:"claims"` // as namespace/name
 	Namespaces []*v1.Namespace           `json:"namespaces"`
 	Classes    []*storagev1.StorageClass `json:"classes"`
@@ -50,7 +51,7 @@ func (c *Cluster) exportCluster(ctx context.Context, s state, o ExportOptions, k
 		return fmt.Errorf("cannot list the namespaces: %w", err)
 	}
 
-	b := &backup{Version: backupVersion, Time: time.Now().UTC(), folder: o.File}
+	b := &backup{Version: backupVersion, Time: time.Now().UTC(), Suffix: zstdSuffix, folder: o.File}
 	for _, key := range keys {
 		claim := cmp.Or(s.ClaimsByKey[key], &v1.PersistentVolumeClaim{})
 		switch label := claim.Labels[volume.LabelBackup]; {
@@ -79,9 +80,7 @@ func (c *Cluster) exportCluster(ctx context.Context, s state, o ExportOptions, k
 	} else if err := cmp.Or(os.MkdirAll(b.folder, 0o700), b.write()); err != nil {
 		return err
 	}
-	if err := c.exportEach(ctx, s, o, b.Claims, func(t Target) string {
-		return filepath.Join(b.folder, t.Namespace)
-	}); err != nil {
+	if err := c.exportEach(ctx, s, o, b.Claims, b.fileOf); err != nil {
 		return withOutcome(err,
 			"The backup in %s is not complete. If a claim needs no backup, label it %s=skip. If it is never quiet, label it %[2]s=%s.",
 			text.Quote(b.folder), volume.LabelBackup, mayRestart)
@@ -126,6 +125,10 @@ func (b *backup) add(s state, namespaces []v1.Namespace, claim *v1.PersistentVol
 	}
 }
 
+func (b *backup) fileOf(t Target) string {
+	return filepath.Join(b.folder, t.Namespace, fileNameFor(t.Name, b.Suffix))
+}
+
 func (b *backup) write() error {
 	written, err := writeDraft(filepath.Join(b.folder, indexFile), nil, func(out io.Writer) error {
 		return json.NewEncoder(out).Encode(b)
@@ -138,11 +141,12 @@ func (b *backup) write() error {
 }
 
 func readBackup(folder string) (*backup, error) {
-	b := &backup{folder: folder}
+	b := &backup{folder: folder, Suffix: gzipSuffix}
 	data, err := os.ReadFile(filepath.Join(folder, indexFile))
 	if err != nil {
 		return b, err
-	} else if err := json.Unmarshal(data, b); err != nil || b.Version != backupVersion {
+	} else if err := json.Unmarshal(data, b); err != nil || b.Version != backupVersion ||
+		!slices.Contains(archiveSuffixes, b.Suffix) {
 		return &backup{}, fmt.Errorf(
 			"%s is damaged, or a newer storage-provisioner wrote it; upgrade, name another backup, or import each namespace's folder with --all",
 			text.Quote(filepath.Join(folder, indexFile)))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -35,7 +34,7 @@ func (c *Cluster) importCluster(ctx context.Context, o ImportOptions) (err error
 		if len(validation.IsDNS1123Label(t.Namespace))+len(validation.IsDNS1123Subdomain(t.Name)) > 0 {
 			return fmt.Errorf("%s is damaged, because %s cannot be a claim", indexFile, text.Quote(key))
 		}
-		jobs = append(jobs, importJob{Target: t, file: filepath.Join(b.folder, t.Namespace, fileNameFor(t.Name))})
+		jobs = append(jobs, importJob{Target: t, file: b.fileOf(t)})
 	}
 	err = cmp.Or(
 		createMissing(ctx, c, c.Core.Namespaces(), "namespace", b.Namespaces),

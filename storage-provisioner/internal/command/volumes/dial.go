@@ -3,7 +3,6 @@ package volumes
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -93,34 +92,30 @@ const copyBuffer = 256 << 10
 
 // contents is an archive that is being read, from a file or from an agent.
 type contents struct {
-	plain               io.Reader
-	archive.Description // empty unless we wrote the archive
+	whole               io.Reader // with any compression, which only agents apply and remove
+	archive.Description           // empty unless we wrote the archive
 	progress            func() relay.Progress
 }
 
 func openContents(from io.Reader, progress func() relay.Progress) (contents, error) {
-	plain, description, err := archive.Open(from)
-	return contents{plain, *cmp.Or(description, &archive.Description{}), progress}, err
+	whole, description, err := archive.Open(from)
+	return contents{whole, *cmp.Or(description, &archive.Description{}), progress}, err
 }
 
 func (in contents) size() protocol.Size { return protocol.Size{Bytes: in.Bytes, Inodes: in.Inodes} }
 
 // sendTo sends the data and not yet its end.
 func (in contents) sendTo(conn *relay.Conn) error {
-	err := interruptibly(conn.Context(), func() error {
+	return interruptibly(conn.Context(), func() error {
 		// Hiding WriteTo keeps the frames large.
-		_, err := io.CopyBuffer(conn, struct{ io.Reader }{in.plain}, make([]byte, copyBuffer))
+		_, err := io.CopyBuffer(conn, struct{ io.Reader }{in.whole}, make([]byte, copyBuffer))
 		return err
 	})
-	if invalid, ok := errors.AsType[archive.InvalidError](err); ok {
-		return fmt.Errorf("the archive cannot be used: %w", invalid)
-	}
-	return err
 }
 
 // upload sends contents to an agent, and returns its answer. With no contents, the agent copies a source of its own.
 func (c *Cluster) upload(conn *relay.Conn, in contents) (reply protocol.Reply, err error) {
-	if in.plain == nil {
+	if in.whole == nil {
 		defer c.showBytes(conn.Progress)()
 		return receive(conn)
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 // unlistTimeout is how long discard waits for a discarded volume to leave the published inventory.
-const unlistTimeout = 2 * (protocol.InventoryLag + timers.LockRenewal)
+const unlistTimeout = 2 * (protocol.InventoryLag + timers.LockRetry)
 
 // Discard has the agents purge the volumes that the targets name, after a question unless yes is set. A target with no
 // name stands for all the trash and orphans. If a name is wrong, nothing is discarded.
@@ -131,7 +131,7 @@ func (c *Cluster) discardAll(ctx context.Context, s state, chosen []protocol.Loc
 		}
 		return err == nil && placement.Search(after.Inventories, isDiscarded) == nil, nil
 	})
-	return forEach(context.WithoutCancel(ctx), c, chosen, "discarded", func(left protocol.Located) error {
+	return forEach(context.WithoutCancel(ctx), c, 1, chosen, "discarded", func(left protocol.Located) error {
 		err := failures[left.Node][left.Volume]
 		if err == nil {
 			c.Say("Discarded %s. Its space is freed in the background.", left.Volume)

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -38,7 +39,9 @@ func (c *Cluster) Export(ctx context.Context, o ExportOptions) error {
 	case o.namespace() == "":
 		return c.exportCluster(ctx, s, o, keys)
 	case o.ToDirectory:
-		return c.exportEach(ctx, s, o, keys, func(Target) string { return o.File })
+		return c.exportEach(ctx, s, o, keys, func(t Target) string {
+			return filepath.Join(o.File, fileNameFor(t.Name, gzipSuffix))
+		})
 	case len(keys) > 1:
 		return fmt.Errorf("each of the %s needs an archive, so give -f a directory, with / at its end",
 			describeClaims(keys))
@@ -49,21 +52,22 @@ func (c *Cluster) Export(ctx context.Context, o ExportOptions) error {
 }
 
 func (c *Cluster) exportEach(
-	ctx context.Context, s state, o ExportOptions, keys []string, directoryOf func(Target) string,
+	ctx context.Context, s state, o ExportOptions, keys []string, fileOf func(Target) string,
 ) error {
 	var jobs []*archiveJob
 	for _, key := range keys {
 		t := targetOf(key)
 		t.Node = o.Targets[0].Node
-		if err := os.MkdirAll(directoryOf(t), 0o700); err != nil {
+		if err := os.MkdirAll(filepath.Dir(fileOf(t)), 0o700); err != nil {
 			return err
 		}
-		jobs = append(jobs, &archiveJob{Target: t, file: filepath.Join(directoryOf(t), fileNameFor(t.Name))})
+		jobs = append(jobs, &archiveJob{Target: t, file: fileOf(t)})
 	}
 	if !o.Separately {
 		return c.export(ctx, s, o, jobs)
 	}
-	return forEachGroup(ctx, c, jobs, "exported", func(job *archiveJob) string {
+	// One unit follows the other, because each may stop its pods and need room for a copy.
+	return forEachGroup(ctx, c, 1, jobs, "exported", func(job *archiveJob) string {
 		if _, err := s.bound(job.key()); err != nil {
 			return "unbound " + job.key()
 		}
@@ -121,8 +125,9 @@ func (c *Cluster) writeArchives(
 	defer open.close()
 	var inSteps bool
 	moment := rand.Text()
-	for _, from := range sources {
+	for i, from := range sources {
 		reading := s.reading(from, len(jobs) > 1, o.Live, restart)
+		reading.Compression = compressions[strings.ToLower(filepath.Ext(jobs[i].file))]
 		if inSteps, reading.CopyFirst = reading.InSteps, copyFirst; from.claim != nil {
 			reading.Unit, reading.Moment = path.Base(s.unitOf(from.claim.key)[0]), moment
 		}
@@ -150,7 +155,7 @@ func (c *Cluster) writeArchives(
 			} else if err := o.mayReplace(job); err != nil { // this saves the time of the copying
 				return err
 			}
-			return copyWhole(out, job.in.plain)
+			return copyWhole(out, job.in.whole)
 		})
 		if err == nil {
 			// The end of the data has vouched for the archive, so this only waits for the agent.

@@ -3,14 +3,12 @@ package volumes
 import (
 	"bufio"
 	"cmp"
-	"compress/gzip"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
@@ -21,18 +19,26 @@ import (
 // StandardStream is the file name that stands for standard input or output.
 const StandardStream = "-"
 
-// archiveSuffixes are those that `import --all` looks for. `export --all` uses the first.
-var archiveSuffixes = []string{".tar.gz", ".tgz", ".tar"}
+// `export --all` writes the first of these, and `export -A` the second.
+const gzipSuffix, zstdSuffix = ".tar.gz", ".tar.zst"
 
-// baseNameFor shortens a claim's name that does not fit in a file's name. No claim has the result as its name.
-func baseNameFor(claim string) string {
-	if len(claim+archiveSuffixes[0]) <= archive.MaxName {
-		return claim
-	}
+// archiveSuffixes are those that `import --all` looks for.
+var archiveSuffixes = []string{gzipSuffix, ".tgz", zstdSuffix, ".tar"}
+
+// compressions goes by the extension of a file's name.
+var compressions = map[string]string{".gz": archive.Gzip, ".tgz": archive.Gzip, ".zst": archive.Zstd}
+
+// shortened is for a claim's name that does not fit in a file's name. No claim has the result as its name.
+func shortened(claim string) string {
 	return fmt.Sprintf("%.200s_%.8x", claim, sha256.Sum256([]byte(claim)))
 }
 
-func fileNameFor(claim string) string { return baseNameFor(claim) + archiveSuffixes[0] }
+func fileNameFor(claim, suffix string) string {
+	if len(claim+suffix) > archive.MaxName {
+		claim = shortened(claim)
+	}
+	return claim + suffix
+}
 
 // input is an archive in a file or on standard input.
 type input struct {
@@ -105,9 +111,7 @@ type draft struct{ temporary, name string }
 
 // writeDraft writes a stream directly. The caller must call remove, also after an error.
 func writeDraft(name string, stdout io.Writer, write func(io.Writer) error) (draft, error) {
-	if lower := strings.ToLower(name); strings.HasSuffix(lower, ".gz") || strings.HasSuffix(lower, ".tgz") {
-		write = gzipped(write)
-	}
+
 	if name == StandardStream {
 		return draft{}, write(stdout)
 	} else if isStream(name) {
@@ -143,25 +147,13 @@ func (d draft) publish() error {
 	return nil
 }
 
-// gzipped uses the fastest level. The default level takes several times as long, and saves about a tenth.
-func gzipped(write func(io.Writer) error) func(io.Writer) error {
-	return func(out io.Writer) error {
-		buffered := bufio.NewWriterSize(out, copyBuffer)
-		compressor, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // only an invalid level fails
-		if err := write(compressor); err != nil {
-			return err
-		}
-		return cmp.Or(compressor.Close(), buffered.Flush())
-	}
-}
-
 // archiveEnd covers our checksum, tar's two blocks of zeros, and a part of the last entry.
 const archiveEnd = 3*512 + 256
 
 // copyWhole writes the end of an archive only once the input has ended without an error.
 // What a pipe has received of a failed export is therefore a truncated archive, which import refuses.
-func copyWhole(out io.Writer, plain io.Reader) error {
-	buffered := bufio.NewReaderSize(plain, copyBuffer+archiveEnd)
+func copyWhole(out io.Writer, input io.Reader) error {
+	buffered := bufio.NewReaderSize(input, copyBuffer+archiveEnd)
 	for {
 		ahead, err := buffered.Peek(buffered.Size())
 		if errors.Is(err, io.EOF) {

@@ -29,6 +29,7 @@ type ImportOptions struct {
 	// by the node that an earlier archive was exported from, and by its unitKey
 	newNodes map[string]string
 	units    map[string][]*archive.Description // by unitKey, the archives that have no claim yet
+	placer   *placer                           // has the cluster as it was before the first archive
 	backup   *backup                           // nil unless the directory is a part of one
 }
 
@@ -65,8 +66,10 @@ func (c *Cluster) Import(ctx context.Context, o ImportOptions) error {
 // importSet takes either one archive, or those of existing claims that are replaced together.
 func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJob) error {
 	var s state
+	if o.placer != nil {
+		s = o.placer.state
+	}
 	var all []replacement
-
 	for _, job := range jobs {
 		in := &input{}
 		// Opening a pipe can wait for any length of time, and Ctrl-C must end that.
@@ -81,7 +84,7 @@ func (c *Cluster) importSet(ctx context.Context, o ImportOptions, jobs []importJ
 			return fmt.Errorf("%s does not say which claim it belongs to; name the claim: import CLAIM -f FILE", in)
 		}
 		err := c.checkForDryRun(ctx, o, in)
-		if err == nil && all == nil {
+		if err == nil && s.State == nil {
 			s, err = c.readWithPods(ctx, job.Namespace)
 		}
 		if err != nil {
@@ -134,7 +137,7 @@ func (c *Cluster) checkForDryRun(ctx context.Context, o ImportOptions, in *input
 	}
 	defer c.showBytes(in.progress)()
 	return interruptibly(ctx, func() error {
-		notes, err := archive.Check(in.plain, archive.Options{StripComponents: o.StripComponents, MaySkip: true})
+		notes, err := archive.Check(in.whole, archive.Options{StripComponents: o.StripComponents, MaySkip: true})
 		if c.sayNotes(in, protocol.Reply{Notes: notes}); err != nil {
 			return fmt.Errorf("%s cannot be imported: %w", in, err)
 		}
@@ -144,10 +147,7 @@ func (c *Cluster) checkForDryRun(ctx context.Context, o ImportOptions, in *input
 }
 
 func (c *Cluster) importNew(ctx context.Context, s state, o ImportOptions, t Target, in *input) error {
-	if c.DryRun && o.backup != nil {
-		s.Classes = append(s.Classes, o.backup.Classes...) // an existing class comes first
-	}
-	r, err := s.planImport(o, t, &in.Description)
+	r, err := cmp.Or(o.placer, s.newPlacer()).planImport(o, t, &in.Description)
 	if err != nil {
 		return err
 	} else if err := c.checkNewClaim(ctx, s, r.claim); err != nil {

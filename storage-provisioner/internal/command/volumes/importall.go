@@ -25,8 +25,12 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	if err != nil {
 		return err
 	}
-	o.newNodes, o.units = map[string]string{}, map[string][]*archive.Description{}
+	if c.DryRun && o.backup != nil {
+		s.Classes = append(s.Classes, o.backup.Classes...) // an existing class comes first
+	}
+	o.placer, o.newNodes, o.units = s.newPlacer(), map[string]string{}, map[string][]*archive.Description{}
 	var existing, fresh []importJob
+	keeps := map[string]string{} // by podKey, an existing claim that keeps other contents than its archive's
 	byPod := map[string][]*archive.Description{}
 	for _, job := range jobs {
 		d := descriptionOfFile(job.file)
@@ -36,6 +40,9 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 			continue
 		}
 		existing = append(existing, job)
+		if !o.Replace && o.backup != nil && s.ClaimsByKey[job.key()].Annotations[volume.AnnImportedFrom] != o.backup.mark(d) {
+			keeps[podKey(d)] = job.key()
+		}
 		claim, _ := s.bound(job.key())
 		if node := cmp.Or(claim.node, s.ClaimsByKey[job.key()].Annotations[volume.AnnRestoreNode]); node != "" {
 			o.notePlaced(d, node)
@@ -45,8 +52,11 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	slices.SortStableFunc(fresh, func(a, b importJob) int {
 		return cmp.Compare(unitKey(a.archive), unitKey(b.archive))
 	})
-	keeps := map[string]string{} // by podKey, an existing claim that keeps other contents than its archive's
-	return forEachGroup(ctx, c, append(existing, fresh...), "imported", func(job importJob) string {
+	atOnce := volumesAtOnce
+	if o.Replace && existing != nil {
+		atOnce = 1 // pods are stopped one after the other, and the new claims depend on the outcome
+	}
+	return forEachGroup(ctx, c, atOnce, append(existing, fresh...), "imported", func(job importJob) string {
 		if o.Replace && s.hasData(job.key()) {
 			return s.unitOf(job.key())[0]
 		}
@@ -79,9 +89,7 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 			err = withOutcome(err, "Its pod has other volumes, so do not start that pod until this one is imported.")
 		}
 		for _, job := range jobs {
-			if claim := s.ClaimsByKey[job.key()]; claim != nil && (o.Replace && err != nil ||
-				!o.Replace && o.backup != nil &&
-					claim.Annotations[volume.AnnImportedFrom] != o.backup.mark(job.archive)) {
+			if s.ClaimsByKey[job.key()] != nil && o.Replace && err != nil {
 				keeps[podKey(job.archive)] = job.key()
 			}
 		}
@@ -132,7 +140,7 @@ func claimNamedBy(directory, file string) (claim, namespace string) {
 	for _, suffix := range archiveSuffixes {
 		if name, ok := strings.CutSuffix(file, suffix); ok {
 			d := descriptionOfFile(filepath.Join(directory, file))
-			if name == baseNameFor(d.Name) {
+			if name == shortened(d.Name) {
 				name = d.Name
 			}
 			if len(validation.IsDNS1123Subdomain(name)) == 0 {

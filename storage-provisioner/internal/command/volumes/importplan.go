@@ -40,14 +40,16 @@ func (o ImportOptions) notePlaced(d *archive.Description, node string) {
 }
 
 // planImport chooses a node that also has room for the other volumes of the archive's pod.
-func (s state) planImport(o ImportOptions, t Target, d *archive.Description) (restoration, error) {
-	r, need, err := s.describeImport(o, t, d)
+func (p *placer) planImport(o ImportOptions, t Target, d *archive.Description) (restoration, error) {
+	p.planning.Lock()
+	defer p.planning.Unlock()
+	r, need, err := p.describeImport(o, t, d)
 	if err != nil {
 		return r, err
 	}
 	group := []demand{need}
 	for _, other := range o.units[unitKey(d)] {
-		if _, need, err := s.describeImport(o, targetOf(t.Namespace+"/"+other.Name), other); err == nil &&
+		if _, need, err := p.describeImport(o, targetOf(t.Namespace+"/"+other.Name), other); err == nil &&
 			other.UID != d.UID {
 			group = append(group, need)
 		}
@@ -55,7 +57,7 @@ func (s state) planImport(o ImportOptions, t Target, d *archive.Description) (re
 	if !r.Shared {
 		t.Node = cmp.Or(t.Node, o.newNodes[unitKey(d)]) // a pod could never start with volumes on two nodes
 	}
-	r.Node, err = s.placeImport(group, t.Node, o.preference(d))
+	r.Node, err = p.placeImport(group, t.Node, o.preference(d))
 	if r.completeClaim(); err == nil && !r.Shared {
 		o.notePlaced(d, r.Node)
 	}

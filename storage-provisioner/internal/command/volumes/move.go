@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -41,15 +42,16 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 	if len(claims) == 0 {
 		c.Say("No Bound claim has a volume that can be moved from %s.", place(o.From, o.FromRoot))
 	}
-	failed := map[string]bool{}
-	err = forEach(ctx, c, s.planMoves(claims, o, dataNodes), "moved", func(m move) error {
-		if failed[m.after] && m.err == nil {
-			m.err = fmt.Errorf("it stays with claim %s, since one pod needs both", m.after)
-		}
-		err := c.runMove(ctx, s, m)
-		failed[m.key] = err != nil
-		return err
-	})
+	moves, results := s.planMoves(claims, o, dataNodes), map[string]func() error{}
+	for _, m := range moves {
+		results[m.key] = sync.OnceValue(func() error {
+			if m.after != "" && results[m.after]() != nil && m.err == nil {
+				m.err = fmt.Errorf("it stays with claim %s, since one pod needs both", m.after)
+			}
+			return c.runMove(ctx, s, m)
+		})
+	}
+	err = forEach(ctx, c, volumesAtOnce, moves, "moved", func(m move) error { return results[m.key]() })
 	after, readErr := c.readWithPods(ctx, o.Namespace)
 	if readErr == nil {
 		c.sayWhichPodsAreStuck(after, o, claims)
@@ -231,21 +233,22 @@ func (m move) unknownOutcome() string {
 var errClaimDeleted = errors.New("was deleted during the move, so the PV's reclaim policy applies to the data")
 
 func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node, root string) error {
-	return c.poll(ctx, func() (bool, error) {
+	began := time.Now()
+	for current := range c.follow(ctx, claim.PersistentVolumeClaim) {
 		// Nil while the API server is away, and between the old PV and the new one.
-		pv, _ := c.ReadPV(ctx, claim.pv.Name)
-		switch current, deleted := c.reread(ctx, claim.PersistentVolumeClaim); {
-		case deleted:
-			return true, fmt.Errorf("claim %s %w", claim.key, errClaimDeleted)
+		switch pv, _ := c.ReadPV(ctx, claim.pv.Name); {
+		case current.deleted:
+			return fmt.Errorf("claim %s %w", claim.key, errClaimDeleted)
 		case pv != nil && (pv.Location.Name != node || !isInRoot(pv.Dir, root)):
-			return true, errors.New(
+			return errors.New(
 				"the move was cancelled, because an agent stopped, the new node or root is gone, or the PV was changed")
-		case pv != nil && current != nil && current.Status.Phase == v1.ClaimBound:
-			return true, nil
+		case pv != nil && current.Status.Phase == v1.ClaimBound:
+			return nil
+		case time.Since(began) > c.Timeout:
+			return fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key)
 		}
-		return false, fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why",
-			claim.key)
-	})
+	}
+	return context.Cause(ctx)
 }
 
 // sayWhichPodsAreStuck names the pods that cannot start where their volumes are after the moves. A pod that

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -29,12 +30,15 @@ type demand struct {
 // placer chooses nodes, and counts its earlier choices. It does no I/O.
 type placer struct {
 	state
-	taken   map[string]int64   // by node
-	planned map[*v1.Pod]string // the node that a pod will have to run on
-	root    string             // that the user has named in place of the classes' own
+	taken    map[string]int64   // by node
+	planned  map[*v1.Pod]string // the node that a pod will have to run on
+	root     string             // that the user has named in place of the classes' own
+	planning sync.Mutex         // for imports that run side by side; it also guards the maps of their ImportOptions
 }
 
-func (s state) newPlacer() *placer { return &placer{s, map[string]int64{}, map[*v1.Pod]string{}, ""} }
+func (s state) newPlacer() *placer {
+	return &placer{state: s, taken: map[string]int64{}, planned: map[*v1.Pod]string{}}
+}
 
 // podsOf returns the pods that will want one of the volumes.
 func (s state) podsOf(group []demand) (pods []*v1.Pod) {
@@ -48,22 +52,22 @@ func (s state) podsOf(group []demand) (pods []*v1.Pod) {
 	return pods
 }
 
-func (s state) placeImport(group []demand, chosen string, preference placement.Preference) (string, error) {
+func (p *placer) placeImport(group []demand, chosen string, preference placement.Preference) (string, error) {
 	d := group[0]
-	switch shared, manager, only := s.Setup.IsSharedClass(d.class), s.Agents.Manager(), s.OnlyAgent(); {
+	switch shared, manager, only := p.Setup.IsSharedClass(d.class), p.Agents.Manager(), p.OnlyAgent(); {
 	case shared && chosen != "":
 		return "", fmt.Errorf(
 			"the volumes of the class %s are in the shared root and do not belong to a node; omit --node", d.class.Name)
 	case shared && manager == nil:
-		return "", protocol.NoManager(s.Setup)
+		return "", protocol.NoManager(p.Setup)
 	case shared:
 		return manager.Node, nil
 	case chosen != "":
-		return chosen, s.newPlacer().checkChosen(chosen, d)
+		return chosen, p.checkChosen(chosen, d)
 	case only != nil:
 		return only.Node, nil // which refuses what it cannot serve
 	}
-	return s.newPlacer().choose(group, "", preference)
+	return p.choose(group, "", preference)
 }
 
 // checkChosen is for a node that the user has named. Its agent judges whether there is room.

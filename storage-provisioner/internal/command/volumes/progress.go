@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube/relay"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -17,19 +19,19 @@ const (
 	progressPeriod = 250 * time.Millisecond
 )
 
-// showProgress keeps one line on the terminal up to date. stop erases it, and may be called twice.
+// showProgress keeps one line on the terminal up to date, once no other call has that line. stop erases it, and may be
+// called twice.
 func (c *Cluster) showProgress(get func() string) (stop func()) {
-	if c.Terminal == nil {
-		return func() {}
-	}
-	const erase = "\r\x1b[K"
 	ctx, cancel := context.WithCancel(context.Background())
 	var showing sync.WaitGroup
 	showing.Go(func() {
-		for pause := progressDelay; kube.Sleep(ctx, pause); pause = progressPeriod {
-			_, _ = fmt.Fprintf(c.Terminal, "%s%.78s", erase, text.OneLine(get()))
+		for kube.Sleep(ctx, progressDelay) {
+			if c.showing.TryLock() {
+				wait.Until(func() { c.ShowProgress(get()) }, progressPeriod, ctx.Done())
+				c.ShowProgress("")
+				c.showing.Unlock()
+			}
 		}
-		_, _ = fmt.Fprint(c.Terminal, erase)
 	})
 	return func() {
 		cancel()

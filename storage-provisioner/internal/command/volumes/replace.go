@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -126,8 +127,8 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 // and any other passes through this command.
 func (c *Cluster) stage(ctx context.Context, s state, open *sessions, r replacement, plan protocol.Replacement) error {
 	request := protocol.Replace{Volume: r.pv.Name, Claim: r.UID, Plan: plan, StripComponents: r.stripComponents}
-	switch export := (&protocol.Export{Namespace: r.from.namespace, Volume: r.from.volume}); {
-	case r.in.plain != nil:
+	switch export := (&protocol.Export{Namespace: r.from.namespace, Volume: r.from.volume, Compression: archive.Zstd}); {
+	case r.in.whole != nil:
 	case r.from.node == r.node, r.from.node == cluster.UnknownNode:
 		request.From = export
 	default:

@@ -33,7 +33,7 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	return c.restore(ctx, s, o)
 }
 
-// restore creates all the claims before it waits for any. It then polls one claim at a time, so a long list costs few
+// restore creates all the claims before it waits for any. It then waits for one claim at a time, so a long list costs few
 // calls, and gives up when no claim has become Bound for a whole Timeout.
 func (c *Cluster) restore(ctx context.Context, s state, o RestoreOptions) error {
 	var steps []restoration
@@ -58,7 +58,7 @@ func (c *Cluster) restore(ctx context.Context, s state, o RestoreOptions) error 
 	}
 	progressed := time.Now()
 	// After Ctrl-C, each claim's outcome is still reported.
-	err := forEach(context.WithoutCancel(ctx), c, steps, "restored", func(r restoration) error {
+	err := forEach(context.WithoutCancel(ctx), c, 1, steps, "restored", func(r restoration) error {
 		if r.err != nil || c.DryRun || c.Timeout <= 0 {
 			return r.err
 		}

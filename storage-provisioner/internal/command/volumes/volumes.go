@@ -6,13 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -32,10 +34,10 @@ type Cluster struct {
 	Timeout time.Duration
 	// DryRun makes restore, import and move say what they would do, and change nothing.
 	DryRun bool
-	// Terminal is where progress is shown, or nil.
-	Terminal io.Writer
 	// Dial is relay.Dial, unless a test connects the command to an agent in the same process.
 	Dial func(context.Context, *rest.Config, *kube.API, *v1.Pod, []string) *relay.Conn
+
+	showing sync.Mutex // held for the transfer whose progress is on the Terminal
 }
 
 // poll calls check until that is done or the Timeout has passed, and returns its last error. So while check is not
@@ -84,20 +86,29 @@ func namesOf[T metav1.Object](objects []T) (names []string) {
 	return names
 }
 
-// forEach goes on after a failure, and prints each one unless there is only one item. verb is a past participle.
-func forEach[T any](ctx context.Context, c *Cluster, items []T, verb string, act func(T) error) error {
-	var failed int
-	for _, item := range items {
-		if err := act(item); err != nil && (len(items) == 1 || ctx.Err() != nil) {
-			return err
-		} else if err != nil {
-			failed++
-			c.SayOnce("Not %s: %v", verb, err) // the claims of a pod fail together
-		}
+// volumesAtOnce hides the waits for the cluster, and bounds what a command asks of a node.
+const volumesAtOnce = 4
+
+// forEach goes on after a failure, and prints each one unless there is only one item. It begins the items in their
+// order, and none once ctx has ended. verb is a past participle.
+func forEach[T any](ctx context.Context, c *Cluster, atOnce int, items []T, verb string, act func(T) error) error {
+	if len(items) == 1 {
+		return act(items[0])
 	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %s could not be %s, for the reasons above",
-			failed, text.Count(len(items), "volume"), verb)
+	var done atomic.Int64
+	workqueue.ParallelizeUntil(ctx, atOnce, len(items), func(i int) {
+		if err := act(items[i]); err != nil {
+			c.SayOnce("Not %s: %v", verb, err) // the claims of a pod fail together
+		} else {
+			done.Add(1)
+		}
+	})
+	if failed := len(items) - int(done.Load()); failed > 0 {
+		why := "for the reasons above"
+		if ctx.Err() != nil {
+			why = "because the command was interrupted"
+		}
+		return fmt.Errorf("%d of %s could not be %s, %s", failed, text.Count(len(items), "volume"), verb, why)
 	}
 	return nil
 }
@@ -117,17 +128,12 @@ func (t Target) key() string { return t.Namespace + "/" + t.Name }
 
 // forEachGroup is forEach for volumes that succeed or fail together with the others that have the same key.
 func forEachGroup[T any](
-	ctx context.Context, c *Cluster, items []T, verb string, keyOf func(T) string, act func([]T) error,
+	ctx context.Context, c *Cluster, atOnce int, items []T, verb string, keyOf func(T) string, act func([]T) error,
 ) error {
-	groups, results := map[string][]T{}, map[string]error{}
+	groups, results := map[string][]T{}, map[string]func() error{}
 	for _, item := range items {
-		groups[keyOf(item)] = append(groups[keyOf(item)], item)
-	}
-	return forEach(ctx, c, items, verb, func(item T) error {
 		key := keyOf(item)
-		if _, done := results[key]; !done {
-			results[key] = act(groups[key])
-		}
-		return results[key]
-	})
+		groups[key], results[key] = append(groups[key], item), sync.OnceValue(func() error { return act(groups[key]) })
+	}
+	return forEach(ctx, c, atOnce, items, verb, func(item T) error { return results[keyOf(item)]() })
 }

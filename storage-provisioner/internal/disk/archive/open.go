@@ -2,16 +2,13 @@ package archive
 
 import (
 	"archive/tar"
-	"bufio"
 	"bytes"
-	"compress/flate"
-	"compress/gzip"
 	"errors"
 	"io"
 )
 
 const (
-	gzipMagic = "\x1f\x8b"
+
 	// maxStart is more than any tar writes before an entry's data. A file could repeat headers without end.
 	maxStart = 8 << 20
 )
@@ -23,27 +20,24 @@ var otherFormats = map[string]string{
 	"Rar!":             "a RAR file; unpack it, and pack the files with tar",
 	"0707":             "a cpio archive; unpack it, and pack the files with tar",
 	"\xfd7zXZ":         "compressed with xz; pipe `xz -dc FILE` into `import -f -`",
-	"\x28\xb5\x2f\xfd": "compressed with zstd; pipe `zstd -dc FILE` into `import -f -`",
 	"BZh":              "compressed with bzip2; pipe `bzip2 -dc FILE` into `import -f -`",
 	"\x04\x22\x4d\x18": "compressed with lz4; pipe `lz4 -dc FILE` into `import -f -`",
-	gzipMagic:          "compressed with gzip twice; pipe `gzip -dc FILE` into `import -f -`",
+	gzipMagic:          "compressed twice; unpack the outer layer, and import the result",
+	zstdMagic:          "compressed twice; unpack the outer layer, and import the result",
 	"PGDMP":            "a PostgreSQL dump; load it with pg_restore",
 	"SQLite format 3":  "an SQLite database; pack it with tar",
 	"QFI\xfb":          "a qcow2 disk image; convert it to a raw image, and pack the raw image with tar",
 }
 
-// Open checks that an input is a tar archive, plain or gzipped. It returns the whole plain archive,
-// and its description, which is nil unless we wrote the archive.
-func Open(input io.Reader) (plain io.Reader, description *Description, err error) {
-	buffered := bufio.NewReaderSize(input, bufferSize)
-	if magic, _ := buffered.Peek(len(gzipMagic)); string(magic) == gzipMagic {
-		buffered = bufio.NewReaderSize(&gunzipper{input: buffered}, bufferSize)
-	}
-	var start bytes.Buffer
-	header, err := tar.NewReader(io.TeeReader(endless{io.LimitReader(buffered, maxStart)}, &start)).Next()
-	if err == nil {
+// Open checks that an input is a tar archive, plain or compressed. It returns the whole input as it is,
+// and the archive's description, which is nil unless we wrote the archive.
+func Open(input io.Reader) (whole io.Reader, description *Description, err error) {
+	var consumed, start bytes.Buffer
+	plain := decompress(io.TeeReader(io.LimitReader(input, 2*maxStart), &consumed))
+	header, err := tar.NewReader(io.TeeReader(endless{io.LimitReader(plain, maxStart)}, &start)).Next()
+	if plain.Close(); err == nil {
 		description, err = descriptionIn(header)
-		return io.MultiReader(&start, buffered), description, err
+		return io.MultiReader(&consumed, input), description, err
 	}
 	for magic, format := range otherFormats {
 		if bytes.HasPrefix(start.Bytes(), []byte(magic)) {
@@ -54,7 +48,7 @@ func Open(input io.Reader) (plain io.Reader, description *Description, err error
 	case errors.Is(err, io.EOF), isCut && start.Len() == 0:
 		err = InvalidError("the file is empty")
 	case start.Len() <= blockSize && (isCut || errors.Is(err, tar.ErrHeader)):
-		err = InvalidError("the file is not a tar archive, either plain or gzipped")
+		err = InvalidError("the file is not a tar archive, either plain or compressed with gzip or zstd")
 	}
 	return nil, nil, explainRead(err)
 }
@@ -70,42 +64,4 @@ func (e endless) Read(p []byte) (int, error) {
 		err = errTruncated
 	}
 	return n, err
-}
-
-// gunzipper reads one gzip member after another. Unlike gzip.Reader, it accepts the zeros with which bsdtar pads its
-// output.
-type gunzipper struct {
-	input    *bufio.Reader
-	member   gzip.Reader
-	inMember bool
-}
-
-func (g *gunzipper) Read(p []byte) (n int, err error) {
-	if !g.inMember {
-		for next := byte(0); next == 0; {
-			if next, err = g.input.ReadByte(); err != nil {
-				return 0, err
-			}
-		}
-		if err = errors.Join(g.input.UnreadByte(), g.member.Reset(g.input)); err != nil {
-			return 0, explainGzip(err)
-		}
-		g.member.Multistream(false)
-	}
-	n, err = g.member.Read(p)
-	if g.inMember = !errors.Is(err, io.EOF); !g.inMember {
-		return n, nil
-	}
-	return n, explainGzip(err)
-}
-
-func explainGzip(err error) error {
-	_, damaged := errors.AsType[flate.CorruptInputError](err)
-	switch {
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return InvalidError("the file is truncated: its gzip data is incomplete")
-	case damaged, errors.Is(err, gzip.ErrChecksum), errors.Is(err, gzip.ErrHeader):
-		return InvalidError("the file is corrupt: its gzip data is damaged")
-	}
-	return err
 }

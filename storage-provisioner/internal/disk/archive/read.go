@@ -90,13 +90,14 @@ type reader struct {
 type addFunc func(header *tar.Header, elements []string) error
 
 // Check is Unpack without a target. It cannot tell whether an entry conflicts with an earlier one, or fits a volume.
-func Check(plain io.Reader, options Options) (notes []string, err error) {
-	return (&reader{options: options, anyKind: true}).readAll(plain, func(*tar.Header, []string) error { return nil })
+func Check(input io.Reader, options Options) (notes []string, err error) {
+	return (&reader{options: options, anyKind: true}).readAll(input, func(*tar.Header, []string) error { return nil })
 }
 
 func (r *reader) readAll(input io.Reader, add addFunc) (notes []string, err error) {
-	checksum := newChecksum()
-	r.input, r.buffer, r.skipped = bufio.NewReaderSize(input, bufferSize/4), make([]byte, bufferSize),
+	checksum, plain := newChecksum(), decompress(input)
+	defer plain.Close()
+	r.input, r.buffer, r.skipped = bufio.NewReaderSize(plain, bufferSize/4), make([]byte, bufferSize),
 		map[string]skipped{}
 	r.tar = tar.NewReader(io.TeeReader(endless{r.input}, checksum))
 	if err := r.readEntries(add); err != nil {

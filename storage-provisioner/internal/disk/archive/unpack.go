@@ -41,7 +41,7 @@ type unpacker struct {
 	inheritsACLs bool    // some directory has a default ACL
 }
 
-// Unpack reads a plain tar archive to its end. The notes say, in whole sentences, what it has left out,
+// Unpack reads a plain or compressed tar archive to its end. The notes say, in whole sentences, what it has left out,
 // and whether the archive seems to need StripComponents. After an error, the caller must remove the target.
 func Unpack(input io.Reader, to Target) (notes []string, err error) {
 	u := &unpacker{Target: to, reader: &reader{options: to.Options, block: to.Block}}

@@ -5,6 +5,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"os"
 	"strings"
@@ -74,6 +75,9 @@ type Store struct {
 	Problems []error
 	// Lacks lists the features of safefs.Dir.Probe that the root is known not to have.
 	Lacks []string
+	// Lifetime ends with Close.
+	Lifetime    context.Context
+	endLifetime func()
 
 	path, id string
 	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
@@ -118,6 +122,7 @@ func openStore(
 ) (*Store, error) {
 	root, err := openRoot(path)
 	s := &Store{path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
+	s.Lifetime, s.endLifetime = context.WithCancel(context.Background())
 	if err == nil {
 		err = lock(s)
 	}
@@ -187,6 +192,7 @@ func withSuffix(files []string, suffix string) (names []string) {
 
 // Close unlocks the root. Later calls that need the disk fail.
 func (s *Store) Close() {
+	s.endLifetime()
 	s.lock.Close()
 	_ = s.lockFile.Close()
 }

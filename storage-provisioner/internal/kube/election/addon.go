@@ -5,9 +5,12 @@ import (
 	"strings"
 	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // Addon is the election under the addon, where every agent serves its own node. The agent that holds
@@ -56,8 +59,19 @@ func heldByAddon(lock *record) bool {
 // with a context that ends when the Lease is lost. expiredNode is the node of the previous leader if
 // that agent let the Lease expire, and otherwise "".
 func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
+	renewed := make(timers.Signal, 1)
+	var standingIn sync.WaitGroup
+	defer standingIn.Wait()
+	standingIn.Go(func() {
+		for ctx.Err() == nil {
+			if !renewed.Wait(ctx, standInAfter) {
+				a.standIn(ctx)
+			}
+		}
+	})
 	var other string
 	kube.Notify(ctx, a.endpoints, func(*endpoints) {
+		renewed.Wake()
 		previous := other
 		if other = a.otherProvisioner(); other != previous && other != "" {
 			logOtherProvisioner(other)
@@ -67,7 +81,7 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 	})
 	a.Lease.Run(ctx, func(ctx context.Context, expiredNode string) {
 		// The Endpoints lock is never released, because minikube's provisioner would take it between two leaders.
-		lock := newEndpointsElector(a.api.Core, a.Identity(), func() string { return "" })
+		lock := newEndpointsElector(a.api.Core, a.Identity(), noInventory)
 		lock.mayTakeOver = heldByAddon
 		var holding sync.WaitGroup
 		defer holding.Wait()
@@ -75,3 +89,20 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 		lead(ctx, expiredNode)
 	})
 }
+
+// standIn renews the addon's Endpoints lock in its holder's name. Every agent does so when the leader is late, because
+// that lock expires before the Lease, and when it stops, so that a restart has the lock's whole time.
+func (a *Addon) standIn(ctx context.Context) {
+	object := kube.Get[endpoints](a.endpoints, endpointsKey)
+	if object == nil || a.otherProvisioner() != "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	lock := endpointsLock{client: a.api.Core.Endpoints(protocol.LockNamespace), inventory: noInventory, latest: object}
+	held, _ := recordIn(object)
+	held.RenewTime = metav1.Now()
+	_ = lock.Update(ctx, *held) // another agent may have been quicker
+}
+
+func noInventory() string { return "" }

@@ -23,7 +23,7 @@ import (
 const recordKey = resourcelock.LeaderElectionRecordAnnotationKey
 
 // longestPoll is the longest that client-go waits between two attempts to acquire a lock.
-func longestPoll() time.Duration { return timers.LockRenewal * 22 / 10 }
+func longestPoll() time.Duration { return timers.LockRetry * 22 / 10 }
 
 func pass(d time.Duration) {
 	time.Sleep(d)
@@ -51,11 +51,9 @@ func (s *server) endpointsHolder() string {
 	return current.HolderIdentity
 }
 
-func noInventory() string { return "" }
-
 func (s *server) startStock(id string) (*process, *Stock) {
 	p := s.newProcess()
-	stock := NewStock(p.API, id, func() {}, noInventory)
+	stock := NewStock(p.API, id, func() {}, noInventory, nil)
 	go stock.Run(p.ctx)
 	synctest.Wait()
 	return p, stock
@@ -225,7 +223,7 @@ func TestTermLastsUntilAnotherAgentHasTheLease(t *testing.T) {
 			`"metadata": {"namespace": %q, "name": %q},
 			"spec": {"holderIdentity": "other", "leaseDurationSeconds": 10}`,
 			protocol.LockNamespace, protocol.LeaseName)))
-		if pass(timers.LockRenewal); a.Term() != 0 || a.leading.Load() != "" {
+		if pass(timers.LockRetry); a.Term() != 0 || a.leading.Load() != "" {
 			s.Fatalf("under another holder, the term is %d and the agent leads %q", a.Term(), a.leading.Load())
 		}
 		if pass(timers.LeaseDuration + timers.LockRenewal); a.Term() <= term || a.changes.Load() != 2 {

@@ -24,11 +24,14 @@ type record = resourcelock.LeaderElectionRecord
 type elector struct {
 	resourcelock.Interface
 	leaseDuration, renewDeadline time.Duration
+	due                          timers.Signal // has the lock renewed before its time
 
 	// Each of these may be nil.
 	mayTakeOver   func(*record) bool  // whether the lock may be taken from its holder without waiting
 	onOtherHolder func(holder string) // called each time that a read shows another holder
 	onAcquired    func()              // called whenever Leads turns true
+
+	renewAt time.Time // used only by the calls of client-go, which never overlap
 
 	mu        sync.Mutex
 	heldUntil time.Time
@@ -40,7 +43,7 @@ type elector struct {
 func (e *elector) runUntilLost(ctx context.Context, lead func(context.Context)) {
 	var leading sync.Mutex
 	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-		Lock: e, LeaseDuration: e.leaseDuration, RenewDeadline: e.renewDeadline, RetryPeriod: timers.LockRenewal,
+		Lock: e, LeaseDuration: e.leaseDuration, RenewDeadline: e.renewDeadline, RetryPeriod: timers.LockRetry,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(ctx context.Context) {
 				leading.Lock()
@@ -115,7 +118,15 @@ func (e *elector) Create(ctx context.Context, ours record) error {
 	return e.write(ctx, ours, e.Interface.Create)
 }
 
+// Update waits until a renewal is due. client-go has one period for renewals and for retries, and only the retries
+// must be quick.
 func (e *elector) Update(ctx context.Context, ours record) error {
+	if e.Leads() {
+		if e.due.Wait(ctx, time.Until(e.renewAt)); ctx.Err() != nil {
+			return nil // client-go would log the error of a stop
+		}
+		ours.RenewTime = metav1.Now()
+	}
 	return e.write(ctx, ours, e.Interface.Update)
 }
 
@@ -124,10 +135,14 @@ func (e *elector) write(ctx context.Context, ours record, call func(context.Cont
 	defer cancel()
 	began := time.Now()
 	err := call(ctx, ours)
-	if err == nil && !e.setHeldUntil(began.Add(e.renewDeadline)) && e.onAcquired != nil {
+	if e.renewAt = began; err != nil {
+		return err
+	}
+	e.renewAt = began.Add(timers.LockRenewal)
+	if !e.setHeldUntil(began.Add(e.renewDeadline)) && e.onAcquired != nil {
 		e.onAcquired()
 	}
-	return err
+	return nil
 }
 
 // release gives the lock up. Call it only when the work that the lock guards has stopped.

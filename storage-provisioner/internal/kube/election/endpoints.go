@@ -13,13 +13,16 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// The lock of minikube's provisioner, and the timing that it uses.
+// The lock of minikube's provisioner, which takes it 15 seconds after the last write, whatever the record says.
 const (
 	endpointsKey           = protocol.LockNamespace + "/" + protocol.EndpointsName
 	endpointsLeaseDuration = 15 * time.Second
-	endpointsRenewDeadline = 10 * time.Second
+	endpointsRenewDeadline = 14 * time.Second
+	// standInAfter leaves the leader the time for one retry.
+	standInAfter = 12 * time.Second
 )
 
 type endpoints = v1.Endpoints //nolint:staticcheck // minikube's provisioner knows no other lock
@@ -108,9 +111,10 @@ func (l *endpointsLock) Describe() string { return endpointsKey }
 type Stock struct{ *elector }
 
 // NewStock makes no API call. No two live processes may share an id. Each write of the lock publishes
-// the result of inventory.
-func NewStock(api *kube.API, id string, onAcquired func(), inventory func() string) *Stock {
+// the result of inventory, and changed asks for such a write.
+func NewStock(api *kube.API, id string, onAcquired func(), inventory func() string, changed timers.Signal) *Stock {
 	e := newEndpointsElector(api.Core, protocol.StockPrefix+id, inventory)
+	e.due = changed
 	var loggedHolder string
 	e.onOtherHolder = func(holder string) {
 		if holder != loggedHolder {

@@ -32,7 +32,7 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 	return &Lease{
 		elector: &elector{
 			Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline,
-			onAcquired: onAcquired,
+			onAcquired: onAcquired, due: make(timers.Signal, 1),
 		},
 		Informer: api.Informer(
 			kube.Source{Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
@@ -58,16 +58,16 @@ func (l *Lease) cached() record {
 // acquires the Lease, with a context that ends when the Lease is lost. expiredNode is the node of the previous
 // holder if that agent let the Lease expire, and otherwise "".
 func (l *Lease) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
-	changed := make(chan struct{}, 1)
-	kube.Notify(ctx, l.Informer, func(*coordinationv1.Lease) { kube.Wake(changed) })
+	changed := make(timers.Signal, 1)
+	kube.Notify(ctx, l.Informer, func(*coordinationv1.Lease) {
+		if changed.Wake(); l.cached().HolderIdentity != l.Identity() && l.Leads() {
+			l.due.Wake()
+		}
+	})
 	for ctx.Err() == nil {
 		l.tryToLead(ctx, l.waitUntilFree(ctx, changed), lead)
 		// The new holder may not be in the cache yet.
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(timers.LockRenewal):
-		}
+		changed.Wait(ctx, timers.LockRetry)
 	}
 	l.release(ctx)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Revision is raised with each change that an earlier command or agent would misread.
-const Revision = 5
+const Revision = 6
 
 // Request is the first message of a connection to an agent. One field besides Protocol is set. The comment of
 // each type gives the rest of the exchange. The agent may answer with a Problem at any point.
@@ -40,13 +40,14 @@ type Permit struct {
 // Export names a PV, a trash item or an orphan. The agent sends an archive, and then a Reply.
 // It ends the data only if the archive is of one instant, or if Live is set.
 type Export struct {
-	Namespace string
-	Volume    string
-	InUse     bool // a pod may have the volume
-	Live      bool
-	Unit      string // for the archive's description
-	Moment    string // the same
-	CopyFirst bool   // the archive is of a copy, which can catch up with changes
+	Namespace   string
+	Volume      string
+	InUse       bool // a pod may have the volume
+	Live        bool
+	Compression string // as for archive.Compress
+	Unit        string // for the archive's description
+	Moment      string // the same
+	CopyFirst   bool   // the archive is of a copy, which can catch up with changes
 	// With InSteps, the command decides when the copy is of one instant. After the first pass of the copy, or else
 	// after the archive, the agent sends a Reply. It then answers each Step that has a task, until one has none.
 	InSteps bool

@@ -120,7 +120,10 @@ func Placement(claim *v1.PersistentVolumeClaim, node string) string {
 
 // Placed returns the node that has a claim's data. If decided is set, "" means that no node has any.
 func Placed(claim *v1.PersistentVolumeClaim) (node string, decided bool) {
-	placed := claim.Annotations[AnnPlaced]
+	placed, chosen := claim.Annotations[AnnPlaced], claim.Annotations[AnnRestoreNode]
+	if chosen != "" && chosen == claim.Annotations[AnnSelectedNode] && OriginOf(claim).Restore != "" {
+		return chosen, true // a command has made the search, and the node's agent checks the result
+	}
 	if node, _, _ = strings.Cut(placed, "/"); placed != Placement(claim, node) {
 		return "", false
 	}

@@ -11,7 +11,8 @@ RELEASE_URL ?= $(HOMEPAGE)/releases/download/$(VERSION)
 ROUNDS ?= 3
 KILLS ?= 500
 FUZZTIME ?= 1m
-BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods Doctor Measuring SizedClaims SizedIO ScaleOfMounts Transfers Fence
+BENCH ?= Floor ScaleOfVolumes ScaleOfTrash ScaleOfRestores ScaleOfPods ScaleOfRest Doctor Measuring SizedClaims SizedIO \
+	ScaleOfMounts Transfers RealData ManyVolumes Fence
 OLDEST_KUBERNETES := 1.29.4
 NEWEST_KUBERNETES = $(patsubst v%,%,$(shell go list -C $(NODE) -m -f '{{.Version}}' k8s.io/kubernetes))
 RELEASED := c7cf0e6f6d00f8cab36c344b1114501598d87ebd cb6b7196ef3420ff4635511860e489401b15de87
@@ -179,12 +180,13 @@ bench-clone:
 	scripts/tools btrfs
 	STORE_TEST_SANDBOX=1 unshare --mount go test -count=1 -timeout 60m -v -run '^$$' -bench 'Clone/$(ONLY)' -benchtime $(ROUNDS)x ./storage-provisioner/internal/disk/store
 
-# Each benchmark gets a cluster of its own. Those of scale grow theirs, so they have one round. Transfers and Fence count their own rounds.
-bench: image node
+# Each benchmark gets a cluster of its own. Those of scale and ManyVolumes grow theirs, so they have one round.
+# Transfers, RealData and Fence count their own rounds. The pattern ends in $, since one name can begin another.
+bench: image node released
 	scripts/tools cluster sandbox xfs postgres fio
 	set -e; for name in $(BENCH); do \
-		case $$name in Scale*|Transfers|Fence) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
-		E2E=1 ROUNDS=$(ROUNDS) go test -count=1 -timeout 60m -v -run '^$$' -bench $$name -benchtime $${rounds}x $(E2E_DIR)/benchmarks; \
+		case $$name in Scale*|ManyVolumes|Transfers|RealData|Fence) rounds=1 ;; *) rounds=$(ROUNDS) ;; esac; \
+		E2E=1 ROUNDS=$(ROUNDS) go test -count=1 -timeout 60m -v -run '^$$' -bench "$$name\$$" -benchtime $${rounds}x $(E2E_DIR)/benchmarks; \
 	done
 
 # This shows only that each benchmark still runs.

@@ -48,8 +48,10 @@ const (
 // samples holds milliseconds or megabytes, by measure.
 type samples map[string][]float64
 
+func (s samples) add(measure string, value float64) { s[measure] = append(s[measure], value) }
+
 func (s samples) since(measure string, start time.Time) {
-	s[measure] = append(s[measure], time.Since(start).Seconds()*1000)
+	s.add(measure, time.Since(start).Seconds()*1000)
 }
 
 func (s samples) median(measure string) float64 {
@@ -200,16 +202,16 @@ func (r *bench) report(b *testing.B) {
 	r.Must(err)
 	gzipped, err := layers[0].Size()
 	r.Must(err)
-	row("Binary, stripped\t\t%.1f MB\t", r.megabytes(Binary))
+	row("Binary, stripped\t\t%.1f MB\t", megabytes(r.Fixture, Binary))
 	row("Binary, gzipped (the image's layer)\t\t%.1f MB\t", float64(gzipped)/1e6)
-	row("Image archive\t\t%.1f MB\t", r.megabytes(ImageTar))
+	row("Image archive\t\t%.1f MB\t", megabytes(r.Fixture, ImageTar))
 	flush()
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(r.ours.median(toBound)/r.floor.median(toBound), "bind/floor")
 }
 
-func (r *bench) megabytes(file string) float64 {
+func megabytes(f *Fixture, file string) float64 {
 	info, err := os.Stat(file)
-	r.Must(err)
+	f.Must(err)
 	return float64(info.Size()) / 1e6
 }

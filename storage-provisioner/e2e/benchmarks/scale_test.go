@@ -5,12 +5,12 @@ package benchmarks
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -188,22 +188,16 @@ func (r *scale) measureStartUp() {
 }
 
 // processorTime returns the milliseconds that the agent used during work.
-func (r *scale) processorTime(work func()) float64 {
-	used := func() (total float64) {
-		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", r.Agent.PID))
-		r.Must(err)
-		for _, file := range threads {
-			data, err := os.ReadFile(file)
-			r.Must(err)
-			var nanoseconds float64
-			r.Do(fmt.Sscan(string(data), &nanoseconds))
-			total += nanoseconds / 1e6
-		}
-		return total
-	}
-	before := used()
+func (r *scale) processorTime(work func()) float64 { return processorTimeOf(r.Fixture, r.Agent, work) }
+
+// processorTimeOf reads the clock that clock_getcpuclockid(3) names, since that also counts threads that have ended.
+func processorTimeOf(f *Fixture, agent *Process, work func()) float64 {
+	var before, after unix.Timespec
+	clock := int32(^agent.PID<<3 | 2)
+	f.Must(unix.ClockGettime(clock, &before))
 	work()
-	return used() - before
+	f.Must(unix.ClockGettime(clock, &after))
+	return float64(after.Nano()-before.Nano()) / 1e6
 }
 
 // BenchmarkScaleOfPods uses pods that have a node and have not started, the only ones that the leader is sent.

@@ -18,14 +18,20 @@ import (
 	. "github.com/storageprovisioner/storage-provisioner/storage-provisioner/e2e/fixture"
 )
 
-// transferBench has two agents as plain processes. Their exec also has the two verbs of the baseline, which run GNU
-// tar.
+// transferBench has two agents as plain processes. Their exec also has the verbs of the baseline, which run GNU tar.
 type transferBench struct {
 	*Addon
 	took, peak samples
+	link       slowLink
 }
 
-var transferVerbs = []string{"export", "import", "move", "snapshot", "rollback"}
+const (
+	// Random data does not compress, so this shows what trying costs.
+	gzipOverPlain = "export to .tar.gz, against ours to .tar"
+	copyAndSync   = `cp -a --reflink=auto source/. "$(mktemp -d baseline.XXXXXX)" && sync -f .`
+)
+
+var transferVerbs = []string{"export", gzipOverPlain, "import", "move", "snapshot", "rollback"}
 
 type transferWorkload struct {
 	name        string
@@ -50,8 +56,7 @@ func BenchmarkTransfers(b *testing.B) {
 			}
 			row("\n%s, on %d cores\tOurs\tBaseline\tRatio\tThe command's peak", workload.name, runtime.NumCPU())
 			for _, verb := range transferVerbs {
-				row("%s\t%s\t%s\t%.2f\t%.1f MB", verb, r.took.describe(verb), r.took.describe("base "+verb),
-					r.took.median(verb)/r.took.median("base "+verb), slices.Max(r.peak[verb]))
+				row("%s\t%.1f MB", r.besideBaseline(verb), slices.Max(r.peak[verb]))
 			}
 			row("The agents' peaks\t%.1f MB\t%.1f MB", slices.Max(r.peak["n1"]), slices.Max(r.peak["n2"]))
 			row("Claim to Bound, during a move and idle\t%s\t%s\t%.2f",
@@ -62,8 +67,27 @@ func BenchmarkTransfers(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// round starts new agents, so that their peaks are those of this round.
 func (r *transferBench) round(round, files, size int) {
+	r.startAgents()
+	r.fillForTransfer(r.newSource(), files, size)
+	r.compare(round, "export", r.inPod("n1", "pack")+" >base.tar && sync base.tar",
+		"export", "db", "-f", r.Scratch+"/db.tar")
+	r.compare(round, gzipOverPlain, "sp export db -f plain.tar", "export", "db", "-f", r.Scratch+"/db.tar.gz")
+	r.Sh("rm plain.tar db.tar.gz")
+	r.compare(round, "import", r.inPod("n1", "unpack")+" <base.tar",
+		"import", "imported", "-f", r.Scratch+"/db.tar", "--node", "n1")
+	r.compare(round, "move", r.inPod("n1", "pack")+" | "+r.inPod("n2", "unpack"), "move", "imported", "--to", "n2")
+	r.compare(round, "snapshot", copyAndSync, "snapshot", "db")
+	r.compare(round, "rollback", copyAndSync, "rollback", "db")
+	r.timeClaimsBesideAMove()
+	for name, agent := range r.Running {
+		r.peak[name] = append(r.peak[name], peakOf(agent.PID))
+	}
+	r.clear(files > 1)
+}
+
+// startAgents replaces any that run, so that their peaks are those of one round.
+func (r *transferBench) startAgents() {
 	for name, host := range r.Hosts {
 		if earlier := r.Running[name]; earlier != nil {
 			earlier.Stop()
@@ -73,35 +97,35 @@ func (r *transferBench) round(round, files, size int) {
 		r.serveBaseline(name)
 	}
 	r.AwaitDisks(2)
+}
+
+// newSource makes the claim db, which the baselines read too, and returns its directory.
+func (r *transferBench) newSource() string {
 	dir := DirOf(r.Bound(r.Claim("db", InClass("local"), SentTo("n1"))))
 	r.Must(os.Symlink(dir, r.Scratch+"/source"))
-	r.fillForTransfer(dir, files, size)
-	inPod := func(node, verb string) string {
-		return fmt.Sprintf(
-			"%s/.tools/bin/kubectl --cache-dir cache exec -n kube-system %s %s -- /storage-provisioner %s",
-			Checkout, map[string]string{"unpack": "-i"}[verb], r.PodOn(node).Name, verb)
+	return dir
+}
+
+// inPod returns the command line for a verb of serveBaseline.
+func (r *transferBench) inPod(node, verb string, flags ...string) string {
+	if strings.HasPrefix(verb, "unpack") {
+		flags = append(flags, "-i")
 	}
-	copyAndSync := `cp -a --reflink=auto source/. "$(mktemp -d baseline.XXXXXX)" && sync -f .`
-	r.compare(round, inPod("n1", "pack")+" >base.tar && sync base.tar", "export", "db", "-f", r.Scratch+"/db.tar")
-	r.compare(round, inPod("n1", "unpack")+" <base.tar",
-		"import", "imported", "-f", r.Scratch+"/db.tar", "--node", "n1")
-	r.compare(round, inPod("n1", "pack")+" | "+inPod("n2", "unpack"), "move", "imported", "--to", "n2")
-	r.compare(round, copyAndSync, "snapshot", "db")
-	r.compare(round, copyAndSync, "rollback", "db")
-	r.timeClaimsBesideAMove()
-	for name, agent := range r.Running {
-		r.peak[name] = append(r.peak[name], peakOf(agent.PID))
-	}
+	return fmt.Sprintf("%s/.tools/bin/kubectl --cache-dir cache exec -n kube-system %s %s -- /storage-provisioner %s",
+		Checkout, strings.Join(flags, " "), r.PodOn(node).Name, verb)
+}
+
+func (r *transferBench) clear(manyFiles bool) {
 	r.DeleteWorkloads()
 	r.AwaitNoPVs()
 	r.Verb("discard", "--all", "--yes")
-	r.Sh("rm -rf source baseline.* *.tar")
+	r.Sh("rm -rf source baseline.* *.tar *.tar.*")
 	for _, host := range r.Hosts {
 		r.Await("the trash is purged", func() bool { return r.Sh("ls "+host+AddonRoot+"/"+MetaDir+"/trash") == "" })
 	}
 	// ext4 is slow to hand out inodes that were freed in the last half minute.
-	if r.Sh("sync -f ."); files > 1 {
-		time.Sleep(35 * time.Second)
+	if r.Sh("sync -f ."); manyFiles {
+		time.Sleep(UsualOr(35*time.Second, 0))
 	}
 }
 
@@ -117,34 +141,48 @@ func (r *transferBench) fillForTransfer(dir string, files, size int) {
 	}
 }
 
-// compare times a verb and a script, which swap order each round.
-func (r *transferBench) compare(round int, baseline string, args ...string) {
+// compare times a verb and a script, which swap order each round. It also notes what the verb cost the agent of n1, and
+// what it sent over the link.
+func (r *transferBench) compare(round int, measure, baseline string, args ...string) {
 	turns := []func(){func() {
 		start := time.Now()
 		r.Sh(baseline)
-		r.took.since("base "+args[0], start)
+		r.took.since("base "+measure, start)
 	}, func() {
-		start := time.Now()
-		process, wait := r.InBackground(args...)
-		var peak float64
-		var sampling sync.WaitGroup
-		sampling.Go(func() {
-			for now := peakOf(process.Pid); now > 0; now = peakOf(process.Pid) {
-				peak = now
-				time.Sleep(20 * time.Millisecond)
-			}
-		})
-		code, said := wait()
-		if r.took.since(args[0], start); code != 0 {
-			r.Fatalf("%q: %s", args, said)
-		}
-		sampling.Wait()
-		r.peak[args[0]] = append(r.peak[args[0]], peak)
+		r.link.takeBusier()
+		used := processorTimeOf(r.Fixture, r.Running["n1"], func() { r.timeVerb(measure, args...) })
+		r.took.add("agent "+measure, used)
+		r.took.add("link "+measure, r.link.takeBusier())
 	}}
 	for turn := range turns {
 		r.Sh("sync -f .")
 		turns[(round+turn)%2]()
 	}
+}
+
+func (r *transferBench) timeVerb(measure string, args ...string) {
+	start := time.Now()
+	process, wait := r.InBackground(args...)
+	var peak float64
+	var sampling sync.WaitGroup
+	sampling.Go(func() {
+		for now := peakOf(process.Pid); now > 0; now = peakOf(process.Pid) {
+			peak = now
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+	code, said := wait()
+	if r.took.since(measure, start); code != 0 {
+		r.Fatalf("%q: %s", args, said)
+	}
+	sampling.Wait()
+	r.peak.add(measure, peak)
+}
+
+// besideBaseline returns a table's cells for what compare has timed: the measure, ours, the baseline and their ratio.
+func (r *transferBench) besideBaseline(measure string) string {
+	return fmt.Sprintf("%s\t%s\t%s\t%.2f", measure, r.took.describe(measure), r.took.describe("base "+measure),
+		r.took.median(measure)/r.took.median("base "+measure))
 }
 
 // timeClaimsBesideAMove makes claims on the node that the data goes to.
@@ -179,10 +217,11 @@ func peakOf(pid int) (megabytes float64) {
 	return megabytes * 1024 / 1e6
 }
 
-// serveBaseline lets an exec run tar as well as the relay.
+// serveBaseline lets an exec run tar as well as the relay. A second argument is a flag for tar.
 func (r *transferBench) serveBaseline(node string) {
 	r.ServeExecOf(node, fmt.Sprintf(`case $1 in
-		pack) exec tar -C %[1]s/source/ -cf - . ;;
-		unpack) cd "$(mktemp -d %[1]s/baseline.XXXXXX)" && tar -xf - && exec sync -f . ;;
+		nothing) exit ;;
+		pack) exec tar -C %[1]s/source/ $2 -cf - . ;;
+		unpack) cd "$(mktemp -d %[1]s/baseline.XXXXXX)" && tar $2 -xf - && exec sync -f . ;;
 		esac; exec %[2]s "$@"`, r.Scratch, Binary))
 }

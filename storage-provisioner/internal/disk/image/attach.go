@@ -63,11 +63,11 @@ func (v Volume) Attach() (err error) {
 // a device keeps its file open: a lock on that file would stay if the agent were killed.
 func (v Volume) withLockedImage(act func(*os.File) error) error {
 	return v.withImage(func(lock *os.File) error {
-		if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		if err := unix.Flock(fdOf(lock), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 			return cannotAttach(errors.New("another program has locked the image file"))
 		}
 		// A mkfs that is being started shares the file for a moment, so closing it might not unlock it at once.
-		defer func() { _ = unix.Flock(int(lock.Fd()), unix.LOCK_UN) }()
+		defer func() { _ = unix.Flock(fdOf(lock), unix.LOCK_UN) }()
 		return v.withImage(act)
 	})
 }

@@ -46,7 +46,7 @@ func (v Volume) CheckEmpty() error {
 	case v.FSType == "":
 		// Space that is reserved and was never written counts as a hole, unless a backup has read it into the cache.
 		return v.withImage(func(file *os.File) error {
-			_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
+			_ = unix.Fadvise(fdOf(file), 0, 0, unix.FADV_DONTNEED)
 			if _, err := file.Seek(0, unix.SEEK_DATA); !errors.Is(err, unix.ENXIO) {
 				return fs.ErrExist
 			}
@@ -78,7 +78,7 @@ func (v Volume) Reflink(to safefs.Dir, name string) error {
 	}
 	return withNewImage(to, name, func(target *os.File) error {
 		return v.withImage(func(source *os.File) error {
-			if unix.IoctlFileClone(int(target.Fd()), int(source.Fd())) != nil {
+			if unix.IoctlFileClone(fdOf(target), fdOf(source)) != nil {
 				return ErrNoReflink
 			}
 			// The image is longer than its record says while it is being grown.

@@ -79,8 +79,8 @@ func withNewImage(dir safefs.Dir, name string, act func(*os.File) error) error {
 	return dir.WithFile(name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, func(file *os.File) error {
 		// On btrfs, only such a file is written in the space that was reserved for it. Other filesystems have no such
 		// flag.
-		if flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
-			_ = unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
+		if flags, err := unix.IoctlGetUint32(fdOf(file), unix.FS_IOC_GETFLAGS); err == nil {
+			_ = unix.IoctlSetPointerInt(fdOf(file), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
 		}
 		return act(file)
 	})

@@ -42,7 +42,7 @@ var filesystems = map[string]filesystem{
 
 // fill makes a device as large as its file, which is size bytes long, and then the filesystem at top if there is one.
 func (v Volume) fill(top safefs.Dir, dev device, size int64) error {
-	if err := unix.IoctlSetInt(dev.fd(), unix.LOOP_SET_CAPACITY, 0); err != nil || v.FSType == "" {
+	if err := unix.IoctlSetInt(fdOf(dev), unix.LOOP_SET_CAPACITY, 0); err != nil || v.FSType == "" {
 		return err
 	}
 	// ext4 reads only the number of blocks. XFS also reads maxpct, which stays as mkfs set it.

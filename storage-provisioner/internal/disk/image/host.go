@@ -16,7 +16,7 @@ import (
 )
 
 // programFolders is where the node's mkfs is looked for.
-var programFolders = []string{"/usr/sbin", "/sbin", "/usr/local/sbin", "/usr/bin", "/bin", "/usr/local/bin"}
+const programFolders = "/usr/sbin:/sbin:/usr/local/sbin:/usr/bin:/bin:/usr/local/bin"
 
 // Host is the node, as far as sized volumes need it.
 type Host struct {
@@ -58,7 +58,7 @@ func (h Host) Check(fsType string) error {
 }
 
 func (h Host) findMkfs(fsType string) (string, error) {
-	for _, folder := range programFolders {
+	for _, folder := range filepath.SplitList(programFolders) {
 		// A link is not followed, since its target may make sense only under the node's own "/".
 		program := folder + "/mkfs." + fsType
 		if _, err := os.Lstat(filepath.Join(h.Root, program)); err == nil {
@@ -78,8 +78,7 @@ func (h Host) mkfs(fsType string, dev device) error {
 		return err
 	}
 	cmd := exec.Command(program, append(strings.Fields(filesystems[fsType].mkfsFlags), dev.Name())...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + strings.Join(programFolders, ":")},
-		&syscall.SysProcAttr{Chroot: h.Root}
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{"PATH=" + programFolders}, &syscall.SysProcAttr{Chroot: h.Root}
 	if output, err := cmd.CombinedOutput(); err != nil {
 		// Without the device's number, each attempt gives the same message.
 		output = bytes.ReplaceAll(bytes.TrimSpace(output), []byte(dev.Name()), []byte("the device"))

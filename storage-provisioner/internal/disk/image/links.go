@@ -20,12 +20,12 @@ func (l Links) path(name string) string { return filepath.Join(string(l), name) 
 
 // set gives a device a name in place of any that it had. It also turns autoclear off, since nothing mounts the device.
 func (l Links) set(name string, dev device) error {
-	info, err := unix.IoctlLoopGetStatus64(dev.fd())
+	info, err := unix.IoctlLoopGetStatus64(fdOf(dev))
 	if err == nil && (nameOf(info) != name || info.Flags&unix.LO_FLAGS_AUTOCLEAR != 0) {
 		clear(info.File_name[:])
 		copy(info.File_name[:], name)
 		info.Flags &^= unix.LO_FLAGS_AUTOCLEAR
-		err = unix.IoctlLoopSetStatus64(dev.fd(), info)
+		err = unix.IoctlLoopSetStatus64(fdOf(dev), info)
 	}
 	if err != nil || l.leadsTo(name, dev) {
 		return err

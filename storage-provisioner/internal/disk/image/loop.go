@@ -28,7 +28,7 @@ const (
 // device is an open loop device. While it is open, it stays attached to the same file.
 type device struct{ *os.File }
 
-func (d device) fd() int { return int(d.Fd()) }
+func fdOf(file interface{ Fd() uintptr }) int { return int(file.Fd()) }
 
 // Close closes the device, which detaches it if it has autoclear and no other user.
 func (d device) Close() { _ = d.File.Close() }
@@ -48,7 +48,7 @@ func attachFile(file *os.File) (device, error) {
 		} else if err != nil {
 			return device{}, err
 		}
-		if err = unix.IoctlLoopConfigure(dev.fd(), &config); err == nil {
+		if err = unix.IoctlLoopConfigure(fdOf(dev), &config); err == nil {
 			// Some kernels refuse to mount a device that is open for writing.
 			defer dev.Close()
 			return openDevice(filepath.Base(dev.Name()), os.O_RDONLY)
@@ -67,7 +67,7 @@ func openFree(flag int) (device, error) {
 		return device{}, err
 	}
 	defer func() { _ = ask.Close() }()
-	number, err := unix.IoctlRetInt(int(ask.Fd()), unix.LOOP_CTL_GET_FREE)
+	number, err := unix.IoctlRetInt(fdOf(ask), unix.LOOP_CTL_GET_FREE)
 	if err != nil {
 		return device{}, fmt.Errorf("find a free loop device: %w", err)
 	}
@@ -127,7 +127,7 @@ func devicesWhere(fits func(path string) bool) (names []string, err error) {
 func (d device) detach() error {
 	var own unix.Stat_t
 	abandoned, err := devicesWhere(func(path string) bool { return path == "/\n" || path == "/ (deleted)\n" })
-	err = cmp.Or(err, unix.Fstat(d.fd(), &own))
+	err = cmp.Or(err, unix.Fstat(fdOf(d), &own))
 	for _, name := range abandoned {
 		if holder, notOurs := openAttached(name, func(info *unix.LoopInfo64) bool {
 			return info.Rdevice == own.Rdev && own.Rdev != 0
@@ -136,7 +136,7 @@ func (d device) detach() error {
 			holder.Close()
 		}
 	}
-	return cmp.Or(err, unix.IoctlSetInt(d.fd(), unix.LOOP_CLR_FD, 0))
+	return cmp.Or(err, unix.IoctlSetInt(fdOf(d), unix.LOOP_CLR_FD, 0))
 }
 
 // openAttached returns ErrNotAttached unless name is that of a loop device which has a file and passes a test.
@@ -148,7 +148,7 @@ func openAttached(name string, passes func(*unix.LoopInfo64) bool) (device, erro
 	dev, err := openDevice(name, os.O_RDONLY)
 	if err == nil {
 		var info *unix.LoopInfo64
-		if info, err = unix.IoctlLoopGetStatus64(dev.fd()); err == nil && passes(info) {
+		if info, err = unix.IoctlLoopGetStatus64(fdOf(dev)); err == nil && passes(info) {
 			return dev, nil
 		}
 		dev.Close()

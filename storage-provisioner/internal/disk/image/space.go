@@ -18,7 +18,7 @@ func (v Volume) allocate(file *os.File) (err error) {
 	// XFS needs the whole range of each call to be free, even if the file has most of it already.
 	const part = 32 << 20
 	for offset := int64(0); err == nil && offset < v.Reserved(); offset += part {
-		err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, min(part, v.Size-offset))
+		err = unix.Fallocate(fdOf(file), unix.FALLOC_FL_KEEP_SIZE, offset, min(part, v.Size-offset))
 	}
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return UnsupportedError{
@@ -57,7 +57,7 @@ func (v Volume) Reserve() error {
 // Unreserve gives the parts of a detached image that were never written back to the disk.
 func (v Volume) Unreserve() error {
 	return v.withImage(func(file *os.File) error {
-		fd := int(file.Fd())
+		fd := fdOf(file)
 		err := file.Sync()
 		_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // a hole that has been read into the cache counts as data
 		for hole := int64(0); err == nil && hole < v.Size; {

@@ -25,9 +25,9 @@ func (c *Controller) reconcileContent(ctx context.Context, content *snapshot.Vol
 	switch {
 	case !c.Setup.Serves(content.Spec.Driver):
 		return nil
-	case content.DeletionTimestamp != nil && (s == nil || s.DeletionTimestamp != nil && !snapshot.IsHeld(s)):
+	case content.DeletionTimestamp != nil && (s == nil || s.DeletionTimestamp != nil && !volume.HasFinalizer(s)):
 		return c.reclaim(ctx, content)
-	case content.DeletionTimestamp == nil && !snapshot.IsHeld(content):
+	case content.DeletionTimestamp == nil && !volume.HasFinalizer(content):
 		return kube.Patch(ctx, client, content,
 			kube.Finalizers(append(slices.Clone(content.Finalizers), volume.Finalizer)))
 	}

@@ -72,9 +72,10 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	kube.Notify(ctx, c.classes, everything)
 	kube.Notify(ctx, c.Classes, everything)
-	kube.Notify(ctx, c.snapshots, func(s *snapshot.VolumeSnapshot) { c.queue.Add(s.Namespace) })
+	itsNamespace := func(object metav1.Object) { c.queue.Add(object.GetNamespace()) }
+	kube.Notify(ctx, c.snapshots, itsNamespace)
 	kube.Notify(ctx, c.contents, func(content *snapshot.VolumeSnapshotContent) { c.queue.Add(namespaceOf(content)) })
-	kube.Notify(ctx, c.failures, func(event *v1.Event) { c.queue.Add(event.Namespace) })
+	kube.Notify(ctx, c.failures, itsNamespace)
 	kube.Notify(ctx, c.Claims, func(claim *volume.Claim) { c.queue.Add(claim.Namespace) })
 	kube.Notify(ctx, c.Volumes, func(pv *volume.PV) { c.queue.Add(pv.Claim.Namespace) })
 	c.queue.Run(ctx)
@@ -114,7 +115,7 @@ func (c *Controller) createDefaultClass(ctx context.Context) error {
 func (c *Controller) ClaimOf(namespace, name string) (string, error) {
 	s := c.snapshot(namespace, name)
 	switch key := c.dataKeyOf(s); {
-	case s == nil, !s.Status.Ready, s.DeletionTimestamp != nil && !snapshot.IsHeld(s):
+	case s == nil, !s.Status.Ready, s.DeletionTimestamp != nil && !volume.HasFinalizer(s):
 		return "", volume.Problemf(volume.CodeSourceNotReady,
 			"The VolumeSnapshot %s does not exist in this namespace, or is not ready.", text.Quote(name)).
 			WithCure("The copy starts automatically when it is ready. `kubectl get volumesnapshots` lists the snapshots.")

@@ -36,7 +36,7 @@ func (c *Controller) reconcileSnapshot(ctx context.Context, s *snapshot.VolumeSn
 		return c.refuse(ctx, s, volume.Problemf(volume.CodeSourceUnusable,
 			"The VolumeSnapshotContent %s belongs to another snapshot.", content.Name).
 			WithCure("A new snapshot can have it only in the same namespace, once the other snapshot is deleted, and while the deletionPolicy Retain keeps its claim."))
-	case !snapshot.IsHeld(s):
+	case !volume.HasFinalizer(s):
 		return c.hold(ctx, s, cmp.Or(s.Spec.Class, content.Spec.Class))
 	case content.Spec.Snapshot.UID == "":
 		return kube.Patch(ctx, contents, content, kube.Fields{"spec": kube.Fields{"volumeSnapshotRef": s.Ref()}})
@@ -78,7 +78,7 @@ func (c *Controller) createContent(ctx context.Context, s *snapshot.VolumeSnapsh
 			spec.VolumeMode, spec.Source.Volume = source.VolumeMode, source.Name
 		}
 	}
-	if !snapshot.IsHeld(s) {
+	if !volume.HasFinalizer(s) {
 		if err := c.hold(ctx, s, content.Spec.Class); err != nil {
 			return err
 		}
@@ -105,7 +105,7 @@ func (c *Controller) hold(ctx context.Context, s *snapshot.VolumeSnapshot, class
 
 // release lets a deleted snapshot go. It reads from the API server, since the caches may lack a new claim or content.
 func (c *Controller) release(ctx context.Context, s *snapshot.VolumeSnapshot) error {
-	if !snapshot.IsHeld(s) {
+	if !volume.HasFinalizer(s) {
 		return nil
 	}
 	claims, err := c.api.Core.PersistentVolumeClaims(s.Namespace).List(ctx, metav1.ListOptions{})

@@ -82,7 +82,7 @@ func newRootCommand(agent Agent, args []string) *cobra.Command {
 	configureHelp(root)
 	configureCompletion(root)
 	if inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""; isPlugin() || !inPod {
-		requireVerb(root)
+		root.PreRunE = requireVerb
 	}
 	root.SetArgs(append([]string{}, moveVerbFirst(root, args)...)) // cobra reads os.Args in place of nil
 	return root
@@ -116,15 +116,13 @@ func moveVerbFirst(root *cobra.Command, args []string) []string {
 
 // requireVerb keeps the agent from running by default. Nobody who forgets a verb means to serve their cluster's
 // volumes from their own machine.
-func requireVerb(root *cobra.Command) {
-	root.PreRunE = func(*cobra.Command, []string) error {
-		if onlyChecks, _ := root.Flags().GetBool("check-ready"); onlyChecks {
-			return nil
-		} else if root.Flags().NFlag() == 0 {
-			return pflag.ErrHelp
-		}
-		return usageError{errors.New("name a command: " + strings.Join(verbNames(root), ", "))}
+func requireVerb(root *cobra.Command, _ []string) error {
+	if onlyChecks, _ := root.Flags().GetBool("check-ready"); onlyChecks {
+		return nil
+	} else if root.Flags().NFlag() == 0 {
+		return pflag.ErrHelp
 	}
+	return usageError{errors.New("name a command: " + strings.Join(verbNames(root), ", "))}
 }
 
 func newVersionCommand() *cobra.Command {

@@ -110,20 +110,16 @@ func (c *clusterFlags) config() (*rest.Config, error) {
 		}
 	}
 	config.Wrap(kube.RetryThrottled)
-	return config, logIn(config)
-}
-
-// logIn runs the kubeconfig's credential plugin, whose answer client-go caches. The plugin may wait for its user, and
-// during the first request that time would count towards the timeout.
-func logIn(config *rest.Config) error {
+	// Run the kubeconfig's credential plugin, whose answer client-go caches. The plugin may wait for its user, and
+	// during the first request that time would count towards the timeout.
 	transport, err := config.TransportConfig()
 	if err == nil && transport.TLS.GetCertHolder != nil {
 		_, err = transport.TLS.GetCertHolder.GetCert()
 	}
 	if err != nil {
-		return fmt.Errorf("cannot get the credentials for %s: %w", config.Host, err)
+		return nil, fmt.Errorf("cannot get the credentials for %s: %w", config.Host, err)
 	}
-	return nil
+	return config, nil
 }
 
 // connect returns a client that prints to out.

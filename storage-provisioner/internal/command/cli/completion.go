@@ -125,15 +125,15 @@ func namesAt(path string) cobra.CompletionFunc {
 	return completeWith(func(q *query) []string { return q.listNames(path, metav1.Object.GetName) })
 }
 
-func (q *query) claimsPath() string {
-	return "/api/v1/namespaces/" + q.orDefaultNamespace(text.Fold(q.namespace)) + "/persistentvolumeclaims"
+// namesOfClaims returns a source that has a name for each claim of the namespace.
+func namesOfClaims(nameOf func(metav1.Object) string) func(*query) []string {
+	return func(q *query) []string {
+		namespace := q.orDefaultNamespace(text.Fold(q.namespace))
+		return q.listNames("/api/v1/namespaces/"+namespace+"/persistentvolumeclaims", nameOf)
+	}
 }
 
-func claimNames(q *query) []string {
-	return q.listNames(q.claimsPath(), metav1.Object.GetName)
-}
-
-func snapshotNames(q *query) []string { return q.listNames(q.claimsPath(), volume.SnapshotName) }
+var claimNames, snapshotNames = namesOfClaims(metav1.Object.GetName), namesOfClaims(volume.SnapshotName)
 
 func leftoverNames(q *query) (names []string) {
 	if q.read(report.ListResources...) != nil {

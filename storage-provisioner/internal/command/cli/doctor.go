@@ -113,19 +113,14 @@ func (p *printer) printFindings(label span, findings []doctor.Finding) {
 			heading = ""
 		}
 	}
-	first := func(limit int, lines []string) []string {
-		if more := len(lines) - limit; more > 0 {
-			return append(lines[:limit:limit], fmt.Sprintf("# and %d more; use -o json to see all of them", more))
-		}
-		return lines
-	}
+	const more = "# and %d more; use -o json to see all of them"
 	for _, f := range findings {
 		p.hanging(label, span{f.Cause, bold}, span{" [" + f.ID + "]", faint})
 		section("Claims:", text.Some(f.Claims, ", "))
 		section("Volumes:", text.Some(f.Volumes, ", "))
-		section("Evidence:", first(maxEvidence, f.Evidence)...)
+		section("Evidence:", text.First(f.Evidence, maxEvidence, more)...)
 		section("Cure:", f.Cure)
-		for _, command := range first(maxCommands, f.Commands) {
+		for _, command := range text.First(f.Commands, maxCommands, more) {
 			p.line("            ", span{command, cyan}) // a command is not wrapped, so that it can be pasted
 		}
 		p.line()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 const (
@@ -118,8 +118,8 @@ func (q *query) printGaps(gaps []cluster.Gap) {
 		}
 		byReason[gap.Reason] = append(byReason[gap.Reason], gap.Resource)
 	}
-	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		q.paragraph(span{"Could not see ", yellow}, strings.Join(byReason[reason], ", ")+" ("+reason+").")
+	for reason, resources := range text.InOrder(byReason) {
+		q.paragraph(span{"Could not see ", yellow}, strings.Join(resources, ", ")+" ("+reason+").")
 	}
 	if slices.ContainsFunc(byReason[cluster.Forbidden], func(resource string) bool {
 		return resource == cluster.Reports || resource == cluster.Volumes

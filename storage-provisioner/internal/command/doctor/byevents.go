@@ -100,13 +100,9 @@ func (c *claimCheck) checkBoundByEvents() (found findings) {
 		found.add(reportedBy(id, e).evidence("Doctor could not check whether the Warning still applies.").
 			noteIf(warning.severity == never || warning.severity == untilPodStarts && podStartedSince))
 	}
-	for _, pod := range filter(c.pods, hasVolumeConflict) {
-		found.add(volumeNodeUnusable(pod).
-			cure(
-				"Check that the pod's nodeSelector, affinity and tolerations allow the volume's node. The node may also be cordoned or full, or the pod's volumes may be on different nodes. " +
-					askAdministrator))
-	}
-	return found
+	return slices.Concat(found, each(filter(c.pods, hasVolumeConflict), volumeNodeUnusable).cure(
+		"Check that the pod's nodeSelector, affinity and tolerations allow the volume's node. The node may also be cordoned or full, or the pod's volumes may be on different nodes. "+
+			askAdministrator))
 }
 
 // mayBeOurs reports whether a Bound claim's volume is ours. It goes by the claim if the PV is unseen.

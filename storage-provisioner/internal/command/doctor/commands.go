@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"encoding/json"
-	"maps"
 	"slices"
 	"strings"
 
@@ -61,8 +60,8 @@ func (c *claimCheck) recreate(spec kube.Fields) []string {
 		return nil
 	}
 	patch := []kube.Fields{patchStep("test", "/status/phase", v1.ClaimPending)}
-	for _, name := range slices.Sorted(maps.Keys(spec)) {
-		patch = append(patch, patchStep("add", "/spec/"+name, spec[name]))
+	for name, value := range text.InOrder(spec) {
+		patch = append(patch, patchStep("add", "/spec/"+name, value))
 	}
 	for _, stale := range []string{v1.BetaStorageClassAnnotation, volume.AnnSelectedNode} {
 		if _, ok := c.Annotations[stale]; ok {

@@ -35,7 +35,7 @@ func (c *claimCheck) candidatePVs() (pvs []*v1.PersistentVolume) {
 
 func (c *claimCheck) hasMatchingPV() bool {
 	return slices.ContainsFunc(c.candidatePVs(), func(pv *v1.PersistentVolume) bool {
-		return volume.MayFit(pv, c.PersistentVolumeClaim) && c.selects(pv)
+		return volume.SummarizePV(pv).MayFit(c.PersistentVolumeClaim) && c.selects(pv)
 	})
 }
 

@@ -224,7 +224,12 @@ func (c *claimCheck) blameKubelet(failure *event) findings {
 		"The agent finds the volumes in the root %s, but the kubelet cannot see them, so pods that use those volumes cannot start. The data is not affected.",
 		root).
 		cure(kubeletMountCure+" For sized volumes, that mount needs the propagation rshared.", root)
-	if c.wasMissingAt(failure.seen) || pv.kubeletSeesRoot() {
+	// The path may really have been missing when the kubelet looked. A move recreates the PV, and after a reboot the
+	// kubelet starts before the agent that mounts the sized volumes.
+	agentPod := c.provisioner(pv.Provisioner).podOn(pv.agent.Node)
+	agentStartedLater := agentPod != nil &&
+		placement.Condition(agentPod, v1.PodReady).LastTransitionTime.After(failure.seen)
+	if agentStartedLater || pv.Created.After(failure.seen) || c.agentMissedVolume() || pv.kubeletSeesRoot() {
 		found = note("mount-retrying",
 			"The kubelet did not find the volume's path at its last attempt, but the agent reports that the volume is there.").
 			cure(
@@ -232,14 +237,6 @@ func (c *claimCheck) blameKubelet(failure *event) findings {
 					kubeletMountCure, root)
 	}
 	return found
-}
-
-// wasMissingAt reports whether the path may really have been missing when the kubelet looked. A move recreates
-// the PV, and after a reboot the kubelet starts before the agent that mounts the sized volumes.
-func (c *claimCheck) wasMissingAt(failed time.Time) bool {
-	agentPod := c.provisioner(c.pv.Provisioner).podOn(c.pv.agent.Node)
-	agentStartedLater := agentPod != nil && placement.Condition(agentPod, v1.PodReady).LastTransitionTime.After(failed)
-	return agentStartedLater || c.pv.Created.After(failed) || c.agentMissedVolume()
 }
 
 func (c *claimCheck) agentMissedVolume() bool {

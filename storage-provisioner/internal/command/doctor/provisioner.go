@@ -210,29 +210,31 @@ func (p *provisioner) checkHelperPod(pv string, since time.Time, failure *event)
 // podFault returns a cause that continues the words "a pod that".
 func (d *diagnosis) podFault(pod *v1.Pod) (found findings) {
 	failure, node := placement.FailureOf(pod), d.NodesByName[placement.Node(pod)]
-	// A failure to mount a volume appears only in events, and not in the pod's status.
-	switch e := cmp.Or(d.startFailures(pod)...); {
-	case node != nil && placement.Readiness(node) == v1.ConditionUnknown:
+	if node != nil && placement.Readiness(node) == v1.ConditionUnknown {
 		return problem("provisioner-node-down", "is on a node that does not respond.").
 			evidence("Pod %s is on node %s.", pod, node).
 			cure("Start the node. If the node will not return, delete it with `kubectl delete node`.")
-	case e != nil:
+	}
+	// A failure to mount a volume appears only in events, and not in the pod's status.
+	if e := cmp.Or(d.startFailures(pod)...); e != nil {
 		return cannotStart.quoting(e)
-	case failure.Kind == placement.Unschedulable:
+	}
+	switch failure.Kind {
+	case placement.Unschedulable:
 		found = d.cureScheduling(problem("provisioner-unschedulable", "cannot be scheduled."), pod, d.Nodes)
-	case failure.Kind == placement.ImagePullFailed:
+	case placement.ImagePullFailed:
 		found = problem("provisioner-image", "cannot pull the image %s.", failure.Image).
 			cure("Correct the image's name, give the node access to the image's registry, or load the image onto the node. " +
 				"On minikube, `minikube image load` does not reach nodes that were added later, so run it again after you add a node.")
-	case failure.Kind == placement.Crashing:
+	case placement.Crashing:
 		found = problem("provisioner-crashing", "keeps crashing.").
 			cure("Fix the error in the container's log, which you can read with `%s`.",
 				d.kubectlOn("logs", "pod", pod, "-c", failure.Container, "--previous"))
-	case failure.Kind == placement.NeedsPropagation:
+	case placement.NeedsPropagation:
 		found = problem("provisioner-cannot-start", "cannot start because a mount of its node is private.").
 			cure("Run `mount --make-rshared /` on that node, now and at each boot. " +
 				"For storage-provisioner without sized volumes, you can instead give install or manifests the flag --no-mount-propagation, or the chart the value noMountPropagation=true.")
-	case failure.Kind == placement.CannotStart:
+	case placement.CannotStart:
 		found = cannotStart
 	}
 	return found.evidence("Pod %s: %s", pod, failure.Detail)

@@ -37,7 +37,7 @@ func (p *provisioner) checkRights(holder *v1.Pod) findings {
 	account := pod.Namespace + ":" + cmp.Or(pod.Spec.ServiceAccountName, "default")
 	rules := p.rulesFor(pod.Namespace, account)
 	missing := filter(p.neededRights(pod), func(r protocol.Right) bool {
-		return !allows(rules[""], r) && !allows(rules[r.Namespace], r)
+		return !allows(slices.Concat(rules[""], rules[r.Namespace]), r)
 	})
 	if missing == nil {
 		return nil

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -78,8 +77,7 @@ func (pv *pvCheck) unwritten() int64 {
 func (d *diagnosis) checkOvercommit() (found findings) {
 	byRoot := indexBy(filter(d.bound, func(c *claimCheck) bool { return c.pv.unwritten() > 0 }),
 		func(c *claimCheck) string { return c.pv.disk.Root + " on node " + c.pv.agent.Node })
-	for _, root := range slices.Sorted(maps.Keys(byRoot)) {
-		claims := byRoot[root]
+	for root, claims := range text.InOrder(byRoot) {
 		var total int64
 		for _, c := range claims {
 			total = volume.AddBytes(total, c.pv.unwritten())

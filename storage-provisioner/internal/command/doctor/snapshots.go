@@ -8,6 +8,7 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/snapshot"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
 func (d *diagnosis) checkSnapshotAPI() findings {
@@ -27,7 +28,7 @@ func (d *diagnosis) checkSnapshot(s *snapshot.VolumeSnapshot) (found findings) {
 	isOff := d.seesReports && !d.Setup.VolumeSnapshots
 	isOfOurs := source != nil && (source.mayBeOurs() || d.Setup.Serves(source.class.Provisioner))
 	switch {
-	case isOff && snapshot.IsHeld(s):
+	case isOff && volume.HasFinalizer(s):
 		found = problem(id,
 			"The VolumeSnapshot cannot be deleted, because it has our finalizer and no agent serves it.").
 			cure("Run `%s`, which keeps its data.", d.ownCommand("install"))

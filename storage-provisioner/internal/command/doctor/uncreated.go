@@ -2,9 +2,7 @@ package doctor
 
 import (
 	"cmp"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -15,6 +13,7 @@ import (
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 )
 
 // This file explains claims that a workload needs and that do not exist.
@@ -82,8 +81,7 @@ func (d *diagnosis) checkMissingClaim(pod *v1.Pod, key string) findings {
 // claim saw the error, so the claim's size and class are unknown.
 func (d *diagnosis) checkUsedUpQuota(namespace string) findings {
 	for _, quota := range d.Quotas {
-		for _, key := range slices.Sorted(maps.Keys(quota.Spec.Hard)) {
-			hard := quota.Spec.Hard[key]
+		for key, hard := range text.InOrder(quota.Spec.Hard) {
 			// A limit of zero for one class only forbids that class, and the claim may have had another class.
 			forbidsClass := hard.IsZero() && strings.Contains(string(key), perClass)
 			isUsedUp := hard.Cmp(quota.Status.Used[key]) <= 0 && !forbidsClass

@@ -104,7 +104,7 @@ const (
 )
 
 func (c *claimCheck) checkData() findings {
-	pv, used, request := c.pv, c.pv.used, c.Spec.Resources.Requests.Storage()
+	pv, used, request := c.pv, c.pv.used, volume.Requested(c.PersistentVolumeClaim)
 	switch {
 	case used.Problem == protocol.OtherRoot:
 		return problem("root-changed",

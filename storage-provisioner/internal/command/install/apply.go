@@ -32,10 +32,13 @@ func (i *installer) applyAll() {
 	for _, object := range manifest.Objects(options) {
 		r := refTo(object)
 		wanted = append(wanted, r)
+		// Applying these would add our label, and uninstall would then delete an object that the user or minikube
+		// created. A class is changed by a classPatch, and the label is all that the manifests set on the other kinds.
+		isOnlyCreated := r.kind == "StorageClass" || r.kind == "ServiceAccount" || r.isLock()
 		switch {
 		case r.kind == "DaemonSet":
 			i.applyDaemonSet(object)
-		case !r.isOnlyCreated() || i.metadataOf(r).UID == "":
+		case !isOnlyCreated || i.metadataOf(r).UID == "":
 			i.apply(object)
 		case !slices.ContainsFunc(i.patches, func(p classPatch) bool { return p.class == r.name }):
 			i.report(r, unchanged)
@@ -43,13 +46,6 @@ func (i *installer) applyAll() {
 	}
 	i.patchClasses()
 	i.removeObjects(without(i.allObjects(), func(r ref) bool { return slices.Contains(wanted, r) }))
-}
-
-// isOnlyCreated reports whether an object is not applied if it exists. Applying would add our label, and uninstall
-// would then delete an object that the user or minikube created. A class is changed by a classPatch, and the label is
-// all that the manifests set on the other kinds.
-func (r ref) isOnlyCreated() bool {
-	return r.kind == "StorageClass" || r.kind == "ServiceAccount" || r.isLock()
 }
 
 // createNamespace creates the agents' namespace if it is missing. Pod Security allows host paths only at the level

@@ -3,7 +3,6 @@ package install
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -120,8 +119,8 @@ func (p *plan) chooseRoots() (err error) {
 			p.note("The root %s is served as well, since PV %s is in it.", root, pv.Name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(p.wanted.ClassRoots)) {
-		if root := p.wanted.ClassRoots[name]; slices.Contains(p.former.Roots, root) && !slices.Contains(roots, root) {
+	for _, root := range text.InOrder(p.wanted.ClassRoots) {
+		if slices.Contains(p.former.Roots, root) && !slices.Contains(roots, root) {
 			roots = append(roots, root)
 		}
 	}

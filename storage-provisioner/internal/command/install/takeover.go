@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -81,9 +80,8 @@ func (p *plan) planTakeOver() error {
 		if !p.wanted.Serves(l.provisioner) {
 			p.wanted.AlsoServe = append(p.wanted.AlsoServe, l.provisioner)
 		}
-		byName := l.config.PathsByName(l.provisioner)
-		for _, name := range slices.Sorted(maps.Keys(byName)) {
-			if err := p.addPaths(name, byName[name], chosen[name]); err != nil {
+		for name, paths := range text.InOrder(l.config.PathsByName(l.provisioner)) {
+			if err := p.addPaths(name, paths, chosen[name]); err != nil {
 				return fmt.Errorf(cannotTakeOver, l, err)
 			}
 			chosen[name] = p.wanted.ClassRoots[name]

@@ -138,7 +138,7 @@ func (i *installer) releaseSnapshots() {
 		r := ref{apiVersion: snapshot.GroupVersion.String(), kind: kind}
 		for _, found := range list[object](i, r, "", "") {
 			isContent := found.Spec.Driver != ""
-			if !snapshot.IsHeld(found) ||
+			if !volume.HasFinalizer(found) ||
 				i.wanted.VolumeSnapshots && (!isContent || i.wanted.Serves(found.Spec.Driver)) {
 				continue
 			} else if r.namespace, r.name = found.Namespace, found.Name; isContent {

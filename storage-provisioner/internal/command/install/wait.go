@@ -3,7 +3,6 @@ package install
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -91,8 +90,8 @@ func (r *rollout) judge(daemonSet *appsv1.DaemonSet) {
 		}
 	}
 	serving := 0
-	for _, name := range slices.Sorted(maps.Keys(current)) {
-		switch pod, node := current[name], r.NodesByName[name]; {
+	for name, pod := range text.InOrder(current) {
+		switch node := r.NodesByName[name]; {
 		case pod != nil && placement.Ready(pod):
 			r.done = append(r.done, "node "+name+": serving")
 			serving++

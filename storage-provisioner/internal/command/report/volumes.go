@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
-	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
@@ -188,11 +187,13 @@ func List(s *cluster.State, namespace string, selector labels.Selector) Listing 
 }
 
 func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
+	provisioner := claim.Annotations[volume.AnnProvisioner]
 	v := Volume{
 		Namespace: claim.Namespace, Claim: claim.Name, Volume: claim.Spec.VolumeName,
 		Class: storagehelpers.GetPersistentVolumeClaimClass(claim), Status: string(v1.ClaimBound),
-		Requested: volume.Bytes(*claim.Spec.Resources.Requests.Storage()), Created: claim.CreationTimestamp.UTC(),
-		Kind: kindOf(claim.Annotations[volume.AnnProvisioner], claim.Spec.VolumeMode),
+		Requested: volume.Bytes(*volume.Requested(claim)), Created: claim.CreationTimestamp.UTC(),
+		Kind:   kindOf(provisioner == volume.SizedProvisioner, volume.IsBlock(claim)),
+		Shared: provisioner == volume.SharedProvisioner,
 	}
 	if v.SnapshotOf = claim.Annotations[volume.AnnSnapshotOf]; v.SnapshotOf != "" {
 		v.Snapshot, v.SnapshotTime = volume.SnapshotName(claim), volume.SnapshotTime(claim)
@@ -214,7 +215,6 @@ func (l *lister) volumeOf(claim *v1.PersistentVolumeClaim) Volume {
 			v.Node = pod.Spec.NodeName
 		}
 	}
-	v.Shared = claim.Annotations[volume.AnnProvisioner] == volume.SharedProvisioner
 	return v
 }
 
@@ -224,8 +224,9 @@ func (l *lister) add(v Volume, pv *v1.PersistentVolume) {
 		pv = &v1.PersistentVolume{}
 		pv.Name = v.Volume
 	} else {
-		v.Kind, v.Shared = kindOf(volume.Provisioner(pv), pv.Spec.VolumeMode), l.Setup.IsSharedPV(pv)
-		v.Node, v.Path = volume.LocationOf(pv).String(), volume.Dir(pv)
+		summary := l.Setup.SummarizePV(pv)
+		v.Kind = kindOf(summary.IsSized(), summary.VolumeMode == v1.PersistentVolumeBlock)
+		v.Node, v.Path, v.Shared = summary.Location.String(), summary.Dir, summary.Shared
 	}
 	if agent := l.Agents.Of(pv); agent == nil {
 		if !v.Shared && l.Sees(cluster.Reports, "") && l.Sees(cluster.Endpoints, protocol.LockNamespace) {
@@ -273,7 +274,7 @@ func (l *lister) addLeftovers(namespace string) {
 			Path:      left.Path,
 			Requested: volume.Bytes(size), Pods: []string{}, Created: left.Created, Deleted: left.Deleted,
 			Expires: left.Expires,
-			Kind:    kindOfImage(left.Image), SupersededBy: left.Superseded.By,
+			Kind:    kindOf(left.Image.Size != 0, left.Image.IsBlock()), SupersededBy: left.Superseded.By,
 		}
 		if left.Shared {
 			v.Node, v.Shared = "", true
@@ -339,22 +340,11 @@ func (l *lister) note(format string, args ...any) {
 	}
 }
 
-// kindOf takes the provisioner and the volume mode of a PV or of its claim.
-func kindOf(provisioner string, mode *v1.PersistentVolumeMode) string {
+func kindOf(isSized, isBlock bool) string {
 	switch {
-	case provisioner != volume.SizedProvisioner:
+	case !isSized:
 		return Directory
-	case ptr.Deref(mode, "") == v1.PersistentVolumeBlock:
-		return Block
-	}
-	return Sized
-}
-
-func kindOfImage(image volume.Image) string {
-	switch {
-	case image.Size == 0:
-		return Directory
-	case image.IsBlock():
+	case isBlock:
 		return Block
 	}
 	return Sized

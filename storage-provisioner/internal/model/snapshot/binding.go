@@ -65,11 +65,6 @@ func (c *VolumeSnapshotContent) MayPassTo(s *VolumeSnapshot) bool {
 	return c.Spec.Policy == v1.PersistentVolumeReclaimRetain && c.DataKey() == s.Namespace+"/"+s.Spec.Source.Content
 }
 
-// IsHeld reports whether a snapshot or a content has our finalizer.
-func IsHeld(object metav1.Object) bool {
-	return slices.Contains(object.GetFinalizers(), volume.Finalizer)
-}
-
 // OtherFinalizers returns an object's finalizers without those that a driver removes. Kubernetes' snapshot controller
 // adds the second to a content.
 func OtherFinalizers(object metav1.Object) []string {

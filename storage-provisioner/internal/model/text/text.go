@@ -3,6 +3,8 @@ package text
 
 import (
 	"fmt"
+	"iter"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -52,10 +54,15 @@ func Count(n int, noun string) string {
 
 // Some joins the first few items, and says how many more there are.
 func Some(items []string, separator string) string {
-	if more := len(items) - MaxListed; more > 0 {
-		items = append(items[:MaxListed:MaxListed], fmt.Sprintf("and %d more", more))
+	return strings.Join(First(items, MaxListed, "and %d more"), separator)
+}
+
+// First replaces the items beyond a limit with one remark, a format that gets their number.
+func First(items []string, limit int, remark string) []string {
+	if more := len(items) - limit; more > 0 {
+		return append(items[:limit:limit], fmt.Sprintf(remark, more))
 	}
-	return strings.Join(items, separator)
+	return items
 }
 
 // Fold trims surrounding spaces and converts the input to lower case.
@@ -72,4 +79,15 @@ func ShellQuote(words ...string) string {
 		}
 	}
 	return strings.Join(quoted, " ")
+}
+
+// InOrder yields a map's entries in the order of their keys, so that a text made from them is the same each time.
+func InOrder[K ~string, V any](entries map[K]V) iter.Seq2[K, V] {
+	return func(yield func(K, V) bool) {
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			if !yield(key, entries[key]) {
+				return
+			}
+		}
+	}
 }

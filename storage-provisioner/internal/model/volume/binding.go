@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"k8s.io/utils/ptr"
 )
 
@@ -18,10 +19,7 @@ func BindingKey(pv *v1.PersistentVolume) string {
 	case ref != nil:
 		return claimKey(ref.Namespace, ref.Name)
 	}
-	if class, ok := pv.Annotations[v1.BetaStorageClassAnnotation]; ok {
-		return classKey(class)
-	}
-	return classKey(pv.Spec.StorageClassName)
+	return classKey(storagehelpers.GetPersistentVolumeClass(pv))
 }
 
 // BindingKeys returns the values of BindingKey under which a PV could be bound to a claim.
@@ -34,11 +32,6 @@ func claimKey(namespace, name string) string { return "claim/" + namespace + "/"
 
 func classKey(class string) string { return "class/" + class }
 
-// MayFit is PV.MayFit for a whole object.
-func MayFit(pv *v1.PersistentVolume, claim *v1.PersistentVolumeClaim) bool {
-	return SummarizePV(pv).MayFit(claim)
-}
-
 // MayFit reports whether a PV with one of the claim's BindingKeys could satisfy the claim. When in
 // doubt it reports true, which leaves the decision to Kubernetes.
 func (pv *PV) MayFit(claim *v1.PersistentVolumeClaim) bool {
@@ -48,7 +41,7 @@ func (pv *PV) MayFit(claim *v1.PersistentVolumeClaim) bool {
 		return false
 	}
 	lacks := func(mode v1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.Modes, mode) }
-	return claim.Spec.Resources.Requests.Storage().Cmp(pv.Capacity) <= 0 &&
+	return Requested(claim).Cmp(pv.Capacity) <= 0 &&
 		!slices.ContainsFunc(claim.Spec.AccessModes, lacks) &&
 		pv.VolumeMode == ptr.Deref(claim.Spec.VolumeMode, v1.PersistentVolumeFilesystem)
 }

@@ -5,23 +5,19 @@ import (
 	"encoding/json"
 	"regexp"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Keys with these prefixes describe one binding or one cluster, and would be wrong on another claim.
-var notRestored = []string{
-	"pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/", "volume.alpha.kubernetes.io/",
-	"storage-provisioner/", "addonmanager.kubernetes.io/mode",
-}
+var notRestored = regexp.MustCompile(
+	`^((pv|volume|volume\.beta|volume\.alpha)\.kubernetes\.io/|storage-provisioner/|addonmanager\.kubernetes\.io/mode)`)
 
 // restorable returns the labels or annotations that a record keeps, or nil if there are none.
 func restorable(all map[string]string) (kept map[string]string) {
 	for key, value := range all {
-		if describesSnapshot(key) || key == LabelBackup ||
-			!slices.ContainsFunc(notRestored, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+		if describesSnapshot(key) || key == LabelBackup || !notRestored.MatchString(key) {
 			if kept == nil {
 				kept = map[string]string{}
 			}

@@ -5,8 +5,9 @@ package volume
 import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 )
 
 // The provisioner names that a class may use. Under minikube's, a setting that means nothing here is ignored and not
@@ -63,16 +64,18 @@ func Waiting(claim *v1.PersistentVolumeClaim) bool {
 
 // ClassOf returns a claim's class, and whether the claim says anything about it: "" asks for none.
 func ClassOf(claim *v1.PersistentVolumeClaim) (name string, set bool) {
-	if name, ok := claim.Annotations[v1.BetaStorageClassAnnotation]; ok {
-		return name, true
-	}
-	return ptr.Deref(claim.Spec.StorageClassName, ""), claim.Spec.StorageClassName != nil
+	return storagehelpers.GetPersistentVolumeClaimClass(claim), storagehelpers.PersistentVolumeClaimHasClass(claim)
+}
+
+// Requested returns the size that a claim asks for.
+func Requested(claim *v1.PersistentVolumeClaim) *resource.Quantity {
+	return claim.Spec.Resources.Requests.Storage()
 }
 
 // NeedsExpansion reports whether a Bound claim asks for more than its status shows.
 func NeedsExpansion(claim *v1.PersistentVolumeClaim) bool {
 	return claim.Status.Phase == v1.ClaimBound &&
-		claim.Spec.Resources.Requests.Storage().Cmp(*claim.Status.Capacity.Storage()) > 0
+		Requested(claim).Cmp(*claim.Status.Capacity.Storage()) > 0
 }
 
 // Annotated reports whether the controller manager has given a claim of one of our classes to

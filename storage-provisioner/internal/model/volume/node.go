@@ -22,7 +22,7 @@ type Node struct {
 // NodeNamed describes a node whose object cannot be read. Its hostname label is taken to be its
 // name, as it is on minikube.
 func NodeNamed(name string) Node {
-	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
+	if name == "" || validation.IsValidLabelValue(name) != nil {
 		return Node{Name: name}
 	}
 	return Node{Name: name, Labels: map[string]string{v1.LabelHostname: name}, guessed: true}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -77,8 +76,8 @@ func parseParameters(class *storagev1.StorageClass, node Node) parameters {
 	// A class of a provisioner that has been taken over has the settings of local-path-provisioner.
 	takenOver, isShared := !IsOurName(class.Provisioner), node.isSharedRoot(p.root)
 	seen := map[string]bool{}
-	for _, key := range slices.Sorted(maps.Keys(class.Parameters)) {
-		name, value := parameterNamed(key, names), strings.TrimSpace(class.Parameters[key])
+	for key, typed := range text.InOrder(class.Parameters) {
+		name, value := parameterNamed(key, names), strings.TrimSpace(typed)
 		label := cmp.Or(name, key)
 		switch {
 		case takenOver && key == "nodePath" && value != "" && !isShared:

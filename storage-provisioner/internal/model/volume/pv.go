@@ -22,16 +22,13 @@ func LocationOf(pv *v1.PersistentVolume) Location {
 	if pv.Annotations[AnnShared] != "" {
 		return Location{}
 	}
-	only := func(values []string) string {
-		if len(values) != 1 {
-			return ""
+	only := func(key string) string {
+		if values := allowedValues(pv, key); len(values) == 1 {
+			return values[0]
 		}
-		return values[0]
+		return ""
 	}
-	return Location{
-		cmp.Or(pv.Annotations[AnnNode], only(allowedValues(pv, metav1.ObjectNameField))),
-		only(allowedValues(pv, v1.LabelHostname)),
-	}
+	return Location{cmp.Or(pv.Annotations[AnnNode], only(metav1.ObjectNameField)), only(v1.LabelHostname)}
 }
 
 // allowedValues returns nil unless every term of a PV's affinity lists values for a label, or for the field of the
@@ -74,8 +71,10 @@ func (l Location) Is(node Node) bool {
 // String returns the best name that there is for the node.
 func (l Location) String() string { return cmp.Or(l.Name, l.Hostname) }
 
-// HasFinalizer reports whether a PV has our finalizer.
-func HasFinalizer(pv *v1.PersistentVolume) bool { return slices.Contains(pv.Finalizers, Finalizer) }
+// HasFinalizer reports whether a PV, a VolumeSnapshot or its content has our finalizer.
+func HasFinalizer[T metav1.Object](object T) bool {
+	return slices.Contains(object.GetFinalizers(), Finalizer)
+}
 
 // RemoveFinalizerCommand returns the command that takes our finalizer, and no other, off a PV.
 func RemoveFinalizerCommand(name string) string {
@@ -89,13 +88,11 @@ func RootID(pv *v1.PersistentVolume) string { return pv.Annotations[AnnRootID] }
 // Dir returns the clean absolute path that a PV points at on a node, or "" if it is of another kind.
 // For a sized volume it returns the directory that has the image, which is the path in the volume's record.
 func Dir(pv *v1.PersistentVolume) string {
-	switch sized := Provisioner(pv) == SizedProvisioner && pv.Spec.Local != nil; {
-	case sized && pv.Annotations[AnnDirectory] != "":
-		return path.Join("/", pv.Annotations[AnnDirectory])
-	case sized:
-		return path.Join("/", strings.TrimSuffix(pv.Spec.Local.Path, SizedData))
-	case pv.Spec.Local != nil:
-		return path.Join("/", pv.Spec.Local.Path)
+	switch local := pv.Spec.Local; {
+	case local != nil && Provisioner(pv) == SizedProvisioner:
+		return path.Join("/", cmp.Or(pv.Annotations[AnnDirectory], strings.TrimSuffix(local.Path, SizedData)))
+	case local != nil:
+		return path.Join("/", local.Path)
 	case pv.Spec.HostPath != nil:
 		return path.Join("/", pv.Spec.HostPath.Path)
 	}

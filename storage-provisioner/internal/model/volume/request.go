@@ -72,7 +72,7 @@ func CheckClaim(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) 
 			misspelt = max(misspelt, key)
 		}
 	}
-	if restores && len(validation.IsDNS1123Subdomain(OriginOf(claim).Restore)) > 0 {
+	if restores && validation.IsDNS1123Subdomain(OriginOf(claim).Restore) != nil {
 		refuse("The annotation %s has the invalid value %s.",
 			"The value must be the name of a deleted claim in this namespace, or the name of that claim's PV. "+
 				"Data cannot be restored from another namespace. Correct the annotation, or remove it to get an empty volume.",
@@ -163,11 +163,9 @@ func (r Request) PV(root, rootID, relative string) *v1.PersistentVolume {
 			Annotations: map[string]string{AnnRootID: rootID, AnnRoot: root, AnnProvisionedBy: r.class.Provisioner},
 		},
 		Spec: v1.PersistentVolumeSpec{
-			StorageClassName: r.class.Name,
-			AccessModes:      r.claim.Spec.AccessModes,
-			Capacity: v1.ResourceList{
-				v1.ResourceStorage: *r.claim.Spec.Resources.Requests.Storage(),
-			},
+			StorageClassName:              r.class.Name,
+			AccessModes:                   r.claim.Spec.AccessModes,
+			Capacity:                      v1.ResourceList{v1.ResourceStorage: *Requested(r.claim)},
 			VolumeMode:                    new(v1.PersistentVolumeFilesystem),
 			PersistentVolumeReclaimPolicy: ptr.Deref(r.class.ReclaimPolicy, v1.PersistentVolumeReclaimDelete),
 			MountOptions:                  r.mountOptions,

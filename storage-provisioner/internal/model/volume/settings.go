@@ -2,7 +2,6 @@ package volume
 
 import (
 	"cmp"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -78,8 +77,8 @@ func (r Request) refusal() error {
 
 // ignoredAnnotations returns the annotations on which there is advice.
 func ignoredAnnotations(annotations map[string]string, adviceOn func(key, value string) string) (found []unmet) {
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if advice := adviceOn(key, annotations[key]); advice != "" {
+	for key, value := range text.InOrder(annotations) {
+		if advice := adviceOn(key, value); advice != "" {
 			found = append(found,
 				unmet{what: "the annotation " + text.Quote(key), advice: advice, severity: neverRefused})
 		}

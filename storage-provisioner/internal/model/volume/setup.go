@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -63,7 +62,7 @@ func (s Setup) Check(roots []string) error {
 		if IsOurName(name) {
 			faults = append(faults, fmt.Sprintf(
 				"--also-serve %s is not needed, because that provisioner name is served anyway; omit it", name))
-		} else if len(validation.IsQualifiedName(strings.ToLower(name))) > 0 ||
+		} else if validation.IsQualifiedName(strings.ToLower(name)) != nil ||
 			strings.HasPrefix(name, "kubernetes.io/") {
 			faults = append(faults, fmt.Sprintf(
 				"--also-serve %s must be the name of one external provisioner, such as rancher.io/local-path; `kubectl get storageclass` shows the names",
@@ -75,8 +74,8 @@ func (s Setup) Check(roots []string) error {
 			faults = append(faults, fmt.Sprintf("--shared-root %q %s", s.SharedRoot, fault))
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.ClassRoots)) {
-		if root := s.ClassRoots[name]; len(validation.IsDNS1123Subdomain(name)) > 0 && !s.Serves(name) {
+	for name, root := range text.InOrder(s.ClassRoots) {
+		if validation.IsDNS1123Subdomain(name) != nil && !s.Serves(name) {
 			faults = append(faults, fmt.Sprintf(
 				"--class-root names %s, which is neither a valid class name nor a provisioner name that storage-provisioner handles",
 				text.Quote(name)))

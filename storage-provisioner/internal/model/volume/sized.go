@@ -78,7 +78,7 @@ func ImageFor(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) Im
 	if IsBlock(claim) {
 		image.FSType = ""
 	}
-	return image.Resized(*claim.Spec.Resources.Requests.Storage())
+	return image.Resized(*Requested(claim))
 }
 
 func parseFSType(value string) (string, error) {

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -100,10 +99,10 @@ func (c *Claim) NewSnapshot(pv *PV, name, mode string) *v1.PersistentVolumeClaim
 
 // SnapshotMode returns the mode that the parameters of a VolumeSnapshotClass ask for.
 func SnapshotMode(class string, parameters map[string]string) (mode string, err error) {
-	for _, key := range slices.Sorted(maps.Keys(parameters)) {
-		if live, err := parseSwitch(parameters[key]); err != nil || key != SnapshotLive {
+	for key, value := range text.InOrder(parameters) {
+		if live, err := parseSwitch(value); err != nil || key != SnapshotLive {
 			return "", Problemf(CodeInvalidClass, "The VolumeSnapshotClass %q has the parameter %s with the value %s.",
-				class, text.Quote(key), text.Quote(parameters[key])).
+				class, text.Quote(key), text.Quote(value)).
 				WithCure(`The only parameter is live, which is "true" or "false". Correct the class, and the copy starts automatically.`)
 		} else if live {
 			mode = SnapshotLive

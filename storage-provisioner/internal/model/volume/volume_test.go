@@ -207,7 +207,8 @@ func TestExistingPVMayFit(t *testing.T) {
 		pv := r.PV("/elsewhere", "", "db")
 		pv.Spec.StorageClassName = "standard"
 		c.change(pv)
-		if got := slices.Contains(BindingKeys(r.claim), BindingKey(pv)) && MayFit(pv, r.claim); got != c.want {
+		got := slices.Contains(BindingKeys(r.claim), BindingKey(pv)) && SummarizePV(pv).MayFit(r.claim)
+		if got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

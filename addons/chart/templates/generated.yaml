@@ -414,6 +414,7 @@ rules:
   - persistentvolumeclaims
   verbs:
   - get
+  - watch
   - create
   - update
   - patch
@@ -726,7 +727,8 @@ spec:
             - /storage-provisioner
             - --check-ready
             - "--root={{ clean $root | include "storage-provisioner.arg" }}"
-          periodSeconds: 10
+          failureThreshold: 2
+          periodSeconds: 30
           timeoutSeconds: 5
 {{- with .Values.resources }}
         resources: {{ toJson . }}
@@ -849,7 +851,8 @@ spec:
             - /storage-provisioner
             - --check-ready
             - "--root={{ clean $root | include "storage-provisioner.arg" }}"
-          periodSeconds: 10
+          failureThreshold: 2
+          periodSeconds: 30
           timeoutSeconds: 5
 {{- with .Values.resources }}
         resources: {{ toJson . }}

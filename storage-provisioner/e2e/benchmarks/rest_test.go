@@ -82,7 +82,7 @@ func measureRest(b *testing.B, program string, s samples) {
 func measureProbe(c *Addon, s samples) {
 	probe := func() *exec.Cmd {
 		cmd := exec.Command(Binary, "--check-ready", "--root", c.Root)
-		cmd.Env = ImageEnvironment
+		cmd.Env = []string{}
 		return cmd
 	}
 	c.Await("the agent is ready", func() bool { return probe().Run() == nil })

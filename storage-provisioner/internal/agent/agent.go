@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -40,7 +41,8 @@ func (Program) DefaultRoots() []string { return roots.Defaults() }
 
 // Run serves until ctx ends. Once started, it outlasts any trouble with the API server or a disk.
 func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
-	config.API.Timeout = kube.RequestTimeout
+	// Without the content type, events would be sent as JSON, which takes both ends more work.
+	config.API.Timeout, config.API.ContentType = kube.RequestTimeout, runtime.ContentTypeProtobuf
 	api, err := kube.NewAPI(config.API)
 	if err != nil {
 		return err

@@ -73,7 +73,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	p.Roots.CheckAll(ctx) // the wait for the API server may have been long
 	p.rights.LoadInventory()
 	p.Watch(ctx, func(name string) {
-		reconciler.Enqueue(name)
+		reconciler.Changed(name)
 		tracker.Changes.Add(name)
 	})
 	// A class can complete a waiting claim, and records take their trashRetention from it.
@@ -82,6 +82,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 
 	var working sync.WaitGroup
 	working.Go(func() { reconciler.Run(ctx) })
+	go releaseMemoryAtRest(ctx)
 	if p.capacity != nil {
 		working.Go(func() { p.capacity.Run(ctx) })
 	}

@@ -73,7 +73,7 @@ func (a *API) newClients(config *rest.Config, client *http.Client) error {
 	a.Authorization, errs[2] = authorizationv1.NewForConfigAndClient(config, client)
 	a.Coordination, errs[3] = coordinationv1.NewForConfigAndClient(config, client)
 	custom := *config
-	custom.APIPath, custom.GroupVersion = "/apis", &snapshot.GroupVersion
+	custom.APIPath, custom.GroupVersion, custom.ContentType = "/apis", &snapshot.GroupVersion, ""
 	custom.NegotiatedSerializer, custom.UserAgent = scheme.Codecs.WithoutConversion(),
 		cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
 	a.snapshots, errs[4] = rest.RESTClientForConfigAndClient(&custom, client)

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
 // history is what one etcd holds. A real one cannot be made to give two states the same revision on demand.
@@ -79,7 +81,7 @@ func TestInformerFollowsARestoreOfEtcd(t *testing.T) {
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				current := etcd.Load()
 				if query := r.URL.Query(); query.Has("watch") && query.Has("sendInitialEvents") == streamsLists {
-					Wake(watching)
+					timers.Signal(watching).Wake()
 				}
 				current.serve(t, w, r, streamsLists)
 			}))

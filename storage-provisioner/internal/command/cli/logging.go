@@ -15,6 +15,7 @@ import (
 // addLoggingFlags leaves out those of component-base's flags that need a feature gate, which cannot be turned on here.
 func addLoggingFlags(flags *pflag.FlagSet) *logsapi.LoggingConfiguration {
 	config, all := logsapi.NewLoggingConfiguration(), &pflag.FlagSet{}
+	config.FlushFrequency.Duration.Duration = time.Minute // nothing is buffered, and each flush wakes the process
 	logsapi.AddFlags(config, all)
 	for _, name := range []string{"logging-format", "v", "vmodule", logsapi.LogFlushFreqFlagName} {
 		flags.AddFlag(all.Lookup(name))

@@ -83,8 +83,8 @@ func TestABackupIsOfOneNamespace(t *testing.T) {
 		`namespaces, ["blog" "shop"]`: {"a.tar": shop, "b.tgz": blog},
 		"both a.tar and a.tgz":        {"a.tar": shop, "a.tgz": shop},
 		"has no file":                 {".export-1.partial": shop},
-		"map[C.tar: a.tar:a b.tar.gz:b d.tar.zst: seed.tar:seed] <nil>": {
-			"a.tar": shop, "b.tar.gz": shop, "seed.tar": "foreign", "C.tar": shop, "d.tar.zst": "", "._a.tar": "",
+		"map[C.tar: a.tar:a b.tar.gz:b d.tar.xz: seed.tar:seed] <nil>": {
+			"a.tar": shop, "b.tar.gz": shop, "seed.tar": "foreign", "C.tar": shop, "d.tar.xz": "", "._a.tar": "",
 		},
 	} {
 		if got := fmt.Sprintln(claimsByFile(directoryWith(t, files))); !strings.Contains(got, want) {
@@ -96,13 +96,15 @@ func TestABackupIsOfOneNamespace(t *testing.T) {
 func TestEveryClaimHasAFileThatGivesItsNameBack(t *testing.T) {
 	long, files, want := strings.Repeat("a", 248), map[string]string{}, map[string]string{}
 	for _, claim := range []string{long, long + "b", long + "bcdef", long + "bcdeg"} {
-		want[fileNameFor(claim)] = claim
-		files[fileNameFor(claim)] = described(t, `"name":"`+claim+`"`)
+		want[fileNameFor(claim, gzipSuffix)] = claim
+		files[fileNameFor(claim, gzipSuffix)] = described(t, `"name":"`+claim+`"`)
 	}
+	fits := strings.Repeat("b", len(long)) // with the shorter suffix only
+	want[shortened(fits)+zstdSuffix], files[fileNameFor(fits, zstdSuffix)] = fits, described(t, `"name":"`+fits+`"`)
 	// A file that the user has renamed is for the claim of that name.
-	want["renamed.tar"], files["renamed.tar"] = "renamed", files[fileNameFor(long+"b")]
+	want["renamed.tar"], files["renamed.tar"] = "renamed", files[fileNameFor(long+"b", gzipSuffix)]
 	got, err := claimsByFile(directoryWith(t, files))
-	if err != nil || !maps.Equal(got, want) || fileNameFor(long) != long+".tar.gz" {
+	if err != nil || !maps.Equal(got, want) || fileNameFor(long, gzipSuffix) != long+".tar.gz" {
 		t.Fatalf("got %v and %v", got, err)
 	}
 }

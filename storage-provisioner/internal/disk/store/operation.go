@@ -10,6 +10,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -87,7 +89,7 @@ func (o *operation) open() (err error) {
 	if o.meta, err = o.root.Open(metaFolder); err != nil {
 		return err
 	}
-	id, idErr := readID(o.meta)
+	id, idErr := o.currentID()
 	locked, lockErr := o.lock.File.Stat()
 	if current, _ := o.root.File.Stat(); id != o.id || !os.SameFile(current, locked) {
 		return cmp.Or(idErr, lockErr, ErrRootChanged)
@@ -97,6 +99,26 @@ func (o *operation) open() (err error) {
 	o.volumes, errs[1] = o.meta.Open(volumesFolder)
 	o.trash, errs[2] = o.meta.Open(trashFolder)
 	return cmp.Or(errs[:]...)
+}
+
+// currentID is readID, but does not read a file again that has not changed since it had the store's ID.
+func (o *operation) currentID() (string, error) {
+	stat, _ := o.meta.Stat(identityFile) // after an error, the read fails too
+	version := fileVersion{stat.Ino, stat.Ctim}
+	if o.identityVersion.Load() == version {
+		return o.id, nil
+	}
+	id, err := readID(o.meta)
+	// Another change within the same step of the clock would leave the ctime as it is.
+	if id == o.id && stat.Ino != 0 && time.Since(time.Unix(stat.Ctim.Unix())) > time.Second {
+		o.identityVersion.Store(version)
+	}
+	return id, err
+}
+
+type fileVersion struct {
+	inode uint64
+	ctime unix.Timespec
 }
 
 func (o *operation) end() {

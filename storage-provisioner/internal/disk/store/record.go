@@ -134,15 +134,12 @@ type DataSource struct {
 	Namespace *string `json:"namespace,omitempty"`
 }
 
-// decode reads the version first, since a later format may give a field another type.
-func decode(data []byte, into any) error {
-	var header struct{ Version int }
-	switch err := json.Unmarshal(data, &header); {
-	case err != nil, header.Version < 1:
-		return ErrDamaged
-	case header.Version > formatVersion:
+// decode takes the field of into that gets the version. That decides first, since a later format may give another
+// field another type.
+func decode(data []byte, into any, version *int) error {
+	if err := json.Unmarshal(data, into); *version > formatVersion {
 		return ErrNewerFormat
-	case json.Unmarshal(data, into) != nil:
+	} else if err != nil || *version < 1 {
 		return ErrDamaged
 	}
 	return nil
@@ -152,7 +149,7 @@ func decode(data []byte, into any) error {
 // the directory stays protected.
 func parseRecord(data []byte, volume string) (Record, error) {
 	var record Record
-	err := decode(data, &record)
+	err := decode(data, &record, &record.Version)
 	switch {
 	case err != nil:
 	case record.Volume != volume, record.Kind == "", !record.hasValidPaths(), record.Image.Size < 0:

@@ -51,7 +51,7 @@ func readID(meta safefs.Dir) (string, error) {
 		return "", err
 	}
 	var root identity
-	if err := decode(data, &root); err != nil || root.ID == "" {
+	if err := decode(data, &root, &root.Version); err != nil || root.ID == "" {
 		return "", fmt.Errorf("%s %w", meta.Path(identityFile), cmp.Or(err, ErrDamaged))
 	}
 	return root.ID, nil

@@ -79,11 +79,12 @@ type Store struct {
 	Lifetime    context.Context
 	endLifetime func()
 
-	path, id string
-	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
-	changed  func(volume string)
-	step     func() // called between the changes that make up an operation; tests simulate a crash there
-	watchdog timers.Watchdog
+	path, id        string
+	identityVersion atomic.Value // the fileVersion of an identityFile that has id
+	lock            safefs.Dir   // after Open, use lock.File and never lock.FD, which is invalid after Close
+	changed         func(volume string)
+	step            func() // called between the changes that make up an operation; tests simulate a crash there
+	watchdog        timers.Watchdog
 
 	guard    func() error // nil, or as in safefs.Dir
 	lockFile *os.File     // nil, or a second lock for a filesystem that does not share the locks of directories

@@ -37,8 +37,8 @@ func TestBackupOfANamespaceIsWholeOrSaysWhatItLacks(t *testing.T) {
 	f.SetPolicy(f.PVOf("kept"), v1.PersistentVolumeReclaimDelete)
 	f.Deleted(f.PVOf("kept"))
 	f.Deleted(f.PVOf("plain"))
-	f.Sh("cd backup; touch logs.tar.zst .DS_Store; mkdir lost+found older")
-	f.RefusedIn("import"+backup, `logs.tar.zst" is not`, `older" is not`, "2 of 4")
+	f.Sh("cd backup; touch logs.tar.xz .DS_Store; mkdir lost+found older")
+	f.RefusedIn("import"+backup, `logs.tar.xz" is not`, `older" is not`, "2 of 4")
 	kept, plain := f.PVOf("kept"), f.PVOf("plain")
 	if f.WantData(DirOf(kept), "kept"); kept.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimRetain ||
 		plain.Spec.PersistentVolumeReclaimPolicy != v1.PersistentVolumeReclaimDelete {

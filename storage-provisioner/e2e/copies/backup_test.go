@@ -57,7 +57,7 @@ func TestBackupsOfACluster(t *testing.T) {
 	}
 	newest := "backups/" + after[3]
 	if got, want := c.Sh("cd "+newest+"; echo */*"), fmt.Sprintf(
-		"%s-blog/posts.tar.gz %[1]s/data.tar.gz %[1]s/seeded.tar.gz %[1]s/wal.tar.gz", first); got != want {
+		"%s-blog/posts.tar.zst %[1]s/data.tar.zst %[1]s/seeded.tar.zst %[1]s/wal.tar.zst", first); got != want {
 		c.Fatalf("got %s, want %s", got, want)
 	}
 	c.Refused([]string{"export", "-A", "-f", backups + "/" + before[0]}, "not of this cluster")
@@ -86,9 +86,9 @@ func TestBackupsOfACluster(t *testing.T) {
 	c.Kubectl("delete", "storageclass", "own")
 	c.WantText(c.CLI("import", "-A", "-f", backups, "--dry-run"), `Would create class "own"`,
 		`Would create namespace "`+first+`-blog"`, "Would create claim "+first+"/wal")
-	c.Sh("cp -r " + newest + " damaged; cd damaged; rm */wal.tar.gz; " +
-		"printf XXXX | dd of=" + first + "/data.tar.gz bs=1 conv=notrunc seek=$(($(stat -c %s */data.tar.gz) - 8))")
-	c.Refused([]string{"import", "-A", "-f", c.Scratch + "/damaged", "--dry-run"}, "data.tar.gz", "wal.tar.gz",
+	c.Sh("cp -r " + newest + " damaged; cd damaged; rm */wal.tar.zst; " +
+		"printf XXXX | dd of=" + first + "/data.tar.zst bs=1 conv=notrunc seek=$(($(stat -c %s */data.tar.zst) - 8))")
+	c.Refused([]string{"import", "-A", "-f", c.Scratch + "/damaged", "--dry-run"}, "data.tar.zst", "wal.tar.zst",
 		"2 of 4")
 	if left := c.Kubectl("get", "pvc,storageclass,namespace", "-A", "-o", "name"); strings.Contains(left, "/own") ||
 		strings.Contains(left, "-blog") || strings.Contains(left, "claim/") {
@@ -96,12 +96,12 @@ func TestBackupsOfACluster(t *testing.T) {
 	}
 
 	// The first run stops after one claim of the pod, which goes to the node that the second would not choose.
-	c.Sh("mv " + newest + "/" + first + "/wal.tar.gz .")
+	c.Sh("mv " + newest + "/" + first + "/wal.tar.zst .")
 	c.Kubectl("cordon", "n2")
 	c.Refused([]string{"import", "-A", "-f", backups}, after[3], "1 of 4")
 	c.Kubectl("uncordon", "n2")
 	c.Kubectl("cordon", "n1")
-	c.Sh("mv wal.tar.gz " + newest + "/" + first)
+	c.Sh("mv wal.tar.zst " + newest + "/" + first)
 	c.WantText(c.CLI("import", "-A", "-f", backups), "Claim "+first+"/data is there already")
 	for _, name := range []string{"data", "wal"} {
 		wantOn(c, "n1", c.Latest(NewClaim(name)))

@@ -10,6 +10,7 @@ import (
 	"hash/crc32"
 	"io"
 	"io/fs"
+	mathrand "math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -135,7 +136,7 @@ func (f *fixture) addVolume() {
 	f.dir = cached.Dir
 	f.must(errors.Join(
 		os.Mkdir(f.dir+"/sub", 0o750), os.Symlink("../data", f.dir+"/sub/link"),
-		os.WriteFile(f.dir+"/sub/large", []byte(strings.Repeat("x", fileSize)), 0o640),
+		os.WriteFile(f.dir+"/sub/large", noise(fileSize), 0o640),
 	))
 	claim := &v1.PersistentVolumeClaim{}
 	claim.Namespace, claim.Name, claim.UID = "shop", "db", cached.Claim.UID
@@ -385,4 +386,11 @@ func (f *fixture) checkSame(what string, got, want sets.Set[string]) {
 	if f.Helper(); !got.Equal(want) {
 		f.Errorf("%s has %q, and lacks %q", what, sets.List(got.Difference(want)), sets.List(want.Difference(got)))
 	}
+}
+
+// noise stays as large when it is compressed, so that a stream reaches its middle.
+func noise(size int) []byte {
+	data := make([]byte, size)
+	_, _ = mathrand.NewChaCha8([32]byte{}).Read(data)
+	return data
 }

@@ -75,7 +75,7 @@ func TestBadInputGetsOneClearLine(t *testing.T) {
 		{[]string{"import", "-A", "db", "-f", "backup/"}, 2, []string{"no claim's name"}},
 		{[]string{"import", "db", "-f", "db.tar", "--partial"}, 2, []string{"goes with --replace"}},
 		{[]string{"restore", "a", "b"}, 2, []string{"only with --replace"}},
-		{[]string{"export", "db", "-f", "db.tar.ZST"}, 2, []string{"only .tar and .tar.gz"}},
+		{[]string{"export", "db", "-f", "db.tar.XZ"}, 2, []string{"only .tar, .tar.gz and .tar.zst"}},
 		{[]string{"export", "--all", "-f", "s3://bucket/x"}, 2, []string{"is a URL"}},
 		{[]string{"export", "--all", "-f", "s3:bucket/x"}, 2, []string{"is a URL"}},
 		{[]string{"export", "db", "-f", "remote:db.tar.gz"}, 2, []string{"is a URL", "./"}},

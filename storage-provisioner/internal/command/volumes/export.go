@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -66,13 +67,20 @@ func (c *Cluster) exportEach(
 	if !o.Separately {
 		return c.export(ctx, s, o, jobs)
 	}
-	// One unit follows the other, because each may stop its pods and need room for a copy.
-	return forEachGroup(ctx, c, 1, jobs, "exported", func(job *archiveJob) string {
+	var inUse sync.Mutex
+	return forEachGroup(ctx, c, volumesAtOnce, jobs, "exported", func(job *archiveJob) string {
 		if _, err := s.bound(job.key()); err != nil {
 			return "unbound " + job.key()
 		}
 		return s.unitOf(job.key())[0]
-	}, func(jobs []*archiveJob) error { return c.export(ctx, s, o, jobs) })
+	}, func(jobs []*archiveJob) error {
+		// Units in use take turns, because each may stop its pods, and need room on its node for a copy.
+		if slices.ContainsFunc(jobs, func(job *archiveJob) bool { return s.users(job.key(), "") != nil }) {
+			inUse.Lock()
+			defer inUse.Unlock()
+		}
+		return c.export(ctx, s, o, jobs)
+	})
 }
 
 // archiveJob is one archive of an export.

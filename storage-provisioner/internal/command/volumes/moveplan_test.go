@@ -152,7 +152,7 @@ func TestAnArchiveCannotAskForOtherData(t *testing.T) {
 		"storage-provisioner/restore-from": "secret", "storage-provisioner/snapshot-of": "db",
 		"volume.kubernetes.io/selected-node": "n2", "note": "kept",
 	}}
-	plan, err := s.planImport(ImportOptions{}, targetOf("ns/copy"), description)
+	plan, err := s.newPlacer().planImport(ImportOptions{}, targetOf("ns/copy"), description)
 	want := map[string]string{
 		"storage-provisioner/restore-from": "import", "storage-provisioner/restore-node": "n1",
 		"volume.kubernetes.io/selected-node": "n1", "note": "kept",
@@ -179,7 +179,7 @@ func TestImportsKeepTheGroupsOfTheirFormerNodes(t *testing.T) {
 		ImportOptions{Class: "local", newNodes: map[string]string{}}
 	var got []string
 	for _, former := range []string{"x", "y", "x", "y"} {
-		plan, err := s.planImport(o, Target{}, &archive.Description{Node: former})
+		plan, err := s.newPlacer().planImport(o, Target{}, &archive.Description{Node: former})
 		got = append(got, fmt.Sprint(plan.Node, " ", err))
 	}
 	if want := []string{"large <nil>", "small <nil>", "large <nil>", "small <nil>"}; !slices.Equal(got, want) {
@@ -191,7 +191,7 @@ func TestImportUsesACordonedNodeOnlyIfNoOtherHasRoom(t *testing.T) {
 	s := stateOf(t, local, node("open", 20, ""), node("closed", 99, "unschedulable: true"))
 	for bytes, want := range map[int64]string{10: "open", 30: "closed"} {
 		d := demand{claim: &v1.PersistentVolumeClaim{}, class: s.Classes[0], bytes: bytes}
-		if got, err := s.placeImport([]demand{d}, "", nil); got != want {
+		if got, err := s.newPlacer().placeImport([]demand{d}, "", nil); got != want {
 			t.Errorf("%d bytes: got %q, %v; want %s", bytes, got, err, want)
 		}
 	}

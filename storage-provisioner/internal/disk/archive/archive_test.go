@@ -223,7 +223,10 @@ func badArchives(t testing.TB) map[string][][]byte {
 			slices.Concat(zipped, []byte("and some other text"))},
 		"the file is empty":    {nil, build(t), gzipped(t, nil)},
 		"not a tar archive":    {[]byte("select 1;"), []byte(strings.Repeat("select 1;\n", 100))},
-		"compressed with zstd": {[]byte("\x28\xb5\x2f\xfd...")},
+		"compressed with xz":   {[]byte("\xfd7zXZ...")},
+		"compressed twice":     {gzipped(t, zipped), compressed(t, Zstd, zipped)},
+		"zstd data is damaged": {slices.Concat(compressed(t, Zstd, whole), []byte("and some other text"))},
+		"more than 128 MiB":    {[]byte(zstdMagic + "\x00\xa8\x01\x00\x00")},
 		"a PostgreSQL dump":    {gzipped(t, []byte("PGDMP..."))},
 		"a newer storage-":     {bytes.Replace(ours(t), []byte(`"version":1`), []byte(`"version":2`), 1)},
 	}
@@ -243,12 +246,15 @@ func TestBadArchivesAreRefusedWithTheirCause(t *testing.T) {
 
 func TestNoPartOfAnArchivePassesForTheWhole(t *testing.T) {
 	dir, foreign := t.TempDir(), build(t, file("a", "x"), file("b", strings.Repeat("x", 512)))
-	for name, whole := range map[string][]byte{"ours": ours(t), "foreign": foreign, "gzipped": gzipped(t, foreign)} {
+	for name, whole := range map[string][]byte{
+		"ours": ours(t), "foreign": foreign, "gzipped": gzipped(t, foreign),
+		"zstd": compressed(t, Zstd, foreign),
+	} {
 		_, err := unpack(t, dir, whole)
 		must(t, err)
 		for length := range len(whole) {
 			// Most of a plain archive is cut only around the ends of its blocks.
-			if name != "gzipped" && (length+1)%blockSize > 2 {
+			if len(whole)%blockSize == 0 && (length+1)%blockSize > 2 {
 				continue
 			} else if _, err := unpack(t, dir, whole[:length]); !errors.As(err, new(InvalidError)) {
 				t.Fatalf("%s, cut to %d of %d bytes: got %v", name, length, len(whole), err)

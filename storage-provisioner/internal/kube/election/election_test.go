@@ -264,3 +264,64 @@ func TestAddonRemovesOnlyTheStockAgentsAnnotations(t *testing.T) {
 		}
 	})
 }
+
+// watchEndpoints returns a function that gives the longest time for which the Endpoints lock has stayed the same, and
+// how often it has changed.
+func (s *server) watchEndpoints() func() (longest time.Duration, writes int) {
+	var longest, writes atomic.Int64
+	go func() {
+		last, since := s.annotations()[recordKey], time.Now()
+		for kube.Sleep(s.Context(), 100*time.Millisecond) {
+			if longest.Store(max(longest.Load(), int64(time.Since(since)))); s.annotations()[recordKey] != last {
+				last, since = s.annotations()[recordKey], time.Now()
+				writes.Add(1)
+			}
+		}
+	}()
+	return func() (time.Duration, int) { return time.Duration(longest.Load()), int(writes.Load()) }
+}
+
+func TestMinikubesProvisionerStaysOutWhileTheLeaderChanges(t *testing.T) {
+	for phase := range timers.LockRenewal / time.Second {
+		withServer(t, func(s *server) {
+			first, second := s.startAgent("n1"), s.startAgent("n2")
+			seen := s.watchEndpoints()
+			pass(time.Minute + phase*time.Second)
+			if _, writes := seen(); writes > 7 {
+				s.Errorf("the lock was written %d times in a minute", writes)
+			}
+			first.kill()
+			pass(30 * time.Second)
+			if longest, _ := seen(); longest >= endpointsLeaseDuration || !second.Leads() {
+				s.Errorf("the lock was not renewed for %v, and Leads is %v", longest, second.Leads())
+			}
+		})
+	}
+}
+
+func TestAnAgentThatStopsLeavesTheEndpointsLockItsWholeTime(t *testing.T) {
+	withServer(t, func(s *server) {
+		a := s.startAgent("n1")
+		pass(timers.LockRenewal - time.Second)
+		before := s.annotations()[recordKey]
+		if a.stop(); s.annotations()[recordKey] == before {
+			s.Error("the lock was not renewed")
+		}
+	})
+}
+
+func TestStockPublishesAChangeBeforeItsRenewalIsDue(t *testing.T) {
+	withServer(t, func(s *server) {
+		p, changed := s.newProcess(), make(timers.Signal, 1)
+		go NewStock(p.API, "n1", func() {}, func() string { return time.Now().String() }, changed).Run(p.ctx)
+		pass(time.Second)
+		first := s.annotations()[protocol.LockAnnotation]
+		if pass(timers.LockRenewal / 2); s.annotations()[protocol.LockAnnotation] != first {
+			s.Fatal("the lock was written although nothing had changed")
+		}
+		changed.Wake()
+		if pass(time.Millisecond); s.annotations()[protocol.LockAnnotation] == first {
+			s.Error("the change was not published")
+		}
+	})
+}

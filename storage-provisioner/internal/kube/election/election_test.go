@@ -265,35 +265,28 @@ func TestAddonRemovesOnlyTheStockAgentsAnnotations(t *testing.T) {
 	})
 }
 
-// watchEndpoints returns a function that gives the longest time for which the Endpoints lock has stayed the same, and
-// how often it has changed.
-func (s *server) watchEndpoints() func() (longest time.Duration, writes int) {
-	var longest, writes atomic.Int64
-	go func() {
-		last, since := s.annotations()[recordKey], time.Now()
-		for kube.Sleep(s.Context(), 100*time.Millisecond) {
-			if longest.Store(max(longest.Load(), int64(time.Since(since)))); s.annotations()[recordKey] != last {
-				last, since = s.annotations()[recordKey], time.Now()
-				writes.Add(1)
-			}
-		}
-	}()
-	return func() (time.Duration, int) { return time.Duration(longest.Load()), int(writes.Load()) }
-}
-
 func TestMinikubesProvisionerStaysOutWhileTheLeaderChanges(t *testing.T) {
+	const step = 100 * time.Millisecond
 	for phase := range timers.LockRenewal / time.Second {
 		withServer(t, func(s *server) {
 			first, second := s.startAgent("n1"), s.startAgent("n2")
-			seen := s.watchEndpoints()
-			pass(time.Minute + phase*time.Second)
-			if _, writes := seen(); writes > 7 {
+			last, since := s.annotations()[recordKey], time.Now()
+			writesIn := func(span time.Duration) (writes int) {
+				for range span / step {
+					if pass(step); time.Since(since) >= endpointsLeaseDuration {
+						s.Fatalf("the lock was not renewed for %v", time.Since(since))
+					} else if current := s.annotations()[recordKey]; current != last {
+						last, since, writes = current, time.Now(), writes+1
+					}
+				}
+				return writes
+			}
+			if writes := writesIn(time.Minute + phase*time.Second); writes > 7 {
 				s.Errorf("the lock was written %d times in a minute", writes)
 			}
 			first.kill()
-			pass(30 * time.Second)
-			if longest, _ := seen(); longest >= endpointsLeaseDuration || !second.Leads() {
-				s.Errorf("the lock was not renewed for %v, and Leads is %v", longest, second.Leads())
+			if writesIn(30 * time.Second); !second.Leads() {
+				s.Error("the second agent has not taken over")
 			}
 		})
 	}

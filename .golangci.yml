@@ -25,6 +25,7 @@ linters:
           allow:
             - $gostd
             - golang.org/x/sys
+            - github.com/klauspost
             - github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk
             - &timers github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers
         kube:

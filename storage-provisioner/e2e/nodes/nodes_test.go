@@ -128,7 +128,8 @@ func TestAddonOnThreeNodes(t *testing.T) {
 	// Home outlasts a restart of its agent.
 	c.Running["n1"].Stop()
 	claim = c.Claim("together-still", InClass("standard"))
-	time.Sleep(timers.QuickCheck/timers.TestSpeedup + 200*time.Millisecond) // Pause would use up the grace of five seconds
+	// Pause would use up the grace of five seconds.
+	time.Sleep(timers.QuickCheck/timers.TestSpeedup + 200*time.Millisecond)
 	c.StartAgent("n1")
 	c.FilledOn("n1", claim)
 

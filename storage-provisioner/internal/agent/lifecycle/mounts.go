@@ -48,7 +48,8 @@ func (r *Reconciler) KeepMounted(ctx context.Context, root *roots.Root) {
 	failed := utilcache.NewExpiring()
 	for pause := time.Duration(0); kube.Sleep(ctx, pause); {
 		pvs := r.SizedPVsIn(root)
-		if pause = min(max(timers.QuickCheck, time.Duration(len(pvs))*pausePerVolume), longestPause); r.Capacity == nil {
+		pause = min(max(timers.QuickCheck, time.Duration(len(pvs))*pausePerVolume), longestPause)
+		if r.Capacity == nil {
 			pause = timers.UntilCheck(0)
 		}
 		if opened := root.Store(); opened != nil {

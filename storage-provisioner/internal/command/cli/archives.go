@@ -49,7 +49,8 @@ func newExportCommand() *cobra.Command {
 		suffix := strings.ToLower(filepath.Ext(o.File))
 		a.refuseIf(o.File == volumes.StandardStream && isTerminal(a.OutOrStdout()),
 			"an archive is not written to a terminal; redirect the output, or name a file with -f")
-		a.refuseIf(o.ToDirectory && !isDirectory(o.File) && slices.Contains([]string{".tar", ".gz", ".tgz", ".zst"}, suffix),
+		a.refuseIf(o.ToDirectory && !isDirectory(o.File) &&
+			slices.Contains([]string{".tar", ".gz", ".tgz", ".zst"}, suffix),
 			"each claim gets an archive of its own, so -f names a directory")
 		a.refuseIf(!o.ToDirectory && slices.Contains(otherArchiveSuffixes, suffix),
 			"export writes only .tar, .tar.gz and .tar.zst files; for another compression, pipe `-f -` into its program")

@@ -74,7 +74,8 @@ func (c *Cluster) follow(ctx context.Context, claim *v1.PersistentVolumeClaim) i
 		defer stop()
 		claims, changed := c.Core.PersistentVolumeClaims(claim.Namespace), make(timers.Signal, 1)
 		go func() {
-			if changes, err := claims.Watch(ctx, metav1.ListOptions{FieldSelector: kube.Named(claim.Name)}); err == nil {
+			changes, err := claims.Watch(ctx, metav1.ListOptions{FieldSelector: kube.Named(claim.Name)})
+			if err == nil {
 				for range changes.ResultChan() {
 					changed.Wake()
 				}

@@ -40,7 +40,8 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 			continue
 		}
 		existing = append(existing, job)
-		if !o.Replace && o.backup != nil && s.ClaimsByKey[job.key()].Annotations[volume.AnnImportedFrom] != o.backup.mark(d) {
+		if !o.Replace && o.backup != nil &&
+			s.ClaimsByKey[job.key()].Annotations[volume.AnnImportedFrom] != o.backup.mark(d) {
 			keeps[podKey(d)] = job.key()
 		}
 		claim, _ := s.bound(job.key())

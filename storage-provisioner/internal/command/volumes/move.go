@@ -245,7 +245,8 @@ func (c *Cluster) waitUntilOn(ctx context.Context, claim boundClaim, node, root 
 		case pv != nil && current.Status.Phase == v1.ClaimBound:
 			return nil
 		case time.Since(began) > c.Timeout:
-			return fmt.Errorf("the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key)
+			return fmt.Errorf(
+				"the claim is not Bound yet; run `storage-provisioner doctor %s` to find out why", claim.key)
 		}
 	}
 	return context.Cause(ctx)

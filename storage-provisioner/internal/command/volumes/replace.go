@@ -127,7 +127,8 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 // and any other passes through this command.
 func (c *Cluster) stage(ctx context.Context, s state, open *sessions, r replacement, plan protocol.Replacement) error {
 	request := protocol.Replace{Volume: r.pv.Name, Claim: r.UID, Plan: plan, StripComponents: r.stripComponents}
-	switch export := (&protocol.Export{Namespace: r.from.namespace, Volume: r.from.volume, Compression: archive.Zstd}); {
+	export := &protocol.Export{Namespace: r.from.namespace, Volume: r.from.volume, Compression: archive.Zstd}
+	switch {
 	case r.in.whole != nil:
 	case r.from.node == r.node, r.from.node == cluster.UnknownNode:
 		request.From = export

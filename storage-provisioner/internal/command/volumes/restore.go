@@ -33,8 +33,8 @@ func (c *Cluster) Restore(ctx context.Context, o RestoreOptions) error {
 	return c.restore(ctx, s, o)
 }
 
-// restore creates all the claims before it waits for any. It then waits for one claim at a time, so a long list costs few
-// calls, and gives up when no claim has become Bound for a whole Timeout.
+// restore creates all the claims before it waits for any. It then waits for one claim at a time, so a long list costs
+// few calls, and gives up when no claim has become Bound for a whole Timeout.
 func (c *Cluster) restore(ctx context.Context, s state, o RestoreOptions) error {
 	var steps []restoration
 	var incomplete error

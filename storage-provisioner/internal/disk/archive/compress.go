@@ -80,7 +80,8 @@ func (d decompressor) Read(p []byte) (int, error) {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		err = invalidf("the file is truncated: its %s data is incomplete", d.kind)
 	case errors.Is(err, zstd.ErrWindowSizeExceeded):
-		err = InvalidError("the file needs more than 128 MiB of memory; pipe `zstd -dc --long=31 FILE` into `import -f -`")
+		err = InvalidError(
+			"the file needs more than 128 MiB of memory; pipe `zstd -dc --long=31 FILE` into `import -f -`")
 	default:
 		err = invalidf("the file is corrupt: its %s data is damaged", d.kind)
 	}

@@ -3,8 +3,8 @@
 package copies
 
 import (
-	"bytes"
 	"errors"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -280,7 +280,9 @@ func TestAddonCancelsAMoveForADeletedClaimOrAStoppingAgent(t *testing.T) {
 	r.restart("n1")
 
 	// An agent that has lost its rights, as in `helm uninstall`, can still lift the fence during the copy.
-	r.Must(os.WriteFile(dir+"/large", bytes.Repeat([]byte{1}, 64<<20), 0o600))
+	noise := make([]byte, 64<<20) // data that compresses would all be sent before the agent stops
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	r.Must(os.WriteFile(dir+"/large", noise, 0o600))
 	sending, stopped := make(chan struct{}), make(chan struct{})
 	holdArrival := sync.OnceFunc(func() { close(sending); <-stopped })
 	r.through["n2"].Apply(func(call *http.Request) int {

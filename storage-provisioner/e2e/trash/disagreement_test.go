@@ -314,6 +314,7 @@ func TestCopyOfARootIsNotTheVolume(t *testing.T) {
 	c.CLI("restore", "expired", "-n", c.NS, "--node", "n1")
 	own := c.PVOf("expired")
 	c.WantData(c.Dir(own), "expired")
+	c.Committed(own)
 
 	// The cure gives n1's root an ID of its own. The volume that n1 serves stays healthy.
 	c.Must(os.Remove(filepath.Join(copied, MetaDir, "root.json")))

@@ -73,7 +73,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	p.Roots.CheckAll(ctx) // the wait for the API server may have been long
 	p.rights.LoadInventory()
 	p.Watch(ctx, func(name string) {
-		reconciler.Changed(name)
+		reconciler.Enqueue(name)
 		tracker.Changes.Add(name)
 	})
 	// A class can complete a waiting claim, and records take their trashRetention from it.

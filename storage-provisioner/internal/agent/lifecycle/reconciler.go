@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -24,8 +23,6 @@ const (
 	workers = 32
 	// maxSteps is more than any volume needs in one pass. It turns a mistake in Decide into an error.
 	maxSteps = 20
-	// bindingTime is ample for Kubernetes to bind a claim to its new PV, unless its rate limit holds it up.
-	bindingTime = 100 * time.Millisecond
 )
 
 // Rights is what the reconciler has to know about the agent's place among the agents.
@@ -80,16 +77,6 @@ func (r *Reconciler) Run(ctx context.Context) {
 
 // Enqueue has a volume reconciled.
 func (r *Reconciler) Enqueue(name string) { r.queue.Add(name) }
-
-// Changed is Enqueue for a change in the cluster. While Kubernetes binds a new volume, it changes the claim and the PV
-// several times, and one pass afterwards is enough for all of those.
-func (r *Reconciler) Changed(name string) {
-	if r.populatedClaim(name) != nil {
-		r.queue.AddAfter(name, bindingTime)
-	} else {
-		r.Enqueue(name)
-	}
-}
 
 // EnqueueWaiting enqueues the volume of every claim that needs one.
 func (r *Reconciler) EnqueueWaiting() {

@@ -123,7 +123,7 @@ func (e *elector) Create(ctx context.Context, ours record) error {
 func (e *elector) Update(ctx context.Context, ours record) error {
 	if e.Leads() {
 		if e.due.Wait(ctx, time.Until(e.renewAt)); ctx.Err() != nil {
-			return nil // client-go would log the error of a stop
+			return nil //nolint:nilerr // client-go would log the error of a stop
 		}
 		ours.RenewTime = metav1.Now()
 	}

@@ -314,7 +314,9 @@ func TestCopyOfARootIsNotTheVolume(t *testing.T) {
 	c.CLI("restore", "expired", "-n", c.NS, "--node", "n1")
 	own := c.PVOf("expired")
 	c.WantData(c.Dir(own), "expired")
+	c.Root = copied
 	c.Committed(own)
+	c.Root = c.Hosts["n2"] + AddonRoot
 
 	// The cure gives n1's root an ID of its own. The volume that n1 serves stays healthy.
 	c.Must(os.Remove(filepath.Join(copied, MetaDir, "root.json")))

@@ -43,7 +43,7 @@ type parts struct {
 
 func newParts(v *view.View, changes workqueue.TypedDelayingInterface[string], operations *monitor.Operations) *parts {
 	node := v.ThisNode
-	p := &parts{reportDue: make(timers.Signal, 1), Common: monitor.Common{
+	p := &parts{reportDue: timers.NewSignal(), Common: monitor.Common{
 		View: v, Leftovers: &trash.Catalog{View: v, ReadPV: v.API.ReadPV}, Inventory: monitor.NewInventory(node.Name),
 		Operations: operations,
 	}}

@@ -72,17 +72,13 @@ func (a *addon) keepPublishing(ctx context.Context) error {
 			log.Report(errors.Join(err, a.setReady(ctx, err == nil && !a.API.Stalled())), "Not ready")
 		}
 		kube.Sleep(ctx, reportPause)
-		pause := timers.UntilCheck(0)
-		if !a.flagged.ready || !a.ready.Load() {
-			pause = timers.QuickCheck
-		}
 		select {
 		case <-ctx.Done():
 		case <-a.reportDue:
 
 		case <-a.Inventory.Changed:
 			kube.Sleep(ctx, inventoryPause-reportPause)
-		case <-time.After(pause):
+		case <-time.After(timers.NextCheck(!a.flagged.ready || !a.ready.Load())):
 		}
 	}
 	return nil

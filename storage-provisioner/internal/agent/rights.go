@@ -36,8 +36,7 @@ type rights interface {
 // root.
 func identity(node, firstRoot string) string {
 	hostname, _ := os.Hostname()
-	root := sha256.Sum256([]byte(firstRoot))
-	return fmt.Sprintf("%s/%x", cmp.Or(node, hostname), root[:4])
+	return fmt.Sprintf("%s/%.4x", cmp.Or(node, hostname), sha256.Sum256([]byte(firstRoot)))
 }
 
 // stock is the only agent. The Endpoints lock is the only object that it may write, so its inventory is on that lock.

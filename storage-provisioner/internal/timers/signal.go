@@ -5,8 +5,11 @@ import (
 	"time"
 )
 
-// Signal wakes a loop that also runs periodically. Make it with a capacity of one, so that no wake-up is lost.
+// Signal wakes a loop that also runs periodically.
 type Signal chan struct{}
+
+// NewSignal returns a Signal that keeps one Wake for the next Wait.
+func NewSignal() Signal { return make(Signal, 1) }
 
 // Wake never blocks.
 func (s Signal) Wake() {

@@ -37,6 +37,14 @@ func UntilCheck(atLeast time.Duration) time.Duration {
 	return time.Until(time.Now().Add(atLeast).Truncate(Check).Add(Check))
 }
 
+// NextCheck is UntilCheck for a loop that looks more often while there is trouble.
+func NextCheck(hasTrouble bool) time.Duration {
+	if hasTrouble {
+		return QuickCheck
+	}
+	return UntilCheck(0)
+}
+
 // The locks.
 const (
 	// LockRenewal is how often a lock's holder writes the lock. minikube's provisioner waits for only 15 seconds.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -44,7 +45,7 @@ type Inventory struct {
 // NewInventory returns an empty inventory of a node.
 func NewInventory(node string) *Inventory {
 	return &Inventory{
-		Changed: make(timers.Signal, 1), Ready: make(chan struct{}), header: protocol.Inventory{Node: node},
+		Changed: timers.NewSignal(), Ready: make(chan struct{}), header: protocol.Inventory{Node: node},
 		shards: []map[string]entry{{}}, shardOf: map[string]int{}, unpublished: map[int]bool{},
 	}
 }
@@ -217,9 +218,9 @@ func withEntries(header protocol.Inventory, shards ...map[string]entry) protocol
 	header.Volumes = map[string]protocol.Usage{}
 	for _, shard := range shards {
 		// The order is fixed, so that the same entries always have the same encoding.
-		for _, name := range slices.Sorted(maps.Keys(shard)) {
-			if header.Leftovers = append(header.Leftovers, shard[name].leftovers...); shard[name].usage != nil {
-				header.Volumes[name] = *shard[name].usage
+		for name, e := range text.InOrder(shard) {
+			if header.Leftovers = append(header.Leftovers, e.leftovers...); e.usage != nil {
+				header.Volumes[name] = *e.usage
 			}
 		}
 	}

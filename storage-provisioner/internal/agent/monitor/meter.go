@@ -115,7 +115,7 @@ func (m *Meter) TrashUsage(left store.Leftover) safefs.Usage {
 // for the next round. The trash does not change, so it is measured only once.
 func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
 	var nextRound time.Time
-	due := make(timers.Signal, 1)
+	due := timers.NewSignal()
 	for m.runs.Store(due, nil); ctx.Err() == nil; {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
 		for _, name := range m.names(root, func(known measurement) bool {

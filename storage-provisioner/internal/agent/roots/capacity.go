@@ -51,7 +51,7 @@ type Publisher struct {
 
 // NewPublisher returns a Publisher that offers nothing until it runs. It calls changed when Offers has a new result.
 func NewPublisher(env *Env, changed func()) *Publisher {
-	p := &Publisher{Env: env, Due: make(timers.Signal, 1), changed: changed, declined: map[string]*declined{}}
+	p := &Publisher{Env: env, Due: timers.NewSignal(), changed: changed, declined: map[string]*declined{}}
 	p.objects = p.API.Informer(kube.Source{
 		Resource: "csistoragecapacities", Namespace: p.API.Namespaces.Reports(),
 		Labels: nodeLabel + "=" + protocol.ShardOwner(p.ThisNode.Name),

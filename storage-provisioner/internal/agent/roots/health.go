@@ -79,11 +79,8 @@ func (r *Root) Watch(ctx context.Context, checked, recovered func()) {
 			knownStore = r.Store()
 			recovered()
 		}
-		pause := timers.UntilCheck(0)
-		if known = now; now.Code != "" {
-			pause = timers.QuickCheck
-		}
-		r.Checks.Wait(ctx, pause)
+		known = now
+		r.Checks.Wait(ctx, timers.NextCheck(now.Code != ""))
 	}
 }
 

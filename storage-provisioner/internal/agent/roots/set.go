@@ -32,12 +32,12 @@ type Set struct {
 // NewSet opens no root yet. retention is that of --trash-retention, or "". The stores call changed with the name of
 // each volume that changes.
 func NewSet(paths []string, node string, host image.Host, retention string, changed func(volume string)) *Set {
-	set := &Set{Rescans: make(timers.Signal, 1)}
+	set := &Set{Rescans: timers.NewSignal()}
 	for _, path := range paths {
 		set.All = append(set.All, &Root{
 			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention),
-			node: node, host: host, changed: changed, Sweeps: make(timers.Signal, 1),
-			Checks: make(timers.Signal, 1),
+			node: node, host: host, changed: changed, Sweeps: timers.NewSignal(),
+			Checks: timers.NewSignal(),
 		})
 	}
 	return set

@@ -36,11 +36,11 @@ func (s *Set) Share(api *kube.API, identity string) {
 		return
 	}
 	first := s.All[0]
-	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: make(timers.Signal, 1)}
+	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: timers.NewSignal()}
 	m.lease = election.NewLease(api, protocol.SharedLeaseName, identity, m.wake.Wake)
 	s.manager, s.shared = m,
-		&Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: make(timers.Signal, 1),
-			Checks: make(timers.Signal, 1), term: m.term}
+		&Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: timers.NewSignal(),
+			Checks: timers.NewSignal(), term: m.term}
 	s.All = append(s.All, s.shared)
 }
 

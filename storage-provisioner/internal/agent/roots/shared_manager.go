@@ -65,7 +65,7 @@ func (m *manager) rememberedID() string {
 
 // run stands for election for as long as mayManage is true, and calls manage while it holds the Lease.
 func (m *manager) run(ctx context.Context, env *Env, manage func(context.Context, string)) {
-	recheck := make(timers.Signal, 1)
+	recheck := timers.NewSignal()
 	kube.Notify(ctx, m.remembered, func(*v1.ConfigMap) {
 		m.wake.Wake()
 		recheck.Wake()

@@ -43,11 +43,8 @@ func (s *Sweeper) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		items := s.sweep(ctx)
 		kube.Sleep(ctx, max(shortestPause, time.Duration(items)*pausePerItem))
-		pause := timers.UntilCheck(0)
-		if items > 0 && !s.Root.LastDisk().HasRecovered() { // the trash may have to go before the disk is full
-			pause = timers.QuickCheck
-		}
-		if s.Root.Sweeps.Wait(ctx, pause) {
+		// The trash may have to go before the disk is full.
+		if s.Root.Sweeps.Wait(ctx, timers.NextCheck(items > 0 && !s.Root.LastDisk().HasRecovered())) {
 			s.purgeDue = time.Now()
 		}
 	}

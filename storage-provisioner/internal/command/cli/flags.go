@@ -74,16 +74,8 @@ func rejectUnknownVerb(root *cobra.Command, args []string) error {
 	}
 	return usageError{
 		fmt.Errorf("unknown command %s; %s", text.Quote(args[0]),
-			nearestOrAll(args[0], "the commands", verbNames(root))),
+			text.Hint(args[0], "the commands", verbNames(root))),
 	}
-}
-
-// nearestOrAll is text.Hint for choices that are few enough to list them all.
-func nearestOrAll(input, plural string, choices []string) string {
-	if nearest := text.Nearest(input, choices); nearest != "" {
-		return "the nearest is " + nearest
-	}
-	return plural + " are " + strings.Join(choices, ", ")
 }
 
 // atMost limits the number of a verb's arguments. takes completes the sentence "VERB takes".
@@ -113,7 +105,7 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		if unknown.GetSpecifiedShortnames() != "" {
 			typed = "" // one letter is near too many flags
 		}
-		err = fmt.Errorf("%w; %s", err, nearestOrAll(typed, "the flags", names))
+		err = fmt.Errorf("%w; %s", err, text.Hint(typed, "the flags", names))
 	}
 	return usageError{err}
 }

@@ -170,6 +170,14 @@ func Key(object metav1.Object) string {
 	return cache.MetaObjectToName(object).String()
 }
 
+// Names returns the names of objects, in their order.
+func Names[T metav1.Object](objects []T) (names []string) {
+	for _, object := range objects {
+		names = append(names, object.GetName())
+	}
+	return names
+}
+
 // ByKey indexes objects by their Key.
 func ByKey[T metav1.Object](objects []T) map[string]T {
 	index := make(map[string]T, len(objects))

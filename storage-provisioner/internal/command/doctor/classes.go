@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
@@ -76,7 +77,7 @@ func (d *diagnosis) checkSuspicion(suspected findings, class *storagev1.StorageC
 // names can be one letter apart, as ebs.csi.aws.com and efs.csi.aws.com are.
 func (d *diagnosis) orMisspelt(found findings, class *storagev1.StorageClass) findings {
 	name := class.Provisioner
-	known := slices.Concat(objectNames(d.Drivers), d.Setup.AlsoServe, []string{
+	known := slices.Concat(cluster.Names(d.Drivers), d.Setup.AlsoServe, []string{
 		volume.LocalProvisioner, volume.MinikubeProvisioner, volume.SizedProvisioner, volume.SharedProvisioner,
 		staticProvisioner,
 	})
@@ -133,7 +134,7 @@ func (d *diagnosis) noDefault() findings {
 }
 
 func (d *diagnosis) listingClasses(found findings) findings {
-	return found.evidence("The classes are: %s.", cmp.Or(text.Some(objectNames(d.Classes), ", "), "none"))
+	return found.evidence("The classes are: %s.", cmp.Or(text.Some(cluster.Names(d.Classes), ", "), "none"))
 }
 
 func (c *claimCheck) checkUnsetClass() findings {
@@ -161,7 +162,7 @@ func (c *claimCheck) checkMissingClass() findings {
 	}) {
 		return c.checkStaticClass()
 	}
-	if nearest := c.Class(text.Nearest(name, objectNames(c.Classes))); nearest != nil {
+	if nearest := c.Class(text.Nearest(name, cluster.Names(c.Classes))); nearest != nil {
 		found = found.evidence("The nearest name is %s.", nearest)
 		if text.Near(name, nearest.Name) && c.provisioner(nearest.Provisioner).state != Down &&
 			c.hasRoom(nearest, c.PersistentVolumeClaim) {

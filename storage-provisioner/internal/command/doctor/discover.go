@@ -66,7 +66,7 @@ func (p *provisioner) inspectExternal(name string) {
 	p.inspectReplicas(basis)
 
 	// A cloud provider may run its drivers outside the cluster, so the state stays Unknown.
-	hasNoTrace := p.pods == nil && p.lock.Holder == "" && !slices.Contains(objectNames(p.Drivers), name)
+	hasNoTrace := p.pods == nil && p.lock.Holder == "" && !slices.Contains(cluster.Names(p.Drivers), name)
 	if hasNoTrace && p.Sees(cluster.Pods, "") && p.Sees(cluster.Drivers, "") {
 		p.suspected = problem(idNoProvisioner, "%s does not seem to be running.", p).
 			evidence("No pod mentions that provisioner, and it has no leader election lock and no CSIDriver object.").

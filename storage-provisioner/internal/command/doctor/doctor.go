@@ -130,13 +130,6 @@ func (d *diagnosis) ageOf(object metav1.Object) string {
 	return d.Age(object.GetCreationTimestamp().Time)
 }
 
-func objectNames[T metav1.Object](objects []T) (names []string) {
-	for _, object := range objects {
-		names = append(names, object.GetName())
-	}
-	return names
-}
-
 // filter returns nil if no item is kept.
 func filter[S ~[]T, T any](items S, keep func(T) bool) (kept S) {
 	for _, item := range items {

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/volumes"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -51,7 +52,7 @@ func (pv *pvCheck) explainMissingNode() (found findings, holders []string) {
 			cmp.Or(location.String(), "as given by the PV's node affinity")).
 			cure("If the node is restarting, wait for it. Otherwise restore its labels, or add it to the cluster again with the same name, labels and disk.")
 	} else {
-		holders = filter(objectNames(pv.Nodes), func(node string) bool {
+		holders = filter(cluster.Names(pv.Nodes), func(node string) bool {
 			return pv.Inventories[node].HasRoot(pv.RootID)
 		})
 		found = reported(id, protocol.MissingNode(location.String(), holders))

@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -64,7 +65,7 @@ func (d *diagnosis) checkNodeAffinity(pod *v1.Pod, claims []*claimCheck) (found 
 			return nil // checkNodeGone reports this for the claim
 		} else if !c.pv.Shared || len(nodes) < len(d.Nodes) {
 			pinned, usable = append(pinned, c), c.pv.among(usable)
-			places = append(places, c.Name+" on "+text.Some(objectNames(nodes), " or "))
+			places = append(places, c.Name+" on "+text.Some(cluster.Names(nodes), " or "))
 		}
 	}
 	switch {
@@ -73,7 +74,7 @@ func (d *diagnosis) checkNodeAffinity(pod *v1.Pod, claims []*claimCheck) (found 
 		found = d.cureByJoining(
 			problem("volumes-on-different-nodes",
 				"A pod's volumes are on different nodes, so no node can run the pod."), pinned)
-	case isScheduled(pod) && !slices.Contains(objectNames(usable), pod.Spec.NodeName):
+	case isScheduled(pod) && !slices.Contains(cluster.Names(usable), pod.Spec.NodeName):
 		found = problem("pod-on-wrong-node", "A pod's nodeName is not the node that has the pod's volume.").
 			cure("Recreate the pod without nodeName. The scheduler then chooses the node that has the volume.")
 	case hasVolumeConflict(pod), isUnschedulable(pod) && !anyAdmits(usable, pod):

@@ -72,7 +72,7 @@ func (c *Cluster) follow(ctx context.Context, claim *v1.PersistentVolumeClaim) i
 	return func(yield func(sighting) bool) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		claims, changed := c.Core.PersistentVolumeClaims(claim.Namespace), make(timers.Signal, 1)
+		claims, changed := c.Core.PersistentVolumeClaims(claim.Namespace), timers.NewSignal()
 		go func() {
 			changes, err := claims.Watch(ctx, metav1.ListOptions{FieldSelector: kube.Named(claim.Name)})
 			if err == nil {

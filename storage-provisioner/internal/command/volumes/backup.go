@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
@@ -114,12 +115,12 @@ func (b *backup) add(s state, namespaces []v1.Namespace, claim *v1.PersistentVol
 		if namespace.Name == metav1.NamespaceSystem {
 			b.Cluster = namespace.UID
 		}
-		if namespace.Name == claim.Namespace && !slices.Contains(namesOf(b.Namespaces), namespace.Name) {
+		if namespace.Name == claim.Namespace && !slices.Contains(cluster.Names(b.Namespaces), namespace.Name) {
 			b.Namespaces = append(b.Namespaces, &v1.Namespace{ObjectMeta: volume.ForAnotherCluster(&namespace)})
 		}
 	}
 	name, _ := volume.ClassOf(claim)
-	if class := s.Class(name).DeepCopy(); s.serves(class) && !slices.Contains(namesOf(b.Classes), name) {
+	if class := s.Class(name).DeepCopy(); s.serves(class) && !slices.Contains(cluster.Names(b.Classes), name) {
 		class.ObjectMeta = volume.ForAnotherCluster(class)
 		b.Classes = append(b.Classes, class)
 	}

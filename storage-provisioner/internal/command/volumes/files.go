@@ -111,7 +111,6 @@ type draft struct{ temporary, name string }
 
 // writeDraft writes a stream directly. The caller must call remove, also after an error.
 func writeDraft(name string, stdout io.Writer, write func(io.Writer) error) (draft, error) {
-
 	if name == StandardStream {
 		return draft{}, write(stdout)
 	} else if isStream(name) {

@@ -29,7 +29,7 @@ type ImportOptions struct {
 	// by the node that an earlier archive was exported from, and by its unitKey
 	newNodes map[string]string
 	units    map[string][]*archive.Description // by unitKey, the archives that have no claim yet
-	placer   *placer                           // has the cluster as it was before the first archive
+	placer   *placer                           // if not nil, it has the cluster as it was before the first archive
 	backup   *backup                           // nil unless the directory is a part of one
 }
 

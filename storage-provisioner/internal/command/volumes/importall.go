@@ -55,7 +55,9 @@ func (c *Cluster) importEach(ctx context.Context, o ImportOptions, jobs []import
 	})
 	atOnce := volumesAtOnce
 	if o.Replace && existing != nil {
-		atOnce = 1 // pods are stopped one after the other, and the new claims depend on the outcome
+		// Pods are stopped one after the other, and the new claims depend on the outcome. Each set reads the cluster
+		// again, because an earlier one may have restarted its pods.
+		atOnce, o.placer = 1, nil
 	}
 	return forEachGroup(ctx, c, atOnce, append(existing, fresh...), "imported", func(job importJob) string {
 		if o.Replace && s.hasData(job.key()) {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/archive"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
@@ -92,7 +93,7 @@ func (s state) describeImport(
 }
 
 func (s state) classForImport(name string) (*storagev1.StorageClass, error) {
-	ours := text.Some(namesOf(placement.Filter(s.Classes, s.serves)), ", ")
+	ours := text.Some(cluster.Names(placement.Filter(s.Classes, s.serves)), ", ")
 	cure := "set --class to one of " + cmp.Or(ours, "those that `storage-provisioner install` creates")
 	if name = cmp.Or(name, cmp.Or(volume.DefaultClass(s.Classes), &storagev1.StorageClass{}).Name); name == "" {
 		return nil, fmt.Errorf("the archive names no class, and the cluster has no default class; %s", cure)

@@ -43,7 +43,7 @@ func (c *Cluster) currentUsers(ctx context.Context, claim boundClaim, node strin
 	return users, nil
 }
 
-func listPods(pods []*v1.Pod) string { return text.Some(namesOf(pods), ", ") }
+func listPods(pods []*v1.Pod) string { return text.Some(cluster.Names(pods), ", ") }
 
 // inUse returns nil if there are no pods. otherwise is another cure, as a clause.
 func inUse(claim boundClaim, pods []*v1.Pod, otherwise string) error {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -71,11 +70,11 @@ func (c *Cluster) readAfterDeletions(ctx context.Context, t Target) (s state, er
 		if len(blocked) != blockedBefore || len(blocked) > 0 && !timedOut {
 			lastBlocked, blockedBefore = time.Now(), len(blocked)
 		}
-		for _, key := range slices.Sorted(maps.Keys(blocked)) {
+		for _, why := range text.InOrder(blocked) {
 			if timedOut && t.Name != "" {
-				return true, blocked[key]
+				return true, why
 			} else if elapsed > lag {
-				c.SayOnce("Waiting. %v", blocked[key])
+				c.SayOnce("Waiting. %v", why)
 			}
 		}
 		return readAt.Sub(lastBlocked) >= lag && (!starting || elapsed > timers.FirstReport), nil
@@ -119,7 +118,7 @@ func (c *Cluster) completeLists(
 		s.unsearched = append(s.unsearched, "the shared root")
 	}
 	var agents cluster.Agents
-	for _, node := range slices.Sorted(maps.Keys(s.Inventories)) {
+	for node := range text.InOrder(s.Inventories) {
 		agent := s.Agents.On(node)
 		var err error
 		switch {

@@ -3,7 +3,6 @@ package volumes
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -58,25 +57,25 @@ func (s state) planAll(o RestoreOptions, say func(format string, args ...any)) (
 			byClaim[key] = append(byClaim[key], left)
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(byClaim)) {
+	for key, found := range text.InOrder(byClaim) {
 		var r restoration
 		if !s.wasRestored(key) {
-			if r.Located, r.err = s.choose(byClaim[key], o.Target); r.err == nil {
+			if r.Located, r.err = s.choose(found, o.Target); r.err == nil {
 				r = s.plan(r.Located, o)
 			}
 			r.err = cmp.Or(underWay[key], r.err)
 			steps = append(steps, r)
 		}
-		for _, left := range byClaim[key] {
+		for _, left := range found {
 			if r.err == nil && left.Volume != r.Volume {
 				say("Skipped: %s is another volume of %s. To restore it too, run: storage-provisioner restore %s --name NAME",
 					s.describe(left), key, left.Volume)
 			}
 		}
 	}
-	for _, key := range slices.Sorted(maps.Keys(underWay)) {
+	for key, why := range text.InOrder(underWay) {
 		if byClaim[key] == nil {
-			steps = append(steps, restoration{err: fmt.Errorf("%s. %w", key, underWay[key])})
+			steps = append(steps, restoration{err: fmt.Errorf("%s. %w", key, why)})
 		}
 	}
 	if trashed > 0 {

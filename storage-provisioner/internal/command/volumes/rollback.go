@@ -54,7 +54,7 @@ func (c *Cluster) Rollback(ctx context.Context, set Set, to string) error {
 		})
 		if len(named) > 1 {
 			return fmt.Errorf("several snapshots of claim %s have the name %s, in the claims %s; delete all but one",
-				key, to, text.Some(namesOf(named), ", "))
+				key, to, text.Some(cluster.Names(named), ", "))
 		}
 		snapshot, err := s.bound(cluster.Key(named[0]))
 		if err != nil {

@@ -23,7 +23,7 @@ func TestAFailedSnapshotIsNewerThanAGoodOneOfTheSameSecond(t *testing.T) {
 	s := state{State: &cluster.State{Claims: []*v1.PersistentVolumeClaim{
 		snapshot("good", "2027-01-01T12:00:00.4Z"), snapshot("failed", ""), snapshot("later", "2027-01-01T12:00:01.1Z"),
 	}}}
-	if got := namesOf(s.snapshotsOf("shop/db")); !slices.Equal(got, []string{"later", "failed", "good"}) {
+	if got := cluster.Names(s.snapshotsOf("shop/db")); !slices.Equal(got, []string{"later", "failed", "good"}) {
 		t.Fatalf("got %q", got)
 	}
 }

@@ -137,7 +137,7 @@ func (s state) checkNode(name string) error {
 	if !s.isGone(name) {
 		return nil
 	}
-	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", namesOf(s.Nodes)))
+	return fmt.Errorf("there is no node %s; %s", text.Quote(name), text.Hint(name, "the nodes", cluster.Names(s.Nodes)))
 }
 
 // agentOn returns a node's running agent. The only agent may not know its node.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 
@@ -77,13 +76,6 @@ func withOutcome(err error, outcome string, args ...any) error {
 		err = errors.New("interrupted")
 	}
 	return errors.New(strings.TrimSuffix(err.Error(), ".") + ". " + fmt.Sprintf(outcome, args...))
-}
-
-func namesOf[T metav1.Object](objects []T) (names []string) {
-	for _, object := range objects {
-		names = append(names, object.GetName())
-	}
-	return names
 }
 
 // volumesAtOnce hides the waits for the cluster, and bounds what a command asks of a node.

@@ -7,11 +7,8 @@ import (
 	"io"
 )
 
-const (
-
-	// maxStart is more than any tar writes before an entry's data. A file could repeat headers without end.
-	maxStart = 8 << 20
-)
+// maxStart is more than any tar writes before an entry's data. A file could repeat headers without end.
+const maxStart = 8 << 20
 
 // otherFormats says what users give in place of a tar archive, by the first bytes.
 var otherFormats = map[string]string{

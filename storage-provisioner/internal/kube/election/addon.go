@@ -59,7 +59,7 @@ func heldByAddon(lock *record) bool {
 // with a context that ends when the Lease is lost. expiredNode is the node of the previous leader if
 // that agent let the Lease expire, and otherwise "".
 func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
-	renewed := make(timers.Signal, 1)
+	renewed := timers.NewSignal()
 	var standingIn sync.WaitGroup
 	defer standingIn.Wait()
 	standingIn.Go(func() {

@@ -305,7 +305,7 @@ func TestAnAgentThatStopsLeavesTheEndpointsLockItsWholeTime(t *testing.T) {
 
 func TestStockPublishesAChangeBeforeItsRenewalIsDue(t *testing.T) {
 	withServer(t, func(s *server) {
-		p, changed := s.newProcess(), make(timers.Signal, 1)
+		p, changed := s.newProcess(), timers.NewSignal()
 		go NewStock(p.API, "n1", func() {}, func() string { return time.Now().String() }, changed).Run(p.ctx)
 		pass(time.Second)
 		first := s.annotations()[protocol.LockAnnotation]

@@ -32,7 +32,7 @@ func NewLease(api *kube.API, name, id string, onAcquired func()) *Lease {
 	return &Lease{
 		elector: &elector{
 			Interface: lock, leaseDuration: timers.LeaseDuration, renewDeadline: timers.LeaseRenewDeadline,
-			onAcquired: onAcquired, due: make(timers.Signal, 1),
+			onAcquired: onAcquired, due: timers.NewSignal(),
 		},
 		Informer: api.Informer(
 			kube.Source{Resource: "leases", Namespace: protocol.LockNamespace, Fields: kube.Named(name)}),
@@ -58,7 +58,7 @@ func (l *Lease) cached() record {
 // acquires the Lease, with a context that ends when the Lease is lost. expiredNode is the node of the previous
 // holder if that agent let the Lease expire, and otherwise "".
 func (l *Lease) Run(ctx context.Context, lead func(ctx context.Context, expiredNode string)) {
-	changed := make(timers.Signal, 1)
+	changed := timers.NewSignal()
 	kube.Notify(ctx, l.Informer, func(*coordinationv1.Lease) {
 		if changed.Wake(); l.cached().HolderIdentity != l.Identity() && l.Leads() {
 			l.due.Wake()

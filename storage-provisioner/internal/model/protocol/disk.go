@@ -106,8 +106,8 @@ func (d Disk) Like(other Disk) bool {
 // order.
 func DuplicateRootIDs(byNode map[string]Inventory) map[string][]string {
 	nodes := map[string][]string{}
-	for _, node := range slices.Sorted(maps.Keys(byNode)) {
-		for _, disk := range byNode[node].Disks {
+	for node, inventory := range text.InOrder(byNode) {
+		for _, disk := range inventory.Disks {
 			if !disk.Shared && !slices.Contains(nodes[disk.RootID], node) {
 				nodes[disk.RootID] = append(nodes[disk.RootID], node)
 			}

@@ -50,8 +50,6 @@ type Inventory struct {
 	Incomplete bool `json:"incomplete,omitempty"`
 	// How many of the smallest volumes did not fit on the lock.
 	Omitted int `json:"omitted,omitempty"`
-	// How many of the oldest leftovers did not fit on the lock.
-	OmittedLeftovers int `json:"omittedLeftovers,omitempty"`
 }
 
 // Usage is the space that one volume takes.
@@ -120,7 +118,6 @@ func DecodeInventory(encoded string) (Inventory, error) {
 	case err != nil, i.Version == 0:
 		return Inventory{}, errors.New("the agent has not published its list of volumes")
 	}
-	i.Incomplete = i.Incomplete || i.OmittedLeftovers > 0
 	return i, nil
 }
 
@@ -142,9 +139,9 @@ func (i Inventory) EncodeWithin(limit int) string {
 		}
 		return cmp.Or(a.Deleted.Compare(b.Deleted), NewestFirst(a, b)) // orphans come first
 	})
-	for n, left := range leftovers {
+	for _, left := range leftovers {
 		if room -= len(encode(left)) + len(","); room < 0 {
-			i.OmittedLeftovers = len(leftovers) - n
+			i.Incomplete = true
 			break
 		}
 		i.Leftovers = append(i.Leftovers, left)

@@ -16,10 +16,7 @@ const maxShards = 1<<16 - 1
 const ShardLabel = "storage-provisioner/inventory-of"
 
 // ShardOwner identifies a node in a label, where its name may be too long.
-func ShardOwner(node string) string {
-	sum := sha256.Sum256([]byte(node))
-	return fmt.Sprintf("%x", sum[:8])
-}
+func ShardOwner(node string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(node))) }
 
 // ShardName names a node's shard. The numbers begin at 1, because the report holds shard 0.
 func ShardName(node string, number int) string {

@@ -3,10 +3,14 @@ package text
 import (
 	"regexp"
 	"strings"
+
+	"github.com/hbollon/go-edlib"
 )
 
 const (
 	maxCompared = 120
+	// maxHinted is enough for all the flags of any verb.
+	maxHinted = 30
 	// shortName is the longest name in which only one typo is forgiven: "zone" is two edits from "mode".
 	shortName = 5
 	// shortestPart is the fewest letters that can stand for a longer name.
@@ -21,7 +25,7 @@ func Nearest(input string, choices []string) (nearest string) {
 	}
 	best := 0
 	for _, choice := range choices {
-		cost := distance(Fold(input), Fold(choice))
+		cost := distance(input, choice)
 		if !Near(input, choice) {
 			if !sharesWords(input, choice) {
 				continue
@@ -35,13 +39,13 @@ func Nearest(input string, choices []string) (nearest string) {
 	return nearest
 }
 
-// Hint names the choice that is nearest to the input or, if none is near, lists the first few.
+// Hint names the choice that is nearest to the input or, if none is near, lists the choices.
 // plural says what the choices are, as in "its claims".
 func Hint(input, plural string, choices []string) string {
 	if nearest := Nearest(input, choices); nearest != "" {
 		return "the nearest is " + nearest
 	}
-	return plural + " are " + Some(choices, ", ")
+	return plural + " are " + strings.Join(First(choices, maxHinted, "and %d more"), ", ")
 }
 
 // Near reports whether the input could be a typo for name. It ignores letter case.
@@ -50,7 +54,7 @@ func Near(input, name string) bool {
 	if len(name) <= shortName {
 		allowed = min(1, len(name)/2)
 	}
-	return len(input) <= maxCompared && distance(Fold(input), Fold(name)) <= allowed
+	return len(input) <= maxCompared && distance(input, name) <= allowed
 }
 
 // sharesWords holds for "retention" and trashRetention, and for "rootDir" and root, but not for "force" and for.
@@ -68,23 +72,5 @@ func words(name string) string {
 	return " " + strings.ToLower(strings.Join(word.FindAllString(name, -1), " "))
 }
 
-// distance counts the edits between two strings, in bytes. Swapping two neighbours is one edit.
-func distance(a, b string) int {
-	older, above, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		older, above, row = above, row, older
-		row[0] = i + 1
-		for j := range len(b) {
-			row[j+1] = min(above[j], above[j+1], row[j]) + 1
-			if a[i] == b[j] {
-				row[j+1] = above[j]
-			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], older[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
-}
+// distance counts the edits between two strings, whatever their letter case. Swapping two neighbours is one edit.
+func distance(a, b string) int { return edlib.OSADamerauLevenshteinDistance(Fold(a), Fold(b)) }

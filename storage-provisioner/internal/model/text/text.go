@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"iter"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"al.essio.dev/pkg/shellescape"
 )
 
 // MaxListed is how many items Some names.
@@ -68,18 +69,8 @@ func First(items []string, limit int, remark string) []string {
 // Fold trims surrounding spaces and converts the input to lower case.
 func Fold(input string) string { return strings.ToLower(strings.TrimSpace(input)) }
 
-var needsNoQuoting = regexp.MustCompile(`^[\w@+=:,./-]+$`)
-
 // ShellQuote joins words for a POSIX shell. The words are untrusted, since some come from objects in the cluster.
-func ShellQuote(words ...string) string {
-	quoted := slices.Clone(words)
-	for i, word := range words {
-		if !needsNoQuoting.MatchString(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
-}
+func ShellQuote(words ...string) string { return shellescape.QuoteCommand(words) }
 
 // InOrder yields a map's entries in the order of their keys, so that a text made from them is the same each time.
 func InOrder[K ~string, V any](entries map[K]V) iter.Seq2[K, V] {

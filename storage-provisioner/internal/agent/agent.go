@@ -17,7 +17,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
@@ -98,7 +97,8 @@ func (Program) Run(ctx context.Context, config kube.AgentConfig) error {
 		[]kube.Informer{p.Claims, p.Volumes, p.Classes})
 	caching, stopCaching := context.WithCancel(context.Background()) // the last report needs the caches too
 	defer stopCaching()
-	if kube.Start(caching, informers...); !kube.WaitForSync(ctx, informers...) {
+	keepCaching := context.AfterFunc(ctx, stopCaching)
+	if !kube.Start(caching, informers...) || !keepCaching() {
 		return nil
 	}
 	klog.InfoS("Watching claims", "node", cmp.Or(node.Name, "unknown"), "roots", node.Roots)
@@ -122,36 +122,35 @@ func (p *parts) checkReady() error {
 
 // CheckReady is the readiness probe of the addon's pod. It takes the agent's first root. It waits a little, because
 // the kubelet probes as soon as the container has started, and then only rarely.
-func (Program) CheckReady(root string) error {
-	for deadline := time.Now().Add(timers.ProbeWait); ; time.Sleep(100 * time.Millisecond) {
-		if ready, err := store.IsReady(root); ready {
-			return nil
-		} else if time.Now().After(deadline) {
-			return cmp.Or(err,
-				fmt.Errorf("no agent is serving %q with the addon's permissions; the agent's log says why", root))
-		}
+func (Program) CheckReady(root string) (err error) {
+	if kube.Poll(context.Background(), startPause, timers.ProbeWait, func() (ready bool) {
+		ready, err = store.IsReady(root)
+		return ready
+	}) {
+		return nil
 	}
+	return cmp.Or(err,
+		fmt.Errorf("no agent is serving %q with the addon's permissions; the agent's log says why", root))
 }
 
-// startTimeout is how long an agent that has just started is given to listen.
-const startTimeout = 5 * time.Second
+const (
+	// startTimeout is how long an agent that has just started is given to listen.
+	startTimeout = 5 * time.Second
+	// startPause lies between two looks at such an agent.
+	startPause = 100 * time.Millisecond
+)
 
 // Relay is the verb relay. It connects to the socket in one of an agent's roots, and copies bytes until either end
 // closes.
 func (Program) Relay(ctx context.Context, roots []string, stdin io.Reader, stdout io.Writer) error {
 	var agent net.Conn
 	var err error
-	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, startTimeout, true,
-		func(context.Context) (bool, error) {
-			for _, root := range roots {
-				if agent, err = store.Connect(root); err == nil {
-					return true, nil
-				}
-			}
-			return false, nil
-		})
-	if agent == nil {
-		return fmt.Errorf("no agent listens in %q (%w); its log may say why", roots, cmp.Or(err, ctx.Err()))
+	connects := func(root string) bool {
+		agent, err = store.Connect(root)
+		return err == nil
+	}
+	if !kube.Poll(ctx, startPause, startTimeout, func() bool { return slices.ContainsFunc(roots, connects) }) {
+		return fmt.Errorf("no agent listens in %q (%w); its log may say why", roots, err)
 	}
 	// containerd keeps the output open after the command has gone, so a write may block for good. Only the end of the
 	// input tells. If the agent stops reading first, its last words must still get out.

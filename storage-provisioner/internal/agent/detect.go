@@ -3,13 +3,12 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
+	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -101,24 +100,25 @@ func hasAddonRights(ctx context.Context, api *kube.API, knowsNode, sizedVolumes 
 
 // missing asks the API server about rights, so that the agent never makes a call that is forbidden.
 func missing(ctx context.Context, api *kube.API, wanted ...protocol.Right) (denied []protocol.Right, err error) {
-	allowed, errs := make([]bool, len(wanted)), make([]error, len(wanted))
-	var asking sync.WaitGroup
+	allowed := make([]bool, len(wanted))
+	var asking errgroup.Group
 	for i := range wanted {
-		asking.Go(func() {
-			review := &authorizationv1.SelfSubjectAccessReview{
-				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &wanted[i]},
-			}
-			review, errs[i] = api.Authorization.SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
-			allowed[i] = errs[i] == nil && review.Status.Allowed
+		asking.Go(func() error {
+			review, err := api.Authorization.SelfSubjectAccessReviews().Create(ctx,
+				&authorizationv1.SelfSubjectAccessReview{
+					Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &wanted[i]},
+				}, metav1.CreateOptions{})
+			allowed[i] = err == nil && review.Status.Allowed
+			return err
 		})
 	}
-	asking.Wait()
+	err = asking.Wait()
 	for i, right := range wanted {
 		if !allowed[i] {
 			denied = append(denied, right)
 		}
 	}
-	return denied, cmp.Or(errs...)
+	return denied, err
 }
 
 func readNode(ctx context.Context, api *kube.API, name string) (volume.Node, error) {

@@ -99,9 +99,7 @@ func (p *parts) run(ctx context.Context, stop func()) error {
 	}
 	workEnded := doneAfter(func() {
 		<-ctx.Done()
-		select {
-		case <-doneAfter(working.Wait).Done():
-		case <-time.After(stopTimeout):
+		if kube.Sleep(doneAfter(working.Wait), stopTimeout) {
 			klog.InfoS(
 				"Stopping without waiting for a root that is slow or does not respond; the agent will finish the remaining work when it starts again")
 		}

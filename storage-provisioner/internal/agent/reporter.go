@@ -10,13 +10,13 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
@@ -147,7 +147,7 @@ func (a *addon) reportStopped(ctx context.Context) {
 		_ = a.publish(ctx, a.NodeObject()) // commands say that a stopped agent's list may be out of date
 	}
 	// This names no resource version, because the state is true whatever was written last.
-	report := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: protocol.ReportName(a.ThisNode.Name)}}
+	report := &volume.Meta{Name: protocol.ReportName(a.ThisNode.Name)}
 	if err := kube.Patch(ctx, a.API.Core.ConfigMaps(a.API.Namespaces.Reports()), report,
 		kube.Fields{"data": kube.Fields{protocol.StateKey: protocol.Stopped}}); err != nil {
 		klog.V(1).InfoS("Could not tell the leader that this agent is stopping", "err", err)

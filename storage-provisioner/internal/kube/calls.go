@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
@@ -107,10 +106,8 @@ type Patcher[T any] interface {
 }
 
 // Patch changes an object only if it still has the resource version at which it was seen, if it has
-// one. seen is an API object or a cached summary of one.
-func Patch[T any](
-	ctx context.Context, client Patcher[T], seen runtime.Object, change Fields, subresources ...string,
-) error {
+// one. seen is an API object, a cached summary of one, or a *volume.Meta.
+func Patch[T any](ctx context.Context, client Patcher[T], seen any, change Fields, subresources ...string) error {
 	object, err := meta.Accessor(seen)
 	if err != nil {
 		return err

@@ -42,17 +42,11 @@ func (a *API) Informer(s Source) Informer {
 // Stalled reports whether the API server is refusing an informer or the credentials, or cannot be reached.
 func (a *API) Stalled() bool { return a.stalled.Load() > 0 || a.rejected.Load() }
 
-// Start runs informers until ctx ends.
-func Start(ctx context.Context, informers ...Informer) {
-	for _, informer := range informers {
-		go informer.RunWithContext(ctx)
-	}
-}
-
-// WaitForSync waits until the caches are full, and reports false if ctx ended first.
-func WaitForSync(ctx context.Context, informers ...Informer) bool {
+// Start runs informers until ctx ends. It waits until their caches are full, and reports false if ctx ended first.
+func Start(ctx context.Context, informers ...Informer) bool {
 	var synced []cache.DoneChecker
 	for _, informer := range informers {
+		go informer.RunWithContext(ctx)
 		synced = append(synced, informer.HasSyncedChecker())
 	}
 	return cache.WaitFor(ctx, "", synced...)

@@ -109,7 +109,7 @@ func TestInformerFollowsARestoreOfEtcd(t *testing.T) {
 					t.Fatalf("got %q, want %q", got, want)
 				}
 			}
-			Start(t.Context(), informer)
+			go Start(t.Context(), informer)
 			want("changed=a", "same=a", "vanished=a")
 			same := Get[v1.ConfigMap](informer, "same")
 

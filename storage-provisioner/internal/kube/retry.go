@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
@@ -42,6 +43,13 @@ func Retry[T any](
 func Sleep(ctx context.Context, d time.Duration) bool {
 	timers.Signal(nil).Wait(ctx, d)
 	return ctx.Err() == nil
+}
+
+// Poll calls done now and after each pause, and reports whether that became true before the timeout or the end of ctx.
+func Poll(ctx context.Context, pause, timeout time.Duration, done func() bool) bool {
+	return wait.PollUntilContextTimeout(ctx, pause, timeout, true, func(context.Context) (bool, error) {
+		return done(), nil
+	}) == nil
 }
 
 // ErrorLog logs an error when it first occurs or changes, and not each time that it repeats.

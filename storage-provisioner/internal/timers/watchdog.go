@@ -1,6 +1,7 @@
 package timers
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -41,9 +42,9 @@ func (w *Watchdog) RunCall(work func(*Call) error) error {
 	if err := w.Check(); err != nil {
 		return err
 	}
-	call := &Call{w, make(chan struct{})}
+	call := &Call{w, NewSignal()}
 	w.started.Store(call, time.Now())
-	defer close(call.ended)
+	defer call.ended.Wake()
 	defer call.StopTiming()
 	return work(call)
 }
@@ -51,7 +52,7 @@ func (w *Watchdog) RunCall(work func(*Call) error) error {
 // Call is a call in progress.
 type Call struct {
 	watchdog *Watchdog
-	ended    chan struct{}
+	ended    Signal
 }
 
 // StopTiming lets the rest of the call take any time. It reports whether the call was timed until now.
@@ -67,13 +68,8 @@ func (c *Call) TimeInstead(probe func() error) {
 		return
 	}
 	go func() {
-		for {
-			select {
-			case <-c.ended:
-				return
-			case <-time.After(patience):
-				_ = c.watchdog.Run(probe) // a probe that fails has not hung
-			}
+		for !c.ended.Wait(context.Background(), patience) {
+			_ = c.watchdog.Run(probe) // a probe that fails has not hung
 		}
 	}()
 }

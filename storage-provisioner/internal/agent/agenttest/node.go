@@ -95,7 +95,7 @@ func (n *Node) Bound(name string) *volume.PV {
 	pv := &volume.PV{
 		Meta: volume.Meta{Name: claim.VolumeName, UID: "of-" + claim.UID}, Claim: claim.Meta, Class: "ours",
 		Phase: v1.VolumeBound, DeletePolicy: true,
-		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID(), Dir: n.Root.Path + "/" + relative,
+		Provisioner: volume.LocalProvisioner, RootID: n.Store.ID, Dir: n.Root.Path + "/" + relative,
 		Location: volume.Location{Name: "n1"},
 	}
 	n.Must(

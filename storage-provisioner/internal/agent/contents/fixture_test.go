@@ -165,7 +165,7 @@ func (f *fixture) finishMove(a *agent) {
 	var err error
 	switch {
 	case record.Arrival != nil:
-		f.pv = volume.MovedPV(f.pv, a.Node.Node, a.Root.Path, a.Store.ID(), record.Path, volume.Image{})
+		f.pv = volume.MovedPV(f.pv, a.Node.Node, a.Root.Path, a.Store.ID, record.Path, volume.Image{})
 		f.pv.Status.Phase = v1.VolumeBound
 		err = errors.Join(a.Store.Commit(name), a.Store.SetArrival(name, nil))
 	case !a.Store.IsFenced(name):

@@ -30,8 +30,7 @@ type liveVolume struct {
 func (v liveVolume) access() image.Access {
 	access := image.Access{Mode: 0o777, UID: -1, GID: -1}
 	_ = v.Store.Read(v.Path, func(contents store.Contents) error {
-		var stat unix.Stat_t
-		err := unix.Fstatat(contents.Parent.FD, contents.Name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+		stat, err := contents.Parent.Stat(contents.Name)
 		if err == nil {
 			access = image.Access{Mode: stat.Mode &^ unix.S_IFMT, UID: int(stat.Uid), GID: int(stat.Gid)}
 		}

@@ -174,7 +174,7 @@ func (t transfer) receiveCopy(old *v1.PersistentVolume, arrival store.Arrival, r
 		original, arrival.From = t.Roots.Containing(pv.Dir), t.ThisNode.Name
 	}
 	// Only the root's ID in the new PV tells the old root that the volume has left.
-	if from := original.Store(); from != nil && from.ID() == opened.ID() {
+	if from := original.Store(); from != nil && from.ID == opened.ID {
 		return volume.Problemf(volume.CodeSourceUnusable,
 			"The %s is the volume's own root, or a copy of that root. Choose another root, or empty the copy.", root)
 	}
@@ -226,7 +226,7 @@ func (t transfer) checkNewPV(
 	if img.Size > 0 && t.ThisNode.DirectoriesOnly {
 		return sizedVolumesOff(root)
 	}
-	pv := volume.MovedPV(old, t.Self(), root.Path, opened.ID(), path, volume.Image(img))
+	pv := volume.MovedPV(old, t.Self(), root.Path, opened.ID, path, volume.Image(img))
 	pvs, dryRun := t.API.Core.PersistentVolumes(), []string{metav1.DryRunAll}
 	// Admission comes before the check for an existing object.
 	_, err := pvs.Create(t.ctx, pv, metav1.CreateOptions{DryRun: dryRun})

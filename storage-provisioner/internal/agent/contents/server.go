@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/monitor"
@@ -172,9 +171,7 @@ func (t transfer) askToProceed(reply protocol.Reply) (proceed bool, err error) {
 
 // await reports whether done became true within settleTimeout.
 func (t transfer) await(done func() bool) bool {
-	return wait.PollUntilContextTimeout(t.ctx, pollPeriod, settleTimeout, true, func(context.Context) (bool, error) {
-		return done(), nil
-	}) == nil
+	return kube.Poll(t.ctx, pollPeriod, settleTimeout, done)
 }
 
 // retryInUse repeats an operation while a sized volume is still held, as it is for a moment after its pod has gone.

@@ -70,8 +70,7 @@ func Run(ctx context.Context, config Config, expiredNode string) {
 	}
 	l.queue = kube.NewQueue(l.reconcile)
 	defer l.queue.ShutDown()
-	kube.Start(ctx, l.reports, l.pods, l.agentPods)
-	if !kube.WaitForSync(ctx, l.reports, l.pods, l.agentPods) {
+	if !kube.Start(ctx, l.reports, l.pods, l.agentPods) {
 		return
 	}
 	if report := l.reports.of(expiredNode); report.Node != "" {

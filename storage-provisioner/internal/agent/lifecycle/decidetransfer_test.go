@@ -213,7 +213,7 @@ func TestALostClaimThatAsksForItsPVEndsTheWaitForALostNode(t *testing.T) {
 
 func TestEachRootTellsFromThePVWhereTheVolumeIs(t *testing.T) {
 	n := agenttest.NewNode(t, false)
-	own, id := n.Root.Path+"/shop/db", n.Store.ID()
+	own, id := n.Root.Path+"/shop/db", n.Store.ID
 	for name, c := range map[string]struct {
 		node, dir, rootID, from string
 		want                    TransferPV

@@ -180,7 +180,7 @@ func (r *Reconciler) newPV(name string) (*v1.PersistentVolume, error) {
 }
 
 func describePV(f *facts) *v1.PersistentVolume {
-	pv := f.request.PV(f.root.Path, f.store.ID(), f.record.Path)
+	pv := f.request.PV(f.root.Path, f.store.ID, f.record.Path)
 	pv.Name = f.name // which for a Lost claim is not the name that a new PV would get
 	volume.SetImage(pv, volume.Image(f.record.Image))
 	switch origin := f.record.Origin; origin.Kind {

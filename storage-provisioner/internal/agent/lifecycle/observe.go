@@ -255,7 +255,7 @@ func (r *Reconciler) observeRoot(f *facts) {
 		}
 		switch {
 		case f.pv.RootID == "":
-		case f.pv.RootID == f.store.ID(), f.Location == view.Here && !f.Record.Uncommitted():
+		case f.pv.RootID == f.store.ID, f.Location == view.Here && !f.Record.Uncommitted():
 			f.RootID = SameRootID
 		default:
 			f.RootID = OtherRootID

@@ -63,7 +63,7 @@ func (r *Reconciler) describe(f *facts, why Reason) (reason string, problem erro
 		return kube.ReasonRootChanged, volume.Problemf(volume.CodeRootChanged,
 			"Volume %s was created in the root with ID %q, but %q now has ID %q. "+
 				"Either a disk is not mounted, or the directory was wiped.",
-			f.name, f.pv.RootID, f.root.Path, f.store.ID()).
+			f.name, f.pv.RootID, f.root.Path, f.store.ID).
 			WithCure("The agent does not delete or recreate the volume. Mount the disk. If the data is lost, delete the claim and the PV, and create the claim again.")
 	case NothingAtPath:
 		return kube.ReasonDirectoryMissing, volume.Problemf(volume.CodeDirectoryMissing,

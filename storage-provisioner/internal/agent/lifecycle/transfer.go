@@ -171,7 +171,7 @@ func (r *Reconciler) observeTransfer(ctx context.Context, f *transferFacts) (err
 }
 
 func (f *transferFacts) movedPV(node volume.Node) *v1.PersistentVolume {
-	return volume.MovedPV(f.saved, node, f.root.Path, f.store.ID(), f.record.Path, volume.Image(f.record.Image))
+	return volume.MovedPV(f.saved, node, f.root.Path, f.store.ID, f.record.Path, volume.Image(f.record.Image))
 }
 
 func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
@@ -181,7 +181,7 @@ func (f *transferFacts) classifyPV(node volume.Node) TransferPV {
 	pv := volume.SummarizePV(f.pv)
 	_, underThisRoot := volume.Within(f.root.Path, pv.Dir)
 	onThisNode := pv.Location.Unknown() || pv.Location.Is(node)
-	here, inThisRoot := onThisNode && underThisRoot, pv.RootID == f.store.ID()
+	here, inThisRoot := onThisNode && underThisRoot, pv.RootID == f.store.ID
 	hasArrived := f.Arriving && here && inThisRoot && pv.Dir == f.root.Path+"/"+f.record.Path
 	// The volume may have moved again since. A PV with this root's ID may only have an earlier name of this node, or an
 	// earlier path of this root.
@@ -265,10 +265,9 @@ func (r *Reconciler) announceMove(ctx context.Context, f *transferFacts) error {
 	if claim == nil {
 		return nil
 	}
-	named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: claim.Name}}
 	// The claim has to change also if its node stays the same.
 	for _, selected := range []any{nil, r.ThisNode.Name} {
-		if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), named,
+		if err := kube.Patch(ctx, r.API.Core.PersistentVolumeClaims(claim.Namespace), &volume.Meta{Name: claim.Name},
 			kube.Annotation(volume.AnnSelectedNode, selected)); err != nil && kube.Unreachable(err) {
 			return err
 		}

@@ -43,7 +43,7 @@ func (r *Reconciler) write(ctx context.Context, f *facts, step Step) error {
 			place, value = volume.AnnShared, "true"
 		}
 		change = kube.Annotations(
-			kube.Fields{volume.AnnRootID: f.store.ID(), volume.AnnRoot: f.root.Path, place: value})
+			kube.Fields{volume.AnnRootID: f.store.ID, volume.AnnRoot: f.root.Path, place: value})
 	}
 	return r.PatchPV(ctx, f.pv, change)
 }

@@ -50,6 +50,11 @@ func NewInventory(node string) *Inventory {
 	}
 }
 
+func (i *Inventory) lock() (unlock func()) {
+	i.mu.Lock()
+	return i.mu.Unlock
+}
+
 // IsReady reports whether Ready is closed.
 func (i *Inventory) IsReady() bool {
 	select {
@@ -62,8 +67,7 @@ func (i *Inventory) IsReady() bool {
 
 // Load adds a shard that an earlier run published, so that a restart moves no entry.
 func (i *Inventory) Load(number int, shard protocol.Inventory) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	i.markChanged(number)
 	for name, usage := range shard.Volumes {
 		i.put(name, entry{usage: &usage}, number)
@@ -103,23 +107,20 @@ func (i *Inventory) put(name string, e entry, lowest int) {
 }
 
 func (i *Inventory) names() []string {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	return slices.Collect(maps.Keys(i.shardOf))
 }
 
 // Written returns how many bytes a volume is known to hold.
 func (i *Inventory) Written(name string) int64 {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	return cmp.Or(i.get(name).usage, &protocol.Usage{}).Bytes
 }
 
 // set publishes usage only if it differs enough from the published usage. That also keeps the
 // figure of an earlier run while usage is nil.
 func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftover, usage *protocol.Usage) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	before := i.get(name)
 	published := before.usage
 	if len(before.leftovers) > 0 {
@@ -143,8 +144,7 @@ func (i *Inventory) set(name string, isVolume bool, leftovers []protocol.Leftove
 
 // setDisks ignores a change that is too small to be published.
 func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	if !slices.EqualFunc(disks, i.header.Disks, protocol.Disk.Like) || problem != i.header.SharedProblem {
 		i.header.Disks, i.header.SharedProblem = disks, problem
 		i.noteChange()
@@ -153,14 +153,12 @@ func (i *Inventory) setDisks(disks []protocol.Disk, problem volume.Problem) {
 
 // CheckListed returns a Problem while the inventory lacks the trash and orphans of a root that hangs.
 func (i *Inventory) CheckListed() error {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	return i.unlisted
 }
 
 func (i *Inventory) setUnlisted(problem error) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	if i.unlisted = problem; i.header.Incomplete != (problem != nil) {
 		i.header.Incomplete = problem != nil
 		i.noteChange()
@@ -174,8 +172,7 @@ func (i *Inventory) noteChange() {
 
 // FirstShard returns what goes in the agent's report.
 func (i *Inventory) FirstShard() protocol.Inventory {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	first := withEntries(i.header, i.shards[0])
 	// An exact time would make each change to another shard rewrite the report as well.
 	if first.Shards = len(i.shards) - 1; first.Shards > 0 {
@@ -187,8 +184,7 @@ func (i *Inventory) FirstShard() protocol.Inventory {
 // TakeChangedShard returns a shard that has changed since it was last taken, if there is one. It never returns
 // shard 0, which is part of FirstShard.
 func (i *Inventory) TakeChangedShard() (number int, shard protocol.Inventory, found bool) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	delete(i.unpublished, 0)
 	for number := range i.unpublished {
 		delete(i.unpublished, number)
@@ -199,15 +195,13 @@ func (i *Inventory) TakeChangedShard() (number int, shard protocol.Inventory, fo
 
 // All returns the whole inventory.
 func (i *Inventory) All() protocol.Inventory {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	return withEntries(i.header, i.shards...)
 }
 
 // Bounded returns as much of the inventory as fits on the Endpoints lock, encoded. It returns "" until Ready.
 func (i *Inventory) Bounded() string {
-	i.mu.Lock()
-	defer i.mu.Unlock()
+	defer i.lock()()
 	if i.bounded == "" && i.IsReady() {
 		i.bounded = withEntries(i.header, i.shards...).EncodeWithin(protocol.LockLimit)
 	}

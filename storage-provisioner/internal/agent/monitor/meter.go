@@ -57,13 +57,18 @@ type measurement struct {
 	at      time.Time // when the last walk began
 }
 
+// isDue takes whether a round is beginning, in which every volume that may have changed is measured.
+func (m measurement) isDue(round bool) bool {
+	mayHaveChanged := m.item == "" && (!m.idle || time.Since(m.at) > timers.IdleMeterRest)
+	return !m.current || m.usage.Problem == protocol.NotMounted || m.usage.Mount != "" || round && mayHaveChanged
+}
+
 // Meter measures the volumes of this node, slowly and without a lock that other work needs.
 type Meter struct {
 	// Changed is called with the PV name of each volume whose usage has changed.
 	Changed func(name string)
 
 	byName sync.Map // of measurement
-	runs   sync.Map // its keys are the Signal of each call of Run
 }
 
 // track sets what is measured under a name, and returns the last usage or nil. The zero target ends the tracking.
@@ -75,15 +80,9 @@ func (m *Meter) track(name string, t target) *protocol.Usage {
 	} else if t != known.target {
 		known.target, known.current = t, false
 		m.byName.Store(name, known)
-		m.wake()
+		t.root.Measures.Wake()
 	}
 	return known.usage
-}
-
-func (m *Meter) wake() {
-	for run := range m.runs.Range {
-		run.(timers.Signal).Wake()
-	}
 }
 
 func (m *Meter) get(name string) measurement {
@@ -111,18 +110,14 @@ func (m *Meter) TrashUsage(left store.Leftover) safefs.Usage {
 	return safefs.Usage{}
 }
 
-// Run measures either a root's large volumes or its others, until ctx ends. A new volume does not wait
-// for the next round. The trash does not change, so it is measured only once.
-func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool) {
+// Run measures either a root's large volumes or its others, until ctx ends. A new volume does not wait for the next
+// round, but only for due, which may be nil, or the next check. The trash does not change, so it is measured only once.
+func (m *Meter) Run(ctx context.Context, root *roots.Root, large bool, due timers.Signal) {
 	var nextRound time.Time
-	due := timers.NewSignal()
-	for m.runs.Store(due, nil); ctx.Err() == nil; {
+	for ctx.Err() == nil {
 		pace, round := &pacer{ctx: ctx, began: time.Now()}, time.Now().After(nextRound)
 		for _, name := range m.names(root, func(known measurement) bool {
-			mayHaveChanged := known.item == "" && (!known.idle || time.Since(known.at) > timers.IdleMeterRest)
-			isDue := !known.current || known.usage.Problem == protocol.NotMounted || known.usage.Mount != "" ||
-				round && mayHaveChanged
-			return isDue && known.large == large
+			return known.isDue(round) && known.large == large
 		}) {
 			if pace.step() == nil {
 				m.update(name, pace)
@@ -170,8 +165,6 @@ func (m *Meter) update(name string, pace *pacer) {
 	// The volume may have gone elsewhere during the walk.
 	if m.byName.CompareAndSwap(name, before, after) && err == nil && (before.usage == nil || *before.usage != usage) {
 		m.Changed(name)
-	} else if errors.Is(err, errLarge) {
-		m.wake()
 	}
 }
 

@@ -67,8 +67,8 @@ func (t *Tracker) Run(ctx context.Context) {
 
 	// These only read, and may be waiting for a root that hangs, so Run does not wait for them.
 	for _, root := range t.Roots.All {
-		go t.Meter.Run(ctx, root, false)
-		go t.Meter.Run(ctx, root, true)
+		go t.Meter.Run(ctx, root, false, root.Measures)
+		go t.Meter.Run(ctx, root, true, nil)
 		go func() {
 			for looked := 0; kube.Sleep(ctx, timers.UntilCheck(time.Duration(looked)*pausePerDirectory)); {
 				looked = t.Meter.checkDirectories(ctx, root)

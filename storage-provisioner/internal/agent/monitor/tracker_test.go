@@ -6,9 +6,12 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/agenttest"
@@ -132,5 +135,33 @@ func TestTrashAndOrphansAreAddedUpApartFromLiveVolumes(t *testing.T) {
 	tracker.update(n.Orphan(n.Bound("unmeasured")).Name)
 	if got, want := totals(), [4]int64{1, small, 2, large}; got != want {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAnIdleVolumeIsMeasuredAgainOnlyWhenItsDirectoryChangesOrAPodComes(t *testing.T) {
+	n, tracker := newTracker(t)
+	tracker.Pods = n.View.API.PodsWithClaims("")
+	pv := n.Bound("db")
+	n.Must(os.Mkdir(pv.Dir+"/deep", 0o700))
+	inodesAfterRound := func(file string) int64 {
+		time.Sleep(20 * time.Millisecond) // a step of the clock that gives files their times
+		n.Must(os.WriteFile(pv.Dir+"/"+file, nil, 0o600))
+		tracker.update(pv.Name)
+		tracker.Meter.checkDirectories(t.Context(), n.Root)
+		if tracker.Meter.get(pv.Name).isDue(true) {
+			tracker.measure(pv.Name)
+		}
+		return tracker.Meter.get(pv.Name).usage.Inodes
+	}
+	got := []int64{inodesAfterRound("deep/a"), inodesAfterRound("deep/b"), inodesAfterRound("c")}
+
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}}
+	pod.Spec.Volumes = []v1.Volume{{VolumeSource: v1.VolumeSource{
+		PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: "db"},
+	}}}
+	n.Must(tracker.Pods.GetStore().Add(pod))
+	got = append(got, inodesAfterRound("deep/d"), inodesAfterRound("deep/e"))
+	if want := []int64{4, 4, 6, 7, 8}; !slices.Equal(got, want) {
+		t.Errorf("got %v inodes, want %v", got, want)
 	}
 }

@@ -71,7 +71,7 @@ func (p *Publisher) Offers() map[string]protocol.Offer {
 
 // Run publishes until ctx ends. The objects stay, since an agent that stops is usually back within seconds.
 func (p *Publisher) Run(ctx context.Context) {
-	if kube.Start(ctx, p.objects); !kube.WaitForSync(ctx, p.objects) {
+	if !kube.Start(ctx, p.objects) {
 		return
 	}
 	kube.Notify(ctx, p.objects, func(*storagev1.CSIStorageCapacity) { p.Due.Wake() })

@@ -102,7 +102,7 @@ func (r *Root) LastDisk() protocol.Disk {
 	disk := *cmp.Or(r.disk.Load(), &protocol.Disk{})
 	disk.Root, disk.Problem, disk.Shared = r.Path, r.Problem(), r.IsShared()
 	if opened := r.Store(); opened != nil {
-		disk.RootID, disk.Lacks = opened.ID(), strings.Join(opened.Lacks, " ")
+		disk.RootID, disk.Lacks = opened.ID, strings.Join(opened.Lacks, " ")
 	}
 	return disk
 }

@@ -21,8 +21,8 @@ type Root struct {
 	Path string
 	// Retention is that of the data which enters the trash now, unless its class has one.
 	Retention string
-	// Sweeps asks the root's sweeper to purge what is due, and Checks asks Watch for a check.
-	Sweeps, Checks timers.Signal
+	// These ask the root's sweeper to purge what is due, Watch for a check, and the meter to look for new volumes.
+	Sweeps, Checks, Measures timers.Signal
 	// Trashed is how many bytes the trash held at the last sweep.
 	Trashed atomic.Int64
 

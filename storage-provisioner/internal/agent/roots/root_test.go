@@ -32,7 +32,7 @@ func TestARootThatIsReplacedIsOpenedAgain(t *testing.T) {
 	if err := os.Remove(root.Path); err != nil {
 		t.Fatal(err)
 	}
-	if status := root.Check(); status.Code != "" || root.Store().ID() == first.ID() ||
+	if status := root.Check(); status.Code != "" || root.Store().ID == first.ID ||
 		!root.IsMissing(root.Path+"/shop/db") {
 		t.Errorf("with a new root, got %+v", status)
 	}

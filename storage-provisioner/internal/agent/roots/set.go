@@ -34,13 +34,17 @@ type Set struct {
 func NewSet(paths []string, node string, host image.Host, retention string, changed func(volume string)) *Set {
 	set := &Set{Rescans: timers.NewSignal()}
 	for _, path := range paths {
-		set.All = append(set.All, &Root{
-			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention),
-			node: node, host: host, changed: changed, Sweeps: timers.NewSignal(),
-			Checks: timers.NewSignal(),
+		set.add(&Root{
+			Path: path, Retention: cmp.Or(retention, volume.DefaultRetention), node: node, host: host, changed: changed,
 		})
 	}
 	return set
+}
+
+func (s *Set) add(r *Root) *Root {
+	r.Sweeps, r.Checks, r.Measures = timers.NewSignal(), timers.NewSignal(), timers.NewSignal()
+	s.All = append(s.All, r)
+	return r
 }
 
 // AwaitLock waits while another agent has the first root. Any other error does not stop the agent

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/image"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/store"
@@ -38,10 +36,8 @@ func (s *Set) Share(api *kube.API, identity string) {
 	first := s.All[0]
 	m := &manager{api: api, node: first.node, path: api.Setup.SharedRoot, wake: timers.NewSignal()}
 	m.lease = election.NewLease(api, protocol.SharedLeaseName, identity, m.wake.Wake)
-	s.manager, s.shared = m,
-		&Root{Path: m.path, Retention: first.Retention, changed: first.changed, Sweeps: timers.NewSignal(),
-			Checks: timers.NewSignal(), term: m.term}
-	s.All = append(s.All, s.shared)
+	s.manager = m
+	s.shared = s.add(&Root{Path: m.path, Retention: first.Retention, changed: first.changed, term: m.term})
 }
 
 // OnNode returns the roots on the node's own disks.
@@ -79,11 +75,10 @@ func (s *Set) Holder() (node, renewal string) {
 // AwaitOpen waits a little for the shared root to be opened if its Lease names this agent, as it does just after a
 // restart. Commands then send their requests for that root here.
 func (s *Set) AwaitOpen(ctx context.Context) {
-	_ = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*timers.QuickCheck, true,
-		func(context.Context) (bool, error) {
-			holder, _ := s.Holder()
-			return s.manager == nil || holder != s.manager.node || s.shared.Store() != nil, nil
-		})
+	kube.Poll(ctx, 50*time.Millisecond, 2*timers.QuickCheck, func() bool {
+		holder, _ := s.Holder()
+		return s.manager == nil || holder != s.manager.node || s.shared.Store() != nil
+	})
 }
 
 // Elected opens and returns the store that this agent has by winning the election, or nil.

@@ -142,8 +142,7 @@ func (c *Controller) setPolicy(ctx context.Context, pv *volume.PV, content *snap
 		return nil
 	}
 	// This names no resource version, so that no other write to the PV can hold up what follows.
-	return kube.Patch(ctx, c.api.Core.PersistentVolumes(),
-		&v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: pv.Name}},
+	return kube.Patch(ctx, c.api.Core.PersistentVolumes(), &volume.Meta{Name: pv.Name},
 		kube.Fields{"spec": kube.Fields{"persistentVolumeReclaimPolicy": content.Spec.Policy}})
 }
 

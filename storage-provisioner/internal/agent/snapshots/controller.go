@@ -61,8 +61,7 @@ func namespaceOf(content *snapshot.VolumeSnapshotContent) string {
 // Run waits for the CRDs, and serves until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	defer c.queue.ShutDown()
-	informers := []kube.Informer{c.snapshots, c.contents, c.classes, c.failures}
-	if kube.Start(ctx, informers...); !kube.WaitForSync(ctx, informers...) {
+	if !kube.Start(ctx, c.snapshots, c.contents, c.classes, c.failures) {
 		return
 	}
 	everything := func(any) {

@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
@@ -139,7 +138,7 @@ func (c *Controller) refuse(ctx context.Context, s *snapshot.VolumeSnapshot, pro
 	return setStatus(ctx, c.api.Snapshots(s.Namespace), s, s.Status.Outcome, snapshot.Outcome{Error: failure})
 }
 
-func setStatus[T runtime.Object, S any](ctx context.Context, client kube.Patcher[T], object T, old, status S) error {
+func setStatus[T, S any](ctx context.Context, client kube.Patcher[T], object T, old, status S) error {
 	if equality.Semantic.DeepEqual(old, status) {
 		return nil
 	}

@@ -77,7 +77,7 @@ func (v *View) FreePaths(s *store.Store, candidates []string) []string {
 		// If the real disk is mounted later, it may have old data under the first name.
 		candidates = candidates[1:]
 	}
-	return placement.Filter(candidates, func(dir string) bool { return v.PVUsing(path.Join(s.Path(), dir)) == nil })
+	return placement.Filter(candidates, func(dir string) bool { return v.PVUsing(path.Join(s.Path, dir)) == nil })
 }
 
 // DescribeClaim returns what a record keeps of a claim, which is enough to make the claim again.

@@ -55,7 +55,7 @@ func (v *View) Locate(pv *volume.PV) Location {
 		return OtherNode
 	case root == nil:
 		return OutsideRoots
-	case s != nil && pv.RootID != "" && pv.RootID != s.ID():
+	case s != nil && pv.RootID != "" && pv.RootID != s.ID:
 		return OtherRoot
 	}
 	return Here
@@ -64,7 +64,7 @@ func (v *View) Locate(pv *volume.PV) Location {
 // hasRecordOf lets a record outrank the root's ID, which a backup that is unpacked over the root replaces.
 func hasRecordOf(s *store.Store, pv *volume.PV, path string) bool {
 	if phase := s.Phase(pv.Name); phase != store.NoRecord {
-		return s.ID() == pv.RootID || phase == store.Committed && s.PathOf(pv.Name) == path
+		return s.ID == pv.RootID || phase == store.Committed && s.PathOf(pv.Name) == path
 	}
 	_, trashed := s.TrashOf(pv.Name, path)
 	return trashed

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/agent/roots"
@@ -103,7 +102,7 @@ func (v *View) PVUsing(dir string, except ...string) *volume.PV {
 }
 
 // PatchPV is kube.Patch for a PV or its cached summary.
-func (v *View) PatchPV(ctx context.Context, seen runtime.Object, change kube.Fields) error {
+func (v *View) PatchPV(ctx context.Context, seen any, change kube.Fields) error {
 	return kube.Patch(ctx, v.API.Core.PersistentVolumes(), seen, change)
 }
 
@@ -111,7 +110,7 @@ func (v *View) PatchPV(ctx context.Context, seen runtime.Object, change kube.Fie
 func (v *View) rootHadOtherID(s *store.Store) bool {
 	return slices.ContainsFunc(v.Volumes.GetIndexer().ListIndexFuncValues(byRootID), func(key string) bool {
 		id, path, _ := strings.Cut(key, " ")
-		return path == s.Path() && id != s.ID()
+		return path == s.Path && id != s.ID
 	})
 }
 

@@ -33,7 +33,7 @@ func TestLocate(t *testing.T) {
 	planted := func(n *agenttest.Node, pv *v1.PersistentVolume) { n.Must(os.MkdirAll(pv.Spec.HostPath.Path, 0o700)) }
 	taken := func(n *agenttest.Node, _ *v1.PersistentVolume) { n.Bound("db") }
 	recorded := func(n *agenttest.Node, pv *v1.PersistentVolume) {
-		pv.Name, pv.Annotations[volume.AnnRootID] = n.Bound("db").Name, n.Store.ID()
+		pv.Name, pv.Annotations[volume.AnnRootID] = n.Bound("db").Name, n.Store.ID
 	}
 	for name, c := range map[string]struct {
 		changes      changes

@@ -54,13 +54,6 @@ func (c *Client) ShowProgress(line string) {
 	}
 }
 
-// SayAll prints lines.
-func (c *Client) SayAll(lines []string) {
-	for _, line := range lines {
-		c.Say("%s", line)
-	}
-}
-
 // SayOnce is Say for a loop that waits, and would print the same line in each round.
 func (c *Client) SayOnce(format string, args ...any) {
 	if _, said := c.said.LoadOrStore(fmt.Sprintf(format, args...), true); !said {

@@ -131,14 +131,7 @@ func (d *diagnosis) ageOf(object metav1.Object) string {
 }
 
 // filter returns nil if no item is kept.
-func filter[S ~[]T, T any](items S, keep func(T) bool) (kept S) {
-	for _, item := range items {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
-}
+func filter[S ~[]T, T any](items S, keep func(T) bool) S { return placement.Filter(items, keep) }
 
 // find returns the first item that matches, or the zero value.
 func find[T any](items []T, matches func(T) bool) (found T) {

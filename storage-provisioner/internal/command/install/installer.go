@@ -84,8 +84,8 @@ func (i *installer) say(format string, args ...any) {
 }
 
 func (i *installer) sayNotes() {
-	if i.err == nil {
-		i.client.SayAll(i.notes)
+	for _, note := range i.notes {
+		i.say("%s", note)
 	}
 	i.notes = nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -46,8 +46,8 @@ func (o Options) Flags() (flags []string) {
 	add("root", o.Roots...)
 	add("also-serve", o.AlsoServe...)
 	add("local-path-namespace", o.LocalPathNamespaces...)
-	for _, name := range slices.Sorted(maps.Keys(o.ClassRoots)) {
-		add("class-root", name+"="+o.ClassRoots[name])
+	for name, root := range text.InOrder(o.ClassRoots) {
+		add("class-root", name+"="+root)
 	}
 	add("shared-root", o.SharedRoot)
 	add("listen", o.Listen)

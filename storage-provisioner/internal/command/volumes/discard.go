@@ -10,8 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/placement"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/protocol"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/text"
@@ -123,13 +122,13 @@ func (c *Cluster) discardAll(ctx context.Context, s state, chosen []protocol.Loc
 		}
 	}
 	// The volumes are discarded even if the lists are slow to show that.
-	_ = wait.PollUntilContextTimeout(ctx, slowPollPeriod, unlistTimeout, true, func(ctx context.Context) (bool, error) {
+	kube.Poll(ctx, slowPollPeriod, unlistTimeout, func() bool {
 		after, err := c.read(ctx, chosen[0].Namespace)
 		isDiscarded := func(left protocol.Located) bool {
 			failure, asked := failures[left.Node][left.Volume]
 			return asked && failure == nil
 		}
-		return err == nil && placement.Search(after.Inventories, isDiscarded) == nil, nil
+		return err == nil && placement.Search(after.Inventories, isDiscarded) == nil
 	})
 	return forEach(context.WithoutCancel(ctx), c, 1, chosen, "discarded", func(left protocol.Located) error {
 		err := failures[left.Node][left.Volume]

@@ -65,7 +65,9 @@ func (c *Cluster) Move(ctx context.Context, o MoveOptions) error {
 		claims = nil
 	}
 	lines, needed := after.whatStays(o, claims)
-	c.SayAll(lines)
+	for _, line := range lines {
+		c.Say("%s", line)
+	}
 	return cmp.Or(err, needed)
 }
 

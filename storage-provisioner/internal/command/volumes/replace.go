@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -116,8 +114,8 @@ func (c *Cluster) replace(ctx context.Context, s state, set Set, verb string, al
 			claims)
 	}
 	if len(all) > 1 { // every agent has acted, so none will ask for the decision
-		named := &v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: plan.Claim}}
-		_ = kube.Patch(ctx, c.Core.PersistentVolumeClaims(plan.Namespace), named, kube.Annotation(plan.Annotation, nil))
+		_ = kube.Patch(ctx, c.Core.PersistentVolumeClaims(plan.Namespace), &volume.Meta{Name: plan.Claim},
+			kube.Annotation(plan.Annotation, nil))
 	}
 	c.sayReplaced(set, all, replies)
 	return nil

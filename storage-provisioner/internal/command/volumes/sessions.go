@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/command/cluster"
@@ -44,17 +44,16 @@ func (all sessions) send(step protocol.Step) {
 // each acts on all sessions at once, because a WebSocket that is not read times out. It waits for all even after a
 // failure, so that those which are left wait for the same step. Its error says which volume of several it is about.
 func (all sessions) each(act func(int, session) error) error {
-	errs := make([]error, len(all))
-	var acting sync.WaitGroup
+	var acting errgroup.Group
 	for i, one := range all {
-		acting.Go(func() {
-			if errs[i] = act(i, one); errs[i] != nil && len(all) > 1 {
-				errs[i] = fmt.Errorf("%s: %w", one.what, errs[i])
+		acting.Go(func() (err error) {
+			if err = act(i, one); err != nil && len(all) > 1 {
+				return fmt.Errorf("%s: %w", one.what, err)
 			}
+			return err
 		})
 	}
-	acting.Wait()
-	return cmp.Or(errs...)
+	return acting.Wait()
 }
 
 func (all sessions) receive() ([]protocol.Reply, error) {

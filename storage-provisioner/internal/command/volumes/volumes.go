@@ -3,6 +3,7 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,14 +42,12 @@ type Cluster struct {
 
 // poll calls check until that is done or the Timeout has passed, and returns its last error. So while check is not
 // done, its error says what it is waiting for.
-func (c *Cluster) poll(ctx context.Context, check func() (done bool, err error)) error {
-	for deadline := time.Now().Add(c.Timeout); ; {
-		if done, err := check(); done || time.Now().After(deadline) {
-			return err
-		} else if !kube.Sleep(ctx, pollPeriod) {
-			return context.Cause(ctx)
-		}
-	}
+func (c *Cluster) poll(ctx context.Context, check func() (done bool, err error)) (err error) {
+	kube.Poll(ctx, pollPeriod, c.Timeout, func() (done bool) {
+		done, err = check()
+		return done
+	})
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // interruptibly runs work that can block for any length of time, such as on a pipe, and abandons it when ctx ends.

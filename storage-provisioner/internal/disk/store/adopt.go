@@ -43,8 +43,7 @@ func (s *Store) Adopt(record Record, replaces string) error {
 			}
 			o.step()
 		}
-		o.ioMu.Lock()
-		defer o.ioMu.Unlock()
+		defer o.lockIO()()
 		if o.Covers(record.Path) {
 			return o.root.Wrap("take", record.Path, ErrOverlap)
 		} else if err := o.writeRecord(o.volumes, record.Volume, record); err != nil {

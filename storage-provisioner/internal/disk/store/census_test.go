@@ -89,12 +89,12 @@ func census(t failer, s *Store) string {
 		default:
 			accounted = append(accounted, path.Join(metaFolder, volumesFolder, left.Volume+recordSuffix))
 		}
-		inData(t, filepath.Join(s.path, dir), left.Image, func(path string) {
+		inData(t, filepath.Join(s.Path, dir), left.Image, func(path string) {
 			places = append(places, place+":"+markOf(t, path))
 		})
 		accounted = append(accounted, dir)
 	}
-	must(t, fs.WalkDir(os.DirFS(s.path), ".", func(found string, _ fs.DirEntry, err error) error {
+	must(t, fs.WalkDir(os.DirFS(s.Path), ".", func(found string, _ fs.DirEntry, err error) error {
 		if found != "." && !slices.ContainsFunc(accounted, func(known string) bool {
 			return strings.HasPrefix(known+"/", found+"/") || strings.HasPrefix(found, known+"/")
 		}) {

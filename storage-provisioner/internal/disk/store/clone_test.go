@@ -105,17 +105,17 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 	outside := t.TempDir()
 	write(t, outside+"/secret", "x")
 	filled(t, from, "pv", "ns/a")
-	plantEveryKind(t, from.path+"/ns/a", outside)
+	plantEveryKind(t, from.Path+"/ns/a", outside)
 	must(t,
-		unix.Setxattr(filepath.Join(to.path, metaFolder, trashFolder), "system.posix_acl_default", []byte(defaultACL),
+		unix.Setxattr(filepath.Join(to.Path, metaFolder, trashFolder), "system.posix_acl_default", []byte(defaultACL),
 			0))
 	t.Cleanup(func() {
-		_ = errors.Join(os.Chmod(from.path+"/ns/a/closed/in", 0o755), os.Chmod(to.path+"/ns/b/closed/in", 0o755))
+		_ = errors.Join(os.Chmod(from.Path+"/ns/a/closed/in", 0o755), os.Chmod(to.Path+"/ns/b/closed/in", 0o755))
 	})
-	want, progress := portrait(t, from.path+"/ns/a"), &safefs.Progress{}
+	want, progress := portrait(t, from.Path+"/ns/a"), &safefs.Progress{}
 	must(t, to.BeginClone("new", claimAt("ns/b"), []string{"ns/b"}, "pv", image.Image{}))
 	must(t, to.Copy(t.Context(), "new", from, "ns/a", CheckUnused, progress))
-	for _, got := range []map[string]string{portrait(t, to.path+"/ns/b"), portrait(t, from.path+"/ns/a")} {
+	for _, got := range []map[string]string{portrait(t, to.Path+"/ns/b"), portrait(t, from.Path+"/ns/a")} {
 		for name := range want {
 			if got[name] != want[name] || len(got) != len(want) {
 				t.Fatalf("%q, of %d entries, has %s\nwant, of %d, %s", name, len(got), got[name], len(want), want[name])
@@ -127,8 +127,8 @@ func cloneEveryKind(t *testing.T, from, to *Store) {
 		t.Errorf("%d entries and %d bytes were counted; still copying: %v",
 			progress.Entries.Load(), progress.Bytes.Load(), to.IsCloneSource("pv"))
 	}
-	write(t, to.path+"/ns/b/data", "changed")
-	wantFile(t, from.path+"/ns/a/data", "pv")
+	write(t, to.Path+"/ns/b/data", "changed")
+	wantFile(t, from.Path+"/ns/a/data", "pv")
 }
 
 func TestCloneKeepsEverything(t *testing.T) {
@@ -216,7 +216,7 @@ func wantNoClone(t *testing.T, s *Store) {
 		t.Fatalf("phase: %v, %v; the source is held: %v", s.Phase("new"), err, s.IsCloneSource("pv"))
 	}
 	must(t, errors.Join(s.RollBack("new"), s.Purge(t.Context())))
-	trash, _ := os.ReadDir(filepath.Join(s.path, metaFolder, trashFolder))
+	trash, _ := os.ReadDir(filepath.Join(s.Path, metaFolder, trashFolder))
 	if exists, _ := s.Exists("ns/b"); exists || len(trash) > 0 || hasRecord(s, "new") || s.IsCloneSource("pv") {
 		t.Fatalf("something is left; the trash has %v", trash)
 	}

@@ -106,7 +106,7 @@ var operations = map[string]struct {
 
 func prepareFor(t *testing.T, s *Store, operation string) {
 	filled(t, s, "pv", "ns/a")
-	inData(t, filepath.Join(s.path, "ns/a"), testImage, func(path string) { plant(t, path, "data") })
+	inData(t, filepath.Join(s.Path, "ns/a"), testImage, func(path string) { plant(t, path, "data") })
 	if before := operations[operation].before; before != nil {
 		must(t, before(t, s))
 	}
@@ -129,7 +129,7 @@ func untrashTo(path string) func(*testing.T, *Store) error {
 }
 
 func removeRecordByHand(s *Store) error {
-	err := os.Remove(filepath.Join(s.path, metaFolder, volumesFolder, "pv.json"))
+	err := os.Remove(filepath.Join(s.Path, metaFolder, volumesFolder, "pv.json"))
 	_ = s.UpdateClaim("pv", Claim{})
 	return err
 }

@@ -92,8 +92,7 @@ func (o operation) resumeCreate(record Record, access image.Access) error {
 
 // reservePath sets record.Path to the first free one of paths, and adds the record to the index.
 func (o operation) reservePath(record *Record, paths []string) (err error) {
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	if record.Path, err = o.firstFreePath(*record, paths); err == nil {
 		o.setRecord(record.Volume, Pending, *record, nil)
 	}

@@ -82,5 +82,5 @@ func TestFUSEWithoutOwnersOrModesIsProbedAndWorks(t *testing.T) {
 	wantError(t, err, image.ErrOwner)
 	must(t, errors.Join(s.Fence("pv"), s.Unfence("pv"), s.Trash("pv", "ns/a")))
 	must(t, restore(t, s, "again", "pv", "ns/c"))
-	wantFile(t, s.path+"/ns/c/data", "pv")
+	wantFile(t, s.Path+"/ns/c/data", "pv")
 }

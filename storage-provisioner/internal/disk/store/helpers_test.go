@@ -64,7 +64,7 @@ func freshOnTmpfs(t *testing.T, options string) (*Store, string) {
 func reopen(t *testing.T, s *Store) *Store {
 	t.Helper()
 	s.Close()
-	return open(t, s.path)
+	return open(t, s.Path)
 }
 
 var anyone = image.Access{Mode: 0o777, UID: -1, GID: -1}
@@ -84,7 +84,7 @@ func filled(t failer, s *Store, volume, path string) {
 	_, err := create(s, volume, path)
 	must(t, err)
 	must(t, s.Commit(volume))
-	inData(t, filepath.Join(s.path, path), testImage, func(path string) {
+	inData(t, filepath.Join(s.Path, path), testImage, func(path string) {
 		if isDirectory(path) {
 			write(t, path+"/data", volume)
 		}

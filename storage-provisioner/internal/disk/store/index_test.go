@@ -36,7 +36,7 @@ func answers(t failer, s *Store) map[string]answer {
 		found := answer{s.Phase(name), s.Leftovers(name)}
 		for i, left := range found.Leftovers {
 			if left.Err != nil { // the text is compared, without the root's path
-				found.Leftovers[i].Err = errors.New(strings.ReplaceAll(left.Err.Error(), s.path, ""))
+				found.Leftovers[i].Err = errors.New(strings.ReplaceAll(left.Err.Error(), s.Path, ""))
 			}
 			claim := [2]string{left.Claim.Namespace, left.Claim.Name}
 			if claims[claim] = slices.Compact(append(claims[claim], name)); left.Item != "" {
@@ -63,8 +63,8 @@ func answers(t failer, s *Store) map[string]answer {
 // wantIndexMatchesDisk compares the store with a new one that is opened on a copy of its root.
 func wantIndexMatchesDisk(t failer, s *Store) {
 	t.Helper()
-	copied, err := os.MkdirTemp(filepath.Dir(s.path), "copy")
-	must(t, errors.Join(err, os.CopyFS(copied, os.DirFS(s.path))))
+	copied, err := os.MkdirTemp(filepath.Dir(s.Path), "copy")
+	must(t, errors.Join(err, os.CopyFS(copied, os.DirFS(s.Path))))
 	defer func() { _ = os.RemoveAll(copied) }()
 	other, err := Open(copied, nil)
 	must(t, err)

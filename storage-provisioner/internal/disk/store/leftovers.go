@@ -34,7 +34,7 @@ func newLeftover(volume string, record Record, err error) *Leftover {
 
 // standInName replaces the PV name for a directory that has no record.
 func (s *Store) standInName(path string) string {
-	sum := sha256.Sum256([]byte(s.id + "/" + path))
+	sum := sha256.Sum256([]byte(s.ID + "/" + path))
 	return fmt.Sprintf("dir-%x", sum[:6])
 }
 

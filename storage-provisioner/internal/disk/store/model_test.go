@@ -80,7 +80,7 @@ func (m *machine) survive(t *rapid.T, operation func()) {
 		if len(m.images) > 1 && rapid.Bool().Draw(t, "reboot") {
 			reboot(t)
 		}
-		m.open(t, m.s.path)
+		m.open(t, m.s.Path)
 		audited(t, m.s, func() { must(t, m.s.Purge(t.Context())) })
 	}
 	audited(t, m.s, operation)
@@ -142,7 +142,7 @@ func (m *machine) write(t *rapid.T) {
 	volume, v := m.pick(t, inPlace)
 	m.made++
 	v.mark = fmt.Sprint("data", m.made)
-	inData(t, filepath.Join(m.s.path, m.dir(t, volume)), v.image, func(path string) { plant(t, path, v.mark) })
+	inData(t, filepath.Join(m.s.Path, m.dir(t, volume)), v.image, func(path string) { plant(t, path, v.mark) })
 	m.model[volume] = v
 }
 

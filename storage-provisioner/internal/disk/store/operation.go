@@ -10,8 +10,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/disk/safefs"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
@@ -63,13 +61,19 @@ func runFor[T any](s *Store, act func(operation) (T, error)) (result T, err erro
 	return result, err
 }
 
+// lockIO takes ioMu.
+func (o operation) lockIO() (unlock func()) {
+	o.ioMu.Lock()
+	return o.ioMu.Unlock
+}
+
 // mayBeSlow comes before any work on an image, and before any wait for such work. Formatting, replaying a journal
 // or writing back a volume's cache can take long on a healthy disk, so from here on a small durable write is timed
 // instead of the operation.
 func (o operation) mayBeSlow() {
 	o.TimeInstead(func() error {
 		o.ioMu.Lock()
-		safefs.BetweenWrites(o.path)
+		safefs.BetweenWrites(o.Path)
 		o.ioMu.Unlock() // other volumes must not wait for the sync
 		return cmp.Or(os.Chtimes(o.meta.Path(""), time.Time{}, time.Now()), o.meta.File.Sync())
 	})
@@ -81,17 +85,17 @@ func (o *operation) open() (err error) {
 			return err
 		}
 	}
-	safefs.BeforeAccess(o.path)
-	if o.root, err = safefs.OpenRoot(o.path); err != nil {
+	safefs.BeforeAccess(o.Path)
+	if o.root, err = safefs.OpenRoot(o.Path); err != nil {
 		return err
 	}
 	o.root.Guard = o.guard
 	if o.meta, err = o.root.Open(metaFolder); err != nil {
 		return err
 	}
-	id, idErr := o.currentID()
+	id, idErr := readID(o.meta)
 	locked, lockErr := o.lock.File.Stat()
-	if current, _ := o.root.File.Stat(); id != o.id || !os.SameFile(current, locked) {
+	if current, _ := o.root.File.Stat(); id != o.ID || !os.SameFile(current, locked) {
 		return cmp.Or(idErr, lockErr, ErrRootChanged)
 	}
 	var errs [3]error
@@ -99,26 +103,6 @@ func (o *operation) open() (err error) {
 	o.volumes, errs[1] = o.meta.Open(volumesFolder)
 	o.trash, errs[2] = o.meta.Open(trashFolder)
 	return cmp.Or(errs[:]...)
-}
-
-// currentID is readID, but does not read a file again that has not changed since it had the store's ID.
-func (o *operation) currentID() (string, error) {
-	stat, _ := o.meta.Stat(identityFile) // after an error, the read fails too
-	version := fileVersion{stat.Ino, stat.Ctim}
-	if o.identityVersion.Load() == version {
-		return o.id, nil
-	}
-	id, err := readID(o.meta)
-	// Another change within the same step of the clock would leave the ctime as it is.
-	if id == o.id && stat.Ino != 0 && time.Since(time.Unix(stat.Ctim.Unix())) > time.Second {
-		o.identityVersion.Store(version)
-	}
-	return id, err
-}
-
-type fileVersion struct {
-	inode uint64
-	ctime unix.Timespec
 }
 
 func (o *operation) end() {

@@ -112,7 +112,7 @@ func mutate(random *rand.Rand, top string, count int) {
 // followRandomChanges changes the files of ns/a between passes and during them.
 func followRandomChanges(t *testing.T, s *Store, data string, img image.Image, seeds uint64) {
 	for seed := range seeds {
-		t.Logf("%s, %+v, seed %d", s.path, img, seed)
+		t.Logf("%s, %+v, seed %d", s.Path, img, seed)
 		random := rand.New(rand.NewPCG(seed, 0))
 		mutate(random, data, 150)
 		var writing sync.WaitGroup
@@ -148,7 +148,7 @@ func TestPassesFollowRandomChangesOnEachKindOfDiskAndVolume(t *testing.T) {
 	onXFS, onExt4 := open(t, mountImage(t, "xfs", 512<<20)), open(t, mountImage(t, "ext4", 512<<20))
 	for _, s := range []*Store{onTmpfs, onXFS} {
 		filled(t, s, "pv", "ns/a")
-		followRandomChanges(t, s, s.path+"/ns/a", image.Image{}, 3)
+		followRandomChanges(t, s, s.Path+"/ns/a", image.Image{}, 3)
 		must(t, s.Trash("pv", "ns/a"))
 	}
 	testImage = image.Image{Size: 32 << 20, FSType: "ext4"}
@@ -158,7 +158,7 @@ func TestPassesFollowRandomChangesOnEachKindOfDiskAndVolume(t *testing.T) {
 		for _, img := range []image.Image{
 			{Size: 32 << 20, FSType: "ext4"}, {Size: 32 << 20, FSType: "ext4", Sparse: true}, smallExt4,
 		} {
-			followRandomChanges(t, s, s.path+"/ns/a/mount/data", img, 1)
+			followRandomChanges(t, s, s.Path+"/ns/a/mount/data", img, 1)
 		}
 		releaseAll(t, s)
 	}
@@ -182,9 +182,9 @@ func TestLaterPassWritesOnlyWhatChangedWhileTheVolumeIsFenced(t *testing.T) {
 		t.Log(testImage)
 		s := open(t, mountImage(t, "ext4", 512<<20))
 		filled(t, s, "pv", "ns/a")
-		path, name := s.path+"/ns/a/table", "/table"
+		path, name := s.Path+"/ns/a/table", "/table"
 		if testImage.FSType != "" {
-			path = s.path + "/ns/a/mount/data/table"
+			path = s.Path + "/ns/a/mount/data/table"
 		} else if testImage.Size > 0 {
 			must(t, s.Attach("pv"))
 			path, name = string(testHost.Links)+"/pv", ""

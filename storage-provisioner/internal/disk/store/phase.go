@@ -100,8 +100,7 @@ func (o operation) commit(record Record) error {
 	if record.isFilling() {
 		return ErrFilling
 	}
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	err := o.pending.Rename(record.Volume+recordSuffix, o.volumes, record.Volume+recordSuffix)
 	if err == nil {
 		o.setRecord(record.Volume, Committed, record, nil)
@@ -144,8 +143,7 @@ func (o operation) dropRecordAndParents(record Record) error {
 }
 
 func (o operation) dropRecord(volume string) error {
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	if folder, file := o.folderOf(o.Phase(volume)), volume+recordSuffix; !folder.IsMissing(file) {
 		if err := folder.Unlink(file); err != nil {
 			return err

@@ -40,8 +40,7 @@ func (s *Store) Discard(left Leftover) error {
 // with a record is always whole.
 func (o operation) discardItem(item string) error {
 	defer o.step()
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	if err := o.checkUnused(item); err != nil {
 		return err
 	}

@@ -148,7 +148,7 @@ func TestRecordFollowsItsClaimEvenToAnotherNamespace(t *testing.T) {
 	must(t, s.Trash("pv", "shop/db"))
 	wantError(t, restore(t, s, "new", "pv", "shop/db"), ErrOtherNamespace)
 	must(t, restore(t, s, "new", "pv", "bank/db"))
-	wantFile(t, s.path+"/bank/db/data", "pv")
+	wantFile(t, s.Path+"/bank/db/data", "pv")
 }
 
 // The fixture is what a release wrote. It is never to be changed: add another for a later format.
@@ -157,8 +157,8 @@ func TestRootOfVersion1OpensWhole(t *testing.T) {
 	must(t, os.CopyFS(root, os.DirFS("testdata/root-v1")))
 	s := open(t, root)
 	if pending := s.Uncommitted(); len(pending) != 1 || !s.IsCloneSource("pvc-bound") ||
-		s.ID() != "5sh7xbngpzvuutrcee4byccvvx" {
-		t.Fatalf("root %s has %q pending", s.ID(), pending)
+		s.ID != "5sh7xbngpzvuutrcee4byccvvx" {
+		t.Fatalf("root %s has %q pending", s.ID, pending)
 	}
 	must(t,
 		errors.Join(clone(t.Context(), s, "pvc-half-cloned", "pvc-bound", "shop/half"), s.Commit("pvc-half-cloned")))

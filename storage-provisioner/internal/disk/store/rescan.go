@@ -77,8 +77,7 @@ func (s *Store) keepDifferences(keys map[string]bool) {
 
 // refresh updates the index for one of its keys.
 func (o operation) refresh(key string) error {
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	volume, isRecord := strings.CutSuffix(key, recordSuffix)
 	switch e := o.entry(volume); {
 	case strings.Contains(key, "/"), localPathName.MatchString(key):
@@ -96,8 +95,7 @@ func (o operation) reload(volume string) (Record, error) {
 	if o.Phase(volume) == NoRecord {
 		return Record{}, ErrNoRecord
 	}
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	return o.refreshRecord(volume)
 }
 

@@ -42,8 +42,7 @@ func (s *Store) Reuse(volume string, claim Claim, left Leftover) error {
 // interrupted Trash would, and Open puts the record back in the trash.
 func (s *Store) Untrash(left Leftover, paths []string) error {
 	return s.withLeftover(left.Volume, left.Claim, left, func(o operation, record Record) error {
-		o.ioMu.Lock()
-		defer o.ioMu.Unlock()
+		defer o.lockIO()()
 		path, err := o.firstFreePath(record, paths)
 		if err == nil && path != record.Path {
 			record.Path = path

@@ -146,7 +146,7 @@ func (s *Store) checkRoom(need safefs.Usage) error {
 
 // usableDisk does not count the blocks reserved for the root user, which a pod's user cannot have.
 func (s *Store) usableDisk() (safefs.Filesystem, error) {
-	disk, err := safefs.FilesystemAt(s.path)
+	disk, err := safefs.FilesystemAt(s.Path)
 	if disk.Free > 0 {
 		s.rootReserve.Store(disk.Size - disk.Used - disk.Free)
 	} else if disk.Ext4 {

@@ -139,7 +139,7 @@ func (s *Store) SetReady(ready bool) error {
 		return err
 	}
 	return s.watchdog.Run(func() error {
-		safefs.BeforeAccess(s.path)
+		safefs.BeforeAccess(s.Path)
 		closed := file.Control(func(fd uintptr) { err = unix.FcntlFlock(fd, unix.F_OFD_SETLK, &lock) })
 		return s.lock.Wrap("lock", "", cmp.Or(closed, err))
 	})

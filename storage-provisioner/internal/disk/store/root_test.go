@@ -21,8 +21,8 @@ func TestRootAdmitsOneStoreAndKeepsItsID(t *testing.T) {
 	_, err := Open(root, nil)
 	wantError(t, err, ErrBusy)
 	other, _ := fresh(t)
-	if again := reopen(t, s); again.ID() != s.ID() || other.ID() == s.ID() {
-		t.Fatalf("IDs: first %q, opened again %q, another root %q", s.ID(), again.ID(), other.ID())
+	if again := reopen(t, s); again.ID != s.ID || other.ID == s.ID {
+		t.Fatalf("IDs: first %q, opened again %q, another root %q", s.ID, again.ID, other.ID)
 	}
 }
 
@@ -48,7 +48,7 @@ func TestSwappedRootIsNotWorkedOn(t *testing.T) {
 				wantError(t, err, ErrRootChanged)
 			}
 			wantFile(t, filepath.Join(root, "ns/a/data"), "newcomer")
-			if reopen(t, s).ID() == s.ID() {
+			if reopen(t, s).ID == s.ID {
 				t.Fatal("the new root has the old one's ID")
 			}
 		})

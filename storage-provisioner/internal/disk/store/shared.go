@@ -34,7 +34,7 @@ func OpenShared(path, id string, guard func() error, changed func(volume string)
 		return nil, cmp.Or(err, ErrRootChanged)
 	}
 	return openStore(path, safefs.OpenRoot, changed, func(s *Store) error {
-		s.id, s.guard, s.lock.Guard = id, guard, guard
+		s.ID, s.guard, s.lock.Guard = id, guard, guard
 		return s.lock.In(metaFolder, s.lockAndProbe)
 	})
 }

@@ -33,7 +33,7 @@ func TestSharedRootIsProbedAndAdmitsOneStore(t *testing.T) {
 		t.Fatalf("an ordinary disk lacks %q", s.Lacks)
 	}
 	wantTree(t, root, "@/lock")
-	_, err := OpenShared(root, s.ID(), nil, nil)
+	_, err := OpenShared(root, s.ID, nil, nil)
 	wantError(t, err, ErrBusy)
 	_, err = Open(root, nil)
 	wantError(t, err, ErrBusy)

@@ -41,7 +41,7 @@ func sizesIn(t *testing.T, dir string) string {
 
 // wantCopiesToFit takes a snapshot of the volume at ns/a, and rolls the volume back to it.
 func wantCopiesToFit(t *testing.T, s *Store) {
-	want := sizesIn(t, s.path+"/ns/a/mount/data")
+	want := sizesIn(t, s.Path+"/ns/a/mount/data")
 	must(t, errors.Join(snapshot(t, s, "snap", CheckInUse), preparePV(s, "snap")))
 	must(t, s.Read("ns/snap", func(from Contents) error {
 		staged, err := s.StageCopy(t.Context(), testImage, from, CheckUnused, &safefs.Progress{}, nil)
@@ -49,7 +49,7 @@ func wantCopiesToFit(t *testing.T, s *Store) {
 		defer staged.Close()
 		return replaceWith(s, staged)
 	}))
-	if got := sizesIn(t, s.path+"/ns/a/mount/data"); got != want {
+	if got := sizesIn(t, s.Path+"/ns/a/mount/data"); got != want {
 		t.Fatalf("the volume has %s, and had %s", got, want)
 	}
 }
@@ -104,7 +104,7 @@ func TestReflinkedFilesFitInACopyOfTheirVolume(t *testing.T) {
 	s := open(t, mountImage(t, "xfs", 2<<30))
 	filled(t, s, "pv", "ns/a")
 	output(t, "sh", "-ec", `cd "$0"; yes | head -c 30M >0; for i in $(seq 10); do cp --reflink 0 $i; done`,
-		s.path+"/ns/a/mount/data")
+		s.Path+"/ns/a/mount/data")
 	wantCopiesToFit(t, s)
 	releaseAll(t, s)
 }
@@ -116,11 +116,11 @@ func TestImageIsCopiedOnlyWhileItHoldsStill(t *testing.T) {
 	}
 	s := open(t, mountImage(t, "ext4", 3<<30))
 	filled(t, s, "pv", "ns/a")
-	data := s.path + "/ns/a/mount/data"
+	data := s.Path + "/ns/a/mount/data"
 	output(t, "sh", "-ec", `cd "$0"; touch $(seq 20); yes | head -c 20M >last; rm $(seq 20)`, data)
-	inode := func(volume string) string { return output(t, "stat", "-c%i", s.path+"/ns/"+volume+"/mount/data/last") }
+	inode := func(volume string) string { return output(t, "stat", "-c%i", s.Path+"/ns/"+volume+"/mount/data/last") }
 	must(t, errors.Join(snapshot(t, s, "idle", CheckInUse), preparePV(s, "idle")))
-	copied, err := os.Open(s.path + "/ns/idle/image")
+	copied, err := os.Open(s.Path + "/ns/idle/image")
 	must(t, err)
 	defer func() { must(t, copied.Close()) }()
 	var written int64
@@ -173,7 +173,7 @@ func TestFilesAreCopiedIfASparseImageWouldNotFitOnTheDisk(t *testing.T) {
 	}
 	s := open(t, mountImage(t, "ext4", 100<<20))
 	filled(t, s, "pv", "ns/a")
-	output(t, "sh", "-ec", `yes | head -c 45M >"$0"; sync "$0"; rm "$0"`, s.path+"/ns/a/mount/data/deleted")
+	output(t, "sh", "-ec", `yes | head -c 45M >"$0"; sync "$0"; rm "$0"`, s.Path+"/ns/a/mount/data/deleted")
 	wantCopiesToFit(t, s)
 	releaseAll(t, s)
 }
@@ -185,7 +185,7 @@ func TestFullVolumeIsCopiedOnceItsImageSettles(t *testing.T) {
 	withXFS(t)
 	s := open(t, mountImage(t, "ext4", 2<<30))
 	filled(t, s, "pv", "ns/a")
-	data := s.path + "/ns/a/mount/data"
+	data := s.Path + "/ns/a/mount/data"
 	output(t, "sh", "-ec", `cd "$0"; yes | head -c 10M >0; for i in $(seq 40); do cp --reflink 0 $i; done`, data)
 	writes := math.MaxInt
 	s.step = func() {

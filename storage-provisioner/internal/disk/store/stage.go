@@ -117,9 +117,9 @@ func (o operation) fillImage(item string, img image.Image, source Source) error 
 	} else if source.Total.Bytes > img.Size {
 		return ErrTooSmall
 	}
-	to := Target{ReserveTotal: func() error { return nil }, Wrote: func(safefs.Usage) error {
-		return nil
-	}, links: "links"}
+	to := Target{
+		ReserveTotal: func() error { return nil }, Wrote: func(safefs.Usage) error { return nil }, links: "links",
+	}
 	// A sparse image reserves nothing, but its contents must not fill the disk under running pods.
 	if img.Sparse {
 		if err := o.checkRoom(o.withMargin(source.Total.Bytes)); err != nil {

@@ -64,6 +64,8 @@ var (
 // Store is an open, locked root. It is safe for concurrent use, provided that the calls that change
 // any one volume come one at a time.
 type Store struct {
+	// Path is as it was given to Open. ID distinguishes this root from any other that is, or was, at that path.
+	Path, ID string
 	// Host must be set after Open and before another goroutine has the store, if it is to have sized volumes.
 	Host image.Host
 	// Retention must be set like Host. It says how long the trash keeps data, in a form that only the caller reads.
@@ -79,12 +81,10 @@ type Store struct {
 	Lifetime    context.Context
 	endLifetime func()
 
-	path, id        string
-	identityVersion atomic.Value // the fileVersion of an identityFile that has id
-	lock            safefs.Dir   // after Open, use lock.File and never lock.FD, which is invalid after Close
-	changed         func(volume string)
-	step            func() // called between the changes that make up an operation; tests simulate a crash there
-	watchdog        timers.Watchdog
+	lock     safefs.Dir // after Open, use lock.File and never lock.FD, which is invalid after Close
+	changed  func(volume string)
+	step     func() // called between the changes that make up an operation; tests simulate a crash there
+	watchdog timers.Watchdog
 
 	guard    func() error // nil, or as in safefs.Dir
 	lockFile *os.File     // nil, or a second lock for a filesystem that does not share the locks of directories
@@ -111,7 +111,7 @@ func Open(path string, changed func(volume string)) (*Store, error) {
 	return openStore(path, ensureRoot, changed, func(s *Store) (err error) {
 		// Locking the directory itself, and not a file in it, works on a full or read-only disk.
 		if err = s.lock.Wrap("lock", "", tryLock(s.lock.FD)); err == nil {
-			s.id, err = ensureLayout(s.lock)
+			s.ID, err = ensureLayout(s.lock)
 		}
 		return err
 	})
@@ -122,7 +122,7 @@ func openStore(
 	path string, openRoot func(string) (safefs.Dir, error), changed func(string), lock func(*Store) error,
 ) (*Store, error) {
 	root, err := openRoot(path)
-	s := &Store{path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
+	s := &Store{Path: path, lock: root, index: newIndex(), step: func() { safefs.BetweenWrites(path) }}
 	s.Lifetime, s.endLifetime = context.WithCancel(context.Background())
 	if err == nil {
 		err = lock(s)
@@ -205,9 +205,3 @@ func tryLock(fd int) error {
 	}
 	return err
 }
-
-// Path returns the root's path, as it was given to Open.
-func (s *Store) Path() string { return s.path }
-
-// ID distinguishes this root from any other root that is, or was, at the same path.
-func (s *Store) ID() string { return s.id }

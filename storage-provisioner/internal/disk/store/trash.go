@@ -73,8 +73,7 @@ func (o operation) moveToTrash(record Record, item string) error {
 
 // renameToTrash renames the data, and then the record.
 func (o operation) renameToTrash(volume, path, item string) error {
-	o.ioMu.Lock()
-	defer o.ioMu.Unlock()
+	defer o.lockIO()()
 	if o.CoveredByOther(volume, path) {
 		return o.root.Wrap("remove", path, ErrOverlap)
 	}

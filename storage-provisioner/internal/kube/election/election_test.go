@@ -74,7 +74,6 @@ func (s *server) startAgent(node string) *agent {
 	watching, stopWatching := context.WithCancel(context.Background())
 	s.Cleanup(func() { synctest.Wait(); stopWatching() })
 	kube.Start(watching, a.Informers()...)
-	kube.WaitForSync(a.ctx, a.Informers()...)
 	go a.Run(a.ctx, func(ctx context.Context, expiredNode string) {
 		a.leading.Store("after " + expiredNode)
 		<-ctx.Done()

@@ -17,6 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/kube"
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/model/volume"
 )
 
@@ -141,9 +142,7 @@ func (c *Conn) send(kind byte, payload []byte) error {
 	if err == nil {
 		return nil
 	}
-	select {
-	case <-c.ctx.Done():
-	case <-time.After(reasonTimeout):
+	if kube.Sleep(c.ctx, reasonTimeout) {
 		c.cancel(ErrLost)
 	}
 	return context.Cause(c.ctx)

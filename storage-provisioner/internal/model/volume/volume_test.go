@@ -244,3 +244,18 @@ func TestPlacementHoldsForOneClaimAndOneOrigin(t *testing.T) {
 		}
 	}
 }
+
+func TestARestoreThatNamesItsSelectedNodeNeedsNoSearch(t *testing.T) {
+	for _, c := range []struct{ from, chosen, selected, want string }{
+		{"db", "n1", "n1", "n1"}, {"db", "n1", "n2", ""}, {"db", "n1", "", ""}, {"db", "", "n1", ""},
+		{"", "n1", "n1", ""},
+	} {
+		claim := &v1.PersistentVolumeClaim{}
+		claim.Annotations = map[string]string{
+			AnnRestoreFrom: c.from, AnnRestoreNode: c.chosen, AnnSelectedNode: c.selected,
+		}
+		if node, decided := Placed(claim); node != c.want || decided != (c.want != "") {
+			t.Errorf("%+v: got %q, %v", c, node, decided)
+		}
+	}
+}

@@ -187,6 +187,17 @@ func TestImportsKeepTheGroupsOfTheirFormerNodes(t *testing.T) {
 	}
 }
 
+func TestImportsFromTwoNodesJoinForAPodThatUsesBoth(t *testing.T) {
+	p := stateOf(t, local, node("large", 99, ""), node("small", 20, ""), pod("db", "", "a", "b")).newPlacer()
+	o := ImportOptions{Class: "local", newNodes: map[string]string{}}
+	for _, name := range []string{"a", "b"} {
+		plan, err := p.planImport(o, targetOf("ns/"+name), &archive.Description{Name: name, Node: "of-" + name})
+		if plan.Node != "large" || err != nil {
+			t.Errorf("claim %s: got %q, %v", name, plan.Node, err)
+		}
+	}
+}
+
 func TestImportUsesACordonedNodeOnlyIfNoOtherHasRoom(t *testing.T) {
 	s := stateOf(t, local, node("open", 20, ""), node("closed", 99, "unschedulable: true"))
 	for bytes, want := range map[int64]string{10: "open", 30: "closed"} {

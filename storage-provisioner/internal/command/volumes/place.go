@@ -194,6 +194,9 @@ func (p *placer) whyNoPod(node *v1.Node, pods []*v1.Pod, group []demand) string 
 				return fmt.Sprintf("cannot access claim %s, which pod %s also uses", other.Name, pod.Name)
 			}
 		}
+		if cmp.Or(p.planned[pod], node.Name) != node.Name { // the state may lack a claim that has just been placed
+			return "cannot access the other claims of pod " + pod.Name
+		}
 	}
 	return ""
 }

@@ -226,7 +226,7 @@ func badArchives(t testing.TB) map[string][][]byte {
 		"compressed with xz":   {[]byte("\xfd7zXZ...")},
 		"compressed twice":     {gzipped(t, zipped), compressed(t, Zstd, zipped)},
 		"zstd data is damaged": {slices.Concat(compressed(t, Zstd, whole), []byte("and some other text"))},
-		"more than 128 MiB":    {[]byte(zstdMagic + "\x00\xa8\x01\x00\x00")},
+		"more than 32 MiB":     {[]byte(zstdMagic + "\x00\x80\x01\x00\x00")},
 		"a PostgreSQL dump":    {gzipped(t, []byte("PGDMP..."))},
 		"a newer storage-":     {bytes.Replace(ours(t), []byte(`"version":1`), []byte(`"version":2`), 1)},
 	}

@@ -29,8 +29,9 @@ const (
 	gzipLevel = 4
 	// A larger window saves little, and every reader would need that much memory.
 	zstdWindow = 1 << 20
-	// maxZstdWindow is also the limit of the program zstd, unless that is given --long.
-	maxZstdWindow = 128 << 20
+	// maxZstdWindow bounds the memory that an archive can ask of an agent. The program zstd needs more only with --long
+	// or --ultra.
+	maxZstdWindow = 32 << 20
 )
 
 // Compress gives write a writer that compresses to output. The libraries fail only for invalid settings.
@@ -81,7 +82,7 @@ func (d decompressor) Read(p []byte) (int, error) {
 		err = invalidf("the file is truncated: its %s data is incomplete", d.kind)
 	case errors.Is(err, zstd.ErrWindowSizeExceeded):
 		err = InvalidError(
-			"the file needs more than 128 MiB of memory; pipe `zstd -dc --long=31 FILE` into `import -f -`")
+			"the file needs more than 32 MiB of memory; pipe `zstd -dc --long=31 FILE` into `import -f -`")
 	default:
 		err = invalidf("the file is corrupt: its %s data is damaged", d.kind)
 	}

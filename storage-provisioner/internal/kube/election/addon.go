@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -63,9 +64,12 @@ func (a *Addon) Run(ctx context.Context, lead func(ctx context.Context, expiredN
 	var standingIn sync.WaitGroup
 	defer standingIn.Wait()
 	standingIn.Go(func() {
-		for ctx.Err() == nil {
-			if !renewed.Wait(ctx, standInAfter) {
+		for pause := standInAfter; ctx.Err() == nil; {
+			if renewed.Wait(ctx, pause) {
+				pause = standInAfter
+			} else {
 				a.standIn(ctx)
+				pause = time.Second // until the write shows
 			}
 		}
 	})

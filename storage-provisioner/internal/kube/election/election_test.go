@@ -291,6 +291,24 @@ func TestMinikubesProvisionerStaysOutWhileTheLeaderChanges(t *testing.T) {
 	}
 }
 
+func TestAStandInThatFailsTriesAgainBeforeTheLockExpires(t *testing.T) {
+	withServer(t, func(s *server) {
+		first, second := s.startAgent("n1"), s.startAgent("n2")
+		before := s.annotations()[recordKey]
+		first.kill()
+		second.disconnect()
+		if pass(standInAfter); s.annotations()[recordKey] != before {
+			s.Fatal("the first attempt was to fail")
+		}
+		second.mu.Lock()
+		second.cut = false
+		second.mu.Unlock()
+		if pass(endpointsLeaseDuration - standInAfter - time.Second); s.annotations()[recordKey] == before {
+			s.Error("the lock was not renewed")
+		}
+	})
+}
+
 func TestAnAgentThatStopsLeavesTheEndpointsLockItsWholeTime(t *testing.T) {
 	withServer(t, func(s *server) {
 		a := s.startAgent("n1")

@@ -15,5 +15,7 @@ LABEL org.opencontainers.image.title=storage-provisioner \
       org.opencontainers.image.licenses=Apache-2.0 \
       org.opencontainers.image.version=$VERSION
 COPY --from=build /src/out/storage-provisioner /storage-provisioner
+# The agent mostly waits, so its memory matters more than its processor time.
+ENV GOGC=33
 USER 0:0
 ENTRYPOINT ["/storage-provisioner"]

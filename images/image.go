@@ -47,7 +47,9 @@ func newImage(binaryPath string, r release) (v1.Image, error) {
 		RootFS:       v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			Entrypoint: []string{"/" + program},
-			User:       "0:0",
+			// The agent mostly waits, so its memory matters more than its processor time.
+			Env:  []string{"GOGC=33"},
+			User: "0:0",
 			Labels: map[string]string{
 				"org.opencontainers.image.title":       program,
 				"org.opencontainers.image.description": "The default storage for small Kubernetes clusters",

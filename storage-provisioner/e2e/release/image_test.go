@@ -52,8 +52,8 @@ func TestImageIsLabelledAndReproducible(t *testing.T) {
 		t.Errorf("got %+v for %s", config, version)
 	}
 	f.WantText(label("source"), "https://github.com/"+os.Getenv("REPOSITORY"))
-	if len(config.Config.Env) > 0 {
-		t.Errorf("the image sets %q, but the tests run agents without that", config.Config.Env)
+	if !slices.Equal(config.Config.Env, ImageEnvironment) {
+		t.Errorf("the image sets %q, but the tests run agents with %q", config.Config.Env, ImageEnvironment)
 	}
 	build, err := buildinfo.ReadFile(RealBuild)
 	f.Must(err)

@@ -11,8 +11,8 @@ import (
 	"github.com/storageprovisioner/storage-provisioner/storage-provisioner/internal/timers"
 )
 
-// releaseMemoryAtRest gives the node back the memory that a spell of work has needed. Go would keep twice the live
-// heap, and a lower GOGC would save less and take a quarter of the processor time of a burst.
+// releaseMemoryAtRest gives the node back the memory that a spell of work has needed. Go would keep it for the
+// next collection's goal.
 func releaseMemoryAtRest(ctx context.Context) {
 	const spell = 4 << 20 // bytes allocated
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}

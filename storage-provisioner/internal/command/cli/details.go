@@ -5,8 +5,9 @@ package cli
 var details = map[string]string{
 	"run": `
 In a pod, the agent also starts with no command. Outside a pod it needs only a
-class with one of our provisioner names. On SIGTERM the agent finishes or
-cancels its work within 7 seconds, and exits with 0.
+class with one of our provisioner names. The image sets GOGC=33, which saves
+memory; set it yourself elsewhere. On SIGTERM the agent finishes or cancels its
+work within 7 seconds, and exits with 0.
 
 A root must have the same path in the container and on the node. In a pod, the
 default root is minikube's.

@@ -16,6 +16,7 @@ import (
 
 var (
 	restWindow = UsualOr(time.Duration(Setting("MINUTES", 1))*time.Minute, 100*time.Millisecond)
+	idleSpell  = UsualOr(20*time.Second, time.Millisecond)
 	probeRuns  = UsualOr(50, 2)
 )
 

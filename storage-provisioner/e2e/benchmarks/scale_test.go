@@ -23,7 +23,6 @@ var (
 	scaleCounts  = UsualOr([]int{0, 500, 5000}, []int{0, 2, 4})
 	scaleSingles = UsualOr(40, 1)
 	scaleBatch   = scaleCounts[1]
-	idleSpell    = UsualOr(20*time.Second, time.Millisecond)
 	podCount     = UsualOr(10_000, 2)
 )
 
@@ -99,7 +98,7 @@ func BenchmarkScaleOfVolumes(b *testing.B) {
 	each("Their ratio", "%.2f", func(i int) float64 { return of(toBound)(i) / floor[i].median(toBound) })
 	each("The agent's processor time for a claim, ms", "%.1f", of(claimCPU))
 	each("The same for a deletion, ms", "%.1f", of(deletionCPU))
-	each("The same at rest, ms a minute", "%.0f", of(idleCPU))
+	each("The same just after the growth, ms a minute", "%.0f", of(idleCPU))
 	each("Kill, start again, next claim Bound, ms", "%.0f", of(startUp))
 	each("That for each volume, µs", "%.0f", perVolume(startUp))
 	each("Resident memory, MB", "%.1f", of(idleMemory))
@@ -166,7 +165,8 @@ func (r *scale) measureBatches() {
 	r.ours[claimCPU] = []float64{r.processorTime(r.addVolumes) / float64(scaleBatch)}
 }
 
-// measureIdle first lets the agent measure the new volumes, which is work and not rest.
+// measureIdle first lets the agent measure the new volumes. Its window still has the tail of the burst's work, so
+// BenchmarkScaleOfRest has the figure at rest.
 func (r *scale) measureIdle() {
 	time.Sleep(betweenPhases + UsualOr(time.Duration(r.volumes)*10*time.Millisecond, 0))
 	r.ours[idleCPU] = []float64{r.processorTime(func() { time.Sleep(restWindow) }) / restWindow.Minutes()}

@@ -66,6 +66,7 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 	c.StartAgent("n1")
 	c.StartAgent("n2")
 	c.Running["n1"].Denied, c.Running["n2"].Denied = true, true
+	pods := map[string]*v1.Pod{"n1": c.PodOn("n1"), "n2": c.PodOn("n2")}
 	var booting, placing sync.RWMutex
 	var working sync.WaitGroup
 	var calm atomic.Bool
@@ -105,7 +106,7 @@ func TestFaultRunWithSizedVolumes(t *testing.T) {
 		} else {
 			c.Running[n.Name].Kill()
 		}
-		c.LaunchFrom(c.PodOn(n.Name)).Denied = true // an API server that has just started refuses all for a moment
+		c.LaunchFrom(pods[n.Name]).Denied = true // an API server that has just started refuses all for a moment
 		if kill%killsPerDeletedNode == 1 {
 			counts["deleted Nodes"]++
 			deleteNodeBriefly(c, nodes[random.IntN(len(nodes))], &placing)

@@ -125,6 +125,9 @@ func TestAnImportThatDoesNotFitLeavesTheTrash(t *testing.T) {
 	c.Mounted, c.Root = c.Hosts["n1"], AddonRoot
 	age(c.Fixture, deleted, 30*time.Minute)
 	c.Mounted = ""
+	c.Await("the agent has seen the new age", func() bool {
+		return time.Since(c.AwaitListed("deleted", "Trashed").Deleted) > 20*time.Minute
+	})
 
 	// The archive does not give its size. It takes the disk beyond 80%, stays there for some sweeps, and then fills it.
 	said := c.Sh(`mkdir tree && head -c 100M /dev/urandom >tree/large && tar -C tree -cf large.tar large

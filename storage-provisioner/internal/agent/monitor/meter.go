@@ -166,6 +166,9 @@ func (m *Meter) update(name string, pace *pacer) {
 	if m.byName.CompareAndSwap(name, before, after) && err == nil && (before.usage == nil || *before.usage != usage) {
 		m.Changed(name)
 	}
+	if before.item != "" {
+		before.root.Sweeps.Wake() // the sweep that followed the deletion did not have this size yet
+	}
 }
 
 // measure fails only if pace stops it, the root hangs or the volume is fenced. The last figures then stay.

@@ -6,7 +6,6 @@ package monitor
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -93,8 +92,6 @@ func (t *Tracker) Run(ctx context.Context) {
 }
 
 func (t *Tracker) updateAll(names []string) {
-	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
-	slices.Sort(names)
 	timers.Drain(func() (name string, stopped bool) {
 		if len(names) == 0 {
 			return "", true
@@ -123,7 +120,7 @@ func (t *Tracker) rescanNowAndThen(ctx context.Context) {
 	}
 }
 
-// rescan returns every name that has an entry or may need one, and the Problem of a root that hangs
+// rescan returns, in order, every name that has an entry or may need one, and the Problem of a root that hangs
 // before its trash and orphans are known.
 func (t *Tracker) rescan(ctx context.Context) (all []string, unlisted error) {
 	names := sets.New(t.Names()...)
@@ -134,7 +131,8 @@ func (t *Tracker) rescan(ctx context.Context) (all []string, unlisted error) {
 			names.Insert(opened.Names()...)
 		}
 	}
-	return names.Insert(t.Inventory.names()...).UnsortedList(), unlisted
+	// The Meter also goes by name, so its first figures fill one shard after another, and not all shards many times.
+	return sets.List(names.Insert(t.Inventory.names()...)), unlisted
 }
 
 func (t *Tracker) enqueue(names []string) {

@@ -67,6 +67,24 @@ func TestADeletionChangesOneShardOnce(t *testing.T) {
 	}
 }
 
+func TestMeasuringTrashAsksForASweep(t *testing.T) {
+	n, tracker := newTracker(t)
+	pv := n.Bound("db")
+	sweepsAfterMeasuring := func() bool {
+		for len(n.Root.Sweeps) > 0 {
+			<-n.Root.Sweeps
+		}
+		tracker.measure(pv.Name)
+		return len(n.Root.Sweeps) > 0
+	}
+	if sweepsAfterMeasuring() {
+		t.Error("a live volume has caused a sweep")
+	}
+	if n.Trash(pv); !sweepsAfterMeasuring() {
+		t.Error("the size of the trash has to wait for the next check")
+	}
+}
+
 func TestARestartKeepsTheFiguresAndDropsWhatIsGone(t *testing.T) {
 	n, tracker := newTracker(t)
 	live := n.Bound("db")

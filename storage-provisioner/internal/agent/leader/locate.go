@@ -161,8 +161,13 @@ func (a assignment) sourceHasLeft(node string) bool {
 }
 
 func (a assignment) locateReused() (node string, decided bool) {
-	nodes, pvs, dirs := a.candidates(), kube.All[volume.PV](a.Volumes), map[string]string{}
-	for _, c := range nodes {
+	// This comes first, or a node that reports during the search would be neither searched nor waited for.
+	unknown := placement.Filter(a.candidates(), func(c placement.Candidate) bool {
+		return !a.reports.of(c.Name).published && c.Labels[v1.LabelOSStable] != "windows"
+	})
+	starting := slices.ContainsFunc(unknown, func(c placement.Candidate) bool { return a.agentIsStarting(c.Name) })
+	pvs, dirs := kube.All[volume.PV](a.Volumes), map[string]string{}
+	for _, c := range a.candidates() {
 		node := c.AsVolumeNode()
 		request, err := volume.NewRequest(volume.WithSelectedNode(a.claim, c.Name), a.class, node)
 		if node.Roots == nil || err != nil {
@@ -183,10 +188,6 @@ func (a assignment) locateReused() (node string, decided bool) {
 	if found := a.onChosenNode(a.reports.findByDir(a.claim.Namespace, dirs)); len(found) > 0 {
 		return a.chooseNodeOf(found[0].Volume, found)
 	}
-	unknown := placement.Filter(nodes, func(c placement.Candidate) bool {
-		return !a.reports.of(c.Name).published && c.Labels[v1.LabelOSStable] != "windows"
-	})
-	starting := slices.ContainsFunc(unknown, func(c placement.Candidate) bool { return a.agentIsStarting(c.Name) })
 	if starting || len(unknown) > 0 && !a.waited(searching, timers.AgentGrace) {
 		a.warn(
 			placement.AgentProblem(

@@ -53,7 +53,7 @@ func NewAPI(config *rest.Config) (*API, error) {
 	// The workers bound the load, and the server has its own fairness.
 	config.QPS = -1
 	config.WarningHandlerWithContext = rest.NoWarnings{} // every call about Endpoints draws a deprecation warning
-	a := &API{}
+	a := &API{untimed: &API{}}
 	config.Wrap(OnResponse(func(response *http.Response) {
 		a.rejected.Store(response.StatusCode == http.StatusUnauthorized) // an open watch outlasts its token
 	}))
@@ -61,7 +61,6 @@ func NewAPI(config *rest.Config) (*API, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the credentials for %s cannot be used: %w", config.Host, err)
 	}
-	a.untimed = &API{}
 	return a, cmp.Or(a.newClients(config, client),
 		a.untimed.newClients(config, &http.Client{Transport: client.Transport}))
 }

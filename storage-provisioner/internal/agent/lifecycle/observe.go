@@ -48,9 +48,8 @@ type pass struct {
 	livePV    *volume.PV // if confirmed
 	wasNamed  bool       // a claim named the PV already before it was read
 
-	triedUpdate bool
-	triedAdopt  bool
-	updateErr   error
+	triedUpdate, triedAdopt bool
+	updateErr               error
 }
 
 func (r *Reconciler) observe(p *pass) *facts {

@@ -181,6 +181,7 @@ func (r *Reconciler) lock(name string) (unlock func()) {
 func (r *Reconciler) readPV(ctx context.Context, p *pass) (err error) {
 	p.wasNamed = len(r.ClaimsNaming(p.name)) > 0
 	p.livePV, err = r.API.ReadPV(ctx, p.name)
-	p.confirmed = err == nil
+	// The record may have been updated from an older state of the PV, and must not reach the trash with that.
+	p.confirmed, p.triedUpdate = err == nil, false
 	return err
 }

@@ -3,6 +3,7 @@
 package lifecycle
 
 import (
+	"context"
 	"errors"
 	"os"
 	"strings"
@@ -122,6 +123,31 @@ func TestDataIsNotTrashedUntilItsRecordNamesItsNewNamespace(t *testing.T) {
 	n.Must(errors.Join(os.RemoveAll(obstacle), r.stepConfirmed(t, pv.Name), r.stepConfirmed(t, pv.Name)))
 	if trashed := n.Store.Trashed(); len(trashed) != 1 || trashed[0].Claim.Namespace != "bank" ||
 		!n.View.IsReclaimed(pv) {
+		t.Errorf("got %+v", trashed)
+	}
+}
+
+func TestAPolicyThatChangesDuringAPassReachesTheTrash(t *testing.T) {
+	n := agenttest.NewNode(t, false)
+	r, pv := newReconciler(n), n.Bound("db")
+	p := &pass{name: pv.Name}
+	step := func() {
+		_, err := r.step(t.Context(), p)
+		n.Must(err)
+	}
+	pv.DeletePolicy = false
+	step()
+	if record, err := n.Store.Record(pv.Name); err != nil || !record.Claim.Retain {
+		t.Fatalf("got %+v, %v", record, err)
+	}
+	pv.DeletePolicy, pv.Phase = true, v1.VolumeReleased
+	ended, end := context.WithCancel(t.Context())
+	end()
+	_ = r.readPV(ended, p) // there is no API server, so the next line gives the answer
+	p.confirmed, p.livePV = true, pv
+	step()
+	step()
+	if trashed := n.Store.Trashed(); len(trashed) != 1 || trashed[0].Claim.Retain {
 		t.Errorf("got %+v", trashed)
 	}
 }

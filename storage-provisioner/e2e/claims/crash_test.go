@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -145,9 +144,7 @@ func TestBusyAgentHasNoDataRace(t *testing.T) {
 		}
 		f.CLI("discard", orphan.Volume, "-n", f.NS, "--yes")
 	}
-	if strings.Contains(f.Agent.Logged(), "DATA RACE") {
-		t.Fatal("the race detector has a finding")
-	}
+	f.Agent.WantNoRace()
 }
 
 // The watches deliver changes from the moment that they open, while the agent is still starting.

@@ -82,9 +82,7 @@ func TestARootWhoseWritesHangDoesNotStopAnother(t *testing.T) {
 		f.WantData(DirOf(f.Bound(f.Claim(name, InClass("second"), Restoring(name)))), name)
 	}
 	f.FindsNothing()
-	if strings.Contains(agent.Logged(), "DATA RACE") {
-		t.Fatal("the agent has a data race")
-	}
+	agent.WantNoRace()
 }
 
 // The root that hangs is the first, which also has the agent's lock and its readiness flag.

@@ -253,9 +253,7 @@ func TestAddonChangesADisk(t *testing.T) {
 	c.Verb("restore", "data")
 	wantIn("n1", small, "data")
 	c.WantData(c.Dir(c.PVOf("data")), "data")
-	if strings.Contains(c.Running["n1"].Logged(), "DATA RACE") {
-		c.Fatal("the agent has a data race")
-	}
+	c.Running["n1"].WantNoRace()
 }
 
 // These are the commands of the manual.
